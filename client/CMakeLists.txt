@@ -1,0 +1,42 @@
+# How the library's own sources are built. Its tests use this too, to reach inside.
+add_library(hpclient_inside INTERFACE)
+target_include_directories(hpclient_inside INTERFACE . include)
+target_compile_options(hpclient_inside INTERFACE -fopenmp-simd)
+target_link_libraries(hpclient_inside INTERFACE
+    hp_common PkgConfig::jansson PkgConfig::libxxhash PkgConfig::openblas Threads::Threads)
+
+add_subdirectory(kernels)
+
+set(layers runtime kernels comm tensor autograd ops nn io parallel train models)
+list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX kernels/table.c)
+add_library(hpclient_objects OBJECT ${sources})
+target_link_libraries(hpclient_objects PUBLIC hpclient_inside hp_kernel_families)
+
+add_library(hpclient SHARED)
+add_library(hpd::hpclient ALIAS hpclient)
+target_include_directories(hpclient INTERFACE include)
+target_link_libraries(hpclient PRIVATE hpclient_objects)
+target_link_options(hpclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/hpclient.map)
+set_target_properties(hpclient PROPERTIES
+    SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/hpclient.map)
+
+file(GLOB sources CONFIGURE_DEPENDS tools/hpctl/*.c)
+add_executable(hpctl ${sources})
+target_include_directories(hpctl PRIVATE tools)
+target_link_libraries(hpctl PRIVATE hp_program PkgConfig::jansson)
+
+file(GLOB sources CONFIGURE_DEPENDS tools/hptrain/*.c)
+add_executable(hptrain ${sources})
+target_include_directories(hptrain PRIVATE tools)
+target_link_libraries(hptrain PRIVATE hpclient hp_program)
+
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(source ${examples})
+    cmake_path(GET source STEM name)
+    add_executable(example_${name} ${source})
+    target_link_libraries(example_${name} PRIVATE hpclient m)
+    set_target_properties(example_${name} PROPERTIES
+        OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+endforeach()

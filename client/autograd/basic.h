@@ -1,0 +1,17 @@
+/* Internal forms of the few ops that the engine itself needs. */
+#pragma once
+
+#include "autograd/op.h"
+
+/* sum += term, unseen by autograd but for the storage's version. */
+void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term);
+
+hp_tensor basic_full(hp_ctx *c, double value, const spec *like);
+hp_tensor basic_reshape(hp_ctx *c, hp_tensor x, const shape *to);
+hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to);
+
+/* The sum in `dtype`, which may be narrower or wider than that of `x`. */
+hp_tensor basic_sum(hp_ctx *c, hp_tensor x, dimension_set over, bool keep, hp_dtype dtype);
+
+/* Undoes broadcasting and promotion: sums and converts a gradient to fit its input. */
+hp_tensor basic_fit_gradient(hp_ctx *c, hp_tensor grad, const spec *input);

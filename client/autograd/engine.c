@@ -1,0 +1,139 @@
+/* Runs a plan: calls each rule, and passes its results along the edges. */
+#include "autograd/engine.h"
+
+#include "autograd/basic.h"
+#include "autograd/plan.h"
+
+void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
+    if (!*sum) {
+        *sum = object_retain(term);
+        return;
+    }
+    bool has_history = c->mode.grad_enabled && (term->requires_grad || (*sum)->requires_grad);
+    if (!has_history && !(*sum)->requires_grad && tensor_is_unshared(*sum) &&
+        tensor_is_row_major(*sum)) {
+        basic_add_in_place(c, *sum, term);
+        return;
+    }
+    scope opened = scope_open(c);
+    hp_tensor earlier = tensor_lend(c, *sum);
+    tensor *total = object_retain(tensor_of(c, hp_add(c, earlier, tensor_lend(c, term))));
+    scope_close(c, opened);
+    object_release(c, *sum);
+    *sum = total;
+}
+
+void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
+    if (holder->grad && !c->mode.grad_enabled && tensor_is_row_major(holder->grad) &&
+        holder->grad->storage != grad->storage) {
+        basic_add_in_place(c, holder->grad, grad);
+    } else if (holder->grad || (tensor_is_unshared(grad) && tensor_is_row_major(grad))) {
+        engine_accumulate(c, &holder->grad, grad);
+    } else {
+        scope opened = scope_open(c);
+        holder->grad = object_retain(tensor_of(c, hp_clone(c, tensor_lend(c, grad))));
+        scope_close(c, opened);
+    }
+}
+
+/* Hands out a task's gradients, which are complete. */
+static void deliver(hp_ctx *c, const backward_request *request, const task *complete) {
+    for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
+        if (complete->grads[link->output])
+            request->receive(c, request->user, link->index, complete->grads[link->output]);
+    for (int i = 0; !request->targets && i < complete->node->output_count && ctx_ok(c); i++) {
+        tensor *holder = complete->node->outlets[i].holder;
+        if (holder && holder->requires_grad && complete->grads[i])
+            engine_add_to_grad(c, holder, complete->grads[i]);
+    }
+}
+
+static void release_grads(hp_ctx *c, task *done) {
+    for (int i = 0; i < done->node->output_count; i++) {
+        object_release(c, done->grads[i]);
+        done->grads[i] = NULL;
+    }
+}
+
+/* Takes over `grad`, which may be NULL. A leaf need not wait for its turn. */
+static void send_along(hp_ctx *c, const backward_request *request, edge along, tensor *grad) {
+    task *receiver = plan_receiver(along);
+    if (receiver && grad && ctx_ok(c))
+        engine_accumulate(c, &receiver->grads[along.output], grad);
+    object_release(c, grad);
+    if (!receiver || --receiver->awaited > 0 || receiver->node->op)
+        return;
+    deliver(c, request, receiver);
+    release_grads(c, receiver);
+}
+
+/* False if no gradient reached the node. */
+static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
+    const node *self = current->node;
+    g->attributes = self->attributes;
+    g->input_count = self->input_count;
+    g->output_count = self->output_count;
+    g->input_specs = self->input_specs;
+    g->output_specs = self->output_specs;
+    for (int i = 0; i < self->input_count; i++) {
+        g->needed[i] = plan_receiver(self->edges[i]) != NULL;
+        g->results[i] = NULL;
+    }
+    bool is_reached = false;
+    for (int i = 0; i < self->output_count; i++) {
+        g->grads[i] = tensor_lend(c, current->grads[i]);
+        is_reached = is_reached || g->grads[i];
+    }
+    return is_reached;
+}
+
+/* Leaves in `results` a reference to each needed gradient, or NULL, and returns their count. */
+static int run_rule(hp_ctx *c, task *current, tensor **results) {
+    node *self = current->node;
+    op_gradients g;
+    scope opened = scope_open(c);
+    c->op_name = self->op->name;
+    bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
+    c->op_name = NULL;
+    if (is_ready)
+        self->op->backward(c, &g);
+    int count = self->input_count;
+    for (int i = 0; i < count; i++) {
+        bool is_given = g.needed[i] && g.results[i];
+        results[i] = is_given ? object_retain(tensor_of(
+                                    c, basic_fit_gradient(c, g.results[i], &self->input_specs[i])))
+                              : NULL;
+    }
+    scope_close(c, opened);
+    return count;
+}
+
+static void run_task(hp_ctx *c, const backward_request *request, task *current) {
+    node *self = current->node;
+    c->mode.site = self->site;
+    deliver(c, request, current);
+    if (!current->runs)
+        return;
+    tensor *results[OP_MAX_OPERANDS];
+    int count = run_rule(c, current, results);
+    release_grads(c, current);
+    if (!request->retain_graph)
+        node_free_saved(c, self);
+    for (int i = 0; i < count; i++)
+        send_along(c, request, self->edges[i], results[i]);
+}
+
+bool engine_run(hp_ctx *c, const backward_request *request) {
+    plan order = {0};
+    ctx_mode outer = c->mode;
+    c->mode.grad_enabled = request->create_graph;
+    if (plan_build(c, &order, request))
+        for (int64_t i = 0; i < request->root_count; i++)
+            send_along(c, request, node_edge_to(c, request->roots[i]),
+                       object_retain(request->seeds[i]));
+    for (task *current = order.first; current && ctx_ok(c); current = current->next)
+        run_task(c, request, current);
+    c->mode = outer;
+    plan_destroy(c, &order);
+    return ctx_ok(c);
+}

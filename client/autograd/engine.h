@@ -1,0 +1,30 @@
+/* The backward pass. Nodes run in the reverse of the order in which they were recorded, so the
+ * gradients of a tensor's several uses are always added in the same order. */
+#pragma once
+
+#include "autograd/node.h"
+
+/* Gets a complete gradient, once, as soon as there is one. It borrows `grad`. */
+typedef void gradient_receiver(hp_ctx *c, void *user, int64_t target, tensor *grad);
+
+typedef struct backward_request {
+    tensor *const *roots; /* each requires a gradient */
+    tensor *const *seeds; /* their gradients */
+    int64_t root_count;
+    /* Without targets, gradients accumulate in every leaf that is reached. With them, only what
+     * they need is computed, and goes to the receiver; one that is not reached gets nothing. */
+    tensor *const *targets;
+    int64_t target_count;
+    gradient_receiver *receive;
+    void *user;
+    bool retain_graph;
+    bool create_graph;
+} backward_request;
+
+bool engine_run(hp_ctx *c, const backward_request *request);
+
+/* *sum += term, or *sum = term if it is NULL. It writes in place only what nothing else sees. */
+void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term);
+
+/* Adds to a tensor's `grad`, which it leaves row-major and in storage of its own. */
+void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad);

@@ -1,0 +1,55 @@
+/* Arranges a tensor for work along some of its dimensions. */
+#include "autograd/fold.h"
+
+#include "autograd/basic.h"
+
+static bool is_one_run(dimension_set set) {
+    return ((set + (set & -set)) & set) == 0;
+}
+
+/* Moves the chosen dimensions of a view to the end. */
+static void gather_last(tensor *view, const tensor *t, dimension_set over) {
+    int next = 0;
+    for (int chosen = 0; chosen <= 1; chosen++) {
+        for (int dimension = 0; dimension < t->shape.rank; dimension++) {
+            if (dimension_set_has(over, dimension) != chosen)
+                continue;
+            view->shape.sizes[next] = t->shape.sizes[dimension];
+            view->strides[next++] = t->strides[dimension];
+        }
+    }
+}
+
+bool fold_tensor(hp_ctx *c, tensor *t, dimension_set over, hp_dtype dtype, fold *out) {
+    tensor *view = tensor_alias(c, t);
+    if (!view)
+        return false;
+    int count = __builtin_popcount(over);
+    int first = t->shape.rank - count;
+    if (over != 0 && is_one_run(over))
+        first = __builtin_ctz(over);
+    else
+        gather_last(view, t, over);
+    const shape *arranged = &view->shape;
+    *out = (fold){tensor_dense(c, view, dtype), shape_count_between(arranged, 0, first),
+                  shape_count_between(arranged, first, first + count),
+                  shape_count_between(arranged, first + count, arranged->rank)};
+    object_release(c, view);
+    return out->values != NULL;
+}
+
+shape fold_shape(const shape *of, dimension_set over, bool keep) {
+    shape result = {0};
+    for (int dimension = 0; dimension < of->rank; dimension++) {
+        if (!dimension_set_has(over, dimension))
+            result.sizes[result.rank++] = of->sizes[dimension];
+        else if (keep)
+            result.sizes[result.rank++] = 1;
+    }
+    return result;
+}
+
+hp_tensor fold_restore(hp_ctx *c, hp_tensor reduced, const shape *original, dimension_set over) {
+    shape kept = fold_shape(original, over, true);
+    return basic_reshape(c, reduced, &kept);
+}

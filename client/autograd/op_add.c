@@ -1,0 +1,27 @@
+/* Addition. */
+#include "autograd/basic.h"
+#include "autograd/elementwise.h"
+
+DEFINE_RING_LOOPS(add, 2, x + y)
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    (void)c;
+    g->results[0] = g->grads[0];
+    g->results[1] = g->grads[0];
+}
+
+OP_DEFINE(add, ELEMENTWISE(RING_LOOPS(add)), .backward = backward,
+          OP_SAMPLES({"2x3 2x3", "a + b"}, {"2x1x3 4x1", "a + b"}, {"() 5", "a + b"},
+                     {"0x3 3", "a + b"}, {"int9:4 int9:2x4", "a + b"}, {"3 int9:3", "a + b"},
+                     {"complex:3 complex:2x3", "a + b"}));
+
+hp_tensor hp_add(hp_ctx *c, hp_tensor a, hp_tensor b) {
+    return op_apply(c, &add_op, NULL, TENSORS(a, b));
+}
+
+void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term) {
+    const elementwise *family = add_op.family;
+    hp_dtype dtype = dtype_widened(sum->dtype);
+    tensor_map(c, family->loops[dtype], dtype, sum, (tensor *[]){sum, term}, 2);
+    sum->storage->version++;
+}

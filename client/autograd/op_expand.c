@@ -1,0 +1,49 @@
+/* Broadcasting as a view. */
+#include "autograd/basic.h"
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const tensor *x = call->inputs[0];
+    shape to = *(const shape *)call->attributes;
+    int added = to.rank - x->shape.rank;
+    for (int dimension = added; added >= 0 && dimension < to.rank; dimension++)
+        if (to.sizes[dimension] == -1)
+            to.sizes[dimension] = x->shape.sizes[dimension - added];
+    shape both = to;
+    bool fits = shape_broadcast(&both, &x->shape) && shape_equal(&both, &to);
+    for (int dimension = 0; dimension < to.rank; dimension++)
+        fits = fits && to.sizes[dimension] >= 0;
+    if (!fits || shape_checked_count(&to) < 0)
+        return REJECT(c, "%s cannot be expanded to %s", shape_describe(&x->shape).text,
+                      shape_describe(call->attributes).text);
+    tensor *view = op_add_view(c, call);
+    if (!view)
+        return false;
+    view->shape = to;
+    for (int dimension = 0; dimension < to.rank; dimension++) {
+        bool is_kept =
+            dimension >= added && x->shape.sizes[dimension - added] == to.sizes[dimension];
+        view->strides[dimension] = is_kept ? x->strides[dimension - added] : 0;
+    }
+    return true;
+}
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    (void)c;
+    g->results[0] = g->grads[0];
+}
+
+OP_DEFINE(expand, sizeof(shape), .infer = infer, .backward = backward,
+          OP_SAMPLES({"3x1", "a.expand(2, -1, 4)", &(shape){3, {2, -1, 4}}},
+                     {"()", "a.expand(3)", &(shape){1, {3}}},
+                     {"1x2", "a.expand(0, 2)", &(shape){2, {0, 2}}}));
+
+hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to) {
+    return op_apply(c, &expand_op, to, TENSORS(x));
+}
+
+hp_tensor hp_expand(hp_ctx *c, hp_tensor x, const int64_t *sizes, int64_t rank) {
+    shape to;
+    if (!op_begin(c, "expand", x) || !shape_read(c, sizes, rank, -1, &to))
+        return op_abandon(c);
+    return basic_expand(c, x, &to);
+}

@@ -1,0 +1,31 @@
+/* A tensor of one value. */
+#include "autograd/basic.h"
+
+typedef struct full_attributes {
+    double value;
+    spec result;
+} full_attributes;
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const spec *result = &((const full_attributes *)call->attributes)->result;
+    return dtype_check(c, result->dtype) && op_add_output(c, call, result->dtype, &result->shape);
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    tensor_fill(c, call->outputs[0], ((const full_attributes *)call->attributes)->value);
+    return true;
+}
+
+OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
+          OP_SAMPLES({"", "torch.full((2, 3), 1.5)",
+                      &(full_attributes){1.5, {HP_FLOAT32, {2, {2, 3}}}}},
+                     {"", "torch.tensor(-7)", &(full_attributes){-7, {HP_INT64}}}));
+
+hp_tensor basic_full(hp_ctx *c, double value, const spec *like) {
+    return op_apply(c, &full_op, &(full_attributes){value, *like}, NULL, 0);
+}
+
+hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
+    spec result = {dtype};
+    return shape_read(c, sizes, rank, 0, &result.shape) ? basic_full(c, value, &result) : POISON;
+}

@@ -1,0 +1,77 @@
+/* Gathers and checks a job's settings. */
+#include "comm/settings.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/wire.h"
+#include "runtime/context.h"
+#include "runtime/environment.h"
+#include "runtime/sized.h"
+
+static const double DEFAULT_TIMEOUT = 300;
+
+static bool resolve_text(hp_ctx *c, char out[NAME_SIZE], const char *option, const char *variable) {
+    const char *text = option ? option : environment_text(variable);
+    if (!text)
+        return true;
+    if (!text_is_name(text))
+        return REJECT(c, "%s must be 1 to %d bytes of printable UTF-8", variable, NAME_SIZE - 1);
+    text_copy(out, NAME_SIZE, text);
+    return true;
+}
+
+static bool resolve_numbers(hp_ctx *c, const hp_job_options *options, job_settings *out) {
+    if (options->world_size < 0 || options->world_size > WIRE_MAX_WORLD_SIZE)
+        return REJECT(c, "the world size is %" PRId64 "; 1 to %d are allowed", options->world_size,
+                      WIRE_MAX_WORLD_SIZE);
+    if (options->rank && *options->rank < 0)
+        return REJECT(c, "the rank is %" PRId64 ", but ranks count from 0", *options->rank);
+    if (!isfinite(options->timeout) || options->timeout < 0)
+        return REJECT(c, "the timeout must be a positive number of seconds, not %g",
+                      options->timeout);
+    out->rank = options->rank ? *options->rank : -1;
+    out->world_size = options->world_size;
+    out->timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT;
+    return (options->rank ||
+            environment_integer(c, "HP_RANK", 0, WIRE_MAX_WORLD_SIZE - 1, &out->rank)) &&
+           (options->world_size > 0 ||
+            environment_integer(c, "HP_WORLD_SIZE", 1, WIRE_MAX_WORLD_SIZE, &out->world_size)) &&
+           (options->timeout > 0 || environment_seconds(c, "HP_TIMEOUT", &out->timeout)) &&
+           (options->name || environment_integer(c, "HP_JOB_ID", 1, INT64_MAX, &out->job_id));
+}
+
+static bool check_route(hp_ctx *c) {
+    const char *route = environment_text("HP_ROUTE");
+    return !route || wire_is_route(route) ||
+           REJECT(c, "HP_ROUTE is \"%s\"; the routes are " WIRE_ROUTES, route);
+}
+
+static bool check_together(hp_ctx *c, const job_settings *s) {
+    if (!*s->daemon && (s->world_size > 1 || s->rank > 0))
+        return REJECT(
+            c, "a job of several workers needs hpd: set HP_DAEMON, or start them with hpctl run");
+    if (*s->daemon && (!*s->name || s->world_size == 0))
+        return REJECT(
+            c, "HP_DAEMON is set, but not %s: set it too, or start the workers with hpctl run",
+            *s->name ? "HP_WORLD_SIZE" : "HP_JOB");
+    if (*s->daemon && s->rank >= s->world_size)
+        return REJECT(
+            c, "HP_RANK is %" PRId64 ", but HP_WORLD_SIZE is %" PRId64 " and ranks count from 0",
+            s->rank, s->world_size);
+    return true;
+}
+
+bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out) {
+    hp_job_options options;
+    *out = (job_settings){0};
+    if (gethostname(out->host, sizeof out->host) != 0 || !text_is_name(out->host))
+        text_copy(out->host, sizeof out->host, "localhost");
+    return SIZED_READ(c, &options, given, "hp_job_options") &&
+           resolve_text(c, out->daemon, options.daemon, "HP_DAEMON") &&
+           resolve_text(c, out->name, options.name, "HP_JOB") &&
+           resolve_text(c, out->host, NULL, "HP_HOST") && resolve_numbers(c, &options, out) &&
+           check_route(c) && check_together(c, out);
+}

@@ -1,0 +1,17 @@
+/* Which job to join, from the caller's options and the environment. */
+#pragma once
+
+#include "common/text.h"
+#include "hp/job.h"
+
+typedef struct job_settings {
+    char daemon[NAME_SIZE]; /* empty for a job of one */
+    char name[NAME_SIZE];
+    char host[NAME_SIZE];
+    int64_t job_id; /* from a launcher, or 0 */
+    int64_t rank;   /* or -1 */
+    int64_t world_size;
+    double timeout;
+} job_settings;
+
+bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out);

@@ -1,0 +1,34 @@
+/* Taking part in a job. */
+#pragma once
+
+#include "hp/base.h"
+
+/* What is not set here comes from the environment variable beside it. */
+typedef struct hp_job_options {
+    uint64_t size;
+    const char *daemon;  /* HP_DAEMON: hpd's ZeroMQ endpoint */
+    const char *name;    /* HP_JOB */
+    const int64_t *rank; /* HP_RANK; without either, hpd assigns one */
+    int64_t world_size;  /* HP_WORLD_SIZE */
+    double timeout;      /* HP_TIMEOUT: seconds to wait for a live peer, by default 300 */
+} hp_job_options;
+
+/* Joins a job and waits for its other workers. Without a daemon's address the program is a job of
+ * one. A context joins once. */
+HP_API hp_status hp_job_join(hp_ctx *c, const hp_job_options *options);
+
+/* Leaves the job while the others may go on working; they fail only if they then wait for this
+ * worker. If the context holds an error, the job fails with it. */
+HP_API void hp_job_leave(hp_ctx *c);
+
+/* Before joining these are 0 and 1. */
+HP_API int64_t hp_job_rank(const hp_ctx *c);
+HP_API int64_t hp_job_size(const hp_ctx *c);
+
+/* Whether this worker should do what only one does, such as printing progress. */
+HP_API bool hp_job_leads(const hp_ctx *c);
+
+/* States something that must be the same on every worker, such as a setting or a hash of the data.
+ * If another worker gives `name` another value, the job fails and both are named. It waits for
+ * nobody. Both texts are 1 to 255 bytes of UTF-8 without control characters. */
+HP_API hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value);

@@ -1,0 +1,48 @@
+/* Making tensors, asking about them, and moving their data in and out. */
+#pragma once
+
+#include "hp/base.h"
+
+enum {
+    HP_MAX_RANK = 8
+};
+
+typedef enum hp_dtype {
+    HP_NO_DTYPE = 0,
+    HP_FLOAT32 = 1,
+    HP_FLOAT64 = 2,
+    HP_BFLOAT16 = 3,
+    HP_FLOAT16 = 4,
+    HP_COMPLEX64 = 5, /* pairs of float32: real, imaginary */
+    HP_INT64 = 6,
+    HP_INT32 = 7,
+    HP_UINT8 = 8,
+    HP_BOOL = 9 /* one byte */
+} hp_dtype;
+
+/* A copy of row-major `data`. */
+HP_API hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *shape,
+                                int64_t rank);
+
+/* A number to use as an operand. Like a Python number in PyTorch, it takes on the other operand's
+ * dtype if that is of its own kind or a higher one. */
+HP_API hp_tensor hp_number(hp_ctx *c, double value);
+HP_API hp_tensor hp_integer(hp_ctx *c, int64_t value);
+
+/* After an error these give 0, HP_NO_DTYPE or "". */
+HP_API int64_t hp_tensor_rank(hp_ctx *c, hp_tensor t);
+HP_API int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension);
+HP_API int64_t hp_tensor_count(hp_ctx *c, hp_tensor t);
+HP_API hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t);
+HP_API const char *hp_tensor_device(hp_ctx *c, hp_tensor t);
+
+/* The value of a real tensor with one element. NaN after an error. */
+HP_API double hp_tensor_item(hp_ctx *c, hp_tensor t);
+
+/* Copies the elements out in row-major order, converted to `dtype`. `count` must be their number.
+ */
+HP_API hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int64_t count);
+
+/* The reverse. It changes `t` and its views in place, and autograd does not record it. */
+HP_API hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
+                                 int64_t count);

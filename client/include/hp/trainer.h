@@ -1,0 +1,59 @@
+/* Data-parallel training whose result does not depend on the number of workers or threads. */
+#pragma once
+
+#include "hp/optimizer.h"
+
+typedef struct hp_trainer hp_trainer;
+
+/* Gives the summed, not the mean, loss of micro-batch `index` of `step`, both counted from 0, and
+ * sets *targets to the number of things summed. It must depend on nothing but those two numbers and
+ * the weights: any worker may be asked for any micro-batch, and asked twice. */
+typedef hp_tensor (*hp_summed_loss)(hp_ctx *c, void *payload, int64_t step, int64_t index,
+                                    int64_t *targets);
+
+typedef struct hp_trainer_options {
+    uint64_t size;
+    int64_t micro_batches; /* in one step of the whole job; by default 1 */
+    const char *metrics;   /* a file to which the leading worker appends a JSON line a step */
+    hp_destructor destroy; /* for the loss function's payload */
+} hp_trainer_options;
+
+/* The caller sets `size`. */
+typedef struct hp_step_report {
+    uint64_t size;
+    int64_t step;     /* counted from 1 */
+    double loss;      /* the mean over the step's targets, before the update */
+    double grad_norm; /* before clipping */
+    double learning_rate;
+    int64_t targets;
+    int64_t workers;
+    double seconds;
+    double wait_seconds; /* of those, spent waiting for other workers and for hpd */
+} hp_step_report;
+
+/* The caller sets `size`. */
+typedef struct hp_run_report {
+    uint64_t size;
+    uint64_t weights_hash;  /* XXH3-64 of the parameters' bytes, in the model's order */
+    int64_t peak_rss_bytes; /* the largest worker's */
+} hp_run_report;
+
+/* Trains the optimizer's model. Every worker calls it, after hp_job_join. It registers the
+ * parameters with hpd, and fails if workers differ in them, their values or the settings. */
+HP_API hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed_loss loss,
+                                   void *payload, const hp_trainer_options *options,
+                                   hp_trainer **out);
+
+/* NULL is ignored. */
+HP_API void hp_trainer_destroy(hp_ctx *c, hp_trainer *trainer);
+
+/* Loop on this rather than on a counter of your own: the job decides which steps count. */
+HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
+
+/* Takes one step on every worker, or fails on every worker and changes no weight. The gradient is
+ * that of the mean loss over all targets. `report` may be NULL. */
+HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
+
+/* Checks that all workers hold the same weights, and writes the metrics' last line. Every worker
+ * calls it. `report` may be NULL. */
+HP_API hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report);

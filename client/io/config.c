@@ -1,0 +1,107 @@
+/* Typed access to a JSON object. */
+#include "io/config.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "io/file.h"
+
+static const int64_t LARGEST_FILE = 16 * MIB;
+
+static bool parse(hp_ctx *c, config *self, const text_file *file) {
+    if (file->size > LARGEST_FILE)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s has %s; the limit for settings is %s", self->path,
+                        phrase_bytes((double)file->size).text,
+                        phrase_bytes((double)LARGEST_FILE).text);
+    char *text = memory_allocate(c, (size_t)file->size);
+    json_error_t problem;
+    if (text && text_file_read(c, file, 0, text, (size_t)file->size)) {
+        /* As reals, integers beyond 64 bits are no error in keys that we never read. */
+        self->root = json_loadb(text, (size_t)file->size,
+                                JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &problem);
+        if (!self->root)
+            ctx_set_error(c, HP_ERROR_FILE, "%s, line %d, is not valid JSON: %s", self->path,
+                          problem.line, problem.text);
+    }
+    memory_free(c, text);
+    return json_is_object(self->root) ||
+           CTX_FAIL(c, HP_ERROR_FILE, "%s must hold a JSON object", self->path);
+}
+
+bool config_open(hp_ctx *c, config *self, const char *path) {
+    *self = (config){c, path};
+    text_file file;
+    bool opened = text_file_open(c, &file, path) && parse(c, self, &file);
+    text_file_close(c, &file);
+    return opened;
+}
+
+void config_close(config *self) {
+    json_decref(self->root);
+}
+
+static json_t *find(const config *self, const char *key) {
+    json_t *value = json_object_get(self->root, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+bool config_has(const config *self, const char *key) {
+    return find(self, key) != NULL;
+}
+
+static void reject(const config *self, const char *key, const char *wanted) {
+    const json_t *value = find(self, key);
+    char *written = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+    phrase found = json_is_number(value) ? phrase_format("%.15g", json_number_value(value))
+                                         : phrase_format("%.60s", written ? written : "?");
+    free(written);
+    ctx_set_error(self->c, HP_ERROR_FILE, "%s: %s must be %s, not %s", self->path, key, wanted,
+                  found.text);
+}
+
+static bool is_within(const json_t *value, double minimum, double maximum) {
+    return json_is_number(value) && json_number_value(value) >= minimum &&
+           json_number_value(value) <= maximum;
+}
+
+int64_t config_integer(const config *self, const char *key, int64_t otherwise, int64_t minimum,
+                       int64_t maximum) {
+    const json_t *value = find(self, key);
+    double number = json_number_value(value);
+    if (is_within(value, (double)minimum, (double)maximum) && number == floor(number))
+        return (int64_t)number;
+    if (value)
+        reject(self, key,
+               phrase_format("a whole number from %" PRId64 " to %" PRId64, minimum, maximum).text);
+    return otherwise;
+}
+
+double config_number(const config *self, const char *key, double otherwise, double minimum,
+                     double maximum) {
+    const json_t *value = find(self, key);
+    if (is_within(value, minimum, maximum))
+        return json_number_value(value);
+    if (value)
+        reject(self, key, phrase_format("a number from %g to %g", minimum, maximum).text);
+    return otherwise;
+}
+
+bool config_switch(const config *self, const char *key, bool otherwise) {
+    const json_t *value = find(self, key);
+    if (json_is_boolean(value))
+        return json_is_true(value);
+    if (value)
+        reject(self, key, "true or false");
+    return otherwise;
+}
+
+const char *config_text(const config *self, const char *key, const char *otherwise) {
+    const json_t *value = find(self, key);
+    if (json_is_string(value))
+        return json_string_value(value);
+    if (value)
+        reject(self, key, "a string");
+    return otherwise;
+}

@@ -1,0 +1,25 @@
+/* Settings from a JSON file. Each getter gives its default for a key that is missing or null, and
+ * also after an error, which names the file and the key. */
+#pragma once
+
+#include "runtime/context.h"
+
+typedef struct config {
+    hp_ctx *c;
+    const char *path;
+    struct json_t *root;
+} config;
+
+/* `path` must outlast it. Close it whether or not that succeeds. */
+bool config_open(hp_ctx *c, config *self, const char *path);
+void config_close(config *self);
+
+bool config_has(const config *self, const char *key);
+int64_t config_integer(const config *self, const char *key, int64_t otherwise, int64_t minimum,
+                       int64_t maximum);
+double config_number(const config *self, const char *key, double otherwise, double minimum,
+                     double maximum);
+bool config_switch(const config *self, const char *key, bool otherwise);
+
+/* The text lasts until config_close. */
+const char *config_text(const config *self, const char *key, const char *otherwise);

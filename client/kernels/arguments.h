@@ -1,0 +1,135 @@
+/* What each kernel of a family takes. A backward kernel shares its forward's struct. Buffers are
+ * row-major unless they come with strides, which count elements. */
+#pragma once
+
+#include "common/macros.h"
+#include "hp/base.h"
+
+typedef struct activation_arguments {
+    const void *x;
+    const void *grad; /* backward */
+    void *out;
+} activation_arguments;
+
+/* One step of AdamW, with the bias corrections already worked out. */
+typedef struct adamw_arguments {
+    void *weight;
+    void *mean;
+    void *square_mean;
+    const void *grad;
+    double grad_scale;
+    double decay; /* 1 - rate * weight decay */
+    double beta1;
+    double beta2;
+    double step_size;       /* rate / (1 - beta1^step) */
+    double root_correction; /* 1 / sqrt(1 - beta2^step) */
+    double epsilon;
+} adamw_arguments;
+
+/* An element is dropped if the low word of its random bits is below the threshold. */
+typedef struct dropout_mask {
+    uint64_t key;
+    uint32_t threshold;
+    double scale; /* of those that are kept */
+} dropout_mask;
+
+typedef struct dropout_arguments {
+    const void *x;
+    void *out;
+    dropout_mask mask;
+} dropout_arguments;
+
+enum {
+    RANDOM_BITS = 24
+};
+
+/* center + spread * z, where z is standard normal or else uniform between -1 and 1. */
+typedef struct random_arguments {
+    void *out;
+    uint64_t key;
+    bool normal;
+    double center;
+    double spread;
+} random_arguments;
+
+/* Sums x [outer, length, inner] over its middle dimension. */
+typedef struct sum_arguments {
+    const void *x;
+    void *out;
+    int64_t length;
+    int64_t inner;
+} sum_arguments;
+
+enum {
+    NORM_ROWS_PER_PIECE = 64
+};
+
+/* Layer norm, or RMS norm if it is not centered. */
+typedef struct norm_arguments {
+    const void *x;      /* [rows, width] */
+    const void *weight; /* [width], or NULL */
+    const void *bias;   /* the same */
+    void *out;          /* the result, or in backward the gradient of x */
+    void *moments;      /* [rows, 2]: mean and 1 / deviation; forward writes and backward reads */
+    const void *grad;
+    void *weight_grads; /* [pieces, width]: each piece's share, so that no two add to one place */
+    void *bias_grads;
+    int64_t width;
+    double epsilon;
+    bool centered;
+} norm_arguments;
+
+typedef struct cross_entropy_arguments {
+    const void *logits;     /* [rows, classes] */
+    const int64_t *targets; /* [rows], each a class or the ignored one */
+    void *out;              /* the losses [rows], or in backward the gradient of the logits */
+    void *moments;          /* [rows, 2]: the largest logit, and the log of the sum below it */
+    const void *grad;       /* [rows] */
+    int64_t classes;
+    int64_t ignored;
+} cross_entropy_arguments;
+
+/* [batch, heads, rows, columns] whose rows are dense. */
+typedef struct heads {
+    void *data;
+    int64_t batch_stride;
+    int64_t head_stride;
+    int64_t row_stride;
+} heads;
+
+static inline int64_t heads_offset(const heads *self, int64_t batch, int64_t head, int64_t row) {
+    return batch * self->batch_stride + head * self->head_stride + row * self->row_stride;
+}
+
+typedef struct attention_arguments {
+    heads queries, keys, values, out;
+    heads mask;    /* added to the scores; its data may be NULL */
+    void *moments; /* [batch, heads, queries, 2], as in cross-entropy */
+    heads grad, query_grad, key_grad, value_grad;
+    int64_t head_count;
+    int64_t key_head_count;
+    int64_t query_count;
+    int64_t key_count;
+    int64_t width; /* of queries and keys */
+    int64_t value_width;
+    double scale;
+    bool causal;
+    dropout_mask dropout; /* over [batch, heads, queries, keys] */
+} attention_arguments;
+
+/* The vector kernel takes this many queries at a time, and pads lengths and widths to multiples
+ * that suit every family. */
+enum {
+    ATTENTION_BLOCK = 24,
+    ATTENTION_LENGTH_STEP = 96,
+    ATTENTION_WIDTH_STEP = 32
+};
+
+/* Enough for either direction in any family: three copies of the keys and of the values, and a few
+ * rows for each query of a block. */
+static inline int64_t attention_scratch_elements(const attention_arguments *a) {
+    int64_t length = round_up(a->key_count, ATTENTION_LENGTH_STEP) + ATTENTION_WIDTH_STEP;
+    int64_t widths =
+        round_up(a->width, ATTENTION_WIDTH_STEP) + round_up(a->value_width, ATTENTION_WIDTH_STEP);
+    return 3 * length * widths + 2 * (length + widths) * ATTENTION_BLOCK;
+}

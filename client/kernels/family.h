@@ -1,0 +1,46 @@
+/* Kernel families. Each kernel is written twice: plain/ is the reference, built for float and for
+ * double, and vector/ is built for each instruction set. All are pool tasks over plain buffers,
+ * whose elements have the family's type unless they are declared otherwise. */
+#pragma once
+
+#include "hp/tensor.h"
+#include "kernels/arguments.h"
+#include "runtime/pool.h"
+
+/* Each with the type of its arguments, and what its items are. */
+#define FOR_EACH_KERNEL(X)                                                       \
+    X(adamw)                  /* adamw_arguments: elements */                    \
+    X(attention)              /* attention_arguments: batches times key heads */ \
+    X(attention_backward)     /* the same */                                     \
+    X(cross_entropy)          /* cross_entropy_arguments: rows */                \
+    X(cross_entropy_backward) /* the same */                                     \
+    X(dropout)                /* dropout_arguments: elements */                  \
+    X(gelu)                   /* activation_arguments: elements */               \
+    X(gelu_backward)          /* the same */                                     \
+    X(norm)                   /* norm_arguments: rows */                         \
+    X(norm_backward)          /* the same, in pieces of NORM_ROWS_PER_PIECE */   \
+    X(random_fill)            /* random_arguments: elements */                   \
+    X(sum)                    /* sum_arguments: results */
+
+typedef struct kernel_family {
+    const char *name;
+#define DECLARE_MEMBER(kernel) pool_task *kernel;
+    FOR_EACH_KERNEL(DECLARE_MEMBER)
+#undef DECLARE_MEMBER
+} kernel_family;
+
+/* The kernels for float32 or float64. The first call chooses the best family that the CPU can run,
+ * or the one that HP_KERNELS names; if that fails, it records the error and gives the plain one. */
+const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype);
+
+/* The float32 families that this CPU can run, best first and "plain" last; then NULL. */
+const kernel_family *kernels_available(size_t index);
+
+/* Inside a family's sources, which are built with FAMILY set to its name: */
+#ifdef FAMILY
+#define JOIN_NAMES(family, kernel) family##_##kernel
+#define NAME_IN_FAMILY(family, kernel) JOIN_NAMES(family, kernel)
+#define KERNEL(kernel) NAME_IN_FAMILY(FAMILY, kernel)
+#define DECLARE_KERNEL(kernel) pool_task KERNEL(kernel);
+FOR_EACH_KERNEL(DECLARE_KERNEL)
+#endif

@@ -1,0 +1,150 @@
+/* Cuts a product into tiles, and hands each to OpenBLAS. */
+#include "kernels/gemm.h"
+
+#include <cblas.h>
+#include <limits.h>
+#include <string.h>
+
+#include "common/dtype.h"
+#include "kernels/family.h"
+#include "runtime/context.h"
+
+enum {
+    LARGEST_TILE = 1024,
+    TILE_STEP = 16,
+    /* Each cut costs a percent or two in repeated packing, so a product is cut for the sake of
+     * threads only until it has this many tiles, and only if it is worth a thread's waking. */
+    FEWEST_TILES = 2,
+    MULTIPLIES_PER_PIECE = 1 << 22
+};
+
+typedef struct tiling {
+    const product *p;
+    int64_t tile_rows;
+    int64_t tile_columns;
+    int64_t down;
+    int64_t across;
+} tiling;
+
+static bool is_row_major(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    return (column_stride == 1 || columns <= 1) &&
+           (rows <= 1 || (row_stride >= columns && row_stride <= INT_MAX));
+}
+
+bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    return is_row_major(rows, columns, row_stride, column_stride) ||
+           is_row_major(columns, rows, column_stride, row_stride);
+}
+
+typedef struct blas_matrix {
+    const void *data;
+    enum CBLAS_TRANSPOSE order;
+    int leading;
+} blas_matrix;
+
+static blas_matrix to_blas(const matrix *m, int64_t rows, int64_t columns, int64_t byte_offset) {
+    const void *data = (const char *)m->data + byte_offset;
+    if (is_row_major(rows, columns, m->row_stride, m->column_stride))
+        return (blas_matrix){data, CblasNoTrans, (int)(rows > 1 ? m->row_stride : columns)};
+    return (blas_matrix){data, CblasTrans, (int)(columns > 1 ? m->column_stride : rows)};
+}
+
+static int64_t batch_offset(const product *p, const matrix *m, int64_t batch) {
+    int64_t offset = 0;
+    for (int dimension = p->batch_rank; dimension-- > 0;) {
+        offset += batch % p->batch_sizes[dimension] * m->batch_strides[dimension];
+        batch /= p->batch_sizes[dimension];
+    }
+    return offset;
+}
+
+static void multiply_tile(const product *p, int64_t batch, int64_t row, int64_t column, int rows,
+                          int columns) {
+    int64_t size = (int64_t)dtype_size(p->dtype);
+    char *out = (char *)p->out + ((batch * p->rows + row) * p->columns + column) * size;
+    for (int64_t i = 0; i < rows && (p->bias || p->depth == 0); i++) {
+        if (p->bias)
+            memcpy(out + i * p->columns * size, (const char *)p->bias + column * size,
+                   (size_t)(columns * size));
+        else
+            memset(out + i * p->columns * size, 0, (size_t)(columns * size));
+    }
+    if (p->depth == 0)
+        return;
+    blas_matrix a = to_blas(&p->a, p->rows, p->depth,
+                            (batch_offset(p, &p->a, batch) + row * p->a.row_stride) * size);
+    blas_matrix b = to_blas(&p->b, p->depth, p->columns,
+                            (batch_offset(p, &p->b, batch) + column * p->b.column_stride) * size);
+    float keep = p->bias ? 1 : 0;
+    if (p->dtype == HP_FLOAT32)
+        cblas_sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                    a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
+    else
+        cblas_dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                    a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
+}
+
+static void multiply_tiles(const void *arguments, piece part) {
+    const tiling *t = arguments;
+    for (int64_t tile = part.begin; tile < part.end; tile++) {
+        int64_t column = tile % t->across * t->tile_columns;
+        int64_t row = tile / t->across % t->down * t->tile_rows;
+        multiply_tile(t->p, tile / t->across / t->down, row, column,
+                      (int)min_i64(t->tile_rows, t->p->rows - row),
+                      (int)min_i64(t->tile_columns, t->p->columns - column));
+    }
+}
+
+static tiling choose_tiles(const product *p, int64_t batches) {
+    int64_t down = divide_up(p->rows, LARGEST_TILE);
+    int64_t across = divide_up(p->columns, LARGEST_TILE);
+    double multiplies = (double)p->rows * (double)p->columns * (double)p->depth;
+    if (batches * down * across < FEWEST_TILES && multiplies >= FEWEST_TILES * MULTIPLIES_PER_PIECE)
+        *(p->rows >= p->columns ? &down : &across) = FEWEST_TILES;
+    tiling t = {p, round_up(divide_up(p->rows, down), TILE_STEP),
+                round_up(divide_up(p->columns, across), TILE_STEP)};
+    t.down = divide_up(p->rows, t.tile_rows);
+    t.across = divide_up(p->columns, t.tile_columns);
+    return t;
+}
+
+/* Waits for the first product, because the thread count is process-wide: a program that uses only
+ * our collectives keeps its own. */
+static bool prepare_blas(hp_ctx *c) {
+    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "this OpenBLAS is the serial build, which is wrong under concurrent calls; "
+                        "install libopenblas0-pthread");
+    if (openblas_get_num_threads() != 1)
+        openblas_set_num_threads(1);
+    if (c->blas_is_ready)
+        return true;
+    c->blas_is_ready = true;
+    if (strcmp(openblas_get_corename(), "Prescott") == 0 && kernels_available(1))
+        ctx_warn(c, "OpenBLAS does not know this CPU and uses its slowest kernels; set "
+                    "OPENBLAS_CORETYPE=Haswell, or SkylakeX with AVX-512");
+    return true;
+}
+
+bool gemm_run(hp_ctx *c, const product *p) {
+    int64_t batches = 1;
+    for (int dimension = 0; dimension < p->batch_rank; dimension++)
+        batches *= p->batch_sizes[dimension];
+    if (batches == 0 || p->rows == 0 || p->columns == 0)
+        return true;
+    if (p->columns > INT_MAX || p->depth > INT_MAX)
+        return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
+    if (!prepare_blas(c))
+        return false;
+    tiling t = choose_tiles(p, batches);
+    int64_t grain =
+        max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
+    pool_for(c, multiply_tiles, &t, batches * t.down * t.across, grain);
+    return true;
+}
+
+phrase gemm_describe_kernels(hp_ctx *c) {
+    const char *version = openblas_get_config() + strlen("OpenBLAS ");
+    return phrase_format("%s/%s/%.*s", kernels_for(c, HP_FLOAT32)->name, openblas_get_corename(),
+                         (int)strcspn(version, " "), version);
+}

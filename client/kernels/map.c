@@ -1,0 +1,117 @@
+/* Walks strided arrays row by row. */
+#include "kernels/map.h"
+
+#include "common/dtype.h"
+#include "common/macros.h"
+#include "runtime/pool.h"
+
+enum {
+    BUFFERED = 512
+};
+
+static void move_dimension(map *m, int to, int from) {
+    m->sizes[to] = m->sizes[from];
+    for (int i = 0; i <= m->input_count; i++)
+        m->arrays[i].strides[to] = m->arrays[i].strides[from];
+}
+
+static bool continues(const map *m, int outer, int inner) {
+    for (int i = 0; i <= m->input_count; i++)
+        if (m->arrays[i].strides[outer] != m->arrays[i].strides[inner] * m->sizes[inner])
+            return false;
+    return true;
+}
+
+/* Joins the dimensions that every array steps through evenly, for rows as long as can be. */
+static void coalesce(map *m) {
+    int rank = 0;
+    for (int dimension = 0; dimension < m->rank; dimension++) {
+        if (m->sizes[dimension] == 1)
+            continue;
+        int64_t outer_size = rank > 0 && continues(m, rank - 1, dimension) ? m->sizes[--rank] : 1;
+        move_dimension(m, rank, dimension);
+        m->sizes[rank++] *= outer_size;
+    }
+    if (rank == 0) {
+        m->sizes[rank++] = 1;
+        for (int i = 0; i <= m->input_count; i++)
+            m->arrays[i].strides[0] = 1;
+    }
+    m->rank = rank;
+}
+
+static bool is_ready(const map *m, strip s) {
+    return s.stride == 1 && s.dtype == m->loop_dtype;
+}
+
+static void run_buffered(const map *m, const strip *strips, int64_t count) {
+    double buffers[1 + MAP_MAX_INPUTS][BUFFERED];
+    for (int64_t done = 0; done < count; done += BUFFERED) {
+        int64_t some = min_i64(BUFFERED, count - done);
+        strip out = strip_advanced(strips[0], done);
+        const void *inputs[MAP_MAX_INPUTS];
+        for (int i = 1; i <= m->input_count; i++) {
+            strip in = strip_advanced(strips[i], done);
+            bool buffer_is_current = in.stride == 0 && done > 0;
+            inputs[i - 1] = is_ready(m, in) ? in.data : buffers[i];
+            if (!is_ready(m, in) && !buffer_is_current)
+                convert_strip((strip){buffers[i], 1, m->loop_dtype}, in, some);
+        }
+        m->loop(some, is_ready(m, out) ? out.data : buffers[0], inputs);
+        if (!is_ready(m, out))
+            convert_strip(out, (strip){buffers[0], 1, m->loop_dtype}, some);
+    }
+}
+
+static void run_row(const map *m, const strip *strips, int64_t count) {
+    if (!m->loop) {
+        convert_strip(strips[0], strips[1], count);
+        return;
+    }
+    bool all_ready = is_ready(m, strips[0]);
+    const void *inputs[MAP_MAX_INPUTS];
+    for (int i = 1; i <= m->input_count; i++) {
+        all_ready = all_ready && is_ready(m, strips[i]);
+        inputs[i - 1] = strips[i].data;
+    }
+    if (all_ready)
+        m->loop(count, strips[0].data, inputs);
+    else
+        run_buffered(m, strips, count);
+}
+
+static strip strip_at(const map *m, const map_array *array, const int64_t *index) {
+    int64_t offset = 0;
+    for (int dimension = 0; dimension < m->rank; dimension++)
+        offset += index[dimension] * array->strides[dimension];
+    return (strip){(char *)array->data + offset * (int64_t)dtype_size(array->dtype),
+                   array->strides[m->rank - 1], array->dtype};
+}
+
+static void run_piece(const void *arguments, piece part) {
+    const map *m = arguments;
+    int last = m->rank - 1;
+    int64_t index[HP_MAX_RANK] = {0};
+    for (int64_t dimension = last, rest = part.begin; rest > 0; rest /= m->sizes[dimension--])
+        index[dimension] = rest % m->sizes[dimension];
+    for (int64_t at = part.begin; at < part.end;) {
+        int64_t count = min_i64(m->sizes[last] - index[last], part.end - at);
+        strip strips[1 + MAP_MAX_INPUTS] = {{0}};
+        for (int i = 0; i <= m->input_count; i++)
+            strips[i] = strip_at(m, &m->arrays[i], index);
+        run_row(m, strips, count);
+        at += count;
+        index[last] = 0;
+        for (int dimension = last - 1; dimension >= 0 && ++index[dimension] == m->sizes[dimension];
+             dimension--)
+            index[dimension] = 0;
+    }
+}
+
+void map_run(hp_ctx *c, map *m) {
+    coalesce(m);
+    int64_t count = 1;
+    for (int dimension = 0; dimension < m->rank; dimension++)
+        count *= m->sizes[dimension];
+    pool_for(c, run_piece, m, count, POOL_GRAIN);
+}

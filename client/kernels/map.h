@@ -1,0 +1,30 @@
+/* Runs a loop over strided arrays of one shape. The loop sees only dense arrays of one dtype;
+ * whatever is broadcast, strided or of another dtype passes through small buffers. */
+#pragma once
+
+#include "kernels/convert.h"
+
+enum {
+    MAP_MAX_INPUTS = 3
+};
+
+/* `out` may be one of the inputs. */
+typedef void map_loop(int64_t count, void *out, const void *const *inputs);
+
+typedef struct map_array {
+    void *data;
+    hp_dtype dtype;
+    int64_t strides[HP_MAX_RANK]; /* 0 along a dimension that is broadcast */
+} map_array;
+
+typedef struct map {
+    map_loop *loop; /* NULL copies the one input, converting it */
+    hp_dtype loop_dtype;
+    int input_count;
+    int rank;
+    int64_t sizes[HP_MAX_RANK];
+    map_array arrays[1 + MAP_MAX_INPUTS]; /* the output, then the inputs */
+} map;
+
+/* It rearranges *m on the way. */
+void map_run(hp_ctx *c, map *m);

@@ -1,0 +1,36 @@
+/* Softmax cross-entropy against class numbers. */
+#include "kernels/plain/real.h"
+
+void KERNEL(cross_entropy)(const void *arguments, piece part) {
+    const cross_entropy_arguments *a = arguments;
+    for (int64_t row = part.begin; row < part.end; row++) {
+        const real *logits = (const real *)a->logits + row * a->classes;
+        real *moments = (real *)a->moments + 2 * row;
+        double largest = -INFINITY;
+        for (int64_t i = 0; i < a->classes; i++)
+            largest = fmax(largest, logits[i]);
+        double total = 0;
+        for (int64_t i = 0; i < a->classes; i++)
+            total += exp(logits[i] - largest);
+        moments[0] = (real)largest;
+        moments[1] = (real)log(total);
+        int64_t target = a->targets[row];
+        ((real *)a->out)[row] =
+            target == a->ignored ? 0 : (real)(largest - logits[target] + log(total));
+    }
+}
+
+void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
+    const cross_entropy_arguments *a = arguments;
+    for (int64_t row = part.begin; row < part.end; row++) {
+        const real *logits = (const real *)a->logits + row * a->classes;
+        const real *moments = (const real *)a->moments + 2 * row;
+        real *out = (real *)a->out + row * a->classes;
+        double grad = ((const real *)a->grad)[row];
+        int64_t target = a->targets[row];
+        for (int64_t i = 0; i < a->classes; i++) {
+            double probability = exp((double)logits[i] - moments[0] - moments[1]);
+            out[i] = target == a->ignored ? 0 : (real)(grad * (probability - (i == target)));
+        }
+    }
+}

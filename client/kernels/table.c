@@ -1,0 +1,8 @@
+/* The table of one family's kernels. It is built once for each family. */
+#include "kernels/family.h"
+
+#define QUOTE(name) #name
+#define QUOTE_VALUE(macro) QUOTE(macro)
+#define FILL_MEMBER(kernel) .kernel = KERNEL(kernel),
+
+const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY), FOR_EACH_KERNEL(FILL_MEMBER)};

@@ -1,0 +1,39 @@
+/* Softmax cross-entropy against class numbers. The probabilities are never stored. */
+#include "kernels/vector/functions.h"
+
+void KERNEL(cross_entropy)(const void *arguments, piece part) {
+    const cross_entropy_arguments a = *(const cross_entropy_arguments *)arguments;
+    for (int64_t row = part.begin; row < part.end; row++) {
+        const float *logits = (const float *)a.logits + row * a.classes;
+        float *moments = (float *)a.moments + 2 * row;
+        float largest = vec_largest_of(logits, a.classes);
+        vec total = {0};
+        for (int64_t i = 0; i < a.classes; i += LANES)
+            total +=
+                vec_first(vec_exp(vec_load(logits + i, a.classes - i) - largest), a.classes - i, 0);
+        moments[0] = largest;
+        moments[1] = logf(vec_total(total));
+        int64_t target = a.targets[row];
+        ((float *)a.out)[row] = target == a.ignored ? 0 : largest - logits[target] + moments[1];
+    }
+}
+
+void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
+    const cross_entropy_arguments a = *(const cross_entropy_arguments *)arguments;
+    for (int64_t row = part.begin; row < part.end; row++) {
+        const float *logits = (const float *)a.logits + row * a.classes;
+        float *out = (float *)a.out + row * a.classes;
+        if (a.targets[row] == a.ignored) {
+            memset(out, 0, (size_t)a.classes * sizeof *out);
+            continue;
+        }
+        float largest = ((const float *)a.moments)[2 * row];
+        float log_total = ((const float *)a.moments)[2 * row + 1];
+        float grad = ((const float *)a.grad)[row];
+        for (int64_t i = 0; i < a.classes; i += LANES)
+            vec_store(out + i,
+                      vec_exp(vec_load(logits + i, a.classes - i) - largest - log_total) * grad,
+                      a.classes - i);
+        out[a.targets[row]] -= grad;
+    }
+}

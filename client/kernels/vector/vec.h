@@ -1,0 +1,124 @@
+/* Vectors of LANES floats, in the compiler's own notation. Only the few operations that it lacks
+ * differ between instruction sets.
+ *
+ * A loop passes the number of elements that are left to vec_load and vec_store, so its tail runs
+ * the very code of its body and gives the same bits. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels/family.h"
+
+typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
+typedef int32_t ivec __attribute__((vector_size(LANES * sizeof(float))));
+typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
+
+#define VEC_INLINE static inline __attribute__((always_inline))
+
+#if LANES == 16 && defined(__AVX512F__)
+#include <immintrin.h>
+#define NATIVE_FMA(a, b, c) _mm512_fmadd_ps(a, b, c)
+#define NATIVE_SQRT _mm512_sqrt_ps
+#elif LANES == 8 && defined(__AVX2__)
+#include <immintrin.h>
+#define NATIVE_FMA(a, b, c) _mm256_fmadd_ps(a, b, c)
+#define NATIVE_SQRT _mm256_sqrt_ps
+#elif LANES == 4 && defined(__aarch64__)
+#include <arm_neon.h>
+#define NATIVE_FMA(a, b, c) vfmaq_f32(c, a, b)
+#define NATIVE_SQRT vsqrtq_f32
+#endif
+
+/* a * b + c, rounded once. Without a native form, as when tests try another CPU's width, it goes
+ * lane by lane. */
+VEC_INLINE vec vec_fma(vec a, vec b, vec c) {
+#ifdef NATIVE_FMA
+    return NATIVE_FMA(a, b, c);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+#endif
+}
+
+VEC_INLINE vec vec_sqrt(vec x) {
+#ifdef NATIVE_SQRT
+    return NATIVE_SQRT(x);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = sqrtf(x[lane]);
+    return x;
+#endif
+}
+
+VEC_INLINE vec vec_of(float value) {
+    return value - (vec){0};
+}
+
+/* 0, 1, 2 and so on. */
+VEC_INLINE ivec vec_lanes(void) {
+    static const int32_t NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    ivec lanes;
+    memcpy(&lanes, NUMBERS, sizeof lanes);
+    return lanes;
+}
+
+/* `chosen` comes from a comparison. */
+VEC_INLINE vec vec_select(ivec chosen, vec yes, vec no) {
+    return (vec)((chosen & (ivec)yes) | (~chosen & (ivec)no));
+}
+
+/* Replaces the lanes from `count` on with `fill`. */
+VEC_INLINE vec vec_first(vec x, int64_t count, float fill) {
+    if (__builtin_expect(count >= LANES, true))
+        return x;
+    return vec_select(vec_lanes() < (int32_t)count, x, vec_of(fill));
+}
+
+/* Reads no more than `count` floats. Lanes beyond them are zero. */
+VEC_INLINE vec vec_load(const float *from, int64_t count) {
+    if (__builtin_expect(count >= LANES, true)) {
+        vec whole;
+        memcpy(&whole, from, sizeof whole);
+        return whole;
+    }
+    vec part = {0};
+    memcpy(&part, from, (size_t)count * sizeof(float));
+    return part;
+}
+
+VEC_INLINE void vec_store(float *to, vec x, int64_t count) {
+    if (__builtin_expect(count >= LANES, true)) {
+        memcpy(to, &x, sizeof x);
+    } else {
+        vec part = x; /* so that `x` itself can stay in a register */
+        memcpy(to, &part, (size_t)count * sizeof(float));
+    }
+}
+
+/* Ignores a NaN in `x`. */
+VEC_INLINE vec vec_max(vec best, vec x) {
+    return vec_select(x > best, x, best);
+}
+
+VEC_INLINE float vec_total(vec x) {
+    float lanes[LANES];
+    memcpy(lanes, &x, sizeof x);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int lane = 0; lane < half; lane++)
+            lanes[lane] += lanes[lane + half];
+    return lanes[0];
+}
+
+/* The largest of `count` floats; minus infinity if there are none. */
+VEC_INLINE float vec_largest_of(const float *x, int64_t count) {
+    vec best = vec_of(-INFINITY);
+    for (int64_t i = 0; i < count; i += LANES)
+        best = vec_max(best, vec_first(vec_load(x + i, count - i), count - i, -INFINITY));
+    float largest = best[0];
+    for (int lane = 1; lane < LANES; lane++)
+        largest = best[lane] > largest ? best[lane] : largest;
+    return largest;
+}

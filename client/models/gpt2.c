@@ -1,0 +1,130 @@
+/* GPT-2 as ordinary modules over the public API, with the names that `transformers` gives them. */
+#include "models/gpt2.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "hp/hp.h"
+
+typedef struct attention_settings {
+    int64_t heads;
+    int64_t head_width;
+    double scale;
+    double dropout;
+} attention_settings;
+
+/* x is [batch, length, width] here and in the rest of a block. */
+static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
+    const attention_settings *s = hp_module_settings(m);
+    int64_t batch = hp_tensor_size(c, x, 0);
+    int64_t length = hp_tensor_size(c, x, 1);
+    hp_tensor qkv[3];
+    hp_split(c, hp_call(c, m, "c_attn", x), -1, NULL, qkv, 3);
+    for (int i = 0; i < 3; i++)
+        qkv[i] = hp_transpose(
+            c, hp_reshape(c, qkv[i], HP_INTS(batch, length, s->heads, s->head_width)), 1, 2);
+    hp_attention_options options = {sizeof options, .causal = true,
+                                    .dropout = hp_module_is_training(m) ? s->dropout : 0,
+                                    .scale = s->scale};
+    x = hp_attention(c, qkv[0], qkv[1], qkv[2], &options);
+    x = hp_reshape(c, hp_transpose(c, x, 1, 2), HP_INTS(batch, length, s->heads * s->head_width));
+    return hp_call(c, m, "resid_dropout", hp_call(c, m, "c_proj", x));
+}
+
+static hp_tensor mlp(hp_ctx *c, hp_module *m, hp_tensor x) {
+    x = hp_gelu_tanh(c, hp_call(c, m, "c_fc", x));
+    return hp_call(c, m, "dropout", hp_call(c, m, "c_proj", x));
+}
+
+static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
+    x = hp_add(c, x, hp_call(c, m, "attn", hp_call(c, m, "ln_1", x)));
+    return hp_add(c, x, hp_call(c, m, "mlp", hp_call(c, m, "ln_2", x)));
+}
+
+static hp_tensor transformer(hp_ctx *c, hp_module *m, hp_tensor tokens) {
+    if (hp_tensor_rank(c, tokens) != 2)
+        hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
+    hp_tensor words = hp_call(c, m, "wte", tokens);
+    hp_tensor places = hp_call(c, m, "wpe", hp_arange(c, 0, hp_tensor_size(c, tokens, 1)));
+    hp_tensor x = hp_call(c, m, "drop", hp_add(c, words, places));
+    return hp_call(c, m, "ln_f", hp_call(c, m, "h", x));
+}
+
+static hp_init normal(double spread) {
+    return (hp_init){sizeof(hp_init), HP_INIT_NORMAL, .spread = spread};
+}
+
+static void add_projection(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
+                           int64_t outputs, double spread) {
+    hp_init weight = normal(spread);
+    hp_layer_options options = {sizeof options, &weight, &(hp_init){sizeof(hp_init)},
+                                .transposed = true};
+    hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
+}
+
+static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const gpt2_settings *s) {
+    hp_layer_norm_create(c, parent, name, s->width,
+                         &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->norm_epsilon},
+                         NULL);
+}
+
+/* What writes to the residual stream starts smaller, as there are two such in every layer. */
+static double residual_spread(const gpt2_settings *s) {
+    return s->init_spread / sqrt(2 * (double)s->layers);
+}
+
+static void add_attention(hp_ctx *c, hp_module *parent, const gpt2_settings *s, int64_t depth) {
+    attention_settings own = {s->heads, s->width / s->heads, 1, s->attention_dropout};
+    if (s->scales_by_head_width)
+        own.scale /= sqrt((double)own.head_width);
+    if (s->scales_by_depth)
+        own.scale /= (double)(depth + 1);
+    hp_module *m;
+    hp_module_create(c, parent, "attn", attention,
+                     &(hp_module_options){sizeof(hp_module_options), .settings = &own,
+                                          .settings_size = sizeof own},
+                     &m);
+    add_projection(c, m, "c_attn", s->width, 3 * s->width, s->init_spread);
+    add_projection(c, m, "c_proj", s->width, s->width, residual_spread(s));
+    hp_dropout_create(c, m, "resid_dropout", s->residual_dropout, NULL);
+}
+
+static void add_mlp(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
+    hp_module *m;
+    hp_module_create(c, parent, "mlp", mlp, NULL, &m);
+    add_projection(c, m, "c_fc", s->width, s->inner_width, s->init_spread);
+    add_projection(c, m, "c_proj", s->inner_width, s->width, residual_spread(s));
+    hp_dropout_create(c, m, "dropout", s->residual_dropout, NULL);
+}
+
+static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
+    hp_init table = normal(s->init_spread);
+    hp_layer_options embedding = {sizeof embedding, &table};
+    hp_module *m;
+    hp_module *blocks;
+    hp_module_create(c, parent, "transformer", transformer, NULL, &m);
+    hp_embedding_create(c, m, "wte", s->vocabulary, s->width, &embedding, NULL);
+    hp_embedding_create(c, m, "wpe", s->max_length, s->width, &embedding, NULL);
+    hp_dropout_create(c, m, "drop", s->embedding_dropout, NULL);
+    hp_module_create(c, m, "h", NULL, NULL, &blocks);
+    for (int64_t depth = 0; depth < s->layers; depth++) {
+        hp_module *added;
+        hp_module_create(c, blocks, phrase_format("%" PRId64, depth).text, block, NULL, &added);
+        add_norm(c, added, "ln_1", s);
+        add_attention(c, added, s, depth);
+        add_norm(c, added, "ln_2", s);
+        add_mlp(c, added, s);
+    }
+    add_norm(c, m, "ln_f", s);
+}
+
+hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out) {
+    hp_module_create(c, NULL, NULL, NULL, NULL, out);
+    add_transformer(c, *out, settings);
+    hp_init head = normal(settings->init_spread);
+    head.tied = settings->ties_embeddings ? hp_parameter(c, *out, "transformer.wte.weight") : NULL;
+    hp_linear_create(c, *out, "lm_head", settings->width, settings->vocabulary,
+                     &(hp_layer_options){sizeof(hp_layer_options), &head, .no_bias = true}, NULL);
+    hp_drop(c, head.tied);
+    return hp_check(c);
+}

@@ -1,0 +1,28 @@
+/* GPT-2. */
+#pragma once
+
+#include "hp/models.h"
+#include "io/config.h"
+
+/* It has no padding, so that it can be hashed. */
+typedef struct gpt2_settings {
+    int64_t vocabulary;
+    int64_t max_length;
+    int64_t width;
+    int64_t inner_width;
+    int64_t layers;
+    int64_t heads;
+    int64_t ties_embeddings;
+    int64_t scales_by_head_width;
+    int64_t scales_by_depth;
+    double norm_epsilon;
+    double init_spread;
+    double embedding_dropout;
+    double attention_dropout;
+    double residual_dropout;
+} gpt2_settings;
+
+/* A missing key has the default of `transformers`. */
+bool gpt2_read_settings(const config *file, gpt2_settings *out);
+
+hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out);

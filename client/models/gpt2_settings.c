@@ -1,0 +1,51 @@
+/* Reads GPT-2's config.json. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "models/gpt2.h"
+
+enum {
+    LARGEST_SIZE = 1 << 24,
+    MOST_LAYERS = 4096
+};
+
+/* `transformers` also takes the name that other architectures use. */
+static int64_t read_size(const config *file, const char *key, const char *alias, int64_t otherwise,
+                         int64_t maximum) {
+    return config_integer(file, config_has(file, alias) ? alias : key, otherwise, 1, maximum);
+}
+
+static bool check_supported(const config *file, const gpt2_settings *s) {
+    hp_ctx *c = file->c;
+    const char *activation = config_text(file, "activation_function", "gelu_new");
+    if (strcmp(activation, "gelu_new") != 0 && strcmp(activation, "gelu_pytorch_tanh") != 0)
+        return CTX_FAIL(
+            c, HP_ERROR_FILE,
+            "%s: activation_function is \"%s\"; gelu_new and gelu_pytorch_tanh are supported",
+            file->path, activation);
+    if (config_switch(file, "add_cross_attention", false))
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s: add_cross_attention is not supported", file->path);
+    if (s->width % s->heads != 0)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s: n_embd (%" PRId64 ") is not a multiple of n_head (%" PRId64 ")",
+                        file->path, s->width, s->heads);
+    return ctx_ok(c);
+}
+
+bool gpt2_read_settings(const config *file, gpt2_settings *out) {
+    out->vocabulary = config_integer(file, "vocab_size", 50257, 1, LARGEST_SIZE);
+    out->max_length = read_size(file, "n_positions", "max_position_embeddings", 1024, LARGEST_SIZE);
+    out->width = read_size(file, "n_embd", "hidden_size", 768, LARGEST_SIZE);
+    out->inner_width = config_integer(file, "n_inner", 4 * out->width, 1, LARGEST_SIZE);
+    out->layers = read_size(file, "n_layer", "num_hidden_layers", 12, MOST_LAYERS);
+    out->heads = read_size(file, "n_head", "num_attention_heads", 12, LARGEST_SIZE);
+    out->ties_embeddings = config_switch(file, "tie_word_embeddings", true);
+    out->scales_by_head_width = config_switch(file, "scale_attn_weights", true);
+    out->scales_by_depth = config_switch(file, "scale_attn_by_inverse_layer_idx", false);
+    out->norm_epsilon = config_number(file, "layer_norm_epsilon", 1e-5, 1e-30, 1);
+    out->init_spread = config_number(file, "initializer_range", 0.02, 0, 100);
+    out->embedding_dropout = config_number(file, "embd_pdrop", 0.1, 0, 1);
+    out->attention_dropout = config_number(file, "attn_pdrop", 0.1, 0, 1);
+    out->residual_dropout = config_number(file, "resid_pdrop", 0.1, 0, 1);
+    return check_supported(file, out);
+}

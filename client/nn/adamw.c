@@ -1,0 +1,37 @@
+/* AdamW. */
+#include <math.h>
+
+#include "kernels/family.h"
+#include "nn/optimizer.h"
+
+enum {
+    MEAN,
+    SQUARE_MEAN,
+    STATE_COUNT
+};
+
+static void update(hp_ctx *c, const optimizer_update *u) {
+    const hp_optimizer *settings = u->optimizer;
+    const tensor *weight = u->slot->parameter.value;
+    double step = (double)u->slot->steps;
+    adamw_arguments arguments = {
+        .weight = tensor_data(weight),
+        .mean = tensor_data(u->slot->state[MEAN]),
+        .square_mean = tensor_data(u->slot->state[SQUARE_MEAN]),
+        .grad = tensor_data(u->grad),
+        .grad_scale = u->grad_scale,
+        .decay = 1 - u->rate * settings->weight_decay,
+        .beta1 = settings->betas[0],
+        .beta2 = settings->betas[1],
+        .step_size = u->rate / (1 - pow(settings->betas[0], step)),
+        .root_correction = 1 / sqrt(1 - pow(settings->betas[1], step)),
+        .epsilon = settings->epsilon,
+    };
+    pool_for(c, kernels_for(c, weight->dtype)->adamw, &arguments, tensor_count(weight), POOL_GRAIN);
+}
+
+hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_rate,
+                          const hp_optimizer_options *options, hp_optimizer **out) {
+    static const optimizer_rule RULE = {"AdamW", STATE_COUNT, update};
+    return optimizer_create(c, &RULE, model, learning_rate, options, out);
+}

@@ -1,0 +1,74 @@
+/* Calls modules, each in a scope of its own. */
+#include <inttypes.h>
+
+#include "nn/module.h"
+
+typedef struct operands {
+    const hp_tensor *inputs;
+    int64_t input_count;
+    hp_tensor *outputs;
+    int64_t output_count;
+} operands;
+
+static void call(hp_ctx *c, hp_module *m, const operands *io);
+
+static hp_tensor call_children(hp_ctx *c, hp_module *m, hp_tensor x) {
+    hp_tensor current = x;
+    for (size_t i = 0; i < m->child_count; i++) {
+        hp_tensor next;
+        call(c, m->children[i], &(operands){&current, 1, &next, 1});
+        if (i > 0)
+            hp_drop(c, current);
+        current = next;
+    }
+    return current;
+}
+
+static void run_forward(hp_ctx *c, hp_module *m, const operands *io) {
+    if (m->forward_many) {
+        ctx_note_callback(
+            c, m->forward_many(c, m, io->inputs, io->input_count, io->outputs, io->output_count),
+            "the forward function");
+    } else if (io->input_count != 1 || io->output_count != 1) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the module has one input and one output, but is called with %" PRId64
+                      " and %" PRId64,
+                      io->input_count, io->output_count);
+    } else {
+        io->outputs[0] = (m->forward ? m->forward : call_children)(c, m, io->inputs[0]);
+        if (!io->outputs[0])
+            ctx_set_error(c, HP_ERROR_ARGUMENT, "the forward function returned NULL");
+    }
+}
+
+static void call(hp_ctx *c, hp_module *m, const operands *io) {
+    for (int64_t i = 0; i < io->output_count; i++)
+        io->outputs[i] = ctx_ok(c) ? NULL : POISON;
+    if (!ctx_ok(c))
+        return;
+    ctx_mode outer = c->mode;
+    c->mode.site = m->site;
+    scope opened = scope_open(c);
+    run_forward(c, m, io);
+    scope_close_with(c, opened, io->outputs, io->output_count);
+    c->mode = outer;
+}
+
+hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x) {
+    hp_tensor result;
+    call(c, hp_module_child(c, m, path), &(operands){&x, 1, &result, 1});
+    return result;
+}
+
+hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
+                       int64_t input_count, hp_tensor *outputs, int64_t output_count) {
+    if (input_count < 0 || output_count < 0 || (input_count > 0 && !inputs) ||
+        (output_count > 0 && !outputs))
+        return hp_fail(c, HP_ERROR_ARGUMENT,
+                       "a module's inputs or outputs are NULL, or have a negative count");
+    if (inputs == outputs && output_count > 0)
+        return hp_fail(c, HP_ERROR_ARGUMENT,
+                       "a module's inputs and outputs must be separate arrays");
+    call(c, hp_module_child(c, m, path), &(operands){inputs, input_count, outputs, output_count});
+    return hp_check(c);
+}

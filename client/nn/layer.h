@@ -1,0 +1,32 @@
+/* What the ready-made modules share. */
+#pragma once
+
+#include "hp/layers.h"
+#include "nn/module.h"
+
+/* The settings of every layer. Each uses the fields that apply to it. */
+typedef struct layer {
+    bool has_bias;
+    bool transposed;
+    double epsilon;
+    double probability;
+} layer;
+
+/* A layer's parameters, and how they start unless the options say otherwise. */
+typedef struct layer_plan {
+    hp_forward forward;
+    shape weight_shape;
+    hp_init weight;
+    int64_t bias_size; /* -1 if the layer never has one */
+    hp_init bias;
+} layer_plan;
+
+hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const layer_plan *plan,
+                       const hp_layer_options *options, hp_module **out);
+
+/* NULL if it has none. */
+hp_tensor layer_bias(hp_ctx *c, hp_module *m);
+
+static inline const layer *layer_of(const hp_module *m) {
+    return m->settings;
+}

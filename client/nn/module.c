@@ -1,0 +1,158 @@
+/* The tree of modules. */
+#include "nn/module.h"
+
+#include <string.h>
+
+#include "runtime/sized.h"
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    hp_module *self = object_pointer;
+    if (self->settings_destroy)
+        self->settings_destroy(self->settings);
+    for (size_t i = 0; i < self->child_count; i++)
+        object_release(c, self->children[i]);
+    for (size_t i = 0; i < self->own.count; i++) {
+        object_release(c, self->own.items[i].site);
+        object_release(c, self->own.items[i].value);
+    }
+    memory_free(c, self->children);
+    memory_free(c, self->own.items);
+    memory_free(c, self->all.items);
+    memory_free(c, self->settings);
+    object_release(c, self->site);
+}
+
+static bool is_named(const site *place, const char *name, size_t length) {
+    const char *dot = strrchr(place->path, '.');
+    const char *own = dot ? dot + 1 : place->path;
+    return strncmp(own, name, length) == 0 && own[length] == '\0';
+}
+
+static hp_module *find_child(const hp_module *m, const char *name, size_t length) {
+    for (size_t i = 0; i < m->child_count; i++)
+        if (is_named(m->children[i]->site, name, length))
+            return m->children[i];
+    return NULL;
+}
+
+hp_module *module_find(hp_module *m, const char *path, size_t length) {
+    for (size_t at = 0; m && at < length;) {
+        size_t name_length = strcspn(path + at, ".");
+        m = find_child(m, path + at, name_length);
+        at += name_length + 1;
+    }
+    return m;
+}
+
+const parameter *module_find_parameter(const hp_module *m, const char *name) {
+    for (size_t i = 0; i < m->own.count; i++)
+        if (is_named(m->own.items[i].site, name, strlen(name)))
+            return &m->own.items[i];
+    return NULL;
+}
+
+bool module_check_name(hp_ctx *c, const hp_module *m, const char *name) {
+    if (!text_is_name(name) || strchr(name, '.'))
+        return REJECT(c, "\"%s\" cannot be a name: it must be printable UTF-8 without a dot",
+                      name ? name : "");
+    if (!m)
+        return ctx_ok(c);
+    if (strlen(m->site->path) + strlen(".") + strlen(name) >= NAME_SIZE)
+        return REJECT(c, "the path %s.%s is longer than %d bytes", m->site->path, name,
+                      NAME_SIZE - 1);
+    if (find_child(m, name, strlen(name)) || module_find_parameter(m, name))
+        return REJECT(c, "module \"%s\" already has something named %s", m->site->path, name);
+    return ctx_ok(c);
+}
+
+static bool check_creation(hp_ctx *c, const hp_module *parent, const char *name, hp_forward forward,
+                           const hp_module_options *options, hp_module **out) {
+    if (!parent && !out)
+        return REJECT(c, "a root module needs somewhere to be returned");
+    if (forward && options->forward_many)
+        return REJECT(c, "a module has one forward function, not two");
+    if (options->settings_size > 0 && !options->settings)
+        return REJECT(c, "a module's settings are NULL");
+    return (!parent && !name) || module_check_name(c, parent, name);
+}
+
+/* Takes over the settings only if it succeeds. */
+static hp_module *make_module(hp_ctx *c, hp_module *parent, const char *name,
+                              const hp_module_options *options) {
+    if (parent) {
+        hp_module **children = memory_make_room(c, parent->children, parent->child_count,
+                                                &parent->child_capacity, sizeof(hp_module *));
+        if (!children)
+            return NULL;
+        parent->children = children;
+    }
+    hp_module *self = object_create(c, sizeof *self, finalize);
+    if (!self)
+        return NULL;
+    self->site = site_create(c, parent ? parent->site : NULL, name);
+    self->settings = options->settings_size > 0 ? memory_allocate(c, options->settings_size) : NULL;
+    if (!ctx_ok(c)) {
+        object_release(c, self);
+        return NULL;
+    }
+    if (self->settings)
+        memcpy(self->settings, options->settings, options->settings_size);
+    self->settings_destroy = options->settings_destroy;
+    self->forward_many = options->forward_many;
+    self->is_training = !parent || parent->is_training;
+    if (parent)
+        parent->children[parent->child_count++] = self;
+    else
+        object_own(c, self);
+    return self;
+}
+
+hp_status hp_module_create(hp_ctx *c, hp_module *parent, const char *name, hp_forward forward,
+                           const hp_module_options *given, hp_module **out) {
+    hp_module_options options;
+    hp_module *self = NULL;
+    if (SIZED_READ(c, &options, given, "hp_module_options") &&
+        check_creation(c, parent, name, forward, &options, out))
+        self = make_module(c, parent, name, &options);
+    if (self)
+        self->forward = forward;
+    else if (options.settings_destroy)
+        options.settings_destroy((void *)options.settings);
+    if (out)
+        *out = self;
+    return hp_check(c);
+}
+
+void hp_module_destroy(hp_ctx *c, hp_module *root) {
+    object_disown(c, root);
+}
+
+void *hp_module_settings(const hp_module *m) {
+    return m ? m->settings : NULL;
+}
+
+const char *hp_module_path(const hp_module *m) {
+    return m ? m->site->path : "";
+}
+
+hp_module *hp_module_child(hp_ctx *c, hp_module *m, const char *path) {
+    if (!ctx_require(c, m, "the module"))
+        return NULL;
+    hp_module *found = path ? module_find(m, path, strlen(path)) : m;
+    if (!found)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no module %s below \"%s\"", path,
+                      m->site->path);
+    return found;
+}
+
+void hp_module_set_training(hp_module *m, bool training) {
+    if (!m)
+        return;
+    m->is_training = training;
+    for (size_t i = 0; i < m->child_count; i++)
+        hp_module_set_training(m->children[i], training);
+}
+
+bool hp_module_is_training(const hp_module *m) {
+    return m && m->is_training;
+}

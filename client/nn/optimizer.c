@@ -1,0 +1,172 @@
+/* Holds an optimizer's state, clips the gradients and walks the parameters. */
+#include "nn/optimizer.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "kernels/squares.h"
+#include "nn/schedule.h"
+#include "runtime/sized.h"
+#include "tensor/copy.h"
+
+static const double USUAL_BETAS[2] = {0.9, 0.999};
+static const double USUAL_EPSILON = 1e-8;
+static const double CLIP_EPSILON = 1e-6; /* as in PyTorch's clip_grad_norm_ */
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    hp_optimizer *self = object_pointer;
+    for (int64_t i = 0; i < self->slot_count; i++)
+        for (int k = 0; k < OPTIMIZER_MAX_STATE; k++)
+            object_release(c, self->slots[i].state[k]);
+    memory_free(c, self->slots);
+    object_release(c, self->model);
+}
+
+static bool check_amount(hp_ctx *c, const char *name, double value) {
+    return (isfinite(value) && value >= 0) ||
+           REJECT(c, "%s must be 0 or more, not %g", name, value);
+}
+
+static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_options *given) {
+    hp_optimizer_options options;
+    if (!SIZED_READ(c, &options, given, "hp_optimizer_options") ||
+        !schedule_read(c, options.schedule, &self->schedule))
+        return false;
+    self->clip = options.clip;
+    self->weight_decay = options.weight_decay;
+    self->epsilon = options.epsilon != 0 ? options.epsilon : USUAL_EPSILON;
+    for (int i = 0; i < 2; i++) {
+        self->betas[i] = (options.betas ? options.betas : USUAL_BETAS)[i];
+        if (!(self->betas[i] >= 0 && self->betas[i] < 1))
+            return REJECT(c, "a beta must be at least 0 and below 1, not %g", self->betas[i]);
+    }
+    return check_amount(c, "the learning rate", self->learning_rate) &&
+           check_amount(c, "the clipping norm", self->clip) &&
+           check_amount(c, "the weight decay", self->weight_decay) &&
+           check_amount(c, "epsilon", self->epsilon);
+}
+
+static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
+    const tensor *value = trained.value;
+    if (value->dtype != HP_FLOAT32 && value->dtype != HP_FLOAT64)
+        return REJECT(c,
+                      "%s is %s, which loses small updates; an optimizer takes float32 or float64",
+                      trained.site->path, dtype_name(value->dtype));
+    optimizer_slot *slot = &self->slots[self->slot_count++];
+    slot->parameter = trained;
+    for (int k = 0; k < self->rule->state_count; k++)
+        slot->state[k] = tensor_create_zeros(c, value->dtype, &value->shape);
+    return ctx_ok(c);
+}
+
+static void add_slots(hp_ctx *c, hp_optimizer *self) {
+    const parameter_list *all = module_parameters(c, self->model);
+    self->slots = all ? memory_array(c, all->count, sizeof *self->slots) : NULL;
+    for (size_t i = 0; self->slots && i < all->count && ctx_ok(c); i++)
+        if (all->items[i].value->requires_grad)
+            add_slot(c, self, all->items[i]);
+    if (self->slot_count == 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the model has no parameter that requires a gradient");
+}
+
+hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *model,
+                           double learning_rate, const hp_optimizer_options *options,
+                           hp_optimizer **out) {
+    if (out)
+        *out = NULL;
+    if (!ctx_require(c, out, "the place for the optimizer") || !ctx_require(c, model, "the model"))
+        return hp_check(c);
+    hp_optimizer *self = object_create(c, sizeof *self, finalize);
+    if (!self)
+        return c->status;
+    self->rule = rule;
+    self->model = object_retain(model);
+    self->learning_rate = learning_rate;
+    if (read_settings(c, self, options))
+        add_slots(c, self);
+    *out = object_own(c, self);
+    return c->status;
+}
+
+void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer) {
+    object_disown(c, optimizer);
+}
+
+double optimizer_rate(const hp_optimizer *self) {
+    return self->learning_rate * schedule_factor(&self->schedule, self->steps_done);
+}
+
+phrase optimizer_describe(const hp_optimizer *self) {
+    const hp_schedule *s = &self->schedule;
+    bool is_cosine = s->kind == HP_SCHEDULE_COSINE;
+    phrase decay = is_cosine ? phrase_format("cosine to %.15g at %" PRId64, s->floor, s->steps)
+                             : phrase_format("constant");
+    return phrase_format("%s (rate %.15g, warm-up %" PRId64
+                         ", %s, betas %.15g,%.15g, epsilon %.15g, weight decay %.15g, clip %.15g)",
+                         self->rule->name, self->learning_rate, s->warmup, decay.text,
+                         self->betas[0], self->betas[1], self->epsilon, self->weight_decay,
+                         self->clip);
+}
+
+static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
+    squares sum = {0};
+    for (int64_t i = 0; i < count; i++)
+        if (grads[i])
+            squares_add(c, &sum, tensor_data(grads[i]), grads[i]->dtype, tensor_count(grads[i]));
+    return squares_total(&sum);
+}
+
+bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double scale,
+                       double *norm) {
+    *norm = sqrt(sum_squares(c, grads, self->slot_count)) * scale;
+    for (int64_t i = 0; !isfinite(*norm) && i < self->slot_count; i++)
+        if (!isfinite(sum_squares(c, &grads[i], 1)))
+            return CTX_FAIL(c, HP_ERROR_NUMERIC,
+                            "in step %" PRId64
+                            " the gradient of %s is not finite; a lower learning rate may help",
+                            self->steps_done + 1, self->slots[i].parameter.site->path);
+    return true;
+}
+
+void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
+                     double norm) {
+    double clipping = self->clip > 0 ? fmin(1, self->clip / (norm + CLIP_EPSILON)) : 1;
+    double rate = optimizer_rate(self);
+    for (int64_t i = 0; i < self->slot_count; i++) {
+        optimizer_slot *slot = &self->slots[i];
+        if (!grads[i])
+            continue;
+        slot->steps++;
+        self->rule->update(c, &(optimizer_update){self, slot, grads[i], scale * clipping, rate});
+        slot->parameter.value->storage->version++;
+    }
+    self->steps_done++;
+}
+
+hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
+    tensor **grads = ctx_require(c, optimizer, "the optimizer")
+                         ? memory_array(c, (size_t)optimizer->slot_count, sizeof(tensor *))
+                         : NULL;
+    if (!grads)
+        return hp_check(c);
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const tensor *value = optimizer->slots[i].parameter.value;
+        if (value->grad)
+            grads[i] = tensor_dense(c, value->grad, value->dtype);
+    }
+    double measured = NAN;
+    if (ctx_ok(c) && optimizer_measure(c, optimizer, grads, 1, &measured))
+        optimizer_apply(c, optimizer, grads, 1, measured);
+    if (norm)
+        *norm = measured;
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        tensor *value = optimizer->slots[i].parameter.value;
+        object_release(c, grads[i]);
+        if (!ctx_ok(c))
+            continue;
+        object_release(c, value->grad);
+        value->grad = NULL;
+    }
+    memory_free(c, grads);
+    return c->status;
+}

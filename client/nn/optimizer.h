@@ -1,0 +1,62 @@
+/* What all optimizers share. A step has two halves, so that a trainer can vote between them:
+ * measuring the gradients may fail, and applying them cannot. */
+#pragma once
+
+#include "hp/optimizer.h"
+#include "nn/module.h"
+
+enum {
+    OPTIMIZER_MAX_STATE = 2
+};
+
+typedef struct optimizer_slot {
+    parameter parameter; /* the model holds it */
+    tensor *state[OPTIMIZER_MAX_STATE];
+    int64_t steps; /* in which it had a gradient */
+} optimizer_slot;
+
+typedef struct optimizer_update {
+    const hp_optimizer *optimizer;
+    const optimizer_slot *slot;
+    const tensor *grad; /* row-major */
+    double grad_scale;
+    double rate;
+} optimizer_update;
+
+typedef struct optimizer_rule {
+    const char *name;
+    int state_count; /* tensors like the parameter, which start as zeros */
+    void (*update)(hp_ctx *c, const optimizer_update *update);
+} optimizer_rule;
+
+struct hp_optimizer {
+    object base;
+    const optimizer_rule *rule;
+    hp_module *model;
+    optimizer_slot *slots;
+    int64_t slot_count;
+    int64_t steps_done;
+
+    double learning_rate;
+    hp_schedule schedule;
+    double clip;
+    double weight_decay;
+    double betas[2];
+    double epsilon;
+};
+
+hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *model,
+                           double learning_rate, const hp_optimizer_options *options,
+                           hp_optimizer **out);
+
+/* Both take a gradient or NULL for each slot, row-major, and a factor on them all. */
+bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double scale,
+                       double *norm);
+void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
+                     double norm);
+
+/* Of the next step. */
+double optimizer_rate(const hp_optimizer *self);
+
+/* Every setting, for comparing between workers. */
+phrase optimizer_describe(const hp_optimizer *self);

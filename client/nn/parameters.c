@@ -1,0 +1,139 @@
+/* Adds, initializes and lists parameters. */
+#include <math.h>
+#include <string.h>
+
+#include "autograd/basic.h"
+#include "nn/module.h"
+#include "ops/random.h"
+#include "runtime/sized.h"
+
+static bool make_room(hp_ctx *c, parameter_list *list) {
+    parameter *items =
+        memory_make_room(c, list->items, list->count, &list->capacity, sizeof *items);
+    if (items)
+        list->items = items;
+    return items != NULL;
+}
+
+static tensor *share_tied(hp_ctx *c, const char *path, const shape *of, hp_tensor tied) {
+    tensor *shared = tensor_of(c, tied);
+    if (!shared)
+        return NULL;
+    if (!shape_equal(&shared->shape, of))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s is %s, and cannot be tied to %s", path,
+                      shape_describe(of).text, tensor_summary(shared).text);
+    if (!shared->is_parameter)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s can be tied only to another parameter", path);
+    return ctx_ok(c) ? object_retain(shared) : NULL;
+}
+
+static bool check_init(hp_ctx *c, const char *path, const hp_init *init) {
+    if (init->kind < HP_INIT_CONSTANT || init->kind > HP_INIT_UNIFORM)
+        return REJECT(c, "%s: %lld is not an hp_init_kind", path, (long long)init->kind);
+    if (!isfinite(init->center) || !isfinite(init->spread))
+        return REJECT(c, "%s cannot start at %g with a spread of %g", path, init->center,
+                      init->spread);
+    if (init->dtype &&
+        (!dtype_check(c, init->dtype) || dtype_kind_of((hp_dtype)init->dtype) != KIND_FLOATING))
+        return REJECT(c, "%s must be floating, not %s", path, dtype_name((int)init->dtype));
+    return true;
+}
+
+static tensor *initialize(hp_ctx *c, const char *path, const shape *of, const hp_init *init) {
+    if (!check_init(c, path, init))
+        return NULL;
+    spec result = {init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, *of};
+    random_attributes draw = {result, random_key_for_name(c, path), init->kind == HP_INIT_NORMAL,
+                              init->center, init->spread};
+    scope opened = scope_open(c);
+    tensor *value = object_retain(tensor_of(c, init->kind == HP_INIT_CONSTANT
+                                                   ? basic_full(c, init->center, &result)
+                                                   : random_tensor(c, &draw)));
+    scope_close(c, opened);
+    if (value) {
+        value->requires_grad = true;
+        value->is_parameter = true;
+    }
+    return value;
+}
+
+hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,
+                                  int64_t rank, const hp_init *given) {
+    hp_init init;
+    shape of;
+    if (!ctx_require(c, m, "the module") || !SIZED_READ(c, &init, given, "hp_init") ||
+        !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of) ||
+        !make_room(c, &m->own))
+        return hp_check(c);
+    site *place = site_create(c, m->site, name);
+    if (!place)
+        return c->status;
+    tensor *value = init.tied ? share_tied(c, place->path, &of, init.tied)
+                              : initialize(c, place->path, &of, &init);
+    if (value)
+        m->own.items[m->own.count++] = (parameter){place, value};
+    else
+        object_release(c, place);
+    c->parameters_added++;
+    return c->status;
+}
+
+hp_tensor hp_parameter(hp_ctx *c, hp_module *m, const char *path) {
+    if (!ctx_require(c, m, "the module") || !ctx_require(c, path, "a parameter's path"))
+        return POISON;
+    const char *dot = strrchr(path, '.');
+    const hp_module *owner = dot ? module_find(m, path, (size_t)(dot - path)) : m;
+    const parameter *found = owner ? module_find_parameter(owner, dot ? dot + 1 : path) : NULL;
+    if (found)
+        return tensor_lend(c, found->value);
+    ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no parameter %s below \"%s\"", path,
+                  m->site->path);
+    return POISON;
+}
+
+static bool is_listed(const parameter_list *list, const tensor *value) {
+    for (size_t i = 0; value->base.references > 1 && i < list->count; i++)
+        if (list->items[i].value == value)
+            return true;
+    return false;
+}
+
+static void collect(hp_ctx *c, const hp_module *m, parameter_list *list) {
+    for (size_t i = 0; i < m->own.count; i++)
+        if (!is_listed(list, m->own.items[i].value) && make_room(c, list))
+            list->items[list->count++] = m->own.items[i];
+    for (size_t i = 0; i < m->child_count; i++)
+        collect(c, m->children[i], list);
+}
+
+const parameter_list *module_parameters(hp_ctx *c, hp_module *m) {
+    if (!ctx_require(c, m, "the module"))
+        return NULL;
+    if (m->all_as_of != c->parameters_added) {
+        m->all.count = 0;
+        collect(c, m, &m->all);
+        if (!ctx_ok(c))
+            return NULL;
+        m->all_as_of = c->parameters_added;
+    }
+    return &m->all;
+}
+
+int64_t hp_module_parameter_count(hp_ctx *c, hp_module *m) {
+    const parameter_list *all = module_parameters(c, m);
+    return all ? (int64_t)all->count : 0;
+}
+
+hp_tensor hp_module_parameter_at(hp_ctx *c, hp_module *m, int64_t index, const char **path) {
+    const parameter_list *all = module_parameters(c, m);
+    if (path)
+        *path = "";
+    if (all && (size_t)index >= all->count)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no parameter number %lld among %zu",
+                      (long long)index, all->count);
+    if (!all || !ctx_ok(c))
+        return POISON;
+    if (path)
+        *path = all->items[index].site->path;
+    return tensor_lend(c, all->items[index].value);
+}

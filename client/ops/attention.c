@@ -1,0 +1,216 @@
+/* Scaled dot-product attention. */
+#include <math.h>
+
+#include "autograd/op.h"
+#include "kernels/family.h"
+#include "ops/random.h"
+#include "runtime/sized.h"
+
+enum {
+    QUERIES,
+    KEYS,
+    VALUES,
+    MASK,
+    GIVEN_OUT,
+    GIVEN_MOMENTS,
+    GIVEN_GRAD
+}; /* the last three only in the fused backward */
+enum {
+    MOMENTS = 1
+}; /* the second output */
+enum {
+    BATCH,
+    HEAD,
+    ROW,
+    COLUMN,
+    DIMENSIONS
+};
+
+typedef struct attention_attributes {
+    bool causal;
+    double scale; /* 0: the usual */
+    dropout_mask dropout;
+} attention_attributes;
+
+static bool check_shapes(hp_ctx *c, const shape *q, const shape *k, const shape *v) {
+    bool fit = q->rank == DIMENSIONS && k->rank == DIMENSIONS && v->rank == DIMENSIONS &&
+               q->sizes[BATCH] == k->sizes[BATCH] && q->sizes[COLUMN] == k->sizes[COLUMN] &&
+               k->sizes[HEAD] > 0 && q->sizes[HEAD] % k->sizes[HEAD] == 0;
+    for (int dimension = 0; dimension < COLUMN; dimension++)
+        fit = fit && k->sizes[dimension] == v->sizes[dimension];
+    return fit || REJECT(c,
+                         "queries %s, keys %s and values %s do not fit; each is [batch, heads, "
+                         "length, width], and the key heads divide the query heads",
+                         shape_describe(q).text, shape_describe(k).text, shape_describe(v).text);
+}
+
+static bool check_mask(hp_ctx *c, const op_call *call) {
+    const tensor *mask = call->inputs[MASK];
+    if (!mask)
+        return true;
+    shape scores = call->inputs[QUERIES]->shape;
+    scores.sizes[COLUMN] = call->inputs[KEYS]->shape.sizes[ROW];
+    shape both = scores;
+    if (!shape_broadcast(&both, &mask->shape) || !shape_equal(&both, &scores))
+        return REJECT(c, "the mask %s does not broadcast to the scores %s",
+                      shape_describe(&mask->shape).text, shape_describe(&scores).text);
+    if (mask->requires_grad && c->mode.grad_enabled)
+        return REJECT(c, "the mask cannot have a gradient");
+    return mask->dtype == HP_BOOL || dtype_kind_of(mask->dtype) == KIND_FLOATING ||
+           REJECT(c, "the mask must be bool or floating, not %s", dtype_name(mask->dtype));
+}
+
+/* Stored as [batch, length, heads, width], so that joining the heads again is a view. */
+static bool add_heads_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
+    tensor *out = op_add_output(c, call, dtype, of);
+    if (!out)
+        return false;
+    out->strides[HEAD] = of->sizes[COLUMN];
+    out->strides[ROW] = of->sizes[HEAD] * of->sizes[COLUMN];
+    return true;
+}
+
+static bool infer(hp_ctx *c, op_call *call) {
+    shape result = call->inputs[QUERIES]->shape;
+    hp_dtype dtype;
+    if (!op_floating_dtype(c, call, ~OP_INPUT(MASK), &dtype) ||
+        !check_shapes(c, &result, &call->inputs[KEYS]->shape, &call->inputs[VALUES]->shape) ||
+        !check_mask(c, call))
+        return false;
+    shape moments = result;
+    result.sizes[COLUMN] = call->inputs[VALUES]->shape.sizes[COLUMN];
+    moments.sizes[COLUMN] = 2;
+    return add_heads_output(c, call, dtype, &result) &&
+           op_add_output(c, call, dtype_widened(dtype), &moments);
+}
+
+static heads heads_of(const tensor *t) {
+    int64_t strides[COLUMN] = {0};
+    for (int dimension = 0; t && dimension < COLUMN; dimension++) {
+        int own = dimension + t->shape.rank - DIMENSIONS;
+        if (own >= 0 && t->shape.sizes[own] > 1)
+            strides[dimension] = t->strides[own];
+    }
+    return (heads){tensor_data_or_null(t), strides[BATCH], strides[HEAD], strides[ROW]};
+}
+
+static void seen_to_float32(int64_t count, void *out, const void *const *inputs) {
+    for (int64_t i = 0; i < count; i++)
+        ((float *)out)[i] = ((const float *)inputs[0])[i] != 0 ? 0 : -INFINITY;
+}
+
+/* The mask as numbers to add, with a whole row of keys. */
+static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t key_count) {
+    shape rows = mask->shape;
+    shape_broadcast(&rows, &(shape){1, {key_count}});
+    if (shape_equal(&rows, &mask->shape) && mask->dtype != HP_BOOL)
+        return tensor_dense(c, mask, dtype);
+    tensor *numbers = tensor_create(c, dtype, &rows);
+    if (numbers)
+        tensor_map(c, mask->dtype == HP_BOOL ? seen_to_float32 : NULL, HP_FLOAT32, numbers, &mask,
+                   1);
+    return numbers;
+}
+
+static double scale_of(const attention_attributes *a, const shape *queries) {
+    return a->scale != 0 ? a->scale : 1 / sqrt((double)max_i64(queries->sizes[COLUMN], 1));
+}
+
+/* Fills in what both directions share, and runs the task. */
+static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_arguments *arguments) {
+    const attention_attributes *a = call->attributes;
+    const tensor *queries = call->inputs[QUERIES];
+    const shape *values = &call->inputs[VALUES]->shape;
+    tensor *mask = call->inputs[MASK]
+                       ? additive_mask(c, call->inputs[MASK], queries->dtype, values->sizes[ROW])
+                       : NULL;
+    arguments->queries = heads_of(queries);
+    arguments->keys = heads_of(call->inputs[KEYS]);
+    arguments->values = heads_of(call->inputs[VALUES]);
+    arguments->mask = heads_of(mask);
+    arguments->head_count = queries->shape.sizes[HEAD];
+    arguments->key_head_count = values->sizes[HEAD];
+    arguments->query_count = queries->shape.sizes[ROW];
+    arguments->key_count = values->sizes[ROW];
+    arguments->width = queries->shape.sizes[COLUMN];
+    arguments->value_width = values->sizes[COLUMN];
+    arguments->scale = scale_of(a, &queries->shape);
+    arguments->causal = a->causal;
+    arguments->dropout = a->dropout;
+    pool_work work = {task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
+                      pool_grain_for(arguments->query_count * arguments->key_count / 8),
+                      (size_t)attention_scratch_elements(arguments) * sizeof(float)};
+    bool done = ctx_ok(c) && pool_run(c, &work);
+    object_release(c, mask);
+    return done;
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    attention_arguments arguments = {.out = heads_of(call->outputs[0]),
+                                     .moments = tensor_data(call->outputs[MOMENTS])};
+    return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention, &arguments);
+}
+
+static bool fused_infer(hp_ctx *c, op_call *call) {
+    for (int i = QUERIES; i <= VALUES; i++)
+        if (!add_heads_output(c, call, call->inputs[i]->dtype, &call->inputs[i]->shape))
+            return false;
+    return true;
+}
+
+static bool fused_kernel(hp_ctx *c, const op_call *call) {
+    attention_arguments arguments = {
+        .out = heads_of(call->inputs[GIVEN_OUT]),
+        .moments = tensor_data(call->inputs[GIVEN_MOMENTS]),
+        .grad = heads_of(call->inputs[GIVEN_GRAD]),
+        .query_grad = heads_of(call->outputs[QUERIES]),
+        .key_grad = heads_of(call->outputs[KEYS]),
+        .value_grad = heads_of(call->outputs[VALUES]),
+    };
+    return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention_backward, &arguments);
+}
+
+OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .optional = OP_INPUT(MASK),
+                .infer = fused_infer, .kernel = fused_kernel, .rows = ~OP_INPUT(MASK));
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    const hp_tensor *in = g->inputs;
+    op_run(c, &attention_backward_op, g->attributes,
+           TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0], g->outputs[MOMENTS],
+                   g->grads[0]),
+           g->results, VALUES + 1);
+}
+
+#define SAVED                                                                                \
+    (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | OP_INPUT(MASK) | OP_OUTPUT(0) | \
+     OP_OUTPUT(MOMENTS))
+
+OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .infer = infer,
+          .kernel = kernel, .rows = ~OP_INPUT(MASK), .backward = backward,
+          .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
+          OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
+                      &(attention_attributes){true}},
+                     {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
+                      &(attention_attributes){false, 0.3}},
+                     {"1x1x7x2 1x1x4x2 1x1x4x2 -", "sdpa(a, b, c, is_causal=True)",
+                      &(attention_attributes){true}},
+                     {"2x2x5x4 2x2x3x4 2x2x3x4 bool:2x1x5x3", "sdpa(a, b, c, d)",
+                      &(attention_attributes){0}},
+                     {"1x2x3x4 1x2x6x4 1x2x6x4 fixed:1x6", "sdpa(a, b, c, d)",
+                      &(attention_attributes){0}},
+                     {"0x1x3x2 0x1x3x2 0x1x3x2 -", "sdpa(a, b, c)", &(attention_attributes){0}},
+                     {"1x2x27x3 1x1x27x3 1x1x27x3 -", NULL,
+                      &(attention_attributes){true, 0, {9, 1U << 30, 4.0 / 3}}}));
+
+hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor values,
+                       const hp_attention_options *given) {
+    hp_attention_options options;
+    attention_attributes attributes = {0};
+    if (!op_begin(c, "attention", queries) ||
+        !SIZED_READ(c, &options, given, "hp_attention_options") ||
+        !random_draw_mask(c, options.dropout, &attributes.dropout))
+        return op_abandon(c);
+    attributes.causal = options.causal != 0;
+    attributes.scale = options.scale;
+    return op_apply(c, &attention_op, &attributes, TENSORS(queries, keys, values, options.mask));
+}

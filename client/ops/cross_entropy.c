@@ -1,0 +1,110 @@
+/* Softmax cross-entropy against class numbers. */
+#include "autograd/basic.h"
+#include "kernels/family.h"
+#include "ops/indices.h"
+#include "runtime/sized.h"
+
+enum {
+    LOGITS,
+    TARGETS,
+    GIVEN_MOMENTS,
+    GIVEN_GRAD
+}; /* the last two only in the fused backward */
+enum {
+    MOMENTS = 1
+}; /* the second output */
+enum {
+    USUAL_IGNORE_INDEX = -100
+};
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const tensor *logits = call->inputs[LOGITS];
+    const tensor *targets = call->inputs[TARGETS];
+    hp_dtype dtype;
+    if (!op_floating_dtype(c, call, OP_INPUT(LOGITS), &dtype) ||
+        !indices_check_dtype(c, targets, "target"))
+        return false;
+    shape rows = shape_prefix(&logits->shape, logits->shape.rank - 1);
+    if (!shape_equal(&rows, &targets->shape))
+        return REJECT(c, "logits %s do not fit targets %s; the classes come last",
+                      shape_describe(&logits->shape).text, shape_describe(&targets->shape).text);
+    return op_add_output(c, call, dtype, &rows) &&
+           op_add_output(c, call, dtype_widened(dtype), &(shape){2, {shape_count(&rows), 2}});
+}
+
+static cross_entropy_arguments common_arguments(const op_call *call) {
+    return (cross_entropy_arguments){
+        .logits = tensor_data(call->inputs[LOGITS]),
+        .targets = tensor_data(call->inputs[TARGETS]),
+        .out = tensor_data(call->outputs[0]),
+        .classes = shape_from_end(&call->inputs[LOGITS]->shape, 0),
+        .ignored = *(const int64_t *)call->attributes,
+    };
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    const tensor *targets = call->inputs[TARGETS];
+    cross_entropy_arguments arguments = common_arguments(call);
+    arguments.moments = tensor_data(call->outputs[MOMENTS]);
+    if (!indices_check_range(c, targets, arguments.classes, &arguments.ignored, "target"))
+        return false;
+    pool_for(c, kernels_for(c, call->outputs[0]->dtype)->cross_entropy, &arguments,
+             tensor_count(targets), pool_grain_for(arguments.classes));
+    return true;
+}
+
+static bool fused_kernel(hp_ctx *c, const op_call *call) {
+    cross_entropy_arguments arguments = common_arguments(call);
+    arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
+    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    pool_for(c, kernels_for(c, call->outputs[0]->dtype)->cross_entropy_backward, &arguments,
+             tensor_count(call->inputs[TARGETS]), pool_grain_for(arguments.classes));
+    return true;
+}
+
+OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .infer = op_infer_like_floating_input,
+                .kernel = fused_kernel, .dense = OP_ALL);
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    g->results[LOGITS] =
+        op_apply(c, &cross_entropy_backward_op, g->attributes,
+                 TENSORS(g->inputs[LOGITS], g->inputs[TARGETS], g->outputs[MOMENTS], g->grads[0]));
+}
+
+/* Its attribute is the target to ignore. */
+OP_DEFINE(cross_entropy, sizeof(int64_t), .infer = infer, .kernel = kernel, .dense = OP_ALL,
+          .backward = backward,
+          .saves = {OP_INPUT(LOGITS) | OP_INPUT(TARGETS) | OP_OUTPUT(MOMENTS)},
+          .constant = OP_OUTPUT(MOMENTS),
+          OP_SAMPLES({"5x19 int19:5", "F.cross_entropy(a, b, reduction='none')", &(int64_t){-100}},
+                     {"wide:2x4x3 int3:2x4",
+                      "F.cross_entropy(a.mT, b, ignore_index=1, reduction='none')", &(int64_t){1}},
+                     {"0x3 int3:0", "F.cross_entropy(a, b, reduction='none')", &(int64_t){-100}}));
+
+static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
+    tensor *given = tensor_of(c, targets);
+    tensor *dense = given ? tensor_dense(c, given, HP_INT64) : NULL;
+    int64_t count = 0;
+    for (int64_t i = 0; dense && i < tensor_count(dense); i++)
+        count += ((const int64_t *)tensor_data(dense))[i] != ignored;
+    object_release(c, dense);
+    return count;
+}
+
+hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
+                           const hp_loss_options *given) {
+    hp_loss_options options;
+    if (!SIZED_READ(c, &options, given, "hp_loss_options"))
+        return POISON;
+    if (options.reduction < HP_REDUCE_MEAN || options.reduction > HP_REDUCE_NONE)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%lld is not an hp_reduction",
+                      (long long)options.reduction);
+    int64_t ignored = options.ignore_index ? *options.ignore_index : USUAL_IGNORE_INDEX;
+    scope opened = scope_open(c);
+    hp_tensor loss = op_apply(c, &cross_entropy_op, &ignored, TENSORS(logits, targets));
+    if (options.reduction != HP_REDUCE_NONE)
+        loss = hp_sum(c, loss, NULL, 0, false);
+    if (options.reduction == HP_REDUCE_MEAN)
+        loss = hp_mul(c, loss, hp_number(c, 1 / (double)count_targets(c, targets, ignored)));
+    return scope_close_returning(c, opened, loss);
+}

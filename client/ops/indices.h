@@ -1,0 +1,10 @@
+/* Checks on tensors of indices. */
+#pragma once
+
+#include "autograd/op.h"
+
+bool indices_check_dtype(hp_ctx *c, const tensor *indices, const char *what);
+
+/* Whether each element of the dense int64 `indices` is from 0 to limit - 1, or is *exempt. */
+bool indices_check_range(hp_ctx *c, const tensor *indices, int64_t limit, const int64_t *exempt,
+                         const char *what);

@@ -1,0 +1,189 @@
+/* Matrix products. Transposition is part of the op, so that a gradient comes out in the layout of
+ * its input and needs no copy. */
+#include "ops/matmul.h"
+
+#include "autograd/basic.h"
+#include "kernels/gemm.h"
+
+enum {
+    A,
+    B,
+    BIAS
+};
+
+static int64_t rows_of(const tensor *t, bool transposed) {
+    return shape_from_end(&t->shape, transposed ? 0 : 1);
+}
+
+static int64_t columns_of(const tensor *t, bool transposed) {
+    return rows_of(t, !transposed);
+}
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const matmul_attributes *how = call->attributes;
+    const tensor *a = call->inputs[A];
+    const tensor *b = call->inputs[B];
+    const tensor *bias = call->inputs[BIAS];
+    hp_dtype dtype = how->dtype;
+    if (!dtype && !op_floating_dtype(c, call, OP_ALL, &dtype))
+        return false;
+    if (columns_of(a, how->transpose_a) != rows_of(b, how->transpose_b))
+        return REJECT(c, "inner sizes differ, %s and %s%s", shape_describe(&a->shape).text,
+                      shape_describe(&b->shape).text, how->transpose_b ? " transposed" : "");
+    shape result = shape_prefix(&a->shape, a->shape.rank - 2);
+    shape other = shape_prefix(&b->shape, b->shape.rank - 2);
+    if (!shape_broadcast(&result, &other))
+        return REJECT(c, "batches do not broadcast, %s and %s", shape_describe(&a->shape).text,
+                      shape_describe(&b->shape).text);
+    result.sizes[result.rank++] = rows_of(a, how->transpose_a);
+    result.sizes[result.rank++] = columns_of(b, how->transpose_b);
+    if (bias && !shape_equal(&bias->shape, &(shape){1, {shape_from_end(&result, 0)}}))
+        return REJECT(c, "the bias is %s, but the product is %s", shape_describe(&bias->shape).text,
+                      shape_describe(&result).text);
+    return op_add_output(c, call, dtype, &result);
+}
+
+static tensor *readable_by_blas(hp_ctx *c, tensor *t, hp_dtype dtype) {
+    int last = t->shape.rank - 1;
+    bool is_readable =
+        t->dtype == dtype && gemm_can_read(t->shape.sizes[last - 1], t->shape.sizes[last],
+                                           t->strides[last - 1], t->strides[last]);
+    return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
+}
+
+static matrix to_matrix(const tensor *t, bool transposed, int batch_rank, int64_t *batch_strides) {
+    int last = t->shape.rank - 1;
+    for (int dimension = 0; dimension < batch_rank; dimension++) {
+        int own = dimension + t->shape.rank - 2 - batch_rank;
+        batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
+    }
+    return (matrix){tensor_data(t), t->strides[transposed ? last : last - 1],
+                    t->strides[transposed ? last - 1 : last], batch_strides};
+}
+
+static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
+    const matmul_attributes *how = call->attributes;
+    const tensor *out = call->outputs[0];
+    int batch_rank = out->shape.rank - 2;
+    int64_t batch_strides[2][HP_MAX_RANK];
+    return gemm_run(c, &(product){
+                           .dtype = out->dtype,
+                           .a = to_matrix(a, how->transpose_a, batch_rank, batch_strides[A]),
+                           .b = to_matrix(b, how->transpose_b, batch_rank, batch_strides[B]),
+                           .bias = tensor_data_or_null(call->inputs[BIAS]),
+                           .out = tensor_data(out),
+                           .rows = rows_of(out, false),
+                           .columns = columns_of(out, false),
+                           .depth = columns_of(a, how->transpose_a),
+                           .batch_rank = batch_rank,
+                           .batch_sizes = out->shape.sizes,
+                       });
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    tensor *a = readable_by_blas(c, call->inputs[A], call->outputs[0]->dtype);
+    tensor *b = readable_by_blas(c, call->inputs[B], call->outputs[0]->dtype);
+    bool done = a && b && multiply(c, call, a, b);
+    object_release(c, a);
+    object_release(c, b);
+    return done;
+}
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    const matmul_attributes *how = g->attributes;
+    hp_tensor grad = g->grads[0];
+    hp_dtype a_dtype = g->input_specs[A].dtype;
+    hp_dtype b_dtype = g->input_specs[B].dtype;
+    if (g->needed[A] && how->transpose_a)
+        g->results[A] = matmul_apply(c, g->inputs[B], grad, NULL,
+                                     (matmul_attributes){how->transpose_b, true, a_dtype});
+    else if (g->needed[A])
+        g->results[A] = matmul_apply(c, grad, g->inputs[B], NULL,
+                                     (matmul_attributes){false, !how->transpose_b, a_dtype});
+    if (g->needed[B] && how->transpose_b)
+        g->results[B] = matmul_apply(c, grad, g->inputs[A], NULL,
+                                     (matmul_attributes){true, how->transpose_a, b_dtype});
+    else if (g->needed[B])
+        g->results[B] = matmul_apply(c, g->inputs[A], grad, NULL,
+                                     (matmul_attributes){!how->transpose_a, false, b_dtype});
+    g->results[BIAS] = grad;
+}
+
+OP_DEFINE(matmul, sizeof(matmul_attributes), .optional = OP_INPUT(BIAS), .infer = infer,
+          .kernel = kernel, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .backward = backward,
+          .saves = {OP_INPUT(B), OP_INPUT(A)},
+          OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
+                     {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){false, true}},
+                     {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){true}},
+                     {"2x4x3 5x4 -", "a.mT @ b.T", &(matmul_attributes){true, true}},
+                     {"2x1x3x4 3x4x2 -", "a @ b", &(matmul_attributes){0}},
+                     {"1x1 1x1 -", "a @ b", &(matmul_attributes){0}},
+                     {"3x0 0x2 2", "a @ b + c", &(matmul_attributes){0}},
+                     {"0x3 3x2 -", "a @ b", &(matmul_attributes){0}}));
+
+hp_tensor matmul_apply(hp_ctx *c, hp_tensor a, hp_tensor b, hp_tensor bias,
+                       matmul_attributes attributes) {
+    return op_apply(c, &matmul_op, &attributes, TENSORS(a, b, bias));
+}
+
+hp_tensor matmul_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
+                        bool stored_transposed) {
+    const tensor *input = op_begin(c, "linear", x);
+    const tensor *stored = tensor_of(c, weight);
+    if (!input || !stored)
+        return op_abandon(c);
+    if (input->shape.rank < 1 || stored->shape.rank != 2 ||
+        shape_from_end(&input->shape, 0) != rows_of(stored, !stored_transposed)) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the input %s does not fit the weight %s, which is %s",
+                      shape_describe(&input->shape).text, shape_describe(&stored->shape).text,
+                      stored_transposed ? "[in, out]" : "[out, in]");
+        return op_abandon(c);
+    }
+    matmul_attributes how = {.transpose_b = !stored_transposed};
+    if (input->shape.rank == 2)
+        return matmul_apply(c, x, weight, bias, how);
+    shape result = input->shape;
+    int last = result.rank - 1;
+    shape flat = {2, {shape_count_between(&result, 0, last), result.sizes[last]}};
+    result.sizes[last] = columns_of(stored, !stored_transposed);
+    scope opened = scope_open(c);
+    hp_tensor rows = matmul_apply(c, basic_reshape(c, x, &flat), weight, bias, how);
+    return scope_close_returning(c, opened, basic_reshape(c, rows, &result));
+}
+
+hp_tensor hp_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias) {
+    return matmul_linear(c, x, weight, bias, false);
+}
+
+/* A vector takes part as a matrix of one row or column, which the result then loses. */
+static hp_tensor multiply_with_vectors(hp_ctx *c, hp_tensor a, hp_tensor b, const shape *of_a,
+                                       const shape *of_b) {
+    scope opened = scope_open(c);
+    hp_tensor left = of_a->rank == 1 ? basic_reshape(c, a, &(shape){2, {1, of_a->sizes[0]}}) : a;
+    hp_tensor right = of_b->rank == 1 ? basic_reshape(c, b, &(shape){2, {of_b->sizes[0], 1}}) : b;
+    hp_tensor whole = matmul_apply(c, left, right, NULL, (matmul_attributes){0});
+    const tensor *found = tensor_of(c, whole);
+    shape result = found ? shape_prefix(&found->shape, found->shape.rank - 2) : (shape){0};
+    if (of_a->rank > 1)
+        result.sizes[result.rank++] = shape_from_end(of_a, 1);
+    if (of_b->rank > 1)
+        result.sizes[result.rank++] = shape_from_end(of_b, 0);
+    return scope_close_returning(c, opened, basic_reshape(c, whole, &result));
+}
+
+hp_tensor hp_matmul(hp_ctx *c, hp_tensor a, hp_tensor b) {
+    const tensor *left = op_begin(c, "matmul", a);
+    const tensor *right = tensor_of(c, b);
+    if (left && right && (left->shape.rank == 0 || right->shape.rank == 0))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "cannot multiply a scalar, %s and %s",
+                      shape_describe(&left->shape).text, shape_describe(&right->shape).text);
+    if (!left || !right || !ctx_ok(c))
+        return op_abandon(c);
+    if (left->shape.rank == 1 || right->shape.rank == 1)
+        return multiply_with_vectors(c, a, b, &left->shape, &right->shape);
+    /* A batch times one matrix is one large product. */
+    if (left->shape.rank > 2 && right->shape.rank == 2 &&
+        columns_of(left, false) == rows_of(right, false))
+        return matmul_linear(c, a, b, NULL, true);
+    return matmul_apply(c, a, b, NULL, (matmul_attributes){0});
+}

@@ -1,0 +1,113 @@
+/* Layer norm over the last dimension, and RMS norm, which is the same without centering. */
+#include "autograd/op.h"
+#include "kernels/family.h"
+
+enum {
+    X,
+    WEIGHT,
+    BIAS
+};
+enum {
+    MOMENTS = 1
+}; /* the second output */
+enum {
+    GIVEN_MOMENTS = 2,
+    GIVEN_GRAD
+}; /* the fused backward's inputs after X and WEIGHT */
+
+typedef struct norm_attributes {
+    double epsilon;
+    bool centered;
+} norm_attributes;
+
+static int64_t count_rows(const tensor *x) {
+    return shape_count_between(&x->shape, 0, x->shape.rank - 1);
+}
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const tensor *x = call->inputs[X];
+    hp_dtype dtype;
+    if (!op_floating_dtype(c, call, OP_ALL, &dtype))
+        return false;
+    if (x->shape.rank == 0)
+        return REJECT(c, "a scalar has no last dimension to normalize");
+    if (!(((const norm_attributes *)call->attributes)->epsilon >= 0))
+        return REJECT(c, "epsilon must not be negative");
+    for (int i = WEIGHT; i <= BIAS; i++)
+        if (call->inputs[i] &&
+            !shape_equal(&call->inputs[i]->shape, &(shape){1, {shape_from_end(&x->shape, 0)}}))
+            return REJECT(c, "the %s is %s, but the input is %s", i == WEIGHT ? "weight" : "bias",
+                          shape_describe(&call->inputs[i]->shape).text,
+                          shape_describe(&x->shape).text);
+    return op_add_output(c, call, dtype, &x->shape) &&
+           op_add_output(c, call, dtype_widened(dtype), &(shape){2, {count_rows(x), 2}});
+}
+
+static norm_arguments common_arguments(const op_call *call) {
+    const norm_attributes *a = call->attributes;
+    return (norm_arguments){
+        .x = tensor_data(call->inputs[X]),
+        .weight = tensor_data_or_null(call->inputs[WEIGHT]),
+        .out = tensor_data(call->outputs[0]),
+        .width = shape_from_end(&call->inputs[X]->shape, 0),
+        .epsilon = a->epsilon,
+        .centered = a->centered,
+    };
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    const tensor *x = call->inputs[X];
+    norm_arguments arguments = common_arguments(call);
+    arguments.bias = tensor_data_or_null(call->inputs[BIAS]);
+    arguments.moments = tensor_data(call->outputs[MOMENTS]);
+    pool_for(c, kernels_for(c, x->dtype)->norm, &arguments, count_rows(x),
+             pool_grain_for(arguments.width));
+    return true;
+}
+
+/* The gradients of the weight and bias have a row for each piece, which the engine sums. */
+static bool fused_infer(hp_ctx *c, op_call *call) {
+    const tensor *x = call->inputs[X];
+    shape shares = {2,
+                    {divide_up(count_rows(x), NORM_ROWS_PER_PIECE), shape_from_end(&x->shape, 0)}};
+    return op_add_output(c, call, x->dtype, &x->shape) &&
+           op_add_output(c, call, dtype_widened(x->dtype), &shares) &&
+           op_add_output(c, call, dtype_widened(x->dtype), &shares);
+}
+
+static bool fused_kernel(hp_ctx *c, const op_call *call) {
+    const tensor *x = call->inputs[X];
+    norm_arguments arguments = common_arguments(call);
+    arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
+    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    arguments.weight_grads = tensor_data(call->outputs[WEIGHT]);
+    arguments.bias_grads = tensor_data(call->outputs[BIAS]);
+    pool_for(c, kernels_for(c, x->dtype)->norm_backward, &arguments, count_rows(x),
+             NORM_ROWS_PER_PIECE);
+    return true;
+}
+
+OP_DEFINE_FUSED(norm_backward, sizeof(norm_attributes), .optional = OP_INPUT(WEIGHT),
+                .infer = fused_infer, .kernel = fused_kernel, .dense = OP_ALL);
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    op_run(c, &norm_backward_op, g->attributes,
+           TENSORS(g->inputs[X], g->inputs[WEIGHT], g->outputs[MOMENTS], g->grads[0]), g->results,
+           g->input_count);
+}
+
+#define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_OUTPUT(MOMENTS))
+
+OP_DEFINE(
+    norm, sizeof(norm_attributes), .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS), .infer = infer,
+    .kernel = kernel, .dense = OP_ALL, .backward = backward, .saves = {SAVED, SAVED, SAVED},
+    .constant = OP_OUTPUT(MOMENTS),
+    OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)", &(norm_attributes){1e-5, true}},
+               {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)", &(norm_attributes){0.1, true}},
+               {"5 - -", "F.layer_norm(a, [5])", &(norm_attributes){1e-5, true}},
+               {"0x4 4 4", "F.layer_norm(a, [4], b, c)", &(norm_attributes){1e-5, true}},
+               {"3x19 19 -", "F.rms_norm(a, [19], b, 1e-6)", &(norm_attributes){1e-6, false}}));
+
+hp_tensor hp_layer_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias, double epsilon) {
+    return op_apply(c, &norm_op, &(norm_attributes){epsilon, true}, TENSORS(x, weight, bias));
+}

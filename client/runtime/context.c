@@ -1,0 +1,68 @@
+/* Creates and destroys contexts. */
+#include "runtime/context.h"
+
+#include <stdlib.h>
+
+#include "runtime/cpus.h"
+#include "runtime/environment.h"
+#include "runtime/sized.h"
+
+const char *hp_version(void) {
+    return HP_VERSION;
+}
+
+static void choose_threads(hp_ctx *c) {
+    int64_t *threads = &c->options.threads;
+    if (*threads < 0 || *threads > POOL_MAX_THREADS)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a context can have 1 to %d threads, not %lld",
+                      POOL_MAX_THREADS, (long long)*threads);
+    if (*threads == 0)
+        environment_integer(c, "HP_THREADS", 1, POOL_MAX_THREADS, threads);
+    if (ctx_ok(c))
+        pool_resize(c, *threads > 0 ? *threads : cpus_share(cpus_discover(), 1, 1));
+}
+
+hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
+    if (!out)
+        return HP_ERROR_ARGUMENT;
+    hp_ctx *c = calloc(1, sizeof *c);
+    *out = c;
+    if (!c)
+        return HP_ERROR_MEMORY;
+    c->rank = -1;
+    pool_init(&c->pool);
+    scope_init(&c->handles);
+    SIZED_READ(c, &c->options, options, "hp_ctx_options");
+    c->root_site = site_create(c, NULL, NULL);
+    c->mode = (ctx_mode){.site = c->root_site, .grad_enabled = true};
+    hp_random_seed(c, c->options.seed);
+    choose_threads(c);
+    return c->status;
+}
+
+void hp_ctx_destroy(hp_ctx *c) {
+    if (!c)
+        return;
+    object_disown_all(c);
+    scope_destroy_all(c);
+    object_release(c, c->root_site);
+    pool_destroy(&c->pool);
+    memory_destroy(&c->memory);
+    if (c->options.warn_destroy)
+        c->options.warn_destroy(c->options.warn_payload);
+    free(c);
+}
+
+int64_t hp_ctx_threads(hp_ctx *c) {
+    return c ? c->pool.threads : 0;
+}
+
+hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage) {
+    if (!ctx_require(c, usage, "the usage to fill"))
+        return hp_check(c);
+    hp_memory_usage now = {.bytes = (int64_t)c->memory.bytes,
+                           .peak_bytes = (int64_t)c->memory.peak_bytes,
+                           .system_requests = c->memory.system_requests};
+    SIZED_WRITE(c, usage, &now, "hp_memory_usage");
+    return c->status;
+}

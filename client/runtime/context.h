@@ -1,0 +1,61 @@
+/* The context: its parts, and the sticky error. */
+#pragma once
+
+#include "common/failure.h"
+#include "common/text.h"
+#include "hp/context.h"
+#include "runtime/memory.h"
+#include "runtime/object.h"
+#include "runtime/pool.h"
+#include "runtime/random.h"
+#include "runtime/scope.h"
+
+/* What a callback may change for itself, but not for its caller. */
+typedef struct ctx_mode {
+    site *site; /* the module that is running */
+    bool grad_enabled;
+} ctx_mode;
+
+struct hp_ctx {
+    hp_status status;
+    failure error;
+    int64_t rank;        /* named in errors; -1 outside a job of several */
+    const char *op_name; /* likewise, while an op runs */
+    ctx_mode mode;
+
+    hp_ctx_options options;
+    allocator memory;
+    object_lists objects;
+    handle_table handles;
+    pool pool;
+    random_state random;
+    site *root_site;
+
+    /* Kept here for the layers above. */
+    const struct kernel_family *kernels;
+    bool blas_is_ready;
+    struct job *job;
+    uint64_t nodes_recorded;
+    uint64_t parameters_added;
+};
+
+static inline bool ctx_ok(const hp_ctx *c) {
+    return c && c->status == HP_OK;
+}
+
+/* Records the first error, after the rank, module path and op in which it happened. */
+void ctx_set_error(hp_ctx *c, hp_status status, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Both record an error and yield false. */
+#define CTX_FAIL(c, status, ...) (ctx_set_error(c, status, __VA_ARGS__), false)
+#define REJECT(c, ...) CTX_FAIL(c, HP_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* Whether the context is sound and `pointer` is not NULL; `what` names it in the error. */
+static inline bool ctx_require(hp_ctx *c, const void *pointer, const char *what) {
+    return ctx_ok(c) && (pointer || REJECT(c, "%s is NULL", what));
+}
+
+/* Takes a callback's status into account. Returns ctx_ok. */
+bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what);
+
+void ctx_warn(hp_ctx *c, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,38 @@
+/* The context's allocator. It keeps what is freed, so a step like the last asks the system for
+ * nothing. Small blocks wait in lists by size, and large ones come from an arena. */
+#pragma once
+
+#include "hp/base.h"
+#include "runtime/arena.h"
+
+enum {
+    MEMORY_SMALL_STEP = 32,
+    MEMORY_SMALL_CLASSES = 64
+};
+
+typedef struct allocator {
+    struct small_block *free_small[MEMORY_SMALL_CLASSES];
+    arena large;
+    size_t bytes;
+    size_t peak_bytes;
+    int64_t system_requests;
+    int64_t fail_countdown; /* for tests: the allocation that takes this to 0 fails */
+} allocator;
+
+/* NULL after recording an error. The memory is aligned for any C type, and if it is large, to a
+ * cache line. */
+void *memory_allocate(hp_ctx *c, size_t bytes);
+
+/* The same, zeroed, and checked for overflow. */
+void *memory_array(hp_ctx *c, size_t count, size_t size);
+
+char *memory_copy_text(hp_ctx *c, const char *text);
+
+/* Makes room in a growing array for one more item than `count`. Returns the array, which may have
+ * moved; or NULL, and then the old one is as it was. */
+void *memory_make_room(hp_ctx *c, void *items, size_t count, size_t *capacity, size_t size);
+
+/* NULL is ignored. */
+void memory_free(hp_ctx *c, void *memory);
+
+void memory_destroy(allocator *self);

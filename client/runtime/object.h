@@ -1,0 +1,44 @@
+/* Reference counting for everything that a context holds. */
+#pragma once
+
+#include "hp/base.h"
+
+typedef struct object object;
+
+/* Releases what the object refers to. The object's own memory is freed afterwards. */
+typedef void (*object_finalizer)(hp_ctx *c, void *self);
+
+/* The first member of a counted struct. */
+struct object {
+    int64_t references;
+    object_finalizer finalize;
+    object *next; /* in one of the context's lists */
+};
+
+typedef struct object_lists {
+    object *owned; /* those that the user has yet to destroy, newest first */
+    object *dying;
+    bool finalizing;
+} object_lists;
+
+/* A zeroed object with one reference, or NULL. `finalize` may be NULL. */
+void *object_create(hp_ctx *c, size_t bytes, object_finalizer finalize);
+
+/* Returns its argument. Both ignore NULL. Releasing never recurses, however long a chain it ends.
+ */
+static inline void *object_retain(void *counted) {
+    if (counted)
+        ((object *)counted)->references++;
+    return counted;
+}
+
+void object_release(hp_ctx *c, void *counted);
+
+/* Ends a hp_..._create: if the context is sound, it takes over the reference for the user and
+ * returns the object. Otherwise it releases the object and returns NULL. */
+void *object_own(hp_ctx *c, void *counted);
+
+/* A hp_..._destroy. It is an error if the context does not own the object. */
+void object_disown(hp_ctx *c, void *counted);
+
+void object_disown_all(hp_ctx *c);

@@ -1,0 +1,62 @@
+/* The threads that run kernels. Work is cut into pieces by its shape alone, so the number of
+ * threads decides only who runs a piece, and never what it computes. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "hp/base.h"
+
+enum {
+    POOL_MAX_THREADS = 1024
+};
+
+/* Elements for which waking another thread pays, in a kernel that does little with each. */
+enum {
+    POOL_GRAIN = 32768
+};
+
+typedef struct piece {
+    int64_t begin;
+    int64_t end;
+    void *scratch; /* this thread's own */
+} piece;
+
+typedef void pool_task(const void *arguments, piece part);
+
+typedef struct pool_work {
+    pool_task *task;
+    const void *arguments;
+    int64_t count; /* of items */
+    int64_t grain; /* items in a piece */
+    size_t scratch_bytes;
+} pool_work;
+
+typedef struct pool {
+    int threads; /* with the caller's */
+    int started; /* without it; helpers start when first needed */
+    pthread_t *helpers;
+    pthread_mutex_t lock;
+    pthread_cond_t work_posted;
+    pthread_cond_t helpers_left;
+    struct posting *open;
+    atomic_uint postings;
+    atomic_int busy;
+    bool stopping;
+} pool;
+
+void pool_init(pool *self);
+void pool_resize(hp_ctx *c, int64_t threads);
+void pool_destroy(pool *self);
+
+/* Runs every piece with subnormal numbers flushed to zero, and returns when all are done. It can
+ * fail only for lack of scratch memory. */
+bool pool_run(hp_ctx *c, const pool_work *work);
+
+/* The same for work that needs no scratch memory. */
+void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain);
+
+/* The grain for items of `elements` each. */
+static inline int64_t pool_grain_for(int64_t elements) {
+    return elements > 0 && elements < POOL_GRAIN ? POOL_GRAIN / elements : 1;
+}

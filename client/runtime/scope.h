@@ -1,0 +1,47 @@
+/* Handles, and the scopes that own them. A handle is a slot's index and its generation, so one
+ * that has outlived its object is recognised. */
+#pragma once
+
+#include "hp/base.h"
+
+/* What a call gives after an error. It is no slot's handle. */
+#define POISON ((hp_tensor)1)
+
+typedef struct handle_table {
+    struct slot *slots;
+    size_t slot_count;
+    size_t slot_capacity;
+    uint32_t first_free; /* an index plus 1, or 0 */
+    uint32_t first_generation;
+    hp_tensor *stack; /* of all open scopes; NULL marks where one of the user's begins */
+    size_t height;
+    size_t stack_capacity;
+    size_t floor;           /* where the library's innermost scope begins */
+    size_t unmarked_scopes; /* that the user began without memory for a mark */
+} handle_table;
+
+/* A scope of the library's own. The user can neither end it nor leave one open beyond it. */
+typedef struct scope {
+    size_t outer_floor;
+} scope;
+
+void scope_init(handle_table *self);
+void scope_destroy_all(hp_ctx *c);
+
+scope scope_open(hp_ctx *c);
+void scope_close(hp_ctx *c, scope opened);
+
+/* Closes the scope, and replaces each of `results` with a handle in the scope around it. NULL
+ * stays NULL. After an error all become poison. */
+void scope_close_with(hp_ctx *c, scope opened, hp_tensor *results, int64_t count);
+
+static inline hp_tensor scope_close_returning(hp_ctx *c, scope opened, hp_tensor result) {
+    scope_close_with(c, opened, &result, 1);
+    return result;
+}
+
+/* Takes over a reference for the innermost scope. NULL, or an error, gives poison. */
+hp_tensor scope_adopt(hp_ctx *c, void *counted);
+
+/* The object behind a handle, borrowed; NULL after an error. */
+void *scope_resolve(hp_ctx *c, hp_tensor handle);

@@ -1,0 +1,113 @@
+/* The public calls that make, describe, read and write tensors. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "tensor/copy.h"
+
+hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *sizes,
+                         int64_t rank) {
+    shape of;
+    if (!shape_read(c, sizes, rank, 0, &of) || !dtype_check(c, dtype))
+        return POISON;
+    tensor *t = tensor_create(c, dtype, &of);
+    if (t && tensor_count(t) > 0 && ctx_require(c, data, "a tensor's data"))
+        memcpy(tensor_data(t), data, tensor_bytes(t));
+    return scope_adopt(c, t);
+}
+
+static hp_tensor make_number(hp_ctx *c, const void *value, hp_dtype dtype) {
+    tensor *t = ctx_ok(c) ? tensor_create(c, dtype, &(shape){0}) : NULL;
+    if (!t)
+        return POISON;
+    t->is_number = true;
+    memcpy(tensor_data(t), value, sizeof(int64_t));
+    return scope_adopt(c, t);
+}
+
+hp_tensor hp_number(hp_ctx *c, double value) {
+    return make_number(c, &value, HP_FLOAT64);
+}
+
+hp_tensor hp_integer(hp_ctx *c, int64_t value) {
+    return make_number(c, &value, HP_INT64);
+}
+
+int64_t hp_tensor_rank(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? found->shape.rank : 0;
+}
+
+int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension) {
+    const tensor *found = tensor_of(c, t);
+    int index;
+    if (!found || !shape_dimension(c, found->shape.rank, dimension, &index))
+        return 0;
+    return found->shape.rank > 0 ? found->shape.sizes[index] : 1;
+}
+
+int64_t hp_tensor_count(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? tensor_count(found) : 0;
+}
+
+hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? found->dtype : HP_NO_DTYPE;
+}
+
+const char *hp_tensor_device(hp_ctx *c, hp_tensor t) {
+    return tensor_of(c, t) ? "cpu" : "";
+}
+
+double hp_tensor_item(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    if (found && (tensor_count(found) != 1 || found->dtype == HP_COMPLEX64))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "hp_tensor_item needs one real element, not %s",
+                      tensor_summary(found).text);
+    double value = NAN;
+    hp_tensor_read(c, t, &value, HP_FLOAT64, 1);
+    return value;
+}
+
+static const tensor *check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
+                                    int64_t count) {
+    const tensor *found = tensor_of(c, t);
+    if (!found || !dtype_check(c, dtype))
+        return NULL;
+    if (count != tensor_count(found))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a buffer of %" PRId64 " elements does not match %s",
+                      count, tensor_summary(found).text);
+    return ctx_ok(c) && count > 0 && ctx_require(c, data, "the buffer") ? found : NULL;
+}
+
+hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int64_t count) {
+    const tensor *found = check_transfer(c, t, data, dtype, count);
+    if (!found)
+        return hp_check(c);
+    storage holder;
+    tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
+    tensor_copy(c, &buffer, found);
+    return HP_OK;
+}
+
+static bool repeats_elements(const tensor *t) {
+    for (int dimension = 0; dimension < t->shape.rank; dimension++)
+        if (t->strides[dimension] == 0 && t->shape.sizes[dimension] > 1)
+            return true;
+    return false;
+}
+
+hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype, int64_t count) {
+    const tensor *found = check_transfer(c, t, data, dtype, count);
+    if (!found)
+        return hp_check(c);
+    if (repeats_elements(found))
+        return hp_fail(c, HP_ERROR_ARGUMENT,
+                       "cannot write to an expanded tensor, whose elements share memory");
+    storage holder;
+    tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
+    tensor_copy(c, found, &buffer);
+    found->storage->version++;
+    return HP_OK;
+}

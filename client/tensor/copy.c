@@ -1,0 +1,56 @@
+/* Describes tensors to the strided loops. */
+#include "tensor/copy.h"
+
+static void describe_array(map_array *array, const tensor *t, int rank) {
+    array->data = tensor_data(t);
+    array->dtype = t->dtype;
+    int missing = rank - t->shape.rank;
+    for (int dimension = 0; dimension < rank; dimension++) {
+        bool is_broadcast = dimension < missing || t->shape.sizes[dimension - missing] == 1;
+        array->strides[dimension] = is_broadcast ? 0 : t->strides[dimension - missing];
+    }
+}
+
+void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
+                int input_count) {
+    map m;
+    m.loop = loop;
+    m.loop_dtype = dtype;
+    m.input_count = input_count;
+    m.rank = out->shape.rank;
+    for (int dimension = 0; dimension < m.rank; dimension++)
+        m.sizes[dimension] = out->shape.sizes[dimension];
+    describe_array(&m.arrays[0], out, m.rank);
+    for (int i = 0; i < input_count; i++)
+        describe_array(&m.arrays[1 + i], inputs[i], m.rank);
+    map_run(c, &m);
+}
+
+void tensor_copy(hp_ctx *c, const tensor *to, const tensor *from) {
+    tensor_map(c, NULL, to->dtype, to, &(tensor *){(tensor *)from}, 1);
+}
+
+void tensor_fill(hp_ctx *c, const tensor *t, double value) {
+    storage holder;
+    tensor number = tensor_over(&holder, &value, HP_FLOAT64, &(shape){0});
+    tensor_copy(c, t, &number);
+}
+
+tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype) {
+    tensor *copy = tensor_create(c, dtype, &t->shape);
+    if (copy)
+        tensor_copy(c, copy, t);
+    return copy;
+}
+
+tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype) {
+    return t->dtype == dtype && tensor_is_row_major(t) ? object_retain(t)
+                                                       : tensor_clone(c, t, dtype);
+}
+
+tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of) {
+    *holder = (storage){.data = (void *)data};
+    tensor t = {.storage = holder, .dtype = dtype, .shape = *of};
+    tensor_make_row_major(&t);
+    return t;
+}

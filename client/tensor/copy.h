@@ -1,0 +1,23 @@
+/* Moves data between tensors, unseen by autograd. */
+#pragma once
+
+#include "kernels/map.h"
+#include "tensor/tensor.h"
+
+/* Fills `out` by running `loop` in `dtype` over inputs that broadcast to it. */
+void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
+                int input_count);
+
+/* `from` broadcasts to `to`, and is converted to its dtype. */
+void tensor_copy(hp_ctx *c, const tensor *to, const tensor *from);
+
+void tensor_fill(hp_ctx *c, const tensor *t, double value);
+
+/* A row-major copy in `dtype`. */
+tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype);
+
+/* The same, or another reference to `t` if it is that already. */
+tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype);
+
+/* An uncounted row-major tensor over a caller's memory, which lasts as long as *holder. */
+tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of);

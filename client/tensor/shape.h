@@ -1,0 +1,62 @@
+/* Shapes and dimension numbers. Functions that take a context check what a user gave. */
+#pragma once
+
+#include "common/text.h"
+#include "hp/tensor.h"
+
+typedef struct shape {
+    int rank;
+    int64_t sizes[HP_MAX_RANK];
+} shape;
+
+/* Bit d stands for dimension d. */
+typedef uint32_t dimension_set;
+
+static inline bool dimension_set_has(dimension_set set, int dimension) {
+    return set >> dimension & 1;
+}
+
+/* Checks the rank, and that no size is below `least`. */
+bool shape_read(hp_ctx *c, const int64_t *sizes, int64_t rank, int64_t least, shape *out);
+
+/* For the shape of a tensor that exists, and so does not overflow. */
+static inline int64_t shape_count_between(const shape *of, int first, int end) {
+    int64_t count = 1;
+    for (int dimension = first; dimension < end; dimension++)
+        count *= of->sizes[dimension];
+    return count;
+}
+
+static inline int64_t shape_count(const shape *of) {
+    return shape_count_between(of, 0, of->rank);
+}
+
+/* The size `back` places before the last. */
+static inline int64_t shape_from_end(const shape *of, int back) {
+    return of->sizes[of->rank - 1 - back];
+}
+
+/* -1 if the count would overflow, even were its zeros ones. */
+int64_t shape_checked_count(const shape *of);
+
+static inline bool shape_equal(const shape *a, const shape *b) {
+    bool equal = a->rank == b->rank;
+    for (int dimension = 0; equal && dimension < a->rank; dimension++)
+        equal = a->sizes[dimension] == b->sizes[dimension];
+    return equal;
+}
+
+/* Widens *into to cover `other`. False, with *into unchanged, if they do not broadcast. */
+bool shape_broadcast(shape *into, const shape *other);
+
+/* The first `rank` dimensions. */
+shape shape_prefix(const shape *of, int rank);
+
+phrase shape_describe(const shape *of);
+
+/* Turns a dimension that may count from the end into one from 0 to rank - 1. A scalar is taken to
+ * have one. */
+bool shape_dimension(hp_ctx *c, int rank, int64_t given, int *out);
+
+/* The same for a list without repeats. An empty list means all. */
+bool shape_dimensions(hp_ctx *c, int rank, const int64_t *given, int64_t count, dimension_set *out);

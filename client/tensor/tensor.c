@@ -1,0 +1,99 @@
+/* Creates tensors and their storage. */
+#include "tensor/tensor.h"
+
+#include <string.h>
+
+/* The data follows its storage's struct in one block, at a distance that keeps its alignment. */
+enum {
+    DATA_OFFSET = 64
+};
+_Static_assert(sizeof(storage) <= DATA_OFFSET, "the data would overlap its storage");
+
+static void finalize(hp_ctx *c, void *self) {
+    tensor *t = self;
+    if (t->watcher)
+        *t->watcher = NULL;
+    object_release(c, t->storage);
+    object_release(c, t->node);
+    object_release(c, t->grad);
+}
+
+static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
+    tensor *t = object_create(c, sizeof *t, finalize);
+    if (!t)
+        return NULL;
+    t->dtype = dtype;
+    t->shape = *of;
+    return t;
+}
+
+void tensor_make_row_major(tensor *t) {
+    int64_t stride = 1;
+    for (int dimension = t->shape.rank; dimension-- > 0;) {
+        t->strides[dimension] = stride;
+        stride *= max_i64(t->shape.sizes[dimension], 1);
+    }
+}
+
+tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of) {
+    int64_t count = shape_checked_count(of);
+    int64_t bytes;
+    if (count < 0 || __builtin_mul_overflow(count, (int64_t)dtype_size(dtype), &bytes)) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s %s is too large to count its bytes",
+                      dtype_name(dtype), shape_describe(of).text);
+        return NULL;
+    }
+    tensor *t = create_blank(c, dtype, of);
+    if (t)
+        tensor_make_row_major(t);
+    return t;
+}
+
+bool tensor_allocate(hp_ctx *c, tensor *t) {
+    storage *made = memory_allocate(c, DATA_OFFSET + tensor_bytes(t));
+    if (!made)
+        return false;
+    *made = (storage){.base = {.references = 1}, .data = (char *)made + DATA_OFFSET};
+    t->storage = made;
+    return true;
+}
+
+tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
+    tensor *t = tensor_describe(c, dtype, of);
+    if (!t || tensor_allocate(c, t))
+        return t;
+    object_release(c, t);
+    return NULL;
+}
+
+tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of) {
+    tensor *t = tensor_create(c, dtype, of);
+    if (t)
+        memset(tensor_data(t), 0, tensor_bytes(t));
+    return t;
+}
+
+tensor *tensor_alias(hp_ctx *c, const tensor *t) {
+    tensor *alias = create_blank(c, t->dtype, &t->shape);
+    if (!alias)
+        return NULL;
+    alias->storage = object_retain(t->storage);
+    alias->offset = t->offset;
+    alias->is_number = t->is_number;
+    memcpy(alias->strides, t->strides, sizeof alias->strides);
+    return alias;
+}
+
+bool tensor_is_row_major(const tensor *t) {
+    int64_t stride = 1;
+    for (int dimension = t->shape.rank; dimension-- > 0;) {
+        if (t->shape.sizes[dimension] != 1 && t->strides[dimension] != stride)
+            return tensor_count(t) == 0;
+        stride *= t->shape.sizes[dimension];
+    }
+    return true;
+}
+
+phrase tensor_summary(const tensor *t) {
+    return phrase_format("%s %s", dtype_name(t->dtype), shape_describe(&t->shape).text);
+}

@@ -1,0 +1,83 @@
+/* Tensors: strided views of counted storage. Functions that give a tensor give a new reference,
+ * or NULL after recording an error. */
+#pragma once
+
+#include "runtime/context.h"
+#include "tensor/dtypes.h"
+#include "tensor/shape.h"
+
+typedef struct storage {
+    object base;
+    void *data;
+    uint64_t version; /* counts the changes made in place */
+} storage;
+
+typedef struct tensor {
+    object base;
+    storage *storage; /* NULL while the tensor is only a description */
+    int64_t offset;   /* like the strides, in elements */
+    hp_dtype dtype;
+    bool is_number;    /* made by hp_number or hp_integer */
+    bool is_parameter; /* of a module */
+    shape shape;
+    int64_t strides[HP_MAX_RANK];
+
+    /* Kept here for autograd. */
+    bool requires_grad;
+    int output;        /* which of its node's outputs it is */
+    struct node *node; /* a counted object, or NULL */
+    struct tensor *grad;
+    struct tensor **watcher; /* an uncounted pointer to this tensor, cleared when it goes */
+} tensor;
+
+/* A row-major tensor without storage. */
+tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of);
+
+/* Gives uninitialized storage to a tensor whose strides leave no gaps. */
+bool tensor_allocate(hp_ctx *c, tensor *t);
+
+/* Both of those. */
+tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of);
+tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
+
+/* The same view of the same storage, without any history. */
+tensor *tensor_alias(hp_ctx *c, const tensor *t);
+
+static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
+    return scope_resolve(c, handle);
+}
+
+/* A handle in the innermost scope to a tensor that the caller only borrows. NULL stays NULL. */
+static inline hp_tensor tensor_lend(hp_ctx *c, tensor *t) {
+    return t ? scope_adopt(c, object_retain(t)) : NULL;
+}
+
+static inline int64_t tensor_count(const tensor *t) {
+    return shape_count(&t->shape);
+}
+
+static inline size_t tensor_bytes(const tensor *t) {
+    return (size_t)tensor_count(t) * dtype_size(t->dtype);
+}
+
+/* Its first element. */
+static inline void *tensor_data(const tensor *t) {
+    return (char *)t->storage->data + t->offset * (int64_t)dtype_size(t->dtype);
+}
+
+static inline void *tensor_data_or_null(const tensor *optional) {
+    return optional ? tensor_data(optional) : NULL;
+}
+
+/* Sets the strides of a row-major tensor. */
+void tensor_make_row_major(tensor *t);
+
+bool tensor_is_row_major(const tensor *t);
+
+/* Whether nothing else can see the tensor or its storage, so that it may be written to. */
+static inline bool tensor_is_unshared(const tensor *t) {
+    return t->base.references == 1 && t->storage->base.references == 1;
+}
+
+/* As in "float32 [8, 384]". */
+phrase tensor_summary(const tensor *t);

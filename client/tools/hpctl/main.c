@@ -1,0 +1,27 @@
+/* hpctl: starts jobs on this host, and shows what hpd knows. */
+#include <string.h>
+
+#include "common/program/flags.h"
+#include "hpctl/commands.h"
+
+static const command_line TOP = {
+    "COMMAND [OPTIONS]",
+    "Commands:\n"
+    "  run -n N -- PROGRAM ARGS...  start N workers on this host\n"
+    "  status                       the daemons, and how busy they are\n"
+    "  jobs                         live and recent jobs\n"
+    "  workers JOB                  a job's workers\n"
+    "  mesh JOB                     its meshes, and who is where on them\n"
+    "  layouts JOB                  its registered tensors\n\n"
+    "Each takes --help.",
+    .takes_command = true,
+};
+
+int main(int argc, char **argv) {
+    int command = flags_parse(&TOP, argc, argv);
+    if (command == argc)
+        flags_reject("a command is required");
+    if (strcmp(argv[command], "run") == 0)
+        return run_command(argc - command, argv + command);
+    return query_command(argc - command, argv + command);
+}

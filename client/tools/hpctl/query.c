@@ -1,0 +1,133 @@
+/* The queries: asks each daemon, and prints what they report. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/flags.h"
+#include "common/program/log.h"
+#include "common/program/must.h"
+#include "common/text.h"
+#include "hpctl/commands.h"
+#include "hpctl/connection.h"
+#include "hpctl/private.h"
+#include "hpctl/views.h"
+
+enum {
+    JSON_DIGITS = 15
+};
+
+typedef struct query {
+    const view *view;
+    const char *job;    /* NULL if the query is about all */
+    const char *daemon; /* NULL to look for them */
+    bool as_json;
+    list addresses;
+    Hpd__Reply **answers; /* for each address; NULL where there is none to show */
+} query;
+
+static query parse_arguments(int argc, char **argv) {
+    query self = {.view = view_find(argv[0]), .daemon = getenv("HP_DAEMON")};
+    if (!self.view)
+        flags_reject("unknown command \"%s\"", argv[0]);
+    bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS;
+    const flag flags[] = {
+        {"daemon", "ENDPOINT", "whom to ask (HP_DAEMON, or your private daemons and the system's)",
+         .text = &self.daemon},
+        {"json", NULL, "print a JSON array", .on = &self.as_json},
+    };
+    phrase usage = phrase_format("%s%s [OPTIONS]", argv[0], takes_job ? " JOB" : "");
+    int operand = flags_parse(&(command_line){usage.text, self.view->about, flags, COUNT_OF(flags)},
+                              argc, argv);
+    if (takes_job && operand == argc)
+        flags_reject("%s needs a job's name", self.view->command);
+    if (takes_job)
+        self.job = argv[operand++];
+    if (operand < argc)
+        flags_reject("unexpected argument \"%s\"", argv[operand]);
+    return self;
+}
+
+static Hpd__Reply *ask(const query *self, const char *address) {
+    Hpd__Query question = HPD__QUERY__INIT;
+    question.kind = self->view->kind;
+    question.job = (char *)(self->job ? self->job : "");
+    connection daemon;
+    failure why;
+    Hpd__Reply *answer = NULL;
+    if (connection_open(&daemon, address, &why)) {
+        connection_send(&daemon, WIRE_REQUEST(QUERY, query, &question));
+        answer = connection_await(&daemon, HPD__REPLY__BODY_REPORT, -1, &why);
+    }
+    connection_close(&daemon);
+    if (answer && answer->report->daemon)
+        return answer;
+    log_line(LOG_LEVEL_ERROR, "%s", answer ? "hpd's report is incomplete" : why.text);
+    wire_free(answer);
+    return NULL;
+}
+
+/* Keeps the answer of the daemon with the newest job of that name. */
+static bool choose_job(query *self) {
+    Hpd__Reply **best = NULL;
+    for (Hpd__Reply **answer = self->answers; answer < self->answers + self->addresses.count;
+         answer++)
+        if (*answer && (*answer)->report->n_jobs > 0 &&
+            (!best || (*answer)->report->jobs[0]->created > (*best)->report->jobs[0]->created))
+            best = answer;
+    for (Hpd__Reply **answer = self->answers; answer < self->answers + self->addresses.count;
+         answer++) {
+        if (answer == best)
+            continue;
+        wire_free(*answer);
+        *answer = NULL;
+    }
+    if (!best)
+        log_line(LOG_LEVEL_ERROR, "there is no job named \"%s\"; hpctl jobs lists them", self->job);
+    return best != NULL;
+}
+
+static bool print_answers(const query *self) {
+    json_t *objects = must(json_array());
+    table rows = table_start(self->view->headings);
+    for (size_t i = 0; i < self->addresses.count; i++) {
+        if (self->answers[i] && self->as_json)
+            self->view->add_objects(objects, self->addresses.items[i], self->answers[i]->report);
+        else if (self->answers[i])
+            self->view->add_rows(&rows, self->addresses.items[i], self->answers[i]->report);
+    }
+    if (self->as_json) {
+        json_dumpf(objects, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(JSON_DIGITS));
+        putchar('\n');
+        list_clear(&rows.cells, free);
+    }
+    table_finish(&rows);
+    json_decref(objects);
+    if (fflush(stdout) == 0)
+        return true;
+    log_line(LOG_LEVEL_ERROR, "cannot write the answer: %s", strerror(errno));
+    return false;
+}
+
+int query_command(int argc, char **argv) {
+    query self = parse_arguments(argc, argv);
+    if (self.daemon && *self.daemon)
+        list_append(&self.addresses, must_format("%s", self.daemon));
+    else
+        private_find_daemons(&self.addresses);
+    if (self.addresses.count == 0)
+        log_line(LOG_LEVEL_ERROR, "no hpd is running: you have no private one, and nothing listens "
+                                  "on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
+    self.answers = must_allocate(self.addresses.count, sizeof(Hpd__Reply *));
+    size_t answered = 0;
+    for (size_t i = 0; i < self.addresses.count; i++) {
+        self.answers[i] = ask(&self, self.addresses.items[i]);
+        answered += self.answers[i] != NULL;
+    }
+    bool shown = answered > 0 && (!self.job || choose_job(&self)) && print_answers(&self);
+    for (size_t i = 0; i < self.addresses.count; i++)
+        wire_free(self.answers[i]);
+    free(self.answers);
+    list_clear(&self.addresses, free);
+    return shown ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,213 @@
+/* Presents daemons, jobs, workers, meshes and layouts. */
+#include "hpctl/views.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/dtype.h"
+#include "common/layout.h"
+
+static phrase state_name(const ProtobufCEnumDescriptor *states, int state) {
+    const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(states, state);
+    phrase name = phrase_format("%s", known ? known->name : "unknown");
+    for (char *letter = name.text; *letter; letter++)
+        *letter = (char)tolower(*letter);
+    return name;
+}
+
+static json_t *text_or_null(const char *text) {
+    return *text ? json_string(text) : json_null();
+}
+
+static json_t *number_or_null(bool is_known, double number) {
+    return is_known && isfinite(number) ? json_real(number) : json_null();
+}
+
+typedef struct load {
+    int jobs;
+    int workers;
+} load;
+
+static load live_load(const Hpd__Report *report) {
+    load total = {0};
+    for (size_t i = 0; i < report->n_jobs; i++) {
+        total.jobs += report->jobs[i]->state <= HPD__JOB__STATE__RUNNING;
+        total.workers += (int)report->jobs[i]->workers;
+    }
+    return total;
+}
+
+static void status_rows(table *out, const char *address, const Hpd__Report *report) {
+    table_add(out, "%s", address);
+    table_add(out, "%s", report->daemon->version);
+    table_add(out, "%u", report->daemon->pid);
+    table_add(out, "%s", phrase_duration(clock_unix() - report->daemon->started).text);
+    table_add(out, "%d", live_load(report).jobs);
+    table_add(out, "%d", live_load(report).workers);
+}
+
+static void status_objects(json_t *array, const char *address, const Hpd__Report *report) {
+    const Hpd__Daemon *daemon = report->daemon;
+    json_array_append_new(array,
+                          json_pack("{ss ss si sI sf si si}", "daemon", address, "version",
+                                    daemon->version, "pid", daemon->pid, "epoch",
+                                    (json_int_t)daemon->epoch, "started", daemon->started, "jobs",
+                                    live_load(report).jobs, "workers", live_load(report).workers));
+}
+
+static void job_rows(table *out, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_jobs; i++) {
+        const Hpd__Job *job = report->jobs[i];
+        table_add(out, "%s", job->name);
+        table_add(out, "%s", state_name(&hpd__job__state__descriptor, job->state).text);
+        table_add(out, "%u/%u", job->workers, job->world_size);
+        table_add(out, "%" PRIu64, job->steps_done);
+        table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
+        table_add(out, "%s",
+                  job->state == HPD__JOB__STATE__FAILED && job->ended == 0
+                      ? "-"
+                      : phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created)
+                            .text);
+        table_add(out, "%s", job->failure);
+    }
+}
+
+static void job_objects(json_t *array, const char *address, const Hpd__Report *report) {
+    for (size_t i = 0; i < report->n_jobs; i++) {
+        const Hpd__Job *job = report->jobs[i];
+        const Hpd__GenerationId *generation = job->generation;
+        json_array_append_new(
+            array, json_pack("{ss sI ss ss si si so sI so sf so so}", "name", job->name, "id",
+                             (json_int_t)job->id, "daemon", address, "state",
+                             state_name(&hpd__job__state__descriptor, job->state).text, "workers",
+                             job->workers, "world_size", job->world_size, "generation",
+                             generation ? json_pack("[II]", (json_int_t)generation->epoch,
+                                                    (json_int_t)generation->counter)
+                                        : json_null(),
+                             "steps_done", (json_int_t)job->steps_done, "loss",
+                             number_or_null(job->steps_done > 0, job->loss), "created",
+                             job->created, "ended", number_or_null(job->ended > 0, job->ended),
+                             "failure", text_or_null(job->failure)));
+    }
+}
+
+static void worker_rows(table *out, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_workers; i++) {
+        const Hpd__Worker *worker = report->workers[i];
+        table_add(out, "%u", worker->rank);
+        table_add(out, "%s", state_name(&hpd__worker__state__descriptor, worker->state).text);
+        table_add(out, "%s", worker->pid ? worker->host : "-");
+        table_add(out, "%s", worker->pid ? phrase_format("%u", worker->pid).text : "-");
+        table_add(out, "%s", worker->pid ? worker->kernels : "-");
+        table_add(out, "%s", worker->fate);
+    }
+}
+
+/* A rank that nobody has joined as has no process to list. */
+static void worker_objects(json_t *array, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_workers; i++) {
+        const Hpd__Worker *worker = report->workers[i];
+        if (worker->pid == 0)
+            continue;
+        json_array_append_new(
+            array, json_pack("{si ss si ss ss so}", "rank", worker->rank, "host", worker->host,
+                             "pid", worker->pid, "state",
+                             state_name(&hpd__worker__state__descriptor, worker->state).text,
+                             "kernels", worker->kernels, "fate", text_or_null(worker->fate)));
+    }
+}
+
+static phrase describe_place(const Hpd__Mesh *mesh, size_t position) {
+    phrase place = {""};
+    for (size_t axis = 0; axis < mesh->n_axes; axis++)
+        text_append(place.text, sizeof place.text, "%s%s=%u", axis > 0 ? "," : "",
+                    mesh->axes[axis]->name, mesh_coordinate(mesh, position, axis));
+    return place;
+}
+
+static void mesh_rows(table *out, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_meshes; i++) {
+        const Hpd__Mesh *mesh = report->meshes[i];
+        for (size_t position = 0; position < mesh->n_ranks; position++) {
+            uint32_t rank = mesh->ranks[position];
+            table_add(out, "%s", position == 0 ? mesh->name : "");
+            table_add(out, "%s", position == 0 ? mesh_describe(mesh).text : "");
+            table_add(out, "%s", describe_place(mesh, position).text);
+            table_add(out, "%u", rank);
+            table_add(out, "%s", rank < report->n_workers ? report->workers[rank]->host : "-");
+        }
+    }
+}
+
+static void mesh_objects(json_t *array, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_meshes; i++) {
+        const Hpd__Mesh *mesh = report->meshes[i];
+        json_t *axes = json_array();
+        json_t *ranks = json_array();
+        for (size_t axis = 0; axis < mesh->n_axes; axis++)
+            json_array_append_new(axes, json_pack("{ss si}", "name", mesh->axes[axis]->name, "size",
+                                                  mesh->axes[axis]->size));
+        for (size_t position = 0; position < mesh->n_ranks; position++)
+            json_array_append_new(ranks, json_integer(mesh->ranks[position]));
+        json_array_append_new(
+            array, json_pack("{ss so so}", "name", mesh->name, "axes", axes, "ranks", ranks));
+    }
+}
+
+static void layout_rows(table *out, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_layouts; i++) {
+        const Hpd__Layout *layout = report->layouts[i];
+        table_add(out, "%s", layout->name);
+        table_add(out, "%s", phrase_shape(layout->shape, layout->n_shape).text);
+        table_add(out, "%s", dtype_name(layout->dtype));
+        table_add(out, "%s", phrase_bytes((double)layout_bytes(layout)).text);
+        table_add(out, "%s", layout->mesh);
+        table_add(out, "%s", layout_describe_placements(layout).text);
+    }
+}
+
+static void layout_objects(json_t *array, const char *address, const Hpd__Report *report) {
+    (void)address;
+    for (size_t i = 0; i < report->n_layouts; i++) {
+        const Hpd__Layout *layout = report->layouts[i];
+        json_t *shape = json_array();
+        json_t *placements = json_array();
+        for (size_t k = 0; k < layout->n_shape; k++)
+            json_array_append_new(shape, json_integer(layout->shape[k]));
+        for (size_t k = 0; k < layout->n_placements; k++)
+            json_array_append_new(placements,
+                                  json_string(placement_describe(layout->placements[k]).text));
+        json_array_append_new(array, json_pack("{ss so ss ss so}", "name", layout->name, "shape",
+                                               shape, "dtype", dtype_name(layout->dtype), "mesh",
+                                               layout->mesh, "placements", placements));
+    }
+}
+
+static const view VIEWS[] = {
+    {"status", "Shows the daemons, with their live jobs and workers.", HPD__QUERY__KIND__JOBS,
+     "DAEMON VERSION PID UP JOBS WORKERS", status_rows, status_objects},
+    {"jobs", "Lists live and recent jobs.", HPD__QUERY__KIND__JOBS,
+     "JOB STATE WORKERS STEPS LOSS TIME FAILURE", job_rows, job_objects},
+    {"workers", "Lists a job's workers.", HPD__QUERY__KIND__WORKERS,
+     "RANK STATE HOST PID KERNELS FATE", worker_rows, worker_objects},
+    {"mesh", "Shows a job's meshes, and the rank at each place.", HPD__QUERY__KIND__MESHES,
+     "MESH AXES PLACE RANK HOST", mesh_rows, mesh_objects},
+    {"layouts", "Lists the tensors that a job has registered.", HPD__QUERY__KIND__LAYOUTS,
+     "NAME SHAPE DTYPE SIZE MESH PLACEMENTS", layout_rows, layout_objects},
+};
+
+const view *view_find(const char *command) {
+    for (size_t i = 0; i < COUNT_OF(VIEWS); i++)
+        if (strcmp(VIEWS[i].command, command) == 0)
+            return &VIEWS[i];
+    return NULL;
+}

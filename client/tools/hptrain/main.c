@@ -1,0 +1,166 @@
+/* hptrain: trains a language model through the public API alone. */
+#include <hp/hp.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/program/flags.h"
+#include "common/program/log.h"
+#include "common/text.h"
+#include "hptrain/progress.h"
+#include "hptrain/sample.h"
+
+enum {
+    LONGEST_DEFAULT_LENGTH = 256,
+    STEPS_PER_WARMUP_STEP = 20
+};
+static const double MOST_SAMPLES = 0x1p62;
+
+typedef struct run {
+    settings settings;
+    hp_model_info info;
+    hp_module *model;
+    hp_dataset *data;
+    hp_trainer *trainer;
+    bool is_misused; /* the error is in the flags */
+} run;
+
+static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
+                             int64_t *targets) {
+    const run *self = payload;
+    const settings *s = &self->settings;
+    hp_tensor tokens;
+    hp_tensor following;
+    hp_dataset_read(c, self->data, step * s->global_batch + index * s->micro_batch, s->micro_batch,
+                    &tokens, &following);
+    *targets = s->micro_batch * s->length;
+    return hp_cross_entropy(c, hp_call(c, self->model, NULL, tokens), following,
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+}
+
+static hp_status load_model(hp_ctx *c, run *self) {
+    settings *s = &self->settings;
+    if (hp_model_create(c, s->model, &self->info, &self->model) != HP_OK)
+        return hp_check(c);
+    if (s->length == 0)
+        s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
+    self->is_misused = s->length > self->info.max_length;
+    if (self->is_misused)
+        return hp_fail(c, HP_ERROR_ARGUMENT,
+                       phrase_format("--seq-len is %" PRId64 ", but the model has only %" PRId64
+                                     " positions (n_positions)",
+                                     s->length, self->info.max_length)
+                           .text);
+    if (self->info.vocabulary < BYTE_TOKENS)
+        return hp_fail(c, HP_ERROR_FILE,
+                       phrase_format("the model's vocab_size is %" PRId64
+                                     ", but bytes as tokens need %d",
+                                     self->info.vocabulary, BYTE_TOKENS)
+                           .text);
+    return HP_OK;
+}
+
+static hp_status load_data(hp_ctx *c, run *self) {
+    settings *s = &self->settings;
+    hp_dataset_options options = {sizeof options, s->in_order, (uint64_t)s->seed};
+    if (hp_dataset_create(c, s->data, s->length, &options, &self->data) != HP_OK)
+        return hp_check(c);
+    if (s->steps == 0)
+        s->steps =
+            (int64_t)ceil(fmin(s->epochs * (double)hp_dataset_size(self->data), MOST_SAMPLES) /
+                          (double)s->global_batch);
+    if (s->warmup < 0)
+        s->warmup = s->is_cosine ? s->steps / STEPS_PER_WARMUP_STEP : 0;
+    return HP_OK;
+}
+
+static void agree_on_number(hp_ctx *c, const char *name, int64_t value) {
+    hp_job_agree(c, name, phrase_format("%" PRId64, value).text);
+}
+
+/* The trainer compares the rest. It goes first, since a shape says more than a hash does. */
+static hp_status agree_on_inputs(hp_ctx *c, const run *self) {
+    const settings *s = &self->settings;
+    hp_job_agree(c, "config.json",
+                 phrase_format("settings with hash %016" PRIx64, self->info.settings_hash).text);
+    agree_on_number(c, "--seq-len", s->length);
+    agree_on_number(c, "--micro-batch", s->micro_batch);
+    hp_job_agree(c, "--data",
+                 phrase_format("%" PRId64 " samples with hash %016" PRIx64,
+                               hp_dataset_size(self->data), hp_dataset_hash(self->data))
+                     .text);
+    hp_job_agree(c, "--no-shuffle", s->in_order ? "it on" : "it off");
+    agree_on_number(c, "--steps", s->steps);
+    return hp_check(c);
+}
+
+static hp_status make_trainer(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    hp_schedule schedule = {sizeof schedule,
+                            s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
+                            s->steps};
+    hp_optimizer_options adamw = {sizeof adamw, &schedule, s->clip, s->weight_decay, s->betas};
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
+    hp_trainer_options options = {sizeof options, s->global_batch / s->micro_batch, s->metrics};
+    return hp_trainer_create(c, optimizer, summed_loss, self, &options, &self->trainer);
+}
+
+static void announce(hp_ctx *c, const run *self) {
+    int64_t weights = 0;
+    hp_scope_begin(c);
+    for (int64_t i = 0; i < hp_module_parameter_count(c, self->model); i++)
+        weights += hp_tensor_count(c, hp_module_parameter_at(c, self->model, i, NULL));
+    hp_scope_end(c);
+    const settings *s = &self->settings;
+    double epochs =
+        (double)s->steps * (double)s->global_batch / (double)hp_dataset_size(self->data);
+    log_line(LOG_LEVEL_INFO,
+             "%.2fM weights, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
+             (double)weights / 1e6, epochs, hp_job_size(c), hp_job_size(c) == 1 ? "" : "s",
+             hp_ctx_threads(c), hp_ctx_threads(c) == 1 ? "" : "s");
+}
+
+static hp_status train(hp_ctx *c, run *self) {
+    if (hp_job_leads(c))
+        announce(c, self);
+    progress shown = progress_start(self->settings.steps);
+    hp_step_report report = {sizeof report};
+    while (hp_trainer_steps_done(self->trainer) < self->settings.steps &&
+           hp_trainer_step(c, self->trainer, &report) == HP_OK)
+        if (hp_job_leads(c))
+            progress_update(&shown, &report);
+    progress_end(&shown);
+    hp_run_report result = {sizeof result};
+    if (hp_trainer_finish(c, self->trainer, &result) == HP_OK && hp_job_leads(c))
+        log_line(LOG_LEVEL_INFO, "done: weights_hash %016" PRIx64 ", peak memory %s",
+                 result.weights_hash, phrase_bytes((double)result.peak_rss_bytes).text);
+    return hp_check(c);
+}
+
+static void print_warning(void *payload, const char *message) {
+    (void)payload;
+    log_line(LOG_LEVEL_WARNING, "%s", message);
+}
+
+int main(int argc, char **argv) {
+    run self = {.settings = settings_parse(argc, argv), .info = {sizeof self.info}};
+    hp_ctx *c;
+    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), (uint64_t)self.settings.seed,
+                                    .warn = print_warning},
+                  &c);
+    hp_job_join(c, NULL);
+    bool trained = load_model(c, &self) == HP_OK && load_data(c, &self) == HP_OK &&
+                   make_trainer(c, &self) == HP_OK && agree_on_inputs(c, &self) == HP_OK &&
+                   train(c, &self) == HP_OK;
+    hp_job_leave(c);
+    if (trained && hp_job_leads(c) && self.settings.sample_length > 0)
+        sample_print(c, self.model, &self.settings);
+    bool failed = hp_check(c) != HP_OK;
+    if (failed)
+        log_line(LOG_LEVEL_ERROR, "%s", hp_error(c));
+    hp_ctx_destroy(c);
+    if (self.is_misused)
+        return EXIT_USAGE;
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

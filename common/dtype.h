@@ -1,0 +1,9 @@
+/* Element types. The protocol's Dtype and the public hp_dtype have the same numbers. */
+#pragma once
+
+#include <stddef.h>
+
+/* Bytes in an element, or 0 if `dtype` is unknown. */
+size_t dtype_size(int dtype);
+
+const char *dtype_name(int dtype);

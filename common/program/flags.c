@@ -1,0 +1,125 @@
+/* Drives getopt_long from a table of flags. */
+#include "common/program/flags.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/failure.h"
+#include "common/program/log.h"
+#include "common/text.h"
+
+enum {
+    MAX_FLAGS = 64,
+    HELP_COLUMN = 24
+};
+
+/* What getopt_long returns for a long option; a table's flag is CODE_FIRST_FLAG plus its index. */
+enum {
+    CODE_HELP = 'h',
+    CODE_VERSION = 256,
+    CODE_FIRST_FLAG
+};
+
+void flags_reject(const char *format, ...) {
+    failure why;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why.text, sizeof why.text, format, arguments);
+    va_end(arguments);
+    log_line(LOG_LEVEL_ERROR, "%s (see --help)", why.text);
+    exit(EXIT_USAGE);
+}
+
+static void print_help(const command_line *line) {
+    printf("Usage: %s %s\n\n%s\n\nOptions:\n", program_invocation_short_name, line->usage,
+           line->about);
+    for (size_t i = 0; i < line->flag_count; i++) {
+        const flag *entry = &line->flags[i];
+        phrase letter = entry->letter ? phrase_format("-%c, ", entry->letter) : (phrase){""};
+        phrase form = phrase_format("%s--%s %s", letter.text, entry->name,
+                                    entry->value_name ? entry->value_name : "");
+        printf("  %-*s %s\n", HELP_COLUMN, form.text, entry->help);
+    }
+    printf("  %-*s %s\n", HELP_COLUMN, "-h, --help", "print this help");
+    printf("  %-*s %s\n", HELP_COLUMN, "--version", "print the version");
+}
+
+static void store_numeric(const flag *entry, const char *value) {
+    bool parsed = entry->integer ? text_to_integer(value, entry->integer)
+                                 : text_to_number(value, entry->number);
+    double amount = entry->integer ? (double)*entry->integer : *entry->number;
+    if (!parsed || amount < entry->minimum || amount > entry->maximum)
+        flags_reject("--%s takes a %s from %.16g to %.16g, not \"%s\"", entry->name,
+                     entry->integer ? "whole number" : "number", entry->minimum, entry->maximum,
+                     value);
+}
+
+static void store(const flag *entry, char *value) {
+    if (entry->on)
+        *entry->on = true;
+    else if (entry->text)
+        *entry->text = value;
+    else if (entry->texts)
+        list_append(entry->texts, value);
+    else
+        store_numeric(entry, value);
+}
+
+static const flag *find_flag(const command_line *line, int code) {
+    for (size_t i = 0; i < line->flag_count; i++)
+        if (code == CODE_FIRST_FLAG + (int)i || (code != 0 && code == line->flags[i].letter))
+            return &line->flags[i];
+    return NULL;
+}
+
+/* getopt_long accepts abbreviations, which a flag added later would break. */
+static void reject_abbreviation(const flag *entry, char **argv) {
+    const char *word = optarg == argv[optind - 1] ? argv[optind - 2] : argv[optind - 1];
+    if (strcspn(word + 2, "=") != strlen(entry->name))
+        flags_reject("unknown flag %s; did you mean --%s?", word, entry->name);
+}
+
+static void act_on(const command_line *line, int code, char **argv) {
+    const flag *entry = find_flag(line, code);
+    if (entry) {
+        if (code >= CODE_FIRST_FLAG)
+            reject_abbreviation(entry, argv);
+        store(entry, optarg);
+    } else if (code == CODE_HELP) {
+        print_help(line);
+        exit(EXIT_SUCCESS);
+    } else if (code == CODE_VERSION) {
+        printf("%s %s\n", program_invocation_short_name, HP_VERSION);
+        exit(EXIT_SUCCESS);
+    } else if (code == ':') {
+        flags_reject("%s needs a value", argv[optind - 1]);
+    } else if (optopt >= CODE_VERSION) {
+        flags_reject("%s takes no value", argv[optind - 1]);
+    } else if (optopt != 0) {
+        flags_reject("unknown flag -%c", optopt);
+    } else {
+        flags_reject("unknown flag %s", argv[optind - 1]);
+    }
+}
+
+int flags_parse(const command_line *line, int argc, char **argv) {
+    struct option options[MAX_FLAGS + 3] = {{"help", no_argument, NULL, CODE_HELP},
+                                            {"version", no_argument, NULL, CODE_VERSION}};
+    phrase letters = phrase_format("%s:h", line->takes_command ? "+" : "");
+    for (size_t i = 0; i < line->flag_count && i < MAX_FLAGS; i++) {
+        const flag *entry = &line->flags[i];
+        options[i + 2] = (struct option){entry->name, entry->on ? no_argument : required_argument,
+                                         NULL, CODE_FIRST_FLAG + (int)i};
+        if (entry->letter)
+            text_append(letters.text, sizeof letters.text, "%c%s", entry->letter,
+                        entry->on ? "" : ":");
+    }
+    optind = 0; /* starts afresh, for a subcommand */
+    for (int code; (code = getopt_long(argc, argv, letters.text, options, NULL)) != -1;)
+        act_on(line, code, argv);
+    return optind;
+}

@@ -1,0 +1,43 @@
+/* Command lines, parsed and explained from one table. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/macros.h"
+#include "common/program/list.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* Exactly one of the destinations is set. What it holds beforehand is the default. */
+typedef struct flag {
+    const char *name;
+    const char *value_name; /* NULL for a switch */
+    const char *help;
+    char letter;
+
+    bool *on;
+    const char **text;
+    list *texts; /* for a flag that may repeat */
+    int64_t *integer;
+    double *number;
+
+    double minimum; /* of an integer or number */
+    double maximum;
+} flag;
+
+typedef struct command_line {
+    const char *usage; /* what follows the program's name */
+    const char *about;
+    const flag *flags;
+    size_t flag_count;
+    bool takes_command; /* the first operand ends the flags */
+} command_line;
+
+/* Fills the destinations, and returns the index in argv of the first operand. Exits after --help
+ * and --version, and with EXIT_USAGE after a mistake. */
+int flags_parse(const command_line *line, int argc, char **argv);
+
+/* Reports wrong usage and exits. */
+_Noreturn void flags_reject(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -1,0 +1,33 @@
+/* A growing array of pointers. */
+#include "common/program/list.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/must.h"
+
+enum {
+    FIRST_CAPACITY = 8
+};
+
+void list_append(list *self, void *item) {
+    if (self->count == self->capacity) {
+        self->capacity = self->capacity > 0 ? 2 * self->capacity : FIRST_CAPACITY;
+        self->items = must(reallocarray(self->items, self->capacity, sizeof *self->items));
+    }
+    self->items[self->count++] = item;
+}
+
+void list_remove(list *self, size_t index, size_t count) {
+    self->count -= count;
+    if (index < self->count)
+        memmove(&self->items[index], &self->items[index + count],
+                (self->count - index) * sizeof *self->items);
+}
+
+void list_clear(list *self, void (*destroy)(void *)) {
+    for (size_t i = 0; destroy && i < self->count; i++)
+        destroy(self->items[i]);
+    free(self->items);
+    *self = (list){0};
+}

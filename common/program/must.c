@@ -1,0 +1,28 @@
+/* Allocation that exits on failure. */
+#include "common/program/must.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/program/log.h"
+
+void *must(void *allocated) {
+    if (allocated)
+        return allocated;
+    log_line(LOG_LEVEL_ERROR, "out of memory");
+    exit(EXIT_FAILURE);
+}
+
+void *must_allocate(size_t count, size_t size) {
+    return must(calloc(count > 0 ? count : 1, size));
+}
+
+char *must_format(const char *format, ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return must(length < 0 ? NULL : text);
+}

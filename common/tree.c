@@ -1,0 +1,41 @@
+/* The shape of the summation tree. */
+#include "common/tree.h"
+
+#include "common/macros.h"
+
+static int64_t power_of_two_at_least(int64_t count) {
+    int64_t power = 1;
+    while (power < count)
+        power *= 2;
+    return power;
+}
+
+bool tree_is_subtree(span candidate, int64_t terms) {
+    if (candidate.first < 0 || candidate.count < 1 || candidate.count > terms - candidate.first)
+        return false;
+    int64_t width = power_of_two_at_least(candidate.count);
+    return candidate.first % width == 0 &&
+           (candidate.count == width || candidate.first + candidate.count == terms);
+}
+
+int tree_push(tree_stack *stack, span subtree) {
+    int additions = 0;
+    while (stack->depth > 0) {
+        span left = stack->sums[stack->depth - 1];
+        span both = {left.first, left.count + subtree.count};
+        bool siblings = left.count >= subtree.count && tree_is_subtree(both, stack->terms);
+        if (!siblings)
+            break;
+        subtree = both;
+        stack->depth--;
+        additions++;
+    }
+    stack->sums[stack->depth++] = subtree;
+    return additions;
+}
+
+span tree_deal(int64_t terms, int64_t members, int64_t member) {
+    int64_t share = terms / members;
+    int64_t extra = terms % members;
+    return (span){member * share + min_i64(member, extra), share + (member < extra)};
+}

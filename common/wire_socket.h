@@ -1,0 +1,49 @@
+/* Moves the protocol's frames over ZeroMQ sockets. Nothing here blocks unless it takes a time. */
+#pragma once
+
+#include <zmq.h>
+
+#include "common/failure.h"
+#include "common/tree.h"
+#include "common/wire.h"
+
+enum {
+    WIRE_MAX_FRAMES = 2 + TREE_MAX_SUBTREES
+}; /* a routing id, a header and its payloads */
+
+typedef struct frames {
+    int count;
+    zmq_msg_t parts[WIRE_MAX_FRAMES];
+} frames;
+
+/* A socket that does not linger, or NULL. */
+void *wire_socket(void *zmq, int type, failure *why);
+
+void wire_set_option(void *socket, int option, int value);
+
+/* A client's connection to hpd, or NULL. It connects in the background. With `monitor`, also
+ * opens the socket that wire_next_disconnect reads. */
+void *wire_connect(void *zmq, const char *endpoint, void **monitor, failure *why);
+
+/* A socket that hears of closed connections, or NULL. Left unread, it would stall all I/O. */
+void *wire_monitor(void *zmq, void *socket, failure *why);
+
+/* Closes a socket and its monitor. Either may be NULL. */
+void wire_close(void *socket, void *monitor);
+
+/* Takes one waiting event, and gives the descriptor that was closed. */
+bool wire_next_disconnect(void *monitor, int *descriptor);
+
+/* Sends a header frame and frees it. `more` says that payload frames follow. */
+bool wire_send(void *socket, packed header, bool more);
+
+/* Takes one waiting message, for wire_close_frames. Frames past the limit are dropped. */
+bool wire_receive(void *socket, frames *message);
+
+void wire_close_frames(frames *message);
+
+/* The Reply in a message's first frame, for wire_free, or NULL. */
+Hpd__Reply *wire_read_reply(frames *message, failure *why);
+
+/* Waits until an item is ready, a signal comes or the time has passed. */
+void wire_poll(zmq_pollitem_t *items, int count, double seconds);

@@ -1,0 +1,54 @@
+/* hpd's state machine. An event and a time go in; messages and writes come out. It does no I/O
+ * and reads no clock, so a test can drive it through any schedule. */
+#pragma once
+
+#include "common/failure.h"
+#include "daemon/core/update.h"
+
+typedef struct core core;
+
+typedef struct core_config {
+    uint64_t epoch;
+    uint32_t pid;
+    double lease;       /* seconds of silence that end a worker */
+    double unix_origin; /* the Unix time when `now` is 0 */
+} core_config;
+
+typedef enum core_event_kind {
+    CORE_REQUEST,   /* `peer` sent `request` */
+    CORE_PEER_LOST, /* the connection to `peer` is gone */
+    CORE_FAULT,     /* the broker cannot go on with `job`, for `reason` */
+    CORE_TICK       /* due several times a second */
+} core_event_kind;
+
+typedef struct core_event {
+    core_event_kind kind;
+    peer_id peer;
+    const Hpd__Request *request;
+    uint64_t job;
+    const char *reason;
+} core_event;
+
+/* What the broker needs to know of a running job. */
+typedef struct core_group {
+    uint32_t members;
+    double timeout;
+} core_group;
+
+core *core_create(const core_config *config, double now);
+void core_destroy(core *self);
+
+/* Takes back one stored record, before the first step. A job's own record comes first. */
+bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failure *why);
+
+/* Appends to `out` what must follow from the event. */
+void core_step(core *self, const core_event *event, double now, update *out);
+
+/* Whether `seat` is a member of its job in `generation`, and so may take part in a reduction. */
+bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
+                core_group *group, failure *why);
+
+bool core_is_running(const core *self, uint64_t job_id);
+
+/* Why a member of a running job cannot come to a reduction ("has left"), or NULL if it can. */
+const char *core_absence(const core *self, uint64_t job_id, uint32_t rank);

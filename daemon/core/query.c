@@ -1,0 +1,67 @@
+/* Answers hpctl's questions. */
+#include <stdlib.h>
+
+#include "common/program/must.h"
+#include "daemon/core/handlers.h"
+
+static void report_job(Hpd__Report *report, job *listed) {
+    listed->info.workers = job_count_workers(listed, HPD__WORKER__STATE__JOINED);
+    report->jobs[report->n_jobs++] = &listed->info;
+}
+
+static void report_workers(Hpd__Report *report, job *owner) {
+    report->workers = must_allocate(owner->info.world_size, sizeof(Hpd__Worker *));
+    for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
+        report->workers[report->n_workers++] = &owner->workers[rank].info;
+}
+
+static void report_meshes(Hpd__Report *report, const list *records) {
+    report->meshes = must_allocate(records->count, sizeof(Hpd__Mesh *));
+    for (size_t i = 0; i < records->count; i++)
+        report->meshes[report->n_meshes++] = ((Hpd__Record *)records->items[i])->mesh;
+}
+
+static void report_layouts(Hpd__Report *report, const list *records) {
+    report->layouts = must_allocate(records->count, sizeof(Hpd__Layout *));
+    for (size_t i = 0; i < records->count; i++)
+        report->layouts[report->n_layouts++] = ((Hpd__Record *)records->items[i])->layout;
+}
+
+static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *report) {
+    report->jobs = must_allocate(self->jobs.count, sizeof(Hpd__Job *));
+    if (query->kind == HPD__QUERY__KIND__JOBS) {
+        for (size_t i = 0; i < self->jobs.count; i++)
+            report_job(report, self->jobs.items[i]);
+        return;
+    }
+    job *asked = job_by_name(self, query->job);
+    if (!asked)
+        return;
+    report_job(report, asked);
+    report_workers(report, asked);
+    if (query->kind == HPD__QUERY__KIND__MESHES)
+        report_meshes(report, &asked->meshes.records);
+    if (query->kind == HPD__QUERY__KIND__LAYOUTS)
+        report_layouts(report, &asked->layouts.records);
+}
+
+bool query_answer(call *from) {
+    const core *self = from->core;
+    const Hpd__Query *query = from->request->query;
+    if (!protobuf_c_enum_descriptor_get_value(&hpd__query__kind__descriptor, query->kind))
+        return FAIL(&from->why, "hpd %s does not know this query", HP_VERSION);
+    Hpd__Daemon daemon = HPD__DAEMON__INIT;
+    daemon.version = HP_VERSION;
+    daemon.pid = self->config.pid;
+    daemon.epoch = self->config.epoch;
+    daemon.started = self->config.unix_origin + self->started_at;
+    Hpd__Report report = HPD__REPORT__INIT;
+    report.daemon = &daemon;
+    fill_report(self, query, &report);
+    update_send(self->out, from->peer, from->request->id, WIRE_REPLY(REPORT, report, &report));
+    free(report.jobs);
+    free(report.workers);
+    free(report.meshes);
+    free(report.layouts);
+    return true;
+}

@@ -1,0 +1,63 @@
+/* Collects the core's output. */
+#include "daemon/core/update.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/must.h"
+
+void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *reply) {
+    reply->id = request_id;
+    update_message *message = must_allocate(1, sizeof *message);
+    message->peer = peer;
+    message->reply = wire_pack_reply(reply);
+    must(message->reply.data);
+    list_append(&self->messages, message);
+}
+
+void update_send_done(update *self, peer_id peer, uint64_t request_id) {
+    Hpd__Done done = HPD__DONE__INIT;
+    update_send(self, peer, request_id, WIRE_REPLY(DONE, done, &done));
+}
+
+void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
+    Hpd__Refusal refusal = HPD__REFUSAL__INIT;
+    refusal.reason = (char *)reason;
+    update_send(self, peer, request_id, WIRE_REPLY(REFUSAL, refusal, &refusal));
+}
+
+void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record) {
+    update_write *write = must_allocate(1, sizeof *write);
+    *write = (update_write){job, record->body_case, must(strdup(name)), wire_pack(&record->base)};
+    must(write->record.data);
+    list_append(&self->writes, write);
+}
+
+void update_erase(update *self, uint64_t job) {
+    update_write *write = must_allocate(1, sizeof *write);
+    write->job = job;
+    list_append(&self->writes, write);
+}
+
+void update_note(update *self, char *line) {
+    list_append(&self->notes, line);
+}
+
+static void free_message(void *item) {
+    update_message *message = item;
+    free(message->reply.data);
+    free(message);
+}
+
+static void free_write(void *item) {
+    update_write *write = item;
+    free(write->name);
+    free(write->record.data);
+    free(write);
+}
+
+void update_clear(update *self) {
+    list_clear(&self->messages, free_message);
+    list_clear(&self->writes, free_write);
+    list_clear(&self->notes, free);
+}

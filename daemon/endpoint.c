@@ -1,0 +1,83 @@
+/* Checks addresses, and locks the paths of Unix sockets. */
+#include "daemon/endpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/program/must.h"
+
+struct endpoint_claim {
+    char *socket_path;
+    char *lock_path;
+    int lock;
+};
+
+static const char *after_scheme(const char *address, const char *scheme) {
+    size_t length = strlen(scheme);
+    return strncmp(address, scheme, length) == 0 ? address + length : NULL;
+}
+
+bool endpoint_check(const char *address, bool insecure, failure *why) {
+    if (after_scheme(address, "tcp://"))
+        return insecure || FAIL(why,
+                                "%s would let anyone who can reach it read and change jobs; pass "
+                                "--insecure if you trust the network",
+                                address);
+    const char *path = after_scheme(address, "ipc://");
+    if (!path || *path == '\0' || *path == '@' || *path == '*')
+        return FAIL(why, "cannot listen on \"%s\"; write ipc://PATH or tcp://HOST:PORT", address);
+    size_t longest = sizeof((struct sockaddr_un){0}).sun_path - 1;
+    if (strlen(path) > longest)
+        return FAIL(why, "the path of %s has %zu bytes; a socket's may have %zu", address,
+                    strlen(path), longest);
+    return true;
+}
+
+static bool lock_path(endpoint_claim *claim, failure *why) {
+    struct stat found;
+    if (lstat(claim->socket_path, &found) == 0 && !S_ISSOCK(found.st_mode))
+        return FAIL(why, "cannot listen on %s: it exists and is not a socket", claim->socket_path);
+    claim->lock =
+        open(claim->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    if (claim->lock < 0)
+        return FAIL(why, "cannot listen on %s: %s", claim->socket_path, strerror(errno));
+    /* A lock on a file that its last owner has just removed would exclude nobody. */
+    if (flock(claim->lock, LOCK_EX | LOCK_NB) == 0 && fstat(claim->lock, &found) == 0 &&
+        found.st_nlink > 0)
+        return true;
+    close(claim->lock);
+    claim->lock = -1;
+    return FAIL(why, "another hpd listens on %s", claim->socket_path);
+}
+
+endpoint_claim *endpoint_acquire(const char *address, failure *why) {
+    endpoint_claim *claim = must_allocate(1, sizeof *claim);
+    claim->lock = -1;
+    const char *path = after_scheme(address, "ipc://");
+    if (!path)
+        return claim;
+    claim->socket_path = must_format("%s", path);
+    claim->lock_path = must_format("%s.lock", path);
+    if (lock_path(claim, why))
+        return claim;
+    endpoint_release(claim);
+    return NULL;
+}
+
+void endpoint_release(void *claim) {
+    endpoint_claim *self = claim;
+    if (self->lock >= 0) {
+        unlink(self->socket_path);
+        unlink(self->lock_path);
+        close(self->lock);
+    }
+    free(self->socket_path);
+    free(self->lock_path);
+    free(self);
+}

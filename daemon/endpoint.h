@@ -1,0 +1,17 @@
+/* Decides whether hpd may listen at an address. */
+#pragma once
+
+#include "common/failure.h"
+
+/* Whether the address has a form that hpd serves. */
+bool endpoint_check(const char *address, bool insecure, failure *why);
+
+/* A claim on a Unix socket's path. ZeroMQ would take a path from a live server, and delete any
+ * file that it found there. */
+typedef struct endpoint_claim endpoint_claim;
+
+/* NULL if the path is somebody else's. Other addresses need no claim, and get an empty one. */
+endpoint_claim *endpoint_acquire(const char *address, failure *why);
+
+/* Removes the socket and its lock file. */
+void endpoint_release(void *claim);

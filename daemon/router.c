@@ -1,0 +1,214 @@
+/* Pumps the ROUTER socket, and finds out which connections have closed.
+ *
+ * ZeroMQ's descriptor only says that something has changed, and a send can swallow that signal.
+ * So the sockets are drained before every sleep of the loop, and the descriptors only wake it. */
+#include "daemon/router.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/program/log.h"
+#include "common/program/must.h"
+#include "common/text.h"
+#include "daemon/endpoint.h"
+#include "daemon/outbox.h"
+
+enum {
+    MESSAGES_PER_TURN = 16, /* then timers and signals get theirs */
+    QUEUED_PER_PEER = 32,   /* in each direction, inside ZeroMQ */
+    RETRY_MS = 4,
+    PROBES = 16,
+    LISTEN_BACKLOG = 4096
+};
+
+/* A peer whose descriptor was closed. Descriptors are reused at once, so only a send that fails
+ * proves it gone, and the socket may take a moment to know. */
+typedef struct suspect {
+    peer_id peer;
+    int probes_left;
+} suspect;
+
+struct router {
+    router_handlers handlers;
+    void *zmq;
+    void *socket;
+    void *monitor;
+    outbox outbox;
+    list claims;
+    list suspects;
+    peer_id *peer_by_descriptor;
+    size_t descriptor_count;
+    uv_poll_t socket_poll;
+    uv_poll_t monitor_poll;
+    uv_prepare_t before_sleep;
+    uv_idle_t stay_awake;
+    uv_timer_t retry;
+};
+
+static void remember_descriptor(router *self, int descriptor, peer_id peer) {
+    if (descriptor < 0)
+        return;
+    if ((size_t)descriptor >= self->descriptor_count) {
+        size_t count = 2 * (size_t)descriptor + 1;
+        self->peer_by_descriptor =
+            must(reallocarray(self->peer_by_descriptor, count, sizeof(peer_id)));
+        memset(self->peer_by_descriptor + self->descriptor_count, 0,
+               (count - self->descriptor_count) * sizeof(peer_id));
+        self->descriptor_count = count;
+    }
+    self->peer_by_descriptor[descriptor] = peer;
+}
+
+static void note_disconnects(router *self) {
+    for (int descriptor; wire_next_disconnect(self->monitor, &descriptor);) {
+        if ((size_t)descriptor >= self->descriptor_count ||
+            self->peer_by_descriptor[descriptor] == 0)
+            continue;
+        suspect *added = must_allocate(1, sizeof *added);
+        *added = (suspect){self->peer_by_descriptor[descriptor], PROBES};
+        list_append(&self->suspects, added);
+    }
+}
+
+static void probe_suspects(router *self) {
+    Hpd__Done done = HPD__DONE__INIT;
+    packed probe = wire_pack_reply(WIRE_REPLY(DONE, done, &done));
+    must(probe.data);
+    for (size_t i = self->suspects.count; i-- > 0;) {
+        suspect *probed = self->suspects.items[i];
+        size_t lost_before = self->outbox.lost.count;
+        outbox_send(&self->outbox, probed->peer, probe, NULL);
+        if (self->outbox.lost.count > lost_before || --probed->probes_left == 0) {
+            free(probed);
+            list_remove(&self->suspects, i, 1);
+        }
+    }
+    free(probe.data);
+}
+
+static void report_losses(router *self) {
+    list *lost = &self->outbox.lost;
+    /* The handler's own sends can lengthen the list. */
+    for (size_t i = 0; i < lost->count; i++)
+        self->handlers.on_lost(self->handlers.user, *(peer_id *)lost->items[i]);
+    list_clear(lost, free);
+}
+
+static bool take_message(router *self) {
+    frames message;
+    if (!wire_receive(self->socket, &message))
+        return false;
+    peer_id peer = outbox_peer(&message.parts[0]);
+    if (peer != 0 && message.count > 1) {
+        remember_descriptor(self, zmq_msg_get(&message.parts[1], ZMQ_SRCFD), peer);
+        self->handlers.on_message(self->handlers.user, peer, &message.parts[1], message.count - 1);
+    } else {
+        log_line(LOG_LEVEL_DEBUG, "dropped a message from a client that set its own routing id");
+    }
+    wire_close_frames(&message);
+    return true;
+}
+
+static void on_retry(uv_timer_t *timer) {
+    router *self = timer->data;
+    outbox_flush(&self->outbox);
+    probe_suspects(self);
+}
+
+static void on_idle(uv_idle_t *idle) {
+    (void)idle;
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events) {
+    (void)poll;
+    (void)status;
+    (void)events;
+}
+
+static void on_before_sleep(uv_prepare_t *prepare) {
+    router *self = prepare->data;
+    note_disconnects(self);
+    bool drained = false;
+    for (int taken = 0; !drained && taken < MESSAGES_PER_TURN; taken++) {
+        report_losses(self);
+        drained = !take_message(self);
+    }
+    if (drained)
+        uv_idle_stop(&self->stay_awake);
+    else
+        uv_idle_start(&self->stay_awake, on_idle);
+    bool has_retries = self->outbox.backlogs.count > 0 || self->suspects.count > 0;
+    if (has_retries && !uv_is_active((uv_handle_t *)&self->retry))
+        uv_timer_start(&self->retry, on_retry, RETRY_MS, 0);
+}
+
+static void wake_on(uv_loop_t *loop, uv_poll_t *poll, void *socket) {
+    int descriptor;
+    zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
+    uv_poll_init(loop, poll, descriptor);
+    uv_poll_start(poll, UV_READABLE, on_readable);
+}
+
+static bool open_sockets(router *self, failure *why) {
+    self->zmq = must(zmq_ctx_new());
+    self->socket = wire_socket(self->zmq, ZMQ_ROUTER, why);
+    if (!self->socket)
+        return false;
+    wire_set_option(self->socket, ZMQ_ROUTER_MANDATORY, 1);
+    wire_set_option(self->socket, ZMQ_RCVHWM, QUEUED_PER_PEER);
+    wire_set_option(self->socket, ZMQ_SNDHWM, QUEUED_PER_PEER);
+    wire_set_option(self->socket, ZMQ_BACKLOG, LISTEN_BACKLOG);
+    self->outbox.socket = self->socket;
+    self->monitor = wire_monitor(self->zmq, self->socket, why);
+    return self->monitor != NULL;
+}
+
+router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *why) {
+    router *self = must_allocate(1, sizeof *self);
+    self->handlers = *handlers;
+    if (!open_sockets(self, why)) {
+        router_close(self);
+        return NULL;
+    }
+    wake_on(loop, &self->socket_poll, self->socket);
+    wake_on(loop, &self->monitor_poll, self->monitor);
+    uv_idle_init(loop, &self->stay_awake);
+    uv_timer_init(loop, &self->retry);
+    uv_prepare_init(loop, &self->before_sleep);
+    self->retry.data = self;
+    self->before_sleep.data = self;
+    uv_prepare_start(&self->before_sleep, on_before_sleep);
+    return self;
+}
+
+bool router_listen(router *self, const char *address, failure *why) {
+    endpoint_claim *claim = endpoint_acquire(address, why);
+    if (!claim)
+        return false;
+    list_append(&self->claims, claim);
+    wire_set_option(self->socket, ZMQ_IPV6, strchr(address, '[') != NULL);
+    if (zmq_bind(self->socket, address) != 0)
+        return FAIL(why, "cannot listen on %s: %s", address, zmq_strerror(errno));
+    phrase bound;
+    zmq_getsockopt(self->socket, ZMQ_LAST_ENDPOINT, bound.text, &(size_t){sizeof bound.text});
+    log_line(LOG_LEVEL_INFO, "listening on %s", bound.text);
+    return true;
+}
+
+void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) {
+    outbox_send(&self->outbox, peer, header, payload);
+}
+
+void router_close(router *self) {
+    if (!self)
+        return;
+    outbox_clear(&self->outbox);
+    wire_close(self->socket, self->monitor);
+    TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
+    list_clear(&self->claims, endpoint_release);
+    list_clear(&self->suspects, free);
+    free(self->peer_by_descriptor);
+    free(self);
+}

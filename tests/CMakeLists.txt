@@ -1,0 +1,4 @@
+pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
+
+add_subdirectory(unit)
+add_subdirectory(cluster)

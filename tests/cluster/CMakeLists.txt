@@ -1,0 +1,30 @@
+# Debian's own Python has the packages that deploy/install-deps brings; another on the PATH may not.
+find_program(HP_PYTHON python3 HINTS /usr/bin REQUIRED)
+find_program(PROTOC protoc REQUIRED)
+
+add_custom_command(
+    OUTPUT hpd_pb2.py
+    COMMAND ${PROTOC} --proto_path=${PROJECT_SOURCE_DIR}/proto --python_out=. hpd.proto
+    DEPENDS ${PROJECT_SOURCE_DIR}/proto/hpd.proto
+    VERBATIM)
+add_custom_target(python_protocol ALL DEPENDS hpd_pb2.py)
+
+add_executable(scripted_worker scripted_worker.c)
+target_link_libraries(scripted_worker PRIVATE hpclient)
+set_target_properties(scripted_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+
+function(hp_add_cluster_test name)
+    add_test(NAME cluster_${name}
+        COMMAND ${HP_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+    set_tests_properties(cluster_${name} PROPERTIES
+        LABELS "cluster;${ARGN}"
+        ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}")
+endfunction()
+
+hp_add_cluster_test(same_bits collectives)
+hp_add_cluster_test(failures faults)
+hp_add_cluster_test(broker collectives)
+hp_add_cluster_test(daemon)
+hp_add_cluster_test(launcher faults)
+hp_add_cluster_test(queries)
+hp_add_cluster_test(hptrain)

@@ -1,0 +1,144 @@
+"""Real processes for the cluster tests, each test with folders and endpoints of its own."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+BUILD = Path(os.environ["BUILD_DIR"])
+SCRIPTED = BUILD / "tests/cluster/scripted_worker"
+TEXT = Path(__file__).parents[1] / "parity/goldens/text.txt"
+PATIENCE = 60  # seconds; only a test that is about to fail waits this long
+ENDLESS = ["--steps", 10**8]
+
+CONFIG = {
+    "model_type": "gpt2",
+    "n_layer": 2,
+    "n_embd": 24,
+    "n_head": 2,
+    "n_positions": 32,
+    "vocab_size": 256,
+}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the awaited event did not happen"
+        time.sleep(0.01)
+    return result
+
+
+def read_metrics(path):
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+class Process:
+    def __init__(self, argv, environment, folder, **options):
+        self.paths = folder.with_suffix(".out"), folder.with_suffix(".err")
+        with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
+            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **options}
+            self.popen = subprocess.Popen([str(word) for word in argv], env=environment, **options)
+        self.pid = self.popen.pid
+
+    @property
+    def out(self):
+        return self.paths[0].read_bytes().decode(errors="replace")
+
+    @property
+    def err(self):
+        return self.paths[1].read_bytes().decode(errors="replace")
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def wait(self):
+        return self.popen.wait(PATIENCE)
+
+    def expect(self, status, *messages):
+        assert self.wait() == status, self.err
+        for message in messages:
+            assert message in self.err
+        return self
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+        self.address = f"ipc://{folder}/hpd.sock"
+        self.metrics = folder / "metrics.jsonl"
+        self.environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("HP_")
+        }
+        self.environment |= {
+            "PATH": f"{BUILD}/bin:/usr/bin:/bin",
+            "XDG_RUNTIME_DIR": str(folder),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+
+    def start(self, *argv, options=None, **variables):
+        environment = self.environment | {name: str(value) for name, value in variables.items()}
+        process = Process(
+            argv, environment, self.folder / str(len(self.processes)), **(options or {})
+        )
+        self.processes.append(process)
+        return process
+
+    def start_daemon(self, *flags, address=None):
+        daemon = self.start("hpd", "--listen", address or self.address, *flags)
+        self.address = wait_until(lambda: re.search(r"listening on (\S+)\n", daemon.err))[1]
+        return daemon
+
+    def start_worker(self, rank, size, *argv, job="job", **variables):
+        return self.start(
+            *argv, HP_DAEMON=self.address, HP_JOB=job, HP_RANK=rank, HP_WORLD_SIZE=size, **variables
+        )
+
+    def launch(self, workers, *argv, flags=(), **variables):
+        return self.start("hpctl", "run", "-n", workers, *flags, "--", *argv, **variables)
+
+    def query(self, *argv):
+        return json.loads(
+            self.start("hpctl", *argv, "--daemon", self.address, "--json").expect(0).out
+        )
+
+    def model(self, name="model", **changes):
+        folder = self.folder / name
+        folder.mkdir(exist_ok=True)
+        if changes or not (folder / "config.json").exists():
+            (folder / "config.json").write_text(json.dumps(CONFIG | changes))
+        return folder
+
+    def hptrain(self, *flags):
+        """A later flag overrides an earlier one."""
+        return [
+            "hptrain",
+            "--model",
+            self.model(),
+            "--data",
+            TEXT,
+            "--micro-batch",
+            2,
+            "--global-batch",
+            8,
+            "--metrics",
+            self.metrics,
+            *flags,
+        ]
+
+    def await_step(self):
+        wait_until(lambda: read_metrics(self.metrics))
+
+    def close(self):
+        """Stops what is left, last started first. A sanitizer's report fails the test."""
+        for process in reversed(self.processes):
+            process.signal(signal.SIGCONT)
+            process.signal(signal.SIGTERM)
+            process.wait()
+        for process in self.processes:
+            assert not re.search("Sanitizer|runtime error", process.err), process.err

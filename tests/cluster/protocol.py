@@ -1,0 +1,69 @@
+"""A client written from proto/hpd.proto alone, to do what libhpclient never would."""
+
+import hpd_pb2 as pb
+import zmq
+from harness import PATIENCE
+
+
+class Connection:
+    def __init__(self, address, **options):
+        self.socket = zmq.Context.instance().socket(zmq.DEALER)
+        for name, value in {"linger": 0, "rcvtimeo": 1000 * PATIENCE, **options}.items():
+            setattr(self.socket, name, value)
+        self.socket.connect(address)
+
+    def send(self, *payloads, **fields):
+        request = pb.Request(**{"version": pb.VERSION, **fields})
+        self.socket.send_multipart([request.SerializeToString(), *payloads])
+
+    def receive(self):
+        """The next reply that is more than a sign of life, and its payloads."""
+        while True:
+            header, *payloads = self.socket.recv_multipart()
+            reply = pb.Reply.FromString(header)
+            if reply.id or not reply.HasField("done"):
+                return reply, payloads
+
+    def refusal(self):
+        return self.receive()[0].refusal.reason
+
+
+class Member:
+    def __init__(self, address, job, rank, size):
+        self.control, self.bulk = Connection(address), Connection(address)
+        self.control.send(
+            id=1,
+            join=pb.Join(
+                job=job,
+                world_size=size,
+                rank=rank,
+                token=rank + 1,
+                host="h",
+                pid=1,
+                kernels="k",
+                timeout=600,
+            ),
+        )
+        self.seat = self.control.receive()[0].joined.seat
+        self.generation = None
+
+    def offer(self, subtrees, **call):
+        call = {
+            "generation": self.generation,
+            "label": "x",
+            "dtype": pb.FLOAT32,
+            "terms": 2,
+            **call,
+        }
+        parts = [pb.Subtree(first=first, count=count) for first, count in subtrees]
+        self.bulk.send(seat=self.seat, offer=pb.Offer(subtrees=parts, **call))
+
+    def send_chunk(self, index, *payloads):
+        self.bulk.send(*payloads, seat=self.seat, chunk=pb.Chunk(index=index))
+
+
+def form_job(address, size, job="job"):
+    members = [Member(address, job, rank, size) for rank in range(size)]
+    for member in members:
+        member.generation = member.control.receive()[0].generation.id
+    return members

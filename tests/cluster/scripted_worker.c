@@ -1,0 +1,97 @@
+/* A worker with three weights, a, b and c, all 1, that plays the scenario named by its argument.
+ * Each rank prints the step's loss and norm, and the weights after it. */
+#include <hp/hp.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *scenario;
+static hp_module *model;
+
+static bool plays(const char *name) {
+    return strcmp(scenario, name) == 0;
+}
+
+static hp_tensor times(hp_ctx *c, const char *weight, double factor) {
+    return hp_sum(c, hp_mul(c, hp_parameter(c, model, weight), hp_number(c, factor)), NULL, 0,
+                  false);
+}
+
+/* Micro-batches [4], [1, 1, 1] and one that is all masked, with the loss a * x for each token. */
+static hp_tensor uneven_loss(hp_ctx *c, int64_t index, int64_t *targets) {
+    *targets = (const int64_t[]){1, 3, 0}[index];
+    return index == 2 ? hp_number(c, 0) : times(c, "a", index == 0 ? 4 : 3);
+}
+
+static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
+                             int64_t *targets) {
+    (void)payload;
+    (void)step;
+    if (plays("uneven"))
+        return uneven_loss(c, index, targets);
+    *targets = 1;
+    if (index == 0)
+        return times(c, "a", 2);
+    if (plays("error"))
+        hp_add(c, hp_arange(c, 0, 2), hp_arange(c, 0, 3));
+    if (plays("stuck"))
+        pause();
+    if (plays("slow"))
+        sleep(3);
+    return times(c, "b", plays("overflow") ? INFINITY : 4);
+}
+
+static void build_model(hp_ctx *c) {
+    bool is_odd = hp_job_rank(c) == 1;
+    hp_init one = {sizeof one, .center = 1};
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "a", HP_INTS(1), &one);
+    hp_module_add_parameter(c, model, "b", HP_INTS(plays("shape") && is_odd ? 2 : 1), &one);
+    one.dtype = plays("dtype") && is_odd ? HP_FLOAT64 : HP_FLOAT32;
+    one.center += plays("weights") && is_odd;
+    hp_module_add_parameter(c, model, "c", HP_INTS(1), &one);
+    if (plays("extra") && is_odd)
+        hp_module_add_parameter(c, model, "d", HP_INTS(1), &one);
+}
+
+static void train(hp_ctx *c, hp_trainer *trainer) {
+    bool is_odd = hp_job_rank(c) == 1;
+    hp_step_report report = {sizeof report};
+    hp_trainer_step(c, trainer, &report);
+    if (plays("longer") && is_odd)
+        hp_trainer_step(c, trainer, NULL);
+    if (plays("drift") && is_odd)
+        hp_tensor_write(c, hp_parameter(c, model, "c"), &(float){5}, HP_FLOAT32, 1);
+    if (hp_trainer_finish(c, trainer, NULL) != HP_OK)
+        return;
+    printf("%.6f %.6f", report.loss, report.grad_norm);
+    for (int64_t i = 0; i < 3; i++)
+        printf(" %.4f", hp_tensor_item(c, hp_module_parameter_at(c, model, i, NULL)));
+    printf("\n");
+}
+
+int main(int argc, char **argv) {
+    scenario = argv[argc - 1];
+    hp_ctx *c;
+    hp_optimizer *optimizer;
+    hp_trainer *trainer;
+    hp_ctx_create(NULL, &c);
+    hp_job_join(c, NULL);
+    build_model(c);
+    /* With this epsilon a weight moves by 0.1 * (1 + g / (g + 1)), which shows its gradient. */
+    hp_adamw_create(
+        c, model, 0.1,
+        &(hp_optimizer_options){sizeof(hp_optimizer_options), .weight_decay = 1, .epsilon = 1},
+        &optimizer);
+    hp_trainer_create(c, optimizer, summed_loss, NULL,
+                      &(hp_trainer_options){sizeof(hp_trainer_options), plays("uneven") ? 3 : 2},
+                      &trainer);
+    if (!(plays("quitter") && hp_job_rank(c) == 1))
+        train(c, trainer);
+    bool failed = hp_check(c) != HP_OK;
+    if (failed)
+        fprintf(stderr, "%s\n", hp_error(c));
+    hp_ctx_destroy(c);
+    return failed;
+}

@@ -1,0 +1,151 @@
+"""hpd's endpoints, its database, and clients that misbehave."""
+
+import contextlib
+import random
+import signal
+import sqlite3
+
+import hpd_pb2 as pb
+import pytest
+from harness import ENDLESS, SCRIPTED, wait_until
+from protocol import Connection, form_job
+
+
+def test_tcp_needs_insecure(cluster):
+    cluster.start("hpd", "--listen", "tcp://127.0.0.1:*").expect(2, "pass --insecure")
+
+
+def test_a_live_daemons_socket_and_database_are_not_taken_over(cluster):
+    state = cluster.folder / "state"
+    daemon = cluster.start_daemon("--state-dir", state)
+    cluster.start("hpd", "--listen", cluster.address).expect(1, "another hpd listens on")
+    cluster.start("hpd", "--listen", cluster.address + "2", "--state-dir", state).expect(
+        1, "in use by another hpd"
+    )
+    assert cluster.query("status")[0]["pid"] == daemon.pid
+
+
+def test_a_file_at_the_sockets_path_is_left_alone(cluster):
+    notes = cluster.folder / "notes"
+    notes.write_text("mine")
+    cluster.start("hpd", "--listen", f"ipc://{notes}").expect(1, "is not a socket")
+    assert notes.read_text() == "mine"
+
+
+def test_a_clean_stop_leaves_no_socket(cluster):
+    daemon = cluster.start_daemon()
+    daemon.signal(signal.SIGTERM)
+    daemon.expect(0)
+    assert not list(cluster.folder.glob("hpd.sock*"))
+
+
+def test_jobs_meshes_and_layouts_survive_a_kill(cluster):
+    flags = ["--state-dir", cluster.folder / "state"]
+    daemon = cluster.start_daemon(*flags)
+    cluster.launch(2, SCRIPTED, "unused", flags=["--job", "old"], HP_DAEMON=cluster.address).expect(
+        0
+    )
+    run = cluster.launch(
+        2, *cluster.hptrain(*ENDLESS), flags=["--job", "live"], HP_DAEMON=cluster.address
+    )
+    cluster.await_step()
+    questions = [("layouts", "live"), ("mesh", "live"), ("layouts", "old"), ("workers", "old")]
+    before = [cluster.query(*question) for question in questions]
+    daemon.signal(signal.SIGKILL)
+    run.expect(1)
+    cluster.start_daemon(*flags)
+    assert [cluster.query(*question) for question in questions] == before
+    assert cluster.query("status")[0]["epoch"] == 2
+    assert [(job["name"], job["state"]) for job in cluster.query("jobs")] == [
+        ("old", "finished"),
+        ("live", "failed"),
+    ]
+
+
+def write_sql(path, script):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(b"x" * 4096), "not a database"),
+        (lambda path: write_sql(path, "PRAGMA application_id = 1"), "is not a database of hpd's"),
+        (lambda path: write_sql(path, "PRAGMA user_version = 99"), "has format version 99"),
+    ],
+)
+def test_a_database_that_cannot_be_used_is_named_and_kept(cluster, spoil, message):
+    daemon = cluster.start_daemon("--state-dir", cluster.folder)
+    daemon.signal(signal.SIGTERM)
+    daemon.wait()
+    path = cluster.folder / "registry.db"
+    spoil(path)
+    before = path.read_bytes()
+    cluster.start("hpd", "--listen", cluster.address, "--state-dir", cluster.folder).expect(
+        1, str(path), message
+    )
+    assert path.read_bytes() == before
+
+
+def test_only_the_newest_hundred_ended_jobs_are_kept(cluster):
+    cluster.start_daemon()
+    for number in range(103):
+        (member,) = form_job(cluster.address, 1, f"job{number}")
+        member.control.send(id=2, seat=member.seat, leave=pb.Leave())
+        member.control.receive()
+        member.control.socket.close()
+        member.bulk.socket.close()
+    wait_until(
+        lambda: [job["name"] for job in cluster.query("jobs")] == [f"job{n}" for n in range(3, 103)]
+    )
+
+
+def test_another_protocol_version_is_told_both_numbers(cluster):
+    cluster.start_daemon()
+    client = Connection(cluster.address)
+    client.send(version=7, id=1, query=pb.Query())
+    assert "speaks protocol version 7, but hpd 0.1.0 speaks version 1" in client.refusal()
+
+
+def test_replies_to_a_client_that_stops_reading_all_arrive_in_order(cluster):
+    cluster.start_daemon("--lease", 3600)
+    members = form_job(cluster.address, 8, "j" * 255)
+    slow = Connection(cluster.address, rcvhwm=1, sndhwm=0)
+    for number in range(1, 2001):
+        slow.send(id=number, query=pb.Query(kind=pb.Query.WORKERS, job="j" * 255))
+    slow.send(id=2001, seat=members[0].seat, leave=pb.Leave(error="the last request"))
+    wait_until(lambda: cluster.query("jobs")[0]["state"] == "failed")  # others are served meanwhile
+    assert [slow.receive()[0].id for _ in range(2000)] == list(range(1, 2001))
+
+
+def test_damaged_requests_harm_nobody(cluster):
+    cluster.start_daemon("--lease", 3600)
+    (member,) = form_job(cluster.address, 1)
+    layout = pb.Layout(
+        name="w", shape=[2, 3], dtype=pb.FLOAT32, mesh="m", placements=[pb.Placement()]
+    )
+    bodies = [
+        {"mesh": pb.Mesh(name="m", axes=[pb.Axis(name="dp", size=1)])},
+        {"layouts": pb.Layouts(layouts=[layout])},
+        {"join": pb.Join(job="other", world_size=2, token=5, host="h", kernels="k", timeout=1)},
+        {"reserve": pb.Reserve(job="third", world_size=3, count=1)},
+        {"vote": pb.Vote(generation=member.generation)},
+        {"query": pb.Query(kind=pb.Query.LAYOUTS, job="job")},
+    ]
+    chance = random.Random(1)
+    client = Connection(cluster.address, sndhwm=0)
+    for _ in range(3000):
+        data = bytearray(
+            pb.Request(
+                version=1, id=1, seat=member.seat, **chance.choice(bodies)
+            ).SerializeToString()
+        )
+        data[chance.randrange(len(data))] = chance.randrange(256)
+        client.socket.send_multipart(
+            [data[: chance.choice([None, None, 0, 9])]] + [b""] * chance.choice([0, 0, 70])
+        )
+    client.send(id=2**40, query=pb.Query())
+    while client.receive()[0].id != 2**40:
+        pass
+    cluster.launch(2, SCRIPTED, "unused", HP_DAEMON=cluster.address).expect(0)

@@ -1,0 +1,189 @@
+"""`hpctl run`."""
+
+import contextlib
+import ctypes
+import json
+import os
+import pty
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import ENDLESS, SCRIPTED, wait_until
+
+
+def shell(script):
+    return ["sh", "-c", script]
+
+
+@pytest.fixture(autouse=True)
+def adopt_orphans():
+    """So that whatever a launcher leaves behind is still among our descendants."""
+    set_child_subreaper = 36
+    assert ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0) == 0
+
+
+def descendants():
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, parent = path.read_text().rpartition(") ")[2].split()[:2]
+            if state != "Z":
+                parents[int(path.parent.name)] = int(parent)
+    found = [os.getpid()]
+    for ancestor in found:
+        found.extend(pid for pid, parent in parents.items() if parent == ancestor)
+    return found[1:]
+
+
+def expect_nothing_left(cluster):
+    wait_until(lambda: not descendants())
+    assert not list((cluster.folder / "hpd-private").iterdir())
+
+
+def test_output_is_prefixed_by_rank_in_whole_lines_on_its_own_stream(cluster):
+    script = 'printf "r$HP_RANK"; echo "/$HP_WORLD_SIZE $HP_JOB"; printf "no end" >&2'
+    run = cluster.launch(2, *shell(script), flags=["--job", "a $b"]).expect(0)
+    assert sorted(run.out.splitlines()) == ["[0] r0/2 a $b", "[1] r1/2 a $b"]
+    assert sorted(run.err.splitlines()) == ["[0] no end", "[1] no end"]
+    expect_nothing_left(cluster)
+
+
+def test_much_output_and_very_long_lines_lose_nothing(cluster):
+    out = (
+        cluster.launch(1, *shell("seq 50000; head -c 100000 /dev/zero | tr '\\0' x")).expect(0).out
+    )
+    assert out.startswith("".join(f"[0] {number}\n" for number in range(1, 50001)))
+    assert out.count("x") == 100000
+
+
+def test_a_terminal_gets_a_progress_bar(cluster):
+    ours, theirs = pty.openpty()
+    cluster.start(
+        "hpctl", "run", "-n", 2, *cluster.hptrain("--steps", 2), options={"stderr": theirs}
+    ).expect(0)
+    os.close(theirs)
+    shown = b""
+    while b"done" not in shown:
+        shown += os.read(ours, 65536)
+    assert re.search(
+        rb"\[0\] \[#+-+\] 1/2 [^\r\n]*\r\[0\] \[#+\] 2/2 [^\r\n]*\r+\n\[0\] hptrain: done", shown
+    )
+
+
+def test_it_says_which_worker_died_of_what(cluster):
+    run = cluster.launch(3, *cluster.hptrain(*ENDLESS), flags=["--job", "j"])
+    cluster.await_step()
+    victim = json.loads(cluster.start("hpctl", "workers", "j", "--json").expect(0).out)[1]["pid"]
+    os.kill(victim, signal.SIGKILL)
+    run.expect(
+        1,
+        f"hpctl: rank 1 (pid {victim}) was killed by SIGKILL",
+        "[0] hptrain: rank 0: job j failed: rank 1",
+    )
+    expect_nothing_left(cluster)
+
+
+def test_a_worker_that_ends_before_joining_is_not_waited_for(cluster):
+    run = cluster.launch(2, *shell(f'[ "$HP_RANK" = 1 ] || exec {SCRIPTED} unused'))
+    run.expect(1, "rank 1 never joined: it exited with status 0")
+
+
+def test_workers_that_ignore_a_failure_and_sigterm_are_killed_after_the_grace(cluster):
+    ready = cluster.folder / "ready"
+    script = f"""
+        if [ $HP_RANK = 1 ]; then until [ -e {ready} ]; do :; done; exit 3; fi
+        trap "" TERM; touch {ready}; sleep 1000
+    """
+    cluster.launch(2, *shell(script), flags=["--grace", 0.2]).expect(
+        1, "exited with status 3", "was killed by SIGKILL"
+    )
+    expect_nothing_left(cluster)
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "USR1"])
+def test_signals_reach_the_workers(cluster, name):
+    run = cluster.launch(
+        2, *shell(f'trap "echo got; exit 0" {name}; echo ready; while :; do sleep 0.05; done')
+    )
+    wait_until(lambda: run.out.count("ready") == 2)
+    run.signal(signal.Signals[f"SIG{name}"])
+    run.wait()
+    assert run.out.count("got") == 2
+
+
+def test_a_second_signal_kills_at_once(cluster):
+    run = cluster.launch(2, *shell('trap "" INT; echo ready; sleep 1000'), flags=["--grace", 1000])
+    wait_until(lambda: run.out.count("ready") == 2)
+    run.signal(signal.SIGINT)
+    wait_until(lambda: "a second signal" in run.err)
+    run.signal(signal.SIGINT)
+    run.expect(1)
+    expect_nothing_left(cluster)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_a_launcher_that_is_signalled_in_mid_step(cluster, how):
+    run = cluster.launch(2, *shell('sleep 1000 & "$@"'), "sh", *cluster.hptrain(*ENDLESS))
+    cluster.await_step()
+    assert len(descendants()) == 3 + 2 * 3
+    run.signal(how)
+    assert run.wait() != 0
+    expect_nothing_left(cluster)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_a_launcher_that_is_signalled_while_it_starts(cluster, how):
+    for milliseconds in range(0, 60, 4):
+        run = cluster.launch(4, "sleep", 1000)
+        time.sleep(milliseconds / 1000)  # not a wait for anything: it varies where the signal lands
+        run.signal(how)
+        run.wait()
+        wait_until(lambda: not descendants())
+
+
+def test_the_death_of_the_private_daemon_is_reported(cluster):
+    run = cluster.launch(2, *cluster.hptrain(*ENDLESS))
+    cluster.await_step()
+    os.kill(
+        json.loads(cluster.start("hpctl", "status", "--json").expect(0).out)[0]["pid"],
+        signal.SIGKILL,
+    )
+    run.expect(1, "the private hpd (pid", "was killed by SIGKILL")
+    expect_nothing_left(cluster)
+
+
+def test_two_launchers_make_one_job(cluster):
+    cluster.start_daemon()
+    flags = ["--daemon", cluster.address, "--job", "j", "--world-size", 3]
+    runs = [cluster.launch(n, SCRIPTED, "uneven", flags=flags, HP_HOST=f"host{n}") for n in (1, 2)]
+    assert sorted(line[:3] for run in runs for line in run.expect(0).out.splitlines()) == [
+        "[0]",
+        "[1]",
+        "[2]",
+    ]
+    assert sorted(worker["host"] for worker in cluster.query("workers", "j")) == [
+        "host1",
+        "host2",
+        "host2",
+    ]
+
+
+def test_the_name_of_a_live_job_is_refused_and_that_job_goes_on(cluster):
+    cluster.start_daemon()
+    flags = ["--daemon", cluster.address, "--job", "j"]
+    cluster.launch(2, *cluster.hptrain(*ENDLESS), flags=flags)
+    cluster.await_step()
+    cluster.launch(2, "true", flags=flags).expect(1, "job j exists")
+    assert cluster.query("jobs")[0]["state"] == "running"
+
+
+def test_a_program_that_cannot_be_run_is_named(cluster):
+    cluster.launch(2, "no-such-program").expect(1, "cannot run no-such-program: No such file")
+    expect_nothing_left(cluster)
+
+
+def test_wrong_usage_by_the_workers_is_wrong_usage(cluster):
+    cluster.launch(2, "hptrain", "--stepz", 1).expect(2, "[0] hptrain: unknown flag --stepz")

@@ -1,0 +1,186 @@
+/* Holds one family of vector kernels against the plain one, at sizes that cross every block and
+ * tile. It needs no library, so that tests/cross-neon can build it for another CPU.
+ * CANDIDATE names the family; without it, every one that this CPU runs is checked. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/family.h"
+
+enum {
+    ROOM = 1 << 16,
+    INPUTS = 5,
+    OUTPUTS = 5,
+    SCRATCH = 1 << 18,
+    ROWS = 5
+};
+
+extern const kernel_family plain_family;
+
+static float in[INPUTS][ROOM];
+static float out[OUTPUTS][ROOM];
+static float scratch[SCRATCH];
+
+/* Each fills some of `out` with one family's results at size n. */
+typedef void exercise(const kernel_family *family, int64_t n);
+
+static void activations(const kernel_family *family, int64_t n) {
+    family->gelu(&(activation_arguments){in[0], NULL, out[0]}, (piece){0, n});
+    family->gelu_backward(&(activation_arguments){in[0], in[1], out[1]}, (piece){0, n});
+}
+
+static void randomness(const kernel_family *family, int64_t n) {
+    family->random_fill(&(random_arguments){out[0], 11, true, 1, 2}, (piece){3, 3 + 50 * n});
+    family->random_fill(&(random_arguments){out[1], 12, false, 1, 2}, (piece){0, n});
+    family->dropout(&(dropout_arguments){in[0], out[2], {13, 1U << 30, 1.25}}, (piece){1, n});
+}
+
+static void adamw(const kernel_family *family, int64_t n) {
+    memcpy(out[0], in[0], (size_t)n * sizeof(float));
+    for (int step = 1; step <= 3; step++)
+        family->adamw(&(adamw_arguments){out[0], out[1], out[2], in[step], 0.5, 0.99, 0.9, 0.95,
+                                         0.1, 2, 1e-8},
+                      (piece){0, n});
+}
+
+static void sums(const kernel_family *family, int64_t n) {
+    family->sum(&(sum_arguments){in[0], out[0], 30 * n, 1}, (piece){0, ROWS});
+    family->sum(&(sum_arguments){in[0], out[1], 70, 3 * n}, (piece){1, 6 * n});
+}
+
+static void norms(const kernel_family *family, int64_t n) {
+    norm_arguments a = {in[0], in[1], in[2], out[0], out[1], in[3], out[2], out[3], n, 0.01, n % 2};
+    family->norm(&a, (piece){0, ROWS});
+    a.out = out[4];
+    family->norm_backward(&a, (piece){0, ROWS});
+}
+
+static void cross_entropy(const kernel_family *family, int64_t n) {
+    cross_entropy_arguments a = {
+        in[0], (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0}, out[0], out[1], in[1], n, -1};
+    family->cross_entropy(&a, (piece){0, ROWS});
+    a.out = out[2];
+    family->cross_entropy_backward(&a, (piece){0, ROWS});
+}
+
+static heads heads_in(float *data, int64_t rows, int64_t width) {
+    return (heads){data, 0, rows * width, width};
+}
+
+static void attention(const kernel_family *family, int64_t n) {
+    int64_t keys = n % 3 == 0 ? n : n / 2 + 7;
+    int64_t width = n % 37 + 1;
+    int64_t value_width = n % 41 + 1;
+    attention_arguments a = {
+        heads_in(in[0], n, width),
+        heads_in(in[1], keys, width),
+        heads_in(in[2], keys, value_width),
+        heads_in(out[0], n, value_width),
+        {n % 5 == 0 ? in[3] : NULL, 0, 0, keys},
+        out[1],
+        heads_in(in[4], n, value_width),
+        heads_in(out[2], n, width),
+        heads_in(out[3], keys, width),
+        heads_in(out[4], keys, value_width),
+        4,
+        2,
+        n,
+        keys,
+        width,
+        value_width,
+        0.1,
+        n % 2,
+        {5, n % 4 < 2 ? 0 : 1U << 30, 1.25},
+    };
+    int64_t needed = attention_scratch_elements(&a);
+    memset(scratch, 0xFF, sizeof scratch);
+    family->attention(&a, (piece){0, 2, scratch + SCRATCH - needed});
+    memset(scratch, 0xFF, sizeof scratch);
+    family->attention_backward(&a, (piece){0, 2, scratch + SCRATCH - needed});
+}
+
+static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
+    float tolerance = run == adamw ? 0 : 1e-5F; /* replicas on mixed CPUs must stay equal */
+    static float expected[OUTPUTS][ROOM];
+    memset(out, 0, sizeof out);
+    run(&plain_family, n);
+    memcpy(expected, out, sizeof out);
+    memset(out, 0, sizeof out);
+    run(family, n);
+    for (int k = 0; k < OUTPUTS; k++) {
+        float largest = 1;
+        for (int i = 0; i < ROOM; i++)
+            largest = fabsf(expected[k][i]) > largest ? fabsf(expected[k][i]) : largest;
+        for (int i = 0; i < ROOM; i++)
+            if (!(fabsf(out[k][i] - expected[k][i]) <= tolerance * largest))
+                return false;
+    }
+    return true;
+}
+
+/* An element's bits must not depend on whether it falls in a loop's body or its tail. */
+static bool tails_match_bodies(const kernel_family *family) {
+    enum {
+        COUNT = 64
+    };
+    static float whole[OUTPUTS][COUNT];
+    exercise *const elementwise[] = {activations, adamw};
+    for (size_t e = 0; e < COUNT_OF(elementwise); e++) {
+        for (int64_t n = COUNT; n > 0; n--) {
+            memset(out, 0, sizeof out);
+            elementwise[e](family, n);
+            for (int k = 0; k < OUTPUTS; k++) {
+                if (n == COUNT)
+                    memcpy(whole[k], out[k], sizeof whole[k]);
+                if (memcmp((char *)whole[k], (char *)out[k], (size_t)n * sizeof(float)) != 0)
+                    return false;
+            }
+        }
+    }
+    return true;
+}
+
+static int count_failures(const kernel_family *family) {
+    static const struct {
+        const char *name;
+        exercise *run;
+    } EXERCISES[] = {{"activations", activations},
+                     {"randomness", randomness},
+                     {"adamw", adamw},
+                     {"sums", sums},
+                     {"norms", norms},
+                     {"cross-entropy", cross_entropy},
+                     {"attention", attention}};
+    static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 99, 150};
+    int failures = !tails_match_bodies(family);
+    if (failures)
+        printf("%s: a tail differs from the body\n", family->name);
+    for (size_t e = 0; e < COUNT_OF(EXERCISES); e++) {
+        for (size_t s = 0; s < COUNT_OF(SIZES); s++) {
+            if (agrees(family, EXERCISES[e].run, SIZES[s]))
+                continue;
+            printf("%s: %s differs at size %d\n", family->name, EXERCISES[e].name, (int)SIZES[s]);
+            failures++;
+        }
+    }
+    printf("%s: %d of %zu comparisons failed\n", family->name, failures,
+           COUNT_OF(EXERCISES) * COUNT_OF(SIZES) + 1);
+    return failures;
+}
+
+int main(void) {
+    unsigned short seed[3] = {4, 5, 6};
+    for (int k = 0; k < INPUTS; k++)
+        for (int i = 0; i < ROOM; i++)
+            in[k][i] = (float)(6 * erand48(seed) - 3);
+#ifdef CANDIDATE
+    extern const kernel_family CANDIDATE;
+    int failures = count_failures(&CANDIDATE);
+#else
+    int failures = 0;
+    for (size_t i = 0; kernels_available(i + 1); i++)
+        failures += count_failures(kernels_available(i));
+#endif
+    return failures == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,79 @@
+/* The backward engine. */
+#include "autograd/engine.h"
+#include "support/support.h"
+
+static hp_tensor total(hp_tensor x) {
+    return hp_sum(c, x, NULL, 0, false);
+}
+
+TEST(gradients_of_all_uses_and_all_passes_add_up) {
+    hp_tensor x = leaf_of(NUMBERS(1, 2));
+    hp_tensor square = hp_mul(c, x, x);
+    hp_backward(c, total(hp_add(c, hp_mul(c, square, x), square)));
+    EXPECT_VALUES(hp_grad(c, x), 5, 16);
+    hp_backward(c, total(x));
+    EXPECT_VALUES(hp_grad(c, x), 6, 17);
+}
+
+TEST(two_leaves_never_share_a_gradients_memory) {
+    hp_tensor a = leaf_of(NUMBERS(1, 2));
+    hp_tensor b = leaf_of(NUMBERS(3, 4));
+    hp_backward(c, total(hp_mul(c, hp_add(c, a, b), hp_number(c, 2))));
+    hp_backward(c, total(a));
+    EXPECT_VALUES(hp_grad(c, a), 3, 3);
+    EXPECT_VALUES(hp_grad(c, b), 2, 2);
+}
+
+TEST(nothing_is_recorded_while_gradients_are_off) {
+    hp_tensor x = leaf_of(NUMBERS(1));
+    ck_assert(hp_set_grad_enabled(c, false));
+    hp_backward(c, hp_mul(c, x, x));
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "does not require a gradient");
+}
+
+TEST(a_second_backward_through_a_freed_graph_is_an_error) {
+    hp_tensor x = leaf_of(NUMBERS(3));
+    hp_tensor y = hp_mul(c, x, x);
+    hp_backward(c, y);
+    hp_backward(c, y);
+    EXPECT_ERROR(HP_ERROR_STATE, "mul: an earlier backward has freed what this op saved");
+}
+
+TEST(a_saved_tensor_that_was_changed_in_place_is_an_error) {
+    hp_tensor x = leaf_of(NUMBERS(3));
+    hp_tensor factor = vector_of(NUMBERS(2));
+    hp_tensor y = hp_mul(c, x, factor);
+    hp_tensor_write(c, hp_reshape(c, factor, NULL, 0), &(float){5}, HP_FLOAT32, 1);
+    hp_backward(c, y);
+    EXPECT_ERROR(HP_ERROR_STATE, "mul: its input 1, float32 [1], was changed in place");
+}
+
+TEST(only_what_a_needed_gradient_uses_is_saved_and_backward_frees_it) {
+    hp_tensor x = leaf_of(NUMBERS(1));
+    hp_scope_begin(c);
+    hp_tensor big = hp_mul(c, x, hp_full(c, 1, HP_FLOAT32, HP_INTS(100000)));
+    hp_tensor loss = hp_scope_return(c, total(hp_mul(c, big, hp_number(c, 2))));
+    ck_assert_int_gt(bytes_in_use(), 400000);
+    ck_assert_int_lt(bytes_in_use(), 420000);
+    hp_backward(c, loss);
+    ck_assert_int_lt(bytes_in_use(), 20000);
+}
+
+static void note_arrival(hp_ctx *context, void *order, int64_t target, tensor *grad) {
+    text_append(order, PHRASE_SIZE, "%d=%g ", (int)target,
+                hp_tensor_item(context, tensor_lend(context, grad)));
+}
+
+TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
+    hp_tensor tied = leaf_of(NUMBERS(2));
+    hp_tensor middle = leaf_of(NUMBERS(3));
+    hp_tensor unused = leaf_of(NUMBERS(4));
+    hp_tensor first = hp_mul(c, tied, hp_number(c, 5));
+    tensor *root = tensor_of(c, hp_mul(c, hp_mul(c, first, middle), tied));
+    tensor *seed = tensor_of(c, vector_of(NUMBERS(1)));
+    tensor *targets[] = {tensor_of(c, tied), tensor_of(c, middle), tensor_of(c, unused)};
+    phrase order = {""};
+    engine_run(c, &(backward_request){&root, &seed, 1, targets, 3, note_arrival, order.text});
+    ck_assert_str_eq(order.text, "1=20 0=60 ");
+    ck_assert_ptr_null(hp_grad(c, tied));
+}

@@ -1,0 +1,101 @@
+/* The summation tree, texts, and the unpacking budget. */
+#include <stdlib.h>
+
+#include "common/reduce.h"
+#include "common/tree.h"
+#include "common/wire.h"
+#include "support/support.h"
+
+/* The definition, word for word. */
+static float sum_by_definition(const float *terms, int64_t count) {
+    if (count == 1)
+        return terms[0];
+    int64_t left = 1;
+    while (2 * left < count)
+        left *= 2;
+    return sum_by_definition(terms, left) + sum_by_definition(terms + left, count - left);
+}
+
+static void push_value(tree_stack *stack, float *values, span subtree, float value) {
+    int top = stack->depth;
+    values[top] = value;
+    for (int additions = tree_push(stack, subtree); additions > 0; additions--, top--)
+        values[top - 1] += values[top];
+}
+
+static float sum_by_workers(const float *terms, int64_t count, int64_t workers) {
+    tree_stack total = {count};
+    float totals[TREE_MAX_SUBTREES] = {0};
+    for (int64_t worker = 0; worker < workers; worker++) {
+        span share = tree_deal(count, workers, worker);
+        tree_stack own = {count};
+        float sums[TREE_MAX_SUBTREES] = {0};
+        for (int64_t i = share.first; i < share.first + share.count; i++)
+            push_value(&own, sums, (span){i, 1}, terms[i]);
+        for (int i = 0; i < own.depth; i++) {
+            ck_assert(tree_is_subtree(own.sums[i], count));
+            push_value(&total, totals, own.sums[i], sums[i]);
+        }
+    }
+    ck_assert_int_eq(total.depth, 1);
+    ck_assert_int_eq(total.sums[0].count, count);
+    return totals[0];
+}
+
+TEST(any_number_of_workers_sums_in_the_defined_order) {
+    float terms[64];
+    for (int64_t count = 1; count <= 64; count++) {
+        for (int64_t i = 0; i < count; i++)
+            terms[i] = ldexpf((float)(draw_below(1 << 24) - (1 << 23)), (int)draw_below(12));
+        for (int64_t workers = 1; workers <= 16; workers++)
+            ck_assert(sum_by_workers(terms, count, workers) == sum_by_definition(terms, count));
+    }
+}
+
+TEST(a_range_that_straddles_two_subtrees_is_not_one) {
+    ck_assert(tree_is_subtree((span){4, 3}, 7));
+    ck_assert(!tree_is_subtree((span){4, 3}, 8));
+    ck_assert(!tree_is_subtree((span){1, 2}, 8));
+    ck_assert(!tree_is_subtree((span){6, 2}, 7));
+    ck_assert(!tree_is_subtree((span){0, 0}, 7));
+}
+
+TEST(the_trees_addition_takes_unaligned_data_and_keeps_subnormals) {
+    char bytes[1 + 9 * sizeof(float)];
+    float terms[9] = {0x1p-140F, 1, 2, 3, 4, 5, 6, 7, 8};
+    memcpy(bytes + 1, terms, sizeof terms);
+    reduce_add(HP_FLOAT32, bytes + 1, terms, COUNT_OF(terms));
+    memcpy(terms, bytes + 1, sizeof terms);
+    ck_assert(terms[0] == 0x1p-139F);
+    ck_assert(terms[8] == 16);
+}
+
+TEST(a_name_is_printable_utf8_of_bounded_length) {
+    char longest[NAME_SIZE + 1] = "";
+    ck_assert(text_is_name("blocks.3 \xC3\xA9 <b>'"));
+    ck_assert(!text_is_name(""));
+    ck_assert(!text_is_name("a\nb"));
+    ck_assert(!text_is_name("\xC2\x9B"));
+    ck_assert(!text_is_name("\xFF"));
+    ck_assert(text_is_name(memset(longest, 'a', NAME_SIZE - 1)));
+    ck_assert(!text_is_name(memset(longest, 'a', NAME_SIZE)));
+}
+
+TEST(terminal_commands_are_taken_out_of_text) {
+    char text[] = "a\033[2J\n\xC3\xA9\xC3";
+    text_make_printable(text, strlen(text), "\n");
+    ck_assert_str_eq(text, "a?[2J\n\xC3\xA9?");
+}
+
+TEST(a_message_that_would_swell_when_unpacked_is_refused) {
+    enum {
+        EMPTY_LAYOUTS = 100000
+    };
+    static uint8_t bytes[2 * EMPTY_LAYOUTS];
+    for (size_t i = 0; i < sizeof bytes; i += 2)
+        bytes[i] = 0x0A; /* field 1, of length 0 */
+    ck_assert_ptr_null(wire_unpack(&hpd__layouts__descriptor, bytes, sizeof bytes));
+    Hpd__Layouts *few = wire_unpack(&hpd__layouts__descriptor, bytes, 20);
+    ck_assert_uint_eq(few->n_layouts, 10);
+    wire_free(few);
+}

@@ -1,0 +1,75 @@
+/* Samples of byte tokens. */
+#include <unistd.h>
+
+#include "io/shuffle.h"
+#include "support/support.h"
+
+static hp_dataset *open_text(const char *text, int64_t length, hp_dataset_options options) {
+    hp_dataset *data;
+    options.size = sizeof options;
+    hp_dataset_create(c, temporary_file(text, strlen(text)).text, length, &options, &data);
+    return data;
+}
+
+static hp_tensor inputs_at(hp_dataset *data, int64_t first, int64_t count) {
+    hp_tensor inputs;
+    hp_dataset_read(c, data, first, count, &inputs, &(hp_tensor){NULL});
+    return inputs;
+}
+
+TEST(samples_in_order_overlap_by_one_token_and_wrap_around) {
+    hp_dataset *data = open_text("\xEF\xBB\xBF"
+                                 "abcdef\xFFh",
+                                 2, (hp_dataset_options){.in_order = true});
+    hp_tensor inputs;
+    hp_tensor targets;
+    hp_dataset_read(c, data, 2, 2, &inputs, &targets);
+    ck_assert_int_eq(hp_dataset_size(data), 3);
+    EXPECT_VALUES(inputs, 'e', 'f', 'a', 'b');
+    EXPECT_VALUES(targets, 'f', 255, 'b', 'c');
+}
+
+TEST(a_shuffle_is_a_permutation) {
+    for (int64_t count = 1; count < 300; count++) {
+        bool seen[300] = {0};
+        for (int64_t place = 0; place < count; place++) {
+            int64_t sample = shuffle_at((uint64_t)count, count, place);
+            if (sample < 0 || sample >= count || seen[sample])
+                ck_abort_msg("%d of %d", (int)place, (int)count);
+            seen[sample] = true;
+        }
+    }
+}
+
+TEST(the_order_depends_on_the_seed_and_epoch_alone) {
+    const char *text = "abcdefghijklmnopqrstu";
+    hp_dataset *data = open_text(text, 1, (hp_dataset_options){.seed = 1});
+    hp_tensor first = inputs_at(data, 0, 20);
+    ck_assert_double_gt(relative_error(inputs_at(data, 20, 20), first, 0), 0);
+    ck_assert_double_gt(
+        relative_error(inputs_at(open_text(text, 1, (hp_dataset_options){.seed = 2}), 0, 20), first,
+                       0),
+        0);
+    ck_assert_double_eq(
+        relative_error(inputs_at(open_text(text, 1, (hp_dataset_options){.seed = 1}), 0, 20), first,
+                       0),
+        0);
+}
+
+TEST(unusable_files_are_refused_with_the_reason) {
+    open_text("abc", 3, (hp_dataset_options){0});
+    EXPECT_ERROR(HP_ERROR_FILE, "has 3 tokens, too few for one sample of 3");
+    open_text("\xFF\xFEwide", 1, (hp_dataset_options){0});
+    EXPECT_ERROR(HP_ERROR_FILE, "is UTF-16");
+    hp_dataset_create(c, "/", 1, NULL, &(hp_dataset *){NULL});
+    EXPECT_ERROR(HP_ERROR_FILE, "is a folder");
+}
+
+TEST(a_file_that_shrinks_is_an_error_and_not_a_signal) {
+    phrase path = temporary_file("abcdefgh", 8);
+    hp_dataset *data;
+    hp_dataset_create(c, path.text, 2, NULL, &data);
+    ck_assert_int_eq(truncate(path.text, 1), 0);
+    inputs_at(data, 0, 1);
+    EXPECT_ERROR(HP_ERROR_FILE, "it has become shorter");
+}

@@ -1,0 +1,123 @@
+/* GPT-2 against `transformers` and PyTorch's AdamW. tests/parity/make_gpt2_goldens.py has the other
+ * side, with the same settings. */
+#include <stdio.h>
+
+#include "support/golden.h"
+
+enum {
+    LENGTH = 29,
+    MICRO_BATCH = 2,
+    MICRO_BATCHES = 3,
+    STEPS = 10
+};
+static const double TOLERANCE = 1e-4;
+
+/* Softmax ignores the keys' bias, so its gradient is nothing but rounding error. With an epsilon of
+ * 1e-8 Adam turns that into steps, on which PyTorch's own float32 and float64 runs disagree. So
+ * that bias is compared only under an epsilon that keeps it still. */
+static const struct {
+    const char *folder;
+    double epsilon;
+    bool key_bias_is_noise;
+} VARIANTS[] = {{"gpt2", 1e-8, true}, {"gpt2-untied", 1e-5, false}};
+
+static golden goldens;
+static hp_module *model;
+static hp_dataset *data;
+
+static int count_variants(void) {
+    return COUNT_OF(VARIANTS);
+}
+
+static void load(const char *variant) {
+    goldens = golden_open(phrase_format(GOLDENS "/%s/goldens.safetensors", variant).text);
+    hp_model_create(c, phrase_format(GOLDENS "/%s", variant).text, NULL, &model);
+    hp_dataset_create(c, GOLDENS "/text.txt", LENGTH,
+                      &(hp_dataset_options){sizeof(hp_dataset_options), true}, &data);
+    EXPECT_OK();
+    ck_assert_str_eq(phrase_format("%d", (int)hp_module_parameter_count(c, model)).text,
+                     golden_note(&goldens, "parameters"));
+    for (int64_t i = 0; i < hp_module_parameter_count(c, model); i++) {
+        static float values[1 << 14];
+        const char *path;
+        hp_tensor weight = hp_module_parameter_at(c, model, i, &path);
+        hp_tensor_read(c, golden_tensor(&goldens, "start/%s", path), values, HP_FLOAT32,
+                       hp_tensor_count(c, weight));
+        hp_tensor_write(c, weight, values, HP_FLOAT32, hp_tensor_count(c, weight));
+        ck_assert_msg(hp_check(c) == HP_OK, "%s: %s", path, hp_error(c));
+    }
+}
+
+static hp_tensor loss_of(int64_t first, int64_t count, hp_reduction reduction) {
+    hp_tensor tokens;
+    hp_tensor targets;
+    hp_dataset_read(c, data, first, count, &tokens, &targets);
+    return hp_cross_entropy(c, hp_call(c, model, NULL, tokens), targets,
+                            &(hp_loss_options){sizeof(hp_loss_options), reduction});
+}
+
+static hp_tensor without_keys(hp_tensor bias) {
+    hp_tensor parts[3];
+    hp_split(c, bias, 0, NULL, parts, 3);
+    return hp_cat(c, (hp_tensor[]){parts[0], parts[2]}, 2, 0);
+}
+
+/* Each tensor is judged against its own largest element. */
+static void expect_every_parameter(const char *group, bool gradients, bool skip_key_bias) {
+    double worst = 0;
+    for (int64_t i = 0; i < hp_module_parameter_count(c, model); i++) {
+        const char *path;
+        hp_tensor weight = hp_module_parameter_at(c, model, i, &path);
+        hp_tensor ours = gradients ? hp_grad(c, weight) : weight;
+        hp_tensor theirs = golden_tensor(&goldens, "%s/%s", group, path);
+        bool is_partial = skip_key_bias && strstr(path, "c_attn.bias");
+        double error = is_partial ? relative_error(without_keys(ours), without_keys(theirs), 0)
+                                  : relative_error(ours, theirs, 0);
+        ck_assert_msg(error < TOLERANCE, "%s/%s is off by %g", group, path, error);
+        worst = fmax(worst, error);
+    }
+    printf("largest relative error in %s: %.2g\n", group, worst);
+    fflush(stdout);
+}
+
+TEST_EACH(the_loss_and_every_gradient_match, count_variants) {
+    load(VARIANTS[_i].folder);
+    hp_tensor loss = loss_of(0, (int64_t)MICRO_BATCH * MICRO_BATCHES, HP_REDUCE_MEAN);
+    hp_backward(c, loss);
+    ck_assert_double_eq_tol(hp_tensor_item(c, loss),
+                            hp_tensor_item(c, golden_tensor(&goldens, "loss/0")), TOLERANCE);
+    expect_every_parameter("grad", true, false);
+}
+
+static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                             int64_t *targets) {
+    (void)context;
+    (void)payload;
+    *targets = (int64_t)MICRO_BATCH * LENGTH;
+    return loss_of((step * MICRO_BATCHES + index) * MICRO_BATCH, MICRO_BATCH, HP_REDUCE_SUM);
+}
+
+TEST_EACH(ten_clipped_and_scheduled_adamw_steps_match, count_variants) {
+    load(VARIANTS[_i].folder);
+    hp_schedule schedule = {sizeof schedule, HP_SCHEDULE_COSINE, 3, STEPS};
+    hp_optimizer *optimizer;
+    hp_trainer *trainer;
+    hp_job_join(c, NULL);
+    hp_adamw_create(c, model, 3e-3,
+                    &(hp_optimizer_options){sizeof(hp_optimizer_options), &schedule, 1, 0.1,
+                                            (double[]){0.9, 0.95}, VARIANTS[_i].epsilon},
+                    &optimizer);
+    hp_trainer_create(c, optimizer, summed_loss, NULL,
+                      &(hp_trainer_options){sizeof(hp_trainer_options), MICRO_BATCHES}, &trainer);
+    for (int step = 0; step < STEPS; step++) {
+        hp_step_report report = {sizeof report};
+        hp_trainer_step(c, trainer, &report);
+        EXPECT_OK();
+        ck_assert_double_eq_tol(
+            report.loss, hp_tensor_item(c, golden_tensor(&goldens, "loss/%d", step)), TOLERANCE);
+        ck_assert_double_eq_tol(report.grad_norm,
+                                hp_tensor_item(c, golden_tensor(&goldens, "norm/%d", step)),
+                                TOLERANCE);
+    }
+    expect_every_parameter("end", false, VARIANTS[_i].key_bias_is_noise);
+}

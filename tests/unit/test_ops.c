@@ -1,0 +1,285 @@
+/* The harness that walks every op. Each test here runs once for each sample of each op. */
+#include <complex.h>
+
+#include "autograd/engine.h"
+#include "kernels/family.h"
+#include "support/golden.h"
+#include "support/samples.h"
+
+enum {
+    MOST = 8
+}; /* operands of a sample */
+
+typedef struct trial {
+    listed_sample listed;
+    int input_count;
+    hp_tensor inputs[MOST];
+    bool varies[MOST]; /* has a gradient */
+} trial;
+
+typedef struct outcome {
+    hp_tensor outputs[MOST];
+    hp_tensor grads[MOST];
+} outcome;
+
+static golden goldens;
+
+static trial load_trial(int index) {
+    if (!goldens.file)
+        goldens = golden_open(GOLDENS "/ops.safetensors");
+    trial t = {samples_at(index)};
+    const char *made_from = golden_note(&goldens, t.listed.key.text);
+    ck_assert_msg(made_from && strcmp(made_from, samples_describe(t.listed.sample).text) == 0,
+                  "%s has no current golden; run tests/parity/make_op_goldens.py",
+                  t.listed.key.text);
+    for (const char *word = t.listed.sample->inputs; *word; word += strspn(word, " ")) {
+        hp_tensor input = golden_tensor(&goldens, "%s.in%d", t.listed.key.text, t.input_count);
+        t.varies[t.input_count] = input && t.listed.op->backward &&
+                                  dtype_is_differentiable(hp_tensor_dtype(c, input)) &&
+                                  strncmp(word, "fixed", strlen("fixed")) != 0;
+        t.inputs[t.input_count++] = input;
+        word += strcspn(word, " ");
+    }
+    return t;
+}
+
+/* The gradient that output `number` is given. The goldens' script uses the same formula. */
+static hp_tensor seed_for(const tensor *output, int number) {
+    bool is_complex = output->dtype == HP_COMPLEX64;
+    tensor *seed = tensor_create(c, is_complex ? HP_COMPLEX64 : HP_FLOAT64, &output->shape);
+    for (int64_t i = 0; i < tensor_count(seed); i++) {
+        double angle = (double)(i + 1) + 7 * number;
+        if (is_complex)
+            ((complex64 *)tensor_data(seed))[i] = (float)sin(angle) + (float)cos(angle) * I;
+        else
+            ((double *)tensor_data(seed))[i] = sin(angle);
+    }
+    return hp_cast(c, scope_adopt(c, seed), output->dtype);
+}
+
+static void keep_gradient(hp_ctx *context, void *grads, int64_t target, tensor *grad) {
+    (void)context;
+    ((tensor **)grads)[target] = object_retain(grad);
+}
+
+/* The gradients of the seeded `outputs` with respect to the trial's inputs. */
+static void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph,
+                          hp_tensor *grads) {
+    tensor *roots[MOST];
+    tensor *seeds[MOST];
+    tensor *targets[MOST];
+    tensor *found[MOST] = {0};
+    backward_request request = {roots, seeds,        0,           targets, 0, keep_gradient,
+                                found, create_graph, create_graph};
+    for (int i = 0; i < MOST; i++) {
+        if (t->varies[i])
+            targets[request.target_count++] = tensor_of(c, t->inputs[i]);
+        tensor *output = outputs[i] ? tensor_of(c, outputs[i]) : NULL;
+        if (!output || !output->requires_grad)
+            continue;
+        roots[request.root_count] = output;
+        seeds[request.root_count++] = tensor_of(c, seed_for(output, i));
+    }
+    if (request.root_count > 0)
+        engine_run(c, &request);
+    for (int i = 0, next = 0; i < MOST; i++) {
+        tensor *grad = t->varies[i] ? found[next++] : NULL;
+        grads[i] = grad ? scope_adopt(c, grad) : NULL;
+    }
+}
+
+static outcome run_with(const trial *t, bool create_graph) {
+    outcome result;
+    for (int i = 0; i < t->input_count; i++)
+        if (t->varies[i])
+            tensor_of(c, t->inputs[i])->requires_grad = true;
+    op_run(c, t->listed.op, t->listed.sample->attributes, t->inputs, t->input_count, result.outputs,
+           MOST);
+    if (ctx_ok(c))
+        differentiate(t, result.outputs, create_graph, result.grads);
+    ck_assert_msg(ctx_ok(c), "%s: %s", t->listed.key.text, hp_error(c));
+    return result;
+}
+
+static outcome run(const trial *t) {
+    return run_with(t, false);
+}
+
+static void expect_close(const trial *t, const char *what, int index, hp_tensor actual,
+                         hp_tensor expected, double tolerance) {
+    ck_assert_msg(!actual == !expected, "%s: %s %d is %s", t->listed.key.text, what, index,
+                  actual ? "not expected" : "missing");
+    double error = actual ? relative_error(actual, expected, 1) : 0;
+    ck_assert_msg(error <= tolerance, "%s: %s %d is off by %g", t->listed.key.text, what, index,
+                  error);
+}
+
+static void expect_same(const trial *t, const outcome *actual, const outcome *expected,
+                        double tolerance) {
+    for (int i = 0; i < MOST; i++) {
+        expect_close(t, "output", i, actual->outputs[i], expected->outputs[i], tolerance);
+        expect_close(t, "gradient", i, actual->grads[i], expected->grads[i], tolerance);
+    }
+}
+
+TEST_EACH(every_op_has_a_sample_that_pytorch_checks_or_is_random, samples_count_ops) {
+    const op *which = samples_op_at(_i);
+    bool has_oracle = false;
+    for (const op_sample *sample = which->samples; sample && sample->inputs; sample++)
+        has_oracle = has_oracle || sample->torch || strcmp(which->name, "random") == 0;
+    ck_assert_msg(has_oracle, "%s has no sample", which->name);
+}
+
+TEST_EACH(values_dtypes_and_gradients_are_pytorchs, samples_count) {
+    trial t = load_trial(_i);
+    outcome ours = run(&t);
+    for (int i = 0; t.listed.sample->torch && i < MOST; i++) {
+        hp_tensor output = golden_tensor(&goldens, "%s.out%d", t.listed.key.text, i);
+        if (output || !(t.listed.op->constant & OP_OUTPUT(i)))
+            expect_close(&t, "output", i, ours.outputs[i], output, 1e-5);
+        if (output)
+            ck_assert_msg(hp_tensor_dtype(c, ours.outputs[i]) == hp_tensor_dtype(c, output),
+                          "%s: output %d has the wrong dtype", t.listed.key.text, i);
+        expect_close(&t, "gradient", i, ours.grads[i],
+                     golden_tensor(&goldens, "%s.grad%d", t.listed.key.text, i), 1e-5);
+    }
+}
+
+TEST_EACH(vector_kernels_agree_with_the_plain_ones, samples_count) {
+    trial t = load_trial(_i);
+    size_t plain = 0;
+    while (kernels_available(plain + 1))
+        plain++;
+    c->kernels = kernels_available(plain);
+    outcome reference = run(&t);
+    for (size_t family = 0; family < plain; family++) {
+        c->kernels = kernels_available(family);
+        outcome fast = run(&t);
+        expect_same(&t, &fast, &reference, 1e-5);
+    }
+}
+
+/* The same values in column-major order, `gap` elements apart. */
+static hp_tensor scattered(hp_tensor original, int64_t gap) {
+    const tensor *from = tensor_of(c, original);
+    tensor *to = tensor_create(c, from->dtype, &(shape){1, {gap * tensor_count(from) + 1}});
+    tensor_fill(c, to, NAN);
+    to->shape = from->shape;
+    to->offset = 1;
+    for (int dimension = 0; dimension < from->shape.rank; dimension++) {
+        to->strides[dimension] = gap;
+        gap *= max_i64(from->shape.sizes[dimension], 1);
+    }
+    tensor_copy(c, to, from);
+    return scope_adopt(c, to);
+}
+
+TEST_EACH(strides_make_no_difference, samples_count) {
+    trial t = load_trial(_i);
+    outcome dense = run(&t);
+    for (int64_t gap = 1; gap <= 2; gap++) {
+        for (int i = 0; i < t.input_count; i++)
+            t.inputs[i] = t.inputs[i] ? scattered(t.inputs[i], gap) : NULL;
+        outcome strided = run(&t);
+        expect_same(&t, &strided, &dense, 1e-6);
+    }
+}
+
+/* Turns the trial's floating inputs into new leaves of `dtype`. False if it has complex ones. */
+static bool convert_inputs(trial *t, hp_dtype dtype) {
+    bool is_real = true;
+    for (int i = 0; i < t->input_count; i++) {
+        const tensor *input = t->inputs[i] ? tensor_of(c, t->inputs[i]) : NULL;
+        if (input && dtype_kind_of(input->dtype) == KIND_FLOATING)
+            t->inputs[i] = scope_adopt(c, tensor_clone(c, input, dtype));
+        is_real = is_real && !(input && input->dtype == HP_COMPLEX64);
+    }
+    return is_real;
+}
+
+/* The number whose gradient `differentiate` computes, over the results that `counted` marks. */
+static double seeded_total(const hp_tensor *results, const bool *counted) {
+    double total = 0;
+    for (int i = 0; i < MOST; i++)
+        if (counted[i])
+            total += hp_tensor_item(
+                c, hp_sum(c, hp_mul(c, results[i], seed_for(tensor_of(c, results[i]), i)), NULL, 0,
+                          false));
+    return total;
+}
+
+/* Of the outputs' total, or for the second order, of the gradients'. */
+static hp_tensor central_differences(const trial *t, int input, int order, const bool *counted) {
+    const double step = 1e-6;
+    const tensor *varied = tensor_of(c, t->inputs[input]);
+    tensor *slopes = tensor_create_zeros(c, HP_FLOAT64, &varied->shape);
+    for (int64_t i = 0; i < tensor_count(varied); i++) {
+        double *element = (double *)tensor_data(varied) + i;
+        double center = *element;
+        for (int side = -1; side <= 1; side += 2) {
+            hp_scope_begin(c);
+            *element = center + side * step;
+            outcome moved = run(t);
+            ((double *)tensor_data(slopes))[i] +=
+                side * seeded_total(order == 1 ? moved.outputs : moved.grads, counted) / (2 * step);
+            hp_scope_end(c);
+        }
+        *element = center;
+    }
+    return scope_adopt(c, slopes);
+}
+
+static void expect_slopes(const trial *t, int order, const hp_tensor *grads, const bool *counted) {
+    for (int i = 0; i < t->input_count; i++) {
+        if (!t->varies[i])
+            continue;
+        hp_tensor grad =
+            grads[i] ? grads[i]
+                     : scope_adopt(c, tensor_create_zeros(c, HP_FLOAT64,
+                                                          &tensor_of(c, t->inputs[i])->shape));
+        expect_close(t, order == 1 ? "derivative" : "second derivative", i, grad,
+                     central_differences(t, i, order, counted), 1e-6);
+    }
+}
+
+TEST_EACH(first_derivatives_match_finite_differences, samples_count) {
+    trial t = load_trial(_i);
+    if (!convert_inputs(&t, HP_FLOAT64))
+        return; /* there is no complex128; PyTorch checks those */
+    outcome exact = run(&t);
+    bool counted[MOST];
+    for (int i = 0; i < MOST; i++)
+        counted[i] = exact.outputs[i] && hp_requires_grad(c, exact.outputs[i]);
+    expect_slopes(&t, 1, exact.grads, counted);
+}
+
+TEST_EACH(failing_any_allocation_is_an_error_and_leaks_nothing, samples_count) {
+    trial t = load_trial(_i);
+    hp_scope_begin(c);
+    run(&t); /* so that the leaves have their nodes, and the handle table its size */
+    hp_scope_end(c);
+    int64_t before = bytes_in_use();
+    bool failed = true;
+    for (int64_t fatal = 1; failed; fatal++) {
+        hp_tensor outputs[MOST];
+        hp_scope_begin(c);
+        c->memory.fail_countdown = fatal;
+        op_run(c, t.listed.op, t.listed.sample->attributes, t.inputs, t.input_count, outputs, MOST);
+        if (hp_requires_grad(c, outputs[0]) && hp_tensor_dtype(c, outputs[0]) != HP_COMPLEX64)
+            hp_backward(c, hp_sum(c, outputs[0], NULL, 0, false));
+        failed = c->memory.fail_countdown == 0;
+        c->memory.fail_countdown = 0;
+        if (failed)
+            EXPECT_ERROR(HP_ERROR_MEMORY, "out of memory");
+        hp_scope_end(c);
+        for (int i = 0; i < t.input_count; i++) {
+            tensor *input = t.inputs[i] ? tensor_of(c, t.inputs[i]) : NULL;
+            if (input && input->grad) {
+                object_release(c, input->grad);
+                input->grad = NULL;
+            }
+        }
+        ck_assert_msg(bytes_in_use() == before, "%s leaks when allocation %d fails",
+                      t.listed.key.text, (int)fatal);
+    }
+}

@@ -1,0 +1,88 @@
+/* Optimizers, clipping and schedules. */
+#include "nn/optimizer.h"
+#include "nn/schedule.h"
+#include "support/support.h"
+
+static hp_module *model_of(int64_t size) {
+    hp_module *model;
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "used", &size, 1, &(hp_init){sizeof(hp_init), .center = 1});
+    hp_module_add_parameter(c, model, "unused", HP_INTS(1),
+                            &(hp_init){sizeof(hp_init), .center = 1});
+    return model;
+}
+
+static void give_gradient(hp_module *model, hp_tensor grad) {
+    hp_backward(c, hp_sum(c, hp_mul(c, hp_parameter(c, model, "used"), grad), NULL, 0, false));
+}
+
+TEST(a_step_clips_updates_and_clears_and_leaves_unused_parameters_alone) {
+    hp_module *model = model_of(2);
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, model, 0.1,
+                    &(hp_optimizer_options){sizeof(hp_optimizer_options), .clip = 1,
+                                            .weight_decay = 0.5, .epsilon = 0.2},
+                    &optimizer);
+    give_gradient(model, vector_of(NUMBERS(3, -4)));
+    double norm;
+    hp_optimizer_step(c, optimizer, &norm);
+    ck_assert_double_eq(norm, 5);
+    /* The first step is rate * g / (|g| + epsilon), with g = (0.6, -0.8). */
+    EXPECT_VALUES(hp_parameter(c, model, "used"), 0.95 - 0.075, 0.95 + 0.08);
+    EXPECT_VALUES(hp_parameter(c, model, "unused"), 1);
+    ck_assert_ptr_null(hp_grad(c, hp_parameter(c, model, "used")));
+}
+
+TEST(a_gradient_that_is_not_finite_is_named_and_changes_nothing) {
+    hp_module *model = model_of(2);
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, model, 0.1, NULL, &optimizer);
+    give_gradient(model, vector_of(NUMBERS(1, NAN)));
+    hp_optimizer_step(c, optimizer, NULL);
+    EXPECT_ERROR(HP_ERROR_NUMERIC, "the gradient of used is not finite");
+    EXPECT_VALUES(hp_parameter(c, model, "used"), 1, 1);
+}
+
+TEST(a_decaying_mean_is_never_subnormal_in_any_threads_slice) {
+    const int64_t size = 2 * POOL_GRAIN + 3;
+    hp_module *model = model_of(size);
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, model, 0.1, NULL, &optimizer);
+    const tensor *mean = optimizer->slots[0].state[0];
+    float *means = tensor_data(mean);
+    for (int64_t i = 0; i < size; i++)
+        means[i] = 0.001F;
+    tensor *zeros[] = {tensor_create_zeros(c, HP_FLOAT32, &mean->shape), NULL};
+    for (int step = 0; step < 1000; step++) {
+        optimizer_apply(c, optimizer, zeros, 1, 0);
+        for (int64_t i = 0; i < size; i += POOL_GRAIN / 2 + 1)
+            if (fpclassify(means[i]) == FP_SUBNORMAL)
+                ck_abort_msg("element %d after step %d", (int)i, step);
+    }
+    ck_assert(means[0] == 0 && means[size - 1] == 0);
+    volatile float tiny = 0x1p-126F;
+    ck_assert(tiny / 2 > 0); /* the caller still has subnormals */
+    object_release(c, zeros[0]);
+}
+
+TEST(the_rate_rises_and_then_follows_a_cosine_to_its_floor) {
+    hp_schedule cosine = {sizeof cosine, HP_SCHEDULE_COSINE, 4, 14, 0.1};
+    ck_assert_double_eq(schedule_factor(&cosine, 0), 0.25);
+    ck_assert_double_eq(schedule_factor(&cosine, 3), 1);
+    ck_assert_double_eq(schedule_factor(&cosine, 4), 1);
+    ck_assert_double_eq_tol(schedule_factor(&cosine, 9), 0.55, 1e-12);
+    ck_assert_double_eq(schedule_factor(&cosine, 99), 0.1);
+    ck_assert_double_eq(schedule_factor(&(hp_schedule){.warmup = 2}, 99), 1);
+}
+
+TEST(settings_out_of_range_are_refused) {
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, model_of(1), -1, NULL, &optimizer);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "the learning rate must be 0 or more, not -1");
+    hp_adamw_create(
+        c, model_of(1), 1,
+        &(hp_optimizer_options){sizeof(hp_optimizer_options), .betas = (double[]){0.9, 1}},
+        &optimizer);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "below 1, not 1");
+    ck_assert_ptr_null(optimizer);
+}

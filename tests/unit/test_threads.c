@@ -1,0 +1,102 @@
+/* The thread pool, and how its size is chosen. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/float_mode.h"
+#include "runtime/context.h"
+#include "runtime/cpus.h"
+#include "support/support.h"
+
+enum {
+    ITEMS = 1000,
+    GRAIN = 7
+};
+
+static void mark_items(const void *arguments, piece part) {
+    int *starts = (int *)arguments;
+    *(int64_t *)part.scratch = part.begin;
+    for (int64_t i = part.begin; i < part.end; i++)
+        starts[i] += (int)*(volatile int64_t *)part.scratch + 1;
+}
+
+TEST(every_item_runs_once_in_the_same_piece_whatever_the_threads) {
+    for (int round = 0; round < 200; round++) {
+        if (round % 40 == 0)
+            pool_resize(c, 1 + round / 40);
+        int starts[ITEMS] = {0};
+        pool_run(c, &(pool_work){mark_items, starts, ITEMS, GRAIN, sizeof(int64_t)});
+        for (int i = 0; i < ITEMS; i++)
+            if (starts[i] != i / GRAIN * GRAIN + 1)
+                ck_abort_msg("item %d has %d", i, starts[i]);
+    }
+}
+
+TEST(workers_divide_the_quota_and_the_cpus_that_they_share) {
+    ck_assert_int_eq(cpus_share((cpu_limits){64, 0, 4}, 2, 2), 2);
+    ck_assert_int_eq(cpus_share((cpu_limits){64, 0, 0.5}, 2, 2), 1);
+    ck_assert_int_eq(cpus_share((cpu_limits){3, 0, INFINITY}, 1, 1), 3);
+    ck_assert_int_eq(cpus_share((cpu_limits){8, 0, INFINITY}, 4, 1), 8); /* each is pinned apart */
+}
+
+static void put(const char *path, const char *contents) {
+    FILE *file = fopen(path, "w");
+    ck_assert_ptr_nonnull(file);
+    fputs(contents, file);
+    fclose(file);
+}
+
+static double quota_for(const char *membership) {
+    return cpus_read_quota(temporary_file(membership, strlen(membership)).text, ".");
+}
+
+TEST(the_tightest_cgroup_quota_counts_in_either_version) {
+    static const char *const FOLDERS[] = {"a", "a/b", "cpu,cpuacct"};
+    static const char *const FILES[][2] = {{"a/cpu.max", "400000 100000\n"},
+                                           {"a/b/cpu.max", "max 100000\n"},
+                                           {"cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
+                                           {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}};
+    char root[] = "/tmp/hp-cgroup-XXXXXX";
+    ck_assert_int_eq(chdir(mkdtemp(root)), 0);
+    for (size_t i = 0; i < COUNT_OF(FOLDERS); i++)
+        mkdir(FOLDERS[i], S_IRWXU);
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        put(FILES[i][0], FILES[i][1]);
+    ck_assert_double_eq(quota_for("0::/a/b\n"), 4);
+    ck_assert_double_eq(quota_for("3:memory:/a\n2:cpu,cpuacct:/docker/outside\n0::/\n"), 0.5);
+    ck_assert(isinf(quota_for("0::/elsewhere\nnonsense\n")));
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        unlink(FILES[i][0]);
+    for (size_t i = COUNT_OF(FOLDERS); i-- > 0;)
+        rmdir(FOLDERS[i]);
+    rmdir(root);
+}
+
+static hp_tensor mixed_work(void) {
+    hp_random_seed(c, 3);
+    hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1100, 96));
+    hp_tensor w = hp_random_normal(c, HP_FLOAT32, HP_INTS(1056, 96));
+    hp_tensor scale = hp_random_normal(c, HP_FLOAT32, HP_INTS(96));
+    hp_set_requires_grad(c, scale, true);
+    hp_tensor y = hp_dropout(
+        c, hp_gelu_tanh(c, hp_linear(c, hp_layer_norm(c, x, scale, scale, 1e-5), w, NULL)), 0.1);
+    y = hp_reshape(c, y, HP_INTS(11, 33, 100, 32));
+    hp_backward(c, hp_sum(c, hp_attention(c, y, y, y, NULL), NULL, 0, false));
+    return hp_grad(c, scale);
+}
+
+TEST(large_ops_give_the_same_bits_on_any_number_of_threads) {
+    pool_resize(c, 1);
+    hp_tensor alone = mixed_work();
+    pool_resize(c, 5);
+    ck_assert_double_eq(relative_error(mixed_work(), alone, 0), 0);
+}
+
+TEST(the_callers_floating_point_mode_is_neither_changed_nor_used) {
+    hp_tensor tiny = hp_full(c, 1e-30, HP_FLOAT32, HP_INTS(3 * POOL_GRAIN));
+    float_mode before = float_mode_get();
+    hp_tensor product = hp_mul(c, tiny, hp_number(c, 1e-10));
+    ck_assert_uint_eq(float_mode_get(), before);
+    EXPECT_VALUES(hp_sum(c, hp_mul(c, product, hp_number(c, 1e30)), NULL, 0, false), 0);
+}

@@ -1,0 +1,118 @@
+/* The trainer in a job of one. tests/cluster/ has it in jobs of several. */
+#include "runtime/context.h"
+#include "support/support.h"
+
+static hp_module *model;
+static int64_t failing_index = -1;
+static double draws[2][2];
+
+static hp_trainer *make_trainer(hp_summed_loss loss, int64_t micro_batches) {
+    hp_optimizer *optimizer;
+    hp_trainer *trainer;
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "w", HP_INTS(1000), &(hp_init){sizeof(hp_init), .center = 1});
+    hp_adamw_create(c, model, 0.1, NULL, &optimizer);
+    hp_trainer_create(c, optimizer, loss, NULL,
+                      &(hp_trainer_options){sizeof(hp_trainer_options), micro_batches}, &trainer);
+    hp_optimizer_destroy(c, optimizer); /* the trainer keeps it */
+    return trainer;
+}
+
+static hp_tensor noisy_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                            int64_t *targets) {
+    (void)payload;
+    *targets = 1;
+    if (index == failing_index)
+        hp_fail(context, HP_ERROR_USER, "no data");
+    hp_tensor noise = hp_random_normal(context, HP_FLOAT32, NULL, 0);
+    draws[step % 2][index % 2] = hp_tensor_item(context, noise);
+    return hp_sum(context, hp_mul(context, hp_parameter(context, model, "w"), noise), NULL, 0,
+                  false);
+}
+
+static double weight_total(void) {
+    return hp_tensor_item(c, hp_sum(c, hp_parameter(c, model, "w"), NULL, 0, false));
+}
+
+TEST(a_trainer_needs_a_job) {
+    make_trainer(noisy_loss, 1);
+    EXPECT_ERROR(HP_ERROR_STATE, "call hp_job_join first");
+}
+
+TEST(a_failed_step_changes_nothing_and_is_redone_with_the_same_draws) {
+    hp_job_join(c, NULL);
+    hp_trainer *trainer = make_trainer(noisy_loss, 2);
+    failing_index = 1;
+    hp_trainer_step(c, trainer, NULL);
+    EXPECT_ERROR(HP_ERROR_USER, "no data");
+    ck_assert_int_eq(hp_trainer_steps_done(trainer), 0);
+    ck_assert_double_eq(weight_total(), 1000);
+
+    double first_draw = draws[0][0];
+    failing_index = -1;
+    hp_step_report report = {sizeof report};
+    hp_trainer_step(c, trainer, &report);
+    ck_assert_double_eq(draws[0][0], first_draw);
+    ck_assert_double_eq_tol(report.loss, 1000 * (draws[0][0] + draws[0][1]) / 2, 1e-3);
+    hp_trainer_step(c, trainer, NULL);
+    ck_assert(draws[0][0] != draws[0][1] && draws[0][0] != draws[1][0] &&
+              draws[0][1] != draws[1][0]);
+}
+
+TEST(k_micro_batches_hold_log_k_gradient_buffers) {
+    hp_job_join(c, NULL);
+    int64_t start = bytes_in_use();
+    make_trainer(noisy_loss, 2);
+    int64_t with_two = bytes_in_use() - start;
+    make_trainer(noisy_loss, 64);
+    ck_assert_int_eq((bytes_in_use() - start - 2 * with_two) / 4000, 5);
+}
+
+#ifndef __SANITIZE_ADDRESS__ /* which turns the cache of small blocks off */
+TEST(later_steps_ask_the_system_for_nothing) {
+    hp_job_join(c, NULL);
+    hp_trainer *trainer = make_trainer(noisy_loss, 3);
+    hp_trainer_step(c, trainer, NULL);
+    int64_t requests = c->memory.system_requests;
+    int64_t bytes = bytes_in_use();
+    for (int step = 0; step < 20; step++)
+        hp_trainer_step(c, trainer, NULL);
+    ck_assert_int_eq(c->memory.system_requests, requests);
+    ck_assert_int_eq(bytes_in_use(), bytes);
+}
+#endif
+
+static hp_tensor unsummed_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                               int64_t *targets) {
+    noisy_loss(context, payload, step, index, targets);
+    return hp_parameter(context, model, "w");
+}
+
+TEST(a_loss_that_is_not_one_number_is_refused) {
+    hp_job_join(c, NULL);
+    hp_trainer_step(c, make_trainer(unsummed_loss, 1), NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "must give one floating element, not float32 [1000]");
+}
+
+TEST(failing_any_allocation_of_a_whole_run_is_an_error_and_leaks_nothing) {
+    hp_job_join(c, NULL);
+    for (int i = 0; i < 100; i++)
+        hp_drop(c, hp_number(c, 0));
+    int64_t before = -1;
+    bool failed = true;
+    for (int64_t fatal = 0; failed || fatal == 1; fatal++) {
+        c->memory.fail_countdown = fatal; /* the first run is whole, and sizes the handle table */
+        hp_trainer *trainer = make_trainer(noisy_loss, 3);
+        hp_trainer_step(c, trainer, NULL);
+        hp_trainer_finish(c, trainer, NULL);
+        hp_trainer_destroy(c, trainer);
+        hp_module_destroy(c, model);
+        failed = fatal > 0 && c->memory.fail_countdown == 0;
+        c->memory.fail_countdown = 0;
+        if (failed)
+            EXPECT_ERROR(HP_ERROR_MEMORY, "out of memory");
+        if (fatal == 0)
+            before = bytes_in_use();
+        ck_assert_msg(bytes_in_use() == before, "a leak when allocation %d fails", (int)fatal);
+    }
+}
