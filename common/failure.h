@@ -5,9 +5,7 @@
 
 #include "common/macros.h"
 
-enum {
-    FAILURE_SIZE = 1024
-};
+enum { FAILURE_SIZE = 1024 };
 
 typedef struct failure {
     char text[FAILURE_SIZE];

@@ -10,10 +10,7 @@ typedef uint64_t float_mode;
 #include <xmmintrin.h>
 
 /* MXCSR: every exception masked; then also flush-to-zero and denormals-are-zero. */
-enum {
-    FLOAT_MODE_IEEE = 0x1F80,
-    FLOAT_MODE_FLUSH = 0x9FC0
-};
+enum { FLOAT_MODE_IEEE = 0x1F80, FLOAT_MODE_FLUSH = 0x9FC0 };
 
 static inline float_mode float_mode_get(void) {
     return _mm_getcsr();
@@ -24,10 +21,7 @@ static inline void float_mode_set(float_mode mode) {
 }
 #elif defined(__aarch64__)
 /* FPCR: the default; then with its flush-to-zero bit. */
-enum {
-    FLOAT_MODE_IEEE = 0,
-    FLOAT_MODE_FLUSH = 1 << 24
-};
+enum { FLOAT_MODE_IEEE = 0, FLOAT_MODE_FLUSH = 1 << 24 };
 
 static inline float_mode float_mode_get(void) {
     float_mode mode;

@@ -5,10 +5,7 @@
 #include "common/text.h"
 #include "proto/hpd.pb-c.h"
 
-enum {
-    MESH_MAX_AXES = 8,
-    LAYOUT_MAX_DIMENSIONS = 8
-};
+enum { MESH_MAX_AXES = 8, LAYOUT_MAX_DIMENSIONS = 8 };
 
 /* Whether the axes are well named and have exactly `workers` places. */
 bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why);

@@ -11,9 +11,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum {
-    RANKS_NAMED = 8
-};
+enum { RANKS_NAMED = 8 };
 
 phrase phrase_format(const char *format, ...) {
     phrase result;
@@ -43,10 +41,7 @@ phrase phrase_bytes(double bytes) {
 }
 
 phrase phrase_duration(double seconds) {
-    enum {
-        MINUTE = 60,
-        HOUR = 60 * MINUTE
-    };
+    enum { MINUTE = 60, HOUR = 60 * MINUTE };
     long whole = lround(fmax(seconds, 0));
     if (whole < MINUTE)
         return phrase_format("%lds", whole);

@@ -5,10 +5,7 @@
 
 #include "common/macros.h"
 
-enum {
-    NAME_SIZE = 256,
-    PHRASE_SIZE = 256
-};
+enum { NAME_SIZE = 256, PHRASE_SIZE = 256 };
 
 /* A few words returned by value, to be used within the expression: printf("%s", f().text). */
 typedef struct phrase {

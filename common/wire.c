@@ -5,10 +5,7 @@
 #include <string.h>
 
 /* Our messages grow about 6 times when unpacked. Crafted ones reach 67. */
-enum {
-    BUDGET_GROWTH = 16,
-    BUDGET_BASE = 64 * 1024
-};
+enum { BUDGET_GROWTH = 16, BUDGET_BASE = 64 * 1024 };
 
 bool wire_is_route(const char *name) {
     return strcmp(name, "auto") == 0 || strcmp(name, "broker") == 0;

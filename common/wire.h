@@ -11,10 +11,7 @@
 #define WIRE_MAX_REQUEST (4 * MIB) /* bytes in one frame to hpd */
 #define WIRE_MAX_REPLY (64 * MIB)
 
-enum {
-    WIRE_MAX_WORLD_SIZE = 4096,
-    WIRE_HEARTBEATS_PER_LEASE = 10
-};
+enum { WIRE_MAX_WORLD_SIZE = 4096, WIRE_HEARTBEATS_PER_LEASE = 10 };
 
 /* A pointer to an envelope around one body, which lasts to the end of the enclosing block:
  * WIRE_REQUEST(VOTE, vote, &my_vote). */

@@ -9,11 +9,7 @@
 
 #include "common/text.h"
 
-enum {
-    RECONNECT_FIRST_MS = 2,
-    RECONNECT_LAST_MS = 100,
-    POLL_LONGEST_MS = 60000
-};
+enum { RECONNECT_FIRST_MS = 2, RECONNECT_LAST_MS = 100, POLL_LONGEST_MS = 60000 };
 
 void wire_set_option(void *socket, int option, int value) {
     zmq_setsockopt(socket, option, &value, sizeof value);

@@ -7,9 +7,7 @@
 #include "common/tree.h"
 #include "common/wire.h"
 
-enum {
-    WIRE_MAX_FRAMES = 2 + TREE_MAX_SUBTREES
-}; /* a routing id, a header and its payloads */
+enum { WIRE_MAX_FRAMES = 2 + TREE_MAX_SUBTREES }; /* a routing id, a header and its payloads */
 
 typedef struct frames {
     int count;

@@ -10,10 +10,7 @@
 #include "daemon/endpoint.h"
 #include "daemon/server.h"
 
-enum {
-    DEFAULT_LEASE_SECONDS = 10,
-    DEFAULT_BROKER_MIB = 32
-};
+enum { DEFAULT_LEASE_SECONDS = 10, DEFAULT_BROKER_MIB = 32 };
 
 static void parse_arguments(int argc, char **argv, server_config *config) {
     bool insecure = false;

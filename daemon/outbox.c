@@ -10,9 +10,7 @@
 #include "common/program/must.h"
 
 /* A ROUTER's own ids are a zero byte and a counter. */
-enum {
-    ID_FRAME_SIZE = 1 + sizeof(uint32_t)
-};
+enum { ID_FRAME_SIZE = 1 + sizeof(uint32_t) };
 static const peer_id PEER_MARK = (peer_id)1 << 32;
 static const size_t MAX_BACKLOG_BYTES = 64 * MIB;
 
@@ -29,11 +27,7 @@ typedef struct backlog {
     size_t bytes;
 } backlog;
 
-typedef enum delivery {
-    SENT,
-    PEER_FULL,
-    PEER_GONE
-} delivery;
+typedef enum delivery { SENT, PEER_FULL, PEER_GONE } delivery;
 
 peer_id outbox_peer(zmq_msg_t *id_frame) {
     const uint8_t *bytes = zmq_msg_data(id_frame);

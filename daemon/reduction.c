@@ -12,9 +12,7 @@
 #include "common/program/must.h"
 #include "common/reduce.h"
 
-enum {
-    WINDOW = 4
-};
+enum { WINDOW = 4 };
 static const int64_t LARGEST_CHUNK_BYTES = 256 * KIB; /* summed while it is still in cache */
 static const int64_t SMALLEST_CHUNK_BYTES = 256;
 static const uint64_t MAX_ELEMENTS = (uint64_t)1 << 48;

@@ -10,9 +10,7 @@
 #include "daemon/broker.h"
 #include "daemon/store.h"
 
-enum {
-    TICK_MS = 100
-};
+enum { TICK_MS = 100, MICROSECONDS = 1000000 };
 
 typedef struct server {
     uv_loop_t loop;
@@ -98,6 +96,7 @@ static bool load_state(server *self, const server_config *config) {
     double now = clock_monotonic();
     core_config settings = {
         .pid = (uint32_t)getpid(), .lease = config->lease, .unix_origin = clock_unix() - now};
+    settings.job_id_floor = (uint64_t)(clock_unix() * MICROSECONDS);
     self->store = store_open(config->state_directory, &settings.epoch, self->why);
     if (!self->store)
         return false;

@@ -4,10 +4,7 @@
 #include "hp/ops.h"
 #include "tensor/copy.h"
 
-enum {
-    OP_MAX_OPERANDS = 32,
-    OP_MAX_SAVING = 8
-};
+enum { OP_MAX_OPERANDS = 32, OP_MAX_SAVING = 8 };
 
 /* Sets of an op's first operands. */
 typedef uint32_t operand_set;

@@ -3,9 +3,7 @@
 #include "autograd/fold.h"
 #include "kernels/family.h"
 
-enum {
-    FEWEST_COLUMNS = 256
-}; /* in a piece, so that each row it reads is a few cache lines */
+enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
 
 typedef struct sum_attributes {
     dimension_set over;

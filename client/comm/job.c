@@ -191,7 +191,7 @@ int64_t hp_job_size(const hp_ctx *c) {
 }
 
 bool hp_job_leads(const hp_ctx *c) {
-    return hp_job_rank(c) == 0;
+    return c && (c->job ? c->job->rank == 0 : c->status == HP_OK);
 }
 
 hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value) {

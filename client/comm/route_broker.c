@@ -10,14 +10,13 @@
 #include "common/dtype.h"
 #include "common/wire_socket.h"
 
-enum {
-    RETURN_POLL_MICROSECONDS = 50
-};
+enum { RETURN_POLL_MICROSECONDS = 50 };
 
 typedef struct broker_route {
     route base;
     route_config config;
     void *socket;
+    void *monitor;
     uint64_t sequence;
     atomic_int_fast64_t frames_lent; /* that ZeroMQ sends straight from the caller's buffers */
 } broker_route;
@@ -101,12 +100,16 @@ static bool send_chunk(const transfer *t, int64_t index) {
 static bool await_message(const transfer *t, frames *message) {
     const route_config *config = &t->route->config;
     zmq_pollitem_t items[] = {{.socket = t->route->socket, .events = ZMQ_POLLIN},
+                              {.socket = t->route->monitor, .events = ZMQ_POLLIN},
                               {.fd = control_alarm(config->control), .events = ZMQ_POLLIN}};
     /* hpd enforces the timeout, since it knows who is late. This is in case it does not. */
     double deadline = clock_monotonic() + config->timeout + config->member->lease;
     while (!wire_receive(t->route->socket, message)) {
         if (!control_check(config->control, t->why))
             return false;
+        if (wire_next_disconnect(t->route->monitor, &(int){0}))
+            return FAIL(t->why, "hpd at %s closed the connection during the reduction of %s",
+                        config->daemon, t->call->label);
         double left = deadline - clock_monotonic();
         if (left <= 0)
             return FAIL(t->why, "hpd sent nothing of %s for %g s (HP_TIMEOUT)", t->call->label,
@@ -189,8 +192,9 @@ static bool run(route *base, const collective *call, failure *why) {
     bool done = send_offer(&t) && receive_grant(&t) && stream_chunks(&t);
     self->sequence++;
     if (!done) {
-        zmq_close(self->socket);
+        wire_close(self->socket, self->monitor);
         self->socket = NULL;
+        self->monitor = NULL;
     }
     /* ZeroMQ's own thread gives the frames back, and needs no peer for that: they have all been
      * sent, or else their socket is closed. */
@@ -201,7 +205,7 @@ static bool run(route *base, const collective *call, failure *why) {
 
 static void close_route(route *base) {
     broker_route *self = (broker_route *)base;
-    wire_close(self->socket, NULL);
+    wire_close(self->socket, self->monitor);
     free(self);
 }
 
@@ -213,7 +217,7 @@ route *route_broker_open(const route_config *config, failure *why) {
     }
     self->base = (route){run, close_route};
     self->config = *config;
-    self->socket = wire_connect(config->zmq, config->daemon, NULL, why);
+    self->socket = wire_connect(config->zmq, config->daemon, &self->monitor, why);
     if (self->socket)
         return &self->base;
     free(self);

@@ -109,7 +109,7 @@ static void check_deadlines(session *self, double now) {
 
 packed session_tick(session *self, double now) {
     check_deadlines(self, now);
-    if (self->failed || !is_seated(self) || now < self->heartbeat_at)
+    if (self->unreachable || !is_seated(self) || now < self->heartbeat_at)
         return (packed){0};
     self->heartbeat_at = now + self->lease / WIRE_HEARTBEATS_PER_LEASE;
     Hpd__Heartbeat heartbeat = HPD__HEARTBEAT__INIT;

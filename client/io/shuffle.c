@@ -4,10 +4,7 @@
 
 #include "runtime/threefry.h"
 
-enum {
-    ROUNDS = 8,
-    ROUND_SHIFT = 32
-};
+enum { ROUNDS = 8, ROUND_SHIFT = 32 };
 
 int64_t shuffle_at(uint64_t key, int64_t count, int64_t place) {
     int half_bits = 1;

@@ -39,9 +39,7 @@ typedef struct dropout_arguments {
     dropout_mask mask;
 } dropout_arguments;
 
-enum {
-    RANDOM_BITS = 24
-};
+enum { RANDOM_BITS = 24 };
 
 /* center + spread * z, where z is standard normal or else uniform between -1 and 1. */
 typedef struct random_arguments {
@@ -60,9 +58,7 @@ typedef struct sum_arguments {
     int64_t inner;
 } sum_arguments;
 
-enum {
-    NORM_ROWS_PER_PIECE = 64
-};
+enum { NORM_ROWS_PER_PIECE = 64 };
 
 /* Layer norm, or RMS norm if it is not centered. */
 typedef struct norm_arguments {
@@ -119,11 +115,7 @@ typedef struct attention_arguments {
 
 /* The vector kernel takes this many queries at a time, and pads lengths and widths to multiples
  * that suit every family. */
-enum {
-    ATTENTION_BLOCK = 24,
-    ATTENTION_LENGTH_STEP = 96,
-    ATTENTION_WIDTH_STEP = 32
-};
+enum { ATTENTION_BLOCK = 24, ATTENTION_LENGTH_STEP = 96, ATTENTION_WIDTH_STEP = 32 };
 
 /* Enough for either direction in any family: three copies of the keys and of the values, and a few
  * rows for each query of a block. */

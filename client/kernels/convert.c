@@ -9,9 +9,7 @@
 #include "common/macros.h"
 #include "kernels/half.h"
 
-enum {
-    BLOCK = 128
-};
+enum { BLOCK = 128 };
 
 typedef uint32_t any_32_bits __attribute__((may_alias));
 typedef uint64_t any_64_bits __attribute__((may_alias, aligned(4)));

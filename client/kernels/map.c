@@ -5,9 +5,7 @@
 #include "common/macros.h"
 #include "runtime/pool.h"
 
-enum {
-    BUFFERED = 512
-};
+enum { BUFFERED = 512 };
 
 static void move_dimension(map *m, int to, int from) {
     m->sizes[to] = m->sizes[from];

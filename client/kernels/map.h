@@ -4,9 +4,7 @@
 
 #include "kernels/convert.h"
 
-enum {
-    MAP_MAX_INPUTS = 3
-};
+enum { MAP_MAX_INPUTS = 3 };
 
 /* `out` may be one of the inputs. */
 typedef void map_loop(int64_t count, void *out, const void *const *inputs);

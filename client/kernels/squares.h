@@ -6,9 +6,7 @@
 
 #include "hp/tensor.h"
 
-enum {
-    SQUARES_EXPONENTS = 256
-};
+enum { SQUARES_EXPONENTS = 256 };
 
 /* For each float32 exponent, the sum of the squared mantissas, in two halves that carry nothing to
  * each other. All zeros is an empty sum. It holds 2^39 elements. */

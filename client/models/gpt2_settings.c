@@ -4,10 +4,7 @@
 
 #include "models/gpt2.h"
 
-enum {
-    LARGEST_SIZE = 1 << 24,
-    MOST_LAYERS = 4096
-};
+enum { LARGEST_SIZE = 1 << 24, MOST_LAYERS = 4096 };
 
 /* `transformers` also takes the name that other architectures use. */
 static int64_t read_size(const config *file, const char *key, const char *alias, int64_t otherwise,

@@ -4,11 +4,7 @@
 #include "kernels/family.h"
 #include "nn/optimizer.h"
 
-enum {
-    MEAN,
-    SQUARE_MEAN,
-    STATE_COUNT
-};
+enum { MEAN, SQUARE_MEAN, STATE_COUNT };
 
 static void update(hp_ctx *c, const optimizer_update *u) {
     const hp_optimizer *settings = u->optimizer;

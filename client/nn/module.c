@@ -5,6 +5,8 @@
 
 #include "runtime/sized.h"
 
+enum { LONGEST_PATH = 240 }; /* leaves room for a prefix in the registry */
+
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_module *self = object_pointer;
     if (self->settings_destroy)
@@ -57,9 +59,9 @@ bool module_check_name(hp_ctx *c, const hp_module *m, const char *name) {
                       name ? name : "");
     if (!m)
         return ctx_ok(c);
-    if (strlen(m->site->path) + strlen(".") + strlen(name) >= NAME_SIZE)
+    if (strlen(m->site->path) + strlen(".") + strlen(name) > LONGEST_PATH)
         return REJECT(c, "the path %s.%s is longer than %d bytes", m->site->path, name,
-                      NAME_SIZE - 1);
+                      LONGEST_PATH);
     if (find_child(m, name, strlen(name)) || module_find_parameter(m, name))
         return REJECT(c, "module \"%s\" already has something named %s", m->site->path, name);
     return ctx_ok(c);

@@ -5,9 +5,7 @@
 #include "hp/optimizer.h"
 #include "nn/module.h"
 
-enum {
-    OPTIMIZER_MAX_STATE = 2
-};
+enum { OPTIMIZER_MAX_STATE = 2 };
 
 typedef struct optimizer_slot {
     parameter parameter; /* the model holds it */

@@ -14,17 +14,9 @@ enum {
     GIVEN_OUT,
     GIVEN_MOMENTS,
     GIVEN_GRAD
-}; /* the last three only in the fused backward */
-enum {
-    MOMENTS = 1
-}; /* the second output */
-enum {
-    BATCH,
-    HEAD,
-    ROW,
-    COLUMN,
-    DIMENSIONS
-};
+};                    /* the last three only in the fused backward */
+enum { MOMENTS = 1 }; /* the second output */
+enum { BATCH, HEAD, ROW, COLUMN, DIMENSIONS };
 
 typedef struct attention_attributes {
     bool causal;

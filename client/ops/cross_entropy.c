@@ -4,18 +4,9 @@
 #include "ops/indices.h"
 #include "runtime/sized.h"
 
-enum {
-    LOGITS,
-    TARGETS,
-    GIVEN_MOMENTS,
-    GIVEN_GRAD
-}; /* the last two only in the fused backward */
-enum {
-    MOMENTS = 1
-}; /* the second output */
-enum {
-    USUAL_IGNORE_INDEX = -100
-};
+enum { LOGITS, TARGETS, GIVEN_MOMENTS, GIVEN_GRAD }; /* the last two only in the fused backward */
+enum { MOMENTS = 1 };                                /* the second output */
+enum { USUAL_IGNORE_INDEX = -100 };
 
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *logits = call->inputs[LOGITS];

@@ -5,10 +5,7 @@
 #include "common/reduce.h"
 #include "ops/indices.h"
 
-enum {
-    VALUES,
-    INDICES
-};
+enum { VALUES, INDICES };
 
 typedef struct index_attributes {
     int dimension;

@@ -5,11 +5,7 @@
 #include "autograd/basic.h"
 #include "kernels/gemm.h"
 
-enum {
-    A,
-    B,
-    BIAS
-};
+enum { A, B, BIAS };
 
 static int64_t rows_of(const tensor *t, bool transposed) {
     return shape_from_end(&t->shape, transposed ? 0 : 1);

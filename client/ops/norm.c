@@ -2,18 +2,9 @@
 #include "autograd/op.h"
 #include "kernels/family.h"
 
-enum {
-    X,
-    WEIGHT,
-    BIAS
-};
-enum {
-    MOMENTS = 1
-}; /* the second output */
-enum {
-    GIVEN_MOMENTS = 2,
-    GIVEN_GRAD
-}; /* the fused backward's inputs after X and WEIGHT */
+enum { X, WEIGHT, BIAS };
+enum { MOMENTS = 1 };                   /* the second output */
+enum { GIVEN_MOMENTS = 2, GIVEN_GRAD }; /* the fused backward's inputs after X and WEIGHT */
 
 typedef struct norm_attributes {
     double epsilon;

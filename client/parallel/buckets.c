@@ -6,9 +6,7 @@
 
 /* Large enough to hide a reduction's round trips, small enough that the last is soon done. */
 static const int64_t BUCKET_BYTES = 4 * MIB;
-enum {
-    ALIGNED_ELEMENTS = 16
-};
+enum { ALIGNED_ELEMENTS = 16 };
 
 typedef struct bucket {
     collective call;

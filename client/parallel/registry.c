@@ -5,9 +5,7 @@
 
 #define WORLD_MESH "world"
 
-enum {
-    LAYOUTS_PER_REQUEST = 256
-};
+enum { LAYOUTS_PER_REQUEST = 128 };
 
 static bool declare_world(hp_ctx *c, int64_t size) {
     Hpd__Axis axis = HPD__AXIS__INIT;
@@ -21,16 +19,19 @@ static bool declare_world(hp_ctx *c, int64_t size) {
     return ctx_ok(c);
 }
 
-static bool register_batch(hp_ctx *c, const parameter *parameters, size_t count) {
+static bool register_batch(hp_ctx *c, const char *prefix, const parameter *parameters,
+                           size_t count) {
     Hpd__Placement replicate = HPD__PLACEMENT__INIT;
     Hpd__Placement *placements[] = {&replicate};
+    phrase names[LAYOUTS_PER_REQUEST];
     Hpd__Layout layouts[LAYOUTS_PER_REQUEST];
     Hpd__Layout *pointers[LAYOUTS_PER_REQUEST];
     for (size_t i = 0; i < count; i++) {
         tensor *value = parameters[i].value;
         Hpd__Layout *layout = &layouts[i];
         hpd__layout__init(layout);
-        layout->name = parameters[i].site->path;
+        names[i] = phrase_format("%s%s", prefix, parameters[i].site->path);
+        layout->name = names[i].text;
         layout->n_shape = (size_t)value->shape.rank;
         layout->shape = value->shape.sizes;
         layout->dtype = (Hpd__Dtype)value->dtype;
@@ -45,14 +46,14 @@ static bool register_batch(hp_ctx *c, const parameter *parameters, size_t count)
     return job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
 }
 
-bool registry_publish_replicated(hp_ctx *c, const parameter_list *parameters) {
+bool registry_publish_replicated(hp_ctx *c, const char *prefix, const parameter_list *parameters) {
     const job *joined = job_of(c);
     if (!joined || !joined->control)
         return ctx_ok(c);
     bool published = declare_world(c, joined->size);
     for (size_t first = 0; published && first < parameters->count; first += LAYOUTS_PER_REQUEST)
         published = register_batch(
-            c, parameters->items + first,
+            c, prefix, parameters->items + first,
             (size_t)min_i64(LAYOUTS_PER_REQUEST, (int64_t)(parameters->count - first)));
     return published;
 }

@@ -4,5 +4,6 @@
 #include "nn/module.h"
 
 /* Declares the mesh "world", with every worker on the axis "dp", and registers each parameter as
- * replicated on it. The job fails if another worker has given one another shape or dtype. */
-bool registry_publish_replicated(hp_ctx *c, const parameter_list *parameters);
+ * replicated on it, under `prefix` and its path. The job fails if another worker has given one
+ * another shape or dtype. */
+bool registry_publish_replicated(hp_ctx *c, const char *prefix, const parameter_list *parameters);

@@ -12,10 +12,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
 #endif
 
-enum {
-    CACHE_LINE = 64,
-    SMALLEST_REMAINDER = 2048
-};
+enum { CACHE_LINE = 64, SMALLEST_REMAINDER = 2048 };
 static const size_t HUGE_PAGE = 2 * MIB;
 static const size_t SEGMENT_BYTES = 1024 * MIB; /* address space; only touched pages cost memory */
 

@@ -12,9 +12,7 @@
 
 #include "common/text.h"
 
-enum {
-    CPU_SETS = 8
-}; /* of 1,024 CPUs each */
+enum { CPU_SETS = 8 }; /* of 1,024 CPUs each */
 
 /* Reads up to two numbers. What is missing or is a word, such as "max", becomes 0. */
 static void read_numbers(const char *folder, const char *name, double numbers[2]) {

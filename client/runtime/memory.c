@@ -8,19 +8,12 @@
 
 /* Under AddressSanitizer a reused block would hide a use after free. */
 #ifdef __SANITIZE_ADDRESS__
-enum {
-    KEEP_SMALL_BLOCKS = false
-};
+enum { KEEP_SMALL_BLOCKS = false };
 #else
-enum {
-    KEEP_SMALL_BLOCKS = true
-};
+enum { KEEP_SMALL_BLOCKS = true };
 #endif
 
-enum {
-    LARGEST_SMALL = MEMORY_SMALL_STEP * (MEMORY_SMALL_CLASSES - 1),
-    FIRST_CAPACITY = 16
-};
+enum { LARGEST_SMALL = MEMORY_SMALL_STEP * (MEMORY_SMALL_CLASSES - 1), FIRST_CAPACITY = 16 };
 static const size_t LARGEST_REQUEST = (size_t)1 << 46;
 
 /* Like an arena's block, it has its size in the word just before the caller's memory. */

@@ -5,10 +5,7 @@
 #include "hp/base.h"
 #include "runtime/arena.h"
 
-enum {
-    MEMORY_SMALL_STEP = 32,
-    MEMORY_SMALL_CLASSES = 64
-};
+enum { MEMORY_SMALL_STEP = 32, MEMORY_SMALL_CLASSES = 64 };
 
 typedef struct allocator {
     struct small_block *free_small[MEMORY_SMALL_CLASSES];

@@ -11,9 +11,7 @@
 /* Long enough to span the gap between two ops. More would rob the others on a crowded host. */
 static const double SPIN_SECONDS = 5e-6;
 
-enum {
-    CACHE_LINE = 64
-};
+enum { CACHE_LINE = 64 };
 
 typedef struct posting {
     const pool_work *work;

@@ -7,14 +7,10 @@
 
 #include "hp/base.h"
 
-enum {
-    POOL_MAX_THREADS = 1024
-};
+enum { POOL_MAX_THREADS = 1024 };
 
 /* Elements for which waking another thread pays, in a kernel that does little with each. */
-enum {
-    POOL_GRAIN = 32768
-};
+enum { POOL_GRAIN = 32768 };
 
 typedef struct piece {
     int64_t begin;

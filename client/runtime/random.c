@@ -7,9 +7,7 @@
 
 #include "runtime/context.h"
 
-enum {
-    NO_STEP = -1
-};
+enum { NO_STEP = -1 };
 
 site *site_create(hp_ctx *c, const site *parent, const char *name) {
     const char *above = parent ? parent->path : "";

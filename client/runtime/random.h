@@ -22,9 +22,7 @@ typedef struct random_state {
 /* The site `name` below `parent`. Either may be NULL. */
 site *site_create(hp_ctx *c, const site *parent, const char *name);
 
-enum {
-    RANDOM_BETWEEN_STEPS = -1
-}; /* in place of a micro-batch */
+enum { RANDOM_BETWEEN_STEPS = -1 }; /* in place of a micro-batch */
 
 /* Starts the draws of a micro-batch from the beginning, however often it is called. */
 void random_enter_stream(hp_ctx *c, int64_t step, int64_t micro_batch);

@@ -5,9 +5,7 @@
 
 #include "runtime/context.h"
 
-enum {
-    INDEX_BITS = 32
-};
+enum { INDEX_BITS = 32 };
 
 typedef struct slot {
     void *object; /* NULL while the slot is free */

@@ -5,10 +5,7 @@
 
 #include "runtime/context.h"
 
-enum {
-    SIZE_FIELD = sizeof(uint64_t),
-    LARGEST_PLAUSIBLE = 4096
-};
+enum { SIZE_FIELD = sizeof(uint64_t), LARGEST_PLAUSIBLE = 4096 };
 
 /* 0 after an error. */
 static size_t declared_size(hp_ctx *c, const void *theirs, const char *type) {

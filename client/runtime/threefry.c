@@ -1,9 +1,7 @@
 /* The plain form of the random generator. */
 #include "runtime/threefry.h"
 
-enum {
-    WORD_BITS = 32
-};
+enum { WORD_BITS = 32 };
 
 uint64_t random_bits(uint64_t key, uint64_t counter) {
     uint32_t keys[3] = {(uint32_t)key, (uint32_t)(key >> WORD_BITS)};

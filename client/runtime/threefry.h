@@ -4,11 +4,7 @@
 #include <stdint.h>
 
 /* These serve the vector form too. */
-enum {
-    THREEFRY_PARITY = 0x1BD11BDA,
-    THREEFRY_GROUPS = 5,
-    THREEFRY_ROUNDS_PER_GROUP = 4
-};
+enum { THREEFRY_PARITY = 0x1BD11BDA, THREEFRY_GROUPS = 5, THREEFRY_ROUNDS_PER_GROUP = 4 };
 static const int THREEFRY_ROTATIONS[2][THREEFRY_ROUNDS_PER_GROUP] = {{13, 15, 26, 6},
                                                                      {17, 29, 16, 24}};
 

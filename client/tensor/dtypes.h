@@ -5,12 +5,7 @@
 #include "hp/tensor.h"
 
 /* In the order of promotion. */
-typedef enum dtype_kind {
-    KIND_BOOL,
-    KIND_INTEGER,
-    KIND_FLOATING,
-    KIND_COMPLEX
-} dtype_kind;
+typedef enum dtype_kind { KIND_BOOL, KIND_INTEGER, KIND_FLOATING, KIND_COMPLEX } dtype_kind;
 
 static inline dtype_kind dtype_kind_of(hp_dtype dtype) {
     if (dtype == HP_BOOL)

@@ -4,9 +4,7 @@
 #include <string.h>
 
 /* The data follows its storage's struct in one block, at a distance that keeps its alignment. */
-enum {
-    DATA_OFFSET = 64
-};
+enum { DATA_OFFSET = 64 };
 _Static_assert(sizeof(storage) <= DATA_OFFSET, "the data would overlap its storage");
 
 static void finalize(hp_ctx *c, void *self) {

@@ -13,15 +13,13 @@
 #include "common/clock.h"
 #include "runtime/context.h"
 
-enum {
-    FORMAT_VERSION = 1,
-    LINE_SIZE = 1024,
-    SIGNIFICANT_DIGITS = 15
-};
+enum { FORMAT_VERSION = 1, LINE_SIZE = 1024, SIGNIFICANT_DIGITS = 15 };
 static const double MILLISECONDS = 1000;
 
 bool metrics_open(hp_ctx *c, metrics *self, const char *path) {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
+    /* A FIFO that nobody reads is an error, not a wait. */
+    int descriptor =
+        open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
     if (descriptor < 0)
         return CTX_FAIL(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s", path,
                         strerror(errno));
@@ -38,47 +36,50 @@ void metrics_close(hp_ctx *c, metrics *self) {
 }
 
 /* Takes over `fields`. */
-static void write_line(hp_ctx *c, const metrics *self, json_t *fields) {
+static void write_line(metrics *self, json_t *fields) {
     char line[LINE_SIZE];
     size_t length =
         fields ? json_dumpb(fields, line, sizeof line - 1, JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
                : 0;
     json_decref(fields);
     if (length == 0 || length >= sizeof line) {
-        ctx_set_error(c, HP_ERROR_MEMORY, "cannot put a line of metrics together");
+        self->write_error = ENOMEM;
         return;
     }
     line[length++] = '\n';
     long written = TEMP_FAILURE_RETRY(write(self->descriptor, line, length));
     if (written != (long)length)
-        ctx_set_error(c, HP_ERROR_FILE, "cannot write to the metrics file %s: %s", self->path,
-                      strerror(written < 0 ? errno : ENOSPC));
+        self->write_error = written < 0 ? errno : ENOSPC;
 }
 
 static double to_thousandths(double value) {
     return round(value * 1000) / 1000;
 }
 
-void metrics_write_step(hp_ctx *c, const metrics *self, const hp_step_report *report) {
+void metrics_write_step(metrics *self, const hp_step_report *report) {
     if (!self->path)
         return;
-    write_line(c, self,
-               json_pack("{sI sf sf sf sf sf sf sf sI}", "step", (json_int_t)report->step, "time",
-                         clock_unix(), "loss", report->loss, "grad_norm", report->grad_norm, "lr",
-                         report->learning_rate, "step_ms",
-                         to_thousandths(report->seconds * MILLISECONDS), "wait_ms",
-                         to_thousandths(report->wait_seconds * MILLISECONDS), "tokens_per_s",
-                         to_thousandths((double)report->targets / report->seconds), "workers",
-                         (json_int_t)report->workers));
+    write_line(self, json_pack("{sI sf sf sf sf sf sf sf sI}", "step", (json_int_t)report->step,
+                               "time", clock_unix(), "loss", report->loss, "grad_norm",
+                               report->grad_norm, "lr", report->learning_rate, "step_ms",
+                               to_thousandths(report->seconds * MILLISECONDS), "wait_ms",
+                               to_thousandths(report->wait_seconds * MILLISECONDS), "tokens_per_s",
+                               to_thousandths((double)report->targets / report->seconds), "workers",
+                               (json_int_t)report->workers));
 }
 
-void metrics_write_done(hp_ctx *c, const metrics *self, int64_t steps,
-                        const hp_run_report *report) {
+void metrics_write_done(metrics *self, int64_t steps, const hp_run_report *report) {
     if (!self->path)
         return;
-    write_line(c, self,
+    write_line(self,
                json_pack("{sb si sI sf ss sf}", "done", true, "version", FORMAT_VERSION, "steps",
                          (json_int_t)steps, "time", clock_unix(), "weights_hash",
                          phrase_format("%016" PRIx64, report->weights_hash).text, "peak_rss_mib",
                          to_thousandths((double)report->peak_rss_bytes / MIB)));
+}
+
+bool metrics_check(hp_ctx *c, const metrics *self) {
+    return self->write_error == 0 ||
+           CTX_FAIL(c, HP_ERROR_FILE, "cannot write to the metrics file %s: %s", self->path,
+                    strerror(self->write_error));
 }

@@ -7,10 +7,13 @@
 typedef struct metrics {
     char *path;
     int descriptor;
+    int write_error; /* an errno, or 0 */
 } metrics;
 
 bool metrics_open(hp_ctx *c, metrics *self, const char *path);
 void metrics_close(hp_ctx *c, metrics *self);
 
-void metrics_write_step(hp_ctx *c, const metrics *self, const hp_step_report *report);
-void metrics_write_done(hp_ctx *c, const metrics *self, int64_t steps, const hp_run_report *report);
+/* A step that is committed cannot fail any more, so a failed write waits for metrics_check. */
+void metrics_write_step(metrics *self, const hp_step_report *report);
+void metrics_write_done(metrics *self, int64_t steps, const hp_run_report *report);
+bool metrics_check(hp_ctx *c, const metrics *self);

@@ -48,12 +48,14 @@ static void run_backward(hp_ctx *c, hp_trainer *self, tensor *loss) {
 static hp_tensor call_loss(hp_ctx *c, hp_trainer *self, int64_t index, int64_t *targets) {
     int64_t step = self->optimizer->steps_done;
     ctx_mode outer = c->mode;
+    uint64_t seed = c->random.seed;
     c->mode.grad_enabled = true;
     random_enter_stream(c, step, index);
     scope opened = scope_open(c);
     hp_tensor loss =
         scope_close_returning(c, opened, self->loss(c, self->payload, step, index, targets));
     c->mode = outer;
+    c->random.seed = seed; /* or a reseeding would reach only the rest of this worker's share */
     if (!loss)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
     return loss;
@@ -140,7 +142,7 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.learning_rate = optimizer_rate(trainer->optimizer);
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
-    if (SIZED_WRITE(c, report, &result, "hp_step_report"))
+    if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */
@@ -150,7 +152,7 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     optimizer_apply(c, trainer->optimizer, trainer->grads, 1 / (double)result.targets,
                     result.grad_norm);
     result.seconds = clock_monotonic() - started_at;
-    metrics_write_step(c, &trainer->metrics, &result);
+    metrics_write_step(&trainer->metrics, &result);
     SIZED_WRITE(c, report, &result, "hp_step_report");
     return c->status;
 }

@@ -50,14 +50,26 @@ static void agree(hp_ctx *c, const char *name, phrase value) {
         value.text);
 }
 
+static phrase describe_trained(const hp_optimizer *optimizer) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const char *path = optimizer->slots[i].parameter.site->path;
+        hash = XXH3_64bits_withSeed(path, strlen(path), hash);
+    }
+    return phrase_format("%" PRId64 " whose names have %s", optimizer->slot_count,
+                         describe_hash(hash).text);
+}
+
 /* From the particular to the general, so that the first difference found is the telling one. */
 static bool agree_on_setup(hp_ctx *c, const hp_trainer *self, int64_t micro_batches) {
     const hp_optimizer *optimizer = self->optimizer;
     const parameter_list *all = module_parameters(c, optimizer->model);
-    if (!all || !registry_publish_replicated(c, all))
+    phrase prefix =
+        c->job->trainers > 0 ? phrase_format("%" PRId64 ":", c->job->trainers + 1) : (phrase){""};
+    if (!all || !registry_publish_replicated(c, prefix.text, all))
         return false;
-    agree(c, "the number of parameters",
-          phrase_format("%zu, of which %" PRId64 " train", all->count, optimizer->slot_count));
+    agree(c, "the number of parameters", phrase_format("%zu", all->count));
+    agree(c, "the parameters that train", describe_trained(optimizer));
     agree(c, "the seed", phrase_format("%" PRIu64, c->random.seed));
     agree(c, "the micro-batches in a step", phrase_format("%" PRId64, micro_batches));
     agree(c, "the optimizer", optimizer_describe(optimizer));
@@ -152,7 +164,7 @@ static uint64_t read_peak_rss(void) {
 }
 
 hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report) {
-    if (!ctx_require(c, trainer, "the trainer"))
+    if (!ctx_require(c, trainer, "the trainer") || !metrics_check(c, &trainer->metrics))
         return hp_check(c);
     hp_run_report result = {.weights_hash = hash_weights(c, trainer->optimizer->model)};
     phrase checksum = describe_hash(result.weights_hash);
@@ -163,7 +175,8 @@ hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *repor
     if (!vote_for(c, &vote))
         return c->status;
     result.peak_rss_bytes = (int64_t)vote.peak_rss;
-    metrics_write_done(c, &trainer->metrics, trainer->optimizer->steps_done, &result);
+    metrics_write_done(&trainer->metrics, trainer->optimizer->steps_done, &result);
+    metrics_check(c, &trainer->metrics);
     SIZED_WRITE(c, report, &result, "hp_run_report");
     return c->status;
 }

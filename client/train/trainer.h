@@ -6,11 +6,7 @@
 #include "train/metrics.h"
 
 /* The buckets' entries are the optimizer's slots, and then a tally of these two numbers. */
-enum {
-    TALLY_LOSS,
-    TALLY_TARGETS,
-    TALLY_SIZE
-};
+enum { TALLY_LOSS, TALLY_TARGETS, TALLY_SIZE };
 
 struct hp_trainer {
     object base;

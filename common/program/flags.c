@@ -12,17 +12,10 @@
 #include "common/program/log.h"
 #include "common/text.h"
 
-enum {
-    MAX_FLAGS = 64,
-    HELP_COLUMN = 24
-};
+enum { MAX_FLAGS = 64, HELP_COLUMN = 24 };
 
 /* What getopt_long returns for a long option; a table's flag is CODE_FIRST_FLAG plus its index. */
-enum {
-    CODE_HELP = 'h',
-    CODE_VERSION = 256,
-    CODE_FIRST_FLAG
-};
+enum { CODE_HELP = 'h', CODE_VERSION = 256, CODE_FIRST_FLAG };
 
 void flags_reject(const char *format, ...) {
     failure why;
@@ -52,8 +45,10 @@ static void store_numeric(const flag *entry, const char *value) {
     bool parsed = entry->integer ? text_to_integer(value, entry->integer)
                                  : text_to_number(value, entry->number);
     double amount = entry->integer ? (double)*entry->integer : *entry->number;
+    phrase name =
+        entry->letter ? phrase_format("-%c", entry->letter) : phrase_format("--%s", entry->name);
     if (!parsed || amount < entry->minimum || amount > entry->maximum)
-        flags_reject("--%s takes a %s from %.16g to %.16g, not \"%s\"", entry->name,
+        flags_reject("%s takes a %s from %.16g to %.16g, not \"%s\"", name.text,
                      entry->integer ? "whole number" : "number", entry->minimum, entry->maximum,
                      value);
 }

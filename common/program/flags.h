@@ -6,9 +6,7 @@
 #include "common/macros.h"
 #include "common/program/list.h"
 
-enum {
-    EXIT_USAGE = 2
-};
+enum { EXIT_USAGE = 2 };
 
 /* Exactly one of the destinations is set. What it holds beforehand is the default. */
 typedef struct flag {

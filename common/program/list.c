@@ -6,9 +6,7 @@
 
 #include "common/program/must.h"
 
-enum {
-    FIRST_CAPACITY = 8
-};
+enum { FIRST_CAPACITY = 8 };
 
 void list_append(list *self, void *item) {
     if (self->count == self->capacity) {

@@ -9,9 +9,7 @@
 
 #include "common/text.h"
 
-enum {
-    LINE_SIZE = 2048
-};
+enum { LINE_SIZE = 2048 };
 
 static log_level chosen_level(void) {
     static const char *const NAMES[] = {"error", "warning", "info", "debug"};

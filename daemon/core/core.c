@@ -35,6 +35,7 @@ static const route ROUTES[] = {
 core *core_create(const core_config *config, double now) {
     core *self = must_allocate(1, sizeof *self);
     self->config = *config;
+    self->last_job_id = config->job_id_floor;
     self->started_at = now;
     self->ticked_at = now;
     self->now = now;

@@ -12,6 +12,9 @@ typedef struct core_config {
     uint32_t pid;
     double lease;       /* seconds of silence that end a worker */
     double unix_origin; /* the Unix time when `now` is 0 */
+    /* New jobs get ids above this. It keeps a client of an earlier hpd, whose state may be lost,
+     * from naming a job of this one. */
+    uint64_t job_id_floor;
 } core_config;
 
 typedef enum core_event_kind {

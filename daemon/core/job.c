@@ -48,7 +48,7 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
     added->info.world_size = world_size;
     added->info.generation = &added->generation;
     added->info.created = self->config.unix_origin + self->now;
-    added->created_at = self->now;
+
     added->workers = must_allocate(world_size, sizeof *added->workers);
     for (uint32_t rank = 0; rank < world_size; rank++) {
         hpd__worker__init(&added->workers[rank].info);
@@ -149,6 +149,21 @@ void job_finish(core *self, job *finished) {
                                        finished->info.name, finished->info.steps_done));
 }
 
+/* Launchers hear of it too, so that they can end a worker that is stopped or stuck; but not if
+ * nobody ever joined, since their program is then no worker of ours. */
+static void spread_failure(core *self, const job *failed, const char *news) {
+    peer_id told = 0;
+    for (uint32_t rank = 0; rank < failed->info.world_size; rank++) {
+        const worker *member = &failed->workers[rank];
+        if (member->info.state == HPD__WORKER__STATE__JOINED)
+            update_send_refusal(self->out, member->peer, 0, news);
+        if (member->launcher != 0 && member->launcher != told && failed->timeout > 0) {
+            told = member->launcher;
+            update_send_refusal(self->out, told, 0, news);
+        }
+    }
+}
+
 void job_fail(core *self, job *failed, const char *format, ...) {
     if (!job_is_live(failed))
         return;
@@ -161,9 +176,7 @@ void job_fail(core *self, job *failed, const char *format, ...) {
     job_set_text(&failed->info.failure, why.text);
     end_job(self, failed, HPD__JOB__STATE__FAILED);
     char *news = must_format("job %s failed: %s", failed->info.name, failed->info.failure);
-    for (uint32_t rank = 0; rank < failed->info.world_size; rank++)
-        if (failed->workers[rank].info.state == HPD__WORKER__STATE__JOINED)
-            update_send_refusal(self->out, failed->workers[rank].peer, 0, news);
+    spread_failure(self, failed, news);
     update_note(self->out, news);
 }
 

@@ -5,14 +5,12 @@
 #include "daemon/core/catalog.h"
 #include "daemon/core/core.h"
 
-enum {
-    MAX_LIVE_JOBS = 1024,
-    MAX_ENDED_JOBS = 100
-};
+enum { MAX_LIVE_JOBS = 1024, MAX_ENDED_JOBS = 100 };
 
 typedef struct worker {
     Hpd__Worker info; /* owns its strings */
     peer_id peer;     /* its control connection, or its launcher's while it is reserved */
+    peer_id launcher; /* that reserved its rank, or 0 */
     uint64_t token;
     double heard_at;
     double probed_at;
@@ -34,8 +32,8 @@ typedef struct job {
     Hpd__Job info; /* owns its strings */
     Hpd__GenerationId generation;
     worker *workers; /* by rank */
-    double created_at;
-    double timeout;
+    double timeout;  /* 0 until a worker has joined */
+    double first_joined_at;
     ballot ballot;
     catalog meshes;
     catalog layouts;

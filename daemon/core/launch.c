@@ -19,6 +19,7 @@ static void hold_ranks(call *from, job *owner, uint32_t more, Hpd__Reserved *ans
         if (more > 0 && place->info.state == HPD__WORKER__STATE__VACANT) {
             place->info.state = HPD__WORKER__STATE__RESERVED;
             place->peer = from->peer;
+            place->launcher = from->peer;
             place->heard_at = from->core->now;
             more--;
         }

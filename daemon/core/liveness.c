@@ -53,7 +53,7 @@ static void check_job(core *self, job *checked) {
             check_worker(self, checked, &checked->workers[rank]);
     /* A job has no timeout until somebody waits in it. */
     if (checked->info.state == HPD__JOB__STATE__FORMING && checked->timeout > 0 &&
-        self->now - checked->created_at > checked->timeout)
+        self->now - checked->first_joined_at > checked->timeout)
         job_fail(self, checked, "%s did not join within %g s (HP_TIMEOUT)",
                  job_list_ranks(checked, has_not_joined).text, checked->timeout);
     vote_check(self, checked);

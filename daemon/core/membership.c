@@ -103,6 +103,8 @@ bool membership_join(call *from) {
         seated = claim_rank(from, owner, join->rank);
         if (!seated)
             return false;
+        if (owner->timeout == 0)
+            owner->first_joined_at = from->core->now;
         seat_worker(owner, seated, join);
     }
     seated->peer = from->peer;

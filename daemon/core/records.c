@@ -1,5 +1,6 @@
 /* Turns the core's state into stored records, and back. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "daemon/core/handlers.h"
 
@@ -12,15 +13,30 @@ void records_store_worker(core *self, const job *owner, worker *stored) {
                  WIRE_RECORD(WORKER, worker, &stored->info));
 }
 
-void records_prune(core *self) {
-    size_t ended = 0;
-    for (size_t i = self->jobs.count; i-- > 0;) {
-        job *candidate = self->jobs.items[i];
-        if (job_is_live(candidate) || ++ended <= MAX_ENDED_JOBS)
+/* Counts the ended jobs, and finds the one that ended first. */
+static size_t survey_ended(const core *self, size_t *earliest) {
+    size_t count = 0;
+    double earliest_end = INFINITY;
+    for (size_t i = 0; i < self->jobs.count; i++) {
+        const job *candidate = self->jobs.items[i];
+        if (job_is_live(candidate))
             continue;
-        update_erase(self->out, candidate->info.id);
-        job_destroy(candidate);
-        list_remove(&self->jobs, i, 1);
+        count++;
+        double end = candidate->info.ended > 0 ? candidate->info.ended : candidate->info.created;
+        if (end < earliest_end) {
+            earliest_end = end;
+            *earliest = i;
+        }
+    }
+    return count;
+}
+
+void records_prune(core *self) {
+    for (size_t earliest = 0; survey_ended(self, &earliest) > MAX_ENDED_JOBS;) {
+        job *forgotten = self->jobs.items[earliest];
+        update_erase(self->out, forgotten->info.id);
+        job_destroy(forgotten);
+        list_remove(&self->jobs, earliest, 1);
     }
 }
 

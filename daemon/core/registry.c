@@ -8,11 +8,7 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
-enum {
-    MAX_MESHES = 64,
-    MAX_LAYOUTS = 100000,
-    MAX_FACTS = 1024
-};
+enum { MAX_MESHES = 64, MAX_LAYOUTS = 100000, MAX_FACTS = 16384 };
 
 static phrase describe(const Hpd__Record *record) {
     if (record->body_case == HPD__RECORD__BODY_MESH)
@@ -55,8 +51,11 @@ static const Hpd__Record *define(call *from, catalog *known, size_t limit, Hpd__
     if (standing)
         return standing;
     if (known->records.count >= limit) {
-        failure_format(&from->why, "cannot register %s: a job may have %zu of its kind", name,
-                       limit);
+        failure_format(
+            &from->why, "cannot register %s: a job may have %zu entries of the kind \"%s\"", name,
+            limit,
+            protobuf_c_message_descriptor_get_field(&hpd__record__descriptor, offered->body_case)
+                ->name);
         return NULL;
     }
     update_store(from->core->out, from->job->info.id, name, offered);

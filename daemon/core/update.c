@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/failure.h"
 #include "common/program/must.h"
+#include "common/text.h"
 
 void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *reply) {
     reply->id = request_id;
@@ -21,8 +23,11 @@ void update_send_done(update *self, peer_id peer, uint64_t request_id) {
 }
 
 void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
+    failure printable; /* a reason may quote the request, which may not even be UTF-8 */
+    failure_format(&printable, "%s", reason);
+    text_make_printable(printable.text, strlen(printable.text), "");
     Hpd__Refusal refusal = HPD__REFUSAL__INIT;
-    refusal.reason = (char *)reason;
+    refusal.reason = printable.text;
     update_send(self, peer, request_id, WIRE_REPLY(REFUSAL, refusal, &refusal));
 }
 

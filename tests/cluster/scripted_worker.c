@@ -31,6 +31,11 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
     if (plays("uneven"))
         return uneven_loss(c, index, targets);
     *targets = 1;
+    if (plays("reseed")) {
+        double noise = hp_tensor_item(c, hp_random_normal(c, HP_FLOAT32, NULL, 0));
+        hp_random_seed(c, 5);
+        return times(c, "a", noise);
+    }
     if (index == 0)
         return times(c, "a", 2);
     if (plays("error"))
@@ -53,6 +58,8 @@ static void build_model(hp_ctx *c) {
     hp_module_add_parameter(c, model, "c", HP_INTS(1), &one);
     if (plays("extra") && is_odd)
         hp_module_add_parameter(c, model, "d", HP_INTS(1), &one);
+    if (plays("frozen"))
+        hp_set_requires_grad(c, hp_parameter(c, model, is_odd ? "b" : "c"), false);
 }
 
 static void train(hp_ctx *c, hp_trainer *trainer) {
@@ -89,6 +96,16 @@ int main(int argc, char **argv) {
                       &trainer);
     if (!(plays("quitter") && hp_job_rank(c) == 1))
         train(c, trainer);
+    if (plays("second")) {
+        hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+        hp_module_add_parameter(c, model, "a", HP_INTS(7), NULL);
+        hp_module_add_parameter(c, model, "b", HP_INTS(7), NULL);
+        hp_adamw_create(c, model, 0.5, NULL, &optimizer);
+        hp_trainer_create(c, optimizer, summed_loss, NULL, NULL, &trainer);
+        hp_trainer_step(c, trainer, NULL);
+    }
+    if (plays("vanish"))
+        _exit(0);
     bool failed = hp_check(c) != HP_OK;
     if (failed)
         fprintf(stderr, "%s\n", hp_error(c));

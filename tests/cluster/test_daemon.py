@@ -88,17 +88,20 @@ def test_a_database_that_cannot_be_used_is_named_and_kept(cluster, spoil, messag
     assert path.read_bytes() == before
 
 
-def test_only_the_newest_hundred_ended_jobs_are_kept(cluster):
-    cluster.start_daemon()
-    for number in range(103):
-        (member,) = form_job(cluster.address, 1, f"job{number}")
+def test_only_the_hundred_jobs_that_ended_last_are_kept(cluster):
+    def finish(member):
         member.control.send(id=2, seat=member.seat, leave=pb.Leave())
         member.control.receive()
         member.control.socket.close()
         member.bulk.socket.close()
-    wait_until(
-        lambda: [job["name"] for job in cluster.query("jobs")] == [f"job{n}" for n in range(3, 103)]
-    )
+
+    cluster.start_daemon("--lease", 3600)
+    (long,) = form_job(cluster.address, 1, "long")
+    for number in range(102):
+        finish(form_job(cluster.address, 1, f"job{number}")[0])
+    finish(long)
+    expected = ["long", *(f"job{number}" for number in range(3, 102))]
+    wait_until(lambda: [job["name"] for job in cluster.query("jobs")] == expected)
 
 
 def test_another_protocol_version_is_told_both_numbers(cluster):

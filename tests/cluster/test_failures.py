@@ -74,6 +74,7 @@ def test_a_missing_daemon_is_named_by_workers_the_launcher_and_queries(cluster):
         ("shape", ["workers disagree on b: rank 0 has float32 [1]", "but rank 1 has float32 [2]"]),
         ("dtype", ["workers disagree on c: rank 0 has float32 [1]", "but rank 1 has float64 [1]"]),
         ("extra", ["the number of parameters: rank 0 has 3", "but rank 1 has 4"]),
+        ("frozen", ["workers disagree on the parameters that train"]),
         ("weights", ["workers disagree on the starting weights"]),
         ("error", ["rank 1: add: shapes do not broadcast, [2] and [3]"]),
         ("overflow", ["the loss of step 1 is not finite"]),

@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import select
 import signal
 import time
 from pathlib import Path
@@ -187,3 +188,65 @@ def test_a_program_that_cannot_be_run_is_named(cluster):
 
 def test_wrong_usage_by_the_workers_is_wrong_usage(cluster):
     cluster.launch(2, "hptrain", "--stepz", 1).expect(2, "[0] hptrain: unknown flag --stepz")
+
+
+def test_a_stopped_worker_is_ended_when_its_job_fails(cluster):
+    cluster.start_daemon("--lease", 2)
+    run = cluster.launch(
+        1, *cluster.hptrain(*ENDLESS), flags=["--job", "j"], HP_DAEMON=cluster.address
+    )
+    cluster.await_step()
+    os.kill(cluster.query("workers", "j")[0]["pid"], signal.SIGSTOP)
+    run.expect(1, "stopping the remaining workers: job j failed", "was silent for 2 s")
+
+
+def test_a_job_that_failed_is_a_failure_even_if_its_workers_exit_0(cluster):
+    cluster.launch(1, SCRIPTED, "vanish").expect(1, "failed: rank 0")
+
+
+def test_programs_that_never_join_may_end_at_different_times(cluster):
+    cluster.launch(2, *shell("sleep 0.$((5 * HP_RANK))"), flags=["--grace", 0]).expect(0)
+
+
+def test_the_launcher_of_an_earlier_daemon_cannot_fail_a_job_of_the_next(cluster):
+    daemon = cluster.start_daemon()
+    go = cluster.folder / "go"
+    old = cluster.launch(
+        1, *shell(f"echo ready; until [ -e {go} ]; do sleep 0.02; done"), HP_DAEMON=cluster.address
+    )
+    wait_until(lambda: old.out)
+    daemon.signal(signal.SIGKILL)
+    daemon.wait()
+    cluster.start_daemon()
+    cluster.launch(1, *cluster.hptrain(*ENDLESS), HP_DAEMON=cluster.address)
+    cluster.await_step()
+    go.touch()
+    old.wait()
+    assert cluster.query("jobs")[0]["state"] == "running"
+
+
+def launch_into(cluster, output, *argv):
+    return cluster.start("hpctl", "run", "-n", 1, *argv, options={"stdout": output})
+
+
+def test_a_reader_that_stalls_does_not_keep_signals_out(cluster):
+    unread, output = os.pipe()
+    run = launch_into(cluster, output, "yes")
+    wait_until(lambda: not select.select([], [output], [], 0)[1])
+    run.signal(signal.SIGTERM)
+    run.expect(1)
+    expect_nothing_left(cluster)
+    os.close(unread)
+
+
+def test_output_that_is_lost_is_a_failure_and_a_closed_pipe_stops_the_job(cluster):
+    with open("/dev/full", "w") as full:
+        launch_into(cluster, full, "echo", "hello").expect(1, "No space left")
+    unread, output = os.pipe()
+    os.close(unread)
+    launch_into(cluster, output, "yes").expect(1, "Broken pipe")
+
+
+def test_it_works_without_standard_input_and_output(cluster):
+    cluster.start(*shell(f"exec hpctl run -n 2 {SCRIPTED} unused <&- >&-")).expect(0)
+    expect_nothing_left(cluster)

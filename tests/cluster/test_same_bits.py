@@ -89,3 +89,11 @@ def test_a_parameter_that_some_ranks_do_not_use_gets_its_share_and_an_unused_one
 @pytest.mark.parametrize("workers", [1, 2, 3])
 def test_the_mean_is_over_targets_however_they_are_dealt(cluster, workers):
     assert results_of(cluster, workers, "uneven") == {(1.75, 1.75, 0.8364, 1, 1)}
+
+
+def test_seeding_inside_one_micro_batch_does_not_reach_the_next(cluster):
+    assert results_of(cluster, 1, "reseed") == results_of(cluster, 2, "reseed")
+
+
+def test_a_job_can_train_a_second_model_with_the_same_names(cluster):
+    assert results_of(cluster, 2, "second") == results_of(cluster, 2, "unused")

@@ -8,13 +8,7 @@
 
 #include "kernels/family.h"
 
-enum {
-    ROOM = 1 << 16,
-    INPUTS = 5,
-    OUTPUTS = 5,
-    SCRATCH = 1 << 18,
-    ROWS = 5
-};
+enum { ROOM = 1 << 16, INPUTS = 5, OUTPUTS = 5, SCRATCH = 1 << 18, ROWS = 5 };
 
 extern const kernel_family plain_family;
 
@@ -121,9 +115,7 @@ static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
 
 /* An element's bits must not depend on whether it falls in a loop's body or its tail. */
 static bool tails_match_bodies(const kernel_family *family) {
-    enum {
-        COUNT = 64
-    };
+    enum { COUNT = 64 };
     static float whole[OUTPUTS][COUNT];
     exercise *const elementwise[] = {activations, adamw};
     for (size_t e = 0; e < COUNT_OF(elementwise); e++) {

@@ -88,9 +88,7 @@ TEST(terminal_commands_are_taken_out_of_text) {
 }
 
 TEST(a_message_that_would_swell_when_unpacked_is_refused) {
-    enum {
-        EMPTY_LAYOUTS = 100000
-    };
+    enum { EMPTY_LAYOUTS = 100000 };
     static uint8_t bytes[2 * EMPTY_LAYOUTS];
     for (size_t i = 0; i < sizeof bytes; i += 2)
         bytes[i] = 0x0A; /* field 1, of length 0 */

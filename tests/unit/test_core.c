@@ -4,12 +4,7 @@
 #include "daemon/core/core.h"
 #include "support/support.h"
 
-enum {
-    LEASE = 10,
-    TIMEOUT = 30,
-    EPOCH = 7,
-    LAUNCHER = 9
-};
+enum { LEASE = 10, TIMEOUT = 30, EPOCH = 7, LAUNCHER = 9 };
 
 static core *daemon_core;
 static double now;
@@ -224,6 +219,8 @@ TEST(a_live_worker_that_never_votes_is_named_at_the_timeout) {
 }
 
 TEST(workers_that_never_join_are_named_at_the_timeout) {
+    reserve(3, 3);
+    now += 10 * TIMEOUT; /* nobody waits yet */
     join_as(1, 0, 3, "h");
     ck_assert_double_eq(seconds_until_refusal(1), TIMEOUT + 0.5);
     EXPECT_IN(trace, "ranks 1, 2 did not join within 30 s");

@@ -4,12 +4,7 @@
 
 #include "support/golden.h"
 
-enum {
-    LENGTH = 29,
-    MICRO_BATCH = 2,
-    MICRO_BATCHES = 3,
-    STEPS = 10
-};
+enum { LENGTH = 29, MICRO_BATCH = 2, MICRO_BATCHES = 3, STEPS = 10 };
 static const double TOLERANCE = 1e-4;
 
 /* Softmax ignores the keys' bias, so its gradient is nothing but rounding error. With an epsilon of

@@ -3,9 +3,7 @@
 #include "support/support.h"
 
 TEST(live_blocks_never_overlap_and_all_memory_comes_back_whole) {
-    enum {
-        BLOCKS = 200
-    };
+    enum { BLOCKS = 200 };
     char *blocks[BLOCKS] = {0};
     size_t sizes[BLOCKS];
     char *first = memory_allocate(c, MIB);

@@ -45,9 +45,7 @@ static double total_in_parts(const float *values, int64_t count, int64_t part) {
 }
 
 TEST(the_sum_of_squares_is_the_same_however_it_is_divided) {
-    enum {
-        COUNT = 300000
-    };
+    enum { COUNT = 300000 };
     static float values[COUNT];
     long double expected = 0;
     for (int i = 0; i < COUNT; i++) {
@@ -77,10 +75,7 @@ TEST(sixteen_bit_floats_round_to_even) {
 }
 
 TEST(a_product_of_many_tiles_has_every_element_right) {
-    enum {
-        ROWS = 1030,
-        COLUMNS = 2050
-    };
+    enum { ROWS = 1030, COLUMNS = 2050 };
     hp_tensor rows = hp_cast(c, hp_reshape(c, hp_arange(c, 0, ROWS), HP_INTS(ROWS, 1)), HP_FLOAT32);
     hp_tensor columns =
         hp_cast(c, hp_reshape(c, hp_arange(c, 0, COLUMNS), HP_INTS(COLUMNS, 1)), HP_FLOAT32);
@@ -92,9 +87,7 @@ TEST(a_product_of_many_tiles_has_every_element_right) {
 }
 
 TEST(attention_never_holds_all_its_scores) {
-    enum {
-        LENGTH = 2048
-    };
+    enum { LENGTH = 2048 };
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1, 1, LENGTH, 8));
     hp_set_requires_grad(c, x, true);
     hp_backward(

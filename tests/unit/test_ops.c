@@ -6,9 +6,7 @@
 #include "support/golden.h"
 #include "support/samples.h"
 
-enum {
-    MOST = 8
-}; /* operands of a sample */
+enum { MOST = 8 }; /* operands of a sample */
 
 typedef struct trial {
     listed_sample listed;

@@ -4,10 +4,7 @@
 #include "comm/session.h"
 #include "support/support.h"
 
-enum {
-    LEASE = 10,
-    TIMEOUT = 30
-};
+enum { LEASE = 10, TIMEOUT = 30 };
 
 static session worker;
 static double now;

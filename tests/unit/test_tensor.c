@@ -35,9 +35,7 @@ TEST(reshaping_any_permutation_keeps_the_row_major_order) {
 }
 
 TEST(split_and_cat_take_any_number_of_parts) {
-    enum {
-        PARTS = 1100
-    };
+    enum { PARTS = 1100 };
     static hp_tensor parts[PARTS];
     for (int64_t count = 31; count <= PARTS; count += count < 65 ? 1 : PARTS - 65) {
         hp_tensor whole = counting(HP_INTS(2, count));

@@ -9,10 +9,7 @@
 #include "runtime/cpus.h"
 #include "support/support.h"
 
-enum {
-    ITEMS = 1000,
-    GRAIN = 7
-};
+enum { ITEMS = 1000, GRAIN = 7 };
 
 static void mark_items(const void *arguments, piece part) {
     int *starts = (int *)arguments;

@@ -5,10 +5,7 @@
 
 typedef struct hp_optimizer hp_optimizer;
 
-typedef enum hp_schedule_kind {
-    HP_SCHEDULE_CONSTANT = 0,
-    HP_SCHEDULE_COSINE = 1
-} hp_schedule_kind;
+typedef enum hp_schedule_kind { HP_SCHEDULE_CONSTANT = 0, HP_SCHEDULE_COSINE = 1 } hp_schedule_kind;
 
 /* A factor on the learning rate. Counting steps from 0, it is (step + 1) / warmup during the
  * warm-up. Then it stays at 1, or follows half a cosine from 1 that reaches `floor` at `steps`. */

@@ -3,9 +3,7 @@
 
 #include "hp/base.h"
 
-enum {
-    HP_MAX_RANK = 8
-};
+enum { HP_MAX_RANK = 8 };
 
 typedef enum hp_dtype {
     HP_NO_DTYPE = 0,

@@ -51,7 +51,8 @@ HP_API void hp_trainer_destroy(hp_ctx *c, hp_trainer *trainer);
 HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
 
 /* Takes one step on every worker, or fails on every worker and changes no weight. The gradient is
- * that of the mean loss over all targets. `report` may be NULL. */
+ * that of the mean loss over all targets. A metrics line that cannot be written fails the next
+ * call. `report` may be NULL. */
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
 /* Checks that all workers hold the same weights, and writes the metrics' last line. Every worker

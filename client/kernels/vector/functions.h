@@ -3,10 +3,7 @@
 
 #include "kernels/vector/vec.h"
 
-enum {
-    MANTISSA_BITS = 23,
-    EXPONENT_BIAS = 127
-};
+enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
 
 /* The coefficients run from the highest power down. */
 VEC_INLINE vec vec_polynomial(vec x, const float *coefficients, size_t count) {

@@ -5,11 +5,7 @@
 #include "kernels/vector/vec.h"
 
 /* The tile of the result that is held in registers. */
-enum {
-    TILE_ROWS = 6,
-    TILE_VECTORS = 2,
-    TILE_COLUMNS = TILE_VECTORS * LANES
-};
+enum { TILE_ROWS = 6, TILE_VECTORS = 2, TILE_COLUMNS = TILE_VECTORS * LANES };
 
 typedef struct panel {
     float *data;
@@ -51,9 +47,7 @@ VEC_INLINE void panel_copy(panel to, panel from, int64_t rows, int64_t columns) 
 
 /* `from` has `rows` and `columns`. */
 static inline void panel_transpose(panel to, panel from, int64_t rows, int64_t columns) {
-    enum {
-        BAND = 16
-    }; /* rows that fill a cache line of `to` */
+    enum { BAND = 16 }; /* rows that fill a cache line of `to` */
     for (int64_t first = 0; first < rows; first += BAND) {
         int64_t end = min_i64(first + BAND, rows);
         for (int64_t column = 0; column < columns; column++)

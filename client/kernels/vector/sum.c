@@ -2,10 +2,7 @@
  * sum accurate at the speed of float. */
 #include "kernels/vector/vec.h"
 
-enum {
-    RUN = 64,
-    STRIP = 512
-};
+enum { RUN = 64, STRIP = 512 };
 
 static float sum_row(const float *x, int64_t length) {
     double total = 0;

@@ -10,9 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    EXEC_FAILED = 127
-};
+enum { EXEC_FAILED = 127 };
 
 static bool is_overridden(const list *variables, const char *inherited) {
     for (size_t i = 0; i < variables->count; i++)
@@ -74,8 +72,9 @@ static int spawn(child *self, const child_config *config, const int outputs[2]) 
 }
 
 bool child_start(child *self, const child_config *config, failure *why) {
-    int outputs[2] = {relay_open(&self->output[0], STDOUT_FILENO, config->prefix, why),
-                      relay_open(&self->output[1], STDERR_FILENO, config->prefix, why)};
+    int outputs[2] = {
+        relay_open(&self->output[0], config->console, STDOUT_FILENO, config->prefix, why),
+        relay_open(&self->output[1], config->console, STDERR_FILENO, config->prefix, why)};
     if (outputs[0] >= 0 && outputs[1] >= 0) {
         int cause = spawn(self, config, outputs);
         self->is_running =

@@ -18,6 +18,7 @@ typedef struct child_config {
     list variables; /* NAME=VALUE, over the launcher's own environment */
     const char *prefix;
     const janitor *janitor;
+    console *console;
 } child_config;
 
 bool child_start(child *self, const child_config *config, failure *why);

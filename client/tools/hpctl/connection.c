@@ -9,9 +9,7 @@
 #include "common/wire_socket.h"
 
 static const double PATIENCE_SECONDS = 5;
-enum {
-    PARTING_MS = 200
-};
+enum { PARTING_MS = 200 };
 
 bool connection_open(connection *self, const char *address, failure *why) {
     *self = (connection){.address = address, .zmq = must(zmq_ctx_new())};
@@ -49,12 +47,26 @@ static bool await_message(connection *self, frames *message, double deadline, in
     return true;
 }
 
+/* Closes the message. */
+static Hpd__Reply *read_reply(connection *self, frames *message, failure *why) {
+    Hpd__Reply *reply = wire_read_reply(message, why);
+    wire_close_frames(message);
+    if (reply && reply->id == 0 && reply->body_case == HPD__REPLY__BODY_REFUSAL)
+        failure_format(&self->news, "%s", reply->refusal->reason);
+
+    return reply;
+}
+
+void connection_listen(connection *self) {
+    for (frames message; wire_receive(self->socket, &message);)
+        wire_free(read_reply(self, &message, &(failure){""}));
+}
+
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why) {
     double deadline = clock_monotonic() + PATIENCE_SECONDS;
     for (frames message; await_message(self, &message, deadline, interruption, why);) {
-        Hpd__Reply *reply = wire_read_reply(&message, why);
-        wire_close_frames(&message);
+        Hpd__Reply *reply = read_reply(self, &message, why);
         if (!reply)
             return NULL;
         bool is_answer = reply->id == self->last_id;

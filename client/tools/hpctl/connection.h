@@ -10,6 +10,7 @@ typedef struct connection {
     void *zmq;
     void *socket;
     uint64_t last_id;
+    failure news; /* empty until hpd says that a job of ours has failed */
 } connection;
 
 /* `address` must outlast it. Close it whether or not that succeeds. */
@@ -25,3 +26,6 @@ void connection_send(connection *self, Hpd__Request *request);
  * kind, takes more than a few seconds, or `interruption` (unless it is -1) becomes readable. */
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why);
+
+/* Takes what has arrived, for its news. */
+void connection_listen(connection *self);

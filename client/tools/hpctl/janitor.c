@@ -12,11 +12,7 @@
 #include "common/wire.h"
 #include "hpctl/private.h"
 
-enum {
-    MOST_GROUPS = WIRE_MAX_WORLD_SIZE + 1,
-    DYING_POLL_MICROSECONDS = 5000,
-    DYING_POLLS = 100
-};
+enum { MOST_GROUPS = WIRE_MAX_WORLD_SIZE + 1, DYING_POLL_MICROSECONDS = 5000, DYING_POLLS = 100 };
 
 /* A positive number is a group to watch, and a negative one a group to forget. */
 static size_t read_groups(int pipe, pid_t *groups) {

@@ -13,6 +13,7 @@ typedef struct launch {
     char *const *command;
 
     int signals; /* a signalfd */
+    console console;
     janitor janitor;
     child daemon; /* if it is private */
     connection hpd;

@@ -13,9 +13,7 @@
 #include "hpctl/private.h"
 #include "hpctl/views.h"
 
-enum {
-    JSON_DIGITS = 15
-};
+enum { JSON_DIGITS = 15 };
 
 typedef struct query {
     const view *view;

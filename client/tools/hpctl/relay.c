@@ -4,16 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pty.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    MOST_FINAL_READS = 256
-}; /* a process that we do not own may keep writing */
-
-/* The relay whose last line ended in a carriage return, while that line is still the latest. */
-static const relay *open_line;
+/* A process that we do not own may keep writing. */
+enum { MOST_FINAL_READS = 256 };
 
 static bool open_terminal(int ends[2], int like) {
     struct termios raw = {0};
@@ -27,8 +22,9 @@ static bool open_terminal(int ends[2], int like) {
     return true;
 }
 
-int relay_open(relay *self, int target, const char *prefix, failure *why) {
+int relay_open(relay *self, console *output, int target, const char *prefix, failure *why) {
     int ends[2];
+    self->console = output;
     self->source = -1;
     if (!(isatty(target) && open_terminal(ends, target)) && pipe2(ends, O_CLOEXEC) != 0) {
         failure_format(why, "cannot make a pipe: %s", strerror(errno));
@@ -41,33 +37,15 @@ int relay_open(relay *self, int target, const char *prefix, failure *why) {
     return ends[1];
 }
 
-static FILE *stream_of(const relay *self) {
-    return self->target == STDOUT_FILENO ? stdout : stderr;
-}
-
-void relay_end_open_line(void) {
-    if (open_line) {
-        fputc('\n', stream_of(open_line));
-        fflush(stream_of(open_line));
-    }
-    open_line = NULL;
-}
-
 /* `length` includes the line's end. */
 static void pass_line(relay *self, const char *line, size_t length) {
     bool completes_return = length == 1 && self->follows_return && line[0] == '\n';
-    bool is_empty_return = length == 1 && line[0] == '\r';
-    if (completes_return && open_line == self)
-        relay_end_open_line();
+    bool repeats_return = length == 1 && self->follows_return && line[0] == '\r';
     self->follows_return = line[length - 1] == '\r';
-    if (completes_return || (is_empty_return && open_line == self))
-        return;
-    if (open_line != self)
-        relay_end_open_line();
-    fputs(self->prefix.text, stream_of(self));
-    fwrite(line, 1, length, stream_of(self));
-    fflush(stream_of(self));
-    open_line = self->follows_return ? self : NULL;
+    if (completes_return)
+        console_end_line(self->console, self);
+    else if (!repeats_return)
+        console_add_line(self->console, self, self->target, self->prefix.text, line, length);
 }
 
 static void pass_rest(relay *self) {
@@ -117,6 +95,5 @@ void relay_finish(relay *self) {
         reads++;
     if (self->source >= 0)
         close_source(self);
-    if (open_line == self)
-        relay_end_open_line();
+    console_end_line(self->console, self);
 }

@@ -3,13 +3,13 @@
 
 #include "common/failure.h"
 #include "common/text.h"
+#include "hpctl/console.h"
 
-enum {
-    RELAY_LONGEST_LINE = 8192
-}; /* a longer one is passed on in parts */
+enum { RELAY_LONGEST_LINE = 8192 }; /* a longer one is passed on in parts */
 
 typedef struct relay {
     int source; /* -1 once it has ended */
+    console *console;
     int target;
     phrase prefix;
     bool follows_return; /* the last line ended in a carriage return */
@@ -19,13 +19,10 @@ typedef struct relay {
 
 /* Gives the descriptor for the child to write to, or -1. It is a terminal if `target` is one, so
  * that the child buffers and draws as it would there. */
-int relay_open(relay *self, int target, const char *prefix, failure *why);
+int relay_open(relay *self, console *output, int target, const char *prefix, failure *why);
 
 /* Passes on what can be read now. False if that was nothing. */
 bool relay_pump(relay *self);
 
 /* Passes on all that is left, and closes the source. */
 void relay_finish(relay *self);
-
-/* Moves past a line that a child means to redraw, so that a message does not overwrite it. */
-void relay_end_open_line(void);

@@ -1,5 +1,6 @@
 /* `hpctl run`: starts a daemon if none is named, and then the workers. */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
@@ -75,6 +76,14 @@ static bool take_signals(launch *self, failure *why) {
     return self->signals >= 0 || FAIL(why, "cannot watch for signals: %s", strerror(errno));
 }
 
+/* A pipe or socket must not take the number of a standard descriptor that we were started without.
+ */
+static void fill_standard_descriptors(void) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
 static bool has_own_folder(char *path, size_t size) {
     long length = readlink("/proc/self/exe", path, size - 1);
     char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
@@ -104,7 +113,8 @@ static bool start_daemon(launch *self, char *address, char *folder, failure *why
                     "--state-dir",
                     folder,
                     NULL};
-    child_config config = {argv, .prefix = "", .janitor = &self->janitor};
+    child_config config = {argv, .prefix = "", .janitor = &self->janitor,
+                           .console = &self->console};
     if (!getenv("HP_LOG"))
         list_append(&config.variables, "HP_LOG=warning");
     bool started = child_start(&self->daemon, &config, why);
@@ -133,7 +143,8 @@ static bool reserve_ranks(launch *self, failure *why) {
 
 static bool start_worker(launch *self, int64_t index, failure *why) {
     phrase prefix = phrase_format("[%u] ", self->ranks[index]);
-    child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor};
+    child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor,
+                           .console = &self->console};
     list *variables = &config.variables;
     list_append(variables, must_format("HP_DAEMON=%s", self->hpd.address));
     list_append(variables, must_format("HP_JOB=%s", self->job));
@@ -177,6 +188,7 @@ int run_command(int argc, char **argv) {
     phrase default_name = default_job_name(self.command[0]);
     if (!self.job)
         self.job = default_name.text;
+    fill_standard_descriptors();
     extend_path();
     failure why;
     char *folder = NULL;
@@ -189,9 +201,8 @@ int run_command(int argc, char **argv) {
     self.workers = must_allocate((size_t)self.count, sizeof *self.workers);
     bool started = start(&self, address, folder, &why);
     if (!started)
-        log_line(LOG_LEVEL_ERROR, "%s", why.text);
+        console_say(&self.console, "%s", why.text);
     int status = launch_supervise(&self, !started);
-    connection_close(&self.hpd);
     janitor_finish(&self.janitor);
     free(self.workers);
     free(self.ranks);

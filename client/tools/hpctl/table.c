@@ -10,9 +10,7 @@
 #include "common/program/must.h"
 #include "common/text.h"
 
-enum {
-    GAP = 2
-};
+enum { GAP = 2 };
 
 table table_start(const char *headings) {
     table self = {0};

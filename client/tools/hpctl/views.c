@@ -58,6 +58,11 @@ static void status_objects(json_t *array, const char *address, const Hpd__Report
                                     live_load(report).jobs, "workers", live_load(report).workers));
 }
 
+/* hpd stores nothing on a step's path, so a restart loses how far a live job had come. */
+static bool has_known_progress(const Hpd__Job *job) {
+    return job->state != HPD__JOB__STATE__FAILED || job->ended > 0;
+}
+
 static void job_rows(table *out, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_jobs; i++) {
@@ -65,10 +70,11 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
         table_add(out, "%s", job->name);
         table_add(out, "%s", state_name(&hpd__job__state__descriptor, job->state).text);
         table_add(out, "%u/%u", job->workers, job->world_size);
-        table_add(out, "%" PRIu64, job->steps_done);
+        table_add(out, "%s",
+                  has_known_progress(job) ? phrase_format("%" PRIu64, job->steps_done).text : "-");
         table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
         table_add(out, "%s",
-                  job->state == HPD__JOB__STATE__FAILED && job->ended == 0
+                  !has_known_progress(job)
                       ? "-"
                       : phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created)
                             .text);
@@ -81,15 +87,17 @@ static void job_objects(json_t *array, const char *address, const Hpd__Report *r
         const Hpd__Job *job = report->jobs[i];
         const Hpd__GenerationId *generation = job->generation;
         json_array_append_new(
-            array, json_pack("{ss sI ss ss si si so sI so sf so so}", "name", job->name, "id",
+            array, json_pack("{ss sI ss ss si si so so so sf so so}", "name", job->name, "id",
                              (json_int_t)job->id, "daemon", address, "state",
                              state_name(&hpd__job__state__descriptor, job->state).text, "workers",
                              job->workers, "world_size", job->world_size, "generation",
                              generation ? json_pack("[II]", (json_int_t)generation->epoch,
                                                     (json_int_t)generation->counter)
                                         : json_null(),
-                             "steps_done", (json_int_t)job->steps_done, "loss",
-                             number_or_null(job->steps_done > 0, job->loss), "created",
+                             "steps_done",
+                             has_known_progress(job) ? json_integer((json_int_t)job->steps_done)
+                                                     : json_null(),
+                             "loss", number_or_null(job->steps_done > 0, job->loss), "created",
                              job->created, "ended", number_or_null(job->ended > 0, job->ended),
                              "failure", text_or_null(job->failure)));
     }

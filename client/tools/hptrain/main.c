@@ -10,10 +10,7 @@
 #include "hptrain/progress.h"
 #include "hptrain/sample.h"
 
-enum {
-    LONGEST_DEFAULT_LENGTH = 256,
-    STEPS_PER_WARMUP_STEP = 20
-};
+enum { LONGEST_DEFAULT_LENGTH = 256, STEPS_PER_WARMUP_STEP = 20 };
 static const double MOST_SAMPLES = 0x1p62;
 
 typedef struct run {

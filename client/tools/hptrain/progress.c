@@ -8,9 +8,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-enum {
-    BAR_WIDTH = 16
-};
+enum { BAR_WIDTH = 16 };
 static const double BAR_SECONDS = 0.2;
 static const double LINE_SECONDS = 5;
 

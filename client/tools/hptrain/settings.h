@@ -4,9 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum {
-    BYTE_TOKENS = 256
-};
+enum { BYTE_TOKENS = 256 };
 
 typedef struct settings {
     const char *model;

@@ -4,9 +4,7 @@
 
 #include "support/support.h"
 
-enum {
-    TIMEOUT_SECONDS = 120
-};
+enum { TIMEOUT_SECONDS = 120 };
 
 static test_entry *first_entry;
 static test_entry **last_link = &first_entry;
