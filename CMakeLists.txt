@@ -33,7 +33,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(package jansson libprotobuf-c libutf8proc libuv libxxhash libzmq openblas sqlite3)
+foreach(package jansson libprotobuf-c libutf8proc libuv libxxhash libzmq openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 

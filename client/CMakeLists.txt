@@ -36,7 +36,7 @@ file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(source ${examples})
     cmake_path(GET source STEM name)
     add_executable(example_${name} ${source})
-    target_link_libraries(example_${name} PRIVATE hpclient m)
+    target_link_libraries(example_${name} PRIVATE hpclient PkgConfig::zlib m)
     set_target_properties(example_${name} PROPERTIES
         OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 endforeach()

@@ -2,3 +2,4 @@ pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 
 add_subdirectory(unit)
 add_subdirectory(cluster)
+add_subdirectory(bench)

@@ -6,6 +6,9 @@
 /* sum += term, unseen by autograd but for the storage's version. */
 void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term);
 
+/* What a handle holds; after an error, a scalar of no dtype. */
+spec basic_spec(hp_ctx *c, hp_tensor x);
+
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like);
 hp_tensor basic_reshape(hp_ctx *c, hp_tensor x, const shape *to);
 hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to);

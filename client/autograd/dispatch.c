@@ -33,6 +33,16 @@ bool op_floating_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dty
     return true;
 }
 
+bool op_lowered_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dtype *dtype) {
+    bool is_lowered = c->mode.lowers_precision;
+    for (int i = 0; is_lowered && i < call->input_count; i++)
+        if (call->inputs[i] && (which & OP_INPUT(i)))
+            is_lowered =
+                call->inputs[i]->dtype == HP_FLOAT32 || call->inputs[i]->dtype == HP_BFLOAT16;
+    *dtype = HP_BFLOAT16;
+    return is_lowered || op_floating_dtype(c, call, which, dtype);
+}
+
 bool op_infer_like_floating_input(hp_ctx *c, op_call *call) {
     hp_dtype dtype;
     return op_floating_dtype(c, call, OP_INPUT(0), &dtype) &&
@@ -114,6 +124,29 @@ static bool compute(hp_ctx *c, const op_call *call) {
     return unsuited ? run_staged(c, call, unsuited) : which->kernel(c, call);
 }
 
+static void run_primitive(hp_ctx *c, op_call *call) {
+    if (!call->op->infer(c, call) || !compute(c, call))
+        return;
+    /* In backward the engine checks a rule's results, as a rule may discard a NaN of its own. */
+    for (int i = 0; c->mode.detects_anomalies && !c->mode.within_backward && i < call->output_count;
+         i++)
+        anomaly_check(c, call->outputs[i], "output", i, call->inputs, call->input_count);
+    node_record(c, call, NULL);
+}
+
+static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
+    ctx_mode outer = c->mode;
+    if (!c->mode.within)
+        c->mode.within = call->op->name;
+    c->op_name = NULL;
+    scope opened = scope_open(c);
+    tensor *result = object_retain(tensor_of(c, call->op->compose(c, call->attributes, inputs)));
+    if (result)
+        call->outputs[call->output_count++] = result;
+    scope_close(c, opened);
+    c->mode = outer;
+}
+
 void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
             int input_count, hp_tensor *outputs, int output_count) {
     op_call call; /* not zeroed, for the sake of small ops */
@@ -123,8 +156,11 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
     call.output_count = 0;
     if (ctx_ok(c)) {
         c->op_name = which->name;
-        if (resolve_inputs(c, &call, inputs) && which->infer(c, &call) && compute(c, &call))
-            node_record(c, &call);
+        bool is_resolved = resolve_inputs(c, &call, inputs);
+        if (is_resolved && which->compose)
+            run_composite(c, &call, inputs);
+        else if (is_resolved)
+            run_primitive(c, &call);
     }
     for (int i = 0; i < call.output_count; i++) {
         if (i < output_count)

@@ -25,17 +25,26 @@ hp_dtype elementwise_promote(tensor *const *operands, int count) {
     return prefer(of_arrays, prefer(of_scalars, of_numbers));
 }
 
+/* Arithmetic on numbers alone gives a number, at full precision. */
+static bool is_all_numbers(const op_call *call) {
+    for (int i = 0; i < call->input_count; i++)
+        if (!call->inputs[i]->is_number)
+            return false;
+    return true;
+}
+
 static hp_dtype common_dtype(const op_call *call) {
     const elementwise *family = call->op->family;
     hp_dtype dtype = elementwise_promote(call->inputs + family->conditions,
                                          call->input_count - family->conditions);
-    return family->result == RESULT_FLOATING && !dtype_is_differentiable(dtype) ? HP_FLOAT32
-                                                                                : dtype;
+    if (family->result == RESULT_FLOATING && !dtype_is_differentiable(dtype))
+        dtype = HP_FLOAT32;
+    return dtype == HP_FLOAT32 && is_all_numbers(call) ? HP_FLOAT64 : dtype;
 }
 
 static bool check_dtypes(hp_ctx *c, const op_call *call, hp_dtype dtype) {
     const elementwise *family = call->op->family;
-    if (!family->loops[dtype_widened(dtype)])
+    if (!family->loops[dtype_widened(dtype)] || (dtype == HP_BOOL && family->refuses_bool))
         return REJECT(c, "is not defined for %s", dtype_name(dtype));
     for (int i = 0; i < call->input_count; i++) {
         const tensor *input = call->inputs[i];
@@ -58,14 +67,22 @@ bool elementwise_infer(hp_ctx *c, op_call *call) {
                           shape_describe(next).text);
     }
     hp_dtype dtype = common_dtype(call);
-    return check_dtypes(c, call, dtype) &&
-           op_add_output(c, call, family->result == RESULT_BOOL ? HP_BOOL : dtype, &all);
+    if (!check_dtypes(c, call, dtype))
+        return false;
+    if (family->result == RESULT_BOOL)
+        dtype = HP_BOOL;
+    if (family->result == RESULT_REAL && dtype == HP_COMPLEX64)
+        dtype = HP_FLOAT32;
+    tensor *output = op_add_output(c, call, dtype, &all);
+    if (output)
+        output->is_number = dtype != HP_BOOL && is_all_numbers(call);
+    return output != NULL;
 }
 
 bool elementwise_kernel(hp_ctx *c, const op_call *call) {
     const elementwise *family = call->op->family;
     hp_dtype dtype =
-        dtype_widened(family->result == RESULT_BOOL ? common_dtype(call) : call->outputs[0]->dtype);
+        dtype_widened(family->result >= RESULT_REAL ? common_dtype(call) : call->outputs[0]->dtype);
     tensor_map(c, family->loops[dtype], dtype, call->outputs[0], call->inputs, call->input_count);
     return true;
 }

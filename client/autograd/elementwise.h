@@ -6,6 +6,7 @@
 typedef enum result_rule {
     RESULT_PROMOTED,
     RESULT_FLOATING, /* integers give float32 */
+    RESULT_REAL,     /* complex numbers give float32 */
     RESULT_BOOL
 } result_rule;
 
@@ -13,6 +14,7 @@ typedef enum result_rule {
 typedef struct elementwise {
     map_loop *loops[HP_BOOL + 1]; /* by widened dtype */
     result_rule result;
+    bool refuses_bool;
     int conditions; /* leading inputs that are bool, and take no part in promotion */
 } elementwise;
 
@@ -54,3 +56,8 @@ hp_dtype elementwise_promote(tensor *const *operands, int count);
     DEFINE_LOOP(name##_int64, uint64_t, inputs_used, expression)
 #define RING_LOOPS(name) \
     FLOAT_LOOPS(name), .loops[HP_COMPLEX64] = name##_complex64, .loops[HP_INT64] = name##_int64
+
+#define DEFINE_REAL_LOOPS(name, inputs_used, expression) \
+    DEFINE_FLOAT_LOOPS(name, inputs_used, expression)    \
+    DEFINE_LOOP(name##_int64, int64_t, inputs_used, expression)
+#define REAL_LOOPS(name) FLOAT_LOOPS(name), .loops[HP_INT64] = name##_int64

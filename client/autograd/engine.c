@@ -24,10 +24,11 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
 }
 
 void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
-    if (holder->grad && !c->mode.grad_enabled && tensor_is_row_major(holder->grad) &&
-        holder->grad->storage != grad->storage) {
+    if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
+        tensor_is_row_major(holder->grad) && holder->grad->storage != grad->storage) {
         basic_add_in_place(c, holder->grad, grad);
-    } else if (holder->grad || (tensor_is_unshared(grad) && tensor_is_row_major(grad))) {
+    } else if (holder->grad ||
+               (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number)) {
         engine_accumulate(c, &holder->grad, grad);
     } else {
         scope opened = scope_open(c);
@@ -36,16 +37,41 @@ void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
     }
 }
 
+bool engine_check_replacement(hp_ctx *c, hp_tensor original, hp_tensor replacement, int64_t slot) {
+    if (!original)
+        return REJECT(c, "a hook gave a gradient for slot %d, which has none", (int)slot);
+    const tensor *before = tensor_of(c, original);
+    const tensor *after = tensor_of(c, replacement);
+    if (!before || !after)
+        return false;
+    return (before->dtype == after->dtype && shape_equal(&before->shape, &after->shape)) ||
+           REJECT(c, "a hook replaced a gradient of %s with one of %s", tensor_summary(before).text,
+                  tensor_summary(after).text);
+}
+
+static void run_hooks(hp_ctx *c, closure *hooks, tensor **grad) {
+    scope opened = scope_open(c);
+    hp_tensor handle = tensor_lend(c, *grad);
+    hooks_run(c, hooks, &handle, 1, 1, engine_check_replacement);
+    tensor *replaced = object_retain(tensor_of(c, handle));
+    scope_close(c, opened);
+    object_release(c, *grad);
+    *grad = replaced;
+}
+
 /* Hands out a task's gradients, which are complete. */
-static void deliver(hp_ctx *c, const backward_request *request, const task *complete) {
+static void deliver(hp_ctx *c, const backward_request *request, task *complete) {
+    for (int i = 0; i < complete->node->output_count && ctx_ok(c); i++) {
+        const outlet *place = &complete->node->outlets[i];
+        if (place->hooks && complete->grads[i])
+            run_hooks(c, place->hooks, &complete->grads[i]);
+        if (!request->targets && place->holder && place->holder->requires_grad &&
+            complete->grads[i])
+            engine_add_to_grad(c, place->holder, complete->grads[i]);
+    }
     for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
         if (complete->grads[link->output])
             request->receive(c, request->user, link->index, complete->grads[link->output]);
-    for (int i = 0; !request->targets && i < complete->node->output_count && ctx_ok(c); i++) {
-        tensor *holder = complete->node->outlets[i].holder;
-        if (holder && holder->requires_grad && complete->grads[i])
-            engine_add_to_grad(c, holder, complete->grads[i]);
-    }
 }
 
 static void release_grads(hp_ctx *c, task *done) {
@@ -56,8 +82,9 @@ static void release_grads(hp_ctx *c, task *done) {
 }
 
 /* Takes over `grad`, which may be NULL. A leaf need not wait for its turn. */
-static void send_along(hp_ctx *c, const backward_request *request, edge along, tensor *grad) {
-    task *receiver = plan_receiver(along);
+static void send_along(hp_ctx *c, const backward_request *request, const plan *order, edge along,
+                       tensor *grad) {
+    task *receiver = plan_receiver(order, along);
     if (receiver && grad && ctx_ok(c))
         engine_accumulate(c, &receiver->grads[along.output], grad);
     object_release(c, grad);
@@ -71,12 +98,13 @@ static void send_along(hp_ctx *c, const backward_request *request, edge along, t
 static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
     const node *self = current->node;
     g->attributes = self->attributes;
+    g->held = self->held;
     g->input_count = self->input_count;
     g->output_count = self->output_count;
     g->input_specs = self->input_specs;
     g->output_specs = self->output_specs;
     for (int i = 0; i < self->input_count; i++) {
-        g->needed[i] = plan_receiver(self->edges[i]) != NULL;
+        g->needed[i] = plan_receiver(current->plan, self->edges[i]) != NULL;
         g->results[i] = NULL;
     }
     bool is_reached = false;
@@ -87,22 +115,37 @@ static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
     return is_reached;
 }
 
+static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int input) {
+    const spec *wanted = &current->node->input_specs[input];
+    tensor *result = tensor_of(c, given);
+    if (result &&
+        (result->dtype != wanted->dtype || !shape_equal(&result->shape, &wanted->shape))) {
+        if (!shape_covers(&result->shape, &wanted->shape))
+            ctx_set_error(c, HP_ERROR_ARGUMENT,
+                          "the gradient for input %d is %s, but that input is %s", input,
+                          shape_describe(&result->shape).text, shape_describe(&wanted->shape).text);
+        result = tensor_of(c, basic_fit_gradient(c, given, wanted));
+    }
+    if (result && c->mode.detects_anomalies)
+        anomaly_check(c, result, "the gradient for input", input, current->grads,
+                      current->node->output_count);
+    return result;
+}
+
 /* Leaves in `results` a reference to each needed gradient, or NULL, and returns their count. */
 static int run_rule(hp_ctx *c, task *current, tensor **results) {
     node *self = current->node;
     op_gradients g;
     scope opened = scope_open(c);
-    c->op_name = self->op->name;
     bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
-    c->op_name = NULL;
-    if (is_ready)
+    if (is_ready && self->op->unfused && c->mode.grad_enabled)
+        engine_differentiate_unfused(c, self->op, &g);
+    else if (is_ready)
         self->op->backward(c, &g);
     int count = self->input_count;
     for (int i = 0; i < count; i++) {
         bool is_given = g.needed[i] && g.results[i];
-        results[i] = is_given ? object_retain(tensor_of(
-                                    c, basic_fit_gradient(c, g.results[i], &self->input_specs[i])))
-                              : NULL;
+        results[i] = is_given ? object_retain(take_result(c, current, g.results[i], i)) : NULL;
     }
     scope_close(c, opened);
     return count;
@@ -111,6 +154,7 @@ static int run_rule(hp_ctx *c, task *current, tensor **results) {
 static void run_task(hp_ctx *c, const backward_request *request, task *current) {
     node *self = current->node;
     c->mode.site = self->site;
+    c->mode.within = self->name;
     deliver(c, request, current);
     if (!current->runs)
         return;
@@ -120,16 +164,19 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
     if (!request->retain_graph)
         node_free_saved(c, self);
     for (int i = 0; i < count; i++)
-        send_along(c, request, self->edges[i], results[i]);
+        send_along(c, request, current->plan, self->edges[i], results[i]);
 }
 
 bool engine_run(hp_ctx *c, const backward_request *request) {
     plan order = {0};
     ctx_mode outer = c->mode;
     c->mode.grad_enabled = request->create_graph;
+    c->mode.lowers_precision = false; /* a rule names the dtypes that it wants */
+    c->mode.within_backward = true;
+    c->mode.saving = NULL;
     if (plan_build(c, &order, request))
         for (int64_t i = 0; i < request->root_count; i++)
-            send_along(c, request, node_edge_to(c, request->roots[i]),
+            send_along(c, request, &order, node_edge_to(c, request->roots[i]),
                        object_retain(request->seeds[i]));
     for (task *current = order.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);

@@ -28,3 +28,9 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term);
 
 /* Adds to a tensor's `grad`, which it leaves row-major and in storage of its own. */
 void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad);
+
+/* A hook_check: a gradient's replacement must be like it. */
+bool engine_check_replacement(hp_ctx *c, hp_tensor original, hp_tensor replacement, int64_t slot);
+
+/* Stands in for the rule of an op that has an unfused form. */
+void engine_differentiate_unfused(hp_ctx *c, const op *which, op_gradients *g);

@@ -53,3 +53,16 @@ hp_tensor fold_restore(hp_ctx *c, hp_tensor reduced, const shape *original, dime
     shape kept = fold_shape(original, over, true);
     return basic_reshape(c, reduced, &kept);
 }
+
+bool fold_read(hp_ctx *c, const char *op_name, hp_tensor x, const int64_t *dimensions,
+               int64_t count, fold_attributes *out) {
+    const tensor *found = op_begin(c, op_name, x);
+    return found && shape_dimensions(c, found->shape.rank, dimensions, count, &out->over);
+}
+
+bool fold_read_dimension(hp_ctx *c, const char *op_name, hp_tensor x, int64_t given, int *out) {
+    const tensor *found = op_begin(c, op_name, x);
+    if (found && found->shape.rank == 0)
+        return REJECT(c, "a scalar has no dimension to work along");
+    return found && shape_dimension(c, found->shape.rank, given, out);
+}

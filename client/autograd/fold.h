@@ -18,5 +18,27 @@ bool fold_tensor(hp_ctx *c, tensor *t, dimension_set over, hp_dtype dtype, fold 
 /* The shape without those dimensions, or with `keep`, with size 1 in them. */
 shape fold_shape(const shape *of, dimension_set over, bool keep);
 
+typedef struct fold_attributes {
+    dimension_set over;
+    bool keep;
+} fold_attributes;
+
+/* Checks a public reduction's arguments. After an error, use op_abandon. */
+bool fold_read(hp_ctx *c, const char *op_name, hp_tensor x, const int64_t *dimensions,
+               int64_t count, fold_attributes *out);
+
+/* Checks one dimension of `x`, which must not be a scalar. Likewise. */
+bool fold_read_dimension(hp_ctx *c, const char *op_name, hp_tensor x, int64_t given, int *out);
+
 /* Gives the result of a reduction, or its gradient, the reduced dimensions back with size 1. */
 hp_tensor fold_restore(hp_ctx *c, hp_tensor reduced, const shape *original, dimension_set over);
+
+/* Defines the public function of an op whose attributes are fold_attributes. */
+#define FOLD_EXPORT(name)                                                                 \
+    hp_tensor hp_##name(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count, \
+                        bool keep) {                                                      \
+        fold_attributes how = {.keep = keep};                                             \
+        if (!fold_read(c, #name, x, dimensions, count, &how))                             \
+            return op_abandon(c);                                                         \
+        return op_apply(c, &name##_op, &how, &x, 1);                                      \
+    }

@@ -15,6 +15,9 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     node_free_saved(c, self);
     for (int i = 0; i < self->input_count; i++)
         object_release(c, self->edges[i].source);
+    for (int i = 0; i < self->output_count; i++)
+        object_release(c, self->outlets[i].hooks);
+    object_release(c, self->held);
     object_release(c, self->site);
 }
 
@@ -26,6 +29,8 @@ static node *create_node(hp_ctx *c, const op *which, int inputs, int outputs, in
     if (!self)
         return NULL;
     self->op = which;
+    self->name = which ? which->name : "leaf";
+    self->sequence = ++c->nodes_recorded;
     self->site = object_retain(c->mode.site);
     self->input_count = inputs;
     self->output_count = outputs;
@@ -38,28 +43,31 @@ static node *create_node(hp_ctx *c, const op *which, int inputs, int outputs, in
     return self;
 }
 
+void node_hold(outlet *place, tensor *holder) {
+    if (place->holder && place->holder != holder)
+        place->holder->watcher = NULL;
+    place->holder = holder;
+    holder->watcher = &place->holder;
+}
+
 edge node_edge_to(hp_ctx *c, tensor *t) {
     if (!t->node) {
         t->node = create_node(c, NULL, 0, 1, 0);
         if (!t->node)
             return (edge){0};
         t->node->output_specs[0] = (spec){t->dtype, t->shape};
-        t->node->outlets[0].holder = t;
-        t->watcher = &t->node->outlets[0].holder;
+        node_hold(&t->node->outlets[0], t);
     }
     return (edge){t->node, t->output};
 }
 
-static bool has_gradient(const op_call *call, int output) {
-    bool is_constant = output < OP_MAX_SAVING && (call->op->constant & OP_OUTPUT(output));
-    return !is_constant && dtype_is_differentiable(call->outputs[output]->dtype);
+static bool has_gradient(const op *which, int output, hp_dtype dtype) {
+    bool is_constant = output < OP_MAX_SAVING && (which->constant & OP_OUTPUT(output));
+    return !is_constant && dtype_is_differentiable(dtype);
 }
 
 /* Whether the call belongs on the tape; and if so, what to save. */
 static bool plan_recording(const op_call *call, operand_set *saves) {
-    bool gives_gradient = false;
-    for (int i = 0; i < call->output_count; i++)
-        gives_gradient = gives_gradient || has_gradient(call, i);
     bool needs_gradient = false;
     *saves = 0;
     for (int i = 0; i < call->input_count; i++) {
@@ -69,7 +77,10 @@ static bool plan_recording(const op_call *call, operand_set *saves) {
         if (i < OP_MAX_SAVING)
             *saves |= call->op->saves[i];
     }
-    return needs_gradient && gives_gradient && call->op->backward;
+    for (int i = 0; needs_gradient && call->op->backward && i < call->output_count; i++)
+        if (has_gradient(call->op, i, call->outputs[i]->dtype))
+            return true;
+    return false;
 }
 
 static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
@@ -85,83 +96,118 @@ static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
     }
 }
 
+static void save(hp_ctx *c, node *self, const tensor *t, saved_tensor entry) {
+    entry.value = t ? tensor_alias(c, t) : NULL;
+    if (!entry.value)
+        return;
+    entry.version = t->storage->version;
+    self->saved[self->saved_count++] = entry;
+}
+
 static void save_operands(hp_ctx *c, node *self, const op_call *call, operand_set saves) {
     for (; saves != 0; saves &= saves - 1) {
-        int operand = __builtin_ctz(saves);
-        const tensor *t = operand < OP_MAX_SAVING ? call->inputs[operand]
-                                                  : call->outputs[operand - OP_MAX_SAVING];
-        tensor *alias = t ? tensor_alias(c, t) : NULL;
-        if (alias)
-            self->saved[self->saved_count++] = (saved_tensor){alias, t->storage->version, operand};
+        int bit = __builtin_ctz(saves);
+        saved_tensor entry = {.is_output = bit >= OP_MAX_SAVING, .operand = bit % OP_MAX_SAVING};
+        save(c, self, entry.is_output ? call->outputs[entry.operand] : call->inputs[entry.operand],
+             entry);
     }
 }
 
-static void give_history(tensor *t, edge origin) {
+static void save_listed(hp_ctx *c, node *self, const op_call *call, const tensor *listed) {
+    saved_tensor entry = {.is_listed = true, .operand = -1};
+    for (int i = 0; i < call->input_count; i++)
+        if (call->inputs[i] == listed)
+            entry.operand = i;
+    for (int i = 0; i < call->output_count; i++)
+        if (call->outputs[i] == listed)
+            entry = (saved_tensor){.is_listed = true, .is_output = true, .operand = i};
+    save(c, self, listed, entry);
+}
+
+void node_give_history(tensor *t, edge origin) {
     t->node = object_retain(origin.source);
     t->output = origin.output;
     t->requires_grad = true;
 }
 
-bool node_record(hp_ctx *c, const op_call *call) {
+bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
     operand_set saves;
     if (!c->mode.grad_enabled || !plan_recording(call, &saves))
         return true;
-    node *self =
-        create_node(c, call->op, call->input_count, call->output_count, __builtin_popcount(saves));
+    node *self = create_node(c, call->op, call->input_count, call->output_count,
+                             __builtin_popcount(saves) + (extras ? extras->listed_count : 0));
     if (!self)
         return false;
-    self->sequence = ++c->nodes_recorded;
     if (call->op->attributes_size > 0)
         memcpy(self->attributes, call->attributes, call->op->attributes_size);
     link_inputs(c, self, call);
     save_operands(c, self, call, saves);
+    if (extras) {
+        self->name = extras->name;
+        self->held = object_retain(extras->held);
+        for (int i = 0; i < extras->listed_count; i++)
+            save_listed(c, self, call, extras->listed[i]);
+    }
     for (int i = 0; i < call->output_count; i++) {
-        self->output_specs[i] = (spec){call->outputs[i]->dtype, call->outputs[i]->shape};
-        if (has_gradient(call, i))
-            give_history(call->outputs[i], (edge){self, i});
+        tensor *output = call->outputs[i];
+        self->output_specs[i] = (spec){output->dtype, output->shape};
+        if (has_gradient(call->op, i, output->dtype))
+            node_give_history(output, (edge){self, i});
     }
     object_release(c, self);
     return ctx_ok(c);
 }
 
-static edge origin_of(node *self, int operand) {
-    if (operand < OP_MAX_SAVING)
-        return self->edges[operand];
-    int output = operand - OP_MAX_SAVING;
-    bool is_constant = (self->op->constant & OP_OUTPUT(output)) ||
-                       !dtype_is_differentiable(self->output_specs[output].dtype);
-    return is_constant ? (edge){0} : (edge){self, output};
+static edge origin_of(node *self, const saved_tensor *saved) {
+    if (saved->operand < 0)
+        return (edge){0};
+    if (!saved->is_output)
+        return self->edges[saved->operand];
+    return has_gradient(self->op, saved->operand, saved->value->dtype)
+               ? (edge){self, saved->operand}
+               : (edge){0};
+}
+
+static void reject_changed(hp_ctx *c, const saved_tensor *saved) {
+    phrase role =
+        saved->operand < 0
+            ? phrase_format("a tensor")
+            : phrase_format("its %s %d", saved->is_output ? "output" : "input", saved->operand);
+    ctx_set_error(c, HP_ERROR_STATE,
+                  "%s, %s, was changed in place after it was saved for backward (version %" PRIu64
+                  ", now %" PRIu64 ")",
+                  role.text, tensor_summary(saved->value).text, saved->version,
+                  saved->value->storage->version);
 }
 
 static hp_tensor unpack_one(hp_ctx *c, node *self, const saved_tensor *saved) {
-    uint64_t version = saved->value->storage->version;
-    if (version != saved->version)
-        ctx_set_error(
-            c, HP_ERROR_STATE,
-            "its %s %d, %s, was changed in place after it was saved for backward (version %" PRIu64
-            ", now %" PRIu64 ")",
-            saved->operand < OP_MAX_SAVING ? "input" : "output", saved->operand % OP_MAX_SAVING,
-            tensor_summary(saved->value).text, saved->version, version);
-    edge origin = origin_of(self, saved->operand);
-    if (!c->mode.grad_enabled || !origin.source)
+    if (saved->value->storage->version != saved->version)
+        reject_changed(c, saved);
+    edge origin = c->mode.grad_enabled ? origin_of(self, saved) : (edge){0};
+    /* A user's function gets an alias, since it could give the tensor a history. */
+    if (!origin.source && !saved->is_listed)
         return tensor_lend(c, saved->value);
     tensor *attached = tensor_alias(c, saved->value);
-    if (attached)
-        give_history(attached, origin);
+    if (attached && origin.source)
+        node_give_history(attached, origin);
     return scope_adopt(c, attached);
 }
 
 bool node_unpack(hp_ctx *c, node *self, op_gradients *g) {
     memset(g->inputs, 0, sizeof g->inputs);
     memset(g->outputs, 0, sizeof g->outputs);
+    g->listed_count = 0;
     if (self->is_spent)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "an earlier backward has freed what this op saved; give that one "
                         "retain_graph to go through the graph again");
     for (int i = 0; i < self->saved_count; i++) {
-        int operand = self->saved[i].operand;
-        hp_tensor *handles = operand < OP_MAX_SAVING ? g->inputs : g->outputs;
-        handles[operand % OP_MAX_SAVING] = unpack_one(c, self, &self->saved[i]);
+        const saved_tensor *saved = &self->saved[i];
+        hp_tensor unpacked = unpack_one(c, self, saved);
+        if (saved->is_listed)
+            g->listed[g->listed_count++] = unpacked;
+        else
+            (saved->is_output ? g->outputs : g->inputs)[saved->operand] = unpacked;
     }
     return ctx_ok(c);
 }

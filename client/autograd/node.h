@@ -4,6 +4,7 @@
 #pragma once
 
 #include "autograd/op.h"
+#include "runtime/closure.h"
 
 typedef struct node node;
 
@@ -16,18 +17,23 @@ typedef struct edge {
 typedef struct saved_tensor {
     tensor *value;
     uint64_t version;
-    int operand; /* its bit in an operand_set */
+    int operand; /* the input or output that it is, or -1 */
+    bool is_output;
+    bool is_listed; /* see node_extras */
 } saved_tensor;
 
 /* What is attached to one output. */
 typedef struct outlet {
     tensor *holder; /* the tensor that collects its gradient, while that exists */
+    closure *hooks;
 } outlet;
 
 struct node {
     object base;
     const op *op;      /* NULL for a leaf */
     uint64_t sequence; /* the order of recording */
+    const char *name;
+    void *held; /* see node_extras */
     site *site;
     int input_count;
     int output_count;
@@ -44,8 +50,26 @@ struct node {
     void *attributes;
 };
 
-/* Gives the call's outputs their history, if any input needs a gradient. */
-bool node_record(hp_ctx *c, const op_call *call);
+/* For an op that is defined at run time. */
+typedef struct node_extras {
+    const char *name;      /* must last as long as `held` */
+    void *held;            /* a counted object for the rule */
+    tensor *const *listed; /* to save for it, whatever they are */
+    int listed_count;
+} node_extras;
+
+/* Gives the call's outputs their history, if any input needs a gradient. `extras` may be NULL. */
+bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras);
+
+static inline bool node_is_leaf(const tensor *t) {
+    return !t->node || !t->node->op;
+}
+
+/* For a tensor that has none yet. */
+void node_give_history(tensor *t, edge origin);
+
+/* Makes `holder` the tensor that collects an outlet's gradient. */
+void node_hold(outlet *place, tensor *holder);
 
 /* The edge to a tensor that requires a gradient; the node is borrowed. A leaf's node is made on
  * first use, and is NULL if that fails. */

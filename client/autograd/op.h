@@ -1,6 +1,7 @@
 /* The descriptor that defines an op, and the dispatcher that runs any of them. */
 #pragma once
 
+#include "hp/functional.h"
 #include "hp/ops.h"
 #include "tensor/copy.h"
 
@@ -38,6 +39,9 @@ typedef struct op_gradients {
     bool needed[OP_MAX_OPERANDS];    /* for each input */
     hp_tensor inputs[OP_MAX_SAVING]; /* those that were saved */
     hp_tensor outputs[OP_MAX_SAVING];
+    void *held; /* see node_extras */
+    hp_tensor listed[OP_MAX_OPERANDS];
+    int listed_count;
     hp_tensor grads[OP_MAX_OPERANDS]; /* of the outputs; with several, some may be NULL */
     /* To fill where needed. The engine sums away broadcast dimensions and converts the dtype. */
     hp_tensor results[OP_MAX_OPERANDS];
@@ -50,10 +54,16 @@ typedef struct op_sample {
     const void *attributes;
 } op_sample;
 
+/* An op written with other ops. It runs in a scope of its own. */
+typedef hp_tensor op_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs);
+
 struct op {
     const char *name;
     size_t attributes_size;
     operand_set optional; /* inputs that may be NULL */
+
+    /* A composite op has this, and neither infer, kernel nor backward. */
+    op_formula *compose;
 
     /* Checks the inputs, and adds the outputs with op_add_output or op_add_view. */
     bool (*infer)(hp_ctx *c, op_call *call);
@@ -67,6 +77,9 @@ struct op {
 
     /* Written with ops, so that it can be differentiated in turn. NULL if the op cannot be. */
     void (*backward)(hp_ctx *c, op_gradients *g);
+    /* If the rule calls a fused kernel: the forward once more, to differentiate under create_graph.
+     * All inputs must be saved. */
+    op_formula *unfused;
     operand_set saves[OP_MAX_SAVING]; /* for each input, what its gradient is computed from */
     operand_set constant;             /* floating outputs that have no gradient */
 
@@ -87,7 +100,7 @@ struct op {
     const op op_name##_op = {.name = #op_name, __VA_ARGS__}; \
     static const op *const op_name##_entry __attribute__((used, section("hp_ops"))) = &op_name##_op
 
-/* A fused backward kernel as an op. The samples of the op whose rule calls it test it too. */
+/* An op that only another op calls, such as a fused backward. That one's samples test it too. */
 #define OP_DEFINE_FUSED(op_name, ...) static const op op_name##_op = {.name = #op_name, __VA_ARGS__}
 
 /* Runs the op, and records it if a gradient will be needed. `outputs` must have room for all that
@@ -99,10 +112,19 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
 hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
                    int input_count);
 
-/* Writes the two arguments of a list of tensors. */
-#define TENSORS(...)                  \
-    (const hp_tensor[]){__VA_ARGS__}, \
-        (int)(sizeof((const hp_tensor[]){__VA_ARGS__}) / sizeof(hp_tensor))
+/* The same for an op of one input or two, and no attributes, as the public function hp_<name>. */
+#define OP_EXPORT_UNARY(name)                        \
+    hp_tensor hp_##name(hp_ctx *c, hp_tensor x) {    \
+        return op_apply(c, &name##_op, NULL, &x, 1); \
+    }
+#define OP_EXPORT_BINARY(name)                                  \
+    hp_tensor hp_##name(hp_ctx *c, hp_tensor a, hp_tensor b) {  \
+        return op_apply(c, &name##_op, NULL, HP_TENSORS(a, b)); \
+    }
+
+/* In anomaly mode: fails if `result`, which is `role` number `index`, has a NaN. */
+void anomaly_check(hp_ctx *c, tensor *result, const char *role, int index, tensor *const *inputs,
+                   int input_count);
 
 /* ---- For infer ---- */
 
@@ -117,6 +139,10 @@ bool op_infer_like_floating_input(hp_ctx *c, op_call *call);
 
 /* Checks that the inputs in `which` that are present have one floating dtype, and gives it. */
 bool op_floating_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dtype *dtype);
+
+/* The same for an op that takes part in mixed precision. There float32 and bfloat16 may be mixed,
+ * and the result is bfloat16. */
+bool op_lowered_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dtype *dtype);
 
 /* ---- For the public functions, which check their arguments under the op's name ---- */
 

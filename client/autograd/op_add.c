@@ -15,9 +15,7 @@ OP_DEFINE(add, ELEMENTWISE(RING_LOOPS(add)), .backward = backward,
                      {"0x3 3", "a + b"}, {"int9:4 int9:2x4", "a + b"}, {"3 int9:3", "a + b"},
                      {"complex:3 complex:2x3", "a + b"}));
 
-hp_tensor hp_add(hp_ctx *c, hp_tensor a, hp_tensor b) {
-    return op_apply(c, &add_op, NULL, TENSORS(a, b));
-}
+OP_EXPORT_BINARY(add)
 
 void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term) {
     const elementwise *family = add_op.family;

@@ -28,7 +28,7 @@ OP_DEFINE(copy, sizeof(copy_attributes), .infer = infer, .kernel = kernel, .back
                      {"int3:7", "a.bool()", &(copy_attributes){HP_BOOL}}));
 
 hp_tensor hp_clone(hp_ctx *c, hp_tensor x) {
-    return op_apply(c, &copy_op, &(copy_attributes){0}, TENSORS(x));
+    return op_apply(c, &copy_op, &(copy_attributes){0}, HP_TENSORS(x));
 }
 
 hp_tensor hp_cast(hp_ctx *c, hp_tensor x, hp_dtype dtype) {
@@ -37,5 +37,5 @@ hp_tensor hp_cast(hp_ctx *c, hp_tensor x, hp_dtype dtype) {
         return POISON;
     if (found->dtype == dtype && !found->is_number)
         return tensor_lend(c, found);
-    return op_apply(c, &copy_op, &(copy_attributes){dtype}, TENSORS(x));
+    return op_apply(c, &copy_op, &(copy_attributes){dtype}, HP_TENSORS(x));
 }

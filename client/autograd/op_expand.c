@@ -8,8 +8,7 @@ static bool infer(hp_ctx *c, op_call *call) {
     for (int dimension = added; added >= 0 && dimension < to.rank; dimension++)
         if (to.sizes[dimension] == -1)
             to.sizes[dimension] = x->shape.sizes[dimension - added];
-    shape both = to;
-    bool fits = shape_broadcast(&both, &x->shape) && shape_equal(&both, &to);
+    bool fits = shape_covers(&to, &x->shape);
     for (int dimension = 0; dimension < to.rank; dimension++)
         fits = fits && to.sizes[dimension] >= 0;
     if (!fits || shape_checked_count(&to) < 0)
@@ -38,7 +37,7 @@ OP_DEFINE(expand, sizeof(shape), .infer = infer, .backward = backward,
                      {"1x2", "a.expand(0, 2)", &(shape){2, {0, 2}}}));
 
 hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to) {
-    return op_apply(c, &expand_op, to, TENSORS(x));
+    return op_apply(c, &expand_op, to, HP_TENSORS(x));
 }
 
 hp_tensor hp_expand(hp_ctx *c, hp_tensor x, const int64_t *sizes, int64_t rank) {

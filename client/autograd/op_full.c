@@ -21,6 +21,11 @@ OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
                       &(full_attributes){1.5, {HP_FLOAT32, {2, {2, 3}}}}},
                      {"", "torch.tensor(-7)", &(full_attributes){-7, {HP_INT64}}}));
 
+spec basic_spec(hp_ctx *c, hp_tensor x) {
+    const tensor *found = tensor_of(c, x);
+    return found ? (spec){found->dtype, found->shape} : (spec){0};
+}
+
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like) {
     return op_apply(c, &full_op, &(full_attributes){value, *like}, NULL, 0);
 }

@@ -81,7 +81,7 @@ OP_DEFINE(reshape, sizeof(shape), .infer = infer, .kernel = kernel, .backward = 
                      {"0x3", "a.reshape(3, 0)", &(shape){2, {3, 0}}}));
 
 hp_tensor basic_reshape(hp_ctx *c, hp_tensor x, const shape *to) {
-    return op_apply(c, &reshape_op, to, TENSORS(x));
+    return op_apply(c, &reshape_op, to, HP_TENSORS(x));
 }
 
 hp_tensor hp_reshape(hp_ctx *c, hp_tensor x, const int64_t *sizes, int64_t rank) {

@@ -67,15 +67,14 @@ OP_DEFINE(sum, sizeof(sum_attributes), .infer = infer, .kernel = kernel, .dense 
                      {"complex:2x3", "a.sum(1)", &(sum_attributes){0x2}}));
 
 hp_tensor basic_sum(hp_ctx *c, hp_tensor x, dimension_set over, bool keep, hp_dtype dtype) {
-    return op_apply(c, &sum_op, &(sum_attributes){over, keep, dtype}, TENSORS(x));
+    return op_apply(c, &sum_op, &(sum_attributes){over, keep, dtype}, HP_TENSORS(x));
 }
 
 hp_tensor hp_sum(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count, bool keep) {
-    const tensor *found = op_begin(c, "sum", x);
-    dimension_set over;
-    if (!found || !shape_dimensions(c, found->shape.rank, dimensions, count, &over))
-        return op_abandon(c);
-    return basic_sum(c, x, over, keep, HP_NO_DTYPE);
+    fold_attributes how;
+    return fold_read(c, "sum", x, dimensions, count, &how)
+               ? basic_sum(c, x, how.over, keep, HP_NO_DTYPE)
+               : op_abandon(c);
 }
 
 hp_tensor basic_fit_gradient(hp_ctx *c, hp_tensor grad, const spec *input) {

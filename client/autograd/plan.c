@@ -65,7 +65,8 @@ static void put_in_order(hp_ctx *c, plan *self) {
         next->previous = self->last;
         *(self->last ? &self->last->next : &self->first) = next;
         self->last = next;
-        for (int i = 0; ctx_ok(c) && i < next->node->input_count; i++)
+        for (int i = 0;
+             ctx_ok(c) && next->node->sequence >= self->horizon && i < next->node->input_count; i++)
             discover(c, self, next->node->edges[i].source);
     }
 }
@@ -91,7 +92,7 @@ static void count_dependencies(plan *self, bool wants_all) {
         leaf->is_needed = wants_all || leaf->targets;
     for (task *current = self->last; current; current = current->previous) {
         for (int i = 0; i < current->node->input_count; i++) {
-            task *receiver = plan_receiver(current->node->edges[i]);
+            task *receiver = plan_receiver(self, current->node->edges[i]);
             if (!receiver)
                 continue;
             receiver->awaited++;
@@ -101,7 +102,21 @@ static void count_dependencies(plan *self, bool wants_all) {
     }
 }
 
+/* Saves walking a long history for the sake of recent targets. */
+static uint64_t find_horizon(const backward_request *request) {
+    uint64_t horizon = request->targets ? UINT64_MAX : 0;
+    for (int64_t i = 0; request->targets && i < request->target_count; i++) {
+        const node *target = request->targets[i]->node;
+        if (target && !target->op)
+            return 0;
+        if (target && target->sequence < horizon)
+            horizon = target->sequence;
+    }
+    return horizon;
+}
+
 bool plan_build(hp_ctx *c, plan *self, const backward_request *request) {
+    self->horizon = find_horizon(request);
     for (int64_t i = 0; i < request->root_count; i++)
         discover(c, self, node_edge_to(c, request->roots[i]).source);
     put_in_order(c, self);

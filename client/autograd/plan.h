@@ -29,7 +29,8 @@ typedef struct plan {
     task *last;
     task *leaves;
     target_link *links;
-    task **frontier; /* a heap of the nodes that are found and not yet ordered */
+    uint64_t horizon; /* no node recorded before this leads to a target */
+    task **frontier;  /* a heap of the nodes that are found and not yet ordered */
     size_t frontier_count;
     size_t frontier_capacity;
 } plan;
@@ -40,6 +41,7 @@ bool plan_build(hp_ctx *c, plan *self, const backward_request *request);
 void plan_destroy(hp_ctx *c, plan *self);
 
 /* The task that wants the gradient along an edge of a planned node, or NULL. */
-static inline task *plan_receiver(edge along) {
-    return along.source && along.source->task->is_needed ? along.source->task : NULL;
+static inline task *plan_receiver(const plan *self, edge along) {
+    task *found = along.source ? along.source->task : NULL;
+    return found && found->plan == self && found->is_needed ? found : NULL;
 }

@@ -1,10 +1,6 @@
-/* The public calls about a tensor's gradient. */
+/* The public calls about a tensor's gradient, and autograd's modes. */
 #include "autograd/engine.h"
 #include "hp/autograd.h"
-
-static bool is_leaf(const tensor *t) {
-    return !t->node || !t->node->op;
-}
 
 bool hp_requires_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
@@ -15,49 +11,108 @@ hp_status hp_set_requires_grad(hp_ctx *c, hp_tensor t, bool required) {
     tensor *found = tensor_of(c, t);
     if (!found || found->requires_grad == required)
         return hp_check(c);
-    if (!is_leaf(found))
+    if (!node_is_leaf(found)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "requires_grad can be changed only on a leaf, and this is the result of %s",
-                      found->node->op->name);
-    else if (!dtype_is_differentiable(found->dtype))
+                      "requires_grad can be changed only on a leaf, and this is the result of %s; "
+                      "use hp_detach",
+                      found->node->name);
+    } else if (!dtype_is_differentiable(found->dtype)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "only a floating or complex tensor can require a gradient, not %s",
                       tensor_summary(found).text);
-    else
+    } else {
         found->requires_grad = required;
+        found->is_number = false;
+    }
     return c->status;
+}
+
+bool hp_is_leaf(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found && node_is_leaf(found);
+}
+
+bool hp_retains_grad(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found && !node_is_leaf(found) && found->watcher;
 }
 
 hp_tensor hp_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    return found ? tensor_lend(c, found->grad) : POISON;
+    if (!found)
+        return POISON;
+    if (!found->grad && !node_is_leaf(found) && !found->watcher)
+        ctx_warn(c,
+                 "this result of %s is not a leaf, so backward gives it no gradient; call "
+                 "hp_retain_grad on it first",
+                 found->node->name);
+    return tensor_lend(c, found->grad);
 }
 
-bool hp_set_grad_enabled(hp_ctx *c, bool enabled) {
-    if (!c)
-        return false;
-    bool before = c->mode.grad_enabled;
-    c->mode.grad_enabled = enabled;
+hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
+    tensor *found = tensor_of(c, t);
+    tensor *given = grad ? tensor_of(c, grad) : NULL;
+    if (found && given &&
+        (given->dtype != found->dtype || !shape_equal(&given->shape, &found->shape)))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the gradient of %s cannot be %s",
+                      tensor_summary(found).text, tensor_summary(given).text);
+    if (found && given && given->storage == found->storage)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
+    if (!found || !ctx_ok(c))
+        return hp_check(c);
+    /* An alias has no gradient of its own, so tensors cannot come to hold each other. */
+    tensor *kept = given ? tensor_alias(c, given) : NULL;
+    if (kept && given->requires_grad)
+        node_give_history(kept, node_edge_to(c, given));
+    object_release(c, found->grad);
+    found->grad = kept;
+    return c->status;
+}
+
+/* The outlet of a tensor that requires a gradient, or NULL after an error. */
+static outlet *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
+    tensor *found = tensor_of(c, t);
+    if (found && !found->requires_grad)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor that does not require a gradient cannot %s",
+                      purpose);
+    edge origin = found && ctx_ok(c) ? node_edge_to(c, found) : (edge){0};
+    return origin.source ? &origin.source->outlets[origin.output] : NULL;
+}
+
+hp_status hp_retain_grad(hp_ctx *c, hp_tensor t) {
+    outlet *place = outlet_of(c, t, "retain one");
+    if (place)
+        node_hold(place, tensor_of(c, t));
+    return hp_check(c);
+}
+
+hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, int64_t *id) {
+    outlet *place = outlet_of(c, t, "have a hook");
+    return hooks_add(c, place ? &place->hooks : NULL, hook, id);
+}
+
+hp_status hp_tensor_remove_hook(hp_ctx *c, hp_tensor t, int64_t id) {
+    const tensor *found = tensor_of(c, t);
+    if (found && !(found->node && hooks_remove(c, &found->node->outlets[found->output].hooks, id)))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the tensor has no hook number %lld", (long long)id);
+    return hp_check(c);
+}
+
+hp_tensor hp_detach(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? scope_adopt(c, tensor_alias(c, found)) : POISON;
+}
+
+static bool switch_mode(bool *mode, bool enabled) {
+    bool before = *mode;
+    *mode = enabled;
     return before;
 }
 
-hp_status hp_backward(hp_ctx *c, hp_tensor loss) {
-    tensor *root = tensor_of(c, loss);
-    if (!root)
-        return hp_check(c);
-    if (!root->requires_grad)
-        return hp_fail(c, HP_ERROR_ARGUMENT, "backward: the loss does not require a gradient");
-    if (tensor_count(root) != 1 || root->dtype == HP_COMPLEX64) {
-        ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "backward: the loss must have one real element, but is %s",
-                      tensor_summary(root).text);
-        return c->status;
-    }
-    tensor *seed = tensor_create(c, root->dtype, &root->shape);
-    if (!seed)
-        return c->status;
-    tensor_fill(c, seed, 1);
-    engine_run(c, &(backward_request){.roots = &root, .seeds = &seed, .root_count = 1});
-    object_release(c, seed);
-    return c->status;
+bool hp_set_grad_enabled(hp_ctx *c, bool enabled) {
+    return c && switch_mode(&c->mode.grad_enabled, enabled);
+}
+
+bool hp_set_detect_anomaly(hp_ctx *c, bool enabled) {
+    return c && switch_mode(&c->mode.detects_anomalies, enabled);
 }

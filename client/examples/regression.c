@@ -13,17 +13,17 @@ static hp_tensor network(hp_ctx *c, hp_module *m, hp_tensor x) {
 /* The data depends on (step, i) alone, so any worker can compute any micro-batch, or redo it. */
 static hp_tensor summed_loss(hp_ctx *c, void *model, int64_t step, int64_t i, int64_t *targets) {
     float x[ROWS][2];
-    float minus_y[ROWS];
+    float y[ROWS];
     for (int row = 0; row < ROWS; row++) {
         float sample = (float)((step * MICRO_BATCHES + i) * ROWS + row);
         x[row][0] = sinf(sample);
         x[row][1] = cosf(sqrtf(2) * sample);
-        minus_y[row] = -sinf(3 * x[row][0]) * x[row][1];
+        y[row] = sinf(3 * x[row][0]) * x[row][1];
     }
     hp_tensor guess = hp_call(c, model, NULL, hp_tensor_from(c, x, HP_FLOAT32, HP_INTS(ROWS, 2)));
-    hp_tensor error = hp_add(c, guess, hp_tensor_from(c, minus_y, HP_FLOAT32, HP_INTS(ROWS, 1)));
     *targets = ROWS;
-    return hp_sum(c, hp_mul(c, error, error), NULL, 0, false);
+    return hp_mse_loss(c, guess, hp_tensor_from(c, y, HP_FLOAT32, HP_INTS(ROWS, 1)),
+                       &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
 }
 
 int main(void) {

@@ -5,6 +5,10 @@
 #include "common/macros.h"
 #include "hp/base.h"
 
+/* GELU's tanh approximation is x * sigmoid(LINEAR * (x + CUBIC * x^3)). */
+#define GELU_LINEAR 1.5957691216057308 /* 2 * sqrt(2 / pi) */
+#define GELU_CUBIC 0.044715
+
 typedef struct activation_arguments {
     const void *x;
     const void *grad; /* backward */
@@ -57,6 +61,13 @@ typedef struct sum_arguments {
     int64_t length;
     int64_t inner;
 } sum_arguments;
+
+typedef struct softmax_arguments {
+    const void *x; /* [rows, width] */
+    void *out;
+    int64_t width;
+    bool takes_log;
+} softmax_arguments;
 
 enum { NORM_ROWS_PER_PIECE = 64 };
 

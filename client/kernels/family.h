@@ -20,6 +20,7 @@
     X(norm)                   /* norm_arguments: rows */                         \
     X(norm_backward)          /* the same, in pieces of NORM_ROWS_PER_PIECE */   \
     X(random_fill)            /* random_arguments: elements */                   \
+    X(softmax)                /* softmax_arguments: rows */                      \
     X(sum)                    /* sum_arguments: results */
 
 typedef struct kernel_family {

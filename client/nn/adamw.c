@@ -16,7 +16,7 @@ static void update(hp_ctx *c, const optimizer_update *u) {
         .square_mean = tensor_data(u->slot->state[SQUARE_MEAN]),
         .grad = tensor_data(u->grad),
         .grad_scale = u->grad_scale,
-        .decay = 1 - u->rate * settings->weight_decay,
+        .decay = 1 - u->rate * u->slot->weight_decay,
         .beta1 = settings->betas[0],
         .beta2 = settings->betas[1],
         .step_size = u->rate / (1 - pow(settings->betas[0], step)),
@@ -26,8 +26,13 @@ static void update(hp_ctx *c, const optimizer_update *u) {
     pool_for(c, kernels_for(c, weight->dtype)->adamw, &arguments, tensor_count(weight), POOL_GRAIN);
 }
 
+static int count_state(const hp_optimizer *settings) {
+    (void)settings;
+    return STATE_COUNT;
+}
+
 hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_rate,
                           const hp_optimizer_options *options, hp_optimizer **out) {
-    static const optimizer_rule RULE = {"AdamW", STATE_COUNT, update};
+    static const optimizer_rule RULE = {"AdamW", count_state, update};
     return optimizer_create(c, &RULE, model, learning_rate, options, out);
 }

@@ -1,7 +1,7 @@
 /* Calls modules, each in a scope of its own. */
 #include <inttypes.h>
 
-#include "nn/module.h"
+#include "nn/backward_hooks.h"
 
 typedef struct operands {
     const hp_tensor *inputs;
@@ -41,6 +41,35 @@ static void run_forward(hp_ctx *c, hp_module *m, const operands *io) {
     }
 }
 
+static bool has_backward_hooks(const hp_module *m) {
+    return m->hooks[HP_BEFORE_BACKWARD] || m->hooks[HP_AFTER_BACKWARD];
+}
+
+static void run_hooked(hp_ctx *c, hp_module *m, const operands *io) {
+    if (io->input_count > HOOK_MAX_OPERANDS || io->output_count > HOOK_MAX_OPERANDS) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a module with hooks can have up to %d inputs and as many outputs",
+                      HOOK_MAX_OPERANDS);
+        return;
+    }
+    hp_tensor outputs[2 * HOOK_MAX_OPERANDS] = {0}; /* and after them the inputs */
+    hp_tensor *inputs = outputs + io->output_count;
+    for (int64_t i = 0; i < io->input_count; i++)
+        inputs[i] = io->inputs[i];
+    hooks_run(c, m->hooks[HP_BEFORE_FORWARD], inputs, io->input_count, io->input_count, NULL);
+    bool is_gated = has_backward_hooks(m) && c->mode.grad_enabled;
+    hooked_call *gated = is_gated ? backward_hooks_enter(c, m, inputs, (int)io->input_count) : NULL;
+    ctx_mode before = c->mode;
+    if (ctx_ok(c))
+        run_forward(c, m, &(operands){inputs, io->input_count, outputs, io->output_count});
+    c->mode = before;
+    hooks_run(c, m->hooks[HP_AFTER_FORWARD], outputs, io->output_count + io->input_count,
+              io->output_count, NULL);
+    backward_hooks_leave(c, gated, outputs, (int)io->output_count);
+    for (int64_t i = 0; i < io->output_count; i++)
+        io->outputs[i] = outputs[i];
+}
+
 static void call(hp_ctx *c, hp_module *m, const operands *io) {
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = ctx_ok(c) ? NULL : POISON;
@@ -48,8 +77,13 @@ static void call(hp_ctx *c, hp_module *m, const operands *io) {
         return;
     ctx_mode outer = c->mode;
     c->mode.site = m->site;
+    if (m->precision != HP_NO_DTYPE)
+        c->mode.lowers_precision = m->precision == HP_BFLOAT16;
     scope opened = scope_open(c);
-    run_forward(c, m, io);
+    if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m))
+        run_hooked(c, m, io);
+    else
+        run_forward(c, m, io);
     scope_close_with(c, opened, io->outputs, io->output_count);
     c->mode = outer;
 }

@@ -9,7 +9,12 @@ typedef struct layer {
     bool has_bias;
     bool transposed;
     double epsilon;
+    double momentum;
     double probability;
+    int64_t height;
+    int64_t width;
+    hp_window_options window;
+    hp_tensor (*function)(hp_ctx *c, hp_tensor x);
 } layer;
 
 /* A layer's parameters, and how they start unless the options say otherwise. */
@@ -23,6 +28,18 @@ typedef struct layer_plan {
 
 hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const layer_plan *plan,
                        const hp_layer_options *options, hp_module **out);
+
+/* A layer whose weight starts as ones. */
+hp_status layer_create_norm(hp_ctx *c, hp_module *parent, const char *name, hp_forward forward,
+                            int64_t width, bool has_bias, const hp_layer_options *options,
+                            hp_module **out);
+
+/* A layer without parameters. */
+hp_status layer_create_bare(hp_ctx *c, hp_module *parent, const char *name, hp_forward forward,
+                            layer settings, hp_module **out);
+
+/* The settings that the options give. */
+layer layer_read(hp_ctx *c, const hp_layer_options *options);
 
 /* NULL if it has none. */
 hp_tensor layer_bias(hp_ctx *c, hp_module *m);

@@ -13,13 +13,17 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         self->settings_destroy(self->settings);
     for (size_t i = 0; i < self->child_count; i++)
         object_release(c, self->children[i]);
-    for (size_t i = 0; i < self->own.count; i++) {
-        object_release(c, self->own.items[i].site);
-        object_release(c, self->own.items[i].value);
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        for (size_t i = 0; i < self->own[kind].count; i++) {
+            object_release(c, self->own[kind].items[i].site);
+            object_release(c, self->own[kind].items[i].value);
+        }
+        memory_free(c, self->own[kind].items);
+        memory_free(c, self->all[kind].items);
     }
+    for (size_t kind = 0; kind < COUNT_OF(self->hooks); kind++)
+        object_release(c, self->hooks[kind]);
     memory_free(c, self->children);
-    memory_free(c, self->own.items);
-    memory_free(c, self->all.items);
     memory_free(c, self->settings);
     object_release(c, self->site);
 }
@@ -46,10 +50,10 @@ hp_module *module_find(hp_module *m, const char *path, size_t length) {
     return m;
 }
 
-const parameter *module_find_parameter(const hp_module *m, const char *name) {
-    for (size_t i = 0; i < m->own.count; i++)
-        if (is_named(m->own.items[i].site, name, strlen(name)))
-            return &m->own.items[i];
+const parameter *module_find_own(const hp_module *m, role kind, const char *name) {
+    for (size_t i = 0; i < m->own[kind].count; i++)
+        if (is_named(m->own[kind].items[i].site, name, strlen(name)))
+            return &m->own[kind].items[i];
     return NULL;
 }
 
@@ -62,7 +66,8 @@ bool module_check_name(hp_ctx *c, const hp_module *m, const char *name) {
     if (strlen(m->site->path) + strlen(".") + strlen(name) > LONGEST_PATH)
         return REJECT(c, "the path %s.%s is longer than %d bytes", m->site->path, name,
                       LONGEST_PATH);
-    if (find_child(m, name, strlen(name)) || module_find_parameter(m, name))
+    if (find_child(m, name, strlen(name)) || module_find_own(m, ROLE_PARAMETER, name) ||
+        module_find_own(m, ROLE_BUFFER, name))
         return REJECT(c, "module \"%s\" already has something named %s", m->site->path, name);
     return ctx_ok(c);
 }
@@ -157,4 +162,30 @@ void hp_module_set_training(hp_module *m, bool training) {
 
 bool hp_module_is_training(const hp_module *m) {
     return m && m->is_training;
+}
+
+hp_status hp_module_set_precision(hp_ctx *c, hp_module *m, hp_dtype dtype) {
+    if (dtype != HP_NO_DTYPE && dtype != HP_FLOAT32 && dtype != HP_BFLOAT16)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a module's precision can be float32 or bfloat16, not %s", dtype_name(dtype));
+    if (ctx_require(c, m, "the module"))
+        m->precision = dtype;
+    return hp_check(c);
+}
+
+hp_status hp_module_add_hook(hp_ctx *c, hp_module *m, hp_hook_kind kind, const hp_callback *hook,
+                             int64_t *id) {
+    if ((size_t)kind >= COUNT_OF(m->hooks))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%d is not an hp_hook_kind", kind);
+    return hooks_add(c, ctx_require(c, m, "the module") ? &m->hooks[kind] : NULL, hook, id);
+}
+
+hp_status hp_module_remove_hook(hp_ctx *c, hp_module *m, int64_t id) {
+    if (!ctx_require(c, m, "the module"))
+        return hp_check(c);
+    for (size_t kind = 0; kind < COUNT_OF(m->hooks); kind++)
+        if (hooks_remove(c, &m->hooks[kind], id))
+            return HP_OK;
+    ctx_set_error(c, HP_ERROR_ARGUMENT, "the module has no hook number %lld", (long long)id);
+    return c->status;
 }

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "hp/module.h"
+#include "runtime/closure.h"
 #include "tensor/tensor.h"
 
+typedef enum role { ROLE_PARAMETER, ROLE_BUFFER, ROLE_COUNT } role;
+
+/* Or a buffer. */
 typedef struct parameter {
     site *site; /* holds its path */
     tensor *value;
@@ -23,19 +27,21 @@ struct hp_module {
     void *settings;
     hp_destructor settings_destroy;
     bool is_training;
+    hp_dtype precision;
+    closure *hooks[HP_AFTER_BACKWARD + 1];
 
     hp_module **children;
     size_t child_count;
     size_t child_capacity;
-    parameter_list own;
+    parameter_list own[ROLE_COUNT];
 
-    parameter_list all; /* uncounted; see module_parameters */
-    uint64_t all_as_of;
+    parameter_list all[ROLE_COUNT]; /* uncounted; see module_list */
+    uint64_t all_as_of[ROLE_COUNT];
 };
 
-/* The parameters at and below `m`, each once. The list lasts until the context gains a parameter.
- * NULL after an error. */
-const parameter_list *module_parameters(hp_ctx *c, hp_module *m);
+/* The parameters or buffers at and below `m`, each once. The list lasts until the context gains
+ * one. NULL after an error. */
+const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind);
 
 /* Checks the name of a new child or parameter of `m`, which may be NULL. */
 bool module_check_name(hp_ctx *c, const hp_module *m, const char *name);
@@ -43,5 +49,5 @@ bool module_check_name(hp_ctx *c, const hp_module *m, const char *name);
 /* The module at the first `length` bytes of a path below `m`, or NULL. */
 hp_module *module_find(hp_module *m, const char *path, size_t length);
 
-/* The parameter of `m` itself with that name, or NULL. */
-const parameter *module_find_parameter(const hp_module *m, const char *name);
+/* The parameter or buffer of `m` itself with that name, or NULL. */
+const parameter *module_find_own(const hp_module *m, role kind, const char *name);

@@ -22,7 +22,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->model);
 }
 
-static bool check_amount(hp_ctx *c, const char *name, double value) {
+bool optimizer_check_amount(hp_ctx *c, const char *name, double value) {
     return (isfinite(value) && value >= 0) ||
            REJECT(c, "%s must be 0 or more, not %g", name, value);
 }
@@ -33,6 +33,8 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
         !schedule_read(c, options.schedule, &self->schedule))
         return false;
     self->clip = options.clip;
+    self->momentum = options.momentum;
+    self->nesterov = options.nesterov != 0;
     self->weight_decay = options.weight_decay;
     self->epsilon = options.epsilon != 0 ? options.epsilon : USUAL_EPSILON;
     for (int i = 0; i < 2; i++) {
@@ -40,10 +42,11 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
         if (!(self->betas[i] >= 0 && self->betas[i] < 1))
             return REJECT(c, "a beta must be at least 0 and below 1, not %g", self->betas[i]);
     }
-    return check_amount(c, "the learning rate", self->learning_rate) &&
-           check_amount(c, "the clipping norm", self->clip) &&
-           check_amount(c, "the weight decay", self->weight_decay) &&
-           check_amount(c, "epsilon", self->epsilon);
+    return optimizer_check_amount(c, "the learning rate", self->learning_rate) &&
+           optimizer_check_amount(c, "the clipping norm", self->clip) &&
+           optimizer_check_amount(c, "the weight decay", self->weight_decay) &&
+           optimizer_check_amount(c, "epsilon", self->epsilon) &&
+           optimizer_check_amount(c, "the momentum", self->momentum);
 }
 
 static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
@@ -53,14 +56,15 @@ static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
                       "%s is %s, which loses small updates; an optimizer takes float32 or float64",
                       trained.site->path, dtype_name(value->dtype));
     optimizer_slot *slot = &self->slots[self->slot_count++];
-    slot->parameter = trained;
-    for (int k = 0; k < self->rule->state_count; k++)
+    *slot = (optimizer_slot){trained, .learning_rate = self->learning_rate,
+                             .weight_decay = self->weight_decay};
+    for (int k = 0; k < self->rule->count_state(self); k++)
         slot->state[k] = tensor_create_zeros(c, value->dtype, &value->shape);
     return ctx_ok(c);
 }
 
 static void add_slots(hp_ctx *c, hp_optimizer *self) {
-    const parameter_list *all = module_parameters(c, self->model);
+    const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
     self->slots = all ? memory_array(c, all->count, sizeof *self->slots) : NULL;
     for (size_t i = 0; self->slots && i < all->count && ctx_ok(c); i++)
         if (all->items[i].value->requires_grad)
@@ -101,11 +105,12 @@ phrase optimizer_describe(const hp_optimizer *self) {
     bool is_cosine = s->kind == HP_SCHEDULE_COSINE;
     phrase decay = is_cosine ? phrase_format("cosine to %.15g at %" PRId64, s->floor, s->steps)
                              : phrase_format("constant");
-    return phrase_format("%s (rate %.15g, warm-up %" PRId64
-                         ", %s, betas %.15g,%.15g, epsilon %.15g, weight decay %.15g, clip %.15g)",
-                         self->rule->name, self->learning_rate, s->warmup, decay.text,
-                         self->betas[0], self->betas[1], self->epsilon, self->weight_decay,
-                         self->clip);
+    return phrase_format(
+        "%s (rate %.15g, warm-up %" PRId64
+        ", %s, betas %.15g,%.15g, epsilon %.15g, weight decay %.15g, clip %.15g, momentum %.15g%s)",
+        self->rule->name, self->learning_rate, s->warmup, decay.text, self->betas[0],
+        self->betas[1], self->epsilon, self->weight_decay, self->clip, self->momentum,
+        self->nesterov ? " Nesterov" : "");
 }
 
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
@@ -131,13 +136,14 @@ bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm) {
     double clipping = self->clip > 0 ? fmin(1, self->clip / (norm + CLIP_EPSILON)) : 1;
-    double rate = optimizer_rate(self);
+    double factor = schedule_factor(&self->schedule, self->steps_done);
     for (int64_t i = 0; i < self->slot_count; i++) {
         optimizer_slot *slot = &self->slots[i];
         if (!grads[i])
             continue;
         slot->steps++;
-        self->rule->update(c, &(optimizer_update){self, slot, grads[i], scale * clipping, rate});
+        self->rule->update(c, &(optimizer_update){self, slot, grads[i], scale * clipping,
+                                                  slot->learning_rate * factor});
         slot->parameter.value->storage->version++;
     }
     self->steps_done++;

@@ -11,6 +11,8 @@ typedef struct optimizer_slot {
     parameter parameter; /* the model holds it */
     tensor *state[OPTIMIZER_MAX_STATE];
     int64_t steps; /* in which it had a gradient */
+    double learning_rate;
+    double weight_decay;
 } optimizer_slot;
 
 typedef struct optimizer_update {
@@ -23,7 +25,7 @@ typedef struct optimizer_update {
 
 typedef struct optimizer_rule {
     const char *name;
-    int state_count; /* tensors like the parameter, which start as zeros */
+    int (*count_state)(const hp_optimizer *settings); /* tensors like the parameter, all zeros */
     void (*update)(hp_ctx *c, const optimizer_update *update);
 } optimizer_rule;
 
@@ -41,6 +43,8 @@ struct hp_optimizer {
     double weight_decay;
     double betas[2];
     double epsilon;
+    double momentum;
+    bool nesterov;
 };
 
 hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *model,
@@ -53,7 +57,9 @@ bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm);
 
-/* Of the next step. */
+bool optimizer_check_amount(hp_ctx *c, const char *name, double value);
+
+/* Of the next step, outside any group. */
 double optimizer_rate(const hp_optimizer *self);
 
 /* Every setting, for comparing between workers. */

@@ -1,4 +1,4 @@
-/* Adds, initializes and lists parameters. */
+/* Adds, initializes and lists parameters and buffers. */
 #include <math.h>
 #include <string.h>
 
@@ -6,6 +6,8 @@
 #include "nn/module.h"
 #include "ops/random.h"
 #include "runtime/sized.h"
+
+static const char *const ROLE_NAMES[ROLE_COUNT] = {"parameter", "buffer"};
 
 static bool make_room(hp_ctx *c, parameter_list *list) {
     parameter *items =
@@ -22,71 +24,72 @@ static tensor *share_tied(hp_ctx *c, const char *path, const shape *of, hp_tenso
     if (!shape_equal(&shared->shape, of))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s is %s, and cannot be tied to %s", path,
                       shape_describe(of).text, tensor_summary(shared).text);
-    if (!shared->is_parameter)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s can be tied only to another parameter", path);
+    if (!shared->parameter_site)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s can be tied only to another parameter or buffer",
+                      path);
     return ctx_ok(c) ? object_retain(shared) : NULL;
 }
 
-static bool check_init(hp_ctx *c, const char *path, const hp_init *init) {
+static bool check_init(hp_ctx *c, const char *path, role kind, const hp_init *init) {
     if (init->kind < HP_INIT_CONSTANT || init->kind > HP_INIT_UNIFORM)
         return REJECT(c, "%s: %lld is not an hp_init_kind", path, (long long)init->kind);
     if (!isfinite(init->center) || !isfinite(init->spread))
         return REJECT(c, "%s cannot start at %g with a spread of %g", path, init->center,
                       init->spread);
-    if (init->dtype &&
-        (!dtype_check(c, init->dtype) || dtype_kind_of((hp_dtype)init->dtype) != KIND_FLOATING))
-        return REJECT(c, "%s must be floating, not %s", path, dtype_name((int)init->dtype));
-    return true;
+    if (init->dtype && !dtype_check(c, init->dtype))
+        return false;
+    return !init->dtype || kind == ROLE_BUFFER || dtype_is_differentiable((hp_dtype)init->dtype) ||
+           REJECT(c, "%s must be floating or complex, not %s", path, dtype_name((int)init->dtype));
 }
 
-static tensor *initialize(hp_ctx *c, const char *path, const shape *of, const hp_init *init) {
-    if (!check_init(c, path, init))
+static tensor *initialize(hp_ctx *c, site *place, role kind, const shape *of, const hp_init *init) {
+    if (!check_init(c, place->path, kind, init))
         return NULL;
     spec result = {init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, *of};
-    random_attributes draw = {result, random_key_for_name(c, path), init->kind == HP_INIT_NORMAL,
-                              init->center, init->spread};
+    random_attributes draw = {result, random_key_for_name(c, place->path),
+                              init->kind == HP_INIT_NORMAL, init->center, init->spread};
     scope opened = scope_open(c);
-    tensor *value = object_retain(tensor_of(c, init->kind == HP_INIT_CONSTANT
-                                                   ? basic_full(c, init->center, &result)
-                                                   : random_tensor(c, &draw)));
+    hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, &result)
+                                                    : random_tensor(c, &draw);
+    tensor *value = object_retain(tensor_of(c, made));
     scope_close(c, opened);
     if (value) {
-        value->requires_grad = true;
-        value->is_parameter = true;
+        value->requires_grad = kind == ROLE_PARAMETER;
+        value->parameter_site = object_retain(place);
     }
     return value;
 }
 
-hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,
-                                  int64_t rank, const hp_init *given) {
+static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const int64_t *sizes,
+                     int64_t rank, const hp_init *given) {
     hp_init init;
     shape of;
     if (!ctx_require(c, m, "the module") || !SIZED_READ(c, &init, given, "hp_init") ||
         !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of) ||
-        !make_room(c, &m->own))
+        !make_room(c, &m->own[kind]))
         return hp_check(c);
     site *place = site_create(c, m->site, name);
     if (!place)
         return c->status;
     tensor *value = init.tied ? share_tied(c, place->path, &of, init.tied)
-                              : initialize(c, place->path, &of, &init);
+                              : initialize(c, place, kind, &of, &init);
     if (value)
-        m->own.items[m->own.count++] = (parameter){place, value};
+        m->own[kind].items[m->own[kind].count++] = (parameter){place, value};
     else
         object_release(c, place);
     c->parameters_added++;
     return c->status;
 }
 
-hp_tensor hp_parameter(hp_ctx *c, hp_module *m, const char *path) {
-    if (!ctx_require(c, m, "the module") || !ctx_require(c, path, "a parameter's path"))
+static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
+    if (!ctx_require(c, m, "the module") || !ctx_require(c, path, "the path"))
         return POISON;
     const char *dot = strrchr(path, '.');
     const hp_module *owner = dot ? module_find(m, path, (size_t)(dot - path)) : m;
-    const parameter *found = owner ? module_find_parameter(owner, dot ? dot + 1 : path) : NULL;
+    const parameter *found = owner ? module_find_own(owner, kind, dot ? dot + 1 : path) : NULL;
     if (found)
         return tensor_lend(c, found->value);
-    ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no parameter %s below \"%s\"", path,
+    ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no %s %s below \"%s\"", ROLE_NAMES[kind], path,
                   m->site->path);
     return POISON;
 }
@@ -98,42 +101,86 @@ static bool is_listed(const parameter_list *list, const tensor *value) {
     return false;
 }
 
-static void collect(hp_ctx *c, const hp_module *m, parameter_list *list) {
-    for (size_t i = 0; i < m->own.count; i++)
-        if (!is_listed(list, m->own.items[i].value) && make_room(c, list))
-            list->items[list->count++] = m->own.items[i];
+static void collect(hp_ctx *c, const hp_module *m, role kind, parameter_list *list) {
+    const parameter_list *own = &m->own[kind];
+    for (size_t i = 0; i < own->count; i++)
+        if (!is_listed(list, own->items[i].value) && make_room(c, list))
+            list->items[list->count++] = own->items[i];
     for (size_t i = 0; i < m->child_count; i++)
-        collect(c, m->children[i], list);
+        collect(c, m->children[i], kind, list);
 }
 
-const parameter_list *module_parameters(hp_ctx *c, hp_module *m) {
+const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
     if (!ctx_require(c, m, "the module"))
         return NULL;
-    if (m->all_as_of != c->parameters_added) {
-        m->all.count = 0;
-        collect(c, m, &m->all);
+    if (m->all_as_of[kind] != c->parameters_added) {
+        m->all[kind].count = 0;
+        collect(c, m, kind, &m->all[kind]);
         if (!ctx_ok(c))
             return NULL;
-        m->all_as_of = c->parameters_added;
+        m->all_as_of[kind] = c->parameters_added;
     }
-    return &m->all;
+    return &m->all[kind];
 }
 
-int64_t hp_module_parameter_count(hp_ctx *c, hp_module *m) {
-    const parameter_list *all = module_parameters(c, m);
+static int64_t count_all(hp_ctx *c, hp_module *m, role kind) {
+    const parameter_list *all = module_list(c, m, kind);
     return all ? (int64_t)all->count : 0;
 }
 
-hp_tensor hp_module_parameter_at(hp_ctx *c, hp_module *m, int64_t index, const char **path) {
-    const parameter_list *all = module_parameters(c, m);
+static hp_tensor find_at(hp_ctx *c, hp_module *m, role kind, int64_t index, const char **path) {
+    const parameter_list *all = module_list(c, m, kind);
     if (path)
         *path = "";
     if (all && (size_t)index >= all->count)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no parameter number %lld among %zu",
-                      (long long)index, all->count);
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no %s number %lld among %zu",
+                      ROLE_NAMES[kind], (long long)index, all->count);
     if (!all || !ctx_ok(c))
         return POISON;
     if (path)
         *path = all->items[index].site->path;
     return tensor_lend(c, all->items[index].value);
+}
+
+hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,
+                                  int64_t rank, const hp_init *init) {
+    return add(c, m, ROLE_PARAMETER, name, sizes, rank, init);
+}
+
+hp_status hp_module_add_buffer(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,
+                               int64_t rank, const hp_init *init) {
+    return add(c, m, ROLE_BUFFER, name, sizes, rank, init);
+}
+
+hp_tensor hp_parameter(hp_ctx *c, hp_module *m, const char *path) {
+    return find(c, m, ROLE_PARAMETER, path);
+}
+
+hp_tensor hp_buffer(hp_ctx *c, hp_module *m, const char *path) {
+    return find(c, m, ROLE_BUFFER, path);
+}
+
+int64_t hp_module_parameter_count(hp_ctx *c, hp_module *m) {
+    return count_all(c, m, ROLE_PARAMETER);
+}
+
+int64_t hp_module_buffer_count(hp_ctx *c, hp_module *m) {
+    return count_all(c, m, ROLE_BUFFER);
+}
+
+hp_tensor hp_module_parameter_at(hp_ctx *c, hp_module *m, int64_t index, const char **path) {
+    return find_at(c, m, ROLE_PARAMETER, index, path);
+}
+
+hp_tensor hp_module_buffer_at(hp_ctx *c, hp_module *m, int64_t index, const char **path) {
+    return find_at(c, m, ROLE_BUFFER, index, path);
+}
+
+hp_status hp_module_clear_grads(hp_ctx *c, hp_module *m) {
+    const parameter_list *all = module_list(c, m, ROLE_PARAMETER);
+    for (size_t i = 0; all && i < all->count; i++) {
+        object_release(c, all->items[i].value->grad);
+        all->items[i].value->grad = NULL;
+    }
+    return hp_check(c);
 }

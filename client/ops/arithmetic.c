@@ -1,20 +1,110 @@
-/* Arithmetic. Addition is beside the engine, which needs it. */
+/* Arithmetic. Addition is beside the engine, which needs it. A complex gradient is the conjugate
+ * one, as in PyTorch. */
+#include <complex.h>
+#include <tgmath.h>
+
 #include "autograd/elementwise.h"
 
-DEFINE_RING_LOOPS(mul, 2, x *y)
+DEFINE_RING_LOOPS(neg, 1, -x)
+
+static void neg_backward(hp_ctx *c, op_gradients *g) {
+    g->results[0] = hp_neg(c, g->grads[0]);
+}
+
+OP_DEFINE(neg, ELEMENTWISE(RING_LOOPS(neg), .refuses_bool = true), .backward = neg_backward,
+          OP_SAMPLES({"2x3", "-a"}, {"int9:4", "-a"}, {"complex:3", "-a"}));
+OP_EXPORT_UNARY(neg)
+
+DEFINE_RING_LOOPS(sub, 2, x - y)
+
+static void sub_backward(hp_ctx *c, op_gradients *g) {
+    g->results[0] = g->grads[0];
+    if (g->needed[1])
+        g->results[1] = hp_neg(c, g->grads[0]);
+}
+
+OP_DEFINE(sub, ELEMENTWISE(RING_LOOPS(sub), .refuses_bool = true), .backward = sub_backward,
+          OP_SAMPLES({"2x1x3 4x1", "a - b"}, {"int9:4 int9:()", "a - b"},
+                     {"3 complex:2x3", "a - b"}));
+OP_EXPORT_BINARY(sub)
+
+DEFINE_RING_LOOPS(mul, 2, (x) * (y))
+
+static hp_tensor conjugate_input(hp_ctx *c, const op_gradients *g, int input) {
+    return g->input_specs[input].dtype == HP_COMPLEX64 ? hp_conj(c, g->inputs[input])
+                                                       : g->inputs[input];
+}
 
 static void mul_backward(hp_ctx *c, op_gradients *g) {
     if (g->needed[0])
-        g->results[0] = hp_mul(c, g->grads[0], g->inputs[1]);
+        g->results[0] = hp_mul(c, g->grads[0], conjugate_input(c, g, 1));
     if (g->needed[1])
-        g->results[1] = hp_mul(c, g->grads[0], g->inputs[0]);
+        g->results[1] = hp_mul(c, g->grads[0], conjugate_input(c, g, 0));
 }
 
 OP_DEFINE(mul, ELEMENTWISE(RING_LOOPS(mul)), .backward = mul_backward,
           .saves = {OP_INPUT(1), OP_INPUT(0)},
           OP_SAMPLES({"2x3 2x3", "a * b"}, {"2x1x3 4x1", "a * b"}, {"0x3 ()", "a * b"},
-                     {"int9:4 int9:2x4", "a * b"}));
+                     {"int9:4 int9:2x4", "a * b"}, {"bool:5 5", "a * b"},
+                     {"complex:2x3 complex:3", "a * b"}, {"complex:3 3", "a * b"}));
+OP_EXPORT_BINARY(mul)
 
-hp_tensor hp_mul(hp_ctx *c, hp_tensor a, hp_tensor b) {
-    return op_apply(c, &mul_op, NULL, TENSORS(a, b));
+DEFINE_FLOAT_LOOPS(div, 2, x / y)
+DEFINE_LOOP(div_complex64, complex64, 2, x / y)
+
+static void div_backward(hp_ctx *c, op_gradients *g) {
+    hp_tensor divisor = conjugate_input(c, g, 1);
+    g->results[0] = hp_div(c, g->grads[0], divisor);
+    if (g->needed[1])
+        g->results[1] =
+            hp_neg(c, hp_mul(c, g->results[0], hp_div(c, conjugate_input(c, g, 0), divisor)));
 }
+
+OP_DEFINE(div,
+          ELEMENTWISE(FLOAT_LOOPS(div), .loops[HP_COMPLEX64] = div_complex64,
+                      .result = RESULT_FLOATING),
+          .backward = div_backward, .saves = {OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1)},
+          OP_SAMPLES({"2x3 positive:3", "a / b"}, {"int9:6 int3:6", "a / b"},
+                     {"complex:2x3 complex:3", "a / b"}));
+OP_EXPORT_BINARY(div)
+
+/* As in PyTorch, a negative power of an integer is 0 unless that is 1 or -1. */
+static int64_t integer_power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1)
+        return 0;
+    uint64_t result = 1;
+    uint64_t square = (uint64_t)base;
+    for (uint64_t bits = (uint64_t)exponent; bits != 0; bits >>= 1, square *= square)
+        if (bits & 1)
+            result *= square;
+    return (int64_t)result;
+}
+
+DEFINE_FLOAT_LOOPS(pow, 2, pow(x, y))
+DEFINE_LOOP(pow_int64, int64_t, 2, integer_power(x, y))
+
+/* x^0 is flat in x, and 0^y in y. Moving those points away keeps NaN out of every order. */
+static void pow_backward(hp_ctx *c, op_gradients *g) {
+    hp_tensor base = g->inputs[0];
+    hp_tensor exponent = g->inputs[1];
+    hp_tensor zero = hp_integer(c, 0);
+    hp_tensor one = hp_integer(c, 1);
+    if (g->needed[0]) {
+        hp_tensor safe_base = hp_where(
+            c, hp_logical_and(c, hp_eq(c, exponent, zero), hp_eq(c, base, zero)), one, base);
+        hp_tensor slope = hp_mul(c, exponent, hp_pow(c, safe_base, hp_sub(c, exponent, one)));
+        g->results[0] = hp_mul(c, g->grads[0], slope);
+    }
+    if (g->needed[1]) {
+        hp_tensor is_flat = hp_logical_and(c, hp_eq(c, base, zero), hp_ge(c, exponent, zero));
+        hp_tensor safe_base =
+            hp_where(c, is_flat, one, hp_cast(c, base, dtype_widened(g->output_specs[0].dtype)));
+        g->results[1] = hp_mul(c, g->grads[0], hp_mul(c, g->outputs[0], hp_log(c, safe_base)));
+    }
+}
+
+OP_DEFINE(pow, ELEMENTWISE(REAL_LOOPS(pow), .refuses_bool = true), .backward = pow_backward,
+          .saves = {OP_INPUT(0) | OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1) | OP_OUTPUT(0)},
+          OP_SAMPLES({"positive:2x3 3", "a ** b"}, {"7 int4:7", "a ** b"},
+                     {"int3:7 positive:7", "a ** b"}, {"int5:6 int4:6", "a ** b"}));
+OP_EXPORT_BINARY(pow)

@@ -1,28 +1,16 @@
 /* Scaled dot-product attention. */
+#include "ops/attention.h"
+
 #include <math.h>
 
-#include "autograd/op.h"
+#include "hp/autograd.h"
 #include "kernels/family.h"
 #include "ops/random.h"
 #include "runtime/sized.h"
 
-enum {
-    QUERIES,
-    KEYS,
-    VALUES,
-    MASK,
-    GIVEN_OUT,
-    GIVEN_MOMENTS,
-    GIVEN_GRAD
-};                    /* the last three only in the fused backward */
-enum { MOMENTS = 1 }; /* the second output */
-enum { BATCH, HEAD, ROW, COLUMN, DIMENSIONS };
-
-typedef struct attention_attributes {
-    bool causal;
-    double scale; /* 0: the usual */
-    dropout_mask dropout;
-} attention_attributes;
+enum { GIVEN_OUT = MASK + 1, GIVEN_MOMENTS, GIVEN_GRAD }; /* the fused backward's further inputs */
+enum { MOMENTS = 1 };                                     /* the second output */
+enum { SCORES_PER_ELEMENT = 8 };                          /* for judging how much work a head is */
 
 static bool check_shapes(hp_ctx *c, const shape *q, const shape *k, const shape *v) {
     bool fit = q->rank == DIMENSIONS && k->rank == DIMENSIONS && v->rank == DIMENSIONS &&
@@ -42,12 +30,10 @@ static bool check_mask(hp_ctx *c, const op_call *call) {
         return true;
     shape scores = call->inputs[QUERIES]->shape;
     scores.sizes[COLUMN] = call->inputs[KEYS]->shape.sizes[ROW];
-    shape both = scores;
-    if (!shape_broadcast(&both, &mask->shape) || !shape_equal(&both, &scores))
+    if (!shape_covers(&scores, &mask->shape))
         return REJECT(c, "the mask %s does not broadcast to the scores %s",
                       shape_describe(&mask->shape).text, shape_describe(&scores).text);
-    if (mask->requires_grad && c->mode.grad_enabled)
-        return REJECT(c, "the mask cannot have a gradient");
+
     return mask->dtype == HP_BOOL || dtype_kind_of(mask->dtype) == KIND_FLOATING ||
            REJECT(c, "the mask must be bool or floating, not %s", dtype_name(mask->dtype));
 }
@@ -65,7 +51,7 @@ static bool add_heads_output(hp_ctx *c, op_call *call, hp_dtype dtype, const sha
 static bool infer(hp_ctx *c, op_call *call) {
     shape result = call->inputs[QUERIES]->shape;
     hp_dtype dtype;
-    if (!op_floating_dtype(c, call, ~OP_INPUT(MASK), &dtype) ||
+    if (!op_lowered_dtype(c, call, ~OP_INPUT(MASK), &dtype) ||
         !check_shapes(c, &result, &call->inputs[KEYS]->shape, &call->inputs[VALUES]->shape) ||
         !check_mask(c, call))
         return false;
@@ -104,7 +90,7 @@ static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t ke
     return numbers;
 }
 
-static double scale_of(const attention_attributes *a, const shape *queries) {
+double attention_scale(const attention_attributes *a, const shape *queries) {
     return a->scale != 0 ? a->scale : 1 / sqrt((double)max_i64(queries->sizes[COLUMN], 1));
 }
 
@@ -126,12 +112,13 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
     arguments->key_count = values->sizes[ROW];
     arguments->width = queries->shape.sizes[COLUMN];
     arguments->value_width = values->sizes[COLUMN];
-    arguments->scale = scale_of(a, &queries->shape);
+    arguments->scale = attention_scale(a, &queries->shape);
     arguments->causal = a->causal;
     arguments->dropout = a->dropout;
-    pool_work work = {task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
-                      pool_grain_for(arguments->query_count * arguments->key_count / 8),
-                      (size_t)attention_scratch_elements(arguments) * sizeof(float)};
+    pool_work work = {
+        task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
+        pool_grain_for(arguments->query_count * arguments->key_count / SCORES_PER_ELEMENT),
+        (size_t)attention_scratch_elements(arguments) * sizeof(float)};
     bool done = ctx_ok(c) && pool_run(c, &work);
     object_release(c, mask);
     return done;
@@ -168,8 +155,8 @@ OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .optional = OP
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
     op_run(c, &attention_backward_op, g->attributes,
-           TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0], g->outputs[MOMENTS],
-                   g->grads[0]),
+           HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0],
+                      g->outputs[MOMENTS], g->grads[0]),
            g->results, VALUES + 1);
 }
 
@@ -179,7 +166,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
 
 OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .infer = infer,
           .kernel = kernel, .rows = ~OP_INPUT(MASK), .backward = backward,
-          .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
+          .unfused = attention_unfused, .saves = {SAVED, SAVED, SAVED},
+          .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
                       &(attention_attributes){true}},
                      {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
@@ -194,6 +182,18 @@ OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .
                      {"1x2x27x3 1x1x27x3 1x1x27x3 -", NULL,
                       &(attention_attributes){true, 0, {9, 1U << 30, 4.0 / 3}}}));
 
+/* The fused kernel has no gradient for the mask. It still checks the inputs. */
+static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    bool was_recording = hp_set_grad_enabled(c, false);
+    hp_drop(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
+    hp_set_grad_enabled(c, was_recording);
+    return attention_unfused(c, attributes, inputs);
+}
+
+OP_DEFINE(attention_with_learned_mask, .compose = learned_mask_formula,
+          OP_SAMPLES({"2x2x3x4 2x1x5x4 2x1x5x2 2x3x5", "sdpa(a, b, c, d, enable_gqa=True)",
+                      &(attention_attributes){0}}));
+
 hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor values,
                        const hp_attention_options *given) {
     hp_attention_options options;
@@ -204,5 +204,7 @@ hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor v
         return op_abandon(c);
     attributes.causal = options.causal != 0;
     attributes.scale = options.scale;
-    return op_apply(c, &attention_op, &attributes, TENSORS(queries, keys, values, options.mask));
+    bool mask_learns = options.mask && c->mode.grad_enabled && hp_requires_grad(c, options.mask);
+    return op_apply(c, mask_learns ? &attention_with_learned_mask_op : &attention_op, &attributes,
+                    HP_TENSORS(queries, keys, values, options.mask));
 }

@@ -2,7 +2,7 @@
 #include "autograd/basic.h"
 #include "kernels/family.h"
 #include "ops/indices.h"
-#include "runtime/sized.h"
+#include "ops/loss.h"
 
 enum { LOGITS, TARGETS, GIVEN_MOMENTS, GIVEN_GRAD }; /* the last two only in the fused backward */
 enum { MOMENTS = 1 };                                /* the second output */
@@ -19,7 +19,7 @@ static bool infer(hp_ctx *c, op_call *call) {
     if (!shape_equal(&rows, &targets->shape))
         return REJECT(c, "logits %s do not fit targets %s; the classes come last",
                       shape_describe(&logits->shape).text, shape_describe(&targets->shape).text);
-    return op_add_output(c, call, dtype, &rows) &&
+    return op_add_output(c, call, c->mode.lowers_precision ? dtype_widened(dtype) : dtype, &rows) &&
            op_add_output(c, call, dtype_widened(dtype), &(shape){2, {shape_count(&rows), 2}});
 }
 
@@ -57,14 +57,23 @@ OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .infer = op_infer_like_
                 .kernel = fused_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
-    g->results[LOGITS] =
-        op_apply(c, &cross_entropy_backward_op, g->attributes,
-                 TENSORS(g->inputs[LOGITS], g->inputs[TARGETS], g->outputs[MOMENTS], g->grads[0]));
+    g->results[LOGITS] = op_apply(
+        c, &cross_entropy_backward_op, g->attributes,
+        HP_TENSORS(g->inputs[LOGITS], g->inputs[TARGETS], g->outputs[MOMENTS], g->grads[0]));
+}
+
+static hp_tensor unfused(hp_ctx *c, const void *ignored, const hp_tensor *inputs) {
+    hp_tensor zero = hp_integer(c, 0);
+    hp_tensor targets = hp_cast(c, inputs[TARGETS], HP_INT64);
+    hp_tensor is_ignored = hp_eq(c, targets, hp_integer(c, *(const int64_t *)ignored));
+    hp_tensor classes = hp_unsqueeze(c, hp_where(c, is_ignored, zero, targets), -1);
+    hp_tensor picked = hp_gather(c, hp_log_softmax(c, inputs[LOGITS], -1), -1, classes);
+    return hp_where(c, is_ignored, zero, hp_neg(c, hp_squeeze(c, picked, -1)));
 }
 
 /* Its attribute is the target to ignore. */
 OP_DEFINE(cross_entropy, sizeof(int64_t), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .backward = backward,
+          .backward = backward, .unfused = unfused,
           .saves = {OP_INPUT(LOGITS) | OP_INPUT(TARGETS) | OP_OUTPUT(MOMENTS)},
           .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"5x19 int19:5", "F.cross_entropy(a, b, reduction='none')", &(int64_t){-100}},
@@ -85,17 +94,11 @@ static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
 hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
                            const hp_loss_options *given) {
     hp_loss_options options;
-    if (!SIZED_READ(c, &options, given, "hp_loss_options"))
+    if (!loss_read_options(c, given, &options))
         return POISON;
-    if (options.reduction < HP_REDUCE_MEAN || options.reduction > HP_REDUCE_NONE)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "%lld is not an hp_reduction",
-                      (long long)options.reduction);
     int64_t ignored = options.ignore_index ? *options.ignore_index : USUAL_IGNORE_INDEX;
     scope opened = scope_open(c);
-    hp_tensor loss = op_apply(c, &cross_entropy_op, &ignored, TENSORS(logits, targets));
-    if (options.reduction != HP_REDUCE_NONE)
-        loss = hp_sum(c, loss, NULL, 0, false);
-    if (options.reduction == HP_REDUCE_MEAN)
-        loss = hp_mul(c, loss, hp_number(c, 1 / (double)count_targets(c, targets, ignored)));
-    return scope_close_returning(c, opened, loss);
+    hp_tensor losses = op_apply(c, &cross_entropy_op, &ignored, HP_TENSORS(logits, targets));
+    int64_t count = options.reduction == HP_REDUCE_MEAN ? count_targets(c, targets, ignored) : 0;
+    return scope_close_returning(c, opened, loss_reduce(c, losses, options.reduction, count));
 }

@@ -23,15 +23,22 @@ OP_DEFINE_FUSED(gelu_tanh_backward, .infer = op_infer_like_floating_input,
                 .kernel = backward_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
-    g->results[0] = op_apply(c, &gelu_tanh_backward_op, NULL, TENSORS(g->inputs[0], g->grads[0]));
+    g->results[0] =
+        op_apply(c, &gelu_tanh_backward_op, NULL, HP_TENSORS(g->inputs[0], g->grads[0]));
 }
 
-OP_DEFINE(gelu_tanh, .infer = op_infer_like_floating_input, .kernel = forward_kernel,
-          .dense = OP_ALL, .backward = backward, .saves = {OP_INPUT(0)},
+static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    (void)attributes;
+    hp_tensor x = inputs[0];
+    hp_tensor slope = hp_add(c, hp_mul(c, hp_mul(c, x, x), hp_number(c, GELU_LINEAR * GELU_CUBIC)),
+                             hp_number(c, GELU_LINEAR));
+    return hp_mul(c, x, hp_sigmoid(c, hp_mul(c, x, slope)));
+}
+
+OP_DEFINE(gelu_tanh, .unfused = unfused, .infer = op_infer_like_floating_input,
+          .kernel = forward_kernel, .dense = OP_ALL, .backward = backward, .saves = {OP_INPUT(0)},
           OP_SAMPLES({"3x13", "F.gelu(a, approximate='tanh')"},
                      {"wide:21", "F.gelu(a, approximate='tanh')"},
                      {"0x2", "F.gelu(a, approximate='tanh')"}));
 
-hp_tensor hp_gelu_tanh(hp_ctx *c, hp_tensor x) {
-    return op_apply(c, &gelu_tanh_op, NULL, TENSORS(x));
-}
+OP_EXPORT_UNARY(gelu_tanh)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "autograd/basic.h"
+#include "autograd/fold.h"
 #include "common/reduce.h"
 #include "ops/indices.h"
 
@@ -95,12 +96,12 @@ static void select_backward(hp_ctx *c, op_gradients *g) {
     int along = ((const index_attributes *)g->attributes)->dimension;
     index_attributes back = {along, g->input_specs[VALUES].shape.sizes[along]};
     g->results[VALUES] =
-        op_apply(c, &index_sum_op, &back, TENSORS(g->grads[0], g->inputs[INDICES]));
+        op_apply(c, &index_sum_op, &back, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
 static void sum_backward(hp_ctx *c, op_gradients *g) {
     g->results[VALUES] =
-        op_apply(c, &index_select_op, g->attributes, TENSORS(g->grads[0], g->inputs[INDICES]));
+        op_apply(c, &index_select_op, g->attributes, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
 OP_DEFINE(index_select, sizeof(index_attributes), .infer = select_infer, .kernel = select_kernel,
@@ -115,6 +116,14 @@ OP_DEFINE(index_sum, sizeof(index_attributes), .infer = sum_infer, .kernel = sum
           OP_SAMPLES({"2x7x3 int4:7", "a.new_zeros(2, 4, 3).index_add(1, b, a)",
                       &(index_attributes){1, 4}}));
 
+hp_tensor hp_index_select(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices) {
+    index_attributes a = {0};
+    if (!fold_read_dimension(c, "index_select", x, dimension, &a.dimension) ||
+        !(hp_tensor_rank(c, indices) <= 1 || REJECT(c, "the indices must be a vector")))
+        return op_abandon(c);
+    return op_apply(c, &index_select_op, &a, HP_TENSORS(x, indices));
+}
+
 hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table) {
     const tensor *indices = op_begin(c, "embedding", ids);
     const tensor *rows = tensor_of(c, table);
@@ -126,6 +135,7 @@ hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table) {
     shape result = indices->shape;
     result.sizes[result.rank++] = rows->shape.sizes[1];
     scope opened = scope_open(c);
-    hp_tensor picked = op_apply(c, &index_select_op, &(index_attributes){0}, TENSORS(table, ids));
+    hp_tensor picked =
+        op_apply(c, &index_select_op, &(index_attributes){0}, HP_TENSORS(table, ids));
     return scope_close_returning(c, opened, basic_reshape(c, picked, &result));
 }

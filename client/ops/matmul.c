@@ -21,7 +21,7 @@ static bool infer(hp_ctx *c, op_call *call) {
     const tensor *b = call->inputs[B];
     const tensor *bias = call->inputs[BIAS];
     hp_dtype dtype = how->dtype;
-    if (!dtype && !op_floating_dtype(c, call, OP_ALL, &dtype))
+    if (!dtype && !op_lowered_dtype(c, call, OP_ALL, &dtype))
         return false;
     if (columns_of(a, how->transpose_a) != rows_of(b, how->transpose_b))
         return REJECT(c, "inner sizes differ, %s and %s%s", shape_describe(&a->shape).text,
@@ -119,7 +119,7 @@ OP_DEFINE(matmul, sizeof(matmul_attributes), .optional = OP_INPUT(BIAS), .infer 
 
 hp_tensor matmul_apply(hp_ctx *c, hp_tensor a, hp_tensor b, hp_tensor bias,
                        matmul_attributes attributes) {
-    return op_apply(c, &matmul_op, &attributes, TENSORS(a, b, bias));
+    return op_apply(c, &matmul_op, &attributes, HP_TENSORS(a, b, bias));
 }
 
 hp_tensor matmul_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,

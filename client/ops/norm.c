@@ -18,7 +18,7 @@ static int64_t count_rows(const tensor *x) {
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
     hp_dtype dtype;
-    if (!op_floating_dtype(c, call, OP_ALL, &dtype))
+    if (!op_lowered_dtype(c, call, OP_ALL, &dtype))
         return false;
     if (x->shape.rank == 0)
         return REJECT(c, "a scalar has no last dimension to normalize");
@@ -83,16 +83,28 @@ OP_DEFINE_FUSED(norm_backward, sizeof(norm_attributes), .optional = OP_INPUT(WEI
 
 static void backward(hp_ctx *c, op_gradients *g) {
     op_run(c, &norm_backward_op, g->attributes,
-           TENSORS(g->inputs[X], g->inputs[WEIGHT], g->outputs[MOMENTS], g->grads[0]), g->results,
-           g->input_count);
+           HP_TENSORS(g->inputs[X], g->inputs[WEIGHT], g->outputs[MOMENTS], g->grads[0]),
+           g->results, g->input_count);
 }
 
-#define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_OUTPUT(MOMENTS))
+static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    const norm_attributes *a = attributes;
+    hp_tensor x = inputs[X];
+    if (a->centered)
+        x = hp_sub(c, x, hp_mean(c, x, HP_INTS(-1), true));
+    hp_tensor variance = hp_mean(c, hp_mul(c, x, x), HP_INTS(-1), true);
+    x = hp_mul(c, x, hp_rsqrt(c, hp_add(c, variance, hp_number(c, a->epsilon))));
+    if (inputs[WEIGHT])
+        x = hp_mul(c, x, inputs[WEIGHT]);
+    return inputs[BIAS] ? hp_add(c, x, inputs[BIAS]) : x;
+}
+
+#define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_INPUT(BIAS) | OP_OUTPUT(MOMENTS))
 
 OP_DEFINE(
     norm, sizeof(norm_attributes), .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS), .infer = infer,
-    .kernel = kernel, .dense = OP_ALL, .backward = backward, .saves = {SAVED, SAVED, SAVED},
-    .constant = OP_OUTPUT(MOMENTS),
+    .kernel = kernel, .dense = OP_ALL, .backward = backward, .unfused = unfused,
+    .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
     OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)", &(norm_attributes){1e-5, true}},
                {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)", &(norm_attributes){0.1, true}},
                {"5 - -", "F.layer_norm(a, [5])", &(norm_attributes){1e-5, true}},
@@ -100,5 +112,9 @@ OP_DEFINE(
                {"3x19 19 -", "F.rms_norm(a, [19], b, 1e-6)", &(norm_attributes){1e-6, false}}));
 
 hp_tensor hp_layer_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias, double epsilon) {
-    return op_apply(c, &norm_op, &(norm_attributes){epsilon, true}, TENSORS(x, weight, bias));
+    return op_apply(c, &norm_op, &(norm_attributes){epsilon, true}, HP_TENSORS(x, weight, bias));
+}
+
+hp_tensor hp_rms_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, double epsilon) {
+    return op_apply(c, &norm_op, &(norm_attributes){epsilon, false}, HP_TENSORS(x, weight, NULL));
 }

@@ -40,7 +40,7 @@ hp_tensor hp_permute(hp_ctx *c, hp_tensor x, const int64_t *order, int64_t rank)
     permutation checked = {{0}};
     for (int dimension = 0; dimension < rank; dimension++)
         shape_dimension(c, (int)rank, order[dimension], &checked.sources[dimension]);
-    return op_apply(c, &permute_op, &checked, TENSORS(x));
+    return op_apply(c, &permute_op, &checked, HP_TENSORS(x));
 }
 
 hp_tensor hp_transpose(hp_ctx *c, hp_tensor x, int64_t first, int64_t second) {
@@ -55,5 +55,5 @@ hp_tensor hp_transpose(hp_ctx *c, hp_tensor x, int64_t first, int64_t second) {
         swap.sources[dimension] = dimension;
     swap.sources[a] = b;
     swap.sources[b] = a;
-    return op_apply(c, &permute_op, &swap, TENSORS(x));
+    return op_apply(c, &permute_op, &swap, HP_TENSORS(x));
 }

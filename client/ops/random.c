@@ -69,7 +69,7 @@ OP_DEFINE(dropout, sizeof(dropout_mask), .infer = op_infer_like_floating_input,
 
 hp_tensor random_apply_mask(hp_ctx *c, hp_tensor x, const dropout_mask *mask) {
     return mask->threshold == 0 ? tensor_lend(c, tensor_of(c, x))
-                                : op_apply(c, &dropout_op, mask, TENSORS(x));
+                                : op_apply(c, &dropout_op, mask, HP_TENSORS(x));
 }
 
 bool random_draw_mask(hp_ctx *c, double probability, dropout_mask *out) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "autograd/basic.h"
+#include "autograd/fold.h"
 
 typedef struct split_attributes {
     int dimension;
@@ -78,14 +79,6 @@ OP_DEFINE(cat, sizeof(int), .infer = cat_infer, .kernel = cat_kernel, .backward 
           OP_SAMPLES({"2x1 2x0 2x3", "torch.cat([a, b, c], 1)", &(int){1}},
                      {"1x2 int5:3x2", "torch.cat([a, b])", &(int){0}}));
 
-static bool resolve_dimension(hp_ctx *c, const char *op_name, hp_tensor x, int64_t given,
-                              int *out) {
-    const tensor *found = op_begin(c, op_name, x);
-    if (found && found->shape.rank == 0)
-        return REJECT(c, "a scalar has no dimension to work along");
-    return found && shape_dimension(c, found->shape.rank, given, out);
-}
-
 static bool check_sizes(hp_ctx *c, int64_t whole, const int64_t *sizes, int64_t count) {
     if (!sizes)
         return whole % count == 0 ||
@@ -122,7 +115,7 @@ hp_status hp_split(hp_ctx *c, hp_tensor x, int64_t dimension, const int64_t *siz
     if (!parts || count < 1)
         return hp_fail(c, HP_ERROR_ARGUMENT, "split: there must be room for at least one part");
     int along;
-    if (resolve_dimension(c, "split", x, dimension, &along) &&
+    if (fold_read_dimension(c, "split", x, dimension, &along) &&
         check_sizes(c, hp_tensor_size(c, x, along), sizes, count))
         split_in_rounds(c, x, along, sizes, parts, count);
     for (int64_t i = 0; !ctx_ok(c) && i < count; i++)
@@ -134,7 +127,7 @@ hp_tensor hp_cat(hp_ctx *c, const hp_tensor *parts, int64_t count, int64_t dimen
     if (!parts || count < 1)
         hp_fail(c, HP_ERROR_ARGUMENT, "cat: there must be at least one part");
     int along;
-    if (!parts || !ctx_ok(c) || !resolve_dimension(c, "cat", parts[0], dimension, &along))
+    if (!parts || !ctx_ok(c) || !fold_read_dimension(c, "cat", parts[0], dimension, &along))
         return op_abandon(c);
     if (count <= OP_MAX_OPERANDS)
         return op_apply(c, &cat_op, &along, parts, (int)count);

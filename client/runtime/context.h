@@ -12,8 +12,14 @@
 
 /* What a callback may change for itself, but not for its caller. */
 typedef struct ctx_mode {
-    site *site; /* the module that is running */
+    site *site;         /* the module that is running */
+    const char *within; /* the composite op, user's function or rule that is running, for errors */
+    bool within_backward;
     bool grad_enabled;
+    bool detects_anomalies;
+    bool lowers_precision;
+    struct saving *saving;     /* in a user's function's forward */
+    struct deferral *deferral; /* in a trainer's loss function, for updates to buffers */
 } ctx_mode;
 
 struct hp_ctx {
@@ -37,6 +43,7 @@ struct hp_ctx {
     struct job *job;
     uint64_t nodes_recorded;
     uint64_t parameters_added;
+    int64_t hooks_added;
 };
 
 static inline bool ctx_ok(const hp_ctx *c) {

@@ -16,6 +16,9 @@ static void describe(const hp_ctx *c, failure *out, const char *format, va_list 
                     *path ? ", " : ": ");
     if (*path)
         text_append(out->text, sizeof out->text, "%s: ", path);
+    if (c->mode.within)
+        text_append(out->text, sizeof out->text,
+                    "%s%s: ", c->mode.within_backward ? "backward of " : "", c->mode.within);
     if (c->op_name)
         text_append(out->text, sizeof out->text, "%s: ", c->op_name);
     size_t used = strlen(out->text);

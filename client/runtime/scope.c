@@ -11,6 +11,7 @@ typedef struct slot {
     void *object; /* NULL while the slot is free */
     uint32_t generation;
     uint32_t next_free;
+    handle_kind kind;
     bool is_kept;
 } slot;
 
@@ -60,7 +61,7 @@ static bool make_stack_room(hp_ctx *c) {
     return stack != NULL;
 }
 
-static hp_tensor make_handle(hp_ctx *c, void *counted, bool is_kept) {
+static hp_tensor make_handle(hp_ctx *c, void *counted, handle_kind kind, bool is_kept) {
     if (!counted)
         return POISON;
     handle_table *self = &c->handles;
@@ -72,6 +73,7 @@ static hp_tensor make_handle(hp_ctx *c, void *counted, bool is_kept) {
     slot *taken = &self->slots[index];
     self->first_free = taken->next_free;
     taken->object = counted;
+    taken->kind = kind;
     taken->is_kept = is_kept;
     hp_tensor handle = (hp_tensor)((uintptr_t)taken->generation << INDEX_BITS | index);
     if (!is_kept)
@@ -79,24 +81,24 @@ static hp_tensor make_handle(hp_ctx *c, void *counted, bool is_kept) {
     return handle;
 }
 
-hp_tensor scope_adopt(hp_ctx *c, void *counted) {
-    return make_handle(c, counted, false);
+hp_tensor scope_adopt_as(hp_ctx *c, void *counted, handle_kind kind) {
+    return make_handle(c, counted, kind, false);
 }
 
-void *scope_resolve(hp_ctx *c, hp_tensor handle) {
+void *scope_resolve_as(hp_ctx *c, hp_tensor handle, handle_kind kind) {
     if (!ctx_ok(c))
         return NULL;
     slot *found = find_slot(&c->handles, handle);
-    if (found)
+    if (found && found->kind == kind)
         return found->object;
+    const char *fault = "is used after its scope ended, or in another context";
     if (!handle)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor is NULL");
+        fault = "is NULL";
     else if (handle == POISON)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor is the result of a call that failed");
-    else
-        ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "a tensor is used after its scope ended, or in another context; hp_keep "
-                      "makes one last");
+        fault = "is the result of a call that failed";
+    else if (found)
+        fault = "is expected, but the handle is to something else";
+    ctx_set_error(c, HP_ERROR_ARGUMENT, "a %s %s", kind == HANDLE_NODE ? "node" : "tensor", fault);
     return NULL;
 }
 
@@ -184,7 +186,7 @@ void hp_scope_end(hp_ctx *c) {
 }
 
 hp_tensor hp_keep(hp_ctx *c, hp_tensor t) {
-    return make_handle(c, object_retain(scope_resolve(c, t)), true);
+    return make_handle(c, object_retain(scope_resolve(c, t)), HANDLE_TENSOR, true);
 }
 
 static void free_handle(hp_ctx *c, hp_tensor handle, bool is_kept) {

@@ -40,8 +40,18 @@ static inline hp_tensor scope_close_returning(hp_ctx *c, scope opened, hp_tensor
     return result;
 }
 
+typedef enum handle_kind { HANDLE_TENSOR, HANDLE_NODE, HANDLE_TEXT } handle_kind;
+
 /* Takes over a reference for the innermost scope. NULL, or an error, gives poison. */
-hp_tensor scope_adopt(hp_ctx *c, void *counted);
+hp_tensor scope_adopt_as(hp_ctx *c, void *counted, handle_kind kind);
+
+static inline hp_tensor scope_adopt(hp_ctx *c, void *counted) {
+    return scope_adopt_as(c, counted, HANDLE_TENSOR);
+}
 
 /* The object behind a handle, borrowed; NULL after an error. */
-void *scope_resolve(hp_ctx *c, hp_tensor handle);
+void *scope_resolve_as(hp_ctx *c, hp_tensor handle, handle_kind kind);
+
+static inline void *scope_resolve(hp_ctx *c, hp_tensor handle) {
+    return scope_resolve_as(c, handle, HANDLE_TENSOR);
+}

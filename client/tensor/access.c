@@ -98,13 +98,36 @@ static bool repeats_elements(const tensor *t) {
     return false;
 }
 
+static bool check_writable(hp_ctx *c, const tensor *t) {
+    return !repeats_elements(t) ||
+           REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
+}
+
+hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
+    const tensor *target = tensor_of(c, to);
+    tensor *source = tensor_of(c, from);
+    if (!target || !source || !check_writable(c, target))
+        return hp_check(c);
+    if (!shape_covers(&target->shape, &source->shape)) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "cannot copy %s into %s",
+                      shape_describe(&source->shape).text, shape_describe(&target->shape).text);
+        return c->status;
+    }
+    bool may_overlap = source->storage == target->storage || source->storage->is_foreign ||
+                       target->storage->is_foreign;
+    source = may_overlap ? tensor_clone(c, source, source->dtype) : object_retain(source);
+    if (!source)
+        return c->status;
+    tensor_copy(c, target, source);
+    target->storage->version++;
+    object_release(c, source);
+    return HP_OK;
+}
+
 hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype, int64_t count) {
     const tensor *found = check_transfer(c, t, data, dtype, count);
-    if (!found)
+    if (!found || !check_writable(c, found))
         return hp_check(c);
-    if (repeats_elements(found))
-        return hp_fail(c, HP_ERROR_ARGUMENT,
-                       "cannot write to an expanded tensor, whose elements share memory");
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
     tensor_copy(c, found, &buffer);

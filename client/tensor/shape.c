@@ -45,6 +45,11 @@ bool shape_broadcast(shape *into, const shape *other) {
     return true;
 }
 
+bool shape_covers(const shape *whole, const shape *part) {
+    shape both = *whole;
+    return shape_broadcast(&both, part) && shape_equal(&both, whole);
+}
+
 shape shape_prefix(const shape *of, int rank) {
     shape prefix = *of;
     prefix.rank = rank;

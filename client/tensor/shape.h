@@ -49,6 +49,9 @@ static inline bool shape_equal(const shape *a, const shape *b) {
 /* Widens *into to cover `other`. False, with *into unchanged, if they do not broadcast. */
 bool shape_broadcast(shape *into, const shape *other);
 
+/* Whether `part` broadcasts to exactly `whole`. */
+bool shape_covers(const shape *whole, const shape *part);
+
 /* The first `rank` dimensions. */
 shape shape_prefix(const shape *of, int rank);
 

@@ -14,6 +14,7 @@ static void finalize(hp_ctx *c, void *self) {
     object_release(c, t->storage);
     object_release(c, t->node);
     object_release(c, t->grad);
+    object_release(c, t->parameter_site);
 }
 
 static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {

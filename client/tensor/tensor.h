@@ -10,6 +10,7 @@ typedef struct storage {
     object base;
     void *data;
     uint64_t version; /* counts the changes made in place */
+    bool is_foreign;  /* the memory is the user's */
 } storage;
 
 typedef struct tensor {
@@ -17,8 +18,8 @@ typedef struct tensor {
     storage *storage; /* NULL while the tensor is only a description */
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
-    bool is_number;    /* made by hp_number or hp_integer */
-    bool is_parameter; /* of a module */
+    bool is_number;       /* made by hp_number or hp_integer */
+    site *parameter_site; /* counted; its path, if it is a module's parameter or buffer */
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -76,7 +77,7 @@ bool tensor_is_row_major(const tensor *t);
 
 /* Whether nothing else can see the tensor or its storage, so that it may be written to. */
 static inline bool tensor_is_unshared(const tensor *t) {
-    return t->base.references == 1 && t->storage->base.references == 1;
+    return t->base.references == 1 && t->storage->base.references == 1 && !t->storage->is_foreign;
 }
 
 /* As in "float32 [8, 384]". */

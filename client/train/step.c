@@ -21,10 +21,20 @@ static bool check_loss(hp_ctx *c, const tensor *loss, int64_t targets) {
 }
 
 static void add_tally(hp_ctx *c, hp_trainer *self, double loss, int64_t targets) {
-    double numbers[TALLY_SIZE] = {[TALLY_LOSS] = loss, [TALLY_TARGETS] = (double)targets};
-    tensor *tally = tensor_of(c, hp_tensor_from(c, numbers, HP_FLOAT64, HP_INTS(TALLY_SIZE)));
-    if (tally)
-        buckets_add(c, self->buckets, self->optimizer->slot_count, tally);
+    tensor *tally = tensor_create(c, HP_FLOAT64,
+                                  &(shape){1, {TALLY_BUFFERS + buffer_sync_count(self->buffers)}});
+    if (!tally)
+        return;
+    double *numbers = tensor_data(tally);
+    numbers[TALLY_LOSS] = loss;
+    numbers[TALLY_TARGETS] = (double)targets;
+    buffer_sync_seal(self->buffers, numbers + TALLY_BUFFERS);
+    buckets_add(c, self->buckets, self->optimizer->slot_count, tally);
+    object_release(c, tally);
+}
+
+static const double *total_tally(const hp_trainer *self) {
+    return tensor_data(buckets_total(self->buckets, self->optimizer->slot_count));
 }
 
 static void run_backward(hp_ctx *c, hp_trainer *self, tensor *loss) {
@@ -64,6 +74,8 @@ static hp_tensor call_loss(hp_ctx *c, hp_trainer *self, int64_t index, int64_t *
 static void run_micro_batch(hp_ctx *c, hp_trainer *self, int64_t index) {
     scope opened = scope_open(c);
     int64_t targets = -1;
+    deferral *outer = c->mode.deferral;
+    c->mode.deferral = buffer_sync_open(self->buffers, index);
     hp_tensor handle = call_loss(c, self, index, &targets);
     tensor *loss = tensor_of(c, handle);
     if (loss && check_loss(c, loss, targets)) {
@@ -73,11 +85,13 @@ static void run_micro_batch(hp_ctx *c, hp_trainer *self, int64_t index) {
             run_backward(c, self, loss);
         buckets_end_term(c, self->buckets);
     }
+    c->mode.deferral = outer;
     scope_close(c, opened);
 }
 
 static void compute(hp_ctx *c, hp_trainer *self) {
     buckets_begin_step(self->buckets);
+    buffer_sync_begin_step(self->buffers);
     for (int64_t i = 0; i < self->share.count && job_check(c); i++)
         run_micro_batch(c, self, self->share.first + i);
     buckets_end_step(c, self->buckets);
@@ -88,7 +102,7 @@ static void compute(hp_ctx *c, hp_trainer *self) {
 /* Everything that could still go wrong, so that the update cannot. */
 static bool assess(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
     int64_t slots = self->optimizer->slot_count;
-    const double *tally = tensor_data(buckets_total(self->buckets, slots));
+    const double *tally = total_tally(self);
     if (tally[TALLY_TARGETS] == 0)
         return REJECT(c, "step %" PRId64 " has no targets in any micro-batch", report->step);
     report->targets = (int64_t)tally[TALLY_TARGETS];
@@ -124,6 +138,9 @@ static bool decide(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
     double computed_at = clock_monotonic();
     if (!ctx_ok(c) || !job_drain_collectives(c))
         return false;
+    buffer_sync_share(c, self->buffers, total_tally(self) + TALLY_BUFFERS);
+    if (!ctx_ok(c) || !job_drain_collectives(c))
+        return false;
     report->wait_seconds = clock_monotonic() - computed_at;
     if (!assess(c, self, report))
         return false;
@@ -151,6 +168,7 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     }
     optimizer_apply(c, trainer->optimizer, trainer->grads, 1 / (double)result.targets,
                     result.grad_norm);
+    buffer_sync_apply(c, trainer->buffers);
     result.seconds = clock_monotonic() - started_at;
     metrics_write_step(&trainer->metrics, &result);
     SIZED_WRITE(c, report, &result, "hp_step_report");

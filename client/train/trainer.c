@@ -19,20 +19,23 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->weights);
     memory_free(c, self->grads);
     object_release(c, self->buckets);
+    object_release(c, self->buffers);
     object_release(c, self->optimizer);
 }
 
 static uint64_t hash_weights(hp_ctx *c, hp_module *model) {
-    const parameter_list *all = module_parameters(c, model);
-    XXH3_state_t *state = all ? XXH3_createState() : NULL;
+    XXH3_state_t *state = XXH3_createState();
     if (!state) {
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a hash");
         return 0;
     }
     XXH3_64bits_reset(state);
-    for (size_t i = 0; i < all->count; i++)
-        XXH3_64bits_update(state, tensor_data(all->items[i].value),
-                           tensor_bytes(all->items[i].value));
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, model, kind);
+        for (size_t i = 0; all && i < all->count; i++)
+            XXH3_64bits_update(state, tensor_data(all->items[i].value),
+                               tensor_bytes(all->items[i].value));
+    }
     uint64_t hash = XXH3_64bits_digest(state);
     XXH3_freeState(state);
     return hash;
@@ -54,25 +57,32 @@ static phrase describe_trained(const hp_optimizer *optimizer) {
     uint64_t hash = 0;
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         const char *path = optimizer->slots[i].parameter.site->path;
-        hash = XXH3_64bits_withSeed(path, strlen(path), hash);
+        const double group[] = {optimizer->slots[i].learning_rate,
+                                optimizer->slots[i].weight_decay};
+        hash = XXH3_64bits_withSeed(group, sizeof group,
+                                    XXH3_64bits_withSeed(path, strlen(path), hash));
     }
-    return phrase_format("%" PRId64 " whose names have %s", optimizer->slot_count,
+    return phrase_format("%" PRId64 " whose names and groups have %s", optimizer->slot_count,
                          describe_hash(hash).text);
 }
 
 /* From the particular to the general, so that the first difference found is the telling one. */
 static bool agree_on_setup(hp_ctx *c, const hp_trainer *self, int64_t micro_batches) {
     const hp_optimizer *optimizer = self->optimizer;
-    const parameter_list *all = module_parameters(c, optimizer->model);
+    const parameter_list *all = module_list(c, optimizer->model, ROLE_PARAMETER);
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     phrase prefix =
         c->job->trainers > 0 ? phrase_format("%" PRId64 ":", c->job->trainers + 1) : (phrase){""};
-    if (!all || !registry_publish_replicated(c, prefix.text, all))
+    if (!all || !buffers || !registry_publish_replicated(c, prefix.text, all) ||
+        !registry_publish_replicated(c, prefix.text, buffers))
         return false;
-    agree(c, "the number of parameters", phrase_format("%zu", all->count));
-    agree(c, "the parameters that train", describe_trained(optimizer));
+    agree(c, "the number of parameters",
+          phrase_format("%zu, and %zu buffers", all->count, buffers->count));
+
     agree(c, "the seed", phrase_format("%" PRIu64, c->random.seed));
     agree(c, "the micro-batches in a step", phrase_format("%" PRId64, micro_batches));
     agree(c, "the optimizer", optimizer_describe(optimizer));
+    agree(c, "the parameters that train", describe_trained(optimizer));
     agree(c, "the steps done", phrase_format("%" PRId64, optimizer->steps_done));
     if (c->job->size > 1)
         agree(c, "the starting weights", describe_hash(hash_weights(c, optimizer->model)));
@@ -84,6 +94,8 @@ static void make_buckets(hp_ctx *c, hp_trainer *self, int64_t micro_batches) {
     int64_t count = self->optimizer->slot_count;
     self->weights = memory_array(c, (size_t)count, sizeof(tensor *));
     self->grads = memory_array(c, (size_t)count, sizeof(tensor *));
+    const parameter_list *buffers = module_list(c, self->optimizer->model, ROLE_BUFFER);
+    self->buffers = buffers ? buffer_sync_create(c, buffers, micro_batches) : NULL;
     bucket_entry *entries = memory_array(c, (size_t)count + 1, sizeof *entries);
     if (ctx_ok(c)) {
         for (int64_t i = 0; i < count; i++) {
@@ -92,7 +104,8 @@ static void make_buckets(hp_ctx *c, hp_trainer *self, int64_t micro_batches) {
             entries[i] =
                 (bucket_entry){trained->site->path, {trained->value->dtype, trained->value->shape}};
         }
-        entries[count] = (bucket_entry){"the loss", {HP_FLOAT64, {1, {TALLY_SIZE}}}};
+        entries[count] = (bucket_entry){
+            "the loss", {HP_FLOAT64, {1, {TALLY_BUFFERS + buffer_sync_count(self->buffers)}}}};
         self->buckets = buckets_create(c, entries, count + 1, micro_batches, self->share);
     }
     memory_free(c, entries);

@@ -18,7 +18,7 @@ function(hp_add_cluster_test name)
         COMMAND ${HP_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
     set_tests_properties(cluster_${name} PROPERTIES
         LABELS "cluster;${ARGN}"
-        ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}")
+        ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};SANITIZERS=${HP_SANITIZE};PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
 hp_add_cluster_test(same_bits collectives)
@@ -28,3 +28,4 @@ hp_add_cluster_test(daemon)
 hp_add_cluster_test(launcher faults)
 hp_add_cluster_test(queries)
 hp_add_cluster_test(hptrain)
+hp_add_cluster_test(examples autograd)

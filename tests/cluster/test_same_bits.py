@@ -97,3 +97,12 @@ def test_seeding_inside_one_micro_batch_does_not_reach_the_next(cluster):
 
 def test_a_job_can_train_a_second_model_with_the_same_names(cluster):
     assert results_of(cluster, 2, "second") == results_of(cluster, 2, "unused")
+
+
+def test_bfloat16_keeps_the_promise_and_stays_near_float32(cluster):
+    mixed = train(cluster, 0, "--precision", "bf16")
+    assert train(cluster, 3, "--precision", "bf16", HP_THREADS=2) == mixed
+    exact = train(cluster, 0)
+    assert exact[0] != mixed[0]
+    for mixed_step, exact_step in zip(mixed[1], exact[1], strict=True):
+        assert mixed_step == pytest.approx(exact_step, rel=0.01)

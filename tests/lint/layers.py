@@ -24,6 +24,7 @@ INCLUDE = re.compile(r'^#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 PUBLIC_LAYERS = {
     "job": "comm",
     "ops": "autograd",
+    "functional": "autograd",
     "autograd": "autograd",
     "layers": "nn",
     "module": "nn",

@@ -29,6 +29,8 @@ def make_input(word: str) -> torch.Tensor | None:
     makers: dict[str, Callable[[], torch.Tensor]] = {
         "": lambda: torch.randn(shape),
         "fixed": lambda: torch.randn(shape),  # has no gradient
+        "fixedpositive": lambda: 0.5 + 2 * torch.rand(shape),
+        "ties": lambda: torch.randint(-2, 3, shape) / 2,  # lands on kinks
         "wide": lambda: 12 * torch.randn(shape),
         "positive": lambda: 0.5 + 2 * torch.rand(shape),
         "unit": lambda: 0.1 + 0.8 * torch.rand(shape),
@@ -36,7 +38,7 @@ def make_input(word: str) -> torch.Tensor | None:
         "complex": lambda: torch.randn(shape, dtype=torch.complex64),
     }
     made = makers[kind]()
-    return made.requires_grad_(kind not in ("fixed", "bool"))
+    return made.requires_grad_(not kind.startswith(("fixed", "bool")))
 
 
 def seed_for(output: torch.Tensor, number: int) -> torch.Tensor:

@@ -58,6 +58,11 @@ static void cross_entropy(const kernel_family *family, int64_t n) {
     family->cross_entropy_backward(&a, (piece){0, ROWS});
 }
 
+static void softmax(const kernel_family *family, int64_t n) {
+    family->softmax(&(softmax_arguments){in[0], out[0], n, false}, (piece){0, ROWS});
+    family->softmax(&(softmax_arguments){in[0], out[1], n, true}, (piece){0, ROWS});
+}
+
 static heads heads_in(float *data, int64_t rows, int64_t width) {
     return (heads){data, 0, rows * width, width};
 }
@@ -143,6 +148,7 @@ static int count_failures(const kernel_family *family) {
                      {"sums", sums},
                      {"norms", norms},
                      {"cross-entropy", cross_entropy},
+                     {"softmax", softmax},
                      {"attention", attention}};
     static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 99, 150};
     int failures = !tails_match_bodies(family);

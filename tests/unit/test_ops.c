@@ -13,6 +13,7 @@ typedef struct trial {
     int input_count;
     hp_tensor inputs[MOST];
     bool varies[MOST]; /* has a gradient */
+    bool has_kinks;    /* where finite differences mean nothing, and PyTorch decides */
 } trial;
 
 typedef struct outcome {
@@ -26,13 +27,14 @@ static trial load_trial(int index) {
     if (!goldens.file)
         goldens = golden_open(GOLDENS "/ops.safetensors");
     trial t = {samples_at(index)};
+    t.has_kinks = strstr(t.listed.sample->inputs, "ties:") != NULL;
     const char *made_from = golden_note(&goldens, t.listed.key.text);
     ck_assert_msg(made_from && strcmp(made_from, samples_describe(t.listed.sample).text) == 0,
                   "%s has no current golden; run tests/parity/make_op_goldens.py",
                   t.listed.key.text);
     for (const char *word = t.listed.sample->inputs; *word; word += strspn(word, " ")) {
         hp_tensor input = golden_tensor(&goldens, "%s.in%d", t.listed.key.text, t.input_count);
-        t.varies[t.input_count] = input && t.listed.op->backward &&
+        t.varies[t.input_count] = input && (t.listed.op->backward || t.listed.op->compose) &&
                                   dtype_is_differentiable(hp_tensor_dtype(c, input)) &&
                                   strncmp(word, "fixed", strlen("fixed")) != 0;
         t.inputs[t.input_count++] = input;
@@ -242,7 +244,7 @@ static void expect_slopes(const trial *t, int order, const hp_tensor *grads, con
 
 TEST_EACH(first_derivatives_match_finite_differences, samples_count) {
     trial t = load_trial(_i);
-    if (!convert_inputs(&t, HP_FLOAT64))
+    if (!convert_inputs(&t, HP_FLOAT64) || t.has_kinks)
         return; /* there is no complex128; PyTorch checks those */
     outcome exact = run(&t);
     bool counted[MOST];
@@ -251,33 +253,55 @@ TEST_EACH(first_derivatives_match_finite_differences, samples_count) {
     expect_slopes(&t, 1, exact.grads, counted);
 }
 
-TEST_EACH(failing_any_allocation_is_an_error_and_leaks_nothing, samples_count) {
+TEST_EACH(second_derivatives_match_finite_differences, samples_count) {
     trial t = load_trial(_i);
-    hp_scope_begin(c);
-    run(&t); /* so that the leaves have their nodes, and the handle table its size */
-    hp_scope_end(c);
-    int64_t before = bytes_in_use();
-    bool failed = true;
-    for (int64_t fatal = 1; failed; fatal++) {
-        hp_tensor outputs[MOST];
-        hp_scope_begin(c);
-        c->memory.fail_countdown = fatal;
-        op_run(c, t.listed.op, t.listed.sample->attributes, t.inputs, t.input_count, outputs, MOST);
-        if (hp_requires_grad(c, outputs[0]) && hp_tensor_dtype(c, outputs[0]) != HP_COMPLEX64)
-            hp_backward(c, hp_sum(c, outputs[0], NULL, 0, false));
-        failed = c->memory.fail_countdown == 0;
-        c->memory.fail_countdown = 0;
-        if (failed)
-            EXPECT_ERROR(HP_ERROR_MEMORY, "out of memory");
-        hp_scope_end(c);
-        for (int i = 0; i < t.input_count; i++) {
-            tensor *input = t.inputs[i] ? tensor_of(c, t.inputs[i]) : NULL;
-            if (input && input->grad) {
-                object_release(c, input->grad);
-                input->grad = NULL;
-            }
-        }
-        ck_assert_msg(bytes_in_use() == before, "%s leaks when allocation %d fails",
-                      t.listed.key.text, (int)fatal);
+    if (!convert_inputs(&t, HP_FLOAT64) || t.has_kinks)
+        return;
+    outcome first = run_with(&t, true);
+    bool counted[MOST];
+    for (int i = 0; i < MOST; i++)
+        counted[i] = first.grads[i] != NULL;
+    hp_tensor second[MOST];
+    differentiate(&t, first.grads, false, second);
+    expect_slopes(&t, 2, second, counted);
+}
+
+TEST_EACH(recording_the_backward_pass_does_not_change_its_result, samples_count) {
+    trial t = load_trial(_i);
+    outcome fused = run(&t);
+    outcome recorded = run_with(&t, true);
+    expect_same(&t, &recorded, &fused, 1e-5);
+}
+
+TEST_EACH(sixteen_bit_floats_give_the_float32_result_within_their_rounding, samples_count) {
+    static const hp_dtype NARROW[] = {HP_BFLOAT16, HP_FLOAT16};
+    static const double ROUNDING[] = {0x1p-8, 0x1p-11};
+    for (size_t i = 0; i < COUNT_OF(NARROW); i++) {
+        trial t = load_trial(_i);
+        convert_inputs(&t, NARROW[i]);
+        outcome narrow = run(&t);
+        convert_inputs(&t, HP_FLOAT32);
+        outcome wide = run(&t);
+        expect_same(&t, &narrow, &wide, 8 * ROUNDING[i]);
     }
+}
+
+static trial failing;
+
+static void run_failing_trial(void) {
+    hp_tensor inputs[MOST];
+    for (int i = 0; i < failing.input_count; i++) {
+        inputs[i] = failing.inputs[i] ? hp_detach(c, failing.inputs[i]) : NULL;
+        if (failing.varies[i])
+            hp_set_requires_grad(c, inputs[i], true);
+    }
+    hp_tensor output = op_apply(c, failing.listed.op, failing.listed.sample->attributes, inputs,
+                                failing.input_count);
+    if (hp_requires_grad(c, output))
+        hp_backward(c, hp_real(c, hp_sum(c, output, NULL, 0, false)));
+}
+
+TEST_EACH(failing_any_allocation_is_an_error_and_leaks_nothing, samples_count) {
+    failing = load_trial(_i);
+    ck_assert_int_gt(check_every_allocation(run_failing_trial), 2);
 }

@@ -87,3 +87,52 @@ TEST(bad_arguments_are_named_with_their_op) {
     hp_dropout(c, x, NAN);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "from 0 to 1");
 }
+
+TEST(topk_gives_values_and_indices_and_a_nan_is_the_extreme) {
+    hp_tensor x = leaf_of(NUMBERS(2, 7, 1, 5));
+    hp_tensor indices;
+    hp_tensor values = hp_topk(c, x, 2, -1, true, &indices);
+    EXPECT_VALUES(values, 7, 5);
+    EXPECT_VALUES(indices, 1, 3);
+    hp_backward(c, hp_prod(c, values, NULL, 0, false));
+    EXPECT_VALUES(hp_grad(c, x), 0, 5, 0, 7);
+    hp_tensor spoiled = vector_of(NUMBERS(2, NAN, 1));
+    EXPECT_VALUES(
+        hp_stack(c, HP_TENSORS(hp_argmax(c, spoiled, 0, false), hp_argmin(c, spoiled, 0, false)),
+                 0),
+        1, 1);
+    ck_assert(isnan(hp_tensor_item(c, hp_amin(c, hp_relu(c, spoiled), NULL, 0, false))));
+}
+
+TEST(slices_and_pads_follow_pythons_rules) {
+    hp_tensor x = counting(HP_INTS(2, 3));
+    EXPECT_VALUES(hp_slice(c, x, 1, -100, -1, 1), 0, 1, 3, 4);
+    EXPECT_VALUES(hp_slice(c, x, 1, 0, INT64_MAX, INT64_MAX), 0, 3);
+    ck_assert_int_eq(hp_tensor_count(c, hp_slice(c, x, 0, 2, 1, 1)), 0);
+    EXPECT_VALUES(hp_pad(c, x, HP_INTS(-2, 1, 1, 0), 9), 9, 9, 2, 9, 5, 9);
+    EXPECT_VALUES(hp_gather(c, x, 1, hp_tensor_from(c, (uint8_t[]){2, 2}, HP_UINT8, HP_INTS(1, 2))),
+                  2, 2);
+    EXPECT_VALUES(hp_softmax(c, hp_full(c, 1, HP_FLOAT32, HP_INTS(2, 1)), 0), 0.5, 0.5);
+}
+
+TEST(small_integers_wrap_and_large_ones_stay_exact) {
+    hp_tensor bytes = hp_tensor_from(c, (uint8_t[]){200, 100}, HP_UINT8, HP_INTS(2));
+    EXPECT_VALUES(hp_add(c, bytes, bytes), 144, 200);
+    EXPECT_VALUES(hp_sum(c, bytes, NULL, 0, false), 300);
+    hp_tensor large = hp_arange(c, INT64_MAX - 2, INT64_MAX);
+    EXPECT_VALUES(hp_sub(c, large, hp_amin(c, large, NULL, 0, false)), 0, 1);
+}
+
+TEST(mistakes_that_would_broadcast_or_give_garbage_are_refused) {
+    hp_tensor x = counting(HP_INTS(2, 1));
+    hp_mse_loss(c, x, counting(HP_INTS(2)), NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "mse_loss: the input is [2, 1], but the targets are [2]");
+    hp_binary_cross_entropy(c, hp_add(c, x, x), x, NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "2 is not a probability");
+    hp_conv2d(c, counting(HP_INTS(1, 1, 2, 2)), counting(HP_INTS(1, 1, 3, 3)), NULL, NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "conv2d: the window reaches over 3");
+    hp_add(c, hp_cast(c, x, HP_FLOAT64), hp_cast(c, x, HP_COMPLEX64));
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "complex128");
+    hp_amax(c, counting(HP_INTS(0, 2)), HP_INTS(0), false);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no extreme");
+}

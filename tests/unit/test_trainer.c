@@ -4,6 +4,7 @@
 
 static hp_module *model;
 static int64_t failing_index = -1;
+static double counter_seen;
 static double draws[2][2];
 
 static hp_trainer *make_trainer(hp_summed_loss loss, int64_t micro_batches) {
@@ -11,6 +12,8 @@ static hp_trainer *make_trainer(hp_summed_loss loss, int64_t micro_batches) {
     hp_trainer *trainer;
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
     hp_module_add_parameter(c, model, "w", HP_INTS(1000), &(hp_init){sizeof(hp_init), .center = 1});
+    hp_module_add_buffer(c, model, "counter", NULL, 0,
+                         &(hp_init){sizeof(hp_init), .dtype = HP_INT64});
     hp_adamw_create(c, model, 0.1, NULL, &optimizer);
     hp_trainer_create(c, optimizer, loss, NULL,
                       &(hp_trainer_options){sizeof(hp_trainer_options), micro_batches}, &trainer);
@@ -94,25 +97,37 @@ TEST(a_loss_that_is_not_one_number_is_refused) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "must give one floating element, not float32 [1000]");
 }
 
+static hp_tensor counting_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                               int64_t *targets) {
+    hp_tensor counter = hp_buffer(context, model, "counter");
+    counter_seen += hp_tensor_item(context, counter);
+    hp_buffer_update(context, counter, 2, hp_integer(context, index + 1));
+    hp_buffer_update(context, counter, 5, hp_integer(context, 0));
+    return noisy_loss(context, payload, step, index, targets);
+}
+
+TEST(micro_batches_read_a_buffer_as_it_was_and_their_updates_apply_in_order_at_the_commit) {
+    hp_job_join(c, NULL);
+    hp_trainer *trainer = make_trainer(counting_loss, 3);
+    failing_index = 2;
+    hp_trainer_step(c, trainer, NULL);
+    EXPECT_ERROR(HP_ERROR_USER, "no data");
+    EXPECT_VALUES(hp_buffer(c, model, "counter"), 0);
+    failing_index = -1;
+    hp_trainer_step(c, trainer, NULL);
+    ck_assert_double_eq(counter_seen, 0);
+    EXPECT_VALUES(hp_buffer(c, model, "counter"), 5 * 123);
+}
+
+static void run_whole(void) {
+    hp_trainer *trainer = make_trainer(counting_loss, 3);
+    hp_trainer_step(c, trainer, NULL);
+    hp_trainer_finish(c, trainer, NULL);
+    hp_trainer_destroy(c, trainer);
+    hp_module_destroy(c, model);
+}
+
 TEST(failing_any_allocation_of_a_whole_run_is_an_error_and_leaks_nothing) {
     hp_job_join(c, NULL);
-    for (int i = 0; i < 100; i++)
-        hp_drop(c, hp_number(c, 0));
-    int64_t before = -1;
-    bool failed = true;
-    for (int64_t fatal = 0; failed || fatal == 1; fatal++) {
-        c->memory.fail_countdown = fatal; /* the first run is whole, and sizes the handle table */
-        hp_trainer *trainer = make_trainer(noisy_loss, 3);
-        hp_trainer_step(c, trainer, NULL);
-        hp_trainer_finish(c, trainer, NULL);
-        hp_trainer_destroy(c, trainer);
-        hp_module_destroy(c, model);
-        failed = fatal > 0 && c->memory.fail_countdown == 0;
-        c->memory.fail_countdown = 0;
-        if (failed)
-            EXPECT_ERROR(HP_ERROR_MEMORY, "out of memory");
-        if (fatal == 0)
-            before = bytes_in_use();
-        ck_assert_msg(bytes_in_use() == before, "a leak when allocation %d fails", (int)fatal);
-    }
+    ck_assert_int_gt(check_every_allocation(run_whole), 50);
 }

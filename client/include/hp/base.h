@@ -36,7 +36,19 @@ typedef void (*hp_destructor)(void *payload);
 typedef hp_status (*hp_function)(hp_ctx *c, void *payload, const hp_tensor *inputs,
                                  int64_t input_count, hp_tensor *outputs, int64_t output_count);
 
+typedef struct hp_callback {
+    uint64_t size;
+    hp_function function;
+    void *payload;
+    hp_destructor destroy;
+} hp_callback;
+
 #ifndef __cplusplus
+/* Writes the two arguments of a list of tensors: hp_cat(c, HP_TENSORS(a, b), 0). */
+#define HP_TENSORS(...)               \
+    (const hp_tensor[]){__VA_ARGS__}, \
+        (int)(sizeof((const hp_tensor[]){__VA_ARGS__}) / sizeof(hp_tensor))
+
 /* Writes the two arguments of a list of sizes or dimensions: hp_reshape(c, x, HP_INTS(2, -1)). */
 #define HP_INTS(...)                \
     (const int64_t[]){__VA_ARGS__}, \

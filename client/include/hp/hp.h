@@ -16,6 +16,7 @@
 #include "hp/autograd.h"
 #include "hp/context.h"
 #include "hp/data.h"
+#include "hp/functional.h"
 #include "hp/job.h"
 #include "hp/layers.h"
 #include "hp/models.h"

@@ -32,7 +32,7 @@ typedef struct hp_init {
     int64_t kind; /* an hp_init_kind */
     double center;
     double spread;
-    int64_t dtype; /* a floating hp_dtype; by default float32 */
+    int64_t dtype; /* an hp_dtype; by default float32 */
     /* Instead of all that, an existing parameter of the same shape to share: a tied weight. */
     hp_tensor tied;
 } hp_init;
@@ -50,6 +50,10 @@ HP_API void hp_module_destroy(hp_ctx *c, hp_module *root);
 HP_API hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name,
                                          const int64_t *shape, int64_t rank, const hp_init *init);
 
+/* A buffer is state that has no gradient, such as a running mean; see hp_buffer_update. */
+HP_API hp_status hp_module_add_buffer(hp_ctx *c, hp_module *m, const char *name,
+                                      const int64_t *shape, int64_t rank, const hp_init *init);
+
 HP_API void *hp_module_settings(const hp_module *m);
 HP_API const char *hp_module_path(const hp_module *m);
 
@@ -62,6 +66,14 @@ HP_API hp_tensor hp_parameter(hp_ctx *c, hp_module *m, const char *path);
 HP_API int64_t hp_module_parameter_count(hp_ctx *c, hp_module *m);
 HP_API hp_tensor hp_module_parameter_at(hp_ctx *c, hp_module *m, int64_t index, const char **path);
 
+/* The same three for buffers. */
+HP_API hp_tensor hp_buffer(hp_ctx *c, hp_module *m, const char *path);
+HP_API int64_t hp_module_buffer_count(hp_ctx *c, hp_module *m);
+HP_API hp_tensor hp_module_buffer_at(hp_ctx *c, hp_module *m, int64_t index, const char **path);
+
+/* Clears the gradient of every parameter at and below `m`. */
+HP_API hp_status hp_module_clear_grads(hp_ctx *c, hp_module *m);
+
 /* A module starts in training mode. Setting it sets all below it. */
 HP_API void hp_module_set_training(hp_module *m, bool training);
 HP_API bool hp_module_is_training(const hp_module *m);
@@ -70,3 +82,24 @@ HP_API bool hp_module_is_training(const hp_module *m);
 HP_API hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x);
 HP_API hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
                               int64_t input_count, hp_tensor *outputs, int64_t output_count);
+
+/* With HP_BFLOAT16, products, convolutions, attention and norms at and below `m` give bfloat16 from
+ * float32 or bfloat16 inputs. Weights, their gradients and all sums inside an op stay float32.
+ * HP_FLOAT32 turns that off again, and HP_NO_DTYPE, the default, does as the caller does. */
+HP_API hp_status hp_module_set_precision(hp_ctx *c, hp_module *m, hp_dtype dtype);
+
+/* A hook's first inputs are those that it may replace, by setting the outputs of the same numbers.
+ * A slot that needs no gradient, or got none, is NULL in the backward hooks.
+ * HP_AFTER_BACKWARD sees the outputs' gradients without their history. */
+typedef enum hp_hook_kind {
+    HP_BEFORE_FORWARD = 0,  /* the inputs */
+    HP_AFTER_FORWARD = 1,   /* the outputs; then the inputs */
+    HP_BEFORE_BACKWARD = 2, /* the outputs' gradients */
+    HP_AFTER_BACKWARD = 3   /* the inputs' gradients; then the outputs' */
+} hp_hook_kind;
+
+/* Hooks run once for each call of the module, in the order of adding. A module with hooks can have
+ * up to 32 inputs and 32 outputs. `id`, unless NULL, receives the number that removes the hook. */
+HP_API hp_status hp_module_add_hook(hp_ctx *c, hp_module *m, hp_hook_kind kind,
+                                    const hp_callback *hook, int64_t *id);
+HP_API hp_status hp_module_remove_hook(hp_ctx *c, hp_module *m, int64_t id);

@@ -24,11 +24,29 @@ typedef struct hp_optimizer_options {
     double weight_decay; /* on every parameter; 0: none */
     const double *betas; /* AdamW's two; by default 0.9 and 0.999 */
     double epsilon;      /* AdamW's; by default 1e-8 */
+    double momentum;     /* SGD's; 0: none */
+    int64_t nesterov;    /* not 0: SGD's momentum is Nesterov's */
 } hp_optimizer_options;
 
 /* PyTorch's AdamW over the parameters of `model` that require a gradient. */
 HP_API hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_rate,
                                  const hp_optimizer_options *options, hp_optimizer **out);
+
+/* PyTorch's SGD, whose weight decay is added to the gradient. */
+HP_API hp_status hp_sgd_create(hp_ctx *c, hp_module *model, double learning_rate,
+                               const hp_optimizer_options *options, hp_optimizer **out);
+
+/* What is NULL stays as it is. */
+typedef struct hp_group_options {
+    uint64_t size;
+    const double *learning_rate; /* before the schedule's factor */
+    const double *weight_decay;
+} hp_group_options;
+
+/* Gives settings of their own to the parameters whose paths match a shell pattern, such as
+ * "*.bias". It is an error if none does. It can be called between steps, on every worker alike. */
+HP_API hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char *pattern,
+                                        const hp_group_options *options);
 
 /* NULL is ignored. */
 HP_API void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer);

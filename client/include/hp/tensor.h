@@ -44,3 +44,28 @@ HP_API hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dty
 /* The reverse. It changes `t` and its views in place, and autograd does not record it. */
 HP_API hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
                                  int64_t count);
+
+/* The same from a tensor that broadcasts to `to`. The two may overlap. */
+HP_API hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from);
+
+typedef struct hp_wrap_options {
+    uint64_t size;
+    const int64_t *strides; /* in elements, and not negative; by default row-major */
+    void *payload;
+    hp_destructor destroy; /* called when no tensor uses the memory any more */
+} hp_wrap_options;
+
+/* A tensor over the caller's memory, which must be aligned for its dtype and outlast it. */
+HP_API hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *shape,
+                                int64_t rank, const hp_wrap_options *options);
+
+/* The first element's address, good for as long as the handle, and the strides in elements. */
+HP_API void *hp_tensor_data(hp_ctx *c, hp_tensor t);
+HP_API int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension);
+
+/* Call it after writing through such a pointer, so that backward can notice. */
+HP_API hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t);
+
+/* The values, dtype and shape as text, with the middle of a large tensor left out. The innermost
+ * scope owns the text. */
+HP_API const char *hp_tensor_format(hp_ctx *c, hp_tensor t);

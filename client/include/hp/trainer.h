@@ -34,7 +34,7 @@ typedef struct hp_step_report {
 /* The caller sets `size`. */
 typedef struct hp_run_report {
     uint64_t size;
-    uint64_t weights_hash;  /* XXH3-64 of the parameters' bytes, in the model's order */
+    uint64_t weights_hash;  /* XXH3-64 of the parameters' bytes and then the buffers' */
     int64_t peak_rss_bytes; /* the largest worker's */
 } hp_run_report;
 

@@ -6,17 +6,12 @@ void KERNEL(cross_entropy)(const void *arguments, piece part) {
     for (int64_t row = part.begin; row < part.end; row++) {
         const real *logits = (const real *)a->logits + row * a->classes;
         real *moments = (real *)a->moments + 2 * row;
-        double largest = -INFINITY;
-        for (int64_t i = 0; i < a->classes; i++)
-            largest = fmax(largest, logits[i]);
-        double total = 0;
-        for (int64_t i = 0; i < a->classes; i++)
-            total += exp(logits[i] - largest);
-        moments[0] = (real)largest;
-        moments[1] = (real)log(total);
+        row_moments found = moments_of(logits, a->classes);
+        moments[0] = (real)found.largest;
+        moments[1] = (real)found.log_total;
         int64_t target = a->targets[row];
         ((real *)a->out)[row] =
-            target == a->ignored ? 0 : (real)(largest - logits[target] + log(total));
+            target == a->ignored ? 0 : (real)(found.largest - logits[target] + found.log_total);
     }
 }
 

@@ -7,12 +7,8 @@ void KERNEL(cross_entropy)(const void *arguments, piece part) {
         const float *logits = (const float *)a.logits + row * a.classes;
         float *moments = (float *)a.moments + 2 * row;
         float largest = vec_largest_of(logits, a.classes);
-        vec total = {0};
-        for (int64_t i = 0; i < a.classes; i += LANES)
-            total +=
-                vec_first(vec_exp(vec_load(logits + i, a.classes - i) - largest), a.classes - i, 0);
         moments[0] = largest;
-        moments[1] = logf(vec_total(total));
+        moments[1] = logf(vec_total_exp_of(logits, a.classes, largest));
         int64_t target = a.targets[row];
         ((float *)a.out)[row] = target == a.ignored ? 0 : largest - logits[target] + moments[1];
     }

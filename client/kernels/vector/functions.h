@@ -45,3 +45,11 @@ VEC_INLINE vec vec_sin(vec x) {
                                    1.0F / 120,          -1.0F / 6,     1};
     return x * vec_polynomial(x * x, TAYLOR, COUNT_OF(TAYLOR));
 }
+
+/* The sum of e^(x - shift) over `count` floats. */
+VEC_INLINE float vec_total_exp_of(const float *x, int64_t count, float shift) {
+    vec total = {0};
+    for (int64_t i = 0; i < count; i += LANES)
+        total += vec_first(vec_exp(vec_load(x + i, count - i) - shift), count - i, 0);
+    return vec_total(total);
+}

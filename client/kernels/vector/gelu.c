@@ -1,8 +1,8 @@
 /* GELU in its tanh approximation, written as x * sigmoid(x * (LINEAR + CUBIC * x^2)). */
 #include "kernels/vector/functions.h"
 
-static const float LINEAR = 1.5957691216057308F; /* 2 * sqrt(2 / pi) */
-static const float CUBIC = 1.5957691216057308F * 0.044715F;
+static const float LINEAR = (float)GELU_LINEAR;
+static const float CUBIC = (float)(GELU_LINEAR * GELU_CUBIC);
 
 VEC_INLINE vec gate(vec x) {
     return 1 / (1 + vec_exp(x * vec_fma(x * x, vec_of(-CUBIC), vec_of(-LINEAR))));

@@ -31,7 +31,8 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
     hp_dataset_read(c, self->data, step * s->global_batch + index * s->micro_batch, s->micro_batch,
                     &tokens, &following);
     *targets = s->micro_batch * s->length;
-    return hp_cross_entropy(c, hp_call(c, self->model, NULL, tokens), following,
+    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
+    return hp_cross_entropy(c, logits, following,
                             &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
 }
 
@@ -54,7 +55,7 @@ static hp_status load_model(hp_ctx *c, run *self) {
                                      ", but bytes as tokens need %d",
                                      self->info.vocabulary, BYTE_TOKENS)
                            .text);
-    return HP_OK;
+    return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
 static hp_status load_data(hp_ctx *c, run *self) {
@@ -87,6 +88,7 @@ static hp_status agree_on_inputs(hp_ctx *c, const run *self) {
                                hp_dataset_size(self->data), hp_dataset_hash(self->data))
                      .text);
     hp_job_agree(c, "--no-shuffle", s->in_order ? "it on" : "it off");
+    hp_job_agree(c, "--precision", s->is_bfloat16 ? "bf16" : "f32");
     agree_on_number(c, "--steps", s->steps);
     return hp_check(c);
 }

@@ -28,12 +28,7 @@ static uint8_t choose(const float *logits, const double *uniform, double tempera
 static hp_tensor last_logits(hp_ctx *c, hp_module *model, const uint8_t *window, int64_t length) {
     hp_tensor all =
         hp_call(c, model, NULL, hp_tensor_from(c, window, HP_UINT8, HP_INTS(1, length)));
-    hp_tensor rows[2];
-    hp_tensor columns[2];
-    hp_split(c, all, 1, (const int64_t[]){length - 1, 1}, rows, 2);
-    hp_split(c, rows[1], 2, (const int64_t[]){BYTE_TOKENS, hp_tensor_size(c, all, 2) - BYTE_TOKENS},
-             columns, 2);
-    return columns[0];
+    return hp_slice(c, hp_select(c, all, 1, -1), -1, 0, BYTE_TOKENS, 1);
 }
 
 static uint8_t next_token(hp_ctx *c, hp_module *model, const uint8_t *text, int64_t count,

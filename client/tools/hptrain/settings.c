@@ -41,16 +41,20 @@ static void complete_batches(settings *s) {
                      s->global_batch, s->micro_batch);
 }
 
-static void check_together(settings *s, const char *schedule) {
+static bool is_second_choice(const char *name, const char *value, const char *first,
+                             const char *second) {
+    if (strcmp(value, first) != 0 && strcmp(value, second) != 0)
+        flags_reject("--%s is %s or %s, not \"%s\"", name, first, second, value);
+    return strcmp(value, second) == 0;
+}
+
+static void check_together(settings *s) {
     if (!s->model || !s->data)
         flags_reject("%s is required", s->model ? "--data" : "--model");
     if (s->steps > 0 && s->epochs > 0)
         flags_reject("give --steps or --epochs, not both");
     if (s->steps == 0 && s->epochs == 0)
         s->steps = DEFAULT_STEPS;
-    s->is_cosine = strcmp(schedule, "cosine") == 0;
-    if (!s->is_cosine && strcmp(schedule, "constant") != 0)
-        flags_reject("--schedule is constant or cosine, not \"%s\"", schedule);
     if (s->prompt && s->sample_length == 0)
         flags_reject("--prompt needs --sample");
     complete_batches(s);
@@ -61,6 +65,7 @@ settings settings_parse(int argc, char **argv) {
         .learning_rate = 1e-3, .warmup = -1, .weight_decay = 0.01, .clip = 1, .temperature = 0.8};
     const char *schedule = "cosine";
     const char *betas = "0.9,0.95";
+    const char *precision = "f32";
     const flag flags[] = {
         {"model", "DIR", "a folder with GPT-2's config.json; weights start random",
          .text = &s.model},
@@ -88,6 +93,8 @@ settings settings_parse(int argc, char **argv) {
          .maximum = 1e6},
         {"clip", "X", "largest gradient norm, or 0 for no clipping (1)", .number = &s.clip,
          .maximum = 1e30},
+        {"precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
+         .text = &precision},
         {"metrics", "FILE", "append a JSON line for each step", .text = &s.metrics},
         {"sample", "N", "after training, print N generated tokens", .integer = &s.sample_length,
          .maximum = 1e6},
@@ -103,6 +110,8 @@ settings settings_parse(int argc, char **argv) {
     if (operand < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand]);
     parse_betas(betas, s.betas);
-    check_together(&s, schedule);
+    s.is_bfloat16 = is_second_choice("precision", precision, "f32", "bf16");
+    s.is_cosine = is_second_choice("schedule", schedule, "constant", "cosine");
+    check_together(&s);
     return s;
 }

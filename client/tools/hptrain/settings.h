@@ -17,6 +17,7 @@ typedef struct settings {
     double epochs;
     int64_t seed;
     bool in_order;
+    bool is_bfloat16;
 
     double learning_rate;
     bool is_cosine;

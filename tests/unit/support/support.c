@@ -79,3 +79,24 @@ int64_t draw_below(int64_t limit) {
     static unsigned short state[3] = {1, 2, 3};
     return nrand48(state) % limit;
 }
+
+int check_every_allocation(void (*work)(void)) {
+    int64_t before = 0;
+    int runs = 0;
+    for (bool is_whole = false; !is_whole || runs == 1; runs++) {
+        hp_scope_begin(c);
+        c->memory.fail_countdown = runs; /* the first run gives the handle table its size */
+        work();
+        is_whole = runs == 0 || c->memory.fail_countdown > 0;
+        c->memory.fail_countdown = 0;
+        if (is_whole)
+            EXPECT_OK();
+        else
+            EXPECT_ERROR(HP_ERROR_MEMORY, "out of memory");
+        hp_scope_end(c);
+        if (runs == 0)
+            before = bytes_in_use();
+        ck_assert_msg(bytes_in_use() == before, "a leak when allocation %d fails", runs);
+    }
+    return runs;
+}

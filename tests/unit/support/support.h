@@ -62,3 +62,7 @@ phrase temporary_file(const void *contents, size_t size);
 
 /* A seeded sequence of numbers from 0 to limit - 1. */
 int64_t draw_below(int64_t limit);
+
+/* Runs `work` in a scope once whole, and then with its first, second, ... allocation failing. Each
+ * must give that error and leak nothing. Returns the number of runs. */
+int check_every_allocation(void (*work)(void));

@@ -1,0 +1,15 @@
+/* Softmax and its logarithm. */
+#include "kernels/plain/real.h"
+
+void KERNEL(softmax)(const void *arguments, piece part) {
+    const softmax_arguments *a = arguments;
+    for (int64_t row = part.begin; row < part.end; row++) {
+        const real *x = (const real *)a->x + row * a->width;
+        real *out = (real *)a->out + row * a->width;
+        row_moments moments = moments_of(x, a->width);
+        for (int64_t i = 0; i < a->width; i++) {
+            double log_share = x[i] - moments.largest - moments.log_total;
+            out[i] = (real)(a->takes_log ? log_share : exp(log_share));
+        }
+    }
+}

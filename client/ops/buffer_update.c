@@ -1,0 +1,35 @@
+/* Updates to running statistics. */
+#include "ops/buffer_update.h"
+
+#include "autograd/elementwise.h"
+
+/* Keeping nothing also drops a value that is not finite. */
+DEFINE_LOOP(blend, double, 3, y == 0 ? z : x * y + z)
+
+void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
+    storage holder;
+    tensor factor = tensor_over(&holder, &keep, HP_FLOAT64, &(shape){0});
+    tensor_map(c, blend, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend}, 3);
+    buffer->storage->version++;
+}
+
+hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor addend) {
+    tensor *target = tensor_of(c, buffer);
+    tensor *added = tensor_of(c, addend);
+    if (!target || !added)
+        return hp_check(c);
+    if (target->requires_grad || !tensor_is_row_major(target) || target->dtype == HP_COMPLEX64 ||
+        !shape_covers(&target->shape, &added->shape)) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "cannot update %s with %s; a buffer is real, row-major and needs no gradient",
+                      tensor_summary(target).text, tensor_summary(added).text);
+        return c->status;
+    }
+    tensor *apart = tensor_clone(c, added, HP_FLOAT64); /* it may be a view of the buffer */
+    if (apart && c->mode.deferral)
+        c->mode.deferral->take(c, c->mode.deferral, target, keep, apart);
+    else if (apart)
+        buffer_update_now(c, target, keep, apart);
+    object_release(c, apart);
+    return c->status;
+}

@@ -1,0 +1,79 @@
+/* Ops that pick one of their operands for each element. A NaN is always picked. */
+#include <math.h>
+
+#include "autograd/elementwise.h"
+
+DEFINE_RING_LOOPS(where, 3, x != 0 ? y : z)
+
+static void where_backward(hp_ctx *c, op_gradients *g) {
+    hp_tensor zero = hp_integer(c, 0);
+    if (g->needed[1])
+        g->results[1] = hp_where(c, g->inputs[0], g->grads[0], zero);
+    if (g->needed[2])
+        g->results[2] = hp_where(c, g->inputs[0], zero, g->grads[0]);
+}
+
+OP_DEFINE(where, ELEMENTWISE(RING_LOOPS(where), .conditions = 1), .backward = where_backward,
+          .saves = {0, OP_INPUT(0), OP_INPUT(0)},
+          OP_SAMPLES({"bool:2x5 5 2x1", "torch.where(a, b, c)"},
+                     {"bool:5 int9:5 ()", "torch.where(a, b, c)"},
+                     {"bool:3 complex:3 complex:()", "torch.where(a, b, c)"}));
+
+hp_tensor hp_where(hp_ctx *c, hp_tensor condition, hp_tensor yes, hp_tensor no) {
+    return op_apply(c, &where_op, NULL, HP_TENSORS(condition, yes, no));
+}
+
+DEFINE_REAL_LOOPS(larger, 2, x < y || isnan((double)y) ? y : x)
+DEFINE_REAL_LOOPS(smaller, 2, x > y || isnan((double)y) ? y : x)
+
+typedef hp_tensor comparison(hp_ctx *c, hp_tensor a, hp_tensor b);
+
+/* Equal operands get half each. */
+static void share_gradient(hp_ctx *c, op_gradients *g, comparison *loses) {
+    hp_tensor is_tie = hp_eq(c, g->inputs[0], g->inputs[1]);
+    hp_tensor share = hp_where(c, is_tie, hp_mul(c, g->grads[0], hp_number(c, 0.5)), g->grads[0]);
+    for (int i = 0; i < 2; i++)
+        if (g->needed[i])
+            g->results[i] =
+                hp_where(c, loses(c, g->inputs[i], g->inputs[1 - i]), hp_integer(c, 0), share);
+}
+
+static void maximum_backward(hp_ctx *c, op_gradients *g) {
+    share_gradient(c, g, hp_lt);
+}
+
+static void minimum_backward(hp_ctx *c, op_gradients *g) {
+    share_gradient(c, g, hp_gt);
+}
+
+#define BOTH (OP_INPUT(0) | OP_INPUT(1))
+
+OP_DEFINE(maximum, ELEMENTWISE(REAL_LOOPS(larger)), .backward = maximum_backward,
+          .saves = {BOTH, BOTH},
+          OP_SAMPLES({"2x5 5", "a.maximum(b)"}, {"ties:9 ties:9", "a.maximum(b)"},
+                     {"int9:5 int9:5", "a.maximum(b)"}));
+OP_EXPORT_BINARY(maximum)
+
+OP_DEFINE(minimum, ELEMENTWISE(REAL_LOOPS(smaller)), .backward = minimum_backward,
+          .saves = {BOTH, BOTH},
+          OP_SAMPLES({"2x5 5", "a.minimum(b)"}, {"ties:9 ties:9", "a.minimum(b)"}));
+OP_EXPORT_BINARY(minimum)
+
+/* A value that equals a bound keeps its whole gradient. */
+static hp_tensor clamp_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    (void)attributes;
+    hp_tensor x = inputs[0];
+    if (!inputs[1] && !inputs[2])
+        hp_fail(c, HP_ERROR_ARGUMENT, "at least one bound must be given");
+    if (inputs[1])
+        x = hp_where(c, hp_lt(c, x, inputs[1]), inputs[1], x);
+    return inputs[2] ? hp_where(c, hp_gt(c, x, inputs[2]), inputs[2], x) : x;
+}
+
+OP_DEFINE(clamp, .optional = OP_INPUT(1) | OP_INPUT(2), .compose = clamp_formula,
+          OP_SAMPLES({"wide:2x5 unit:() positive:()", "a.clamp(b, c)"},
+                     {"ties:9 int2:() -", "a.clamp(min=b.item())"}, {"2x5 - 5", "a.clamp(max=c)"}));
+
+hp_tensor hp_clamp(hp_ctx *c, hp_tensor x, hp_tensor low, hp_tensor high) {
+    return op_apply(c, &clamp_op, NULL, HP_TENSORS(x, low, high));
+}

@@ -1,0 +1,59 @@
+/* Running sums, in float64 or int64. The backward is the same sum from the other end. */
+#include "autograd/fold.h"
+
+typedef struct cumsum_attributes {
+    int dimension;
+    bool reversed;
+} cumsum_attributes;
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const tensor *x = call->inputs[0];
+    if (x->dtype == HP_COMPLEX64)
+        return REJECT(c, "is not defined for complex64");
+    return op_add_output(c, call, dtype_is_differentiable(x->dtype) ? x->dtype : HP_INT64,
+                         &x->shape);
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    const cumsum_attributes *a = call->attributes;
+    const tensor *out = call->outputs[0];
+    tensor *sums = tensor_clone(c, call->inputs[0], out->dtype == HP_INT64 ? HP_INT64 : HP_FLOAT64);
+    if (!sums)
+        return false;
+    int64_t count = tensor_count(sums);
+    int64_t length = sums->shape.sizes[a->dimension];
+    int64_t inner = sums->strides[a->dimension];
+    for (int64_t step = 0; step < count; step++) {
+        if (step / inner % length == 0)
+            continue;
+        int64_t at = a->reversed ? count - 1 - step : step;
+        int64_t before = a->reversed ? at + inner : at - inner;
+        if (sums->dtype == HP_INT64)
+            ((uint64_t *)tensor_data(sums))[at] += ((uint64_t *)tensor_data(sums))[before];
+        else
+            ((double *)tensor_data(sums))[at] += ((double *)tensor_data(sums))[before];
+    }
+    tensor_copy(c, out, sums);
+    object_release(c, sums);
+    return true;
+}
+
+extern const op cumsum_op;
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    const cumsum_attributes *a = g->attributes;
+    g->results[0] =
+        op_apply(c, &cumsum_op, &(cumsum_attributes){a->dimension, !a->reversed}, g->grads, 1);
+}
+
+OP_DEFINE(cumsum, sizeof(cumsum_attributes), .infer = infer, .kernel = kernel, .backward = backward,
+          OP_SAMPLES({"2x4x3", "a.cumsum(1)", &(cumsum_attributes){1}},
+                     {"bool:7", "a.cumsum(0)", &(cumsum_attributes){0}},
+                     {"2x0", "a.cumsum(1)", &(cumsum_attributes){1}}));
+
+hp_tensor hp_cumsum(hp_ctx *c, hp_tensor x, int64_t dimension) {
+    cumsum_attributes a = {0};
+    return fold_read_dimension(c, "cumsum", x, dimension, &a.dimension)
+               ? op_apply(c, &cumsum_op, &a, &x, 1)
+               : op_abandon(c);
+}

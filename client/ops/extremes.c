@@ -1,0 +1,212 @@
+/* The largest and smallest elements, and where they are. Elements are compared as float64 or int64,
+ * which hold every real dtype exactly. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "autograd/basic.h"
+#include "ops/statistics.h"
+
+/* One line of a folded tensor. */
+typedef struct line {
+    const void *first;
+    int64_t stride;
+    bool is_floating;
+    bool largest_first;
+} line;
+
+static double float_at(const line *l, int64_t i) {
+    return ((const double *)l->first)[i * l->stride];
+}
+
+/* Whether element i is less than element j. A NaN is greater than all else. */
+static bool is_less(const line *l, int64_t i, int64_t j) {
+    if (!l->is_floating)
+        return ((const int64_t *)l->first)[i * l->stride] <
+               ((const int64_t *)l->first)[j * l->stride];
+    return float_at(l, i) < float_at(l, j) || (isnan(float_at(l, j)) && !isnan(float_at(l, i)));
+}
+
+static bool precedes(const line *l, int64_t i, int64_t j) {
+    return l->largest_first ? is_less(l, j, i) : is_less(l, i, j);
+}
+
+static int64_t find_extreme(const line *l, int64_t length) {
+    int64_t best = 0;
+    for (int64_t i = 0; i < length; i++) {
+        if (l->is_floating && isnan(float_at(l, i)))
+            return i;
+        if (precedes(l, i, best))
+            best = i;
+    }
+    return best;
+}
+
+static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, fold *out) {
+    return fold_tensor(c, x, over, dtype_is_differentiable(x->dtype) ? HP_FLOAT64 : HP_INT64, out);
+}
+
+/* The line that gives result `index` of [outer, inner]. */
+static line line_at(const fold *x, int64_t index, bool largest_first) {
+    int64_t offset = index / x->inner * x->length * x->inner + index % x->inner;
+    return (line){(const int64_t *)tensor_data(x->values) + offset, x->inner,
+                  x->values->dtype == HP_FLOAT64, largest_first};
+}
+
+static bool check_ordered(hp_ctx *c, const tensor *x) {
+    return x->dtype != HP_COMPLEX64 || REJECT(c, "complex numbers have no order");
+}
+
+typedef struct extreme_family {
+    bool largest;
+    bool gives_index;
+} extreme_family;
+
+static bool extreme_infer(hp_ctx *c, op_call *call) {
+    const fold_attributes *how = call->attributes;
+    const tensor *x = call->inputs[0];
+    shape reduced = fold_shape(&x->shape, ~how->over, false);
+    if (shape_count(&reduced) == 0)
+        return REJECT(c, "%s is empty where it is reduced, so there is no extreme",
+                      shape_describe(&x->shape).text);
+    shape result = fold_shape(&x->shape, how->over, how->keep);
+    return check_ordered(c, x) &&
+           op_add_output(c, call,
+                         ((const extreme_family *)call->op->family)->gives_index ? HP_INT64
+                                                                                 : x->dtype,
+                         &result);
+}
+
+static bool extreme_kernel(hp_ctx *c, const op_call *call) {
+    const extreme_family *family = call->op->family;
+    strip out = {tensor_data(call->outputs[0]), 1, call->outputs[0]->dtype};
+    fold x;
+    if (!fold_for_comparing(c, call->inputs[0], ((const fold_attributes *)call->attributes)->over,
+                            &x))
+        return false;
+    for (int64_t i = 0; i < x.outer * x.inner; i++) {
+        line l = line_at(&x, i, family->largest);
+        int64_t best = find_extreme(&l, x.length);
+        strip found =
+            family->gives_index
+                ? (strip){&best, 1, HP_INT64}
+                : strip_advanced((strip){(void *)l.first, l.stride, x.values->dtype}, best);
+        convert_strip(strip_advanced(out, i), found, 1);
+    }
+    object_release(c, x.values);
+    return true;
+}
+
+static void extreme_backward(hp_ctx *c, op_gradients *g) {
+    dimension_set over = ((const fold_attributes *)g->attributes)->over;
+    const shape *original = &g->input_specs[0].shape;
+    hp_tensor is_extreme = hp_eq(c, g->inputs[0], fold_restore(c, g->outputs[0], original, over));
+    hp_tensor share = hp_div(c, fold_restore(c, g->grads[0], original, over),
+                             basic_sum(c, is_extreme, over, true, HP_NO_DTYPE));
+    g->results[0] = hp_mul(c, share, is_extreme);
+}
+
+#define EXTREME(largest, gives_index)                                          \
+    sizeof(fold_attributes), .infer = extreme_infer, .kernel = extreme_kernel, \
+                             .family = &(const extreme_family) {               \
+        largest, gives_index                                                   \
+    }
+
+OP_DEFINE(amax, EXTREME(true, false), .backward = extreme_backward,
+          .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
+          OP_SAMPLES({"2x3x4", "a.amax((0, 2))", &(fold_attributes){0x5}},
+                     {"ties:3x7", "a.amax(1, True)", &(fold_attributes){0x2, true}},
+                     {"bool:2x9", "a.any(0)", &(fold_attributes){0x1}},
+                     {"0x2", "a.amax(1)", &(fold_attributes){0x2}}));
+OP_DEFINE(amin, EXTREME(false, false), .backward = extreme_backward,
+          .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
+          OP_SAMPLES({"3x4", "a.amin(0)", &(fold_attributes){0x1}},
+                     {"ties:3x3", "a.amin()", &(fold_attributes){0x3}},
+                     {"int9:2x3", "a.amin(1)", &(fold_attributes){0x2}}));
+OP_DEFINE(argmax, EXTREME(true, true),
+          OP_SAMPLES({"2x5x3", "a.argmax(1)", &(fold_attributes){0x2}},
+                     {"ties:3x7", "a.argmax(1, True)", &(fold_attributes){0x2, true}}));
+OP_DEFINE(argmin, EXTREME(false, true),
+          OP_SAMPLES({"4x3", "a.argmin(0)", &(fold_attributes){0x1}},
+                     {"int3:3x7", "a.argmin(1)", &(fold_attributes){0x2}}));
+
+FOLD_EXPORT(amax)
+FOLD_EXPORT(amin)
+
+hp_tensor statistics_amax(hp_ctx *c, hp_tensor x, fold_attributes how) {
+    return op_apply(c, &amax_op, &how, &x, 1);
+}
+
+static hp_tensor find_index(hp_ctx *c, const op *which, hp_tensor x, int64_t dimension, bool keep) {
+    fold_attributes how = {.keep = keep};
+    return fold_read(c, which->name, x, &dimension, 1, &how) ? op_apply(c, which, &how, &x, 1)
+                                                             : op_abandon(c);
+}
+
+hp_tensor hp_argmax(hp_ctx *c, hp_tensor x, int64_t dimension, bool keep) {
+    return find_index(c, &argmax_op, x, dimension, keep);
+}
+
+hp_tensor hp_argmin(hp_ctx *c, hp_tensor x, int64_t dimension, bool keep) {
+    return find_index(c, &argmin_op, x, dimension, keep);
+}
+
+typedef struct topk_attributes {
+    int dimension;
+    int64_t k;
+    bool largest;
+} topk_attributes;
+
+static bool topk_infer(hp_ctx *c, op_call *call) {
+    const topk_attributes *a = call->attributes;
+    shape result = call->inputs[0]->shape;
+    if (a->k < 0 || a->k > result.sizes[a->dimension])
+        return REJECT(c, "cannot take %lld of %lld elements", (long long)a->k,
+                      (long long)result.sizes[a->dimension]);
+    result.sizes[a->dimension] = a->k;
+    return check_ordered(c, call->inputs[0]) && op_add_output(c, call, HP_INT64, &result);
+}
+
+static int compare_places(const void *a, const void *b, void *l) {
+    int64_t i = *(const int64_t *)a;
+    int64_t j = *(const int64_t *)b;
+    int order = precedes(l, j, i) - precedes(l, i, j);
+    return order != 0 ? order : (i > j) - (i < j);
+}
+
+static bool topk_kernel(hp_ctx *c, const op_call *call) {
+    const topk_attributes *a = call->attributes;
+    fold x;
+    if (!fold_for_comparing(c, call->inputs[0], 1U << a->dimension, &x))
+        return false;
+    int64_t *places = memory_array(c, (size_t)x.length, sizeof *places);
+    for (int64_t i = 0; places && i < x.outer * x.inner; i++) {
+        line l = line_at(&x, i, a->largest);
+        for (int64_t place = 0; place < x.length; place++)
+            places[place] = place;
+        qsort_r(places, (size_t)x.length, sizeof *places, compare_places, &l);
+        int64_t *out =
+            (int64_t *)tensor_data(call->outputs[0]) + i / x.inner * a->k * x.inner + i % x.inner;
+        for (int64_t rank = 0; rank < a->k; rank++)
+            out[rank * x.inner] = places[rank];
+    }
+    memory_free(c, places);
+    object_release(c, x.values);
+    return ctx_ok(c);
+}
+
+/* It gives the indices; the values are gathered. */
+OP_DEFINE(topk, sizeof(topk_attributes), .infer = topk_infer, .kernel = topk_kernel,
+          OP_SAMPLES({"2x7x2", "a.topk(3, 1).indices", &(topk_attributes){1, 3, true}},
+                     {"ties:9", "a.sort(stable=True).indices[:5]", &(topk_attributes){0, 5}},
+                     {"2x3", "a.topk(0).indices", &(topk_attributes){1, 0, true}}));
+
+hp_tensor hp_topk(hp_ctx *c, hp_tensor x, int64_t k, int64_t dimension, bool largest,
+                  hp_tensor *indices) {
+    topk_attributes a = {.k = k, .largest = largest};
+    hp_tensor places = fold_read_dimension(c, "topk", x, dimension, &a.dimension)
+                           ? op_apply(c, &topk_op, &a, &x, 1)
+                           : op_abandon(c);
+    if (indices)
+        *indices = places;
+    return hp_gather(c, x, dimension, places);
+}

@@ -1,0 +1,58 @@
+/* Rotary position embedding. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "autograd/basic.h"
+
+typedef struct angle_attributes {
+    int64_t width;
+    double theta;
+} angle_attributes;
+
+static hp_tensor angles_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    const angle_attributes *a = attributes;
+    if (a->width < 0 || a->width % 2 != 0 || !(a->theta > 0))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the width must be even and theta positive, not %" PRId64 " and %g", a->width,
+                      a->theta);
+    hp_tensor pairs = hp_cast(c, hp_arange(c, 0, a->width / 2), HP_FLOAT64);
+    hp_tensor frequencies =
+        hp_pow(c, hp_number(c, a->theta), hp_div(c, pairs, hp_integer(c, -(a->width / 2))));
+    return hp_mul(c, hp_unsqueeze(c, hp_cast(c, inputs[0], HP_FLOAT32), -1),
+                  hp_cast(c, frequencies, HP_FLOAT32));
+}
+
+OP_DEFINE(rotary_angles, .compose = angles_formula,
+          OP_SAMPLES({"int9:2x3", "a[..., None] * torch.tensor([1, 0.01])",
+                      &(angle_attributes){4, 10000}}));
+
+hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double theta) {
+    return op_apply(c, &rotary_angles_op, &(angle_attributes){width, theta}, &positions, 1);
+}
+
+static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    (void)attributes;
+    hp_tensor halves[2];
+    hp_split(c, inputs[0], -1, NULL, halves, 2);
+    spec half = basic_spec(c, halves[0]);
+    spec angles = basic_spec(c, inputs[1]);
+    if (dtype_kind_of(half.dtype) != KIND_FLOATING || !shape_covers(&half.shape, &angles.shape))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the angles %s do not fit pairs of %s %s",
+                      shape_describe(&angles.shape).text, dtype_name(half.dtype),
+                      shape_describe(&half.shape).text);
+    hp_tensor cosines = hp_cos(c, inputs[1]);
+    hp_tensor sines = hp_sin(c, inputs[1]);
+    hp_tensor first = hp_mul(c, halves[0], cosines);
+    first = hp_sub(c, first, hp_mul(c, halves[1], sines));
+    hp_tensor second = hp_mul(c, halves[1], cosines);
+    second = hp_add(c, second, hp_mul(c, halves[0], sines));
+    return hp_cast(c, hp_cat(c, HP_TENSORS(first, second), -1), half.dtype);
+}
+
+/* The oracle turns each pair as a complex number. */
+OP_DEFINE(
+    rotary, .compose = rotary_formula,
+    OP_SAMPLES(
+        {"2x3x4 3x2",
+         "torch.view_as_real(torch.complex(*a.chunk(2, -1)) * (1j * b).exp()).mT.flatten(-2)"}));
+OP_EXPORT_BINARY(rotary)

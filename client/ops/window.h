@@ -1,0 +1,34 @@
+/* A window that slides over the last two dimensions of [batch, channels, height, width]. */
+#pragma once
+
+#include "autograd/op.h"
+
+enum { WINDOW_AXES = 2 };
+
+/* Each pair is for height and then width. */
+typedef struct window {
+    int64_t size[WINDOW_AXES];
+    int64_t stride[WINDOW_AXES];
+    int64_t dilation[WINDOW_AXES];
+    int64_t before[WINDOW_AXES]; /* padding */
+    int64_t image[WINDOW_AXES];
+    int64_t places[WINDOW_AXES]; /* where the window stops */
+} window;
+
+/* Works out and checks a window of `size` on the image x. A stride of 0 in the options means
+ * `usual_stride`. */
+bool window_plan(hp_ctx *c, const shape *x, const int64_t size[WINDOW_AXES],
+                 const int64_t usual_stride[WINDOW_AXES], const hp_window_options *options,
+                 window *out);
+
+/* The coordinate in the image of a window's `tap` at `place`; it may lie in the padding. */
+static inline int64_t window_coordinate(const window *w, int axis, int64_t place, int64_t tap) {
+    return place * w->stride[axis] + tap * w->dilation[axis] - w->before[axis];
+}
+
+static inline bool window_is_inside(const window *w, int axis, int64_t coordinate) {
+    return coordinate >= 0 && coordinate < w->image[axis];
+}
+
+/* [batch, channels, taps, places]: what each tap sees at each place, with zeros for padding. */
+hp_tensor window_unfold(hp_ctx *c, hp_tensor x, const window *w);

@@ -1,0 +1,143 @@
+/* Each buffer has a table with a row for every micro-batch. A worker fills its own rows and leaves
+ * the rest zero, so summing the workers' tables gathers them exactly. */
+#include "parallel/buffer_sync.h"
+
+#include <string.h>
+
+#include "comm/job.h"
+
+/* A row holds the micro-batch's updates joined into one: buffer = keep * buffer + addend. */
+enum { ROW_IS_USED, ROW_KEEP, ROW_ADDEND };
+
+typedef struct synced {
+    parameter buffer;
+    tensor *table; /* float64; made when the buffer is first updated */
+    void *table_data;
+    bool is_due;
+    collective call;
+} synced;
+
+struct buffer_sync {
+    object base;
+    deferral deferral;
+    int64_t micro_batches;
+    int64_t open_row; /* -1 once it is sealed */
+    span own_term;
+    int64_t count;
+    synced entries[];
+};
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    buffer_sync *self = object_pointer;
+    for (int64_t i = 0; i < self->count; i++)
+        object_release(c, self->entries[i].table);
+}
+
+static bool make_table(hp_ctx *c, const buffer_sync *self, synced *entry) {
+    if (!entry->table)
+        entry->table = tensor_create_zeros(
+            c, HP_FLOAT64,
+            &(shape){2, {self->micro_batches, ROW_ADDEND + tensor_count(entry->buffer.value)}});
+    entry->table_data = tensor_data_or_null(entry->table);
+    return entry->table != NULL;
+}
+
+static double *row_of(const synced *entry, int64_t row) {
+    return (double *)entry->table_data + row * entry->table->strides[0];
+}
+
+static tensor addend_of(const synced *entry, int64_t row, storage *holder) {
+    return tensor_over(holder, row_of(entry, row) + ROW_ADDEND, HP_FLOAT64,
+                       &entry->buffer.value->shape);
+}
+
+static void take_update(hp_ctx *c, deferral *taker, tensor *buffer, double keep, tensor *addend) {
+    buffer_sync *self = (buffer_sync *)((char *)taker - offsetof(buffer_sync, deferral));
+    synced *entry = self->entries;
+    while (entry < self->entries + self->count && entry->buffer.value != buffer)
+        entry++;
+    if (entry == self->entries + self->count || self->open_row < 0) {
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "in a trainer's step only the model's own buffers can be updated, and only "
+                      "by the forward pass");
+        return;
+    }
+    if (!make_table(c, self, entry))
+        return;
+    double *row = row_of(entry, self->open_row);
+    row[ROW_KEEP] = row[ROW_IS_USED] != 0 ? keep * row[ROW_KEEP] : keep;
+    row[ROW_IS_USED] = 1;
+    storage holder;
+    tensor joined = addend_of(entry, self->open_row, &holder);
+    buffer_update_now(c, &joined, keep, addend);
+}
+
+buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches) {
+    buffer_sync *self = object_create(c, sizeof *self + buffers->count * sizeof(synced), finalize);
+    if (!self)
+        return NULL;
+    self->deferral.take = take_update;
+    self->micro_batches = micro_batches;
+    self->count = (int64_t)buffers->count;
+    for (size_t i = 0; i < buffers->count; i++)
+        self->entries[i].buffer = buffers->items[i];
+    return self;
+}
+
+int64_t buffer_sync_count(const buffer_sync *self) {
+    return self->count;
+}
+
+void buffer_sync_begin_step(buffer_sync *self) {
+    for (int64_t i = 0; i < self->count; i++)
+        if (self->entries[i].table)
+            memset(self->entries[i].table_data, 0, tensor_bytes(self->entries[i].table));
+}
+
+deferral *buffer_sync_open(buffer_sync *self, int64_t index) {
+    self->open_row = index;
+    return &self->deferral;
+}
+
+void buffer_sync_seal(buffer_sync *self, double *updated) {
+    for (int64_t i = 0; i < self->count; i++)
+        updated[i] =
+            self->entries[i].table ? row_of(&self->entries[i], self->open_row)[ROW_IS_USED] : 0;
+    self->open_row = -1;
+}
+
+void buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
+    self->own_term = (span){hp_job_rank(c), 1};
+    for (int64_t i = 0; i < self->count; i++) {
+        synced *entry = &self->entries[i];
+        entry->is_due = updated[i] > 0;
+        if (!entry->is_due || !make_table(c, self, entry))
+            continue;
+        entry->call = (collective){
+            .dtype = HP_FLOAT64,
+            .count = tensor_count(entry->table),
+            .terms = hp_job_size(c),
+            .subtree_count = 1,
+            .subtrees = &self->own_term,
+            .sums = &entry->table_data,
+            .result = entry->table_data,
+        };
+        text_copy(entry->call.label, sizeof entry->call.label, entry->buffer.site->path);
+        job_start_collective(c, &entry->call);
+    }
+}
+
+void buffer_sync_apply(hp_ctx *c, const buffer_sync *self) {
+    for (const synced *entry = self->entries; entry < self->entries + self->count; entry++) {
+        for (int64_t row = 0; entry->is_due && row < self->micro_batches; row++) {
+            double *numbers = row_of(entry, row);
+            /* Summing with other workers' zeros has turned -0 into 0, so a lone worker does too. */
+            for (int64_t i = ROW_KEEP; i < entry->table->strides[0]; i++)
+                numbers[i] += 0;
+            storage holder;
+            tensor addend = addend_of(entry, row, &holder);
+            if (numbers[ROW_IS_USED] != 0)
+                buffer_update_now(c, entry->buffer.value, numbers[ROW_KEEP], &addend);
+        }
+    }
+}

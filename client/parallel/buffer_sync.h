@@ -1,0 +1,30 @@
+/* Keeps a model's buffers, such as running statistics, equal on all workers. A step's micro-batches
+ * all read them as they were at its start. Their updates are collected, shared, and applied at the
+ * commit in the order of the micro-batches. */
+#pragma once
+
+#include "common/tree.h"
+#include "nn/module.h"
+#include "ops/buffer_update.h"
+
+typedef struct buffer_sync buffer_sync;
+
+/* A counted object. The model must outlast it. */
+buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches);
+
+int64_t buffer_sync_count(const buffer_sync *self);
+
+void buffer_sync_begin_step(buffer_sync *self);
+
+/* What takes the updates of micro-batch `index`. */
+deferral *buffer_sync_open(buffer_sync *self, int64_t index);
+
+/* Writes 1 or 0 for each buffer: whether that micro-batch updated it. Later updates are errors. */
+void buffer_sync_seal(buffer_sync *self, double *updated);
+
+/* Given those numbers summed over the job, starts sharing the updates. Then drain the job's
+ * collectives. Buffers that nobody updated cost nothing. */
+void buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated);
+
+/* It cannot fail. */
+void buffer_sync_apply(hp_ctx *c, const buffer_sync *self);

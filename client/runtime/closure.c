@@ -1,0 +1,83 @@
+/* Calls users' callbacks, and keeps lists of hooks. */
+#include "runtime/closure.h"
+
+#include "runtime/context.h"
+#include "runtime/sized.h"
+
+bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *what,
+                  const hp_tensor *inputs, int64_t input_count, hp_tensor *outputs,
+                  int64_t output_count) {
+    for (int64_t i = 0; i < output_count; i++)
+        outputs[i] = ctx_ok(c) ? NULL : POISON;
+    if (!ctx_ok(c))
+        return false;
+    ctx_mode outer = c->mode;
+    scope opened = scope_open(c);
+    ctx_note_callback(c, function(c, payload, inputs, input_count, outputs, output_count), what);
+    scope_close_with(c, opened, outputs, output_count);
+    c->mode = outer;
+    return ctx_ok(c);
+}
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    closure *self = object_pointer;
+    if (self->callback.destroy)
+        self->callback.destroy(self->callback.payload);
+    object_release(c, self->next);
+}
+
+hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t *id) {
+    hp_callback callback;
+    if (SIZED_READ(c, &callback, hook, "hp_callback") && !callback.function)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a hook has no function");
+    closure *added = list && ctx_ok(c) ? object_create(c, sizeof *added, finalize) : NULL;
+    if (id)
+        *id = 0;
+    if (!added) {
+        if (callback.destroy)
+            callback.destroy(callback.payload);
+        return hp_check(c);
+    }
+    added->callback = callback;
+    added->id = ++c->hooks_added;
+    while (*list)
+        list = &(*list)->next;
+    *list = added;
+    if (id)
+        *id = added->id;
+    return HP_OK;
+}
+
+bool hooks_remove(hp_ctx *c, closure **list, int64_t id) {
+    while (*list && (*list)->id != id)
+        list = &(*list)->next;
+    closure *removed = *list;
+    if (!removed)
+        return false;
+    removed->is_removed = true;
+    *list = object_retain(removed->next);
+    object_release(c, removed);
+    return true;
+}
+
+static void run_hook(hp_ctx *c, const hp_callback *hook, hp_tensor *operands, int64_t count,
+                     int64_t replaceable, hook_check *check) {
+    hp_tensor replacements[HOOK_MAX_OPERANDS];
+    if (!closure_call(c, hook->function, hook->payload, "a hook", operands, count, replacements,
+                      replaceable))
+        return;
+    for (int64_t i = 0; i < replaceable; i++)
+        if (replacements[i] && (!check || check(c, operands[i], replacements[i], i)))
+            operands[i] = replacements[i];
+}
+
+void hooks_run(hp_ctx *c, closure *list, hp_tensor *operands, int64_t count, int64_t replaceable,
+               hook_check *check) {
+    for (closure *current = object_retain(list); current;) {
+        if (!current->is_removed)
+            run_hook(c, &current->callback, operands, count, replaceable, check);
+        closure *next = object_retain(current->next);
+        object_release(c, current);
+        current = next;
+    }
+}

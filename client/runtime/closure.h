@@ -1,0 +1,35 @@
+/* Users' callbacks, kept with their payloads, and lists of them as hooks. */
+#pragma once
+
+#include "runtime/object.h"
+
+typedef struct closure {
+    object base;
+    hp_callback callback;
+    int64_t id;
+    struct closure *next; /* counted */
+    bool is_removed;
+} closure;
+
+/* Calls `function` in a scope of its own, from which only the outputs survive. They start as NULL.
+ * The caller's modes are put back afterwards. `what` names it in an error. */
+bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *what,
+                  const hp_tensor *inputs, int64_t input_count, hp_tensor *outputs,
+                  int64_t output_count);
+
+/* Adds a hook at the end of *list. If `list` is NULL or anything fails, the payload is destroyed.
+ */
+hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t *id);
+
+/* False if it is not there. A hook may remove itself or another while it runs. */
+bool hooks_remove(hp_ctx *c, closure **list, int64_t id);
+
+enum { HOOK_MAX_OPERANDS = 32 };
+
+/* Checks a hook's replacement for the tensor that was in `slot`. */
+typedef bool hook_check(hp_ctx *c, hp_tensor original, hp_tensor replacement, int64_t slot);
+
+/* Runs each hook on `operands`, of which it may replace the first `replaceable`. `check` may be
+ * NULL. */
+void hooks_run(hp_ctx *c, closure *list, hp_tensor *operands, int64_t count, int64_t replaceable,
+               hook_check *check);

@@ -1,0 +1,11 @@
+/* Texts of any length that the innermost scope owns. */
+#pragma once
+
+#include <stdio.h>
+
+#include "hp/base.h"
+
+typedef void text_writer(hp_ctx *c, FILE *out, const void *subject);
+
+/* What `write` writes; "" after an error. */
+const char *scoped_text(hp_ctx *c, text_writer *write, const void *subject);

@@ -1,0 +1,67 @@
+/* Tensors as text. */
+#include <complex.h>
+#include <inttypes.h>
+
+#include "runtime/scoped_text.h"
+#include "tensor/copy.h"
+
+enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
+
+static void write_element(FILE *out, const tensor *t, int64_t offset) {
+    strip element = strip_advanced((strip){tensor_data(t), 1, t->dtype}, offset);
+    int64_t integer;
+    double real;
+    switch (dtype_kind_of(t->dtype)) {
+    case KIND_BOOL:
+        fputs(*(uint8_t *)element.data ? "true" : "false", out);
+        break;
+    case KIND_INTEGER:
+        convert_strip((strip){&integer, 1, HP_INT64}, element, 1);
+        fprintf(out, "%" PRId64, integer);
+        break;
+    case KIND_FLOATING:
+        convert_strip((strip){&real, 1, HP_FLOAT64}, element, 1);
+        fprintf(out, "%.6g", real);
+        break;
+    case KIND_COMPLEX:
+        fprintf(out, "%.6g%+.6gi", crealf(*(complex64 *)element.data),
+                cimagf(*(complex64 *)element.data));
+        break;
+    }
+}
+
+static void write_from(FILE *out, const tensor *t, int dimension, int64_t offset) {
+    if (dimension == t->shape.rank) {
+        write_element(out, t, offset);
+        return;
+    }
+    int64_t size = t->shape.sizes[dimension];
+    bool is_cut = tensor_count(t) > MOST_SHOWN_WHOLE && size > 2 * SHOWN_AT_EACH_END;
+    phrase separator = dimension + 1 == t->shape.rank ? phrase_format(", ")
+                                                      : phrase_format(",\n%*s", dimension + 1, "");
+    fputc('[', out);
+    for (int64_t i = 0; i < size; i++) {
+        if (i > 0)
+            fputs(separator.text, out);
+        if (is_cut && i == SHOWN_AT_EACH_END) {
+            fprintf(out, "...%s", separator.text);
+            i = size - SHOWN_AT_EACH_END;
+        }
+        write_from(out, t, dimension + 1, offset + i * t->strides[dimension]);
+    }
+    fputc(']', out);
+}
+
+static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
+    (void)c;
+    const tensor *t = subject;
+    if (tensor_count(t) == 0)
+        fputs("[]", out);
+    else
+        write_from(out, t, 0, 0);
+    fprintf(out, " (%s%s)", tensor_summary(t).text, t->requires_grad ? ", requires grad" : "");
+}
+
+const char *hp_tensor_format(hp_ctx *c, hp_tensor t) {
+    return scoped_text(c, write_tensor, tensor_of(c, t));
+}
