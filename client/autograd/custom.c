@@ -96,6 +96,7 @@ static void apply(hp_ctx *c, application *self, const hp_tensor *inputs, int inp
     }
     ctx_mode outer = c->mode;
     c->mode.within = self->name.text;
+    c->mode.within_backward = false;
     c->mode.grad_enabled = false;
     c->mode.saving = &saved;
     if (closure_call(c, self->op.forward, self->op.payload, "the function", inputs, input_count,

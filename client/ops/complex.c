@@ -1,6 +1,6 @@
 /* The parts of a complex number, and the absolute value. */
 #include <complex.h>
-#include <math.h>
+#include <tgmath.h>
 
 #include "autograd/elementwise.h"
 

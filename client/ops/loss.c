@@ -1,7 +1,7 @@
 /* The losses that compare two tensors element by element. */
 #include "ops/loss.h"
 
-#include <math.h>
+#include <tgmath.h>
 
 #include "autograd/basic.h"
 #include "autograd/elementwise.h"

@@ -19,10 +19,22 @@ bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *wh
     return ctx_ok(c);
 }
 
+static void destroy_payload(closure *self) {
+    hp_destructor destroy = self->callback.destroy;
+    self->callback.destroy = NULL;
+    if (destroy)
+        destroy(self->callback.payload);
+}
+
+/* A graph may hold a removed hook for long, but will not call it. */
+static void destroy_payload_if_done(closure *self) {
+    if (self->is_removed && self->calls_running == 0)
+        destroy_payload(self);
+}
+
 static void finalize(hp_ctx *c, void *object_pointer) {
     closure *self = object_pointer;
-    if (self->callback.destroy)
-        self->callback.destroy(self->callback.payload);
+    destroy_payload(self);
     object_release(c, self->next);
 }
 
@@ -56,6 +68,7 @@ bool hooks_remove(hp_ctx *c, closure **list, int64_t id) {
         return false;
     removed->is_removed = true;
     *list = object_retain(removed->next);
+    destroy_payload_if_done(removed);
     object_release(c, removed);
     return true;
 }
@@ -74,8 +87,11 @@ static void run_hook(hp_ctx *c, const hp_callback *hook, hp_tensor *operands, in
 void hooks_run(hp_ctx *c, closure *list, hp_tensor *operands, int64_t count, int64_t replaceable,
                hook_check *check) {
     for (closure *current = object_retain(list); current;) {
+        current->calls_running++;
         if (!current->is_removed)
             run_hook(c, &current->callback, operands, count, replaceable, check);
+        current->calls_running--;
+        destroy_payload_if_done(current);
         closure *next = object_retain(current->next);
         object_release(c, current);
         current = next;

@@ -8,6 +8,7 @@ typedef struct closure {
     hp_callback callback;
     int64_t id;
     struct closure *next; /* counted */
+    int calls_running;
     bool is_removed;
 } closure;
 
