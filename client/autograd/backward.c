@@ -117,8 +117,10 @@ static void run(hp_ctx *c, const hp_tensor *outputs, int64_t count,
     ctx_mode outer = c->mode;
     c->mode.grad_enabled = options->create_graph != 0;
     scope opened = scope_open(c);
-    if (prepare(c, &self, outputs, count, options))
+    if (prepare(c, &self, outputs, count, options)) {
+        self.request.fills_retained = !results;
         engine_run(c, &self.request);
+    }
     for (int64_t i = 0; self.found && i < options->input_count; i++) {
         if (results)
             results[i] = tensor_lend(c, self.found[i]);

@@ -65,6 +65,13 @@ static bool check(hp_ctx *c, const hp_custom_op *user, const hp_tensor *inputs, 
     return true;
 }
 
+static bool is_input(const op_call *call, const tensor *t) {
+    for (int i = 0; i < call->input_count; i++)
+        if (call->inputs[i] == t)
+            return true;
+    return false;
+}
+
 /* The results are aliases of what the forward returned, which may be its inputs or be kept. */
 static void take_outputs(hp_ctx *c, op_call *call, saving *saved, const hp_tensor *outputs,
                          int count) {
@@ -77,7 +84,7 @@ static void take_outputs(hp_ctx *c, op_call *call, saving *saved, const hp_tenso
             return;
         call->outputs[call->output_count++] = result;
         for (int k = 0; k < saved->count; k++) {
-            if (saved->tensors[k] != returned || returned->requires_grad)
+            if (saved->tensors[k] != returned || is_input(call, returned))
                 continue;
             object_release(c, returned);
             saved->tensors[k] = object_retain(result);

@@ -1,4 +1,5 @@
 /* The one path that every op takes: resolve, infer, allocate, compute, record. */
+#include "autograd/elementwise.h"
 #include "autograd/node.h"
 
 tensor *op_add_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
@@ -134,13 +135,25 @@ static void run_primitive(hp_ctx *c, op_call *call) {
     node_record(c, call, NULL);
 }
 
+static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor *inputs) {
+    hp_dtype dtype = elementwise_promote(call->inputs, call->input_count);
+    if (dtype != HP_BFLOAT16 && dtype != HP_FLOAT16)
+        return call->op->compose(c, call->attributes, inputs);
+    hp_tensor widened[OP_MAX_OPERANDS];
+    for (int i = 0; i < call->input_count; i++)
+        widened[i] = hp_cast(c, inputs[i], HP_FLOAT32);
+    return hp_cast(c, call->op->compose(c, call->attributes, widened), dtype);
+}
+
 static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     ctx_mode outer = c->mode;
     if (!c->mode.within)
         c->mode.within = call->op->name;
     c->op_name = NULL;
     scope opened = scope_open(c);
-    tensor *result = object_retain(tensor_of(c, call->op->compose(c, call->attributes, inputs)));
+    hp_tensor composed = call->op->widens ? compose_widened(c, call, inputs)
+                                          : call->op->compose(c, call->attributes, inputs);
+    tensor *result = object_retain(tensor_of(c, composed));
     if (result)
         call->outputs[call->output_count++] = result;
     scope_close(c, opened);

@@ -51,8 +51,7 @@ static bool check_dtypes(hp_ctx *c, const op_call *call, hp_dtype dtype) {
         if (i < family->conditions && input->dtype != HP_BOOL)
             return REJECT(c, "the condition must be bool, not %s", tensor_summary(input).text);
         if (dtype == HP_COMPLEX64 && input->dtype == HP_FLOAT64 && input->shape.rank > 0)
-            return REJECT(c,
-                          "float64 with complex64 would need complex128; cast one of them first");
+            return REJECT(c, NO_COMPLEX128);
     }
     return true;
 }

@@ -54,19 +54,34 @@ static void run_hooks(hp_ctx *c, closure *hooks, tensor **grad) {
     hp_tensor handle = tensor_lend(c, *grad);
     hooks_run(c, hooks, &handle, 1, 1, engine_check_replacement);
     tensor *replaced = object_retain(tensor_of(c, handle));
+    if (c->mode.detects_anomalies)
+        anomaly_check(c, replaced, "the hooks' result", 0, NULL, 0);
     scope_close(c, opened);
     object_release(c, *grad);
     *grad = replaced;
+}
+
+static bool accumulates(const backward_request *request, const task *complete, int output) {
+    if (!request->targets)
+        return true;
+    for (const target_link *link = complete->targets; link; link = link->next)
+        if (link->output == output)
+            return false; /* that is the receiver's business */
+    return request->fills_retained && complete->node->op;
 }
 
 /* Hands out a task's gradients, which are complete. */
 static void deliver(hp_ctx *c, const backward_request *request, task *complete) {
     for (int i = 0; i < complete->node->output_count && ctx_ok(c); i++) {
         const outlet *place = &complete->node->outlets[i];
-        if (place->hooks && complete->grads[i])
+        if (!complete->grads[i])
+            continue;
+        if (c->mode.detects_anomalies)
+            anomaly_check(c, complete->grads[i], "the sum of the gradients for output", i, NULL, 0);
+        if (place->hooks)
             run_hooks(c, place->hooks, &complete->grads[i]);
-        if (!request->targets && place->holder && place->holder->requires_grad &&
-            complete->grads[i])
+        if (place->holder && place->holder->requires_grad && ctx_ok(c) &&
+            accumulates(request, complete, i))
             engine_add_to_grad(c, place->holder, complete->grads[i]);
     }
     for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
@@ -90,7 +105,10 @@ static void send_along(hp_ctx *c, const backward_request *request, const plan *o
     object_release(c, grad);
     if (!receiver || --receiver->awaited > 0 || receiver->node->op)
         return;
+    const char *outer = c->mode.within;
+    c->mode.within = receiver->node->name;
     deliver(c, request, receiver);
+    c->mode.within = outer;
     release_grads(c, receiver);
 }
 

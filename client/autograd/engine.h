@@ -19,6 +19,7 @@ typedef struct backward_request {
     void *user;
     bool retain_graph;
     bool create_graph;
+    bool fills_retained; /* with targets too, results that retain their gradient get it */
 } backward_request;
 
 bool engine_run(hp_ctx *c, const backward_request *request);

@@ -97,6 +97,8 @@ static void write_graph(hp_ctx *c, FILE *out, const void *request) {
 }
 
 const char *hp_graph_to_dot(hp_ctx *c, const hp_tensor *outputs, int64_t count) {
+    if (count < 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the count of outputs is negative");
     tensor **roots = ctx_require(c, outputs, "the list of outputs")
                          ? memory_array(c, (size_t)count, sizeof(tensor *))
                          : NULL;

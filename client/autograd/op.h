@@ -64,6 +64,7 @@ struct op {
 
     /* A composite op has this, and neither infer, kernel nor backward. */
     op_formula *compose;
+    bool widens; /* its formula gets 16-bit floats as float32, so that only the result is rounded */
 
     /* Checks the inputs, and adds the outputs with op_add_output or op_add_view. */
     bool (*infer)(hp_ctx *c, op_call *call);

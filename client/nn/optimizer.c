@@ -35,6 +35,8 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
     self->clip = options.clip;
     self->momentum = options.momentum;
     self->nesterov = options.nesterov != 0;
+    if (self->nesterov && self->momentum == 0)
+        return REJECT(c, "Nesterov's method needs a momentum");
     self->weight_decay = options.weight_decay;
     self->epsilon = options.epsilon != 0 ? options.epsilon : USUAL_EPSILON;
     for (int i = 0; i < 2; i++) {
@@ -94,6 +96,21 @@ hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *mod
 
 void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer) {
     object_disown(c, optimizer);
+}
+
+bool optimizer_check_coverage(hp_ctx *c, const hp_optimizer *self) {
+    const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
+    int64_t slot = 0;
+    for (size_t i = 0; all && i < all->count; i++) {
+        if (slot < self->slot_count && self->slots[slot].parameter.value == all->items[i].value)
+            slot++;
+        else if (all->items[i].value->requires_grad)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "%s requires a gradient, but was frozen or missing when the optimizer "
+                            "was made; freeze it only after that",
+                            all->items[i].site->path);
+    }
+    return all != NULL;
 }
 
 double optimizer_rate(const hp_optimizer *self) {
@@ -161,7 +178,8 @@ hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
             grads[i] = tensor_dense(c, value->grad, value->dtype);
     }
     double measured = NAN;
-    if (ctx_ok(c) && optimizer_measure(c, optimizer, grads, 1, &measured))
+    if (optimizer_check_coverage(c, optimizer) &&
+        optimizer_measure(c, optimizer, grads, 1, &measured))
         optimizer_apply(c, optimizer, grads, 1, measured);
     if (norm)
         *norm = measured;

@@ -41,13 +41,9 @@ hp_tensor hp_leaky_relu(hp_ctx *c, hp_tensor x, double slope) {
 /* x itself above `threshold`. The other branch is given 0 there, so that it cannot overflow. */
 static hp_tensor linear_above(hp_ctx *c, hp_tensor x, int64_t threshold,
                               hp_tensor (*below)(hp_ctx *, hp_tensor)) {
-    hp_dtype dtype = hp_tensor_dtype(c, x);
-    bool is_floating = dtype_kind_of(dtype) == KIND_FLOATING;
-    if (is_floating)
-        x = hp_cast(c, x, dtype_widened(dtype));
+
     hp_tensor is_linear = hp_gt(c, x, hp_integer(c, threshold));
-    x = hp_where(c, is_linear, x, below(c, hp_where(c, is_linear, hp_integer(c, 0), x)));
-    return is_floating ? hp_cast(c, x, dtype) : x;
+    return hp_where(c, is_linear, x, below(c, hp_where(c, is_linear, hp_integer(c, 0), x)));
 }
 
 static hp_tensor elu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
@@ -55,7 +51,8 @@ static hp_tensor elu_formula(hp_ctx *c, const void *attributes, const hp_tensor 
     return linear_above(c, inputs[0], 0, hp_expm1);
 }
 
-OP_DEFINE(elu, .compose = elu_formula, OP_SAMPLES({"2x5", "F.elu(a)"}, {"wide:9", "F.elu(a)"}));
+OP_DEFINE(elu, .compose = elu_formula, .widens = true,
+          OP_SAMPLES({"2x5", "F.elu(a)"}, {"wide:9", "F.elu(a)"}));
 OP_EXPORT_UNARY(elu)
 
 static hp_tensor log_one_plus_exp(hp_ctx *c, hp_tensor x) {
@@ -68,7 +65,7 @@ static hp_tensor softplus_formula(hp_ctx *c, const void *attributes, const hp_te
     return linear_above(c, inputs[0], LINEAR_ABOVE, log_one_plus_exp);
 }
 
-OP_DEFINE(softplus, .compose = softplus_formula,
+OP_DEFINE(softplus, .compose = softplus_formula, .widens = true,
           OP_SAMPLES({"2x5", "F.softplus(a)"}, {"wide:29", "F.softplus(a)"}));
 OP_EXPORT_UNARY(softplus)
 
@@ -77,7 +74,8 @@ static hp_tensor silu_formula(hp_ctx *c, const void *attributes, const hp_tensor
     return hp_mul(c, inputs[0], hp_sigmoid(c, inputs[0]));
 }
 
-OP_DEFINE(silu, .compose = silu_formula, OP_SAMPLES({"2x5", "F.silu(a)"}, {"wide:9", "F.silu(a)"}));
+OP_DEFINE(silu, .compose = silu_formula, .widens = true,
+          OP_SAMPLES({"2x5", "F.silu(a)"}, {"wide:9", "F.silu(a)"}));
 OP_EXPORT_UNARY(silu)
 
 static hp_tensor gelu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
@@ -87,5 +85,5 @@ static hp_tensor gelu_formula(hp_ctx *c, const void *attributes, const hp_tensor
     return hp_mul(c, hp_mul(c, inputs[0], hp_number(c, 0.5)), gate);
 }
 
-OP_DEFINE(gelu, .compose = gelu_formula, OP_SAMPLES({"2x5", "F.gelu(a)"}));
+OP_DEFINE(gelu, .compose = gelu_formula, .widens = true, OP_SAMPLES({"2x5", "F.gelu(a)"}));
 OP_EXPORT_UNARY(gelu)

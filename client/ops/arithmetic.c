@@ -86,7 +86,8 @@ DEFINE_LOOP(pow_int64, int64_t, 2, integer_power(x, y))
 /* x^0 is flat in x, and 0^y in y. Moving those points away keeps NaN out of every order. */
 static void pow_backward(hp_ctx *c, op_gradients *g) {
     hp_tensor base = g->inputs[0];
-    hp_tensor exponent = g->inputs[1];
+    bool is_unsigned = g->input_specs[1].dtype == HP_UINT8 || g->input_specs[1].dtype == HP_BOOL;
+    hp_tensor exponent = is_unsigned ? hp_cast(c, g->inputs[1], HP_INT64) : g->inputs[1];
     hp_tensor zero = hp_integer(c, 0);
     hp_tensor one = hp_integer(c, 1);
     if (g->needed[0]) {

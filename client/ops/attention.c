@@ -185,9 +185,13 @@ OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .
 /* The fused kernel has no gradient for the mask. It still checks the inputs. */
 static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     bool was_recording = hp_set_grad_enabled(c, false);
-    hp_drop(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
+    hp_dtype dtype = hp_tensor_dtype(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
     hp_set_grad_enabled(c, was_recording);
-    return attention_unfused(c, attributes, inputs);
+    hp_tensor widened[MASK + 1];
+    for (int i = 0; i <= MASK; i++)
+        widened[i] = hp_cast(c, inputs[i], dtype_widened(dtype));
+    c->mode.lowers_precision = false; /* the scores stay wide, as in the fused kernel */
+    return hp_cast(c, attention_unfused(c, attributes, widened), dtype);
 }
 
 OP_DEFINE(attention_with_learned_mask, .compose = learned_mask_formula,

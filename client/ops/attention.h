@@ -15,5 +15,5 @@ typedef struct attention_attributes {
 
 double attention_scale(const attention_attributes *a, const shape *queries);
 
-/* The definition, with every score stored. The inputs must have been checked. */
+/* The definition, with every score stored. The inputs must have been checked and widened. */
 op_formula attention_unfused;

@@ -41,5 +41,5 @@ hp_tensor attention_unfused(hp_ctx *c, const void *attributes, const hp_tensor *
             hide_keys(c, scores, hp_le(c, hp_arange(c, 0, hp_tensor_size(c, keys, ROW)), rows));
     }
     hp_tensor weights = random_apply_mask(c, safe_softmax(c, scores), &a->dropout);
-    return hp_matmul(c, hp_cast(c, weights, hp_tensor_dtype(c, values)), values);
+    return hp_matmul(c, weights, values);
 }

@@ -23,6 +23,8 @@ static bool check(hp_ctx *c, const spec *x, const hp_tensor *inputs) {
                       dtype_name(x->dtype), shape_describe(&x->shape).text);
     for (int i = WEIGHT; i < INPUTS; i++) {
         spec given = inputs[i] ? basic_spec(c, inputs[i]) : (spec){0};
+        if (inputs[i] && dtype_kind_of(given.dtype) != KIND_FLOATING)
+            return REJECT(c, "the %s must be floating, not %s", NAMES[i], dtype_name(given.dtype));
         if (inputs[i] && !shape_equal(&given.shape, &(shape){1, {x->shape.sizes[CHANNEL]}}))
             return REJECT(c, "the %s is %s, but the input is %s", NAMES[i],
                           shape_describe(&given.shape).text, shape_describe(&x->shape).text);
@@ -88,10 +90,10 @@ hp_tensor hp_batch_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias
                                options.momentum != 0 ? options.momentum : USUAL_MOMENTUM,
                                options.epsilon != 0 ? options.epsilon : USUAL_EPSILON};
     if (!(a.momentum > 0 && a.momentum <= 1 && a.epsilon > 0))
-        ctx_set_error(
-            c, HP_ERROR_ARGUMENT,
-            "batch_norm: the momentum must be from 0 to 1 and epsilon positive, not %g and %g",
-            a.momentum, a.epsilon);
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "batch_norm: the momentum must be above 0 and at most 1, and epsilon "
+                      "positive, not %g and %g",
+                      a.momentum, a.epsilon);
     return op_apply(c, &batch_norm_op, &a,
                     HP_TENSORS(x, weight, bias, options.running_mean, options.running_var));
 }

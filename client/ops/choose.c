@@ -59,15 +59,18 @@ OP_DEFINE(minimum, ELEMENTWISE(REAL_LOOPS(smaller)), .backward = minimum_backwar
           OP_SAMPLES({"2x5 5", "a.minimum(b)"}, {"ties:9 ties:9", "a.minimum(b)"}));
 OP_EXPORT_BINARY(minimum)
 
+static hp_tensor bound(hp_ctx *c, hp_tensor x, hp_tensor limit, comparison *exceeds) {
+    return limit ? hp_where(c, hp_logical_or(c, exceeds(c, x, limit), hp_ne(c, limit, limit)),
+                            limit, x)
+                 : x;
+}
+
 /* A value that equals a bound keeps its whole gradient. */
 static hp_tensor clamp_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     (void)attributes;
-    hp_tensor x = inputs[0];
     if (!inputs[1] && !inputs[2])
         hp_fail(c, HP_ERROR_ARGUMENT, "at least one bound must be given");
-    if (inputs[1])
-        x = hp_where(c, hp_lt(c, x, inputs[1]), inputs[1], x);
-    return inputs[2] ? hp_where(c, hp_gt(c, x, inputs[2]), inputs[2], x) : x;
+    return bound(c, bound(c, inputs[0], inputs[1], hp_lt), inputs[2], hp_gt);
 }
 
 OP_DEFINE(clamp, .optional = OP_INPUT(1) | OP_INPUT(2), .compose = clamp_formula,

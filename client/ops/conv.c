@@ -18,6 +18,8 @@ static bool check_shapes(hp_ctx *c, const shape *x, const shape *weight, hp_tens
                       "channels / groups, height, width]",
                       shape_describe(x).text, shape_describe(weight).text, groups);
     spec given = bias ? basic_spec(c, bias) : (spec){0};
+    if (bias && dtype_kind_of(given.dtype) != KIND_FLOATING)
+        return REJECT(c, "the bias must be floating, not %s", dtype_name(given.dtype));
     return !bias || shape_equal(&given.shape, &(shape){1, {weight->sizes[0]}}) ||
            REJECT(c, "the bias is %s, but the weight is %s", shape_describe(&given.shape).text,
                   shape_describe(weight).text);

@@ -67,7 +67,9 @@ static hp_tensor unfused(hp_ctx *c, const void *ignored, const hp_tensor *inputs
     hp_tensor targets = hp_cast(c, inputs[TARGETS], HP_INT64);
     hp_tensor is_ignored = hp_eq(c, targets, hp_integer(c, *(const int64_t *)ignored));
     hp_tensor classes = hp_unsqueeze(c, hp_where(c, is_ignored, zero, targets), -1);
-    hp_tensor picked = hp_gather(c, hp_log_softmax(c, inputs[LOGITS], -1), -1, classes);
+    /* An ignored row may hold anything. */
+    hp_tensor logits = hp_where(c, hp_unsqueeze(c, is_ignored, -1), zero, inputs[LOGITS]);
+    hp_tensor picked = hp_gather(c, hp_log_softmax(c, logits, -1), -1, classes);
     return hp_where(c, is_ignored, zero, hp_neg(c, hp_squeeze(c, picked, -1)));
 }
 

@@ -132,6 +132,11 @@ hp_tensor hp_gather(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices
 /* Its inputs are x, the indices and the source, and its attribute is the dimension. */
 static hp_tensor scatter_add_formula(hp_ctx *c, const void *dimension, const hp_tensor *inputs) {
     int along = *(const int *)dimension;
+    hp_dtype dtype = hp_tensor_dtype(c, inputs[0]);
+    hp_dtype source_dtype = hp_tensor_dtype(c, inputs[2]);
+    if (dtype != source_dtype)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "dtypes differ, %s and %s", dtype_name(dtype),
+                      dtype_name(source_dtype));
     cut_to_indices(c, inputs[0], inputs[1], along); /* as a check */
     gather_attributes a = {along, hp_tensor_size(c, inputs[0], along)};
     hp_tensor sums = op_apply(c, &scatter_sum_op, &a,

@@ -29,7 +29,7 @@ static hp_tensor squared_error_formula(hp_ctx *c, const void *attributes, const 
     return hp_mul(c, difference, difference);
 }
 
-OP_DEFINE(mse_loss, .compose = squared_error_formula,
+OP_DEFINE(mse_loss, .compose = squared_error_formula, .widens = true,
           OP_SAMPLES({"2x3 2x3", "F.mse_loss(a, b, reduction='none')"}));
 
 /* As in PyTorch, a logarithm is at least -100 and a divisor at least 1e-12. */
@@ -82,7 +82,7 @@ static hp_tensor with_logits_formula(hp_ctx *c, const void *attributes, const hp
     return hp_add(c, if_true, hp_mul(c, hp_softplus(c, inputs[0]), falsehood));
 }
 
-OP_DEFINE(binary_cross_entropy_with_logits, .compose = with_logits_formula,
+OP_DEFINE(binary_cross_entropy_with_logits, .compose = with_logits_formula, .widens = true,
           OP_SAMPLES({"wide:3x5 unit:3x5",
                       "F.binary_cross_entropy_with_logits(a, b, reduction='none')"}));
 

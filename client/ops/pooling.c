@@ -62,6 +62,10 @@ static bool winners_kernel(hp_ctx *c, const op_call *call) {
     pool_for(c, search_planes,
              &(search){call->attributes, call->inputs[0], tensor_data(call->outputs[0])},
              x->sizes[0] * x->sizes[1], pool_grain_for(x->sizes[2] * x->sizes[3]));
+    const tensor *winners = call->outputs[0];
+    for (int64_t i = 0; i < min_i64(tensor_count(winners), winners->shape.sizes[2]); i++)
+        if (((const int64_t *)tensor_data(winners))[i] < 0)
+            return REJECT(c, "a window sees nothing but padding");
     return true;
 }
 

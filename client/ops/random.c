@@ -41,8 +41,16 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
 hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
     /* Half a step below the middle, so that the values are exact multiples of 2^-24 below 1. */
     double center = 0.5 - ldexp(0.5, -RANDOM_BITS);
-    return draw(c, (random_attributes){.result = {dtype}, .center = center, .spread = 0.5}, sizes,
-                rank);
+    bool is_narrow = dtype == HP_BFLOAT16 || dtype == HP_FLOAT16;
+    random_attributes uniform = {
+        .result = {is_narrow ? HP_FLOAT32 : dtype}, .center = center, .spread = 0.5};
+    if (!is_narrow)
+        return draw(c, uniform, sizes, rank);
+    /* Rounding to nearest would reach 1, so the values are cut to what the dtype holds exactly. */
+    scope opened = scope_open(c);
+    hp_tensor steps = hp_number(c, dtype == HP_BFLOAT16 ? 0x1p8 : 0x1p11);
+    hp_tensor cut = hp_div(c, hp_floor(c, hp_mul(c, draw(c, uniform, sizes, rank), steps)), steps);
+    return scope_close_returning(c, opened, hp_cast(c, cut, dtype));
 }
 
 hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {

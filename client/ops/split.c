@@ -53,6 +53,9 @@ static bool cat_infer(hp_ctx *c, op_call *call) {
                           shape_describe(&call->inputs[i]->shape).text, along);
         dtype = dtype_promote(dtype, call->inputs[i]->dtype);
     }
+    for (int i = 0; i < call->input_count; i++)
+        if (dtype == HP_COMPLEX64 && call->inputs[i]->dtype == HP_FLOAT64)
+            return REJECT(c, NO_COMPLEX128);
     return op_add_output(c, call, dtype, &result);
 }
 

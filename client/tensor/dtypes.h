@@ -28,6 +28,8 @@ static inline hp_dtype dtype_widened(hp_dtype dtype) {
 
 bool dtype_check(hp_ctx *c, int64_t dtype);
 
+#define NO_COMPLEX128 "float64 with complex64 would need complex128; cast one of them first"
+
 /* As torch.promote_types, except that there is no complex128 to promote to. HP_NO_DTYPE yields
  * to anything. */
 hp_dtype dtype_promote(hp_dtype a, hp_dtype b);

@@ -50,6 +50,7 @@ static void run_backward(hp_ctx *c, hp_trainer *self, tensor *loss) {
                       .target_count = self->optimizer->slot_count,
                       .receive = receive_gradient,
                       .user = self,
+                      .fills_retained = true,
                   });
     object_release(c, seed);
 }
@@ -159,7 +160,8 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.learning_rate = optimizer_rate(trainer->optimizer);
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
-    if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics))
+    if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
+        optimizer_check_coverage(c, trainer->optimizer))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */

@@ -195,6 +195,14 @@ TEST(anomaly_mode_names_the_op_and_module_that_made_the_first_nan) {
     hp_backward(c, hp_mul(c, hp_call(c, m, NULL, hp_neg(c, leaf_of(NUMBERS(0)))), hp_number(c, 0)));
     EXPECT_ERROR(HP_ERROR_NUMERIC,
                  "root: backward of sqrt: made the first NaN, in the gradient for input 0");
+    hp_tensor zero = leaf_of(NUMBERS(0));
+    hp_backward(c, hp_sub(c, hp_sqrt(c, zero), hp_sqrt(c, zero)));
+    EXPECT_ERROR(HP_ERROR_NUMERIC,
+                 "backward of leaf: made the first NaN, in the sum of the gradients");
+    hp_tensor spoiler = hp_number(c, NAN);
+    hp_tensor_add_hook(c, zero, observer(&spoiler), NULL);
+    hp_backward(c, zero);
+    EXPECT_ERROR(HP_ERROR_NUMERIC, "made the first NaN, in the hooks' result");
     hp_exp(c, hp_number(c, NAN));
     EXPECT_ERROR(HP_ERROR_NUMERIC, "exp: input 0 has a NaN");
 }

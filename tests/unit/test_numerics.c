@@ -97,3 +97,14 @@ TEST(attention_never_holds_all_its_scores) {
                   NULL, 0, false));
     ck_assert_uint_lt(c->memory.peak_bytes, sizeof(float) * LENGTH * LENGTH / 4);
 }
+
+TEST(sixteen_bit_floats_are_rounded_only_at_the_end) {
+    hp_tensor x = hp_cast(c, vector_of(NUMBERS(-4)), HP_BFLOAT16);
+    ck_assert_double_eq_tol(hp_tensor_item(c, hp_gelu(c, x)), -2 * erfc(4 / M_SQRT2), 1e-6);
+    hp_tensor large =
+        hp_full(c, 200, HP_FLOAT16, HP_INTS(1, 1, 1, 4)); /* its score is past 65504 */
+    hp_attention_options learned = {sizeof learned, .mask = leaf_of(NUMBERS(0))};
+    EXPECT_VALUES(hp_attention(c, large, large, large, &learned), 200, 200, 200, 200);
+    EXPECT_VALUES(hp_amax(c, hp_random_uniform(c, HP_BFLOAT16, HP_INTS(10000)), NULL, 0, false),
+                  1 - 0x1p-8);
+}

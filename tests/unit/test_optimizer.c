@@ -86,3 +86,13 @@ TEST(settings_out_of_range_are_refused) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "below 1, not 1");
     ck_assert_ptr_null(optimizer);
 }
+
+TEST(a_parameter_that_the_optimizer_never_knew_cannot_be_unfrozen) {
+    hp_module *model = model_of(1);
+    hp_optimizer *optimizer;
+    hp_set_requires_grad(c, hp_parameter(c, model, "used"), false);
+    hp_sgd_create(c, model, 0.1, NULL, &optimizer);
+    hp_set_requires_grad(c, hp_parameter(c, model, "used"), true);
+    hp_optimizer_step(c, optimizer, NULL);
+    EXPECT_ERROR(HP_ERROR_STATE, "used requires a gradient, but was frozen");
+}

@@ -133,6 +133,9 @@ TEST(mistakes_that_would_broadcast_or_give_garbage_are_refused) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "conv2d: the window reaches over 3");
     hp_add(c, hp_cast(c, x, HP_FLOAT64), hp_cast(c, x, HP_COMPLEX64));
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "complex128");
+    hp_scatter_add(c, x, 0, hp_cast(c, x, HP_INT64), hp_cast(c, x, HP_BOOL));
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "scatter_add: dtypes differ, float32 and bool");
+    ck_assert(isnan(hp_tensor_item(c, hp_clamp(c, hp_number(c, 1), hp_number(c, NAN), NULL))));
     hp_amax(c, counting(HP_INTS(0, 2)), HP_INTS(0), false);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no extreme");
 }

@@ -239,3 +239,28 @@ TEST(tensors_print_with_their_middle_left_out_if_large) {
         "1-2i (complex64 [])");
     ck_assert_str_eq(hp_tensor_format(c, hp_full(c, 1, HP_BOOL, HP_INTS(1))), "[true] (bool [1])");
 }
+
+TEST(a_retained_gradient_is_filled_by_backward_with_inputs_but_not_by_the_functional_form) {
+    hp_tensor x = leaf_of(NUMBERS(2));
+    hp_tensor y = hp_neg(c, x);
+    hp_retain_grad(c, y);
+    gradient_of(hp_neg(c, y), x, false);
+    ck_assert_ptr_null(hp_grad(c, y));
+    for (int64_t count = 1; count <= 2; count++)
+        hp_backward_many(c, HP_TENSORS(hp_neg(c, y)),
+                         &(hp_backward_options){sizeof(hp_backward_options),
+                                                .inputs = (hp_tensor[]){x, y},
+                                                .input_count = count});
+    EXPECT_VALUES(hp_grad(c, y), -2);
+}
+
+TEST(an_ignored_row_or_a_zero_exponent_puts_no_nan_in_a_gradient) {
+    hp_tensor logits = leaf_of(NUMBERS(0, 0, -INFINITY, -INFINITY));
+    hp_tensor targets = hp_tensor_from(c, (int64_t[]){0, -100}, HP_INT64, HP_INTS(2));
+    EXPECT_VALUES(
+        gradient_of(hp_cross_entropy(c, hp_reshape(c, logits, HP_INTS(2, 2)), targets, NULL),
+                    logits, true),
+        -0.5, 0.5, 0, 0);
+    hp_tensor x = leaf_of(NUMBERS(1.5));
+    EXPECT_VALUES(gradient_of(hp_pow(c, x, hp_full(c, 0, HP_UINT8, HP_INTS(1))), x, false), 0);
+}

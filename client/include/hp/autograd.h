@@ -47,8 +47,8 @@ typedef struct hp_backward_options {
     const hp_tensor *gradients;
     int64_t retain_graph; /* an hp_choice: keep the saved tensors; by default as create_graph */
     int64_t create_graph; /* not 0: record this pass, so that it can be differentiated */
-    /* Computes only what these need, and gives gradients to no others. They need not be leaves, or
-     * be reached. A list that is not NULL must not be empty. */
+    /* Computes only what these need, and gives gradients to no other leaves. They need not be
+     * leaves, or be reached. A list that is not NULL must not be empty. */
     const hp_tensor *inputs;
     int64_t input_count;
 } hp_backward_options;

@@ -13,7 +13,7 @@ HP_API hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t 
 /* The int64 values from `start` up to, but without, `stop`. */
 HP_API hp_tensor hp_arange(hp_ctx *c, int64_t start, int64_t stop);
 
-/* Uniform from 0 up to, but without, 1; and standard normal. Each has 24 random bits. */
+/* Uniform from 0 up to, but without, 1; and standard normal. Each has at most 24 random bits. */
 HP_API hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *shape, int64_t rank);
 HP_API hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *shape, int64_t rank);
 
