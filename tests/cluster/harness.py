@@ -62,7 +62,7 @@ class Process:
     def expect(self, status, *messages):
         assert self.wait() == status, self.err
         for message in messages:
-            assert message in self.err
+            assert message in self.err, self.err
         return self
 
 

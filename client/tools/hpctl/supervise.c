@@ -86,10 +86,16 @@ static void note_worker_end(supervisor *self, int64_t index) {
     expect_exits(self);
 }
 
+/* The workers can notice its death, and end, before we do. */
+static bool daemon_ended_as_asked(const supervisor *self) {
+    int status = self->launch->daemon.status;
+    bool obeyed = status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
+    return self->is_past_end || (self->is_closing && obeyed);
+}
+
 static void reap(supervisor *self) {
     launch *run = self->launch;
-    if (child_reap(&run->daemon, &run->janitor) &&
-        (!self->is_closing || (WIFEXITED(run->daemon.status) && run->daemon.status != 0))) {
+    if (child_reap(&run->daemon, &run->janitor) && !daemon_ended_as_asked(self)) {
         console_say(&run->console, "the private hpd (pid %d) %s", run->daemon.pid,
                     child_describe_end(&run->daemon).text);
         self->is_spoiled = true;
