@@ -1,6 +1,7 @@
 /* Builds, checks and parses short texts. */
 #include "common/text.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
@@ -125,4 +126,23 @@ bool text_to_number(const char *text, double *value) {
     *value = strtod_l(text, &end, plain);
     freelocale(plain);
     return end != text && *end == '\0' && isfinite(*value);
+}
+
+bool text_to_bytes(const char *text, int64_t *bytes) {
+    static const char PREFIXES[] = "KMGT";
+    size_t digits = strspn(text, "0123456789.");
+    double amount;
+    if (digits >= PHRASE_SIZE ||
+        !text_to_number(phrase_format("%.*s", (int)digits, text).text, &amount))
+        return false;
+    const char *unit = text + digits + strspn(text + digits, " ");
+    const char *prefix = *unit ? strchr(PREFIXES, toupper((unsigned char)*unit)) : NULL;
+    for (const char *step = PREFIXES; prefix && step <= prefix; step++)
+        amount *= KIB;
+    if (prefix)
+        unit += unit[1] == 'i' ? 2 : 1;
+    if ((*unit && strcasecmp(unit, "B") != 0) || amount >= 0x1p63)
+        return false;
+    *bytes = (int64_t)amount;
+    return true;
 }

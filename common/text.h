@@ -48,3 +48,6 @@ void text_make_printable(char *text, size_t length, const char *allowed);
 /* Both take the whole text or nothing. A number is finite, and its point is '.' in any locale. */
 bool text_to_integer(const char *text, int64_t *value);
 bool text_to_number(const char *text, double *value);
+
+/* As in "512M", "1.5GiB" and "4096". K, M, G and T are powers of 1,024 however they are spelled. */
+bool text_to_bytes(const char *text, int64_t *bytes);

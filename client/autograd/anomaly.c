@@ -4,7 +4,7 @@
 #include "autograd/op.h"
 
 static bool has_nan(hp_ctx *c, tensor *t) {
-    if (!t || !dtype_is_differentiable(t->dtype))
+    if (!t || t->storage->is_meta || !dtype_is_differentiable(t->dtype))
         return false;
     tensor *dense = tensor_dense(c, t, dtype_widened(t->dtype));
     int64_t count = dense ? tensor_count(t) * (t->dtype == HP_COMPLEX64 ? 2 : 1) : 0;

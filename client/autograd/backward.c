@@ -3,6 +3,7 @@
 
 #include "autograd/basic.h"
 #include "autograd/engine.h"
+#include "autograd/episode.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
 
@@ -111,10 +112,12 @@ static bool is_repeat(const pass *self, int64_t target) {
 /* With `results`, the inputs' gradients go there; otherwise into the inputs. */
 static void run(hp_ctx *c, const hp_tensor *outputs, int64_t count,
                 const hp_backward_options *options, hp_tensor *results) {
-    if (!check_options(c, outputs, count, options))
+    int64_t result_count = results ? options->input_count : 0;
+    episode once;
+    if (!check_options(c, outputs, count, options) ||
+        !episode_enter_once(c, &once, "a backward pass", results, result_count))
         return;
     pass self = {0};
-    ctx_mode outer = c->mode;
     c->mode.grad_enabled = options->create_graph != 0;
     scope opened = scope_open(c);
     if (prepare(c, &self, outputs, count, options)) {
@@ -128,8 +131,8 @@ static void run(hp_ctx *c, const hp_tensor *outputs, int64_t count,
             engine_add_to_grad(c, self.targets[i], self.found[i]);
         object_release(c, self.found[i]);
     }
-    scope_close_with(c, opened, results, results ? options->input_count : 0);
-    c->mode = outer;
+    scope_close_with(c, opened, results, result_count);
+    episode_leave(c, &once, results, result_count);
     memory_free(c, self.roots);
 }
 

@@ -1,5 +1,6 @@
 /* Functions with a backward that the user wrote. */
 #include "autograd/basic.h"
+#include "autograd/episode.h"
 #include "autograd/node.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
@@ -133,7 +134,11 @@ hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor 
         self->op = user;
         self->name = phrase_format("%s", user.name);
         hp_tensor results[OP_MAX_OPERANDS]; /* the caller's may be its inputs too */
-        apply(c, self, inputs, (int)input_count, results, (int)output_count);
+        episode step;
+        if (episode_enter_op(c, &step, self->name.text, results, output_count)) {
+            apply(c, self, inputs, (int)input_count, results, (int)output_count);
+            episode_leave(c, &step, results, output_count);
+        }
         for (int64_t i = 0; i < output_count; i++)
             outputs[i] = results[i];
         object_release(c, self);

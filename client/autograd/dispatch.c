@@ -1,6 +1,7 @@
 /* The one path that every op takes: resolve, infer, allocate, compute, record. */
 #include "autograd/elementwise.h"
 #include "autograd/node.h"
+#include "autograd/region.h"
 
 tensor *op_add_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
     tensor *output = tensor_describe(c, dtype, of);
@@ -73,66 +74,19 @@ static bool resolve_inputs(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     return true;
 }
 
-static bool suits_kernel(const op *which, const tensor *t, operand_set operand) {
-    if (!t || !((which->dense | which->rows) & operand))
-        return true;
-    if (t->dtype != dtype_widened(t->dtype))
-        return false;
-    int last = t->shape.rank - 1;
-    if (which->rows & operand)
-        return last < 0 || t->strides[last] == 1 || t->shape.sizes[last] <= 1;
-    return tensor_is_row_major(t);
-}
-
-/* Runs the kernel on copies of the operands that it cannot take as they are. */
-static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited) {
-    op_call staged = *call;
-    for (int i = 0; i < OP_MAX_SAVING; i++) {
-        if (unsuited & OP_INPUT(i))
-            staged.inputs[i] =
-                tensor_clone(c, call->inputs[i], dtype_widened(call->inputs[i]->dtype));
-        if (unsuited & OP_OUTPUT(i))
-            staged.outputs[i] =
-                tensor_create(c, dtype_widened(call->outputs[i]->dtype), &call->outputs[i]->shape);
-    }
-    bool done = ctx_ok(c) && call->op->kernel(c, &staged);
-    for (int i = 0; i < OP_MAX_SAVING; i++) {
-        if (unsuited & OP_INPUT(i))
-            object_release(c, staged.inputs[i]);
-        if (!(unsuited & OP_OUTPUT(i)))
-            continue;
-        if (done)
-            tensor_copy(c, call->outputs[i], staged.outputs[i]);
-        object_release(c, staged.outputs[i]);
-    }
-    return done;
-}
-
-static bool compute(hp_ctx *c, const op_call *call) {
-    const op *which = call->op;
-    if (call->output_count == 0 || call->outputs[0]->storage)
-        return true; /* views */
-    for (int i = 0; i < call->output_count; i++)
-        if (!tensor_allocate(c, call->outputs[i]))
-            return false;
-    operand_set unsuited = 0;
-    for (int i = 0; (which->dense | which->rows) && i < OP_MAX_SAVING; i++) {
-        if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))
-            unsuited |= OP_INPUT(i);
-        if (i < call->output_count && !suits_kernel(which, call->outputs[i], OP_OUTPUT(i)))
-            unsuited |= OP_OUTPUT(i);
-    }
-    return unsuited ? run_staged(c, call, unsuited) : which->kernel(c, call);
-}
-
 static void run_primitive(hp_ctx *c, op_call *call) {
-    if (!call->op->infer(c, call) || !compute(c, call))
+    if (!call->op->infer(c, call))
+        return;
+    bool is_replayed = ctx_is_replaying(c);
+    if (!(is_replayed ? replay_op(c, c->mode.region, call)
+                      : op_compute(c, call, op_device(c, call))))
         return;
     /* In backward the engine checks a rule's results, as a rule may discard a NaN of its own. */
     for (int i = 0; c->mode.detects_anomalies && !c->mode.within_backward && i < call->output_count;
          i++)
         anomaly_check(c, call->outputs[i], "output", i, call->inputs, call->input_count);
-    node_record(c, call, NULL);
+    if (node_record(c, call, NULL) && c->mode.region && !is_replayed)
+        region_log_op(c, call);
 }
 
 static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor *inputs) {

@@ -11,7 +11,7 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
     }
     bool has_history = c->mode.grad_enabled && (term->requires_grad || (*sum)->requires_grad);
     if (!has_history && !(*sum)->requires_grad && tensor_is_unshared(*sum) &&
-        tensor_is_row_major(*sum)) {
+        tensor_is_row_major(*sum) && tensor_device(*sum) == tensor_device(term)) {
         basic_add_in_place(c, *sum, term);
         return;
     }
@@ -24,6 +24,8 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
 }
 
 void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
+    if (grad->storage->is_meta && !holder->storage->is_meta)
+        return; /* a pass for shapes alone has nothing to add to a real tensor's gradient */
     if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
         tensor_is_row_major(holder->grad) && holder->grad->storage != grad->storage) {
         basic_add_in_place(c, holder->grad, grad);
@@ -173,16 +175,26 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
     node *self = current->node;
     c->mode.site = self->site;
     c->mode.within = self->name;
+    c->mode.shapes_only = self->is_meta;
     deliver(c, request, current);
     if (!current->runs)
         return;
     tensor *results[OP_MAX_OPERANDS];
     int count = run_rule(c, current, results);
     release_grads(c, current);
-    if (!request->retain_graph)
+    if (request->retain_graph)
+        node_rest(c, self);
+    else
         node_free_saved(c, self);
     for (int i = 0; i < count; i++)
         send_along(c, request, current->plan, self->edges[i], results[i]);
+}
+
+/* A view of the seed can become a gradient, which has to be on meta if the root is. */
+static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
+    if (root->storage->is_meta && !seed->storage->is_meta)
+        return tensor_create_on(c, seed->dtype, &seed->shape, DEVICE_META);
+    return object_retain(seed);
 }
 
 bool engine_run(hp_ctx *c, const backward_request *request) {
@@ -192,10 +204,11 @@ bool engine_run(hp_ctx *c, const backward_request *request) {
     c->mode.lowers_precision = false; /* a rule names the dtypes that it wants */
     c->mode.within_backward = true;
     c->mode.saving = NULL;
+    c->mode.saves_go = SAVES_TO_MEMORY;
     if (plan_build(c, &order, request))
         for (int64_t i = 0; i < request->root_count; i++)
             send_along(c, request, &order, node_edge_to(c, request->roots[i]),
-                       object_retain(request->seeds[i]));
+                       take_seed(c, request->roots[i], request->seeds[i]));
     for (task *current = order.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);
     c->mode = outer;

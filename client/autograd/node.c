@@ -1,13 +1,17 @@
 /* Records ops on the tape, with the tensors that their backward rules need. */
 #include "autograd/node.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 void node_free_saved(hp_ctx *c, node *self) {
     self->is_spent = self->is_spent || self->saved_count > 0;
     while (self->saved_count > 0)
-        object_release(c, self->saved[--self->saved_count].value);
+        stash_release(c, &self->saved[--self->saved_count].stash);
+}
+
+void node_rest(hp_ctx *c, node *self) {
+    for (int i = 0; i < self->saved_count; i++)
+        stash_rest(c, &self->saved[i].stash);
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -97,11 +101,10 @@ static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
 }
 
 static void save(hp_ctx *c, node *self, const tensor *t, saved_tensor entry) {
-    entry.value = t ? tensor_alias(c, t) : NULL;
-    if (!entry.value)
-        return;
-    entry.version = t->storage->version;
-    self->saved[self->saved_count++] = entry;
+    saved_tensor *added = &self->saved[self->saved_count];
+    *added = entry;
+    if (t && stash_save(c, &added->stash, t, entry.is_output || entry.is_listed))
+        self->saved_count++;
 }
 
 static void save_operands(hp_ctx *c, node *self, const op_call *call, operand_set saves) {
@@ -140,6 +143,7 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
         return false;
     if (call->op->attributes_size > 0)
         memcpy(self->attributes, call->attributes, call->op->attributes_size);
+    self->is_meta = call->outputs[0]->storage->is_meta;
     link_inputs(c, self, call);
     save_operands(c, self, call, saves);
     if (extras) {
@@ -163,31 +167,21 @@ static edge origin_of(node *self, const saved_tensor *saved) {
         return (edge){0};
     if (!saved->is_output)
         return self->edges[saved->operand];
-    return has_gradient(self->op, saved->operand, saved->value->dtype)
+    return has_gradient(self->op, saved->operand, saved->stash.value->dtype)
                ? (edge){self, saved->operand}
                : (edge){0};
 }
 
-static void reject_changed(hp_ctx *c, const saved_tensor *saved) {
-    phrase role =
-        saved->operand < 0
-            ? phrase_format("a tensor")
-            : phrase_format("its %s %d", saved->is_output ? "output" : "input", saved->operand);
-    ctx_set_error(c, HP_ERROR_STATE,
-                  "%s, %s, was changed in place after it was saved for backward (version %" PRIu64
-                  ", now %" PRIu64 ")",
-                  role.text, tensor_summary(saved->value).text, saved->version,
-                  saved->value->storage->version);
-}
-
-static hp_tensor unpack_one(hp_ctx *c, node *self, const saved_tensor *saved) {
-    if (saved->value->storage->version != saved->version)
-        reject_changed(c, saved);
+static hp_tensor unpack_one(hp_ctx *c, node *self, saved_tensor *saved) {
+    const char *role = saved->is_output ? "its output" : "its input";
+    tensor *value =
+        stash_fetch(c, &saved->stash, saved->operand < 0 ? "a tensor" : role, saved->operand);
     edge origin = c->mode.grad_enabled ? origin_of(self, saved) : (edge){0};
     /* A user's function gets an alias, since it could give the tensor a history. */
-    if (!origin.source && !saved->is_listed)
-        return tensor_lend(c, saved->value);
-    tensor *attached = tensor_alias(c, saved->value);
+    if (!value || (!origin.source && !saved->is_listed))
+        return scope_adopt(c, value);
+    tensor *attached = tensor_alias(c, value);
+    object_release(c, value);
     if (attached && origin.source)
         node_give_history(attached, origin);
     return scope_adopt(c, attached);
@@ -202,7 +196,7 @@ bool node_unpack(hp_ctx *c, node *self, op_gradients *g) {
                         "an earlier backward has freed what this op saved; give that one "
                         "retain_graph to go through the graph again");
     for (int i = 0; i < self->saved_count; i++) {
-        const saved_tensor *saved = &self->saved[i];
+        saved_tensor *saved = &self->saved[i];
         hp_tensor unpacked = unpack_one(c, self, saved);
         if (saved->is_listed)
             g->listed[g->listed_count++] = unpacked;

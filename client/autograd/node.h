@@ -4,6 +4,7 @@
 #pragma once
 
 #include "autograd/op.h"
+#include "autograd/stash.h"
 #include "runtime/closure.h"
 
 typedef struct node node;
@@ -15,8 +16,7 @@ typedef struct edge {
 } edge;
 
 typedef struct saved_tensor {
-    tensor *value;
-    uint64_t version;
+    stash stash;
     int operand; /* the input or output that it is, or -1 */
     bool is_output;
     bool is_listed; /* see node_extras */
@@ -38,6 +38,7 @@ struct node {
     int input_count;
     int output_count;
     int saved_count;
+    bool is_meta;
     bool is_spent;     /* a backward has freed what it saved */
     struct task *task; /* the engine's, while a backward involves it */
 
@@ -79,3 +80,6 @@ edge node_edge_to(hp_ctx *c, tensor *t);
 bool node_unpack(hp_ctx *c, node *self, op_gradients *g);
 
 void node_free_saved(hp_ctx *c, node *self);
+
+/* After a backward that retains the graph: frees what can be recomputed or swapped in again. */
+void node_rest(hp_ctx *c, node *self);

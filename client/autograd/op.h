@@ -75,6 +75,8 @@ struct op {
     bool (*kernel)(hp_ctx *c, const op_call *call);
     operand_set dense;
     operand_set rows;
+    operand_set strided; /* likewise, with any strides */
+    bool is_costly;      /* slow for the size of its outputs, so better saved than recomputed */
 
     /* Written with ops, so that it can be differentiated in turn. NULL if the op cannot be. */
     void (*backward)(hp_ctx *c, op_gradients *g);
@@ -122,6 +124,12 @@ hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_
     hp_tensor hp_##name(hp_ctx *c, hp_tensor a, hp_tensor b) {  \
         return op_apply(c, &name##_op, NULL, HP_TENSORS(a, b)); \
     }
+
+/* Where the call's outputs belong: on meta if any input is. */
+device op_device(const hp_ctx *c, const op_call *call);
+
+/* Gives storage to outputs that are not views, and fills it. */
+bool op_compute(hp_ctx *c, const op_call *call, device where);
 
 /* In anomaly mode: fails if `result`, which is `role` number `index`, has a NaN. */
 void anomaly_check(hp_ctx *c, tensor *result, const char *role, int index, tensor *const *inputs,

@@ -21,5 +21,5 @@ void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term) {
     const elementwise *family = add_op.family;
     hp_dtype dtype = dtype_widened(sum->dtype);
     tensor_map(c, family->loops[dtype], dtype, sum, (tensor *[]){sum, term}, 2);
-    sum->storage->version++;
+    storage_note_change(sum->storage);
 }

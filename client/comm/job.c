@@ -8,6 +8,7 @@
 #include <zmq.h>
 
 #include "kernels/gemm.h"
+#include "runtime/cgroup.h"
 #include "runtime/cpus.h"
 
 static bool fail_job(hp_ctx *c, const failure *why) {
@@ -76,6 +77,7 @@ static bool send_join(hp_ctx *c, job *self, uint64_t cpu_set) {
     join.pid = (uint32_t)getpid();
     join.kernels = kernels.text;
     join.cpu_set = cpu_set;
+    join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
     join.timeout = self->settings.timeout;
     wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
     return ctx_ok(c);
@@ -101,12 +103,25 @@ static bool take_place(hp_ctx *c, job *self) {
     return self->queue || fail_job(c, &why);
 }
 
+bool job_shares_host(const job *self, int64_t rank) {
+    return rank == self->rank ||
+           strcmp(self->member.generation->members[rank]->host, self->settings.host) == 0;
+}
+
+bool job_shares_cgroup(const job *self, int64_t rank) {
+    if (rank == self->rank)
+        return true;
+    Hpd__Worker *const *members = self->member.generation->members;
+    return job_shares_host(self, rank) &&
+           members[rank]->memory_group == members[self->rank]->memory_group;
+}
+
 static void share_cpus(hp_ctx *c, const job *self, cpu_limits cpus) {
     int64_t on_host = 1;
     int64_t on_same_cpus = 1;
     for (int64_t rank = 0; rank < self->size; rank++) {
         const Hpd__Worker *peer = self->member.generation->members[rank];
-        bool is_neighbour = rank != self->rank && strcmp(peer->host, self->settings.host) == 0;
+        bool is_neighbour = rank != self->rank && job_shares_host(self, rank);
         on_host += is_neighbour;
         on_same_cpus += is_neighbour && peer->cpu_set == cpus.set_hash;
     }

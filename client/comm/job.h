@@ -29,6 +29,10 @@ Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expe
 /* The same for a request that is answered with Done, and that does nothing without a daemon. */
 bool job_tell(hp_ctx *c, Hpd__Request *request);
 
+/* Whether a rank runs on this worker's host; and also under its cgroup's memory limit. */
+bool job_shares_host(const job *self, int64_t rank);
+bool job_shares_cgroup(const job *self, int64_t rank);
+
 /* Whether the job is still good, without waiting. */
 bool job_check(hp_ctx *c);
 

@@ -66,7 +66,8 @@ hp_status hp_model_create(hp_ctx *c, const char *folder, hp_model_info *info, hp
         return hp_check(c);
     hp_model_info facts = {.vocabulary = settings.vocabulary,
                            .max_length = settings.max_length,
-                           .settings_hash = XXH3_64bits(&settings, sizeof settings)};
+                           .settings_hash = XXH3_64bits(&settings, sizeof settings),
+                           .blocks = "transformer.h.*"};
     if (SIZED_WRITE(c, info, &facts, "hp_model_info") && gpt2_create(c, &settings, out) != HP_OK) {
         hp_module_destroy(c, *out);
         *out = NULL;

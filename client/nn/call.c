@@ -1,22 +1,18 @@
 /* Calls modules, each in a scope of its own. */
 #include <inttypes.h>
+#include <string.h>
 
+#include "autograd/episode.h"
 #include "nn/backward_hooks.h"
+#include "runtime/sized.h"
 
-typedef struct operands {
-    const hp_tensor *inputs;
-    int64_t input_count;
-    hp_tensor *outputs;
-    int64_t output_count;
-} operands;
-
-static void call(hp_ctx *c, hp_module *m, const operands *io);
+static void call(hp_ctx *c, hp_module *m, const block_operands *io);
 
 static hp_tensor call_children(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_tensor current = x;
     for (size_t i = 0; i < m->child_count; i++) {
         hp_tensor next;
-        call(c, m->children[i], &(operands){&current, 1, &next, 1});
+        call(c, m->children[i], &(block_operands){&current, 1, &next, 1});
         if (i > 0)
             hp_drop(c, current);
         current = next;
@@ -24,7 +20,7 @@ static hp_tensor call_children(hp_ctx *c, hp_module *m, hp_tensor x) {
     return current;
 }
 
-static void run_forward(hp_ctx *c, hp_module *m, const operands *io) {
+static void run_forward(hp_ctx *c, hp_module *m, const block_operands *io) {
     if (m->forward_many) {
         ctx_note_callback(
             c, m->forward_many(c, m, io->inputs, io->input_count, io->outputs, io->output_count),
@@ -41,12 +37,70 @@ static void run_forward(hp_ctx *c, hp_module *m, const operands *io) {
     }
 }
 
+static hp_status forward_as_block(hp_ctx *c, void *m, const hp_tensor *inputs, int64_t input_count,
+                                  hp_tensor *outputs, int64_t output_count) {
+    run_forward(c, m, &(block_operands){inputs, input_count, outputs, output_count});
+    return hp_check(c);
+}
+
+static hp_status call_as_block(hp_ctx *c, void *m, const hp_tensor *inputs, int64_t input_count,
+                               hp_tensor *outputs, int64_t output_count) {
+    call(c, m, &(block_operands){inputs, input_count, outputs, output_count});
+    return hp_check(c);
+}
+
+/* NULL after an error. */
+static closure *block_of(hp_ctx *c, hp_module *m, block_kind kind) {
+    hp_callback callback = {sizeof callback,
+                            kind == BLOCK_FORWARD ? forward_as_block : call_as_block, m};
+    if (m && !m->blocks[kind])
+        m->blocks[kind] = closure_take(c, &callback, "the module");
+    return m ? m->blocks[kind] : NULL;
+}
+
+static void run_wrapped(hp_ctx *c, hp_module *m, const block_operands *io) {
+    bool swaps = m->swaps;
+    saves_destination outer = swaps ? swap_begin(c) : c->mode.saves_go;
+    if (m->wrapper)
+        wrapper_call(c, m->wrapper, block_of(c, m, BLOCK_FORWARD), io);
+    else
+        run_forward(c, m, io);
+    if (swaps)
+        swap_end(c, outer);
+}
+
+/* A replay gets what the hooks gave in the forward, even if they have been removed since. */
+static void run_forward_hooks(hp_ctx *c, hp_module *m, hp_hook_kind kind, hp_tensor *operands,
+                              int64_t count, int64_t replaceable) {
+    const char *name =
+        kind == HP_BEFORE_FORWARD ? "a hook before the forward" : "a hook after the forward";
+    hp_tensor replacements[2 * HOOK_MAX_OPERANDS];
+    episode once;
+    if (!m->hooks[kind] && !ctx_is_replaying(c))
+        return;
+    if (episode_enter_once(c, &once, name, replacements, replaceable)) {
+        memcpy(replacements, operands, (size_t)count * sizeof(hp_tensor));
+        hooks_run(c, m->hooks[kind], replacements, count, replaceable, NULL);
+        for (int64_t i = 0; i < replaceable; i++)
+            if (replacements[i] == operands[i])
+                replacements[i] = NULL;
+        episode_leave(c, &once, replacements, replaceable);
+    }
+    for (int64_t i = 0; i < replaceable; i++)
+        if (replacements[i])
+            operands[i] = replacements[i];
+}
+
 static bool has_backward_hooks(const hp_module *m) {
     return m->hooks[HP_BEFORE_BACKWARD] || m->hooks[HP_AFTER_BACKWARD];
 }
 
-static void run_hooked(hp_ctx *c, hp_module *m, const operands *io) {
-    if (io->input_count > HOOK_MAX_OPERANDS || io->output_count > HOOK_MAX_OPERANDS) {
+static bool can_have_hooks(const block_operands *io) {
+    return io->input_count <= HOOK_MAX_OPERANDS && io->output_count <= HOOK_MAX_OPERANDS;
+}
+
+static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
+    if (!can_have_hooks(io)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a module with hooks can have up to %d inputs and as many outputs",
                       HOOK_MAX_OPERANDS);
@@ -56,21 +110,21 @@ static void run_hooked(hp_ctx *c, hp_module *m, const operands *io) {
     hp_tensor *inputs = outputs + io->output_count;
     for (int64_t i = 0; i < io->input_count; i++)
         inputs[i] = io->inputs[i];
-    hooks_run(c, m->hooks[HP_BEFORE_FORWARD], inputs, io->input_count, io->input_count, NULL);
+    run_forward_hooks(c, m, HP_BEFORE_FORWARD, inputs, io->input_count, io->input_count);
     bool is_gated = has_backward_hooks(m) && c->mode.grad_enabled;
     hooked_call *gated = is_gated ? backward_hooks_enter(c, m, inputs, (int)io->input_count) : NULL;
     ctx_mode before = c->mode;
     if (ctx_ok(c))
-        run_forward(c, m, &(operands){inputs, io->input_count, outputs, io->output_count});
+        run_wrapped(c, m, &(block_operands){inputs, io->input_count, outputs, io->output_count});
     c->mode = before;
-    hooks_run(c, m->hooks[HP_AFTER_FORWARD], outputs, io->output_count + io->input_count,
-              io->output_count, NULL);
+    run_forward_hooks(c, m, HP_AFTER_FORWARD, outputs, io->output_count + io->input_count,
+                      io->output_count);
     backward_hooks_leave(c, gated, outputs, (int)io->output_count);
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = outputs[i];
 }
 
-static void call(hp_ctx *c, hp_module *m, const operands *io) {
+static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = ctx_ok(c) ? NULL : POISON;
     if (!ctx_ok(c))
@@ -80,17 +134,18 @@ static void call(hp_ctx *c, hp_module *m, const operands *io) {
     if (m->precision != HP_NO_DTYPE)
         c->mode.lowers_precision = m->precision == HP_BFLOAT16;
     scope opened = scope_open(c);
-    if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m))
+    if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
+        (ctx_is_replaying(c) && can_have_hooks(io)))
         run_hooked(c, m, io);
     else
-        run_forward(c, m, io);
+        run_wrapped(c, m, io);
     scope_close_with(c, opened, io->outputs, io->output_count);
     c->mode = outer;
 }
 
 hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x) {
     hp_tensor result;
-    call(c, hp_module_child(c, m, path), &(operands){&x, 1, &result, 1});
+    call(c, hp_module_child(c, m, path), &(block_operands){&x, 1, &result, 1});
     return result;
 }
 
@@ -103,6 +158,19 @@ hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tenso
     if (inputs == outputs && output_count > 0)
         return hp_fail(c, HP_ERROR_ARGUMENT,
                        "a module's inputs and outputs must be separate arrays");
-    call(c, hp_module_child(c, m, path), &(operands){inputs, input_count, outputs, output_count});
+    call(c, hp_module_child(c, m, path),
+         &(block_operands){inputs, input_count, outputs, output_count});
+    return hp_check(c);
+}
+
+hp_status hp_recompute_module(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
+                              int64_t input_count, hp_tensor *outputs, int64_t output_count,
+                              const hp_recompute_options *given) {
+    hp_recompute_options options;
+    SIZED_READ(c, &options, given, "hp_recompute_options");
+    closure *block = block_of(c, hp_module_child(c, m, path), BLOCK_WHOLE_CALL);
+    recompute_block(c, block, &(block_operands){inputs, input_count, outputs, output_count},
+                    &options);
+    recompute_destroy_policy(&options);
     return hp_check(c);
 }

@@ -23,6 +23,12 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     }
     for (size_t kind = 0; kind < COUNT_OF(self->hooks); kind++)
         object_release(c, self->hooks[kind]);
+    for (block_kind kind = 0; kind < BLOCK_KINDS; kind++) {
+        if (self->blocks[kind])
+            self->blocks[kind]->is_removed = true;
+        object_release(c, self->blocks[kind]);
+    }
+    object_release(c, self->wrapper);
     memory_free(c, self->children);
     memory_free(c, self->settings);
     object_release(c, self->site);
@@ -150,6 +156,12 @@ hp_module *hp_module_child(hp_ctx *c, hp_module *m, const char *path) {
         ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no module %s below \"%s\"", path,
                       m->site->path);
     return found;
+}
+
+void module_set_wrapper(hp_ctx *c, hp_module *m, wrapper *replacement) {
+    wrapper *replaced = m->wrapper;
+    m->wrapper = object_retain(replacement);
+    object_release(c, replaced);
 }
 
 void hp_module_set_training(hp_module *m, bool training) {

@@ -2,15 +2,25 @@
 #pragma once
 
 #include "hp/module.h"
-#include "runtime/closure.h"
+#include "nn/wrapper.h"
 #include "tensor/tensor.h"
 
 typedef enum role { ROLE_PARAMETER, ROLE_BUFFER, ROLE_COUNT } role;
+
+/* An hp_init, with the key that the seed and the path gave it. */
+typedef struct initializer {
+    hp_init_kind kind;
+    double center;
+    double spread;
+    hp_forward compute;
+    uint64_t key;
+} initializer;
 
 /* Or a buffer. */
 typedef struct parameter {
     site *site; /* holds its path */
     tensor *value;
+    initializer init; /* unless it is tied to an earlier one */
 } parameter;
 
 typedef struct parameter_list {
@@ -18,6 +28,9 @@ typedef struct parameter_list {
     size_t count;
     size_t capacity;
 } parameter_list;
+
+/* What a replay of a module runs. */
+typedef enum block_kind { BLOCK_FORWARD, BLOCK_WHOLE_CALL, BLOCK_KINDS } block_kind;
 
 struct hp_module {
     object base;
@@ -29,6 +42,11 @@ struct hp_module {
     bool is_training;
     hp_dtype precision;
     closure *hooks[HP_AFTER_BACKWARD + 1];
+    wrapper *wrapper;
+    bool swaps;
+    /* For replays; made when first needed. They do not count the module, which its own gradients
+     * could then hold. */
+    closure *blocks[BLOCK_KINDS];
 
     hp_module **children;
     size_t child_count;
@@ -51,3 +69,15 @@ hp_module *module_find(hp_module *m, const char *path, size_t length);
 
 /* The parameter or buffer of `m` itself with that name, or NULL. */
 const parameter *module_find_own(const hp_module *m, role kind, const char *name);
+
+/* NULL takes it off. */
+void module_set_wrapper(hp_ctx *c, hp_module *m, wrapper *replacement);
+
+typedef struct module_matches {
+    hp_module **modules; /* for memory_free */
+    size_t count;
+    size_t capacity;
+} module_matches;
+
+/* The outermost modules that match, as hp/wrappers.h describes; none after an error. */
+module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern);

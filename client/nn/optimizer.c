@@ -51,6 +51,14 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
            optimizer_check_amount(c, "the momentum", self->momentum);
 }
 
+static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *slot) {
+    const tensor *value = slot->parameter.value;
+    for (int k = 0; k < self->rule->count_state(self); k++)
+        if (!slot->state[k])
+            slot->state[k] = tensor_create_zeros(c, value->dtype, &value->shape);
+    return ctx_ok(c);
+}
+
 static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
     const tensor *value = trained.value;
     if (value->dtype != HP_FLOAT32 && value->dtype != HP_FLOAT64)
@@ -60,9 +68,7 @@ static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
     optimizer_slot *slot = &self->slots[self->slot_count++];
     *slot = (optimizer_slot){trained, .learning_rate = self->learning_rate,
                              .weight_decay = self->weight_decay};
-    for (int k = 0; k < self->rule->count_state(self); k++)
-        slot->state[k] = tensor_create_zeros(c, value->dtype, &value->shape);
-    return ctx_ok(c);
+    return value->storage->is_meta || allocate_state(c, self, slot);
 }
 
 static void add_slots(hp_ctx *c, hp_optimizer *self) {
@@ -98,7 +104,7 @@ void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer) {
     object_disown(c, optimizer);
 }
 
-bool optimizer_check_coverage(hp_ctx *c, const hp_optimizer *self) {
+static bool check_coverage(hp_ctx *c, const hp_optimizer *self) {
     const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
     int64_t slot = 0;
     for (size_t i = 0; all && i < all->count; i++) {
@@ -111,6 +117,29 @@ bool optimizer_check_coverage(hp_ctx *c, const hp_optimizer *self) {
                             all->items[i].site->path);
     }
     return all != NULL;
+}
+
+static bool check_has_values(hp_ctx *c, hp_module *model, role kind) {
+    const parameter_list *all = module_list(c, model, kind);
+    for (size_t i = 0; all && i < all->count; i++) {
+        if (!tensor_check_has_data(c, all->items[i].value))
+            return false;
+        if (all->items[i].value->storage->is_blank)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "%s has no values since hp_module_to_empty; load it, or call "
+                            "hp_module_init_parameters",
+                            all->items[i].site->path);
+    }
+    return all != NULL;
+}
+
+bool optimizer_prepare(hp_ctx *c, hp_optimizer *self) {
+    if (!check_has_values(c, self->model, ROLE_PARAMETER) ||
+        !check_has_values(c, self->model, ROLE_BUFFER) || !check_coverage(c, self))
+        return false;
+    for (int64_t i = 0; i < self->slot_count && ctx_ok(c); i++)
+        allocate_state(c, self, &self->slots[i]);
+    return ctx_ok(c);
 }
 
 double optimizer_rate(const hp_optimizer *self) {
@@ -161,7 +190,7 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
         slot->steps++;
         self->rule->update(c, &(optimizer_update){self, slot, grads[i], scale * clipping,
                                                   slot->learning_rate * factor});
-        slot->parameter.value->storage->version++;
+        storage_note_change(slot->parameter.value->storage);
     }
     self->steps_done++;
 }
@@ -174,12 +203,11 @@ hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
         return hp_check(c);
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         const tensor *value = optimizer->slots[i].parameter.value;
-        if (value->grad)
+        if (value->grad && tensor_check_has_data(c, value) && tensor_check_has_data(c, value->grad))
             grads[i] = tensor_dense(c, value->grad, value->dtype);
     }
     double measured = NAN;
-    if (optimizer_check_coverage(c, optimizer) &&
-        optimizer_measure(c, optimizer, grads, 1, &measured))
+    if (optimizer_prepare(c, optimizer) && optimizer_measure(c, optimizer, grads, 1, &measured))
         optimizer_apply(c, optimizer, grads, 1, measured);
     if (norm)
         *norm = measured;

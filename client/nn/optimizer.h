@@ -57,8 +57,9 @@ bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm);
 
-/* Fails if a parameter has come to require a gradient since the optimizer was made. */
-bool optimizer_check_coverage(hp_ctx *c, const hp_optimizer *self);
+/* Before a step. Allocates the state of parameters that were on meta. Fails if one has no values
+ * yet, or has come to require a gradient since the optimizer was made. */
+bool optimizer_prepare(hp_ctx *c, hp_optimizer *self);
 
 bool optimizer_check_amount(hp_ctx *c, const char *name, double value);
 

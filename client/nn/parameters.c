@@ -1,10 +1,8 @@
-/* Adds, initializes and lists parameters and buffers. */
-#include <math.h>
+/* Adds and lists parameters and buffers. */
+
 #include <string.h>
 
-#include "autograd/basic.h"
-#include "nn/module.h"
-#include "ops/random.h"
+#include "nn/init.h"
 #include "runtime/sized.h"
 
 static const char *const ROLE_NAMES[ROLE_COUNT] = {"parameter", "buffer"};
@@ -30,53 +28,24 @@ static tensor *share_tied(hp_ctx *c, const char *path, const shape *of, hp_tenso
     return ctx_ok(c) ? object_retain(shared) : NULL;
 }
 
-static bool check_init(hp_ctx *c, const char *path, role kind, const hp_init *init) {
-    if (init->kind < HP_INIT_CONSTANT || init->kind > HP_INIT_UNIFORM)
-        return REJECT(c, "%s: %lld is not an hp_init_kind", path, (long long)init->kind);
-    if (!isfinite(init->center) || !isfinite(init->spread))
-        return REJECT(c, "%s cannot start at %g with a spread of %g", path, init->center,
-                      init->spread);
-    if (init->dtype && !dtype_check(c, init->dtype))
-        return false;
-    return !init->dtype || kind == ROLE_BUFFER || dtype_is_differentiable((hp_dtype)init->dtype) ||
-           REJECT(c, "%s must be floating or complex, not %s", path, dtype_name((int)init->dtype));
-}
-
-static tensor *initialize(hp_ctx *c, site *place, role kind, const shape *of, const hp_init *init) {
-    if (!check_init(c, place->path, kind, init))
-        return NULL;
-    spec result = {init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, *of};
-    random_attributes draw = {result, random_key_for_name(c, place->path),
-                              init->kind == HP_INIT_NORMAL, init->center, init->spread};
-    scope opened = scope_open(c);
-    hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, &result)
-                                                    : random_tensor(c, &draw);
-    tensor *value = object_retain(tensor_of(c, made));
-    scope_close(c, opened);
-    if (value) {
-        value->requires_grad = kind == ROLE_PARAMETER;
-        value->parameter_site = object_retain(place);
-    }
-    return value;
-}
-
 static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const int64_t *sizes,
                      int64_t rank, const hp_init *given) {
     hp_init init;
     shape of;
     if (!ctx_require(c, m, "the module") || !SIZED_READ(c, &init, given, "hp_init") ||
-        !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of) ||
-        !make_room(c, &m->own[kind]))
+        !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of))
         return hp_check(c);
-    site *place = site_create(c, m->site, name);
-    if (!place)
+    parameter added = {site_create(c, m->site, name)};
+    if (!added.site)
         return c->status;
-    tensor *value = init.tied ? share_tied(c, place->path, &of, init.tied)
-                              : initialize(c, place, kind, &of, &init);
-    if (value)
-        m->own[kind].items[m->own[kind].count++] = (parameter){place, value};
-    else
-        object_release(c, place);
+    added.value = init.tied ? share_tied(c, added.site->path, &of, init.tied)
+                            : init_create(c, m, &added, kind, &of, &init);
+    if (added.value && make_room(c, &m->own[kind])) {
+        m->own[kind].items[m->own[kind].count++] = added;
+    } else {
+        object_release(c, added.value);
+        object_release(c, added.site);
+    }
     c->parameters_added++;
     return c->status;
 }

@@ -165,7 +165,7 @@ static void backward(hp_ctx *c, op_gradients *g) {
      OP_OUTPUT(MOMENTS))
 
 OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .infer = infer,
-          .kernel = kernel, .rows = ~OP_INPUT(MASK), .backward = backward,
+          .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true, .backward = backward,
           .unfused = attention_unfused, .saves = {SAVED, SAVED, SAVED},
           .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",

@@ -10,7 +10,7 @@ void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
     storage holder;
     tensor factor = tensor_over(&holder, &keep, HP_FLOAT64, &(shape){0});
     tensor_map(c, blend, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend}, 3);
-    buffer->storage->version++;
+    storage_note_change(buffer->storage);
 }
 
 hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor addend) {
@@ -25,6 +25,9 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
+    if (added->storage->is_meta || target->storage->is_meta ||
+        storage_predates_replay(c, target->storage))
+        return HP_OK;
     tensor *apart = tensor_clone(c, added, HP_FLOAT64); /* it may be a view of the buffer */
     if (apart && c->mode.deferral)
         c->mode.deferral->take(c, c->mode.deferral, target, keep, apart);

@@ -85,6 +85,8 @@ OP_DEFINE(cross_entropy, sizeof(int64_t), .infer = infer, .kernel = kernel, .den
 
 static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
     tensor *given = tensor_of(c, targets);
+    if (given && given->storage->is_meta)
+        return tensor_count(given);
     tensor *dense = given ? tensor_dense(c, given, HP_INT64) : NULL;
     int64_t count = 0;
     for (int64_t i = 0; dense && i < tensor_count(dense); i++)

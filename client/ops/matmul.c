@@ -106,7 +106,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(matmul, sizeof(matmul_attributes), .optional = OP_INPUT(BIAS), .infer = infer,
-          .kernel = kernel, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .backward = backward,
+          .kernel = kernel, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0),
+          .strided = OP_INPUT(A) | OP_INPUT(B), .is_costly = true, .backward = backward,
           .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){false, true}},

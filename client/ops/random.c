@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "autograd/region.h"
 #include "kernels/family.h"
 
 static bool random_infer(hp_ctx *c, op_call *call) {
@@ -34,7 +35,7 @@ hp_tensor random_tensor(hp_ctx *c, const random_attributes *attributes) {
 static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *sizes, int64_t rank) {
     if (!shape_read(c, sizes, rank, 0, &attributes.result.shape))
         return POISON;
-    attributes.key = random_next_key(c);
+    attributes.key = region_draw_key(c);
     return random_tensor(c, &attributes);
 }
 
@@ -85,7 +86,7 @@ bool random_draw_mask(hp_ctx *c, double probability, dropout_mask *out) {
     if (!(probability >= 0 && probability <= 1))
         return REJECT(c, "the probability of dropout must be from 0 to 1, not %g", probability);
     if (probability > 0)
-        *out = (dropout_mask){random_next_key(c),
+        *out = (dropout_mask){region_draw_key(c),
                               (uint32_t)fmin(ceil(ldexp(probability, 32)), UINT32_MAX),
                               probability < 1 ? 1 / (1 - probability) : 0};
     return true;

@@ -72,6 +72,10 @@ static int count_levels(buckets *self) {
     return levels;
 }
 
+int buckets_count_levels(int64_t terms, span share) {
+    return count_levels(&(buckets){.share = share, .stack.terms = terms});
+}
+
 /* Gives each entry its bucket and offset. With `self->buckets` NULL, only counts the buckets. */
 static int64_t pack(buckets *self, const bucket_entry *entries, int64_t count) {
     int64_t made = 0;

@@ -19,6 +19,9 @@ typedef struct bucket_entry {
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count, int64_t terms,
                         span share);
 
+/* How many copies of the entries such a worker holds. */
+int buckets_count_levels(int64_t terms, span share);
+
 void buckets_begin_step(buckets *self);
 
 /* Around each micro-batch of the share, in order. An entry that gets no term between them is absent

@@ -38,19 +38,56 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->next);
 }
 
+bool closure_run(hp_ctx *c, closure *self, const hp_tensor *inputs, int64_t input_count,
+                 hp_tensor *outputs, int64_t output_count) {
+    if (self->is_removed)
+        ctx_set_error(c, HP_ERROR_STATE, "the module was destroyed, and cannot be run again");
+    return closure_call(c, self->callback.function, self->callback.payload, "the block", inputs,
+                        input_count, outputs, output_count);
+}
+
+static hp_status run_lent(hp_ctx *c, void *lent, const hp_tensor *inputs, int64_t input_count,
+                          hp_tensor *outputs, int64_t output_count) {
+    closure_run(c, lent, inputs, input_count, outputs, output_count);
+    return hp_check(c);
+}
+
+hp_callback closure_lend(closure *self) {
+    return (hp_callback){sizeof(hp_callback), run_lent, self};
+}
+
+static closure *create(hp_ctx *c, const hp_callback *callback, const char *what) {
+    if (!callback->function)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s has no function", what);
+    closure *made = ctx_ok(c) ? object_create(c, sizeof *made, finalize) : NULL;
+    if (made)
+        made->callback = *callback;
+    else if (callback->destroy)
+        callback->destroy(callback->payload);
+    return made;
+}
+
+closure *closure_take(hp_ctx *c, const hp_callback *given, const char *what) {
+    hp_callback callback;
+    bool is_lent = SIZED_READ(c, &callback, given, "hp_callback") &&
+                   callback.function == run_lent && !callback.destroy;
+    return is_lent ? object_retain(callback.payload) : create(c, &callback, what);
+}
+
 hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t *id) {
     hp_callback callback;
-    if (SIZED_READ(c, &callback, hook, "hp_callback") && !callback.function)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "a hook has no function");
-    closure *added = list && ctx_ok(c) ? object_create(c, sizeof *added, finalize) : NULL;
+    SIZED_READ(c, &callback, hook, "hp_callback");
+    closure *added = create(c, &callback, "a hook");
+    if (added && ctx_is_replaying(c)) {
+        object_release(c, added);
+        return HP_OK;
+    }
     if (id)
         *id = 0;
-    if (!added) {
-        if (callback.destroy)
-            callback.destroy(callback.payload);
+    if (!added || !list) {
+        object_release(c, added);
         return hp_check(c);
     }
-    added->callback = callback;
     added->id = ++c->hooks_added;
     while (*list)
         list = &(*list)->next;
@@ -61,6 +98,8 @@ hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t 
 }
 
 bool hooks_remove(hp_ctx *c, closure **list, int64_t id) {
+    if (ctx_is_replaying(c))
+        return true;
     while (*list && (*list)->id != id)
         list = &(*list)->next;
     closure *removed = *list;

@@ -18,8 +18,19 @@ bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *wh
                   const hp_tensor *inputs, int64_t input_count, hp_tensor *outputs,
                   int64_t output_count);
 
+/* A counted closure for a caller's callback, or NULL after an error; the payload is then destroyed.
+ * `what` names it in the error. */
+closure *closure_take(hp_ctx *c, const hp_callback *given, const char *what);
+
+/* A callback that borrows the closure. closure_take turns it back into a reference. */
+hp_callback closure_lend(closure *self);
+
+/* As closure_call. It is an error if the closure is marked as removed. */
+bool closure_run(hp_ctx *c, closure *self, const hp_tensor *inputs, int64_t input_count,
+                 hp_tensor *outputs, int64_t output_count);
+
 /* Adds a hook at the end of *list. If `list` is NULL or anything fails, the payload is destroyed.
- */
+ * So it is in a replay, whose forward has added the hook. */
 hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t *id);
 
 /* False if it is not there. A hook may remove itself or another while it runs. */

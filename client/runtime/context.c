@@ -22,6 +22,13 @@ static void choose_threads(hp_ctx *c) {
         pool_resize(c, *threads > 0 ? *threads : cpus_share(cpus_discover(), 1, 1));
 }
 
+/* /tmp is often kept in memory. */
+static void choose_swap_folder(hp_ctx *c) {
+    const char *folder =
+        c->options.swap_folder ? c->options.swap_folder : environment_text("HP_SWAP_DIR");
+    c->swap_folder = memory_copy_text(c, folder ? folder : "/var/tmp");
+}
+
 hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     if (!out)
         return HP_ERROR_ARGUMENT;
@@ -36,6 +43,7 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     c->root_site = site_create(c, NULL, NULL);
     c->mode = (ctx_mode){.site = c->root_site, .grad_enabled = true};
     hp_random_seed(c, c->options.seed);
+    choose_swap_folder(c);
     choose_threads(c);
     return c->status;
 }
@@ -46,6 +54,7 @@ void hp_ctx_destroy(hp_ctx *c) {
     object_disown_all(c);
     scope_destroy_all(c);
     object_release(c, c->root_site);
+    memory_free(c, c->swap_folder);
     pool_destroy(&c->pool);
     memory_destroy(&c->memory);
     if (c->options.warn_destroy)
@@ -62,7 +71,16 @@ hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage) {
         return hp_check(c);
     hp_memory_usage now = {.bytes = (int64_t)c->memory.bytes,
                            .peak_bytes = (int64_t)c->memory.peak_bytes,
-                           .system_requests = c->memory.system_requests};
+                           .system_requests = c->memory.system_requests,
+                           .meta_bytes = (int64_t)c->memory.meta_bytes,
+                           .meta_peak_bytes = (int64_t)c->memory.meta_peak_bytes};
     SIZED_WRITE(c, usage, &now, "hp_memory_usage");
     return c->status;
+}
+
+void hp_ctx_reset_peak(hp_ctx *c) {
+    if (!c)
+        return;
+    c->memory.peak_bytes = c->memory.bytes;
+    c->memory.meta_peak_bytes = c->memory.meta_bytes;
 }

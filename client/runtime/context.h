@@ -10,6 +10,20 @@
 #include "runtime/random.h"
 #include "runtime/scope.h"
 
+/* Where the tensors that backward needs are kept. */
+typedef enum saves_destination {
+    SAVES_TO_MEMORY,
+    SAVES_TO_REGION,
+    SAVES_TO_FILE
+} saves_destination;
+
+/* The open scopes of hp_init_on_device_begin. Bit 0 is the innermost. */
+typedef struct init_scopes {
+    uint32_t parameters_on_meta;
+    uint32_t buffers_on_meta;
+    int depth;
+} init_scopes;
+
 /* What a callback may change for itself, but not for its caller. */
 typedef struct ctx_mode {
     site *site;         /* the module that is running */
@@ -18,7 +32,12 @@ typedef struct ctx_mode {
     bool grad_enabled;
     bool detects_anomalies;
     bool lowers_precision;
-    struct saving *saving;     /* in a user's function's forward */
+    bool shapes_only; /* every op gives meta tensors */
+    saves_destination saves_go;
+    init_scopes init;
+    struct region *region; /* the recomputed block that is running */
+    uint64_t replay_birth; /* in a replay, that of the first storage that it makes; otherwise 0 */
+    struct saving *saving; /* in a user's function's forward */
     struct deferral *deferral; /* in a trainer's loss function, for updates to buffers */
 } ctx_mode;
 
@@ -36,11 +55,15 @@ struct hp_ctx {
     pool pool;
     random_state random;
     site *root_site;
+    char *swap_folder;
 
     /* Kept here for the layers above. */
     const struct kernel_family *kernels;
     bool blas_is_ready;
     struct job *job;
+    struct depot *depot;
+    uint64_t storages_made;
+    uint64_t data_reads; /* by the user */
     uint64_t nodes_recorded;
     uint64_t parameters_added;
     int64_t hooks_added;
@@ -48,6 +71,10 @@ struct hp_ctx {
 
 static inline bool ctx_ok(const hp_ctx *c) {
     return c && c->status == HP_OK;
+}
+
+static inline bool ctx_is_replaying(const hp_ctx *c) {
+    return c->mode.replay_birth != 0;
 }
 
 /* Records the first error, after the rank, module path and op in which it happened. */
@@ -65,4 +92,5 @@ static inline bool ctx_require(hp_ctx *c, const void *pointer, const char *what)
 /* Takes a callback's status into account. Returns ctx_ok. */
 bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what);
 
+/* It is silent in a replay. */
 void ctx_warn(hp_ctx *c, const char *format, ...) PRINTF_LIKE(2, 3);

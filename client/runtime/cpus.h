@@ -11,9 +11,5 @@ typedef struct cpu_limits {
 
 cpu_limits cpus_discover(void);
 
-/* The tightest quota of the process's cgroups and their parents, version 1 or 2. `membership` is a
- * file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup. */
-double cpus_read_quota(const char *membership, const char *mount);
-
 /* The share of one of `on_host` workers, of which `on_same_cpus` have its affinity. */
 int64_t cpus_share(cpu_limits limits, int64_t on_host, int64_t on_same_cpus);

@@ -43,6 +43,8 @@ bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what) {
 }
 
 void ctx_warn(hp_ctx *c, const char *format, ...) {
+    if (ctx_is_replaying(c))
+        return;
     failure warning;
     va_list arguments;
     va_start(arguments, format);

@@ -12,6 +12,8 @@ typedef struct allocator {
     arena large;
     size_t bytes;
     size_t peak_bytes;
+    size_t meta_bytes; /* what the storage on meta would take */
+    size_t meta_peak_bytes;
     int64_t system_requests;
     int64_t fail_countdown; /* for tests: the allocation that takes this to 0 fails */
 } allocator;

@@ -27,7 +27,7 @@ enum { RANDOM_BETWEEN_STEPS = -1 }; /* in place of a micro-batch */
 /* Starts the draws of a micro-batch from the beginning, however often it is called. */
 void random_enter_stream(hp_ctx *c, int64_t step, int64_t micro_batch);
 
-/* The key of the running module's next draw. */
+/* The key of the running module's next draw. Ops call region_draw_key, which knows of replays. */
 uint64_t random_next_key(hp_ctx *c);
 
 uint64_t random_key_for_name(const hp_ctx *c, const char *name);

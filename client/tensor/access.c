@@ -16,6 +16,16 @@ hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int6
     return scope_adopt(c, t);
 }
 
+hp_tensor hp_tensor_empty(hp_ctx *c, const char *device_given, hp_dtype dtype, const int64_t *sizes,
+                          int64_t rank) {
+    shape of;
+    device where;
+    if (!shape_read(c, sizes, rank, 0, &of) || !dtype_check(c, dtype) ||
+        !device_parse(c, device_given, &where))
+        return POISON;
+    return scope_adopt(c, tensor_create_on(c, dtype, &of, where));
+}
+
 static hp_tensor make_number(hp_ctx *c, const void *value, hp_dtype dtype) {
     tensor *t = ctx_ok(c) ? tensor_create(c, dtype, &(shape){0}) : NULL;
     if (!t)
@@ -57,7 +67,13 @@ hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t) {
 }
 
 const char *hp_tensor_device(hp_ctx *c, hp_tensor t) {
-    return tensor_of(c, t) ? "cpu" : "";
+    const tensor *found = tensor_of(c, t);
+    return found ? device_name(tensor_device(found)) : "";
+}
+
+int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? (int64_t)tensor_bytes(found) : 0;
 }
 
 double hp_tensor_item(hp_ctx *c, hp_tensor t) {
@@ -88,7 +104,8 @@ hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
     tensor_copy(c, &buffer, found);
-    return HP_OK;
+    c->data_reads++;
+    return c->status;
 }
 
 static bool repeats_elements(const tensor *t) {
@@ -98,9 +115,17 @@ static bool repeats_elements(const tensor *t) {
     return false;
 }
 
+/* False without an error if the write is to be left out. A parameter on meta would lose it without
+ * a word. */
 static bool check_writable(hp_ctx *c, const tensor *t) {
-    return !repeats_elements(t) ||
-           REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
+    if (repeats_elements(t))
+        return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
+    if (storage_predates_replay(c, t->storage))
+        return false;
+    return !t->storage->is_parameter || !t->storage->is_meta ||
+           CTX_FAIL(c, HP_ERROR_STATE,
+                    "cannot write to a parameter or buffer on the meta device; give it an hp_init "
+                    "with `compute`, or call hp_module_to_empty first");
 }
 
 hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
@@ -113,15 +138,17 @@ hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
                       shape_describe(&source->shape).text, shape_describe(&target->shape).text);
         return c->status;
     }
+    c->data_reads++;
     bool may_overlap = source->storage == target->storage || source->storage->is_foreign ||
                        target->storage->is_foreign;
     source = may_overlap ? tensor_clone(c, source, source->dtype) : object_retain(source);
     if (!source)
         return c->status;
     tensor_copy(c, target, source);
-    target->storage->version++;
+    if (ctx_ok(c))
+        storage_note_change(target->storage);
     object_release(c, source);
-    return HP_OK;
+    return c->status;
 }
 
 hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype, int64_t count) {
@@ -131,6 +158,6 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
     tensor_copy(c, found, &buffer);
-    found->storage->version++;
+    storage_note_change(found->storage);
     return HP_OK;
 }

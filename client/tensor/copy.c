@@ -13,6 +13,11 @@ static void describe_array(map_array *array, const tensor *t, int rank) {
 
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count) {
+    if (out->storage->is_meta)
+        return;
+    for (int i = 0; i < input_count; i++)
+        if (!tensor_check_has_data(c, inputs[i]))
+            return;
     map m;
     m.loop = loop;
     m.loop_dtype = dtype;
@@ -37,7 +42,7 @@ void tensor_fill(hp_ctx *c, const tensor *t, double value) {
 }
 
 tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype) {
-    tensor *copy = tensor_create(c, dtype, &t->shape);
+    tensor *copy = tensor_create_on(c, dtype, &t->shape, tensor_device(t));
     if (copy)
         tensor_copy(c, copy, t);
     return copy;

@@ -53,9 +53,11 @@ static void write_from(FILE *out, const tensor *t, int dimension, int64_t offset
 }
 
 static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
-    (void)c;
     const tensor *t = subject;
-    if (tensor_count(t) == 0)
+    c->data_reads++;
+    if (t->storage->is_meta)
+        fputs("meta", out);
+    else if (tensor_count(t) == 0)
         fputs("[]", out);
     else
         write_from(out, t, 0, 0);

@@ -1,11 +1,7 @@
-/* Creates tensors and their storage. */
+/* Creates tensors. */
 #include "tensor/tensor.h"
 
 #include <string.h>
-
-/* The data follows its storage's struct in one block, at a distance that keeps its alignment. */
-enum { DATA_OFFSET = 64 };
-_Static_assert(sizeof(storage) <= DATA_OFFSET, "the data would overlap its storage");
 
 static void finalize(hp_ctx *c, void *self) {
     tensor *t = self;
@@ -15,6 +11,7 @@ static void finalize(hp_ctx *c, void *self) {
     object_release(c, t->node);
     object_release(c, t->grad);
     object_release(c, t->parameter_site);
+    object_release(c, t->attributes);
 }
 
 static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
@@ -48,18 +45,14 @@ tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of) {
     return t;
 }
 
-bool tensor_allocate(hp_ctx *c, tensor *t) {
-    storage *made = memory_allocate(c, DATA_OFFSET + tensor_bytes(t));
-    if (!made)
-        return false;
-    *made = (storage){.base = {.references = 1}, .data = (char *)made + DATA_OFFSET};
-    t->storage = made;
-    return true;
+bool tensor_allocate(hp_ctx *c, tensor *t, device where) {
+    t->storage = storage_create(c, tensor_bytes(t), where);
+    return t->storage != NULL;
 }
 
-tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
+tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where) {
     tensor *t = tensor_describe(c, dtype, of);
-    if (!t || tensor_allocate(c, t))
+    if (!t || tensor_allocate(c, t, where))
         return t;
     object_release(c, t);
     return NULL;
@@ -95,4 +88,15 @@ bool tensor_is_row_major(const tensor *t) {
 
 phrase tensor_summary(const tensor *t) {
     return phrase_format("%s %s", dtype_name(t->dtype), shape_describe(&t->shape).text);
+}
+
+bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
+    if (!t->storage->is_meta)
+        return true;
+    if (t->parameter_site)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "%s is on the meta device, and has no data; call hp_module_to_empty first",
+                        t->parameter_site->path);
+    return CTX_FAIL(c, HP_ERROR_STATE, "%s is on the meta device, and has no data",
+                    tensor_summary(t).text);
 }

@@ -2,24 +2,18 @@
  * or NULL after recording an error. */
 #pragma once
 
-#include "runtime/context.h"
 #include "tensor/dtypes.h"
 #include "tensor/shape.h"
-
-typedef struct storage {
-    object base;
-    void *data;
-    uint64_t version; /* counts the changes made in place */
-    bool is_foreign;  /* the memory is the user's */
-} storage;
+#include "tensor/storage.h"
 
 typedef struct tensor {
     object base;
     storage *storage; /* NULL while the tensor is only a description */
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
-    bool is_number;       /* made by hp_number or hp_integer */
-    site *parameter_site; /* counted; its path, if it is a module's parameter or buffer */
+    bool is_number;               /* made by hp_number or hp_integer */
+    site *parameter_site;         /* counted; its path, if it is a module's parameter or buffer */
+    struct attribute *attributes; /* counted */
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -35,10 +29,22 @@ typedef struct tensor {
 tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of);
 
 /* Gives uninitialized storage to a tensor whose strides leave no gaps. */
-bool tensor_allocate(hp_ctx *c, tensor *t);
+bool tensor_allocate(hp_ctx *c, tensor *t, device where);
 
 /* Both of those. */
-tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of);
+tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where);
+
+static inline tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
+    return tensor_create_on(c, dtype, of, DEVICE_CPU);
+}
+
+static inline device tensor_device(const tensor *t) {
+    return t->storage->is_meta ? DEVICE_META : DEVICE_CPU;
+}
+
+/* Fails for a tensor on meta. */
+bool tensor_check_has_data(hp_ctx *c, const tensor *t);
+
 tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 
 /* The same view of the same storage, without any history. */

@@ -47,6 +47,7 @@ hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *s
                                   : NULL;
     if (memory) {
         memory->base.data = data;
+        memory->base.birth = ++c->storages_made;
         memory->base.is_foreign = true;
         memory->payload = options.payload;
         memory->destroy = options.destroy;
@@ -58,7 +59,12 @@ hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *s
 }
 
 void *hp_tensor_data(hp_ctx *c, hp_tensor t) {
-    return tensor_data_or_null(tensor_of(c, t));
+    const tensor *found = tensor_of(c, t);
+    if (!found || !tensor_check_has_data(c, found))
+        return NULL;
+    c->data_reads++;
+    found->storage->is_blank = false;
+    return tensor_data(found);
 }
 
 int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension) {
@@ -72,7 +78,7 @@ int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension) {
 
 hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    if (found)
-        found->storage->version++;
+    if (found && !storage_predates_replay(c, found->storage))
+        storage_note_change(found->storage);
     return hp_check(c);
 }

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "autograd/engine.h"
 #include "comm/vote.h"
 #include "common/clock.h"
 #include "runtime/sized.h"
@@ -12,12 +11,18 @@ static void receive_gradient(hp_ctx *c, void *trainer, int64_t slot, tensor *gra
     buckets_add(c, ((hp_trainer *)trainer)->buckets, slot, grad);
 }
 
-static bool check_loss(hp_ctx *c, const tensor *loss, int64_t targets) {
-    if (tensor_count(loss) != 1 || dtype_kind_of(loss->dtype) != KIND_FLOATING)
-        return REJECT(c, "the loss function must give one floating element, not %s",
+tensor *trainer_check_loss(hp_ctx *c, hp_tensor result, int64_t targets) {
+    if (!result)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
+    tensor *loss = tensor_of(c, result);
+    if (loss && (tensor_count(loss) != 1 || dtype_kind_of(loss->dtype) != KIND_FLOATING))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the loss function must give one floating element, not %s",
                       tensor_summary(loss).text);
-    return targets >= 0 ||
-           REJECT(c, "the loss function must set its count of targets to 0 or more");
+    if (targets < 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the loss function must set its count of targets to 0 or more");
+    return ctx_ok(c) ? loss : NULL;
 }
 
 static void add_tally(hp_ctx *c, hp_trainer *self, double loss, int64_t targets) {
@@ -37,21 +42,16 @@ static const double *total_tally(const hp_trainer *self) {
     return tensor_data(buckets_total(self->buckets, self->optimizer->slot_count));
 }
 
-static void run_backward(hp_ctx *c, hp_trainer *self, tensor *loss) {
-    tensor *seed = tensor_create(c, loss->dtype, &loss->shape);
+void trainer_run_backward(hp_ctx *c, tensor *loss, backward_request request) {
+    tensor *seed =
+        loss->requires_grad && ctx_ok(c) ? tensor_create(c, loss->dtype, &loss->shape) : NULL;
     if (!seed)
         return;
     tensor_fill(c, seed, 1);
-    engine_run(c, &(backward_request){
-                      .roots = &loss,
-                      .seeds = &seed,
-                      .root_count = 1,
-                      .targets = self->weights,
-                      .target_count = self->optimizer->slot_count,
-                      .receive = receive_gradient,
-                      .user = self,
-                      .fills_retained = true,
-                  });
+    request.roots = &loss;
+    request.seeds = &seed;
+    request.root_count = 1;
+    engine_run(c, &request);
     object_release(c, seed);
 }
 
@@ -67,8 +67,6 @@ static hp_tensor call_loss(hp_ctx *c, hp_trainer *self, int64_t index, int64_t *
         scope_close_returning(c, opened, self->loss(c, self->payload, step, index, targets));
     c->mode = outer;
     c->random.seed = seed; /* or a reseeding would reach only the rest of this worker's share */
-    if (!loss)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
     return loss;
 }
 
@@ -78,12 +76,18 @@ static void run_micro_batch(hp_ctx *c, hp_trainer *self, int64_t index) {
     deferral *outer = c->mode.deferral;
     c->mode.deferral = buffer_sync_open(self->buffers, index);
     hp_tensor handle = call_loss(c, self, index, &targets);
-    tensor *loss = tensor_of(c, handle);
-    if (loss && check_loss(c, loss, targets)) {
+    tensor *loss = trainer_check_loss(c, handle, targets);
+    if (loss) {
         buckets_begin_term(self->buckets);
         add_tally(c, self, hp_tensor_item(c, handle), targets);
-        if (loss->requires_grad && ctx_ok(c))
-            run_backward(c, self, loss);
+        trainer_run_backward(c, loss,
+                             (backward_request){
+                                 .targets = self->weights,
+                                 .target_count = self->optimizer->slot_count,
+                                 .receive = receive_gradient,
+                                 .user = self,
+                                 .fills_retained = true,
+                             });
         buckets_end_term(c, self->buckets);
     }
     c->mode.deferral = outer;
@@ -161,7 +165,7 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
-        optimizer_check_coverage(c, trainer->optimizer))
+        optimizer_prepare(c, trainer->optimizer))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */

@@ -2,13 +2,12 @@
 #include "train/trainer.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "comm/vote.h"
 #include "parallel/registry.h"
+#include "runtime/process.h"
 #include "runtime/sized.h"
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -111,13 +110,18 @@ static void make_buckets(hp_ctx *c, hp_trainer *self, int64_t micro_batches) {
     memory_free(c, entries);
 }
 
+bool trainer_read_micro_batches(hp_ctx *c, int64_t *count) {
+    if (*count == 0)
+        *count = 1;
+    return (*count >= 1 && *count <= TREE_MAX_TERMS) ||
+           REJECT(c, "a step can have 1 to %d micro-batches, not %" PRId64, TREE_MAX_TERMS, *count);
+}
+
 static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
-    int64_t micro_batches = options->micro_batches != 0 ? options->micro_batches : 1;
-    if (micro_batches < 1 || micro_batches > TREE_MAX_TERMS)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "a step can have 1 to %d micro-batches, not %" PRId64,
-                      TREE_MAX_TERMS, micro_batches);
-    const job *joined = job_of(c);
-    if (!joined || !agree_on_setup(c, self, micro_batches))
+    int64_t micro_batches = options->micro_batches;
+    const job *joined = trainer_read_micro_batches(c, &micro_batches) ? job_of(c) : NULL;
+    if (!joined || !optimizer_prepare(c, self->optimizer) ||
+        !agree_on_setup(c, self, micro_batches))
         return;
     self->share = tree_deal(micro_batches, joined->size, joined->rank);
     if (hp_job_leads(c) && micro_batches < joined->size)
@@ -162,29 +166,16 @@ int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
     return trainer ? trainer->optimizer->steps_done : 0;
 }
 
-/* Unlike getrusage, this does not count the process that started us. */
-static uint64_t read_peak_rss(void) {
-    static const char FIELD[] = "VmHWM:";
-    FILE *status = fopen("/proc/self/status", "re");
-    if (!status)
-        return 0;
-    uint64_t kibibytes = 0;
-    for (char line[PHRASE_SIZE]; fgets(line, sizeof line, status);)
-        if (strncmp(line, FIELD, strlen(FIELD)) == 0)
-            kibibytes = strtoull(line + strlen(FIELD), NULL, 10);
-    fclose(status);
-    return kibibytes * KIB;
-}
-
 hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report) {
-    if (!ctx_require(c, trainer, "the trainer") || !metrics_check(c, &trainer->metrics))
+    if (!ctx_require(c, trainer, "the trainer") || !metrics_check(c, &trainer->metrics) ||
+        !optimizer_prepare(c, trainer->optimizer))
         return hp_check(c);
     hp_run_report result = {.weights_hash = hash_weights(c, trainer->optimizer->model)};
     phrase checksum = describe_hash(result.weights_hash);
     Hpd__Vote vote = HPD__VOTE__INIT;
     vote.kind = HPD__VOTE__KIND__AUDIT;
     vote.checksum = checksum.text;
-    vote.peak_rss = read_peak_rss();
+    vote.peak_rss = (uint64_t)process_peak_rss();
     if (!vote_for(c, &vote))
         return c->status;
     result.peak_rss_bytes = (int64_t)vote.peak_rss;

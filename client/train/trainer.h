@@ -1,6 +1,7 @@
 /* The inside of a trainer. */
 #pragma once
 
+#include "autograd/engine.h"
 #include "nn/optimizer.h"
 #include "parallel/buckets.h"
 #include "parallel/buffer_sync.h"
@@ -23,3 +24,12 @@ struct hp_trainer {
     tensor **grads;   /* likewise */
     metrics metrics;
 };
+
+/* Checks a caller's count, and turns 0 into the default. */
+bool trainer_read_micro_batches(hp_ctx *c, int64_t *count);
+
+/* What a loss function gave, borrowed; NULL after an error. */
+tensor *trainer_check_loss(hp_ctx *c, hp_tensor result, int64_t targets);
+
+/* Fills in the request's root, and runs it if the loss has a history. */
+void trainer_run_backward(hp_ctx *c, tensor *loss, backward_request request);

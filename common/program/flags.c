@@ -53,6 +53,11 @@ static void store_numeric(const flag *entry, const char *value) {
                      value);
 }
 
+static void store_bytes(const flag *entry, const char *value) {
+    if (!text_to_bytes(value, entry->bytes) || *entry->bytes == 0)
+        flags_reject("--%s takes a size such as 512M or 1.5G, not \"%s\"", entry->name, value);
+}
+
 static void store(const flag *entry, char *value) {
     if (entry->on)
         *entry->on = true;
@@ -60,6 +65,8 @@ static void store(const flag *entry, char *value) {
         *entry->text = value;
     else if (entry->texts)
         list_append(entry->texts, value);
+    else if (entry->bytes)
+        store_bytes(entry, value);
     else
         store_numeric(entry, value);
 }

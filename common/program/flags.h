@@ -20,6 +20,7 @@ typedef struct flag {
     list *texts; /* for a flag that may repeat */
     int64_t *integer;
     double *number;
+    int64_t *bytes; /* a size above 0, with or without a unit */
 
     double minimum; /* of an integer or number */
     double maximum;

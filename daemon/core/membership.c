@@ -87,6 +87,7 @@ static void seat_worker(job *owner, worker *seated, const Hpd__Join *join) {
     seated->info.state = HPD__WORKER__STATE__JOINED;
     seated->info.pid = join->pid;
     seated->info.cpu_set = join->cpu_set;
+    seated->info.memory_group = join->memory_group;
     job_set_text(&seated->info.host, join->host);
     job_set_text(&seated->info.kernels, join->kernels);
     if (owner->timeout == 0 || join->timeout < owner->timeout)

@@ -67,6 +67,7 @@ static bool restore_worker(job *owner, const Hpd__Worker *stored) {
     restored->state = had_left ? HPD__WORKER__STATE__LEFT : HPD__WORKER__STATE__LOST;
     restored->pid = stored->pid;
     restored->cpu_set = stored->cpu_set;
+    restored->memory_group = stored->memory_group;
     job_set_text(&restored->host, stored->host);
     job_set_text(&restored->kernels, stored->kernels);
     job_set_text(&restored->fate, *stored->fate ? stored->fate : "lost hpd");

@@ -46,7 +46,7 @@ def run(command: list[str], variables: dict[str, str]) -> str:
     return done.stdout
 
 
-def measure_hptrain(build: Path, name: str) -> Figures:
+def measure_hptrain(build: Path, name: str, *overrides: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         data, metrics = Path(folder, "data"), Path(folder, "metrics")
         data.write_bytes(b"x" + random.Random(0).randbytes(1 << 20))
@@ -56,6 +56,7 @@ def measure_hptrain(build: Path, name: str) -> Figures:
             f"--data={data}",
             f"--metrics={metrics}",
             "--lr=3e-4",
+            *overrides,
         ]
         launched = time.time()
         run(launcher + flags, {"HP_THREADS": "1"})
@@ -67,7 +68,7 @@ def measure_hptrain(build: Path, name: str) -> Figures:
     }
 
 
-def measure_ddp(python: str, name: str, variables: dict[str, str]) -> Figures:
+def measure_ddp(python: str, name: str, variables: dict[str, str], *overrides: str) -> Figures:
     torchrun = [
         python,
         "-m",
@@ -76,7 +77,7 @@ def measure_ddp(python: str, name: str, variables: dict[str, str]) -> Figures:
         "--master-addr=127.0.0.1",
     ]
     script = [str(HERE / "torch_train.py"), *workload_flags(name, 0), "--parallel=ddp"]
-    output = run(torchrun + script, {"GLOO_SOCKET_IFNAME": "lo", **variables})
+    output = run([*torchrun, *script, *overrides], {"GLOO_SOCKET_IFNAME": "lo", **variables})
     figures: Figures = json.loads(output.splitlines()[-1])
     return figures
 
@@ -85,14 +86,19 @@ def median_of(rounds: list[Figures], key: str) -> float:
     return statistics.median(figures[key] for figures in rounds)
 
 
-def main() -> None:
+def argument_parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--python", required=True, help="an interpreter that has PyTorch")
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build/release")
     parser.add_argument("--rounds", type=int, default=3)
+    return parser
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     args = parser.parse_args()
 
     print(

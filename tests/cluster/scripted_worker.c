@@ -24,6 +24,23 @@ static hp_tensor uneven_loss(hp_ctx *c, int64_t index, int64_t *targets) {
     return index == 2 ? hp_number(c, 0) : times(c, "a", index == 0 ? 4 : 3);
 }
 
+static hp_status times_a(hp_ctx *c, void *payload, const hp_tensor *inputs, int64_t input_count,
+                         hp_tensor *outputs, int64_t output_count) {
+    (void)payload;
+    (void)input_count;
+    (void)output_count;
+    outputs[0] = hp_mul(c, hp_parameter(c, model, "a"), inputs[0]);
+    return hp_check(c);
+}
+
+/* a * (a * x), each product in a block of its own. */
+static hp_tensor recomputed_loss(hp_ctx *c, double x) {
+    hp_tensor y = hp_full(c, x, HP_FLOAT32, HP_INTS(1));
+    for (int i = 0; i < 2; i++)
+        hp_recompute(c, &(hp_callback){sizeof(hp_callback), times_a}, &y, 1, &y, 1, NULL);
+    return y;
+}
+
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
     (void)payload;
@@ -31,6 +48,8 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
     if (plays("uneven"))
         return uneven_loss(c, index, targets);
     *targets = 1;
+    if (plays("recompute"))
+        return recomputed_loss(c, (double)index + 1);
     if (plays("reseed")) {
         double noise = hp_tensor_item(c, hp_random_normal(c, HP_FLOAT32, NULL, 0));
         hp_random_seed(c, 5);
@@ -49,7 +68,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
 
 static void build_model(hp_ctx *c) {
     bool is_odd = hp_job_rank(c) == 1;
-    hp_init one = {sizeof one, .center = 1};
+    hp_init one = {sizeof one, .center = plays("recompute") ? 3 : 1};
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
     hp_module_add_parameter(c, model, "a", HP_INTS(1), &one);
     hp_module_add_parameter(c, model, "b", HP_INTS(plays("shape") && is_odd ? 2 : 1), &one);

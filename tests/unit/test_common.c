@@ -97,3 +97,19 @@ TEST(a_message_that_would_swell_when_unpacked_is_refused) {
     ck_assert_uint_eq(few->n_layouts, 10);
     wire_free(few);
 }
+
+TEST(sizes_are_read_as_people_write_them) {
+    static const struct {
+        const char *text;
+        int64_t bytes;
+    } SIZES[] = {{"4096", 4096},       {"1k", 1024}, {"512M", 536870912},  {"1.5GiB", 1610612736},
+                 {"2 gb", 2147483648}, {"7B", 7},    {"1T", 1099511627776}};
+    static const char *const WRONG[] = {"",     "M",   "-1G",       "1X",   "1GG",
+                                        "1,5G", "1iB", "99999999T", "1.2.3"};
+    int64_t bytes;
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++)
+        ck_assert_msg(text_to_bytes(SIZES[i].text, &bytes) && bytes == SIZES[i].bytes, "%s",
+                      SIZES[i].text);
+    for (size_t i = 0; i < COUNT_OF(WRONG); i++)
+        ck_assert_msg(!text_to_bytes(WRONG[i], &bytes), "%s", WRONG[i]);
+}

@@ -286,6 +286,61 @@ TEST_EACH(sixteen_bit_floats_give_the_float32_result_within_their_rounding, samp
     }
 }
 
+static void expect_on_meta_like(const trial *t, hp_tensor hollow, hp_tensor real) {
+    ck_assert_msg(!hollow == !real, "%s: a result is missing on one device", t->listed.key.text);
+    if (!real)
+        return;
+    ck_assert_str_eq(hp_tensor_device(c, hollow), "meta");
+    ck_assert_str_eq(tensor_summary(tensor_of(c, hollow)).text,
+                     tensor_summary(tensor_of(c, real)).text);
+}
+
+TEST_EACH(on_meta_results_and_gradients_have_the_same_shapes_and_dtypes, samples_count) {
+    trial t = load_trial(_i);
+    outcome real = run(&t);
+    for (int i = 0; i < t.input_count; i++) {
+        const tensor *input = t.inputs[i] ? tensor_of(c, t.inputs[i]) : NULL;
+        t.inputs[i] =
+            input ? scope_adopt(c, tensor_create_on(c, input->dtype, &input->shape, DEVICE_META))
+                  : NULL;
+    }
+    c->mode.shapes_only = t.input_count == 0;
+    for (int create_graph = 0; create_graph <= 1; create_graph++) {
+        outcome hollow = run_with(&t, create_graph);
+        for (int i = 0; i < MOST; i++) {
+            expect_on_meta_like(&t, hollow.outputs[i], real.outputs[i]);
+            expect_on_meta_like(&t, hollow.grads[i], real.grads[i]);
+        }
+    }
+}
+
+static hp_status run_sample(hp_ctx *context, void *listed, const hp_tensor *inputs,
+                            int64_t input_count, hp_tensor *outputs, int64_t output_count) {
+    const listed_sample *which = listed;
+    op_run(context, which->op, which->sample->attributes, inputs, (int)input_count, outputs,
+           (int)output_count);
+    return hp_check(context);
+}
+
+static hp_retention always(void *answer, const hp_op_info *asked) {
+    (void)asked;
+    return *(hp_retention *)answer;
+}
+
+TEST_EACH(recomputing_or_saving_an_op_changes_no_bit, samples_count) {
+    trial t = load_trial(_i);
+    outcome plain = run(&t);
+    for (hp_retention answer = HP_RECOMPUTE; answer <= HP_SAVE && t.input_count > 0; answer++) {
+        outcome again;
+        hp_recompute(c, &(hp_callback){sizeof(hp_callback), run_sample, &t.listed}, t.inputs,
+                     t.input_count, again.outputs, MOST,
+                     &(hp_recompute_options){sizeof(hp_recompute_options), always, &answer});
+        differentiate(&t, again.outputs, false, again.grads);
+        EXPECT_OK();
+        expect_same(&t, &again, &plain, 0);
+    }
+}
+
 static trial failing;
 
 static void run_failing_trial(void) {

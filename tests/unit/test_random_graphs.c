@@ -1,5 +1,5 @@
 /* Seeded random graphs of public ops on float64 [3, 4] tensors, with shared and unused branches. */
-#include "support/support.h"
+#include "support/blocks.h"
 
 enum { GRAPHS = 60, LEAVES = 3, NODES = 12, ROWS = 3, COLUMNS = 4, KINDS = 20 };
 
@@ -93,6 +93,47 @@ static hp_tensor combine(int64_t kind, hp_tensor a, hp_tensor b) {
     }
 }
 
+/* The nodes from `first` up to `end`. */
+typedef struct stretch {
+    int first;
+    int end;
+} stretch;
+
+static stretch stretches[NODES][NODES + 1];
+static uint64_t cuts; /* chooses the nested blocks and what they keep; 0 for none */
+
+static hp_retention keep_some(void *payload, const hp_op_info *asked) {
+    (void)payload;
+    (void)asked;
+    return (hp_retention)draw_below(HP_SWAP + 1);
+}
+
+static void run_stretch(stretch part, hp_tensor *made);
+
+/* Takes all the tensors so far, and gives those and its own. */
+BLOCK(stretch_as_block) {
+    const stretch *part = payload;
+    int middle = (part->first + part->end) / 2;
+    memcpy(out, in, (size_t)in_count * sizeof(hp_tensor));
+    run_stretch((stretch){part->first, middle}, out);
+    run_stretch((stretch){middle, part->end}, out);
+    DONE;
+}
+
+static void run_stretch(stretch part, hp_tensor *made) {
+    uint64_t way =
+        cuts ? random_bits(cuts, (uint64_t)part.first * NODES + (uint64_t)part.end) % 4 : 0;
+    stretch *payload = &stretches[part.first][part.end];
+    *payload = part;
+    if (way > 0 && part.end - part.first > 1) {
+        hp_recompute(c, CALLBACK(stretch_as_block, payload), made, LEAVES + part.first, made,
+                     LEAVES + part.end, way == 1 ? POLICY(keep_some) : NULL);
+        return;
+    }
+    for (int i = part.first; i < part.end; i++)
+        made[LEAVES + i] = combine(program[i].kind, made[program[i].left], made[program[i].right]);
+}
+
 /* With `order` 2, the number is the squared length of the first leaf's gradient. */
 static hp_tensor evaluate(int order, hp_tensor *leaves) {
     hp_tensor made[LEAVES + NODES];
@@ -101,8 +142,7 @@ static hp_tensor evaluate(int order, hp_tensor *leaves) {
             hp_tensor_from(c, values[leaf], HP_FLOAT64, HP_INTS(ROWS, COLUMNS));
         hp_set_requires_grad(c, leaves[leaf], true);
     }
-    for (int i = 0; i < NODES; i++)
-        made[LEAVES + i] = combine(program[i].kind, made[program[i].left], made[program[i].right]);
+    run_stretch((stretch){0, NODES}, made);
     hp_tensor all = hp_mul(c, hp_mul(c, made[0], made[1]), made[2]);
     hp_tensor y = hp_sum(c, hp_sin(c, hp_add(c, all, made[LEAVES + NODES - 1])), NULL, 0, false);
     if (order == 1)
@@ -142,6 +182,22 @@ TEST_EACH(first_and_second_derivatives_match_finite_differences, count_graphs) {
                 relative_error(hp_grad(c, leaves[leaf]),
                                hp_tensor_from(c, slopes, HP_FLOAT64, HP_INTS(ROWS, COLUMNS)), 1);
             ck_assert_msg(error < 1e-6, "order %d, leaf %d is off by %g", order, leaf, error);
+        }
+    }
+}
+
+TEST_EACH(nested_blocks_with_any_policy_change_no_bit_of_either_derivative, count_graphs) {
+    draw_graph(_i);
+    for (int order = 1; order <= 2; order++) {
+        hp_tensor plain[LEAVES];
+        hp_tensor leaves[LEAVES];
+        cuts = 0;
+        hp_backward(c, evaluate(order, plain));
+        for (cuts = 1; cuts <= 5; cuts++) {
+            hp_backward(c, evaluate(order, leaves));
+            EXPECT_OK();
+            for (int leaf = 0; leaf < LEAVES; leaf++)
+                EXPECT_SAME(hp_grad(c, leaves[leaf]), hp_grad(c, plain[leaf]));
         }
     }
 }

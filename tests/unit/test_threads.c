@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/float_mode.h"
+#include "runtime/cgroup.h"
 #include "runtime/context.h"
 #include "runtime/cpus.h"
 #include "support/support.h"
@@ -45,13 +46,23 @@ static void put(const char *path, const char *contents) {
 }
 
 static double quota_for(const char *membership) {
-    return cpus_read_quota(temporary_file(membership, strlen(membership)).text, ".");
+    return cgroup_cpu_quota(
+               (cgroup_files){temporary_file(membership, strlen(membership)).text, "."})
+        .amount;
 }
 
-TEST(the_tightest_cgroup_quota_counts_in_either_version) {
-    static const char *const FOLDERS[] = {"a", "a/b", "cpu,cpuacct"};
+static cgroup_limit memory_for(const char *membership) {
+    return cgroup_memory_limit(
+        (cgroup_files){temporary_file(membership, strlen(membership)).text, "."});
+}
+
+TEST(the_tightest_cgroup_limit_counts_in_either_version) {
+    static const char *const FOLDERS[] = {"a", "a/b", "cpu,cpuacct", "memory"};
     static const char *const FILES[][2] = {{"a/cpu.max", "400000 100000\n"},
                                            {"a/b/cpu.max", "max 100000\n"},
+                                           {"a/memory.max", "4096\n"},
+                                           {"a/b/memory.max", "max\n"},
+                                           {"memory/memory.limit_in_bytes", "2048\n"},
                                            {"cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
                                            {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}};
     char root[] = "/tmp/hp-cgroup-XXXXXX";
@@ -63,6 +74,10 @@ TEST(the_tightest_cgroup_quota_counts_in_either_version) {
     ck_assert_double_eq(quota_for("0::/a/b\n"), 4);
     ck_assert_double_eq(quota_for("3:memory:/a\n2:cpu,cpuacct:/docker/outside\n0::/\n"), 0.5);
     ck_assert(isinf(quota_for("0::/elsewhere\nnonsense\n")));
+    ck_assert_double_eq(memory_for("0::/a/b\n").amount, 4096);
+    ck_assert_double_eq(memory_for("3:memory:/docker/outside\n0::/a\n").amount, 2048);
+    ck_assert(memory_for("0::/a/b\n").group == memory_for("0::/a\n").group);
+    ck_assert(memory_for("0::/a\n").group != memory_for("3:memory:/\n").group);
     for (size_t i = 0; i < COUNT_OF(FILES); i++)
         unlink(FILES[i][0]);
     for (size_t i = COUNT_OF(FOLDERS); i-- > 0;)

@@ -12,6 +12,8 @@ typedef struct hp_ctx_options {
     void (*warn)(void *payload, const char *message);
     void *warn_payload;
     hp_destructor warn_destroy;
+    /* Where activations are swapped to. By default HP_SWAP_DIR, or else /var/tmp. */
+    const char *swap_folder;
 } hp_ctx_options;
 
 typedef struct hp_memory_usage {
@@ -19,6 +21,8 @@ typedef struct hp_memory_usage {
     int64_t bytes; /* in use now, by tensors and everything else in the context */
     int64_t peak_bytes;
     int64_t system_requests; /* times that the allocator has had to ask the system for more */
+    int64_t meta_bytes;      /* what the meta tensors would take */
+    int64_t meta_peak_bytes;
 } hp_memory_usage;
 
 /* As in "0.1.0". */
@@ -35,6 +39,9 @@ HP_API int64_t hp_ctx_threads(hp_ctx *c);
 
 /* Fills *usage, whose `size` the caller sets. */
 HP_API hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage);
+
+/* Lowers both peaks to what is in use now. */
+HP_API void hp_ctx_reset_peak(hp_ctx *c);
 
 /* The status of the first error, or HP_OK. */
 HP_API hp_status hp_check(const hp_ctx *c);

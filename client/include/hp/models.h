@@ -9,6 +9,7 @@ typedef struct hp_model_info {
     int64_t vocabulary;
     int64_t max_length;
     uint64_t settings_hash; /* of what was read from config.json, for hp_job_agree */
+    const char *blocks;     /* a pattern for its repeated blocks, to wrap them by; a constant */
 } hp_model_info;
 
 /* Builds the GPT-2 that `folder`/config.json describes, with random weights under the names that

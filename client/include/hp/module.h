@@ -35,6 +35,10 @@ typedef struct hp_init {
     int64_t dtype; /* an hp_dtype; by default float32 */
     /* Instead of all that, an existing parameter of the same shape to share: a tied weight. */
     hp_tensor tied;
+    /* Turns the values above into the first ones, as for a table of frequencies. Its result
+     * broadcasts to the shape. It runs unrecorded, perhaps long after the module is built (see
+     * hp/meta.h), so it should depend only on the module's settings. */
+    hp_forward compute;
 } hp_init;
 
 /* Makes a child of `parent`, or a root if that is NULL. A root's name may be NULL; otherwise it

@@ -22,6 +22,15 @@ typedef enum hp_dtype {
 HP_API hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *shape,
                                 int64_t rank);
 
+/* The devices are "cpu" and "meta". A meta tensor has a shape and no memory. An op with a meta
+ * input gives meta results, forward and backward, and reading their data is an error. This is the
+ * context's own device, for which NULL stands wherever a device is named. */
+HP_API const char *hp_ctx_device(const hp_ctx *c);
+
+/* A tensor whose elements are not set. */
+HP_API hp_tensor hp_tensor_empty(hp_ctx *c, const char *device, hp_dtype dtype,
+                                 const int64_t *shape, int64_t rank);
+
 /* A number to use as an operand. Like a Python number in PyTorch, it takes on the other operand's
  * dtype if that is of its own kind or a higher one. */
 HP_API hp_tensor hp_number(hp_ctx *c, double value);
@@ -31,6 +40,7 @@ HP_API hp_tensor hp_integer(hp_ctx *c, int64_t value);
 HP_API int64_t hp_tensor_rank(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension);
 HP_API int64_t hp_tensor_count(hp_ctx *c, hp_tensor t);
+HP_API int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t);
 HP_API hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t);
 HP_API const char *hp_tensor_device(hp_ctx *c, hp_tensor t);
 
@@ -69,3 +79,9 @@ HP_API hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t);
 /* The values, dtype and shape as text, with the middle of a large tensor left out. The innermost
  * scope owns the text. */
 HP_API const char *hp_tensor_format(hp_ctx *c, hp_tensor t);
+
+/* Texts of the caller's own, by name, that stay with this tensor and not with its views. Setting
+ * NULL removes one. One that is not set is NULL, and any other lasts until it is set again. */
+HP_API hp_status hp_tensor_set_attribute(hp_ctx *c, hp_tensor t, const char *name,
+                                         const char *value);
+HP_API const char *hp_tensor_attribute(hp_ctx *c, hp_tensor t, const char *name);

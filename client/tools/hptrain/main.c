@@ -7,6 +7,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text.h"
+#include "hptrain/memory.h"
 #include "hptrain/progress.h"
 #include "hptrain/sample.h"
 
@@ -18,9 +19,18 @@ typedef struct run {
     hp_model_info info;
     hp_module *model;
     hp_dataset *data;
+    hp_training_plan plan;
     hp_trainer *trainer;
     bool is_misused; /* the error is in the flags */
 } run;
+
+static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following,
+                         int64_t *targets) {
+    *targets = hp_tensor_count(c, following);
+    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
+    return hp_cross_entropy(c, logits, following,
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+}
 
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
@@ -30,15 +40,40 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
     hp_tensor following;
     hp_dataset_read(c, self->data, step * s->global_batch + index * s->micro_batch, s->micro_batch,
                     &tokens, &following);
-    *targets = s->micro_batch * s->length;
-    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
-    return hp_cross_entropy(c, logits, following,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+    return loss_of(c, self, tokens, following, targets);
 }
 
+/* The same without data, for planning. */
+static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
+                                int64_t *targets) {
+    (void)step;
+    (void)index;
+    const run *self = payload;
+    const settings *s = &self->settings;
+    hp_tensor tokens = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, s->length));
+    return loss_of(c, self, tokens, hp_clone(c, tokens), targets);
+}
+
+static hp_status check_mesh(hp_ctx *c, run *self) {
+    settings *s = &self->settings;
+    if (s->workers == 0)
+        s->workers = hp_job_size(c);
+    self->is_misused = hp_check(c) == HP_OK && s->workers != hp_job_size(c) && !s->is_dry_run;
+    if (self->is_misused)
+        hp_fail(c, HP_ERROR_ARGUMENT,
+                phrase_format("--mesh has %" PRId64 " workers, but the job has %" PRId64,
+                              s->workers, hp_job_size(c))
+                    .text);
+    return hp_check(c);
+}
+
+/* It gets its memory once the run is known to fit. */
 static hp_status load_model(hp_ctx *c, run *self) {
     settings *s = &self->settings;
-    if (hp_model_create(c, s->model, &self->info, &self->model) != HP_OK)
+    hp_init_on_device_begin(c, "meta", true);
+    hp_model_create(c, s->model, &self->info, &self->model);
+    hp_init_on_device_end(c);
+    if (hp_check(c) != HP_OK)
         return hp_check(c);
     if (s->length == 0)
         s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
@@ -60,6 +95,8 @@ static hp_status load_model(hp_ctx *c, run *self) {
 
 static hp_status load_data(hp_ctx *c, run *self) {
     settings *s = &self->settings;
+    if (!s->data)
+        return HP_OK;
     hp_dataset_options options = {sizeof options, s->in_order, (uint64_t)s->seed};
     if (hp_dataset_create(c, s->data, s->length, &options, &self->data) != HP_OK)
         return hp_check(c);
@@ -93,16 +130,27 @@ static hp_status agree_on_inputs(hp_ctx *c, const run *self) {
     return hp_check(c);
 }
 
-static hp_status make_trainer(hp_ctx *c, run *self) {
+static hp_status make_plan(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     hp_schedule schedule = {sizeof schedule,
                             s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
                             s->steps};
-    hp_optimizer_options adamw = {sizeof adamw, &schedule, s->clip, s->weight_decay, s->betas};
+    hp_optimizer_options adamw = {sizeof adamw, s->data ? &schedule : NULL, s->clip,
+                                  s->weight_decay, s->betas};
     hp_optimizer *optimizer;
     hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
-    hp_trainer_options options = {sizeof options, s->global_batch / s->micro_batch, s->metrics};
-    return hp_trainer_create(c, optimizer, summed_loss, self, &options, &self->trainer);
+    self->plan = (hp_training_plan){
+        sizeof self->plan, optimizer, rehearsed_loss, self, s->global_batch / s->micro_batch,
+        s->workers};
+    return memory_wrap_blocks(c, s, self->model, self->info.blocks, &self->plan);
+}
+
+static hp_status make_trainer(hp_ctx *c, run *self) {
+    hp_check_memory_fits(c, &self->plan, self->settings.memory_limit);
+    hp_module_to_empty(c, self->model, NULL, true);
+    hp_module_init_parameters(c, self->model);
+    hp_trainer_options options = {sizeof options, self->plan.micro_batches, self->settings.metrics};
+    return hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
 }
 
 static void announce(hp_ctx *c, const run *self) {
@@ -146,12 +194,16 @@ int main(int argc, char **argv) {
     run self = {.settings = settings_parse(argc, argv), .info = {sizeof self.info}};
     hp_ctx *c;
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), (uint64_t)self.settings.seed,
-                                    .warn = print_warning},
+                                    .warn = print_warning,
+                                    .swap_folder = self.settings.swap_folder},
                   &c);
     hp_job_join(c, NULL);
-    bool trained = load_model(c, &self) == HP_OK && load_data(c, &self) == HP_OK &&
-                   make_trainer(c, &self) == HP_OK && agree_on_inputs(c, &self) == HP_OK &&
-                   train(c, &self) == HP_OK;
+    bool is_planned = check_mesh(c, &self) == HP_OK && load_model(c, &self) == HP_OK &&
+                      load_data(c, &self) == HP_OK && make_plan(c, &self) == HP_OK;
+    if (is_planned && self.settings.is_dry_run && hp_job_leads(c))
+        memory_print_estimates(c, self.plan);
+    bool trained = is_planned && !self.settings.is_dry_run && make_trainer(c, &self) == HP_OK &&
+                   agree_on_inputs(c, &self) == HP_OK && train(c, &self) == HP_OK;
     hp_job_leave(c);
     if (trained && hp_job_leads(c) && self.settings.sample_length > 0)
         sample_print(c, self.model, &self.settings);

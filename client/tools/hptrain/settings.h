@@ -6,9 +6,15 @@
 
 enum { BYTE_TOKENS = 256 };
 
+typedef enum recompute_level {
+    RECOMPUTE_NONE,
+    RECOMPUTE_SELECTIVE,
+    RECOMPUTE_FULL
+} recompute_level;
+
 typedef struct settings {
     const char *model;
-    const char *data;
+    const char *data;    /* may be NULL in a dry run */
     const char *metrics; /* or NULL */
     int64_t length;      /* 0 until the model is known, unless it was given */
     int64_t micro_batch;
@@ -18,6 +24,13 @@ typedef struct settings {
     int64_t seed;
     bool in_order;
     bool is_bfloat16;
+
+    int64_t workers; /* from --mesh, or 0 */
+    recompute_level recompute;
+    int64_t activation_budget; /* or 0 */
+    const char *swap_folder;   /* or NULL */
+    int64_t memory_limit;      /* or 0 */
+    bool is_dry_run;
 
     double learning_rate;
     bool is_cosine;

@@ -1,0 +1,69 @@
+/* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
+#include "autograd/op.h"
+
+device op_device(const hp_ctx *c, const op_call *call) {
+    for (int i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && call->inputs[i]->storage->is_meta)
+            return DEVICE_META;
+    return c->mode.shapes_only ? DEVICE_META : DEVICE_CPU;
+}
+
+static bool suits_kernel(const op *which, const tensor *t, operand_set operand) {
+    if (!t || !((which->dense | which->rows | which->strided) & operand))
+        return true;
+    if (t->dtype != dtype_widened(t->dtype))
+        return false;
+    int last = t->shape.rank - 1;
+    if (which->rows & operand)
+        return last < 0 || t->strides[last] == 1 || t->shape.sizes[last] <= 1;
+    return (which->strided & operand) || tensor_is_row_major(t);
+}
+
+static tensor *create_stage(hp_ctx *c, const tensor *operand, device where) {
+    return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
+}
+
+/* Runs the kernel on copies of the operands that it cannot take as they are. On meta the copies are
+ * still made, so that they are counted. */
+static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, device where) {
+    op_call staged = *call;
+    for (int i = 0; i < OP_MAX_SAVING; i++) {
+        if (unsuited & OP_OUTPUT(i))
+            staged.outputs[i] = create_stage(c, call->outputs[i], where);
+        if (!(unsuited & OP_INPUT(i)))
+            continue;
+        staged.inputs[i] = create_stage(c, call->inputs[i], where);
+        if (staged.inputs[i])
+            tensor_copy(c, staged.inputs[i], call->inputs[i]);
+    }
+    bool done = ctx_ok(c) && (where == DEVICE_META || call->op->kernel(c, &staged));
+    for (int i = 0; i < OP_MAX_SAVING; i++) {
+        if (unsuited & OP_INPUT(i))
+            object_release(c, staged.inputs[i]);
+        if (!(unsuited & OP_OUTPUT(i)))
+            continue;
+        if (done)
+            tensor_copy(c, call->outputs[i], staged.outputs[i]);
+        object_release(c, staged.outputs[i]);
+    }
+    return done;
+}
+
+bool op_compute(hp_ctx *c, const op_call *call, device where) {
+    const op *which = call->op;
+    if (call->output_count == 0 || call->outputs[0]->storage)
+        return true; /* views */
+    for (int i = 0; i < call->output_count; i++)
+        if (!tensor_allocate(c, call->outputs[i], where))
+            return false;
+    operand_set unsuited = 0;
+    for (int i = 0; (which->dense | which->rows) && i < OP_MAX_SAVING; i++) {
+        if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))
+            unsuited |= OP_INPUT(i);
+        if (i < call->output_count && !suits_kernel(which, call->outputs[i], OP_OUTPUT(i)))
+            unsuited |= OP_OUTPUT(i);
+    }
+    if (unsuited)
+        return run_staged(c, call, unsuited, where);
+    return where == DEVICE_META || which->kernel(c, call);
+}

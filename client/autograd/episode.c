@@ -1,0 +1,67 @@
+/* Logs an episode as one step, which comes after any steps inside it. */
+#include "autograd/episode.h"
+
+#include "autograd/region.h"
+
+static bool is_skipped_next(const region *replayed, const step *call) {
+    const step *next =
+        replayed->cursor < replayed->step_count ? &replayed->steps[replayed->cursor] : NULL;
+    return next && next->identity == call->identity && next->is_skipped;
+}
+
+static bool give_results(hp_ctx *c, step *logged, hp_tensor *results, int64_t count) {
+    if (!logged || logged->result_count != count)
+        return false;
+    for (int i = 0; i < count; i++)
+        results[i] = replay_give(c, &logged->results[i], logged->name, -1);
+    return true;
+}
+
+static void enter(hp_ctx *c, episode *self, const char *name, hp_retention retention) {
+    *self = (episode){name, retention, c->mode, c->data_reads};
+    if (retention == HP_RECOMPUTE)
+        return;
+    c->mode.region = NULL;
+    if (c->mode.saves_go == SAVES_TO_REGION)
+        c->mode.saves_go = SAVES_TO_MEMORY;
+}
+
+bool episode_enter_once(hp_ctx *c, episode *self, const char *name, hp_tensor *results,
+                        int64_t count) {
+    if (!hp_is_replaying(c)) {
+        enter(c, self, name, HP_SAVE);
+        return true;
+    }
+    for (int64_t i = 0; i < count; i++)
+        results[i] = NULL;
+    step call = step_named(c, name);
+    if (is_skipped_next(c->mode.region, &call))
+        give_results(c, replay_match(c, c->mode.region, &call), results, count);
+    return false;
+}
+
+bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *results,
+                      int64_t count) {
+    region *within = c->mode.region;
+    if (!hp_is_replaying(c)) {
+        enter(c, self, name, within ? region_ask_policy(c, within, name, 0, false) : HP_RECOMPUTE);
+        return true;
+    }
+    step call = step_named(c, name);
+    bool is_spared = within->cursor >= within->horizon || is_skipped_next(within, &call);
+    if (is_spared && give_results(c, replay_match(c, within, &call), results, count))
+        return false;
+    enter(c, self, name, HP_RECOMPUTE);
+    return true;
+}
+
+void episode_leave(hp_ctx *c, const episode *self, const hp_tensor *results, int64_t count) {
+    c->mode = self->outer;
+    c->data_reads = self->reads; /* an episode that runs again has all its inputs */
+    if (hp_is_replaying(c)) {
+        step call = step_named(c, self->name);
+        replay_match(c, c->mode.region, &call);
+    } else {
+        region_log_call(c, self->name, self->retention, results, count);
+    }
+}

@@ -1,0 +1,188 @@
+/* The forward of a recomputed block. */
+#include "autograd/region.h"
+
+static void release_kept(hp_ctx *c, kept *list, int count) {
+    for (int i = 0; list && i < count; i++)
+        stash_release(c, &list[i].stash);
+    memory_free(c, list);
+}
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    region *self = object_pointer;
+    for (size_t i = 0; i < self->step_count; i++)
+        release_kept(c, self->steps[i].results, self->steps[i].result_count);
+    release_kept(c, self->inputs, self->input_count);
+    memory_free(c, self->steps);
+    memory_free(c, self->slots);
+    object_release(c, self->mode.site);
+    object_release(c, self->block);
+}
+
+void region_add_slot(hp_ctx *c, region *self, stash *place, bool is_result) {
+    region_slot *slots =
+        memory_make_room(c, self->slots, self->slot_count, &self->slot_capacity, sizeof *slots);
+    if (!slots)
+        return;
+    self->slots = slots;
+    place->region = object_retain(self);
+    place->slot = self->slot_count++;
+    slots[place->slot] = (region_slot){place, self->step_count + is_result};
+}
+
+size_t region_find_horizon(const region *self) {
+    size_t horizon = self->last_read;
+    for (const region_slot *saved = self->slots; saved < self->slots + self->slot_count; saved++)
+        if (saved->place && !stash_has_data(saved->place) && saved->needs > horizon)
+            horizon = saved->needs;
+    return horizon;
+}
+
+/* The block may depend on what it has seen, so a replay has to show it the same. */
+static void note_reads(const hp_ctx *c, region *self) {
+    if (self->reads_seen != c->data_reads)
+        self->last_read = self->step_count;
+    self->reads_seen = c->data_reads;
+}
+
+/* NULL after an error. */
+static step *log_step(hp_ctx *c, region *self, step taken) {
+    note_reads(c, self);
+    step *steps =
+        memory_make_room(c, self->steps, self->step_count, &self->step_capacity, sizeof *steps);
+    if (!steps)
+        return NULL;
+    self->steps = steps;
+    steps[self->step_count] = taken;
+    return &steps[self->step_count++];
+}
+
+static bool make_results(hp_ctx *c, step *logged, int64_t count, hp_retention retention) {
+    logged->results = memory_array(c, (size_t)count, sizeof *logged->results);
+    logged->result_count = (int)count;
+    logged->is_skipped = retention != HP_RECOMPUTE;
+    return logged->results != NULL;
+}
+
+static void keep_result(hp_ctx *c, const region *self, kept *place, const tensor *t,
+                        hp_retention retention) {
+    if (!t || !stash_hold(c, &place->stash, t))
+        return;
+    place->requires_grad = t->requires_grad;
+    if (retention == HP_RECOMPUTE)
+        stash_forget(c, &place->stash);
+    else if (retention == HP_SWAP || self->mode.saves_go == SAVES_TO_FILE)
+        stash_swap(c, &place->stash);
+}
+
+hp_retention region_ask_policy(hp_ctx *c, const region *self, const char *name, int64_t bytes,
+                               bool is_costly) {
+    if (!self->options.policy)
+        return HP_RECOMPUTE;
+    hp_op_info asked = {sizeof asked, name, c->mode.site->path, bytes, is_costly};
+    hp_retention answer = self->options.policy(self->options.policy_payload, &asked);
+    if (answer == HP_RECOMPUTE || answer == HP_SAVE || answer == HP_SWAP)
+        return answer;
+    ctx_set_error(c, HP_ERROR_ARGUMENT, "the policy answered %d, which is not an hp_retention",
+                  answer);
+    return HP_RECOMPUTE;
+}
+
+void region_log_op(hp_ctx *c, const op_call *call) {
+    int64_t bytes = 0;
+    for (int i = 0; i < call->output_count; i++)
+        bytes += (int64_t)tensor_bytes(call->outputs[i]);
+    bool is_view = call->input_count > 0 && call->inputs[0] &&
+                   call->outputs[0]->storage == call->inputs[0]->storage;
+    for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
+        step *logged = log_step(c, self, step_of_op(c, self, call));
+        if (!logged || is_view)
+            continue;
+        hp_retention retention =
+            region_ask_policy(c, self, call->op->name, bytes, call->op->is_costly);
+        if (retention == HP_RECOMPUTE || !make_results(c, logged, call->output_count, retention))
+            continue;
+        for (int i = 0; i < call->output_count; i++)
+            keep_result(c, self, &logged->results[i], call->outputs[i], retention);
+    }
+}
+
+void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const hp_tensor *results,
+                     int64_t count) {
+    for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
+        step *logged = log_step(c, self, step_named(c, name));
+        if (!logged || !make_results(c, logged, count, retention))
+            return;
+        for (int64_t i = 0; i < count; i++)
+            keep_result(c, self, &logged->results[i], results[i] ? tensor_of(c, results[i]) : NULL,
+                        retention);
+    }
+}
+
+uint64_t region_draw_key(hp_ctx *c) {
+    region *self = c->mode.region;
+    if (!self || (self->is_replaying && self->options.fresh_random))
+        return random_next_key(c);
+    step draw = step_named(c, "a random draw");
+    if (self->is_replaying) {
+        const step *logged = replay_match(c, self, &draw);
+        return logged ? logged->sources : 0;
+    }
+    draw.sources = random_next_key(c);
+    for (; self; self = self->mode.region)
+        if (!self->options.fresh_random)
+            log_step(c, self, draw);
+    return draw.sources;
+}
+
+/* A region around this one takes its inputs as things saved. */
+static kept *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
+    kept *saved = memory_array(c, (size_t)count, sizeof *saved);
+    for (int i = 0; saved && i < count; i++) {
+        const tensor *input = inputs[i] ? tensor_of(c, inputs[i]) : NULL;
+        if (input && stash_save(c, &saved[i].stash, input, false))
+            saved[i].requires_grad = input->requires_grad;
+    }
+    return saved;
+}
+
+/* Until now the block could still run a backward of its own over what it saved. */
+static void end(hp_ctx *c, region *self) {
+    note_reads(c, self);
+    self->end_birth = c->storages_made + 1;
+    self->has_ended = true;
+    for (size_t i = 0; i < self->slot_count; i++)
+        if (self->slots[i].place)
+            stash_rest(c, self->slots[i].place);
+    for (size_t i = region_find_horizon(self); i < self->step_count; i++) {
+        const step *unneeded = &self->steps[i];
+        for (int k = 0; unneeded->results && k < unneeded->result_count; k++)
+            if (unneeded->results[k].stash.value)
+                stash_forget(c, &unneeded->results[k].stash);
+    }
+    if (self->mode.saves_go != SAVES_TO_FILE)
+        parcel_flush(c);
+}
+
+void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
+                const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count) {
+    region *self = object_create(c, sizeof *self, finalize);
+    if (!self)
+        return;
+    self->block = object_retain(block);
+    self->options = *options;
+    self->mode = c->mode;
+    object_retain(self->mode.site);
+    self->inputs = save_inputs(c, inputs, input_count);
+    self->input_count = input_count;
+    self->output_count = output_count;
+    self->first_birth = c->storages_made + 1;
+    self->end_birth = UINT64_MAX;
+    self->reads_seen = c->data_reads;
+    bool is_plain = hp_is_replaying(c);
+    c->mode.region = is_plain ? c->mode.region : self;
+    c->mode.saves_go = is_plain ? SAVES_TO_MEMORY : SAVES_TO_REGION;
+    closure_run(c, block, inputs, input_count, outputs, output_count);
+    c->mode = self->mode;
+    end(c, self);
+    object_release(c, self);
+}

@@ -1,0 +1,177 @@
+/* Runs a recomputed block again, to refill what its forward saved. */
+#include "autograd/region.h"
+
+#define ANOTHER_PATH "the replay took another path: "
+
+static bool is_complete(const region *self) {
+    return self->captured >= self->wanted;
+}
+
+static phrase describe(const step *taken) {
+    if (taken->result.dtype == HP_NO_DTYPE)
+        return phrase_format("%s", taken->name);
+    return phrase_format("%s (giving %s %s)", taken->name, dtype_name(taken->result.dtype),
+                         shape_describe(&taken->result.shape).text);
+}
+
+static phrase describe_next(const region *self) {
+    return self->cursor < self->step_count ? describe(&self->steps[self->cursor])
+                                           : phrase_format("nothing more");
+}
+
+step *replay_match(hp_ctx *c, region *self, const step *taken) {
+    size_t end = is_complete(self) ? self->step_count : self->cursor + 1;
+    for (size_t i = self->cursor; i < end && i < self->step_count; i++) {
+        if (self->steps[i].identity != taken->identity)
+            continue;
+        self->cursor = i + 1;
+        return &self->steps[i];
+    }
+    if (!is_complete(self))
+        ctx_set_error(c, HP_ERROR_STATE, ANOTHER_PATH "it ran %s where the forward ran %s",
+                      describe(taken).text, describe_next(self).text);
+    return NULL;
+}
+
+static bool check_operands(hp_ctx *c, const step *taken, const step *logged) {
+    if (taken->form != logged->form)
+        return CTX_FAIL(
+            c, HP_ERROR_STATE,
+            ANOTHER_PATH
+            "it ran %s, but with other shapes, dtypes or needs for gradients than the forward's %s",
+            describe(taken).text, describe(logged).text);
+    return taken->sources == logged->sources ||
+           CTX_FAIL(c, HP_ERROR_STATE,
+                    "an input is not what it was in the forward: it is another tensor or number, "
+                    "or was changed in place");
+}
+
+/* The results have the strides that infer has just given the outputs. */
+static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
+    for (int i = 0; i < call->output_count; i++) {
+        tensor *saved = stash_fetch(c, &logged->results[i].stash, "its output", i);
+        if (!saved)
+            return false;
+        call->outputs[i]->storage = object_retain(saved->storage);
+        object_release(c, saved);
+    }
+    return true;
+}
+
+bool replay_op(hp_ctx *c, region *self, const op_call *call) {
+    step taken = step_of_op(c, self, call);
+    bool is_needed = self->cursor < self->horizon;
+    step *logged = replay_match(c, self, &taken);
+    if (!is_complete(self) && (!logged || !check_operands(c, &taken, logged)))
+        return false;
+    if (call->outputs[0]->storage)
+        return true; /* views */
+    if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
+        stash_has_data(&logged->results[0].stash))
+        return take_saved_results(c, call, logged);
+    return op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META);
+}
+
+void replay_capture(hp_ctx *c, region *self, const tensor *t) {
+    if (is_complete(self))
+        return;
+    stash *place = self->slots[self->captured].place;
+    if (place &&
+        (place->value->dtype != t->dtype || !shape_equal(&place->value->shape, &t->shape))) {
+        ctx_set_error(
+            c, HP_ERROR_STATE, ANOTHER_PATH "before %s it saved %s where the forward saved %s",
+            describe_next(self).text, tensor_summary(t).text, tensor_summary(place->value).text);
+        return;
+    }
+    tensor *refill = place && !stash_has_data(place) ? tensor_alias(c, t) : NULL;
+    self->captured++;
+    if (!refill)
+        return;
+    object_release(c, place->value);
+    place->value = refill;
+    /* To the replay of a block inside this one, it has to be the tensor that its forward read. */
+    if (!storage_predates_replay(c, refill->storage))
+        refill->storage->birth = place->birth;
+}
+
+static tensor *stand_in_for(hp_ctx *c, const tensor *description) {
+    tensor *hollow = tensor_alias(c, description);
+    if (hollow)
+        tensor_allocate(c, hollow, DEVICE_META);
+    return hollow;
+}
+
+hp_tensor replay_give(hp_ctx *c, kept *given, const char *role, int number) {
+    stash *from = &given->stash;
+    if (!from->value)
+        return NULL;
+    tensor *fetched = stash_has_data(from) || from->region ? stash_fetch(c, from, role, number)
+                                                           : stand_in_for(c, from->value);
+    tensor *leaf = fetched && ctx_ok(c) ? tensor_alias(c, fetched) : NULL;
+    object_release(c, fetched);
+    if (leaf)
+        leaf->requires_grad = given->requires_grad;
+    return scope_adopt(c, leaf);
+}
+
+typedef void stash_action(hp_ctx *c, stash *kept_stash);
+
+static void for_each_kept(hp_ctx *c, region *self, stash_action *act) {
+    for (int i = 0; i < self->input_count; i++)
+        if (self->inputs[i].stash.parcel)
+            act(c, &self->inputs[i].stash);
+    for (const step *logged = self->steps; logged < self->steps + self->step_count; logged++)
+        for (int i = 0; logged->results && i < logged->result_count; i++)
+            if (logged->results[i].stash.parcel)
+                act(c, &logged->results[i].stash);
+}
+
+static void prefetch(hp_ctx *c, stash *swapped) {
+    parcel_prefetch(c, swapped->parcel);
+}
+
+static void begin(hp_ctx *c, region *self) {
+    self->is_replaying = true;
+    self->cursor = 0;
+    self->captured = 0;
+    self->horizon = region_find_horizon(self);
+    self->wanted = 0;
+    for (size_t i = 0; i < self->slot_count; i++)
+        if (self->slots[i].place && !stash_has_data(self->slots[i].place))
+            self->wanted = i + 1;
+    c->mode = (ctx_mode){
+        .site = self->mode.site,
+        .within = "recompute",
+        .grad_enabled = true,
+        .detects_anomalies = self->mode.detects_anomalies,
+        .lowers_precision = self->mode.lowers_precision,
+        .shapes_only = self->mode.shapes_only,
+        .region = self,
+        .saves_go = SAVES_TO_REGION,
+        .replay_birth = c->storages_made + 1,
+    };
+}
+
+bool replay_run(hp_ctx *c, region *self) {
+    ctx_mode outer = c->mode;
+    random_state random = c->random;
+    hp_tensor inputs[OP_MAX_OPERANDS];
+    hp_tensor outputs[OP_MAX_OPERANDS];
+    scope opened = scope_open(c);
+    c->mode.site = self->mode.site;
+    c->mode.within = "recompute";
+    for_each_kept(c, self, prefetch);
+    for (int i = 0; i < self->input_count; i++)
+        inputs[i] = replay_give(c, &self->inputs[i], "its input", i);
+    begin(c, self);
+    closure_run(c, self->block, inputs, self->input_count, outputs, self->output_count);
+    if (!is_complete(self))
+        ctx_set_error(c, HP_ERROR_STATE, ANOTHER_PATH "it ended where the forward ran %s",
+                      describe_next(self).text);
+    self->is_replaying = false;
+    scope_close(c, opened);
+    for_each_kept(c, self, stash_rest);
+    c->random = random;
+    c->mode = outer;
+    return ctx_ok(c);
+}

@@ -1,0 +1,57 @@
+/* Finding out what memory training will take, before it takes any. */
+#pragma once
+
+#include "hp/trainer.h"
+
+/* What hp_trainer_create would be given, and for which worker. */
+typedef struct hp_training_plan {
+    uint64_t size;
+    hp_optimizer *optimizer; /* of a model that may be on meta */
+    /* It runs with every op giving meta tensors, so it cannot read their results. */
+    hp_summed_loss loss;
+    void *payload;
+    int64_t micro_batches; /* by default 1 */
+    int64_t workers;       /* by default 1 */
+    int64_t rank;
+    /* From an earlier estimate, to save running the micro-batch again for another rank. */
+    int64_t activations;
+} hp_training_plan;
+
+/* Bytes at a worker's peak. The caller sets `size`. */
+typedef struct hp_memory_estimate {
+    uint64_t size;
+    int64_t weights;   /* with the buffers */
+    int64_t gradients; /* all the buffers for their sums */
+    int64_t optimizer;
+    int64_t activations; /* all else that a micro-batch's forward and backward hold at once */
+    int64_t program;     /* code, threads and connections */
+    int64_t total;
+    int64_t micro_batches;    /* that this worker computes in a step */
+    int64_t gradient_buffers; /* each the size of the weights that train */
+} hp_memory_estimate;
+
+/* Runs one micro-batch for shapes alone, with the model's wrappers and precision as they are. It
+ * changes no tensor and draws no random number, but hooks do run. It needs no job. */
+HP_API hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
+                                    hp_memory_estimate *estimate);
+
+/* Of the modules that match, in order: the first `full` are recomputed whole, and the next
+ * `selective` with hp_policy_save_costly. The caller sets `size`. */
+typedef struct hp_recompute_choice {
+    uint64_t size;
+    int64_t modules;
+    int64_t full;
+    int64_t selective;
+} hp_recompute_choice;
+
+/* Puts checkpoint wrappers on as few of the modules that match `pattern` as bring the activations
+ * down to `budget` bytes, and prefers selective ones, which cost far less time for each byte. It
+ * replaces those that they had. If nothing fits, the HP_ERROR_MEMORY states the minimum. `choice`
+ * may be NULL. */
+HP_API hp_status hp_recompute_to_fit(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
+                                     int64_t budget, hp_recompute_choice *choice);
+
+/* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has, or
+ * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. The plan's
+ * workers and rank are taken from the job. */
+HP_API hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t limit);

@@ -1,0 +1,85 @@
+/* Runs recorded initializers. */
+#include "nn/init.h"
+
+#include <math.h>
+
+#include "autograd/basic.h"
+#include "ops/random.h"
+
+static bool check(hp_ctx *c, const char *path, role kind, const hp_init *init) {
+    if (init->kind < HP_INIT_CONSTANT || init->kind > HP_INIT_UNIFORM)
+        return REJECT(c, "%s: %lld is not an hp_init_kind", path, (long long)init->kind);
+    if (!isfinite(init->center) || !isfinite(init->spread))
+        return REJECT(c, "%s cannot start at %g with a spread of %g", path, init->center,
+                      init->spread);
+    if (init->dtype && !dtype_check(c, init->dtype))
+        return false;
+    return !init->dtype || kind == ROLE_BUFFER || dtype_is_differentiable((hp_dtype)init->dtype) ||
+           REJECT(c, "%s must be floating or complex, not %s", path, dtype_name((int)init->dtype));
+}
+
+/* Its draws depend on the parameter's key alone, so that it does not matter when it runs. */
+static hp_tensor run_computation(hp_ctx *c, hp_module *owner, const parameter *entry,
+                                 hp_tensor start) {
+    random_state outer = c->random;
+    c->random.stream = entry->init.key;
+    entry->site->draws = 0;
+    hp_tensor computed = entry->init.compute(c, owner, start);
+    c->random = outer;
+    if (!computed)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the initializer returned NULL");
+    return computed;
+}
+
+/* On meta this only checks. */
+static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, const spec *like,
+                           device where) {
+    const initializer *init = &entry->init;
+    ctx_mode outer = c->mode;
+    c->mode = (ctx_mode){.site = entry->site, .shapes_only = where == DEVICE_META};
+    scope opened = scope_open(c);
+    random_attributes draw = {*like, init->key, init->kind == HP_INIT_NORMAL, init->center,
+                              init->spread};
+    hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, like)
+                                                    : random_tensor(c, &draw);
+    tensor *values = object_retain(tensor_of(c, made));
+    if (values && init->compute && where != DEVICE_META)
+        hp_tensor_copy(c, tensor_lend(c, values), run_computation(c, owner, entry, made));
+    scope_close(c, opened);
+    c->mode = outer;
+    if (ctx_ok(c))
+        return values;
+    object_release(c, values);
+    return NULL;
+}
+
+tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, const shape *of,
+                    const hp_init *init) {
+    if (!check(c, entry->site->path, kind, init))
+        return NULL;
+    entry->init = (initializer){(hp_init_kind)init->kind, init->center, init->spread, init->compute,
+                                random_key_for_name(c, entry->site->path)};
+    uint32_t on_meta =
+        kind == ROLE_PARAMETER ? c->mode.init.parameters_on_meta : c->mode.init.buffers_on_meta;
+    spec like = {init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, *of};
+    tensor *value = make_values(c, owner, entry, &like, on_meta & 1 ? DEVICE_META : DEVICE_CPU);
+    if (!value)
+        return NULL;
+    value->requires_grad = kind == ROLE_PARAMETER;
+    value->parameter_site = object_retain(entry->site);
+    value->storage->is_parameter = true;
+    return value;
+}
+
+void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
+    const tensor *target = entry->value;
+    if (!ctx_ok(c) || !tensor_check_has_data(c, target))
+        return;
+    tensor *values =
+        make_values(c, owner, entry, &(spec){target->dtype, target->shape}, DEVICE_CPU);
+    if (!values)
+        return;
+    tensor_copy(c, target, values);
+    storage_note_change(target->storage);
+    object_release(c, values);
+}

@@ -1,0 +1,98 @@
+/* Chooses the device of new parameters, and moves a module between devices. */
+#include "hp/meta.h"
+
+#include "nn/init.h"
+
+enum { DEEPEST_NESTING = 32 }; /* the bits of init_scopes */
+
+hp_status hp_init_on_device_begin(hp_ctx *c, const char *device_given, bool include_buffers) {
+    if (!c)
+        return hp_check(c);
+    init_scopes *open = &c->mode.init;
+    if (++open->depth > DEEPEST_NESTING) {
+        ctx_set_error(c, HP_ERROR_STATE, "hp_init_on_device_begin nests up to %d deep",
+                      DEEPEST_NESTING);
+        return c->status;
+    }
+    device where;
+    device_parse(c, device_given, &where);
+    uint32_t is_meta = where == DEVICE_META;
+    open->parameters_on_meta = open->parameters_on_meta << 1 | is_meta;
+    open->buffers_on_meta =
+        open->buffers_on_meta << 1 | (include_buffers ? is_meta : open->buffers_on_meta & 1);
+    return c->status;
+}
+
+void hp_init_on_device_end(hp_ctx *c) {
+    if (!c)
+        return;
+    init_scopes *open = &c->mode.init;
+    if (open->depth == 0) {
+        ctx_set_error(c, HP_ERROR_STATE, "hp_init_on_device_end has no hp_init_on_device_begin");
+    } else if (open->depth-- <= DEEPEST_NESTING) {
+        open->parameters_on_meta >>= 1;
+        open->buffers_on_meta >>= 1;
+    }
+}
+
+static void move(hp_ctx *c, tensor *value, device where) {
+    storage *blank = ctx_ok(c) && tensor_device(value) != where
+                         ? storage_create(c, tensor_bytes(value), where)
+                         : NULL;
+    if (!blank)
+        return;
+    blank->is_parameter = true;
+    blank->is_blank = true;
+    object_release(c, value->storage);
+    value->storage = blank;
+    object_release(c, value->grad);
+    value->grad = NULL;
+}
+
+static bool is_first_owner(const parameter *entry) {
+    return entry->site == entry->value->parameter_site;
+}
+
+/* Stands for the module's own entries of every role, and with `recurse` for those below. */
+typedef struct walk {
+    void (*visit)(hp_ctx *c, hp_module *owner, role kind, const parameter *entry, device where);
+    device where;
+    bool recurse;
+} walk;
+
+static void visit_all(hp_ctx *c, hp_module *m, const walk *how) {
+    for (role kind = 0; kind < ROLE_COUNT; kind++)
+        for (size_t i = 0; i < m->own[kind].count; i++)
+            how->visit(c, m, kind, &m->own[kind].items[i], how->where);
+    for (size_t i = 0; how->recurse && i < m->child_count; i++)
+        visit_all(c, m->children[i], how);
+}
+
+static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
+                        device where) {
+    move(c, entry->value, where);
+    if (kind == ROLE_BUFFER && where != DEVICE_META && entry->value->storage->is_blank &&
+        is_first_owner(entry))
+        init_again(c, owner, entry);
+}
+
+hp_status hp_module_to_empty(hp_ctx *c, hp_module *m, const char *device_given, bool recurse) {
+    walk how = {empty_entry, .recurse = recurse};
+    if (ctx_require(c, m, "the module") && device_parse(c, device_given, &how.where))
+        visit_all(c, m, &how);
+    return hp_check(c);
+}
+
+static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
+                       device where) {
+    (void)kind;
+    (void)where;
+    if (is_first_owner(entry))
+        init_again(c, owner, entry);
+}
+
+hp_status hp_module_init_parameters(hp_ctx *c, hp_module *m) {
+    if (ctx_require(c, m, "the module"))
+        visit_all(c, m, &(walk){init_entry, .recurse = true});
+    return hp_check(c);
+}

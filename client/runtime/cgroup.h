@@ -1,0 +1,24 @@
+/* Limits that the process's control groups set, version 1 or 2. */
+#pragma once
+
+#include <stdint.h>
+
+/* Where to look. Tests give files of their own. */
+typedef struct cgroup_files {
+    const char *membership;
+    const char *mount;
+} cgroup_files;
+
+#define CGROUP_FILES ((cgroup_files){"/proc/self/cgroup", "/sys/fs/cgroup"})
+
+/* The tightest among the groups and their parents. */
+typedef struct cgroup_limit {
+    double amount;  /* infinite if there is none */
+    uint64_t group; /* the same for all processes of a host that this limit binds together */
+} cgroup_limit;
+
+/* In CPUs' worth of time. */
+cgroup_limit cgroup_cpu_quota(cgroup_files files);
+
+/* In bytes. */
+cgroup_limit cgroup_memory_limit(cgroup_files files);

@@ -1,0 +1,38 @@
+/* The memory behind tensors, and the devices that it can be on. */
+#pragma once
+
+#include "runtime/context.h"
+
+/* Storage on meta has a size but no memory. */
+typedef enum device { DEVICE_CPU, DEVICE_META } device;
+
+typedef struct storage {
+    object base;
+    void *data;
+    size_t bytes;   /* 0 if it is foreign */
+    uint64_t birth; /* orders the context's storages; a copy that stands in for one has the same */
+    struct storage **watcher; /* an uncounted pointer to it, cleared when it goes */
+    uint32_t version;         /* counts the changes made in place */
+    bool is_meta;
+    bool is_foreign;   /* the memory is the user's */
+    bool is_parameter; /* or a buffer */
+    bool is_blank;     /* from hp_module_to_empty, and not written since */
+} storage;
+
+/* Uninitialized, or NULL after an error. */
+storage *storage_create(hp_ctx *c, size_t bytes, device where);
+
+static inline void storage_note_change(storage *changed) {
+    changed->version++;
+    changed->is_blank = false;
+}
+
+/* Whether a write has to be left out, since a replay's forward has made it. */
+static inline bool storage_predates_replay(const hp_ctx *c, const storage *target) {
+    return target->birth < c->mode.replay_birth;
+}
+
+/* NULL is the context's device. */
+bool device_parse(hp_ctx *c, const char *name, device *out);
+
+const char *device_name(device which);

@@ -1,0 +1,125 @@
+/* Memory estimates against what the allocator then sees, and plans for a budget. */
+#include "models/gpt2.h"
+#include "support/blocks.h"
+
+enum { LAYERS = 4, BATCH = 4, LENGTH = 64 };
+static const char BLOCKS[] = "transformer.h.*";
+static hp_module *model;
+
+static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                             int64_t *targets) {
+    (void)payload;
+    *targets = BATCH * LENGTH;
+    hp_tensor tokens = hp_full(context, (double)(step + index), HP_INT64, HP_INTS(BATCH, LENGTH));
+    return total(hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
+                                  &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_NONE}));
+}
+
+static hp_training_plan plan_on_meta(void) {
+    static const gpt2_settings SETTINGS = {256,  LENGTH, 128,  512,  LAYERS, 2,   true,
+                                           true, false,  1e-5, 0.02, 0.1,    0.1, 0.1};
+    hp_training_plan plan = {sizeof plan, NULL, summed_loss, .micro_batches = 3};
+    hp_init_on_device_begin(c, "meta", true);
+    gpt2_create(c, &SETTINGS, &model);
+    hp_init_on_device_end(c);
+    hp_adamw_create(c, model, 0.1, NULL, &plan.optimizer);
+    hp_job_join(c, NULL);
+    return plan;
+}
+
+static hp_memory_estimate estimate_of(const hp_training_plan *plan) {
+    hp_memory_estimate estimate = {sizeof estimate};
+    hp_estimate_memory(c, plan, &estimate);
+    return estimate;
+}
+
+static void wrap(const char *pattern, hp_policy policy) {
+    hp_recompute_wrap(c, model, pattern,
+                      &(hp_wrapper_options){sizeof(hp_wrapper_options), POLICY(policy)});
+}
+
+enum { PLAIN, SELECTIVE, FULL, SWAP, FULL_AND_SWAP, BFLOAT16, WAYS };
+
+static int count_ways(void) {
+    return WAYS;
+}
+
+TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways) {
+    hp_training_plan plan = plan_on_meta();
+    if (_i == SELECTIVE || _i == FULL || _i == FULL_AND_SWAP)
+        wrap(BLOCKS, _i == SELECTIVE ? hp_policy_save_costly : NULL);
+    if (_i == SWAP || _i == FULL_AND_SWAP)
+        hp_swap_wrap(c, model, BLOCKS);
+    hp_module_set_precision(c, model, _i == BFLOAT16 ? HP_BFLOAT16 : HP_FLOAT32);
+    hp_memory_estimate estimate = estimate_of(&plan);
+    hp_trainer *trainer;
+    hp_module_to_empty(c, model, NULL, true);
+    hp_module_init_parameters(c, model);
+    hp_trainer_create(c, plan.optimizer, summed_loss, NULL,
+                      &(hp_trainer_options){sizeof(hp_trainer_options), plan.micro_batches},
+                      &trainer);
+    hp_trainer_step(c, trainer, NULL);
+    EXPECT_OK();
+    ck_assert_double_eq_tol(
+        (double)(estimate.total - estimate.program) / (double)c->memory.peak_bytes, 1, 0.02);
+    ck_assert_double_eq_tol((double)estimate_of(&plan).activations / (double)estimate.activations,
+                            1, 0.01);
+}
+
+TEST(a_range_of_two_subtrees_needs_two_gradient_buffers) {
+    hp_training_plan plan = plan_on_meta();
+    plan.micro_batches = 6;
+    plan.workers = 2;
+    for (plan.rank = 0; plan.rank < plan.workers; plan.rank++) {
+        hp_memory_estimate estimate = estimate_of(&plan);
+        ck_assert_int_eq(estimate.gradients, 2 * estimate.weights);
+        ck_assert_int_eq(estimate.optimizer, 2 * estimate.weights);
+    }
+    estimate_of(&plan);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no rank 2 among 2 workers");
+    plan.workers = 7;
+    plan.rank = 6;
+    ck_assert(estimate_of(&plan).activations == 0 && estimate_of(&plan).gradient_buffers == 1);
+}
+
+/* The dearer, the larger: one block in full costs more than all selectively. */
+static int64_t cost_of(int64_t full, int64_t selective) {
+    return full * (LAYERS + 1) + selective;
+}
+
+static int64_t activations_with(const hp_training_plan *plan, int64_t full, int64_t selective) {
+    hp_module_unwrap(c, model, BLOCKS);
+    for (int64_t i = 0; i < full + selective; i++)
+        wrap(phrase_format("transformer.h.%d", (int)i).text,
+             i < full ? NULL : hp_policy_save_costly);
+    return estimate_of(plan).activations;
+}
+
+TEST(a_budget_gets_the_cheapest_plan_that_fits) {
+    hp_training_plan plan = plan_on_meta();
+    int64_t most = activations_with(&plan, 0, 0);
+    int64_t least = activations_with(&plan, LAYERS, 0);
+    for (int tenths = 0; tenths <= 10; tenths++) {
+        int64_t budget = least + (most - least) * tenths / 10 + 20 * KIB;
+        hp_recompute_choice choice = {sizeof choice};
+        hp_recompute_to_fit(c, &plan, BLOCKS, budget, &choice);
+        ck_assert_int_le(estimate_of(&plan).activations, budget);
+        for (int64_t full = 0; full <= LAYERS; full++)
+            for (int64_t selective = 0; full + selective <= LAYERS; selective++)
+                if (cost_of(full, selective) < cost_of(choice.full, choice.selective))
+                    ck_assert_int_gt(activations_with(&plan, full, selective), budget);
+    }
+    hp_recompute_to_fit(c, &plan, BLOCKS, least / 2, NULL);
+    EXPECT_ERROR(HP_ERROR_MEMORY,
+                 phrase_format("the minimum is %d MiB", (int)divide_up(least, MIB)).text);
+}
+
+TEST(a_run_past_a_limit_is_refused_with_the_numbers) {
+    hp_training_plan plan = plan_on_meta();
+    int64_t needed = estimate_of(&plan).total;
+    hp_check_memory_fits(c, &plan, 0);
+    hp_check_memory_fits(c, &plan, needed + MIB);
+    EXPECT_OK();
+    hp_check_memory_fits(c, &plan, 16 * MIB);
+    EXPECT_ERROR(HP_ERROR_MEMORY, "but the limit given is 16.0 MiB");
+}
