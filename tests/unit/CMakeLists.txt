@@ -41,6 +41,11 @@ hp_add_unit_test(dataset)
 hp_add_unit_test(trainer)
 hp_add_unit_test(gpt2 autograd)
 
+# A sanitizer's work at the exit of thousands of processes would take minutes.
+if(HP_SANITIZE)
+    set_property(TEST ops APPEND PROPERTY ENVIRONMENT CK_FORK=no)
+endif()
+
 foreach(lanes 4 16)
     add_executable(family_lanes${lanes} family_check.c)
     target_compile_definitions(family_lanes${lanes} PRIVATE CANDIDATE=lanes${lanes}_family)
