@@ -1,9 +1,14 @@
 /* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
 #include "autograd/op.h"
 
+static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
+    return t->storage->is_meta ||
+           (c->mode.rehearses && (t->storage->is_parameter || t->requires_grad));
+}
+
 device op_device(const hp_ctx *c, const op_call *call) {
     for (int i = 0; i < call->input_count; i++)
-        if (call->inputs[i] && call->inputs[i]->storage->is_meta)
+        if (call->inputs[i] && counts_as_meta(c, call->inputs[i]))
             return DEVICE_META;
     return c->mode.shapes_only ? DEVICE_META : DEVICE_CPU;
 }
@@ -53,9 +58,11 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* views */
-    for (int i = 0; i < call->output_count; i++)
+    for (int i = 0; i < call->output_count; i++) {
         if (!tensor_allocate(c, call->outputs[i], where))
             return false;
+        call->outputs[i]->storage->origin = call->outputs[i]->storage->birth;
+    }
     operand_set unsuited = 0;
     for (int i = 0; (which->dense | which->rows) && i < OP_MAX_SAVING; i++) {
         if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))

@@ -2,6 +2,7 @@
 #include "autograd/basic.h"
 #include "autograd/episode.h"
 #include "autograd/node.h"
+#include "autograd/region.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
 
@@ -122,6 +123,19 @@ static void apply(hp_ctx *c, application *self, const hp_tensor *inputs, int inp
     scope_close_with(c, opened, outputs, output_count);
 }
 
+/* Its forward may read them through pointers, where a replay's checks cannot see. */
+static bool note_inputs(hp_ctx *c, const application *self, const hp_tensor *inputs, int count) {
+    tensor *found[OP_MAX_OPERANDS];
+    if (!c->mode.region)
+        return true;
+    for (int i = 0; i < count; i++)
+        found[i] = inputs[i] ? tensor_of(c, inputs[i]) : NULL;
+    c->op_name = self->name.text;
+    region_note_use(c, self->name.text, found, count);
+    op_abandon(c);
+    return ctx_ok(c);
+}
+
 hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor *inputs,
                           int64_t input_count, hp_tensor *outputs, int64_t output_count) {
     hp_custom_op user;
@@ -134,12 +148,13 @@ hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor 
         self->op = user;
         self->name = phrase_format("%s", user.name);
         hp_tensor results[OP_MAX_OPERANDS]; /* the caller's may be its inputs too */
-        episode step;
-        if (episode_enter_op(c, &step, self->name.text, results, output_count)) {
+        episode whole;
+        if (note_inputs(c, self, inputs, (int)input_count) &&
+            episode_enter_op(c, &whole, self->name.text, results, output_count)) {
             apply(c, self, inputs, (int)input_count, results, (int)output_count);
-            episode_leave(c, &step, results, output_count);
+            episode_leave(c, &whole, results, output_count);
         }
-        for (int64_t i = 0; i < output_count; i++)
+        for (int64_t i = 0; ctx_ok(c) && i < output_count; i++)
             outputs[i] = results[i];
         object_release(c, self);
     } else if (user.destroy) {

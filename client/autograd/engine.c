@@ -24,8 +24,14 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
 }
 
 void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
-    if (grad->storage->is_meta && !holder->storage->is_meta)
-        return; /* a pass for shapes alone has nothing to add to a real tensor's gradient */
+    if (grad->storage->is_meta && !holder->storage->is_meta) {
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "the gradient of %s is on the meta device, because something that the result "
+                      "was computed from is",
+                      holder->parameter_site ? holder->parameter_site->path
+                                             : tensor_summary(holder).text);
+        return;
+    }
     if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
         tensor_is_row_major(holder->grad) && holder->grad->storage != grad->storage) {
         basic_add_in_place(c, holder->grad, grad);

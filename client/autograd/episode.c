@@ -34,7 +34,7 @@ bool episode_enter_once(hp_ctx *c, episode *self, const char *name, hp_tensor *r
     }
     for (int64_t i = 0; i < count; i++)
         results[i] = NULL;
-    step call = step_named(c, name);
+    step call = step_at_site(c, name);
     if (is_skipped_next(c->mode.region, &call))
         give_results(c, replay_match(c, c->mode.region, &call), results, count);
     return false;
@@ -47,7 +47,7 @@ bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *res
         enter(c, self, name, within ? region_ask_policy(c, within, name, 0, false) : HP_RECOMPUTE);
         return true;
     }
-    step call = step_named(c, name);
+    step call = step_at_site(c, name);
     bool is_spared = within->cursor >= within->horizon || is_skipped_next(within, &call);
     if (is_spared && give_results(c, replay_match(c, within, &call), results, count))
         return false;
@@ -59,7 +59,7 @@ void episode_leave(hp_ctx *c, const episode *self, const hp_tensor *results, int
     c->mode = self->outer;
     c->data_reads = self->reads; /* an episode that runs again has all its inputs */
     if (hp_is_replaying(c)) {
-        step call = step_named(c, self->name);
+        step call = step_at_site(c, self->name);
         replay_match(c, c->mode.region, &call);
     } else {
         region_log_call(c, self->name, self->retention, results, count);

@@ -2,8 +2,10 @@
 #include "autograd/region.h"
 
 static void release_kept(hp_ctx *c, kept *list, int count) {
-    for (int i = 0; list && i < count; i++)
+    for (int i = 0; list && i < count; i++) {
         stash_release(c, &list[i].stash);
+        object_release(c, list[i].attributes);
+    }
     memory_free(c, list);
 }
 
@@ -26,7 +28,8 @@ void region_add_slot(hp_ctx *c, region *self, stash *place, bool is_result) {
     self->slots = slots;
     place->region = object_retain(self);
     place->slot = self->slot_count++;
-    slots[place->slot] = (region_slot){place, self->step_count + is_result};
+    slots[place->slot] =
+        (region_slot){place, self->step_count + is_result, step_fingerprint(c, self, place->value)};
 }
 
 size_t region_find_horizon(const region *self) {
@@ -109,13 +112,48 @@ void region_log_op(hp_ctx *c, const op_call *call) {
 void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const hp_tensor *results,
                      int64_t count) {
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
-        step *logged = log_step(c, self, step_named(c, name));
+        step *logged = log_step(c, self, step_at_site(c, name));
         if (!logged || !make_results(c, logged, count, retention))
             return;
         for (int64_t i = 0; i < count; i++)
             keep_result(c, self, &logged->results[i], results[i] ? tensor_of(c, results[i]) : NULL,
                         retention);
     }
+}
+
+bool region_note_use(hp_ctx *c, const char *name, tensor *const *inputs, int input_count) {
+    if (ctx_is_replaying(c)) {
+        step taken = step_using(c, c->mode.region, name, inputs, input_count);
+        replay_check(c, c->mode.region, &taken);
+        return ctx_ok(c);
+    }
+    for (region *self = c->mode.region; self; self = self->mode.region)
+        log_step(c, self, step_using(c, self, name, inputs, input_count));
+    return ctx_ok(c);
+}
+
+/* A saved result would no longer be what its op gave, so that op is recomputed after all. */
+static void unsave(hp_ctx *c, const region *self, const storage *changed) {
+    for (const step *logged = self->steps; logged < self->steps + self->step_count; logged++) {
+        uint64_t output = changed->origin - logged->origin;
+        for (int i = 0; logged->origin != 0 && output < (uint64_t)logged->result_count &&
+                        logged->results && i < logged->result_count;
+             i++)
+            stash_forget(c, &logged->results[i].stash);
+    }
+}
+
+/* A write to a tensor from outside is a side effect, which a replay leaves out. */
+bool region_note_write(hp_ctx *c, const tensor *target, tensor *source) {
+    if (ctx_is_replaying(c))
+        return region_note_use(c, "a write", &source, 1);
+    for (region *self = c->mode.region; self; self = self->mode.region) {
+        if (target->storage->birth < self->first_birth)
+            continue;
+        unsave(c, self, target->storage);
+        log_step(c, self, step_using(c, self, "a write", &source, 1));
+    }
+    return ctx_ok(c);
 }
 
 uint64_t region_draw_key(hp_ctx *c) {
@@ -139,8 +177,10 @@ static kept *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
     kept *saved = memory_array(c, (size_t)count, sizeof *saved);
     for (int i = 0; saved && i < count; i++) {
         const tensor *input = inputs[i] ? tensor_of(c, inputs[i]) : NULL;
-        if (input && stash_save(c, &saved[i].stash, input, false))
-            saved[i].requires_grad = input->requires_grad;
+        if (!input || !stash_save(c, &saved[i].stash, input, false))
+            continue;
+        saved[i].requires_grad = input->requires_grad;
+        saved[i].attributes = object_retain(input->attributes);
     }
     return saved;
 }

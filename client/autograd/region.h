@@ -20,6 +20,7 @@ enum { STEP_NAME_SIZE = 40 };
 typedef struct kept {
     stash stash; /* empty if the tensor was absent */
     bool requires_grad;
+    struct attribute *attributes; /* counted */
 } kept;
 
 /* An op, a random draw, or a call that counts as one step. */
@@ -28,6 +29,7 @@ typedef struct step {
     uint64_t identity; /* a hash of the name and the module's path */
     uint64_t form;     /* of an op's shapes and dtypes */
     uint64_t sources;  /* of what it reads from outside the block; for a draw, the key */
+    uint64_t origin;   /* of an op's first output */
     spec result;       /* an op's first, for messages */
     kept *results;     /* of a call, or of an op that is saved */
     int result_count;
@@ -38,6 +40,7 @@ typedef struct step {
 typedef struct slot {
     stash *place; /* NULL once the graph is done with it */
     size_t needs; /* how many steps have to be computed to give it */
+    uint64_t fingerprint;
 } region_slot;
 
 typedef struct region {
@@ -82,7 +85,24 @@ size_t region_find_horizon(const region *self);
 /* A step for a name, with no more than its identity. */
 step step_named(const hp_ctx *c, const char *name);
 
+/* The same, with the operands that it reads. Any may be NULL. */
+step step_using(const hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+                int input_count);
+
 step step_of_op(const hp_ctx *c, const region *within, const op_call *call);
+
+/* A hash of which tensor this is, and in what state. */
+uint64_t step_fingerprint(const hp_ctx *c, const region *within, const tensor *t);
+
+/* For a call that runs only once, and so must be told from another module's of the same path. */
+step step_at_site(const hp_ctx *c, const char *name);
+
+/* Logs, or in a replay checks, that something other than an op reads these tensors. Returns ctx_ok.
+ */
+bool region_note_use(hp_ctx *c, const char *name, tensor *const *inputs, int input_count);
+
+/* The same before a tensor is changed in place. `source` may be NULL. */
+bool region_note_write(hp_ctx *c, const tensor *target, tensor *source);
 
 /* Both add to the log of the mode's region and those around it. An op comes after it is recorded.
  */
@@ -104,6 +124,9 @@ bool replay_run(hp_ctx *c, region *self);
 
 /* Is given each tensor that the replay would save. */
 void replay_capture(hp_ctx *c, region *self, const tensor *t);
+
+/* Moves past a step that reads operands, and checks them. NULL as for replay_match. */
+step *replay_check(hp_ctx *c, region *self, const step *taken);
 
 /* In place of computing an op whose outputs are inferred. */
 bool replay_op(hp_ctx *c, region *self, const op_call *call);

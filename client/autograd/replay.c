@@ -58,29 +58,36 @@ static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
     return true;
 }
 
+step *replay_check(hp_ctx *c, region *self, const step *taken) {
+    step *logged = replay_match(c, self, taken);
+    return !logged || is_complete(self) || check_operands(c, taken, logged) ? logged : NULL;
+}
+
 bool replay_op(hp_ctx *c, region *self, const op_call *call) {
     step taken = step_of_op(c, self, call);
     bool is_needed = self->cursor < self->horizon;
-    step *logged = replay_match(c, self, &taken);
-    if (!is_complete(self) && (!logged || !check_operands(c, &taken, logged)))
-        return false;
-    if (call->outputs[0]->storage)
-        return true; /* views */
+    step *logged = replay_check(c, self, &taken);
+    if (!ctx_ok(c) || call->outputs[0]->storage)
+        return ctx_ok(c); /* views */
     if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
         stash_has_data(&logged->results[0].stash))
         return take_saved_results(c, call, logged);
-    return op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META);
+    if (!op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META))
+        return false;
+    for (int i = 0; logged && i < call->output_count; i++)
+        call->outputs[i]->storage->origin = logged->origin + (uint64_t)i;
+    return true;
 }
 
 void replay_capture(hp_ctx *c, region *self, const tensor *t) {
     if (is_complete(self))
         return;
     stash *place = self->slots[self->captured].place;
-    if (place &&
-        (place->value->dtype != t->dtype || !shape_equal(&place->value->shape, &t->shape))) {
-        ctx_set_error(
-            c, HP_ERROR_STATE, ANOTHER_PATH "before %s it saved %s where the forward saved %s",
-            describe_next(self).text, tensor_summary(t).text, tensor_summary(place->value).text);
+    if (step_fingerprint(c, self, t) != self->slots[self->captured].fingerprint) {
+        ctx_set_error(c, HP_ERROR_STATE,
+                      ANOTHER_PATH "it saved another tensor for backward than the forward did "
+                                   "(%s); a wrapper inside the block may have changed",
+                      tensor_summary(t).text);
         return;
     }
     tensor *refill = place && !stash_has_data(place) ? tensor_alias(c, t) : NULL;
@@ -109,8 +116,10 @@ hp_tensor replay_give(hp_ctx *c, kept *given, const char *role, int number) {
                                                            : stand_in_for(c, from->value);
     tensor *leaf = fetched && ctx_ok(c) ? tensor_alias(c, fetched) : NULL;
     object_release(c, fetched);
-    if (leaf)
+    if (leaf) {
         leaf->requires_grad = given->requires_grad;
+        leaf->attributes = object_retain(given->attributes);
+    }
     return scope_adopt(c, leaf);
 }
 
@@ -146,6 +155,7 @@ static void begin(hp_ctx *c, region *self) {
         .detects_anomalies = self->mode.detects_anomalies,
         .lowers_precision = self->mode.lowers_precision,
         .shapes_only = self->mode.shapes_only,
+        .rehearses = self->mode.rehearses,
         .region = self,
         .saves_go = SAVES_TO_REGION,
         .replay_birth = c->storages_made + 1,
@@ -165,9 +175,14 @@ bool replay_run(hp_ctx *c, region *self) {
         inputs[i] = replay_give(c, &self->inputs[i], "its input", i);
     begin(c, self);
     closure_run(c, self->block, inputs, self->input_count, outputs, self->output_count);
-    if (!is_complete(self))
+    if (!is_complete(self) && self->cursor < self->step_count)
         ctx_set_error(c, HP_ERROR_STATE, ANOTHER_PATH "it ended where the forward ran %s",
                       describe_next(self).text);
+    else if (!is_complete(self))
+        ctx_set_error(
+            c, HP_ERROR_STATE,
+            ANOTHER_PATH
+            "it saved less than the forward did; a wrapper inside the block may have changed");
     self->is_replaying = false;
     scope_close(c, opened);
     for_each_kept(c, self, stash_rest);

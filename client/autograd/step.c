@@ -31,23 +31,42 @@ static bool is_made_inside(const hp_ctx *c, const region *within, const storage 
 static uint64_t mix_source(const hp_ctx *c, const region *within, uint64_t hash, const tensor *t) {
     if (t->is_number && !t->storage->is_meta)
         return mix(hash, tensor_data(t), tensor_bytes(t));
-    const uint64_t facts[] = {is_made_inside(c, within, t->storage) ? 0 : t->storage->birth,
-                              t->storage->version};
+    const storage *contents = t->storage;
+    uint64_t outside = is_made_inside(c, within, contents) ? 0 : contents->birth;
+    const uint64_t facts[] = {contents->origin != 0 ? contents->origin : outside,
+                              contents->version};
     return mix(hash, facts, sizeof facts);
 }
 
-step step_of_op(const hp_ctx *c, const region *within, const op_call *call) {
-    step described = step_named(c, call->op->name);
-    described.result = (spec){call->outputs[0]->dtype, call->outputs[0]->shape};
-    for (int i = 0; i < call->input_count; i++) {
-        const tensor *input = call->inputs[i];
-        if (!input)
+uint64_t step_fingerprint(const hp_ctx *c, const region *within, const tensor *t) {
+    return mix_source(c, within, mix_form(0, t, false), t);
+}
+
+step step_using(const hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+                int input_count) {
+    step described = step_named(c, name);
+    for (int i = 0; i < input_count; i++) {
+        if (!inputs[i])
             continue;
         described.form =
-            mix_form(described.form, input, input->requires_grad && c->mode.grad_enabled);
-        described.sources = mix_source(c, within, described.sources, input);
+            mix_form(described.form, inputs[i], inputs[i]->requires_grad && c->mode.grad_enabled);
+        described.sources = mix_source(c, within, described.sources, inputs[i]);
     }
+    return described;
+}
+
+step step_of_op(const hp_ctx *c, const region *within, const op_call *call) {
+    step described = step_using(c, within, call->op->name, call->inputs, call->input_count);
+    const tensor *first = call->outputs[0];
+    described.result = (spec){first->dtype, first->shape};
+    described.origin = first->storage ? first->storage->origin : 0;
     for (int i = 0; i < call->output_count; i++)
         described.form = mix_form(described.form, call->outputs[i], false);
+    return described;
+}
+
+step step_at_site(const hp_ctx *c, const char *name) {
+    step described = step_named(c, name);
+    described.identity = mix(described.identity, &c->mode.site, sizeof(site *));
     return described;
 }

@@ -26,7 +26,7 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
         return c->status;
     }
     if (added->storage->is_meta || target->storage->is_meta ||
-        storage_predates_replay(c, target->storage))
+        storage_is_spared_writes(c, target->storage))
         return HP_OK;
     tensor *apart = tensor_clone(c, added, HP_FLOAT64); /* it may be a view of the buffer */
     if (apart && c->mode.deferral)

@@ -36,7 +36,11 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
     if (!shape_read(c, sizes, rank, 0, &attributes.result.shape))
         return POISON;
     attributes.key = region_draw_key(c);
-    return random_tensor(c, &attributes);
+    ctx_mode outer = c->mode;
+    c->mode.shapes_only = outer.shapes_only || outer.rehearses; /* which has no keys to give */
+    hp_tensor drawn = random_tensor(c, &attributes);
+    c->mode = outer;
+    return drawn;
 }
 
 hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {

@@ -33,6 +33,8 @@ typedef struct ctx_mode {
     bool detects_anomalies;
     bool lowers_precision;
     bool shapes_only; /* every op gives meta tensors */
+    bool rehearses;   /* for planning: what depends on a weight is on meta, and the model is not
+                         changed */
     saves_destination saves_go;
     init_scopes init;
     struct region *region; /* the recomputed block that is running */

@@ -1,4 +1,4 @@
-/* The public calls that make, describe, read and write tensors. */
+/* The public calls that make, describe and read tensors. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -86,7 +86,7 @@ double hp_tensor_item(hp_ctx *c, hp_tensor t) {
     return value;
 }
 
-static const tensor *check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
+const tensor *tensor_check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
                                     int64_t count) {
     const tensor *found = tensor_of(c, t);
     if (!found || !dtype_check(c, dtype))
@@ -98,7 +98,7 @@ static const tensor *check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp
 }
 
 hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int64_t count) {
-    const tensor *found = check_transfer(c, t, data, dtype, count);
+    const tensor *found = tensor_check_transfer(c, t, data, dtype, count);
     if (!found)
         return hp_check(c);
     storage holder;
@@ -106,58 +106,4 @@ hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int
     tensor_copy(c, &buffer, found);
     c->data_reads++;
     return c->status;
-}
-
-static bool repeats_elements(const tensor *t) {
-    for (int dimension = 0; dimension < t->shape.rank; dimension++)
-        if (t->strides[dimension] == 0 && t->shape.sizes[dimension] > 1)
-            return true;
-    return false;
-}
-
-/* False without an error if the write is to be left out. A parameter on meta would lose it without
- * a word. */
-static bool check_writable(hp_ctx *c, const tensor *t) {
-    if (repeats_elements(t))
-        return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
-    if (storage_predates_replay(c, t->storage))
-        return false;
-    return !t->storage->is_parameter || !t->storage->is_meta ||
-           CTX_FAIL(c, HP_ERROR_STATE,
-                    "cannot write to a parameter or buffer on the meta device; give it an hp_init "
-                    "with `compute`, or call hp_module_to_empty first");
-}
-
-hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
-    const tensor *target = tensor_of(c, to);
-    tensor *source = tensor_of(c, from);
-    if (!target || !source || !check_writable(c, target))
-        return hp_check(c);
-    if (!shape_covers(&target->shape, &source->shape)) {
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "cannot copy %s into %s",
-                      shape_describe(&source->shape).text, shape_describe(&target->shape).text);
-        return c->status;
-    }
-    c->data_reads++;
-    bool may_overlap = source->storage == target->storage || source->storage->is_foreign ||
-                       target->storage->is_foreign;
-    source = may_overlap ? tensor_clone(c, source, source->dtype) : object_retain(source);
-    if (!source)
-        return c->status;
-    tensor_copy(c, target, source);
-    if (ctx_ok(c))
-        storage_note_change(target->storage);
-    object_release(c, source);
-    return c->status;
-}
-
-hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype, int64_t count) {
-    const tensor *found = check_transfer(c, t, data, dtype, count);
-    if (!found || !check_writable(c, found))
-        return hp_check(c);
-    storage holder;
-    tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    tensor_copy(c, found, &buffer);
-    storage_note_change(found->storage);
-    return HP_OK;
 }

@@ -20,5 +20,10 @@ tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype);
 /* The same, or another reference to `t` if it is that already. */
 tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype);
 
+/* The tensor behind `t`, if a caller's buffer fits it. NULL after an error, and if there is nothing
+ * to move. */
+const tensor *tensor_check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
+                                    int64_t count);
+
 /* An uncounted row-major tensor over a caller's memory, which lasts as long as *holder. */
 tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of);

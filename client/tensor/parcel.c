@@ -9,6 +9,10 @@
 static const size_t WINDOW_BYTES = 8 * MIB;
 static const size_t SMALLEST_BYTES = 4 * KIB;
 
+enum {
+    SMALLEST_SHARE = 8
+}; /* a smaller view is of something that is kept anyway, such as the data */
+
 typedef enum parcel_state { WRITING, STORED, READING, UNWRITTEN } parcel_state;
 
 /* The context's parcels. */
@@ -30,6 +34,7 @@ struct parcel {
     storage *held;    /* the same, while this parcel does */
     extent place;
     uint64_t birth;
+    uint64_t origin;
     uint32_t version;
     bool is_meta;
 };
@@ -95,10 +100,10 @@ static void finish_write(hp_ctx *c, parcel *self) {
     parcel_close(c, self);
     if (error)
         ctx_set_error(c, HP_ERROR_FILE,
-                      "cannot swap %s out to %s, where %s is in use: %s; make room there, or swap "
+                      "cannot swap %s out to %s: %s; make room there, or swap "
                       "to another folder",
                       phrase_bytes((double)self->place.bytes).text, c->swap_folder,
-                      phrase_bytes((double)self->place.offset).text, strerror(error));
+                      strerror(error));
 }
 
 bool parcel_flush(hp_ctx *c) {
@@ -107,8 +112,10 @@ bool parcel_flush(hp_ctx *c) {
     return ctx_ok(c);
 }
 
-bool parcel_is_worthwhile(const storage *contents) {
-    return !contents->is_foreign && !contents->is_parameter && contents->bytes >= SMALLEST_BYTES;
+bool parcel_is_worthwhile(const storage *contents, size_t bytes_viewed) {
+    bool is_mostly_unused = !contents->watcher && bytes_viewed < contents->bytes / SMALLEST_SHARE;
+    return !contents->is_foreign && !contents->is_parameter && contents->bytes >= SMALLEST_BYTES &&
+           !is_mostly_unused;
 }
 
 static void watch(parcel *self, storage *contents) {
@@ -146,6 +153,7 @@ parcel *parcel_send(hp_ctx *c, storage *contents) {
     self->home = object_retain(home);
     self->place.bytes = contents->bytes;
     self->birth = contents->birth;
+    self->origin = contents->origin;
     self->version = contents->version;
     self->is_meta = contents->is_meta;
     watch(self, contents);
@@ -160,6 +168,7 @@ void parcel_prefetch(hp_ctx *c, parcel *self) {
     if (!room)
         return;
     room->birth = self->birth;
+    room->origin = self->origin;
     room->version = self->version;
     watch(self, room);
     object_release(c, room);

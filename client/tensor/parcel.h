@@ -10,7 +10,7 @@
 typedef struct parcel parcel;
 
 /* False for what is tiny, or would stay in memory anyway. */
-bool parcel_is_worthwhile(const storage *contents);
+bool parcel_is_worthwhile(const storage *contents, size_t bytes_viewed);
 
 /* A counted object, or NULL after an error. It may wait for earlier parcels to be written. */
 parcel *parcel_send(hp_ctx *c, storage *contents);

@@ -5,9 +5,10 @@
 
 #include "hp/tensor.h"
 
-/* The data follows its storage's struct in one block, at a distance that keeps its alignment. */
-enum { DATA_OFFSET = 64 };
-_Static_assert(sizeof(storage) <= DATA_OFFSET, "the data would overlap its storage");
+/* The data follows its storage's struct in one block, at a distance that keeps the alignment: for
+ * any type, and if it is large, to a cache line. */
+enum { SMALL_DATA_OFFSET = 80, LARGE_DATA_OFFSET = 128, SMALLEST_LARGE = 1024 };
+_Static_assert(sizeof(storage) <= SMALL_DATA_OFFSET, "the data would overlap its storage");
 
 static const char *const DEVICE_NAMES[] = {[DEVICE_CPU] = "cpu", [DEVICE_META] = "meta"};
 
@@ -26,12 +27,13 @@ storage *storage_create(hp_ctx *c, size_t bytes, device where) {
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the meta tensors are too large to count their bytes");
         return NULL;
     }
-    storage *made = memory_allocate(c, is_meta ? sizeof *made : DATA_OFFSET + bytes);
+    size_t offset = bytes < SMALLEST_LARGE ? SMALL_DATA_OFFSET : LARGE_DATA_OFFSET;
+    storage *made = memory_allocate(c, is_meta ? sizeof *made : offset + bytes);
     if (!made)
         return NULL;
     *made = (storage){
         .base = {.references = 1, .finalize = finalize},
-        .data = is_meta ? NULL : (char *)made + DATA_OFFSET,
+        .data = is_meta ? NULL : (char *)made + offset,
         .bytes = bytes,
         .birth = ++c->storages_made,
         .is_meta = is_meta,

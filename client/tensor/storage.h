@@ -9,8 +9,10 @@ typedef enum device { DEVICE_CPU, DEVICE_META } device;
 typedef struct storage {
     object base;
     void *data;
-    size_t bytes;   /* 0 if it is foreign */
-    uint64_t birth; /* orders the context's storages; a copy that stands in for one has the same */
+    size_t bytes;    /* 0 if it is foreign */
+    uint64_t birth;  /* orders the context's storages; a copy that stands in for one has the same */
+    uint64_t origin; /* if an op made it: the birth of the one that the op first made, before any
+                        replay */
     struct storage **watcher; /* an uncounted pointer to it, cleared when it goes */
     uint32_t version;         /* counts the changes made in place */
     bool is_meta;
@@ -30,6 +32,11 @@ static inline void storage_note_change(storage *changed) {
 /* Whether a write has to be left out, since a replay's forward has made it. */
 static inline bool storage_predates_replay(const hp_ctx *c, const storage *target) {
     return target->birth < c->mode.replay_birth;
+}
+
+/* The same, or since it would change the model in what is only a rehearsal. */
+static inline bool storage_is_spared_writes(const hp_ctx *c, const storage *target) {
+    return storage_predates_replay(c, target) || (c->mode.rehearses && target->is_parameter);
 }
 
 /* NULL is the context's device. */

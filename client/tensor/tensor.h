@@ -83,7 +83,8 @@ bool tensor_is_row_major(const tensor *t);
 
 /* Whether nothing else can see the tensor or its storage, so that it may be written to. */
 static inline bool tensor_is_unshared(const tensor *t) {
-    return t->base.references == 1 && t->storage->base.references == 1 && !t->storage->is_foreign;
+    return t->base.references == 1 && t->storage->base.references == 1 && !t->storage->is_foreign &&
+           !t->storage->watcher;
 }
 
 /* As in "float32 [8, 384]". */

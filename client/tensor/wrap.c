@@ -75,10 +75,3 @@ int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension) {
                ? found->strides[index]
                : 0;
 }
-
-hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t) {
-    const tensor *found = tensor_of(c, t);
-    if (found && !storage_predates_replay(c, found->storage))
-        storage_note_change(found->storage);
-    return hp_check(c);
-}

@@ -38,7 +38,7 @@ static void rehearse(hp_ctx *c, const hp_training_plan *plan, tensor **weights) 
         weights[i] = plan->optimizer->slots[i].parameter.value;
     ctx_mode outer = c->mode;
     c->mode.grad_enabled = true;
-    c->mode.shapes_only = true;
+    c->mode.rehearses = true;
     int64_t targets = -1;
     scope opened = scope_open(c);
     scope forward = scope_open(c);
@@ -112,4 +112,8 @@ hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *given,
         c, &plan, plan.activations > 0 ? plan.activations : estimate_activations(c, &plan));
     SIZED_WRITE(c, estimate, &result, "hp_memory_estimate");
     return c->status;
+}
+
+bool hp_is_rehearsing(const hp_ctx *c) {
+    return c && c->mode.rehearses;
 }

@@ -26,16 +26,18 @@ static void check(hp_ctx *c, hp_training_plan plan, int64_t activations, allowan
         return;
     plan.rank = c->job->rank;
     hp_memory_estimate own = estimate_for_rank(c, &plan, activations);
+    bool is_within_reach = needed - (double)(sharers * activations) < shared.bytes;
     ctx_set_error(c, HP_ERROR_MEMORY,
                   "the run does not fit in memory: %s %s, but %s is %s. This worker's share is %s "
-                  "of weights, %s of gradients, %s of optimizer state and %s of activations, which "
-                  "recompute or a smaller micro-batch would lower",
+                  "of weights, %s of gradients, %s of optimizer state and %s of activations; %s",
                   sharers == 1 ? "it needs"
                                : phrase_format("the %" PRId64 " workers here need", sharers).text,
                   phrase_bytes(needed).text, shared.name, phrase_bytes(shared.bytes).text,
                   phrase_bytes((double)own.weights).text, phrase_bytes((double)own.gradients).text,
                   phrase_bytes((double)own.optimizer).text,
-                  phrase_bytes((double)own.activations).text);
+                  phrase_bytes((double)own.activations).text,
+                  is_within_reach ? "recompute or a smaller micro-batch may help"
+                                  : "even without activations it is too much");
 }
 
 hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *given, int64_t limit) {

@@ -99,7 +99,7 @@ def test_only_the_workers_of_one_host_count_against_its_limit(cluster):
 
 def test_a_swap_folder_that_is_missing_is_named(cluster):
     cluster.start(*cluster.hptrain("--swap", "nowhere")).expect(
-        1, "cannot create a swap file in nowhere"
+        1, '--swap: cannot write in "nowhere"'
     )
 
 

@@ -244,3 +244,9 @@ static void build_late(void) {
 TEST(failing_any_allocation_is_an_error_and_leaks_nothing) {
     ck_assert_int_gt(check_every_allocation(build_late), 40);
 }
+
+TEST(a_gradient_on_meta_for_a_real_leaf_is_an_error) {
+    hp_backward(c,
+                hp_mul(c, leaf_of(NUMBERS(1)), hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(1))));
+    EXPECT_ERROR(HP_ERROR_STATE, "the gradient of float32 [1] is on the meta device");
+}

@@ -123,3 +123,23 @@ TEST(a_run_past_a_limit_is_refused_with_the_numbers) {
     hp_check_memory_fits(c, &plan, 16 * MIB);
     EXPECT_ERROR(HP_ERROR_MEMORY, "but the limit given is 16.0 MiB");
 }
+
+static hp_tensor cache;
+
+static hp_tensor loss_with_state(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                                 int64_t *targets) {
+    ck_assert(hp_is_rehearsing(context));
+    if (!cache)
+        cache = hp_keep(context, hp_exp(context, hp_full(context, 0, HP_FLOAT32, HP_INTS(1))));
+    hp_buffer_update(context, hp_buffer(context, model, "seen"), 1, hp_number(context, 1));
+    return hp_mul(context, cache, summed_loss(context, payload, step, index, targets));
+}
+
+TEST(a_rehearsal_changes_no_buffer_and_leaves_a_cached_constant_real) {
+    hp_training_plan plan = plan_on_meta();
+    plan.loss = loss_with_state;
+    hp_module_add_buffer(c, model, "seen", HP_INTS(1), NULL);
+    estimate_of(&plan);
+    EXPECT_VALUES(hp_buffer(c, model, "seen"), 0);
+    EXPECT_VALUES(cache, 1);
+}

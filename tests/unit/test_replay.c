@@ -145,11 +145,19 @@ static const struct {
     {"draw", "another path: it ran a random draw where the forward ran sin"},
     {"number", "add: an input is not what it was in the forward"},
     {"tensor", "sub: an input is not what it was in the forward"},
+    {"wiring", "tanh: an input is not what it was in the forward"},
+    {"custom", "first: an input is not what it was in the forward"},
+    {"copy", "recompute: an input is not what it was in the forward"},
 };
 static const char *change;
 
 static bool changes(const char *what) {
     return hp_is_replaying(c) && strcmp(change, what) == 0;
+}
+
+BLOCK(pass_first) {
+    out[0] = in[0];
+    DONE;
 }
 
 BLOCK(unsteady) {
@@ -160,7 +168,11 @@ BLOCK(unsteady) {
         hp_dropout(c, in[0], 0.5);
     hp_tensor x =
         hp_add(c, (changes("op") ? hp_cos : hp_sin)(c, in[0]), hp_number(c, changes("number")));
-    x = hp_sub(c, x, outside[changes("tensor")]);
+    hp_tensor shifted = hp_sub(c, x, outside[changes("tensor")]);
+    x = hp_tanh(c, changes("wiring") ? x : shifted);
+    hp_custom_apply(c, &(hp_custom_op){sizeof(hp_custom_op), "first", pass_first, pass_first},
+                    HP_TENSORS(x, outside[changes("custom")]), &x, 1);
+    hp_tensor_copy(c, hp_full(c, 0, HP_FLOAT32, HP_INTS(1)), outside[changes("copy")]);
     out[0] =
         hp_exp(c, hp_slice(c, x, 0, changes("place"), 2 + changes("place") + changes("shape"), 1));
     DONE;
@@ -233,4 +245,58 @@ static void keep_a_graph_in_the_gradient(void) {
 
 TEST(a_module_whose_gradients_hold_its_own_replay_is_still_freed) {
     ck_assert_int_gt(check_every_allocation(keep_a_graph_in_the_gradient), 50);
+}
+
+static hp_tensor two_sines(hp_ctx *context, hp_tensor x) {
+    return hp_sin(context, hp_sin(context, x));
+}
+
+TEST_EACH(taking_an_inner_wrapper_off_before_the_replay_is_an_error, count_ways) {
+    hp_module *root = make_root(NULL);
+    hp_activation_create(c, root, "a", two_sines, NULL);
+    hp_activation_create(c, root, "b", hp_sin, NULL);
+    if (_i == 0)
+        hp_recompute_wrap(c, root, "a", NULL);
+    else
+        hp_swap_wrap(c, root, "a");
+    hp_tensor y = recomputed_module(root, leaf_of(NUMBERS(0.5)));
+    hp_module_unwrap(c, root, "a");
+    hp_backward(c, y);
+    EXPECT_ERROR(HP_ERROR_STATE, "a wrapper inside the block may have changed");
+}
+
+static hp_module *other_root;
+
+static hp_tensor call_other_root(hp_ctx *context, hp_module *m, hp_tensor x) {
+    (void)m;
+    hp_tensor other = hp_call(context, other_root, NULL, x);
+    return hp_add(context, other, hp_sin(context, x));
+}
+
+TEST(a_hooks_result_goes_to_its_own_module_and_not_another_of_the_same_path) {
+    int calls = 0;
+    hp_activation_create(c, NULL, NULL, square, &other_root);
+    hp_module_add_hook(c, other_root, HP_BEFORE_FORWARD, CALLBACK(triple, &calls), NULL);
+    hp_tensor x = leaf_of(NUMBERS(2));
+    hp_backward(c, recomputed_module(make_root(call_other_root), x));
+    EXPECT_VALUES(hp_grad(c, x), 36 + cos(2));
+}
+
+BLOCK(mask_a_product) {
+    hp_tensor product = hp_matmul(c, in[0], in[0]);
+    hp_tensor_copy(c, hp_slice(c, product, 0, 0, 1, 1), hp_number(c, 0));
+    ck_assert_str_eq(hp_tensor_attribute(c, in[0], "kind"), "square");
+    out[0] = hp_sin(c, product);
+    DONE;
+}
+
+TEST(a_saved_result_that_the_block_writes_to_is_recomputed_after_all) {
+    hp_tensor x = random_leaf(HP_INTS(2, 2));
+    hp_tensor_set_attribute(c, x, "kind", "square");
+    hp_tensor y;
+    mask_a_product(c, NULL, &x, 1, &y, 1);
+    hp_backward(c, total(y));
+    hp_tensor expected = take_grad(x);
+    hp_backward(c, total(recomputed_with(mask_a_product, NULL, x, POLICY(hp_policy_save_costly))));
+    EXPECT_SAME(hp_grad(c, x), expected);
 }

@@ -169,3 +169,39 @@ TEST(failing_any_allocation_is_an_error_and_leaks_nothing) {
     use_own_folder();
     ck_assert_int_gt(check_every_allocation(swap_and_differentiate), 100);
 }
+
+TEST(a_small_view_of_a_large_tensor_is_not_swapped) {
+    use_own_folder();
+    hp_tensor x = hp_slice(c, random_leaf(HP_INTS(LONG)), 0, 0, 2048, 1);
+    hp_swap(c, CALLBACK(sine, NULL), &x, 1, &x, 1);
+    ck_assert_int_eq(swap_file_size(), -1);
+}
+
+BLOCK(save_twos) {
+    out[0] = in[0];
+    return hp_save_for_backward(c, hp_full(c, 2, HP_FLOAT32, HP_INTS(1024)));
+}
+
+BLOCK(give_saved) {
+    out[0] = in[1];
+    DONE;
+}
+
+BLOCK(with_saved_gradient) {
+    return hp_custom_apply(c, &(hp_custom_op){sizeof(hp_custom_op), "twos", save_twos, give_saved},
+                           in, 1, out, 1);
+}
+
+TEST(backward_does_not_add_into_a_swapped_tensor_that_a_rule_gave_as_a_gradient) {
+    use_own_folder();
+    hp_tensor x = random_leaf(HP_INTS(1024));
+    hp_tensor first = total(x);
+    hp_tensor y;
+    hp_swap(c, CALLBACK(with_saved_gradient, NULL), &x, 1, &y, 1);
+    hp_tensor loss = hp_add(c, first, total(y));
+    for (int pass = 0; pass < 2; pass++)
+        hp_backward_many(
+            c, &loss, 1,
+            &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
+    EXPECT_SAME(hp_grad(c, x), hp_full(c, 6, HP_FLOAT32, HP_INTS(1024)));
+}

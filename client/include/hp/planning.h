@@ -7,7 +7,8 @@
 typedef struct hp_training_plan {
     uint64_t size;
     hp_optimizer *optimizer; /* of a model that may be on meta */
-    /* It runs with every op giving meta tensors, so it cannot read their results. */
+    /* It is rehearsed: whatever depends on a weight or a random draw is a meta tensor, which it
+     * cannot read and should not keep. */
     hp_summed_loss loss;
     void *payload;
     int64_t micro_batches; /* by default 1 */
@@ -30,8 +31,11 @@ typedef struct hp_memory_estimate {
     int64_t gradient_buffers; /* each the size of the weights that train */
 } hp_memory_estimate;
 
-/* Runs one micro-batch for shapes alone, with the model's wrappers and precision as they are. It
- * changes no tensor and draws no random number, but hooks do run. It needs no job. */
+/* Whether a function is being run only to measure it. */
+HP_API bool hp_is_rehearsing(const hp_ctx *c);
+
+/* Rehearses one micro-batch, with the model's wrappers and precision as they are. It changes no
+ * parameter or buffer and draws no random number, but hooks do run. It needs no job. */
 HP_API hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
                                     hp_memory_estimate *estimate);
 

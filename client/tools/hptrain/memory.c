@@ -1,8 +1,11 @@
 /* hptrain's side of planning. */
 #include "hptrain/memory.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/program/log.h"
 #include "common/text.h"
@@ -23,6 +26,11 @@ hp_status memory_wrap_blocks(hp_ctx *c, const settings *s, hp_module *model, con
                              const hp_training_plan *plan) {
     hp_recompute_options recompute = {
         sizeof recompute, s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
+    if (s->swap_folder && !s->is_dry_run && access(s->swap_folder, W_OK | X_OK) != 0)
+        return hp_fail(
+            c, HP_ERROR_FILE,
+            phrase_format("--swap: cannot write in \"%.160s\": %s", s->swap_folder, strerror(errno))
+                .text);
     if (s->swap_folder)
         hp_swap_wrap(c, model, blocks);
     if (s->recompute != RECOMPUTE_NONE)

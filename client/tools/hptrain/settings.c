@@ -92,6 +92,8 @@ static void check_together(settings *s) {
         flags_reject("give --steps or --epochs, not both");
     if (s->steps == 0 && s->epochs == 0)
         s->steps = DEFAULT_STEPS;
+    if (s->is_dry_run && s->memory_limit > 0)
+        flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
     if (s->prompt && s->sample_length == 0)
         flags_reject("--prompt needs --sample");
     complete_batches(s);
