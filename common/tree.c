@@ -39,3 +39,20 @@ span tree_deal(int64_t terms, int64_t members, int64_t member) {
     int64_t extra = terms % members;
     return (span){member * share + min_i64(member, extra), share + (member < extra)};
 }
+
+int tree_split(span range, int64_t terms, span subtrees[TREE_MAX_SUBTREES]) {
+    int count = 0;
+    while (range.count > 0) {
+        span largest = range;
+        for (int64_t width = power_of_two_at_least(range.count) / 2;
+             !tree_is_subtree(largest, terms); width /= 2)
+            largest.count = width;
+        subtrees[count++] = largest;
+        range = (span){range.first + largest.count, range.count - largest.count};
+    }
+    return count;
+}
+
+int64_t tree_most_subtrees(int64_t terms, int64_t members) {
+    return min_i64(terms, members * TREE_MAX_SUBTREES);
+}

@@ -31,3 +31,9 @@ int tree_push(tree_stack *stack, span subtree);
 
 /* The contiguous share of `member`. Shares differ by at most one term, and may be empty. */
 span tree_deal(int64_t terms, int64_t members, int64_t member);
+
+/* Cuts a range of terms into the largest whole subtrees, and returns their count. */
+int tree_split(span range, int64_t terms, span subtrees[TREE_MAX_SUBTREES]);
+
+/* A bound on the subtrees in all the members' shares. */
+int64_t tree_most_subtrees(int64_t terms, int64_t members);

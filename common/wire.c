@@ -2,14 +2,9 @@
 #include "common/wire.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Our messages grow about 6 times when unpacked. Crafted ones reach 67. */
 enum { BUDGET_GROWTH = 16, BUDGET_BASE = 64 * 1024 };
-
-bool wire_is_route(const char *name) {
-    return strcmp(name, "auto") == 0 || strcmp(name, "broker") == 0;
-}
 
 packed wire_pack(const ProtobufCMessage *message) {
     packed result = {.size = protobuf_c_message_get_packed_size(message)};

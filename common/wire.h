@@ -11,7 +11,9 @@
 #define WIRE_MAX_REQUEST (4 * MIB) /* bytes in one frame to hpd */
 #define WIRE_MAX_REPLY (64 * MIB)
 
-enum { WIRE_MAX_WORLD_SIZE = 4096, WIRE_HEARTBEATS_PER_LEASE = 10 };
+#define WIRE_MAX_ELEMENTS ((int64_t)1 << 48) /* in a collective */
+
+enum { WIRE_MAX_WORLD_SIZE = 4096, WIRE_MAX_GROUPS = 4096, WIRE_HEARTBEATS_PER_LEASE = 10 };
 
 /* A pointer to an envelope around one body, which lasts to the end of the enclosing block:
  * WIRE_REQUEST(VOTE, vote, &my_vote). */
@@ -24,10 +26,6 @@ enum { WIRE_MAX_WORLD_SIZE = 4096, WIRE_HEARTBEATS_PER_LEASE = 10 };
 #define WIRE_RECORD(CASE, field, body)                                 \
     (&(Hpd__Record){PROTOBUF_C_MESSAGE_INIT(&hpd__record__descriptor), \
                     .body_case = HPD__RECORD__BODY_##CASE, .field = (body)})
-
-#define WIRE_ROUTES "auto and broker"
-
-bool wire_is_route(const char *name);
 
 /* `data` comes from malloc, and is NULL if memory ran out. */
 typedef struct packed {

@@ -43,6 +43,7 @@ void *wire_monitor(void *zmq, void *socket, failure *why) {
 }
 
 static bool start_connecting(void *socket, const char *endpoint, failure *why) {
+    wire_set_option(socket, ZMQ_SNDHWM, 0); /* credit bounds what a client sends */
     wire_set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_FIRST_MS);
     wire_set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_LAST_MS);
     wire_set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);

@@ -1,28 +1,18 @@
-/* Admits members to reductions, and gives each reduction a deadline. */
+/* Admits members to meetings, and lets a job's meetings begin as its memory allows. One that has
+ * begun needs no other to end, so waiting for memory cannot deadlock. */
 #include "daemon/broker.h"
 
 #include <stdlib.h>
 
 #include "common/program/must.h"
-#include "daemon/reduction.h"
+#include "daemon/meeting.h"
 
-typedef struct traffic {
-    uint64_t job;
-    core_group group;
-    reduction *reduction;
-    double moved_at;
-} traffic;
+enum { MOST_MEETINGS_OF_JOB = 8192 };
 
 struct broker {
     broker_config config;
-    list active; /* of traffic, at most one for a job */
+    list meetings; /* oldest first */
 };
-
-static void free_traffic(void *item) {
-    traffic *self = item;
-    reduction_destroy(self->reduction);
-    free(self);
-}
 
 broker *broker_create(const broker_config *config) {
     broker *self = must_allocate(1, sizeof *self);
@@ -33,37 +23,69 @@ broker *broker_create(const broker_config *config) {
 void broker_destroy(broker *self) {
     if (!self)
         return;
-    list_clear(&self->active, free_traffic);
+    list_clear(&self->meetings, meeting_destroy);
     free(self);
 }
 
 bool broker_serves(const Hpd__Request *request) {
+    Hpd__Request__BodyCase body = request->body_case;
     return request->version == HPD__PROTOCOL__VERSION &&
-           (request->body_case == HPD__REQUEST__BODY_OFFER ||
-            request->body_case == HPD__REQUEST__BODY_CHUNK);
+           (body == HPD__REQUEST__BODY_OFFER || body == HPD__REQUEST__BODY_CHUNK ||
+            body == HPD__REQUEST__BODY_PIECE || body == HPD__REQUEST__BODY_FINISH);
 }
 
-/* The place in `active` of the job's traffic, or the count if it has none. */
-static size_t find_traffic(const broker *self, uint64_t job) {
-    size_t place = 0;
-    while (place < self->active.count && ((traffic *)self->active.items[place])->job != job)
-        place++;
-    return place;
+static meeting *find(const broker *self, uint64_t job, uint64_t lane, uint64_t sequence) {
+    for (size_t i = 0; i < self->meetings.count; i++) {
+        meeting *held = self->meetings.items[i];
+        if (held->job == job && held->lane == lane && held->call.sequence == sequence)
+            return held;
+    }
+    return NULL;
 }
 
-static void drop_traffic(broker *self, size_t place) {
-    free_traffic(self->active.items[place]);
-    list_remove(&self->active, place, 1);
+static void drop(broker *self, size_t place) {
+    meeting_destroy(self->meetings.items[place]);
+    list_remove(&self->meetings, place, 1);
 }
 
-/* `why` is the fault that ended the reduction, or NULL if it has moved on. */
-static void settle(broker *self, size_t place, const failure *why, double now) {
-    traffic *current = self->active.items[place];
-    current->moved_at = now;
-    if (why)
-        self->config.on_fault(self->config.user, current->job, why->text);
-    if (why || reduction_is_done(current->reduction))
-        drop_traffic(self, place);
+typedef struct load {
+    size_t meetings;
+    size_t bytes; /* granted */
+} load;
+
+static load load_of(const broker *self, uint64_t job) {
+    load total = {0};
+    for (size_t i = 0; i < self->meetings.count; i++) {
+        const meeting *held = self->meetings.items[i];
+        total.meetings += held->job == job;
+        total.bytes +=
+            held->job == job && held->is_granted && !meeting_is_done(held) ? held->bytes : 0;
+    }
+    return total;
+}
+
+static void move_on(broker *self, uint64_t job) {
+    for (size_t i = 0; i < self->meetings.count;) {
+        meeting *held = self->meetings.items[i];
+        if (held->job == job && meeting_awaits_grant(held) &&
+            load_of(self, job).bytes + held->bytes <= self->config.memory_per_job)
+            meeting_grant(held);
+        if (meeting_is_done(held))
+            drop(self, i);
+        else
+            i++;
+    }
+}
+
+void broker_tick(broker *self) {
+    for (size_t place = self->meetings.count; place-- > 0;)
+        if (!core_is_running(self->config.core, ((meeting *)self->meetings.items[place])->job))
+            drop(self, place);
+}
+
+static void fail_job(broker *self, uint64_t job, const failure *why) {
+    self->config.on_fault(self->config.user, job, why->text);
+    broker_tick(self);
 }
 
 static void refuse(broker *self, peer_id peer, const char *reason) {
@@ -74,76 +96,52 @@ static void refuse(broker *self, peer_id peer, const char *reason) {
     update_clear(&refusal);
 }
 
-static void take_offer(broker *self, peer_id peer, const Hpd__Request *request, double now) {
-    failure why;
-    core_group group;
-    if (!core_admit(self->config.core, request->seat, request->offer->generation, &group, &why)) {
+static void take_offer(broker *self, peer_id peer, const Hpd__Seat *seat, const Hpd__Offer *offer) {
+    failure why = {"an offer needs a call"};
+    lane_members members;
+    if (!offer->call ||
+        !core_admit(self->config.core, seat, offer->generation, offer->lane, &members, &why)) {
         refuse(self, peer, why.text);
         return;
     }
-    size_t place = find_traffic(self, request->seat->job);
-    if (place == self->active.count) {
-        traffic *opened = must_allocate(1, sizeof *opened);
-        *opened = (traffic){
-            request->seat->job, group,
-            reduction_create(self->config.router, group.members, self->config.memory_per_job), now};
-        list_append(&self->active, opened);
+    meeting *held = find(self, seat->job, offer->lane, offer->call->sequence);
+    if (!held && load_of(self, seat->job).meetings == MOST_MEETINGS_OF_JOB) {
+        failure_format(&why, "the job has more than %d collectives open on the broker route",
+                       MOST_MEETINGS_OF_JOB);
+        fail_job(self, seat->job, &why);
+        return;
     }
-    traffic *current = self->active.items[place];
-    bool taken =
-        reduction_take_offer(current->reduction, request->seat->rank, peer, request->offer, &why);
-    settle(self, place, taken ? NULL : &why, now);
+    if (!held) {
+        held = meeting_create(self->config.router, seat, offer, &members);
+        list_append(&self->meetings, held);
+    }
+    if (!meeting_take_offer(held, seat->rank, peer, offer, self->config.memory_per_job, &why))
+        fail_job(self, seat->job, &why);
+    else if (meeting_awaits_grant(held))
+        move_on(self, seat->job);
 }
 
-/* A chunk of no known reduction was on its way when its job failed, and the sender has been told.
- */
-static void take_chunk(broker *self, peer_id peer, const Hpd__Request *request, zmq_msg_t *payloads,
-                       int count, double now) {
-    size_t place = request->seat ? find_traffic(self, request->seat->job) : self->active.count;
-    if (place == self->active.count)
-        return;
-    traffic *current = self->active.items[place];
-    if (!reduction_knows(current->reduction, request->seat->rank, peer))
-        return;
-    failure why;
-    bool taken = reduction_take_chunk(current->reduction, request->seat->rank, request->chunk,
-                                      payloads, count, &why);
-    settle(self, place, taken ? NULL : &why, now);
+static meeting *find_for_data(const broker *self, const Hpd__Request *request) {
+    uint64_t job = request->seat ? request->seat->job : 0;
+    if (request->body_case == HPD__REQUEST__BODY_CHUNK)
+        return find(self, job, request->chunk->lane, request->chunk->sequence);
+    if (request->body_case == HPD__REQUEST__BODY_PIECE)
+        return find(self, job, request->piece->lane, request->piece->sequence);
+    return find(self, job, request->finish->lane, request->finish->sequence);
 }
 
 void broker_take(broker *self, peer_id peer, const Hpd__Request *request, zmq_msg_t *payloads,
-                 int count, double now) {
-    if (request->body_case == HPD__REQUEST__BODY_OFFER)
-        take_offer(self, peer, request, now);
-    else
-        take_chunk(self, peer, request, payloads, count, now);
-}
-
-static bool check_progress(const broker *self, const traffic *current, double now, failure *why) {
-    rank_list awaited = {0};
-    for (uint32_t rank = 0; rank < current->group.members; rank++) {
-        if (!reduction_awaits(current->reduction, rank))
-            continue;
-        const char *absence = core_absence(self->config.core, current->job, rank);
-        if (absence)
-            return FAIL(why, "%s, but rank %u %s", reduction_describe(current->reduction).text,
-                        rank, absence);
-        rank_list_add(&awaited, rank);
+                 int count) {
+    if (request->body_case == HPD__REQUEST__BODY_OFFER) {
+        take_offer(self, peer, request->seat, request->offer);
+        return;
     }
-    if (now - current->moved_at <= current->group.timeout)
-        return true;
-    return FAIL(why, "%s, and has waited %g s (HP_TIMEOUT) for %s",
-                reduction_describe(current->reduction).text, current->group.timeout,
-                rank_list_describe(&awaited).text);
-}
-
-void broker_tick(broker *self, double now) {
-    for (size_t place = self->active.count; place-- > 0;) {
-        traffic *current = self->active.items[place];
-        failure why;
-        if (!core_is_running(self->config.core, current->job))
-            drop_traffic(self, place);
-        else if (!check_progress(self, current, now, &why))
-            settle(self, place, &why, now);
-    }
+    /* Data for no known meeting was on its way when its job failed, and the sender has been told.
+     */
+    meeting *held = find_for_data(self, request);
+    failure why;
+    if (held && !meeting_take_data(held, peer, request, payloads, count, &why))
+        fail_job(self, held->job, &why);
+    else if (held && meeting_is_done(held))
+        move_on(self, held->job);
 }

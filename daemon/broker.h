@@ -1,4 +1,4 @@
-/* The broker route: keeps each job's current reduction, and watches that it moves. */
+/* The broker route: keeps the collective calls that are open. Their deadlines are the core's. */
 #pragma once
 
 #include "daemon/core/core.h"
@@ -22,7 +22,7 @@ bool broker_serves(const Hpd__Request *request);
 
 /* May move the payloads away. */
 void broker_take(broker *self, peer_id peer, const Hpd__Request *request, zmq_msg_t *payloads,
-                 int count, double now);
+                 int count);
 
-/* Drops the reductions of jobs that have ended, and reports those that are stuck. */
-void broker_tick(broker *self, double now);
+/* Drops the calls of jobs that have ended. */
+void broker_tick(broker *self);

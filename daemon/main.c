@@ -14,6 +14,7 @@ enum { DEFAULT_LEASE_SECONDS = 10, DEFAULT_BROKER_MIB = 32 };
 
 static void parse_arguments(int argc, char **argv, server_config *config) {
     bool insecure = false;
+    const char *route = "auto";
     int64_t broker_mib = DEFAULT_BROKER_MIB;
     const flag flags[] = {
         {"listen", "ENDPOINT",
@@ -24,8 +25,9 @@ static void parse_arguments(int argc, char **argv, server_config *config) {
         {"insecure", NULL, "allow TCP, which has no authentication or encryption", .on = &insecure},
         {"lease", "SECONDS", "silence after which a worker counts as dead (10)",
          .number = &config->lease, .minimum = 0.5, .maximum = 3600},
-        {"broker-memory", "MIB", "most gradient data held for one job (32)", .integer = &broker_mib,
-         .minimum = 1, .maximum = 65536},
+        {"route", "ROUTE", "for every job: " ROUTE_NAMES " (auto)", .text = &route},
+        {"broker-memory", "MIB", "most collective data held for one job (32)",
+         .integer = &broker_mib, .minimum = 1, .maximum = 65536},
     };
     const command_line line = {"[OPTIONS]",
                                "Holds training jobs, their meshes and layouts, and sums their "
@@ -34,6 +36,8 @@ static void parse_arguments(int argc, char **argv, server_config *config) {
     int operand = flags_parse(&line, argc, argv);
     if (operand < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand]);
+    if (!route_parse(route, &config->route))
+        flags_reject("--route is \"%s\"; the routes are " ROUTE_NAMES, route);
     config->broker_memory = (size_t)broker_mib * MIB;
     if (config->addresses.count == 0)
         list_append(&config->addresses, WIRE_SYSTEM_ENDPOINT);

@@ -62,7 +62,7 @@ static void on_message(void *user, peer_id peer, zmq_msg_t *parts, int count) {
     if (!request)
         refuse_unreadable(self, peer);
     else if (broker_serves(request))
-        broker_take(self->broker, peer, request, parts + 1, count - 1, clock_monotonic());
+        broker_take(self->broker, peer, request, parts + 1, count - 1);
     else
         step(self, &(core_event){.kind = CORE_REQUEST, .peer = peer, .request = request});
     wire_free(request);
@@ -79,7 +79,7 @@ static void on_fault(void *user, uint64_t job, const char *reason) {
 static void on_tick(uv_timer_t *timer) {
     server *self = timer->data;
     step(self, &(core_event){.kind = CORE_TICK});
-    broker_tick(self->broker, clock_monotonic());
+    broker_tick(self->broker);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
@@ -94,8 +94,10 @@ static void watch_signal(server *self, uv_signal_t *handle, int number) {
 
 static bool load_state(server *self, const server_config *config) {
     double now = clock_monotonic();
-    core_config settings = {
-        .pid = (uint32_t)getpid(), .lease = config->lease, .unix_origin = clock_unix() - now};
+    core_config settings = {.pid = (uint32_t)getpid(),
+                            .lease = config->lease,
+                            .route = config->route,
+                            .unix_origin = clock_unix() - now};
     settings.job_id_floor = (uint64_t)(clock_unix() * MICROSECONDS);
     self->store = store_open(config->state_directory, &settings.epoch, self->why);
     if (!self->store)

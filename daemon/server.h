@@ -3,11 +3,13 @@
 
 #include "common/failure.h"
 #include "common/program/list.h"
+#include "common/route.h"
 
 typedef struct server_config {
     list addresses;
     const char *state_directory; /* NULL keeps the state in memory */
     double lease;
+    Hpd__Route route;
     size_t broker_memory; /* bytes for each job */
 } server_config;
 

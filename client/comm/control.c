@@ -2,6 +2,7 @@
 #include "comm/control.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -16,7 +17,7 @@ struct control {
     void *socket; /* these two are the thread's alone while it runs */
     void *monitor;
     int wake;
-    int alarm;
+    atomic_bool has_failed; /* as the session says */
     pthread_t thread;
     bool has_thread;
 
@@ -25,6 +26,8 @@ struct control {
     session session;
     packed outgoing;
     bool closing;
+    control_reporter *report;
+    void *report_user;
 };
 
 static void receive_replies(control *self) {
@@ -38,6 +41,11 @@ static void receive_replies(control *self) {
     }
 }
 
+static void refresh_progress(control *self) {
+    if (self->report)
+        session_take_progress(&self->session, self->report(self->report_user));
+}
+
 static void serve_session(control *self) {
     wire_send(self->socket, self->outgoing, false);
     self->outgoing = (packed){0};
@@ -48,9 +56,11 @@ static void serve_session(control *self) {
     receive_replies(self);
     if (closed)
         session_lose_daemon(&self->session, "closed the connection: it has stopped or died");
-    wire_send(self->socket, session_tick(&self->session, clock_monotonic()), false);
-    if (self->session.failed)
-        eventfd_write(self->alarm, 1);
+    double now = clock_monotonic();
+    if (session_may_beat(&self->session, now))
+        refresh_progress(self);
+    wire_send(self->socket, session_tick(&self->session, now), false);
+    self->has_failed = self->session.failed;
 }
 
 static void *run(void *argument) {
@@ -74,8 +84,7 @@ static void *run(void *argument) {
 
 static bool start(control *self, void *zmq, const char *daemon, failure *why) {
     self->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    self->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (self->wake < 0 || self->alarm < 0)
+    if (self->wake < 0)
         return FAIL(why, "cannot make an event descriptor: %s", strerror(errno));
     self->socket = wire_connect(zmq, daemon, &self->monitor, why);
     if (!self->socket)
@@ -112,8 +121,7 @@ void control_close(control *self) {
     wire_close(self->socket, self->monitor);
     if (self->wake >= 0)
         close(self->wake);
-    if (self->alarm >= 0)
-        close(self->alarm);
+
     session_destroy(&self->session);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
@@ -129,6 +137,7 @@ static Hpd__Reply *ask_and_wait(control *self, Hpd__Request *request) {
     if (*hopeless)
         return NULL;
     free(self->outgoing.data);
+    refresh_progress(self);
     self->outgoing = session_ask(state, request, clock_monotonic());
     if (!self->outgoing.data)
         return NULL;
@@ -165,14 +174,25 @@ bool control_await_membership(control *self, membership *out, failure *why) {
 }
 
 bool control_check(control *self, failure *why) {
+    if (!self->has_failed)
+        return true;
     pthread_mutex_lock(&self->lock);
-    bool failed = self->session.failed;
-    if (failed)
-        *why = self->session.why;
+    *why = self->session.why;
     pthread_mutex_unlock(&self->lock);
-    return !failed;
+    return false;
 }
 
-int control_alarm(const control *self) {
-    return self->alarm;
+void control_fail(control *self, const char *reason) {
+    pthread_mutex_lock(&self->lock);
+    session_give_up(&self->session, reason);
+    self->has_failed = true;
+    pthread_mutex_unlock(&self->lock);
+    eventfd_write(self->wake, 1);
+}
+
+void control_set_reporter(control *self, control_reporter *report, void *user) {
+    pthread_mutex_lock(&self->lock);
+    self->report = report;
+    self->report_user = user;
+    pthread_mutex_unlock(&self->lock);
 }

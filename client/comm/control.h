@@ -29,5 +29,11 @@ bool control_await_membership(control *self, membership *out, failure *why);
 /* False with `why` once the job has failed. Any thread may ask. */
 bool control_check(control *self, failure *why);
 
-/* A descriptor that becomes readable at that moment, and stays so. */
-int control_alarm(const control *self);
+/* Fails the job for every worker, unless it has failed already. Any thread may call it. */
+void control_fail(control *self, const char *reason);
+
+/* Gives a worker's progress, for wire_free, or NULL. It must not call these functions. */
+typedef Hpd__Progress *control_reporter(void *user);
+
+/* From now on requests and heartbeats carry what it gives. */
+void control_set_reporter(control *self, control_reporter *report, void *user);

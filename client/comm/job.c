@@ -2,14 +2,19 @@
 #include "comm/job.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 #include <zmq.h>
 
+#include "comm/group.h"
 #include "kernels/gemm.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
+
+static const double LONGEST_LINGER = 10;
+enum { OTHER_SOCKETS = 16 }; /* than one to each peer */
 
 static bool fail_job(hp_ctx *c, const failure *why) {
     return CTX_FAIL(c, HP_ERROR_JOB, "%s", why->text);
@@ -50,16 +55,21 @@ bool job_check(hp_ctx *c) {
     return self && (!self->control || control_check(self->control, &why) || fail_job(c, &why));
 }
 
-void job_start_collective(hp_ctx *c, collective *call) {
+void job_start_sum(hp_ctx *c, collective *call, const char *label, int dtype, int64_t count,
+                   int64_t terms) {
     job *self = job_of(c);
-    if (self && self->queue)
-        queue_start(self->queue, call);
+    call->signature = (signature){.count = count,
+                                  .terms = (int32_t)terms,
+                                  .kind = HPD__CALL__KIND__ALL_REDUCE,
+                                  .dtype = (uint16_t)dtype};
+    text_copy(call->signature.label, sizeof call->signature.label, label);
+    if (self && self->size > 1)
+        lane_start(self->world->lane, call);
 }
 
 bool job_drain_collectives(hp_ctx *c) {
-    failure why;
-    if (c->job && c->job->queue && !queue_drain(c->job->queue, &why))
-        fail_job(c, &why);
+    if (c->job && c->job->world && !lane_wait(c->job->world->lane, NULL))
+        fail_job(c, &c->job->lanes->why);
     return ctx_ok(c);
 }
 
@@ -79,7 +89,8 @@ static bool send_join(hp_ctx *c, job *self, uint64_t cpu_set) {
     join.cpu_set = cpu_set;
     join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
     join.timeout = self->settings.timeout;
-    wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
+    if (links_prepare(c, &self->links, &self->settings, &join))
+        wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
     return ctx_ok(c);
 }
 
@@ -92,15 +103,19 @@ static bool take_place(hp_ctx *c, job *self) {
     if (self->size != self->settings.world_size || self->rank >= self->size ||
         !self->member.generation->id)
         return CTX_FAIL(c, HP_ERROR_JOB, "hpd announced members that do not fit the job");
-    if (self->size == 1)
-        return true;
-    c->rank = self->rank;
-    route *carrier =
-        route_broker_open(&(route_config){self->zmq, self->settings.daemon, self->control,
-                                          &self->member, self->settings.timeout},
-                          &why);
-    self->queue = carrier ? queue_open(carrier, &why) : NULL;
-    return self->queue || fail_job(c, &why);
+    if (self->size > 1)
+        c->rank = self->rank;
+    return links_establish(c, &self->links, &self->settings,
+                           &(switchboard_config){self->zmq, self->control, &self->member});
+}
+
+static void open_lanes(hp_ctx *c, job *self) {
+    self->lanes = lanes_create(&self->links, self->control, self->size,
+                               self->settings.timeout + self->member.lease);
+    if (!self->lanes)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory");
+    else if (group_add_world(c, self) && self->size > 1)
+        control_set_reporter(self->control, lanes_report_progress, self->lanes);
 }
 
 bool job_shares_host(const job *self, int64_t rank) {
@@ -145,6 +160,8 @@ static void warn_of_mixed_kernels(hp_ctx *c, const job *self) {
 static void connect_job(hp_ctx *c, job *self) {
     failure why = {"cannot start ZeroMQ"};
     self->zmq = zmq_ctx_new();
+    if (self->zmq)
+        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, (int)self->settings.world_size + OTHER_SOCKETS);
     self->control =
         self->zmq ? control_open(self->zmq, self->settings.daemon, self->settings.timeout, &why)
                   : NULL;
@@ -158,23 +175,39 @@ static void connect_job(hp_ctx *c, job *self) {
         warn_of_mixed_kernels(c, self);
 }
 
+/* Peers may still need what this worker sent last, so unless the job has failed it gets time to go.
+ */
 static void disconnect(hp_ctx *c, job *self) {
+    if (self->control && self->member.seat.token != 0 && !ctx_ok(c))
+        control_fail(self->control, c->error.text);
+    lanes_close(self->lanes);
+    bool is_sound = self->control && control_check(self->control, &(failure){""});
     if (self->member.seat.token != 0) {
         Hpd__Leave leave = HPD__LEAVE__INIT;
         leave.error = c->error.text;
         wire_free(control_call(self->control, WIRE_REQUEST(LEAVE, leave, &leave),
                                HPD__REPLY__BODY_DONE, &(failure){""}));
     }
-    queue_close(self->queue);
+    links_close(c, &self->links, is_sound ? fmin(self->settings.timeout, LONGEST_LINGER) : 0);
     control_close(self->control);
     wire_free(self->member.generation);
     if (self->zmq)
         TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
-    *self = (job){.base = self->base, .rank = self->rank, .size = self->size, .has_left = true};
+    self->zmq = NULL;
+    self->control = NULL;
+    self->member = (membership){0};
+    self->has_left = true;
 }
 
-static void finalize(hp_ctx *c, void *self) {
+static void finalize(hp_ctx *c, void *object_pointer) {
+    job *self = object_pointer;
     disconnect(c, self);
+    lanes_destroy(self->lanes);
+    while (self->groups) {
+        hp_group *gone = self->groups;
+        self->groups = gone->next;
+        memory_free(c, gone);
+    }
     c->job = NULL;
 }
 
@@ -186,8 +219,11 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
         return hp_check(c);
     c->job = self;
     self->size = 1;
+    self->links.mailbox.listener = -1;
     if (settings_resolve(c, options, &self->settings) && *self->settings.daemon)
         connect_job(c, self);
+    if (ctx_ok(c))
+        open_lanes(c, self);
     object_own(c, self);
     return c->status;
 }

@@ -2,7 +2,7 @@
  * call here then does what is left to do locally. */
 #pragma once
 
-#include "comm/queue.h"
+#include "comm/lanes.h"
 #include "comm/settings.h"
 #include "runtime/context.h"
 
@@ -17,7 +17,11 @@ typedef struct job {
     void *zmq;
     control *control;
     membership member;
-    queue *queue; /* only in a job of several */
+    links links;
+    /* These three last until the job is destroyed. */
+    lanes *lanes;
+    struct hp_group *groups;
+    struct hp_group *world;
 } job;
 
 /* The context's job; NULL after an error, and if it has not joined one or has left it. */
@@ -36,8 +40,10 @@ bool job_shares_cgroup(const job *self, int64_t rank);
 /* Whether the job is still good, without waiting. */
 bool job_check(hp_ctx *c);
 
-/* Every member must start the same collectives in the same order. */
-void job_start_collective(hp_ctx *c, collective *call);
+/* Starts a sum of `terms` arrays over the whole job, in the background. The caller sets the call's
+ * buffers, and every member starts the same sums in the same order. */
+void job_start_sum(hp_ctx *c, collective *call, const char *label, int dtype, int64_t count,
+                   int64_t terms);
 
-/* Waits until no collective uses its buffers, even after an error. Returns ctx_ok. */
+/* Waits until no call of the whole job uses its buffers, even after an error. Returns ctx_ok. */
 bool job_drain_collectives(hp_ctx *c);

@@ -5,6 +5,7 @@
 
 static const double FIRST_ANSWER_SECONDS = 5; /* lets an hpd that was started with us come up */
 static const double LONGEST_TICK_INTERVAL = 0.25;
+static const double SHORTEST_BEAT_INTERVAL = 0.2;
 /* A longer gap between ticks means that this process was stopped, and could hear nobody. */
 static const double LONGEST_TICK_GAP = 1;
 
@@ -13,6 +14,7 @@ void session_init(session *self, const char *daemon, double timeout, double now)
                       .timeout = timeout,
                       .lease = FIRST_ANSWER_SECONDS,
                       .heard_at = now,
+                      .beat_at = -INFINITY,
                       .ticked_at = now};
     hpd__seat__init(&self->seat);
 }
@@ -20,6 +22,7 @@ void session_init(session *self, const char *daemon, double timeout, double now)
 void session_destroy(session *self) {
     wire_free(self->answer);
     wire_free(self->generation);
+    wire_free(self->progress);
 }
 
 static bool is_seated(const session *self) {
@@ -29,6 +32,7 @@ static bool is_seated(const session *self) {
 static packed pack(session *self, Hpd__Request *request, uint64_t id) {
     request->id = id;
     request->seat = is_seated(self) ? &self->seat : NULL;
+    request->progress = self->progress;
     return wire_pack_request(request);
 }
 
@@ -107,15 +111,52 @@ static void check_deadlines(session *self, double now) {
     }
 }
 
+void session_give_up(session *self, const char *reason) {
+    self->has_fault = self->has_fault || !self->failed;
+    fail(self, reason);
+}
+
+static uint64_t count_calls(const Hpd__Progress *progress) {
+    uint64_t calls = 0;
+    for (size_t i = 0; progress && i < progress->n_lanes; i++)
+        calls += progress->lanes[i]->calls;
+    return calls;
+}
+
+static bool has_waits(const Hpd__Progress *progress) {
+    return progress && progress->n_waits > 0;
+}
+
+void session_take_progress(session *self, Hpd__Progress *progress) {
+    self->has_news = self->has_news || has_waits(progress) || has_waits(self->progress) ||
+                     count_calls(progress) != count_calls(self->progress);
+    wire_free(self->progress);
+    self->progress = progress;
+}
+
+static double beat_interval(const session *self) {
+    return self->lease / WIRE_HEARTBEATS_PER_LEASE;
+}
+
+bool session_may_beat(const session *self, double now) {
+    return now - self->beat_at >= fmin(SHORTEST_BEAT_INTERVAL, beat_interval(self));
+}
+
 packed session_tick(session *self, double now) {
     check_deadlines(self, now);
-    if (self->unreachable || !is_seated(self) || now < self->heartbeat_at)
+    bool is_due = self->has_fault || now - self->beat_at >= beat_interval(self) ||
+                  (self->has_news && session_may_beat(self, now));
+    if (self->unreachable || !is_seated(self) || !is_due)
         return (packed){0};
-    self->heartbeat_at = now + self->lease / WIRE_HEARTBEATS_PER_LEASE;
     Hpd__Heartbeat heartbeat = HPD__HEARTBEAT__INIT;
+    if (self->has_fault)
+        heartbeat.fault = self->why.text;
+    self->beat_at = now;
+    self->has_news = false;
+    self->has_fault = false;
     return pack(self, WIRE_REQUEST(HEARTBEAT, heartbeat, &heartbeat), 0);
 }
 
 double session_tick_interval(const session *self) {
-    return fmin(LONGEST_TICK_INTERVAL, self->lease / WIRE_HEARTBEATS_PER_LEASE);
+    return fmin(LONGEST_TICK_INTERVAL, beat_interval(self));
 }

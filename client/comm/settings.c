@@ -43,10 +43,28 @@ static bool resolve_numbers(hp_ctx *c, const hp_job_options *options, job_settin
            (options->name || environment_integer(c, "HP_JOB_ID", 1, INT64_MAX, &out->job_id));
 }
 
-static bool check_route(hp_ctx *c) {
-    const char *route = environment_text("HP_ROUTE");
-    return !route || wire_is_route(route) ||
-           REJECT(c, "HP_ROUTE is \"%s\"; the routes are " WIRE_ROUTES, route);
+static bool parse_ports(const char *text, int ports[2]) {
+    phrase lowest = phrase_format("%s", text);
+    char *highest = strchr(lowest.text, '-');
+    if (highest)
+        *highest++ = '\0';
+    int64_t range[2];
+    if (!text_to_integer(lowest.text, &range[0]) ||
+        !text_to_integer(highest ? highest : lowest.text, &range[1]))
+        return false;
+    ports[0] = (int)range[0];
+    ports[1] = (int)range[1];
+    return range[0] >= 1 && range[0] <= range[1] && range[1] <= UINT16_MAX;
+}
+
+static bool resolve_links(hp_ctx *c, const hp_job_options *options, job_settings *out) {
+    const char *route = options->route ? options->route : environment_text("HP_ROUTE");
+    const char *ports = options->ports ? options->ports : environment_text("HP_PORTS");
+    if (route && !route_parse(route, &out->route))
+        return REJECT(c, "HP_ROUTE is \"%s\"; the routes are " ROUTE_NAMES, route);
+    if (ports && !parse_ports(ports, out->ports))
+        return REJECT(c, "HP_PORTS is \"%s\"; write a range such as 7100-7199", ports);
+    return resolve_text(c, out->interface, options->interface, "HP_INTERFACE");
 }
 
 static bool check_together(hp_ctx *c, const job_settings *s) {
@@ -73,5 +91,5 @@ bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out)
            resolve_text(c, out->daemon, options.daemon, "HP_DAEMON") &&
            resolve_text(c, out->name, options.name, "HP_JOB") &&
            resolve_text(c, out->host, NULL, "HP_HOST") && resolve_numbers(c, &options, out) &&
-           check_route(c) && check_together(c, out);
+           resolve_links(c, &options, out) && check_together(c, out);
 }

@@ -1,6 +1,7 @@
 /* Which job to join, from the caller's options and the environment. */
 #pragma once
 
+#include "common/route.h"
 #include "common/text.h"
 #include "hp/job.h"
 
@@ -12,6 +13,9 @@ typedef struct job_settings {
     int64_t rank;   /* or -1 */
     int64_t world_size;
     double timeout;
+    Hpd__Route route;
+    char interface[NAME_SIZE]; /* or empty */
+    int ports[2];              /* the lowest and the highest, or zeros */
 } job_settings;
 
 bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out);

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "common/dtype.h"
+#include "common/half.h"
 #include "common/macros.h"
-#include "kernels/half.h"
 
 enum { BLOCK = 128 };
 

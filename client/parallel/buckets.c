@@ -3,6 +3,7 @@
 
 #include "comm/job.h"
 #include "common/reduce.h"
+#include "parallel/shared_tensor.h"
 
 /* Large enough to hide a reduction's round trips, small enough that the last is soon done. */
 static const int64_t BUCKET_BYTES = 4 * MIB;
@@ -10,6 +11,8 @@ enum { ALIGNED_ELEMENTS = 16 };
 
 typedef struct bucket {
     collective call;
+    phrase label;
+    spec spec;
     tensor *levels[TREE_MAX_SUBTREES]; /* the stack; the total comes back to the bottom one */
     void *sums[TREE_MAX_SUBTREES];     /* their data */
     int64_t entry_count;
@@ -94,9 +97,8 @@ static int64_t pack(buckets *self, const bucket_entry *entries, int64_t count) {
         bucket *home = &self->buckets[made - 1];
         self->slots[i].home = home;
         home->entry_count++;
-        home->call.dtype = dtype;
-        home->call.count = filled;
-        text_copy(home->call.label, sizeof home->call.label, entries[i].name);
+        home->spec = (spec){dtype, {1, {filled}}};
+        home->label = phrase_format("%s", entries[i].name);
     }
     return made;
 }
@@ -106,15 +108,11 @@ static void allocate_levels(hp_ctx *c, buckets *self) {
     for (int64_t i = 0; i < self->bucket_count && ctx_ok(c); i++) {
         bucket *home = &self->buckets[i];
         for (int level = 0; level < levels; level++) {
-            home->levels[level] =
-                tensor_create_zeros(c, home->call.dtype, &(shape){1, {home->call.count}});
+            home->levels[level] = shared_tensor_create(c, home->spec.dtype, &home->spec.shape);
             home->sums[level] = tensor_data_or_null(home->levels[level]);
         }
-        home->call.terms = self->stack.terms;
-        home->call.subtree_count = self->stack.depth;
-        home->call.subtrees = self->stack.sums;
-        home->call.sums = home->sums;
-        home->call.result = home->sums[0];
+        home->call.subtrees = home->sums;
+        home->call.output = home->sums[0];
     }
 }
 
@@ -225,8 +223,11 @@ static void join_level(hp_ctx *c, const slot *entry, int level, tensor *term) {
 /* Every worker sends its buckets in the same order, whatever order they filled in. */
 static void send_full_buckets(hp_ctx *c, buckets *self) {
     while (self->terms_begun == self->share.count && self->buckets_sent < self->bucket_count &&
-           self->buckets[self->buckets_sent].missing == 0)
-        job_start_collective(c, &self->buckets[self->buckets_sent++].call);
+           self->buckets[self->buckets_sent].missing == 0) {
+        bucket *full = &self->buckets[self->buckets_sent++];
+        job_start_sum(c, &full->call, full->label.text, full->spec.dtype, full->spec.shape.sizes[0],
+                      self->stack.terms);
+    }
 }
 
 void buckets_add(hp_ctx *c, buckets *self, int64_t entry, tensor *term) {

@@ -22,7 +22,7 @@ struct buffer_sync {
     deferral deferral;
     int64_t micro_batches;
     int64_t open_row; /* -1 once it is sealed */
-    span own_term;
+
     int64_t count;
     synced entries[];
 };
@@ -107,23 +107,16 @@ void buffer_sync_seal(buffer_sync *self, double *updated) {
 }
 
 void buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
-    self->own_term = (span){hp_job_rank(c), 1};
+
     for (int64_t i = 0; i < self->count; i++) {
         synced *entry = &self->entries[i];
         entry->is_due = updated[i] > 0;
         if (!entry->is_due || !make_table(c, self, entry))
             continue;
-        entry->call = (collective){
-            .dtype = HP_FLOAT64,
-            .count = tensor_count(entry->table),
-            .terms = hp_job_size(c),
-            .subtree_count = 1,
-            .subtrees = &self->own_term,
-            .sums = &entry->table_data,
-            .result = entry->table_data,
-        };
-        text_copy(entry->call.label, sizeof entry->call.label, entry->buffer.site->path);
-        job_start_collective(c, &entry->call);
+        entry->call.input = entry->table_data;
+        entry->call.output = entry->table_data;
+        job_start_sum(c, &entry->call, entry->buffer.site->path, HP_FLOAT64,
+                      tensor_count(entry->table), hp_job_size(c));
     }
 }
 

@@ -51,6 +51,12 @@ static size_t size_of_block(const void *memory) {
     return ((const size_t *)memory)[-1];
 }
 
+void memory_count(allocator *self, int64_t bytes) {
+    self->bytes += (size_t)bytes;
+    if (self->bytes > self->peak_bytes)
+        self->peak_bytes = self->bytes;
+}
+
 void *memory_allocate(hp_ctx *c, size_t bytes) {
     allocator *self = &c->memory;
     void *memory = NULL;
@@ -61,9 +67,7 @@ void *memory_allocate(hp_ctx *c, size_t bytes) {
                       phrase_bytes((double)bytes).text, phrase_bytes((double)self->bytes).text);
         return NULL;
     }
-    self->bytes += size_of_block(memory);
-    if (self->bytes > self->peak_bytes)
-        self->peak_bytes = self->bytes;
+    memory_count(self, (int64_t)size_of_block(memory));
     return memory;
 }
 

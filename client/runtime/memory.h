@@ -34,4 +34,7 @@ void *memory_make_room(hp_ctx *c, void *items, size_t count, size_t *capacity, s
 /* NULL is ignored. */
 void memory_free(hp_ctx *c, void *memory);
 
+/* Counts memory from elsewhere as in use, or with negative `bytes` as no longer so. */
+void memory_count(allocator *self, int64_t bytes);
+
 void memory_destroy(allocator *self);

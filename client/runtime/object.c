@@ -46,6 +46,13 @@ void *object_own(hp_ctx *c, void *counted) {
     return owned;
 }
 
+bool object_is_owned(const hp_ctx *c, const void *counted) {
+    const object *owned = c->objects.owned;
+    while (owned && owned != counted)
+        owned = owned->next;
+    return owned != NULL;
+}
+
 void object_disown(hp_ctx *c, void *counted) {
     if (!c || !counted)
         return;

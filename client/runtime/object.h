@@ -38,6 +38,8 @@ void object_release(hp_ctx *c, void *counted);
  * returns the object. Otherwise it releases the object and returns NULL. */
 void *object_own(hp_ctx *c, void *counted);
 
+bool object_is_owned(const hp_ctx *c, const void *counted);
+
 /* A hp_..._destroy. It is an error if the context does not own the object. */
 void object_disown(hp_ctx *c, void *counted);
 

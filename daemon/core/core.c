@@ -6,6 +6,8 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
+static const double SHORTEST_SUSPECT_WAIT = 0.1;
+
 typedef enum sender {
     ANYONE,
     SEATED,      /* a worker of any job */
@@ -24,6 +26,8 @@ static const route ROUTES[] = {
     {HPD__REQUEST__BODY_VOTE, MEMBER, vote_cast},
     {HPD__REQUEST__BODY_JOIN, ANYONE, membership_join},
     {HPD__REQUEST__BODY_LEAVE, SEATED, membership_leave},
+    {HPD__REQUEST__BODY_LINK, MEMBER, linking_report},
+    {HPD__REQUEST__BODY_GROUP, MEMBER, groups_form},
     {HPD__REQUEST__BODY_MESH, MEMBER, registry_mesh},
     {HPD__REQUEST__BODY_LAYOUTS, MEMBER, registry_layouts},
     {HPD__REQUEST__BODY_FACT, MEMBER, registry_fact},
@@ -70,6 +74,15 @@ static job *check_seat(const core *self, const Hpd__Seat *seat, sender required,
     return NULL;
 }
 
+static void take_progress(call *from) {
+    const Hpd__Progress *progress = from->request->progress;
+    wire_free(from->worker->progress);
+    from->worker->progress = must(wire_copy(&progress->base));
+    from->worker->reported_at = from->core->now;
+    for (size_t i = 0; i < progress->n_waits; i++)
+        from->job->has_news_of_waits |= progress->waits[i]->seconds > SHORTEST_SUSPECT_WAIT;
+}
+
 static bool handle(call *from, const route *chosen) {
     const Hpd__Seat *seat = from->request->seat;
     if (chosen->sender != ANYONE) {
@@ -79,6 +92,8 @@ static bool handle(call *from, const route *chosen) {
         from->worker = &from->job->workers[seat->rank];
         from->worker->peer = from->peer;
         from->worker->heard_at = from->core->now;
+        if (from->request->progress)
+            take_progress(from);
     }
     return chosen->handle(from);
 }
@@ -123,22 +138,15 @@ void core_step(core *self, const core_event *event, double now, update *out) {
 }
 
 bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
-                core_group *group, failure *why) {
+                uint64_t lane, lane_members *members, failure *why) {
     const job *owner = check_seat(self, seat, MEMBER, why);
     if (!owner || !job_check_generation(owner, seat->rank, generation, why))
         return false;
-    *group = (core_group){owner->info.world_size, owner->timeout};
-    return true;
+    return groups_find_lane(owner, lane, members) ||
+           FAIL(why, "job %s has no such group", owner->info.name);
 }
 
 bool core_is_running(const core *self, uint64_t job_id) {
     const job *found = job_by_id(self, job_id);
     return found && found->info.state == HPD__JOB__STATE__RUNNING;
-}
-
-const char *core_absence(const core *self, uint64_t job_id, uint32_t rank) {
-    const worker *member = &job_by_id(self, job_id)->workers[rank];
-    if (member->info.state != HPD__WORKER__STATE__JOINED)
-        return "has left the job";
-    return member->voting ? "waits in a vote" : NULL;
 }

@@ -15,6 +15,7 @@ typedef struct core_config {
     /* New jobs get ids above this. It keeps a client of an earlier hpd, whose state may be lost,
      * from naming a job of this one. */
     uint64_t job_id_floor;
+    Hpd__Route route; /* for every job, unless it is AUTO */
 } core_config;
 
 typedef enum core_event_kind {
@@ -32,11 +33,12 @@ typedef struct core_event {
     const char *reason;
 } core_event;
 
-/* What the broker needs to know of a running job. */
-typedef struct core_group {
-    uint32_t members;
-    double timeout;
-} core_group;
+/* The ranks in a lane, by member. It must not be copied. */
+typedef struct lane_members {
+    uint32_t count;
+    const uint32_t *ranks;
+    uint32_t pair[2];
+} lane_members;
 
 core *core_create(const core_config *config, double now);
 void core_destroy(core *self);
@@ -47,11 +49,9 @@ bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failur
 /* Appends to `out` what must follow from the event. */
 void core_step(core *self, const core_event *event, double now, update *out);
 
-/* Whether `seat` is a member of its job in `generation`, and so may take part in a reduction. */
+/* Whether `seat` is a member of its job in `generation`, and so may take part in a collective, and
+ * who is in `lane`. */
 bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
-                core_group *group, failure *why);
+                uint64_t lane, lane_members *members, failure *why);
 
 bool core_is_running(const core *self, uint64_t job_id);
-
-/* Why a member of a running job cannot come to a reduction ("has left"), or NULL if it can. */
-const char *core_absence(const core *self, uint64_t job_id, uint32_t rank);

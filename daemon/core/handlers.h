@@ -14,6 +14,22 @@ bool liveness_heartbeat(call *from);
 void liveness_peer_lost(core *self, peer_id peer);
 void liveness_tick(core *self);
 
+/* Checks a joining worker's wish for a route, and takes it as the job's. */
+bool linking_admit(call *from, job *owner, Hpd__Route wanted);
+
+/* Guesses the islands of a job that has all its workers. */
+void linking_begin(job *full);
+bool linking_report(call *from);
+void linking_check(core *self, job *checked);
+
+void groups_add_world(job *full);
+bool groups_form(call *from);
+
+/* False if the job has no such lane. */
+bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out);
+
+void deadlock_check(core *self, job *checked);
+
 bool registry_mesh(call *from);
 bool registry_layouts(call *from);
 bool registry_fact(call *from);

@@ -66,10 +66,14 @@ void job_destroy(void *item) {
         job_set_text(&self->workers[rank].info.host, NULL);
         job_set_text(&self->workers[rank].info.kernels, NULL);
         job_set_text(&self->workers[rank].info.fate, NULL);
+        job_set_text(&self->workers[rank].info.address, NULL);
+        job_set_text(&self->workers[rank].info.endpoint, NULL);
+        wire_free(self->workers[rank].progress);
     }
     job_set_text(&self->info.name, NULL);
     job_set_text(&self->info.failure, NULL);
     wire_free(self->ballot.first);
+    list_clear(&self->groups, wire_free);
     catalog_clear(&self->meshes);
     catalog_clear(&self->layouts);
     catalog_clear(&self->facts);
@@ -118,6 +122,13 @@ uint32_t job_count_workers(const job *self, Hpd__Worker__State state) {
     for (uint32_t rank = 0; rank < self->info.world_size; rank++)
         count += self->workers[rank].info.state == state;
     return count;
+}
+
+Hpd__Worker **job_list_members(const job *self) {
+    Hpd__Worker **members = must_allocate(self->info.world_size, sizeof(Hpd__Worker *));
+    for (uint32_t rank = 0; rank < self->info.world_size; rank++)
+        members[rank] = &self->workers[rank].info;
+    return members;
 }
 
 bool job_check_generation(const job *self, uint32_t rank, const Hpd__GenerationId *claimed,

@@ -12,10 +12,15 @@ typedef struct worker {
     peer_id peer;     /* its control connection, or its launcher's while it is reserved */
     peer_id launcher; /* that reserved its rank, or 0 */
     uint64_t token;
+    double joined_at;
     double heard_at;
     double probed_at;
     uint64_t vote_request; /* the id of its latest vote */
     bool voting;           /* that vote awaits its verdict */
+    double voted_at;
+    uint64_t link_request;   /* the id of a report that awaits its answer, or 0 */
+    Hpd__Progress *progress; /* its latest, or NULL */
+    double reported_at;
 } worker;
 
 /* The vote that is open, or else the last one. */
@@ -28,6 +33,15 @@ typedef struct ballot {
     Hpd__Verdict verdict; /* the latest, for a worker that asks again */
 } ballot;
 
+typedef struct linking {
+    Hpd__Route asked;
+    Hpd__Route between_islands;
+    Hpd__Link__Stage stage; /* that is open, or else the last */
+    uint32_t reports;
+    double opened_at;
+    failure trouble;
+} linking;
+
 typedef struct job {
     Hpd__Job info; /* owns its strings */
     Hpd__GenerationId generation;
@@ -35,6 +49,9 @@ typedef struct job {
     double timeout;  /* 0 until a worker has joined */
     double first_joined_at;
     ballot ballot;
+    linking links;
+    list groups; /* by id */
+    bool has_news_of_waits;
     catalog meshes;
     catalog layouts;
     catalog facts;
@@ -74,6 +91,9 @@ job *job_open(call *from, const char *name, uint32_t world_size);
 
 bool job_is_live(const job *self);
 uint32_t job_count_workers(const job *self, Hpd__Worker__State state);
+
+/* Every worker's `info`, by rank, in an array from malloc. */
+Hpd__Worker **job_list_members(const job *self);
 
 /* Fences off a worker that acts in any generation but the job's current one. */
 bool job_check_generation(const job *self, uint32_t rank, const Hpd__GenerationId *claimed,

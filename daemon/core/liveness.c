@@ -14,6 +14,8 @@ static bool has_not_joined(const worker *candidate) {
 }
 
 bool liveness_heartbeat(call *from) {
+    if (*from->request->heartbeat->fault)
+        job_fail(from->core, from->job, "%s", from->request->heartbeat->fault);
     update_send_done(from->core->out, from->peer, from->request->id);
     return true;
 }
@@ -56,6 +58,8 @@ static void check_job(core *self, job *checked) {
         self->now - checked->first_joined_at > checked->timeout)
         job_fail(self, checked, "%s did not join within %g s (HP_TIMEOUT)",
                  job_list_ranks(checked, has_not_joined).text, checked->timeout);
+    linking_check(self, checked);
+    deadlock_check(self, checked);
     vote_check(self, checked);
 }
 

@@ -1,18 +1,28 @@
 /* Workers join and leave, and a full job starts its first generation. */
 #include <math.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
+
+/* The tokens are random, and each is known only to its worker. */
+static uint64_t derive_secret(const job *running) {
+    uint64_t secret = running->generation.counter;
+    for (uint32_t rank = 0; rank < running->info.world_size; rank++)
+        secret = XXH3_64bits_withSeed(&running->workers[rank].token, sizeof(uint64_t), secret);
+    return secret;
+}
 
 static void send_generation(core *self, job *running, const worker *only) {
     uint32_t count = running->info.world_size;
     Hpd__Generation generation = HPD__GENERATION__INIT;
     generation.id = &running->generation;
     generation.n_members = count;
-    generation.members = must_allocate(count, sizeof(Hpd__Worker *));
-    for (uint32_t rank = 0; rank < count; rank++)
-        generation.members[rank] = &running->workers[rank].info;
+    generation.members = job_list_members(running);
+    generation.route = running->links.asked;
+    generation.secret = derive_secret(running);
+    generation.timeout = running->timeout;
     for (uint32_t rank = 0; rank < count; rank++)
         if (!only || only == &running->workers[rank])
             update_send(self->out, running->workers[rank].peer, 0,
@@ -24,6 +34,8 @@ static void start_generation(core *self, job *full) {
     full->info.state = HPD__JOB__STATE__RUNNING;
     full->generation.epoch = self->config.epoch;
     full->generation.counter++;
+    linking_begin(full);
+    groups_add_world(full);
     records_store_job(self, full);
     for (uint32_t rank = 0; rank < full->info.world_size; rank++)
         records_store_worker(self, full, &full->workers[rank]);
@@ -88,6 +100,9 @@ static void seat_worker(job *owner, worker *seated, const Hpd__Join *join) {
     seated->info.pid = join->pid;
     seated->info.cpu_set = join->cpu_set;
     seated->info.memory_group = join->memory_group;
+    seated->info.memory_domain = join->memory_domain;
+    seated->info.mailbox = join->mailbox;
+    job_set_text(&seated->info.address, join->address);
     job_set_text(&seated->info.host, join->host);
     job_set_text(&seated->info.kernels, join->kernels);
     if (owner->timeout == 0 || join->timeout < owner->timeout)
@@ -102,8 +117,9 @@ bool membership_join(call *from) {
     worker *seated = find_by_token(owner, join->token);
     if (!seated) {
         seated = claim_rank(from, owner, join->rank);
-        if (!seated)
+        if (!seated || !linking_admit(from, owner, join->route))
             return false;
+        seated->joined_at = from->core->now;
         if (owner->timeout == 0)
             owner->first_joined_at = from->core->now;
         seat_worker(owner, seated, join);

@@ -3,16 +3,11 @@
 
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
+#include "daemon/core/waits.h"
 
 static void report_job(Hpd__Report *report, job *listed) {
     listed->info.workers = job_count_workers(listed, HPD__WORKER__STATE__JOINED);
     report->jobs[report->n_jobs++] = &listed->info;
-}
-
-static void report_workers(Hpd__Report *report, job *owner) {
-    report->workers = must_allocate(owner->info.world_size, sizeof(Hpd__Worker *));
-    for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
-        report->workers[report->n_workers++] = &owner->workers[rank].info;
 }
 
 static void report_meshes(Hpd__Report *report, const list *records) {
@@ -38,7 +33,10 @@ static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *
     if (!asked)
         return;
     report_job(report, asked);
-    report_workers(report, asked);
+    report->workers = job_list_members(asked);
+    report->n_workers = asked->info.world_size;
+    if (query->kind == HPD__QUERY__KIND__WAITS)
+        waits_fill_report(self, asked, report);
     if (query->kind == HPD__QUERY__KIND__MESHES)
         report_meshes(report, &asked->meshes.records);
     if (query->kind == HPD__QUERY__KIND__LAYOUTS)
@@ -63,5 +61,6 @@ bool query_answer(call *from) {
     free(report.workers);
     free(report.meshes);
     free(report.layouts);
+    waits_clear_report(&report);
     return true;
 }

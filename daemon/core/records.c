@@ -49,6 +49,8 @@ static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
     restored->info.state = stored->state;
     restored->info.steps_done = stored->steps_done;
     restored->info.loss = stored->loss;
+    restored->info.route = stored->route;
+    restored->info.shares_memory = stored->shares_memory;
     restored->info.created = stored->created;
     restored->info.ended = stored->ended;
     job_set_text(&restored->info.failure, stored->failure);

@@ -88,6 +88,7 @@ static void count_vote(call *from, const Hpd__Vote *vote) {
         return;
     from->worker->vote_request = from->request->id;
     from->worker->voting = true;
+    from->worker->voted_at = from->core->now;
     if (vote->peak_rss > open->peak_rss)
         open->peak_rss = vote->peak_rss;
     if (++open->votes == from->job->info.world_size &&

@@ -9,9 +9,12 @@ add_custom_command(
     VERBATIM)
 add_custom_target(python_protocol ALL DEPENDS hpd_pb2.py)
 
-add_executable(scripted_worker scripted_worker.c)
-target_link_libraries(scripted_worker PRIVATE hpclient)
-set_target_properties(scripted_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+foreach(worker scripted_worker scripted_collectives random_collectives)
+    add_executable(${worker} ${worker}.c)
+    target_include_directories(${worker} PRIVATE ${PROJECT_SOURCE_DIR})
+    target_link_libraries(${worker} PRIVATE hpclient m)
+    set_target_properties(${worker} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+endforeach()
 
 function(hp_add_cluster_test name)
     add_test(NAME cluster_${name}
@@ -23,6 +26,9 @@ endfunction()
 
 hp_add_cluster_test(same_bits collectives)
 hp_add_cluster_test(failures faults)
+hp_add_cluster_test(collectives collectives)
+hp_add_cluster_test(diagnosis collectives faults)
+hp_add_cluster_test(routes collectives)
 hp_add_cluster_test(broker collectives)
 hp_add_cluster_test(daemon)
 hp_add_cluster_test(launcher faults)

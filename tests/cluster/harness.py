@@ -10,8 +10,14 @@ from pathlib import Path
 
 BUILD = Path(os.environ["BUILD_DIR"])
 SCRIPTED = BUILD / "tests/cluster/scripted_worker"
+COLLECTIVES = BUILD / "tests/cluster/scripted_collectives"
+RANDOM = BUILD / "tests/cluster/random_collectives"
+ROUTES = ["shm", "direct", "broker"]
+SANITIZED = bool(os.environ["SANITIZERS"])
 TEXT = Path(__file__).parents[1] / "parity/goldens/text.txt"
-PATIENCE = 60  # seconds; only a test that is about to fail waits this long
+PATIENCE = int(
+    os.environ.get("PATIENCE", "60")
+)  # seconds; only a test that is about to fail waits this long
 ENDLESS = ["--steps", 10**8]
 
 CONFIG = {

@@ -42,24 +42,24 @@ class Member:
                 pid=1,
                 kernels="k",
                 timeout=600,
+                route=pb.BROKER,
             ),
         )
         self.seat = self.control.receive()[0].joined.seat
         self.generation = None
 
-    def offer(self, subtrees, **call):
-        call = {
-            "generation": self.generation,
-            "label": "x",
-            "dtype": pb.FLOAT32,
-            "terms": 2,
-            **call,
-        }
-        parts = [pb.Subtree(first=first, count=count) for first, count in subtrees]
-        self.bulk.send(seat=self.seat, offer=pb.Offer(subtrees=parts, **call))
+    def offer(self, generation=None, lane=0, **call):
+        call = {"kind": pb.Call.ALL_REDUCE, "label": "x", "dtype": pb.FLOAT32, "terms": 2, **call}
+        offer = pb.Offer(generation=generation or self.generation, lane=lane, call=pb.Call(**call))
+        self.bulk.send(seat=self.seat, offer=offer)
 
-    def send_chunk(self, index, *payloads):
-        self.bulk.send(*payloads, seat=self.seat, chunk=pb.Chunk(index=index))
+    def send_chunk(self, index, *payloads, lane=0):
+        chunk = pb.Chunk(lane=lane, member=self.seat.rank, index=index)
+        self.bulk.send(*payloads, seat=self.seat, chunk=chunk)
+
+    def send_piece(self, to, *payloads):
+        piece = pb.Piece(**{"from": self.seat.rank, "to": to})
+        self.bulk.send(*payloads, seat=self.seat, piece=piece)
 
 
 def form_job(address, size, job="job"):

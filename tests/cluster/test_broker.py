@@ -18,20 +18,23 @@ def pair(cluster):
     return form_job(cluster.address, 2)
 
 
-def open_reduction(pair, count):
-    for rank, member in enumerate(pair):
-        member.offer([(rank, 1)], count=count)
+def open_call(pair, **call):
+    for member in pair:
+        member.offer(**call)
     return [member.bulk.receive()[0].grant for member in pair][0]
 
 
+def open_reduction(pair, count):
+    return open_call(pair, count=count)
+
+
 def test_terms_are_summed_in_the_tree_and_not_by_sender(pair):
-    # (big + 1) + (1 + 1) rounds to big + 2. By sender it would be big + 3, which rounds to big + 4.
+    # The members have terms 0 to 2 and 3 to 5. In the tree (big + (1 + 1)) + 0 is big + 2.
+    # By sender big + 1 would round back to big, and so would the total.
     big = 2.0**24
-    pair[0].offer([(0, 1)], count=1, terms=4)
-    pair[1].offer([(1, 1), (2, 2)], count=1, terms=4)
-    for member, payloads in zip(pair, ([floats(big)], [floats(1), floats(2)]), strict=True):
-        assert member.bulk.receive()[0].HasField("grant")
-        member.send_chunk(0, *payloads)
+    open_call(pair, count=1, terms=6)
+    pair[0].send_chunk(0, floats(big), floats(1))
+    pair[1].send_chunk(0, floats(1), floats(0))
     for member in pair:
         assert member.bulk.receive()[1] == [floats(big + 2)]
 
@@ -39,25 +42,24 @@ def test_terms_are_summed_in_the_tree_and_not_by_sender(pair):
 def test_credit_fits_the_budget_and_a_whole_window_may_be_in_flight(pair):
     grant = open_reduction(pair, 10**7)
     assert grant.window > 1
-    assert 4 * grant.chunk_elements * grant.window * (2 + 1) <= 2**20
+    assert grant.bytes * grant.window * (2 + 1) <= 2**20
     for rank, member in enumerate(pair):
         for index in range(grant.window):
-            member.send_chunk(index, floats(index + rank) * grant.chunk_elements)
+            member.send_chunk(index, floats(index + rank) * (grant.bytes // 4))
     for index in range(grant.window):
         reply, payloads = pair[0].bulk.receive()
         assert (reply.sum.index, payloads) == (
             index,
-            [floats(2 * index + 1) * grant.chunk_elements],
+            [floats(2 * index + 1) * (grant.bytes // 4)],
         )
 
 
 def test_sending_past_the_credit_fails_the_job(pair):
     grant = open_reduction(pair, 10**7)
     for index in range(grant.window + 1):
-        pair[0].send_chunk(index, bytes(4 * grant.chunk_elements))
+        pair[0].send_chunk(index, bytes(grant.bytes))
     reason = pair[1].control.refusal()
-    assert f"rank 0 sent chunk {grant.window} of" in reason
-    assert "without credit" in reason
+    assert f"rank 0 sent chunk {grant.window} without credit" in reason
 
 
 def test_a_chunk_of_the_wrong_size_fails_the_job(pair):
@@ -71,27 +73,58 @@ def test_a_chunk_of_the_wrong_size_fails_the_job(pair):
     [({"count": 8}, "8 float32"), ({"dtype": pb.INT32}, "4 int32"), ({"label": "y"}, '"y"')],
 )
 def test_calls_that_differ_are_both_named_to_both_ranks(pair, other, named):
-    pair[0].offer([(0, 1)], count=4)
-    pair[0].bulk.send(id=1, query=pb.Query())  # its answer shows that the offer has been seen
-    pair[0].bulk.receive()
-    pair[1].offer([(1, 1)], **{"count": 4, **other})
+    pair[0].offer(count=4)
+    pair[1].offer(**{"count": 4, **other})
     for member in pair:
         first, second = member.control.refusal().split(", but rank 1")
-        assert 'rank 0 is in reduction 0 "x" (4 float32' in first
+        assert 'rank 0 is in all-reduce 0 "x" (sum of 4 float32' in first
         assert named in second
 
 
-def test_subtrees_that_do_not_cover_the_terms_fail_the_job(pair):
-    pair[0].offer([(0, 1)], count=4, terms=3)
-    pair[1].offer([(1, 2)], count=4, terms=3)
-    assert "rank 1 does not offer a subtree at term 1" in pair[0].control.refusal()
+@pytest.mark.parametrize(
+    "call", [{"terms": 0}, {"dtype": 77}, {"op": 9}, {"count": -1}, {"kind": 99}, {"root": 2}]
+)
+def test_a_call_that_makes_no_sense_fails_the_job(pair, call):
+    for member in pair:
+        member.offer(**call)
+    assert "which hpd cannot serve" in pair[0].control.refusal()
+
+
+def test_a_relayed_call_is_held_to_its_window_and_size(cluster, pair):
+    grant = open_call(pair, kind=pb.Call.ALL_GATHER, terms=0)
+    assert 2 * grant.window * grant.bytes * len(pair) <= 2**20
+    for _ in range(grant.window):
+        pair[0].send_piece(1, b"data")
+        assert pair[1].bulk.receive()[1] == [b"data"]
+    pair[0].send_piece(1, b"data")
+    assert "rank 0 sent a piece without credit" in pair[1].control.refusal()
+    other = form_job(cluster.address, 2, "other")
+    open_call(other, kind=pb.Call.ALL_GATHER, terms=0)
+    other[0].send_piece(1, bytes(grant.bytes + 1))
+    assert f"more than one frame of {grant.bytes} bytes" in other[1].control.refusal()
+
+
+def test_a_jobs_calls_take_turns_when_they_do_not_fit_its_memory_together(pair):
+    for member in pair:
+        member.control.send(id=2, seat=member.seat, group=pb.Group(name="g", ranks=[0, 1]))
+        lane = member.control.receive()[0].group.id << 32
+    grant = open_reduction(pair, 2**15)
+    for member in pair:
+        member.offer(count=2**15, lane=lane)
+        member.bulk.send(id=1, query=pb.Query())
+    assert [member.bulk.receive()[0].HasField("report") for member in pair] == [True, True]
+    for member in pair:
+        member.send_chunk(0, bytes(grant.bytes))
+        member.send_chunk(1, bytes(2**17 - grant.bytes))
+    replies = [pair[0].bulk.receive()[0] for _ in range(3)]
+    assert [reply.WhichOneof("body") for reply in replies] == ["sum", "sum", "grant"]
 
 
 def test_a_stale_member_or_a_stranger_cannot_contribute(pair):
-    pair[1].offer([(1, 1)], count=1, generation=pb.GenerationId(epoch=99, counter=1))
+    pair[1].offer(count=1, generation=pb.GenerationId(epoch=99, counter=1))
     assert "rank 1 is stale" in pair[1].bulk.refusal()
     open_reduction(pair, 1)
-    pair[0].control.send(floats(100), seat=pair[1].seat, chunk=pb.Chunk())
+    pair[0].control.send(floats(100), seat=pair[1].seat, chunk=pb.Chunk(member=1))
     pair[0].send_chunk(0, floats(1))
     pair[1].send_chunk(0, floats(2))
     assert pair[0].bulk.receive()[1] == [floats(3)]
@@ -105,6 +138,7 @@ def test_many_jobs_run_at_once_beside_one_that_is_stalled(cluster, pair):
             2,
             *cluster.hptrain("--steps", 20, "--seed", job % 2, "--metrics", file),
             HP_DAEMON=cluster.address,
+            HP_ROUTE="broker",
         )
         for job, file in enumerate(files)
     ]

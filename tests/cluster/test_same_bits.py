@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BUILD, SCRIPTED, read_metrics
+from harness import BUILD, ROUTES, SCRIPTED, read_metrics
 
 # Dropout is on. It is wide enough for several buckets, many chunks, and kernels that use threads.
 WIDE = {
@@ -54,6 +54,13 @@ def test_the_hash_does_depend_on_the_seed_and_on_dropout(cluster):
     hashes = {train(cluster, 0)[0], train(cluster, 0, "--seed", 1)[0]}
     cluster.model(attn_pdrop=0)
     assert len(hashes | {train(cluster, 0)[0]}) == 3
+
+
+def test_every_route_gives_the_same_bits(cluster):
+    cluster.model(**WIDE)
+    alone = train(cluster, 0, "--global-batch", 14)
+    for route in ROUTES:
+        assert train(cluster, 3, "--global-batch", 14, HP_ROUTE=route) == alone
 
 
 def test_the_brokers_chunk_size_and_transport_make_no_difference(cluster):

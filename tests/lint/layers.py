@@ -23,6 +23,7 @@ INCLUDE = re.compile(r'^#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 # The public headers that belong to a layer above the first. A lower layer cannot include them.
 PUBLIC_LAYERS = {
     "job": "comm",
+    "collectives": "comm",
     "ops": "autograd",
     "functional": "autograd",
     "autograd": "autograd",

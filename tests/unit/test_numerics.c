@@ -1,7 +1,7 @@
 /* The generator, the exact norm, conversions and tiled products. */
 #include <stdlib.h>
 
-#include "kernels/half.h"
+#include "common/half.h"
 #include "kernels/squares.h"
 #include "runtime/context.h"
 #include "support/support.h"

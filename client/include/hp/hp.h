@@ -14,6 +14,7 @@
 #pragma once
 
 #include "hp/autograd.h"
+#include "hp/collectives.h"
 #include "hp/context.h"
 #include "hp/data.h"
 #include "hp/functional.h"

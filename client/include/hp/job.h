@@ -11,14 +11,19 @@ typedef struct hp_job_options {
     const int64_t *rank; /* HP_RANK; without either, hpd assigns one */
     int64_t world_size;  /* HP_WORLD_SIZE */
     double timeout;      /* HP_TIMEOUT: seconds to wait for a live peer, by default 300 */
+    const char *route;   /* HP_ROUTE: "auto", "broker", "direct" or "shm" */
+    /* For the direct route's links: */
+    const char *interface; /* HP_INTERFACE: a name or address; by default that toward hpd */
+    const char *ports;     /* HP_PORTS: as in "7100-7199"; by default any */
 } hp_job_options;
 
 /* Joins a job and waits for its other workers. Without a daemon's address the program is a job of
  * one. A context joins once. */
 HP_API hp_status hp_job_join(hp_ctx *c, const hp_job_options *options);
 
-/* Leaves the job while the others may go on working; they fail only if they then wait for this
- * worker. If the context holds an error, the job fails with it. */
+/* Waits for the worker's collectives, and leaves the job while the others may go on working; they
+ * fail only if they then wait for this worker. If the context holds an error, the job fails with
+ * it. */
 HP_API void hp_job_leave(hp_ctx *c);
 
 /* Before joining these are 0 and 1. */

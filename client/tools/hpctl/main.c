@@ -12,7 +12,8 @@ static const command_line TOP = {
     "  jobs                         live and recent jobs\n"
     "  workers JOB                  a job's workers\n"
     "  mesh JOB                     its meshes, and who is where on them\n"
-    "  layouts JOB                  its registered tensors\n\n"
+    "  layouts JOB                  its registered tensors\n"
+    "  why JOB                      who waits for whom, and who is the straggler\n\n"
     "Each takes --help.",
     .takes_command = true,
 };

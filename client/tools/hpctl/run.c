@@ -12,6 +12,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "common/route.h"
 #include "hpctl/commands.h"
 #include "hpctl/launch.h"
 #include "hpctl/private.h"
@@ -29,7 +30,7 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
          .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
         {"daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
          .text = &daemon},
-        {"route", "ROUTE", "how gradients travel: " WIRE_ROUTES, .text = &self->route},
+        {"route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route},
         {"grace", "SECONDS", "time that workers get to stop before they are killed (10)",
          .number = &self->grace, .maximum = 86400},
     };
@@ -51,8 +52,8 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
         flags_reject("a job on several hosts needs the same --daemon and --job on each");
     if (self->job && !text_is_name(self->job))
         flags_reject("--job takes 1 to %d bytes of printable UTF-8", NAME_SIZE - 1);
-    if (self->route && !wire_is_route(self->route))
-        flags_reject("--route is \"%s\"; the routes are " WIRE_ROUTES, self->route);
+    if (self->route && !route_parse(self->route, &(Hpd__Route){0}))
+        flags_reject("--route is \"%s\"; the routes are " ROUTE_NAMES, self->route);
     return has_daemon ? daemon : NULL;
 }
 

@@ -33,6 +33,14 @@ void table_add(table *self, const char *format, ...) {
     list_append(&self->cells, cell);
 }
 
+void table_set_footer(table *self, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(self->footer.text, sizeof self->footer.text, format, arguments);
+    va_end(arguments);
+    text_make_printable(self->footer.text, strlen(self->footer.text), "");
+}
+
 static int width_of(const char *cell) {
     int width = 0;
     for (utf8proc_int32_t character; *cell; width += utf8proc_charwidth(character))
@@ -58,6 +66,8 @@ void table_finish(table *self) {
             owed = 0;
         }
     }
+    if (*self->footer.text)
+        puts(self->footer.text);
     free(widths);
     list_clear(&self->cells, free);
 }

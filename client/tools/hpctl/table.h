@@ -1,12 +1,13 @@
 /* Prints rows of text in aligned columns. */
 #pragma once
 
-#include "common/macros.h"
+#include "common/failure.h"
 #include "common/program/list.h"
 
 typedef struct table {
     size_t columns;
     list cells;
+    failure footer;
 } table;
 
 /* The headings are separated by spaces. */
@@ -14,6 +15,9 @@ table table_start(const char *headings);
 
 /* Adds the next cell. Whatever could command a terminal is replaced. */
 void table_add(table *self, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* A line to print below it. */
+void table_set_footer(table *self, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Prints the table on standard output, and frees it. */
 void table_finish(table *self);

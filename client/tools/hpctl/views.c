@@ -9,6 +9,8 @@
 #include "common/clock.h"
 #include "common/dtype.h"
 #include "common/layout.h"
+#include "common/route.h"
+#include "hpctl/why.h"
 
 static phrase state_name(const ProtobufCEnumDescriptor *states, int state) {
     const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(states, state);
@@ -63,6 +65,14 @@ static bool has_known_progress(const Hpd__Job *job) {
     return job->state != HPD__JOB__STATE__FAILED || job->ended > 0;
 }
 
+/* Empty if it has none, or none yet. */
+static const char *describe_route(const Hpd__Job *job) {
+    if (job->route == HPD__ROUTE__AUTO || job->world_size == 1)
+        return "";
+    return job->route == HPD__ROUTE__DIRECT && job->shares_memory ? "shm+direct"
+                                                                  : route_name(job->route);
+}
+
 static void job_rows(table *out, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_jobs; i++) {
@@ -70,6 +80,7 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
         table_add(out, "%s", job->name);
         table_add(out, "%s", state_name(&hpd__job__state__descriptor, job->state).text);
         table_add(out, "%u/%u", job->workers, job->world_size);
+        table_add(out, "%s", *describe_route(job) ? describe_route(job) : "-");
         table_add(out, "%s",
                   has_known_progress(job) ? phrase_format("%" PRIu64, job->steps_done).text : "-");
         table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
@@ -87,19 +98,20 @@ static void job_objects(json_t *array, const char *address, const Hpd__Report *r
         const Hpd__Job *job = report->jobs[i];
         const Hpd__GenerationId *generation = job->generation;
         json_array_append_new(
-            array, json_pack("{ss sI ss ss si si so so so sf so so}", "name", job->name, "id",
-                             (json_int_t)job->id, "daemon", address, "state",
-                             state_name(&hpd__job__state__descriptor, job->state).text, "workers",
-                             job->workers, "world_size", job->world_size, "generation",
-                             generation ? json_pack("[II]", (json_int_t)generation->epoch,
-                                                    (json_int_t)generation->counter)
-                                        : json_null(),
-                             "steps_done",
-                             has_known_progress(job) ? json_integer((json_int_t)job->steps_done)
-                                                     : json_null(),
-                             "loss", number_or_null(job->steps_done > 0, job->loss), "created",
-                             job->created, "ended", number_or_null(job->ended > 0, job->ended),
-                             "failure", text_or_null(job->failure)));
+            array,
+            json_pack("{ss sI ss ss si si so so so sf so so so}", "name", job->name, "id",
+                      (json_int_t)job->id, "daemon", address, "state",
+                      state_name(&hpd__job__state__descriptor, job->state).text, "workers",
+                      job->workers, "world_size", job->world_size, "generation",
+                      generation ? json_pack("[II]", (json_int_t)generation->epoch,
+                                             (json_int_t)generation->counter)
+                                 : json_null(),
+                      "steps_done",
+                      has_known_progress(job) ? json_integer((json_int_t)job->steps_done)
+                                              : json_null(),
+                      "loss", number_or_null(job->steps_done > 0, job->loss), "created",
+                      job->created, "ended", number_or_null(job->ended > 0, job->ended), "failure",
+                      text_or_null(job->failure), "route", text_or_null(describe_route(job))));
     }
 }
 
@@ -112,6 +124,7 @@ static void worker_rows(table *out, const char *address, const Hpd__Report *repo
         table_add(out, "%s", worker->pid ? worker->host : "-");
         table_add(out, "%s", worker->pid ? phrase_format("%u", worker->pid).text : "-");
         table_add(out, "%s", worker->pid ? worker->kernels : "-");
+        table_add(out, "%s", *worker->endpoint ? worker->endpoint : "-");
         table_add(out, "%s", worker->fate);
     }
 }
@@ -124,10 +137,11 @@ static void worker_objects(json_t *array, const char *address, const Hpd__Report
         if (worker->pid == 0)
             continue;
         json_array_append_new(
-            array, json_pack("{si ss si ss ss so}", "rank", worker->rank, "host", worker->host,
+            array, json_pack("{si ss si ss ss so so}", "rank", worker->rank, "host", worker->host,
                              "pid", worker->pid, "state",
                              state_name(&hpd__worker__state__descriptor, worker->state).text,
-                             "kernels", worker->kernels, "fate", text_or_null(worker->fate)));
+                             "kernels", worker->kernels, "fate", text_or_null(worker->fate),
+                             "endpoint", text_or_null(worker->endpoint)));
     }
 }
 
@@ -204,13 +218,16 @@ static const view VIEWS[] = {
     {"status", "Shows the daemons, with their live jobs and workers.", HPD__QUERY__KIND__JOBS,
      "DAEMON VERSION PID UP JOBS WORKERS", status_rows, status_objects},
     {"jobs", "Lists live and recent jobs.", HPD__QUERY__KIND__JOBS,
-     "JOB STATE WORKERS STEPS LOSS TIME FAILURE", job_rows, job_objects},
+     "JOB STATE WORKERS ROUTE STEPS LOSS TIME FAILURE", job_rows, job_objects},
     {"workers", "Lists a job's workers.", HPD__QUERY__KIND__WORKERS,
-     "RANK STATE HOST PID KERNELS FATE", worker_rows, worker_objects},
+     "RANK STATE HOST PID KERNELS ENDPOINT FATE", worker_rows, worker_objects},
     {"mesh", "Shows a job's meshes, and the rank at each place.", HPD__QUERY__KIND__MESHES,
      "MESH AXES PLACE RANK HOST", mesh_rows, mesh_objects},
     {"layouts", "Lists the tensors that a job has registered.", HPD__QUERY__KIND__LAYOUTS,
      "NAME SHAPE DTYPE SIZE MESH PLACEMENTS", layout_rows, layout_objects},
+    {"why", "Shows who waits for whom, and how long each rank has kept the others waiting.",
+     HPD__QUERY__KIND__WAITS, "RANK IN WAITS-FOR SINCE DELAY-CAUSED REMARKS", why_rows,
+     why_objects},
 };
 
 const view *view_find(const char *command) {

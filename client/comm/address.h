@@ -1,0 +1,33 @@
+/* The IP address that a worker offers its peers.
+ *
+ * A host's name often resolves to loopback, and its first interface may be a bridge for containers.
+ * The address on its route to hpd is one that has been seen to work. */
+#pragma once
+
+#include "common/failure.h"
+#include "common/text.h"
+
+typedef struct interface {
+    const char *name;
+    phrase address;
+} interface;
+
+/* The first of these addresses that is not empty or loopback, or else loopback. Either may be NULL.
+ */
+phrase address_choose(const char *toward_daemon, const char *toward_peer);
+
+/* The address of the interface that has `wanted` as its name or address; IPv4 if it has both. */
+bool address_of_interface(const interface *interfaces, size_t count, const char *wanted,
+                          phrase *out, failure *why);
+
+/* The same among this host's. */
+bool address_of_own_interface(const char *wanted, phrase *out, failure *why);
+
+/* The address from which this host would reach a name or address; empty if there is no route. It
+ * sends nothing there. */
+phrase address_toward_host(const char *host);
+
+/* The same for a ZeroMQ endpoint. It is empty for one that is not TCP. */
+phrase address_toward_endpoint(const char *endpoint);
+
+bool address_is_for_others(const char *address);

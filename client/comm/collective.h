@@ -1,0 +1,51 @@
+/* One member's side of a collective call, and the algorithms that carry calls out. */
+#pragma once
+
+#include "comm/exchange.h"
+#include "common/dtype.h"
+
+typedef struct collective {
+    signature signature; /* the lane gives it its sequence */
+    const void *input;
+    void *output;
+    /* In place of `input`, where the terms are not one to a member: the results of this member's
+     * subtrees. They and the output may lie in the worker's segment. */
+    void *const *subtrees;
+    /* Where each member's part begins, and the last one ends, in elements; NULL if the parts are
+     * equal. An all-to-all always has both, for its input and its output. */
+    const int64_t *starts;
+    const int64_t *output_starts;
+
+    struct collective *next; /* the lane's */
+    atomic_bool is_done;
+    bool has_failed;
+} collective;
+
+/* A member's part of the buffer that has one for each. */
+static inline span collective_part(const collective *call, int32_t member) {
+    if (call->starts)
+        return (span){call->starts[member], call->starts[member + 1] - call->starts[member]};
+    return (span){member * call->signature.count, call->signature.count};
+}
+
+/* The member's own input for its subtree number `index`. */
+static inline const char *collective_subtree(const collective *call, int index) {
+    return call->subtrees ? call->subtrees[index] : call->input;
+}
+
+/* The range `index` of those of `length` that a span is cut into. It may be empty. */
+static inline span span_piece(span whole, int64_t length, int64_t index) {
+    int64_t skipped = min_i64(index * length, whole.count);
+    return (span){whole.first + skipped, min_i64(length, whole.count - skipped)};
+}
+
+typedef struct fold_plan fold_plan;
+
+/* A reduction, broadcast or all-gather in which each member looks after one slice of the data. */
+void fold_run(exchange *x, fold_plan *plan, const collective *call);
+
+/* Any call that reduces nothing, with every part sent straight to where it goes. */
+void shuffle_run(exchange *x, const collective *call);
+
+/* An all-reduce, reduce or broadcast that hpd computes. */
+void brokered_run(exchange *x, const collective *call);

@@ -1,0 +1,108 @@
+/* Reads messages of any number of frames, and queues them. */
+#include "comm/inbox.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+void delivery_destroy(delivery *self) {
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->frame_count; i++)
+        zmq_msg_close(&self->frames[i]);
+    free(self->frames);
+    wire_free(self->header);
+    free(self);
+}
+
+/* The array doubles whenever its count is a power of two. */
+static bool add_frame(delivery *self, zmq_msg_t *frame) {
+    size_t count = self->frame_count;
+    if ((count & (count - 1)) == 0) {
+        zmq_msg_t *grown = reallocarray(self->frames, count > 0 ? 2 * count : 1, sizeof *grown);
+        if (!grown)
+            return false;
+        self->frames = grown;
+    }
+    zmq_msg_init(&self->frames[count]);
+    zmq_msg_move(&self->frames[self->frame_count++], frame);
+    return true;
+}
+
+static bool receive_frame(void *socket, zmq_msg_t *frame) {
+    return TEMP_FAILURE_RETRY(zmq_msg_recv(frame, socket, ZMQ_DONTWAIT)) >= 0;
+}
+
+bool delivery_receive(void *socket, delivery **out) {
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    bool has_come = receive_frame(socket, &frame);
+    delivery *self = has_come ? calloc(1, sizeof *self) : NULL;
+    if (self)
+        self->header =
+            wire_unpack(&hpd__reply__descriptor, zmq_msg_data(&frame), zmq_msg_size(&frame));
+    bool is_whole = self && self->header && self->header->version == HPD__PROTOCOL__VERSION;
+    for (bool more = has_come && zmq_msg_more(&frame); more && receive_frame(socket, &frame);) {
+        more = zmq_msg_more(&frame);
+        is_whole = is_whole && add_frame(self, &frame);
+    }
+    zmq_msg_close(&frame);
+    *out = is_whole ? self : NULL;
+    if (!is_whole)
+        delivery_destroy(self);
+    return has_come;
+}
+
+void inbox_init(inbox *self) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->filled, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&self->lock, NULL);
+    self->first = NULL;
+    self->last_link = &self->first;
+}
+
+void inbox_destroy(inbox *self) {
+    while (self->first) {
+        delivery *unread = self->first;
+        self->first = unread->next;
+        delivery_destroy(unread);
+    }
+    pthread_cond_destroy(&self->filled);
+    pthread_mutex_destroy(&self->lock);
+}
+
+void inbox_add(inbox *self, delivery *added) {
+    pthread_mutex_lock(&self->lock);
+    *self->last_link = added;
+    self->last_link = &added->next;
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_broadcast(&self->filled);
+}
+
+static delivery *take_oldest(inbox *self, uint64_t lane, int64_t from) {
+    delivery **link = &self->first;
+    while (*link && ((*link)->lane != lane || (*link)->from != from))
+        link = &(*link)->next;
+    delivery *found = *link;
+    if (found)
+        *link = found->next;
+    if (found && !found->next)
+        self->last_link = link;
+    return found;
+}
+
+delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting) {
+    pthread_mutex_lock(&self->lock);
+    delivery *found = take_oldest(self, lane, from);
+    for (; !found && watch_go_on(waiting, rank); found = take_oldest(self, lane, from)) {
+        struct timespec until = clock_to_timespec(clock_monotonic() + WATCH_NAP_SECONDS);
+        pthread_cond_timedwait(&self->filled, &self->lock, &until);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return found;
+}

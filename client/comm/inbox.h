@@ -1,0 +1,44 @@
+/* Messages that have come over ZeroMQ, until the lanes that they are for take them. Any thread may
+ * use it. */
+#pragma once
+
+#include <pthread.h>
+#include <zmq.h>
+
+#include "comm/watch.h"
+
+/* In place of a member, for what hpd itself sends. */
+enum { INBOX_FROM_HPD = -1 };
+
+typedef struct delivery {
+    Hpd__Reply *header;
+    zmq_msg_t *frames; /* those after the header */
+    size_t frame_count;
+    uint64_t lane;
+    int64_t from;
+    struct delivery *next;
+} delivery;
+
+/* Takes one waiting message off a socket. Gives NULL in *out for one that makes no sense. False if
+ * none waits. */
+bool delivery_receive(void *socket, delivery **out);
+
+/* NULL is ignored. */
+void delivery_destroy(delivery *self);
+
+typedef struct inbox {
+    pthread_mutex_t lock;
+    pthread_cond_t filled;
+    delivery *first;
+    delivery **last_link;
+} inbox;
+
+void inbox_init(inbox *self);
+void inbox_destroy(inbox *self);
+
+/* Takes over a delivery whose lane and sender are set. */
+void inbox_add(inbox *self, delivery *added);
+
+/* The oldest delivery from a member of a lane, who has the given rank. NULL with the watch's `why`.
+ * It leaves the ending of the watch to the caller. */
+delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting);

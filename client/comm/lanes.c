@@ -1,0 +1,251 @@
+/* Queues calls, runs them, and spreads their failures. */
+#include "comm/lanes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/thread.h"
+
+/* Up to this, the root of a broadcast sends all of it to everyone. */
+static const size_t SMALL_BROADCAST_BYTES = 256 * KIB;
+
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double patience) {
+    lanes *self = malloc(sizeof *self);
+    atomic_int_fast64_t *delays = calloc((size_t)world_size, sizeof *delays);
+    if (!self || !delays) {
+        free(self);
+        free(delays);
+        return NULL;
+    }
+    *self = (lanes){over,
+                    session,
+                    patience,
+                    world_size,
+                    delays,
+                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                    .call_ended = PTHREAD_COND_INITIALIZER};
+    return self;
+}
+
+static void destroy_lane(lane *self) {
+    fold_plan_destroy(&self->plan);
+    exchange_destroy(&self->exchange);
+    pthread_cond_destroy(&self->has_work);
+    free(self);
+}
+
+void lanes_close(lanes *self) {
+    if (!self)
+        return;
+    for (lane *each = self->first; each; each = each->next)
+        lane_wait(each, NULL);
+    pthread_mutex_lock(&self->lock);
+    self->is_closing = true;
+    pthread_mutex_unlock(&self->lock);
+    for (lane *each = self->first; each; each = each->next) {
+        pthread_cond_signal(&each->has_work);
+        if (each->has_thread)
+            pthread_join(each->thread, NULL);
+        each->has_thread = false;
+    }
+}
+
+void lanes_destroy(lanes *self) {
+    if (!self)
+        return;
+    while (self->first) {
+        lane *gone = self->first;
+        self->first = gone->next;
+        destroy_lane(gone);
+    }
+    pthread_cond_destroy(&self->call_ended);
+    pthread_mutex_destroy(&self->lock);
+    free(self->delays);
+    free(self);
+}
+
+lane *lanes_find(const lanes *self, uint64_t key) {
+    lane *found = self->first;
+    while (found && found->exchange.members.lane != key)
+        found = found->next;
+    return found;
+}
+
+lane *lanes_add(lanes *self, const roster *members, failure *why) {
+    if (self->count == SEGMENT_MAX_LANES) {
+        failure_format(why, "a worker can use up to %d groups and pairs of a sender and a receiver",
+                       SEGMENT_MAX_LANES);
+        return NULL;
+    }
+    failure_format(why, "out of memory");
+    size_t rank_bytes = (size_t)members->count * sizeof *members->ranks;
+    lane *added = calloc(1, sizeof *added + rank_bytes);
+    if (!added)
+        return NULL;
+    roster own = *members;
+    own.ranks = memcpy(added->ranks, members->ranks, rank_bytes);
+    added->home = self;
+    pthread_cond_init(&added->has_work, NULL);
+    added->exchange.watch =
+        (watch){self->control, self->patience, self->delays, .why = &added->why};
+    if (!exchange_init(&added->exchange, &own, self->links, why) ||
+        !fold_plan_init(&added->plan, &added->exchange)) {
+        destroy_lane(added);
+        return NULL;
+    }
+    pthread_mutex_lock(&self->lock);
+    added->next = self->first;
+    self->first = added;
+    self->count++;
+    pthread_mutex_unlock(&self->lock);
+    return added;
+}
+
+static bool is_better_folded(const lane *self, const signature *call) {
+    const roster *members = &self->exchange.members;
+    if (call->kind == HPD__CALL__KIND__ALL_GATHER)
+        return self->plan.has_two_levels;
+    if (call->kind != HPD__CALL__KIND__BROADCAST)
+        return call->terms > 0;
+    size_t sent = (size_t)call->count * dtype_size(call->dtype);
+    return members->route == HPD__ROUTE__DIRECT && members->count > 2 &&
+           sent > SMALL_BROADCAST_BYTES / (size_t)members->count;
+}
+
+static bool carry_out(lane *self, const collective *call) {
+    exchange *x = &self->exchange;
+    bool is_brokered = x->members.route == HPD__ROUTE__BROKER;
+    exchange_begin(x, &call->signature);
+    if (x->has_failed || (is_brokered && call->signature.kind == HPD__CALL__KIND__BARRIER))
+        return exchange_end(x);
+    if (call->signature.kind == HPD__CALL__KIND__BARRIER)
+        exchange_round(x);
+    else if (is_brokered && signature_is_summed(&call->signature))
+        brokered_run(x, call);
+    else if (is_better_folded(self, &call->signature))
+        fold_run(x, &self->plan, call);
+    else
+        shuffle_run(x, call);
+    return exchange_end(x);
+}
+
+/* Fails the job, unless it has failed already, and leaves the first cause in the lane's `why`. */
+static void spread_failure(lane *self, const collective *call) {
+    const roster *members = &self->exchange.members;
+    uint32_t rank = members->ranks[members->self];
+    failure own = self->why;
+    if (!self->exchange.is_mismatch)
+        failure_format(&self->why, "rank %u, in %s, %s", rank,
+                       signature_describe(&call->signature, members->lane, rank).text, own.text);
+    if (!self->home->control)
+        return;
+    control_fail(self->home->control, self->why.text);
+    control_check(self->home->control, &self->why);
+}
+
+/* The lock is held before and after. */
+static void end_first(lane *self, bool succeeded) {
+    lanes *home = self->home;
+    collective *call = self->first;
+    if (!succeeded && !home->has_failed)
+        home->why = self->why;
+    home->has_failed = home->has_failed || !succeeded;
+    self->first = call->next;
+    call->has_failed = !succeeded;
+    atomic_store_explicit(&call->is_done, true, memory_order_release);
+}
+
+/* Likewise. */
+static void run_first(lane *self) {
+    lanes *home = self->home;
+    collective *call = self->first;
+    bool succeeded = !home->has_failed;
+    if (succeeded) {
+        self->exchange.watch.is_eager = self->is_borrowed;
+        pthread_mutex_unlock(&home->lock);
+        succeeded =
+            (!home->control || control_check(home->control, &self->why)) && carry_out(self, call);
+        if (!succeeded)
+            spread_failure(self, call);
+        pthread_mutex_lock(&home->lock);
+    }
+    end_first(self, succeeded);
+}
+
+static void *serve(void *argument) {
+    lane *self = argument;
+    lanes *home = self->home;
+    pthread_mutex_lock(&home->lock);
+    while (!home->is_closing) {
+        if (!self->first || self->is_borrowed) {
+            pthread_cond_wait(&self->has_work, &home->lock);
+            continue;
+        }
+        run_first(self);
+        pthread_cond_broadcast(&home->call_ended);
+    }
+    pthread_mutex_unlock(&home->lock);
+    return NULL;
+}
+
+static void append(lane *self, collective *call) {
+    call->signature.sequence = self->calls++;
+    call->next = NULL;
+    atomic_store_explicit(&call->is_done, false, memory_order_relaxed);
+    *(self->first ? &self->last->next : &self->first) = call;
+    self->last = call;
+}
+
+/* The lock is held. */
+static void wait_for(lane *self, const collective *call) {
+    lanes *home = self->home;
+    while (call ? !call->is_done : self->first != NULL) {
+        home->awaited = self;
+        home->awaited_call = call;
+        pthread_cond_wait(&home->call_ended, &home->lock);
+    }
+    home->awaited = NULL;
+}
+
+bool lane_run(lane *self, collective *call) {
+    lanes *home = self->home;
+    pthread_mutex_lock(&home->lock);
+    self->is_borrowed = !self->first;
+    append(self, call);
+    if (self->is_borrowed) {
+        home->awaited = self;
+        home->awaited_call = call;
+        run_first(self);
+        self->is_borrowed = false;
+    }
+    wait_for(self, call);
+    pthread_mutex_unlock(&home->lock);
+    return !call->has_failed;
+}
+
+void lane_start(lane *self, collective *call) {
+    if (!self->has_thread && self->exchange.members.count > 1)
+        self->has_thread = thread_start(&self->thread, "hp-collectives", serve, self);
+    if (self->exchange.members.count == 1) {
+        lane_run(self, call);
+        return;
+    }
+    if (!self->has_thread) {
+        failure_format(&self->why, "cannot start a thread");
+        spread_failure(self, call);
+        lane_run(self, call);
+        return;
+    }
+    pthread_mutex_lock(&self->home->lock);
+    append(self, call);
+    pthread_mutex_unlock(&self->home->lock);
+    pthread_cond_signal(&self->has_work);
+}
+
+bool lane_wait(lane *self, const collective *call) {
+    pthread_mutex_lock(&self->home->lock);
+    wait_for(self, call);
+    bool succeeded = call ? !call->has_failed : !self->home->has_failed;
+    pthread_mutex_unlock(&self->home->lock);
+    return succeeded;
+}

@@ -1,0 +1,69 @@
+/* A worker's lanes. Each runs its calls in order: on the caller's thread while that would only
+ * wait, and otherwise on a thread of its own. A call that fails makes the job fail, and then no
+ * later one runs. Only the context's thread may use these, except where noted. */
+#pragma once
+
+#include "comm/fold_plan.h"
+
+typedef struct lane {
+    struct lanes *home;
+    struct lane *next;
+    exchange exchange;
+    fold_plan plan;
+    failure why;
+    pthread_t thread;
+    bool has_thread;
+
+    /* Under the lock: */
+    pthread_cond_t has_work;
+    uint64_t calls;    /* made so far */
+    collective *first; /* stays there while it runs */
+    collective *last;
+    bool is_borrowed; /* by the caller's thread */
+    uint32_t ranks[];
+} lane;
+
+typedef struct lanes {
+    const links *links;
+    control *control; /* NULL in a job without a daemon */
+    double patience;
+    int64_t world_size;
+    atomic_int_fast64_t *delays; /* see watch */
+    size_t count;
+
+    pthread_mutex_t lock;
+    pthread_cond_t call_ended;
+    lane *first;
+    const lane *awaited;            /* that the context's thread waits for */
+    const collective *awaited_call; /* there; NULL for all */
+    bool is_closing;
+    bool has_failed;
+    failure why;
+} lanes;
+
+/* NULL for lack of memory. */
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double patience);
+
+/* Waits for every call, and ends the threads. */
+void lanes_close(lanes *self);
+
+/* After that. NULL is ignored by both. */
+void lanes_destroy(lanes *self);
+
+/* NULL if there is none yet. */
+lane *lanes_find(const lanes *self, uint64_t key);
+
+/* It copies the ranks. NULL with `why`. */
+lane *lanes_add(lanes *self, const roster *members, failure *why);
+
+/* Makes a call and waits for it. All that return false leave the cause in the lanes' `why`. */
+bool lane_run(lane *self, collective *call);
+
+/* The call and its buffers belong to the lane until it is done. */
+void lane_start(lane *self, collective *call);
+
+/* Waits for a call, or with NULL for all of the lane's. */
+bool lane_wait(lane *self, const collective *call);
+
+/* A control_reporter, for any thread. */
+Hpd__Progress *lanes_report_progress(void *self);

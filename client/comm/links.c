@@ -1,0 +1,205 @@
+/* The worker's side of the stages that the protocol's Link describes. */
+#include "comm/links.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "comm/address.h"
+#include "runtime/context.h"
+
+static const double LONGEST_GREETING = 5;
+static const uint64_t GREETING_LANE = UINT64_MAX;
+enum { DESCRIPTORS_PER_PEER = 3, OTHER_DESCRIPTORS = 64 };
+
+typedef struct setup {
+    links *links;
+    const job_settings *settings;
+    const switchboard_config *config;
+    uint32_t rank;
+    uint32_t size;
+} setup;
+
+bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Join *join) {
+    failure why;
+    join->route = settings->route;
+    if (settings->world_size == 1)
+        return true;
+    if (!*settings->interface)
+        self->address = address_toward_endpoint(settings->daemon);
+    else if (!address_of_own_interface(settings->interface, &self->address, &why))
+        return REJECT(c, "%s", why.text);
+    if (settings->route == HPD__ROUTE__AUTO || settings->route == HPD__ROUTE__SHM)
+        self->memory = segment_create(c, settings->world_size, &self->lack);
+    if (self->memory)
+        mailbox_open(&self->mailbox, &self->lack);
+    join->address = self->address.text;
+    join->mailbox = self->mailbox.name;
+    join->memory_domain = self->mailbox.domain;
+    return ctx_ok(c);
+}
+
+static bool report(hp_ctx *c, const setup *s, Hpd__Link__Stage stage, const char *endpoint,
+                   const char *trouble) {
+    Hpd__Link link = HPD__LINK__INIT;
+    link.stage = stage;
+    link.endpoint = (char *)endpoint;
+    link.trouble = (char *)trouble;
+    failure why;
+    Hpd__Reply *answer = control_call(s->config->control, WIRE_REQUEST(LINK, link, &link),
+                                      HPD__REPLY__BODY_LINKED, &why);
+    if (!answer)
+        return CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
+    wire_free(s->links->decision);
+    s->links->decision = answer;
+    if (answer->linked->n_members != s->size)
+        return CTX_FAIL(c, HP_ERROR_JOB, "hpd announced members that do not fit the job");
+    s->links->workers = answer->linked->members;
+    s->links->between_islands = answer->linked->between_islands;
+    if (*answer->linked->warning && s->rank == 0)
+        ctx_warn(c, "%s", answer->linked->warning);
+    return true;
+}
+
+/* It has to end before the job's own timeout does for those who wait. */
+static watch watch_setup(const setup *s, failure *why) {
+    return (watch){s->config->control,
+                   fmin(LONGEST_GREETING, s->config->member->generation->timeout / 2), .why = why};
+}
+
+static bool is_neighbour(const setup *s, uint32_t rank) {
+    return s->links->workers[rank]->island == s->links->workers[s->rank]->island;
+}
+
+static uint32_t count_neighbours(const setup *s) {
+    uint32_t count = 0;
+    for (uint32_t rank = 0; rank < s->size; rank++)
+        count += rank != s->rank && is_neighbour(s, rank);
+    return count;
+}
+
+static bool has_company_on_host(const setup *s) {
+    for (uint32_t rank = 0; rank < s->size; rank++)
+        if (rank != s->rank && strcmp(s->links->workers[rank]->host, s->settings->host) == 0)
+            return true;
+    return false;
+}
+
+static bool share_memory(hp_ctx *c, const setup *s) {
+    links *self = s->links;
+    watch waiting = watch_setup(s, &self->lack);
+    bool is_content = self->mailbox.domain != 0
+                          ? handover_run(&self->mailbox, self->memory, s->config->member, &waiting)
+                          : !has_company_on_host(s);
+    return report(c, s, HPD__LINK__STAGE__SHARED, "", is_content ? "" : self->lack.text);
+}
+
+/* A worker on hpd's own host may reach it by a way that others cannot use. */
+static phrase choose_address(const setup *s) {
+    phrase toward_peer = {""};
+    for (uint32_t rank = 0; rank < s->size && !*toward_peer.text; rank++)
+        if (address_is_for_others(s->links->workers[rank]->address))
+            toward_peer = address_toward_host(s->links->workers[rank]->address);
+    return *s->settings->interface ? s->links->address
+                                   : address_choose(s->links->address.text, toward_peer.text);
+}
+
+static bool listen_for_peers(hp_ctx *c, const setup *s) {
+    phrase endpoint = {""};
+    failure why;
+    struct rlimit files;
+    rlim_t needed = (rlim_t)s->size * DESCRIPTORS_PER_PEER + OTHER_DESCRIPTORS;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed)
+        failure_format(&why, "needs %lu open files for its links, and may have %lu (ulimit -n)",
+                       needed, files.rlim_cur);
+    else
+        s->links->switchboard = switchboard_open_direct(s->config, choose_address(s).text,
+                                                        s->settings->ports, &endpoint, &why);
+    return report(c, s, HPD__LINK__STAGE__LISTENED, endpoint.text,
+                  s->links->switchboard ? "" : why.text);
+}
+
+static bool greet_peers(const setup *s, failure *why) {
+    switchboard *own = s->links->switchboard;
+    Hpd__Piece greeting = HPD__PIECE__INIT;
+    greeting.lane = GREETING_LANE;
+    greeting.from = s->rank;
+    for (uint32_t rank = 0; rank < s->size; rank++)
+        if (!is_neighbour(s, rank) &&
+            (!switchboard_connect(own, rank, s->links->workers[rank]->endpoint, why) ||
+             !switchboard_send_piece(own, rank, &greeting, &(cargo){0}, why)))
+            return false;
+    watch waiting = watch_setup(s, why);
+    for (uint32_t rank = 0; rank < s->size; rank++) {
+        delivery *answer =
+            is_neighbour(s, rank)
+                ? NULL
+                : inbox_await(switchboard_inbox(own), GREETING_LANE, rank, (int32_t)rank, &waiting);
+        if (!answer && !is_neighbour(s, rank))
+            return FAIL(why,
+                        "was not reached at %s by rank %u on %s within %g s (see HP_INTERFACE and "
+                        "HP_PORTS)",
+                        s->links->workers[s->rank]->endpoint, rank, s->links->workers[rank]->host,
+                        waiting.patience);
+        delivery_destroy(answer);
+    }
+    return true;
+}
+
+/* ZeroMQ takes each frame that it receives from malloc, which would give most back to the system
+ * and fault them in again. Freeing one larger block raises glibc's thresholds for that, where
+ * mallopt would override the program's own. */
+static void keep_frames_mapped(void) {
+    void *volatile block = malloc(16 * MIB);
+    free(block);
+}
+
+static bool link_islands(hp_ctx *c, const setup *s) {
+    links *self = s->links;
+    failure why;
+    keep_frames_mapped();
+    if (self->between_islands == HPD__ROUTE__DIRECT && !listen_for_peers(c, s))
+        return false;
+    if (self->between_islands == HPD__ROUTE__DIRECT &&
+        !report(c, s, HPD__LINK__STAGE__GREETED, "", greet_peers(s, &why) ? "" : why.text))
+        return false;
+    if (self->between_islands == HPD__ROUTE__DIRECT)
+        return true;
+    switchboard_close(self->switchboard, 0);
+    self->switchboard = switchboard_open_broker(s->config, s->settings->daemon, &why);
+    return self->switchboard || CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
+}
+
+static void drop_memory(hp_ctx *c, links *self) {
+    if (self->memory)
+        segment_detach_all(self->memory);
+    object_release(c, self->memory);
+    self->memory = NULL;
+}
+
+bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
+                     const switchboard_config *config) {
+    const Hpd__Generation *generation = config->member->generation;
+    setup s = {self, settings, config, config->member->seat.rank, (uint32_t)generation->n_members};
+    self->workers = generation->members;
+    self->world_size = s.size;
+    self->generation = generation->id;
+    self->between_islands =
+        generation->route == HPD__ROUTE__BROKER ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT;
+    bool may_share = generation->route == HPD__ROUTE__AUTO || generation->route == HPD__ROUTE__SHM;
+    if (s.size > 1 && may_share && !share_memory(c, &s))
+        return false;
+    mailbox_close(&self->mailbox);
+    if (count_neighbours(&s) == 0)
+        drop_memory(c, self);
+    return count_neighbours(&s) == s.size - 1 || link_islands(c, &s);
+}
+
+void links_close(hp_ctx *c, links *self, double linger) {
+    switchboard_close(self->switchboard, linger);
+    mailbox_close(&self->mailbox);
+    drop_memory(c, self);
+    wire_free(self->decision);
+    *self = (links){.mailbox.listener = -1};
+}

@@ -1,0 +1,32 @@
+/* A worker's ways to its peers, set up with hpd when the job has formed. */
+#pragma once
+
+#include "comm/handover.h"
+#include "comm/settings.h"
+#include "comm/switchboard.h"
+
+typedef struct links {
+    segment *memory;             /* counted; NULL unless the worker has neighbours */
+    switchboard *switchboard;    /* NULL if the whole job is one island */
+    Hpd__Worker *const *workers; /* by rank, with their islands */
+    Hpd__Route between_islands;
+    uint32_t world_size;
+    Hpd__GenerationId *generation;
+
+    /* For setting them up: */
+    mailbox mailbox;
+    failure lack; /* why it has no shared memory */
+    phrase address;
+    Hpd__Reply *decision; /* hpd's latest */
+} links;
+
+/* Before joining: fills in what the Join says of the worker's links. */
+bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Join *join);
+
+/* Every member calls it once the job has its workers. Falling back to another route is a warning on
+ * rank 0. */
+bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
+                     const switchboard_config *config);
+
+/* `linger` is as for switchboard_close. */
+void links_close(hp_ctx *c, links *self, double linger);

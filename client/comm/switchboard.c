@@ -1,0 +1,264 @@
+/* Shares the sockets between threads under one lock. */
+#include "comm/switchboard.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "comm/futex.h"
+#include "common/wire_socket.h"
+#include "runtime/thread.h"
+
+enum { SMALLEST_LOAN = 16384, MILLISECONDS = 1000 };
+
+struct switchboard {
+    switchboard_config config;
+    inbox inbox;
+    const char *daemon; /* NULL on the direct route */
+    int wake;
+    pthread_t thread;
+    bool has_thread;
+    pthread_mutex_t stopping;
+
+    pthread_mutex_t lock; /* over the sockets, which are NULL once they are closed */
+    void *inbound;        /* on the broker route it also sends */
+    void *monitor;
+    void *outbound[]; /* by rank */
+};
+
+/* False if it is for no lane. */
+static bool address_delivery(switchboard *self, delivery *arrived) {
+    const Hpd__Reply *header = arrived->header;
+    arrived->from = INBOX_FROM_HPD;
+    if (header->body_case == HPD__REPLY__BODY_PIECE) {
+        arrived->lane = header->piece->lane;
+        arrived->from = header->piece->from;
+        return header->piece->secret == self->config.member->generation->secret;
+    }
+    if (!self->daemon)
+        return false;
+    if (header->body_case == HPD__REPLY__BODY_REFUSAL)
+        control_fail(self->config.control, header->refusal->reason);
+    if (header->body_case == HPD__REPLY__BODY_GRANT)
+        arrived->lane = header->grant->lane;
+    if (header->body_case == HPD__REPLY__BODY_SUM)
+        arrived->lane = header->sum->lane;
+    return header->body_case == HPD__REPLY__BODY_GRANT || header->body_case == HPD__REPLY__BODY_SUM;
+}
+
+/* A socket's descriptor tells only of changes, and a send can swallow that. So this follows every
+ * wake-up and every send on the inbound socket. */
+static void sort_arrivals(switchboard *self) {
+    for (delivery *arrived; delivery_receive(self->inbound, &arrived);) {
+        if (arrived && address_delivery(self, arrived))
+            inbox_add(&self->inbox, arrived);
+        else
+            delivery_destroy(arrived);
+    }
+}
+
+static int descriptor_of(void *socket) {
+    int descriptor = -1;
+    if (socket)
+        zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
+    return descriptor;
+}
+
+static void *serve(void *argument) {
+    switchboard *self = argument;
+    pthread_mutex_lock(&self->lock);
+    struct pollfd watched[] = {{self->wake, POLLIN},
+                               {descriptor_of(self->inbound), POLLIN},
+                               {descriptor_of(self->monitor), POLLIN}};
+    while (watched[0].revents == 0) {
+        sort_arrivals(self);
+        while (self->monitor && wire_next_disconnect(self->monitor, &(int){0}))
+            control_fail(self->config.control,
+                         phrase_format("hpd at %s closed the connection: it has stopped or died",
+                                       self->daemon)
+                             .text);
+        pthread_mutex_unlock(&self->lock);
+        poll(watched, COUNT_OF(watched), -1);
+        pthread_mutex_lock(&self->lock);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+static void close_socket(void **socket, void *monitor, double linger) {
+    if (*socket)
+        wire_set_option(*socket, ZMQ_LINGER, (int)(linger * MILLISECONDS));
+    wire_close(*socket, monitor);
+    *socket = NULL;
+}
+
+static void stop(switchboard *self, double linger) {
+    pthread_mutex_lock(&self->stopping);
+    if (self->has_thread) {
+        eventfd_write(self->wake, 1);
+        pthread_join(self->thread, NULL);
+        self->has_thread = false;
+    }
+    pthread_mutex_lock(&self->lock);
+    close_socket(&self->inbound, self->monitor, linger);
+    self->monitor = NULL;
+    for (size_t rank = 0; rank < self->config.member->generation->n_members; rank++)
+        close_socket(&self->outbound[rank], NULL, linger);
+    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&self->stopping);
+}
+
+void switchboard_close(switchboard *self, double linger) {
+    if (!self)
+        return;
+    stop(self, linger);
+    if (self->wake >= 0)
+        close(self->wake);
+    inbox_destroy(&self->inbox);
+    pthread_mutex_destroy(&self->lock);
+    pthread_mutex_destroy(&self->stopping);
+    free(self);
+}
+
+/* Takes over the sockets, of which the first may be NULL after a failure. */
+static switchboard *start(const switchboard_config *config, const char *daemon, void *inbound,
+                          void *monitor, failure *why) {
+    if (!inbound)
+        return NULL;
+    switchboard *self =
+        calloc(1, sizeof *self + config->member->generation->n_members * sizeof(void *));
+    failure_format(why, "cannot start a thread for its links");
+    if (!self) {
+        wire_close(inbound, monitor);
+        return NULL;
+    }
+    self->config = *config;
+    self->daemon = daemon;
+    self->inbound = inbound;
+    self->monitor = monitor;
+    inbox_init(&self->inbox);
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_mutex_init(&self->stopping, NULL);
+    self->wake = eventfd(0, EFD_CLOEXEC);
+    self->has_thread = self->wake >= 0 && thread_start(&self->thread, "hp-links", serve, self);
+    if (self->has_thread)
+        return self;
+    switchboard_close(self, 0);
+    return NULL;
+}
+
+switchboard *switchboard_open_broker(const switchboard_config *config, const char *daemon,
+                                     failure *why) {
+    void *monitor = NULL;
+    void *socket = wire_connect(config->zmq, daemon, &monitor, why);
+    return start(config, daemon, socket, monitor, why);
+}
+
+static bool bind_in_range(void *socket, const char *address, const int ports[2], failure *why) {
+    bool is_ipv6 = strchr(address, ':') != NULL;
+    phrase host = is_ipv6 ? phrase_format("[%s]", address) : phrase_format("%s", address);
+    wire_set_option(socket, ZMQ_IPV6, is_ipv6);
+    wire_set_option(socket, ZMQ_BACKLOG, WIRE_MAX_WORLD_SIZE);
+    for (int port = ports[0]; port <= ports[1]; port++)
+        if (zmq_bind(socket, phrase_format("tcp://%s:%d", host.text, port).text) == 0)
+            return true;
+    if (ports[0] == 0)
+        return FAIL(why, "cannot listen on %s: %s", address, zmq_strerror(errno));
+    return FAIL(why, "cannot listen on %s at any port from %d to %d (HP_PORTS): %s", address,
+                ports[0], ports[1], zmq_strerror(errno));
+}
+
+switchboard *switchboard_open_direct(const switchboard_config *config, const char *address,
+                                     const int ports[2], phrase *endpoint, failure *why) {
+    void *socket = wire_socket(config->zmq, ZMQ_PULL, why);
+    if (!socket || !bind_in_range(socket, address, ports, why)) {
+        wire_close(socket, NULL);
+        return NULL;
+    }
+    zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, endpoint->text, &(size_t){sizeof endpoint->text});
+    return start(config, NULL, socket, NULL, why);
+}
+
+bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint, failure *why) {
+    void *socket = wire_socket(self->config.zmq, ZMQ_PUSH, why);
+    if (!socket)
+        return false;
+    self->outbound[rank] = socket;
+    wire_set_option(socket, ZMQ_SNDHWM, 0); /* the window of rounds is the bound */
+    wire_set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
+    return zmq_connect(socket, endpoint) == 0 ||
+           FAIL(why, "cannot connect to rank %u at %s: %s", rank, endpoint, zmq_strerror(errno));
+}
+
+inbox *switchboard_inbox(switchboard *self) {
+    return &self->inbox;
+}
+
+static void on_frame_returned(void *data, void *counter) {
+    (void)data;
+    atomic_uint *loans = counter;
+    if (--*loans == 0)
+        futex_wake(loans);
+}
+
+static bool send_frame(void *socket, const item *sent, atomic_uint *loans, bool more) {
+    int flags = ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0);
+    if (!loans || sent->bytes < SMALLEST_LOAN)
+        return TEMP_FAILURE_RETRY(zmq_send(socket, sent->data, sent->bytes, flags)) >= 0;
+    zmq_msg_t frame;
+    if (zmq_msg_init_data(&frame, (void *)sent->data, sent->bytes, on_frame_returned, loans) != 0)
+        return false;
+    ++*loans;
+    if (TEMP_FAILURE_RETRY(zmq_msg_send(&frame, socket, flags)) >= 0)
+        return true;
+    zmq_msg_close(&frame);
+    return false;
+}
+
+static bool send_message(switchboard *self, void *const *socket, packed header, const cargo *load,
+                         failure *why) {
+    size_t left = 0;
+    for (size_t i = 0; i < load->count; i++)
+        left += load->items[i].member == load->member;
+    pthread_mutex_lock(&self->lock);
+    bool is_sent = wire_send(*socket, header, left > 0);
+    for (const item *next = load->items; is_sent && left > 0; next++)
+        if (next->member == load->member)
+            is_sent = send_frame(*socket, next, load->loans, --left > 0);
+    int error = errno;
+    if (self->daemon && self->inbound)
+        sort_arrivals(self);
+    pthread_mutex_unlock(&self->lock);
+    return is_sent || FAIL(why, "cannot send: %s", zmq_strerror(error));
+}
+
+bool switchboard_send_request(switchboard *self, Hpd__Request *request, const cargo *load,
+                              failure *why) {
+    Hpd__Seat seat = self->config.member->seat;
+    request->seat = &seat;
+    return send_message(self, &self->inbound, wire_pack_request(request), load, why);
+}
+
+bool switchboard_send_piece(switchboard *self, uint32_t rank, Hpd__Piece *sent, const cargo *load,
+                            failure *why) {
+    sent->secret = self->config.member->generation->secret;
+    if (self->daemon)
+        return switchboard_send_request(self, WIRE_REQUEST(PIECE, piece, sent), load, why);
+    return send_message(self, &self->outbound[rank],
+                        wire_pack_reply(WIRE_REPLY(PIECE, piece, sent)), load, why);
+}
+
+/* ZeroMQ's own thread gives the frames back, and needs no peer for that once their socket is
+ * closed. */
+bool switchboard_recall(switchboard *self, atomic_uint *loans, bool has_failed, watch *waiting) {
+    for (unsigned out = *loans; out > 0; out = *loans) {
+        has_failed = has_failed || !watch_go_on(waiting, WATCH_NOBODY);
+        if (has_failed)
+            stop(self, 0);
+        futex_wait(loans, out, WATCH_NAP_SECONDS);
+    }
+    watch_end(waiting, WATCH_NOBODY);
+    return !has_failed;
+}

@@ -1,0 +1,51 @@
+/* Calls in the background, which the context owns until they are waited for. */
+#include "comm/work.h"
+
+struct hp_work {
+    object base;
+    job *job; /* counted, for its lanes */
+    lane *lane;
+    int64_t *starts;
+    collective call;
+};
+
+/* A context that ends with an error fails its job anyway, and should not wait for peers first. */
+static void finalize(hp_ctx *c, void *object_pointer) {
+    hp_work *self = object_pointer;
+    if (!self->call.is_done && !ctx_ok(c))
+        control_fail(self->job->control, c->error.text);
+    lane_wait(self->lane, &self->call);
+    memory_free(c, self->starts);
+    object_release(c, self->job);
+}
+
+static void fail_with(hp_ctx *c, const lane *failed) {
+    ctx_set_error(c, HP_ERROR_JOB, "%s", failed->home->why.text);
+}
+
+void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp_work **out) {
+    hp_work *self = out ? object_create(c, sizeof *self, finalize) : NULL;
+    if (!out && !lane_run(carrier, call))
+        fail_with(c, carrier);
+    if (!self) {
+        memory_free(c, starts);
+        return;
+    }
+    self->job = object_retain(c->job);
+    self->lane = carrier;
+    self->starts = starts;
+    self->call = *call;
+    lane_start(carrier, &self->call);
+    *out = object_own(c, self);
+}
+
+bool hp_work_is_done(const hp_work *work) {
+    return !work || work->call.is_done;
+}
+
+hp_status hp_work_wait(hp_ctx *c, hp_work *work) {
+    if (c && work && object_is_owned(c, work) && !lane_wait(work->lane, &work->call))
+        fail_with(c, work->lane);
+    object_disown(c, work);
+    return hp_check(c);
+}

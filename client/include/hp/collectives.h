@@ -1,0 +1,105 @@
+/* Collectives on plain buffers. They need a job (hp/job.h), but no tensors.
+ *
+ * - Every member of the group makes the same calls in the same order. Calls that differ in kind,
+ * count, dtype, op, root or label fail the job on every rank, and the error names both.
+ * - A group's calls run in order. Different groups, and the sends between different pairs, run side
+ * by side.
+ * - Counts are in elements. Buffers need no alignment, and one that a member does not use may be
+ * NULL.
+ * - `input` and `output` must not overlap, except that a member's own data may be in the same place
+ * in both.
+ * - `root` and `peer` are numbers of members, which in the whole job are the ranks.
+ * - A reduction joins the members' values in one fixed order, so all members and all routes get the
+ * same bits.
+ * - After an HP_ERROR_JOB the job has failed, and the output holds no result. */
+#pragma once
+
+#include "hp/tensor.h"
+
+/* Some of a job's workers. It lasts as long as the context. */
+typedef struct hp_group hp_group;
+
+/* The group of `ranks`, which must include the caller's. A member's number is its place in the
+ * list. Only the members ask for it, and none waits for another. Asking again gives the same group;
+ * another `name`, which may be NULL, gives another. A job can have 4,096. NULL after an error. */
+HP_API hp_group *hp_job_group(hp_ctx *c, const int64_t *ranks, int64_t count, const char *name);
+
+/* For these three NULL is the whole job. After an error they give 0, 0 and "". */
+HP_API int64_t hp_group_size(hp_ctx *c, const hp_group *group);
+HP_API int64_t hp_group_member(hp_ctx *c, const hp_group *group); /* the caller's number */
+HP_API const char *hp_group_route(hp_ctx *c,
+                                  const hp_group *group); /* "shm", "direct" or "broker" */
+
+/* A call that runs in the background. Until it has ended, its buffers must be left alone. */
+typedef struct hp_work hp_work;
+
+/* Whether it has ended, for better or worse. */
+HP_API bool hp_work_is_done(const hp_work *work);
+
+/* Waits for its end, even after an error, and frees it. NULL is ignored. */
+HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
+
+typedef struct hp_comm_options {
+    uint64_t size;
+    hp_group *group;   /* by default the whole job */
+    const char *label; /* tells calls apart that look alike: up to 255 bytes of printable UTF-8 */
+    /* The call returns at once, and leaves here what to wait for; NULL if it fails. */
+    hp_work **work;
+    /* For a call with a part for each member: their sizes, in place of `count`. They may be 0. All
+     * members give the same list, except in an all-to-all, where it is what this one sends. */
+    const int64_t *counts;
+    /* With those, in an all-to-all: what this member receives from each. */
+    const int64_t *receive_counts;
+} hp_comm_options;
+
+/* 16-bit floats are accumulated in float32. Integers wrap around, and their mean is of the sum in
+ * int64, rounded toward zero. A NaN wins a minimum or maximum. For bools a sum or maximum is "any",
+ * and a product or minimum is "all". Bools have no mean, and complex numbers no order. */
+typedef enum hp_comm_op {
+    HP_SUM = 0,
+    HP_MEAN = 1,
+    HP_PRODUCT = 2,
+    HP_MIN = 3,
+    HP_MAX = 4
+} hp_comm_op;
+
+/* The result goes to every member, or to the root alone. */
+HP_API hp_status hp_comm_all_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
+                                    hp_dtype dtype, hp_comm_op op, const hp_comm_options *options);
+HP_API hp_status hp_comm_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
+                                hp_dtype dtype, hp_comm_op op, int64_t root,
+                                const hp_comm_options *options);
+
+/* `input` has a part of `count` for each member, which gets that part of the result. */
+HP_API hp_status hp_comm_reduce_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
+                                        hp_dtype dtype, hp_comm_op op,
+                                        const hp_comm_options *options);
+
+/* `output` gets each member's `count` elements in turn, on every member or on the root alone. */
+HP_API hp_status hp_comm_all_gather(hp_ctx *c, const void *input, void *output, int64_t count,
+                                    hp_dtype dtype, const hp_comm_options *options);
+HP_API hp_status hp_comm_gather(hp_ctx *c, const void *input, void *output, int64_t count,
+                                hp_dtype dtype, int64_t root, const hp_comm_options *options);
+
+/* The root's `input` has a part of `count` for each member. */
+HP_API hp_status hp_comm_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
+                                 hp_dtype dtype, int64_t root, const hp_comm_options *options);
+
+/* Part j of member i's input becomes part i of member j's output. The buffers cannot overlap at
+ * all. */
+HP_API hp_status hp_comm_all_to_all(hp_ctx *c, const void *input, void *output, int64_t count,
+                                    hp_dtype dtype, const hp_comm_options *options);
+
+HP_API hp_status hp_comm_broadcast(hp_ctx *c, void *buffer, int64_t count, hp_dtype dtype,
+                                   int64_t root, const hp_comm_options *options);
+
+/* Ends on each member once all have called it. */
+HP_API hp_status hp_comm_barrier(hp_ctx *c, const hp_comm_options *options);
+
+/* The sends from one member to another meet its receives in order, and only those two take part. A
+ * send waits for its receive, so members that send to each other make one of the two calls in the
+ * background. */
+HP_API hp_status hp_comm_send(hp_ctx *c, const void *input, int64_t count, hp_dtype dtype,
+                              int64_t peer, const hp_comm_options *options);
+HP_API hp_status hp_comm_receive(hp_ctx *c, void *output, int64_t count, hp_dtype dtype,
+                                 int64_t peer, const hp_comm_options *options);

@@ -1,0 +1,7 @@
+/* The view for `hpctl why`: who waits for whom, and who has been the straggler. */
+#pragma once
+
+#include "hpctl/views.h"
+
+void why_rows(table *out, const char *address, const Hpd__Report *report);
+void why_objects(json_t *array, const char *address, const Hpd__Report *report);

@@ -1,0 +1,110 @@
+/* Fails a job whose collectives can never end, or have stood still for too long.
+ *
+ * Reports are of different ages, but each is one moment of its worker. If every worker in a ring
+ * was blocked on a call that the next had not made, none of them can have been the first to go on.
+ * So a ring is a deadlock, however old the reports are. */
+#include "daemon/core/handlers.h"
+#include "daemon/core/waits.h"
+
+enum { NOBODY = -1, MOST_NAMED = 3 };
+
+static bool has_left(const worker *member) {
+    return member->info.state == HPD__WORKER__STATE__LEFT;
+}
+
+static bool is_blocked(const worker *member) {
+    return !has_left(member) && (member->voting || waits_blocking(member));
+}
+
+static const Hpd__Wait *blocking_wait(const worker *member) {
+    return member->voting ? NULL : waits_blocking(member);
+}
+
+/* A rank without which the call cannot go on, and that is `held` itself. */
+static int32_t find_awaited(const job *owner, const worker *waiter, const Hpd__Wait *wait,
+                            bool (*is_held)(const worker *)) {
+    uint32_t awaited[WIRE_MAX_WORLD_SIZE];
+    bool are_absent;
+    uint32_t count = waits_list_awaited(owner, waiter, wait, awaited, &are_absent);
+    for (uint32_t i = 0; are_absent && i < count; i++)
+        if (is_held(&owner->workers[awaited[i]]))
+            return (int32_t)awaited[i];
+    return NOBODY;
+}
+
+static void describe_state(failure *out, const char *before, const worker *member) {
+    text_append(out->text, sizeof out->text, "%srank %u %s %s", before, member->info.rank,
+                member->voting ? "waits in" : "is in",
+                waits_describe(member, blocking_wait(member)).text);
+}
+
+static void report_ring(core *self, job *owner, const int32_t *next, int32_t first) {
+    while (owner->workers[first].voting)
+        first = next[first];
+    failure why = {""};
+    int32_t rank = first;
+    for (int named = 0; named == 0 || (rank != first && named < MOST_NAMED);
+         named++, rank = next[rank])
+        describe_state(&why, named == 0 ? "" : ", but ", &owner->workers[rank]);
+    job_fail(self, owner, "%s: each waits for the next%s", why.text,
+             rank == first ? "" : ", and so on in a ring");
+}
+
+static void find_ring(core *self, job *owner) {
+    int32_t count = (int32_t)owner->info.world_size;
+    int32_t next[WIRE_MAX_WORLD_SIZE];
+    int32_t reached_from[WIRE_MAX_WORLD_SIZE];
+    for (int32_t rank = 0; rank < count; rank++) {
+        const worker *member = &owner->workers[rank];
+        next[rank] = is_blocked(member)
+                         ? find_awaited(owner, member, blocking_wait(member), is_blocked)
+                         : NOBODY;
+        reached_from[rank] = NOBODY;
+    }
+    for (int32_t start = 0; start < count && job_is_live(owner); start++) {
+        int32_t rank = start;
+        for (; rank != NOBODY && reached_from[rank] == NOBODY; rank = next[rank])
+            reached_from[rank] = start;
+        if (rank != NOBODY && reached_from[rank] == start)
+            report_ring(self, owner, next, rank);
+    }
+}
+
+static void report_timeout(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
+    uint32_t awaited[WIRE_MAX_WORLD_SIZE];
+    bool are_absent;
+    uint32_t count = waits_list_awaited(owner, waiter, wait, awaited, &are_absent);
+    rank_list ranks = {0};
+    for (uint32_t i = 0; i < count; i++)
+        rank_list_add(&ranks, awaited[i]);
+    failure more = {""};
+    if (!are_absent)
+        failure_format(&more, ", though all have made the call; the network may be down");
+    else if (is_blocked(&owner->workers[awaited[0]]))
+        describe_state(&more, "; ", &owner->workers[awaited[0]]);
+    job_fail(self, owner, "rank %u is in %s, and has waited %g s (HP_TIMEOUT) for %s%s",
+             waiter->info.rank, waits_describe(waiter, wait).text, owner->timeout,
+             count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
+}
+
+static void check_wait(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
+    int32_t gone = find_awaited(owner, waiter, wait, has_left);
+    if (gone != NOBODY)
+        job_fail(self, owner, "rank %u is in %s, but rank %d has left the job", waiter->info.rank,
+                 waits_describe(waiter, wait).text, gone);
+    else if (wait->seconds > owner->timeout)
+        report_timeout(self, owner, waiter, wait);
+}
+
+void deadlock_check(core *self, job *checked) {
+    if (!checked->has_news_of_waits || !job_is_live(checked))
+        return;
+    checked->has_news_of_waits = false;
+    find_ring(self, checked);
+    for (const worker *waiter = checked->workers;
+         waiter < checked->workers + checked->info.world_size; waiter++)
+        for (size_t i = 0; !has_left(waiter) && waiter->progress && i < waiter->progress->n_waits;
+             i++)
+            if (waiter->progress->waits[i]->call)
+                check_wait(self, checked, waiter, waiter->progress->waits[i]);
+}

@@ -1,0 +1,121 @@
+/* Reads the workers' reports, and answers `hpctl why`. */
+#include "daemon/core/waits.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/program/must.h"
+#include "common/signature.h"
+#include "daemon/core/handlers.h"
+
+const Hpd__Wait *waits_blocking(const worker *waiter) {
+    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++)
+        if (waiter->progress->waits[i]->blocks && waiter->progress->waits[i]->call)
+            return waiter->progress->waits[i];
+    return NULL;
+}
+
+static bool has_made(const worker *member, const Hpd__Wait *wait) {
+    for (size_t i = 0; member->progress && i < member->progress->n_lanes; i++)
+        if (member->progress->lanes[i]->lane == wait->lane)
+            return member->progress->lanes[i]->calls > wait->call->sequence;
+    return false;
+}
+
+uint32_t waits_list_awaited(const job *owner, const worker *waiter, const Hpd__Wait *wait,
+                            uint32_t *awaited, bool *are_absent) {
+    uint32_t count = 0;
+    lane_members members;
+    if (!groups_find_lane(owner, wait ? wait->lane : lane_of_group(WORLD_GROUP), &members))
+        members.count = 0;
+    for (uint32_t i = 0; i < members.count; i++) {
+        const worker *member = &owner->workers[members.ranks[i]];
+        if (member != waiter && !(wait ? has_made(member, wait) : member->voting))
+            awaited[count++] = members.ranks[i];
+    }
+    *are_absent = count > 0;
+    if (count == 0 && wait && (uint32_t)wait->peer < owner->info.world_size)
+        awaited[count++] = (uint32_t)wait->peer;
+    return count;
+}
+
+phrase waits_describe(const worker *waiter, const Hpd__Wait *wait) {
+    if (!wait)
+        return phrase_format("a vote");
+    signature made = signature_from_call(wait->call);
+    return signature_describe(&made, wait->lane, waiter->info.rank);
+}
+
+static Hpd__Waiting *add_row(list *rows, const job *owner, const worker *waiter, phrase what,
+                             double seconds) {
+    Hpd__Waiting *row = must_allocate(1, sizeof *row);
+    hpd__waiting__init(row);
+    row->rank = waiter->info.rank;
+    row->call = must_format("%s", what.text);
+    row->seconds = seconds;
+    row->awaited = must_allocate(owner->info.world_size, sizeof *row->awaited);
+    list_append(rows, row);
+    return row;
+}
+
+static void add_wait(list *rows, const job *owner, const worker *waiter, const Hpd__Wait *wait,
+                     double seconds) {
+    Hpd__Waiting *row = add_row(rows, owner, waiter, waits_describe(waiter, wait), seconds);
+    row->n_awaited = waits_list_awaited(owner, waiter, wait, row->awaited, &(bool){false});
+    row->is_in_background = wait && !wait->blocks;
+}
+
+static void add_rows(const core *self, list *rows, const job *owner, const worker *waiter) {
+    if (owner->info.state == HPD__JOB__STATE__FORMING) {
+        Hpd__Waiting *row =
+            add_row(rows, owner, waiter, phrase_format("joining"), self->now - waiter->joined_at);
+        for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
+            if (owner->workers[rank].info.state != HPD__WORKER__STATE__JOINED)
+                row->awaited[row->n_awaited++] = rank;
+    }
+    if (waiter->link_request != 0)
+        add_row(rows, owner, waiter, phrase_format("linking"), self->now - owner->links.opened_at);
+    if (waiter->voting)
+        add_wait(rows, owner, waiter, NULL, self->now - waiter->voted_at);
+    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++) {
+        const Hpd__Wait *wait = waiter->progress->waits[i];
+        if (wait->call)
+            add_wait(rows, owner, waiter, wait, wait->seconds + self->now - waiter->reported_at);
+    }
+}
+
+static void sum_delays(job *owner) {
+    for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
+        owner->workers[rank].info.delay_caused = 0;
+    for (const worker *waiter = owner->workers; waiter < owner->workers + owner->info.world_size;
+         waiter++) {
+        for (size_t i = 0; waiter->progress && i < waiter->progress->n_delays; i++) {
+            const Hpd__Delay *delay = waiter->progress->delays[i];
+            if (delay->rank < owner->info.world_size && isfinite(delay->seconds))
+                owner->workers[delay->rank].info.delay_caused += delay->seconds;
+        }
+    }
+}
+
+void waits_fill_report(const core *self, job *owner, Hpd__Report *report) {
+    list rows = {0};
+    sum_delays(owner);
+    for (worker *waiter = owner->workers; waiter < owner->workers + owner->info.world_size;
+         waiter++) {
+        bool is_present = job_is_live(owner) && waiter->info.state == HPD__WORKER__STATE__JOINED;
+        waiter->info.silence = is_present ? self->now - waiter->heard_at : 0;
+        if (is_present)
+            add_rows(self, &rows, owner, waiter);
+    }
+    report->n_waits = rows.count;
+    report->waits = (Hpd__Waiting **)rows.items;
+}
+
+void waits_clear_report(Hpd__Report *report) {
+    for (size_t i = 0; i < report->n_waits; i++) {
+        free(report->waits[i]->call);
+        free(report->waits[i]->awaited);
+        free(report->waits[i]);
+    }
+    free(report->waits);
+}

@@ -1,0 +1,20 @@
+/* Who waits for whom, as the workers' reports of progress tell. */
+#pragma once
+
+#include "daemon/core/job.h"
+
+/* The report of the call that the worker's own thread waits for, or NULL. */
+const Hpd__Wait *waits_blocking(const worker *waiter);
+
+/* Fills `awaited`, which has room for the whole job, with the ranks that keep a call from going on,
+ * and returns their count. `wait` is NULL for a worker that is voting. `are_absent` tells that they
+ * have not made the call, rather than being slow in it. */
+uint32_t waits_list_awaited(const job *owner, const worker *waiter, const Hpd__Wait *wait,
+                            uint32_t *awaited, bool *are_absent);
+
+/* As in `barrier 3` or `a vote`. */
+phrase waits_describe(const worker *waiter, const Hpd__Wait *wait);
+
+/* Fills the report's rows for `hpctl why`. Free them with waits_clear_report. */
+void waits_fill_report(const core *self, job *owner, Hpd__Report *report);
+void waits_clear_report(Hpd__Report *report);

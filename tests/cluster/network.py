@@ -1,0 +1,45 @@
+"""Hosts made of network namespaces, joined by a bridge in one more."""
+
+import os
+import subprocess
+
+
+def can_make_namespaces():
+    return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
+
+
+class Network:
+    def __init__(self, hosts):
+        self.names = [f"hp{os.getpid()}-{host}" for host in range(hosts)]
+        self.switch = f"hp{os.getpid()}-switch"
+        for name in [self.switch, *self.names]:
+            subprocess.run(["ip", "netns", "add", name], check=True)
+        self.ip(None, "link add switch up type bridge")
+        for host, name in enumerate(self.names):
+            self.ip(host, "link set lo up")
+            # As on a machine with Docker: the first interface leads nowhere.
+            self.ip(host, "link add docker0 up type bridge")
+            self.ip(host, "address add 172.17.0.1/16 dev docker0")
+            self.ip(None, f"link add port{host} up type veth peer name eth0 netns {name}")
+            self.ip(None, f"link set port{host} master switch")
+            self.ip(host, f"address add {self.address(host)}/24 dev eth0")
+            self.ip(host, "link set eth0 up")
+
+    @staticmethod
+    def address(host):
+        return f"10.77.0.{host + 1}"
+
+    def ip(self, host, words):
+        name = self.switch if host is None else self.names[host]
+        subprocess.run(["ip", "-n", name, *words.split()], check=True)
+
+    def on(self, host, *argv):
+        return ["ip", "netns", "exec", self.names[host], *argv]
+
+    def bytes_sent(self, host):
+        command = self.on(host, "cat", "/sys/class/net/eth0/statistics/tx_bytes")
+        return int(subprocess.run(command, check=True, capture_output=True).stdout)
+
+    def close(self):
+        for name in [self.switch, *self.names]:
+            subprocess.run(["ip", "netns", "delete", name], check=True)
