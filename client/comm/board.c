@@ -101,6 +101,12 @@ static void wake_sleepers(const board *self, const slot *posted) {
     }
 }
 
+static void note_cpu(segment_head *own) {
+    int cpu = sched_getcpu();
+    if (own->cpu != cpu)
+        own->cpu = cpu;
+}
+
 bool board_post(board *self, uint64_t round, const signature *call, const item_list *list,
                 bool lends, failure *why) {
     static const signature NO_CALL;
@@ -130,7 +136,8 @@ bool board_post(board *self, uint64_t round, const signature *call, const item_l
         entries[count++] = made;
         previous = next;
     }
-    slot *posted = (slot *)start;
+    note_cpu(own->head);
+ slot *posted = (slot *)start;
     posted->entry_count = count;
     memcpy(&posted->call, call, signature_bytes(call));
     posted->stamp = (unsigned)(round + 1); /* ordered before the look at the sleepers */
@@ -198,8 +205,10 @@ const signature *board_await(board *self, int32_t member, uint64_t round, watch 
         return NULL;
     const slot *awaited = (const slot *)(from->slots + round % self->slot_count * self->slot_bytes);
     unsigned stamp = (unsigned)(round + 1);
-    if (!spin(awaited, stamp, waiting->is_eager) &&
-        !sleep_until(self, awaited, stamp, (int32_t)rank, waiting))
+    /* A neighbour on this very core cannot post while we spin, and only a sleep gives the kernel the chance to part us. */
+bool shares_core = from->memory->head->cpu == self->config.memory->own.head->cpu;
+bool has_come = shares_core ? awaited->stamp == stamp : spin(awaited, stamp, waiting->is_eager);
+if (!has_come && !sleep_until(self, awaited, stamp, (int32_t)rank, waiting))
         return NULL;
     watch_end(waiting, (int32_t)rank);
     from->next = (const entry *)((const char *)awaited + entries_offset(&awaited->call));

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { FIRST_ITEMS = 16, SHM_WINDOW = 1, DIRECT_WINDOW = 4, MEMBERS_PER_ROUND_UNIT = 8 };
+enum { FIRST_ITEMS = 16, SHM_WINDOW = 2, DIRECT_WINDOW = 4, MEMBERS_PER_ROUND_UNIT = 8 };
 
 /* A round is of this size for every few members. In shared memory it should stay in the cache. */
 static const size_t SHM_ROUND_BYTES = 256 * KIB;
