@@ -56,7 +56,7 @@ static void prepare_process(void) {
         setrlimit(RLIMIT_NOFILE, &files);
     }
     /* Every chunk is a fresh allocation. Given back to the system, each would fault in again. */
-    mallopt(M_MMAP_THRESHOLD, (int)MIB);
+    mallopt(M_MMAP_THRESHOLD, (int)WIRE_MAX_REQUEST);
     mallopt(M_TRIM_THRESHOLD, (int)(DEFAULT_BROKER_MIB * MIB));
 }
 

@@ -7,11 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "comm/cores.h"
 #include "comm/futex.h"
 
 enum {
     CACHE_LINE = 64,
     SPINS_PER_LOOK_AT_CLOCK = 64,
+    ROUNDS_BEFORE_MOVING = 32,
     ITEMS_PER_MEMBER = 3 * TREE_MAX_SUBTREES + 2
 };
 
@@ -44,6 +46,7 @@ typedef struct neighbour {
     const char *slots; /* NULL until they are first needed */
     const entry *next;
     const entry *end;
+    uint64_t rounds_on_one_core;
     uint64_t borrowed_from;
     uint64_t borrowed_to;
 } neighbour;
@@ -101,12 +104,6 @@ static void wake_sleepers(const board *self, const slot *posted) {
     }
 }
 
-static void note_cpu(segment_head *own) {
-    int cpu = sched_getcpu();
-    if (own->cpu != cpu)
-        own->cpu = cpu;
-}
-
 bool board_post(board *self, uint64_t round, const signature *call, const item_list *list,
                 bool lends, failure *why) {
     static const signature NO_CALL;
@@ -136,8 +133,8 @@ bool board_post(board *self, uint64_t round, const signature *call, const item_l
         entries[count++] = made;
         previous = next;
     }
-    note_cpu(own->head);
- slot *posted = (slot *)start;
+    cores_note_own(self->config.memory);
+    slot *posted = (slot *)start;
     posted->entry_count = count;
     memcpy(&posted->call, call, signature_bytes(call));
     posted->stamp = (unsigned)(round + 1); /* ordered before the look at the sleepers */
@@ -173,6 +170,22 @@ static bool spin(const slot *awaited, unsigned stamp, bool is_eager) {
     return true;
 }
 
+/* A neighbour on this very core cannot post while we spin. If that goes on, the later of the two
+ * moves. */
+static bool wait_briefly(board *self, int32_t member, const slot *awaited, unsigned stamp,
+                         bool is_eager) {
+    const segment *memory = self->config.memory;
+    neighbour *from = &self->neighbours[member];
+    from->rounds_on_one_core =
+        cores_are_shared(memory, self->config.ranks[member]) ? from->rounds_on_one_core + 1 : 0;
+    if (from->rounds_on_one_core == 0)
+        return spin(awaited, stamp, is_eager);
+    if (is_eager && member < self->config.self &&
+        from->rounds_on_one_core % ROUNDS_BEFORE_MOVING == 0)
+        cores_move_apart(memory);
+    return awaited->stamp == stamp;
+}
+
 static bool sleep_until(const board *self, const slot *awaited, unsigned stamp, int32_t rank,
                         watch *waiting) {
     segment_head *own = self->config.memory->own.head;
@@ -205,10 +218,8 @@ const signature *board_await(board *self, int32_t member, uint64_t round, watch 
         return NULL;
     const slot *awaited = (const slot *)(from->slots + round % self->slot_count * self->slot_bytes);
     unsigned stamp = (unsigned)(round + 1);
-    /* A neighbour on this very core cannot post while we spin, and only a sleep gives the kernel the chance to part us. */
-bool shares_core = from->memory->head->cpu == self->config.memory->own.head->cpu;
-bool has_come = shares_core ? awaited->stamp == stamp : spin(awaited, stamp, waiting->is_eager);
-if (!has_come && !sleep_until(self, awaited, stamp, (int32_t)rank, waiting))
+    if (!wait_briefly(self, member, awaited, stamp, waiting->is_eager) &&
+        !sleep_until(self, awaited, stamp, (int32_t)rank, waiting))
         return NULL;
     watch_end(waiting, (int32_t)rank);
     from->next = (const entry *)((const char *)awaited + entries_offset(&awaited->call));
@@ -224,9 +235,9 @@ static void note_borrowed(neighbour *lender, entry lent) {
         lender->borrowed_to = lent.offset + lent.bytes;
 }
 
-const void *board_take(board *self, int32_t member, int32_t reader, size_t bytes) {
+const void *board_take(board *self, int32_t member, size_t bytes) {
     neighbour *from = &self->neighbours[member];
-    while (from->next < from->end && from->next->member != reader)
+    while (from->next < from->end && from->next->member != self->config.self)
         from->next++;
     if (from->next == from->end)
         return NULL;

@@ -16,6 +16,7 @@ typedef struct board_config {
     segment *memory;
     uint64_t lane;
     int32_t members;
+    int32_t self;
     const uint32_t *ranks;    /* these two must outlast it */
     const bool *is_neighbour; /* for each member; not the worker itself */
     size_t round_bytes;
@@ -36,5 +37,5 @@ bool board_post(board *self, uint64_t round, const signature *call, const item_l
  * round before is then gone. NULL with the watch's `why`. */
 const signature *board_await(board *self, int32_t member, uint64_t round, watch *waiting);
 
-/* The next item in that round that is for the member `reader`. NULL unless it has these bytes. */
-const void *board_take(board *self, int32_t member, int32_t reader, size_t bytes);
+/* The next item in that round that is for this member. NULL unless it has these bytes. */
+const void *board_take(board *self, int32_t member, size_t bytes);

@@ -34,10 +34,10 @@ bool exchange_init(exchange *self, const roster *members, const links *over, fai
         has_neighbours = has_neighbours || self->is_neighbour[member];
     }
     if (has_neighbours)
-        self->board = board_create(&(board_config){over->memory, members->lane, members->count,
-                                                   members->ranks, self->is_neighbour,
-                                                   self->round_bytes, self->window},
-                                   why);
+        self->board = board_create(
+            &(board_config){over->memory, members->lane, members->count, members->self,
+                            members->ranks, self->is_neighbour, self->round_bytes, self->window},
+            why);
     return !has_neighbours || self->board;
 }
 
@@ -265,7 +265,7 @@ const void *exchange_take(exchange *self, int32_t member, size_t bytes) {
         return NULL;
     const void *data;
     if (self->is_neighbour[member])
-        data = board_take(self->board, member, self->members.self, bytes);
+        data = board_take(self->board, member, bytes);
     else
         data = is_remote(self, member) ? take_frame(&self->arrivals[member], bytes)
                                        : take_own(self, bytes);

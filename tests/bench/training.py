@@ -46,11 +46,17 @@ def run(command: list[str], variables: dict[str, str]) -> str:
     return done.stdout
 
 
-def measure_hptrain(build: Path, name: str, *overrides: str) -> Figures:
+def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         data, metrics = Path(folder, "data"), Path(folder, "metrics")
         data.write_bytes(b"x" + random.Random(0).randbytes(1 << 20))
-        launcher = [str(build / "bin/hpctl"), "run", "-n", "2", "--", str(build / "bin/hptrain")]
+        launcher = [
+            str(build / "bin/hpctl"),
+            "run",
+            f"-n{workers}",
+            "--",
+            str(build / "bin/hptrain"),
+        ]
         flags = [
             *workload_flags(name, WARMUP_STEPS),
             f"--data={data}",
@@ -68,16 +74,15 @@ def measure_hptrain(build: Path, name: str, *overrides: str) -> Figures:
     }
 
 
+def torchrun(python: str) -> list[str]:
+    return [python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+
+
 def measure_ddp(python: str, name: str, variables: dict[str, str], *overrides: str) -> Figures:
-    torchrun = [
-        python,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-    ]
     script = [str(HERE / "torch_train.py"), *workload_flags(name, 0), "--parallel=ddp"]
-    output = run([*torchrun, *script, *overrides], {"GLOO_SOCKET_IFNAME": "lo", **variables})
+    output = run(
+        [*torchrun(python), *script, *overrides], {"GLOO_SOCKET_IFNAME": "lo", **variables}
+    )
     figures: Figures = json.loads(output.splitlines()[-1])
     return figures
 

@@ -4,12 +4,12 @@ import os
 import subprocess
 
 
-def can_make_namespaces():
+def can_make_namespaces() -> bool:
     return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
 
 
 class Network:
-    def __init__(self, hosts):
+    def __init__(self, hosts: int) -> None:
         self.names = [f"hp{os.getpid()}-{host}" for host in range(hosts)]
         self.switch = f"hp{os.getpid()}-switch"
         for name in [self.switch, *self.names]:
@@ -26,20 +26,20 @@ class Network:
             self.ip(host, "link set eth0 up")
 
     @staticmethod
-    def address(host):
+    def address(host: int) -> str:
         return f"10.77.0.{host + 1}"
 
-    def ip(self, host, words):
+    def ip(self, host: int | None, words: str) -> None:
         name = self.switch if host is None else self.names[host]
         subprocess.run(["ip", "-n", name, *words.split()], check=True)
 
-    def on(self, host, *argv):
+    def on(self, host: int, *argv: str) -> list[str]:
         return ["ip", "netns", "exec", self.names[host], *argv]
 
-    def bytes_sent(self, host):
+    def bytes_sent(self, host: int) -> int:
         command = self.on(host, "cat", "/sys/class/net/eth0/statistics/tx_bytes")
         return int(subprocess.run(command, check=True, capture_output=True).stdout)
 
-    def close(self):
+    def close(self) -> None:
         for name in [self.switch, *self.names]:
             subprocess.run(["ip", "netns", "delete", name], check=True)

@@ -15,7 +15,9 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
         return cluster.start("hpctl", *argv).expect(0).out
 
     assert re.search(r"\nipc://\S+ +0\.1\.0 +\d+ +\w+ +1 +2\n", ask("status"))
-    assert re.fullmatch(r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+\n", ask("jobs"))
+    assert re.fullmatch(
+        r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+\n", ask("jobs")
+    )
     assert re.search(r"\n1 +joined +box +\d+ ", ask("workers", "naïve"))
     assert re.search(r"\nworld +dp=2 +dp=0 +0 +box\n +dp=1 +1 +box\n", ask("mesh", "naïve"))
     assert re.search(
