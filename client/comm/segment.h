@@ -13,8 +13,8 @@ enum { SEGMENT_MAX_LANES = 8192 };
 /* What a segment begins with. */
 typedef struct segment_head {
     _Alignas(64) atomic_uint sleepers; /* its worker's threads that sleep on a neighbour's memory */
-    atomic_int cpu; /* on which it last posted a round */
- _Alignas(64) atomic_uint board_count;
+    atomic_int cpu;                    /* on which it last posted a round */
+    _Alignas(64) atomic_uint board_count;
     struct {
         uint64_t lane;
         uint64_t offset;

@@ -97,7 +97,9 @@ def test_why_tells_who_waits_for_whom_and_then_who_was_the_straggler(cluster, ro
         return cluster.start("hpctl", "why", "job", "--daemon", cluster.address).expect(0).out
 
     rows = wait_until(lambda: (text := table()).count("all-reduce 2") == 2 and text).splitlines()
-    assert "rank 1" in rows[1] and "computing" in rows[2] and "the straggler" in rows[2]
+    assert "rank 1" in rows[1]
+    assert "computing" in rows[2]
+    assert "the straggler" in rows[2]
     workers[1].signal(signal.SIGUSR1)
     assert [worker.wait() for worker in workers] == [0, 0, 0]
 

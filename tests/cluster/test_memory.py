@@ -69,7 +69,8 @@ def test_a_dry_run_shows_what_recompute_and_a_budget_save(cluster):
         dry_run(cluster, "--recompute", how)[0]["activations"]
         for how in ("none", "selective", "full")
     )
-    assert none > selective / 0.75 > selective > full and none > 3 * full
+    assert none > selective / 0.75 > selective > full
+    assert none > 3 * full
     budget = (selective + full) / 2
     assert full < dry_run(cluster, "--activation-budget", int(budget))[0]["activations"] <= budget
 

@@ -169,7 +169,7 @@ def test_a_worker_without_shared_memory_makes_its_host_fall_back_with_one_warnin
     ]
     assert {worker.expect(0).out for worker in workers} == {"direct\n"}
     (warning,) = "".join(worker.err for worker in workers).splitlines()
-    assert "rank 2 has no shared memory" in warning and "ulimit" in warning
+    assert "rank 2 has no shared memory: its limits on file size" in warning
 
 
 def test_shm_that_is_asked_for_and_cannot_be_had_says_why(cluster):
