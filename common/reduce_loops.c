@@ -79,42 +79,47 @@ reduce_loop *reduce_find_loop(int dtype, int op) {
                                                                               : NULL;
 }
 
-void reduce_widen(int dtype, void *wide, const void *narrow, size_t count) {
-    any_float *floats = wide;
-    any_int64 *integers = wide;
-    if (dtype == HPD__DTYPE__BFLOAT16) {
-        EACH(floats[i] = bfloat16_to_float(((const any_uint16 *)narrow)[i]));
-    } else if (dtype == HPD__DTYPE__FLOAT16) {
-        EACH(floats[i] = float16_to_float(((const any_uint16 *)narrow)[i]));
-    } else if (dtype == HPD__DTYPE__INT32) {
-        EACH(integers[i] = ((const any_int32 *)narrow)[i]);
-    } else {
-        EACH(integers[i] = ((const uint8_t *)narrow)[i]);
+#define DEFINE_CONVERSION(name, to, from, convert)                 \
+    static void name(void *out, const void *in, size_t count) {    \
+        typedef to result;                                         \
+        EACH(((result *)out)[i] = convert(((const from *)in)[i])); \
     }
+
+DEFINE_CONVERSION(widen_bfloat16, any_float, any_uint16, bfloat16_to_float)
+DEFINE_CONVERSION(widen_float16, any_float, any_uint16, float16_to_float)
+DEFINE_CONVERSION(widen_int32, any_int64, any_int32, (int64_t))
+DEFINE_CONVERSION(widen_uint8, any_int64, uint8_t, (int64_t))
+DEFINE_CONVERSION(narrow_bfloat16, any_uint16, any_float, bfloat16_from_float)
+DEFINE_CONVERSION(narrow_float16, any_uint16, any_float, float16_from_float)
+DEFINE_CONVERSION(narrow_int32, any_int32, any_int64, (int32_t))
+DEFINE_CONVERSION(narrow_uint8, uint8_t, any_int64, (uint8_t))
+
+static const struct {
+    void (*widen)(void *out, const void *in, size_t count);
+    void (*narrow)(void *out, const void *in, size_t count);
+} CONVERSIONS[] = {
+    [HPD__DTYPE__BFLOAT16] = {widen_bfloat16, narrow_bfloat16},
+    [HPD__DTYPE__FLOAT16] = {widen_float16, narrow_float16},
+    [HPD__DTYPE__INT32] = {widen_int32, narrow_int32},
+    [HPD__DTYPE__UINT8] = {widen_uint8, narrow_uint8},
+};
+
+void reduce_widen(int dtype, void *wide, const void *narrow, size_t count) {
+    CONVERSIONS[dtype].widen(wide, narrow, count);
 }
 
 void reduce_narrow(int dtype, void *narrow, const void *wide, size_t count) {
-    const any_float *floats = wide;
-    const any_int64 *integers = wide;
-    if (dtype == HPD__DTYPE__BFLOAT16) {
-        EACH(((any_uint16 *)narrow)[i] = bfloat16_from_float(floats[i]));
-    } else if (dtype == HPD__DTYPE__FLOAT16) {
-        EACH(((any_uint16 *)narrow)[i] = float16_from_float(floats[i]));
-    } else if (dtype == HPD__DTYPE__INT32) {
-        EACH(((any_int32 *)narrow)[i] = (int32_t)integers[i]);
-    } else {
-        EACH(((uint8_t *)narrow)[i] = (uint8_t)integers[i]);
-    }
+    CONVERSIONS[dtype].narrow(narrow, wide, count);
 }
 
 void reduce_divide(int dtype, void *values, int64_t divisor, size_t count) {
-    if (dtype == HPD__DTYPE__COMPLEX64)
-        count *= 2;
     if (dtype == HPD__DTYPE__INT64) {
-        EACH(((any_int64 *)values)[i] /= divisor);
+        for (size_t i = 0; i < count; i++)
+            ((any_int64 *)values)[i] /= divisor;
     } else if (dtype == HPD__DTYPE__FLOAT64) {
         EACH(((any_double *)values)[i] /= (double)divisor);
     } else {
+        count *= dtype == HPD__DTYPE__COMPLEX64 ? 2 : 1;
         EACH(((any_float *)values)[i] /= (float)divisor);
     }
 }

@@ -147,7 +147,7 @@ hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor 
     if (self) {
         self->op = user;
         self->name = phrase_format("%s", user.name);
-        hp_tensor results[OP_MAX_OPERANDS]; /* the caller's may be its inputs too */
+        hp_tensor results[OP_MAX_OPERANDS] = {0}; /* the caller's may be its inputs too */
         episode whole;
         if (note_inputs(c, self, inputs, (int)input_count) &&
             episode_enter_op(c, &whole, self->name.text, results, output_count)) {

@@ -9,7 +9,7 @@
 static lane *add_lane(hp_ctx *c, job *owner, uint64_t key, Hpd__Route route, const uint32_t *ranks,
                       size_t count) {
     roster members = {key, route, (int32_t)count, 0, ranks};
-    while (ranks[members.self] != owner->rank)
+    while (members.self + 1 < members.count && ranks[members.self] != owner->rank)
         members.self++;
     failure why;
     lane *added = lanes_add(owner->lanes, &members, &why);
