@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 #include <string.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "common/dtype.h"
 
@@ -93,6 +95,8 @@ static phrase describe_data(const signature *self) {
     return data;
 }
 
+enum { LABEL_BYTES_SHOWN = 100 };
+
 phrase signature_describe(const signature *self, uint64_t lane, uint32_t rank) {
     if (self->kind >= COUNT_OF(KINDS))
         return phrase_format("a call of unknown kind");
@@ -102,7 +106,10 @@ phrase signature_describe(const signature *self, uint64_t lane, uint32_t rank) {
     phrase out =
         phrase_format("%s %" PRIu64, receives ? "receive" : KINDS[self->kind].name, self->sequence);
     if (*self->label)
-        text_append(out.text, sizeof out.text, " \"%.100s\"", self->label);
+        text_append(out.text, sizeof out.text, " \"%.*s\"", LABEL_BYTES_SHOWN, self->label);
+    if (strlen(self->label) > LABEL_BYTES_SHOWN)
+        text_append(out.text, sizeof out.text, " (cut, with hash %08" PRIx32 ")",
+                    (uint32_t)XXH3_64bits(self->label, strlen(self->label)));
     if (is_pair)
         text_append(out.text, sizeof out.text, " %s rank %u", receives ? "from" : "to",
                     pair[!receives]);

@@ -65,11 +65,15 @@ static load load_of(const broker *self, uint64_t job) {
 }
 
 static void move_on(broker *self, uint64_t job) {
+    size_t granted = load_of(self, job).bytes;
     for (size_t i = 0; i < self->meetings.count;) {
         meeting *held = self->meetings.items[i];
         if (held->job == job && meeting_awaits_grant(held) &&
-            load_of(self, job).bytes + held->bytes <= self->config.memory_per_job)
+            granted + held->bytes <= self->config.memory_per_job) {
             meeting_grant(held);
+            granted += meeting_is_done(held) ? 0 : held->bytes;
+        }
+
         if (meeting_is_done(held))
             drop(self, i);
         else

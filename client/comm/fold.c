@@ -112,16 +112,22 @@ static bool hears_from(const fold *f, int32_t member, int32_t owner) {
     return host == f->plan->host_of[owner] || member == fold_plan_proxy(f->plan, host, owner);
 }
 
+/* The root of a broadcast has the result already, in a buffer that may be read-only. */
+static bool is_source(const fold *f, int32_t member) {
+    return f->kind == HPD__CALL__KIND__BROADCAST && member == f->call->signature.root;
+}
+
 static void share(const fold *f, const void *result, span elements) {
     for (int32_t member = 0; member < f->x->members.count; member++)
-        if (member != f->self && hears_from(f, member, f->self))
+        if (member != f->self && !is_source(f, member) && hears_from(f, member, f->self))
             exchange_put(f->x, member, result, bytes_of(f, elements));
 }
 
 static void *place_for_result(const fold *f, span elements) {
     if (f->kind == HPD__CALL__KIND__REDUCE_SCATTER)
         return output_at(f, (span){elements.first - slice_of(f, f->self).first});
-    if (f->kind == HPD__CALL__KIND__REDUCE && f->self != f->call->signature.root)
+    if (!signature_gives_result_to(&f->call->signature, f->self))
+
         return exchange_scratch(f->x, bytes_of(f, elements));
     return output_at(f, elements);
 }
@@ -168,7 +174,7 @@ static void take_result(const fold *f, int32_t from, span elements) {
 static void pass_round_host(const fold *f, span elements) {
     const int32_t *on_host = f->plan->by_host + f->plan->host_start[f->host];
     for (int32_t i = 0; i < f->plan->host_size[f->host]; i++)
-        if (on_host[i] != f->self)
+        if (on_host[i] != f->self && !is_source(f, on_host[i]))
             exchange_put(f->x, on_host[i], output_at(f, elements), bytes_of(f, elements));
 }
 
@@ -178,7 +184,9 @@ static void take_from_owners(void *work, int64_t index) {
         span elements = piece_of(f, owner, index);
         if (owner == f->self || elements.count == 0 || !hears_from(f, f->self, owner))
             continue;
-        take_result(f, owner, elements);
+        if (!is_source(f, f->self))
+            take_result(f, owner, elements);
+
         if (f->kind != HPD__CALL__KIND__REDUCE && f->plan->host_of[owner] != f->host)
             pass_round_host(f, elements);
     }
@@ -188,7 +196,7 @@ static void take_from_proxies(void *work, int64_t index) {
     const fold *f = work;
     for (int32_t owner = 0; owner < f->x->members.count; owner++) {
         span elements = piece_of(f, owner, index);
-        if (elements.count > 0 && !hears_from(f, f->self, owner))
+        if (elements.count > 0 && !is_source(f, f->self) && !hears_from(f, f->self, owner))
             take_result(f, fold_plan_proxy(f->plan, f->host, owner), elements);
     }
 }

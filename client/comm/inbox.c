@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/signature.h"
 
 void delivery_destroy(delivery *self) {
     if (!self)
@@ -59,32 +60,42 @@ void inbox_init(inbox *self) {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->filled, &monotonic);
+    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++) {
+        pthread_cond_init(&each->filled, &monotonic);
+        pthread_mutex_init(&each->lock, NULL);
+        each->first = NULL;
+        each->last_link = &each->first;
+    }
     pthread_condattr_destroy(&monotonic);
-    pthread_mutex_init(&self->lock, NULL);
-    self->first = NULL;
-    self->last_link = &self->first;
 }
 
 void inbox_destroy(inbox *self) {
-    while (self->first) {
-        delivery *unread = self->first;
-        self->first = unread->next;
-        delivery_destroy(unread);
+    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++) {
+        while (each->first) {
+            delivery *unread = each->first;
+            each->first = unread->next;
+            delivery_destroy(unread);
+        }
+        pthread_cond_destroy(&each->filled);
+        pthread_mutex_destroy(&each->lock);
     }
-    pthread_cond_destroy(&self->filled);
-    pthread_mutex_destroy(&self->lock);
+}
+
+static shelf *shelf_of(inbox *self, uint64_t lane) {
+    static const uint64_t GOLDEN_RATIO = 0x9e3779b97f4a7c15;
+    return &self->shelves[(lane ^ lane_group(lane)) * GOLDEN_RATIO >> (64 - INBOX_SHELF_BITS)];
 }
 
 void inbox_add(inbox *self, delivery *added) {
-    pthread_mutex_lock(&self->lock);
-    *self->last_link = added;
-    self->last_link = &added->next;
-    pthread_mutex_unlock(&self->lock);
-    pthread_cond_broadcast(&self->filled);
+    shelf *place = shelf_of(self, added->lane);
+    pthread_mutex_lock(&place->lock);
+    *place->last_link = added;
+    place->last_link = &added->next;
+    pthread_mutex_unlock(&place->lock);
+    pthread_cond_broadcast(&place->filled);
 }
 
-static delivery *take_oldest(inbox *self, uint64_t lane, int64_t from) {
+static delivery *take_oldest(shelf *self, uint64_t lane, int64_t from) {
     delivery **link = &self->first;
     while (*link && ((*link)->lane != lane || (*link)->from != from))
         link = &(*link)->next;
@@ -97,12 +108,13 @@ static delivery *take_oldest(inbox *self, uint64_t lane, int64_t from) {
 }
 
 delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting) {
-    pthread_mutex_lock(&self->lock);
-    delivery *found = take_oldest(self, lane, from);
-    for (; !found && watch_go_on(waiting, rank); found = take_oldest(self, lane, from)) {
-        struct timespec until = clock_to_timespec(clock_monotonic() + WATCH_NAP_SECONDS);
-        pthread_cond_timedwait(&self->filled, &self->lock, &until);
+    shelf *place = shelf_of(self, lane);
+    pthread_mutex_lock(&place->lock);
+    delivery *found = take_oldest(place, lane, from);
+    for (; !found && watch_go_on(waiting, rank); found = take_oldest(place, lane, from)) {
+        struct timespec until = clock_to_timespec(clock_monotonic() + watch_nap(waiting));
+        pthread_cond_timedwait(&place->filled, &place->lock, &until);
     }
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&place->lock);
     return found;
 }

@@ -26,11 +26,18 @@ bool delivery_receive(void *socket, delivery **out);
 /* NULL is ignored. */
 void delivery_destroy(delivery *self);
 
-typedef struct inbox {
+enum { INBOX_SHELF_BITS = 8, INBOX_SHELVES = 1 << INBOX_SHELF_BITS };
+
+typedef struct shelf {
     pthread_mutex_t lock;
     pthread_cond_t filled;
     delivery *first;
     delivery **last_link;
+} shelf;
+
+/* Lanes are spread over shelves, so that a message wakes few threads but its own lane's. */
+typedef struct inbox {
+    shelf shelves[INBOX_SHELVES];
 } inbox;
 
 void inbox_init(inbox *self);

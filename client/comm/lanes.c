@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "runtime/thread.h"
 
 /* Up to this, the root of a broadcast sends all of it to everyone. */
@@ -199,11 +200,16 @@ static void append(lane *self, collective *call) {
 /* The lock is held. */
 static void wait_for(lane *self, const collective *call) {
     lanes *home = self->home;
+    _Atomic double *awaited_since = &self->exchange.watch.awaited_since;
     while (call ? !call->is_done : self->first != NULL) {
+        if (*awaited_since == 0)
+            *awaited_since = clock_monotonic();
         home->awaited = self;
+
         home->awaited_call = call;
         pthread_cond_wait(&home->call_ended, &home->lock);
     }
+    atomic_store_explicit(awaited_since, 0, memory_order_relaxed);
     home->awaited = NULL;
 }
 

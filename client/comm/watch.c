@@ -1,7 +1,11 @@
 /* Times waits. */
 #include "comm/watch.h"
 
+#include <math.h>
+
 #include "common/clock.h"
+
+static const double BACKGROUND_NAP_SECONDS = 0.2;
 
 static const double MICROSECONDS = 1e6;
 
@@ -20,11 +24,18 @@ bool watch_go_on(watch *self, int32_t peer) {
     return FAIL(self->why, "had nothing from rank %d for %.3g s", peer, self->patience);
 }
 
+double watch_nap(const watch *self) {
+    return self->is_eager || self->awaited_since > 0 ? WATCH_NAP_SECONDS : BACKGROUND_NAP_SECONDS;
+}
+
+/* A wait in the background is a delay only while the program waits with it. */
 void watch_end(watch *self, int32_t peer) {
     double since = atomic_load_explicit(&self->since, memory_order_relaxed);
     if (since == 0)
         return;
-    if (self->is_first && peer != WATCH_NOBODY)
-        self->delays[peer] += (int64_t)((clock_monotonic() - since) * MICROSECONDS);
+    double held_since = self->is_eager ? since : self->awaited_since;
+    if (self->is_first && peer != WATCH_NOBODY && held_since > 0)
+        self->delays[peer] +=
+            (int64_t)((clock_monotonic() - fmax(since, held_since)) * MICROSECONDS);
     self->since = 0;
 }

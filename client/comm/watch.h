@@ -21,10 +21,15 @@ typedef struct watch {
 
     _Atomic double since; /* 0 unless it waits */
     atomic_int peer;
+    _Atomic double awaited_since; /* when the context's thread came to wait for this one, or 0 */
+
 } watch;
 
 /* Before each sleep. False with `why` if the wait has to be given up. */
 bool watch_go_on(watch *self, int32_t peer);
+
+/* How long to sleep: longer while nobody is held up, since thousands of lanes may wait at once. */
+double watch_nap(const watch *self);
 
 /* After a wait in which watch_go_on may have been called. `peer` is who kept it waiting. */
 void watch_end(watch *self, int32_t peer);

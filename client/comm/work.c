@@ -44,7 +44,7 @@ bool hp_work_is_done(const hp_work *work) {
 }
 
 hp_status hp_work_wait(hp_ctx *c, hp_work *work) {
-    if (c && work && object_is_owned(c, work) && !lane_wait(work->lane, &work->call))
+    if (c && work && ctx_ok(c) && object_is_owned(c, work) && !lane_wait(work->lane, &work->call))
         fail_with(c, work->lane);
     object_disown(c, work);
     return hp_check(c);

@@ -1,6 +1,7 @@
 /* Counts references, and finalizes objects in a loop. */
 #include "runtime/object.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/context.h"
@@ -35,41 +36,66 @@ void object_release(hp_ctx *c, void *counted) {
     lists->finalizing = false;
 }
 
+static bool make_room(hp_ctx *c, object_lists *lists) {
+    if (lists->owned_count < lists->owned_capacity)
+        return true;
+    size_t capacity = 2 * lists->owned_capacity + 1;
+    object **grown = reallocarray(lists->owned, capacity, sizeof(object *));
+    if (!grown) {
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory");
+        return false;
+    }
+    lists->owned = grown;
+    lists->owned_capacity = capacity;
+    return true;
+}
+
 void *object_own(hp_ctx *c, void *counted) {
-    object *owned = counted;
-    if (!owned || !ctx_ok(c)) {
-        object_release(c, owned);
+    if (!counted || !ctx_ok(c) || !make_room(c, &c->objects)) {
+        object_release(c, counted);
         return NULL;
     }
-    owned->next = c->objects.owned;
-    c->objects.owned = owned;
-    return owned;
+    c->objects.owned[c->objects.owned_count++] = counted;
+    return counted;
+}
+
+/* From both ends, since objects mostly go in the order that they came, or in its reverse. The
+ * object may be gone, so it is not read. */
+static object **find_owned(const object_lists *lists, const void *counted) {
+    for (size_t front = 0, back = lists->owned_count; front < back; front++, back--) {
+        if (lists->owned[back - 1] == counted)
+            return &lists->owned[back - 1];
+        if (lists->owned[front] == counted)
+            return &lists->owned[front];
+    }
+    return NULL;
 }
 
 bool object_is_owned(const hp_ctx *c, const void *counted) {
-    const object *owned = c->objects.owned;
-    while (owned && owned != counted)
-        owned = owned->next;
-    return owned != NULL;
+    return find_owned(&c->objects, counted) != NULL;
 }
 
 void object_disown(hp_ctx *c, void *counted) {
     if (!c || !counted)
         return;
-    object **link = &c->objects.owned;
-    while (*link && *link != counted)
-        link = &(*link)->next;
-    if (!*link) {
+    object_lists *lists = &c->objects;
+    object **place = find_owned(lists, counted);
+    if (!place) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "cannot destroy an object that was destroyed already, is part of another, or "
                       "is another context's");
         return;
     }
-    *link = (*link)->next;
+    object **last = lists->owned + --lists->owned_count;
+    memmove(place, place + 1, (size_t)(last - place) * sizeof(object *));
     object_release(c, counted);
 }
 
 void object_disown_all(hp_ctx *c) {
-    while (c->objects.owned)
-        object_disown(c, c->objects.owned);
+    object_lists *lists = &c->objects;
+    while (lists->owned_count > 0)
+        object_disown(c, lists->owned[lists->owned_count - 1]);
+    free(lists->owned);
+    lists->owned = NULL;
+    lists->owned_capacity = 0;
 }

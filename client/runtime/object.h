@@ -12,11 +12,14 @@ typedef void (*object_finalizer)(hp_ctx *c, void *self);
 struct object {
     int64_t references;
     object_finalizer finalize;
-    object *next; /* in one of the context's lists */
+    object *next; /* among the dying */
 };
 
 typedef struct object_lists {
-    object *owned; /* those that the user has yet to destroy, newest first */
+    object **owned; /* those that the user has yet to destroy, oldest first */
+    size_t owned_count;
+    size_t owned_capacity;
+
     object *dying;
     bool finalizing;
 } object_lists;

@@ -76,7 +76,8 @@ bool groups_form(call *from) {
     }
     if (memcmp(formed->ranks, asked.ranks, asked.n_ranks * sizeof *asked.ranks) != 0)
         job_fail(from->core, owner,
-                 "rank %u lists the members of group %s in another order than an earlier rank did",
+                 "rank %u lists the members of group %s in another order than it has; "
+                 "give each order a name of its own",
                  from->worker->info.rank, asked.name);
     else
         update_send(from->core->out, from->peer, from->request->id,

@@ -84,6 +84,19 @@ static void add_rows(const core *self, list *rows, const job *owner, const worke
     }
 }
 
+/* Workers report the delays that are over. */
+static void add_present_delay(const core *self, job *owner, const worker *waiter) {
+    const Hpd__Wait *wait = waits_blocking(waiter);
+    if (!wait || !isfinite(wait->seconds))
+        return;
+    uint32_t awaited[WIRE_MAX_WORLD_SIZE];
+    bool are_absent;
+    uint32_t count = waits_list_awaited(owner, waiter, wait, awaited, &are_absent);
+    for (uint32_t i = 0; are_absent && i < count; i++)
+        owner->workers[awaited[i]].info.delay_caused +=
+            (wait->seconds + self->now - waiter->reported_at) / count;
+}
+
 static void sum_delays(job *owner) {
     for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
         owner->workers[rank].info.delay_caused = 0;
@@ -104,8 +117,10 @@ void waits_fill_report(const core *self, job *owner, Hpd__Report *report) {
          waiter++) {
         bool is_present = job_is_live(owner) && waiter->info.state == HPD__WORKER__STATE__JOINED;
         waiter->info.silence = is_present ? self->now - waiter->heard_at : 0;
-        if (is_present)
-            add_rows(self, &rows, owner, waiter);
+        if (!is_present)
+            continue;
+        add_rows(self, &rows, owner, waiter);
+        add_present_delay(self, owner, waiter);
     }
     report->n_waits = rows.count;
     report->waits = (Hpd__Waiting **)rows.items;

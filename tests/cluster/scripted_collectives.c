@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -140,6 +141,59 @@ static void abandon(void) {
     hp_comm_barrier(c, NULL);
 }
 
+/* Likewise, but it waits for that call. */
+static void masked(void) {
+    hp_work *work;
+    hp_comm_receive(c, data, 1, HP_FLOAT32, (rank + 2) % 3, OPTIONS(.work = &work));
+    hp_comm_send(c, is_odd ? NULL : data + 1, 1, HP_FLOAT32, (rank + 1) % 3, NULL);
+    hp_work_wait(c, work);
+    hp_comm_barrier(c, NULL);
+}
+
+static void long_labels(void) {
+    char label[200];
+    snprintf(label, sizeof label, "%0150d", is_odd);
+    sum(4, HP_FLOAT32, OPTIONS(.label = label));
+}
+
+/* Every rank in turn broadcasts a buffer that it cannot write to. */
+static void read_only(void) {
+    const int64_t count = 1 << 18;
+    const size_t bytes = (size_t)count * sizeof(int32_t);
+    for (int64_t root = 0; root < hp_job_size(c); root++) {
+        int32_t *values =
+            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (int32_t i = 0; i < count; i++)
+            values[i] = rank == root ? i : -1;
+        mprotect(values, rank == root ? bytes : 0, PROT_READ);
+        hp_comm_broadcast(c, values, count, HP_INT32, root, NULL);
+        for (int32_t i = 0; i < count; i++)
+            if (values[i] != i)
+                hp_fail(c, HP_ERROR_USER, "a value is wrong");
+        munmap(values, bytes);
+    }
+}
+
+/* Rank 0 waits for the odd rank in the background, where that holds nobody up. */
+static void patient(void) {
+    hp_work *work = NULL;
+    hp_comm_barrier(c, NULL);
+    if (rank == 0)
+        hp_comm_receive(c, data, 1, HP_FLOAT32, 1, OPTIONS(.work = &work));
+    if (is_odd) {
+        sleep(2);
+        hp_comm_send(c, data, 1, HP_FLOAT32, 0, NULL);
+    }
+    while (!hp_work_is_done(work))
+        usleep(1000);
+    hp_work_wait(c, work);
+    say("ready");
+    if (is_odd)
+        pause();
+    hp_comm_send(c, data, 1, HP_FLOAT32, 1, OPTIONS(.work = &work));
+    pause();
+}
+
 /* Reduces more than 2^32 bytes, of which only the root's output takes memory. Prints what else it
  * took, in MiB. */
 static void huge(void) {
@@ -169,11 +223,13 @@ static void huge(void) {
 static const struct {
     const char *name;
     void (*play)(void);
-} SCENARIOS[] = {SCENARIO(sizes),    SCENARIO(kinds),  SCENARIO(dtypes),   SCENARIO(labels),
-                 SCENARIO(ops),      SCENARIO(roots),  SCENARIO(parts),    SCENARIO(pair_counts),
-                 SCENARIO(groups),   SCENARIO(orders), SCENARIO(all_send), SCENARIO(quitter),
-                 SCENARIO(crossing), SCENARIO(late),   SCENARIO(endless),  SCENARIO(abandon),
-                 SCENARIO(huge)};
+} SCENARIOS[] = {SCENARIO(sizes),     SCENARIO(kinds),       SCENARIO(dtypes),
+                 SCENARIO(labels),    SCENARIO(ops),         SCENARIO(roots),
+                 SCENARIO(parts),     SCENARIO(pair_counts), SCENARIO(groups),
+                 SCENARIO(orders),    SCENARIO(all_send),    SCENARIO(quitter),
+                 SCENARIO(crossing),  SCENARIO(late),        SCENARIO(endless),
+                 SCENARIO(abandon),   SCENARIO(masked),      SCENARIO(long_labels),
+                 SCENARIO(read_only), SCENARIO(patient),     SCENARIO(huge)};
 
 int main(int argc, char **argv) {
     hp_ctx_create(NULL, &c);

@@ -47,6 +47,16 @@ def test_groups_and_pairs_do_not_wait_for_each_other(cluster, route):
     assert sorted(run.out.splitlines()) == ["[0] 3 30 2", "[1] 3 30 0", "[2] 3 30 1"]
 
 
+@pytest.mark.parametrize(("hosts", "route"), [*(("aaa", r) for r in ROUTES), ("aabb", "auto")])
+def test_a_broadcast_does_not_write_to_its_source(cluster, hosts, route):
+    cluster.start_daemon("--route", route)
+    workers = [
+        cluster.start_worker(rank, len(hosts), COLLECTIVES, "read_only", HP_HOST=host)
+        for rank, host in enumerate(hosts)
+    ]
+    assert [worker.wait() for worker in workers] == [0] * len(hosts)
+
+
 def available_gibibytes():
     return int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1]) >> 20
 

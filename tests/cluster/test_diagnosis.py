@@ -42,6 +42,8 @@ def await_ready(workers, times=1):
             ],
         ),
         ("abandon", ["rank 1: gave up"]),
+        ("masked", ["the input is NULL"]),
+        ("long_labels", ['0" (cut, with hash ']),
     ],
 )
 def test_calls_that_do_not_fit_together_are_named_to_every_rank(cluster, route, scenario, messages):
@@ -89,8 +91,10 @@ def test_why_tells_who_waits_for_whom_and_then_who_was_the_straggler(cluster, ro
     assert late == []
     for (wait,) in (first, last):
         assert (wait["call"], wait["waits_for"]) == ('all-reduce 1 "loss" (sum of 4 float32)', [1])
+        assert [rank["straggler"] for rank in cluster.query("why", "job")] == [0, 1, 0]
     workers[1].signal(signal.SIGUSR1)
     await_ready(workers, 2)
+
     wait_until(lambda: [rank["straggler"] for rank in cluster.query("why", "job")] == [0, 1, 0])
 
     def table():
@@ -102,6 +106,12 @@ def test_why_tells_who_waits_for_whom_and_then_who_was_the_straggler(cluster, ro
     assert "the straggler" in rows[2]
     workers[1].signal(signal.SIGUSR1)
     assert [worker.wait() for worker in workers] == [0, 0, 0]
+
+
+def test_a_wait_in_the_background_is_no_delay(cluster):
+    await_ready(start(cluster, "patient", "shm", count=2))
+    wait_until(lambda: "send 0" in str(cluster.query("why", "job")[0]["waits"]))
+    assert cluster.query("why", "job")[1]["delay_caused"] < 1.5
 
 
 def test_why_names_those_who_have_not_joined(cluster):

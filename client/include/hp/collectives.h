@@ -21,7 +21,8 @@ typedef struct hp_group hp_group;
 
 /* The group of `ranks`, which must include the caller's. A member's number is its place in the
  * list. Only the members ask for it, and none waits for another. Asking again gives the same group;
- * another `name`, which may be NULL, gives another. A job can have 4,096. NULL after an error. */
+ * another `name`, which may be NULL, gives another, and another order of the same ranks needs one.
+ * A job can have 4,096. NULL after an error. */
 HP_API hp_group *hp_job_group(hp_ctx *c, const int64_t *ranks, int64_t count, const char *name);
 
 /* For these three NULL is the whole job. After an error they give 0, 0 and "". */
@@ -36,7 +37,8 @@ typedef struct hp_work hp_work;
 /* Whether it has ended, for better or worse. */
 HP_API bool hp_work_is_done(const hp_work *work);
 
-/* Waits for its end, even after an error, and frees it. NULL is ignored. */
+/* Waits for its end, and frees it. If the context has an error while the call is still open, that
+ * error fails the job, which ends the call. NULL is ignored. */
 HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
 
 typedef struct hp_comm_options {
