@@ -1,13 +1,48 @@
 /* Mesh and layout arithmetic. */
 #include "common/layout.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/dtype.h"
 
+size_t mesh_name_length(const char *text) {
+    return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_");
+}
+
+void mesh_description_add(mesh_description *self, const char *name, size_t length, uint32_t size) {
+    size_t axis = self->mesh.n_axes++;
+    hpd__axis__init(&self->axes[axis]);
+    self->axes[axis].name = memcpy(self->names[axis], name, length);
+    self->axes[axis].size = size;
+    self->pointers[axis] = &self->axes[axis];
+}
+
+bool mesh_parse(mesh_description *out, const char *name, const char *axes, failure *why) {
+    *out = (mesh_description){HPD__MESH__INIT};
+    out->mesh.name = (char *)name;
+    out->mesh.axes = out->pointers;
+    if (axes && (!text_is_name(name) || strlen(name) >= 2 * AXIS_NAME_SIZE || strchr(name, '[')))
+        return FAIL(why, "a mesh's name is 1 to %d printable bytes without a [",
+                    2 * AXIS_NAME_SIZE - 1);
+    for (const char *next = axes; next;) {
+        size_t length = mesh_name_length(next);
+        char *end = NULL;
+        long size = next[length] == '=' ? strtol(next + length + 1, &end, 10) : 0;
+        if (length == 0 || length >= AXIS_NAME_SIZE || size < 1 || size > UINT16_MAX ||
+            (*end && *end != ',') || out->mesh.n_axes == MESH_MAX_AXES)
+            return FAIL(why, "a mesh is up to %d axes as in dp=2,tp=4, not \"%.200s\"",
+                        MESH_MAX_AXES, axes);
+        mesh_description_add(out, next, length, (uint32_t)size);
+        next = *end ? end + 1 + strspn(end + 1, " ") : NULL;
+    }
+    return true;
+}
+
 static bool check_axis(const Hpd__Mesh *mesh, size_t axis, failure *why) {
     const char *name = mesh->axes[axis]->name;
-    if (!text_is_name(name))
+    if (!*name || name[mesh_name_length(name)] || strlen(name) >= AXIS_NAME_SIZE ||
+        strcmp(name, "None") == 0)
         return FAIL(why, "axis %zu of mesh %s has no valid name", axis, mesh->name);
     for (size_t earlier = 0; earlier < axis; earlier++)
         if (strcmp(mesh->axes[earlier]->name, name) == 0)
@@ -56,10 +91,9 @@ uint32_t mesh_coordinate(const Hpd__Mesh *mesh, size_t position, size_t axis) {
     return (uint32_t)(position % mesh->axes[axis]->size);
 }
 
-static bool placement_fits(const Hpd__Placement *placement, size_t dimensions) {
-    if (placement->kind == HPD__PLACEMENT__KIND__SHARD)
-        return placement->dimension < dimensions;
-    return placement->kind == HPD__PLACEMENT__KIND__REPLICATE && placement->dimension == 0;
+static void read_placements(const Hpd__Layout *layout, placement *out) {
+    for (size_t axis = 0; axis < layout->n_placements; axis++)
+        out[axis] = placement_from_wire(layout->placements[axis]);
 }
 
 bool layout_check(const Hpd__Layout *layout, const Hpd__Mesh *mesh, failure *why) {
@@ -76,11 +110,12 @@ bool layout_check(const Hpd__Layout *layout, const Hpd__Mesh *mesh, failure *why
     if (layout->n_placements != mesh->n_axes)
         return FAIL(why, "%s has %zu placements, but mesh %s has %zu axes", layout->name,
                     layout->n_placements, mesh->name, mesh->n_axes);
-    for (size_t i = 0; i < layout->n_placements; i++)
-        if (!placement_fits(layout->placements[i], layout->n_shape))
-            return FAIL(why, "placement %zu of %s does not fit its %zu dimensions", i, layout->name,
-                        layout->n_shape);
-    return true;
+    placement all[MESH_MAX_AXES];
+    failure fault;
+    read_placements(layout, all);
+    return (placements_check(all, (int)mesh->n_axes, &fault) &&
+            placements_fit(all, (int)mesh->n_axes, layout->shape, (int)layout->n_shape, &fault)) ||
+           FAIL(why, "%s: %s", layout->name, fault.text);
 }
 
 bool layout_equal(const Hpd__Layout *a, const Hpd__Layout *b) {
@@ -90,8 +125,8 @@ bool layout_equal(const Hpd__Layout *a, const Hpd__Layout *b) {
         if (a->shape[i] != b->shape[i])
             return false;
     for (size_t i = 0; i < a->n_placements; i++)
-        if (a->placements[i]->kind != b->placements[i]->kind ||
-            a->placements[i]->dimension != b->placements[i]->dimension)
+        if (!placement_equal(placement_from_wire(a->placements[i]),
+                             placement_from_wire(b->placements[i])))
             return false;
     return strcmp(a->mesh, b->mesh) == 0;
 }
@@ -104,16 +139,42 @@ int64_t layout_bytes(const Hpd__Layout *layout) {
     return bytes;
 }
 
-phrase placement_describe(const Hpd__Placement *placement) {
-    if (placement->kind == HPD__PLACEMENT__KIND__SHARD)
-        return phrase_format("Shard(%u)", placement->dimension);
-    return phrase_format("Replicate");
+stripe layout_stripe(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position,
+                     int dimension) {
+    placement all[MESH_MAX_AXES];
+    int32_t sizes[MESH_MAX_AXES];
+    int32_t coordinates[MESH_MAX_AXES];
+    read_placements(layout, all);
+    for (size_t axis = 0; axis < mesh->n_axes; axis++) {
+        sizes[axis] = (int32_t)mesh->axes[axis]->size;
+        coordinates[axis] = (int32_t)mesh_coordinate(mesh, position, axis);
+    }
+    return stripe_at(all, sizes, coordinates, (int)mesh->n_axes, dimension,
+                     layout->shape[dimension]);
+}
+
+int64_t layout_bytes_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position) {
+    int64_t bytes = (int64_t)dtype_size(layout->dtype);
+    for (int dimension = 0; dimension < (int)layout->n_shape; dimension++) {
+        stripe held = layout_stripe(layout, mesh, position, dimension);
+        bytes *= held.blocks * held.count;
+    }
+    return bytes;
+}
+
+phrase layout_describe_by_axes(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
+    placement all[MESH_MAX_AXES];
+    const char *names[MESH_MAX_AXES];
+    read_placements(layout, all);
+    for (size_t axis = 0; axis < mesh->n_axes; axis++)
+        names[axis] = mesh->axes[axis]->name;
+    return placements_describe(all, names, (int)mesh->n_axes, (int)layout->n_shape);
 }
 
 phrase layout_describe_placements(const Hpd__Layout *layout) {
     phrase result = {""};
     for (size_t i = 0; i < layout->n_placements; i++)
         text_append(result.text, sizeof result.text, "%s%s", i > 0 ? ", " : "",
-                    placement_describe(layout->placements[i]).text);
+                    placement_describe(placement_from_wire(layout->placements[i])).text);
     return result;
 }

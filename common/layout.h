@@ -1,11 +1,28 @@
 /* Checks, compares and describes meshes and layouts. */
 #pragma once
 
-#include "common/failure.h"
-#include "common/text.h"
-#include "proto/hpd.pb-c.h"
+#include "common/placement.h"
 
-enum { MESH_MAX_AXES = 8, LAYOUT_MAX_DIMENSIONS = 8 };
+#define MESH_USUAL_NAME "main"
+
+enum { AXIS_NAME_SIZE = 32 };
+
+/* A mesh with room for its axes. It must not be copied. */
+typedef struct mesh_description {
+    Hpd__Mesh mesh;
+    Hpd__Axis axes[MESH_MAX_AXES];
+    Hpd__Axis *pointers[MESH_MAX_AXES];
+    char names[MESH_MAX_AXES][AXIS_NAME_SIZE];
+} mesh_description;
+
+/* Reads axes as in "dp=2,tp=4", or with NULL none. It borrows the name. */
+bool mesh_parse(mesh_description *out, const char *name, const char *axes, failure *why);
+
+/* There must be room, for the axis and for its name. */
+void mesh_description_add(mesh_description *self, const char *name, size_t length, uint32_t size);
+
+/* Of the axis's name that a text begins with: letters, digits and underscores. */
+size_t mesh_name_length(const char *text);
 
 /* Whether the axes are well named and have exactly `workers` places. */
 bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why);
@@ -26,8 +43,11 @@ bool layout_equal(const Hpd__Layout *a, const Hpd__Layout *b);
 /* Of the whole tensor; -1 if a size is negative or the product overflows. */
 int64_t layout_bytes(const Hpd__Layout *layout);
 
-/* As in "Shard(0)". */
-phrase placement_describe(const Hpd__Placement *placement);
+/* These three are for a layout that has been checked against its mesh. */
+stripe layout_stripe(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position,
+                     int dimension);
+int64_t layout_bytes_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position);
+phrase layout_describe_by_axes(const Hpd__Layout *layout, const Hpd__Mesh *mesh);
 
 /* As in "Replicate, Shard(0)". */
 phrase layout_describe_placements(const Hpd__Layout *layout);

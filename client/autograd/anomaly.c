@@ -6,8 +6,10 @@
 static bool has_nan(hp_ctx *c, tensor *t) {
     if (!t || t->storage->is_meta || !dtype_is_differentiable(t->dtype))
         return false;
-    tensor *dense = tensor_dense(c, t, dtype_widened(t->dtype));
-    int64_t count = dense ? tensor_count(t) * (t->dtype == HP_COMPLEX64 ? 2 : 1) : 0;
+    tensor local = tensor_local(t);
+    tensor *dense = t->layout ? tensor_clone(c, &local, dtype_widened(t->dtype))
+                              : tensor_dense(c, t, dtype_widened(t->dtype));
+    int64_t count = dense ? tensor_count(dense) * (t->dtype == HP_COMPLEX64 ? 2 : 1) : 0;
     bool found = false;
     for (int64_t i = 0; i < count && !found; i++)
         found = t->dtype == HP_FLOAT64 ? isnan(((double *)tensor_data(dense))[i])

@@ -32,6 +32,11 @@ static hp_tensor checked_seed(hp_ctx *c, const tensor *root, hp_tensor given, in
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "output %" PRId64 " has the shape %s, but its gradient has the shape %s",
                       index, shape_describe(&root->shape).text, shape_describe(&seed->shape).text);
+    if (seed && seed->shape.rank > 0 && !seed->layout != !root->layout)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "output %" PRId64
+                      " is %s and its gradient is %s, but both must be DTensors or both plain",
+                      index, tensor_summary(root).text, tensor_summary(seed).text);
     if (seed && (seed->dtype == HP_COMPLEX64) != (root->dtype == HP_COMPLEX64))
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "output %" PRId64

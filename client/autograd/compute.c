@@ -1,5 +1,5 @@
 /* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
-#include "autograd/op.h"
+#include "autograd/sharded.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
     return t->storage->is_meta ||
@@ -58,6 +58,8 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* views */
+    if (call->outputs[0]->layout)
+        return sharded_compute(c, call, where);
     for (int i = 0; i < call->output_count; i++) {
         if (!tensor_allocate(c, call->outputs[i], where))
             return false;

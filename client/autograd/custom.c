@@ -3,6 +3,7 @@
 #include "autograd/episode.h"
 #include "autograd/node.h"
 #include "autograd/region.h"
+#include "autograd/sharded.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
 
@@ -30,7 +31,9 @@ static void backward(hp_ctx *c, op_gradients *g) {
     hp_tensor inputs[2 * OP_MAX_OPERANDS];
     for (int i = 0; i < g->output_count; i++) {
         bool is_missing = !g->grads[i] && dtype_is_differentiable(g->output_specs[i].dtype);
-        inputs[i] = is_missing ? basic_full(c, 0, &g->output_specs[i]) : g->grads[i];
+        spec zeros = g->output_specs[i];
+        zeros.layout = layout_of_gradient(c, zeros.layout);
+        inputs[i] = is_missing ? basic_full(c, 0, &zeros) : g->grads[i];
     }
     for (int i = 0; i < g->listed_count; i++)
         inputs[g->output_count + i] = g->listed[i];
@@ -38,7 +41,7 @@ static void backward(hp_ctx *c, op_gradients *g) {
                  g->output_count + g->listed_count, g->results, g->input_count);
 }
 
-static const op CUSTOM_OP = {.name = "custom", .backward = backward};
+static const op CUSTOM_OP = {.name = "custom", .backward = backward, .shows_gradients = true};
 
 hp_status hp_save_for_backward(hp_ctx *c, hp_tensor t) {
     tensor *found = tensor_of(c, t);
@@ -136,6 +139,25 @@ static bool note_inputs(hp_ctx *c, const application *self, const hp_tensor *inp
     return ctx_ok(c);
 }
 
+static hp_status apply_once(hp_ctx *c, void *applied, const hp_tensor *inputs, int64_t input_count,
+                            hp_tensor *outputs, int64_t output_count) {
+    application *self = applied;
+    episode whole;
+    if (note_inputs(c, self, inputs, (int)input_count) &&
+        episode_enter_op(c, &whole, self->name.text, outputs, output_count)) {
+        apply(c, self, inputs, (int)input_count, outputs, (int)output_count);
+        episode_leave(c, &whole, outputs, output_count);
+    }
+    return hp_check(c);
+}
+
+static bool has_dtensor(hp_ctx *c, const hp_tensor *inputs, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (inputs[i] && hp_tensor_layout(c, inputs[i]))
+            return true;
+    return false;
+}
+
 hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor *inputs,
                           int64_t input_count, hp_tensor *outputs, int64_t output_count) {
     hp_custom_op user;
@@ -148,11 +170,14 @@ hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor 
         self->op = user;
         self->name = phrase_format("%s", user.name);
         hp_tensor results[OP_MAX_OPERANDS] = {0}; /* the caller's may be its inputs too */
-        episode whole;
-        if (note_inputs(c, self, inputs, (int)input_count) &&
-            episode_enter_op(c, &whole, self->name.text, results, output_count)) {
-            apply(c, self, inputs, (int)input_count, results, (int)output_count);
-            episode_leave(c, &whole, results, output_count);
+        if (user.sharding && has_dtensor(c, inputs, input_count)) {
+            c->op_name = self->name.text;
+            sharded_call_by_labels(c, user.sharding,
+                                   &(hp_callback){sizeof(hp_callback), apply_once, self}, inputs,
+                                   (int)input_count, results, (int)output_count);
+            op_abandon(c);
+        } else {
+            apply_once(c, self, inputs, input_count, results, output_count);
         }
         for (int64_t i = 0; ctx_ok(c) && i < output_count; i++)
             outputs[i] = results[i];

@@ -2,12 +2,20 @@
 #include "autograd/elementwise.h"
 #include "autograd/node.h"
 #include "autograd/region.h"
+#include "autograd/sharded.h"
 
 tensor *op_add_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
     tensor *output = tensor_describe(c, dtype, of);
     if (output)
         call->outputs[call->output_count++] = output;
     return output;
+}
+
+bool op_add_output_like(hp_ctx *c, op_call *call, const spec *like) {
+    tensor *output = op_add_output(c, call, like->dtype, &like->shape);
+    if (output)
+        output->layout = like->layout;
+    return output != NULL;
 }
 
 tensor *op_add_view(hp_ctx *c, op_call *call) {
@@ -70,12 +78,14 @@ static bool resolve_inputs(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
         call->inputs[i] = is_absent ? NULL : tensor_of(c, inputs[i]);
         if (!is_absent && !call->inputs[i])
             return false;
+        call->is_sharded = call->is_sharded || (!is_absent && call->inputs[i]->layout);
     }
     return true;
 }
 
 static void run_primitive(hp_ctx *c, op_call *call) {
-    if (!call->op->infer(c, call))
+    call->is_sharded = call->is_sharded && !call->op->handles_layouts;
+    if (!call->op->infer(c, call) || (call->is_sharded && !sharded_plan(c, call)))
         return;
     bool is_replayed = ctx_is_replaying(c);
     if (!(is_replayed ? replay_op(c, c->mode.region, call)
@@ -100,7 +110,10 @@ static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor
 }
 
 static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
+    if (call->is_sharded && !sharded_find_mesh(c, call->inputs, call->input_count))
+        return;
     ctx_mode outer = c->mode;
+    c->mode.mixes_layouts = true;
     if (!c->mode.within)
         c->mode.within = call->op->name;
     c->op_name = NULL;
@@ -121,6 +134,8 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
     call.attributes = attributes;
     call.input_count = input_count;
     call.output_count = 0;
+    call.is_sharded = false;
+    call.place = NULL;
     if (ctx_ok(c)) {
         c->op_name = which->name;
         bool is_resolved = resolve_inputs(c, &call, inputs);

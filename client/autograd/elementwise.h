@@ -1,7 +1,7 @@
 /* What the element-by-element ops share: broadcasting, promotion and their loops. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/rule.h"
 
 typedef enum result_rule {
     RESULT_PROMOTED,
@@ -24,9 +24,10 @@ bool elementwise_kernel(hp_ctx *c, const op_call *call);
 /* The dtype that PyTorch computes these operands in. */
 hp_dtype elementwise_promote(tensor *const *operands, int count);
 
-#define ELEMENTWISE(...)                                                                       \
-    .infer = elementwise_infer, .kernel = elementwise_kernel, .family = &(const elementwise) { \
-        __VA_ARGS__                                                                            \
+#define ELEMENTWISE(...)                                                                 \
+    .infer = elementwise_infer, .kernel = elementwise_kernel, .shard = rule_elementwise, \
+    .family = &(const elementwise) {                                                     \
+        __VA_ARGS__                                                                      \
     }
 
 /* Defines a map_loop that computes `expression` from the elements x, y and z. */

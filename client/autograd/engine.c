@@ -3,6 +3,12 @@
 
 #include "autograd/basic.h"
 #include "autograd/plan.h"
+#include "autograd/sharded.h"
+
+static bool can_add_in_place(const tensor *sum, const tensor *term) {
+    return tensor_is_row_major(sum) && tensor_device(sum) == tensor_device(term) &&
+           sum->layout == term->layout && !(sum->layout && sum->layout->partials);
+}
 
 void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
     if (!*sum) {
@@ -11,7 +17,7 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
     }
     bool has_history = c->mode.grad_enabled && (term->requires_grad || (*sum)->requires_grad);
     if (!has_history && !(*sum)->requires_grad && tensor_is_unshared(*sum) &&
-        tensor_is_row_major(*sum) && tensor_device(*sum) == tensor_device(term)) {
+        can_add_in_place(*sum, term)) {
         basic_add_in_place(c, *sum, term);
         return;
     }
@@ -33,10 +39,11 @@ void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
         return;
     }
     if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
-        tensor_is_row_major(holder->grad) && holder->grad->storage != grad->storage) {
+        can_add_in_place(holder->grad, grad) && holder->grad->storage != grad->storage) {
         basic_add_in_place(c, holder->grad, grad);
     } else if (holder->grad ||
-               (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number)) {
+               (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
+                (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad)))) {
         engine_accumulate(c, &holder->grad, grad);
     } else {
         scope opened = scope_open(c);
@@ -52,7 +59,8 @@ bool engine_check_replacement(hp_ctx *c, hp_tensor original, hp_tensor replaceme
     const tensor *after = tensor_of(c, replacement);
     if (!before || !after)
         return false;
-    return (before->dtype == after->dtype && shape_equal(&before->shape, &after->shape)) ||
+    return (before->dtype == after->dtype && before->layout == after->layout &&
+            shape_equal(&before->shape, &after->shape)) ||
            REJECT(c, "a hook replaced a gradient of %s with one of %s", tensor_summary(before).text,
                   tensor_summary(after).text);
 }
@@ -78,10 +86,27 @@ static bool accumulates(const backward_request *request, const task *complete, i
     return request->fills_retained && complete->node->op;
 }
 
+/* Between ops a gradient stays in whatever layout it came out in, which saves traffic. One that the
+ * user will see gets its tensor's. */
+static void conform(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
+    const hp_layout *wanted = layout_of_gradient(c, of_tensor);
+    if (!*grad || (*grad)->layout == wanted)
+        return;
+    scope opened = scope_open(c);
+    tensor *conformed =
+        object_retain(tensor_of(c, sharded_convert(c, tensor_lend(c, *grad), wanted)));
+    scope_close(c, opened);
+    object_release(c, *grad);
+    *grad = conformed;
+}
+
 /* Hands out a task's gradients, which are complete. */
 static void deliver(hp_ctx *c, const backward_request *request, task *complete) {
     for (int i = 0; i < complete->node->output_count && ctx_ok(c); i++) {
         const outlet *place = &complete->node->outlets[i];
+        const op *maker = complete->node->op;
+        if (!maker || maker->shows_gradients || place->hooks || place->holder || complete->targets)
+            conform(c, &complete->grads[i], complete->node->output_specs[i].layout);
         if (!complete->grads[i])
             continue;
         if (c->mode.detects_anomalies)
@@ -152,6 +177,9 @@ static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int 
                           shape_describe(&result->shape).text, shape_describe(&wanted->shape).text);
         result = tensor_of(c, basic_fit_gradient(c, given, wanted));
     }
+    if (result && !result->layout != !wanted->layout)
+        result = tensor_of(
+            c, sharded_convert(c, tensor_lend(c, result), layout_of_gradient(c, wanted->layout)));
     if (result && c->mode.detects_anomalies)
         anomaly_check(c, result, "the gradient for input", input, current->grads,
                       current->node->output_count);
@@ -196,11 +224,16 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
         send_along(c, request, current->plan, self->edges[i], results[i]);
 }
 
-/* A view of the seed can become a gradient, which has to be on meta if the root is. */
+/* A view of the seed can become a gradient, which has to be on meta, or a DTensor, if the root is.
+ */
 static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
-    if (root->storage->is_meta && !seed->storage->is_meta)
-        return tensor_create_on(c, seed->dtype, &seed->shape, DEVICE_META);
-    return object_retain(seed);
+    bool is_hollowed = root->storage->is_meta && !seed->storage->is_meta;
+    tensor *taken = is_hollowed ? tensor_create_laid_out(c, seed->dtype, &seed->shape, seed->layout,
+                                                         DEVICE_META)
+                                : object_retain(seed);
+    if (!seed->layout != !root->layout)
+        conform(c, &taken, root->layout);
+    return taken;
 }
 
 bool engine_run(hp_ctx *c, const backward_request *request) {
@@ -210,6 +243,7 @@ bool engine_run(hp_ctx *c, const backward_request *request) {
     c->mode.lowers_precision = false; /* a rule names the dtypes that it wants */
     c->mode.within_backward = true;
     c->mode.saving = NULL;
+    c->mode.mixes_layouts = true;
     c->mode.saves_go = SAVES_TO_MEMORY;
     if (plan_build(c, &order, request))
         for (int64_t i = 0; i < request->root_count; i++)

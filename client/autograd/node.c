@@ -59,7 +59,7 @@ edge node_edge_to(hp_ctx *c, tensor *t) {
         t->node = create_node(c, NULL, 0, 1, 0);
         if (!t->node)
             return (edge){0};
-        t->node->output_specs[0] = (spec){t->dtype, t->shape};
+        t->node->output_specs[0] = (spec){t->dtype, t->shape, t->layout};
         node_hold(&t->node->outlets[0], t);
     }
     return (edge){t->node, t->output};
@@ -92,7 +92,7 @@ static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
         tensor *input = call->inputs[i];
         if (!input)
             continue;
-        self->input_specs[i] = (spec){input->dtype, input->shape};
+        self->input_specs[i] = (spec){input->dtype, input->shape, input->layout};
         if (!input->requires_grad)
             continue;
         self->edges[i] = node_edge_to(c, input);
@@ -154,7 +154,7 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
     }
     for (int i = 0; i < call->output_count; i++) {
         tensor *output = call->outputs[i];
-        self->output_specs[i] = (spec){output->dtype, output->shape};
+        self->output_specs[i] = (spec){output->dtype, output->shape, output->layout};
         if (has_gradient(call->op, i, output->dtype))
             node_give_history(output, (edge){self, i});
     }

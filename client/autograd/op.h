@@ -13,6 +13,7 @@ typedef uint32_t operand_set;
 #define OP_OUTPUT(index) (1U << (OP_MAX_SAVING + (index)))
 
 typedef struct op op;
+typedef struct rule rule;
 
 typedef struct op_call {
     const op *op;
@@ -21,12 +22,17 @@ typedef struct op_call {
     int output_count;
     tensor *inputs[OP_MAX_OPERANDS]; /* NULL where an optional one is absent */
     tensor *outputs[OP_MAX_OPERANDS];
+    bool is_sharded;                                  /* the operands are DTensors */
+    const hp_layout *needed_layouts[OP_MAX_OPERANDS]; /* then, for the inputs */
+    const tile *place; /* in the call on their local parts: where the first output lies in its
+                          whole; otherwise NULL */
 } op_call;
 
 /* What backward remembers of every operand. */
 typedef struct spec {
     hp_dtype dtype; /* HP_NO_DTYPE if it was absent */
     shape shape;
+    const hp_layout *layout; /* NULL for a plain tensor */
 } spec;
 
 /* What a backward rule works with, in a scope of its own. */
@@ -85,6 +91,14 @@ struct op {
     op_formula *unfused;
     operand_set saves[OP_MAX_SAVING]; /* for each input, what its gradient is computed from */
     operand_set constant;             /* floating outputs that have no gradient */
+
+    /* Its sharding rule, and the sets of inputs that it is linear in; see autograd/rule.h. */
+    void (*shard)(rule *r);
+    operand_set linear[2];
+    /* Adapts a copy of attributes that hold sizes, given the shapes of the local outputs. */
+    void (*localize)(void *attributes, const shape *outputs);
+    bool handles_layouts; /* it makes or unmakes DTensors itself, and has no rule */
+    bool shows_gradients; /* to the user, so they must have their tensors' layouts */
 
     const void *family;       /* for an infer and a kernel that serve several ops */
     const op_sample *samples; /* up to one without inputs */
@@ -152,6 +166,14 @@ bool op_floating_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dty
 /* The same for an op that takes part in mixed precision. There float32 and bfloat16 may be mixed,
  * and the result is bfloat16. */
 bool op_lowered_dtype(hp_ctx *c, const op_call *call, operand_set which, hp_dtype *dtype);
+
+/* A `localize` for attributes that are the output's shape, and for those that begin with its spec.
+ */
+void op_localize_shape(void *attributes, const shape *outputs);
+void op_localize_spec(void *attributes, const shape *outputs);
+
+/* For a factory: adds an output with the spec's layout, which is not partial. */
+bool op_add_output_like(hp_ctx *c, op_call *call, const spec *like);
 
 /* ---- For the public functions, which check their arguments under the op's name ---- */
 

@@ -11,6 +11,7 @@ static void backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(add, ELEMENTWISE(RING_LOOPS(add)), .backward = backward,
+          .linear = {OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x3 2x3", "a + b"}, {"2x1x3 4x1", "a + b"}, {"() 5", "a + b"},
                      {"0x3 3", "a + b"}, {"int9:4 int9:2x4", "a + b"}, {"3 int9:3", "a + b"},
                      {"complex:3 complex:2x3", "a + b"}));

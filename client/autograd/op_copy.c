@@ -1,5 +1,6 @@
 /* Casting and cloning, which are one op. */
 #include "autograd/op.h"
+#include "autograd/rule.h"
 
 typedef struct copy_attributes {
     hp_dtype dtype; /* HP_NO_DTYPE keeps it */
@@ -20,7 +21,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = g->grads[0];
 }
 
-OP_DEFINE(copy, sizeof(copy_attributes), .infer = infer, .kernel = kernel, .backward = backward,
+OP_DEFINE(copy, sizeof(copy_attributes), .shard = rule_elementwise, .linear = {OP_INPUT(0)},
+          .infer = infer, .kernel = kernel, .backward = backward,
           OP_SAMPLES({"2x3", "a.clone()", &(copy_attributes){0}},
                      {"0x2", "a.clone()", &(copy_attributes){0}},
                      {"2x3", "a.double()", &(copy_attributes){HP_FLOAT64}},

@@ -1,5 +1,6 @@
 /* Broadcasting as a view. */
 #include "autograd/basic.h"
+#include "autograd/rule.h"
 
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[0];
@@ -15,15 +16,9 @@ static bool infer(hp_ctx *c, op_call *call) {
         return REJECT(c, "%s cannot be expanded to %s", shape_describe(&x->shape).text,
                       shape_describe(call->attributes).text);
     tensor *view = op_add_view(c, call);
-    if (!view)
-        return false;
-    view->shape = to;
-    for (int dimension = 0; dimension < to.rank; dimension++) {
-        bool is_kept =
-            dimension >= added && x->shape.sizes[dimension - added] == to.sizes[dimension];
-        view->strides[dimension] = is_kept ? x->strides[dimension - added] : 0;
-    }
-    return true;
+    if (view)
+        tensor_broadcast(view, &to);
+    return view != NULL;
 }
 
 static void backward(hp_ctx *c, op_gradients *g) {
@@ -31,7 +26,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = g->grads[0];
 }
 
-OP_DEFINE(expand, sizeof(shape), .infer = infer, .backward = backward,
+OP_DEFINE(expand, sizeof(shape), .shard = rule_elementwise, .localize = op_localize_shape,
+          .linear = {OP_INPUT(0)}, .infer = infer, .backward = backward,
           OP_SAMPLES({"3x1", "a.expand(2, -1, 4)", &(shape){3, {2, -1, 4}}},
                      {"()", "a.expand(3)", &(shape){1, {3}}},
                      {"1x2", "a.expand(0, 2)", &(shape){2, {0, 2}}}));

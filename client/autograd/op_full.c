@@ -2,13 +2,13 @@
 #include "autograd/basic.h"
 
 typedef struct full_attributes {
-    double value;
     spec result;
+    double value;
 } full_attributes;
 
 static bool infer(hp_ctx *c, op_call *call) {
     const spec *result = &((const full_attributes *)call->attributes)->result;
-    return dtype_check(c, result->dtype) && op_add_output(c, call, result->dtype, &result->shape);
+    return dtype_check(c, result->dtype) && op_add_output_like(c, call, result);
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -17,9 +17,10 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 }
 
 OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
+          .localize = op_localize_spec,
           OP_SAMPLES({"", "torch.full((2, 3), 1.5)",
-                      &(full_attributes){1.5, {HP_FLOAT32, {2, {2, 3}}}}},
-                     {"", "torch.tensor(-7)", &(full_attributes){-7, {HP_INT64}}}));
+                      &(full_attributes){{HP_FLOAT32, {2, {2, 3}}}, 1.5}},
+                     {"", "torch.tensor(-7)", &(full_attributes){{HP_INT64}, -7}}));
 
 spec basic_spec(hp_ctx *c, hp_tensor x) {
     const tensor *found = tensor_of(c, x);
@@ -27,7 +28,7 @@ spec basic_spec(hp_ctx *c, hp_tensor x) {
 }
 
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like) {
-    return op_apply(c, &full_op, &(full_attributes){value, *like}, NULL, 0);
+    return op_apply(c, &full_op, &(full_attributes){*like, value}, NULL, 0);
 }
 
 hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes, int64_t rank) {

@@ -1,5 +1,6 @@
 /* A new shape for the same elements: a view if the strides allow one, and otherwise of a copy. */
 #include "autograd/basic.h"
+#include "autograd/rule.h"
 
 /* Fills in a size of -1. False if the shape cannot hold `count` elements. */
 static bool complete_shape(shape *to, int64_t count) {
@@ -73,7 +74,13 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = basic_reshape(c, g->grads[0], &g->input_specs[0].shape);
 }
 
-OP_DEFINE(reshape, sizeof(shape), .infer = infer, .kernel = kernel, .backward = backward,
+static void shard(rule *r) {
+    rule_label_reshaped(r, (dimension_range){0, 0, r->call->inputs[0]->shape.rank},
+                        (dimension_range){1, 0, r->call->outputs[0]->shape.rank});
+}
+
+OP_DEFINE(reshape, sizeof(shape), .shard = shard, .localize = op_localize_shape,
+          .linear = {OP_INPUT(0)}, .infer = infer, .kernel = kernel, .backward = backward,
           OP_SAMPLES({"2x3x4", "a.reshape(6, -1)", &(shape){2, {6, -1}}},
                      {"4x6", "a.reshape(2, 2, 1, 3, 2)", &(shape){5, {2, 2, 1, 3, 2}}},
                      {"2x3", "a.reshape(3, 2)", &(shape){2, {3, 2}}},

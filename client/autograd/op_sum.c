@@ -1,6 +1,7 @@
 /* Sums over any dimensions. */
 #include "autograd/basic.h"
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 #include "kernels/family.h"
 
 enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
@@ -55,8 +56,13 @@ static void backward(hp_ctx *c, op_gradients *g) {
         original);
 }
 
-OP_DEFINE(sum, sizeof(sum_attributes), .infer = infer, .kernel = kernel, .dense = OP_OUTPUT(0),
-          .backward = backward,
+static void shard(rule *r) {
+    const sum_attributes *a = r->call->attributes;
+    rule_label_fold(r, a->over, a->keep, HP_SUM);
+}
+
+OP_DEFINE(sum, sizeof(sum_attributes), .shard = shard, .linear = {OP_INPUT(0)}, .infer = infer,
+          .kernel = kernel, .dense = OP_OUTPUT(0), .backward = backward,
           OP_SAMPLES({"3x37", "a.sum(1)", &(sum_attributes){0x2}},
                      {"70x3", "a.sum(0, True)", &(sum_attributes){0x1, true}},
                      {"2x3x4", "a.sum((0, 2))", &(sum_attributes){0x5}},

@@ -95,7 +95,7 @@ void region_log_op(hp_ctx *c, const op_call *call) {
     for (int i = 0; i < call->output_count; i++)
         bytes += (int64_t)tensor_bytes(call->outputs[i]);
     bool is_view = call->input_count > 0 && call->inputs[0] &&
-                   call->outputs[0]->storage == call->inputs[0]->storage;
+                   (call->outputs[0]->storage == call->inputs[0]->storage || !call->op->kernel);
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
         step *logged = log_step(c, self, step_of_op(c, self, call));
         if (!logged || is_view)

@@ -1,4 +1,6 @@
 /* Runs a recomputed block again, to refill what its forward saved. */
+#include <string.h>
+
 #include "autograd/region.h"
 
 #define ANOTHER_PATH "the replay took another path: "
@@ -46,13 +48,14 @@ static bool check_operands(hp_ctx *c, const step *taken, const step *logged) {
                     "or was changed in place");
 }
 
-/* The results have the strides that infer has just given the outputs. */
 static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
     for (int i = 0; i < call->output_count; i++) {
         tensor *saved = stash_fetch(c, &logged->results[i].stash, "its output", i);
         if (!saved)
             return false;
         call->outputs[i]->storage = object_retain(saved->storage);
+        call->outputs[i]->offset = saved->offset;
+        memcpy(call->outputs[i]->strides, saved->strides, sizeof saved->strides);
         object_release(c, saved);
     }
     return true;
@@ -72,10 +75,15 @@ bool replay_op(hp_ctx *c, region *self, const op_call *call) {
     if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
         stash_has_data(&logged->results[0].stash))
         return take_saved_results(c, call, logged);
+    uint64_t earlier_births = c->storages_made;
     if (!op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META))
         return false;
-    for (int i = 0; logged && i < call->output_count; i++)
-        call->outputs[i]->storage->origin = logged->origin + (uint64_t)i;
+    /* An op on DTensors may turn out to give views. */
+    for (int i = 0; logged && i < call->output_count; i++) {
+        storage *made = call->outputs[i]->storage;
+        if (made && made->origin > earlier_births)
+            made->origin = logged->origin + (uint64_t)i;
+    }
     return true;
 }
 

@@ -16,7 +16,7 @@ static void drop_storage(hp_ctx *c, stash *self) {
 }
 
 void stash_swap(hp_ctx *c, stash *self) {
-    if (!ctx_ok(c) || !parcel_is_worthwhile(self->value->storage, tensor_bytes(self->value)))
+    if (!ctx_ok(c) || !parcel_is_worthwhile(self->value->storage, tensor_local_bytes(self->value)))
         return;
     self->parcel = parcel_send(c, self->value->storage);
     if (self->parcel)

@@ -18,9 +18,10 @@ step step_named(const hp_ctx *c, const char *name) {
 /* An op's attributes have padding and cannot be hashed, but most show in the views that it gives.
  */
 static uint64_t mix_form(uint64_t hash, const tensor *t, bool is_tracked) {
-    const int64_t facts[] = {t->dtype, t->offset, is_tracked};
+    const int64_t facts[] = {t->dtype, t->layout ? (intptr_t)t->layout : t->offset, is_tracked};
     size_t bytes = (size_t)t->shape.rank * sizeof(int64_t);
-    return mix(mix(mix(hash, facts, sizeof facts), t->shape.sizes, bytes), t->strides, bytes);
+    return mix(mix(mix(hash, facts, sizeof facts), t->shape.sizes, bytes), t->strides,
+               t->layout ? 0 : bytes);
 }
 
 static bool is_made_inside(const hp_ctx *c, const region *within, const storage *contents) {

@@ -1,6 +1,8 @@
 /* The public calls about a tensor's gradient, and autograd's modes. */
 #include "autograd/engine.h"
+#include "autograd/sharded.h"
 #include "hp/autograd.h"
+#include "hp/dtensor.h"
 
 bool hp_requires_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
@@ -49,9 +51,7 @@ hp_tensor hp_grad(hp_ctx *c, hp_tensor t) {
     return tensor_lend(c, found->grad);
 }
 
-hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
-    tensor *found = tensor_of(c, t);
-    tensor *given = grad ? tensor_of(c, grad) : NULL;
+static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
     if (found && given &&
         (given->dtype != found->dtype || !shape_equal(&given->shape, &found->shape)))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the gradient of %s cannot be %s",
@@ -59,14 +59,35 @@ hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
     if (found && given && given->storage == found->storage)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
     if (!found || !ctx_ok(c))
-        return hp_check(c);
+        return;
     /* An alias has no gradient of its own, so tensors cannot come to hold each other. */
     tensor *kept = given ? tensor_alias(c, given) : NULL;
     if (kept && given->requires_grad)
         node_give_history(kept, node_edge_to(c, given));
     object_release(c, found->grad);
     found->grad = kept;
-    return c->status;
+}
+
+/* For a DTensor, a plain gradient is this worker's part. */
+static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *holder, hp_tensor grad) {
+    const hp_layout *wanted = layout_of_gradient(c, holder->layout);
+    const hp_layout *given = hp_tensor_layout(c, grad);
+    if (given && !wanted)
+        hp_fail(c, HP_ERROR_ARGUMENT, "the gradient of a plain tensor cannot be a DTensor");
+    if (!wanted)
+        return grad;
+    return given ? hp_dtensor_redistribute(c, grad, wanted)
+                 : sharded_from_local(c, grad, wanted, &holder->shape);
+}
+
+hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
+    tensor *found = tensor_of(c, t);
+    if (!found)
+        return hp_check(c);
+    scope opened = scope_open(c);
+    set_grad(c, found, grad ? tensor_of(c, in_gradient_layout(c, found, grad)) : NULL);
+    scope_close(c, opened);
+    return hp_check(c);
 }
 
 /* The outlet of a tensor that requires a gradient, or NULL after an error. */

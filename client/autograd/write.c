@@ -1,8 +1,11 @@
 /* The public calls that change a tensor in place. Autograd does not record them, but a recomputed
  * block has to know of them. */
 #include "autograd/region.h"
+#include "tensor/redistribute.h"
 
-static bool repeats_elements(const tensor *t) {
+static bool repeats_elements(const tensor *whole) {
+    tensor local = tensor_local(whole);
+    const tensor *t = &local;
     for (int dimension = 0; dimension < t->shape.rank; dimension++)
         if (t->strides[dimension] == 0 && t->shape.sizes[dimension] > 1)
             return true;
@@ -20,6 +23,27 @@ static bool check_writable(hp_ctx *c, const tensor *t) {
            CTX_FAIL(c, HP_ERROR_STATE,
                     "cannot write to a parameter or buffer on the meta device; give it an hp_init "
                     "with `compute`, or call hp_module_to_empty first");
+}
+
+/* Each worker writes its part of what `source` broadcasts to. */
+static void copy_whole(hp_ctx *c, const tensor *target, const tensor *source) {
+    bool is_alike = source->layout && target->layout && shape_equal(&source->shape, &target->shape);
+    tensor *whole = is_alike ? tensor_alias(c, source) : redistribute_to_plain(c, source);
+    if (whole && !is_alike)
+        tensor_broadcast(whole, &target->shape);
+    tensor *part =
+        whole && target->layout ? redistribute(c, whole, target->layout) : object_retain(whole);
+    if (part)
+        tensor_copy(c, target, part);
+    object_release(c, part);
+    object_release(c, whole);
+}
+
+static void copy(hp_ctx *c, const tensor *target, const tensor *source) {
+    if (target->layout || source->layout)
+        copy_whole(c, target, source);
+    else
+        tensor_copy(c, target, source);
 }
 
 hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
@@ -40,7 +64,7 @@ hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
     source = may_overlap ? tensor_clone(c, source, source->dtype) : object_retain(source);
     if (!source)
         return c->status;
-    tensor_copy(c, target, source);
+    copy(c, target, source);
     if (ctx_ok(c))
         storage_note_change(target->storage);
     object_release(c, source);
@@ -53,7 +77,8 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
         return hp_check(c);
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    tensor_copy(c, found, &buffer);
+    holder.base.references = 1; /* it is aliased on the way */
+    copy(c, found, &buffer);
     storage_note_change(found->storage);
     return HP_OK;
 }

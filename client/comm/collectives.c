@@ -197,6 +197,7 @@ static hp_status run(hp_ctx *c, const request *asked, const hp_comm_options *giv
         *options.work = NULL;
     if (!ctx_ok(c))
         return hp_check(c);
+    const char *outer = c->op_name;
     c->op_name = asked->receives ? "receive" : RULES[asked->kind].name;
     const hp_group *group = group_resolve(c, options.group);
     lane *carrier = group && check_values(c, asked, &options, &group->lane->exchange.members)
@@ -204,7 +205,7 @@ static hp_status run(hp_ctx *c, const request *asked, const hp_comm_options *giv
                         : NULL;
     if (carrier)
         submit(c, asked, &options, carrier);
-    c->op_name = NULL;
+    c->op_name = outer;
     return c->status;
 }
 

@@ -41,6 +41,7 @@ typedef struct dropout_arguments {
     const void *x;
     void *out;
     dropout_mask mask;
+    int64_t shift; /* from an element's index to its position in the whole */
 } dropout_arguments;
 
 enum { RANDOM_BITS = 24 };
@@ -52,6 +53,7 @@ typedef struct random_arguments {
     bool normal;
     double center;
     double spread;
+    int64_t shift; /* as for dropout */
 } random_arguments;
 
 /* Sums x [outer, length, inner] over its middle dimension. */
@@ -122,7 +124,18 @@ typedef struct attention_arguments {
     double scale;
     bool causal;
     dropout_mask dropout; /* over [batch, heads, queries, keys] */
+    /* These heads may be a part of that: */
+    int64_t all_head_count;
+    int64_t first_head; /* counted through the batch */
 } attention_arguments;
+
+/* Dropout's position for the first key of a query, given by its number among these. */
+static inline int64_t attention_position(const attention_arguments *a, int64_t query) {
+    int64_t head = query / a->query_count;
+    int64_t whole_head =
+        a->first_head + head / a->head_count * a->all_head_count + head % a->head_count;
+    return (whole_head * a->query_count + query % a->query_count) * a->key_count;
+}
 
 /* The vector kernel takes this many queries at a time, and pads lengths and widths to multiples
  * that suit every family. */

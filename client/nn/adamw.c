@@ -8,7 +8,7 @@ enum { MEAN, SQUARE_MEAN, STATE_COUNT };
 
 static void update(hp_ctx *c, const optimizer_update *u) {
     const hp_optimizer *settings = u->optimizer;
-    const tensor *weight = u->slot->parameter.value;
+    const tensor *weight = u->weight;
     double step = (double)u->slot->steps;
     adamw_arguments arguments = {
         .weight = tensor_data(weight),

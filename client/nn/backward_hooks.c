@@ -74,8 +74,10 @@ static void exit_backward(hp_ctx *c, op_gradients *g) {
         run_after_hooks(c, self, g);
 }
 
-static const op ENTRY_OP = {.name = "module_inputs", .backward = entry_backward};
-static const op EXIT_OP = {.name = "module_outputs", .backward = exit_backward};
+static const op ENTRY_OP = {
+    .name = "module_inputs", .backward = entry_backward, .shows_gradients = true};
+static const op EXIT_OP = {
+    .name = "module_outputs", .backward = exit_backward, .shows_gradients = true};
 
 static void pass_through(hp_ctx *c, hooked_call *self, const op *which, gate *at,
                          hp_tensor *operands, int count) {

@@ -36,7 +36,8 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
                            device where) {
     const initializer *init = &entry->init;
     ctx_mode outer = c->mode;
-    c->mode = (ctx_mode){.site = entry->site, .shapes_only = where == DEVICE_META};
+    c->mode =
+        (ctx_mode){.site = entry->site, .mixes_layouts = true, .shapes_only = where == DEVICE_META};
     scope opened = scope_open(c);
     random_attributes draw = {*like, init->key, init->kind == HP_INIT_NORMAL, init->center,
                               init->spread};
@@ -75,8 +76,8 @@ void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
     const tensor *target = entry->value;
     if (!ctx_ok(c) || !tensor_check_has_data(c, target))
         return;
-    tensor *values =
-        make_values(c, owner, entry, &(spec){target->dtype, target->shape}, DEVICE_CPU);
+    tensor *values = make_values(c, owner, entry,
+                                 &(spec){target->dtype, target->shape, target->layout}, DEVICE_CPU);
     if (!values)
         return;
     tensor_copy(c, target, values);

@@ -37,7 +37,7 @@ void hp_init_on_device_end(hp_ctx *c) {
 
 static void move(hp_ctx *c, tensor *value, device where) {
     storage *blank = ctx_ok(c) && tensor_device(value) != where
-                         ? storage_create(c, tensor_bytes(value), where)
+                         ? storage_create(c, tensor_local_bytes(value), where)
                          : NULL;
     if (!blank)
         return;

@@ -52,10 +52,15 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
 }
 
 static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *slot) {
-    const tensor *value = slot->parameter.value;
+    tensor local = tensor_local(slot->parameter.value);
+    if (slot->state[0] && slot->layout != slot->parameter.value->layout)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "%s was given another layout after its optimizer was made",
+                        slot->parameter.site->path);
+    slot->layout = slot->parameter.value->layout;
     for (int k = 0; k < self->rule->count_state(self); k++)
         if (!slot->state[k])
-            slot->state[k] = tensor_create_zeros(c, value->dtype, &value->shape);
+            slot->state[k] = tensor_create_zeros(c, local.dtype, &local.shape);
     return ctx_ok(c);
 }
 
@@ -159,12 +164,29 @@ phrase optimizer_describe(const hp_optimizer *self) {
         self->nesterov ? " Nesterov" : "");
 }
 
+/* Every worker of the mesh gets the same, with each element counted once. */
+static double sum_sharded_squares(hp_ctx *c, const tensor *grad) {
+    tensor local = tensor_local(grad);
+    squares sum = {0};
+    squares_add(c, &sum, tensor_data(&local), local.dtype, tensor_count(&local));
+    double total = squares_total(&sum);
+    hp_comm_options options = {sizeof options,
+                               mesh_group(c, grad->layout->mesh, grad->layout->shards),
+                               "a gradient's norm"};
+    hp_comm_all_reduce(c, &total, &total, 1, HP_FLOAT64, HP_SUM, &options);
+    return total;
+}
+
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
     squares sum = {0};
-    for (int64_t i = 0; i < count; i++)
-        if (grads[i])
+    double of_shards = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (grads[i] && grads[i]->layout && grads[i]->layout->shards)
+            of_shards += sum_sharded_squares(c, grads[i]);
+        else if (grads[i])
             squares_add(c, &sum, tensor_data(grads[i]), grads[i]->dtype, tensor_count(grads[i]));
-    return squares_total(&sum);
+    }
+    return squares_total(&sum) + of_shards;
 }
 
 bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double scale,
@@ -176,7 +198,7 @@ bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads
                             "in step %" PRId64
                             " the gradient of %s is not finite; a lower learning rate may help",
                             self->steps_done + 1, self->slots[i].parameter.site->path);
-    return true;
+    return ctx_ok(c);
 }
 
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
@@ -188,7 +210,8 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
         if (!grads[i])
             continue;
         slot->steps++;
-        self->rule->update(c, &(optimizer_update){self, slot, grads[i], scale * clipping,
+        tensor weight = tensor_local(slot->parameter.value);
+        self->rule->update(c, &(optimizer_update){self, slot, &weight, grads[i], scale * clipping,
                                                   slot->learning_rate * factor});
         storage_note_change(slot->parameter.value->storage);
     }

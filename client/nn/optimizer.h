@@ -10,7 +10,8 @@ enum { OPTIMIZER_MAX_STATE = 2 };
 typedef struct optimizer_slot {
     parameter parameter; /* the model holds it */
     tensor *state[OPTIMIZER_MAX_STATE];
-    int64_t steps; /* in which it had a gradient */
+    const hp_layout *layout; /* of the parameter, whose local part the state is like */
+    int64_t steps;           /* in which it had a gradient */
     double learning_rate;
     double weight_decay;
 } optimizer_slot;
@@ -18,7 +19,8 @@ typedef struct optimizer_slot {
 typedef struct optimizer_update {
     const hp_optimizer *optimizer;
     const optimizer_slot *slot;
-    const tensor *grad; /* row-major */
+    const tensor *weight; /* this worker's part */
+    const tensor *grad;   /* row-major */
     double grad_scale;
     double rate;
 } optimizer_update;

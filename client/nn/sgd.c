@@ -30,7 +30,7 @@ DEFINE_SGD(update_floats, float)
 DEFINE_SGD(update_doubles, double)
 
 static void update(hp_ctx *c, const optimizer_update *u) {
-    const tensor *weight = u->slot->parameter.value;
+    const tensor *weight = u->weight;
     sgd_arguments arguments = {u, tensor_data(weight), tensor_data_or_null(u->slot->state[0])};
     pool_for(c, weight->dtype == HP_FLOAT32 ? update_floats : update_doubles, &arguments,
              tensor_count(weight), POOL_GRAIN);

@@ -12,6 +12,7 @@ static void neg_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(neg, ELEMENTWISE(RING_LOOPS(neg), .refuses_bool = true), .backward = neg_backward,
+          .linear = {OP_INPUT(0)},
           OP_SAMPLES({"2x3", "-a"}, {"int9:4", "-a"}, {"complex:3", "-a"}));
 OP_EXPORT_UNARY(neg)
 
@@ -24,6 +25,7 @@ static void sub_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(sub, ELEMENTWISE(RING_LOOPS(sub), .refuses_bool = true), .backward = sub_backward,
+          .linear = {OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x1x3 4x1", "a - b"}, {"int9:4 int9:()", "a - b"},
                      {"3 complex:2x3", "a - b"}));
 OP_EXPORT_BINARY(sub)
@@ -43,7 +45,7 @@ static void mul_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(mul, ELEMENTWISE(RING_LOOPS(mul)), .backward = mul_backward,
-          .saves = {OP_INPUT(1), OP_INPUT(0)},
+          .linear = {OP_INPUT(0), OP_INPUT(1)}, .saves = {OP_INPUT(1), OP_INPUT(0)},
           OP_SAMPLES({"2x3 2x3", "a * b"}, {"2x1x3 4x1", "a * b"}, {"0x3 ()", "a * b"},
                      {"int9:4 int9:2x4", "a * b"}, {"bool:5 5", "a * b"},
                      {"complex:2x3 complex:3", "a * b"}, {"complex:3 3", "a * b"}));
@@ -63,7 +65,8 @@ static void div_backward(hp_ctx *c, op_gradients *g) {
 OP_DEFINE(div,
           ELEMENTWISE(FLOAT_LOOPS(div), .loops[HP_COMPLEX64] = div_complex64,
                       .result = RESULT_FLOATING),
-          .backward = div_backward, .saves = {OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1)},
+          .backward = div_backward, .linear = {OP_INPUT(0)},
+          .saves = {OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x3 positive:3", "a / b"}, {"int9:6 int3:6", "a / b"},
                      {"complex:2x3 complex:3", "a / b"}));
 OP_EXPORT_BINARY(div)

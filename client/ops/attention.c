@@ -1,5 +1,6 @@
 /* Scaled dot-product attention. */
 #include "ops/attention.h"
+#include "autograd/rule.h"
 
 #include <math.h>
 
@@ -115,6 +116,10 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
     arguments->scale = attention_scale(a, &queries->shape);
     arguments->causal = a->causal;
     arguments->dropout = a->dropout;
+    const stripe *place = call->place ? call->place->stripes : NULL;
+    arguments->all_head_count = place ? place[HEAD].block_length : arguments->head_count;
+    arguments->first_head =
+        place ? place[BATCH].start * arguments->all_head_count + place[HEAD].start : 0;
     pool_work work = {
         task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
         pool_grain_for(arguments->query_count * arguments->key_count / SCORES_PER_ELEMENT),
@@ -149,8 +154,22 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
     return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention_backward, &arguments);
 }
 
-OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .optional = OP_INPUT(MASK),
-                .infer = fused_infer, .kernel = fused_kernel, .rows = ~OP_INPUT(MASK));
+/* Dropout goes by a head's place in the whole, and so needs it to be in one piece. */
+static void shard(rule *r) {
+    const tensor *mask = r->call->inputs[MASK];
+    for (int dimension = BATCH; dimension <= HEAD; dimension++) {
+        int label = rule_label_all(r, dimension, OP_INPUT(MASK));
+        int own = mask ? dimension + mask->shape.rank - DIMENSIONS : -1;
+        if (own >= 0 && mask->shape.sizes[own] == r->call->inputs[QUERIES]->shape.sizes[dimension])
+            rule_bind(r, label, MASK, own);
+        r->need_order |= 1U << label;
+        r->need_elements |= (label_set)(dimension == HEAD) << label;
+    }
+}
+
+OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .shard = shard,
+                .optional = OP_INPUT(MASK), .infer = fused_infer, .kernel = fused_kernel,
+                .rows = ~OP_INPUT(MASK));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -164,9 +183,9 @@ static void backward(hp_ctx *c, op_gradients *g) {
     (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | OP_INPUT(MASK) | OP_OUTPUT(0) | \
      OP_OUTPUT(MOMENTS))
 
-OP_DEFINE(attention, sizeof(attention_attributes), .optional = OP_INPUT(MASK), .infer = infer,
-          .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true, .backward = backward,
-          .unfused = attention_unfused, .saves = {SAVED, SAVED, SAVED},
+OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = OP_INPUT(MASK),
+          .infer = infer, .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true,
+          .backward = backward, .unfused = attention_unfused, .saves = {SAVED, SAVED, SAVED},
           .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
                       &(attention_attributes){true}},

@@ -2,6 +2,7 @@
 #include "ops/buffer_update.h"
 
 #include "autograd/elementwise.h"
+#include "tensor/redistribute.h"
 
 /* Keeping nothing also drops a value that is not finite. */
 DEFINE_LOOP(blend, double, 3, y == 0 ? z : x * y + z)
@@ -19,6 +20,7 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
     if (!target || !added)
         return hp_check(c);
     if (target->requires_grad || !tensor_is_row_major(target) || target->dtype == HP_COMPLEX64 ||
+        (target->layout && target->layout->partials) ||
         !shape_covers(&target->shape, &added->shape)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "cannot update %s with %s; a buffer is real, row-major and needs no gradient",
@@ -28,7 +30,15 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
     if (added->storage->is_meta || target->storage->is_meta ||
         storage_is_spared_writes(c, target->storage))
         return HP_OK;
-    tensor *apart = tensor_clone(c, added, HP_FLOAT64); /* it may be a view of the buffer */
+    tensor *whole = redistribute_to_plain(c, added);
+    if (whole && target->layout)
+        tensor_broadcast(whole, &target->shape);
+    tensor *part =
+        whole && target->layout ? redistribute(c, whole, target->layout) : object_retain(whole);
+    tensor *apart =
+        part ? tensor_clone(c, part, HP_FLOAT64) : NULL; /* it may be a view of the buffer */
+    object_release(c, part);
+    object_release(c, whole);
     if (apart && c->mode.deferral)
         c->mode.deferral->take(c, c->mode.deferral, target, keep, apart);
     else if (apart)

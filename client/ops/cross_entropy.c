@@ -1,8 +1,10 @@
 /* Softmax cross-entropy against class numbers. */
 #include "autograd/basic.h"
+#include "autograd/rule.h"
 #include "kernels/family.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
+#include "tensor/redistribute.h"
 
 enum { LOGITS, TARGETS, GIVEN_MOMENTS, GIVEN_GRAD }; /* the last two only in the fused backward */
 enum { MOMENTS = 1 };                                /* the second output */
@@ -19,8 +21,10 @@ static bool infer(hp_ctx *c, op_call *call) {
     if (!shape_equal(&rows, &targets->shape))
         return REJECT(c, "logits %s do not fit targets %s; the classes come last",
                       shape_describe(&logits->shape).text, shape_describe(&targets->shape).text);
+    shape moments = logits->shape;
+    moments.sizes[rows.rank] = 2;
     return op_add_output(c, call, c->mode.lowers_precision ? dtype_widened(dtype) : dtype, &rows) &&
-           op_add_output(c, call, dtype_widened(dtype), &(shape){2, {shape_count(&rows), 2}});
+           op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
 static cross_entropy_arguments common_arguments(const op_call *call) {
@@ -53,8 +57,13 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
     return true;
 }
 
-OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .infer = op_infer_like_floating_input,
-                .kernel = fused_kernel, .dense = OP_ALL);
+static void shard(rule *r) {
+    for (int dimension = 0; dimension < r->call->inputs[TARGETS]->shape.rank; dimension++)
+        rule_label_all(r, dimension, 0);
+}
+
+OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .shard = shard,
+                .infer = op_infer_like_floating_input, .kernel = fused_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     g->results[LOGITS] = op_apply(
@@ -74,8 +83,8 @@ static hp_tensor unfused(hp_ctx *c, const void *ignored, const hp_tensor *inputs
 }
 
 /* Its attribute is the target to ignore. */
-OP_DEFINE(cross_entropy, sizeof(int64_t), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .backward = backward, .unfused = unfused,
+OP_DEFINE(cross_entropy, sizeof(int64_t), .shard = shard, .infer = infer, .kernel = kernel,
+          .dense = OP_ALL, .backward = backward, .unfused = unfused,
           .saves = {OP_INPUT(LOGITS) | OP_INPUT(TARGETS) | OP_OUTPUT(MOMENTS)},
           .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"5x19 int19:5", "F.cross_entropy(a, b, reduction='none')", &(int64_t){-100}},
@@ -87,7 +96,9 @@ static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
     tensor *given = tensor_of(c, targets);
     if (given && given->storage->is_meta)
         return tensor_count(given);
-    tensor *dense = given ? tensor_dense(c, given, HP_INT64) : NULL;
+    tensor *whole = given ? redistribute_to_plain(c, given) : NULL;
+    tensor *dense = whole ? tensor_dense(c, whole, HP_INT64) : NULL;
+    object_release(c, whole);
     int64_t count = 0;
     for (int64_t i = 0; dense && i < tensor_count(dense); i++)
         count += ((const int64_t *)tensor_data(dense))[i] != ignored;

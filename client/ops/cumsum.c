@@ -1,5 +1,6 @@
 /* Running sums, in float64 or int64. The backward is the same sum from the other end. */
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 
 typedef struct cumsum_attributes {
     int dimension;
@@ -46,7 +47,12 @@ static void backward(hp_ctx *c, op_gradients *g) {
         op_apply(c, &cumsum_op, &(cumsum_attributes){a->dimension, !a->reversed}, g->grads, 1);
 }
 
-OP_DEFINE(cumsum, sizeof(cumsum_attributes), .infer = infer, .kernel = kernel, .backward = backward,
+static void shard(rule *r) {
+    rule_label_all_but(r, 1U << ((const cumsum_attributes *)r->call->attributes)->dimension, 0);
+}
+
+OP_DEFINE(cumsum, sizeof(cumsum_attributes), .shard = shard, .linear = {OP_INPUT(0)},
+          .infer = infer, .kernel = kernel, .backward = backward,
           OP_SAMPLES({"2x4x3", "a.cumsum(1)", &(cumsum_attributes){1}},
                      {"bool:7", "a.cumsum(0)", &(cumsum_attributes){0}},
                      {"2x0", "a.cumsum(1)", &(cumsum_attributes){1}}));

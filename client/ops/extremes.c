@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "autograd/basic.h"
+#include "autograd/rule.h"
 #include "ops/statistics.h"
 
 /* One line of a folded tensor. */
@@ -105,10 +106,17 @@ static void extreme_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = hp_mul(c, share, is_extreme);
 }
 
-#define EXTREME(largest, gives_index)                                          \
-    sizeof(fold_attributes), .infer = extreme_infer, .kernel = extreme_kernel, \
-                             .family = &(const extreme_family) {               \
-        largest, gives_index                                                   \
+static void extreme_shard(rule *r) {
+    const fold_attributes *how = r->call->attributes;
+    const extreme_family *family = r->call->op->family;
+    int reduction = family->largest ? HP_MAX : HP_MIN;
+    rule_label_fold(r, how->over, how->keep, family->gives_index ? RULE_CANNOT_REDUCE : reduction);
+}
+
+#define EXTREME(largest, gives_index)                                                    \
+    sizeof(fold_attributes), .infer = extreme_infer, .kernel = extreme_kernel,           \
+                             .shard = extreme_shard, .family = &(const extreme_family) { \
+        largest, gives_index                                                             \
     }
 
 OP_DEFINE(amax, EXTREME(true, false), .backward = extreme_backward,
@@ -194,8 +202,13 @@ static bool topk_kernel(hp_ctx *c, const op_call *call) {
     return ctx_ok(c);
 }
 
+static void topk_shard(rule *r) {
+    rule_label_all_but(r, 1U << ((const topk_attributes *)r->call->attributes)->dimension, 0);
+}
+
 /* It gives the indices; the values are gathered. */
-OP_DEFINE(topk, sizeof(topk_attributes), .infer = topk_infer, .kernel = topk_kernel,
+OP_DEFINE(topk, sizeof(topk_attributes), .shard = topk_shard, .infer = topk_infer,
+          .kernel = topk_kernel,
           OP_SAMPLES({"2x7x2", "a.topk(3, 1).indices", &(topk_attributes){1, 3, true}},
                      {"ties:9", "a.sort(stable=True).indices[:5]", &(topk_attributes){0, 5}},
                      {"2x3", "a.topk(0).indices", &(topk_attributes){1, 0, true}}));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 #include "ops/indices.h"
 
 enum { VALUES, INDICES };
@@ -88,13 +89,29 @@ static void scatter_backward(hp_ctx *c, op_gradients *g) {
         op_apply(c, &gather_op, g->attributes, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
-OP_DEFINE(gather, sizeof(gather_attributes), .infer = gather_infer, .kernel = gather_kernel,
-          .dense = OP_ALL, .backward = gather_backward, .saves = {OP_INPUT(INDICES)},
+static void gather_shard(rule *r) {
+    int along = ((const gather_attributes *)r->call->attributes)->dimension;
+    rule_label_all_but(r, 1U << along, 0);
+    rule_label_all(r, along, OP_INPUT(VALUES));
+}
+
+static void scatter_shard(rule *r) {
+    int along = ((const gather_attributes *)r->call->attributes)->dimension;
+    rule_label_all_but(r, 1U << along, 0);
+    int picks = rule_add_label(r);
+    rule_bind(r, picks, VALUES, along);
+    rule_bind(r, picks, INDICES, along);
+}
+
+OP_DEFINE(gather, sizeof(gather_attributes), .shard = gather_shard, .linear = {OP_INPUT(VALUES)},
+          .infer = gather_infer, .kernel = gather_kernel, .dense = OP_ALL,
+          .backward = gather_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x3x2 int3:2x5x2", "a.gather(1, b)", &(gather_attributes){1}},
                      {"int9:4x2 int4:3x2", "a.gather(0, b)", &(gather_attributes){0}},
                      {"complex:3 int3:5", "a.gather(0, b)", &(gather_attributes){0}}));
 
-OP_DEFINE(scatter_sum, sizeof(gather_attributes), .infer = scatter_infer, .kernel = scatter_kernel,
+OP_DEFINE(scatter_sum, sizeof(gather_attributes), .shard = scatter_shard,
+          .linear = {OP_INPUT(VALUES)}, .infer = scatter_infer, .kernel = scatter_kernel,
           .dense = OP_ALL, .backward = scatter_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x5 int3:2x5", "a.new_zeros(2, 3).scatter_add(1, b, a)",
                       &(gather_attributes){1, 3}}));

@@ -1,5 +1,6 @@
 /* GELU in its tanh approximation. */
 #include "autograd/op.h"
+#include "autograd/rule.h"
 #include "kernels/family.h"
 
 static bool forward_kernel(hp_ctx *c, const op_call *call) {
@@ -19,8 +20,8 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 }
 
 /* Takes x and the gradient. */
-OP_DEFINE_FUSED(gelu_tanh_backward, .infer = op_infer_like_floating_input,
-                .kernel = backward_kernel, .dense = OP_ALL);
+OP_DEFINE_FUSED(gelu_tanh_backward, .shard = rule_elementwise,
+                .infer = op_infer_like_floating_input, .kernel = backward_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] =
@@ -35,8 +36,9 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
     return hp_mul(c, x, hp_sigmoid(c, hp_mul(c, x, slope)));
 }
 
-OP_DEFINE(gelu_tanh, .unfused = unfused, .infer = op_infer_like_floating_input,
-          .kernel = forward_kernel, .dense = OP_ALL, .backward = backward, .saves = {OP_INPUT(0)},
+OP_DEFINE(gelu_tanh, .shard = rule_elementwise, .unfused = unfused,
+          .infer = op_infer_like_floating_input, .kernel = forward_kernel, .dense = OP_ALL,
+          .backward = backward, .saves = {OP_INPUT(0)},
           OP_SAMPLES({"3x13", "F.gelu(a, approximate='tanh')"},
                      {"wide:21", "F.gelu(a, approximate='tanh')"},
                      {"0x2", "F.gelu(a, approximate='tanh')"}));

@@ -3,6 +3,7 @@
 
 #include "autograd/basic.h"
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 #include "common/reduce.h"
 #include "ops/indices.h"
 
@@ -104,15 +105,33 @@ static void sum_backward(hp_ctx *c, op_gradients *g) {
         op_apply(c, &index_select_op, g->attributes, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
-OP_DEFINE(index_select, sizeof(index_attributes), .infer = select_infer, .kernel = select_kernel,
+/* The operand `picked` has a slice for each index. */
+static void label_slices(rule *r, int picked) {
+    int along = ((const index_attributes *)r->call->attributes)->dimension;
+    rule_label_all_but(r, 1U << along, OP_INPUT(INDICES));
+    rule_label_reshaped(r, (dimension_range){INDICES, 0, r->call->inputs[INDICES]->shape.rank},
+                        (dimension_range){picked, along, along + 1});
+}
+
+static void select_shard(rule *r) {
+    label_slices(r, RULE_OUTPUT(r->call, 0));
+}
+
+static void sum_shard(rule *r) {
+    label_slices(r, VALUES);
+}
+
+OP_DEFINE(index_select, sizeof(index_attributes), .shard = select_shard,
+          .linear = {OP_INPUT(VALUES)}, .infer = select_infer, .kernel = select_kernel,
           .dense = OP_ALL, .backward = select_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"4x3 int4:7", "a[b]", &(index_attributes){0}},
                      {"2x4x3 int4:5", "a[:, b]", &(index_attributes){1}},
                      {"2x4 int4:0", "a[:, b]", &(index_attributes){1}},
                      {"int9:4 int4:6", "a[b]", &(index_attributes){0}}));
 
-OP_DEFINE(index_sum, sizeof(index_attributes), .infer = sum_infer, .kernel = sum_kernel,
-          .dense = OP_ALL, .backward = sum_backward, .saves = {OP_INPUT(INDICES)},
+OP_DEFINE(index_sum, sizeof(index_attributes), .shard = sum_shard, .linear = {OP_INPUT(VALUES)},
+          .infer = sum_infer, .kernel = sum_kernel, .dense = OP_ALL, .backward = sum_backward,
+          .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x7x3 int4:7", "a.new_zeros(2, 4, 3).index_add(1, b, a)",
                       &(index_attributes){1, 4}}));
 

@@ -69,7 +69,8 @@ static bool binary_cross_entropy_kernel(hp_ctx *c, const op_call *call) {
     return ctx_ok(c) && elementwise_kernel(c, call);
 }
 
-OP_DEFINE(binary_cross_entropy, .infer = elementwise_infer, .kernel = binary_cross_entropy_kernel,
+OP_DEFINE(binary_cross_entropy, .infer = elementwise_infer, .shard = rule_elementwise,
+          .kernel = binary_cross_entropy_kernel,
           .family = &(const elementwise){FLOAT_LOOPS(binary_cross_entropy)},
           .backward = binary_cross_entropy_backward,
           .saves = {OP_INPUT(0) | OP_INPUT(1), OP_INPUT(0)},

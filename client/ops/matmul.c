@@ -3,6 +3,7 @@
 #include "ops/matmul.h"
 
 #include "autograd/basic.h"
+#include "autograd/rule.h"
 #include "kernels/gemm.h"
 
 enum { A, B, BIAS };
@@ -105,10 +106,31 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[BIAS] = grad;
 }
 
-OP_DEFINE(matmul, sizeof(matmul_attributes), .optional = OP_INPUT(BIAS), .infer = infer,
-          .kernel = kernel, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0),
-          .strided = OP_INPUT(A) | OP_INPUT(B), .is_costly = true, .backward = backward,
-          .saves = {OP_INPUT(B), OP_INPUT(A)},
+static void shard(rule *r) {
+    const op_call *call = r->call;
+    const matmul_attributes *how = call->attributes;
+    int product_operand = RULE_OUTPUT(call, 0);
+    int a_last = call->inputs[A]->shape.rank - 1;
+    int b_last = call->inputs[B]->shape.rank - 1;
+    int last = call->outputs[0]->shape.rank - 1;
+    rule_label_broadcast(r, 2, OP_INPUT(BIAS));
+    int rows = rule_add_label(r);
+    rule_bind(r, rows, A, a_last - !how->transpose_a);
+    rule_bind(r, rows, product_operand, last - 1);
+    int columns = rule_add_label(r);
+    rule_bind(r, columns, B, b_last - how->transpose_b);
+    rule_bind(r, columns, BIAS, 0);
+    rule_bind(r, columns, product_operand, last);
+    int depth = rule_add_label(r);
+    rule_bind(r, depth, A, a_last - how->transpose_a);
+    rule_bind(r, depth, B, b_last - !how->transpose_b);
+    r->addends = OP_INPUT(BIAS);
+}
+
+OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
+          .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
+          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .strided = OP_INPUT(A) | OP_INPUT(B),
+          .is_costly = true, .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){false, true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){true}},

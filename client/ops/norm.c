@@ -1,5 +1,6 @@
 /* Layer norm over the last dimension, and RMS norm, which is the same without centering. */
 #include "autograd/op.h"
+#include "autograd/rule.h"
 #include "kernels/family.h"
 
 enum { X, WEIGHT, BIAS };
@@ -30,8 +31,10 @@ static bool infer(hp_ctx *c, op_call *call) {
             return REJECT(c, "the %s is %s, but the input is %s", i == WEIGHT ? "weight" : "bias",
                           shape_describe(&call->inputs[i]->shape).text,
                           shape_describe(&x->shape).text);
+    shape moments = x->shape;
+    moments.sizes[moments.rank - 1] = 2;
     return op_add_output(c, call, dtype, &x->shape) &&
-           op_add_output(c, call, dtype_widened(dtype), &(shape){2, {count_rows(x), 2}});
+           op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
 static norm_arguments common_arguments(const op_call *call) {
@@ -56,30 +59,55 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     return true;
 }
 
-/* The gradients of the weight and bias have a row for each piece, which the engine sums. */
 static bool fused_infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
-    shape shares = {2,
-                    {divide_up(count_rows(x), NORM_ROWS_PER_PIECE), shape_from_end(&x->shape, 0)}};
+    shape row = {1, {shape_from_end(&x->shape, 0)}};
     return op_add_output(c, call, x->dtype, &x->shape) &&
-           op_add_output(c, call, dtype_widened(x->dtype), &shares) &&
-           op_add_output(c, call, dtype_widened(x->dtype), &shares);
+           op_add_output(c, call, dtype_widened(x->dtype), &row) &&
+           op_add_output(c, call, dtype_widened(x->dtype), &row);
 }
 
+/* Each piece of rows gives its share of the weight's and the bias's gradients, and those are
+ * summed. */
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[X];
     norm_arguments arguments = common_arguments(call);
+    int64_t pieces = divide_up(count_rows(x), NORM_ROWS_PER_PIECE);
+    size_t bytes = (size_t)pieces * tensor_bytes(call->outputs[WEIGHT]);
+    char *shares = memory_allocate(c, 2 * bytes);
+    if (!shares)
+        return false;
     arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
     arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
-    arguments.weight_grads = tensor_data(call->outputs[WEIGHT]);
-    arguments.bias_grads = tensor_data(call->outputs[BIAS]);
+    arguments.weight_grads = shares;
+    arguments.bias_grads = shares + bytes;
     pool_for(c, kernels_for(c, x->dtype)->norm_backward, &arguments, count_rows(x),
              NORM_ROWS_PER_PIECE);
+    for (int i = WEIGHT; i <= BIAS; i++)
+        pool_for(c, kernels_for(c, x->dtype)->sum,
+                 &(sum_arguments){i == WEIGHT ? shares : shares + bytes,
+                                  tensor_data(call->outputs[i]), pieces, arguments.width},
+                 arguments.width, POOL_GRAIN);
+    memory_free(c, shares);
     return true;
 }
 
-OP_DEFINE_FUSED(norm_backward, sizeof(norm_attributes), .optional = OP_INPUT(WEIGHT),
-                .infer = fused_infer, .kernel = fused_kernel, .dense = OP_ALL);
+/* The weight, the bias and their gradients have no rows. */
+static void shard(rule *r) {
+    bool is_fused = r->call->input_count > BIAS + 1;
+    for (int dimension = 0; dimension + 1 < r->call->inputs[X]->shape.rank; dimension++) {
+        int label = rule_add_label(r);
+        rule_bind(r, label, X, dimension);
+        rule_bind(r, label, RULE_OUTPUT(r->call, 0), dimension);
+        rule_bind(r, label, is_fused ? GIVEN_MOMENTS : RULE_OUTPUT(r->call, MOMENTS), dimension);
+        if (is_fused)
+            rule_bind(r, label, GIVEN_GRAD, dimension);
+    }
+}
+
+OP_DEFINE_FUSED(norm_backward, sizeof(norm_attributes), .shard = shard,
+                .optional = OP_INPUT(WEIGHT), .infer = fused_infer, .kernel = fused_kernel,
+                .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     op_run(c, &norm_backward_op, g->attributes,
@@ -102,8 +130,8 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
 #define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_INPUT(BIAS) | OP_OUTPUT(MOMENTS))
 
 OP_DEFINE(
-    norm, sizeof(norm_attributes), .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS), .infer = infer,
-    .kernel = kernel, .dense = OP_ALL, .backward = backward, .unfused = unfused,
+    norm, sizeof(norm_attributes), .shard = shard, .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS),
+    .infer = infer, .kernel = kernel, .dense = OP_ALL, .backward = backward, .unfused = unfused,
     .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
     OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)", &(norm_attributes){1e-5, true}},
                {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)", &(norm_attributes){0.1, true}},

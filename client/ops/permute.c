@@ -1,5 +1,6 @@
 /* Reorders dimensions. */
 #include "autograd/op.h"
+#include "autograd/rule.h"
 
 typedef struct permutation {
     int sources[HP_MAX_RANK]; /* for each dimension of the result */
@@ -25,7 +26,17 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = hp_permute(c, g->grads[0], inverse, rank);
 }
 
-OP_DEFINE(permute, sizeof(permutation), .infer = infer, .backward = backward,
+static void shard(rule *r) {
+    const permutation *order = r->call->attributes;
+    for (int dimension = 0; dimension < r->call->inputs[0]->shape.rank; dimension++) {
+        int label = rule_add_label(r);
+        rule_bind(r, label, 0, order->sources[dimension]);
+        rule_bind(r, label, RULE_OUTPUT(r->call, 0), dimension);
+    }
+}
+
+OP_DEFINE(permute, sizeof(permutation), .shard = shard, .linear = {OP_INPUT(0)}, .infer = infer,
+          .backward = backward,
           OP_SAMPLES({"2x3x4", "a.permute(2, 0, 1)", &(permutation){{2, 0, 1}}},
                      {"0x2", "a.T", &(permutation){{1, 0}}}));
 

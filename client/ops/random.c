@@ -4,7 +4,33 @@
 #include <math.h>
 
 #include "autograd/region.h"
+#include "autograd/rule.h"
+
+#include "hp/dtensor.h"
 #include "kernels/family.h"
+
+/* Work on the elements of a local part, which go by their positions in the whole. */
+typedef struct positioned {
+    const tile *place; /* NULL if they are the whole */
+    pool_task *task;
+    bool is_dropout;
+    union {
+        random_arguments random;
+        dropout_arguments dropout;
+    };
+} positioned;
+
+static void run_positioned(const void *arguments, piece part) {
+    positioned work = *(const positioned *)arguments;
+    for (int64_t end = part.end; part.begin < end; part.begin = part.end) {
+        tile_run run = work.place ? tile_run_from(work.place, part.begin)
+                                  : (tile_run){part.begin, end - part.begin};
+        part.end = min_i64(end, part.begin + run.count);
+        *(work.is_dropout ? &work.dropout.shift : &work.random.shift) =
+            run.whole_first - part.begin;
+        work.task(&work.random, part);
+    }
+}
 
 static bool random_infer(hp_ctx *c, op_call *call) {
     const spec *result = &((const random_attributes *)call->attributes)->result;
@@ -12,19 +38,22 @@ static bool random_infer(hp_ctx *c, op_call *call) {
         return false;
     if (dtype_kind_of(result->dtype) != KIND_FLOATING)
         return REJECT(c, "the dtype must be floating, not %s", dtype_name(result->dtype));
-    return op_add_output(c, call, result->dtype, &result->shape);
+    return op_add_output_like(c, call, result);
 }
 
 static bool random_kernel(hp_ctx *c, const op_call *call) {
     const random_attributes *a = call->attributes;
     const tensor *out = call->outputs[0];
     random_arguments arguments = {tensor_data(out), a->key, a->normal, a->center, a->spread};
-    pool_for(c, kernels_for(c, out->dtype)->random_fill, &arguments, tensor_count(out), POOL_GRAIN);
+    pool_for(
+        c, run_positioned,
+        &(positioned){call->place, kernels_for(c, out->dtype)->random_fill, .random = arguments},
+        tensor_count(out), POOL_GRAIN);
     return true;
 }
 
 OP_DEFINE(random, sizeof(random_attributes), .infer = random_infer, .kernel = random_kernel,
-          .dense = OP_ALL,
+          .localize = op_localize_spec, .dense = OP_ALL,
           OP_SAMPLES({"", NULL, &(random_attributes){{HP_FLOAT32, {2, {7, 29}}}, 1, true, 2, 3}},
                      {"", NULL, &(random_attributes){{HP_FLOAT32, {1, {37}}}, 2, false, -1, 2}}));
 
@@ -33,7 +62,12 @@ hp_tensor random_tensor(hp_ctx *c, const random_attributes *attributes) {
 }
 
 static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *sizes, int64_t rank) {
-    if (!shape_read(c, sizes, rank, 0, &attributes.result.shape))
+    spec *result = &attributes.result;
+    if (!shape_read(c, sizes, rank, 0, &result->shape) ||
+        (result->layout && !layout_fits(c, result->layout, HP_FLOAT32, &result->shape)))
+        return POISON;
+    if (result->layout && result->layout->partials &&
+        !REJECT(c, "random numbers cannot be partial"))
         return POISON;
     attributes.key = region_draw_key(c);
     ctx_mode outer = c->mode;
@@ -43,12 +77,14 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
     return drawn;
 }
 
-hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
+static hp_tensor draw_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank,
+                              const hp_layout *layout) {
     /* Half a step below the middle, so that the values are exact multiples of 2^-24 below 1. */
     double center = 0.5 - ldexp(0.5, -RANDOM_BITS);
     bool is_narrow = dtype == HP_BFLOAT16 || dtype == HP_FLOAT16;
-    random_attributes uniform = {
-        .result = {is_narrow ? HP_FLOAT32 : dtype}, .center = center, .spread = 0.5};
+    random_attributes uniform = {.result = {is_narrow ? HP_FLOAT32 : dtype, .layout = layout},
+                                 .center = center,
+                                 .spread = 0.5};
     if (!is_narrow)
         return draw(c, uniform, sizes, rank);
     /* Rounding to nearest would reach 1, so the values are cut to what the dtype holds exactly. */
@@ -56,6 +92,22 @@ hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int
     hp_tensor steps = hp_number(c, dtype == HP_BFLOAT16 ? 0x1p8 : 0x1p11);
     hp_tensor cut = hp_div(c, hp_floor(c, hp_mul(c, draw(c, uniform, sizes, rank), steps)), steps);
     return scope_close_returning(c, opened, hp_cast(c, cut, dtype));
+}
+
+hp_tensor hp_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
+    return draw_uniform(c, dtype, sizes, rank, NULL);
+}
+
+hp_tensor hp_dtensor_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank,
+                                    const hp_layout *layout) {
+    return ctx_require(c, layout, "the layout") ? draw_uniform(c, dtype, sizes, rank, layout)
+                                                : POISON;
+}
+
+hp_tensor hp_dtensor_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank,
+                                   const hp_layout *layout) {
+    random_attributes normal = {{dtype, .layout = layout}, .normal = true, .spread = 1};
+    return ctx_require(c, layout, "the layout") ? draw(c, normal, sizes, rank) : POISON;
 }
 
 hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
@@ -67,7 +119,10 @@ static bool dropout_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     dropout_arguments arguments = {tensor_data(call->inputs[0]), tensor_data(out),
                                    *(const dropout_mask *)call->attributes};
-    pool_for(c, kernels_for(c, out->dtype)->dropout, &arguments, tensor_count(out), POOL_GRAIN);
+    pool_for(
+        c, run_positioned,
+        &(positioned){call->place, kernels_for(c, out->dtype)->dropout, true, .dropout = arguments},
+        tensor_count(out), POOL_GRAIN);
     return true;
 }
 
@@ -76,7 +131,8 @@ static void dropout_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(dropout, sizeof(dropout_mask), .infer = op_infer_like_floating_input,
-          .kernel = dropout_kernel, .dense = OP_ALL, .backward = dropout_backward,
+          .kernel = dropout_kernel, .shard = rule_elementwise, .linear = {OP_INPUT(0)},
+          .dense = OP_ALL, .backward = dropout_backward,
           OP_SAMPLES({"3x13", NULL, &(dropout_mask){7, 1U << 31, 2}},
                      {"0", "a", &(dropout_mask){7, 1U << 31, 2}}));
 

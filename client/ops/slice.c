@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 
 typedef struct slice_attributes {
     int dimension;
@@ -60,12 +61,19 @@ static void surround_backward(hp_ctx *c, op_gradients *g) {
     backward(c, g, &slice_op);
 }
 
-OP_DEFINE(slice, sizeof(slice_attributes), .infer = slice_infer, .backward = slice_backward,
+static void shard(rule *r) {
+    const slice_attributes *a = r->call->attributes;
+    rule_label_all_but(r, 1U << a->dimension, 0);
+    r->linear[0] = a->fill == 0 ? OP_INPUT(0) : 0;
+}
+
+OP_DEFINE(slice, sizeof(slice_attributes), .shard = shard, .infer = slice_infer,
+          .backward = slice_backward,
           OP_SAMPLES({"2x8", "a[:, 1:7:2]", &(slice_attributes){1, 1, 2, 3}},
                      {"3x2", "a[3:]", &(slice_attributes){0, 3, 1, 0}}));
 
-OP_DEFINE(surround, sizeof(slice_attributes), .infer = surround_infer, .kernel = surround_kernel,
-          .backward = surround_backward,
+OP_DEFINE(surround, sizeof(slice_attributes), .shard = shard, .infer = surround_infer,
+          .kernel = surround_kernel, .backward = surround_backward,
           OP_SAMPLES({"2x3", "F.pad(a, (1, 2), value=7)", &(slice_attributes){1, 1, 1, 6, 7}},
                      {"0x2", "F.pad(a, (0, 0, 1, 1))", &(slice_attributes){0, 1, 1, 2}}));
 

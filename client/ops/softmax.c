@@ -1,5 +1,6 @@
 /* Softmax and its logarithm. The ops work on the last dimension. */
 #include "autograd/op.h"
+#include "autograd/rule.h"
 #include "kernels/family.h"
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -24,10 +25,10 @@ static void log_softmax_backward(hp_ctx *c, op_gradients *g) {
                hp_mul(c, hp_exp(c, g->outputs[0]), hp_sum(c, g->grads[0], HP_INTS(-1), true)));
 }
 
-#define SOFTMAX(takes_log)                                                    \
-    .infer = op_infer_like_floating_input, .kernel = kernel, .dense = OP_ALL, \
-    .saves = {OP_OUTPUT(0)}, .family = &(const bool) {                        \
-        takes_log                                                             \
+#define SOFTMAX(takes_log)                                                          \
+    .infer = op_infer_like_floating_input, .kernel = kernel, .shard = rule_by_rows, \
+    .dense = OP_ALL, .saves = {OP_OUTPUT(0)}, .family = &(const bool) {             \
+        takes_log                                                                   \
     }
 
 OP_DEFINE(softmax, SOFTMAX(false), .backward = softmax_backward,

@@ -4,6 +4,7 @@
 
 #include "autograd/basic.h"
 #include "autograd/fold.h"
+#include "autograd/rule.h"
 
 typedef struct split_attributes {
     int dimension;
@@ -29,12 +30,38 @@ static bool split_infer(hp_ctx *c, op_call *call) {
 static void split_backward(hp_ctx *c, op_gradients *g) {
     for (int i = 0; i < g->output_count; i++)
         if (!g->grads[i])
-            g->grads[i] = basic_full(c, 0, &g->output_specs[i]);
+            g->grads[i] = basic_full(c, 0,
+                                     &(spec){g->output_specs[i].dtype, g->output_specs[i].shape,
+                                             layout_of_gradient(c, g->output_specs[i].layout)});
     g->results[0] =
         hp_cat(c, g->grads, g->output_count, ((const split_attributes *)g->attributes)->dimension);
 }
 
-OP_DEFINE(split, sizeof(split_attributes), .infer = split_infer, .backward = split_backward,
+/* Equal parts can each be sharded along the dimension too, if the whole is a strided shard. */
+static void label_parts(rule *r, int along, int whole) {
+    int count = rule_operand_count(r) - 1;
+    rule_label_all_but(r, 1U << along, 0);
+    for (int operand = 0; operand <= count; operand++)
+        if (operand != whole && rule_operand(r, operand)->shape.sizes[along] * count !=
+                                    rule_operand(r, whole)->shape.sizes[along])
+            return;
+    int label = rule_add_label(r);
+    for (int operand = 0; operand <= count; operand++)
+        rule_bind_blocks(r, label, operand, along, operand == whole ? count : 1);
+}
+
+static void split_shard(rule *r) {
+    label_parts(r, ((const split_attributes *)r->call->attributes)->dimension, 0);
+}
+
+static void split_localize(void *attributes, const shape *outputs) {
+    split_attributes *a = attributes;
+    for (int i = 0; i < a->count; i++)
+        a->sizes[i] = outputs[i].sizes[a->dimension];
+}
+
+OP_DEFINE(split, sizeof(split_attributes), .shard = split_shard, .localize = split_localize,
+          .linear = {OP_INPUT(0)}, .infer = split_infer, .backward = split_backward,
           OP_SAMPLES({"2x6", "a.split([1, 0, 5], 1)", &(split_attributes){1, 3, {1, 0, 5}}},
                      {"4x3", "a.split(2)", &(split_attributes){0, 2, {2, 2}}}));
 
@@ -78,7 +105,12 @@ static void cat_backward(hp_ctx *c, op_gradients *g) {
     hp_split(c, g->grads[0], along, sizes, g->results, g->input_count);
 }
 
-OP_DEFINE(cat, sizeof(int), .infer = cat_infer, .kernel = cat_kernel, .backward = cat_backward,
+static void cat_shard(rule *r) {
+    label_parts(r, *(const int *)r->call->attributes, RULE_OUTPUT(r->call, 0));
+}
+
+OP_DEFINE(cat, sizeof(int), .shard = cat_shard, .linear = {OP_ALL}, .infer = cat_infer,
+          .kernel = cat_kernel, .backward = cat_backward,
           OP_SAMPLES({"2x1 2x0 2x3", "torch.cat([a, b, c], 1)", &(int){1}},
                      {"1x2 int5:3x2", "torch.cat([a, b])", &(int){0}}));
 

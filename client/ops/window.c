@@ -1,5 +1,6 @@
 /* Unfolds an image into windows, and folds them back by adding: each is the other's backward. */
 #include "ops/window.h"
+#include "autograd/rule.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -135,13 +136,18 @@ static void fold_backward(hp_ctx *c, op_gradients *g) {
 
 static const window SAMPLE = {{2, 3}, {1, 2}, {2, 1}, {0, 1}, {4, 5}, {2, 3}};
 
-OP_DEFINE(unfold, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .backward = unfold_backward, .family = &(const bool){false},
+void window_shard(rule *r) {
+    for (int dimension = 0; dimension < HEIGHT; dimension++)
+        rule_label_all(r, dimension, 0);
+}
+
+OP_DEFINE(unfold, sizeof(window), .shard = window_shard, .infer = infer, .kernel = kernel,
+          .dense = OP_ALL, .backward = unfold_backward, .family = &(const bool){false},
           OP_SAMPLES({"1x2x4x5", "F.unfold(a, (2, 3), (2, 1), (0, 1), (1, 2)).view(1, 2, 6, 6)",
                       &SAMPLE}));
 
-OP_DEFINE(fold, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .backward = fold_backward, .family = &(const bool){true},
+OP_DEFINE(fold, sizeof(window), .shard = window_shard, .infer = infer, .kernel = kernel,
+          .dense = OP_ALL, .backward = fold_backward, .family = &(const bool){true},
           OP_SAMPLES({"1x2x6x6", "F.fold(a.flatten(1, 2), (4, 5), (2, 3), (2, 1), (0, 1), (1, 2))",
                       &SAMPLE}));
 

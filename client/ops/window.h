@@ -32,3 +32,6 @@ static inline bool window_is_inside(const window *w, int axis, int64_t coordinat
 
 /* [batch, channels, taps, places]: what each tap sees at each place, with zeros for padding. */
 hp_tensor window_unfold(hp_ctx *c, hp_tensor x, const window *w);
+
+/* The sharding rule of an op that works on each plane of an image alone. */
+void window_shard(rule *r);

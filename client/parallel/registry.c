@@ -36,6 +36,7 @@ static bool register_batch(hp_ctx *c, const char *prefix, const parameter *param
         layout->shape = value->shape.sizes;
         layout->dtype = (Hpd__Dtype)value->dtype;
         layout->mesh = WORLD_MESH;
+        layout->version = 1;
         layout->n_placements = COUNT_OF(placements);
         layout->placements = placements;
         pointers[i] = layout;

@@ -12,6 +12,7 @@ bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *wh
     if (!ctx_ok(c))
         return false;
     ctx_mode outer = c->mode;
+    c->mode.mixes_layouts = false;
     scope opened = scope_open(c);
     ctx_note_callback(c, function(c, payload, inputs, input_count, outputs, output_count), what);
     scope_close_with(c, opened, outputs, output_count);

@@ -53,6 +53,7 @@ void hp_ctx_destroy(hp_ctx *c) {
         return;
     object_disown_all(c);
     scope_destroy_all(c);
+    object_release(c, c->meshes);
     object_release(c, c->root_site);
     memory_free(c, c->swap_folder);
     pool_destroy(&c->pool);

@@ -1,6 +1,8 @@
 /* The context: its parts, and the sticky error. */
 #pragma once
 
+#include <stdio.h>
+
 #include "common/failure.h"
 #include "common/text.h"
 #include "hp/context.h"
@@ -32,9 +34,10 @@ typedef struct ctx_mode {
     bool grad_enabled;
     bool detects_anomalies;
     bool lowers_precision;
-    bool shapes_only; /* every op gives meta tensors */
-    bool rehearses;   /* for planning: what depends on a weight is on meta, and the model is not
-                         changed */
+    bool shapes_only;   /* every op gives meta tensors */
+    bool rehearses;     /* for planning: what depends on a weight is on meta, and the model is not
+                           changed */
+    bool mixes_layouts; /* in the library's own formulas, a plain tensor counts as replicated */
     saves_destination saves_go;
     init_scopes init;
     struct region *region; /* the recomputed block that is running */
@@ -64,6 +67,10 @@ struct hp_ctx {
     bool blas_is_ready;
     struct job *job;
     struct depot *depot;
+    struct hp_mesh *meshes; /* counted */
+    struct solution_cache *solutions;
+    struct publications *publications;
+    FILE *traffic_log;
     uint64_t storages_made;
     uint64_t data_reads; /* by the user */
     uint64_t nodes_recorded;
@@ -93,6 +100,9 @@ static inline bool ctx_require(hp_ctx *c, const void *pointer, const char *what)
 
 /* Takes a callback's status into account. Returns ctx_ok. */
 bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what);
+
+/* A text that begins as an error would. */
+void ctx_describe(const hp_ctx *c, failure *out, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* It is silent in a replay. */
 void ctx_warn(hp_ctx *c, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -36,6 +36,13 @@ void ctx_set_error(hp_ctx *c, hp_status status, const char *format, ...) {
     va_end(arguments);
 }
 
+void ctx_describe(const hp_ctx *c, failure *out, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    describe(c, out, format, arguments);
+    va_end(arguments);
+}
+
 bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what) {
     if (returned != HP_OK)
         ctx_set_error(c, returned, "%s failed with status %d", what, returned);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tensor/copy.h"
+#include "tensor/redistribute.h"
 
 hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *sizes,
                          int64_t rank) {
@@ -103,7 +104,10 @@ hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int
         return hp_check(c);
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    tensor_copy(c, &buffer, found);
+    tensor *whole = found->layout ? redistribute_to_plain(c, found) : NULL;
+    if (ctx_ok(c))
+        tensor_copy(c, &buffer, whole ? whole : found);
+    object_release(c, whole);
     c->data_reads++;
     return c->status;
 }

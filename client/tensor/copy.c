@@ -11,13 +11,38 @@ static void describe_array(map_array *array, const tensor *t, int rank) {
     }
 }
 
+static void map_locally(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
+                        tensor *const *inputs, int input_count) {
+    tensor locals[1 + MAP_MAX_INPUTS] = {tensor_local(out)};
+    tensor *pointers[MAP_MAX_INPUTS];
+    for (int i = 0; i < input_count; i++) {
+        bool is_scalar = !inputs[i]->layout && inputs[i]->shape.rank == 0;
+        if (!is_scalar &&
+            (inputs[i]->layout != out->layout || !shape_equal(&inputs[i]->shape, &out->shape))) {
+            ctx_set_error(c, HP_ERROR_ARGUMENT, "cannot use %s to fill %s",
+                          tensor_summary(inputs[i]).text, tensor_summary(out).text);
+            return;
+        }
+        locals[1 + i] = tensor_local(inputs[i]);
+        pointers[i] = &locals[1 + i];
+    }
+    tensor_map(c, loop, dtype, locals, pointers, input_count);
+}
+
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count) {
     if (out->storage->is_meta)
         return;
-    for (int i = 0; i < input_count; i++)
+    bool has_layouts = out->layout;
+    for (int i = 0; i < input_count; i++) {
         if (!tensor_check_has_data(c, inputs[i]))
             return;
+        has_layouts = has_layouts || inputs[i]->layout;
+    }
+    if (has_layouts) {
+        map_locally(c, loop, dtype, out, inputs, input_count);
+        return;
+    }
     map m;
     m.loop = loop;
     m.loop_dtype = dtype;
@@ -42,7 +67,7 @@ void tensor_fill(hp_ctx *c, const tensor *t, double value) {
 }
 
 tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype) {
-    tensor *copy = tensor_create_on(c, dtype, &t->shape, tensor_device(t));
+    tensor *copy = tensor_create_laid_out(c, dtype, &t->shape, t->layout, tensor_device(t));
     if (copy)
         tensor_copy(c, copy, t);
     return copy;

@@ -5,7 +5,8 @@
 #include "tensor/tensor.h"
 
 /* Fills `out` by running `loop` in `dtype` over inputs that broadcast to it. On meta there is
- * nothing to fill, and otherwise an input on meta is an error. */
+ * nothing to fill, and otherwise an input on meta is an error. DTensors must all be alike, and then
+ * it works on their local parts. */
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count);
 

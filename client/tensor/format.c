@@ -55,13 +55,15 @@ static void write_from(FILE *out, const tensor *t, int dimension, int64_t offset
 static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
     const tensor *t = subject;
     c->data_reads++;
+    tensor local = tensor_local(t);
     if (t->storage->is_meta)
         fputs("meta", out);
-    else if (tensor_count(t) == 0)
+    else if (tensor_count(&local) == 0)
         fputs("[]", out);
     else
-        write_from(out, t, 0, 0);
-    fprintf(out, " (%s%s)", tensor_summary(t).text, t->requires_grad ? ", requires grad" : "");
+        write_from(out, &local, 0, 0);
+    fprintf(out, " (%s%s%s)", t->layout ? "this worker's part of " : "", tensor_summary(t).text,
+            t->requires_grad ? ", requires grad" : "");
 }
 
 const char *hp_tensor_format(hp_ctx *c, hp_tensor t) {

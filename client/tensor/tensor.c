@@ -45,13 +45,36 @@ tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of) {
     return t;
 }
 
+tensor tensor_local(const tensor *t) {
+    tensor local = *t;
+    if (t->layout)
+        local.shape = layout_local_shape(t->layout, &t->shape);
+    local.layout = NULL;
+    return local;
+}
+
+size_t tensor_local_bytes(const tensor *t) {
+    tensor local = tensor_local(t);
+    return tensor_bytes(&local);
+}
+
 bool tensor_allocate(hp_ctx *c, tensor *t, device where) {
-    t->storage = storage_create(c, tensor_bytes(t), where);
+    t->storage = storage_create(c, t->layout ? tensor_local_bytes(t) : tensor_bytes(t), where);
     return t->storage != NULL;
 }
 
 tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where) {
-    tensor *t = tensor_describe(c, dtype, of);
+    return tensor_create_laid_out(c, dtype, of, NULL, where);
+}
+
+tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const hp_layout *layout,
+                               device where) {
+    shape local = layout ? layout_local_shape(layout, of) : *of;
+    tensor *t = tensor_describe(c, dtype, &local);
+    if (t) {
+        t->shape = *of;
+        t->layout = layout;
+    }
     if (!t || tensor_allocate(c, t, where))
         return t;
     object_release(c, t);
@@ -71,12 +94,27 @@ tensor *tensor_alias(hp_ctx *c, const tensor *t) {
         return NULL;
     alias->storage = object_retain(t->storage);
     alias->offset = t->offset;
+    alias->layout = t->layout;
     alias->is_number = t->is_number;
     memcpy(alias->strides, t->strides, sizeof alias->strides);
     return alias;
 }
 
+void tensor_broadcast(tensor *t, const shape *to) {
+    int added = to->rank - t->shape.rank;
+    for (int dimension = to->rank; dimension-- > 0;) {
+        bool is_kept =
+            dimension >= added && t->shape.sizes[dimension - added] == to->sizes[dimension];
+        t->strides[dimension] = is_kept ? t->strides[dimension - added] : 0;
+    }
+    t->shape = *to;
+}
+
 bool tensor_is_row_major(const tensor *t) {
+    if (t->layout) {
+        tensor local = tensor_local(t);
+        return tensor_is_row_major(&local);
+    }
     int64_t stride = 1;
     for (int dimension = t->shape.rank; dimension-- > 0;) {
         if (t->shape.sizes[dimension] != 1 && t->strides[dimension] != stride)
@@ -87,6 +125,9 @@ bool tensor_is_row_major(const tensor *t) {
 }
 
 phrase tensor_summary(const tensor *t) {
+    if (t->layout)
+        return phrase_format("%s %s as %s", dtype_name(t->dtype), shape_describe(&t->shape).text,
+                             layout_describe(t->layout, t->shape.rank).text);
     return phrase_format("%s %s", dtype_name(t->dtype), shape_describe(&t->shape).text);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tensor/dtypes.h"
-#include "tensor/shape.h"
+#include "tensor/layout.h"
 #include "tensor/storage.h"
 
 typedef struct tensor {
@@ -14,6 +14,9 @@ typedef struct tensor {
     bool is_number;               /* made by hp_number or hp_integer */
     site *parameter_site;         /* counted; its path, if it is a module's parameter or buffer */
     struct attribute *attributes; /* counted */
+    /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
+     * this worker's part's. */
+    const hp_layout *layout;
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -33,6 +36,10 @@ bool tensor_allocate(hp_ctx *c, tensor *t, device where);
 
 /* Both of those. */
 tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where);
+
+/* The same for a layout that fits, or for NULL. */
+tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const hp_layout *layout,
+                               device where);
 
 static inline tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
     return tensor_create_on(c, dtype, of, DEVICE_CPU);
@@ -67,6 +74,11 @@ static inline size_t tensor_bytes(const tensor *t) {
     return (size_t)tensor_count(t) * dtype_size(t->dtype);
 }
 
+/* This worker's part as an uncounted plain tensor; a plain tensor as it is. */
+tensor tensor_local(const tensor *t);
+
+size_t tensor_local_bytes(const tensor *t);
+
 /* Its first element. */
 static inline void *tensor_data(const tensor *t) {
     return (char *)t->storage->data + t->offset * (int64_t)dtype_size(t->dtype);
@@ -79,6 +91,9 @@ static inline void *tensor_data_or_null(const tensor *optional) {
 /* Sets the strides of a row-major tensor. */
 void tensor_make_row_major(tensor *t);
 
+/* Turns a plain tensor into a view of a shape that it broadcasts to. */
+void tensor_broadcast(tensor *t, const shape *to);
+
 bool tensor_is_row_major(const tensor *t);
 
 /* Whether nothing else can see the tensor or its storage, so that it may be written to. */
@@ -87,5 +102,5 @@ static inline bool tensor_is_unshared(const tensor *t) {
            !t->storage->watcher;
 }
 
-/* As in "float32 [8, 384]". */
+/* As in "float32 [8, 384]", and then any layout. */
 phrase tensor_summary(const tensor *t);

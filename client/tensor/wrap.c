@@ -60,7 +60,10 @@ hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *s
 
 void *hp_tensor_data(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    if (!found || !tensor_check_has_data(c, found))
+    if (found && found->layout)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s is a DTensor; take hp_dtensor_to_local of it first",
+                      tensor_summary(found).text);
+    if (!found || !ctx_ok(c) || !tensor_check_has_data(c, found))
         return NULL;
     c->data_reads++;
     found->storage->is_blank = false;

@@ -165,7 +165,8 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
-        optimizer_prepare(c, trainer->optimizer))
+        optimizer_prepare(c, trainer->optimizer) &&
+        trainer_check_plain(c, trainer->optimizer->model))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */

@@ -33,7 +33,7 @@ static uint64_t hash_weights(hp_ctx *c, hp_module *model) {
         const parameter_list *all = module_list(c, model, kind);
         for (size_t i = 0; all && i < all->count; i++)
             XXH3_64bits_update(state, tensor_data(all->items[i].value),
-                               tensor_bytes(all->items[i].value));
+                               tensor_local_bytes(all->items[i].value));
     }
     uint64_t hash = XXH3_64bits_digest(state);
     XXH3_freeState(state);
@@ -117,11 +117,24 @@ bool trainer_read_micro_batches(hp_ctx *c, int64_t *count) {
            REJECT(c, "a step can have 1 to %d micro-batches, not %" PRId64, TREE_MAX_TERMS, *count);
 }
 
+bool trainer_check_plain(hp_ctx *c, hp_module *model) {
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, model, kind);
+        for (size_t i = 0; all && i < all->count; i++)
+            if (all->items[i].value->layout)
+                return REJECT(c,
+                              "%s is a DTensor, and a trainer takes only plain parameters; train "
+                              "it with hp_backward and hp_optimizer_step",
+                              all->items[i].site->path);
+    }
+    return ctx_ok(c);
+}
+
 static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     int64_t micro_batches = options->micro_batches;
     const job *joined = trainer_read_micro_batches(c, &micro_batches) ? job_of(c) : NULL;
-    if (!joined || !optimizer_prepare(c, self->optimizer) ||
-        !agree_on_setup(c, self, micro_batches))
+    if (!joined || !trainer_check_plain(c, self->optimizer->model) ||
+        !optimizer_prepare(c, self->optimizer) || !agree_on_setup(c, self, micro_batches))
         return;
     self->share = tree_deal(micro_batches, joined->size, joined->rank);
     if (hp_job_leads(c) && micro_batches < joined->size)

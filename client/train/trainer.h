@@ -33,3 +33,6 @@ tensor *trainer_check_loss(hp_ctx *c, hp_tensor result, int64_t targets);
 
 /* Fills in the request's root, and runs it if the loss has a history. */
 void trainer_run_backward(hp_ctx *c, tensor *loss, backward_request request);
+
+/* Fails if the model has DTensors. */
+bool trainer_check_plain(hp_ctx *c, hp_module *model);

@@ -11,6 +11,7 @@
 typedef struct index_node {
     const char *name;
     const Hpd__Record *record;
+    size_t place; /* in the list */
 } index_node;
 
 static int compare_names(const void *a, const void *b) {
@@ -36,9 +37,19 @@ const Hpd__Record *catalog_find(const catalog *self, const char *name) {
 const Hpd__Record *catalog_add(catalog *self, const Hpd__Record *record) {
     Hpd__Record *copy = must(wire_copy(&record->base));
     index_node *indexed = must_allocate(1, sizeof *indexed);
-    *indexed = (index_node){catalog_record_name(copy), copy};
+    *indexed = (index_node){catalog_record_name(copy), copy, self->records.count};
     must(tsearch(indexed, &self->by_name, compare_names));
     list_append(&self->records, copy);
+    return copy;
+}
+
+const Hpd__Record *catalog_replace(catalog *self, const Hpd__Record *record) {
+    Hpd__Record *copy = must(wire_copy(&record->base));
+    index_node *indexed = *(index_node **)tfind(&(index_node){.name = catalog_record_name(copy)},
+                                                &self->by_name, compare_names);
+    wire_free(self->records.items[indexed->place]);
+    self->records.items[indexed->place] = copy;
+    *indexed = (index_node){catalog_record_name(copy), copy, indexed->place};
     return copy;
 }
 

@@ -18,4 +18,7 @@ const Hpd__Record *catalog_find(const catalog *self, const char *name);
 /* Keeps a copy of a record whose name is new, and returns the copy. */
 const Hpd__Record *catalog_add(catalog *self, const Hpd__Record *record);
 
+/* The same in place of the record of that name. */
+const Hpd__Record *catalog_replace(catalog *self, const Hpd__Record *record);
+
 void catalog_clear(catalog *self);

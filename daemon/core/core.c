@@ -30,6 +30,8 @@ static const route ROUTES[] = {
     {HPD__REQUEST__BODY_GROUP, MEMBER, groups_form},
     {HPD__REQUEST__BODY_MESH, MEMBER, registry_mesh},
     {HPD__REQUEST__BODY_LAYOUTS, MEMBER, registry_layouts},
+    {HPD__REQUEST__BODY_LOOKUP, MEMBER, registry_lookup},
+    {HPD__REQUEST__BODY_DECLARE, ANYONE, meshes_declare},
     {HPD__REQUEST__BODY_FACT, MEMBER, registry_fact},
     {HPD__REQUEST__BODY_RESERVE, ANYONE, launch_reserve},
     {HPD__REQUEST__BODY_EXITED, ANYONE, launch_exited},

@@ -30,7 +30,13 @@ bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out);
 
 void deadlock_check(core *self, job *checked);
 
+/* Fills in the ranks of a mesh that fits the job, with an array from malloc. */
+void meshes_place(const job *owner, Hpd__Mesh *mesh);
+void meshes_place_declared(core *self, job *full);
+bool meshes_declare(call *from);
+
 bool registry_mesh(call *from);
+bool registry_lookup(call *from);
 bool registry_layouts(call *from);
 bool registry_fact(call *from);
 

@@ -5,7 +5,10 @@
 #include "daemon/core/catalog.h"
 #include "daemon/core/core.h"
 
-enum { MAX_LIVE_JOBS = 1024, MAX_ENDED_JOBS = 100 };
+enum { MAX_LIVE_JOBS = 1024, MAX_ENDED_JOBS = 100, MAX_MESHES = 64 };
+
+/* In place of a rank, as the author of a record. */
+#define OPERATOR UINT32_MAX
 
 typedef struct worker {
     Hpd__Worker info; /* owns its strings */

@@ -34,8 +34,10 @@ static void start_generation(core *self, job *full) {
     full->info.state = HPD__JOB__STATE__RUNNING;
     full->generation.epoch = self->config.epoch;
     full->generation.counter++;
+    full->info.is_declared = false;
     linking_begin(full);
     groups_add_world(full);
+    meshes_place_declared(self, full);
     records_store_job(self, full);
     for (uint32_t rank = 0; rank < full->info.world_size; rank++)
         records_store_worker(self, full, &full->workers[rank]);

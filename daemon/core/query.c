@@ -1,5 +1,6 @@
 /* Answers hpctl's questions. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
@@ -16,10 +17,11 @@ static void report_meshes(Hpd__Report *report, const list *records) {
         report->meshes[report->n_meshes++] = ((Hpd__Record *)records->items[i])->mesh;
 }
 
-static void report_layouts(Hpd__Report *report, const list *records) {
+static void report_layouts(Hpd__Report *report, const list *records, const char *only) {
     report->layouts = must_allocate(records->count, sizeof(Hpd__Layout *));
     for (size_t i = 0; i < records->count; i++)
-        report->layouts[report->n_layouts++] = ((Hpd__Record *)records->items[i])->layout;
+        if (!*only || strcmp(only, catalog_record_name(records->items[i])) == 0)
+            report->layouts[report->n_layouts++] = ((Hpd__Record *)records->items[i])->layout;
 }
 
 static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *report) {
@@ -37,10 +39,10 @@ static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *
     report->n_workers = asked->info.world_size;
     if (query->kind == HPD__QUERY__KIND__WAITS)
         waits_fill_report(self, asked, report);
-    if (query->kind == HPD__QUERY__KIND__MESHES)
+    if (query->kind == HPD__QUERY__KIND__MESHES || query->kind == HPD__QUERY__KIND__LAYOUTS)
         report_meshes(report, &asked->meshes.records);
     if (query->kind == HPD__QUERY__KIND__LAYOUTS)
-        report_layouts(report, &asked->layouts.records);
+        report_layouts(report, &asked->layouts.records, query->layout);
 }
 
 bool query_answer(call *from) {

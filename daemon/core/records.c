@@ -50,11 +50,12 @@ static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
     restored->info.steps_done = stored->steps_done;
     restored->info.loss = stored->loss;
     restored->info.route = stored->route;
+    restored->info.is_declared = stored->is_declared;
     restored->info.shares_memory = stored->shares_memory;
     restored->info.created = stored->created;
     restored->info.ended = stored->ended;
     job_set_text(&restored->info.failure, stored->failure);
-    if (job_is_live(restored)) {
+    if (job_is_live(restored) && !stored->is_declared) {
         restored->info.state = HPD__JOB__STATE__FAILED;
         job_set_text(&restored->info.failure, "hpd stopped while the job was live");
     }

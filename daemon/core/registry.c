@@ -8,7 +8,7 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
-enum { MAX_MESHES = 64, MAX_LAYOUTS = 100000, MAX_FACTS = 16384 };
+enum { MAX_LAYOUTS = 100000, MAX_FACTS = 16384 };
 
 static phrase describe(const Hpd__Record *record) {
     if (record->body_case == HPD__RECORD__BODY_MESH)
@@ -33,10 +33,20 @@ static bool agree(const Hpd__Record *a, const Hpd__Record *b) {
 static void fail_disagreement(call *from, const Hpd__Record *a, const Hpd__Record *b) {
     const Hpd__Record *lower = a->author <= b->author ? a : b;
     const Hpd__Record *higher = lower == a ? b : a;
-    job_fail(from->core, from->job, "workers disagree on %s: rank %u has %s, but rank %u has %s",
-             catalog_record_name(a), lower->author, describe(lower).text, higher->author,
-             describe(higher).text);
+    if (higher->author == OPERATOR)
+        job_fail(from->core, from->job, "rank %u has the mesh %s as %s, but it was declared as %s",
+                 lower->author, catalog_record_name(a), describe(lower).text,
+                 describe(higher).text);
+    else
+        job_fail(from->core, from->job,
+                 "workers disagree on %s: rank %u has %s, but rank %u has %s",
+                 catalog_record_name(a), lower->author, describe(lower).text, higher->author,
+                 describe(higher).text);
     failure_format(&from->why, "job %s failed: %s", from->job->info.name, from->job->info.failure);
+}
+
+static uint64_t version_of(const Hpd__Record *record) {
+    return record->body_case == HPD__RECORD__BODY_LAYOUT ? record->layout->version : 0;
 }
 
 /* Returns the record that stands for the job, or NULL. */
@@ -44,7 +54,11 @@ static const Hpd__Record *define(call *from, catalog *known, size_t limit, Hpd__
     const char *name = catalog_record_name(offered);
     const Hpd__Record *standing = catalog_find(known, name);
     offered->author = from->worker->info.rank;
-    if (standing && !agree(standing, offered)) {
+    if (standing && version_of(offered) > version_of(standing)) {
+        update_store(from->core->out, from->job->info.id, name, offered);
+        return catalog_replace(known, offered);
+    }
+    if (standing && version_of(offered) == version_of(standing) && !agree(standing, offered)) {
         fail_disagreement(from, standing, offered);
         return NULL;
     }
@@ -62,40 +76,49 @@ static const Hpd__Record *define(call *from, catalog *known, size_t limit, Hpd__
     return catalog_add(known, offered);
 }
 
-/* Lists the ranks host by host, in the order of each host's lowest rank. */
-static uint32_t *place_ranks(const job *owner) {
-    uint32_t count = owner->info.world_size;
-    uint32_t *ranks = must_allocate(count, sizeof *ranks);
-    bool *placed = must_allocate(count, sizeof *placed);
-    uint32_t next = 0;
-    for (uint32_t leader = 0; leader < count; leader++) {
-        if (placed[leader])
-            continue;
-        for (uint32_t rank = leader; rank < count; rank++) {
-            if (strcmp(owner->workers[rank].info.host, owner->workers[leader].info.host) != 0)
-                continue;
-            placed[rank] = true;
-            ranks[next++] = rank;
-        }
+static bool check_ranks(call *from, const Hpd__Mesh *mesh) {
+    bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
+    bool is_sound = mesh->n_ranks == 0 || mesh->n_ranks == from->job->info.world_size;
+    for (size_t i = 0; is_sound && i < mesh->n_ranks; i++) {
+        is_sound = mesh->ranks[i] < mesh->n_ranks && !is_listed[mesh->ranks[i]];
+        is_listed[mesh->ranks[i] % WIRE_MAX_WORLD_SIZE] = true;
     }
-    free(placed);
-    return ranks;
+    return is_sound ||
+           FAIL(&from->why, "mesh %s does not have each of the job's ranks once", mesh->name);
+}
+
+static const Hpd__Record *define_mesh(call *from, Hpd__Mesh mesh) {
+    if (!mesh_check(&mesh, from->job->info.world_size, &from->why) || !check_ranks(from, &mesh))
+        return NULL;
+    bool needs_places = mesh.n_ranks == 0 && !catalog_find(&from->job->meshes, mesh.name);
+    if (needs_places)
+        meshes_place(from->job, &mesh);
+    const Hpd__Record *standing =
+        define(from, &from->job->meshes, MAX_MESHES, WIRE_RECORD(MESH, mesh, &mesh));
+    if (needs_places)
+        free(mesh.ranks);
+    return standing;
 }
 
 bool registry_mesh(call *from) {
-    Hpd__Mesh mesh = *from->request->mesh;
-    if (!mesh_check(&mesh, from->job->info.world_size, &from->why))
-        return false;
-    bool is_new = !catalog_find(&from->job->meshes, mesh.name);
-    mesh.n_ranks = is_new ? from->job->info.world_size : 0;
-    mesh.ranks = is_new ? place_ranks(from->job) : NULL;
-    const Hpd__Record *standing =
-        define(from, &from->job->meshes, MAX_MESHES, WIRE_RECORD(MESH, mesh, &mesh));
-    free(mesh.ranks);
-    if (!standing)
-        return false;
-    update_send(from->core->out, from->peer, from->request->id,
-                WIRE_REPLY(MESH, mesh, standing->mesh));
+    const Hpd__Mesh *asked = from->request->mesh;
+    failure_format(&from->why,
+                   "job %s has no mesh named %.200s; give its axes, or declare it with hpctl",
+                   from->job->info.name, asked->name);
+    const Hpd__Record *standing = asked->n_axes > 0 ? define_mesh(from, *asked)
+                                                    : catalog_find(&from->job->meshes, asked->name);
+    if (standing)
+        update_send(from->core->out, from->peer, from->request->id,
+                    WIRE_REPLY(MESH, mesh, standing->mesh));
+    return standing != NULL;
+}
+
+bool registry_lookup(call *from) {
+    const Hpd__Record *entry = catalog_find(&from->job->layouts, from->request->lookup->name);
+    Hpd__Found found = HPD__FOUND__INIT;
+    found.layout = entry ? entry->layout : NULL;
+    found.mesh = entry ? catalog_find(&from->job->meshes, entry->layout->mesh)->mesh : NULL;
+    update_send(from->core->out, from->peer, from->request->id, WIRE_REPLY(FOUND, found, &found));
     return true;
 }
 

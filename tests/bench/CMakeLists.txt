@@ -1,3 +1,5 @@
-add_executable(tiny_ops tiny_ops.c)
-target_link_libraries(tiny_ops PRIVATE hpclient hp_common)
-set_target_properties(tiny_ops PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+foreach(name tiny_ops dtensor)
+    add_executable(${name} ${name}.c)
+    target_link_libraries(${name} PRIVATE hpclient hp_common)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+endforeach()

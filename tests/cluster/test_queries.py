@@ -19,9 +19,12 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
         r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+\n", ask("jobs")
     )
     assert re.search(r"\n1 +joined +box +\d+ ", ask("workers", "naïve"))
-    assert re.search(r"\nworld +dp=2 +dp=0 +0 +box\n +dp=1 +1 +box\n", ask("mesh", "naïve"))
+    assert re.fullmatch(
+        r"world: dp=2\n +dp=0 +dp=1\n +rank 0 on box +rank 1 on box\n", ask("mesh", "naïve")
+    )
     assert re.search(
-        r"\ntransformer.wte.weight +\[256, 24\] +float32 +24.0 KiB +world +Replicate\n",
+        r"\ntransformer.wte.weight +\[256, 24\] +float32 +24.0 KiB +24.0 KiB +world +"
+        r"\(None, None\) +1\n",
         ask("layouts", "naïve"),
     )
 
@@ -35,6 +38,8 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
         "dtype": "float32",
         "mesh": "world",
         "placements": ["Replicate"],
+        "version": 1,
+        "bytes_per_rank": [6912, 6912],
     }
     assert json.loads(ask("mesh", "naïve", "--json")) == [
         {"name": "world", "axes": [{"name": "dp", "size": 2}], "ranks": [0, 1]}

@@ -24,6 +24,10 @@ INCLUDE = re.compile(r'^#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 PUBLIC_LAYERS = {
     "job": "comm",
     "collectives": "comm",
+    "mesh": "comm",
+    "layout": "tensor",
+    "dtensor": "tensor",
+    "registry": "parallel",
     "ops": "autograd",
     "functional": "autograd",
     "autograd": "autograd",

@@ -2,7 +2,8 @@
 hp_add_kernel_family(lanes4 vector -DLANES=4)
 hp_add_kernel_family(lanes16 vector -DLANES=16 -Wno-psabi)
 
-add_library(test_support STATIC support/golden.c support/samples.c support/support.c)
+add_library(test_support STATIC
+    support/golden.c support/runner.c support/samples.c support/support.c support/trial.c)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GOLDENS="${PROJECT_SOURCE_DIR}/tests/parity/goldens")
 target_link_libraries(test_support PUBLIC hpclient_inside PkgConfig::check)
@@ -41,6 +42,13 @@ hp_add_unit_test(optimizer)
 hp_add_unit_test(dataset)
 hp_add_unit_test(trainer)
 hp_add_unit_test(gpt2 autograd)
+
+# These run on every worker of a mesh, which tests/cluster/test_dtensor.py starts.
+foreach(name ops layouts cases autograd modules)
+    add_executable(mesh_${name} mesh/test_${name}.c mesh/main.c mesh/layouts.c)
+    target_link_libraries(mesh_${name} PRIVATE hpclient_objects test_support)
+    set_target_properties(mesh_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+endforeach()
 
 # A sanitizer's work at the exit of thousands of processes would take minutes.
 if(HP_SANITIZE)

@@ -18,7 +18,8 @@ HP_API bool hp_is_leaf(hp_ctx *c, hp_tensor t);
  * not retain its gradient is also a warning. */
 HP_API hp_tensor hp_grad(hp_ctx *c, hp_tensor t);
 
-/* `grad` has the shape and dtype of `t`, and is shared, not copied. NULL clears it. */
+/* `grad` has the shape and dtype of `t`, and is shared, not copied. NULL clears it. A DTensor's may
+ * be a DTensor in any layout, or a plain tensor that is this worker's part. */
 HP_API hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad);
 
 /* Makes backward accumulate in a non-leaf too. It does nothing to a leaf. */
@@ -109,6 +110,11 @@ typedef struct hp_custom_op {
     hp_function backward;
     void *payload;
     hp_destructor destroy; /* called when this one application is no longer needed */
+    /* With a sharding rule, both functions get the local parts of DTensors. It labels each
+     * dimension of each input and output with a letter, as in "bi,io->bo", or with _ if the op
+     * needs it whole. An output without an input's label is a sum over it. Without a rule they get
+     * the DTensors. */
+    const char *sharding;
 } hp_custom_op;
 
 /* Applies a function with a backward of its own. Inputs may be NULL. It can have up to 32 each of

@@ -76,8 +76,8 @@ HP_API int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension);
 /* Call it after writing through such a pointer, so that backward can notice. */
 HP_API hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t);
 
-/* The values, dtype and shape as text, with the middle of a large tensor left out. The innermost
- * scope owns the text. */
+/* The values, dtype and shape as text, with the middle of a large tensor left out. Of a
+ * DTensor it shows this worker's part. The innermost scope owns the text. */
 HP_API const char *hp_tensor_format(hp_ctx *c, hp_tensor t);
 
 /* Texts of the caller's own, by name, that stay with this tensor and not with its views. Setting

@@ -48,7 +48,7 @@ static double probability(const query *q, int64_t key) {
 }
 
 static double kept(const query *q, int64_t key) {
-    return dropout_factor(&q->a->dropout, q->index * q->a->key_count + key);
+    return dropout_factor(&q->a->dropout, attention_position(q->a, q->index) + key);
 }
 
 static void attend(const query *q) {

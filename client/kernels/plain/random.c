@@ -11,7 +11,7 @@ void KERNEL(random_fill)(const void *arguments, piece part) {
     const random_arguments *a = arguments;
     real *out = a->out;
     for (int64_t i = part.begin; i < part.end; i++) {
-        uint64_t bits = random_bits(a->key, (uint64_t)i);
+        uint64_t bits = random_bits(a->key, (uint64_t)(i + a->shift));
         double z = symmetric((uint32_t)bits);
         if (a->normal) { /* Box and Muller's transform, over half a turn */
             double radius = sqrt(-2 * log(fabs(symmetric((uint32_t)(bits >> 32)))));
@@ -26,5 +26,5 @@ void KERNEL(dropout)(const void *arguments, piece part) {
     const real *x = a->x;
     real *out = a->out;
     for (int64_t i = part.begin; i < part.end; i++)
-        out[i] = (real)(x[i] * dropout_factor(&a->mask, i));
+        out[i] = (real)(x[i] * dropout_factor(&a->mask, i + a->shift));
 }

@@ -116,7 +116,7 @@ static float exponentiate_row(const workspace *w, int64_t row) {
     const dropout_mask dropout = w->a->dropout;
     float *scores = panel_row(w->scores, row);
     int64_t visible = visible_keys(w, row);
-    int64_t position = query_index(w, row) * w->a->key_count;
+    int64_t position = attention_position(w->a, query_index(w, row));
     float largest = vec_largest_of(scores, visible);
     if (largest == -INFINITY)
         largest = 0;
@@ -167,7 +167,7 @@ static void differentiate_row(const workspace *w, int64_t row) {
     float *scores = panel_row(w->scores, row);
     float *grads = panel_row(w->score_grads, row);
     int64_t visible = visible_keys(w, row);
-    int64_t position = query_index(w, row) * w->a->key_count;
+    int64_t position = attention_position(w->a, query_index(w, row));
     float largest = ((const float *)w->a->moments)[2 * query_index(w, row)];
     float log_total = ((const float *)w->a->moments)[2 * query_index(w, row) + 1];
     float expected =

@@ -2,4 +2,5 @@
 #pragma once
 
 int run_command(int argc, char **argv);
+int declare_command(int argc, char **argv);
 int query_command(int argc, char **argv);

@@ -8,11 +8,12 @@ static const command_line TOP = {
     "COMMAND [OPTIONS]",
     "Commands:\n"
     "  run -n N -- PROGRAM ARGS...  start N workers on this host\n"
+    "  declare JOB --mesh AXES      declare a job and its mesh beforehand\n"
     "  status                       the daemons, and how busy they are\n"
     "  jobs                         live and recent jobs\n"
     "  workers JOB                  a job's workers\n"
     "  mesh JOB                     its meshes, and who is where on them\n"
-    "  layouts JOB                  its registered tensors\n"
+    "  layouts JOB [NAME]           its registered tensors, or who holds what of one\n"
     "  why JOB                      who waits for whom, and who is the straggler\n\n"
     "Each takes --help.",
     .takes_command = true,
@@ -24,5 +25,7 @@ int main(int argc, char **argv) {
         flags_reject("a command is required");
     if (strcmp(argv[command], "run") == 0)
         return run_command(argc - command, argv + command);
+    if (strcmp(argv[command], "declare") == 0)
+        return declare_command(argc - command, argv + command);
     return query_command(argc - command, argv + command);
 }

@@ -18,6 +18,7 @@ enum { JSON_DIGITS = 15 };
 typedef struct query {
     const view *view;
     const char *job;    /* NULL if the query is about all */
+    const char *layout; /* the one to draw, or NULL */
     const char *daemon; /* NULL to look for them */
     bool as_json;
     list addresses;
@@ -29,18 +30,22 @@ static query parse_arguments(int argc, char **argv) {
     if (!self.view)
         flags_reject("unknown command \"%s\"", argv[0]);
     bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS;
+    bool takes_layout = self.view->kind == HPD__QUERY__KIND__LAYOUTS;
     const flag flags[] = {
         {"daemon", "ENDPOINT", "whom to ask (HP_DAEMON, or your private daemons and the system's)",
          .text = &self.daemon},
         {"json", NULL, "print a JSON array", .on = &self.as_json},
     };
-    phrase usage = phrase_format("%s%s [OPTIONS]", argv[0], takes_job ? " JOB" : "");
+    phrase usage = phrase_format("%s%s%s [OPTIONS]", argv[0], takes_job ? " JOB" : "",
+                                 takes_layout ? " [NAME]" : "");
     int operand = flags_parse(&(command_line){usage.text, self.view->about, flags, COUNT_OF(flags)},
                               argc, argv);
     if (takes_job && operand == argc)
         flags_reject("%s needs a job's name", self.view->command);
     if (takes_job)
         self.job = argv[operand++];
+    if (takes_layout && operand < argc)
+        self.layout = argv[operand++];
     if (operand < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand]);
     return self;
@@ -50,6 +55,7 @@ static Hpd__Reply *ask(const query *self, const char *address) {
     Hpd__Query question = HPD__QUERY__INIT;
     question.kind = self->view->kind;
     question.job = (char *)(self->job ? self->job : "");
+    question.layout = (char *)(self->layout ? self->layout : "");
     connection daemon;
     failure why;
     Hpd__Reply *answer = NULL;
@@ -82,15 +88,22 @@ static bool choose_job(query *self) {
     }
     if (!best)
         log_line(LOG_LEVEL_ERROR, "there is no job named \"%s\"; hpctl jobs lists them", self->job);
-    return best != NULL;
+    bool lacks_layout = best && self->layout && (*best)->report->n_layouts == 0;
+    if (lacks_layout)
+        log_line(LOG_LEVEL_ERROR, "job %s has no tensor named \"%s\"", self->job, self->layout);
+    return best && !lacks_layout;
 }
 
 static bool print_answers(const query *self) {
     json_t *objects = must(json_array());
-    table rows = table_start(self->view->headings);
+    void (*draw)(const Hpd__Report *) =
+        self->layout || !self->view->add_rows ? self->view->draw : NULL;
+    table rows = table_start(draw ? "" : self->view->headings);
     for (size_t i = 0; i < self->addresses.count; i++) {
         if (self->answers[i] && self->as_json)
             self->view->add_objects(objects, self->addresses.items[i], self->answers[i]->report);
+        else if (self->answers[i] && draw)
+            draw(self->answers[i]->report);
         else if (self->answers[i])
             self->view->add_rows(&rows, self->addresses.items[i], self->answers[i]->report);
     }

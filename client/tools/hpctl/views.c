@@ -10,6 +10,7 @@
 #include "common/dtype.h"
 #include "common/layout.h"
 #include "common/route.h"
+#include "hpctl/drawings.h"
 #include "hpctl/why.h"
 
 static phrase state_name(const ProtobufCEnumDescriptor *states, int state) {
@@ -145,29 +146,6 @@ static void worker_objects(json_t *array, const char *address, const Hpd__Report
     }
 }
 
-static phrase describe_place(const Hpd__Mesh *mesh, size_t position) {
-    phrase place = {""};
-    for (size_t axis = 0; axis < mesh->n_axes; axis++)
-        text_append(place.text, sizeof place.text, "%s%s=%u", axis > 0 ? "," : "",
-                    mesh->axes[axis]->name, mesh_coordinate(mesh, position, axis));
-    return place;
-}
-
-static void mesh_rows(table *out, const char *address, const Hpd__Report *report) {
-    (void)address;
-    for (size_t i = 0; i < report->n_meshes; i++) {
-        const Hpd__Mesh *mesh = report->meshes[i];
-        for (size_t position = 0; position < mesh->n_ranks; position++) {
-            uint32_t rank = mesh->ranks[position];
-            table_add(out, "%s", position == 0 ? mesh->name : "");
-            table_add(out, "%s", position == 0 ? mesh_describe(mesh).text : "");
-            table_add(out, "%s", describe_place(mesh, position).text);
-            table_add(out, "%u", rank);
-            table_add(out, "%s", rank < report->n_workers ? report->workers[rank]->host : "-");
-        }
-    }
-}
-
 static void mesh_objects(json_t *array, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_meshes; i++) {
@@ -184,6 +162,25 @@ static void mesh_objects(json_t *array, const char *address, const Hpd__Report *
     }
 }
 
+static phrase describe_shares(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
+    int64_t most = layout_bytes_at(layout, mesh, 0);
+    int64_t least = layout_bytes_at(layout, mesh, mesh->n_ranks - 1);
+    return least == most ? phrase_bytes((double)most)
+                         : phrase_format("%s to %s", phrase_bytes((double)least).text,
+                                         phrase_bytes((double)most).text);
+}
+
+/* By rank. */
+static json_t *list_shares(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
+    json_t *shares = json_array();
+    for (size_t position = 0; mesh && position < mesh->n_ranks; position++)
+        json_array_append_new(shares, json_null());
+    for (size_t position = 0; mesh && position < mesh->n_ranks; position++)
+        json_array_set_new(shares, mesh->ranks[position],
+                           json_integer(layout_bytes_at(layout, mesh, position)));
+    return shares;
+}
+
 static void layout_rows(table *out, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_layouts; i++) {
@@ -192,8 +189,11 @@ static void layout_rows(table *out, const char *address, const Hpd__Report *repo
         table_add(out, "%s", phrase_shape(layout->shape, layout->n_shape).text);
         table_add(out, "%s", dtype_name(layout->dtype));
         table_add(out, "%s", phrase_bytes((double)layout_bytes(layout)).text);
+        const Hpd__Mesh *mesh = drawing_find_mesh(report, layout);
+        table_add(out, "%s", mesh ? describe_shares(layout, mesh).text : "-");
         table_add(out, "%s", layout->mesh);
-        table_add(out, "%s", layout_describe_placements(layout).text);
+        table_add(out, "%s", mesh ? layout_describe_by_axes(layout, mesh).text : "-");
+        table_add(out, "%" PRIu64, layout->version);
     }
 }
 
@@ -206,11 +206,14 @@ static void layout_objects(json_t *array, const char *address, const Hpd__Report
         for (size_t k = 0; k < layout->n_shape; k++)
             json_array_append_new(shape, json_integer(layout->shape[k]));
         for (size_t k = 0; k < layout->n_placements; k++)
-            json_array_append_new(placements,
-                                  json_string(placement_describe(layout->placements[k]).text));
-        json_array_append_new(array, json_pack("{ss so ss ss so}", "name", layout->name, "shape",
-                                               shape, "dtype", dtype_name(layout->dtype), "mesh",
-                                               layout->mesh, "placements", placements));
+            json_array_append_new(
+                placements,
+                json_string(placement_describe(placement_from_wire(layout->placements[k])).text));
+        json_array_append_new(
+            array, json_pack("{ss so ss ss so sI so}", "name", layout->name, "shape", shape,
+                             "dtype", dtype_name(layout->dtype), "mesh", layout->mesh, "placements",
+                             placements, "version", (json_int_t)layout->version, "bytes_per_rank",
+                             list_shares(layout, drawing_find_mesh(report, layout))));
     }
 }
 
@@ -221,10 +224,11 @@ static const view VIEWS[] = {
      "JOB STATE WORKERS ROUTE STEPS LOSS TIME FAILURE", job_rows, job_objects},
     {"workers", "Lists a job's workers.", HPD__QUERY__KIND__WORKERS,
      "RANK STATE HOST PID KERNELS ENDPOINT FATE", worker_rows, worker_objects},
-    {"mesh", "Shows a job's meshes, and the rank at each place.", HPD__QUERY__KIND__MESHES,
-     "MESH AXES PLACE RANK HOST", mesh_rows, mesh_objects},
-    {"layouts", "Lists the tensors that a job has registered.", HPD__QUERY__KIND__LAYOUTS,
-     "NAME SHAPE DTYPE SIZE MESH PLACEMENTS", layout_rows, layout_objects},
+    {"mesh", "Draws a job's meshes, with the rank and host at each place.",
+     HPD__QUERY__KIND__MESHES, "", NULL, mesh_objects, draw_meshes},
+    {"layouts", "Lists the tensors that a job has registered, or draws who holds what of one.",
+     HPD__QUERY__KIND__LAYOUTS, "NAME SHAPE DTYPE SIZE PER-RANK MESH LAYOUT VERSION", layout_rows,
+     layout_objects, draw_layout},
     {"why", "Shows who waits for whom, and how long each rank has kept the others waiting.",
      HPD__QUERY__KIND__WAITS, "RANK IN WAITS-FOR SINCE DELAY-CAUSED REMARKS", why_rows,
      why_objects},

@@ -14,6 +14,8 @@ typedef struct view {
     /* Both add what one daemon has reported. */
     void (*add_rows)(table *out, const char *address, const Hpd__Report *report);
     void (*add_objects)(json_t *array, const char *address, const Hpd__Report *report);
+    /* Instead of the table: for a view without rows, and for one named thing. */
+    void (*draw)(const Hpd__Report *report);
 } view;
 
 /* NULL if there is no such query. */

@@ -1,18 +1,6 @@
-/* Runs the tests that a program has registered. */
-#include <errno.h>
-#include <stdlib.h>
+/* Runs each of a program's tests in a process and a context of its own. */
 
 #include "support/support.h"
-
-enum { TIMEOUT_SECONDS = 120 };
-
-static test_entry *first_entry;
-static test_entry **last_link = &first_entry;
-
-void test_register(test_entry *entry) {
-    *last_link = entry;
-    last_link = &entry->next;
-}
 
 static void set_up(void) {
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .threads = 2}, &c);
@@ -25,16 +13,5 @@ static void tear_down(void) {
 }
 
 int main(void) {
-    TCase *tests = tcase_create("tests");
-    tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_set_timeout(tests, TIMEOUT_SECONDS);
-    for (const test_entry *entry = first_entry; entry; entry = entry->next)
-        tcase_add_loop_test(tests, *entry->test, 0, entry->count ? entry->count() : 1);
-    Suite *suite = suite_create(program_invocation_short_name);
-    suite_add_tcase(suite, tests);
-    SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
-    srunner_free(runner);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+    return test_run_all(test_create_runner(set_up, tear_down));
 }

@@ -44,6 +44,8 @@ static tensor *as_doubles(const tensor *t) {
 }
 
 double relative_error(hp_tensor actual, hp_tensor expected, double floor) {
+    actual = hp_tensor_layout(c, actual) ? hp_dtensor_to_full(c, actual) : actual;
+    expected = hp_tensor_layout(c, expected) ? hp_dtensor_to_full(c, expected) : expected;
     const tensor *sides[2] = {tensor_of(c, actual), tensor_of(c, expected)};
     EXPECT_OK();
     if (!sides[0] || !sides[1] || !shape_equal(&sides[0]->shape, &sides[1]->shape) ||

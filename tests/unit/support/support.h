@@ -18,6 +18,10 @@ typedef struct test_entry {
 } test_entry;
 
 void test_register(test_entry *entry);
+SRunner *test_create_runner(SFun set_up, SFun tear_down);
+
+/* Frees the runner, and gives the program's exit status. */
+int test_run_all(SRunner *runner);
 
 #define TEST_EACH(name, count_function)                              \
     static const TTest *name;                                        \

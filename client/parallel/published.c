@@ -1,0 +1,178 @@
+/* Publishes DTensors' layouts, and looks them up. */
+#include <string.h>
+#include <xxhash.h>
+
+#include "comm/job.h"
+#include "hp/registry.h"
+#include "runtime/sized.h"
+#include "tensor/tensor.h"
+
+/* What this worker last published under a name, by hashes. */
+typedef struct publication {
+    uint64_t name;
+    uint64_t contents;
+    uint64_t version;
+} publication;
+
+typedef struct publications {
+    object base;
+    publication *items;
+    size_t count;
+    size_t capacity;
+} publications;
+
+static void finalize(hp_ctx *c, void *self) {
+    memory_free(c, ((publications *)self)->items);
+    c->publications = NULL;
+}
+
+/* NULL after an error. */
+static publication *find_publication(hp_ctx *c, const char *name) {
+    if (!c->publications)
+        c->publications = object_own(c, object_create(c, sizeof(publications), finalize));
+    publications *all = c->publications;
+    uint64_t hash = XXH3_64bits(name, strlen(name));
+    for (size_t i = 0; all && i < all->count; i++)
+        if (all->items[i].name == hash)
+            return &all->items[i];
+    publication *items =
+        all ? memory_make_room(c, all->items, all->count, &all->capacity, sizeof *items) : NULL;
+    if (!items)
+        return NULL;
+    all->items = items;
+    items[all->count] = (publication){hash};
+    return &items[all->count++];
+}
+
+static void send_layout(hp_ctx *c, const char *name, tensor *t, uint64_t version) {
+    hp_mesh *mesh = t->layout->mesh;
+    int left_out = mesh_register(c, mesh);
+    Hpd__Placement placements[MESH_MAX_AXES];
+    Hpd__Placement *pointers[MESH_MAX_AXES];
+    Hpd__Layout sent = HPD__LAYOUT__INIT;
+    for (int axis = 0; axis < left_out + mesh->axis_count; axis++) {
+        placements[axis] = placement_to_wire(
+            axis < left_out ? (placement){0} : t->layout->placements[axis - left_out]);
+        pointers[sent.n_placements++] = &placements[axis];
+    }
+    sent.name = (char *)name;
+    sent.n_shape = (size_t)t->shape.rank;
+    sent.shape = t->shape.sizes;
+    sent.dtype = (Hpd__Dtype)t->dtype;
+    sent.mesh = mesh->name.text;
+    sent.placements = pointers;
+    sent.version = version;
+    Hpd__Layouts batch = HPD__LAYOUTS__INIT;
+    batch.n_layouts = 1;
+    batch.layouts = &(Hpd__Layout *){&sent};
+    job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
+}
+
+hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
+    tensor *found = tensor_of(c, t);
+    if (found && (!found->layout || !text_is_name(name)))
+        ctx_set_error(
+            c, HP_ERROR_ARGUMENT,
+            "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
+            NAME_SIZE - 1);
+    const job *joined = found ? job_of(c) : NULL;
+    publication *last = joined && joined->control ? find_publication(c, name) : NULL;
+    if (!last)
+        return hp_check(c);
+    uint64_t contents =
+        XXH3_64bits_withSeed(found->shape.sizes, (size_t)found->shape.rank * sizeof(int64_t),
+                             (uintptr_t)found->layout + found->dtype);
+    if (contents != last->contents)
+        send_layout(c, name, found, ++last->version);
+    last->contents = contents;
+    return c->status;
+}
+
+/* hpd's answer, for wire_free; NULL after an error. Its layout is NULL if there is none. */
+static Hpd__Reply *look_up(hp_ctx *c, const char *name) {
+    const job *joined = ctx_require(c, name, "the name") ? job_of(c) : NULL;
+    if (joined && !joined->control)
+        ctx_set_error(c, HP_ERROR_STATE, "a job without a daemon has no registry");
+    Hpd__Lookup question = HPD__LOOKUP__INIT;
+    question.name = (char *)name;
+    Hpd__Reply *answer =
+        ctx_ok(c) ? job_call(c, WIRE_REQUEST(LOOKUP, lookup, &question), HPD__REPLY__BODY_FOUND)
+                  : NULL;
+    const Hpd__Found *found = answer ? answer->found : NULL;
+    failure why = {"it lacks its mesh"};
+    if (!found || !found->layout ||
+        (found->mesh && mesh_check(found->mesh, (uint32_t)found->mesh->n_ranks, &why) &&
+         layout_check(found->layout, found->mesh, &why)))
+        return answer;
+    ctx_set_error(c, HP_ERROR_JOB, "hpd's entry for %s makes no sense: %s", name, why.text);
+    wire_free(answer);
+    return NULL;
+}
+
+/* A selected mesh has its axes in its name, as in "main[tp]". */
+static hp_mesh *find_mesh(hp_ctx *c, const char *name) {
+    int length = (int)strcspn(name, "[");
+    hp_mesh *whole = hp_job_mesh(c, phrase_format("%.*s", length, name).text, NULL);
+    return name[length] ? hp_mesh_select(c, whole,
+                                         phrase_format("%.*s", (int)strcspn(name + length + 1, "]"),
+                                                       name + length + 1)
+                                             .text)
+                        : whole;
+}
+
+hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry) {
+    Hpd__Reply *answer = ctx_require(c, entry, "the entry to fill") ? look_up(c, name) : NULL;
+    const Hpd__Layout *found = answer ? answer->found->layout : NULL;
+    hp_mesh *mesh = found ? find_mesh(c, found->mesh) : NULL;
+    hp_registry_entry result = {0};
+    if (mesh && (size_t)mesh->axis_count <= found->n_placements) {
+        placement placements[MESH_MAX_AXES] = {0};
+        for (int axis = 0; axis < mesh->axis_count; axis++)
+            placements[axis] = placement_from_wire(
+                found->placements[found->n_placements - (size_t)(mesh->axis_count - axis)]);
+        result =
+            (hp_registry_entry){0, (int64_t)found->version, found->dtype, (int64_t)found->n_shape,
+                                .layout = layout_find(c, mesh, placements)};
+        for (size_t dimension = 0; dimension < found->n_shape; dimension++)
+            result.shape[dimension] = found->shape[dimension];
+    }
+    if (ctx_ok(c))
+        SIZED_WRITE(c, entry, &result, "hp_registry_entry");
+    wire_free(answer);
+    return hp_check(c);
+}
+
+static bool check_slice(hp_ctx *c, const char *name, const Hpd__Layout *layout,
+                        const int64_t *starts, const int64_t *stops, int64_t rank) {
+    if (!layout)
+        return REJECT(c, "the registry has nothing named %s", name);
+    bool fits = rank == (int64_t)layout->n_shape && (rank == 0 || (starts && stops));
+    for (int64_t dimension = 0; fits && dimension < rank; dimension++)
+        fits = starts[dimension] >= 0 && starts[dimension] <= stops[dimension] &&
+               stops[dimension] <= layout->shape[dimension];
+    return fits || REJECT(c, "the slice does not lie inside %s, which is %s", name,
+                          phrase_shape(layout->shape, layout->n_shape).text);
+}
+
+int64_t hp_registry_holders(hp_ctx *c, const char *name, const int64_t *starts,
+                            const int64_t *stops, int64_t rank, int64_t *holders) {
+    Hpd__Reply *answer = ctx_require(c, holders, "the list to fill") ? look_up(c, name) : NULL;
+    bool holds[WIRE_MAX_WORLD_SIZE] = {0};
+    if (answer && check_slice(c, name, answer->found->layout, starts, stops, rank)) {
+        const Hpd__Mesh *mesh = answer->found->mesh;
+        for (size_t position = 0; position < mesh->n_ranks; position++) {
+            bool meets = true;
+            for (int dimension = 0; meets && dimension < rank; dimension++)
+                meets =
+                    stripe_meets(layout_stripe(answer->found->layout, mesh, position, dimension),
+                                 starts[dimension], stops[dimension]);
+            holds[mesh->ranks[position] % WIRE_MAX_WORLD_SIZE] = meets;
+        }
+    }
+    wire_free(answer);
+    int64_t count = 0;
+    for (int64_t holder = 0; holder < hp_job_size(c); holder++)
+        if (holds[holder])
+            holders[count++] = holder;
+    return count;
+}

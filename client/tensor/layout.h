@@ -1,0 +1,59 @@
+/* The inside of a layout, and what each place holds under one. */
+#pragma once
+
+#include "comm/mesh.h"
+#include "hp/layout.h"
+#include "tensor/shape.h"
+
+struct hp_layout {
+    object base;
+    hp_layout *next; /* counted: the mesh's next */
+    hp_mesh *mesh;
+    axis_set shards;
+    axis_set partials;
+    placement placements[MESH_MAX_AXES];
+};
+
+/* The placements must be sound. NULL after an error. */
+const hp_layout *layout_find(hp_ctx *c, hp_mesh *mesh, const placement *placements);
+
+/* The same layout with those axes replicated. */
+const hp_layout *layout_replicating(hp_ctx *c, const hp_layout *self, axis_set axes);
+
+/* That of a gradient: what is partial in a tensor is replicated in its gradient. NULL stays NULL.
+ */
+static inline const hp_layout *layout_of_gradient(hp_ctx *c, const hp_layout *self) {
+    return self && self->partials ? layout_replicating(c, self, self->partials) : self;
+}
+
+/* Whether a tensor can have it. */
+bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *of);
+
+phrase layout_describe(const hp_layout *self, int rank);
+
+/* What one place holds of a tensor. */
+typedef struct tile {
+    int rank;
+    stripe stripes[HP_MAX_RANK];
+} tile;
+
+tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates);
+
+static inline tile tile_own(const hp_layout *self, const shape *whole) {
+    return tile_at(self, whole, self->mesh->coordinates);
+}
+
+/* Of the local tensor. */
+shape tile_shape(const tile *self);
+
+/* The same for this worker, in one step. */
+shape layout_local_shape(const hp_layout *self, const shape *whole);
+
+/* Elements that follow each other both in the row-major local tensor and in the whole. */
+typedef struct tile_run {
+    int64_t whole_first;
+    int64_t count;
+} tile_run;
+
+/* The longest run from the local element `first` on. */
+tile_run tile_run_from(const tile *self, int64_t first);

@@ -1,0 +1,12 @@
+/* Moves a tensor between layouts, unseen by autograd. Every worker of the mesh makes the same
+ * calls. All give a new reference without history, which shares memory where it can, or NULL after
+ * an error. */
+#pragma once
+
+#include "tensor/tensor.h"
+
+/* A plain tensor counts as replicated. On meta nothing is sent. */
+tensor *redistribute(hp_ctx *c, const tensor *t, const hp_layout *to);
+
+/* All of a DTensor as a plain tensor; and a plain one as it is. */
+tensor *redistribute_to_plain(hp_ctx *c, const tensor *t);

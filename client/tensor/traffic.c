@@ -1,0 +1,149 @@
+/* Packs the parts of local tensors for collectives, unless they lie that way already. */
+#include "tensor/traffic.h"
+
+#include <inttypes.h>
+
+#include "hp/dtensor.h"
+
+/* One side of a collective: a local tensor, cut by the members' tiles under another layout. */
+typedef struct side {
+    tensor local;
+    tile own;
+    const tensor *paired; /* a DTensor with that other layout */
+    axis_set over;
+    int32_t members; /* whose parts are listed: all, or one for a part that goes to all */
+    int64_t *counts;
+    int64_t total;
+    char *buffer; /* the local tensor's own memory, unless `is_staged` */
+    bool is_staged;
+} side;
+
+static tile tile_of_member(const side *self, int32_t member) {
+    int32_t coordinates[MESH_MAX_AXES];
+    mesh_place_of(self->paired->layout->mesh, self->over, member, coordinates);
+    return tile_at(self->paired->layout, &self->paired->shape, coordinates);
+}
+
+static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set over,
+                      int32_t members) {
+    side self = {tensor_local(t), tile_own(t->layout, &t->shape),
+                 paired,          over,
+                 members,         memory_array(c, (size_t)members, sizeof(int64_t))};
+    for (int32_t member = 0; self.counts && member < members; member++) {
+        tile theirs = tile_of_member(&self, member);
+        self.is_staged =
+            self.is_staged || !overlap_is_packed(&self.local, &self.own, &theirs, self.total);
+        self.counts[member] = overlap_count(&self.own, &theirs);
+        self.total += self.counts[member];
+    }
+    self.is_staged = self.is_staged && !t->storage->is_meta;
+    if (!t->storage->is_meta)
+        self.buffer = self.is_staged ? memory_allocate(c, (size_t)self.total * dtype_size(t->dtype))
+                                     : tensor_data(&self.local);
+    return self;
+}
+
+static void move_staged(hp_ctx *c, const side *self, bool packs) {
+    char *next = self->buffer;
+    for (int32_t member = 0; self->is_staged && ctx_ok(c) && member < self->members; member++) {
+        tile theirs = tile_of_member(self, member);
+        if (packs)
+            overlap_pack(c, next, &self->local, &self->own, &theirs);
+        else
+            overlap_unpack(c, next, &self->local, &self->own, &theirs);
+        next += (size_t)self->counts[member] * dtype_size(self->local.dtype);
+    }
+}
+
+static void close_side(hp_ctx *c, const side *self) {
+    if (self->is_staged)
+        memory_free(c, self->buffer);
+    memory_free(c, self->counts);
+}
+
+static void log_call(hp_ctx *c, const char *name, const tensor *to, const hp_layout *from,
+                     axis_set over, int64_t elements) {
+    if (!c->traffic_log || !ctx_ok(c))
+        return;
+    failure line;
+    ctx_describe(c, &line, "%s over %s, %" PRId64 " bytes: %s from %s to %s", name,
+                 mesh_describe_axes(to->layout->mesh, over).text,
+                 elements * (int64_t)dtype_size(to->dtype), shape_describe(&to->shape).text,
+                 from ? layout_describe(from, to->shape.rank).text : "one worker",
+                 layout_describe(to->layout, to->shape.rank).text);
+    fprintf(c->traffic_log, "%s\n", line.text);
+}
+
+/* The label makes ranks that have drifted apart fail by name. NULL on meta, where nothing is sent,
+ * and after an error. */
+static const hp_comm_options *prepare(hp_ctx *c, hp_comm_options *options, const tensor *to,
+                                      axis_set over) {
+    *options = (hp_comm_options){
+        sizeof *options, to->storage->is_meta ? NULL : mesh_group(c, to->layout->mesh, over),
+        c->op_name};
+    return options->group && ctx_ok(c) ? options : NULL;
+}
+
+void traffic_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set over,
+                      bool is_same_for_all) {
+    const hp_mesh *mesh = from->layout->mesh;
+    int32_t members = mesh_count(mesh, over);
+    side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
+    side in = open_side(c, to, from, over, members);
+    int64_t kept = ctx_ok(c) ? in.counts[mesh_own_member(mesh, over)] : 0;
+    log_call(c, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout, over,
+             in.total - kept);
+    move_staged(c, &out, true);
+    hp_comm_options options;
+    if (prepare(c, &options, to, over)) {
+        options.counts = is_same_for_all ? in.counts : out.counts;
+        options.receive_counts = is_same_for_all ? NULL : in.counts;
+        (is_same_for_all ? hp_comm_all_gather : hp_comm_all_to_all)(c, out.buffer, in.buffer, 0,
+                                                                    to->dtype, &options);
+    }
+    move_staged(c, &in, false);
+    close_side(c, &in);
+    close_side(c, &out);
+}
+
+void traffic_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
+    axis_set over = 1U << axis;
+    int32_t members = from->layout->mesh->sizes[axis];
+    bool scatters = to->layout->shards & over;
+    hp_comm_op op = (hp_comm_op)from->layout->placements[axis].op;
+    side out = open_side(c, from, to, over, scatters ? members : 1);
+    tensor result = tensor_local(to);
+
+    int64_t received = tensor_count(&result) * (members - 1);
+    log_call(c, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
+             scatters ? received : 2 * received / members);
+
+    move_staged(c, &out, true);
+    side in = open_side(c, to, from, over, 1);
+    hp_comm_options options;
+    if (prepare(c, &options, to, over)) {
+        options.counts = scatters ? out.counts : NULL;
+        (scatters ? hp_comm_reduce_scatter : hp_comm_all_reduce)(
+            c, out.buffer, in.buffer, out.total, to->dtype, op, &options);
+    }
+    move_staged(c, &in, false);
+    close_side(c, &in);
+    close_side(c, &out);
+}
+
+void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_for) {
+    axis_set over = mesh_all_axes(bound_for->mesh);
+    tensor described = *whole;
+    described.layout = bound_for;
+    log_call(c, "broadcast", &described, NULL, over,
+             mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0);
+    hp_comm_options options;
+    if (prepare(c, &options, &described, over))
+        hp_comm_broadcast(c, tensor_data(whole), tensor_count(whole), whole->dtype, 0, &options);
+}
+
+hp_status hp_dtensor_set_debug_log(hp_ctx *c, FILE *log) {
+    if (c)
+        c->traffic_log = log;
+    return hp_check(c);
+}

@@ -1,0 +1,14 @@
+/* Meshes and layouts as grids of text on standard output. */
+#pragma once
+
+#include "proto/hpd.pb-c.h"
+
+/* Each of a report's meshes, with the rank and host at every place. */
+void draw_meshes(const Hpd__Report *report);
+
+/* The report's first layout, with the ranks that hold each block. */
+void draw_layout(const Hpd__Report *report);
+
+/* The mesh that a layout lies on, if the report has it with its ranks and the two fit. Otherwise
+ * NULL. */
+const Hpd__Mesh *drawing_find_mesh(const Hpd__Report *report, const Hpd__Layout *layout);

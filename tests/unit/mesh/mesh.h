@@ -1,0 +1,44 @@
+/* For tests that all the workers of a mesh run together, in one context. */
+#pragma once
+
+#include "support/blocks.h"
+
+/* The program's argument gives its axes, which are x, or x and y. */
+extern hp_mesh *mesh;
+
+static inline const hp_layout *layout(const char *text) {
+    return hp_layout_parse(c, mesh, text);
+}
+
+static inline int64_t own_place(void) {
+    return hp_mesh_coordinate(c, mesh, NULL);
+}
+
+static inline hp_tensor local_of(hp_tensor t) {
+    return hp_dtensor_to_local(c, t, NULL);
+}
+
+/* 0, 1, 2... as float32. */
+hp_tensor counting(const int64_t *sizes, int64_t rank);
+
+/* A new leaf with these values in a layout, in which no place's partial is the value itself. */
+hp_tensor spread(hp_tensor whole, const hp_layout *wanted);
+
+enum { MOST_LAYOUTS = 256 };
+
+typedef struct layout_list {
+    int count;
+    const hp_layout *items[MOST_LAYOUTS];
+} layout_list;
+
+/* All in which `spread` keeps the values exactly. */
+layout_list layouts_for(hp_tensor whole);
+
+/* For TEST_EACH: once on a mesh of that form, and never on others. */
+int on_two(void);
+int on_three(void);
+int on_four(void);
+int on_two_by_two(void);
+
+#define EXPECT_LAYOUT(t, text) \
+    ck_assert_str_eq(hp_layout_format(c, hp_tensor_layout(c, t), hp_tensor_rank(c, t)), text)

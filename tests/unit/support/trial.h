@@ -1,0 +1,38 @@
+/* Runs one sample of an op forward and backward, and compares the results. */
+#pragma once
+
+#include "support/golden.h"
+#include "support/samples.h"
+
+enum { MOST = 8 }; /* operands of a sample */
+
+typedef struct trial {
+    listed_sample listed;
+    int input_count;
+    hp_tensor inputs[MOST];
+    bool varies[MOST]; /* has a gradient */
+    bool has_kinks;    /* where finite differences mean nothing, and PyTorch decides */
+} trial;
+
+typedef struct outcome {
+    hp_tensor outputs[MOST];
+    hp_tensor grads[MOST];
+} outcome;
+
+/* Open once a trial has been loaded. */
+extern golden goldens;
+
+trial load_trial(int index);
+
+/* The gradient that output `number` is given. The goldens' script uses the same formula. */
+hp_tensor seed_for(const tensor *output, int number);
+
+/* The gradients of the seeded `outputs` with respect to the trial's inputs. */
+void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph, hp_tensor *grads);
+
+outcome run_with(const trial *t, bool create_graph);
+outcome run(const trial *t);
+
+void expect_close(const trial *t, const char *what, int index, hp_tensor actual, hp_tensor expected,
+                  double tolerance);
+void expect_same(const trial *t, const outcome *actual, const outcome *expected, double tolerance);
