@@ -16,7 +16,6 @@ typedef struct solver {
     /* The best for this axis so far: */
     placement best[MOST_OPERANDS];
     int best_label;
-
     double best_cost;
 } solver;
 
@@ -53,7 +52,6 @@ static void consider(solver *s, const placement *offer, int label) {
         return;
     memcpy(s->best, offer, (size_t)s->count * sizeof *offer);
     s->best_label = label;
-
     s->best_cost = cost;
 }
 

@@ -21,6 +21,12 @@ hp_tensor sharded_convert(hp_ctx *c, hp_tensor x, const hp_layout *to);
 hp_tensor sharded_from_local(hp_ctx *c, hp_tensor local, const hp_layout *layout,
                              const shape *whole);
 
+/* The local parts of `inputs` in `layouts`, which has NULL for what passes through. `of_gradients`
+ * may be NULL; see hp_local_options. */
+void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
+                        const hp_layout *const *layouts, const hp_layout *const *of_gradients,
+                        hp_tensor *parts);
+
 /* For a user's op with a rule: calls `function` on local parts, in the layouts that the rule
  * allows. */
 void sharded_call_by_labels(hp_ctx *c, const char *labels, const hp_callback *function,

@@ -68,9 +68,10 @@ static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
                        ? known
                        : NULL;
     if (!c->job->control) {
-        asked->n_ranks = 1;
-        asked->ranks = &(uint32_t){0};
-        return adopt(c, asked);
+        Hpd__Mesh alone = *asked;
+        alone.n_ranks = 1;
+        alone.ranks = &(uint32_t){0};
+        return adopt(c, &alone);
     }
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(MESH, mesh, asked), HPD__REPLY__BODY_MESH);
     hp_mesh *self = answer ? adopt(c, answer->mesh) : NULL;

@@ -11,7 +11,7 @@ typedef uint32_t axis_set;
 
 typedef struct mesh_axis {
     char name[AXIS_NAME_SIZE];
-    int8_t part_count; /* the axes of the whole mesh that are flattened into it */
+    uint8_t part_count; /* the axes of the whole mesh that are flattened into it */
     int8_t parts[MESH_MAX_AXES];
 } mesh_axis;
 

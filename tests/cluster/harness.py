@@ -14,6 +14,8 @@ COLLECTIVES = BUILD / "tests/cluster/scripted_collectives"
 RANDOM = BUILD / "tests/cluster/random_collectives"
 ROUTES = ["shm", "direct", "broker"]
 SANITIZED = bool(os.environ["SANITIZERS"])
+SLOWED = os.environ["SANITIZERS"] == "thread"  # by ten times and more
+
 TEXT = Path(__file__).parents[1] / "parity/goldens/text.txt"
 PATIENCE = int(
     os.environ.get("PATIENCE", "60")

@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import COLLECTIVES, RANDOM, ROUTES, SANITIZED
+from harness import COLLECTIVES, RANDOM, ROUTES, SANITIZED, SLOWED
+
 
 CALLS = 40 if SANITIZED else 250
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("ranks", range(2, 9))
+@pytest.mark.parametrize("ranks", (2, 3, 5) if SLOWED else range(2, 9))
 def test_random_calls_give_the_reference_result(cluster, route, ranks):
     run = cluster.launch(ranks, RANDOM, ranks, CALLS, flags=["--route", route]).expect(0)
     assert run.out.count(route) == ranks

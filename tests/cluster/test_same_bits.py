@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from harness import BUILD, ROUTES, SCRIPTED, read_metrics
+from harness import BUILD, ROUTES, SCRIPTED, SLOWED, read_metrics
 
 # Dropout is on. It is wide enough for several buckets, many chunks, and kernels that use threads.
 WIDE = {
@@ -30,7 +30,7 @@ def train(cluster, workers, *flags, **variables):
     return last["weights_hash"], tuple((step["loss"], step["grad_norm"]) for step in steps)
 
 
-@pytest.mark.parametrize("micro_batches", [4, 5, 6])
+@pytest.mark.parametrize("micro_batches", [5] if SLOWED else [4, 5, 6])
 def test_one_result_on_any_number_of_workers_and_threads(cluster, micro_batches):
     cluster.model(**WIDE)
     flags = ["--micro-batch", 3, "--global-batch", 3 * micro_batches]

@@ -8,9 +8,14 @@ target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GOLDENS="${PROJECT_SOURCE_DIR}/tests/parity/goldens")
 target_link_libraries(test_support PUBLIC hpclient_inside PkgConfig::check)
 
+add_library(test_main OBJECT support/main.c)
+add_library(mesh_main OBJECT mesh/main.c mesh/layouts.c)
+target_link_libraries(test_main PUBLIC test_support)
+target_link_libraries(mesh_main PUBLIC test_support)
+
 function(hp_add_unit_test name)
-    add_executable(test_${name} test_${name}.c support/main.c)
-    target_link_libraries(test_${name} PRIVATE hpclient_objects hpd_core test_support)
+    add_executable(test_${name} test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE hpclient_objects hpd_core test_main)
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS "unit;${ARGN}" ENVIRONMENT OPENBLAS_NUM_THREADS=1)
@@ -45,8 +50,8 @@ hp_add_unit_test(gpt2 autograd)
 
 # These run on every worker of a mesh, which tests/cluster/test_dtensor.py starts.
 foreach(name ops layouts cases autograd modules)
-    add_executable(mesh_${name} mesh/test_${name}.c mesh/main.c mesh/layouts.c)
-    target_link_libraries(mesh_${name} PRIVATE hpclient_objects test_support)
+    add_executable(mesh_${name} mesh/test_${name}.c)
+    target_link_libraries(mesh_${name} PRIVATE hpclient_objects mesh_main)
     set_target_properties(mesh_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
 

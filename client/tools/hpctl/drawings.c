@@ -34,7 +34,7 @@ static void draw_mesh(const Hpd__Report *report, const Hpd__Mesh *mesh) {
         table_add(&grid, "%s=%u", inner->name, column);
     for (size_t position = 0; position < mesh->n_ranks; position++) {
         uint32_t rank = mesh->ranks[position];
-        if (position % inner->size == 0)
+        if (mesh_coordinate(mesh, position, mesh->n_axes - 1) == 0)
             table_add(&grid, "%s", describe_row(mesh, position).text);
         table_add(&grid, "rank %u on %s", rank,
                   rank < report->n_workers ? report->workers[rank]->host : "?");

@@ -96,14 +96,13 @@ static bool choose_job(query *self) {
 
 static bool print_answers(const query *self) {
     json_t *objects = must(json_array());
-    void (*draw)(const Hpd__Report *) =
-        self->layout || !self->view->add_rows ? self->view->draw : NULL;
-    table rows = table_start(draw ? "" : self->view->headings);
+    bool draws = self->layout || !self->view->add_rows;
+    table rows = table_start(draws ? "" : self->view->headings);
     for (size_t i = 0; i < self->addresses.count; i++) {
         if (self->answers[i] && self->as_json)
             self->view->add_objects(objects, self->addresses.items[i], self->answers[i]->report);
-        else if (self->answers[i] && draw)
-            draw(self->answers[i]->report);
+        else if (self->answers[i] && draws)
+            self->view->draw(self->answers[i]->report);
         else if (self->answers[i])
             self->view->add_rows(&rows, self->addresses.items[i], self->answers[i]->report);
     }
