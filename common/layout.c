@@ -31,8 +31,9 @@ bool mesh_parse(mesh_description *out, const char *name, const char *axes, failu
         long size = next[length] == '=' ? strtol(next + length + 1, &end, 10) : 0;
         if (length == 0 || length >= AXIS_NAME_SIZE || size < 1 || size > UINT16_MAX ||
             (*end && *end != ',') || out->mesh.n_axes == MESH_MAX_AXES)
-            return FAIL(why, "a mesh is up to %d axes as in dp=2,tp=4, not \"%.200s\"",
-                        MESH_MAX_AXES, axes);
+            return FAIL(
+                why, "a mesh is up to %d axes of 1 to %d places, as in dp=2,tp=4, not \"%.200s\"",
+                MESH_MAX_AXES, UINT16_MAX, axes);
         mesh_description_add(out, next, length, (uint32_t)size);
         next = *end ? end + 1 + strspn(end + 1, " ") : NULL;
     }
@@ -43,7 +44,10 @@ static bool check_axis(const Hpd__Mesh *mesh, size_t axis, failure *why) {
     const char *name = mesh->axes[axis]->name;
     if (!*name || name[mesh_name_length(name)] || strlen(name) >= AXIS_NAME_SIZE ||
         strcmp(name, "None") == 0)
-        return FAIL(why, "axis %zu of mesh %s has no valid name", axis, mesh->name);
+        return FAIL(
+            why,
+            "axis %zu of mesh %s needs a name of letters, digits and underscores, other than None",
+            axis, mesh->name);
     for (size_t earlier = 0; earlier < axis; earlier++)
         if (strcmp(mesh->axes[earlier]->name, name) == 0)
             return FAIL(why, "mesh %s has two axes named %s", mesh->name, name);

@@ -11,11 +11,8 @@ static void agree_on_shape(hp_ctx *c, const hp_layout *layout, shape *whole) {
         axis_set over = 0;
         for (int axis = 0; axis < layout->mesh->axis_count; axis++)
             over |= (axis_set)placement_shards(layout->placements[axis], dimension) << axis;
-        hp_comm_options options = {sizeof options, over ? mesh_group(c, layout->mesh, over) : NULL,
-                                   "the shape of a DTensor"};
         if (over)
-            hp_comm_all_reduce(c, &whole->sizes[dimension], &whole->sizes[dimension], 1, HP_INT64,
-                               HP_SUM, &options);
+            traffic_add_sizes(c, layout->mesh, over, &whole->sizes[dimension]);
     }
 }
 
@@ -75,10 +72,16 @@ hp_tensor hp_dtensor_distribute(hp_ctx *c, hp_tensor whole, const hp_layout *lay
     if (!begin_with_layout(c, "distribute", whole, false, layout))
         return op_abandon(c);
     scope opened = scope_open(c);
-    hp_tensor part = sharded_convert(c, op_apply(c, &distribute_op, &layout, &whole, 1), layout);
-    /* A view would keep the whole tensor in memory. */
-    return scope_close_returning(
-        c, opened, layout->shards ? sharded_convert(c, hp_clone(c, part), layout) : part);
+    hp_tensor agreed = op_apply(c, &distribute_op, &layout, &whole, 1);
+    return scope_close_returning(c, opened, sharded_convert(c, agreed, layout));
+}
+
+hp_tensor hp_dtensor_replicate_like(hp_ctx *c, hp_tensor t, hp_tensor like) {
+    const hp_layout *theirs = hp_tensor_layout(c, like);
+    if (!theirs)
+        return sharded_convert(c, t, hp_tensor_layout(c, t));
+    const hp_layout *replicated = layout_replicating(c, theirs, mesh_all_axes(theirs->mesh));
+    return replicated ? sharded_convert(c, t, replicated) : POISON;
 }
 
 hp_tensor hp_dtensor_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes,

@@ -43,6 +43,7 @@ void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
         basic_add_in_place(c, holder->grad, grad);
     } else if (holder->grad ||
                (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
+                !grad->is_stand_in &&
                 (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad)))) {
         engine_accumulate(c, &holder->grad, grad);
     } else {

@@ -88,6 +88,12 @@ static hp_tensor wrap_output(hp_ctx *c, hp_tensor local, const hp_layout *layout
     for (int dimension = 0; dimension < whole.rank; dimension++)
         if (whole.sizes[dimension] < 0)
             whole.sizes[dimension] = hp_tensor_size(c, local, dimension);
+    shape promised = layout_local_shape(layout, &whole);
+    const tensor *given = tensor_of(c, local);
+    if (given && !shape_equal(&given->shape, &promised))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "its sharding rule promises a part of %s, but it gave %s",
+                      shape_describe(&promised).text, shape_describe(&given->shape).text);
     return sharded_from_local(c, local, layout, &whole);
 }
 
@@ -106,14 +112,17 @@ void sharded_call_by_labels(hp_ctx *c, const char *labels, const hp_callback *fu
     hp_mesh *mesh = sharded_find_mesh(c, self->call.inputs, input_count);
     const hp_layout *layouts[2 * OP_MAX_OPERANDS];
     if (mesh && read_rule(c, self, labels) && rule_solve_cached(c, &self->rule, mesh, layouts)) {
+        const char *op_name = c->op_name;
         hp_tensor parts[OP_MAX_OPERANDS];
         scope opened = scope_open(c);
         sharded_take_parts(c, inputs, input_count, layouts, NULL, parts);
         closure_call(c, function->function, function->payload, "the function", parts, input_count,
                      outputs, output_count);
-        for (int i = 0; i < output_count; i++)
+        for (int i = 0; i < output_count; i++) {
+            c->op_name = op_name;
             outputs[i] =
                 wrap_output(c, outputs[i], layouts[input_count + i], self->outputs[i].shape);
+        }
         scope_close_with(c, opened, outputs, output_count);
     }
     memory_free(c, self);

@@ -98,6 +98,8 @@ struct op {
     /* Adapts a copy of attributes that hold sizes, given the shapes of the local outputs. */
     void (*localize)(void *attributes, const shape *outputs);
     bool handles_layouts; /* it makes or unmakes DTensors itself, and has no rule */
+    bool
+        unshares; /* a view of its input in the needed layout, which must not be the given memory */
     bool shows_gradients; /* to the user, so they must have their tensors' layouts */
 
     const void *family;       /* for an infer and a kernel that serve several ops */

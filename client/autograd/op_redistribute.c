@@ -5,7 +5,8 @@
 #include "hp/autograd.h"
 #include "hp/dtensor.h"
 
-/* To a layout. The dispatcher does the moving, as for any op whose rule needs it. */
+/* To a layout. The dispatcher does the moving, as for any op whose rule needs it. If the
+ * result shared memory with the input, a write to a shard could make its replicas differ. */
 
 static bool view_infer(hp_ctx *c, op_call *call) {
     return op_add_view(c, call) != NULL;
@@ -21,7 +22,7 @@ static void redistribute_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE_FUSED(redistribute, sizeof(hp_layout *), .infer = view_infer,
-                .backward = redistribute_backward, .shard = force_layout);
+                .backward = redistribute_backward, .shard = force_layout, .unshares = true);
 
 /* From a local tensor. The attributes are the DTensor's spec. */
 

@@ -42,6 +42,9 @@ bool sharded_plan(hp_ctx *c, op_call *call) {
     memcpy(call->needed_layouts, layouts, (size_t)call->input_count * sizeof(hp_layout *));
     for (int i = 0; i < call->output_count; i++) {
         tensor *output = call->outputs[i];
+        if (output->storage)
+            output->is_stand_in =
+                !labels.forced && (output->is_stand_in || layouts[0] != call->inputs[0]->layout);
         object_release(c, output->storage); /* a view of the whole means nothing */
         output->storage = NULL;
         output->layout = layouts[call->input_count + i];
@@ -121,6 +124,11 @@ bool sharded_compute(hp_ctx *c, const op_call *call, device where) {
         local.inputs[i] = call->inputs[i]
                               ? localize_input(c, call->inputs[i], call->needed_layouts[i], where)
                               : NULL;
+    if (ctx_ok(c) && call->op->unshares && local.inputs[0]->storage == call->inputs[0]->storage) {
+        tensor *shared = local.inputs[0];
+        local.inputs[0] = tensor_clone(c, shared, shared->dtype);
+        object_release(c, shared);
+    }
     if (ctx_ok(c) && call->op->infer(c, &local) && op_compute(c, &local, where))
         adopt_results(c, call, &local, expected);
     for (int i = 0; i < local.input_count; i++)

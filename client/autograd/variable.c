@@ -76,6 +76,13 @@ static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *holder, hp_tensor g
         hp_fail(c, HP_ERROR_ARGUMENT, "the gradient of a plain tensor cannot be a DTensor");
     if (!wanted)
         return grad;
+    const tensor *part = tensor_of(c, grad);
+    shape expected = layout_local_shape(wanted, &holder->shape);
+    if (part && !given && !shape_equal(&part->shape, &expected))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a plain gradient for %s is this worker's part, and so %s, not %s",
+                      tensor_summary(holder).text, shape_describe(&expected).text,
+                      shape_describe(&part->shape).text);
     return given ? hp_dtensor_redistribute(c, grad, wanted)
                  : sharded_from_local(c, grad, wanted, &holder->shape);
 }

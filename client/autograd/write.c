@@ -17,6 +17,9 @@ static bool repeats_elements(const tensor *whole) {
 static bool check_writable(hp_ctx *c, const tensor *t) {
     if (repeats_elements(t))
         return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
+    if (t->is_stand_in)
+        return REJECT(c, "cannot write to a view for which its DTensor had to be gathered, as that "
+                         "would not change; write to all of the DTensor, or to its local part");
     if (storage_is_spared_writes(c, t->storage))
         return false;
     return !t->storage->is_parameter || !t->storage->is_meta ||
@@ -26,24 +29,15 @@ static bool check_writable(hp_ctx *c, const tensor *t) {
 }
 
 /* Each worker writes its part of what `source` broadcasts to. */
-static void copy_whole(hp_ctx *c, const tensor *target, const tensor *source) {
-    bool is_alike = source->layout && target->layout && shape_equal(&source->shape, &target->shape);
-    tensor *whole = is_alike ? tensor_alias(c, source) : redistribute_to_plain(c, source);
-    if (whole && !is_alike)
-        tensor_broadcast(whole, &target->shape);
-    tensor *part =
-        whole && target->layout ? redistribute(c, whole, target->layout) : object_retain(whole);
+static void copy(hp_ctx *c, const tensor *target, const tensor *source) {
+    if (!target->layout && !source->layout) {
+        tensor_copy(c, target, source);
+        return;
+    }
+    tensor *part = redistribute_like(c, source, target, "copy");
     if (part)
         tensor_copy(c, target, part);
     object_release(c, part);
-    object_release(c, whole);
-}
-
-static void copy(hp_ctx *c, const tensor *target, const tensor *source) {
-    if (target->layout || source->layout)
-        copy_whole(c, target, source);
-    else
-        tensor_copy(c, target, source);
 }
 
 hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {

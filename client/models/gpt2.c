@@ -45,7 +45,8 @@ static hp_tensor transformer(hp_ctx *c, hp_module *m, hp_tensor tokens) {
     if (hp_tensor_rank(c, tokens) != 2)
         hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
     hp_tensor words = hp_call(c, m, "wte", tokens);
-    hp_tensor places = hp_call(c, m, "wpe", hp_arange(c, 0, hp_tensor_size(c, tokens, 1)));
+    hp_tensor positions = hp_arange(c, 0, hp_tensor_size(c, tokens, 1));
+    hp_tensor places = hp_call(c, m, "wpe", hp_dtensor_replicate_like(c, positions, tokens));
     hp_tensor x = hp_call(c, m, "drop", hp_add(c, words, places));
     return hp_call(c, m, "ln_f", hp_call(c, m, "h", x));
 }

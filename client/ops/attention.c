@@ -169,7 +169,8 @@ static void shard(rule *r) {
 
 OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .shard = shard,
                 .optional = OP_INPUT(MASK), .infer = fused_infer, .kernel = fused_kernel,
-                .rows = ~OP_INPUT(MASK));
+                .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_MOMENTS)),
+                .dense = OP_INPUT(GIVEN_MOMENTS));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;

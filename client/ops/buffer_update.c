@@ -20,25 +20,22 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
     if (!target || !added)
         return hp_check(c);
     if (target->requires_grad || !tensor_is_row_major(target) || target->dtype == HP_COMPLEX64 ||
-        (target->layout && target->layout->partials) ||
+        (target->layout && target->layout->partials) || target->is_stand_in ||
         !shape_covers(&target->shape, &added->shape)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "cannot update %s with %s; a buffer is real, row-major and needs no gradient",
+                      "cannot update %s with %s; a buffer is real, row-major, neither partial nor "
+                      "gathered, and needs no gradient",
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
     if (added->storage->is_meta || target->storage->is_meta ||
         storage_is_spared_writes(c, target->storage))
         return HP_OK;
-    tensor *whole = redistribute_to_plain(c, added);
-    if (whole && target->layout)
-        tensor_broadcast(whole, &target->shape);
-    tensor *part =
-        whole && target->layout ? redistribute(c, whole, target->layout) : object_retain(whole);
+    tensor *part = redistribute_like(c, added, target, "buffer_update");
     tensor *apart =
         part ? tensor_clone(c, part, HP_FLOAT64) : NULL; /* it may be a view of the buffer */
     object_release(c, part);
-    object_release(c, whole);
+
     if (apart && c->mode.deferral)
         c->mode.deferral->take(c, c->mode.deferral, target, keep, apart);
     else if (apart)

@@ -96,7 +96,7 @@ static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
     tensor *given = tensor_of(c, targets);
     if (given && given->storage->is_meta)
         return tensor_count(given);
-    tensor *whole = given ? redistribute_to_plain(c, given) : NULL;
+    tensor *whole = given ? redistribute_to_plain(c, given, "cross_entropy") : NULL;
     tensor *dense = whole ? tensor_dense(c, whole, HP_INT64) : NULL;
     object_release(c, whole);
     int64_t count = 0;

@@ -104,7 +104,7 @@ hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int
         return hp_check(c);
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    tensor *whole = found->layout ? redistribute_to_plain(c, found) : NULL;
+    tensor *whole = found->layout ? redistribute_to_plain(c, found, "read") : NULL;
     if (ctx_ok(c))
         tensor_copy(c, &buffer, whole ? whole : found);
     object_release(c, whole);

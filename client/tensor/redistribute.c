@@ -194,12 +194,34 @@ tensor *redistribute(hp_ctx *c, const tensor *t, const hp_layout *to) {
     return j.current;
 }
 
-tensor *redistribute_to_plain(hp_ctx *c, const tensor *t) {
+static tensor *redistribute_for(hp_ctx *c, const tensor *t, const hp_layout *to,
+                                const char *cause) {
+    const char *outer = c->op_name;
+    c->op_name = outer ? outer : cause;
+    tensor *moved = redistribute(c, t, to);
+    c->op_name = outer;
+    return moved;
+}
+
+tensor *redistribute_to_plain(hp_ctx *c, const tensor *t, const char *cause) {
     if (!t->layout)
         return tensor_alias(c, t);
-    tensor *whole =
-        redistribute(c, t, layout_replicating(c, t->layout, mesh_all_axes(t->layout->mesh)));
+    const hp_layout *replicated = layout_replicating(c, t->layout, mesh_all_axes(t->layout->mesh));
+    tensor *whole = redistribute_for(c, t, replicated, cause);
     if (whole)
         whole->layout = NULL;
     return whole;
+}
+
+tensor *redistribute_like(hp_ctx *c, const tensor *source, const tensor *target,
+                          const char *cause) {
+    if (source->layout && target->layout && shape_equal(&source->shape, &target->shape))
+        return redistribute_for(c, source, target->layout, cause);
+    tensor *whole = redistribute_to_plain(c, source, cause);
+    if (!whole || !target->layout)
+        return whole;
+    tensor_broadcast(whole, &target->shape);
+    tensor *part = redistribute(c, whole, target->layout);
+    object_release(c, whole);
+    return part;
 }

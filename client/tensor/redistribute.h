@@ -8,5 +8,9 @@
 /* A plain tensor counts as replicated. On meta nothing is sent. */
 tensor *redistribute(hp_ctx *c, const tensor *t, const hp_layout *to);
 
-/* All of a DTensor as a plain tensor; and a plain one as it is. */
-tensor *redistribute_to_plain(hp_ctx *c, const tensor *t);
+/* All of a DTensor as a plain tensor; and a plain one as it is. Outside an op, `cause` names the
+ * call in errors and in the log. */
+tensor *redistribute_to_plain(hp_ctx *c, const tensor *t, const char *cause);
+
+/* `source`, which broadcasts to `target`, laid out as that is. Either may be plain. */
+tensor *redistribute_like(hp_ctx *c, const tensor *source, const tensor *target, const char *cause);

@@ -96,6 +96,8 @@ tensor *tensor_alias(hp_ctx *c, const tensor *t) {
     alias->offset = t->offset;
     alias->layout = t->layout;
     alias->is_number = t->is_number;
+    alias->is_stand_in = t->is_stand_in;
+
     memcpy(alias->strides, t->strides, sizeof alias->strides);
     return alias;
 }

@@ -12,6 +12,7 @@ typedef struct tensor {
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
     bool is_number;               /* made by hp_number or hp_integer */
+    bool is_stand_in;             /* a view of a DTensor, but in fact of a redistributed copy */
     site *parameter_site;         /* counted; its path, if it is a module's parameter or buffer */
     struct attribute *attributes; /* counted */
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are

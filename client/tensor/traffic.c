@@ -61,27 +61,35 @@ static void close_side(hp_ctx *c, const side *self) {
     memory_free(c, self->counts);
 }
 
-static void log_call(hp_ctx *c, const char *name, const tensor *to, const hp_layout *from,
-                     axis_set over, int64_t elements) {
+static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set over, int64_t bytes,
+                     const char *subject) {
     if (!c->traffic_log || !ctx_ok(c))
         return;
     failure line;
-    ctx_describe(c, &line, "%s over %s, %" PRId64 " bytes: %s from %s to %s", name,
-                 mesh_describe_axes(to->layout->mesh, over).text,
-                 elements * (int64_t)dtype_size(to->dtype), shape_describe(&to->shape).text,
-                 from ? layout_describe(from, to->shape.rank).text : "one worker",
-                 layout_describe(to->layout, to->shape.rank).text);
+    ctx_describe(c, &line, "%s over %s, %" PRId64 " bytes: %s", name,
+                 mesh_describe_axes(mesh, over).text, bytes, subject);
     fprintf(c->traffic_log, "%s\n", line.text);
 }
 
-/* The label makes ranks that have drifted apart fail by name. NULL on meta, where nothing is sent,
- * and after an error. */
-static const hp_comm_options *prepare(hp_ctx *c, hp_comm_options *options, const tensor *to,
-                                      axis_set over) {
-    *options = (hp_comm_options){
-        sizeof *options, to->storage->is_meta ? NULL : mesh_group(c, to->layout->mesh, over),
-        c->op_name};
-    return options->group && ctx_ok(c) ? options : NULL;
+typedef struct transfer {
+    hp_comm_options options;
+    phrase label; /* so that ranks whose ops or layouts have drifted apart fail by name */
+} transfer;
+
+/* Logs a call in which this worker receives `elements`, and fills in its options. False on meta,
+ * where nothing is sent, and after an error. */
+static bool announce(hp_ctx *c, transfer *out, const char *name, const tensor *to,
+                     const hp_layout *from, axis_set over, int64_t elements) {
+    hp_mesh *mesh = to->layout->mesh;
+    phrase subject = phrase_format("%s from %s to %s", shape_describe(&to->shape).text,
+                                   from ? layout_describe(from, to->shape.rank).text : "one worker",
+                                   layout_describe(to->layout, to->shape.rank).text);
+    log_line(c, name, mesh, over, elements * (int64_t)dtype_size(to->dtype), subject.text);
+    out->label = phrase_format("%s: %s", c->op_name ? c->op_name : "redistribute", subject.text);
+    out->options =
+        (hp_comm_options){sizeof out->options,
+                          to->storage->is_meta ? NULL : mesh_group(c, mesh, over), out->label.text};
+    return out->options.group && ctx_ok(c);
 }
 
 void traffic_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set over,
@@ -91,15 +99,14 @@ void traffic_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set 
     side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
     side in = open_side(c, to, from, over, members);
     int64_t kept = ctx_ok(c) ? in.counts[mesh_own_member(mesh, over)] : 0;
-    log_call(c, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout, over,
-             in.total - kept);
     move_staged(c, &out, true);
-    hp_comm_options options;
-    if (prepare(c, &options, to, over)) {
-        options.counts = is_same_for_all ? in.counts : out.counts;
-        options.receive_counts = is_same_for_all ? NULL : in.counts;
+    transfer call;
+    if (announce(c, &call, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout, over,
+                 in.total - kept)) {
+        call.options.counts = is_same_for_all ? in.counts : out.counts;
+        call.options.receive_counts = is_same_for_all ? NULL : in.counts;
         (is_same_for_all ? hp_comm_all_gather : hp_comm_all_to_all)(c, out.buffer, in.buffer, 0,
-                                                                    to->dtype, &options);
+                                                                    to->dtype, &call.options);
     }
     move_staged(c, &in, false);
     close_side(c, &in);
@@ -112,19 +119,15 @@ void traffic_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
     bool scatters = to->layout->shards & over;
     hp_comm_op op = (hp_comm_op)from->layout->placements[axis].op;
     side out = open_side(c, from, to, over, scatters ? members : 1);
-    tensor result = tensor_local(to);
-
-    int64_t received = tensor_count(&result) * (members - 1);
-    log_call(c, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
-             scatters ? received : 2 * received / members);
-
-    move_staged(c, &out, true);
     side in = open_side(c, to, from, over, 1);
-    hp_comm_options options;
-    if (prepare(c, &options, to, over)) {
-        options.counts = scatters ? out.counts : NULL;
+    int64_t received = in.total * (members - 1);
+    move_staged(c, &out, true);
+    transfer call;
+    if (announce(c, &call, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
+                 scatters ? received : 2 * received / members)) {
+        call.options.counts = scatters ? out.counts : NULL;
         (scatters ? hp_comm_reduce_scatter : hp_comm_all_reduce)(
-            c, out.buffer, in.buffer, out.total, to->dtype, op, &options);
+            c, out.buffer, in.buffer, out.total, to->dtype, op, &call.options);
     }
     move_staged(c, &in, false);
     close_side(c, &in);
@@ -135,11 +138,19 @@ void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
     axis_set over = mesh_all_axes(bound_for->mesh);
     tensor described = *whole;
     described.layout = bound_for;
-    log_call(c, "broadcast", &described, NULL, over,
-             mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0);
-    hp_comm_options options;
-    if (prepare(c, &options, &described, over))
-        hp_comm_broadcast(c, tensor_data(whole), tensor_count(whole), whole->dtype, 0, &options);
+    transfer call;
+    if (announce(c, &call, "broadcast", &described, NULL, over,
+                 mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
+        hp_comm_broadcast(c, tensor_data(whole), tensor_count(whole), whole->dtype, 0,
+                          &call.options);
+}
+
+void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {
+    hp_comm_options options = {sizeof options, mesh_group(c, mesh, over),
+                               "the size of a dimension"};
+    log_line(c, "all-reduce", mesh, over, (mesh_count(mesh, over) - 1) * (int64_t)sizeof *size,
+             options.label);
+    hp_comm_all_reduce(c, size, size, 1, HP_INT64, HP_SUM, &options);
 }
 
 hp_status hp_dtensor_set_debug_log(hp_ctx *c, FILE *log) {

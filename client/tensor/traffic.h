@@ -16,3 +16,6 @@ void traffic_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis);
 
 /* Overwrites a row-major plain tensor with that of the mesh's first worker. */
 void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_for);
+
+/* Adds up the members' sizes of one dimension. */
+void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size);

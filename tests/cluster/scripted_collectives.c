@@ -150,6 +150,12 @@ static void masked(void) {
     hp_comm_barrier(c, NULL);
 }
 
+static void layouts(void) {
+    hp_mesh *mesh = hp_job_mesh(c, NULL, "x=3");
+    const hp_layout *own = hp_layout_parse(c, mesh, is_odd ? "(None, x)" : "(x)");
+    hp_dtensor_to_full(c, hp_dtensor_full(c, 1, HP_FLOAT32, HP_INTS(3, 3), own));
+}
+
 static void long_labels(void) {
     char label[200];
     snprintf(label, sizeof label, "%0150d", is_odd);
@@ -223,13 +229,13 @@ static void huge(void) {
 static const struct {
     const char *name;
     void (*play)(void);
-} SCENARIOS[] = {SCENARIO(sizes),     SCENARIO(kinds),       SCENARIO(dtypes),
-                 SCENARIO(labels),    SCENARIO(ops),         SCENARIO(roots),
-                 SCENARIO(parts),     SCENARIO(pair_counts), SCENARIO(groups),
-                 SCENARIO(orders),    SCENARIO(all_send),    SCENARIO(quitter),
-                 SCENARIO(crossing),  SCENARIO(late),        SCENARIO(endless),
-                 SCENARIO(abandon),   SCENARIO(masked),      SCENARIO(long_labels),
-                 SCENARIO(read_only), SCENARIO(patient),     SCENARIO(huge)};
+} SCENARIOS[] = {
+    SCENARIO(sizes),    SCENARIO(kinds),   SCENARIO(dtypes),      SCENARIO(labels),
+    SCENARIO(ops),      SCENARIO(roots),   SCENARIO(parts),       SCENARIO(pair_counts),
+    SCENARIO(groups),   SCENARIO(orders),  SCENARIO(all_send),    SCENARIO(quitter),
+    SCENARIO(crossing), SCENARIO(late),    SCENARIO(endless),     SCENARIO(abandon),
+    SCENARIO(masked),   SCENARIO(layouts), SCENARIO(long_labels), SCENARIO(read_only),
+    SCENARIO(patient),  SCENARIO(huge)};
 
 int main(int argc, char **argv) {
     hp_ctx_create(NULL, &c);

@@ -43,6 +43,7 @@ def await_ready(workers, times=1):
         ),
         ("abandon", ["rank 1: gave up"]),
         ("masked", ["the input is NULL"]),
+        ("layouts", ['[3, 3] from ("x", None) to', '[3, 3] from (None, "x") to']),
         ("long_labels", ['0" (cut, with hash ']),
     ],
 )

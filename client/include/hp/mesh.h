@@ -10,9 +10,9 @@ typedef struct hp_mesh hp_mesh;
 
 /* The job's mesh of that name, by default "main". `axes` are as in "dp=2,tp=4", outermost first,
  * and have as many places as the job has workers; NULL takes those that `hpctl declare` or another
- * worker gave. An axis's name is letters, digits and underscores. hpd places the workers so that
- * the innermost axis stays inside a host where it can. Workers that describe one mesh differently
- * fail the job. It waits for no other worker. */
+ * worker gave. An axis's name is letters, digits and underscores, and not None. hpd places the
+ * workers so that the innermost axis stays inside a host where it can. Workers that describe one
+ * mesh differently fail the job. It waits for no other worker. */
 HP_API hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes);
 
 /* The part of a mesh through this worker that some axes span, as in "tp" or "dp,tp".

@@ -5,8 +5,9 @@
 #include "hp/module.h"
 
 /* Records a DTensor's shape, dtype and layout under a name. Its version starts at 1, and rises
- * whenever a worker publishes it with another layout than before. Workers that differ on one
- * version fail the job. It waits for no other worker, and does nothing without a daemon. */
+ * whenever a worker publishes it with another shape, dtype or layout than before. Workers that
+ * differ on one version fail the job. It waits for no other worker, and does nothing without a
+ * daemon. */
 HP_API hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t);
 
 /* The caller sets `size`. */

@@ -24,6 +24,11 @@ int on_two_by_two(void) {
     return strcmp(axes, "x=2,y=2") == 0;
 }
 
+bool is_thinned_out(void) {
+    const char *thinning = getenv("THINNING");
+    return thinning && draw_below(strtol(thinning, NULL, 10)) > 0;
+}
+
 /* After a failure the workers are out of step. */
 static void set_up(void) {
     if (srunner_ntests_failed(runner) > 0) {

@@ -34,6 +34,9 @@ typedef struct layout_list {
 /* All in which `spread` keeps the values exactly. */
 layout_list layouts_for(hp_tensor whole);
 
+/* With THINNING=n in the environment, true for all but one case in n. */
+bool is_thinned_out(void);
+
 /* For TEST_EACH: once on a mesh of that form, and never on others. */
 int on_two(void);
 int on_three(void);

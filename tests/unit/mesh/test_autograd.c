@@ -101,6 +101,10 @@ TEST(a_rule_that_does_not_fit_is_explained) {
     hp_tensor x = leaf_in("(x)", counting(HP_INTS(2, 3)));
     users_product(x, x, "bi,io->bo");
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "the label i of its sharding rule has the sizes 3 and 2");
+    users_product(x, hp_transpose(c, x, 0, 1), "b_,_o->bb_");
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "has the label b twice");
+    users_product(x, hp_transpose(c, x, 0, 1), "bi,i_->bi");
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "product: its sharding rule promises a part of");
     users_product(x, x, "b,io");
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "product: its sharding rule \"b,io\" does not fit");
 }

@@ -107,6 +107,18 @@ TEST(values_are_written_and_read_whole_and_printed_in_part) {
     EXPECT_VALUES(x, 0, 1, 2);
 }
 
+TEST_EACH(a_write_reaches_the_tensor_or_is_refused_and_replicas_stay_equal, on_two) {
+    hp_tensor x = counting_in("(x)", HP_INTS(2, 2));
+    hp_tensor_copy(c, hp_select(c, x, 1, 0), hp_number(c, 9));
+    EXPECT_VALUES(x, 9, 1, 9, 3);
+    hp_tensor_copy(c, hp_detach(c, hp_select(c, x, 0, 1)), hp_number(c, 8));
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "had to be gathered");
+    hp_tensor same = counting_in("()", HP_INTS(2));
+    hp_tensor_copy(c, hp_dtensor_redistribute(c, same, layout("(x)")), hp_number(c, 5));
+    hp_tensor_copy(c, hp_dtensor_redistribute(c, same, layout("() sum(x)")), hp_number(c, 5));
+    EXPECT_VALUES(local_of(same), 0, 1);
+}
+
 static void compute_on_a_mesh_of_one(void) {
     hp_tensor x = counting_in("(x)", HP_INTS(4, 2));
     hp_set_requires_grad(c, x, true);

@@ -1,5 +1,4 @@
 /* Meshes, layouts and redistribution. */
-#include <stdlib.h>
 
 #include "mesh/mesh.h"
 #include "support/golden.h"
@@ -50,12 +49,12 @@ static void check_pair(hp_tensor whole, const hp_layout *from, const hp_layout *
 }
 
 TEST_EACH(every_pair_of_layouts_redistributes_values_and_gradients_exactly, count_shapes) {
-    const char *thinning = getenv("THINNING");
+
     hp_tensor whole = counting(SHAPES[_i].sizes, SHAPES[_i].rank);
     layout_list all = layouts_for(whole);
     for (int i = 0; i < all.count * all.count; i++) {
         hp_scope_begin(c);
-        if (!thinning || draw_below(strtol(thinning, NULL, 10)) == 0)
+        if (!is_thinned_out())
             check_pair(whole, all.items[i / all.count], all.items[i % all.count]);
         hp_scope_end(c);
     }

@@ -124,6 +124,45 @@ TEST(a_sharded_model_trains_as_the_plain_one_does) {
     hp_module_destroy(c, plain);
 }
 
+static double backward_through_gpt2(hp_module *model, hp_tensor tokens) {
+    hp_tensor loss = hp_cross_entropy(c, hp_call(c, model, NULL, tokens), tokens, NULL);
+    hp_backward(c, loss);
+    return hp_tensor_item(c, loss);
+}
+
+static const hp_layout *draw_whole_layout(hp_tensor t) {
+    layout_list all = layouts_for(hp_detach(c, t));
+    return layout_of_gradient(c, all.items[draw_below(all.count)]);
+}
+
+static int a_few_draws(void) {
+    return 4;
+}
+
+TEST_EACH(gpt2_gives_the_same_loss_and_gradients_under_drawn_layouts, a_few_draws) {
+    hp_module *models[2];
+    for (int i = 0; i < 2; i++) {
+        hp_random_seed(c, 3);
+        hp_model_create(c, GOLDENS "/gpt2", NULL, &models[i]);
+    }
+    const char *path;
+    for (int64_t i = 0; i < hp_module_parameter_count(c, models[0]); i++) {
+        hp_tensor weight = hp_module_parameter_at(c, models[0], i, &path);
+        hp_module_distribute(c, models[1], path, draw_whole_layout(weight));
+    }
+    hp_tensor tokens = hp_reshape(c, hp_arange(c, 0, 21), HP_INTS(3, 7));
+    double loss = backward_through_gpt2(models[0], tokens);
+    hp_tensor sharded = spread(tokens, draw_whole_layout(tokens));
+    ck_assert_double_eq_tol(backward_through_gpt2(models[1], sharded), loss, 1e-5);
+    for (int64_t i = 0; i < hp_module_parameter_count(c, models[0]); i++) {
+        hp_tensor plain = hp_grad(c, hp_module_parameter_at(c, models[0], i, &path));
+        double error = relative_error(hp_grad(c, hp_parameter(c, models[1], path)), plain, 1e-4);
+        ck_assert_msg(error < 1e-4, "%s is off by %g", path, error);
+    }
+    hp_module_destroy(c, models[1]);
+    hp_module_destroy(c, models[0]);
+}
+
 TEST(a_pattern_that_matches_nothing_is_an_error) {
     hp_module *model = build_model("meta", 7);
     hp_module_distribute(c, model, "blocks.*", layout("(x)"));

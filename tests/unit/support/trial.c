@@ -59,7 +59,8 @@ void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph, 
         if (!output || !output->requires_grad)
             continue;
         roots[request.root_count] = output;
-        seeds[request.root_count++] = tensor_of(c, seed_for(output, i));
+        hp_tensor seed = seed_for(output, i);
+        seeds[request.root_count++] = tensor_of(c, t->place_seed ? t->place_seed(seed) : seed);
     }
     if (request.root_count > 0)
         engine_run(c, &request);

@@ -12,6 +12,8 @@ typedef struct trial {
     hp_tensor inputs[MOST];
     bool varies[MOST]; /* has a gradient */
     bool has_kinks;    /* where finite differences mean nothing, and PyTorch decides */
+    hp_tensor (*place_seed)(hp_tensor seed); /* NULL leaves the outputs' gradients plain */
+
 } trial;
 
 typedef struct outcome {
