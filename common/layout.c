@@ -54,18 +54,23 @@ static bool check_axis(const Hpd__Mesh *mesh, size_t axis, failure *why) {
     return true;
 }
 
+double mesh_count_places(const Hpd__Mesh *mesh) {
+    double places = 1;
+    for (size_t axis = 0; axis < mesh->n_axes; axis++)
+        places *= mesh->axes[axis]->size;
+    return places;
+}
+
 bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why) {
     if (!text_is_name(mesh->name))
         return FAIL(why, "a mesh has no valid name");
     if (mesh->n_axes == 0 || mesh->n_axes > MESH_MAX_AXES)
         return FAIL(why, "mesh %s has %zu axes; 1 to %d are allowed", mesh->name, mesh->n_axes,
                     MESH_MAX_AXES);
-    double places = 1;
-    for (size_t axis = 0; axis < mesh->n_axes; axis++) {
+    for (size_t axis = 0; axis < mesh->n_axes; axis++)
         if (!check_axis(mesh, axis, why))
             return false;
-        places *= mesh->axes[axis]->size;
-    }
+    double places = mesh_count_places(mesh);
     if (places != workers)
         return FAIL(why, "mesh %s (%s) has %.0f places, but the job has %u workers", mesh->name,
                     mesh_describe(mesh).text, places, workers);
@@ -114,6 +119,10 @@ bool layout_check(const Hpd__Layout *layout, const Hpd__Mesh *mesh, failure *why
     if (layout->n_placements != mesh->n_axes)
         return FAIL(why, "%s has %zu placements, but mesh %s has %zu axes", layout->name,
                     layout->n_placements, mesh->name, mesh->n_axes);
+    if (layout->stages != 0 && (layout->stage_axis >= mesh->n_axes ||
+                                mesh->axes[layout->stage_axis]->size > LAYOUT_MAX_STAGES))
+        return FAIL(why, "the stages of %s need an axis of up to %d places", layout->name,
+                    LAYOUT_MAX_STAGES);
     placement all[MESH_MAX_AXES];
     failure fault;
     read_placements(layout, all);
@@ -132,7 +141,8 @@ bool layout_equal(const Hpd__Layout *a, const Hpd__Layout *b) {
         if (!placement_equal(placement_from_wire(a->placements[i]),
                              placement_from_wire(b->placements[i])))
             return false;
-    return strcmp(a->mesh, b->mesh) == 0;
+    return strcmp(a->mesh, b->mesh) == 0 && a->stages == b->stages &&
+           a->stage_axis == b->stage_axis;
 }
 
 int64_t layout_bytes(const Hpd__Layout *layout) {
@@ -141,6 +151,11 @@ int64_t layout_bytes(const Hpd__Layout *layout) {
         if (layout->shape[i] < 0 || __builtin_mul_overflow(bytes, layout->shape[i], &bytes))
             return -1;
     return bytes;
+}
+
+bool layout_is_held_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position) {
+    return layout->stages == 0 ||
+           (layout->stages >> mesh_coordinate(mesh, position, layout->stage_axis) & 1);
 }
 
 stripe layout_stripe(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position,
@@ -158,12 +173,24 @@ stripe layout_stripe(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t po
 }
 
 int64_t layout_bytes_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position) {
-    int64_t bytes = (int64_t)dtype_size(layout->dtype);
+    int64_t bytes =
+        layout_is_held_at(layout, mesh, position) ? (int64_t)dtype_size(layout->dtype) : 0;
     for (int dimension = 0; dimension < (int)layout->n_shape; dimension++) {
         stripe held = layout_stripe(layout, mesh, position, dimension);
         bytes *= held.blocks * held.count;
     }
     return bytes;
+}
+
+static void append_stages(phrase *text, const Hpd__Layout *layout, const char *axis) {
+    phrase opening = phrase_format(" at %s=", axis);
+    const char *before = opening.text;
+    for (int stage = 0; stage < LAYOUT_MAX_STAGES; stage++) {
+        if (!(layout->stages >> stage & 1))
+            continue;
+        text_append(text->text, sizeof text->text, "%s%d", before, stage);
+        before = ",";
+    }
 }
 
 phrase layout_describe_by_axes(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
@@ -172,7 +199,10 @@ phrase layout_describe_by_axes(const Hpd__Layout *layout, const Hpd__Mesh *mesh)
     read_placements(layout, all);
     for (size_t axis = 0; axis < mesh->n_axes; axis++)
         names[axis] = mesh->axes[axis]->name;
-    return placements_describe(all, names, (int)mesh->n_axes, (int)layout->n_shape);
+    phrase result = placements_describe(all, names, (int)mesh->n_axes, (int)layout->n_shape);
+    if (layout->stages != 0)
+        append_stages(&result, layout, names[layout->stage_axis]);
+    return result;
 }
 
 phrase layout_describe_placements(const Hpd__Layout *layout) {
@@ -180,5 +210,6 @@ phrase layout_describe_placements(const Hpd__Layout *layout) {
     for (size_t i = 0; i < layout->n_placements; i++)
         text_append(result.text, sizeof result.text, "%s%s", i > 0 ? ", " : "",
                     placement_describe(placement_from_wire(layout->placements[i])).text);
+    append_stages(&result, layout, "stage");
     return result;
 }

@@ -5,7 +5,7 @@
 
 #define MESH_USUAL_NAME "main"
 
-enum { AXIS_NAME_SIZE = 32 };
+enum { AXIS_NAME_SIZE = 32, LAYOUT_MAX_STAGES = 64 };
 
 /* A mesh with room for its axes. It must not be copied. */
 typedef struct mesh_description {
@@ -23,6 +23,9 @@ void mesh_description_add(mesh_description *self, const char *name, size_t lengt
 
 /* Of the axis's name that a text begins with: letters, digits and underscores. */
 size_t mesh_name_length(const char *text);
+
+/* As a double, which cannot overflow. */
+double mesh_count_places(const Hpd__Mesh *mesh);
 
 /* Whether the axes are well named and have exactly `workers` places. */
 bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why);
@@ -43,7 +46,9 @@ bool layout_equal(const Hpd__Layout *a, const Hpd__Layout *b);
 /* Of the whole tensor; -1 if a size is negative or the product overflows. */
 int64_t layout_bytes(const Hpd__Layout *layout);
 
-/* These three are for a layout that has been checked against its mesh. */
+/* These four are for a layout that has been checked against its mesh. The stripe counts only where
+ * the layout is held. */
+bool layout_is_held_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position);
 stripe layout_stripe(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position,
                      int dimension);
 int64_t layout_bytes_at(const Hpd__Layout *layout, const Hpd__Mesh *mesh, size_t position);

@@ -47,7 +47,9 @@ signature signature_from_call(const Hpd__Call *call) {
 span signature_terms_of(const signature *self, int64_t members, int64_t member) {
     if (self->kind == HPD__CALL__KIND__BROADCAST)
         return (span){0, member == self->root};
-    return tree_deal(self->terms, members, member);
+    int64_t skipped = self->kind == HPD__CALL__KIND__REDUCE_SCATTER ? self->root : 0;
+    return member < skipped ? (span){0}
+                            : tree_deal(self->terms, members - skipped, member - skipped);
 }
 
 bool signature_gives_result_to(const signature *self, int64_t member) {

@@ -65,6 +65,9 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
             return false;
         call->outputs[i]->storage->origin = call->outputs[i]->storage->birth;
     }
+    if (c->mode.rehearses)
+        c->work_done +=
+            (double)tensor_count(call->outputs[0]) * (double)(which->work ? which->work(call) : 1);
     operand_set unsuited = 0;
     for (int i = 0; (which->dense | which->rows) && i < OP_MAX_SAVING; i++) {
         if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))

@@ -135,6 +135,7 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
     call.input_count = input_count;
     call.output_count = 0;
     call.is_sharded = false;
+    call.whole = NULL;
     call.place = NULL;
     if (ctx_ok(c)) {
         c->op_name = which->name;

@@ -8,9 +8,7 @@
 /* A dimension's size is the sum of the parts along the axes that shard it. */
 static void agree_on_shape(hp_ctx *c, const hp_layout *layout, shape *whole) {
     for (int dimension = 0; dimension < whole->rank; dimension++) {
-        axis_set over = 0;
-        for (int axis = 0; axis < layout->mesh->axis_count; axis++)
-            over |= (axis_set)placement_shards(layout->placements[axis], dimension) << axis;
+        axis_set over = layout_axes_cutting(layout, dimension);
         if (over)
             traffic_add_sizes(c, layout->mesh, over, &whole->sizes[dimension]);
     }

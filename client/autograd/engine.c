@@ -119,7 +119,7 @@ static void deliver(hp_ctx *c, const backward_request *request, task *complete) 
             engine_add_to_grad(c, place->holder, complete->grads[i]);
     }
     for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
-        if (complete->grads[link->output])
+        if (complete->grads[link->output] || request->reports_absent)
             request->receive(c, request->user, link->index, complete->grads[link->output]);
 }
 
@@ -237,6 +237,12 @@ static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
     return taken;
 }
 
+static void report_unreached(hp_ctx *c, const backward_request *request, const plan *order) {
+    for (int64_t i = 0; request->reports_absent && i < request->target_count && ctx_ok(c); i++)
+        if (!plan_receiver(order, (edge){request->targets[i]->node}))
+            request->receive(c, request->user, i, NULL);
+}
+
 bool engine_run(hp_ctx *c, const backward_request *request) {
     plan order = {0};
     ctx_mode outer = c->mode;
@@ -246,10 +252,11 @@ bool engine_run(hp_ctx *c, const backward_request *request) {
     c->mode.saving = NULL;
     c->mode.mixes_layouts = true;
     c->mode.saves_go = SAVES_TO_MEMORY;
-    if (plan_build(c, &order, request))
-        for (int64_t i = 0; i < request->root_count; i++)
-            send_along(c, request, &order, node_edge_to(c, request->roots[i]),
-                       take_seed(c, request->roots[i], request->seeds[i]));
+    bool is_planned = plan_build(c, &order, request);
+    report_unreached(c, request, &order);
+    for (int64_t i = 0; is_planned && i < request->root_count; i++)
+        send_along(c, request, &order, node_edge_to(c, request->roots[i]),
+                   take_seed(c, request->roots[i], request->seeds[i]));
     for (task *current = order.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);
     c->mode = outer;

@@ -19,6 +19,7 @@ typedef struct backward_request {
     void *user;
     bool retain_graph;
     bool create_graph;
+    bool reports_absent; /* a target that gets nothing is given NULL, as soon as that is known */
     bool fills_retained; /* with targets too, results that retain their gradient get it */
 } backward_request;
 

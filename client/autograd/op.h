@@ -24,8 +24,9 @@ typedef struct op_call {
     tensor *outputs[OP_MAX_OPERANDS];
     bool is_sharded;                                  /* the operands are DTensors */
     const hp_layout *needed_layouts[OP_MAX_OPERANDS]; /* then, for the inputs */
-    const tile *place; /* in the call on their local parts: where the first output lies in its
-                          whole; otherwise NULL */
+    /* In the call on their local parts, and otherwise NULL: */
+    const struct op_call *whole;
+    const tile *place; /* where the first output lies in its whole */
 } op_call;
 
 /* What backward remembers of every operand. */
@@ -83,6 +84,8 @@ struct op {
     operand_set rows;
     operand_set strided; /* likewise, with any strides */
     bool is_costly;      /* slow for the size of its outputs, so better saved than recomputed */
+    /* Of such an op: its arithmetic for each element of the first output. Others count as 1. */
+    int64_t (*work)(const op_call *call);
 
     /* Written with ops, so that it can be differentiated in turn. NULL if the op cannot be. */
     void (*backward)(hp_ctx *c, op_gradients *g);
@@ -150,6 +153,10 @@ bool op_compute(hp_ctx *c, const op_call *call, device where);
 /* In anomaly mode: fails if `result`, which is `role` number `index`, has a NaN. */
 void anomaly_check(hp_ctx *c, tensor *result, const char *role, int index, tensor *const *inputs,
                    int input_count);
+
+/* For a kernel: what it has of a dimension of an input, and the axes that cut that dimension. */
+stripe op_stripe_of_input(const op_call *call, int input, int dimension);
+axis_set op_axes_cutting_input(const op_call *call, int input, int dimension);
 
 /* ---- For infer ---- */
 

@@ -76,8 +76,11 @@ bool replay_op(hp_ctx *c, region *self, const op_call *call) {
         stash_has_data(&logged->results[0].stash))
         return take_saved_results(c, call, logged);
     uint64_t earlier_births = c->storages_made;
+    double received = c->bytes_received;
     if (!op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META))
         return false;
+    if (!is_needed)
+        c->bytes_received = received; /* on meta even outside a rehearsal */
     /* An op on DTensors may turn out to give views. */
     for (int i = 0; logged && i < call->output_count; i++) {
         storage *made = call->outputs[i]->storage;
@@ -164,6 +167,7 @@ static void begin(hp_ctx *c, region *self) {
         .lowers_precision = self->mode.lowers_precision,
         .shapes_only = self->mode.shapes_only,
         .rehearses = self->mode.rehearses,
+        .is_tensor_parallel = self->mode.is_tensor_parallel,
         .region = self,
         .saves_go = SAVES_TO_REGION,
         .replay_birth = c->storages_made + 1,

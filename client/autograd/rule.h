@@ -32,10 +32,12 @@ struct rule {
     int reduction;           /* the hp_comm_op that completes an output without the label */
     label_set need_elements; /* no place may be left without any */
     label_set need_order;    /* a place's elements must follow each other in the whole */
+    label_set joined;        /* the kernel joins the places' results, so an output is replicated */
     operand_set addends;     /* inputs that are added to such an output, and so become partial */
     /* Up to two sets of inputs in which the op is linear: if all of one are partial sums or means,
      * so are the outputs. */
     operand_set linear[2];
+    const hp_layout *wished; /* for the first output, which would otherwise be moved there */
     const hp_layout *forced; /* instead of all that, for the one input and the one output */
     int binding_count;
     binding bindings[RULE_MAX_BINDINGS];

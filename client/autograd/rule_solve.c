@@ -24,6 +24,15 @@ static placement placement_now(const solver *s, int input) {
     return t && t->layout ? t->layout->placements[s->axis] : (placement){0};
 }
 
+/* That which an input has, or is wished for the first output. */
+static placement placement_suggested(const solver *s, int operand) {
+    int input_count = s->rule->call->input_count;
+    if (operand < input_count)
+        return placement_now(s, operand);
+    return operand == input_count && s->rule->wished ? s->rule->wished->placements[s->axis]
+                                                     : (placement){0};
+}
+
 /* In units of about what an all-gather of the tensor moves. */
 static double cost_of_change(placement from, placement to, int32_t places) {
     if (placement_equal(from, to) || from.kind == HPD__PLACEMENT__KIND__REPLICATE)
@@ -48,6 +57,11 @@ static void consider(solver *s, const placement *offer, int label) {
                 (double)tensor_bytes(t) *
                 cost_of_change(placement_now(s, operand), offer[operand], s->mesh->sizes[s->axis]);
     }
+    int result = s->rule->call->input_count;
+    if (s->rule->wished)
+        cost += (double)tensor_bytes(rule_operand(s->rule, result)) *
+                cost_of_change(offer[result], s->rule->wished->placements[s->axis],
+                               s->mesh->sizes[s->axis]);
     if (s->best_cost >= 0 && cost >= s->best_cost)
         return;
     memcpy(s->best, offer, (size_t)s->count * sizeof *offer);
@@ -90,7 +104,7 @@ static void consider_label(solver *s, int label, int64_t blocks) {
         ((r->need_elements >> label & 1) && !leaves_elements(s, label, length)))
         return;
     bool is_reduced = false;
-    for (int operand = s->count; operand-- > 0;) {
+    for (int operand = s->count; !(r->joined >> label & 1) && operand-- > 0;) {
         bool is_output = operand >= r->call->input_count;
         if (placement_is_shard(offer[operand]) ||
             !(is_output || (is_reduced && is_addend(s, operand))))
@@ -136,8 +150,7 @@ static void solve_axis(solver *s) {
     const rule *r = s->rule;
     s->best_cost = -1;
     for (const binding *b = r->bindings; b < r->bindings + r->binding_count; b++) {
-        placement now =
-            b->operand < r->call->input_count ? placement_now(s, b->operand) : (placement){0};
+        placement now = placement_suggested(s, b->operand);
         if (placement_shards(now, b->dimension) && now.blocks % b->blocks == 0)
             consider_label(s, b->label, now.blocks / b->blocks);
     }

@@ -9,10 +9,11 @@
 enum { LARGEST_ATTRIBUTES = 512 };
 
 hp_mesh *sharded_find_mesh(hp_ctx *c, tensor *const *inputs, int count) {
+    bool may_mix = c->mode.mixes_layouts || c->mode.is_tensor_parallel;
     hp_mesh *mesh = NULL;
     for (int i = 0; i < count; i++) {
         const tensor *input = inputs[i];
-        if (input && !input->layout && input->shape.rank > 0 && !c->mode.mixes_layouts)
+        if (input && !input->layout && input->shape.rank > 0 && !may_mix)
             ctx_set_error(c, HP_ERROR_ARGUMENT,
                           "input %d, %s, is a plain tensor among DTensors; give it a layout with "
                           "hp_dtensor_from_local or hp_dtensor_distribute",
@@ -59,6 +60,18 @@ void op_localize_shape(void *attributes, const shape *outputs) {
 void op_localize_spec(void *attributes, const shape *outputs) {
     spec *result = attributes;
     *result = (spec){result->dtype, outputs[0]};
+}
+
+stripe op_stripe_of_input(const op_call *call, int input, int dimension) {
+    int64_t size = call->inputs[input]->shape.sizes[dimension];
+    if (!call->whole)
+        return (stripe){1, size, 0, size};
+    return tile_own(call->whole->needed_layouts[input], &call->whole->inputs[input]->shape)
+        .stripes[dimension];
+}
+
+axis_set op_axes_cutting_input(const op_call *call, int input, int dimension) {
+    return call->whole ? layout_axes_cutting(call->whole->needed_layouts[input], dimension) : 0;
 }
 
 static tensor *hollow_twin(hp_ctx *c, const tensor *t) {
@@ -115,6 +128,7 @@ bool sharded_compute(hp_ctx *c, const op_call *call, device where) {
     local.input_count = call->input_count;
     local.output_count = 0;
     local.is_sharded = false;
+    local.whole = call;
     local.place = &place;
     if (call->op->localize) {
         local.attributes = memcpy(attributes, call->attributes, call->op->attributes_size);

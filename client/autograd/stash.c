@@ -26,7 +26,10 @@ void stash_swap(hp_ctx *c, stash *self) {
 bool stash_save(hp_ctx *c, stash *self, const tensor *t, bool is_result) {
     if (!stash_hold(c, self, t))
         return false;
-    if (c->mode.saves_go == SAVES_TO_FILE)
+    self->lender = object_retain(t->storage->lender);
+    if (self->lender)
+        drop_storage(c, self);
+    else if (c->mode.saves_go == SAVES_TO_FILE)
         stash_swap(c, self);
     else if (c->mode.saves_go == SAVES_TO_REGION && c->mode.region->is_replaying)
         replay_capture(c, c->mode.region, t);
@@ -52,13 +55,20 @@ static bool check_unchanged(hp_ctx *c, const stash *self, const storage *content
                     name.text, tensor_summary(self->value).text, self->version, contents->version);
 }
 
+/* Borrowed; NULL after an error. */
+static storage *find_contents(hp_ctx *c, const stash *self) {
+    if (self->lender)
+        return self->lender->gather(c, self->lender);
+    return self->parcel ? parcel_open(c, self->parcel) : self->value->storage;
+}
+
 tensor *stash_fetch(hp_ctx *c, stash *self, const char *role, int number) {
     if (!ctx_ok(c) || (!stash_has_data(self) && !replay_run(c, self->region)))
         return NULL;
-    storage *contents = self->parcel ? parcel_open(c, self->parcel) : self->value->storage;
+    storage *contents = find_contents(c, self);
     if (!contents || !check_unchanged(c, self, contents, role, number))
         return NULL;
-    if (!self->parcel && !self->region)
+    if (self->value->storage && !self->region)
         return object_retain(self->value);
     /* The stash's own tensor will lose its storage again. */
     tensor *alias = tensor_alias(c, self->value);
@@ -82,6 +92,7 @@ void stash_release(hp_ctx *c, stash *self) {
         self->region->slots[self->slot].place = NULL;
     object_release(c, self->value);
     object_release(c, self->parcel);
+    object_release(c, self->lender);
     object_release(c, self->region);
     *self = (stash){0};
 }

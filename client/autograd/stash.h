@@ -1,13 +1,16 @@
 /* A tensor that is put by for backward. Its data is in memory, in a parcel, or nowhere until a
- * replay refills it. A stash must not move, and all zeros is an empty one. */
+ * replay refills it or a lender gathers it. A stash must not move, and all zeros is an empty one.
+ */
 #pragma once
 
+#include "tensor/lender.h"
 #include "tensor/parcel.h"
 #include "tensor/tensor.h"
 
 typedef struct stash {
     tensor *value;         /* an alias without history; it has no storage while the data is away */
     parcel *parcel;        /* counted */
+    lender *lender;        /* counted */
     struct region *region; /* counted: the recomputed block that refills it */
     size_t slot;           /* its place among that one's */
     uint64_t birth;        /* of the storage, when it was put by */
@@ -28,7 +31,7 @@ void stash_swap(hp_ctx *c, stash *self);
 void stash_forget(hp_ctx *c, stash *self);
 
 static inline bool stash_has_data(const stash *self) {
-    return self->value->storage || self->parcel;
+    return self->value->storage || self->parcel || self->lender;
 }
 
 /* A new reference to the tensor with its data. NULL after an error, as when it was changed in

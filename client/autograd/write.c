@@ -17,6 +17,8 @@ static bool repeats_elements(const tensor *whole) {
 static bool check_writable(hp_ctx *c, const tensor *t) {
     if (repeats_elements(t))
         return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
+    if (t->is_stand_in && t->storage->is_parameter)
+        return REJECT(c, "cannot write to a sharded model's parameter while the model runs");
     if (t->is_stand_in)
         return REJECT(c, "cannot write to a view for which its DTensor had to be gathered, as that "
                          "would not change; write to all of the DTensor, or to its local part");

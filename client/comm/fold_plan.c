@@ -107,8 +107,8 @@ static void find_branches(fold_plan *self, const span *spans) {
 }
 
 bool fold_plan_for_call(fold_plan *self, const roster *members, const signature *call) {
-    int32_t sole_holder = call->kind == HPD__CALL__KIND__BROADCAST ? call->root : -1;
-    if (call->terms == 0 || (self->terms == call->terms && self->sole_holder == sole_holder))
+    int32_t first_holder = call->kind == HPD__CALL__KIND__REDUCE ? 0 : call->root;
+    if (call->terms == 0 || (self->terms == call->terms && self->first_holder == first_holder))
         return true;
     free_tree(self);
     size_t most = (size_t)tree_most_subtrees(call->terms, members->count);
@@ -118,7 +118,7 @@ bool fold_plan_for_call(fold_plan *self, const roster *members, const signature 
     self->joining = calloc(most, sizeof *self->joining);
     bool has_memory = spans && self->leaves && self->branches && self->joining;
     self->terms = has_memory ? call->terms : 0;
-    self->sole_holder = sole_holder;
+    self->first_holder = first_holder;
     if (has_memory) {
         find_leaves(self, members, call, spans);
         find_branches(self, spans);

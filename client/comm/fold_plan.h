@@ -29,7 +29,7 @@ struct fold_plan {
 
     /* For the calls that have these terms: */
     int32_t terms;
-    int32_t sole_holder; /* or -1 */
+    int32_t first_holder;
     leaf *leaves;
     int64_t leaf_count;
     branch *branches;

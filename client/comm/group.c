@@ -66,6 +66,18 @@ lane *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiv
                             COUNT_OF(ranks));
 }
 
+void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *label) {
+    text_copy(call->signature.label, sizeof call->signature.label, label);
+    if (self && job_of(c))
+        lane_start(self->lane, call);
+}
+
+bool group_await(hp_ctx *c, const hp_group *self, const collective *call) {
+    if (self && ctx_ok(c) && !lane_wait(self->lane, call))
+        ctx_set_error(c, HP_ERROR_JOB, "%s", self->job->lanes->why.text);
+    return ctx_ok(c);
+}
+
 static bool read_ranks(hp_ctx *c, const job *joined, const int64_t *given, int64_t count,
                        uint32_t *ranks) {
     bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};

@@ -20,3 +20,19 @@ const hp_group *group_resolve(hp_ctx *c, const hp_group *given);
 /* The lane for the sends from one member to another, of which one is this worker. NULL after an
  * error. */
 lane *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiver);
+
+/* For the library's own calls, which nothing checks. The caller fills in the call but for its
+ * label. It runs in the background; after an error, and in a group that is NULL, it does not run.
+ */
+void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *label);
+
+/* Waits for a call, or with NULL for all of the group's, and returns ctx_ok. After an error it does
+ * not wait; see job_drain_collectives. */
+bool group_await(hp_ctx *c, const hp_group *self, const collective *call);
+
+static inline signature group_sum_of(int dtype, int64_t count, int64_t terms) {
+    return (signature){.count = count,
+                       .terms = (int32_t)terms,
+                       .kind = HPD__CALL__KIND__ALL_REDUCE,
+                       .dtype = (uint16_t)dtype};
+}

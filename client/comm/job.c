@@ -55,21 +55,15 @@ bool job_check(hp_ctx *c) {
     return self && (!self->control || control_check(self->control, &why) || fail_job(c, &why));
 }
 
-void job_start_sum(hp_ctx *c, collective *call, const char *label, int dtype, int64_t count,
-                   int64_t terms) {
-    job *self = job_of(c);
-    call->signature = (signature){.count = count,
-                                  .terms = (int32_t)terms,
-                                  .kind = HPD__CALL__KIND__ALL_REDUCE,
-                                  .dtype = (uint16_t)dtype};
-    text_copy(call->signature.label, sizeof call->signature.label, label);
-    if (self && self->size > 1)
-        lane_start(self->world->lane, call);
-}
-
 bool job_drain_collectives(hp_ctx *c) {
-    if (c->job && c->job->world && !lane_wait(c->job->world->lane, NULL))
-        fail_job(c, &c->job->lanes->why);
+    const job *self = c->job;
+    if (!self || !self->lanes)
+        return ctx_ok(c);
+    if (self->control && !ctx_ok(c))
+        control_fail(self->control, c->error.text);
+    for (lane *each = self->lanes->first; each; each = each->next)
+        if (!lane_wait(each, NULL))
+            fail_job(c, &self->lanes->why);
     return ctx_ok(c);
 }
 

@@ -40,10 +40,6 @@ bool job_shares_cgroup(const job *self, int64_t rank);
 /* Whether the job is still good, without waiting. */
 bool job_check(hp_ctx *c);
 
-/* Starts a sum of `terms` arrays over the whole job, in the background. The caller sets the call's
- * buffers, and every member starts the same sums in the same order. */
-void job_start_sum(hp_ctx *c, collective *call, const char *label, int dtype, int64_t count,
-                   int64_t terms);
-
-/* Waits until no call of the whole job uses its buffers, even after an error. Returns ctx_ok. */
+/* Waits until none of this worker's calls uses its buffers. If the context has an error, that fails
+ * the job first, which ends them. Returns ctx_ok. */
 bool job_drain_collectives(hp_ctx *c);

@@ -27,9 +27,9 @@ hp_mesh *mesh_add(hp_ctx *c, hp_mesh *whole, phrase name) {
     return self;
 }
 
-static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given) {
+static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given, int64_t workers, int64_t own_rank) {
     failure why = {"hpd gave it the wrong number of ranks"};
-    if (!mesh_check(given, (uint32_t)c->job->size, &why) || given->n_ranks != (size_t)c->job->size)
+    if (!mesh_check(given, (uint32_t)workers, &why) || given->n_ranks != (size_t)workers)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s", why.text);
     uint32_t *ranks = ctx_ok(c) ? memory_array(c, given->n_ranks, sizeof *ranks) : NULL;
     hp_mesh *self = ranks ? mesh_add(c, NULL, phrase_format("%s", given->name)) : NULL;
@@ -41,7 +41,7 @@ static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given) {
     self->axis_count = (int)given->n_axes;
     self->is_registered = true;
     size_t position = 0;
-    while (position + 1 < given->n_ranks && ranks[position] != c->job->rank)
+    while (position + 1 < given->n_ranks && ranks[position] != own_rank)
         position++;
     for (int axis = 0; axis < self->axis_count; axis++) {
         self->axes[axis] = (mesh_axis){.part_count = 1, .parts = {(int8_t)axis}};
@@ -62,7 +62,8 @@ static bool has_axes(const hp_mesh *self, const Hpd__Mesh *asked) {
 
 static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
     for (hp_mesh *known = c->meshes; known; known = known->next)
-        if (known->whole == known && strcmp(known->name.text, asked->name) == 0)
+        if (known->whole == known && !known->is_imagined &&
+            strcmp(known->name.text, asked->name) == 0)
             return has_axes(known, asked) || REJECT(c, "the job's mesh %s has other axes than %s",
                                                     asked->name, mesh_describe(asked).text)
                        ? known
@@ -71,10 +72,10 @@ static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
         Hpd__Mesh alone = *asked;
         alone.n_ranks = 1;
         alone.ranks = &(uint32_t){0};
-        return adopt(c, &alone);
+        return adopt(c, &alone, 1, 0);
     }
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(MESH, mesh, asked), HPD__REPLY__BODY_MESH);
-    hp_mesh *self = answer ? adopt(c, answer->mesh) : NULL;
+    hp_mesh *self = answer ? adopt(c, answer->mesh, c->job->size, c->job->rank) : NULL;
     wire_free(answer);
     return self;
 }
@@ -90,6 +91,30 @@ hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes) {
         return ask_for(c, &asked.mesh);
     ctx_set_error(c, HP_ERROR_ARGUMENT, "%s", why.text);
     return NULL;
+}
+
+hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank) {
+    mesh_description asked;
+    failure why;
+    if (!ctx_require(c, axes, "the list of axes") ||
+        !(mesh_parse(&asked, MESH_USUAL_NAME, axes, &why) || REJECT(c, "%s", why.text)))
+        return NULL;
+    double places = mesh_count_places(&asked.mesh);
+    if (places > WIRE_MAX_WORLD_SIZE || rank < 0 || (double)rank >= places) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the mesh %s has %.0f places; it must have rank %" PRId64 ", and at most %d",
+                      axes, places, rank, WIRE_MAX_WORLD_SIZE);
+        return NULL;
+    }
+    uint32_t ranks[WIRE_MAX_WORLD_SIZE];
+    asked.mesh.ranks = ranks;
+    asked.mesh.n_ranks = (size_t)places;
+    for (uint32_t position = 0; position < asked.mesh.n_ranks; position++)
+        ranks[position] = position;
+    hp_mesh *self = adopt(c, &asked.mesh, (int64_t)places, rank);
+    if (self)
+        self->is_imagined = true;
+    return self;
 }
 
 int mesh_find_axis(hp_ctx *c, const hp_mesh *self, const char *name, size_t length) {
@@ -160,9 +185,7 @@ static phrase name_group(const hp_mesh *self, axis_set over) {
     return name;
 }
 
-hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over) {
-    if (self->groups[over] || !ctx_ok(c))
-        return ctx_ok(c) ? self->groups[over] : NULL;
+static hp_group *ask_for_group(hp_ctx *c, const hp_mesh *self, axis_set over, const char *name) {
     int64_t ranks[WIRE_MAX_WORLD_SIZE];
     int32_t count = mesh_count(self, over);
     for (int32_t member = 0; member < count; member++) {
@@ -170,8 +193,23 @@ hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over) {
         mesh_place_of(self, over, member, coordinates);
         ranks[member] = mesh_rank_at(self, coordinates);
     }
-    self->groups[over] = hp_job_group(c, ranks, count, name_group(self, over).text);
-    return self->groups[over];
+    return hp_job_group(c, ranks, count, name);
+}
+
+hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over) {
+    if (self->whole->is_imagined)
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "an imagined mesh has no workers to talk to; keep its tensors on meta");
+    if (!self->groups[over] && ctx_ok(c))
+        self->groups[over] = ask_for_group(c, self, over, name_group(self, over).text);
+    return ctx_ok(c) ? self->groups[over] : NULL;
+}
+
+hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose) {
+    if (mesh_count(self, over) == 1 || self->whole->is_imagined)
+        return NULL;
+    return ask_for_group(c, self, over,
+                         phrase_format("%.160s %s", name_group(self, over).text, purpose).text);
 }
 
 /* Empty after an error. */

@@ -29,6 +29,7 @@ struct hp_mesh {
     hp_group *groups[1 << MESH_MAX_AXES];
     struct hp_layout *layouts; /* counted; kept here for the layer above */
     bool is_registered;
+    bool is_imagined; /* of a whole mesh: it has no workers */
 };
 
 static inline axis_set mesh_all_axes(const hp_mesh *self) {
@@ -54,6 +55,10 @@ uint32_t mesh_rank_at(const hp_mesh *self, const int32_t *coordinates);
 
 /* NULL after an error. */
 hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over);
+
+/* A group of the same workers for one purpose, whose calls wait for no others. NULL also where
+ * there is nobody to talk to. */
+hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose);
 
 /* As in "dp, tp". */
 phrase mesh_describe_axes(const hp_mesh *self, axis_set over);

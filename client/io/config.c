@@ -61,6 +61,13 @@ static void reject(const config *self, const char *key, const char *wanted) {
                   found.text);
 }
 
+config config_section(const config *self, const char *key) {
+    json_t *value = find(self, key);
+    if (value && !json_is_object(value))
+        reject(self, key, "an object");
+    return (config){self->c, self->path, json_is_object(value) ? value : NULL};
+}
+
 static bool is_within(const json_t *value, double minimum, double maximum) {
     return json_is_number(value) && json_number_value(value) >= minimum &&
            json_number_value(value) <= maximum;

@@ -14,6 +14,9 @@ typedef struct config {
 bool config_open(hp_ctx *c, config *self, const char *path);
 void config_close(config *self);
 
+/* The object under a key, which lasts as long as `self`. Without one, every key is missing. */
+config config_section(const config *self, const char *key);
+
 bool config_has(const config *self, const char *key);
 int64_t config_integer(const config *self, const char *key, int64_t otherwise, int64_t minimum,
                        int64_t maximum);

@@ -96,7 +96,16 @@ typedef struct cross_entropy_arguments {
     const void *grad;       /* [rows] */
     int64_t classes;
     int64_t ignored;
+    int64_t first_class; /* of those that the logits are for; another target has a loss of 0 */
 } cross_entropy_arguments;
+
+/* Where a row's target is among its logits, or -1. */
+static inline int64_t cross_entropy_column(const cross_entropy_arguments *a, int64_t row) {
+    if (a->targets[row] == a->ignored)
+        return -1;
+    int64_t column = a->targets[row] - a->first_class;
+    return column >= 0 && column < a->classes ? column : -1;
+}
 
 /* [batch, heads, rows, columns] whose rows are dense. */
 typedef struct heads {

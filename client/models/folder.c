@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "models/gpt2.h"
+#include "models/llama.h"
 #include "runtime/sized.h"
 
 typedef struct file_path {
@@ -38,37 +38,41 @@ static bool check_folder(hp_ctx *c, const char *folder) {
     return true;
 }
 
-static bool read_settings(hp_ctx *c, const char *folder, gpt2_settings *settings) {
-    file_path path = path_in(folder, "config.json");
-    config file;
-    if (config_open(c, &file, path.text)) {
-        const char *type = config_text(&file, "model_type", NULL);
-        if (!type)
-            ctx_set_error(c, HP_ERROR_FILE, "%s has no model_type; \"gpt2\" is supported",
-                          path.text);
-        else if (strcmp(type, "gpt2") != 0)
-            ctx_set_error(c, HP_ERROR_FILE, "%s: model_type is \"%s\"; \"gpt2\" is supported",
-                          path.text, type);
-        else
-            gpt2_read_settings(&file, settings);
+static const struct {
+    const char *type;
+    model_builder *build;
+} ARCHITECTURES[] = {{"gpt2", gpt2_build}, {"llama", llama_build}, {"qwen2", qwen2_build}};
+
+#define SUPPORTED "gpt2, llama and qwen2 are supported"
+
+static void build(const config *file, hp_model_info *facts, hp_module **out) {
+    const char *type = config_text(file, "model_type", NULL);
+    for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++) {
+        if (strcmp(type, ARCHITECTURES[i].type) == 0) {
+            ARCHITECTURES[i].build(file, facts, out);
+            return;
+        }
     }
-    config_close(&file);
-    return ctx_ok(c);
+    if (type)
+        ctx_set_error(file->c, HP_ERROR_FILE, "%s: model_type is \"%s\"; " SUPPORTED, file->path,
+                      type);
+    else
+        ctx_set_error(file->c, HP_ERROR_FILE, "%s has no model_type; " SUPPORTED, file->path);
 }
 
 hp_status hp_model_create(hp_ctx *c, const char *folder, hp_model_info *info, hp_module **out) {
     if (out)
         *out = NULL;
-    gpt2_settings settings = {0};
     if (!ctx_require(c, folder, "the model's folder") ||
-        !ctx_require(c, out, "the place for the model") || !check_folder(c, folder) ||
-        !read_settings(c, folder, &settings))
+        !ctx_require(c, out, "the place for the model") || !check_folder(c, folder))
         return hp_check(c);
-    hp_model_info facts = {.vocabulary = settings.vocabulary,
-                           .max_length = settings.max_length,
-                           .settings_hash = XXH3_64bits(&settings, sizeof settings),
-                           .blocks = "transformer.h.*"};
-    if (SIZED_WRITE(c, info, &facts, "hp_model_info") && gpt2_create(c, &settings, out) != HP_OK) {
+    file_path path = path_in(folder, "config.json");
+    config file;
+    hp_model_info facts = {0};
+    if (config_open(c, &file, path.text))
+        build(&file, &facts, out);
+    config_close(&file);
+    if (!ctx_ok(c) || !SIZED_WRITE(c, info, &facts, "hp_model_info")) {
         hp_module_destroy(c, *out);
         *out = NULL;
     }

@@ -1,8 +1,7 @@
 /* GPT-2. */
 #pragma once
 
-#include "hp/models.h"
-#include "io/config.h"
+#include "models/builder.h"
 
 /* It has no padding, so that it can be hashed. */
 typedef struct gpt2_settings {
@@ -22,7 +21,8 @@ typedef struct gpt2_settings {
     double residual_dropout;
 } gpt2_settings;
 
-/* A missing key has the default of `transformers`. */
-bool gpt2_read_settings(const config *file, gpt2_settings *out);
+model_builder gpt2_build;
 
+/* Its two halves: the model, and the marks for tensor parallelism. */
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out);
+hp_status gpt2_split(hp_ctx *c, const gpt2_settings *settings, hp_module *model);

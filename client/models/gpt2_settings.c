@@ -1,10 +1,9 @@
 /* Reads GPT-2's config.json. */
 #include <inttypes.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "models/gpt2.h"
-
-enum { LARGEST_SIZE = 1 << 24, MOST_LAYERS = 4096 };
 
 /* `transformers` also takes the name that other architectures use. */
 static int64_t read_size(const config *file, const char *key, const char *alias, int64_t otherwise,
@@ -29,7 +28,7 @@ static bool check_supported(const config *file, const gpt2_settings *s) {
     return ctx_ok(c);
 }
 
-bool gpt2_read_settings(const config *file, gpt2_settings *out) {
+static bool read_settings(const config *file, gpt2_settings *out) {
     out->vocabulary = config_integer(file, "vocab_size", 50257, 1, LARGEST_SIZE);
     out->max_length = read_size(file, "n_positions", "max_position_embeddings", 1024, LARGEST_SIZE);
     out->width = read_size(file, "n_embd", "hidden_size", 768, LARGEST_SIZE);
@@ -45,4 +44,14 @@ bool gpt2_read_settings(const config *file, gpt2_settings *out) {
     out->attention_dropout = config_number(file, "attn_pdrop", 0.1, 0, 1);
     out->residual_dropout = config_number(file, "resid_pdrop", 0.1, 0, 1);
     return check_supported(file, out);
+}
+
+void gpt2_build(const config *file, hp_model_info *facts, hp_module **out) {
+    gpt2_settings settings = {0};
+    if (read_settings(file, &settings) && gpt2_create(file->c, &settings, out) == HP_OK)
+        gpt2_split(file->c, &settings, *out);
+    *facts = (hp_model_info){.vocabulary = settings.vocabulary,
+                             .max_length = settings.max_length,
+                             .settings_hash = XXH3_64bits(&settings, sizeof settings),
+                             .blocks = "transformer.h.*"};
 }

@@ -124,6 +124,41 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
         io->outputs[i] = outputs[i];
 }
 
+static void run_escorted(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io);
+
+/* With the escorts from `kind` on. */
+static void run_from(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io) {
+    while (kind < ESCORT_KINDS && !m->escorts[kind].owner)
+        kind++;
+    if (kind < ESCORT_KINDS)
+        run_escorted(c, m, kind, io);
+    else if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
+             (ctx_is_replaying(c) && can_have_hooks(io)))
+        run_hooked(c, m, io);
+    else
+        run_wrapped(c, m, io);
+}
+
+static void run_escorted(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io) {
+    if (!can_have_hooks(io)) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a module in a parallel plan can have up to %d inputs and as many outputs",
+                      HOOK_MAX_OPERANDS);
+        return;
+    }
+    const escort *around = &m->escorts[kind];
+    hp_tensor inputs[HOOK_MAX_OPERANDS];
+    for (int64_t i = 0; i < io->input_count; i++)
+        inputs[i] = io->inputs[i];
+    if (around->enter)
+        around->enter(c, around->owner, inputs, io->input_count);
+    if (ctx_ok(c))
+        run_from(c, m, kind + 1,
+                 &(block_operands){inputs, io->input_count, io->outputs, io->output_count});
+    if (around->leave)
+        around->leave(c, around->owner, io->outputs, io->output_count);
+}
+
 static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = ctx_ok(c) ? NULL : POISON;
@@ -134,11 +169,7 @@ static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     if (m->precision != HP_NO_DTYPE)
         c->mode.lowers_precision = m->precision == HP_BFLOAT16;
     scope opened = scope_open(c);
-    if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
-        (ctx_is_replaying(c) && can_have_hooks(io)))
-        run_hooked(c, m, io);
-    else
-        run_wrapped(c, m, io);
+    run_from(c, m, 0, io);
     scope_close_with(c, opened, io->outputs, io->output_count);
     c->mode = outer;
 }

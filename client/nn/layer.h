@@ -41,6 +41,9 @@ hp_status layer_create_bare(hp_ctx *c, hp_module *parent, const char *name, hp_f
 /* The settings that the options give. */
 layer layer_read(hp_ctx *c, const hp_layer_options *options);
 
+bool layer_is_linear(const hp_module *m);
+bool layer_is_embedding(const hp_module *m);
+
 /* NULL if it has none. */
 hp_tensor layer_bias(hp_ctx *c, hp_module *m);
 

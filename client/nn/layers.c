@@ -10,6 +10,10 @@ static hp_tensor linear_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
                          layer_of(m)->transposed);
 }
 
+bool layer_is_linear(const hp_module *m) {
+    return m->forward == linear_forward;
+}
+
 hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
                            int64_t outputs, const hp_layer_options *given, hp_module **out) {
     hp_layer_options options;
@@ -25,6 +29,10 @@ hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64
 
 static hp_tensor embedding_forward(hp_ctx *c, hp_module *m, hp_tensor ids) {
     return hp_embedding(c, ids, hp_parameter(c, m, "weight"));
+}
+
+bool layer_is_embedding(const hp_module *m) {
+    return m->forward == embedding_forward;
 }
 
 hp_status hp_embedding_create(hp_ctx *c, hp_module *parent, const char *name, int64_t count,

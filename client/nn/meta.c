@@ -35,9 +35,9 @@ void hp_init_on_device_end(hp_ctx *c) {
     }
 }
 
-static void move(hp_ctx *c, tensor *value, device where) {
-    storage *blank = ctx_ok(c) && tensor_device(value) != where
-                         ? storage_create(c, tensor_local_bytes(value), where)
+void module_move_value(hp_ctx *c, tensor *value, device where) {
+    storage *blank = ctx_ok(c) && tensor_device(value) != where && !value->is_elsewhere
+                         ? storage_create(c, value->storage->bytes, where)
                          : NULL;
     if (!blank)
         return;
@@ -70,7 +70,7 @@ static void visit_all(hp_ctx *c, hp_module *m, const walk *how) {
 
 static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
                         device where) {
-    move(c, entry->value, where);
+    module_move_value(c, entry->value, where);
     if (kind == ROLE_BUFFER && where != DEVICE_META && entry->value->storage->is_blank &&
         is_first_owner(entry))
         init_again(c, owner, entry);
@@ -87,7 +87,7 @@ static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *
                        device where) {
     (void)kind;
     (void)where;
-    if (is_first_owner(entry))
+    if (is_first_owner(entry) && !entry->value->is_elsewhere)
         init_again(c, owner, entry);
 }
 

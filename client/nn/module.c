@@ -29,6 +29,8 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         object_release(c, self->blocks[kind]);
     }
     object_release(c, self->wrapper);
+    object_release(c, self->parallel);
+    object_release(c, self->split);
     memory_free(c, self->children);
     memory_free(c, self->settings);
     object_release(c, self->site);

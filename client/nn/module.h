@@ -32,6 +32,22 @@ typedef struct parameter_list {
 /* What a replay of a module runs. */
 typedef enum block_kind { BLOCK_FORWARD, BLOCK_WHOLE_CALL, BLOCK_KINDS } block_kind;
 
+/* What a parallel plan runs around a module's call, outside its hooks and wrappers. Both functions
+ * may replace operands, and either may be NULL. `leave` follows `enter` even after an error. */
+typedef struct escort {
+    void (*enter)(hp_ctx *c, void *owner, hp_tensor *inputs, int64_t count);
+    void (*leave)(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count);
+    void *owner;
+} escort;
+
+/* From the outermost. */
+typedef enum escort_kind {
+    ESCORT_OF_MODEL,
+    ESCORT_OF_STAGE,
+    ESCORT_OF_SPLIT,
+    ESCORT_KINDS
+} escort_kind;
+
 struct hp_module {
     object base;
     site *site;
@@ -47,6 +63,11 @@ struct hp_module {
     /* For replays; made when first needed. They do not count the module, which its own gradients
      * could then hold. */
     closure *blocks[BLOCK_KINDS];
+
+    /* Kept here for the parallel layer. */
+    struct parallel *parallel; /* counted; of a whole model */
+    struct split *split;       /* counted */
+    escort escorts[ESCORT_KINDS];
 
     hp_module **children;
     size_t child_count;
@@ -69,6 +90,9 @@ hp_module *module_find(hp_module *m, const char *path, size_t length);
 
 /* The parameter or buffer of `m` itself with that name, or NULL. */
 const parameter *module_find_own(const hp_module *m, role kind, const char *name);
+
+/* Gives a parameter or buffer blank storage on a device, unless it is there already. */
+void module_move_value(hp_ctx *c, tensor *value, device where);
 
 /* NULL takes it off. */
 void module_set_wrapper(hp_ctx *c, hp_module *m, wrapper *replacement);

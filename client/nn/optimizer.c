@@ -127,6 +127,8 @@ static bool check_coverage(hp_ctx *c, const hp_optimizer *self) {
 static bool check_has_values(hp_ctx *c, hp_module *model, role kind) {
     const parameter_list *all = module_list(c, model, kind);
     for (size_t i = 0; all && i < all->count; i++) {
+        if (all->items[i].value->is_elsewhere)
+            continue;
         if (!tensor_check_has_data(c, all->items[i].value))
             return false;
         if (all->items[i].value->storage->is_blank)
@@ -143,7 +145,8 @@ bool optimizer_prepare(hp_ctx *c, hp_optimizer *self) {
         !check_has_values(c, self->model, ROLE_BUFFER) || !check_coverage(c, self))
         return false;
     for (int64_t i = 0; i < self->slot_count && ctx_ok(c); i++)
-        allocate_state(c, self, &self->slots[i]);
+        if (!self->slots[i].parameter.value->is_elsewhere)
+            allocate_state(c, self, &self->slots[i]);
     return ctx_ok(c);
 }
 
@@ -189,15 +192,18 @@ static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
     return squares_total(&sum) + of_shards;
 }
 
-bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double scale,
-                       double *norm) {
-    *norm = sqrt(sum_squares(c, grads, self->slot_count)) * scale;
+bool optimizer_reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {
+    return CTX_FAIL(c, HP_ERROR_NUMERIC,
+                    "in step %" PRId64
+                    " the gradient of %s is not finite; a lower learning rate may help",
+                    self->steps_done + 1, self->slots[slot].parameter.site->path);
+}
+
+static bool measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double *norm) {
+    *norm = sqrt(sum_squares(c, grads, self->slot_count));
     for (int64_t i = 0; !isfinite(*norm) && i < self->slot_count; i++)
         if (!isfinite(sum_squares(c, &grads[i], 1)))
-            return CTX_FAIL(c, HP_ERROR_NUMERIC,
-                            "in step %" PRId64
-                            " the gradient of %s is not finite; a lower learning rate may help",
-                            self->steps_done + 1, self->slots[i].parameter.site->path);
+            return optimizer_reject_gradient(c, self, i);
     return ctx_ok(c);
 }
 
@@ -226,11 +232,14 @@ hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
         return hp_check(c);
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         const tensor *value = optimizer->slots[i].parameter.value;
+        if (value->lender)
+            ctx_set_error(c, HP_ERROR_STATE,
+                          "a model that is sharded or in stages trains only with hp_trainer_step");
         if (value->grad && tensor_check_has_data(c, value) && tensor_check_has_data(c, value->grad))
             grads[i] = tensor_dense(c, value->grad, value->dtype);
     }
     double measured = NAN;
-    if (optimizer_prepare(c, optimizer) && optimizer_measure(c, optimizer, grads, 1, &measured))
+    if (optimizer_prepare(c, optimizer) && measure(c, optimizer, grads, &measured))
         optimizer_apply(c, optimizer, grads, 1, measured);
     if (norm)
         *norm = measured;

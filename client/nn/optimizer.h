@@ -53,9 +53,11 @@ hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *mod
                            double learning_rate, const hp_optimizer_options *options,
                            hp_optimizer **out);
 
-/* Both take a gradient or NULL for each slot, row-major, and a factor on them all. */
-bool optimizer_measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double scale,
-                       double *norm);
+/* Fails, since the slot's gradient is not finite. */
+bool optimizer_reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot);
+
+/* Takes this worker's row-major part of the gradient, or NULL, for each slot; a factor on them all;
+ * and their norm with that factor. */
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm);
 

@@ -4,6 +4,7 @@
 
 #include "nn/init.h"
 #include "runtime/sized.h"
+#include "tensor/lender.h"
 
 static const char *const ROLE_NAMES[ROLE_COUNT] = {"parameter", "buffer"};
 
@@ -50,6 +51,11 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
     return c->status;
 }
 
+static hp_tensor give(hp_ctx *c, tensor *value) {
+    return value->lender ? scope_adopt(c, value->lender->lend(c, value->lender))
+                         : tensor_lend(c, value);
+}
+
 static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
     if (!ctx_require(c, m, "the module") || !ctx_require(c, path, "the path"))
         return POISON;
@@ -57,7 +63,7 @@ static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
     const hp_module *owner = dot ? module_find(m, path, (size_t)(dot - path)) : m;
     const parameter *found = owner ? module_find_own(owner, kind, dot ? dot + 1 : path) : NULL;
     if (found)
-        return tensor_lend(c, found->value);
+        return give(c, found->value);
     ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no %s %s below \"%s\"", ROLE_NAMES[kind], path,
                   m->site->path);
     return POISON;
@@ -108,7 +114,7 @@ static hp_tensor find_at(hp_ctx *c, hp_module *m, role kind, int64_t index, cons
         return POISON;
     if (path)
         *path = all->items[index].site->path;
-    return tensor_lend(c, all->items[index].value);
+    return give(c, all->items[index].value);
 }
 
 hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,

@@ -180,14 +180,20 @@ static void backward(hp_ctx *c, op_gradients *g) {
            g->results, VALUES + 1);
 }
 
+/* Two products, of which a causal mask spares half. */
+static int64_t work(const op_call *call) {
+    const attention_attributes *a = call->attributes;
+    return (a->causal ? 2 : 4) * call->inputs[KEYS]->shape.sizes[ROW];
+}
+
 #define SAVED                                                                                \
     (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | OP_INPUT(MASK) | OP_OUTPUT(0) | \
      OP_OUTPUT(MOMENTS))
 
 OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = OP_INPUT(MASK),
           .infer = infer, .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true,
-          .backward = backward, .unfused = attention_unfused, .saves = {SAVED, SAVED, SAVED},
-          .constant = OP_OUTPUT(MOMENTS),
+          .work = work, .backward = backward, .unfused = attention_unfused,
+          .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
                       &(attention_attributes){true}},
                      {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",

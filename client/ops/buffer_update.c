@@ -28,7 +28,7 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
-    if (added->storage->is_meta || target->storage->is_meta ||
+    if (added->storage->is_meta || target->storage->is_meta || c->is_off_stage ||
         storage_is_spared_writes(c, target->storage))
         return HP_OK;
     tensor *part = redistribute_like(c, added, target, "buffer_update");

@@ -2,6 +2,7 @@
 #include "autograd/basic.h"
 #include "autograd/rule.h"
 #include "kernels/family.h"
+#include "ops/cross_entropy_join.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
 #include "tensor/redistribute.h"
@@ -27,6 +28,10 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
+static int class_dimension(const op_call *call) {
+    return call->inputs[LOGITS]->shape.rank - 1;
+}
+
 static cross_entropy_arguments common_arguments(const op_call *call) {
     return (cross_entropy_arguments){
         .logits = tensor_data(call->inputs[LOGITS]),
@@ -34,6 +39,7 @@ static cross_entropy_arguments common_arguments(const op_call *call) {
         .out = tensor_data(call->outputs[0]),
         .classes = shape_from_end(&call->inputs[LOGITS]->shape, 0),
         .ignored = *(const int64_t *)call->attributes,
+        .first_class = op_stripe_of_input(call, LOGITS, class_dimension(call)).start,
     };
 }
 
@@ -41,11 +47,14 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *targets = call->inputs[TARGETS];
     cross_entropy_arguments arguments = common_arguments(call);
     arguments.moments = tensor_data(call->outputs[MOMENTS]);
-    if (!indices_check_range(c, targets, arguments.classes, &arguments.ignored, "target"))
+    int64_t classes = op_stripe_of_input(call, LOGITS, class_dimension(call)).block_length;
+    if (!indices_check_range(c, targets, classes, &arguments.ignored, "target"))
         return false;
     pool_for(c, kernels_for(c, call->outputs[0]->dtype)->cross_entropy, &arguments,
              tensor_count(targets), pool_grain_for(arguments.classes));
-    return true;
+    axis_set over = op_axes_cutting_input(call, LOGITS, class_dimension(call));
+    return !over || cross_entropy_join(c, &arguments, call->outputs[0],
+                                       call->whole->needed_layouts[LOGITS]->mesh, over);
 }
 
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
@@ -60,6 +69,13 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
 static void shard(rule *r) {
     for (int dimension = 0; dimension < r->call->inputs[TARGETS]->shape.rank; dimension++)
         rule_label_all(r, dimension, 0);
+    int classes = rule_add_label(r);
+    rule_bind(r, classes, LOGITS, class_dimension(r->call));
+    if (r->call->input_count > GIVEN_GRAD)
+        rule_bind(r, classes, RULE_OUTPUT(r->call, 0), class_dimension(r->call));
+    r->joined = 1U << classes;
+    r->need_order = r->joined;
+    r->need_elements = r->joined;
 }
 
 OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .shard = shard,

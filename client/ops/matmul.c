@@ -127,10 +127,16 @@ static void shard(rule *r) {
     r->addends = OP_INPUT(BIAS);
 }
 
+static int64_t work(const op_call *call) {
+    const matmul_attributes *how = call->attributes;
+    return 2 * columns_of(call->inputs[A], how->transpose_a);
+}
+
 OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
           .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
           .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .strided = OP_INPUT(A) | OP_INPUT(B),
-          .is_costly = true, .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
+          .is_costly = true, .work = work, .backward = backward,
+          .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){false, true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){true}},

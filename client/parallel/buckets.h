@@ -1,12 +1,12 @@
-/* Data parallelism: sums each micro-batch's terms over the whole job, in the fixed tree.
+/* Data parallelism: sums the terms of all teams in the fixed tree.
  *
  * The things summed, here called entries, are packed into buckets. A worker adds the whole subtrees
- * in its range of micro-batches as they appear, and a bucket is sent off in the background when its
- * last term is in. Buckets fill from the last entry, as backward does. */
+ * in its team's share as they appear, and a bucket is sent off in the background when its last term
+ * is in. Buckets fill from the last entry, as backward does. */
 #pragma once
 
 #include "autograd/op.h"
-#include "common/tree.h"
+#include "parallel/deal.h"
 
 typedef struct buckets buckets;
 
@@ -15,23 +15,21 @@ typedef struct bucket_entry {
     spec spec; /* float32 or float64 */
 } bucket_entry;
 
-/* A counted object. `share` is this worker's part of the `terms` micro-batches. */
-buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count, int64_t terms,
-                        span share);
+/* A counted object. `teams` has one member of each, and is NULL if there is only one. */
+buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count, const deal *dealt,
+                        hp_group *teams);
 
 /* How many copies of the entries such a worker holds. */
-int buckets_count_levels(int64_t terms, span share);
+int buckets_count_levels(const deal *dealt);
 
 void buckets_begin_step(buckets *self);
 
-/* Around each micro-batch of the share, in order. An entry that gets no term between them is absent
- * from that micro-batch, and keeps its place in the tree. */
-void buckets_begin_term(buckets *self);
-void buckets_add(hp_ctx *c, buckets *self, int64_t entry, tensor *term);
-void buckets_end_term(hp_ctx *c, buckets *self);
+/* Takes the sum of an entry's next subtree, which is row-major. NULL stands for terms that are
+ * absent, and keeps their place in the tree. */
+void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const tensor *sum);
 
-/* Sends what is left, as a worker without micro-batches must. Then drain the job's collectives. */
-void buckets_end_step(hp_ctx *c, buckets *self);
+/* Sends what is left, as a worker without micro-batches must, and waits for the totals. */
+bool buckets_end_step(hp_ctx *c, buckets *self);
 
-/* The total, borrowed until the next step; NULL if the entry was absent everywhere. */
+/* Borrowed until the next step. */
 tensor *buckets_total(const buckets *self, int64_t entry);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "comm/job.h"
+#include "comm/group.h"
 
 /* A row holds the micro-batch's updates joined into one: buffer = keep * buffer + addend. */
 enum { ROW_IS_USED, ROW_KEEP, ROW_ADDEND };
@@ -21,7 +21,8 @@ struct buffer_sync {
     object base;
     deferral deferral;
     int64_t micro_batches;
-    int64_t open_row; /* -1 once it is sealed */
+    int64_t open_row;
+    bool is_silent;
 
     int64_t count;
     synced entries[];
@@ -56,13 +57,13 @@ static void take_update(hp_ctx *c, deferral *taker, tensor *buffer, double keep,
     synced *entry = self->entries;
     while (entry < self->entries + self->count && entry->buffer.value != buffer)
         entry++;
-    if (entry == self->entries + self->count || self->open_row < 0) {
+    if (entry == self->entries + self->count || self->open_row == BUFFER_SYNC_SEALED) {
         ctx_set_error(c, HP_ERROR_STATE,
                       "in a trainer's step only the model's own buffers can be updated, and only "
                       "by the forward pass");
         return;
     }
-    if (!make_table(c, self, entry))
+    if (self->is_silent || !make_table(c, self, entry))
         return;
     double *row = row_of(entry, self->open_row);
     row[ROW_KEEP] = row[ROW_IS_USED] != 0 ? keep * row[ROW_KEEP] : keep;
@@ -72,12 +73,14 @@ static void take_update(hp_ctx *c, deferral *taker, tensor *buffer, double keep,
     buffer_update_now(c, &joined, keep, addend);
 }
 
-buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches) {
+buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches,
+                                bool silent) {
     buffer_sync *self = object_create(c, sizeof *self + buffers->count * sizeof(synced), finalize);
     if (!self)
         return NULL;
     self->deferral.take = take_update;
     self->micro_batches = micro_batches;
+    self->is_silent = silent;
     self->count = (int64_t)buffers->count;
     for (size_t i = 0; i < buffers->count; i++)
         self->entries[i].buffer = buffers->items[i];
@@ -101,23 +104,38 @@ deferral *buffer_sync_open(buffer_sync *self, int64_t index) {
 
 void buffer_sync_seal(buffer_sync *self, double *updated) {
     for (int64_t i = 0; i < self->count; i++)
-        updated[i] =
+        updated[i] +=
             self->entries[i].table ? row_of(&self->entries[i], self->open_row)[ROW_IS_USED] : 0;
-    self->open_row = -1;
+    self->open_row = BUFFER_SYNC_SEALED;
 }
 
-void buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
+/* Two workers' updates in one row have been added up, where they should have followed each other.
+ */
+static bool check_rows(hp_ctx *c, const buffer_sync *self, const synced *entry) {
+    for (int64_t row = 0; entry->is_due && row < self->micro_batches; row++)
+        if (row_of(entry, row)[ROW_IS_USED] > 1)
+            return CTX_FAIL(c, HP_ERROR_STATE, "%s is updated by several stages of the pipeline",
+                            entry->buffer.site->path);
+    return true;
+}
 
+bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
+    const hp_group *world = hp_job_size(c) > 1 ? c->job->world : NULL;
     for (int64_t i = 0; i < self->count; i++) {
         synced *entry = &self->entries[i];
         entry->is_due = updated[i] > 0;
         if (!entry->is_due || !make_table(c, self, entry))
             continue;
+        entry->call.signature =
+            group_sum_of(HP_FLOAT64, tensor_count(entry->table), hp_job_size(c));
         entry->call.input = entry->table_data;
         entry->call.output = entry->table_data;
-        job_start_sum(c, &entry->call, entry->buffer.site->path, HP_FLOAT64,
-                      tensor_count(entry->table), hp_job_size(c));
+        group_start(c, world, &entry->call, entry->buffer.site->path);
     }
+    bool is_sound = group_await(c, world, NULL);
+    for (int64_t i = 0; is_sound && i < self->count; i++)
+        is_sound = check_rows(c, self, &self->entries[i]);
+    return is_sound;
 }
 
 void buffer_sync_apply(hp_ctx *c, const buffer_sync *self) {

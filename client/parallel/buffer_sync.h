@@ -9,22 +9,25 @@
 
 typedef struct buffer_sync buffer_sync;
 
-/* A counted object. The model must outlast it. */
-buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches);
+/* A counted object. The model must outlast it. Of the workers that compute the same updates, all
+ * but one are `silent`. */
+buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches,
+                                bool silent);
 
 int64_t buffer_sync_count(const buffer_sync *self);
 
 void buffer_sync_begin_step(buffer_sync *self);
 
-/* What takes the updates of micro-batch `index`. */
+/* What takes the updates of micro-batch `index`; or, for BUFFER_SYNC_SEALED, refuses them. */
+enum { BUFFER_SYNC_SEALED = -1 };
 deferral *buffer_sync_open(buffer_sync *self, int64_t index);
 
-/* Writes 1 or 0 for each buffer: whether that micro-batch updated it. Later updates are errors. */
+/* Adds 1 for each buffer that the micro-batch has updated. Later updates are errors. */
 void buffer_sync_seal(buffer_sync *self, double *updated);
 
-/* Given those numbers summed over the job, starts sharing the updates. Then drain the job's
- * collectives. Buffers that nobody updated cost nothing. */
-void buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated);
+/* Given those numbers summed over the job, shares the updates. Buffers that nobody updated cost
+ * nothing. */
+bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated);
 
 /* It cannot fail. */
 void buffer_sync_apply(hp_ctx *c, const buffer_sync *self);

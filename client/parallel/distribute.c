@@ -1,4 +1,6 @@
 /* Shards a module's parameters and buffers in place. */
+#include "parallel/distribute.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -7,24 +9,32 @@
 #include "nn/module.h"
 #include "tensor/redistribute.h"
 
-static void distribute(hp_ctx *c, tensor *value, const hp_layout *layout) {
+void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
+    storage *before = value->storage;
+    value->storage = object_retain(part->storage);
+    value->storage->is_parameter = true;
+    value->storage->is_blank = before->is_blank;
+    object_release(c, before);
+    value->layout = part->layout;
+    value->offset = part->offset;
+    memcpy(value->strides, part->strides, sizeof value->strides);
+    object_release(c, value->grad);
+    value->grad = NULL;
+    if (value->node)
+        value->node->output_specs[0].layout = part->layout;
+}
+
+void distribute_in_place(hp_ctx *c, site *place, tensor *value, const hp_layout *layout) {
+    site *outer = c->mode.site;
+    c->mode.site = place;
     tensor *moved =
         layout_fits(c, layout, value->dtype, &value->shape) ? redistribute(c, value, layout) : NULL;
     tensor *compact = moved ? tensor_clone(c, moved, moved->dtype) : NULL;
     object_release(c, moved);
-    if (!compact)
-        return;
-    compact->storage->is_parameter = true;
-    compact->storage->is_blank = value->storage->is_blank;
-    object_release(c, value->storage);
-    value->storage = object_retain(compact->storage);
-    value->layout = layout;
-    memcpy(value->strides, compact->strides, sizeof value->strides);
+    if (compact)
+        distribute_adopt(c, value, compact);
     object_release(c, compact);
-    object_release(c, value->grad);
-    value->grad = NULL;
-    if (value->node)
-        value->node->output_specs[0].layout = layout;
+    c->mode.site = outer;
 }
 
 typedef struct sharding {
@@ -45,10 +55,10 @@ static void distribute_below(hp_ctx *c, const hp_module *m, sharding *how) {
             if (fnmatch(how->pattern, how->example, 0) != 0)
                 continue;
             how->has_matched = true;
-            site *outer = c->mode.site;
-            c->mode.site = entry->site;
-            distribute(c, entry->value, how->layout);
-            c->mode.site = outer;
+            if (entry->value->lender)
+                ctx_set_error(c, HP_ERROR_STATE, "%s has its layout from a parallel plan",
+                              entry->site->path);
+            distribute_in_place(c, entry->site, entry->value, how->layout);
             hp_registry_publish(c, entry->value->parameter_site->path,
                                 tensor_lend(c, entry->value));
         }

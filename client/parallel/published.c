@@ -4,8 +4,10 @@
 
 #include "comm/job.h"
 #include "hp/registry.h"
+#include "parallel/registry.h"
 #include "runtime/sized.h"
-#include "tensor/tensor.h"
+
+enum { LAYOUTS_PER_REQUEST = 128 };
 
 /* What this worker last published under a name, by hashes. */
 typedef struct publication {
@@ -44,48 +46,77 @@ static publication *find_publication(hp_ctx *c, const char *name) {
     return &items[all->count++];
 }
 
-static void send_layout(hp_ctx *c, const char *name, tensor *t, uint64_t version) {
-    hp_mesh *mesh = t->layout->mesh;
-    int left_out = mesh_register(c, mesh);
+/* A Layout with room for its placements. */
+typedef struct wire_layout {
+    Hpd__Layout layout;
     Hpd__Placement placements[MESH_MAX_AXES];
     Hpd__Placement *pointers[MESH_MAX_AXES];
-    Hpd__Layout sent = HPD__LAYOUT__INIT;
+} wire_layout;
+
+static void describe(hp_ctx *c, wire_layout *out, const registration *entry, uint64_t version) {
+    hp_mesh *mesh = entry->layout->mesh;
+    int left_out = mesh_register(c, mesh);
+    Hpd__Layout *sent = &out->layout;
+    hpd__layout__init(sent);
     for (int axis = 0; axis < left_out + mesh->axis_count; axis++) {
-        placements[axis] = placement_to_wire(
-            axis < left_out ? (placement){0} : t->layout->placements[axis - left_out]);
-        pointers[sent.n_placements++] = &placements[axis];
+        out->placements[axis] = placement_to_wire(
+            axis < left_out ? (placement){0} : entry->layout->placements[axis - left_out]);
+        out->pointers[sent->n_placements++] = &out->placements[axis];
     }
-    sent.name = (char *)name;
-    sent.n_shape = (size_t)t->shape.rank;
-    sent.shape = t->shape.sizes;
-    sent.dtype = (Hpd__Dtype)t->dtype;
-    sent.mesh = mesh->name.text;
-    sent.placements = pointers;
-    sent.version = version;
+    sent->name = (char *)entry->name.text;
+    sent->n_shape = (size_t)entry->value->shape.rank;
+    sent->shape = (int64_t *)entry->value->shape.sizes;
+    sent->dtype = (Hpd__Dtype)entry->value->dtype;
+    sent->mesh = mesh->name.text;
+    sent->placements = out->pointers;
+    sent->version = version;
+    sent->stage_axis = entry->workers ? (uint32_t)(left_out + entry->stage_axis) : 0;
+    sent->stages = entry->workers;
+}
+
+static uint64_t hash_contents(const registration *entry) {
+    const tensor *value = entry->value;
+    const uint64_t facts[] = {(uintptr_t)entry->layout, value->dtype, entry->workers};
+    return XXH3_64bits_withSeed(value->shape.sizes, (size_t)value->shape.rank * sizeof(int64_t),
+                                XXH3_64bits(facts, sizeof facts));
+}
+
+/* Those that have changed, in one request. */
+static void publish_batch(hp_ctx *c, const registration *entries, size_t count) {
+    wire_layout layouts[LAYOUTS_PER_REQUEST];
+    Hpd__Layout *pointers[LAYOUTS_PER_REQUEST];
     Hpd__Layouts batch = HPD__LAYOUTS__INIT;
-    batch.n_layouts = 1;
-    batch.layouts = &(Hpd__Layout *){&sent};
-    job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
+    batch.layouts = pointers;
+    for (size_t i = 0; i < count && ctx_ok(c); i++) {
+        publication *last = find_publication(c, entries[i].name.text);
+        if (!last || last->contents == hash_contents(&entries[i]))
+            continue;
+        last->contents = hash_contents(&entries[i]);
+        describe(c, &layouts[i], &entries[i], ++last->version);
+        pointers[batch.n_layouts++] = &layouts[i].layout;
+    }
+    if (batch.n_layouts > 0)
+        job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
+}
+
+bool registry_publish(hp_ctx *c, const registration *entries, size_t count) {
+    const job *joined = job_of(c);
+    for (size_t first = 0; joined && joined->control && first < count; first += LAYOUTS_PER_REQUEST)
+        publish_batch(c, entries + first,
+                      (size_t)min_i64(LAYOUTS_PER_REQUEST, (int64_t)(count - first)));
+    return ctx_ok(c);
 }
 
 hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
-    tensor *found = tensor_of(c, t);
+    const tensor *found = tensor_of(c, t);
     if (found && (!found->layout || !text_is_name(name)))
         ctx_set_error(
             c, HP_ERROR_ARGUMENT,
             "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
             NAME_SIZE - 1);
-    const job *joined = found ? job_of(c) : NULL;
-    publication *last = joined && joined->control ? find_publication(c, name) : NULL;
-    if (!last)
-        return hp_check(c);
-    uint64_t contents =
-        XXH3_64bits_withSeed(found->shape.sizes, (size_t)found->shape.rank * sizeof(int64_t),
-                             (uintptr_t)found->layout + found->dtype);
-    if (contents != last->contents)
-        send_layout(c, name, found, ++last->version);
-    last->contents = contents;
-    return c->status;
+    else if (found && !found->layout->mesh->whole->is_imagined)
+        registry_publish(c, &(registration){phrase_format("%s", name), found, found->layout}, 1);
+    return hp_check(c);
 }
 
 /* hpd's answer, for wire_free; NULL after an error. Its layout is NULL if there is none. */
@@ -161,7 +192,7 @@ int64_t hp_registry_holders(hp_ctx *c, const char *name, const int64_t *starts,
     if (answer && check_slice(c, name, answer->found->layout, starts, stops, rank)) {
         const Hpd__Mesh *mesh = answer->found->mesh;
         for (size_t position = 0; position < mesh->n_ranks; position++) {
-            bool meets = true;
+            bool meets = layout_is_held_at(answer->found->layout, mesh, position);
             for (int dimension = 0; meets && dimension < rank; dimension++)
                 meets =
                     stripe_meets(layout_stripe(answer->found->layout, mesh, position, dimension),

@@ -1,60 +1,49 @@
-/* Sends meshes and layouts to hpd. */
+/* Describes a planned model to hpd, on one mesh of all its axes. */
 #include "parallel/registry.h"
 
-#include "comm/job.h"
+#include <string.h>
 
-#define WORLD_MESH "world"
+#include "parallel/pipeline.h"
 
-enum { LAYOUTS_PER_REQUEST = 128 };
-
-static bool declare_world(hp_ctx *c, int64_t size) {
-    Hpd__Axis axis = HPD__AXIS__INIT;
-    axis.name = "dp";
-    axis.size = (uint32_t)size;
-    Hpd__Mesh mesh = HPD__MESH__INIT;
-    mesh.name = WORLD_MESH;
-    mesh.n_axes = 1;
-    mesh.axes = &(Hpd__Axis *){&axis};
-    wire_free(job_call(c, WIRE_REQUEST(MESH, mesh, &mesh), HPD__REPLY__BODY_MESH));
-    return ctx_ok(c);
+/* Axes cut a dimension in their mesh's order, and tp has to come before the sharding axis. */
+static hp_mesh *choose_mesh(hp_ctx *c, const parallel *plan) {
+    if (!plan->sharding || plan->tensor < plan->sharding)
+        return plan->mesh;
+    return parallel_select(c, plan, mesh_all_axes(plan->mesh) & ~plan->sharding, plan->sharding);
 }
 
-static bool register_batch(hp_ctx *c, const char *prefix, const parameter *parameters,
-                           size_t count) {
-    Hpd__Placement replicate = HPD__PLACEMENT__INIT;
-    Hpd__Placement *placements[] = {&replicate};
-    phrase names[LAYOUTS_PER_REQUEST];
-    Hpd__Layout layouts[LAYOUTS_PER_REQUEST];
-    Hpd__Layout *pointers[LAYOUTS_PER_REQUEST];
-    for (size_t i = 0; i < count; i++) {
-        tensor *value = parameters[i].value;
-        Hpd__Layout *layout = &layouts[i];
-        hpd__layout__init(layout);
-        names[i] = phrase_format("%s%s", prefix, parameters[i].site->path);
-        layout->name = names[i].text;
-        layout->n_shape = (size_t)value->shape.rank;
-        layout->shape = value->shape.sizes;
-        layout->dtype = (Hpd__Dtype)value->dtype;
-        layout->mesh = WORLD_MESH;
-        layout->version = 1;
-        layout->n_placements = COUNT_OF(placements);
-        layout->placements = placements;
-        pointers[i] = layout;
+static int find_axis(hp_ctx *c, const hp_mesh *mesh, const char *name) {
+    return mesh_find_axis(c, mesh, name, strlen(name));
+}
+
+static registration describe(hp_ctx *c, hp_mesh *mesh, const char *prefix, const tensor *value) {
+    placement along[MESH_MAX_AXES] = {0};
+    for (int axis = 0; value->layout && axis < value->layout->mesh->axis_count; axis++)
+        along[find_axis(c, mesh, value->layout->mesh->names[axis])] =
+            value->layout->placements[axis];
+    return (registration){phrase_format("%s%s", prefix, value->parameter_site->path), value,
+                          layout_find(c, mesh, along)};
+}
+
+bool registry_publish_model(hp_ctx *c, const char *prefix, const parallel *plan, hp_module *model) {
+    hp_mesh *mesh = choose_mesh(c, plan);
+    const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
+    registration *entries =
+        buffers ? memory_array(c, (size_t)plan->count + buffers->count, sizeof *entries) : NULL;
+    if (!entries)
+        return false;
+    size_t count = 0;
+    for (int64_t i = 0; i < plan->count; i++) {
+        registration *added = &entries[count++];
+        *added = describe(c, mesh, prefix, plan->holdings[i]->value);
+        if (!plan->pipeline)
+            continue;
+        added->stage_axis = find_axis(c, mesh, "pp");
+        added->workers = pipeline_workers_of(plan->pipeline, plan->holdings[i]->stages);
     }
-    Hpd__Layouts batch = HPD__LAYOUTS__INIT;
-    batch.n_layouts = count;
-    batch.layouts = pointers;
-    return job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
-}
-
-bool registry_publish_replicated(hp_ctx *c, const char *prefix, const parameter_list *parameters) {
-    const job *joined = job_of(c);
-    if (!joined || !joined->control)
-        return ctx_ok(c);
-    bool published = declare_world(c, joined->size);
-    for (size_t first = 0; published && first < parameters->count; first += LAYOUTS_PER_REQUEST)
-        published = register_batch(
-            c, prefix, parameters->items + first,
-            (size_t)min_i64(LAYOUTS_PER_REQUEST, (int64_t)(parameters->count - first)));
-    return published;
+    for (size_t i = 0; i < buffers->count; i++)
+        entries[count++] = describe(c, mesh, prefix, buffers->items[i].value);
+    registry_publish(c, entries, count);
+    memory_free(c, entries);
+    return ctx_ok(c);
 }

@@ -1,9 +1,18 @@
-/* Tells hpd how a model lies on the job's workers. */
+/* Tells hpd how tensors lie on the job's workers. The job fails if another worker has described one
+ * differently. Without a daemon nothing happens. */
 #pragma once
 
-#include "nn/module.h"
+#include "parallel/parallel.h"
 
-/* Declares the mesh "world", with every worker on the axis "dp", and registers each parameter as
- * replicated on it, under `prefix` and its path. The job fails if another worker has given one
- * another shape or dtype. */
-bool registry_publish_replicated(hp_ctx *c, const char *prefix, const parameter_list *parameters);
+typedef struct registration {
+    phrase name;
+    const tensor *value; /* for its dtype and shape */
+    const hp_layout *layout;
+    int stage_axis;   /* of the layout's mesh */
+    uint64_t workers; /* along that axis that hold it; 0 for all */
+} registration;
+
+bool registry_publish(hp_ctx *c, const registration *entries, size_t count);
+
+/* All the model's parameters and buffers, under `prefix` and their paths. */
+bool registry_publish_model(hp_ctx *c, const char *prefix, const parallel *plan, hp_module *model);

@@ -38,6 +38,7 @@ typedef struct ctx_mode {
     bool rehearses;     /* for planning: what depends on a weight is on meta, and the model is not
                            changed */
     bool mixes_layouts; /* in the library's own formulas, a plain tensor counts as replicated */
+    bool is_tensor_parallel; /* and so it does in all the code of such a model */
     saves_destination saves_go;
     init_scopes init;
     struct region *region; /* the recomputed block that is running */
@@ -71,6 +72,9 @@ struct hp_ctx {
     struct solution_cache *solutions;
     struct publications *publications;
     FILE *traffic_log;
+    double bytes_received; /* for a model's sake, also on meta; planning reads it */
+    double work_done;      /* in rehearsals, in about floating-point operations */
+    bool is_off_stage;     /* the code that runs is another pipeline stage's */
     uint64_t storages_made;
     uint64_t data_reads; /* by the user */
     uint64_t nodes_recorded;

@@ -25,6 +25,11 @@ void random_enter_stream(hp_ctx *c, int64_t step, int64_t micro_batch) {
     c->random.stream_serial++;
 }
 
+void random_resume(hp_ctx *c, const random_state *earlier) {
+    c->random.stream = XXH3_64bits(&earlier->stream, sizeof earlier->stream);
+    c->random.stream_serial++;
+}
+
 void hp_random_seed(hp_ctx *c, uint64_t seed) {
     if (!c)
         return;

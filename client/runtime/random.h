@@ -23,9 +23,14 @@ typedef struct random_state {
 site *site_create(hp_ctx *c, const site *parent, const char *name);
 
 enum { RANDOM_BETWEEN_STEPS = -1 }; /* in place of a micro-batch */
+enum { RANDOM_EVALUATION = -2 };    /* in place of a step */
 
 /* Starts the draws of a micro-batch from the beginning, however often it is called. */
 void random_enter_stream(hp_ctx *c, int64_t step, int64_t micro_batch);
+
+/* After other streams, of which each worker may have entered its own: goes on from an earlier
+ * state, alike on all workers and with other numbers than were drawn before. */
+void random_resume(hp_ctx *c, const random_state *earlier);
 
 /* The key of the running module's next draw. Ops call region_draw_key, which knows of replays. */
 uint64_t random_next_key(hp_ctx *c);

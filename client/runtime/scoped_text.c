@@ -30,3 +30,12 @@ const char *scoped_text(hp_ctx *c, text_writer *write, const void *subject) {
     scope_adopt_as(c, kept, HANDLE_TEXT);
     return kept && ctx_ok(c) ? kept->text : "";
 }
+
+static void write_as_it_is(hp_ctx *c, FILE *out, const void *text) {
+    (void)c;
+    fputs(text, out);
+}
+
+const char *scoped_text_copy(hp_ctx *c, const char *text) {
+    return scoped_text(c, write_as_it_is, text);
+}

@@ -38,6 +38,13 @@ const hp_layout *layout_replicating(hp_ctx *c, const hp_layout *self, axis_set a
     return layout_find(c, self->mesh, placements);
 }
 
+axis_set layout_axes_cutting(const hp_layout *self, int dimension) {
+    axis_set cutting = 0;
+    for (int axis = 0; axis < self->mesh->axis_count; axis++)
+        cutting |= (axis_set)placement_shards(self->placements[axis], dimension) << axis;
+    return cutting;
+}
+
 bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *of) {
     failure why;
     if (!ctx_require(c, self, "the layout"))
@@ -122,16 +129,10 @@ const hp_layout *hp_layout_of(hp_ctx *c, hp_mesh *mesh, const hp_placement *give
     return NULL;
 }
 
-static void write_phrase(hp_ctx *c, FILE *out, const void *text) {
-    (void)c;
-    fputs(text, out);
-}
-
 const char *hp_layout_format(hp_ctx *c, const hp_layout *layout, int64_t rank) {
     return ctx_require(c, layout, "the layout")
-               ? scoped_text(
-                     c, write_phrase,
-                     layout_describe(layout, (int)min_i64(max_i64(rank, 0), HP_MAX_RANK)).text)
+               ? scoped_text_copy(
+                     c, layout_describe(layout, (int)min_i64(max_i64(rank, 0), HP_MAX_RANK)).text)
                : "";
 }
 

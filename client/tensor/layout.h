@@ -26,6 +26,8 @@ static inline const hp_layout *layout_of_gradient(hp_ctx *c, const hp_layout *se
     return self && self->partials ? layout_replicating(c, self, self->partials) : self;
 }
 
+axis_set layout_axes_cutting(const hp_layout *self, int dimension);
+
 /* Whether a tensor can have it. */
 bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *of);
 

@@ -16,12 +16,15 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     storage *self = object_pointer;
     if (self->watcher)
         *self->watcher = NULL;
+    object_release(c, self->lender);
     if (self->is_meta)
         c->memory.meta_bytes -= self->bytes;
 }
 
 storage *storage_create(hp_ctx *c, size_t bytes, device where) {
     bool is_meta = where == DEVICE_META;
+    if (is_meta && c->is_off_stage)
+        bytes = 0; /* it stands for another worker's memory */
     allocator *counts = &c->memory;
     if (is_meta && bytes > INT64_MAX - counts->meta_bytes) {
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the meta tensors are too large to count their bytes");

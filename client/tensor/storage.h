@@ -14,7 +14,8 @@ typedef struct storage {
     uint64_t origin; /* if an op made it: the birth of the one that the op first made, before any
                         replay */
     struct storage **watcher; /* an uncounted pointer to it, cleared when it goes */
-    uint32_t version;         /* counts the changes made in place */
+    struct lender *lender; /* counted: if it holds a gathered parameter, who can gather it again */
+    uint32_t version;      /* counts the changes made in place */
     bool is_meta;
     bool is_foreign;   /* the memory is the user's */
     bool is_parameter; /* or a buffer */

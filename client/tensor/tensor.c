@@ -53,9 +53,9 @@ tensor tensor_local(const tensor *t) {
     return local;
 }
 
-size_t tensor_local_bytes(const tensor *t) {
+int64_t tensor_local_count(const tensor *t) {
     tensor local = tensor_local(t);
-    return tensor_bytes(&local);
+    return tensor_count(&local);
 }
 
 bool tensor_allocate(hp_ctx *c, tensor *t, device where) {
@@ -136,6 +136,10 @@ phrase tensor_summary(const tensor *t) {
 bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
     if (!t->storage->is_meta)
         return true;
+    if (t->is_elsewhere)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "%s is held by other pipeline stages; hp_parallel_gather gives it to all",
+                        t->parameter_site->path);
     if (t->parameter_site)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "%s is on the meta device, and has no data; call hp_module_to_empty first",

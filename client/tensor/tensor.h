@@ -15,6 +15,8 @@ typedef struct tensor {
     bool is_stand_in;             /* a view of a DTensor, but in fact of a redistributed copy */
     site *parameter_site;         /* counted; its path, if it is a module's parameter or buffer */
     struct attribute *attributes; /* counted */
+    struct lender *lender;        /* of a parameter, while a parallel plan has a say in it */
+    bool is_elsewhere; /* a parameter that stays on meta, as other pipeline stages hold it */
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
      * this worker's part's. */
     const hp_layout *layout;
@@ -78,7 +80,11 @@ static inline size_t tensor_bytes(const tensor *t) {
 /* This worker's part as an uncounted plain tensor; a plain tensor as it is. */
 tensor tensor_local(const tensor *t);
 
-size_t tensor_local_bytes(const tensor *t);
+int64_t tensor_local_count(const tensor *t);
+
+static inline size_t tensor_local_bytes(const tensor *t) {
+    return (size_t)tensor_local_count(t) * dtype_size(t->dtype);
+}
 
 /* Its first element. */
 static inline void *tensor_data(const tensor *t) {

@@ -63,6 +63,7 @@ static void close_side(hp_ctx *c, const side *self) {
 
 static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set over, int64_t bytes,
                      const char *subject) {
+    c->bytes_received += (double)bytes;
     if (!c->traffic_log || !ctx_ok(c))
         return;
     failure line;
@@ -143,6 +144,15 @@ void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
                  mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
         hp_comm_broadcast(c, tensor_data(whole), tensor_count(whole), whole->dtype, 0,
                           &call.options);
+}
+
+void traffic_share_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *subject,
+                           double *all, int64_t count) {
+    hp_comm_options options = {sizeof options, mesh_group(c, mesh, over), subject};
+    log_line(c, "all-gather", mesh, over,
+             (mesh_count(mesh, over) - 1) * count * (int64_t)sizeof *all, subject);
+    hp_comm_all_gather(c, all + mesh_own_member(mesh, over) * count, all, count, HP_FLOAT64,
+                       &options);
 }
 
 void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {

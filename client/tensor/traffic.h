@@ -17,5 +17,9 @@ void traffic_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis);
 /* Overwrites a row-major plain tensor with that of the mesh's first worker. */
 void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_for);
 
+/* Gives every member `count` numbers of each, in the order of the members. */
+void traffic_share_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *subject,
+                           double *all, int64_t count);
+
 /* Adds up the members' sizes of one dimension. */
 void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size);

@@ -1,16 +1,25 @@
-/* Estimates a worker's memory by counting, and by running a micro-batch for shapes alone. */
+/* Estimates a worker's memory and traffic by counting, and by running each of its stages for shapes
+ * alone. */
 #include "train/estimate.h"
 
-#include <inttypes.h>
+#include <math.h>
 
+#include "parallel/shards.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
 /* What the allocator does not see, as measured on x86-64: the libraries' code and data, OpenBLAS's
- * packed tiles, and the broker route's chunks in flight. */
+ * packed tiles, and the collectives' slots or chunks in flight. */
 static const int64_t CODE_BYTES = 12 * MIB;
 static const int64_t THREAD_BYTES = 3 * MIB;
 static const int64_t CONNECTION_BYTES = 8 * MIB;
+
+/* What one micro-batch costs a stage. */
+typedef struct stage_costs {
+    double kept;     /* from the forward to the backward */
+    double peaks[2]; /* in each of those */
+    double traffic;
+} stage_costs;
 
 bool estimate_read_plan(hp_ctx *c, const hp_training_plan *given, hp_training_plan *plan) {
     if (!SIZED_READ(c, plan, given, "hp_training_plan") ||
@@ -18,102 +27,176 @@ bool estimate_read_plan(hp_ctx *c, const hp_training_plan *given, hp_training_pl
         return false;
     if (!plan->loss)
         return REJECT(c, "the loss function is NULL");
-    if (plan->workers == 0)
-        plan->workers = 1;
-    if (plan->rank < 0 || plan->rank >= plan->workers)
-        return REJECT(c, "there is no rank %" PRId64 " among %" PRId64 " workers", plan->rank,
-                      plan->workers);
     return trainer_read_micro_batches(c, &plan->micro_batches);
 }
 
-static void ignore_gradient(hp_ctx *c, void *user, int64_t slot, tensor *grad) {
-    (void)c;
-    (void)user;
-    (void)slot;
-    (void)grad;
+static double bytes_in_use(const hp_ctx *c) {
+    return (double)(c->memory.bytes + c->memory.meta_bytes);
 }
 
-static void rehearse(hp_ctx *c, const hp_training_plan *plan, tensor **weights) {
-    for (int64_t i = 0; i < plan->optimizer->slot_count; i++)
-        weights[i] = plan->optimizer->slots[i].parameter.value;
-    ctx_mode outer = c->mode;
-    c->mode.grad_enabled = true;
-    c->mode.rehearses = true;
-    int64_t targets = -1;
-    scope opened = scope_open(c);
-    scope forward = scope_open(c);
-    hp_tensor result =
-        scope_close_returning(c, forward, plan->loss(c, plan->payload, 0, 0, &targets));
-    tensor *loss = trainer_check_loss(c, result, targets);
-    if (loss)
-        trainer_run_backward(c, loss,
-                             (backward_request){.targets = weights,
-                                                .target_count = plan->optimizer->slot_count,
-                                                .receive = ignore_gradient});
-    scope_close(c, opened);
-    c->mode = outer;
-}
-
-int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
-    tensor **weights =
-        ctx_ok(c) ? memory_array(c, (size_t)plan->optimizer->slot_count, sizeof(tensor *)) : NULL;
-    if (!weights)
-        return 0;
-    allocator *counts = &c->memory;
-    size_t earlier_peak = counts->peak_bytes;
-    size_t before = counts->bytes + counts->meta_bytes;
+/* Gives its peak above `base`. */
+static double rehearse_action(hp_ctx *c, executor *work, action next, double base) {
     hp_ctx_reset_peak(c);
-    rehearse(c, plan, weights);
-    size_t added = counts->peak_bytes + counts->meta_peak_bytes - before;
-    if (earlier_peak > counts->peak_bytes)
-        counts->peak_bytes = earlier_peak;
-    memory_free(c, weights);
-    return ctx_ok(c) ? (int64_t)added : 0;
+    executor_act(c, work, next);
+    return (double)(c->memory.peak_bytes + c->memory.meta_peak_bytes) - base;
 }
 
-static int64_t count_weights(hp_ctx *c, hp_module *model) {
-    int64_t bytes = 0;
-    for (role kind = 0; kind < ROLE_COUNT; kind++) {
-        const parameter_list *all = module_list(c, model, kind);
-        for (size_t i = 0; all && i < all->count; i++)
-            bytes += (int64_t)tensor_bytes(all->items[i].value);
+static stage_costs rehearse_stage(hp_ctx *c, executor *work, int stage) {
+    stage_costs found;
+    double base = bytes_in_use(c);
+    double received = c->bytes_received;
+    found.peaks[false] = rehearse_action(c, work, (action){0, (int16_t)stage}, base);
+    found.kept = bytes_in_use(c) - base;
+    if (work->plan->shards)
+        found.kept -= (double)shards_count_gathered(work->plan->shards);
+    found.peaks[true] = rehearse_action(c, work, (action){0, (int16_t)stage, true}, base);
+    found.traffic = c->bytes_received - received;
+    executor_clear(c, work);
+    pass_rest(c, work->plan);
+    return found;
+}
+
+static void rehearse_stages(hp_ctx *c, executor *work, stage_costs *costs) {
+    timetable_form form = parallel_form(work->plan);
+    ctx_mode outer = c->mode;
+    size_t earlier_peak = c->memory.peak_bytes;
+    c->mode.rehearses = true;
+    for (int stage = parallel_own_place(work->plan); stage < form.stages; stage += form.workers) {
+        if (!shards_stay_gathered(work->plan))
+            rehearse_stage(c, work, stage); /* which teaches it what to gather ahead */
+        costs[stage] = rehearse_stage(c, work, stage);
     }
+    c->mode = outer;
+    if (earlier_peak > c->memory.peak_bytes)
+        c->memory.peak_bytes = earlier_peak;
+}
+
+/* Walks through this worker's actions with what each costs. */
+static void add_actions(hp_ctx *c, executor *work, double *activations, double *traffic) {
+    stage_costs costs[LAYOUT_MAX_STAGES] = {0};
+    timetable order;
+    if (executor_make_timetable(c, work, &order) && order.count > 0)
+        rehearse_stages(c, work, costs);
+    double kept = 0;
+    for (int64_t i = 0; i < order.count && ctx_ok(c); i++) {
+        action next = timetable_of(&order, parallel_own_place(work->plan))[i];
+        const stage_costs *each = &costs[next.stage];
+        kept -= next.is_backward ? each->kept : 0;
+        *activations = fmax(*activations, kept + each->peaks[next.is_backward]);
+        kept += next.is_backward ? 0 : each->kept;
+        *traffic += next.is_backward ? each->traffic : 0;
+    }
+    timetable_destroy(c, &order);
+}
+
+static double count_weights(hp_ctx *c, const parallel *plan, hp_module *model) {
+    double bytes = 0;
+    for (int64_t i = 0; i < plan->count; i++) {
+        const tensor *value = plan->holdings[i]->value;
+        if (!value->is_elsewhere)
+            bytes += (double)(plan->shards ? shards_resting_bytes(plan->shards, i)
+                                           : tensor_local_bytes(value));
+    }
+    const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
+    for (size_t i = 0; buffers && i < buffers->count; i++)
+        bytes += (double)tensor_bytes(buffers->items[i].value);
     return bytes;
 }
 
-hp_memory_estimate estimate_for_rank(hp_ctx *c, const hp_training_plan *plan, int64_t activations) {
-    const hp_optimizer *optimizer = plan->optimizer;
-    int64_t trained = 0;
-    for (int64_t i = 0; i < optimizer->slot_count; i++)
-        trained += (int64_t)tensor_bytes(optimizer->slots[i].parameter.value);
-    span share = tree_deal(plan->micro_batches, plan->workers, plan->rank);
-    hp_memory_estimate result = {
-        .weights = count_weights(c, optimizer->model),
-        .optimizer = trained * optimizer->rule->count_state(optimizer),
-        .activations = share.count > 0 ? activations : 0,
-        .program = CODE_BYTES + c->pool.threads * THREAD_BYTES +
-                   (plan->workers > 1 ? CONNECTION_BYTES : 0),
-        .micro_batches = share.count,
-        .gradient_buffers = buckets_count_levels(plan->micro_batches, share),
-    };
-    int64_t rest = result.weights + result.optimizer + result.activations + result.program;
-    if (__builtin_mul_overflow(trained, result.gradient_buffers, &result.gradients) ||
-        __builtin_add_overflow(rest, result.gradients, &result.total))
+/* For each byte of a bucket: the others' subtrees of one slice, and then the other slices. */
+static double summing_traffic(const parallel *plan, const deal *dealt) {
+    int32_t teams = mesh_count(plan->mesh, dealt->teams);
+    span subtrees[TREE_MAX_SUBTREES];
+    int64_t of_others = -tree_split(dealt->share, dealt->terms, subtrees);
+    for (int32_t team = 0; team < teams; team++)
+        of_others += tree_split(tree_deal(dealt->terms, teams, team), dealt->terms, subtrees);
+    return (double)(of_others + teams - 1) / teams;
+}
+
+/* Outside the passes: summing over the stages that share it, and renewing a gathered copy. */
+static double resting_traffic(const parallel *plan, const holding *held) {
+    double own = (double)tensor_local_bytes(held->value);
+    double holders = plan->pipeline
+                         ? __builtin_popcountll(pipeline_workers_of(plan->pipeline, held->stages))
+                         : 1;
+    shape gathered = holding_working_shape(held);
+    double whole = (double)shape_count(&gathered) * (double)dtype_size(held->value->dtype);
+    return 2 * own * (holders - 1) / holders + (shards_stay_gathered(plan) ? whole - own : 0);
+}
+
+static int64_t to_bytes(hp_ctx *c, double bytes) {
+    if (bytes >= 0x1p62)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the model is too large to count its bytes");
+    return ctx_ok(c) ? (int64_t)bytes : 0;
+}
+
+static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_optimizer *optimizer) {
+    const parallel *plan = work->plan;
+    double activations = 0;
+    double traffic = 0;
+    double summed = 0;
+    double trained = 0;
+    add_actions(c, work, &activations, &traffic);
+    for (int64_t entry = 0; entry < work->gradients->count; entry++)
+        summed += (double)gradients_entry_bytes(work->gradients, entry);
+    for (int64_t slot = 0; slot < optimizer->slot_count; slot++) {
+        const tensor *value = optimizer->slots[slot].parameter.value;
+        if (value->is_elsewhere)
+            continue;
+        trained += (double)tensor_local_bytes(value);
+        traffic += resting_traffic(plan, parallel_find(plan, value, slot));
+    }
+    bool has_peers = mesh_count(plan->mesh, mesh_all_axes(plan->mesh)) > 1;
+    hp_memory_estimate result = {
+        .program = CODE_BYTES + c->pool.threads * THREAD_BYTES + (has_peers ? CONNECTION_BYTES : 0),
+        .micro_batches = deal_count_own(&work->dealt),
+        .gradient_buffers = buckets_count_levels(&work->dealt),
+    };
+    result.weights = to_bytes(c, count_weights(c, plan, optimizer->model));
+    result.gradients = to_bytes(c, summed * (double)result.gradient_buffers);
+    result.optimizer = to_bytes(c, trained * optimizer->rule->count_state(optimizer));
+    result.activations = to_bytes(c, activations);
+    result.traffic = to_bytes(c, traffic + summed * summing_traffic(plan, &work->dealt));
+    result.total = to_bytes(c, (double)result.weights + (double)result.gradients +
+                                   (double)result.optimizer + activations + (double)result.program);
     return result;
 }
 
-hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *given,
-                             hp_memory_estimate *estimate) {
+/* All zeros after an error. */
+static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
+    executor work = {parallel_of(c, asked->optimizer->model), .loss = asked->loss,
+                     .payload = asked->payload};
+    hp_memory_estimate result = {0};
+    if (!work.plan)
+        return result;
+    work.dealt = deal_of(work.plan, asked->micro_batches);
+    work.gradients = gradients_create(c, work.plan, asked->optimizer, &work.dealt);
+    if (work.gradients)
+        result = estimate_with(c, &work, asked->optimizer);
+    object_release(c, work.gradients);
+    object_release(c, work.plan);
+    return result;
+}
+
+int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
+    int64_t bytes = estimate(c, plan).activations;
+    const parallel *applied = plan->optimizer->model->parallel;
+    hp_group *alike = applied ? mesh_peers(c, applied->mesh, applied->tensor, "planning") : NULL;
+    if (alike)
+        hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_MAX,
+                           &(hp_comm_options){sizeof(hp_comm_options), alike, "the activations"});
+    return ctx_ok(c) ? bytes : 0;
+}
+
+hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *given, hp_memory_estimate *out) {
     hp_training_plan plan;
-    if (!estimate_read_plan(c, given, &plan) || !ctx_require(c, estimate, "the estimate to fill"))
+    if (!estimate_read_plan(c, given, &plan) || !ctx_require(c, out, "the estimate to fill"))
         return hp_check(c);
-    hp_memory_estimate result = estimate_for_rank(
-        c, &plan, plan.activations > 0 ? plan.activations : estimate_activations(c, &plan));
-    SIZED_WRITE(c, estimate, &result, "hp_memory_estimate");
+    hp_memory_estimate result = estimate(c, &plan);
+    SIZED_WRITE(c, out, &result, "hp_memory_estimate");
     return c->status;
 }
 
 bool hp_is_rehearsing(const hp_ctx *c) {
-    return c && c->mode.rehearses;
+    return c && (c->mode.rehearses || c->is_off_stage);
 }

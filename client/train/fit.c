@@ -3,8 +3,9 @@
 #include <unistd.h>
 
 #include "comm/job.h"
+#include "hp/collectives.h"
+#include "hp/planning.h"
 #include "runtime/cgroup.h"
-#include "train/estimate.h"
 
 /* Memory that some workers share. It is taken whole: what is free changes as they start. */
 typedef struct allowance {
@@ -13,20 +14,26 @@ typedef struct allowance {
     bool is_of_cgroup;
 } allowance;
 
-static void check(hp_ctx *c, hp_training_plan plan, int64_t activations, allowance shared) {
+/* What a worker tells the others. */
+typedef struct need {
+    int64_t total;
+    int64_t activations;
+} need;
+
+static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowance shared) {
     double needed = 0;
+    double activations = 0;
     int64_t sharers = 0;
-    for (plan.rank = 0; plan.rank < plan.workers; plan.rank++) {
-        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->job, plan.rank))
+    for (int64_t rank = 0; rank < c->job->size; rank++) {
+        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->job, rank))
             continue;
-        needed += (double)estimate_for_rank(c, &plan, activations).total;
+        needed += (double)needs[rank].total;
+        activations += (double)needs[rank].activations;
         sharers++;
     }
     if (needed <= shared.bytes)
         return;
-    plan.rank = c->job->rank;
-    hp_memory_estimate own = estimate_for_rank(c, &plan, activations);
-    bool is_within_reach = needed - (double)(sharers * activations) < shared.bytes;
+    bool is_within_reach = needed - activations < shared.bytes;
     ctx_set_error(c, HP_ERROR_MEMORY,
                   "the run does not fit in memory: %s %s, but %s is %s. This worker's share is %s "
                   "of weights, %s of gradients, %s of optimizer state and %s of activations; %s",
@@ -40,19 +47,28 @@ static void check(hp_ctx *c, hp_training_plan plan, int64_t activations, allowan
                                   : "even without activations it is too much");
 }
 
-hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *given, int64_t limit) {
-    hp_training_plan plan;
-    if (!estimate_read_plan(c, given, &plan) || !job_of(c))
-        return hp_check(c);
-    plan.workers = c->job->size;
-    int64_t activations = plan.activations > 0 ? plan.activations : estimate_activations(c, &plan);
+static void check_allowances(hp_ctx *c, const need *needs, hp_memory_estimate own, int64_t limit) {
     if (limit != 0) {
-        check(c, plan, activations, (allowance){"the limit given", (double)limit});
-        return c->status;
+        check(c, needs, own, (allowance){"the limit given", (double)limit});
+        return;
     }
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    check(c, plan, activations,
+    check(c, needs, own,
           (allowance){"the cgroup's limit", cgroup_memory_limit(CGROUP_FILES).amount, true});
-    check(c, plan, activations, (allowance){"the machine's memory", installed});
+    check(c, needs, own, (allowance){"the machine's memory", installed});
+}
+
+hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t limit) {
+    hp_memory_estimate own = {sizeof own};
+    if (!job_of(c) || hp_estimate_memory(c, plan, &own) != HP_OK)
+        return hp_check(c);
+    need *needs = memory_array(c, (size_t)c->job->size, sizeof *needs);
+    if (hp_comm_all_gather(
+            c, &(need){own.total, own.activations}, needs, sizeof *needs / sizeof(int64_t),
+            HP_INT64,
+            &(hp_comm_options){sizeof(hp_comm_options), NULL, "the memory needed"}) == HP_OK &&
+        needs)
+        check_allowances(c, needs, own, limit);
+    memory_free(c, needs);
     return c->status;
 }

@@ -7,127 +7,49 @@
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
-static void receive_gradient(hp_ctx *c, void *trainer, int64_t slot, tensor *grad) {
-    buckets_add(c, ((hp_trainer *)trainer)->buckets, slot, grad);
-}
-
-tensor *trainer_check_loss(hp_ctx *c, hp_tensor result, int64_t targets) {
-    if (!result)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
-    tensor *loss = tensor_of(c, result);
-    if (loss && (tensor_count(loss) != 1 || dtype_kind_of(loss->dtype) != KIND_FLOATING))
-        ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "the loss function must give one floating element, not %s",
-                      tensor_summary(loss).text);
-    if (targets < 0)
-        ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "the loss function must set its count of targets to 0 or more");
-    return ctx_ok(c) ? loss : NULL;
-}
-
-static void add_tally(hp_ctx *c, hp_trainer *self, double loss, int64_t targets) {
-    tensor *tally = tensor_create(c, HP_FLOAT64,
-                                  &(shape){1, {TALLY_BUFFERS + buffer_sync_count(self->buffers)}});
-    if (!tally)
-        return;
-    double *numbers = tensor_data(tally);
-    numbers[TALLY_LOSS] = loss;
-    numbers[TALLY_TARGETS] = (double)targets;
-    buffer_sync_seal(self->buffers, numbers + TALLY_BUFFERS);
-    buckets_add(c, self->buckets, self->optimizer->slot_count, tally);
-    object_release(c, tally);
-}
-
-static const double *total_tally(const hp_trainer *self) {
-    return tensor_data(buckets_total(self->buckets, self->optimizer->slot_count));
-}
-
-void trainer_run_backward(hp_ctx *c, tensor *loss, backward_request request) {
-    tensor *seed =
-        loss->requires_grad && ctx_ok(c) ? tensor_create(c, loss->dtype, &loss->shape) : NULL;
-    if (!seed)
-        return;
-    tensor_fill(c, seed, 1);
-    request.roots = &loss;
-    request.seeds = &seed;
-    request.root_count = 1;
-    engine_run(c, &request);
-    object_release(c, seed);
-}
-
-/* The function's own tensors are freed before backward begins. */
-static hp_tensor call_loss(hp_ctx *c, hp_trainer *self, int64_t index, int64_t *targets) {
-    int64_t step = self->optimizer->steps_done;
-    ctx_mode outer = c->mode;
-    uint64_t seed = c->random.seed;
-    c->mode.grad_enabled = true;
-    random_enter_stream(c, step, index);
-    scope opened = scope_open(c);
-    hp_tensor loss =
-        scope_close_returning(c, opened, self->loss(c, self->payload, step, index, targets));
-    c->mode = outer;
-    c->random.seed = seed; /* or a reseeding would reach only the rest of this worker's share */
-    return loss;
-}
-
-static void run_micro_batch(hp_ctx *c, hp_trainer *self, int64_t index) {
-    scope opened = scope_open(c);
-    int64_t targets = -1;
-    deferral *outer = c->mode.deferral;
-    c->mode.deferral = buffer_sync_open(self->buffers, index);
-    hp_tensor handle = call_loss(c, self, index, &targets);
-    tensor *loss = trainer_check_loss(c, handle, targets);
-    if (loss) {
-        buckets_begin_term(self->buckets);
-        add_tally(c, self, hp_tensor_item(c, handle), targets);
-        trainer_run_backward(c, loss,
-                             (backward_request){
-                                 .targets = self->weights,
-                                 .target_count = self->optimizer->slot_count,
-                                 .receive = receive_gradient,
-                                 .user = self,
-                                 .fills_retained = true,
-                             });
-        buckets_end_term(c, self->buckets);
-    }
-    c->mode.deferral = outer;
-    scope_close(c, opened);
-}
-
 static void compute(hp_ctx *c, hp_trainer *self) {
-    buckets_begin_step(self->buckets);
-    buffer_sync_begin_step(self->buffers);
-    for (int64_t i = 0; i < self->share.count && job_check(c); i++)
-        run_micro_batch(c, self, self->share.first + i);
-    buckets_end_step(c, self->buckets);
+    executor *work = &self->work;
+    work->step = self->optimizer->steps_done;
+    tally_clear(work->tally);
+    gradients_begin_step(c, work->gradients);
+    buffer_sync_begin_step(work->buffers);
+    executor_run(c, work, &self->order);
     /* What is drawn between steps must not depend on which micro-batches this worker had. */
-    random_enter_stream(c, self->optimizer->steps_done, RANDOM_BETWEEN_STEPS);
+    random_enter_stream(c, work->step, RANDOM_BETWEEN_STEPS);
+}
+
+/* The rest of the communication, after which every worker has its part of the totals. */
+static bool collect(hp_ctx *c, const executor *work) {
+    tally *counts = work->tally;
+    if (!ctx_ok(c) || !pass_rest(c, work->plan) || !buckets_end_step(c, work->gradients->sums))
+        return false;
+    for (int64_t slot = 0; slot < work->gradients->slot_count; slot++)
+        counts->slots_used[slot] = work->gradients->is_used[slot];
+    return tally_share(c, counts) && buffer_sync_share(c, work->buffers, counts->buffers_updated) &&
+           gradients_total(c, work->gradients, counts->slots_used);
 }
 
 /* Everything that could still go wrong, so that the update cannot. */
-static bool assess(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
-    int64_t slots = self->optimizer->slot_count;
-    const double *tally = total_tally(self);
-    if (tally[TALLY_TARGETS] == 0)
+static bool assess(hp_ctx *c, const executor *work, hp_step_report *report) {
+    const tally *counts = work->tally;
+    if (*counts->targets == 0)
         return REJECT(c, "step %" PRId64 " has no targets in any micro-batch", report->step);
-    report->targets = (int64_t)tally[TALLY_TARGETS];
-    report->loss = tally[TALLY_LOSS] / tally[TALLY_TARGETS];
+    report->targets = (int64_t)*counts->targets;
+    report->loss = tally_mean_loss(counts);
     if (!isfinite(report->loss))
         return CTX_FAIL(c, HP_ERROR_NUMERIC,
                         "the loss of step %" PRId64
                         " is not finite; a lower learning rate may help",
                         report->step);
     bool has_gradient = false;
-    for (int64_t i = 0; i < slots; i++) {
-        self->grads[i] = buckets_total(self->buckets, i);
-        has_gradient = has_gradient || self->grads[i];
-    }
+    for (int64_t slot = 0; slot < work->gradients->slot_count; slot++)
+        has_gradient = has_gradient || counts->slots_used[slot] > 0;
     if (!has_gradient)
         return REJECT(c,
                       "the loss of step %" PRId64 " depends on none of the optimizer's parameters",
                       report->step);
-    return optimizer_measure(c, self->optimizer, self->grads, 1 / tally[TALLY_TARGETS],
-                             &report->grad_norm);
+    report->grad_norm = gradients_measure(c, work->gradients) * (1 / *counts->targets);
+    return ctx_ok(c);
 }
 
 static bool vote_on_step(hp_ctx *c, const hp_step_report *report) {
@@ -141,13 +63,10 @@ static bool vote_on_step(hp_ctx *c, const hp_step_report *report) {
 /* True if the step is committed. */
 static bool decide(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
     double computed_at = clock_monotonic();
-    if (!ctx_ok(c) || !job_drain_collectives(c))
-        return false;
-    buffer_sync_share(c, self->buffers, total_tally(self) + TALLY_BUFFERS);
-    if (!ctx_ok(c) || !job_drain_collectives(c))
+    if (!collect(c, &self->work))
         return false;
     report->wait_seconds = clock_monotonic() - computed_at;
-    if (!assess(c, self, report))
+    if (!assess(c, &self->work, report))
         return false;
     double assessed_at = clock_monotonic();
     bool committed = vote_on_step(c, report);
@@ -165,17 +84,17 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
-        optimizer_prepare(c, trainer->optimizer) &&
-        trainer_check_plain(c, trainer->optimizer->model))
+        trainer_prepare(c, trainer))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */
         job_drain_collectives(c);
+        pass_rest(c, trainer->work.plan);
         return c->status;
     }
-    optimizer_apply(c, trainer->optimizer, trainer->grads, 1 / (double)result.targets,
-                    result.grad_norm);
-    buffer_sync_apply(c, trainer->buffers);
+    optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
+                    1 / (double)result.targets, result.grad_norm);
+    buffer_sync_apply(c, trainer->work.buffers);
     result.seconds = clock_monotonic() - started_at;
     metrics_write_step(&trainer->metrics, &result);
     SIZED_WRITE(c, report, &result, "hp_step_report");

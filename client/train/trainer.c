@@ -7,37 +7,21 @@
 
 #include "comm/vote.h"
 #include "parallel/registry.h"
+#include "parallel/whole.h"
 #include "runtime/process.h"
 #include "runtime/sized.h"
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_trainer *self = object_pointer;
     if (self->destroy)
-        self->destroy(self->payload);
+        self->destroy(self->work.payload);
     metrics_close(c, &self->metrics);
-    memory_free(c, self->weights);
-    memory_free(c, self->grads);
-    object_release(c, self->buckets);
-    object_release(c, self->buffers);
+    timetable_destroy(c, &self->order);
+    object_release(c, self->work.tally);
+    object_release(c, self->work.gradients);
+    object_release(c, self->work.buffers);
+    object_release(c, self->work.plan);
     object_release(c, self->optimizer);
-}
-
-static uint64_t hash_weights(hp_ctx *c, hp_module *model) {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state) {
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a hash");
-        return 0;
-    }
-    XXH3_64bits_reset(state);
-    for (role kind = 0; kind < ROLE_COUNT; kind++) {
-        const parameter_list *all = module_list(c, model, kind);
-        for (size_t i = 0; all && i < all->count; i++)
-            XXH3_64bits_update(state, tensor_data(all->items[i].value),
-                               tensor_local_bytes(all->items[i].value));
-    }
-    uint64_t hash = XXH3_64bits_digest(state);
-    XXH3_freeState(state);
-    return hash;
 }
 
 static phrase describe_hash(uint64_t hash) {
@@ -72,8 +56,9 @@ static bool agree_on_setup(hp_ctx *c, const hp_trainer *self, int64_t micro_batc
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     phrase prefix =
         c->job->trainers > 0 ? phrase_format("%" PRId64 ":", c->job->trainers + 1) : (phrase){""};
-    if (!all || !buffers || !registry_publish_replicated(c, prefix.text, all) ||
-        !registry_publish_replicated(c, prefix.text, buffers))
+    agree(c, "the parallel plan", parallel_describe(self->work.plan));
+    if (!all || !buffers ||
+        !registry_publish_model(c, prefix.text, self->work.plan, optimizer->model))
         return false;
     agree(c, "the number of parameters",
           phrase_format("%zu, and %zu buffers", all->count, buffers->count));
@@ -84,30 +69,23 @@ static bool agree_on_setup(hp_ctx *c, const hp_trainer *self, int64_t micro_batc
     agree(c, "the parameters that train", describe_trained(optimizer));
     agree(c, "the steps done", phrase_format("%" PRId64, optimizer->steps_done));
     if (c->job->size > 1)
-        agree(c, "the starting weights", describe_hash(hash_weights(c, optimizer->model)));
+        agree(c, "the starting weights",
+              describe_hash(whole_hash(c, self->work.plan, optimizer->model)));
     c->job->trainers++;
     return ctx_ok(c);
 }
 
-static void make_buckets(hp_ctx *c, hp_trainer *self, int64_t micro_batches) {
-    int64_t count = self->optimizer->slot_count;
-    self->weights = memory_array(c, (size_t)count, sizeof(tensor *));
-    self->grads = memory_array(c, (size_t)count, sizeof(tensor *));
+static void make_parts(hp_ctx *c, hp_trainer *self) {
+    executor *work = &self->work;
     const parameter_list *buffers = module_list(c, self->optimizer->model, ROLE_BUFFER);
-    self->buffers = buffers ? buffer_sync_create(c, buffers, micro_batches) : NULL;
-    bucket_entry *entries = memory_array(c, (size_t)count + 1, sizeof *entries);
-    if (ctx_ok(c)) {
-        for (int64_t i = 0; i < count; i++) {
-            const parameter *trained = &self->optimizer->slots[i].parameter;
-            self->weights[i] = trained->value;
-            entries[i] =
-                (bucket_entry){trained->site->path, {trained->value->dtype, trained->value->shape}};
-        }
-        entries[count] = (bucket_entry){
-            "the loss", {HP_FLOAT64, {1, {TALLY_BUFFERS + buffer_sync_count(self->buffers)}}}};
-        self->buckets = buckets_create(c, entries, count + 1, micro_batches, self->share);
-    }
-    memory_free(c, entries);
+    if (!buffers)
+        return;
+    work->buffers = buffer_sync_create(c, buffers, work->dealt.terms, !executor_speaks(work));
+    work->tally =
+        tally_create(c, work->dealt.terms, (int64_t)buffers->count, self->optimizer->slot_count);
+    work->gradients = gradients_create(c, work->plan, self->optimizer, &work->dealt);
+    if (work->gradients && executor_make_timetable(c, work, &self->order))
+        gradients_allocate(c, work->gradients);
 }
 
 bool trainer_read_micro_batches(hp_ctx *c, int64_t *count) {
@@ -117,34 +95,37 @@ bool trainer_read_micro_batches(hp_ctx *c, int64_t *count) {
            REJECT(c, "a step can have 1 to %d micro-batches, not %" PRId64, TREE_MAX_TERMS, *count);
 }
 
-bool trainer_check_plain(hp_ctx *c, hp_module *model) {
-    for (role kind = 0; kind < ROLE_COUNT; kind++) {
-        const parameter_list *all = module_list(c, model, kind);
-        for (size_t i = 0; all && i < all->count; i++)
-            if (all->items[i].value->layout)
-                return REJECT(c,
-                              "%s is a DTensor, and a trainer takes only plain parameters; train "
-                              "it with hp_backward and hp_optimizer_step",
-                              all->items[i].site->path);
-    }
-    return ctx_ok(c);
+bool trainer_prepare(hp_ctx *c, const hp_trainer *self) {
+    return optimizer_prepare(c, self->optimizer) &&
+           parallel_check_current(c, self->work.plan, self->optimizer->model);
+}
+
+static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batches) {
+    int64_t replicas = mesh_count(plan->mesh, plan->data);
+    int64_t stages = mesh_count(plan->mesh, plan->pipe);
+    if (micro_batches < replicas * stages)
+        ctx_warn(c,
+                 "a step has fewer micro-batches (%" PRId64 ") than the job has %s (%" PRId64
+                 "), so some will be idle",
+                 micro_batches, plan->tensor ? "tensor-parallel groups" : "workers",
+                 replicas * stages);
 }
 
 static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     int64_t micro_batches = options->micro_batches;
-    const job *joined = trainer_read_micro_batches(c, &micro_batches) ? job_of(c) : NULL;
-    if (!joined || !trainer_check_plain(c, self->optimizer->model) ||
-        !optimizer_prepare(c, self->optimizer) || !agree_on_setup(c, self, micro_batches))
+    if (!trainer_read_micro_batches(c, &micro_batches) || !job_of(c))
         return;
-    self->share = tree_deal(micro_batches, joined->size, joined->rank);
-    if (hp_job_leads(c) && micro_batches < joined->size)
-        ctx_warn(c,
-                 "a step has fewer micro-batches (%" PRId64 ") than the job has workers (%" PRId64
-                 "), so some will be idle",
-                 micro_batches, joined->size);
+    parallel *plan = parallel_of(c, self->optimizer->model);
+    self->work.plan = plan;
+    if (!plan || !parallel_check_real(c, plan) || !trainer_prepare(c, self) ||
+        !agree_on_setup(c, self, micro_batches))
+        return;
+    self->work.dealt = deal_of(plan, micro_batches);
+    if (hp_job_leads(c))
+        warn_of_idleness(c, plan, micro_batches);
     if (hp_job_leads(c) && options->metrics && !metrics_open(c, &self->metrics, options->metrics))
         return;
-    make_buckets(c, self, micro_batches);
+    make_parts(c, self);
 }
 
 hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed_loss loss, void *payload,
@@ -159,8 +140,8 @@ hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed_loss l
         self = object_create(c, sizeof *self, finalize);
     if (self) {
         self->optimizer = object_retain(optimizer);
-        self->loss = loss;
-        self->payload = payload;
+        self->work.loss = loss;
+        self->work.payload = payload;
         self->destroy = options.destroy;
         set_up(c, self, &options);
     } else if (options.destroy) {
@@ -181,9 +162,10 @@ int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
 
 hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report) {
     if (!ctx_require(c, trainer, "the trainer") || !metrics_check(c, &trainer->metrics) ||
-        !optimizer_prepare(c, trainer->optimizer))
+        !trainer_prepare(c, trainer))
         return hp_check(c);
-    hp_run_report result = {.weights_hash = hash_weights(c, trainer->optimizer->model)};
+    hp_run_report result = {.weights_hash =
+                                whole_hash(c, trainer->work.plan, trainer->optimizer->model)};
     phrase checksum = describe_hash(result.weights_hash);
     Hpd__Vote vote = HPD__VOTE__INIT;
     vote.kind = HPD__VOTE__KIND__AUDIT;

@@ -59,9 +59,7 @@ static bool withdraw(call *from, const char *name) {
 }
 
 static bool declare(call *from, const char *name, Hpd__Mesh mesh) {
-    double places = 1;
-    for (size_t axis = 0; axis < mesh.n_axes; axis++)
-        places *= mesh.axes[axis]->size;
+    double places = mesh_count_places(&mesh);
     uint32_t world_size = places < UINT32_MAX ? (uint32_t)places : UINT32_MAX;
     job *owner =
         mesh_check(&mesh, world_size, &from->why) ? job_open(from, name, world_size) : NULL;

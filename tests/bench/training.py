@@ -71,6 +71,8 @@ def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -
         "step_ms": statistics.median(step["step_ms"] for step in steps[WARMUP_STEPS:]),
         "peak_rss_mib": last["peak_rss_mib"],
         "start_s": steps[0]["time"] - steps[0]["step_ms"] / 1000 - launched,
+        "first_loss": steps[0]["loss"],
+        "last_loss": steps[-1]["loss"],
     }
 
 

@@ -1,6 +1,7 @@
 """Real processes for the cluster tests, each test with folders and endpoints of its own."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -22,6 +23,9 @@ PATIENCE = int(
 )  # seconds; only a test that is about to fail waits this long
 ENDLESS = ["--steps", 10**8]
 
+UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
+COLUMNS = ["weights", "gradients", "optimizer", "activations", "program", "total", "traffic"]
+
 CONFIG = {
     "model_type": "gpt2",
     "n_layer": 2,
@@ -40,9 +44,21 @@ def wait_until(condition):
     return result
 
 
+def count_places(axes):
+    return math.prod(int(size) for size in re.findall(r"=(\d+)", axes))
+
+
 def read_metrics(path):
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
     return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def run_on_mesh(cluster, name, axes, **variables):
+    thinning = {"THINNING": 40} if SANITIZED else {}
+    program = BUILD / f"tests/unit/mesh_{name}"
+    run = cluster.launch(count_places(axes), program, axes, **thinning | variables)
+    assert run.wait() == 0, run.out + run.err
+    assert run.out.count("Failures: 0, Errors: 0") == count_places(axes)
 
 
 class Process:
@@ -137,6 +153,19 @@ class Cluster:
             "--metrics",
             self.metrics,
             *flags,
+        ]
+
+    def dry_run(self, *flags):
+        """The bytes in each column, for each rank."""
+        run = self.start("hptrain", "--model", self.model(), "--dry-run", *flags).expect(0)
+        return [
+            {
+                column: float(number) * UNITS[unit]
+                for column, (number, unit) in zip(
+                    COLUMNS, re.findall(r"([\d.]+) (\w*B)", row), strict=True
+                )
+            }
+            for row in run.out.splitlines()[1:]
         ]
 
     def await_step(self):

@@ -1,24 +1,11 @@
 """Runs the tests in tests/unit/mesh on real meshes, and checks what hpd and hpctl do with them."""
 
-import math
 import re
 
 import pytest
-from harness import BUILD, SANITIZED, wait_until
+from harness import BUILD, run_on_mesh, wait_until
 
 EXAMPLE = BUILD / "examples/sharded_mlp"
-
-
-def count_places(axes):
-    return math.prod(int(size) for size in re.findall(r"=(\d+)", axes))
-
-
-def run_on_mesh(cluster, name, axes, **variables):
-    thinning = {"THINNING": 40} if SANITIZED else {}
-    program = BUILD / f"tests/unit/mesh_{name}"
-    run = cluster.launch(count_places(axes), program, axes, **thinning | variables)
-    assert run.wait() == 0, run.out + run.err
-    assert run.out.count("Failures: 0, Errors: 0") == count_places(axes)
 
 
 @pytest.mark.parametrize(

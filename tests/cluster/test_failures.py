@@ -78,7 +78,7 @@ def test_a_missing_daemon_is_named_by_workers_the_launcher_and_queries(cluster):
         ("weights", ["workers disagree on the starting weights"]),
         ("error", ["rank 1: add: shapes do not broadcast, [2] and [3]"]),
         ("overflow", ["the loss of step 1 is not finite"]),
-        ("longer", ['rank 1 is in all-reduce 2 "the loss"', "but rank 0 waits in a vote"]),
+        ("longer", ['rank 1 is in all-reduce 1 "a"', "but rank 0 waits in a vote"]),
         ("drift", ["replicas differ in the check of the weights after step 1"]),
     ],
 )
@@ -97,7 +97,7 @@ def test_a_live_worker_that_makes_no_progress_is_named_at_the_timeout(cluster):
     cluster.start_daemon()
     cluster.start_worker(1, 2, SCRIPTED, "stuck")
     cluster.start_worker(0, 2, SCRIPTED, "stuck", HP_TIMEOUT=4).expect(
-        1, 'rank 0 is in all-reduce 0 "the loss"', "has waited 4 s (HP_TIMEOUT) for rank 1"
+        1, 'rank 0 is in all-reduce 0 "a"', "has waited 4 s (HP_TIMEOUT) for rank 1"
     )
 
 

@@ -20,10 +20,10 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
     )
     assert re.search(r"\n1 +joined +box +\d+ ", ask("workers", "naïve"))
     assert re.fullmatch(
-        r"world: dp=2\n +dp=0 +dp=1\n +rank 0 on box +rank 1 on box\n", ask("mesh", "naïve")
+        r"main: dp=2\n +dp=0 +dp=1\n +rank 0 on box +rank 1 on box\n", ask("mesh", "naïve")
     )
     assert re.search(
-        r"\ntransformer.wte.weight +\[256, 24\] +float32 +24.0 KiB +24.0 KiB +world +"
+        r"\ntransformer.wte.weight +\[256, 24\] +float32 +24.0 KiB +24.0 KiB +main +"
         r"\(None, None\) +1\n",
         ask("layouts", "naïve"),
     )
@@ -36,13 +36,13 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
         "name": "transformer.h.0.attn.c_attn.weight",
         "shape": [24, 72],
         "dtype": "float32",
-        "mesh": "world",
+        "mesh": "main",
         "placements": ["Replicate"],
         "version": 1,
         "bytes_per_rank": [6912, 6912],
     }
     assert json.loads(ask("mesh", "naïve", "--json")) == [
-        {"name": "world", "axes": [{"name": "dp", "size": 2}], "ranks": [0, 1]}
+        {"name": "main", "axes": [{"name": "dp", "size": 2}], "ranks": [0, 1]}
     ]
     cluster.start("hpctl", "workers", "other").expect(1, 'there is no job named "other"')
 

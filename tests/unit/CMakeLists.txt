@@ -46,10 +46,11 @@ hp_add_unit_test(module)
 hp_add_unit_test(optimizer)
 hp_add_unit_test(dataset)
 hp_add_unit_test(trainer)
-hp_add_unit_test(gpt2 autograd)
+hp_add_unit_test(models autograd)
+hp_add_unit_test(plans parallel)
 
-# These run on every worker of a mesh, which tests/cluster/test_dtensor.py starts.
-foreach(name ops layouts cases autograd modules)
+# These run on every worker of a mesh, which tests in tests/cluster start.
+foreach(name ops layouts cases autograd modules parallel_cases parallel_model)
     add_executable(mesh_${name} mesh/test_${name}.c)
     target_link_libraries(mesh_${name} PRIVATE hpclient_objects mesh_main)
     set_target_properties(mesh_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)

@@ -23,7 +23,8 @@ static hp_training_plan plan_on_meta(void) {
     gpt2_create(c, &SETTINGS, &model);
     hp_init_on_device_end(c);
     hp_adamw_create(c, model, 0.1, NULL, &plan.optimizer);
-    hp_job_join(c, NULL);
+    if (!c->job)
+        hp_job_join(c, NULL);
     return plan;
 }
 
@@ -66,20 +67,24 @@ TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways)
                             1, 0.01);
 }
 
-TEST(a_range_of_two_subtrees_needs_two_gradient_buffers) {
+static hp_memory_estimate estimate_on(const char *axes, int64_t rank, int64_t micro_batches) {
     hp_training_plan plan = plan_on_meta();
-    plan.micro_batches = 6;
-    plan.workers = 2;
-    for (plan.rank = 0; plan.rank < plan.workers; plan.rank++) {
-        hp_memory_estimate estimate = estimate_of(&plan);
+    plan.micro_batches = micro_batches;
+    hp_parallel_apply(
+        c, model, &(hp_parallel_plan){sizeof(hp_parallel_plan), hp_mesh_imagine(c, axes, rank)});
+    return estimate_of(&plan);
+}
+
+TEST(a_range_of_two_subtrees_needs_two_gradient_buffers) {
+    for (int64_t rank = 0; rank < 2; rank++) {
+        hp_memory_estimate estimate = estimate_on("dp=2", rank, 6);
         ck_assert_int_eq(estimate.gradients, 2 * estimate.weights);
         ck_assert_int_eq(estimate.optimizer, 2 * estimate.weights);
     }
-    estimate_of(&plan);
-    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no rank 2 among 2 workers");
-    plan.workers = 7;
-    plan.rank = 6;
-    ck_assert(estimate_of(&plan).activations == 0 && estimate_of(&plan).gradient_buffers == 1);
+    estimate_on("dp=2", 2, 6);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "the mesh dp=2 has 2 places; it must have rank 2");
+    hp_memory_estimate idle = estimate_on("dp=7", 6, 6);
+    ck_assert(idle.activations == 0 && idle.gradient_buffers == 1);
 }
 
 /* The dearer, the larger: one block in full costs more than all selectively. */

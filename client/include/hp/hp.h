@@ -28,6 +28,7 @@
 #include "hp/module.h"
 #include "hp/ops.h"
 #include "hp/optimizer.h"
+#include "hp/parallel.h"
 #include "hp/planning.h"
 #include "hp/recompute.h"
 #include "hp/registry.h"

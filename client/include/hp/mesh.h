@@ -15,6 +15,10 @@ typedef struct hp_mesh hp_mesh;
  * mesh differently fail the job. It waits for no other worker. */
 HP_API hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes);
 
+/* A mesh without workers, as the one of this rank would see it, with the ranks in row-major order.
+ * It needs no job, and serves for planning on meta tensors. */
+HP_API hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank);
+
 /* The part of a mesh through this worker that some axes span, as in "tp" or "dp,tp".
  * "data=dp*shard" flattens several into one, of which the first is the outermost. */
 HP_API hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes);

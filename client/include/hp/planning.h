@@ -3,7 +3,8 @@
 
 #include "hp/trainer.h"
 
-/* What hp_trainer_create would be given, and for which worker. */
+/* What hp_trainer_create would be given. To plan for other workers than the job's, give the model a
+ * parallel plan on a mesh from hp_mesh_imagine. */
 typedef struct hp_training_plan {
     uint64_t size;
     hp_optimizer *optimizer; /* of a model that may be on meta */
@@ -12,10 +13,6 @@ typedef struct hp_training_plan {
     hp_summed_loss loss;
     void *payload;
     int64_t micro_batches; /* by default 1 */
-    int64_t workers;       /* by default 1 */
-    int64_t rank;
-    /* From an earlier estimate, to save running the micro-batch again for another rank. */
-    int64_t activations;
 } hp_training_plan;
 
 /* Bytes at a worker's peak. The caller sets `size`. */
@@ -24,17 +21,19 @@ typedef struct hp_memory_estimate {
     int64_t weights;   /* with the buffers */
     int64_t gradients; /* all the buffers for their sums */
     int64_t optimizer;
-    int64_t activations; /* all else that a micro-batch's forward and backward hold at once */
+    int64_t activations; /* all else that forward and backward hold, gathered weights too */
     int64_t program;     /* code, threads and connections */
     int64_t total;
     int64_t micro_batches;    /* that this worker computes in a step */
-    int64_t gradient_buffers; /* each the size of the weights that train */
+    int64_t gradient_buffers; /* each the size of its part of the weights that train */
+    int64_t traffic;          /* that it receives in a step, at most */
 } hp_memory_estimate;
 
-/* Whether a function is being run only to measure it. */
+/* Whether the code is being run only for its shapes: to measure it, or in a pipeline because
+ * another stage computes it. */
 HP_API bool hp_is_rehearsing(const hp_ctx *c);
 
-/* Rehearses one micro-batch, with the model's wrappers and precision as they are. It changes no
+/* Rehearses a micro-batch, with the model's plan, wrappers and precision as they are. It changes no
  * parameter or buffer and draws no random number, but hooks do run. It needs no job. */
 HP_API hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
                                     hp_memory_estimate *estimate);
@@ -50,12 +49,12 @@ typedef struct hp_recompute_choice {
 
 /* Puts checkpoint wrappers on as few of the modules that match `pattern` as bring the activations
  * down to `budget` bytes, and prefers selective ones, which cost far less time for each byte. It
- * replaces those that they had. If nothing fits, the HP_ERROR_MEMORY states the minimum. `choice`
- * may be NULL. */
+ * replaces those that they had. If nothing fits, the HP_ERROR_MEMORY states the minimum. Under
+ * tensor parallelism every worker calls it. `choice` may be NULL. */
 HP_API hp_status hp_recompute_to_fit(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
                                      int64_t budget, hp_recompute_choice *choice);
 
 /* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has, or
- * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. The plan's
- * workers and rank are taken from the job. */
+ * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. Every
+ * worker calls it. */
 HP_API hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t limit);

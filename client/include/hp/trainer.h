@@ -1,4 +1,5 @@
-/* Data-parallel training whose result does not depend on the number of workers or threads. */
+/* Training whose result does not depend on the number of data-parallel workers or of threads. A
+ * model is data-parallel over the whole job, unless it has a plan from hp/parallel.h. */
 #pragma once
 
 #include "hp/optimizer.h"
@@ -58,3 +59,16 @@ HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report 
 /* Checks that all workers hold the same weights, and writes the metrics' last line. Every worker
  * calls it. `report` may be NULL. */
 HP_API hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report);
+
+/* The caller sets `size`. */
+typedef struct hp_evaluation {
+    uint64_t size;
+    double loss; /* the mean over the targets */
+    int64_t targets;
+} hp_evaluation;
+
+/* Deals `micro_batches` as a step would, and runs them forward only, with a `step` of 0. It updates
+ * no buffer, and leaves the model's training mode to the caller. Every worker calls it, and all get
+ * the same result; an error on one fails the job. */
+HP_API hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
+                             int64_t micro_batches, hp_evaluation *result);

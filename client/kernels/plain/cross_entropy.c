@@ -9,9 +9,9 @@ void KERNEL(cross_entropy)(const void *arguments, piece part) {
         row_moments found = moments_of(logits, a->classes);
         moments[0] = (real)found.largest;
         moments[1] = (real)found.log_total;
-        int64_t target = a->targets[row];
+        int64_t target = cross_entropy_column(a, row);
         ((real *)a->out)[row] =
-            target == a->ignored ? 0 : (real)(found.largest - logits[target] + found.log_total);
+            target < 0 ? 0 : (real)(found.largest - logits[target] + found.log_total);
     }
 }
 
@@ -22,10 +22,11 @@ void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
         const real *moments = (const real *)a->moments + 2 * row;
         real *out = (real *)a->out + row * a->classes;
         double grad = ((const real *)a->grad)[row];
-        int64_t target = a->targets[row];
+        bool is_ignored = a->targets[row] == a->ignored;
+        int64_t target = cross_entropy_column(a, row);
         for (int64_t i = 0; i < a->classes; i++) {
             double probability = exp((double)logits[i] - moments[0] - moments[1]);
-            out[i] = target == a->ignored ? 0 : (real)(grad * (probability - (i == target)));
+            out[i] = is_ignored ? 0 : (real)(grad * (probability - (i == target)));
         }
     }
 }

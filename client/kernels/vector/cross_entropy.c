@@ -9,8 +9,8 @@ void KERNEL(cross_entropy)(const void *arguments, piece part) {
         float largest = vec_largest_of(logits, a.classes);
         moments[0] = largest;
         moments[1] = logf(vec_total_exp_of(logits, a.classes, largest));
-        int64_t target = a.targets[row];
-        ((float *)a.out)[row] = target == a.ignored ? 0 : largest - logits[target] + moments[1];
+        int64_t target = cross_entropy_column(&a, row);
+        ((float *)a.out)[row] = target < 0 ? 0 : largest - logits[target] + moments[1];
     }
 }
 
@@ -30,6 +30,8 @@ void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
             vec_store(out + i,
                       vec_exp(vec_load(logits + i, a.classes - i) - largest - log_total) * grad,
                       a.classes - i);
-        out[a.targets[row]] -= grad;
+        int64_t target = cross_entropy_column(&a, row);
+        if (target >= 0)
+            out[target] -= grad;
     }
 }

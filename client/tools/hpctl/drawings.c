@@ -103,7 +103,7 @@ static phrase describe_band(const picture *p, int dimension) {
 static phrase describe_holders(const picture *p) {
     rank_list holders = {0};
     for (size_t position = 0; position < p->mesh->n_ranks; position++) {
-        bool holds = true;
+        bool holds = layout_is_held_at(p->layout, p->mesh, position);
         for (int dimension = 0; holds && dimension < p->rank; dimension++) {
             const int64_t *edges = &p->bands[dimension].edges[p->at[dimension]];
             holds = stripe_meets(layout_stripe(p->layout, p->mesh, position, dimension), edges[0],

@@ -163,8 +163,13 @@ static void mesh_objects(json_t *array, const char *address, const Hpd__Report *
 }
 
 static phrase describe_shares(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
-    int64_t most = layout_bytes_at(layout, mesh, 0);
-    int64_t least = layout_bytes_at(layout, mesh, mesh->n_ranks - 1);
+    int64_t most = 0;
+    int64_t least = INT64_MAX;
+    for (size_t position = 0; position < mesh->n_ranks; position++) {
+        int64_t bytes = layout_bytes_at(layout, mesh, position);
+        most = max_i64(most, bytes);
+        least = min_i64(least, bytes);
+    }
     return least == most ? phrase_bytes((double)most)
                          : phrase_format("%s to %s", phrase_bytes((double)least).text,
                                          phrase_bytes((double)most).text);

@@ -3,56 +3,18 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text.h"
+#include "hptrain/dry_run.h"
 #include "hptrain/memory.h"
 #include "hptrain/progress.h"
 #include "hptrain/sample.h"
 
-enum { LONGEST_DEFAULT_LENGTH = 256, STEPS_PER_WARMUP_STEP = 20 };
+enum { STEPS_PER_WARMUP_STEP = 20 };
 static const double MOST_SAMPLES = 0x1p62;
-
-typedef struct run {
-    settings settings;
-    hp_model_info info;
-    hp_module *model;
-    hp_dataset *data;
-    hp_training_plan plan;
-    hp_trainer *trainer;
-    bool is_misused; /* the error is in the flags */
-} run;
-
-static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following,
-                         int64_t *targets) {
-    *targets = hp_tensor_count(c, following);
-    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
-    return hp_cross_entropy(c, logits, following,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
-}
-
-static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
-                             int64_t *targets) {
-    const run *self = payload;
-    const settings *s = &self->settings;
-    hp_tensor tokens;
-    hp_tensor following;
-    hp_dataset_read(c, self->data, step * s->global_batch + index * s->micro_batch, s->micro_batch,
-                    &tokens, &following);
-    return loss_of(c, self, tokens, following, targets);
-}
-
-/* The same without data, for planning. */
-static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
-                                int64_t *targets) {
-    (void)step;
-    (void)index;
-    const run *self = payload;
-    const settings *s = &self->settings;
-    hp_tensor tokens = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, s->length));
-    return loss_of(c, self, tokens, hp_clone(c, tokens), targets);
-}
 
 static hp_status check_mesh(hp_ctx *c, run *self) {
     settings *s = &self->settings;
@@ -65,32 +27,6 @@ static hp_status check_mesh(hp_ctx *c, run *self) {
                               s->workers, hp_job_size(c))
                     .text);
     return hp_check(c);
-}
-
-/* It gets its memory once the run is known to fit. */
-static hp_status load_model(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
-    hp_init_on_device_begin(c, "meta", true);
-    hp_model_create(c, s->model, &self->info, &self->model);
-    hp_init_on_device_end(c);
-    if (hp_check(c) != HP_OK)
-        return hp_check(c);
-    if (s->length == 0)
-        s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
-    self->is_misused = s->length > self->info.max_length;
-    if (self->is_misused)
-        return hp_fail(c, HP_ERROR_ARGUMENT,
-                       phrase_format("--seq-len is %" PRId64 ", but the model has only %" PRId64
-                                     " positions (n_positions)",
-                                     s->length, self->info.max_length)
-                           .text);
-    if (self->info.vocabulary < BYTE_TOKENS)
-        return hp_fail(c, HP_ERROR_FILE,
-                       phrase_format("the model's vocab_size is %" PRId64
-                                     ", but bytes as tokens need %d",
-                                     self->info.vocabulary, BYTE_TOKENS)
-                           .text);
-    return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
 static hp_status load_data(hp_ctx *c, run *self) {
@@ -124,33 +60,25 @@ static hp_status agree_on_inputs(hp_ctx *c, const run *self) {
                  phrase_format("%" PRId64 " samples with hash %016" PRIx64,
                                hp_dataset_size(self->data), hp_dataset_hash(self->data))
                      .text);
+    if (s->is_model_divided) {
+        agree_on_number(c, "--sample", s->sample_length);
+        agree_on_number(c, "the length of --prompt", s->prompt ? (int64_t)strlen(s->prompt) : 0);
+    }
     hp_job_agree(c, "--no-shuffle", s->in_order ? "it on" : "it off");
     hp_job_agree(c, "--precision", s->is_bfloat16 ? "bf16" : "f32");
     agree_on_number(c, "--steps", s->steps);
     return hp_check(c);
 }
 
-static hp_status make_plan(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    hp_schedule schedule = {sizeof schedule,
-                            s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
-                            s->steps};
-    hp_optimizer_options adamw = {sizeof adamw, s->data ? &schedule : NULL, s->clip,
-                                  s->weight_decay, s->betas};
-    hp_optimizer *optimizer;
-    hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
-    self->plan = (hp_training_plan){
-        sizeof self->plan, optimizer, rehearsed_loss, self, s->global_batch / s->micro_batch,
-        s->workers};
-    return memory_wrap_blocks(c, s, self->model, self->info.blocks, &self->plan);
-}
-
-static hp_status make_trainer(hp_ctx *c, run *self) {
+static hp_status make_trainer(hp_ctx *c, run *self, const char *axes) {
+    run_make_plan(c, self, hp_job_mesh(c, NULL, axes));
+    memory_wrap_blocks(c, self, hp_job_leads(c));
     hp_check_memory_fits(c, &self->plan, self->settings.memory_limit);
     hp_module_to_empty(c, self->model, NULL, true);
     hp_module_init_parameters(c, self->model);
     hp_trainer_options options = {sizeof options, self->plan.micro_batches, self->settings.metrics};
-    return hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
+    return hp_trainer_create(c, self->plan.optimizer, run_summed_loss, self, &options,
+                             &self->trainer);
 }
 
 static void announce(hp_ctx *c, const run *self) {
@@ -166,6 +94,8 @@ static void announce(hp_ctx *c, const run *self) {
              "%.2fM weights, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
              (double)weights / 1e6, epochs, hp_job_size(c), hp_job_size(c) == 1 ? "" : "s",
              hp_ctx_threads(c), hp_ctx_threads(c) == 1 ? "" : "s");
+    if (s->is_model_divided)
+        log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
 }
 
 static hp_status train(hp_ctx *c, run *self) {
@@ -185,6 +115,18 @@ static hp_status train(hp_ctx *c, run *self) {
     return hp_check(c);
 }
 
+static void carry_out(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    phrase axes = s->mesh ? phrase_format("%s", s->mesh) : phrase_format("dp=%" PRId64, s->workers);
+    if (s->is_dry_run && hp_job_leads(c))
+        dry_run_print(c, self, axes.text);
+    if (s->is_dry_run || make_trainer(c, self, axes.text) != HP_OK ||
+        agree_on_inputs(c, self) != HP_OK || train(c, self) != HP_OK)
+        return;
+    if (s->sample_length > 0 && (hp_job_leads(c) || s->is_model_divided))
+        sample_print(c, self->model, s);
+}
+
 static void print_warning(void *payload, const char *message) {
     (void)payload;
     log_line(LOG_LEVEL_WARNING, "%s", message);
@@ -198,15 +140,10 @@ int main(int argc, char **argv) {
                                     .swap_folder = self.settings.swap_folder},
                   &c);
     hp_job_join(c, NULL);
-    bool is_planned = check_mesh(c, &self) == HP_OK && load_model(c, &self) == HP_OK &&
-                      load_data(c, &self) == HP_OK && make_plan(c, &self) == HP_OK;
-    if (is_planned && self.settings.is_dry_run && hp_job_leads(c))
-        memory_print_estimates(c, self.plan);
-    bool trained = is_planned && !self.settings.is_dry_run && make_trainer(c, &self) == HP_OK &&
-                   agree_on_inputs(c, &self) == HP_OK && train(c, &self) == HP_OK;
+    if (check_mesh(c, &self) == HP_OK && run_load_model(c, &self) == HP_OK &&
+        load_data(c, &self) == HP_OK)
+        carry_out(c, &self);
     hp_job_leave(c);
-    if (trained && hp_job_leads(c) && self.settings.sample_length > 0)
-        sample_print(c, self.model, &self.settings);
     bool failed = hp_check(c) != HP_OK;
     if (failed)
         log_line(LOG_LEVEL_ERROR, "%s", hp_error(c));

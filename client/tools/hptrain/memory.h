@@ -1,13 +1,7 @@
-/* Applies the flags that save memory, and prints what a run will need. */
+/* hptrain's flags for saving memory. */
 #pragma once
 
-#include <hp/hp.h>
+#include "hptrain/run.h"
 
-#include "hptrain/settings.h"
-
-/* Wraps the modules that match `blocks`. */
-hp_status memory_wrap_blocks(hp_ctx *c, const settings *s, hp_module *model, const char *blocks,
-                             const hp_training_plan *plan);
-
-/* Prints a table on standard output. */
-hp_status memory_print_estimates(hp_ctx *c, hp_training_plan plan);
+/* Applies --swap, --recompute and --activation-budget to the model's blocks. */
+hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice);

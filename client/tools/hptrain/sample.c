@@ -57,7 +57,8 @@ hp_status sample_print(hp_ctx *c, hp_module *model, const settings *s) {
     for (; count < total && hp_check(c) == HP_OK; count++)
         text[count] = (char)next_token(c, model, (const uint8_t *)text, count, s);
     text_make_printable(text, (size_t)count, "\n\t");
-    if (hp_check(c) == HP_OK && (puts(text + !has_prompt) < 0 || fflush(stdout) != 0))
+    if (hp_check(c) == HP_OK && hp_job_leads(c) &&
+        (puts(text + !has_prompt) < 0 || fflush(stdout) != 0))
         hp_fail(c, HP_ERROR_FILE, "cannot write the sample to standard output");
     free(text);
     return hp_check(c);

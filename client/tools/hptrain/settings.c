@@ -1,9 +1,11 @@
 /* Parses and checks hptrain's flags. */
 #include "hptrain/settings.h"
 
+#include <hp/parallel.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/layout.h"
 #include "common/program/flags.h"
 #include "common/text.h"
 
@@ -11,6 +13,7 @@ enum {
     MOST_SEQUENCES = 1 << 24,
     MOST_STEPS = 1000000000,
     MOST_WORKERS = 4096,
+    HIGHEST_ZERO = 3,
     DEFAULT_STEPS = 1000,
     DEFAULT_MICRO_BATCH = 4,
     DEFAULT_MICRO_BATCHES = 8
@@ -49,21 +52,46 @@ static bool is_second_choice(const char *name, const char *value, const char *fi
     return strcmp(value, second) == 0;
 }
 
-static recompute_level parse_recompute(const char *text) {
-    static const char *const NAMES[] = {"none", "selective", "full"};
-    for (recompute_level level = 0; level < COUNT_OF(NAMES); level++)
-        if (strcmp(text, NAMES[level]) == 0)
-            return level;
-    flags_reject("--recompute is none, selective or full, not \"%s\"", text);
+static int find_of_three(const char *flag_name, const char *text, const char *const names[3]) {
+    for (int i = 0; i < 3; i++)
+        if (strcmp(text, names[i]) == 0)
+            return i;
+    flags_reject("--%s is %s, %s or %s, not \"%s\"", flag_name, names[0], names[1], names[2], text);
 }
 
-static int64_t parse_mesh(const char *text) {
-    static const char AXIS[] = "dp=";
-    int64_t workers;
-    if (strncmp(text, AXIS, strlen(AXIS)) != 0 || !text_to_integer(text + strlen(AXIS), &workers) ||
-        workers < 1 || workers > MOST_WORKERS)
-        flags_reject("--mesh takes dp=N for 1 to %d workers, not \"%s\"", MOST_WORKERS, text);
-    return workers;
+/* 0 if there is no such axis. */
+static int64_t size_of_axis(const Hpd__Mesh *mesh, const char *name) {
+    for (size_t axis = 0; axis < mesh->n_axes; axis++)
+        if (strcmp(mesh->axes[axis]->name, name) == 0)
+            return mesh->axes[axis]->size;
+    return 0;
+}
+
+static void parse_mesh(settings *s, const char *pipeline) {
+    static const char *const AXES[] = {"pp", "dp", "shard", "tp"};
+    static const char *const SCHEDULES[] = {"1f1b", "gpipe", "interleaved"};
+    mesh_description parsed;
+    failure why;
+    if (!mesh_parse(&parsed, MESH_USUAL_NAME, s->mesh, &why))
+        flags_reject("--mesh: %s", why.text);
+    const Hpd__Mesh *mesh = &parsed.mesh;
+    size_t known = 0;
+    for (size_t i = 0; i < COUNT_OF(AXES); i++)
+        known += size_of_axis(mesh, AXES[i]) > 0;
+    if (known != mesh->n_axes || mesh_count_places(mesh) > MOST_WORKERS)
+        flags_reject("--mesh takes the axes pp, dp, shard and tp, each once, with up to %d workers "
+                     "in all, not \"%s\"",
+                     MOST_WORKERS, s->mesh);
+    s->workers = s->mesh ? (int64_t)mesh_count_places(mesh) : 0;
+    if (s->zero < 0)
+        s->zero = size_of_axis(mesh, "shard") > 0 ? HIGHEST_ZERO : 0;
+    s->is_model_divided =
+        s->zero > 0 || size_of_axis(mesh, "pp") > 1 || size_of_axis(mesh, "tp") > 1;
+    s->pipeline = pipeline ? find_of_three("pipeline", pipeline, SCHEDULES) : HP_PIPELINE_1F1B;
+    if (pipeline && size_of_axis(mesh, "pp") == 0)
+        flags_reject("--pipeline needs a --mesh with the axis pp");
+    if (s->stages_per_worker > 0 && s->pipeline != HP_PIPELINE_INTERLEAVED)
+        flags_reject("--stages-per-worker needs --pipeline interleaved");
 }
 
 /* The flags whose values are words. */
@@ -72,15 +100,17 @@ typedef struct words {
     const char *betas;
     const char *precision;
     const char *recompute;
-    const char *mesh;
+    const char *pipeline;
 } words;
 
 static void parse_words(settings *s, const words *given) {
+    static const char *const LEVELS[] = {"none", "selective", "full"};
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
-    s->recompute = given->recompute ? parse_recompute(given->recompute) : RECOMPUTE_NONE;
-    s->workers = given->mesh ? parse_mesh(given->mesh) : 0;
+    if (given->recompute)
+        s->recompute = (recompute_level)find_of_three("recompute", given->recompute, LEVELS);
+    parse_mesh(s, given->pipeline);
     if (given->recompute && s->activation_budget > 0)
         flags_reject("give --recompute or --activation-budget, not both");
 }
@@ -101,8 +131,7 @@ static void check_together(settings *s) {
 
 static void read_flags(settings *s, words *given, int argc, char **argv) {
     const flag flags[] = {
-        {"model", "DIR", "a folder with GPT-2's config.json; weights start random",
-         .text = &s->model},
+        {"model", "DIR", "a folder with a config.json; weights start random", .text = &s->model},
         {"data", "PATH", "a text file, whose bytes are the tokens", .text = &s->data},
         {"seq-len", "T", "tokens in a sequence (the model's limit, at most 256)",
          .integer = &s->length, .minimum = 1, .maximum = MOST_SEQUENCES},
@@ -129,7 +158,14 @@ static void read_flags(settings *s, words *given, int argc, char **argv) {
          .maximum = 1e30},
         {"precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
          .text = &given->precision},
-        {"mesh", "dp=N", "the workers that the job must have (any number)", .text = &given->mesh},
+        {"mesh", "AXES", "as in pp=2,dp=2,shard=2,tp=2, outermost first (all on dp)",
+         .text = &s->mesh},
+        {"zero", "LEVEL",
+         "shard 1: optimizer state, 2: gradients too, 3: weights too (0; with a shard axis 3)",
+         .integer = &s->zero, .maximum = HIGHEST_ZERO},
+        {"pipeline", "KIND", "1f1b, gpipe or interleaved (1f1b)", .text = &given->pipeline},
+        {"stages-per-worker", "N", "of an interleaved pipeline (2)",
+         .integer = &s->stages_per_worker, .minimum = 2, .maximum = LAYOUT_MAX_STAGES},
         {"recompute", "HOW", "none, selective or full: less memory for more time (none)",
          .text = &given->recompute},
         {"activation-budget", "SIZE", "instead, recompute as little as fits in SIZE, such as 500M",
@@ -138,7 +174,7 @@ static void read_flags(settings *s, words *given, int argc, char **argv) {
          .text = &s->swap_folder},
         {"memory-limit", "SIZE", "for this host's workers (the machine's and the cgroup's)",
          .bytes = &s->memory_limit},
-        {"dry-run", NULL, "print the memory that each rank will need, and stop",
+        {"dry-run", NULL, "print the memory and traffic of each rank, and stop",
          .on = &s->is_dry_run},
         {"metrics", "FILE", "append a JSON line for each step", .text = &s->metrics},
         {"sample", "N", "after training, print N generated tokens", .integer = &s->sample_length,
@@ -157,8 +193,12 @@ static void read_flags(settings *s, words *given, int argc, char **argv) {
 }
 
 settings settings_parse(int argc, char **argv) {
-    settings s = {
-        .learning_rate = 1e-3, .warmup = -1, .weight_decay = 0.01, .clip = 1, .temperature = 0.8};
+    settings s = {.learning_rate = 1e-3,
+                  .zero = -1,
+                  .warmup = -1,
+                  .weight_decay = 0.01,
+                  .clip = 1,
+                  .temperature = 0.8};
     words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     read_flags(&s, &given, argc, argv);
     parse_words(&s, &given);

@@ -25,7 +25,13 @@ typedef struct settings {
     bool in_order;
     bool is_bfloat16;
 
-    int64_t workers; /* from --mesh, or 0 */
+    const char *mesh; /* or NULL */
+    int64_t workers;  /* that it has */
+    int64_t zero;
+    int64_t pipeline; /* an hp_pipeline_schedule */
+    int64_t stages_per_worker;
+    bool is_model_divided; /* so that no worker can run it alone */
+
     recompute_level recompute;
     int64_t activation_budget; /* or 0 */
     const char *swap_folder;   /* or NULL */

@@ -5,23 +5,23 @@
 #include "mesh/mesh.h"
 
 hp_mesh *mesh;
+const char *mesh_axes;
 static SRunner *runner;
-static const char *axes;
 
 int on_two(void) {
-    return strcmp(axes, "x=2") == 0;
+    return strcmp(mesh_axes, "x=2") == 0;
 }
 
 int on_three(void) {
-    return strcmp(axes, "x=3") == 0;
+    return strcmp(mesh_axes, "x=3") == 0;
 }
 
 int on_four(void) {
-    return strcmp(axes, "x=4") == 0;
+    return strcmp(mesh_axes, "x=4") == 0;
 }
 
 int on_two_by_two(void) {
-    return strcmp(axes, "x=2,y=2") == 0;
+    return strcmp(mesh_axes, "x=2,y=2") == 0;
 }
 
 bool is_thinned_out(void) {
@@ -45,10 +45,10 @@ static void tear_down(void) {
 }
 
 int main(int argc, char **argv) {
-    axes = argv[argc - 1];
+    mesh_axes = argv[argc - 1];
     hp_ctx_create(NULL, &c);
     hp_job_join(c, NULL);
-    mesh = hp_job_mesh(c, NULL, axes);
+    mesh = hp_job_mesh(c, NULL, mesh_axes);
     runner = test_create_runner(set_up, tear_down);
     srunner_set_fork_status(runner, CK_NOFORK);
     int status = test_run_all(runner);

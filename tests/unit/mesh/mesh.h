@@ -5,6 +5,7 @@
 
 /* The program's argument gives its axes, which are x, or x and y. */
 extern hp_mesh *mesh;
+extern const char *mesh_axes;
 
 static inline const hp_layout *layout(const char *text) {
     return hp_layout_parse(c, mesh, text);
@@ -16,6 +17,11 @@ static inline int64_t own_place(void) {
 
 static inline hp_tensor local_of(hp_tensor t) {
     return hp_dtensor_to_local(c, t, NULL);
+}
+
+/* Another mesh of the job, named by its axes. */
+static inline hp_mesh *mesh_of(const char *axes) {
+    return hp_job_mesh(c, axes, axes);
 }
 
 /* 0, 1, 2... as float32. */

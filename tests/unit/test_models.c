@@ -1,5 +1,5 @@
-/* GPT-2 against `transformers` and PyTorch's AdamW. tests/parity/make_gpt2_goldens.py has the other
- * side, with the same settings. */
+/* The models against `transformers` and PyTorch's AdamW. tests/parity/make_model_goldens.py has the
+ * other side, with the same settings. */
 #include <stdio.h>
 
 #include "support/golden.h"
@@ -14,7 +14,11 @@ static const struct {
     const char *folder;
     double epsilon;
     bool key_bias_is_noise;
-} VARIANTS[] = {{"gpt2", 1e-8, true}, {"gpt2-untied", 1e-5, false}};
+} VARIANTS[] = {{"gpt2", 1e-8, true},
+                {"gpt2-untied", 1e-5},
+                {"llama", 1e-8},
+                {"llama-biased", 1e-5},
+                {"qwen2", 1e-5}};
 
 static golden goldens;
 static hp_module *model;

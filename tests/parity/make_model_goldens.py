@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains small GPT-2s with `transformers` and PyTorch's AdamW, for tests/unit/test_gpt2.c."""
+"""Trains small models with `transformers` and PyTorch's AdamW, for tests/unit/test_models.c."""
 
 import json
 import math
@@ -8,23 +8,28 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from golden_file import GOLDENS, save
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 LENGTH, BATCH, STEPS, WARMUP = 29, 6, 10, 3
 
-COMMON = {
+COMMON = {"vocab_size": 131, "bos_token_id": 0, "eos_token_id": 0}
+GPT2 = {
     "model_type": "gpt2",
-    "vocab_size": 131,
     "n_positions": 32,
-    "bos_token_id": 0,
-    "eos_token_id": 0,
     "attn_pdrop": 0.0,
     "embd_pdrop": 0.0,
     "resid_pdrop": 0.0,
 }
+LLAMA = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "hidden_size": 12,
+    "intermediate_size": 17,
+    "max_position_embeddings": 32,
+}
 VARIANTS: dict[str, dict[str, Any]] = {
-    "gpt2": {"n_layer": 2, "n_embd": 20, "n_head": 2},
-    "gpt2-untied": {
+    "gpt2": GPT2 | {"n_layer": 2, "n_embd": 20, "n_head": 2},
+    "gpt2-untied": GPT2 | {
         "num_hidden_layers": 2,
         "hidden_size": 12,
         "n_head": 3,
@@ -33,8 +38,34 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "scale_attn_by_inverse_layer_idx": True,
         "layer_norm_epsilon": 0.01,
     },
+    "llama": LLAMA | {
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "rope_theta": 50.0,
+        "rope_scaling": {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 2.0,
+            "original_max_position_embeddings": 24,
+        },
+    },
+    "llama-biased": LLAMA | {
+        "num_attention_heads": 2,
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rms_norm_eps": 0.01,
+        "tie_word_embeddings": True,
+        "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 100.0},
+    },
+    "qwen2": LLAMA | {
+        "model_type": "qwen2",
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "tie_word_embeddings": True,
+    },
 }
-EPSILONS = {"gpt2": 1e-8, "gpt2-untied": 1e-5}
 
 
 def batch_of(step: int) -> torch.Tensor:
@@ -49,7 +80,7 @@ def rate_factor(step: int) -> float:
     return (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
 
 
-def train(model: GPT2LMHeadModel, epsilon: float) -> dict[str, torch.Tensor]:
+def train(model: PreTrainedModel, epsilon: float) -> dict[str, torch.Tensor]:
     weights = dict(model.named_parameters())
     found = {f"start/{name}": weight.detach().clone() for name, weight in weights.items()}
     optimizer = torch.optim.AdamW(
@@ -73,15 +104,16 @@ def train(model: GPT2LMHeadModel, epsilon: float) -> dict[str, torch.Tensor]:
 def main() -> None:
     for variant, settings in VARIANTS.items():
         torch.manual_seed(0)
-        model = GPT2LMHeadModel(GPT2Config.from_dict(COMMON | settings))
-        with torch.no_grad():  # so that no bias is zero and attention is not uniform
-            for weight in model.parameters():
-                weight.add_(0.2 * torch.randn_like(weight))
         folder = GOLDENS / variant
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps(COMMON | settings, indent=2) + "\n")
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+        with torch.no_grad():  # so that no bias is zero and attention is not uniform
+            for weight in model.parameters():
+                weight.add_(0.2 * torch.randn_like(weight))
         notes = {"parameters": str(len(list(model.parameters())))}
-        save(folder / "goldens.safetensors", train(model, EPSILONS[variant]), notes)
+        epsilon = 1e-8 if variant in ("gpt2", "llama") else 1e-5
+        save(folder / "goldens.safetensors", train(model, epsilon), notes)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,73 @@
+/* Spreads a model over a mesh from outside, without changing its code. docs/parallel.md tells which
+ * plan to pick.
+ *
+ *     build on meta -> hp_parallel_split -> hp_parallel_apply -> hp_module_to_empty -> optimizer
+ *
+ * Such a model trains with hp_trainer_step and is measured with hp_evaluate. hp_call on the whole
+ * model works too if every worker makes it, and gives its outputs on all stages; it records no
+ * gradients if the model is sharded or in stages. */
+#pragma once
+
+#include "hp/mesh.h"
+#include "hp/trainer.h"
+
+/* How tensor parallelism divides a module. */
+typedef enum hp_split_kind {
+    HP_SPLIT_COLUMNS = 0,    /* a linear layer, by its outputs, which stay sharded */
+    HP_SPLIT_ROWS = 1,       /* a linear layer, by its inputs */
+    HP_SPLIT_VOCABULARY = 2, /* an embedding, by its entries */
+    /* Any module that treats positions alone, such as a norm, by the positions of its input [...,
+     * length, width]. If a model has one, what the two before this give is divided so too. */
+    HP_SPLIT_SEQUENCE = 3
+} hp_split_kind;
+
+typedef struct hp_split_options {
+    uint64_t size;
+    int64_t blocks; /* equal parts that are each divided, as 3 for a fused QKV */
+    int64_t heads;  /* that a part consists of; a mesh that would cut one is refused */
+} hp_split_options;
+
+/* Marks the modules that match `pattern`, as in hp/wrappers.h, in place of earlier marks. Marks do
+ * nothing until a plan with a `tp` axis is applied. */
+HP_API hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern, hp_split_kind kind,
+                                   const hp_split_options *options);
+
+typedef enum hp_pipeline_schedule {
+    HP_PIPELINE_1F1B = 0,
+    HP_PIPELINE_GPIPE = 1,
+    HP_PIPELINE_INTERLEAVED = 2 /* 1F1B with several stages on each worker */
+} hp_pipeline_schedule;
+
+typedef struct hp_parallel_plan {
+    uint64_t size;
+    /* Of all the job's workers, or imagined. Its axes are any of pp, dp, shard and tp. */
+    hp_mesh *mesh;
+    /* What is sharded over `shard`, or over `dp` if there is no such axis. 0: nothing. 1: the
+     * optimizer's state. 2: the gradients too. 3: the weights too. */
+    int64_t zero;
+    /* A pattern for the repeated blocks. Their weights are gathered a block at a time, and a
+     * pipeline, which needs it, is cut between them. */
+    const char *blocks;
+
+    int64_t schedule;          /* an hp_pipeline_schedule */
+    int64_t stages_per_worker; /* if it is interleaved; by default 2 */
+    /* A pipeline needs it: a loss function, which is rehearsed once as in hp/planning.h to find
+     * what each block costs and where each parameter is used. */
+    hp_summed_loss example;
+    void *payload;
+} hp_parallel_plan;
+
+/* Applies a plan to a whole model, once, after its last parameter is added and before its optimizer
+ * is made. Every worker calls it alike, and none waits for another. A plan that cannot work is
+ * refused with the numbers; after any error the model is fit only to be destroyed.
+ *
+ * Each parameter stays the same tensor. One that is split or sharded becomes a DTensor, and one
+ * that only other stages use goes to meta for good. The model's own code sees neither stages nor
+ * shards, and under `tp` its plain tensors count as replicated. */
+HP_API hp_status hp_parallel_apply(hp_ctx *c, hp_module *model, const hp_parallel_plan *plan);
+
+/* The model's plan in a line, with the blocks of each stage. It belongs to the innermost scope. */
+HP_API const char *hp_parallel_describe(hp_ctx *c, hp_module *model);
+
+/* A plain copy of all of the parameter at `path`, wherever it lies. Every worker calls it. */
+HP_API hp_tensor hp_parallel_gather(hp_ctx *c, hp_module *model, const char *path);

@@ -1,0 +1,126 @@
+/* Llama as ordinary modules over the public API, with the names that `transformers` gives them. */
+#include "models/llama.h"
+
+#include <inttypes.h>
+
+#include "hp/hp.h"
+
+/* From [batch, length, width] to [batch, heads, length, head width]. */
+static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x, int64_t heads) {
+    const llama_settings *s = hp_module_settings(m);
+    int64_t batch = hp_tensor_size(c, x, 0);
+    int64_t length = hp_tensor_size(c, x, 1);
+    x = hp_reshape(c, hp_call(c, m, name, x), HP_INTS(batch, length, heads, s->head_width));
+    return hp_transpose(c, x, 1, 2);
+}
+
+/* [length, head width / 2] */
+static hp_tensor rotary_angles(hp_ctx *c, const llama_settings *s, int64_t length) {
+    hp_tensor positions = hp_cast(c, hp_arange(c, 0, length), HP_FLOAT32);
+    hp_tensor frequencies =
+        hp_tensor_from(c, s->frequencies, HP_FLOAT32, HP_INTS(s->head_width / 2));
+    return hp_mul(c, hp_unsqueeze(c, positions, -1), frequencies);
+}
+
+static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
+    const llama_settings *s = hp_module_settings(m);
+    int64_t batch = hp_tensor_size(c, x, 0);
+    int64_t length = hp_tensor_size(c, x, 1);
+    hp_tensor angles = hp_dtensor_replicate_like(c, rotary_angles(c, s, length), x);
+    hp_tensor queries = hp_rotary(c, project(c, m, "q_proj", x, s->heads), angles);
+    hp_tensor keys = hp_rotary(c, project(c, m, "k_proj", x, s->key_heads), angles);
+    hp_tensor values = project(c, m, "v_proj", x, s->key_heads);
+    hp_attention_options options = {sizeof options, .causal = true,
+                                    .dropout = hp_module_is_training(m) ? s->attention_dropout : 0};
+    x = hp_transpose(c, hp_attention(c, queries, keys, values, &options), 1, 2);
+    x = hp_reshape(c, x, HP_INTS(batch, length, s->heads * s->head_width));
+    return hp_call(c, m, "o_proj", x);
+}
+
+static hp_tensor mlp(hp_ctx *c, hp_module *m, hp_tensor x) {
+    hp_tensor gate = hp_silu(c, hp_call(c, m, "gate_proj", x));
+    return hp_call(c, m, "down_proj", hp_mul(c, gate, hp_call(c, m, "up_proj", x)));
+}
+
+static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
+    x = hp_add(c, x, hp_call(c, m, "self_attn", hp_call(c, m, "input_layernorm", x)));
+    return hp_add(c, x, hp_call(c, m, "mlp", hp_call(c, m, "post_attention_layernorm", x)));
+}
+
+static hp_tensor decoder(hp_ctx *c, hp_module *m, hp_tensor tokens) {
+    if (hp_tensor_rank(c, tokens) != 2)
+        hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
+    hp_tensor x = hp_call(c, m, "embed_tokens", tokens);
+    return hp_call(c, m, "norm", hp_call(c, m, "layers", x));
+}
+
+static hp_init starting_weights(const llama_settings *s) {
+    return (hp_init){sizeof(hp_init), HP_INIT_NORMAL, .spread = s->init_spread};
+}
+
+static void add_projection(hp_ctx *c, hp_module *parent, const char *name, const llama_settings *s,
+                           int64_t inputs, int64_t outputs, bool has_bias) {
+    hp_init weight = starting_weights(s);
+    hp_layer_options options = {sizeof options, &weight, &(hp_init){sizeof(hp_init)},
+                                .no_bias = !has_bias};
+    hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
+}
+
+static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const llama_settings *s) {
+    hp_rms_norm_create(c, parent, name, s->width,
+                       &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->norm_epsilon},
+                       NULL);
+}
+
+static void add_attention(hp_ctx *c, hp_module *parent, const llama_settings *s) {
+    int64_t query_width = s->heads * s->head_width;
+    int64_t key_width = s->key_heads * s->head_width;
+    hp_module *m;
+    hp_module_create(
+        c, parent, "self_attn", attention,
+        &(hp_module_options){sizeof(hp_module_options), .settings = s, .settings_size = sizeof *s},
+        &m);
+    add_projection(c, m, "q_proj", s, s->width, query_width, s->has_qkv_bias);
+    add_projection(c, m, "k_proj", s, s->width, key_width, s->has_qkv_bias);
+    add_projection(c, m, "v_proj", s, s->width, key_width, s->has_qkv_bias);
+    add_projection(c, m, "o_proj", s, query_width, s->width, s->has_output_bias);
+}
+
+static void add_mlp(hp_ctx *c, hp_module *parent, const llama_settings *s) {
+    hp_module *m;
+    hp_module_create(c, parent, "mlp", mlp, NULL, &m);
+    add_projection(c, m, "gate_proj", s, s->width, s->inner_width, s->has_mlp_bias);
+    add_projection(c, m, "up_proj", s, s->width, s->inner_width, s->has_mlp_bias);
+    add_projection(c, m, "down_proj", s, s->inner_width, s->width, s->has_mlp_bias);
+}
+
+static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
+    hp_init table = starting_weights(s);
+    hp_module *m;
+    hp_module *blocks;
+    hp_module_create(c, parent, "model", decoder, NULL, &m);
+    hp_embedding_create(c, m, "embed_tokens", s->vocabulary, s->width,
+                        &(hp_layer_options){sizeof(hp_layer_options), &table}, NULL);
+    hp_module_create(c, m, "layers", NULL, NULL, &blocks);
+    for (int64_t depth = 0; depth < s->layers; depth++) {
+        hp_module *added;
+        hp_module_create(c, blocks, phrase_format("%" PRId64, depth).text, block, NULL, &added);
+        add_attention(c, added, s);
+        add_mlp(c, added, s);
+        add_norm(c, added, "input_layernorm", s);
+        add_norm(c, added, "post_attention_layernorm", s);
+    }
+    add_norm(c, m, "norm", s);
+}
+
+hp_status llama_create(hp_ctx *c, const llama_settings *settings, hp_module **out) {
+    hp_module_create(c, NULL, NULL, NULL, NULL, out);
+    add_decoder(c, *out, settings);
+    hp_init head = starting_weights(settings);
+    head.tied =
+        settings->ties_embeddings ? hp_parameter(c, *out, "model.embed_tokens.weight") : NULL;
+    hp_linear_create(c, *out, "lm_head", settings->width, settings->vocabulary,
+                     &(hp_layer_options){sizeof(hp_layer_options), &head, .no_bias = true}, NULL);
+    hp_drop(c, head.tied);
+    return hp_check(c);
+}

@@ -1,0 +1,33 @@
+/* Llama, and Qwen2, which differs only in its biases and defaults. */
+#pragma once
+
+#include "models/builder.h"
+
+enum { LLAMA_WIDEST_HEAD = 512 };
+
+/* It has no padding, so that it can be hashed. */
+typedef struct llama_settings {
+    int64_t vocabulary;
+    int64_t max_length;
+    int64_t width;
+    int64_t inner_width;
+    int64_t layers;
+    int64_t heads;
+    int64_t key_heads;
+    int64_t head_width;
+    int64_t ties_embeddings;
+    int64_t has_qkv_bias;
+    int64_t has_output_bias;
+    int64_t has_mlp_bias;
+    double norm_epsilon;
+    double init_spread;
+    double attention_dropout;
+    float frequencies[LLAMA_WIDEST_HEAD / 2]; /* of the rotary embedding, for each pair of a head */
+} llama_settings;
+
+model_builder llama_build;
+model_builder qwen2_build;
+
+/* Their two halves: the model, and the marks for tensor parallelism. */
+hp_status llama_create(hp_ctx *c, const llama_settings *settings, hp_module **out);
+hp_status llama_split(hp_ctx *c, const llama_settings *settings, hp_module *model);

@@ -1,0 +1,51 @@
+/* `transformers` 5 has all the settings in rope_parameters. Earlier ones have rope_theta at the
+ * top, and the rest in rope_scaling. */
+#include "models/rope.h"
+
+#include <math.h>
+#include <string.h>
+
+static const double USUAL_THETA = 10000;
+static const double LARGEST = 1e30;
+
+static double read_required(const config *rope, const char *key) {
+    if (!config_has(rope, key))
+        ctx_set_error(rope->c, HP_ERROR_FILE, "%s: the rotary scaling lacks %s", rope->path, key);
+    return config_number(rope, key, 1, 1e-6, LARGEST);
+}
+
+/* Waves that turn often within the original length stay, those that turn seldom are slowed by the
+ * factor, and the ones between are blended. */
+static void scale_as_llama3(const config *rope, int64_t pairs, float *frequencies) {
+    double factor = read_required(rope, "factor");
+    double few_turns = read_required(rope, "low_freq_factor");
+    double many_turns = read_required(rope, "high_freq_factor");
+    double length = read_required(rope, "original_max_position_embeddings");
+    for (int64_t i = 0; i < pairs; i++) {
+        double turns = length * frequencies[i] / (2 * M_PI);
+        double kept = fmin(fmax((turns - few_turns) / (many_turns - few_turns), 0), 1);
+        frequencies[i] = (float)(frequencies[i] * (kept + (1 - kept) / factor));
+    }
+}
+
+bool rope_read_frequencies(const config *file, int64_t pairs, float *frequencies) {
+    config rope =
+        config_section(file, config_has(file, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+    const config *with_theta = config_has(&rope, "rope_theta") ? &rope : file;
+    double theta = config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST);
+    const char *type = config_text(&rope, "rope_type", config_text(&rope, "type", "default"));
+    double slowing = strcmp(type, "linear") == 0 ? read_required(&rope, "factor") : 1;
+    for (int64_t i = 0; i < pairs; i++)
+        frequencies[i] = (float)(pow(theta, -(double)i / (double)pairs) / slowing);
+    if (strcmp(type, "llama3") == 0)
+        scale_as_llama3(&rope, pairs, frequencies);
+    else if (strcmp(type, "default") != 0 && strcmp(type, "linear") != 0)
+        return CTX_FAIL(file->c, HP_ERROR_FILE,
+                        "%s: rope_type is \"%s\"; default, linear and llama3 are supported",
+                        file->path, type);
+    if (config_number(file, "partial_rotary_factor", 1, 0, 1) != 1 ||
+        config_number(&rope, "partial_rotary_factor", 1, 0, 1) != 1)
+        return CTX_FAIL(file->c, HP_ERROR_FILE, "%s: a partial_rotary_factor is not supported",
+                        file->path);
+    return ctx_ok(file->c);
+}

@@ -1,0 +1,30 @@
+/* Deals micro-batches so that their gradients can be summed in the fixed tree. */
+#include "parallel/deal.h"
+
+#include "parallel/shards.h"
+
+deal deal_of(const parallel *plan, int64_t terms) {
+    axis_set team = shards_take_gradients(plan) ? plan->sharding : 0;
+    deal self = {terms, plan->data & ~team, .team_size = mesh_count(plan->mesh, team),
+                 .turn = mesh_own_member(plan->mesh, team)};
+    int32_t teams = mesh_count(plan->mesh, self.teams);
+    self.share = tree_deal(terms, teams, mesh_own_member(plan->mesh, self.teams));
+    bool gathers_with_other_teams = plan->sharding & self.teams;
+    self.rounds = gathers_with_other_teams ? divide_up(terms, teams)
+                                           : divide_up(self.share.count, self.team_size);
+    return self;
+}
+
+span deal_round(const deal *self, int64_t round) {
+    int64_t done = min_i64(round * self->team_size, self->share.count);
+    return (span){self->share.first + done, min_i64(self->team_size, self->share.count - done)};
+}
+
+int64_t deal_own(const deal *self, int64_t round) {
+    span all = deal_round(self, round);
+    return self->turn < all.count ? all.first + self->turn : -1;
+}
+
+int64_t deal_count_own(const deal *self) {
+    return tree_deal(self->share.count, self->team_size, self->turn).count;
+}

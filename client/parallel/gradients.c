@@ -1,0 +1,217 @@
+/* Sends each gradient to the buckets, by way of the sharding group if that owns parts of it. */
+#include "parallel/gradients.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/reduce.h"
+#include "kernels/squares.h"
+#include "parallel/pipeline.h"
+#include "parallel/shards.h"
+#include "tensor/redistribute.h"
+
+static void release_totals(hp_ctx *c, const gradients *self) {
+    for (int64_t slot = 0; self->totals && slot < self->slot_count; slot++) {
+        object_release(c, self->totals[slot]);
+        self->totals[slot] = NULL;
+    }
+}
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    gradients *self = object_pointer;
+    release_totals(c, self);
+    memory_free(c, self->totals);
+    memory_free(c, self->is_used);
+    memory_free(c, self->entries);
+    object_release(c, self->sums);
+    object_release(c, self->plan);
+}
+
+static holding *holding_of_slot(const gradients *self, int64_t slot) {
+    return parallel_find(self->plan, self->optimizer->slots[slot].parameter.value, slot);
+}
+
+static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity) {
+    self->of_stage[stage].first = self->count;
+    for (int64_t slot = 0; slot < self->slot_count; slot++) {
+        holding *held = holding_of_slot(self, slot);
+        if (!(held->stages >> stage & 1))
+            continue;
+        gradient_entry *entries =
+            memory_make_room(c, self->entries, (size_t)self->count, capacity, sizeof *entries);
+        if (!entries)
+            return;
+        self->entries = entries;
+        entries[self->count++] = (gradient_entry){held, slot};
+        self->of_stage[stage].count++;
+    }
+}
+
+gradients *gradients_create(hp_ctx *c, parallel *plan, const hp_optimizer *optimizer,
+                            const deal *dealt) {
+    gradients *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
+    if (!self)
+        return NULL;
+    self->plan = object_retain(plan);
+    self->optimizer = optimizer;
+    self->slot_count = optimizer->slot_count;
+    self->dealt = *dealt;
+    self->is_used = memory_array(c, (size_t)self->slot_count, sizeof *self->is_used);
+    self->totals = memory_array(c, (size_t)self->slot_count, sizeof(tensor *));
+    timetable_form form = parallel_form(plan);
+    size_t capacity = 0;
+    for (int stage = parallel_own_place(plan); stage < form.stages; stage += form.workers)
+        add_entries(c, self, stage, &capacity);
+    if (ctx_ok(c))
+        return self;
+    object_release(c, self);
+    return NULL;
+}
+
+static spec summed_spec(const gradients *self, const holding *held) {
+    return (spec){held->value->dtype, shards_take_gradients(self->plan)
+                                          ? tensor_local(held->value).shape
+                                          : holding_working_shape(held)};
+}
+
+int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
+    spec summed = summed_spec(self, self->entries[entry].held);
+    return shape_count(&summed.shape) * (int64_t)dtype_size(summed.dtype);
+}
+
+bool gradients_allocate(hp_ctx *c, gradients *self) {
+    bucket_entry *list = memory_array(c, (size_t)self->count, sizeof *list);
+    for (int64_t i = 0; list && i < self->count; i++)
+        list[i] = (bucket_entry){holding_path(self->entries[i].held),
+                                 summed_spec(self, self->entries[i].held)};
+    hp_group *teams = mesh_peers(c, self->plan->mesh, self->dealt.teams, "gradients");
+    self->sums = buckets_create(c, list, self->count, &self->dealt, teams);
+    memory_free(c, list);
+    return ctx_ok(c);
+}
+
+void gradients_begin_step(hp_ctx *c, gradients *self) {
+    release_totals(c, self);
+    memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
+    buckets_begin_step(self->sums);
+}
+
+void gradients_begin_round(gradients *self, int stage, int64_t round) {
+    self->stage = stage;
+    self->round = round;
+    shards *owners = shards_take_gradients(self->plan) ? self->plan->shards : NULL;
+    if (owners)
+        shards_begin_round(owners, &self->dealt, round, self->sums);
+    span own = self->of_stage[stage];
+    for (int64_t entry = own.first; entry < own.first + own.count; entry++) {
+        self->entries[entry].has_term = false;
+        if (owners)
+            shards_expect(owners, self->entries[entry].held->number, entry);
+    }
+}
+
+void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad) {
+    int64_t entry = self->of_stage[self->stage].first + index;
+    gradient_entry *taken = &self->entries[entry];
+    tensor *dense = grad ? tensor_dense(c, grad, taken->held->value->dtype) : NULL;
+    span term = deal_round(&self->dealt, self->round);
+    taken->has_term = true;
+    self->is_used[taken->slot] = self->is_used[taken->slot] || grad;
+    if (shards_take_gradients(self->plan))
+        shards_hand_in(c, self->plan->shards, taken->held->number, dense);
+    else if (self->sums && term.count > 0 && ctx_ok(c))
+        buckets_add(c, self->sums, entry, term, dense);
+    object_release(c, dense);
+}
+
+void gradients_end_round(hp_ctx *c, gradients *self) {
+    span own = self->of_stage[self->stage];
+    for (int64_t index = own.count; index-- > 0 && ctx_ok(c);)
+        if (!self->entries[own.first + index].has_term)
+            gradients_take(c, self, index, NULL);
+}
+
+/* With ZeRO 1 the sum is of the gathered parameter, and the worker needs only its part. */
+static tensor *own_part(hp_ctx *c, const gradients *self, int64_t entry) {
+    tensor *sum = buckets_total(self->sums, entry);
+    const tensor *value = self->entries[entry].held->value;
+    if (!self->plan->shards || shards_take_gradients(self->plan))
+        return object_retain(sum);
+    tensor *part = shards_cut(c, value->layout, &value->shape, sum);
+    tensor *dense = part ? tensor_dense(c, part, part->dtype) : NULL;
+    object_release(c, part);
+    return dense;
+}
+
+static void add_to_total(hp_ctx *c, const gradients *self, int64_t entry) {
+    tensor **total = &self->totals[self->entries[entry].slot];
+    tensor *part = own_part(c, self, entry);
+    if (part && *total)
+        reduce_add(part->dtype, tensor_data(*total), tensor_data(part),
+                   (size_t)tensor_local_count(part));
+    else
+        *total = object_retain(part);
+    object_release(c, part);
+}
+
+static void sum_over_stages(hp_ctx *c, const pipeline *stages, const holding *held,
+                            const tensor *total) {
+    uint64_t workers = pipeline_workers_of(stages, held->stages);
+    if (__builtin_popcountll(workers) < 2)
+        return;
+    hp_comm_options options = {sizeof options, pipeline_group(c, stages, workers, "tied"),
+                               holding_path(held)};
+    hp_comm_all_reduce(c, tensor_data(total), tensor_data(total), tensor_local_count(total),
+                       total->dtype, HP_SUM, &options);
+}
+
+bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere) {
+    for (int64_t entry = 0; entry < self->count && ctx_ok(c); entry++)
+        if (is_used_anywhere[self->entries[entry].slot] > 0)
+            add_to_total(c, self, entry);
+    for (int64_t slot = 0; self->plan->pipeline && slot < self->slot_count && ctx_ok(c); slot++)
+        if (self->totals[slot])
+            sum_over_stages(c, self->plan->pipeline, holding_of_slot(self, slot),
+                            self->totals[slot]);
+    return ctx_ok(c);
+}
+
+/* Of the workers in a replica that have the same elements, the first counts them. */
+static bool counts_here(const parallel *plan, const holding *held) {
+    const hp_layout *layout = held->value->layout;
+    if (layout && mesh_own_member(layout->mesh, ~layout->shards) > 0)
+        return false;
+    return parallel_first_holder(plan, held) == parallel_own_place(plan);
+}
+
+static void add_squares(hp_ctx *c, squares *sum, const tensor *total) {
+    squares_add(c, sum, tensor_data(total), total->dtype, tensor_local_count(total));
+}
+
+static void blame(hp_ctx *c, const gradients *self) {
+    for (int64_t slot = 0; slot < self->slot_count && ctx_ok(c); slot++) {
+        squares alone = {0};
+        if (self->totals[slot])
+            add_squares(c, &alone, self->totals[slot]);
+        if (!isfinite(squares_total(&alone)))
+            optimizer_reject_gradient(c, self->optimizer, slot);
+    }
+}
+
+double gradients_measure(hp_ctx *c, const gradients *self) {
+    const parallel *plan = self->plan;
+    squares sum = {0};
+    for (int64_t slot = 0; slot < self->slot_count; slot++)
+        if (self->totals[slot] && counts_here(plan, holding_of_slot(self, slot)))
+            add_squares(c, &sum, self->totals[slot]);
+    hp_group *replica =
+        mesh_peers(c, plan->mesh, plan->pipe | plan->tensor | plan->sharding, "norm");
+    if (replica)
+        hp_comm_all_reduce(
+            c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_SUM,
+            &(hp_comm_options){sizeof(hp_comm_options), replica, "the gradient norm"});
+    double total = squares_total(&sum);
+    if (!isfinite(total))
+        blame(c, self);
+    return sqrt(total);
+}

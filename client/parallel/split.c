@@ -1,0 +1,172 @@
+/* Marks modules for tensor parallelism, and carries the marks out. The ops' sharding rules do the
+ * rest. */
+#include "parallel/split.h"
+
+#include <inttypes.h>
+
+#include "autograd/sharded.h"
+#include "nn/layer.h"
+#include "parallel/distribute.h"
+#include "runtime/sized.h"
+
+/* Where a dimension lies, counted from the last. */
+enum { WHOLE = -1, FEATURES = 0, POSITIONS = 1 };
+
+typedef struct split {
+    object base;
+    hp_split_kind kind;
+    hp_split_options options;
+
+    /* Once it is carried out: */
+    hp_mesh *mesh;
+    int input_cut;
+    int output_cut;
+} split;
+
+static bool check_kind(hp_ctx *c, const hp_module *m, hp_split_kind kind) {
+    if (kind == HP_SPLIT_COLUMNS || kind == HP_SPLIT_ROWS)
+        return layer_is_linear(m) ||
+               REJECT(c, "%s is not a linear layer, and so has no columns or rows to split",
+                      m->site->path);
+    return kind == HP_SPLIT_SEQUENCE || layer_is_embedding(m) ||
+           REJECT(c, "%s is not an embedding, and so has no vocabulary to split", m->site->path);
+}
+
+hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern, hp_split_kind kind,
+                            const hp_split_options *given) {
+    hp_split_options options;
+    if (!SIZED_READ(c, &options, given, "hp_split_options"))
+        return hp_check(c);
+    if (kind < HP_SPLIT_COLUMNS || kind > HP_SPLIT_SEQUENCE)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%d is not an hp_split_kind", kind);
+    if (options.heads < 0 || options.blocks < 0 || options.blocks > INT32_MAX)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a split cannot have %" PRId64 " blocks and %" PRId64 " heads",
+                      options.blocks, options.heads);
+    options.blocks = max_i64(options.blocks, 1);
+    module_matches found = module_match(c, m, pattern);
+    for (size_t i = 0; i < found.count && check_kind(c, found.modules[i], kind); i++) {
+        hp_module *marked = found.modules[i];
+        if (marked->split && marked->split->mesh)
+            ctx_set_error(c, HP_ERROR_STATE, "%s has been split already", marked->site->path);
+        if (!marked->split)
+            marked->split = object_create(c, sizeof(split), NULL);
+        if (!ctx_ok(c) || !marked->split)
+            break;
+        marked->split->kind = kind;
+        marked->split->options = options;
+    }
+    memory_free(c, found.modules);
+    return c->status;
+}
+
+static const hp_layout *layout_cutting(hp_ctx *c, hp_mesh *mesh, int dimension, int64_t blocks) {
+    placement along[MESH_MAX_AXES] = {0};
+    if (dimension >= 0)
+        along[0] = placement_shard(dimension, blocks);
+    return layout_find(c, mesh, along);
+}
+
+static void convert(hp_ctx *c, const split *self, hp_tensor *operand, int cut, int64_t blocks) {
+    const tensor *t = *operand ? tensor_of(c, *operand) : NULL;
+    if (!t || (cut == WHOLE && !t->layout))
+        return;
+    const hp_layout *wanted =
+        layout_cutting(c, self->mesh, cut == WHOLE ? -1 : t->shape.rank - 1 - cut, blocks);
+    if (layout_fits(c, wanted, t->dtype, &t->shape))
+        *operand = sharded_convert(c, *operand, wanted);
+}
+
+static void enter(hp_ctx *c, void *owner, hp_tensor *inputs, int64_t count) {
+    const split *self = owner;
+    if (count > 0)
+        convert(c, self, inputs, self->input_cut,
+                self->kind == HP_SPLIT_ROWS ? self->options.blocks : 1);
+}
+
+static void leave(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count) {
+    const split *self = owner;
+    if (count > 0 && self->kind != HP_SPLIT_COLUMNS)
+        convert(c, self, outputs, self->output_cut, 1);
+}
+
+static void cut_parameter(hp_ctx *c, const hp_module *m, const char *name, int dimension) {
+    const parameter *entry = module_find_own(m, ROLE_PARAMETER, name);
+    if (!entry || !ctx_ok(c))
+        return;
+    tensor *value = entry->value;
+    const hp_layout *wanted =
+        layout_cutting(c, m->split->mesh, dimension, m->split->options.blocks);
+    if (wanted && value->layout && value->layout != wanted)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "%s cannot be split as %s, since it is, or is tied to, %s", entry->site->path,
+                      layout_describe(wanted, value->shape.rank).text, tensor_summary(value).text);
+    else if (wanted && !value->layout)
+        distribute_in_place(c, entry->site, value, wanted);
+}
+
+static void carry_out(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_positions) {
+    split *self = m->split;
+    if (self->options.heads % mesh->sizes[0] != 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%s has %" PRId64 " heads, which tp=%d does not divide",
+                      m->site->path, self->options.heads, mesh->sizes[0]);
+    self->mesh = mesh;
+    self->input_cut = WHOLE;
+    self->output_cut = cuts_positions ? POSITIONS : WHOLE;
+    switch (self->kind) {
+    case HP_SPLIT_COLUMNS:
+        cut_parameter(c, m, "weight", layer_of(m)->transposed ? 1 : 0);
+        cut_parameter(c, m, "bias", 0);
+        break;
+    case HP_SPLIT_ROWS:
+        cut_parameter(c, m, "weight", layer_of(m)->transposed ? 0 : 1);
+        self->input_cut = FEATURES;
+        break;
+    case HP_SPLIT_VOCABULARY:
+        cut_parameter(c, m, "weight", 0);
+        break;
+    case HP_SPLIT_SEQUENCE:
+        self->input_cut = POSITIONS;
+        self->output_cut = WHOLE;
+        break;
+    }
+    m->escorts[ESCORT_OF_SPLIT] = (escort){enter, leave, self};
+}
+
+static bool has_sequence_mark(const hp_module *m) {
+    bool found = m->split && m->split->kind == HP_SPLIT_SEQUENCE;
+    for (size_t i = 0; !found && i < m->child_count; i++)
+        found = has_sequence_mark(m->children[i]);
+    return found;
+}
+
+static void carry_out_below(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_positions) {
+    if (m->split)
+        carry_out(c, m, mesh, cuts_positions);
+    for (size_t i = 0; i < m->child_count && ctx_ok(c); i++)
+        carry_out_below(c, m->children[i], mesh, cuts_positions);
+}
+
+void split_apply(hp_ctx *c, const parallel *plan, hp_module *model) {
+    hp_mesh *mesh = parallel_select(c, plan, plan->tensor, 0);
+    if (!mesh)
+        return;
+    carry_out_below(c, model, mesh, has_sequence_mark(model));
+    bool divides_any = false;
+    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++) {
+        holding *held = plan->holdings[i];
+        tensor *value = held->value;
+        if (!value->layout)
+            distribute_in_place(c, value->parameter_site, value, layout_cutting(c, mesh, -1, 1));
+        else if (value->layout->mesh != mesh)
+            ctx_set_error(c, HP_ERROR_ARGUMENT, "%s lies on mesh %s, but the plan's tp axis is %s",
+                          holding_path(held), value->layout->mesh->name.text, mesh->name.text);
+        held->working = value->layout;
+        divides_any = divides_any || (value->layout && value->layout->shards);
+    }
+    if (!divides_any)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the mesh has tp=%d, but no parameter is divided; mark the model's layers "
+                      "with hp_parallel_split",
+                      mesh->sizes[0]);
+}

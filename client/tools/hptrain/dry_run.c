@@ -1,0 +1,48 @@
+/* Builds the model once for each rank, on a mesh without workers. */
+#include "hptrain/dry_run.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/program/log.h"
+#include "common/text.h"
+#include "hptrain/memory.h"
+
+static void print_heading(hp_ctx *c, const run *self) {
+    if (self->settings.is_model_divided)
+        log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
+    puts("RANK  MICRO-BATCHES GRADIENT-BUFFERS     WEIGHTS   GRADIENTS   OPTIMIZER ACTIVATIONS     "
+         "PROGRAM       TOTAL     TRAFFIC");
+}
+
+static void print_row(int64_t rank, const hp_memory_estimate *estimate) {
+    const int64_t sizes[] = {estimate->weights,     estimate->gradients, estimate->optimizer,
+                             estimate->activations, estimate->program,   estimate->total,
+                             estimate->traffic};
+    printf("%-5" PRId64 " %13" PRId64 " %16" PRId64, rank, estimate->micro_batches,
+           estimate->gradient_buffers);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        printf(" %11s", phrase_bytes((double)sizes[i]).text);
+    putchar('\n');
+}
+
+hp_status dry_run_print(hp_ctx *c, run *self, const char *axes) {
+    for (int64_t rank = 0; rank < self->settings.workers; rank++) {
+        hp_memory_estimate estimate = {sizeof estimate};
+        if (rank > 0) {
+            hp_optimizer_destroy(c, self->plan.optimizer);
+            hp_module_destroy(c, self->model);
+            run_load_model(c, self);
+        }
+        run_make_plan(c, self, hp_mesh_imagine(c, axes, rank));
+        memory_wrap_blocks(c, self, rank == 0);
+        if (hp_estimate_memory(c, &self->plan, &estimate) != HP_OK)
+            break;
+        if (rank == 0)
+            print_heading(c, self);
+        print_row(rank, &estimate);
+    }
+    if (fflush(stdout) != 0)
+        hp_fail(c, HP_ERROR_FILE, "cannot write the estimate to standard output");
+    return hp_check(c);
+}

@@ -1,0 +1,216 @@
+/* A forward calls the user's loss function, and a backward goes from the stage's end to its start.
+ */
+#include "train/executor.h"
+
+#include "autograd/engine.h"
+#include "comm/job.h"
+
+static bool is_last(const executor *self, int stage) {
+    return stage + 1 == parallel_form(self->plan).stages;
+}
+
+/* Borrowed; NULL after an error. */
+static tensor *check_loss(hp_ctx *c, hp_tensor result, int64_t targets) {
+    if (!result)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
+    tensor *loss = tensor_of(c, result);
+    if (loss && (tensor_count(loss) != 1 || dtype_kind_of(loss->dtype) != KIND_FLOATING))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the loss function must give one floating element, not %s",
+                      tensor_summary(loss).text);
+    if (targets < 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the loss function must set its count of targets to 0 or more");
+    return ctx_ok(c) ? loss : NULL;
+}
+
+/* The function's own tensors are freed before backward begins. */
+static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64_t *targets) {
+    ctx_mode outer = c->mode;
+    uint64_t seed = c->random.seed;
+    c->mode.grad_enabled = self->gradients != NULL;
+    if (!c->mode.rehearses)
+        random_enter_stream(c, self->gradients ? self->step : RANDOM_EVALUATION, index);
+    scope opened = scope_open(c);
+    hp_tensor loss =
+        scope_close_returning(c, opened, self->loss(c, self->payload, self->step, index, targets));
+    c->mode = outer;
+    c->random.seed = seed; /* or a reseeding would reach only the rest of this worker's share */
+    return loss;
+}
+
+static void ignore_update(hp_ctx *c, deferral *self, tensor *buffer, double keep, tensor *addend) {
+    (void)c;
+    (void)self;
+    (void)buffer;
+    (void)keep;
+    (void)addend;
+}
+
+static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage, int64_t index) {
+    deferral ignoring = {ignore_update};
+    int64_t targets = -1;
+    c->mode.deferral = self->buffers ? buffer_sync_open(self->buffers, index) : &ignoring;
+    scope opened = scope_open(c);
+    hp_tensor handle = call_loss(c, self, index, &targets);
+    tensor *loss = check_loss(c, handle, targets);
+    if (self->buffers)
+        buffer_sync_seal(self->buffers, self->tally->buffers_updated);
+    if (loss && self->plan->pipeline)
+        pipeline_check_end(c, self->plan->pipeline, loss);
+    if (loss && is_last(self, stage) && loss->requires_grad)
+        made->sent = (crossing){1, {object_retain(loss)}};
+    double value = self->tally && is_last(self, stage) ? hp_tensor_item(c, handle) : 0;
+    if (self->tally && is_last(self, stage) && executor_speaks(self)) {
+        self->tally->losses[index] = value;
+        *self->tally->targets += (double)targets;
+    }
+    scope_close(c, opened);
+    c->mode.deferral = NULL;
+}
+
+/* The targets of a backward are the stage's entries, and then what the stage has received. */
+typedef struct harvest {
+    gradients *gradients;
+    int64_t entry_count;
+    int places[HOOK_MAX_OPERANDS]; /* of the latter, among the inputs */
+    crossing input_grads;
+} harvest;
+
+static void receive_gradient(hp_ctx *c, void *user, int64_t target, tensor *grad) {
+    harvest *self = user;
+    if (target < self->entry_count)
+        gradients_take(c, self->gradients, target, grad);
+    else
+        self->input_grads.tensors[self->places[target - self->entry_count]] = object_retain(grad);
+}
+
+static void make_seeds(hp_ctx *c, const executor *self, const flight *kept, int stage,
+                       crossing *seeds) {
+    if (!is_last(self, stage)) {
+        pipeline_receive_gradients(c, self->plan->pipeline, seeds);
+    } else if (kept->sent.count > 0) {
+        const tensor *loss = kept->sent.tensors[0];
+        *seeds = (crossing){1, {tensor_create(c, loss->dtype, &loss->shape)}};
+        if (seeds->tensors[0])
+            tensor_fill(c, seeds->tensors[0], 1);
+    }
+}
+
+/* Fills in the request's roots: those of the stage's results that have a gradient. */
+static void differentiate(hp_ctx *c, backward_request request, const crossing *results,
+                          const crossing *grads) {
+    tensor *roots[HOOK_MAX_OPERANDS];
+    tensor *seeds[HOOK_MAX_OPERANDS];
+    for (int i = 0; i < grads->count; i++) {
+        roots[request.root_count] = results->tensors[i];
+        seeds[request.root_count] = grads->tensors[i];
+        request.root_count += grads->tensors[i] != NULL;
+    }
+    request.roots = roots;
+    request.seeds = seeds;
+    if (ctx_ok(c) && request.root_count > 0)
+        engine_run(c, &request);
+}
+
+static void run_backward(hp_ctx *c, const executor *self, const flight *kept, int stage) {
+    span entries = self->gradients->of_stage[stage];
+    harvest found = {self->gradients, entries.count, .input_grads.count = kept->received.count};
+    tensor **targets = memory_array(c, (size_t)entries.count + HOOK_MAX_OPERANDS, sizeof(tensor *));
+    if (!targets)
+        return;
+    backward_request request = {.targets = targets,
+                                .receive = receive_gradient,
+                                .user = &found,
+                                .reports_absent = true,
+                                .fills_retained = true};
+    for (int64_t i = 0; i < entries.count; i++)
+        targets[request.target_count++] = self->gradients->entries[entries.first + i].held->value;
+    for (int i = 0; i < kept->received.count; i++) {
+        if (!kept->received.tensors[i])
+            continue;
+        found.places[request.target_count - entries.count] = i;
+        targets[request.target_count++] = kept->received.tensors[i];
+    }
+    crossing seeds = {0};
+    make_seeds(c, self, kept, stage, &seeds);
+    c->mode.deferral = self->buffers ? buffer_sync_open(self->buffers, BUFFER_SYNC_SEALED) : NULL;
+    differentiate(c, request, &kept->sent, &seeds);
+    if (stage > 0)
+        pipeline_send_gradients(c, self->plan->pipeline, &found.input_grads);
+    crossing_release(c, &seeds);
+    crossing_release(c, &found.input_grads);
+    memory_free(c, targets);
+}
+
+static flight *add_flight(hp_ctx *c, flight_queue *queue, int64_t round) {
+    flight *added = memory_array(c, 1, sizeof *added);
+    if (!added)
+        return NULL;
+    added->round = round;
+    *(queue->first ? &queue->last->next : &queue->first) = added;
+    queue->last = added;
+    return added;
+}
+
+static void drop_first_flight(hp_ctx *c, flight_queue *queue) {
+    flight *done = queue->first;
+    queue->first = done->next;
+    crossing_release(c, &done->received);
+    crossing_release(c, &done->sent);
+    memory_free(c, done);
+}
+
+static void compute(hp_ctx *c, executor *self, action next, int64_t index) {
+    flight_queue *queue = &self->awaiting_backward[next.stage];
+    flight *current = next.is_backward ? queue->first : add_flight(c, queue, next.round);
+    if (!current)
+        return;
+    if (self->plan->pipeline)
+        self->plan->pipeline->flight = current;
+    if (next.is_backward)
+        run_backward(c, self, current, next.stage);
+    else
+        run_forward(c, self, current, next.stage, index);
+    if (next.is_backward || !self->gradients)
+        drop_first_flight(c, queue);
+}
+
+void executor_act(hp_ctx *c, executor *self, action next) {
+    ctx_mode outer = c->mode;
+    int64_t index = deal_own(&self->dealt, next.round);
+    if (next.is_backward)
+        gradients_begin_round(self->gradients, next.stage, next.round);
+    pass_begin(c, self->plan, next.stage, next.is_backward);
+    if (index >= 0 && ctx_ok(c))
+        compute(c, self, next, index);
+    if (next.is_backward)
+        gradients_end_round(c, self->gradients);
+    pass_end(c, self->plan);
+    c->mode = outer;
+}
+
+void executor_clear(hp_ctx *c, executor *self) {
+    for (int stage = 0; stage < LAYOUT_MAX_STAGES; stage++)
+        while (self->awaiting_backward[stage].first)
+            drop_first_flight(c, &self->awaiting_backward[stage]);
+}
+
+bool executor_make_timetable(hp_ctx *c, const executor *self, timetable *out) {
+    timetable_form form = parallel_form(self->plan);
+    form.rounds = self->dealt.rounds;
+    form.has_backward = self->gradients != NULL;
+    return timetable_make(c, out, &form);
+}
+
+void executor_run(hp_ctx *c, executor *self, const timetable *order) {
+    const action *list = timetable_of(order, parallel_own_place(self->plan));
+    pipeline *stages = self->plan->pipeline;
+    for (int64_t i = 0; i < order->count && job_check(c); i++) {
+        executor_act(c, self, list[i]);
+        /* Without a backward to wait for, the first stage would run ahead with no bound. */
+        if (stages && !self->gradients)
+            handoff_await(c, &stages->mail, list[i].round - stages->workers);
+    }
+    executor_clear(c, self);
+}
