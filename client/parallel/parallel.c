@@ -53,7 +53,7 @@ static bool read_axes(hp_ctx *c, parallel *self, int64_t zero) {
     bool has_shard = false;
     for (int axis = 0; axis < mesh->axis_count; axis++) {
         const char *name = mesh->names[axis];
-        axis_set own = (axis_set)(mesh->sizes[axis] > 1) << axis;
+        axis_set own = mesh_count(mesh, 1U << axis) > 1 ? 1U << axis : 0;
         if (strcmp(name, "pp") == 0) {
             self->pipe = own;
         } else if (strcmp(name, "tp") == 0) {
