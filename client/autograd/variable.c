@@ -116,12 +116,18 @@ hp_status hp_retain_grad(hp_ctx *c, hp_tensor t) {
 
 hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, int64_t *id) {
     outlet *place = outlet_of(c, t, "have a hook");
-    return hooks_add(c, place ? &place->hooks : NULL, hook, id);
+    if (!place || !c->is_off_stage)
+        return hooks_add(c, place ? &place->hooks : NULL, hook, id);
+    closure *ignored = NULL; /* the stage that has the work adds it */
+    hooks_add(c, &ignored, hook, id);
+    object_release(c, ignored);
+    return hp_check(c);
 }
 
 hp_status hp_tensor_remove_hook(hp_ctx *c, hp_tensor t, int64_t id) {
     const tensor *found = tensor_of(c, t);
-    if (found && !(found->node && hooks_remove(c, &found->node->outlets[found->output].hooks, id)))
+    if (found && !c->is_off_stage &&
+        !(found->node && hooks_remove(c, &found->node->outlets[found->output].hooks, id)))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the tensor has no hook number %lld", (long long)id);
     return hp_check(c);
 }

@@ -18,11 +18,11 @@ static bool check_writable(hp_ctx *c, const tensor *t) {
     if (repeats_elements(t))
         return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
     if (t->is_stand_in && t->storage->is_parameter)
-        return REJECT(c, "cannot write to a sharded model's parameter while the model runs");
+        return REJECT(c, "cannot write to a parameter while its model runs in shards or stages");
     if (t->is_stand_in)
         return REJECT(c, "cannot write to a view for which its DTensor had to be gathered, as that "
                          "would not change; write to all of the DTensor, or to its local part");
-    if (storage_is_spared_writes(c, t->storage))
+    if (t->is_elsewhere || storage_is_spared_writes(c, t->storage))
         return false;
     return !t->storage->is_parameter || !t->storage->is_meta ||
            CTX_FAIL(c, HP_ERROR_STATE,

@@ -14,6 +14,19 @@ void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
     storage_note_change(buffer->storage);
 }
 
+static void ignore_update(hp_ctx *c, deferral *self, tensor *buffer, double keep, tensor *addend) {
+    (void)c;
+    (void)self;
+    (void)buffer;
+    (void)keep;
+    (void)addend;
+}
+
+deferral *buffer_update_ignored(void) {
+    static deferral ignoring = {ignore_update};
+    return &ignoring;
+}
+
 hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor addend) {
     tensor *target = tensor_of(c, buffer);
     tensor *added = tensor_of(c, addend);

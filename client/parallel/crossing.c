@@ -31,7 +31,7 @@ bool pipeline_check_use(hp_ctx *c, const pipeline *self, const holding *held) {
     return (held->stages >> self->current & 1) ||
            CTX_FAIL(c, HP_ERROR_STATE,
                     "stage %d uses %s, which it does not hold, since it did not use it in the "
-                    "plan's example",
+                    "plan's example; give an example that takes every branch",
                     self->current, holding_path(held));
 }
 
@@ -49,15 +49,15 @@ static bool check_has_data(hp_ctx *c, const pipeline *self, const tensor *result
         return tensor_check_has_data(c, result);
     return CTX_FAIL(c, HP_ERROR_STATE,
                     "stage %d needs something from an earlier stage that is not among the inputs "
-                    "of its first block, %s",
+                    "of its first block, %s; pass it to the blocks as an input",
                     self->current, self->cuts[self->current].block->site->path);
 }
 
-/* NULL for an input that is absent, or is a parameter or buffer, which each stage has for itself.
- */
+/* NULL for an input that is absent, or that each stage has for itself: a buffer, or a parameter's
+ * handle from outside the pass. */
 static tensor *crossing_input(hp_ctx *c, hp_tensor input) {
-    tensor *t = input ? tensor_of(c, input) : NULL;
-    return t && !t->parameter_site ? t : NULL;
+    tensor *t = input ? scope_resolve(c, input) : NULL;
+    return t && (!t->parameter_site || t->is_stand_in) ? t : NULL;
 }
 
 static void keep_for_backward(crossing *kept, int index, tensor *t) {
@@ -94,7 +94,7 @@ static void fill(hp_ctx *c, tensor *hollow, const tensor *contents) {
 
 static bool came_earlier(hp_ctx *c, const hp_tensor *inputs, int index) {
     for (int i = 0; i < index; i++)
-        if (inputs[i] && tensor_of(c, inputs[i]) == tensor_of(c, inputs[index]))
+        if (crossing_input(c, inputs[i]) == crossing_input(c, inputs[index]))
             return true;
     return false;
 }
@@ -144,7 +144,9 @@ void pipeline_cross(hp_ctx *c, void *at, hp_tensor *inputs, int64_t count) {
 
 bool pipeline_check_end(hp_ctx *c, const pipeline *self, const tensor *result) {
     if (self->current + 1 < self->stages)
-        return CTX_FAIL(c, HP_ERROR_STATE, "the model did not call %s, where stage %d begins",
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "the model did not call %s, where stage %d begins; every micro-batch, even "
+                        "an empty one, has to call all blocks",
                         self->cuts[self->current + 1].block->site->path, self->current + 1);
     return !pipeline_is_on_stage(self) || check_has_data(c, self, result);
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "autograd/node.h"
 #include "common/reduce.h"
 #include "kernels/squares.h"
 #include "parallel/pipeline.h"
@@ -90,7 +91,18 @@ bool gradients_allocate(hp_ctx *c, gradients *self) {
     return ctx_ok(c);
 }
 
+static void check_hooks(hp_ctx *c, const holding *held) {
+    const node *leaf = held->value->node;
+    if (leaf && leaf->outlets[0].hooks && __builtin_popcountll(held->stages) > 1)
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "%s cannot have a hook, as several stages use it and each would see only its "
+                      "own part of the gradient",
+                      holding_path(held));
+}
+
 void gradients_begin_step(hp_ctx *c, gradients *self) {
+    for (int64_t entry = 0; entry < self->count; entry++)
+        check_hooks(c, self->entries[entry].held);
     release_totals(c, self);
     memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
     buckets_begin_step(self->sums);

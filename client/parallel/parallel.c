@@ -195,8 +195,13 @@ static void apply(hp_ctx *c, parallel *self, hp_module *model, const hp_parallel
     if (check_plain(c, model, ROLE_BUFFER) && self->sharding)
         self->shards = shards_create(c, self);
     self->is_applied = ctx_ok(c);
-    if (self->is_applied)
-        pass_escort(self, model);
+    if (!self->is_applied)
+        return;
+    pass_escort(self, model);
+    axis_set spread = self->pipe | self->tensor | self->data;
+    if (plan->zero > 0 && !self->sharding && spread && mesh_own_member(self->mesh, spread) == 0)
+        ctx_warn(c, "ZeRO %" PRId64 " does nothing, as the mesh %s has no workers to shard over",
+                 plan->zero, parallel_describe(self).text);
 }
 
 hp_status hp_parallel_apply(hp_ctx *c, hp_module *model, const hp_parallel_plan *given) {

@@ -2,6 +2,7 @@
 #include "parallel/pass.h"
 
 #include "autograd/node.h"
+#include "ops/buffer_update.h"
 #include "parallel/shards.h"
 
 static storage *gather(hp_ctx *c, lender *source) {
@@ -55,7 +56,7 @@ static tensor *lend(hp_ctx *c, lender *source) {
     if (plan->pipeline && !pipeline_check_use(c, plan->pipeline, self))
         return NULL;
     if (!plan->shards)
-        return object_retain(self->value);
+        return present(c, self, self->value->storage);
     if (c->mode.rehearses && shards_stay_gathered(plan))
         return present_hollow(c, self);
     return present(c, self, gather(c, source));
@@ -69,7 +70,7 @@ void pass_begin(hp_ctx *c, parallel *self, int stage, bool is_backward) {
     self->is_in_pass = true;
     c->mode.is_tensor_parallel = self->tensor != 0;
     if (self->shards)
-        shards_begin_pass(self->shards, stage, is_backward);
+        shards_begin_pass(c, self->shards, stage, is_backward);
     if (self->pipeline)
         pipeline_begin_pass(c, self->pipeline, stage, is_backward);
 }
@@ -100,6 +101,8 @@ static void enter_model(hp_ctx *c, void *plan, hp_tensor *inputs, int64_t count)
     } else if (!self->is_in_pass && (self->pipeline || self->shards)) {
         self->calls_open = 1;
         c->mode.grad_enabled = false;
+        if (self->pipeline) /* or only one stage's copy of a buffer would change */
+            c->mode.deferral = buffer_update_ignored();
         pass_begin(c, self, ALL_STAGES, false);
     }
 }

@@ -64,6 +64,7 @@ struct shards {
     struct transfer *first;
     struct transfer *last;
 
+    bool is_awake; /* from the first of some passes until the rest after them */
     trace traces[2 * LAYOUT_MAX_STAGES + 1];
     trace *trace; /* of this pass */
     size_t position;
@@ -93,6 +94,9 @@ static inline size_t shard_whole_bytes(const shard *self) {
 }
 
 void shard_drop_copy(hp_ctx *c, shard *self);
+
+/* Drops each copy of which any member has changed its part. */
+void shards_drop_outdated(hp_ctx *c, shards *self);
 
 /* Returns whether any member's pass goes on. */
 bool shards_meet(hp_ctx *c, shards *self, bool goes_on);

@@ -5,7 +5,10 @@
 /* Looking ahead stops at a block, or once there is this much to hide a transfer behind. */
 static const size_t ENOUGH_AHEAD_BYTES = 1 * MIB;
 
-void shards_begin_pass(shards *self, int stage, bool is_backward) {
+void shards_begin_pass(hp_ctx *c, shards *self, int stage, bool is_backward) {
+    if (!self->is_awake && shards_stay_gathered(self->plan) && !c->mode.rehearses)
+        shards_drop_outdated(c, self);
+    self->is_awake = true;
     self->trace = &self->traces[stage == ALL_STAGES ? 0 : 1 + 2 * stage + is_backward];
     self->position = 0;
     self->current = NO_UNIT;
@@ -100,4 +103,5 @@ void shards_rest(hp_ctx *c, shards *self) {
     }
     self->last_block = NO_UNIT;
     self->sums = NULL;
+    self->is_awake = false;
 }

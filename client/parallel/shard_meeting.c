@@ -4,6 +4,23 @@
 /* Less than this is not worth a meeting of its own. */
 static const size_t ENOUGH_GRADIENT_BYTES = 1 * MIB;
 
+static bool share_reports(hp_ctx *c, shards *self, const char *label) {
+    hp_comm_options options = {sizeof options, self->group, label};
+    if (!c->mode.rehearses)
+        hp_comm_all_reduce(c, self->reports, self->reports,
+                           (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_MAX, &options);
+    return ctx_ok(c);
+}
+
+void shards_drop_outdated(hp_ctx *c, shards *self) {
+    for (int64_t i = 0; i < self->count; i++)
+        self->reports[i] = (report){shard_is_fresh(&self->items[i]) ? NOT_WANTED : WANTED_SOON};
+    share_reports(c, self, "which shards have changed");
+    for (int64_t i = 0; i < self->count; i++)
+        if (self->reports[i].urgency != NOT_WANTED)
+            shard_drop_copy(c, &self->items[i]);
+}
+
 static bool exchange_reports(hp_ctx *c, shards *self, bool goes_on) {
     for (int64_t i = 0; i < self->count; i++) {
         const shard *weight = &self->items[i];
@@ -12,11 +29,7 @@ static bool exchange_reports(hp_ctx *c, shards *self, bool goes_on) {
             weight->is_expected && !weight->is_handed_in, weight->grad != NULL};
     }
     self->reports[self->count].urgency = goes_on;
-    hp_comm_options options = {sizeof options, self->group, "which shards are needed next"};
-    if (!c->mode.rehearses)
-        hp_comm_all_reduce(c, self->reports, self->reports,
-                           (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_MAX, &options);
-    return ctx_ok(c);
+    return share_reports(c, self, "which shards are needed next");
 }
 
 static void start_gathers(hp_ctx *c, shards *self, uint8_t urgency) {

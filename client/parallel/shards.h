@@ -32,7 +32,7 @@ size_t shards_resting_bytes(const shards *self, int64_t number);
 /* The bytes of the copies that it holds only for now. */
 size_t shards_count_gathered(const shards *self);
 
-void shards_begin_pass(shards *self, int stage, bool is_backward);
+void shards_begin_pass(hp_ctx *c, shards *self, int stage, bool is_backward);
 
 /* Serves the other members until they too are at their end. */
 void shards_end_pass(hp_ctx *c, shards *self);

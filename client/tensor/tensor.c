@@ -1,6 +1,8 @@
 /* Creates tensors. */
 #include "tensor/tensor.h"
 
+#include "tensor/lender.h"
+
 #include <string.h>
 
 static void finalize(hp_ctx *c, void *self) {
@@ -146,4 +148,12 @@ bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
                         t->parameter_site->path);
     return CTX_FAIL(c, HP_ERROR_STATE, "%s is on the meta device, and has no data",
                     tensor_summary(t).text);
+}
+
+tensor *tensor_ask_lender(hp_ctx *c, tensor *value) {
+    tensor *lent = value->lender->lend(c, value->lender);
+    if (lent != value)
+        return scope_resolve(c, scope_adopt(c, lent));
+    object_release(c, lent);
+    return value;
 }

@@ -60,8 +60,14 @@ tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 /* The same view of the same storage, without any history. */
 tensor *tensor_alias(hp_ctx *c, const tensor *t);
 
+/* What its lender gives for a parameter, held by the innermost scope. */
+tensor *tensor_ask_lender(hp_ctx *c, tensor *value);
+
+/* Borrowed. While a parallel plan's model runs, a parameter's handle means what hp_parameter would
+ * give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
-    return scope_resolve(c, handle);
+    tensor *t = scope_resolve(c, handle);
+    return t && t->lender ? tensor_ask_lender(c, t) : t;
 }
 
 /* A handle in the innermost scope to a tensor that the caller only borrows. NULL stays NULL. */

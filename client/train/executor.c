@@ -39,18 +39,10 @@ static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64
     return loss;
 }
 
-static void ignore_update(hp_ctx *c, deferral *self, tensor *buffer, double keep, tensor *addend) {
-    (void)c;
-    (void)self;
-    (void)buffer;
-    (void)keep;
-    (void)addend;
-}
-
 static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage, int64_t index) {
-    deferral ignoring = {ignore_update};
     int64_t targets = -1;
-    c->mode.deferral = self->buffers ? buffer_sync_open(self->buffers, index) : &ignoring;
+    c->mode.deferral =
+        self->buffers ? buffer_sync_open(self->buffers, index) : buffer_update_ignored();
     scope opened = scope_open(c);
     hp_tensor handle = call_loss(c, self, index, &targets);
     tensor *loss = check_loss(c, handle, targets);

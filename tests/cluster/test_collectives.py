@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from harness import COLLECTIVES, RANDOM, ROUTES, SANITIZED, SLOWED
 
-
 CALLS = 40 if SANITIZED else 250
 
 

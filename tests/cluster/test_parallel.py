@@ -36,7 +36,11 @@ def train(cluster, mesh, *flags, steps=2, **variables):
     command = cluster.hptrain("--mesh", mesh, "--steps", steps, "--global-batch", 14, *flags)
     run = cluster.launch(count_places(mesh), *command, **variables).expect(0)
     *lines, last = read_metrics(cluster.metrics)
-    return {"hash": last["weights_hash"], "losses": [line["loss"] for line in lines], "out": run.out}
+    return {
+        "hash": last["weights_hash"],
+        "losses": [line["loss"] for line in lines],
+        "out": run.out,
+    }
 
 
 @pytest.mark.parametrize(
@@ -59,9 +63,7 @@ def test_a_value_that_goes_round_a_cut_fails_every_stage(cluster):
 def test_every_level_of_zero_gives_one_hash_on_one_to_four_workers(cluster):
     cluster.model(**GPT2)
     meshes = ["dp=3"] if SLOWED else ["dp=1", "dp=2", "dp=3", "dp=4", "dp=2,shard=2"]
-    results = {
-        train(cluster, mesh, "--zero", zero)["hash"] for mesh in meshes for zero in range(4)
-    }
+    results = {train(cluster, mesh, "--zero", zero)["hash"] for mesh in meshes for zero in range(4)}
     assert len(results) == 1
 
 
@@ -127,7 +129,9 @@ def test_the_registry_knows_the_stages_and_shards_of_each_parameter(cluster):
     assert held["transformer.wte.weight"] == [129 * 96, 128 * 96] * 2
     assert held["transformer.h.0.ln_1.bias"] == [48, 48, 0, 0]
     assert held["transformer.ln_f.weight"] == [0, 0, 48, 48]
-    shown = cluster.start("hpctl", "layouts", job, "transformer.ln_f.bias", HP_DAEMON=cluster.address)
+    shown = cluster.start(
+        "hpctl", "layouts", job, "transformer.ln_f.bias", HP_DAEMON=cluster.address
+    )
     assert '("shard") at pp=1' in shown.expect(0).out.replace(",)", ")")
     assert "rank 0" not in shown.out
 
@@ -169,7 +173,9 @@ def test_workers_with_different_plans_are_refused_by_name(cluster):
     ],
 )
 def test_a_plan_that_cannot_work_is_refused_even_in_a_dry_run(cluster, flags, message):
-    cluster.start("hptrain", "--model", cluster.model(**LLAMA), "--dry-run", *flags).expect(2, message)
+    cluster.start("hptrain", "--model", cluster.model(**LLAMA), "--dry-run", *flags).expect(
+        2, message
+    )
 
 
 def test_a_dry_run_spreads_a_model_of_seven_billion_weights_without_workers(cluster):
@@ -202,7 +208,12 @@ def bytes_sent_in(cluster, network, steps, flags):
     command = cluster.hptrain("--steps", steps, *flags)
     workers = [
         cluster.start_worker(
-            rank, 2, *network.on(rank, *command), job=f"job{steps}", HP_HOST=f"host{rank}", HP_INTERFACE="eth0"
+            rank,
+            2,
+            *network.on(rank, *command),
+            job=f"job{steps}",
+            HP_HOST=f"host{rank}",
+            HP_INTERFACE="eth0",
         )
         for rank in range(2)
     ]

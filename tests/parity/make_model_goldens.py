@@ -29,7 +29,8 @@ LLAMA = {
 }
 VARIANTS: dict[str, dict[str, Any]] = {
     "gpt2": GPT2 | {"n_layer": 2, "n_embd": 20, "n_head": 2},
-    "gpt2-untied": GPT2 | {
+    "gpt2-untied": GPT2
+    | {
         "num_hidden_layers": 2,
         "hidden_size": 12,
         "n_head": 3,
@@ -38,7 +39,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "scale_attn_by_inverse_layer_idx": True,
         "layer_norm_epsilon": 0.01,
     },
-    "llama": LLAMA | {
+    "llama": LLAMA
+    | {
         "num_attention_heads": 6,
         "num_key_value_heads": 2,
         "head_dim": 8,
@@ -51,7 +53,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
             "original_max_position_embeddings": 24,
         },
     },
-    "llama-biased": LLAMA | {
+    "llama-biased": LLAMA
+    | {
         "num_attention_heads": 2,
         "attention_bias": True,
         "mlp_bias": True,
@@ -59,7 +62,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "tie_word_embeddings": True,
         "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 100.0},
     },
-    "qwen2": LLAMA | {
+    "qwen2": LLAMA
+    | {
         "model_type": "qwen2",
         "num_attention_heads": 3,
         "num_key_value_heads": 1,

@@ -5,7 +5,7 @@
  *
  * Such a model trains with hp_trainer_step and is measured with hp_evaluate. hp_call on the whole
  * model works too if every worker makes it, and gives its outputs on all stages; it records no
- * gradients if the model is sharded or in stages. */
+ * gradients if the model is sharded or in stages, and in stages it updates no buffer. */
 #pragma once
 
 #include "hp/mesh.h"
@@ -62,8 +62,8 @@ typedef struct hp_parallel_plan {
  * refused with the numbers; after any error the model is fit only to be destroyed.
  *
  * Each parameter stays the same tensor. One that is split or sharded becomes a DTensor, and one
- * that only other stages use goes to meta for good. The model's own code sees neither stages nor
- * shards, and under `tp` its plain tensors count as replicated. */
+ * that only other stages use goes to meta for good, and ignores writes. The model's own code sees
+ * neither stages nor shards, and under `tp` its plain tensors count as replicated. */
 HP_API hp_status hp_parallel_apply(hp_ctx *c, hp_module *model, const hp_parallel_plan *plan);
 
 /* The model's plan in a line, with the blocks of each stage. It belongs to the innermost scope. */

@@ -245,3 +245,78 @@ TEST_EACH(the_logits_of_a_sharded_vocabulary_are_not_gathered_for_the_loss, on_t
     EXPECT_VALUES(loss, M_LN2);
     EXPECT_VALUES(hp_grad(c, logits), 0.25, -0.25, 0, 0.25, 0, -0.25);
 }
+
+/* Two blocks that each multiply by their own weight, 2 and 3, and by a second input. */
+static hp_tensor old_handle;
+
+BLOCK(double_gradient) {
+    out[0] = hp_add(c, in[0], in[0]);
+    DONE;
+}
+
+BLOCK(scale_twice) {
+    if (hp_requires_grad(c, in[0]))
+        hp_tensor_add_hook(c, in[0], CALLBACK(double_gradient), NULL);
+    out[0] = hp_mul(c, scale(c, payload, in[0]), in[1]);
+    hp_buffer_update(c, hp_buffer(c, payload, "calls"), 1, hp_number(c, 1));
+    DONE;
+}
+
+static hp_tensor run_two_blocks(hp_ctx *context, hp_module *m, hp_tensor x) {
+    hp_tensor factor = hp_parameter(context, m, "factor");
+    hp_tensor y;
+    hp_call_many(c, m, "block0", HP_TENSORS(x, factor), &y, 1);
+    hp_call_many(c, m, "block1", HP_TENSORS(y, factor), &x, 1);
+    return hp_mul(c, x, old_handle);
+}
+
+LOSS(two_blocks_of_one) {
+    *targets = 1;
+    return total(hp_call(c, model, NULL, hp_full(c, 1, HP_FLOAT32, HP_INTS(2))));
+}
+
+static void build_two_blocks(const char *axes, int64_t zero) {
+    hp_module_create(c, NULL, NULL, run_two_blocks, NULL, &model);
+    add_weight(model, "factor", NUMBERS(5, 5));
+    add_weight(model, "last", NUMBERS(7, 7));
+    old_handle = weight("last");
+    for (int i = 0; i < 2; i++) {
+        hp_module *block;
+        hp_module_create(c, model, phrase_format("block%d", i).text, NULL,
+                         &(hp_module_options){sizeof(hp_module_options), scale_twice}, &block);
+        add_weight(block, "w", (double[]){2 + i, 2 + i}, 2);
+        hp_module_add_buffer(c, block, "calls", NULL, 0, NULL);
+    }
+    apply(axes, zero, two_blocks_of_one);
+}
+
+static int each_plan_for_two_blocks(void) {
+    return 5 * on_two() + 4 * on_four();
+}
+
+TEST_EACH(an_old_handle_a_weight_as_an_input_and_a_hook_at_a_cut_give_the_plain_gradients,
+          each_plan_for_two_blocks) {
+    build_two_blocks(on_four() ? "pp=2,dp=2" : _i < 4 ? "dp=2" : "pp=2", _i % 4);
+    take_step(make_trainer(two_blocks_of_one, 4, 0));
+    double by_last = 7 - 0.1 * 150;
+    double by_factor = 5 - 0.1 * (210 + 2 * 210);
+    EXPECT_VALUES(gathered("last"), by_last, by_last);
+    EXPECT_VALUES(gathered("factor"), by_factor, by_factor);
+    EXPECT_VALUES(gathered("block0.w"), 2 - 0.1 * 2 * 525, 2 - 0.1 * 2 * 525);
+}
+
+TEST_EACH(a_write_by_one_owner_reaches_the_others_copies, each_level_on_two) {
+    build_two_blocks("dp=2", max_i64(_i, 1));
+    hp_call(c, model, NULL, hp_number(c, 1));
+    if (hp_mesh_coordinate(c, mesh_of("dp=2"), "dp") == 1)
+        hp_tensor_copy(c, local_of(weight("last")), hp_number(c, 1));
+    EXPECT_VALUES(hp_call(c, model, NULL, hp_number(c, 1)), 1050, 150);
+}
+
+TEST_EACH(every_stage_may_write_a_weight_and_a_call_leaves_the_buffers_equal, on_two) {
+    build_two_blocks("pp=2", 0);
+    hp_tensor_copy(c, weight("last"), hp_number(c, 1));
+    EXPECT_VALUES(hp_call(c, model, NULL, hp_full(c, 1, HP_FLOAT32, HP_INTS(2))), 150, 150);
+    EXPECT_VALUES(hp_buffer(c, model, "block0.calls"), 0);
+    EXPECT_VALUES(hp_buffer(c, model, "block1.calls"), 0);
+}
