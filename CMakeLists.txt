@@ -33,7 +33,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(package jansson libprotobuf-c libutf8proc libuv libxxhash libzmq openblas sqlite3 zlib)
+foreach(package
+        jansson libpcre2-8 libprotobuf-c libutf8proc libuv libxxhash libzmq openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 

@@ -3,7 +3,7 @@ add_library(hpclient_inside INTERFACE)
 target_include_directories(hpclient_inside INTERFACE . include)
 target_compile_options(hpclient_inside INTERFACE -fopenmp-simd)
 target_link_libraries(hpclient_inside INTERFACE
-    hp_common PkgConfig::jansson PkgConfig::libxxhash PkgConfig::openblas Threads::Threads)
+    hp_files PkgConfig::libpcre2-8 PkgConfig::openblas Threads::Threads)
 
 add_subdirectory(kernels)
 
@@ -25,13 +25,13 @@ set_target_properties(hpclient PROPERTIES
 file(GLOB sources CONFIGURE_DEPENDS tools/hpctl/*.c)
 add_executable(hpctl ${sources})
 target_include_directories(hpctl PRIVATE tools)
-target_link_libraries(hpctl PRIVATE hp_program PkgConfig::jansson)
+target_link_libraries(hpctl PRIVATE hp_program hp_files)
 
 foreach(tool hptrain hpbench)
     file(GLOB sources CONFIGURE_DEPENDS tools/${tool}/*.c)
     add_executable(${tool} ${sources})
     target_include_directories(${tool} PRIVATE tools)
-    target_link_libraries(${tool} PRIVATE hpclient hp_program)
+    target_link_libraries(${tool} PRIVATE hpclient hp_program hp_files)
 endforeach()
 
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
@@ -145,4 +146,17 @@ bool text_to_bytes(const char *text, int64_t *bytes) {
         return false;
     *bytes = (int64_t)amount;
     return true;
+}
+
+phrase phrase_number(double value) {
+    phrase text = {""};
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        text = phrase_format("%.*g", digits, value);
+        if (strtod(text.text, NULL) == value)
+            break;
+    }
+    char *comma = strchr(text.text, ',');
+    if (comma)
+        *comma = '.';
+    return text;
 }

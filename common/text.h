@@ -14,6 +14,9 @@ typedef struct phrase {
 
 phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* With as few digits as give it back exactly, and a point in any locale. */
+phrase phrase_number(double value);
+
 /* As in "[8, 384]". */
 phrase phrase_shape(const int64_t *sizes, size_t rank);
 

@@ -138,8 +138,8 @@ bool sharded_compute(hp_ctx *c, const op_call *call, device where) {
         local.inputs[i] = call->inputs[i]
                               ? localize_input(c, call->inputs[i], call->needed_layouts[i], where)
                               : NULL;
-    if (ctx_ok(c) && call->op->unshares && local.inputs[0]->storage == call->inputs[0]->storage) {
-        tensor *shared = local.inputs[0];
+    tensor *shared = call->op->unshares && call->input_count > 0 ? local.inputs[0] : NULL;
+    if (shared && shared->storage == call->inputs[0]->storage) {
         local.inputs[0] = tensor_clone(c, shared, shared->dtype);
         object_release(c, shared);
     }

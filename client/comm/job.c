@@ -112,9 +112,12 @@ static void open_lanes(hp_ctx *c, job *self) {
         control_set_reporter(self->control, lanes_report_progress, self->lanes);
 }
 
+const char *job_host_of(const job *self, int64_t rank) {
+    return rank == self->rank ? self->settings.host : self->member.generation->members[rank]->host;
+}
+
 bool job_shares_host(const job *self, int64_t rank) {
-    return rank == self->rank ||
-           strcmp(self->member.generation->members[rank]->host, self->settings.host) == 0;
+    return strcmp(job_host_of(self, rank), self->settings.host) == 0;
 }
 
 bool job_shares_cgroup(const job *self, int64_t rank) {
@@ -174,6 +177,8 @@ static void connect_job(hp_ctx *c, job *self) {
 static void disconnect(hp_ctx *c, job *self) {
     if (self->control && self->member.seat.token != 0 && !ctx_ok(c))
         control_fail(self->control, c->error.text);
+    while (self->errands)
+        job_end_errand(c, self, self->errands);
     lanes_close(self->lanes);
     bool is_sound = self->control && control_check(self->control, &(failure){""});
     if (self->member.seat.token != 0) {
@@ -233,6 +238,10 @@ int64_t hp_job_rank(const hp_ctx *c) {
 
 int64_t hp_job_size(const hp_ctx *c) {
     return c && c->job ? c->job->size : 1;
+}
+
+const char *hp_job_host(const hp_ctx *c) {
+    return c && c->job ? c->job->settings.host : "";
 }
 
 bool hp_job_leads(const hp_ctx *c) {

@@ -229,6 +229,18 @@ bool lane_run(lane *self, collective *call) {
     return !call->has_failed;
 }
 
+bool lane_run_aside(lane *self, collective *call, failure *why) {
+    lanes *home = self->home;
+    pthread_mutex_lock(&home->lock);
+    append(self, call);
+    run_first(self);
+    pthread_cond_broadcast(&home->call_ended);
+    if (call->has_failed)
+        *why = home->why;
+    pthread_mutex_unlock(&home->lock);
+    return !call->has_failed;
+}
+
 void lane_start(lane *self, collective *call) {
     if (!self->has_thread && self->exchange.members.count > 1)
         self->has_thread = thread_start(&self->thread, "hp-collectives", serve, self);

@@ -59,6 +59,9 @@ lane *lanes_add(lanes *self, const roster *members, failure *why);
 /* Makes a call and waits for it. All that return false leave the cause in the lanes' `why`. */
 bool lane_run(lane *self, collective *call);
 
+/* For another thread, on a lane that it has to itself. */
+bool lane_run_aside(lane *self, collective *call, failure *why);
+
 /* The call and its buffers belong to the lane until it is done. */
 void lane_start(lane *self, collective *call);
 

@@ -5,36 +5,29 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
-#include "io/file.h"
+#include "io/text_reader.h"
 
-static const int64_t LARGEST_FILE = 16 * MIB;
-
-static bool parse(hp_ctx *c, config *self, const text_file *file) {
-    if (file->size > LARGEST_FILE)
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s has %s; the limit for settings is %s", self->path,
-                        phrase_bytes((double)file->size).text,
-                        phrase_bytes((double)LARGEST_FILE).text);
-    char *text = memory_allocate(c, (size_t)file->size);
+static bool parse(hp_ctx *c, config *self, const text_reader *file) {
     json_error_t problem;
-    if (text && text_file_read(c, file, 0, text, (size_t)file->size)) {
-        /* As reals, integers beyond 64 bits are no error in keys that we never read. */
-        self->root = json_loadb(text, (size_t)file->size,
-                                JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &problem);
-        if (!self->root)
-            ctx_set_error(c, HP_ERROR_FILE, "%s, line %d, is not valid JSON: %s", self->path,
-                          problem.line, problem.text);
-    }
-    memory_free(c, text);
+    /* As reals, integers beyond 64 bits are no error in keys that we never read. */
+    self->root = json_loadb(file->text, file->length,
+                            JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &problem);
+    self->hash = XXH3_64bits(file->text, file->length);
+    if (!self->root)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s, line %d, is not valid JSON: %s", self->path,
+                        problem.line, problem.text);
     return json_is_object(self->root) ||
            CTX_FAIL(c, HP_ERROR_FILE, "%s must hold a JSON object", self->path);
 }
 
 bool config_open(hp_ctx *c, config *self, const char *path) {
     *self = (config){c, path};
-    text_file file;
-    bool opened = text_file_open(c, &file, path) && parse(c, self, &file);
-    text_file_close(c, &file);
+    text_reader file;
+    bool opened =
+        text_reader_open(c, &file, path) && text_reader_fill_all(c, &file) && parse(c, self, &file);
+    text_reader_close(c, &file);
     return opened;
 }
 
@@ -66,6 +59,29 @@ config config_section(const config *self, const char *key) {
     if (value && !json_is_object(value))
         reject(self, key, "an object");
     return (config){self->c, self->path, json_is_object(value) ? value : NULL};
+}
+
+size_t config_count(const config *self, const char *key) {
+    const json_t *value = find(self, key);
+    if (value && !json_is_array(value))
+        reject(self, key, "a list");
+    return json_array_size(value);
+}
+
+config config_item(const config *self, const char *key, size_t index) {
+    json_t *value = json_array_get(find(self, key), index);
+    if (!json_is_object(value))
+        reject(self, key, "a list of objects");
+    return (config){self->c, self->path, json_is_object(value) ? value : NULL};
+}
+
+bool config_refuse(const config *self, const char *what, const char *name) {
+    return CTX_FAIL(self->c, HP_ERROR_FILE, "%s: %s %s is not supported", self->path, what, name);
+}
+
+bool config_refuse_switch(const config *self, const char *key) {
+    return config_switch(self, key, false) ? config_refuse(self, "the setting", key)
+                                           : ctx_ok(self->c);
 }
 
 static bool is_within(const json_t *value, double minimum, double maximum) {

@@ -8,6 +8,7 @@ typedef struct config {
     hp_ctx *c;
     const char *path;
     struct json_t *root;
+    uint64_t hash; /* of a whole file's text */
 } config;
 
 /* `path` must outlast it. Close it whether or not that succeeds. */
@@ -16,6 +17,14 @@ void config_close(config *self);
 
 /* The object under a key, which lasts as long as `self`. Without one, every key is missing. */
 config config_section(const config *self, const char *key);
+
+/* The same for the objects in a list. */
+size_t config_count(const config *self, const char *key);
+config config_item(const config *self, const char *key, size_t index);
+
+/* Fails, since `what` `name` is not supported; or if the switch is on. */
+bool config_refuse(const config *self, const char *what, const char *name);
+bool config_refuse_switch(const config *self, const char *key);
 
 bool config_has(const config *self, const char *key);
 int64_t config_integer(const config *self, const char *key, int64_t otherwise, int64_t minimum,

@@ -1,18 +1,11 @@
-/* Reads users' files, with errors that name them. */
+/* Brings the failures of common/files into a context. */
 #pragma once
 
+#include "common/files/file.h"
 #include "runtime/context.h"
 
-typedef struct text_file {
-    char *path;
-    int descriptor;
-    int64_t start; /* past a byte-order mark */
-    int64_t size;  /* from there */
-} text_file;
-
-/* Refuses what is not a regular file, and UTF-16. Close it whether or not that succeeds. */
-bool text_file_open(hp_ctx *c, text_file *self, const char *path);
-void text_file_close(hp_ctx *c, text_file *self);
-
-/* Reads exactly `count` bytes. */
-bool text_file_read(hp_ctx *c, const text_file *self, int64_t offset, void *buffer, size_t count);
+/* Makes `why` the context's error, unless the call that was given it has succeeded. Returns ctx_ok.
+ */
+static inline bool file_check(hp_ctx *c, bool has_succeeded, const failure *why) {
+    return has_succeeded ? ctx_ok(c) : CTX_FAIL(c, HP_ERROR_FILE, "%s", why->text);
+}

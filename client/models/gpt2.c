@@ -23,10 +23,9 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
     for (int i = 0; i < 3; i++)
         qkv[i] = hp_transpose(
             c, hp_reshape(c, qkv[i], HP_INTS(batch, length, s->heads, s->head_width)), 1, 2);
-    hp_attention_options options = {sizeof options, .causal = true,
-                                    .dropout = hp_module_is_training(m) ? s->dropout : 0,
-                                    .scale = s->scale};
-    x = hp_attention(c, qkv[0], qkv[1], qkv[2], &options);
+    hp_attention_options options = {
+        sizeof options, .dropout = hp_module_is_training(m) ? s->dropout : 0, .scale = s->scale};
+    x = hp_kv_cache_attention(c, qkv[0], qkv[1], qkv[2], &options);
     x = hp_reshape(c, hp_transpose(c, x, 1, 2), HP_INTS(batch, length, s->heads * s->head_width));
     return hp_call(c, m, "resid_dropout", hp_call(c, m, "c_proj", x));
 }
@@ -45,7 +44,7 @@ static hp_tensor transformer(hp_ctx *c, hp_module *m, hp_tensor tokens) {
     if (hp_tensor_rank(c, tokens) != 2)
         hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
     hp_tensor words = hp_call(c, m, "wte", tokens);
-    hp_tensor positions = hp_arange(c, 0, hp_tensor_size(c, tokens, 1));
+    hp_tensor positions = hp_kv_cache_positions(c, hp_tensor_size(c, tokens, 1));
     hp_tensor places = hp_call(c, m, "wpe", hp_dtensor_replicate_like(c, positions, tokens));
     hp_tensor x = hp_call(c, m, "drop", hp_add(c, words, places));
     return hp_call(c, m, "ln_f", hp_call(c, m, "h", x));

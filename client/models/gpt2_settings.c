@@ -19,8 +19,7 @@ static bool check_supported(const config *file, const gpt2_settings *s) {
             c, HP_ERROR_FILE,
             "%s: activation_function is \"%s\"; gelu_new and gelu_pytorch_tanh are supported",
             file->path, activation);
-    if (config_switch(file, "add_cross_attention", false))
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s: add_cross_attention is not supported", file->path);
+    config_refuse_switch(file, "add_cross_attention");
     if (s->width % s->heads != 0)
         return CTX_FAIL(c, HP_ERROR_FILE,
                         "%s: n_embd (%" PRId64 ") is not a multiple of n_head (%" PRId64 ")",

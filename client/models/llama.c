@@ -16,7 +16,7 @@ static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x,
 
 /* [length, head width / 2] */
 static hp_tensor rotary_angles(hp_ctx *c, const llama_settings *s, int64_t length) {
-    hp_tensor positions = hp_cast(c, hp_arange(c, 0, length), HP_FLOAT32);
+    hp_tensor positions = hp_cast(c, hp_kv_cache_positions(c, length), HP_FLOAT32);
     hp_tensor frequencies =
         hp_tensor_from(c, s->frequencies, HP_FLOAT32, HP_INTS(s->head_width / 2));
     return hp_mul(c, hp_unsqueeze(c, positions, -1), frequencies);
@@ -30,9 +30,9 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_tensor queries = hp_rotary(c, project(c, m, "q_proj", x, s->heads), angles);
     hp_tensor keys = hp_rotary(c, project(c, m, "k_proj", x, s->key_heads), angles);
     hp_tensor values = project(c, m, "v_proj", x, s->key_heads);
-    hp_attention_options options = {sizeof options, .causal = true,
+    hp_attention_options options = {sizeof options,
                                     .dropout = hp_module_is_training(m) ? s->attention_dropout : 0};
-    x = hp_transpose(c, hp_attention(c, queries, keys, values, &options), 1, 2);
+    x = hp_transpose(c, hp_kv_cache_attention(c, queries, keys, values, &options), 1, 2);
     x = hp_reshape(c, x, HP_INTS(batch, length, s->heads * s->head_width));
     return hp_call(c, m, "o_proj", x);
 }

@@ -71,8 +71,6 @@ void qwen2_build(const config *file, hp_model_info *facts, hp_module **out) {
                         .inner_width = 22016,
                         .key_heads = 32,
                         .has_qkv_bias = true};
-    if (config_switch(file, "use_sliding_window", false))
-        ctx_set_error(file->c, HP_ERROR_FILE, "%s: use_sliding_window is not supported",
-                      file->path);
+    config_refuse_switch(file, "use_sliding_window");
     build(file, &s, facts, out);
 }

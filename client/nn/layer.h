@@ -8,6 +8,8 @@
 typedef struct layer {
     bool has_bias;
     bool transposed;
+    int64_t adapter_rank; /* 0 without an adapter */
+    double adapter_alpha;
     double epsilon;
     double momentum;
     double probability;

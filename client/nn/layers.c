@@ -1,13 +1,19 @@
 /* Linear, embedding, norms, dropout and activations as modules. */
 #include <math.h>
 
+#include "hp/ops.h"
 #include "nn/layer.h"
+#include "nn/lora.h"
 #include "ops/matmul.h"
 #include "runtime/sized.h"
 
 static hp_tensor linear_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
-    return matmul_linear(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m),
-                         layer_of(m)->transposed);
+    hp_tensor y = matmul_linear(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m),
+                                layer_of(m)->transposed);
+    if (!lora_adapts(m))
+        return y;
+    hp_tensor low = hp_mul(c, hp_call(c, m, LORA_DOWN, x), hp_number(c, lora_scale(m)));
+    return hp_add(c, y, hp_call(c, m, LORA_UP, low));
 }
 
 bool layer_is_linear(const hp_module *m) {

@@ -29,6 +29,7 @@ typedef struct optimizer_rule {
     const char *name;
     int (*count_state)(const hp_optimizer *settings); /* tensors like the parameter, all zeros */
     void (*update)(hp_ctx *c, const optimizer_update *update);
+    const char *state_names[OPTIMIZER_MAX_STATE]; /* as in PyTorch */
 } optimizer_rule;
 
 struct hp_optimizer {

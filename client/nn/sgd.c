@@ -42,6 +42,6 @@ static int count_state(const hp_optimizer *settings) {
 
 hp_status hp_sgd_create(hp_ctx *c, hp_module *model, double learning_rate,
                         const hp_optimizer_options *options, hp_optimizer **out) {
-    static const optimizer_rule RULE = {"SGD", count_state, update};
+    static const optimizer_rule RULE = {"SGD", count_state, update, {"momentum_buffer"}};
     return optimizer_create(c, &RULE, model, learning_rate, options, out);
 }

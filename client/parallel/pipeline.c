@@ -80,10 +80,10 @@ static void make_cuts(hp_ctx *c, pipeline *self, const module_matches *blocks,
     firsts[self->stages] = (int64_t)blocks->count;
     for (int stage = 0; stage < self->stages; stage++) {
         cut *made = &self->cuts[stage];
-        *made = (cut){self, object_retain(blocks->modules[firsts[stage]]),
-                      firsts[stage + 1] - firsts[stage]};
+        *made = (cut){self, blocks->modules[firsts[stage]], firsts[stage + 1] - firsts[stage]};
         if (stage > 0)
             made->block->escorts[ESCORT_OF_STAGE] = (escort){pipeline_cross, NULL, made};
+        object_retain(made->block);
     }
 }
 

@@ -3,9 +3,11 @@
 #include "parallel/split.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "autograd/sharded.h"
 #include "nn/layer.h"
+#include "nn/lora.h"
 #include "parallel/distribute.h"
 #include "runtime/sized.h"
 
@@ -90,8 +92,12 @@ static void leave(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count) {
         convert(c, self, outputs, self->output_cut, 1);
 }
 
-static void cut_parameter(hp_ctx *c, const hp_module *m, const char *name, int dimension) {
-    const parameter *entry = module_find_own(m, ROLE_PARAMETER, name);
+/* If there is one by that name, which may be a child's. */
+static void cut_parameter(hp_ctx *c, hp_module *m, const char *name, int dimension) {
+    const char *dot = strchr(name, '.');
+    const hp_module *owner = dot ? module_find(m, name, (size_t)(dot - name)) : m;
+    const parameter *entry =
+        owner ? module_find_own(owner, ROLE_PARAMETER, dot ? dot + 1 : name) : NULL;
     if (!entry || !ctx_ok(c))
         return;
     tensor *value = entry->value;
@@ -117,9 +123,11 @@ static void carry_out(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_position
     case HP_SPLIT_COLUMNS:
         cut_parameter(c, m, "weight", layer_of(m)->transposed ? 1 : 0);
         cut_parameter(c, m, "bias", 0);
+        cut_parameter(c, m, LORA_UP ".weight", 0);
         break;
     case HP_SPLIT_ROWS:
         cut_parameter(c, m, "weight", layer_of(m)->transposed ? 0 : 1);
+        cut_parameter(c, m, LORA_DOWN ".weight", 1);
         self->input_cut = FEATURES;
         break;
     case HP_SPLIT_VOCABULARY:

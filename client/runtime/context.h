@@ -44,7 +44,8 @@ typedef struct ctx_mode {
     struct region *region; /* the recomputed block that is running */
     uint64_t replay_birth; /* in a replay, that of the first storage that it makes; otherwise 0 */
     struct saving *saving; /* in a user's function's forward */
-    struct deferral *deferral; /* in a trainer's loss function, for updates to buffers */
+    struct hp_kv_cache *kv_cache; /* in hp_kv_cache_call */
+    struct deferral *deferral;    /* in a trainer's loss function, for updates to buffers */
 } ctx_mode;
 
 struct hp_ctx {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/mesh.h"
+#include "common/tile.h"
 #include "hp/layout.h"
 #include "tensor/shape.h"
 
@@ -32,12 +33,6 @@ axis_set layout_axes_cutting(const hp_layout *self, int dimension);
 bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *of);
 
 phrase layout_describe(const hp_layout *self, int rank);
-
-/* What one place holds of a tensor. */
-typedef struct tile {
-    int rank;
-    stripe stripes[HP_MAX_RANK];
-} tile;
 
 tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates);
 

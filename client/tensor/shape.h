@@ -39,11 +39,15 @@ static inline int64_t shape_from_end(const shape *of, int back) {
 /* -1 if the count would overflow, even were its zeros ones. */
 int64_t shape_checked_count(const shape *of);
 
-static inline bool shape_equal(const shape *a, const shape *b) {
-    bool equal = a->rank == b->rank;
-    for (int dimension = 0; equal && dimension < a->rank; dimension++)
-        equal = a->sizes[dimension] == b->sizes[dimension];
+static inline bool shape_is(const shape *of, const int64_t *sizes, int rank) {
+    bool equal = of->rank == rank;
+    for (int dimension = 0; equal && dimension < rank; dimension++)
+        equal = of->sizes[dimension] == sizes[dimension];
     return equal;
+}
+
+static inline bool shape_equal(const shape *a, const shape *b) {
+    return shape_is(a, b->sizes, b->rank);
 }
 
 /* Widens *into to cover `other`. False, with *into unchanged, if they do not broadcast. */

@@ -11,12 +11,12 @@ typedef struct tensor {
     storage *storage; /* NULL while the tensor is only a description */
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
-    bool is_number;               /* made by hp_number or hp_integer */
-    bool is_stand_in;             /* a view of a DTensor, but in fact of a redistributed copy */
-    site *parameter_site;         /* counted; its path, if it is a module's parameter or buffer */
+    bool is_number;       /* made by hp_number or hp_integer */
+    bool is_stand_in;     /* a view of a DTensor, but in fact of a redistributed copy */
+    bool is_elsewhere;    /* a parameter that stays on meta, as other pipeline stages hold it */
+    site *parameter_site; /* counted; its path, if it is a module's parameter or buffer */
     struct attribute *attributes; /* counted */
     struct lender *lender;        /* of a parameter, while a parallel plan has a say in it */
-    bool is_elsewhere; /* a parameter that stays on meta, as other pipeline stages hold it */
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
      * this worker's part's. */
     const hp_layout *layout;
@@ -85,6 +85,11 @@ static inline size_t tensor_bytes(const tensor *t) {
 
 /* This worker's part as an uncounted plain tensor; a plain tensor as it is. */
 tensor tensor_local(const tensor *t);
+
+/* Where that lies in the whole. */
+static inline tile tensor_tile(const tensor *t) {
+    return t->layout ? tile_own(t->layout, &t->shape) : tile_whole(t->shape.sizes, t->shape.rank);
+}
 
 int64_t tensor_local_count(const tensor *t);
 

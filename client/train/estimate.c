@@ -124,6 +124,22 @@ static double resting_traffic(const parallel *plan, const holding *held) {
     return 2 * own * (holders - 1) / holders + (shards_stay_gathered(plan) ? whole - own : 0);
 }
 
+/* The replicas of a tensor share the saving of it. */
+static double count_snapshot(hp_ctx *c, const parallel *plan, const hp_training_plan *asked) {
+    hp_checkpoints_options options;
+    if (!asked->checkpoints ||
+        !SIZED_READ(c, &options, asked->checkpoints, "hp_checkpoints_options"))
+        return 0;
+    int states = asked->optimizer->rule->count_state(asked->optimizer);
+    double bytes = 0;
+    for (int64_t i = 0; i < plan->count; i++) {
+        const tensor *value = plan->holdings[i]->value;
+        int copies = value->requires_grad ? 1 + states : !options.skips_frozen;
+        bytes += value->is_elsewhere ? 0 : copies * (double)tensor_local_bytes(value);
+    }
+    return bytes / mesh_count(plan->mesh, plan->data & ~plan->sharding);
+}
+
 static int64_t to_bytes(hp_ctx *c, double bytes) {
     if (bytes >= 0x1p62)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the model is too large to count its bytes");
@@ -173,6 +189,8 @@ static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
     work.gradients = gradients_create(c, work.plan, asked->optimizer, &work.dealt);
     if (work.gradients)
         result = estimate_with(c, &work, asked->optimizer);
+    result.snapshot = to_bytes(c, count_snapshot(c, work.plan, asked));
+    result.total += result.snapshot;
     object_release(c, work.gradients);
     object_release(c, work.plan);
     return result;

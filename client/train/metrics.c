@@ -13,7 +13,7 @@
 #include "common/clock.h"
 #include "runtime/context.h"
 
-enum { FORMAT_VERSION = 1, LINE_SIZE = 1024, SIGNIFICANT_DIGITS = 15 };
+enum { FORMAT_VERSION = 1, MOST_RECORDED = 32, LINE_SIZE = 32768, SIGNIFICANT_DIGITS = 15 };
 static const double MILLISECONDS = 1000;
 
 bool metrics_open(hp_ctx *c, metrics *self, const char *path) {
@@ -33,11 +33,28 @@ void metrics_close(hp_ctx *c, metrics *self) {
     if (self->path)
         close(self->descriptor);
     memory_free(c, self->path);
+    json_decref(self->recorded);
+}
+
+void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
+    if (!text_is_name(name) || json_object_size(self->recorded) == MOST_RECORDED) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a line of the metrics takes up to %d numbers, with printable names",
+                      MOST_RECORDED);
+        return;
+    }
+    if (self->path && !self->recorded)
+        self->recorded = json_object();
+    if (self->path && json_object_set_new(self->recorded, name,
+                                          isfinite(value) ? json_real(value) : json_null()) != 0)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the metrics");
 }
 
 /* Takes over `fields`. */
 static void write_line(metrics *self, json_t *fields) {
     char line[LINE_SIZE];
+    json_object_update_missing(fields, self->recorded);
+    json_object_clear(self->recorded);
     size_t length =
         fields ? json_dumpb(fields, line, sizeof line - 1, JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
                : 0;

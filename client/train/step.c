@@ -4,8 +4,20 @@
 
 #include "comm/vote.h"
 #include "common/clock.h"
+#include "io/checkpoints.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
+
+static bool save_if_due(hp_ctx *c, const hp_trainer *self) {
+    hp_optimizer *optimizer = self->optimizer;
+    int64_t done = optimizer->steps_done;
+    if (!self->checkpoints || !checkpoints_poll(c, self->checkpoints))
+        return ctx_ok(c);
+    if (self->checkpoint_every > 0 && done > 0 && done % self->checkpoint_every == 0 &&
+        done != hp_checkpoints_step(self->checkpoints))
+        hp_checkpoints_save(c, self->checkpoints, optimizer->model, optimizer, &self->saving);
+    return ctx_ok(c);
+}
 
 static void compute(hp_ctx *c, hp_trainer *self) {
     executor *work = &self->work;
@@ -63,8 +75,10 @@ static bool vote_on_step(hp_ctx *c, const hp_step_report *report) {
 /* True if the step is committed. */
 static bool decide(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
     double computed_at = clock_monotonic();
+    *self->work.tally->stop_requests = atomic_exchange(&self->is_asked_to_stop, false);
     if (!collect(c, &self->work))
         return false;
+    report->should_stop = *self->work.tally->stop_requests > 0;
     report->wait_seconds = clock_monotonic() - computed_at;
     if (!assess(c, &self->work, report))
         return false;
@@ -84,7 +98,7 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     result.workers = c->job->size;
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
-        trainer_prepare(c, trainer))
+        trainer_prepare(c, trainer) && save_if_due(c, trainer))
         compute(c, trainer);
     if (!decide(c, trainer, &result)) {
         vote_against(c); /* which also ends any reduction that waits for this worker */

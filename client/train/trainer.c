@@ -21,6 +21,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->work.gradients);
     object_release(c, self->work.buffers);
     object_release(c, self->work.plan);
+    object_release(c, self->checkpoints);
     object_release(c, self->optimizer);
 }
 
@@ -68,6 +69,7 @@ static bool agree_on_setup(hp_ctx *c, const hp_trainer *self, int64_t micro_batc
     agree(c, "the optimizer", optimizer_describe(optimizer));
     agree(c, "the parameters that train", describe_trained(optimizer));
     agree(c, "the steps done", phrase_format("%" PRId64, optimizer->steps_done));
+    agree(c, "the steps between checkpoints", phrase_format("%" PRId64, self->checkpoint_every));
     if (c->job->size > 1)
         agree(c, "the starting weights",
               describe_hash(whole_hash(c, self->work.plan, optimizer->model)));
@@ -111,9 +113,29 @@ static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batc
                  replicas * stages);
 }
 
+static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options,
+                             int64_t micro_batches) {
+    self->checkpoints = object_retain(options->checkpoints);
+    self->checkpoint_every = options->checkpoint_every;
+    SIZED_READ(c, &self->saving, options->saving, "hp_save_options");
+    self->saving.size = sizeof self->saving;
+    if (self->checkpoint_every < 0 || (self->checkpoint_every > 0 && !self->checkpoints))
+        return REJECT(c, "checkpoint_every needs `checkpoints`, and cannot be negative");
+    if (hp_checkpoints_step(self->checkpoints) > self->optimizer->steps_done)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "%s is ahead of the optimizer, and would be replaced; call "
+                        "hp_checkpoints_load first",
+                        hp_checkpoints_describe(c, self->checkpoints));
+    if (self->checkpoints)
+        hp_checkpoints_require(c, self->checkpoints, "the micro-batches in a step",
+                               phrase_format("%" PRId64, micro_batches).text);
+    return ctx_ok(c);
+}
+
 static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     int64_t micro_batches = options->micro_batches;
-    if (!trainer_read_micro_batches(c, &micro_batches) || !job_of(c))
+    if (!trainer_read_micro_batches(c, &micro_batches) || !job_of(c) ||
+        !take_checkpoints(c, self, options, micro_batches))
         return;
     parallel *plan = parallel_of(c, self->optimizer->model);
     self->work.plan = plan;
@@ -160,9 +182,21 @@ int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
     return trainer ? trainer->optimizer->steps_done : 0;
 }
 
+void hp_trainer_request_stop(hp_trainer *trainer) {
+    if (trainer)
+        trainer->is_asked_to_stop = true;
+}
+
+hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value) {
+    if (ctx_require(c, trainer, "the trainer"))
+        metrics_record(c, &trainer->metrics, name, value);
+    return hp_check(c);
+}
+
 hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report) {
     if (!ctx_require(c, trainer, "the trainer") || !metrics_check(c, &trainer->metrics) ||
-        !trainer_prepare(c, trainer))
+        !trainer_prepare(c, trainer) ||
+        (trainer->checkpoints && hp_checkpoints_wait(c, trainer->checkpoints) != HP_OK))
         return hp_check(c);
     hp_run_report result = {.weights_hash =
                                 whole_hash(c, trainer->work.plan, trainer->optimizer->model)};

@@ -11,6 +11,10 @@ struct hp_trainer {
     executor work; /* it holds a reference to each of its parts */
     timetable order;
     metrics metrics;
+    hp_checkpoints *checkpoints; /* counted, or NULL */
+    int64_t checkpoint_every;
+    hp_save_options saving;
+    atomic_bool is_asked_to_stop;
 };
 
 /* Checks a caller's count, and turns 0 into the default. */

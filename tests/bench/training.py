@@ -46,7 +46,8 @@ def run(command: list[str], variables: dict[str, str]) -> str:
     return done.stdout
 
 
-def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> Figures:
+def run_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> list[Figures]:
+    """Gives the lines of its metrics."""
     with tempfile.TemporaryDirectory() as folder:
         data, metrics = Path(folder, "data"), Path(folder, "metrics")
         data.write_bytes(b"x" + random.Random(0).randbytes(1 << 20))
@@ -62,11 +63,16 @@ def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -
             f"--data={data}",
             f"--metrics={metrics}",
             "--lr=3e-4",
+            "--val-samples=0",
             *overrides,
         ]
-        launched = time.time()
         run(launcher + flags, {"HP_THREADS": "1"})
-        *steps, last = map(json.loads, metrics.read_text().splitlines())
+        return [json.loads(line) for line in metrics.read_text().splitlines()]
+
+
+def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> Figures:
+    launched = time.time()
+    *steps, last = run_hptrain(build, name, *overrides, workers=workers)
     return {
         "step_ms": statistics.median(step["step_ms"] for step in steps[WARMUP_STEPS:]),
         "peak_rss_mib": last["peak_rss_mib"],

@@ -16,6 +16,9 @@ foreach(worker scripted_worker scripted_collectives random_collectives)
     set_target_properties(${worker} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
 
+add_library(disk_faults MODULE disk_faults.c)
+set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+
 function(hp_add_cluster_test name)
     add_test(NAME cluster_${name}
         COMMAND ${HP_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
@@ -38,3 +41,6 @@ hp_add_cluster_test(examples autograd)
 hp_add_cluster_test(memory recompute)
 hp_add_cluster_test(dtensor dtensor)
 hp_add_cluster_test(parallel parallel)
+hp_add_cluster_test(folders)
+hp_add_cluster_test(data)
+hp_add_cluster_test(checkpoints checkpoints faults)

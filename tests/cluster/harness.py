@@ -102,6 +102,7 @@ class Cluster:
         self.environment |= {
             "PATH": f"{BUILD}/bin:/usr/bin:/bin",
             "XDG_RUNTIME_DIR": str(folder),
+            "HP_CACHE_DIR": str(folder / "cache"),
             "OPENBLAS_NUM_THREADS": "1",
         }
 

@@ -106,7 +106,7 @@ def test_a_live_worker_that_makes_no_progress_is_named_at_the_timeout(cluster):
     [
         (["--seed", 1], "the seed: rank 0 has 0, but rank 1 has 1"),
         (["--lr", 0.5], "the optimizer"),
-        (["--global-batch", 4], "the micro-batches in a step: rank 0 has 4, but rank 1 has 2"),
+        (["--global-batch", 4], "--global-batch: rank 0 has 8, but rank 1 has 4"),
         (["--seq-len", 8], "--seq-len: rank 0 has 32, but rank 1 has 8"),
         (["--no-shuffle"], "--no-shuffle"),
         (["--data", __file__], "--data"),

@@ -126,10 +126,3 @@ def test_a_config_as_windows_saves_it_is_the_same_model(cluster):
         cluster.start(*cluster.hptrain("--steps", 1)).expect(0)
     _, first, _, second = read_metrics(cluster.metrics)
     assert first["weights_hash"] == second["weights_hash"]
-
-
-def test_weights_that_would_be_ignored_are_refused(cluster):
-    (cluster.model() / "model.safetensors").touch()
-    cluster.start(*cluster.hptrain()).expect(
-        1, "has model.safetensors, which this version cannot load"
-    )

@@ -48,9 +48,10 @@ hp_add_unit_test(dataset)
 hp_add_unit_test(trainer)
 hp_add_unit_test(models autograd)
 hp_add_unit_test(plans parallel)
+hp_add_unit_test(folders checkpoints)
 
 # These run on every worker of a mesh, which tests in tests/cluster start.
-foreach(name ops layouts cases autograd modules parallel_cases parallel_model)
+foreach(name ops layouts cases autograd modules parallel_cases parallel_model checkpoints)
     add_executable(mesh_${name} mesh/test_${name}.c)
     target_link_libraries(mesh_${name} PRIVATE hpclient_objects mesh_main)
     set_target_properties(mesh_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)

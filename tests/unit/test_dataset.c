@@ -13,7 +13,7 @@ static hp_dataset *open_text(const char *text, int64_t length, hp_dataset_option
 
 static hp_tensor inputs_at(hp_dataset *data, int64_t first, int64_t count) {
     hp_tensor inputs;
-    hp_dataset_read(c, data, first, count, &inputs, &(hp_tensor){NULL});
+    hp_dataset_read(c, data, first, count, &inputs, &(hp_tensor){NULL}, NULL);
     return inputs;
 }
 
@@ -23,7 +23,7 @@ TEST(samples_in_order_overlap_by_one_token_and_wrap_around) {
                                  2, (hp_dataset_options){.in_order = true});
     hp_tensor inputs;
     hp_tensor targets;
-    hp_dataset_read(c, data, 2, 2, &inputs, &targets);
+    hp_dataset_read(c, data, 2, 2, &inputs, &targets, NULL);
     ck_assert_int_eq(hp_dataset_size(data), 3);
     EXPECT_VALUES(inputs, 'e', 'f', 'a', 'b');
     EXPECT_VALUES(targets, 'f', 255, 'b', 'c');
@@ -59,17 +59,42 @@ TEST(the_order_depends_on_the_seed_and_epoch_alone) {
 TEST(unusable_files_are_refused_with_the_reason) {
     open_text("abc", 3, (hp_dataset_options){0});
     EXPECT_ERROR(HP_ERROR_FILE, "has 3 tokens, too few for one sample of 3");
-    open_text("\xFF\xFEwide", 1, (hp_dataset_options){0});
-    EXPECT_ERROR(HP_ERROR_FILE, "is UTF-16");
-    hp_dataset_create(c, "/", 1, NULL, &(hp_dataset *){NULL});
-    EXPECT_ERROR(HP_ERROR_FILE, "is a folder");
+    hp_dataset *data = open_text("abc", 1, (hp_dataset_options){0});
+    hp_dataset_create_from_end(c, data, 2, &(hp_dataset *){NULL});
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "cannot take 2 of the data's 2 samples");
+    hp_dataset_create(c, "/dev/null", 1, NULL, &data);
+    EXPECT_ERROR(HP_ERROR_FILE, "is a pipe or device");
 }
 
-TEST(a_file_that_shrinks_is_an_error_and_not_a_signal) {
-    phrase path = temporary_file("abcdefgh", 8);
+TEST(samples_that_are_taken_from_the_end_leave_the_shuffle) {
+    hp_dataset *data = open_text("abcde", 1, (hp_dataset_options){0});
+    hp_dataset *end;
+    hp_dataset_create_from_end(c, data, 3, &end);
+    EXPECT_VALUES(inputs_at(data, 0, 2), 'a', 'a');
+    hp_dataset_destroy(c, data);
+    EXPECT_VALUES(inputs_at(end, 0, 4), 'b', 'c', 'd', 'b');
+}
+
+TEST(a_prompt_and_the_padding_have_no_targets) {
+    const char *record = "{\"prompt\": \"ab\", \"completion\": \"cd\"}";
+    phrase link = phrase_format("/tmp/hp-%d.jsonl", getpid());
+    ck_assert_int_eq(symlink(temporary_file(record, strlen(record)).text, link.text), 0);
+    hp_dataset *data;
+    hp_dataset_create(c, link.text, 6, NULL, &data);
+    unlink(link.text);
+    hp_tensor inputs;
+    hp_tensor targets;
+    int64_t count;
+    hp_dataset_read(c, data, 0, 1, &inputs, &targets, &count);
+    EXPECT_VALUES(inputs, 'a', 'b', 'c', 'd', '\n', '\n');
+    EXPECT_VALUES(targets, -100, 'c', 'd', '\n', -100, -100);
+    ck_assert_int_eq(count, 3);
+}
+
+TEST(a_file_that_changes_once_it_is_tokenized_changes_no_sample) {
+    phrase path = temporary_file("abc", 3);
     hp_dataset *data;
     hp_dataset_create(c, path.text, 2, NULL, &data);
     ck_assert_int_eq(truncate(path.text, 1), 0);
-    inputs_at(data, 0, 1);
-    EXPECT_ERROR(HP_ERROR_FILE, "it has become shorter");
+    EXPECT_VALUES(inputs_at(data, 0, 1), 'a', 'b');
 }

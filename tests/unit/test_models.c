@@ -50,7 +50,7 @@ static void load(const char *variant) {
 static hp_tensor loss_of(int64_t first, int64_t count, hp_reduction reduction) {
     hp_tensor tokens;
     hp_tensor targets;
-    hp_dataset_read(c, data, first, count, &tokens, &targets);
+    hp_dataset_read(c, data, first, count, &tokens, &targets, NULL);
     return hp_cross_entropy(c, hp_call(c, model, NULL, tokens), targets,
                             &(hp_loss_options){sizeof(hp_loss_options), reduction});
 }

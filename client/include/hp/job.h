@@ -30,6 +30,9 @@ HP_API void hp_job_leave(hp_ctx *c);
 HP_API int64_t hp_job_rank(const hp_ctx *c);
 HP_API int64_t hp_job_size(const hp_ctx *c);
 
+/* The host that this worker counts as; "" before joining. */
+HP_API const char *hp_job_host(const hp_ctx *c);
+
 /* Whether this worker should do what only one does, such as printing progress. */
 HP_API bool hp_job_leads(const hp_ctx *c);
 

@@ -13,6 +13,8 @@ typedef struct hp_training_plan {
     hp_summed_loss loss;
     void *payload;
     int64_t micro_batches; /* by default 1 */
+    /* Those of checkpoints that will be written from a snapshot, or NULL. */
+    const hp_checkpoints_options *checkpoints;
 } hp_training_plan;
 
 /* Bytes at a worker's peak. The caller sets `size`. */
@@ -27,6 +29,7 @@ typedef struct hp_memory_estimate {
     int64_t micro_batches;    /* that this worker computes in a step */
     int64_t gradient_buffers; /* each the size of its part of the weights that train */
     int64_t traffic;          /* that it receives in a step, at most */
+    int64_t snapshot;         /* while a checkpoint is written; a part of the total */
 } hp_memory_estimate;
 
 /* Whether the code is being run only for its shapes: to measure it, or in a pipeline because

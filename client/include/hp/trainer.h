@@ -2,7 +2,7 @@
  * model is data-parallel over the whole job, unless it has a plan from hp/parallel.h. */
 #pragma once
 
-#include "hp/optimizer.h"
+#include "hp/checkpoint.h"
 
 typedef struct hp_trainer hp_trainer;
 
@@ -17,6 +17,11 @@ typedef struct hp_trainer_options {
     int64_t micro_batches; /* in one step of the whole job; by default 1 */
     const char *metrics;   /* a file to which the leading worker appends a JSON line a step */
     hp_destructor destroy; /* for the loss function's payload */
+    /* Where the state is saved whenever the steps done are a multiple of `checkpoint_every`, unless
+     * that is 0. The save begins with the next step, so the last one is the caller's to make. */
+    hp_checkpoints *checkpoints;
+    int64_t checkpoint_every;
+    const hp_save_options *saving;
 } hp_trainer_options;
 
 /* The caller sets `size`. */
@@ -30,6 +35,7 @@ typedef struct hp_step_report {
     int64_t workers;
     double seconds;
     double wait_seconds; /* of those, spent waiting for other workers and for hpd */
+    int64_t should_stop; /* not 0, on every worker: one has called hp_trainer_request_stop */
 } hp_step_report;
 
 /* The caller sets `size`. */
@@ -56,8 +62,16 @@ HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
  * call. `report` may be NULL. */
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
-/* Checks that all workers hold the same weights, and writes the metrics' last line. Every worker
- * calls it. `report` may be NULL. */
+/* Tells every worker, in the report of the step under way or else of the next. A signal handler or
+ * another thread may call it. */
+HP_API void hp_trainer_request_stop(hp_trainer *trainer);
+
+/* Adds a number of the caller's own, such as a validation loss, to the next line of the metrics. A
+ * line takes up to 32, whose names are as for hp_job_agree and do not replace its own. */
+HP_API hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value);
+
+/* Waits for a checkpoint under way, checks that all workers hold the same weights, and writes the
+ * metrics' last line. Every worker calls it. `report` may be NULL. */
 HP_API hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report);
 
 /* The caller sets `size`. */

@@ -3,4 +3,5 @@
 
 int run_command(int argc, char **argv);
 int declare_command(int argc, char **argv);
+int checkpoint_command(int argc, char **argv);
 int query_command(int argc, char **argv);

@@ -14,7 +14,8 @@ static const command_line TOP = {
     "  workers JOB                  a job's workers\n"
     "  mesh JOB                     its meshes, and who is where on them\n"
     "  layouts JOB [NAME]           its registered tensors, or who holds what of one\n"
-    "  why JOB                      who waits for whom, and who is the straggler\n\n"
+    "  why JOB                      who waits for whom, and who is the straggler\n"
+    "  checkpoint ACTION DIR        inspect, verify or merge a checkpoint\n\n"
     "Each takes --help.",
     .takes_command = true,
 };
@@ -27,5 +28,7 @@ int main(int argc, char **argv) {
         return run_command(argc - command, argv + command);
     if (strcmp(argv[command], "declare") == 0)
         return declare_command(argc - command, argv + command);
+    if (strcmp(argv[command], "checkpoint") == 0)
+        return checkpoint_command(argc - command, argv + command);
     return query_command(argc - command, argv + command);
 }

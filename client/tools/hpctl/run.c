@@ -17,7 +17,7 @@
 #include "hpctl/launch.h"
 #include "hpctl/private.h"
 
-static const double DEFAULT_GRACE = 10;
+static const double DEFAULT_GRACE = 30;
 
 /* Gives the named daemon's address, or NULL. */
 static const char *parse_arguments(int argc, char **argv, launch *self) {
@@ -31,7 +31,7 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
         {"daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
          .text = &daemon},
         {"route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route},
-        {"grace", "SECONDS", "time that workers get to stop before they are killed (10)",
+        {"grace", "SECONDS", "time that workers get to stop before they are killed (30)",
          .number = &self->grace, .maximum = 86400},
     };
     const command_line line = {

@@ -11,22 +11,26 @@
 static void print_heading(hp_ctx *c, const run *self) {
     if (self->settings.is_model_divided)
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
-    puts("RANK  MICRO-BATCHES GRADIENT-BUFFERS     WEIGHTS   GRADIENTS   OPTIMIZER ACTIVATIONS     "
-         "PROGRAM       TOTAL     TRAFFIC");
+    printf(
+        "RANK  MICRO-BATCHES GRADIENT-BUFFERS     WEIGHTS   GRADIENTS   OPTIMIZER ACTIVATIONS     "
+        "PROGRAM%s       TOTAL     TRAFFIC\n",
+        self->plan.checkpoints ? "    SNAPSHOT" : "");
 }
 
-static void print_row(int64_t rank, const hp_memory_estimate *estimate) {
-    const int64_t sizes[] = {estimate->weights,     estimate->gradients, estimate->optimizer,
-                             estimate->activations, estimate->program,   estimate->total,
-                             estimate->traffic};
+static void print_row(const run *self, int64_t rank, const hp_memory_estimate *estimate) {
+    const int64_t sizes[] = {estimate->weights,   estimate->gradients,
+                             estimate->optimizer, estimate->activations,
+                             estimate->program,   self->plan.checkpoints ? estimate->snapshot : -1,
+                             estimate->total,     estimate->traffic};
     printf("%-5" PRId64 " %13" PRId64 " %16" PRId64, rank, estimate->micro_batches,
            estimate->gradient_buffers);
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        printf(" %11s", phrase_bytes((double)sizes[i]).text);
+        if (sizes[i] >= 0)
+            printf(" %11s", phrase_bytes((double)sizes[i]).text);
     putchar('\n');
 }
 
-hp_status dry_run_print(hp_ctx *c, run *self, const char *axes) {
+hp_status dry_run_print(hp_ctx *c, run *self) {
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};
         if (rank > 0) {
@@ -34,15 +38,13 @@ hp_status dry_run_print(hp_ctx *c, run *self, const char *axes) {
             hp_module_destroy(c, self->model);
             run_load_model(c, self);
         }
-        run_make_plan(c, self, hp_mesh_imagine(c, axes, rank));
+        run_make_plan(c, self, hp_mesh_imagine(c, self->axes.text, rank));
         memory_wrap_blocks(c, self, rank == 0);
         if (hp_estimate_memory(c, &self->plan, &estimate) != HP_OK)
             break;
         if (rank == 0)
             print_heading(c, self);
-        print_row(rank, &estimate);
+        print_row(self, rank, &estimate);
     }
-    if (fflush(stdout) != 0)
-        hp_fail(c, HP_ERROR_FILE, "cannot write the estimate to standard output");
-    return hp_check(c);
+    return run_flush_output(c);
 }

@@ -4,4 +4,4 @@
 #include "hptrain/run.h"
 
 /* Plans for each rank of the mesh in turn, and prints what it would need. The run has its model. */
-hp_status dry_run_print(hp_ctx *c, run *self, const char *axes);
+hp_status dry_run_print(hp_ctx *c, run *self);

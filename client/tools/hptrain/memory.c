@@ -1,4 +1,4 @@
-/* Wraps the blocks. */
+/* Wraps the blocks, and checks that the run fits. */
 #include "hptrain/memory.h"
 
 #include <errno.h>
@@ -26,10 +26,8 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
     hp_recompute_options recompute = {
         sizeof recompute, s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
     if (s->swap_folder && !s->is_dry_run && access(s->swap_folder, W_OK | X_OK) != 0)
-        return hp_fail(
-            c, HP_ERROR_FILE,
-            phrase_format("--swap: cannot write in \"%.160s\": %s", s->swap_folder, strerror(errno))
-                .text);
+        return run_fail(c, HP_ERROR_FILE, "--swap: cannot write in \"%s\": %s", s->swap_folder,
+                        strerror(errno));
     if (s->swap_folder)
         hp_swap_wrap(c, self->model, self->info.blocks);
     if (s->recompute != RECOMPUTE_NONE)
@@ -38,4 +36,19 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
     if (s->activation_budget > 0)
         fit_budget(c, self, reports_choice);
     return hp_check(c);
+}
+
+hp_status memory_check_fits(hp_ctx *c, run *self) {
+    hp_training_plan bare = self->plan;
+    bare.checkpoints = NULL;
+    self->saving = (hp_save_options){sizeof self->saving};
+    if (hp_check_memory_fits(c, &bare, self->settings.memory_limit) != HP_OK ||
+        !self->plan.checkpoints ||
+        hp_check_memory_fits(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
+        return hp_check(c);
+    hp_error_clear(c);
+    self->saving.waits = true;
+    log_line(LOG_LEVEL_WARNING,
+             "there is no memory for a snapshot, so training waits while a checkpoint is written");
+    return HP_OK;
 }

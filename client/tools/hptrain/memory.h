@@ -5,3 +5,6 @@
 
 /* Applies --swap, --recompute and --activation-budget to the model's blocks. */
 hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice);
+
+/* Fails if the run does not fit. If it does without snapshots, it is set to take none. */
+hp_status memory_check_fits(hp_ctx *c, run *self);

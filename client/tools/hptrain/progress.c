@@ -12,8 +12,8 @@ enum { BAR_WIDTH = 16 };
 static const double BAR_SECONDS = 0.2;
 static const double LINE_SECONDS = 5;
 
-progress progress_start(int64_t steps) {
-    return (progress){.steps = steps, .is_terminal = isatty(STDERR_FILENO)};
+progress progress_start(int64_t steps_done, int64_t steps) {
+    return (progress){steps, steps_done, .is_terminal = isatty(STDERR_FILENO)};
 }
 
 static void show(progress *self, int64_t step) {
@@ -22,7 +22,8 @@ static void show(progress *self, int64_t step) {
         bar[cell] = cell < step * BAR_WIDTH / self->steps ? '#' : '-';
     bool is_last = step == self->steps;
     double seconds = is_last ? self->all_seconds
-                             : self->all_seconds / (double)step * (double)(self->steps - step);
+                             : self->all_seconds / (double)(step - self->steps_before) *
+                                   (double)(self->steps - step);
     phrase line = phrase_format(
         "[%s] %" PRId64 "/%" PRId64 "  loss %.3f  %.0f tokens/s  %s %s", bar, step, self->steps,
         self->loss_total / (double)self->steps_taken, self->targets / self->seconds,

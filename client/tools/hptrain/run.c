@@ -1,31 +1,60 @@
-/* Builds what hptrain trains. */
+/* Builds what hptrain works on. */
 #include "hptrain/run.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
 
-#include "common/text.h"
+#include "common/failure.h"
+#include "common/program/log.h"
 
 enum { LONGEST_DEFAULT_LENGTH = 256 };
 
-static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following,
-                         int64_t *targets) {
-    *targets = hp_tensor_count(c, following);
+PRINTF_LIKE(3, 0)
+static hp_status fail_with(hp_ctx *c, hp_status status, const char *format, va_list arguments) {
+    failure why;
+    vsnprintf(why.text, sizeof why.text, format, arguments);
+    return hp_fail(c, status, why.text);
+}
+
+hp_status run_fail(hp_ctx *c, hp_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    status = fail_with(c, status, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+hp_status run_reject_flags(hp_ctx *c, run *self, const char *format, ...) {
+    self->is_misused = self->is_misused || hp_check(c) == HP_OK;
+    va_list arguments;
+    va_start(arguments, format);
+    hp_status status = fail_with(c, HP_ERROR_ARGUMENT, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+hp_status run_flush_output(hp_ctx *c) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        hp_fail(c, HP_ERROR_FILE, "cannot write to standard output");
+    return hp_check(c);
+}
+
+static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following) {
     hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
     return hp_cross_entropy(c, logits, following,
                             &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
 }
 
-hp_tensor run_summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index, int64_t *targets) {
-    const run *self = payload;
-    const settings *s = &self->settings;
+hp_tensor run_loss_of(hp_ctx *c, const run *self, hp_dataset *data, int64_t first, int64_t count,
+                      int64_t *targets) {
     hp_tensor tokens;
     hp_tensor following;
-    hp_dataset_read(c, self->data, step * s->global_batch + index * s->micro_batch, s->micro_batch,
-                    &tokens, &following);
-    return loss_of(c, self, tokens, following, targets);
+    hp_dataset_read(c, data, first, count, &tokens, &following, targets);
+    return loss_of(c, self, tokens, following);
 }
 
-/* The same without data, for planning. */
+/* A micro-batch without data, for planning. */
 static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                                 int64_t *targets) {
     (void)step;
@@ -33,7 +62,8 @@ static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t 
     const run *self = payload;
     const settings *s = &self->settings;
     hp_tensor tokens = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, s->length));
-    return loss_of(c, self, tokens, hp_clone(c, tokens), targets);
+    *targets = hp_tensor_count(c, tokens);
+    return loss_of(c, self, tokens, hp_clone(c, tokens));
 }
 
 hp_status run_load_model(hp_ctx *c, run *self) {
@@ -45,37 +75,85 @@ hp_status run_load_model(hp_ctx *c, run *self) {
         return hp_check(c);
     if (s->length == 0)
         s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
-    self->is_misused = s->length > self->info.max_length;
-    if (self->is_misused)
-        return hp_fail(c, HP_ERROR_ARGUMENT,
-                       phrase_format("--seq-len is %" PRId64 ", but the model has only %" PRId64
-                                     " positions",
-                                     s->length, self->info.max_length)
-                           .text);
-    if (self->info.vocabulary < BYTE_TOKENS)
-        return hp_fail(c, HP_ERROR_FILE,
-                       phrase_format("the model's vocab_size is %" PRId64
-                                     ", but bytes as tokens need %d",
-                                     self->info.vocabulary, BYTE_TOKENS)
-                           .text);
+    if (s->length > self->info.max_length)
+        run_reject_flags(c, self,
+                         "--seq-len is %" PRId64 ", but the model has only %" PRId64 " positions",
+                         s->length, self->info.max_length);
+    if (s->lora_rank > 0)
+        hp_lora_apply(c, self->model, self->info.blocks, s->lora_rank,
+                      &(hp_lora_options){sizeof(hp_lora_options), s->lora_alpha});
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
-hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
+hp_status run_load_tokenizer(hp_ctx *c, run *self) {
+    const hp_tokenizer_info *tokens = &self->tokens;
+    if (hp_tokenizer_create(c, self->settings.model, &self->tokens, &self->tokenizer) != HP_OK)
+        return hp_check(c);
+    if (self->info.vocabulary < tokens->vocabulary)
+        return run_fail(c, HP_ERROR_FILE,
+                        "the model's vocab_size is %" PRId64 ", but %s need %" PRId64,
+                        self->info.vocabulary,
+                        tokens->takes_bytes ? "bytes as tokens" : "the tokens of tokenizer.json",
+                        tokens->vocabulary);
+    if (self->info.has_weights && tokens->takes_bytes &&
+        self->info.vocabulary > tokens->vocabulary && hp_job_leads(c))
+        log_line(LOG_LEVEL_WARNING,
+                 "%s has no tokenizer.json, so the tokens are bytes, though the model has %" PRId64,
+                 self->settings.model, self->info.vocabulary);
+    return HP_OK;
+}
+
+hp_status run_load_data(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    hp_dataset_options options = {sizeof options, s->in_order || s->command == COMMAND_EVAL,
+                                  (uint64_t)s->seed, self->tokenizer};
+    hp_dataset_info found = {sizeof found};
+    hp_dataset_create(c, s->data, s->length, &options, &self->data);
+    if (hp_dataset_describe(c, self->data, &found) != HP_OK || !hp_job_leads(c))
+        return hp_check(c);
+    log_line(LOG_LEVEL_INFO, "the data has %" PRId64 " tokens%s, in %" PRId64 " samples",
+             found.tokens, found.was_cached ? " (cached)" : "", hp_dataset_size(self->data));
+    if (found.truncated + found.left_out > 0)
+        log_line(LOG_LEVEL_WARNING,
+                 "of %" PRId64 " records, %" PRId64 " are truncated to --seq-len %" PRId64
+                 ", and %" PRId64 " are left out as their prompts fill it",
+                 found.prompts, found.truncated, s->length, found.left_out);
+    return HP_OK;
+}
+
+hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh) {
     const settings *s = &self->settings;
     hp_parallel_plan spread = {sizeof spread,     mesh,        s->zero,
                                self->info.blocks, s->pipeline, s->stages_per_worker,
                                rehearsed_loss,    self};
     if (hp_check(c) == HP_OK)
         self->is_misused = hp_parallel_apply(c, self->model, &spread) == HP_ERROR_ARGUMENT;
+    return hp_check(c);
+}
+
+hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
+    const settings *s = &self->settings;
+    run_spread_model(c, self, mesh);
     hp_schedule schedule = {sizeof schedule,
                             s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
                             s->steps};
-    hp_optimizer_options adamw = {sizeof adamw, s->data ? &schedule : NULL, s->clip,
+    hp_optimizer_options adamw = {sizeof adamw, s->is_dry_run ? NULL : &schedule, s->clip,
                                   s->weight_decay, s->betas};
     hp_optimizer *optimizer;
     hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
-    self->plan = (hp_training_plan){sizeof self->plan, optimizer, rehearsed_loss, self,
-                                    s->global_batch / s->micro_batch};
+    self->plan = (hp_training_plan){sizeof self->plan,
+                                    optimizer,
+                                    rehearsed_loss,
+                                    self,
+                                    s->global_batch / s->micro_batch,
+                                    s->out && s->checkpoint_every > 0 ? &self->keeping : NULL};
     return hp_check(c);
+}
+
+hp_status run_make_ready(hp_ctx *c, run *self) {
+    if (!self->info.has_weights && hp_job_leads(c) && hp_check(c) == HP_OK)
+        log_line(LOG_LEVEL_WARNING, "%s has no weights, so they are random", self->settings.model);
+    run_spread_model(c, self, hp_job_mesh(c, NULL, self->axes.text));
+    hp_module_to_empty(c, self->model, NULL, true);
+    return hp_model_load(c, self->model, self->settings.model);
 }

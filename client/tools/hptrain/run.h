@@ -1,25 +1,52 @@
-/* One run of hptrain: its model, with the plan and the optimizer that the flags ask for. */
+/* The model, its tokenizer and its data, as the flags ask for them. */
 #pragma once
 
 #include <hp/hp.h>
 
+#include "common/text.h"
 #include "hptrain/settings.h"
 
 typedef struct run {
     settings settings;
+    phrase axes; /* of the mesh */
     hp_model_info info;
     hp_module *model;
+    uint64_t weights_hash; /* of their files */
+    hp_tokenizer_info tokens;
+    hp_tokenizer *tokenizer;
     hp_dataset *data;
+    hp_dataset *validation; /* or NULL */
+
     hp_training_plan plan;
+    hp_checkpoints_options keeping;
+    hp_checkpoints *checkpoints; /* NULL without --out */
+    hp_save_options saving;
     hp_trainer *trainer;
     bool is_misused; /* the error is in the flags */
 } run;
 
+/* Both record an error, unless there is one already. */
+hp_status run_fail(hp_ctx *c, hp_status status, const char *format, ...) PRINTF_LIKE(3, 4);
+hp_status run_reject_flags(hp_ctx *c, run *self, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* Fails if anything that was printed has been lost. */
+hp_status run_flush_output(hp_ctx *c);
+
 /* On meta; it gets its memory once the run is known to fit. */
 hp_status run_load_model(hp_ctx *c, run *self);
 
-/* Spreads the model over a mesh, and fills in the training plan. */
+/* After the model. */
+hp_status run_load_tokenizer(hp_ctx *c, run *self);
+hp_status run_load_data(hp_ctx *c, run *self);
+
+hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh);
+
+/* That, and then the optimizer and the training plan. */
 hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh);
 
-/* An hp_summed_loss whose payload is the run. */
-hp_tensor run_summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index, int64_t *targets);
+/* Instead, for a model that does not train: spreads it over the job, and gives it its weights. */
+hp_status run_make_ready(hp_ctx *c, run *self);
+
+/* The summed loss of some samples, and their count of targets. */
+hp_tensor run_loss_of(hp_ctx *c, const run *self, hp_dataset *data, int64_t first, int64_t count,
+                      int64_t *targets);

@@ -1,65 +1,140 @@
-/* A simple sampler: it runs the whole window again for every token. */
-#include "hptrain/sample.h"
-
-#include <hp/hp.h>
+/* `hptrain sample`, and --sample after training. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
-#include "common/text.h"
+#include "hptrain/commands.h"
+#include "hptrain/facts.h"
 
-/* Adding Gumbel noise to the logits and taking the largest draws from their softmax. */
-static uint8_t choose(const float *logits, const double *uniform, double temperature) {
-    int best = 0;
-    double best_score = -INFINITY;
-    for (int token = 0; token < BYTE_TOKENS; token++) {
-        double noise = temperature > 0 ? -temperature * log(-log(uniform[token])) : 0;
-        if (logits[token] + noise > best_score) {
-            best_score = logits[token] + noise;
-            best = token;
-        }
+/* A long prompt goes in in parts, as every position gets logits. */
+enum { TOKENS_AT_ONCE = 256 };
+enum { LONGEST_CHARACTER = 4 };
+
+typedef struct sampler {
+    const run *home;
+    int64_t window;
+    int64_t *tokens;
+    int64_t count;
+    hp_kv_cache *cache;
+    int64_t fed; /* the tokens before this one have been through the model */
+    double *weights;
+    char unfinished[LONGEST_CHARACTER]; /* the start of a character that is yet to be printed */
+    size_t unfinished_length;
+} sampler;
+
+/* A full window starts again from its later half, since the positions have to. */
+static hp_tensor compute_logits(hp_ctx *c, sampler *self) {
+    if (!self->cache || hp_kv_cache_length(self->cache) + self->count - self->fed > self->window) {
+        self->fed =
+            max_i64(self->count - (self->cache ? divide_up(self->window, 2) : self->window), 0);
+        hp_kv_cache_destroy(c, self->cache);
+        hp_kv_cache_create(c, &self->cache);
     }
-    return (uint8_t)best;
+    hp_tensor all = NULL;
+    while (self->fed < self->count) {
+        int64_t length = min_i64(self->count - self->fed, TOKENS_AT_ONCE);
+        hp_drop(c, all);
+        all = hp_kv_cache_call(
+            c, self->cache, self->home->model,
+            hp_tensor_from(c, self->tokens + self->fed, HP_INT64, HP_INTS(1, length)));
+        self->fed += length;
+    }
+    hp_tensor last = hp_dtensor_to_full(c, hp_reshape(c, hp_select(c, all, 1, -1), HP_INTS(-1)));
+    return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0, self->home->tokens.vocabulary, 1);
 }
 
-/* The logits of the bytes at the window's last position. */
-static hp_tensor last_logits(hp_ctx *c, hp_module *model, const uint8_t *window, int64_t length) {
-    hp_tensor all =
-        hp_call(c, model, NULL, hp_tensor_from(c, window, HP_UINT8, HP_INTS(1, length)));
-    return hp_slice(c, hp_select(c, all, 1, -1), -1, 0, BYTE_TOKENS, 1);
+static int64_t draw_token(hp_ctx *c, const sampler *self, hp_tensor logits) {
+    const settings *s = &self->home->settings;
+    int64_t count = hp_tensor_count(c, logits);
+    hp_tensor places = NULL;
+    if (s->temperature == 0 || (s->top_k > 0 && s->top_k < count)) {
+        count = s->temperature == 0 ? 1 : s->top_k;
+        logits = hp_topk(c, logits, count, 0, true, &places);
+    }
+    hp_tensor scaled = hp_div(c, logits, hp_number(c, s->temperature > 0 ? s->temperature : 1));
+    hp_tensor_read(c, hp_softmax(c, scaled, 0), self->weights, HP_FLOAT64, count);
+    if (isnan(self->weights[0]))
+        hp_fail(c, HP_ERROR_NUMERIC, "the model's logits are not finite");
+    double left = hp_tensor_item(c, hp_random_uniform(c, HP_FLOAT32, NULL, 0));
+    int64_t chosen = 0;
+    while (chosen + 1 < count && (left -= self->weights[chosen]) >= 0)
+        chosen++;
+    double token = places ? hp_tensor_item(c, hp_select(c, places, 0, chosen)) : (double)chosen;
+    return hp_check(c) == HP_OK ? (int64_t)token : 0;
 }
 
-static uint8_t next_token(hp_ctx *c, hp_module *model, const uint8_t *text, int64_t count,
-                          const settings *s) {
-    int64_t length = min_i64(count, s->length);
-    float logits[BYTE_TOKENS] = {0};
-    double uniform[BYTE_TOKENS] = {0};
-    hp_scope_begin(c);
-    hp_tensor_read(c, last_logits(c, model, text + count - length, length), logits, HP_FLOAT32,
-                   BYTE_TOKENS);
-    hp_tensor_read(c, hp_random_uniform(c, HP_FLOAT32, HP_INTS(BYTE_TOKENS)), uniform, HP_FLOAT64,
-                   BYTE_TOKENS);
-    hp_scope_end(c);
-    return choose(logits, uniform, s->temperature);
+/* Of the end of a text: the bytes of a character that has more. */
+static size_t count_unfinished(const char *text, size_t length) {
+    for (size_t back = 1; back < LONGEST_CHARACTER && back <= length; back++) {
+        size_t leading_ones =
+            (size_t)__builtin_clz(~((unsigned)(uint8_t)text[length - back] << 24));
+        if (leading_ones != 1)
+            return leading_ones > back ? back : 0;
+    }
+    return 0;
 }
 
-hp_status sample_print(hp_ctx *c, hp_module *model, const settings *s) {
-    bool has_prompt = s->prompt && *s->prompt;
-    const char *prompt = has_prompt ? s->prompt : "\n";
-    int64_t count = (int64_t)strlen(prompt);
-    int64_t total = count + s->sample_length;
-    char *text = must_allocate((size_t)total + 1, 1);
-    text_copy(text, (size_t)total + 1, prompt);
-    hp_module_set_training(model, false);
-    hp_set_grad_enabled(c, false);
-    for (; count < total && hp_check(c) == HP_OK; count++)
-        text[count] = (char)next_token(c, model, (const uint8_t *)text, count, s);
-    text_make_printable(text, (size_t)count, "\n\t");
-    if (hp_check(c) == HP_OK && hp_job_leads(c) &&
-        (puts(text + !has_prompt) < 0 || fflush(stdout) != 0))
-        hp_fail(c, HP_ERROR_FILE, "cannot write the sample to standard output");
+static void print_bytes(hp_ctx *c, sampler *self, const char *bytes, size_t count, bool is_last) {
+    if (!hp_job_leads(c) || hp_check(c) != HP_OK)
+        return;
+    size_t length = self->unfinished_length + count;
+    char *text = must_allocate(length + 1, 1);
+    memcpy(text, self->unfinished, self->unfinished_length);
+    memcpy(text + self->unfinished_length, bytes, count);
+    self->unfinished_length = is_last ? 0 : count_unfinished(text, length);
+    length -= self->unfinished_length;
+    memcpy(self->unfinished, text + length, self->unfinished_length);
+    text_make_printable(text, length, "\n\t");
+    fwrite(text, 1, length, stdout);
     free(text);
+    run_flush_output(c);
+}
+
+/* Without a prompt the text begins as after the end of another. */
+static void take_prompt(hp_ctx *c, sampler *self) {
+    const run *home = self->home;
+    const char *prompt = home->settings.prompt ? home->settings.prompt : "";
+    hp_tensor tokens = hp_tokenizer_encode(c, home->tokenizer, prompt, (int64_t)strlen(prompt));
+    self->count = hp_tensor_count(c, tokens);
+    self->tokens = must_allocate((size_t)(self->count + 1 + home->settings.sample_length),
+                                 sizeof *self->tokens);
+    hp_tensor_read(c, tokens, self->tokens, HP_INT64, self->count);
+    if (self->count == 0)
+        self->tokens[self->count++] = max_i64(home->tokens.end_token, 0);
+    print_bytes(c, self, prompt, strlen(prompt), false);
+}
+
+hp_status sample_print(hp_ctx *c, const run *home, int64_t window) {
+    if (hp_check(c) != HP_OK || !(hp_job_leads(c) || home->settings.is_model_divided))
+        return hp_check(c);
+    sampler self = {home, window};
+    self.weights = must_allocate((size_t)home->tokens.vocabulary, sizeof *self.weights);
+    hp_module_set_training(home->model, false);
+    take_prompt(c, &self);
+    for (int64_t i = 0; i < home->settings.sample_length && hp_check(c) == HP_OK; i++) {
+        hp_scope_begin(c);
+        int64_t token = draw_token(c, &self, compute_logits(c, &self));
+        hp_scope_end(c);
+        if (token == home->tokens.end_token && !home->tokens.takes_bytes)
+            break;
+        self.tokens[self.count++] = token;
+        int64_t length;
+        const char *bytes = hp_tokenizer_spell(home->tokenizer, token, &length);
+        print_bytes(c, &self, bytes, (size_t)length, false);
+    }
+    print_bytes(c, &self, "\n", 1, true);
+    free(self.tokens);
+    free(self.weights);
     return hp_check(c);
+}
+
+hp_status sample_command(hp_ctx *c, run *self) {
+    if (run_load_model(c, self) != HP_OK || run_load_tokenizer(c, self) != HP_OK)
+        return hp_check(c);
+    facts_agree(c, self);
+    facts_agree_on_config(c, self);
+    run_make_ready(c, self);
+    return sample_print(c, self, self->info.max_length);
 }

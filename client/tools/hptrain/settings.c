@@ -8,17 +8,22 @@
 #include "common/layout.h"
 #include "common/program/flags.h"
 #include "common/text.h"
+#include "hptrain/flags.h"
 
 enum {
-    MOST_SEQUENCES = 1 << 24,
-    MOST_STEPS = 1000000000,
     MOST_WORKERS = 4096,
-    HIGHEST_ZERO = 3,
     DEFAULT_STEPS = 1000,
     DEFAULT_MICRO_BATCH = 4,
-    DEFAULT_MICRO_BATCHES = 8
+    DEFAULT_MICRO_BATCHES = 8,
+    DEFAULT_INTERVAL = 100,
+    DEFAULT_SAMPLE_LENGTH = 200
 };
-static const double LARGEST_SEED = 0x1p53;
+
+static const char *const COMMAND_NAMES[] = {"train", "eval", "sample", "tokenize"};
+
+const char *settings_command_name(command which) {
+    return COMMAND_NAMES[which];
+}
 
 static void parse_betas(const char *text, double betas[2]) {
     phrase first = phrase_format("%s", text);
@@ -94,17 +99,12 @@ static void parse_mesh(settings *s, const char *pipeline) {
         flags_reject("--stages-per-worker needs --pipeline interleaved");
 }
 
-/* The flags whose values are words. */
-typedef struct words {
-    const char *schedule;
-    const char *betas;
-    const char *precision;
-    const char *recompute;
-    const char *pipeline;
-} words;
-
 static void parse_words(settings *s, const words *given) {
     static const char *const LEVELS[] = {"none", "selective", "full"};
+    static const char *const DTYPE_NAMES[] = {"f32", "bf16", "f16"};
+    static const hp_dtype DTYPES[] = {HP_FLOAT32, HP_BFLOAT16, HP_FLOAT16};
+    if (given->out_dtype)
+        s->out_dtype = DTYPES[find_of_three("out-dtype", given->out_dtype, DTYPE_NAMES)];
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
@@ -115,8 +115,17 @@ static void parse_words(settings *s, const words *given) {
         flags_reject("give --recompute or --activation-budget, not both");
 }
 
+static void check_saving(settings *s) {
+    if (!s->out && (s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
+        flags_reject("--checkpoint-every, --keep and --out-dtype need --out");
+    if (s->out && !*s->out)
+        flags_reject("--out is empty");
+    if (s->checkpoint_every < 0)
+        s->checkpoint_every = DEFAULT_INTERVAL;
+}
+
 static void check_together(settings *s) {
-    if (!s->model || (!s->data && !s->is_dry_run))
+    if (!s->model || (!s->data && !s->is_dry_run && s->command != COMMAND_SAMPLE))
         flags_reject("%s is required", s->model ? "--data" : "--model");
     if (s->steps > 0 && s->epochs > 0)
         flags_reject("give --steps or --epochs, not both");
@@ -126,81 +135,33 @@ static void check_together(settings *s) {
         flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
     if (s->prompt && s->sample_length == 0)
         flags_reject("--prompt needs --sample");
+    if (s->lora_alpha > 0 && s->lora_rank == 0)
+        flags_reject("--lora-alpha needs --lora");
+    if (s->lora_alpha == 0)
+        s->lora_alpha = 2 * (double)s->lora_rank;
+    check_saving(s);
     complete_batches(s);
 }
 
-static void read_flags(settings *s, words *given, int argc, char **argv) {
-    const flag flags[] = {
-        {"model", "DIR", "a folder with a config.json; weights start random", .text = &s->model},
-        {"data", "PATH", "a text file, whose bytes are the tokens", .text = &s->data},
-        {"seq-len", "T", "tokens in a sequence (the model's limit, at most 256)",
-         .integer = &s->length, .minimum = 1, .maximum = MOST_SEQUENCES},
-        {"micro-batch", "N", "sequences that a worker computes at once (4)",
-         .integer = &s->micro_batch, .minimum = 1, .maximum = MOST_SEQUENCES},
-        {"global-batch", "G", "sequences in a step of the whole job (8 micro-batches)",
-         .integer = &s->global_batch, .minimum = 1, .maximum = MOST_SEQUENCES},
-        {"steps", "N", "steps to take (1000)", .integer = &s->steps, .minimum = 1,
-         .maximum = MOST_STEPS},
-        {"epochs", "X", "instead of --steps, passes over the data", .number = &s->epochs,
-         .minimum = 1e-6, .maximum = 1e6},
-        {"seed", "N", "for the weights, the shuffle and dropout (0)", .integer = &s->seed,
-         .maximum = LARGEST_SEED},
-        {"no-shuffle", NULL, "take the samples in the order of the file", .on = &s->in_order},
-        {"lr", "X", "AdamW's highest learning rate (0.001)", .number = &s->learning_rate,
-         .maximum = 1e6},
-        {"schedule", "KIND", "constant, or cosine down to 0 (cosine)", .text = &given->schedule},
-        {"warmup", "N", "steps of rising rate (cosine: a twentieth; constant: 0)",
-         .integer = &s->warmup, .maximum = MOST_STEPS},
-        {"betas", "A,B", "AdamW's betas (0.9,0.95)", .text = &given->betas},
-        {"weight-decay", "X", "on every parameter (0.01)", .number = &s->weight_decay,
-         .maximum = 1e6},
-        {"clip", "X", "largest gradient norm, or 0 for no clipping (1)", .number = &s->clip,
-         .maximum = 1e30},
-        {"precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
-         .text = &given->precision},
-        {"mesh", "AXES", "as in pp=2,dp=2,shard=2,tp=2, outermost first (all on dp)",
-         .text = &s->mesh},
-        {"zero", "LEVEL",
-         "shard 1: optimizer state, 2: gradients too, 3: weights too (0; with a shard axis 3)",
-         .integer = &s->zero, .maximum = HIGHEST_ZERO},
-        {"pipeline", "KIND", "1f1b, gpipe or interleaved (1f1b)", .text = &given->pipeline},
-        {"stages-per-worker", "N", "of an interleaved pipeline (2)",
-         .integer = &s->stages_per_worker, .minimum = 2, .maximum = LAYOUT_MAX_STAGES},
-        {"recompute", "HOW", "none, selective or full: less memory for more time (none)",
-         .text = &given->recompute},
-        {"activation-budget", "SIZE", "instead, recompute as little as fits in SIZE, such as 500M",
-         .bytes = &s->activation_budget},
-        {"swap", "DIR", "keep activations in a file in DIR until backward",
-         .text = &s->swap_folder},
-        {"memory-limit", "SIZE", "for this host's workers (the machine's and the cgroup's)",
-         .bytes = &s->memory_limit},
-        {"dry-run", NULL, "print the memory and traffic of each rank, and stop",
-         .on = &s->is_dry_run},
-        {"metrics", "FILE", "append a JSON line for each step", .text = &s->metrics},
-        {"sample", "N", "after training, print N generated tokens", .integer = &s->sample_length,
-         .maximum = 1e6},
-        {"prompt", "TEXT", "what the sample begins with (a new line)", .text = &s->prompt},
-        {"temperature", "X", "of the sample; 0 always takes the likeliest (0.8)",
-         .number = &s->temperature, .maximum = 100},
-    };
-    const command_line line = {"--model DIR --data PATH [OPTIONS]",
-                               "Trains a language model, alone or as one worker of a job:\n\n  "
-                               "hpctl run -n 2 -- hptrain --model DIR --data FILE",
-                               flags, COUNT_OF(flags)};
-    int operand = flags_parse(&line, argc, argv);
-    if (operand < argc)
-        flags_reject("unexpected argument \"%s\"", argv[operand]);
-}
-
 settings settings_parse(int argc, char **argv) {
-    settings s = {.learning_rate = 1e-3,
+    settings s = {.validation_samples = -1,
+                  .eval_every = DEFAULT_INTERVAL,
+                  .checkpoint_every = -1,
+                  .learning_rate = -1,
                   .zero = -1,
                   .warmup = -1,
                   .weight_decay = 0.01,
                   .clip = 1,
                   .temperature = 0.8};
+    bool is_named = false;
+    for (size_t i = 0; argc > 1 && !is_named && i < COUNT_OF(COMMAND_NAMES); i++) {
+        is_named = strcmp(argv[1], COMMAND_NAMES[i]) == 0;
+        s.command = is_named ? (command)i : COMMAND_TRAIN;
+    }
+    if (s.command == COMMAND_SAMPLE)
+        s.sample_length = DEFAULT_SAMPLE_LENGTH;
     words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
-    read_flags(&s, &given, argc, argv);
+    flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
     check_together(&s);
     return s;

@@ -4,7 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { BYTE_TOKENS = 256 };
+enum { HIGHEST_ZERO = 3 };
+
+typedef enum command { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE } command;
 
 typedef enum recompute_level {
     RECOMPUTE_NONE,
@@ -13,8 +15,9 @@ typedef enum recompute_level {
 } recompute_level;
 
 typedef struct settings {
+    command command;
     const char *model;
-    const char *data;    /* may be NULL in a dry run */
+    const char *data;    /* NULL in a sample, and perhaps in a dry run */
     const char *metrics; /* or NULL */
     int64_t length;      /* 0 until the model is known, unless it was given */
     int64_t micro_batch;
@@ -24,6 +27,14 @@ typedef struct settings {
     int64_t seed;
     bool in_order;
     bool is_bfloat16;
+    int64_t validation_samples; /* -1 until the data is known, unless it was given */
+    int64_t eval_every;
+    bool as_json;
+
+    const char *out;   /* or NULL */
+    int64_t out_dtype; /* an hp_dtype */
+    int64_t checkpoint_every;
+    int64_t kept; /* 0 for the library's default */
 
     const char *mesh; /* or NULL */
     int64_t workers;  /* that it has */
@@ -38,17 +49,22 @@ typedef struct settings {
     int64_t memory_limit;      /* or 0 */
     bool is_dry_run;
 
-    double learning_rate;
+    double learning_rate; /* -1 until the model is known, unless it was given */
     bool is_cosine;
     int64_t warmup; /* -1 until the steps are known, unless it was given */
     double betas[2];
     double weight_decay;
     double clip;
+    int64_t lora_rank; /* or 0 */
+    double lora_alpha;
 
     int64_t sample_length;
     const char *prompt;
     double temperature;
+    int64_t top_k; /* or 0 */
 } settings;
 
 /* Exits on wrong usage. */
 settings settings_parse(int argc, char **argv);
+
+const char *settings_command_name(command which);

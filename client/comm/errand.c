@@ -1,0 +1,24 @@
+/* Keeps track of the threads that make calls of their own. */
+#include "comm/job.h"
+#include "runtime/thread.h"
+
+bool job_start_errand(hp_ctx *c, errand *self, const char *name, void *(*run)(void *),
+                      void *argument) {
+    if (!thread_start(&self->thread, name, run, argument))
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "cannot start a thread");
+    self->next = c->job->errands;
+    c->job->errands = self;
+    return true;
+}
+
+void job_end_errand(hp_ctx *c, job *owner, errand *self) {
+    errand **link = &owner->errands;
+    while (*link && *link != self)
+        link = &(*link)->next;
+    if (!*link)
+        return;
+    if (owner->control && !ctx_ok(c))
+        control_fail(owner->control, c->error.text);
+    pthread_join(self->thread, NULL);
+    *link = self->next;
+}

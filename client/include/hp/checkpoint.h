@@ -1,0 +1,65 @@
+/* Saves a model and its optimizer, and loads them on any other workers and mesh.
+ * docs/checkpoints.md has the format and an example. Every worker makes each of these calls that
+ * takes a context. */
+#pragma once
+
+#include "hp/optimizer.h"
+
+/* A folder of checkpoints. */
+typedef struct hp_checkpoints hp_checkpoints;
+
+typedef struct hp_checkpoints_options {
+    uint64_t size;
+    int64_t keep; /* how many of the newest; by default 2 */
+    /* Not 0: parameters that require no gradient are neither saved nor loaded. They need their
+     * values before hp_checkpoints_load. */
+    int64_t skips_frozen;
+} hp_checkpoints_options;
+
+/* After hp_job_join. It makes the folder, locks it against other jobs, and finds the newest sound
+ * checkpoint on any host. A damaged one is named in a warning; if all are, that is an error. */
+HP_API hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,
+                                       const hp_checkpoints_options *options, hp_checkpoints **out);
+
+/* Waits for a save that is under way. NULL is ignored. */
+HP_API void hp_checkpoints_destroy(hp_ctx *c, hp_checkpoints *checkpoints);
+
+/* The steps done in the newest one, which may still be being written; -1 if there is none. */
+HP_API int64_t hp_checkpoints_step(const hp_checkpoints *checkpoints);
+
+/* States something that decides a run, such as a batch size or a hash of the data. Later saves
+ * store it, and it is an error if the checkpoint that was found has another value. Both texts are
+ * as for hp_job_agree. The library states the seed, the optimizer's settings and a trainer's. */
+HP_API hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *checkpoints, const char *name,
+                                        const char *value);
+
+/* What the checkpoint that was found has for a name, or NULL. It lasts until the next load. */
+HP_API const char *hp_checkpoints_setting(const hp_checkpoints *checkpoints, const char *name);
+
+/* The setting that holds the `steps` of the optimizer's schedule. It is loaded, not compared. */
+#define HP_HORIZON_SETTING "the schedule's horizon"
+
+/* Loads the newest, before the trainer is made and after hp_module_to_empty. The optimizer, which
+ * may be NULL, gets its state, its groups' settings, its count of steps and its schedule's horizon.
+ * That count is also the position in the data, which is a function of the step. */
+HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
+                                     hp_optimizer *optimizer);
+
+typedef struct hp_save_options {
+    uint64_t size;
+    /* Not 0: this worker takes no snapshot, which needs memory, and waits for the save instead. */
+    int64_t waits;
+} hp_save_options;
+
+/* Copies this worker's share of the state, and writes that in the background. It first waits for
+ * the save before. A save that fails leaves the earlier checkpoints as they are, and is the error
+ * of the next save, wait or trainer's step. `optimizer` may be NULL. */
+HP_API hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
+                                     hp_optimizer *optimizer, const hp_save_options *options);
+
+/* Returns once the last save is on the disk. */
+HP_API hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *checkpoints);
+
+/* The newest one's folder; and where hosts share none, which of them have it. The innermost scope
+ * owns the text. Any worker can ask alone. */
+HP_API const char *hp_checkpoints_describe(hp_ctx *c, const hp_checkpoints *checkpoints);

@@ -1,0 +1,30 @@
+/* A key-value cache, with which a language model computes each token only once as it generates. */
+#pragma once
+
+#include "hp/functional.h"
+#include "hp/module.h"
+
+typedef struct hp_kv_cache hp_kv_cache;
+
+HP_API hp_status hp_kv_cache_create(hp_ctx *c, hp_kv_cache **out);
+
+/* NULL is ignored. */
+HP_API void hp_kv_cache_destroy(hp_ctx *c, hp_kv_cache *cache);
+
+/* The tokens of each sequence that it has seen. */
+HP_API int64_t hp_kv_cache_length(const hp_kv_cache *cache);
+
+/* As hp_call without gradients, on tokens [batch, length] that follow those that the cache has
+ * seen. An error empties the cache. */
+HP_API hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *cache, hp_module *model,
+                                  hp_tensor tokens);
+
+/* ---- For a model's code. Outside such a call they act as if the cache were empty. ---- */
+
+/* The int64 positions [length] of the tokens at hand. */
+HP_API hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length);
+
+/* Causal hp_attention without a mask, that also sees the keys and values of the earlier tokens. A
+ * model has to make these calls in the same order each time. */
+HP_API hp_tensor hp_kv_cache_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys,
+                                       hp_tensor values, const hp_attention_options *options);

@@ -1,0 +1,34 @@
+/* Turns text into tokens and back. */
+#pragma once
+
+#include "hp/base.h"
+
+typedef struct hp_tokenizer hp_tokenizer;
+
+/* The caller sets `size`. */
+typedef struct hp_tokenizer_info {
+    uint64_t size;
+    int64_t vocabulary;  /* one more than the highest token */
+    int64_t end_token;   /* or -1 if the folder names none */
+    int64_t takes_bytes; /* not 0: each byte is a token, and the end token is a line feed */
+    uint64_t hash;       /* of all that decides the tokens, for hp_job_agree */
+} hp_tokenizer_info;
+
+/* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, and refuses by name any part
+ * that it does not have. If the folder has no tokenizer, or is NULL, the tokens are bytes. `info`
+ * may be NULL. */
+HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, hp_tokenizer_info *info,
+                                     hp_tokenizer **out);
+
+/* NULL is ignored. */
+HP_API void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer);
+
+/* The int64 tokens [count] of `length` bytes of UTF-8, with any that the tokenizer puts around a
+ * text. */
+HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const char *text,
+                                     int64_t length);
+
+/* The bytes of a token, which may be only a part of a character, and have no terminator. They last
+ * as long as the tokenizer. An unknown token has none. */
+HP_API const char *hp_tokenizer_spell(const hp_tokenizer *tokenizer, int64_t token,
+                                      int64_t *length);

@@ -1,0 +1,232 @@
+/* Deals the state among the workers that hold it, takes the snapshot, and starts the writer. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "common/clock.h"
+#include "io/save_task.h"
+#include "runtime/sized.h"
+#include "tensor/copy.h"
+
+static const int64_t ALL_CHUNKS_BYTES = 8 * MIB;
+static const int64_t SMALLEST_CHUNK_BYTES = 64 * KIB;
+
+/* What a worker has of one item. Workers with the same tile have the same hash. */
+typedef struct offer {
+    uint64_t tile_hash;
+    int64_t bytes;
+    int64_t rank;
+} offer;
+
+static offer make_offer(const state_item *entry, int64_t rank) {
+    tile own = tensor_tile(entry->like);
+    return (offer){XXH3_64bits(own.stripes, (size_t)own.rank * sizeof *own.stripes),
+                   entry->own ? (int64_t)tensor_local_bytes(entry->own) : 0, rank};
+}
+
+static int compare_offers(const void *first, const void *second) {
+    const offer *a = first;
+    const offer *b = second;
+    if (a->tile_hash != b->tile_hash)
+        return a->tile_hash < b->tile_hash ? -1 : 1;
+    return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+/* Gives each tile to the holder that has the least to write so far. Returns whether this worker
+ * gets one. */
+static bool deal_item(offer *offers, int64_t count, int64_t *loads, int64_t own_rank) {
+    qsort(offers, (size_t)count, sizeof *offers, compare_offers);
+    bool is_own = false;
+    for (const offer *next = offers; next < offers + count;) {
+        const offer *chosen = NULL;
+        for (uint64_t hash = next->tile_hash; next < offers + count && next->tile_hash == hash;
+             next++)
+            if (next->bytes > 0 && (!chosen || loads[next->rank] < loads[chosen->rank]))
+                chosen = next;
+        if (chosen)
+            loads[chosen->rank] += chosen->bytes;
+        is_own = is_own || (chosen && chosen->rank == own_rank);
+    }
+    return is_own;
+}
+
+/* Leaves `own` set only in the items that this worker writes. */
+static bool deal_state(hp_ctx *c, state_list *state) {
+    size_t size = (size_t)c->job->size;
+    offer *all = memory_array(c, size * state->count + size, sizeof *all);
+    int64_t *loads = memory_array(c, size, sizeof *loads);
+    if (all && loads) {
+        offer *own = all + (size_t)c->job->rank * state->count;
+        for (size_t i = 0; i < state->count; i++)
+            own[i] = make_offer(&state->items[i], c->job->rank);
+        hp_comm_all_gather(c, own, all, (int64_t)(state->count * sizeof *all), HP_UINT8,
+                           &(hp_comm_options){sizeof(hp_comm_options), NULL, "who saves what"});
+    }
+    for (size_t i = 0; all && loads && ctx_ok(c) && i < state->count; i++) {
+        offer *of_item = all + size * state->count;
+        for (size_t rank = 0; rank < size; rank++)
+            of_item[rank] = all[rank * state->count + i];
+        if (!deal_item(of_item, (int64_t)size, loads, c->job->rank))
+            state->items[i].own = NULL;
+    }
+    memory_free(c, all);
+    memory_free(c, loads);
+    return ctx_ok(c);
+}
+
+static void make_segments(hp_ctx *c, save_task *task, const state_list *state, bool copies) {
+    task->segments = memory_array(c, state->count + 1, sizeof *task->segments);
+    if (!task->segments)
+        return;
+    task->segment_count = 1;
+    safetensors_header header = {0};
+    for (const state_item *entry = state->items; entry < state->items + state->count; entry++) {
+        if (!entry->own)
+            continue;
+        if (entry->own->storage->is_blank)
+            ctx_set_error(c, HP_ERROR_STATE, "%s has no values to save", entry->name);
+        tensor local = tensor_local(entry->own);
+        tensor *holder = copies ? tensor_clone(c, &local, local.dtype) : object_retain(entry->own);
+        if (!holder)
+            break;
+        tile own = tensor_tile(entry->like);
+        shard_header_add(&header, entry->name, local.dtype, &own);
+        task->segments[task->segment_count++] =
+            (save_segment){holder, tensor_data(holder), tensor_bytes(&local)};
+    }
+    task->header = safetensors_header_finish(&header, &task->segments[0].bytes);
+    task->segments[0].data = task->header;
+    if (!task->header)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a shard's header");
+}
+
+/* Only the stages that hold a parameter have counted its steps. */
+static bool describe_groups(hp_ctx *c, json_t *groups, const hp_optimizer *optimizer) {
+    int64_t *steps = memory_array(c, (size_t)optimizer->slot_count, sizeof *steps);
+    for (int64_t i = 0; steps && i < optimizer->slot_count; i++)
+        steps[i] = optimizer->slots[i].steps;
+    hp_comm_all_reduce(c, steps, steps, optimizer->slot_count, HP_INT64, HP_MAX,
+                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "the optimizer's steps"});
+    bool is_whole = steps != NULL;
+    for (int64_t i = 0; is_whole && i < optimizer->slot_count; i++) {
+        const optimizer_slot *slot = &optimizer->slots[i];
+        json_t *group = json_pack("{sI sf sf}", "steps", (json_int_t)steps[i], "learning_rate",
+                                  slot->learning_rate, "weight_decay", slot->weight_decay);
+        is_whole = json_object_set_new(groups, slot->parameter.site->path, group) == 0;
+    }
+    memory_free(c, steps);
+    return is_whole;
+}
+
+static void describe_state(hp_ctx *c, save_task *task, const state_list *state,
+                           const hp_optimizer *optimizer) {
+    task->keys = json_pack(
+        "{sI sf so s{} s{}}", "step", (json_int_t)(optimizer ? optimizer->steps_done : 0), "time",
+        clock_unix(), "settings", json_deep_copy(task->home->settings), "tensors", "groups");
+    bool is_whole = task->keys != NULL;
+    for (const state_item *entry = state->items; is_whole && entry < state->items + state->count;
+         entry++) {
+        const shape *whole = &entry->like->shape;
+        json_t *described = stored_form_write(entry->like->dtype, whole->sizes, whole->rank);
+        is_whole = json_object_set_new(json_object_get(task->keys, "tensors"), entry->name,
+                                       described) == 0 &&
+                   json_object_set_new(described, "role", json_string(entry->role)) == 0;
+    }
+    if (is_whole && optimizer)
+        is_whole = describe_groups(c, json_object_get(task->keys, "groups"), optimizer) &&
+                   json_object_set_new(json_object_get(task->keys, "settings"), HP_HORIZON_SETTING,
+                                       json_sprintf("%" PRId64, optimizer->schedule.steps)) == 0;
+    if (!is_whole)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a checkpoint's manifest");
+}
+
+static void make_room(hp_ctx *c, save_task *task) {
+    const folder_map *folders = &task->home->map;
+    size_t size = (size_t)c->job->size;
+    task->outcomes = memory_array(c, size, sizeof *task->outcomes);
+    task->shards = memory_array(c, size, sizeof *task->shards);
+    if (folders->keeper_count == 1)
+        return;
+    bool is_keeper = c->job->rank == folders->keepers[0] || c->job->rank == folders->keepers[1];
+    task->starts = memory_array(c, size + 1, sizeof *task->starts);
+    task->copies = is_keeper ? memory_array(c, size, sizeof *task->copies) : NULL;
+    task->chunk_bytes = (size_t)max_i64(ALL_CHUNKS_BYTES / c->job->size, SMALLEST_CHUNK_BYTES);
+    task->chunks = memory_array(c, is_keeper ? size + 1 : 1, task->chunk_bytes);
+}
+
+static void destroy_task(hp_ctx *c, save_task *task) {
+    for (size_t i = 0; i < task->segment_count; i++)
+        object_release(c, task->segments[i].holder);
+    json_decref(task->keys);
+    free(task->header);
+    memory_free(c, task->segments);
+    memory_free(c, task->outcomes);
+    memory_free(c, task->shards);
+    memory_free(c, task->starts);
+    memory_free(c, task->copies);
+    memory_free(c, task->chunks);
+    memory_free(c, task);
+}
+
+static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
+                  const hp_optimizer *optimizer, bool copies) {
+    save_task *task = memory_array(c, 1, sizeof *task);
+    if (!task)
+        return;
+    checkpoint_id id = {self->last_serial + 1, optimizer ? optimizer->steps_done : 0};
+    task->home = self;
+    task->folder = checkpoint_path(self->folder.text, id);
+    describe_state(c, task, state, optimizer);
+    make_segments(c, task, state, copies);
+    make_room(c, task);
+    if (!ctx_ok(c) || !job_start_errand(c, &task->thread, "hp-checkpoint", save_task_run, task)) {
+        destroy_task(c, task);
+        return;
+    }
+    self->saving = task;
+    self->has_saved = true;
+    self->newest = id;
+    self->last_serial = id.serial;
+    for (int64_t rank = 0; rank < c->job->size; rank++)
+        self->has_newest[rank] = folder_map_is_kept(&self->map, rank);
+}
+
+bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self) {
+    save_task *task = self->saving;
+    if (!task)
+        return ctx_ok(c);
+    job_end_errand(c, self->job, &task->thread);
+    if (task->status != HP_OK)
+        ctx_set_error(c, task->status, "%s", task->why.text);
+    destroy_task(c, task);
+    self->saving = NULL;
+    return ctx_ok(c);
+}
+
+bool checkpoints_poll(hp_ctx *c, hp_checkpoints *self) {
+    return self->saving && self->saving->is_done ? checkpoints_finish_save(c, self) : ctx_ok(c);
+}
+
+hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
+                              hp_optimizer *optimizer, const hp_save_options *given) {
+    hp_save_options options;
+    if (!SIZED_READ(c, &options, given, "hp_save_options") ||
+        !checkpoints_check_call(c, self, model, optimizer) || !checkpoints_finish_save(c, self))
+        return hp_check(c);
+    state_list state = {0};
+    if (checkpoints_require_own(c, self, optimizer) &&
+        state_list_add_model(c, &state, model, self->options.skips_frozen) &&
+        (!optimizer || state_list_add_optimizer(c, &state, optimizer)) && deal_state(c, &state))
+        start(c, self, &state, optimizer, !options.waits);
+    memory_free(c, state.items);
+    if (options.waits)
+        checkpoints_finish_save(c, self);
+    return c->status;
+}
+
+hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *self) {
+    if (ctx_require(c, self, "the checkpoints"))
+        checkpoints_finish_save(c, self);
+    return hp_check(c);
+}

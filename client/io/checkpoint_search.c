@@ -1,0 +1,152 @@
+/* Finds the newest checkpoint of which any host has a sound copy. The workers that see a copy share
+ * the work of verifying it. */
+#include <string.h>
+#include <xxhash.h>
+
+#include "io/checkpoints.h"
+
+typedef enum finding { COPY_ABSENT, COPY_SOUND, COPY_DAMAGED, COPY_TOO_NEW } finding;
+
+typedef struct verdict {
+    finding found;
+    uint64_t manifest_hash;
+    failure why;
+} verdict;
+
+typedef struct search {
+    hp_checkpoints *home;
+    const int32_t *leaders;
+    int64_t rank;
+    int64_t size;
+    checkpoint_id *candidates; /* each folder's, at its leader's rank */
+    verdict *verdicts;
+    failure first_damage;
+} search;
+
+static bool share(hp_ctx *c, const void *own, void *all, size_t bytes, const char *label) {
+    return hp_comm_all_gather(c, own, all, (int64_t)bytes, HP_UINT8,
+                              &(hp_comm_options){sizeof(hp_comm_options), NULL, label}) == HP_OK;
+}
+
+static checkpoint_id choose_candidate(hp_ctx *c, const search *self, int64_t limit) {
+    checkpoint_id newest = {0};
+    failure why;
+    if (self->leaders[self->rank] == self->rank)
+        file_check(c, checkpoint_find_newest(self->home->folder.text, limit, &newest, &why), &why);
+    if (!share(c, &newest, self->candidates, sizeof newest, "the newest checkpoint"))
+        return (checkpoint_id){0};
+    newest = self->candidates[0];
+    for (int64_t rank = 1; rank < self->size; rank++)
+        if (self->candidates[rank].serial > newest.serial)
+            newest = self->candidates[rank];
+    return newest;
+}
+
+static void verify_share(const search *self, checkpoint_id id, verdict *out) {
+    manifest *found = &self->home->found;
+    size_t sharers = 0;
+    size_t own = 0;
+    for (int64_t rank = 0; rank < self->size; rank++) {
+        own = rank == self->rank ? sharers : own;
+        sharers += self->leaders[rank] == self->leaders[self->rank];
+    }
+    bool is_sound =
+        manifest_read(found, checkpoint_path(self->home->folder.text, id).text, &out->why);
+    for (size_t i = own; is_sound && i < json_array_size(found->shards); i += sharers)
+        is_sound = shard_verify(found, i, &out->why);
+    out->found = is_sound ? COPY_SOUND : found->is_too_new ? COPY_TOO_NEW : COPY_DAMAGED;
+    out->manifest_hash = is_sound ? XXH3_64bits(found->text, found->length) : 0;
+}
+
+/* Leaves each folder's worst verdict with its leader. */
+static void judge(hp_ctx *c, search *self) {
+    for (int64_t rank = 0; rank < self->size; rank++) {
+        const verdict *given = &self->verdicts[rank];
+        verdict *of_folder = &self->verdicts[self->leaders[rank]];
+        if (given->found > of_folder->found)
+            *of_folder = *given;
+    }
+    for (int64_t rank = 0; rank < self->size; rank++) {
+        const verdict *given = &self->verdicts[rank];
+        if (given->found == COPY_TOO_NEW)
+            file_check(c, false, &given->why);
+        if (given->found != COPY_DAMAGED || self->leaders[rank] != rank)
+            continue;
+        if (!*self->first_damage.text)
+            self->first_damage = given->why;
+        if (self->rank == 0)
+            ctx_warn(c, "passing over a damaged checkpoint on host %s: %s",
+                     job_host_of(c->job, rank), given->why.text);
+    }
+}
+
+/* Gives the first rank that has a sound copy, or -1. */
+static int64_t mark_holders(const search *self) {
+    int64_t source = -1;
+    for (int64_t rank = 0; rank < self->size; rank++) {
+        const verdict *given = &self->verdicts[self->leaders[rank]];
+        if (source < 0 && given->found == COPY_SOUND)
+            source = rank;
+        self->home->has_newest[rank] = source >= 0 && given->found == COPY_SOUND &&
+                                       given->manifest_hash == self->verdicts[source].manifest_hash;
+    }
+    return source;
+}
+
+static void pass_manifest(hp_ctx *c, hp_checkpoints *home, int64_t source) {
+    hp_comm_options options = {sizeof options, .label = "the checkpoint's manifest"};
+    int64_t length = (int64_t)home->found.length;
+    hp_comm_broadcast(c, &length, 1, HP_INT64, source, &options);
+    char *text = ctx_ok(c) ? memory_allocate(c, (size_t)length) : NULL;
+    if (text && c->job->rank == source)
+        memcpy(text, home->found.text, (size_t)length);
+    hp_comm_broadcast(c, text, length, HP_UINT8, source, &options);
+    manifest_close(&home->found);
+    failure why;
+    file_path folder = checkpoint_path(home->folder.text, home->newest);
+    if (text && ctx_ok(c))
+        file_check(c, manifest_parse(&home->found, folder.text, text, (size_t)length, &why), &why);
+    memory_free(c, text);
+}
+
+/* Returns whether the search is over. */
+static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
+    checkpoint_id own = self->candidates[self->leaders[self->rank]];
+    verdict seen;
+    memset(&seen, 0, sizeof seen);
+    manifest_close(&self->home->found);
+    if (own.serial == id.serial && own.step == id.step)
+        verify_share(self, id, &seen);
+    if (!share(c, &seen, self->verdicts, sizeof seen, "whether the checkpoint is sound"))
+        return true;
+    judge(c, self);
+    int64_t source = mark_holders(self);
+    if (source >= 0) {
+        self->home->newest = id;
+        pass_manifest(c, self->home, source);
+    }
+    return source >= 0 || !ctx_ok(c);
+}
+
+bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
+    search self = {home, home->map.leaders, c->job->rank, c->job->size};
+    self.candidates = memory_array(c, (size_t)self.size, sizeof *self.candidates);
+    self.verdicts = memory_array(c, (size_t)self.size, sizeof *self.verdicts);
+    home->newest = (checkpoint_id){0};
+    home->has_saved = false;
+    home->last_serial = checkpoint_last_serial(home->folder.text);
+    hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_MAX,
+                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "the last checkpoint"});
+    for (checkpoint_id tried = {INT64_MAX}; ctx_ok(c);) {
+        tried = choose_candidate(c, &self, tried.serial);
+        if (tried.serial == 0 || try_candidate(c, &self, tried))
+            break;
+    }
+    if (home->newest.serial == 0 && *self.first_damage.text)
+        ctx_set_error(c, HP_ERROR_FILE,
+                      "no checkpoint in %s is sound: %s. To start again, move them away",
+                      home->folder.text, self.first_damage.text);
+    memory_free(c, self.candidates);
+    memory_free(c, self.verdicts);
+    return ctx_ok(c);
+}

@@ -1,0 +1,47 @@
+/* Lists the tensors that a checkpoint holds. */
+#include "io/checkpoints.h"
+
+/* NULL after an error. */
+static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const tensor *like,
+                       tensor *own) {
+    state_item *items =
+        memory_make_room(c, self->items, self->count, &self->capacity, sizeof *items);
+    if (!items)
+        return NULL;
+    self->items = items;
+    items[self->count] = (state_item){"", role_name, like, like->is_elsewhere ? NULL : own};
+    return &items[self->count++];
+}
+
+bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool skips_frozen) {
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, model, kind);
+        for (size_t i = 0; all && i < all->count; i++) {
+            tensor *value = all->items[i].value;
+            if (skips_frozen && kind == ROLE_PARAMETER && !value->requires_grad)
+                continue;
+            state_item *added = add(
+                c, self, kind == ROLE_PARAMETER ? ROLE_OF_PARAMETER : ROLE_OF_BUFFER, value, value);
+            if (!added || (added->own && !tensor_check_has_data(c, value)))
+                return false;
+            text_copy(added->name, sizeof added->name, all->items[i].site->path);
+        }
+    }
+    return ctx_ok(c);
+}
+
+bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
+    if (!optimizer_prepare(c, optimizer))
+        return false;
+    for (const optimizer_slot *slot = optimizer->slots;
+         slot < optimizer->slots + optimizer->slot_count; slot++) {
+        for (int k = 0; k < optimizer->rule->count_state(optimizer); k++) {
+            state_item *added = add(c, self, ROLE_OF_STATE, slot->parameter.value, slot->state[k]);
+            if (!added)
+                return false;
+            text_append(added->name, sizeof added->name, "%s/%s", slot->parameter.site->path,
+                        optimizer->rule->state_names[k]);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,103 @@
+/* Each worker leaves a file in its folder, and looks for the others'. */
+#include "io/folder_map.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+static file_path probe_path(const char *folder, double stamp, int64_t rank) {
+    return path_in(folder, phrase_format(".probe-%.0f-%" PRId64, stamp * 1e6, rank).text);
+}
+
+/* -1 after an error. */
+static int create(hp_ctx *c, const char *folder, const char *path) {
+    int descriptor = ctx_ok(c) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE) : -1;
+    if (descriptor < 0)
+        ctx_set_error(c, HP_ERROR_FILE, "cannot write in %s: %s", folder, strerror(errno));
+    return descriptor;
+}
+
+static void find_leaders(hp_ctx *c, folder_map *self, const char *folder) {
+    hp_comm_options options = {sizeof options, .label = "who shares the folder"};
+    double stamp = clock_unix();
+    hp_comm_broadcast(c, &stamp, 1, HP_FLOAT64, 0, &options);
+    file_path own = probe_path(folder, stamp, c->job->rank);
+    int probe = create(c, folder, own.text);
+    if (probe < 0)
+        return;
+    close(probe);
+    hp_comm_barrier(c, &options);
+    int32_t leader = 0;
+    while (leader < c->job->rank && !path_exists(probe_path(folder, stamp, leader).text))
+        leader++;
+    hp_comm_all_gather(c, &leader, self->leaders, 1, HP_INT32, &options);
+    unlink(own.text);
+}
+
+/* The second is on another host, if there is one. */
+static void choose_keepers(const job *joined, folder_map *self) {
+    self->keeper_count = 1;
+    for (int32_t rank = 1; rank < joined->size; rank++) {
+        bool is_better =
+            self->keeper_count == 1 ||
+            (strcmp(job_host_of(joined, self->keepers[1]), job_host_of(joined, 0)) == 0 &&
+             strcmp(job_host_of(joined, rank), job_host_of(joined, 0)) != 0);
+        if (self->leaders[rank] == rank && is_better) {
+            self->keepers[1] = rank;
+            self->keeper_count = MOST_KEEPERS;
+        }
+    }
+}
+
+/* Some file systems have no locks, and then there is none. */
+static void take_lock(hp_ctx *c, folder_map *self, const char *folder) {
+    self->lock = create(c, folder, path_in(folder, ".lock").text);
+    self->has_lock = self->lock >= 0;
+    if (self->has_lock && flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        ctx_set_error(c, HP_ERROR_FILE, "%s is in use by another run", folder);
+}
+
+bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder) {
+    const job *joined = c->job;
+    failure why;
+    self->leaders = memory_array(c, (size_t)joined->size, sizeof *self->leaders);
+    if (!self->leaders || !file_check(c, folder_make(folder, &why), &why))
+        return false;
+    find_leaders(c, self, folder);
+    choose_keepers(joined, self);
+    if (ctx_ok(c) && self->leaders[joined->rank] == joined->rank)
+        take_lock(c, self, folder);
+    if (ctx_ok(c) && self->keeper_count > 1 && joined->rank == 0)
+        ctx_warn(c,
+                 "the workers do not share %s, so host %s and host %s each get whole checkpoints",
+                 folder, job_host_of(joined, 0), job_host_of(joined, self->keepers[1]));
+    return ctx_ok(c);
+}
+
+void folder_map_destroy(hp_ctx *c, folder_map *self) {
+    if (self->has_lock)
+        close(self->lock);
+    memory_free(c, self->leaders);
+}
+
+bool folder_map_is_kept(const folder_map *self, int64_t rank) {
+    for (int i = 0; i < self->keeper_count; i++)
+        if (self->leaders[rank] == self->keepers[i])
+            return true;
+    return false;
+}
+
+phrase folder_map_describe(hp_ctx *c, const folder_map *self, const bool *marks) {
+    phrase text = {""};
+    for (int32_t rank = 0; rank < c->job->size; rank++)
+        if (self->leaders[rank] == rank && marks[rank])
+            text_append(text.text, sizeof text.text, "%shost %s", *text.text ? " and " : "",
+                        job_host_of(c->job, rank));
+    return text;
+}

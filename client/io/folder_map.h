@@ -1,0 +1,26 @@
+/* Which workers see the same folder under one name. Equal host names prove nothing either way. */
+#pragma once
+
+#include "comm/group.h"
+#include "io/file.h"
+
+enum { MOST_KEEPERS = 2 };
+
+typedef struct folder_map {
+    int32_t *leaders; /* for each rank, the lowest that sees its folder */
+    /* The leaders whose folders get everything: the only one, or else two. */
+    int32_t keepers[MOST_KEEPERS];
+    int keeper_count;
+    bool has_lock;
+    int lock;
+} folder_map;
+
+/* Every worker calls it. It makes the folder, and each leader locks its own. The map must be all
+ * zeros before; destroy it in any case. */
+bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder);
+void folder_map_destroy(hp_ctx *c, folder_map *self);
+
+bool folder_map_is_kept(const folder_map *self, int64_t rank);
+
+/* As in "host a and host b": those whose leaders are marked. */
+phrase folder_map_describe(hp_ctx *c, const folder_map *self, const bool *marks);

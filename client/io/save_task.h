@@ -1,0 +1,44 @@
+/* One save, as the thread that writes it sees it. That thread makes the collective calls too, so a
+ * checkpoint counts as soon as it is written, whatever the program is doing. */
+#pragma once
+
+#include "io/checkpoints.h"
+
+typedef struct save_segment {
+    tensor *holder; /* counted; NULL for the header */
+    const char *data;
+    size_t bytes;
+} save_segment;
+
+/* What each worker tells the others. */
+typedef struct save_outcome {
+    shard_record shard;
+    failure why; /* empty if all is well */
+} save_outcome;
+
+/* The context's thread makes and frees all of it. */
+typedef struct save_task {
+    errand thread;
+    const hp_checkpoints *home; /* of which it reads only what never changes */
+    file_path folder;
+    json_t *keys; /* of the manifest */
+    char *header;
+    save_segment *segments; /* of this worker's shard */
+    size_t segment_count;
+
+    /* For each rank: */
+    save_outcome *outcomes;
+    shard_record *shards;
+    int64_t *starts;     /* and one more */
+    output_file *copies; /* on a keeper, if there are several */
+    size_t chunk_bytes;  /* that a rank sends a keeper at once */
+    char *chunks;        /* its own, and then on a keeper one for each */
+
+    save_outcome own;
+    hp_status status;
+    failure why;
+    atomic_bool is_done;
+} save_task;
+
+/* The thread's function. */
+void *save_task_run(void *task);

@@ -1,0 +1,110 @@
+/* Writes and reads files of tokens. */
+#include "io/token_file.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum { FORMAT_VERSION = 1, CONVERTED_AT_ONCE = 4096 };
+
+typedef struct writing {
+    FILE *stream;
+    token_file *made;
+} writing;
+
+static bool check_written(hp_ctx *c, const token_file *self, bool is_written) {
+    return is_written ||
+           CTX_FAIL(c, HP_ERROR_FILE, "cannot write the tokens to %s: %s; HP_CACHE_DIR moves them",
+                    self->file.path, strerror(errno));
+}
+
+static bool write_tokens(hp_ctx *c, void *user, const token_list *tokens, int64_t prompt_length) {
+    const writing *self = user;
+    token_trailer *facts = &self->made->facts;
+    if (prompt_length != NO_PROMPT) {
+        record_head head = {(uint32_t)prompt_length, (uint32_t)tokens->count};
+        fwrite_unlocked(&head, sizeof head, 1, self->stream);
+        facts->prompts++;
+    }
+    for (size_t i = 0; i < tokens->count; i++)
+        for (int64_t byte = 0; byte < facts->width; byte++)
+            putc_unlocked(tokens->items[i] >> CHAR_BIT * byte, self->stream);
+    facts->tokens += (int64_t)tokens->count;
+    return check_written(c, self->made, !ferror_unlocked(self->stream));
+}
+
+/* Gives what the trailer's hash should be. */
+static bool hash_contents(token_file *self, int64_t bytes, uint64_t *hash, failure *why) {
+    if (!input_hash(&self->file, 0, bytes, &self->tokens_hash, why))
+        return false;
+    *hash = XXH3_64bits_withSeed(&self->facts, offsetof(token_trailer, hash), self->tokens_hash);
+    return true;
+}
+
+static bool fill(hp_ctx *c, writing *self, const corpus *source, hp_tokenizer *tokenizer) {
+    token_file *made = self->made;
+    failure why;
+    if (!corpus_tokenize(c, source, tokenizer, write_tokens, self) ||
+        !check_written(c, made, fflush(self->stream) == 0) ||
+        !file_check(c, hash_contents(made, ftello(self->stream), &made->facts.hash, &why), &why))
+        return false;
+    fwrite(&made->facts, sizeof made->facts, 1, self->stream);
+    return check_written(c, made, fflush(self->stream) == 0);
+}
+
+bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *name,
+                      const corpus *source, hp_tokenizer *tokenizer) {
+    int error = errno;
+    *self = (token_file){{strdup(name), descriptor}, {FORMAT_VERSION, source->signature, 1}};
+    if (!self->file.path) {
+        close(descriptor);
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for a name");
+    }
+    while ((tokenizer->info.vocabulary - 1) >> CHAR_BIT * self->facts.width > 0)
+        self->facts.width++;
+    errno = error;
+    writing how = {descriptor >= 0 ? fdopen(dup(descriptor), "w") : NULL, self};
+    if (!check_written(c, self, how.stream != NULL) || !how.stream)
+        return false;
+    fill(c, &how, source, tokenizer);
+    fclose(how.stream);
+    return ctx_ok(c);
+}
+
+bool token_file_reuse(token_file *self, const char *path, const corpus *source) {
+    failure why;
+    uint64_t hash;
+    *self = (token_file){.was_cached = true};
+    bool is_open = input_open(&self->file, path, &why);
+    int64_t bytes = self->file.size - (int64_t)sizeof self->facts;
+    if (is_open && bytes >= 0 &&
+        input_read(&self->file, bytes, &self->facts, sizeof self->facts, &why) &&
+        self->facts.version == FORMAT_VERSION && self->facts.signature == source->signature &&
+        hash_contents(self, bytes, &hash, &why) && hash == self->facts.hash)
+        return true;
+    token_file_close(self);
+    return false;
+}
+
+void token_file_close(token_file *self) {
+    input_close(&self->file);
+}
+
+bool token_file_read(hp_ctx *c, const token_file *self, int64_t offset, int64_t count,
+                     int64_t *tokens) {
+    int64_t width = self->facts.width;
+    uint8_t bytes[CONVERTED_AT_ONCE * sizeof(int32_t)];
+    for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
+        int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
+        failure why;
+        if (!input_read(&self->file, offset + done * width, bytes, (size_t)(length * width), &why))
+            return file_check(c, false, &why);
+        for (int64_t i = 0; i < length; i++) {
+            tokens[done + i] = 0;
+            for (int64_t byte = 0; byte < width; byte++)
+                tokens[done + i] |= (int64_t)bytes[i * width + byte] << CHAR_BIT * byte;
+        }
+    }
+    return true;
+}

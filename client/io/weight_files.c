@@ -1,0 +1,148 @@
+/* Opens one file, or those that an index names. */
+#include "io/weight_files.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "comm/group.h"
+#include "io/config.h"
+
+static const int64_t HASHED_PIECE_BYTES = 4 * MIB;
+
+static bool add_file(hp_ctx *c, weight_files *self, const char *path) {
+    for (size_t i = 0; i < self->count; i++)
+        if (strcmp(self->files[i].file.path, path) == 0)
+            return true;
+    safetensors *files =
+        memory_make_room(c, self->files, self->count, &self->capacity, sizeof *files);
+    if (!files)
+        return false;
+    self->files = files;
+    failure why;
+    return file_check(c, safetensors_open(&files[self->count++], path, &why), &why);
+}
+
+static void add_indexed(hp_ctx *c, weight_files *self, const char *folder, const char *path) {
+    config index;
+    config_open(c, &index, path);
+    config places = config_section(&index, "weight_map");
+    for (void *at = json_object_iter(places.root); at && ctx_ok(c);
+         at = json_object_iter_next(places.root, at)) {
+        const char *name = config_text(&places, json_object_iter_key(at), "");
+        if (strchr(name, '/'))
+            ctx_set_error(c, HP_ERROR_FILE, "%s names %s, which is not in its folder", path, name);
+        else
+            add_file(c, self, path_in(folder, name).text);
+    }
+    if (self->count == 0)
+        ctx_set_error(c, HP_ERROR_FILE, "%s has no weight_map", path);
+    config_close(&index);
+}
+
+static bool has_ending(const char *name, const char *ending) {
+    return strlen(name) >= strlen(ending) &&
+           strcmp(name + strlen(name) - strlen(ending), ending) == 0;
+}
+
+/* Weights that went unused would look like a model that has forgotten everything. */
+static void check_has_no_others(hp_ctx *c, const char *folder) {
+    static const char *const ENDINGS[] = {".safetensors", "model.bin", ".bin.index.json", ".pth",
+                                          ".gguf",        ".h5",       ".msgpack"};
+    folder_listing names;
+    failure why;
+    file_check(c, folder_list(folder, &names, &why), &why);
+    for (int i = 0; i < names.count; i++) {
+        const char *name = folder_listing_at(&names, i);
+        for (size_t k = 0; k < COUNT_OF(ENDINGS); k++)
+            if (has_ending(name, ENDINGS[k]) && strstr(name, "model"))
+                ctx_set_error(c, HP_ERROR_FILE,
+                              "%s has %s, but neither " WEIGHTS_NAME " nor its index; fetch those, "
+                              "or write them with save_pretrained",
+                              folder, name);
+    }
+    folder_listing_free(&names);
+}
+
+bool weight_files_open(hp_ctx *c, weight_files *self, const char *folder) {
+    *self = (weight_files){0};
+    file_path single = path_in(folder, WEIGHTS_NAME);
+    file_path index = path_in(folder, WEIGHTS_NAME ".index.json");
+    if (path_exists(single.text))
+        add_file(c, self, single.text);
+    else if (path_exists(index.text))
+        add_indexed(c, self, folder, index.text);
+    else
+        check_has_no_others(c, folder);
+    return ctx_ok(c);
+}
+
+void weight_files_close(hp_ctx *c, weight_files *self) {
+    for (size_t i = 0; i < self->count; i++)
+        safetensors_close(&self->files[i]);
+    memory_free(c, self->files);
+}
+
+const safetensors *weight_files_find(const weight_files *self, const char *name,
+                                     stored_tensor *out) {
+    for (size_t i = 0; i < self->count; i++)
+        if (safetensors_find(&self->files[i], name, out))
+            return &self->files[i];
+    return NULL;
+}
+
+/* The same only for the same files on the same host. */
+static uint64_t identify(const weight_files *self, const char *host) {
+    uint64_t identity = XXH3_64bits(host, strlen(host));
+    for (size_t i = 0; i < self->count; i++) {
+        struct stat status = {0};
+        fstat(self->files[i].file.descriptor, &status);
+        const uint64_t facts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
+                                  (uint64_t)status.st_ctim.tv_nsec};
+        identity = XXH3_64bits_withSeed(facts, sizeof facts, identity);
+    }
+    return identity;
+}
+
+/* The sum of the hashes of every `sharers`-th piece. */
+static uint64_t hash_share(hp_ctx *c, const weight_files *self, uint64_t own, uint64_t sharers) {
+    uint64_t sum = 0;
+    uint64_t number = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        const input_file *file = &self->files[i].file;
+        for (int64_t at = 0; at < file->size && ctx_ok(c); at += HASHED_PIECE_BYTES, number++) {
+            uint64_t hash;
+            failure why;
+            int64_t bytes = min_i64(HASHED_PIECE_BYTES, file->size - at);
+            if (number % sharers == own &&
+                file_check(c, input_hash(file, at, bytes, &hash, &why), &why))
+                sum += XXH3_64bits_withSeed(&hash, sizeof hash, number);
+        }
+    }
+    return sum;
+}
+
+uint64_t weight_files_hash(hp_ctx *c, const weight_files *self) {
+    const job *joined = job_of(c);
+    uint64_t *identities =
+        joined ? memory_array(c, (size_t)joined->size, 2 * sizeof(uint64_t)) : NULL;
+    if (!identities)
+        return 0;
+    uint64_t *shares = identities + joined->size;
+    hp_comm_options options = {sizeof options, .label = "the hash of the weights"};
+    uint64_t identity = identify(self, joined->settings.host);
+    hp_comm_all_gather(c, &identity, identities, 1, HP_INT64, &options);
+    uint64_t own = 0;
+    uint64_t sharers = 1;
+    for (int64_t rank = 0; rank < joined->size; rank++) {
+        own += rank < joined->rank && identities[rank] == identity;
+        sharers += rank != joined->rank && identities[rank] == identity;
+    }
+    uint64_t share = hash_share(c, self, own, sharers);
+    hp_comm_all_gather(c, &share, shares, 1, HP_INT64, &options);
+    uint64_t sum = 0;
+    for (int64_t rank = 0; rank < joined->size; rank++)
+        sum += identities[rank] == identity ? shares[rank] : 0;
+    memory_free(c, identities);
+    return ctx_ok(c) ? sum : 0;
+}

@@ -1,0 +1,197 @@
+/* The tables of flags, with their help. */
+#include "hptrain/flags.h"
+
+#include "common/layout.h"
+#include "common/program/flags.h"
+
+enum { MOST_SEQUENCES = 1 << 24, MOST_STEPS = 1000000000, MOST_SAMPLED = 1000000, MOST_FLAGS = 64 };
+static const double LARGEST_SEED = 0x1p53;
+
+typedef enum takers {
+    TRAIN = 1 << COMMAND_TRAIN,
+    EVAL = 1 << COMMAND_EVAL,
+    SAMPLE = 1 << COMMAND_SAMPLE,
+    TOKENIZE = 1 << COMMAND_TOKENIZE,
+    WITH_MODEL = TRAIN | EVAL | SAMPLE
+} takers;
+
+typedef struct offered_flag {
+    unsigned commands;
+    flag entry;
+} offered_flag;
+
+typedef struct flag_table {
+    command taker;
+    flag flags[MOST_FLAGS];
+    size_t count;
+} flag_table;
+
+static void add_all(flag_table *table, const offered_flag *offered, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (offered[i].commands >> table->taker & 1)
+            table->flags[table->count++] = offered[i].entry;
+}
+
+static void add_inputs(flag_table *table, settings *s) {
+    const offered_flag offered[] = {
+        {WITH_MODEL | TOKENIZE,
+         {"model", "DIR", "a Hugging Face folder; without weights they start random",
+          .text = &s->model}},
+        {TRAIN | EVAL | TOKENIZE,
+         {"data", "PATH", "a text file, JSON Lines, or a folder of them", .text = &s->data}},
+        {TRAIN | EVAL,
+         {"seq-len", "T", "tokens in a sequence (the model's limit, at most 256)",
+          .integer = &s->length, .minimum = 1, .maximum = MOST_SEQUENCES}},
+        {TRAIN | EVAL,
+         {"micro-batch", "N", "sequences that a worker computes at once (4)",
+          .integer = &s->micro_batch, .minimum = 1, .maximum = MOST_SEQUENCES}},
+        {TRAIN,
+         {"global-batch", "G", "sequences in a step of the whole job (8 micro-batches)",
+          .integer = &s->global_batch, .minimum = 1, .maximum = MOST_SEQUENCES}},
+        {TRAIN,
+         {"steps", "N", "steps to take (1000)", .integer = &s->steps, .minimum = 1,
+          .maximum = MOST_STEPS}},
+        {TRAIN,
+         {"epochs", "X", "instead of --steps, passes over the data", .number = &s->epochs,
+          .minimum = 1e-6, .maximum = 1e6}},
+        {WITH_MODEL,
+         {"seed", "N", "for all that is random (0)", .integer = &s->seed, .maximum = LARGEST_SEED}},
+        {TRAIN,
+         {"no-shuffle", NULL, "take the samples in the order of the data", .on = &s->in_order}},
+        {TRAIN,
+         {"val-samples", "N", "held out of the data's end (a twentieth, at most 4 batches)",
+          .integer = &s->validation_samples, .maximum = MOST_STEPS}},
+        {EVAL,
+         {"val-samples", "N", "measure only the last N samples (all)",
+          .integer = &s->validation_samples, .minimum = 1, .maximum = MOST_STEPS}},
+        {TRAIN,
+         {"eval-every", "N", "steps between validations, or 0 for only at the end (100)",
+          .integer = &s->eval_every, .maximum = MOST_STEPS}},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_learning(flag_table *table, settings *s, words *given) {
+    const offered_flag offered[] = {
+        {TRAIN,
+         {"lr", "X", "AdamW's highest rate (1e-3; with weights 5e-5; with --lora 3e-4)",
+          .number = &s->learning_rate, .maximum = 1e6}},
+        {TRAIN,
+         {"schedule", "KIND", "constant, or cosine down to 0 (cosine)", .text = &given->schedule}},
+        {TRAIN,
+         {"warmup", "N", "steps of rising rate (cosine: a twentieth; constant: 0)",
+          .integer = &s->warmup, .maximum = MOST_STEPS}},
+        {TRAIN, {"betas", "A,B", "AdamW's betas (0.9,0.95)", .text = &given->betas}},
+        {TRAIN,
+         {"weight-decay", "X", "on every parameter that trains (0.01)", .number = &s->weight_decay,
+          .maximum = 1e6}},
+        {TRAIN,
+         {"clip", "X", "largest gradient norm, or 0 for no clipping (1)", .number = &s->clip,
+          .maximum = 1e30}},
+        {TRAIN,
+         {"lora", "RANK", "train adapters of this rank on the blocks' linear layers",
+          .integer = &s->lora_rank, .minimum = 1, .maximum = 4096}},
+        {TRAIN,
+         {"lora-alpha", "X", "scales them by X / RANK (twice the rank)", .number = &s->lora_alpha,
+          .minimum = 1e-6, .maximum = 1e6}},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_spreading(flag_table *table, settings *s, words *given) {
+    const offered_flag offered[] = {
+        {WITH_MODEL,
+         {"precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
+          .text = &given->precision}},
+        {WITH_MODEL,
+         {"mesh", "AXES", "as in pp=2,dp=2,shard=2,tp=2, outermost first (all on dp)",
+          .text = &s->mesh}},
+        {WITH_MODEL,
+         {"zero", "LEVEL",
+          "shard 1: optimizer state, 2: gradients too, 3: weights too (0; with a shard axis 3)",
+          .integer = &s->zero, .maximum = HIGHEST_ZERO}},
+        {TRAIN,
+         {"pipeline", "KIND", "1f1b, gpipe or interleaved (1f1b)", .text = &given->pipeline}},
+        {TRAIN,
+         {"stages-per-worker", "N", "of an interleaved pipeline (2)",
+          .integer = &s->stages_per_worker, .minimum = 2, .maximum = LAYOUT_MAX_STAGES}},
+        {TRAIN,
+         {"recompute", "HOW", "none, selective or full: less memory for more time (none)",
+          .text = &given->recompute}},
+        {TRAIN,
+         {"activation-budget", "SIZE", "instead, recompute as little as fits in SIZE, such as 500M",
+          .bytes = &s->activation_budget}},
+        {TRAIN,
+         {"swap", "DIR", "keep activations in a file in DIR until backward",
+          .text = &s->swap_folder}},
+        {TRAIN,
+         {"memory-limit", "SIZE", "for this host's workers (the machine's and the cgroup's)",
+          .bytes = &s->memory_limit}},
+        {TRAIN,
+         {"dry-run", NULL, "print the memory and traffic of each rank, and stop",
+          .on = &s->is_dry_run}},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_outputs(flag_table *table, settings *s, words *given) {
+    const offered_flag offered[] = {
+        {TRAIN,
+         {"out", "DIR", "for the finished model and the checkpoints; a second run resumes",
+          .text = &s->out}},
+        {TRAIN,
+         {"out-dtype", "KIND", "of that model: f32, bf16 or f16 (f32)", .text = &given->out_dtype}},
+        {TRAIN,
+         {"checkpoint-every", "N", "steps between checkpoints, or 0 for only at a stop (100)",
+          .integer = &s->checkpoint_every, .maximum = MOST_STEPS}},
+        {TRAIN,
+         {"keep", "N", "checkpoints to keep (2)", .integer = &s->kept, .minimum = 1,
+          .maximum = MOST_STEPS}},
+        {TRAIN, {"metrics", "FILE", "append a JSON line for each step", .text = &s->metrics}},
+        {EVAL, {"json", NULL, "print the result as a JSON object", .on = &s->as_json}},
+        {TRAIN,
+         {"sample", "N", "after training, print up to N generated tokens",
+          .integer = &s->sample_length, .maximum = MOST_SAMPLED}},
+        {SAMPLE,
+         {"max-tokens", "N", "to generate, unless the text ends before (200)",
+          .integer = &s->sample_length, .minimum = 1, .maximum = MOST_SAMPLED}},
+        {TRAIN | SAMPLE, {"prompt", "TEXT", "what the sample begins with", .text = &s->prompt}},
+        {TRAIN | SAMPLE,
+         {"temperature", "X", "of the sample; 0 always takes the likeliest (0.8)",
+          .number = &s->temperature, .maximum = 100}},
+        {TRAIN | SAMPLE,
+         {"top-k", "K", "draw only from the K likeliest tokens, or 0 for all (0)",
+          .integer = &s->top_k, .maximum = MOST_STEPS}},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static const command_line LINES[] = {
+    [COMMAND_TRAIN] = {"--model DIR --data PATH [OPTIONS]",
+                       "Trains or fine-tunes a language model, alone or as one worker of a job:\n\n"
+                       "  hpctl run -n 2 -- hptrain --model DIR --data FILE --out NEW_DIR\n\n"
+                       "Other commands, each with its own --help:\n"
+                       "  hptrain eval      a model's loss and perplexity on some data\n"
+                       "  hptrain sample    text from a model\n"
+                       "  hptrain tokenize  the tokens of some data"},
+    [COMMAND_EVAL] = {"eval --model DIR --data PATH [OPTIONS]",
+                      "Prints a model's mean loss and perplexity over the data's samples."},
+    [COMMAND_SAMPLE] = {"sample --model DIR [--prompt TEXT] [OPTIONS]",
+                        "Prints the prompt, and what the model writes after it."},
+    [COMMAND_TOKENIZE] = {"tokenize --model DIR --data PATH",
+                          "Prints the tokens that training would see, one on each line."},
+};
+
+void flags_read(settings *s, words *given, int argc, char **argv) {
+    flag_table table = {s->command};
+    add_inputs(&table, s);
+    add_learning(&table, s, given);
+    add_spreading(&table, s, given);
+    add_outputs(&table, s, given);
+    command_line line = LINES[s->command];
+    line.flags = table.flags;
+    line.flag_count = table.count;
+    int operand = flags_parse(&line, argc, argv);
+    if (operand < argc)
+        flags_reject("unexpected argument \"%s\"", argv[operand]);
+}

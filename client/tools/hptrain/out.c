@@ -1,0 +1,83 @@
+/* Resumes from --out, and saves to it. */
+#include "hptrain/out.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/files/file.h"
+#include "common/program/log.h"
+
+static bool are_one_folder(const char *first, const char *second) {
+    struct stat a;
+    struct stat b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static void check_holds_no_model(hp_ctx *c, run *self) {
+    static const char *const NAMES[] = {"model.safetensors", "config.json", "tokenizer.json",
+                                        "adapter"};
+    const char *out = self->settings.out;
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (path_exists(path_in(out, NAMES[i]).text))
+            run_fail(c, HP_ERROR_FILE,
+                     "--out %s has %s already, and no checkpoint to resume from; name a new folder",
+                     out, NAMES[i]);
+}
+
+hp_status out_open(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    file_path below = path_in(s->out, "checkpoints");
+    if (are_one_folder(s->out, s->model))
+        run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
+    if (!path_exists(below.text))
+        check_holds_no_model(c, self);
+    if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)
+        return hp_check(c);
+    int64_t done = hp_checkpoints_step(self->checkpoints);
+    if (done < 0)
+        check_holds_no_model(c, self);
+    return hp_check(c);
+}
+
+hp_status out_resume(hp_ctx *c, const run *self) {
+    const settings *s = &self->settings;
+    int64_t done = hp_checkpoints_step(self->checkpoints);
+    if (hp_checkpoints_load(c, self->checkpoints, self->model, self->plan.optimizer) != HP_OK ||
+        !hp_job_leads(c))
+        return hp_check(c);
+    log_line(LOG_LEVEL_INFO, "resuming after step %" PRId64 " from %s", done,
+             hp_checkpoints_describe(c, self->checkpoints));
+    const char *stored = hp_checkpoints_setting(self->checkpoints, HP_HORIZON_SETTING);
+    int64_t horizon;
+    if (s->is_cosine && stored && text_to_integer(stored, &horizon) && horizon != s->steps)
+        log_line(LOG_LEVEL_WARNING, "the cosine schedule still ends at step %" PRId64 "%s", horizon,
+                 horizon < s->steps ? ", and later steps have a learning rate of 0" : "");
+    return HP_OK;
+}
+
+hp_status out_save_checkpoint(hp_ctx *c, const run *self) {
+    if (hp_checkpoints_step(self->checkpoints) != hp_trainer_steps_done(self->trainer))
+        hp_checkpoints_save(c, self->checkpoints, self->model, self->plan.optimizer,
+                            &(hp_save_options){sizeof(hp_save_options), .waits = true});
+    if (hp_checkpoints_wait(c, self->checkpoints) == HP_OK && hp_job_leads(c))
+        log_line(LOG_LEVEL_INFO, "the checkpoint is %s",
+                 hp_checkpoints_describe(c, self->checkpoints));
+    return hp_check(c);
+}
+
+hp_status out_save_model(hp_ctx *c, const run *self) {
+    const settings *s = &self->settings;
+    file_path adapter = path_in(s->out, "adapter");
+    if (s->lora_rank > 0)
+        hp_model_save_adapter(c, self->model, s->model, adapter.text);
+    hp_model_save(c, self->model, s->model, s->out,
+                  &(hp_model_save_options){sizeof(hp_model_save_options), s->out_dtype});
+    if (hp_check(c) != HP_OK || !hp_job_leads(c))
+        return hp_check(c);
+    log_line(LOG_LEVEL_INFO, "the model is in %s on host %s", s->out, hp_job_host(c));
+    if (s->lora_rank > 0)
+        log_line(LOG_LEVEL_INFO, "it has the adapter merged in, which is also in %s", adapter.text);
+    return HP_OK;
+}

@@ -1,0 +1,15 @@
+/* The folder of --out: the checkpoints below it, and in the end the model. */
+#pragma once
+
+#include "hptrain/run.h"
+
+/* Finds what there is to resume. */
+hp_status out_open(hp_ctx *c, run *self);
+
+/* Loads that. */
+hp_status out_resume(hp_ctx *c, const run *self);
+
+/* Writes a checkpoint, unless this step has one, and waits for it. */
+hp_status out_save_checkpoint(hp_ctx *c, const run *self);
+
+hp_status out_save_model(hp_ctx *c, const run *self);

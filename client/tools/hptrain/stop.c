@@ -1,0 +1,40 @@
+/* A launcher may pass on a signal that its workers have had already, so one that follows at once
+ * does not count as a second. */
+#include "hptrain/stop.h"
+
+#include <signal.h>
+
+#include "common/clock.h"
+#include "common/macros.h"
+
+static const int SIGNALS[] = {SIGTERM, SIGINT};
+static const double ECHO_SECONDS = 1;
+
+static struct sigaction earlier[COUNT_OF(SIGNALS)];
+static hp_trainer *_Atomic asked;
+static _Atomic double first_at;
+
+static void take_signal(int number) {
+    double now = clock_monotonic();
+    if (first_at == 0)
+        first_at = now;
+    hp_trainer_request_stop(asked);
+    if (now - first_at >= ECHO_SECONDS) {
+        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        raise(number);
+    }
+}
+
+void stop_on_signals(hp_trainer *trainer) {
+    asked = trainer;
+    for (size_t i = 0; i < COUNT_OF(SIGNALS); i++)
+        sigaction(SIGNALS[i],
+                  &(struct sigaction){.sa_handler = take_signal, .sa_flags = SA_RESTART},
+                  &earlier[i]);
+}
+
+void stop_restore_signals(void) {
+    for (size_t i = 0; asked && first_at == 0 && i < COUNT_OF(SIGNALS); i++)
+        sigaction(SIGNALS[i], &earlier[i], NULL);
+    asked = NULL;
+}

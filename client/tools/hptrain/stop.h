@@ -1,0 +1,10 @@
+/* Turns SIGTERM and SIGINT into a request to stop at the step's end. */
+#pragma once
+
+#include <hp/trainer.h>
+
+/* A second signal, a second or more after the first, ends the process at once. */
+void stop_on_signals(hp_trainer *trainer);
+
+/* Puts back what the signals did before. */
+void stop_restore_signals(void);

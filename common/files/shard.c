@@ -1,0 +1,150 @@
+/* A shard holds at most one tile of each tensor, and a note that tells which. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/dtype.h"
+#include "common/files/checkpoint.h"
+
+/* Whole tensors are read in batches of about this, so that small ones do not each cost a pass over
+ * all headers. */
+static const size_t BATCH_BYTES = 64 * MIB;
+
+file_path shard_path(const char *folder, size_t index) {
+    return path_in(folder, phrase_format("shard-%05zu.safetensors", index).text);
+}
+
+static file_path note_key(const char *name) {
+    return path_format("tile/%s", name);
+}
+
+void shard_header_add(safetensors_header *header, const char *name, int dtype, const tile *part) {
+    int64_t sizes[LAYOUT_MAX_DIMENSIONS];
+    char note[FAILURE_SIZE] = "[";
+    for (int dimension = 0; dimension < part->rank; dimension++) {
+        const stripe *held = &part->stripes[dimension];
+        sizes[dimension] = held->blocks * held->count;
+        text_append(note, sizeof note, "%s[%" PRId64 ",%" PRId64 ",%" PRId64 "]",
+                    dimension > 0 ? "," : "", held->blocks, held->start, held->count);
+    }
+    text_append(note, sizeof note, "]");
+    safetensors_header_add(header, name, dtype, sizes, part->rank);
+    safetensors_header_note(header, note_key(name).text, note);
+}
+
+static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
+    json_int_t blocks;
+    json_int_t start;
+    json_int_t count;
+    if (json_unpack(numbers, "[III!]", &blocks, &start, &count) != 0 || blocks < 1 ||
+        size % blocks != 0 || start < 0 || count < 0 || count > size / blocks - start)
+        return false;
+    *out = (stripe){blocks, size / blocks, start, count};
+    return true;
+}
+
+static bool parse_tile(const safetensors *shard, const char *name, const stored_form *whole,
+                       tile *out) {
+    const char *note = json_string_value(json_object_get(shard->notes, note_key(name).text));
+    json_t *stripes = note ? json_loads(note, 0, NULL) : NULL;
+    bool is_sound = json_is_array(stripes) && json_array_size(stripes) == (size_t)whole->rank;
+    out->rank = whole->rank;
+    for (int dimension = 0; is_sound && dimension < whole->rank; dimension++)
+        is_sound = parse_stripe(json_array_get(stripes, (size_t)dimension), whole->sizes[dimension],
+                                &out->stripes[dimension]);
+    json_decref(stripes);
+    return is_sound;
+}
+
+bool shard_verify(const manifest *self, size_t index, failure *why) {
+    shard_record expected = manifest_shard(self, index);
+    input_file file;
+    uint64_t hash = 0;
+    bool is_sound = input_open(&file, shard_path(self->folder.text, index).text, why);
+    if (is_sound && file.size != expected.bytes)
+        is_sound = FAIL(why, "%s has %" PRId64 " bytes, where %" PRId64 " were written", file.path,
+                        file.size, expected.bytes);
+    is_sound = is_sound && input_hash(&file, 0, file.size, &hash, why) &&
+               (hash == expected.hash || FAIL(why, "%s does not match its checksum", file.path));
+    input_close(&file);
+    return is_sound;
+}
+
+typedef struct reading {
+    const input_file *file;
+    int64_t offset;
+    int64_t element_bytes;
+    tile_request *request;
+    failure *why;
+} reading;
+
+static bool read_run(void *user, int64_t stored_first, int64_t wanted_first, int64_t count) {
+    const reading *self = user;
+    self->request->filled += count;
+    return input_read(self->file, self->offset + stored_first * self->element_bytes,
+                      (char *)self->request->into + wanted_first * self->element_bytes,
+                      (size_t)(count * self->element_bytes), self->why);
+}
+
+static bool read_from(const manifest *self, const safetensors *shard, tile_request *request,
+                      failure *why) {
+    stored_tensor found;
+    stored_form whole;
+    tile stored;
+    if (!safetensors_find(shard, request->name, &found))
+        return true;
+    if (!manifest_find(self, request->name, &whole) || found.form.dtype != whole.dtype ||
+        !parse_tile(shard, request->name, &whole, &stored) ||
+        tile_count(&stored) != found.form.count)
+        return FAIL(why, "%s does not hold %s as its manifest describes it", shard->file.path,
+                    request->name);
+    reading how = {&shard->file, found.offset, (int64_t)dtype_size(whole.dtype), request, why};
+    return tile_visit_overlap(&stored, &request->part, read_run, &how);
+}
+
+bool shards_read(const manifest *self, tile_request *requests, size_t count, failure *why) {
+    bool is_read = true;
+    for (size_t index = 0; is_read && index < json_array_size(self->shards); index++) {
+        safetensors shard;
+        is_read = safetensors_open(&shard, shard_path(self->folder.text, index).text, why);
+        for (size_t i = 0; is_read && i < count; i++)
+            is_read = read_from(self, &shard, &requests[i], why);
+        safetensors_close(&shard);
+    }
+    for (size_t i = 0; is_read && i < count; i++)
+        if (requests[i].filled != tile_count(&requests[i].part))
+            return FAIL(why, "the shards of %s do not make up %s", self->folder.text,
+                        requests[i].name);
+    return is_read;
+}
+
+static size_t whole_bytes(const manifest *self, const char *name, tile *whole) {
+    stored_form form;
+    manifest_find(self, name, &form);
+    *whole = tile_whole(form.sizes, form.rank);
+    return (size_t)form.count * dtype_size(form.dtype);
+}
+
+bool shards_read_whole(const manifest *self, const char *const *names, size_t count,
+                       whole_visitor *visit, void *user, failure *why) {
+    tile_request *batch = calloc(count + 1, sizeof *batch);
+    bool goes_on = batch || FAIL(why, "out of memory to read %s", self->folder.text);
+    for (size_t next = 0; goes_on && next < count;) {
+        size_t size = 0;
+        for (size_t bytes = 0; goes_on && next < count && bytes < BATCH_BYTES; size++) {
+            batch[size] = (tile_request){names[next++]};
+            size_t own = whole_bytes(self, batch[size].name, &batch[size].part);
+            batch[size].into = malloc(own + 1);
+            goes_on = batch[size].into || FAIL(why, "out of memory for %s", batch[size].name);
+            bytes += own;
+        }
+        goes_on = goes_on && shards_read(self, batch, size, why);
+        for (tile_request *each = batch; each < batch + size; each++) {
+            size_t bytes = whole_bytes(self, each->name, &each->part);
+            goes_on = goes_on && visit(user, each->name, each->into, bytes);
+            free(each->into);
+        }
+    }
+    free(batch);
+    return goes_on;
+}

@@ -1,0 +1,37 @@
+"""The tiny model folders that tests/parity/make_folder_goldens.py wrote with `transformers`."""
+
+import json
+import shutil
+
+from harness import TEXT
+
+FOLDERS = TEXT.parent / "folders"
+FAMILIES = ["gpt2", "smollm", "llama3", "qwen2"]
+MIXED = FOLDERS / "text.txt"
+
+
+def expected_of(family):
+    return json.loads((FOLDERS / f"{family}.json").read_text())
+
+
+def copy_of(cluster, family, name="copy"):
+    return shutil.copytree(FOLDERS / family, cluster.folder / name)
+
+
+def change_json(path, change):
+    contents = json.loads(path.read_text())
+    change(contents)
+    path.write_text(json.dumps(contents))
+
+
+def tokenize(cluster, model, data):
+    run = cluster.start("hptrain", "tokenize", "--model", model, "--data", data).expect(0)
+    return [int(line) for line in run.out.splitlines()]
+
+
+def evaluation(model, *flags):
+    return ["hptrain", "eval", "--model", model, "--data", MIXED, "--seq-len", 24, "--json", *flags]
+
+
+def evaluate(cluster, model, *flags):
+    return json.loads(cluster.start(*evaluation(model, *flags)).expect(0).out)

@@ -1,0 +1,203 @@
+/* What importing, generating and checkpoints are built on, in one process. */
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/files/checkpoint.h"
+#include "models/rope.h"
+#include "support/blocks.h"
+
+static char folder[] = "/tmp/hp-folders-XXXXXX";
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+static void remove_folder(void) {
+    nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static void make_folder(void) {
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    atexit(remove_folder);
+}
+
+static hp_tensor rotary_frequencies(const char *settings) {
+    config file;
+    float frequencies[2] = {0};
+    phrase path = temporary_file(settings, strlen(settings));
+    if (config_open(c, &file, path.text))
+        rope_read_frequencies(&file, 2, frequencies);
+    config_close(&file);
+    return vector_of(NUMBERS(frequencies[0], frequencies[1]));
+}
+
+TEST(the_rotary_settings_are_at_the_top_or_inside_and_an_unknown_type_is_refused) {
+    EXPECT_VALUES(rotary_frequencies("{\"rope_theta\": 500000}"), 1, 0.001414214);
+    EXPECT_VALUES(rotary_frequencies("{\"rope_parameters\": {\"rope_theta\": 500000}}"), 1,
+                  0.001414214);
+    hp_tensor scaled = rotary_frequencies(
+        "{\"rope_theta\": 500000, \"rope_scaling\": {\"rope_type\": \"llama3\", \"factor\": 8, "
+        "\"low_freq_factor\": 1, \"high_freq_factor\": 4, \"original_max_position_embeddings\": "
+        "8192}}");
+    ck_assert_double_eq_tol(hp_tensor_item(c, hp_select(c, scaled, 0, 1)), 0.00052485, 1e-8);
+    rotary_frequencies("{\"rope_scaling\": {\"type\": \"yarn\"}}");
+    EXPECT_ERROR(HP_ERROR_FILE, "yarn");
+}
+
+TEST(adjacent_query_heads_share_a_key_head_and_rotation_pairs_the_halves) {
+    hp_tensor values = hp_reshape(c, vector_of(NUMBERS(10, 20)), HP_INTS(1, 2, 1, 1));
+    hp_tensor queries = hp_full(c, 1, HP_FLOAT32, HP_INTS(1, 6, 1, 1));
+    EXPECT_VALUES(hp_kv_cache_attention(c, queries, values, values, NULL), 10, 10, 10, 20, 20, 20);
+    hp_tensor angles = hp_rotary_angles(c, hp_full(c, 1, HP_INT64, NULL, 0), 4, 10000);
+    EXPECT_VALUES(hp_rotary(c, vector_of(NUMBERS(1, 0, 0, 0)), angles), cos(1), 0, sin(1), 0);
+}
+
+static void write_values(hp_module *model, const char *path, const double *values, int64_t count) {
+    hp_tensor_write(c, hp_parameter(c, model, path), values, HP_FLOAT64, count);
+}
+
+TEST(gpt2_stores_its_matrices_as_in_by_out_and_bfloat16_weights_train_in_float32) {
+    const char *settings =
+        "{\"model_type\": \"gpt2\", \"n_embd\": 2, \"n_head\": 1, \"n_layer\": 1}";
+    const char *name = "transformer.h.0.attn.c_proj.weight";
+    hp_module *model;
+    make_folder();
+    file_write(path_in(folder, "config.json").text, settings, strlen(settings), &(failure){""});
+    hp_model_create(c, folder, NULL, &model);
+    write_values(model, name, NUMBERS(1, 2, 3, 4));
+    hp_model_save(c, model, folder, folder,
+                  &(hp_model_save_options){sizeof(hp_model_save_options), HP_BFLOAT16});
+    hp_model_create(c, folder, NULL, &model);
+    EXPECT_VALUES(hp_call(c, model, "transformer.h.0.attn.c_proj", vector_of(NUMBERS(1, 0))), 1, 2);
+    hp_optimizer *optimizer;
+    hp_sgd_create(c, model, 0.001, NULL, &optimizer);
+    hp_tensor first = hp_select(c, hp_select(c, hp_parameter(c, model, name), 0, 0), 0, 0);
+    for (int step = 0; step < 100; step++) {
+        hp_backward(c, total(hp_parameter(c, model, name)));
+        hp_optimizer_step(c, optimizer, NULL);
+    }
+    ck_assert_double_eq_tol(hp_tensor_item(c, first), 0.9, 1e-5);
+}
+
+static int each_family(void) {
+    return 2;
+}
+
+TEST_EACH(tokens_fed_in_parts_through_a_cache_get_the_logits_of_the_whole, each_family) {
+    hp_module *model;
+    hp_kv_cache *cache;
+    hp_model_create(c, _i ? GOLDENS "/folders/llama3" : GOLDENS "/folders/gpt2", NULL, &model);
+    hp_module_set_training(model, false);
+    hp_kv_cache_create(c, &cache);
+    hp_tensor tokens = hp_reshape(c, hp_arange(c, 100, 120), HP_INTS(2, 10));
+    hp_tensor parts[4];
+    hp_split(c, tokens, 1, (int64_t[]){3, 1, 5, 1}, parts, 4);
+    for (int i = 0; i < 4; i++)
+        parts[i] = hp_kv_cache_call(c, cache, model, parts[i]);
+    ck_assert_int_eq(hp_kv_cache_length(cache), 10);
+    ck_assert_double_lt(relative_error(hp_cat(c, parts, 4, 1), hp_call(c, model, NULL, tokens), 0),
+                        1e-5);
+    hp_kv_cache_call(c, cache, model, hp_slice(c, tokens, 0, 0, 1, 1));
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "cat");
+    ck_assert_int_eq(hp_kv_cache_length(cache), 0);
+}
+
+TEST(adapters_are_refused_where_they_could_not_work) {
+    hp_module *model;
+    hp_model_create(c, GOLDENS "/folders/gpt2", NULL, &model);
+    hp_lora_apply(c, model, "*.ln_f", 2, NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "no linear layer to adapt");
+    hp_lora_apply(c, model, "lm_head", 2, NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "lm_head.weight is tied to transformer.wte.weight");
+    hp_lora_apply(c, model, "*.c_attn", 2, NULL);
+    hp_lora_apply(c, model, "*.c_fc", 2, NULL);
+    EXPECT_ERROR(HP_ERROR_STATE, "adapters are added once");
+}
+
+static tile draw_tile(const int64_t *sizes, int rank) {
+    tile drawn = {rank};
+    for (int dimension = 0; dimension < rank; dimension++) {
+        int64_t blocks = 1 + draw_below(3);
+        int64_t length = sizes[dimension] / blocks;
+        int64_t start = draw_below(2) * draw_below(length);
+        int64_t count = draw_below(2) ? length - start : draw_below(length - start);
+        drawn.stripes[dimension] = (stripe){blocks, length, start, count};
+    }
+    return drawn;
+}
+
+static bool check_run(void *user, int64_t first_in_a, int64_t first_in_b, int64_t count) {
+    tile *pair = user;
+    for (int64_t i = 0; i < count; i++)
+        if (tile_run_from(&pair[0], first_in_a + i).whole_first !=
+            tile_run_from(&pair[1], first_in_b + i).whole_first)
+            return false;
+    pair[2].rank += (int)count;
+    return true;
+}
+
+TEST(the_overlap_of_two_tiles_is_their_common_elements_once_each) {
+    static const int64_t SIZES[] = {6, 12, 6};
+    for (int trial = 0; trial < 500; trial++) {
+        tile pair[3] = {draw_tile(SIZES, trial % 4)}; /* the third counts */
+        pair[1] = draw_tile(SIZES, trial % 4);
+        int holders[6 * 12 * 6] = {0};
+        int common = 0;
+        for (int side = 0; side < 2; side++)
+            for (int64_t i = 0; i < tile_count(&pair[side]); i++)
+                common += ++holders[tile_run_from(&pair[side], i).whole_first] == 2;
+        ck_assert(tile_visit_overlap(&pair[0], &pair[1], check_run, pair));
+        ck_assert_int_eq(pair[2].rank, common);
+    }
+}
+
+TEST(a_checkpoint_of_a_later_release_is_an_error_and_not_passed_over) {
+    const char *rest = "\"version\": 2}";
+    phrase text = phrase_format("{\"checksum\": \"%016llx\",\n%s",
+                                (unsigned long long)XXH3_64bits(rest, strlen(rest)), rest);
+    make_folder();
+    file_path newer = checkpoint_path(folder, (checkpoint_id){1, 5});
+    folder_make(newer.text, &(failure){""});
+    file_write(path_in(newer.text, MANIFEST_NAME).text, text.text, strlen(text.text),
+               &(failure){""});
+    hp_job_join(c, NULL);
+    hp_checkpoints_create(c, folder, NULL, &(hp_checkpoints *){NULL});
+    ck_assert_ptr_null(strstr(hp_error(c), "is sound"));
+    EXPECT_ERROR(HP_ERROR_FILE, "has format version 2, and this release reads up to 1");
+}
+
+TEST(leaving_the_job_waits_for_a_save) {
+    hp_module *model;
+    hp_checkpoints *checkpoints;
+    checkpoint_id found;
+    make_folder();
+    hp_job_join(c, NULL);
+    hp_linear_create(c, NULL, NULL, 512, 512, NULL, &model);
+    hp_checkpoints_create(c, folder, NULL, &checkpoints);
+    hp_checkpoints_save(c, checkpoints, model, NULL, NULL);
+    hp_job_leave(c);
+    checkpoint_find_newest(folder, INT64_MAX, &found, &(failure){""});
+    ck_assert_int_eq(found.serial, 1);
+}
+
+static void tokenize_and_read(void) {
+    hp_tokenizer *tokenizer;
+    hp_dataset *data;
+    hp_tokenizer_create(c, GOLDENS "/folders/llama3", NULL, &tokenizer);
+    hp_tokenizer_encode(c, tokenizer, "some text", 9);
+    hp_dataset_create(c, GOLDENS "/text.txt", 8,
+                      &(hp_dataset_options){sizeof(hp_dataset_options), .tokenizer = tokenizer},
+                      &data);
+    hp_dataset_read(c, data, 0, 2, &(hp_tensor){NULL}, &(hp_tensor){NULL}, NULL);
+    hp_dataset_destroy(c, data);
+    hp_tokenizer_destroy(c, tokenizer);
+}
+
+TEST(a_lack_of_memory_anywhere_in_tokenizing_is_an_error_and_no_leak) {
+    ck_assert_int_gt(check_every_allocation(tokenize_and_read), 20);
+}
