@@ -158,3 +158,31 @@ static inline int64_t attention_scratch_elements(const attention_arguments *a) {
         round_up(a->width, ATTENTION_WIDTH_STEP) + round_up(a->value_width, ATTENTION_WIDTH_STEP);
     return 3 * length * widths + 2 * (length + widths) * ATTENTION_BLOCK;
 }
+
+/* One of the strides is 1. */
+typedef struct strided_matrix {
+    const float *data;
+    int64_t row_stride;
+    int64_t column_stride;
+} strided_matrix;
+
+/* out [rows, columns] = left [rows, depth] * right [depth, columns] + bias [columns]. */
+typedef struct multiply_arguments {
+    strided_matrix left;
+    strided_matrix right;
+    const float *bias; /* may be NULL */
+    float *out;
+    int64_t out_stride;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth; /* at least 1 */
+} multiply_arguments;
+
+#define MULTIPLY_LANES 16
+enum { MULTIPLY_BLOCK_ROWS = 264, MULTIPLY_BLOCK_DEPTH = 384 };
+
+/* A block of the left matrix; and of the right one a panel, or all if several blocks use it. */
+static inline int64_t multiply_scratch_elements(int64_t rows, int64_t columns) {
+    int64_t packed = round_up(rows > MULTIPLY_BLOCK_ROWS ? columns : 1, 2 * MULTIPLY_LANES);
+    return (MULTIPLY_BLOCK_ROWS + packed) * MULTIPLY_BLOCK_DEPTH;
+}

@@ -28,6 +28,8 @@ typedef struct kernel_family {
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)
 #undef DECLARE_MEMBER
+    /* multiply_arguments: all of it at once. Only a family in which it beats OpenBLAS has it. */
+    pool_task *multiply;
 } kernel_family;
 
 /* The kernels for float32 or float64. The first call chooses the best family that the CPU can run,
@@ -44,4 +46,5 @@ const kernel_family *kernels_available(size_t index);
 #define KERNEL(kernel) NAME_IN_FAMILY(FAMILY, kernel)
 #define DECLARE_KERNEL(kernel) pool_task KERNEL(kernel);
 FOR_EACH_KERNEL(DECLARE_KERNEL)
+DECLARE_KERNEL(multiply)
 #endif

@@ -1,4 +1,5 @@
-/* Cuts a product into tiles, and hands each to OpenBLAS. */
+/* Cuts a product into tiles, and hands each to OpenBLAS, or to our own kernel where that is faster.
+ */
 #include "kernels/gemm.h"
 
 #include <cblas.h>
@@ -15,7 +16,10 @@ enum {
     /* Each cut costs a percent or two in repeated packing, so a product is cut for the sake of
      * threads only until it has this many tiles, and only if it is worth a thread's waking. */
     FEWEST_TILES = 2,
-    MULTIPLIES_PER_PIECE = 1 << 22
+    MULTIPLIES_PER_PIECE = 1 << 22,
+    /* Below these OpenBLAS wins, as it does not pack. */
+    SHORTEST_OWN_SIDE = 32,
+    FEWEST_OWN_MULTIPLIES = 1 << 21
 };
 
 typedef struct tiling {
@@ -24,6 +28,7 @@ typedef struct tiling {
     int64_t tile_columns;
     int64_t down;
     int64_t across;
+    pool_task *own_kernel; /* or NULL */
 } tiling;
 
 static bool is_row_major(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
@@ -84,14 +89,33 @@ static void multiply_tile(const product *p, int64_t batch, int64_t row, int64_t 
                     a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
 }
 
+static strided_matrix to_own(const product *p, const matrix *m, int64_t batch, int64_t skipped) {
+    return (strided_matrix){(const float *)m->data + batch_offset(p, m, batch) + skipped,
+                            m->row_stride, m->column_stride};
+}
+
 static void multiply_tiles(const void *arguments, piece part) {
     const tiling *t = arguments;
+    const product *p = t->p;
     for (int64_t tile = part.begin; tile < part.end; tile++) {
         int64_t column = tile % t->across * t->tile_columns;
         int64_t row = tile / t->across % t->down * t->tile_rows;
-        multiply_tile(t->p, tile / t->across / t->down, row, column,
-                      (int)min_i64(t->tile_rows, t->p->rows - row),
-                      (int)min_i64(t->tile_columns, t->p->columns - column));
+        int64_t batch = tile / t->across / t->down;
+        int rows = (int)min_i64(t->tile_rows, p->rows - row);
+        int columns = (int)min_i64(t->tile_columns, p->columns - column);
+        if (!t->own_kernel) {
+            multiply_tile(p, batch, row, column, rows, columns);
+            continue;
+        }
+        multiply_arguments own = {to_own(p, &p->a, batch, row * p->a.row_stride),
+                                  to_own(p, &p->b, batch, column * p->b.column_stride),
+                                  p->bias ? (const float *)p->bias + column : NULL,
+                                  (float *)p->out + (batch * p->rows + row) * p->columns + column,
+                                  p->columns,
+                                  rows,
+                                  columns,
+                                  p->depth};
+        t->own_kernel(&own, (piece){0, 1, part.scratch});
     }
 }
 
@@ -139,8 +163,12 @@ bool gemm_run(hp_ctx *c, const product *p) {
     tiling t = choose_tiles(p, batches);
     int64_t grain =
         max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
-    pool_for(c, multiply_tiles, &t, batches * t.down * t.across, grain);
-    return true;
+    if (min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
+        t.tile_rows * t.tile_columns * p->depth >= FEWEST_OWN_MULTIPLIES)
+        t.own_kernel = kernels_for(c, p->dtype)->multiply;
+    int64_t scratch = t.own_kernel ? multiply_scratch_elements(t.tile_rows, t.tile_columns) : 0;
+    return pool_run(c, &(pool_work){multiply_tiles, &t, batches * t.down * t.across, grain,
+                                    (size_t)scratch * sizeof(float), true});
 }
 
 phrase gemm_describe_kernels(hp_ctx *c) {

@@ -1,5 +1,5 @@
-/* Matrix products through OpenBLAS. Its results change with its thread count and its tiling, so it
- * runs single-threaded, on tiles that depend on the shape alone. */
+/* Matrix products, in general through OpenBLAS. Its results change with its thread count and its
+ * tiling, so it runs single-threaded, on tiles that depend on the shape alone. */
 #pragma once
 
 #include "common/text.h"

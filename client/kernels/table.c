@@ -5,4 +5,8 @@
 #define QUOTE_VALUE(macro) QUOTE(macro)
 #define FILL_MEMBER(kernel) .kernel = KERNEL(kernel),
 
-const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY), FOR_EACH_KERNEL(FILL_MEMBER)};
+const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY),
+#if defined(LANES) && LANES == MULTIPLY_LANES
+                                      FILL_MEMBER(multiply)
+#endif
+                                          FOR_EACH_KERNEL(FILL_MEMBER)};

@@ -105,13 +105,26 @@ static void share(pool *self, posting *job) {
     pthread_mutex_unlock(&self->lock);
 }
 
+static void *packing_room(hp_ctx *c, size_t bytes) {
+    pool *self = &c->pool;
+    if (bytes <= self->packing_bytes)
+        return self->packing;
+    free(self->packing);
+    self->packing = aligned_alloc(CACHE_LINE, bytes);
+    self->packing_bytes = self->packing ? bytes : 0;
+    if (!self->packing)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in");
+    return self->packing;
+}
+
 static bool run_pieces(hp_ctx *c, const pool_work *work) {
     pool *self = &c->pool;
     posting job = {.work = work, .hands = 1};
     job.most_hands = (int)min_i64(self->threads, divide_up(work->count, work->grain));
     if (work->scratch_bytes > 0) {
         job.scratch_stride = (size_t)round_up((int64_t)work->scratch_bytes, CACHE_LINE);
-        job.scratch = memory_allocate(c, job.scratch_stride * (size_t)job.most_hands);
+        size_t bytes = job.scratch_stride * (size_t)job.most_hands;
+        job.scratch = work->is_packing ? packing_room(c, bytes) : memory_allocate(c, bytes);
         if (!job.scratch)
             return false;
     }
@@ -121,7 +134,8 @@ static bool run_pieces(hp_ctx *c, const pool_work *work) {
         share(self, &job);
     else
         drain(&job, 0);
-    memory_free(c, job.scratch);
+    if (!work->is_packing)
+        memory_free(c, job.scratch);
     return true;
 }
 
@@ -156,6 +170,7 @@ void pool_resize(hp_ctx *c, int64_t threads) {
 
 void pool_destroy(pool *self) {
     stop_helpers(self);
+    free(self->packing);
     pthread_mutex_destroy(&self->lock);
     pthread_cond_destroy(&self->work_posted);
     pthread_cond_destroy(&self->helpers_left);

@@ -26,6 +26,9 @@ typedef struct pool_work {
     int64_t count; /* of items */
     int64_t grain; /* items in a piece */
     size_t scratch_bytes;
+    /* The scratch is for packed matrices. Like OpenBLAS's it is kept, and counts as the threads'
+     * own memory, so that a plan's activations do not depend on the kernel family. */
+    bool is_packing;
 } pool_work;
 
 typedef struct pool {
@@ -39,6 +42,8 @@ typedef struct pool {
     atomic_uint postings;
     atomic_int busy;
     bool stopping;
+    void *packing;
+    size_t packing_bytes;
 } pool;
 
 void pool_init(pool *self);

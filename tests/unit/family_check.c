@@ -99,6 +99,45 @@ static void attention(const kernel_family *family, int64_t n) {
     family->attention_backward(&a, (piece){0, 2, scratch + SCRATCH - needed});
 }
 
+static float element_of(strided_matrix m, int64_t row, int64_t column) {
+    return m.data[row * m.row_stride + column * m.column_stride];
+}
+
+static void multiply_plainly(const void *arguments, piece part) {
+    (void)part;
+    const multiply_arguments *a = arguments;
+    for (int64_t row = 0; row < a->rows; row++) {
+        for (int64_t column = 0; column < a->columns; column++) {
+            double sum = a->bias ? a->bias[column] : 0;
+            for (int64_t step = 0; step < a->depth; step++)
+                sum += (double)element_of(a->left, row, step) * element_of(a->right, step, column);
+            a->out[row * a->out_stride + column] = (float)sum;
+        }
+    }
+}
+
+/* Each side in turn is the long one, with the matrices stored in all four ways. */
+static void products(const kernel_family *family, int64_t n) {
+    int64_t sides[] = {n % 29 + 1, n % 67 + 1, n % 43 + 1};
+    sides[n % 3] = 4 * n + 1;
+    int64_t rows = sides[0];
+    int64_t columns = sides[1];
+    int64_t depth = sides[2];
+    for (int way = 0; way < 4; way++) {
+        multiply_arguments a = {{in[0], way & 1 ? 1 : depth + 1, way & 1 ? rows + 2 : 1},
+                                {in[1], way & 2 ? 1 : columns + 3, way & 2 ? depth + 4 : 1},
+                                way == n % 4 ? NULL : in[2],
+                                out[way],
+                                columns + 5,
+                                rows,
+                                columns,
+                                depth};
+        memset(scratch, 0xFF, sizeof scratch);
+        (family->multiply ? family->multiply : multiply_plainly)(
+            &a, (piece){0, 1, scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
+    }
+}
+
 static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
     float tolerance = run == adamw ? 0 : 1e-5F; /* replicas on mixed CPUs must stay equal */
     static float expected[OUTPUTS][ROOM];
@@ -149,8 +188,9 @@ static int count_failures(const kernel_family *family) {
                      {"norms", norms},
                      {"cross-entropy", cross_entropy},
                      {"softmax", softmax},
-                     {"attention", attention}};
-    static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 99, 150};
+                     {"attention", attention},
+                     {"products", products}};
+    static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 97, 98, 99, 150};
     int failures = !tails_match_bodies(family);
     if (failures)
         printf("%s: a tail differs from the body\n", family->name);

@@ -86,6 +86,24 @@ TEST(a_product_of_many_tiles_has_every_element_right) {
     ck_assert_double_eq(relative_error(product, expected, 0), 0);
 }
 
+static int each_way_to_store(void) {
+    return 4;
+}
+
+static hp_tensor whole_numbers(int64_t rows, int64_t columns, bool is_transposed) {
+    hp_tensor drawn = hp_random_normal(
+        c, HP_FLOAT32, HP_INTS(2, is_transposed ? columns : rows, is_transposed ? rows : columns));
+    drawn = hp_round(c, hp_mul(c, drawn, hp_number(c, 8)));
+    return is_transposed ? hp_transpose(c, drawn, 1, 2) : drawn;
+}
+
+TEST_EACH(a_deep_batched_product_of_whole_numbers_is_that_of_float64, each_way_to_store) {
+    hp_tensor left = whole_numbers(_i & 1 ? 1100 : 70, 401, _i & 2);
+    hp_tensor right = whole_numbers(401, _i & 1 ? 70 : 1100, _i == 1 || _i == 2);
+    hp_tensor exact = hp_matmul(c, hp_cast(c, left, HP_FLOAT64), hp_cast(c, right, HP_FLOAT64));
+    ck_assert_double_eq(relative_error(hp_matmul(c, left, right), exact, 0), 0);
+}
+
 TEST(attention_never_holds_all_its_scores) {
     enum { LENGTH = 2048 };
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1, 1, LENGTH, 8));

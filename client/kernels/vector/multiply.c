@@ -1,0 +1,284 @@
+/* A matrix product whose sums stay in registers, a patch of the result at a time.
+ *
+ * A block of the left matrix is packed to stay in the second cache. The right one is packed a panel
+ * at a time, just before its use, while the next panel is fetched behind the arithmetic. So a
+ * product of few rows, as with a small micro-batch, does not wait for its weights to come from
+ * memory. */
+#include "kernels/vector/vec.h"
+
+#if LANES == MULTIPLY_LANES
+
+enum {
+    ROWS = 12,   /* of a patch */
+    VECTORS = 2, /* across one */
+    COLUMNS = VECTORS * LANES,
+    DEPTH = MULTIPLY_BLOCK_DEPTH,
+    BLOCK_ROWS = MULTIPLY_BLOCK_ROWS,
+    LINE = 64 / sizeof(float),
+    LEFT_AHEAD = 2 * ROWS * LANES, /* floats of what is packed that are fetched before their use */
+    RIGHT_AHEAD = 8 * COLUMNS,
+    LINES_PER_SQUARE = 3 /* enough to have a panel by the end of a block */
+};
+
+/* Memory to fetch, a cache line at a time: `runs` stretches that lie `stride` apart. */
+typedef struct fetching {
+    const float *run;
+    int64_t at;
+    int64_t length;
+    int64_t stride;
+    int64_t runs;
+} fetching;
+
+VEC_INLINE void fetch_line(fetching *next) {
+    if (next->runs == 0)
+        return;
+    __builtin_prefetch(next->run + next->at, 0, 2);
+    next->at += LINE;
+    if (next->at < next->length + LINE - 1)
+        return;
+    next->at = 0;
+    next->run += next->stride;
+    next->runs--;
+}
+
+typedef struct patch {
+    const float *left;  /* packed */
+    const float *right; /* likewise */
+    int64_t depth;
+    const float *start; /* what the sums begin as, or NULL */
+    int64_t start_stride;
+    float *out;
+    int64_t out_stride;
+    int64_t rows;
+    int64_t columns;
+} patch;
+
+/* A packed patch of the left matrix is a series of squares of ROWS by LANES steps, each in the
+ * order that the matrix has. */
+VEC_INLINE void add_step(vec sums[ROWS][VECTORS], int rows, bool is_by_rows, const float *square,
+                         int64_t step, const float *right) {
+    vec across[VECTORS];
+#pragma GCC unroll VECTORS
+    for (int v = 0; v < VECTORS; v++)
+        across[v] = vec_load(right + step * COLUMNS + v * LANES, LANES);
+#pragma GCC unroll ROWS
+    for (int row = 0; row < rows; row++) {
+        vec factor = vec_of(square[is_by_rows ? row * LANES + step : step * ROWS + row]);
+#pragma GCC unroll VECTORS
+        for (int v = 0; v < VECTORS; v++)
+            sums[row][v] = vec_fma(factor, across[v], sums[row][v]);
+    }
+}
+
+/* Apart, so that the sums need not be saved around the calls for the edges. */
+static __attribute__((noinline)) void store_edge(const patch *p, vec sums[ROWS][VECTORS]) {
+    for (int64_t row = 0; row < p->rows; row++) {
+        for (int64_t column = 0; column < p->columns; column += LANES) {
+            vec sum = sums[row][column / LANES];
+            if (p->start)
+                sum += vec_load(p->start + row * p->start_stride + column, p->columns - column);
+            vec_store(p->out + row * p->out_stride + column, sum, p->columns - column);
+        }
+    }
+}
+
+VEC_INLINE void store_patch(const patch *p, vec sums[ROWS][VECTORS], int rows) {
+    vec edge[ROWS][VECTORS];
+    bool is_whole = p->rows == rows && p->columns == COLUMNS;
+    const patch own = *p;
+#pragma GCC unroll ROWS
+    for (int row = 0; row < rows; row++) {
+#pragma GCC unroll VECTORS
+        for (int v = 0; v < VECTORS; v++) {
+            vec sum = sums[row][v];
+            if (is_whole && own.start)
+                sum += vec_load(own.start + row * own.start_stride + v * LANES, LANES);
+            if (is_whole)
+                vec_store(own.out + row * own.out_stride + v * LANES, sum, LANES);
+            else
+                edge[row][v] = sum;
+        }
+    }
+    if (!is_whole)
+        store_edge(p, edge);
+}
+
+VEC_INLINE void multiply_rows(const patch *p, int rows, bool is_by_rows, fetching *coming) {
+    vec sums[ROWS][VECTORS];
+#pragma GCC unroll ROWS
+    for (int row = 0; row < rows; row++)
+#pragma GCC unroll VECTORS
+        for (int v = 0; v < VECTORS; v++)
+            sums[row][v] = (vec){0};
+    fetching next = *coming;
+    const float *square = p->left;
+    const float *right = p->right;
+    int64_t row = 0;
+    for (int64_t left = p->depth; left > 0; left -= LANES, row++) {
+        for (int line = 0; line < LINES_PER_SQUARE; line++)
+            fetch_line(&next);
+        for (int at = 0; row < p->rows && at <= COLUMNS; at += LINE)
+            __builtin_prefetch(p->out + row * p->out_stride + min_i64(at, COLUMNS - 1), 1, 2);
+#pragma GCC unroll 4
+        for (int64_t step = 0; step < LANES; step++) {
+            __builtin_prefetch(square + LEFT_AHEAD + step * ROWS);
+            __builtin_prefetch(right + RIGHT_AHEAD + step * COLUMNS);
+            __builtin_prefetch(right + RIGHT_AHEAD + step * COLUMNS + LINE);
+            add_step(sums, rows, is_by_rows, square, step, right);
+        }
+        square += ROWS * LANES;
+        right += LANES * COLUMNS;
+    }
+    *coming = next;
+    store_patch(p, sums, rows);
+}
+
+static __attribute__((noinline)) void multiply_patch(const patch *p, bool is_by_rows,
+                                                     fetching *next) {
+    if (p->rows <= ROWS / 3 && is_by_rows)
+        multiply_rows(p, ROWS / 3, true, next);
+    else if (is_by_rows)
+        multiply_rows(p, ROWS, true, next);
+    else
+        multiply_rows(p, ROWS, false, next);
+}
+
+/* All packing fills what lies past the matrix with zeros. */
+static void pack_left_by_rows(float *packed, strided_matrix m, int64_t rows, int64_t depth) {
+    for (int64_t row = 0; row < round_up(rows, ROWS); row++) {
+        float *to = packed + row / ROWS * ROWS * round_up(depth, LANES) + row % ROWS * LANES;
+        for (int64_t step = 0; step < depth; step += LANES) {
+            vec part =
+                row < rows ? vec_load(m.data + row * m.row_stride + step, depth - step) : (vec){0};
+            vec_store(to + step * ROWS, part, LANES);
+        }
+    }
+}
+
+static void pack_left_by_columns(float *packed, strided_matrix m, int64_t rows, int64_t depth) {
+    int64_t padded = round_up(depth, LANES);
+    for (int64_t step = 0; step < padded; step++) {
+        for (int64_t row = 0; row < rows; row += ROWS) {
+            float *to = packed + row * padded + step * ROWS;
+            if (step < depth && row + ROWS <= rows) {
+                memcpy(to, m.data + step * m.column_stride + row, ROWS * sizeof *to);
+                continue;
+            }
+            for (int64_t i = 0; i < ROWS; i++)
+                to[i] =
+                    step < depth && row + i < rows ? m.data[step * m.column_stride + row + i] : 0;
+        }
+    }
+}
+
+/* The lanes of two vectors in turn, from number `first` of each on. */
+#define PAIR(lane) (lane), (lane) + LANES
+#define FOUR_PAIRS(first) PAIR(first), PAIR((first) + 1), PAIR((first) + 2), PAIR((first) + 3)
+#define ZIP(first) FOUR_PAIRS(first), FOUR_PAIRS((first) + 4)
+
+VEC_INLINE void transpose(vec square[LANES]) {
+#pragma GCC unroll 4
+    for (int width = 1; width < LANES; width *= 2) {
+        vec zipped[LANES];
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(0));
+            zipped[2 * i + 1] =
+                __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP(LANES / 2));
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            square[i] = zipped[i];
+    }
+}
+
+static void pack_transposed_square(float *to, const float *from, int64_t stride) {
+    vec square[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        square[i] = vec_load(from + i * stride, LANES);
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        vec_store(to + i * COLUMNS, square[i], LANES);
+}
+
+static void pack_square(float *to, strided_matrix m, int64_t depth, int64_t columns) {
+    bool is_whole = depth >= LANES && columns >= LANES;
+    if (is_whole && m.column_stride != 1) {
+        pack_transposed_square(to, m.data, m.column_stride);
+        return;
+    }
+    for (int64_t step = 0; step < LANES; step++) {
+        if (is_whole)
+            vec_store(to + step * COLUMNS, vec_load(m.data + step * m.row_stride, LANES), LANES);
+        for (int64_t i = 0; !is_whole && i < LANES; i++)
+            to[step * COLUMNS + i] =
+                step < depth && i < columns ? m.data[step * m.row_stride + i * m.column_stride] : 0;
+    }
+}
+
+static strided_matrix from_element(strided_matrix m, int64_t row, int64_t column) {
+    m.data += row * m.row_stride + column * m.column_stride;
+    return m;
+}
+
+static void pack_right(float *packed, strided_matrix m, int64_t depth, int64_t columns) {
+    for (int64_t step = 0; step < depth; step += LANES)
+        for (int64_t column = 0; column < COLUMNS; column += LANES)
+            pack_square(packed + step * COLUMNS + column,
+                        column < columns ? from_element(m, step, column) : m, depth - step,
+                        columns - column);
+}
+
+static fetching describe_panel(strided_matrix m, int64_t depth, int64_t columns) {
+    return m.column_stride == 1 ? (fetching){m.data, 0, columns, m.row_stride, depth}
+                                : (fetching){m.data, 0, depth, m.column_stride, columns};
+}
+
+/* The rows from `first_row` on, over the steps from `first_step` on. */
+static void multiply_block(const multiply_arguments *a, float *scratch, int64_t first_row,
+                           int64_t first_step) {
+    int64_t rows = min_i64(BLOCK_ROWS, a->rows - first_row);
+    int64_t depth = min_i64(DEPTH, a->depth - first_step);
+    int64_t padded = round_up(depth, LANES);
+    strided_matrix right = from_element(a->right, first_step, 0);
+    float *panel = scratch + BLOCK_ROWS * DEPTH;
+    bool is_by_rows = a->left.column_stride == 1;
+    (is_by_rows ? pack_left_by_rows : pack_left_by_columns)(
+        scratch, from_element(a->left, first_row, first_step), rows, depth);
+    for (int64_t column = 0; column < a->columns; column += COLUMNS) {
+        int64_t columns = min_i64(COLUMNS, a->columns - column);
+        int64_t next_columns = min_i64(COLUMNS, a->columns - column - COLUMNS);
+        fetching next = {0};
+        if (first_row == 0)
+            pack_right(panel, from_element(right, 0, column), depth, columns);
+        if (next_columns > 0)
+            next = first_row == 0 ? describe_panel(from_element(right, 0, column + COLUMNS), depth,
+                                                   next_columns)
+                                  : (fetching){panel + padded * COLUMNS, 0, padded * COLUMNS, 0, 1};
+        for (int64_t row = 0; row < rows; row += ROWS) {
+            patch p = {scratch + row * padded,
+                       panel,
+                       depth,
+                       .out = a->out + (first_row + row) * a->out_stride + column,
+                       a->out_stride,
+                       min_i64(ROWS, rows - row),
+                       columns};
+            p.start = first_step > 0 ? p.out : a->bias ? a->bias + column : NULL;
+            p.start_stride = first_step > 0 ? a->out_stride : 0;
+            multiply_patch(&p, is_by_rows, &next);
+        }
+        if (a->rows > BLOCK_ROWS) /* then the later blocks use it too */
+            panel += padded * COLUMNS;
+    }
+}
+
+void KERNEL(multiply)(const void *arguments, piece part) {
+    const multiply_arguments *a = arguments;
+    for (int64_t step = 0; step < a->depth; step += DEPTH)
+        for (int64_t row = 0; row < a->rows; row += BLOCK_ROWS)
+            multiply_block(a, part.scratch, row, step);
+}
+
+#endif
