@@ -121,9 +121,10 @@ static bool describe_groups(hp_ctx *c, json_t *groups, const hp_optimizer *optim
 
 static void describe_state(hp_ctx *c, save_task *task, const state_list *state,
                            const hp_optimizer *optimizer) {
-    task->keys = json_pack(
-        "{sI sf so s{} s{}}", "step", (json_int_t)(optimizer ? optimizer->steps_done : 0), "time",
-        clock_unix(), "settings", json_deep_copy(task->home->settings), "tensors", "groups");
+    task->keys =
+        json_pack("{sI sI sf so s{} s{}}", "run", (json_int_t)task->home->run, "step",
+                  (json_int_t)(optimizer ? optimizer->steps_done : 0), "time", clock_unix(),
+                  "settings", json_deep_copy(task->home->settings), "tensors", "groups");
     bool is_whole = task->keys != NULL;
     for (const state_item *entry = state->items; is_whole && entry < state->items + state->count;
          entry++) {

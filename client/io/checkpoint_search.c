@@ -1,5 +1,6 @@
 /* Finds the newest checkpoint of which any host has a sound copy. The workers that see a copy share
  * the work of verifying it. */
+#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -13,12 +14,18 @@ typedef struct verdict {
     failure why;
 } verdict;
 
+typedef struct candidate {
+    checkpoint_id id;
+    int64_t run; /* 0 if its manifest cannot tell */
+} candidate;
+
 typedef struct search {
     hp_checkpoints *home;
     const int32_t *leaders;
     int64_t rank;
     int64_t size;
-    checkpoint_id *candidates; /* each folder's, at its leader's rank */
+    int64_t limit; /* in this worker's folder, those from this serial number on are damaged */
+    candidate *candidates; /* each folder's, at its leader's rank */
     verdict *verdicts;
     failure first_damage;
 } search;
@@ -28,17 +35,60 @@ static bool share(hp_ctx *c, const void *own, void *all, size_t bytes, const cha
                               &(hp_comm_options){sizeof(hp_comm_options), NULL, label}) == HP_OK;
 }
 
-static checkpoint_id choose_candidate(hp_ctx *c, const search *self, int64_t limit) {
-    checkpoint_id newest = {0};
+static candidate find_candidate(hp_ctx *c, const search *self) {
+    const char *folder = self->home->folder.text;
+    candidate own = {0};
+    manifest found = {0};
     failure why;
-    if (self->leaders[self->rank] == self->rank)
-        file_check(c, checkpoint_find_newest(self->home->folder.text, limit, &newest, &why), &why);
-    if (!share(c, &newest, self->candidates, sizeof newest, "the newest checkpoint"))
-        return (checkpoint_id){0};
-    newest = self->candidates[0];
-    for (int64_t rank = 1; rank < self->size; rank++)
-        if (self->candidates[rank].serial > newest.serial)
-            newest = self->candidates[rank];
+    if (file_check(c, checkpoint_find_newest(folder, self->limit, &own.id, &why), &why) &&
+        own.id.serial > 0 && manifest_read(&found, checkpoint_path(folder, own.id).text, &why))
+        own.run = found.run;
+    manifest_close(&found);
+    checkpoint_id last = checkpoint_find_last(folder);
+    if (self->limit == INT64_MAX && last.serial > own.id.serial)
+        ctx_warn(c, "passing over %s, which has no " MANIFEST_NAME ", as when a save is cut off",
+                 checkpoint_path(folder, last).text);
+    return own;
+}
+
+/* A save would prune the other run's. */
+static bool check_one_run(hp_ctx *c, const search *self) {
+    for (int64_t rank = 0, known = -1; rank < self->size; rank++) {
+        if (self->candidates[rank].run == 0)
+            continue;
+        if (known >= 0 && self->candidates[rank].run != self->candidates[known].run)
+            return CTX_FAIL(
+                c, HP_ERROR_STATE,
+                "the checkpoints on host %s and those on host %s are of different runs; "
+                "move one of the folders away",
+                job_host_of(c->job, known), job_host_of(c->job, rank));
+        known = rank;
+    }
+    return true;
+}
+
+static void tell_of_older(hp_ctx *c, const search *self, checkpoint_id newest) {
+    for (int64_t rank = 0; self->rank == 0 && rank < self->size; rank++) {
+        checkpoint_id other = self->candidates[rank].id;
+        if (other.serial > 0 && other.step != newest.step)
+            ctx_warn(c, "host %s has only step %" PRId64 ", where another has step %" PRId64,
+                     job_host_of(c->job, rank), other.step, newest.step);
+    }
+}
+
+/* Serial numbers mean nothing between hosts that have run apart, so there the step decides. */
+static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
+    candidate own =
+        self->leaders[self->rank] == self->rank ? find_candidate(c, self) : (candidate){0};
+    checkpoint_id newest = {0};
+    if (!share(c, &own, self->candidates, sizeof own, "the newest checkpoint") ||
+        !check_one_run(c, self))
+        return newest;
+    for (int64_t rank = 0; rank < self->size; rank++) {
+        checkpoint_id other = self->candidates[rank].id;
+        if (other.step > newest.step || (other.step == newest.step && other.serial > newest.serial))
+            newest = other;
+    }
     return newest;
 }
 
@@ -111,7 +161,7 @@ static void pass_manifest(hp_ctx *c, hp_checkpoints *home, int64_t source) {
 
 /* Returns whether the search is over. */
 static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
-    checkpoint_id own = self->candidates[self->leaders[self->rank]];
+    checkpoint_id own = self->candidates[self->leaders[self->rank]].id;
     verdict seen;
     memset(&seen, 0, sizeof seen);
     manifest_close(&self->home->found);
@@ -120,8 +170,11 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
     if (!share(c, &seen, self->verdicts, sizeof seen, "whether the checkpoint is sound"))
         return true;
     judge(c, self);
+    if (self->verdicts[self->leaders[self->rank]].found == COPY_DAMAGED)
+        self->limit = id.serial;
     int64_t source = mark_holders(self);
     if (source >= 0) {
+        tell_of_older(c, self, id);
         self->home->newest = id;
         pass_manifest(c, self->home, source);
     }
@@ -129,19 +182,21 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
 }
 
 bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
-    search self = {home, home->map.leaders, c->job->rank, c->job->size};
+    search self = {home, home->map.leaders, c->job->rank, c->job->size, INT64_MAX};
     self.candidates = memory_array(c, (size_t)self.size, sizeof *self.candidates);
     self.verdicts = memory_array(c, (size_t)self.size, sizeof *self.verdicts);
     home->newest = (checkpoint_id){0};
     home->has_saved = false;
-    home->last_serial = checkpoint_last_serial(home->folder.text);
+    home->last_serial = checkpoint_find_last(home->folder.text).serial;
     hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "the last checkpoint"});
-    for (checkpoint_id tried = {INT64_MAX}; ctx_ok(c);) {
-        tried = choose_candidate(c, &self, tried.serial);
+    while (ctx_ok(c)) {
+        checkpoint_id tried = choose_candidate(c, &self);
         if (tried.serial == 0 || try_candidate(c, &self, tried))
             break;
     }
+    home->run = home->newest.serial > 0 ? home->found.run : home->map.stamp;
+    home->spoiled = (span){self.limit, max_i64(home->last_serial - self.limit + 1, 0)};
     if (home->newest.serial == 0 && *self.first_damage.text)
         ctx_set_error(c, HP_ERROR_FILE,
                       "no checkpoint in %s is sound: %s. To start again, move them away",

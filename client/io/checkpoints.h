@@ -15,6 +15,8 @@ struct hp_checkpoints {
     hp_group *group; /* for the writer's thread alone */
     json_t *settings;
 
+    int64_t run;
+    span spoiled;         /* the serial numbers in this worker's folder that were found damaged */
     checkpoint_id newest; /* its serial is 0 if there is none */
     int64_t last_serial;  /* in any host's folder */
     bool *has_newest;     /* for each rank: whether its folder has a sound copy */

@@ -19,7 +19,8 @@ typedef struct reading {
     token_sink *sink;
     void *user;
     corpus_kind kind;
-    token_list tokens; /* not yet given to the sink */
+    file_path first_path; /* that showed it */
+    token_list tokens;    /* not yet given to the sink */
     text_reader file;
     int64_t line; /* of the record at hand */
 } reading;
@@ -51,11 +52,14 @@ static bool flush(hp_ctx *c, reading *self, int64_t prompt_length) {
 static bool begin_document(hp_ctx *c, reading *self, corpus_kind kind) {
     corpus_kind before = self->kind;
     self->kind = kind;
-    if (before != KIND_UNKNOWN && before != kind)
-        return reject_line(c, self,
-                           kind == KIND_OF_TEXTS
-                               ? "is text, but the data began with prompts; it cannot have both"
-                               : "has a prompt, but the data began with text; it cannot have both");
+    if (before == KIND_UNKNOWN)
+        self->first_path = path_format("%s", self->file.file.path);
+    else if (before != kind)
+        return CTX_FAIL(
+            c, HP_ERROR_FILE,
+            "%s, line %" PRId64 ", %s, but the data began with %s, in %s; it cannot have both",
+            self->file.file.path, self->line, kind == KIND_OF_TEXTS ? "is text" : "has a prompt",
+            kind == KIND_OF_TEXTS ? "prompts" : "text", self->first_path.text);
     return (before != KIND_OF_TEXTS || add_end_token(c, self)) &&
            add_all(c, self, &self->tokenizer->opening);
 }
@@ -71,16 +75,30 @@ static bool read_more(hp_ctx *c, reading *self, const char *lacking) {
     return (!c->job || c->job->has_left || job_check(c)) && text_reader_fill(c, &self->file);
 }
 
+static void warn_of_records(hp_ctx *c, const text_reader *file) {
+    json_t *first =
+        json_loadb(file->text, file->length, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+    if (json_object_get(first, "text") || json_object_get(first, "prompt") ||
+        json_object_get(first, "messages"))
+        ctx_warn(c,
+                 "%s looks like JSON Lines, but is taken as plain text; for records, end its name "
+                 "with .jsonl",
+                 file->file.path);
+    json_decref(first);
+}
+
 static bool read_text(hp_ctx *c, reading *self) {
     text_reader *file = &self->file;
     hp_tokenizer *tokenizer = self->tokenizer;
     if (!text_reader_has_more(file))
         return true;
     begin_document(c, self, KIND_OF_TEXTS);
-    while (ctx_ok(c) && text_reader_has_more(file)) {
+    for (bool is_first = true; ctx_ok(c) && text_reader_has_more(file); is_first = false) {
         size_t searched = file->length;
         if (!read_more(c, self, "the end of a word"))
             return false;
+        if (is_first)
+            warn_of_records(c, file);
         size_t cut = text_reader_has_more(file)
                          ? tokenizer_find_cut(c, tokenizer, file->text, searched, file->length)
                          : file->length;

@@ -11,8 +11,8 @@
 
 #include "common/clock.h"
 
-static file_path probe_path(const char *folder, double stamp, int64_t rank) {
-    return path_in(folder, phrase_format(".probe-%.0f-%" PRId64, stamp * 1e6, rank).text);
+static file_path probe_path(const char *folder, int64_t stamp, int64_t rank) {
+    return path_in(folder, phrase_format(".probe-%" PRId64 "-%" PRId64, stamp, rank).text);
 }
 
 /* -1 after an error. */
@@ -25,16 +25,16 @@ static int create(hp_ctx *c, const char *folder, const char *path) {
 
 static void find_leaders(hp_ctx *c, folder_map *self, const char *folder) {
     hp_comm_options options = {sizeof options, .label = "who shares the folder"};
-    double stamp = clock_unix();
-    hp_comm_broadcast(c, &stamp, 1, HP_FLOAT64, 0, &options);
-    file_path own = probe_path(folder, stamp, c->job->rank);
+    self->stamp = (int64_t)(clock_unix() * 1e6);
+    hp_comm_broadcast(c, &self->stamp, 1, HP_INT64, 0, &options);
+    file_path own = probe_path(folder, self->stamp, c->job->rank);
     int probe = create(c, folder, own.text);
     if (probe < 0)
         return;
     close(probe);
     hp_comm_barrier(c, &options);
     int32_t leader = 0;
-    while (leader < c->job->rank && !path_exists(probe_path(folder, stamp, leader).text))
+    while (leader < c->job->rank && !path_exists(probe_path(folder, self->stamp, leader).text))
         leader++;
     hp_comm_all_gather(c, &leader, self->leaders, 1, HP_INT32, &options);
     unlink(own.text);

@@ -11,6 +11,7 @@ typedef struct folder_map {
     /* The leaders whose folders get everything: the only one, or else two. */
     int32_t keepers[MOST_KEEPERS];
     int keeper_count;
+    int64_t stamp; /* when it was made, in Unix microseconds on rank 0 */
     bool has_lock;
     int lock;
 } folder_map;

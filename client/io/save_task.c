@@ -142,8 +142,10 @@ void *save_task_run(void *task) {
                            &self->own.why);
         share_outcomes(self, "the checkpoint's manifest");
     }
-    if (is_keeper)
-        checkpoint_prune(home->folder.text, self->status == HP_OK ? home->options.keep : INT64_MAX);
+    if (is_keeper && self->status == HP_OK)
+        checkpoint_prune(home->folder.text, home->spoiled, home->options.keep);
+    else if (is_keeper)
+        checkpoint_prune(home->folder.text, (span){0}, INT64_MAX);
     self->is_done = true;
     return NULL;
 }

@@ -31,11 +31,14 @@ static bool add_pattern(splitter *self, const config *step, const char *pattern,
         return CTX_FAIL(step->c, HP_ERROR_FILE,
                         "%s: the pre_tokenizer is past the limit of %d patterns of %d bytes",
                         step->path, SPLITTER_MAX_PATTERNS, LONGEST_PATTERN);
+    if (!is_literal && (strstr(pattern, "&&") || strstr(pattern, "\\h") || strstr(pattern, "\\H")))
+        return config_refuse(step, "a pattern with && or \\h, as in", pattern);
     int error;
     pcre2_code *compiled = pcre2_compile(
         (PCRE2_SPTR)(is_literal ? pattern : translated), PCRE2_ZERO_TERMINATED,
-        PCRE2_UTF | (is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C), &error,
-        &(PCRE2_SIZE){0}, NULL);
+        PCRE2_UTF |
+            (is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C),
+        &error, &(PCRE2_SIZE){0}, NULL);
     if (!compiled) {
         phrase reason;
         pcre2_get_error_message(error, (PCRE2_UCHAR *)reason.text, sizeof reason.text);

@@ -93,16 +93,37 @@ static bool cut_out_added(hp_ctx *c, encoding *self, added_pass pass, const char
     return encode_rest(c, self, text + start, length - start);
 }
 
+/* utf8proc swallows U+11A7 after a Hangul syllable. It joins with nothing, so the text is
+ * normalized in parts that each begin with it. */
+static bool write_normalized(FILE *out, const char *text, size_t length, int form) {
+    static const char STRAY_VOWEL[] = "\xE1\x86\xA7";
+    for (const char *end = text + length; text < end;) {
+        const char *next =
+            memmem(text + 1, (size_t)(end - text - 1), STRAY_VOWEL, strlen(STRAY_VOWEL));
+        uint8_t *normal;
+        utf8proc_ssize_t count = utf8proc_map((const uint8_t *)text, (next ? next : end) - text,
+                                              &normal, (utf8proc_option_t)form);
+        if (count < 0)
+            return false;
+        fwrite(normal, 1, (size_t)count, out);
+        free(normal);
+        text = next ? next : end;
+    }
+    return !ferror(out);
+}
+
 static bool normalize_and_encode(hp_ctx *c, void *user, const char *text, size_t length) {
     encoding *self = user;
     if (self->tokenizer->normal_form == 0 || length == 0)
         return cut_out_added(c, self, AFTER_NORMALIZING, text, length, encode_words);
-    uint8_t *normal;
-    utf8proc_ssize_t count = utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)length, &normal,
-                                          (utf8proc_option_t)self->tokenizer->normal_form);
-    if (count < 0)
-        return CTX_FAIL(c, HP_ERROR_MEMORY, "cannot normalize a text: %s", utf8proc_errmsg(count));
-    cut_out_added(c, self, AFTER_NORMALIZING, (char *)normal, (size_t)count, encode_words);
+    char *normal = NULL;
+    size_t count = 0;
+    FILE *out = open_memstream(&normal, &count);
+    bool is_written = out && write_normalized(out, text, length, self->tokenizer->normal_form);
+    if (out && fclose(out) == 0 && is_written)
+        cut_out_added(c, self, AFTER_NORMALIZING, normal, count, encode_words);
+    else
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to normalize a text");
     free(normal);
     return ctx_ok(c);
 }

@@ -103,6 +103,26 @@ static int32_t find_end_token(const hp_tokenizer *self, const config *main, cons
     return token;
 }
 
+/* `transformers` would apply these on top of tokenizer.json. */
+static bool check_no_overrides(const hp_tokenizer *self, const config *main, const char *folder) {
+    file_path path = path_in(folder, "tokenizer_config.json");
+    config file = {main->c};
+    if (path_exists(path.text) && config_open(main->c, &file, path.text))
+        config_refuse_switch(&file, "add_prefix_space");
+    config all = config_section(&file, "added_tokens_decoder");
+    for (void *at = json_object_iter(all.root); at; at = json_object_iter_next(all.root, at)) {
+        config added = config_section(&all, json_object_iter_key(at));
+        const char *text = config_text(&added, "content", "");
+        if (vocabulary_find(self, main, text) == NO_TOKEN)
+            ctx_set_error(main->c, HP_ERROR_FILE,
+                          "%s adds the token %s, which tokenizer.json lacks; write both again with "
+                          "AutoTokenizer's save_pretrained",
+                          path.text, text);
+    }
+    config_close(&file);
+    return ctx_ok(main->c);
+}
+
 static bool read_parts(hp_tokenizer *self, const config *file, const char *folder) {
     config normalizer = config_section(file, "normalizer");
     config pre_tokenizer = config_section(file, "pre_tokenizer");
@@ -114,7 +134,7 @@ static bool read_parts(hp_tokenizer *self, const config *file, const char *folde
     self->info = (hp_tokenizer_info){.vocabulary = self->model.token_count,
                                      .end_token = end,
                                      .hash = XXH3_64bits_withSeed(&end, sizeof end, file->hash)};
-    return ctx_ok(file->c);
+    return ctx_ok(file->c) && check_no_overrides(self, file, folder);
 }
 
 static bool check_has_no_other(hp_ctx *c, const char *folder) {

@@ -73,7 +73,10 @@ static bool make_room(reading *self) {
         return CTX_FAIL(c, HP_ERROR_FILE, "%s has no vocab", self->file->path);
     for (size_t i = 0; i < config_count(self->file, "added_tokens"); i++) {
         config added = config_item(self->file, "added_tokens", i);
-        count = max_i64(count, read_id(&added, "id") + 1);
+        int32_t token = read_id(&added, "id");
+        if (token > count) /* Hugging Face would number it anew */
+            config_refuse(&added, "a gap in the ids before", config_text(&added, "content", ""));
+        count = max_i64(count, token + 1);
         letters += strlen(config_text(&added, "content", ""));
     }
     self->tokens = tokens.root;

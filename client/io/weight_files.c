@@ -47,15 +47,16 @@ static bool has_ending(const char *name, const char *ending) {
 
 /* Weights that went unused would look like a model that has forgotten everything. */
 static void check_has_no_others(hp_ctx *c, const char *folder) {
-    static const char *const ENDINGS[] = {".safetensors", "model.bin", ".bin.index.json", ".pth",
-                                          ".gguf",        ".h5",       ".msgpack"};
+    static const char *const ENDINGS[] = {
+        ".safetensors", ".safetensors.part", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx",
+        ".h5",          ".msgpack"};
     folder_listing names;
     failure why;
     file_check(c, folder_list(folder, &names, &why), &why);
     for (int i = 0; i < names.count; i++) {
         const char *name = folder_listing_at(&names, i);
         for (size_t k = 0; k < COUNT_OF(ENDINGS); k++)
-            if (has_ending(name, ENDINGS[k]) && strstr(name, "model"))
+            if (has_ending(name, ENDINGS[k]) && strcmp(name, "training_args.bin") != 0)
                 ctx_set_error(c, HP_ERROR_FILE,
                               "%s has %s, but neither " WEIGHTS_NAME " nor its index; fetch those, "
                               "or write them with save_pretrained",

@@ -35,6 +35,8 @@ static const struct {
 
 static void build(const config *file, hp_model_info *facts, hp_module **out) {
     const char *type = config_text(file, "model_type", NULL);
+    if (!config_switch(file, "is_causal", true))
+        config_refuse(file, "a model without", "is_causal");
     if (config_has(file, "quantization_config"))
         config_refuse(file, "a model with a", "quantization_config");
     for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++) {

@@ -22,12 +22,20 @@ bool lora_owns(const char *path) {
     return strstr(path, LORA_DOWN ".weight") || strstr(path, LORA_UP ".weight");
 }
 
-static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
+typedef void layer_action(hp_ctx *c, hp_module *m, int64_t rank, double alpha);
+
+static void check_untied(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
+    (void)rank;
+    (void)alpha;
     const parameter *weight = module_find_own(m, ROLE_PARAMETER, "weight");
     if (weight->site != weight->value->parameter_site)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "%s is tied to %s, so an adapter could not be merged into it",
                       weight->site->path, weight->value->parameter_site->path);
+}
+
+static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
+    const parameter *weight = module_find_own(m, ROLE_PARAMETER, "weight");
     layer *settings = m->settings;
     const int64_t *sizes = weight->value->shape.sizes;
     hp_init zeros = {sizeof zeros};
@@ -44,14 +52,14 @@ static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
 }
 
 /* Gives the number of layers. */
-static int64_t adapt_below(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
+static int64_t act_below(hp_ctx *c, layer_action *act, hp_module *m, int64_t rank, double alpha) {
     if (layer_is_linear(m)) {
-        adapt(c, m, rank, alpha);
+        act(c, m, rank, alpha);
         return 1;
     }
     int64_t count = 0;
     for (size_t i = 0; i < m->child_count; i++)
-        count += adapt_below(c, m->children[i], rank, alpha);
+        count += act_below(c, act, m->children[i], rank, alpha);
     return count;
 }
 
@@ -78,7 +86,9 @@ hp_status hp_lora_apply(hp_ctx *c, hp_module *model, const char *pattern, int64_
     double alpha = options.alpha > 0 ? options.alpha : 2 * (double)rank;
     int64_t count = 0;
     for (size_t i = 0; i < found.count; i++)
-        count += adapt_below(c, found.modules[i], rank, alpha);
+        count += act_below(c, check_untied, found.modules[i], rank, alpha);
+    for (size_t i = 0; i < found.count && ctx_ok(c); i++)
+        act_below(c, adapt, found.modules[i], rank, alpha);
     memory_free(c, found.modules);
     if (count == 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no linear layer to adapt in \"%s\"",

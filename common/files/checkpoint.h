@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/files/safetensors.h"
+#include "common/tree.h"
 
 enum { CHECKPOINT_VERSION = 1 };
 
@@ -25,11 +26,12 @@ file_path checkpoint_path(const char *parent, checkpoint_id id);
 /* Of those that have a manifest and a serial number below `limit`. Its serial is 0 if none has. */
 bool checkpoint_find_newest(const char *parent, int64_t limit, checkpoint_id *out, failure *why);
 
-/* The highest serial number, of unfinished ones too. */
-int64_t checkpoint_last_serial(const char *parent);
+/* Of unfinished ones too. */
+checkpoint_id checkpoint_find_last(const char *parent);
 
-/* Removes unfinished ones, and all but the newest `keep` of the others. */
-void checkpoint_prune(const char *parent, int64_t keep);
+/* Removes unfinished ones, those whose serial numbers are `spoiled`, and all but the newest `keep`
+ * of the others. */
+void checkpoint_prune(const char *parent, span spoiled, int64_t keep);
 
 /* ---- The manifest ---- */
 
@@ -40,6 +42,7 @@ typedef struct manifest {
     json_t *root;
     bool is_too_new; /* it is sound, but of a later version */
 
+    int64_t run; /* the same in all the checkpoints of one, through every resume */
     int64_t step;
     double time;
     json_t *settings;

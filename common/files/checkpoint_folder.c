@@ -54,10 +54,10 @@ bool checkpoint_find_newest(const char *parent, int64_t limit, checkpoint_id *ou
     return find(parent, limit, false, out, why);
 }
 
-int64_t checkpoint_last_serial(const char *parent) {
+checkpoint_id checkpoint_find_last(const char *parent) {
     checkpoint_id last;
     find(parent, INT64_MAX, true, &last, &(failure){""});
-    return last.serial;
+    return last;
 }
 
 /* The manifest goes first, so that what a kill leaves is unfinished and not damaged. Files of the
@@ -77,9 +77,11 @@ static void remove_checkpoint(const char *parent, checkpoint_id id) {
     rmdir(folder.text);
 }
 
-void checkpoint_prune(const char *parent, int64_t keep) {
+void checkpoint_prune(const char *parent, span spoiled, int64_t keep) {
     checkpoint_id id = {INT64_MAX};
-    while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0)
-        if (!path_exists(manifest_path(parent, id).text) || keep-- <= 0)
+    while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0) {
+        bool is_spoiled = id.serial >= spoiled.first && id.serial < spoiled.first + spoiled.count;
+        if (is_spoiled || !path_exists(manifest_path(parent, id).text) || keep-- <= 0)
             remove_checkpoint(parent, id);
+    }
 }

@@ -42,10 +42,13 @@ const char *manifest_find(const manifest *self, const char *name, stored_form *o
 }
 
 static bool read_keys(manifest *self) {
+    json_int_t run = 0;
     json_int_t step = -1;
-    bool is_sound = json_unpack(self->root, "{sI sF so so so so}", "step", &step, "time",
-                                &self->time, "settings", &self->settings, "tensors", &self->tensors,
-                                "groups", &self->groups, "shards", &self->shards) == 0;
+    bool is_sound =
+        json_unpack(self->root, "{sI sI sF so so so so}", "run", &run, "step", &step, "time",
+                    &self->time, "settings", &self->settings, "tensors", &self->tensors, "groups",
+                    &self->groups, "shards", &self->shards) == 0;
+    self->run = run;
     self->step = step;
     const char *name;
     json_t *value;

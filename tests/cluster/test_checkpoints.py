@@ -96,7 +96,9 @@ def test_weights_and_adam_state_saved_on_four_ranks_load_exactly_on_others(clust
         assert merged(cluster, cluster.folder / "out") == merged(cluster, cluster.folder / "twin")
 
 
-@pytest.mark.parametrize(("stop", "flags"), [(signal.SIGTERM, []), (signal.SIGINT, ["--lora", 2])])
+@pytest.mark.parametrize(
+    ("stop", "flags"), [(signal.SIGTERM, []), (signal.SIGINT, ["--lora", 2]), (signal.SIGHUP, [])]
+)
 def test_a_signal_saves_and_a_resume_on_other_workers_ends_with_the_same_hash(cluster, stop, flags):
     flags = ["--model", FOLDERS / "gpt2", "--data", MIXED, "--checkpoint-every", 0, *flags]
     run = cluster.launch(2, *training(cluster, 1, *flags, *ENDLESS, "--zero", 2))
@@ -188,11 +190,11 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_used(cluster, name, da
         1, str(newer / name), message
     )
     shutil.copytree(cluster.folder / "out", cluster.folder / "hopeless")
-    said = train(cluster, 3, 4, "--keep", 1).err
+    said = train(cluster, 3, 4).err
     assert str(newer / name) in said
     assert "resuming after step 2" in said
     assert last_hash(cluster) == unbroken
-    assert [path.name for path in saved(cluster)] == ["step-00000004-3"]
+    assert [path.name for path in saved(cluster)] == ["step-00000002-1", "step-00000004-3"]
     (saved(cluster, "hopeless")[0] / "shard-00000.safetensors").unlink()
     cluster.start(*training(cluster, 4, out="hopeless")).expect(1, "no checkpoint in", "is sound")
 
@@ -285,6 +287,36 @@ def test_without_a_shared_folder_two_hosts_get_it_all_and_the_newest_copy_resume
     assert "damaged checkpoint on host c" in said
     assert "step-00000003-3 on host b\n" in said
     assert last_hash(cluster) == unbroken_hash(cluster, 4)
+
+
+def test_hosts_that_ran_apart_resume_from_the_most_steps_and_other_runs_are_refused(cluster):
+    cluster.start_daemon()
+    train_on_hosts(cluster, "ab", 1)
+    train(cluster, 1, 5, out="a")
+    train(cluster, 1, 4, "--checkpoint-every", 1, out="b")
+    said = train_on_hosts(cluster, "ba", 6)
+    assert "host b has only step 4" in said
+    assert "resuming after step 5" in said
+    train(cluster, 1, 1, out="c")
+    workers = [
+        cluster.start_worker(rank, 2, *training(cluster, 9, out=host), HP_HOST=host)
+        for rank, host in enumerate("ac")
+    ]
+    for worker in workers:
+        worker.expect(1, "on host a and those on host c are of different runs")
+
+
+def test_a_checkpoint_without_its_manifest_is_named(cluster):
+    train(cluster, 1, 2, "--checkpoint-every", 1)
+    (saved(cluster)[-1] / "manifest.json").unlink()
+    assert "step-00000002-2, which has no manifest.json" in train(cluster, 1, 3).err
+
+
+def test_outputs_inside_the_data_are_refused(cluster):
+    data = cluster.folder / "data"
+    data.mkdir()
+    for flag in ("--out", "--metrics"):
+        cluster.start(*cluster.hptrain("--data", data, flag, data / "a/b")).expect(2, "in --data")
 
 
 def test_without_memory_for_a_snapshot_it_saves_in_the_foreground(cluster):

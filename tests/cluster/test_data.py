@@ -1,5 +1,6 @@
 """Tokenizers, and data as people save it."""
 
+import gzip
 import json
 import os
 
@@ -62,12 +63,34 @@ def test_merges_in_both_notations_and_ignore_merges(cluster, merge, ignores, exp
         (None, "normalizer", {"type": "Lowercase"}, "the normalizer Lowercase is not"),
         (None, "post_processor", {"type": "BertProcessing"}, "post_processor BertProcessing"),
         (None, "added_tokens", [{"id": 0, "content": "x", "lstrip": True}], "lstrip is not"),
+        (None, "added_tokens", [{"id": 450, "content": "x"}], "a gap in the ids before x"),
     ],
 )
 def test_a_part_of_a_tokenizer_that_we_lack_is_refused_by_name(cluster, part, key, value, message):
     model = copy_of(cluster, "gpt2")
     change_json(model / "tokenizer.json", lambda whole: whole.get(part, whole).update({key: value}))
     refuse(cluster, model, MIXED, "tokenizer.json", message)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"add_prefix_space": True}, "add_prefix_space is not supported"),
+        ({"added_tokens_decoder": {"397": {"content": "<sep>"}}}, "adds the token <sep>"),
+    ],
+)
+def test_a_tokenizer_config_that_would_change_the_ids_is_refused(cluster, settings, message):
+    model = copy_of(cluster, "gpt2")
+    (model / "tokenizer_config.json").write_text(json.dumps(settings))
+    refuse(cluster, model, MIXED, "tokenizer_config.json", message)
+
+
+def test_data_in_another_format_is_not_silently_taken_for_text(cluster):
+    refuse(cluster, GPT2, written(cluster, "d.jsonl.gz", gzip.compress(b"{}")), "with gunzip")
+    misnamed = written(cluster, "d.txt", '{"prompt": "a", "completion": "b"}\n' * 2)
+    cluster.start("hptrain", "tokenize", "--model", GPT2, "--data", misnamed).expect(
+        0, "looks like JSON Lines"
+    )
 
 
 def test_a_tokenizer_in_an_older_format_is_not_taken_for_bytes(cluster):

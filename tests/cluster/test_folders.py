@@ -148,9 +148,15 @@ def test_a_folder_that_is_incomplete_or_in_another_format_is_explained(cluster):
     cluster.start(*evaluation(model)).expect(1, "nor its index")
     for shard in model.glob("model-*"):
         shard.unlink()
-    (model / "pytorch_model.bin").touch()
-    cluster.start(*evaluation(model)).expect(1, "has pytorch_model.bin")
-    change_json(model / "config.json", lambda config: config.update(quantization_config={}))
+    for name in ("pytorch_model-00001-of-00002.bin", "consolidated.00.pth", "weights.safetensors"):
+        (model / name).touch()
+        cluster.start(*evaluation(model)).expect(1, f"has {name}")
+        (model / name).unlink()
+    change_json(model / "config.json", lambda config: config.update(is_causal=False))
+    cluster.start(*evaluation(model)).expect(1, "without is_causal is not supported")
+    change_json(
+        model / "config.json", lambda config: config.update(quantization_config={}, is_causal=True)
+    )
     cluster.start(*evaluation(model)).expect(1, "quantization_config is not supported")
 
 

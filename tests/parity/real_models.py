@@ -86,7 +86,8 @@ def check_tokens_and_logits(build: Path, folder: Path, work: Path) -> None:
 def held_out_loss(model: PreTrainedModel, folder: Path) -> float:
     tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROSE.read_text()).ids
     samples = torch.tensor(tokens).unfold(0, LENGTH + 1, LENGTH)[-HELD_OUT:]
-    return float(F.cross_entropy(model(samples[:, :-1]).logits.mT, samples[:, 1:]))
+    logits = model(samples[:, :-1]).logits.flatten(0, 1)
+    return float(F.cross_entropy(logits.double(), samples[:, 1:].flatten()))
 
 
 def check_fine_tune(build: Path, folder: Path, out: Path, *flags: str) -> None:

@@ -112,7 +112,7 @@ TEST(adapters_are_refused_where_they_could_not_work) {
     hp_model_create(c, GOLDENS "/folders/gpt2", NULL, &model);
     hp_lora_apply(c, model, "*.ln_f", 2, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "no linear layer to adapt");
-    hp_lora_apply(c, model, "lm_head", 2, NULL);
+    hp_lora_apply(c, model, NULL, 2, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "lm_head.weight is tied to transformer.wte.weight");
     hp_lora_apply(c, model, "*.c_attn", 2, NULL);
     hp_lora_apply(c, model, "*.c_fc", 2, NULL);

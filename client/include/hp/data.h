@@ -1,5 +1,5 @@
-/* Training text, cut into samples that any worker can read by number. docs/hptrain.md describes the
- * files: text, JSON Lines, or a folder of them. They may be larger than memory. */
+/* Training text, cut into samples that any worker can read by number. docs/fine-tuning.md describes
+ * the files: text, JSON Lines, or a folder of them. They may be larger than memory. */
 #pragma once
 
 #include "hp/tokenizer.h"

@@ -2,8 +2,10 @@
 #include "hptrain/out.h"
 
 #include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/files/file.h"
 #include "common/program/log.h"
@@ -13,6 +15,31 @@ static bool are_one_folder(const char *first, const char *second) {
     struct stat b;
     return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
            a.st_ino == b.st_ino;
+}
+
+/* The path need not exist. */
+static bool lies_in(const char *path, const char *folder) {
+    file_path given = path_format("%s", path);
+    file_path real;
+    char *existing = given.text;
+    while (!realpath(existing, real.text))
+        if (strcmp(existing, ".") == 0 || strcmp(existing = dirname(existing), "/") == 0)
+            return false;
+    for (char *above = real.text; strcmp(above, "/") != 0; above = dirname(above))
+        if (are_one_folder(above, folder))
+            return true;
+    return false;
+}
+
+hp_status out_check_places(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    if (s->out && are_one_folder(s->out, s->model))
+        run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
+    if ((s->out && lies_in(s->out, s->data)) || (s->metrics && lies_in(s->metrics, s->data)))
+        run_reject_flags(
+            c, self,
+            "--out and --metrics cannot be in --data, or the next run would train on them");
+    return hp_check(c);
 }
 
 static void check_holds_no_model(hp_ctx *c, run *self) {
@@ -29,8 +56,6 @@ static void check_holds_no_model(hp_ctx *c, run *self) {
 hp_status out_open(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     file_path below = path_in(s->out, "checkpoints");
-    if (are_one_folder(s->out, s->model))
-        run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
     if (!path_exists(below.text))
         check_holds_no_model(c, self);
     if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)

@@ -3,6 +3,9 @@
 
 #include "hptrain/run.h"
 
+/* Refuses outputs that would go on top of the inputs. */
+hp_status out_check_places(hp_ctx *c, run *self);
+
 /* Finds what there is to resume. */
 hp_status out_open(hp_ctx *c, run *self);
 

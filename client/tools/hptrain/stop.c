@@ -7,7 +7,7 @@
 #include "common/clock.h"
 #include "common/macros.h"
 
-static const int SIGNALS[] = {SIGTERM, SIGINT};
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
 static const double ECHO_SECONDS = 1;
 
 static struct sigaction earlier[COUNT_OF(SIGNALS)];
@@ -27,10 +27,12 @@ static void take_signal(int number) {
 
 void stop_on_signals(hp_trainer *trainer) {
     asked = trainer;
-    for (size_t i = 0; i < COUNT_OF(SIGNALS); i++)
-        sigaction(SIGNALS[i],
-                  &(struct sigaction){.sa_handler = take_signal, .sa_flags = SA_RESTART},
-                  &earlier[i]);
+    struct sigaction taken = {.sa_handler = take_signal, .sa_flags = SA_RESTART};
+    for (size_t i = 0; i < COUNT_OF(SIGNALS); i++) {
+        sigaction(SIGNALS[i], NULL, &earlier[i]);
+        if (SIGNALS[i] != SIGHUP || earlier[i].sa_handler != SIG_IGN) /* as under nohup */
+            sigaction(SIGNALS[i], &taken, NULL);
+    }
 }
 
 void stop_restore_signals(void) {

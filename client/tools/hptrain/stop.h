@@ -1,4 +1,4 @@
-/* Turns SIGTERM and SIGINT into a request to stop at the step's end. */
+/* Turns SIGTERM, SIGINT and SIGHUP into a request to stop at the step's end. */
 #pragma once
 
 #include <hp/trainer.h>

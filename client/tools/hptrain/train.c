@@ -95,8 +95,8 @@ static void announce(hp_ctx *c, const run *self) {
     double epochs =
         (double)s->steps * (double)s->global_batch / (double)hp_dataset_size(self->data);
     log_line(LOG_LEVEL_INFO,
-             "%.2fM weights%s, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
-             weights / 1e6,
+             "%.2fM %s weights%s, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
+             weights / 1e6, self->info.has_weights ? "pretrained" : "random",
              trained < weights ? phrase_format(" of which %.2fM train", trained / 1e6).text : "",
              epochs, hp_job_size(c), hp_job_size(c) == 1 ? "" : "s", hp_ctx_threads(c),
              hp_ctx_threads(c) == 1 ? "" : "s");
@@ -178,9 +178,10 @@ hp_status train_command(hp_ctx *c, run *self) {
         return hp_check(c);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
-    if (run_load_data(c, self) != HP_OK || split_data(c, self) != HP_OK ||
-        facts_agree(c, self) != HP_OK || (s->out && out_open(c, self) != HP_OK) ||
-        settle_schedule(c, self) != HP_OK || make_trainer(c, self) != HP_OK)
+    if (out_check_places(c, self) != HP_OK || run_load_data(c, self) != HP_OK ||
+        split_data(c, self) != HP_OK || facts_agree(c, self) != HP_OK ||
+        (s->out && out_open(c, self) != HP_OK) || settle_schedule(c, self) != HP_OK ||
+        make_trainer(c, self) != HP_OK)
         return hp_check(c);
     return carry_out(c, self);
 }
