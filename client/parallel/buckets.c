@@ -182,6 +182,8 @@ static void start_level(hp_ctx *c, const slot *entry, int level, const tensor *s
     storage holder;
     tensor place =
         tensor_over(&holder, place_at(entry, level), entry->total->dtype, &entry->total->shape);
+    if (sum == entry->total)
+        return;
     if (sum) {
         tensor local = tensor_local(sum);
         tensor_copy(c, &place, &local);
@@ -212,6 +214,10 @@ void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const te
     if (subtree.first + subtree.count == self->dealt.share.first + self->dealt.share.count)
         added->home->missing--;
     send_full_buckets(c, self);
+}
+
+tensor *buckets_place_for(const buckets *self, int64_t entry, span subtree) {
+    return subtree.first == self->dealt.share.first ? self->slots[entry].total : NULL;
 }
 
 bool buckets_end_step(hp_ctx *c, buckets *self) {

@@ -33,3 +33,7 @@ bool buckets_end_step(hp_ctx *c, buckets *self);
 
 /* Borrowed until the next step. */
 tensor *buckets_total(const buckets *self, int64_t entry);
+
+/* Where a subtree's sum can be computed, so that buckets_add need not copy it. Borrowed; NULL
+ * unless it is the step's first. */
+tensor *buckets_place_for(const buckets *self, int64_t entry, span subtree);

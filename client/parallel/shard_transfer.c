@@ -117,7 +117,9 @@ static void scatter_subtree(hp_ctx *c, shards *owner, const shard *weight, span 
     tensor own = tensor_local(weight->held->value);
     tensor *term = brings_term ? make_term(c, owner, weight) : NULL;
     self->source = term ? object_retain(term->storage) : NULL;
-    self->sum = tensor_create_on(c, own.dtype, &own.shape, device_of(c, weight));
+    tensor *place = owner->sums ? buckets_place_for(owner->sums, weight->entry, subtree) : NULL;
+    self->sum = place ? object_retain(place)
+                      : tensor_create_on(c, own.dtype, &own.shape, device_of(c, weight));
     self->subtree = subtree;
     self->entry = weight->entry;
     c->bytes_received += (double)(subtree.count - brings_term) * (double)tensor_bytes(&own);

@@ -43,6 +43,7 @@ bool input_hash(const input_file *self, int64_t offset, int64_t count, uint64_t 
 typedef struct output_file {
     file_path path;
     int descriptor;
+    int64_t size;
     int error; /* an errno, or 0 */
 } output_file;
 

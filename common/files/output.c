@@ -11,25 +11,48 @@
 
 #include "common/files/file.h"
 
+static const int64_t STRETCH_BYTES = 8 * MIB;
+
 static file_path temporary_path(const output_file *self) {
     return path_format("%s.part", self->path.text);
 }
 
 void output_open(output_file *self, const char *path) {
-    self->path = path_format("%s", path);
+    *self = (output_file){path_format("%s", path)};
     self->descriptor = open(temporary_path(self).text,
                             O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
     self->error = self->descriptor < 0 ? errno : 0;
 }
 
+/* Starts the last stretch on its way, and drops the one before from the page cache. So gigabytes
+ * reuse a few pages, and push out nothing that training needs. */
+static void write_behind(output_file *self) {
+    off_t last = self->size - STRETCH_BYTES;
+    sync_file_range(self->descriptor, last, STRETCH_BYTES, SYNC_FILE_RANGE_WRITE);
+    if (last == 0)
+        return;
+    /* Waiting takes a write's error away from fsync. */
+    if (sync_file_range(self->descriptor, last - STRETCH_BYTES, STRETCH_BYTES,
+                        SYNC_FILE_RANGE_WAIT_BEFORE) != 0 &&
+        (errno == EIO || errno == ENOSPC || errno == EDQUOT))
+        self->error = errno;
+    posix_fadvise(self->descriptor, last - STRETCH_BYTES, STRETCH_BYTES, POSIX_FADV_DONTNEED);
+}
+
 void output_write(output_file *self, const void *data, size_t count) {
     for (size_t done = 0; done < count && self->error == 0;) {
+        int64_t length =
+            min_i64((int64_t)(count - done), STRETCH_BYTES - self->size % STRETCH_BYTES);
         long written =
-            TEMP_FAILURE_RETRY(write(self->descriptor, (const char *)data + done, count - done));
-        if (written <= 0)
+            TEMP_FAILURE_RETRY(write(self->descriptor, (const char *)data + done, (size_t)length));
+        if (written <= 0) {
             self->error = written < 0 ? errno : ENOSPC;
-        else
-            done += (size_t)written;
+            return;
+        }
+        done += (size_t)written;
+        self->size += written;
+        if (self->size % STRETCH_BYTES == 0)
+            write_behind(self);
     }
 }
 

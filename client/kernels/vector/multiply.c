@@ -17,6 +17,7 @@ enum {
     LINE = 64 / sizeof(float),
     LEFT_AHEAD = 2 * ROWS * LANES, /* floats of what is packed that are fetched before their use */
     RIGHT_AHEAD = 8 * COLUMNS,
+    ROWS_AHEAD = 2,      /* likewise, of the matrix that is being packed */
     LINES_PER_SQUARE = 3 /* enough to have a panel by the end of a block */
 };
 
@@ -148,6 +149,7 @@ static void pack_left_by_rows(float *packed, strided_matrix m, int64_t rows, int
     for (int64_t row = 0; row < round_up(rows, ROWS); row++) {
         float *to = packed + row / ROWS * ROWS * round_up(depth, LANES) + row % ROWS * LANES;
         for (int64_t step = 0; step < depth; step += LANES) {
+            __builtin_prefetch(m.data + min_i64(row + ROWS_AHEAD, rows - 1) * m.row_stride + step);
             vec part =
                 row < rows ? vec_load(m.data + row * m.row_stride + step, depth - step) : (vec){0};
             vec_store(to + step * ROWS, part, LANES);
@@ -160,6 +162,8 @@ static void pack_left_by_columns(float *packed, strided_matrix m, int64_t rows, 
     for (int64_t step = 0; step < padded; step++) {
         for (int64_t row = 0; row < rows; row += ROWS) {
             float *to = packed + row * padded + step * ROWS;
+            __builtin_prefetch(m.data + min_i64(step + ROWS_AHEAD, depth - 1) * m.column_stride +
+                               row);
             if (step < depth && row + ROWS <= rows) {
                 memcpy(to, m.data + step * m.column_stride + row, ROWS * sizeof *to);
                 continue;
