@@ -13,10 +13,10 @@ typedef struct writing {
     token_file *made;
 } writing;
 
-static bool check_written(hp_ctx *c, const token_file *self, bool is_written) {
+static bool check_written(hp_ctx *c, const char *name, bool is_written) {
     return is_written ||
            CTX_FAIL(c, HP_ERROR_FILE, "cannot write the tokens to %s: %s; HP_CACHE_DIR moves them",
-                    self->file.path, strerror(errno));
+                    name, strerror(errno));
 }
 
 static bool write_tokens(hp_ctx *c, void *user, const token_list *tokens, int64_t prompt_length) {
@@ -24,14 +24,14 @@ static bool write_tokens(hp_ctx *c, void *user, const token_list *tokens, int64_
     token_trailer *facts = &self->made->facts;
     if (prompt_length != NO_PROMPT) {
         record_head head = {(uint32_t)prompt_length, (uint32_t)tokens->count};
-        fwrite_unlocked(&head, sizeof head, 1, self->stream);
+        fwrite(&head, sizeof head, 1, self->stream);
         facts->prompts++;
     }
     for (size_t i = 0; i < tokens->count; i++)
         for (int64_t byte = 0; byte < facts->width; byte++)
             putc_unlocked(tokens->items[i] >> CHAR_BIT * byte, self->stream);
     facts->tokens += (int64_t)tokens->count;
-    return check_written(c, self->made, !ferror_unlocked(self->stream));
+    return check_written(c, self->made->file.path, !ferror_unlocked(self->stream));
 }
 
 /* Gives what the trailer's hash should be. */
@@ -46,16 +46,17 @@ static bool fill(hp_ctx *c, writing *self, const corpus *source, hp_tokenizer *t
     token_file *made = self->made;
     failure why;
     if (!corpus_tokenize(c, source, tokenizer, write_tokens, self) ||
-        !check_written(c, made, fflush(self->stream) == 0) ||
+        !check_written(c, made->file.path, fflush(self->stream) == 0) ||
         !file_check(c, hash_contents(made, ftello(self->stream), &made->facts.hash, &why), &why))
         return false;
     fwrite(&made->facts, sizeof made->facts, 1, self->stream);
-    return check_written(c, made, fflush(self->stream) == 0);
+    return check_written(c, made->file.path, fflush(self->stream) == 0);
 }
 
 bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *name,
                       const corpus *source, hp_tokenizer *tokenizer) {
-    int error = errno;
+    if (descriptor < 0)
+        return check_written(c, name, false);
     *self = (token_file){{strdup(name), descriptor}, {FORMAT_VERSION, source->signature, 1}};
     if (!self->file.path) {
         close(descriptor);
@@ -63,10 +64,9 @@ bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *n
     }
     while ((tokenizer->info.vocabulary - 1) >> CHAR_BIT * self->facts.width > 0)
         self->facts.width++;
-    errno = error;
-    writing how = {descriptor >= 0 ? fdopen(dup(descriptor), "w") : NULL, self};
-    if (!check_written(c, self, how.stream != NULL) || !how.stream)
-        return false;
+    writing how = {fdopen(dup(descriptor), "w"), self};
+    if (!how.stream)
+        return check_written(c, name, false);
     fill(c, &how, source, tokenizer);
     fclose(how.stream);
     return ctx_ok(c);

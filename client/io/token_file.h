@@ -27,7 +27,8 @@ typedef struct token_file {
     bool was_cached;
 } token_file;
 
-/* Tokenizes into an empty file, and takes over its descriptor. Close it in any case. */
+/* Tokenizes into an empty file, and takes over its descriptor, which may be that of a call that has
+ * just failed. Close it in any case. */
 bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *name,
                       const corpus *source, hp_tokenizer *tokenizer);
 

@@ -117,9 +117,11 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
 
 /* Lists the adapted layers' paths, and gives the last; or NULL. */
 static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
-    const hp_module *last = lora_adapts(m) ? m : NULL;
-    if (last)
+    if (lora_adapts(m)) {
         json_array_append_new(paths, json_string(m->site->path));
+        return m;
+    }
+    const hp_module *last = NULL;
     for (size_t i = 0; i < m->child_count; i++) {
         const hp_module *below = list_adapted(m->children[i], paths);
         last = below ? below : last;

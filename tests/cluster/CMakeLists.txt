@@ -44,3 +44,9 @@ hp_add_cluster_test(parallel parallel)
 hp_add_cluster_test(folders)
 hp_add_cluster_test(data)
 hp_add_cluster_test(checkpoints checkpoints faults)
+
+# These keep both cores busy, and workers that yield to each other crawl beside another such test. So
+# they run one after another, while the tests that mostly wait run beside them.
+set(busy checkpoints collectives dtensor examples memory parallel same_bits)
+list(TRANSFORM busy PREPEND cluster_)
+set_tests_properties(${busy} PROPERTIES RESOURCE_LOCK cores)

@@ -91,7 +91,7 @@ def test_hybrid_sharding_keeps_a_shard_group_inside_a_host_and_the_bits(cluster)
 @pytest.mark.parametrize("model", [GPT2, LLAMA], ids=["gpt2", "llama"])
 def test_tensor_and_pipeline_parallelism_follow_the_loss_of_one_process(cluster, model):
     cluster.model(**model)
-    flags = ["--lr", 0.01, "--sample", 8, "--temperature", 0.5]
+    flags = ["--lr", 0.01, "--val-samples", 0, "--sample", 8, "--temperature", 0.5]
     alone = train(cluster, "dp=1", *flags, steps=STEPS)
     assert alone["losses"][-1] < alone["losses"][0]
     for mesh, *more in [

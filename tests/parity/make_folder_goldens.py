@@ -94,13 +94,11 @@ def make_model(family: str) -> PreTrainedModel:
     torch.manual_seed(0)
     config = AutoConfig.for_model(vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **settings)
     model = AutoModelForCausalLM.from_config(config)
-    with torch.no_grad():  # so that no bias is zero and attention is not uniform
-        for weight in model.parameters():
-            weight.add_(0.5 * torch.randn_like(weight))
+    for weight in model.parameters():  # so that no bias is zero and attention is not uniform
+        weight.add_(0.5 * torch.randn_like(weight))
     return model.to(dtype)
 
 
-@torch.no_grad()
 def compute(model: PreTrainedModel, tokenizer: Tokenizer) -> dict[str, object]:
     tokens = tokenizer.encode(TEXT).ids
     samples = torch.tensor(tokens).unfold(0, LENGTH + 1, LENGTH)
@@ -119,6 +117,7 @@ def compute(model: PreTrainedModel, tokenizer: Tokenizer) -> dict[str, object]:
 
 
 def main() -> None:
+    torch.set_grad_enabled(False)
     shutil.rmtree(FOLDERS, ignore_errors=True)
     for family in FAMILIES:
         folder = FOLDERS / family

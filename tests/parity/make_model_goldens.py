@@ -117,7 +117,7 @@ def main() -> None:
                 weight.add_(0.2 * torch.randn_like(weight))
         notes = {"parameters": str(len(list(model.parameters())))}
         epsilon = 1e-8 if variant in ("gpt2", "llama") else 1e-5
-        save(folder / "goldens.safetensors", train(model, epsilon), notes)
+        save(GOLDENS / f"{variant}.safetensors", train(model, epsilon), notes)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ static int count_variants(void) {
 }
 
 static void load(const char *variant) {
-    goldens = golden_open(phrase_format(GOLDENS "/%s/goldens.safetensors", variant).text);
+    goldens = golden_open(phrase_format(GOLDENS "/%s.safetensors", variant).text);
     hp_model_create(c, phrase_format(GOLDENS "/%s", variant).text, NULL, &model);
     hp_dataset_create(c, GOLDENS "/text.txt", LENGTH,
                       &(hp_dataset_options){sizeof(hp_dataset_options), true}, &data);

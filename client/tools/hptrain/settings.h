@@ -16,6 +16,9 @@ typedef enum recompute_level {
 
 typedef struct settings {
     command command;
+    bool in_order;
+    bool is_bfloat16;
+    bool as_json;
     const char *model;
     const char *data;    /* NULL in a sample, and perhaps in a dry run */
     const char *metrics; /* or NULL */
@@ -25,11 +28,8 @@ typedef struct settings {
     int64_t steps; /* 0 until the data is known, if `epochs` is not 0 */
     double epochs;
     int64_t seed;
-    bool in_order;
-    bool is_bfloat16;
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
     int64_t eval_every;
-    bool as_json;
 
     const char *out;   /* or NULL */
     int64_t out_dtype; /* an hp_dtype */
