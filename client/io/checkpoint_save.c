@@ -177,6 +177,7 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
         return;
     checkpoint_id id = {self->last_serial + 1, optimizer ? optimizer->steps_done : 0};
     task->home = self;
+    task->earlier = self->newest;
     task->folder = checkpoint_path(self->folder.text, id);
     describe_state(c, task, state, optimizer);
     make_segments(c, task, state, copies);
@@ -198,8 +199,10 @@ bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self) {
     if (!task)
         return ctx_ok(c);
     job_end_errand(c, self->job, &task->thread);
-    if (task->status != HP_OK)
+    if (task->status != HP_OK) {
         ctx_set_error(c, task->status, "%s", task->why.text);
+        self->newest = task->earlier;
+    }
     destroy_task(c, task);
     self->saving = NULL;
     return ctx_ok(c);

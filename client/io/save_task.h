@@ -20,6 +20,7 @@ typedef struct save_outcome {
 typedef struct save_task {
     errand thread;
     const hp_checkpoints *home; /* of which it reads only what never changes */
+    checkpoint_id earlier;      /* which stays the newest if this fails */
     file_path folder;
     json_t *keys; /* of the manifest */
     char *header;

@@ -3,22 +3,24 @@
 import re
 
 import pytest
-from harness import BUILD, ROUTES, SCRIPTED, SLOWED, read_metrics
+from harness import BUILD, ROUTES, SANITIZED, SCRIPTED, SLOWED, read_metrics
 
 # Dropout is on. It is wide enough for several buckets, many chunks, and kernels that use threads.
 WIDE = {
     "n_embd": 256,
     "n_head": 4,
     "n_layer": 2,
+    "n_positions": 12 if SANITIZED else 32,  # which still cuts a product in tiles
     "attn_pdrop": 0.1,
     "embd_pdrop": 0.1,
     "resid_pdrop": 0.1,
 }
+STEPS = 2 if SANITIZED else 3
 
 
 def train(cluster, workers, *flags, **variables):
     cluster.metrics.unlink(missing_ok=True)
-    command = cluster.hptrain("--steps", 3, *flags)
+    command = cluster.hptrain("--steps", STEPS, *flags)
     run = (
         cluster.launch(workers, *command, **variables)
         if workers
@@ -26,7 +28,7 @@ def train(cluster, workers, *flags, **variables):
     )
     run.expect(0)
     *steps, last = read_metrics(cluster.metrics)
-    assert [step["workers"] for step in steps] == [workers or 1] * 3
+    assert [step["workers"] for step in steps] == [workers or 1] * STEPS
     return last["weights_hash"], tuple((step["loss"], step["grad_norm"]) for step in steps)
 
 

@@ -131,28 +131,34 @@ static tile draw_tile(const int64_t *sizes, int rank) {
     return drawn;
 }
 
+typedef struct tile_pair {
+    tile tiles[2];
+    int64_t visited;
+} tile_pair;
+
 static bool check_run(void *user, int64_t first_in_a, int64_t first_in_b, int64_t count) {
-    tile *pair = user;
+    tile_pair *pair = user;
     for (int64_t i = 0; i < count; i++)
-        if (tile_run_from(&pair[0], first_in_a + i).whole_first !=
-            tile_run_from(&pair[1], first_in_b + i).whole_first)
+        if (tile_run_from(&pair->tiles[0], first_in_a + i).whole_first !=
+            tile_run_from(&pair->tiles[1], first_in_b + i).whole_first)
             return false;
-    pair[2].rank += (int)count;
+    pair->visited += count;
     return true;
 }
 
 TEST(the_overlap_of_two_tiles_is_their_common_elements_once_each) {
     static const int64_t SIZES[] = {6, 12, 6};
     for (int trial = 0; trial < 500; trial++) {
-        tile pair[3] = {draw_tile(SIZES, trial % 4)}; /* the third counts */
-        pair[1] = draw_tile(SIZES, trial % 4);
+        tile_pair pair = {0};
         int holders[6 * 12 * 6] = {0};
         int common = 0;
-        for (int side = 0; side < 2; side++)
-            for (int64_t i = 0; i < tile_count(&pair[side]); i++)
-                common += ++holders[tile_run_from(&pair[side], i).whole_first] == 2;
-        ck_assert(tile_visit_overlap(&pair[0], &pair[1], check_run, pair));
-        ck_assert_int_eq(pair[2].rank, common);
+        for (tile *side = pair.tiles; side < pair.tiles + 2; side++) {
+            *side = draw_tile(SIZES, trial % 4);
+            for (int64_t i = 0; i < tile_count(side); i++)
+                common += ++holders[tile_run_from(side, i).whole_first] == 2;
+        }
+        ck_assert(tile_visit_overlap(&pair.tiles[0], &pair.tiles[1], check_run, &pair));
+        ck_assert_int_eq(pair.visited, common);
     }
 }
 
@@ -169,6 +175,23 @@ TEST(a_checkpoint_of_a_later_release_is_an_error_and_not_passed_over) {
     hp_checkpoints_create(c, folder, NULL, &(hp_checkpoints *){NULL});
     ck_assert_ptr_null(strstr(hp_error(c), "is sound"));
     EXPECT_ERROR(HP_ERROR_FILE, "has format version 2, and this release reads up to 1");
+}
+
+TEST(a_save_that_fails_does_not_count_and_can_be_made_again) {
+    hp_module *model;
+    hp_checkpoints *checkpoints;
+    make_folder();
+    hp_job_join(c, NULL);
+    hp_linear_create(c, NULL, NULL, 2, 2, NULL, &model);
+    hp_checkpoints_create(c, folder, NULL, &checkpoints);
+    file_write(checkpoint_path(folder, (checkpoint_id){1}).text, "", 0, &(failure){""});
+    hp_checkpoints_save(c, checkpoints, model, NULL, NULL);
+    hp_checkpoints_wait(c, checkpoints);
+    EXPECT_ERROR(HP_ERROR_FILE, "the checkpoint is not saved");
+    ck_assert_int_eq(hp_checkpoints_step(checkpoints), -1);
+    hp_checkpoints_save(c, checkpoints, model, NULL, NULL);
+    hp_checkpoints_load(c, checkpoints, model, NULL);
+    ck_assert_int_eq(hp_checkpoints_step(checkpoints), 0);
 }
 
 TEST(leaving_the_job_waits_for_a_save) {
