@@ -1,8 +1,12 @@
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 from harness import Cluster
+
+# Under nohup the programs would inherit an ignored SIGHUP, and rightly keep to that.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
