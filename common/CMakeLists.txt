@@ -1,6 +1,6 @@
 # Safe inside a library: nothing here prints, exits or keeps global state.
 add_library(hp_common STATIC
-    clock.c dtype.c failure.c layout.c placement.c reduce.c reduce_loops.c route.c signature.c
+    clock.c dtype.c failure.c generation.c layout.c placement.c reduce.c reduce_loops.c route.c signature.c
     text.c tile.c tree.c wire.c wire_socket.c)
 target_include_directories(hp_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(hp_common PRIVATE -fopenmp-simd)

@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 
-/* Our messages grow about 6 times when unpacked. Crafted ones reach 67. */
-enum { BUDGET_GROWTH = 16, BUDGET_BASE = 64 * 1024 };
+/* Our messages grow about 6 times when unpacked. Crafted ones reach 67. The base is for a list of
+ * vacant ranks. */
+enum { BUDGET_GROWTH = 16, BUDGET_BASE = 1024 * 1024 };
 
 packed wire_pack(const ProtobufCMessage *message) {
     packed result = {.size = protobuf_c_message_get_packed_size(message)};

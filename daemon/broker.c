@@ -34,10 +34,15 @@ bool broker_serves(const Hpd__Request *request) {
             body == HPD__REQUEST__BODY_PIECE || body == HPD__REQUEST__BODY_FINISH);
 }
 
+static bool is_current(const broker *self, const meeting *held) {
+    return core_is_current(self->config.core, held->job, &held->generation);
+}
+
 static meeting *find(const broker *self, uint64_t job, uint64_t lane, uint64_t sequence) {
     for (size_t i = 0; i < self->meetings.count; i++) {
         meeting *held = self->meetings.items[i];
-        if (held->job == job && held->lane == lane && held->call.sequence == sequence)
+        if (held->job == job && held->lane == lane && held->call.sequence == sequence &&
+            is_current(self, held))
             return held;
     }
     return NULL;
@@ -83,7 +88,7 @@ static void move_on(broker *self, uint64_t job) {
 
 void broker_tick(broker *self) {
     for (size_t place = self->meetings.count; place-- > 0;)
-        if (!core_is_running(self->config.core, ((meeting *)self->meetings.items[place])->job))
+        if (!is_current(self, self->meetings.items[place]))
             drop(self, place);
 }
 
@@ -109,6 +114,8 @@ static void take_offer(broker *self, peer_id peer, const Hpd__Seat *seat, const 
         return;
     }
     meeting *held = find(self, seat->job, offer->lane, offer->call->sequence);
+    if (!held && offer->call->sequence == 0)
+        broker_tick(self); /* a new generation need not wait for the memory of the last */
     if (!held && load_of(self, seat->job).meetings == MOST_MEETINGS_OF_JOB) {
         failure_format(&why, "the job has more than %d collectives open on the broker route",
                        MOST_MEETINGS_OF_JOB);
@@ -140,7 +147,8 @@ void broker_take(broker *self, peer_id peer, const Hpd__Request *request, zmq_ms
         take_offer(self, peer, request->seat, request->offer);
         return;
     }
-    /* Data for no known meeting was on its way when its job failed, and the sender has been told.
+    /* Data for no known meeting was on its way when its generation ended, and the sender has been
+     * told.
      */
     meeting *held = find_for_data(self, request);
     failure why;

@@ -24,5 +24,5 @@ bool broker_serves(const Hpd__Request *request);
 void broker_take(broker *self, peer_id peer, const Hpd__Request *request, zmq_msg_t *payloads,
                  int count);
 
-/* Drops the calls of jobs that have ended. */
+/* Drops the calls of generations that are over. */
 void broker_tick(broker *self);

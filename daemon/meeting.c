@@ -10,8 +10,13 @@
 meeting *meeting_create(router *sender, const Hpd__Seat *seat, const Hpd__Offer *offer,
                         const lane_members *members) {
     meeting *self = must_allocate(1, sizeof *self);
-    *self = (meeting){sender,     seat->job,     offer->lane, signature_from_call(offer->call),
-                      seat->rank, members->count};
+    *self = (meeting){sender,
+                      seat->job,
+                      *offer->generation,
+                      offer->lane,
+                      signature_from_call(offer->call),
+                      seat->rank,
+                      members->count};
     self->ranks = must_allocate(members->count, sizeof *self->ranks);
     memcpy(self->ranks, members->ranks, members->count * sizeof *self->ranks);
     self->peers = must_allocate(members->count, sizeof *self->peers);

@@ -9,6 +9,7 @@
 typedef struct meeting {
     router *sender;
     uint64_t job;
+    Hpd__GenerationId generation;
     uint64_t lane;
     signature call; /* the first offer's */
     uint32_t first_rank;

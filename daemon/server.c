@@ -98,7 +98,7 @@ static bool load_state(server *self, const server_config *config) {
                             .lease = config->lease,
                             .route = config->route,
                             .unix_origin = clock_unix() - now};
-    settings.job_id_floor = (uint64_t)(clock_unix() * MICROSECONDS);
+    settings.identity = (uint64_t)(clock_unix() * MICROSECONDS);
     self->store = store_open(config->state_directory, &settings.epoch, self->why);
     if (!self->store)
         return false;

@@ -2,7 +2,6 @@
 #include "comm/control.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,61 +12,103 @@
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
-struct control {
-    void *socket; /* these two are the thread's alone while it runs */
+typedef struct connection {
+    void *socket;
     void *monitor;
+} connection;
+
+struct control {
+    void *zmq;
+    /* These two are the thread's alone while it runs. The second has fallen silent, but stays open
+     * until the first works: to an hpd that was only stopped, closing it would be a death. */
+    connection current;
+    connection retired;
     int wake;
-    atomic_bool has_failed; /* as the session says */
+    _Atomic control_state state; /* as the session says */
     pthread_t thread;
     bool has_thread;
 
     pthread_mutex_t lock; /* over all that follows */
     pthread_cond_t changed;
     session session;
-    packed outgoing;
     bool closing;
-    control_reporter *report;
-    void *report_user;
+    control_observer observer;
+    const atomic_bool *wishes_to_stop;
 };
 
+static void close_connection(connection *closed) {
+    wire_close(closed->socket, closed->monitor);
+    *closed = (connection){0};
+}
+
+static void renew_connection(control *self) {
+    connection opened = {0};
+    opened.socket = wire_connect(self->zmq, self->session.daemon, &opened.monitor, &(failure){""});
+    self->session.wants_new_connection = false;
+    if (!opened.socket)
+        return;
+    if (self->retired.socket)
+        close_connection(&self->current);
+    else
+        self->retired = self->current;
+    self->current = opened;
+}
+
 static void receive_replies(control *self) {
-    for (frames message; wire_receive(self->socket, &message); wire_close_frames(&message)) {
-        failure why;
-        Hpd__Reply *reply = wire_read_reply(&message, &why);
+    /* hpd's last words come before the news that it has gone. */
+    bool has_closed = false;
+    while (wire_next_disconnect(self->current.monitor, &(int){0}))
+        has_closed = true;
+    for (frames message; wire_receive(self->current.socket, &message);
+         wire_close_frames(&message)) {
+        Hpd__Reply *reply = wire_read_reply(&message, &(failure){""});
         if (reply)
             session_receive(&self->session, reply, clock_monotonic());
         else
-            session_lose_daemon(&self->session, "does not speak hpd's protocol");
+            session_abandon(&self->session, "does not speak hpd's protocol");
     }
+    if (has_closed)
+        session_disconnect(&self->session, clock_monotonic());
+    while (self->retired.monitor && wire_next_disconnect(self->retired.monitor, &(int){0}))
+        continue;
 }
 
 static void refresh_progress(control *self) {
-    if (self->report)
-        session_take_progress(&self->session, self->report(self->report_user));
+    const control_observer *observer = &self->observer;
+    session_take_progress(&self->session,
+                          observer->report ? observer->report(observer->user) : NULL);
+}
+
+static void publish_state(control *self) {
+    const session *state = &self->session;
+    control_state before = self->state;
+    if (state->failed)
+        self->state = state->is_dismissed ? CONTROL_DISMISSED : CONTROL_FAILED;
+    else
+        self->state = session_is_interrupted(state, NULL) ? CONTROL_INTERRUPTED : CONTROL_SOUND;
+    if (before == CONTROL_SOUND && self->state != CONTROL_SOUND && self->observer.wake)
+        self->observer.wake(self->observer.user);
 }
 
 static void serve_session(control *self) {
-    wire_send(self->socket, self->outgoing, false);
-    self->outgoing = (packed){0};
-    /* hpd's last words come before the news that it has gone. */
-    bool closed = false;
-    for (int descriptor; wire_next_disconnect(self->monitor, &descriptor);)
-        closed = true;
+    session *state = &self->session;
     receive_replies(self);
-    if (closed)
-        session_lose_daemon(&self->session, "closed the connection: it has stopped or died");
     double now = clock_monotonic();
-    if (session_may_beat(&self->session, now))
+    state->wishes_to_stop = self->wishes_to_stop && *self->wishes_to_stop;
+    session_tick(state, now);
+    if (state->wants_new_connection)
+        renew_connection(self);
+    if (!state->has_lost_daemon)
+        close_connection(&self->retired);
+    if (session_may_beat(state, now))
         refresh_progress(self);
-    wire_send(self->socket, session_tick(&self->session, now), false);
-    self->has_failed = self->session.failed;
+    while (wire_send(self->current.socket, session_next_message(state, now), false))
+        continue;
+    publish_state(self);
 }
 
 static void *run(void *argument) {
     control *self = argument;
-    zmq_pollitem_t items[] = {{.socket = self->socket, .events = ZMQ_POLLIN},
-                              {.socket = self->monitor, .events = ZMQ_POLLIN},
-                              {.fd = self->wake, .events = ZMQ_POLLIN}};
     for (bool closing = false; !closing;) {
         eventfd_read(self->wake, &(eventfd_t){0});
         pthread_mutex_lock(&self->lock);
@@ -76,18 +117,21 @@ static void *run(void *argument) {
         closing = self->closing;
         pthread_mutex_unlock(&self->lock);
         pthread_cond_broadcast(&self->changed);
+        zmq_pollitem_t items[] = {{.socket = self->current.socket, .events = ZMQ_POLLIN},
+                                  {.socket = self->current.monitor, .events = ZMQ_POLLIN},
+                                  {.fd = self->wake, .events = ZMQ_POLLIN}};
         if (!closing)
             wire_poll(items, COUNT_OF(items), interval);
     }
     return NULL;
 }
 
-static bool start(control *self, void *zmq, const char *daemon, failure *why) {
+static bool start(control *self, const char *daemon, failure *why) {
     self->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (self->wake < 0)
         return FAIL(why, "cannot make an event descriptor: %s", strerror(errno));
-    self->socket = wire_connect(zmq, daemon, &self->monitor, why);
-    if (!self->socket)
+    self->current.socket = wire_connect(self->zmq, daemon, &self->current.monitor, why);
+    if (!self->current.socket)
         return false;
     self->has_thread = thread_start(&self->thread, "hp-control", run, self);
     return self->has_thread || FAIL(why, "cannot start a thread for heartbeats");
@@ -99,10 +143,11 @@ control *control_open(void *zmq, const char *daemon, double timeout, failure *wh
         failure_format(why, "out of memory");
         return NULL;
     }
+    self->zmq = zmq;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
     session_init(&self->session, daemon, timeout, clock_monotonic());
-    if (start(self, zmq, daemon, why))
+    if (start(self, daemon, why))
         return self;
     control_close(self);
     return NULL;
@@ -118,81 +163,105 @@ void control_close(control *self) {
         eventfd_write(self->wake, 1);
         pthread_join(self->thread, NULL);
     }
-    wire_close(self->socket, self->monitor);
+    close_connection(&self->current);
+    close_connection(&self->retired);
     if (self->wake >= 0)
         close(self->wake);
-
     session_destroy(&self->session);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
-    free(self->outgoing.data);
     free(self);
 }
 
-/* The session's own deadlines end this wait. */
-static Hpd__Reply *ask_and_wait(control *self, Hpd__Request *request) {
+/* The lock is held. */
+static bool explain(const control *self, failure *why) {
+    if (self->session.failed)
+        *why = self->session.why;
+    return self->session.failed || session_is_interrupted(&self->session, why);
+}
+
+/* The session's own deadlines end the wait. */
+Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyCase expected,
+                         failure *why) {
     session *state = &self->session;
-    const bool *hopeless =
-        request->body_case == HPD__REQUEST__BODY_LEAVE ? &state->unreachable : &state->failed;
-    if (*hopeless)
-        return NULL;
-    free(self->outgoing.data);
+    pthread_mutex_lock(&self->lock);
     refresh_progress(self);
-    self->outgoing = session_ask(state, request, clock_monotonic());
-    if (!self->outgoing.data)
-        return NULL;
+    session_ask(state, request, clock_monotonic());
     eventfd_write(self->wake, 1);
-    while (state->awaiting && !*hopeless)
+    while (state->request)
         pthread_cond_wait(&self->changed, &self->lock);
     Hpd__Reply *answer = state->answer;
     state->answer = NULL;
-    return answer;
-}
-
-Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyCase expected,
-                         failure *why) {
-    pthread_mutex_lock(&self->lock);
-    Hpd__Reply *answer = ask_and_wait(self, request);
+    bool is_expected = answer && answer->body_case == expected;
+    if (!is_expected && !explain(self, why))
+        failure_format(why, "hpd gave an answer of the wrong kind");
+    publish_state(self);
     pthread_mutex_unlock(&self->lock);
-    if (answer && answer->body_case == expected)
+    if (is_expected)
         return answer;
-    if (control_check(self, why))
-        failure_format(why, answer ? "hpd gave an answer of the wrong kind" : "out of memory");
     wire_free(answer);
     return NULL;
 }
 
-bool control_await_membership(control *self, membership *out, failure *why) {
-    const session *state = &self->session;
+bool control_enter_generation(control *self, membership *out, failure *why) {
+    session *state = &self->session;
     pthread_mutex_lock(&self->lock);
-    while (!state->generation && !state->failed)
+    while ((!state->generation || state->has_entered) && !state->failed)
         pthread_cond_wait(&self->changed, &self->lock);
-    *out = (membership){state->seat, state->lease,
-                        state->generation ? wire_copy(&state->generation->generation->base) : NULL};
+    *out = (membership){state->seat, state->lease, .holds_state = state->holds_state};
+    failure_format(why, "%s", state->failed ? state->why.text : "out of memory");
+    if (!state->failed) {
+        out->generation = wire_copy(&state->generation->base);
+        session_enter(state);
+    }
+    publish_state(self);
     pthread_mutex_unlock(&self->lock);
-    return out->generation || (control_check(self, why) && FAIL(why, "out of memory"));
+    return out->generation != NULL;
+}
+
+void control_note_linked(control *self) {
+    pthread_mutex_lock(&self->lock);
+    self->session.is_linked = self->session.has_entered;
+    pthread_mutex_unlock(&self->lock);
+}
+
+control_state control_state_of(const control *self) {
+    return self->state;
 }
 
 bool control_check(control *self, failure *why) {
-    if (!self->has_failed)
+    if (self->state == CONTROL_SOUND)
         return true;
     pthread_mutex_lock(&self->lock);
-    *why = self->session.why;
+    bool is_troubled = explain(self, why);
     pthread_mutex_unlock(&self->lock);
-    return false;
+    return !is_troubled;
 }
 
-void control_fail(control *self, const char *reason) {
+static void tell_session(control *self, void (*tell)(session *, const char *), const char *reason) {
     pthread_mutex_lock(&self->lock);
-    session_give_up(&self->session, reason);
-    self->has_failed = true;
+    tell(&self->session, reason);
+    publish_state(self);
     pthread_mutex_unlock(&self->lock);
     eventfd_write(self->wake, 1);
 }
 
-void control_set_reporter(control *self, control_reporter *report, void *user) {
+void control_fail(control *self, const char *reason) {
+    tell_session(self, session_give_up, reason);
+}
+
+void control_break_link(control *self, const char *reason) {
+    tell_session(self, session_break_link, reason);
+}
+
+void control_set_observer(control *self, control_observer observer) {
     pthread_mutex_lock(&self->lock);
-    self->report = report;
-    self->report_user = user;
+    self->observer = observer;
+    pthread_mutex_unlock(&self->lock);
+}
+
+void control_watch_wish(control *self, const atomic_bool *wishes_to_stop) {
+    pthread_mutex_lock(&self->lock);
+    self->wishes_to_stop = wishes_to_stop;
     pthread_mutex_unlock(&self->lock);
 }

@@ -1,6 +1,8 @@
 /* The control connection to hpd. A thread of its own runs the session, so heartbeats go on through
- * the longest computation. */
+ * the longest computation, and a worker rejoins a restarted hpd whatever it is doing. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "common/failure.h"
 #include "common/wire.h"
@@ -12,6 +14,7 @@ typedef struct membership {
     Hpd__Seat seat;
     double lease;
     Hpd__Generation *generation; /* for wire_free */
+    bool holds_state;            /* that of the job's last commit, as the generation begins */
 } membership;
 
 /* `daemon` must outlast it. NULL with `why`. */
@@ -19,21 +22,39 @@ control *control_open(void *zmq, const char *daemon, double timeout, failure *wh
 void control_close(control *self);
 
 /* Sends a request and waits for an answer of the `expected` kind, for wire_free. NULL with `why` if
- * it is refused or the job fails first; a Leave is sent even then. */
+ * it is refused, or if the job fails or its generation ends first; a Leave is sent even then. */
 Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyCase expected,
                          failure *why);
 
-/* Waits until the job has all its workers. */
-bool control_await_membership(control *self, membership *out, failure *why);
+/* Waits for a generation that it has not given before, and makes that the worker's. */
+bool control_enter_generation(control *self, membership *out, failure *why);
+void control_note_linked(control *self);
 
-/* False with `why` once the job has failed. Any thread may ask. */
+typedef enum control_state {
+    CONTROL_SOUND,
+    CONTROL_INTERRUPTED, /* the worker's generation is over, and another may come */
+    CONTROL_FAILED,
+    CONTROL_DISMISSED
+} control_state;
+
+/* Any thread may call these four. */
+control_state control_state_of(const control *self);
+
+/* False with `why` unless it is sound. */
 bool control_check(control *self, failure *why);
 
-/* Fails the job for every worker, unless it has failed already. Any thread may call it. */
+/* As session_give_up and session_break_link. */
 void control_fail(control *self, const char *reason);
+void control_break_link(control *self, const char *reason);
 
-/* Gives a worker's progress, for wire_free, or NULL. It must not call these functions. */
-typedef Hpd__Progress *control_reporter(void *user);
+/* What the control thread calls. Neither may call these functions. */
+typedef struct control_observer {
+    Hpd__Progress *(*report)(void *user); /* for wire_free, or NULL */
+    void (*wake)(void *user);             /* when it is no longer sound */
+    void *user;
+} control_observer;
 
-/* From now on requests and heartbeats carry what it gives. */
-void control_set_reporter(control *self, control_reporter *report, void *user);
+void control_set_observer(control *self, control_observer observer);
+
+/* A flag that says that the worker should stop, and that ends a wait for the job. NULL for none. */
+void control_watch_wish(control *self, const atomic_bool *wishes_to_stop);

@@ -17,8 +17,7 @@ void job_end_errand(hp_ctx *c, job *owner, errand *self) {
         link = &(*link)->next;
     if (!*link)
         return;
-    if (owner->control && !ctx_ok(c))
-        control_fail(owner->control, c->error.text);
+    job_spread_error(c, owner);
     pthread_join(self->thread, NULL);
     *link = self->next;
 }

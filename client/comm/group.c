@@ -22,39 +22,100 @@ static Hpd__Route find_route(const job *owner, const uint32_t *ranks, size_t cou
     return route_among(owner->links.workers, ranks, count, owner->links.between_islands);
 }
 
-static hp_group *add_group(hp_ctx *c, job *owner, const Hpd__Group *formed) {
-    size_t name_size = strlen(formed->name) + 1;
-    hp_group *self = memory_allocate(c, sizeof *self + name_size);
-    lane *own = self ? add_lane(c, owner, lane_of_group(formed->id), formed->route, formed->ranks,
-                                formed->n_ranks)
-                     : NULL;
-    if (!own) {
+static hp_group *add_group(hp_ctx *c, job *owner, const char *name, size_t most_ranks) {
+    hp_group *self = memory_array(c, 1, sizeof *self + strlen(name) + 1);
+    uint32_t *ranks = self ? memory_array(c, most_ranks, sizeof *ranks) : NULL;
+    if (!ranks) {
         memory_free(c, self);
         return NULL;
     }
-    *self = (hp_group){owner, own, owner->groups};
-    memcpy(self->name, formed->name, name_size);
+    *self = (hp_group){owner, .next = owner->groups, .ranks = ranks};
+    text_copy(self->name, strlen(name) + 1, name);
     owner->groups = self;
     return self;
 }
 
-bool group_add_world(hp_ctx *c, job *owner) {
-    uint32_t ranks[WIRE_MAX_WORLD_SIZE] = {0};
-    for (uint32_t rank = 0; rank < owner->size; rank++)
-        ranks[rank] = rank;
-    Hpd__Group world = HPD__GROUP__INIT;
-    world.n_ranks = (size_t)owner->size;
-    world.ranks = ranks;
-    world.route = find_route(owner, ranks, world.n_ranks);
-    owner->world = add_group(c, owner, &world);
-    return owner->world != NULL;
+static void set_ranks(hp_group *self, const uint32_t *ranks, size_t count) {
+    memcpy(self->ranks, ranks, count * sizeof *ranks);
+    self->count = count;
 }
 
+bool group_add_world(hp_ctx *c, job *owner) {
+    if (!owner->world)
+        owner->world = add_group(c, owner, "", (size_t)owner->world_size);
+    hp_group *self = owner->world;
+    if (!self)
+        return false;
+    set_ranks(self, owner->crew, (size_t)owner->size);
+    self->lane = add_lane(c, owner, lane_of_group(WORLD_GROUP),
+                          find_route(owner, self->ranks, self->count), self->ranks, self->count);
+    return self->lane != NULL;
+}
+
+void group_suspend_all(job *owner) {
+    for (hp_group *each = owner->groups; each; each = each->next) {
+        each->lane = NULL;
+        each->is_outdated = each->is_of_mesh;
+    }
+}
+
+void group_destroy_all(hp_ctx *c, job *owner) {
+    while (owner->groups) {
+        hp_group *gone = owner->groups;
+        owner->groups = gone->next;
+        memory_free(c, gone->ranks);
+        memory_free(c, gone);
+    }
+}
+
+static bool check_members(hp_ctx *c, const hp_group *self) {
+    for (size_t i = 0; i < self->count; i++)
+        if (self->job->links.workers[self->ranks[i]]->role == HPD__WORKER__ROLE__STANDBY)
+            return CTX_FAIL(c, HP_ERROR_STATE, "group %s has rank %u, which is not in the job now",
+                            self->name, self->ranks[i]);
+    return true;
+}
+
+/* Without a daemon there is one worker, and any number serves. */
+static bool form(hp_ctx *c, hp_group *self) {
+    job *owner = self->job;
+    if (owner->control && !check_members(c, self))
+        return false;
+    Hpd__Group asked = HPD__GROUP__INIT;
+    asked.name = self->name;
+    asked.ranks = self->ranks;
+    asked.n_ranks = self->count;
+    asked.id = (uint32_t)owner->lanes->count;
+    asked.route = find_route(owner, self->ranks, self->count);
+    Hpd__Reply *answer =
+        owner->control ? job_call(c, WIRE_REQUEST(GROUP, group, &asked), HPD__REPLY__BODY_GROUP)
+                       : NULL;
+    if (answer && answer->group->route != asked.route)
+        ctx_set_error(c, HP_ERROR_JOB,
+                      "hpd gave the group the route %s, for which this worker has no links",
+                      route_name(answer->group->route));
+    if (ctx_ok(c))
+        self->lane = add_lane(c, owner, lane_of_group(answer ? answer->group->id : asked.id),
+                              asked.route, self->ranks, self->count);
+    wire_free(answer);
+    return ctx_ok(c);
+}
+
+/* The library's own calls name the world, and so a newcomer makes them alone. */
 const hp_group *group_resolve(hp_ctx *c, const hp_group *given) {
-    const job *joined = job_of(c);
+    job *joined = job_of(c);
     if (!joined || (given && given->job != joined && !REJECT(c, "the group is another context's")))
         return NULL;
-    return given ? given : joined->world;
+    hp_group *found = given ? (hp_group *)given : joined->world;
+    if (joined->role == HPD__WORKER__ROLE__STANDBY && !(given && found->lane))
+        ctx_set_error(
+            c, HP_ERROR_STATE,
+            "a newcomer can make no collective call before its first hp_trainer_step; see "
+            "hp_job_is_newcomer");
+    else if (found->is_outdated)
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "the job's workers have changed; ask the mesh for this group again");
+    return ctx_ok(c) && (found->lane || form(c, found)) ? found : NULL;
 }
 
 lane *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiver) {
@@ -74,19 +135,19 @@ void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *
 
 bool group_await(hp_ctx *c, const hp_group *self, const collective *call) {
     if (self && ctx_ok(c) && !lane_wait(self->lane, call))
-        ctx_set_error(c, HP_ERROR_JOB, "%s", self->job->lanes->why.text);
+        job_report(c, self->job->lanes->why.text);
     return ctx_ok(c);
 }
 
 static bool read_ranks(hp_ctx *c, const job *joined, const int64_t *given, int64_t count,
                        uint32_t *ranks) {
     bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
-    if (!given || count < 1 || count > joined->size)
-        return REJECT(c, "a group takes a list of 1 to %" PRId64 " ranks", joined->size);
+    if (!given || count < 1 || count > joined->world_size)
+        return REJECT(c, "a group takes a list of 1 to %" PRId64 " ranks", joined->world_size);
     for (int64_t i = 0; i < count; i++) {
-        if (given[i] < 0 || given[i] >= joined->size)
+        if (given[i] < 0 || given[i] >= joined->world_size)
             return REJECT(c, "a group cannot have rank %" PRId64 " in a job of %" PRId64, given[i],
-                          joined->size);
+                          joined->world_size);
         if (is_listed[given[i]])
             return REJECT(c, "a group cannot have rank %" PRId64 " twice", given[i]);
         is_listed[given[i]] = true;
@@ -98,30 +159,16 @@ static bool read_ranks(hp_ctx *c, const job *joined, const int64_t *given, int64
                   joined->rank);
 }
 
-static hp_group *find_group(const job *joined, const Hpd__Group *asked) {
-    for (hp_group *known = joined->groups; known; known = known->next)
-        if ((size_t)known->lane->exchange.members.count == asked->n_ranks &&
-            strcmp(known->name, asked->name) == 0 &&
-            memcmp(known->lane->ranks, asked->ranks, asked->n_ranks * sizeof *asked->ranks) == 0)
+static hp_group *find_or_add(hp_ctx *c, job *owner, const char *name, const uint32_t *ranks,
+                             size_t count) {
+    for (hp_group *known = owner->groups; known; known = known->next)
+        if (known->count == count && strcmp(known->name, name) == 0 &&
+            memcmp(known->ranks, ranks, count * sizeof *ranks) == 0)
             return known;
-    return NULL;
-}
-
-/* Without a daemon there is one worker, and any number serves. */
-static bool form(hp_ctx *c, const job *joined, Hpd__Group *asked) {
-    asked->id = (uint32_t)joined->lanes->count;
-    asked->route = find_route(joined, asked->ranks, asked->n_ranks);
-    if (!joined->control)
-        return true;
-    Hpd__Reply *answer = job_call(c, WIRE_REQUEST(GROUP, group, asked), HPD__REPLY__BODY_GROUP);
-    if (answer && answer->group->route != asked->route)
-        ctx_set_error(c, HP_ERROR_JOB,
-                      "hpd gave the group the route %s, for which this worker has no links",
-                      route_name(answer->group->route));
-    if (answer)
-        asked->id = answer->group->id;
-    wire_free(answer);
-    return ctx_ok(c);
+    hp_group *added = add_group(c, owner, name, count);
+    if (added)
+        set_ranks(added, ranks, count);
+    return added;
 }
 
 hp_group *hp_job_group(hp_ctx *c, const int64_t *given, int64_t count, const char *name) {
@@ -132,12 +179,11 @@ hp_group *hp_job_group(hp_ctx *c, const int64_t *given, int64_t count, const cha
                       "a group's name must be 1 to %d bytes of printable UTF-8", NAME_SIZE - 1);
     if (!ctx_ok(c) || !joined || !read_ranks(c, joined, given, count, ranks))
         return NULL;
-    Hpd__Group asked = HPD__GROUP__INIT;
-    asked.name = (char *)(name ? name : "unnamed");
-    asked.n_ranks = (size_t)count;
-    asked.ranks = ranks;
-    hp_group *known = find_group(joined, &asked);
-    return known || !form(c, joined, &asked) ? known : add_group(c, joined, &asked);
+    hp_group *self = find_or_add(c, joined, name ? name : "unnamed", ranks, (size_t)count);
+    if (!self)
+        return NULL;
+    self->is_outdated = false;
+    return self->lane || joined->role == HPD__WORKER__ROLE__STANDBY || form(c, self) ? self : NULL;
 }
 
 int64_t hp_group_size(hp_ctx *c, const hp_group *group) {

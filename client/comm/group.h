@@ -6,13 +6,21 @@
 
 struct hp_group {
     job *job;
-    lane *lane;
+    lane *lane; /* NULL until it is formed in the worker's generation */
     hp_group *next;
+    bool is_of_mesh;
+    bool is_outdated; /* it is of a mesh, whose workers may have moved since it was asked for */
+    uint32_t *ranks;
+    size_t count;
     char name[];
 };
 
-/* Makes the job's first group, of all its workers. */
+/* Makes the generation's first group, of its crew. */
 bool group_add_world(hp_ctx *c, job *owner);
+
+/* Takes their lanes from all groups, as a generation ends. */
+void group_suspend_all(job *owner);
+void group_destroy_all(hp_ctx *c, job *owner);
 
 /* A caller's group, or the world for NULL. NULL after an error. */
 const hp_group *group_resolve(hp_ctx *c, const hp_group *given);

@@ -118,3 +118,8 @@ delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, wa
     pthread_mutex_unlock(&place->lock);
     return found;
 }
+
+void inbox_wake(inbox *self) {
+    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++)
+        pthread_cond_broadcast(&each->filled);
+}

@@ -49,3 +49,6 @@ void inbox_add(inbox *self, delivery *added);
 /* The oldest delivery from a member of a lane, who has the given rank. NULL with the watch's `why`.
  * It leaves the ending of the watch to the caller. */
 delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting);
+
+/* Makes all who wait look at their job now. One that misses it does so after its nap. */
+void inbox_wake(inbox *self);

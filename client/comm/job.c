@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "comm/crew.h"
 #include "comm/group.h"
 #include "kernels/gemm.h"
 #include "runtime/cgroup.h"
@@ -16,8 +17,28 @@
 static const double LONGEST_LINGER = 10;
 enum { OTHER_SOCKETS = 16 }; /* than one to each peer */
 
-static bool fail_job(hp_ctx *c, const failure *why) {
-    return CTX_FAIL(c, HP_ERROR_JOB, "%s", why->text);
+bool job_report(hp_ctx *c, const char *message) {
+    const control *session = c->job->control;
+    bool is_dismissed = session && control_state_of(session) == CONTROL_DISMISSED;
+    int64_t rank = c->rank;
+    c->rank = is_dismissed ? -1 : rank; /* the message has it */
+    ctx_set_error(c, is_dismissed ? HP_DISMISSED : HP_ERROR_JOB, "%s", message);
+    c->rank = rank;
+    return false;
+}
+
+bool job_is_interrupted(const hp_ctx *c) {
+    return c->job && c->job->control && control_state_of(c->job->control) == CONTROL_INTERRUPTED;
+}
+
+bool job_confirm(const job *self) {
+    if (!self->control)
+        return true;
+    failure why;
+    wire_free(control_call(
+        self->control, WIRE_REQUEST(HEARTBEAT, heartbeat, &(Hpd__Heartbeat)HPD__HEARTBEAT__INIT),
+        HPD__REPLY__BODY_DONE, &why));
+    return control_check(self->control, &why);
 }
 
 job *job_of(hp_ctx *c) {
@@ -38,7 +59,7 @@ Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expe
     failure why;
     Hpd__Reply *answer = control_call(self->control, request, expected, &why);
     if (!answer)
-        fail_job(c, &why);
+        job_report(c, why.text);
     return answer;
 }
 
@@ -52,22 +73,27 @@ bool job_tell(hp_ctx *c, Hpd__Request *request) {
 bool job_check(hp_ctx *c) {
     job *self = job_of(c);
     failure why;
-    return self && (!self->control || control_check(self->control, &why) || fail_job(c, &why));
+    return self &&
+           (!self->control || control_check(self->control, &why) || job_report(c, why.text));
+}
+
+void job_spread_error(const hp_ctx *c, const job *self) {
+    if (self->control && !ctx_ok(c) && c->status != HP_DISMISSED)
+        control_fail(self->control, c->error.text);
 }
 
 bool job_drain_collectives(hp_ctx *c) {
     const job *self = c->job;
     if (!self || !self->lanes)
         return ctx_ok(c);
-    if (self->control && !ctx_ok(c))
-        control_fail(self->control, c->error.text);
+    job_spread_error(c, self);
     for (lane *each = self->lanes->first; each; each = each->next)
         if (!lane_wait(each, NULL))
-            fail_job(c, &self->lanes->why);
+            job_report(c, self->lanes->why.text);
     return ctx_ok(c);
 }
 
-static bool send_join(hp_ctx *c, job *self, uint64_t cpu_set) {
+static bool send_join(hp_ctx *c, job *self) {
     phrase kernels = gemm_describe_kernels(c);
     Hpd__Join join = HPD__JOIN__INIT;
     if (getrandom(&join.token, sizeof join.token, 0) != sizeof join.token)
@@ -80,133 +106,85 @@ static bool send_join(hp_ctx *c, job *self, uint64_t cpu_set) {
     join.host = self->settings.host;
     join.pid = (uint32_t)getpid();
     join.kernels = kernels.text;
-    join.cpu_set = cpu_set;
+    join.cpu_set = cpus_discover().set_hash;
     join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
+    join.min_workers = (uint32_t)self->settings.min_workers;
+    join.ticket = (uint64_t)self->settings.ticket;
     join.timeout = self->settings.timeout;
     if (links_prepare(c, &self->links, &self->settings, &join))
         wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
     return ctx_ok(c);
 }
 
-static bool take_place(hp_ctx *c, job *self) {
-    failure why;
-    if (!control_await_membership(self->control, &self->member, &why))
-        return fail_job(c, &why);
-    self->rank = self->member.seat.rank;
-    self->size = (int64_t)self->member.generation->n_members;
-    if (self->size != self->settings.world_size || self->rank >= self->size ||
-        !self->member.generation->id)
-        return CTX_FAIL(c, HP_ERROR_JOB, "hpd announced members that do not fit the job");
-    if (self->size > 1)
-        c->rank = self->rank;
-    return links_establish(c, &self->links, &self->settings,
-                           &(switchboard_config){self->zmq, self->control, &self->member});
+const char *job_host_of(const job *self, int64_t place) {
+    return place == self->place ? self->settings.host
+                                : self->member.generation->members[self->crew[place]]->host;
 }
 
-static void open_lanes(hp_ctx *c, job *self) {
-    self->lanes = lanes_create(&self->links, self->control, self->size,
-                               self->settings.timeout + self->member.lease);
-    if (!self->lanes)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory");
-    else if (group_add_world(c, self) && self->size > 1)
-        control_set_reporter(self->control, lanes_report_progress, self->lanes);
+bool job_shares_host(const job *self, int64_t place) {
+    return strcmp(job_host_of(self, place), self->settings.host) == 0;
 }
 
-const char *job_host_of(const job *self, int64_t rank) {
-    return rank == self->rank ? self->settings.host : self->member.generation->members[rank]->host;
-}
-
-bool job_shares_host(const job *self, int64_t rank) {
-    return strcmp(job_host_of(self, rank), self->settings.host) == 0;
-}
-
-bool job_shares_cgroup(const job *self, int64_t rank) {
-    if (rank == self->rank)
+bool job_shares_cgroup(const job *self, int64_t place) {
+    if (place == self->place)
         return true;
     Hpd__Worker *const *members = self->member.generation->members;
-    return job_shares_host(self, rank) &&
-           members[rank]->memory_group == members[self->rank]->memory_group;
+    return job_shares_host(self, place) &&
+           members[self->crew[place]]->memory_group == members[self->rank]->memory_group;
 }
 
-static void share_cpus(hp_ctx *c, const job *self, cpu_limits cpus) {
-    int64_t on_host = 1;
-    int64_t on_same_cpus = 1;
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        const Hpd__Worker *peer = self->member.generation->members[rank];
-        bool is_neighbour = rank != self->rank && job_shares_host(self, rank);
-        on_host += is_neighbour;
-        on_same_cpus += is_neighbour && peer->cpu_set == cpus.set_hash;
-    }
-    if (c->options.threads == 0)
-        pool_resize(c, cpus_share(cpus, on_host, on_same_cpus));
-}
-
-static void warn_of_mixed_kernels(hp_ctx *c, const job *self) {
-    Hpd__Worker *const *members = self->member.generation->members;
-    for (int64_t rank = 1; rank < self->size; rank++) {
-        if (strcmp(members[rank]->kernels, members[0]->kernels) == 0)
-            continue;
-        ctx_warn(c,
-                 "rank 0 has the kernels %s and rank %d has %s, so the weights will depend on who "
-                 "computes what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
-                 members[0]->kernels, (int)rank, members[rank]->kernels);
-        return;
-    }
-}
-
-static void connect_job(hp_ctx *c, job *self) {
+static bool connect_job(hp_ctx *c, job *self) {
     failure why = {"cannot start ZeroMQ"};
     self->zmq = zmq_ctx_new();
+    /* The sockets of one generation may still be closing when the next opens its own. */
     if (self->zmq)
-        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, (int)self->settings.world_size + OTHER_SOCKETS);
+        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, 2 * ((int)self->world_size + OTHER_SOCKETS));
     self->control =
         self->zmq ? control_open(self->zmq, self->settings.daemon, self->settings.timeout, &why)
                   : NULL;
-    if (!self->control)
-        fail_job(c, &why);
-    cpu_limits cpus = cpus_discover();
-    if (!ctx_ok(c) || !send_join(c, self, cpus.set_hash) || !take_place(c, self))
-        return;
-    share_cpus(c, self, cpus);
-    if (hp_job_leads(c))
-        warn_of_mixed_kernels(c, self);
+    self->is_seated = self->control ? send_join(c, self) : job_report(c, why.text);
+    return self->is_seated;
+}
+
+static void say_goodbye(hp_ctx *c, const job *self) {
+    Hpd__Leave leave = HPD__LEAVE__INIT;
+    if (c->status != HP_DISMISSED)
+        leave.error = c->error.text;
+    wire_free(control_call(self->control, WIRE_REQUEST(LEAVE, leave, &leave), HPD__REPLY__BODY_DONE,
+                           &(failure){""}));
 }
 
 /* Peers may still need what this worker sent last, so unless the job has failed it gets time to go.
  */
 static void disconnect(hp_ctx *c, job *self) {
-    if (self->control && self->member.seat.token != 0 && !ctx_ok(c))
-        control_fail(self->control, c->error.text);
+    if (self->is_seated)
+        job_spread_error(c, self);
     while (self->errands)
         job_end_errand(c, self, self->errands);
     lanes_close(self->lanes);
     bool is_sound = self->control && control_check(self->control, &(failure){""});
-    if (self->member.seat.token != 0) {
-        Hpd__Leave leave = HPD__LEAVE__INIT;
-        leave.error = c->error.text;
-        wire_free(control_call(self->control, WIRE_REQUEST(LEAVE, leave, &leave),
-                               HPD__REPLY__BODY_DONE, &(failure){""}));
-    }
-    links_close(c, &self->links, is_sound ? fmin(self->settings.timeout, LONGEST_LINGER) : 0);
+    if (self->is_seated)
+        say_goodbye(c, self);
+    crew_leave(c, self, is_sound ? fmin(self->settings.timeout, LONGEST_LINGER) : 0);
+    mailbox_close(&self->links.mailbox);
     control_close(self->control);
     wire_free(self->member.generation);
     if (self->zmq)
         TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
     self->zmq = NULL;
     self->control = NULL;
+    self->guardian = NULL;
     self->member = (membership){0};
+    self->is_seated = false;
     self->has_left = true;
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     job *self = object_pointer;
     disconnect(c, self);
-    lanes_destroy(self->lanes);
-    while (self->groups) {
-        hp_group *gone = self->groups;
-        self->groups = gone->next;
-        memory_free(c, gone);
-    }
+    lanes_release(self->lanes);
+    group_destroy_all(c, self);
+    memory_free(c, self->crew);
     c->job = NULL;
 }
 
@@ -219,10 +197,11 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
     c->job = self;
     self->size = 1;
     self->links.mailbox.listener = -1;
-    if (settings_resolve(c, options, &self->settings) && *self->settings.daemon)
-        connect_job(c, self);
-    if (ctx_ok(c))
-        open_lanes(c, self);
+    bool has_daemon = settings_resolve(c, options, &self->settings) && *self->settings.daemon;
+    self->world_size = has_daemon ? self->settings.world_size : 1;
+    self->crew = ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->crew) : NULL;
+    if (self->crew && (!has_daemon || connect_job(c, self)))
+        crew_enter_first(c, self);
     object_own(c, self);
     return c->status;
 }
@@ -237,7 +216,13 @@ int64_t hp_job_rank(const hp_ctx *c) {
 }
 
 int64_t hp_job_size(const hp_ctx *c) {
-    return c && c->job ? c->job->size : 1;
+    if (!c || !c->job)
+        return 1;
+    return job_is_outside(c) ? c->job->world_size : c->job->size;
+}
+
+bool hp_job_is_newcomer(const hp_ctx *c) {
+    return c && job_is_outside(c);
 }
 
 const char *hp_job_host(const hp_ctx *c) {
@@ -245,7 +230,7 @@ const char *hp_job_host(const hp_ctx *c) {
 }
 
 bool hp_job_leads(const hp_ctx *c) {
-    return c && (c->job ? c->job->rank == 0 : c->status == HP_OK);
+    return c && (c->job ? !job_is_outside(c) && c->job->place == 0 : c->status == HP_OK);
 }
 
 hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value) {

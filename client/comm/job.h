@@ -16,19 +16,28 @@ typedef struct job {
     object base;
     job_settings settings;
     int64_t rank;
-    int64_t size;
-    uint64_t steps_done;        /* by all its trainers, as hpd counts them */
+    int64_t world_size;
     int64_t trainers;           /* made so far */
     int64_t checkpoint_folders; /* likewise */
     errand *errands;
+    bool is_seated;
     bool has_left;
     void *zmq;
     control *control;
     membership member;
-    links links;
-    /* These three last until the job is destroyed. */
-    lanes *lanes;
     struct hp_group *groups;
+    struct guardian *guardian; /* or NULL */
+    bool yields;               /* as the last verdict says */
+
+    /* Of its generation. A worker that is not in the crew has a crew of its own. */
+    int64_t regroupings; /* since it joined */
+    Hpd__Worker__Role role;
+    uint32_t *crew; /* the ranks, rising */
+    bool has_mixed_kernels;
+    int64_t size;
+    int64_t place; /* this worker's */
+    links links;
+    lanes *lanes;
     struct hp_group *world;
 } job;
 
@@ -41,14 +50,40 @@ Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expe
 /* The same for a request that is answered with Done, and that does nothing without a daemon. */
 bool job_tell(hp_ctx *c, Hpd__Request *request);
 
-const char *job_host_of(const job *self, int64_t rank);
+/* Sets the context's error to one that has come from the job, and yields false. */
+bool job_report(hp_ctx *c, const char *message);
 
-/* Whether a rank runs on this worker's host; and also under its cgroup's memory limit. */
-bool job_shares_host(const job *self, int64_t rank);
-bool job_shares_cgroup(const job *self, int64_t rank);
+/* Whether it has joined a job, but is not in the crew. */
+static inline bool job_is_outside(const hp_ctx *c) {
+    return c->job && c->job->role != HPD__WORKER__ROLE__CREW;
+}
+
+/* 0 until the crew has changed, and then higher for each crew. */
+static inline uint64_t job_attempt(const hp_ctx *c) {
+    const job *self = c->job;
+    return self && self->regroupings > 0 && !self->has_left ? self->member.generation->id->counter
+                                                            : 0;
+}
+
+/* Whether the worker's generation is over, though its part in the job is not. */
+bool job_is_interrupted(const hp_ctx *c);
+
+/* Returns once hpd has heard from the worker again, and gives whether its generation still lasts.
+ */
+bool job_confirm(const job *self);
+
+/* These three take a place in the crew. */
+const char *job_host_of(const job *self, int64_t place);
+
+/* Whether its worker runs on this one's host; and also under its cgroup's memory limit. */
+bool job_shares_host(const job *self, int64_t place);
+bool job_shares_cgroup(const job *self, int64_t place);
 
 /* Whether the job is still good, without waiting. */
 bool job_check(hp_ctx *c);
+
+/* Fails the job with the context's error, if it has one, unless the generation is over. */
+void job_spread_error(const hp_ctx *c, const job *self);
 
 /* Waits until none of this worker's calls uses its buffers. If the context has an error, that fails
  * the job first, which ends them. Returns ctx_ok. */

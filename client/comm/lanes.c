@@ -23,6 +23,8 @@ lanes *lanes_create(const links *over, control *session, int64_t world_size, dou
                     patience,
                     world_size,
                     delays,
+                    .references = 1,
+                    .generation = over->generation ? over->generation->counter : 0,
                     .lock = PTHREAD_MUTEX_INITIALIZER,
                     .call_ended = PTHREAD_COND_INITIALIZER};
     return self;
@@ -51,8 +53,14 @@ void lanes_close(lanes *self) {
     }
 }
 
-void lanes_destroy(lanes *self) {
-    if (!self)
+void lanes_wake(void *self) {
+    switchboard *remote = ((lanes *)self)->links->switchboard;
+    if (remote)
+        inbox_wake(switchboard_inbox(remote));
+}
+
+void lanes_release(lanes *self) {
+    if (!self || --self->references > 0)
         return;
     while (self->first) {
         lane *gone = self->first;
@@ -130,7 +138,8 @@ static bool carry_out(lane *self, const collective *call) {
     return exchange_end(x);
 }
 
-/* Fails the job, unless it has failed already, and leaves the first cause in the lane's `why`. */
+/* Calls that do not fit fail the job, where new links may mend anything else. It leaves the first
+ * cause in the lane's `why`. */
 static void spread_failure(lane *self, const collective *call) {
     const roster *members = &self->exchange.members;
     uint32_t rank = members->ranks[members->self];
@@ -140,7 +149,8 @@ static void spread_failure(lane *self, const collective *call) {
                        signature_describe(&call->signature, members->lane, rank).text, own.text);
     if (!self->home->control)
         return;
-    control_fail(self->home->control, self->why.text);
+    (self->exchange.is_mismatch ? control_fail : control_break_link)(self->home->control,
+                                                                     self->why.text);
     control_check(self->home->control, &self->why);
 }
 

@@ -1,5 +1,5 @@
 /* A worker's lanes. Each runs its calls in order: on the caller's thread while that would only
- * wait, and otherwise on a thread of its own. A call that fails makes the job fail, and then no
+ * wait, and otherwise on a thread of its own. A call that fails ends the generation, and then no
  * later one runs. Only the context's thread may use these, except where noted. */
 #pragma once
 
@@ -30,6 +30,8 @@ typedef struct lanes {
     int64_t world_size;
     atomic_int_fast64_t *delays; /* see watch */
     size_t count;
+    int64_t references;
+    uint64_t generation; /* its counter */
 
     pthread_mutex_t lock;
     pthread_cond_t call_ended;
@@ -47,8 +49,8 @@ lanes *lanes_create(const links *over, control *session, int64_t world_size, dou
 /* Waits for every call, and ends the threads. */
 void lanes_close(lanes *self);
 
-/* After that. NULL is ignored by both. */
-void lanes_destroy(lanes *self);
+/* After that; they begin with one reference. NULL is ignored by both. */
+void lanes_release(lanes *self);
 
 /* NULL if there is none yet. */
 lane *lanes_find(const lanes *self, uint64_t key);
@@ -68,5 +70,6 @@ void lane_start(lane *self, collective *call);
 /* Waits for a call, or with NULL for all of the lane's. */
 bool lane_wait(lane *self, const collective *call);
 
-/* A control_reporter, for any thread. */
+/* A control_observer, for any thread. */
 Hpd__Progress *lanes_report_progress(void *self);
+void lanes_wake(void *self);

@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 
 #include "comm/address.h"
-#include "runtime/context.h"
+#include "comm/job.h"
 
 static const double LONGEST_GREETING = 5;
 static const uint64_t GREETING_LANE = UINT64_MAX;
@@ -18,7 +18,10 @@ typedef struct setup {
     const job_settings *settings;
     const switchboard_config *config;
     uint32_t rank;
-    uint32_t size;
+    uint32_t size;    /* of the world */
+    uint32_t members; /* of the generation */
+    uint32_t first;   /* of those */
+    bool is_recovery;
 } setup;
 
 bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Join *join) {
@@ -30,10 +33,11 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
         self->address = address_toward_endpoint(settings->daemon);
     else if (!address_of_own_interface(settings->interface, &self->address, &why))
         return REJECT(c, "%s", why.text);
-    if (settings->route == HPD__ROUTE__AUTO || settings->route == HPD__ROUTE__SHM)
-        self->memory = segment_create(c, settings->world_size, &self->lack);
-    if (self->memory)
+    bool may_share = settings->route == HPD__ROUTE__AUTO || settings->route == HPD__ROUTE__SHM;
+    segment *trial = may_share ? segment_create(c, settings->world_size, &self->lack) : NULL;
+    if (trial)
         mailbox_open(&self->mailbox, &self->lack);
+    object_release(c, trial);
     join->address = self->address.text;
     join->mailbox = self->mailbox.name;
     join->memory_domain = self->mailbox.domain;
@@ -50,26 +54,36 @@ static bool report(hp_ctx *c, const setup *s, Hpd__Link__Stage stage, const char
     Hpd__Reply *answer = control_call(s->config->control, WIRE_REQUEST(LINK, link, &link),
                                       HPD__REPLY__BODY_LINKED, &why);
     if (!answer)
-        return CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
+        return job_report(c, why.text);
     wire_free(s->links->decision);
     s->links->decision = answer;
     if (answer->linked->n_members != s->size)
         return CTX_FAIL(c, HP_ERROR_JOB, "hpd announced members that do not fit the job");
     s->links->workers = answer->linked->members;
     s->links->between_islands = answer->linked->between_islands;
-    if (*answer->linked->warning && s->rank == 0)
+    if (*answer->linked->warning && s->rank == s->first)
         ctx_warn(c, "%s", answer->linked->warning);
     return true;
 }
 
-/* It has to end before the job's own timeout does for those who wait. */
+/* It has to end before the job's own timeout does for those who wait. In a recovery it outlasts the
+ * lease of a peer that has stopped, which is no reason to fall back. */
 static watch watch_setup(const setup *s, failure *why) {
-    return (watch){s->config->control,
-                   fmin(LONGEST_GREETING, s->config->member->generation->timeout / 2), .why = why};
+    const membership *member = s->config->member;
+    double patience = fmax(LONGEST_GREETING, s->is_recovery ? member->lease + 1 : 0);
+    return (watch){s->config->control, fmin(patience, member->generation->timeout / 2), .why = why};
+}
+
+static bool is_member(const setup *s, uint32_t rank) {
+    return s->links->workers[rank]->role != HPD__WORKER__ROLE__STANDBY;
 }
 
 static bool is_neighbour(const setup *s, uint32_t rank) {
     return s->links->workers[rank]->island == s->links->workers[s->rank]->island;
+}
+
+static bool is_remote(const setup *s, uint32_t rank) {
+    return is_member(s, rank) && !is_neighbour(s, rank);
 }
 
 static uint32_t count_neighbours(const setup *s) {
@@ -81,17 +95,22 @@ static uint32_t count_neighbours(const setup *s) {
 
 static bool has_company_on_host(const setup *s) {
     for (uint32_t rank = 0; rank < s->size; rank++)
-        if (rank != s->rank && strcmp(s->links->workers[rank]->host, s->settings->host) == 0)
+        if (rank != s->rank && is_member(s, rank) &&
+            strcmp(s->links->workers[rank]->host, s->settings->host) == 0)
             return true;
     return false;
 }
 
+/* The memory is new, so that a worker of an earlier generation cannot touch it. */
 static bool share_memory(hp_ctx *c, const setup *s) {
     links *self = s->links;
     watch waiting = watch_setup(s, &self->lack);
-    bool is_content = self->mailbox.domain != 0
-                          ? handover_run(&self->mailbox, self->memory, s->config->member, &waiting)
-                          : !has_company_on_host(s);
+    bool is_content = !has_company_on_host(s);
+    if (self->mailbox.domain != 0) {
+        self->memory = segment_create(c, s->size, &self->lack);
+        is_content =
+            self->memory && handover_run(&self->mailbox, self->memory, s->config->member, &waiting);
+    }
     return report(c, s, HPD__LINK__STAGE__SHARED, "", is_content ? "" : self->lack.text);
 }
 
@@ -99,7 +118,7 @@ static bool share_memory(hp_ctx *c, const setup *s) {
 static phrase choose_address(const setup *s) {
     phrase toward_peer = {""};
     for (uint32_t rank = 0; rank < s->size && !*toward_peer.text; rank++)
-        if (address_is_for_others(s->links->workers[rank]->address))
+        if (is_member(s, rank) && address_is_for_others(s->links->workers[rank]->address))
             toward_peer = address_toward_host(s->links->workers[rank]->address);
     return *s->settings->interface ? s->links->address
                                    : address_choose(s->links->address.text, toward_peer.text);
@@ -109,7 +128,7 @@ static bool listen_for_peers(hp_ctx *c, const setup *s) {
     phrase endpoint = {""};
     failure why;
     struct rlimit files;
-    rlim_t needed = (rlim_t)s->size * DESCRIPTORS_PER_PEER + OTHER_DESCRIPTORS;
+    rlim_t needed = (rlim_t)s->members * DESCRIPTORS_PER_PEER + OTHER_DESCRIPTORS;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed)
         failure_format(&why, "needs %lu open files for its links, and may have %lu (ulimit -n)",
                        needed, files.rlim_cur);
@@ -126,17 +145,16 @@ static bool greet_peers(const setup *s, failure *why) {
     greeting.lane = GREETING_LANE;
     greeting.from = s->rank;
     for (uint32_t rank = 0; rank < s->size; rank++)
-        if (!is_neighbour(s, rank) &&
+        if (is_remote(s, rank) &&
             (!switchboard_connect(own, rank, s->links->workers[rank]->endpoint, why) ||
              !switchboard_send_piece(own, rank, &greeting, &(cargo){0}, why)))
             return false;
     watch waiting = watch_setup(s, why);
     for (uint32_t rank = 0; rank < s->size; rank++) {
-        delivery *answer =
-            is_neighbour(s, rank)
-                ? NULL
-                : inbox_await(switchboard_inbox(own), GREETING_LANE, rank, (int32_t)rank, &waiting);
-        if (!answer && !is_neighbour(s, rank))
+        delivery *answer = !is_remote(s, rank) ? NULL
+                                               : inbox_await(switchboard_inbox(own), GREETING_LANE,
+                                                             rank, (int32_t)rank, &waiting);
+        if (!answer && is_remote(s, rank))
             return FAIL(why,
                         "was not reached at %s by rank %u on %s within %g s (see HP_INTERFACE and "
                         "HP_PORTS)",
@@ -187,19 +205,26 @@ bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
     self->generation = generation->id;
     self->between_islands =
         generation->route == HPD__ROUTE__BROKER ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT;
+    s.is_recovery = generation->mesh != NULL;
+    for (uint32_t rank = s.size; rank-- > 0;) {
+        s.members += is_member(&s, rank);
+        s.first = is_member(&s, rank) ? rank : s.first;
+    }
+    if (s.members == 1)
+        return true;
+
     bool may_share = generation->route == HPD__ROUTE__AUTO || generation->route == HPD__ROUTE__SHM;
-    if (s.size > 1 && may_share && !share_memory(c, &s))
+    if ((s.is_recovery && !report(c, &s, HPD__LINK__STAGE__ARRIVED, "", "")) ||
+        (may_share && !share_memory(c, &s)))
         return false;
-    mailbox_close(&self->mailbox);
     if (count_neighbours(&s) == 0)
         drop_memory(c, self);
-    return count_neighbours(&s) == s.size - 1 || link_islands(c, &s);
+    return count_neighbours(&s) == s.members - 1 || link_islands(c, &s);
 }
 
 void links_close(hp_ctx *c, links *self, double linger) {
     switchboard_close(self->switchboard, linger);
-    mailbox_close(&self->mailbox);
     drop_memory(c, self);
     wire_free(self->decision);
-    *self = (links){.mailbox.listener = -1};
+    *self = (links){.mailbox = self->mailbox, .lack = self->lack, .address = self->address};
 }

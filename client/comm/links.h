@@ -1,4 +1,4 @@
-/* A worker's ways to its peers, set up with hpd when the job has formed. */
+/* A worker's ways to its peers, set up with hpd for each generation. */
 #pragma once
 
 #include "comm/handover.h"
@@ -23,10 +23,9 @@ typedef struct links {
 /* Before joining: fills in what the Join says of the worker's links. */
 bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Join *join);
 
-/* Every member calls it once the job has its workers. Falling back to another route is a warning on
- * rank 0. */
+/* Every member calls it. Falling back to another route is a warning on the first. */
 bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
                      const switchboard_config *config);
 
-/* `linger` is as for switchboard_close. */
+/* `linger` is as for switchboard_close. The mailbox stays open, for the next generation. */
 void links_close(hp_ctx *c, links *self, double linger);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "comm/job.h"
+#include "comm/group.h"
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_mesh *self = object_pointer;
@@ -27,27 +27,33 @@ hp_mesh *mesh_add(hp_ctx *c, hp_mesh *whole, phrase name) {
     return self;
 }
 
+/* One that comes without ranks has them in order. */
 static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given, int64_t workers, int64_t own_rank) {
     failure why = {"hpd gave it the wrong number of ranks"};
-    if (!mesh_check(given, (uint32_t)workers, &why) || given->n_ranks != (size_t)workers)
+    if (!mesh_check(given, (uint32_t)workers, &why) ||
+        (given->n_ranks > 0 && given->n_ranks != (size_t)workers))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s", why.text);
-    uint32_t *ranks = ctx_ok(c) ? memory_array(c, given->n_ranks, sizeof *ranks) : NULL;
+    uint32_t *ranks = ctx_ok(c) ? memory_array(c, (size_t)workers, sizeof *ranks) : NULL;
     hp_mesh *self = ranks ? mesh_add(c, NULL, phrase_format("%s", given->name)) : NULL;
     if (!self) {
         memory_free(c, ranks);
         return NULL;
     }
-    self->ranks = memcpy(ranks, given->ranks, given->n_ranks * sizeof *ranks);
+    for (uint32_t position = 0; position < workers; position++)
+        ranks[position] = given->n_ranks > 0 ? given->ranks[position] : position;
+    self->ranks = ranks;
     self->axis_count = (int)given->n_axes;
     self->is_registered = true;
-    size_t position = 0;
-    while (position + 1 < given->n_ranks && ranks[position] != own_rank)
-        position++;
+    Hpd__Mesh placed = *given;
+    placed.ranks = ranks;
+    placed.n_ranks = (size_t)workers;
+    mesh_spot own = mesh_spot_on(&placed, (uint32_t)own_rank);
     for (int axis = 0; axis < self->axis_count; axis++) {
         self->axes[axis] = (mesh_axis){.part_count = 1, .parts = {(int8_t)axis}};
         text_copy(self->axes[axis].name, AXIS_NAME_SIZE, given->axes[axis]->name);
-        self->sizes[axis] = (int32_t)given->axes[axis]->size;
-        self->coordinates[axis] = (int32_t)mesh_coordinate(given, position, (size_t)axis);
+        self->sizes[axis] = own.sizes[axis];
+        self->full_sizes[axis] = own.sizes[axis];
+        self->coordinates[axis] = own.coordinates[axis];
     }
     return self;
 }
@@ -55,7 +61,7 @@ static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given, int64_t workers, int64_
 static bool has_axes(const hp_mesh *self, const Hpd__Mesh *asked) {
     bool is_same = asked->n_axes == 0 || asked->n_axes == (size_t)self->axis_count;
     for (size_t axis = 0; is_same && axis < asked->n_axes; axis++)
-        is_same = asked->axes[axis]->size == (uint32_t)self->sizes[axis] &&
+        is_same = asked->axes[axis]->size == (uint32_t)self->full_sizes[axis] &&
                   strcmp(asked->axes[axis]->name, self->names[axis]) == 0;
     return is_same;
 }
@@ -68,14 +74,10 @@ static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
                                                     asked->name, mesh_describe(asked).text)
                        ? known
                        : NULL;
-    if (!c->job->control) {
-        Hpd__Mesh alone = *asked;
-        alone.n_ranks = 1;
-        alone.ranks = &(uint32_t){0};
-        return adopt(c, &alone, 1, 0);
-    }
+    if (!c->job->control)
+        return adopt(c, asked, 1, 0);
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(MESH, mesh, asked), HPD__REPLY__BODY_MESH);
-    hp_mesh *self = answer ? adopt(c, answer->mesh, c->job->size, c->job->rank) : NULL;
+    hp_mesh *self = answer ? adopt(c, answer->mesh, c->job->world_size, c->job->rank) : NULL;
     wire_free(answer);
     return self;
 }
@@ -87,7 +89,7 @@ hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes) {
     mesh_description asked;
     failure why;
     if (mesh_parse(&asked, name ? name : MESH_USUAL_NAME, axes, &why) &&
-        (!axes || mesh_check(&asked.mesh, (uint32_t)joined->size, &why)))
+        (!axes || mesh_check(&asked.mesh, (uint32_t)joined->world_size, &why)))
         return ask_for(c, &asked.mesh);
     ctx_set_error(c, HP_ERROR_ARGUMENT, "%s", why.text);
     return NULL;
@@ -106,11 +108,6 @@ hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank) {
                       axes, places, rank, WIRE_MAX_WORLD_SIZE);
         return NULL;
     }
-    uint32_t ranks[WIRE_MAX_WORLD_SIZE];
-    asked.mesh.ranks = ranks;
-    asked.mesh.n_ranks = (size_t)places;
-    for (uint32_t position = 0; position < asked.mesh.n_ranks; position++)
-        ranks[position] = position;
     hp_mesh *self = adopt(c, &asked.mesh, (int64_t)places, rank);
     if (self)
         self->is_imagined = true;
@@ -193,20 +190,23 @@ static hp_group *ask_for_group(hp_ctx *c, const hp_mesh *self, axis_set over, co
         mesh_place_of(self, over, member, coordinates);
         ranks[member] = mesh_rank_at(self, coordinates);
     }
-    return hp_job_group(c, ranks, count, name);
+    hp_group *group = hp_job_group(c, ranks, count, name);
+    if (group)
+        group->is_of_mesh = true;
+    return group;
 }
 
 hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over) {
     if (self->whole->is_imagined)
         ctx_set_error(c, HP_ERROR_STATE,
                       "an imagined mesh has no workers to talk to; keep its tensors on meta");
-    if (!self->groups[over] && ctx_ok(c))
+    if ((!self->groups[over] || self->groups[over]->is_outdated) && ctx_ok(c))
         self->groups[over] = ask_for_group(c, self, over, name_group(self, over).text);
     return ctx_ok(c) ? self->groups[over] : NULL;
 }
 
 hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose) {
-    if (mesh_count(self, over) == 1 || self->whole->is_imagined)
+    if (!over || self->whole->is_imagined)
         return NULL;
     return ask_for_group(c, self, over,
                          phrase_format("%.160s %s", name_group(self, over).text, purpose).text);

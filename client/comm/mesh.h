@@ -25,7 +25,10 @@ struct hp_mesh {
     const char *names[MESH_MAX_AXES];
     int32_t sizes[MESH_MAX_AXES];
     int32_t coordinates[MESH_MAX_AXES]; /* this worker's */
+    uint32_t moved_in[MESH_MAX_AXES];   /* the context's refit that last changed either, or 0 */
     uint32_t *ranks;                    /* of a whole mesh, in row-major order */
+    int32_t full_sizes[MESH_MAX_AXES];  /* likewise, with all the job's workers */
+    uint64_t version;                   /* likewise; as in the protocol */
     hp_group *groups[1 << MESH_MAX_AXES];
     struct hp_layout *layouts; /* counted; kept here for the layer above */
     bool is_registered;
@@ -56,8 +59,8 @@ uint32_t mesh_rank_at(const hp_mesh *self, const int32_t *coordinates);
 /* NULL after an error. */
 hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over);
 
-/* A group of the same workers for one purpose, whose calls wait for no others. NULL also where
- * there is nobody to talk to. */
+/* A group of the same workers for one purpose, whose calls wait for no others. NULL also for no
+ * axes, and on an imagined mesh. */
 hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose);
 
 /* As in "dp, tp". */
@@ -66,3 +69,38 @@ phrase mesh_describe_axes(const hp_mesh *self, axis_set over);
 /* Gives hpd a selected mesh as one of all the workers, whose first axes are those left out. Returns
  * the count of those. */
 int mesh_register(hp_ctx *c, hp_mesh *self);
+
+/* ---- After a change of the job's crew ---- */
+
+/* A place on a whole mesh, as that was in some generation. */
+typedef struct mesh_spot {
+    int32_t sizes[MESH_MAX_AXES];
+    int32_t coordinates[MESH_MAX_AXES];
+} mesh_spot;
+
+/* This worker's; and the same place along the axes of a mesh that is selected from the whole. */
+mesh_spot mesh_own_spot(const hp_mesh *self);
+mesh_spot mesh_project(const hp_mesh *self, const mesh_spot *on_whole);
+
+/* As mesh_count and mesh_own_member. */
+int32_t mesh_spot_count(const mesh_spot *self, axis_set over);
+int32_t mesh_spot_member(const mesh_spot *self, axis_set over);
+
+/* Sets the sizes and coordinates of a selected mesh. */
+void mesh_follow_whole(hp_mesh *self);
+
+/* Of a rank that the mesh has. */
+mesh_spot mesh_spot_on(const Hpd__Mesh *fitted, uint32_t rank);
+
+/* The whole mesh with all the job's workers, and without ranks. */
+void mesh_describe_full(const hp_mesh *self, mesh_description *out);
+
+/* Gives a whole mesh, and all that are selected from it, other sizes and ranks. Layouts stay what
+ * they are, so a DTensor that is cut along an axis that has changed must get its new part. */
+bool mesh_refit(hp_ctx *c, hp_mesh *whole, const Hpd__Mesh *fitted);
+
+/* Tells hpd of those selected meshes again. */
+bool mesh_register_refitted(hp_ctx *c, const hp_mesh *whole);
+
+/* The whole crew along dp. NULL after an error. */
+hp_mesh *mesh_of_crew(hp_ctx *c);

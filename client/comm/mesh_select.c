@@ -70,16 +70,8 @@ static hp_mesh *find_or_add(hp_ctx *c, const selection *s) {
     if (!self)
         return NULL;
     self->axis_count = s->count;
-    for (int axis = 0; axis < s->count; axis++) {
-        self->axes[axis] = s->axes[axis];
-        self->sizes[axis] = 1;
-        for (int part = 0; part < s->axes[axis].part_count; part++) {
-            int8_t source = s->axes[axis].parts[part];
-            self->sizes[axis] *= whole->sizes[source];
-            self->coordinates[axis] =
-                self->coordinates[axis] * whole->sizes[source] + whole->coordinates[source];
-        }
-    }
+    memcpy(self->axes, s->axes, (size_t)s->count * sizeof *s->axes);
+    mesh_follow_whole(self);
     return self;
 }
 
@@ -126,6 +118,7 @@ int mesh_register(hp_ctx *c, hp_mesh *self) {
     for (int axis = 0; axis < all.axis_count; axis++)
         mesh_description_add(&sent, all.axes[axis].name, strlen(all.axes[axis].name),
                              (uint32_t)all.sizes[axis]);
+    sent.mesh.version = self->whole->version;
     sent.mesh.ranks = ranks;
     sent.mesh.n_ranks = (size_t)mesh_count(&all, mesh_all_axes(&all));
     for (size_t position = 0; position < sent.mesh.n_ranks; position++) {

@@ -55,6 +55,7 @@ Hpd__Progress *lanes_report_progress(void *lanes_pointer) {
     Hpd__Delay largest[DELAYS_REPORTED + 1];
     Hpd__Delay *delays[DELAYS_REPORTED];
     Hpd__Progress progress = HPD__PROGRESS__INIT;
+    progress.generation = self->generation;
     progress.delays = delays;
     progress.n_delays = find_delays(self, largest);
     for (size_t i = 0; i < DELAYS_REPORTED; i++)

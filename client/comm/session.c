@@ -1,11 +1,10 @@
-/* The worker's state machine. */
+/* The worker's state machine: what it hears, and its deadlines. */
 #include "comm/session.h"
 
 #include <math.h>
 
 static const double FIRST_ANSWER_SECONDS = 5; /* lets an hpd that was started with us come up */
-static const double LONGEST_TICK_INTERVAL = 0.25;
-static const double SHORTEST_BEAT_INTERVAL = 0.2;
+
 /* A longer gap between ticks means that this process was stopped, and could hear nobody. */
 static const double LONGEST_TICK_GAP = 1;
 
@@ -15,13 +14,16 @@ void session_init(session *self, const char *daemon, double timeout, double now)
                       .lease = FIRST_ANSWER_SECONDS,
                       .heard_at = now,
                       .beat_at = -INFINITY,
-                      .ticked_at = now};
+                      .ticked_at = now,
+                      .restored = SIZE_MAX};
     hpd__seat__init(&self->seat);
 }
 
 void session_destroy(session *self) {
+    dossier_destroy(&self->dossier);
     wire_free(self->answer);
     wire_free(self->generation);
+    wire_free(self->last);
     wire_free(self->progress);
 }
 
@@ -29,134 +31,270 @@ static bool is_seated(const session *self) {
     return self->seat.token != 0;
 }
 
-static packed pack(session *self, Hpd__Request *request, uint64_t id) {
-    request->id = id;
-    request->seat = is_seated(self) ? &self->seat : NULL;
-    request->progress = self->progress;
-    return wire_pack_request(request);
+static bool awaits(const session *self, Hpd__Request__BodyCase body) {
+    return self->request && self->request->body_case == body;
 }
 
-packed session_ask(session *self, Hpd__Request *request, double now) {
-    wire_free(self->answer);
-    self->answer = NULL;
-    self->awaiting = true;
-    self->asked_at = now;
-    return pack(self, request, ++self->request_id);
-}
-
+/* Only a Leave is worth an answer then. */
 static void fail(session *self, const char *reason) {
     if (!self->failed)
         failure_format(&self->why, "%s", reason);
     self->failed = true;
+    if (self->unreachable || !awaits(self, HPD__REQUEST__BODY_LEAVE))
+        self->request = NULL;
 }
 
-void session_lose_daemon(session *self, const char *how) {
+void session_abandon(session *self, const char *how) {
     failure why;
     failure_format(&why, "hpd at %s %s", self->daemon, how);
-    fail(self, why.text);
     self->unreachable = true;
+    fail(self, why.text);
 }
 
-static void take_seat(session *self, const Hpd__Joined *joined) {
-    if (!joined->seat || joined->seat->token == 0 || !(joined->lease > 0)) {
-        session_lose_daemon(self, "gave no valid seat");
+static void require_memory(session *self, bool has_enough) {
+    if (has_enough || self->failed)
+        return;
+    self->has_fault = true;
+    fail(self, "a worker is out of memory for hpd's messages");
+}
+
+/* Where a request names its generation, or NULL if it belongs to none. */
+static Hpd__GenerationId **generation_field(Hpd__Request *request) {
+    if (request->body_case == HPD__REQUEST__BODY_VOTE)
+        return &request->vote->generation;
+    if (request->body_case == HPD__REQUEST__BODY_LINK)
+        return &request->link->generation;
+    return request->body_case == HPD__REQUEST__BODY_GROUP ? &request->group->generation : NULL;
+}
+
+void session_ask(session *self, Hpd__Request *request, double now) {
+    wire_free(self->answer);
+    self->answer = NULL;
+    Hpd__GenerationId **field = generation_field(request);
+    bool is_leave = request->body_case == HPD__REQUEST__BODY_LEAVE;
+    if ((is_leave ? self->unreachable : self->failed) ||
+        (field && (!self->has_entered || session_is_interrupted(self, NULL))))
+        return;
+    if (field)
+        *field = self->generation->id;
+    if (request->body_case == HPD__REQUEST__BODY_VOTE && request->vote)
+        request->vote->number = verdict_number(self->last) + 1;
+    self->request = request;
+    self->request_id++;
+    self->is_unsent = true;
+    self->asked_at = now;
+    require_memory(self, dossier_note_request(&self->dossier, request));
+}
+
+/* Whoever did not vote for a commit does not have the state after it. */
+static void take_commit(session *self, Hpd__Verdict *verdict) {
+    if (verdict && verdict_is_for(self->last, verdict->generation, verdict->number))
+        return;
+    bool is_answer =
+        awaits(self, HPD__REQUEST__BODY_VOTE) &&
+        verdict_is_for(verdict, self->request->vote->generation, self->request->vote->number);
+    self->holds_state = is_answer && verdict_leaves_state_with(verdict, self->seat.rank);
+    wire_free(self->last);
+    self->last = verdict ? wire_copy(&verdict->base) : NULL;
+    if (is_answer) {
+        self->answer = wire_copy(&WIRE_REPLY(VERDICT, verdict, verdict)->base);
+        self->request = NULL;
+    }
+    require_memory(self, (self->last || !verdict) && (self->answer || !is_answer));
+}
+
+static void take_verdict(session *self, Hpd__Verdict *verdict) {
+    if (self->generation && generation_equal(verdict->generation, self->generation->id) &&
+        verdict->number > verdict_number(self->last))
+        take_commit(self, verdict);
+}
+
+static void take_generation(session *self, const Hpd__Generation *announced) {
+    const Hpd__GenerationId *known = self->generation ? self->generation->id : NULL;
+    if (announced->last && generation_equal(announced->id, known))
+        take_verdict(self, announced->last);
+    if (!is_seated(self) || !generation_is_after(announced->id, known))
+        return;
+    if (announced->n_members != self->dossier.join->world_size) {
+        session_abandon(self, "announced members that do not fit the job");
         return;
     }
-    self->seat.job = joined->seat->job;
-    self->seat.rank = joined->seat->rank;
-    self->seat.token = joined->seat->token;
-    self->lease = joined->lease;
+    take_commit(self, announced->last);
+    if (self->request && generation_field(self->request))
+        self->request = NULL;
+    Hpd__Generation *copy = wire_copy(&announced->base);
+    require_memory(self, copy && dossier_begin_generation(&self->dossier, copy));
+    wire_free(self->generation);
+    self->generation = copy;
+    self->has_entered = false;
+    self->is_linked = false;
+    *self->broken_link.text = '\0';
 }
 
-/* Returns what the caller must free. */
-static Hpd__Reply *exchange(Hpd__Reply **kept, Hpd__Reply *reply) {
-    Hpd__Reply *replaced = *kept;
-    *kept = reply;
-    return replaced;
+static void take_seat(session *self, const Hpd__Joined *joined, double now) {
+    const Hpd__Seat *given = joined->seat;
+    if (!given || given->token == 0 || !(joined->lease > 0) || !self->dossier.join ||
+        given->rank >= self->dossier.join->world_size) {
+        session_abandon(self, "gave no valid seat");
+        return;
+    }
+    if (is_seated(self) && given->connection != self->seat.connection)
+        return;
+    self->restored = joined->wants_registry && is_seated(self) ? 0 : SIZE_MAX;
+    self->seat.job = given->job;
+    self->seat.rank = given->rank;
+    self->seat.token = given->token;
+    self->seat.connection = given->connection;
+    self->lease = joined->lease;
+    self->has_lost_daemon = false;
+    self->is_unsent = true;
+    self->is_urgent = true;
+    self->asked_at = now;
+}
+
+static void note_loss(session *self, double since) {
+    if (!self->has_lost_daemon)
+        self->lost_at = since;
+    self->has_lost_daemon = true;
+}
+
+static void take_recall(session *self, const Hpd__Recall *recall, double now) {
+    note_loss(self, now);
+    self->is_recalled = is_seated(self);
+    self->recalled_by = recall->daemon;
+    if (self->failed && !self->has_fault)
+        session_abandon(self, "does not know this worker");
+}
+
+static void take_refusal(session *self, const Hpd__Refusal *refusal) {
+    if (!self->failed)
+        self->is_dismissed = refusal->is_dismissal;
+    /* hpd has refused to take it back, so nobody would hear a Leave. */
+    self->unreachable = self->unreachable || self->has_lost_daemon;
+    fail(self, refusal->reason);
+}
+
+static void take_sign_of_life(session *self, const Hpd__Done *done, double now) {
+    self->is_held = done->is_held;
+    if (done->is_held)
+        self->asked_at = now;
+    if (done->is_held && !is_seated(self))
+        self->is_unsent = true;
 }
 
 void session_receive(session *self, Hpd__Reply *reply, double now) {
     self->heard_at = now;
-    bool is_answer = self->awaiting && reply->id == self->request_id;
-    if (reply->body_case == HPD__REPLY__BODY_REFUSAL && (is_answer || reply->id == 0))
-        fail(self, reply->refusal->reason);
-    if (reply->body_case == HPD__REPLY__BODY_JOINED && is_answer)
-        take_seat(self, reply->joined);
-    if (is_answer) {
-        self->awaiting = false;
-        reply = exchange(&self->answer, reply);
-    } else if (reply->body_case == HPD__REPLY__BODY_GENERATION) {
-        reply = exchange(&self->generation, reply);
+    Hpd__Request *answered = reply->id == self->request_id ? self->request : NULL;
+    bool is_meant = answered || reply->id == 0;
+    if (answered) {
+        self->request = NULL;
+        self->answer = reply;
+        require_memory(self, dossier_note_answer(&self->dossier, answered, reply));
     }
-    wire_free(reply);
+    if (reply->body_case == HPD__REPLY__BODY_REFUSAL && is_meant)
+        take_refusal(self, reply->refusal);
+    else if (reply->body_case == HPD__REPLY__BODY_JOINED && is_meant &&
+             (answered || is_seated(self)))
+        take_seat(self, reply->joined, now);
+    else if (reply->body_case == HPD__REPLY__BODY_GENERATION)
+        take_generation(self, reply->generation);
+    else if (reply->body_case == HPD__REPLY__BODY_VERDICT)
+        take_verdict(self, reply->verdict);
+    else if (reply->body_case == HPD__REPLY__BODY_RECALL)
+        take_recall(self, reply->recall, now);
+    else if (reply->body_case == HPD__REPLY__BODY_DONE && reply->id == 0)
+        take_sign_of_life(self, reply->done, now);
+    if (!answered)
+        wire_free(reply);
 }
 
-static void check_deadlines(session *self, double now) {
-    if (now - self->ticked_at > LONGEST_TICK_GAP)
+void session_disconnect(session *self, double now) {
+    if (!is_seated(self)) {
+        self->is_unsent = true;
         self->heard_at = now;
-    self->ticked_at = now;
-    failure how;
-    if (now - self->heard_at > self->lease) {
-        failure_format(&how,
-                       is_seated(self) ? "has been silent for %g s"
-                                       : "did not answer in %g s; is it running?",
-                       self->lease);
-        session_lose_daemon(self, how.text);
+        return;
     }
-    /* hpd enforces the timeout, since it knows who is late. This is in case it does not. */
-    bool is_waiting = self->awaiting || !self->generation;
-    if (is_waiting && now - self->asked_at > self->timeout + self->lease && self->request_id > 0) {
-        failure_format(&how, "left a request open for more than %g s (HP_TIMEOUT)", self->timeout);
-        session_lose_daemon(self, how.text);
-    }
+    note_loss(self, now);
+    self->seat.connection++;
+    self->is_urgent = true;
 }
 
 void session_give_up(session *self, const char *reason) {
-    self->has_fault = self->has_fault || !self->failed;
+    if (self->failed || session_is_interrupted(self, NULL))
+        return;
+    self->has_fault = true;
+    self->is_urgent = true;
     fail(self, reason);
 }
 
-static uint64_t count_calls(const Hpd__Progress *progress) {
-    uint64_t calls = 0;
-    for (size_t i = 0; progress && i < progress->n_lanes; i++)
-        calls += progress->lanes[i]->calls;
-    return calls;
+void session_break_link(session *self, const char *reason) {
+    if (self->failed || session_is_interrupted(self, NULL))
+        return;
+    failure_format(&self->broken_link, "%s", reason);
+    self->is_urgent = true;
 }
 
-static bool has_waits(const Hpd__Progress *progress) {
-    return progress && progress->n_waits > 0;
+void session_enter(session *self) {
+    self->has_entered = true;
+    self->is_member =
+        self->generation->members[self->seat.rank]->role != HPD__WORKER__ROLE__STANDBY;
 }
 
-void session_take_progress(session *self, Hpd__Progress *progress) {
-    self->has_news = self->has_news || has_waits(progress) || has_waits(self->progress) ||
-                     count_calls(progress) != count_calls(self->progress);
-    wire_free(self->progress);
-    self->progress = progress;
+bool session_is_interrupted(const session *self, failure *why) {
+    bool is_broken = *self->broken_link.text;
+    if (!is_broken && (!self->is_member || self->has_entered))
+        return false;
+    if (why && is_broken)
+        *why = self->broken_link;
+    else if (why)
+        failure_format(why, "the job's workers have changed in the middle of this call: %s",
+                       self->generation ? self->generation->cause : "");
+    return true;
 }
 
-static double beat_interval(const session *self) {
-    return self->lease / WIRE_HEARTBEATS_PER_LEASE;
+static void check_daemon(session *self, double now) {
+    bool is_silent = now - self->heard_at > self->lease;
+    if (is_silent && !is_seated(self)) {
+        session_abandon(self,
+                        phrase_format("did not answer in %g s; is it running?", self->lease).text);
+        return;
+    }
+    if (is_silent) {
+        note_loss(self, self->heard_at);
+        session_disconnect(self, now);
+        self->wants_new_connection = true;
+        self->heard_at = now;
+    }
+    /* One that is on its way out has no reason to wait for long. */
+    bool is_leaving =
+        self->failed || self->wishes_to_stop || awaits(self, HPD__REQUEST__BODY_LEAVE);
+    double patience = is_leaving ? self->lease : fmax(self->timeout, self->lease);
+    if (self->has_lost_daemon && now - self->lost_at > patience)
+        session_abandon(self, phrase_format("has stopped, died or been cut off, and has not come "
+                                            "back in %g s%s",
+                                            patience, is_leaving ? "" : " (HP_TIMEOUT)")
+                                  .text);
 }
 
-bool session_may_beat(const session *self, double now) {
-    return now - self->beat_at >= fmin(SHORTEST_BEAT_INTERVAL, beat_interval(self));
-}
+void session_tick(session *self, double now) {
+    if (now - self->ticked_at > LONGEST_TICK_GAP) {
+        self->heard_at = now;
+        self->asked_at = now;
+        self->lost_at = now;
+    }
+    self->ticked_at = now;
+    if (!self->unreachable)
+        check_daemon(self, now);
 
-packed session_tick(session *self, double now) {
-    check_deadlines(self, now);
-    bool is_due = self->has_fault || now - self->beat_at >= beat_interval(self) ||
-                  (self->has_news && session_may_beat(self, now));
-    if (self->unreachable || !is_seated(self) || !is_due)
-        return (packed){0};
-    Hpd__Heartbeat heartbeat = HPD__HEARTBEAT__INIT;
-    if (self->has_fault)
-        heartbeat.fault = self->why.text;
-    self->beat_at = now;
-    self->has_news = false;
-    self->has_fault = false;
-    return pack(self, WIRE_REQUEST(HEARTBEAT, heartbeat, &heartbeat), 0);
-}
-
-double session_tick_interval(const session *self) {
-    return fmin(LONGEST_TICK_INTERVAL, beat_interval(self));
+    /* hpd enforces the timeout, since it knows who is late. This is in case it does not. */
+    bool is_waiting = self->request || (!self->generation && self->request_id > 0);
+    if (is_waiting && !self->has_lost_daemon && now - self->asked_at > self->timeout + self->lease)
+        session_abandon(self, phrase_format("left a request open for more than %g s (HP_TIMEOUT)",
+                                            self->timeout)
+                                  .text);
+    if (self->wishes_to_stop && self->is_held && !self->is_member && !self->holds_state &&
+        !self->failed) {
+        self->is_dismissed = true;
+        fail(self, "this worker was asked to stop while it waited for a place in the job");
+    }
 }

@@ -2,56 +2,95 @@
  * replies and times go in, and packed requests come out. */
 #pragma once
 
+#include "comm/dossier.h"
 #include "common/failure.h"
-#include "common/wire.h"
+#include "common/generation.h"
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, and it is sorted by topic
 typedef struct session {
     const char *daemon; /* its address, for messages */
-    double timeout;     /* for a live peer */
+    double timeout;     /* for a live peer, and for hpd to come back */
     Hpd__Seat seat;     /* its token is 0 until hpd has answered the Join */
     double lease;
     double heard_at;
     double beat_at; /* when the last heartbeat went */
     double ticked_at;
 
-    uint64_t request_id; /* the latest */
+    bool has_lost_daemon; /* and has not rejoined */
+    double lost_at;
+    bool wants_new_connection; /* as the one that there is may be dead without showing it */
+    bool is_recalled;
+    uint64_t recalled_by;
+    size_t restored; /* entries of the dossier that hpd has been sent, or needs not be */
+    dossier dossier;
+
+    Hpd__Request *request; /* that is awaited, or NULL; the caller's */
+    uint64_t request_id;   /* the latest */
+    bool is_unsent;
     double asked_at;
-    bool awaiting;
-    Hpd__Reply *answer;     /* to that request, until it is taken */
-    Hpd__Reply *generation; /* the latest announced */
+    Hpd__Reply *answer; /* to that request, until it is taken */
+    bool is_held;       /* as hpd has last said */
+
+    Hpd__Generation *generation; /* the latest announced, or NULL */
+    bool has_entered;            /* that one */
+    bool is_member;              /* of the one that it has last entered */
+    bool is_linked;              /* in the latest */
+    failure broken_link;         /* likewise; empty unless one is */
+    Hpd__Verdict *last;          /* the job's last commit that it knows of, or NULL */
+    bool holds_state;            /* that of this commit */
 
     Hpd__Progress *progress; /* the latest, or NULL */
     bool has_news;           /* it is not what the last heartbeat said */
+    bool is_urgent;          /* nor is something that cannot wait */
+    bool wishes_to_stop;     /* the caller sets it */
 
-    bool has_fault;   /* `why` is yet to be told to hpd */
-    bool failed;      /* this worker's part in the job is over */
-    bool unreachable; /* and hpd cannot be told so */
+    bool has_fault;    /* `why` is this worker's own */
+    bool failed;       /* its part in the job is over */
+    bool is_dismissed; /* though nothing has gone wrong */
+    bool unreachable;  /* and hpd cannot be told so */
     failure why;
 } session;
 
 void session_init(session *self, const char *daemon, double timeout, double now);
 void session_destroy(session *self);
 
-/* Makes `request` the one that is awaited. */
-packed session_ask(session *self, Hpd__Request *request, double now);
+/* Makes `request` the one that is awaited, until `request` is NULL again. One that belongs to a
+ * generation gets that filled in, and ends without an answer when it is over. */
+void session_ask(session *self, Hpd__Request *request, double now);
 
 /* Takes over `reply`. */
 void session_receive(session *self, Hpd__Reply *reply, double now);
 
-/* The connection closed, or what came through it made no sense. */
-void session_lose_daemon(session *self, const char *how);
+/* The connection has closed. What is sent from now on goes through the next. */
+void session_disconnect(session *self, double now);
 
-/* Fails the job for a reason of this worker's own, unless it has failed already. */
+/* Ends the worker's part, since hpd cannot be talked to. */
+void session_abandon(session *self, const char *how);
+
+/* Fails the job for a reason of this worker's own. It does nothing in a generation that is over,
+ * whose end is the likely cause. */
 void session_give_up(session *self, const char *reason);
+
+/* Ends the generation for this worker, and asks hpd for another. */
+void session_break_link(session *self, const char *reason);
+
+/* The worker has let go of all that it had of earlier generations, and takes the latest. */
+void session_enter(session *self);
+
+/* Whether the generation in which it works is over, and if so why. `why` may be NULL. */
+bool session_is_interrupted(const session *self, failure *why);
 
 /* Takes over the worker's progress, which may be NULL. What is sent from now on carries it. */
 void session_take_progress(session *self, Hpd__Progress *progress);
 
-/* Whether news would be sent at the next tick, and so is worth gathering. */
+/* Whether news would be sent now, and so is worth gathering. */
 bool session_may_beat(const session *self, double now);
 
-/* Checks the deadlines. Gives a heartbeat if one is due; otherwise its data is NULL. */
-packed session_tick(session *self, double now);
+/* Checks the deadlines. */
+void session_tick(session *self, double now);
 
 /* Seconds until the next tick is due. */
 double session_tick_interval(const session *self);
+
+/* The next message to send; its data is NULL if there is none. */
+packed session_next_message(session *self, double now);

@@ -34,13 +34,17 @@ static bool resolve_numbers(hp_ctx *c, const hp_job_options *options, job_settin
                       options->timeout);
     out->rank = options->rank ? *options->rank : -1;
     out->world_size = options->world_size;
+    out->min_workers = options->min_workers;
     out->timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT;
     return (options->rank ||
             environment_integer(c, "HP_RANK", 0, WIRE_MAX_WORLD_SIZE - 1, &out->rank)) &&
            (options->world_size > 0 ||
             environment_integer(c, "HP_WORLD_SIZE", 1, WIRE_MAX_WORLD_SIZE, &out->world_size)) &&
            (options->timeout > 0 || environment_seconds(c, "HP_TIMEOUT", &out->timeout)) &&
-           (options->name || environment_integer(c, "HP_JOB_ID", 1, INT64_MAX, &out->job_id));
+           (options->min_workers != 0 ||
+            environment_integer(c, "HP_MIN_WORKERS", 1, WIRE_MAX_WORLD_SIZE, &out->min_workers)) &&
+           (options->name || (environment_integer(c, "HP_JOB_ID", 1, INT64_MAX, &out->job_id) &&
+                              environment_integer(c, "HP_TICKET", 1, INT64_MAX, &out->ticket)));
 }
 
 static bool parse_ports(const char *text, int ports[2]) {
@@ -79,6 +83,10 @@ static bool check_together(hp_ctx *c, const job_settings *s) {
         return REJECT(
             c, "HP_RANK is %" PRId64 ", but HP_WORLD_SIZE is %" PRId64 " and ranks count from 0",
             s->rank, s->world_size);
+    if (*s->daemon && (s->min_workers < 0 || s->min_workers > s->world_size))
+        return REJECT(
+            c, "HP_MIN_WORKERS is %" PRId64 ", but must be from 1 to HP_WORLD_SIZE, %" PRId64,
+            s->min_workers, s->world_size);
     return true;
 }
 

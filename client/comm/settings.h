@@ -9,8 +9,10 @@ typedef struct job_settings {
     char daemon[NAME_SIZE]; /* empty for a job of one */
     char name[NAME_SIZE];
     char host[NAME_SIZE];
-    int64_t job_id; /* from a launcher, or 0 */
-    int64_t rank;   /* or -1 */
+    int64_t job_id;      /* from a launcher, or 0 */
+    int64_t ticket;      /* likewise */
+    int64_t min_workers; /* or 0 */
+    int64_t rank;        /* or -1 */
     int64_t world_size;
     double timeout;
     Hpd__Route route;

@@ -40,7 +40,7 @@ static bool address_delivery(switchboard *self, delivery *arrived) {
     if (!self->daemon)
         return false;
     if (header->body_case == HPD__REPLY__BODY_REFUSAL)
-        control_fail(self->config.control, header->refusal->reason);
+        control_break_link(self->config.control, header->refusal->reason);
     if (header->body_case == HPD__REPLY__BODY_GRANT)
         arrived->lane = header->grant->lane;
     if (header->body_case == HPD__REPLY__BODY_SUM)
@@ -75,10 +75,11 @@ static void *serve(void *argument) {
     while (watched[0].revents == 0) {
         sort_arrivals(self);
         while (self->monitor && wire_next_disconnect(self->monitor, &(int){0}))
-            control_fail(self->config.control,
-                         phrase_format("hpd at %s closed the connection: it has stopped or died",
-                                       self->daemon)
-                             .text);
+            control_break_link(
+                self->config.control,
+                phrase_format("hpd at %s closed the connection: it has stopped or died",
+                              self->daemon)
+                    .text);
         pthread_mutex_unlock(&self->lock);
         poll(watched, COUNT_OF(watched), -1);
         pthread_mutex_lock(&self->lock);

@@ -1,11 +1,15 @@
-/* Asks hpd whether a step counts. */
+/* Asks hpd whether something counts. */
 #pragma once
 
 #include "comm/job.h"
 
-/* A vote in favour. It fills in the generation and the count of steps, waits for all the others,
- * and puts the largest peak_rss among them in the vote. */
-bool vote_for(hp_ctx *c, Hpd__Vote *vote);
+/* What a worker needs of a Verdict. */
+typedef struct ruling {
+    uint64_t peak_rss;
+    bool should_stop;
+    bool is_stopped;
+} ruling;
 
-/* Fails the job with the context's error. */
-void vote_against(hp_ctx *c);
+/* A vote in favour, which waits for all the others. True if it has counted, even if the generation
+ * has ended since. `out` may be NULL. */
+bool vote_for(hp_ctx *c, Hpd__Vote *vote, ruling *out);

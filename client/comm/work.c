@@ -3,8 +3,8 @@
 
 struct hp_work {
     object base;
-    job *job; /* counted, for its lanes */
-    lane *lane;
+    job *job;   /* counted */
+    lane *lane; /* whose home is counted */
     int64_t *starts;
     collective call;
 };
@@ -12,15 +12,16 @@ struct hp_work {
 /* A context that ends with an error fails its job anyway, and should not wait for peers first. */
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_work *self = object_pointer;
-    if (!self->call.is_done && !ctx_ok(c))
-        control_fail(self->job->control, c->error.text);
+    if (!self->call.is_done)
+        job_spread_error(c, self->job);
     lane_wait(self->lane, &self->call);
+    lanes_release(self->lane->home);
     memory_free(c, self->starts);
     object_release(c, self->job);
 }
 
 static void fail_with(hp_ctx *c, const lane *failed) {
-    ctx_set_error(c, HP_ERROR_JOB, "%s", failed->home->why.text);
+    job_report(c, failed->home->why.text);
 }
 
 void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp_work **out) {
@@ -33,6 +34,7 @@ void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp
     }
     self->job = object_retain(c->job);
     self->lane = carrier;
+    carrier->home->references++;
     self->starts = starts;
     self->call = *call;
     lane_start(carrier, &self->call);

@@ -94,7 +94,7 @@ static void read_for_all(relay *self, const manifest *found, const state_list *s
 static void read_through(hp_ctx *c, int64_t source, const manifest *found,
                          const state_list *state) {
     relay self = {c, source, state->items};
-    if (c->job->rank == source)
+    if (c->job->place == source)
         read_for_all(&self, found, state);
     while (ctx_ok(c) && self.next < state->items + state->count) {
         size_t bytes = tensor_bytes(self.next->like);
@@ -109,9 +109,9 @@ static void read_through(hp_ctx *c, int64_t source, const manifest *found,
 static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state) {
     bool all_have_it = true;
     int64_t source = 0;
-    for (int64_t rank = c->job->size; rank-- > 0;) {
-        all_have_it = all_have_it && self->has_newest[rank];
-        source = self->has_newest[rank] ? rank : source;
+    for (int64_t place = c->job->size; place-- > 0;) {
+        all_have_it = all_have_it && self->has_newest[place];
+        source = self->has_newest[place] ? place : source;
     }
     for (size_t i = 0; i < state->count && ctx_ok(c); i++)
         check_item(c, &self->found, &state->items[i]);
@@ -125,7 +125,7 @@ static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state)
     state->count = 0;
 }
 
-static void load_counts(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer) {
+static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer) {
     const manifest *found = &self->found;
     for (optimizer_slot *slot = optimizer->slots; slot < optimizer->slots + optimizer->slot_count;
          slot++) {
@@ -141,27 +141,50 @@ static void load_counts(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
     const char *horizon = hp_checkpoints_setting(self, HP_HORIZON_SETTING);
     if (horizon)
         text_to_integer(horizon, &optimizer->schedule.steps);
-    optimizer->steps_done = found->step;
-    if (found->step > 0)
-        random_enter_stream(c, found->step - 1, RANDOM_BETWEEN_STEPS);
+}
+
+static void load_optimizer(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
+                           state_list *state) {
+    load_groups(c, self, optimizer);
+    optimizer->steps_done = self->found.step;
+    if (self->found.step > 0)
+        random_enter_stream(c, self->found.step - 1, RANDOM_BETWEEN_STEPS);
+    if (ctx_ok(c) && state_list_add_optimizer(c, state, optimizer))
+        load_state(c, self, state);
+}
+
+/* A newcomer will get the job's state, and needs only the settings that it has to agree on. */
+static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
+                        const state_list *state) {
+    for (size_t i = 0; i < state->count; i++)
+        if (state->items[i].own)
+            state->items[i].own->storage->is_blank = true;
+    if (optimizer && self->newest.serial > 0)
+        load_groups(c, self, optimizer);
+}
+
+static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
+    if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self) ||
+        (self->has_saved && !checkpoints_search(c, self)))
+        return false;
+    return self->newest.serial > 0 ||
+           CTX_FAIL(c, HP_ERROR_FILE, "there is no checkpoint in %s", self->folder.text);
 }
 
 hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer) {
-    if (!checkpoints_check_call(c, self, model, optimizer) || !checkpoints_finish_save(c, self) ||
-        (self->has_saved && !checkpoints_search(c, self)))
-        return hp_check(c);
-    if (self->newest.serial == 0)
-        ctx_set_error(c, HP_ERROR_FILE, "there is no checkpoint in %s", self->folder.text);
     state_list state = {0};
-    if (checkpoints_require_own(c, self, optimizer) &&
-        state_list_add_model(c, &state, model, self->options.skips_frozen) &&
-        check_nothing_is_left(c, &self->found, &state))
+    bool is_listed = checkpoints_check_call(c, self, model, optimizer) &&
+                     (job_is_outside(c) || find_newest(c, self)) &&
+                     checkpoints_require_own(c, self, optimizer) &&
+                     state_list_add_model(c, &state, model, self->options.skips_frozen);
+    if (is_listed && job_is_outside(c)) {
+        await_state(c, self, optimizer, &state);
+    } else if (is_listed && check_nothing_is_left(c, &self->found, &state)) {
         load_state(c, self, &state);
-    if (optimizer && ctx_ok(c))
-        load_counts(c, self, optimizer);
-    if (optimizer && ctx_ok(c) && state_list_add_optimizer(c, &state, optimizer))
-        load_state(c, self, &state);
+        if (optimizer && ctx_ok(c))
+            load_optimizer(c, self, optimizer, &state);
+    }
     memory_free(c, state.items);
-    return c->status;
+    return hp_check(c);
 }

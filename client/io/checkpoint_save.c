@@ -4,6 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "comm/act.h"
 #include "common/clock.h"
 #include "io/save_task.h"
 #include "runtime/sized.h"
@@ -16,13 +17,13 @@ static const int64_t SMALLEST_CHUNK_BYTES = 64 * KIB;
 typedef struct offer {
     uint64_t tile_hash;
     int64_t bytes;
-    int64_t rank;
+    int64_t place;
 } offer;
 
-static offer make_offer(const state_item *entry, int64_t rank) {
+static offer make_offer(const state_item *entry, int64_t place) {
     tile own = tensor_tile(entry->like);
     return (offer){XXH3_64bits(own.stripes, (size_t)own.rank * sizeof *own.stripes),
-                   entry->own ? (int64_t)tensor_local_bytes(entry->own) : 0, rank};
+                   entry->own ? (int64_t)tensor_local_bytes(entry->own) : 0, place};
 }
 
 static int compare_offers(const void *first, const void *second) {
@@ -30,23 +31,23 @@ static int compare_offers(const void *first, const void *second) {
     const offer *b = second;
     if (a->tile_hash != b->tile_hash)
         return a->tile_hash < b->tile_hash ? -1 : 1;
-    return (a->rank > b->rank) - (a->rank < b->rank);
+    return (a->place > b->place) - (a->place < b->place);
 }
 
 /* Gives each tile to the holder that has the least to write so far. Returns whether this worker
  * gets one. */
-static bool deal_item(offer *offers, int64_t count, int64_t *loads, int64_t own_rank) {
+static bool deal_item(offer *offers, int64_t count, int64_t *loads, int64_t own_place) {
     qsort(offers, (size_t)count, sizeof *offers, compare_offers);
     bool is_own = false;
     for (const offer *next = offers; next < offers + count;) {
         const offer *chosen = NULL;
         for (uint64_t hash = next->tile_hash; next < offers + count && next->tile_hash == hash;
              next++)
-            if (next->bytes > 0 && (!chosen || loads[next->rank] < loads[chosen->rank]))
+            if (next->bytes > 0 && (!chosen || loads[next->place] < loads[chosen->place]))
                 chosen = next;
         if (chosen)
-            loads[chosen->rank] += chosen->bytes;
-        is_own = is_own || (chosen && chosen->rank == own_rank);
+            loads[chosen->place] += chosen->bytes;
+        is_own = is_own || (chosen && chosen->place == own_place);
     }
     return is_own;
 }
@@ -57,17 +58,17 @@ static bool deal_state(hp_ctx *c, state_list *state) {
     offer *all = memory_array(c, size * state->count + size, sizeof *all);
     int64_t *loads = memory_array(c, size, sizeof *loads);
     if (all && loads) {
-        offer *own = all + (size_t)c->job->rank * state->count;
+        offer *own = all + (size_t)c->job->place * state->count;
         for (size_t i = 0; i < state->count; i++)
-            own[i] = make_offer(&state->items[i], c->job->rank);
+            own[i] = make_offer(&state->items[i], c->job->place);
         hp_comm_all_gather(c, own, all, (int64_t)(state->count * sizeof *all), HP_UINT8,
                            &(hp_comm_options){sizeof(hp_comm_options), NULL, "who saves what"});
     }
     for (size_t i = 0; all && loads && ctx_ok(c) && i < state->count; i++) {
         offer *of_item = all + size * state->count;
-        for (size_t rank = 0; rank < size; rank++)
-            of_item[rank] = all[rank * state->count + i];
-        if (!deal_item(of_item, (int64_t)size, loads, c->job->rank))
+        for (size_t place = 0; place < size; place++)
+            of_item[place] = all[place * state->count + i];
+        if (!deal_item(of_item, (int64_t)size, loads, c->job->place))
             state->items[i].own = NULL;
     }
     memory_free(c, all);
@@ -149,7 +150,7 @@ static void make_room(hp_ctx *c, save_task *task) {
     task->shards = memory_array(c, size, sizeof *task->shards);
     if (folders->keeper_count == 1)
         return;
-    bool is_keeper = c->job->rank == folders->keepers[0] || c->job->rank == folders->keepers[1];
+    bool is_keeper = c->job->place == folders->keepers[0] || c->job->place == folders->keepers[1];
     task->starts = memory_array(c, size + 1, sizeof *task->starts);
     task->copies = is_keeper ? memory_array(c, size, sizeof *task->copies) : NULL;
     task->chunk_bytes = (size_t)max_i64(ALL_CHUNKS_BYTES / c->job->size, SMALLEST_CHUNK_BYTES);
@@ -178,6 +179,7 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     checkpoint_id id = {self->last_serial + 1, optimizer ? optimizer->steps_done : 0};
     task->home = self;
     task->earlier = self->newest;
+    task->serial = id.serial;
     task->folder = checkpoint_path(self->folder.text, id);
     describe_state(c, task, state, optimizer);
     make_segments(c, task, state, copies);
@@ -190,8 +192,9 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     self->has_saved = true;
     self->newest = id;
     self->last_serial = id.serial;
-    for (int64_t rank = 0; rank < c->job->size; rank++)
-        self->has_newest[rank] = folder_map_is_kept(&self->map, rank);
+    self->asked_serial = id.serial;
+    for (int64_t place = 0; place < c->job->size; place++)
+        self->has_newest[place] = folder_map_is_kept(&self->map, place);
 }
 
 bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self) {
@@ -203,6 +206,8 @@ bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self) {
         ctx_set_error(c, task->status, "%s", task->why.text);
         self->newest = task->earlier;
     }
+    if (task->status == HP_ERROR_FILE)
+        self->asked_serial = 0;
     destroy_task(c, task);
     self->saving = NULL;
     return ctx_ok(c);
@@ -212,25 +217,70 @@ bool checkpoints_poll(hp_ctx *c, hp_checkpoints *self) {
     return self->saving && self->saving->is_done ? checkpoints_finish_save(c, self) : ctx_ok(c);
 }
 
+typedef struct save_call {
+    hp_checkpoints *home;
+    hp_module *model;
+    hp_optimizer *optimizer;
+    hp_save_options options;
+} save_call;
+
+static bool save(hp_ctx *c, void *user) {
+    const save_call *call = user;
+    hp_checkpoints *self = call->home;
+    if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self))
+        return false;
+    state_list state = {0};
+    if (checkpoints_require_own(c, self, call->optimizer) &&
+        state_list_add_model(c, &state, call->model, self->options.skips_frozen) &&
+        (!call->optimizer || state_list_add_optimizer(c, &state, call->optimizer)) &&
+        deal_state(c, &state))
+        start(c, self, &state, call->optimizer, !call->options.waits);
+    memory_free(c, state.items);
+    if (call->options.waits)
+        checkpoints_finish_save(c, self);
+    return ctx_ok(c);
+}
+
+void checkpoints_remember(hp_ctx *c, hp_checkpoints *self, hp_module *model,
+                          hp_optimizer *optimizer, const hp_save_options *options) {
+    object_retain(model);
+    object_retain(optimizer);
+    object_release(c, self->model);
+    object_release(c, self->optimizer);
+    self->model = model;
+    self->optimizer = optimizer;
+    self->last_options = *options;
+}
+
 hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer, const hp_save_options *given) {
-    hp_save_options options;
-    if (!SIZED_READ(c, &options, given, "hp_save_options") ||
-        !checkpoints_check_call(c, self, model, optimizer) || !checkpoints_finish_save(c, self))
+    save_call call = {self, model, optimizer};
+    if (!SIZED_READ(c, &call.options, given, "hp_save_options") ||
+        !checkpoints_check_call(c, self, model, optimizer))
         return hp_check(c);
-    state_list state = {0};
-    if (checkpoints_require_own(c, self, optimizer) &&
-        state_list_add_model(c, &state, model, self->options.skips_frozen) &&
-        (!optimizer || state_list_add_optimizer(c, &state, optimizer)) && deal_state(c, &state))
-        start(c, self, &state, optimizer, !options.waits);
-    memory_free(c, state.items);
-    if (options.waits)
-        checkpoints_finish_save(c, self);
+    if (c->job->guardian)
+        checkpoints_remember(c, self, model, optimizer, &call.options);
+    act_perform(c, &(act){ACT_CHECKPOINT, save, &call});
     return c->status;
+}
+
+static bool wait_for_save(hp_ctx *c, void *user) {
+    hp_checkpoints *self = user;
+    if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self) ||
+        !checkpoints_owe_save(self))
+        return ctx_ok(c);
+    if (!self->can_save_again)
+        return CTX_FAIL(
+            c, HP_ERROR_STATE,
+            "the last save to %s was cut off when the job's workers changed; save again",
+            self->folder.text);
+    save_call again = {self, self->model, self->optimizer, self->last_options};
+    again.options.waits = true;
+    return save(c, &again);
 }
 
 hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *self) {
     if (ctx_require(c, self, "the checkpoints"))
-        checkpoints_finish_save(c, self);
+        act_perform(c, &(act){ACT_WAIT_FOR_CHECKPOINT, wait_for_save, self});
     return hp_check(c);
 }

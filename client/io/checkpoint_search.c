@@ -22,10 +22,10 @@ typedef struct candidate {
 typedef struct search {
     hp_checkpoints *home;
     const int32_t *leaders;
-    int64_t rank;
+    int64_t place;
     int64_t size;
     int64_t limit; /* in this worker's folder, those from this serial number on are damaged */
-    candidate *candidates; /* each folder's, at its leader's rank */
+    candidate *candidates; /* each folder's, at its leader's place */
     verdict *verdicts;
     failure first_damage;
 } search;
@@ -53,39 +53,39 @@ static candidate find_candidate(hp_ctx *c, const search *self) {
 
 /* A save would prune the other run's. */
 static bool check_one_run(hp_ctx *c, const search *self) {
-    for (int64_t rank = 0, known = -1; rank < self->size; rank++) {
-        if (self->candidates[rank].run == 0)
+    for (int64_t place = 0, known = -1; place < self->size; place++) {
+        if (self->candidates[place].run == 0)
             continue;
-        if (known >= 0 && self->candidates[rank].run != self->candidates[known].run)
+        if (known >= 0 && self->candidates[place].run != self->candidates[known].run)
             return CTX_FAIL(
                 c, HP_ERROR_STATE,
                 "the checkpoints on host %s and those on host %s are of different runs; "
                 "move one of the folders away",
-                job_host_of(c->job, known), job_host_of(c->job, rank));
-        known = rank;
+                job_host_of(c->job, known), job_host_of(c->job, place));
+        known = place;
     }
     return true;
 }
 
 static void tell_of_older(hp_ctx *c, const search *self, checkpoint_id newest) {
-    for (int64_t rank = 0; self->rank == 0 && rank < self->size; rank++) {
-        checkpoint_id other = self->candidates[rank].id;
+    for (int64_t place = 0; self->place == 0 && place < self->size; place++) {
+        checkpoint_id other = self->candidates[place].id;
         if (other.serial > 0 && other.step != newest.step)
             ctx_warn(c, "host %s has only step %" PRId64 ", where another has step %" PRId64,
-                     job_host_of(c->job, rank), other.step, newest.step);
+                     job_host_of(c->job, place), other.step, newest.step);
     }
 }
 
 /* Serial numbers mean nothing between hosts that have run apart, so there the step decides. */
 static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
     candidate own =
-        self->leaders[self->rank] == self->rank ? find_candidate(c, self) : (candidate){0};
+        self->leaders[self->place] == self->place ? find_candidate(c, self) : (candidate){0};
     checkpoint_id newest = {0};
     if (!share(c, &own, self->candidates, sizeof own, "the newest checkpoint") ||
         !check_one_run(c, self))
         return newest;
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        checkpoint_id other = self->candidates[rank].id;
+    for (int64_t place = 0; place < self->size; place++) {
+        checkpoint_id other = self->candidates[place].id;
         if (other.step > newest.step || (other.step == newest.step && other.serial > newest.serial))
             newest = other;
     }
@@ -96,9 +96,9 @@ static void verify_share(const search *self, checkpoint_id id, verdict *out) {
     manifest *found = &self->home->found;
     size_t sharers = 0;
     size_t own = 0;
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        own = rank == self->rank ? sharers : own;
-        sharers += self->leaders[rank] == self->leaders[self->rank];
+    for (int64_t place = 0; place < self->size; place++) {
+        own = place == self->place ? sharers : own;
+        sharers += self->leaders[place] == self->leaders[self->place];
     }
     bool is_sound =
         manifest_read(found, checkpoint_path(self->home->folder.text, id).text, &out->why);
@@ -110,35 +110,36 @@ static void verify_share(const search *self, checkpoint_id id, verdict *out) {
 
 /* Leaves each folder's worst verdict with its leader. */
 static void judge(hp_ctx *c, search *self) {
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        const verdict *given = &self->verdicts[rank];
-        verdict *of_folder = &self->verdicts[self->leaders[rank]];
+    for (int64_t place = 0; place < self->size; place++) {
+        const verdict *given = &self->verdicts[place];
+        verdict *of_folder = &self->verdicts[self->leaders[place]];
         if (given->found > of_folder->found)
             *of_folder = *given;
     }
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        const verdict *given = &self->verdicts[rank];
+    for (int64_t place = 0; place < self->size; place++) {
+        const verdict *given = &self->verdicts[place];
         if (given->found == COPY_TOO_NEW)
             file_check(c, false, &given->why);
-        if (given->found != COPY_DAMAGED || self->leaders[rank] != rank)
+        if (given->found != COPY_DAMAGED || self->leaders[place] != place)
             continue;
         if (!*self->first_damage.text)
             self->first_damage = given->why;
-        if (self->rank == 0)
+        if (self->place == 0)
             ctx_warn(c, "passing over a damaged checkpoint on host %s: %s",
-                     job_host_of(c->job, rank), given->why.text);
+                     job_host_of(c->job, place), given->why.text);
     }
 }
 
-/* Gives the first rank that has a sound copy, or -1. */
+/* Gives the place of the first that has a sound copy, or -1. */
 static int64_t mark_holders(const search *self) {
     int64_t source = -1;
-    for (int64_t rank = 0; rank < self->size; rank++) {
-        const verdict *given = &self->verdicts[self->leaders[rank]];
+    for (int64_t place = 0; place < self->size; place++) {
+        const verdict *given = &self->verdicts[self->leaders[place]];
         if (source < 0 && given->found == COPY_SOUND)
-            source = rank;
-        self->home->has_newest[rank] = source >= 0 && given->found == COPY_SOUND &&
-                                       given->manifest_hash == self->verdicts[source].manifest_hash;
+            source = place;
+        self->home->has_newest[place] =
+            source >= 0 && given->found == COPY_SOUND &&
+            given->manifest_hash == self->verdicts[source].manifest_hash;
     }
     return source;
 }
@@ -148,7 +149,7 @@ static void pass_manifest(hp_ctx *c, hp_checkpoints *home, int64_t source) {
     int64_t length = (int64_t)home->found.length;
     hp_comm_broadcast(c, &length, 1, HP_INT64, source, &options);
     char *text = ctx_ok(c) ? memory_allocate(c, (size_t)length) : NULL;
-    if (text && c->job->rank == source)
+    if (text && c->job->place == source)
         memcpy(text, home->found.text, (size_t)length);
     hp_comm_broadcast(c, text, length, HP_UINT8, source, &options);
     manifest_close(&home->found);
@@ -161,7 +162,7 @@ static void pass_manifest(hp_ctx *c, hp_checkpoints *home, int64_t source) {
 
 /* Returns whether the search is over. */
 static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
-    checkpoint_id own = self->candidates[self->leaders[self->rank]].id;
+    checkpoint_id own = self->candidates[self->leaders[self->place]].id;
     verdict seen;
     memset(&seen, 0, sizeof seen);
     manifest_close(&self->home->found);
@@ -170,7 +171,7 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
     if (!share(c, &seen, self->verdicts, sizeof seen, "whether the checkpoint is sound"))
         return true;
     judge(c, self);
-    if (self->verdicts[self->leaders[self->rank]].found == COPY_DAMAGED)
+    if (self->verdicts[self->leaders[self->place]].found == COPY_DAMAGED)
         self->limit = id.serial;
     int64_t source = mark_holders(self);
     if (source >= 0) {
@@ -182,7 +183,7 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
 }
 
 bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
-    search self = {home, home->map.leaders, c->job->rank, c->job->size, INT64_MAX};
+    search self = {home, home->map.leaders, c->job->place, c->job->size, INT64_MAX};
     self.candidates = memory_array(c, (size_t)self.size, sizeof *self.candidates);
     self.verdicts = memory_array(c, (size_t)self.size, sizeof *self.verdicts);
     home->newest = (checkpoint_id){0};

@@ -30,9 +30,7 @@ bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool sk
     return ctx_ok(c);
 }
 
-bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
-    if (!optimizer_prepare(c, optimizer))
-        return false;
+static bool add_slots(hp_ctx *c, state_list *self, const hp_optimizer *optimizer) {
     for (const optimizer_slot *slot = optimizer->slots;
          slot < optimizer->slots + optimizer->slot_count; slot++) {
         for (int k = 0; k < optimizer->rule->count_state(optimizer); k++) {
@@ -44,4 +42,12 @@ bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimiz
         }
     }
     return true;
+}
+
+bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
+    return optimizer_prepare(c, optimizer) && add_slots(c, self, optimizer);
+}
+
+bool state_list_add_all(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
+    return state_list_add_model(c, self, optimizer->model, false) && add_slots(c, self, optimizer);
 }

@@ -18,17 +18,9 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     json_decref(self->settings);
     memory_free(c, self->has_newest);
     folder_map_destroy(c, &self->map);
+    object_release(c, self->optimizer);
+    object_release(c, self->model);
     object_release(c, self->job);
-}
-
-static hp_group *make_group(hp_ctx *c, job *owner) {
-    int64_t *ranks = memory_array(c, (size_t)owner->size, sizeof *ranks);
-    for (int64_t rank = 0; ranks && rank < owner->size; rank++)
-        ranks[rank] = rank;
-    phrase name = phrase_format("checkpoints %" PRId64, ++owner->checkpoint_folders);
-    hp_group *group = hp_job_group(c, ranks, owner->size, name.text);
-    memory_free(c, ranks);
-    return group;
 }
 
 static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
@@ -40,8 +32,14 @@ static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
     self->job = object_retain(c->job);
     self->folder = path_format("%s", folder);
     self->settings = json_object();
-    self->has_newest = memory_array(c, (size_t)c->job->size, sizeof *self->has_newest);
-    self->group = make_group(c, c->job);
+    self->number = ++c->job->checkpoint_folders;
+    self->regroupings = c->job->regroupings;
+    self->has_newest = memory_array(c, (size_t)c->job->world_size, sizeof *self->has_newest);
+    if (job_is_outside(c)) {
+        checkpoints_peek(c, self);
+        return;
+    }
+    self->group = checkpoints_make_group(c, self);
     if (ctx_ok(c) && folder_map_make(c, &self->map, folder))
         checkpoints_search(c, self);
 }
@@ -128,7 +126,7 @@ bool checkpoints_check_call(hp_ctx *c, const hp_checkpoints *self, const hp_modu
 static void write_description(hp_ctx *c, FILE *out, const void *subject) {
     const hp_checkpoints *self = subject;
     fputs(checkpoint_path(self->folder.text, self->newest).text, out);
-    if (self->map.keeper_count > 1)
+    if (self->map.keeper_count > 1 && self->regroupings == self->job->regroupings)
         fprintf(out, " on %s", folder_map_describe(c, &self->map, self->has_newest).text);
 }
 

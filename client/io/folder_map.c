@@ -11,8 +11,8 @@
 
 #include "common/clock.h"
 
-static file_path probe_path(const char *folder, int64_t stamp, int64_t rank) {
-    return path_in(folder, phrase_format(".probe-%" PRId64 "-%" PRId64, stamp, rank).text);
+static file_path probe_path(const char *folder, int64_t stamp, int64_t place) {
+    return path_in(folder, phrase_format(".probe-%" PRId64 "-%" PRId64, stamp, place).text);
 }
 
 /* -1 after an error. */
@@ -23,57 +23,71 @@ static int create(hp_ctx *c, const char *folder, const char *path) {
     return descriptor;
 }
 
+/* Every worker holds the lock, shared, so that it outlasts the loss of any. One that comes first to
+ * a folder makes sure that it is the only holder. Some file systems have no locks. */
+static void take_lock(hp_ctx *c, folder_map *self, const char *folder, bool comes_first) {
+    if (self->has_lock)
+        return;
+    self->lock = create(c, folder, path_in(folder, ".lock").text);
+    self->has_lock = self->lock >= 0;
+    if (!self->has_lock)
+        return;
+    if ((comes_first && flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
+        (flock(self->lock, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK))
+        ctx_set_error(c, HP_ERROR_FILE, "%s is in use by another run", folder);
+}
+
+/* Otherwise a worker of this job may hold it, even one that is frozen or cut off. */
+static bool is_first_visit(const job *joined) {
+    return joined->regroupings == 0 ||
+           (joined->regroupings == 1 && !joined->member.generation->last);
+}
+
 static void find_leaders(hp_ctx *c, folder_map *self, const char *folder) {
     hp_comm_options options = {sizeof options, .label = "who shares the folder"};
     self->stamp = (int64_t)(clock_unix() * 1e6);
     hp_comm_broadcast(c, &self->stamp, 1, HP_INT64, 0, &options);
-    file_path own = probe_path(folder, self->stamp, c->job->rank);
+    file_path own = probe_path(folder, self->stamp, c->job->place);
     int probe = create(c, folder, own.text);
     if (probe < 0)
         return;
     close(probe);
     hp_comm_barrier(c, &options);
     int32_t leader = 0;
-    while (leader < c->job->rank && !path_exists(probe_path(folder, self->stamp, leader).text))
+    while (leader < c->job->place && !path_exists(probe_path(folder, self->stamp, leader).text))
         leader++;
+    if (leader == c->job->place)
+        take_lock(c, self, folder, is_first_visit(c->job));
     hp_comm_all_gather(c, &leader, self->leaders, 1, HP_INT32, &options);
+    take_lock(c, self, folder, false);
     unlink(own.text);
 }
 
 /* The second is on another host, if there is one. */
 static void choose_keepers(const job *joined, folder_map *self) {
     self->keeper_count = 1;
-    for (int32_t rank = 1; rank < joined->size; rank++) {
+    for (int32_t place = 1; place < joined->size; place++) {
         bool is_better =
             self->keeper_count == 1 ||
             (strcmp(job_host_of(joined, self->keepers[1]), job_host_of(joined, 0)) == 0 &&
-             strcmp(job_host_of(joined, rank), job_host_of(joined, 0)) != 0);
-        if (self->leaders[rank] == rank && is_better) {
-            self->keepers[1] = rank;
+             strcmp(job_host_of(joined, place), job_host_of(joined, 0)) != 0);
+        if (self->leaders[place] == place && is_better) {
+            self->keepers[1] = place;
             self->keeper_count = MOST_KEEPERS;
         }
     }
 }
 
-/* Some file systems have no locks, and then there is none. */
-static void take_lock(hp_ctx *c, folder_map *self, const char *folder) {
-    self->lock = create(c, folder, path_in(folder, ".lock").text);
-    self->has_lock = self->lock >= 0;
-    if (self->has_lock && flock(self->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        ctx_set_error(c, HP_ERROR_FILE, "%s is in use by another run", folder);
-}
-
 bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder) {
     const job *joined = c->job;
     failure why;
+    memory_free(c, self->leaders);
     self->leaders = memory_array(c, (size_t)joined->size, sizeof *self->leaders);
     if (!self->leaders || !file_check(c, folder_make(folder, &why), &why))
         return false;
     find_leaders(c, self, folder);
     choose_keepers(joined, self);
-    if (ctx_ok(c) && self->leaders[joined->rank] == joined->rank)
-        take_lock(c, self, folder);
-    if (ctx_ok(c) && self->keeper_count > 1 && joined->rank == 0)
+    if (ctx_ok(c) && self->keeper_count > 1 && joined->regroupings == 0 && joined->place == 0)
         ctx_warn(c,
                  "the workers do not share %s, so host %s and host %s each get whole checkpoints",
                  folder, job_host_of(joined, 0), job_host_of(joined, self->keepers[1]));
@@ -86,18 +100,18 @@ void folder_map_destroy(hp_ctx *c, folder_map *self) {
     memory_free(c, self->leaders);
 }
 
-bool folder_map_is_kept(const folder_map *self, int64_t rank) {
+bool folder_map_is_kept(const folder_map *self, int64_t place) {
     for (int i = 0; i < self->keeper_count; i++)
-        if (self->leaders[rank] == self->keepers[i])
+        if (self->leaders[place] == self->keepers[i])
             return true;
     return false;
 }
 
 phrase folder_map_describe(hp_ctx *c, const folder_map *self, const bool *marks) {
     phrase text = {""};
-    for (int32_t rank = 0; rank < c->job->size; rank++)
-        if (self->leaders[rank] == rank && marks[rank])
+    for (int32_t place = 0; place < c->job->size; place++)
+        if (self->leaders[place] == place && marks[place])
             text_append(text.text, sizeof text.text, "%shost %s", *text.text ? " and " : "",
-                        job_host_of(c->job, rank));
+                        job_host_of(c->job, place));
     return text;
 }

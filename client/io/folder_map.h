@@ -7,21 +7,21 @@
 enum { MOST_KEEPERS = 2 };
 
 typedef struct folder_map {
-    int32_t *leaders; /* for each rank, the lowest that sees its folder */
+    int32_t *leaders; /* for each place in the crew, the first that sees its folder */
     /* The leaders whose folders get everything: the only one, or else two. */
     int32_t keepers[MOST_KEEPERS];
     int keeper_count;
-    int64_t stamp; /* when it was made, in Unix microseconds on rank 0 */
+    int64_t stamp; /* when it was made, in Unix microseconds on the leading worker */
     bool has_lock;
     int lock;
 } folder_map;
 
-/* Every worker calls it. It makes the folder, and each leader locks its own. The map must be all
- * zeros before; destroy it in any case. */
+/* Every worker calls it, again for each new crew. It makes the folder and locks it against other
+ * jobs. The map must be all zeros at first; destroy it in any case. */
 bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder);
 void folder_map_destroy(hp_ctx *c, folder_map *self);
 
-bool folder_map_is_kept(const folder_map *self, int64_t rank);
+bool folder_map_is_kept(const folder_map *self, int64_t place);
 
 /* As in "host a and host b": those whose leaders are marked. */
 phrase folder_map_describe(hp_ctx *c, const folder_map *self, const bool *marks);

@@ -24,12 +24,12 @@ static bool share_outcomes(save_task *self, const char *label) {
                        self->outcomes};
     if (!make_call(self, &call, label))
         return false;
-    for (int64_t rank = 0; rank < job_in(self)->size; rank++) {
-        self->shards[rank] = self->outcomes[rank].shard;
-        if (*self->outcomes[rank].why.text) {
+    for (int64_t place = 0; place < job_in(self)->size; place++) {
+        self->shards[place] = self->outcomes[place].shard;
+        if (*self->outcomes[place].why.text) {
             self->status = HP_ERROR_FILE;
-            return FAIL(&self->why, "the checkpoint is not saved, as rank %" PRId64 " failed: %s",
-                        rank, self->outcomes[rank].why.text);
+            return FAIL(&self->why, "the checkpoint is not saved, as rank %u failed: %s",
+                        job_in(self)->crew[place], self->outcomes[place].why.text);
         }
     }
     return true;
@@ -50,14 +50,23 @@ static void measure_shard(save_task *self) {
     XXH3_freeState(state);
 }
 
+/* A recovery waits for this thread, and the save cannot end in another generation. */
+static bool is_wanted(const save_task *self) {
+    const control *link = job_in(self)->control;
+    return !link || control_state_of(link) == CONTROL_SOUND;
+}
+
 static void write_shard(save_task *self) {
     if (!folder_make(self->folder.text, &self->own.why))
         return;
     output_file file;
-    output_open(&file, shard_path(self->folder.text, (size_t)job_in(self)->rank).text);
-    for (size_t i = 0; i < self->segment_count; i++)
+    output_open(&file, shard_path(self->folder.text, (size_t)job_in(self)->place).text);
+    for (size_t i = 0; i < self->segment_count && is_wanted(self); i++)
         output_write(&file, self->segments[i].data, self->segments[i].bytes);
-    output_commit(&file, &self->own.why);
+    if (is_wanted(self))
+        output_commit(&file, &self->own.why);
+    else
+        output_abandon(&file);
 }
 
 static void fill_chunk(const save_task *self, span wanted) {
@@ -72,21 +81,21 @@ static void fill_chunk(const save_task *self, span wanted) {
     }
 }
 
-static bool is_foreign(const save_task *self, int32_t keeper, int64_t rank) {
-    return self->home->map.leaders[rank] != keeper;
+static bool is_foreign(const save_task *self, int32_t keeper, int64_t place) {
+    return self->home->map.leaders[place] != keeper;
 }
 
 /* Each sends its next chunk. Returns false when none is left, and after a failure. */
 static bool send_round(save_task *self, int32_t keeper, int64_t round) {
     const job *joined = job_in(self);
-    for (int64_t rank = 0; rank < joined->size; rank++) {
-        span all = {0, is_foreign(self, keeper, rank) ? self->shards[rank].bytes : 0};
+    for (int64_t place = 0; place < joined->size; place++) {
+        span all = {0, is_foreign(self, keeper, place) ? self->shards[place].bytes : 0};
         span part = span_piece(all, (int64_t)self->chunk_bytes, round);
-        self->starts[rank + 1] = self->starts[rank] + part.count;
-        if (rank == joined->rank)
+        self->starts[place + 1] = self->starts[place] + part.count;
+        if (place == joined->place)
             fill_chunk(self, part);
     }
-    char *received = joined->rank == keeper ? self->chunks + self->chunk_bytes : NULL;
+    char *received = joined->place == keeper ? self->chunks + self->chunk_bytes : NULL;
     uint64_t counts_hash = XXH3_64bits(self->starts, (size_t)joined->size * sizeof *self->starts);
     collective call = {{.count = self->starts[joined->size],
                         .counts_hash = counts_hash | 1,
@@ -97,32 +106,32 @@ static bool send_round(save_task *self, int32_t keeper, int64_t round) {
                        .starts = self->starts};
     if (call.signature.count == 0 || !make_call(self, &call, "a copy of the checkpoint"))
         return false;
-    for (int64_t rank = 0; received && rank < joined->size; rank++)
-        output_write(&self->copies[rank], received + self->starts[rank],
-                     (size_t)collective_part(&call, (int32_t)rank).count);
+    for (int64_t place = 0; received && place < joined->size; place++)
+        output_write(&self->copies[place], received + self->starts[place],
+                     (size_t)collective_part(&call, (int32_t)place).count);
     return true;
 }
 
 /* The keeper gets the shards of the workers that do not see its folder. */
 static void copy_to(save_task *self, int32_t keeper) {
-    int64_t copies = job_in(self)->rank == keeper ? job_in(self)->size : 0;
-    for (int64_t rank = 0; rank < copies; rank++)
-        if (is_foreign(self, keeper, rank))
-            output_open(&self->copies[rank], shard_path(self->folder.text, (size_t)rank).text);
+    int64_t copies = job_in(self)->place == keeper ? job_in(self)->size : 0;
+    for (int64_t place = 0; place < copies; place++)
+        if (is_foreign(self, keeper, place))
+            output_open(&self->copies[place], shard_path(self->folder.text, (size_t)place).text);
     for (int64_t round = 0; send_round(self, keeper, round); round++)
         continue;
-    for (int64_t rank = 0; rank < copies; rank++) {
-        if (is_foreign(self, keeper, rank) && self->status == HP_OK)
-            output_commit(&self->copies[rank], &self->own.why);
-        else if (is_foreign(self, keeper, rank))
-            output_abandon(&self->copies[rank]);
+    for (int64_t place = 0; place < copies; place++) {
+        if (is_foreign(self, keeper, place) && self->status == HP_OK)
+            output_commit(&self->copies[place], &self->own.why);
+        else if (is_foreign(self, keeper, place))
+            output_abandon(&self->copies[place]);
     }
 }
 
 static bool write_all_shards(save_task *self) {
     const folder_map *map = &self->home->map;
     measure_shard(self);
-    if (folder_map_is_kept(map, job_in(self)->rank))
+    if (folder_map_is_kept(map, job_in(self)->place))
         write_shard(self);
     if (!share_outcomes(self, "the checkpoint's shards") || map->keeper_count == 1)
         return self->status == HP_OK;
@@ -134,8 +143,8 @@ static bool write_all_shards(save_task *self) {
 void *save_task_run(void *task) {
     save_task *self = task;
     const hp_checkpoints *home = self->home;
-    int64_t rank = job_in(self)->rank;
-    bool is_keeper = home->map.leaders[rank] == rank && folder_map_is_kept(&home->map, rank);
+    int64_t place = job_in(self)->place;
+    bool is_keeper = home->map.leaders[place] == place && folder_map_is_kept(&home->map, place);
     if (write_all_shards(self)) {
         if (is_keeper)
             manifest_write(self->folder.text, self->keys, self->shards, job_in(self)->size,
@@ -143,9 +152,9 @@ void *save_task_run(void *task) {
         share_outcomes(self, "the checkpoint's manifest");
     }
     if (is_keeper && self->status == HP_OK)
-        checkpoint_prune(home->folder.text, home->spoiled, home->options.keep);
+        checkpoint_prune(home->folder.text, self->serial, home->spoiled, home->options.keep);
     else if (is_keeper)
-        checkpoint_prune(home->folder.text, (span){0}, INT64_MAX);
+        checkpoint_prune(home->folder.text, self->serial, (span){0}, INT64_MAX);
     self->is_done = true;
     return NULL;
 }

@@ -21,18 +21,19 @@ typedef struct save_task {
     errand thread;
     const hp_checkpoints *home; /* of which it reads only what never changes */
     checkpoint_id earlier;      /* which stays the newest if this fails */
+    int64_t serial;
     file_path folder;
     json_t *keys; /* of the manifest */
     char *header;
     save_segment *segments; /* of this worker's shard */
     size_t segment_count;
 
-    /* For each rank: */
+    /* For each place in the crew: */
     save_outcome *outcomes;
     shard_record *shards;
     int64_t *starts;     /* and one more */
     output_file *copies; /* on a keeper, if there are several */
-    size_t chunk_bytes;  /* that a rank sends a keeper at once */
+    size_t chunk_bytes;  /* that a worker sends a keeper at once */
     char *chunks;        /* its own, and then on a keeper one for each */
 
     save_outcome own;

@@ -130,20 +130,20 @@ uint64_t weight_files_hash(hp_ctx *c, const weight_files *self) {
     if (!identities)
         return 0;
     uint64_t *shares = identities + joined->size;
-    hp_comm_options options = {sizeof options, .label = "the hash of the weights"};
+    hp_comm_options options = {sizeof options, joined->world, "the hash of the weights"};
     uint64_t identity = identify(self, joined->settings.host);
     hp_comm_all_gather(c, &identity, identities, 1, HP_INT64, &options);
     uint64_t own = 0;
     uint64_t sharers = 1;
-    for (int64_t rank = 0; rank < joined->size; rank++) {
-        own += rank < joined->rank && identities[rank] == identity;
-        sharers += rank != joined->rank && identities[rank] == identity;
+    for (int64_t place = 0; place < joined->size; place++) {
+        own += place < joined->place && identities[place] == identity;
+        sharers += place != joined->place && identities[place] == identity;
     }
     uint64_t share = hash_share(c, self, own, sharers);
     hp_comm_all_gather(c, &share, shares, 1, HP_INT64, &options);
     uint64_t sum = 0;
-    for (int64_t rank = 0; rank < joined->size; rank++)
-        sum += identities[rank] == identity ? shares[rank] : 0;
+    for (int64_t place = 0; place < joined->size; place++)
+        sum += identities[place] == identity ? shares[place] : 0;
     memory_free(c, identities);
     return ctx_ok(c) ? sum : 0;
 }

@@ -2,6 +2,7 @@
  * parameter at a time, and the leader writes. */
 #include <string.h>
 
+#include "comm/act.h"
 #include "hp/hp.h"
 #include "io/weight_files.h"
 #include "models/side_files.h"
@@ -16,6 +17,8 @@ typedef struct export {
     hp_module *model;
     hp_dtype dtype;
     bool takes_adapters; /* and nothing else; otherwise they are merged in */
+    const char *source;
+    const char *folder;
 }
 export;
 
@@ -59,7 +62,8 @@ static void wait_for_leader(hp_ctx *c) {
         hp_comm_barrier(c, &(hp_comm_options){sizeof(hp_comm_options), NULL, "saving the model"});
 }
 
-static bool write_weights(hp_ctx *c, const export *self, const char *folder, const char *name) {
+static bool write_weights(hp_ctx *c, const export *self, const char *name) {
+    const char *folder = self->folder;
     const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
     bool writes = hp_job_leads(c);
     failure why;
@@ -75,7 +79,7 @@ static bool write_weights(hp_ctx *c, const export *self, const char *folder, con
                     .text,
                 self->dtype, entry->value->shape.sizes, entry->value->shape.rank);
     if (writes) {
-        output_open(&file, path_in(folder, name).text);
+        output_open_anew(&file, path_in(folder, name).text, job_attempt(c));
         safetensors_header_write(&header, &file);
     }
     for (const parameter *entry = all->items; entry < all->items + all->count && ctx_ok(c);
@@ -98,20 +102,27 @@ static bool check_arguments(hp_ctx *c, const hp_module *model, const char *sourc
            ctx_require(c, folder, "the folder to write");
 }
 
+static bool write_model(hp_ctx *c, void *user) {
+    const export *self = user;
+    if (write_weights(c, self, WEIGHTS_NAME) && hp_job_leads(c))
+        side_files_copy(c, self->source, self->folder, self->dtype);
+    wait_for_leader(c);
+    return ctx_ok(c);
+}
+
 hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const char *folder,
                         const hp_model_save_options *given) {
     hp_model_save_options options;
     if (!SIZED_READ(c, &options, given, "hp_model_save_options") ||
         !check_arguments(c, model, source, folder))
         return hp_check(c);
-    export self = {model, options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32};
+    export self = {model, options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32, false, source,
+                   folder};
     if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",
                       dtype_name(self.dtype));
-    if (write_weights(c, &self, folder, WEIGHTS_NAME) && hp_job_leads(c))
-        side_files_copy(c, source, folder, self.dtype);
-    wait_for_leader(c);
+    act_perform(c, &(act){ACT_EXPORT, write_model, &self});
     return c->status;
 }
 
@@ -129,19 +140,23 @@ static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
     return last;
 }
 
-hp_status hp_model_save_adapter(hp_ctx *c, hp_module *model, const char *source,
-                                const char *folder) {
-    if (!check_arguments(c, model, source, folder))
-        return hp_check(c);
+static bool write_adapters(hp_ctx *c, void *user) {
+    const export *self = user;
     json_t *paths = json_array();
-    const hp_module *adapted = list_adapted(model, paths);
+    const hp_module *adapted = list_adapted(self->model, paths);
     if (!adapted)
         ctx_set_error(c, HP_ERROR_STATE, "the model has no adapters; see hp_lora_apply");
-    else if (write_weights(c, &(export){model, HP_FLOAT32, true}, folder,
-                           "adapter_model.safetensors") &&
-             hp_job_leads(c))
-        side_files_describe_adapter(c, source, folder, layer_of(adapted), paths);
+    else if (write_weights(c, self, "adapter_model.safetensors") && hp_job_leads(c))
+        side_files_describe_adapter(c, self->source, self->folder, layer_of(adapted), paths);
     json_decref(paths);
     wait_for_leader(c);
-    return c->status;
+    return ctx_ok(c);
+}
+
+hp_status hp_model_save_adapter(hp_ctx *c, hp_module *model, const char *source,
+                                const char *folder) {
+    export self = {model, HP_FLOAT32, true, source, folder};
+    if (check_arguments(c, model, source, folder))
+        act_perform(c, &(act){ACT_EXPORT, write_adapters, &self});
+    return hp_check(c);
 }

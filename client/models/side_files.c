@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/job.h"
 #include "io/text_reader.h"
 
 #define JSON_SPACE " \t\r\n"
@@ -39,7 +40,7 @@ static bool copy(hp_ctx *c, const char *source, const char *folder, const char *
         text_reader_fill_all(c, &original)) {
         output_file file;
         failure why;
-        output_open(&file, path_in(folder, name).text);
+        output_open_anew(&file, path_in(folder, name).text, job_attempt(c));
         if (dtype)
             write_with_dtype(&file, original.text, dtype);
         else
@@ -75,11 +76,15 @@ bool side_files_describe_adapter(hp_ctx *c, const char *source, const char *fold
                                  adapted->adapter_alpha, "lora_dropout", 0.0, "bias", "none",
                                  "fan_in_fan_out", adapted->transposed, "target_modules", paths);
     char *text = json_dumps(settings, JSON_INDENT(2));
-    failure why = {"out of memory for the adapter's settings"};
-    file_check(
-        c,
-        text && file_write(path_in(folder, "adapter_config.json").text, text, strlen(text), &why),
-        &why);
+    if (text) {
+        output_file file;
+        failure why;
+        output_open_anew(&file, path_in(folder, "adapter_config.json").text, job_attempt(c));
+        output_write(&file, text, strlen(text));
+        file_check(c, output_commit(&file, &why), &why);
+    } else {
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the adapter's settings");
+    }
     free(text);
     json_decref(settings);
     return ctx_ok(c);

@@ -56,6 +56,7 @@ struct hp_module {
     void *settings;
     hp_destructor settings_destroy;
     bool is_training;
+    bool was_training_in_step; /* for steps that are taken again in another call */
     hp_dtype precision;
     closure *hooks[HP_AFTER_BACKWARD + 1];
     wrapper *wrapper;

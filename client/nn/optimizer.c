@@ -140,14 +140,23 @@ static bool check_has_values(hp_ctx *c, hp_module *model, role kind) {
     return all != NULL;
 }
 
-bool optimizer_prepare(hp_ctx *c, hp_optimizer *self) {
-    if (!check_has_values(c, self->model, ROLE_PARAMETER) ||
-        !check_has_values(c, self->model, ROLE_BUFFER) || !check_coverage(c, self))
-        return false;
-    for (int64_t i = 0; i < self->slot_count && ctx_ok(c); i++)
-        if (!self->slots[i].parameter.value->is_elsewhere)
-            allocate_state(c, self, &self->slots[i]);
+bool optimizer_allocate(hp_ctx *c, hp_optimizer *self, bool afresh) {
+    for (optimizer_slot *slot = self->slots; slot < self->slots + self->slot_count && ctx_ok(c);
+         slot++) {
+        for (int k = 0; afresh && k < OPTIMIZER_MAX_STATE; k++) {
+            object_release(c, slot->state[k]);
+            slot->state[k] = NULL;
+        }
+        if (!slot->parameter.value->is_elsewhere)
+            allocate_state(c, self, slot);
+    }
     return ctx_ok(c);
+}
+
+bool optimizer_prepare(hp_ctx *c, hp_optimizer *self) {
+    return check_has_values(c, self->model, ROLE_PARAMETER) &&
+           check_has_values(c, self->model, ROLE_BUFFER) && check_coverage(c, self) &&
+           optimizer_allocate(c, self, false);
 }
 
 double optimizer_rate(const hp_optimizer *self) {
@@ -192,7 +201,7 @@ static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
     return squares_total(&sum) + of_shards;
 }
 
-bool optimizer_reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {
+static bool reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {
     return CTX_FAIL(c, HP_ERROR_NUMERIC,
                     "in step %" PRId64
                     " the gradient of %s is not finite; a lower learning rate may help",
@@ -203,7 +212,7 @@ static bool measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, d
     *norm = sqrt(sum_squares(c, grads, self->slot_count));
     for (int64_t i = 0; !isfinite(*norm) && i < self->slot_count; i++)
         if (!isfinite(sum_squares(c, &grads[i], 1)))
-            return optimizer_reject_gradient(c, self, i);
+            return reject_gradient(c, self, i);
     return ctx_ok(c);
 }
 

@@ -54,9 +54,6 @@ hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *mod
                            double learning_rate, const hp_optimizer_options *options,
                            hp_optimizer **out);
 
-/* Fails, since the slot's gradient is not finite. */
-bool optimizer_reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot);
-
 /* Takes this worker's row-major part of the gradient, or NULL, for each slot; a factor on them all;
  * and their norm with that factor. */
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
@@ -65,6 +62,10 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
 /* Before a step. Allocates the state of parameters that were on meta. Fails if one has no values
  * yet, or has come to require a gradient since the optimizer was made. */
 bool optimizer_prepare(hp_ctx *c, hp_optimizer *self);
+
+/* Only the first of those. With `afresh` all the state is replaced with zeros, in the shapes that
+ * the parameters' parts have now. */
+bool optimizer_allocate(hp_ctx *c, hp_optimizer *self, bool afresh);
 
 bool optimizer_check_amount(hp_ctx *c, const char *name, double value);
 

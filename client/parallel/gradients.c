@@ -200,14 +200,19 @@ static void add_squares(hp_ctx *c, squares *sum, const tensor *total) {
     squares_add(c, sum, tensor_data(total), total->dtype, tensor_local_count(total));
 }
 
-static void blame(hp_ctx *c, const gradients *self) {
-    for (int64_t slot = 0; slot < self->slot_count && ctx_ok(c); slot++) {
+const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
+    int64_t first = 0;
+    for (; first < self->slot_count; first++) {
         squares alone = {0};
-        if (self->totals[slot])
-            add_squares(c, &alone, self->totals[slot]);
+        if (self->totals[first])
+            add_squares(c, &alone, self->totals[first]);
         if (!isfinite(squares_total(&alone)))
-            optimizer_reject_gradient(c, self->optimizer, slot);
+            break;
     }
+    hp_comm_all_reduce(c, &first, &first, 1, HP_INT64, HP_MIN,
+                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "what is not finite"});
+    return first < self->slot_count ? self->optimizer->slots[first].parameter.site->path
+                                    : "the whole model";
 }
 
 double gradients_measure(hp_ctx *c, const gradients *self) {
@@ -216,14 +221,10 @@ double gradients_measure(hp_ctx *c, const gradients *self) {
     for (int64_t slot = 0; slot < self->slot_count; slot++)
         if (self->totals[slot] && counts_here(plan, holding_of_slot(self, slot)))
             add_squares(c, &sum, self->totals[slot]);
-    hp_group *replica =
-        mesh_peers(c, plan->mesh, plan->pipe | plan->tensor | plan->sharding, "norm");
+    hp_group *replica = mesh_peers(c, plan->mesh, parallel_replica_axes(plan), "norm");
     if (replica)
         hp_comm_all_reduce(
             c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_SUM,
             &(hp_comm_options){sizeof(hp_comm_options), replica, "the gradient norm"});
-    double total = squares_total(&sum);
-    if (!isfinite(total))
-        blame(c, self);
-    return sqrt(total);
+    return sqrt(squares_total(&sum));
 }

@@ -50,6 +50,8 @@ void gradients_end_round(hp_ctx *c, gradients *self);
 /* Fills `totals`, given for each slot whether any worker has used it. */
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere);
 
-/* The norm of the whole model's, with the same bits however it is divided. If that is not finite,
- * the workers that hold the cause fail. */
+/* The norm of the whole model's, with the same bits however it is divided. */
 double gradients_measure(hp_ctx *c, const gradients *self);
+
+/* Every worker calls it, and gets the path of the first parameter whose total is not finite. */
+const char *gradients_find_not_finite(hp_ctx *c, const gradients *self);

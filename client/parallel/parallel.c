@@ -11,8 +11,6 @@
 #include "runtime/scoped_text.h"
 #include "runtime/sized.h"
 
-#define WORLD_MESH "world"
-
 enum { HIGHEST_ZERO = 3 };
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -80,6 +78,7 @@ static parallel *create(hp_ctx *c, hp_module *model, hp_mesh *mesh, int64_t zero
     if (!self)
         return NULL;
     self->mesh = mesh;
+    self->mesh_version = mesh->whole->version;
     if (read_axes(c, self, zero))
         add_holdings(c, self, model);
     if (ctx_ok(c))
@@ -112,6 +111,10 @@ bool parallel_check_current(hp_ctx *c, const parallel *self, hp_module *model) {
 }
 
 bool parallel_check_real(hp_ctx *c, const parallel *self) {
+    if (parallel_replica_axes(self) && self->mesh_version != self->mesh->whole->version)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "the job's workers have changed, and only the trainer's model has moved "
+                        "with them; another must not be sharded or in stages");
     return !self->mesh->whole->is_imagined ||
            CTX_FAIL(c, HP_ERROR_STATE, "a model on an imagined mesh can only be planned for");
 }
@@ -119,8 +122,7 @@ bool parallel_check_real(hp_ctx *c, const parallel *self) {
 static parallel *create_usual(hp_ctx *c, hp_module *model) {
     if (!c->job)
         return create(c, model, hp_mesh_imagine(c, "dp=1", 0), 0);
-    phrase axes = phrase_format("dp=%" PRId64, hp_job_size(c));
-    return create(c, model, hp_job_mesh(c, WORLD_MESH, axes.text), 0);
+    return create(c, model, mesh_of_crew(c), 0);
 }
 
 parallel *parallel_of(hp_ctx *c, hp_module *model) {

@@ -24,6 +24,7 @@ typedef struct holding {
 typedef struct parallel {
     object base;
     hp_mesh *mesh;
+    uint64_t mesh_version; /* for which the parameters are cut */
     /* Sets of its axes, which leave out those of one place: */
     axis_set pipe;
     axis_set tensor;
@@ -47,8 +48,13 @@ parallel *parallel_of(hp_ctx *c, hp_module *model);
 /* Whether it is still the plan of this model, as that is now. */
 bool parallel_check_current(hp_ctx *c, const parallel *self, hp_module *model);
 
-/* Whether its mesh has workers. */
+/* Whether its mesh has workers, and those for which the parameters are cut. */
 bool parallel_check_real(hp_ctx *c, const parallel *self);
+
+/* Along these, the workers hold different parts of one replica of the state. */
+static inline axis_set parallel_replica_axes(const parallel *self) {
+    return self->pipe | self->tensor | self->sharding;
+}
 
 /* This worker's place along the pipe; and that of the first stage that uses a parameter. */
 static inline int parallel_own_place(const parallel *self) {

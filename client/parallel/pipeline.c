@@ -62,6 +62,11 @@ hp_group *pipeline_group(hp_ctx *c, const pipeline *self, uint64_t workers, cons
     return hp_job_group(c, ranks, count, phrase_format("%.160s %s", mesh->name.text, name).text);
 }
 
+void pipeline_find_groups(hp_ctx *c, pipeline *self) {
+    self->groups[false] = pipeline_group(c, self, UINT64_MAX, "forward");
+    self->groups[true] = pipeline_group(c, self, UINT64_MAX, "backward");
+}
+
 static void give_up_others_parameters(hp_ctx *c, const pipeline *self) {
     for (int64_t i = 0; i < self->plan->count && ctx_ok(c); i++) {
         const holding *held = self->plan->holdings[i];
@@ -101,8 +106,7 @@ pipeline *pipeline_create(hp_ctx *c, parallel *plan, const module_matches *block
     self->stages = stages;
     make_cuts(c, self, blocks, asked);
     give_up_others_parameters(c, self);
-    self->groups[false] = pipeline_group(c, self, UINT64_MAX, "forward");
-    self->groups[true] = pipeline_group(c, self, UINT64_MAX, "backward");
+    pipeline_find_groups(c, self);
     if (ctx_ok(c))
         return self;
     object_release(c, self);

@@ -56,6 +56,9 @@ typedef struct pipeline {
 pipeline *pipeline_create(hp_ctx *c, parallel *plan, const module_matches *blocks,
                           const hp_parallel_plan *asked);
 
+/* Sets `groups`. */
+void pipeline_find_groups(hp_ctx *c, pipeline *self);
+
 phrase pipeline_describe(const pipeline *self);
 
 /* Bit w stands for worker w. */

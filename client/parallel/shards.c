@@ -76,6 +76,23 @@ static void keep_own_part(hp_ctx *c, const shards *self, shard *weight, const hp
     object_release(c, part);
 }
 
+void shards_cut_again(hp_ctx *c, shards *self, int64_t number, const hp_layout *layout) {
+    measure_parts(self, &self->items[number], layout);
+    keep_own_part(c, self, &self->items[number], layout);
+}
+
+void shards_follow_mesh(hp_ctx *c, shards *self) {
+    const parallel *plan = self->plan;
+    self->members = mesh_count(plan->mesh, plan->sharding);
+    self->own = mesh_own_member(plan->mesh, plan->sharding);
+    for (int64_t i = 0; i < self->count; i++)
+        shard_drop_copy(c, &self->items[i]);
+}
+
+void shards_find_group(hp_ctx *c, shards *self) {
+    self->group = mesh_peers(c, self->plan->mesh, self->plan->sharding, "shards");
+}
+
 static size_t owner_length(const holding *held) {
     const char *dot = strrchr(holding_path(held), '.');
     return dot ? (size_t)(dot - holding_path(held)) : 0;
@@ -97,10 +114,8 @@ static void add_shard(hp_ctx *c, shards *self, hp_mesh *mesh, holding *held) {
     self->units[weight->unit].bytes += shard_whole_bytes(weight);
     weight->starts = memory_array(c, (size_t)self->members + 1, sizeof *weight->starts);
     const hp_layout *layout = choose_layout(c, mesh, weight);
-    if (!weight->starts || !layout)
-        return;
-    measure_parts(self, weight, layout);
-    keep_own_part(c, self, weight, layout);
+    if (weight->starts && layout)
+        shards_cut_again(c, self, held->number, layout);
 }
 
 shards *shards_create(hp_ctx *c, parallel *plan) {
@@ -109,9 +124,8 @@ shards *shards_create(hp_ctx *c, parallel *plan) {
     if (!self)
         return NULL;
     self->plan = plan;
-    self->group = mesh_peers(c, plan->mesh, plan->sharding, "shards");
-    self->members = mesh_count(plan->mesh, plan->sharding);
-    self->own = mesh_own_member(plan->mesh, plan->sharding);
+    shards_follow_mesh(c, self);
+    shards_find_group(c, self);
     self->last_block = NO_UNIT;
     self->items = memory_array(c, (size_t)plan->count, sizeof *self->items);
     self->units = memory_array(c, (size_t)plan->count, sizeof *self->units);

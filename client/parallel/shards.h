@@ -22,6 +22,12 @@ static inline bool shards_stay_gathered(const parallel *plan) {
 /* Shards the plan's parameters. A counted object, or NULL after an error. */
 shards *shards_create(hp_ctx *c, parallel *plan);
 
+/* The steps of that, for a mesh that has been refitted since, and so is no larger than at first.
+ * A parameter to be cut again is as the model's code sees it, and `layout` is the one it had. */
+void shards_follow_mesh(hp_ctx *c, shards *self);
+void shards_cut_again(hp_ctx *c, shards *self, int64_t number, const hp_layout *layout);
+void shards_find_group(hp_ctx *c, shards *self);
+
 /* This worker's part of something like a gathered parameter that has this layout and shape. A new
  * reference, which shares memory where it can. */
 tensor *shards_cut(hp_ctx *c, const hp_layout *layout, const shape *of, const tensor *gathered);

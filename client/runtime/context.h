@@ -70,6 +70,7 @@ struct hp_ctx {
     struct job *job;
     struct depot *depot;
     struct hp_mesh *meshes; /* counted */
+    uint32_t refits;        /* how often one of them has been given other workers */
     struct solution_cache *solutions;
     struct publications *publications;
     FILE *traffic_log;

@@ -61,14 +61,24 @@ phrase layout_describe(const hp_layout *self, int rank) {
     return placements_describe(self->placements, self->mesh->names, self->mesh->axis_count, rank);
 }
 
-tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates) {
+static tile tile_among(const hp_layout *self, const shape *whole, const int32_t *sizes,
+                       const int32_t *coordinates) {
     tile held;
     held.rank = whole->rank;
     for (int dimension = 0; dimension < whole->rank; dimension++)
         held.stripes[dimension] =
-            stripe_at(self->placements, self->mesh->sizes, coordinates, self->mesh->axis_count,
-                      dimension, whole->sizes[dimension]);
+            stripe_at(self->placements, sizes, coordinates, self->mesh->axis_count, dimension,
+                      whole->sizes[dimension]);
     return held;
+}
+
+tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates) {
+    return tile_among(self, whole, self->mesh->sizes, coordinates);
+}
+
+tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on_whole) {
+    mesh_spot seen = mesh_project(self->mesh, on_whole);
+    return tile_among(self, whole, seen.sizes, seen.coordinates);
 }
 
 shape tile_shape(const tile *self) {

@@ -36,6 +36,9 @@ phrase layout_describe(const hp_layout *self, int rank);
 
 tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates);
 
+/* The same at a place of the whole mesh, as that was or will be. */
+tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on_whole);
+
 static inline tile tile_own(const hp_layout *self, const shape *whole) {
     return tile_at(self, whole, self->mesh->coordinates);
 }

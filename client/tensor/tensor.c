@@ -22,7 +22,20 @@ static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
         return NULL;
     t->dtype = dtype;
     t->shape = *of;
+    t->cut_in = c->refits;
     return t;
+}
+
+bool tensor_check_part(hp_ctx *c, const tensor *t) {
+    const hp_mesh *mesh = t->layout->mesh;
+    for (int axis = 0; axis < mesh->axis_count; axis++)
+        if ((t->layout->shards | t->layout->partials) >> axis & 1 &&
+            mesh->moved_in[axis] > t->cut_in)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "a DTensor was cut along %s before the job's workers changed, and only "
+                            "the trainer's parameters move with them; make it anew in each step",
+                            mesh->names[axis]);
+    return true;
 }
 
 void tensor_make_row_major(tensor *t) {

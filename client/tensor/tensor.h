@@ -20,6 +20,7 @@ typedef struct tensor {
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
      * this worker's part's. */
     const hp_layout *layout;
+    uint64_t cut_in; /* the context's count of refits when it got that part */
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -63,10 +64,15 @@ tensor *tensor_alias(hp_ctx *c, const tensor *t);
 /* What its lender gives for a parameter, held by the innermost scope. */
 tensor *tensor_ask_lender(hp_ctx *c, tensor *value);
 
+/* Fails for a DTensor whose part is no longer this worker's, as the job's workers have changed. */
+bool tensor_check_part(hp_ctx *c, const tensor *t);
+
 /* Borrowed. While a parallel plan's model runs, a parameter's handle means what hp_parameter would
  * give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
     tensor *t = scope_resolve(c, handle);
+    if (t && t->layout && t->cut_in != c->refits && !tensor_check_part(c, t))
+        return NULL;
     return t && t->lender ? tensor_ask_lender(c, t) : t;
 }
 

@@ -2,6 +2,7 @@
  * alone. */
 #include "train/estimate.h"
 
+#include "comm/job.h"
 #include <math.h>
 
 #include "parallel/shards.h"
@@ -199,7 +200,9 @@ static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
 int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
     int64_t bytes = estimate(c, plan).activations;
     const parallel *applied = plan->optimizer->model->parallel;
-    hp_group *alike = applied ? mesh_peers(c, applied->mesh, applied->tensor, "planning") : NULL;
+    hp_group *alike = applied && !job_is_outside(c)
+                          ? mesh_peers(c, applied->mesh, applied->tensor, "planning")
+                          : NULL;
     if (alike)
         hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_MAX,
                            &(hp_comm_options){sizeof(hp_comm_options), alike, "the activations"});

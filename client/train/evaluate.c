@@ -1,5 +1,7 @@
 /* Measures a model's loss on the workers that would train it. */
-#include "comm/job.h"
+#include <math.h>
+
+#include "comm/act.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
@@ -19,6 +21,25 @@ static void evaluate(hp_ctx *c, executor *work, int64_t micro_batches, hp_evalua
     object_release(c, work->tally);
 }
 
+typedef struct evaluation {
+    hp_module *model;
+    hp_summed_loss loss;
+    void *payload;
+    int64_t micro_batches;
+    hp_evaluation found;
+} evaluation;
+
+static bool attempt(hp_ctx *c, void *user) {
+    evaluation *self = user;
+    executor work = {parallel_of(c, self->model), .loss = self->loss, .payload = self->payload};
+    if (work.plan)
+        evaluate(c, &work, self->micro_batches, &self->found);
+    object_release(c, work.plan);
+    if (self->found.targets == 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the evaluation has no targets in any micro-batch");
+    return ctx_ok(c);
+}
+
 hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
                       int64_t micro_batches, hp_evaluation *result) {
     if (!loss)
@@ -26,14 +47,8 @@ hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *pa
     if (!ctx_require(c, result, "the evaluation to fill") ||
         !trainer_read_micro_batches(c, &micro_batches) || !job_of(c))
         return hp_check(c);
-    executor work = {parallel_of(c, model), .loss = loss, .payload = payload};
-    hp_evaluation found = {0};
-    if (work.plan)
-        evaluate(c, &work, micro_batches, &found);
-    object_release(c, work.plan);
-    if (found.targets == 0)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "the evaluation has no targets in any micro-batch");
-    else
-        SIZED_WRITE(c, result, &found, "hp_evaluation");
+    evaluation self = {model, loss, payload, micro_batches, {.loss = NAN}};
+    if (act_perform(c, &(act){ACT_EVALUATION, attempt, &self, &self.found}))
+        SIZED_WRITE(c, result, &self.found, "hp_evaluation");
     return c->status;
 }

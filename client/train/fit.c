@@ -24,11 +24,11 @@ static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowanc
     double needed = 0;
     double activations = 0;
     int64_t sharers = 0;
-    for (int64_t rank = 0; rank < c->job->size; rank++) {
-        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->job, rank))
+    for (int64_t place = 0; place < c->job->size; place++) {
+        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->job, place))
             continue;
-        needed += (double)needs[rank].total;
-        activations += (double)needs[rank].activations;
+        needed += (double)needs[place].total;
+        activations += (double)needs[place].activations;
         sharers++;
     }
     if (needed <= shared.bytes)
@@ -63,10 +63,10 @@ hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t 
     if (!job_of(c) || hp_estimate_memory(c, plan, &own) != HP_OK)
         return hp_check(c);
     need *needs = memory_array(c, (size_t)c->job->size, sizeof *needs);
-    if (hp_comm_all_gather(
-            c, &(need){own.total, own.activations}, needs, sizeof *needs / sizeof(int64_t),
-            HP_INT64,
-            &(hp_comm_options){sizeof(hp_comm_options), NULL, "the memory needed"}) == HP_OK &&
+    if (hp_comm_all_gather(c, &(need){own.total, own.activations}, needs,
+                           sizeof *needs / sizeof(int64_t), HP_INT64,
+                           &(hp_comm_options){sizeof(hp_comm_options), c->job->world,
+                                              "the memory needed"}) == HP_OK &&
         needs)
         check_allowances(c, needs, own, limit);
     memory_free(c, needs);

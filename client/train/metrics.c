@@ -11,29 +11,73 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "hp/job.h"
 #include "runtime/context.h"
 
-enum { FORMAT_VERSION = 1, MOST_RECORDED = 32, LINE_SIZE = 32768, SIGNIFICANT_DIGITS = 15 };
+enum { FORMAT_VERSION = 1, MOST_RECORDED = 32, SIGNIFICANT_DIGITS = 15 };
 static const double MILLISECONDS = 1000;
 
-bool metrics_open(hp_ctx *c, metrics *self, const char *path) {
+static bool open_file(hp_ctx *c, metrics *self) {
+    if (self->is_open)
+        return true;
     /* A FIFO that nobody reads is an error, not a wait. */
-    int descriptor =
-        open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
-    if (descriptor < 0)
-        return CTX_FAIL(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s", path,
-                        strerror(errno));
-    *self = (metrics){memory_copy_text(c, path), descriptor};
-    if (!self->path)
-        close(descriptor);
-    return self->path != NULL;
+    self->descriptor =
+        open(self->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
+    self->is_open = self->descriptor >= 0;
+    return self->is_open || CTX_FAIL(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s",
+                                     self->path, strerror(errno));
+}
+
+bool metrics_init(hp_ctx *c, metrics *self, const char *path) {
+    self->path = memory_copy_text(c, path);
+    return self->path && (!hp_job_leads(c) || open_file(c, self));
 }
 
 void metrics_close(hp_ctx *c, metrics *self) {
-    if (self->path)
+    if (self->is_open)
         close(self->descriptor);
     memory_free(c, self->path);
     json_decref(self->recorded);
+}
+
+/* Whether its last line begins so. What cannot be read back, such as a pipe, is taken to. */
+static bool ends_with_line(const metrics *self, const char *start, size_t length) {
+    struct stat status;
+    if (fstat(self->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+    int reader = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (reader < 0)
+        return true;
+    char tail[METRICS_LINE_SIZE + 1];
+    off_t from = max_i64(status.st_size - METRICS_LINE_SIZE, 0);
+    long count = pread(reader, tail, METRICS_LINE_SIZE, from);
+    close(reader);
+    if (count < 1)
+        return false;
+    tail[count - 1] = '\0';
+    const char *line_end = strrchr(tail, '\n');
+    return strncmp(line_end ? line_end + 1 : tail, start, length) == 0;
+}
+
+bool metrics_take_over(hp_ctx *c, metrics *self) {
+    if (!self->path || !open_file(c, self))
+        return ctx_ok(c);
+    const char *comma = memchr(self->last.text, ',', self->last.length);
+    if (comma && !ends_with_line(self, self->last.text, (size_t)(comma + 1 - self->last.text)))
+        metrics_write_last(self);
+    return metrics_check(c, self);
+}
+
+bool metrics_is_done(const metrics *self) {
+    static const char START[] = "{\"done\"";
+    struct stat status;
+    return self->is_open && fstat(self->descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
+           ends_with_line(self, START, strlen(START));
+}
+
+/* JSON has no infinities. */
+static json_t *to_number(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
 }
 
 void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
@@ -45,27 +89,39 @@ void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
     }
     if (self->path && !self->recorded)
         self->recorded = json_object();
-    if (self->path && json_object_set_new(self->recorded, name,
-                                          isfinite(value) ? json_real(value) : json_null()) != 0)
+    if (self->path && json_object_set_new(self->recorded, name, to_number(value)) != 0)
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the metrics");
 }
 
-/* Takes over `fields`. */
-static void write_line(metrics *self, json_t *fields) {
-    char line[LINE_SIZE];
-    json_object_update_missing(fields, self->recorded);
+void metrics_forget_recorded(metrics *self) {
     json_object_clear(self->recorded);
-    size_t length =
-        fields ? json_dumpb(fields, line, sizeof line - 1, JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
-               : 0;
+}
+
+/* Takes over `fields`. */
+static void compose(metrics *self, json_t *fields, bool adds_recorded) {
+    metrics_line *line = &self->last;
+    if (adds_recorded) {
+        json_object_update_missing(fields, self->recorded);
+        metrics_forget_recorded(self);
+    }
+    size_t length = fields ? json_dumpb(fields, line->text, sizeof line->text - 1,
+                                        JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
+                           : 0;
     json_decref(fields);
-    if (length == 0 || length >= sizeof line) {
+    line->length = 0;
+    if (length == 0 || length >= sizeof line->text) {
         self->write_error = ENOMEM;
         return;
     }
-    line[length++] = '\n';
-    long written = TEMP_FAILURE_RETRY(write(self->descriptor, line, length));
-    if (written != (long)length)
+    line->text[length] = '\n';
+    line->length = length + 1;
+}
+
+void metrics_write_last(metrics *self) {
+    if (!self->is_open || self->last.length == 0)
+        return;
+    long written = TEMP_FAILURE_RETRY(write(self->descriptor, self->last.text, self->last.length));
+    if (written != (long)self->last.length)
         self->write_error = written < 0 ? errno : ENOSPC;
 }
 
@@ -73,26 +129,33 @@ static double to_thousandths(double value) {
     return round(value * 1000) / 1000;
 }
 
-void metrics_write_step(metrics *self, const hp_step_report *report) {
+void metrics_compose_step(metrics *self, const hp_step_report *report, bool adds_recorded) {
     if (!self->path)
         return;
-    write_line(self, json_pack("{sI sf sf sf sf sf sf sf sI}", "step", (json_int_t)report->step,
-                               "time", clock_unix(), "loss", report->loss, "grad_norm",
-                               report->grad_norm, "lr", report->learning_rate, "step_ms",
+    json_t *fields = json_pack("{sI sf so so sf sf sf sf sf sI}", "step", (json_int_t)report->step,
+                               "time", clock_unix(), "loss", to_number(report->loss), "grad_norm",
+                               to_number(report->grad_norm), "lr", report->learning_rate, "step_ms",
                                to_thousandths(report->seconds * MILLISECONDS), "wait_ms",
-                               to_thousandths(report->wait_seconds * MILLISECONDS), "tokens_per_s",
+                               to_thousandths(report->wait_seconds * MILLISECONDS), "vote_ms",
+                               to_thousandths(report->vote_seconds * MILLISECONDS), "tokens_per_s",
                                to_thousandths((double)report->targets / report->seconds), "workers",
-                               (json_int_t)report->workers));
+                               (json_int_t)report->workers);
+    if (report->is_skipped)
+        json_object_set_new(fields, "skipped", json_true());
+    compose(self, fields, adds_recorded);
 }
 
 void metrics_write_done(metrics *self, int64_t steps, const hp_run_report *report) {
     if (!self->path)
         return;
-    write_line(self,
-               json_pack("{sb si sI sf ss sf}", "done", true, "version", FORMAT_VERSION, "steps",
-                         (json_int_t)steps, "time", clock_unix(), "weights_hash",
-                         phrase_format("%016" PRIx64, report->weights_hash).text, "peak_rss_mib",
-                         to_thousandths((double)report->peak_rss_bytes / MIB)));
+    compose(self,
+            json_pack("{sb si sI sf ss sf}", "done", true, "version", FORMAT_VERSION, "steps",
+                      (json_int_t)steps, "time", clock_unix(), "weights_hash",
+                      phrase_format("%016" PRIx64, report->weights_hash).text, "peak_rss_mib",
+                      to_thousandths((double)report->peak_rss_bytes / MIB)),
+            true);
+    metrics_write_last(self);
+    metrics_note_written(self);
 }
 
 bool metrics_check(hp_ctx *c, const metrics *self) {

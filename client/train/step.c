@@ -1,5 +1,4 @@
 /* A step as a transaction: compute, reduce, vote, and only then write. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "comm/vote.h"
@@ -8,15 +7,38 @@
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
-static bool save_if_due(hp_ctx *c, const hp_trainer *self) {
+enum { MOST_SKIPS_IN_A_ROW = 3 };
+
+typedef struct step {
+    hp_trainer *trainer;
+    bool is_repeat; /* the program has been told of it before */
+    hp_step_report report;
+    failure flaw; /* for which its batch is skipped */
+    double voted_at;
+} step;
+
+static bool is_due(int64_t steps_done, int64_t interval) {
+    return interval > 0 && steps_done > 0 && steps_done % interval == 0;
+}
+
+static bool is_save_due(const hp_trainer *self) {
+    int64_t done = self->optimizer->steps_done;
+    return self->checkpoints && done != hp_checkpoints_step(self->checkpoints) &&
+           (is_due(done, self->checkpoint_every) || checkpoints_owe_save(self->checkpoints));
+}
+
+/* A step that is taken again without the program is not known to be right until the last has been.
+ */
+static bool audit_and_save(hp_ctx *c, const hp_trainer *self, bool is_repeat) {
     hp_optimizer *optimizer = self->optimizer;
-    int64_t done = optimizer->steps_done;
-    if (!self->checkpoints || !checkpoints_poll(c, self->checkpoints))
-        return ctx_ok(c);
-    if (self->checkpoint_every > 0 && done > 0 && done % self->checkpoint_every == 0 &&
-        done != hp_checkpoints_step(self->checkpoints))
-        hp_checkpoints_save(c, self->checkpoints, optimizer->model, optimizer, &self->saving);
-    return ctx_ok(c);
+    if (self->checkpoints && !checkpoints_poll(c, self->checkpoints))
+        return false;
+    bool saves = !is_repeat && is_save_due(self);
+    if ((is_due(optimizer->steps_done, self->audit_every) || (saves && self->audit_every > 0)) &&
+        !audit_replicas(c, self))
+        return false;
+    return !saves || hp_checkpoints_save(c, self->checkpoints, optimizer->model, optimizer,
+                                         &self->saving) == HP_OK;
 }
 
 static void compute(hp_ctx *c, hp_trainer *self) {
@@ -42,17 +64,12 @@ static bool collect(hp_ctx *c, const executor *work) {
 }
 
 /* Everything that could still go wrong, so that the update cannot. */
-static bool assess(hp_ctx *c, const executor *work, hp_step_report *report) {
+static bool assess(hp_ctx *c, step *self) {
+    const executor *work = &self->trainer->work;
     const tally *counts = work->tally;
+    hp_step_report *report = &self->report;
     if (*counts->targets == 0)
         return REJECT(c, "step %" PRId64 " has no targets in any micro-batch", report->step);
-    report->targets = (int64_t)*counts->targets;
-    report->loss = tally_mean_loss(counts);
-    if (!isfinite(report->loss))
-        return CTX_FAIL(c, HP_ERROR_NUMERIC,
-                        "the loss of step %" PRId64
-                        " is not finite; a lower learning rate may help",
-                        report->step);
     bool has_gradient = false;
     for (int64_t slot = 0; slot < work->gradients->slot_count; slot++)
         has_gradient = has_gradient || counts->slots_used[slot] > 0;
@@ -60,57 +77,153 @@ static bool assess(hp_ctx *c, const executor *work, hp_step_report *report) {
         return REJECT(c,
                       "the loss of step %" PRId64 " depends on none of the optimizer's parameters",
                       report->step);
+    report->targets = (int64_t)*counts->targets;
+    report->loss = tally_mean_loss(counts);
     report->grad_norm = gradients_measure(c, work->gradients) * (1 / *counts->targets);
+    report->is_skipped = !isfinite(report->loss) || !isfinite(report->grad_norm);
+    if (!isfinite(report->loss))
+        failure_format(&self->flaw, "the loss is not finite");
+    else if (report->is_skipped)
+        failure_format(&self->flaw, "the gradient of %s is not finite",
+                       gradients_find_not_finite(c, work->gradients));
+    if (report->is_skipped && self->trainer->agenda.skipped_in_a_row == MOST_SKIPS_IN_A_ROW)
+        return CTX_FAIL(c, HP_ERROR_NUMERIC,
+                        "in step %" PRId64
+                        " %s, and the %d steps before were skipped for the like; "
+                        "a lower learning rate may help",
+                        report->step, self->flaw.text, MOST_SKIPS_IN_A_ROW);
     return ctx_ok(c);
 }
 
-static bool vote_on_step(hp_ctx *c, const hp_step_report *report) {
-    phrase checksum = phrase_format("a gradient norm of %.17g", report->grad_norm);
+static bool vote_on_step(hp_ctx *c, step *self) {
+    hp_trainer *trainer = self->trainer;
+    phrase checksum = phrase_format("a gradient norm of %.17g", fabs(self->report.grad_norm));
     Hpd__Vote vote = HPD__VOTE__INIT;
+    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
     vote.checksum = checksum.text;
-    vote.loss = report->loss;
-    return vote_for(c, &vote);
+    vote.loss = self->report.loss;
+    vote.subject = self->flaw.text;
+    vote.asks_to_stop = !self->is_repeat && trainer->is_asked_to_stop;
+    ruling given;
+    if (!vote_for(c, &vote, &given))
+        return false;
+    if (vote.asks_to_stop)
+        trainer->is_asked_to_stop = false;
+    self->report.should_stop = given.should_stop;
+    trainer->agenda.is_stopped = given.is_stopped && !self->is_repeat;
+    return true;
 }
 
 /* True if the step is committed. */
-static bool decide(hp_ctx *c, hp_trainer *self, hp_step_report *report) {
+static bool decide(hp_ctx *c, step *self) {
+    hp_step_report *report = &self->report;
     double computed_at = clock_monotonic();
-    *self->work.tally->stop_requests = atomic_exchange(&self->is_asked_to_stop, false);
-    if (!collect(c, &self->work))
+    if (!collect(c, &self->trainer->work))
         return false;
-    report->should_stop = *self->work.tally->stop_requests > 0;
     report->wait_seconds = clock_monotonic() - computed_at;
-    if (!assess(c, &self->work, report))
+    if (!assess(c, self))
         return false;
-    double assessed_at = clock_monotonic();
-    bool committed = vote_on_step(c, report);
-    report->wait_seconds += clock_monotonic() - assessed_at;
-    return committed;
+    self->voted_at = clock_monotonic();
+    bool is_committed = vote_on_step(c, self);
+    report->vote_seconds = clock_monotonic() - self->voted_at;
+    report->wait_seconds += report->vote_seconds;
+    return is_committed;
+}
+
+static void apply(hp_ctx *c, const step *self) {
+    hp_trainer *trainer = self->trainer;
+    if (self->report.is_skipped) {
+        trainer->optimizer->steps_done++;
+        trainer->agenda.skipped_in_a_row++;
+        if (hp_job_leads(c))
+            ctx_warn(c, "step %" PRId64 " is skipped: %s", self->report.step, self->flaw.text);
+        return;
+    }
+    trainer->agenda.skipped_in_a_row = 0;
+    optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
+                    1 / (double)self->report.targets, self->report.grad_norm);
+    buffer_sync_apply(c, trainer->work.buffers);
+}
+
+/* A leader that was frozen after its vote may have a successor, which has written the line. */
+static void write_metrics(hp_ctx *c, const step *self) {
+    hp_trainer *trainer = self->trainer;
+    bool has_gone_back =
+        trainer_guards(trainer) && self->report.step <= trainer->agenda.reached.steps_done;
+    if (has_gone_back && !self->is_repeat) /* the program will come to record that again */
+        metrics_forget_recorded(&trainer->metrics);
+    metrics_compose_step(&trainer->metrics, &self->report, !self->is_repeat);
+    bool is_recent = clock_monotonic() - self->voted_at < trainer->job->member.lease / 2;
+    if (hp_job_leads(c) && (is_recent || !trainer_guards(trainer) || job_confirm(trainer->job)))
+        metrics_write_last(&trainer->metrics);
+}
+
+static bool take(hp_ctx *c, void *user) {
+    step *self = user;
+    hp_trainer *trainer = self->trainer;
+    if (trainer->agenda.is_stopped)
+        return CTX_FAIL(c, HP_DISMISSED, "the job was told to stop after step %" PRId64,
+                        trainer->optimizer->steps_done);
+    self->flaw = (failure){""};
+    self->report = (hp_step_report){.step = trainer->optimizer->steps_done + 1,
+                                    .learning_rate = optimizer_rate(trainer->optimizer),
+                                    .workers = trainer->job->size};
+    bool may_begin = metrics_check(c, &trainer->metrics) && trainer_prepare(c, trainer) &&
+                     (!trainer->job->yields || audit_at_boundary(c, trainer));
+    double started_at = clock_monotonic();
+    if (may_begin && audit_and_save(c, trainer, self->is_repeat))
+        compute(c, trainer);
+    if (!decide(c, self)) {
+        job_drain_collectives(c); /* which fails the job, and so ends what waits for this worker */
+        pass_rest(c, trainer->work.plan);
+        return false;
+    }
+    apply(c, self);
+    trainer->last_loss = self->report.loss;
+    self->report.seconds = clock_monotonic() - started_at;
+    write_metrics(c, self);
+    return true;
+}
+
+static void note_training_modes(hp_module *m) {
+    m->was_training_in_step = m->is_training;
+    for (size_t i = 0; i < m->child_count; i++)
+        note_training_modes(m->children[i]);
+}
+
+static void swap_training_modes(hp_module *m) {
+    bool was_training = m->was_training_in_step;
+    m->was_training_in_step = m->is_training;
+    m->is_training = was_training;
+    for (size_t i = 0; i < m->child_count; i++)
+        swap_training_modes(m->children[i]);
+}
+
+bool step_catch_up(hp_ctx *c, hp_trainer *self) {
+    const agenda *told = &self->agenda;
+    if (self->optimizer->steps_done >= told->reached.steps_done)
+        return true;
+    step again = {self, true};
+    bool was_stopped = told->is_stopped;
+    self->agenda.is_stopped = false;
+    swap_training_modes(self->optimizer->model);
+    while (self->optimizer->steps_done < told->reached.steps_done && take(c, &again))
+        continue;
+    swap_training_modes(self->optimizer->model);
+    self->agenda.is_stopped = was_stopped;
+    return ctx_ok(c);
 }
 
 hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report) {
-    hp_step_report result = {0};
     if (!ctx_require(c, trainer, "the trainer") || !job_of(c))
         return hp_check(c);
-    double started_at = clock_monotonic();
-    result.step = trainer->optimizer->steps_done + 1;
-    result.learning_rate = optimizer_rate(trainer->optimizer);
-    result.workers = c->job->size;
+    step self = {trainer};
+    if (trainer_guards(trainer))
+        note_training_modes(trainer->optimizer->model);
     /* A report that cannot be written is found out now, while the step can still be refused. */
-    if (SIZED_WRITE(c, report, &result, "hp_step_report") && metrics_check(c, &trainer->metrics) &&
-        trainer_prepare(c, trainer) && save_if_due(c, trainer))
-        compute(c, trainer);
-    if (!decide(c, trainer, &result)) {
-        vote_against(c); /* which also ends any reduction that waits for this worker */
+    if (!SIZED_WRITE(c, report, &self.report, "hp_step_report"))
         job_drain_collectives(c);
-        pass_rest(c, trainer->work.plan);
-        return c->status;
-    }
-    optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
-                    1 / (double)result.targets, result.grad_norm);
-    buffer_sync_apply(c, trainer->work.buffers);
-    result.seconds = clock_monotonic() - started_at;
-    metrics_write_step(&trainer->metrics, &result);
-    SIZED_WRITE(c, report, &result, "hp_step_report");
+    else if (act_perform(c, &(act){ACT_STEP, take, &self, &self.report}))
+        SIZED_WRITE(c, report, &self.report, "hp_step_report");
     return c->status;
 }

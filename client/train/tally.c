@@ -8,7 +8,7 @@
 #include "hp/job.h"
 
 tally *tally_create(hp_ctx *c, int64_t micro_batches, int64_t buffers, int64_t slots) {
-    int64_t count = micro_batches + 2 + buffers + slots;
+    int64_t count = micro_batches + 1 + buffers + slots;
     tally *self =
         ctx_ok(c) ? object_create(c, sizeof *self + (size_t)count * sizeof(double), NULL) : NULL;
     if (!self)
@@ -17,8 +17,7 @@ tally *tally_create(hp_ctx *c, int64_t micro_batches, int64_t buffers, int64_t s
     self->count = count;
     self->losses = self->numbers;
     self->targets = self->losses + micro_batches;
-    self->stop_requests = self->targets + 1;
-    self->buffers_updated = self->stop_requests + 1;
+    self->buffers_updated = self->targets + 1;
     self->slots_used = self->buffers_updated + buffers;
     return self;
 }

@@ -10,7 +10,6 @@ typedef struct tally {
     int64_t count;
     double *losses; /* of each micro-batch; one worker gives it, so that summing only gathers */
     double *targets;
-    double *stop_requests;
     double *buffers_updated;
     double *slots_used;
     double numbers[];

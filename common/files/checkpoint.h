@@ -29,9 +29,9 @@ bool checkpoint_find_newest(const char *parent, int64_t limit, checkpoint_id *ou
 /* Of unfinished ones too. */
 checkpoint_id checkpoint_find_last(const char *parent);
 
-/* Removes unfinished ones, those whose serial numbers are `spoiled`, and all but the newest `keep`
- * of the others. */
-void checkpoint_prune(const char *parent, span spoiled, int64_t keep);
+/* Up to the serial number `last`: removes unfinished ones, those that are `spoiled`, and all but
+ * the newest `keep` of the others. */
+void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t keep);
 
 /* ---- The manifest ---- */
 

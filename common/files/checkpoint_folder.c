@@ -77,8 +77,8 @@ static void remove_checkpoint(const char *parent, checkpoint_id id) {
     rmdir(folder.text);
 }
 
-void checkpoint_prune(const char *parent, span spoiled, int64_t keep) {
-    checkpoint_id id = {INT64_MAX};
+void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t keep) {
+    checkpoint_id id = {last + 1};
     while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0) {
         bool is_spoiled = id.serial >= spoiled.first && id.serial < spoiled.first + spoiled.count;
         if (is_spoiled || !path_exists(manifest_path(parent, id).text) || keep-- <= 0)

@@ -42,12 +42,18 @@ bool input_hash(const input_file *self, int64_t offset, int64_t count, uint64_t 
 /* The first failure sticks, and later writes do nothing. */
 typedef struct output_file {
     file_path path;
+    uint64_t attempt;
     int descriptor;
     int64_t size;
     int error; /* an errno, or 0 */
 } output_file;
 
 void output_open(output_file *self, const char *path);
+
+/* The same where the writer of a lower `attempt` may be frozen, and wake. The two do not touch each
+ * other's work, but for a commit removing what the earlier ones have left. */
+void output_open_anew(output_file *self, const char *path, uint64_t attempt);
+
 void output_write(output_file *self, const void *data, size_t count);
 
 /* One of these two ends it. A commit that fails leaves nothing behind either. */

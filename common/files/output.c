@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,12 +14,21 @@
 
 static const int64_t STRETCH_BYTES = 8 * MIB;
 
+static file_path path_of_attempt(const output_file *self, uint64_t attempt) {
+    return attempt == 0 ? path_format("%s.part", self->path.text)
+                        : path_format("%s.%" PRIu64 ".part", self->path.text, attempt);
+}
+
 static file_path temporary_path(const output_file *self) {
-    return path_format("%s.part", self->path.text);
+    return path_of_attempt(self, self->attempt);
 }
 
 void output_open(output_file *self, const char *path) {
-    *self = (output_file){path_format("%s", path)};
+    output_open_anew(self, path, 0);
+}
+
+void output_open_anew(output_file *self, const char *path, uint64_t attempt) {
+    *self = (output_file){path_format("%s", path), attempt};
     self->descriptor = open(temporary_path(self).text,
                             O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
     self->error = self->descriptor < 0 ? errno : 0;
@@ -72,6 +82,8 @@ bool output_commit(output_file *self, failure *why) {
         self->error = errno;
     if (self->error == 0)
         self->error = sync_parent(self->path);
+    for (uint64_t earlier = 0; self->error == 0 && earlier < self->attempt; earlier++)
+        unlink(path_of_attempt(self, earlier).text);
     output_abandon(self);
     return self->error == 0 ||
            FAIL(why, "cannot write %s: %s", self->path.text, strerror(self->error));

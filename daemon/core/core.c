@@ -1,6 +1,7 @@
 /* Checks who each event is from, and hands it to its handler. */
 #include "daemon/core/core.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/program/must.h"
@@ -10,9 +11,9 @@ static const double SHORTEST_SUSPECT_WAIT = 0.1;
 
 typedef enum sender {
     ANYONE,
-    SEATED,      /* a worker of any job */
+    LEAVING,     /* a worker of any job */
     IN_LIVE_JOB, /* a worker that has not gone, of a job that has not ended */
-    MEMBER       /* the same, once the job runs */
+    IN_RUNNING_JOB
 } sender;
 
 typedef struct route {
@@ -23,25 +24,29 @@ typedef struct route {
 
 static const route ROUTES[] = {
     {HPD__REQUEST__BODY_HEARTBEAT, IN_LIVE_JOB, liveness_heartbeat},
-    {HPD__REQUEST__BODY_VOTE, MEMBER, vote_cast},
+    {HPD__REQUEST__BODY_VOTE, IN_RUNNING_JOB, vote_cast},
     {HPD__REQUEST__BODY_JOIN, ANYONE, membership_join},
-    {HPD__REQUEST__BODY_LEAVE, SEATED, membership_leave},
-    {HPD__REQUEST__BODY_LINK, MEMBER, linking_report},
-    {HPD__REQUEST__BODY_GROUP, MEMBER, groups_form},
-    {HPD__REQUEST__BODY_MESH, MEMBER, registry_mesh},
-    {HPD__REQUEST__BODY_LAYOUTS, MEMBER, registry_layouts},
-    {HPD__REQUEST__BODY_LOOKUP, MEMBER, registry_lookup},
+    {HPD__REQUEST__BODY_READY, IN_RUNNING_JOB, membership_ready},
+    {HPD__REQUEST__BODY_REJOIN, ANYONE, rejoin_report},
+    {HPD__REQUEST__BODY_LEAVE, LEAVING, departure_leave},
+    {HPD__REQUEST__BODY_LINK, IN_RUNNING_JOB, linking_report},
+    {HPD__REQUEST__BODY_GROUP, IN_RUNNING_JOB, groups_form},
+    {HPD__REQUEST__BODY_MESH, IN_RUNNING_JOB, registry_mesh},
+    {HPD__REQUEST__BODY_LAYOUTS, IN_RUNNING_JOB, registry_layouts},
+    {HPD__REQUEST__BODY_LOOKUP, IN_RUNNING_JOB, registry_lookup},
+    {HPD__REQUEST__BODY_FACT, IN_RUNNING_JOB, registry_fact},
+    {HPD__REQUEST__BODY_RESTORE, IN_RUNNING_JOB, registry_restore},
     {HPD__REQUEST__BODY_DECLARE, ANYONE, meshes_declare},
-    {HPD__REQUEST__BODY_FACT, MEMBER, registry_fact},
     {HPD__REQUEST__BODY_RESERVE, ANYONE, launch_reserve},
-    {HPD__REQUEST__BODY_EXITED, ANYONE, launch_exited},
+    {HPD__REQUEST__BODY_ATTEND, ANYONE, launch_attend},
+    {HPD__REQUEST__BODY_ORDER, ANYONE, orders_take},
     {HPD__REQUEST__BODY_QUERY, ANYONE, query_answer},
 };
 
 core *core_create(const core_config *config, double now) {
     core *self = must_allocate(1, sizeof *self);
     self->config = *config;
-    self->last_job_id = config->job_id_floor;
+    self->last_job_id = config->identity;
     self->started_at = now;
     self->ticked_at = now;
     self->now = now;
@@ -55,48 +60,78 @@ void core_destroy(core *self) {
     free(self);
 }
 
-/* The job in which `seat` may act as `required`, or NULL. */
-static job *check_seat(const core *self, const Hpd__Seat *seat, sender required, failure *why) {
-    job *owner = seat ? job_by_id(self, seat->job) : NULL;
-    if (!owner || seat->rank >= owner->info.world_size || seat->token == 0 ||
-        seat->token != owner->workers[seat->rank].token) {
-        failure_format(why, "hpd does not know this worker; it may have restarted");
-        return NULL;
+typedef enum standing { ACCEPTED, REFUSED, RECALLED, IGNORED, EXCUSED } standing;
+
+static standing judge_absent(call *from, const job *owner, const worker *seat) {
+    if (!job_is_live(owner))
+        job_refuse_as_ended(from, owner);
+    else if (seat->token == 0 || (seat->token == from->request->seat->token &&
+                                  seat->info.state == HPD__WORKER__STATE__LOST))
+        return RECALLED;
+    else if (seat->token != from->request->seat->token)
+        failure_format(&from->why, "rank %u is stale: job %s has given its place to another worker",
+                       seat->info.rank, owner->info.name);
+    else {
+        from->is_dismissal = seat->info.state == HPD__WORKER__STATE__DISMISSED;
+        failure_format(&from->why, "rank %u %s", seat->info.rank, seat->info.fate);
     }
-    if (required == SEATED)
-        return owner;
-    if (owner->info.state == HPD__JOB__STATE__FAILED)
-        failure_format(why, "job %s failed: %s", owner->info.name, owner->info.failure);
-    else if (owner->workers[seat->rank].info.state != HPD__WORKER__STATE__JOINED)
-        failure_format(why, "rank %u is no longer in job %s", seat->rank, owner->info.name);
-    else if (required == MEMBER && owner->info.state != HPD__JOB__STATE__RUNNING)
-        failure_format(why, "job %s does not have all its workers yet", owner->info.name);
-    else
-        return owner;
-    return NULL;
+    return REFUSED;
+}
+
+/* Sets the call's job and worker if it accepts the request. */
+static standing judge(call *from, sender required) {
+    const Hpd__Seat *claimed = from->request->seat;
+    job *owner = claimed ? job_by_id(from->core, claimed->job) : NULL;
+    failure_format(&from->why, "hpd does not know this worker");
+    if (!claimed || claimed->token == 0 || (owner && claimed->rank >= owner->info.world_size))
+        return REFUSED;
+    if (!owner)
+        return RECALLED;
+    worker *seat = &owner->workers[claimed->rank];
+    bool is_own = seat->token == claimed->token && worker_is_present(seat);
+    if (!is_own && required == LEAVING && !seat->is_awaited)
+        return EXCUSED;
+    if (!is_own || (!job_is_live(owner) && required != LEAVING))
+        return judge_absent(from, owner, seat);
+    if (claimed->connection < seat->connection)
+        return IGNORED;
+    if (job_is_live(owner) && (seat->is_awaited || claimed->connection > seat->connection))
+        return RECALLED;
+    /* It asks again when the roll call is over. */
+    if (owner->roll_call_ends > 0 && required != IN_LIVE_JOB)
+        return IGNORED;
+    if (required == IN_RUNNING_JOB && owner->info.state != HPD__JOB__STATE__RUNNING) {
+        failure_format(&from->why, "job %s does not have all its workers yet", owner->info.name);
+        return REFUSED;
+    }
+    from->job = owner;
+    from->worker = seat;
+    return ACCEPTED;
 }
 
 static void take_progress(call *from) {
     const Hpd__Progress *progress = from->request->progress;
-    wire_free(from->worker->progress);
-    from->worker->progress = must(wire_copy(&progress->base));
+    if (!progress || progress->generation != from->job->generation.counter)
+        return;
+    from->worker->progress = job_replace_message(from->worker->progress, progress);
     from->worker->reported_at = from->core->now;
     for (size_t i = 0; i < progress->n_waits; i++)
         from->job->has_news_of_waits |= progress->waits[i]->seconds > SHORTEST_SUSPECT_WAIT;
 }
 
 static bool handle(call *from, const route *chosen) {
-    const Hpd__Seat *seat = from->request->seat;
-    if (chosen->sender != ANYONE) {
-        from->job = check_seat(from->core, seat, chosen->sender, &from->why);
-        if (!from->job)
-            return false;
-        from->worker = &from->job->workers[seat->rank];
-        from->worker->peer = from->peer;
-        from->worker->heard_at = from->core->now;
-        if (from->request->progress)
-            take_progress(from);
-    }
+    if (chosen->sender == ANYONE)
+        return chosen->handle(from);
+    standing found = judge(from, chosen->sender);
+    if (found == RECALLED)
+        rejoin_recall(from);
+    if (found == EXCUSED)
+        update_send_done(from->core->out, from->peer, from->request->id);
+    if (found != ACCEPTED)
+        return found != REFUSED;
+    from->worker->peer = from->peer;
+    from->worker->heard_at = from->core->now;
+    take_progress(from);
     return chosen->handle(from);
 }
 
@@ -111,10 +146,20 @@ static bool dispatch(call *from) {
     return FAIL(&from->why, "hpd %s does not know this request", HP_VERSION);
 }
 
+/* These are most of the traffic, and all that a review would find after one can wait for a tick. */
+static bool is_routine(const call *from) {
+    Hpd__Request__BodyCase body = from->request->body_case;
+    return (body == HPD__REQUEST__BODY_VOTE || body == HPD__REQUEST__BODY_HEARTBEAT) &&
+           !*from->job->upheaval.text;
+}
+
 static void take_request(core *self, peer_id peer, const Hpd__Request *request) {
     call from = {.core = self, .peer = peer, .request = request};
     if (!dispatch(&from))
-        update_send_refusal(self->out, peer, request->id, from.why.text);
+        (from.is_dismissal ? update_send_dismissal
+                           : update_send_refusal)(self->out, peer, request->id, from.why.text);
+    if (from.job && !is_routine(&from))
+        recovery_review(self, from.job);
 }
 
 void core_step(core *self, const core_event *event, double now, update *out) {
@@ -128,7 +173,7 @@ void core_step(core *self, const core_event *event, double now, update *out) {
         liveness_peer_lost(self, event->peer);
         break;
     case CORE_FAULT:
-        if (core_is_running(self, event->job))
+        if (job_by_id(self, event->job))
             job_fail(self, job_by_id(self, event->job), "%s", event->reason);
         break;
     case CORE_TICK:
@@ -141,14 +186,23 @@ void core_step(core *self, const core_event *event, double now, update *out) {
 
 bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
                 uint64_t lane, lane_members *members, failure *why) {
-    const job *owner = check_seat(self, seat, MEMBER, why);
-    if (!owner || !job_check_generation(owner, seat->rank, generation, why))
-        return false;
+    const job *owner = seat ? job_by_id(self, seat->job) : NULL;
+    if (!owner || seat->rank >= owner->info.world_size)
+        return FAIL(why, "hpd does not know this worker; it may have restarted");
+    if (owner->info.state == HPD__JOB__STATE__FAILED)
+        return FAIL(why, "job %s failed: %s", owner->info.name, owner->info.failure);
+    const worker *member = &owner->workers[seat->rank];
+    if (member->token != seat->token || !worker_is_present(member) ||
+        !core_is_current(self, seat->job, generation))
+        return FAIL(why, "rank %u is stale: job %s is in generation %" PRIu64 ".%" PRIu64,
+                    seat->rank, owner->info.name, owner->generation.epoch,
+                    owner->generation.counter);
     return groups_find_lane(owner, lane, members) ||
            FAIL(why, "job %s has no such group", owner->info.name);
 }
 
-bool core_is_running(const core *self, uint64_t job_id) {
+bool core_is_current(const core *self, uint64_t job_id, const Hpd__GenerationId *generation) {
     const job *found = job_by_id(self, job_id);
-    return found && found->info.state == HPD__JOB__STATE__RUNNING;
+    return found && found->info.state == HPD__JOB__STATE__RUNNING && found->roll_call_ends == 0 &&
+           generation_equal(&found->generation, generation);
 }

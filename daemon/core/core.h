@@ -12,9 +12,9 @@ typedef struct core_config {
     uint32_t pid;
     double lease;       /* seconds of silence that end a worker */
     double unix_origin; /* the Unix time when `now` is 0 */
-    /* New jobs get ids above this. It keeps a client of an earlier hpd, whose state may be lost,
-     * from naming a job of this one. */
-    uint64_t job_id_floor;
+    /* Higher than that of any earlier hpd, even if its state is lost. New jobs get ids above it, so
+     * a client of that one cannot name a job of this one. */
+    uint64_t identity;
     Hpd__Route route; /* for every job, unless it is AUTO */
 } core_config;
 
@@ -54,4 +54,5 @@ void core_step(core *self, const core_event *event, double now, update *out);
 bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
                 uint64_t lane, lane_members *members, failure *why);
 
-bool core_is_running(const core *self, uint64_t job_id);
+/* Whether the job runs, and in that generation. */
+bool core_is_current(const core *self, uint64_t job_id, const Hpd__GenerationId *generation);

@@ -8,16 +8,12 @@
 
 enum { NOBODY = -1, MOST_NAMED = 3 };
 
-static bool has_left(const worker *member) {
-    return member->info.state == HPD__WORKER__STATE__LEFT;
-}
-
 static bool is_blocked(const worker *member) {
-    return !has_left(member) && (member->voting || waits_blocking(member));
+    return !worker_has_gone(member) && (member->vote || waits_blocking(member));
 }
 
 static const Hpd__Wait *blocking_wait(const worker *member) {
-    return member->voting ? NULL : waits_blocking(member);
+    return member->vote ? NULL : waits_blocking(member);
 }
 
 /* A rank without which the call cannot go on, and that is `held` itself. */
@@ -34,12 +30,12 @@ static int32_t find_awaited(const job *owner, const worker *waiter, const Hpd__W
 
 static void describe_state(failure *out, const char *before, const worker *member) {
     text_append(out->text, sizeof out->text, "%srank %u %s %s", before, member->info.rank,
-                member->voting ? "waits in" : "is in",
+                member->vote ? "waits in" : "is in",
                 waits_describe(member, blocking_wait(member)).text);
 }
 
 static void report_ring(core *self, job *owner, const int32_t *next, int32_t first) {
-    while (owner->workers[first].voting)
+    while (owner->workers[first].vote)
         first = next[first];
     failure why = {""};
     int32_t rank = first;
@@ -83,28 +79,59 @@ static void report_timeout(core *self, job *owner, const worker *waiter, const H
     else if (is_blocked(&owner->workers[awaited[0]]))
         describe_state(&more, "; ", &owner->workers[awaited[0]]);
     job_fail(self, owner, "rank %u is in %s, and has waited %g s (HP_TIMEOUT) for %s%s",
-             waiter->info.rank, waits_describe(waiter, wait).text, owner->timeout,
+             waiter->info.rank, waits_describe(waiter, wait).text, owner->info.timeout,
              count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
 }
 
 static void check_wait(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
-    int32_t gone = find_awaited(owner, waiter, wait, has_left);
+    int32_t gone = find_awaited(owner, waiter, wait, worker_has_gone);
     if (gone != NOBODY)
         job_fail(self, owner, "rank %u is in %s, but rank %d has left the job", waiter->info.rank,
                  waits_describe(waiter, wait).text, gone);
-    else if (wait->seconds > owner->timeout)
+    else if (wait->seconds > owner->info.timeout)
         report_timeout(self, owner, waiter, wait);
 }
 
+/* Whether it waits for data in a call that all have made over the network. */
+static bool is_starved(const core *self, const job *owner, const worker *waiter) {
+    uint32_t awaited[WIRE_MAX_WORLD_SIZE];
+    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++) {
+        const Hpd__Wait *wait = waiter->progress->waits[i];
+        bool are_absent = true;
+        if (wait->call && wait->seconds > self->config.lease / 2 &&
+            waits_list_awaited(owner, waiter, wait, awaited, &are_absent) > 0 && !are_absent &&
+            owner->workers[awaited[0]].info.island != waiter->info.island)
+            return true;
+    }
+    return false;
+}
+
+/* A peer that has stopped is lost within a lease, so after a longer time it is the network. */
+static void check_links(core *self, job *owner, worker *waiter) {
+    if (!is_starved(self, owner, waiter)) {
+        waiter->stalled_at = 0;
+    } else if (waiter->stalled_at == 0) {
+        waiter->stalled_at = self->now;
+    } else if (waiter->reported_at - waiter->stalled_at > self->config.lease) {
+        phrase cause =
+            phrase_format("rank %u has had no data for %.3g s in a call that all have made",
+                          waiter->info.rank, self->now - waiter->stalled_at);
+        recovery_relink(self, owner, (int32_t)waiter->info.rank, cause.text);
+    }
+}
+
 void deadlock_check(core *self, job *checked) {
+    FOR_EACH_WORKER (each, checked)
+        if (job_is_protected(checked))
+            check_links(self, checked, each);
     if (!checked->has_news_of_waits || !job_is_live(checked))
         return;
     checked->has_news_of_waits = false;
     find_ring(self, checked);
     for (const worker *waiter = checked->workers;
          waiter < checked->workers + checked->info.world_size; waiter++)
-        for (size_t i = 0; !has_left(waiter) && waiter->progress && i < waiter->progress->n_waits;
-             i++)
+        for (size_t i = 0;
+             !worker_has_gone(waiter) && waiter->progress && i < waiter->progress->n_waits; i++)
             if (waiter->progress->waits[i]->call)
                 check_wait(self, checked, waiter, waiter->progress->waits[i]);
 }

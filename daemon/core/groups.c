@@ -23,15 +23,27 @@ static void add_group(job *owner, Hpd__Group *described) {
     free(members);
 }
 
-void groups_add_world(job *full) {
-    Hpd__Group world = HPD__GROUP__INIT;
-    world.name = "world";
-    world.n_ranks = full->info.world_size;
-    world.ranks = must_allocate(world.n_ranks, sizeof *world.ranks);
-    for (uint32_t rank = 0; rank < world.n_ranks; rank++)
-        world.ranks[rank] = rank;
-    add_group(full, &world);
-    free(world.ranks);
+void groups_reset(job *owner) {
+    list_clear(&owner->groups, wire_free);
+    Hpd__Group crew = HPD__GROUP__INIT;
+    crew.name = "world";
+    crew.ranks = must_allocate(owner->info.world_size, sizeof *crew.ranks);
+    FOR_EACH_WORKER (each, owner)
+        if (worker_is_in_crew(each))
+            crew.ranks[crew.n_ranks++] = each->info.rank;
+    add_group(owner, &crew);
+    free(crew.ranks);
+}
+
+/* Until another worker tells of them, the groups with lower ids have no members. */
+void groups_restore(job *owner, const Hpd__Group *known) {
+    bool is_sound = known->id > WORLD_GROUP && known->id <= WIRE_MAX_GROUPS;
+    for (size_t i = 0; i < known->n_ranks; i++)
+        is_sound = is_sound && known->ranks[i] < owner->info.world_size;
+    while (is_sound && owner->groups.count <= known->id)
+        add_group(owner, &(Hpd__Group)HPD__GROUP__INIT);
+    if (is_sound)
+        owner->groups.items[known->id] = job_replace_message(owner->groups.items[known->id], known);
 }
 
 /* Marks the ranks in `is_member`, which has room for the whole job. */
@@ -64,6 +76,8 @@ bool groups_form(call *from) {
     job *owner = from->job;
     Hpd__Group asked = *from->request->group;
     bool is_member[WIRE_MAX_WORLD_SIZE] = {0};
+    if (!generation_equal(asked.generation, &owner->generation))
+        return true;
     if (!check_group(from, &asked, is_member))
         return false;
     Hpd__Group *formed = find_group(owner, &asked, is_member);

@@ -4,48 +4,158 @@
 
 #include "daemon/core/job.h"
 
+/* ---- Coming ---- */
+
 bool membership_join(call *from);
-bool membership_leave(call *from);
+bool membership_ready(call *from);
+bool membership_check_join(call *from, const Hpd__Join *join);
+
+/* Gives the call's sender a seat, which nobody else has any more. */
+void membership_seat(call *from, worker *seat, const Hpd__Join *join);
+
+/* Makes a seat as it was before anybody had it, but for its launcher. */
+void membership_vacate(worker *seat);
+void membership_send_joined(core *self, const job *owner, const worker *seated,
+                            uint64_t request_id);
+
+/* ---- Going ---- */
+
+bool departure_leave(call *from);
+
+/* `fate` completes "rank 1 ...". Unless the job can do without the worker, it fails. */
+void departure_lose(core *self, job *owner, worker *lost, const char *fate);
+void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fate);
+
+/* Ends the job for an error of one worker's; or only that worker's part, if it is a newcomer. */
+void departure_fault(core *self, job *owner, worker *faulty, const char *error);
 
 bool launch_reserve(call *from);
-bool launch_exited(call *from);
+bool launch_attend(call *from);
 
 bool liveness_heartbeat(call *from);
 void liveness_peer_lost(core *self, peer_id peer);
 void liveness_tick(core *self);
 
-/* Checks a joining worker's wish for a route, and takes it as the job's. */
-bool linking_admit(call *from, job *owner, Hpd__Route wanted);
+/* ---- Generations ---- */
 
-/* Guesses the islands of a job that has all its workers. */
-void linking_begin(job *full);
+/* Does whatever a job's state calls for: starts it, gives it a new generation, or ends it. It
+ * follows every event, so a handler need only record what has happened. */
+void recovery_review(core *self, job *reviewed);
+
+/* Asks for a new generation after a failure, or fails a job whose recoveries lead nowhere. */
+void recovery_begin(core *self, job *troubled, const char *cause);
+
+/* The same for links that have broken; a job that is not protected fails. */
+void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause);
+
+/* The roles that the workers should have, in an array from malloc. Without a crew it fills
+ * `shortage`, and otherwise empties that. */
+Hpd__Worker__Role *crew_choose(const job *owner, failure *shortage);
+bool crew_should_change(const job *owner);
+failure crew_describe_change(const job *owner);
+
+/* Whether a crew could be had of so many workers. */
+bool crew_is_possible(const job *owner, uint32_t workers, failure *shortage);
+
+/* Shrinks the data-parallel axes of a copy of the job's mesh to a crew of that size. */
+void crew_fit_mesh(Hpd__Mesh *mesh, uint32_t size);
+
+/* Ends the generation that there is, and announces the next. */
+void generation_start(core *self, job *owner, const char *cause);
+
+/* To one worker, or with NULL to all. */
+void generation_send(core *self, const job *owner, const worker *receiver);
+
+/* Asks a worker to report, in place of an answer to its request. */
+void rejoin_recall(call *from);
+bool rejoin_report(call *from);
+
+/* Ends a roll call that is complete or has run out. */
+void roll_call_check(core *self, job *called);
+void roll_call_take(core *self, job *called, worker *reporter, const Hpd__Rejoin *report);
+
+/* Whether a worker that reports this holds the state of the job's last commit. */
+bool roll_call_finds_state(const job *owner, uint32_t rank, const Hpd__Rejoin *report);
+
+/* ---- Links ---- */
+
+/* Checks a joining worker's wish for a route, and takes it as the job's. */
+bool linking_admit(call *from, job *owner, const Hpd__Join *join);
+
+/* Guesses the islands of a new generation. */
+void linking_begin(job *owner);
+void linking_sum_up(job *linked);
 bool linking_report(call *from);
 void linking_check(core *self, job *checked);
 
-void groups_add_world(job *full);
+/* Forgets all groups but the crew's. */
+void groups_reset(job *owner);
 bool groups_form(call *from);
+
+/* Takes a worker's word for a group that an earlier hpd has formed. */
+void groups_restore(job *owner, const Hpd__Group *known);
 
 /* False if the job has no such lane. */
 bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out);
 
 void deadlock_check(core *self, job *checked);
 
-/* Fills in the ranks of a mesh that fits the job, with an array from malloc. */
+/* ---- The registry ---- */
+
+/* Fills in the ranks of a mesh, with an array from malloc: the crew's if it has a version, and
+ * otherwise all. */
 void meshes_place(const job *owner, Hpd__Mesh *mesh);
 void meshes_place_declared(core *self, job *full);
+
+/* Registers the trainer's mesh as it is with a new crew. */
+void meshes_refit(core *self, job *owner);
+
+/* Takes a trainer's mesh as the job's, unless that has one. */
+bool meshes_enlist(call *from, const Hpd__Mesh *mesh);
 bool meshes_declare(call *from);
 
 bool registry_mesh(call *from);
 bool registry_lookup(call *from);
 bool registry_layouts(call *from);
 bool registry_fact(call *from);
+bool registry_restore(call *from);
+
+/* ---- The vote ---- */
 
 bool vote_cast(call *from);
 
-/* Fails the job if its open vote can no longer end, or has taken too long. */
+/* Commits a ballot that is complete, or fails the job if it can no longer end or takes too long. */
 void vote_check(core *self, job *voting);
+phrase vote_describe(const Hpd__Vote *vote);
+
+/* Writes the verdict of a complete ballot, and does what follows from it. */
+void commit_ballot(core *self, job *voting);
+void commit_send(core *self, const job *owner, const worker *voter);
+
+/* Lists the voters whose checksum is not that of most of their part's replicas. Where there is no
+ * such majority it fails the job, and returns false. */
+bool audit_find_odd(core *self, job *audited, Hpd__Verdict *verdict);
+
+/* ---- Operators ---- */
+
+bool orders_take(call *from);
+void orders_stop(core *self, job *stopped, const char *by_whom);
 
 bool query_answer(call *from);
+
+/* What is not set is filled in. An event with `lasts` holds the job up, and gets its cost later. */
+typedef struct occurrence {
+    Hpd__Event__Kind kind;
+    int32_t rank;
+    bool lasts;
+    double age; /* seconds since it happened */
+} occurrence;
+
+void events_add(core *self, job *owner, occurrence what, const char *format, ...) PRINTF_LIKE(4, 5);
+
+/* Gives their cost to those that lack it, now that the job goes on after `steps_done`. Returns the
+ * longest of their times. */
+double events_settle(core *self, job *owner, uint64_t steps_done);
 
 void records_store_job(core *self, job *stored);
 void records_store_worker(core *self, const job *owner, worker *stored);

@@ -20,6 +20,19 @@ void job_set_text(char **field, const char *text) {
     text_make_printable(*field, strlen(*field), "");
 }
 
+void *job_replace_message(void *old, const void *replacement) {
+    void *copy = replacement ? must(wire_copy(replacement)) : NULL;
+    wire_free(old);
+    return copy;
+}
+
+void worker_clear_business(worker *self) {
+    self->vote = job_replace_message(self->vote, NULL);
+    self->progress = job_replace_message(self->progress, NULL);
+    self->link_request = 0;
+    self->stalled_at = 0;
+}
+
 job *job_by_id(const core *self, uint64_t id) {
     for (size_t i = self->jobs.count; i-- > 0;) {
         job *candidate = self->jobs.items[i];
@@ -42,7 +55,6 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
     job *added = must_allocate(1, sizeof *added);
     hpd__job__init(&added->info);
     hpd__generation_id__init(&added->generation);
-    hpd__verdict__init(&added->ballot.verdict);
     job_set_text(&added->info.name, name);
     added->info.id = id;
     added->info.world_size = world_size;
@@ -62,17 +74,22 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
 
 void job_destroy(void *item) {
     job *self = item;
-    for (uint32_t rank = 0; rank < self->info.world_size; rank++) {
-        job_set_text(&self->workers[rank].info.host, NULL);
-        job_set_text(&self->workers[rank].info.kernels, NULL);
-        job_set_text(&self->workers[rank].info.fate, NULL);
-        job_set_text(&self->workers[rank].info.address, NULL);
-        job_set_text(&self->workers[rank].info.endpoint, NULL);
-        wire_free(self->workers[rank].progress);
+    FOR_EACH_WORKER (each, self) {
+        job_set_text(&each->info.host, NULL);
+        job_set_text(&each->info.kernels, NULL);
+        job_set_text(&each->info.fate, NULL);
+        job_set_text(&each->info.address, NULL);
+        job_set_text(&each->info.endpoint, NULL);
+        worker_clear_business(each);
+        wire_free(each->news);
     }
     job_set_text(&self->info.name, NULL);
     job_set_text(&self->info.failure, NULL);
-    wire_free(self->ballot.first);
+    job_set_text(&self->info.shortage, NULL);
+    wire_free(self->info.mesh);
+    wire_free(self->info.last);
+    wire_free(self->links.answer);
+    list_clear(&self->events, wire_free);
     list_clear(&self->groups, wire_free);
     catalog_clear(&self->meshes);
     catalog_clear(&self->layouts);
@@ -104,23 +121,38 @@ static bool check_opening(call *from, const job *live, const char *name, uint32_
     return true;
 }
 
-job *job_open(call *from, const char *name, uint32_t world_size) {
-    core *self = from->core;
+static bool is_accounted_for(const worker *seat) {
+    return worker_is_present(seat) || seat->launcher != 0;
+}
+
+/* One that only waits for workers who fell silent gives way to whoever does not know its id. */
+static job *find_live(core *self, const char *name, uint64_t id) {
     job *newest = job_by_name(self, name);
-    job *live = newest && job_is_live(newest) ? newest : NULL;
+    if (newest && job_is_protected(newest) && newest->info.id != id &&
+        job_count(newest, is_accounted_for) == 0)
+        job_fail(self, newest, "%s, and then a new run took its name", newest->cause.text);
+    return newest && job_is_live(newest) ? newest : NULL;
+}
+
+job *job_open(call *from, const char *name, uint64_t id, uint32_t world_size) {
+    core *self = from->core;
+    job *live = find_live(self, name, id);
     if (!check_opening(from, live, name, world_size))
         return NULL;
     if (live)
         return live;
-    job *created = job_add(self, self->last_job_id + 1, name, world_size);
+    bool is_from_earlier_hpd = id != 0 && id <= self->config.identity && !job_by_id(self, id);
+    job *created =
+        job_add(self, is_from_earlier_hpd ? id : self->last_job_id + 1, name, world_size);
+    created->may_be_running = is_from_earlier_hpd;
     records_store_job(self, created);
     return created;
 }
 
-uint32_t job_count_workers(const job *self, Hpd__Worker__State state) {
+uint32_t job_count(const job *self, worker_test *chosen) {
     uint32_t count = 0;
-    for (uint32_t rank = 0; rank < self->info.world_size; rank++)
-        count += self->workers[rank].info.state == state;
+    FOR_EACH_WORKER (each, self)
+        count += chosen(each);
     return count;
 }
 
@@ -131,48 +163,35 @@ Hpd__Worker **job_list_members(const job *self) {
     return members;
 }
 
-bool job_check_generation(const job *self, uint32_t rank, const Hpd__GenerationId *claimed,
-                          failure *why) {
-    const Hpd__GenerationId *current = &self->generation;
-    if (claimed && claimed->epoch == current->epoch && claimed->counter == current->counter)
-        return true;
-    return FAIL(why, "rank %u is stale: job %s is in generation %" PRIu64 ".%" PRIu64, rank,
-                self->info.name, current->epoch, current->counter);
-}
-
-phrase job_list_ranks(const job *self, bool (*chosen)(const worker *)) {
+phrase job_list_ranks(const job *self, worker_test *chosen) {
     rank_list ranks = {0};
-    for (uint32_t rank = 0; rank < self->info.world_size; rank++)
-        if (chosen(&self->workers[rank]))
-            rank_list_add(&ranks, rank);
+    FOR_EACH_WORKER (each, self)
+        if (chosen(each))
+            rank_list_add(&ranks, each->info.rank);
     return rank_list_describe(&ranks);
 }
 
 static void end_job(core *self, job *ended, Hpd__Job__State state) {
     ended->info.state = state;
     ended->info.ended = self->config.unix_origin + self->now;
+    ended->roll_call_ends = 0;
+    job_set_text(&ended->info.shortage, NULL);
     records_store_job(self, ended);
 }
 
 void job_finish(core *self, job *finished) {
     end_job(self, finished, HPD__JOB__STATE__FINISHED);
-    update_note(self->out, must_format("job %s finished after %" PRIu64 " steps",
-                                       finished->info.name, finished->info.steps_done));
+    events_add(self, finished, (occurrence){HPD__EVENT__KIND__FINISHED, NO_RANK},
+               "%s after %" PRIu64 " steps", finished->info.is_stopped ? "stopped" : "finished",
+               finished->info.steps_done);
 }
 
-/* Launchers hear of it too, so that they can end a worker that is stopped or stuck; but not if
- * nobody ever joined, since their program is then no worker of ours. */
-static void spread_failure(core *self, const job *failed, const char *news) {
-    peer_id told = 0;
-    for (uint32_t rank = 0; rank < failed->info.world_size; rank++) {
-        const worker *member = &failed->workers[rank];
-        if (member->info.state == HPD__WORKER__STATE__JOINED)
-            update_send_refusal(self->out, member->peer, 0, news);
-        if (member->launcher != 0 && member->launcher != told && failed->timeout > 0) {
-            told = member->launcher;
-            update_send_refusal(self->out, told, 0, news);
-        }
-    }
+bool job_refuse_as_ended(call *from, const job *ended) {
+    from->is_dismissal = ended->info.state == HPD__JOB__STATE__FINISHED;
+    if (from->is_dismissal)
+        return FAIL(&from->why, "job %s has %s", ended->info.name,
+                    ended->info.is_stopped ? "been stopped" : "finished");
+    return FAIL(&from->why, "job %s failed: %s", ended->info.name, ended->info.failure);
 }
 
 void job_fail(core *self, job *failed, const char *format, ...) {
@@ -183,25 +202,14 @@ void job_fail(core *self, job *failed, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(why.text, sizeof why.text, format, arguments);
     va_end(arguments);
-
     job_set_text(&failed->info.failure, why.text);
     end_job(self, failed, HPD__JOB__STATE__FAILED);
-    char *news = must_format("job %s failed: %s", failed->info.name, failed->info.failure);
-    spread_failure(self, failed, news);
-    update_note(self->out, news);
-}
+    events_add(self, failed, (occurrence){HPD__EVENT__KIND__FAILED, NO_RANK}, "failed: %s",
+               failed->info.failure);
 
-void job_remove_worker(core *self, job *owner, worker *gone, Hpd__Worker__State state,
-                       const char *fate) {
-    bool had_joined = gone->info.state == HPD__WORKER__STATE__JOINED;
-    gone->info.state = state;
-    job_set_text(&gone->info.fate, fate);
-    records_store_worker(self, owner, gone);
-    if (state != HPD__WORKER__STATE__LOST)
-        return;
-    if (had_joined)
-        job_fail(self, owner, "rank %u (pid %u on %s) %s", gone->info.rank, gone->info.pid,
-                 gone->info.host, fate);
-    else
-        job_fail(self, owner, "rank %u never joined: it %s", gone->info.rank, fate);
+    call told = {self};
+    job_refuse_as_ended(&told, failed);
+    FOR_EACH_WORKER (each, failed)
+        if (worker_is_present(each))
+            update_send_refusal(self->out, each->peer, 0, told.why.text);
 }

@@ -11,28 +11,49 @@ static bool could_share(const Hpd__Worker *a, const Hpd__Worker *b) {
            strcmp(a->host, b->host) == 0;
 }
 
-static void sum_up_routes(job *linked) {
+void linking_sum_up(job *linked) {
     uint32_t islands = 0;
-    for (uint32_t rank = 0; rank < linked->info.world_size; rank++)
-        islands += linked->workers[rank].info.island == rank;
+    FOR_EACH_WORKER (each, linked)
+        islands += worker_is_member(each) && each->info.island == each->info.rank;
     linked->info.route = islands > 1 ? linked->links.between_islands : HPD__ROUTE__SHM;
-    linked->info.shares_memory = islands < linked->info.world_size;
+    linked->info.shares_memory = islands < job_count(linked, worker_is_member);
 }
 
-void linking_begin(job *full) {
-    Hpd__Route asked = full->links.asked;
-    bool may_share = asked == HPD__ROUTE__AUTO || asked == HPD__ROUTE__SHM;
-    for (uint32_t rank = 0; rank < full->info.world_size; rank++) {
-        Hpd__Worker *placed = &full->workers[rank].info;
-        placed->island = may_share ? 0 : rank;
-        while (placed->island < rank && !could_share(placed, &full->workers[placed->island].info))
-            placed->island++;
+static uint32_t find_island(const job *owner, const worker *placed) {
+    Hpd__Route asked = owner->info.asked_route;
+    if (worker_is_member(placed) && (asked == HPD__ROUTE__AUTO || asked == HPD__ROUTE__SHM))
+        for (const worker *first = owner->workers; first < placed; first++)
+            if (worker_is_member(first) && could_share(&placed->info, &first->info))
+                return first->info.rank;
+    return placed->info.rank;
+}
+
+void linking_begin(job *owner) {
+    wire_free(owner->links.answer);
+    owner->links = (linking){owner->info.asked_route == HPD__ROUTE__BROKER ? HPD__ROUTE__BROKER
+                                                                           : HPD__ROUTE__DIRECT};
+    FOR_EACH_WORKER (each, owner) {
+        each->info.island = find_island(owner, each);
+        job_set_text(&each->info.endpoint, NULL);
     }
-    full->links.between_islands = asked == HPD__ROUTE__BROKER ? asked : HPD__ROUTE__DIRECT;
-    sum_up_routes(full);
+    linking_sum_up(owner);
 }
 
-bool linking_admit(call *from, job *owner, Hpd__Route wanted) {
+/* Found out only while linking, it would fail the job. */
+static bool check_newcomer_shares(call *from, const job *owner, const Hpd__Join *join) {
+    Hpd__Worker newcomer = HPD__WORKER__INIT;
+    newcomer.host = join->host;
+    newcomer.memory_domain = join->memory_domain;
+    FOR_EACH_WORKER (each, owner)
+        if (worker_is_present(each) && each->token != 0 && each->token != join->token &&
+            !could_share(&newcomer, &each->info))
+            return FAIL(&from->why, "job %s has the route shm, and runs on %s", owner->info.name,
+                        each->info.host);
+    return true;
+}
+
+bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
+    Hpd__Route wanted = join->route;
     Hpd__Route forced = from->core->config.route;
     if (wanted > HPD__ROUTE__SHM)
         return FAIL(&from->why, "hpd %s does not know that route", HP_VERSION);
@@ -40,11 +61,13 @@ bool linking_admit(call *from, job *owner, Hpd__Route wanted) {
         return FAIL(&from->why,
                     "this worker asks for the route %s, but hpd was started with --route %s",
                     route_name(wanted), route_name(forced));
-    Hpd__Route *asked = &owner->links.asked;
+    Hpd__Route *asked = &owner->info.asked_route;
     if (*asked != HPD__ROUTE__AUTO && wanted != HPD__ROUTE__AUTO && wanted != *asked)
         return FAIL(&from->why,
                     "this worker asks for the route %s, but another of job %s asked for %s",
                     route_name(wanted), owner->info.name, route_name(*asked));
+    if (owner->info.state == HPD__JOB__STATE__RUNNING)
+        return *asked != HPD__ROUTE__SHM || check_newcomer_shares(from, owner, join);
     if (*asked == HPD__ROUTE__AUTO)
         *asked = wanted != HPD__ROUTE__AUTO ? wanted : forced;
     return true;
@@ -73,54 +96,70 @@ static void take_report(job *owner, worker *reporter, const Hpd__Link *report) {
 }
 
 static void insist_on_shm(core *self, job *owner) {
-    const worker *apart = owner->workers;
-    while (apart->info.island == 0)
+    const worker *first = owner->workers;
+    while (!worker_is_member(first))
+        first++;
+    const worker *apart = first;
+    while (!worker_is_member(apart) || apart->info.island == first->info.island)
         apart++;
     if (*owner->links.trouble.text)
         job_fail(self, owner, "the route shm was asked for, but %s", owner->links.trouble.text);
     else
         job_fail(self, owner,
-                 "the route shm was asked for, but rank 0 on %s and rank %u on %s are not on one "
+                 "the route shm was asked for, but rank %u on %s and rank %u on %s are not on one "
                  "host and in one network namespace",
-                 owner->workers[0].info.host, apart->info.rank, apart->info.host);
+                 first->info.rank, first->info.host, apart->info.rank, apart->info.host);
+}
+
+static void send_answer(core *self, const job *owner, peer_id peer, uint64_t request_id) {
+    update_send(self->out, peer, request_id, WIRE_REPLY(LINKED, linked, owner->links.answer));
 }
 
 static void end_stage(core *self, job *owner) {
     linking *state = &owner->links;
+    Hpd__Route route_before = owner->info.route;
     state->reports = 0;
-    sum_up_routes(owner);
-    if (state->asked == HPD__ROUTE__SHM && owner->info.route != HPD__ROUTE__SHM) {
+    linking_sum_up(owner);
+    if (owner->info.asked_route == HPD__ROUTE__SHM && owner->info.route != HPD__ROUTE__SHM) {
         insist_on_shm(self, owner);
         return;
+    }
+
+    failure warning = {""};
+    if (*state->trouble.text) {
+        failure_format(&warning, "%s; falling back to the route %s", state->trouble.text,
+                       route_name(state->between_islands));
+        update_note(self->out, must_format("job %s: %s", owner->info.name, warning.text));
     }
     Hpd__Linked answer = HPD__LINKED__INIT;
     answer.between_islands = state->between_islands;
     answer.n_members = owner->info.world_size;
     answer.members = job_list_members(owner);
-    if (*state->trouble.text) {
-        answer.warning = must_format("%s; falling back to the route %s", state->trouble.text,
-                                     route_name(state->between_islands));
-        update_note(self->out, must_format("job %s: %s", owner->info.name, answer.warning));
-    }
-    for (worker *member = owner->workers; member < owner->workers + answer.n_members; member++) {
-        update_send(self->out, member->peer, member->link_request,
-                    WIRE_REPLY(LINKED, linked, &answer));
-        member->link_request = 0;
-    }
-    if (*state->trouble.text)
-        free(answer.warning);
+    answer.warning = warning.text;
+    state->answer = job_replace_message(state->answer, &answer);
     free(answer.members);
+    FOR_EACH_WORKER (each, owner) {
+        if (worker_is_member(each))
+            send_answer(self, owner, each->peer, each->link_request);
+        each->link_request = 0;
+    }
     state->trouble.text[0] = '\0';
-    records_store_job(self, owner);
+    if (owner->info.route != route_before)
+        records_store_job(self, owner);
 }
 
 bool linking_report(call *from) {
     const Hpd__Link *report = from->request->link;
     linking *state = &from->job->links;
-    if (from->request->id != 0 && from->worker->link_request == from->request->id)
-        return true; /* a repeat */
+    if (!generation_equal(report->generation, &from->job->generation) ||
+        !worker_is_member(from->worker) || from->worker->link_request != 0)
+        return true;
     bool is_due = state->reports > 0 ? report->stage == state->stage : report->stage > state->stage;
-    if (from->request->id == 0 || from->worker->link_request != 0 || !is_due)
+    if (!is_due && state->answer && report->stage <= state->stage) { /* a repeat */
+        send_answer(from->core, from->job, from->peer, from->request->id);
+        return true;
+    }
+    if (from->request->id == 0 || !is_due)
         return FAIL(&from->why, "rank %u reports on its links out of turn",
                     from->worker->info.rank);
     if (state->reports == 0)
@@ -128,20 +167,20 @@ bool linking_report(call *from) {
     state->stage = report->stage;
     from->worker->link_request = from->request->id;
     take_report(from->job, from->worker, report);
-    if (++state->reports == from->job->info.world_size)
+    if (++state->reports == job_count(from->job, worker_is_member))
         end_stage(from->core, from->job);
     return true;
 }
 
-static bool has_not_reported(const worker *member) {
-    return member->link_request == 0;
+static bool has_not_reported(const worker *candidate) {
+    return worker_is_member(candidate) && candidate->link_request == 0;
 }
 
 void linking_check(core *self, job *checked) {
     if (checked->links.reports == 0)
         return;
-    if (job_count_workers(checked, HPD__WORKER__STATE__LEFT) > 0 ||
-        self->now - checked->links.opened_at > checked->timeout)
+    if (job_count(checked, worker_has_gone) > 0 ||
+        self->now - checked->links.opened_at > checked->info.timeout)
         job_fail(self, checked, "%s did not finish linking to the other workers",
                  job_list_ranks(checked, has_not_reported).text);
 }

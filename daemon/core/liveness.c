@@ -1,36 +1,53 @@
-/* Finds out who is dead, and gives every wait its deadline. */
+/* Finds out who is dead. */
 #include "daemon/core/handlers.h"
 
 /* A longer gap between ticks means that hpd itself was stopped, and could hear nobody. */
 static const double LONGEST_TICK_GAP = 1.0;
 
 static bool is_connected(const worker *candidate) {
-    return candidate->info.state == HPD__WORKER__STATE__JOINED ||
+    return (worker_is_present(candidate) && !candidate->is_awaited) ||
            candidate->info.state == HPD__WORKER__STATE__RESERVED;
 }
 
-static bool has_not_joined(const worker *candidate) {
-    return candidate->info.state != HPD__WORKER__STATE__JOINED;
+static bool is_held(const job *owner, const worker *waiter) {
+    return owner->roll_call_ends > 0 || owner->ballot.is_held ||
+           (owner->info.state == HPD__JOB__STATE__RUNNING && !worker_is_member(waiter));
 }
 
 bool liveness_heartbeat(call *from) {
-    if (*from->request->heartbeat->fault)
-        job_fail(from->core, from->job, "%s", from->request->heartbeat->fault);
-    update_send_done(from->core->out, from->peer, from->request->id);
+    const Hpd__Heartbeat *beat = from->request->heartbeat;
+    job *owner = from->job;
+    uint32_t rank = from->worker->info.rank;
+    if (*beat->fault)
+        departure_fault(from->core, owner, from->worker, beat->fault);
+    else if (*beat->broken_link && worker_is_member(from->worker) &&
+             core_is_current(from->core, owner->info.id, beat->generation))
+        recovery_relink(from->core, owner, (int32_t)rank, beat->broken_link);
+    else if (beat->asks_to_stop)
+        orders_stop(from->core, owner, phrase_format("rank %u", rank).text);
+    update_send_held(from->core->out, from->peer, from->request->id, is_held(owner, from->worker));
     return true;
 }
 
 void liveness_peer_lost(core *self, peer_id peer) {
     for (size_t i = 0; i < self->jobs.count; i++) {
         job *owner = self->jobs.items[i];
-        for (uint32_t rank = 0; rank < owner->info.world_size; rank++) {
-            worker *member = &owner->workers[rank];
-            if (member->peer != peer || !is_connected(member))
+        bool is_touched = false;
+        FOR_EACH_WORKER (each, owner) {
+            is_touched = is_touched || each->launcher == peer || each->peer == peer;
+            if (each->launcher == peer) {
+                each->launcher = 0;
+                each->may_restart = false;
+            }
+            if (each->peer != peer || !is_connected(each))
                 continue;
-            const char *fate =
-                has_not_joined(member) ? "lost its launcher" : "died or lost its connection to hpd";
-            job_remove_worker(self, owner, member, HPD__WORKER__STATE__LOST, fate);
+            owner->disconnected_at = self->now;
+            departure_lose(self, owner, each,
+                           worker_is_present(each) ? "died or lost its connection to hpd"
+                                                   : "lost its launcher");
         }
+        if (is_touched)
+            recovery_review(self, owner);
     }
 }
 
@@ -40,9 +57,10 @@ static void check_worker(core *self, job *owner, worker *member) {
     double lease = self->config.lease;
     double patience = 2 * lease / WIRE_HEARTBEATS_PER_LEASE;
     double silence = self->now - member->heard_at;
-    if (member->info.state == HPD__WORKER__STATE__JOINED && silence > lease) {
+    if (worker_is_present(member) && silence > lease) {
         phrase fate = phrase_format("was silent for %g s: stopped, or cut off from hpd", lease);
-        job_remove_worker(self, owner, member, HPD__WORKER__STATE__LOST, fate.text);
+        member->may_return = true;
+        departure_lose(self, owner, member, fate.text);
     } else if (silence > patience && self->now - member->probed_at > patience) {
         member->probed_at = self->now;
         update_send_done(self->out, member->peer, 0);
@@ -50,22 +68,28 @@ static void check_worker(core *self, job *owner, worker *member) {
 }
 
 static void check_job(core *self, job *checked) {
-    for (uint32_t rank = 0; rank < checked->info.world_size; rank++)
-        if (is_connected(&checked->workers[rank]))
-            check_worker(self, checked, &checked->workers[rank]);
-    /* A job has no timeout until somebody waits in it. */
-    if (checked->info.state == HPD__JOB__STATE__FORMING && checked->timeout > 0 &&
-        self->now - checked->first_joined_at > checked->timeout)
-        job_fail(self, checked, "%s did not join within %g s (HP_TIMEOUT)",
-                 job_list_ranks(checked, has_not_joined).text, checked->timeout);
+    FOR_EACH_WORKER (each, checked)
+        if (is_connected(each))
+            check_worker(self, checked, each);
+    recovery_review(self, checked);
+    if (checked->roll_call_ends > 0)
+        return;
     linking_check(self, checked);
     deadlock_check(self, checked);
-    vote_check(self, checked);
+    if (*checked->upheaval.text)
+        recovery_review(self, checked);
 }
 
-static void excuse_silence(job *excused, double now) {
-    for (uint32_t rank = 0; rank < excused->info.world_size; rank++)
-        excused->workers[rank].heard_at = now;
+static void excuse_silence(core *self, job *excused) {
+    FOR_EACH_WORKER (each, excused) {
+        each->heard_at = self->now;
+        each->stalled_at = 0;
+    }
+    excused->disconnected_at = self->now;
+    excused->ballot.opened_at = self->now;
+    excused->links.opened_at = self->now;
+    if (excused->roll_call_ends > 0)
+        excused->roll_call_ends = self->now + self->config.lease;
 }
 
 void liveness_tick(core *self) {
@@ -73,7 +97,7 @@ void liveness_tick(core *self) {
     self->ticked_at = self->now;
     for (size_t i = 0; i < self->jobs.count; i++) {
         if (was_stopped)
-            excuse_silence(self->jobs.items[i], self->now);
+            excuse_silence(self, self->jobs.items[i]);
         check_job(self, self->jobs.items[i]);
     }
 }

@@ -1,67 +1,26 @@
-/* Workers join and leave, and a full job starts its first generation. */
+/* Seats the workers that join a job, before it runs or as newcomers. */
 #include <math.h>
-#include <stdlib.h>
-#include <xxhash.h>
 
-#include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
-/* The tokens are random, and each is known only to its worker. */
-static uint64_t derive_secret(const job *running) {
-    uint64_t secret = running->generation.counter;
-    for (uint32_t rank = 0; rank < running->info.world_size; rank++)
-        secret = XXH3_64bits_withSeed(&running->workers[rank].token, sizeof(uint64_t), secret);
-    return secret;
-}
-
-static void send_generation(core *self, job *running, const worker *only) {
-    uint32_t count = running->info.world_size;
-    Hpd__Generation generation = HPD__GENERATION__INIT;
-    generation.id = &running->generation;
-    generation.n_members = count;
-    generation.members = job_list_members(running);
-    generation.route = running->links.asked;
-    generation.secret = derive_secret(running);
-    generation.timeout = running->timeout;
-    for (uint32_t rank = 0; rank < count; rank++)
-        if (!only || only == &running->workers[rank])
-            update_send(self->out, running->workers[rank].peer, 0,
-                        WIRE_REPLY(GENERATION, generation, &generation));
-    free(generation.members);
-}
-
-static void start_generation(core *self, job *full) {
-    full->info.state = HPD__JOB__STATE__RUNNING;
-    full->generation.epoch = self->config.epoch;
-    full->generation.counter++;
-    full->info.is_declared = false;
-    linking_begin(full);
-    groups_add_world(full);
-    meshes_place_declared(self, full);
-    records_store_job(self, full);
-    for (uint32_t rank = 0; rank < full->info.world_size; rank++)
-        records_store_worker(self, full, &full->workers[rank]);
-    send_generation(self, full, NULL);
-    update_note(self->out,
-                must_format("job %s runs on %u workers", full->info.name, full->info.world_size));
-}
-
-static void send_joined(call *from, const job *joined, const worker *seated) {
+void membership_send_joined(core *self, const job *owner, const worker *seated,
+                            uint64_t request_id) {
     Hpd__Seat seat = HPD__SEAT__INIT;
-    seat.job = joined->info.id;
+    seat.job = owner->info.id;
     seat.rank = seated->info.rank;
     seat.token = seated->token;
+    seat.connection = seated->connection;
     Hpd__Joined answer = HPD__JOINED__INIT;
     answer.seat = &seat;
-    answer.lease = from->core->config.lease;
-    update_send(from->core->out, from->peer, from->request->id,
-                WIRE_REPLY(JOINED, joined, &answer));
+    answer.lease = self->config.lease;
+    answer.wants_registry = owner->info.is_rebuilt;
+    update_send(self->out, seated->peer, request_id, WIRE_REPLY(JOINED, joined, &answer));
 }
 
-static bool check_join(call *from, const Hpd__Join *join) {
+bool membership_check_join(call *from, const Hpd__Join *join) {
     const job *meant = job_by_id(from->core, join->job_id);
-    if (meant && meant->info.state == HPD__JOB__STATE__FAILED)
-        return FAIL(&from->why, "job %s failed: %s", meant->info.name, meant->info.failure);
+    if (meant && !job_is_live(meant))
+        return job_refuse_as_ended(from, meant);
     if (!text_is_name(join->host) || !text_is_name(join->kernels))
         return FAIL(&from->why, "a worker's host and kernel family must be printable names");
     if (join->token == 0 || !isfinite(join->timeout) || join->timeout <= 0)
@@ -69,90 +28,158 @@ static bool check_join(call *from, const Hpd__Join *join) {
     if (join->rank < -1 || (join->rank >= 0 && (uint32_t)join->rank >= join->world_size))
         return FAIL(&from->why, "rank %d is outside a world of size %u", join->rank,
                     join->world_size);
+    if (join->min_workers > join->world_size)
+        return FAIL(&from->why, "a world of size %u cannot need %u workers", join->world_size,
+                    join->min_workers);
     return true;
 }
 
 static worker *find_by_token(job *owner, uint64_t token) {
-    for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
-        if (owner->workers[rank].token == token)
-            return &owner->workers[rank];
+    FOR_EACH_WORKER (each, owner)
+        if (each->token == token)
+            return each;
     return NULL;
 }
 
-static worker *claim_rank(call *from, job *owner, int32_t rank) {
-    if (rank >= 0) {
-        worker *wanted = &owner->workers[rank];
-        if (wanted->token == 0)
-            return wanted;
-        failure_format(&from->why, "rank %d of job %s is taken by pid %u on %s", rank,
+static bool is_free(const worker *seat) {
+    return !worker_is_present(seat) && seat->info.state != HPD__WORKER__STATE__RESERVED &&
+           !(seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);
+}
+
+/* One whose worker may still return comes last. */
+static worker *find_free(job *owner) {
+    worker *found = NULL;
+    FOR_EACH_WORKER (each, owner)
+        if (is_free(each) && (!found || (found->may_return && !each->may_return)))
+            found = each;
+    return found;
+}
+
+static worker *claim_rank(call *from, job *owner, const Hpd__Join *join) {
+    worker *wanted = join->rank >= 0 ? &owner->workers[join->rank] : find_free(owner);
+    if (!wanted)
+        failure_format(&from->why, "job %s already has its %u workers", owner->info.name,
+                       owner->info.world_size);
+    else if (worker_is_present(wanted) || ticket_succeeds(wanted->info.ticket, join->ticket))
+        failure_format(&from->why, "rank %d of job %s is taken by pid %u on %s", join->rank,
                        owner->info.name, wanted->info.pid, wanted->info.host);
-        return NULL;
-    }
-    for (uint32_t free_rank = 0; free_rank < owner->info.world_size; free_rank++)
-        if (owner->workers[free_rank].info.state == HPD__WORKER__STATE__VACANT)
-            return &owner->workers[free_rank];
-    failure_format(&from->why, "job %s already has its %u workers", owner->info.name,
-                   owner->info.world_size);
+    else if (owner->info.state == HPD__JOB__STATE__FORMING || job_is_protected(owner))
+        return wanted;
+    else if ((from->is_dismissal = owner->info.phase == HPD__PHASE__CLOSING))
+        failure_format(&from->why, "job %s has finished training", owner->info.name);
+    else
+        failure_format(&from->why, "job %s is running, and cannot take newcomers",
+                       owner->info.name);
     return NULL;
 }
 
-static void seat_worker(job *owner, worker *seated, const Hpd__Join *join) {
-    seated->token = join->token;
-    seated->info.state = HPD__WORKER__STATE__JOINED;
-    seated->info.pid = join->pid;
-    seated->info.cpu_set = join->cpu_set;
-    seated->info.memory_group = join->memory_group;
-    seated->info.memory_domain = join->memory_domain;
-    seated->info.mailbox = join->mailbox;
-    job_set_text(&seated->info.address, join->address);
-    job_set_text(&seated->info.host, join->host);
-    job_set_text(&seated->info.kernels, join->kernels);
-    if (owner->timeout == 0 || join->timeout < owner->timeout)
-        owner->timeout = join->timeout;
+void membership_vacate(worker *seat) {
+    worker_clear_business(seat);
+    seat->info.state = HPD__WORKER__STATE__VACANT;
+    seat->info.is_draining = false;
+    seat->info.pid = 0;
+    job_set_text(&seat->info.fate, NULL);
+    seat->news = job_replace_message(seat->news, NULL);
+    *seat = (worker){seat->info, .launcher = seat->launcher, .may_restart = seat->may_restart};
+}
+
+void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
+    Hpd__Job *info = &from->job->info;
+    if (seat->info.state != HPD__WORKER__STATE__RESERVED || join->ticket != 0)
+        seat->info.ticket = join->ticket;
+    seat->info.state = HPD__WORKER__STATE__JOINED;
+    seat->info.pid = join->pid;
+    seat->info.cpu_set = join->cpu_set;
+    seat->info.memory_group = join->memory_group;
+    seat->info.memory_domain = join->memory_domain;
+    seat->info.mailbox = join->mailbox;
+    job_set_text(&seat->info.address, join->address);
+    job_set_text(&seat->info.host, join->host);
+    job_set_text(&seat->info.kernels, join->kernels);
+    job_set_text(&seat->info.fate, NULL);
+    seat->token = join->token;
+    seat->peer = from->peer;
+    seat->may_return = false;
+    seat->joined_at = from->core->now;
+    seat->heard_at = from->core->now;
+
+    if (info->state != HPD__JOB__STATE__FORMING)
+        return;
+    if (info->timeout == 0)
+        from->job->first_joined_at = from->core->now;
+    if (info->timeout == 0 || join->timeout < info->timeout)
+        info->timeout = join->timeout;
+    if (join->min_workers > info->min_workers)
+        info->min_workers = join->min_workers;
+}
+
+/* The launcher's word of that death may come later than the successor. */
+static void bury_predecessor(core *self, job *owner, const Hpd__Join *join) {
+    worker *seat = join->rank >= 0 ? &owner->workers[join->rank] : NULL;
+    if (!seat || !worker_is_present(seat) || !ticket_succeeds(join->ticket, seat->info.ticket))
+        return;
+    seat->may_restart = true;
+    departure_lose(self, owner, seat, "ended, and was started again");
+    recovery_review(self, owner);
+}
+
+static worker *admit(call *from, job *owner, const Hpd__Join *join) {
+    worker *seat = claim_rank(from, owner, join);
+    if (!seat || !linking_admit(from, owner, join))
+        return NULL;
+    if (seat->info.state != HPD__WORKER__STATE__RESERVED) {
+        membership_vacate(seat);
+        seat->launcher = 0;
+        seat->may_restart = ticket_succeeds(join->ticket, seat->info.ticket);
+    }
+    membership_seat(from, seat, join);
+    if (owner->info.state != HPD__JOB__STATE__RUNNING)
+        return seat;
+    records_store_worker(from->core, owner, seat);
+    events_add(from->core, owner, (occurrence){HPD__EVENT__KIND__JOINED, (int32_t)seat->info.rank},
+               "rank %u (pid %u on %s) has come as a newcomer", seat->info.rank, seat->info.pid,
+               seat->info.host);
+    return seat;
 }
 
 bool membership_join(call *from) {
     const Hpd__Join *join = from->request->join;
-    job *owner = check_join(from, join) ? job_open(from, join->job, join->world_size) : NULL;
+    if (!membership_check_join(from, join))
+        return false;
+    job *newest = job_by_name(from->core, join->job);
+    if (newest && !job_is_live(newest) && find_by_token(newest, join->token))
+        return job_refuse_as_ended(from, newest); /* a late repeat */
+    job *owner = job_open(from, join->job, join->job_id, join->world_size);
+    from->job = owner;
     if (!owner)
         return false;
+    bury_predecessor(from->core, owner, join);
+    if (!job_is_live(owner))
+        return job_refuse_as_ended(from, owner);
     worker *seated = find_by_token(owner, join->token);
-    if (!seated) {
-        seated = claim_rank(from, owner, join->rank);
-        if (!seated || !linking_admit(from, owner, join->route))
-            return false;
-        seated->joined_at = from->core->now;
-        if (owner->timeout == 0)
-            owner->first_joined_at = from->core->now;
-        seat_worker(owner, seated, join);
+    if (!seated && owner->roll_call_ends > 0) {
+        update_send_held(from->core->out, from->peer, 0, true);
+        return true;
     }
-    seated->peer = from->peer;
-    seated->heard_at = from->core->now;
-    send_joined(from, owner, seated);
-    if (owner->info.state == HPD__JOB__STATE__RUNNING)
-        send_generation(from->core, owner, seated);
-    else if (job_count_workers(owner, HPD__WORKER__STATE__JOINED) == owner->info.world_size)
-        start_generation(from->core, owner);
+    if (!seated && !(seated = admit(from, owner, join)))
+        return false;
+
+    /* A repeat gets the seat again. If that is lost by now, the worker is recalled when it uses it.
+     */
+    if (seated->connection == 0) {
+        seated->peer = from->peer;
+        seated->heard_at = from->core->now;
+        membership_send_joined(from->core, owner, seated, from->request->id);
+    }
+    if (owner->info.state == HPD__JOB__STATE__RUNNING && owner->roll_call_ends == 0)
+        generation_send(from->core, owner, seated);
     return true;
 }
 
-static void remove_leaver(core *self, job *owner, worker *leaver, const char *error) {
-    uint32_t rank = leaver->info.rank;
-    job_remove_worker(self, owner, leaver, HPD__WORKER__STATE__LEFT,
-                      *error ? "left with an error" : "finished");
-    if (*error)
-        job_fail(self, owner, "%s", error);
-    else if (owner->info.state == HPD__JOB__STATE__FORMING)
-        job_fail(self, owner, "rank %u left before the others had joined", rank);
-    else
-        vote_check(self, owner);
-    if (job_is_live(owner) && job_count_workers(owner, HPD__WORKER__STATE__JOINED) == 0)
-        job_finish(self, owner);
-}
-
-bool membership_leave(call *from) {
-    if (from->worker->info.state == HPD__WORKER__STATE__JOINED)
-        remove_leaver(from->core, from->job, from->worker, from->request->leave->error);
+bool membership_ready(call *from) {
+    if (!meshes_enlist(from, from->request->ready->mesh))
+        return false;
+    from->worker->is_ready = true;
     update_send_done(from->core->out, from->peer, from->request->id);
     return true;
 }

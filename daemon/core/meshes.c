@@ -28,7 +28,9 @@ void meshes_place(const job *owner, Hpd__Mesh *mesh) {
     uint32_t count = owner->info.world_size;
     uint32_t row = mesh->axes[mesh->n_axes - 1]->size;
     bool *placed = must_allocate(count, sizeof *placed);
-    mesh->n_ranks = count;
+    for (uint32_t rank = 0; mesh->version > 0 && rank < count; rank++)
+        placed[rank] = !worker_is_in_crew(&owner->workers[rank]);
+    mesh->n_ranks = (size_t)mesh_count_places(mesh);
     mesh->ranks = must_allocate(count, sizeof *mesh->ranks);
     uint32_t *next = mesh->ranks;
     for (uint32_t leader = 0; leader < count; leader++)
@@ -50,6 +52,35 @@ void meshes_place_declared(core *self, job *full) {
     }
 }
 
+void meshes_refit(core *self, job *owner) {
+    Hpd__Mesh *mesh = job_replace_message(NULL, owner->info.mesh);
+    mesh->version = owner->generation.counter;
+    crew_fit_mesh(mesh, job_count(owner, worker_is_in_crew));
+    meshes_place(owner, mesh);
+    Hpd__Record *record = WIRE_RECORD(MESH, mesh, mesh);
+    update_store(self->out, owner->info.id, mesh->name, record);
+    (catalog_find(&owner->meshes, mesh->name) ? catalog_replace : catalog_add)(&owner->meshes,
+                                                                               record);
+    wire_free(mesh);
+}
+
+bool meshes_enlist(call *from, const Hpd__Mesh *mesh) {
+    Hpd__Job *info = &from->job->info;
+    if (!mesh)
+        return FAIL(&from->why, "a trainer needs a mesh");
+    if (!mesh_check(mesh, info->world_size, &from->why))
+        return false;
+    if (info->mesh)
+        return (strcmp(info->mesh->name, mesh->name) == 0 && mesh_same_axes(info->mesh, mesh)) ||
+               FAIL(&from->why, "this worker trains on the mesh %s, but job %s on %s",
+                    mesh_describe(mesh).text, info->name, mesh_describe(info->mesh).text);
+    Hpd__Mesh bare = *mesh;
+    bare.n_ranks = 0;
+    bare.version = 0;
+    info->mesh = job_replace_message(NULL, &bare);
+    return true;
+}
+
 static bool withdraw(call *from, const char *name) {
     job *declared = job_by_name(from->core, name);
     if (!declared || declared->info.state != HPD__JOB__STATE__FORMING)
@@ -62,7 +93,7 @@ static bool declare(call *from, const char *name, Hpd__Mesh mesh) {
     double places = mesh_count_places(&mesh);
     uint32_t world_size = places < UINT32_MAX ? (uint32_t)places : UINT32_MAX;
     job *owner =
-        mesh_check(&mesh, world_size, &from->why) ? job_open(from, name, world_size) : NULL;
+        mesh_check(&mesh, world_size, &from->why) ? job_open(from, name, 0, world_size) : NULL;
     if (!owner)
         return false;
     const Hpd__Record *standing = catalog_find(&owner->meshes, mesh.name);
@@ -74,6 +105,7 @@ static bool declare(call *from, const char *name, Hpd__Mesh mesh) {
         return FAIL(&from->why, "job %s is running, or has its limit of %d meshes", name,
                     MAX_MESHES);
     mesh.n_ranks = 0;
+    mesh.version = 0;
     Hpd__Record *record = WIRE_RECORD(MESH, mesh, &mesh);
     record->author = OPERATOR;
     update_store(from->core->out, owner->info.id, mesh.name, record);

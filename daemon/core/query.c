@@ -7,7 +7,7 @@
 #include "daemon/core/waits.h"
 
 static void report_job(Hpd__Report *report, job *listed) {
-    listed->info.workers = job_count_workers(listed, HPD__WORKER__STATE__JOINED);
+    listed->info.workers = job_count(listed, worker_is_present);
     report->jobs[report->n_jobs++] = &listed->info;
 }
 
@@ -24,6 +24,30 @@ static void report_layouts(Hpd__Report *report, const list *records, const char 
             report->layouts[report->n_layouts++] = ((Hpd__Record *)records->items[i])->layout;
 }
 
+static int compare_times(const void *a, const void *b) {
+    const Hpd__Event *first = *(Hpd__Event *const *)a;
+    const Hpd__Event *second = *(Hpd__Event *const *)b;
+    if (first->time != second->time)
+        return first->time < second->time ? -1 : 1;
+    return (first->serial > second->serial) - (first->serial < second->serial);
+}
+
+/* Of one job, or with NULL the latest of all. */
+static void report_events(const core *self, const job *only, Hpd__Report *report) {
+    list found = {0};
+    for (size_t i = 0; i < self->jobs.count; i++) {
+        const job *each = self->jobs.items[i];
+        for (size_t k = 0; (!only || each == only) && k < each->events.count; k++)
+            list_append(&found, each->events.items[k]);
+    }
+    if (!only && found.count > 0)
+        qsort(found.items, found.count, sizeof *found.items, compare_times);
+    if (found.count > MAX_EVENTS)
+        list_remove(&found, 0, found.count - MAX_EVENTS);
+    report->events = (Hpd__Event **)found.items;
+    report->n_events = found.count;
+}
+
 static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *report) {
     report->jobs = must_allocate(self->jobs.count, sizeof(Hpd__Job *));
     if (query->kind == HPD__QUERY__KIND__JOBS) {
@@ -31,12 +55,16 @@ static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *
             report_job(report, self->jobs.items[i]);
         return;
     }
+    if (query->kind == HPD__QUERY__KIND__EVENTS && !*query->job)
+        report_events(self, NULL, report);
     job *asked = job_by_name(self, query->job);
     if (!asked)
         return;
     report_job(report, asked);
     report->workers = job_list_members(asked);
     report->n_workers = asked->info.world_size;
+    if (query->kind == HPD__QUERY__KIND__EVENTS)
+        report_events(self, asked, report);
     if (query->kind == HPD__QUERY__KIND__WAITS)
         waits_fill_report(self, asked, report);
     if (query->kind == HPD__QUERY__KIND__MESHES || query->kind == HPD__QUERY__KIND__LAYOUTS)
@@ -63,6 +91,7 @@ bool query_answer(call *from) {
     free(report.workers);
     free(report.meshes);
     free(report.layouts);
+    free(report.events);
     waits_clear_report(&report);
     return true;
 }

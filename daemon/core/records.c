@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/layout.h"
 #include "daemon/core/handlers.h"
 
 void records_store_job(core *self, job *stored) {
@@ -9,8 +10,9 @@ void records_store_job(core *self, job *stored) {
 }
 
 void records_store_worker(core *self, const job *owner, worker *stored) {
-    update_store(self->out, owner->info.id, phrase_format("%u", stored->info.rank).text,
-                 WIRE_RECORD(WORKER, worker, &stored->info));
+    Hpd__Record *record = WIRE_RECORD(WORKER, worker, &stored->info);
+    record->token = stored->token;
+    update_store(self->out, owner->info.id, phrase_format("%u", stored->info.rank).text, record);
 }
 
 /* Counts the ended jobs, and finds the one that ended first. */
@@ -41,50 +43,88 @@ void records_prune(core *self) {
 }
 
 static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
-    if (job_by_id(self, id) || stored->world_size > WIRE_MAX_WORLD_SIZE || !stored->generation)
+    if (job_by_id(self, id) || stored->world_size > WIRE_MAX_WORLD_SIZE || !stored->generation ||
+        (stored->mesh && !mesh_check(stored->mesh, stored->world_size, &(failure){""})))
         return false;
     job *restored = job_add(self, id, stored->name, stored->world_size);
-    restored->generation.epoch = stored->generation->epoch;
-    restored->generation.counter = stored->generation->counter;
-    restored->info.state = stored->state;
-    restored->info.steps_done = stored->steps_done;
-    restored->info.loss = stored->loss;
-    restored->info.route = stored->route;
-    restored->info.is_declared = stored->is_declared;
-    restored->info.shares_memory = stored->shares_memory;
-    restored->info.created = stored->created;
-    restored->info.ended = stored->ended;
-    job_set_text(&restored->info.failure, stored->failure);
-    if (job_is_live(restored) && !stored->is_declared) {
-        restored->info.state = HPD__JOB__STATE__FAILED;
-        job_set_text(&restored->info.failure, "hpd stopped while the job was live");
+    Hpd__Job *info = &restored->info;
+    Hpd__Job added = *info;
+    *info = *stored;
+    info->base = added.base;
+    info->name = added.name;
+    info->generation = added.generation;
+    info->failure = added.failure;
+    info->shortage = added.shortage;
+    job_set_text(&info->failure, stored->failure);
+    job_set_text(&info->shortage, stored->shortage);
+    info->mesh = job_replace_message(NULL, stored->mesh);
+    info->last = job_replace_message(NULL, stored->last);
+    restored->generation = *stored->generation;
+    restored->generation.base = ((Hpd__GenerationId)HPD__GENERATION_ID__INIT).base;
+    failure_format(&restored->cause, "hpd has restarted");
+    if (info->state == HPD__JOB__STATE__FORMING)
+        info->timeout = 0;
+    if (job_is_live(restored) && !stored->is_declared)
+        restored->roll_call_ends = self->now + self->config.lease;
+    return true;
+}
+
+/* The seats of a job that is yet to start are taken anew. */
+static bool restore_worker(const core *self, job *owner, const Hpd__Record *record) {
+    const Hpd__Worker *stored = record->worker;
+    if (stored->rank >= owner->info.world_size)
+        return false;
+    if (owner->info.state == HPD__JOB__STATE__FORMING)
+        return true;
+    worker *seat = &owner->workers[stored->rank];
+    Hpd__Worker *restored = &seat->info;
+    restored->state = stored->state;
+    restored->role = stored->role;
+    restored->is_draining = stored->is_draining;
+    restored->ticket = stored->ticket;
+    restored->pid = stored->pid;
+    restored->cpu_set = stored->cpu_set;
+    restored->memory_group = stored->memory_group;
+    restored->memory_domain = stored->memory_domain;
+    job_set_text(&restored->host, stored->host);
+    job_set_text(&restored->kernels, stored->kernels);
+    job_set_text(&restored->fate, stored->fate);
+    seat->token = record->token;
+    seat->heard_at = self->now;
+    seat->is_awaited = job_is_live(owner) && worker_is_present(seat);
+    seat->may_return = stored->state == HPD__WORKER__STATE__LOST;
+    if (stored->state == HPD__WORKER__STATE__RESERVED)
+        restored->state = HPD__WORKER__STATE__VACANT;
+    if (!job_is_live(owner) && worker_is_present(seat)) {
+        restored->state = HPD__WORKER__STATE__LOST;
+        job_set_text(&restored->fate, "lost hpd");
     }
     return true;
 }
 
-static bool restore_worker(job *owner, const Hpd__Worker *stored) {
-    if (stored->rank >= owner->info.world_size)
-        return false;
-    Hpd__Worker *restored = &owner->workers[stored->rank].info;
-    bool had_left = stored->state == HPD__WORKER__STATE__LEFT;
-    restored->state = had_left ? HPD__WORKER__STATE__LEFT : HPD__WORKER__STATE__LOST;
-    restored->pid = stored->pid;
-    restored->cpu_set = stored->cpu_set;
-    restored->memory_group = stored->memory_group;
-    job_set_text(&restored->host, stored->host);
-    job_set_text(&restored->kernels, stored->kernels);
-    job_set_text(&restored->fate, *stored->fate ? stored->fate : "lost hpd");
-    return true;
+/* A record that was replaced comes after those that were not. */
+static bool restore_event(job *owner, const Hpd__Event *stored) {
+    list *all = &owner->events;
+    list_append(all, job_replace_message(NULL, stored));
+    for (size_t i = all->count - 1;
+         i > 0 && ((Hpd__Event *)all->items[i - 1])->serial > stored->serial; i--) {
+        void *later = all->items[i - 1];
+        all->items[i - 1] = all->items[i];
+        all->items[i] = later;
+    }
+    return all->count <= MAX_EVENTS;
 }
 
 static bool restore_entry(catalog *known, const Hpd__Record *record) {
     return !catalog_find(known, catalog_record_name(record)) && catalog_add(known, record);
 }
 
-static bool restore_part(job *owner, const Hpd__Record *record) {
+static bool restore_part(const core *self, job *owner, const Hpd__Record *record) {
     switch (record->body_case) {
     case HPD__RECORD__BODY_WORKER:
-        return restore_worker(owner, record->worker);
+        return restore_worker(self, owner, record);
+    case HPD__RECORD__BODY_EVENT:
+        return restore_event(owner, record->event);
     case HPD__RECORD__BODY_MESH:
         return restore_entry(&owner->meshes, record);
     case HPD__RECORD__BODY_LAYOUT:
@@ -100,6 +140,6 @@ bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failur
     job *owner = job_by_id(self, job_id);
     bool restored = record->body_case == HPD__RECORD__BODY_JOB
                         ? restore_job(self, job_id, record->job)
-                        : owner && restore_part(owner, record);
+                        : owner && restore_part(self, owner, record);
     return restored || FAIL(why, "a record of job %" PRIu64 " makes no sense", job_id);
 }

@@ -29,23 +29,29 @@ static bool agree(const Hpd__Record *a, const Hpd__Record *b) {
     return layout_equal(a->layout, b->layout);
 }
 
-/* Nobody can tell which of the two is right, so the job fails and both are told. */
+/* Nobody can tell which of two members is right, so the job fails and both are told. */
 static void fail_disagreement(call *from, const Hpd__Record *a, const Hpd__Record *b) {
     const Hpd__Record *lower = a->author <= b->author ? a : b;
     const Hpd__Record *higher = lower == a ? b : a;
+    const char *name = catalog_record_name(a);
     if (higher->author == OPERATOR)
-        job_fail(from->core, from->job, "rank %u has the mesh %s as %s, but it was declared as %s",
-                 lower->author, catalog_record_name(a), describe(lower).text,
-                 describe(higher).text);
+        failure_format(&from->why, "rank %u has the mesh %s as %s, but it was declared as %s",
+                       lower->author, name, describe(lower).text, describe(higher).text);
+    else if (from->job->info.last && !worker_is_member(from->worker))
+        failure_format(&from->why, "workers disagree on %s: the job has %s, but newcomer %u has %s",
+                       name, describe(a).text, b->author, describe(b).text);
     else
-        job_fail(from->core, from->job,
-                 "workers disagree on %s: rank %u has %s, but rank %u has %s",
-                 catalog_record_name(a), lower->author, describe(lower).text, higher->author,
-                 describe(higher).text);
-    failure_format(&from->why, "job %s failed: %s", from->job->info.name, from->job->info.failure);
+        failure_format(&from->why, "workers disagree on %s: rank %u has %s, but rank %u has %s",
+                       name, lower->author, describe(lower).text, higher->author,
+                       describe(higher).text);
+    departure_fault(from->core, from->job, from->worker, from->why.text);
+    if (!job_is_live(from->job))
+        job_refuse_as_ended(from, from->job);
 }
 
 static uint64_t version_of(const Hpd__Record *record) {
+    if (record->body_case == HPD__RECORD__BODY_MESH)
+        return record->mesh->version;
     return record->body_case == HPD__RECORD__BODY_LAYOUT ? record->layout->version : 0;
 }
 
@@ -76,11 +82,16 @@ static const Hpd__Record *define(call *from, catalog *known, size_t limit, Hpd__
     return catalog_add(known, offered);
 }
 
-static bool check_ranks(call *from, const Hpd__Mesh *mesh) {
+/* One that is fitted to a crew has only some of the job's ranks. */
+static bool check_mesh(call *from, const Hpd__Mesh *mesh) {
+    uint32_t world_size = from->job->info.world_size;
+    uint32_t places = mesh->version > 0 ? (uint32_t)mesh->n_ranks : world_size;
+    if (!mesh_check(mesh, places, &from->why))
+        return false;
     bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
-    bool is_sound = mesh->n_ranks == 0 || mesh->n_ranks == from->job->info.world_size;
+    bool is_sound = mesh->n_ranks == 0 || mesh->n_ranks == places;
     for (size_t i = 0; is_sound && i < mesh->n_ranks; i++) {
-        is_sound = mesh->ranks[i] < mesh->n_ranks && !is_listed[mesh->ranks[i]];
+        is_sound = mesh->ranks[i] < world_size && !is_listed[mesh->ranks[i]];
         is_listed[mesh->ranks[i] % WIRE_MAX_WORLD_SIZE] = true;
     }
     return is_sound ||
@@ -88,7 +99,7 @@ static bool check_ranks(call *from, const Hpd__Mesh *mesh) {
 }
 
 static const Hpd__Record *define_mesh(call *from, Hpd__Mesh mesh) {
-    if (!mesh_check(&mesh, from->job->info.world_size, &from->why) || !check_ranks(from, &mesh))
+    if (!check_mesh(from, &mesh))
         return NULL;
     bool needs_places = mesh.n_ranks == 0 && !catalog_find(&from->job->meshes, mesh.name);
     if (needs_places)
@@ -107,10 +118,15 @@ bool registry_mesh(call *from) {
                    from->job->info.name, asked->name);
     const Hpd__Record *standing = asked->n_axes > 0 ? define_mesh(from, *asked)
                                                     : catalog_find(&from->job->meshes, asked->name);
-    if (standing)
-        update_send(from->core->out, from->peer, from->request->id,
-                    WIRE_REPLY(MESH, mesh, standing->mesh));
-    return standing != NULL;
+    if (!standing)
+        return false;
+    /* A newcomer builds its model for the whole world, and is fitted to the crew later. */
+    Hpd__Mesh *whole = from->job->info.mesh;
+    bool wants_whole = whole && strcmp(whole->name, asked->name) == 0 && asked->version == 0 &&
+                       standing->mesh->version > 0;
+    update_send(from->core->out, from->peer, from->request->id,
+                WIRE_REPLY(MESH, mesh, wants_whole ? whole : standing->mesh));
+    return true;
 }
 
 bool registry_lookup(call *from) {
@@ -143,14 +159,37 @@ bool registry_layouts(call *from) {
     return true;
 }
 
-bool registry_fact(call *from) {
-    Hpd__Fact *fact = from->request->fact;
+static bool define_fact(call *from, Hpd__Fact *fact) {
     if (!text_is_name(fact->name) || !text_is_name(fact->value))
         return FAIL(&from->why,
                     "a fact's name and value must each be 1 to %d bytes of printable UTF-8",
                     NAME_SIZE - 1);
-    if (!define(from, &from->job->facts, MAX_FACTS, WIRE_RECORD(FACT, fact, fact)))
+    return define(from, &from->job->facts, MAX_FACTS, WIRE_RECORD(FACT, fact, fact)) != NULL;
+}
+
+bool registry_fact(call *from) {
+    if (!define_fact(from, from->request->fact))
         return false;
     update_send_done(from->core->out, from->peer, from->request->id);
+    return true;
+}
+
+static bool restore_record(call *from, const Hpd__Record *record) {
+    if (record->body_case == HPD__RECORD__BODY_MESH)
+        return define_mesh(from, *record->mesh) != NULL;
+    if (record->body_case == HPD__RECORD__BODY_LAYOUT)
+        return check_layout(from, record->layout) &&
+               define(from, &from->job->layouts, MAX_LAYOUTS,
+                      WIRE_RECORD(LAYOUT, layout, record->layout));
+    return record->body_case == HPD__RECORD__BODY_FACT
+               ? define_fact(from, record->fact)
+               : FAIL(&from->why, "only meshes, layouts and facts can be restored");
+}
+
+bool registry_restore(call *from) {
+    const Hpd__Restore *batch = from->request->restore;
+    for (size_t i = 0; i < batch->n_records; i++)
+        if (!restore_record(from, batch->records[i]))
+            return false;
     return true;
 }

@@ -9,6 +9,8 @@
 #include "common/text.h"
 
 void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *reply) {
+    if (peer == 0)
+        return;
     reply->id = request_id;
     update_message *message = must_allocate(1, sizeof *message);
     message->peer = peer;
@@ -17,18 +19,33 @@ void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *re
     list_append(&self->messages, message);
 }
 
-void update_send_done(update *self, peer_id peer, uint64_t request_id) {
+void update_send_held(update *self, peer_id peer, uint64_t request_id, bool is_held) {
     Hpd__Done done = HPD__DONE__INIT;
+    done.is_held = is_held;
     update_send(self, peer, request_id, WIRE_REPLY(DONE, done, &done));
 }
 
-void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
+void update_send_done(update *self, peer_id peer, uint64_t request_id) {
+    update_send_held(self, peer, request_id, false);
+}
+
+static void refuse(update *self, peer_id peer, uint64_t request_id, const char *reason,
+                   bool is_dismissal) {
     failure printable; /* a reason may quote the request, which may not even be UTF-8 */
     failure_format(&printable, "%s", reason);
     text_make_printable(printable.text, strlen(printable.text), "");
     Hpd__Refusal refusal = HPD__REFUSAL__INIT;
     refusal.reason = printable.text;
+    refusal.is_dismissal = is_dismissal;
     update_send(self, peer, request_id, WIRE_REPLY(REFUSAL, refusal, &refusal));
+}
+
+void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
+    refuse(self, peer, request_id, reason, true);
+}
+
+void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
+    refuse(self, peer, request_id, reason, false);
 }
 
 void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record) {

@@ -30,7 +30,7 @@ uint32_t waits_list_awaited(const job *owner, const worker *waiter, const Hpd__W
         members.count = 0;
     for (uint32_t i = 0; i < members.count; i++) {
         const worker *member = &owner->workers[members.ranks[i]];
-        if (member != waiter && !(wait ? has_made(member, wait) : member->voting))
+        if (member != waiter && !(wait ? has_made(member, wait) : member->vote != NULL))
             awaited[count++] = members.ranks[i];
     }
     *are_absent = count > 0;
@@ -66,16 +66,20 @@ static void add_wait(list *rows, const job *owner, const worker *waiter, const H
 }
 
 static void add_rows(const core *self, list *rows, const job *owner, const worker *waiter) {
-    if (owner->info.state == HPD__JOB__STATE__FORMING) {
-        Hpd__Waiting *row =
-            add_row(rows, owner, waiter, phrase_format("joining"), self->now - waiter->joined_at);
+    bool is_forming = owner->info.state == HPD__JOB__STATE__FORMING;
+    if (is_forming || (*owner->info.shortage && waiter->is_ready)) {
+        Hpd__Waiting *row = add_row(
+            rows, owner, waiter, phrase_format(is_forming ? "joining" : "waiting for workers"),
+            self->now - (is_forming ? waiter->joined_at : owner->short_since));
         for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
             if (owner->workers[rank].info.state != HPD__WORKER__STATE__JOINED)
                 row->awaited[row->n_awaited++] = rank;
     }
     if (waiter->link_request != 0)
         add_row(rows, owner, waiter, phrase_format("linking"), self->now - owner->links.opened_at);
-    if (waiter->voting)
+    if (waiter->vote && owner->ballot.is_held)
+        add_row(rows, owner, waiter, phrase_format("paused"), self->now - waiter->voted_at);
+    else if (waiter->vote)
         add_wait(rows, owner, waiter, NULL, self->now - waiter->voted_at);
     for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++) {
         const Hpd__Wait *wait = waiter->progress->waits[i];

@@ -9,7 +9,7 @@ add_custom_command(
     VERBATIM)
 add_custom_target(python_protocol ALL DEPENDS hpd_pb2.py)
 
-foreach(worker scripted_worker scripted_collectives random_collectives)
+foreach(worker fragile_worker scripted_worker scripted_collectives random_collectives)
     add_executable(${worker} ${worker}.c)
     target_include_directories(${worker} PRIVATE ${PROJECT_SOURCE_DIR})
     target_link_libraries(${worker} PRIVATE hpclient m)
@@ -29,6 +29,9 @@ endfunction()
 
 hp_add_cluster_test(same_bits collectives)
 hp_add_cluster_test(failures faults)
+hp_add_cluster_test(recovery faults)
+hp_add_cluster_test(operations faults)
+hp_add_cluster_test(chaos faults)
 hp_add_cluster_test(collectives collectives)
 hp_add_cluster_test(diagnosis collectives faults)
 hp_add_cluster_test(routes collectives)

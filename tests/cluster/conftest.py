@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import Cluster
+from network import Network, can_make_namespaces
 
 # Under nohup the programs would inherit an ignored SIGHUP, and rightly keep to that.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -16,3 +17,12 @@ def cluster():
         running = Cluster(Path(folder))
         yield running
         running.close()
+
+
+@pytest.fixture
+def network(cluster):
+    if not can_make_namespaces():
+        pytest.skip("it needs the right to make network namespaces")
+    made = Network(3)
+    yield made
+    made.close()

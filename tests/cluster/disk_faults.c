@@ -1,7 +1,7 @@
-/* Preloaded into a worker, it spoils one change to the disk. It counts the calls on checkpoints
- * from the first whose path has FAULT_FROM in it. At number FAULT_AT it makes the file FAULT_MARK,
- * and then as FAULT says: `kill`s the process, finds the disk `full`, or `hold`s until that file
- * goes. */
+/* Preloaded into a worker, it spoils one change to the disk. It counts the calls on checkpoints,
+ * or on paths with FAULT_ON in them, from the first whose path has FAULT_FROM in it. At number
+ * FAULT_AT it makes the file FAULT_MARK, and then as FAULT says: `kill`s or `stop`s the process,
+ * finds the disk `full`, or `hold`s until that file goes. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -25,12 +25,15 @@ static const char *setting(const char *name) {
 
 static bool fails(const char *path) {
     static atomic_long calls;
-    if (!strstr(path, "/step-") || (calls == 0 && !strstr(path, setting("FAULT_FROM"))) ||
+    const char *subject = *setting("FAULT_ON") ? setting("FAULT_ON") : "/step-";
+    if (!strstr(path, subject) || (calls == 0 && !strstr(path, setting("FAULT_FROM"))) ||
         ++calls != strtol(setting("FAULT_AT"), NULL, 10))
         return false;
     close(creat(setting("FAULT_MARK"), S_IRUSR));
     if (strcmp(setting("FAULT"), "kill") == 0)
         kill(getpid(), SIGKILL);
+    if (strcmp(setting("FAULT"), "stop") == 0)
+        kill(getpid(), SIGSTOP);
     while (strcmp(setting("FAULT"), "hold") == 0 && access(setting("FAULT_MARK"), F_OK) == 0)
         usleep(1000);
     errno = ENOSPC;

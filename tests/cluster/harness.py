@@ -169,8 +169,17 @@ class Cluster:
             for row in run.out.splitlines()[1:]
         ]
 
+    def signal_worker(self, job, rank, number):
+        [pid] = [each["pid"] for each in self.query("workers", job) if each["rank"] == rank]
+        os.kill(pid, number)
+
     def await_step(self):
         wait_until(lambda: read_metrics(self.metrics))
+
+    def await_more_steps(self, count=3):
+        """Returns the last one's line."""
+        before = len(read_metrics(self.metrics))
+        return wait_until(lambda: read_metrics(self.metrics)[before + count - 1 :])[-1]
 
     def close(self):
         """Stops what is left, last started first. A sanitizer's report fails the test."""

@@ -36,6 +36,19 @@ class Network:
     def on(self, host: int, *argv: str) -> list[str]:
         return ["ip", "netns", "exec", self.names[host], *argv]
 
+    def unplug(self, host: int) -> None:
+        """Its packets vanish, and nothing tells it so."""
+        self.ip(None, f"link set port{host} nomaster")
+
+    def plug(self, host: int) -> None:
+        self.ip(None, f"link set port{host} master switch")
+
+    def isolate(self, hosts: list[int], is_on: bool) -> None:
+        """They reach the other hosts, but not each other."""
+        for host in hosts:
+            state = "on" if is_on else "off"
+            self.ip(None, f"link set port{host} type bridge_slave isolated {state}")
+
     def bytes_sent(self, host: int) -> int:
         command = self.on(host, "cat", "/sys/class/net/eth0/statistics/tx_bytes")
         return int(subprocess.run(command, check=True, capture_output=True).stdout)

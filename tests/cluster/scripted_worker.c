@@ -2,7 +2,9 @@
  * Each rank prints the step's loss and norm, and the weights after it. */
 #include <hp/hp.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -41,6 +43,22 @@ static hp_tensor recomputed_loss(hp_ctx *c, double x) {
     return y;
 }
 
+/* Each process adds a number of its own. With 100 it freezes first, and with 2 it waits for a file.
+ */
+static hp_tensor gift_loss(hp_ctx *c) {
+    const char *gift = getenv("GIFT");
+    const char *gate = getenv("GATE");
+    if (!gift || !gate)
+        return NULL;
+    if (strcmp(gift, "100") == 0)
+        raise(SIGSTOP);
+    if (strcmp(gift, "2") == 0)
+        fprintf(stderr, "at the gate\n");
+    while (strcmp(gift, "2") == 0 && access(gate, F_OK) != 0)
+        usleep(1000);
+    return times(c, "a", strtod(gift, NULL));
+}
+
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
     (void)payload;
@@ -48,6 +66,8 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
     if (plays("uneven"))
         return uneven_loss(c, index, targets);
     *targets = 1;
+    if (plays("gift"))
+        return gift_loss(c);
     if (plays("recompute"))
         return recomputed_loss(c, (double)index + 1);
     if (plays("reseed")) {
@@ -59,6 +79,8 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
         return times(c, "a", 2);
     if (plays("error"))
         hp_add(c, hp_arange(c, 0, 2), hp_arange(c, 0, 3));
+    if (plays("fatal"))
+        raise(SIGKILL);
     if (plays("stuck"))
         pause();
     if (plays("slow"))
@@ -85,8 +107,12 @@ static void train(hp_ctx *c, hp_trainer *trainer) {
     bool is_odd = hp_job_rank(c) == 1;
     hp_step_report report = {sizeof report};
     hp_trainer_step(c, trainer, &report);
+    for (int more = 0; plays("overflow") && more < 3; more++)
+        hp_trainer_step(c, trainer, NULL);
     if (plays("longer") && is_odd)
         hp_trainer_step(c, trainer, NULL);
+    if (plays("vanish"))
+        _exit(0);
     if (plays("drift") && is_odd)
         hp_tensor_write(c, hp_parameter(c, model, "c"), &(float){5}, HP_FLOAT32, 1);
     if (hp_trainer_finish(c, trainer, NULL) != HP_OK)
@@ -123,8 +149,6 @@ int main(int argc, char **argv) {
         hp_trainer_create(c, optimizer, summed_loss, NULL, NULL, &trainer);
         hp_trainer_step(c, trainer, NULL);
     }
-    if (plays("vanish"))
-        _exit(0);
     bool failed = hp_check(c) != HP_OK;
     if (failed)
         fprintf(stderr, "%s\n", hp_error(c));

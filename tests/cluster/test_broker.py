@@ -106,7 +106,11 @@ def test_a_relayed_call_is_held_to_its_window_and_size(cluster, pair):
 
 def test_a_jobs_calls_take_turns_when_they_do_not_fit_its_memory_together(pair):
     for member in pair:
-        member.control.send(id=2, seat=member.seat, group=pb.Group(name="g", ranks=[0, 1]))
+        member.control.send(
+            id=2,
+            seat=member.seat,
+            group=pb.Group(name="g", ranks=[0, 1], generation=member.generation),
+        )
         lane = member.control.receive()[0].group.id << 32
     grant = open_reduction(pair, 2**15)
     for member in pair:

@@ -52,14 +52,16 @@ def test_jobs_meshes_and_layouts_survive_a_kill(cluster):
     questions = [("layouts", "live"), ("mesh", "live"), ("layouts", "old"), ("workers", "old")]
     before = [cluster.query(*question) for question in questions]
     daemon.signal(signal.SIGKILL)
-    run.expect(1)
+    daemon.wait()
     cluster.start_daemon(*flags)
+    cluster.await_more_steps()
     assert [cluster.query(*question) for question in questions] == before
     assert cluster.query("status")[0]["epoch"] == 2
     assert [(job["name"], job["state"]) for job in cluster.query("jobs")] == [
         ("old", "finished"),
-        ("live", "failed"),
+        ("live", "running"),
     ]
+    assert run.popen.poll() is None
 
 
 def write_sql(path, script):

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import ENDLESS, SCRIPTED, TEXT
+from harness import ENDLESS, SCRIPTED, SLOWED, TEXT
 
 
 def start_pair(cluster, *argv, **variables):
@@ -11,7 +11,8 @@ def start_pair(cluster, *argv, **variables):
 
 
 def start_training(cluster):
-    workers = start_pair(cluster, *cluster.hptrain(*ENDLESS))
+    """The job needs both, and waits a short while for one that is lost."""
+    workers = start_pair(cluster, *cluster.hptrain(*ENDLESS), HP_TIMEOUT=15 if SLOWED else 4)
     cluster.await_step()
     return workers
 
@@ -25,6 +26,8 @@ def test_a_killed_worker_is_noticed_without_waiting_for_its_lease(cluster, victi
         1,
         f"job job failed: rank {victim} (pid {workers[victim].pid} on ",
         "died or lost its connection",
+        "the job waits for up to",
+        "with 1 of the 2 workers that it needs (--min-workers)",
     )
     assert cluster.query("jobs")[0]["state"] == "failed"
 
@@ -44,19 +47,13 @@ def test_a_long_computation_is_not_taken_for_a_death(cluster):
         worker.expect(0)
 
 
-@pytest.mark.parametrize(
-    ("how", "lease", "message"),
-    [
-        (signal.SIGKILL, 3600, "closed the connection"),
-        (signal.SIGSTOP, 2, "has been silent for 2 s"),
-    ],
-)
-def test_workers_end_when_the_daemon_does(cluster, how, lease, message):
-    daemon = cluster.start_daemon("--lease", lease)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_workers_end_when_the_daemon_does_not_come_back(cluster, how):
+    daemon = cluster.start_daemon("--lease", 2)
     workers = start_training(cluster)
     daemon.signal(how)
     for worker in workers:
-        worker.expect(1, f"hpd at {cluster.address} {message}")
+        worker.expect(1, f"hpd at {cluster.address} has stopped, died or been cut off")
 
 
 def test_a_missing_daemon_is_named_by_workers_the_launcher_and_queries(cluster):
@@ -77,7 +74,7 @@ def test_a_missing_daemon_is_named_by_workers_the_launcher_and_queries(cluster):
         ("frozen", ["workers disagree on the parameters that train"]),
         ("weights", ["workers disagree on the starting weights"]),
         ("error", ["rank 1: add: shapes do not broadcast, [2] and [3]"]),
-        ("overflow", ["the loss of step 1 is not finite"]),
+        ("overflow", ["in step 4 the loss is not finite"]),
         ("longer", ['rank 1 is in all-reduce 1 "a"', "but rank 0 waits in a vote"]),
         ("drift", ["replicas differ in the check of the weights after step 1"]),
     ],

@@ -145,14 +145,17 @@ def test_nothing_outlives_a_launcher_that_is_signalled_while_it_starts(cluster, 
         wait_until(lambda: not descendants())
 
 
-def test_the_death_of_the_private_daemon_is_reported(cluster):
+def test_a_private_daemon_that_dies_is_started_again(cluster):
     run = cluster.launch(2, *cluster.hptrain(*ENDLESS))
     cluster.await_step()
     os.kill(
         json.loads(cluster.start("hpctl", "status", "--json").expect(0).out)[0]["pid"],
         signal.SIGKILL,
     )
-    run.expect(1, "the private hpd (pid", "was killed by SIGKILL")
+    wait_until(lambda: re.search(r"private hpd \(pid \d+\) was killed by SIGKILL; start", run.err))
+    cluster.await_more_steps()
+    run.signal(signal.SIGTERM)
+    run.wait()
     expect_nothing_left(cluster)
 
 
@@ -193,7 +196,7 @@ def test_wrong_usage_by_the_workers_is_wrong_usage(cluster):
 def test_a_stopped_worker_is_ended_when_its_job_fails(cluster):
     cluster.start_daemon("--lease", 2)
     run = cluster.launch(
-        1, *cluster.hptrain(*ENDLESS), flags=["--job", "j"], HP_DAEMON=cluster.address
+        1, *cluster.hptrain(*ENDLESS), flags=["--job", "j"], HP_DAEMON=cluster.address, HP_TIMEOUT=3
     )
     cluster.await_step()
     os.kill(cluster.query("workers", "j")[0]["pid"], signal.SIGSTOP)

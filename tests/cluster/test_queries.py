@@ -18,7 +18,7 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
     assert re.fullmatch(
         r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+\n", ask("jobs")
     )
-    assert re.search(r"\n1 +joined +box +\d+ ", ask("workers", "naïve"))
+    assert re.search(r"\n1 +joined +crew +box +\d+ ", ask("workers", "naïve"))
     assert re.fullmatch(
         r"main: dp=2\n +dp=0 +dp=1\n +rank 0 on box +rank 1 on box\n", ask("mesh", "naïve")
     )

@@ -7,19 +7,9 @@ from pathlib import Path
 
 import pytest
 from harness import COLLECTIVES, RANDOM, SANITIZED, read_metrics, wait_until
-from network import Network, can_make_namespaces
 
 CALLS = 30 if SANITIZED else 150
 NO_SHARED_MEMORY = ["prlimit", "--fsize=1000000"]
-
-
-@pytest.fixture
-def network(cluster):
-    if not can_make_namespaces():
-        pytest.skip("it needs the right to make network namespaces")
-    made = Network(3)
-    yield made
-    made.close()
 
 
 def start_daemon_on(cluster, network, *flags):

@@ -78,6 +78,7 @@ static Hpd__Vote yes(uint64_t steps_done) {
     Hpd__Vote vote = HPD__VOTE__INIT;
     vote.generation = &generation;
     vote.steps_done = steps_done;
+    vote.number = steps_done + 1;
     return vote;
 }
 
@@ -162,14 +163,13 @@ TEST(a_repeated_vote_counts_once_and_gets_its_verdict_again) {
     ck_assert_str_eq(cast(1, 21, yes(1)), "1<verdict(2) 2<verdict(2)");
 }
 
-TEST(one_vote_against_fails_the_step_for_all) {
+TEST(one_workers_fault_fails_the_step_for_all) {
     form_job(2);
     cast(1, 20, yes(0));
-    Hpd__Vote no = yes(0);
-    no.error = "rank 1: broken";
-    ck_assert_str_eq(
-        cast(2, 20, no),
-        "store 1<refusal(job j failed: rank 1: broken) 2<refusal(job j failed: rank 1: broken)");
+    Hpd__Heartbeat no = {PROTOBUF_C_MESSAGE_INIT(&hpd__heartbeat__descriptor), "rank 1: broken"};
+    ck_assert_str_eq(send_as(2, 0, WIRE_REQUEST(HEARTBEAT, heartbeat, &no)),
+                     "store 1<refusal(job j failed: rank 1: broken) 2<refusal(job j failed: rank "
+                     "1: broken) 2<done");
 }
 
 TEST(replicas_with_different_checksums_do_not_commit) {
@@ -187,7 +187,7 @@ TEST(a_vote_from_another_generation_or_a_stranger_is_fenced) {
     Hpd__Vote vote = yes(0);
     vote.generation = &(Hpd__GenerationId){PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor),
                                            EPOCH - 1, 1};
-    ck_assert_str_eq(cast(1, 20, vote), "1<refusal(rank 0 is stale: job j is in generation 7.1)");
+    ck_assert_str_eq(cast(1, 20, vote), "");
     EXPECT_IN(cast(3, 20, yes(0)), "3<refusal(hpd does not know this worker");
     ck_assert_str_eq(cast(2, 20, yes(0)), "");
 }
@@ -270,9 +270,15 @@ TEST(an_impossible_layout_is_refused_and_harms_nothing) {
 
 TEST(a_worker_that_starts_after_its_job_has_failed_is_told_why) {
     ck_assert_str_eq(reserve(2, 2), "store 9<reserved");
-    Hpd__Exited exited = {PROTOBUF_C_MESSAGE_INIT(&hpd__exited__descriptor), 1, 1,
-                          "exited with status 3"};
-    send_as(LAUNCHER, ++last_id, WIRE_REQUEST(EXITED, exited, &exited));
+    Hpd__Launched ended = {PROTOBUF_C_MESSAGE_INIT(&hpd__launched__descriptor), 1, 1,
+                           "exited with status 3"};
+    Hpd__Attend attend = {PROTOBUF_C_MESSAGE_INIT(&hpd__attend__descriptor),
+                          1,
+                          "j",
+                          1,
+                          (Hpd__Launched *[]){&ended},
+                          ""};
+    send_as(LAUNCHER, ++last_id, WIRE_REQUEST(ATTEND, attend, &attend));
     ck_assert_str_eq(join_as(1, 0, 2, "h"),
                      "1<refusal(job j failed: rank 1 never joined: it exited with status 3)");
 }

@@ -18,18 +18,29 @@ static void hear_done(uint64_t id) {
     hear(id, WIRE_REPLY(DONE, done, &(Hpd__Done)HPD__DONE__INIT));
 }
 
+static Hpd__Request fact_request;
+static Hpd__Fact fact = HPD__FACT__INIT;
+
 static void ask(void) {
-    free(session_ask(&worker, WIRE_REQUEST(VOTE, vote, &(Hpd__Vote)HPD__VOTE__INIT), now).data);
+    fact_request = *WIRE_REQUEST(FACT, fact, &fact);
+    session_ask(&worker, &fact_request, now);
+    free(session_next_message(&worker, now).data);
 }
 
 static void get_seated(void) {
     session_init(&worker, "ipc://d", TIMEOUT, now);
-    ask();
+    Hpd__Join join = {PROTOBUF_C_MESSAGE_INIT(&hpd__join__descriptor), "j", .world_size = 1};
+    Hpd__Request *request = WIRE_REQUEST(JOIN, join, &join);
+    session_ask(&worker, request, now);
     Hpd__Seat seat = {PROTOBUF_C_MESSAGE_INIT(&hpd__seat__descriptor), 1, 0, 5};
     hear(1, WIRE_REPLY(
                 JOINED, joined,
                 (&(Hpd__Joined){PROTOBUF_C_MESSAGE_INIT(&hpd__joined__descriptor), &seat, LEASE})));
-    hear(0, WIRE_REPLY(GENERATION, generation, &(Hpd__Generation)HPD__GENERATION__INIT));
+    Hpd__Worker self = HPD__WORKER__INIT;
+    Hpd__GenerationId id = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor), 1, 1};
+    Hpd__Generation first = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation__descriptor), &id, 1,
+                             (Hpd__Worker *[]){&self}, .timeout = TIMEOUT};
+    hear(0, WIRE_REPLY(GENERATION, generation, &first));
 }
 
 /* Returns the number of heartbeats, each of which hpd answers if it is `alive`. */
@@ -37,7 +48,8 @@ static int let_time_pass(double seconds, bool alive) {
     int heartbeats = 0;
     for (double end = now + seconds; now < end;) {
         now += session_tick_interval(&worker);
-        packed heartbeat = session_tick(&worker, now);
+        session_tick(&worker, now);
+        packed heartbeat = session_next_message(&worker, now);
         heartbeats += heartbeat.data != NULL;
         if (heartbeat.data && alive)
             hear_done(0);
@@ -61,11 +73,17 @@ TEST(a_computing_worker_sends_ten_heartbeats_a_lease_for_as_long_as_it_takes) {
     ck_assert(!worker.failed);
 }
 
-TEST(a_daemon_that_falls_silent_ends_with_the_lease) {
+TEST(a_daemon_that_falls_silent_is_called_anew_after_the_lease_and_given_up_at_the_timeout) {
     get_seated();
     let_time_pass(LEASE + 0.25, false);
+    ck_assert(worker.wants_new_connection);
+    let_time_pass(TIMEOUT - LEASE - 1, false);
+    ck_assert(!worker.failed);
+    let_time_pass(1.5, false);
     ck_assert(worker.unreachable);
-    ck_assert_str_eq(worker.why.text, "hpd at ipc://d has been silent for 10 s");
+    ck_assert_str_eq(worker.why.text,
+                     "hpd at ipc://d has stopped, died or been cut off, and has not "
+                     "come back in 30 s (HP_TIMEOUT)");
 }
 
 TEST(a_worker_that_was_stopped_does_not_blame_the_daemon) {
@@ -86,9 +104,9 @@ TEST(a_late_copy_of_an_old_answer_answers_nothing) {
     get_seated();
     ask();
     hear_done(1);
-    ck_assert(worker.awaiting);
+    ck_assert(worker.request);
     hear_done(2);
-    ck_assert(!worker.awaiting);
+    ck_assert(!worker.request);
 }
 
 TEST(the_first_cause_of_failure_stands) {
@@ -96,6 +114,6 @@ TEST(the_first_cause_of_failure_stands) {
     hear(0, WIRE_REPLY(REFUSAL, refusal,
                        (&(Hpd__Refusal){PROTOBUF_C_MESSAGE_INIT(&hpd__refusal__descriptor),
                                         "rank 1 died"})));
-    session_lose_daemon(&worker, "closed the connection");
+    session_abandon(&worker, "closed the connection");
     ck_assert_str_eq(worker.why.text, "rank 1 died");
 }

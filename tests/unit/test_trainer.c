@@ -64,6 +64,7 @@ TEST(a_failed_step_changes_nothing_and_is_redone_with_the_same_draws) {
 
 TEST(k_micro_batches_hold_log_k_gradient_buffers) {
     hp_job_join(c, NULL);
+    make_trainer(noisy_loss, 2); /* the first also makes what all share */
     int64_t start = bytes_in_use();
     make_trainer(noisy_loss, 2);
     int64_t with_two = bytes_in_use() - start;

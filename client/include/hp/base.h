@@ -19,7 +19,10 @@ typedef enum hp_status {
     HP_ERROR_FILE = 4,    /* a file that cannot be read, understood or written */
     HP_ERROR_JOB = 5,     /* hpd or another worker failed, refused or could not be reached */
     HP_ERROR_NUMERIC = 6, /* a result that is not finite */
-    HP_ERROR_USER = 7     /* for callbacks to report their own failures */
+    HP_ERROR_USER = 7,    /* for callbacks to report their own failures */
+    /* Nothing has failed, but the job has no more work for this worker: it was drained, or the job
+     * was stopped or has finished without it. It sticks as an error does. */
+    HP_DISMISSED = 8
 } hp_status;
 
 typedef struct hp_ctx hp_ctx;

@@ -15,10 +15,15 @@ typedef struct hp_job_options {
     /* For the direct route's links: */
     const char *interface; /* HP_INTERFACE: a name or address; by default that toward hpd */
     const char *ports;     /* HP_PORTS: as in "7100-7199"; by default any */
+
+    int64_t min_workers; /* HP_MIN_WORKERS: with fewer the job waits; by default the world size */
 } hp_job_options;
 
 /* Joins a job and waits for its other workers. Without a daemon's address the program is a job of
- * one. A context joins once. */
+ * one. A context joins once.
+ *
+ * A worker that finds its job running is a newcomer. It sets up as the others did, but can make no
+ * collective call until its first hp_trainer_step, which brings it the job's state. */
 HP_API hp_status hp_job_join(hp_ctx *c, const hp_job_options *options);
 
 /* Waits for the worker's collectives, and leaves the job while the others may go on working; they
@@ -26,14 +31,21 @@ HP_API hp_status hp_job_join(hp_ctx *c, const hp_job_options *options);
  * it. */
 HP_API void hp_job_leave(hp_ctx *c);
 
-/* Before joining these are 0 and 1. */
+/* A worker keeps its rank for life. 0 before joining. */
 HP_API int64_t hp_job_rank(const hp_ctx *c);
+
+/* The workers that train now. That is the world size in a newcomer, and until the first step; after
+ * that the ranks may have gaps, and hp_group_member numbers them. 1 before joining. */
 HP_API int64_t hp_job_size(const hp_ctx *c);
+
+/* True for a worker that has found its job running, until its trainer has got the job's state. */
+HP_API bool hp_job_is_newcomer(const hp_ctx *c);
 
 /* The host that this worker counts as; "" before joining. */
 HP_API const char *hp_job_host(const hp_ctx *c);
 
-/* Whether this worker should do what only one does, such as printing progress. */
+/* Whether this worker should do what only one does, such as printing progress. It is the one with
+ * the lowest rank, so ask again after every step. */
 HP_API bool hp_job_leads(const hp_ctx *c);
 
 /* States something that must be the same on every worker, such as a setting or a hash of the data.

@@ -9,10 +9,13 @@ enum { HP_MAX_AXES = 8 };
 typedef struct hp_mesh hp_mesh;
 
 /* The job's mesh of that name, by default "main". `axes` are as in "dp=2,tp=4", outermost first,
- * and have as many places as the job has workers; NULL takes those that `hpctl declare` or another
+ * and have as many places as the job's world size; NULL takes those that `hpctl declare` or another
  * worker gave. An axis's name is letters, digits and underscores, and not None. hpd places the
  * workers so that the innermost axis stays inside a host where it can. Workers that describe one
- * mesh differently fail the job. It waits for no other worker. */
+ * mesh differently fail the job. It waits for no other worker.
+ *
+ * The mesh of the job's trainer shrinks and grows with the job, along `dp` and `shard`. Its sizes,
+ * coordinates and groups may be others after any step. */
 HP_API hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes);
 
 /* A mesh without workers, as the one of this rank would see it, with the ranks in row-major order.

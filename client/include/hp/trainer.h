@@ -1,5 +1,9 @@
 /* Training whose result does not depend on the number of data-parallel workers or of threads. A
- * model is data-parallel over the whole job, unless it has a plan from hp/parallel.h. */
+ * model is data-parallel over the whole job, unless it has a plan from hp/parallel.h.
+ *
+ * From hp_trainer_create to hp_trainer_finish, a job with one trainer outlives the loss of workers
+ * and takes new ones. Its steps, evaluations and saves then recover inside the call, which only
+ * takes longer. docs/recovery.md has what a program must keep to. */
 #pragma once
 
 #include "hp/checkpoint.h"
@@ -12,6 +16,10 @@ typedef struct hp_trainer hp_trainer;
 typedef hp_tensor (*hp_summed_loss)(hp_ctx *c, void *payload, int64_t step, int64_t index,
                                     int64_t *targets);
 
+/* Turns the weights that hp_module_init_parameters has just made into those with which the run
+ * began, as by loading them. Every worker calls it, with the loss function's payload. */
+typedef void (*hp_restorer)(hp_ctx *c, void *payload, hp_module *model);
+
 typedef struct hp_trainer_options {
     uint64_t size;
     int64_t micro_batches; /* in one step of the whole job; by default 1 */
@@ -22,6 +30,12 @@ typedef struct hp_trainer_options {
     hp_checkpoints *checkpoints;
     int64_t checkpoint_every;
     const hp_save_options *saving;
+    /* For when a shard is lost that no checkpoint has: before the first, or of frozen parameters.
+     */
+    hp_restorer restore;
+    /* Steps between comparisons of the replicas, which also come before each save. By default 100;
+     * below 0, only at the end. */
+    int64_t audit_every;
 } hp_trainer_options;
 
 /* The caller sets `size`. */
@@ -35,7 +49,11 @@ typedef struct hp_step_report {
     int64_t workers;
     double seconds;
     double wait_seconds; /* of those, spent waiting for other workers and for hpd */
-    int64_t should_stop; /* not 0, on every worker: one has called hp_trainer_request_stop */
+    /* Not 0, on every worker: one has called hp_trainer_request_stop, or an operator has stopped
+     * the job, after which another step gives HP_DISMISSED. */
+    int64_t should_stop;
+    int64_t is_skipped;  /* not 0: the loss or the gradient was not finite, and no weight changed */
+    double vote_seconds; /* of the wait, from this worker's vote to the verdict */
 } hp_step_report;
 
 /* The caller sets `size`. */
@@ -59,7 +77,10 @@ HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
 
 /* Takes one step on every worker, or fails on every worker and changes no weight. The gradient is
  * that of the mean loss over all targets. A metrics line that cannot be written fails the next
- * call. `report` may be NULL. */
+ * call. A fourth skipped step in a row is HP_ERROR_NUMERIC. `report` may be NULL.
+ *
+ * A worker that has just joined gets the report of the job's last step; if that was restored from a
+ * checkpoint, the report has only its number, and no targets. */
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
 /* Tells every worker, in the report of the step under way or else of the next. A signal handler or
@@ -83,6 +104,7 @@ typedef struct hp_evaluation {
 
 /* Deals `micro_batches` as a step would, and runs them forward only, with a `step` of 0. It updates
  * no buffer, and leaves the model's training mode to the caller. Every worker calls it, and all get
- * the same result; an error on one fails the job. */
+ * the same result; an error on one fails the job. A worker that has just joined gets no targets and
+ * a loss of NaN for one that the job made before its last step. */
 HP_API hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
                              int64_t micro_batches, hp_evaluation *result);

@@ -94,6 +94,13 @@ void child_signal(const child *self, int signal_number) {
         kill(-self->pid, signal_number);
 }
 
+bool child_is_stopped(const child *self) {
+    siginfo_t stopped = {0};
+    return self->is_running &&
+           waitid(P_PID, (id_t)self->pid, &stopped, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           stopped.si_pid != 0;
+}
+
 bool child_reap(child *self, const janitor *keeper) {
     /* Until it is reaped, its number cannot pass to a stranger's group. */
     siginfo_t ended = {0};

@@ -25,6 +25,9 @@ bool child_start(child *self, const child_config *config, failure *why);
 
 void child_signal(const child *self, int signal_number);
 
+/* As by SIGSTOP. */
+bool child_is_stopped(const child *self);
+
 /* True if the child has just ended. Then the rest of its group is killed and its output passed on.
  */
 bool child_reap(child *self, const janitor *keeper);

@@ -48,25 +48,24 @@ static bool await_message(connection *self, frames *message, double deadline, in
 }
 
 /* Closes the message. */
-static Hpd__Reply *read_reply(connection *self, frames *message, failure *why) {
+static Hpd__Reply *read_reply(frames *message, failure *why) {
     Hpd__Reply *reply = wire_read_reply(message, why);
     wire_close_frames(message);
-    if (reply && reply->id == 0 && reply->body_case == HPD__REPLY__BODY_REFUSAL)
-        failure_format(&self->news, "%s", reply->refusal->reason);
-
     return reply;
 }
 
-void connection_listen(connection *self) {
-    for (frames message; wire_receive(self->socket, &message);)
-        wire_free(read_reply(self, &message, &(failure){""}));
+Hpd__Reply *connection_receive(connection *self) {
+    Hpd__Reply *reply = NULL;
+    for (frames message; !reply && wire_receive(self->socket, &message);)
+        reply = read_reply(&message, &(failure){""});
+    return reply;
 }
 
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why) {
     double deadline = clock_monotonic() + PATIENCE_SECONDS;
     for (frames message; await_message(self, &message, deadline, interruption, why);) {
-        Hpd__Reply *reply = read_reply(self, &message, why);
+        Hpd__Reply *reply = read_reply(&message, why);
         if (!reply)
             return NULL;
         bool is_answer = reply->id == self->last_id;

@@ -10,7 +10,6 @@ typedef struct connection {
     void *zmq;
     void *socket;
     uint64_t last_id;
-    failure news; /* empty until hpd says that a job of ours has failed */
 } connection;
 
 /* `address` must outlast it. Close it whether or not that succeeds. */
@@ -27,5 +26,5 @@ void connection_send(connection *self, Hpd__Request *request);
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why);
 
-/* Takes what has arrived, for its news. */
-void connection_listen(connection *self);
+/* The next sound reply that has arrived, for wire_free; or NULL. */
+Hpd__Reply *connection_receive(connection *self);

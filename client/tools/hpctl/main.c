@@ -15,6 +15,10 @@ static const command_line TOP = {
     "  mesh JOB                     its meshes, and who is where on them\n"
     "  layouts JOB [NAME]           its registered tensors, or who holds what of one\n"
     "  why JOB                      who waits for whom, and who is the straggler\n"
+    "  events [JOB]                 what has happened, and what each failure cost\n"
+    "  pause JOB, resume JOB        hold a job between two steps, and let it go on\n"
+    "  stop JOB                     end a job after the step under way\n"
+    "  drain JOB RANK               take a worker out without losing a step\n"
     "  checkpoint ACTION DIR        inspect, verify or merge a checkpoint\n\n"
     "Each takes --help.",
     .takes_command = true,
@@ -30,5 +34,7 @@ int main(int argc, char **argv) {
         return declare_command(argc - command, argv + command);
     if (strcmp(argv[command], "checkpoint") == 0)
         return checkpoint_command(argc - command, argv + command);
+    if (order_is_command(argv[command]))
+        return order_command(argc - command, argv + command);
     return query_command(argc - command, argv + command);
 }

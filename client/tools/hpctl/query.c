@@ -30,19 +30,21 @@ static query parse_arguments(int argc, char **argv) {
     if (!self.view)
         flags_reject("unknown command \"%s\"", argv[0]);
     bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS;
+    bool needs_job = takes_job && self.view->kind != HPD__QUERY__KIND__EVENTS;
     bool takes_layout = self.view->kind == HPD__QUERY__KIND__LAYOUTS;
     const flag flags[] = {
         {"daemon", "ENDPOINT", "whom to ask (HP_DAEMON, or your private daemons and the system's)",
          .text = &self.daemon},
         {"json", NULL, "print a JSON array", .on = &self.as_json},
     };
-    phrase usage = phrase_format("%s%s%s [OPTIONS]", argv[0], takes_job ? " JOB" : "",
+    const char *job_operand = needs_job ? " JOB" : " [JOB]";
+    phrase usage = phrase_format("%s%s%s [OPTIONS]", argv[0], takes_job ? job_operand : "",
                                  takes_layout ? " [NAME]" : "");
     int operand = flags_parse(&(command_line){usage.text, self.view->about, flags, COUNT_OF(flags)},
                               argc, argv);
-    if (takes_job && operand == argc)
+    if (needs_job && operand == argc)
         flags_reject("%s needs a job's name", self.view->command);
-    if (takes_job)
+    if (takes_job && operand < argc)
         self.job = argv[operand++];
     if (takes_layout && operand < argc)
         self.layout = argv[operand++];
@@ -119,25 +121,45 @@ static bool print_answers(const query *self) {
     return false;
 }
 
-int query_command(int argc, char **argv) {
-    query self = parse_arguments(argc, argv);
-    if (self.daemon && *self.daemon)
-        list_append(&self.addresses, must_format("%s", self.daemon));
+/* Whether there is something to show. */
+static bool ask_all(query *self) {
+    if (self->daemon && *self->daemon)
+        list_append(&self->addresses, must_format("%s", self->daemon));
     else
-        private_find_daemons(&self.addresses);
-    if (self.addresses.count == 0)
+        private_find_daemons(&self->addresses);
+    if (self->addresses.count == 0)
         log_line(LOG_LEVEL_ERROR, "no hpd is running: you have no private one, and nothing listens "
                                   "on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
-    self.answers = must_allocate(self.addresses.count, sizeof(Hpd__Reply *));
+    self->answers = must_allocate(self->addresses.count, sizeof(Hpd__Reply *));
     size_t answered = 0;
-    for (size_t i = 0; i < self.addresses.count; i++) {
-        self.answers[i] = ask(&self, self.addresses.items[i]);
-        answered += self.answers[i] != NULL;
+    for (size_t i = 0; i < self->addresses.count; i++) {
+        self->answers[i] = ask(self, self->addresses.items[i]);
+        answered += self->answers[i] != NULL;
     }
-    bool shown = answered > 0 && (!self.job || choose_job(&self)) && print_answers(&self);
-    for (size_t i = 0; i < self.addresses.count; i++)
-        wire_free(self.answers[i]);
-    free(self.answers);
-    list_clear(&self.addresses, free);
+    return answered > 0 && (!self->job || choose_job(self));
+}
+
+static void destroy(query *self) {
+    for (size_t i = 0; i < self->addresses.count; i++)
+        wire_free(self->answers[i]);
+    free(self->answers);
+    list_clear(&self->addresses, free);
+}
+
+int query_command(int argc, char **argv) {
+    query self = parse_arguments(argc, argv);
+    bool shown = ask_all(&self) && print_answers(&self);
+    destroy(&self);
     return shown ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+char *query_locate_job(const char *daemon, const char *job) {
+    query self = {view_find("workers"), job, .daemon = daemon};
+    char *address = NULL;
+    bool is_found = ask_all(&self);
+    for (size_t i = 0; is_found && !address && i < self.addresses.count; i++)
+        if (self.answers[i])
+            address = must_format("%s", (const char *)self.addresses.items[i]);
+    destroy(&self);
+    return address;
 }

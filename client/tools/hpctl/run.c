@@ -6,9 +6,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "common/generation.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
@@ -18,6 +20,8 @@
 #include "hpctl/private.h"
 
 static const double DEFAULT_GRACE = 30;
+enum { MOST_RESTARTS = 1000000 };
+_Static_assert((int)MOST_RESTARTS < (int)TICKET_MOST_STARTS, "a ticket counts the starts");
 
 /* Gives the named daemon's address, or NULL. */
 static const char *parse_arguments(int argc, char **argv, launch *self) {
@@ -28,6 +32,10 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
         {"job", "NAME", "the job's name (the program's, and a number)", .text = &self->job},
         {"world-size", "N", "workers on all hosts together (N)", .integer = &self->world_size,
          .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
+        {"min-workers", "N", "the fewest with which the job goes on (the world size)",
+         .integer = &self->min_workers, .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
+        {"max-restarts", "N", "how often in all a lost worker is started again (0)",
+         .integer = &self->restarts_left, .maximum = MOST_RESTARTS},
         {"daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
          .text = &daemon},
         {"route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route},
@@ -48,6 +56,9 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
     if (self->world_size < self->count)
         flags_reject("--world-size %" PRId64 " is less than -n %" PRId64, self->world_size,
                      self->count);
+    if (self->min_workers > self->world_size)
+        flags_reject("--min-workers %" PRId64 " is more than the job's %" PRId64 " workers",
+                     self->min_workers, self->world_size);
     if (self->world_size > self->count && (!has_daemon || !self->job))
         flags_reject("a job on several hosts needs the same --daemon and --job on each");
     if (self->job && !text_is_name(self->job))
@@ -104,15 +115,15 @@ static void extend_path(void) {
     free(extended);
 }
 
-static bool start_daemon(launch *self, char *address, char *folder, failure *why) {
+bool launch_start_daemon(launch *self, failure *why) {
     char own_folder[PATH_MAX];
     char *beside =
         must_format("%s/hpd", has_own_folder(own_folder, sizeof own_folder) ? own_folder : "");
     char *argv[] = {access(beside, X_OK) == 0 ? beside : "hpd",
                     "--listen",
-                    address,
+                    self->address,
                     "--state-dir",
-                    folder,
+                    self->folder,
                     NULL};
     child_config config = {argv, .prefix = "", .janitor = &self->janitor,
                            .console = &self->console};
@@ -136,43 +147,53 @@ static bool reserve_ranks(launch *self, failure *why) {
         return false;
     bool is_whole = answer->reserved->n_ranks == reserve.count;
     self->job_id = answer->reserved->job_id;
-    if (is_whole)
-        memcpy(self->ranks, answer->reserved->ranks, reserve.count * sizeof *self->ranks);
+    for (size_t i = 0; is_whole && i < reserve.count; i++)
+        self->posts[i].rank = answer->reserved->ranks[i];
     wire_free(answer);
     return is_whole || FAIL(why, "hpd reserved the wrong number of ranks");
 }
 
-static bool start_worker(launch *self, int64_t index, failure *why) {
-    phrase prefix = phrase_format("[%u] ", self->ranks[index]);
+bool launch_start_worker(launch *self, post *vacant, failure *why) {
+    phrase prefix = phrase_format("[%u] ", vacant->rank);
+    *vacant = (post){vacant->rank, vacant->ticket + 1, .state = HPD__WORKER__STATE__RESERVED};
     child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor,
                            .console = &self->console};
     list *variables = &config.variables;
     list_append(variables, must_format("HP_DAEMON=%s", self->hpd.address));
     list_append(variables, must_format("HP_JOB=%s", self->job));
     list_append(variables, must_format("HP_JOB_ID=%" PRIu64, self->job_id));
-    list_append(variables, must_format("HP_RANK=%u", self->ranks[index]));
+    list_append(variables, must_format("HP_RANK=%u", vacant->rank));
+    list_append(variables, must_format("HP_TICKET=%" PRIu64, vacant->ticket));
     list_append(variables, must_format("HP_WORLD_SIZE=%" PRId64, self->world_size));
+    if (self->min_workers > 0)
+        list_append(variables, must_format("HP_MIN_WORKERS=%" PRId64, self->min_workers));
     if (self->route)
         list_append(variables, must_format("HP_ROUTE=%s", self->route));
     /* Otherwise OpenBLAS starts a thread for every CPU in every worker, and we use none of them. */
     if (!getenv("OPENBLAS_NUM_THREADS"))
         list_append(variables, must_format("OPENBLAS_NUM_THREADS=1"));
-    bool started = child_start(&self->workers[index], &config, why);
+    bool started = child_start(&vacant->process, &config, why);
+    if (!started)
+        vacant->cause = phrase_format("could not be started");
     list_clear(variables, free);
     return started;
 }
 
-/* `folder` is NULL unless the daemon is to be a private one. */
-static bool start(launch *self, char *address, char *folder, failure *why) {
-    if (!janitor_start(&self->janitor, folder, why))
+static bool start(launch *self, failure *why) {
+    uint64_t random = 0;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        return FAIL(why, "cannot draw a ticket: %s", strerror(errno));
+    if (!janitor_start(&self->janitor, self->folder, why))
         return false;
-    if (folder && !start_daemon(self, address, folder, why))
+    if (self->folder && !launch_start_daemon(self, why))
         return false;
-    if (!connection_open(&self->hpd, address, why) || !reserve_ranks(self, why))
+    if (!connection_open(&self->hpd, self->address, why) || !reserve_ranks(self, why))
         return false;
-    for (int64_t i = 0; i < self->count; i++)
-        if (!start_worker(self, i, why))
+    for (int64_t i = 0; i < self->count; i++) {
+        self->posts[i].ticket = (random << TICKET_COUNT_BITS) & INT64_MAX;
+        if (!launch_start_worker(self, &self->posts[i], why))
             return false;
+    }
     return true;
 }
 
@@ -192,22 +213,19 @@ int run_command(int argc, char **argv) {
     fill_standard_descriptors();
     extend_path();
     failure why;
-    char *folder = NULL;
-    if (!take_signals(&self, &why) || (!named && !(folder = private_make_folder(&why)))) {
+    if (!take_signals(&self, &why) || (!named && !(self.folder = private_make_folder(&why)))) {
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
         return EXIT_FAILURE;
     }
-    char *address = named ? must_format("%s", named) : private_address(folder);
-    self.ranks = must_allocate((size_t)self.count, sizeof *self.ranks);
-    self.workers = must_allocate((size_t)self.count, sizeof *self.workers);
-    bool started = start(&self, address, folder, &why);
+    self.address = named ? must_format("%s", named) : private_address(self.folder);
+    self.posts = must_allocate((size_t)self.count, sizeof *self.posts);
+    bool started = start(&self, &why);
     if (!started)
         console_say(&self.console, "%s", why.text);
     int status = launch_supervise(&self, !started);
     janitor_finish(&self.janitor);
-    free(self.workers);
-    free(self.ranks);
-    free(address);
-    free(folder);
+    free(self.posts);
+    free(self.address);
+    free(self.folder);
     return status;
 }

@@ -12,44 +12,52 @@
 #include "common/program/flags.h"
 #include "common/program/must.h"
 #include "common/wire_socket.h"
-#include "hpctl/launch.h"
+#include "hpctl/roster.h"
 
 /* After a failure, workers get this long to hear of it from hpd and explain themselves. */
 static const double OWN_EXIT_SECONDS = 2;
 /* For the private daemon to stop; and after a signal, for the last output to be taken. */
 static const double CLOSING_SECONDS = 2;
+/* For hpd's word on the last workers. */
+static const double VERDICT_SECONDS = 5;
+/* A private daemon that dies this young, so often in a row, is not started again. */
+static const double INFANCY_SECONDS = 1;
+enum { MOST_EARLY_DEATHS = 3 };
 
 enum { STREAMS = 2 };
 enum { POLL_SIGNALS, POLL_CONSOLE, POLL_HPD, POLL_STREAMS };
 
 typedef struct supervisor {
     launch *launch;
-    int64_t running; /* workers */
-    int64_t failures;
-    int64_t usage_failures;
+    roster workers;
     bool is_spoiled; /* by something other than a worker or the job */
     bool was_signalled;
     bool is_closing;  /* the workers are gone */
     bool is_past_end; /* and the time for closing is up */
     double terminate_at;
     double kill_at;
+    double sweep_at; /* the leftovers of a finished job */
+    double close_at; /* even without hpd's word */
+    double daemon_started_at;
+    int early_deaths;
     zmq_pollitem_t *polled;
 } supervisor;
 
 static void signal_workers(const supervisor *self, int signal_number) {
     for (int64_t i = 0; i < self->launch->count; i++)
-        child_signal(&self->launch->workers[i], signal_number);
+        child_signal(&self->launch->posts[i].process, signal_number);
 }
 
 static void ask_to_stop(supervisor *self, int signal_number) {
     signal_workers(self, signal_number);
     signal_workers(self, SIGCONT); /* a stopped process would not see it */
+    self->launch->restarts_left = 0;
     self->terminate_at = INFINITY;
     self->kill_at = fmin(self->kill_at, clock_monotonic() + self->launch->grace);
 }
 
 static void expect_exits(supervisor *self) {
-    if (isinf(self->kill_at) && self->running > 0)
+    if (isinf(self->kill_at) && roster_count_running(&self->workers) > 0)
         self->terminate_at = fmin(self->terminate_at,
                                   clock_monotonic() + fmin(OWN_EXIT_SECONDS, self->launch->grace));
 }
@@ -68,24 +76,6 @@ static void take_signal(supervisor *self, int signal_number) {
     }
 }
 
-static void note_worker_end(supervisor *self, int64_t index) {
-    launch *run = self->launch;
-    const child *ended = &run->workers[index];
-    phrase cause = child_describe_end(ended);
-    Hpd__Exited exited = HPD__EXITED__INIT;
-    exited.job_id = run->job_id;
-    exited.rank = run->ranks[index];
-    exited.cause = cause.text;
-    connection_send(&run->hpd, WIRE_REQUEST(EXITED, exited, &exited));
-    self->running--;
-    if (ended->status == 0)
-        return;
-    console_say(&run->console, "rank %u (pid %d) %s", run->ranks[index], ended->pid, cause.text);
-    self->failures++;
-    self->usage_failures += WIFEXITED(ended->status) && WEXITSTATUS(ended->status) == EXIT_USAGE;
-    expect_exits(self);
-}
-
 /* The workers can notice its death, and end, before we do. */
 static bool daemon_ended_as_asked(const supervisor *self) {
     int status = self->launch->daemon.status;
@@ -93,46 +83,80 @@ static bool daemon_ended_as_asked(const supervisor *self) {
     return self->is_past_end || (self->is_closing && obeyed);
 }
 
+static void replace_daemon(supervisor *self) {
+    launch *run = self->launch;
+    double now = clock_monotonic();
+    self->early_deaths =
+        now - self->daemon_started_at < INFANCY_SECONDS ? self->early_deaths + 1 : 0;
+    self->daemon_started_at = now;
+    bool restarts =
+        !self->is_closing && !self->is_spoiled && self->early_deaths < MOST_EARLY_DEATHS;
+    console_say(&run->console, "the private hpd (pid %d) %s%s", run->daemon.pid,
+                child_describe_end(&run->daemon).text, restarts ? "; starting it again" : "");
+    failure why = {""};
+    if (restarts && launch_start_daemon(run, &why))
+        return;
+    if (*why.text)
+        console_say(&run->console, "%s", why.text);
+    /* Once hpd has had its say on every worker, it has no more part in the result. */
+    self->is_spoiled = self->is_spoiled || !self->is_closing;
+    expect_exits(self);
+}
+
 static void reap(supervisor *self) {
     launch *run = self->launch;
-    if (child_reap(&run->daemon, &run->janitor) && !daemon_ended_as_asked(self)) {
-        console_say(&run->console, "the private hpd (pid %d) %s", run->daemon.pid,
-                    child_describe_end(&run->daemon).text);
-        self->is_spoiled = true;
-        expect_exits(self);
-    }
-    for (int64_t i = 0; i < run->count; i++)
-        if (child_reap(&run->workers[i], &run->janitor))
-            note_worker_end(self, i);
+    if (child_reap(&run->daemon, &run->janitor) && !daemon_ended_as_asked(self))
+        replace_daemon(self);
+    roster_reap(&self->workers);
 }
 
 /* If every worker seems to have succeeded, hpd has the last word on whether the job did. */
 static void begin_closing(supervisor *self) {
     launch *run = self->launch;
-    if (!self->is_spoiled && !self->was_signalled && self->failures == 0) {
-        wire_free(connection_await(&run->hpd, HPD__REPLY__BODY_DONE, run->signals, &(failure){""}));
-        self->is_spoiled = *run->hpd.news.text;
-        if (self->is_spoiled)
-            console_say(&run->console, "%s", run->hpd.news.text);
+    roster *workers = &self->workers;
+    roster_close(workers);
+    if (!self->was_signalled && *workers->failure.text) {
+        if (workers->failures == 0 && !self->is_spoiled)
+            console_say(&run->console, "%s", workers->failure.text);
+        self->is_spoiled = self->is_spoiled || workers->failures == 0;
     }
     connection_close(&run->hpd);
     child_signal(&run->daemon, SIGTERM);
     self->is_closing = true;
     self->terminate_at = INFINITY;
+    self->sweep_at = INFINITY;
+    self->close_at = INFINITY;
     self->kill_at = clock_monotonic() + CLOSING_SECONDS;
+}
+
+static void follow_job(supervisor *self, double now) {
+    roster *workers = &self->workers;
+    roster_attend(workers);
+    if (workers->is_finished)
+        self->sweep_at = fmin(self->sweep_at, now + OWN_EXIT_SECONDS);
+    if (now >= self->sweep_at) {
+        roster_kill_leftovers(workers);
+        self->sweep_at = INFINITY;
+    }
+    if (*workers->failure.text || workers->failures > 0)
+        expect_exits(self);
+    bool is_empty = roster_count_running(workers) == 0;
+    self->close_at = is_empty ? fmin(self->close_at, now + VERDICT_SECONDS) : INFINITY;
+    if (is_empty && (!roster_awaits_verdict(workers) || self->is_spoiled || self->was_signalled ||
+                     now >= self->close_at))
+        begin_closing(self);
 }
 
 static void meet_deadlines(supervisor *self) {
     launch *run = self->launch;
-    if (self->running == 0 && !self->is_closing)
-        begin_closing(self);
-    bool nobody_reads = run->console.errors[STDOUT_FILENO] == EPIPE;
-    if (nobody_reads || *run->hpd.news.text)
-        expect_exits(self);
     double now = clock_monotonic();
+    if (!self->is_closing)
+        follow_job(self, now);
+    if (run->console.errors[STDOUT_FILENO] == EPIPE) /* nobody reads */
+        expect_exits(self);
     if (now >= self->terminate_at) {
-        console_say(&run->console, "stopping the remaining workers%s%s",
-                    *run->hpd.news.text ? ": " : "", run->hpd.news.text);
+        const char *news = self->workers.failure.text;
+        console_say(&run->console, "stopping the remaining workers%s%s", *news ? ": " : "", news);
         ask_to_stop(self, SIGTERM);
     }
     if (now >= self->kill_at) {
@@ -146,8 +170,9 @@ static void meet_deadlines(supervisor *self) {
 
 /* The workers' streams, and then the daemon's. */
 static relay *stream_at(const supervisor *self, int index) {
-    child *writer = index / STREAMS < self->launch->count ? &self->launch->workers[index / STREAMS]
-                                                          : &self->launch->daemon;
+    launch *run = self->launch;
+    child *writer =
+        index / STREAMS < run->count ? &run->posts[index / STREAMS].process : &run->daemon;
     return writer->is_running ? &writer->output[index % STREAMS] : NULL;
 }
 
@@ -164,16 +189,18 @@ static void wait_for_events(supervisor *self) {
         polled[POLL_STREAMS + i] = (zmq_pollitem_t){
             .fd = stream_at(self, i) ? stream_at(self, i)->source : -1, .events = ZMQ_POLLIN};
 
-    wire_poll(polled, POLL_STREAMS + streams,
-              fmin(self->terminate_at, self->kill_at) - clock_monotonic());
+    double wakes_at = fmin(self->terminate_at, self->kill_at);
+    if (!self->is_closing && run->job_id != 0)
+        wakes_at = fmin(wakes_at, self->workers.attends_at);
+    wire_poll(polled, POLL_STREAMS + streams, wakes_at - clock_monotonic());
 
     if (polled[POLL_CONSOLE].revents != 0)
         console_write(&run->console);
-    if (polled[POLL_HPD].revents != 0)
-        connection_listen(&run->hpd);
     for (int i = 0; i < streams; i++)
         if (polled[POLL_STREAMS + i].revents != 0)
             relay_pump(stream_at(self, i));
+    if (polled[POLL_HPD].revents != 0)
+        roster_listen(&self->workers);
     for (struct signalfd_siginfo got; read(run->signals, &got, sizeof got) == sizeof got;) {
         if (got.ssi_signo == SIGCHLD)
             reap(self);
@@ -185,16 +212,30 @@ static void wait_for_events(supervisor *self) {
 static bool is_finished(const supervisor *self) {
     bool output_is_settled = console_next_target(&self->launch->console) < 0 ||
                              (self->was_signalled && self->is_past_end);
-    return self->running == 0 && !self->launch->daemon.is_running && output_is_settled;
+    return self->is_closing && !self->launch->daemon.is_running && output_is_settled;
+}
+
+/* Losses are no failure if the job has come to its end in spite of them. */
+static int choose_status(const roster *workers) {
+    if (workers->failures > 0)
+        return workers->failures > workers->usage_failures ? EXIT_FAILURE : EXIT_USAGE;
+    bool has_ended_well = workers->is_finished || workers->successes > 0;
+    return workers->losses > 0 && !has_ended_well ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int launch_supervise(launch *run, bool abandon) {
-    supervisor self = {run, .is_spoiled = abandon, .terminate_at = INFINITY,
-                       .kill_at = abandon ? 0 : INFINITY};
+    supervisor self = {run,
+                       {run},
+                       .is_spoiled = abandon,
+                       .terminate_at = INFINITY,
+                       .kill_at = abandon ? 0 : INFINITY,
+                       .sweep_at = INFINITY,
+                       .close_at = INFINITY,
+                       .daemon_started_at = clock_monotonic()};
+    if (abandon)
+        run->restarts_left = 0;
     self.polled =
         must_allocate(POLL_STREAMS + STREAMS * ((size_t)run->count + 1), sizeof *self.polled);
-    for (int64_t i = 0; i < run->count; i++)
-        self.running += run->workers[i].is_running;
     reap(&self);
     for (meet_deadlines(&self); !is_finished(&self); meet_deadlines(&self))
         wait_for_events(&self);
@@ -202,7 +243,5 @@ int launch_supervise(launch *run, bool abandon) {
                        run->console.errors[STDOUT_FILENO] || run->console.errors[STDERR_FILENO];
     console_discard(&run->console);
     free(self.polled);
-    if (self.is_spoiled || lost_output || self.failures > self.usage_failures)
-        return EXIT_FAILURE;
-    return self.failures > 0 ? EXIT_USAGE : EXIT_SUCCESS;
+    return self.is_spoiled || lost_output ? EXIT_FAILURE : choose_status(&self.workers);
 }

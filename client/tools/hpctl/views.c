@@ -10,11 +10,13 @@
 #include "common/dtype.h"
 #include "common/layout.h"
 #include "common/route.h"
+#include "common/wire.h"
 #include "hpctl/drawings.h"
+#include "hpctl/events.h"
 #include "hpctl/why.h"
 
-static phrase state_name(const ProtobufCEnumDescriptor *states, int state) {
-    const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(states, state);
+phrase view_name_of(const ProtobufCEnumDescriptor *kinds, int kind) {
+    const ProtobufCEnumValue *known = protobuf_c_enum_descriptor_get_value(kinds, kind);
     phrase name = phrase_format("%s", known ? known->name : "unknown");
     for (char *letter = name.text; *letter; letter++)
         *letter = (char)tolower(*letter);
@@ -74,12 +76,32 @@ static const char *describe_route(const Hpd__Job *job) {
                                                                   : route_name(job->route);
 }
 
+static phrase describe_state(const Hpd__Job *job) {
+    if (job->state == HPD__JOB__STATE__RUNNING && *job->shortage)
+        return (phrase){"waiting"};
+    if (job->state == HPD__JOB__STATE__RUNNING && job->is_paused)
+        return (phrase){"paused"};
+    if (job->state == HPD__JOB__STATE__FINISHED && job->is_stopped)
+        return (phrase){"stopped"};
+    return view_name_of(&hpd__job__state__descriptor, job->state);
+}
+
+/* Of one that has joined a running job. */
+static const char *describe_role(const Hpd__Report *report, const Hpd__Worker *worker) {
+    if (worker->state != HPD__WORKER__STATE__JOINED || report->n_jobs == 0 ||
+        report->jobs[0]->state != HPD__JOB__STATE__RUNNING)
+        return "";
+    if (worker->is_draining)
+        return "draining";
+    return worker->role == HPD__WORKER__ROLE__CREW ? "crew" : "standby";
+}
+
 static void job_rows(table *out, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_jobs; i++) {
         const Hpd__Job *job = report->jobs[i];
         table_add(out, "%s", job->name);
-        table_add(out, "%s", state_name(&hpd__job__state__descriptor, job->state).text);
+        table_add(out, "%s", describe_state(job).text);
         table_add(out, "%u/%u", job->workers, job->world_size);
         table_add(out, "%s", *describe_route(job) ? describe_route(job) : "-");
         table_add(out, "%s",
@@ -90,7 +112,7 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
                       ? "-"
                       : phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created)
                             .text);
-        table_add(out, "%s", job->failure);
+        table_add(out, "%s", job->state == HPD__JOB__STATE__RUNNING ? job->shortage : job->failure);
     }
 }
 
@@ -100,19 +122,19 @@ static void job_objects(json_t *array, const char *address, const Hpd__Report *r
         const Hpd__GenerationId *generation = job->generation;
         json_array_append_new(
             array,
-            json_pack("{ss sI ss ss si si so so so sf so so so}", "name", job->name, "id",
-                      (json_int_t)job->id, "daemon", address, "state",
-                      state_name(&hpd__job__state__descriptor, job->state).text, "workers",
-                      job->workers, "world_size", job->world_size, "generation",
-                      generation ? json_pack("[II]", (json_int_t)generation->epoch,
-                                             (json_int_t)generation->counter)
-                                 : json_null(),
-                      "steps_done",
-                      has_known_progress(job) ? json_integer((json_int_t)job->steps_done)
-                                              : json_null(),
-                      "loss", number_or_null(job->steps_done > 0, job->loss), "created",
-                      job->created, "ended", number_or_null(job->ended > 0, job->ended), "failure",
-                      text_or_null(job->failure), "route", text_or_null(describe_route(job))));
+            json_pack(
+                "{ss sI ss ss si si so so so sf so so so so}", "name", job->name, "id",
+                (json_int_t)job->id, "daemon", address, "state", describe_state(job).text,
+                "workers", job->workers, "world_size", job->world_size, "generation",
+                generation ? json_pack("[II]", (json_int_t)generation->epoch,
+                                       (json_int_t)generation->counter)
+                           : json_null(),
+                "steps_done",
+                has_known_progress(job) ? json_integer((json_int_t)job->steps_done) : json_null(),
+                "loss", number_or_null(job->steps_done > 0, job->loss), "created", job->created,
+                "ended", number_or_null(job->ended > 0, job->ended), "failure",
+                text_or_null(job->failure), "route", text_or_null(describe_route(job)), "shortage",
+                text_or_null(job->state == HPD__JOB__STATE__RUNNING ? job->shortage : "")));
     }
 }
 
@@ -121,7 +143,8 @@ static void worker_rows(table *out, const char *address, const Hpd__Report *repo
     for (size_t i = 0; i < report->n_workers; i++) {
         const Hpd__Worker *worker = report->workers[i];
         table_add(out, "%u", worker->rank);
-        table_add(out, "%s", state_name(&hpd__worker__state__descriptor, worker->state).text);
+        table_add(out, "%s", view_name_of(&hpd__worker__state__descriptor, worker->state).text);
+        table_add(out, "%s", *describe_role(report, worker) ? describe_role(report, worker) : "-");
         table_add(out, "%s", worker->pid ? worker->host : "-");
         table_add(out, "%s", worker->pid ? phrase_format("%u", worker->pid).text : "-");
         table_add(out, "%s", worker->pid ? worker->kernels : "-");
@@ -138,11 +161,12 @@ static void worker_objects(json_t *array, const char *address, const Hpd__Report
         if (worker->pid == 0)
             continue;
         json_array_append_new(
-            array, json_pack("{si ss si ss ss so so}", "rank", worker->rank, "host", worker->host,
-                             "pid", worker->pid, "state",
-                             state_name(&hpd__worker__state__descriptor, worker->state).text,
+            array, json_pack("{si ss si ss ss so so so}", "rank", worker->rank, "host",
+                             worker->host, "pid", worker->pid, "state",
+                             view_name_of(&hpd__worker__state__descriptor, worker->state).text,
                              "kernels", worker->kernels, "fate", text_or_null(worker->fate),
-                             "endpoint", text_or_null(worker->endpoint)));
+                             "endpoint", text_or_null(worker->endpoint), "role",
+                             text_or_null(describe_role(report, worker))));
     }
 }
 
@@ -175,11 +199,12 @@ static phrase describe_shares(const Hpd__Layout *layout, const Hpd__Mesh *mesh) 
                                          phrase_bytes((double)most).text);
 }
 
-/* By rank. */
+/* By rank, with null for one that the mesh has lost. */
 static json_t *list_shares(const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
     json_t *shares = json_array();
     for (size_t position = 0; mesh && position < mesh->n_ranks; position++)
-        json_array_append_new(shares, json_null());
+        while (json_array_size(shares) <= mesh->ranks[position] % WIRE_MAX_WORLD_SIZE)
+            json_array_append_new(shares, json_null());
     for (size_t position = 0; mesh && position < mesh->n_ranks; position++)
         json_array_set_new(shares, mesh->ranks[position],
                            json_integer(layout_bytes_at(layout, mesh, position)));
@@ -226,9 +251,9 @@ static const view VIEWS[] = {
     {"status", "Shows the daemons, with their live jobs and workers.", HPD__QUERY__KIND__JOBS,
      "DAEMON VERSION PID UP JOBS WORKERS", status_rows, status_objects},
     {"jobs", "Lists live and recent jobs.", HPD__QUERY__KIND__JOBS,
-     "JOB STATE WORKERS ROUTE STEPS LOSS TIME FAILURE", job_rows, job_objects},
+     "JOB STATE WORKERS ROUTE STEPS LOSS TIME TROUBLE", job_rows, job_objects},
     {"workers", "Lists a job's workers.", HPD__QUERY__KIND__WORKERS,
-     "RANK STATE HOST PID KERNELS ENDPOINT FATE", worker_rows, worker_objects},
+     "RANK STATE ROLE HOST PID KERNELS ENDPOINT FATE", worker_rows, worker_objects},
     {"mesh", "Draws a job's meshes, with the rank and host at each place.",
      HPD__QUERY__KIND__MESHES, "", NULL, mesh_objects, draw_meshes},
     {"layouts", "Lists the tensors that a job has registered, or draws who holds what of one.",
@@ -237,6 +262,8 @@ static const view VIEWS[] = {
     {"why", "Shows who waits for whom, and how long each rank has kept the others waiting.",
      HPD__QUERY__KIND__WAITS, "RANK IN WAITS-FOR SINCE DELAY-CAUSED REMARKS", why_rows,
      why_objects},
+    {"events", "Lists what has happened to a job, or to all, and what each failure has cost.",
+     HPD__QUERY__KIND__EVENTS, "TIME JOB STEPS EVENT COST DETAILS", event_rows, event_objects},
 };
 
 const view *view_find(const char *command) {

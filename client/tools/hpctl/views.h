@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "common/text.h"
 #include "hpctl/table.h"
 #include "proto/hpd.pb-c.h"
 
@@ -20,3 +21,6 @@ typedef struct view {
 
 /* NULL if there is no such query. */
 const view *view_find(const char *command);
+
+/* A value of one of the protocol's enums, in lower case. */
+phrase view_name_of(const ProtobufCEnumDescriptor *kinds, int kind);

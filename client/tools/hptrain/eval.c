@@ -34,7 +34,8 @@ hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
         hp_evaluation part = {sizeof part};
         hp_evaluate(c, self->model, summed_loss, &next, min_i64(left, MICRO_BATCHES_AT_ONCE),
                     &part);
-        all.loss += part.loss * (double)part.targets;
+        if (part.targets > 0)
+            all.loss += part.loss * (double)part.targets;
         all.targets += part.targets;
     }
     hp_module_set_training(self->model, true);

@@ -12,6 +12,9 @@ static void join(hp_ctx *c, run *self) {
     settings *s = &self->settings;
     if (hp_job_join(c, NULL) != HP_OK)
         return;
+    if (hp_job_is_newcomer(c) && (s->command != COMMAND_TRAIN || s->is_dry_run))
+        run_fail(c, HP_ERROR_STATE,
+                 "only training can go on without some of a job's workers, or take one late");
     if (s->workers == 0)
         s->workers = hp_job_size(c);
     if (s->workers != hp_job_size(c) && !s->is_dry_run)
@@ -42,9 +45,9 @@ int main(int argc, char **argv) {
     if (hp_check(c) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
     hp_job_leave(c);
-    bool failed = hp_check(c) != HP_OK;
-    if (failed)
-        log_line(LOG_LEVEL_ERROR, "%s", hp_error(c));
+    bool failed = hp_check(c) != HP_OK && hp_check(c) != HP_DISMISSED;
+    if (hp_check(c) != HP_OK)
+        log_line(failed ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s", hp_error(c));
     hp_ctx_destroy(c);
     if (self.is_misused)
         return EXIT_USAGE;

@@ -82,8 +82,8 @@ hp_status out_resume(hp_ctx *c, const run *self) {
     return HP_OK;
 }
 
-hp_status out_save_checkpoint(hp_ctx *c, const run *self) {
-    if (hp_checkpoints_step(self->checkpoints) != hp_trainer_steps_done(self->trainer))
+hp_status out_save_checkpoint(hp_ctx *c, const run *self, bool has_trained) {
+    if (has_trained)
         hp_checkpoints_save(c, self->checkpoints, self->model, self->plan.optimizer,
                             &(hp_save_options){sizeof(hp_save_options), .waits = true});
     if (hp_checkpoints_wait(c, self->checkpoints) == HP_OK && hp_job_leads(c))

@@ -12,8 +12,8 @@ enum { BAR_WIDTH = 16 };
 static const double BAR_SECONDS = 0.2;
 static const double LINE_SECONDS = 5;
 
-progress progress_start(int64_t steps_done, int64_t steps) {
-    return (progress){steps, steps_done, .is_terminal = isatty(STDERR_FILENO)};
+progress progress_start(int64_t steps) {
+    return (progress){steps, .is_terminal = isatty(STDERR_FILENO)};
 }
 
 static void show(progress *self, int64_t step) {
@@ -21,9 +21,9 @@ static void show(progress *self, int64_t step) {
     for (int64_t cell = 0; cell < BAR_WIDTH; cell++)
         bar[cell] = cell < step * BAR_WIDTH / self->steps ? '#' : '-';
     bool is_last = step == self->steps;
-    double seconds = is_last ? self->all_seconds
-                             : self->all_seconds / (double)(step - self->steps_before) *
-                                   (double)(self->steps - step);
+    double seconds =
+        is_last ? self->all_seconds
+                : self->all_seconds / (double)self->all_steps * (double)(self->steps - step);
     phrase line = phrase_format(
         "[%s] %" PRId64 "/%" PRId64 "  loss %.3f  %.0f tokens/s  %s %s", bar, step, self->steps,
         self->loss_total / (double)self->steps_taken, self->targets / self->seconds,
@@ -41,6 +41,7 @@ void progress_update(progress *self, const hp_step_report *report) {
     self->seconds += report->seconds;
     self->all_seconds += report->seconds;
     self->steps_taken++;
+    self->all_steps++;
     double now = clock_monotonic();
     if (report->step > 1 && report->step < self->steps &&
         now - self->shown_at < (self->is_terminal ? BAR_SECONDS : LINE_SECONDS))

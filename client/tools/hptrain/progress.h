@@ -6,7 +6,7 @@
 
 typedef struct progress {
     int64_t steps;
-    int64_t steps_before; /* that an earlier run took */
+    int64_t all_steps; /* that it has been told of */
     bool is_terminal;
     bool line_is_open;
     double shown_at;
@@ -19,7 +19,7 @@ typedef struct progress {
     double all_seconds;
 } progress;
 
-progress progress_start(int64_t steps_done, int64_t steps);
+progress progress_start(int64_t steps);
 void progress_update(progress *self, const hp_step_report *report);
 
 /* Ends the bar's line, so that something else can be printed. */

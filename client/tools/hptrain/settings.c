@@ -147,6 +147,7 @@ settings settings_parse(int argc, char **argv) {
     settings s = {.validation_samples = -1,
                   .eval_every = DEFAULT_INTERVAL,
                   .checkpoint_every = -1,
+                  .audit_every = DEFAULT_INTERVAL,
                   .learning_rate = -1,
                   .zero = -1,
                   .warmup = -1,

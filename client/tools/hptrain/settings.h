@@ -34,6 +34,7 @@ typedef struct settings {
     const char *out;   /* or NULL */
     int64_t out_dtype; /* an hp_dtype */
     int64_t checkpoint_every;
+    int64_t audit_every;
     int64_t kept; /* 0 for the library's default */
 
     const char *mesh; /* or NULL */

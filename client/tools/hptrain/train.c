@@ -60,6 +60,11 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
                        s->micro_batch, targets);
 }
 
+static void restore(hp_ctx *c, void *payload, hp_module *model) {
+    const run *self = payload;
+    hp_model_load(c, model, self->settings.model);
+}
+
 static hp_status make_trainer(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     run_make_plan(c, self, hp_job_mesh(c, NULL, self->axes.text));
@@ -76,7 +81,9 @@ static hp_status make_trainer(hp_ctx *c, run *self) {
                                   s->metrics,
                                   .checkpoints = self->checkpoints,
                                   .checkpoint_every = s->out ? s->checkpoint_every : 0,
-                                  .saving = &self->saving};
+                                  .saving = &self->saving,
+                                  .restore = restore,
+                                  .audit_every = s->audit_every > 0 ? s->audit_every : -1};
     hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
     return facts_agree_on_config(c, self);
 }
@@ -107,8 +114,11 @@ static void announce(hp_ctx *c, const run *self) {
 static hp_status validate(hp_ctx *c, const run *self, progress *shown) {
     if (!self->validation)
         return hp_check(c);
-    double loss = eval_measure(c, self, self->validation).loss;
-    if (hp_trainer_record(c, self->trainer, "val_loss", loss) != HP_OK || !hp_job_leads(c))
+    hp_evaluation found = eval_measure(c, self, self->validation);
+    double loss = found.loss;
+    bool is_long_past = found.targets == 0; /* to a worker that has just joined */
+    if (is_long_past || hp_trainer_record(c, self->trainer, "val_loss", loss) != HP_OK ||
+        !hp_job_leads(c))
         return hp_check(c);
     progress_end(shown);
     log_line(LOG_LEVEL_INFO, "after step %" PRId64 ": validation loss %.4f, perplexity %.2f",
@@ -119,16 +129,17 @@ static hp_status validate(hp_ctx *c, const run *self, progress *shown) {
 /* Returns whether it was asked to stop before the end. */
 static bool take_steps(hp_ctx *c, const run *self) {
     const settings *s = &self->settings;
-    progress shown = progress_start(hp_trainer_steps_done(self->trainer), s->steps);
+    progress shown = progress_start(s->steps);
     hp_step_report report = {sizeof report};
     for (int64_t done;
          (done = hp_trainer_steps_done(self->trainer)) < s->steps && !report.should_stop;) {
         bool is_due = s->eval_every > 0 && done % s->eval_every == 0;
         if (is_due && (done > 0 || self->info.has_weights))
             validate(c, self, &shown);
+        bool is_news = !hp_job_is_newcomer(c);
         if (hp_trainer_step(c, self->trainer, &report) != HP_OK)
             break;
-        if (hp_job_leads(c))
+        if (hp_job_leads(c) && is_news && report.targets > 0 && !report.is_skipped)
             progress_update(&shown, &report);
     }
     progress_end(&shown);
@@ -151,14 +162,15 @@ static hp_status carry_out(hp_ctx *c, const run *self) {
         announce(c, self);
     if (s->out)
         stop_on_signals(self->trainer);
+    int64_t began_after = hp_trainer_steps_done(self->trainer);
     bool stops = take_steps(c, self);
     if (s->out)
-        out_save_checkpoint(c, self);
+        out_save_checkpoint(c, self, hp_trainer_steps_done(self->trainer) != began_after);
     stop_restore_signals();
     if (stops && hp_check(c) == HP_OK && hp_job_leads(c))
-        log_line(LOG_LEVEL_INFO,
-                 "stopped after step %" PRId64 " of %" PRId64 "; the same command resumes",
-                 hp_trainer_steps_done(self->trainer), s->steps);
+        log_line(LOG_LEVEL_INFO, "stopped after step %" PRId64 " of %" PRId64 "%s",
+                 hp_trainer_steps_done(self->trainer), s->steps,
+                 s->out ? "; the same command resumes" : "");
     if (stops)
         return hp_check(c);
     finish(c, self);

@@ -1,0 +1,138 @@
+/* The worker's state machine: what it says. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "comm/session.h"
+
+static const double LONGEST_TICK_INTERVAL = 0.25;
+static const double SHORTEST_BEAT_INTERVAL = 0.2;
+enum { RECORDS_PER_MESSAGE = 64 };
+
+static packed pack(session *self, Hpd__Request *request, uint64_t id) {
+    request->id = id;
+    request->seat = self->seat.token != 0 ? &self->seat : NULL;
+    request->progress = self->progress;
+    return wire_pack_request(request);
+}
+
+static uint64_t count_calls(const Hpd__Progress *progress) {
+    uint64_t calls = 0;
+    for (size_t i = 0; progress && i < progress->n_lanes; i++)
+        calls += progress->lanes[i]->calls;
+    return calls;
+}
+
+static bool has_waits(const Hpd__Progress *progress) {
+    return progress && progress->n_waits > 0;
+}
+
+void session_take_progress(session *self, Hpd__Progress *progress) {
+    self->has_news = self->has_news || has_waits(progress) || has_waits(self->progress) ||
+                     count_calls(progress) != count_calls(self->progress);
+    wire_free(self->progress);
+    self->progress = progress;
+}
+
+static double beat_interval(const session *self) {
+    return self->lease / WIRE_HEARTBEATS_PER_LEASE;
+}
+
+bool session_may_beat(const session *self, double now) {
+    return now - self->beat_at >= fmin(SHORTEST_BEAT_INTERVAL, beat_interval(self));
+}
+
+double session_tick_interval(const session *self) {
+    return fmin(LONGEST_TICK_INTERVAL, beat_interval(self));
+}
+
+static size_t list_ranks(const Hpd__Generation *generation, Hpd__Worker__Role role,
+                         uint32_t *ranks) {
+    size_t count = 0;
+    for (uint32_t rank = 0; rank < generation->n_members; rank++)
+        if (generation->members[rank]->role == role)
+            ranks[count++] = rank;
+    return count;
+}
+
+/* `ranks` has room for the whole job. */
+static void describe_generation(const session *self, Hpd__Rejoin *report, uint32_t *ranks) {
+    const Hpd__Generation *generation = self->generation;
+    const Hpd__Linked *links = self->dossier.links;
+    report->generation = generation->id;
+    report->crew = ranks;
+    report->n_crew = list_ranks(generation, HPD__WORKER__ROLE__CREW, report->crew);
+    report->donors = ranks + report->n_crew;
+    report->n_donors = list_ranks(generation, HPD__WORKER__ROLE__DONOR, report->donors);
+    report->last = self->last;
+    report->holds_state = self->holds_state;
+    report->is_linked = self->is_linked;
+    bool has_links = links && links->n_members == generation->n_members;
+    report->place = (has_links ? links->members : generation->members)[self->seat.rank];
+    report->between_islands = generation->route == HPD__ROUTE__BROKER ? HPD__ROUTE__BROKER
+                              : has_links                             ? links->between_islands
+                                                                      : HPD__ROUTE__DIRECT;
+    report->groups = self->dossier.groups;
+    report->n_groups = self->dossier.group_count;
+}
+
+static packed pack_rejoin(session *self, double now) {
+    uint32_t ranks[WIRE_MAX_WORLD_SIZE];
+    Hpd__Join join = *self->dossier.join;
+    join.job_id = self->seat.job;
+    join.rank = (int32_t)self->seat.rank;
+    Hpd__Rejoin report = HPD__REJOIN__INIT;
+    report.daemon = self->recalled_by;
+    report.join = &join;
+    report.absence = now - self->lost_at;
+    report.mesh = self->dossier.mesh;
+    if (self->generation)
+        describe_generation(self, &report, ranks);
+    self->is_recalled = false;
+    return pack(self, WIRE_REQUEST(REJOIN, rejoin, &report), 0);
+}
+
+static packed pack_restore(session *self) {
+    Hpd__Record *records[RECORDS_PER_MESSAGE];
+    Hpd__Restore batch = HPD__RESTORE__INIT;
+    batch.records = records;
+    while (batch.n_records < RECORDS_PER_MESSAGE && self->restored < self->dossier.entry_count) {
+        records[batch.n_records] = self->dossier.entries[self->restored++].record;
+        records[batch.n_records++]->author = self->seat.rank;
+    }
+    if (self->restored == self->dossier.entry_count)
+        self->restored = SIZE_MAX;
+    return pack(self, WIRE_REQUEST(RESTORE, restore, &batch), 0);
+}
+
+/* It tells all that holds now, so one that is lost does no harm. */
+static packed pack_heartbeat(session *self, double now) {
+    Hpd__Heartbeat heartbeat = HPD__HEARTBEAT__INIT;
+    if (self->has_fault)
+        heartbeat.fault = self->why.text;
+    heartbeat.broken_link = self->broken_link.text;
+    if (*self->broken_link.text && self->generation)
+        heartbeat.generation = self->generation->id;
+    heartbeat.asks_to_stop = self->wishes_to_stop && self->is_held && self->holds_state;
+    self->beat_at = now;
+    self->has_news = false;
+    self->is_urgent = false;
+    return pack(self, WIRE_REQUEST(HEARTBEAT, heartbeat, &heartbeat), 0);
+}
+
+packed session_next_message(session *self, double now) {
+    bool is_seated = self->seat.token != 0;
+    if (self->unreachable)
+        return (packed){0};
+    if (self->is_recalled)
+        return pack_rejoin(self, now);
+    if (self->restored != SIZE_MAX)
+        return pack_restore(self);
+    if (self->request && self->is_unsent && (is_seated || session_may_beat(self, now))) {
+        self->is_unsent = false;
+        self->beat_at = is_seated ? self->beat_at : now;
+        return pack(self, self->request, self->request_id);
+    }
+    bool is_due = self->is_urgent || now - self->beat_at >= beat_interval(self) ||
+                  (self->has_news && session_may_beat(self, now));
+    return is_seated && is_due ? pack_heartbeat(self, now) : (packed){0};
+}

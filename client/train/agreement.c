@@ -1,0 +1,68 @@
+/* Checks that the workers are about to train the same model in the same way. */
+#include <string.h>
+#include <xxhash.h>
+
+#include "parallel/registry.h"
+#include "parallel/whole.h"
+#include "train/trainer.h"
+
+/* A job's later trainers have settings of their own. */
+static void agree(hp_ctx *c, const char *name, phrase value) {
+    int64_t earlier = c->job->trainers;
+    hp_job_agree(
+        c, earlier == 0 ? name : phrase_format("%s of trainer %" PRId64, name, earlier + 1).text,
+        value.text);
+}
+
+static phrase describe_trained(const hp_optimizer *optimizer, bool with_groups) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const char *path = optimizer->slots[i].parameter.site->path;
+        const double group[] = {optimizer->slots[i].learning_rate,
+                                optimizer->slots[i].weight_decay};
+        hash = XXH3_64bits_withSeed(path, strlen(path), hash);
+        if (with_groups)
+            hash = XXH3_64bits_withSeed(group, sizeof group, hash);
+    }
+    return phrase_format("%" PRId64 " whose names%s have %s", optimizer->slot_count,
+                         with_groups ? " and groups" : "", describe_hash(hash).text);
+}
+
+/* What training or a checkpoint may change, and a newcomer gets from the job. */
+static void agree_on_state(hp_ctx *c, hp_trainer *self) {
+    origin *start = &self->agenda.start;
+    start->steps_done = self->optimizer->steps_done;
+    agree(c, "the optimizer's groups", describe_trained(self->optimizer, true));
+    agree(c, "the steps done", phrase_format("%" PRId64, start->steps_done));
+    if (c->job->size == 1)
+        return;
+    start->weights_hash = whole_hash(c, self->work.plan, self->optimizer->model);
+    start->is_hashed = true;
+    agree(c, "the starting weights", describe_hash(start->weights_hash));
+}
+
+/* From the particular to the general, so that the first difference found is the telling one. */
+bool agreement_reach(hp_ctx *c, hp_trainer *self) {
+    const hp_optimizer *optimizer = self->optimizer;
+    const parameter_list *all = module_list(c, optimizer->model, ROLE_PARAMETER);
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
+    phrase prefix =
+        c->job->trainers > 0 ? phrase_format("%" PRId64 ":", c->job->trainers + 1) : (phrase){""};
+    agree(c, "the parallel plan", parallel_describe(self->work.plan));
+    if (!all || !buffers ||
+        !registry_publish_model(c, prefix.text, self->work.plan, optimizer->model))
+        return false;
+    agree(c, "the number of parameters",
+          phrase_format("%zu, and %zu buffers", all->count, buffers->count));
+
+    agree(c, "the seed", phrase_format("%" PRIu64, c->random.seed));
+    agree(c, "the micro-batches in a step", phrase_format("%" PRId64, self->micro_batches));
+    agree(c, "the optimizer", optimizer_describe(optimizer));
+    agree(c, "the parameters that train", describe_trained(optimizer, false));
+    agree(c, "the steps between checkpoints", phrase_format("%" PRId64, self->checkpoint_every));
+    agree(c, "the steps between audits", phrase_format("%" PRId64, self->audit_every));
+    if (!job_is_outside(c))
+        agree_on_state(c, self);
+    c->job->trainers++;
+    return ctx_ok(c);
+}

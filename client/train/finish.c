@@ -1,0 +1,59 @@
+/* Ends a run: checks the weights, and writes the metrics' last line. */
+#include "comm/vote.h"
+#include "parallel/whole.h"
+#include "runtime/process.h"
+#include "runtime/sized.h"
+#include "train/trainer.h"
+
+typedef struct ending {
+    hp_trainer *trainer;
+    hp_run_report result;
+} ending;
+
+static bool check_weights(hp_ctx *c, void *user) {
+    ending *self = user;
+    hp_trainer *trainer = self->trainer;
+    if (!metrics_check(c, &trainer->metrics) || !trainer_prepare(c, trainer) ||
+        !audit_replicas(c, trainer))
+        return false;
+    self->result.weights_hash = whole_hash(c, trainer->work.plan, trainer->optimizer->model);
+    phrase checksum = describe_hash(self->result.weights_hash);
+    Hpd__Vote vote = HPD__VOTE__INIT;
+    vote.kind = HPD__VOTE__KIND__CALL;
+    vote.subject = (char *)"the check of the weights";
+    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    vote.checksum = checksum.text;
+    vote.peak_rss = (uint64_t)process_peak_rss();
+    ruling given;
+    if (!vote_for(c, &vote, &given))
+        return false;
+    self->result.peak_rss_bytes = (int64_t)given.peak_rss;
+    metrics_note_written(&trainer->metrics);
+    return true;
+}
+
+/* The line comes first, since after the vote nobody would write it for a leader that is lost. */
+static bool close_run(hp_ctx *c, void *user) {
+    const ending *self = user;
+    hp_trainer *trainer = self->trainer;
+    bool may_have_line = trainer->job->regroupings > 0;
+    if (hp_job_leads(c) && (!may_have_line || !metrics_is_done(&trainer->metrics)))
+        metrics_write_done(&trainer->metrics, trainer->optimizer->steps_done, &self->result);
+    Hpd__Vote vote = HPD__VOTE__INIT;
+    vote.kind = HPD__VOTE__KIND__FINISH;
+    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    return metrics_check(c, &trainer->metrics) && vote_for(c, &vote, NULL);
+}
+
+hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report) {
+    if (!ctx_require(c, trainer, "the trainer") || !job_of(c) ||
+        (trainer->checkpoints && hp_checkpoints_wait(c, trainer->checkpoints) != HP_OK))
+        return hp_check(c);
+    ending self = {trainer};
+    if (act_perform(c, &(act){ACT_LAST_CHECK, check_weights, &self, &self.result}) &&
+        act_perform(c, &(act){ACT_FINISH, close_run, &self})) {
+        guard_resign(trainer);
+        SIZED_WRITE(c, report, &self.result, "hp_run_report");
+    }
+    return c->status;
+}

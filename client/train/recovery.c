@@ -1,0 +1,190 @@
+/* Brings a new generation to where the last one stood. Nothing that the job cannot do without is
+ * given up before hpd has committed that, so a recovery can itself be cut short at any point. */
+#include <math.h>
+
+#include "comm/crew.h"
+#include "comm/vote.h"
+#include "io/checkpoints.h"
+#include "parallel/refit.h"
+#include "train/trainer.h"
+
+/* What a member tells the others. */
+typedef struct testimony {
+    claim state;
+    bool has_voted; /* for the job's last commit */
+    position reached;
+    witness seen;
+} testimony;
+
+/* One attempt. */
+typedef struct recovery {
+    hp_trainer *trainer;
+    healing members; /* the crew and the donors */
+    claim *claims;
+    agenda next;
+    witness seen;
+    phrase source; /* of the state, unless that is the peers */
+} recovery;
+
+static bool say_ready(hp_ctx *c, hp_trainer *self) {
+    mesh_description full;
+    mesh_describe_full(self->work.plan->mesh, &full);
+    Hpd__Ready ready = HPD__READY__INIT;
+    ready.mesh = &full.mesh;
+    self->is_ready = self->is_ready || job_tell(c, WIRE_REQUEST(READY, ready, &ready));
+    return self->is_ready;
+}
+
+static bool move_to_new_place(hp_ctx *c, hp_trainer *self) {
+    const membership *member = &self->job->member;
+    if (self->has == WORTH_ALL && !member->holds_state)
+        self->has = WORTH_NOTHING;
+    if (self->has == WORTH_NOTHING)
+        stash_clear(c, &self->kept);
+    else if (!stash_fill(c, &self->kept, self->work.plan, self->optimizer))
+        return false;
+    bool has_moved = false;
+    return job_is_outside(c) ||
+           (refit_parameters(c, self->work.plan, member->generation->mesh, &has_moved) &&
+            optimizer_allocate(c, self->optimizer, has_moved));
+}
+
+static bool knows_more(const testimony *a, const testimony *b) {
+    if (a->has_voted != b->has_voted)
+        return a->has_voted;
+    return position_is_after(&a->reached, &b->reached);
+}
+
+static void learn_agenda(hp_ctx *c, recovery *self, const testimony *all) {
+    int64_t teacher = 0;
+    for (int64_t member = 1; member < self->members.count; member++)
+        if (knows_more(&all[member], &all[teacher]))
+            teacher = member;
+    hp_comm_options options = {sizeof options, self->members.group, "the job's agenda"};
+    metrics_line *last = &self->trainer->metrics.last;
+    metrics_line line = all[teacher].has_voted ? *last : (metrics_line){0};
+    self->next = self->trainer->agenda;
+    self->seen = all[teacher].seen;
+    for (int i = 0; i < ANCHORS; i++)
+        hp_comm_broadcast(c, self->trainer->anchors[i],
+                          (int64_t)anchor_bytes(self->trainer->optimizer), HP_UINT8, teacher,
+                          &options);
+    hp_comm_broadcast(c, &self->next, sizeof self->next, HP_UINT8, teacher, &options);
+    if (hp_comm_broadcast(c, &line, sizeof line, HP_UINT8, teacher, &options) == HP_OK)
+        *last = line;
+}
+
+static bool confer(hp_ctx *c, recovery *self) {
+    hp_trainer *trainer = self->trainer;
+    hp_group *group = crew_with_donors(c, trainer->job);
+    if (!group)
+        return false;
+    int64_t count = hp_group_size(c, group);
+    testimony *all = memory_array(c, (size_t)count + 1, sizeof *all);
+    self->claims = memory_array(c, (size_t)count, sizeof *self->claims);
+    self->members =
+        (healing){trainer->work.plan,        trainer->optimizer, group, self->claims, count,
+                  hp_group_member(c, group), WORTH_ALL};
+    if (all && self->claims) {
+        testimony *own = &all[count];
+        own->state = (claim){trainer->has, !job_is_outside(c), trainer->kept.steps_done,
+                             trainer->kept.spot, mesh_own_spot(trainer->work.plan->mesh)};
+        own->has_voted = trainer->job->member.holds_state;
+        own->reached = trainer->agenda.reached;
+        own->seen = rollback_testify(c, trainer);
+        hp_comm_all_gather(c, own, all, sizeof *own, HP_UINT8,
+                           &(hp_comm_options){sizeof(hp_comm_options), group, "who has what"});
+        for (int64_t member = 0; member < count; member++)
+            self->claims[member] = all[member].state;
+        learn_agenda(c, self, all);
+    }
+    memory_free(c, all);
+    return ctx_ok(c);
+}
+
+static healing leave_donors_out(recovery *self) {
+    const job *joined = self->trainer->job;
+    healing crew = self->members;
+    crew.group = joined->world;
+    crew.count = 0;
+    crew.own = joined->place;
+    for (int64_t member = 0; member < self->members.count; member++)
+        if (self->claims[member].is_in_crew)
+            self->claims[crew.count++] = self->claims[member];
+    return crew;
+}
+
+static bool find_state(hp_ctx *c, recovery *self) {
+    hp_trainer *trainer = self->trainer;
+    bool can_heal = heal_is_possible(c, &self->members);
+    if (can_heal && trainer->has != WORTH_ALL)
+        trainer->has = WORTH_NOTHING;
+    if (can_heal)
+        heal(c, &self->members, &trainer->kept);
+    if (job_is_outside(c) || !refit_groups(c, trainer->work.plan) ||
+        (trainer->checkpoints && !checkpoints_refit(c, trainer->checkpoints)) || can_heal)
+        return ctx_ok(c);
+    healing crew = leave_donors_out(self);
+    if (self->seen.steps_done > self->next.before_rollback.steps_done)
+        self->next.before_rollback = self->seen;
+    return rollback_run(c, trainer, &crew, &self->next, &self->source);
+}
+
+static bool settle(hp_ctx *c, recovery *self) {
+    hp_trainer *trainer = self->trainer;
+    phrase checksum = describe_hash(self->next.start.weights_hash);
+    Hpd__Vote vote = HPD__VOTE__INIT;
+    vote.kind = HPD__VOTE__KIND__SETTLE;
+    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    vote.checksum = checksum.text;
+    vote.subject = self->source.text;
+    if (!vote_for(c, &vote, NULL))
+        return false;
+    stash_clear(c, &trainer->kept);
+    trainer->has = job_is_outside(c) ? WORTH_NOTHING : WORTH_ALL;
+    trainer->last_loss = NAN;
+    trainer->agenda = self->next;
+    trainer->agenda.has_mixed_kernels |= trainer->job->has_mixed_kernels;
+    if (trainer->optimizer->steps_done > trainer->agenda.reached.steps_done)
+        agenda_jump(&trainer->agenda, trainer->optimizer->steps_done);
+    return job_is_outside(c) || trainer->agenda.pending == ACT_NONE ||
+           keepsake_take(c, &trainer->as_recovered, trainer->optimizer);
+}
+
+static void tell_of_recovery(hp_ctx *c, const recovery *self) {
+    const job *joined = self->trainer->job;
+    const Hpd__Verdict *before = joined->member.generation->last;
+    int64_t steps_done = self->trainer->optimizer->steps_done;
+    int64_t lost = before ? (int64_t)before->steps_done - steps_done : 0;
+    ctx_warn(
+        c, "%s; going on after step %" PRId64 " on %" PRId64 " of %" PRId64 " workers%s%s%s",
+        joined->member.generation->cause, steps_done, joined->size, joined->world_size,
+        *self->source.text ? ", from " : "", self->source.text,
+        lost > 0
+            ? phrase_format(", which costs %" PRId64 " step%s", lost, lost == 1 ? "" : "s").text
+            : "");
+}
+
+static void try_once(hp_ctx *c, hp_trainer *trainer) {
+    recovery self = {trainer};
+    keepsake_return(c, &trainer->as_recovered, trainer->optimizer);
+    trainer_free_parts(c, trainer);
+    bool has_state = say_ready(c, trainer) && crew_enter_next(c, trainer->job) &&
+                     move_to_new_place(c, trainer) && confer(c, &self) && find_state(c, &self);
+    memory_free(c, self.claims);
+    if (has_state && !job_is_outside(c))
+        trainer_make_parts(c, trainer);
+    if (has_state && hp_job_leads(c) && mesh_register_refitted(c, trainer->work.plan->mesh->whole))
+        metrics_take_over(c, &trainer->metrics);
+    if (has_state && settle(c, &self) && hp_job_leads(c))
+        tell_of_recovery(c, &self);
+}
+
+bool recovery_run(hp_ctx *c, hp_trainer *self) {
+    do {
+        hp_error_clear(c);
+        try_once(c, self);
+        job_drain_collectives(c);
+    } while (ctx_ok(c) ? job_is_outside(c) : job_is_interrupted(c));
+    return ctx_ok(c);
+}

@@ -1,0 +1,134 @@
+/* Goes back to the last checkpoint, or else to the start. */
+#include <math.h>
+
+#include "hp/meta.h"
+#include "io/checkpoints.h"
+#include "parallel/whole.h"
+#include "train/trainer.h"
+
+#define LOST_PART "part of the state is lost with its only worker"
+
+static void give_up_state(hp_ctx *c, hp_trainer *self) {
+    self->has = WORTH_NOTHING;
+    stash_clear(c, &self->kept);
+}
+
+static bool make_starting_weights(hp_ctx *c, const hp_trainer *self) {
+    hp_module *model = self->optimizer->model;
+    if (hp_module_init_parameters(c, model) == HP_OK && self->restore) {
+        scope opened = scope_open(c);
+        self->restore(c, self->work.payload, model);
+        scope_close(c, opened);
+    }
+    return ctx_ok(c);
+}
+
+static bool check_frozen_have_values(hp_ctx *c, hp_module *model) {
+    const parameter_list *all = module_list(c, model, ROLE_PARAMETER);
+    for (size_t i = 0; all && i < all->count; i++) {
+        const tensor *value = all->items[i].value;
+        if (!value->requires_grad && !value->is_elsewhere && value->storage->is_blank)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            LOST_PART ", and the checkpoint leaves out %s, which is frozen; give "
+                                      "the trainer a `restore` function",
+                            all->items[i].site->path);
+    }
+    return ctx_ok(c);
+}
+
+static bool load_checkpoint(hp_ctx *c, hp_trainer *self, agenda *next, phrase *source) {
+    hp_optimizer *optimizer = self->optimizer;
+    give_up_state(c, self);
+    if (self->checkpoints->options.skips_frozen &&
+        !(self->restore ? make_starting_weights(c, self)
+                        : check_frozen_have_values(c, optimizer->model)))
+        return false;
+    if (hp_checkpoints_load(c, self->checkpoints, optimizer->model, optimizer) != HP_OK)
+        return false;
+    if (!next->start.is_hashed)
+        next->start.steps_done = optimizer->steps_done;
+    *source = phrase_format("the checkpoint of step %" PRId64, optimizer->steps_done);
+    return true;
+}
+
+static bool start_afresh(hp_ctx *c, hp_trainer *self, const origin *start) {
+    hp_optimizer *optimizer = self->optimizer;
+    give_up_state(c, self);
+    if (!start->is_hashed && !self->restore)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "no worker has some of the starting weights; start all the job's workers, "
+                        "or give the trainer a `restore` function");
+    for (int64_t i = 0; i < optimizer->slot_count; i++)
+        optimizer->slots[i].steps = 0;
+    optimizer->steps_done = 0;
+    return optimizer_allocate(c, optimizer, true) && make_starting_weights(c, self);
+}
+
+static bool check_start(hp_ctx *c, const hp_trainer *self, origin *start) {
+    uint64_t hash = whole_hash(c, self->work.plan, self->optimizer->model);
+    if (ctx_ok(c) && start->is_hashed && hash != start->weights_hash)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        LOST_PART ", there is no checkpoint, and the starting weights cannot be "
+                                  "made again; give the trainer `checkpoints` or a `restore` "
+                                  "function");
+    start->weights_hash = hash;
+    start->is_hashed = true;
+    return ctx_ok(c);
+}
+
+static bool go_back(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next,
+                    phrase *source) {
+    if (hp_checkpoints_step(self->checkpoints) >= 0)
+        return load_checkpoint(c, self, next, source);
+    if (next->start.steps_done > 0)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        LOST_PART ", and the trainer has no checkpoint to go back to");
+    *source = phrase_format("the starting weights");
+    healing from_newcomers = *crew;
+    from_newcomers.taken = WORTH_A_START;
+    if (!heal_is_possible(c, &from_newcomers))
+        return start_afresh(c, self, &next->start) && check_start(c, self, &next->start);
+    if (self->has != WORTH_A_START)
+        give_up_state(c, self);
+    return heal(c, &from_newcomers, &self->kept) && check_start(c, self, &next->start);
+}
+
+bool rollback_run(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next, phrase *source) {
+    next->skipped_in_a_row = 0;
+    if (!go_back(c, self, crew, next, source))
+        return false;
+    for (int i = 0; i < ANCHORS; i++)
+        anchor_apply(self->anchors[i], self->optimizer);
+    return true;
+}
+
+witness rollback_testify(hp_ctx *c, const hp_trainer *self) {
+    const agenda *told = &self->agenda;
+    bool is_at_pending_act = self->has == WORTH_ALL &&
+                             !position_is_after(&told->reached, &self->own) &&
+                             self->optimizer->steps_done == told->reached.steps_done;
+    if (!is_at_pending_act)
+        return (witness){0};
+    return (witness){told->reached.steps_done, told->pending, told->step.loss,
+                     anchor_hash_changeable(c, self->optimizer)};
+}
+
+bool rollback_check_return(hp_ctx *c, hp_trainer *self, act_kind kind) {
+    witness before = self->agenda.before_rollback;
+    if (before.steps_done == 0 || before.steps_done != self->optimizer->steps_done ||
+        before.pending != kind)
+        return true;
+    self->agenda.before_rollback = (witness){0};
+    bool has_other_loss =
+        isfinite(before.loss) && isfinite(self->last_loss) && before.loss != self->last_loss;
+    if (self->agenda.has_mixed_kernels ||
+        (!has_other_loss && before.changeable_hash == anchor_hash_changeable(c, self->optimizer)))
+        return true;
+    ctx_set_error(
+        c, HP_ERROR_STATE,
+        "a rollback has not come back to the %s that the job had after step %" PRId64
+        ", as when a program changes its model or optimizer between steps; start it again "
+        "to resume from the checkpoint",
+        has_other_loss ? "loss" : "buffers and optimizer's settings", before.steps_done);
+    return job_drain_collectives(c);
+}

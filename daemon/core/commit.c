@@ -1,0 +1,123 @@
+/* Carries out a ballot that all have voted for. An ordinary step stores nothing. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/program/must.h"
+#include "daemon/core/handlers.h"
+
+void commit_send(core *self, const job *owner, const worker *voter) {
+    update_send(self->out, voter->peer, 0, WIRE_REPLY(VERDICT, verdict, owner->info.last));
+}
+
+/* The first that any voter gives, or "". */
+static const char *find_subject(const job *voting) {
+    FOR_EACH_WORKER (each, voting)
+        if (each->vote && *each->vote->subject)
+            return each->vote->subject;
+    return "";
+}
+
+static void take_step(core *self, job *voting, const Hpd__Vote *vote) {
+    Hpd__Job *info = &voting->info;
+    const char *skipped = find_subject(voting);
+    info->steps_done = vote->steps_done + 1;
+    if (!*skipped)
+        info->loss = vote->loss;
+    if (info->steps_done > info->furthest_step) {
+        info->furthest_step = info->steps_done;
+        info->recoveries = 0;
+    }
+    if (*skipped)
+        events_add(self, voting, (occurrence){HPD__EVENT__KIND__SKIPPED, NO_RANK},
+                   "step %" PRIu64 " is skipped: %s", info->steps_done, skipped);
+}
+
+static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
+    uint64_t before = voting->info.steps_done;
+    const char *source = find_subject(voting);
+    double seconds = events_settle(self, voting, vote->steps_done);
+    voting->info.steps_done = vote->steps_done;
+    failure story;
+    failure_format(&story, "the job goes on after step %" PRIu64 " on %u of %u workers",
+                   vote->steps_done, job_count(voting, worker_is_in_crew), voting->info.world_size);
+    if (seconds > 0)
+        text_append(story.text, sizeof story.text, ", %.3f s later", seconds);
+    if (*source)
+        text_append(story.text, sizeof story.text, ", from %s", source);
+    if (before > vote->steps_done)
+        text_append(story.text, sizeof story.text, ", which costs %" PRIu64 " step%s",
+                    before - vote->steps_done, before - vote->steps_done == 1 ? "" : "s");
+    events_add(self, voting, (occurrence){HPD__EVENT__KIND__RECOVERED, NO_RANK}, "%s", story.text);
+}
+
+static void take_enlistment(job *voting, const Hpd__Vote *vote) {
+    voting->info.steps_done = vote->steps_done;
+    voting->info.furthest_step = vote->steps_done;
+    voting->info.phase = vote->mesh && voting->info.phase == HPD__PHASE__SETTING_UP
+                             ? HPD__PHASE__PROTECTED
+                             : HPD__PHASE__UNPROTECTED;
+    FOR_EACH_WORKER (each, voting)
+        each->is_ready = each->is_ready || each->vote;
+}
+
+static void take_effect(core *self, job *voting, const Hpd__Vote *vote) {
+    if (vote->kind == HPD__VOTE__KIND__STEP)
+        take_step(self, voting, vote);
+    else if (vote->kind == HPD__VOTE__KIND__SETTLE)
+        take_settlement(self, voting, vote);
+    else if (vote->kind == HPD__VOTE__KIND__ENLIST)
+        take_enlistment(voting, vote);
+    else if (vote->kind == HPD__VOTE__KIND__FINISH && job_is_protected(voting))
+        voting->info.phase = HPD__PHASE__CLOSING;
+}
+
+static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
+    verdict->generation = &voting->generation;
+    verdict->number = verdict_number(voting->info.last) + 1;
+    verdict->steps_done = voting->info.steps_done;
+    verdict->phase = voting->info.phase;
+    verdict->is_stopped = voting->info.is_stopped;
+    verdict->should_stop = voting->info.is_stopped;
+    verdict->is_paused = voting->info.is_paused;
+    FOR_EACH_WORKER (each, voting) {
+        if (each->info.role == HPD__WORKER__ROLE__DONOR) {
+            verdict->without_state[verdict->n_without_state++] = each->info.rank;
+            each->info.role = HPD__WORKER__ROLE__STANDBY;
+        }
+        each->holds_state = each->vote && verdict_leaves_state_with(verdict, each->info.rank);
+        verdict->should_stop = verdict->should_stop || (each->vote && each->vote->asks_to_stop);
+        if (each->vote && each->vote->peak_rss > verdict->peak_rss)
+            verdict->peak_rss = each->vote->peak_rss;
+    }
+}
+
+void commit_ballot(core *self, job *voting) {
+    const Hpd__Vote *vote = voting->ballot.first->vote;
+    Hpd__Vote__Kind kind = vote->kind;
+    Hpd__Verdict verdict = HPD__VERDICT__INIT;
+    verdict.without_state = must_allocate(voting->info.world_size, sizeof(uint32_t));
+    bool is_audit = kind == HPD__VOTE__KIND__AUDIT || kind == HPD__VOTE__KIND__BOUNDARY;
+    if (is_audit && !audit_find_odd(self, voting, &verdict)) {
+        free(verdict.without_state);
+        return;
+    }
+    take_effect(self, voting, vote);
+    sum_up_votes(voting, &verdict);
+    bool changes_crew = crew_should_change(voting);
+    verdict.yields = changes_crew || (voting->info.is_paused && job_is_protected(voting));
+    if (changes_crew && kind == HPD__VOTE__KIND__BOUNDARY && !*voting->upheaval.text)
+        voting->upheaval = crew_describe_change(voting);
+    voting->info.last = job_replace_message(voting->info.last, &verdict);
+    free(verdict.without_state);
+
+    if (kind == HPD__VOTE__KIND__ENLIST || kind == HPD__VOTE__KIND__SETTLE ||
+        kind == HPD__VOTE__KIND__FINISH)
+        records_store_job(self, voting);
+    voting->ballot = (ballot){0};
+    /* A new generation tells the verdict too, so that nobody begins a step in this one. */
+    FOR_EACH_WORKER (each, voting) {
+        if (each->vote && !*voting->upheaval.text)
+            commit_send(self, voting, each);
+        each->vote = job_replace_message(each->vote, NULL);
+    }
+}

@@ -1,0 +1,92 @@
+/* What an operator can have a job do. A crew obeys between two steps; see the vote's BOUNDARY. */
+#include "daemon/core/handlers.h"
+
+void orders_stop(core *self, job *stopped, const char *by_whom) {
+    if (stopped->info.is_stopped || stopped->info.phase == HPD__PHASE__CLOSING)
+        return;
+    if (!job_is_protected(stopped)) {
+        job_fail(self, stopped, "it was stopped by %s", by_whom);
+        return;
+    }
+    stopped->info.is_stopped = true;
+    stopped->info.is_paused = false;
+    records_store_job(self, stopped);
+    events_add(self, stopped, (occurrence){HPD__EVENT__KIND__STOPPED, NO_RANK},
+               "%s has asked the job to stop", by_whom);
+}
+
+static void set_paused(core *self, job *ordered, bool is_paused) {
+    if (ordered->info.is_paused == is_paused || ordered->info.is_stopped)
+        return;
+    ordered->info.is_paused = is_paused;
+    records_store_job(self, ordered);
+    if (!is_paused)
+        events_add(self, ordered, (occurrence){HPD__EVENT__KIND__RESUMED, NO_RANK},
+                   "the job is resumed");
+}
+
+static bool would_stay(const worker *candidate) {
+    return worker_is_present(candidate) && candidate->is_ready && !candidate->info.is_draining;
+}
+
+static bool drain(call *from, worker *drained) {
+    const job *owner = from->job;
+    failure shortage;
+    if (!worker_is_present(drained))
+        return FAIL(&from->why, "job %s has no worker with rank %u now", owner->info.name,
+                    drained->info.rank);
+    if (would_stay(drained) && (worker_is_member(drained) || drained->holds_state) &&
+        !crew_is_possible(owner, job_count(owner, would_stay) - 1, &shortage))
+        return FAIL(&from->why, "without rank %u, job %s would have %s", drained->info.rank,
+                    owner->info.name, shortage.text);
+    drained->info.is_draining = true;
+    records_store_worker(from->core, owner, drained);
+    return true;
+}
+
+static bool carry_out(call *from, const Hpd__Order *order) {
+    job *ordered = from->job;
+    if (order->kind == HPD__ORDER__KIND__STOP) {
+        orders_stop(from->core, ordered, "an operator");
+        return true;
+    }
+    bool can_wait = order->kind != HPD__ORDER__KIND__DRAIN &&
+                    ordered->info.phase == HPD__PHASE__SETTING_UP; /* for the first step */
+    if (!job_is_protected(ordered) && !can_wait)
+        return FAIL(&from->why,
+                    "job %s is not in the steps of its one trainer, and so can only be stopped",
+                    ordered->info.name);
+    if (order->kind == HPD__ORDER__KIND__DRAIN)
+        return drain(from, &ordered->workers[order->rank]);
+    set_paused(from->core, ordered, order->kind == HPD__ORDER__KIND__PAUSE);
+    return true;
+}
+
+static bool is_pending(const job *ordered, const Hpd__Order *order) {
+    if (!job_is_protected(ordered))
+        return false;
+    if (order->kind == HPD__ORDER__KIND__DRAIN)
+        return worker_is_present(&ordered->workers[order->rank]) &&
+               ordered->workers[order->rank].info.is_draining;
+    return order->kind == HPD__ORDER__KIND__PAUSE && ordered->info.is_paused &&
+           !ordered->ballot.is_held && !*ordered->info.shortage;
+}
+
+bool orders_take(call *from) {
+    const Hpd__Order *order = from->request->order;
+    job *ordered = job_by_name(from->core, order->job);
+    if (order->kind < HPD__ORDER__KIND__PAUSE || order->kind > HPD__ORDER__KIND__DRAIN)
+        return FAIL(&from->why, "hpd %s does not know this order", HP_VERSION);
+    if (!ordered)
+        return FAIL(&from->why, "there is no job named \"%.200s\"", order->job);
+    if (!job_is_live(ordered))
+        return job_refuse_as_ended(from, ordered);
+    if (order->rank >= ordered->info.world_size)
+        return FAIL(&from->why, "job %s has the ranks 0 to %u", ordered->info.name,
+                    ordered->info.world_size - 1);
+    from->job = ordered;
+    if (!order->only_asks && !carry_out(from, order))
+        return false;
+    update_send_held(from->core->out, from->peer, from->request->id, is_pending(ordered, order));
+    return true;
+}

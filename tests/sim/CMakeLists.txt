@@ -1,0 +1,64 @@
+add_library(simulator OBJECT faults.c hpd.c launcher.c main.c network.c process.c program.c referee.c world.c)
+target_include_directories(simulator PUBLIC ${PROJECT_SOURCE_DIR}/client)
+target_link_libraries(simulator PUBLIC hpd_core PkgConfig::libxxhash m)
+
+set(session client/comm/dossier.c client/comm/session.c client/comm/session_messages.c)
+list(TRANSFORM session PREPEND ${PROJECT_SOURCE_DIR}/)
+add_library(simulated_session STATIC ${session})
+target_include_directories(simulated_session PRIVATE ${PROJECT_SOURCE_DIR}/client)
+target_link_libraries(simulated_session PUBLIC hp_program PRIVATE PkgConfig::libxxhash)
+
+function(hp_add_simulator name)
+    add_executable(${name} ${ARGN})
+    target_link_libraries(${name} PRIVATE simulator simulated_session)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+endfunction()
+
+hp_add_simulator(simulate)
+if(HP_SANITIZE)
+    add_test(NAME simulation COMMAND simulate --count 200)
+else()
+    add_test(NAME simulation COMMAND simulate --count 2000)
+endif()
+set_tests_properties(simulation PROPERTIES LABELS faults)
+
+# The simulator has to find each of these bugs. A copy of the source has `right` replaced by `wrong`,
+# and is linked ahead of the library that has the original.
+function(hp_plant_bug name source right wrong rule)
+    file(READ ${PROJECT_SOURCE_DIR}/${source} sound)
+    string(REPLACE "${right}" "${wrong}" spoiled "${sound}")
+    if(spoiled STREQUAL sound)
+        message(FATAL_ERROR "${source} no longer has \"${right}\"; plant the bug ${name} anew")
+    endif()
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${source})
+    file(CONFIGURE OUTPUT planted/${name}.c CONTENT "@spoiled@" @ONLY)
+    hp_add_simulator(simulate_${name} ${CMAKE_CURRENT_BINARY_DIR}/planted/${name}.c)
+    target_compile_options(simulate_${name} PRIVATE -w)
+    add_test(NAME simulation_finds_${name} COMMAND simulate_${name} --count 2000)
+    set_tests_properties(simulation_finds_${name} PROPERTIES
+        LABELS faults PASS_REGULAR_EXPRESSION "breaks a rule at [0-9.]+ s: .*(${rule})")
+endfunction()
+
+if(NOT HP_SANITIZE)
+    hp_plant_bug(early_commit daemon/core/vote.c
+        "job_count(voting, owes_vote) > 0" "job_count(voting, owes_vote) > 1"
+        "commits without the vote")
+    hp_plant_bug(vote_of_old_generation daemon/core/vote.c
+        "!generation_equal(vote->generation, &voting->generation)" "false"
+        "commits without the vote")
+    hp_plant_bug(repeated_vote daemon/core/vote.c
+        "vote->number < open_number" "false"
+        "fails without need")
+    hp_plant_bug(forgotten_commit daemon/core/roll_call.c
+        "verdict_number(report->last) > verdict_number(called->info.last)" "false"
+        "commits twice")
+    hp_plant_bug(stale_state client/comm/session.c
+        "self->holds_state = is_answer &&" "self->holds_state |= is_answer &&"
+        "a stale member contributes")
+    hp_plant_bug(ignored_commit client/comm/session.c
+        "bool is_answer =" "bool is_answer = self->seat.connection == 0 &&"
+        "for only some")
+    hp_plant_bug(endless_job daemon/core/recovery.c
+        "job_count(running, worker_is_present) == 0" "false"
+        "never ends")
+endif()

@@ -1,0 +1,150 @@
+/* Carries letters in order, late, sometimes twice, and not at all across a cut. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/must.h"
+#include "referee.h"
+
+static const double SLOW_LETTER_RATE = 0.01;
+static const double SLOWEST_LETTER_SECONDS = LEASE / 8.0;
+
+typedef struct letter {
+    double arrives_at;
+    packed bytes;
+} letter;
+
+static void destroy_letter(void *letter_pointer) {
+    letter *self = letter_pointer;
+    free(self->bytes.data);
+    free(self);
+}
+
+static void append(world *w, lane *into, packed bytes) {
+    letter *added = must_allocate(1, sizeof *added);
+    double delay =
+        world_draw(w, world_chance(w, SLOW_LETTER_RATE) ? SLOWEST_LETTER_SECONDS : w->latency);
+    into->busy_until = fmax(into->busy_until, w->now + delay);
+    *added = (letter){into->busy_until, bytes};
+    list_append(&into->letters, added);
+}
+
+/* The copy may be of an earlier letter, and so come after its successors. */
+static void post(world *w, lane *into, packed bytes) {
+    append(w, into, bytes);
+    if (!world_chance(w, w->duplicate_rate))
+        return;
+    const letter *first = into->letters.items[(size_t)world_draw(w, (double)into->letters.count)];
+    packed copy = {must_allocate(first->bytes.size, 1), first->bytes.size};
+    memcpy(copy.data, first->bytes.data, copy.size);
+    append(w, into, copy);
+}
+
+/* For wire_free, or NULL. */
+static void *take(const world *w, lane *from, const ProtobufCMessageDescriptor *type) {
+    letter *first = from->letters.count > 0 ? from->letters.items[0] : NULL;
+    if (!first || first->arrives_at > w->now)
+        return NULL;
+    void *message = must(wire_unpack(type, first->bytes.data, first->bytes.size));
+    destroy_letter(first);
+    list_remove(&from->letters, 0, 1);
+    return message;
+}
+
+static void lose_some(world *w, lane *from, bool takes_first) {
+    size_t count = (size_t)world_draw(w, (double)from->letters.count + 1);
+    size_t first = takes_first ? 0 : from->letters.count - count;
+    for (size_t i = first; i < first + count; i++)
+        destroy_letter(from->letters.items[i]);
+    if (count > 0)
+        list_remove(&from->letters, first, count);
+}
+
+channel *channel_open(world *w, client *owner) {
+    channel *self = must_allocate(1, sizeof *self);
+    self->owner = owner;
+    list_append(&w->channels, self);
+    return self;
+}
+
+void channel_close(world *w, channel *self) {
+    if (!self)
+        return;
+    lose_some(w, &self->up, false);
+    self->is_closed = true;
+}
+
+static void report_loss(world *w, channel *self) {
+    peer_id lost = self->peer;
+    self->peer = 0;
+    if (lost != 0 && w->daemon.core)
+        hpd_step(w, &(core_event){CORE_PEER_LOST, lost});
+}
+
+/* What was not on the wire yet goes through the next connection. */
+void channel_break(world *w, channel *self) {
+    if (self->peer == 0)
+        return;
+    lose_some(w, &self->down, false);
+    lose_some(w, &self->up, true);
+    self->is_broken = true;
+    report_loss(w, self);
+}
+
+void channel_send(world *w, channel *self, packed request) {
+    post(w, &self->up, request);
+}
+
+void network_send_reply(world *w, peer_id peer, packed reply) {
+    for (size_t i = 0; i < w->channels.count; i++) {
+        channel *each = w->channels.items[i];
+        if (each->peer == peer && !each->is_closed) {
+            post(w, &each->down, reply);
+            return;
+        }
+    }
+    free(reply.data);
+}
+
+Hpd__Reply *channel_receive(world *w, channel *self, bool *has_broken) {
+    *has_broken = false;
+    if (self->owner->cut_until > w->now)
+        return NULL;
+    if (self->is_broken && self->down.letters.count == 0) {
+        self->is_broken = false;
+        *has_broken = true;
+    }
+    return take(w, &self->down, &hpd__reply__descriptor);
+}
+
+static void deliver(world *w, channel *self) {
+    if (self->owner->cut_until > w->now || self->is_broken)
+        return;
+    if (self->peer == 0 && !self->is_closed && self->owner->frozen_until <= w->now)
+        self->peer = ++w->last_peer;
+    for (Hpd__Request *request;
+         self->peer != 0 && (request = take(w, &self->up, &hpd__request__descriptor));) {
+        hpd_step(w, &(core_event){CORE_REQUEST, self->peer, request});
+        wire_free(request);
+    }
+    if (self->is_closed && self->up.letters.count == 0)
+        report_loss(w, self);
+}
+
+void network_deliver(world *w) {
+    size_t count = w->channels.count;
+    size_t first = (size_t)world_draw(w, (double)count);
+    for (size_t i = 0; i < count && w->daemon.core; i++)
+        deliver(w, w->channels.items[(first + i) % count]);
+}
+
+static void destroy_channel(void *channel_pointer) {
+    channel *self = channel_pointer;
+    list_clear(&self->up.letters, destroy_letter);
+    list_clear(&self->down.letters, destroy_letter);
+    free(self);
+}
+
+void network_destroy(world *w) {
+    list_clear(&w->channels, destroy_channel);
+}

@@ -1,0 +1,37 @@
+/* Sees everything, and knows the rules. It also plays the part of the collectives. */
+#pragma once
+
+#include "world.h"
+
+typedef struct referee referee;
+
+referee *referee_create(void);
+void referee_destroy(referee *self);
+
+/* Says which rule is broken and how to see it again, and exits. */
+_Noreturn void referee_object(const world *w, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Something has happened that a job need not survive. */
+void referee_excuse_failure(const world *w);
+
+/* Whether hpd has committed the making of the trainer, and a worker has heard so. */
+bool referee_knows_of_trainer(const world *w);
+
+/* Checks one of hpd's messages. True if it tells of a commit for the first time. */
+bool referee_see_reply(world *w, const Hpd__Reply *reply);
+
+/* The worker has entered a generation as a member. */
+void referee_see_entry(world *w, const process *member);
+
+/* The worker brings its weights to the meeting before its next vote. True once all have, and then
+ * it gives the weights with which they go on. */
+bool referee_meet(world *w, const process *member, bool is_recovery, weights *agreed);
+
+void referee_see_vote(world *w, const process *voter);
+
+/* The worker acts on a verdict. */
+void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verdict);
+
+/* After every process has gone. Returns whether the job has finished. */
+bool referee_judge_end(world *w, const Hpd__Job *job);

@@ -1,0 +1,96 @@
+/* Makes a schedule up, and lets its time pass. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "referee.h"
+
+static const double MOMENT_SECONDS = 0.02;
+static const double LONGEST_SCHEDULE_SECONDS = 10 * TIMEOUT;
+static const double LAST_WORD_SECONDS = TIMEOUT + 3 * LEASE;
+enum { MOST_FAULTS = 8 };
+
+/* SplitMix64. */
+double world_draw(world *w, double limit) {
+    uint64_t bits = w->random += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53 * limit;
+}
+
+void world_tell(const world *w, const char *format, ...) {
+    if (!w->is_verbose)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    printf("%7.2f  ", w->now);
+    vprintf(format, arguments);
+    putchar('\n');
+    va_end(arguments);
+}
+
+static void make_up(world *w) {
+    static const char *const MESHES[] = {"dp=1", "dp=2",      "dp=2",         "dp=3",     "dp=3",
+                                         "dp=4", "dp=2,tp=2", "dp=2,shard=2", "dp=3,pp=2"};
+    const size_t mesh_count = COUNT_OF(MESHES);
+    const char *axes = MESHES[(size_t)world_draw(w, (double)mesh_count)];
+    mesh_parse(&w->mesh, MESH_USUAL_NAME, axes, &(failure){""});
+    w->size = (uint32_t)mesh_count_places(&w->mesh.mesh);
+    w->min_workers = 1 + (uint32_t)world_draw(w, w->size);
+    w->route = world_chance(w, 0.3) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT;
+    w->latency = world_chance(w, 0.5) ? MOMENT_SECONDS : 5 * MOMENT_SECONDS;
+    w->duplicate_rate = world_chance(w, 0.5) ? 0.05 : 0;
+    w->launcher.restarts_left = world_chance(w, 0.7) ? 100 : (int)world_draw(w, 3);
+    w->faults_left = 1 + (int)world_draw(w, MOST_FAULTS);
+    w->fault_at = world_chance(w, 0.1) ? world_draw(w, 1) : 1.2 + world_draw(w, 2);
+    w->launcher.base.current = channel_open(w, &w->launcher.base);
+    w->operator.current = channel_open(w, &w->operator);
+    world_tell(w, "mesh %s, at least %u workers, route %d, %d restarts", axes, w->min_workers,
+               w->route, w->launcher.restarts_left);
+}
+
+static void pass_moment(world *w) {
+    w->now += MOMENT_SECONDS;
+    faults_run(w);
+    launcher_run(w);
+    FOR_EACH_PROCESS (each, w)
+        process_run(w, each);
+    hpd_run(w);
+}
+
+static bool has_workers(const world *w) {
+    FOR_EACH_PROCESS (each, w)
+        if (each->stage != GONE)
+            return true;
+    return w->processes.count == 0;
+}
+
+/* With no worker left, hpd is given the time to find that out. */
+static Hpd__Job *run_to_end(world *w) {
+    for (double quiet_since = 0;; pass_moment(w)) {
+        if (w->now > LONGEST_SCHEDULE_SECONDS)
+            referee_object(w, "the job never ends");
+        if (has_workers(w) || !w->daemon.core || w->daemon.frozen_until > w->now) {
+            quiet_since = w->now;
+            continue;
+        }
+        Hpd__Job *job = hpd_describe_job(w);
+        if ((job && job->state >= HPD__JOB__STATE__FINISHED) ||
+            w->now - quiet_since > (job ? LAST_WORD_SECONDS : LEASE))
+            return job;
+        wire_free(job);
+    }
+}
+
+int world_run(uint64_t seed, bool is_verbose, bool *has_finished) {
+    world w = {seed, seed << 32, is_verbose, .referee = referee_create()};
+    make_up(&w);
+    int faults = w.faults_left;
+    Hpd__Job *job = run_to_end(&w);
+    *has_finished = referee_judge_end(&w, job);
+    wire_free(job);
+    network_destroy(&w);
+    hpd_destroy(&w);
+    list_clear(&w.processes, process_destroy);
+    referee_destroy(w.referee);
+    return faults - w.faults_left;
+}

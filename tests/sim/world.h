@@ -1,0 +1,210 @@
+/* One simulated job: hpd's real core and the workers' real sessions, between which everything else
+ * is made up from a seed. That is the clock, the network, the disk, a launcher, an operator and the
+ * program that the workers run. */
+#pragma once
+
+#include "comm/session.h"
+#include "common/layout.h"
+#include "daemon/core/core.h"
+
+#define JOB_NAME "job"
+enum { MOST_RANKS = 6, STEPS = 8, LEASE = 2, TIMEOUT = 30 };
+
+/* One direction of a connection. */
+typedef struct lane {
+    list letters;
+    double busy_until;
+} lane;
+
+/* A socket that reconnects by itself, as ZeroMQ's does. */
+typedef struct channel {
+    struct client *owner;
+    peer_id peer; /* of its connection, or 0 while it has none */
+    lane up;
+    lane down;
+    bool is_broken; /* which its owner learns after the last of `down` */
+    bool is_closed; /* which hpd learns after the last of `up` */
+} channel;
+
+/* What workers, launchers and operators have in common. */
+typedef struct client {
+    channel *current;
+    double frozen_until;
+    double cut_until;
+    double disturbed_until; /* by any fault, with time to get over it */
+} client;
+
+/* Stands for the weights. The digest is of every commit that has gone into them. */
+typedef struct weights {
+    uint64_t steps_done;
+    uint64_t digest;
+    bool is_corrupt;
+    bool is_stopped; /* which travels with them, in the agenda */
+} weights;
+
+/* Where a worker's program is. */
+typedef enum stage {
+    STARTING,
+    JOINING,
+    ENTERING, /* a generation */
+    LINKING,
+    DESCRIBING, /* its mesh */
+    READYING,
+    MEETING, /* the other members, as in a collective */
+    VOTING,
+    LEAVING,
+    GONE
+} stage;
+
+typedef struct process {
+    client base;
+    uint32_t pid;
+    uint32_t rank;
+    uint64_t ticket;
+    uint64_t job_id;
+    session session;
+    channel *retired;
+    stage stage;
+    double busy_until;
+    bool has_failed; /* or was killed */
+
+    Hpd__Generation *generation; /* that it has entered */
+    bool holds_state;            /* as it did so */
+    bool has_trainer;
+    bool is_guarded;
+    bool is_ready;
+    bool yields;
+    weights own;
+    weights next; /* after a recovery */
+
+    /* Its open request. */
+    Hpd__Request request;
+    Hpd__Join join;
+    Hpd__Link link;
+    Hpd__Ready ready;
+    Hpd__Vote vote;
+    Hpd__Leave leave;
+    phrase checksum;
+} process;
+
+typedef struct launcher {
+    client base;
+    bool is_gone;
+    uint64_t job_id; /* 0 until the ranks are reserved */
+    uint64_t last_id;
+    uint64_t first_current_id;
+    double speaks_at;
+    int restarts_left;
+    process *latest[MOST_RANKS];
+    bool is_known_gone[MOST_RANKS];
+    bool is_owed_restart[MOST_RANKS];
+} launcher;
+
+typedef struct hpd {
+    core *core; /* NULL while it is down */
+    uint64_t epoch;
+    uint64_t identity;
+    list disk;           /* of update_write */
+    double lost_disk_at; /* last; or 0 */
+    double starts_at;
+    double frozen_until;
+    double ticks_at;
+} hpd;
+
+typedef struct world {
+    uint64_t seed;
+    uint64_t random;
+    bool is_verbose;
+    double now;
+    uint32_t size;
+    uint32_t min_workers;
+    Hpd__Route route;
+    mesh_description mesh;
+    double latency;        /* the usual, at most */
+    double duplicate_rate; /* of letters */
+
+    hpd daemon;
+    launcher launcher;
+    client operator;
+    list processes;
+    list channels;
+    peer_id last_peer;
+
+    int faults_left;
+    double fault_at;
+    double resumes_at; /* a job that the operator has paused */
+    struct referee *referee;
+} world;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is one that it declares
+#define FOR_EACH_PROCESS(name, w)                                             \
+    for (size_t at_##name = 0; at_##name < (w)->processes.count; at_##name++) \
+        for (process *name = (w)->processes.items[at_##name]; name; name = NULL)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* ---- world.c ---- */
+
+/* From 0 up to, but without, `limit`. */
+double world_draw(world *w, double limit);
+static inline bool world_chance(world *w, double probability) {
+    return world_draw(w, 1) < probability;
+}
+
+/* Prints a line of the story, if that was asked for. */
+void world_tell(const world *w, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Runs a schedule to its end, and returns the number of its faults. The referee ends the program
+ * if it finds a rule broken. */
+int world_run(uint64_t seed, bool is_verbose, bool *has_finished);
+
+/* ---- network.c ---- */
+
+channel *channel_open(world *w, client *owner);
+
+/* As when the process dies: the last letters may be lost. NULL is ignored. */
+void channel_close(world *w, channel *self);
+
+/* Ends its connection, of which hpd learns at once if it runs. */
+void channel_break(world *w, channel *self);
+
+/* Both take over the bytes. */
+void channel_send(world *w, channel *self, packed request);
+void network_send_reply(world *w, peer_id peer, packed reply);
+
+/* The next reply that has arrived, for wire_free; or NULL, and then *has_broken if that is news. */
+Hpd__Reply *channel_receive(world *w, channel *self, bool *has_broken);
+
+/* Gives hpd what has arrived for it. */
+void network_deliver(world *w);
+void network_destroy(world *w);
+
+/* ---- hpd.c ---- */
+
+void hpd_run(world *w);
+void hpd_step(world *w, const core_event *event);
+void hpd_crash(world *w, bool loses_disk);
+void hpd_destroy(world *w);
+
+/* The newest job, for wire_free; or NULL. */
+Hpd__Job *hpd_describe_job(world *w);
+
+/* ---- process.c and program.c ---- */
+
+process *process_start(world *w, uint32_t rank, uint64_t ticket);
+void process_run(world *w, process *self);
+void process_end(world *w, process *self, bool has_failed);
+void process_destroy(void *process_pointer);
+
+/* Takes the program as far as it can go now. */
+void program_run(world *w, process *self);
+
+/* ---- launcher.c ---- */
+
+void launcher_run(world *w);
+
+/* ---- faults.c ---- */
+
+void faults_run(world *w);
+
+/* hpd has just decided something, which is when a fault is most telling. */
+void faults_consider_commit(world *w);
