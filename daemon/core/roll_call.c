@@ -105,8 +105,8 @@ static void restore_generation(job *called) {
     if (last) {
         called->info.steps_done = last->steps_done;
         called->info.is_stopped = called->info.is_stopped || last->is_stopped;
-        called->info.is_paused = called->info.is_paused ||
-                                 (called->may_be_running && last->is_paused && !last->is_stopped);
+        bool was_paused = called->may_be_running && last->is_paused;
+        called->info.is_paused = !called->info.is_stopped && (called->info.is_paused || was_paused);
         if (last->steps_done > called->info.furthest_step) {
             called->info.furthest_step = last->steps_done;
             called->info.recoveries = 0;

@@ -20,7 +20,9 @@ if(HP_SANITIZE)
 else()
     add_test(NAME simulation COMMAND simulate --count 2000)
 endif()
-set_tests_properties(simulation PROPERTIES LABELS faults)
+# A stop that reaches an hpd without its state before that has learned of an earlier pause.
+add_test(NAME simulation_of_a_rare_schedule COMMAND simulate --first 74252 --count 1)
+set_tests_properties(simulation simulation_of_a_rare_schedule PROPERTIES LABELS faults)
 
 # The simulator has to find each of these bugs. A copy of the source has `right` replaced by `wrong`,
 # and is linked ahead of the library that has the original.
