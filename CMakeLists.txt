@@ -1,12 +1,16 @@
 cmake_minimum_required(VERSION 3.25)
 project(hpd VERSION 0.1.0 DESCRIPTION "Distributed training in C for CPU machines" LANGUAGES C)
 
-option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+    option(BUILD_TESTING "Build the tests" ON)
+endif()
 option(HP_WERROR "Treat warnings as errors" OFF)
 set(HP_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    add_compile_options(-O3) # a project that has not chosen would get kernels many times as slow
 endif()
 
 set(CMAKE_C_STANDARD 11)
@@ -31,10 +35,12 @@ if(HP_SANITIZE)
     add_link_options(-fsanitize=${HP_SANITIZE})
 endif()
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package
-        jansson libpcre2-8 libprotobuf-c libutf8proc libuv libxxhash libzmq openblas sqlite3 zlib)
+        inih jansson libmicrohttpd libpcre2-8 libprotobuf-c libsystemd libutf8proc libuv libxxhash
+        libzmq openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 
@@ -43,7 +49,10 @@ add_subdirectory(common)
 add_subdirectory(daemon)
 add_subdirectory(client)
 
-if(BUILD_TESTING)
+if(PROJECT_IS_TOP_LEVEL)
+    add_subdirectory(deploy)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
     enable_testing()
     add_subdirectory(tests)
 endif()

@@ -16,7 +16,7 @@ target_link_libraries(hpclient_objects PUBLIC hpclient_inside hp_kernel_families
 
 add_library(hpclient SHARED)
 add_library(hpd::hpclient ALIAS hpclient)
-target_include_directories(hpclient INTERFACE include)
+target_include_directories(hpclient INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(hpclient PRIVATE hpclient_objects)
 target_link_options(hpclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/hpclient.map)
 set_target_properties(hpclient PROPERTIES
@@ -25,7 +25,7 @@ set_target_properties(hpclient PROPERTIES
 file(GLOB sources CONFIGURE_DEPENDS tools/hpctl/*.c)
 add_executable(hpctl ${sources})
 target_include_directories(hpctl PRIVATE tools)
-target_link_libraries(hpctl PRIVATE hp_program hp_files)
+target_link_libraries(hpctl PRIVATE hp_program hp_files hp_report)
 
 foreach(tool hptrain hpbench)
     file(GLOB sources CONFIGURE_DEPENDS tools/${tool}/*.c)
@@ -34,6 +34,9 @@ foreach(tool hptrain hpbench)
     target_link_libraries(${tool} PRIVATE hpclient hp_program hp_files)
 endforeach()
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+    return()
+endif()
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
 foreach(source ${examples})
     cmake_path(GET source STEM name)

@@ -1,7 +1,7 @@
 # Safe inside a library: nothing here prints, exits or keeps global state.
 add_library(hp_common STATIC
-    clock.c dtype.c failure.c generation.c layout.c placement.c reduce.c reduce_loops.c route.c signature.c
-    text.c tile.c tree.c wire.c wire_socket.c)
+    address.c clock.c contact.c dtype.c failure.c generation.c keys.c layout.c placement.c reduce.c
+    reduce_loops.c route.c signature.c text.c tile.c tree.c wire.c wire_socket.c wire_zap.c)
 target_include_directories(hp_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(hp_common PRIVATE -fopenmp-simd)
 target_compile_definitions(hp_common PUBLIC HP_VERSION="${PROJECT_VERSION}")
@@ -16,3 +16,7 @@ target_link_libraries(hp_files PUBLIC hp_common PkgConfig::jansson PkgConfig::li
 # For programs only.
 add_library(hp_program STATIC program/flags.c program/list.c program/log.c program/must.c)
 target_link_libraries(hp_program PUBLIC hp_common)
+
+# What hpctl and hpd's page both make of a Report.
+add_library(hp_report STATIC report/objects.c report/words.c)
+target_link_libraries(hp_report PUBLIC hp_common PkgConfig::jansson)

@@ -2,6 +2,7 @@
 #include "common/wire.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Our messages grow about 6 times when unpacked. Crafted ones reach 67. The base is for a list of
  * vacant ranks. */
@@ -56,4 +57,9 @@ void *wire_copy(const ProtobufCMessage *message) {
 void wire_free(void *message) {
     if (message)
         protobuf_c_message_free_unpacked(message, NULL);
+}
+
+const char *wire_after_scheme(const char *endpoint, const char *scheme) {
+    size_t length = strlen(scheme);
+    return strncmp(endpoint, scheme, length) == 0 ? endpoint + length : NULL;
 }

@@ -6,7 +6,9 @@
 #include "common/macros.h"
 #include "proto/hpd.pb-c.h"
 
-#define WIRE_SYSTEM_ENDPOINT "ipc:///run/hpd/hpd.sock"
+#define WIRE_IPC "ipc://"
+#define WIRE_TCP "tcp://"
+#define WIRE_SYSTEM_ENDPOINT WIRE_IPC "/run/hpd/hpd.sock"
 
 #define WIRE_MAX_REQUEST (4 * MIB) /* bytes in one frame to hpd */
 #define WIRE_MAX_REPLY (64 * MIB)
@@ -46,3 +48,6 @@ void *wire_unpack(const ProtobufCMessageDescriptor *type, const void *data, size
 void *wire_copy(const ProtobufCMessage *message);
 
 void wire_free(void *message);
+
+/* The rest of an endpoint that begins with `scheme`, or NULL. */
+const char *wire_after_scheme(const char *endpoint, const char *scheme);

@@ -9,7 +9,7 @@
 
 #include "common/text.h"
 
-enum { RECONNECT_FIRST_MS = 2, RECONNECT_LAST_MS = 100, POLL_LONGEST_MS = 60000 };
+enum { POLL_LONGEST_MS = 60000 };
 
 void wire_set_option(void *socket, int option, int value) {
     zmq_setsockopt(socket, option, &value, sizeof value);
@@ -28,43 +28,18 @@ void *wire_socket(void *zmq, int type, failure *why) {
     return socket;
 }
 
-void *wire_monitor(void *zmq, void *socket, failure *why) {
+void *wire_monitor(void *zmq, void *socket, int events, failure *why) {
     void *monitor = wire_socket(zmq, ZMQ_PAIR, why);
     if (!monitor)
         return NULL;
     phrase address = phrase_format("inproc://monitor-%p", socket);
-    if (zmq_socket_monitor(socket, address.text, ZMQ_EVENT_DISCONNECTED) != 0 ||
+    if (zmq_socket_monitor(socket, address.text, events) != 0 ||
         zmq_connect(monitor, address.text) != 0) {
         failure_format(why, "cannot monitor a socket: %s", zmq_strerror(errno));
         zmq_close(monitor);
         return NULL;
     }
     return monitor;
-}
-
-static bool start_connecting(void *socket, const char *endpoint, failure *why) {
-    wire_set_option(socket, ZMQ_SNDHWM, 0); /* credit bounds what a client sends */
-    wire_set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_FIRST_MS);
-    wire_set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_LAST_MS);
-    wire_set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
-    if (zmq_connect(socket, endpoint) == 0)
-        return true;
-    return FAIL(why, "cannot use \"%s\" as hpd's address (%s); write ipc://PATH or tcp://HOST:PORT",
-                endpoint, zmq_strerror(errno));
-}
-
-void *wire_connect(void *zmq, const char *endpoint, void **monitor, failure *why) {
-    void *socket = wire_socket(zmq, ZMQ_DEALER, why);
-    if (!socket)
-        return NULL;
-    void *watcher = monitor ? wire_monitor(zmq, socket, why) : NULL;
-    if ((monitor && !watcher) || !start_connecting(socket, endpoint, why)) {
-        wire_close(socket, watcher);
-        return NULL;
-    }
-    if (monitor)
-        *monitor = watcher;
-    return socket;
 }
 
 void wire_close(void *socket, void *monitor) {
@@ -76,14 +51,25 @@ void wire_close(void *socket, void *monitor) {
         zmq_close(socket);
 }
 
-bool wire_next_disconnect(void *monitor, int *descriptor) {
+bool wire_next_event(void *monitor, wire_event *out) {
     frames event;
     if (!wire_receive(monitor, &event))
         return false;
-    /* The first frame is a 16-bit event number and a 32-bit value. */
-    memcpy(descriptor, (char *)zmq_msg_data(&event.parts[0]) + sizeof(uint16_t), sizeof(int32_t));
+    const char *bytes = zmq_msg_data(&event.parts[0]);
+    uint16_t kind;
+    int32_t value;
+    memcpy(&kind, bytes, sizeof kind);
+    memcpy(&value, bytes + sizeof kind, sizeof value);
+    *out = (wire_event){kind, value};
     wire_close_frames(&event);
     return true;
+}
+
+int wire_descriptor(void *socket) {
+    int descriptor = -1;
+    if (socket)
+        zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
+    return descriptor;
 }
 
 bool wire_send(void *socket, packed header, bool more) {

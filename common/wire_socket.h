@@ -19,18 +19,23 @@ void *wire_socket(void *zmq, int type, failure *why);
 
 void wire_set_option(void *socket, int option, int value);
 
-/* A client's connection to hpd, or NULL. It connects in the background. With `monitor`, also
- * opens the socket that wire_next_disconnect reads. */
-void *wire_connect(void *zmq, const char *endpoint, void **monitor, failure *why);
-
-/* A socket that hears of closed connections, or NULL. Left unread, it would stall all I/O. */
-void *wire_monitor(void *zmq, void *socket, failure *why);
+/* A socket that hears of the ZMQ_EVENT_ bits in `events`, or NULL. Left unread, it would stall all
+ * I/O. */
+void *wire_monitor(void *zmq, void *socket, int events, failure *why);
 
 /* Closes a socket and its monitor. Either may be NULL. */
 void wire_close(void *socket, void *monitor);
 
-/* Takes one waiting event, and gives the descriptor that was closed. */
-bool wire_next_disconnect(void *monitor, int *descriptor);
+typedef struct wire_event {
+    int kind;
+    int value; /* a descriptor or a reason, depending on the kind */
+} wire_event;
+
+/* Takes one waiting event. */
+bool wire_next_event(void *monitor, wire_event *out);
+
+/* The descriptor that tells of changes to a socket; -1 for NULL. */
+int wire_descriptor(void *socket);
 
 /* Sends a header frame and frees it. `more` says that payload frames follow. */
 bool wire_send(void *socket, packed header, bool more);

@@ -97,20 +97,12 @@ static void fail_job(broker *self, uint64_t job, const failure *why) {
     broker_tick(self);
 }
 
-static void refuse(broker *self, peer_id peer, const char *reason) {
-    update refusal = {0};
-    update_send_refusal(&refusal, peer, 0, reason);
-    router_send(self->config.router, peer, ((update_message *)refusal.messages.items[0])->reply,
-                NULL);
-    update_clear(&refusal);
-}
-
-static void take_offer(broker *self, peer_id peer, const Hpd__Seat *seat, const Hpd__Offer *offer) {
+static void take_offer(broker *self, peer_id peer, const principal *caller, const Hpd__Seat *seat, const Hpd__Offer *offer) {
     failure why = {"an offer needs a call"};
     lane_members members;
     if (!offer->call ||
-        !core_admit(self->config.core, seat, offer->generation, offer->lane, &members, &why)) {
-        refuse(self, peer, why.text);
+        !core_admit(self->config.core, caller, seat, offer->generation, offer->lane, &members, &why)) {
+        router_refuse(self->config.router, peer, 0, why.text);
         return;
     }
     meeting *held = find(self, seat->job, offer->lane, offer->call->sequence);
@@ -141,10 +133,10 @@ static meeting *find_for_data(const broker *self, const Hpd__Request *request) {
     return find(self, job, request->finish->lane, request->finish->sequence);
 }
 
-void broker_take(broker *self, peer_id peer, const Hpd__Request *request, zmq_msg_t *payloads,
+void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request, zmq_msg_t *payloads,
                  int count) {
     if (request->body_case == HPD__REQUEST__BODY_OFFER) {
-        take_offer(self, peer, request->seat, request->offer);
+        take_offer(self, peer, caller, request->seat, request->offer);
         return;
     }
     /* Data for no known meeting was on its way when its generation ended, and the sender has been

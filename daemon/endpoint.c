@@ -10,7 +10,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "common/program/must.h"
+#include "common/wire.h"
 
 struct endpoint_claim {
     char *socket_path;
@@ -18,18 +20,44 @@ struct endpoint_claim {
     int lock;
 };
 
-static const char *after_scheme(const char *address, const char *scheme) {
-    size_t length = strlen(scheme);
-    return strncmp(address, scheme, length) == 0 ? address + length : NULL;
+static bool is_port(const char *text) {
+    int64_t number;
+    return strcmp(text, "*") == 0 ||
+           (text_to_integer(text, &number) && number >= 0 && number <= UINT16_MAX);
 }
 
-bool endpoint_check(const char *address, bool insecure, failure *why) {
-    if (after_scheme(address, "tcp://"))
-        return insecure || FAIL(why,
-                                "%s would let anyone who can reach it read and change jobs; pass "
-                                "--insecure if you trust the network",
-                                address);
-    const char *path = after_scheme(address, "ipc://");
+phrase endpoint_split_http(const char *address, phrase *host) {
+    *host = (phrase){"127.0.0.1"};
+    const char *port = address_split(address, host);
+    if (strcmp(host->text, "*") == 0)
+        *host = (phrase){"0.0.0.0"};
+    port = port ? port : address;
+    return phrase_format("%s", strcmp(port, "*") == 0 ? "0" : port);
+}
+
+bool endpoint_check_http(const char *address, failure *why) {
+    phrase host;
+    phrase port = endpoint_split_http(address, &host);
+    return (is_port(port.text) && *host.text && !strchr(host.text, '/')) ||
+           FAIL(why, "cannot serve HTTP on \"%s\"; write PORT or HOST:PORT", address);
+}
+
+static bool check_tcp(const char *address, bool may_use_tcp, failure *why) {
+    phrase host;
+    const char *port = address_split(wire_after_scheme(address, WIRE_TCP), &host);
+    if (!port || !is_port(port) || !*host.text)
+        return FAIL(why, "cannot listen on \"%s\"; write tcp://HOST:PORT", address);
+    return may_use_tcp ||
+           FAIL(why,
+                "%s would let anyone who can reach it read and change jobs; give --server-key and "
+                "--authorized-keys, or pass --insecure if you trust the network",
+                address);
+}
+
+bool endpoint_check(const char *address, bool may_use_tcp, failure *why) {
+    if (wire_after_scheme(address, WIRE_TCP))
+        return check_tcp(address, may_use_tcp, why);
+    const char *path = wire_after_scheme(address, WIRE_IPC);
     if (!path || *path == '\0' || *path == '@' || *path == '*')
         return FAIL(why, "cannot listen on \"%s\"; write ipc://PATH or tcp://HOST:PORT", address);
     size_t longest = sizeof((struct sockaddr_un){0}).sun_path - 1;
@@ -59,7 +87,7 @@ static bool lock_path(endpoint_claim *claim, failure *why) {
 endpoint_claim *endpoint_acquire(const char *address, failure *why) {
     endpoint_claim *claim = must_allocate(1, sizeof *claim);
     claim->lock = -1;
-    const char *path = after_scheme(address, "ipc://");
+    const char *path = wire_after_scheme(address, WIRE_IPC);
     if (!path)
         return claim;
     claim->socket_path = must_format("%s", path);

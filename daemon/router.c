@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/program/log.h"
@@ -20,6 +21,7 @@ enum {
     QUEUED_PER_PEER = 32,   /* in each direction, inside ZeroMQ */
     RETRY_MS = 4,
     PROBES = 16,
+    SPARE_DESCRIPTORS = 256, /* for files, HTTP, and callers that are being refused */
     LISTEN_BACKLOG = 4096
 };
 
@@ -35,6 +37,8 @@ struct router {
     void *zmq;
     void *socket;
     void *monitor;
+    void *gate;
+    int64_t connections;
     outbox outbox;
     list claims;
     list suspects;
@@ -42,6 +46,7 @@ struct router {
     size_t descriptor_count;
     uv_poll_t socket_poll;
     uv_poll_t monitor_poll;
+    uv_poll_t gate_poll;
     uv_prepare_t before_sleep;
     uv_idle_t stay_awake;
     uv_timer_t retry;
@@ -61,15 +66,37 @@ static void remember_descriptor(router *self, int descriptor, peer_id peer) {
     self->peer_by_descriptor[descriptor] = peer;
 }
 
-static void note_disconnects(router *self) {
-    for (int descriptor; wire_next_disconnect(self->monitor, &descriptor);) {
-        if ((size_t)descriptor >= self->descriptor_count ||
-            self->peer_by_descriptor[descriptor] == 0)
-            continue;
-        suspect *added = must_allocate(1, sizeof *added);
-        *added = (suspect){self->peer_by_descriptor[descriptor], PROBES};
-        list_append(&self->suspects, added);
+static void note_disconnect(router *self, int descriptor) {
+    if ((size_t)descriptor >= self->descriptor_count || self->peer_by_descriptor[descriptor] == 0)
+        return;
+    suspect *added = must_allocate(1, sizeof *added);
+    *added = (suspect){self->peer_by_descriptor[descriptor], PROBES};
+    list_append(&self->suspects, added);
+}
+
+static void follow_connections(router *self) {
+    for (wire_event event; wire_next_event(self->monitor, &event);) {
+        self->connections += event.kind == ZMQ_EVENT_ACCEPTED ? 1 : -1;
+        if (event.kind == ZMQ_EVENT_DISCONNECTED)
+            note_disconnect(self, event.value);
     }
+}
+
+static zap_status judge_caller(void *user, const zap_request *request, phrase *badge) {
+    router *self = user;
+    follow_connections(self); /* so that this one is counted */
+    return self->handlers.on_caller(self->handlers.user, request, badge);
+}
+
+int64_t router_count_connections(const router *self) {
+    return self->connections;
+}
+
+bool router_has_room(const router *self, int64_t limit) {
+    struct rlimit files;
+    return self->connections <= limit &&
+           (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
+            (rlim_t)self->connections + SPARE_DESCRIPTORS <= files.rlim_cur);
 }
 
 static void probe_suspects(router *self) {
@@ -101,9 +128,10 @@ static bool take_message(router *self) {
     if (!wire_receive(self->socket, &message))
         return false;
     peer_id peer = outbox_peer(&message.parts[0]);
-    if (peer != 0 && message.count > 1) {
+    const char *badge = message.count > 1 ? zmq_msg_gets(&message.parts[1], "User-Id") : NULL;
+    if (peer != 0 && badge) {
         remember_descriptor(self, zmq_msg_get(&message.parts[1], ZMQ_SRCFD), peer);
-        self->handlers.on_message(self->handlers.user, peer, &message.parts[1], message.count - 1);
+        self->handlers.on_message(self->handlers.user, peer, badge, &message.parts[1], message.count - 1);
     } else {
         log_line(LOG_LEVEL_DEBUG, "dropped a message from a client that set its own routing id");
     }
@@ -127,9 +155,17 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
     (void)events;
 }
 
+/* Nothing else uses the gate's socket, so its descriptor can be trusted. */
+static void on_knock(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    router *self = poll->data;
+    zap_serve(self->gate, judge_caller, self);
+}
+
 static void on_before_sleep(uv_prepare_t *prepare) {
     router *self = prepare->data;
-    note_disconnects(self);
+    follow_connections(self);
     bool drained = false;
     for (int taken = 0; !drained && taken < MESSAGES_PER_TURN; taken++) {
         report_losses(self);
@@ -144,16 +180,15 @@ static void on_before_sleep(uv_prepare_t *prepare) {
         uv_timer_start(&self->retry, on_retry, RETRY_MS, 0);
 }
 
-static void wake_on(uv_loop_t *loop, uv_poll_t *poll, void *socket) {
-    int descriptor;
-    zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
-    uv_poll_init(loop, poll, descriptor);
-    uv_poll_start(poll, UV_READABLE, on_readable);
+static void wake_on(uv_loop_t *loop, uv_poll_t *poll, void *socket, uv_poll_cb take) {
+    uv_poll_init(loop, poll, wire_descriptor(socket));
+    uv_poll_start(poll, UV_READABLE, take);
 }
 
 static bool open_sockets(router *self, failure *why) {
     self->zmq = must(zmq_ctx_new());
-    self->socket = wire_socket(self->zmq, ZMQ_ROUTER, why);
+    self->gate = zap_open(self->zmq, why);
+    self->socket = self->gate ? wire_socket(self->zmq, ZMQ_ROUTER, why) : NULL;
     if (!self->socket)
         return false;
     wire_set_option(self->socket, ZMQ_ROUTER_MANDATORY, 1);
@@ -161,7 +196,7 @@ static bool open_sockets(router *self, failure *why) {
     wire_set_option(self->socket, ZMQ_SNDHWM, QUEUED_PER_PEER);
     wire_set_option(self->socket, ZMQ_BACKLOG, LISTEN_BACKLOG);
     self->outbox.socket = self->socket;
-    self->monitor = wire_monitor(self->zmq, self->socket, why);
+    self->monitor = wire_monitor(self->zmq, self->socket, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED, why);
     return self->monitor != NULL;
 }
 
@@ -172,8 +207,11 @@ router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *w
         router_close(self);
         return NULL;
     }
-    wake_on(loop, &self->socket_poll, self->socket);
-    wake_on(loop, &self->monitor_poll, self->monitor);
+    wake_on(loop, &self->socket_poll, self->socket, on_readable);
+    wake_on(loop, &self->monitor_poll, self->monitor, on_readable);
+    wake_on(loop, &self->gate_poll, self->gate, on_knock);
+    self->gate_poll.data = self;
+    zap_serve(self->gate, judge_caller, self); /* a socket signals only after a read has failed */
     uv_idle_init(loop, &self->stay_awake);
     uv_timer_init(loop, &self->retry);
     uv_prepare_init(loop, &self->before_sleep);
@@ -183,12 +221,13 @@ router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *w
     return self;
 }
 
-bool router_listen(router *self, const char *address, failure *why) {
+bool router_listen(router *self, const char *address, const policy *rules, failure *why) {
     endpoint_claim *claim = endpoint_acquire(address, why);
     if (!claim)
         return false;
     list_append(&self->claims, claim);
     wire_set_option(self->socket, ZMQ_IPV6, strchr(address, '[') != NULL);
+    policy_guard(rules, self->socket, address);
     if (zmq_bind(self->socket, address) != 0)
         return FAIL(why, "cannot listen on %s: %s", address, zmq_strerror(errno));
     phrase bound;
@@ -201,11 +240,19 @@ void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) 
     outbox_send(&self->outbox, peer, header, payload);
 }
 
+void router_refuse(router *self, peer_id peer, uint64_t request_id, const char *reason) {
+    update refusal = {0};
+    update_send_refusal(&refusal, peer, request_id, reason);
+    router_send(self, peer, ((update_message *)refusal.messages.items[0])->reply, NULL);
+    update_clear(&refusal);
+}
+
 void router_close(router *self) {
     if (!self)
         return;
     outbox_clear(&self->outbox);
     wire_close(self->socket, self->monitor);
+    zap_close(self->gate);
     TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
     list_clear(&self->claims, endpoint_release);
     list_clear(&self->suspects, free);

@@ -8,22 +8,36 @@
 #include "common/clock.h"
 #include "common/program/log.h"
 #include "daemon/broker.h"
+#include "daemon/http/http.h"
+#include "daemon/service.h"
 #include "daemon/store.h"
 
 enum { TICK_MS = 100, MICROSECONDS = 1000000 };
 
 typedef struct server {
+    const policy *first; /* has the settings that hold until hpd stops */
+    policy *reloaded;    /* or NULL */
+    int argc;
+    char **argv;
+
     uv_loop_t loop;
     uv_timer_t tick;
     uv_signal_t interrupt;
     uv_signal_t terminate;
+    uv_signal_t hang_up;
     store *store;
     core *core;
     router *router;
     broker *broker;
+    http *http;
+    double beats_at;
     bool failed;
     failure *why;
 } server;
+
+static const policy *policy_of(const server *self) {
+    return self->reloaded ? self->reloaded : self->first;
+}
 
 static void announce(server *self, const update *result) {
     for (size_t i = 0; i < result->notes.count; i++)
@@ -48,24 +62,47 @@ static void step(server *self, const core_event *event) {
     update_clear(&result);
 }
 
-static void refuse_unreadable(server *self, peer_id peer) {
-    update refusal = {0};
-    update_send_refusal(&refusal, peer, 0, "the message is not a request in hpd's protocol");
-    announce(self, &refusal);
-    update_clear(&refusal);
+static Hpd__Request *read_request(const server *self, zmq_msg_t *header, failure *why) {
+    size_t size = zmq_msg_size(header);
+    int64_t most = policy_of(self)->settings.max_message;
+    if (size > (size_t)most) {
+        failure_format(why, "the request has %zu bytes, and hpd takes %s (max-message)", size,
+                       phrase_bytes((double)most).text);
+        return NULL;
+    }
+    Hpd__Request *request = wire_unpack(&hpd__request__descriptor, zmq_msg_data(header), size);
+    if (!request)
+        failure_format(why, "the message is not a request in hpd's protocol");
+    return request;
 }
 
-static void on_message(void *user, peer_id peer, zmq_msg_t *parts, int count) {
+static void on_message(void *user, peer_id peer, const char *badge, zmq_msg_t *parts, int count) {
     server *self = user;
-    Hpd__Request *request =
-        wire_unpack(&hpd__request__descriptor, zmq_msg_data(parts), zmq_msg_size(parts));
+    failure why;
+    principal caller;
+    Hpd__Request *request = read_request(self, parts, &why);
     if (!request)
-        refuse_unreadable(self, peer);
+        router_refuse(self->router, peer, 0, why.text);
+    else if (!policy_identify(policy_of(self), badge, &caller))
+        router_refuse(self->router, peer, request->id, "hpd's operator has revoked your key");
     else if (broker_serves(request))
-        broker_take(self->broker, peer, request, parts + 1, count - 1);
+        broker_take(self->broker, peer, &caller, request, parts + 1, count - 1);
     else
-        step(self, &(core_event){.kind = CORE_REQUEST, .peer = peer, .request = request});
+        step(self, &(core_event){CORE_REQUEST, peer, request, &caller});
     wire_free(request);
+}
+
+/* An admin gets in even when hpd is full, to do something about it. */
+static zap_status on_caller(void *user, const zap_request *request, phrase *badge) {
+    const server *self = user;
+    const policy *rules = policy_of(self);
+    principal caller;
+    if (!policy_admit(rules, request, badge) || !policy_identify(rules, badge->text, &caller))
+        return ZAP_DENIED;
+    bool is_exempt = caller.is_admin && !rules->settings.insecure;
+    return router_has_room(self->router, is_exempt ? INT64_MAX : rules->settings.max_connections)
+               ? ZAP_ADMITTED
+               : ZAP_BUSY;
 }
 
 static void on_lost(void *user, peer_id peer) {
@@ -76,53 +113,108 @@ static void on_fault(void *user, uint64_t job, const char *reason) {
     step(user, &(core_event){.kind = CORE_FAULT, .job = job, .reason = reason});
 }
 
+static void beat(server *self) {
+    Hpd__Query query = HPD__QUERY__INIT;
+    query.kind = HPD__QUERY__KIND__STATUS;
+    Hpd__Report *report = core_report(self->core, &(principal){""}, &query, clock_monotonic());
+    service_note_status(phrase_format("Live jobs: %u, workers: %u", report->daemon->live_jobs,
+                                      report->daemon->workers)
+                            .text);
+    wire_free(report);
+    service_note_alive();
+    self->beats_at = clock_monotonic() + service_beat_interval();
+}
+
 static void on_tick(uv_timer_t *timer) {
     server *self = timer->data;
     step(self, &(core_event){.kind = CORE_TICK});
     broker_tick(self->broker);
+    http_tick(self->http);
+    if (clock_monotonic() >= self->beats_at)
+        beat(self);
 }
 
-static void on_signal(uv_signal_t *handle, int number) {
+static void on_stop_signal(uv_signal_t *handle, int number) {
     log_line(LOG_LEVEL_INFO, "stopping on SIG%s", sigabbrev_np(number));
     uv_stop(handle->loop);
 }
 
-static void watch_signal(server *self, uv_signal_t *handle, int number) {
-    uv_signal_init(&self->loop, handle);
-    uv_signal_start(handle, on_signal, number);
+static void adopt(server *self, policy *loaded) {
+    const char *fixed = settings_find_fixed_change(&self->first->settings, &loaded->settings);
+    if (!fixed && memcmp(&self->first->server_key, &loaded->server_key, sizeof(key_pair)) != 0)
+        fixed = "server-key";
+    if (fixed)
+        log_line(LOG_LEVEL_WARNING, "%s has changed, which takes effect only after a restart", fixed);
+    loaded->settings.insecure = self->first->settings.insecure;
+    policy_destroy(self->reloaded);
+    self->reloaded = loaded;
+    core_set_limits(self->core, &loaded->settings.limits);
+    http_set_policy(self->http, loaded);
+    log_line(LOG_LEVEL_INFO, "reloaded the settings; authorized keys: %zu", loaded->keys.entries.count);
 }
 
-static bool load_state(server *self, const server_config *config) {
+static void on_reload_signal(uv_signal_t *handle, int number) {
+    (void)number;
+    server *self = handle->data;
+    failure why;
+    service_note_reloading();
+    policy *loaded = policy_load(self->argc, self->argv, &why);
+    if (loaded)
+        adopt(self, loaded);
+    else
+        log_line(LOG_LEVEL_ERROR, "%s; keeping the settings and keys as they were", why.text);
+    service_note_ready();
+}
+
+static void watch_signal(server *self, uv_signal_t *handle, uv_signal_cb take, int number) {
+    uv_signal_init(&self->loop, handle);
+    handle->data = self;
+    uv_signal_start(handle, take, number);
+}
+
+static bool load_state(server *self, const settings *given) {
     double now = clock_monotonic();
-    core_config settings = {.pid = (uint32_t)getpid(),
-                            .lease = config->lease,
-                            .route = config->route,
-                            .unix_origin = clock_unix() - now};
-    settings.identity = (uint64_t)(clock_unix() * MICROSECONDS);
-    self->store = store_open(config->state_directory, &settings.epoch, self->why);
+    core_config config = {.pid = (uint32_t)getpid(),
+                          .lease = given->lease,
+                          .route = given->route,
+                          .trusts_network = given->trusted_network || given->insecure,
+                          .unix_origin = clock_unix() - now};
+    config.identity = (uint64_t)(clock_unix() * MICROSECONDS);
+    self->store = store_open(given->state_dir, &config.epoch, self->why);
     if (!self->store)
         return false;
-    self->core = core_create(&settings, now);
+    self->core = core_create(&config, now);
+    core_set_limits(self->core, &given->limits);
     return store_load(self->store, self->core, self->why);
 }
 
-static bool start(server *self, const server_config *config) {
-    watch_signal(self, &self->interrupt, SIGINT);
-    watch_signal(self, &self->terminate, SIGTERM);
-    if (!load_state(self, config))
-        return false;
-    self->router =
-        router_open(&self->loop, &(router_handlers){on_message, on_lost, self}, self->why);
+static bool listen_for_clients(server *self, const settings *given) {
+    self->router = router_open(&self->loop, &(router_handlers){on_caller, on_message, on_lost, self},
+                               self->why);
     if (!self->router)
         return false;
-    self->broker = broker_create(
-        &(broker_config){self->core, self->router, config->broker_memory, on_fault, self});
-    for (size_t i = 0; i < config->addresses.count; i++)
-        if (!router_listen(self->router, config->addresses.items[i], self->why))
+    self->broker = broker_create(&(broker_config){self->core, self->router,
+                                                  (size_t)given->broker_memory * MIB, on_fault, self});
+    if (given->http && !(self->http = http_open(&self->loop, &(site){self->core, self->router, self->first},
+                                                given->http, self->why)))
+        return false;
+    for (size_t i = 0; i < given->listen.count; i++)
+        if (!router_listen(self->router, given->listen.items[i], self->first, self->why))
             return false;
+    return true;
+}
+
+static bool start(server *self) {
+    const settings *given = &self->first->settings;
+    watch_signal(self, &self->interrupt, on_stop_signal, SIGINT);
+    watch_signal(self, &self->terminate, on_stop_signal, SIGTERM);
+    watch_signal(self, &self->hang_up, on_reload_signal, SIGHUP);
+    if (!load_state(self, given) || !listen_for_clients(self, given))
+        return false;
     uv_timer_init(&self->loop, &self->tick);
     self->tick.data = self;
     uv_timer_start(&self->tick, on_tick, TICK_MS, TICK_MS);
+    service_note_ready();
     return true;
 }
 
@@ -132,21 +224,24 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 static void stop(server *self) {
+    service_note_stopping();
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
+    http_close(self->http);
     broker_destroy(self->broker);
     router_close(self->router);
     core_destroy(self->core);
     store_close(self->store);
+    policy_destroy(self->reloaded);
 }
 
-bool server_run(const server_config *config, failure *why) {
-    server self = {.why = why};
+bool server_run(const policy *first, int argc, char **argv, failure *why) {
+    server self = {first, .argc = argc, .argv = argv, .why = why};
     int status = uv_loop_init(&self.loop);
     if (status != 0)
         return FAIL(why, "cannot start the event loop: %s", uv_strerror(status));
-    self.failed = !start(&self, config);
+    self.failed = !start(&self);
     if (!self.failed)
         uv_run(&self.loop, UV_RUN_DEFAULT);
     stop(&self);

@@ -1,17 +1,8 @@
 /* The running daemon. */
 #pragma once
 
-#include "common/failure.h"
-#include "common/program/list.h"
-#include "common/route.h"
+#include "daemon/policy.h"
 
-typedef struct server_config {
-    list addresses;
-    const char *state_directory; /* NULL keeps the state in memory */
-    double lease;
-    Hpd__Route route;
-    size_t broker_memory; /* bytes for each job */
-} server_config;
-
-/* Serves until SIGINT or SIGTERM. False if it could not start or could not store its state. */
-bool server_run(const server_config *config, failure *why);
+/* Serves until SIGINT or SIGTERM. SIGHUP loads the policy again, from these arguments. False if it
+ * could not start or could not store its state. */
+bool server_run(const policy *first, int argc, char **argv, failure *why);

@@ -12,17 +12,12 @@
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
-typedef struct connection {
-    void *socket;
-    void *monitor;
-} connection;
-
 struct control {
     void *zmq;
     /* These two are the thread's alone while it runs. The second has fallen silent, but stays open
      * until the first works: to an hpd that was only stopped, closing it would be a death. */
-    connection current;
-    connection retired;
+    dealer current;
+    dealer retired;
     int wake;
     _Atomic control_state state; /* as the session says */
     pthread_t thread;
@@ -36,19 +31,13 @@ struct control {
     const atomic_bool *wishes_to_stop;
 };
 
-static void close_connection(connection *closed) {
-    wire_close(closed->socket, closed->monitor);
-    *closed = (connection){0};
-}
-
 static void renew_connection(control *self) {
-    connection opened = {0};
-    opened.socket = wire_connect(self->zmq, self->session.daemon, &opened.monitor, &(failure){""});
+    dealer opened;
     self->session.wants_new_connection = false;
-    if (!opened.socket)
+    if (!dealer_open(&opened, self->zmq, self->current.daemon, &(failure){""}))
         return;
     if (self->retired.socket)
-        close_connection(&self->current);
+        dealer_close(&self->current);
     else
         self->retired = self->current;
     self->current = opened;
@@ -56,9 +45,7 @@ static void renew_connection(control *self) {
 
 static void receive_replies(control *self) {
     /* hpd's last words come before the news that it has gone. */
-    bool has_closed = false;
-    while (wire_next_disconnect(self->current.monitor, &(int){0}))
-        has_closed = true;
+    dealer_news news = dealer_take_news(&self->current);
     for (frames message; wire_receive(self->current.socket, &message);
          wire_close_frames(&message)) {
         Hpd__Reply *reply = wire_read_reply(&message, &(failure){""});
@@ -67,10 +54,13 @@ static void receive_replies(control *self) {
         else
             session_abandon(&self->session, "does not speak hpd's protocol");
     }
-    if (has_closed)
+    if (news.has_closed)
         session_disconnect(&self->session, clock_monotonic());
-    while (self->retired.monitor && wire_next_disconnect(self->retired.monitor, &(int){0}))
-        continue;
+    if (*news.refusal.text)
+        session_abandon(&self->session, news.refusal.text);
+    else if (*news.suspicion.text && self->session.seat.token == 0) /* its keys have never worked */
+        session_abandon(&self->session, news.suspicion.text);
+    dealer_take_news(&self->retired);
 }
 
 static void refresh_progress(control *self) {
@@ -99,7 +89,7 @@ static void serve_session(control *self) {
     if (state->wants_new_connection)
         renew_connection(self);
     if (!state->has_lost_daemon)
-        close_connection(&self->retired);
+        dealer_close(&self->retired);
     if (session_may_beat(state, now))
         refresh_progress(self);
     while (wire_send(self->current.socket, session_next_message(state, now), false))
@@ -126,18 +116,17 @@ static void *run(void *argument) {
     return NULL;
 }
 
-static bool start(control *self, const char *daemon, failure *why) {
+static bool start(control *self, const contact *daemon, failure *why) {
     self->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (self->wake < 0)
         return FAIL(why, "cannot make an event descriptor: %s", strerror(errno));
-    self->current.socket = wire_connect(self->zmq, daemon, &self->current.monitor, why);
-    if (!self->current.socket)
+    if (!dealer_open(&self->current, self->zmq, daemon, why))
         return false;
     self->has_thread = thread_start(&self->thread, "hp-control", run, self);
     return self->has_thread || FAIL(why, "cannot start a thread for heartbeats");
 }
 
-control *control_open(void *zmq, const char *daemon, double timeout, failure *why) {
+control *control_open(void *zmq, const contact *daemon, double timeout, failure *why) {
     control *self = calloc(1, sizeof *self);
     if (!self) {
         failure_format(why, "out of memory");
@@ -146,7 +135,7 @@ control *control_open(void *zmq, const char *daemon, double timeout, failure *wh
     self->zmq = zmq;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
-    session_init(&self->session, daemon, timeout, clock_monotonic());
+    session_init(&self->session, daemon->endpoint, timeout, clock_monotonic());
     if (start(self, daemon, why))
         return self;
     control_close(self);
@@ -163,8 +152,8 @@ void control_close(control *self) {
         eventfd_write(self->wake, 1);
         pthread_join(self->thread, NULL);
     }
-    close_connection(&self->current);
-    close_connection(&self->retired);
+    dealer_close(&self->current);
+    dealer_close(&self->retired);
     if (self->wake >= 0)
         close(self->wake);
     session_destroy(&self->session);

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "common/failure.h"
+#include "common/contact.h"
 #include "common/wire.h"
 
 typedef struct control control;
@@ -18,7 +18,7 @@ typedef struct membership {
 } membership;
 
 /* `daemon` must outlast it. NULL with `why`. */
-control *control_open(void *zmq, const char *daemon, double timeout, failure *why);
+control *control_open(void *zmq, const contact *daemon, double timeout, failure *why);
 void control_close(control *self);
 
 /* Sends a request and waits for an answer of the `expected` kind, for wire_free. NULL with `why` if

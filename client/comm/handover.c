@@ -48,7 +48,7 @@ static struct sockaddr_un address_of(uint64_t name) {
     return address;
 }
 
-/* Equal host names do not prove that two workers see the same sockets. */
+/* Equal host names do not prove that two workers see the same sockets, or are the same user. */
 static uint64_t find_domain(void) {
     char boot[PHRASE_SIZE] = "";
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
@@ -59,7 +59,7 @@ static uint64_t find_domain(void) {
     }
     struct stat network = {0};
     stat("/proc/self/ns/net", &network);
-    return XXH3_64bits_withSeed(boot, strlen(boot), network.st_ino) | 1;
+    return XXH3_64bits_withSeed(boot, strlen(boot), network.st_ino << 32 | geteuid()) | 1;
 }
 
 bool mailbox_open(mailbox *self, failure *why) {
@@ -80,6 +80,15 @@ void mailbox_close(mailbox *self) {
     self->listener = -1;
 }
 
+/* Any user can connect to an abstract socket, and take the name of one that has closed. */
+static bool leads_to_own_user(int connection) {
+    struct ucred peer;
+    bool is_own = getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+                  peer.uid == geteuid();
+    errno = EPERM;
+    return is_own;
+}
+
 static bool give(const Hpd__Worker *peer, int descriptor, note own, failure *why) {
     envelope message;
     prepare(&message);
@@ -91,7 +100,7 @@ static bool give(const Hpd__Worker *peer, int descriptor, note own, failure *why
     int connection = socket(AF_UNIX, SOCKET_TYPE, 0);
     bool is_sent = connection >= 0 &&
                    connect(connection, (struct sockaddr *)&address, sizeof address) == 0 &&
-                   sendmsg(connection, &message.header, MSG_NOSIGNAL) >= 0;
+                   leads_to_own_user(connection) && sendmsg(connection, &message.header, MSG_NOSIGNAL) >= 0;
     if (!is_sent)
         failure_format(why, "cannot pass its shared memory to rank %u: %s", peer->rank,
                        strerror(errno));
@@ -138,8 +147,8 @@ static bool take(const mailbox *self, segment *memory, const membership *member,
             return FAIL(waiting->why, "cannot take shared memory from its neighbours: %s",
                         strerror(errno));
         note from;
-        int descriptor =
-            await_readable(connection, waiting, missing) ? read_note(connection, &from) : -1;
+        bool has_note = leads_to_own_user(connection) && await_readable(connection, waiting, missing);
+        int descriptor = has_note ? read_note(connection, &from) : -1;
         close(connection);
         if (descriptor < 0)
             continue;

@@ -10,7 +10,6 @@
 
 #include "comm/crew.h"
 #include "comm/group.h"
-#include "kernels/gemm.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
 
@@ -94,7 +93,6 @@ bool job_drain_collectives(hp_ctx *c) {
 }
 
 static bool send_join(hp_ctx *c, job *self) {
-    phrase kernels = gemm_describe_kernels(c);
     Hpd__Join join = HPD__JOIN__INIT;
     if (getrandom(&join.token, sizeof join.token, 0) != sizeof join.token)
         return CTX_FAIL(c, HP_ERROR_JOB, "cannot draw a token: %s", strerror(errno));
@@ -105,7 +103,7 @@ static bool send_join(hp_ctx *c, job *self) {
     join.rank = (int32_t)self->settings.rank;
     join.host = self->settings.host;
     join.pid = (uint32_t)getpid();
-    join.kernels = kernels.text;
+    join.kernels = (char *)hp_ctx_kernels(c);
     join.cpu_set = cpus_discover().set_hash;
     join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
     join.min_workers = (uint32_t)self->settings.min_workers;
@@ -140,7 +138,7 @@ static bool connect_job(hp_ctx *c, job *self) {
     if (self->zmq)
         zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, 2 * ((int)self->world_size + OTHER_SOCKETS));
     self->control =
-        self->zmq ? control_open(self->zmq, self->settings.daemon, self->settings.timeout, &why)
+        self->zmq ? control_open(self->zmq, &self->settings.daemon, self->settings.timeout, &why)
                   : NULL;
     self->is_seated = self->control ? send_join(c, self) : job_report(c, why.text);
     return self->is_seated;
@@ -197,7 +195,7 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
     c->job = self;
     self->size = 1;
     self->links.mailbox.listener = -1;
-    bool has_daemon = settings_resolve(c, options, &self->settings) && *self->settings.daemon;
+    bool has_daemon = settings_resolve(c, options, &self->settings) && *self->settings.daemon.endpoint;
     self->world_size = has_daemon ? self->settings.world_size : 1;
     self->crew = ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->crew) : NULL;
     if (self->crew && (!has_daemon || connect_job(c, self)))

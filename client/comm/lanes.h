@@ -73,3 +73,6 @@ bool lane_wait(lane *self, const collective *call);
 /* A control_observer, for any thread. */
 Hpd__Progress *lanes_report_progress(void *self);
 void lanes_wake(void *self);
+
+/* Seconds that the program has waited so far for other ranks to come to calls. NULL gives 0. */
+double lanes_sum_delays(const lanes *self);

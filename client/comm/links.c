@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "comm/address.h"
+#include "common/address.h"
 #include "comm/job.h"
 
 static const double LONGEST_GREETING = 5;
@@ -30,9 +30,13 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
     if (settings->world_size == 1)
         return true;
     if (!*settings->interface)
-        self->address = address_toward_endpoint(settings->daemon);
+        self->address = address_toward_endpoint(settings->daemon.endpoint);
     else if (!address_of_own_interface(settings->interface, &self->address, &why))
         return REJECT(c, "%s", why.text);
+    if (!key_generate(&self->keys, &why))
+        return CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
+    self->public_key = key_to_wire(&self->keys.public_key);
+    join->link_key = self->public_key.text;
     bool may_share = settings->route == HPD__ROUTE__AUTO || settings->route == HPD__ROUTE__SHM;
     segment *trial = may_share ? segment_create(c, settings->world_size, &self->lack) : NULL;
     if (trial)
@@ -185,7 +189,7 @@ static bool link_islands(hp_ctx *c, const setup *s) {
     if (self->between_islands == HPD__ROUTE__DIRECT)
         return true;
     switchboard_close(self->switchboard, 0);
-    self->switchboard = switchboard_open_broker(s->config, s->settings->daemon, &why);
+    self->switchboard = switchboard_open_broker(s->config, &s->settings->daemon, &why);
     return self->switchboard || CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
 }
 
@@ -226,5 +230,5 @@ void links_close(hp_ctx *c, links *self, double linger) {
     switchboard_close(self->switchboard, linger);
     drop_memory(c, self);
     wire_free(self->decision);
-    *self = (links){.mailbox = self->mailbox, .lack = self->lack, .address = self->address};
+    *self = (links){.mailbox = self->mailbox, .lack = self->lack, .address = self->address, .keys = self->keys};
 }

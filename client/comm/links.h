@@ -17,6 +17,8 @@ typedef struct links {
     mailbox mailbox;
     failure lack; /* why it has no shared memory */
     phrase address;
+    key_pair keys;
+    phrase public_key; /* as the protocol has it */
     Hpd__Reply *decision; /* hpd's latest */
 } links;
 

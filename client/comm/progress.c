@@ -50,6 +50,13 @@ static size_t find_delays(const lanes *self, Hpd__Delay largest[DELAYS_REPORTED 
     return count;
 }
 
+double lanes_sum_delays(const lanes *self) {
+    int64_t total = 0;
+    for (uint32_t rank = 0; self && rank < self->world_size; rank++)
+        total += self->delays[rank];
+    return (double)total / MICROSECONDS;
+}
+
 Hpd__Progress *lanes_report_progress(void *lanes_pointer) {
     lanes *self = lanes_pointer;
     Hpd__Delay largest[DELAYS_REPORTED + 1];

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "comm/launcher.h"
 #include "common/wire.h"
 #include "runtime/context.h"
 #include "runtime/environment.h"
@@ -71,19 +72,62 @@ static bool resolve_links(hp_ctx *c, const hp_job_options *options, job_settings
     return resolve_text(c, out->interface, options->interface, "HP_INTERFACE");
 }
 
+static bool resolve_daemon(hp_ctx *c, const hp_job_options *options, job_settings *out) {
+    char endpoint[NAME_SIZE] = "";
+    failure why;
+    if (!resolve_text(c, endpoint, options->daemon, "HP_DAEMON"))
+        return false;
+    return !*endpoint ||
+           contact_resolve(&out->daemon, endpoint, options->key, options->server_key, &why) ||
+           REJECT(c, "%s", why.text);
+}
+
+static bool reject_missing(hp_ctx *c, const launcher *found, const char *what, const char *remedy) {
+    return REJECT(c, "this is rank %" PRId64 " under %s (%s), which does not tell %s: set %s",
+                  found->rank, found->name, found->rank_variable, what, remedy);
+}
+
+/* A rank that is given, or another world size, says that the launcher's ranks are not the job's. */
+static bool take_from_launcher(hp_ctx *c, job_settings *s) {
+    launcher found = {0};
+    if (s->rank < 0 && s->world_size != 1 && !launcher_find(c, &found))
+        return false;
+    if (!found.name ||
+        (s->world_size > 0 && found.world_size > 0 && s->world_size != found.world_size))
+        return true;
+    s->rank = found.rank;
+    if (s->world_size == 0)
+        s->world_size = found.world_size;
+    if (!*s->name)
+        text_copy(s->name, sizeof s->name, found.job.text);
+    bool has_daemon = *s->daemon.endpoint;
+    if (s->world_size == 0)
+        return reject_missing(c, &found, "the number of workers",
+                              "HP_WORLD_SIZE, to 1 if each works alone");
+    if (s->world_size > 1 && !has_daemon)
+        return reject_missing(c, &found, "where hpd is",
+                              "HP_DAEMON, or HP_WORLD_SIZE=1 if each works alone");
+    if (has_daemon && !*s->name)
+        return reject_missing(c, &found, "the job's name", "HP_JOB");
+    return s->rank < s->world_size ||
+           REJECT(c, "%s is %" PRId64 ", but the job has %" PRId64 " workers (HP_WORLD_SIZE)",
+                  found.rank_variable, s->rank, s->world_size);
+}
+
 static bool check_together(hp_ctx *c, const job_settings *s) {
-    if (!*s->daemon && (s->world_size > 1 || s->rank > 0))
+    bool has_daemon = *s->daemon.endpoint;
+    if (!has_daemon && (s->world_size > 1 || s->rank > 0))
         return REJECT(
             c, "a job of several workers needs hpd: set HP_DAEMON, or start them with hpctl run");
-    if (*s->daemon && (!*s->name || s->world_size == 0))
+    if (has_daemon && (!*s->name || s->world_size == 0))
         return REJECT(
             c, "HP_DAEMON is set, but not %s: set it too, or start the workers with hpctl run",
             *s->name ? "HP_WORLD_SIZE" : "HP_JOB");
-    if (*s->daemon && s->rank >= s->world_size)
+    if (has_daemon && s->rank >= s->world_size)
         return REJECT(
             c, "HP_RANK is %" PRId64 ", but HP_WORLD_SIZE is %" PRId64 " and ranks count from 0",
             s->rank, s->world_size);
-    if (*s->daemon && (s->min_workers < 0 || s->min_workers > s->world_size))
+    if (has_daemon && (s->min_workers < 0 || s->min_workers > s->world_size))
         return REJECT(
             c, "HP_MIN_WORKERS is %" PRId64 ", but must be from 1 to HP_WORLD_SIZE, %" PRId64,
             s->min_workers, s->world_size);
@@ -96,8 +140,8 @@ bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out)
     if (gethostname(out->host, sizeof out->host) != 0 || !text_is_name(out->host))
         text_copy(out->host, sizeof out->host, "localhost");
     return SIZED_READ(c, &options, given, "hp_job_options") &&
-           resolve_text(c, out->daemon, options.daemon, "HP_DAEMON") &&
+           resolve_daemon(c, &options, out) &&
            resolve_text(c, out->name, options.name, "HP_JOB") &&
            resolve_text(c, out->host, NULL, "HP_HOST") && resolve_numbers(c, &options, out) &&
-           resolve_links(c, &options, out) && check_together(c, out);
+           resolve_links(c, &options, out) && take_from_launcher(c, out) && check_together(c, out);
 }

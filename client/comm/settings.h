@@ -1,12 +1,13 @@
 /* Which job to join, from the caller's options and the environment. */
 #pragma once
 
+#include "common/contact.h"
 #include "common/route.h"
 #include "common/text.h"
 #include "hp/job.h"
 
 typedef struct job_settings {
-    char daemon[NAME_SIZE]; /* empty for a job of one */
+    contact daemon; /* its endpoint is empty for a job of one */
     char name[NAME_SIZE];
     char host[NAME_SIZE];
     int64_t job_id;      /* from a launcher, or 0 */

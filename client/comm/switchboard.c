@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 
 #include "comm/futex.h"
+#include "comm/gate.h"
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
@@ -16,15 +17,16 @@ enum { SMALLEST_LOAN = 16384, MILLISECONDS = 1000 };
 struct switchboard {
     switchboard_config config;
     inbox inbox;
-    const char *daemon; /* NULL on the direct route */
+    bool is_brokered;
     int wake;
     pthread_t thread;
     bool has_thread;
     pthread_mutex_t stopping;
 
     pthread_mutex_t lock; /* over the sockets, which are NULL once they are closed */
-    void *inbound;        /* on the broker route it also sends */
-    void *monitor;
+    dealer broker;        /* on the broker route, where it is the inbound socket and also sends */
+    void *inbound;
+    void *gate;           /* on the direct route */
     void *outbound[]; /* by rank */
 };
 
@@ -37,7 +39,7 @@ static bool address_delivery(switchboard *self, delivery *arrived) {
         arrived->from = header->piece->from;
         return header->piece->secret == self->config.member->generation->secret;
     }
-    if (!self->daemon)
+    if (!self->is_brokered)
         return false;
     if (header->body_case == HPD__REPLY__BODY_REFUSAL)
         control_break_link(self->config.control, header->refusal->reason);
@@ -59,27 +61,29 @@ static void sort_arrivals(switchboard *self) {
     }
 }
 
-static int descriptor_of(void *socket) {
-    int descriptor = -1;
-    if (socket)
-        zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
-    return descriptor;
+static void watch_broker(switchboard *self) {
+    dealer_news news = dealer_take_news(&self->broker);
+    if (!news.has_closed && !*news.refusal.text)
+        return;
+    failure why;
+    failure_format(&why, "hpd at %s %s", self->broker.daemon->endpoint,
+                   *news.refusal.text ? news.refusal.text
+                                      : "closed the connection: it has stopped or died");
+    control_break_link(self->config.control, why.text);
 }
 
 static void *serve(void *argument) {
     switchboard *self = argument;
     pthread_mutex_lock(&self->lock);
     struct pollfd watched[] = {{self->wake, POLLIN},
-                               {descriptor_of(self->inbound), POLLIN},
-                               {descriptor_of(self->monitor), POLLIN}};
+                               {wire_descriptor(self->inbound), POLLIN},
+                               {wire_descriptor(self->is_brokered ? self->broker.monitor : self->gate), POLLIN}};
     while (watched[0].revents == 0) {
         sort_arrivals(self);
-        while (self->monitor && wire_next_disconnect(self->monitor, &(int){0}))
-            control_break_link(
-                self->config.control,
-                phrase_format("hpd at %s closed the connection: it has stopped or died",
-                              self->daemon)
-                    .text);
+        if (self->is_brokered)
+            watch_broker(self);
+        else
+            gate_serve(self->gate, self->config.member->generation);
         pthread_mutex_unlock(&self->lock);
         poll(watched, COUNT_OF(watched), -1);
         pthread_mutex_lock(&self->lock);
@@ -103,8 +107,10 @@ static void stop(switchboard *self, double linger) {
         self->has_thread = false;
     }
     pthread_mutex_lock(&self->lock);
-    close_socket(&self->inbound, self->monitor, linger);
-    self->monitor = NULL;
+    close_socket(&self->inbound, self->broker.monitor, linger);
+    self->broker = (dealer){0};
+    zap_close(self->gate);
+    self->gate = NULL;
     for (size_t rank = 0; rank < self->config.member->generation->n_members; rank++)
         close_socket(&self->outbound[rank], NULL, linger);
     pthread_mutex_unlock(&self->lock);
@@ -123,38 +129,42 @@ void switchboard_close(switchboard *self, double linger) {
     free(self);
 }
 
-/* Takes over the sockets, of which the first may be NULL after a failure. */
-static switchboard *start(const switchboard_config *config, const char *daemon, void *inbound,
-                          void *monitor, failure *why) {
-    if (!inbound)
-        return NULL;
+static switchboard *create(const switchboard_config *config, failure *why) {
     switchboard *self =
         calloc(1, sizeof *self + config->member->generation->n_members * sizeof(void *));
-    failure_format(why, "cannot start a thread for its links");
     if (!self) {
-        wire_close(inbound, monitor);
+        failure_format(why, "is out of memory for its links");
         return NULL;
     }
     self->config = *config;
-    self->daemon = daemon;
-    self->inbound = inbound;
-    self->monitor = monitor;
     inbox_init(&self->inbox);
     pthread_mutex_init(&self->lock, NULL);
     pthread_mutex_init(&self->stopping, NULL);
     self->wake = eventfd(0, EFD_CLOEXEC);
-    self->has_thread = self->wake >= 0 && thread_start(&self->thread, "hp-links", serve, self);
+    return self;
+}
+
+/* Closes it and gives NULL, unless it `has_sockets` and gets its thread. */
+static switchboard *start(switchboard *self, bool has_sockets, failure *why) {
+    self->has_thread =
+        has_sockets && self->wake >= 0 && thread_start(&self->thread, "hp-links", serve, self);
     if (self->has_thread)
         return self;
+    if (has_sockets)
+        failure_format(why, "cannot start a thread for its links");
     switchboard_close(self, 0);
     return NULL;
 }
 
-switchboard *switchboard_open_broker(const switchboard_config *config, const char *daemon,
+switchboard *switchboard_open_broker(const switchboard_config *config, const contact *daemon,
                                      failure *why) {
-    void *monitor = NULL;
-    void *socket = wire_connect(config->zmq, daemon, &monitor, why);
-    return start(config, daemon, socket, monitor, why);
+    switchboard *self = create(config, why);
+    if (!self)
+        return NULL;
+    bool is_open = dealer_open(&self->broker, config->zmq, daemon, why);
+    self->is_brokered = true;
+    self->inbound = self->broker.socket;
+    return start(self, is_open, why);
 }
 
 static bool bind_in_range(void *socket, const char *address, const int ports[2], failure *why) {
@@ -173,13 +183,18 @@ static bool bind_in_range(void *socket, const char *address, const int ports[2],
 
 switchboard *switchboard_open_direct(const switchboard_config *config, const char *address,
                                      const int ports[2], phrase *endpoint, failure *why) {
-    void *socket = wire_socket(config->zmq, ZMQ_PULL, why);
-    if (!socket || !bind_in_range(socket, address, ports, why)) {
-        wire_close(socket, NULL);
+    switchboard *self = create(config, why);
+    if (!self)
         return NULL;
-    }
-    zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, endpoint->text, &(size_t){sizeof endpoint->text});
-    return start(config, NULL, socket, NULL, why);
+    self->inbound = wire_socket(config->zmq, ZMQ_PULL, why);
+    self->gate = self->inbound ? zap_open(config->zmq, why) : NULL;
+    if (self->gate)
+        gate_guard(self->inbound, config->member->generation, config->keys);
+    bool is_bound = self->gate && bind_in_range(self->inbound, address, ports, why);
+    if (is_bound)
+        zmq_getsockopt(self->inbound, ZMQ_LAST_ENDPOINT, endpoint->text,
+                       &(size_t){sizeof endpoint->text});
+    return start(self, is_bound, why);
 }
 
 bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint, failure *why) {
@@ -189,6 +204,8 @@ bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint,
     self->outbound[rank] = socket;
     wire_set_option(socket, ZMQ_SNDHWM, 0); /* the window of rounds is the bound */
     wire_set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
+    if (!gate_approach(socket, self->config.member->generation, self->config.keys, rank))
+        return FAIL(why, "has no key for a link to rank %u", rank);
     return zmq_connect(socket, endpoint) == 0 ||
            FAIL(why, "cannot connect to rank %u at %s: %s", rank, endpoint, zmq_strerror(errno));
 }
@@ -229,7 +246,7 @@ static bool send_message(switchboard *self, void *const *socket, packed header, 
         if (next->member == load->member)
             is_sent = send_frame(*socket, next, load->loans, --left > 0);
     int error = errno;
-    if (self->daemon && self->inbound)
+    if (self->is_brokered && self->inbound)
         sort_arrivals(self);
     pthread_mutex_unlock(&self->lock);
     return is_sent || FAIL(why, "cannot send: %s", zmq_strerror(error));
@@ -245,7 +262,7 @@ bool switchboard_send_request(switchboard *self, Hpd__Request *request, const ca
 bool switchboard_send_piece(switchboard *self, uint32_t rank, Hpd__Piece *sent, const cargo *load,
                             failure *why) {
     sent->secret = self->config.member->generation->secret;
-    if (self->daemon)
+    if (self->is_brokered)
         return switchboard_send_request(self, WIRE_REQUEST(PIECE, piece, sent), load, why);
     return send_message(self, &self->outbound[rank],
                         wire_pack_reply(WIRE_REPLY(PIECE, piece, sent)), load, why);

@@ -13,13 +13,15 @@ typedef struct switchboard_config {
     void *zmq;
     control *control;
     const membership *member;
+    const key_pair *keys; /* for the direct route */
 } switchboard_config;
 
 /* Both give NULL with `why`, which like that of switchboard_connect completes "rank 1 ...". */
-switchboard *switchboard_open_broker(const switchboard_config *config, const char *daemon,
+switchboard *switchboard_open_broker(const switchboard_config *config, const contact *daemon,
                                      failure *why);
 
-/* Listens on an IP address, at the first free one of `ports`, or at any if those are 0. */
+/* Listens on an IP address, at the first free one of `ports`, or at any if those are 0. Only
+ * members of the generation can connect. */
 switchboard *switchboard_open_direct(const switchboard_config *config, const char *address,
                                      const int ports[2], phrase *endpoint, failure *why);
 

@@ -171,8 +171,11 @@ bool gemm_run(hp_ctx *c, const product *p) {
                                     (size_t)scratch * sizeof(float), true});
 }
 
-phrase gemm_describe_kernels(hp_ctx *c) {
+const char *hp_ctx_kernels(hp_ctx *c) {
+    if (!ctx_ok(c))
+        return "";
     const char *version = openblas_get_config() + strlen("OpenBLAS ");
-    return phrase_format("%s/%s/%.*s", kernels_for(c, HP_FLOAT32)->name, openblas_get_corename(),
-                         (int)strcspn(version, " "), version);
+    c->kernels_name = phrase_format("%s/%s/%.*s", kernels_for(c, HP_FLOAT32)->name,
+                                    openblas_get_corename(), (int)strcspn(version, " "), version);
+    return c->kernels_name.text;
 }

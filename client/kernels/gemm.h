@@ -2,7 +2,6 @@
  * tiling, so it runs single-threaded, on tiles that depend on the shape alone. */
 #pragma once
 
-#include "common/text.h"
 #include "hp/tensor.h"
 
 typedef struct matrix {
@@ -31,6 +30,3 @@ bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stride, int64_t co
 
 /* Both matrices must be readable. */
 bool gemm_run(hp_ctx *c, const product *p);
-
-/* Names everything that decides the bits of a result, as in "avx2/Zen/0.3.21". */
-phrase gemm_describe_kernels(hp_ctx *c);

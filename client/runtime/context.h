@@ -67,6 +67,7 @@ struct hp_ctx {
     /* Kept here for the layers above. */
     const struct kernel_family *kernels;
     bool blas_is_ready;
+    phrase kernels_name;
     struct job *job;
     struct depot *depot;
     struct hp_mesh *meshes; /* counted */

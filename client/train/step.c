@@ -14,6 +14,8 @@ typedef struct step {
     bool is_repeat; /* the program has been told of it before */
     hp_step_report report;
     failure flaw; /* for which its batch is skipped */
+    double started_at;
+    double earlier_delays; /* as lanes_sum_delays was then */
     double voted_at;
 } step;
 
@@ -95,7 +97,7 @@ static bool assess(hp_ctx *c, step *self) {
     return ctx_ok(c);
 }
 
-static bool vote_on_step(hp_ctx *c, step *self) {
+static bool vote_on_step(hp_ctx *c, step *self, double waited) {
     hp_trainer *trainer = self->trainer;
     phrase checksum = phrase_format("a gradient norm of %.17g", fabs(self->report.grad_norm));
     Hpd__Vote vote = HPD__VOTE__INIT;
@@ -103,6 +105,9 @@ static bool vote_on_step(hp_ctx *c, step *self) {
     vote.checksum = checksum.text;
     vote.loss = self->report.loss;
     vote.subject = self->flaw.text;
+    vote.targets = (uint64_t)self->report.targets;
+    vote.wait_seconds = waited;
+    vote.compute_seconds = self->voted_at - self->started_at - waited + trainer->update_seconds;
     vote.asks_to_stop = !self->is_repeat && trainer->is_asked_to_stop;
     ruling given;
     if (!vote_for(c, &vote, &given))
@@ -118,13 +123,14 @@ static bool vote_on_step(hp_ctx *c, step *self) {
 static bool decide(hp_ctx *c, step *self) {
     hp_step_report *report = &self->report;
     double computed_at = clock_monotonic();
+    double delays = lanes_sum_delays(self->trainer->job->lanes) - self->earlier_delays;
     if (!collect(c, &self->trainer->work))
         return false;
     report->wait_seconds = clock_monotonic() - computed_at;
     if (!assess(c, self))
         return false;
     self->voted_at = clock_monotonic();
-    bool is_committed = vote_on_step(c, self);
+    bool is_committed = vote_on_step(c, self, delays + report->wait_seconds);
     report->vote_seconds = clock_monotonic() - self->voted_at;
     report->wait_seconds += report->vote_seconds;
     return is_committed;
@@ -170,7 +176,8 @@ static bool take(hp_ctx *c, void *user) {
                                     .workers = trainer->job->size};
     bool may_begin = metrics_check(c, &trainer->metrics) && trainer_prepare(c, trainer) &&
                      (!trainer->job->yields || audit_at_boundary(c, trainer));
-    double started_at = clock_monotonic();
+    self->started_at = clock_monotonic();
+    self->earlier_delays = lanes_sum_delays(trainer->job->lanes);
     if (may_begin && audit_and_save(c, trainer, self->is_repeat))
         compute(c, trainer);
     if (!decide(c, self)) {
@@ -178,9 +185,11 @@ static bool take(hp_ctx *c, void *user) {
         pass_rest(c, trainer->work.plan);
         return false;
     }
+    double committed_at = clock_monotonic();
     apply(c, self);
+    trainer->update_seconds = clock_monotonic() - committed_at;
     trainer->last_loss = self->report.loss;
-    self->report.seconds = clock_monotonic() - started_at;
+    self->report.seconds = clock_monotonic() - self->started_at;
     write_metrics(c, self);
     return true;
 }

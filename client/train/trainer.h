@@ -27,6 +27,7 @@ struct hp_trainer {
     int64_t audit_every; /* 0 for never */
     atomic_bool is_asked_to_stop;
     agenda agenda;
+    double update_seconds; /* of the last step */
     double last_loss; /* of a step that this worker has taken since its last recovery, or NaN */
 
     /* While it is its job's guardian: */

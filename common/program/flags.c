@@ -12,7 +12,7 @@
 #include "common/program/log.h"
 #include "common/text.h"
 
-enum { MAX_FLAGS = 64, HELP_COLUMN = 24 };
+enum { MAX_FLAGS = 64, HELP_COLUMN = 23 };
 
 /* What getopt_long returns for a long option; a table's flag is CODE_FIRST_FLAG plus its index. */
 enum { CODE_HELP = 'h', CODE_VERSION = 256, CODE_FIRST_FLAG };
@@ -35,40 +35,48 @@ static void print_help(const command_line *line) {
         phrase letter = entry->letter ? phrase_format("-%c, ", entry->letter) : (phrase){""};
         phrase form = phrase_format("%s--%s %s", letter.text, entry->name,
                                     entry->value_name ? entry->value_name : "");
-        printf("  %-*s %s\n", HELP_COLUMN, form.text, entry->help);
+        printf("  %-*s  %s\n", HELP_COLUMN, form.text, entry->help);
     }
-    printf("  %-*s %s\n", HELP_COLUMN, "-h, --help", "print this help");
-    printf("  %-*s %s\n", HELP_COLUMN, "--version", "print the version");
+    printf("  %-*s  %s\n", HELP_COLUMN, "-h, --help", "print this help");
+    printf("  %-*s  %s\n", HELP_COLUMN, "--version", "print the version");
 }
 
-static void store_numeric(const flag *entry, const char *value) {
+static bool store_numeric(const flag *entry, const char *spelling, const char *value, failure *why) {
     bool parsed = entry->integer ? text_to_integer(value, entry->integer)
                                  : text_to_number(value, entry->number);
     double amount = entry->integer ? (double)*entry->integer : *entry->number;
-    phrase name =
-        entry->letter ? phrase_format("-%c", entry->letter) : phrase_format("--%s", entry->name);
-    if (!parsed || amount < entry->minimum || amount > entry->maximum)
-        flags_reject("%s takes a %s from %.16g to %.16g, not \"%s\"", name.text,
-                     entry->integer ? "whole number" : "number", entry->minimum, entry->maximum,
-                     value);
+    return (parsed && amount >= entry->minimum && amount <= entry->maximum) ||
+           FAIL(why, "%s takes a %s from %.16g to %.16g, not \"%s\"", spelling,
+                entry->integer ? "whole number" : "number", entry->minimum, entry->maximum, value);
 }
 
-static void store_bytes(const flag *entry, const char *value) {
+static bool store_bytes(const flag *entry, const char *spelling, const char *value, failure *why) {
     if (!text_to_bytes(value, entry->bytes) || *entry->bytes == 0)
-        flags_reject("--%s takes a size such as 512M or 1.5G, not \"%s\"", entry->name, value);
+        return FAIL(why, "%s takes a size such as 512M or 1.5G, not \"%s\"", spelling, value);
+    double amount = (double)*entry->bytes;
+    return entry->maximum == 0 || (amount >= entry->minimum && amount <= entry->maximum) ||
+           FAIL(why, "%s takes a size from %s to %s, not \"%s\"", spelling,
+                phrase_bytes(entry->minimum).text, phrase_bytes(entry->maximum).text, value);
 }
 
-static void store(const flag *entry, char *value) {
+bool flags_store(const flag *entry, const char *spelling, char *value, failure *why) {
     if (entry->on)
         *entry->on = true;
     else if (entry->text)
         *entry->text = value;
     else if (entry->texts)
         list_append(entry->texts, value);
-    else if (entry->bytes)
-        store_bytes(entry, value);
     else
-        store_numeric(entry, value);
+        return (entry->bytes ? store_bytes : store_numeric)(entry, spelling, value, why);
+    return true;
+}
+
+static void store(const flag *entry, char *value) {
+    phrase spelling =
+        entry->letter ? phrase_format("-%c", entry->letter) : phrase_format("--%s", entry->name);
+    failure why;
+    if (!flags_store(entry, spelling.text, value, &why))
+        flags_reject("%s", why.text);
 }
 
 static const flag *find_flag(const command_line *line, int code) {

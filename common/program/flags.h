@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "common/macros.h"
+#include "common/failure.h"
 #include "common/program/list.h"
 
 enum { EXIT_USAGE = 2 };
@@ -22,7 +22,7 @@ typedef struct flag {
     double *number;
     int64_t *bytes; /* a size above 0, with or without a unit */
 
-    double minimum; /* of an integer or number */
+    double minimum; /* of an integer or number; and of a size, unless the maximum is 0 */
     double maximum;
 } flag;
 
@@ -37,6 +37,9 @@ typedef struct command_line {
 /* Fills the destinations, and returns the index in argv of the first operand. Exits after --help
  * and --version, and with EXIT_USAGE after a mistake. */
 int flags_parse(const command_line *line, int argc, char **argv);
+
+/* Fills one flag's destination. `spelling` is its name as the user wrote it. */
+bool flags_store(const flag *entry, const char *spelling, char *value, failure *why);
 
 /* Reports wrong usage and exits. */
 _Noreturn void flags_reject(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <syslog.h>
+#include <unistd.h>
 
 #include "common/text.h"
 
@@ -20,6 +23,14 @@ static log_level chosen_level(void) {
     return LOG_LEVEL_INFO;
 }
 
+/* The variable is inherited by programs whose standard error goes elsewhere. */
+static bool writes_to_journal(void) {
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    return stream && fstat(STDERR_FILENO, &status) == 0 &&
+           strcmp(stream, phrase_format("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino).text) == 0;
+}
+
 void log_line(log_level level, const char *format, ...) {
     if (level > chosen_level())
         return;
@@ -29,6 +40,10 @@ void log_line(log_level level, const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     text_make_printable(line, strlen(line), "");
-    fprintf(stderr, "%s: %s%s\n", program_invocation_short_name,
-            level == LOG_LEVEL_WARNING ? "warning: " : "", line);
+    static const int PRIORITIES[] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
+    if (writes_to_journal())
+        fprintf(stderr, "<%d>%s\n", PRIORITIES[level], line);
+    else
+        fprintf(stderr, "%s: %s%s\n", program_invocation_short_name,
+                level == LOG_LEVEL_WARNING ? "warning: " : "", line);
 }

@@ -10,5 +10,6 @@ typedef enum log_level {
     LOG_LEVEL_DEBUG
 } log_level;
 
-/* Writes "program: text" as one printable line, if HP_LOG (by default "info") admits the level. */
+/* Writes "program: text" as one printable line, if HP_LOG (by default "info") admits the level.
+ * The journal gets the level as a priority in place of the name. */
 void log_line(log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -23,6 +23,7 @@ static void take_step(core *self, job *voting, const Hpd__Vote *vote) {
     info->steps_done = vote->steps_done + 1;
     if (!*skipped)
         info->loss = vote->loss;
+    pace_take_step(self, voting, vote);
     if (info->steps_done > info->furthest_step) {
         info->furthest_step = info->steps_done;
         info->recoveries = 0;

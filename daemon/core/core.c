@@ -46,6 +46,7 @@ static const route ROUTES[] = {
 core *core_create(const core_config *config, double now) {
     core *self = must_allocate(1, sizeof *self);
     self->config = *config;
+    self->limits = USUAL_LIMITS;
     self->last_job_id = config->identity;
     self->started_at = now;
     self->ticked_at = now;
@@ -58,6 +59,10 @@ void core_destroy(core *self) {
         return;
     list_clear(&self->jobs, job_destroy);
     free(self);
+}
+
+void core_set_limits(core *self, const core_limits *limits) {
+    self->limits = *limits;
 }
 
 typedef enum standing { ACCEPTED, REFUSED, RECALLED, IGNORED, EXCUSED } standing;
@@ -140,6 +145,8 @@ static bool dispatch(call *from) {
         return FAIL(&from->why,
                     "the client speaks protocol version %u, but hpd %s speaks version %d",
                     from->request->version, HP_VERSION, HPD__PROTOCOL__VERSION);
+    if (!access_check(from))
+        return false;
     for (size_t i = 0; i < COUNT_OF(ROUTES); i++)
         if (ROUTES[i].body == from->request->body_case)
             return handle(from, &ROUTES[i]);
@@ -153,11 +160,11 @@ static bool is_routine(const call *from) {
            !*from->job->upheaval.text;
 }
 
-static void take_request(core *self, peer_id peer, const Hpd__Request *request) {
-    call from = {.core = self, .peer = peer, .request = request};
+static void take_request(core *self, const core_event *event) {
+    call from = {self, event->peer, event->request, event->caller};
     if (!dispatch(&from))
         (from.is_dismissal ? update_send_dismissal
-                           : update_send_refusal)(self->out, peer, request->id, from.why.text);
+                           : update_send_refusal)(self->out, from.peer, from.request->id, from.why.text);
     if (from.job && !is_routine(&from))
         recovery_review(self, from.job);
 }
@@ -167,7 +174,7 @@ void core_step(core *self, const core_event *event, double now, update *out) {
     self->out = out;
     switch (event->kind) {
     case CORE_REQUEST:
-        take_request(self, event->peer, event->request);
+        take_request(self, event);
         break;
     case CORE_PEER_LOST:
         liveness_peer_lost(self, event->peer);
@@ -178,16 +185,16 @@ void core_step(core *self, const core_event *event, double now, update *out) {
         break;
     case CORE_TICK:
         liveness_tick(self);
-        records_prune(self);
+        limits_prune(self);
         break;
     }
     self->out = NULL;
 }
 
-bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
+bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
                 uint64_t lane, lane_members *members, failure *why) {
     const job *owner = seat ? job_by_id(self, seat->job) : NULL;
-    if (!owner || seat->rank >= owner->info.world_size)
+    if (!owner || !access_owns(caller, owner) || seat->rank >= owner->info.world_size)
         return FAIL(why, "hpd does not know this worker; it may have restarted");
     if (owner->info.state == HPD__JOB__STATE__FAILED)
         return FAIL(why, "job %s failed: %s", owner->info.name, owner->info.failure);

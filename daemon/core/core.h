@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/failure.h"
+#include "daemon/core/limits.h"
 #include "daemon/core/update.h"
 
 typedef struct core core;
@@ -16,10 +17,17 @@ typedef struct core_config {
      * a client of that one cannot name a job of this one. */
     uint64_t identity;
     Hpd__Route route; /* for every job, unless it is AUTO */
+    bool trusts_network;
 } core_config;
 
+/* Who has sent a request. */
+typedef struct principal {
+    const char *name;
+    bool is_admin; /* may read every job, and give it orders */
+} principal;
+
 typedef enum core_event_kind {
-    CORE_REQUEST,   /* `peer` sent `request` */
+    CORE_REQUEST,   /* `peer` sent `request`, as `caller` */
     CORE_PEER_LOST, /* the connection to `peer` is gone */
     CORE_FAULT,     /* the broker cannot go on with `job`, for `reason` */
     CORE_TICK       /* due several times a second */
@@ -29,6 +37,7 @@ typedef struct core_event {
     core_event_kind kind;
     peer_id peer;
     const Hpd__Request *request;
+    const principal *caller;
     uint64_t job;
     const char *reason;
 } core_event;
@@ -40,8 +49,12 @@ typedef struct lane_members {
     uint32_t pair[2];
 } lane_members;
 
+/* It begins with USUAL_LIMITS. */
 core *core_create(const core_config *config, double now);
 void core_destroy(core *self);
+
+/* A job that is already past a new limit goes on. */
+void core_set_limits(core *self, const core_limits *limits);
 
 /* Takes back one stored record, before the first step. A job's own record comes first. */
 bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failure *why);
@@ -49,9 +62,12 @@ bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failur
 /* Appends to `out` what must follow from the event. */
 void core_step(core *self, const core_event *event, double now, update *out);
 
+/* What a Query would be answered with, for wire_free. */
+Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now);
+
 /* Whether `seat` is a member of its job in `generation`, and so may take part in a collective, and
  * who is in `lane`. */
-bool core_admit(const core *self, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
+bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
                 uint64_t lane, lane_members *members, failure *why);
 
 /* Whether the job runs, and in that generation. */

@@ -8,11 +8,23 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
-/* The names go round, so that a new event's record replaces the oldest. */
+static phrase record_name(const Hpd__Event *event) {
+    return phrase_format("%" PRIu64, event->serial);
+}
+
 static void store(core *self, const job *owner, Hpd__Event *stored) {
-    update_store(self->out, owner->info.id,
-                 phrase_format("%" PRIu64, stored->serial % MAX_EVENTS).text,
+    update_store(self->out, owner->info.id, record_name(stored).text,
                  WIRE_RECORD(EVENT, event, stored));
+}
+
+void events_forget(core *self, job *owner, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        Hpd__Event *old = owner->events.items[i];
+        update_erase(self->out, owner->info.id, HPD__RECORD__BODY_EVENT, record_name(old).text);
+        wire_free(old);
+    }
+    if (count > 0)
+        list_remove(&owner->events, 0, count);
 }
 
 void events_add(core *self, job *owner, occurrence what, const char *format, ...) {
@@ -33,12 +45,10 @@ void events_add(core *self, job *owner, occurrence what, const char *format, ...
     added.steps_done = owner->info.steps_done;
     added.text = story.text;
     added.began = what.lasts ? added.time - what.age : 0;
-    if (all->count == MAX_EVENTS) {
-        wire_free(all->items[0]);
-        list_remove(all, 0, 1);
-    }
     list_append(all, must(wire_copy(&added.base)));
     store(self, owner, &added);
+    limits_prune_events(self, owner);
+    self->event_counts[what.kind]++;
     update_note(self->out, must_format("job %s: %s", owner->info.name, story.text));
 }
 

@@ -25,6 +25,7 @@ void generation_send(core *self, const job *owner, const worker *receiver) {
     generation.n_members = owner->info.world_size;
     generation.members = job_list_members(owner);
     generation.route = owner->info.asked_route;
+    generation.trusts_network = self->config.trusts_network;
     generation.timeout = owner->info.timeout;
     generation.last = owner->info.last;
     generation.cause = (char *)owner->cause.text;

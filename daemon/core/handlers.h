@@ -4,6 +4,24 @@
 
 #include "daemon/core/job.h"
 
+/* ---- Users ---- */
+
+bool access_owns(const principal *caller, const job *meant);
+bool access_may_read(const principal *caller, const job *meant);
+
+/* The newest job of that name that the caller may read, or NULL. */
+job *access_find_readable(const core *self, const principal *caller, const char *name);
+
+/* Refuses a request that would take part in another user's job. Every request passes here. */
+bool access_check(call *from);
+
+/* Whether the caller may have one more job. */
+bool limits_admit_job(call *from, uint32_t world_size);
+
+/* Forgets the ended jobs and the events that are too old or too many. */
+void limits_prune(core *self);
+void limits_prune_events(core *self, job *owner);
+
 /* ---- Coming ---- */
 
 bool membership_join(call *from);
@@ -143,6 +161,12 @@ void orders_stop(core *self, job *stopped, const char *by_whom);
 
 bool query_answer(call *from);
 
+/* For a step that has just been counted, while the votes are still there. */
+void pace_take_step(core *self, job *stepped, const Hpd__Vote *vote);
+
+/* Fills in the rates of a copy of the job's `info`. */
+void pace_describe(const core *self, const job *described, Hpd__Job *out);
+
 /* What is not set is filled in. An event with `lasts` holds the job up, and gets its cost later. */
 typedef struct occurrence {
     Hpd__Event__Kind kind;
@@ -157,8 +181,8 @@ void events_add(core *self, job *owner, occurrence what, const char *format, ...
  * longest of their times. */
 double events_settle(core *self, job *owner, uint64_t steps_done);
 
+/* The oldest so many. */
+void events_forget(core *self, job *owner, size_t count);
+
 void records_store_job(core *self, job *stored);
 void records_store_worker(core *self, const job *owner, worker *stored);
-
-/* Forgets the oldest ended jobs past the limit. */
-void records_prune(core *self);

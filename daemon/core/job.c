@@ -65,6 +65,8 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
     for (uint32_t rank = 0; rank < world_size; rank++) {
         hpd__worker__init(&added->workers[rank].info);
         added->workers[rank].info.rank = rank;
+        hpd__effort__init(&added->workers[rank].effort);
+        added->workers[rank].effort.rank = rank;
     }
     if (id > self->last_job_id)
         self->last_job_id = id;
@@ -80,10 +82,12 @@ void job_destroy(void *item) {
         job_set_text(&each->info.fate, NULL);
         job_set_text(&each->info.address, NULL);
         job_set_text(&each->info.endpoint, NULL);
+        job_set_text(&each->info.link_key, NULL);
         worker_clear_business(each);
         wire_free(each->news);
     }
     job_set_text(&self->info.name, NULL);
+    job_set_text(&self->info.owner, NULL);
     job_set_text(&self->info.failure, NULL);
     job_set_text(&self->info.shortage, NULL);
     wire_free(self->info.mesh);
@@ -91,6 +95,7 @@ void job_destroy(void *item) {
     wire_free(self->links.answer);
     list_clear(&self->events, wire_free);
     list_clear(&self->groups, wire_free);
+    list_clear(&self->pace.samples, free);
     catalog_clear(&self->meshes);
     catalog_clear(&self->layouts);
     catalog_clear(&self->facts);
@@ -107,18 +112,10 @@ static bool check_opening(call *from, const job *live, const char *name, uint32_
     if (!text_is_name(name))
         return FAIL(&from->why, "a job's name must be 1 to %d bytes of printable UTF-8",
                     NAME_SIZE - 1);
-    if (world_size < 1 || world_size > WIRE_MAX_WORLD_SIZE)
-        return FAIL(&from->why, "the world size is %u; hpd allows 1 to %d", world_size,
-                    WIRE_MAX_WORLD_SIZE);
     if (live && live->info.world_size != world_size)
         return FAIL(&from->why, "job %s exists with world size %u, not %u", name,
                     live->info.world_size, world_size);
-    size_t live_jobs = 0;
-    for (size_t i = 0; i < from->core->jobs.count; i++)
-        live_jobs += job_is_live(from->core->jobs.items[i]);
-    if (!live && live_jobs >= MAX_LIVE_JOBS)
-        return FAIL(&from->why, "hpd already has its limit of %d live jobs", MAX_LIVE_JOBS);
-    return true;
+    return live || limits_admit_job(from, world_size);
 }
 
 static bool is_accounted_for(const worker *seat) {
@@ -144,6 +141,7 @@ job *job_open(call *from, const char *name, uint64_t id, uint32_t world_size) {
     bool is_from_earlier_hpd = id != 0 && id <= self->config.identity && !job_by_id(self, id);
     job *created =
         job_add(self, is_from_earlier_hpd ? id : self->last_job_id + 1, name, world_size);
+    job_set_text(&created->info.owner, from->caller->name);
     created->may_be_running = is_from_earlier_hpd;
     records_store_job(self, created);
     return created;

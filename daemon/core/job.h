@@ -6,7 +6,7 @@
 #include "daemon/core/catalog.h"
 #include "daemon/core/core.h"
 
-enum { MAX_LIVE_JOBS = 1024, MAX_ENDED_JOBS = 100, MAX_MESHES = 64, MAX_EVENTS = 1000 };
+enum { MAX_MESHES = 64, EVENT_KINDS = HPD__EVENT__KIND__REFUSED + 1 };
 
 /* In place of a rank: as the author of a record, and in an event. */
 #define OPERATOR UINT32_MAX
@@ -14,6 +14,7 @@ enum { NO_RANK = -1 };
 
 typedef struct worker {
     Hpd__Worker info; /* owns its strings */
+    Hpd__Effort effort;
     uint64_t token;
     peer_id peer;        /* its control connection, or its launcher's while it is reserved */
     uint32_t connection; /* the number of that, by the worker's count */
@@ -54,6 +55,16 @@ typedef struct linking {
     Hpd__Linked *answer; /* the latest, for a worker that asks again */
 } linking;
 
+typedef struct pace {
+    list samples;
+    int halvings; /* a full sample has 2 to this power steps */
+    double stepped_at;
+    /* Sums in which earlier steps count less and less: */
+    double steps;
+    double targets;
+    double seconds;
+} pace;
+
 typedef struct job {
     Hpd__Job info; /* owns its strings, its mesh and its last commit */
     Hpd__GenerationId generation;
@@ -61,6 +72,7 @@ typedef struct job {
     double first_joined_at;
     ballot ballot;
     linking links;
+    pace pace;
     list groups; /* by id */
     bool has_news_of_waits;
 
@@ -80,10 +92,13 @@ typedef struct job {
 
 struct core {
     core_config config;
+    core_limits limits;
     list jobs; /* oldest first */
     uint64_t last_job_id;
     double started_at;
     double ticked_at;
+    uint64_t steps;
+    uint64_t event_counts[EVENT_KINDS];
 
     /* For the length of a step: */
     double now;
@@ -96,6 +111,7 @@ typedef struct call {
     core *core;
     peer_id peer;
     const Hpd__Request *request;
+    const principal *caller;
     job *job;
     worker *worker;
     failure why; /* filled by a handler that returns false */

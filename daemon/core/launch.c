@@ -117,15 +117,16 @@ static Hpd__Worker__State take_process(call *from, const Hpd__Launched *process)
 }
 
 /* An hpd without its state may have given the job another id. */
-static job *find_job(const core *self, const Hpd__Attend *attend) {
-    job *found = job_by_id(self, attend->job_id);
-    job *named = job_by_name(self, attend->job);
-    return found || !named || !named->info.is_rebuilt ? found : named;
+static job *find_job(const call *from, const Hpd__Attend *attend) {
+    job *found = job_by_id(from->core, attend->job_id);
+    job *named = job_by_name(from->core, attend->job);
+    bool is_same = named && named->info.is_rebuilt && access_owns(from->caller, named);
+    return !found && is_same ? named : found;
 }
 
 bool launch_attend(call *from) {
     const Hpd__Attend *attend = from->request->attend;
-    job *owner = find_job(from->core, attend);
+    job *owner = find_job(from, attend);
     for (size_t i = 0; owner && i < attend->n_workers; i++)
         if (attend->workers[i]->rank >= owner->info.world_size)
             return FAIL(&from->why, "hpd knows no such worker");

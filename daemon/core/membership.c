@@ -80,7 +80,7 @@ void membership_vacate(worker *seat) {
     seat->info.pid = 0;
     job_set_text(&seat->info.fate, NULL);
     seat->news = job_replace_message(seat->news, NULL);
-    *seat = (worker){seat->info, .launcher = seat->launcher, .may_restart = seat->may_restart};
+    *seat = (worker){seat->info, seat->effort, .launcher = seat->launcher, .may_restart = seat->may_restart};
 }
 
 void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
@@ -94,6 +94,7 @@ void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
     seat->info.memory_domain = join->memory_domain;
     seat->info.mailbox = join->mailbox;
     job_set_text(&seat->info.address, join->address);
+    job_set_text(&seat->info.link_key, from->core->config.trusts_network ? NULL : join->link_key);
     job_set_text(&seat->info.host, join->host);
     job_set_text(&seat->info.kernels, join->kernels);
     job_set_text(&seat->info.fate, NULL);
@@ -147,7 +148,7 @@ bool membership_join(call *from) {
     if (!membership_check_join(from, join))
         return false;
     job *newest = job_by_name(from->core, join->job);
-    if (newest && !job_is_live(newest) && find_by_token(newest, join->token))
+    if (newest && !job_is_live(newest) && access_owns(from->caller, newest) && find_by_token(newest, join->token))
         return job_refuse_as_ended(from, newest); /* a late repeat */
     job *owner = job_open(from, join->job, join->job_id, join->world_size);
     from->job = owner;

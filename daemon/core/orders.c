@@ -47,7 +47,8 @@ static bool drain(call *from, worker *drained) {
 static bool carry_out(call *from, const Hpd__Order *order) {
     job *ordered = from->job;
     if (order->kind == HPD__ORDER__KIND__STOP) {
-        orders_stop(from->core, ordered, "an operator");
+        orders_stop(from->core, ordered,
+                    access_owns(from->caller, ordered) ? "an operator" : phrase_format("the admin %s", from->caller->name).text);
         return true;
     }
     bool can_wait = order->kind != HPD__ORDER__KIND__DRAIN &&
@@ -74,11 +75,11 @@ static bool is_pending(const job *ordered, const Hpd__Order *order) {
 
 bool orders_take(call *from) {
     const Hpd__Order *order = from->request->order;
-    job *ordered = job_by_name(from->core, order->job);
+    job *ordered = access_find_readable(from->core, from->caller, order->job);
     if (order->kind < HPD__ORDER__KIND__PAUSE || order->kind > HPD__ORDER__KIND__DRAIN)
         return FAIL(&from->why, "hpd %s does not know this order", HP_VERSION);
     if (!ordered)
-        return FAIL(&from->why, "there is no job named \"%.200s\"", order->job);
+        return FAIL(&from->why, "you have no job named \"%.200s\"", order->job);
     if (!job_is_live(ordered))
         return job_refuse_as_ended(from, ordered);
     if (order->rank >= ordered->info.world_size)

@@ -1,4 +1,4 @@
-/* Answers hpctl's questions. */
+/* Answers the questions of hpctl and of the page. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,20 +6,68 @@
 #include "daemon/core/handlers.h"
 #include "daemon/core/waits.h"
 
-static void report_job(Hpd__Report *report, job *listed) {
-    listed->info.workers = job_count(listed, worker_is_present);
-    report->jobs[report->n_jobs++] = &listed->info;
+enum { MOST_EVENTS_OF_ALL_JOBS = 1000 };
+
+/* A report that borrows from the core. It must not move. */
+typedef struct draft {
+    const core *core;
+    const principal *caller;
+    const Hpd__Query *query;
+    Hpd__Report report;
+    Hpd__Daemon daemon;
+    Hpd__Job *jobs; /* shallow copies */
+} draft;
+
+static void add_daemon(draft *self) {
+    const core *state = self->core;
+    Hpd__Daemon *daemon = &self->daemon;
+    hpd__daemon__init(daemon);
+    daemon->version = HP_VERSION;
+    daemon->pid = state->config.pid;
+    daemon->epoch = state->config.epoch;
+    daemon->started = state->config.unix_origin + state->started_at;
+    daemon->caller = (char *)self->caller->name;
+    daemon->is_admin = self->caller->is_admin;
+    daemon->steps = state->steps;
+    daemon->event_counts = (uint64_t *)state->event_counts;
+    daemon->n_event_counts = COUNT_OF(state->event_counts);
+    for (size_t i = 0; i < state->jobs.count; i++) {
+        const job *each = state->jobs.items[i];
+        daemon->live_jobs += job_is_live(each);
+        daemon->workers += job_is_live(each) ? job_count(each, worker_is_present) : 0;
+    }
+    self->report.daemon = daemon;
 }
 
-static void report_meshes(Hpd__Report *report, const list *records) {
+static void add_job(draft *self, const job *listed) {
+    Hpd__Job *copy = &self->jobs[self->report.n_jobs];
+    *copy = listed->info;
+    copy->workers = job_count(listed, worker_is_present);
+    pace_describe(self->core, listed, copy);
+    self->report.jobs[self->report.n_jobs++] = copy;
+}
+
+static void add_workers(Hpd__Report *report, const job *asked) {
+    report->workers = job_list_members(asked);
+    report->n_workers = asked->info.world_size;
+    report->efforts = must_allocate(asked->info.world_size, sizeof(Hpd__Effort *));
+    FOR_EACH_WORKER (each, asked)
+        report->efforts[report->n_efforts++] = &each->effort;
+}
+
+static void add_meshes(Hpd__Report *report, const list *records) {
     report->meshes = must_allocate(records->count, sizeof(Hpd__Mesh *));
     for (size_t i = 0; i < records->count; i++)
         report->meshes[report->n_meshes++] = ((Hpd__Record *)records->items[i])->mesh;
 }
 
-static void report_layouts(Hpd__Report *report, const list *records, const char *only) {
+static void add_layouts(draft *self, const list *records) {
+    Hpd__Report *report = &self->report;
+    const char *only = self->query->layout;
+    size_t most = self->query->most > 0 ? self->query->most : records->count;
+    report->layout_count = (uint32_t)records->count;
     report->layouts = must_allocate(records->count, sizeof(Hpd__Layout *));
-    for (size_t i = 0; i < records->count; i++)
+    for (size_t i = 0; i < records->count && report->n_layouts < most; i++)
         if (!*only || strcmp(only, catalog_record_name(records->items[i])) == 0)
             report->layouts[report->n_layouts++] = ((Hpd__Record *)records->items[i])->layout;
 }
@@ -32,66 +80,105 @@ static int compare_times(const void *a, const void *b) {
     return (first->serial > second->serial) - (first->serial < second->serial);
 }
 
-/* Of one job, or with NULL the latest of all. */
-static void report_events(const core *self, const job *only, Hpd__Report *report) {
+/* Of one job, or with NULL the latest of all that the caller may read. */
+static void add_events(draft *self, const job *only) {
     list found = {0};
-    for (size_t i = 0; i < self->jobs.count; i++) {
-        const job *each = self->jobs.items[i];
-        for (size_t k = 0; (!only || each == only) && k < each->events.count; k++)
+    for (size_t i = 0; i < self->core->jobs.count; i++) {
+        const job *each = self->core->jobs.items[i];
+        bool is_wanted = only ? each == only : access_may_read(self->caller, each);
+        for (size_t k = 0; is_wanted && k < each->events.count; k++)
             list_append(&found, each->events.items[k]);
     }
     if (!only && found.count > 0)
         qsort(found.items, found.count, sizeof *found.items, compare_times);
-    if (found.count > MAX_EVENTS)
-        list_remove(&found, 0, found.count - MAX_EVENTS);
-    report->events = (Hpd__Event **)found.items;
-    report->n_events = found.count;
+    size_t most = only ? found.count : MOST_EVENTS_OF_ALL_JOBS;
+    if (self->query->most > 0)
+        most = self->query->most;
+    if (found.count > most)
+        list_remove(&found, 0, found.count - most);
+    self->report.events = (Hpd__Event **)found.items;
+    self->report.n_events = found.count;
 }
 
-static void fill_report(const core *self, const Hpd__Query *query, Hpd__Report *report) {
-    report->jobs = must_allocate(self->jobs.count, sizeof(Hpd__Job *));
-    if (query->kind == HPD__QUERY__KIND__JOBS) {
-        for (size_t i = 0; i < self->jobs.count; i++)
-            report_job(report, self->jobs.items[i]);
-        return;
+static bool asks_for(const draft *self, Hpd__Query__Kind kind) {
+    return self->query->kind == kind || self->query->kind == HPD__QUERY__KIND__OVERVIEW;
+}
+
+static void add_details(draft *self, job *asked) {
+    Hpd__Report *report = &self->report;
+    add_job(self, asked);
+    add_workers(report, asked);
+    if (asks_for(self, HPD__QUERY__KIND__EVENTS))
+        add_events(self, asked);
+    if (asks_for(self, HPD__QUERY__KIND__WAITS))
+        waits_fill_report(self->core, asked, report);
+    if (asks_for(self, HPD__QUERY__KIND__MESHES) || asks_for(self, HPD__QUERY__KIND__LAYOUTS))
+        add_meshes(report, &asked->meshes.records);
+    if (asks_for(self, HPD__QUERY__KIND__LAYOUTS))
+        add_layouts(self, &asked->layouts.records);
+    if (asks_for(self, HPD__QUERY__KIND__OVERVIEW)) {
+        report->samples = (Hpd__Sample **)asked->pace.samples.items;
+        report->n_samples = asked->pace.samples.count;
     }
-    if (query->kind == HPD__QUERY__KIND__EVENTS && !*query->job)
-        report_events(self, NULL, report);
-    job *asked = job_by_name(self, query->job);
-    if (!asked)
+}
+
+static job *find_asked(const draft *self) {
+    if (self->query->job_id == 0)
+        return access_find_readable(self->core, self->caller, self->query->job);
+    job *found = job_by_id(self->core, self->query->job_id);
+    return found && access_may_read(self->caller, found) ? found : NULL;
+}
+
+static void fill(draft *self) {
+    const list *jobs = &self->core->jobs;
+    const Hpd__Query *query = self->query;
+    hpd__report__init(&self->report);
+    add_daemon(self);
+    if (query->kind == HPD__QUERY__KIND__STATUS)
         return;
-    report_job(report, asked);
-    report->workers = job_list_members(asked);
-    report->n_workers = asked->info.world_size;
-    if (query->kind == HPD__QUERY__KIND__EVENTS)
-        report_events(self, asked, report);
-    if (query->kind == HPD__QUERY__KIND__WAITS)
-        waits_fill_report(self, asked, report);
-    if (query->kind == HPD__QUERY__KIND__MESHES || query->kind == HPD__QUERY__KIND__LAYOUTS)
-        report_meshes(report, &asked->meshes.records);
-    if (query->kind == HPD__QUERY__KIND__LAYOUTS)
-        report_layouts(report, &asked->layouts.records, query->layout);
+    size_t most_jobs = query->kind == HPD__QUERY__KIND__JOBS ? jobs->count : 1;
+    self->jobs = must_allocate(most_jobs, sizeof *self->jobs);
+    self->report.jobs = must_allocate(most_jobs, sizeof(Hpd__Job *));
+    job *asked = find_asked(self);
+    if (query->kind == HPD__QUERY__KIND__JOBS) {
+        for (size_t i = 0; i < jobs->count; i++)
+            if (access_may_read(self->caller, jobs->items[i]))
+                add_job(self, jobs->items[i]);
+    } else if (asked) {
+        add_details(self, asked);
+    } else if (query->kind == HPD__QUERY__KIND__EVENTS && !*query->job && query->job_id == 0) {
+        add_events(self, NULL);
+    }
+}
+
+static void clear(draft *self) {
+    Hpd__Report *report = &self->report;
+    free(self->jobs);
+    free(report->jobs);
+    free(report->workers);
+    free(report->efforts);
+    free(report->meshes);
+    free(report->layouts);
+    free(report->events);
+    waits_clear_report(report);
 }
 
 bool query_answer(call *from) {
-    const core *self = from->core;
-    const Hpd__Query *query = from->request->query;
-    if (!protobuf_c_enum_descriptor_get_value(&hpd__query__kind__descriptor, query->kind))
+    draft answer = {from->core, from->caller, from->request->query};
+    if (!protobuf_c_enum_descriptor_get_value(&hpd__query__kind__descriptor, answer.query->kind))
         return FAIL(&from->why, "hpd %s does not know this query", HP_VERSION);
-    Hpd__Daemon daemon = HPD__DAEMON__INIT;
-    daemon.version = HP_VERSION;
-    daemon.pid = self->config.pid;
-    daemon.epoch = self->config.epoch;
-    daemon.started = self->config.unix_origin + self->started_at;
-    Hpd__Report report = HPD__REPORT__INIT;
-    report.daemon = &daemon;
-    fill_report(self, query, &report);
-    update_send(self->out, from->peer, from->request->id, WIRE_REPLY(REPORT, report, &report));
-    free(report.jobs);
-    free(report.workers);
-    free(report.meshes);
-    free(report.layouts);
-    free(report.events);
-    waits_clear_report(&report);
+    fill(&answer);
+    update_send(from->core->out, from->peer, from->request->id,
+                WIRE_REPLY(REPORT, report, &answer.report));
+    clear(&answer);
     return true;
+}
+
+Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now) {
+    draft answer = {self, caller, query};
+    self->now = now;
+    fill(&answer);
+    Hpd__Report *copy = must(wire_copy(&answer.report.base));
+    clear(&answer);
+    return copy;
 }

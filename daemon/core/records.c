@@ -1,6 +1,5 @@
 /* Turns the core's state into stored records, and back. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "common/layout.h"
 #include "daemon/core/handlers.h"
@@ -12,34 +11,8 @@ void records_store_job(core *self, job *stored) {
 void records_store_worker(core *self, const job *owner, worker *stored) {
     Hpd__Record *record = WIRE_RECORD(WORKER, worker, &stored->info);
     record->token = stored->token;
+    record->effort = &stored->effort;
     update_store(self->out, owner->info.id, phrase_format("%u", stored->info.rank).text, record);
-}
-
-/* Counts the ended jobs, and finds the one that ended first. */
-static size_t survey_ended(const core *self, size_t *earliest) {
-    size_t count = 0;
-    double earliest_end = INFINITY;
-    for (size_t i = 0; i < self->jobs.count; i++) {
-        const job *candidate = self->jobs.items[i];
-        if (job_is_live(candidate))
-            continue;
-        count++;
-        double end = candidate->info.ended > 0 ? candidate->info.ended : candidate->info.created;
-        if (end < earliest_end) {
-            earliest_end = end;
-            *earliest = i;
-        }
-    }
-    return count;
-}
-
-void records_prune(core *self) {
-    for (size_t earliest = 0; survey_ended(self, &earliest) > MAX_ENDED_JOBS;) {
-        job *forgotten = self->jobs.items[earliest];
-        update_erase(self->out, forgotten->info.id);
-        job_destroy(forgotten);
-        list_remove(&self->jobs, earliest, 1);
-    }
 }
 
 static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
@@ -52,9 +25,11 @@ static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
     *info = *stored;
     info->base = added.base;
     info->name = added.name;
+    info->owner = added.owner;
     info->generation = added.generation;
     info->failure = added.failure;
     info->shortage = added.shortage;
+    job_set_text(&info->owner, stored->owner);
     job_set_text(&info->failure, stored->failure);
     job_set_text(&info->shortage, stored->shortage);
     info->mesh = job_replace_message(NULL, stored->mesh);
@@ -89,6 +64,10 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
     job_set_text(&restored->host, stored->host);
     job_set_text(&restored->kernels, stored->kernels);
     job_set_text(&restored->fate, stored->fate);
+    if (record->effort && !job_is_live(owner)) { /* a live job has gone on since */
+        seat->effort = *record->effort;
+        seat->effort.base = ((Hpd__Effort)HPD__EFFORT__INIT).base;
+    }
     seat->token = record->token;
     seat->heard_at = self->now;
     seat->is_awaited = job_is_live(owner) && worker_is_present(seat);
@@ -103,7 +82,7 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
 }
 
 /* A record that was replaced comes after those that were not. */
-static bool restore_event(job *owner, const Hpd__Event *stored) {
+static void restore_event(job *owner, const Hpd__Event *stored) {
     list *all = &owner->events;
     list_append(all, job_replace_message(NULL, stored));
     for (size_t i = all->count - 1;
@@ -112,7 +91,6 @@ static bool restore_event(job *owner, const Hpd__Event *stored) {
         all->items[i - 1] = all->items[i];
         all->items[i] = later;
     }
-    return all->count <= MAX_EVENTS;
 }
 
 static bool restore_entry(catalog *known, const Hpd__Record *record) {
@@ -124,7 +102,8 @@ static bool restore_part(const core *self, job *owner, const Hpd__Record *record
     case HPD__RECORD__BODY_WORKER:
         return restore_worker(self, owner, record);
     case HPD__RECORD__BODY_EVENT:
-        return restore_event(owner, record->event);
+        restore_event(owner, record->event);
+        return true;
     case HPD__RECORD__BODY_MESH:
         return restore_entry(&owner->meshes, record);
     case HPD__RECORD__BODY_LAYOUT:

@@ -8,7 +8,7 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
-enum { MAX_LAYOUTS = 100000, MAX_FACTS = 16384 };
+enum { MAX_FACTS = 16384 };
 
 static phrase describe(const Hpd__Record *record) {
     if (record->body_case == HPD__RECORD__BODY_MESH)
@@ -19,6 +19,12 @@ static phrase describe(const Hpd__Record *record) {
     return phrase_format("%s %s (%s on mesh %s)", dtype_name(layout->dtype),
                          phrase_shape(layout->shape, layout->n_shape).text,
                          layout_describe_placements(layout).text, layout->mesh);
+}
+
+static const char *describe_kind(const Hpd__Record *record) {
+    if (record->body_case == HPD__RECORD__BODY_LAYOUT)
+        return "layouts (max-layouts)";
+    return record->body_case == HPD__RECORD__BODY_MESH ? "meshes" : "agreed facts";
 }
 
 static bool agree(const Hpd__Record *a, const Hpd__Record *b) {
@@ -71,11 +77,8 @@ static const Hpd__Record *define(call *from, catalog *known, size_t limit, Hpd__
     if (standing)
         return standing;
     if (known->records.count >= limit) {
-        failure_format(
-            &from->why, "cannot register %s: a job may have %zu entries of the kind \"%s\"", name,
-            limit,
-            protobuf_c_message_descriptor_get_field(&hpd__record__descriptor, offered->body_case)
-                ->name);
+        failure_format(&from->why, "cannot register %s: a job may have %zu %s", name, limit,
+                       describe_kind(offered));
         return NULL;
     }
     update_store(from->core->out, from->job->info.id, name, offered);
@@ -146,14 +149,18 @@ static bool check_layout(call *from, const Hpd__Layout *layout) {
     return layout_check(layout, mesh->mesh, &from->why);
 }
 
+static bool define_layout(call *from, Hpd__Layout *layout) {
+    return define(from, &from->job->layouts, (size_t)from->core->limits.max_layouts,
+                  WIRE_RECORD(LAYOUT, layout, layout)) != NULL;
+}
+
 bool registry_layouts(call *from) {
     const Hpd__Layouts *batch = from->request->layouts;
     for (size_t i = 0; i < batch->n_layouts; i++)
         if (!check_layout(from, batch->layouts[i]))
             return false;
     for (size_t i = 0; i < batch->n_layouts; i++)
-        if (!define(from, &from->job->layouts, MAX_LAYOUTS,
-                    WIRE_RECORD(LAYOUT, layout, batch->layouts[i])))
+        if (!define_layout(from, batch->layouts[i]))
             return false;
     update_send_done(from->core->out, from->peer, from->request->id);
     return true;
@@ -179,8 +186,7 @@ static bool restore_record(call *from, const Hpd__Record *record) {
         return define_mesh(from, *record->mesh) != NULL;
     if (record->body_case == HPD__RECORD__BODY_LAYOUT)
         return check_layout(from, record->layout) &&
-               define(from, &from->job->layouts, MAX_LAYOUTS,
-                      WIRE_RECORD(LAYOUT, layout, record->layout));
+               define_layout(from, record->layout);
     return record->body_case == HPD__RECORD__BODY_FACT
                ? define_fact(from, record->fact)
                : FAIL(&from->why, "only meshes, layouts and facts can be restored");

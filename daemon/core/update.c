@@ -55,7 +55,13 @@ void update_store(update *self, uint64_t job, const char *name, const Hpd__Recor
     list_append(&self->writes, write);
 }
 
-void update_erase(update *self, uint64_t job) {
+void update_erase(update *self, uint64_t job, Hpd__Record__BodyCase kind, const char *name) {
+    update_write *write = must_allocate(1, sizeof *write);
+    *write = (update_write){job, kind, must(strdup(name))};
+    list_append(&self->writes, write);
+}
+
+void update_erase_job(update *self, uint64_t job) {
     update_write *write = must_allocate(1, sizeof *write);
     write->job = job;
     list_append(&self->writes, write);

@@ -12,7 +12,8 @@ typedef struct update_message {
     packed reply;
 } update_message;
 
-/* Stores `record` under (job, kind, name). With no record, erases everything of the job. */
+/* Stores `record` under (job, kind, name). With no record it erases that one, and with no name
+ * either, everything of the job. */
 typedef struct update_write {
     uint64_t job;
     Hpd__Record__BodyCase kind;
@@ -34,7 +35,8 @@ void update_send_held(update *self, peer_id peer, uint64_t request_id, bool is_h
 void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason);
 void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason);
 void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record);
-void update_erase(update *self, uint64_t job);
+void update_erase(update *self, uint64_t job, Hpd__Record__BodyCase kind, const char *name);
+void update_erase_job(update *self, uint64_t job);
 
 /* Takes `line`, which came from malloc. */
 void update_note(update *self, char *line);

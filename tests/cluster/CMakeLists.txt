@@ -47,6 +47,15 @@ hp_add_cluster_test(parallel parallel)
 hp_add_cluster_test(folders)
 hp_add_cluster_test(data)
 hp_add_cluster_test(checkpoints checkpoints faults)
+hp_add_cluster_test(access service)
+hp_add_cluster_test(limits service)
+hp_add_cluster_test(service service)
+hp_add_cluster_test(watching service)
+if(NOT HP_SANITIZE) # these try other programs on ours, and find nothing more under a sanitizer
+    hp_add_cluster_test(other_launchers service)
+    hp_add_cluster_test(page service)
+    hp_add_cluster_test(package service)
+endif()
 
 # These keep both cores busy, and workers that yield to each other crawl beside another such test. So
 # they run one after another, while the tests that mostly wait run beside them.

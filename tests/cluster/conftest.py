@@ -1,3 +1,4 @@
+import os
 import signal
 import tempfile
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness import Cluster
 from network import Network, can_make_namespaces
+from people import make_users
 
 # Under nohup the programs would inherit an ignored SIGHUP, and rightly keep to that.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -26,3 +28,11 @@ def network(cluster):
     made = Network(3)
     yield made
     made.close()
+
+
+@pytest.fixture
+def users(cluster):
+    """Two ordinary users of this machine."""
+    if os.geteuid() != 0:
+        pytest.skip("it needs the right to act as other users")
+    return make_users(cluster, ["daemon", "nobody"])

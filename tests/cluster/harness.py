@@ -7,8 +7,11 @@ import re
 import signal
 import subprocess
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["BUILD_DIR"])
 SCRIPTED = BUILD / "tests/cluster/scripted_worker"
 COLLECTIVES = BUILD / "tests/cluster/scripted_collectives"
@@ -42,6 +45,23 @@ def wait_until(condition):
         assert time.monotonic() < deadline, "the awaited event did not happen"
         time.sleep(0.01)
     return result
+
+
+def fetch(url, **headers):
+    """The status and the text. It ignores any proxy."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, headers=headers), timeout=PATIENCE) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def reload(daemon):
+    """Returns what hpd has said to that."""
+    before = len(daemon.err)
+    daemon.signal(signal.SIGHUP)
+    return wait_until(lambda: re.search("reloaded|keeping", daemon.err[before:]) and daemon.err[before:])
 
 
 def count_places(axes):
@@ -102,6 +122,7 @@ class Cluster:
         self.environment |= {
             "PATH": f"{BUILD}/bin:/usr/bin:/bin",
             "XDG_RUNTIME_DIR": str(folder),
+            "XDG_CONFIG_HOME": str(folder / "config"),
             "HP_CACHE_DIR": str(folder / "cache"),
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -118,6 +139,11 @@ class Cluster:
         daemon = self.start("hpd", "--listen", address or self.address, *flags)
         self.address = wait_until(lambda: re.search(r"listening on (\S+)\n", daemon.err))[1]
         return daemon
+
+    def start_daemon_with_page(self, *flags):
+        """Returns the page's address, without the last slash."""
+        daemon = self.start_daemon("--http", "*", *flags)
+        return re.search(r"the page is at (\S+)/\n", daemon.err)[1]
 
     def start_worker(self, rank, size, *argv, job="job", **variables):
         return self.start(

@@ -28,9 +28,14 @@ class Connection:
         return self.receive()[0].refusal.reason
 
 
+    def ask(self, **fields):
+        self.send(id=1, **fields)
+        return self.receive()[0]
+
+
 class Member:
-    def __init__(self, address, job, rank, size):
-        self.control, self.bulk = Connection(address), Connection(address)
+    def __init__(self, address, job, rank, size, **options):
+        self.control, self.bulk = Connection(address, **options), Connection(address, **options)
         self.control.send(
             id=1,
             join=pb.Join(
@@ -48,6 +53,12 @@ class Member:
         self.seat = self.control.receive()[0].joined.seat
         self.generation = None
 
+    def leave(self):
+        self.control.send(id=2, seat=self.seat, leave=pb.Leave())
+        self.control.receive()
+        self.control.socket.close()
+        self.bulk.socket.close()
+
     def offer(self, generation=None, lane=0, **call):
         call = {"kind": pb.Call.ALL_REDUCE, "label": "x", "dtype": pb.FLOAT32, "terms": 2, **call}
         offer = pb.Offer(generation=generation or self.generation, lane=lane, call=pb.Call(**call))
@@ -62,8 +73,8 @@ class Member:
         self.bulk.send(*payloads, seat=self.seat, piece=piece)
 
 
-def form_job(address, size, job="job"):
-    members = [Member(address, job, rank, size) for rank in range(size)]
+def form_job(address, size, job="job", **options):
+    members = [Member(address, job, rank, size, **options) for rank in range(size)]
     for member in members:
         member.generation = member.control.receive()[0].generation.id
     return members

@@ -4,9 +4,11 @@ import contextlib
 import random
 import signal
 import sqlite3
+import subprocess
 
 import hpd_pb2 as pb
 import pytest
+import zmq
 from harness import ENDLESS, SCRIPTED, wait_until
 from protocol import Connection, form_job
 
@@ -73,12 +75,18 @@ def write_sql(path, script):
     ("spoil", "message"),
     [
         (lambda path: path.write_bytes(b"x" * 4096), "not a database"),
+        (lambda path: path.write_bytes(b""), "is damaged: it is empty"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-4096]), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-4096] + bytes(4096)), "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"night", b"light")), "its checksum"),
+        (lambda path: write_sql(path, "DROP TABLE records"), "is damaged: no such table"),
         (lambda path: write_sql(path, "PRAGMA application_id = 1"), "is not a database of hpd's"),
         (lambda path: write_sql(path, "PRAGMA user_version = 99"), "has format version 99"),
     ],
 )
 def test_a_database_that_cannot_be_used_is_named_and_kept(cluster, spoil, message):
     daemon = cluster.start_daemon("--state-dir", cluster.folder)
+    form_job(cluster.address, 1, "night")[0].leave()
     daemon.signal(signal.SIGTERM)
     daemon.wait()
     path = cluster.folder / "registry.db"
@@ -90,20 +98,42 @@ def test_a_database_that_cannot_be_used_is_named_and_kept(cluster, spoil, messag
     assert path.read_bytes() == before
 
 
-def test_only_the_hundred_jobs_that_ended_last_are_kept(cluster):
-    def finish(member):
-        member.control.send(id=2, seat=member.seat, leave=pb.Leave())
-        member.control.receive()
-        member.control.socket.close()
-        member.bulk.socket.close()
+def test_a_database_that_is_gone_is_not_made_anew_over_its_log(cluster):
+    flags = ["--state-dir", cluster.folder]
+    daemon = cluster.start_daemon(*flags)
+    daemon.signal(signal.SIGKILL)
+    daemon.wait()
+    assert (cluster.folder / "registry.db").stat().st_mode & 0o077 == 0
+    (cluster.folder / "registry.db").unlink()
+    cluster.start("hpd", "--listen", cluster.address, *flags).expect(1, "missing, but its log is there")
+    (cluster.folder / "registry.db-wal").unlink()
+    cluster.start_daemon(*flags)
+    assert cluster.query("status")[0]["epoch"] == 1
 
-    cluster.start_daemon("--lease", 3600)
-    (long,) = form_job(cluster.address, 1, "long")
-    for number in range(102):
-        finish(form_job(cluster.address, 1, f"job{number}")[0])
-    finish(long)
-    expected = ["long", *(f"job{number}" for number in range(3, 102))]
-    wait_until(lambda: [job["name"] for job in cluster.query("jobs")] == expected)
+
+def test_a_full_disk_stops_hpd_and_loses_nothing_that_it_acknowledged(cluster):
+    disk = cluster.folder / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", disk]).returncode != 0:
+        pytest.skip("it needs the right to mount")
+    try:
+        daemon = cluster.start_daemon("--state-dir", disk)
+        client = Connection(cluster.address, rcvtimeo=100)
+        mesh = pb.Mesh(name="main", axes=[pb.Axis(name="dp", size=1)])
+        acknowledged = []
+        while daemon.popen.poll() is None:
+            name = f"job{len(acknowledged)}"
+            with contextlib.suppress(zmq.Again):
+                if client.ask(declare=pb.Declare(job=name, mesh=mesh)).HasField("done"):
+                    acknowledged.append(name)
+        client.socket.close()
+        daemon.expect(1, f"{disk}/registry.db: the disk is full")
+        subprocess.run(["mount", "-o", "remount,size=4m", disk], check=True)
+        cluster.start_daemon("--state-dir", disk)
+        assert len(acknowledged) > 2
+        assert [job["name"] for job in cluster.query("jobs")][: len(acknowledged)] == acknowledged
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_another_protocol_version_is_told_both_numbers(cluster):

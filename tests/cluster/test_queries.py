@@ -16,7 +16,7 @@ def test_queries_find_a_private_daemon_and_describe_its_job(cluster):
 
     assert re.search(r"\nipc://\S+ +0\.1\.0 +\d+ +\w+ +1 +2\n", ask("status"))
     assert re.fullmatch(
-        r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+\n", ask("jobs")
+        r"JOB    STATE .*\nnaïve  running  2/2 +shm +\d+ +\d\.\d+ +\w+ +\S+\n", ask("jobs")
     )
     assert re.search(r"\n1 +joined +crew +box +\d+ ", ask("workers", "naïve"))
     assert re.fullmatch(

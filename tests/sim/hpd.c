@@ -19,7 +19,7 @@ static void destroy_row(void *row_pointer) {
 static void store(hpd *self, update_write *write) {
     for (size_t i = self->disk.count; i-- > 0;) {
         update_write *row = self->disk.items[i];
-        if (row->job != write->job || (write->record.data && (row->kind != write->kind ||
+        if (row->job != write->job || (write->name && (row->kind != write->kind ||
                                                               strcmp(row->name, write->name) != 0)))
             continue;
         destroy_row(row);
@@ -114,15 +114,8 @@ Hpd__Job *hpd_describe_job(world *w) {
     Hpd__Query query = HPD__QUERY__INIT;
     query.kind = HPD__QUERY__KIND__WORKERS;
     query.job = (char *)JOB_NAME;
-    Hpd__Request *request = WIRE_REQUEST(QUERY, query, &query);
-    request->version = HPD__PROTOCOL__VERSION;
-    update out = {0};
-    core_step(w->daemon.core, &(core_event){CORE_REQUEST, UINT64_MAX, request}, w->now, &out);
-    const update_message *answer = out.messages.items[0];
-    Hpd__Reply *reply =
-        must(wire_unpack(&hpd__reply__descriptor, answer->reply.data, answer->reply.size));
-    Hpd__Job *job = reply->report->n_jobs > 0 ? wire_copy(&reply->report->jobs[0]->base) : NULL;
-    wire_free(reply);
-    update_clear(&out);
+    Hpd__Report *report = core_report(w->daemon.core, &(principal){"", true}, &query, w->now);
+    Hpd__Job *job = report->n_jobs > 0 ? wire_copy(&report->jobs[0]->base) : NULL;
+    wire_free(report);
     return job;
 }

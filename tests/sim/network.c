@@ -124,7 +124,7 @@ static void deliver(world *w, channel *self) {
         self->peer = ++w->last_peer;
     for (Hpd__Request *request;
          self->peer != 0 && (request = take(w, &self->up, &hpd__request__descriptor));) {
-        hpd_step(w, &(core_event){CORE_REQUEST, self->peer, request});
+        hpd_step(w, &(core_event){CORE_REQUEST, self->peer, request, &(principal){"user"}});
         wire_free(request);
     }
     if (self->is_closed && self->up.letters.count == 0)

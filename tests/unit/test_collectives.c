@@ -1,5 +1,5 @@
 /* What collectives check and compute without any peer. */
-#include "comm/address.h"
+#include "common/address.h"
 #include "common/half.h"
 #include "common/reduce.h"
 #include "common/tree.h"

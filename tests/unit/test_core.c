@@ -50,7 +50,7 @@ static const char *send_as(peer_id peer, uint64_t id, Hpd__Request *request) {
     request->version = HPD__PROTOCOL__VERSION;
     request->id = id;
     request->seat = &seat;
-    return step((core_event){CORE_REQUEST, peer, request});
+    return step((core_event){CORE_REQUEST, peer, request, &(principal){"user"}});
 }
 
 static const char *join_as(peer_id peer, int32_t rank, uint32_t world_size, const char *host) {

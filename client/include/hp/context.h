@@ -37,6 +37,10 @@ HP_API void hp_ctx_destroy(hp_ctx *c);
 /* How many threads run the kernels. It can change when the context joins a job. */
 HP_API int64_t hp_ctx_threads(hp_ctx *c);
 
+/* Names the kernels, as in "avx2/Zen/0.3.21": our own family, OpenBLAS's, and its version. Workers
+ * with equal names compute equal bits. The text lasts as long as the context; "" after an error. */
+HP_API const char *hp_ctx_kernels(hp_ctx *c);
+
 /* Fills *usage, whose `size` the caller sets. */
 HP_API hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage);
 

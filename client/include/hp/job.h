@@ -3,7 +3,8 @@
 
 #include "hp/base.h"
 
-/* What is not set here comes from the environment variable beside it. */
+/* What is not set here comes from the environment variable beside it. Under srun, mpirun, torchrun
+ * and a Kubernetes Indexed Job, the name, rank and world size come last from the launcher. */
 typedef struct hp_job_options {
     uint64_t size;
     const char *daemon;  /* HP_DAEMON: hpd's ZeroMQ endpoint */
@@ -17,6 +18,10 @@ typedef struct hp_job_options {
     const char *ports;     /* HP_PORTS: as in "7100-7199"; by default any */
 
     int64_t min_workers; /* HP_MIN_WORKERS: with fewer the job waits; by default the world size */
+
+    /* For an hpd on TCP. Each is the path of a file from `hpctl keygen`, or the key in that file. */
+    const char *key;        /* HP_KEY: the user's secret key; by default ~/.config/hpd/key */
+    const char *server_key; /* HP_SERVER_KEY: hpd's public key */
 } hp_job_options;
 
 /* Joins a job and waits for its other workers. Without a daemon's address the program is a job of

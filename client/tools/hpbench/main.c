@@ -11,13 +11,14 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/text.h"
+#include "hpbench/host.h"
 #include "hpbench/trials.h"
 
 enum { FEWEST_ROUNDS = 10, MOST_ROUNDS = 500, MOST_ROUNDS_ASKED = 10000000 };
 static const int64_t BYTES_FOR_A_SIZE = 256 * MIB;
 
 typedef struct settings {
-    const trial_kind *kind;
+    const trial_kind *kind; /* NULL to describe the host */
     hp_dtype dtype;
     int64_t rounds; /* or 0 */
     bool as_json;
@@ -63,9 +64,11 @@ static settings parse_arguments(int argc, char **argv) {
                                "Prints the median time of a collective on rank 0:\n\n  hpctl run "
                                "-n 2 -- hpbench allreduce 1K 64M\n\n"
                                "The collectives are " TRIAL_NAMES
-                               ".\nA size is that of the larger buffer.",
+                               ".\nA size is that of the larger buffer. `hpbench host` times a matrix product instead.",
                                flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
+    if (operand + 1 == argc && strcmp(argv[operand], "host") == 0)
+        return s;
     s.kind = operand < argc ? trial_find(argv[operand]) : NULL;
     if (!s.kind)
         flags_reject("name a collective: " TRIAL_NAMES);
@@ -123,6 +126,8 @@ static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
 
 int main(int argc, char **argv) {
     settings s = parse_arguments(argc, argv);
+    if (!s.kind)
+        return host_describe(s.as_json);
     hp_ctx *c;
     hp_ctx_create(NULL, &c);
     hp_job_join(c, NULL);

@@ -6,6 +6,9 @@
 int run_command(int argc, char **argv);
 int declare_command(int argc, char **argv);
 int checkpoint_command(int argc, char **argv);
+int keygen_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
+int top_command(int argc, char **argv);
 int query_command(int argc, char **argv);
 int order_command(int argc, char **argv);
 

@@ -12,15 +12,18 @@ static const double PATIENCE_SECONDS = 5;
 enum { PARTING_MS = 200 };
 
 bool connection_open(connection *self, const char *address, failure *why) {
-    *self = (connection){.address = address, .zmq = must(zmq_ctx_new())};
-    self->socket = wire_connect(self->zmq, address, NULL, why);
-    if (self->socket)
-        wire_set_option(self->socket, ZMQ_LINGER, PARTING_MS);
-    return self->socket != NULL;
+    *self = (connection){0};
+    if (!contact_resolve(&self->daemon, address, NULL, NULL, why))
+        return false;
+    self->zmq = must(zmq_ctx_new());
+    if (!dealer_open(&self->line, self->zmq, &self->daemon, why))
+        return false;
+    wire_set_option(self->line.socket, ZMQ_LINGER, PARTING_MS);
+    return true;
 }
 
 void connection_close(connection *self) {
-    wire_close(self->socket, NULL);
+    dealer_close(&self->line);
     if (self->zmq)
         TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
     *self = (connection){0};
@@ -28,21 +31,33 @@ void connection_close(connection *self) {
 
 void connection_send(connection *self, Hpd__Request *request) {
     request->id = ++self->last_id;
-    wire_send(self->socket, wire_pack_request(request), false);
+    wire_send(self->line.socket, wire_pack_request(request), false);
+}
+
+/* Hangups count only while an answer is awaited: a launcher outlasts any outage. */
+static void check_line(connection *self, bool heeds_hangups) {
+    dealer_news news = dealer_take_news(&self->line);
+    const char *cause = *news.refusal.text || !heeds_hangups ? news.refusal.text : news.suspicion.text;
+    if (*cause)
+        failure_format(&self->refusal, "hpd at %s %s", self->daemon.endpoint, cause);
 }
 
 static bool await_message(connection *self, frames *message, double deadline, int interruption,
                           failure *why) {
-    zmq_pollitem_t items[] = {{.socket = self->socket, .events = ZMQ_POLLIN},
+    zmq_pollitem_t items[] = {{.socket = self->line.socket, .events = ZMQ_POLLIN},
+                              {.socket = self->line.monitor, .events = ZMQ_POLLIN},
                               {.fd = interruption, .events = ZMQ_POLLIN}};
-    while (!wire_receive(self->socket, message)) {
+    while (!wire_receive(self->line.socket, message)) {
         double left = deadline - clock_monotonic();
-        if (items[1].revents != 0)
-            return FAIL(why, "stopped waiting for hpd at %s", self->address);
+        check_line(self, true);
+        if (*self->refusal.text)
+            return FAIL(why, "%s", self->refusal.text);
+        if (items[2].revents != 0)
+            return FAIL(why, "stopped waiting for hpd at %s", self->daemon.endpoint);
         if (left <= 0)
-            return FAIL(why, "hpd at %s did not answer in %g s; is it running?", self->address,
-                        PATIENCE_SECONDS);
-        wire_poll(items, interruption < 0 ? 1 : 2, left);
+            return FAIL(why, "hpd at %s did not answer in %g s; is it running?",
+                        self->daemon.endpoint, PATIENCE_SECONDS);
+        wire_poll(items, interruption < 0 ? 2 : 3, left);
     }
     return true;
 }
@@ -56,7 +71,8 @@ static Hpd__Reply *read_reply(frames *message, failure *why) {
 
 Hpd__Reply *connection_receive(connection *self) {
     Hpd__Reply *reply = NULL;
-    for (frames message; !reply && wire_receive(self->socket, &message);)
+    check_line(self, false);
+    for (frames message; !reply && wire_receive(self->line.socket, &message);)
         reply = read_reply(&message, &(failure){""});
     return reply;
 }
@@ -68,17 +84,26 @@ Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, in
         Hpd__Reply *reply = read_reply(&message, why);
         if (!reply)
             return NULL;
-        bool is_answer = reply->id == self->last_id;
+        bool is_refusal = reply->body_case == HPD__REPLY__BODY_REFUSAL;
+        bool is_answer = reply->id == self->last_id || (is_refusal && reply->id == 0);
         if (is_answer && reply->body_case == expected)
             return reply;
         if (is_answer)
             failure_format(why, "%s",
-                           reply->body_case == HPD__REPLY__BODY_REFUSAL
-                               ? reply->refusal->reason
-                               : "hpd gave an answer of the wrong kind");
+                           is_refusal ? reply->refusal->reason : "hpd gave an answer of the wrong kind");
         wire_free(reply);
         if (is_answer)
             break;
     }
+    return NULL;
+}
+
+Hpd__Reply *connection_ask(connection *self, Hpd__Query *query, failure *why) {
+    connection_send(self, WIRE_REQUEST(QUERY, query, query));
+    Hpd__Reply *answer = connection_await(self, HPD__REPLY__BODY_REPORT, -1, why);
+    if (!answer || answer->report->daemon)
+        return answer;
+    failure_format(why, "hpd's report is incomplete");
+    wire_free(answer);
     return NULL;
 }

@@ -1,18 +1,19 @@
 /* hpctl's connection to one daemon. */
 #pragma once
 
-#include "common/failure.h"
+#include "common/contact.h"
 #include "common/wire.h"
 
-/* All zeros is a closed connection. */
+/* All zeros is a closed connection. An open one must not move. */
 typedef struct connection {
-    const char *address;
+    contact daemon;
     void *zmq;
-    void *socket;
+    dealer line;
     uint64_t last_id;
+    failure refusal; /* why hpd will not have this client; empty unless it will not */
 } connection;
 
-/* `address` must outlast it. Close it whether or not that succeeds. */
+/* Takes the keys from the environment. Close it whether or not that succeeds. */
 bool connection_open(connection *self, const char *address, failure *why);
 
 /* Gives the last message that was sent a moment to leave. */
@@ -26,5 +27,9 @@ void connection_send(connection *self, Hpd__Request *request);
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why);
 
-/* The next sound reply that has arrived, for wire_free; or NULL. */
+/* The next sound reply that has arrived, for wire_free; or NULL. Call it now and then even if none
+ * is due. */
 Hpd__Reply *connection_receive(connection *self);
+
+/* Sends a query and awaits its Reply, whose report has a daemon. */
+Hpd__Reply *connection_ask(connection *self, Hpd__Query *query, failure *why);

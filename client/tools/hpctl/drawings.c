@@ -9,6 +9,7 @@
 #include "common/dtype.h"
 #include "common/layout.h"
 #include "common/program/must.h"
+#include "common/report/words.h"
 #include "hpctl/table.h"
 
 enum { MOST_BANDS = 256 };
@@ -42,10 +43,6 @@ static void draw_mesh(const Hpd__Report *report, const Hpd__Mesh *mesh) {
     table_finish(&grid);
 }
 
-static bool is_placed(const Hpd__Mesh *mesh) {
-    return mesh->n_ranks > 0 && mesh_check(mesh, (uint32_t)mesh->n_ranks, &(failure){""});
-}
-
 void draw_meshes(const Hpd__Report *report) {
     for (size_t i = 0; i < report->n_meshes; i++) {
         const Hpd__Mesh *mesh = report->meshes[i];
@@ -53,18 +50,10 @@ void draw_meshes(const Hpd__Report *report) {
             putchar('\n');
         print_title(
             phrase_format("%.100s: %s%s", mesh->name, mesh_describe(mesh).text,
-                          is_placed(mesh) ? "" : ", declared; its workers have yet to join"));
-        if (is_placed(mesh))
+                          report_mesh_is_placed(mesh) ? "" : ", declared; its workers have yet to join"));
+        if (report_mesh_is_placed(mesh))
             draw_mesh(report, mesh);
     }
-}
-
-const Hpd__Mesh *drawing_find_mesh(const Hpd__Report *report, const Hpd__Layout *layout) {
-    for (size_t i = 0; i < report->n_meshes; i++)
-        if (strcmp(report->meshes[i]->name, layout->mesh) == 0 && is_placed(report->meshes[i]) &&
-            layout_check(layout, report->meshes[i], &(failure){""}))
-            return report->meshes[i];
-    return NULL;
 }
 
 /* The ranges that a dimension is cut into: band i is from edges[i] up to edges[i + 1]. */
@@ -132,7 +121,7 @@ static void add_rows(table *grid, picture *p, int dimension, phrase label) {
 
 void draw_layout(const Hpd__Report *report) {
     const Hpd__Layout *layout = report->layouts[0];
-    picture p = {layout, drawing_find_mesh(report, layout), (int)layout->n_shape};
+    picture p = {layout, report_find_mesh(report, layout), (int)layout->n_shape};
     if (!p.mesh)
         return;
     print_title(phrase_format("%s:", layout->name));

@@ -8,7 +8,3 @@ void draw_meshes(const Hpd__Report *report);
 
 /* The report's first layout, with the ranks that hold each block. */
 void draw_layout(const Hpd__Report *report);
-
-/* The mesh that a layout lies on, if the report has it with its ranks and the two fit. Otherwise
- * NULL. */
-const Hpd__Mesh *drawing_find_mesh(const Hpd__Report *report, const Hpd__Layout *layout);

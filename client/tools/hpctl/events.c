@@ -23,7 +23,7 @@ static phrase describe_cost(const Hpd__Event *event) {
 }
 
 static phrase describe_kind(const Hpd__Event *event) {
-    return view_name_of(&hpd__event__kind__descriptor, event->kind);
+    return report_name_of(&hpd__event__kind__descriptor, event->kind);
 }
 
 void event_rows(table *out, const char *address, const Hpd__Report *report) {
@@ -36,21 +36,5 @@ void event_rows(table *out, const char *address, const Hpd__Report *report) {
         table_add(out, "%s", describe_kind(event).text);
         table_add(out, "%s", describe_cost(event).text);
         table_add(out, "%s", event->text);
-    }
-}
-
-void event_objects(json_t *array, const char *address, const Hpd__Report *report) {
-    (void)address;
-    for (size_t i = 0; i < report->n_events; i++) {
-        const Hpd__Event *event = report->events[i];
-        json_array_append_new(
-            array,
-            json_pack("{sf ss ss so sI so so ss}", "time", event->time, "job", event->job, "kind",
-                      describe_kind(event).text, "rank",
-                      event->rank >= 0 ? json_integer(event->rank) : json_null(), "steps_done",
-                      (json_int_t)event->steps_done, "seconds_lost",
-                      event->has_cost ? json_real(event->seconds) : json_null(), "steps_lost",
-                      event->has_cost ? json_integer((json_int_t)event->steps_lost) : json_null(),
-                      "text", event->text));
     }
 }

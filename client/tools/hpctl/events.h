@@ -3,5 +3,6 @@
 
 #include "hpctl/views.h"
 
+#define EVENT_HEADINGS "TIME JOB STEPS EVENT COST DETAILS"
+
 void event_rows(table *out, const char *address, const Hpd__Report *report);
-void event_objects(json_t *array, const char *address, const Hpd__Report *report);

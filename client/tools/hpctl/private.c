@@ -14,8 +14,6 @@
 #include "common/text.h"
 #include "common/wire.h"
 
-#define SCHEME "ipc://"
-
 /* Not TMPDIR, which batch systems set anew for each job. */
 static char *root_path(void) {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
@@ -54,7 +52,7 @@ char *private_make_folder(failure *why) {
 }
 
 char *private_address(const char *folder) {
-    return must_format(SCHEME "%s/hpd.sock", folder);
+    return must_format(WIRE_IPC "%s/hpd.sock", folder);
 }
 
 void private_remove_folder(const char *folder) {
@@ -67,15 +65,16 @@ void private_remove_folder(const char *folder) {
     rmdir(folder);
 }
 
-/* ZeroMQ would keep trying a dead socket, so this asks the kernel. */
+/* ZeroMQ would keep trying a dead socket, so this asks the kernel. One that is forbidden counts,
+ * so that the user is told of it. */
 static bool is_listening(const char *address) {
     struct sockaddr_un place = {.sun_family = AF_UNIX};
-    text_copy(place.sun_path, sizeof place.sun_path, address + strlen(SCHEME));
+    text_copy(place.sun_path, sizeof place.sun_path, address + strlen(WIRE_IPC));
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
         return false;
     bool listening =
-        connect(probe, (struct sockaddr *)&place, sizeof place) == 0 || errno == EAGAIN;
+        connect(probe, (struct sockaddr *)&place, sizeof place) == 0 || errno == EAGAIN || errno == EACCES;
     close(probe);
     return listening;
 }
@@ -87,7 +86,7 @@ static void append_if_listening(list *addresses, char *address) {
         free(address);
 }
 
-void private_find_daemons(list *addresses) {
+static void find_daemons(list *addresses) {
     char *root = root_path();
     DIR *folders = is_ours_alone(root) ? opendir(root) : NULL;
     for (struct dirent *entry; folders && (entry = readdir(folders));) {
@@ -100,4 +99,13 @@ void private_find_daemons(list *addresses) {
         closedir(folders);
     free(root);
     append_if_listening(addresses, must_format(WIRE_SYSTEM_ENDPOINT));
+}
+
+bool private_list_daemons(const char *named, list *addresses, failure *why) {
+    if (named && *named)
+        list_append(addresses, must_format("%s", named));
+    else
+        find_daemons(addresses);
+    return addresses->count > 0 ||
+           FAIL(why, "no hpd is running: you have no private one, and nothing listens on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
 }

@@ -14,6 +14,7 @@ char *private_address(const char *folder);
 /* Removes a folder and the files in it. */
 void private_remove_folder(const char *folder);
 
-/* Appends the addresses, for free, of this user's private daemons and the system's, where
- * something listens. */
-void private_find_daemons(list *addresses);
+/* Appends the addresses, for free, of the daemons to ask: the `named` one, unless that is NULL or
+ * empty; or else this user's private ones and the system's, where something listens. False with
+ * `why` if there is none. */
+bool private_list_daemons(const char *named, list *addresses, failure *why);

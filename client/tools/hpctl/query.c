@@ -29,7 +29,7 @@ static query parse_arguments(int argc, char **argv) {
     query self = {.view = view_find(argv[0]), .daemon = getenv("HP_DAEMON")};
     if (!self.view)
         flags_reject("unknown command \"%s\"", argv[0]);
-    bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS;
+    bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS && self.view->kind != HPD__QUERY__KIND__STATUS;
     bool needs_job = takes_job && self.view->kind != HPD__QUERY__KIND__EVENTS;
     bool takes_layout = self.view->kind == HPD__QUERY__KIND__LAYOUTS;
     const flag flags[] = {
@@ -60,17 +60,12 @@ static Hpd__Reply *ask(const query *self, const char *address) {
     question.layout = (char *)(self->layout ? self->layout : "");
     connection daemon;
     failure why;
-    Hpd__Reply *answer = NULL;
-    if (connection_open(&daemon, address, &why)) {
-        connection_send(&daemon, WIRE_REQUEST(QUERY, query, &question));
-        answer = connection_await(&daemon, HPD__REPLY__BODY_REPORT, -1, &why);
-    }
+    Hpd__Reply *answer =
+        connection_open(&daemon, address, &why) ? connection_ask(&daemon, &question, &why) : NULL;
     connection_close(&daemon);
-    if (answer && answer->report->daemon)
-        return answer;
-    log_line(LOG_LEVEL_ERROR, "%s", answer ? "hpd's report is incomplete" : why.text);
-    wire_free(answer);
-    return NULL;
+    if (!answer)
+        log_line(LOG_LEVEL_ERROR, "%s", why.text);
+    return answer;
 }
 
 /* Keeps the answer of the daemon with the newest job of that name. */
@@ -89,11 +84,19 @@ static bool choose_job(query *self) {
         *answer = NULL;
     }
     if (!best)
-        log_line(LOG_LEVEL_ERROR, "there is no job named \"%s\"; hpctl jobs lists them", self->job);
+        log_line(LOG_LEVEL_ERROR, "there is no job named \"%s\" that you may see; hpctl jobs lists them", self->job);
     bool lacks_layout = best && self->layout && (*best)->report->n_layouts == 0;
     if (lacks_layout)
         log_line(LOG_LEVEL_ERROR, "job %s has no tensor named \"%s\"", self->job, self->layout);
     return best && !lacks_layout;
+}
+
+static void add_objects(const query *self, json_t *objects, size_t daemon) {
+    size_t first = json_array_size(objects);
+    self->view->add_objects(objects, self->answers[daemon]->report);
+    bool spans_daemons = self->view->kind == HPD__QUERY__KIND__JOBS || self->view->kind == HPD__QUERY__KIND__STATUS;
+    for (size_t i = first; spans_daemons && i < json_array_size(objects); i++)
+        json_object_set_new(json_array_get(objects, i), "daemon", json_string(self->addresses.items[daemon]));
 }
 
 static bool print_answers(const query *self) {
@@ -102,7 +105,7 @@ static bool print_answers(const query *self) {
     table rows = table_start(draws ? "" : self->view->headings);
     for (size_t i = 0; i < self->addresses.count; i++) {
         if (self->answers[i] && self->as_json)
-            self->view->add_objects(objects, self->addresses.items[i], self->answers[i]->report);
+            add_objects(self, objects, i);
         else if (self->answers[i] && draws)
             self->view->draw(self->answers[i]->report);
         else if (self->answers[i])
@@ -123,13 +126,9 @@ static bool print_answers(const query *self) {
 
 /* Whether there is something to show. */
 static bool ask_all(query *self) {
-    if (self->daemon && *self->daemon)
-        list_append(&self->addresses, must_format("%s", self->daemon));
-    else
-        private_find_daemons(&self->addresses);
-    if (self->addresses.count == 0)
-        log_line(LOG_LEVEL_ERROR, "no hpd is running: you have no private one, and nothing listens "
-                                  "on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
+    failure why;
+    if (!private_list_daemons(self->daemon, &self->addresses, &why))
+        log_line(LOG_LEVEL_ERROR, "%s", why.text);
     self->answers = must_allocate(self->addresses.count, sizeof(Hpd__Reply *));
     size_t answered = 0;
     for (size_t i = 0; i < self->addresses.count; i++) {

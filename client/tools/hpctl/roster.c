@@ -147,13 +147,25 @@ static void take_answer(roster *self, const Hpd__Attended *answer) {
     }
 }
 
+/* Without hpd's word, the workers' own statuses count. */
+static void take_refusal(roster *self, const char *reason) {
+    failure_format(&self->failure, "%s", reason);
+    self->launch->restarts_left = 0;
+    roster_close(self);
+}
+
 void roster_listen(roster *self) {
-    for (Hpd__Reply *reply; (reply = connection_receive(&self->launch->hpd)); wire_free(reply)) {
-        if (reply->id >= self->first_current_id && reply->body_case == HPD__REPLY__BODY_ATTENDED)
+    connection *hpd = &self->launch->hpd;
+    for (Hpd__Reply *reply; (reply = connection_receive(hpd)); wire_free(reply)) {
+        if (reply->body_case == HPD__REPLY__BODY_REFUSAL)
+            take_refusal(self, reply->refusal->reason);
+        else if (reply->id >= self->first_current_id && reply->body_case == HPD__REPLY__BODY_ATTENDED)
             take_answer(self, reply->attended);
         else if (reply->id == 0)
             self->attends_at = 0; /* hpd has news */
     }
+    if (*hpd->refusal.text)
+        take_refusal(self, hpd->refusal.text);
 }
 
 int64_t roster_count_running(const roster *self) {

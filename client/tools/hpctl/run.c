@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +17,7 @@
 #include "hpctl/commands.h"
 #include "hpctl/launch.h"
 #include "hpctl/private.h"
+#include "hpctl/sibling.h"
 
 static const double DEFAULT_GRACE = 30;
 enum { MOST_RESTARTS = 1000000 };
@@ -96,35 +96,21 @@ static void fill_standard_descriptors(void) {
             open("/dev/null", O_RDWR);
 }
 
-static bool has_own_folder(char *path, size_t size) {
-    long length = readlink("/proc/self/exe", path, size - 1);
-    char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
-    if (slash)
-        *slash = '\0';
-    return slash != NULL;
-}
-
-/* hpd and hptrain are found beside hpctl, even if that is not on the PATH. */
 static void extend_path(void) {
-    char folder[PATH_MAX];
-    if (!has_own_folder(folder, sizeof folder))
+    char *folder = sibling_folder();
+    if (!folder)
         return;
     const char *path = getenv("PATH");
     char *extended = must_format("%s:%s", path ? path : "/usr/bin:/bin", folder);
     setenv("PATH", extended, true);
     free(extended);
+    free(folder);
 }
 
+/* Its workers are all on this host, where no other user can overhear them. */
 bool launch_start_daemon(launch *self, failure *why) {
-    char own_folder[PATH_MAX];
-    char *beside =
-        must_format("%s/hpd", has_own_folder(own_folder, sizeof own_folder) ? own_folder : "");
-    char *argv[] = {access(beside, X_OK) == 0 ? beside : "hpd",
-                    "--listen",
-                    self->address,
-                    "--state-dir",
-                    self->folder,
-                    NULL};
+    char *beside = sibling_path("hpd");
+    char *argv[] = {beside, "--listen", self->address, "--state-dir", self->folder, "--trusted-network", NULL};
     child_config config = {argv, .prefix = "", .janitor = &self->janitor,
                            .console = &self->console};
     if (!getenv("HP_LOG"))
@@ -159,7 +145,7 @@ bool launch_start_worker(launch *self, post *vacant, failure *why) {
     child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor,
                            .console = &self->console};
     list *variables = &config.variables;
-    list_append(variables, must_format("HP_DAEMON=%s", self->hpd.address));
+    list_append(variables, must_format("HP_DAEMON=%s", self->address));
     list_append(variables, must_format("HP_JOB=%s", self->job));
     list_append(variables, must_format("HP_JOB_ID=%" PRIu64, self->job_id));
     list_append(variables, must_format("HP_RANK=%u", vacant->rank));

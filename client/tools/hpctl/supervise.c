@@ -184,7 +184,7 @@ static void wait_for_events(supervisor *self) {
     polled[POLL_CONSOLE] =
         (zmq_pollitem_t){.fd = console_next_target(&run->console), .events = ZMQ_POLLOUT};
     polled[POLL_HPD] = (zmq_pollitem_t){
-        .socket = self->is_closing ? NULL : run->hpd.socket, .fd = -1, .events = ZMQ_POLLIN};
+        .socket = self->is_closing ? NULL : run->hpd.line.socket, .fd = -1, .events = ZMQ_POLLIN};
     for (int i = 0; i < streams; i++)
         polled[POLL_STREAMS + i] = (zmq_pollitem_t){
             .fd = stream_at(self, i) ? stream_at(self, i)->source : -1, .events = ZMQ_POLLIN};
@@ -199,7 +199,7 @@ static void wait_for_events(supervisor *self) {
     for (int i = 0; i < streams; i++)
         if (polled[POLL_STREAMS + i].revents != 0)
             relay_pump(stream_at(self, i));
-    if (polled[POLL_HPD].revents != 0)
+    if (!self->is_closing && run->job_id != 0)
         roster_listen(&self->workers);
     for (struct signalfd_siginfo got; read(run->signals, &got, sizeof got) == sizeof got;) {
         if (got.ssi_signo == SIGCHLD)

@@ -3,24 +3,12 @@
 
 #include "common/text.h"
 
-/* The straggler has caused at least this delay, and this many times anyone else's. */
-static const double LEAST_DELAY_SECONDS = 0.1;
-static const double LEAST_LEAD = 1.5;
-
 /* A worker that waits or makes calls is heard from several times a second, and any other every
  * second or so. */
 static const double NOTABLE_SILENCE_SECONDS = 3;
 
-static bool is_straggler(const Hpd__Report *report, const Hpd__Worker *worker) {
-    for (size_t rank = 0; rank < report->n_workers; rank++)
-        if (report->workers[rank] != worker &&
-            report->workers[rank]->delay_caused * LEAST_LEAD > worker->delay_caused)
-            return false;
-    return worker->delay_caused >= LEAST_DELAY_SECONDS;
-}
-
 static phrase describe_remarks(const Hpd__Report *report, const Hpd__Worker *worker) {
-    phrase remarks = phrase_format("%s", is_straggler(report, worker) ? "the straggler" : "");
+    phrase remarks = phrase_format("%s", report_is_straggler(report, worker) ? "the straggler" : "");
     if (worker->silence > NOTABLE_SILENCE_SECONDS)
         text_append(remarks.text, sizeof remarks.text, "%ssilent for %.0f s",
                     *remarks.text ? "; " : "", worker->silence);
@@ -61,27 +49,4 @@ void why_rows(table *out, const char *address, const Hpd__Report *report) {
     }
     if (*report->jobs[0]->failure)
         table_set_footer(out, "The job has failed: %s", report->jobs[0]->failure);
-}
-
-static json_t *wait_object(const Hpd__Waiting *wait) {
-    json_t *awaited = json_array();
-    for (size_t i = 0; i < wait->n_awaited; i++)
-        json_array_append_new(awaited, json_integer(wait->awaited[i]));
-    return json_pack("{ss so sf sb}", "call", wait->call, "waits_for", awaited, "seconds",
-                     wait->seconds, "in_background", wait->is_in_background);
-}
-
-void why_objects(json_t *array, const char *address, const Hpd__Report *report) {
-    (void)address;
-    size_t next = 0;
-    for (size_t rank = 0; rank < report->n_workers; rank++) {
-        const Hpd__Worker *worker = report->workers[rank];
-        json_t *waits = json_array();
-        for (; next < report->n_waits && report->waits[next]->rank == rank; next++)
-            json_array_append_new(waits, wait_object(report->waits[next]));
-        json_array_append_new(array,
-                              json_pack("{si so sf sb sf}", "rank", worker->rank, "waits", waits,
-                                        "delay_caused", worker->delay_caused, "straggler",
-                                        is_straggler(report, worker), "silence", worker->silence));
-    }
 }

@@ -4,4 +4,3 @@
 #include "hpctl/views.h"
 
 void why_rows(table *out, const char *address, const Hpd__Report *report);
-void why_objects(json_t *array, const char *address, const Hpd__Report *report);

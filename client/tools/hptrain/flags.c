@@ -174,10 +174,11 @@ static const command_line LINES[] = {
     [COMMAND_TRAIN] = {"--model DIR --data PATH [OPTIONS]",
                        "Trains or fine-tunes a language model, alone or as one worker of a job:\n\n"
                        "  hpctl run -n 2 -- hptrain --model DIR --data FILE --out NEW_DIR\n\n"
-                       "Other commands, each with its own --help:\n"
-                       "  hptrain eval      a model's loss and perplexity on some data\n"
-                       "  hptrain sample    text from a model\n"
-                       "  hptrain tokenize  the tokens of some data"},
+                       "Commands:\n"
+                       "  eval      a model's loss and perplexity on some data\n"
+                       "  sample    text from a model\n"
+                       "  tokenize  the tokens of some data\n\n"
+                       "Each takes --help. Without one it trains."},
     [COMMAND_EVAL] = {"eval --model DIR --data PATH [OPTIONS]",
                       "Prints a model's mean loss and perplexity over the data's samples."},
     [COMMAND_SAMPLE] = {"sample --model DIR [--prompt TEXT] [OPTIONS]",

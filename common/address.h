@@ -31,3 +31,6 @@ phrase address_toward_host(const char *host);
 phrase address_toward_endpoint(const char *endpoint);
 
 bool address_is_for_others(const char *address);
+
+/* Takes the host of HOST:PORT or [HOST]:PORT, and gives the port; or NULL if there is no colon. */
+const char *address_split(const char *place, phrase *host);

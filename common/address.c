@@ -1,5 +1,5 @@
 /* Asks the kernel for routes and interfaces. */
-#include "comm/address.h"
+#include "common/address.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "common/wire.h"
 
 bool address_is_for_others(const char *address) {
     return address && *address && strncmp(address, "127.", strlen("127.")) != 0 &&
@@ -89,12 +91,16 @@ phrase address_toward_host(const char *host) {
 }
 
 phrase address_toward_endpoint(const char *endpoint) {
-    static const char TCP[] = "tcp://";
-    const char *port = strrchr(endpoint, ':');
-    if (strncmp(endpoint, TCP, strlen(TCP)) != 0 || port < endpoint + strlen(TCP))
-        return (phrase){""};
-    const char *host = endpoint + strlen(TCP);
-    int brackets = *host == '[' && port[-1] == ']';
-    return address_toward_host(
-        phrase_format("%.*s", (int)(port - host) - 2 * brackets, host + brackets).text);
+    const char *place = wire_after_scheme(endpoint, WIRE_TCP);
+    phrase host;
+    return place && address_split(place, &host) ? address_toward_host(host.text) : (phrase){""};
+}
+
+const char *address_split(const char *place, phrase *host) {
+    const char *colon = strrchr(place, ':');
+    if (!colon)
+        return NULL;
+    int brackets = *place == '[' && colon[-1] == ']';
+    *host = phrase_format("%.*s", (int)(colon - place) - 2 * brackets, place + brackets);
+    return colon + 1;
 }
