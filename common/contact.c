@@ -48,8 +48,9 @@ static bool check_permission(const char *endpoint, failure *why) {
     const char *path = wire_after_scheme(endpoint, WIRE_IPC);
     if (!path || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 || errno != EACCES)
         return true;
-    return FAIL(why, "you may not use hpd at %s; ask its operator to add you to the socket's "
-                     "group, which for the system's is hpd, and log in again",
+    return FAIL(why,
+                "you may not use hpd at %s; ask its operator to add you to the socket's "
+                "group, which for the system's is hpd, and log in again",
                 endpoint);
 }
 

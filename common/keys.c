@@ -68,11 +68,13 @@ static bool parse(const char *word, key_kind kind, curve_key *out, failure *why)
     key_kind other = kind == PUBLIC ? SECRET : PUBLIC;
     const char *digits = find_digits(word, kind);
     if (find_digits(word, other))
-        return FAIL(why, "this is a %s key, but a %s one is needed; hpctl keygen puts the public "
-                         "one in the file that ends in .pub",
+        return FAIL(why,
+                    "this is a %s key, but a %s one is needed; hpctl keygen puts the public "
+                    "one in the file that ends in .pub",
                     KIND_NAMES[other], KIND_NAMES[kind]);
     if (!digits)
-        return FAIL(why, "this is not a key from hpctl keygen, which would begin with " PREFIX "%s-",
+        return FAIL(why,
+                    "this is not a key from hpctl keygen, which would begin with " PREFIX "%s-",
                     KIND_NAMES[kind]);
     if (strlen(digits) != DIGITS || strspn(digits, HEXADECIMAL) != DIGITS)
         return FAIL(why, "the key is damaged: it should end in %d hexadecimal digits", DIGITS);

@@ -97,11 +97,12 @@ static void fail_job(broker *self, uint64_t job, const failure *why) {
     broker_tick(self);
 }
 
-static void take_offer(broker *self, peer_id peer, const principal *caller, const Hpd__Seat *seat, const Hpd__Offer *offer) {
+static void take_offer(broker *self, peer_id peer, const principal *caller, const Hpd__Seat *seat,
+                       const Hpd__Offer *offer) {
     failure why = {"an offer needs a call"};
     lane_members members;
-    if (!offer->call ||
-        !core_admit(self->config.core, caller, seat, offer->generation, offer->lane, &members, &why)) {
+    if (!offer->call || !core_admit(self->config.core, caller, seat, offer->generation, offer->lane,
+                                    &members, &why)) {
         router_refuse(self->config.router, peer, 0, why.text);
         return;
     }
@@ -133,8 +134,8 @@ static meeting *find_for_data(const broker *self, const Hpd__Request *request) {
     return find(self, job, request->finish->lane, request->finish->sequence);
 }
 
-void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request, zmq_msg_t *payloads,
-                 int count) {
+void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request,
+                 zmq_msg_t *payloads, int count) {
     if (request->body_case == HPD__REQUEST__BODY_OFFER) {
         take_offer(self, peer, caller, request->seat, request->offer);
         return;

@@ -21,8 +21,8 @@ void broker_destroy(broker *self);
 bool broker_serves(const Hpd__Request *request);
 
 /* May move the payloads away. */
-void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request, zmq_msg_t *payloads,
-                 int count);
+void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request,
+                 zmq_msg_t *payloads, int count);
 
 /* Drops the calls of generations that are over. */
 void broker_tick(broker *self);

@@ -23,7 +23,8 @@ typedef struct parser {
 static char *give_line(char *buffer, int size, void *user) {
     parser *self = user;
     if (self->awaits_entry)
-        lines_fail(&self->lines, "write NAME = VALUE; there are no sections, and # begins a comment");
+        lines_fail(&self->lines,
+                   "write NAME = VALUE; there are no sections, and # begins a comment");
     char *line = lines_next(&self->lines);
     if (!line)
         return NULL;

@@ -20,10 +20,11 @@ static const char TABLES[] = "CREATE TABLE daemon (epoch INTEGER NOT NULL);"
                              " UNIQUE (job, kind, name));";
 
 bool database_fail_as_damaged(const database *self, const char *how, failure *why) {
-    return FAIL(why,
-                "%s is damaged: %s. It is left as it is. To start without the record of past jobs, "
-                "move it away, with any file that ends in -wal beside it; live jobs then register again",
-                self->path.text, how);
+    return FAIL(
+        why,
+        "%s is damaged: %s. It is left as it is. To start without the record of past jobs, "
+        "move it away, with any file that ends in -wal beside it; live jobs then register again",
+        self->path.text, how);
 }
 
 bool database_fail(const database *self, failure *why) {
@@ -43,7 +44,8 @@ bool database_fail(const database *self, failure *why) {
 }
 
 bool database_execute(database *self, const char *sql, failure *why) {
-    return sqlite3_exec(self->handle, sql, NULL, NULL, NULL) == SQLITE_OK || database_fail(self, why);
+    return sqlite3_exec(self->handle, sql, NULL, NULL, NULL) == SQLITE_OK ||
+           database_fail(self, why);
 }
 
 bool database_prepare(database *self, const char *sql, sqlite3_stmt **out, failure *why) {

@@ -28,7 +28,8 @@ static bool read_entry(line_reader *lines, char *line, keyring_entry *out) {
     if (!word || strtok_r(NULL, BLANKS, &rest))
         return lines_fail(lines, "write a name, the role user or admin, and a public key");
     if (!text_is_name(name) || *name == '(')
-        return lines_fail(lines, "a name is 1 to %d bytes of printable UTF-8, and does not begin with (",
+        return lines_fail(lines,
+                          "a name is 1 to %d bytes of printable UTF-8, and does not begin with (",
                           NAME_SIZE - 1);
     out->is_admin = strcmp(role, "admin") == 0;
     if (!out->is_admin && strcmp(role, "user") != 0)
@@ -47,7 +48,8 @@ static void add_entry(keyring *self, line_reader *lines, char *line) {
     list_append(&self->entries, added);
     if (!read_entry(lines, line, added))
         return;
-    const keyring_entry *first = *(keyring_entry **)must(tsearch(added, &self->by_key, compare_keys));
+    const keyring_entry *first =
+        *(keyring_entry **)must(tsearch(added, &self->by_key, compare_keys));
     if (first != added)
         lines_fail(lines, "this key is listed already, for %s", first->name);
 }

@@ -99,7 +99,8 @@ bool policy_identify(const policy *self, const char *badge, principal *out) {
     if (entry)
         *out = (principal){entry->name, entry->is_admin};
     else if (*badge == BADGE_OPERATOR || *badge == BADGE_USER)
-        *out = (principal){rest, *badge == BADGE_OPERATOR || is_listed(&self->settings.admins, rest)};
+        *out =
+            (principal){rest, *badge == BADGE_OPERATOR || is_listed(&self->settings.admins, rest)};
     else if (*badge == BADGE_ANYONE)
         *out = ANYONE;
     else

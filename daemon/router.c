@@ -131,7 +131,8 @@ static bool take_message(router *self) {
     const char *badge = message.count > 1 ? zmq_msg_gets(&message.parts[1], "User-Id") : NULL;
     if (peer != 0 && badge) {
         remember_descriptor(self, zmq_msg_get(&message.parts[1], ZMQ_SRCFD), peer);
-        self->handlers.on_message(self->handlers.user, peer, badge, &message.parts[1], message.count - 1);
+        self->handlers.on_message(self->handlers.user, peer, badge, &message.parts[1],
+                                  message.count - 1);
     } else {
         log_line(LOG_LEVEL_DEBUG, "dropped a message from a client that set its own routing id");
     }
@@ -196,7 +197,8 @@ static bool open_sockets(router *self, failure *why) {
     wire_set_option(self->socket, ZMQ_SNDHWM, QUEUED_PER_PEER);
     wire_set_option(self->socket, ZMQ_BACKLOG, LISTEN_BACKLOG);
     self->outbox.socket = self->socket;
-    self->monitor = wire_monitor(self->zmq, self->socket, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED, why);
+    self->monitor =
+        wire_monitor(self->zmq, self->socket, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED, why);
     return self->monitor != NULL;
 }
 

@@ -144,13 +144,15 @@ static void adopt(server *self, policy *loaded) {
     if (!fixed && memcmp(&self->first->server_key, &loaded->server_key, sizeof(key_pair)) != 0)
         fixed = "server-key";
     if (fixed)
-        log_line(LOG_LEVEL_WARNING, "%s has changed, which takes effect only after a restart", fixed);
+        log_line(LOG_LEVEL_WARNING, "%s has changed, which takes effect only after a restart",
+                 fixed);
     loaded->settings.insecure = self->first->settings.insecure;
     policy_destroy(self->reloaded);
     self->reloaded = loaded;
     core_set_limits(self->core, &loaded->settings.limits);
     http_set_policy(self->http, loaded);
-    log_line(LOG_LEVEL_INFO, "reloaded the settings; authorized keys: %zu", loaded->keys.entries.count);
+    log_line(LOG_LEVEL_INFO, "reloaded the settings; authorized keys: %zu",
+             loaded->keys.entries.count);
 }
 
 static void on_reload_signal(uv_signal_t *handle, int number) {
@@ -189,14 +191,15 @@ static bool load_state(server *self, const settings *given) {
 }
 
 static bool listen_for_clients(server *self, const settings *given) {
-    self->router = router_open(&self->loop, &(router_handlers){on_caller, on_message, on_lost, self},
-                               self->why);
+    self->router = router_open(&self->loop,
+                               &(router_handlers){on_caller, on_message, on_lost, self}, self->why);
     if (!self->router)
         return false;
-    self->broker = broker_create(&(broker_config){self->core, self->router,
-                                                  (size_t)given->broker_memory * MIB, on_fault, self});
-    if (given->http && !(self->http = http_open(&self->loop, &(site){self->core, self->router, self->first},
-                                                given->http, self->why)))
+    self->broker = broker_create(&(broker_config){
+        self->core, self->router, (size_t)given->broker_memory * MIB, on_fault, self});
+    if (given->http &&
+        !(self->http = http_open(&self->loop, &(site){self->core, self->router, self->first},
+                                 given->http, self->why)))
         return false;
     for (size_t i = 0; i < given->listen.count; i++)
         if (!router_listen(self->router, given->listen.items[i], self->first, self->why))

@@ -24,7 +24,8 @@ store *store_open(const char *directory, uint64_t *epoch, failure *why) {
     int64_t last_epoch = 0;
     if (database_open(file, directory, why) &&
         database_read_integer(file, "SELECT epoch FROM daemon", &last_epoch, why) &&
-        database_prepare(file, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", &self->put, why) &&
+        database_prepare(file, "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)", &self->put,
+                         why) &&
         database_prepare(file, "DELETE FROM records WHERE job = ? AND kind = ? AND name = ?",
                          &self->erase, why) &&
         database_prepare(file, "DELETE FROM records WHERE job = ?", &self->erase_job, why)) {
@@ -61,7 +62,8 @@ static bool load_row(store *self, sqlite3_stmt *row, core *target, failure *why)
 bool store_load(store *self, core *target, failure *why) {
     database *file = &self->file;
     sqlite3_stmt *rows;
-    if (!database_prepare(file, "SELECT job, record, checksum FROM records ORDER BY job, kind, rowid",
+    if (!database_prepare(file,
+                          "SELECT job, record, checksum FROM records ORDER BY job, kind, rowid",
                           &rows, why))
         return false;
     int status = SQLITE_DONE;
@@ -85,7 +87,8 @@ static bool apply_write(store *self, const update_write *write, failure *why) {
     }
     if (record->data) {
         sqlite3_bind_blob64(statement, 4, record->data, record->size, SQLITE_STATIC);
-        sqlite3_bind_int64(statement, 5, checksum_of((int64_t)write->job, record->data, record->size));
+        sqlite3_bind_int64(statement, 5,
+                           checksum_of((int64_t)write->job, record->data, record->size));
     }
     bool written = sqlite3_step(statement) == SQLITE_DONE || database_fail(&self->file, why);
     sqlite3_reset(statement);

@@ -101,8 +101,9 @@ static bool enter(hp_ctx *c, job *owner) {
 }
 
 static bool link_up(hp_ctx *c, job *owner) {
-    if (!links_establish(c, &owner->links, &owner->settings,
-                         &(switchboard_config){owner->zmq, owner->control, &owner->member, &owner->links.keys}))
+    if (!links_establish(
+            c, &owner->links, &owner->settings,
+            &(switchboard_config){owner->zmq, owner->control, &owner->member, &owner->links.keys}))
         return false;
     control_note_linked(owner->control);
     owner->role = workers_of(owner)[owner->rank]->role;

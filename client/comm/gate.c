@@ -1,4 +1,5 @@
-/* Members prove themselves with their keys, or on a trusted network with the generation's secret. */
+/* Members prove themselves with their keys, or on a trusted network with the generation's secret.
+ */
 #include "comm/gate.h"
 
 #include <inttypes.h>

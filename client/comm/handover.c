@@ -83,8 +83,9 @@ void mailbox_close(mailbox *self) {
 /* Any user can connect to an abstract socket, and take the name of one that has closed. */
 static bool leads_to_own_user(int connection) {
     struct ucred peer;
-    bool is_own = getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-                  peer.uid == geteuid();
+    bool is_own =
+        getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        peer.uid == geteuid();
     errno = EPERM;
     return is_own;
 }
@@ -98,9 +99,9 @@ static bool give(const Hpd__Worker *peer, int descriptor, note own, failure *why
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
     struct sockaddr_un address = address_of(peer->mailbox);
     int connection = socket(AF_UNIX, SOCKET_TYPE, 0);
-    bool is_sent = connection >= 0 &&
-                   connect(connection, (struct sockaddr *)&address, sizeof address) == 0 &&
-                   leads_to_own_user(connection) && sendmsg(connection, &message.header, MSG_NOSIGNAL) >= 0;
+    bool is_sent =
+        connection >= 0 && connect(connection, (struct sockaddr *)&address, sizeof address) == 0 &&
+        leads_to_own_user(connection) && sendmsg(connection, &message.header, MSG_NOSIGNAL) >= 0;
     if (!is_sent)
         failure_format(why, "cannot pass its shared memory to rank %u: %s", peer->rank,
                        strerror(errno));
@@ -147,7 +148,8 @@ static bool take(const mailbox *self, segment *memory, const membership *member,
             return FAIL(waiting->why, "cannot take shared memory from its neighbours: %s",
                         strerror(errno));
         note from;
-        bool has_note = leads_to_own_user(connection) && await_readable(connection, waiting, missing);
+        bool has_note =
+            leads_to_own_user(connection) && await_readable(connection, waiting, missing);
         int descriptor = has_note ? read_note(connection, &from) : -1;
         close(connection);
         if (descriptor < 0)

@@ -195,7 +195,8 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
     c->job = self;
     self->size = 1;
     self->links.mailbox.listener = -1;
-    bool has_daemon = settings_resolve(c, options, &self->settings) && *self->settings.daemon.endpoint;
+    bool has_daemon =
+        settings_resolve(c, options, &self->settings) && *self->settings.daemon.endpoint;
     self->world_size = has_daemon ? self->settings.world_size : 1;
     self->crew = ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->crew) : NULL;
     if (self->crew && (!has_daemon || connect_job(c, self)))

@@ -36,7 +36,8 @@ static phrase name_job(const convention *known) {
     const char *part = known->job_part ? environment_text(known->job_part) : NULL;
     if (!id || strcmp(id, "none") == 0) /* torchrun's default, which tells no job from another */
         return (phrase){""};
-    phrase name = phrase_format("%s-%s%s%s", known->job_prefix, id, part ? "." : "", part ? part : "");
+    phrase name =
+        phrase_format("%s-%s%s%s", known->job_prefix, id, part ? "." : "", part ? part : "");
     text_make_printable(name.text, strlen(name.text), "");
     return name;
 }

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "common/address.h"
 #include "comm/job.h"
+#include "common/address.h"
 
 static const double LONGEST_GREETING = 5;
 static const uint64_t GREETING_LANE = UINT64_MAX;
@@ -230,5 +230,6 @@ void links_close(hp_ctx *c, links *self, double linger) {
     switchboard_close(self->switchboard, linger);
     drop_memory(c, self);
     wire_free(self->decision);
-    *self = (links){.mailbox = self->mailbox, .lack = self->lack, .address = self->address, .keys = self->keys};
+    *self = (links){
+        .mailbox = self->mailbox, .lack = self->lack, .address = self->address, .keys = self->keys};
 }

@@ -18,7 +18,7 @@ typedef struct links {
     failure lack; /* why it has no shared memory */
     phrase address;
     key_pair keys;
-    phrase public_key; /* as the protocol has it */
+    phrase public_key;    /* as the protocol has it */
     Hpd__Reply *decision; /* hpd's latest */
 } links;
 

@@ -139,8 +139,7 @@ bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out)
     *out = (job_settings){0};
     if (gethostname(out->host, sizeof out->host) != 0 || !text_is_name(out->host))
         text_copy(out->host, sizeof out->host, "localhost");
-    return SIZED_READ(c, &options, given, "hp_job_options") &&
-           resolve_daemon(c, &options, out) &&
+    return SIZED_READ(c, &options, given, "hp_job_options") && resolve_daemon(c, &options, out) &&
            resolve_text(c, out->name, options.name, "HP_JOB") &&
            resolve_text(c, out->host, NULL, "HP_HOST") && resolve_numbers(c, &options, out) &&
            resolve_links(c, &options, out) && take_from_launcher(c, out) && check_together(c, out);

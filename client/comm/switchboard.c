@@ -26,7 +26,7 @@ struct switchboard {
     pthread_mutex_t lock; /* over the sockets, which are NULL once they are closed */
     dealer broker;        /* on the broker route, where it is the inbound socket and also sends */
     void *inbound;
-    void *gate;           /* on the direct route */
+    void *gate;       /* on the direct route */
     void *outbound[]; /* by rank */
 };
 
@@ -75,9 +75,10 @@ static void watch_broker(switchboard *self) {
 static void *serve(void *argument) {
     switchboard *self = argument;
     pthread_mutex_lock(&self->lock);
-    struct pollfd watched[] = {{self->wake, POLLIN},
-                               {wire_descriptor(self->inbound), POLLIN},
-                               {wire_descriptor(self->is_brokered ? self->broker.monitor : self->gate), POLLIN}};
+    struct pollfd watched[] = {
+        {self->wake, POLLIN},
+        {wire_descriptor(self->inbound), POLLIN},
+        {wire_descriptor(self->is_brokered ? self->broker.monitor : self->gate), POLLIN}};
     while (watched[0].revents == 0) {
         sort_arrivals(self);
         if (self->is_brokered)

@@ -41,7 +41,8 @@ static void print_help(const command_line *line) {
     printf("  %-*s  %s\n", HELP_COLUMN, "--version", "print the version");
 }
 
-static bool store_numeric(const flag *entry, const char *spelling, const char *value, failure *why) {
+static bool store_numeric(const flag *entry, const char *spelling, const char *value,
+                          failure *why) {
     bool parsed = entry->integer ? text_to_integer(value, entry->integer)
                                  : text_to_number(value, entry->number);
     double amount = entry->integer ? (double)*entry->integer : *entry->number;

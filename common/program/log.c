@@ -28,7 +28,10 @@ static bool writes_to_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;
     return stream && fstat(STDERR_FILENO, &status) == 0 &&
-           strcmp(stream, phrase_format("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino).text) == 0;
+           strcmp(
+               stream,
+               phrase_format("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino).text) ==
+               0;
 }
 
 void log_line(log_level level, const char *format, ...) {

@@ -89,7 +89,8 @@ void report_add_workers(json_t *array, const Hpd__Report *report) {
         put_integer(object, "rank", worker->rank);
         put_text(object, "host", worker->host);
         put_integer(object, "pid", worker->pid);
-        put_text(object, "state", report_name_of(&hpd__worker__state__descriptor, worker->state).text);
+        put_text(object, "state",
+                 report_name_of(&hpd__worker__state__descriptor, worker->state).text);
         put_text(object, "kernels", worker->kernels);
         put_text(object, "fate", worker->fate);
         put_text(object, "endpoint", worker->endpoint);
@@ -181,11 +182,13 @@ void report_add_events(json_t *array, const Hpd__Report *report) {
         put_number(object, "time", event->time);
         put_text(object, "job", event->job);
         put_text(object, "kind", report_name_of(&hpd__event__kind__descriptor, event->kind).text);
-        json_object_set_new(object, "rank", event->rank >= 0 ? json_integer(event->rank) : json_null());
+        json_object_set_new(object, "rank",
+                            event->rank >= 0 ? json_integer(event->rank) : json_null());
         put_integer(object, "steps_done", event->steps_done);
         put_number(object, "seconds_lost", event->has_cost ? event->seconds : NAN);
         json_object_set_new(object, "steps_lost",
-                            event->has_cost ? json_integer((json_int_t)event->steps_lost) : json_null());
+                            event->has_cost ? json_integer((json_int_t)event->steps_lost)
+                                            : json_null());
         put_text(object, "text", event->text);
     }
 }

@@ -163,8 +163,8 @@ static bool is_routine(const call *from) {
 static void take_request(core *self, const core_event *event) {
     call from = {self, event->peer, event->request, event->caller};
     if (!dispatch(&from))
-        (from.is_dismissal ? update_send_dismissal
-                           : update_send_refusal)(self->out, from.peer, from.request->id, from.why.text);
+        (from.is_dismissal ? update_send_dismissal : update_send_refusal)(
+            self->out, from.peer, from.request->id, from.why.text);
     if (from.job && !is_routine(&from))
         recovery_review(self, from.job);
 }
@@ -191,8 +191,9 @@ void core_step(core *self, const core_event *event, double now, update *out) {
     self->out = NULL;
 }
 
-bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
-                uint64_t lane, lane_members *members, failure *why) {
+bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat,
+                const Hpd__GenerationId *generation, uint64_t lane, lane_members *members,
+                failure *why) {
     const job *owner = seat ? job_by_id(self, seat->job) : NULL;
     if (!owner || !access_owns(caller, owner) || seat->rank >= owner->info.world_size)
         return FAIL(why, "hpd does not know this worker; it may have restarted");

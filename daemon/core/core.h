@@ -67,8 +67,9 @@ Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *
 
 /* Whether `seat` is a member of its job in `generation`, and so may take part in a collective, and
  * who is in `lane`. */
-bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat, const Hpd__GenerationId *generation,
-                uint64_t lane, lane_members *members, failure *why);
+bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat,
+                const Hpd__GenerationId *generation, uint64_t lane, lane_members *members,
+                failure *why);
 
 /* Whether the job runs, and in that generation. */
 bool core_is_current(const core *self, uint64_t job_id, const Hpd__GenerationId *generation);

@@ -30,7 +30,8 @@ bool limits_admit_job(call *from, uint32_t world_size) {
         workers += each->info.world_size;
     }
     if (world_size < 1 || world_size > limits->max_world_size)
-        return FAIL(&from->why, "the world size is %u; hpd allows 1 to %" PRId64 " (max-world-size)",
+        return FAIL(&from->why,
+                    "the world size is %u; hpd allows 1 to %" PRId64 " (max-world-size)",
                     world_size, limits->max_world_size);
     if (jobs >= limits->max_jobs)
         return FAIL(&from->why, "hpd already has its limit of %" PRId64 " live jobs (max-jobs)",

@@ -80,7 +80,8 @@ void membership_vacate(worker *seat) {
     seat->info.pid = 0;
     job_set_text(&seat->info.fate, NULL);
     seat->news = job_replace_message(seat->news, NULL);
-    *seat = (worker){seat->info, seat->effort, .launcher = seat->launcher, .may_restart = seat->may_restart};
+    *seat = (worker){seat->info, seat->effort, .launcher = seat->launcher,
+                     .may_restart = seat->may_restart};
 }
 
 void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
@@ -148,7 +149,8 @@ bool membership_join(call *from) {
     if (!membership_check_join(from, join))
         return false;
     job *newest = job_by_name(from->core, join->job);
-    if (newest && !job_is_live(newest) && access_owns(from->caller, newest) && find_by_token(newest, join->token))
+    if (newest && !job_is_live(newest) && access_owns(from->caller, newest) &&
+        find_by_token(newest, join->token))
         return job_refuse_as_ended(from, newest); /* a late repeat */
     job *owner = job_open(from, join->job, join->job_id, join->world_size);
     from->job = owner;

@@ -48,7 +48,9 @@ static bool carry_out(call *from, const Hpd__Order *order) {
     job *ordered = from->job;
     if (order->kind == HPD__ORDER__KIND__STOP) {
         orders_stop(from->core, ordered,
-                    access_owns(from->caller, ordered) ? "an operator" : phrase_format("the admin %s", from->caller->name).text);
+                    access_owns(from->caller, ordered)
+                        ? "an operator"
+                        : phrase_format("the admin %s", from->caller->name).text);
         return true;
     }
     bool can_wait = order->kind != HPD__ORDER__KIND__DRAIN &&

@@ -185,8 +185,7 @@ static bool restore_record(call *from, const Hpd__Record *record) {
     if (record->body_case == HPD__RECORD__BODY_MESH)
         return define_mesh(from, *record->mesh) != NULL;
     if (record->body_case == HPD__RECORD__BODY_LAYOUT)
-        return check_layout(from, record->layout) &&
-               define_layout(from, record->layout);
+        return check_layout(from, record->layout) && define_layout(from, record->layout);
     return record->body_case == HPD__RECORD__BODY_FACT
                ? define_fact(from, record->fact)
                : FAIL(&from->why, "only meshes, layouts and facts can be restored");

@@ -5,9 +5,9 @@
 #include "daemon/http/site.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `symbol` is a name that it declares
-#define EMBED(symbol, file)                                                   \
+#define EMBED(symbol, file)                                                             \
     __asm__(".pushsection .rodata\n" #symbol ": .incbin \"" PAGE_FOLDER "/" file "\"\n" \
-            ".byte 0\n.popsection");                                          \
+            ".byte 0\n.popsection");                                                    \
     extern const char symbol[] __attribute__((visibility("hidden")))
 // NOLINTEND(bugprone-macro-parentheses)
 

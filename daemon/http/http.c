@@ -40,14 +40,17 @@ static enum MHD_Result send_resource(struct MHD_Connection *connection, resource
     return result;
 }
 
-static resource find_resource(const http *self, struct MHD_Connection *connection, const char *path) {
-    int descriptor = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+static resource find_resource(const http *self, struct MHD_Connection *connection,
+                              const char *path) {
+    int descriptor =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
     uid_t user;
     phrase name;
     principal visitor;
-    policy_identify_visitor(self->served.policy, visitor_find_user(descriptor, host, &user) ? &user : NULL,
-                            &name, &visitor);
+    policy_identify_visitor(self->served.policy,
+                            visitor_find_user(descriptor, host, &user) ? &user : NULL, &name,
+                            &visitor);
     return site_get(&self->served, &visitor, path);
 }
 
@@ -58,7 +61,8 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
     (void)version;
     (void)body;
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
-        return send_resource(connection, resource_plain(HTTP_WRONG_METHOD, "hpd's page only reads"));
+        return send_resource(connection,
+                             resource_plain(HTTP_WRONG_METHOD, "hpd's page only reads"));
     /* An answer to the first call, which has only the headers, would close the connection. */
     bool is_complete = *state && *body_size == 0;
     *state = connection;
@@ -89,7 +93,8 @@ static int listen_at(const struct addrinfo *place) {
     if (listener < 0)
         return -1;
     setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    if (bind(listener, place->ai_addr, place->ai_addrlen) == 0 && listen(listener, MOST_CONNECTIONS) == 0)
+    if (bind(listener, place->ai_addr, place->ai_addrlen) == 0 &&
+        listen(listener, MOST_CONNECTIONS) == 0)
         return listener;
     int error = errno;
     close(listener);
@@ -119,21 +124,23 @@ http *http_open(uv_loop_t *loop, const site *served, const char *address, failur
         return NULL;
     http *self = must_allocate(1, sizeof *self);
     self->served = *served;
-    self->daemon = MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, self,
-                                    MHD_OPTION_LISTEN_SOCKET, listener,
-                                    MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
-                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    self->daemon =
+        MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, self, MHD_OPTION_LISTEN_SOCKET,
+                         listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
+                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!self->daemon) {
         failure_format(why, "cannot serve HTTP on %s: libmicrohttpd did not start", address);
         free(self);
         return NULL;
     }
-    uv_poll_init(loop, &self->poll, MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    uv_poll_init(loop, &self->poll,
+                 MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     self->poll.data = self;
     uv_poll_start(&self->poll, UV_READABLE, on_readable);
     bool is_ipv6 = strchr(host.text, ':') != NULL;
     log_line(LOG_LEVEL_INFO, "the page is at http://%s%s%s:%u/", is_ipv6 ? "[" : "", host.text,
-             is_ipv6 ? "]" : "", MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_BIND_PORT)->port);
+             is_ipv6 ? "]" : "",
+             MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_BIND_PORT)->port);
     return self;
 }
 

@@ -56,7 +56,8 @@ static void write_daemon(FILE *out, const Hpd__Daemon *daemon, const router *con
     write_single(out, "hpd_jobs", "gauge", "Live jobs.", daemon->live_jobs);
     write_single(out, "hpd_workers", "gauge", "Workers in live jobs.", daemon->workers);
     write_single(out, "hpd_steps_total", "counter", "Steps committed.", (double)daemon->steps);
-    begin_family(out, "hpd_events_total", "counter", "What has happened to jobs, as in hpctl events.");
+    begin_family(out, "hpd_events_total", "counter",
+                 "What has happened to jobs, as in hpctl events.");
     for (size_t kind = 0; kind < daemon->n_event_counts; kind++) {
         fprintf(out, "hpd_events_total{kind=\"%s\"}",
                 report_name_of(&hpd__event__kind__descriptor, (int)kind).text);
@@ -129,7 +130,8 @@ static void write_ranks(FILE *out, const list *reports) {
         const Hpd__Report *report = reports->items[i];
         for (size_t rank = 0; rank < report->n_efforts; rank++) {
             const Hpd__Effort *effort = report->efforts[rank];
-            write_rank_seconds(out, report->jobs[0], effort->rank, "compute", effort->compute_seconds);
+            write_rank_seconds(out, report->jobs[0], effort->rank, "compute",
+                               effort->compute_seconds);
             write_rank_seconds(out, report->jobs[0], effort->rank, "wait", effort->wait_seconds);
         }
     }
@@ -140,7 +142,8 @@ resource metrics_get(const site *self, const principal *visitor) {
     list live = {0};
     for (size_t i = 0; i < all->n_jobs; i++)
         if (report_job_is_live(all->jobs[i]))
-            list_append(&live, site_ask(self, visitor, HPD__QUERY__KIND__WORKERS, all->jobs[i]->id));
+            list_append(&live,
+                        site_ask(self, visitor, HPD__QUERY__KIND__WORKERS, all->jobs[i]->id));
     char *text = NULL;
     size_t size;
     FILE *out = must(open_memstream(&text, &size));

@@ -57,8 +57,9 @@ static resource get_job(const site *self, const principal *visitor, const char *
     }
     return resource_json(
         json_pack("{so so so so so si so so}", "job", report_job_object(report->jobs[0]), "workers",
-                  list_objects(report_add_workers, report), "waits", list_objects(report_add_waits, report),
-                  "meshes", list_objects(report_add_meshes, report), "layouts",
+                  list_objects(report_add_workers, report), "waits",
+                  list_objects(report_add_waits, report), "meshes",
+                  list_objects(report_add_meshes, report), "layouts",
                   list_objects(report_add_layouts, report), "layout_count", report->layout_count,
                   "events", list_objects(report_add_events, report), "curve",
                   list_objects(report_add_samples, report)),

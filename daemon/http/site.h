@@ -10,7 +10,11 @@ typedef struct site {
     const policy *policy;
 } site;
 
-typedef enum http_status { HTTP_OK = 200, HTTP_NOT_FOUND = 404, HTTP_WRONG_METHOD = 405 } http_status;
+typedef enum http_status {
+    HTTP_OK = 200,
+    HTTP_NOT_FOUND = 404,
+    HTTP_WRONG_METHOD = 405
+} http_status;
 
 typedef struct resource {
     http_status status;

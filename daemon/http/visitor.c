@@ -32,7 +32,8 @@ static bool names_loopback(const char *header) {
 }
 
 /* False unless it is loopback. An IPv6 socket shows an IPv4 address as a mapped one. */
-static bool describe_end(const socket_address *end, uint8_t *family, __be16 *port, __be32 words[4]) {
+static bool describe_end(const socket_address *end, uint8_t *family, __be16 *port,
+                         __be32 words[4]) {
     *port = end->any.sa_family == AF_INET ? end->v4.sin_port : end->v6.sin6_port;
     if (end->any.sa_family == AF_INET6 && !IN6_IS_ADDR_V4MAPPED(&end->v6.sin6_addr)) {
         *family = AF_INET6;
@@ -40,7 +41,8 @@ static bool describe_end(const socket_address *end, uint8_t *family, __be16 *por
         return IN6_IS_ADDR_LOOPBACK(&end->v6.sin6_addr);
     }
     *family = AF_INET;
-    words[0] = end->any.sa_family == AF_INET ? end->v4.sin_addr.s_addr : end->v6.sin6_addr.s6_addr32[3];
+    words[0] =
+        end->any.sa_family == AF_INET ? end->v4.sin_addr.s_addr : end->v6.sin6_addr.s6_addr32[3];
     return is_loopback_v4((struct in_addr){words[0]});
 }
 
@@ -76,5 +78,6 @@ bool visitor_find_user(int connection, const char *host, uid_t *out) {
     close(kernel);
     *out = answer.body.idiag_uid;
     /* A socket that has been closed shows as root's. */
-    return is_answered && answer.body.idiag_state == TCP_ESTABLISHED && answer.body.idiag_inode != 0;
+    return is_answered && answer.body.idiag_state == TCP_ESTABLISHED &&
+           answer.body.idiag_inode != 0;
 }

@@ -3,7 +3,7 @@
 const WIDTH = 560;
 const HEIGHT = 200;
 const MARGIN = { left: 52, right: 20, top: 10, bottom: 34 };
-const TICKS = 4;
+const TICKS = 5;
 
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
 

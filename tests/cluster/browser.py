@@ -27,7 +27,9 @@ class Browser:
         script = f'exec "$@" 3<&{commands} 4>&{answers}'
         profile = f"--user-data-dir={cluster.folder}/browser"
         options = {"pass_fds": [commands, answers]}
-        self.process = cluster.start("bash", "-c", script, "-", PROGRAM, *FLAGS, profile, options=options)
+        self.process = cluster.start(
+            "bash", "-c", script, "-", PROGRAM, *FLAGS, profile, options=options
+        )
         os.close(commands)
         os.close(answers)
         self.unread = b""
@@ -57,14 +59,24 @@ class Browser:
         return message["result"]
 
     def open(self, url, width=1280):
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False)
+        self.call(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=900,
+            deviceScaleFactor=1,
+            mobile=False,
+        )
         self.call("Page.navigate", url=url)
 
     def evaluate(self, expression):
-        return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+        return self.call("Runtime.evaluate", expression=expression, returnByValue=True)[
+            "result"
+        ].get("value")
 
     def each(self, selector, what):
-        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})].map(it => {what})")
+        return self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})].map(it => {what})"
+        )
 
     def rows(self, section):
         return self.each(f"#{section} tbody tr", "[...it.cells].map(cell => cell.textContent)")

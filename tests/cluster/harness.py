@@ -61,7 +61,9 @@ def reload(daemon):
     """Returns what hpd has said to that."""
     before = len(daemon.err)
     daemon.signal(signal.SIGHUP)
-    return wait_until(lambda: re.search("reloaded|keeping", daemon.err[before:]) and daemon.err[before:])
+    return wait_until(
+        lambda: re.search("reloaded|keeping", daemon.err[before:]) and daemon.err[before:]
+    )
 
 
 def count_places(axes):

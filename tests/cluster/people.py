@@ -22,7 +22,9 @@ class User:
         return ["setpriv", *ids, "--clear-groups", "env", *places, *argv]
 
     def start(self, *argv, **variables):
-        return self.cluster.start(*self.command(*argv), **{"HP_DAEMON": self.cluster.address} | variables)
+        return self.cluster.start(
+            *self.command(*argv), **{"HP_DAEMON": self.cluster.address} | variables
+        )
 
     def hptrain(self, *flags):
         data = ["--data", self.cluster.folder / TEXT.name]

@@ -27,7 +27,6 @@ class Connection:
     def refusal(self):
         return self.receive()[0].refusal.reason
 
-
     def ask(self, **fields):
         self.send(id=1, **fields)
         return self.receive()[0]

@@ -34,7 +34,10 @@ def test_each_wrong_key_gets_its_own_message(cluster):
     careless = Key(cluster, "careless")
     careless.path.chmod(0o644)
     cases = [
-        ({"HP_KEY": stranger.path}, f"does not accept your key; ask its operator to authorize {stranger.public}"),
+        (
+            {"HP_KEY": stranger.path},
+            f"does not accept your key; ask its operator to authorize {stranger.public}",
+        ),
         ({"HP_SERVER_KEY": stranger.public_path}, "HP_SERVER_KEY is not its public key"),
         ({"HP_KEY": "", "HP_SERVER_KEY": ""}, "needs keys"),
         ({"HP_SERVER_KEY": ""}, "HP_KEY is set, but not HP_SERVER_KEY"),
@@ -107,7 +110,9 @@ def test_nobody_reads_joins_or_stops_anothers_job(cluster):
 
 def test_a_revoked_key_stops_working_on_connections_that_are_open(cluster):
     site = Site(cluster)
-    run = site.start("alice", "hpctl", "run", "-n", 2, "--max-restarts", 5, "--", *cluster.hptrain(*ENDLESS))
+    run = site.start(
+        "alice", "hpctl", "run", "-n", 2, "--max-restarts", 5, "--", *cluster.hptrain(*ENDLESS)
+    )
     cluster.await_step()
     site.authorized.write_text("bob admin oops\n")
     assert "authorized_keys, line 1: this is not a key" in reload(site.daemon)
@@ -135,7 +140,9 @@ def test_local_users_are_known_by_their_credentials(cluster, users):
     (cluster.folder / "hpd.sock").chmod(0o666)
     assert [job["owner"] for job in cluster.query("jobs")] == [owner.name]
     assert other.start("hpctl", "jobs", "--json").expect(0).out == "[]\n"
-    other.start("hpctl", "run", "-n", 2, "--job", "night", "true").expect(1, "belongs to another user")
+    other.start("hpctl", "run", "-n", 2, "--job", "night", "true").expect(
+        1, "belongs to another user"
+    )
     other.start("hpctl", "stop", "night").expect(1)
 
     (cluster.folder / "hpd.conf").write_text(f"admin = {other.name}\n")
@@ -198,7 +205,9 @@ def test_only_members_connect_to_a_workers_links(cluster, flags, mechanism):
     command = ["hpctl", "run", "-n", 2, "--job", "job", "--route", "direct", "--"]
     site.start("alice", *command, *cluster.hptrain(*ENDLESS))
     cluster.await_step()
-    report = Connection(cluster.address).ask(query=pb.Query(kind=pb.Query.WORKERS, job="job")).report
+    report = (
+        Connection(cluster.address).ask(query=pb.Query(kind=pb.Query.WORKERS, job="job")).report
+    )
     worker = report.workers[0]
     assert mechanism_at(worker.endpoint) == mechanism
     assert try_link(worker.endpoint) != zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -213,7 +222,9 @@ def test_only_members_connect_to_a_workers_links(cluster, flags, mechanism):
 
 
 @pytest.mark.parametrize("route", ["auto", "broker"])
-def test_an_ordinary_user_trains_on_three_hosts_with_keys_and_outlives_one(cluster, network, users, route):
+def test_an_ordinary_user_trains_on_three_hosts_with_keys_and_outlives_one(
+    cluster, network, users, route
+):
     user = users[0]
     flags = ["--steps", 200]
     user.start(*user.hptrain(*flags), HP_DAEMON="").expect(0)

@@ -78,7 +78,10 @@ def write_sql(path, script):
         (lambda path: path.write_bytes(b""), "is damaged: it is empty"),
         (lambda path: path.write_bytes(path.read_bytes()[:-4096]), "is damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:-4096] + bytes(4096)), "is damaged"),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b"night", b"light")), "its checksum"),
+        (
+            lambda path: path.write_bytes(path.read_bytes().replace(b"night", b"light")),
+            "its checksum",
+        ),
         (lambda path: write_sql(path, "DROP TABLE records"), "is damaged: no such table"),
         (lambda path: write_sql(path, "PRAGMA application_id = 1"), "is not a database of hpd's"),
         (lambda path: write_sql(path, "PRAGMA user_version = 99"), "has format version 99"),
@@ -105,7 +108,9 @@ def test_a_database_that_is_gone_is_not_made_anew_over_its_log(cluster):
     daemon.wait()
     assert (cluster.folder / "registry.db").stat().st_mode & 0o077 == 0
     (cluster.folder / "registry.db").unlink()
-    cluster.start("hpd", "--listen", cluster.address, *flags).expect(1, "missing, but its log is there")
+    cluster.start("hpd", "--listen", cluster.address, *flags).expect(
+        1, "missing, but its log is there"
+    )
     (cluster.folder / "registry.db-wal").unlink()
     cluster.start_daemon(*flags)
     assert cluster.query("status")[0]["epoch"] == 1

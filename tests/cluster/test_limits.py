@@ -21,7 +21,9 @@ def test_jobs_and_workers_past_their_limits_are_refused_until_there_is_room(clus
     config = cluster.folder / "hpd.conf"
     config.write_text("max-jobs = 3\nmax-jobs-per-user = 2\nmax-workers = 10\nmax-world-size = 6\n")
     site = Site(cluster, "--config", config)
-    alice, bob = (Connection(site.address, **site.socket_options(name)) for name in ["alice", "bob"])
+    alice, bob = (
+        Connection(site.address, **site.socket_options(name)) for name in ["alice", "bob"]
+    )
     assert "1 to 6 (max-world-size)" in declare(alice, "a", 7)
     assert not declare(alice, "a", 6)
     assert "its jobs have 6 of its 10 (max-workers)" in declare(bob, "b", 5)
@@ -51,7 +53,10 @@ def test_a_job_with_too_many_layouts_fails_alone(cluster):
 def test_a_message_that_is_too_large_is_refused_and_its_connection_goes_on(cluster):
     cluster.start_daemon("--max-message", "64K")
     client = Connection(cluster.address)
-    assert "hpd takes 64.0 KiB (max-message)" in client.ask(query=pb.Query(job="x" * 66000)).refusal.reason
+    assert (
+        "hpd takes 64.0 KiB (max-message)"
+        in client.ask(query=pb.Query(job="x" * 66000)).refusal.reason
+    )
     assert client.ask(query=pb.Query(job="x" * 65000)).HasField("report")
     Connection(cluster.address, linger=1000).send(b"x" * (5 << 20))  # ZeroMQ hangs up on this one
     assert client.ask(query=pb.Query()).HasField("report")
@@ -62,7 +67,9 @@ def test_a_connection_past_the_limit_is_refused_but_an_admins_is_not(cluster):
     clients = [Connection(site.address, **site.socket_options("alice")) for _ in range(2)]
     assert all(client.ask(query=pb.Query()).HasField("report") for client in clients)
     site.start("bob", "hpctl", "status").expect(1, "(max-connections)")
-    site.start("bob", SCRIPTED, "unused", HP_JOB="job", HP_WORLD_SIZE=1).expect(1, "(max-connections)")
+    site.start("bob", SCRIPTED, "unused", HP_JOB="job", HP_WORLD_SIZE=1).expect(
+        1, "(max-connections)"
+    )
     site.start("boss", "hpctl", "status").expect(0)
     clients.pop().socket.close()
     wait_until(lambda: site.start("bob", "hpctl", "status").wait() == 0)

@@ -61,7 +61,9 @@ def test_a_program_builds_through_pkg_config_and_trains(cluster, prefix, project
 
 
 def test_a_program_builds_through_find_package_and_trains(cluster, prefix, project):
-    worker = build_with_cmake(project, "find_package(hpd 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}")
+    worker = build_with_cmake(
+        project, "find_package(hpd 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
     expect_training(cluster, prefix, worker)
 
 
@@ -78,17 +80,25 @@ def test_a_program_builds_through_fetch_content_and_trains(cluster, prefix, proj
         include(FetchContent)
         FetchContent_Declare(hpd GIT_REPOSITORY {repository.as_uri()} GIT_TAG main)
         FetchContent_MakeAvailable(hpd)"""
-    expect_training(cluster, prefix, build_with_cmake(project, lines, "-DCMAKE_BUILD_TYPE=Unoptimized"))
+    expect_training(
+        cluster, prefix, build_with_cmake(project, lines, "-DCMAKE_BUILD_TYPE=Unoptimized")
+    )
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_manual_page_renders_cleanly_and_has_every_flag(prefix, program):
     [page] = prefix.glob(f"share/man/man?/{program}.?")
-    result = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True)
+    result = subprocess.run(
+        ["groff", "-man", "-ww", "-Tascii", "-P-cbou", page], capture_output=True, text=True
+    )
     assert result.stderr == ""
     commands = {"hpctl": [[], ["run"], ["top"], ["keygen"]], "hptrain": [[], ["sample"]]}
     for command in commands.get(program, [[]]):
-        flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(prefix / "bin" / program, *command, "--help"), re.MULTILINE)
+        flags = re.findall(
+            r"^  (?:-\w, )?(--[\w-]+)",
+            run(prefix / "bin" / program, *command, "--help"),
+            re.MULTILINE,
+        )
         assert flags
         assert [flag for flag in flags if flag not in result.stdout] == []
 
@@ -99,15 +109,23 @@ def test_bash_completes_commands_flags_and_jobs_without_running_their_names(clus
             _hpd_complete "$1" "${@: -1}"; printf '%s\\n' "${COMPREPLY[@]}" """
         source = prefix / "share/bash-completion/completions" / words[0]
         options = {"cwd": cluster.folder}
-        return cluster.start("bash", "-c", script, source, *words, options=options, HP_DAEMON=cluster.address).expect(0).out.split("\n")[:-1]
+        return (
+            cluster.start(
+                "bash", "-c", script, source, *words, options=options, HP_DAEMON=cluster.address
+            )
+            .expect(0)
+            .out.split("\n")[:-1]
+        )
 
     cluster.start_daemon()
     for name in ["night", "n$(touch ran)"]:
-        cluster.start("hpctl", "declare", name, "--mesh", "dp=2", HP_DAEMON=cluster.address).expect(0)
+        cluster.start("hpctl", "declare", name, "--mesh", "dp=2", HP_DAEMON=cluster.address).expect(
+            0
+        )
     assert complete("hpctl", "d") == ["declare", "drain", "doctor"]
     assert complete("hpctl", "run", "--w") == ["--workers", "--world-size"]
     assert complete("hpd", "--keep-j") == ["--keep-jobs"]
-    assert complete("hptrain", "sample", "--pr") == ["--prompt"]
+    assert complete("hptrain", "sample", "--pro") == ["--prompt"]
     assert sorted(complete("hpctl", "stop", "n")) == [r"n\$\(touch\ ran\)", "night"]
     assert not (cluster.folder / "ran").exists()
 
@@ -118,7 +136,11 @@ def test_the_debian_package_has_its_files_and_names_its_libraries(tmp_path):
     [package] = tmp_path.glob("hpd_*.deb")
     files = {line.split()[5][1:] for line in run("dpkg-deb", "--contents", package).splitlines()}
     wanted = {f"/usr/bin/{program}" for program in PROGRAMS}
-    wanted |= {"/usr/lib/systemd/system/hpd.service", "/usr/lib/sysusers.d/hpd.conf", "/usr/include/hp/hp.h"}
+    wanted |= {
+        "/usr/lib/systemd/system/hpd.service",
+        "/usr/lib/sysusers.d/hpd.conf",
+        "/usr/include/hp/hp.h",
+    }
     assert wanted <= files
     settings = {path for path in files if path.startswith("/etc/") and not path.endswith("/")}
     assert settings == set(run("dpkg-deb", "--info", package, "conffiles").split())

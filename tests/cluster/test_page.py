@@ -27,7 +27,9 @@ def test_the_page_follows_a_job_through_a_loss_and_loads_nothing_from_elsewhere(
     browser.open(page)
     wait_until(lambda: browser.each("#jobs .empty", "it.textContent"))
     command = cluster.hptrain(*ENDLESS, "--mesh", "dp=2,tp=2")
-    cluster.launch(4, *command, flags=["--job", "night", "--min-workers", 2], HP_DAEMON=cluster.address)
+    cluster.launch(
+        4, *command, flags=["--job", "night", "--min-workers", 2], HP_DAEMON=cluster.address
+    )
     first = wait_until(last_step_drawn)
     wait_until(lambda: last_step_drawn() > first)
 
@@ -36,7 +38,9 @@ def test_the_page_follows_a_job_through_a_loss_and_loads_nothing_from_elsewhere(
     assert browser.each("#throughput polyline", "it.points.length > 1") == [True]
     workers = cluster.query("workers", "night")
     assert [int(row[2]) for row in browser.rows("ranks")] == [each["pid"] for each in workers]
-    assert all(width > 0 for width in browser.each("#ranks .bar span", "it.getBoundingClientRect().width"))
+    assert all(
+        width > 0 for width in browser.each("#ranks .bar span", "it.getBoundingClientRect().width")
+    )
     host = workers[0]["host"]
     assert browser.rows("meshes")[:2] == [
         ["dp=0", f"rank 0 {host}", f"rank 1 {host}"],
@@ -48,7 +52,9 @@ def test_the_page_follows_a_job_through_a_loss_and_loads_nothing_from_elsewhere(
     ]
 
     cluster.signal_worker("night", 3, signal.SIGKILL)
-    wait_until(lambda: [row[2] for row in browser.rows("events")] == ["recovered", "lost", "started"])
+    wait_until(
+        lambda: [row[2] for row in browser.rows("events")] == ["recovered", "lost", "started"]
+    )
     assert "SIGKILL" in browser.rows("ranks")[3][-1]
     browser.save_picture(BUILD / "page.png")
     requests = [each["request"]["url"] for each in browser.seen("Network.requestWillBeSent")]
@@ -63,7 +69,9 @@ def test_names_stay_text_and_an_outage_is_shown(cluster, browser):
     daemon = cluster.processes[-1]
     for name in [MARKUP, "plain"]:
         command = cluster.hptrain("--steps", 1)
-        cluster.launch(1, *command, flags=["--job", name], HP_DAEMON=cluster.address, HP_HOST=MARKUP).expect(0)
+        cluster.launch(
+            1, *command, flags=["--job", name], HP_DAEMON=cluster.address, HP_HOST=MARKUP
+        ).expect(0)
     browser.open(page, width=400)
     wait_until(lambda: browser.each("#job-name", "it.textContent") == ["plain"])
     browser.evaluate("document.querySelectorAll('#jobs a')[1].click()")

@@ -24,15 +24,23 @@ def test_the_shipped_settings_are_valid_and_show_every_flag_with_its_default(clu
     text = (ROOT / "deploy/hpd.conf").read_text()
     check(cluster, text).expect(0)
     shown = dict(re.findall(r"^#?([a-z-]+) = (.*)", text, re.MULTILINE))
-    flags = dict(re.findall(r"^  --([a-z-]+) (.*)", cluster.start("hpd", "--help").expect(0).out, re.MULTILINE))
+    flags = dict(
+        re.findall(
+            r"^  --([a-z-]+) (.*)", cluster.start("hpd", "--help").expect(0).out, re.MULTILINE
+        )
+    )
     assert flags.keys() - shown.keys() == {"config", "check-config", "insecure", "version"}
-    defaults = {name: found[1] for name, help in flags.items() if (found := re.search(r"\((\w+)\)$", help))}
+    defaults = {
+        name: found[1] for name, help in flags.items() if (found := re.search(r"\((\w+)\)$", help))
+    }
     assert len(defaults) > 10
     assert defaults == {name: shown[name] for name in defaults}
 
     key = Key(cluster, "server")
     shutil.copy(ROOT / "deploy/authorized_keys", cluster.folder)
-    enabled = re.sub(r"^#(?=\S+ = )", "", text, flags=re.MULTILINE).replace("/etc/hpd", str(key.path.parent))
+    enabled = re.sub(r"^#(?=\S+ = )", "", text, flags=re.MULTILINE).replace(
+        "/etc/hpd", str(key.path.parent)
+    )
     assert "authorizes 0 keys" in check(cluster, enabled).expect(0).out
 
 
@@ -70,7 +78,10 @@ def test_a_mistake_in_the_authorized_keys_is_named_without_quoting_a_secret(clus
         (f"al root {key.public}", "user or admin"),
         (f"al user {key.secret}", "this is a secret key"),
         (f"al user {key.public[:-2]}", "damaged"),
-        (f"al user {key.public}\n\nbo user {key.public}", "line 3: this key is listed already, for al"),
+        (
+            f"al user {key.public}\n\nbo user {key.public}",
+            "line 3: this key is listed already, for al",
+        ),
         (f"a\x1bl user {key.public}", "printable"),
     ]:
         authorized.write_text(text)
@@ -80,7 +91,11 @@ def test_a_mistake_in_the_authorized_keys_is_named_without_quoting_a_secret(clus
 
 def test_flags_override_a_file_as_any_editor_saves_it(cluster):
     config = cluster.folder / "hpd.conf"
-    lines = [f"\ufefflisten = {cluster.address}.unused", "  max-jobs=0 # none", "\tmax-world-size = 1"]
+    lines = [
+        f"\ufefflisten = {cluster.address}.unused",
+        "  max-jobs=0 # none",
+        "\tmax-world-size = 1",
+    ]
     config.write_text("\r\n".join(lines), newline="")
     daemon = cluster.start_daemon("--config", config, "--max-jobs", 1)
     cluster.launch(2, "true", HP_DAEMON=cluster.address).expect(1, "(max-world-size)")
@@ -108,7 +123,9 @@ class Manager:
 def test_systemd_hears_of_readiness_life_reloads_and_the_stop(cluster):
     manager = Manager(cluster)
     changes = "READY|RELOADING|STOPPING"
-    daemon = cluster.start("hpd", "--listen", cluster.address, NOTIFY_SOCKET=manager.path, WATCHDOG_USEC=400000)
+    daemon = cluster.start(
+        "hpd", "--listen", cluster.address, NOTIFY_SOCKET=manager.path, WATCHDOG_USEC=400000
+    )
     assert manager.next("") == "READY=1"
     assert (cluster.folder / "hpd.sock").is_socket()
     cluster.start("hpctl", "declare", "job", "--mesh", "dp=2", HP_DAEMON=cluster.address).expect(0)
@@ -143,7 +160,12 @@ def test_the_journal_gets_priorities_and_one_line_for_each_message(cluster):
 def test_a_unit_is_valid_and_exposes_no_more_than_2(tmp_path, unit):
     text = (ROOT / "deploy/systemd" / unit).read_text()
     path = tmp_path / unit.replace("@", "@night")
-    path.write_text(re.sub(r"^(Exec\w+=)(hpd|hpctl)", rf"\1{BUILD}/bin/\2", text, flags=re.MULTILINE))
-    for words in [["verify", "--recursive-errors=no", "--man=no"], ["security", "--offline=true", "--threshold=20"]]:
+    path.write_text(
+        re.sub(r"^(Exec\w+=)(hpd|hpctl)", rf"\1{BUILD}/bin/\2", text, flags=re.MULTILINE)
+    )
+    for words in [
+        ["verify", "--recursive-errors=no", "--man=no"],
+        ["security", "--offline=true", "--threshold=20"],
+    ]:
         result = subprocess.run(["systemd-analyze", *words, path], capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, ""), result.stdout

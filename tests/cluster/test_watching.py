@@ -21,7 +21,13 @@ PROMTOOL = shutil.which("promtool", path=f"{ROOT}/build/tools:{os.environ['PATH'
 
 def take_step(members, number, wait_seconds=(0, 0)):
     for member, waited in zip(members, wait_seconds, strict=True):
-        vote = pb.Vote(generation=member.generation, steps_done=number - 1, number=number, loss=number, targets=10)
+        vote = pb.Vote(
+            generation=member.generation,
+            steps_done=number - 1,
+            number=number,
+            loss=number,
+            targets=10,
+        )
         vote.compute_seconds, vote.wait_seconds = 100 - waited, waited
         member.control.send(id=number + 1, seat=member.seat, vote=vote)
     assert all(member.control.receive()[0].verdict.steps_done == number for member in members)
@@ -38,7 +44,9 @@ def test_metrics_have_each_ranks_time_and_keep_names_as_text(cluster):
     members = form_job(cluster.address, 2, AWKWARD)
     for number in [1, 2, 3]:
         take_step(members, number, (10, 70))
-    cluster.start("hpctl", "declare", "later", "--mesh", "dp=3", HP_DAEMON=cluster.address).expect(0)
+    cluster.start("hpctl", "declare", "later", "--mesh", "dp=3", HP_DAEMON=cluster.address).expect(
+        0
+    )
     _, text = fetch(f"{page}/metrics")
     samples = read_samples(text)
     labels = f'name="a\\"b\\\\c}} <i>é",owner="{cluster.query("status")[0]["user"]}"'
@@ -47,10 +55,14 @@ def test_metrics_have_each_ranks_time_and_keep_names_as_text(cluster):
     assert samples[f"hpd_job_loss{{{labels}}}"] == 3
     assert samples[f"hpd_job_wait_ratio{{{labels}}}"] == pytest.approx(0.4, abs=0.02)
     assert samples[f'hpd_rank_seconds_total{{{labels},rank="0",activity="compute"}}'] == 270
-    assert samples[f'hpd_rank_seconds_total{{{labels},rank="1",activity="wait"}}'] == pytest.approx(210, abs=10)
+    assert samples[f'hpd_rank_seconds_total{{{labels},rank="1",activity="wait"}}'] == pytest.approx(
+        210, abs=10
+    )
     if not PROMTOOL:
         pytest.skip("its last check needs promtool")
-    checked = subprocess.run([PROMTOOL, "check", "metrics"], input=text, capture_output=True, text=True)
+    checked = subprocess.run(
+        [PROMTOOL, "check", "metrics"], input=text, capture_output=True, text=True
+    )
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
 
 
@@ -71,10 +83,17 @@ def test_the_workers_times_and_rate_agree_with_their_metrics(cluster):
     cluster.launch(2, *command, flags=["--job", "job"], HP_DAEMON=cluster.address).expect(0)
     steps = read_metrics(cluster.metrics)[:-1]
     details = json.loads(fetch(f"{page}/api/jobs/{cluster.query('jobs')[0]['id']}")[1])
-    assert [sample["loss"] for sample in details["curve"]] == pytest.approx([line["loss"] for line in steps])
+    assert [sample["loss"] for sample in details["curve"]] == pytest.approx(
+        [line["loss"] for line in steps]
+    )
     leader = details["workers"][0]
     total = sum(line["step_ms"] for line in steps) / 1000
-    assert 0 < leader["compute_seconds"] < leader["compute_seconds"] + leader["wait_seconds"] <= total * 1.001
+    assert (
+        0
+        < leader["compute_seconds"]
+        < leader["compute_seconds"] + leader["wait_seconds"]
+        <= total * 1.001
+    )
     assert all(sample["targets_per_second"] > 0 for sample in details["curve"])
 
 
@@ -89,13 +108,17 @@ def test_http_only_reads_and_a_stalled_visitor_holds_nobody_up(cluster):
     with socket.create_connection(place, timeout=PATIENCE) as writer:
         writer.sendall(b"POST /api/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\nx")
         assert writer.recv(12) == b"HTTP/1.1 405"
-    cluster.start("hpd", "--listen", cluster.address + "2", "--http", place[1]).expect(1, "Address already in use")
+    cluster.start("hpd", "--listen", cluster.address + "2", "--http", place[1]).expect(
+        1, "Address already in use"
+    )
 
 
 def test_a_visitor_from_another_host_sees_jobs_only_if_they_are_public(cluster, network):
     for port, flags, count in [(7071, [], 0), (7072, ["--http-public"], 1)]:
         address = f"{cluster.address}{port}"
-        daemon = cluster.start(*network.on(0, "hpd", "--listen", address, "--http", f"*:{port}", *flags))
+        daemon = cluster.start(
+            *network.on(0, "hpd", "--listen", address, "--http", f"*:{port}", *flags)
+        )
         wait_until(lambda: "listening" in daemon.err)  # noqa: B023
         cluster.start("hpctl", "declare", "job", "--mesh", "dp=2", HP_DAEMON=address).expect(0)
         request = r"printf 'GET /api/jobs HTTP/1.0\r\nHost: localhost\r\n\r\n'"
@@ -109,7 +132,9 @@ def test_top_shows_jobs_and_ranks(cluster):
     members = form_job(cluster.address, 2, AWKWARD)
     take_step(members, 1, (10, 70))
     every = cluster.start("hpctl", "top", HP_DAEMON=cluster.address).expect(0).out
-    assert re.search(rf"{re.escape(AWKWARD)} +\S+ +running +2/2 +1 +1.0000 +100000 ms +0 +4\d%", every)
+    assert re.search(
+        rf"{re.escape(AWKWARD)} +\S+ +running +2/2 +1 +1.0000 +100000 ms +0 +4\d%", every
+    )
     one = cluster.start("hpctl", "top", AWKWARD, HP_DAEMON=cluster.address).expect(0).out
     assert re.findall(r"^(\d) +h +(\S+) ms .* ([#.]{20})$", one, re.MULTILINE) == [
         ("0", "90000.0", "#" * 18 + ".."),
@@ -130,10 +155,20 @@ def test_top_follows_a_job_on_a_terminal_and_lets_no_user_command_it(cluster):
     cluster.start_daemon("--lease", 3600)
     members = form_job(cluster.address, 2)
     screen, terminal = pty.openpty()
-    cluster.start("hpctl", "top", "job", "--interval", 0.1, options={"stdout": terminal}, HP_DAEMON=cluster.address)
+    cluster.start(
+        "hpctl",
+        "top",
+        "job",
+        "--interval",
+        0.1,
+        options={"stdout": terminal},
+        HP_DAEMON=cluster.address,
+    )
     os.close(terminal)
     assert read_until(b"running").startswith(b"\x1b[H")
-    members[0].control.send(id=2, seat=members[0].seat, leave=pb.Leave(error="\x1b]0;title\x07\u009b"))
+    members[0].control.send(
+        id=2, seat=members[0].seat, leave=pb.Leave(error="\x1b]0;title\x07\u009b")
+    )
     assert b"\x1b]" not in read_until(b"?]0;title???")
     os.close(screen)
 
@@ -144,7 +179,18 @@ def findings(run):
 
 def test_doctor_finds_a_sound_host_sound(cluster):
     site = Site(cluster)
-    site.start("alice", "hpctl", "run", "-n", 2, "--job", "job", "--route", "direct", *cluster.hptrain(*ENDLESS))
+    site.start(
+        "alice",
+        "hpctl",
+        "run",
+        "-n",
+        2,
+        "--job",
+        "job",
+        "--route",
+        "direct",
+        *cluster.hptrain(*ENDLESS),
+    )
     cluster.await_step()
     found = findings(site.start("alice", "hpctl", "doctor", "job", HP_THREADS=1).expect(0))
     topics = ["keys", "daemon", "BLAS", "threads", "shared memory", "peers", "peers"]
@@ -178,5 +224,7 @@ def test_doctor_names_the_peer_that_cannot_be_reached(cluster, network):
     network.isolate([1, 2], True)
     run = site.start("alice", *network.on(2, "hpctl", "doctor", "job")).expect(1)
     [problem] = [text for mark, _, text in findings(run) if mark == "PROBLEM"]
-    assert re.match(rf"rank 1 on \S+ cannot be reached at tcp://{network.address(1)}:.*HP_PORTS", problem)
+    assert re.match(
+        rf"rank 1 on \S+ cannot be reached at tcp://{network.address(1)}:.*HP_PORTS", problem
+    )
     worker.signal(signal.SIGTERM)

@@ -19,8 +19,8 @@ static void destroy_row(void *row_pointer) {
 static void store(hpd *self, update_write *write) {
     for (size_t i = self->disk.count; i-- > 0;) {
         update_write *row = self->disk.items[i];
-        if (row->job != write->job || (write->name && (row->kind != write->kind ||
-                                                              strcmp(row->name, write->name) != 0)))
+        if (row->job != write->job ||
+            (write->name && (row->kind != write->kind || strcmp(row->name, write->name) != 0)))
             continue;
         destroy_row(row);
         list_remove(&self->disk, i, 1);

@@ -19,7 +19,8 @@ typedef struct hp_job_options {
 
     int64_t min_workers; /* HP_MIN_WORKERS: with fewer the job waits; by default the world size */
 
-    /* For an hpd on TCP. Each is the path of a file from `hpctl keygen`, or the key in that file. */
+    /* For an hpd on TCP. Each is the path of a file from `hpctl keygen`, or the key in that file.
+     */
     const char *key;        /* HP_KEY: the user's secret key; by default ~/.config/hpd/key */
     const char *server_key; /* HP_SERVER_KEY: hpd's public key */
 } hp_job_options;

@@ -40,7 +40,9 @@ static void print_json(hp_ctx *c, double gflops, const char *warning) {
 int host_describe(bool as_json) {
     failure warning = {""};
     hp_ctx *c;
-    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .warn = keep_warning, .warn_payload = &warning}, &c);
+    hp_ctx_create(
+        &(hp_ctx_options){sizeof(hp_ctx_options), .warn = keep_warning, .warn_payload = &warning},
+        &c);
     double gflops = measure_gflops(c);
     bool failed = hp_check(c) != HP_OK;
     if (failed)
@@ -48,8 +50,8 @@ int host_describe(bool as_json) {
     else if (as_json)
         print_json(c, gflops, warning.text);
     else
-        printf("%s on %" PRId64 " threads: %.0f GFLOP/s%s%s\n", hp_ctx_kernels(c), hp_ctx_threads(c), gflops,
-               *warning.text ? "; " : "", warning.text);
+        printf("%s on %" PRId64 " threads: %.0f GFLOP/s%s%s\n", hp_ctx_kernels(c),
+               hp_ctx_threads(c), gflops, *warning.text ? "; " : "", warning.text);
     hp_ctx_destroy(c);
     return failed || fflush(stdout) != 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -60,12 +60,13 @@ static settings parse_arguments(int argc, char **argv) {
         {"rounds", "N", "calls to time for each size (10 to 500, by the size)",
          .integer = &s.rounds, .minimum = 1, .maximum = MOST_ROUNDS_ASKED},
     };
-    const command_line line = {"COLLECTIVE [OPTIONS] [BYTES...]",
-                               "Prints the median time of a collective on rank 0:\n\n  hpctl run "
-                               "-n 2 -- hpbench allreduce 1K 64M\n\n"
-                               "The collectives are " TRIAL_NAMES
-                               ".\nA size is that of the larger buffer. `hpbench host` times a matrix product instead.",
-                               flags, COUNT_OF(flags)};
+    const command_line line = {
+        "COLLECTIVE [OPTIONS] [BYTES...]",
+        "Prints the median time of a collective on rank 0:\n\n  hpctl run "
+        "-n 2 -- hpbench allreduce 1K 64M\n\n"
+        "The collectives are " TRIAL_NAMES
+        ".\nA size is that of the larger buffer. `hpbench host` times a matrix product instead.",
+        flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 == argc && strcmp(argv[operand], "host") == 0)
         return s;

@@ -37,7 +37,8 @@ void connection_send(connection *self, Hpd__Request *request) {
 /* Hangups count only while an answer is awaited: a launcher outlasts any outage. */
 static void check_line(connection *self, bool heeds_hangups) {
     dealer_news news = dealer_take_news(&self->line);
-    const char *cause = *news.refusal.text || !heeds_hangups ? news.refusal.text : news.suspicion.text;
+    const char *cause =
+        *news.refusal.text || !heeds_hangups ? news.refusal.text : news.suspicion.text;
     if (*cause)
         failure_format(&self->refusal, "hpd at %s %s", self->daemon.endpoint, cause);
 }
@@ -90,7 +91,8 @@ Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, in
             return reply;
         if (is_answer)
             failure_format(why, "%s",
-                           is_refusal ? reply->refusal->reason : "hpd gave an answer of the wrong kind");
+                           is_refusal ? reply->refusal->reason
+                                      : "hpd gave an answer of the wrong kind");
         wire_free(reply);
         if (is_answer)
             break;

@@ -35,7 +35,8 @@ static bool check_keys(checkup *self, const char *address) {
         return false;
     }
     if (daemon.has_keys)
-        doctor_note(self, "keys", HEALTH_GOOD, "yours is %s", key_public_word(&daemon.own.public_key).text);
+        doctor_note(self, "keys", HEALTH_GOOD, "yours is %s",
+                    key_public_word(&daemon.own.public_key).text);
     else if (is_tcp)
         doctor_note(self, "keys", HEALTH_POOR,
                     "none, which suits only an hpd started with --insecure; otherwise run hpctl "
@@ -47,9 +48,10 @@ static bool check_keys(checkup *self, const char *address) {
 
 static void note_daemon(checkup *self, const char *address, const Hpd__Daemon *daemon) {
     bool is_alike = strcmp(daemon->version, HP_VERSION) == 0;
-    doctor_note(self, "daemon", is_alike ? HEALTH_GOOD : HEALTH_POOR, "hpd %s at %s knows you as %s%s%s",
-                daemon->version, address, daemon->caller, daemon->is_admin ? ", an admin" : "",
-                is_alike ? "" : "; this is " HP_VERSION ", so install the same release on every host");
+    doctor_note(
+        self, "daemon", is_alike ? HEALTH_GOOD : HEALTH_POOR, "hpd %s at %s knows you as %s%s%s",
+        daemon->version, address, daemon->caller, daemon->is_admin ? ", an admin" : "",
+        is_alike ? "" : "; this is " HP_VERSION ", so install the same release on every host");
 }
 
 /* Gives the answer, for wire_free, if it has the job. */
@@ -93,21 +95,23 @@ static void examine(checkup *self, const char *named, const char *job) {
     if (with_job)
         doctor_check_peers(self, with_job->report);
     else if (job)
-        doctor_note(self, "peers", HEALTH_BROKEN, "no job of yours named \"%s\" was found; hpctl jobs lists them", job);
+        doctor_note(self, "peers", HEALTH_BROKEN,
+                    "no job of yours named \"%s\" was found; hpctl jobs lists them", job);
     wire_free(with_job);
 }
 
 int doctor_command(int argc, char **argv) {
     const char *daemon = getenv("HP_DAEMON");
     const flag flags[] = {
-        {"daemon", "ENDPOINT", "the hpd to try (HP_DAEMON, or your private daemons and the system's)",
-         .text = &daemon},
+        {"daemon", "ENDPOINT",
+         "the hpd to try (HP_DAEMON, or your private daemons and the system's)", .text = &daemon},
     };
-    const command_line line = {"doctor [JOB] [OPTIONS]",
-                               "Checks that this host can train well, and with a job, that it reaches "
-                               "that job's\nworkers. It exits 1 if it finds a problem, but not for a "
-                               "warning.",
-                               flags, COUNT_OF(flags)};
+    const command_line line = {
+        "doctor [JOB] [OPTIONS]",
+        "Checks that this host can train well, and with a job, that it reaches "
+        "that job's\nworkers. It exits 1 if it finds a problem, but not for a "
+        "warning.",
+        flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand + 1]);

@@ -45,7 +45,8 @@ static int try_endpoint(const char *endpoint) {
     const char *rest = wire_after_scheme(endpoint, WIRE_TCP);
     phrase host;
     const char *port = rest ? address_split(rest, &host) : NULL;
-    struct addrinfo wanted = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo wanted = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                              .ai_socktype = SOCK_STREAM};
     struct addrinfo *place;
     if (!port || getaddrinfo(host.text, port, &wanted, &place) != 0)
         return EINVAL;
@@ -68,10 +69,11 @@ static void check_links(checkup *self, const Hpd__Report *report) {
         reached += error == 0;
         failures += error != 0;
         if (error != 0)
-            doctor_note(self, "peers", HEALTH_BROKEN,
-                        "rank %u on %s cannot be reached at %s (%s); set HP_PORTS to ports that the "
-                        "firewall lets through, or HP_INTERFACE to another network",
-                        peer->rank, peer->host, peer->endpoint, strerror(error));
+            doctor_note(
+                self, "peers", HEALTH_BROKEN,
+                "rank %u on %s cannot be reached at %s (%s); set HP_PORTS to ports that the "
+                "firewall lets through, or HP_INTERFACE to another network",
+                peer->rank, peer->host, peer->endpoint, strerror(error));
     }
     if (failures == 0)
         doctor_note(self, "peers", HEALTH_GOOD, "this host reaches all %d that listen", reached);
@@ -86,10 +88,11 @@ static void compare_kernels(checkup *self, const Hpd__Report *report) {
         first = first ? first : peer;
         if (strcmp(first->kernels, peer->kernels) == 0)
             continue;
-        doctor_note(self, "peers", HEALTH_POOR,
-                    "rank %u has the kernels %s and rank %u has %s, so the bits depend on who computes "
-                    "what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
-                    first->rank, first->kernels, peer->rank, peer->kernels);
+        doctor_note(
+            self, "peers", HEALTH_POOR,
+            "rank %u has the kernels %s and rank %u has %s, so the bits depend on who computes "
+            "what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
+            first->rank, first->kernels, peer->rank, peer->kernels);
         return;
     }
 }
@@ -97,14 +100,16 @@ static void compare_kernels(checkup *self, const Hpd__Report *report) {
 void doctor_check_peers(checkup *self, const Hpd__Report *report) {
     const Hpd__Job *job = report->jobs[0];
     if (job->state != HPD__JOB__STATE__RUNNING)
-        doctor_note(self, "peers", HEALTH_POOR, "the job's state is %s, so it has no links; see hpctl why",
+        doctor_note(self, "peers", HEALTH_POOR,
+                    "the job's state is %s, so it has no links; see hpctl why",
                     report_job_state(job).text);
     else if (job->route == HPD__ROUTE__DIRECT)
         check_links(self, report);
     else if (job->route == HPD__ROUTE__BROKER && job->asked_route != HPD__ROUTE__BROKER)
-        doctor_note(self, "peers", HEALTH_POOR,
-                    "they could not reach each other, so hpd carries their data, which is slower; set "
-                    "HP_PORTS to ports that the firewall lets through, or HP_INTERFACE to another network");
+        doctor_note(
+            self, "peers", HEALTH_POOR,
+            "they could not reach each other, so hpd carries their data, which is slower; set "
+            "HP_PORTS to ports that the firewall lets through, or HP_INTERFACE to another network");
     else
         doctor_note(self, "peers", HEALTH_GOOD, "the job needs no links between hosts");
     compare_kernels(self, report);

@@ -48,9 +48,9 @@ void draw_meshes(const Hpd__Report *report) {
         const Hpd__Mesh *mesh = report->meshes[i];
         if (i > 0)
             putchar('\n');
-        print_title(
-            phrase_format("%.100s: %s%s", mesh->name, mesh_describe(mesh).text,
-                          report_mesh_is_placed(mesh) ? "" : ", declared; its workers have yet to join"));
+        print_title(phrase_format(
+            "%.100s: %s%s", mesh->name, mesh_describe(mesh).text,
+            report_mesh_is_placed(mesh) ? "" : ", declared; its workers have yet to join"));
         if (report_mesh_is_placed(mesh))
             draw_mesh(report, mesh);
     }

@@ -23,10 +23,11 @@ static bool write_secret(const char *path, const key_pair *pair, failure *why) {
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (file < 0 && errno == EEXIST)
         return FAIL(why, "%s exists, and is left as it is; --show prints its public key", path);
-    bool is_written = file >= 0 &&
-                      dprintf(file, "# A secret key for hpd. Give others only the public one.\n%s\n",
-                              key_secret_word(pair).text) > 0 &&
-                      fsync(file) == 0;
+    bool is_written =
+        file >= 0 &&
+        dprintf(file, "# A secret key for hpd. Give others only the public one.\n%s\n",
+                key_secret_word(pair).text) > 0 &&
+        fsync(file) == 0;
     if (!is_written)
         failure_format(why, "cannot write %s: %s", path, strerror(errno));
     if (file >= 0)
@@ -55,11 +56,12 @@ int keygen_command(int argc, char **argv) {
     const flag flags[] = {
         {"show", NULL, "only print the public key of a secret one that exists", .on = &only_shows},
     };
-    const command_line line = {"keygen [FILE] [OPTIONS]",
-                               "Makes a secret key in FILE (~/.config/hpd/key), and its public key in "
-                               "FILE.pub.\nIt prints the public key, which is what hpd's operator "
-                               "authorizes.",
-                               flags, COUNT_OF(flags)};
+    const command_line line = {
+        "keygen [FILE] [OPTIONS]",
+        "Makes a secret key in FILE (~/.config/hpd/key), and its public key in "
+        "FILE.pub.\nIt prints the public key, which is what hpd's operator "
+        "authorizes.",
+        flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     char usual[PATH_MAX];
     bool is_usual = operand == argc;
@@ -68,8 +70,9 @@ int keygen_command(int argc, char **argv) {
     const char *path = is_usual ? usual : argv[operand];
     key_pair pair;
     failure why;
-    bool has_key = only_shows ? key_load_pair(path, &pair, &why)
-                              : (!is_usual || make_usual_folder(path, &why)) && make_key(path, &pair, &why);
+    bool has_key =
+        only_shows ? key_load_pair(path, &pair, &why)
+                   : (!is_usual || make_usual_folder(path, &why)) && make_key(path, &pair, &why);
     if (!has_key) {
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
         return EXIT_FAILURE;

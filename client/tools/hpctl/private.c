@@ -73,8 +73,8 @@ static bool is_listening(const char *address) {
     int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
         return false;
-    bool listening =
-        connect(probe, (struct sockaddr *)&place, sizeof place) == 0 || errno == EAGAIN || errno == EACCES;
+    bool listening = connect(probe, (struct sockaddr *)&place, sizeof place) == 0 ||
+                     errno == EAGAIN || errno == EACCES;
     close(probe);
     return listening;
 }
@@ -107,5 +107,6 @@ bool private_list_daemons(const char *named, list *addresses, failure *why) {
     else
         find_daemons(addresses);
     return addresses->count > 0 ||
-           FAIL(why, "no hpd is running: you have no private one, and nothing listens on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
+           FAIL(why, "no hpd is running: you have no private one, and nothing listens "
+                     "on " WIRE_SYSTEM_ENDPOINT "; name one with --daemon");
 }

@@ -29,7 +29,8 @@ static query parse_arguments(int argc, char **argv) {
     query self = {.view = view_find(argv[0]), .daemon = getenv("HP_DAEMON")};
     if (!self.view)
         flags_reject("unknown command \"%s\"", argv[0]);
-    bool takes_job = self.view->kind != HPD__QUERY__KIND__JOBS && self.view->kind != HPD__QUERY__KIND__STATUS;
+    bool takes_job =
+        self.view->kind != HPD__QUERY__KIND__JOBS && self.view->kind != HPD__QUERY__KIND__STATUS;
     bool needs_job = takes_job && self.view->kind != HPD__QUERY__KIND__EVENTS;
     bool takes_layout = self.view->kind == HPD__QUERY__KIND__LAYOUTS;
     const flag flags[] = {
@@ -84,7 +85,8 @@ static bool choose_job(query *self) {
         *answer = NULL;
     }
     if (!best)
-        log_line(LOG_LEVEL_ERROR, "there is no job named \"%s\" that you may see; hpctl jobs lists them", self->job);
+        log_line(LOG_LEVEL_ERROR,
+                 "there is no job named \"%s\" that you may see; hpctl jobs lists them", self->job);
     bool lacks_layout = best && self->layout && (*best)->report->n_layouts == 0;
     if (lacks_layout)
         log_line(LOG_LEVEL_ERROR, "job %s has no tensor named \"%s\"", self->job, self->layout);
@@ -94,9 +96,11 @@ static bool choose_job(query *self) {
 static void add_objects(const query *self, json_t *objects, size_t daemon) {
     size_t first = json_array_size(objects);
     self->view->add_objects(objects, self->answers[daemon]->report);
-    bool spans_daemons = self->view->kind == HPD__QUERY__KIND__JOBS || self->view->kind == HPD__QUERY__KIND__STATUS;
+    bool spans_daemons =
+        self->view->kind == HPD__QUERY__KIND__JOBS || self->view->kind == HPD__QUERY__KIND__STATUS;
     for (size_t i = first; spans_daemons && i < json_array_size(objects); i++)
-        json_object_set_new(json_array_get(objects, i), "daemon", json_string(self->addresses.items[daemon]));
+        json_object_set_new(json_array_get(objects, i), "daemon",
+                            json_string(self->addresses.items[daemon]));
 }
 
 static bool print_answers(const query *self) {

@@ -159,7 +159,8 @@ void roster_listen(roster *self) {
     for (Hpd__Reply *reply; (reply = connection_receive(hpd)); wire_free(reply)) {
         if (reply->body_case == HPD__REPLY__BODY_REFUSAL)
             take_refusal(self, reply->refusal->reason);
-        else if (reply->id >= self->first_current_id && reply->body_case == HPD__REPLY__BODY_ATTENDED)
+        else if (reply->id >= self->first_current_id &&
+                 reply->body_case == HPD__REPLY__BODY_ATTENDED)
             take_answer(self, reply->attended);
         else if (reply->id == 0)
             self->attends_at = 0; /* hpd has news */

@@ -110,7 +110,8 @@ static void extend_path(void) {
 /* Its workers are all on this host, where no other user can overhear them. */
 bool launch_start_daemon(launch *self, failure *why) {
     char *beside = sibling_path("hpd");
-    char *argv[] = {beside, "--listen", self->address, "--state-dir", self->folder, "--trusted-network", NULL};
+    char *argv[] = {beside,       "--listen",          self->address, "--state-dir",
+                    self->folder, "--trusted-network", NULL};
     child_config config = {argv, .prefix = "", .janitor = &self->janitor,
                            .console = &self->console};
     if (!getenv("HP_LOG"))

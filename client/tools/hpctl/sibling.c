@@ -62,6 +62,7 @@ int sibling_run(char *const *argv, const char *const *variables, char *output, s
         read_all(ends[0], output, size);
     close(ends[0]);
     int status;
-    bool has_exited = pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && WIFEXITED(status);
+    bool has_exited =
+        pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && WIFEXITED(status);
     return has_exited ? WEXITSTATUS(status) : -1;
 }

@@ -20,7 +20,12 @@
 #define CLEAR_SCREEN_AND_CUT_LINES "\033[H\033[J\033[?7l"
 #define WRAP_LINES "\033[?7h"
 
-enum { BAR_WIDTH = 20, EVENTS_SHOWN = 5, LINES_AROUND_JOBS = 5, LINES_AROUND_RANKS = 9 + EVENTS_SHOWN };
+enum {
+    BAR_WIDTH = 20,
+    EVENTS_SHOWN = 5,
+    LINES_AROUND_JOBS = 5,
+    LINES_AROUND_RANKS = 9 + EVENTS_SHOWN
+};
 
 typedef struct screen {
     const char *job;    /* or NULL */
@@ -42,14 +47,16 @@ static void add_job(table *out, const Hpd__Job *job) {
     table_add(out, "%u/%u", job->workers, job->world_size);
     table_add(out, "%" PRIu64, job->steps_done);
     table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
-    table_add(out, "%s", is_stepping ? phrase_format("%.0f ms", 1000 / job->steps_per_second).text : "-");
+    table_add(out, "%s",
+              is_stepping ? phrase_format("%.0f ms", 1000 / job->steps_per_second).text : "-");
     table_add(out, "%s", is_stepping ? phrase_format("%.0f", job->targets_per_second).text : "-");
     table_add(out, "%s", is_stepping ? phrase_format("%.0f%%", 100 * job->wait_share).text : "-");
     table_add(out, "%s", report_job_is_live(job) ? report_job_shortage(job) : job->failure);
 }
 
 static void print_jobs(const screen *self, const Hpd__Report *report) {
-    table rows = table_start("JOB OWNER STATE WORKERS STEP LOSS STEP-TIME TARGETS/S WAITING TROUBLE");
+    table rows =
+        table_start("JOB OWNER STATE WORKERS STEP LOSS STEP-TIME TARGETS/S WAITING TROUBLE");
     size_t count = 0;
     for (size_t i = 0; i < report->n_jobs; i++)
         if ((self->job || report_job_is_live(report->jobs[i])) &&
@@ -70,7 +77,8 @@ static phrase draw_bar(const Hpd__Effort *effort) {
 
 static void print_ranks(const screen *self, const Hpd__Report *report) {
     table rows = table_start("RANK HOST COMPUTE WAIT BUSY REMARKS");
-    size_t shown = (size_t)min_i64((int64_t)report->n_workers, (int64_t)rows_that_fit(self, LINES_AROUND_RANKS));
+    size_t shown = (size_t)min_i64((int64_t)report->n_workers,
+                                   (int64_t)rows_that_fit(self, LINES_AROUND_RANKS));
     for (size_t rank = 0; rank < shown; rank++) {
         const Hpd__Worker *worker = report->workers[rank];
         Hpd__Effort effort = report_effort_of(report, worker);
@@ -93,7 +101,8 @@ static void print_report(const screen *self, const char *address, const Hpd__Rep
     const Hpd__Daemon *daemon = report->daemon;
     table title = {.columns = 1};
     table_add(&title, "hpd %s at %s, up %s; live jobs: %u, workers: %u", daemon->version, address,
-              phrase_duration(clock_unix() - daemon->started).text, daemon->live_jobs, daemon->workers);
+              phrase_duration(clock_unix() - daemon->started).text, daemon->live_jobs,
+              daemon->workers);
     table_add(&title, "%s", "");
     table_finish(&title);
     print_jobs(self, report);
@@ -152,10 +161,11 @@ static screen parse_arguments(int argc, char **argv) {
          .maximum = 3600},
         {"once", NULL, "print it once, as when the output is not a terminal", .on = &self.is_once},
     };
-    const command_line line = {"top [JOB] [OPTIONS]",
-                               "Shows the live jobs, or each rank of one, until Ctrl-C. Times are for "
-                               "a step,\nover the last seconds.",
-                               flags, COUNT_OF(flags)};
+    const command_line line = {
+        "top [JOB] [OPTIONS]",
+        "Shows the live jobs, or each rank of one, until Ctrl-C. Times are for "
+        "a step,\nover the last seconds.",
+        flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand + 1]);
@@ -170,7 +180,8 @@ int top_command(int argc, char **argv) {
     setvbuf(stdout, frame, _IOFBF, sizeof frame);
     for (bool is_first = true;; is_first = false) {
         struct winsize terminal;
-        if (!self.is_once && ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0 && terminal.ws_row > 0)
+        if (!self.is_once && ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0 &&
+            terminal.ws_row > 0)
             self.height = terminal.ws_row;
         failure why;
         bool has_shown = draw(&self, &why);

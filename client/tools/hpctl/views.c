@@ -30,7 +30,9 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
         table_add(out, "%s", *report_job_route(job) ? report_job_route(job) : "-");
         table_add(out, "%" PRIu64, job->steps_done);
         table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
-        table_add(out, "%s", phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created).text);
+        table_add(
+            out, "%s",
+            phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created).text);
         table_add(out, "%s", job->owner);
         table_add(out, "%s", report_job_is_live(job) ? report_job_shortage(job) : job->failure);
     }
@@ -42,7 +44,8 @@ static void worker_rows(table *out, const char *address, const Hpd__Report *repo
         const Hpd__Worker *worker = report->workers[i];
         table_add(out, "%u", worker->rank);
         table_add(out, "%s", report_name_of(&hpd__worker__state__descriptor, worker->state).text);
-        table_add(out, "%s", *report_worker_role(report, worker) ? report_worker_role(report, worker) : "-");
+        table_add(out, "%s",
+                  *report_worker_role(report, worker) ? report_worker_role(report, worker) : "-");
         table_add(out, "%s", worker->pid ? worker->host : "-");
         table_add(out, "%s", worker->pid ? phrase_format("%u", worker->pid).text : "-");
         table_add(out, "%s", worker->pid ? worker->kernels : "-");

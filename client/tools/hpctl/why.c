@@ -8,7 +8,8 @@
 static const double NOTABLE_SILENCE_SECONDS = 3;
 
 static phrase describe_remarks(const Hpd__Report *report, const Hpd__Worker *worker) {
-    phrase remarks = phrase_format("%s", report_is_straggler(report, worker) ? "the straggler" : "");
+    phrase remarks =
+        phrase_format("%s", report_is_straggler(report, worker) ? "the straggler" : "");
     if (worker->silence > NOTABLE_SILENCE_SECONDS)
         text_append(remarks.text, sizeof remarks.text, "%ssilent for %.0f s",
                     *remarks.text ? "; " : "", worker->silence);
