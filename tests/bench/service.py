@@ -206,9 +206,8 @@ def measure_load(seconds: float) -> None:
         show_times("A status query, from connecting to the answer", answers)
         for command, taken in times.items():
             show_times(f"`hpctl {command}`, from its start to its exit", taken)
-        print(
-            f"| `hpd`'s peak RSS | {daemon.peak_mib():.0f} MiB |\n| `hpd`'s share of a core | {busy:.0%} |"
-        )
+        print(f"| `hpd`'s peak RSS | {daemon.peak_mib():.0f} MiB |")
+        print(f"| `hpd`'s share of a core | {busy:.0%} |")
         workers.terminate()
         workers.join()
 
@@ -244,9 +243,7 @@ def time_all_reduce(*flags: str) -> float:
 def measure_encryption(rounds: int) -> None:
     runs = [(time_all_reduce(), time_all_reduce("--trusted-network")) for _ in range(rounds)]
     encrypted, trusted = (statistics.median(side) for side in zip(*runs, strict=True))
-    print(
-        f"\nAn all-reduce of 64 MiB takes {encrypted:.0f} ms encrypted, and {trusted:.0f} ms on a trusted network."
-    )
+    print(f"\nAn all-reduce of 64 MiB: {encrypted:.0f} ms encrypted, {trusted:.0f} ms trusted.")
 
 
 def main() -> None:
