@@ -32,11 +32,20 @@ typedef uint16_t any_uint16 __attribute__((aligned(1), may_alias));
     DEFINE_LOOP(least_##name, type, b < a || (is_missing) ? b : a) \
     DEFINE_LOOP(greatest_##name, type, b > a || (is_missing) ? b : a)
 
+#define DEFINE_BITWISE_LOOPS(name, type) \
+    DEFINE_LOOP(and_##name, type, (a) & (b)) \
+    DEFINE_LOOP(or_##name, type, a | b) \
+    DEFINE_LOOP(xor_##name, type, a ^ b)
+
 DEFINE_LOOPS(float32, any_float, any_float, isnan(b))
 DEFINE_LOOPS(float64, any_double, any_double, isnan(b))
 DEFINE_LOOPS(int64, any_int64, any_uint64, 0)
 DEFINE_LOOPS(int32, any_int32, any_uint32, 0)
 DEFINE_LOOPS(uint8, uint8_t, uint8_t, 0)
+DEFINE_BITWISE_LOOPS(int64, any_uint64)
+DEFINE_BITWISE_LOOPS(int32, any_uint32)
+DEFINE_BITWISE_LOOPS(uint8, uint8_t)
+DEFINE_LOOP(just_one, uint8_t, (a != 0) != (b != 0))
 DEFINE_LOOP(either, uint8_t, (a | b) != 0)
 DEFINE_LOOP(both, uint8_t, a != 0 && b != 0)
 
@@ -59,19 +68,22 @@ static void multiply_complex64(void *out, const void *left, const void *right, s
     [HPD__OP__SUM] = add_##name, [HPD__OP__PRODUCT] = multiply_##name, \
     [HPD__OP__MIN] = least_##name, [HPD__OP__MAX] = greatest_##name
 
-static reduce_loop *const LOOPS[][HPD__OP__MAX + 1] = {
+#define BITWISE(name) \
+    [HPD__OP__BIT_AND] = and_##name, [HPD__OP__BIT_OR] = or_##name, [HPD__OP__BIT_XOR] = xor_##name
+
+static reduce_loop *const LOOPS[][HPD__OP__BIT_XOR + 1] = {
     [HPD__DTYPE__FLOAT32] = {ALL_BUT_MEAN(float32), [HPD__OP__MEAN] = add_float32},
     [HPD__DTYPE__FLOAT64] = {ALL_BUT_MEAN(float64), [HPD__OP__MEAN] = add_float64},
-    [HPD__DTYPE__INT64] = {ALL_BUT_MEAN(int64), [HPD__OP__MEAN] = add_int64},
-    [HPD__DTYPE__INT32] = {ALL_BUT_MEAN(int32)},
-    [HPD__DTYPE__UINT8] = {ALL_BUT_MEAN(uint8)},
+    [HPD__DTYPE__INT64] = {ALL_BUT_MEAN(int64), BITWISE(int64), [HPD__OP__MEAN] = add_int64},
+    [HPD__DTYPE__INT32] = {ALL_BUT_MEAN(int32), BITWISE(int32)},
+    [HPD__DTYPE__UINT8] = {ALL_BUT_MEAN(uint8), BITWISE(uint8)},
     [HPD__DTYPE__COMPLEX64] = {[HPD__OP__SUM] = add_complex64,
                                [HPD__OP__MEAN] = add_complex64,
                                [HPD__OP__PRODUCT] = multiply_complex64},
     [HPD__DTYPE__BOOL] = {[HPD__OP__SUM] = either,
                           [HPD__OP__PRODUCT] = both,
                           [HPD__OP__MIN] = both,
-                          [HPD__OP__MAX] = either},
+                          [HPD__OP__MAX] = either, [HPD__OP__BIT_AND] = both, [HPD__OP__BIT_OR] = either, [HPD__OP__BIT_XOR] = just_one},
 };
 
 reduce_loop *reduce_find_loop(int dtype, int op) {

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -108,4 +109,10 @@ void endpoint_release(void *claim) {
     free(self->socket_path);
     free(self->lock_path);
     free(self);
+}
+
+void endpoint_remove_folder(const char *address) {
+    const char *path = wire_after_scheme(address, WIRE_IPC);
+    if (path)
+        rmdir(dirname(phrase_format("%s", path).text));
 }

@@ -22,3 +22,6 @@ endpoint_claim *endpoint_acquire(const char *address, failure *why);
 
 /* Removes the socket and its lock file. */
 void endpoint_release(void *claim);
+
+/* Removes the folder of a Unix socket, if that is empty. */
+void endpoint_remove_folder(const char *address);

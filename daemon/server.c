@@ -8,11 +8,14 @@
 #include "common/clock.h"
 #include "common/program/log.h"
 #include "daemon/broker.h"
+#include "daemon/endpoint.h"
 #include "daemon/http/http.h"
 #include "daemon/service.h"
 #include "daemon/store.h"
 
 enum { TICK_MS = 100, MICROSECONDS = 1000000 };
+
+static const double LONGEST_IDLENESS = 60; /* of a transient one, in seconds */
 
 typedef struct server {
     const policy *first; /* has the settings that hold until hpd stops */
@@ -31,6 +34,7 @@ typedef struct server {
     broker *broker;
     http *http;
     double beats_at;
+    double needed_at; /* when it last had a live job, or else started */
     bool failed;
     failure *why;
 } server;
@@ -113,10 +117,27 @@ static void on_fault(void *user, uint64_t job, const char *reason) {
     step(user, &(core_event){.kind = CORE_FAULT, .job = job, .reason = reason});
 }
 
-static void beat(server *self) {
+static Hpd__Report *report_status(const server *self) {
     Hpd__Query query = HPD__QUERY__INIT;
     query.kind = HPD__QUERY__KIND__STATUS;
-    Hpd__Report *report = core_report(self->core, &(principal){""}, &query, clock_monotonic());
+    return core_report(self->core, &(principal){""}, &query, clock_monotonic());
+}
+
+/* The workers of a job that has failed may still want to hear why. */
+static bool has_served_its_purpose(server *self) {
+    Hpd__Report *report = report_status(self);
+    const uint64_t *events = report->daemon->event_counts;
+    bool has_live_job = report->daemon->live_jobs > 0;
+    bool has_ended_job = events[HPD__EVENT__KIND__FINISHED] + events[HPD__EVENT__KIND__FAILED] > 0;
+    wire_free(report);
+    if (has_live_job || self->needed_at == 0)
+        self->needed_at = clock_monotonic();
+    return !has_live_job && ((has_ended_job && router_count_connections(self->router) == 0) ||
+                             clock_monotonic() - self->needed_at > LONGEST_IDLENESS);
+}
+
+static void beat(server *self) {
+    Hpd__Report *report = report_status(self);
     service_note_status(phrase_format("Live jobs: %u, workers: %u", report->daemon->live_jobs,
                                       report->daemon->workers)
                             .text);
@@ -132,6 +153,8 @@ static void on_tick(uv_timer_t *timer) {
     http_tick(self->http);
     if (clock_monotonic() >= self->beats_at)
         beat(self);
+    if (self->first->settings.transient && has_served_its_purpose(self))
+        uv_stop(&self->loop);
 }
 
 static void on_stop_signal(uv_signal_t *handle, int number) {
@@ -234,6 +257,8 @@ static void stop(server *self) {
     http_close(self->http);
     broker_destroy(self->broker);
     router_close(self->router);
+    if (self->first->settings.transient)
+        endpoint_remove_folder(self->first->settings.listen.items[0]);
     core_destroy(self->core);
     store_close(self->store);
     policy_destroy(self->reloaded);

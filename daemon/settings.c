@@ -9,7 +9,7 @@
 #include "daemon/config_file.h"
 #include "daemon/endpoint.h"
 
-enum { COMMAND_LINE_ONLY = 2 }; /* the first flags */
+enum { COMMAND_LINE_ONLY = 3 }; /* the first flags */
 enum { MILLION = 1000000, MOST_LAYOUTS = 250000, SMALLEST_MAX_MESSAGE = 64 * KIB };
 
 /* The flags are read before the file, to find it, and again after, to override it. */
@@ -22,6 +22,7 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
          .text = &self->config},
         {"check-config", NULL, "only check the settings and keys (of " USUAL_CONFIG_PATH ")",
          .on = &self->check_config},
+        {"transient", NULL, "exit once its jobs are over, and remove its socket's folder if that is empty", .on = &self->transient},
         {"listen", "ENDPOINT",
          "ipc://PATH or tcp://HOST:PORT; may repeat (" WIRE_SYSTEM_ENDPOINT ")",
          .texts = &self->listen},

@@ -12,6 +12,7 @@
 typedef struct settings {
     const char *config;
     bool check_config;
+    bool transient;
 
     /* These hold until hpd stops: */
     list listen;

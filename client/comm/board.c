@@ -207,6 +207,18 @@ static void return_borrowed_pages(neighbour *lender) {
     lender->borrowed_to = 0;
 }
 
+static const slot *slot_of(const board *self, const neighbour *from, uint64_t round) {
+    return (const slot *)(from->slots + round % self->slot_count * self->slot_bytes);
+}
+
+bool board_has_round(board *self, int32_t member, uint64_t round) {
+    neighbour *from = &self->neighbours[member];
+    if (!from->slots)
+        from->slots = segment_find_board(self->config.memory, self->config.ranks[member],
+                                         self->config.lane, self->slot_count * self->slot_bytes);
+    return from->slots && slot_of(self, from, round)->stamp == (unsigned)(round + 1);
+}
+
 const signature *board_await(board *self, int32_t member, uint64_t round, watch *waiting) {
     neighbour *from = &self->neighbours[member];
     uint32_t rank = self->config.ranks[member];
@@ -216,7 +228,7 @@ const signature *board_await(board *self, int32_t member, uint64_t round, watch 
                                           self->slot_count * self->slot_bytes, waiting);
     if (!from->slots)
         return NULL;
-    const slot *awaited = (const slot *)(from->slots + round % self->slot_count * self->slot_bytes);
+    const slot *awaited = slot_of(self, from, round);
     unsigned stamp = (unsigned)(round + 1);
     if (!wait_briefly(self, member, awaited, stamp, waiting->is_eager) &&
         !sleep_until(self, awaited, stamp, (int32_t)rank, waiting))

@@ -33,6 +33,8 @@ void board_destroy(board *self);
 bool board_post(board *self, uint64_t round, const signature *call, const item_list *list,
                 bool lends, failure *why);
 
+bool board_has_round(board *self, int32_t member, uint64_t round);
+
 /* Waits for a neighbour's round, and gives the call that it posted with it. What it gave of the
  * round before is then gone. NULL with the watch's `why`. */
 const signature *board_await(board *self, int32_t member, uint64_t round, watch *waiting);

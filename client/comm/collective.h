@@ -15,6 +15,11 @@ typedef struct collective {
      * equal. An all-to-all always has both, for its input and its output. */
     const int64_t *starts;
     const int64_t *output_starts;
+    /* Unless they are NULL, in place of `input` and `output`: where each member's part is. */
+    void *const *input_parts;
+    void *const *output_parts;
+    double timeout; /* or 0 for the job's */
+    bool is_deferred;
 
     struct collective *next; /* the lane's */
     atomic_bool is_done;
@@ -26,6 +31,22 @@ static inline span collective_part(const collective *call, int32_t member) {
     if (call->starts)
         return (span){call->starts[member], call->starts[member + 1] - call->starts[member]};
     return (span){member * call->signature.count, call->signature.count};
+}
+
+/* The address of an element of the input or output, which if that has parts is in `member`'s. */
+static inline const char *collective_input_at(const collective *call, int32_t member, int64_t index) {
+    size_t size = dtype_size(call->signature.dtype);
+    if (!call->input_parts)
+        return (const char *)call->input + (size_t)index * size;
+    return (char *)call->input_parts[member] + (size_t)(index - collective_part(call, member).first) * size;
+}
+
+static inline char *collective_output_at(const collective *call, int32_t member, int64_t index) {
+    size_t size = dtype_size(call->signature.dtype);
+    if (!call->output_parts)
+        return (char *)call->output + (size_t)index * size;
+    int64_t first = call->output_starts ? call->output_starts[member] : collective_part(call, member).first;
+    return (char *)call->output_parts[member] + (size_t)(index - first) * size;
 }
 
 /* The member's own input for its subtree number `index`. */

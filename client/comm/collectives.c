@@ -1,5 +1,6 @@
 /* The public collectives: checks their arguments, and turns each into a call. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -64,6 +65,11 @@ static bool check_values(hp_ctx *c, const request *asked, const hp_comm_options 
         !(options->counts && asked->kind == HPD__CALL__KIND__ALL_TO_ALL))
         return REJECT(c,
                       "receive_counts belongs with the counts of an all-to-all, which needs both");
+    if ((options->input_parts && rules->input.holds != ALL_PARTS) ||
+        (options->output_parts && rules->output.holds != ALL_PARTS))
+        return REJECT(c, "a list of addresses is only for a buffer with a part for each member");
+    if (!isfinite(options->timeout) || options->timeout < 0)
+        return REJECT(c, "the timeout must be a positive number of seconds, not %g", options->timeout);
     if (asked->member < 0 || asked->member >= members->count)
         return REJECT(c, "there is no member %" PRId64 " in a group of %d", asked->member,
                       members->count);
@@ -120,6 +126,27 @@ static int64_t *lay_out_parts(hp_ctx *c, collective *call, const hp_comm_options
     return starts;
 }
 
+static bool copy_addresses(hp_ctx *c, const collective *call, const int64_t *starts, const void *given,
+                           int32_t members, void **copy) {
+    memcpy(copy, given, (size_t)members * sizeof *copy);
+    for (int32_t member = 0; member < members; member++)
+        if (!copy[member] && (starts ? starts[member + 1] - starts[member] : call->signature.count) > 0)
+            return REJECT(c, "the part for member %d is NULL", member);
+    return true;
+}
+
+/* Gives the block that holds them, if there are any. */
+static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options *options, int32_t members) {
+    bool has_any = (options->input_parts || options->output_parts) && ctx_ok(c);
+    void **copies = has_any ? memory_array(c, (size_t)members, 2 * sizeof *copies) : NULL;
+    const int64_t *output_starts = call->output_starts ? call->output_starts : call->starts;
+    if (copies && options->input_parts && copy_addresses(c, call, call->starts, options->input_parts, members, copies))
+        call->input_parts = copies;
+    if (copies && options->output_parts && copy_addresses(c, call, output_starts, options->output_parts, members, copies + members))
+        call->output_parts = copies + members;
+    return copies;
+}
+
 /* The addresses of a buffer on this member, and of its own data inside it. */
 typedef struct use {
     uintptr_t first;
@@ -147,6 +174,10 @@ static bool check_buffers(hp_ctx *c, const collective *call, const roster *membe
     use input = find_use(call, members, rules->input, call->input, call->starts);
     use output = find_use(call, members, rules->output, call->output,
                           call->output_starts ? call->output_starts : call->starts);
+    if (call->input_parts)
+        input = (use){0};
+    if (call->output_parts)
+        output = (use){0};
     if ((input.end > 0 && !call->input) || (output.end > 0 && !call->output))
         return REJECT(c, "the %s is NULL", input.end > 0 && !call->input ? "input" : "output");
     bool overlap = input.first < input.end && output.first < output.end &&
@@ -178,15 +209,18 @@ static void submit(hp_ctx *c, const request *asked, const hp_comm_options *optio
             },
         .input = asked->input,
         .output = asked->output,
+        .timeout = options->timeout,
+        .is_deferred = options->is_deferred != 0,
     };
     if (options->label)
         memcpy(call.signature.label, options->label, strlen(options->label));
-    int64_t *starts = lay_out_parts(c, &call, options, members->count);
+    call_lists lists = {lay_out_parts(c, &call, options, members->count)};
+    lists.addresses = take_addresses(c, &call, options, members->count);
     if (ctx_ok(c) && check_buffers(c, &call, members)) {
         c->op_name = NULL; /* the job's errors name the call themselves */
-        work_submit(c, carrier, &call, starts, options->work);
+        work_submit(c, carrier, &call, lists, options->work);
     } else {
-        memory_free(c, starts);
+        call_lists_free(c, lists);
     }
 }
 

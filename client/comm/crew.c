@@ -61,7 +61,7 @@ static void take_place(job *owner) {
 static bool open_lanes(hp_ctx *c, job *owner) {
     bool is_member = owner->role != HPD__WORKER__ROLE__STANDBY;
     owner->lanes = lanes_create(&owner->links, is_member ? owner->control : NULL, owner->world_size,
-                                owner->settings.timeout + owner->member.lease);
+                                owner->settings.timeout, owner->member.lease);
     if (!owner->lanes)
         return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory");
     if (is_member && owner->control && owner->world_size > 1)

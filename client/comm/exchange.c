@@ -90,6 +90,12 @@ static void ask_for_grant(exchange *self) {
     delivery_destroy(answer);
 }
 
+bool exchange_has_news(exchange *self, int32_t member) {
+    if (self->is_neighbour[member])
+        return board_has_round(self->board, member, self->collected);
+    return inbox_has(switchboard_inbox(self->links->switchboard), self->members.lane, member);
+}
+
 void exchange_begin(exchange *self, const signature *call) {
     self->call = call;
     self->first_round = self->posted;

@@ -59,6 +59,9 @@ typedef struct exchange {
 bool exchange_init(exchange *self, const roster *members, const links *over, failure *why);
 void exchange_destroy(exchange *self);
 
+/* Between calls, and not on the broker route: whether a member has begun the next. */
+bool exchange_has_news(exchange *self, int32_t member);
+
 /* Around a call. On the broker route the first waits for hpd's Grant. When the second returns,
  * nothing uses the call's buffers any more; it tells whether all went well. */
 void exchange_begin(exchange *self, const signature *call);

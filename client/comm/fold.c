@@ -49,15 +49,16 @@ static size_t bytes_of(const fold *f, span elements) {
     return (size_t)elements.count * f->size;
 }
 
-static char *output_at(const fold *f, span elements) {
-    return (char *)f->call->output + (size_t)elements.first * f->size;
+static char *output_at(const fold *f, int32_t owner, span elements) {
+    return collective_output_at(f->call, owner, elements.first);
 }
 
-static void put_leaves(const fold *f, int32_t member, span elements) {
-    for (int i = 0; i < f->plan->own_leaves && elements.count > 0; i++)
-        exchange_put(f->x, member,
-                     collective_subtree(f->call, i) + (size_t)elements.first * f->size,
-                     bytes_of(f, elements));
+static void put_leaves(const fold *f, int32_t member, int32_t owner, span elements) {
+    for (int i = 0; i < f->plan->own_leaves && elements.count > 0; i++) {
+        const char *terms = f->call->subtrees ? collective_subtree(f->call, i) + (size_t)elements.first * f->size
+                                              : collective_input_at(f->call, owner, elements.first);
+        exchange_put(f->x, member, terms, bytes_of(f, elements));
+    }
 }
 
 static void join(const fold *f, int64_t term_count, bool is_whole, void *out, span elements) {
@@ -72,7 +73,7 @@ static void join(const fold *f, int64_t term_count, bool is_whole, void *out, sp
 static void offer_leaves(void *work, int64_t index) {
     const fold *f = work;
     for (int32_t owner = 0; owner < f->x->members.count; owner++)
-        put_leaves(f, f->plan->has_two_levels ? fold_plan_proxy(f->plan, f->host, owner) : owner,
+        put_leaves(f, f->plan->has_two_levels ? fold_plan_proxy(f->plan, f->host, owner) : owner, owner,
                    piece_of(f, owner, index));
 }
 
@@ -125,11 +126,10 @@ static void share(const fold *f, const void *result, span elements) {
 
 static void *place_for_result(const fold *f, span elements) {
     if (f->kind == HPD__CALL__KIND__REDUCE_SCATTER)
-        return output_at(f, (span){elements.first - slice_of(f, f->self).first});
+        return output_at(f, f->self, (span){elements.first - slice_of(f, f->self).first});
     if (!signature_gives_result_to(&f->call->signature, f->self))
-
         return exchange_scratch(f->x, bytes_of(f, elements));
-    return output_at(f, elements);
+    return output_at(f, f->self, elements);
 }
 
 static void join_slice(void *work, int64_t index) {
@@ -159,23 +159,23 @@ static void offer_own_part(void *work, int64_t index) {
     span elements = piece_of(f, f->self, index);
     if (elements.count == 0)
         return;
-    memmove(output_at(f, elements),
+    memmove(output_at(f, f->self, elements),
             (const char *)f->call->input + (size_t)(index * f->piece_length) * f->size,
             bytes_of(f, elements));
-    share(f, output_at(f, elements), elements);
+    share(f, output_at(f, f->self, elements), elements);
 }
 
-static void take_result(const fold *f, int32_t from, span elements) {
+static void take_result(const fold *f, int32_t from, int32_t owner, span elements) {
     const void *result = exchange_take(f->x, from, bytes_of(f, elements));
     if (result)
-        memcpy(output_at(f, elements), result, bytes_of(f, elements));
+        memcpy(output_at(f, owner, elements), result, bytes_of(f, elements));
 }
 
-static void pass_round_host(const fold *f, span elements) {
+static void pass_round_host(const fold *f, int32_t owner, span elements) {
     const int32_t *on_host = f->plan->by_host + f->plan->host_start[f->host];
     for (int32_t i = 0; i < f->plan->host_size[f->host]; i++)
         if (on_host[i] != f->self && !is_source(f, on_host[i]))
-            exchange_put(f->x, on_host[i], output_at(f, elements), bytes_of(f, elements));
+            exchange_put(f->x, on_host[i], output_at(f, owner, elements), bytes_of(f, elements));
 }
 
 static void take_from_owners(void *work, int64_t index) {
@@ -185,10 +185,10 @@ static void take_from_owners(void *work, int64_t index) {
         if (owner == f->self || elements.count == 0 || !hears_from(f, f->self, owner))
             continue;
         if (!is_source(f, f->self))
-            take_result(f, owner, elements);
+            take_result(f, owner, owner, elements);
 
         if (f->kind != HPD__CALL__KIND__REDUCE && f->plan->host_of[owner] != f->host)
-            pass_round_host(f, elements);
+            pass_round_host(f, owner, elements);
     }
 }
 
@@ -197,7 +197,7 @@ static void take_from_proxies(void *work, int64_t index) {
     for (int32_t owner = 0; owner < f->x->members.count; owner++) {
         span elements = piece_of(f, owner, index);
         if (elements.count > 0 && !is_source(f, f->self) && !hears_from(f, f->self, owner))
-            take_result(f, fold_plan_proxy(f->plan, f->host, owner), elements);
+            take_result(f, fold_plan_proxy(f->plan, f->host, owner), owner, elements);
     }
 }
 

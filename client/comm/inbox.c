@@ -95,10 +95,23 @@ void inbox_add(inbox *self, delivery *added) {
     pthread_cond_broadcast(&place->filled);
 }
 
-static delivery *take_oldest(shelf *self, uint64_t lane, int64_t from) {
+static delivery **find_oldest(shelf *self, uint64_t lane, int64_t from) {
     delivery **link = &self->first;
     while (*link && ((*link)->lane != lane || (*link)->from != from))
         link = &(*link)->next;
+    return link;
+}
+
+bool inbox_has(inbox *self, uint64_t lane, int64_t from) {
+    shelf *place = shelf_of(self, lane);
+    pthread_mutex_lock(&place->lock);
+    bool has_one = *find_oldest(place, lane, from) != NULL;
+    pthread_mutex_unlock(&place->lock);
+    return has_one;
+}
+
+static delivery *take_oldest(shelf *self, uint64_t lane, int64_t from) {
+    delivery **link = find_oldest(self, lane, from);
     delivery *found = *link;
     if (found)
         *link = found->next;

@@ -50,5 +50,7 @@ void inbox_add(inbox *self, delivery *added);
  * It leaves the ending of the watch to the caller. */
 delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting);
 
+bool inbox_has(inbox *self, uint64_t lane, int64_t from);
+
 /* Makes all who wait look at their job now. One that misses it does so after its nap. */
 void inbox_wake(inbox *self);

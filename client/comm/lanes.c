@@ -1,6 +1,7 @@
 /* Queues calls, runs them, and spreads their failures. */
 #include "comm/lanes.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@
 /* Up to this, the root of a broadcast sends all of it to everyone. */
 static const size_t SMALL_BROADCAST_BYTES = 256 * KIB;
 
-lanes *lanes_create(const links *over, control *session, int64_t world_size, double patience) {
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout, double grace) {
     lanes *self = malloc(sizeof *self);
     atomic_int_fast64_t *delays = calloc((size_t)world_size, sizeof *delays);
     if (!self || !delays) {
@@ -20,7 +21,8 @@ lanes *lanes_create(const links *over, control *session, int64_t world_size, dou
     }
     *self = (lanes){over,
                     session,
-                    patience,
+                    timeout,
+                    grace,
                     world_size,
                     delays,
                     .references = 1,
@@ -96,7 +98,7 @@ lane *lanes_add(lanes *self, const roster *members, failure *why) {
     added->home = self;
     pthread_cond_init(&added->has_work, NULL);
     added->exchange.watch =
-        (watch){self->control, self->patience, self->delays, .why = &added->why};
+        (watch){self->control, .delays = self->delays, .why = &added->why};
     if (!exchange_init(&added->exchange, &own, self->links, why) ||
         !fold_plan_init(&added->plan, &added->exchange)) {
         destroy_lane(added);
@@ -166,21 +168,27 @@ static void end_first(lane *self, bool succeeded) {
     atomic_store_explicit(&call->is_done, true, memory_order_release);
 }
 
-/* Likewise. */
-static void run_first(lane *self) {
+/* Likewise. A thread that `is_eager` would otherwise only wait. */
+static void run_first(lane *self, bool is_eager) {
     lanes *home = self->home;
     collective *call = self->first;
     bool succeeded = !home->has_failed;
     if (succeeded) {
-        self->exchange.watch.is_eager = self->is_borrowed;
+        self->is_busy = true;
+        self->exchange.watch.is_eager = is_eager;
+        self->exchange.watch.patience = (call->timeout > 0 ? call->timeout : home->timeout) + home->grace;
         pthread_mutex_unlock(&home->lock);
         succeeded =
             (!home->control || control_check(home->control, &self->why)) && carry_out(self, call);
         if (!succeeded)
             spread_failure(self, call);
         pthread_mutex_lock(&home->lock);
+        self->is_busy = false;
     }
     end_first(self, succeeded);
+    pthread_cond_broadcast(&home->call_ended);
+    if (is_eager && self->first)
+        pthread_cond_signal(&self->has_work);
 }
 
 static void *serve(void *argument) {
@@ -188,12 +196,10 @@ static void *serve(void *argument) {
     lanes *home = self->home;
     pthread_mutex_lock(&home->lock);
     while (!home->is_closing) {
-        if (!self->first || self->is_borrowed) {
+        if (self->first && !self->is_busy)
+            run_first(self, false);
+        else
             pthread_cond_wait(&self->has_work, &home->lock);
-            continue;
-        }
-        run_first(self);
-        pthread_cond_broadcast(&home->call_ended);
     }
     pthread_mutex_unlock(&home->lock);
     return NULL;
@@ -207,35 +213,46 @@ static void append(lane *self, collective *call) {
     self->last = call;
 }
 
-/* The lock is held. */
-static void wait_for(lane *self, const collective *call) {
+/* False once the deadline has passed. */
+static bool sleep_until_a_call_ends(lane *self, double deadline) {
     lanes *home = self->home;
     _Atomic double *awaited_since = &self->exchange.watch.awaited_since;
-    while (call ? !call->is_done : self->first != NULL) {
-        if (*awaited_since == 0)
-            *awaited_since = clock_monotonic();
-        home->awaited = self;
+    if (*awaited_since == 0)
+        *awaited_since = clock_monotonic();
+    if (isinf(deadline))
+        return pthread_cond_wait(&home->call_ended, &home->lock) == 0;
+    struct timespec until = clock_to_timespec(deadline);
+    return pthread_cond_clockwait(&home->call_ended, &home->lock, CLOCK_MONOTONIC, &until) == 0;
+}
 
+/* The lock is held. */
+static void wait_for(lane *self, const collective *call, double deadline, bool has_company) {
+    lanes *home = self->home;
+    if (!has_company) {
+        home->awaited = self;
         home->awaited_call = call;
-        pthread_cond_wait(&home->call_ended, &home->lock);
     }
-    atomic_store_explicit(awaited_since, 0, memory_order_relaxed);
-    home->awaited = NULL;
+    self->waiters++;
+    while (self->first && !(call && call->is_done)) {
+        if (self->first->is_deferred && !self->is_busy)
+            run_first(self, true);
+        else if (!sleep_until_a_call_ends(self, deadline))
+            break;
+    }
+    if (--self->waiters == 0)
+        atomic_store_explicit(&self->exchange.watch.awaited_since, 0, memory_order_relaxed);
+    if (!has_company)
+        home->awaited = NULL;
 }
 
 bool lane_run(lane *self, collective *call) {
     lanes *home = self->home;
+    call->is_deferred = true;
     pthread_mutex_lock(&home->lock);
-    self->is_borrowed = !self->first;
     append(self, call);
-    if (self->is_borrowed) {
-        home->awaited = self;
-        home->awaited_call = call;
-        run_first(self);
-        self->is_borrowed = false;
-    }
-    wait_for(self, call);
+    wait_for(self, call, INFINITY, false);
     pthread_mutex_unlock(&home->lock);
+    call->is_deferred = false; /* it may be started again */
     return !call->has_failed;
 }
 
@@ -243,37 +260,61 @@ bool lane_run_aside(lane *self, collective *call, failure *why) {
     lanes *home = self->home;
     pthread_mutex_lock(&home->lock);
     append(self, call);
-    run_first(self);
-    pthread_cond_broadcast(&home->call_ended);
+    run_first(self, false);
     if (call->has_failed)
         *why = home->why;
     pthread_mutex_unlock(&home->lock);
     return !call->has_failed;
 }
 
+static void enqueue(lane *self, collective *call) {
+    pthread_mutex_lock(&self->home->lock);
+    append(self, call);
+    pthread_mutex_unlock(&self->home->lock);
+}
+
 void lane_start(lane *self, collective *call) {
-    if (!self->has_thread && self->exchange.members.count > 1)
-        self->has_thread = thread_start(&self->thread, "hp-collectives", serve, self);
     if (self->exchange.members.count == 1) {
         lane_run(self, call);
         return;
     }
+    if (call->is_deferred) {
+        enqueue(self, call);
+        return;
+    }
+    if (!self->has_thread)
+        self->has_thread = thread_start(&self->thread, "hp-collectives", serve, self);
     if (!self->has_thread) {
         failure_format(&self->why, "cannot start a thread");
         spread_failure(self, call);
         lane_run(self, call);
         return;
     }
-    pthread_mutex_lock(&self->home->lock);
-    append(self, call);
-    pthread_mutex_unlock(&self->home->lock);
+    enqueue(self, call);
     pthread_cond_signal(&self->has_work);
 }
 
 bool lane_wait(lane *self, const collective *call) {
+    if (call && call->is_done)
+        return !call->has_failed;
     pthread_mutex_lock(&self->home->lock);
-    wait_for(self, call);
+    wait_for(self, call, INFINITY, false);
     bool succeeded = call ? !call->has_failed : !self->home->has_failed;
     pthread_mutex_unlock(&self->home->lock);
     return succeeded;
+}
+
+bool lane_await(lane *self, const collective *call, double deadline, bool has_company) {
+    pthread_mutex_lock(&self->home->lock);
+    wait_for(self, call, deadline, has_company);
+    pthread_mutex_unlock(&self->home->lock);
+    return call->is_done;
+}
+
+bool lane_is_idle(lane *self, uint64_t *sequence) {
+    pthread_mutex_lock(&self->home->lock);
+    bool is_idle = !self->first;
+    *sequence = self->calls;
+    pthread_mutex_unlock(&self->home->lock);
+    return is_idle;
 }

@@ -19,14 +19,16 @@ typedef struct lane {
     uint64_t calls;    /* made so far */
     collective *first; /* stays there while it runs */
     collective *last;
-    bool is_borrowed; /* by the caller's thread */
+    bool is_busy; /* a thread is running the first call */
+    int waiters;
     uint32_t ranks[];
 } lane;
 
 typedef struct lanes {
     const links *links;
     control *control; /* NULL in a job without a daemon */
-    double patience;
+    double timeout; /* the job's */
+    double grace;   /* for hpd, which keeps the deadlines, to speak first */
     int64_t world_size;
     atomic_int_fast64_t *delays; /* see watch */
     size_t count;
@@ -36,7 +38,7 @@ typedef struct lanes {
     pthread_mutex_t lock;
     pthread_cond_t call_ended;
     lane *first;
-    const lane *awaited;            /* that the context's thread waits for */
+    const lane *awaited;            /* by the only thread that makes calls */
     const collective *awaited_call; /* there; NULL for all */
     bool is_closing;
     bool has_failed;
@@ -44,7 +46,7 @@ typedef struct lanes {
 } lanes;
 
 /* NULL for lack of memory. */
-lanes *lanes_create(const links *over, control *session, int64_t world_size, double patience);
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout, double grace);
 
 /* Waits for every call, and ends the threads. */
 void lanes_close(lanes *self);
@@ -69,6 +71,13 @@ void lane_start(lane *self, collective *call);
 
 /* Waits for a call, or with NULL for all of the lane's. */
 bool lane_wait(lane *self, const collective *call);
+
+/* For any thread: waits until the call is done or the clock shows `deadline`, and gives whether it
+ * is. With `has_company`, other threads may make calls meanwhile. */
+bool lane_await(lane *self, const collective *call, double deadline, bool has_company);
+
+/* For a pair's receiver. Whether it has no call open, and so the next would be number `sequence`. */
+bool lane_is_idle(lane *self, uint64_t *sequence);
 
 /* A control_observer, for any thread. */
 Hpd__Progress *lanes_report_progress(void *self);

@@ -82,17 +82,39 @@ static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
     return self;
 }
 
-hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes) {
+static bool describe(hp_ctx *c, mesh_description *out, const char *name, const char *axes) {
     const job *joined = job_of(c);
-    if (!joined)
-        return NULL;
-    mesh_description asked;
     failure why;
-    if (mesh_parse(&asked, name ? name : MESH_USUAL_NAME, axes, &why) &&
-        (!axes || mesh_check(&asked.mesh, (uint32_t)joined->world_size, &why)))
-        return ask_for(c, &asked.mesh);
-    ctx_set_error(c, HP_ERROR_ARGUMENT, "%s", why.text);
-    return NULL;
+    return joined && ((mesh_parse(out, name ? name : MESH_USUAL_NAME, axes, &why) &&
+                       (!axes || mesh_check(&out->mesh, (uint32_t)joined->world_size, &why))) ||
+                      REJECT(c, "%s", why.text));
+}
+
+hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes) {
+    mesh_description asked;
+    return describe(c, &asked, name, axes) ? ask_for(c, &asked.mesh) : NULL;
+}
+
+hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, const int64_t *given,
+                              int64_t count) {
+    mesh_description asked;
+    uint32_t ranks[WIRE_MAX_WORLD_SIZE];
+    bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
+    if (!ctx_require(c, axes, "the list of axes") || !describe(c, &asked, name, axes))
+        return NULL;
+    bool is_sound = given && count == c->job->world_size;
+    for (int64_t place = 0; is_sound && place < count; place++) {
+        is_sound = given[place] >= 0 && given[place] < count && !is_listed[given[place]];
+        ranks[place] = is_sound ? (uint32_t)given[place] : 0;
+        is_listed[ranks[place]] = true;
+    }
+    if (!is_sound && !REJECT(c, "a mesh must have each of the job's %" PRId64 " ranks once", c->job->world_size))
+        return NULL;
+    asked.mesh.ranks = ranks;
+    asked.mesh.n_ranks = (size_t)count;
+    hp_mesh *self = ask_for(c, &asked.mesh);
+    bool is_same = self && memcmp(self->ranks, ranks, (size_t)count * sizeof *ranks) == 0;
+    return is_same || REJECT(c, "the job's mesh %s has its ranks in other places", asked.mesh.name) ? self : NULL;
 }
 
 hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank) {

@@ -31,6 +31,8 @@ static void add_lane(Hpd__Progress *progress, lane_report *room, const lane *des
     room->wait.peer = since > 0 ? described->exchange.watch.peer : WATCH_NOBODY;
     room->wait.blocks =
         home->awaited == described && !(home->awaited_call && home->awaited_call->is_done);
+    room->wait.is_awaited = described->waiters > 0;
+    room->wait.timeout = described->first->timeout;
     progress->waits[progress->n_waits++] = &room->wait;
 }
 

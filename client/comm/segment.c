@@ -124,6 +124,20 @@ void segment_publish(segment *self, uint64_t lane, const void *board) {
     futex_wake(&head->board_count);
 }
 
+static const void *board_at(const mapping *theirs, unsigned index, uint64_t lane, size_t bytes) {
+    uint64_t offset = theirs->head->boards[index].offset;
+    bool is_wanted = theirs->head->boards[index].lane == lane && mapping_holds(theirs, offset, bytes);
+    return is_wanted ? (const char *)theirs->head + offset : NULL;
+}
+
+const void *segment_find_board(const segment *self, uint32_t rank, uint64_t lane, size_t bytes) {
+    const mapping *theirs = &self->neighbours[rank];
+    const void *found = NULL;
+    for (unsigned i = 0; !found && i < theirs->head->board_count && i < SEGMENT_MAX_LANES; i++)
+        found = board_at(theirs, i, lane, bytes);
+    return found;
+}
+
 const void *segment_await_board(const segment *self, uint32_t rank, uint64_t lane, size_t bytes,
                                 watch *waiting) {
     const mapping *theirs = &self->neighbours[rank];
@@ -133,8 +147,8 @@ const void *segment_await_board(const segment *self, uint32_t rank, uint64_t lan
                 return NULL;
             futex_wait(&theirs->head->board_count, seen, WATCH_NAP_SECONDS);
         }
-        uint64_t offset = theirs->head->boards[seen].offset;
-        if (theirs->head->boards[seen].lane == lane && mapping_holds(theirs, offset, bytes))
-            return (const char *)theirs->head + offset;
+        const void *found = board_at(theirs, seen, lane, bytes);
+        if (found)
+            return found;
     }
 }

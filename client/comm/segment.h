@@ -51,7 +51,10 @@ void segment_free(void *memory, size_t bytes);
 /* Tells the neighbours where a lane's board is. */
 void segment_publish(segment *self, uint64_t lane, const void *board);
 
-/* Waits for a neighbour's board of at least `bytes`. NULL with the watch's `why`. */
+/* A neighbour's board of at least `bytes`, or NULL if it has none yet. */
+const void *segment_find_board(const segment *self, uint32_t rank, uint64_t lane, size_t bytes);
+
+/* Waits for it. NULL with the watch's `why`. */
 const void *segment_await_board(const segment *self, uint32_t rank, uint64_t lane, size_t bytes,
                                 watch *waiting);
 

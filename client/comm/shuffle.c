@@ -47,7 +47,7 @@ static void put_pieces(void *work, int64_t index) {
         span sent = span_piece(movement_between(s->call, s->x->members.self, member).from,
                                s->piece_length, index);
         if (sent.count > 0)
-            exchange_put(s->x, member, (const char *)s->call->input + (size_t)sent.first * s->size,
+            exchange_put(s->x, member, collective_input_at(s->call, member, sent.first),
                          (size_t)sent.count * s->size);
     }
 }
@@ -59,7 +59,7 @@ static void take_pieces(void *work, int64_t index) {
                               s->piece_length, index);
         const void *data =
             due.count > 0 ? exchange_take(s->x, member, (size_t)due.count * s->size) : NULL;
-        char *place = data ? (char *)s->call->output + (size_t)due.first * s->size : NULL;
+        char *place = data ? collective_output_at(s->call, member, due.first) : NULL;
         if (place != data)
             memcpy(place, data, (size_t)due.count * s->size);
     }

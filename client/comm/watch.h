@@ -21,8 +21,7 @@ typedef struct watch {
 
     _Atomic double since; /* 0 unless it waits */
     atomic_int peer;
-    _Atomic double awaited_since; /* when the context's thread came to wait for this one, or 0 */
-
+    _Atomic double awaited_since; /* when the program came to wait for this one, or 0 */
 } watch;
 
 /* Before each sleep. False with `why` if the wait has to be given up. */

@@ -1,13 +1,23 @@
 /* Calls in the background, which the context owns until they are waited for. */
 #include "comm/work.h"
 
+#include <math.h>
+#include <string.h>
+
+#include "common/clock.h"
+
 struct hp_work {
     object base;
     job *job;   /* counted */
     lane *lane; /* whose home is counted */
-    int64_t *starts;
+    call_lists lists;
     collective call;
 };
+
+void call_lists_free(hp_ctx *c, call_lists lists) {
+    memory_free(c, lists.starts);
+    memory_free(c, lists.addresses);
+}
 
 /* A context that ends with an error fails its job anyway, and should not wait for peers first. */
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -16,7 +26,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         job_spread_error(c, self->job);
     lane_wait(self->lane, &self->call);
     lanes_release(self->lane->home);
-    memory_free(c, self->starts);
+    call_lists_free(c, self->lists);
     object_release(c, self->job);
 }
 
@@ -24,18 +34,18 @@ static void fail_with(hp_ctx *c, const lane *failed) {
     job_report(c, failed->home->why.text);
 }
 
-void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp_work **out) {
+void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, hp_work **out) {
     hp_work *self = out ? object_create(c, sizeof *self, finalize) : NULL;
     if (!out && !lane_run(carrier, call))
         fail_with(c, carrier);
     if (!self) {
-        memory_free(c, starts);
+        call_lists_free(c, lists);
         return;
     }
     self->job = object_retain(c->job);
     self->lane = carrier;
     carrier->home->references++;
-    self->starts = starts;
+    self->lists = lists;
     self->call = *call;
     lane_start(carrier, &self->call);
     *out = object_own(c, self);
@@ -43,6 +53,16 @@ void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp
 
 bool hp_work_is_done(const hp_work *work) {
     return !work || work->call.is_done;
+}
+
+bool hp_work_await(hp_work *work, const hp_wait_options *given) {
+    hp_wait_options options = {0};
+    if (hp_work_is_done(work))
+        return true;
+    if (given)
+        memcpy(&options, given, given->size < sizeof options ? given->size : sizeof options);
+    double deadline = options.timeout > 0 ? clock_monotonic() + options.timeout : INFINITY;
+    return lane_await(work->lane, &work->call, deadline, options.has_company != 0);
 }
 
 hp_status hp_work_wait(hp_ctx *c, hp_work *work) {

@@ -3,6 +3,14 @@
 
 #include "comm/group.h"
 
-/* With `out`, it starts a copy of the call and leaves the work there. It takes over `starts`, the
+/* The blocks that hold a call's lists. Either may be NULL. */
+typedef struct call_lists {
+    int64_t *starts;
+    void **addresses;
+} call_lists;
+
+void call_lists_free(hp_ctx *c, call_lists lists);
+
+/* With `out`, it starts a copy of the call and leaves the work there. It takes over `lists`, the
  * block from the context's allocator that holds the call's lists, or NULL. */
-void work_submit(hp_ctx *c, lane *carrier, collective *call, int64_t *starts, hp_work **out);
+void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, hp_work **out);

@@ -66,6 +66,10 @@ static void find_ring(core *self, job *owner) {
     }
 }
 
+static double timeout_of(const job *owner, const Hpd__Wait *wait) {
+    return wait->timeout > 0 ? wait->timeout : owner->info.timeout;
+}
+
 static void report_timeout(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
     uint32_t awaited[WIRE_MAX_WORLD_SIZE];
     bool are_absent;
@@ -78,8 +82,8 @@ static void report_timeout(core *self, job *owner, const worker *waiter, const H
         failure_format(&more, ", though all have made the call; the network may be down");
     else if (is_blocked(&owner->workers[awaited[0]]))
         describe_state(&more, "; ", &owner->workers[awaited[0]]);
-    job_fail(self, owner, "rank %u is in %s, and has waited %g s (HP_TIMEOUT) for %s%s",
-             waiter->info.rank, waits_describe(waiter, wait).text, owner->info.timeout,
+    job_fail(self, owner, "rank %u is in %s, and has waited %g s (%s) for %s%s",
+             waiter->info.rank, waits_describe(waiter, wait).text, timeout_of(owner, wait), wait->timeout > 0 ? "its timeout" : "HP_TIMEOUT",
              count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
 }
 
@@ -88,7 +92,7 @@ static void check_wait(core *self, job *owner, const worker *waiter, const Hpd__
     if (gone != NOBODY)
         job_fail(self, owner, "rank %u is in %s, but rank %d has left the job", waiter->info.rank,
                  waits_describe(waiter, wait).text, gone);
-    else if (wait->seconds > owner->info.timeout)
+    else if (wait->seconds > timeout_of(owner, wait))
         report_timeout(self, owner, waiter, wait);
 }
 

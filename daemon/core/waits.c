@@ -62,7 +62,7 @@ static void add_wait(list *rows, const job *owner, const worker *waiter, const H
                      double seconds) {
     Hpd__Waiting *row = add_row(rows, owner, waiter, waits_describe(waiter, wait), seconds);
     row->n_awaited = waits_list_awaited(owner, waiter, wait, row->awaited, &(bool){false});
-    row->is_in_background = wait && !wait->blocks;
+    row->is_in_background = wait && !wait->is_awaited;
 }
 
 static void add_rows(const core *self, list *rows, const job *owner, const worker *waiter) {
@@ -90,7 +90,10 @@ static void add_rows(const core *self, list *rows, const job *owner, const worke
 
 /* Workers report the delays that are over. */
 static void add_present_delay(const core *self, job *owner, const worker *waiter) {
-    const Hpd__Wait *wait = waits_blocking(waiter);
+    const Hpd__Wait *wait = NULL;
+    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++)
+        if (waiter->progress->waits[i]->is_awaited && waiter->progress->waits[i]->call)
+            wait = waiter->progress->waits[i];
     if (!wait || !isfinite(wait->seconds))
         return;
     uint32_t awaited[WIRE_MAX_WORLD_SIZE];

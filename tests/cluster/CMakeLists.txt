@@ -55,6 +55,10 @@ if(NOT HP_SANITIZE) # these try other programs on ours, and find nothing more un
     hp_add_cluster_test(other_launchers service)
     hp_add_cluster_test(page service)
     hp_add_cluster_test(package service)
+    hp_add_cluster_test(numpy python)
+    hp_add_cluster_test(torch python)
+    hp_add_cluster_test(wheel python)
+    set_tests_properties(cluster_torch PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 endif()
 
 # These keep both cores busy, and workers that yield to each other crawl beside another such test. So

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -37,6 +38,25 @@ CONFIG = {
     "n_positions": 32,
     "vocab_size": 256,
 }
+
+
+def commit_copy(repository):
+    """Makes a git repository of the sources, without tests/ and deploy/, which a build must not need."""
+    for part in ["client", "common", "daemon", "proto"]:
+        shutil.copytree(ROOT / part, repository / part)
+    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in [["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]]:
+        subprocess.run(["git", *words], cwd=repository, check=True, capture_output=True)
+    return repository
+
+
+def find_torch_python():
+    """HP_TORCH_PYTHON, or else the first that has PyTorch; or None."""
+    usual = [ROOT / "build/torch/bin/python", shutil.which("python3")]
+    check = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    working = (each for each in usual if each and Path(each).exists() and not subprocess.call([each, "-c", check]))
+    return os.environ.get("HP_TORCH_PYTHON") or next(working, None)
 
 
 def wait_until(condition):
@@ -127,6 +147,9 @@ class Cluster:
             "XDG_CONFIG_HOME": str(folder / "config"),
             "HP_CACHE_DIR": str(folder / "cache"),
             "OPENBLAS_NUM_THREADS": "1",
+            "HP_LIBRARY": str(BUILD / "lib/libhpclient.so"),
+            "PYTHONPATH": str(ROOT / "client/python"),
+            "PYTHONDONTWRITEBYTECODE": "1",
         }
 
     def start(self, *argv, options=None, **variables):

@@ -1,9 +1,10 @@
 """hptrain under launchers other than hpctl. tests/manual/slurm runs it under a real Slurm."""
 
 import shutil
+from pathlib import Path
 
 import pytest
-from harness import SCRIPTED, read_metrics
+from harness import SCRIPTED, find_torch_python, read_metrics
 
 STEPS = ["--steps", 5]
 
@@ -99,7 +100,8 @@ def test_a_launchers_rank_is_ignored_where_it_is_not_the_jobs(cluster):
     ],
 )
 def test_a_real_launcher_trains_to_the_same_bits(cluster, command, prefix):
-    if not (program := shutil.which(command[0])):
+    beside_torch = Path(find_torch_python() or "/").parent
+    if not (program := shutil.which(command[0], path=f"{beside_torch}:/usr/bin")):
         pytest.skip(f"it needs {command[0]}")
     cluster.start(*cluster.hptrain(*STEPS)).expect(0)
     alone = read_metrics(cluster.metrics)[-1]

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, commit_copy
 
 PROGRAMS = ["hpd", "hpctl", "hptrain", "hpbench"]
 PROJECT = """
@@ -68,14 +68,7 @@ def test_a_program_builds_through_find_package_and_trains(cluster, prefix, proje
 
 
 def test_a_program_builds_through_fetch_content_and_trains(cluster, prefix, project):
-    """The repository has neither tests nor deploy, which a dependent project must not need."""
-    repository = project / "hpd"
-    for part in ["client", "common", "daemon", "proto"]:
-        shutil.copytree(ROOT / part, repository / part)
-    shutil.copy(ROOT / "CMakeLists.txt", repository)
-    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for words in [["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]]:
-        run("git", *words, cwd=repository)
+    repository = commit_copy(project / "hpd")
     lines = f"""
         include(FetchContent)
         FetchContent_Declare(hpd GIT_REPOSITORY {repository.as_uri()} GIT_TAG main)

@@ -41,6 +41,17 @@ HP_API bool hp_work_is_done(const hp_work *work);
  * error fails the job, which ends the call. NULL is ignored. */
 HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
 
+typedef struct hp_wait_options {
+    uint64_t size;
+    double timeout; /* seconds; 0 waits for the call's end */
+    /* Not 0: other threads may make calls meanwhile, so this wait is never taken for a deadlock. */
+    int64_t has_company;
+} hp_wait_options;
+
+/* For a program whose threads take turns with one context. It waits without the context, so any
+ * thread may call it at any time before hp_work_wait. True once the call has ended. */
+HP_API bool hp_work_await(hp_work *work, const hp_wait_options *options);
+
 typedef struct hp_comm_options {
     uint64_t size;
     hp_group *group;   /* by default the whole job */
@@ -52,17 +63,30 @@ typedef struct hp_comm_options {
     const int64_t *counts;
     /* With those, in an all-to-all: what this member receives from each. */
     const int64_t *receive_counts;
+    /* In place of a buffer that has a part for each member: the address of each part. It is not
+     * checked whether these overlap anything. */
+    const void *const *input_parts;
+    void *const *output_parts;
+
+    double timeout; /* seconds that the call may stand still, in place of the job's */
+    /* Not 0, with `work`: the call begins only when it is waited for, and runs to its end on that
+     * thread. That is as fast as a call without `work`. */
+    int64_t is_deferred;
 } hp_comm_options;
 
 /* 16-bit floats are accumulated in float32. Integers wrap around, and their mean is of the sum in
  * int64, rounded toward zero. A NaN wins a minimum or maximum. For bools a sum or maximum is "any",
- * and a product or minimum is "all". Bools have no mean, and complex numbers no order. */
+ * and a product or minimum is "all". Bools have no mean, and complex numbers no order.
+ * The bitwise ops are for integers and bools. */
 typedef enum hp_comm_op {
     HP_SUM = 0,
     HP_MEAN = 1,
     HP_PRODUCT = 2,
     HP_MIN = 3,
-    HP_MAX = 4
+    HP_MAX = 4,
+    HP_BIT_AND = 5,
+    HP_BIT_OR = 6,
+    HP_BIT_XOR = 7
 } hp_comm_op;
 
 /* The result goes to every member, or to the root alone. */
@@ -105,3 +129,7 @@ HP_API hp_status hp_comm_send(hp_ctx *c, const void *input, int64_t count, hp_dt
                               int64_t peer, const hp_comm_options *options);
 HP_API hp_status hp_comm_receive(hp_ctx *c, void *output, int64_t count, hp_dtype dtype,
                                  int64_t peer, const hp_comm_options *options);
+
+/* Whether `peer` has begun a send that no receive has been made for. It does not wait, and takes
+ * only the group from the options. False after an error. */
+HP_API bool hp_comm_probe(hp_ctx *c, int64_t peer, const hp_comm_options *options);

@@ -17,7 +17,7 @@ typedef enum hp_placement_kind {
 typedef struct hp_placement {
     int64_t kind;      /* an hp_placement_kind */
     int64_t dimension; /* of a shard; not negative */
-    int64_t op;        /* of a partial: an hp_comm_op other than HP_PRODUCT */
+    int64_t op;        /* of a partial: HP_SUM, HP_MEAN, HP_MIN or HP_MAX */
     /* Above 1, a strided shard: the dimension is that many equal blocks, each is cut, and a place
      * holds its chunk of each. A fused QKV has 3. */
     int64_t blocks;

@@ -18,6 +18,10 @@ typedef struct hp_mesh hp_mesh;
  * coordinates and groups may be others after any step. */
 HP_API hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes);
 
+/* The same with the given rank at each place, in row-major order. Every rank has one place. */
+HP_API hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes,
+                                     const int64_t *ranks, int64_t count);
+
 /* A mesh without workers, as the one of this rank would see it, with the ranks in row-major order.
  * It needs no job, and serves for planning on meta tensors. */
 HP_API hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank);

@@ -1,0 +1,138 @@
+"""All of a process group but its collectives: its name, its channels and its end."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._channel import Channel, Details
+from .._helpers import Pool
+from .._job import Job
+from ._buffers import Buffers
+from ._work import Errand, Work
+
+NAME = "hp"
+
+_NO_TIMEOUT = timedelta(0)
+
+
+Item = TypeVar("Item")
+
+
+def only(items: Sequence[Item] | Item) -> Item:
+    """PyTorch passes a list with an item for each of a rank's devices, and there is one CPU."""
+    if not isinstance(items, list | tuple):
+        return items  # type: ignore[return-value]
+    if len(items) != 1:
+        raise ValueError(f"the backend {NAME} takes one tensor for each rank, not {len(items)}")
+    item: Item = items[0]
+    return item
+
+
+class GroupBase(dist.ProcessGroup):
+    supports_coalescing = False
+    supports_splitting = False
+
+    def __init__(self, job: Job, ranks: Sequence[int], name: str, timeout: float, *, owns_job: bool) -> None:
+        """`timeout` is in seconds. The group that owns the job has the job's."""
+        self.job = job
+        self._ranks = list(ranks)
+        self._name = name
+        self._description = ""
+        self._timeout = timeout
+        self._owns_job = owns_job
+        self._main = Channel(job._context, None) if owns_job else job._open_channel(ranks, f"torch {name}", timeout)
+        self._library = self._main.library
+        self._prefix = f"torch {name}"
+        self._others: dict[str, Channel] = {}
+        super().__init__(self._main.member, self._main.size)
+
+    # PyTorch's C++ calls these by name.
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        if torch.device(device).type != "cpu":
+            raise RuntimeError(f"the backend {NAME} is only for the CPU, not for {device}")
+        return self
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._timeout = timeout.total_seconds()
+        for channel in [self._main, *self._others.values()]:
+            channel.usual.timeout = self._timeout
+
+    def shutdown(self) -> None:
+        if self._owns_job:
+            self.job.leave()
+
+    def abort(self) -> None:
+        self.job.leave("the program has aborted its process group")
+
+    def _side_channel(self, purpose: str) -> Channel:
+        """One with the same members, whose calls need not keep in step with the main one's."""
+        if purpose not in self._others:
+            name = f"{self._prefix} {purpose}"
+            self._others[purpose] = self.job._open_channel(self._ranks, name, self._main.usual.timeout)
+        return self._others[purpose]
+
+    def _start(
+        self,
+        function: Callable[..., int],
+        arguments: tuple[int, ...],
+        buffers: Buffers | None,
+        outputs: Sequence[Tensor],
+        options: Any,
+        **details: Any,
+    ) -> Work:
+        """Unless the options say that the caller will wait at once, the call runs in the background."""
+        in_background = getattr(options, "asyncOp", True)
+        timeout = getattr(options, "timeout", _NO_TIMEOUT)
+        if timeout > _NO_TIMEOUT:
+            details["timeout"] = timeout.total_seconds()
+        if buffers and buffers.label:
+            details["label"] = buffers.label
+        afterwards = buffers.afterwards if buffers else None
+        call = self._main.start(function, arguments, buffers, in_background, Details(**details) if details else None, afterwards)
+        work = Work((call,), outputs)
+        if not in_background:
+            call.wait()
+        elif afterwards:
+            work.finish_unasked()
+        return work
+
+
+def run_errand(helpers: Pool, task: Callable[[], int | None], outputs: Sequence[Tensor]) -> Work:
+    errand = Errand()
+
+    def run() -> None:
+        try:
+            errand.outcome.set_result(task())
+        except Exception as error:
+            errand.outcome.set_exception(error)
+
+    helpers.run(run)
+    return Work((errand,), outputs)
+
+
+def join_works(works: Sequence[Work]) -> Work:
+    return Work([call for work in works for call in work.calls], [output for work in works for output in work.outputs])
