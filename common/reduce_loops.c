@@ -32,9 +32,9 @@ typedef uint16_t any_uint16 __attribute__((aligned(1), may_alias));
     DEFINE_LOOP(least_##name, type, b < a || (is_missing) ? b : a) \
     DEFINE_LOOP(greatest_##name, type, b > a || (is_missing) ? b : a)
 
-#define DEFINE_BITWISE_LOOPS(name, type) \
+#define DEFINE_BITWISE_LOOPS(name, type)     \
     DEFINE_LOOP(and_##name, type, (a) & (b)) \
-    DEFINE_LOOP(or_##name, type, a | b) \
+    DEFINE_LOOP(or_##name, type, a | b)      \
     DEFINE_LOOP(xor_##name, type, a ^ b)
 
 DEFINE_LOOPS(float32, any_float, any_float, isnan(b))
@@ -83,7 +83,10 @@ static reduce_loop *const LOOPS[][HPD__OP__BIT_XOR + 1] = {
     [HPD__DTYPE__BOOL] = {[HPD__OP__SUM] = either,
                           [HPD__OP__PRODUCT] = both,
                           [HPD__OP__MIN] = both,
-                          [HPD__OP__MAX] = either, [HPD__OP__BIT_AND] = both, [HPD__OP__BIT_OR] = either, [HPD__OP__BIT_XOR] = just_one},
+                          [HPD__OP__MAX] = either,
+                          [HPD__OP__BIT_AND] = both,
+                          [HPD__OP__BIT_OR] = either,
+                          [HPD__OP__BIT_XOR] = just_one},
 };
 
 reduce_loop *reduce_find_loop(int dtype, int op) {

@@ -77,7 +77,8 @@ static const struct {
 };
 
 const char *signature_op_name(uint32_t op) {
-    static const char *const NAMES[] = {"sum", "mean", "product", "min", "max", "bitwise and", "bitwise or", "bitwise xor"};
+    static const char *const NAMES[] = {"sum", "mean",        "product",    "min",
+                                        "max", "bitwise and", "bitwise or", "bitwise xor"};
     return op < COUNT_OF(NAMES) ? NAMES[op] : "unknown";
 }
 

@@ -31,7 +31,8 @@ bool broker_serves(const Hpd__Request *request) {
     Hpd__Request__BodyCase body = request->body_case;
     return request->version == HPD__PROTOCOL__VERSION &&
            (body == HPD__REQUEST__BODY_OFFER || body == HPD__REQUEST__BODY_CHUNK ||
-            body == HPD__REQUEST__BODY_PIECE || body == HPD__REQUEST__BODY_FINISH || body == HPD__REQUEST__BODY_PROBE);
+            body == HPD__REQUEST__BODY_PIECE || body == HPD__REQUEST__BODY_FINISH ||
+            body == HPD__REQUEST__BODY_PROBE);
 }
 
 static bool is_current(const broker *self, const meeting *held) {
@@ -125,15 +126,17 @@ static void take_offer(broker *self, peer_id peer, const principal *caller, cons
         move_on(self, seat->job);
 }
 
-static void answer_probe(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request) {
+static void answer_probe(broker *self, peer_id peer, const principal *caller,
+                         const Hpd__Request *request) {
     const Hpd__Probe *probe = request->probe;
     lane_members members;
-    bool is_offered = core_admit(self->config.core, caller, request->seat, probe->generation, probe->lane,
-                                 &members, &(failure){""}) &&
+    bool is_offered = core_admit(self->config.core, caller, request->seat, probe->generation,
+                                 probe->lane, &members, &(failure){""}) &&
                       find(self, request->seat->job, probe->lane, probe->sequence);
     update answer = {0};
     update_send_held(&answer, peer, request->id, !is_offered);
-    router_send(self->config.router, peer, ((update_message *)answer.messages.items[0])->reply, NULL);
+    router_send(self->config.router, peer, ((update_message *)answer.messages.items[0])->reply,
+                NULL);
     update_clear(&answer);
 }
 

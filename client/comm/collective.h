@@ -34,18 +34,21 @@ static inline span collective_part(const collective *call, int32_t member) {
 }
 
 /* The address of an element of the input or output, which if that has parts is in `member`'s. */
-static inline const char *collective_input_at(const collective *call, int32_t member, int64_t index) {
+static inline const char *collective_input_at(const collective *call, int32_t member,
+                                              int64_t index) {
     size_t size = dtype_size(call->signature.dtype);
     if (!call->input_parts)
         return (const char *)call->input + (size_t)index * size;
-    return (char *)call->input_parts[member] + (size_t)(index - collective_part(call, member).first) * size;
+    return (char *)call->input_parts[member] +
+           (size_t)(index - collective_part(call, member).first) * size;
 }
 
 static inline char *collective_output_at(const collective *call, int32_t member, int64_t index) {
     size_t size = dtype_size(call->signature.dtype);
     if (!call->output_parts)
         return (char *)call->output + (size_t)index * size;
-    int64_t first = call->output_starts ? call->output_starts[member] : collective_part(call, member).first;
+    int64_t first =
+        call->output_starts ? call->output_starts[member] : collective_part(call, member).first;
     return (char *)call->output_parts[member] + (size_t)(index - first) * size;
 }
 

@@ -69,7 +69,8 @@ static bool check_values(hp_ctx *c, const request *asked, const hp_comm_options 
         (options->output_parts && rules->output.holds != ALL_PARTS))
         return REJECT(c, "a list of addresses is only for a buffer with a part for each member");
     if (!isfinite(options->timeout) || options->timeout < 0)
-        return REJECT(c, "the timeout must be a positive number of seconds, not %g", options->timeout);
+        return REJECT(c, "the timeout must be a positive number of seconds, not %g",
+                      options->timeout);
     if (asked->member < 0 || asked->member >= members->count)
         return REJECT(c, "there is no member %" PRId64 " in a group of %d", asked->member,
                       members->count);
@@ -126,23 +127,27 @@ static int64_t *lay_out_parts(hp_ctx *c, collective *call, const hp_comm_options
     return starts;
 }
 
-static bool copy_addresses(hp_ctx *c, const collective *call, const int64_t *starts, const void *given,
-                           int32_t members, void **copy) {
+static bool copy_addresses(hp_ctx *c, const collective *call, const int64_t *starts,
+                           const void *given, int32_t members, void **copy) {
     memcpy(copy, given, (size_t)members * sizeof *copy);
     for (int32_t member = 0; member < members; member++)
-        if (!copy[member] && (starts ? starts[member + 1] - starts[member] : call->signature.count) > 0)
+        if (!copy[member] &&
+            (starts ? starts[member + 1] - starts[member] : call->signature.count) > 0)
             return REJECT(c, "the part for member %d is NULL", member);
     return true;
 }
 
 /* Gives the block that holds them, if there are any. */
-static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options *options, int32_t members) {
+static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options *options,
+                             int32_t members) {
     bool has_any = (options->input_parts || options->output_parts) && ctx_ok(c);
     void **copies = has_any ? memory_array(c, (size_t)members, 2 * sizeof *copies) : NULL;
     const int64_t *output_starts = call->output_starts ? call->output_starts : call->starts;
-    if (copies && options->input_parts && copy_addresses(c, call, call->starts, options->input_parts, members, copies))
+    if (copies && options->input_parts &&
+        copy_addresses(c, call, call->starts, options->input_parts, members, copies))
         call->input_parts = copies;
-    if (copies && options->output_parts && copy_addresses(c, call, output_starts, options->output_parts, members, copies + members))
+    if (copies && options->output_parts &&
+        copy_addresses(c, call, output_starts, options->output_parts, members, copies + members))
         call->output_parts = copies + members;
     return copies;
 }

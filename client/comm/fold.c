@@ -55,8 +55,9 @@ static char *output_at(const fold *f, int32_t owner, span elements) {
 
 static void put_leaves(const fold *f, int32_t member, int32_t owner, span elements) {
     for (int i = 0; i < f->plan->own_leaves && elements.count > 0; i++) {
-        const char *terms = f->call->subtrees ? collective_subtree(f->call, i) + (size_t)elements.first * f->size
-                                              : collective_input_at(f->call, owner, elements.first);
+        const char *terms = f->call->subtrees
+                                ? collective_subtree(f->call, i) + (size_t)elements.first * f->size
+                                : collective_input_at(f->call, owner, elements.first);
         exchange_put(f->x, member, terms, bytes_of(f, elements));
     }
 }
@@ -73,8 +74,8 @@ static void join(const fold *f, int64_t term_count, bool is_whole, void *out, sp
 static void offer_leaves(void *work, int64_t index) {
     const fold *f = work;
     for (int32_t owner = 0; owner < f->x->members.count; owner++)
-        put_leaves(f, f->plan->has_two_levels ? fold_plan_proxy(f->plan, f->host, owner) : owner, owner,
-                   piece_of(f, owner, index));
+        put_leaves(f, f->plan->has_two_levels ? fold_plan_proxy(f->plan, f->host, owner) : owner,
+                   owner, piece_of(f, owner, index));
 }
 
 /* A branch of one leaf travels as it is. */

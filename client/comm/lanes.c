@@ -11,7 +11,8 @@
 /* Up to this, the root of a broadcast sends all of it to everyone. */
 static const size_t SMALL_BROADCAST_BYTES = 256 * KIB;
 
-lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout, double grace) {
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout,
+                    double grace) {
     lanes *self = malloc(sizeof *self);
     atomic_int_fast64_t *delays = calloc((size_t)world_size, sizeof *delays);
     if (!self || !delays) {
@@ -97,8 +98,7 @@ lane *lanes_add(lanes *self, const roster *members, failure *why) {
     own.ranks = memcpy(added->ranks, members->ranks, rank_bytes);
     added->home = self;
     pthread_cond_init(&added->has_work, NULL);
-    added->exchange.watch =
-        (watch){self->control, .delays = self->delays, .why = &added->why};
+    added->exchange.watch = (watch){self->control, .delays = self->delays, .why = &added->why};
     if (!exchange_init(&added->exchange, &own, self->links, why) ||
         !fold_plan_init(&added->plan, &added->exchange)) {
         destroy_lane(added);
@@ -176,7 +176,8 @@ static void run_first(lane *self, bool is_eager) {
     if (succeeded) {
         self->is_busy = true;
         self->exchange.watch.is_eager = is_eager;
-        self->exchange.watch.patience = (call->timeout > 0 ? call->timeout : home->timeout) + home->grace;
+        self->exchange.watch.patience =
+            (call->timeout > 0 ? call->timeout : home->timeout) + home->grace;
         pthread_mutex_unlock(&home->lock);
         succeeded =
             (!home->control || control_check(home->control, &self->why)) && carry_out(self, call);

@@ -27,8 +27,8 @@ typedef struct lane {
 typedef struct lanes {
     const links *links;
     control *control; /* NULL in a job without a daemon */
-    double timeout; /* the job's */
-    double grace;   /* for hpd, which keeps the deadlines, to speak first */
+    double timeout;   /* the job's */
+    double grace;     /* for hpd, which keeps the deadlines, to speak first */
     int64_t world_size;
     atomic_int_fast64_t *delays; /* see watch */
     size_t count;
@@ -46,7 +46,8 @@ typedef struct lanes {
 } lanes;
 
 /* NULL for lack of memory. */
-lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout, double grace);
+lanes *lanes_create(const links *over, control *session, int64_t world_size, double timeout,
+                    double grace);
 
 /* Waits for every call, and ends the threads. */
 void lanes_close(lanes *self);
@@ -76,7 +77,8 @@ bool lane_wait(lane *self, const collective *call);
  * is. With `has_company`, other threads may make calls meanwhile. */
 bool lane_await(lane *self, const collective *call, double deadline, bool has_company);
 
-/* For a pair's receiver. Whether it has no call open, and so the next would be number `sequence`. */
+/* For a pair's receiver. Whether it has no call open, and so the next would be number `sequence`.
+ */
 bool lane_is_idle(lane *self, uint64_t *sequence);
 
 /* A control_observer, for any thread. */

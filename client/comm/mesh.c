@@ -108,13 +108,16 @@ hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, con
         ranks[place] = is_sound ? (uint32_t)given[place] : 0;
         is_listed[ranks[place]] = true;
     }
-    if (!is_sound && !REJECT(c, "a mesh must have each of the job's %" PRId64 " ranks once", c->job->world_size))
+    if (!is_sound &&
+        !REJECT(c, "a mesh must have each of the job's %" PRId64 " ranks once", c->job->world_size))
         return NULL;
     asked.mesh.ranks = ranks;
     asked.mesh.n_ranks = (size_t)count;
     hp_mesh *self = ask_for(c, &asked.mesh);
     bool is_same = self && memcmp(self->ranks, ranks, (size_t)count * sizeof *ranks) == 0;
-    return is_same || REJECT(c, "the job's mesh %s has its ranks in other places", asked.mesh.name) ? self : NULL;
+    return is_same || REJECT(c, "the job's mesh %s has its ranks in other places", asked.mesh.name)
+               ? self
+               : NULL;
 }
 
 hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank) {

@@ -26,12 +26,13 @@ bool hp_comm_probe(hp_ctx *c, int64_t peer, const hp_comm_options *given) {
         return false;
     const roster *members = &group->lane->exchange.members;
     if (peer < 0 || peer >= members->count || peer == members->self)
-        return REJECT(c, "probe: member %d has no peer %" PRId64 " in a group of %d", members->self, peer,
-                      members->count);
+        return REJECT(c, "probe: member %d has no peer %" PRId64 " in a group of %d", members->self,
+                      peer, members->count);
     lane *pair = group_pair(c, group, (int32_t)peer, members->self);
     uint64_t sequence;
     if (!pair || !lane_is_idle(pair, &sequence))
         return false;
-    return pair->exchange.members.route == HPD__ROUTE__BROKER ? is_offered(c, pair, sequence)
-                                                              : exchange_has_news(&pair->exchange, SENDER);
+    return pair->exchange.members.route == HPD__ROUTE__BROKER
+               ? is_offered(c, pair, sequence)
+               : exchange_has_news(&pair->exchange, SENDER);
 }

@@ -82,8 +82,9 @@ static void report_timeout(core *self, job *owner, const worker *waiter, const H
         failure_format(&more, ", though all have made the call; the network may be down");
     else if (is_blocked(&owner->workers[awaited[0]]))
         describe_state(&more, "; ", &owner->workers[awaited[0]]);
-    job_fail(self, owner, "rank %u is in %s, and has waited %g s (%s) for %s%s",
-             waiter->info.rank, waits_describe(waiter, wait).text, timeout_of(owner, wait), wait->timeout > 0 ? "its timeout" : "HP_TIMEOUT",
+    job_fail(self, owner, "rank %u is in %s, and has waited %g s (%s) for %s%s", waiter->info.rank,
+             waits_describe(waiter, wait).text, timeout_of(owner, wait),
+             wait->timeout > 0 ? "its timeout" : "HP_TIMEOUT",
              count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
 }
 

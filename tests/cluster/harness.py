@@ -55,7 +55,11 @@ def find_torch_python():
     """HP_TORCH_PYTHON, or else the first that has PyTorch; or None."""
     usual = [ROOT / "build/torch/bin/python", shutil.which("python3")]
     check = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
-    working = (each for each in usual if each and Path(each).exists() and not subprocess.call([each, "-c", check]))
+    working = (
+        each
+        for each in usual
+        if each and Path(each).exists() and not subprocess.call([each, "-c", check])
+    )
     return os.environ.get("HP_TORCH_PYTHON") or next(working, None)
 
 

@@ -27,10 +27,15 @@ def test_alone_it_is_a_job_of_one(cluster):
             job.world.all_gather(numpy.arange(3), whole := numpy.zeros(3, int))
             print(job.size, whole)
         job.world.barrier()"""
-    assert cluster.start(sys.executable, "-c", program).expect(1, "has left its job").out == "1 [0 1 2]\n"
+    assert (
+        cluster.start(sys.executable, "-c", program).expect(1, "has left its job").out
+        == "1 [0 1 2]\n"
+    )
 
 
 def test_a_library_that_cannot_be_loaded_is_named(cluster):
     for path in ["/no/libhpclient.so", ROOT / "README.md"]:
-        run = cluster.start(sys.executable, "-c", "import hpclient; hpclient.Job()", HP_LIBRARY=path)
+        run = cluster.start(
+            sys.executable, "-c", "import hpclient; hpclient.Job()", HP_LIBRARY=path
+        )
         run.expect(1, f"cannot load {path}", "HP_LIBRARY")

@@ -29,7 +29,13 @@ def test_the_shipped_settings_are_valid_and_show_every_flag_with_its_default(clu
             r"^  --([a-z-]+) (.*)", cluster.start("hpd", "--help").expect(0).out, re.MULTILINE
         )
     )
-    assert flags.keys() - shown.keys() == {"config", "check-config", "transient", "insecure", "version"}
+    assert flags.keys() - shown.keys() == {
+        "config",
+        "check-config",
+        "transient",
+        "insecure",
+        "version",
+    }
     defaults = {
         name: found[1] for name, help in flags.items() if (found := re.search(r"\((\w+)\)$", help))
     }

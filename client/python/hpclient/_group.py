@@ -68,7 +68,9 @@ class Group:
         return self._run(self._library.hp_comm_reduce, arguments, array, background)
 
     def broadcast(self, array: Array, root: int, *, background: bool = False) -> Work:
-        return self._move(self._library.hp_comm_broadcast, array, root, root != self.member, background)
+        return self._move(
+            self._library.hp_comm_broadcast, array, root, root != self.member, background
+        )
 
     def send(self, array: Array, peer: int, *, background: bool = False) -> Work:
         """It ends only once the peer receives."""
@@ -80,22 +82,44 @@ class Group:
     def barrier(self, *, background: bool = False) -> Work:
         return self._run(self._library.hp_comm_barrier, (), None, background)
 
-    def all_gather(self, part: Array, whole: Array, *, counts: Counts = None, background: bool = False) -> Work:
+    def all_gather(
+        self, part: Array, whole: Array, *, counts: Counts = None, background: bool = False
+    ) -> Work:
         return self._collect(self._library.hp_comm_all_gather, part, whole, (), counts, background)
 
     def gather(
-        self, part: Array, whole: Array | None, root: int, *, counts: Counts = None, background: bool = False
+        self,
+        part: Array,
+        whole: Array | None,
+        root: int,
+        *,
+        counts: Counts = None,
+        background: bool = False,
     ) -> Work:
         """Only the root needs the whole."""
         return self._collect(self._library.hp_comm_gather, part, whole, (root,), counts, background)
 
     def reduce_scatter(
-        self, whole: Array, part: Array, op: Op = "sum", *, counts: Counts = None, background: bool = False
+        self,
+        whole: Array,
+        part: Array,
+        op: Op = "sum",
+        *,
+        counts: Counts = None,
+        background: bool = False,
     ) -> Work:
-        return self._deal(self._library.hp_comm_reduce_scatter, whole, part, op_code(op), counts, background)
+        return self._deal(
+            self._library.hp_comm_reduce_scatter, whole, part, op_code(op), counts, background
+        )
 
     def scatter(
-        self, whole: Array | None, part: Array, root: int, *, counts: Counts = None, background: bool = False
+        self,
+        whole: Array | None,
+        part: Array,
+        root: int,
+        *,
+        counts: Counts = None,
+        background: bool = False,
     ) -> Work:
         """Only the root needs the whole."""
         return self._deal(self._library.hp_comm_scatter, whole, part, root, counts, background)
@@ -111,33 +135,67 @@ class Group:
     ) -> Work:
         places = (_address(sent, is_written=False), _address(received, is_written=True))
         each = [sent.size // self.size] * self.size
-        details = Details(counts=each if counts is None else counts, receive_counts=each if receive_counts is None else receive_counts)
+        details = Details(
+            counts=each if counts is None else counts,
+            receive_counts=each if receive_counts is None else receive_counts,
+        )
         self._check_whole(sent, sent, details.counts or [])
         self._check_whole(received, sent, details.receive_counts or [])
         arguments = (*places, 0, _code_of(sent))
-        return self._run(self._library.hp_comm_all_to_all, arguments, (sent, received), background, details)
+        return self._run(
+            self._library.hp_comm_all_to_all, arguments, (sent, received), background, details
+        )
 
-    def _move(self, function: Callable[..., int], array: Array, member: int, is_written: bool, background: bool) -> Work:
+    def _move(
+        self,
+        function: Callable[..., int],
+        array: Array,
+        member: int,
+        is_written: bool,
+        background: bool,
+    ) -> Work:
         arguments = (_address(array, is_written=is_written), array.size, _code_of(array), member)
         return self._run(function, arguments, array, background)
 
     def _collect(
-        self, function: Callable[..., int], part: Array, whole: Array | None, rest: tuple[int, ...], counts: Counts, background: bool
+        self,
+        function: Callable[..., int],
+        part: Array,
+        whole: Array | None,
+        rest: tuple[int, ...],
+        counts: Counts,
+        background: bool,
     ) -> Work:
         places = (_address(part, is_written=False), _address(whole, is_written=True))
         details = self._describe_parts(part, whole, counts)
-        return self._run(function, (*places, part.size, _code_of(part), *rest), (part, whole), background, details)
+        return self._run(
+            function,
+            (*places, part.size, _code_of(part), *rest),
+            (part, whole),
+            background,
+            details,
+        )
 
     def _deal(
-        self, function: Callable[..., int], whole: Array | None, part: Array, last: int, counts: Counts, background: bool
+        self,
+        function: Callable[..., int],
+        whole: Array | None,
+        part: Array,
+        last: int,
+        counts: Counts,
+        background: bool,
     ) -> Work:
         places = (_address(whole, is_written=False), _address(part, is_written=True))
         details = self._describe_parts(part, whole, counts)
-        return self._run(function, (*places, part.size, _code_of(part), last), (part, whole), background, details)
+        return self._run(
+            function, (*places, part.size, _code_of(part), last), (part, whole), background, details
+        )
 
     def _describe_parts(self, part: Array, whole: Array | None, counts: Counts) -> Details | None:
         if counts is not None and len(counts) == self.size and counts[self.member] != part.size:
-            raise ValueError(f"this member's part has {part.size} elements, and not {counts[self.member]}")
+            raise ValueError(
+                f"this member's part has {part.size} elements, and not {counts[self.member]}"
+            )
         if whole is not None:
             self._check_whole(whole, part, [part.size] * self.size if counts is None else counts)
         return None if counts is None else Details(counts=counts)
@@ -150,7 +208,12 @@ class Group:
             )
 
     def _run(
-        self, function: Callable[..., int], arguments: tuple[int, ...], buffers: object, background: bool, details: Details | None = None
+        self,
+        function: Callable[..., int],
+        arguments: tuple[int, ...],
+        buffers: object,
+        background: bool,
+        details: Details | None = None,
     ) -> Work:
         work = self._channel.start(function, arguments, buffers, background, details)
         if not background:

@@ -22,7 +22,9 @@ def _describe(error: BaseException) -> str:
 
 def _describe_uncaught_error() -> str | None:
     error = getattr(sys, "last_value", None)
-    is_interactive = hasattr(sys, "ps1") or "pytest" in sys.modules  # these keep errors that they handled
+    is_interactive = (
+        hasattr(sys, "ps1") or "pytest" in sys.modules
+    )  # these keep errors that they handled
     return _describe(error) if error and not is_interactive else None
 
 
@@ -71,14 +73,22 @@ class Job:
         """Only its members ask for it. Their numbers are their places in `ranks`."""
         return Group(self._open_channel(ranks, name))
 
-    def mesh(self, axes: str | None = None, *, name: str | None = None, ranks: Sequence[int] | None = None) -> Mesh:
+    def mesh(
+        self,
+        axes: str | None = None,
+        *,
+        name: str | None = None,
+        ranks: Sequence[int] | None = None,
+    ) -> Mesh:
         """As in "dp=2,tp=4", or without axes the one that is declared. Unless `ranks` lists who is
         where, hpd keeps the innermost axis inside a host."""
         if ranks is None:
             handle = self._context.call(self._library.hp_job_mesh, encode(name), encode(axes))
         else:
             places = (integers(ranks), len(ranks))
-            handle = self._context.call(self._library.hp_job_mesh_of_ranks, encode(name), encode(axes), *places)
+            handle = self._context.call(
+                self._library.hp_job_mesh_of_ranks, encode(name), encode(axes), *places
+            )
         return Mesh(self._context, handle)
 
     def leave(self, error: str | None = None) -> None:
@@ -95,12 +105,19 @@ class Job:
     def __enter__(self) -> "Job":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
         is_failure = error is not None and not (isinstance(error, SystemExit) and not error.code)
         self.leave(_describe(error) if error and is_failure else None)
 
     def _open_channel(self, ranks: Sequence[int], name: str | None, timeout: float = 0) -> Channel:
-        handle = self._context.call(self._library.hp_job_group, integers(ranks), len(ranks), encode(name))
+        handle = self._context.call(
+            self._library.hp_job_group, integers(ranks), len(ranks), encode(name)
+        )
         return Channel(self._context, handle, timeout)
 
     def _leave_at_exit(self) -> None:

@@ -18,7 +18,10 @@ class Mesh:
     def axes(self) -> dict[str, int]:
         """Their sizes, outermost first."""
         count = self._context.call(self._library.hp_mesh_axis_count, self._handle)
-        names = [self._context.call(self._library.hp_mesh_axis_name, self._handle, index).decode() for index in range(count)]
+        names = [
+            self._context.call(self._library.hp_mesh_axis_name, self._handle, index).decode()
+            for index in range(count)
+        ]
         return {name: self.size(name) for name in names}
 
     def size(self, axis: str | None = None) -> int:
@@ -30,7 +33,9 @@ class Mesh:
 
     def rank_at(self, *coordinates: int) -> int:
         place = integers(coordinates)
-        return int(self._context.call(self._library.hp_mesh_rank_at, self._handle, place, len(place)))
+        return int(
+            self._context.call(self._library.hp_mesh_rank_at, self._handle, place, len(place))
+        )
 
     def group(self, axis: str | None = None) -> Group:
         """The workers that differ from this one only along the axis."""
@@ -39,7 +44,10 @@ class Mesh:
 
     def select(self, axes: str) -> "Mesh":
         """The part through this worker that some axes span, as in "tp" or "data=dp*shard,tp"."""
-        return Mesh(self._context, self._context.call(self._library.hp_mesh_select, self._handle, encode(axes)))
+        return Mesh(
+            self._context,
+            self._context.call(self._library.hp_mesh_select, self._handle, encode(axes)),
+        )
 
     def __repr__(self) -> str:
         return f"Mesh({','.join(f'{name}={size}' for name, size in self.axes.items())})"

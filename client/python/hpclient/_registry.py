@@ -68,7 +68,14 @@ class Registry:
         self._library = context.library
         self._world_size = world_size
 
-    def publish(self, name: str, shape: Sequence[int], dtype: str, mesh: Mesh, placements: Sequence[Placement]) -> None:
+    def publish(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str,
+        mesh: Mesh,
+        placements: Sequence[Placement],
+    ) -> None:
         """With the whole tensor's shape, and a placement for each axis. Workers that publish one name
         differently fail the job."""
         if str(dtype) not in DTYPES:
@@ -76,7 +83,9 @@ class Registry:
         call, library = self._context.call, self._library
         raw = (RawPlacement * len(placements))(*map(_to_raw, placements))
         layout = call(library.hp_layout_of, mesh._handle, raw, len(raw))
-        whole = call(library.hp_tensor_empty, b"meta", DTYPES[str(dtype)], integers(shape), len(shape))
+        whole = call(
+            library.hp_tensor_empty, b"meta", DTYPES[str(dtype)], integers(shape), len(shape)
+        )
         laid_out = None
         try:
             laid_out = call(library.hp_dtensor_distribute, whole, layout)
@@ -97,7 +106,13 @@ class Registry:
         for axis, raw in enumerate(placements):
             call(library.hp_layout_placement, entry.layout, axis, ctypes.byref(raw))
         shape = tuple(entry.shape[: entry.rank])
-        return Layout(shape, _name_of(DTYPES, entry.dtype), mesh, tuple(map(_from_raw, placements)), entry.version)
+        return Layout(
+            shape,
+            _name_of(DTYPES, entry.dtype),
+            mesh,
+            tuple(map(_from_raw, placements)),
+            entry.version,
+        )
 
     def holders(self, name: str, starts: Sequence[int], stops: Sequence[int]) -> list[int]:
         """The ranks that hold any element from `starts` up to `stops`."""

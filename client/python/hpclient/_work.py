@@ -23,11 +23,15 @@ class Work:
 
     __slots__ = ("_afterwards", "_buffers", "_context", "_error", "_handle", "_turn")
 
-    def __init__(self, context: Context, buffers: object, afterwards: Callable[[], None] | None) -> None:
+    def __init__(
+        self, context: Context, buffers: object, afterwards: Callable[[], None] | None
+    ) -> None:
         self._context = context
         self._buffers = buffers
         self._afterwards = afterwards
-        self._handle = ctypes.c_void_p()  # the library fills it, and it is NULL again once collected
+        self._handle = (
+            ctypes.c_void_p()
+        )  # the library fills it, and it is NULL again once collected
         self._error: Exception | None = None
         self._turn = threading.Lock()  # over the handle
 
@@ -39,9 +43,13 @@ class Work:
                 pass
         else:
             deadline = time.monotonic() + timeout
-            while not self._advance(min(max(deadline - time.monotonic(), _SHORTEST_WAIT), _SLICE_SECONDS)):
+            while not self._advance(
+                min(max(deadline - time.monotonic(), _SHORTEST_WAIT), _SLICE_SECONDS)
+            ):
                 if time.monotonic() >= deadline:
-                    raise TimeoutError(f"the call has not ended in {timeout:g} s; hpctl why shows whom it waits for")
+                    raise TimeoutError(
+                        f"the call has not ended in {timeout:g} s; hpctl why shows whom it waits for"
+                    )
         if self._error:
             raise self._error
 

@@ -47,7 +47,10 @@ def refuses(kind, text, call, *arguments, **options):
 def check_reductions():
     ordinary = [ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX]
     bitwise = [ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR]
-    cases = [*itertools.product(FLOATS + INTEGERS, ordinary), *itertools.product([*INTEGERS, torch.bool], bitwise)]
+    cases = [
+        *itertools.product(FLOATS + INTEGERS, ordinary),
+        *itertools.product([*INTEGERS, torch.bool], bitwise),
+    ]
     for dtype, op in [*cases, (torch.complex128, ReduceOp.SUM), (torch.bool, ReduceOp.MAX)]:
         ours, theirs = values(RANK, 9, 7, dtype=dtype), values(RANK, 9, 7, dtype=dtype)
         dist.all_reduce(ours, op)
@@ -80,7 +83,12 @@ def exercise(shape, dtype, arrange, async_op):
     same(results, [of(rank) for rank in RANKS])
     call(dist.gather, of(RANK), results := blank(SIZE) if RANK == 0 else None, dst=0)
     same(results, [of(rank) for rank in RANKS] if RANK == 0 else None)
-    call(dist.scatter, result := blank(), [of(rank + 5) for rank in RANKS] if RANK == LAST else None, src=LAST)
+    call(
+        dist.scatter,
+        result := blank(),
+        [of(rank + 5) for rank in RANKS] if RANK == LAST else None,
+        src=LAST,
+    )
     same(result, of(RANK + 5))
     parts = [of(10 * RANK + rank) for rank in RANKS]
     received = [of(10 * rank + RANK) for rank in RANKS]
@@ -92,12 +100,21 @@ def exercise(shape, dtype, arrange, async_op):
     same(result, torch.stack([of(rank) for rank in RANKS]))
     call(dist.reduce_scatter_tensor, result := blank(), arrange(torch.stack(parts)))
     same(result, sum(received))
-    call(dist.all_to_all_single, result := arrange(torch.stack(blank(SIZE))), arrange(torch.stack(parts)))
+    call(
+        dist.all_to_all_single,
+        result := arrange(torch.stack(blank(SIZE))),
+        arrange(torch.stack(parts)),
+    )
     same(result, torch.stack(received))
 
 
 def check_every_collective():
-    for shape, dtype in [((), torch.int64), ((0, 2), torch.float32), ((3, 5), torch.int16), ((300, 701), torch.float32)]:
+    for shape, dtype in [
+        ((), torch.int64),
+        ((0, 2), torch.float32),
+        ((3, 5), torch.int16),
+        ((300, 701), torch.float32),
+    ]:
         for arrange, async_op in itertools.product([torch.clone, strided], [False, True]):
             exercise(shape, dtype, arrange, async_op)
 
@@ -108,13 +125,17 @@ def check_uneven_parts():
 
     sent, expected = [part(RANK, rank) for rank in RANKS], [part(rank, RANK) for rank in RANKS]
     result = torch.zeros_like(torch.cat(expected))
-    dist.all_to_all_single(result, torch.cat(sent), [len(each) for each in expected], [len(each) for each in sent])
+    dist.all_to_all_single(
+        result, torch.cat(sent), [len(each) for each in expected], [len(each) for each in sent]
+    )
     same(result, torch.cat(expected))
     dist.all_to_all(results := [torch.zeros_like(each) for each in expected], sent)
     same(results, expected)
     dist.all_gather(results := [torch.zeros_like(part(rank, 0)) for rank in RANKS], part(RANK, 0))
     same(results, [part(rank, 0) for rank in RANKS])
-    dist.reduce_scatter(result := torch.zeros_like(part(0, RANK)), [part(0, rank) for rank in RANKS])
+    dist.reduce_scatter(
+        result := torch.zeros_like(part(0, RANK)), [part(0, rank) for rank in RANKS]
+    )
     same(result, SIZE * part(0, RANK))
 
 
@@ -136,7 +157,13 @@ def check_sub_groups():
     works = []
     for ranks, group in groups[:: 1 if RANK else -1]:  # in another order on rank 0
         if RANK in ranks:
-            works.append((ranks, result := torch.tensor(RANK + 1), dist.all_reduce(result, group=group, async_op=True)))
+            works.append(
+                (
+                    ranks,
+                    result := torch.tensor(RANK + 1),
+                    dist.all_reduce(result, group=group, async_op=True),
+                )
+            )
     for ranks, result, work in works:
         work.wait()
         assert result == sum(ranks) + len(ranks)
@@ -153,11 +180,20 @@ def check_sends():
     same(result, values((RANK - 1) % SIZE, 100000))
     result = torch.zeros(())
     if RANK > 0:
-        assert all([work.wait() for work in [dist.isend(torch.tensor(RANK + tag / 10), 0, tag=tag) for tag in [5, 0, 2]]])
+        assert all(
+            [
+                work.wait()
+                for work in [
+                    dist.isend(torch.tensor(RANK + tag / 10), 0, tag=tag) for tag in [5, 0, 2]
+                ]
+            ]
+        )
         return
     for tag in [2, 0, 5]:
         senders = [(dist.recv(result, tag=tag), result.item()) for _ in range(1, SIZE)]
-        assert sorted(senders) == [(rank, torch.tensor(rank + tag / 10).item()) for rank in range(1, SIZE)]
+        assert sorted(senders) == [
+            (rank, torch.tensor(rank + tag / 10).item()) for rank in range(1, SIZE)
+        ]
 
 
 def check_that_calls_are_asynchronous():
@@ -167,11 +203,20 @@ def check_that_calls_are_asynchronous():
         dist.barrier(GLOO)
     works = [dist.all_reduce(each, async_op=True) for each in [dense, sparse]]
     dist.all_reduce(forgotten, async_op=True)
-    again = works[0].get_future().then(lambda done: dist.all_reduce(done.value()[0], async_op=True).get_future().wait())
+    again = (
+        works[0]
+        .get_future()
+        .then(lambda done: dist.all_reduce(done.value()[0], async_op=True).get_future().wait())
+    )
     if RANK == 0:
         assert not any([*(work.is_completed() for work in works), again.done()])
         for work in works:
-            refuses(dist.DistBackendError, "has not ended in 0.01 s", work.wait, timedelta(milliseconds=10))
+            refuses(
+                dist.DistBackendError,
+                "has not ended in 0.01 s",
+                work.wait,
+                timedelta(milliseconds=10),
+            )
         dist.barrier(GLOO)
     same(again.wait(), [torch.full((3,), float(SIZE**2))])
     same(works[1].get_future().wait()[0].to_dense(), SIZE * torch.eye(2))
@@ -212,10 +257,32 @@ def check_that_contiguous_tensors_are_not_copied():
 def check_that_bad_arguments_harm_nothing():
     one = torch.ones(4)
     refuses(ValueError, "float32 has no op", dist.all_reduce, one, ReduceOp.BAND)
-    refuses(ValueError, f"is not {SIZE} parts of [4]", dist.all_gather_into_tensor, torch.ones(5), one)
-    refuses(ValueError, "torch.float32 and torch.int64", dist.all_gather_into_tensor, torch.ones(4 * SIZE).long(), one)
-    refuses(ValueError, f"{SIZE + 1} parts for a group of {SIZE}", dist.all_gather, [one] * (SIZE + 1), one)
-    refuses(ValueError, "cannot be split", dist.all_to_all_single, one, torch.ones(4), [9] * SIZE, [9] * SIZE)
+    refuses(
+        ValueError, f"is not {SIZE} parts of [4]", dist.all_gather_into_tensor, torch.ones(5), one
+    )
+    refuses(
+        ValueError,
+        "torch.float32 and torch.int64",
+        dist.all_gather_into_tensor,
+        torch.ones(4 * SIZE).long(),
+        one,
+    )
+    refuses(
+        ValueError,
+        f"{SIZE + 1} parts for a group of {SIZE}",
+        dist.all_gather,
+        [one] * (SIZE + 1),
+        one,
+    )
+    refuses(
+        ValueError,
+        "cannot be split",
+        dist.all_to_all_single,
+        one,
+        torch.ones(4),
+        [9] * SIZE,
+        [9] * SIZE,
+    )
     refuses(ValueError, "on meta", dist.all_reduce, one.to("meta"))
     refuses(ValueError, "cannot reduce", dist.all_reduce, one.to(torch.float8_e4m3fn))
     dist.all_reduce(one)

@@ -38,7 +38,10 @@ def train(model, optimizer=None, data_seed=None, make_input=None):
         model(batch).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
-    return {name: getattr(each, "full_tensor", each.clone)() for name, each in model.state_dict().items()}
+    return {
+        name: getattr(each, "full_tensor", each.clone)()
+        for name, each in model.state_dict().items()
+    }
 
 
 def ddp():
@@ -56,9 +59,15 @@ def ddp_with_a_hook_and_a_sharded_optimizer():
 
 def ddp_with_sparse_gradients():
     torch.manual_seed(0)
-    model = DistributedDataParallel(nn.Sequential(nn.EmbeddingBag(50, 10, sparse=True), make_model()))
+    model = DistributedDataParallel(
+        nn.Sequential(nn.EmbeddingBag(50, 10, sparse=True), make_model())
+    )
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    return train(model, optimizer, make_input=lambda data: torch.randint(50, (2 + dist.get_rank(), 3), generator=data))
+    return train(
+        model,
+        optimizer,
+        make_input=lambda data: torch.randint(50, (2 + dist.get_rank(), 3), generator=data),
+    )
 
 
 def ddp_with_uneven_inputs():
@@ -87,7 +96,10 @@ def split_in_tensors(model, mesh):
 
 
 def tensor_parallel():
-    return train(split_in_tensors(make_model(), init_device_mesh("cpu", (dist.get_world_size(),))), data_seed=0)
+    return train(
+        split_in_tensors(make_model(), init_device_mesh("cpu", (dist.get_world_size(),))),
+        data_seed=0,
+    )
 
 
 def fsdp2_over_tensor_parallel():
@@ -126,7 +138,9 @@ def checkpoint():
         optimizer = torch.optim.Adam(model.parameters())
         state = dict(zip(["model", "optimizer"], get_state_dict(model, optimizer), strict=True))
         dcp.load(state, checkpoint_id=folder / name)
-        set_state_dict(model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"])
+        set_state_dict(
+            model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
+        )
         resumed.append(train(model, optimizer))
     torch.testing.assert_close(resumed, [went_on, went_on], rtol=0, atol=0)
     return [saved, went_on]
@@ -135,7 +149,13 @@ def checkpoint():
 def objects():
     rank, size = dist.get_rank(), dist.get_world_size()
     own = {"rank": rank, "values": list(range(100 * rank))}
-    everyones, gathered, broadcast, scattered, received = [None] * size, [None] * size, [own, rank], [None], [None]
+    everyones, gathered, broadcast, scattered, received = (
+        [None] * size,
+        [None] * size,
+        [own, rank],
+        [None],
+        [None],
+    )
     dist.all_gather_object(everyones, own)
     dist.gather_object(own, gathered if rank == 1 else None, dst=1)
     dist.broadcast_object_list(broadcast, src=size - 1)
@@ -150,7 +170,9 @@ def objects():
 def forked_data_loader():
     data = torch.utils.data.TensorDataset(torch.arange(120.0).view(12, 10) / 100)
     sampler = torch.utils.data.DistributedSampler(data)
-    loader = torch.utils.data.DataLoader(data, 2, sampler=sampler, num_workers=1, multiprocessing_context="fork")
+    loader = torch.utils.data.DataLoader(
+        data, 2, sampler=sampler, num_workers=1, multiprocessing_context="fork"
+    )
     batches = (batch for _ in range(2) for [batch] in loader)
     return train(DistributedDataParallel(make_model()), make_input=lambda _: next(batches))
 

@@ -72,7 +72,9 @@ def on_show(rank):
     from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
-    model = nn.Sequential(nn.Linear(3, 8, bias=False), nn.Linear(8, 4, bias=False), nn.BatchNorm1d(4, affine=False))
+    model = nn.Sequential(
+        nn.Linear(3, 8, bias=False), nn.Linear(8, 4, bias=False), nn.BatchNorm1d(4, affine=False)
+    )
     rows = torch.arange(8.0).unsqueeze(1).expand(8, 3)
     model[0].weight.data.copy_(rows)
     fully_shard(parallelize_module(model, mesh["tp"], {"0": ColwiseParallel()}), mesh=mesh["dp"])

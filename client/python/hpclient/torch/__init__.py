@@ -1,7 +1,7 @@
 """Importing this gives torch.distributed the backend "hp".
 
-    import hpclient.torch
-    dist.init_process_group("hp")
+import hpclient.torch
+dist.init_process_group("hp")
 """
 
 import torch.distributed as dist

@@ -45,7 +45,9 @@ def create_group(asked: Any, _options: Any) -> ProcessGroupHP:
     seconds = _chosen_seconds(asked.timeout)
     shared = _default_job()
     if shared:
-        return ProcessGroupHP(shared, asked.global_ranks_in_group, asked.group_id, seconds, owns_job=False)
+        return ProcessGroupHP(
+            shared, asked.global_ranks_in_group, asked.group_id, seconds, owns_job=False
+        )
     suffix = f"-{asked.group_id}" if asked.global_ranks_in_group else ""
     job = join_through_store(asked.store, asked.group_rank, asked.group_size, seconds, suffix)
     return ProcessGroupHP(job, range(job.size), asked.group_id, seconds, owns_job=True)

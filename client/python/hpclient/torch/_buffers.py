@@ -38,8 +38,15 @@ def _unwrap(tensor: Tensor) -> Tensor:
     """A group written in Python gets tensors before their subclasses have had their say."""
     if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
         return _unwrap(tensor.trigger_wait())
-    if tensor.numel() > 0 and tensor.is_cpu and tensor.layout == torch.strided and not tensor.data_ptr():
-        raise ValueError(f"a {type(tensor).__name__} has no memory of its own; of a DTensor, pass to_local()")
+    if (
+        tensor.numel() > 0
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not tensor.data_ptr()
+    ):
+        raise ValueError(
+            f"a {type(tensor).__name__} has no memory of its own; of a DTensor, pass to_local()"
+        )
     return tensor
 
 
@@ -74,7 +81,9 @@ class Buffers:
         if tensor.dtype != self._dtype:
             raise ValueError(f"the tensors of one call are {self._dtype} and {tensor.dtype}")
         if not tensor.is_cpu or tensor.layout != torch.strided:
-            raise ValueError(f"this takes dense tensors on the CPU, not {tensor.layout} on {tensor.device}")
+            raise ValueError(
+                f"this takes dense tensors on the CPU, not {tensor.layout} on {tensor.device}"
+            )
         is_plain = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
         if not is_plain or self._staged_dtype != self._dtype:
             tensor = self._stage(tensor, is_read, is_written)

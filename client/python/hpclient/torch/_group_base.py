@@ -36,7 +36,9 @@ class GroupBase(dist.ProcessGroup):
     supports_coalescing = False
     supports_splitting = False
 
-    def __init__(self, job: Job, ranks: Sequence[int], name: str, timeout: float, *, owns_job: bool) -> None:
+    def __init__(
+        self, job: Job, ranks: Sequence[int], name: str, timeout: float, *, owns_job: bool
+    ) -> None:
         """`timeout` is in seconds. The group that owns the job has the job's."""
         self.job = job
         self._ranks = list(ranks)
@@ -44,7 +46,11 @@ class GroupBase(dist.ProcessGroup):
         self._description = ""
         self._timeout = timeout
         self._owns_job = owns_job
-        self._main = Channel(job._context, None) if owns_job else job._open_channel(ranks, f"torch {name}", timeout)
+        self._main = (
+            Channel(job._context, None)
+            if owns_job
+            else job._open_channel(ranks, f"torch {name}", timeout)
+        )
         self._library = self._main.library
         self._prefix = f"torch {name}"
         self._others: dict[str, Channel] = {}
@@ -92,7 +98,9 @@ class GroupBase(dist.ProcessGroup):
         """One with the same members, whose calls need not keep in step with the main one's."""
         if purpose not in self._others:
             name = f"{self._prefix} {purpose}"
-            self._others[purpose] = self.job._open_channel(self._ranks, name, self._main.usual.timeout)
+            self._others[purpose] = self.job._open_channel(
+                self._ranks, name, self._main.usual.timeout
+            )
         return self._others[purpose]
 
     def _start(
@@ -112,7 +120,14 @@ class GroupBase(dist.ProcessGroup):
         if buffers and buffers.label:
             details["label"] = buffers.label
         afterwards = buffers.afterwards if buffers else None
-        call = self._main.start(function, arguments, buffers, in_background, Details(**details) if details else None, afterwards)
+        call = self._main.start(
+            function,
+            arguments,
+            buffers,
+            in_background,
+            Details(**details) if details else None,
+            afterwards,
+        )
         work = Work((call,), outputs)
         if not in_background:
             call.wait()
@@ -135,4 +150,7 @@ def run_errand(helpers: Pool, task: Callable[[], int | None], outputs: Sequence[
 
 
 def join_works(works: Sequence[Work]) -> Work:
-    return Work([call for work in works for call in work.calls], [output for work in works for output in work.outputs])
+    return Work(
+        [call for work in works for call in work.calls],
+        [output for work in works for output in work.outputs],
+    )

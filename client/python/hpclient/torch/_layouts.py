@@ -42,7 +42,9 @@ def _describe(tensor: Any) -> _Entry:
     # In hpd each axis cuts what the earlier ones have left. A strided shard is one that cuts last.
     order = sorted(range(mesh.ndim), key=lambda axis: hasattr(placements[axis], "split_factor"))
     names = mesh.mesh_dim_names or [f"axis{axis}" for axis in range(mesh.ndim)]
-    axes = tuple((re.sub(r"\W", "_", names[axis], flags=re.ASCII), mesh.size(axis)) for axis in order)
+    axes = tuple(
+        (re.sub(r"\W", "_", names[axis], flags=re.ASCII), mesh.size(axis)) for axis in order
+    )
     ranks = tuple(mesh.mesh.permute(order).flatten().tolist())
     return _Entry(shape, dtype, axes, tuple(_convert(placements[axis]) for axis in order), ranks)
 
@@ -54,7 +56,11 @@ def _widen(entries: list[_Entry | None]) -> _Entry | None:
         return None
     copies = list(dict.fromkeys(entry.ranks for entry in entries if entry))
     ranks = tuple(rank for copy in copies for rank in copy)
-    if sorted(ranks) != list(range(len(entries))) or first.dtype not in DTYPES or len(first.shape) > MAX_RANK:
+    if (
+        sorted(ranks) != list(range(len(entries)))
+        or first.dtype not in DTYPES
+        or len(first.shape) > MAX_RANK
+    ):
         return None
     if len(copies) == 1 and first.axes:
         return first
@@ -78,7 +84,11 @@ def publish_layouts(model: nn.Module | Mapping[str, Tensor]) -> None:
     lack, as in a pipeline, or that the registry cannot describe, are left out with a warning.
     """
     job = current_job()
-    named = [*model.named_parameters(), *model.named_buffers()] if isinstance(model, nn.Module) else model.items()
+    named = (
+        [*model.named_parameters(), *model.named_buffers()]
+        if isinstance(model, nn.Module)
+        else model.items()
+    )
     own = {name: _describe(tensor) for name, tensor in named if torch.is_tensor(tensor)}
     everyones: list[Any] = [None] * job.size
     dist.all_gather_object(everyones, own)
@@ -88,7 +98,11 @@ def publish_layouts(model: nn.Module | Mapping[str, Tensor]) -> None:
         if not entry:
             left_out.append(name)
         elif job.rank == 0:
-            job.registry.publish(name, entry.shape, entry.dtype, _find_mesh(entry), entry.placements)
+            job.registry.publish(
+                name, entry.shape, entry.dtype, _find_mesh(entry), entry.placements
+            )
     dist.barrier()
     if left_out:
-        warnings.warn(f"{len(left_out)} tensors were not published, such as {left_out[0]}", stacklevel=2)
+        warnings.warn(
+            f"{len(left_out)} tensors were not published, such as {left_out[0]}", stacklevel=2
+        )

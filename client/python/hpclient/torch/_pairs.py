@@ -23,10 +23,14 @@ class Pairs(GroupBase):
     _last_sender = -1
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int = 0) -> Work:
-        return self._transfer(self._library.hp_comm_send, only(tensors), dstRank, tag, receives=False)
+        return self._transfer(
+            self._library.hp_comm_send, only(tensors), dstRank, tag, receives=False
+        )
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int, tag: int = 0) -> Work:
-        return self._transfer(self._library.hp_comm_receive, only(tensors), srcRank, tag, receives=True)
+        return self._transfer(
+            self._library.hp_comm_receive, only(tensors), srcRank, tag, receives=True
+        )
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int = 0) -> Work:
         tensor = only(tensors)
@@ -35,13 +39,17 @@ class Pairs(GroupBase):
     def _channel_for(self, tag: int) -> Channel:
         return self._side_channel(f"tag {tag % TAG_CHANNELS}") if tag % TAG_CHANNELS else self._main
 
-    def _transfer(self, function: Callable[..., int], tensor: Tensor, peer: int, tag: int, *, receives: bool) -> Work:
+    def _transfer(
+        self, function: Callable[..., int], tensor: Tensor, peer: int, tag: int, *, receives: bool
+    ) -> Work:
         buffers = Buffers(tensor.dtype, reduces=False)
         place = buffers.address(tensor, is_read=not receives, is_written=receives)
         label = " ".join(word for word in [f"tag {tag}" if tag else None, buffers.label] if word)
         arguments = (place, buffers.count(tensor), buffers.code, peer)
         details = Details(label=label) if label else None
-        call = self._channel_for(tag).start(function, arguments, buffers, True, details, buffers.afterwards)
+        call = self._channel_for(tag).start(
+            function, arguments, buffers, True, details, buffers.afterwards
+        )
         work = Work((call,), [tensor], peer if receives else None)
         if buffers.afterwards:
             work.finish_unasked()
@@ -63,7 +71,9 @@ class Pairs(GroupBase):
         pause = _FIRST_PAUSE_SECONDS
         while not (work := self._claim_send(tensor, tag)):
             if time.monotonic() > deadline:
-                raise JobError(f"rank {self.job.rank} has waited {self._timeout:g} s for any rank to send tag {tag}")
+                raise JobError(
+                    f"rank {self.job.rank} has waited {self._timeout:g} s for any rank to send tag {tag}"
+                )
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
         work.wait()

@@ -29,7 +29,9 @@ def _make_folder() -> Path:
     root.mkdir(mode=0o700, exist_ok=True)
     found = root.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
-        raise Error(f"{root} is not a folder that only you can use; remove it, or set XDG_RUNTIME_DIR")
+        raise Error(
+            f"{root} is not a folder that only you can use; remove it, or set XDG_RUNTIME_DIR"
+        )
     return Path(tempfile.mkdtemp(prefix="", dir=root))
 
 
@@ -64,7 +66,9 @@ def _start_in(folder: Path, keys: Path, interface: str) -> PrivateDaemon:
     with daemon.stderr as log:
         for line in log:
             if listening := re.search(r"listening on tcp://.*:(\d+)$", line):
-                return PrivateDaemon(listening[1], (keys / "user").read_text().split()[-1], server_key)
+                return PrivateDaemon(
+                    listening[1], (keys / "user").read_text().split()[-1], server_key
+                )
     raise Error(line.strip())
 
 

@@ -68,17 +68,25 @@ class ProcessGroupHP(Pairs):
 
     # Where the parts are a list of tensors.
 
-    def allgather(self, output_tensors: Sequence[Tensors], input_tensors: Tensors, opts: Any = None) -> Work:
-        return self._collect(self._library.hp_comm_all_gather, only(input_tensors), only(output_tensors), (), opts)
+    def allgather(
+        self, output_tensors: Sequence[Tensors], input_tensors: Tensors, opts: Any = None
+    ) -> Work:
+        return self._collect(
+            self._library.hp_comm_all_gather, only(input_tensors), only(output_tensors), (), opts
+        )
 
-    def allgather_coalesced(self, output_lists: Sequence[Tensors], input_list: Tensors, opts: Any = None) -> Work:
+    def allgather_coalesced(
+        self, output_lists: Sequence[Tensors], input_list: Tensors, opts: Any = None
+    ) -> Work:
         columns = zip(input_list, *output_lists, strict=True)
         return join_works([self.allgather([outputs], [own], opts) for own, *outputs in columns])
 
     def gather(self, output_tensors: Sequence[Tensors], input_tensors: Tensors, opts: Any) -> Work:
         root = _root_in(opts)
         outputs = only(output_tensors) if root == self._main.member else None
-        return self._collect(self._library.hp_comm_gather, only(input_tensors), outputs, (root,), opts)
+        return self._collect(
+            self._library.hp_comm_gather, only(input_tensors), outputs, (root,), opts
+        )
 
     def scatter(self, output_tensors: Tensors, input_tensors: Sequence[Tensors], opts: Any) -> Work:
         root = _root_in(opts)
@@ -87,10 +95,19 @@ class ProcessGroupHP(Pairs):
         buffers = Buffers(output.dtype, reduces=False)
         return self._deal(self._library.hp_comm_scatter, buffers, inputs, output, root, opts)
 
-    def reduce_scatter(self, output_tensors: Tensors, input_tensors: Sequence[Tensors], opts: Any = None) -> Work:
+    def reduce_scatter(
+        self, output_tensors: Tensors, input_tensors: Sequence[Tensors], opts: Any = None
+    ) -> Work:
         output = only(output_tensors)
         buffers = Buffers(output.dtype, reduces=True)
-        return self._deal(self._library.hp_comm_reduce_scatter, buffers, only(input_tensors), output, _op_in(opts), opts)
+        return self._deal(
+            self._library.hp_comm_reduce_scatter,
+            buffers,
+            only(input_tensors),
+            output,
+            _op_in(opts),
+            opts,
+        )
 
     def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> Work:
         buffers = Buffers(input_tensors[0].dtype, reduces=False)
@@ -111,7 +128,12 @@ class ProcessGroupHP(Pairs):
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         self._check_whole(output, input)
         buffers = Buffers(input.dtype, reduces=False)
-        arguments = (*buffers.inputs([input]), *buffers.outputs([output]), buffers.count(input), buffers.code)
+        arguments = (
+            *buffers.inputs([input]),
+            *buffers.outputs([output]),
+            buffers.count(input),
+            buffers.code,
+        )
         return self._start(self._library.hp_comm_all_gather, arguments, buffers, (output,), opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
@@ -119,10 +141,17 @@ class ProcessGroupHP(Pairs):
         buffers = Buffers(input.dtype, reduces=True)
         places = (*buffers.inputs([input]), *buffers.outputs([output]))
         arguments = (*places, buffers.count(output), buffers.code, _op_in(opts))
-        return self._start(self._library.hp_comm_reduce_scatter, arguments, buffers, (output,), opts)
+        return self._start(
+            self._library.hp_comm_reduce_scatter, arguments, buffers, (output,), opts
+        )
 
     def all_to_all_single(
-        self, output: Tensor, input: Tensor, output_split_sizes: Sequence[int], input_split_sizes: Sequence[int], opts: Any = None
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: Sequence[int],
+        input_split_sizes: Sequence[int],
+        opts: Any = None,
     ) -> Work:
         buffers = Buffers(input.dtype, reduces=False)
         return self._start(
@@ -135,11 +164,19 @@ class ProcessGroupHP(Pairs):
             receive_counts=self._split(output, output_split_sizes, buffers.scale),
         )
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        return join_works([self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs, strict=True)])
+    def all_gather_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        return join_works(
+            [self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs, strict=True)]
+        )
 
-    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Work:
-        return join_works([self.reduce_scatter_single(*pair, opts) for pair in zip(outputs, inputs, strict=True)])
+    def reduce_scatter_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Any = None
+    ) -> Work:
+        return join_works(
+            [self.reduce_scatter_single(*pair, opts) for pair in zip(outputs, inputs, strict=True)]
+        )
 
     # Their names before PyTorch 2.13.
     _allgather_base = all_gather_single
@@ -150,35 +187,72 @@ class ProcessGroupHP(Pairs):
 
     def _check_whole(self, whole: Tensor, part: Tensor) -> None:
         if whole.numel() != self._main.size * part.numel():
-            raise ValueError(f"{list(whole.shape)} is not {self._main.size} parts of {list(part.shape)}")
+            raise ValueError(
+                f"{list(whole.shape)} is not {self._main.size} parts of {list(part.shape)}"
+            )
 
     def _split(self, tensor: Tensor, rows: Sequence[int], scale: int) -> list[int]:
         height = tensor.shape[0] if tensor.dim() > 0 else 1
         rows = rows or [height // self._main.size] * self._main.size
         if sum(rows) != height:
-            raise ValueError(f"the {height} rows of {list(tensor.shape)} cannot be split as {list(rows)}")
+            raise ValueError(
+                f"the {height} rows of {list(tensor.shape)} cannot be split as {list(rows)}"
+            )
         return [count * scale * tensor.shape[1:].numel() for count in rows]
 
     def _count_parts(self, buffers: Buffers, parts: Tensors, own: Tensor) -> list[int]:
         member = self._main.member
         if member < len(parts) and parts[member].numel() != own.numel():
-            raise ValueError(f"this rank's tensor is {list(own.shape)}, but in the list it is {list(parts[member].shape)}")
+            raise ValueError(
+                f"this rank's tensor is {list(own.shape)}, but in the list it is {list(parts[member].shape)}"
+            )
         return buffers.counts(parts)
 
-    def _collect(self, function: Callable[..., int], own: Tensor, outputs: Tensors | None, rest: tuple[int, ...], opts: Any) -> Work:
+    def _collect(
+        self,
+        function: Callable[..., int],
+        own: Tensor,
+        outputs: Tensors | None,
+        rest: tuple[int, ...],
+        opts: Any,
+    ) -> Work:
         buffers = Buffers(own.dtype, reduces=False)
         arguments = (*buffers.inputs([own]), 0, buffers.count(own), buffers.code, *rest)
         if outputs is None:
             return self._start(function, arguments, buffers, (), opts)
         counts = self._count_parts(buffers, outputs, own)
-        return self._start(function, arguments, buffers, outputs, opts, counts=counts, output_parts=buffers.outputs(outputs))
+        return self._start(
+            function,
+            arguments,
+            buffers,
+            outputs,
+            opts,
+            counts=counts,
+            output_parts=buffers.outputs(outputs),
+        )
 
-    def _deal(self, function: Callable[..., int], buffers: Buffers, inputs: Tensors | None, own: Tensor, last: int, opts: Any) -> Work:
+    def _deal(
+        self,
+        function: Callable[..., int],
+        buffers: Buffers,
+        inputs: Tensors | None,
+        own: Tensor,
+        last: int,
+        opts: Any,
+    ) -> Work:
         arguments = (0, *buffers.outputs([own]), buffers.count(own), buffers.code, last)
         if inputs is None:
             return self._start(function, arguments, buffers, (own,), opts)
         counts = self._count_parts(buffers, inputs, own)
-        return self._start(function, arguments, buffers, (own,), opts, counts=counts, input_parts=buffers.inputs(inputs))
+        return self._start(
+            function,
+            arguments,
+            buffers,
+            (own,),
+            opts,
+            counts=counts,
+            input_parts=buffers.inputs(inputs),
+        )
 
     @functools.cached_property
     def _sparse_helper(self) -> Pool:
@@ -190,4 +264,6 @@ class ProcessGroupHP(Pairs):
             raise ValueError("sparse tensors can only be summed or averaged")
         channel = self._side_channel("sparse")
         divisor = channel.size if op == OPS["mean"] else 1
-        return run_errand(self._sparse_helper, lambda: all_reduce_sparse(channel, tensor, divisor), (tensor,))
+        return run_errand(
+            self._sparse_helper, lambda: all_reduce_sparse(channel, tensor, divisor), (tensor,)
+        )

@@ -76,7 +76,11 @@ def _make_invitation(store: dist.Store, meeting: str, size: int, suffix: str) ->
         daemon = start_private_daemon(interface)
     except (Error, OSError) as cause:
         return {"error": f"rank 0 cannot start a private hpd: {cause}"}
-    return invitation | daemon._asdict() | {"interface": interface, "host": socket.getfqdn() if not host else ""}
+    return (
+        invitation
+        | daemon._asdict()
+        | {"interface": interface, "host": socket.getfqdn() if not host else ""}
+    )
 
 
 def _private_endpoint(store: dist.Store, invitation: dict[str, str], rank: int) -> str:

@@ -26,5 +26,7 @@ def all_reduce_sparse(channel: Channel, tensor: Tensor, divisor: int) -> None:
         rows = _gather_rows(channel, entries, [1] * channel.size, label).tolist()
         indices = _gather_rows(channel, own.indices().t(), rows, "sparse indices")
         values = _gather_rows(channel, own.values(), rows, "sparse values")
-        total = torch.sparse_coo_tensor(indices.t(), values, own.shape, check_invariants=False).coalesce()
+        total = torch.sparse_coo_tensor(
+            indices.t(), values, own.shape, check_invariants=False
+        ).coalesce()
         tensor.copy_(total / divisor if divisor > 1 else total)

@@ -35,7 +35,9 @@ class Errand:
 
 
 class Work(dist.Work):
-    def __init__(self, calls: Sequence[Pending], outputs: Sequence[Tensor], source: int | None = None) -> None:
+    def __init__(
+        self, calls: Sequence[Pending], outputs: Sequence[Tensor], source: int | None = None
+    ) -> None:
         super().__init__()
         self.calls = calls
         self.outputs = outputs
