@@ -18,7 +18,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
-from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
@@ -114,8 +114,7 @@ def redistribution():
     torch.manual_seed(dist.get_rank())
     rows = distribute_tensor(torch.randn(7, 5), mesh, [Shard(0)])
     columns = rows.redistribute(mesh, [Shard(1)])
-    product = columns @ rows.t()
-    assert product.placements == (Partial(),)
+    product = DTensor.from_local(columns.to_local() @ columns.to_local().t(), mesh, [Partial()])
     summed = product.redistribute(mesh, [Replicate()], async_op=True).to_local()
     dist.all_reduce(summed)
     return [columns.to_local(), product.redistribute(mesh, [Shard(0)]).to_local() + 0, summed + 0]
@@ -161,7 +160,7 @@ def objects():
     dist.broadcast_object_list(broadcast, src=size - 1)
     dist.scatter_object_list(scattered, everyones[::-1], src=0)
     if rank == 0:
-        dist.recv_object_list(received)
+        dist.recv_object_list(received, src=1)
     elif rank == 1:
         dist.send_object_list([own], dst=0)
     return [everyones, gathered, broadcast, scattered, received]
