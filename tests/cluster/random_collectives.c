@@ -43,6 +43,8 @@ typedef struct trial {
     bool is_uneven;
     bool is_in_place;
     bool is_in_background;
+    bool is_deferred;
+    bool lists_parts;
     int64_t counts[MOST_RANKS][MOST_RANKS]; /* all but an all-to-all use the first row */
     char *blocks[2];
     char *output;
@@ -89,14 +91,20 @@ static int64_t draw_count(int64_t divisor) {
     return draw(max_i64(LIMITS[draw(COUNT_OF(LIMITS))] / divisor, 2));
 }
 
+static bool has_op(hp_dtype dtype, hp_comm_op op) {
+    if (op >= HP_BIT_AND)
+        return dtype >= HP_INT64;
+    return !(dtype == HP_BOOL && op == HP_MEAN) && !(dtype == HP_COMPLEX64 && op >= HP_MIN);
+}
+
 static trial draw_trial(int number) {
     trial t = {number, (int)draw(KINDS + 2)};
     t.kind = t.kind >= KINDS ? ALL_REDUCE : t.kind;
     t.team = &teams[draw(GROUPS)];
     t.dtype = (hp_dtype)(1 + draw(HP_BOOL));
     do
-        t.op = (hp_comm_op)draw(HP_MAX + 1);
-    while ((t.dtype == HP_BOOL && t.op == HP_MEAN) || (t.dtype == HP_COMPLEX64 && t.op >= HP_MIN));
+        t.op = (hp_comm_op)draw(HP_BIT_XOR + 1);
+    while (!has_op(t.dtype, t.op));
     t.root = draw(t.team->count);
     t.peer = draw(t.team->count);
     bool has_parts = t.kind == REDUCE_SCATTER || t.kind == ALL_GATHER ||
@@ -105,6 +113,8 @@ static trial draw_trial(int number) {
     t.is_uneven = draw(2) && has_parts;
     t.is_in_place = draw(2) && t.kind != ALL_TO_ALL && t.kind != SEND;
     t.is_in_background = draw(2);
+    t.is_deferred = draw(3) == 0 && t.is_in_background;
+    t.lists_parts = draw(3) == 0 && has_parts && !t.is_in_place;
     for (int64_t from = 0; from < t.team->count; from++)
         for (int64_t to = 0; to < t.team->count; to++)
             t.counts[from][to] = t.is_uneven ? draw_count(t.team->count) * (draw(4) > 0) : t.count;
@@ -141,6 +151,9 @@ static value input_of(const trial *t, int64_t member, int64_t index) {
 }
 
 static value combine(const trial *t, value a, value b) {
+    const uint64_t bitwise[] = {a.integer & b.integer, a.integer | b.integer, a.integer ^ b.integer};
+    if (t->op >= HP_BIT_AND)
+        return (value){.integer = bitwise[t->op - HP_BIT_AND]};
     bool is_least = t->op == HP_MIN;
     if (t->op >= HP_MIN)
         return (value){(b.real < a.real) == is_least && b.real != a.real ? b.real : a.real, 0,
@@ -200,6 +213,9 @@ static value expected_at(const trial *t, int64_t index) {
 
 static void finish(trial *t) {
     size_t size = SIZES[t->dtype];
+    const hp_wait_options briefly = {sizeof briefly, .timeout = 1e-4};
+    while (t->work && t->number % 2 && !hp_work_await(t->work, &briefly))
+        continue;
     hp_work_wait(c, t->work);
     char message[100];
     for (int64_t i = 0; i < t->output_count && hp_check(c) == HP_OK; i++) {
@@ -252,6 +268,36 @@ static char *make_buffers(trial *t, const int64_t *receive_counts) {
     return input;
 }
 
+static void make_call(const trial *t, const char *in, char *out, const hp_comm_options *o) {
+    if (t->kind == BARRIER)
+        hp_comm_barrier(c, o);
+    else if (t->kind == ALL_REDUCE)
+        hp_comm_all_reduce(c, in, out, t->count, t->dtype, t->op, o);
+    else if (t->kind == REDUCE)
+        hp_comm_reduce(c, in, out, t->count, t->dtype, t->op, t->root, o);
+    else if (t->kind == REDUCE_SCATTER)
+        hp_comm_reduce_scatter(c, in, out, t->count, t->dtype, t->op, o);
+    else if (t->kind == ALL_GATHER)
+        hp_comm_all_gather(c, in, out, t->count, t->dtype, o);
+    else if (t->kind == BROADCAST)
+        hp_comm_broadcast(c, out, t->count, t->dtype, t->root, o);
+    else if (t->kind == GATHER)
+        hp_comm_gather(c, in, out, t->count, t->dtype, t->root, o);
+    else if (t->kind == SCATTER)
+        hp_comm_scatter(c, in, out, t->count, t->dtype, t->root, o);
+    else if (t->kind == ALL_TO_ALL)
+        hp_comm_all_to_all(c, in, out, t->count, t->dtype, o);
+    else if (t->team->self == t->root)
+        hp_comm_send(c, in, t->count, t->dtype, t->peer, o);
+    else
+        hp_comm_receive(c, out, t->count, t->dtype, t->root, o);
+}
+
+static void list_parts(const trial *t, const char *whole, const int64_t *counts, void **parts) {
+    for (int64_t member = 0; member < t->team->count; member++)
+        parts[member] = (char *)whole + (size_t)start_of(counts, member) * SIZES[t->dtype];
+}
+
 static void start(trial *t) {
     int64_t self = t->team->self;
     int64_t receive_counts[MOST_RANKS];
@@ -262,28 +308,24 @@ static void start(trial *t) {
                          t->is_in_background ? &t->work : NULL};
     o.counts = t->is_uneven ? t->counts[t->kind == ALL_TO_ALL ? self : 0] : NULL;
     o.receive_counts = t->is_uneven && t->kind == ALL_TO_ALL ? receive_counts : NULL;
-    if (t->kind == BARRIER)
-        hp_comm_barrier(c, &o);
-    else if (t->kind == ALL_REDUCE)
-        hp_comm_all_reduce(c, in, t->output, t->count, t->dtype, t->op, &o);
-    else if (t->kind == REDUCE)
-        hp_comm_reduce(c, in, t->output, t->count, t->dtype, t->op, t->root, &o);
-    else if (t->kind == REDUCE_SCATTER)
-        hp_comm_reduce_scatter(c, in, t->output, t->count, t->dtype, t->op, &o);
-    else if (t->kind == ALL_GATHER)
-        hp_comm_all_gather(c, in, t->output, t->count, t->dtype, &o);
-    else if (t->kind == BROADCAST)
-        hp_comm_broadcast(c, t->output, t->count, t->dtype, t->root, &o);
-    else if (t->kind == GATHER)
-        hp_comm_gather(c, in, t->output, t->count, t->dtype, t->root, &o);
-    else if (t->kind == SCATTER)
-        hp_comm_scatter(c, in, t->output, t->count, t->dtype, t->root, &o);
-    else if (t->kind == ALL_TO_ALL)
-        hp_comm_all_to_all(c, in, t->output, t->count, t->dtype, &o);
-    else if (self == t->root)
-        hp_comm_send(c, in, t->count, t->dtype, t->peer, &o);
-    else
-        hp_comm_receive(c, t->output, t->count, t->dtype, t->root, &o);
+    o.is_deferred = t->is_deferred;
+
+    char *out = t->output;
+    void *input_parts[MOST_RANKS];
+    void *output_parts[MOST_RANKS];
+    bool is_all_to_all = t->kind == ALL_TO_ALL;
+    bool gathers = t->kind == ALL_GATHER || t->kind == GATHER;
+    if (t->lists_parts && !gathers) {
+        list_parts(t, in, t->counts[is_all_to_all ? self : 0], input_parts);
+        o.input_parts = (const void *const *)input_parts;
+        in = NULL;
+    }
+    if (t->lists_parts && (gathers || is_all_to_all)) {
+        list_parts(t, out, is_all_to_all ? receive_counts : t->counts[0], output_parts);
+        o.output_parts = output_parts;
+        out = NULL;
+    }
+    make_call(t, in, out, &o);
 }
 
 static bool takes_part(const trial *t) {
