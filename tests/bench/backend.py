@@ -52,7 +52,10 @@ def compare_training(args: argparse.Namespace) -> None:
     for parallel, title in {"ddp": "DDP", "fsdp": "FSDP2"}.items():
         for workload in WORKLOADS:
             gloo, ours = time_steps(args, workload, parallel)
-            print(f"| {title}, `{workload}` | {gloo:.0f} ms | {ours:.0f} ms | {gloo / ours:.2f}× |", flush=True)
+            print(
+                f"| {title}, `{workload}` | {gloo:.0f} ms | {ours:.0f} ms | {gloo / ours:.2f}× |",
+                flush=True,
+            )
 
 
 PARTS = {"allreduce": compare_all_reduce, "training": compare_training}

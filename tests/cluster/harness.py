@@ -41,7 +41,7 @@ CONFIG = {
 
 
 def commit_copy(repository):
-    """Makes a git repository of the sources, without tests/ and deploy/, which a build must not need."""
+    """Makes a git repository of the sources, less tests/ and deploy/: no build may need those."""
     for part in ["client", "common", "daemon", "proto"]:
         shutil.copytree(ROOT / part, repository / part)
     shutil.copy(ROOT / "CMakeLists.txt", repository)

@@ -151,7 +151,8 @@ static value input_of(const trial *t, int64_t member, int64_t index) {
 }
 
 static value combine(const trial *t, value a, value b) {
-    const uint64_t bitwise[] = {a.integer & b.integer, a.integer | b.integer, a.integer ^ b.integer};
+    const uint64_t bitwise[] = {a.integer & b.integer, a.integer | b.integer,
+                                a.integer ^ b.integer};
     if (t->op >= HP_BIT_AND)
         return (value){.integer = bitwise[t->op - HP_BIT_AND]};
     bool is_least = t->op == HP_MIN;

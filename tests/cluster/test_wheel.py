@@ -10,12 +10,13 @@ PROGRAM = """
 import hpclient, numpy
 with hpclient.Job() as job:
     job.world.all_reduce(total := numpy.array([job.rank + 1]))
-    print(total, hpclient.__file__, open("/proc/self/maps").read().count("site-packages/hpclient/lib/") > 0)
+    has_own_library = "site-packages/hpclient/lib/" in open("/proc/self/maps").read()
+    print(total, hpclient.__file__, has_own_library)
 """
 
 
 def test_a_wheel_from_a_git_url_has_all_that_it_needs(cluster, tmp_path):
-    """It is built without optimization, which is not what is tested here and takes twice as long."""
+    """It is built without optimization, which is not tested here and takes twice as long."""
     repository = commit_copy(tmp_path / "hpd")
     environment = tmp_path / "environment"
     subprocess.run(

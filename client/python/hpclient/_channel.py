@@ -8,7 +8,7 @@ from ._context import Context, integers
 from ._library import CommOptions, encode
 from ._work import Work
 
-# Calls that nobody waits for are looked at when this many have piled up, or twice as many as before.
+# Calls that nobody waits for are looked at when this many pile up, or twice as many as before.
 _FEWEST_TO_SWEEP = 16
 
 

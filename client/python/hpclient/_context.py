@@ -1,4 +1,4 @@
-"""An hp_ctx, which Python's threads take turns with. No thread holds it while it waits for a peer."""
+"""An hp_ctx, which Python's threads take turns with. None holds it while it waits for a peer."""
 
 import ctypes
 import os

@@ -204,7 +204,8 @@ class Group:
     def _check_whole(whole: Array, like: Array, counts: Sequence[int]) -> None:
         if (whole.size, whole.dtype) != (sum(counts), like.dtype):
             raise ValueError(
-                f"the parts make {sum(counts)} {like.dtype}, but the array has {whole.size} {whole.dtype}"
+                f"the parts make {sum(counts)} {like.dtype}, "
+                f"but the array has {whole.size} {whole.dtype}"
             )
 
     def _run(

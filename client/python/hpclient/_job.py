@@ -92,9 +92,9 @@ class Job:
         return Mesh(self._context, handle)
 
     def leave(self, error: str | None = None) -> None:
-        """Waits for this worker's calls. With an error it fails the job, and the others get the text.
+        """Waits for this worker's calls. An error fails the job, and the others get its text.
 
-        It happens by itself at the program's exit, with any exception that has ended the program."""
+        It happens by itself at the program's exit, with any exception that has ended it."""
         atexit.unregister(self._leave_at_exit)
         self._finalizer.cancel()
         self._context.leave(error)

@@ -5,7 +5,7 @@ import functools
 import os
 from ctypes import CFUNCTYPE, c_bool, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 # Before our library, so that NumPy loads its own OpenBLAS and is not handed one of the same name.
 import numpy  # noqa: F401
@@ -35,7 +35,7 @@ WarningHandler = CFUNCTYPE(None, c_void_p, c_char_p)
 class Sized(ctypes.Structure):
     """A struct that begins with its own size."""
 
-    _fields_ = [("size", c_uint64)]
+    _fields_: ClassVar[list[tuple[str, Any]]] = [("size", c_uint64)]
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=ctypes.sizeof(self), **fields)

@@ -76,8 +76,8 @@ class Registry:
         mesh: Mesh,
         placements: Sequence[Placement],
     ) -> None:
-        """With the whole tensor's shape, and a placement for each axis. Workers that publish one name
-        differently fail the job."""
+        """With the whole tensor's shape, and a placement for each axis. Workers that publish one
+        name differently fail the job."""
         if str(dtype) not in DTYPES:
             raise ValueError(f"{dtype} is not one of {', '.join(DTYPES)}")
         call, library = self._context.call, self._library

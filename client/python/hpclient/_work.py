@@ -48,7 +48,8 @@ class Work:
             ):
                 if time.monotonic() >= deadline:
                     raise TimeoutError(
-                        f"the call has not ended in {timeout:g} s; hpctl why shows whom it waits for"
+                        f"the call has not ended in {timeout:g} s; "
+                        "hpctl why shows whom it waits for"
                     )
         if self._error:
             raise self._error

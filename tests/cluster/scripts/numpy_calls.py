@@ -4,10 +4,9 @@ import ctypes
 import os
 import sys
 
+import hpclient
 import numpy as np
 import pytest
-
-import hpclient
 from hpclient import Partial, Replicate, Shard
 
 
@@ -163,6 +162,7 @@ check_meshes_and_layouts(job)
 check_fork(job)
 check_forgotten_calls(job)
 assert describe_host() == before
-assert before[:2] == (3, True) and before[2] != 0
+assert before[:2] == (3, True)
+assert before[2] != 0
 assert "torch" not in sys.modules
 print("every check passes by", job.world.route)

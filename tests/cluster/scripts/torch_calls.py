@@ -5,12 +5,11 @@ import threading
 import time
 from datetime import timedelta
 
+import hpclient.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import hpclient.torch  # noqa: F401
 
 dist.init_process_group("hp")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
@@ -39,9 +38,10 @@ def refuses(kind, text, call, *arguments, **options):
     try:
         call(*arguments, **options)
     except kind as error:
-        assert text in str(error), error
+        said = str(error)
     else:
-        raise AssertionError(f"nothing said {text!r}")
+        said = "nothing was raised"
+    assert text in said, said
 
 
 def check_reductions():
@@ -180,14 +180,8 @@ def check_sends():
     same(result, values((RANK - 1) % SIZE, 100000))
     result = torch.zeros(())
     if RANK > 0:
-        assert all(
-            [
-                work.wait()
-                for work in [
-                    dist.isend(torch.tensor(RANK + tag / 10), 0, tag=tag) for tag in [5, 0, 2]
-                ]
-            ]
-        )
+        sends = [dist.isend(torch.tensor(RANK + tag / 10), 0, tag=tag) for tag in [5, 0, 2]]
+        assert all(work.wait() for work in sends)
         return
     for tag in [2, 0, 5]:
         senders = [(dist.recv(result, tag=tag), result.item()) for _ in range(1, SIZE)]
@@ -225,7 +219,8 @@ def check_that_calls_are_asynchronous():
 
 
 def check_that_a_blocked_thread_holds_up_no_other():
-    """Each rank's main thread waits for the others' second thread, for longer than a deadlock takes to be found."""
+    """Each rank's main thread waits for the others' second thread, for longer than a deadlock
+    takes to be found."""
     groups = [dist.new_group(), dist.new_group()]
     first, second = groups if RANK == 0 else groups[::-1]
     late = threading.Timer(0.8, dist.barrier, [second])

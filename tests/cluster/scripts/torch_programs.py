@@ -9,6 +9,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import hpclient.torch  # noqa: F401
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -21,8 +22,6 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
-
-import hpclient.torch  # noqa: F401
 
 
 def make_model(seed=0):

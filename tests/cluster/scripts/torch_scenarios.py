@@ -1,4 +1,4 @@
-"""Ranks that go wrong, or that are to be looked at. They are forked, so that PyTorch loads only once.
+"""Ranks that go wrong, or that are to be looked at. They are forked, so PyTorch loads once.
 
     torch_scenarios.py FOLDER RANKS SCENARIO...
 
@@ -13,11 +13,10 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+import hpclient.torch
 import torch
 import torch.distributed as dist
 from torch import nn
-
-import hpclient.torch
 
 FOLDER = Path(sys.argv[1])
 

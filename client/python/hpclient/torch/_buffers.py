@@ -60,7 +60,7 @@ class Buffers:
         self._staged_dtype = _REDUCED_AS.get(dtype, dtype) if reduces else dtype
         self._held: list[Tensor] = []
         self._copies: list[tuple[Tensor, Tensor]] = []
-        # A dtype that the library lacks goes as `scale` elements of another. The label tells it apart.
+        # A dtype that the library lacks goes as `scale` elements of another, told apart by label.
         self.code, self.scale = _CODES.get(self._staged_dtype, 0), 1
         self.label = None if dtype in _CODES else str(dtype)
         if self.code:
@@ -70,7 +70,7 @@ class Buffers:
         self.code, self.scale = (DTYPES["float64"], 2) if reduces else (_BYTES, dtype.itemsize)
 
     def count(self, tensor: Tensor) -> int:
-        return tensor.numel() * self.scale
+        return int(tensor.numel()) * self.scale
 
     def counts(self, tensors: Sequence[Tensor]) -> list[int]:
         return [self.count(tensor) for tensor in tensors]
@@ -88,7 +88,7 @@ class Buffers:
         if not is_plain or self._staged_dtype != self._dtype:
             tensor = self._stage(tensor, is_read, is_written)
         self._held.append(tensor)
-        return tensor.data_ptr()
+        return int(tensor.data_ptr())
 
     def inputs(self, tensors: Sequence[Tensor]) -> list[int]:
         return [self.address(tensor, is_written=False) for tensor in tensors]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,17 +19,13 @@ NAME = "hp"
 _NO_TIMEOUT = timedelta(0)
 
 
-Item = TypeVar("Item")
-
-
-def only(items: Sequence[Item] | Item) -> Item:
+def only(items: Any) -> Any:
     """PyTorch passes a list with an item for each of a rank's devices, and there is one CPU."""
     if not isinstance(items, list | tuple):
-        return items  # type: ignore[return-value]
+        return items
     if len(items) != 1:
         raise ValueError(f"the backend {NAME} takes one tensor for each rank, not {len(items)}")
-    item: Item = items[0]
-    return item
+    return items[0]
 
 
 class GroupBase(dist.ProcessGroup):
@@ -112,7 +108,7 @@ class GroupBase(dist.ProcessGroup):
         options: Any,
         **details: Any,
     ) -> Work:
-        """Unless the options say that the caller will wait at once, the call runs in the background."""
+        """The call runs in the background, unless the options say that the caller waits at once."""
         in_background = getattr(options, "asyncOp", True)
         timeout = getattr(options, "timeout", _NO_TIMEOUT)
         if timeout > _NO_TIMEOUT:

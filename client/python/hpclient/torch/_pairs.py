@@ -72,7 +72,8 @@ class Pairs(GroupBase):
         while not (work := self._claim_send(tensor, tag)):
             if time.monotonic() > deadline:
                 raise JobError(
-                    f"rank {self.job.rank} has waited {self._timeout:g} s for any rank to send tag {tag}"
+                    f"rank {self.job.rank} has waited {self._timeout:g} s "
+                    f"for any rank to send tag {tag}"
                 )
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -46,7 +46,7 @@ def _make_key(path: Path) -> str:
 def _start_in(folder: Path, keys: Path, interface: str) -> PrivateDaemon:
     server_key = _make_key(keys / "server")
     (keys / "authorized").write_text(f"pytorch user {_make_key(keys / 'user')}\n")
-    # The keys pass through PyTorch's store in the clear, so encrypting the links would hide nothing.
+    # The keys pass through PyTorch's store in the clear, so encrypted links would hide nothing.
     command = [find_program("hpd"), "--transient", "--trusted-network"]
     command += [f"--listen=ipc://{folder}/hpd.sock", f"--listen=tcp://{interface}:*"]
     command += [f"--server-key={keys}/server", f"--authorized-keys={keys}/authorized"]

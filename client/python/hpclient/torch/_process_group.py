@@ -204,7 +204,8 @@ class ProcessGroupHP(Pairs):
         member = self._main.member
         if member < len(parts) and parts[member].numel() != own.numel():
             raise ValueError(
-                f"this rank's tensor is {list(own.shape)}, but in the list it is {list(parts[member].shape)}"
+                f"this rank's tensor is {list(own.shape)}, "
+                f"but in the list it is {list(parts[member].shape)}"
             )
         return buffers.counts(parts)
 

@@ -51,7 +51,7 @@ def _answer_the_roll(store: dist.Store, rank: int, timeout: float) -> str:
         store.wait([mailbox], timedelta(seconds=timeout))
     except RuntimeError as cause:
         raise JobError(f"rank 0 has not come to init_process_group in {timeout:g} s") from cause
-    meeting = store.get(mailbox).decode()
+    meeting: str = store.get(mailbox).decode()
     store.set(f"{meeting}/{rank}", _describe_place())
     return meeting
 
