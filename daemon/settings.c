@@ -15,6 +15,17 @@ enum { MILLION = 1000000, MOST_LAYOUTS = 250000, SMALLEST_MAX_MESSAGE = 64 * KIB
 /* The flags are read before the file, to find it, and again after, to override it. */
 typedef enum source { FLAGS, FILE_OF_SETTINGS } source;
 
+static void parse_command_line(const flag *flags, size_t count, int argc, char **argv) {
+    const command_line line = {
+        "[OPTIONS]",
+        "Holds training jobs, their meshes and layouts, and sums their gradients.\nRuns in the "
+        "foreground until SIGINT or SIGTERM. SIGHUP reloads keys and limits.",
+        flags, count};
+    int operand = flags_parse(&line, argc, argv);
+    if (operand < argc)
+        flags_reject("unexpected argument \"%s\"", argv[operand]);
+}
+
 static bool read_from(source from, settings *self, int argc, char **argv, failure *why) {
     core_limits *limits = &self->limits;
     const flag flags[] = {
@@ -73,14 +84,7 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
     if (from == FILE_OF_SETTINGS)
         return config_file_read(self->config, flags + COMMAND_LINE_ONLY,
                                 COUNT_OF(flags) - COMMAND_LINE_ONLY, &self->texts, why);
-    const command_line line = {
-        "[OPTIONS]",
-        "Holds training jobs, their meshes and layouts, and sums their gradients.\nRuns in the "
-        "foreground until SIGINT or SIGTERM. SIGHUP reloads keys and limits.",
-        flags, COUNT_OF(flags)};
-    int operand = flags_parse(&line, argc, argv);
-    if (operand < argc)
-        flags_reject("unexpected argument \"%s\"", argv[operand]);
+    parse_command_line(flags, COUNT_OF(flags), argc, argv);
     return true;
 }
 

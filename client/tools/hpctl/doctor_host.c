@@ -19,10 +19,11 @@ static const char *first_line(char *output) {
 
 static void check_threads(checkup *self, long threads) {
     long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    const char *chosen = getenv("HP_THREADS");
     if (threads == cpus)
         doctor_note(self, "threads", HEALTH_GOOD, "%ld, which this host's workers will share",
                     threads);
-    else if (getenv("HP_THREADS") && *getenv("HP_THREADS"))
+    else if (chosen && *chosen)
         doctor_note(self, "threads", threads > cpus ? HEALTH_POOR : HEALTH_GOOD,
                     "%ld for each worker (HP_THREADS), on %ld CPUs%s", threads, cpus,
                     threads > cpus ? "; lower or unset it" : "");
