@@ -127,10 +127,15 @@ static bool read_file(const char *path, key_kind kind, curve_key *out, failure *
 }
 
 static bool load(const char *source, key_kind kind, curve_key *out, failure *why) {
-    if (find_digits(source, PUBLIC) || find_digits(source, SECRET))
-        return parse(source, kind, out, why);
+    const char *word = source + strspn(source, BLANKS);
+    if (find_digits(word, PUBLIC) || find_digits(word, SECRET))
+        return parse_file(phrase_format("%s", word).text, kind, out, why);
     failure cause;
-    return read_file(source, kind, out, &cause) || FAIL(why, "%s: %s", source, cause.text);
+    if (read_file(source, kind, out, &cause))
+        return true;
+    if (strstr(source, PREFIX "secret-"))
+        return FAIL(why, "there is something before the key, such as a quote");
+    return FAIL(why, "%s: %s", source, cause.text);
 }
 
 bool key_load_public(const char *source, curve_key *out, failure *why) {

@@ -80,12 +80,19 @@ void text_append(char *buffer, size_t size, const char *format, ...) {
     va_end(arguments);
 }
 
+/* Whether it breaks the line, or changes the direction of the text after it. */
+static bool upsets_layout(utf8proc_int32_t character) {
+    return (character >= 0x2028 && character <= 0x202E) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
 /* The length of the printable character that begins `text`, or 0. */
 static size_t printable_length(const char *text, size_t available) {
     utf8proc_int32_t character;
     utf8proc_ssize_t length =
         utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)available, &character);
-    if (length <= 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC)
+    if (length <= 0 || utf8proc_category(character) == UTF8PROC_CATEGORY_CC ||
+        upsets_layout(character))
         return 0;
     return (size_t)length;
 }

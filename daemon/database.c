@@ -3,28 +3,31 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/text.h"
+#include "daemon/receipt.h"
 
 enum { APPLICATION_ID = 0x68706421 /* "hpd!" */, FORMAT_VERSION = 1 };
 
 /* The records are protobuf messages, so that a new field needs no migration. */
-static const char TABLES[] = "CREATE TABLE daemon (epoch INTEGER NOT NULL);"
-                             "INSERT INTO daemon VALUES (0);"
-                             "CREATE TABLE records (job INTEGER NOT NULL, kind INTEGER NOT NULL,"
-                             " name TEXT NOT NULL, record BLOB NOT NULL, checksum INTEGER NOT NULL,"
-                             " UNIQUE (job, kind, name));";
+static const char TABLES[] =
+    "CREATE TABLE daemon (epoch INTEGER NOT NULL, commits INTEGER NOT NULL);"
+    "INSERT INTO daemon VALUES (0, 0);"
+    "CREATE TABLE records (job INTEGER NOT NULL, kind INTEGER NOT NULL,"
+    " name TEXT NOT NULL, record BLOB NOT NULL, checksum INTEGER NOT NULL,"
+    " UNIQUE (job, kind, name));";
 
 bool database_fail_as_damaged(const database *self, const char *how, failure *why) {
-    return FAIL(
-        why,
-        "%s is damaged: %s. It is left as it is. To start without the record of past jobs, "
-        "move it away, with any file that ends in -wal beside it; live jobs then register again",
-        self->path.text, how);
+    return FAIL(why,
+                "%s is damaged: %s. It is left as it is. To start without the record of past jobs, "
+                "move it away, with the files whose names begin with its own; live jobs then "
+                "register again",
+                self->path.text, how);
 }
 
 bool database_fail(const database *self, failure *why) {
@@ -91,6 +94,7 @@ static bool create_file(database *self, failure *why) {
         return database_fail_as_damaged(self, "it is missing, but its log is there", why);
     if (!make_in_memory(self, why))
         return false;
+    receipt_remove(self->path.text);
     sqlite3_int64 size = 0;
     unsigned char *image = sqlite3_serialize(self->handle, "main", &size, 0);
     mode_t usual_mask = umask(S_IRWXG | S_IRWXO);
@@ -130,9 +134,19 @@ static bool check(database *self, failure *why) {
            (strcmp(finding.text, "ok") == 0 || database_fail_as_damaged(self, finding.text, why));
 }
 
+static bool check_commits(database *self, failure *why) {
+    int64_t acknowledged = receipt_read(self->path.text);
+    if (!database_read_integer(self, "SELECT commits FROM daemon", &self->commits, why))
+        return false;
+    phrase how = phrase_format("it lacks the last %" PRId64 " of %" PRId64
+                               " writes, so its log (-wal) is spoilt or gone, or it is an old copy",
+                               acknowledged - self->commits, acknowledged);
+    return self->commits >= acknowledged || database_fail_as_damaged(self, how.text, why);
+}
+
 bool database_open(database *self, const char *directory, failure *why) {
     *self = (database){directory ? path_in(directory, "registry.db") : path_format("the registry"),
-                       .lock = -1};
+                       .lock = -1, .receipt = -1};
     if (!directory)
         return make_in_memory(self, why);
     if (!lock_folder(self, directory, why) ||
@@ -144,16 +158,30 @@ bool database_open(database *self, const char *directory, failure *why) {
     if (!connect_to(self, self->path.text, why))
         return false;
     sqlite3_db_config(self->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true, NULL);
-    return database_execute(self, "PRAGMA locking_mode = EXCLUSIVE", why) && check(self, why);
+    return database_execute(self, "PRAGMA locking_mode = EXCLUSIVE", why) && check(self, why) &&
+           check_commits(self, why);
 }
 
 bool database_begin_writing(database *self, failure *why) {
     sqlite3_db_config(self->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false, NULL);
+    if (self->lock >= 0)
+        self->receipt = receipt_open(self->path.text);
     return database_execute(self, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", why);
+}
+
+bool database_commit(database *self, failure *why) {
+    if (!database_execute(self, "UPDATE daemon SET commits = commits + 1; COMMIT", why))
+        return false;
+    self->commits++;
+    if (self->receipt >= 0)
+        receipt_write(self->receipt, self->commits);
+    return true;
 }
 
 void database_close(database *self) {
     sqlite3_close(self->handle);
+    if (self->receipt >= 0)
+        close(self->receipt);
     if (self->lock >= 0)
         close(self->lock);
 }

@@ -8,7 +8,9 @@
 typedef struct database {
     file_path path;
     sqlite3 *handle;
-    int lock; /* on its folder, or -1 */
+    int lock;    /* on its folder, or -1 */
+    int receipt; /* or -1 */
+    int64_t commits;
 } database;
 
 /* As store_open. Close it whether or not that succeeds. */
@@ -17,6 +19,9 @@ void database_close(database *self);
 
 /* Until this is called, not even closing it changes the file. */
 bool database_begin_writing(database *self, failure *why);
+
+/* Ends a transaction that began with BEGIN. */
+bool database_commit(database *self, failure *why);
 
 bool database_execute(database *self, const char *sql, failure *why);
 bool database_prepare(database *self, const char *sql, sqlite3_stmt **out, failure *why);

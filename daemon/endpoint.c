@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <net/if.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -43,11 +45,24 @@ bool endpoint_check_http(const char *address, failure *why) {
            FAIL(why, "cannot serve HTTP on \"%s\"; write PORT or HOST:PORT", address);
 }
 
+/* ZeroMQ looks no name up when it binds. A host's own often stands for loopback anyway. */
+static bool can_be_bound(const char *host) {
+    struct addrinfo *found;
+    if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found) != 0)
+        return strcmp(host, "*") == 0 || if_nametoindex(host) != 0;
+    freeaddrinfo(found);
+    return true;
+}
+
 static bool check_tcp(const char *address, bool may_use_tcp, failure *why) {
     phrase host;
     const char *port = address_split(wire_after_scheme(address, WIRE_TCP), &host);
     if (!port || !is_port(port) || !*host.text)
         return FAIL(why, "cannot listen on \"%s\"; write tcp://HOST:PORT", address);
+    if (!can_be_bound(host.text))
+        return FAIL(why,
+                    "cannot listen on \"%s\"; its host must be *, an IP address or an interface",
+                    address);
     return may_use_tcp ||
            FAIL(why,
                 "%s would let anyone who can reach it read and change jobs; give --server-key and "

@@ -96,17 +96,28 @@ static void on_message(void *user, peer_id peer, const char *badge, zmq_msg_t *p
     wire_free(request);
 }
 
-/* An admin gets in even when hpd is full, to do something about it. */
+/* When hpd is full an admin still gets in, to do something about it, and so does the owner of a
+ * live job, whose workers may be coming back. */
+static bool has_room_for(const server *self, const principal *caller) {
+    enum { CONNECTIONS_PER_WORKER = 3 }; /* its own two, and its launcher's */
+    const settings *given = &policy_of(self)->settings;
+    if (router_has_room(self->router, given->max_connections))
+        return true;
+    if (caller->is_admin && !given->insecure)
+        return router_has_room(self->router, INT64_MAX);
+    core_load load = core_measure_load(self->core, caller);
+    return load.own_jobs > 0 &&
+           router_has_room(self->router,
+                           given->max_connections + CONNECTIONS_PER_WORKER * load.workers);
+}
+
 static zap_status on_caller(void *user, const zap_request *request, phrase *badge) {
     const server *self = user;
     const policy *rules = policy_of(self);
     principal caller;
     if (!policy_admit(rules, request, badge) || !policy_identify(rules, badge->text, &caller))
         return ZAP_DENIED;
-    bool is_exempt = caller.is_admin && !rules->settings.insecure;
-    return router_has_room(self->router, is_exempt ? INT64_MAX : rules->settings.max_connections)
-               ? ZAP_ADMITTED
-               : ZAP_BUSY;
+    return has_room_for(self, &caller) ? ZAP_ADMITTED : ZAP_BUSY;
 }
 
 static void on_lost(void *user, peer_id peer) {

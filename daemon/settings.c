@@ -1,9 +1,11 @@
 /* One table gives the flags, their help, and the keys of the configuration file. */
 #include "daemon/settings.h"
 
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/files/file.h"
 #include "common/program/flags.h"
 #include "common/wire.h"
 #include "daemon/config_file.h"
@@ -70,6 +72,8 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
          .integer = &limits->max_jobs_per_user, .minimum = 1, .maximum = MILLION},
         {"max-workers", "N", "in all live jobs together (16384)", .integer = &limits->max_workers,
          .minimum = 1, .maximum = MILLION},
+        {"max-workers-per-user", "N", "in the live jobs of one user (8192)",
+         .integer = &limits->max_workers_per_user, .minimum = 1, .maximum = MILLION},
         {"max-world-size", "N", "workers in one job (4096)", .integer = &limits->max_world_size,
          .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
         {"max-layouts", "N", "registered tensors of one job (100000)",
@@ -102,6 +106,20 @@ static bool add_file(settings *self, int argc, char **argv, failure *why) {
     return read_from(FLAGS, self, argc, argv, why);
 }
 
+static bool check_users(const list *users, const char *setting, failure *why) {
+    for (size_t i = 0; i < users->count; i++)
+        if (strpbrk(users->items[i], ", \t"))
+            return FAIL(why, "%s is \"%s\"; name one user, and repeat it for more", setting,
+                        (const char *)users->items[i]);
+    return true;
+}
+
+static bool check_state_dir(const char *path, failure *why) {
+    file_path copy = path_format("%s", path);
+    return path_is_folder(path) || (!path_exists(path) && path_is_folder(dirname(copy.text))) ||
+           FAIL(why, "the state directory %s is not a folder, and cannot be made in one", path);
+}
+
 static bool check_together(settings *self, failure *why) {
     if (!route_parse(self->route_name, &self->route))
         return FAIL(why, "--route is \"%s\"; the routes are " ROUTE_NAMES, self->route_name);
@@ -109,6 +127,10 @@ static bool check_together(settings *self, failure *why) {
         return FAIL(why, "--insecure would make the keys useless; give one or the other");
     if (!self->server_key != !self->authorized_keys)
         return FAIL(why, "--server-key and --authorized-keys are needed together");
+    if (!check_users(&self->admins, "admin", why) || !check_users(&self->viewers, "viewer", why))
+        return false;
+    if (self->state_dir && !check_state_dir(self->state_dir, why))
+        return false;
     if (self->http && !endpoint_check_http(self->http, why))
         return false;
     if (self->listen.count == 0)

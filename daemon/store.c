@@ -73,7 +73,8 @@ bool store_load(store *self, core *target, failure *why) {
     loaded = loaded && (status == SQLITE_DONE || database_fail(file, why));
     sqlite3_finalize(rows);
     return loaded && database_begin_writing(file, why) &&
-           database_execute(file, "UPDATE daemon SET epoch = epoch + 1", why);
+           database_execute(file, "BEGIN; UPDATE daemon SET epoch = epoch + 1", why) &&
+           database_commit(file, why);
 }
 
 static bool apply_write(store *self, const update_write *write, failure *why) {
@@ -101,7 +102,7 @@ bool store_apply(store *self, const list *writes, failure *why) {
     bool written = database_execute(&self->file, "BEGIN", why);
     for (size_t i = 0; written && i < writes->count; i++)
         written = apply_write(self, writes->items[i], why);
-    if (written && database_execute(&self->file, "COMMIT", why))
+    if (written && database_commit(&self->file, why))
         return true;
     database_execute(&self->file, "ROLLBACK", &(failure){""});
     return false;

@@ -25,8 +25,17 @@ static const convention CONVENTIONS[] = {
     {"Kubernetes", "JOB_COMPLETION_INDEX"},
 };
 
-/* A Slurm batch script has a rank without srun, and is one process. */
+static bool have_one_value(const char *variable, const char *other) {
+    const char *values[] = {environment_text(variable), environment_text(other)};
+    return values[0] && values[1] && strcmp(values[0], values[1]) == 0;
+}
+
+/* A Slurm batch script has a rank without srun, and is one process. With --mpi=pmi2, srun sets
+ * MPICH's variables beside its own. */
 static bool applies(const convention *known) {
+    if (strcmp(known->name, "MPICH") == 0 && have_one_value(known->rank, "SLURM_PROCID") &&
+        have_one_value(known->world_size, "SLURM_STEP_NUM_TASKS"))
+        return false;
     return environment_text(known->rank) &&
            (strcmp(known->name, "srun") != 0 || environment_text(known->world_size));
 }

@@ -23,15 +23,16 @@ job *access_find_readable(const core *self, const principal *caller, const char 
 static bool check_id(call *from, uint64_t id) {
     const job *meant = job_by_id(from->core, id);
     return !meant || access_owns(from->caller, meant) ||
-           FAIL(&from->why, "that job belongs to another user than you, %s", from->caller->name);
+           FAIL(&from->why, "that job belongs to another user (you are %s)", from->caller->name);
 }
 
 /* Live jobs have different names, whoever owns them. */
 static bool check_name(call *from, const char *name) {
     const job *newest = job_by_name(from->core, name);
     return !newest || !job_is_live(newest) || access_owns(from->caller, newest) ||
-           FAIL(&from->why, "job %s belongs to another user than you, %s; choose another name",
-                name, from->caller->name);
+           FAIL(&from->why, "job %s belongs to another user (you are %s); %s", name,
+                from->caller->name,
+                from->caller->is_admin ? "an admin can only stop it" : "choose another name");
 }
 
 static bool check_join(call *from, const Hpd__Join *join) {

@@ -56,6 +56,16 @@ void core_destroy(core *self);
 /* A job that is already past a new limit goes on. */
 void core_set_limits(core *self, const core_limits *limits);
 
+/* The live jobs and their world sizes: all, and the caller's. */
+typedef struct core_load {
+    int64_t jobs;
+    int64_t workers;
+    int64_t own_jobs;
+    int64_t own_workers;
+} core_load;
+
+core_load core_measure_load(const core *self, const principal *caller);
+
 /* Takes back one stored record, before the first step. A job's own record comes first. */
 bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failure *why);
 

@@ -7,6 +7,7 @@ typedef struct core_limits {
     int64_t max_jobs; /* live ones */
     int64_t max_jobs_per_user;
     int64_t max_workers; /* the world sizes of all live jobs, added up */
+    int64_t max_workers_per_user;
     int64_t max_world_size;
     int64_t max_layouts; /* in a job */
     int64_t keep_jobs;   /* that have ended */

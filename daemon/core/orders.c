@@ -46,6 +46,12 @@ static bool drain(call *from, worker *drained) {
 
 static bool carry_out(call *from, const Hpd__Order *order) {
     job *ordered = from->job;
+    if (!access_owns(from->caller, ordered))
+        update_note(from->core->out, must_format("job %s: the admin %s orders %s",
+                                                 ordered->info.name, from->caller->name,
+                                                 protobuf_c_enum_descriptor_get_value(
+                                                     &hpd__order__kind__descriptor, order->kind)
+                                                     ->name));
     if (order->kind == HPD__ORDER__KIND__STOP) {
         orders_stop(from->core, ordered,
                     access_owns(from->caller, ordered)

@@ -21,7 +21,17 @@ spec:
         - name: worker
           image: hpd-worker
           workingDir: /training
-          command: [hptrain, --model, model, --data, book.txt, --steps, "1000", --out, tuned, --checkpoint-every, "100"]
+          # At SIGTERM hptrain would stop the whole job, with success. An evicted pod has to leave
+          # alone, and to fail so that it is replaced.
+          command:
+            - sh
+            - -c
+            - |
+              trap 'hpctl drain "$HP_JOB" "$JOB_COMPLETION_INDEX"; exit 1' TERM
+              "$@" &
+              wait $!
+            - worker
+          args: [hptrain, --model, model, --data, book.txt, --steps, "1000", --out, tuned, --checkpoint-every, "100"]
           # Kubernetes gives only the rank, as JOB_COMPLETION_INDEX.
           env:
             - {name: HP_JOB, value: night}

@@ -75,7 +75,7 @@ done
 status=0
 wait "$workers" || status=$?
 
-if $is_out_of_time; then
+if $is_out_of_time && ((status == 0)); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -47,13 +47,15 @@ def test_each_wrong_key_gets_its_own_message(cluster):
         ({"HP_KEY": cluster.folder / "none"}, "none: No such file"),
         ({"HP_KEY": careless.path}, "every user can read this secret"),
         ({"HP_KEY": stranger.secret[:-1]}, "the key is damaged"),
+        ({"HP_KEY": f"'{stranger.secret}'"}, "something before the key"),
     ]
     programs = [["hpctl", "status"], [SCRIPTED, "unused"], ["hpctl", "run", "-n", 1, "true"]]
     for changes, message in cases:
         for run in [site.start("alice", *argv, **WORKER | changes) for argv in programs]:
             assert stranger.secret[:-1] not in run.expect(1, message).err
     assert stranger.public in site.daemon.err
-    site.start("alice", SCRIPTED, "unused", HP_KEY=site.keys["alice"].secret, **WORKER).expect(0)
+    word = f" {site.keys['alice'].secret}\n"
+    site.start("alice", SCRIPTED, "unused", HP_KEY=word, **WORKER).expect(0)
 
 
 def test_keys_shown_to_an_insecure_hpd_are_not_dropped_in_silence(cluster):

@@ -5,6 +5,7 @@ import random
 import signal
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import hpd_pb2 as pb
 import pytest
@@ -114,6 +115,22 @@ def test_a_database_that_is_gone_is_not_made_anew_over_its_log(cluster):
     (cluster.folder / "registry.db-wal").unlink()
     cluster.start_daemon(*flags)
     assert cluster.query("status")[0]["epoch"] == 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [Path.unlink, lambda log: log.write_bytes(log.read_bytes().replace(b"night", b"light"))],
+)
+def test_writes_that_are_lost_with_the_log_are_missed(cluster, spoil):
+    flags = ["--state-dir", cluster.folder]
+    daemon = cluster.start_daemon(*flags)
+    form_job(cluster.address, 1, "night")[0].leave()
+    daemon.signal(signal.SIGKILL)
+    daemon.wait()
+    spoil(cluster.folder / "registry.db-wal")
+    before = {path: path.read_bytes() for path in cluster.folder.glob("registry.db*")}
+    cluster.start("hpd", "--listen", cluster.address, *flags).expect(1, "it lacks the last")
+    assert before == {path: path.read_bytes() for path in before}
 
 
 def test_a_full_disk_stops_hpd_and_loses_nothing_that_it_acknowledged(cluster):

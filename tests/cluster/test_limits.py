@@ -40,6 +40,21 @@ def test_jobs_and_workers_past_their_limits_are_refused_until_there_is_room(clus
     site.start("bob", "hpctl", "run", "-n", 2, "--job", "d", SCRIPTED, "unused").expect(0)
 
 
+def test_one_user_leaves_room_for_the_workers_and_the_ended_jobs_of_another(cluster):
+    site = Site(cluster, "--max-workers-per-user", 4, "--keep-jobs", 3, "--lease", 3600)
+    for name, job in [("alice", "only"), *(("bob", f"sweep{number}") for number in range(5))]:
+        form_job(site.address, 1, job, **site.socket_options(name))[0].leave()
+    kept = ["only", "sweep3", "sweep4"]
+    wait_until(lambda: [job["name"] for job in cluster.query("jobs")] == kept)
+
+    alice, bob = (
+        Connection(site.address, **site.socket_options(name)) for name in ["alice", "bob"]
+    )
+    assert not declare(bob, "a", 3)
+    assert "with 3 of 4 (max-workers-per-user)" in declare(bob, "b", 2)
+    assert not declare(alice, "b", 4)
+
+
 def test_a_job_with_too_many_layouts_fails_alone(cluster):
     cluster.start_daemon("--max-layouts", 3, "--lease", 3600)
     [bystander] = form_job(cluster.address, 1, "bystander")
@@ -74,6 +89,20 @@ def test_a_connection_past_the_limit_is_refused_but_an_admins_is_not(cluster):
     clients.pop().socket.close()
     wait_until(lambda: site.start("bob", "hpctl", "status").wait() == 0)
     assert clients[0].ask(query=pb.Query()).HasField("report")
+
+
+def test_a_live_job_comes_back_to_an_hpd_that_allows_too_few_connections(cluster):
+    site = Site(cluster, "--state-dir", cluster.folder, "--route", "broker")
+    run = site.start("alice", "hpctl", "run", "-n2", "--job=job", "--", *cluster.hptrain(*ENDLESS))
+    cluster.await_step()
+    site.daemon.signal(signal.SIGKILL)
+    site.daemon.wait()
+    flags = [site.address if "tcp:" in word else word for word in site.daemon.popen.args]
+    cluster.start(*flags, "--max-connections", 1)
+    cluster.await_more_steps()
+    site.start("bob", "hpctl", "status").expect(1, "(max-connections)")
+    site.start("alice", "hpctl", "stop", "job").expect(0)
+    run.expect(0)
 
 
 def test_the_jobs_that_ended_last_are_kept_also_on_the_disk(cluster):

@@ -77,6 +77,8 @@ TEST(a_name_is_printable_utf8_of_bounded_length) {
     ck_assert(!text_is_name("a\nb"));
     ck_assert(!text_is_name("\xC2\x9B"));
     ck_assert(!text_is_name("\xFF"));
+    ck_assert(!text_is_name("\xE2\x80\xA8"));                      /* a line separator */
+    ck_assert(!text_is_name((char[]){'\xE2', '\x80', '\xAE', 0})); /* right to left */
     ck_assert(text_is_name(memset(longest, 'a', NAME_SIZE - 1)));
     ck_assert(!text_is_name(memset(longest, 'a', NAME_SIZE)));
 }
