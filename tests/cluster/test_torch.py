@@ -43,7 +43,7 @@ def test_every_call_on_a_named_daemon(cluster, ranks, route):
     run = torchrun(
         cluster, ranks, "torch_calls.py", HP_DAEMON=cluster.address, HP_ROUTE=route
     ).expect(0)
-    assert run.out.count(f"10 checks pass by {route}") == ranks
+    assert run.out.count(f"13 checks pass by {route}") == ranks
     [job] = cluster.query("jobs")
     assert (job["state"], job["name"].split("-")[0]) == ("finished", "torch_calls")
 
@@ -57,7 +57,7 @@ def test_every_call_across_hosts_with_a_private_daemon(cluster, network):
         )
         for rank, host in enumerate([0, 1, 1])
     ]
-    assert [rank.expect(0).out for rank in ranks] == ["10 checks pass by direct\n"] * 3
+    assert [rank.expect(0).out for rank in ranks] == ["13 checks pass by direct\n"] * 3
 
 
 ENDINGS = {
@@ -71,6 +71,9 @@ ENDINGS = {
     "deadlock": [r"JobError: .*rank 0 is in send 0 to rank 1 .*each waits for the next"] * 2,
     "late_for_a_group": [r"JobError: .*has waited 0.3 s \(its timeout\) for rank 1"] * 2,
     "early_exit": [r"JobError: .*rank 0 is in barrier 0, but rank 1 has left the job", "fine"],
+    "no_sender": [r"JobError: .*has waited 0.3 s for any rank to send"] * 2,
+    "idle_receive": ["fine"] * 2,
+    "error_with_an_open_call": ["ValueError: my bug", r"JobError: .*rank 0: ValueError: my bug"],
 }
 
 

@@ -31,6 +31,11 @@ class Pool:
                 threading.Thread(target=self._serve, name="hpclient", daemon=True).start()
                 self._threads += 1
 
+    def count_other_threads(self) -> int:
+        """Of the whole program, but for the caller and those that idle here."""
+        with self._lock:
+            return threading.active_count() - 1 - max(self._threads - self._unfinished, 0)
+
     def _serve(self) -> None:
         while True:
             try:

@@ -16,7 +16,7 @@ from ._mesh import Mesh
 from ._registry import Registry
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     return " ".join("".join(traceback.format_exception_only(error)).split())
 
 
@@ -25,7 +25,7 @@ def _describe_uncaught_error() -> str | None:
     is_interactive = (
         hasattr(sys, "ps1") or "pytest" in sys.modules
     )  # these keep errors that they handled
-    return _describe(error) if error and not is_interactive else None
+    return describe_error(error) if error and not is_interactive else None
 
 
 class Job:
@@ -112,7 +112,7 @@ class Job:
         trace: TracebackType | None,
     ) -> None:
         is_failure = error is not None and not (isinstance(error, SystemExit) and not error.code)
-        self.leave(_describe(error) if error and is_failure else None)
+        self.leave(describe_error(error) if error and is_failure else None)
 
     def _open_channel(self, ranks: Sequence[int], name: str | None, timeout: float = 0) -> Channel:
         handle = self._context.call(

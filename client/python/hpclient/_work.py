@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 
 from ._context import Context
+from ._helpers import watchers
 from ._library import WaitOptions
 
-# The longest that Ctrl-C has to wait.
+# The longest that Ctrl-C has to wait for a call in the background.
 _SLICE_SECONDS = 0.5
 _SHORTEST_WAIT = 1e-6
 
@@ -29,9 +30,8 @@ class Work:
         self._context = context
         self._buffers = buffers
         self._afterwards = afterwards
-        self._handle = (
-            ctypes.c_void_p()
-        )  # the library fills it, and it is NULL again once collected
+        # The library fills it, and it is NULL again once collected.
+        self._handle = ctypes.c_void_p()
         self._error: Exception | None = None
         self._turn = threading.Lock()  # over the handle
 
@@ -70,7 +70,7 @@ class Work:
         if not self._turn.acquire(timeout=seconds):
             return False
         try:
-            has_company = threading.active_count() > 1
+            has_company = threading.active_count() > 1 and watchers.count_other_threads() > 0
             options = (
                 _FULL_SLICES[has_company]
                 if seconds == _SLICE_SECONDS

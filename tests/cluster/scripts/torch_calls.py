@@ -190,6 +190,37 @@ def check_sends():
         ]
 
 
+def check_that_a_send_goes_to_the_earliest_receive():
+    results = torch.zeros(4, 2)
+    sources = [None, LAST, None, None] if RANK == 0 else []
+    works = [dist.irecv(row, source) for row, source in zip(results, sources, strict=False)]
+    dist.barrier()
+    for number in range(4 if RANK == LAST else 0):
+        dist.send(torch.full((2,), float(number)), 0)
+    dist.barrier()  # so they have been received although nobody has waited
+    assert all(work.wait() for work in works[::-1])
+    assert RANK > 0 or results[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def check_that_a_barrier_covers_earlier_calls():
+    for _ in range(20):
+        tensors = [torch.ones(300, 300).t(), torch.ones(90000, dtype=torch.int8)]
+        sparse = torch.eye(30).to_sparse()
+        for tensor in [*tensors, sparse]:
+            dist.all_reduce(tensor, async_op=True)
+        dist.barrier()
+        assert [sparse.values()[-1], tensors[0][-1, -1], tensors[1][-1]] == [SIZE] * 3
+
+
+def check_short_forms_and_that_autograd_sees_no_copy():
+    group, weight = dist.group.WORLD, strided(torch.full((2,), float(RANK)))
+    group.broadcast(weight, root=LAST).wait()
+    assert (weight.tolist(), weight._version) == ([LAST] * 2, 0)
+    group.allreduce(largest := torch.tensor(RANK), op=ReduceOp.MAX).wait()
+    group.allgather(parts := [torch.tensor(0) for _ in RANKS], torch.tensor(RANK)).wait()
+    assert (largest, parts) == (LAST, list(RANKS))
+
+
 def check_that_calls_are_asynchronous():
     """The others begin only once rank 0 has seen its calls open."""
     dense, sparse, forgotten = torch.ones(3), torch.eye(2).to_sparse(), strided(torch.ones(3))

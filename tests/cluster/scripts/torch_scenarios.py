@@ -50,6 +50,7 @@ def death_of_rank_0(rank):
 
 
 def deadlock(rank):
+    dist.all_reduce(torch.ones(2, 2).t(), async_op=True).wait()  # which leaves an idle thread
     dist.send(torch.ones(1), 1 - rank)
 
 
@@ -63,6 +64,32 @@ def late_for_a_group(rank):
 def early_exit(rank):
     if rank == 0:
         dist.barrier()
+
+
+def no_sender(rank):
+    dist.group.WORLD.set_timeout(timedelta(seconds=0.3 if rank == 0 else 60))
+    dist.barrier() if rank else dist.recv(torch.ones(1))
+
+
+def idle_receive(rank):
+    group = dist.new_group(timeout=timedelta(seconds=0.1))
+    dist.irecv(torch.ones(1), 1 - rank, group)
+    dist.irecv(torch.ones(1), 1 - rank)
+    time.sleep(1)
+    work = dist.all_reduce(sparse := torch.eye(2).to_sparse(), async_op=True)
+    dist.destroy_process_group()
+    assert work.wait()
+    assert sparse.values().tolist() == [2, 2]
+
+
+def error_with_an_open_call(rank):
+    if rank == 1:
+        dist.barrier(dist.new_group())
+    try:
+        dist.isend(torch.ones(1), 1)
+        raise ValueError("my bug")
+    finally:
+        dist.destroy_process_group()
 
 
 def on_show(rank):

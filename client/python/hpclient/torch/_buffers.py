@@ -111,4 +111,4 @@ class Buffers:
     def _copy_back(self) -> None:
         with torch.inference_mode():  # in which any tensor may be written, whoever has made it
             for tensor, staged in self._copies:
-                tensor.copy_(staged)
+                tensor.data.copy_(staged)  # as without a copy, autograd sees no change

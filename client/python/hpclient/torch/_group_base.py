@@ -1,5 +1,7 @@
 """All of a process group but its collectives: its name, its channels and its end."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -10,9 +12,9 @@ from torch import Tensor
 
 from .._channel import Channel, Details
 from .._helpers import Pool
-from .._job import Job
+from .._job import Job, describe_error
 from ._buffers import Buffers
-from ._work import Errand, Work
+from ._work import Errand, Pending, Work
 
 NAME = "hp"
 
@@ -43,13 +45,15 @@ class GroupBase(dist.ProcessGroup):
         self._timeout = timeout
         self._owns_job = owns_job
         self._main = (
-            Channel(job._context, None)
+            Channel(job._context, None, timeout)
             if owns_job
             else job._open_channel(ranks, f"torch {name}", timeout)
         )
         self._library = self._main.library
         self._prefix = f"torch {name}"
         self._others: dict[str, Channel] = {}
+        # Collectives that a helper thread finishes, so that a later one may end before them.
+        self._lagging: list[Pending] = []
         super().__init__(self._main.member, self._main.size)
 
     # PyTorch's C++ calls these by name.
@@ -84,6 +88,16 @@ class GroupBase(dist.ProcessGroup):
             channel.usual.timeout = self._timeout
 
     def shutdown(self) -> None:
+        """In a `finally`, open calls may never be answered, and must not hide the exception."""
+        if self._main.context.is_inherited:
+            return
+        error = sys.exc_info()[1]
+        calls = [*self._lagging, *self._main.context.open_calls.copy()]
+        if self._owns_job and error and not all(call.is_done() for call in calls):
+            self.job.leave(describe_error(error))
+        for call in self._lagging:
+            with contextlib.suppress(Exception):  # whoever waits for it gets that
+                call.wait()
         if self._owns_job:
             self.job.leave()
 
@@ -128,11 +142,15 @@ class GroupBase(dist.ProcessGroup):
         if not in_background:
             call.wait()
         elif afterwards:
-            work.finish_unasked()
+            self._note_lagging(work).finish_unasked()
+        return work
+
+    def _note_lagging(self, work: Work) -> Work:
+        self._lagging = [*(call for call in self._lagging if not call.is_done()), *work.calls]
         return work
 
 
-def run_errand(helpers: Pool, task: Callable[[], int | None], outputs: Sequence[Tensor]) -> Work:
+def run_errand(helpers: Pool, task: Callable[[], None], outputs: Sequence[Tensor]) -> Work:
     errand = Errand()
 
     def run() -> None:

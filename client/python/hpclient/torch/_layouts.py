@@ -1,6 +1,7 @@
 """Tells hpd how a model's tensors are sharded."""
 
 import re
+import string
 import warnings
 import zlib
 from collections.abc import Mapping
@@ -41,7 +42,7 @@ def _describe(tensor: Any) -> _Entry:
     mesh, placements = tensor.device_mesh, tensor.placements
     # In hpd each axis cuts what the earlier ones have left. A strided shard is one that cuts last.
     order = sorted(range(mesh.ndim), key=lambda axis: hasattr(placements[axis], "split_factor"))
-    names = mesh.mesh_dim_names or [f"axis{axis}" for axis in range(mesh.ndim)]
+    names = mesh.mesh_dim_names or string.ascii_lowercase
     axes = tuple(
         (re.sub(r"\W", "_", names[axis], flags=re.ASCII), mesh.size(axis)) for axis in order
     )

@@ -29,13 +29,13 @@ def _root_in(opts: Any) -> int:
 
 
 class ProcessGroupHP(Pairs):
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
-        tensor = only(tensors)
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, *, op: Any = None) -> Work:
+        tensor, code = only(tensors), _op_in(opts if op is None else op)
         if tensor.is_sparse:
-            return self._all_reduce_sparse(tensor, _op_in(opts))
+            return self._all_reduce_sparse(tensor, code)
         buffers = Buffers(tensor.dtype, reduces=True)
         place = buffers.address(tensor)
-        arguments = (place, place, buffers.count(tensor), buffers.code, _op_in(opts))
+        arguments = (place, place, buffers.count(tensor), buffers.code, code)
         return self._start(self._library.hp_comm_all_reduce, arguments, buffers, (tensor,), opts)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
@@ -49,8 +49,10 @@ class ProcessGroupHP(Pairs):
         arguments = (place, place, buffers.count(tensor), buffers.code, op, root)
         return self._start(self._library.hp_comm_reduce, arguments, buffers, (tensor,), opts)
 
-    def broadcast(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
-        tensor, root = only(tensors), _root_in(opts)
+    def broadcast(
+        self, tensors: Tensors | Tensor, opts: Any = None, *, root: int | None = None
+    ) -> Work:
+        tensor, root = only(tensors), _root_in(opts if root is None else root)
         buffers = Buffers(tensor.dtype, reduces=False)
         is_root = root == self._main.member
         place = buffers.address(tensor, is_read=is_root, is_written=not is_root)
@@ -58,7 +60,8 @@ class ProcessGroupHP(Pairs):
         return self._start(self._library.hp_comm_broadcast, arguments, buffers, (tensor,), opts)
 
     def barrier(self, opts: Any = None) -> Work:
-        return self._start(self._library.hp_comm_barrier, (), None, (), opts)
+        work = self._start(self._library.hp_comm_barrier, (), None, (), opts)
+        return Work([*work.calls, *self._lagging], ())
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
         """Any of our barriers names all the ranks that have not come."""
@@ -71,8 +74,9 @@ class ProcessGroupHP(Pairs):
     def allgather(
         self, output_tensors: Sequence[Tensors], input_tensors: Tensors, opts: Any = None
     ) -> Work:
+        outputs = output_tensors if isinstance(input_tensors, Tensor) else only(output_tensors)
         return self._collect(
-            self._library.hp_comm_all_gather, only(input_tensors), only(output_tensors), (), opts
+            self._library.hp_comm_all_gather, only(input_tensors), outputs, (), opts
         )
 
     def allgather_coalesced(
@@ -265,6 +269,5 @@ class ProcessGroupHP(Pairs):
             raise ValueError("sparse tensors can only be summed or averaged")
         channel = self._side_channel("sparse")
         divisor = channel.size if op == OPS["mean"] else 1
-        return run_errand(
-            self._sparse_helper, lambda: all_reduce_sparse(channel, tensor, divisor), (tensor,)
-        )
+        task = functools.partial(all_reduce_sparse, channel, tensor, divisor)
+        return self._note_lagging(run_errand(self._sparse_helper, task, (tensor,)))

@@ -20,10 +20,10 @@ class Pending(Protocol):
 
 
 class Errand:
-    """Several calls that a helper thread makes one after another. Its value is a rank, or None."""
+    """Several calls that a helper thread makes one after another."""
 
     def __init__(self) -> None:
-        self.outcome: concurrent.futures.Future[int | None] = concurrent.futures.Future()
+        self.outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def wait(self, timeout: float | None = None) -> None:
         if not concurrent.futures.wait([self.outcome], timeout).done:
@@ -35,13 +35,10 @@ class Errand:
 
 
 class Work(dist.Work):
-    def __init__(
-        self, calls: Sequence[Pending], outputs: Sequence[Tensor], source: int | None = None
-    ) -> None:
+    def __init__(self, calls: Sequence[Pending], outputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.calls = calls
         self.outputs = outputs
-        self._source = source
         self._future: Any = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -76,8 +73,8 @@ class Work(dist.Work):
         pass
 
     def source_rank(self) -> int:
-        errand = self.calls[0]
-        source = errand.outcome.result() if isinstance(errand, Errand) else self._source
+        self.wait()
+        source: int | None = getattr(self.calls[0], "source", None)
         if source is None:
             raise ValueError("only a receive has a source")
         return source
