@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
 static const double SECONDS_IN_A_DAY = 86400;

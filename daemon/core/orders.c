@@ -1,4 +1,5 @@
 /* What an operator can have a job do. A crew obeys between two steps; see the vote's BOUNDARY. */
+#include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
 void orders_stop(core *self, job *stopped, const char *by_whom) {
@@ -46,12 +47,11 @@ static bool drain(call *from, worker *drained) {
 
 static bool carry_out(call *from, const Hpd__Order *order) {
     job *ordered = from->job;
+    const char *kind =
+        protobuf_c_enum_descriptor_get_value(&hpd__order__kind__descriptor, order->kind)->name;
     if (!access_owns(from->caller, ordered))
         update_note(from->core->out, must_format("job %s: the admin %s orders %s",
-                                                 ordered->info.name, from->caller->name,
-                                                 protobuf_c_enum_descriptor_get_value(
-                                                     &hpd__order__kind__descriptor, order->kind)
-                                                     ->name));
+                                                 ordered->info.name, from->caller->name, kind));
     if (order->kind == HPD__ORDER__KIND__STOP) {
         orders_stop(from->core, ordered,
                     access_owns(from->caller, ordered)
