@@ -127,6 +127,9 @@ packed session_next_message(session *self, double now) {
         return pack_rejoin(self, now);
     if (self->restored != SIZE_MAX)
         return pack_restore(self);
+    /* Before a Leave, which has no error if the program has cleared it. */
+    if (is_seated && self->has_fault && self->is_urgent)
+        return pack_heartbeat(self, now);
     if (self->request && self->is_unsent && (is_seated || session_may_beat(self, now))) {
         self->is_unsent = false;
         self->beat_at = is_seated ? self->beat_at : now;

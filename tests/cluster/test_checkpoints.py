@@ -225,6 +225,8 @@ def test_a_fault_at_each_write_and_rename_leaves_all_of_the_first_save_or_the_se
             0, 2, *with_fault(cluster, kind, number, *command), job=number
         )
         peer = cluster.start_worker(1, 2, *command, job=number)
+        if spoiled.wait() == -signal.SIGKILL:
+            peer.signal(signal.SIGKILL)  # or it would wait for another worker
         statuses = spoiled.wait(), peer.wait()
         if not (cluster.folder / "mark").exists():
             break

@@ -137,12 +137,15 @@ def test_the_registry_knows_the_stages_and_shards_of_each_parameter(cluster):
 
 
 @pytest.mark.parametrize("mesh", ["shard=3", "pp=3", "tp=2"])
-def test_a_killed_worker_ends_the_others_with_its_name(cluster, mesh):
+def test_workers_who_wait_in_vain_for_a_killed_one_end_with_its_name(cluster, mesh):
     cluster.model(**GPT2)
     cluster.start_daemon()
     size = count_places(mesh)
     command = cluster.hptrain("--mesh", mesh, *ENDLESS)
-    first, victim, *rest = (cluster.start_worker(rank, size, *command) for rank in range(size))
+    patience = "10" if SLOWED else "3"
+    first, victim, *rest = (
+        cluster.start_worker(rank, size, *command, HP_TIMEOUT=patience) for rank in range(size)
+    )
     cluster.await_step()
     victim.signal(signal.SIGKILL)
     for survivor in (first, *rest):

@@ -109,6 +109,16 @@ TEST(a_late_copy_of_an_old_answer_answers_nothing) {
     ck_assert(!worker.request);
 }
 
+TEST(a_fault_reaches_the_daemon_before_a_leave_without_an_error) {
+    get_seated();
+    session_give_up(&worker, "it went wrong");
+    Hpd__Leave leave = HPD__LEAVE__INIT;
+    session_ask(&worker, WIRE_REQUEST(LEAVE, leave, &leave), now);
+    packed first = session_next_message(&worker, now);
+    ck_assert(memmem(first.data, first.size, "it went wrong", strlen("it went wrong")));
+    free(first.data);
+}
+
 TEST(the_first_cause_of_failure_stands) {
     get_seated();
     hear(0, WIRE_REPLY(REFUSAL, refusal,

@@ -155,7 +155,8 @@ def run_errand(helpers: Pool, task: Callable[[], None], outputs: Sequence[Tensor
 
     def run() -> None:
         try:
-            errand.outcome.set_result(task())
+            task()
+            errand.outcome.set_result(None)
         except Exception as error:
             errand.outcome.set_exception(error)
 
