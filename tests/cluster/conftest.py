@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import tempfile
 from pathlib import Path
@@ -10,6 +11,19 @@ from people import make_users
 
 # Under nohup the programs would inherit an ignored SIGHUP, and rightly keep to that.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_collection_modifyitems(items):
+    """With ONE_CASE_EACH, a parametrized test runs one of its cases, which its name and the
+    sanitizer choose."""
+    if not os.environ.get("ONE_CASE_EACH"):
+        return
+    cases = {}
+    for item in items:
+        cases.setdefault(item.originalname, []).append(item)
+    items[:] = [
+        random.Random(name + os.environ["SANITIZERS"]).choice(own) for name, own in cases.items()
+    ]
 
 
 @pytest.fixture

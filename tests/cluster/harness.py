@@ -94,9 +94,10 @@ def count_places(axes):
     return math.prod(int(size) for size in re.findall(r"=(\d+)", axes))
 
 
-def read_metrics(path):
-    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+def read_metrics(path, first=0):
+    """Its whole lines, from that one on."""
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines[first:]]
 
 
 def run_on_mesh(cluster, name, axes, **variables):
@@ -229,12 +230,12 @@ class Cluster:
         os.kill(pid, number)
 
     def await_step(self):
-        wait_until(lambda: read_metrics(self.metrics))
+        wait_until(lambda: read_metrics(self.metrics, -1))
 
     def await_more_steps(self, count=3):
         """Returns the last one's line."""
         before = len(read_metrics(self.metrics))
-        return wait_until(lambda: read_metrics(self.metrics)[before + count - 1 :])[-1]
+        return wait_until(lambda: read_metrics(self.metrics, before + count - 1))[-1]
 
     def close(self):
         """Stops what is left, last started first. A sanitizer's report fails the test."""
