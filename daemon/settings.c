@@ -17,7 +17,11 @@ enum { MILLION = 1000000, MOST_LAYOUTS = 250000, SMALLEST_MAX_MESSAGE = 64 * KIB
 /* The flags are read before the file, to find it, and again after, to override it. */
 typedef enum source { FLAGS, FILE_OF_SETTINGS } source;
 
-static void parse_command_line(const flag *flags, size_t count, int argc, char **argv) {
+static bool apply_flags(source from, settings *self, const flag *flags, size_t count, int argc,
+                        char **argv, failure *why) {
+    if (from == FILE_OF_SETTINGS)
+        return config_file_read(self->config, flags + COMMAND_LINE_ONLY, count - COMMAND_LINE_ONLY,
+                                &self->texts, why);
     const command_line line = {
         "[OPTIONS]",
         "Holds training jobs, their meshes and layouts, and sums their gradients.\nRuns in the "
@@ -26,6 +30,7 @@ static void parse_command_line(const flag *flags, size_t count, int argc, char *
     int operand = flags_parse(&line, argc, argv);
     if (operand < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand]);
+    return true;
 }
 
 static bool read_from(source from, settings *self, int argc, char **argv, failure *why) {
@@ -84,11 +89,7 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
         {"keep-days", "DAYS", "how long to remember both (30)", .number = &limits->keep_days,
          .minimum = 0.001, .maximum = 36500},
     };
-    if (from == FILE_OF_SETTINGS)
-        return config_file_read(self->config, flags + COMMAND_LINE_ONLY,
-                                COUNT_OF(flags) - COMMAND_LINE_ONLY, &self->texts, why);
-    parse_command_line(flags, COUNT_OF(flags), argc, argv);
-    return true;
+    return apply_flags(from, self, flags, COUNT_OF(flags), argc, argv, why);
 }
 
 /* A flag that may repeat replaces all of the file's lines of that name. */
