@@ -54,13 +54,22 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, dev
     return done;
 }
 
+static bool move_in(tensor *output, const tensor *room, device where) {
+    if (!room || tensor_device(room) != where || room->dtype != output->dtype ||
+        !shape_equal(&room->shape, &output->shape) || !tensor_is_row_major(output))
+        return false;
+    output->storage = object_retain(room->storage);
+    output->offset = room->offset;
+    return true;
+}
+
 bool op_compute(hp_ctx *c, const op_call *call, device where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* views */
     if (call->outputs[0]->layout)
         return sharded_compute(c, call, where);
-    for (int i = 0; i < call->output_count; i++) {
+    for (int i = move_in(call->outputs[0], call->room, where); i < call->output_count; i++) {
         if (!tensor_allocate(c, call->outputs[i], where))
             return false;
         call->outputs[i]->storage->origin = call->outputs[i]->storage->birth;

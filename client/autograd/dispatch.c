@@ -127,13 +127,14 @@ static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     c->mode = outer;
 }
 
-void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
-            int input_count, hp_tensor *outputs, int output_count) {
+static void run(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+                const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count) {
     op_call call; /* not zeroed, for the sake of small ops */
     call.op = which;
     call.attributes = attributes;
     call.input_count = input_count;
     call.output_count = 0;
+    call.room = room;
     call.is_sharded = false;
     call.whole = NULL;
     call.place = NULL;
@@ -156,9 +157,19 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
     op_abandon(c);
 }
 
+void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
+            int input_count, hp_tensor *outputs, int output_count) {
+    run(c, NULL, which, attributes, inputs, input_count, outputs, output_count);
+}
+
 hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
                    int input_count) {
+    return op_apply_in(c, NULL, which, attributes, inputs, input_count);
+}
+
+hp_tensor op_apply_in(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+                      const hp_tensor *inputs, int input_count) {
     hp_tensor output = POISON;
-    op_run(c, which, attributes, inputs, input_count, &output, 1);
+    run(c, room, which, attributes, inputs, input_count, &output, 1);
     return output;
 }

@@ -124,6 +124,8 @@ static void deliver(hp_ctx *c, const backward_request *request, task *complete) 
 }
 
 static void release_grads(hp_ctx *c, task *done) {
+    object_release(c, done->room);
+    done->room = NULL;
     for (int i = 0; i < done->node->output_count; i++) {
         object_release(c, done->grads[i]);
         done->grads[i] = NULL;
@@ -144,6 +146,34 @@ static void send_along(hp_ctx *c, const backward_request *request, const plan *o
     deliver(c, request, receiver);
     c->mode.within = outer;
     release_grads(c, receiver);
+}
+
+/* A hook could keep the gradient, and so must not get one in memory that is used again. */
+static const tensor *offer_room(hp_ctx *c, const backward_request *request, task *leaf) {
+    if (!request->find_room || !leaf->targets || leaf->grads[0] || leaf->room ||
+        leaf->node->outlets[0].hooks)
+        return NULL;
+    leaf->room = request->find_room(c, request->user, leaf->targets->index);
+    return leaf->room;
+}
+
+static tensor *offer_sum(const task *leaf) {
+    tensor *sum = leaf->grads[0];
+    if (!sum || sum->layout || sum->requires_grad || !tensor_is_row_major(sum))
+        return NULL;
+    return tensor_is_unshared(sum) || (leaf->room && leaf->room->storage == sum->storage) ? sum
+                                                                                          : NULL;
+}
+
+/* Not in a recomputed block, whose replay must run the same ops. */
+static void offer_shortcuts(hp_ctx *c, const backward_request *request, const task *current,
+                            op_gradients *g) {
+    for (int i = 0; i < current->node->input_count && i < OP_MAX_SAVING; i++) {
+        task *receiver = plan_receiver(current->plan, current->node->edges[i]);
+        bool is_leaf = receiver && !receiver->node->op && !request->create_graph && !c->mode.region;
+        g->rooms[i] = is_leaf ? offer_room(c, request, receiver) : NULL;
+        g->sums[i] = is_leaf ? offer_sum(receiver) : NULL;
+    }
 }
 
 /* False if no gradient reached the node. */
@@ -188,11 +218,12 @@ static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int 
 }
 
 /* Leaves in `results` a reference to each needed gradient, or NULL, and returns their count. */
-static int run_rule(hp_ctx *c, task *current, tensor **results) {
+static int run_rule(hp_ctx *c, const backward_request *request, task *current, tensor **results) {
     node *self = current->node;
     op_gradients g;
     scope opened = scope_open(c);
     bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
+    offer_shortcuts(c, request, current, &g);
     if (is_ready && self->op->unfused && c->mode.grad_enabled)
         engine_differentiate_unfused(c, self->op, &g);
     else if (is_ready)
@@ -215,7 +246,7 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
     if (!current->runs)
         return;
     tensor *results[OP_MAX_OPERANDS];
-    int count = run_rule(c, current, results);
+    int count = run_rule(c, request, current, results);
     release_grads(c, current);
     if (request->retain_graph)
         node_rest(c, self);

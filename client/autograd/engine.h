@@ -7,6 +7,9 @@
 /* Gets a complete gradient, once, as soon as there is one. It borrows `grad`. */
 typedef void gradient_receiver(hp_ctx *c, void *user, int64_t target, tensor *grad);
 
+/* A counted row-major tensor in which a target's gradient may be made, or NULL. */
+typedef tensor *gradient_room(hp_ctx *c, void *user, int64_t target);
+
 typedef struct backward_request {
     tensor *const *roots; /* each requires a gradient */
     tensor *const *seeds; /* their gradients */
@@ -21,6 +24,7 @@ typedef struct backward_request {
     bool create_graph;
     bool reports_absent; /* a target that gets nothing is given NULL, as soon as that is known */
     bool fills_retained; /* with targets too, results that retain their gradient get it */
+    gradient_room *find_room; /* may be NULL */
 } backward_request;
 
 bool engine_run(hp_ctx *c, const backward_request *request);

@@ -22,6 +22,7 @@ typedef struct op_call {
     int output_count;
     tensor *inputs[OP_MAX_OPERANDS]; /* NULL where an optional one is absent */
     tensor *outputs[OP_MAX_OPERANDS];
+    const tensor *room; /* see op_apply_in */
     bool is_sharded;                                  /* the operands are DTensors */
     const hp_layout *needed_layouts[OP_MAX_OPERANDS]; /* then, for the inputs */
     /* In the call on their local parts, and otherwise NULL: */
@@ -50,6 +51,11 @@ typedef struct op_gradients {
     hp_tensor listed[OP_MAX_OPERANDS];
     int listed_count;
     hp_tensor grads[OP_MAX_OPERANDS]; /* of the outputs; with several, some may be NULL */
+    /* These two spare a large parameter's gradient a copy. Either may be NULL for any input. */
+    const tensor *rooms[OP_MAX_SAVING]; /* where its result is best made; see op_apply_in */
+    /* The plain, row-major sum of its results so far. A rule may add to that and give no result,
+     * if it comes to the same bits. */
+    tensor *sums[OP_MAX_SAVING];
     /* To fill where needed. The engine sums away broadcast dimensions and converts the dtype. */
     hp_tensor results[OP_MAX_OPERANDS];
 } op_gradients;
@@ -133,6 +139,10 @@ void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor 
 /* The same, for the first output alone. */
 hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
                    int input_count);
+
+/* The same. The output takes the memory of `room`, a row-major tensor, if it is like that. */
+hp_tensor op_apply_in(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+                      const hp_tensor *inputs, int input_count);
 
 /* The same for an op of one input or two, and no attributes, as the public function hp_<name>. */
 #define OP_EXPORT_UNARY(name)                        \

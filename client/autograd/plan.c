@@ -134,6 +134,7 @@ static void destroy_tasks(hp_ctx *c, task *first) {
         first = done->next;
         for (int i = 0; i < done->node->output_count; i++)
             object_release(c, done->grads[i]);
+        object_release(c, done->room);
         done->node->task = done->shadowed;
         object_release(c, done->node);
         memory_free(c, done);

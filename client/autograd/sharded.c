@@ -127,6 +127,7 @@ bool sharded_compute(hp_ctx *c, const op_call *call, device where) {
     local.attributes = call->attributes;
     local.input_count = call->input_count;
     local.output_count = 0;
+    local.room = NULL;
     local.is_sharded = false;
     local.whole = call;
     local.place = &place;

@@ -4,16 +4,26 @@
 
 #include "common/macros.h"
 #include "hp/base.h"
+#include "kernels/exact_sum.h"
 
-/* GELU's tanh approximation is x * sigmoid(LINEAR * (x + CUBIC * x^3)). */
-#define GELU_LINEAR 1.5957691216057308 /* 2 * sqrt(2 / pi) */
-#define GELU_CUBIC 0.044715
+/* The activation x * sigmoid(x * (linear + cubic * x^2)). */
+typedef struct gate_form {
+    double linear;
+    double cubic;
+} gate_form;
 
-typedef struct activation_arguments {
+typedef struct gated_arguments {
     const void *x;
     const void *grad; /* backward */
     void *out;
-} activation_arguments;
+    gate_form form;
+} gated_arguments;
+
+/* Adds the squares of x, each rounded to float first. Subnormals count as 0. */
+typedef struct squares_arguments {
+    const void *x;
+    exact_sum *sum;
+} squares_arguments;
 
 /* One step of AdamW, with the bias corrections already worked out. */
 typedef struct adamw_arguments {
@@ -146,17 +156,17 @@ static inline int64_t attention_position(const attention_arguments *a, int64_t q
     return (whole_head * a->query_count + query % a->query_count) * a->key_count;
 }
 
-/* The vector kernel takes this many queries at a time, and pads lengths and widths to multiples
- * that suit every family. */
-enum { ATTENTION_BLOCK = 24, ATTENTION_LENGTH_STEP = 96, ATTENTION_WIDTH_STEP = 32 };
+/* The vector kernel takes at most a block of queries and a run of keys at a time, and pads widths
+ * to blocks. */
+enum { ATTENTION_BLOCK = 32, ATTENTION_RUN = 96 };
 
-/* Enough for either direction in any family: three copies of the keys and of the values, and a few
+/* Enough for either direction in any family: two copies of the keys and of the values, and a few
  * rows for each query of a block. */
 static inline int64_t attention_scratch_elements(const attention_arguments *a) {
-    int64_t length = round_up(a->key_count, ATTENTION_LENGTH_STEP) + ATTENTION_WIDTH_STEP;
     int64_t widths =
-        round_up(a->width, ATTENTION_WIDTH_STEP) + round_up(a->value_width, ATTENTION_WIDTH_STEP);
-    return 3 * length * widths + 2 * (length + widths) * ATTENTION_BLOCK;
+        round_up(a->width, ATTENTION_BLOCK) + round_up(a->value_width, ATTENTION_BLOCK);
+    return 2 * a->key_count * widths +
+           (a->key_count + ATTENTION_RUN + 3 * widths) * ATTENTION_BLOCK;
 }
 
 /* One of the strides is 1. */
@@ -179,10 +189,10 @@ typedef struct multiply_arguments {
 } multiply_arguments;
 
 #define MULTIPLY_LANES 16
-enum { MULTIPLY_BLOCK_ROWS = 264, MULTIPLY_BLOCK_DEPTH = 384 };
-
-/* A block of the left matrix; and of the right one a panel, or all if several blocks use it. */
-static inline int64_t multiply_scratch_elements(int64_t rows, int64_t columns) {
-    int64_t packed = round_up(rows > MULTIPLY_BLOCK_ROWS ? columns : 1, 2 * MULTIPLY_LANES);
-    return (MULTIPLY_BLOCK_ROWS + packed) * MULTIPLY_BLOCK_DEPTH;
-}
+enum {
+    MULTIPLY_COLUMNS = 4 * MULTIPLY_LANES, /* that are computed together */
+    MULTIPLY_DEPTH = 256,                  /* of a block of the right matrix, at most */
+    MULTIPLY_BLOCK = 384 * MULTIPLY_DEPTH, /* its elements */
+    MULTIPLY_BAND = 48,                    /* rows of the left one that are copied together */
+    MULTIPLY_SCRATCH = MULTIPLY_BLOCK + MULTIPLY_BAND * MULTIPLY_DEPTH
+};

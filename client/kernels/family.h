@@ -15,12 +15,13 @@
     X(cross_entropy)          /* cross_entropy_arguments: rows */                \
     X(cross_entropy_backward) /* the same */                                     \
     X(dropout)                /* dropout_arguments: elements */                  \
-    X(gelu)                   /* activation_arguments: elements */               \
-    X(gelu_backward)          /* the same */                                     \
+    X(gated)                  /* gated_arguments: elements */               \
+    X(gated_backward)         /* the same */                                     \
     X(norm)                   /* norm_arguments: rows */                         \
     X(norm_backward)          /* the same, in pieces of NORM_ROWS_PER_PIECE */   \
     X(random_fill)            /* random_arguments: elements */                   \
     X(softmax)                /* softmax_arguments: rows */                      \
+    X(squares) /* squares_arguments: elements */ \
     X(sum)                    /* sum_arguments: results */
 
 typedef struct kernel_family {

@@ -4,6 +4,7 @@
 
 #include <cblas.h>
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "common/dtype.h"
@@ -16,10 +17,12 @@ enum {
     /* Each cut costs a percent or two in repeated packing, so a product is cut for the sake of
      * threads only until it has this many tiles, and only if it is worth a thread's waking. */
     FEWEST_TILES = 2,
-    MULTIPLIES_PER_PIECE = 1 << 22,
-    /* Below these OpenBLAS wins, as it does not pack. */
-    SHORTEST_OWN_SIDE = 32,
-    FEWEST_OWN_MULTIPLIES = 1 << 21
+    MULTIPLIES_PER_PIECE = 1 << 21,
+    /* Below these, packing costs our own kernel more than it gains. */
+    FEWEST_OWN_ROWS = 8,
+    FEWEST_OWN_MULTIPLIES = 1 << 15,
+    /* Each thread that takes other rows packs the right matrix again. */
+    ROWS_WORTH_PACKING = 256
 };
 
 typedef struct tiling {
@@ -101,10 +104,10 @@ static void multiply_tiles(const void *arguments, piece part) {
         int64_t column = tile % t->across * t->tile_columns;
         int64_t row = tile / t->across % t->down * t->tile_rows;
         int64_t batch = tile / t->across / t->down;
-        int rows = (int)min_i64(t->tile_rows, p->rows - row);
-        int columns = (int)min_i64(t->tile_columns, p->columns - column);
+        int64_t rows = min_i64(t->tile_rows, p->rows - row);
+        int64_t columns = min_i64(t->tile_columns, p->columns - column);
         if (!t->own_kernel) {
-            multiply_tile(p, batch, row, column, rows, columns);
+            multiply_tile(p, batch, row, column, (int)rows, (int)columns);
             continue;
         }
         multiply_arguments own = {to_own(p, &p->a, batch, row * p->a.row_stride),
@@ -119,17 +122,39 @@ static void multiply_tiles(const void *arguments, piece part) {
     }
 }
 
-static tiling choose_tiles(const product *p, int64_t batches) {
-    int64_t down = divide_up(p->rows, LARGEST_TILE);
-    int64_t across = divide_up(p->columns, LARGEST_TILE);
-    double multiplies = (double)p->rows * (double)p->columns * (double)p->depth;
-    if (batches * down * across < FEWEST_TILES && multiplies >= FEWEST_TILES * MULTIPLIES_PER_PIECE)
-        *(p->rows >= p->columns ? &down : &across) = FEWEST_TILES;
+static double count_multiplies(const product *p) {
+    return (double)p->rows * (double)p->columns * (double)p->depth;
+}
+
+static tiling cut(const product *p, int64_t down, int64_t across, int64_t column_step) {
     tiling t = {p, round_up(divide_up(p->rows, down), TILE_STEP),
-                round_up(divide_up(p->columns, across), TILE_STEP)};
+                round_up(divide_up(p->columns, across), column_step)};
     t.down = divide_up(p->rows, t.tile_rows);
     t.across = divide_up(p->columns, t.tile_columns);
     return t;
+}
+
+static tiling cut_for_blas(const product *p, int64_t batches) {
+    int64_t down = divide_up(p->rows, LARGEST_TILE);
+    int64_t across = divide_up(p->columns, LARGEST_TILE);
+    if (batches * down * across < FEWEST_TILES &&
+        count_multiplies(p) >= FEWEST_TILES * MULTIPLIES_PER_PIECE)
+        *(p->rows >= p->columns ? &down : &across) = FEWEST_TILES;
+    return cut(p, down, across, TILE_STEP);
+}
+
+/* Its bits do not depend on the cut, so there is a tile for each thread. Cuts between rows come
+ * first: a thread then keeps the rows that it had in the op before. */
+static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads) {
+    double worthwhile = fmax(count_multiplies(p) / MULTIPLIES_PER_PIECE, 1);
+    int64_t tiles = (int64_t)fmin((double)divide_up(threads, batches), worthwhile);
+    int64_t most_across = divide_up(p->columns, MULTIPLY_COLUMNS);
+    int64_t across = 1;
+    for (int64_t more = 2; more <= min_i64(tiles, most_across); more++)
+        if (tiles % more == 0 && p->rows * across < tiles * ROWS_WORTH_PACKING &&
+            p->rows * across < tiles * p->columns / across)
+            across = more;
+    return cut(p, tiles / across, across, MULTIPLY_COLUMNS);
 }
 
 /* Waits for the first product, because the thread count is process-wide: a program that uses only
@@ -160,15 +185,15 @@ bool gemm_run(hp_ctx *c, const product *p) {
         return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
     if (!prepare_blas(c))
         return false;
-    tiling t = choose_tiles(p, batches);
+    bool is_large = p->rows >= FEWEST_OWN_ROWS && count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
+    pool_task *own_kernel = is_large ? kernels_for(c, p->dtype)->multiply : NULL;
+    tiling t =
+        own_kernel ? cut_for_own_kernel(p, batches, c->pool.threads) : cut_for_blas(p, batches);
+    t.own_kernel = own_kernel;
     int64_t grain =
         max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
-    if (min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
-        t.tile_rows * t.tile_columns * p->depth >= FEWEST_OWN_MULTIPLIES)
-        t.own_kernel = kernels_for(c, p->dtype)->multiply;
-    int64_t scratch = t.own_kernel ? multiply_scratch_elements(t.tile_rows, t.tile_columns) : 0;
     return pool_run(c, &(pool_work){multiply_tiles, &t, batches * t.down * t.across, grain,
-                                    (size_t)scratch * sizeof(float), true});
+                                    own_kernel ? MULTIPLY_SCRATCH * sizeof(float) : 0, true});
 }
 
 const char *hp_ctx_kernels(hp_ctx *c) {

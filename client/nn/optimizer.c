@@ -179,7 +179,7 @@ phrase optimizer_describe(const hp_optimizer *self) {
 /* Every worker of the mesh gets the same, with each element counted once. */
 static double sum_sharded_squares(hp_ctx *c, const tensor *grad) {
     tensor local = tensor_local(grad);
-    squares sum = {0};
+    exact_sum sum = {0};
     squares_add(c, &sum, tensor_data(&local), local.dtype, tensor_count(&local));
     double total = squares_total(&sum);
     hp_comm_options options = {sizeof options,
@@ -190,7 +190,7 @@ static double sum_sharded_squares(hp_ctx *c, const tensor *grad) {
 }
 
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
-    squares sum = {0};
+    exact_sum sum = {0};
     double of_shards = 0;
     for (int64_t i = 0; i < count; i++) {
         if (grads[i] && grads[i]->layout && grads[i]->layout->shards)

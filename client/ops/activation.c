@@ -1,4 +1,4 @@
-/* Activations, other than the fused GELU. */
+/* Activations, other than those in gated.c. */
 #include <math.h>
 
 #include "autograd/elementwise.h"
@@ -68,15 +68,6 @@ static hp_tensor softplus_formula(hp_ctx *c, const void *attributes, const hp_te
 OP_DEFINE(softplus, .compose = softplus_formula, .widens = true,
           OP_SAMPLES({"2x5", "F.softplus(a)"}, {"wide:29", "F.softplus(a)"}));
 OP_EXPORT_UNARY(softplus)
-
-static hp_tensor silu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
-    (void)attributes;
-    return hp_mul(c, inputs[0], hp_sigmoid(c, inputs[0]));
-}
-
-OP_DEFINE(silu, .compose = silu_formula, .widens = true,
-          OP_SAMPLES({"2x5", "F.silu(a)"}, {"wide:9", "F.silu(a)"}));
-OP_EXPORT_UNARY(silu)
 
 static hp_tensor gelu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     (void)attributes;

@@ -11,7 +11,7 @@
 
 enum { GIVEN_OUT = MASK + 1, GIVEN_MOMENTS, GIVEN_GRAD }; /* the fused backward's further inputs */
 enum { MOMENTS = 1 };                                     /* the second output */
-enum { SCORES_PER_ELEMENT = 8 };                          /* for judging how much work a head is */
+enum { ELEMENTS_PER_SCORE = 4 };                          /* for judging how much work a head is */
 
 static bool check_shapes(hp_ctx *c, const shape *q, const shape *k, const shape *v) {
     bool fit = q->rank == DIMENSIONS && k->rank == DIMENSIONS && v->rank == DIMENSIONS &&
@@ -122,7 +122,7 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
         place ? place[BATCH].start * arguments->all_head_count + place[HEAD].start : 0;
     pool_work work = {
         task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
-        pool_grain_for(arguments->query_count * arguments->key_count / SCORES_PER_ELEMENT),
+        pool_grain_for(arguments->query_count * arguments->key_count * ELEMENTS_PER_SCORE),
         (size_t)attention_scratch_elements(arguments) * sizeof(float)};
     bool done = ctx_ok(c) && pool_run(c, &work);
     object_release(c, mask);

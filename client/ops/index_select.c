@@ -6,6 +6,7 @@
 #include "autograd/rule.h"
 #include "common/reduce.h"
 #include "ops/indices.h"
+#include "ops/sparse_rows.h"
 
 enum { VALUES, INDICES };
 
@@ -123,11 +124,14 @@ extern const op index_select_op, index_sum_op;
 
 static void select_backward(hp_ctx *c, op_gradients *g) {
     int along = ((const index_attributes *)g->attributes)->dimension;
+    if (along == 0 && g->sums[VALUES] &&
+        sparse_rows_add(c, g->sums[VALUES], g->grads[0], g->inputs[INDICES]))
+        return;
     const spec *whole = &g->input_specs[VALUES];
     index_attributes back = {along, whole->shape.sizes[along],
                              layout_of_gradient(c, whole->layout)};
     g->results[VALUES] =
-        op_apply(c, &index_sum_op, &back, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
+        op_apply_in(c, g->rooms[VALUES], &index_sum_op, &back, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
 static void sum_backward(hp_ctx *c, op_gradients *g) {

@@ -86,23 +86,25 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     return done;
 }
 
+extern const op matmul_op;
+
+static hp_tensor gradient_of(hp_ctx *c, const op_gradients *g, int input, hp_tensor left,
+                             bool transpose_left, hp_tensor right, bool transpose_right) {
+    matmul_attributes how = {transpose_left, transpose_right, g->input_specs[input].dtype};
+    return op_apply_in(c, g->rooms[input], &matmul_op, &how, HP_TENSORS(left, right, NULL));
+}
+
 static void backward(hp_ctx *c, op_gradients *g) {
     const matmul_attributes *how = g->attributes;
     hp_tensor grad = g->grads[0];
-    hp_dtype a_dtype = g->input_specs[A].dtype;
-    hp_dtype b_dtype = g->input_specs[B].dtype;
     if (g->needed[A] && how->transpose_a)
-        g->results[A] = matmul_apply(c, g->inputs[B], grad, NULL,
-                                     (matmul_attributes){how->transpose_b, true, a_dtype});
+        g->results[A] = gradient_of(c, g, A, g->inputs[B], how->transpose_b, grad, true);
     else if (g->needed[A])
-        g->results[A] = matmul_apply(c, grad, g->inputs[B], NULL,
-                                     (matmul_attributes){false, !how->transpose_b, a_dtype});
+        g->results[A] = gradient_of(c, g, A, grad, false, g->inputs[B], !how->transpose_b);
     if (g->needed[B] && how->transpose_b)
-        g->results[B] = matmul_apply(c, grad, g->inputs[A], NULL,
-                                     (matmul_attributes){true, how->transpose_a, b_dtype});
+        g->results[B] = gradient_of(c, g, B, grad, true, g->inputs[A], how->transpose_a);
     else if (g->needed[B])
-        g->results[B] = matmul_apply(c, g->inputs[A], grad, NULL,
-                                     (matmul_attributes){!how->transpose_a, false, b_dtype});
+        g->results[B] = gradient_of(c, g, B, g->inputs[A], !how->transpose_a, grad, false);
     g->results[BIAS] = grad;
 }
 

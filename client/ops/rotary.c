@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "autograd/basic.h"
+#include "hp/autograd.h"
+#include "ops/turn.h"
 
 typedef struct angle_attributes {
     int64_t width;
@@ -42,6 +44,10 @@ static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tens
                       shape_describe(&half.shape).text);
     hp_tensor cosines = hp_cos(c, inputs[1]);
     hp_tensor sines = hp_sin(c, inputs[1]);
+    if (ctx_ok(c) && !half.layout && !angles.layout && !hp_requires_grad(c, cosines) &&
+        angles.dtype == HP_FLOAT32 && dtype_widened(half.dtype) == HP_FLOAT32 &&
+        angles.shape.rank > 0 && shape_from_end(&angles.shape, 0) == shape_from_end(&half.shape, 0))
+        return turn_pairs(c, inputs[0], cosines, sines);
     hp_tensor first = hp_mul(c, halves[0], cosines);
     first = hp_sub(c, first, hp_mul(c, halves[1], sines));
     hp_tensor second = hp_mul(c, halves[1], cosines);
@@ -50,9 +56,8 @@ static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tens
 }
 
 /* The oracle turns each pair as a complex number. */
-OP_DEFINE(
-    rotary, .compose = rotary_formula,
-    OP_SAMPLES(
-        {"2x3x4 3x2",
-         "torch.view_as_real(torch.complex(*a.chunk(2, -1)) * (1j * b).exp()).mT.flatten(-2)"}));
+#define TURNED "torch.view_as_real(torch.complex(*a.chunk(2, -1)) * (1j * b).exp()).mT.flatten(-2)"
+
+OP_DEFINE(rotary, .compose = rotary_formula,
+          OP_SAMPLES({"2x3x4 3x2", TURNED}, {"2x2x3x10 fixed:2x1x3x5", TURNED}));
 OP_EXPORT_BINARY(rotary)

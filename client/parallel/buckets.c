@@ -182,7 +182,7 @@ static void start_level(hp_ctx *c, const slot *entry, int level, const tensor *s
     storage holder;
     tensor place =
         tensor_over(&holder, place_at(entry, level), entry->total->dtype, &entry->total->shape);
-    if (sum == entry->total)
+    if (sum && tensor_data(sum) == place_at(entry, level))
         return;
     if (sum) {
         tensor local = tensor_local(sum);

@@ -122,6 +122,29 @@ void gradients_begin_round(gradients *self, int stage, int64_t round) {
     }
 }
 
+/* It stands for the buckets, which are counted apart. */
+static tensor *rehearse_room(hp_ctx *c, spec summed) {
+    tensor *room = tensor_describe(c, summed.dtype, &summed.shape);
+    if (room)
+        room->storage = storage_create(c, 0, DEVICE_META);
+    if (!room || room->storage)
+        return room;
+    object_release(c, room);
+    return NULL;
+}
+
+tensor *gradients_find_room(hp_ctx *c, const gradients *self, int64_t index) {
+    int64_t entry = self->of_stage[self->stage].first + index;
+    span term = deal_round(&self->dealt, self->round);
+    if (shards_take_gradients(self->plan) || term.count == 0)
+        return NULL;
+    if (self->sums)
+        return object_retain(buckets_place_for(self->sums, entry, term));
+    /* Only a step's first round has room, and a rehearsal stands for all. */
+    return self->dealt.rounds == 1 ? rehearse_room(c, summed_spec(self, self->entries[entry].held))
+                                   : NULL;
+}
+
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad) {
     int64_t entry = self->of_stage[self->stage].first + index;
     gradient_entry *taken = &self->entries[entry];
@@ -196,14 +219,14 @@ static bool counts_here(const parallel *plan, const holding *held) {
     return parallel_first_holder(plan, held) == parallel_own_place(plan);
 }
 
-static void add_squares(hp_ctx *c, squares *sum, const tensor *total) {
+static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *total) {
     squares_add(c, sum, tensor_data(total), total->dtype, tensor_local_count(total));
 }
 
 const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
     int64_t first = 0;
     for (; first < self->slot_count; first++) {
-        squares alone = {0};
+        exact_sum alone = {0};
         if (self->totals[first])
             add_squares(c, &alone, self->totals[first]);
         if (!isfinite(squares_total(&alone)))
@@ -217,7 +240,7 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
 
 double gradients_measure(hp_ctx *c, const gradients *self) {
     const parallel *plan = self->plan;
-    squares sum = {0};
+    exact_sum sum = {0};
     for (int64_t slot = 0; slot < self->slot_count; slot++)
         if (self->totals[slot] && counts_here(plan, holding_of_slot(self, slot)))
             add_squares(c, &sum, self->totals[slot]);

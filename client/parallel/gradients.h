@@ -47,6 +47,10 @@ void gradients_begin_round(gradients *self, int stage, int64_t round);
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad);
 void gradients_end_round(hp_ctx *c, gradients *self);
 
+/* Between those: a counted tensor in which the entry's gradient can be made, so that taking it
+ * needs no copy; or NULL. */
+tensor *gradients_find_room(hp_ctx *c, const gradients *self, int64_t index);
+
 /* Fills `totals`, given for each slot whether any worker has used it. */
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere);
 

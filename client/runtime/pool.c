@@ -1,6 +1,7 @@
 /* A pool in which the caller works too, and waits only for helpers that took a piece. */
 #include "runtime/pool.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -8,101 +9,121 @@
 #include "runtime/context.h"
 #include "runtime/thread.h"
 
-/* Long enough to span the gap between two ops. More would rob the others on a crowded host. */
+/* A waiter spins for the first, offers its core to others until the second, and then sleeps. Waking
+ * it takes longer than many ops do, and spinning for longer would rob others on a crowded host. */
 static const double SPIN_SECONDS = 5e-6;
+static const double YIELD_SECONDS = 200e-6;
 
 enum { CACHE_LINE = 64 };
+
+/* A thread, the caller's being the first, and what is left of its share of the pieces. */
+typedef struct hand {
+    _Alignas(CACHE_LINE) atomic_int_fast64_t next;
+    int64_t end;
+    pool *home;
+    pthread_t thread;
+} hand;
 
 typedef struct posting {
     const pool_work *work;
     char *scratch;
     size_t scratch_stride;
-    int hands; /* threads that have joined, and may join */
-    int most_hands;
-    atomic_int_fast64_t next;
+    int hands; /* that take part */
 } posting;
 
-static void drain(posting *job, int hand) {
+static void run_piece(const posting *job, int64_t own, int64_t number) {
     const pool_work *work = job->work;
-    void *scratch = job->scratch ? job->scratch + (size_t)hand * job->scratch_stride : NULL;
-    for (int64_t begin; (begin = atomic_fetch_add(&job->next, work->grain)) < work->count;)
-        work->task(work->arguments,
-                   (piece){begin, min_i64(begin + work->grain, work->count), scratch});
+    int64_t begin = number * work->grain;
+    void *scratch = job->scratch ? job->scratch + (size_t)own * job->scratch_stride : NULL;
+    work->task(work->arguments, (piece){begin, min_i64(begin + work->grain, work->count), scratch});
 }
 
-static void help_with_open_posting(pool *self) {
-    posting *job = self->open;
-    if (!job || job->hands == job->most_hands)
+/* Its own share comes first, which its cache is likely to hold from the op before. */
+static void drain(const pool *self, const posting *job, int64_t own) {
+    for (int64_t i = 0; i < job->hands; i++) {
+        hand *owner = &self->hands[(own + i) % job->hands];
+        for (int64_t number; (number = owner->next++) < owner->end;)
+            run_piece(job, own, number);
+    }
+}
+
+static void await_change(pool *self, pool_signal *watched, unsigned seen) {
+    double started = clock_monotonic();
+    for (double waited = 0; watched->value == seen && waited < YIELD_SECONDS;) {
+        if (waited > SPIN_SECONDS)
+            sched_yield();
+        waited = clock_monotonic() - started;
+    }
+    if (watched->value != seen)
         return;
-    int hand = job->hands++;
-    self->busy++;
-    pthread_mutex_unlock(&self->lock);
-    drain(job, hand);
     pthread_mutex_lock(&self->lock);
-    if (--self->busy == 0)
-        pthread_cond_signal(&self->helpers_left);
+    watched->sleepers++;
+    while (watched->value == seen)
+        pthread_cond_wait(&watched->changed, &self->lock);
+    watched->sleepers--;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void change(pool *self, pool_signal *watched, int by) {
+    watched->value += (unsigned)by;
+    if (watched->sleepers == 0)
+        return;
+    pthread_mutex_lock(&self->lock);
+    pthread_cond_broadcast(&watched->changed);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void *run_helper(void *argument) {
-    pool *self = argument;
+    const hand *own = argument;
+    pool *self = own->home;
     float_mode_set(FLOAT_MODE_FLUSH);
-    pthread_mutex_lock(&self->lock);
-    while (!self->stopping) {
-        unsigned seen = self->postings;
-        help_with_open_posting(self);
-        pthread_mutex_unlock(&self->lock);
-        for (double until = clock_monotonic() + SPIN_SECONDS;
-             self->postings == seen && clock_monotonic() < until;)
-            continue;
-        pthread_mutex_lock(&self->lock);
-        while (self->postings == seen && !self->stopping)
-            pthread_cond_wait(&self->work_posted, &self->lock);
+    for (unsigned seen = self->postings.value; !self->stopping; seen = self->postings.value) {
+        change(self, &self->busy, 1);
+        const posting *job = self->open;
+        if (job && own - self->hands < job->hands)
+            drain(self, job, own - self->hands);
+        change(self, &self->busy, -1);
+        await_change(self, &self->postings, seen);
     }
-    pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
 /* Fewer threads than asked for give the same results, so a failure here is only a warning. */
 static void start_helpers(hp_ctx *c) {
     pool *self = &c->pool;
-    self->helpers = calloc((size_t)self->threads, sizeof *self->helpers);
-    while (self->helpers && self->started + 1 < self->threads &&
-           thread_start(&self->helpers[self->started], "hp-pool", run_helper, self))
-        self->started++;
+    self->hands = aligned_alloc(CACHE_LINE, (size_t)self->threads * sizeof *self->hands);
+    for (; self->hands && self->started + 1 < self->threads; self->started++) {
+        hand *helper = &self->hands[self->started + 1];
+        helper->home = self;
+        if (!thread_start(&helper->thread, "hp-pool", run_helper, helper))
+            break;
+    }
     if (self->started + 1 < self->threads)
         ctx_warn(c, "could start only %d of %d threads", self->started + 1, self->threads);
     self->threads = self->started + 1;
 }
 
 static void stop_helpers(pool *self) {
-    pthread_mutex_lock(&self->lock);
     self->stopping = true;
-    pthread_cond_broadcast(&self->work_posted);
-    pthread_mutex_unlock(&self->lock);
-    while (self->started > 0)
-        pthread_join(self->helpers[--self->started], NULL);
-    free(self->helpers);
-    self->helpers = NULL;
+    change(self, &self->postings, 1);
+    for (; self->started > 0; self->started--)
+        pthread_join(self->hands[self->started].thread, NULL);
+    free(self->hands);
+    self->hands = NULL;
     self->stopping = false;
 }
 
-static void share(pool *self, posting *job) {
-    pthread_mutex_lock(&self->lock);
+static void share(pool *self, const posting *job, int64_t pieces) {
+    for (int i = 0; i < job->hands; i++) {
+        self->hands[i].next = pieces * i / job->hands;
+        self->hands[i].end = pieces * (i + 1) / job->hands;
+    }
     self->open = job;
-    self->postings++;
-    pthread_cond_broadcast(&self->work_posted);
-    pthread_mutex_unlock(&self->lock);
-
-    drain(job, 0);
-
-    for (double until = clock_monotonic() + SPIN_SECONDS;
-         self->busy > 0 && clock_monotonic() < until;)
-        continue;
-    pthread_mutex_lock(&self->lock);
+    change(self, &self->postings, 1);
+    drain(self, job, 0);
     self->open = NULL;
-    while (self->busy > 0)
-        pthread_cond_wait(&self->helpers_left, &self->lock);
-    pthread_mutex_unlock(&self->lock);
+    for (unsigned busy; (busy = self->busy.value) > 0;)
+        await_change(self, &self->busy, busy);
 }
 
 static void *packing_room(hp_ctx *c, size_t bytes) {
@@ -119,21 +140,21 @@ static void *packing_room(hp_ctx *c, size_t bytes) {
 
 static bool run_pieces(hp_ctx *c, const pool_work *work) {
     pool *self = &c->pool;
-    posting job = {.work = work, .hands = 1};
-    job.most_hands = (int)min_i64(self->threads, divide_up(work->count, work->grain));
+    int64_t pieces = divide_up(work->count, work->grain);
+    if (pieces > 1 && self->threads > 1 && self->started == 0)
+        start_helpers(c);
+    posting job = {.work = work, .hands = (int)min_i64(self->threads, pieces)};
     if (work->scratch_bytes > 0) {
         job.scratch_stride = (size_t)round_up((int64_t)work->scratch_bytes, CACHE_LINE);
-        size_t bytes = job.scratch_stride * (size_t)job.most_hands;
+        size_t bytes = job.scratch_stride * (size_t)job.hands;
         job.scratch = work->is_packing ? packing_room(c, bytes) : memory_allocate(c, bytes);
         if (!job.scratch)
             return false;
     }
-    if (job.most_hands > 1 && self->started == 0)
-        start_helpers(c);
-    if (job.most_hands > 1)
-        share(self, &job);
-    else
-        drain(&job, 0);
+    if (job.hands > 1)
+        share(self, &job, pieces);
+    for (int64_t number = 0; job.hands == 1 && number < pieces; number++)
+        run_piece(&job, 0, number);
     if (!work->is_packing)
         memory_free(c, job.scratch);
     return true;
@@ -159,8 +180,8 @@ void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, 
 void pool_init(pool *self) {
     self->threads = 1;
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->work_posted, NULL);
-    pthread_cond_init(&self->helpers_left, NULL);
+    pthread_cond_init(&self->postings.changed, NULL);
+    pthread_cond_init(&self->busy.changed, NULL);
 }
 
 void pool_resize(hp_ctx *c, int64_t threads) {
@@ -172,6 +193,6 @@ void pool_destroy(pool *self) {
     stop_helpers(self);
     free(self->packing);
     pthread_mutex_destroy(&self->lock);
-    pthread_cond_destroy(&self->work_posted);
-    pthread_cond_destroy(&self->helpers_left);
+    pthread_cond_destroy(&self->postings.changed);
+    pthread_cond_destroy(&self->busy.changed);
 }

@@ -31,17 +31,22 @@ typedef struct pool_work {
     bool is_packing;
 } pool_work;
 
+/* A number that threads wait on. */
+typedef struct pool_signal {
+    atomic_uint value;
+    atomic_int sleepers;
+    pthread_cond_t changed;
+} pool_signal;
+
 typedef struct pool {
     int threads; /* with the caller's */
     int started; /* without it; helpers start when first needed */
-    pthread_t *helpers;
-    pthread_mutex_t lock;
-    pthread_cond_t work_posted;
-    pthread_cond_t helpers_left;
-    struct posting *open;
-    atomic_uint postings;
-    atomic_int busy;
-    bool stopping;
+    struct hand *hands;
+    pthread_mutex_t lock; /* only for sleeping */
+    const struct posting *_Atomic open;
+    pool_signal postings;
+    pool_signal busy; /* helpers that may have seen the open posting */
+    atomic_bool stopping;
     void *packing;
     size_t packing_bytes;
 } pool;

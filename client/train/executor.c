@@ -77,6 +77,11 @@ static void receive_gradient(hp_ctx *c, void *user, int64_t target, tensor *grad
         self->input_grads.tensors[self->places[target - self->entry_count]] = object_retain(grad);
 }
 
+static tensor *find_room(hp_ctx *c, void *user, int64_t target) {
+    const harvest *self = user;
+    return target < self->entry_count ? gradients_find_room(c, self->gradients, target) : NULL;
+}
+
 static void make_seeds(hp_ctx *c, const executor *self, const flight *kept, int stage,
                        crossing *seeds) {
     if (!is_last(self, stage)) {
@@ -113,6 +118,7 @@ static void run_backward(hp_ctx *c, const executor *self, const flight *kept, in
         return;
     backward_request request = {.targets = targets,
                                 .receive = receive_gradient,
+.find_room = find_room,
                                 .user = &found,
                                 .reports_absent = true,
                                 .fills_retained = true};

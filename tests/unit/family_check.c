@@ -20,8 +20,26 @@ static float scratch[SCRATCH];
 typedef void exercise(const kernel_family *family, int64_t n);
 
 static void activations(const kernel_family *family, int64_t n) {
-    family->gelu(&(activation_arguments){in[0], NULL, out[0]}, (piece){0, n});
-    family->gelu_backward(&(activation_arguments){in[0], in[1], out[1]}, (piece){0, n});
+    family->gated(&(gated_arguments){in[0], NULL, out[0], {1.5, 0.07}}, (piece){0, n});
+    family->gated_backward(&(gated_arguments){in[0], in[1], out[1], {1.5, 0.07}}, (piece){0, n});
+}
+
+/* Of floats over all exponents, and of runs that fill the sums of one band to the brim. */
+static void squares(const kernel_family *family, int64_t n) {
+    static float x[ROOM];
+    for (int way = 0; way < 3; way++) {
+        for (int64_t i = 0; i < 50 * n; i++) {
+            int spread[] = {(int)(i * 7 % 260) - 135, i % 9 == 0 ? -(int)(n % 23) : 0, -124};
+            x[i] = ldexpf(way == 1 ? 2 - fabsf(in[0][i]) / 64 : in[0][i], spread[way]);
+        }
+        exact_sum sum = {0};
+        family->squares(&(squares_arguments){x, &sum}, (piece){1, 50 * n});
+        exact_sum_carry(&sum);
+        for (int i = 0; i < EXACT_DIGITS; i++) {
+            out[way][2 * i] = (float)(sum.digits[i] >> EXACT_DIGIT_BITS / 2);
+            out[way][2 * i + 1] = (uint16_t)sum.digits[i];
+        }
+    }
 }
 
 static void randomness(const kernel_family *family, int64_t n) {
@@ -134,12 +152,13 @@ static void products(const kernel_family *family, int64_t n) {
                                 depth};
         memset(scratch, 0xFF, sizeof scratch);
         (family->multiply ? family->multiply : multiply_plainly)(
-            &a, (piece){0, 1, scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
+            &a, (piece){0, 1, scratch + SCRATCH - MULTIPLY_SCRATCH});
     }
 }
 
 static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
-    float tolerance = run == adamw ? 0 : 1e-5F; /* replicas on mixed CPUs must stay equal */
+    /* Replicas on mixed CPUs must stay equal. */
+    float tolerance = run == adamw || run == squares ? 0 : 1e-5F;
     static float expected[OUTPUTS][ROOM];
     memset(out, 0, sizeof out);
     run(&plain_family, n);
@@ -184,6 +203,7 @@ static int count_failures(const kernel_family *family) {
     } EXERCISES[] = {{"activations", activations},
                      {"randomness", randomness},
                      {"adamw", adamw},
+{"squares", squares},
                      {"sums", sums},
                      {"norms", norms},
                      {"cross-entropy", cross_entropy},

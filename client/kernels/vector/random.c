@@ -12,7 +12,7 @@ VEC_INLINE vec symmetric(uvec word) {
 void KERNEL(random_fill)(const void *arguments, piece part) {
     const random_arguments a = *(const random_arguments *)arguments;
     for (int64_t i = part.begin; i < part.end; i += LANES) {
-        random_words bits = vec_random_bits(a.key, (uint64_t)(i + a.shift));
+        random_words bits = vec_random_bits(a.key, (uint64_t)(i + a.shift), 1);
         vec z = symmetric(bits.low);
         if (a.normal) {
             vec magnitude = (vec)((ivec)symmetric(bits.high) & INT32_MAX);
@@ -27,6 +27,6 @@ void KERNEL(dropout)(const void *arguments, piece part) {
     const dropout_arguments a = *(const dropout_arguments *)arguments;
     for (int64_t i = part.begin; i < part.end; i += LANES) {
         vec x = vec_load((const float *)a.x + i, part.end - i);
-        vec_store((float *)a.out + i, x * vec_dropout_factor(&a.mask, i + a.shift), part.end - i);
+        vec_store((float *)a.out + i, x * vec_dropout_factor(&a.mask, i + a.shift, 1), part.end - i);
     }
 }

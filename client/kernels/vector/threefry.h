@@ -1,4 +1,4 @@
-/* The generator of runtime/threefry.c, for consecutive counters. */
+/* The generator of runtime/threefry.c, for counters that lie `stride` apart. */
 #pragma once
 
 #include "kernels/vector/vec.h"
@@ -9,10 +9,10 @@ typedef struct random_words {
     uvec high;
 } random_words;
 
-VEC_INLINE random_words vec_random_bits(uint64_t key, uint64_t first_counter) {
+VEC_INLINE random_words vec_random_bits(uint64_t key, uint64_t first_counter, int64_t stride) {
     uint32_t keys[3] = {(uint32_t)key, (uint32_t)(key >> 32)};
     keys[2] = keys[0] ^ keys[1] ^ THREEFRY_PARITY;
-    uvec low = (uint32_t)first_counter + (uvec)vec_lanes();
+    uvec low = (uint32_t)first_counter + (uvec)vec_lanes() * (uint32_t)stride;
     uvec carried = (uvec)(low < (uint32_t)first_counter); /* all ones, which is -1 */
     uvec high = (uint32_t)(first_counter >> 32) - carried + keys[1];
     low += keys[0];
@@ -31,7 +31,7 @@ VEC_INLINE random_words vec_random_bits(uint64_t key, uint64_t first_counter) {
 }
 
 /* What dropout multiplies the elements from `position` on by. */
-VEC_INLINE vec vec_dropout_factor(const dropout_mask *mask, int64_t position) {
-    uvec word = vec_random_bits(mask->key, (uint64_t)position).low;
+VEC_INLINE vec vec_dropout_factor(const dropout_mask *mask, int64_t position, int64_t stride) {
+    uvec word = vec_random_bits(mask->key, (uint64_t)position, stride).low;
     return vec_select(word < mask->threshold, vec_of(0), vec_of((float)mask->scale));
 }
