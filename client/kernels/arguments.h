@@ -98,6 +98,28 @@ typedef struct norm_arguments {
     bool centered;
 } norm_arguments;
 
+/* Batch norm with the batch's own statistics. */
+typedef struct channel_norm_arguments {
+    const void *x;      /* [batch, channels, places] */
+    const void *weight; /* [channels], or NULL */
+    const void *bias;   /* the same */
+    void *out;          /* the result, or in backward the gradient of x */
+    void *means;        /* [channels]; forward writes these two, and backward reads them */
+    void *variances;
+    const void *grad;
+    void *weight_grad; /* [channels] */
+    void *bias_grad;
+    int64_t batch;
+    int64_t channels;
+    int64_t places;
+    double epsilon;
+} channel_norm_arguments;
+
+static inline int64_t channel_norm_offset(const channel_norm_arguments *a, int64_t sample,
+                                          int64_t channel) {
+    return (sample * a->channels + channel) * a->places;
+}
+
 typedef struct cross_entropy_arguments {
     const void *logits;     /* [rows, classes] */
     const int64_t *targets; /* [rows], each a class or the ignored one */
@@ -189,10 +211,10 @@ typedef struct multiply_arguments {
 } multiply_arguments;
 
 #define MULTIPLY_LANES 16
-enum {
-    MULTIPLY_COLUMNS = 4 * MULTIPLY_LANES, /* that are computed together */
-    MULTIPLY_DEPTH = 256,                  /* of a block of the right matrix, at most */
-    MULTIPLY_BLOCK = 384 * MULTIPLY_DEPTH, /* its elements */
-    MULTIPLY_BAND = 48,                    /* rows of the left one that are copied together */
-    MULTIPLY_SCRATCH = MULTIPLY_BLOCK + MULTIPLY_BAND * MULTIPLY_DEPTH
-};
+enum { MULTIPLY_BLOCK_ROWS = 264, MULTIPLY_BLOCK_DEPTH = 384 };
+
+/* A block of the left matrix; and of the right one a panel, or all if several blocks use it. */
+static inline int64_t multiply_scratch_elements(int64_t rows, int64_t columns) {
+    int64_t packed = round_up(rows > MULTIPLY_BLOCK_ROWS ? columns : 1, 2 * MULTIPLY_LANES);
+    return (MULTIPLY_BLOCK_ROWS + packed) * MULTIPLY_BLOCK_DEPTH;
+}

@@ -12,6 +12,8 @@
     X(adamw)                  /* adamw_arguments: elements */                    \
     X(attention)              /* attention_arguments: batches times key heads */ \
     X(attention_backward)     /* the same */                                     \
+    X(channel_norm) /* channel_norm_arguments: channels */ \
+    X(channel_norm_backward) /* the same */ \
     X(cross_entropy)          /* cross_entropy_arguments: rows */                \
     X(cross_entropy_backward) /* the same */                                     \
     X(dropout)                /* dropout_arguments: elements */                  \

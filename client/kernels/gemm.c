@@ -14,13 +14,14 @@
 enum {
     LARGEST_TILE = 1024,
     TILE_STEP = 16,
+    OWN_COLUMN_STEP = 2 * MULTIPLY_LANES,
     /* Each cut costs a percent or two in repeated packing, so a product is cut for the sake of
      * threads only until it has this many tiles, and only if it is worth a thread's waking. */
     FEWEST_TILES = 2,
     MULTIPLIES_PER_PIECE = 1 << 21,
-    /* Below these, packing costs our own kernel more than it gains. */
-    FEWEST_OWN_ROWS = 8,
-    FEWEST_OWN_MULTIPLIES = 1 << 15,
+    /* Below these OpenBLAS wins, as it does not pack. */
+    SHORTEST_OWN_SIDE = 32,
+    FEWEST_OWN_MULTIPLIES = 1 << 19,
     /* Each thread that takes other rows packs the right matrix again. */
     ROWS_WORTH_PACKING = 256
 };
@@ -143,18 +144,19 @@ static tiling cut_for_blas(const product *p, int64_t batches) {
     return cut(p, down, across, TILE_STEP);
 }
 
-/* Its bits do not depend on the cut, so there is a tile for each thread. Cuts between rows come
+/* Its bits do not depend on the cut, so there are as few tiles as keep the threads busy. Cuts between rows come
  * first: a thread then keeps the rows that it had in the op before. */
 static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads) {
     double worthwhile = fmax(count_multiplies(p) / MULTIPLIES_PER_PIECE, 1);
     int64_t tiles = (int64_t)fmin((double)divide_up(threads, batches), worthwhile);
-    int64_t most_across = divide_up(p->columns, MULTIPLY_COLUMNS);
+    int64_t most_across = divide_up(p->columns, OWN_COLUMN_STEP);
     int64_t across = 1;
     for (int64_t more = 2; more <= min_i64(tiles, most_across); more++)
         if (tiles % more == 0 && p->rows * across < tiles * ROWS_WORTH_PACKING &&
             p->rows * across < tiles * p->columns / across)
             across = more;
-    return cut(p, tiles / across, across, MULTIPLY_COLUMNS);
+    int64_t rounds = divide_up(p->columns, across * LARGEST_TILE);
+    return cut(p, tiles / across, across * rounds, OWN_COLUMN_STEP);
 }
 
 /* Waits for the first product, because the thread count is process-wide: a program that uses only
@@ -185,15 +187,17 @@ bool gemm_run(hp_ctx *c, const product *p) {
         return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
     if (!prepare_blas(c))
         return false;
-    bool is_large = p->rows >= FEWEST_OWN_ROWS && count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
+    bool is_large = min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
+                    count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
     pool_task *own_kernel = is_large ? kernels_for(c, p->dtype)->multiply : NULL;
     tiling t =
         own_kernel ? cut_for_own_kernel(p, batches, c->pool.threads) : cut_for_blas(p, batches);
     t.own_kernel = own_kernel;
     int64_t grain =
         max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
+    int64_t scratch = own_kernel ? multiply_scratch_elements(t.tile_rows, t.tile_columns) : 0;
     return pool_run(c, &(pool_work){multiply_tiles, &t, batches * t.down * t.across, grain,
-                                    own_kernel ? MULTIPLY_SCRATCH * sizeof(float) : 0, true});
+                                    (size_t)scratch * sizeof(float), true});
 }
 
 const char *hp_ctx_kernels(hp_ctx *c) {

@@ -1,7 +1,7 @@
 /* Batch norm. */
 #include "autograd/basic.h"
 #include "hp/autograd.h"
-#include "ops/statistics.h"
+#include "ops/channel_norm.h"
 #include "runtime/sized.h"
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, INPUTS };
@@ -44,8 +44,6 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
     spec given = basic_spec(c, inputs[X]);
     if (!check(c, &given, inputs))
         return POISON;
-    fold_attributes per_channel = {((1U << given.shape.rank) - 1) & ~(1U << CHANNEL), true};
-    shape channels = fold_shape(&given.shape, per_channel.over, true);
     double count =
         (double)shape_count(&given.shape) / (double)max_i64(given.shape.sizes[CHANNEL], 1);
     bool uses_batch = a->training || !inputs[RUNNING_MEAN];
@@ -53,22 +51,15 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
         hp_fail(c, HP_ERROR_ARGUMENT,
                 "a batch's statistics need more than one value for each channel");
 
-    hp_tensor x = hp_cast(c, inputs[X], dtype_widened(given.dtype));
-    hp_tensor mean = uses_batch ? statistics_mean(c, x, per_channel)
-                                : basic_reshape(c, inputs[RUNNING_MEAN], &channels);
-    hp_tensor centered = hp_sub(c, x, mean);
-    hp_tensor variance = uses_batch ? statistics_mean(c, hp_mul(c, centered, centered), per_channel)
-                                    : basic_reshape(c, inputs[RUNNING_VAR], &channels);
-    hp_tensor scale = hp_rsqrt(c, hp_add(c, variance, hp_number(c, a->epsilon)));
-    if (inputs[WEIGHT])
-        scale = hp_mul(c, scale, basic_reshape(c, inputs[WEIGHT], &channels));
-    hp_tensor y = hp_mul(c, centered, scale);
-    if (inputs[BIAS])
-        y = hp_add(c, y, basic_reshape(c, inputs[BIAS], &channels));
-
+    hp_tensor wide[] = {hp_cast(c, inputs[X], dtype_widened(given.dtype)), inputs[WEIGHT],
+                        inputs[BIAS]};
+    channel_statistics used = {0};
+    if (!uses_batch)
+        used = (channel_statistics){inputs[RUNNING_MEAN], inputs[RUNNING_VAR]};
+    hp_tensor y = channel_norm_apply(c, wide, a->epsilon, &used);
     if (a->training && inputs[RUNNING_MEAN] && count > 0) {
-        update_running(c, inputs[RUNNING_MEAN], a->momentum, mean, 1);
-        update_running(c, inputs[RUNNING_VAR], a->momentum, variance, count / (count - 1));
+        update_running(c, inputs[RUNNING_MEAN], a->momentum, used.mean, 1);
+        update_running(c, inputs[RUNNING_VAR], a->momentum, used.variance, count / (count - 1));
     }
     return hp_cast(
         c, y, c->mode.lowers_precision && given.dtype == HP_FLOAT32 ? HP_BFLOAT16 : given.dtype);
@@ -77,6 +68,10 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
 OP_DEFINE(batch_norm, .optional = OP_ALL & ~OP_INPUT(X), .compose = formula,
           OP_SAMPLES({"3x2x2x2 2 2 - -", "F.batch_norm(a, None, None, b, c, True)",
                       &(batch_norm_attributes){true, 0.1, 1e-5}},
+                     {"2x2x19 2 2 - -", "F.batch_norm(a, None, None, b, c, True)",
+                      &(batch_norm_attributes){true, 0.1, 1e-5}},
+                     {"1x2x3x6 - - - -", "F.batch_norm(a, None, None, training=True, eps=0.1)",
+                      &(batch_norm_attributes){true, 0.1, 0.1}},
                      {"4x3 - - - -", "F.batch_norm(a, None, None, training=True, eps=0.1)",
                       &(batch_norm_attributes){false, 0.1, 0.1}},
                      {"2x3x2 3 3 fixed:3 fixedpositive:3", "F.batch_norm(a, d, e, b, c)",

@@ -21,11 +21,11 @@ typedef struct gather_attributes {
         element *whole = tensor_data(of);                                      \
         element *picked = tensor_data(picks);                                  \
         for (int64_t pick = 0, block = 0; pick < count; block += size * inner) \
-            for (int64_t k = 0; k < length; k++)                               \
-                for (int64_t i = 0; i < inner; i++, pick++) {                  \
-                    int64_t place = block + places[pick] * inner + i;          \
-                    statement;                                                 \
-                }                                                              \
+            for (int64_t end = pick + length * inner, i = 0; pick < end; pick++) { \
+                int64_t place = block + places[pick] * inner + i; \
+                statement; \
+                i = i + 1 < inner ? i + 1 : 0; \
+            } \
     } while (0)
 
 #define MOVE_PICKS(type) \

@@ -48,6 +48,30 @@ bool window_plan(hp_ctx *c, const shape *x, const int64_t size[WINDOW_AXES],
     return true;
 }
 
+/* The places at which one tap sees the image, and not its padding. */
+typedef struct sweep {
+    int64_t place; /* the first, and the pixel that it sees, each counted through a plane */
+    int64_t pixel;
+    int64_t rows;
+    int64_t columns;
+} sweep;
+
+static sweep sweep_of(const window *w, int64_t tap) {
+    int64_t taps[WINDOW_AXES] = {tap / w->size[1], tap % w->size[1]};
+    int64_t first[WINDOW_AXES];
+    int64_t count[WINDOW_AXES];
+    int64_t seen[WINDOW_AXES];
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        int64_t start = taps[axis] * w->dilation[axis] - w->before[axis];
+        int64_t end = divide_up(max_i64(w->image[axis] - start, 0), w->stride[axis]);
+        first[axis] = divide_up(max_i64(-start, 0), w->stride[axis]);
+        count[axis] = min_i64(end, w->places[axis]) - first[axis];
+        seen[axis] = start + first[axis] * w->stride[axis];
+    }
+    return (sweep){first[0] * w->places[1] + first[1], seen[0] * w->image[1] + seen[1],
+                   count[1] > 0 ? count[0] : 0, count[1]};
+}
+
 typedef struct unfolding {
     const window *w;
     const tensor *images;
@@ -55,52 +79,46 @@ typedef struct unfolding {
     bool folds;
 } unfolding;
 
-#define MOVE_RUN(type)                                               \
-    do {                                                             \
-        typedef type element;                                        \
-        element *pixels = (element *)tensor_data(u->images) + pixel; \
-        element *cells = (element *)tensor_data(u->columns) + cell;  \
-        for (int64_t i = 0; i < count; i++) {                        \
-            if (u->folds)                                            \
-                pixels[i * stride] += cells[i];                      \
-            else                                                     \
-                cells[i] = pixels[i * stride];                       \
-        }                                                            \
-    } while (0)
-
-static void move_run(const unfolding *u, int64_t pixel, int64_t cell, int64_t count) {
-    int64_t stride = u->w->stride[1];
-    if (u->images->dtype == HP_FLOAT32)
-        MOVE_RUN(float);
-    else
-        MOVE_RUN(double);
-}
-
-/* `cell` is where this tap's places begin. */
-static void move_tap(const unfolding *u, int64_t plane, int64_t tap, int64_t cell) {
-    const window *w = u->w;
-    int64_t left = window_coordinate(w, 1, 0, tap % w->size[1]);
-    int64_t first = divide_up(max_i64(-left, 0), w->stride[1]);
-    int64_t end = min_i64(w->places[1], divide_up(max_i64(w->image[1] - left, 0), w->stride[1]));
-    for (int64_t place = 0; first < end && place < w->places[0]; place++) {
-        int64_t row = window_coordinate(w, 0, place, tap / w->size[1]);
-        if (window_is_inside(w, 0, row))
-            move_run(u, (plane * w->image[0] + row) * w->image[1] + left + first * w->stride[1],
-                     cell + place * w->places[1] + first, end - first);
+/* Between a plane and the places of one of its taps. */
+#define DEFINE_MOVE(type) \
+    static void move_##type(const unfolding *u, void *plane, void *places, sweep all) { \
+        typedef type element; \
+        const window w = *u->w; \
+        for (int64_t row = 0; row < all.rows; row++) { \
+            element *restrict pixels = (element *)plane + all.pixel + row * w.stride[0] * w.image[1]; \
+            element *restrict cells = (element *)places + all.place + row * w.places[1]; \
+            if (u->folds && w.stride[1] == 1) \
+                for (int64_t i = 0; i < all.columns; i++) \
+                    pixels[i] += cells[i]; \
+            else if (u->folds) \
+                for (int64_t i = 0; i < all.columns; i++) \
+                    pixels[i * w.stride[1]] += cells[i]; \
+            else if (w.stride[1] == 1) \
+                memcpy(cells, pixels, (size_t)all.columns * sizeof(element)); \
+            else \
+                for (int64_t i = 0; i < all.columns; i++) \
+                    cells[i] = pixels[i * w.stride[1]]; \
+        } \
     }
-}
+
+DEFINE_MOVE(float)
+DEFINE_MOVE(double)
 
 static void move_planes(const void *arguments, piece part) {
     const unfolding *u = arguments;
-    const tensor *written = u->folds ? u->images : u->columns;
-    size_t plane_bytes = (size_t)shape_count_between(&written->shape, HEIGHT, IMAGE_RANK) *
-                         dtype_size(written->dtype);
-    int64_t taps = shape_from_end(&u->columns->shape, 1);
-    int64_t places = shape_from_end(&u->columns->shape, 0);
-    for (int64_t plane = part.begin; plane < part.end; plane++) {
-        memset((char *)tensor_data(written) + (size_t)plane * plane_bytes, 0, plane_bytes);
-        for (int64_t tap = 0; tap < taps; tap++)
-            move_tap(u, plane, tap, (plane * taps + tap) * places);
+    size_t size = dtype_size(u->images->dtype);
+    size_t plane_bytes = (size_t)(u->w->image[0] * u->w->image[1]) * size;
+    size_t tap_bytes = (size_t)shape_from_end(&u->columns->shape, 0) * size;
+    size_t taps = (size_t)shape_from_end(&u->columns->shape, 1);
+    size_t planes = (size_t)(part.end - part.begin);
+    char *images = (char *)tensor_data(u->images) + (size_t)part.begin * plane_bytes;
+    char *columns = (char *)tensor_data(u->columns) + (size_t)part.begin * taps * tap_bytes;
+    memset(u->folds ? images : columns, 0, planes * (u->folds ? plane_bytes : taps * tap_bytes));
+    for (size_t tap = 0; tap < taps; tap++) {
+        sweep all = sweep_of(u->w, (int64_t)tap);
+        for (size_t plane = 0; plane < planes; plane++)
+            (size == sizeof(float) ? move_float : move_double)(
+                u, images + plane * plane_bytes, columns + (plane * taps + tap) * tap_bytes, all);
     }
 }
 

@@ -21,15 +21,6 @@ bool window_plan(hp_ctx *c, const shape *x, const int64_t size[WINDOW_AXES],
                  const int64_t usual_stride[WINDOW_AXES], const hp_window_options *options,
                  window *out);
 
-/* The coordinate in the image of a window's `tap` at `place`; it may lie in the padding. */
-static inline int64_t window_coordinate(const window *w, int axis, int64_t place, int64_t tap) {
-    return place * w->stride[axis] + tap * w->dilation[axis] - w->before[axis];
-}
-
-static inline bool window_is_inside(const window *w, int axis, int64_t coordinate) {
-    return coordinate >= 0 && coordinate < w->image[axis];
-}
-
 /* [batch, channels, taps, places]: what each tap sees at each place, with zeros for padding. */
 hp_tensor window_unfold(hp_ctx *c, hp_tensor x, const window *w);
 

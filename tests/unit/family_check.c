@@ -68,6 +68,13 @@ static void norms(const kernel_family *family, int64_t n) {
     family->norm_backward(&a, (piece){0, ROWS});
 }
 
+static void channel_norms(const kernel_family *family, int64_t n) {
+    channel_norm_arguments a = {in[0], n % 2 ? in[1] : NULL, in[2], out[0], out[1], out[1] + ROWS, in[3], out[2], out[3], 3, ROWS, n, 0.01};
+    family->channel_norm(&a, (piece){0, ROWS});
+    a.out = out[4];
+    family->channel_norm_backward(&a, (piece){0, ROWS});
+}
+
 static void cross_entropy(const kernel_family *family, int64_t n) {
     cross_entropy_arguments a = {
         in[0], (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0}, out[0], out[1], in[1], n, -1};
@@ -152,7 +159,7 @@ static void products(const kernel_family *family, int64_t n) {
                                 depth};
         memset(scratch, 0xFF, sizeof scratch);
         (family->multiply ? family->multiply : multiply_plainly)(
-            &a, (piece){0, 1, scratch + SCRATCH - MULTIPLY_SCRATCH});
+            &a, (piece){0, 1, scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
     }
 }
 
@@ -206,6 +213,7 @@ static int count_failures(const kernel_family *family) {
 {"squares", squares},
                      {"sums", sums},
                      {"norms", norms},
+{"channel norms", channel_norms},
                      {"cross-entropy", cross_entropy},
                      {"softmax", softmax},
                      {"attention", attention},

@@ -1,8 +1,9 @@
 /* A matrix product whose sums stay in registers, a patch of the result at a time.
  *
- * A block of the right matrix is packed to stay in the second cache, and the rows of the left one
- * pass over it from where they are. The next block is fetched behind the arithmetic. So a product
- * of few rows, as with a small micro-batch, does not wait for its weights to come from memory.
+ * A block of the left matrix is packed to stay in the second cache. The right one is packed a panel
+ * at a time, just before its use, while the next panel is fetched behind the arithmetic. So a
+ * product of few rows, as with a small micro-batch, does not wait for its weights to come from
+ * memory.
  *
  * The order of an element's sum depends on the depth alone, so any cut of the result among threads
  * gives the same bits. */
@@ -11,11 +12,16 @@
 #if LANES == MULTIPLY_LANES
 
 enum {
-    ROWS = 6, /* of a patch */
-    COLUMNS = MULTIPLY_COLUMNS,
-    VECTORS = COLUMNS / LANES,
+    ROWS = 12,   /* of a patch */
+    VECTORS = 2, /* across one */
+    COLUMNS = VECTORS * LANES,
+    DEPTH = MULTIPLY_BLOCK_DEPTH,
+    BLOCK_ROWS = MULTIPLY_BLOCK_ROWS,
     LINE = 64 / sizeof(float),
-    STRETCH = 64 /* steps between two turns at fetching */
+    LEFT_AHEAD = 2 * ROWS * LANES, /* floats of what is packed that are fetched before their use */
+    RIGHT_AHEAD = 8 * COLUMNS,
+    ROWS_AHEAD = 2,      /* likewise, of the matrix that is being packed */
+    LINES_PER_SQUARE = 3 /* enough to have a panel by the end of a block */
 };
 
 /* Memory to fetch, a cache line at a time: `runs` stretches that lie `stride` apart. */
@@ -25,52 +31,51 @@ typedef struct fetching {
     int64_t length;
     int64_t stride;
     int64_t runs;
-    int64_t lines_per_turn;
 } fetching;
 
-static strided_matrix from_element(strided_matrix m, int64_t row, int64_t column) {
-    m.data += row * m.row_stride + column * m.column_stride;
-    return m;
-}
-
-/* So that it is done after that many turns. */
-static fetching plan_fetching(strided_matrix m, int64_t rows, int64_t columns, int64_t turns) {
-    fetching plan = m.column_stride == 1 ? (fetching){m.data, 0, columns, m.row_stride, rows}
-                                         : (fetching){m.data, 0, rows, m.column_stride, columns};
-    plan.lines_per_turn = divide_up(plan.runs * divide_up(plan.length, LINE), turns);
-    return plan;
-}
-
-VEC_INLINE void fetch_some(fetching *next) {
-    for (int64_t line = 0; line < next->lines_per_turn && next->runs > 0; line++) {
-        __builtin_prefetch(next->run + next->at, 0, 2);
-        next->at += LINE;
-        if (next->at < next->length)
-            continue;
-        next->at = 0;
-        next->run += next->stride;
-        next->runs--;
-    }
+VEC_INLINE void fetch_line(fetching *next) {
+    if (next->runs == 0)
+        return;
+    __builtin_prefetch(next->run + next->at, 0, 2);
+    next->at += LINE;
+    if (next->at < next->length + LINE - 1)
+        return;
+    next->at = 0;
+    next->run += next->stride;
+    next->runs--;
 }
 
 typedef struct patch {
-    strided_matrix left;
-    const float *right; /* packed */
+    const float *left;  /* packed */
+    const float *right; /* likewise */
     int64_t depth;
-    const float *start; /* what the sums are added to, or NULL */
+    const float *start; /* what the sums begin as, or NULL */
     int64_t start_stride;
     float *out;
     int64_t out_stride;
     int64_t rows;
     int64_t columns;
-    fetching next_band;
-    fetching next_block;
 } patch;
 
-typedef vec patch_sums[ROWS][VECTORS];
+/* A packed patch of the left matrix is a series of squares of ROWS by LANES steps, each in the
+ * order that the matrix has. */
+VEC_INLINE void add_step(vec sums[ROWS][VECTORS], int rows, bool is_by_rows, const float *square,
+                         int64_t step, const float *right) {
+    vec across[VECTORS];
+#pragma GCC unroll VECTORS
+    for (int v = 0; v < VECTORS; v++)
+        across[v] = vec_load(right + step * COLUMNS + v * LANES, LANES);
+#pragma GCC unroll ROWS
+    for (int row = 0; row < rows; row++) {
+        vec factor = vec_of(square[is_by_rows ? row * LANES + step : step * ROWS + row]);
+#pragma GCC unroll VECTORS
+        for (int v = 0; v < VECTORS; v++)
+            sums[row][v] = vec_fma(factor, across[v], sums[row][v]);
+    }
+}
 
 /* Apart, so that the sums need not be saved around the calls for the edges. */
-static __attribute__((noinline)) void store_edge(const patch *p, patch_sums sums) {
+static __attribute__((noinline)) void store_edge(const patch *p, vec sums[ROWS][VECTORS]) {
     for (int64_t row = 0; row < p->rows; row++) {
         for (int64_t column = 0; column < p->columns; column += LANES) {
             vec sum = sums[row][column / LANES];
@@ -81,14 +86,14 @@ static __attribute__((noinline)) void store_edge(const patch *p, patch_sums sums
     }
 }
 
-VEC_INLINE void store_patch(const patch *p, patch_sums sums, int rows, int vectors) {
-    patch_sums edge;
-    bool is_whole = p->rows == rows && p->columns == vectors * LANES;
+VEC_INLINE void store_patch(const patch *p, vec sums[ROWS][VECTORS], int rows) {
+    vec edge[ROWS][VECTORS];
+    bool is_whole = p->rows == rows && p->columns == COLUMNS;
     const patch own = *p;
 #pragma GCC unroll ROWS
     for (int row = 0; row < rows; row++) {
 #pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++) {
+        for (int v = 0; v < VECTORS; v++) {
             vec sum = sums[row][v];
             if (is_whole && own.start)
                 sum += vec_load(own.start + row * own.start_stride + v * LANES, LANES);
@@ -102,160 +107,159 @@ VEC_INLINE void store_patch(const patch *p, patch_sums sums, int rows, int vecto
         store_edge(p, edge);
 }
 
-VEC_INLINE void add_step(patch_sums sums, int rows, int vectors, const float *const *left,
-                         int64_t at, const float *right) {
-    vec across[VECTORS];
-#pragma GCC unroll VECTORS
-    for (int v = 0; v < vectors; v++)
-        across[v] = vec_load(right + v * LANES, LANES);
+VEC_INLINE void multiply_rows(const patch *p, int rows, bool is_by_rows, fetching *coming) {
+    vec sums[ROWS][VECTORS];
 #pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++) {
-        vec factor = vec_of(left[row][at]);
+    for (int row = 0; row < rows; row++)
 #pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++)
-            sums[row][v] = vec_fma(factor, across[v], sums[row][v]);
-    }
-}
-
-/* Rows that the patch lacks are computed as copies of its last. */
-VEC_INLINE void multiply_patch_as(patch *p, int rows, int vectors) {
-    patch_sums sums;
-    const float *left[ROWS];
-#pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++) {
-        int64_t own = min_i64(row, p->rows - 1);
-        left[row] = p->left.data + own * p->left.row_stride;
-#pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++) {
+        for (int v = 0; v < VECTORS; v++)
             sums[row][v] = (vec){0};
-            __builtin_prefetch(p->out + own * p->out_stride + v * LANES, 1, 2);
-        }
-    }
+    fetching next = *coming;
+    const float *square = p->left;
     const float *right = p->right;
-    int64_t step_stride = p->left.column_stride;
-    int64_t at = 0;
-    for (int64_t turn = 0; turn * STRETCH < p->depth; turn++) {
-        fetch_some(&p->next_band);
-        fetch_some(&p->next_block);
-        const float *end = right + min_i64(STRETCH, p->depth - turn * STRETCH) * COLUMNS;
+    int64_t row = 0;
+    for (int64_t left = p->depth; left > 0; left -= LANES, row++) {
+        for (int line = 0; line < LINES_PER_SQUARE; line++)
+            fetch_line(&next);
+        for (int at = 0; row < p->rows && at <= COLUMNS; at += LINE)
+            __builtin_prefetch(p->out + row * p->out_stride + min_i64(at, COLUMNS - 1), 1, 2);
 #pragma GCC unroll 4
-        for (; right < end; right += COLUMNS, at += step_stride)
-            add_step(sums, rows, vectors, left, at, right);
+        for (int64_t step = 0; step < LANES; step++) {
+            __builtin_prefetch(square + LEFT_AHEAD + step * ROWS);
+            __builtin_prefetch(right + RIGHT_AHEAD + step * COLUMNS);
+            __builtin_prefetch(right + RIGHT_AHEAD + step * COLUMNS + LINE);
+            add_step(sums, rows, is_by_rows, square, step, right);
+        }
+        square += ROWS * LANES;
+        right += LANES * COLUMNS;
     }
-    store_patch(p, sums, rows, vectors);
+    *coming = next;
+    store_patch(p, sums, rows);
 }
 
-VEC_INLINE void multiply_patch_of_width(patch *p, int vectors) {
-    if (p->rows <= ROWS / 3)
-        multiply_patch_as(p, ROWS / 3, vectors);
-    else if (p->rows <= 2 * ROWS / 3)
-        multiply_patch_as(p, 2 * ROWS / 3, vectors);
+static __attribute__((noinline)) void multiply_patch(const patch *p, bool is_by_rows,
+                                                     fetching *next) {
+    if (p->rows <= ROWS / 3 && is_by_rows)
+        multiply_rows(p, ROWS / 3, true, next);
+    else if (is_by_rows)
+        multiply_rows(p, ROWS, true, next);
     else
-        multiply_patch_as(p, ROWS, vectors);
+        multiply_rows(p, ROWS, false, next);
 }
 
-static __attribute__((noinline)) void multiply_patch(patch *p) {
-    if (p->columns <= LANES)
-        multiply_patch_of_width(p, 1);
-    else if (p->columns <= 2 * LANES)
-        multiply_patch_of_width(p, 2);
-    else
-        multiply_patch_of_width(p, VECTORS);
-}
-
-/* Into panels of COLUMNS. What lies past the matrix is zeros, as garbage can be slow. */
-static void pack_block(float *packed, strided_matrix m, int64_t depth, int64_t columns) {
-    int64_t whole = columns - columns % COLUMNS;
-    if (whole < columns)
-        memset(packed + whole * depth, 0, (size_t)depth * COLUMNS * sizeof *packed);
-    for (int64_t column = 0; m.column_stride != 1 && column < columns; column += COLUMNS)
-        transpose(packed + column * depth, COLUMNS, m.data + column * m.column_stride,
-                  m.column_stride, min_i64(COLUMNS, columns - column), depth);
-    for (int64_t step = 0; m.column_stride == 1 && step < depth; step++) {
-        const float *from = m.data + step * m.row_stride;
-        float *to = packed + step * COLUMNS;
-        for (int64_t column = 0; column < whole; column += COLUMNS)
-            memcpy(to + column * depth, from + column, COLUMNS * sizeof *to);
-        for (int64_t column = whole; column < columns; column += LANES)
-            vec_store(to + whole * depth + column - whole,
-                      vec_load(from + column, columns - column), LANES);
-    }
-}
-
-typedef struct block {
-    int64_t column;
-    int64_t columns;
-    int64_t step;
-    int64_t depth;
-} block;
-
-/* Some rows of a transposed matrix, whose steps would otherwise crowd a few sets of the cache. */
-static strided_matrix copy_band(float *copy, strided_matrix m, int64_t rows, int64_t depth) {
-    for (int64_t step = 0; step < depth; step++)
-        for (int64_t row = 0; row < rows; row += LANES)
-            vec_store(copy + step * MULTIPLY_BAND + row,
-                      vec_load(m.data + step * m.column_stride + row, rows - row), LANES);
-    return (strided_matrix){copy, 1, MULTIPLY_BAND};
-}
-
-/* The patches side by side that begin in a row of the result. */
-static void multiply_strip(const multiply_arguments *a, const float *packed, block now, int64_t row,
-                           patch *p) {
-    for (int64_t column = 0; column < now.columns; column += COLUMNS) {
-        p->right = packed + column * now.depth;
-        p->columns = min_i64(COLUMNS, now.columns - column);
-        p->out = a->out + row * a->out_stride + now.column + column;
-        if (now.step > 0)
-            p->start = p->out;
-        else if (a->bias)
-            p->start = a->bias + now.column + column;
-        multiply_patch(p);
-    }
-}
-
-static void multiply_block(const multiply_arguments *a, float *scratch, block now, block next) {
-    pack_block(scratch, from_element(a->right, now.step, now.column), now.depth, now.columns);
-    int64_t turns_per_strip = divide_up(now.columns, COLUMNS) * divide_up(now.depth, STRETCH);
-    patch p = {.depth = now.depth,
-               .start_stride = now.step > 0 ? a->out_stride : 0,
-               .out_stride = a->out_stride};
-    if (next.columns > 0)
-        p.next_block = plan_fetching(from_element(a->right, next.step, next.column), next.depth,
-                                     next.columns, divide_up(a->rows, ROWS) * turns_per_strip);
-    bool is_transposed = a->left.column_stride != 1;
-    for (int64_t first = 0; first < a->rows; first += MULTIPLY_BAND) {
-        int64_t rows = min_i64(MULTIPLY_BAND, a->rows - first);
-        int64_t next_rows = min_i64(MULTIPLY_BAND, a->rows - first - rows);
-        strided_matrix band = from_element(a->left, first, now.step);
-        if (is_transposed && next_rows > 0)
-            p.next_band = plan_fetching(from_element(band, rows, 0), next_rows, now.depth,
-                                        MULTIPLY_BAND / ROWS * turns_per_strip);
-        if (is_transposed)
-            band = copy_band(scratch + MULTIPLY_BLOCK, band, rows, now.depth);
-        for (int64_t row = 0; row < rows; row += ROWS) {
-            p.left = from_element(band, row, 0);
-            p.rows = min_i64(ROWS, rows - row);
-            multiply_strip(a, scratch, now, first + row, &p);
+/* All packing fills what lies past the matrix with zeros. */
+static void pack_left_by_rows(float *packed, strided_matrix m, int64_t rows, int64_t depth) {
+    for (int64_t row = 0; row < round_up(rows, ROWS); row++) {
+        float *to = packed + row / ROWS * ROWS * round_up(depth, LANES) + row % ROWS * LANES;
+        for (int64_t step = 0; step < depth; step += LANES) {
+            __builtin_prefetch(m.data + min_i64(row + ROWS_AHEAD, rows - 1) * m.row_stride + step);
+            vec part =
+                row < rows ? vec_load(m.data + row * m.row_stride + step, depth - step) : (vec){0};
+            vec_store(to + step * ROWS, part, LANES);
         }
     }
 }
 
-/* Blocks go down the right matrix, and then across. One without columns lies past its end. */
-static block find_block(const multiply_arguments *a, int64_t number) {
-    int64_t down = divide_up(a->depth, MULTIPLY_DEPTH);
-    int64_t depth = min_i64(round_up(divide_up(a->depth, down), LANES), a->depth);
-    int64_t columns = MULTIPLY_BLOCK / depth / COLUMNS * COLUMNS;
-    down = divide_up(a->depth, depth);
-    block found = {.column = number / down * columns, .step = number % down * depth};
-    found.columns = min_i64(columns, a->columns - found.column);
-    found.depth = min_i64(depth, a->depth - found.step);
-    return found;
+static void pack_left_by_columns(float *packed, strided_matrix m, int64_t rows, int64_t depth) {
+    int64_t padded = round_up(depth, LANES);
+    for (int64_t step = 0; step < padded; step++) {
+        for (int64_t row = 0; row < rows; row += ROWS) {
+            float *to = packed + row * padded + step * ROWS;
+            __builtin_prefetch(m.data + min_i64(step + ROWS_AHEAD, depth - 1) * m.column_stride +
+                               row);
+            if (step < depth && row + ROWS <= rows) {
+                memcpy(to, m.data + step * m.column_stride + row, ROWS * sizeof *to);
+                continue;
+            }
+            for (int64_t i = 0; i < ROWS; i++)
+                to[i] =
+                    step < depth && row + i < rows ? m.data[step * m.column_stride + row + i] : 0;
+        }
+    }
+}
+
+VEC_INLINE void pack_square(float *to, strided_matrix m, int64_t depth, int64_t columns) {
+    bool is_transposed = m.column_stride != 1;
+    int64_t stride = is_transposed ? m.column_stride : m.row_stride;
+    int64_t count = is_transposed ? columns : depth;
+    int64_t length = is_transposed ? depth : columns;
+    vec square[LANES];
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        square[i] = i < count && length > 0 ? vec_load(m.data + i * stride, length) : (vec){0};
+    if (is_transposed)
+        transpose_registers(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        vec_store(to + i * COLUMNS, square[i], LANES);
+}
+
+static strided_matrix from_element(strided_matrix m, int64_t row, int64_t column) {
+    m.data += row * m.row_stride + column * m.column_stride;
+    return m;
+}
+
+static void pack_right(float *packed, strided_matrix m, int64_t depth, int64_t columns) {
+    for (int64_t step = 0; step < depth; step += LANES) {
+        for (int64_t column = 0; column < COLUMNS; column += LANES) {
+            float *to = packed + step * COLUMNS + column;
+            strided_matrix from = column < columns ? from_element(m, step, column) : m;
+            if (depth - step >= LANES && columns - column >= LANES)
+                pack_square(to, from, LANES, LANES);
+            else
+                pack_square(to, from, depth - step, columns - column);
+        }
+    }
+}
+
+static fetching describe_panel(strided_matrix m, int64_t depth, int64_t columns) {
+    return m.column_stride == 1 ? (fetching){m.data, 0, columns, m.row_stride, depth}
+                                : (fetching){m.data, 0, depth, m.column_stride, columns};
+}
+
+/* The rows from `first_row` on, over the steps from `first_step` on. */
+static void multiply_block(const multiply_arguments *a, float *scratch, int64_t first_row,
+                           int64_t first_step) {
+    int64_t rows = min_i64(BLOCK_ROWS, a->rows - first_row);
+    int64_t depth = min_i64(DEPTH, a->depth - first_step);
+    int64_t padded = round_up(depth, LANES);
+    strided_matrix right = from_element(a->right, first_step, 0);
+    float *panel = scratch + BLOCK_ROWS * DEPTH;
+    bool is_by_rows = a->left.column_stride == 1;
+    (is_by_rows ? pack_left_by_rows : pack_left_by_columns)(
+        scratch, from_element(a->left, first_row, first_step), rows, depth);
+    for (int64_t column = 0; column < a->columns; column += COLUMNS) {
+        int64_t columns = min_i64(COLUMNS, a->columns - column);
+        int64_t next_columns = min_i64(COLUMNS, a->columns - column - COLUMNS);
+        fetching next = {0};
+        if (first_row == 0)
+            pack_right(panel, from_element(right, 0, column), depth, columns);
+        if (next_columns > 0)
+            next = first_row == 0 ? describe_panel(from_element(right, 0, column + COLUMNS), depth,
+                                                   next_columns)
+                                  : (fetching){panel + padded * COLUMNS, 0, padded * COLUMNS, 0, 1};
+        for (int64_t row = 0; row < rows; row += ROWS) {
+            patch p = {scratch + row * padded,
+                       panel,
+                       depth,
+                       .out = a->out + (first_row + row) * a->out_stride + column,
+                       a->out_stride,
+                       min_i64(ROWS, rows - row),
+                       columns};
+            p.start = first_step > 0 ? p.out : a->bias ? a->bias + column : NULL;
+            p.start_stride = first_step > 0 ? a->out_stride : 0;
+            multiply_patch(&p, is_by_rows, &next);
+        }
+        if (a->rows > BLOCK_ROWS) /* then the later blocks use it too */
+            panel += padded * COLUMNS;
+    }
 }
 
 void KERNEL(multiply)(const void *arguments, piece part) {
     const multiply_arguments *a = arguments;
-    for (int64_t number = 0; find_block(a, number).columns > 0; number++)
-        multiply_block(a, part.scratch, find_block(a, number), find_block(a, number + 1));
+    for (int64_t step = 0; step < a->depth; step += DEPTH)
+        for (int64_t row = 0; row < a->rows; row += BLOCK_ROWS)
+            multiply_block(a, part.scratch, row, step);
 }
 
 #endif

@@ -14,6 +14,14 @@ enum { SMALLEST_NORMAL = 1 << MANTISSA_BITS, INFINITE = 0xFF << MANTISSA_BITS };
 typedef float half_vec __attribute__((vector_size(sizeof(vec) / 2)));
 typedef double wide_vec __attribute__((vector_size(sizeof(vec))));
 
+VEC_INLINE wide_vec widen(half_vec x) {
+#ifdef NATIVE_WIDEN
+    return NATIVE_WIDEN(x);
+#else
+    return __builtin_convertvector(x, wide_vec);
+#endif
+}
+
 /* As integers, which order them alike and put NaN above infinity. */
 VEC_INLINE ivec load_magnitudes(const float *x, int64_t count) {
     return (ivec)vec_load(x, count) & INT32_MAX;
@@ -39,7 +47,7 @@ static int32_t add_band(exact_sum *sum, const float *x, int64_t count, int32_t t
     wide_vec low[2] = {0};
     ivec below = {0};
     for (int64_t i = 0; i < count; i += LANES) {
-        __builtin_prefetch(x + i + RUN);
+        __builtin_prefetch(x + i + 2 * RUN, 0, 2);
         ivec magnitudes = load_magnitudes(x + i, count - i);
         ivec is_below = magnitudes < bottom;
         below = larger_of(below, magnitudes & is_below);
@@ -48,7 +56,7 @@ static int32_t add_band(exact_sum *sum, const float *x, int64_t count, int32_t t
         memcpy(halves, &magnitudes, sizeof halves);
 #pragma GCC unroll 2
         for (int h = 0; h < 2; h++) {
-            wide_vec wide = __builtin_convertvector(halves[h], wide_vec);
+            wide_vec wide = widen(halves[h]);
             wide_vec grown = high[h] + wide * wide;
             low[h] += wide * wide - (grown - high[h]);
             high[h] = grown;

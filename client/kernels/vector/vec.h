@@ -20,10 +20,17 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm512_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm512_sqrt_ps
+#define NATIVE_WIDEN _mm512_cvtps_pd
+#define FIRST_LANES(count) (__mmask16)((1U << (count)) - 1)
+#define NATIVE_LOAD_PART(from, count) _mm512_maskz_loadu_ps(FIRST_LANES(count), from)
+#define NATIVE_STORE_PART(to, x, count) _mm512_mask_storeu_ps(to, FIRST_LANES(count), x)
 #elif LANES == 8 && defined(__AVX2__)
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm256_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm256_sqrt_ps
+#define NATIVE_WIDEN _mm256_cvtps_pd
+#define FIRST_LANES(count) (__m256i)(vec_lanes() < (int32_t)(count))
+#define NATIVE_LOAD_PART(from, count) _mm256_maskload_ps(from, FIRST_LANES(count))
 #elif LANES == 4 && defined(__aarch64__)
 #include <arm_neon.h>
 #define NATIVE_FMA(a, b, c) vfmaq_f32(c, a, b)
@@ -83,18 +90,26 @@ VEC_INLINE vec vec_load(const float *from, int64_t count) {
         memcpy(&whole, from, sizeof whole);
         return whole;
     }
+#ifdef NATIVE_LOAD_PART
+    return NATIVE_LOAD_PART(from, count);
+#else
     vec part = {0};
     memcpy(&part, from, (size_t)count * sizeof(float));
     return part;
+#endif
 }
 
 VEC_INLINE void vec_store(float *to, vec x, int64_t count) {
     if (__builtin_expect(count >= LANES, true)) {
         memcpy(to, &x, sizeof x);
-    } else {
-        vec part = x; /* so that `x` itself can stay in a register */
-        memcpy(to, &part, (size_t)count * sizeof(float));
+        return;
     }
+#ifdef NATIVE_STORE_PART
+    NATIVE_STORE_PART(to, x, count);
+#else
+    vec part = x; /* so that `x` itself can stay in a register */
+    memcpy(to, &part, (size_t)count * sizeof(float));
+#endif
 }
 
 /* Ignores a NaN in `x`. */
@@ -103,13 +118,14 @@ VEC_INLINE vec vec_max(vec best, vec x) {
 }
 
 VEC_INLINE float vec_total(vec x) {
-    float lanes[LANES];
-    memcpy(lanes, &x, sizeof x);
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int lane = 0; lane < half; lane++)
-            lanes[lane] += lanes[lane + half];
-    return lanes[0];
+    typedef float four __attribute__((vector_size(4 * sizeof(float))));
+    four parts[LANES / 4];
+    memcpy(parts, &x, sizeof x);
+#pragma GCC unroll 2
+    for (int half = LANES / 8; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            parts[i] += parts[i + half];
+    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
 /* The largest of `count` floats; minus infinity if there are none. */
