@@ -22,7 +22,7 @@ typedef struct op_call {
     int output_count;
     tensor *inputs[OP_MAX_OPERANDS]; /* NULL where an optional one is absent */
     tensor *outputs[OP_MAX_OPERANDS];
-    const tensor *room; /* see op_apply_in */
+    const tensor *room;                               /* see op_apply_in */
     bool is_sharded;                                  /* the operands are DTensors */
     const hp_layout *needed_layouts[OP_MAX_OPERANDS]; /* then, for the inputs */
     /* In the call on their local parts, and otherwise NULL: */

@@ -17,7 +17,7 @@ typedef struct task {
     struct task *next;     /* in order of running; leaves have a list of their own */
     struct task *previous;
     target_link *targets;
-    tensor *room; /* of a leaf, counted: what a rule has been offered for its gradient */
+    tensor *room;    /* of a leaf, counted: what a rule has been offered for its gradient */
     int64_t awaited; /* edges whose gradient is still to come */
     bool is_needed;  /* a gradient that arrives here serves some purpose */
     bool runs;       /* its rule does too */

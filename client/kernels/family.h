@@ -5,6 +5,7 @@
 
 #include "hp/tensor.h"
 #include "kernels/arguments.h"
+#include "kernels/conv_arguments.h"
 #include "runtime/pool.h"
 
 /* Each with the type of its arguments, and what its items are. */
@@ -12,18 +13,20 @@
     X(adamw)                  /* adamw_arguments: elements */                    \
     X(attention)              /* attention_arguments: batches times key heads */ \
     X(attention_backward)     /* the same */                                     \
-    X(channel_norm) /* channel_norm_arguments: channels */ \
-    X(channel_norm_backward) /* the same */ \
+    X(channel_norm)           /* channel_norm_arguments: channels */             \
+    X(channel_norm_backward)  /* the same */                                     \
+    X(conv)                   /* conv_arguments: images */                       \
+    X(conv_weight_grad)       /* the same, in pieces of conv_images_per_piece */ \
     X(cross_entropy)          /* cross_entropy_arguments: rows */                \
     X(cross_entropy_backward) /* the same */                                     \
     X(dropout)                /* dropout_arguments: elements */                  \
-    X(gated)                  /* gated_arguments: elements */               \
+    X(gated)                  /* gated_arguments: elements */                    \
     X(gated_backward)         /* the same */                                     \
     X(norm)                   /* norm_arguments: rows */                         \
     X(norm_backward)          /* the same, in pieces of NORM_ROWS_PER_PIECE */   \
     X(random_fill)            /* random_arguments: elements */                   \
     X(softmax)                /* softmax_arguments: rows */                      \
-    X(squares) /* squares_arguments: elements */ \
+    X(squares)                /* squares_arguments: elements */                  \
     X(sum)                    /* sum_arguments: results */
 
 typedef struct kernel_family {

@@ -144,8 +144,8 @@ static tiling cut_for_blas(const product *p, int64_t batches) {
     return cut(p, down, across, TILE_STEP);
 }
 
-/* Its bits do not depend on the cut, so there are as few tiles as keep the threads busy. Cuts between rows come
- * first: a thread then keeps the rows that it had in the op before. */
+/* Its bits do not depend on the cut, so there are as few tiles as keep the threads busy. Cuts
+ * between rows come first: a thread then keeps the rows that it had in the op before. */
 static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads) {
     double worthwhile = fmax(count_multiplies(p) / MULTIPLIES_PER_PIECE, 1);
     int64_t tiles = (int64_t)fmin((double)divide_up(threads, batches), worthwhile);

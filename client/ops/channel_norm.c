@@ -6,7 +6,7 @@
 #include "ops/statistics.h"
 
 enum { X, WEIGHT, BIAS, INPUTS };
-enum { MEAN = 1, VARIANCE, OUTPUTS };                 /* the further outputs */
+enum { MEAN = 1, VARIANCE, OUTPUTS };                /* the further outputs */
 enum { GIVEN_MEAN = 2, GIVEN_VARIANCE, GIVEN_GRAD }; /* the backward's inputs after X and WEIGHT */
 enum { CHANNEL = 1, FEWEST_FUSED_PLACES = 16 };
 

@@ -1,8 +1,8 @@
-/* Convolution, as a matrix product with the unfolded image. */
+/* Convolution: directly where that is possible, or else as a product with the unfolded image. */
 #include <inttypes.h>
 
 #include "autograd/basic.h"
-#include "ops/window.h"
+#include "ops/direct_conv.h"
 #include "runtime/sized.h"
 
 enum { X, WEIGHT, BIAS };
@@ -35,12 +35,9 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
         !window_plan(c, &x, &weight.sizes[2], (const int64_t[]){1, 1}, options, &w))
         return POISON;
     int64_t channels = weight.sizes[0];
-    int64_t depth = shape_count_between(&weight, 1, weight.rank);
-    hp_tensor columns = hp_reshape(c, window_unfold(c, inputs[X], &w),
-                                   HP_INTS(x.sizes[0], groups, depth, w.places[0] * w.places[1]));
-    hp_tensor filters = hp_reshape(c, inputs[WEIGHT], HP_INTS(groups, channels / groups, depth));
-    hp_tensor y = hp_reshape(c, hp_matmul(c, filters, columns),
-                             HP_INTS(x.sizes[0], channels, w.places[0], w.places[1]));
+    hp_tensor y = groups == 1 && direct_conv_suits(c, inputs[X], inputs[WEIGHT], &w)
+                      ? direct_conv_apply(c, inputs[X], inputs[WEIGHT], &w)
+                      : window_convolve(c, inputs[X], inputs[WEIGHT], &w, groups);
     if (!inputs[BIAS])
         return y;
     return hp_cast(c, hp_add(c, y, hp_reshape(c, inputs[BIAS], HP_INTS(channels, 1, 1))),
@@ -51,6 +48,8 @@ OP_DEFINE(conv2d, .optional = OP_INPUT(BIAS), .compose = formula,
           OP_SAMPLES({"2x2x4x5 3x2x2x3 3", "F.conv2d(a, b, c)", &(hp_window_options){0}},
                      {"1x4x6x5 6x2x2x2 -", "F.conv2d(a, b, None, (2, 1), (1, 2), (1, 3), 2)",
                       &(hp_window_options){0, {2, 1}, {1, 2}, {1, 3}, .groups = 2}},
+                     {"2x4x3x6 5x4x2x3 -", "F.conv2d(a, b, None, 1, (1, 2), (1, 2))",
+                      &(hp_window_options){0, {1, 1}, {1, 2}, {1, 2}}},
                      {"1x1x4x4 2x1x2x4 2", "F.conv2d(a, b, c, padding='same')",
                       &(hp_window_options){.same_padding = true}},
                      {"0x1x3x3 2x1x2x2 2", "F.conv2d(a, b, c)", &(hp_window_options){0}}));

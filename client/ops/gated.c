@@ -21,8 +21,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     return true;
 }
 
-#define GATED                                                                                      \
-    sizeof(gate_form), .shard = rule_elementwise, .infer = op_infer_like_floating_input,           \
+#define GATED                                                                            \
+    sizeof(gate_form), .shard = rule_elementwise, .infer = op_infer_like_floating_input, \
                        .kernel = kernel, .dense = OP_ALL
 
 OP_DEFINE_FUSED(gated_backward, GATED);

@@ -15,17 +15,17 @@ typedef struct gather_attributes {
 } gather_attributes;
 
 /* Runs `statement` for each element `pick` of the indices, and its `place` in the whole. */
-#define FOR_EACH_PICK(type, statement)                                         \
-    do {                                                                       \
-        typedef type element;                                                  \
-        element *whole = tensor_data(of);                                      \
-        element *picked = tensor_data(picks);                                  \
-        for (int64_t pick = 0, block = 0; pick < count; block += size * inner) \
+#define FOR_EACH_PICK(type, statement)                                             \
+    do {                                                                           \
+        typedef type element;                                                      \
+        element *whole = tensor_data(of);                                          \
+        element *picked = tensor_data(picks);                                      \
+        for (int64_t pick = 0, block = 0; pick < count; block += size * inner)     \
             for (int64_t end = pick + length * inner, i = 0; pick < end; pick++) { \
-                int64_t place = block + places[pick] * inner + i; \
-                statement; \
-                i = i + 1 < inner ? i + 1 : 0; \
-            } \
+                int64_t place = block + places[pick] * inner + i;                  \
+                statement;                                                         \
+                i = i + 1 < inner ? i + 1 : 0;                                     \
+            }                                                                      \
     } while (0)
 
 #define MOVE_PICKS(type) \

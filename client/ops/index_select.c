@@ -130,8 +130,8 @@ static void select_backward(hp_ctx *c, op_gradients *g) {
     const spec *whole = &g->input_specs[VALUES];
     index_attributes back = {along, whole->shape.sizes[along],
                              layout_of_gradient(c, whole->layout)};
-    g->results[VALUES] =
-        op_apply_in(c, g->rooms[VALUES], &index_sum_op, &back, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
+    g->results[VALUES] = op_apply_in(c, g->rooms[VALUES], &index_sum_op, &back,
+                                     HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
 static void sum_backward(hp_ctx *c, op_gradients *g) {

@@ -124,7 +124,8 @@ static bool winners_infer(hp_ctx *c, op_call *call) {
 static bool winners_kernel(hp_ctx *c, const op_call *call) {
     const shape *x = &call->inputs[0]->shape;
     pool_for(c, search_planes,
-             &(search){call->attributes, tensor_data(call->inputs[0]), call->inputs[0]->dtype == HP_FLOAT64, tensor_data(call->outputs[0])},
+             &(search){call->attributes, tensor_data(call->inputs[0]),
+                       call->inputs[0]->dtype == HP_FLOAT64, tensor_data(call->outputs[0])},
              x->sizes[0] * x->sizes[1], pool_grain_for(x->sizes[2] * x->sizes[3]));
     const tensor *winners = call->outputs[0];
     for (int64_t i = 0; i < min_i64(tensor_count(winners), winners->shape.sizes[2]); i++)

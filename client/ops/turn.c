@@ -65,8 +65,8 @@ OP_DEFINE_FUSED(turn, sizeof(float), .infer = infer, .kernel = kernel, .rows = O
 
 static void backward(hp_ctx *c, op_gradients *g) {
     float back = -*(const float *)g->attributes;
-    g->results[X] = op_apply(c, &turn_op, &back,
-                             HP_TENSORS(g->grads[0], g->inputs[COSINES], g->inputs[SINES]));
+    g->results[X] =
+        op_apply(c, &turn_op, &back, HP_TENSORS(g->grads[0], g->inputs[COSINES], g->inputs[SINES]));
 }
 
 hp_tensor turn_pairs(hp_ctx *c, hp_tensor x, hp_tensor cosines, hp_tensor sines) {

@@ -3,5 +3,6 @@
 
 #include "autograd/op.h"
 
-/* x is [..., 2 * pairs], computed in float32. The others are float32 [..., pairs], and broadcast. */
+/* x is [..., 2 * pairs], computed in float32. The others are float32 [..., pairs], and broadcast.
+ */
 hp_tensor turn_pairs(hp_ctx *c, hp_tensor x, hp_tensor cosines, hp_tensor sines);

@@ -80,25 +80,26 @@ typedef struct unfolding {
 } unfolding;
 
 /* Between a plane and the places of one of its taps. */
-#define DEFINE_MOVE(type) \
-    static void move_##type(const unfolding *u, void *plane, void *places, sweep all) { \
-        typedef type element; \
-        const window w = *u->w; \
-        for (int64_t row = 0; row < all.rows; row++) { \
-            element *restrict pixels = (element *)plane + all.pixel + row * w.stride[0] * w.image[1]; \
+#define DEFINE_MOVE(type)                                                                \
+    static void move_##type(const unfolding *u, void *plane, void *places, sweep all) {  \
+        typedef type element;                                                            \
+        const window w = *u->w;                                                          \
+        for (int64_t row = 0; row < all.rows; row++) {                                   \
+            element *restrict pixels =                                                   \
+                (element *)plane + all.pixel + row * w.stride[0] * w.image[1];           \
             element *restrict cells = (element *)places + all.place + row * w.places[1]; \
-            if (u->folds && w.stride[1] == 1) \
-                for (int64_t i = 0; i < all.columns; i++) \
-                    pixels[i] += cells[i]; \
-            else if (u->folds) \
-                for (int64_t i = 0; i < all.columns; i++) \
-                    pixels[i * w.stride[1]] += cells[i]; \
-            else if (w.stride[1] == 1) \
-                memcpy(cells, pixels, (size_t)all.columns * sizeof(element)); \
-            else \
-                for (int64_t i = 0; i < all.columns; i++) \
-                    cells[i] = pixels[i * w.stride[1]]; \
-        } \
+            if (u->folds && w.stride[1] == 1)                                            \
+                for (int64_t i = 0; i < all.columns; i++)                                \
+                    pixels[i] += cells[i];                                               \
+            else if (u->folds)                                                           \
+                for (int64_t i = 0; i < all.columns; i++)                                \
+                    pixels[i * w.stride[1]] += cells[i];                                 \
+            else if (w.stride[1] == 1)                                                   \
+                memcpy(cells, pixels, (size_t)all.columns * sizeof(element));            \
+            else                                                                         \
+                for (int64_t i = 0; i < all.columns; i++)                                \
+                    cells[i] = pixels[i * w.stride[1]];                                  \
+        }                                                                                \
     }
 
 DEFINE_MOVE(float)
@@ -171,4 +172,16 @@ OP_DEFINE(fold, sizeof(window), .shard = window_shard, .infer = infer, .kernel =
 
 hp_tensor window_unfold(hp_ctx *c, hp_tensor x, const window *w) {
     return op_apply(c, &unfold_op, w, &x, 1);
+}
+
+hp_tensor window_convolve(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w,
+                          int64_t groups) {
+    int64_t batch = hp_tensor_size(c, x, BATCH);
+    int64_t channels = hp_tensor_size(c, weight, 0);
+    int64_t depth = hp_tensor_size(c, weight, CHANNEL) * w->size[0] * w->size[1];
+    hp_tensor columns = hp_reshape(c, window_unfold(c, x, w),
+                                   HP_INTS(batch, groups, depth, w->places[0] * w->places[1]));
+    hp_tensor filters = hp_reshape(c, weight, HP_INTS(groups, channels / groups, depth));
+    return hp_reshape(c, hp_matmul(c, filters, columns),
+                      HP_INTS(batch, channels, w->places[0], w->places[1]));
 }

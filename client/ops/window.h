@@ -24,5 +24,9 @@ bool window_plan(hp_ctx *c, const shape *x, const int64_t size[WINDOW_AXES],
 /* [batch, channels, taps, places]: what each tap sees at each place, with zeros for padding. */
 hp_tensor window_unfold(hp_ctx *c, hp_tensor x, const window *w);
 
+/* The convolution of x with a weight that fits it, as a product with the unfolded image. */
+hp_tensor window_convolve(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w,
+                          int64_t groups);
+
 /* The sharding rule of an op that works on each plane of an image alone. */
 void window_shard(rule *r);

@@ -118,7 +118,7 @@ static void run_backward(hp_ctx *c, const executor *self, const flight *kept, in
         return;
     backward_request request = {.targets = targets,
                                 .receive = receive_gradient,
-.find_room = find_room,
+                                .find_room = find_room,
                                 .user = &found,
                                 .reports_absent = true,
                                 .fills_retained = true};

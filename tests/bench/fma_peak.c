@@ -1,12 +1,12 @@
-/* Prints the GFLOP/s that one core reaches on nothing but fused multiply-adds, in the vectors of the
- * kernel family that it is built for. */
+/* Prints the GFLOP/s that one core reaches on nothing but fused multiply-adds, in the vectors of
+ * the kernel family that it is built for. */
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "kernels/vector/vec.h"
 
 /* Enough sums to hide each addition's latency, and few enough for AVX2's registers. */
-enum { SUMS = 12, STEPS = 20000000, TRIALS = 20 };
+enum { SUMS = 12, STEPS = 20000000, TRIALS = 10 };
 
 static double time_trial(void) {
     static volatile float given = 0.5F; /* which the compiler cannot work out */

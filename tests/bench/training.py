@@ -1,10 +1,4 @@
-#!/usr/bin/env python3
-"""Times hptrain and PyTorch DDP in turn, each with two workers of one thread.
-
-    tests/bench/training.py --python PYTHON_WITH_TORCH [--rounds N] [tiny] [small] [base]
-
-Run it with nothing else running. Only the ratios mean anything.
-"""
+"""Runs hptrain and its PyTorch baseline on the workloads, for the benchmarks beside this file."""
 
 import argparse
 import json
@@ -14,13 +8,15 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 WARMUP_STEPS = 2  # as in torch_train.py
 
 # Sequence length, micro-batch, global batch, and timed steps.
-WORKLOADS = {"tiny": (64, 8, 16, 60), "small": (256, 4, 8, 8), "base": (128, 2, 4, 4)}
+WORKLOADS = {"tiny": (64, 8, 16, 100), "small": (256, 4, 8, 8), "base": (128, 2, 4, 4)}
+SHAPES = {**WORKLOADS, "smol": (256, 2, 4, 3)}
 
 # These keep PyTorch's memory mapped, which makes it faster and its RSS larger.
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
@@ -29,7 +25,7 @@ Figures = dict[str, float]
 
 
 def workload_flags(name: str, extra_steps: int) -> list[str]:
-    length, micro_batch, global_batch, steps = WORKLOADS[name]
+    length, micro_batch, global_batch, steps = SHAPES[name]
     return [
         f"--model={HERE / 'workloads' / name}",
         f"--seq-len={length}",
@@ -46,8 +42,15 @@ def run(command: list[str], variables: dict[str, str]) -> str:
     return done.stdout
 
 
-def run_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> list[Figures]:
-    """Gives the lines of its metrics."""
+def run_hptrain(
+    build: Path,
+    name: str,
+    *overrides: str,
+    workers: int = 2,
+    threads: int = 1,
+    under: Sequence[str] = (),
+) -> list[Figures]:
+    """Gives the lines of its metrics. `under` is a command that runs it, such as a profiler."""
     with tempfile.TemporaryDirectory() as folder:
         data, metrics = Path(folder, "data"), Path(folder, "metrics")
         data.write_bytes(b"x" + random.Random(0).randbytes(1 << 20))
@@ -66,13 +69,15 @@ def run_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> li
             "--val-samples=0",
             *overrides,
         ]
-        run(launcher + flags, {"HP_THREADS": "1"})
+        run([*under, *launcher, *flags], {"HP_THREADS": str(threads)})
         return [json.loads(line) for line in metrics.read_text().splitlines()]
 
 
-def measure_hptrain(build: Path, name: str, *overrides: str, workers: int = 2) -> Figures:
+def measure_hptrain(
+    build: Path, name: str, *overrides: str, workers: int = 2, threads: int = 1
+) -> Figures:
     launched = time.time()
-    *steps, last = run_hptrain(build, name, *overrides, workers=workers)
+    *steps, last = run_hptrain(build, name, *overrides, workers=workers, threads=threads)
     return {
         "step_ms": statistics.median(step["step_ms"] for step in steps[WARMUP_STEPS:]),
         "peak_rss_mib": last["peak_rss_mib"],
@@ -107,31 +112,3 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build/release")
     parser.add_argument("--rounds", type=int, default=3)
     return parser
-
-
-def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    args = parser.parse_args()
-
-    print(
-        "| Workload | hptrain step | DDP step | Speed | hptrain RSS | DDP RSS | First step starts |"
-    )
-    print("|---|---|---|---|---|---|---|")
-    for name in args.workloads:
-        ours, theirs = [], []
-        for _ in range(args.rounds):
-            ours.append(measure_hptrain(args.build, name))
-            theirs.append(measure_ddp(args.python, name, TUNED_MALLOC))
-        their_rss = measure_ddp(args.python, name, {})["peak_rss_mib"]
-        our_step, their_step = median_of(ours, "step_ms"), median_of(theirs, "step_ms")
-        print(
-            f"| `{name}` | {our_step:.0f} ms | {their_step:.0f} ms | {their_step / our_step:.2f}× "
-            f"| {median_of(ours, 'peak_rss_mib'):.0f} MiB | {their_rss:.0f} MiB "
-            f"| {median_of(ours, 'start_s'):.2f} s |",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()

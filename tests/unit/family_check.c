@@ -69,10 +69,40 @@ static void norms(const kernel_family *family, int64_t n) {
 }
 
 static void channel_norms(const kernel_family *family, int64_t n) {
-    channel_norm_arguments a = {in[0], n % 2 ? in[1] : NULL, in[2], out[0], out[1], out[1] + ROWS, in[3], out[2], out[3], 3, ROWS, n, 0.01};
+    channel_norm_arguments a = {in[0],  n % 2 ? in[1] : NULL,
+                                in[2],  out[0],
+                                out[1], out[1] + ROWS,
+                                in[3],  out[2],
+                                out[3], 3,
+                                ROWS,   n,
+                                0.01};
     family->channel_norm(&a, (piece){0, ROWS});
     a.out = out[4];
     family->channel_norm_backward(&a, (piece){0, ROWS});
+}
+
+static void convolutions(const kernel_family *family, int64_t n) {
+    enum { IMAGES = 3 };
+    conv_arguments a = {in[0], in[1], out[0], n % 5 + 1, n % 11 + 1};
+    for (int axis = 0; axis < 2; axis++) {
+        conv_axis *along = &a.axes[axis];
+        *along = (conv_axis){.size = (n >> axis) % 3 + 1, .dilation = (n >> 2) % 2 + 1};
+        along->before = n % 2 * (along->size - 1);
+        along->places = axis == 0 ? n % 4 + 1 : n % 19 + 1;
+        along->image = along->places + (along->size - 1) * along->dilation - along->before;
+    }
+    int64_t taps = conv_taps(&a);
+    a.output_stride = taps;
+    a.input_stride = a.outputs * taps;
+    a.tap_stride = -1;
+    a.weight = in[1] + taps - 1;
+    memset(scratch, 0xFF, sizeof scratch);
+    family->conv(&a, (piece){0, IMAGES, scratch + SCRATCH - conv_scratch_elements(&a, 1)});
+    a.grad = in[2];
+    a.out = out[1];
+    memset(scratch, 0xFF, sizeof scratch);
+    family->conv_weight_grad(
+        &a, (piece){0, IMAGES, scratch + SCRATCH - conv_scratch_elements(&a, IMAGES)});
 }
 
 static void cross_entropy(const kernel_family *family, int64_t n) {
@@ -210,10 +240,11 @@ static int count_failures(const kernel_family *family) {
     } EXERCISES[] = {{"activations", activations},
                      {"randomness", randomness},
                      {"adamw", adamw},
-{"squares", squares},
+                     {"squares", squares},
                      {"sums", sums},
                      {"norms", norms},
-{"channel norms", channel_norms},
+                     {"convolutions", convolutions},
+                     {"channel norms", channel_norms},
                      {"cross-entropy", cross_entropy},
                      {"softmax", softmax},
                      {"attention", attention},

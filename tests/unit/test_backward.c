@@ -77,3 +77,61 @@ TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
     ck_assert_str_eq(order.text, "1=20 0=60 ");
     ck_assert_ptr_null(hp_grad(c, tied));
 }
+
+enum { TABLE_ROWS = 2000, TABLE_WIDTH = 40, TABLE_BYTES = TABLE_ROWS * TABLE_WIDTH * 4 };
+
+/* The table is looked up through `seen`, which is it or a view of it, and then multiplied by. */
+static hp_tensor tied_loss(hp_tensor table, hp_tensor seen) {
+    hp_tensor ids = hp_cast(c, vector_of(NUMBERS(7, 1999, 7, 0, 7)), HP_INT64);
+    return total(hp_sin(c, hp_linear(c, hp_embedding(c, ids, seen), table, NULL)));
+}
+
+static hp_tensor draw_table(void) {
+    hp_tensor table = hp_random_normal(c, HP_FLOAT32, HP_INTS(TABLE_ROWS, TABLE_WIDTH));
+    hp_set_requires_grad(c, table, true);
+    return table;
+}
+
+static tensor *lend_room(hp_ctx *context, void *room, int64_t target) {
+    (void)context;
+    (void)target;
+    return object_retain(room);
+}
+
+static void check_is_in_room(hp_ctx *context, void *room, int64_t target, tensor *grad) {
+    (void)context;
+    (void)target;
+    ck_assert_ptr_eq(tensor_data(grad), tensor_data(room));
+}
+
+TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_tables) {
+    hp_tensor table = draw_table();
+    hp_backward(c, tied_loss(table, hp_mul(c, table, hp_number(c, 1))));
+    hp_tensor room = hp_full(c, NAN, HP_FLOAT32, HP_INTS(TABLE_ROWS, TABLE_WIDTH));
+    tensor *root = tensor_of(c, tied_loss(table, table));
+    tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
+    tensor *target = tensor_of(c, table);
+    int64_t before = bytes_in_use();
+    hp_ctx_reset_peak(c);
+    engine_run(c, &(backward_request){&root, &seed, 1, &target, 1, check_is_in_room,
+                                      tensor_of(c, room), .find_room = lend_room});
+    ck_assert_int_lt((int64_t)c->memory.peak_bytes - before, TABLE_BYTES);
+    ck_assert_double_eq(relative_error(room, hp_grad(c, table), 0), 0);
+}
+
+static void keep_copy(hp_ctx *context, void *room, int64_t target, tensor *grad) {
+    (void)target;
+    tensor_copy(context, room, grad);
+}
+
+TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
+    hp_tensor w = hp_reshape(c, vector_of(NUMBERS(1, 2, 3, 4)), HP_INTS(2, 2));
+    hp_set_requires_grad(c, w, true);
+    hp_tensor room = hp_full(c, NAN, HP_FLOAT32, HP_INTS(2, 2));
+    tensor *root = tensor_of(c, total(hp_matmul(c, w, w)));
+    tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
+    tensor *target = tensor_of(c, w);
+    engine_run(c, &(backward_request){&root, &seed, 1, &target, 1, keep_copy, tensor_of(c, room),
+                                      .find_room = lend_room});
+    EXPECT_VALUES(room, 7, 11, 9, 13);
+}

@@ -105,6 +105,33 @@ TEST(large_ops_give_the_same_bits_on_any_number_of_threads) {
     ck_assert_double_eq(relative_error(mixed_work(), alone, 0), 0);
 }
 
+static hp_tensor image_work(void) {
+    hp_random_seed(c, 4);
+    hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(23, 5, 30, 21));
+    hp_tensor w = hp_random_normal(c, HP_FLOAT32, HP_INTS(5, 5, 3, 3));
+    hp_set_requires_grad(c, w, true);
+    hp_tensor y = hp_batch_norm(c, hp_conv2d(c, x, w, NULL, NULL), NULL, NULL, NULL);
+    y = hp_max_pool2d(c, hp_conv2d(c, y, w, NULL, NULL), 2, 2, NULL);
+    hp_backward(c, hp_sum(c, y, NULL, 0, false));
+    return hp_grad(c, w);
+}
+
+static hp_tensor wide_product(void) {
+    hp_random_seed(c, 5);
+    hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(280, 400));
+    return hp_matmul(c, x, hp_random_normal(c, HP_FLOAT32, HP_INTS(400, 1100)));
+}
+
+TEST(images_and_products_give_the_same_bits_on_any_number_of_threads) {
+    pool_resize(c, 1);
+    hp_tensor alone[] = {image_work(), wide_product()};
+    for (int threads = 2; threads <= 6; threads += 2) {
+        pool_resize(c, threads);
+        ck_assert_double_eq(relative_error(image_work(), alone[0], 0), 0);
+        ck_assert_double_eq(relative_error(wide_product(), alone[1], 0), 0);
+    }
+}
+
 TEST(the_callers_floating_point_mode_is_neither_changed_nor_used) {
     hp_tensor tiny = hp_full(c, 1e-30, HP_FLOAT32, HP_INTS(3 * POOL_GRAIN));
     float_mode before = float_mode_get();

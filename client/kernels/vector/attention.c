@@ -159,7 +159,8 @@ static void find_largest(const workspace *w, vec largest[BLOCK_VECTORS]) {
         largest[v] = vec_of(-INFINITY);
     for (int64_t key = 0; key < w->visible; key++)
         for (int v = 0; v < BLOCK_VECTORS; v++)
-            largest[v] = vec_max(largest[v], vec_load(panel_row(w->scores, key) + v * LANES, LANES));
+            largest[v] =
+                vec_max(largest[v], vec_load(panel_row(w->scores, key) + v * LANES, LANES));
     for (int v = 0; v < BLOCK_VECTORS; v++)
         largest[v] = vec_select(largest[v] == -INFINITY, vec_of(0), largest[v]);
 }

@@ -1,5 +1,5 @@
-/* Batch norm, a channel at a time. Short runs are added in float and the runs in double. The formula
- * is beside the plain kernel. */
+/* Batch norm, a channel at a time. Short runs are added in float and the runs in double. The
+ * formula is beside the plain kernel. */
 #include "kernels/vector/vec.h"
 
 enum { RUN = 64 * LANES };

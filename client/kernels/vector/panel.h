@@ -50,7 +50,7 @@ VEC_INLINE void panel_copy(panel to, panel from, int64_t rows, int64_t columns, 
 }
 
 /* `from` has `rows` and `columns`. */
-static void panel_transpose(panel to, panel from, int64_t rows, int64_t columns) {
+static inline void panel_transpose(panel to, panel from, int64_t rows, int64_t columns) {
     transpose(to.data, to.stride, from.data, from.stride, rows, columns);
 }
 

@@ -27,6 +27,7 @@ void KERNEL(dropout)(const void *arguments, piece part) {
     const dropout_arguments a = *(const dropout_arguments *)arguments;
     for (int64_t i = part.begin; i < part.end; i += LANES) {
         vec x = vec_load((const float *)a.x + i, part.end - i);
-        vec_store((float *)a.out + i, x * vec_dropout_factor(&a.mask, i + a.shift, 1), part.end - i);
+        vec_store((float *)a.out + i, x * vec_dropout_factor(&a.mask, i + a.shift, 1),
+                  part.end - i);
     }
 }

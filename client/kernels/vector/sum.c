@@ -2,7 +2,7 @@
  * sum accurate at the speed of float. */
 #include "kernels/vector/vec.h"
 
-enum { RUN = 64, STRIP = 512 };
+enum { RUN = 64, STRIP = 512, ROWS_AHEAD = 4 };
 
 static float sum_row(const float *x, int64_t length) {
     double total = 0;
@@ -23,11 +23,15 @@ static void sum_strip(const sum_arguments *a, const float *x, float *out, int64_
     memset(totals, 0, (size_t)columns * sizeof *totals);
     for (int64_t start = 0; start < a->length; start += RUN) {
         memset(run, 0, (size_t)round_up(columns, LANES) * sizeof *run);
-        for (int64_t row = start; row < min_i64(start + RUN, a->length); row++)
-            for (int64_t i = 0; i < columns; i += LANES)
+        for (int64_t row = start; row < min_i64(start + RUN, a->length); row++) {
+            const float *ahead = x + min_i64(row + ROWS_AHEAD, a->length - 1) * a->inner;
+            for (int64_t i = 0; i < columns; i += LANES) {
+                __builtin_prefetch(ahead + i);
                 vec_store(run + i,
                           vec_load(run + i, LANES) + vec_load(x + row * a->inner + i, columns - i),
                           LANES);
+            }
+        }
         for (int64_t i = 0; i < columns; i++)
             totals[i] += run[i];
     }

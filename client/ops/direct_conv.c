@@ -1,0 +1,140 @@
+/* The image's gradient is the same convolution with the weight turned round. The weight's has a
+ * kernel of its own. */
+#include "ops/direct_conv.h"
+
+#include "autograd/basic.h"
+#include "kernels/family.h"
+
+enum { X, WEIGHT, GRAD = WEIGHT };
+enum { BATCH, CHANNEL, IMAGE_RANK = 4 };
+
+/* A smaller plane fills too little of a vector, and a larger weight does not stay in cache. */
+enum { FEWEST_PLACES = 8, LARGEST_WEIGHT = 1 << 18 };
+
+static conv_arguments describe(const window *w, const tensor *x, const tensor *out) {
+    conv_arguments a = {tensor_data(x), .out = tensor_data(out), x->shape.sizes[CHANNEL]};
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        a.axes[axis] = (conv_axis){w->image[axis], w->places[axis], w->size[axis],
+                                   w->dilation[axis], w->before[axis]};
+    return a;
+}
+
+static bool is_turned(const op_call *call) {
+    return *(const bool *)call->op->family;
+}
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const window *w = call->attributes;
+    const tensor *x = call->inputs[X];
+    int64_t outputs = call->inputs[WEIGHT]->shape.sizes[is_turned(call)];
+    return op_add_output(
+        c, call, x->dtype,
+        &(shape){IMAGE_RANK, {x->shape.sizes[BATCH], outputs, w->places[0], w->places[1]}});
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    const tensor *out = call->outputs[0];
+    conv_arguments a = describe(call->attributes, call->inputs[X], out);
+    int64_t taps = conv_taps(&a);
+    bool turns = is_turned(call);
+    a.outputs = out->shape.sizes[CHANNEL];
+    a.weight = (const char *)tensor_data(call->inputs[WEIGHT]) +
+               (turns ? (size_t)(taps - 1) * dtype_size(out->dtype) : 0);
+    a.output_stride = turns ? taps : a.inputs * taps;
+    a.input_stride = turns ? a.outputs * taps : taps;
+    a.tap_stride = turns ? -1 : 1;
+    return pool_run(c, &(pool_work){kernels_for(c, out->dtype)->conv, &a, out->shape.sizes[BATCH],
+                                    conv_images_per_piece(&a),
+                                    (size_t)conv_scratch_elements(&a, 1) * sizeof(float)});
+}
+
+OP_DEFINE_FUSED(conv_image_grad, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
+                .family = &(const bool){true});
+
+static bool weight_grad_infer(hp_ctx *c, op_call *call) {
+    const window *w = call->attributes;
+    const tensor *x = call->inputs[X];
+    int64_t outputs = call->inputs[GRAD]->shape.sizes[CHANNEL];
+    return op_add_output(
+        c, call, x->dtype,
+        &(shape){IMAGE_RANK, {outputs, x->shape.sizes[CHANNEL], w->size[0], w->size[1]}});
+}
+
+/* Each piece of the batch gives its share, and those are summed. */
+static bool weight_grad_kernel(hp_ctx *c, const op_call *call) {
+    const tensor *out = call->outputs[0];
+    const kernel_family *kernels = kernels_for(c, out->dtype);
+    conv_arguments a = describe(call->attributes, call->inputs[X], out);
+    int64_t batch = call->inputs[X]->shape.sizes[BATCH];
+    int64_t images = min_i64(conv_images_per_piece(&a), batch);
+    int64_t pieces = divide_up(batch, images);
+    a.outputs = out->shape.sizes[0];
+    a.grad = tensor_data(call->inputs[GRAD]);
+    a.out = memory_allocate(c, (size_t)pieces * tensor_bytes(out));
+    bool done =
+        a.out &&
+        pool_run(c, &(pool_work){kernels->conv_weight_grad, &a, batch, images,
+                                 (size_t)conv_scratch_elements(&a, images) * sizeof(float)});
+    if (done)
+        pool_for(c, kernels->sum,
+                 &(sum_arguments){a.out, tensor_data(out), pieces, tensor_count(out)},
+                 tensor_count(out), POOL_GRAIN);
+    memory_free(c, a.out);
+    return done;
+}
+
+OP_DEFINE_FUSED(conv_weight_grad, sizeof(window), .infer = weight_grad_infer,
+                .kernel = weight_grad_kernel, .dense = OP_ALL);
+
+static int64_t reach_of(const window *w, int axis) {
+    return (w->size[axis] - 1) * w->dilation[axis];
+}
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    const window *w = g->attributes;
+    window back = *w;
+    for (int axis = 0; axis < WINDOW_AXES; axis++) {
+        back.image[axis] = w->places[axis];
+        back.places[axis] = w->image[axis];
+        back.before[axis] = reach_of(w, axis) - w->before[axis];
+    }
+    if (g->needed[X])
+        g->results[X] =
+            op_apply(c, &conv_image_grad_op, &back, HP_TENSORS(g->grads[0], g->inputs[WEIGHT]));
+    if (g->needed[WEIGHT])
+        g->results[WEIGHT] = op_apply_in(c, g->rooms[WEIGHT], &conv_weight_grad_op, w,
+                                         HP_TENSORS(g->inputs[X], g->grads[0]));
+}
+
+static hp_tensor unfused(hp_ctx *c, const void *w, const hp_tensor *inputs) {
+    return window_convolve(c, inputs[X], inputs[WEIGHT], w, 1);
+}
+
+static int64_t work(const op_call *call) {
+    return 2 * shape_count_between(&call->inputs[WEIGHT]->shape, CHANNEL, IMAGE_RANK);
+}
+
+#define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT))
+
+OP_DEFINE_FUSED(direct_conv, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
+                .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
+                .saves = {SAVED, SAVED}, .family = &(const bool){false});
+
+bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {
+    spec image = basic_spec(c, x);
+    spec filters = basic_spec(c, weight);
+    for (int axis = 0; axis < WINDOW_AXES; axis++)
+        if (w->stride[axis] != 1 || w->before[axis] > reach_of(w, axis) ||
+            reach_of(w, axis) > 2 * w->places[axis])
+            return false;
+    return !image.layout && !filters.layout && !c->mode.lowers_precision &&
+           image.dtype == filters.dtype &&
+           (image.dtype == HP_FLOAT32 || image.dtype == HP_FLOAT64) &&
+           shape_count(&image.shape) > 0 && shape_count(&filters.shape) > 0 &&
+           shape_count(&filters.shape) <= LARGEST_WEIGHT && w->size[0] * w->size[1] > 1 &&
+           w->places[0] * w->places[1] >= FEWEST_PLACES;
+}
+
+hp_tensor direct_conv_apply(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {
+    return op_apply(c, &direct_conv_op, w, HP_TENSORS(x, weight));
+}
