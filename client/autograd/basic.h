@@ -9,6 +9,9 @@ void basic_add_in_place(hp_ctx *c, tensor *sum, tensor *term);
 /* What a handle holds; after an error, a scalar of no dtype. */
 spec basic_spec(hp_ctx *c, hp_tensor x);
 
+/* False for a DTensor, and after an error. */
+bool basic_is_plain(hp_ctx *c, hp_tensor x);
+
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like);
 hp_tensor basic_reshape(hp_ctx *c, hp_tensor x, const shape *to);
 hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to);

@@ -27,6 +27,11 @@ spec basic_spec(hp_ctx *c, hp_tensor x) {
     return found ? (spec){found->dtype, found->shape} : (spec){0};
 }
 
+bool basic_is_plain(hp_ctx *c, hp_tensor x) {
+    const tensor *found = tensor_of(c, x);
+    return found && !found->layout;
+}
+
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like) {
     return op_apply(c, &full_op, &(full_attributes){*like, value}, NULL, 0);
 }

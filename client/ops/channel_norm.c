@@ -90,11 +90,10 @@ OP_DEFINE_FUSED(channel_norm, sizeof(double), .optional = OP_INPUT(WEIGHT) | OP_
 
 static bool can_fuse(hp_ctx *c, const hp_tensor *inputs) {
     spec x = basic_spec(c, inputs[X]);
-    for (int i = 0; i < INPUTS; i++) {
-        spec each = inputs[i] ? basic_spec(c, inputs[i]) : x;
-        if (each.layout || dtype_widened(each.dtype) != x.dtype)
+    for (int i = 0; i < INPUTS; i++)
+        if (inputs[i] && (!basic_is_plain(c, inputs[i]) ||
+                          dtype_widened(hp_tensor_dtype(c, inputs[i])) != x.dtype))
             return false;
-    }
     return ctx_ok(c) && x.shape.sizes[0] > 0 &&
            shape_count_between(&x.shape, CHANNEL + 1, x.shape.rank) >= FEWEST_FUSED_PLACES;
 }

@@ -127,7 +127,7 @@ bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w
         if (w->stride[axis] != 1 || w->before[axis] > reach_of(w, axis) ||
             reach_of(w, axis) > 2 * w->places[axis])
             return false;
-    return !image.layout && !filters.layout && !c->mode.lowers_precision &&
+    return basic_is_plain(c, x) && basic_is_plain(c, weight) && !c->mode.lowers_precision &&
            image.dtype == filters.dtype &&
            (image.dtype == HP_FLOAT32 || image.dtype == HP_FLOAT64) &&
            shape_count(&image.shape) > 0 && shape_count(&filters.shape) > 0 &&

@@ -32,6 +32,13 @@ hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double
     return op_apply(c, &rotary_angles_op, &(angle_attributes){width, theta}, &positions, 1);
 }
 
+static bool can_fuse(hp_ctx *c, hp_tensor x, hp_tensor cosines) {
+    return basic_is_plain(c, x) && basic_is_plain(c, cosines) && !hp_requires_grad(c, cosines) &&
+           dtype_widened(hp_tensor_dtype(c, x)) == HP_FLOAT32 &&
+           hp_tensor_dtype(c, cosines) == HP_FLOAT32 && hp_tensor_rank(c, cosines) > 0 &&
+           2 * hp_tensor_size(c, cosines, -1) == hp_tensor_size(c, x, -1);
+}
+
 static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     (void)attributes;
     hp_tensor halves[2];
@@ -44,9 +51,7 @@ static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tens
                       shape_describe(&half.shape).text);
     hp_tensor cosines = hp_cos(c, inputs[1]);
     hp_tensor sines = hp_sin(c, inputs[1]);
-    if (ctx_ok(c) && !half.layout && !angles.layout && !hp_requires_grad(c, cosines) &&
-        angles.dtype == HP_FLOAT32 && dtype_widened(half.dtype) == HP_FLOAT32 &&
-        angles.shape.rank > 0 && shape_from_end(&angles.shape, 0) == shape_from_end(&half.shape, 0))
+    if (can_fuse(c, inputs[0], cosines))
         return turn_pairs(c, inputs[0], cosines, sines);
     hp_tensor first = hp_mul(c, halves[0], cosines);
     first = hp_sub(c, first, hp_mul(c, halves[1], sines));
