@@ -4,7 +4,7 @@
     tests/bench/against_pytorch.py --python PYTHON [--avx2] [--chart FILE] [PART...]
 
 The parts are speed, cnn, attention, profile and scaling. The Python needs PyTorch, `transformers`
-and PEFT, and the profile needs perf. Run it with nothing else running; only the ratios mean anything.
+and PEFT, and the profile needs perf. Run it with nothing else running: only the ratios count.
 """
 
 import argparse
@@ -93,6 +93,8 @@ def measure_peak(build: Path) -> Figures:
 def compare_speed(args: argparse.Namespace) -> None:
     speeds, sizes, bars = [], [], {}
     for title, name, flags in CASES:
+        if name not in args.workloads.split(","):
+            continue
         ways: dict[str, Callable[[], Figures]] = {
             "peak": partial(measure_peak, args.build),
             "workers": partial(measure_hptrain, args.build, name, *flags),
@@ -180,6 +182,7 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--avx2", action="store_true", help="as on a CPU without AVX-512")
     parser.add_argument("--chart", type=Path, help="an SVG file for the shares of peak")
+    parser.add_argument("--workloads", default=",".join(SHAPES), help="of the part speed")
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):

@@ -114,13 +114,14 @@ static void correlate_tile(const conv_arguments *a, const planes *p, float *shar
         grads[i] = panel_row(p->outputs, min_i64(first_output + i, a->outputs - 1));
     for (int j = 0; j < GRAD_TAPS; j++)
         xs[j] = seen_by(a, p, min_i64(first_element + j, elements - 1));
-    for (int64_t place = 0; place < p->span; place += LANES)
+    for (int64_t place = 0; place < p->span; place += LANES) {
 #pragma GCC unroll GRAD_OUTPUTS
         for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
             for (int j = 0; j < GRAD_TAPS; j++)
                 sums[i][j] = vec_fma(vec_load(grads[i] + place, LANES),
                                      vec_load(xs[j] + place, LANES), sums[i][j]);
+    }
 #pragma GCC unroll GRAD_OUTPUTS
     for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
