@@ -31,6 +31,7 @@
 
 typedef struct kernel_family {
     const char *name;
+    bool is_vector;
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)
 #undef DECLARE_MEMBER

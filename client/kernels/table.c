@@ -6,6 +6,9 @@
 #define FILL_MEMBER(kernel) .kernel = KERNEL(kernel),
 
 const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY),
+#ifdef LANES
+                                      .is_vector = true,
+#endif
 #if defined(LANES) && LANES == MULTIPLY_LANES
                                       FILL_MEMBER(multiply)
 #endif

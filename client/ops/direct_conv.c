@@ -11,6 +11,9 @@ enum { BATCH, CHANNEL, IMAGE_RANK = 4 };
 /* A smaller plane fills too little of a vector, and a larger weight does not stay in cache. */
 enum { FEWEST_PLACES = 8, LARGEST_WEIGHT = 1 << 18 };
 
+/* Threads take whole images, so a few large ones would leave some idle. */
+enum { LARGE_IMAGE = 4096, FEWEST_LARGE_IMAGES = 8 };
+
 static conv_arguments describe(const window *w, const tensor *x, const tensor *out) {
     conv_arguments a = {tensor_data(x), .out = tensor_data(out), x->shape.sizes[CHANNEL]};
     for (int axis = 0; axis < WINDOW_AXES; axis++)
@@ -120,19 +123,23 @@ OP_DEFINE_FUSED(direct_conv, sizeof(window), .infer = infer, .kernel = kernel, .
                 .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
                 .saves = {SAVED, SAVED}, .family = &(const bool){false});
 
-bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {
-    spec image = basic_spec(c, x);
-    spec filters = basic_spec(c, weight);
+static bool suits_shapes(const shape *x, const shape *weight, const window *w) {
     for (int axis = 0; axis < WINDOW_AXES; axis++)
         if (w->stride[axis] != 1 || w->before[axis] > reach_of(w, axis) ||
             reach_of(w, axis) > 2 * w->places[axis])
             return false;
+    int64_t places = w->places[0] * w->places[1];
+    return shape_count(x) > 0 && shape_count(weight) > 0 && shape_count(weight) <= LARGEST_WEIGHT &&
+           w->size[0] * w->size[1] > 1 && places >= FEWEST_PLACES &&
+           (x->sizes[BATCH] >= FEWEST_LARGE_IMAGES || places < LARGE_IMAGE);
+}
+
+bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {
+    spec image = basic_spec(c, x);
+    spec filters = basic_spec(c, weight);
     return basic_is_plain(c, x) && basic_is_plain(c, weight) && !c->mode.lowers_precision &&
-           image.dtype == filters.dtype &&
-           (image.dtype == HP_FLOAT32 || image.dtype == HP_FLOAT64) &&
-           shape_count(&image.shape) > 0 && shape_count(&filters.shape) > 0 &&
-           shape_count(&filters.shape) <= LARGEST_WEIGHT && w->size[0] * w->size[1] > 1 &&
-           w->places[0] * w->places[1] >= FEWEST_PLACES;
+           image.dtype == HP_FLOAT32 && filters.dtype == HP_FLOAT32 &&
+           kernels_for(c, HP_FLOAT32)->is_vector && suits_shapes(&image.shape, &filters.shape, w);
 }
 
 hp_tensor direct_conv_apply(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {

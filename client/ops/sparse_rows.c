@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/reduce.h"
+#include "ops/indices.h"
 
 /* Picks count from 1, and 0 ends a chain. */
 typedef struct chains {
@@ -55,7 +56,7 @@ bool sparse_rows_add(hp_ctx *c, tensor *table, hp_tensor rows, hp_tensor indices
         return true;
     given = tensor_dense(c, given, HP_FLOAT32);
     picks = tensor_dense(c, picks, HP_INT64);
-    if (given && picks)
+    if (given && picks && indices_check_range(c, picks, table->shape.sizes[0], NULL, "index"))
         add_dense(c, table, given, picks);
     storage_note_change(table->storage);
     object_release(c, given);

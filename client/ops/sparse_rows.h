@@ -4,7 +4,7 @@
 
 #include "autograd/op.h"
 
-/* table[indices[i]] += rows[i], for indices that are known to be in range. The rows of one index
+/* table[indices[i]] += rows[i]. The rows of one index
  * are summed first, so the bits are those of adding the whole other table. False if the operands
  * are not plain float32 on one device, and then it does nothing. */
 bool sparse_rows_add(hp_ctx *c, tensor *table, hp_tensor rows, hp_tensor indices);

@@ -1,5 +1,5 @@
-/* The threads that run kernels. Work is cut into pieces by its shape alone, so the number of
- * threads decides only who runs a piece, and never what it computes. */
+/* The threads that run kernels. Callers cut work by its shape alone wherever the cut could change a
+ * bit, so the number of threads never decides what is computed. */
 #pragma once
 
 #include <pthread.h>

@@ -5,6 +5,7 @@
 
 The parts are speed, cnn, attention, profile and scaling. The Python needs PyTorch, `transformers`
 and PEFT, and the profile needs perf. Run it with nothing else running: only the ratios count.
+On an AMD CPU, PyTorch's MKL multiplies without AVX-512; --avx2 holds both sides to that.
 """
 
 import argparse
@@ -164,8 +165,16 @@ def show_profile(args: argparse.Namespace) -> None:
 def model_scaling(args: argparse.Namespace) -> None:
     rows = []
     for name in ["small", "base"]:
-        seconds = measure_hptrain(args.build, name)["step_ms"] / 1e3
-        rows += scaling.tabulate(scaling.Workload.named(name), seconds)
+        one, three = (
+            measure_hptrain(args.build, name, f"--global-batch={rounds * SHAPES[name][2]}")[
+                "step_ms"
+            ]
+            / 1e3
+            for rounds in (1, 3)
+        )
+        micro_batch = min((three - one) / 2, one)
+        step = scaling.Step(micro_batch, one - micro_batch)
+        rows += scaling.tabulate(scaling.Workload.named(name), step)
     print_table(["Modelled efficiency", *scaling.COLUMNS], rows)
 
 

@@ -43,20 +43,28 @@ class Workload:
         return global_batch * length * ((4 if is_frozen else 6) * self.weights + attention)
 
 
-def efficiency(model: Workload, compute: float, rounds: int, hosts: int, bits: float) -> float:
-    """The share of a step in which the workers compute, if each has `rounds` micro-batches."""
+@dataclass
+class Step:
+    """Seconds, as measured on one host."""
+
+    micro_batch: float
+    rest: float  # the sum inside the host, the norm and the update
+
+
+def efficiency(model: Workload, step: Step, rounds: int, hosts: int, bits: float) -> float:
+    """One host's step as a share of that on many, if each worker has `rounds` micro-batches."""
     size = 4 * model.weights
     per_byte = 2 * (hosts - 1) / hosts * 8 / (bits * LINK_FILL)
     summing = size * per_byte + (size / BUCKET_BYTES) * 2 * ROUND_TRIP
     # Sums start in the last backward, but the tied table's gradient is complete only at its end.
-    exposed = max(summing - compute * 2 / 3, 4 * model.table_weights * per_byte)
-    return rounds * compute / (rounds * compute + exposed + 2 * ROUND_TRIP)
+    exposed = max(summing - step.micro_batch * 2 / 3, 4 * model.table_weights * per_byte)
+    alone = rounds * step.micro_batch + step.rest
+    return alone / (alone + exposed + 2 * ROUND_TRIP)
 
 
-def tabulate(model: Workload, compute: float) -> list[list[str]]:
-    """`compute` is the time of a measured step with one micro-batch a worker."""
+def tabulate(model: Workload, step: Step) -> list[list[str]]:
     return [
         [f"`{model.name}`", f"{gigabits} Gbit/s", str(rounds)]
-        + [f"{efficiency(model, compute, rounds, hosts, gigabits * 1e9):.0%}" for hosts in HOSTS]
+        + [f"{efficiency(model, step, rounds, hosts, gigabits * 1e9):.0%}" for hosts in HOSTS]
         for gigabits, rounds in [(1, 1), (1, 16), (10, 1)]
     ]

@@ -12,7 +12,7 @@ from training import WARMUP_STEPS, run, run_hptrain
 KINDS = {
     "Products: arithmetic": r"multiply_patch|store_edge|gemm_kernel|gemm_small",
     "Products: packing": r"pack_|_multiply |gemm_|multiply_tile",
-    "Attention": r"attention|attend|_keys|_queries|transpose|for_each_block",
+    "Attention": r"attention|attend|compute_scores|_keys|_queries|transpose|for_each_block",
     "AdamW and the gradient norm": r"adamw|squares|add_band",
     "Activations, norms and the loss": r"gated|norm|cross_entropy|turn_rows|mul_float",
     "Sums and copies, with the all-reduce": r"add_|sum|mem(move|set|cpy)",

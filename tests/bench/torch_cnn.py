@@ -57,9 +57,10 @@ def main() -> None:
         optimizer.zero_grad()
         ends.append(time.perf_counter())
     if rank == 0:
-        print(json.dumps({"step_ms": (ends[-1] - ends[-1 - STEPS]) / STEPS * 1e3}))
+        print(json.dumps({"step_ms": (ends[-1] - ends[-1 - STEPS]) / STEPS * 1e3}), flush=True)
     if world > 1:
-        dist.destroy_process_group()
+        dist.barrier()
+        os._exit(0)  # Gloo's threads sometimes abort an orderly end
 
 
 if __name__ == "__main__":

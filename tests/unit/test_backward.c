@@ -135,3 +135,12 @@ TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
                                       .find_room = lend_room});
     EXPECT_VALUES(room, 7, 11, 9, 13);
 }
+
+TEST(an_index_that_changed_behind_the_librarys_back_is_refused_for_a_tied_table_too) {
+    hp_tensor table = draw_table();
+    hp_tensor ids = hp_full(c, 3, HP_INT64, HP_INTS(2));
+    hp_tensor loss = total(hp_linear(c, hp_embedding(c, ids, table), table, NULL));
+    *(int64_t *)tensor_data(tensor_of(c, ids)) = TABLE_ROWS;
+    hp_backward(c, loss);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "index 2000, at position 0, is outside 0 to 1999");
+}

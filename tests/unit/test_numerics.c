@@ -59,6 +59,11 @@ TEST(the_sum_of_squares_is_the_same_however_it_is_divided) {
     ck_assert(isnan(total_in_parts((float[]){1, INFINITY}, 2, 2)));
 }
 
+TEST(silu_is_the_identity_up_to_infinity) {
+    hp_tensor x = vector_of(NUMBERS(1e30, INFINITY));
+    ck_assert_double_eq(relative_error(hp_silu(c, x), x, 0), 0);
+}
+
 TEST(sixteen_bit_floats_round_to_even) {
     ck_assert_uint_eq(bfloat16_from_float(float_from_bits(0x3F808000)), 0x3F80);
     ck_assert_uint_eq(bfloat16_from_float(float_from_bits(0x3F818000)), 0x3F82);

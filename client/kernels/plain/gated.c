@@ -2,7 +2,8 @@
 #include "kernels/plain/real.h"
 
 static double gate_of(double x, gate_form form) {
-    return 1 / (1 + exp(-x * (form.linear + form.cubic * x * x)));
+    double slope = form.cubic == 0 ? form.linear : form.linear + form.cubic * x * x;
+    return 1 / (1 + exp(-x * slope));
 }
 
 void KERNEL(gated)(const void *arguments, piece part) {

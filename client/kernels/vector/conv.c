@@ -103,7 +103,8 @@ static const float *seen_by(const conv_arguments *a, const planes *p, int64_t el
            tap % a->axes[1].size * a->axes[1].dilation;
 }
 
-/* Between the rows the gradients are zeros. */
+/* Between the rows the gradients are zeros. So an infinite pixel can give NaN to taps that do not
+ * see it. */
 static void correlate_tile(const conv_arguments *a, const planes *p, float *share,
                            int64_t first_output, int64_t first_element) {
     int64_t elements = a->inputs * conv_taps(a);

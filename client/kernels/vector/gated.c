@@ -1,8 +1,10 @@
 /* Activations of the form x * sigmoid(x * (linear + cubic * x^2)). */
 #include "kernels/vector/functions.h"
 
+/* An infinite x must not meet a `cubic` of 0. */
 VEC_INLINE vec gate_of(vec x, float linear, float cubic) {
-    return 1 / (1 + vec_exp(x * vec_fma(x * cubic, -x, vec_of(-linear))));
+    vec slope = cubic == 0 ? vec_of(-linear) : vec_fma(x * cubic, -x, vec_of(-linear));
+    return 1 / (1 + vec_exp(x * slope));
 }
 
 void KERNEL(gated)(const void *arguments, piece part) {
