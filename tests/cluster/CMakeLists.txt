@@ -64,5 +64,8 @@ endif()
 # These keep both cores busy, and workers that yield to each other crawl beside another such test. So
 # they run one after another, while the tests that mostly wait run beside them.
 set(busy checkpoints collectives dtensor examples memory parallel same_bits)
+if(NOT HP_SANITIZE)
+    list(APPEND busy package torch wheel)
+endif()
 list(TRANSFORM busy PREPEND cluster_)
 set_tests_properties(${busy} PROPERTIES RESOURCE_LOCK cores)

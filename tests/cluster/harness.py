@@ -104,7 +104,7 @@ def run_on_mesh(cluster, name, axes, **variables):
     thinning = {"THINNING": 40} if SANITIZED else {}
     program = BUILD / f"tests/unit/mesh_{name}"
     run = cluster.launch(count_places(axes), program, axes, **thinning | variables)
-    assert run.wait() == 0, run.out + run.err
+    assert run.popen.wait(5 * PATIENCE) == 0, run.out + run.err  # thousands of cases in one job
     assert run.out.count("Failures: 0, Errors: 0") == count_places(axes)
 
 
