@@ -2,12 +2,12 @@
  */
 #include "kernels/gemm.h"
 
-#include <cblas.h>
 #include <limits.h>
 #include <math.h>
 #include <string.h>
 
 #include "common/dtype.h"
+#include "kernels/blas.h"
 #include "kernels/family.h"
 #include "runtime/context.h"
 
@@ -33,6 +33,8 @@ typedef struct tiling {
     int64_t down;
     int64_t across;
     pool_task *own_kernel; /* or NULL */
+    blas_sgemm *sgemm;
+    blas_dgemm *dgemm;
 } tiling;
 
 static bool is_row_major(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
@@ -67,8 +69,9 @@ static int64_t batch_offset(const product *p, const matrix *m, int64_t batch) {
     return offset;
 }
 
-static void multiply_tile(const product *p, int64_t batch, int64_t row, int64_t column, int rows,
+static void multiply_tile(const tiling *t, int64_t batch, int64_t row, int64_t column, int rows,
                           int columns) {
+    const product *p = t->p;
     int64_t size = (int64_t)dtype_size(p->dtype);
     char *out = (char *)p->out + ((batch * p->rows + row) * p->columns + column) * size;
     for (int64_t i = 0; i < rows && (p->bias || p->depth == 0); i++) {
@@ -86,11 +89,11 @@ static void multiply_tile(const product *p, int64_t batch, int64_t row, int64_t 
                             (batch_offset(p, &p->b, batch) + column * p->b.column_stride) * size);
     float keep = p->bias ? 1 : 0;
     if (p->dtype == HP_FLOAT32)
-        cblas_sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
-                    a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
+        t->sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                 a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
     else
-        cblas_dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
-                    a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
+        t->dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                 a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
 }
 
 static strided_matrix to_own(const product *p, const matrix *m, int64_t batch, int64_t skipped) {
@@ -108,7 +111,7 @@ static void multiply_tiles(const void *arguments, piece part) {
         int64_t rows = min_i64(t->tile_rows, p->rows - row);
         int64_t columns = min_i64(t->tile_columns, p->columns - column);
         if (!t->own_kernel) {
-            multiply_tile(p, batch, row, column, (int)rows, (int)columns);
+            multiply_tile(t, batch, row, column, (int)rows, (int)columns);
             continue;
         }
         multiply_arguments own = {to_own(p, &p->a, batch, row * p->a.row_stride),
@@ -159,24 +162,6 @@ static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads)
     return cut(p, tiles / across, across * rounds, OWN_COLUMN_STEP);
 }
 
-/* Waits for the first product, because the thread count is process-wide: a program that uses only
- * our collectives keeps its own. */
-static bool prepare_blas(hp_ctx *c) {
-    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
-        return CTX_FAIL(c, HP_ERROR_STATE,
-                        "this OpenBLAS is the serial build, which is wrong under concurrent calls; "
-                        "install libopenblas0-pthread");
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
-    if (c->blas_is_ready)
-        return true;
-    c->blas_is_ready = true;
-    if (strcmp(openblas_get_corename(), "Prescott") == 0 && kernels_available(1))
-        ctx_warn(c, "OpenBLAS does not know this CPU and uses its slowest kernels; set "
-                    "OPENBLAS_CORETYPE=Haswell, or SkylakeX with AVX-512");
-    return true;
-}
-
 bool gemm_run(hp_ctx *c, const product *p) {
     int64_t batches = 1;
     for (int dimension = 0; dimension < p->batch_rank; dimension++)
@@ -185,7 +170,7 @@ bool gemm_run(hp_ctx *c, const product *p) {
         return true;
     if (p->columns > INT_MAX || p->depth > INT_MAX)
         return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
-    if (!prepare_blas(c))
+    if (!blas_prepare(c))
         return false;
     bool is_large = min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
                     count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
@@ -193,18 +178,11 @@ bool gemm_run(hp_ctx *c, const product *p) {
     tiling t =
         own_kernel ? cut_for_own_kernel(p, batches, c->pool.threads) : cut_for_blas(p, batches);
     t.own_kernel = own_kernel;
+    t.sgemm = (blas_sgemm *)c->sgemm;
+    t.dgemm = (blas_dgemm *)c->dgemm;
     int64_t grain =
         max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
     int64_t scratch = own_kernel ? multiply_scratch_elements(t.tile_rows, t.tile_columns) : 0;
     return pool_run(c, &(pool_work){multiply_tiles, &t, batches * t.down * t.across, grain,
                                     (size_t)scratch * sizeof(float), true});
-}
-
-const char *hp_ctx_kernels(hp_ctx *c) {
-    if (!ctx_ok(c))
-        return "";
-    const char *version = openblas_get_config() + strlen("OpenBLAS ");
-    c->kernels_name = phrase_format("%s/%s/%.*s", kernels_for(c, HP_FLOAT32)->name,
-                                    openblas_get_corename(), (int)strcspn(version, " "), version);
-    return c->kernels_name.text;
 }

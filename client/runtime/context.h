@@ -66,7 +66,8 @@ struct hp_ctx {
 
     /* Kept here for the layers above. */
     const struct kernel_family *kernels;
-    bool blas_is_ready;
+    void *sgemm;
+    void *dgemm;
     phrase kernels_name;
     struct job *job;
     struct depot *depot;
