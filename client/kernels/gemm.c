@@ -15,10 +15,7 @@ enum {
     LARGEST_TILE = 1024,
     TILE_STEP = 16,
     OWN_COLUMN_STEP = 2 * MULTIPLY_LANES,
-    /* Each cut costs a percent or two in repeated packing, so a product is cut for the sake of
-     * threads only until it has this many tiles, and only if it is worth a thread's waking. */
-    FEWEST_TILES = 2,
-    MULTIPLIES_PER_PIECE = 1 << 21,
+    MULTIPLIES_PER_PIECE = 1 << 21, /* that are worth a thread's waking */
     /* Below these OpenBLAS wins, as it does not pack. */
     SHORTEST_OWN_SIDE = 32,
     FEWEST_OWN_MULTIPLIES = 1 << 19,
@@ -138,12 +135,13 @@ static tiling cut(const product *p, int64_t down, int64_t across, int64_t column
     return t;
 }
 
+/* Each cut costs a percent or two in repeated packing, and none may depend on the threads. So for
+ * their sake there is only one more, where that makes the tiles even. */
 static tiling cut_for_blas(const product *p, int64_t batches) {
     int64_t down = divide_up(p->rows, LARGEST_TILE);
     int64_t across = divide_up(p->columns, LARGEST_TILE);
-    if (batches * down * across < FEWEST_TILES &&
-        count_multiplies(p) >= FEWEST_TILES * MULTIPLIES_PER_PIECE)
-        *(p->rows >= p->columns ? &down : &across) = FEWEST_TILES;
+    if (batches * down * across % 2 != 0 && count_multiplies(p) >= 2 * MULTIPLIES_PER_PIECE)
+        ++*(p->rows >= p->columns ? &down : &across);
     return cut(p, down, across, TILE_STEP);
 }
 
