@@ -86,7 +86,7 @@ def check_dry_run(build: Path) -> None:
         started = time.monotonic()
         table = run([*command, "--dry-run", "--mesh=dp=2"], {"HP_THREADS": "1"})
         seconds = time.monotonic() - started
-        number, unit = re.findall(r"([\d.]+) (.iB)", table)[-1]
+        number, unit = re.findall(r"([\d.]+) (.iB)", table)[-2]  # the total, before the traffic
         estimate = float(number) * MIB[unit]
         measured = measure_hptrain(build, name, *flags, "--steps=3")["peak_rss_mib"]
         print(
