@@ -1,7 +1,8 @@
 # Safe inside a library: nothing here prints, exits or keeps global state.
 add_library(hp_common STATIC
-    address.c clock.c contact.c dtype.c failure.c generation.c keys.c layout.c placement.c reduce.c
-    reduce_loops.c route.c signature.c text.c tile.c tree.c wire.c wire_socket.c wire_zap.c)
+    address.c clock.c contact.c dealer.c dtype.c failure.c generation.c keys.c lane.c layout.c mesh.c
+    placement.c reduce.c reduce_loops.c route.c signature.c text.c tile.c tree.c wire.c wire_socket.c
+    wire_zap.c)
 target_include_directories(hp_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(hp_common PRIVATE -fopenmp-simd)
 target_compile_definitions(hp_common PUBLIC HP_VERSION="${PROJECT_VERSION}")
@@ -9,8 +10,8 @@ target_link_libraries(hp_common PUBLIC hp_proto PkgConfig::libzmq PkgConfig::lib
 
 # The formats on disk, which the library shares with hpctl.
 add_library(hp_files STATIC
-    files/checkpoint_folder.c files/input.c files/manifest.c files/output.c files/safetensors.c
-    files/shard.c)
+    files/checkpoint_folder.c files/input.c files/manifest.c files/output.c files/path.c
+    files/safetensors.c files/shard.c)
 target_link_libraries(hp_files PUBLIC hp_common PkgConfig::jansson PkgConfig::libxxhash)
 
 # For programs only.

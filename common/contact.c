@@ -1,17 +1,13 @@
-/* Finds a client's keys, connects with them, and explains a handshake that fails. */
+/* Finds a client's keys. */
 #include "common/contact.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "common/wire_socket.h"
-#include "common/wire_zap.h"
-
-enum { RECONNECT_FIRST_MS = 2, RECONNECT_LAST_MS = 100, MOST_HANGUPS = 8 };
+#include "common/wire.h"
 
 static const char *variable_or_null(const char *name) {
     const char *value = getenv(name);
@@ -65,86 +61,4 @@ bool contact_resolve(contact *out, const char *endpoint, const char *key, const 
     key = key ? key : variable_or_null("HP_KEY");
     server_key = server_key ? server_key : variable_or_null("HP_SERVER_KEY");
     return (!key && !server_key) || load_keys(out, key, server_key, why);
-}
-
-static bool start_connecting(void *socket, const contact *daemon, failure *why) {
-    wire_set_option(socket, ZMQ_SNDHWM, 0); /* credit bounds what a client sends */
-    wire_set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_FIRST_MS);
-    wire_set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_LAST_MS);
-    wire_set_option(socket, ZMQ_IPV6, strchr(daemon->endpoint, '[') != NULL);
-    if (daemon->has_keys)
-        zap_offer_key(socket, &daemon->own, &daemon->server);
-    if (zmq_connect(socket, daemon->endpoint) == 0)
-        return true;
-    return FAIL(why, "cannot use \"%s\" as hpd's address (%s); write ipc://PATH or tcp://HOST:PORT",
-                daemon->endpoint, zmq_strerror(errno));
-}
-
-bool dealer_open(dealer *self, void *zmq, const contact *daemon, failure *why) {
-    static const int EVENTS = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
-                              ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
-                              ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    *self = (dealer){daemon, wire_socket(zmq, ZMQ_DEALER, why)};
-    self->monitor = self->socket ? wire_monitor(zmq, self->socket, EVENTS, why) : NULL;
-    if (self->monitor && start_connecting(self->socket, daemon, why))
-        return true;
-    dealer_close(self);
-    return false;
-}
-
-void dealer_close(dealer *self) {
-    wire_close(self->socket, self->monitor);
-    *self = (dealer){0};
-}
-
-static void explain_denial(const contact *daemon, int status, failure *out) {
-    if (status == ZAP_BUSY)
-        failure_format(out, "has its limit of connections (max-connections); try again later");
-    else if (daemon->has_keys)
-        failure_format(out, "does not accept your key; ask its operator to authorize %s",
-                       key_public_word(&daemon->own.public_key).text);
-    else
-        failure_format(out, "has refused the connection");
-}
-
-static void explain_mismatch(const contact *daemon, failure *out) {
-    if (daemon->has_keys)
-        failure_format(out, "takes no keys; if it was started with --insecure, unset HP_KEY and "
-                            "HP_SERVER_KEY");
-    else
-        failure_format(out, "needs keys: set HP_SERVER_KEY to the file with its public key, and "
-                            "HP_KEY to the one from hpctl keygen");
-}
-
-static void explain_hangups(const contact *daemon, failure *out) {
-    if (daemon->has_keys)
-        failure_format(out, "hangs up when it is greeted, so HP_SERVER_KEY is not its public key; "
-                            "ask its operator for that");
-    else
-        failure_format(out, "hangs up when it is greeted: it needs keys (HP_SERVER_KEY and "
-                            "HP_KEY), or it is not hpd");
-}
-
-dealer_news dealer_take_news(dealer *self) {
-    dealer_news news;
-    news.has_closed = false;
-    *news.refusal.text = '\0';
-    *news.suspicion.text = '\0';
-    for (wire_event event; self->monitor && wire_next_event(self->monitor, &event);) {
-        if (event.kind == ZMQ_EVENT_DISCONNECTED)
-            news.has_closed = true;
-        else if (event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED)
-            self->hangups = 0;
-        else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
-            explain_denial(self->daemon, event.value, &news.refusal);
-        else if (event.kind == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL)
-            self->hangups += self->hangups < MOST_HANGUPS;
-        else if (event.value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH)
-            explain_mismatch(self->daemon, &news.refusal);
-        else
-            failure_format(&news.refusal, "does not speak hpd's protocol");
-    }
-    if (self->hangups == MOST_HANGUPS)
-        explain_hangups(self->daemon, &news.suspicion);
-    return news;
 }

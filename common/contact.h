@@ -1,4 +1,4 @@
-/* How a client reaches hpd, and why hpd would not have it. */
+/* How a client reaches hpd. */
 #pragma once
 
 #include <limits.h>
@@ -19,26 +19,3 @@ bool contact_resolve(contact *out, const char *endpoint, const char *key, const 
 
 /* Where a user's key is if HP_KEY does not say. False if the user has no home. */
 bool contact_usual_key_path(char path[PATH_MAX]);
-
-/* A DEALER that connects in the background. All zeros is a closed one. */
-typedef struct dealer {
-    const contact *daemon;
-    void *socket;
-    void *monitor; /* left unread, it would stall all I/O */
-    int hangups;   /* handshakes in a row that the other side has cut short */
-} dealer;
-
-/* `daemon` must outlast it. It is left closed after a failure. */
-bool dealer_open(dealer *self, void *zmq, const contact *daemon, failure *why);
-void dealer_close(dealer *self);
-
-/* ZeroMQ reports neither a refused key nor a wrong one as an error, so these come from its monitor.
- * The texts complete "hpd at ADDRESS ...", and are empty unless they apply. */
-typedef struct dealer_news {
-    bool has_closed;
-    failure refusal;   /* the socket has stopped trying */
-    failure suspicion; /* it still tries, but something in between may be at fault as well */
-} dealer_news;
-
-/* What has happened since the last call. */
-dealer_news dealer_take_news(dealer *self);

@@ -1,10 +1,8 @@
-/* What all members of a collective call must agree on, and the lanes that calls travel in.
- *
- * A lane is an ordered series of calls: those of one group, or the sends from one of its members to
- * another. Lanes do not wait for each other. */
+/* What all members of a collective call must agree on. */
 #pragma once
 
 #include "common/failure.h"
+#include "common/lane.h"
 #include "common/reduce.h"
 #include "common/text.h"
 #include "common/tree.h"
@@ -23,6 +21,9 @@ typedef struct signature {
     uint32_t op;
     char label[NAME_SIZE];
 } signature;
+
+/* The `counts_hash` of parts that begin at `starts`, one for each member. It is never 0. */
+uint64_t signature_hash_parts(const int64_t *starts, int64_t members);
 
 /* Without the unused end of the label. */
 size_t signature_bytes(const signature *self);
@@ -59,12 +60,3 @@ phrase signature_describe(const signature *self, uint64_t lane, uint32_t rank);
 /* Names both calls, the lower rank's first, so that every worker that finds it says the same. */
 void signature_explain_mismatch(failure *why, uint64_t lane, uint32_t rank, const signature *call,
                                 uint32_t other_rank, const signature *other);
-
-enum { WORLD_GROUP = 0 };
-
-uint64_t lane_of_group(uint32_t group);
-uint64_t lane_of_pair(uint32_t group, uint32_t sender, uint32_t receiver);
-uint32_t lane_group(uint64_t lane);
-
-/* If the lane is a pair's, gives the ranks of the sender and the receiver. */
-bool lane_is_pair(uint64_t lane, uint32_t ranks[2]);

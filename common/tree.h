@@ -16,6 +16,10 @@ typedef struct span {
     int64_t count;
 } span;
 
+static inline bool span_holds(span self, int64_t index) {
+    return index >= self.first && index < self.first + self.count;
+}
+
 /* The partial sums of a range of terms taken from left to right. Start with only `terms` set. */
 typedef struct tree_stack {
     int64_t terms;

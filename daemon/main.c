@@ -36,7 +36,7 @@ static bool describe_settings(const policy *checked) {
 
 int main(int argc, char **argv) {
     failure why = {"cannot write to standard output"};
-    policy *rules = policy_load(argc, argv, &why);
+    policy *rules = policy_load(argc, argv, false, &why);
     bool succeeded = false;
     if (rules && rules->settings.check_config) {
         succeeded = describe_settings(rules);

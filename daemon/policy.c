@@ -22,10 +22,10 @@ enum { BADGE_ANYONE = '*', BADGE_OPERATOR = 'o', BADGE_USER = 'u', BADGE_KEY = '
 static const principal ANYONE = {"(anyone)", true};
 static const principal STRANGER = {"(unknown)", false};
 
-policy *policy_load(int argc, char **argv, failure *why) {
+policy *policy_load(int argc, char **argv, bool is_reload, failure *why) {
     policy *self = must_allocate(1, sizeof *self);
     const settings *given = &self->settings;
-    if (settings_load(&self->settings, argc, argv, why) &&
+    if (settings_load(&self->settings, argc, argv, is_reload, why) &&
         (!given->server_key || (key_load_pair(given->server_key, &self->server_key, why) &&
                                 keyring_load(&self->keys, given->authorized_keys, why))))
         return self;

@@ -15,7 +15,7 @@ typedef struct policy {
 } policy;
 
 /* NULL with `why`. It exits as settings_load does. */
-policy *policy_load(int argc, char **argv, failure *why);
+policy *policy_load(int argc, char **argv, bool is_reload, failure *why);
 void policy_destroy(policy *self);
 
 /* Makes the next bind of `socket`, to `address`, ask callers who they are. */

@@ -13,7 +13,7 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/text.h"
-#include "daemon/endpoint.h"
+#include "daemon/claim.h"
 #include "daemon/outbox.h"
 
 enum {
@@ -224,7 +224,7 @@ router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *w
 }
 
 bool router_listen(router *self, const char *address, const policy *rules, failure *why) {
-    endpoint_claim *claim = endpoint_acquire(address, why);
+    path_claim *claim = claim_acquire(address, why);
     if (!claim)
         return false;
     list_append(&self->claims, claim);
@@ -256,7 +256,7 @@ void router_close(router *self) {
     wire_close(self->socket, self->monitor);
     zap_close(self->gate);
     TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
-    list_clear(&self->claims, endpoint_release);
+    list_clear(&self->claims, claim_release);
     list_clear(&self->suspects, free);
     free(self->peer_by_descriptor);
     free(self);

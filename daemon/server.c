@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "common/program/log.h"
 #include "daemon/broker.h"
-#include "daemon/endpoint.h"
+#include "daemon/claim.h"
 #include "daemon/http/http.h"
 #include "daemon/service.h"
 #include "daemon/store.h"
@@ -194,7 +194,12 @@ static void on_reload_signal(uv_signal_t *handle, int number) {
     server *self = handle->data;
     failure why;
     service_note_reloading();
-    policy *loaded = policy_load(self->argc, self->argv, &why);
+    policy *loaded = policy_load(self->argc, self->argv, true, &why);
+    if (loaded && self->first->settings.server_key && !loaded->settings.server_key) {
+        failure_format(&why, "doing without keys takes a restart");
+        policy_destroy(loaded);
+        loaded = NULL;
+    }
     if (loaded)
         adopt(self, loaded);
     else
@@ -229,8 +234,8 @@ static bool listen_for_clients(server *self, const settings *given) {
                                &(router_handlers){on_caller, on_message, on_lost, self}, self->why);
     if (!self->router)
         return false;
-    self->broker = broker_create(&(broker_config){
-        self->core, self->router, (size_t)given->broker_memory * MIB, on_fault, self});
+    self->broker = broker_create(
+        &(broker_config){self->core, self->router, (size_t)given->broker_memory, on_fault, self});
     if (given->http &&
         !(self->http = http_open(&self->loop, &(site){self->core, self->router, self->first},
                                  given->http, self->why)))
@@ -269,7 +274,7 @@ static void stop(server *self) {
     broker_destroy(self->broker);
     router_close(self->router);
     if (self->first->settings.transient)
-        endpoint_remove_folder(self->first->settings.listen.items[0]);
+        claim_remove_folder(self->first->settings.listen.items[0]);
     core_destroy(self->core);
     store_close(self->store);
     policy_destroy(self->reloaded);

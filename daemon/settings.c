@@ -65,8 +65,8 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
         {"lease", "SECONDS", "silence after which a worker counts as dead (10)",
          .number = &self->lease, .minimum = 0.5, .maximum = 3600},
         {"route", "ROUTE", "for every job: " ROUTE_NAMES " (auto)", .text = &self->route_name},
-        {"broker-memory", "MIB", "most collective data held for one job (32)",
-         .integer = &self->broker_memory, .minimum = 1, .maximum = 65536},
+        {"broker-memory", "SIZE", "most collective data held for one job, from 1M to 64G (32M)",
+         .bytes = &self->broker_memory, .minimum = MIB, .maximum = 65536 * MIB},
         {"max-message", "SIZE", "the largest request, from 64K to 4M (2M)",
          .bytes = &self->max_message, .minimum = SMALLEST_MAX_MESSAGE, .maximum = WIRE_MAX_REQUEST},
         {"max-connections", "N", "of all clients; a worker has one or two (40000)",
@@ -141,10 +141,10 @@ static bool check_together(settings *self, failure *why) {
     return true;
 }
 
-bool settings_load(settings *out, int argc, char **argv, failure *why) {
+bool settings_load(settings *out, int argc, char **argv, bool is_reload, failure *why) {
     *out = (settings){.lease = 10,
                       .route_name = "auto",
-                      .broker_memory = 32,
+                      .broker_memory = 32 * MIB,
                       .max_message = 2 * MIB,
                       .max_connections = 40000,
                       .limits = USUAL_LIMITS};
@@ -156,9 +156,9 @@ bool settings_load(settings *out, int argc, char **argv, failure *why) {
     failure cause;
     if (check_together(out, &cause))
         return true;
-    if (!out->config)
+    if (!out->config && !is_reload)
         flags_reject("%s", cause.text);
-    return FAIL(why, "%s: %s", out->config, cause.text);
+    return FAIL(why, "%s: %s", out->config ? out->config : "the flags", cause.text);
 }
 
 void settings_clear(settings *self) {

@@ -23,7 +23,7 @@ typedef struct settings {
     bool trusted_network;
     double lease;
     Hpd__Route route;
-    int64_t broker_memory; /* MiB */
+    int64_t broker_memory; /* bytes */
 
     /* A reload changes these: */
     const char *authorized_keys;
@@ -38,9 +38,9 @@ typedef struct settings {
     list texts; /* from the file, which the fields above point into */
 } settings;
 
-/* A flag overrides the file. It exits as flags_parse does, so only the first time. Clear `out`
+/* A flag overrides the file. Wrong flags exit as in flags_parse, except in a reload. Clear `out`
  * whether or not it succeeds. */
-bool settings_load(settings *out, int argc, char **argv, failure *why);
+bool settings_load(settings *out, int argc, char **argv, bool is_reload, failure *why);
 void settings_clear(settings *self);
 
 /* The first setting that differs though a reload cannot change it, or NULL. */

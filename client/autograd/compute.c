@@ -1,5 +1,6 @@
 /* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
 #include "autograd/sharded.h"
+#include "common/float_mode.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
     return t->storage->is_meta ||
@@ -28,6 +29,13 @@ static tensor *create_stage(hp_ctx *c, const tensor *operand, device where) {
     return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
 }
 
+static bool run_kernel(hp_ctx *c, const op_call *call) {
+    float_mode callers = float_mode_enter(FLOAT_MODE_FLUSH);
+    bool is_done = call->op->kernel(c, call);
+    float_mode_set(callers);
+    return is_done;
+}
+
 /* Runs the kernel on copies of the operands that it cannot take as they are. On meta the copies are
  * still made, so that they are counted. */
 static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, device where) {
@@ -41,7 +49,7 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, dev
         if (staged.inputs[i])
             tensor_copy(c, staged.inputs[i], call->inputs[i]);
     }
-    bool done = ctx_ok(c) && (where == DEVICE_META || call->op->kernel(c, &staged));
+    bool done = ctx_ok(c) && (where == DEVICE_META || run_kernel(c, &staged));
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_INPUT(i))
             object_release(c, staged.inputs[i]);
@@ -78,7 +86,7 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
         c->work_done +=
             (double)tensor_count(call->outputs[0]) * (double)(which->work ? which->work(call) : 1);
     operand_set unsuited = 0;
-    for (int i = 0; (which->dense | which->rows) && i < OP_MAX_SAVING; i++) {
+    for (int i = 0; (which->dense | which->rows | which->strided) && i < OP_MAX_SAVING; i++) {
         if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))
             unsuited |= OP_INPUT(i);
         if (i < call->output_count && !suits_kernel(which, call->outputs[i], OP_OUTPUT(i)))
@@ -86,5 +94,5 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
     }
     if (unsuited)
         return run_staged(c, call, unsuited, where);
-    return where == DEVICE_META || which->kernel(c, call);
+    return where == DEVICE_META || run_kernel(c, call);
 }

@@ -43,14 +43,14 @@ static void backward(hp_ctx *c, op_gradients *g) {
 
 static const op CUSTOM_OP = {.name = "custom", .backward = backward, .shows_gradients = true};
 
-hp_status hp_save_for_backward(hp_ctx *c, hp_tensor t) {
+hp_status hp_custom_save(hp_ctx *c, hp_tensor t) {
     tensor *found = tensor_of(c, t);
     if (!found)
         return hp_check(c);
     saving *saved = c->mode.saving;
     if (!saved)
         ctx_set_error(c, HP_ERROR_STATE,
-                      "hp_save_for_backward belongs in the forward of an hp_custom_op");
+                      "hp_custom_save belongs in the forward of an hp_custom_op");
     else if (saved->count == OP_MAX_OPERANDS)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a function can save up to %d tensors",
                       OP_MAX_OPERANDS);

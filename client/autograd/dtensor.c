@@ -63,8 +63,8 @@ static void broadcast_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = g->grads[0];
 }
 
-OP_DEFINE_FUSED(distribute, sizeof(hp_layout *), .infer = broadcast_infer,
-                .kernel = broadcast_kernel, .backward = broadcast_backward);
+OP_DEFINE_UNLISTED(distribute, sizeof(hp_layout *), .infer = broadcast_infer,
+                   .kernel = broadcast_kernel, .backward = broadcast_backward);
 
 hp_tensor hp_dtensor_distribute(hp_ctx *c, hp_tensor whole, const hp_layout *layout) {
     if (!begin_with_layout(c, "distribute", whole, false, layout))

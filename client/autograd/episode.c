@@ -28,7 +28,7 @@ static void enter(hp_ctx *c, episode *self, const char *name, hp_retention reten
 
 bool episode_enter_once(hp_ctx *c, episode *self, const char *name, hp_tensor *results,
                         int64_t count) {
-    if (!hp_is_replaying(c)) {
+    if (!hp_ctx_is_replaying(c)) {
         enter(c, self, name, HP_SAVE);
         return true;
     }
@@ -43,7 +43,7 @@ bool episode_enter_once(hp_ctx *c, episode *self, const char *name, hp_tensor *r
 bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *results,
                       int64_t count) {
     region *within = c->mode.region;
-    if (!hp_is_replaying(c)) {
+    if (!hp_ctx_is_replaying(c)) {
         enter(c, self, name, within ? region_ask_policy(c, within, name, 0, false) : HP_RECOMPUTE);
         return true;
     }
@@ -58,7 +58,7 @@ bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *res
 void episode_leave(hp_ctx *c, const episode *self, const hp_tensor *results, int64_t count) {
     c->mode = self->outer;
     c->data_reads = self->reads; /* an episode that runs again has all its inputs */
-    if (hp_is_replaying(c)) {
+    if (hp_ctx_is_replaying(c)) {
         step call = step_at_site(c, self->name);
         replay_match(c, c->mode.region, &call);
     } else {

@@ -13,12 +13,12 @@ static const node *node_of(hp_ctx *c, hp_node handle) {
     return scope_resolve_as(c, (hp_tensor)handle, HANDLE_NODE);
 }
 
-hp_node hp_grad_fn(hp_ctx *c, hp_tensor t) {
+hp_node hp_tensor_grad_fn(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found && !node_is_leaf(found) ? lend_node(c, found->node) : NULL;
 }
 
-int64_t hp_output_nr(hp_ctx *c, hp_tensor t) {
+int64_t hp_tensor_output_nr(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found ? found->output : 0;
 }

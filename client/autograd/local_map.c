@@ -18,7 +18,7 @@ static const hp_layout *usual_gradient_layout(hp_ctx *c, const hp_layout *own,
         if (own->shards >> axis & 1)
             placements[axis] = own->placements[axis];
         else if ((differing & ~own->partials) >> axis & 1)
-            placements[axis] = placement_partial(HP_SUM);
+            placements[axis] = placement_partial(HP_COMM_SUM);
     }
     return layout_find(c, own->mesh, placements);
 }
@@ -33,7 +33,8 @@ void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
         const hp_layout *of_gradient = of_gradients && of_gradients[i]
                                            ? of_gradients[i]
                                            : usual_gradient_layout(c, layouts[i], layouts, count);
-        hp_tensor moved = hp_tensor_rank(c, inputs[i]) == 0
+        bool may_be_plain = hp_tensor_rank(c, inputs[i]) == 0 || c->mode.is_tensor_parallel;
+        hp_tensor moved = may_be_plain && !hp_tensor_layout(c, inputs[i])
                               ? sharded_convert(c, inputs[i], layouts[i])
                               : hp_dtensor_redistribute(c, inputs[i], layouts[i]);
         parts[i] = hp_dtensor_to_local(c, moved, of_gradient);
@@ -41,7 +42,7 @@ void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
 }
 
 static void map_locally(hp_ctx *c, closure *function, const hp_tensor *inputs, int input_count,
-                        hp_tensor *outputs, int output_count, const hp_local_options *options) {
+                        hp_tensor *outputs, int output_count, const hp_local_map_options *options) {
     const hp_layout *layouts[OP_MAX_OPERANDS] = {0};
     hp_tensor parts[OP_MAX_OPERANDS];
     for (int i = 0; i < input_count; i++) {
@@ -60,7 +61,7 @@ static void map_locally(hp_ctx *c, closure *function, const hp_tensor *inputs, i
 
 static bool check_counts(hp_ctx *c, const hp_tensor *inputs, int64_t input_count,
                          const hp_tensor *outputs, int64_t output_count,
-                         const hp_local_options *options) {
+                         const hp_local_map_options *options) {
     if (input_count < 0 || input_count > OP_MAX_OPERANDS || output_count < 0 ||
         output_count > OP_MAX_OPERANDS)
         return REJECT(c, "a local function can have 0 to %d inputs and as many outputs",
@@ -77,10 +78,10 @@ static bool check_counts(hp_ctx *c, const hp_tensor *inputs, int64_t input_count
 
 hp_status hp_dtensor_local_map(hp_ctx *c, const hp_callback *given_function,
                                const hp_tensor *inputs, int64_t input_count, hp_tensor *outputs,
-                               int64_t output_count, const hp_local_options *given) {
-    hp_local_options options;
+                               int64_t output_count, const hp_local_map_options *given) {
+    hp_local_map_options options;
     hp_tensor results[OP_MAX_OPERANDS] = {0};
-    SIZED_READ(c, &options, given, "hp_local_options");
+    SIZED_READ(c, &options, given, "hp_local_map_options");
     closure *function = closure_take(c, given_function, "the local function");
     if (check_counts(c, inputs, input_count, outputs, output_count, &options) && ctx_ok(c)) {
         scope opened = scope_open(c);

@@ -60,7 +60,7 @@ typedef struct op_gradients {
     hp_tensor results[OP_MAX_OPERANDS];
 } op_gradients;
 
-/* A case for the harness that tests every op; see docs/architecture.md. */
+/* A case for the harness that tests every op; see docs/contributing.md. */
 typedef struct op_sample {
     const char *inputs; /* as in "2x3 int5:2 -" */
     const char *torch;  /* the same in PyTorch, of a, b, c...; NULL if it has no equal */
@@ -128,8 +128,9 @@ struct op {
     const op op_name##_op = {.name = #op_name, __VA_ARGS__}; \
     static const op *const op_name##_entry __attribute__((used, section("hp_ops"))) = &op_name##_op
 
-/* An op that only another op calls, such as a fused backward. That one's samples test it too. */
-#define OP_DEFINE_FUSED(op_name, ...) static const op op_name##_op = {.name = #op_name, __VA_ARGS__}
+/* An op that is tested in another way, as a fused backward is by its forward's samples. */
+#define OP_DEFINE_UNLISTED(op_name, ...) \
+    static const op op_name##_op = {.name = #op_name, __VA_ARGS__}
 
 /* Runs the op, and records it if a gradient will be needed. `outputs` must have room for all that
  * the op gives; after an error they are poison. */

@@ -21,8 +21,8 @@ static void redistribute_backward(hp_ctx *c, op_gradients *g) {
         sharded_convert(c, g->grads[0], layout_of_gradient(c, g->input_specs[0].layout));
 }
 
-OP_DEFINE_FUSED(redistribute, sizeof(hp_layout *), .infer = view_infer,
-                .backward = redistribute_backward, .shard = force_layout, .unshares = true);
+OP_DEFINE_UNLISTED(redistribute, sizeof(hp_layout *), .infer = view_infer,
+                   .backward = redistribute_backward, .shard = force_layout, .unshares = true);
 
 /* From a local tensor. The attributes are the DTensor's spec. */
 
@@ -51,20 +51,22 @@ static bool from_local_infer(hp_ctx *c, op_call *call) {
 static int64_t count_averaged(const hp_layout *layout) {
     axis_set averaged = 0;
     for (int axis = 0; axis < layout->mesh->axis_count; axis++)
-        averaged |= (axis_set)placement_equal(layout->placements[axis], placement_partial(HP_MEAN))
-                    << axis;
+        averaged |=
+            (axis_set)placement_equal(layout->placements[axis], placement_partial(HP_COMM_MEAN))
+            << axis;
     return mesh_count(layout->mesh, averaged);
 }
 
 static bool has_extremes(const hp_layout *layout) {
-    return layout->partials && layout->placements[__builtin_ctz(layout->partials)].op >= HP_MIN;
+    return layout->partials &&
+           layout->placements[__builtin_ctz(layout->partials)].op >= HP_COMM_MIN;
 }
 
 static const hp_layout *with_partial_sums(hp_ctx *c, const hp_layout *layout) {
     placement sums[MESH_MAX_AXES];
     for (int axis = 0; axis < MESH_MAX_AXES; axis++)
-        sums[axis] =
-            layout->partials >> axis & 1 ? placement_partial(HP_SUM) : layout->placements[axis];
+        sums[axis] = layout->partials >> axis & 1 ? placement_partial(HP_COMM_SUM)
+                                                  : layout->placements[axis];
     return layout_find(c, layout->mesh, sums);
 }
 
@@ -100,8 +102,8 @@ static void from_local_backward(hp_ctx *c, op_gradients *g) {
     sizeof(spec), .infer = from_local_infer, .backward = from_local_backward, \
                   .handles_layouts = true
 
-OP_DEFINE_FUSED(from_local, FROM_LOCAL);
-OP_DEFINE_FUSED(from_local_extreme, FROM_LOCAL, .saves = {OP_INPUT(0)});
+OP_DEFINE_UNLISTED(from_local, FROM_LOCAL);
+OP_DEFINE_UNLISTED(from_local_extreme, FROM_LOCAL, .saves = {OP_INPUT(0)});
 
 hp_tensor sharded_from_local(hp_ctx *c, hp_tensor local, const hp_layout *layout,
                              const shape *whole) {
@@ -144,8 +146,8 @@ static void to_local_backward(hp_ctx *c, op_gradients *g) {
         c, local, given ? given : layout_of_gradient(c, whole->layout), &whole->shape);
 }
 
-OP_DEFINE_FUSED(to_local, sizeof(hp_layout *), .infer = to_local_infer,
-                .backward = to_local_backward, .handles_layouts = true);
+OP_DEFINE_UNLISTED(to_local, sizeof(hp_layout *), .infer = to_local_infer,
+                   .backward = to_local_backward, .handles_layouts = true);
 
 hp_tensor hp_dtensor_to_local(hp_ctx *c, hp_tensor t, const hp_layout *gradient_layout) {
     return op_apply(c, &to_local_op, &gradient_layout, &t, 1);

@@ -58,7 +58,7 @@ static void backward(hp_ctx *c, op_gradients *g) {
 
 static void shard(rule *r) {
     const sum_attributes *a = r->call->attributes;
-    rule_label_fold(r, a->over, a->keep, HP_SUM);
+    rule_label_fold(r, a->over, a->keep, HP_COMM_SUM);
 }
 
 OP_DEFINE(sum, sizeof(sum_attributes), .shard = shard, .linear = {OP_INPUT(0)}, .infer = infer,

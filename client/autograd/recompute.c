@@ -9,7 +9,7 @@ hp_retention hp_policy_save_costly(void *payload, const hp_op_info *asked) {
     return asked && asked->is_costly ? HP_SAVE : HP_RECOMPUTE;
 }
 
-bool hp_is_replaying(const hp_ctx *c) {
+bool hp_ctx_is_replaying(const hp_ctx *c) {
     return c && ctx_is_replaying(c);
 }
 

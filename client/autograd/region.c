@@ -218,7 +218,7 @@ void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
     self->first_birth = c->storages_made + 1;
     self->end_birth = UINT64_MAX;
     self->reads_seen = c->data_reads;
-    bool is_plain = hp_is_replaying(c);
+    bool is_plain = hp_ctx_is_replaying(c);
     c->mode.region = is_plain ? c->mode.region : self;
     c->mode.saves_go = is_plain ? SAVES_TO_MEMORY : SAVES_TO_REGION;
     closure_run(c, block, inputs, input_count, outputs, output_count);

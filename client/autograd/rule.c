@@ -96,10 +96,10 @@ void rule_label_fold(rule *self, dimension_set over, bool keep, int reduction) {
             rule_bind(self, label, 0, dimension);
             if (!is_reduced)
                 rule_bind(self, label, RULE_OUTPUT(self->call, 0), result_dimension);
-            else if (reduction != HP_SUM)
+            else if (reduction != HP_COMM_SUM)
                 self->need_elements |= 1U << label;
         }
         result_dimension += keep || !is_reduced;
     }
-    self->reduction = reduction == RULE_CANNOT_REDUCE ? HP_SUM : reduction;
+    self->reduction = reduction == RULE_CANNOT_REDUCE ? HP_COMM_SUM : reduction;
 }

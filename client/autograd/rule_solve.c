@@ -39,7 +39,7 @@ static double cost_of_change(placement from, placement to, int32_t places) {
         return 0;
     if (placement_is_partial(from))
         return placement_is_shard(to) ? 1 : 2;
-    if (placement_equal(to, placement_partial(HP_SUM)))
+    if (placement_equal(to, placement_partial(HP_COMM_SUM)))
         return 0;
     return placement_is_shard(to) ? 1.0 / places : 1;
 }
@@ -131,10 +131,11 @@ static void consider_partial(solver *s, operand_set linear) {
         if (!(linear >> input & 1))
             continue;
         placement now = placement_now(s, input);
-        bool is_exact = call->inputs[input] &&
-                        (now.op == HP_SUM || dtype_is_differentiable(call->inputs[input]->dtype)) &&
-                        call->inputs[input]->dtype != HP_BOOL;
-        if (!placement_is_partial(now) || now.op > HP_MEAN ||
+        bool is_exact =
+            call->inputs[input] &&
+            (now.op == HP_COMM_SUM || dtype_is_differentiable(call->inputs[input]->dtype)) &&
+            call->inputs[input]->dtype != HP_BOOL;
+        if (!placement_is_partial(now) || now.op > HP_COMM_MEAN ||
             (placement_is_partial(common) && now.op != common.op) || !is_exact ||
             !keeps_partials(s, call->inputs[input]))
             return;

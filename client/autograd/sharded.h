@@ -22,7 +22,7 @@ hp_tensor sharded_from_local(hp_ctx *c, hp_tensor local, const hp_layout *layout
                              const shape *whole);
 
 /* The local parts of `inputs` in `layouts`, which has NULL for what passes through. `of_gradients`
- * may be NULL; see hp_local_options. */
+ * may be NULL; see hp_local_map_options. */
 void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
                         const hp_layout *const *layouts, const hp_layout *const *of_gradients,
                         hp_tensor *parts);

@@ -4,12 +4,12 @@
 #include "hp/autograd.h"
 #include "hp/dtensor.h"
 
-bool hp_requires_grad(hp_ctx *c, hp_tensor t) {
+bool hp_tensor_requires_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found && found->requires_grad;
 }
 
-hp_status hp_set_requires_grad(hp_ctx *c, hp_tensor t, bool required) {
+hp_status hp_tensor_set_requires_grad(hp_ctx *c, hp_tensor t, bool required) {
     tensor *found = tensor_of(c, t);
     if (!found || found->requires_grad == required)
         return hp_check(c);
@@ -29,24 +29,24 @@ hp_status hp_set_requires_grad(hp_ctx *c, hp_tensor t, bool required) {
     return c->status;
 }
 
-bool hp_is_leaf(hp_ctx *c, hp_tensor t) {
+bool hp_tensor_is_leaf(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found && node_is_leaf(found);
 }
 
-bool hp_retains_grad(hp_ctx *c, hp_tensor t) {
+bool hp_tensor_retains_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found && !node_is_leaf(found) && found->watcher;
 }
 
-hp_tensor hp_grad(hp_ctx *c, hp_tensor t) {
+hp_tensor hp_tensor_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     if (!found)
         return POISON;
     if (!found->grad && !node_is_leaf(found) && !found->watcher)
         ctx_warn(c,
                  "this result of %s is not a leaf, so backward gives it no gradient; call "
-                 "hp_retain_grad on it first",
+                 "hp_tensor_retain_grad on it first",
                  found->node->name);
     return tensor_lend(c, found->grad);
 }
@@ -87,7 +87,7 @@ static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *holder, hp_tensor g
                  : sharded_from_local(c, grad, wanted, &holder->shape);
 }
 
-hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
+hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
     tensor *found = tensor_of(c, t);
     if (!found)
         return hp_check(c);
@@ -107,7 +107,7 @@ static outlet *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
     return origin.source ? &origin.source->outlets[origin.output] : NULL;
 }
 
-hp_status hp_retain_grad(hp_ctx *c, hp_tensor t) {
+hp_status hp_tensor_retain_grad(hp_ctx *c, hp_tensor t) {
     outlet *place = outlet_of(c, t, "retain one");
     if (place)
         node_hold(place, tensor_of(c, t));
@@ -143,10 +143,10 @@ static bool switch_mode(bool *mode, bool enabled) {
     return before;
 }
 
-bool hp_set_grad_enabled(hp_ctx *c, bool enabled) {
+bool hp_ctx_set_grad_enabled(hp_ctx *c, bool enabled) {
     return c && switch_mode(&c->mode.grad_enabled, enabled);
 }
 
-bool hp_set_detect_anomaly(hp_ctx *c, bool enabled) {
+bool hp_ctx_set_detect_anomaly(hp_ctx *c, bool enabled) {
     return c && switch_mode(&c->mode.detects_anomalies, enabled);
 }

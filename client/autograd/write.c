@@ -75,8 +75,9 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
     holder.base.references = 1; /* it is aliased on the way */
     copy(c, found, &buffer);
-    storage_note_change(found->storage);
-    return HP_OK;
+    if (ctx_ok(c))
+        storage_note_change(found->storage);
+    return c->status;
 }
 
 hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t) {

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "comm/work.h"
 #include "runtime/sized.h"
@@ -122,8 +121,7 @@ static int64_t *lay_out_parts(hp_ctx *c, collective *call, const hp_comm_options
         add_up(c, options->receive_counts, described->count, members, starts + members + 1);
     }
     described->count = is_all_to_all ? 0 : starts[members];
-    described->counts_hash =
-        is_all_to_all ? 0 : XXH3_64bits(starts, (size_t)members * sizeof *starts) | 1;
+    described->counts_hash = is_all_to_all ? 0 : signature_hash_parts(starts, members);
     return starts;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "common/contact.h"
+#include "common/dealer.h"
 #include "common/wire.h"
 
 typedef struct control control;

@@ -1,6 +1,5 @@
 /* The worker's state machine: what it says. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "comm/session.h"
 

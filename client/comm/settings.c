@@ -114,6 +114,12 @@ static bool take_from_launcher(hp_ctx *c, job_settings *s) {
                   found.rank_variable, s->rank, s->world_size);
 }
 
+/* A user keeps HP_DAEMON set for hpctl. That alone does not make a program part of a job. */
+static void forget_idle_daemon(const hp_job_options *options, job_settings *s) {
+    if (!options->daemon && !*s->name && s->world_size == 0 && s->rank < 0)
+        *s->daemon.endpoint = '\0';
+}
+
 static bool check_together(hp_ctx *c, const job_settings *s) {
     bool has_daemon = *s->daemon.endpoint;
     if (!has_daemon && (s->world_size > 1 || s->rank > 0))
@@ -139,8 +145,11 @@ bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out)
     *out = (job_settings){0};
     if (gethostname(out->host, sizeof out->host) != 0 || !text_is_name(out->host))
         text_copy(out->host, sizeof out->host, "localhost");
-    return SIZED_READ(c, &options, given, "hp_job_options") && resolve_daemon(c, &options, out) &&
-           resolve_text(c, out->name, options.name, "HP_JOB") &&
-           resolve_text(c, out->host, NULL, "HP_HOST") && resolve_numbers(c, &options, out) &&
-           resolve_links(c, &options, out) && take_from_launcher(c, out) && check_together(c, out);
+    if (!SIZED_READ(c, &options, given, "hp_job_options") || !resolve_daemon(c, &options, out) ||
+        !resolve_text(c, out->name, options.name, "HP_JOB") ||
+        !resolve_text(c, out->host, NULL, "HP_HOST") || !resolve_numbers(c, &options, out) ||
+        !resolve_links(c, &options, out) || !take_from_launcher(c, out))
+        return false;
+    forget_idle_daemon(&options, out);
+    return check_together(c, out);
 }

@@ -79,10 +79,7 @@ static void reject_counts(exchange *x, int32_t sender, int64_t sent, int64_t exp
 
 /* Only the two ends know a part's size. One that disagrees never posts the next round, so the call
  * ends well for nobody. Gives the longest part anywhere. */
-static int64_t agree_on_counts(exchange *x, const collective *call) {
-    int64_t longest = 0;
-    for (int32_t member = 0; member < x->members.count; member++)
-        longest = max_i64(longest, collective_part(call, member).count);
+static int64_t agree_on_counts(exchange *x, const collective *call, int64_t longest) {
     int64_t(*told)[2] = exchange_scratch(x, (size_t)x->members.count * sizeof *told);
     for (int32_t member = 0; told && member < x->members.count; member++) {
         told[member][0] = collective_part(call, member).count;
@@ -105,12 +102,11 @@ static int64_t agree_on_counts(exchange *x, const collective *call) {
 }
 
 static int64_t find_longest(exchange *x, const collective *call) {
-    if (call->signature.kind == HPD__CALL__KIND__ALL_TO_ALL)
-        return agree_on_counts(x, call);
     int64_t longest = 0;
     for (int32_t member = 0; member < x->members.count; member++)
         longest = max_i64(longest, collective_part(call, member).count);
-    return longest;
+    return call->signature.kind == HPD__CALL__KIND__ALL_TO_ALL ? agree_on_counts(x, call, longest)
+                                                               : longest;
 }
 
 void shuffle_run(exchange *x, const collective *call) {

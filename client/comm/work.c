@@ -55,8 +55,8 @@ bool hp_work_is_done(const hp_work *work) {
     return !work || work->call.is_done;
 }
 
-bool hp_work_await(hp_work *work, const hp_wait_options *given) {
-    hp_wait_options options = {0};
+bool hp_work_poll(hp_work *work, const hp_poll_options *given) {
+    hp_poll_options options = {0};
     if (hp_work_is_done(work))
         return true;
     if (given)

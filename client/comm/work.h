@@ -11,6 +11,5 @@ typedef struct call_lists {
 
 void call_lists_free(hp_ctx *c, call_lists lists);
 
-/* With `out`, it starts a copy of the call and leaves the work there. It takes over `lists`, the
- * block from the context's allocator that holds the call's lists, or NULL. */
+/* With `out`, it starts a copy of the call and leaves the work there. It takes over `lists`. */
 void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, hp_work **out);

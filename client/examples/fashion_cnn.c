@@ -78,7 +78,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
                  MICRO_BATCH);
     *targets = MICRO_BATCH;
     return hp_cross_entropy(c, hp_call(c, self->model, NULL, batch.images), batch.labels,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 static void train(hp_ctx *c, task *self, int64_t steps) {
@@ -87,9 +87,9 @@ static void train(hp_ctx *c, task *self, int64_t steps) {
     hp_optimizer *optimizer;
     hp_trainer *trainer;
     hp_sgd_create(c, self->model, 0.02, &sgd, &optimizer);
-    hp_optimizer_set_group(
-        c, optimizer, "*.norm.*",
-        &(hp_group_options){sizeof(hp_group_options), .weight_decay = &(double){0}});
+    hp_optimizer_set_group(c, optimizer, "*.norm.*",
+                           &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
+                                                         .weight_decay = &(double){0}});
     hp_trainer_create(c, optimizer, summed_loss, self,
                       &(hp_trainer_options){sizeof(hp_trainer_options), MICRO_BATCHES}, &trainer);
     hp_step_report report = {sizeof report};
@@ -105,7 +105,7 @@ static void test(hp_ctx *c, hp_module *model, int64_t count) {
     split all = load_split(c, FOLDER "t10k-images-idx3-ubyte.gz",
                            FOLDER "t10k-labels-idx1-ubyte.gz", count);
     hp_module_set_training(model, false);
-    hp_set_grad_enabled(c, false);
+    hp_ctx_set_grad_enabled(c, false);
     double right = 0;
     for (int64_t first = 0; first < count; first += TEST_BATCH) {
         hp_scope_begin(c);

@@ -15,7 +15,7 @@ static hp_tensor mean_of(hp_ctx *c, hp_tensor x) {
 static hp_tensor slopes_between(hp_ctx *c, hp_module *critic, hp_tensor real, hp_tensor fake) {
     hp_tensor share = hp_random_uniform(c, HP_FLOAT32, HP_INTS(POINTS, 1));
     hp_tensor between = hp_add(c, fake, hp_mul(c, share, hp_sub(c, real, fake)));
-    hp_set_requires_grad(c, between, true);
+    hp_tensor_set_requires_grad(c, between, true);
     hp_tensor total = hp_sum(c, hp_call(c, critic, NULL, between), NULL, 0, false);
     hp_backward_options options = {sizeof options, .create_graph = true, .inputs = &between,
                                    .input_count = 1};

@@ -23,7 +23,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *model, int64_t step, int64_t i, in
     hp_tensor guess = hp_call(c, model, NULL, hp_tensor_from(c, x, HP_FLOAT32, HP_INTS(ROWS, 2)));
     *targets = ROWS;
     return hp_mse_loss(c, guess, hp_tensor_from(c, y, HP_FLOAT32, HP_INTS(ROWS, 1)),
-                       &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+                       &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 int main(void) {

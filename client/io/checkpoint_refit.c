@@ -14,10 +14,6 @@ typedef struct knowledge {
     int64_t can_save_again;
 } knowledge;
 
-static bool is_spoiled(span spoiled, int64_t serial) {
-    return serial >= spoiled.first && serial < spoiled.first + spoiled.count;
-}
-
 static bool share(hp_ctx *c, const knowledge *own, knowledge *all) {
     hp_comm_options options = {sizeof options, .label = "what is known of the checkpoints"};
     return hp_comm_all_gather(c, own, all, sizeof *own, HP_UINT8, &options) == HP_OK;
@@ -44,7 +40,7 @@ static checkpoint_id look_for_newest(hp_ctx *c, const hp_checkpoints *self) {
     failure why;
     int64_t limit = INT64_MAX;
     while (file_check(c, checkpoint_find_newest(self->folder.text, limit, &seen, &why), &why) &&
-           is_spoiled(self->spoiled, seen.serial))
+           span_holds(self->spoiled, seen.serial))
         limit = self->spoiled.first;
     return seen;
 }

@@ -1,7 +1,6 @@
 /* Deals the state among the workers that hold it, takes the snapshot, and starts the writer. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 #include "comm/act.h"
@@ -107,7 +106,7 @@ static bool describe_groups(hp_ctx *c, json_t *groups, const hp_optimizer *optim
     int64_t *steps = memory_array(c, (size_t)optimizer->slot_count, sizeof *steps);
     for (int64_t i = 0; steps && i < optimizer->slot_count; i++)
         steps[i] = optimizer->slots[i].steps;
-    hp_comm_all_reduce(c, steps, steps, optimizer->slot_count, HP_INT64, HP_MAX,
+    hp_comm_all_reduce(c, steps, steps, optimizer->slot_count, HP_INT64, HP_COMM_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "the optimizer's steps"});
     bool is_whole = steps != NULL;
     for (int64_t i = 0; is_whole && i < optimizer->slot_count; i++) {
@@ -221,7 +220,7 @@ typedef struct save_call {
     hp_checkpoints *home;
     hp_module *model;
     hp_optimizer *optimizer;
-    hp_save_options options;
+    hp_checkpoints_save_options options;
 } save_call;
 
 static bool save(hp_ctx *c, void *user) {
@@ -242,7 +241,7 @@ static bool save(hp_ctx *c, void *user) {
 }
 
 void checkpoints_remember(hp_ctx *c, hp_checkpoints *self, hp_module *model,
-                          hp_optimizer *optimizer, const hp_save_options *options) {
+                          hp_optimizer *optimizer, const hp_checkpoints_save_options *options) {
     object_retain(model);
     object_retain(optimizer);
     object_release(c, self->model);
@@ -253,9 +252,9 @@ void checkpoints_remember(hp_ctx *c, hp_checkpoints *self, hp_module *model,
 }
 
 hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
-                              hp_optimizer *optimizer, const hp_save_options *given) {
+                              hp_optimizer *optimizer, const hp_checkpoints_save_options *given) {
     save_call call = {self, model, optimizer};
-    if (!SIZED_READ(c, &call.options, given, "hp_save_options") ||
+    if (!SIZED_READ(c, &call.options, given, "hp_checkpoints_save_options") ||
         !checkpoints_check_call(c, self, model, optimizer))
         return hp_check(c);
     if (c->job->guardian)

@@ -1,12 +1,13 @@
 /* Finds the newest checkpoint of which any host has a sound copy. The workers that see a copy share
  * the work of verifying it. */
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "io/checkpoints.h"
 
-typedef enum finding { COPY_ABSENT, COPY_SOUND, COPY_DAMAGED, COPY_TOO_NEW } finding;
+typedef enum finding { COPY_ABSENT, COPY_SOUND, COPY_DAMAGED, COPY_UNREADABLE } finding;
 
 typedef struct verdict {
     finding found;
@@ -92,6 +93,12 @@ static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
     return newest;
 }
 
+/* Such a failure says nothing of the file, and the next save would remove a damaged one. */
+static bool is_passing(int error) {
+    return error == EACCES || error == EPERM || error == EMFILE || error == ENFILE ||
+           error == ENOMEM || error == ESTALE;
+}
+
 static void verify_share(const search *self, checkpoint_id id, verdict *out) {
     manifest *found = &self->home->found;
     size_t sharers = 0;
@@ -100,11 +107,13 @@ static void verify_share(const search *self, checkpoint_id id, verdict *out) {
         own = place == self->place ? sharers : own;
         sharers += self->leaders[place] == self->leaders[self->place];
     }
+    errno = 0;
     bool is_sound =
         manifest_read(found, checkpoint_path(self->home->folder.text, id).text, &out->why);
     for (size_t i = own; is_sound && i < json_array_size(found->shards); i += sharers)
         is_sound = shard_verify(found, i, &out->why);
-    out->found = is_sound ? COPY_SOUND : found->is_too_new ? COPY_TOO_NEW : COPY_DAMAGED;
+    bool is_unreadable = found->is_too_new || is_passing(errno);
+    out->found = is_sound ? COPY_SOUND : is_unreadable ? COPY_UNREADABLE : COPY_DAMAGED;
     out->manifest_hash = is_sound ? XXH3_64bits(found->text, found->length) : 0;
 }
 
@@ -118,7 +127,7 @@ static void judge(hp_ctx *c, search *self) {
     }
     for (int64_t place = 0; place < self->size; place++) {
         const verdict *given = &self->verdicts[place];
-        if (given->found == COPY_TOO_NEW)
+        if (given->found == COPY_UNREADABLE)
             file_check(c, false, &given->why);
         if (given->found != COPY_DAMAGED || self->leaders[place] != place)
             continue;
@@ -189,7 +198,7 @@ bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
     home->newest = (checkpoint_id){0};
     home->has_saved = false;
     home->last_serial = checkpoint_find_last(home->folder.text).serial;
-    hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_MAX,
+    hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_COMM_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "the last checkpoint"});
     while (ctx_ok(c)) {
         checkpoint_id tried = choose_candidate(c, &self);

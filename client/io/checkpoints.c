@@ -90,6 +90,7 @@ hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *self, const char *na
     return c->status;
 }
 
+/* Checkpoints store these names and values, so none can be reworded. */
 bool checkpoints_require_own(hp_ctx *c, hp_checkpoints *self, const hp_optimizer *optimizer) {
     if (!optimizer)
         return ctx_ok(c);

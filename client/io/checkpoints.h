@@ -4,7 +4,7 @@
 #include "common/files/checkpoint.h"
 #include "hp/checkpoint.h"
 #include "io/folder_map.h"
-#include "nn/optimizer.h"
+#include "io/state_list.h"
 
 struct hp_checkpoints {
     object base;
@@ -30,7 +30,7 @@ struct hp_checkpoints {
     int64_t asked_serial; /* of the last that was begun, and has not failed by itself */
     hp_module *model;     /* counted, or NULL */
     hp_optimizer *optimizer;
-    hp_save_options last_options;
+    hp_checkpoints_save_options last_options;
     bool can_save_again; /* on every worker */
 };
 
@@ -47,7 +47,7 @@ bool checkpoints_refit(hp_ctx *c, hp_checkpoints *self);
 
 /* Notes what a save that has to be made again is of. `optimizer` may be NULL. */
 void checkpoints_remember(hp_ctx *c, hp_checkpoints *self, hp_module *model,
-                          hp_optimizer *optimizer, const hp_save_options *options);
+                          hp_optimizer *optimizer, const hp_checkpoints_save_options *options);
 
 static inline bool checkpoints_owe_save(const hp_checkpoints *self) {
     return self->asked_serial > self->newest.serial;
@@ -61,27 +61,6 @@ bool checkpoints_poll(hp_ctx *c, hp_checkpoints *self);
 
 /* Waits for one, whatever the context holds, and does the same. */
 bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self);
-
-/* A tensor of the state. */
-typedef struct state_item {
-    char name[2 * NAME_SIZE];
-    const char *role;
-    const tensor *like; /* which has its dtype, its whole shape and its layout */
-    tensor *own;        /* this worker's row-major part; NULL if other stages hold it */
-} state_item;
-
-typedef struct state_list {
-    state_item *items; /* for memory_free */
-    size_t count;
-    size_t capacity;
-} state_list;
-
-/* Both add the same items on every worker. */
-bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool skips_frozen);
-bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer);
-
-/* Both, with the frozen parameters. The optimizer's state must be allocated, but may be blank. */
-bool state_list_add_all(hp_ctx *c, state_list *self, hp_optimizer *optimizer);
 
 /* Checks the arguments of a save or a load. */
 bool checkpoints_check_call(hp_ctx *c, const hp_checkpoints *self, const hp_module *model,

@@ -226,8 +226,8 @@ static bool pass_on(hp_ctx *c, void *user, const token_list *tokens, int64_t pro
         c, self->visit(c, self->payload, tokens->items, (int64_t)tokens->count), "the visitor");
 }
 
-hp_status hp_data_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
-                           hp_token_visitor visit, void *payload) {
+hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
+                              hp_token_visitor visit, void *payload) {
     corpus files = {0};
     if (!visit)
         return hp_fail(c, HP_ERROR_ARGUMENT, "the visitor is NULL");

@@ -107,6 +107,8 @@ hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
         store->length = length;
         fill_store(c, store, path, options.tokenizer);
         *self = (hp_dataset){self->base, store, 0, store->count, !options.in_order, options.seed};
+        if (ctx_ok(c))
+            SIZED_WRITE(c, options.info, &store->info, "hp_dataset_info");
     }
     *out = object_own(c, self);
     return c->status;
@@ -138,12 +140,6 @@ void hp_dataset_destroy(hp_ctx *c, hp_dataset *data) {
 
 int64_t hp_dataset_size(const hp_dataset *data) {
     return data ? data->count : 0;
-}
-
-hp_status hp_dataset_describe(hp_ctx *c, const hp_dataset *data, hp_dataset_info *info) {
-    if (ctx_require(c, data, "the data set") && ctx_require(c, info, "the description to fill"))
-        SIZED_WRITE(c, info, &data->store->info, "hp_dataset_info");
-    return hp_check(c);
 }
 
 static int64_t sample_at(const hp_dataset *self, int64_t position) {

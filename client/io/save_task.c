@@ -2,7 +2,6 @@
  * goes on with the calls, so that all end together and with its reason. */
 #include "io/save_task.h"
 
-#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -96,9 +95,8 @@ static bool send_round(save_task *self, int32_t keeper, int64_t round) {
             fill_chunk(self, part);
     }
     char *received = joined->place == keeper ? self->chunks + self->chunk_bytes : NULL;
-    uint64_t counts_hash = XXH3_64bits(self->starts, (size_t)joined->size * sizeof *self->starts);
     collective call = {{.count = self->starts[joined->size],
-                        .counts_hash = counts_hash | 1,
+                        .counts_hash = signature_hash_parts(self->starts, joined->size),
                         .root = keeper,
                         .kind = HPD__CALL__KIND__GATHER},
                        self->chunks,

@@ -135,3 +135,9 @@ bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t leng
                   word_visitor *visit, void *user) {
     return split_from(c, &(splitting){self, visit, user}, 0, text, length);
 }
+
+phrase splitter_unicode_version(void) {
+    phrase version = {""};
+    pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, version.text);
+    return version;
+}

@@ -21,3 +21,6 @@ typedef bool word_visitor(hp_ctx *c, void *user, const char *word, size_t length
 /* The text has to be valid UTF-8. */
 bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t length,
                   word_visitor *visit, void *user);
+
+/* Of the tables that tell letters from digits. */
+phrase splitter_unicode_version(void);

@@ -10,9 +10,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "io/splitter.h"
 #include "io/token_file.h"
 #include "runtime/environment.h"
 
@@ -96,8 +98,15 @@ static void fetch_large(hp_ctx *c, token_file *out, const char *data, const corp
     token_file_write(c, out, made, FALLBACK_FOLDER, source, tokenizer);
 }
 
+/* Hosts would disagree if some had the tokens that other code made of the same files. */
+static uint64_t hash_versions(void) {
+    phrase all = phrase_format(HP_VERSION " %s %s", splitter_unicode_version().text,
+                               utf8proc_unicode_version());
+    return XXH3_64bits(all.text, strlen(all.text));
+}
+
 bool token_cache_fetch(hp_ctx *c, token_file *out, const char *path, hp_tokenizer *tokenizer) {
-    corpus source = {0};
+    corpus source = {.signature = hash_versions()};
     if (corpus_list(c, &source, path) && source.bytes >= SMALLEST_CACHED)
         fetch_large(c, out, path, &source, tokenizer);
     else if (ctx_ok(c))

@@ -23,7 +23,7 @@ typedef struct token_trailer {
 typedef struct token_file {
     input_file file;
     token_trailer facts;
-    uint64_t tokens_hash; /* which is the same on every host */
+    uint64_t tokens_hash; /* of the numbers; checkpoints store it, so their form is fixed */
     bool was_cached;
 } token_file;
 

@@ -24,15 +24,17 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->closing.items);
 }
 
-hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, hp_tokenizer_info *info,
+hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, const hp_tokenizer_options *given,
                               hp_tokenizer **out) {
+    hp_tokenizer_options options;
     if (out)
         *out = NULL;
-    if (!ctx_require(c, out, "the place for the tokenizer"))
+    if (!ctx_require(c, out, "the place for the tokenizer") ||
+        !SIZED_READ(c, &options, given, "hp_tokenizer_options"))
         return hp_check(c);
     hp_tokenizer *self = object_create(c, sizeof *self, finalize);
     if (self && (folder ? tokenizer_read(c, self, folder) : tokenizer_take_bytes(c, self)))
-        SIZED_WRITE(c, info, &self->info, "hp_tokenizer_info");
+        SIZED_WRITE(c, options.info, &self->info, "hp_tokenizer_info");
     *out = object_own(c, self);
     return c->status;
 }
@@ -204,15 +206,18 @@ static bool check_text(hp_ctx *c, const hp_tokenizer *self, const char *text, in
            REJECT(c, "the text to encode is not UTF-8 at byte %zu", valid);
 }
 
-hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, int64_t length) {
-    if (!ctx_require(c, self, "the tokenizer") || !ctx_require(c, text, "the text") ||
+hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, int64_t length,
+                              const hp_encode_options *given) {
+    hp_encode_options options;
+    if (!SIZED_READ(c, &options, given, "hp_encode_options") ||
+        !ctx_require(c, self, "the tokenizer") || !ctx_require(c, text, "the text") ||
         !check_text(c, self, text, length))
         return POISON;
     token_list found = {0};
     tensor *tokens = NULL;
-    if (token_list_add(c, &found, self->opening.items, self->opening.count) &&
+    if (token_list_add(c, &found, self->opening.items, options.is_bare ? 0 : self->opening.count) &&
         tokenizer_encode(c, self, text, (size_t)length, &found) &&
-        token_list_add(c, &found, self->closing.items, self->closing.count))
+        token_list_add(c, &found, self->closing.items, options.is_bare ? 0 : self->closing.count))
         tokens = tensor_create(c, HP_INT64, &(shape){1, {(int64_t)found.count}});
     for (size_t i = 0; tokens && i < found.count; i++)
         ((int64_t *)tensor_data(tokens))[i] = found.items[i];

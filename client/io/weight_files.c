@@ -8,6 +8,7 @@
 #include "comm/group.h"
 #include "io/config.h"
 
+/* Checkpoints store the hash, so this cannot change. */
 static const int64_t HASHED_PIECE_BYTES = 4 * MIB;
 
 static bool add_file(hp_ctx *c, weight_files *self, const char *path) {

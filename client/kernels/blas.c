@@ -2,6 +2,7 @@
 #include "kernels/blas.h"
 
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <string.h>
 
 #include "kernels/family.h"
@@ -42,7 +43,8 @@ const char *hp_ctx_kernels(hp_ctx *c) {
     if (!ctx_ok(c))
         return "";
     const char *version = openblas_get_config() + strlen("OpenBLAS ");
-    c->kernels_name = phrase_format("%s/%s/%.*s", kernels_for(c, HP_FLOAT32)->name,
-                                    openblas_get_corename(), (int)strcspn(version, " "), version);
+    c->kernels_name =
+        phrase_format("%s/%s/%.*s/%s", kernels_for(c, HP_FLOAT32)->name, openblas_get_corename(),
+                      (int)strcspn(version, " "), version, gnu_get_libc_version());
     return c->kernels_name.text;
 }

@@ -110,22 +110,6 @@ static bool write_model(hp_ctx *c, void *user) {
     return ctx_ok(c);
 }
 
-hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const char *folder,
-                        const hp_model_save_options *given) {
-    hp_model_save_options options;
-    if (!SIZED_READ(c, &options, given, "hp_model_save_options") ||
-        !check_arguments(c, model, source, folder))
-        return hp_check(c);
-    export self = {model, options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32, false, source,
-                   folder};
-    if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
-        ctx_set_error(c, HP_ERROR_ARGUMENT,
-                      "a model is saved as float32, bfloat16 or float16, not %s",
-                      dtype_name(self.dtype));
-    act_perform(c, &(act){ACT_EXPORT, write_model, &self});
-    return c->status;
-}
-
 /* Lists the adapted layers' paths, and gives the last; or NULL. */
 static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
     if (lora_adapts(m)) {
@@ -153,10 +137,18 @@ static bool write_adapters(hp_ctx *c, void *user) {
     return ctx_ok(c);
 }
 
-hp_status hp_model_save_adapter(hp_ctx *c, hp_module *model, const char *source,
-                                const char *folder) {
-    export self = {model, HP_FLOAT32, true, source, folder};
-    if (check_arguments(c, model, source, folder))
-        act_perform(c, &(act){ACT_EXPORT, write_adapters, &self});
-    return hp_check(c);
+hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const char *folder,
+                        const hp_model_save_options *given) {
+    hp_model_save_options options;
+    if (!SIZED_READ(c, &options, given, "hp_model_save_options") ||
+        !check_arguments(c, model, source, folder))
+        return hp_check(c);
+    export self = {model, options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32,
+                   options.only_adapters != 0, source, folder};
+    if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a model is saved as float32, bfloat16 or float16, not %s",
+                      dtype_name(self.dtype));
+    act_perform(c, &(act){ACT_EXPORT, self.takes_adapters ? write_adapters : write_model, &self});
+    return c->status;
 }

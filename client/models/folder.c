@@ -72,10 +72,13 @@ static void create(const config *file, const char *folder, hp_model_info *facts,
     weight_files_close(c, &weights);
 }
 
-hp_status hp_model_create(hp_ctx *c, const char *folder, hp_model_info *info, hp_module **out) {
+hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options *given,
+                          hp_module **out) {
+    hp_model_options options;
     if (out)
         *out = NULL;
-    if (!ctx_require(c, out, "the place for the model") || !check_folder(c, folder))
+    if (!ctx_require(c, out, "the place for the model") ||
+        !SIZED_READ(c, &options, given, "hp_model_options") || !check_folder(c, folder))
         return hp_check(c);
     file_path path = path_in(folder, "config.json");
     config file;
@@ -83,7 +86,7 @@ hp_status hp_model_create(hp_ctx *c, const char *folder, hp_model_info *info, hp
     if (config_open(c, &file, path.text))
         create(&file, folder, &facts, out);
     config_close(&file);
-    if (!ctx_ok(c) || !SIZED_WRITE(c, info, &facts, "hp_model_info")) {
+    if (!ctx_ok(c) || !SIZED_WRITE(c, options.info, &facts, "hp_model_info")) {
         hp_module_destroy(c, *out);
         *out = NULL;
     }

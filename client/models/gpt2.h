@@ -3,7 +3,7 @@
 
 #include "models/builder.h"
 
-/* It has no padding, so that it can be hashed. */
+/* It has no padding and only grows; see builder_hash_settings. */
 typedef struct gpt2_settings {
     int64_t vocabulary;
     int64_t max_length;

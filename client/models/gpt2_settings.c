@@ -1,7 +1,6 @@
 /* Reads GPT-2's config.json. */
 #include <inttypes.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "models/gpt2.h"
 
@@ -51,6 +50,6 @@ void gpt2_build(const config *file, hp_model_info *facts, hp_module **out) {
         gpt2_split(file->c, &settings, *out);
     *facts = (hp_model_info){.vocabulary = settings.vocabulary,
                              .max_length = settings.max_length,
-                             .settings_hash = XXH3_64bits(&settings, sizeof settings),
+                             .settings_hash = builder_hash_settings(&settings, sizeof settings),
                              .blocks = "transformer.h.*"};
 }

@@ -17,8 +17,9 @@ static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x,
 /* [length, head width / 2] */
 static hp_tensor rotary_angles(hp_ctx *c, const llama_settings *s, int64_t length) {
     hp_tensor positions = hp_cast(c, hp_kv_cache_positions(c, length), HP_FLOAT32);
-    hp_tensor frequencies =
-        hp_tensor_from(c, s->frequencies, HP_FLOAT32, HP_INTS(s->head_width / 2));
+    float values[LLAMA_WIDEST_HEAD / 2];
+    rope_compute_frequencies(&s->rope, s->head_width / 2, values);
+    hp_tensor frequencies = hp_tensor_from(c, values, HP_FLOAT32, HP_INTS(s->head_width / 2));
     return hp_mul(c, hp_unsqueeze(c, positions, -1), frequencies);
 }
 

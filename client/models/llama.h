@@ -2,10 +2,11 @@
 #pragma once
 
 #include "models/builder.h"
+#include "models/rope.h"
 
 enum { LLAMA_WIDEST_HEAD = 512 };
 
-/* It has no padding, so that it can be hashed. */
+/* It has no padding and only grows; see builder_hash_settings. */
 typedef struct llama_settings {
     int64_t vocabulary;
     int64_t max_length;
@@ -22,7 +23,7 @@ typedef struct llama_settings {
     double norm_epsilon;
     double init_spread;
     double attention_dropout;
-    float frequencies[LLAMA_WIDEST_HEAD / 2]; /* of the rotary embedding, for each pair of a head */
+    rope_settings rope;
 } llama_settings;
 
 model_builder llama_build;

@@ -1,10 +1,8 @@
 /* Reads the config.json of Llama and of Qwen2. */
 #include <inttypes.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "models/llama.h"
-#include "models/rope.h"
 
 static int64_t read_size(const config *file, const char *key, int64_t otherwise) {
     return config_integer(file, key, otherwise, 1, LARGEST_SIZE);
@@ -47,13 +45,12 @@ static void build(const config *file, llama_settings *s, hp_model_info *facts, h
     s->norm_epsilon = config_number(file, "rms_norm_eps", 1e-6, 1e-30, 1);
     s->init_spread = config_number(file, "initializer_range", 0.02, 0, 100);
     s->attention_dropout = config_number(file, "attention_dropout", 0, 0, 1);
-    if (check_supported(file, s) &&
-        rope_read_frequencies(file, s->head_width / 2, s->frequencies) &&
+    if (check_supported(file, s) && rope_read(file, &s->rope) &&
         llama_create(file->c, s, out) == HP_OK)
         llama_split(file->c, s, *out);
     *facts = (hp_model_info){.vocabulary = s->vocabulary,
                              .max_length = s->max_length,
-                             .settings_hash = XXH3_64bits(s, sizeof *s),
+                             .settings_hash = builder_hash_settings(s, sizeof *s),
                              .blocks = "model.layers.*"};
 }
 

@@ -14,32 +14,24 @@ static double read_required(const config *rope, const char *key) {
     return config_number(rope, key, 1, 1e-6, LARGEST);
 }
 
-/* Waves that turn often within the original length stay, those that turn seldom are slowed by the
- * factor, and the ones between are blended. */
-static void scale_as_llama3(const config *rope, int64_t pairs, float *frequencies) {
-    double factor = read_required(rope, "factor");
-    double few_turns = read_required(rope, "low_freq_factor");
-    double many_turns = read_required(rope, "high_freq_factor");
-    double length = read_required(rope, "original_max_position_embeddings");
-    for (int64_t i = 0; i < pairs; i++) {
-        double turns = length * frequencies[i] / (2 * M_PI);
-        double kept = fmin(fmax((turns - few_turns) / (many_turns - few_turns), 0), 1);
-        frequencies[i] = (float)(frequencies[i] * (kept + (1 - kept) / factor));
-    }
+static void read_llama3(const config *rope, rope_settings *out) {
+    out->factor = read_required(rope, "factor");
+    out->few_turns = read_required(rope, "low_freq_factor");
+    out->many_turns = read_required(rope, "high_freq_factor");
+    out->original_length = read_required(rope, "original_max_position_embeddings");
 }
 
-bool rope_read_frequencies(const config *file, int64_t pairs, float *frequencies) {
+bool rope_read(const config *file, rope_settings *out) {
     config rope =
         config_section(file, config_has(file, "rope_scaling") ? "rope_scaling" : "rope_parameters");
     const config *with_theta = config_has(&rope, "rope_theta") ? &rope : file;
-    double theta = config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST);
+    *out = (rope_settings){config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST), 1};
     const char *type = config_text(&rope, "rope_type", config_text(&rope, "type", "default"));
-    double slowing = strcmp(type, "linear") == 0 ? read_required(&rope, "factor") : 1;
-    for (int64_t i = 0; i < pairs; i++)
-        frequencies[i] = (float)(pow(theta, -(double)i / (double)pairs) / slowing);
-    if (strcmp(type, "llama3") == 0)
-        scale_as_llama3(&rope, pairs, frequencies);
-    else if (strcmp(type, "default") != 0 && strcmp(type, "linear") != 0)
+    if (strcmp(type, "linear") == 0)
+        out->slowing = read_required(&rope, "factor");
+    else if (strcmp(type, "llama3") == 0)
+        read_llama3(&rope, out);
+    else if (strcmp(type, "default") != 0)
         return CTX_FAIL(file->c, HP_ERROR_FILE,
                         "%s: rope_type is \"%s\"; default, linear and llama3 are supported",
                         file->path, type);
@@ -48,4 +40,20 @@ bool rope_read_frequencies(const config *file, int64_t pairs, float *frequencies
         return CTX_FAIL(file->c, HP_ERROR_FILE, "%s: a partial_rotary_factor is not supported",
                         file->path);
     return ctx_ok(file->c);
+}
+
+/* Waves that turn often within the original length stay, those that turn seldom are slowed by the
+ * factor, and the ones between are blended. */
+static float scale_as_llama3(const rope_settings *self, float frequency) {
+    double turns = self->original_length * frequency / (2 * M_PI);
+    double kept =
+        fmin(fmax((turns - self->few_turns) / (self->many_turns - self->few_turns), 0), 1);
+    return (float)(frequency * (kept + (1 - kept) / self->factor));
+}
+
+void rope_compute_frequencies(const rope_settings *self, int64_t pairs, float *frequencies) {
+    for (int64_t i = 0; i < pairs; i++) {
+        float plain = (float)(pow(self->theta, -(double)i / (double)pairs) / self->slowing);
+        frequencies[i] = self->factor > 0 ? scale_as_llama3(self, plain) : plain;
+    }
 }

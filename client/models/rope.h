@@ -3,5 +3,19 @@
 
 #include "io/config.h"
 
-/* Fills one for each of a head's `pairs`. It knows the types default, linear and llama3. */
-bool rope_read_frequencies(const config *file, int64_t pairs, float *frequencies);
+/* As they were read, and without padding, for builder_hash_settings. */
+typedef struct rope_settings {
+    double theta;
+    double slowing; /* of the type linear; otherwise 1 */
+    /* Of the type llama3, and otherwise 0: */
+    double factor;
+    double few_turns;
+    double many_turns;
+    double original_length;
+} rope_settings;
+
+/* It knows the types default, linear and llama3. */
+bool rope_read(const config *file, rope_settings *out);
+
+/* Fills one for each of a head's `pairs`. */
+void rope_compute_frequencies(const rope_settings *self, int64_t pairs, float *frequencies);

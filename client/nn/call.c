@@ -194,9 +194,9 @@ hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tenso
     return hp_check(c);
 }
 
-hp_status hp_recompute_module(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
-                              int64_t input_count, hp_tensor *outputs, int64_t output_count,
-                              const hp_recompute_options *given) {
+hp_status hp_call_recomputed(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
+                             int64_t input_count, hp_tensor *outputs, int64_t output_count,
+                             const hp_recompute_options *given) {
     hp_recompute_options options;
     SIZED_READ(c, &options, given, "hp_recompute_options");
     closure *block = block_of(c, hp_module_child(c, m, path), BLOCK_WHOLE_CALL);

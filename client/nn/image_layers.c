@@ -70,9 +70,11 @@ hp_status hp_batch_norm_create(hp_ctx *c, hp_module *parent, const char *name, i
             HP_OK ||
         !made)
         return hp_check(c);
-    hp_module_add_buffer(c, *made, "running_mean", &channels, 1, NULL);
+    hp_dtype dtype = dtype_widened(module_find_own(*made, ROLE_PARAMETER, "weight")->value->dtype);
+    hp_module_add_buffer(c, *made, "running_mean", &channels, 1,
+                         &(hp_init){sizeof(hp_init), .dtype = dtype});
     return hp_module_add_buffer(c, *made, "running_var", &channels, 1,
-                                &(hp_init){sizeof(hp_init), .center = 1});
+                                &(hp_init){sizeof(hp_init), .center = 1, .dtype = dtype});
 }
 
 static hp_tensor flatten_forward(hp_ctx *c, hp_module *m, hp_tensor x) {

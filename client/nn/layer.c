@@ -21,6 +21,16 @@ hp_status layer_create_bare(hp_ctx *c, hp_module *parent, const char *name, hp_f
     return hp_module_create(c, parent, name, forward, &options, out);
 }
 
+static hp_init choose_init(hp_ctx *c, const hp_init *given, const hp_init *usual, int64_t dtype) {
+    hp_init chosen = *usual;
+    if (given)
+        SIZED_READ(c, &chosen, given, "hp_init");
+    chosen.size = sizeof chosen;
+    if (!chosen.dtype && !chosen.tied)
+        chosen.dtype = dtype;
+    return chosen;
+}
+
 hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const layer_plan *plan,
                        const hp_layer_options *options, hp_module **out) {
     layer settings = layer_read(c, options);
@@ -29,11 +39,12 @@ hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const lay
     hp_module **made = parent && !out ? &child : out;
     if (layer_create_bare(c, parent, name, plan->forward, settings, made) != HP_OK || !made)
         return hp_check(c);
+    hp_init weight = choose_init(c, options->weight, &plan->weight, options->dtype);
+    hp_init bias = choose_init(c, options->bias, &plan->bias, options->dtype);
     hp_module_add_parameter(c, *made, "weight", plan->weight_shape.sizes, plan->weight_shape.rank,
-                            options->weight ? options->weight : &plan->weight);
+                            &weight);
     if (settings.has_bias)
-        hp_module_add_parameter(c, *made, "bias", &plan->bias_size, 1,
-                                options->bias ? options->bias : &plan->bias);
+        hp_module_add_parameter(c, *made, "bias", &plan->bias_size, 1, &bias);
     return c->status;
 }
 

@@ -41,7 +41,7 @@ module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern) {
     module_matches found = {0};
     if (!ctx_require(c, m, "the module"))
         return found;
-    size_t skipped = *m->site->path ? strlen(m->site->path) + strlen(".") : 0;
+    size_t skipped = module_prefix_length(m);
     if (pattern)
         search(c, &found, m, pattern, skipped);
     else

@@ -112,13 +112,13 @@ static hp_module *make_module(hp_ctx *c, hp_module *parent, const char *name,
     }
     if (self->settings)
         memcpy(self->settings, options->settings, options->settings_size);
+    if (parent)
+        parent->children[parent->child_count++] = self;
+    else if (!object_own(c, self))
+        return NULL;
     self->settings_destroy = options->settings_destroy;
     self->forward_many = options->forward_many;
     self->is_training = !parent || parent->is_training;
-    if (parent)
-        parent->children[parent->child_count++] = self;
-    else
-        object_own(c, self);
     return self;
 }
 

@@ -1,6 +1,8 @@
 /* The inside of a module. */
 #pragma once
 
+#include <string.h>
+
 #include "hp/module.h"
 #include "nn/wrapper.h"
 #include "tensor/tensor.h"
@@ -106,3 +108,8 @@ typedef struct module_matches {
 
 /* The outermost modules that match, as hp/wrappers.h describes; none after an error. */
 module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern);
+
+/* The bytes to skip of a path below `m` to have it from there, as patterns see it. */
+static inline size_t module_prefix_length(const hp_module *m) {
+    return *m->site->path ? strlen(m->site->path) + strlen(".") : 0;
+}

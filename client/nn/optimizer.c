@@ -32,6 +32,9 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
     if (!SIZED_READ(c, &options, given, "hp_optimizer_options") ||
         !schedule_read(c, options.schedule, &self->schedule))
         return false;
+    if (self->rule->has_betas ? options.momentum != 0 : options.betas || options.epsilon != 0)
+        return REJECT(c, "%s takes no %s", self->rule->name,
+                      self->rule->has_betas ? "momentum" : "betas or epsilon");
     self->clip = options.clip;
     self->momentum = options.momentum;
     self->nesterov = options.nesterov != 0;
@@ -176,29 +179,29 @@ phrase optimizer_describe(const hp_optimizer *self) {
         self->nesterov ? " Nesterov" : "");
 }
 
-/* Every worker of the mesh gets the same, with each element counted once. */
-static double sum_sharded_squares(hp_ctx *c, const tensor *grad) {
-    tensor local = tensor_local(grad);
-    exact_sum sum = {0};
-    squares_add(c, &sum, tensor_data(&local), local.dtype, tensor_count(&local));
-    double total = squares_total(&sum);
-    hp_comm_options options = {sizeof options,
-                               mesh_group(c, grad->layout->mesh, grad->layout->shards),
-                               "a gradient's norm"};
-    hp_comm_all_reduce(c, &total, &total, 1, HP_FLOAT64, HP_SUM, &options);
-    return total;
+/* Every worker of a DTensor's mesh gets the same, with each element counted once. */
+static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
+    exact_sum own = {0};
+    squares_add(c, &own, tensor_data(grad), grad->dtype, tensor_local_count(grad));
+    if (grad->layout && grad->layout->shards) {
+        hp_comm_options options = {sizeof options,
+                                   mesh_group(c, grad->layout->mesh, grad->layout->shards),
+                                   "a gradient's norm"};
+        hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
+                           &options);
+    }
+    for (int i = 0; i < EXACT_DIGITS; i++)
+        sum->digits[i] += own.digits[i];
+    sum->not_finite += own.not_finite;
+    exact_sum_carry(sum);
 }
 
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
     exact_sum sum = {0};
-    double of_shards = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (grads[i] && grads[i]->layout && grads[i]->layout->shards)
-            of_shards += sum_sharded_squares(c, grads[i]);
-        else if (grads[i])
-            squares_add(c, &sum, tensor_data(grads[i]), grads[i]->dtype, tensor_count(grads[i]));
-    }
-    return squares_total(&sum) + of_shards;
+    for (int64_t i = 0; i < count; i++)
+        if (grads[i])
+            add_squares(c, &sum, grads[i]);
+    return squares_total(&sum);
 }
 
 static bool reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {

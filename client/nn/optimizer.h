@@ -30,6 +30,7 @@ typedef struct optimizer_rule {
     int (*count_state)(const hp_optimizer *settings); /* tensors like the parameter, all zeros */
     void (*update)(hp_ctx *c, const optimizer_update *update);
     const char *state_names[OPTIMIZER_MAX_STATE]; /* as in PyTorch */
+    bool has_betas;                               /* and an epsilon, in place of a momentum */
 } optimizer_rule;
 
 struct hp_optimizer {

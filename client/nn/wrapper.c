@@ -52,7 +52,7 @@ void wrapper_call(hp_ctx *c, wrapper *self, closure *block, const block_operands
     object_retain(self); /* the block may replace its own wrapper */
     if (self->options.function)
         closure_call(c, call_users_function, &(handover){self, closure_lend(block)},
-                     "the checkpoint function", io->inputs, io->input_count, io->outputs,
+                     "the wrapper's function", io->inputs, io->input_count, io->outputs,
                      io->output_count);
     else
         recompute_block(c, block, io, &self->recompute);

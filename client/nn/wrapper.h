@@ -1,4 +1,4 @@
-/* The checkpoint wrapper, which modules and functions share. */
+/* The recompute wrapper, which modules and functions share. */
 #pragma once
 
 #include "autograd/recompute.h"

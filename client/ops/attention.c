@@ -167,10 +167,10 @@ static void shard(rule *r) {
     }
 }
 
-OP_DEFINE_FUSED(attention_backward, sizeof(attention_attributes), .shard = shard,
-                .optional = OP_INPUT(MASK), .infer = fused_infer, .kernel = fused_kernel,
-                .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_MOMENTS)),
-                .dense = OP_INPUT(GIVEN_MOMENTS));
+OP_DEFINE_UNLISTED(attention_backward, sizeof(attention_attributes), .shard = shard,
+                   .optional = OP_INPUT(MASK), .infer = fused_infer, .kernel = fused_kernel,
+                   .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_MOMENTS)),
+                   .dense = OP_INPUT(GIVEN_MOMENTS));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -210,9 +210,9 @@ OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = O
 
 /* The fused kernel has no gradient for the mask. It still checks the inputs. */
 static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
-    bool was_recording = hp_set_grad_enabled(c, false);
+    bool was_recording = hp_ctx_set_grad_enabled(c, false);
     hp_dtype dtype = hp_tensor_dtype(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
-    hp_set_grad_enabled(c, was_recording);
+    hp_ctx_set_grad_enabled(c, was_recording);
     hp_tensor widened[MASK + 1];
     for (int i = 0; i <= MASK; i++)
         widened[i] = hp_cast(c, inputs[i], dtype_widened(dtype));
@@ -234,7 +234,8 @@ hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor v
         return op_abandon(c);
     attributes.causal = options.causal != 0;
     attributes.scale = options.scale;
-    bool mask_learns = options.mask && c->mode.grad_enabled && hp_requires_grad(c, options.mask);
+    bool mask_learns =
+        options.mask && c->mode.grad_enabled && hp_tensor_requires_grad(c, options.mask);
     return op_apply(c, mask_learns ? &attention_with_learned_mask_op : &attention_op, &attributes,
                     HP_TENSORS(queries, keys, values, options.mask));
 }

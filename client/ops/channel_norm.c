@@ -70,8 +70,8 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
                                          .bias_grad = tensor_data(call->outputs[BIAS])});
 }
 
-OP_DEFINE_FUSED(channel_norm_backward, sizeof(double), .optional = OP_INPUT(WEIGHT), .infer = infer,
-                .kernel = backward_kernel, .dense = OP_ALL);
+OP_DEFINE_UNLISTED(channel_norm_backward, sizeof(double), .optional = OP_INPUT(WEIGHT),
+                   .infer = infer, .kernel = backward_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     op_run(c, &channel_norm_backward_op, g->attributes,
@@ -84,9 +84,9 @@ static void backward(hp_ctx *c, op_gradients *g) {
 #define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_INPUT(BIAS) | STATISTICS)
 
 /* Its attribute is epsilon. */
-OP_DEFINE_FUSED(channel_norm, sizeof(double), .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS),
-                .infer = infer, .kernel = kernel, .dense = OP_ALL, .backward = backward,
-                .unfused = unfused, .saves = {SAVED, SAVED, SAVED}, .constant = STATISTICS);
+OP_DEFINE_UNLISTED(channel_norm, sizeof(double), .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS),
+                   .infer = infer, .kernel = kernel, .dense = OP_ALL, .backward = backward,
+                   .unfused = unfused, .saves = {SAVED, SAVED, SAVED}, .constant = STATISTICS);
 
 static bool can_fuse(hp_ctx *c, const hp_tensor *inputs) {
     spec x = basic_spec(c, inputs[X]);

@@ -9,7 +9,6 @@
 
 enum { LOGITS, TARGETS, GIVEN_MOMENTS, GIVEN_GRAD }; /* the last two only in the fused backward */
 enum { MOMENTS = 1 };                                /* the second output */
-enum { USUAL_IGNORE_INDEX = -100 };
 
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *logits = call->inputs[LOGITS];
@@ -78,8 +77,8 @@ static void shard(rule *r) {
     r->need_elements = r->joined;
 }
 
-OP_DEFINE_FUSED(cross_entropy_backward, sizeof(int64_t), .shard = shard,
-                .infer = op_infer_like_floating_input, .kernel = fused_kernel, .dense = OP_ALL);
+OP_DEFINE_UNLISTED(cross_entropy_backward, sizeof(int64_t), .shard = shard,
+                   .infer = op_infer_like_floating_input, .kernel = fused_kernel, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     g->results[LOGITS] = op_apply(
@@ -127,9 +126,9 @@ hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
     hp_loss_options options;
     if (!loss_read_options(c, given, &options))
         return POISON;
-    int64_t ignored = options.ignore_index ? *options.ignore_index : USUAL_IGNORE_INDEX;
+    int64_t ignored = options.ignore_index ? *options.ignore_index : HP_IGNORED_TARGET;
     scope opened = scope_open(c);
     hp_tensor losses = op_apply(c, &cross_entropy_op, &ignored, HP_TENSORS(logits, targets));
-    int64_t count = options.reduction == HP_REDUCE_MEAN ? count_targets(c, targets, ignored) : 0;
+    int64_t count = options.reduction == HP_LOSS_MEAN ? count_targets(c, targets, ignored) : 0;
     return scope_close_returning(c, opened, loss_reduce(c, losses, options.reduction, count));
 }

@@ -51,8 +51,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
                                     (size_t)conv_scratch_elements(&a, 1) * sizeof(float)});
 }
 
-OP_DEFINE_FUSED(conv_image_grad, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-                .family = &(const bool){true});
+OP_DEFINE_UNLISTED(conv_image_grad, sizeof(window), .infer = infer, .kernel = kernel,
+                   .dense = OP_ALL, .family = &(const bool){true});
 
 static bool weight_grad_infer(hp_ctx *c, op_call *call) {
     const window *w = call->attributes;
@@ -86,8 +86,8 @@ static bool weight_grad_kernel(hp_ctx *c, const op_call *call) {
     return done;
 }
 
-OP_DEFINE_FUSED(conv_weight_grad, sizeof(window), .infer = weight_grad_infer,
-                .kernel = weight_grad_kernel, .dense = OP_ALL);
+OP_DEFINE_UNLISTED(conv_weight_grad, sizeof(window), .infer = weight_grad_infer,
+                   .kernel = weight_grad_kernel, .dense = OP_ALL);
 
 static int64_t reach_of(const window *w, int axis) {
     return (w->size[axis] - 1) * w->dilation[axis];
@@ -119,9 +119,9 @@ static int64_t work(const op_call *call) {
 
 #define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT))
 
-OP_DEFINE_FUSED(direct_conv, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
-                .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
-                .saves = {SAVED, SAVED}, .family = &(const bool){false});
+OP_DEFINE_UNLISTED(direct_conv, sizeof(window), .infer = infer, .kernel = kernel, .dense = OP_ALL,
+                   .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
+                   .saves = {SAVED, SAVED}, .family = &(const bool){false});
 
 static bool suits_shapes(const shape *x, const shape *weight, const window *w) {
     for (int axis = 0; axis < WINDOW_AXES; axis++)

@@ -109,7 +109,7 @@ static void extreme_backward(hp_ctx *c, op_gradients *g) {
 static void extreme_shard(rule *r) {
     const fold_attributes *how = r->call->attributes;
     const extreme_family *family = r->call->op->family;
-    int reduction = family->largest ? HP_MAX : HP_MIN;
+    int reduction = family->largest ? HP_COMM_MAX : HP_COMM_MIN;
     rule_label_fold(r, how->over, how->keep, family->gives_index ? RULE_CANNOT_REDUCE : reduction);
 }
 

@@ -25,7 +25,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     sizeof(gate_form), .shard = rule_elementwise, .infer = op_infer_like_floating_input, \
                        .kernel = kernel, .dense = OP_ALL
 
-OP_DEFINE_FUSED(gated_backward, GATED);
+OP_DEFINE_UNLISTED(gated_backward, GATED);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] =

@@ -9,17 +9,17 @@
 
 bool loss_read_options(hp_ctx *c, const hp_loss_options *given, hp_loss_options *out) {
     return SIZED_READ(c, out, given, "hp_loss_options") &&
-           ((out->reduction >= HP_REDUCE_MEAN && out->reduction <= HP_REDUCE_NONE) ||
-            REJECT(c, "%lld is not an hp_reduction", (long long)out->reduction));
+           ((out->reduction >= HP_LOSS_MEAN && out->reduction <= HP_LOSS_NONE) ||
+            REJECT(c, "%lld is not an hp_loss_reduction", (long long)out->reduction));
 }
 
 hp_tensor loss_reduce(hp_ctx *c, hp_tensor losses, int64_t reduction, int64_t count) {
-    if (reduction == HP_REDUCE_NONE)
+    if (reduction == HP_LOSS_NONE)
         return losses;
     spec each = basic_spec(c, losses);
     hp_tensor total =
         basic_sum(c, losses, (1U << each.shape.rank) - 1, false, dtype_widened(each.dtype));
-    return hp_cast(c, reduction == HP_REDUCE_MEAN ? hp_div(c, total, hp_integer(c, count)) : total,
+    return hp_cast(c, reduction == HP_LOSS_MEAN ? hp_div(c, total, hp_integer(c, count)) : total,
                    each.dtype);
 }
 

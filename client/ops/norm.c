@@ -105,9 +105,9 @@ static void shard(rule *r) {
     }
 }
 
-OP_DEFINE_FUSED(norm_backward, sizeof(norm_attributes), .shard = shard,
-                .optional = OP_INPUT(WEIGHT), .infer = fused_infer, .kernel = fused_kernel,
-                .dense = OP_ALL);
+OP_DEFINE_UNLISTED(norm_backward, sizeof(norm_attributes), .shard = shard,
+                   .optional = OP_INPUT(WEIGHT), .infer = fused_infer, .kernel = fused_kernel,
+                   .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     op_run(c, &norm_backward_op, g->attributes,

@@ -134,8 +134,8 @@ static bool winners_kernel(hp_ctx *c, const op_call *call) {
     return true;
 }
 
-OP_DEFINE_FUSED(find_maxima, sizeof(window), .shard = window_shard, .infer = winners_infer,
-                .kernel = winners_kernel, .dense = OP_ALL);
+OP_DEFINE_UNLISTED(find_maxima, sizeof(window), .shard = window_shard, .infer = winners_infer,
+                   .kernel = winners_kernel, .dense = OP_ALL);
 
 static bool plan_pooling(hp_ctx *c, const pooling_attributes *a, const shape *x, window *out) {
     if (!window_plan(c, x, a->size, a->options.same_padding ? (const int64_t[]){1, 1} : a->size,

@@ -33,7 +33,8 @@ hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double
 }
 
 static bool can_fuse(hp_ctx *c, hp_tensor x, hp_tensor cosines) {
-    return basic_is_plain(c, x) && basic_is_plain(c, cosines) && !hp_requires_grad(c, cosines) &&
+    return basic_is_plain(c, x) && basic_is_plain(c, cosines) &&
+           !hp_tensor_requires_grad(c, cosines) &&
            dtype_widened(hp_tensor_dtype(c, x)) == HP_FLOAT32 &&
            hp_tensor_dtype(c, cosines) == HP_FLOAT32 && hp_tensor_rank(c, cosines) > 0 &&
            2 * hp_tensor_size(c, cosines, -1) == hp_tensor_size(c, x, -1);

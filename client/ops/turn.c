@@ -60,8 +60,8 @@ static bool infer(hp_ctx *c, op_call *call) {
 static void backward(hp_ctx *c, op_gradients *g);
 
 /* Its attribute is the direction, 1 or -1. */
-OP_DEFINE_FUSED(turn, sizeof(float), .infer = infer, .kernel = kernel, .rows = OP_ALL,
-                .backward = backward, .saves = {OP_INPUT(COSINES) | OP_INPUT(SINES)});
+OP_DEFINE_UNLISTED(turn, sizeof(float), .infer = infer, .kernel = kernel, .rows = OP_ALL,
+                   .backward = backward, .saves = {OP_INPUT(COSINES) | OP_INPUT(SINES)});
 
 static void backward(hp_ctx *c, op_gradients *g) {
     float back = -*(const float *)g->attributes;

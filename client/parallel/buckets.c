@@ -1,8 +1,6 @@
 /* Keeps a stack of partial sums for every bucket. */
 #include "parallel/buckets.h"
 
-#include <string.h>
-
 #include "comm/group.h"
 #include "common/reduce.h"
 #include "parallel/shared_tensor.h"

@@ -87,10 +87,6 @@ buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_
     return self;
 }
 
-int64_t buffer_sync_count(const buffer_sync *self) {
-    return self->count;
-}
-
 void buffer_sync_begin_step(buffer_sync *self) {
     for (int64_t i = 0; i < self->count; i++)
         if (self->entries[i].table)

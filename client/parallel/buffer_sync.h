@@ -14,8 +14,6 @@ typedef struct buffer_sync buffer_sync;
 buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches,
                                 bool silent);
 
-int64_t buffer_sync_count(const buffer_sync *self);
-
 void buffer_sync_begin_step(buffer_sync *self);
 
 /* What takes the updates of micro-batch `index`; or, for BUFFER_SYNC_SEALED, refuses them. */

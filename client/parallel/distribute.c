@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "autograd/node.h"
+#include "hp/parallel.h"
 #include "hp/registry.h"
 #include "nn/module.h"
 #include "tensor/redistribute.h"
@@ -75,8 +76,7 @@ hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
         return hp_check(c);
     if (layout->partials)
         return hp_fail(c, HP_ERROR_ARGUMENT, "a parameter or buffer cannot be partial");
-    sharding how = {pattern, *m->site->path ? strlen(m->site->path) + strlen(".") : 0, layout,
-                    "none"};
+    sharding how = {pattern, module_prefix_length(m), layout, "none"};
     scope opened = scope_open(c);
     distribute_below(c, m, &how);
     scope_close(c, opened);

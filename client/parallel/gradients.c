@@ -9,7 +9,7 @@
 #include "kernels/squares.h"
 #include "parallel/pipeline.h"
 #include "parallel/shards.h"
-#include "tensor/redistribute.h"
+#include "tensor/copy.h"
 
 static void release_totals(hp_ctx *c, const gradients *self) {
     for (int64_t slot = 0; self->totals && slot < self->slot_count; slot++) {
@@ -197,7 +197,7 @@ static void sum_over_stages(hp_ctx *c, const pipeline *stages, const holding *he
     hp_comm_options options = {sizeof options, pipeline_group(c, stages, workers, "tied"),
                                holding_path(held)};
     hp_comm_all_reduce(c, tensor_data(total), tensor_data(total), tensor_local_count(total),
-                       total->dtype, HP_SUM, &options);
+                       total->dtype, HP_COMM_SUM, &options);
 }
 
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere) {
@@ -232,7 +232,7 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
         if (!isfinite(squares_total(&alone)))
             break;
     }
-    hp_comm_all_reduce(c, &first, &first, 1, HP_INT64, HP_MIN,
+    hp_comm_all_reduce(c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "what is not finite"});
     return first < self->slot_count ? self->optimizer->slots[first].parameter.site->path
                                     : "the whole model";
@@ -247,7 +247,7 @@ double gradients_measure(hp_ctx *c, const gradients *self) {
     hp_group *replica = mesh_peers(c, plan->mesh, parallel_replica_axes(plan), "norm");
     if (replica)
         hp_comm_all_reduce(
-            c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_SUM,
+            c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
             &(hp_comm_options){sizeof(hp_comm_options), replica, "the gradient norm"});
     return sqrt(squares_total(&sum));
 }

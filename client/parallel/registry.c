@@ -1,49 +1,119 @@
-/* Describes a planned model to hpd, on one mesh of all its axes. */
+/* Publishes DTensors' layouts. */
+#include <string.h>
+#include <xxhash.h>
+
+#include "comm/job.h"
+#include "hp/registry.h"
 #include "parallel/registry.h"
 
-#include <string.h>
+enum { LAYOUTS_PER_REQUEST = 128 };
 
-#include "parallel/pipeline.h"
+/* What this worker last published under a name, by hashes. */
+typedef struct publication {
+    uint64_t name;
+    uint64_t contents;
+    uint64_t version;
+} publication;
 
-/* Axes cut a dimension in their mesh's order, and tp has to come before the sharding axis. */
-static hp_mesh *choose_mesh(hp_ctx *c, const parallel *plan) {
-    if (!plan->sharding || plan->tensor < plan->sharding)
-        return plan->mesh;
-    return parallel_select(c, plan, mesh_all_axes(plan->mesh) & ~plan->sharding, plan->sharding);
+typedef struct publications {
+    object base;
+    publication *items;
+    size_t count;
+    size_t capacity;
+} publications;
+
+static void finalize(hp_ctx *c, void *self) {
+    memory_free(c, ((publications *)self)->items);
+    c->publications = NULL;
 }
 
-static int find_axis(hp_ctx *c, const hp_mesh *mesh, const char *name) {
-    return mesh_find_axis(c, mesh, name, strlen(name));
+/* NULL after an error. */
+static publication *find_publication(hp_ctx *c, const char *name) {
+    if (!c->publications)
+        c->publications = object_own(c, object_create(c, sizeof(publications), finalize));
+    publications *all = c->publications;
+    uint64_t hash = XXH3_64bits(name, strlen(name));
+    for (size_t i = 0; all && i < all->count; i++)
+        if (all->items[i].name == hash)
+            return &all->items[i];
+    publication *items =
+        all ? memory_make_room(c, all->items, all->count, &all->capacity, sizeof *items) : NULL;
+    if (!items)
+        return NULL;
+    all->items = items;
+    items[all->count] = (publication){hash};
+    return &items[all->count++];
 }
 
-static registration describe(hp_ctx *c, hp_mesh *mesh, const char *prefix, const tensor *value) {
-    placement along[MESH_MAX_AXES] = {0};
-    for (int axis = 0; value->layout && axis < value->layout->mesh->axis_count; axis++)
-        along[find_axis(c, mesh, value->layout->mesh->names[axis])] =
-            value->layout->placements[axis];
-    return (registration){phrase_format("%s%s", prefix, value->parameter_site->path), value,
-                          layout_find(c, mesh, along)};
-}
+/* A Layout with room for its placements. */
+typedef struct wire_layout {
+    Hpd__Layout layout;
+    Hpd__Placement placements[MESH_MAX_AXES];
+    Hpd__Placement *pointers[MESH_MAX_AXES];
+} wire_layout;
 
-bool registry_publish_model(hp_ctx *c, const char *prefix, const parallel *plan, hp_module *model) {
-    hp_mesh *mesh = choose_mesh(c, plan);
-    const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
-    registration *entries =
-        buffers ? memory_array(c, (size_t)plan->count + buffers->count, sizeof *entries) : NULL;
-    if (!entries)
-        return false;
-    size_t count = 0;
-    for (int64_t i = 0; i < plan->count; i++) {
-        registration *added = &entries[count++];
-        *added = describe(c, mesh, prefix, plan->holdings[i]->value);
-        if (!plan->pipeline)
-            continue;
-        added->stage_axis = find_axis(c, mesh, "pp");
-        added->workers = pipeline_workers_of(plan->pipeline, plan->holdings[i]->stages);
+static void describe(hp_ctx *c, wire_layout *out, const registration *entry, uint64_t version) {
+    hp_mesh *mesh = entry->layout->mesh;
+    int left_out = mesh_register(c, mesh);
+    Hpd__Layout *sent = &out->layout;
+    hpd__layout__init(sent);
+    for (int axis = 0; axis < left_out + mesh->axis_count; axis++) {
+        out->placements[axis] = placement_to_wire(
+            axis < left_out ? (placement){0} : entry->layout->placements[axis - left_out]);
+        out->pointers[sent->n_placements++] = &out->placements[axis];
     }
-    for (size_t i = 0; i < buffers->count; i++)
-        entries[count++] = describe(c, mesh, prefix, buffers->items[i].value);
-    registry_publish(c, entries, count);
-    memory_free(c, entries);
+    sent->name = (char *)entry->name.text;
+    sent->n_shape = (size_t)entry->value->shape.rank;
+    sent->shape = (int64_t *)entry->value->shape.sizes;
+    sent->dtype = (Hpd__Dtype)entry->value->dtype;
+    sent->mesh = mesh->name.text;
+    sent->placements = out->pointers;
+    sent->version = version;
+    sent->stage_axis = entry->workers ? (uint32_t)(left_out + entry->stage_axis) : 0;
+    sent->stages = entry->workers;
+}
+
+static uint64_t hash_contents(const registration *entry) {
+    const tensor *value = entry->value;
+    const uint64_t facts[] = {(uintptr_t)entry->layout, value->dtype, entry->workers};
+    return XXH3_64bits_withSeed(value->shape.sizes, (size_t)value->shape.rank * sizeof(int64_t),
+                                XXH3_64bits(facts, sizeof facts));
+}
+
+/* Those that have changed, in one request. */
+static void publish_batch(hp_ctx *c, const registration *entries, size_t count) {
+    wire_layout layouts[LAYOUTS_PER_REQUEST];
+    Hpd__Layout *pointers[LAYOUTS_PER_REQUEST];
+    Hpd__Layouts batch = HPD__LAYOUTS__INIT;
+    batch.layouts = pointers;
+    for (size_t i = 0; i < count && ctx_ok(c); i++) {
+        publication *last = find_publication(c, entries[i].name.text);
+        if (!last || last->contents == hash_contents(&entries[i]))
+            continue;
+        last->contents = hash_contents(&entries[i]);
+        describe(c, &layouts[i], &entries[i], ++last->version);
+        pointers[batch.n_layouts++] = &layouts[i].layout;
+    }
+    if (batch.n_layouts > 0)
+        job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
+}
+
+bool registry_publish(hp_ctx *c, const registration *entries, size_t count) {
+    const job *joined = job_of(c);
+    for (size_t first = 0; joined && joined->control && first < count; first += LAYOUTS_PER_REQUEST)
+        publish_batch(c, entries + first,
+                      (size_t)min_i64(LAYOUTS_PER_REQUEST, (int64_t)(count - first)));
     return ctx_ok(c);
+}
+
+hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    if (found && (!found->layout || !text_is_name(name)))
+        ctx_set_error(
+            c, HP_ERROR_ARGUMENT,
+            "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
+            NAME_SIZE - 1);
+    else if (found && !found->layout->mesh->whole->is_imagined)
+        registry_publish(c, &(registration){phrase_format("%s", name), found, found->layout}, 1);
+    return hp_check(c);
 }

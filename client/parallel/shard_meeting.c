@@ -8,7 +8,8 @@ static bool share_reports(hp_ctx *c, shards *self, const char *label) {
     hp_comm_options options = {sizeof options, self->group, label};
     if (!c->mode.rehearses)
         hp_comm_all_reduce(c, self->reports, self->reports,
-                           (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_MAX, &options);
+                           (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_COMM_MAX,
+                           &options);
     return ctx_ok(c);
 }
 

@@ -1,6 +1,4 @@
 /* Gathers and reduce-scatters that run in the background, straight between the tensors. */
-#include <string.h>
-#include <xxhash.h>
 
 #include "parallel/shard.h"
 
@@ -40,12 +38,12 @@ static size_t piece_bytes(const shards *owner, const shard *weight) {
 }
 
 static collective describe_call(const shards *owner, const shard *weight, Hpd__Call__Kind kind) {
-    size_t list_bytes = (size_t)owner->members * sizeof *weight->starts;
-    return (collective){.signature = {.count = weight->starts[owner->members],
-                                      .counts_hash = XXH3_64bits(weight->starts, list_bytes) | 1,
-                                      .kind = (uint16_t)kind,
-                                      .dtype = (uint16_t)weight->held->value->dtype},
-                        .starts = weight->starts};
+    return (collective){
+        .signature = {.count = weight->starts[owner->members],
+                      .counts_hash = signature_hash_parts(weight->starts, owner->members),
+                      .kind = (uint16_t)kind,
+                      .dtype = (uint16_t)weight->held->value->dtype},
+        .starts = weight->starts};
 }
 
 /* To a replay and to saved tensors it has to be the parameter, as it is now. */

@@ -2,8 +2,6 @@
  * has what comes before, and the last what comes after. */
 #include "parallel/survey.h"
 
-#include <inttypes.h>
-
 enum { BISECTIONS = 64 };
 
 typedef struct use {

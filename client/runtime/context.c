@@ -42,7 +42,7 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     SIZED_READ(c, &c->options, options, "hp_ctx_options");
     c->root_site = site_create(c, NULL, NULL);
     c->mode = (ctx_mode){.site = c->root_site, .grad_enabled = true};
-    hp_random_seed(c, c->options.seed);
+    hp_ctx_set_seed(c, c->options.seed);
     choose_swap_folder(c);
     choose_threads(c);
     return c->status;

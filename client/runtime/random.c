@@ -30,7 +30,7 @@ void random_resume(hp_ctx *c, const random_state *earlier) {
     c->random.stream_serial++;
 }
 
-void hp_random_seed(hp_ctx *c, uint64_t seed) {
+void hp_ctx_set_seed(hp_ctx *c, uint64_t seed) {
     if (!c)
         return;
     c->random.seed = seed;

@@ -1,4 +1,4 @@
-/* Keeps each mesh's layouts, and works out tiles. */
+/* Keeps each mesh's layouts. */
 #include "tensor/layout.h"
 
 #include <inttypes.h>
@@ -59,68 +59,6 @@ bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *
 
 phrase layout_describe(const hp_layout *self, int rank) {
     return placements_describe(self->placements, self->mesh->names, self->mesh->axis_count, rank);
-}
-
-static tile tile_among(const hp_layout *self, const shape *whole, const int32_t *sizes,
-                       const int32_t *coordinates) {
-    tile held;
-    held.rank = whole->rank;
-    for (int dimension = 0; dimension < whole->rank; dimension++)
-        held.stripes[dimension] =
-            stripe_at(self->placements, sizes, coordinates, self->mesh->axis_count, dimension,
-                      whole->sizes[dimension]);
-    return held;
-}
-
-tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates) {
-    return tile_among(self, whole, self->mesh->sizes, coordinates);
-}
-
-tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on_whole) {
-    mesh_spot seen = mesh_project(self->mesh, on_whole);
-    return tile_among(self, whole, seen.sizes, seen.coordinates);
-}
-
-shape tile_shape(const tile *self) {
-    shape local = {self->rank};
-    for (int dimension = 0; dimension < self->rank; dimension++)
-        local.sizes[dimension] = self->stripes[dimension].blocks * self->stripes[dimension].count;
-    return local;
-}
-
-shape layout_local_shape(const hp_layout *self, const shape *whole) {
-    const hp_mesh *mesh = self->mesh;
-    shape local = *whole;
-    for (int axis = 0; axis < mesh->axis_count; axis++) {
-        if (!(self->shards >> axis & 1))
-            continue;
-        int dimension = self->placements[axis].dimension;
-        stripe held = stripe_at(self->placements, mesh->sizes, mesh->coordinates, mesh->axis_count,
-                                dimension, whole->sizes[dimension]);
-        local.sizes[dimension] = held.blocks * held.count;
-    }
-    return local;
-}
-
-tile_run tile_run_from(const tile *self, int64_t first) {
-    tile_run run = {0, 1};
-    int64_t stride = 1;
-    bool is_unbroken = true;
-    for (int dimension = self->rank; dimension-- > 0;) {
-        const stripe *held = &self->stripes[dimension];
-        int64_t index = first % (held->blocks * held->count);
-        first /= held->blocks * held->count;
-        bool is_whole = held->count == held->block_length;
-        if (is_unbroken)
-            run.count += stride * ((is_whole ? held->blocks * held->count - index
-                                             : held->count - index % held->count) -
-                                   1);
-        is_unbroken = is_unbroken && is_whole;
-        run.whole_first +=
-            stride * (index / held->count * held->block_length + held->start + index % held->count);
-        stride *= held->blocks * held->block_length;
-    }
-    return run;
 }
 
 const hp_layout *hp_layout_of(hp_ctx *c, hp_mesh *mesh, const hp_placement *given, int64_t count) {

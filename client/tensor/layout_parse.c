@@ -80,8 +80,8 @@ static bool take_dimension(parser *p, int dimension) {
 }
 
 static bool take_partial(parser *p) {
-    for (int op = HP_SUM; op <= HP_MAX; op++)
-        if (op != HP_PRODUCT && take(p, signature_op_name((uint32_t)op)))
+    for (int op = HP_COMM_SUM; op <= HP_COMM_MAX; op++)
+        if (op != HP_COMM_PRODUCT && take(p, signature_op_name((uint32_t)op)))
             return (take(p, "(") || reject(p, "(")) && take_axis(p, placement_partial(op)) >= 0 &&
                    (take(p, ")") || reject(p, ")"));
     return reject(p, "sum, mean, min, max or its end");

@@ -124,7 +124,7 @@ static void reduce_partials(hp_ctx *c, journey *j) {
 /* A shard becomes a partial sum by standing among zeros, which takes no traffic. */
 static bool pads(const journey *j, int axis) {
     return placement_is_shard(placements_of(j)[axis]) &&
-           placement_equal(j->goal->placements[axis], placement_partial(HP_SUM));
+           placement_equal(j->goal->placements[axis], placement_partial(HP_COMM_SUM));
 }
 
 static void exchange_shards(hp_ctx *c, journey *j) {
@@ -161,7 +161,7 @@ static void make_partial(hp_ctx *c, journey *j) {
     bool keeps_value = true;
     for (int axis = 0; axis < j->mesh->axis_count; axis++)
         if (!placement_is_partial(placements_of(j)[axis]) &&
-            placement_equal(j->goal->placements[axis], placement_partial(HP_SUM)))
+            placement_equal(j->goal->placements[axis], placement_partial(HP_COMM_SUM)))
             keeps_value = keeps_value && j->mesh->coordinates[axis] == 0;
     tensor *next = keeps_value ? tensor_alias(c, j->current) : create_in(c, j, j->goal);
     if (next && keeps_value)

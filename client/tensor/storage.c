@@ -49,7 +49,7 @@ storage *storage_create(hp_ctx *c, size_t bytes, device where) {
 }
 
 bool device_parse(hp_ctx *c, const char *name, device *out) {
-    const char *wanted = name ? name : hp_ctx_device(c);
+    const char *wanted = name ? name : device_name(DEVICE_CPU);
     for (*out = DEVICE_CPU; *out < COUNT_OF(DEVICE_NAMES); (*out)++)
         if (strcmp(wanted, DEVICE_NAMES[*out]) == 0)
             return ctx_ok(c);
@@ -59,8 +59,4 @@ bool device_parse(hp_ctx *c, const char *name, device *out) {
 
 const char *device_name(device which) {
     return DEVICE_NAMES[which];
-}
-
-const char *hp_ctx_device(const hp_ctx *c) {
-    return c ? device_name(DEVICE_CPU) : "";
 }

@@ -160,7 +160,7 @@ void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {
                                "the size of a dimension"};
     log_line(c, "all-reduce", mesh, over, (mesh_count(mesh, over) - 1) * (int64_t)sizeof *size,
              options.label);
-    hp_comm_all_reduce(c, size, size, 1, HP_INT64, HP_SUM, &options);
+    hp_comm_all_reduce(c, size, size, 1, HP_INT64, HP_COMM_SUM, &options);
 }
 
 hp_status hp_dtensor_set_debug_log(hp_ctx *c, FILE *log) {

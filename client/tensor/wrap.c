@@ -35,12 +35,13 @@ static bool check_address(hp_ctx *c, const void *data, hp_dtype dtype) {
 }
 
 hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *sizes, int64_t rank,
-                         const hp_wrap_options *given) {
-    hp_wrap_options options;
+                         const hp_tensor_wrap_options *given) {
+    hp_tensor_wrap_options options;
     shape of;
     tensor *t = NULL;
-    if (SIZED_READ(c, &options, given, "hp_wrap_options") && shape_read(c, sizes, rank, 0, &of) &&
-        dtype_check(c, dtype) && check_address(c, data, dtype))
+    if (SIZED_READ(c, &options, given, "hp_tensor_wrap_options") &&
+        shape_read(c, sizes, rank, 0, &of) && dtype_check(c, dtype) &&
+        check_address(c, data, dtype))
         t = tensor_describe(c, dtype, &of);
     wrapped_storage *memory = t && take_strides(c, t, options.strides)
                                   ? object_create(c, sizeof *memory, finalize)

@@ -2,7 +2,7 @@
 #include <xxhash.h>
 
 #include "comm/vote.h"
-#include "io/checkpoints.h"
+#include "io/state_list.h"
 #include "parallel/refit.h"
 #include "train/trainer.h"
 

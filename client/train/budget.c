@@ -86,8 +86,8 @@ static void choose(hp_ctx *c, search *self) {
                       phrase_bytes((double)self->budget).text, divide_up(least, MIB), least);
 }
 
-hp_status hp_recompute_to_fit(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
-                              int64_t budget, hp_recompute_choice *choice) {
+hp_status hp_training_fit_activations(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
+                                      int64_t budget, hp_recompute_choice *choice) {
     search self = {.budget = budget};
     if (!estimate_read_plan(c, plan, &self.plan))
         return hp_check(c);

@@ -204,12 +204,13 @@ int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
                           ? mesh_peers(c, applied->mesh, applied->tensor, "planning")
                           : NULL;
     if (alike)
-        hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_MAX,
+        hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_COMM_MAX,
                            &(hp_comm_options){sizeof(hp_comm_options), alike, "the activations"});
     return ctx_ok(c) ? bytes : 0;
 }
 
-hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *given, hp_memory_estimate *out) {
+hp_status hp_training_estimate_memory(hp_ctx *c, const hp_training_plan *given,
+                                      hp_memory_estimate *out) {
     hp_training_plan plan;
     if (!estimate_read_plan(c, given, &plan) || !ctx_require(c, out, "the estimate to fill"))
         return hp_check(c);
@@ -218,6 +219,6 @@ hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *given, hp_memory
     return c->status;
 }
 
-bool hp_is_rehearsing(const hp_ctx *c) {
+bool hp_ctx_is_rehearsing(const hp_ctx *c) {
     return c && (c->mode.rehearses || c->is_off_stage);
 }

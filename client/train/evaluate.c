@@ -40,8 +40,8 @@ static bool attempt(hp_ctx *c, void *user) {
     return ctx_ok(c);
 }
 
-hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
-                      int64_t micro_batches, hp_evaluation *result) {
+hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
+                             int64_t micro_batches, hp_evaluation *result) {
     if (!loss)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function is NULL");
     if (!ctx_require(c, result, "the evaluation to fill") ||

@@ -58,9 +58,9 @@ static void check_allowances(hp_ctx *c, const need *needs, hp_memory_estimate ow
     check(c, needs, own, (allowance){"the machine's memory", installed});
 }
 
-hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t limit) {
+hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int64_t limit) {
     hp_memory_estimate own = {sizeof own};
-    if (!job_of(c) || hp_estimate_memory(c, plan, &own) != HP_OK)
+    if (!job_of(c) || hp_training_estimate_memory(c, plan, &own) != HP_OK)
         return hp_check(c);
     need *needs = memory_array(c, (size_t)c->job->size, sizeof *needs);
     if (hp_comm_all_gather(c, &(need){own.total, own.activations}, needs,

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "io/checkpoints.h"
+#include "comm/job.h"
+#include "io/state_list.h"
 #include "parallel/refit.h"
 #include "tensor/overlap.h"
 #include "train/anchor.h"
@@ -218,7 +219,7 @@ static void pass_numbers(hp_ctx *c, const healing *self) {
         all[i] = (slot_numbers){(double)slot->steps, slot_settings_of(slot)};
     }
     hp_comm_all_reduce(c, all, all, count * (int64_t)(sizeof *all / sizeof(double)), HP_FLOAT64,
-                       HP_MAX,
+                       HP_COMM_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), self->group, "the optimizer"});
     for (int64_t i = 0; all && ctx_ok(c) && i < count; i++) {
         optimizer_slot *slot = &optimizer->slots[i];

@@ -12,8 +12,8 @@ typedef enum worth {
     WORTH_ALL      /* they are those of the job's last commit */
 } worth;
 
-/* A worker's state as it was before a recovery, which it keeps until that is committed. So a
- * recovery that is cut short loses nothing. All zeros is empty. */
+/* A worker's state as it was before a recovery, which it keeps until that is committed, unless it
+ * is a rollback. So a recovery that is cut short loses nothing. All zeros is empty. */
 typedef struct stash {
     tensor **parts; /* counted and plain, or NULL; in the order of state_list_add_all */
     size_t count;

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,7 +15,12 @@
 #include "hp/job.h"
 #include "runtime/context.h"
 
-enum { FORMAT_VERSION = 1, MOST_RECORDED = 32, SIGNIFICANT_DIGITS = 15 };
+enum {
+    FORMAT_VERSION = 1,
+    MOST_RECORDED = 32,
+    SIGNIFICANT_DIGITS = 15,
+    READER_PATIENCE_MS = 60000
+};
 static const double MILLISECONDS = 1000;
 
 static bool open_file(hp_ctx *c, metrics *self) {
@@ -87,6 +93,10 @@ void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
                       MOST_RECORDED);
         return;
     }
+    if (strcmp(name, "done") == 0 || strcmp(name, "skipped") == 0) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the metrics use the name %s themselves", name);
+        return;
+    }
     if (self->path && !self->recorded)
         self->recorded = json_object();
     if (self->path && json_object_set_new(self->recorded, name, to_number(value)) != 0)
@@ -100,6 +110,7 @@ void metrics_forget_recorded(metrics *self) {
 /* Takes over `fields`. */
 static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     metrics_line *line = &self->last;
+    json_object_set_new(fields, "version", json_integer(FORMAT_VERSION));
     if (adds_recorded) {
         json_object_update_missing(fields, self->recorded);
         metrics_forget_recorded(self);
@@ -117,12 +128,23 @@ static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     line->length = length + 1;
 }
 
+/* Of a pipe that is full. False with errno. */
+static bool wait_for_reader(int descriptor) {
+    errno = ETIMEDOUT;
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){descriptor, POLLOUT}, 1, READER_PATIENCE_MS)) >
+           0;
+}
+
 void metrics_write_last(metrics *self) {
-    if (!self->is_open || self->last.length == 0)
-        return;
-    long written = TEMP_FAILURE_RETRY(write(self->descriptor, self->last.text, self->last.length));
-    if (written != (long)self->last.length)
-        self->write_error = written < 0 ? errno : ENOSPC;
+    for (size_t done = 0; self->is_open && done < self->last.length;) {
+        long written = TEMP_FAILURE_RETRY(
+            write(self->descriptor, self->last.text + done, self->last.length - done));
+        if (written < 0 && (errno != EAGAIN || !wait_for_reader(self->descriptor))) {
+            self->write_error = errno;
+            return;
+        }
+        done += (size_t)max_i64(written, 0);
+    }
 }
 
 static double to_thousandths(double value) {
@@ -149,8 +171,8 @@ void metrics_write_done(metrics *self, int64_t steps, const hp_run_report *repor
     if (!self->path)
         return;
     compose(self,
-            json_pack("{sb si sI sf ss sf}", "done", true, "version", FORMAT_VERSION, "steps",
-                      (json_int_t)steps, "time", clock_unix(), "weights_hash",
+            json_pack("{sb sI sf ss sf}", "done", true, "steps", (json_int_t)steps, "time",
+                      clock_unix(), "weights_hash",
                       phrase_format("%016" PRIx64, report->weights_hash).text, "peak_rss_mib",
                       to_thousandths((double)report->peak_rss_bytes / MIB)),
             true);

@@ -28,7 +28,7 @@ void tally_clear(tally *self) {
 
 bool tally_share(hp_ctx *c, tally *self) {
     if (hp_job_size(c) > 1)
-        hp_comm_all_reduce(c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_SUM,
+        hp_comm_all_reduce(c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
                            &(hp_comm_options){sizeof(hp_comm_options), NULL, "the loss"});
     return ctx_ok(c);
 }

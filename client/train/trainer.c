@@ -72,7 +72,7 @@ static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batc
 static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     self->checkpoints = object_retain(options->checkpoints);
     self->checkpoint_every = options->checkpoint_every;
-    SIZED_READ(c, &self->saving, options->saving, "hp_save_options");
+    SIZED_READ(c, &self->saving, options->saving, "hp_checkpoints_save_options");
     self->saving.size = sizeof self->saving;
     if (self->checkpoint_every < 0 || (self->checkpoint_every > 0 && !self->checkpoints))
         return REJECT(c, "checkpoint_every needs `checkpoints`, and cannot be negative");

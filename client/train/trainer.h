@@ -23,7 +23,7 @@ struct hp_trainer {
     metrics metrics;
     hp_checkpoints *checkpoints; /* counted, or NULL */
     int64_t checkpoint_every;
-    hp_save_options saving;
+    hp_checkpoints_save_options saving;
     int64_t audit_every; /* 0 for never */
     atomic_bool is_asked_to_stop;
     agenda agenda;

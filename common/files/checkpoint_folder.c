@@ -80,7 +80,7 @@ static void remove_checkpoint(const char *parent, checkpoint_id id) {
 void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t keep) {
     checkpoint_id id = {last + 1};
     while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0) {
-        bool is_spoiled = id.serial >= spoiled.first && id.serial < spoiled.first + spoiled.count;
+        bool is_spoiled = span_holds(spoiled, id.serial);
         if (is_spoiled || !path_exists(manifest_path(parent, id).text) || keep-- <= 0)
             remove_checkpoint(parent, id);
     }

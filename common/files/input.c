@@ -1,8 +1,6 @@
-/* Paths, and positioned reads. */
+/* Positioned reads. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -15,29 +13,6 @@
 
 static const int64_t HASHED_AT_ONCE = 256 * KIB;
 static const int64_t LARGEST_LFS_POINTER = 1 * KIB;
-
-file_path path_format(const char *format, ...) {
-    file_path path;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
-    return path;
-}
-
-file_path path_in(const char *folder, const char *name) {
-    bool has_slash = *folder && folder[strlen(folder) - 1] == '/';
-    return path_format("%s%s%s", folder, has_slash ? "" : "/", name);
-}
-
-bool path_exists(const char *path) {
-    return lstat(path, &(struct stat){0}) == 0;
-}
-
-bool path_is_folder(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
 
 static bool is_lfs_pointer(const input_file *self) {
     char start[sizeof LFS_POINTER] = "";

@@ -1,9 +1,7 @@
-/* Writes files under a temporary name, and makes and lists folders. */
-#include <dirent.h>
+/* Writes files under a temporary name. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,22 +64,12 @@ void output_write(output_file *self, const void *data, size_t count) {
     }
 }
 
-/* Makes a new name last. Gives an errno, or 0; some file systems have no such call. */
-static int sync_parent(file_path path) {
-    int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
-        return 0;
-    int error = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
-    close(folder);
-    return error;
-}
-
 bool output_commit(output_file *self, failure *why) {
     if (self->error == 0 &&
         (fsync(self->descriptor) != 0 || rename(temporary_path(self).text, self->path.text) != 0))
         self->error = errno;
     if (self->error == 0)
-        self->error = sync_parent(self->path);
+        self->error = path_sync_parent(self->path);
     for (uint64_t earlier = 0; self->error == 0 && earlier < self->attempt; earlier++)
         unlink(path_of_attempt(self, earlier).text);
     output_abandon(self);
@@ -102,46 +90,4 @@ bool file_write(const char *path, const void *data, size_t count, failure *why) 
     output_open(&file, path);
     output_write(&file, data, count);
     return output_commit(&file, why);
-}
-
-/* Gives an errno, or 0. */
-static int make_one_folder(file_path path) {
-    if (mkdir(path.text, ACCESSPERMS) == 0)
-        return sync_parent(path);
-    int error = errno == EEXIST ? ENOTDIR : errno;
-    return path_is_folder(path.text) ? 0 : error;
-}
-
-bool folder_make(const char *path, failure *why) {
-    int error = *path ? 0 : ENOENT;
-    for (size_t end = 1; error == 0 && path[end - 1]; end++)
-        if (path[end] == '/' || path[end] == '\0')
-            error = make_one_folder(path_format("%.*s", (int)end, path));
-    return error == 0 || FAIL(why, "cannot make the folder %s: %s", path, strerror(error));
-}
-
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
-}
-
-static int compare_names(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
-bool folder_list(const char *path, folder_listing *out, failure *why) {
-    out->count = scandir(path, &out->entries, is_visible, compare_names);
-    if (out->count >= 0)
-        return true;
-    *out = (folder_listing){0};
-    return FAIL(why, "cannot list the folder %s: %s", path, strerror(errno));
-}
-
-const char *folder_listing_at(const folder_listing *self, int index) {
-    return self->entries[index]->d_name;
-}
-
-void folder_listing_free(folder_listing *self) {
-    for (int i = 0; i < self->count; i++)
-        free(self->entries[i]);
-    free(self->entries);
 }

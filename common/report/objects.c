@@ -56,13 +56,9 @@ json_t *report_job_object(const Hpd__Job *job) {
     put_text(object, "state", report_job_state(job).text);
     put_integer(object, "workers", job->workers);
     put_integer(object, "world_size", job->world_size);
-    const Hpd__GenerationId *generation = job->generation;
-    json_object_set_new(object, "generation",
-                        generation ? json_pack("[II]", (json_int_t)generation->epoch,
-                                               (json_int_t)generation->counter)
-                                   : json_null());
+    put_integer(object, "generation", job->generation ? job->generation->counter : 0);
     put_integer(object, "steps_done", job->steps_done);
-    put_number(object, "loss", job->steps_done > 0 ? job->loss : NAN);
+    put_number(object, "loss", job->loss);
     put_number(object, "steps_per_second", job->steps_per_second);
     put_number(object, "targets_per_second", job->targets_per_second);
     put_number(object, "wait_share", job->wait_share);
@@ -181,6 +177,7 @@ void report_add_events(json_t *array, const Hpd__Report *report) {
         json_t *object = append_object(array);
         put_number(object, "time", event->time);
         put_text(object, "job", event->job);
+        put_integer(object, "serial", event->serial);
         put_text(object, "kind", report_name_of(&hpd__event__kind__descriptor, event->kind).text);
         json_object_set_new(object, "rank",
                             event->rank >= 0 ? json_integer(event->rank) : json_null());

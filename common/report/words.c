@@ -2,6 +2,7 @@
 #include "common/report/words.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 #include "common/layout.h"
@@ -31,6 +32,10 @@ phrase report_job_state(const Hpd__Job *job) {
     if (job->state == HPD__JOB__STATE__FINISHED && job->is_stopped)
         return (phrase){"stopped"};
     return report_name_of(&hpd__job__state__descriptor, job->state);
+}
+
+phrase report_job_loss(const Hpd__Job *job) {
+    return isfinite(job->loss) ? phrase_format("%.4f", job->loss) : (phrase){"-"};
 }
 
 const char *report_job_route(const Hpd__Job *job) {

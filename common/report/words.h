@@ -12,6 +12,9 @@ bool report_job_is_live(const Hpd__Job *job);
 /* Finer than Job.State: also "waiting", "paused" and "stopped". */
 phrase report_job_state(const Hpd__Job *job);
 
+/* Or "-". */
+phrase report_job_loss(const Hpd__Job *job);
+
 /* These three are empty where they do not apply. */
 const char *report_job_route(const Hpd__Job *job);
 const char *report_job_shortage(const Hpd__Job *job);

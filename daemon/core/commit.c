@@ -37,7 +37,7 @@ static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
     uint64_t before = voting->info.steps_done;
     const char *source = find_subject(voting);
     double seconds = events_settle(self, voting, vote->steps_done);
-    voting->info.steps_done = vote->steps_done;
+    job_jump_to_step(voting, vote->steps_done);
     failure story;
     failure_format(&story, "the job goes on after step %" PRIu64 " on %u of %u workers",
                    vote->steps_done, job_count(voting, worker_is_in_crew), voting->info.world_size);
@@ -52,7 +52,7 @@ static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
 }
 
 static void take_enlistment(job *voting, const Hpd__Vote *vote) {
-    voting->info.steps_done = vote->steps_done;
+    job_jump_to_step(voting, vote->steps_done);
     voting->info.furthest_step = vote->steps_done;
     voting->info.phase = vote->mesh && voting->info.phase == HPD__PHASE__SETTING_UP
                              ? HPD__PHASE__PROTECTED
@@ -97,8 +97,7 @@ void commit_ballot(core *self, job *voting) {
     Hpd__Vote__Kind kind = vote->kind;
     Hpd__Verdict verdict = HPD__VERDICT__INIT;
     verdict.without_state = must_allocate(voting->info.world_size, sizeof(uint32_t));
-    bool is_audit = kind == HPD__VOTE__KIND__AUDIT || kind == HPD__VOTE__KIND__BOUNDARY;
-    if (is_audit && !audit_find_odd(self, voting, &verdict)) {
+    if (vote_is_audit(vote) && !audit_find_odd(self, voting, &verdict)) {
         free(verdict.without_state);
         return;
     }

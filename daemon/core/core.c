@@ -36,7 +36,7 @@ static const route ROUTES[] = {
     {HPD__REQUEST__BODY_LOOKUP, IN_RUNNING_JOB, registry_lookup},
     {HPD__REQUEST__BODY_FACT, IN_RUNNING_JOB, registry_fact},
     {HPD__REQUEST__BODY_RESTORE, IN_RUNNING_JOB, registry_restore},
-    {HPD__REQUEST__BODY_DECLARE, ANYONE, meshes_declare},
+    {HPD__REQUEST__BODY_DECLARE, ANYONE, declare_job},
     {HPD__REQUEST__BODY_RESERVE, ANYONE, launch_reserve},
     {HPD__REQUEST__BODY_ATTEND, ANYONE, launch_attend},
     {HPD__REQUEST__BODY_ORDER, ANYONE, orders_take},
@@ -185,7 +185,7 @@ void core_step(core *self, const core_event *event, double now, update *out) {
         break;
     case CORE_TICK:
         liveness_tick(self);
-        limits_prune(self);
+        retention_prune(self);
         break;
     }
     self->out = NULL;

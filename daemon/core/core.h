@@ -13,8 +13,8 @@ typedef struct core_config {
     uint32_t pid;
     double lease;       /* seconds of silence that end a worker */
     double unix_origin; /* the Unix time when `now` is 0 */
-    /* Higher than that of any earlier hpd, even if its state is lost. New jobs get ids above it, so
-     * a client of that one cannot name a job of this one. */
+    /* The time of its start, and so above any earlier hpd's even if the state is lost. New jobs get
+     * ids above it, so a client of that one cannot name a job of this one. */
     uint64_t identity;
     Hpd__Route route; /* for every job, unless it is AUTO */
     bool trusts_network;

@@ -62,7 +62,7 @@ static bool is_available(const worker *candidate) {
     return worker_is_present(candidate) && candidate->is_ready;
 }
 
-static bool stays(const worker *candidate) {
+bool crew_would_keep(const worker *candidate) {
     return is_available(candidate) && !candidate->info.is_draining;
 }
 
@@ -78,7 +78,7 @@ static int preference_for(const worker *candidate) {
 Hpd__Worker__Role *crew_choose(const job *owner, failure *shortage) {
     Hpd__Worker__Role *roles = must_allocate(owner->info.world_size, sizeof *roles);
     /* A drain waits if a loss has since made it impossible. */
-    uint32_t workers = job_count(owner, stays);
+    uint32_t workers = job_count(owner, crew_would_keep);
     if (!crew_is_possible(owner, workers, shortage))
         workers = job_count(owner, is_available);
     if (!crew_is_possible(owner, workers, shortage))
@@ -121,7 +121,7 @@ static bool is_leaving(const worker *candidate) {
 }
 
 static bool is_idle(const worker *candidate) {
-    return stays(candidate) && !worker_is_in_crew(candidate);
+    return crew_would_keep(candidate) && !worker_is_in_crew(candidate);
 }
 
 failure crew_describe_change(const job *owner) {

@@ -133,8 +133,7 @@ void deadlock_check(core *self, job *checked) {
         return;
     checked->has_news_of_waits = false;
     find_ring(self, checked);
-    for (const worker *waiter = checked->workers;
-         waiter < checked->workers + checked->info.world_size; waiter++)
+    FOR_EACH_WORKER (waiter, checked)
         for (size_t i = 0;
              !worker_has_gone(waiter) && waiter->progress && i < waiter->progress->n_waits; i++)
             if (waiter->progress->waits[i]->call)

@@ -47,7 +47,7 @@ void events_add(core *self, job *owner, occurrence what, const char *format, ...
     added.began = what.lasts ? added.time - what.age : 0;
     list_append(all, must(wire_copy(&added.base)));
     store(self, owner, &added);
-    limits_prune_events(self, owner);
+    retention_prune_events(self, owner);
     self->event_counts[what.kind]++;
     update_note(self->out, must_format("job %s: %s", owner->info.name, story.text));
 }

@@ -75,9 +75,6 @@ void generation_start(core *self, job *owner, const char *cause) {
     cast_roles(self, owner);
     linking_begin(owner);
     groups_reset(owner);
-    records_store_job(self, owner);
-    FOR_EACH_WORKER (each, owner)
-        if (each->info.state != HPD__WORKER__STATE__VACANT)
-            records_store_worker(self, owner, each);
+    records_store_all(self, owner);
     generation_send(self, owner, NULL);
 }

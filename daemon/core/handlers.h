@@ -12,15 +12,15 @@ bool access_may_read(const principal *caller, const job *meant);
 /* The newest job of that name that the caller may read, or NULL. */
 job *access_find_readable(const core *self, const principal *caller, const char *name);
 
-/* Refuses a request that would take part in another user's job. Every request passes here. */
+/* Refuses a request that would take part in another user's job. All but the broker's pass here. */
 bool access_check(call *from);
 
 /* Whether the caller may have one more job. */
 bool limits_admit_job(call *from, uint32_t world_size);
 
 /* Forgets the ended jobs and the events that are too old or too many. */
-void limits_prune(core *self);
-void limits_prune_events(core *self, job *owner);
+void retention_prune(core *self);
+void retention_prune_events(core *self, job *owner);
 
 /* ---- Coming ---- */
 
@@ -69,6 +69,9 @@ void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause)
 /* The roles that the workers should have, in an array from malloc. Without a crew it fills
  * `shortage`, and otherwise empties that. */
 Hpd__Worker__Role *crew_choose(const job *owner, failure *shortage);
+
+/* Whether the worker can train, and is not on its way out. */
+bool crew_would_keep(const worker *candidate);
 bool crew_should_change(const job *owner);
 failure crew_describe_change(const job *owner);
 
@@ -97,7 +100,9 @@ bool roll_call_finds_state(const job *owner, uint32_t rank, const Hpd__Rejoin *r
 
 /* ---- Links ---- */
 
-/* Checks a joining worker's wish for a route, and takes it as the job's. */
+/* Check a joining worker's wish for a route against hpd's, and then against the job's, which takes
+ * it. */
+bool linking_check_route(call *from, const Hpd__Join *join);
 bool linking_admit(call *from, job *owner, const Hpd__Join *join);
 
 /* Guesses the islands of a new generation. */
@@ -130,7 +135,6 @@ void meshes_refit(core *self, job *owner);
 
 /* Takes a trainer's mesh as the job's, unless that has one. */
 bool meshes_enlist(call *from, const Hpd__Mesh *mesh);
-bool meshes_declare(call *from);
 
 bool registry_mesh(call *from);
 bool registry_lookup(call *from);
@@ -145,6 +149,7 @@ bool vote_cast(call *from);
 /* Commits a ballot that is complete, or fails the job if it can no longer end or takes too long. */
 void vote_check(core *self, job *voting);
 phrase vote_describe(const Hpd__Vote *vote);
+bool vote_is_audit(const Hpd__Vote *vote);
 
 /* Writes the verdict of a complete ballot, and does what follows from it. */
 void commit_ballot(core *self, job *voting);
@@ -156,6 +161,7 @@ bool audit_find_odd(core *self, job *audited, Hpd__Verdict *verdict);
 
 /* ---- Operators ---- */
 
+bool declare_job(call *from);
 bool orders_take(call *from);
 void orders_stop(core *self, job *stopped, const char *by_whom);
 
@@ -186,3 +192,6 @@ void events_forget(core *self, job *owner, size_t count);
 
 void records_store_job(core *self, job *stored);
 void records_store_worker(core *self, const job *owner, worker *stored);
+
+/* The job, and every seat that has been taken. */
+void records_store_all(core *self, job *stored);

@@ -2,6 +2,7 @@
 #include "daemon/core/job.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,6 +55,7 @@ job *job_by_name(const core *self, const char *name) {
 job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
     job *added = must_allocate(1, sizeof *added);
     hpd__job__init(&added->info);
+    added->info.loss = NAN;
     hpd__generation_id__init(&added->generation);
     job_set_text(&added->info.name, name);
     added->info.id = id;
@@ -210,4 +212,10 @@ void job_fail(core *self, job *failed, const char *format, ...) {
     FOR_EACH_WORKER (each, failed)
         if (worker_is_present(each))
             update_send_refusal(self->out, each->peer, 0, told.why.text);
+}
+
+void job_jump_to_step(job *self, uint64_t steps_done) {
+    if (self->info.steps_done != steps_done)
+        self->info.loss = NAN;
+    self->info.steps_done = steps_done;
 }

@@ -196,3 +196,6 @@ void job_set_text(char **field, const char *text);
 
 /* Frees a message, and gives a copy of another to put in its place. Either may be NULL. */
 void *job_replace_message(void *old, const void *replacement);
+
+/* As by a resume or a rollback, after which the loss is not known. */
+void job_jump_to_step(job *self, uint64_t steps_done);

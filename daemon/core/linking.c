@@ -52,7 +52,7 @@ static bool check_newcomer_shares(call *from, const job *owner, const Hpd__Join 
     return true;
 }
 
-bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
+bool linking_check_route(call *from, const Hpd__Join *join) {
     Hpd__Route wanted = join->route;
     Hpd__Route forced = from->core->config.route;
     if (wanted > HPD__ROUTE__SHM)
@@ -61,6 +61,11 @@ bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
         return FAIL(&from->why,
                     "this worker asks for the route %s, but hpd was started with --route %s",
                     route_name(wanted), route_name(forced));
+    return true;
+}
+
+bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
+    Hpd__Route wanted = join->route;
     Hpd__Route *asked = &owner->info.asked_route;
     if (*asked != HPD__ROUTE__AUTO && wanted != HPD__ROUTE__AUTO && wanted != *asked)
         return FAIL(&from->why,
@@ -69,7 +74,7 @@ bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
     if (owner->info.state == HPD__JOB__STATE__RUNNING)
         return *asked != HPD__ROUTE__SHM || check_newcomer_shares(from, owner, join);
     if (*asked == HPD__ROUTE__AUTO)
-        *asked = wanted != HPD__ROUTE__AUTO ? wanted : forced;
+        *asked = wanted != HPD__ROUTE__AUTO ? wanted : from->core->config.route;
     return true;
 }
 

@@ -31,7 +31,7 @@ bool membership_check_join(call *from, const Hpd__Join *join) {
     if (join->min_workers > join->world_size)
         return FAIL(&from->why, "a world of size %u cannot need %u workers", join->world_size,
                     join->min_workers);
-    return true;
+    return linking_check_route(from, join);
 }
 
 static worker *find_by_token(job *owner, uint64_t token) {

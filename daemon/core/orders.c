@@ -26,18 +26,14 @@ static void set_paused(core *self, job *ordered, bool is_paused) {
                    "the job is resumed");
 }
 
-static bool would_stay(const worker *candidate) {
-    return worker_is_present(candidate) && candidate->is_ready && !candidate->info.is_draining;
-}
-
 static bool drain(call *from, worker *drained) {
     const job *owner = from->job;
     failure shortage;
     if (!worker_is_present(drained))
         return FAIL(&from->why, "job %s has no worker with rank %u now", owner->info.name,
                     drained->info.rank);
-    if (would_stay(drained) && (worker_is_member(drained) || drained->holds_state) &&
-        !crew_is_possible(owner, job_count(owner, would_stay) - 1, &shortage))
+    if (crew_would_keep(drained) && (worker_is_member(drained) || drained->holds_state) &&
+        !crew_is_possible(owner, job_count(owner, crew_would_keep) - 1, &shortage))
         return FAIL(&from->why, "without rank %u, job %s would have %s", drained->info.rank,
                     owner->info.name, shortage.text);
     drained->info.is_draining = true;

@@ -1,5 +1,5 @@
-/* Follows how fast a job goes, and where its workers' time goes, from their votes. None of it is
- * stored. */
+/* Follows how fast a job goes, and where its workers' time goes, from their votes. A step stores
+ * none of it. */
 #include <math.h>
 #include <stdlib.h>
 

@@ -122,3 +122,10 @@ bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failur
                         : owner && restore_part(self, owner, record);
     return restored || FAIL(why, "a record of job %" PRIu64 " makes no sense", job_id);
 }
+
+void records_store_all(core *self, job *stored) {
+    records_store_job(self, stored);
+    FOR_EACH_WORKER (each, stored)
+        if (each->info.state != HPD__WORKER__STATE__VACANT)
+            records_store_worker(self, stored, each);
+}

@@ -1,4 +1,4 @@
-/* Finds out from its workers where a job stood when hpd stopped. Commits are not stored, so the
+/* Finds out from its workers where a job stood when hpd stopped. A step stores no commit, so the
  * last is the furthest that any worker of the newest generation knows of. */
 #include <math.h>
 
@@ -42,13 +42,6 @@ static void adopt_generation(core *self, job *called, const Hpd__Rejoin *report)
     }
 }
 
-static void store_all(core *self, job *called) {
-    records_store_job(self, called);
-    FOR_EACH_WORKER (each, called)
-        if (each->info.state != HPD__WORKER__STATE__VACANT)
-            records_store_worker(self, called, each);
-}
-
 void roll_call_take(core *self, job *called, worker *reporter, const Hpd__Rejoin *report) {
     if (called->info.state == HPD__JOB__STATE__FORMING && report->generation) {
         called->info.state = HPD__JOB__STATE__RUNNING;
@@ -72,7 +65,7 @@ void roll_call_take(core *self, job *called, worker *reporter, const Hpd__Rejoin
         called->info.phase == HPD__PHASE__SETTING_UP)
         called->info.phase = HPD__PHASE__PROTECTED;
     if (is_news) /* or another restart would find a job that is yet to start */
-        store_all(self, called);
+        records_store_all(self, called);
     update_send_held(self->out, reporter->peer, 0, true);
 }
 
@@ -103,7 +96,7 @@ static void take_news(job *called, worker *reporter) {
 static void restore_generation(job *called) {
     const Hpd__Verdict *last = called->info.last;
     if (last) {
-        called->info.steps_done = last->steps_done;
+        job_jump_to_step(called, last->steps_done);
         called->info.is_stopped = called->info.is_stopped || last->is_stopped;
         bool was_paused = called->may_be_running && last->is_paused;
         called->info.is_paused = !called->info.is_stopped && (called->info.is_paused || was_paused);
@@ -206,7 +199,7 @@ void roll_call_check(core *self, job *called) {
     if (is_forming || !job_is_live(called) || (*called->upheaval.text && job_is_protected(called)))
         return;
     events_settle(self, called, called->info.steps_done);
-    store_all(self, called);
+    records_store_all(self, called);
     if (counter == called->generation.counter)
         generation_send(self, called, NULL);
 }

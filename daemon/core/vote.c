@@ -12,6 +12,10 @@ static bool has_voted(const worker *candidate) {
     return candidate->vote != NULL;
 }
 
+bool vote_is_audit(const Hpd__Vote *vote) {
+    return vote->kind == HPD__VOTE__KIND__AUDIT || vote->kind == HPD__VOTE__KIND__BOUNDARY;
+}
+
 phrase vote_describe(const Hpd__Vote *vote) {
     switch (vote->kind) {
     case HPD__VOTE__KIND__STEP:
@@ -76,11 +80,10 @@ static bool are_for_one_thing(const Hpd__Vote *a, const Hpd__Vote *b) {
 static void compare_vote(call *from, const Hpd__Vote *vote) {
     const worker *first = from->job->ballot.first;
     uint32_t rank = from->worker->info.rank;
-    bool is_audit = vote->kind == HPD__VOTE__KIND__AUDIT || vote->kind == HPD__VOTE__KIND__BOUNDARY;
     if (!are_for_one_thing(first->vote, vote))
         job_fail(from->core, from->job, "rank %u is in %s, but rank %u is in %s", first->info.rank,
                  vote_describe(first->vote).text, rank, vote_describe(vote).text);
-    else if (!is_audit && strcmp(vote->checksum, first->vote->checksum) != 0)
+    else if (!vote_is_audit(vote) && strcmp(vote->checksum, first->vote->checksum) != 0)
         job_fail(from->core, from->job, "replicas differ in %s: rank %u has %s, but rank %u has %s",
                  vote_describe(vote).text, first->info.rank, first->vote->checksum, rank,
                  vote->checksum);

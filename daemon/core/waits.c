@@ -107,8 +107,7 @@ static void add_present_delay(const core *self, job *owner, const worker *waiter
 static void sum_delays(job *owner) {
     for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
         owner->workers[rank].info.delay_caused = 0;
-    for (const worker *waiter = owner->workers; waiter < owner->workers + owner->info.world_size;
-         waiter++) {
+    FOR_EACH_WORKER (waiter, owner) {
         for (size_t i = 0; waiter->progress && i < waiter->progress->n_delays; i++) {
             const Hpd__Delay *delay = waiter->progress->delays[i];
             if (delay->rank < owner->info.world_size && isfinite(delay->seconds))
@@ -120,8 +119,7 @@ static void sum_delays(job *owner) {
 void waits_fill_report(const core *self, job *owner, Hpd__Report *report) {
     list rows = {0};
     sum_delays(owner);
-    for (worker *waiter = owner->workers; waiter < owner->workers + owner->info.world_size;
-         waiter++) {
+    FOR_EACH_WORKER (waiter, owner) {
         bool is_present = job_is_live(owner) && waiter->info.state == HPD__WORKER__STATE__JOINED;
         waiter->info.silence = is_present ? self->now - waiter->heard_at : 0;
         if (!is_present)

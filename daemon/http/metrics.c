@@ -87,13 +87,9 @@ static const struct {
 };
 
 static double read_job_gauge(const Hpd__Job *job, size_t gauge) {
-    const double values[COUNT_OF(JOB_GAUGES)] = {job->workers,
-                                                 job->world_size,
-                                                 (double)job->steps_done,
-                                                 job->steps_done > 0 ? job->loss : NAN,
-                                                 job->steps_per_second,
-                                                 job->targets_per_second,
-                                                 job->wait_share};
+    const double values[COUNT_OF(JOB_GAUGES)] = {
+        job->workers,          job->world_size,         (double)job->steps_done, job->loss,
+        job->steps_per_second, job->targets_per_second, job->wait_share};
     return values[gauge];
 }
 

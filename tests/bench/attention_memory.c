@@ -17,7 +17,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < OPERANDS; i++) {
         inputs[i] =
             hp_random_normal(c, HP_FLOAT32, HP_INTS(1, HEADS, strtoll(argv[1], NULL, 10), WIDTH));
-        hp_set_requires_grad(c, inputs[i], true);
+        hp_tensor_set_requires_grad(c, inputs[i], true);
     }
     hp_attention_options options = {sizeof options, .causal = true};
     hp_tensor attended = hp_attention(c, inputs[0], inputs[1], inputs[2], &options);

@@ -28,7 +28,7 @@ int main(void) {
     hp_tensor leaves[3];
     for (int i = 0; i < 3; i++) {
         leaves[i] = hp_full(c, 0.5, HP_FLOAT32, HP_INTS(ELEMENTS));
-        hp_set_requires_grad(c, leaves[i], true);
+        hp_tensor_set_requires_grad(c, leaves[i], true);
     }
     double times[ROUNDS];
     for (int round = 0; round < ROUNDS; round++)

@@ -106,7 +106,7 @@ static void build_model(hp_ctx *c) {
 static void evaluate(hp_ctx *c) {
     hp_evaluation found = {sizeof found};
     hp_module_set_training(model, false);
-    hp_evaluate(c, model, summed_loss, (char *)"evaluation", MICRO_BATCHES, &found);
+    hp_module_evaluate(c, model, summed_loss, (char *)"evaluation", MICRO_BATCHES, &found);
     hp_module_set_training(model, true);
     if (found.targets > 0)
         hp_trainer_record(c, trainer, "val_loss", found.loss);
@@ -123,8 +123,9 @@ static hp_tensor make_kept(hp_ctx *c) {
 static hp_status step(hp_ctx *c, hp_optimizer *optimizer) {
     double rate = 0.001 * (double)(hp_trainer_steps_done(trainer) + 1);
     if (getenv("MEDDLES"))
-        hp_optimizer_set_group(c, optimizer, "*",
-                               &(hp_group_options){sizeof(hp_group_options), &rate});
+        hp_optimizer_set_group(
+            c, optimizer, "*",
+            &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &rate});
     hp_tensor count = hp_buffer(c, model, "count");
     if (getenv("COUNTS"))
         hp_tensor_write(c, count, &(double){hp_tensor_item(c, count) + 1}, HP_FLOAT64, 1);
@@ -162,13 +163,14 @@ int main(void) {
         hp_checkpoints_create(c, getenv("FOLDER"), NULL, &checkpoints);
     if (hp_checkpoints_step(checkpoints) >= 0)
         hp_checkpoints_load(c, checkpoints, model, optimizer);
-    hp_trainer_options options = {sizeof options,
-                                  MICRO_BATCHES,
-                                  getenv("METRICS"),
-                                  .checkpoints = checkpoints,
-                                  .checkpoint_every = checkpoints ? CHECKPOINT_INTERVAL : 0,
-                                  .saving = &(hp_save_options){sizeof(hp_save_options), .waits = 1},
-                                  .audit_every = AUDIT_INTERVAL};
+    hp_trainer_options options = {
+        sizeof options,
+        MICRO_BATCHES,
+        getenv("METRICS"),
+        .checkpoints = checkpoints,
+        .checkpoint_every = checkpoints ? CHECKPOINT_INTERVAL : 0,
+        .saving = &(hp_checkpoints_save_options){sizeof(hp_checkpoints_save_options), .waits = 1},
+        .audit_every = AUDIT_INTERVAL};
     hp_trainer_create(c, optimizer, summed_loss, (char *)"step", &options, &trainer);
     train(c, optimizer, checkpoints);
     bool failed = hp_check(c) != HP_OK;

@@ -92,9 +92,10 @@ static int64_t draw_count(int64_t divisor) {
 }
 
 static bool has_op(hp_dtype dtype, hp_comm_op op) {
-    if (op >= HP_BIT_AND)
+    if (op >= HP_COMM_BIT_AND)
         return dtype >= HP_INT64;
-    return !(dtype == HP_BOOL && op == HP_MEAN) && !(dtype == HP_COMPLEX64 && op >= HP_MIN);
+    return !(dtype == HP_BOOL && op == HP_COMM_MEAN) &&
+           !(dtype == HP_COMPLEX64 && op >= HP_COMM_MIN);
 }
 
 static trial draw_trial(int number) {
@@ -103,7 +104,7 @@ static trial draw_trial(int number) {
     t.team = &teams[draw(GROUPS)];
     t.dtype = (hp_dtype)(1 + draw(HP_BOOL));
     do
-        t.op = (hp_comm_op)draw(HP_BIT_XOR + 1);
+        t.op = (hp_comm_op)draw(HP_COMM_BIT_XOR + 1);
     while (!has_op(t.dtype, t.op));
     t.root = draw(t.team->count);
     t.peer = draw(t.team->count);
@@ -153,15 +154,15 @@ static value input_of(const trial *t, int64_t member, int64_t index) {
 static value combine(const trial *t, value a, value b) {
     const uint64_t bitwise[] = {a.integer & b.integer, a.integer | b.integer,
                                 a.integer ^ b.integer};
-    if (t->op >= HP_BIT_AND)
-        return (value){.integer = bitwise[t->op - HP_BIT_AND]};
-    bool is_least = t->op == HP_MIN;
-    if (t->op >= HP_MIN)
+    if (t->op >= HP_COMM_BIT_AND)
+        return (value){.integer = bitwise[t->op - HP_COMM_BIT_AND]};
+    bool is_least = t->op == HP_COMM_MIN;
+    if (t->op >= HP_COMM_MIN)
         return (value){(b.real < a.real) == is_least && b.real != a.real ? b.real : a.real, 0,
                        (b.precise < a.precise) == is_least ? b.precise : a.precise,
                        ((int64_t)b.integer < (int64_t)a.integer) == is_least ? b.integer
                                                                              : a.integer};
-    if (t->op != HP_PRODUCT)
+    if (t->op != HP_COMM_PRODUCT)
         return (value){a.real + b.real, a.imaginary + b.imaginary, a.precise + b.precise,
                        t->dtype == HP_BOOL ? a.integer | b.integer : a.integer + b.integer};
     if (t->dtype == HP_COMPLEX64)
@@ -183,7 +184,7 @@ static value join_members(const trial *t, int64_t first, int64_t count, int64_t 
 static value reduced(const trial *t, int64_t index) {
     int64_t count = t->team->count;
     value v = join_members(t, 0, count, index);
-    if (t->op != HP_MEAN)
+    if (t->op != HP_COMM_MEAN)
         return v;
     return (value){v.real / (float)count, v.imaginary / (float)count, v.precise / (double)count,
                    (uint64_t)((int64_t)v.integer / count)};
@@ -214,8 +215,8 @@ static value expected_at(const trial *t, int64_t index) {
 
 static void finish(trial *t) {
     size_t size = SIZES[t->dtype];
-    const hp_wait_options briefly = {sizeof briefly, .timeout = 1e-4};
-    while (t->work && t->number % 2 && !hp_work_await(t->work, &briefly))
+    const hp_poll_options briefly = {sizeof briefly, .timeout = 1e-4};
+    while (t->work && t->number % 2 && !hp_work_poll(t->work, &briefly))
         continue;
     hp_work_wait(c, t->work);
     char message[100];

@@ -16,7 +16,7 @@ static float data[16];
 #define OPTIONS(...) (&(hp_comm_options){sizeof(hp_comm_options), __VA_ARGS__})
 
 static void sum(int64_t count, hp_dtype dtype, const hp_comm_options *options) {
-    hp_comm_all_reduce(c, data, data, count, dtype, HP_SUM, options);
+    hp_comm_all_reduce(c, data, data, count, dtype, HP_COMM_SUM, options);
 }
 
 static void say(const char *line) {
@@ -42,13 +42,13 @@ static void dtypes(void) {
 static void labels(void) {
     hp_work *first;
     sum(4, HP_FLOAT32, OPTIONS(.label = is_odd ? "bias" : "weight", .work = &first));
-    hp_comm_all_reduce(c, data + 4, data + 4, 4, HP_FLOAT32, HP_SUM,
+    hp_comm_all_reduce(c, data + 4, data + 4, 4, HP_FLOAT32, HP_COMM_SUM,
                        OPTIONS(.label = is_odd ? "weight" : "bias"));
     hp_work_wait(c, first);
 }
 
 static void ops(void) {
-    hp_comm_all_reduce(c, data, data, 4, HP_FLOAT32, is_odd ? HP_MAX : HP_SUM, NULL);
+    hp_comm_all_reduce(c, data, data, 4, HP_FLOAT32, is_odd ? HP_COMM_MAX : HP_COMM_SUM, NULL);
 }
 
 static void roots(void) {
@@ -93,7 +93,7 @@ static void crossing(void) {
     hp_work *works[4];
     for (int64_t i = 0; i < 2; i++) {
         int64_t which = (i + rank) % 2;
-        hp_comm_all_reduce(c, &values[which], &values[which], 1, HP_FLOAT32, HP_SUM,
+        hp_comm_all_reduce(c, &values[which], &values[which], 1, HP_FLOAT32, HP_COMM_SUM,
                            OPTIONS(lanes[which], .work = &works[i]));
     }
     hp_comm_send(c, &values[2], 1, HP_FLOAT32, (rank + 1) % size, OPTIONS(.work = &works[2]));
@@ -124,8 +124,8 @@ static void late(void) {
 static void endless(void) {
     enum { COUNT = 1000000 };
     float *values = calloc(COUNT, sizeof *values);
-    for (int i = 0; hp_comm_all_reduce(c, values, values, COUNT, HP_FLOAT32, HP_SUM, NULL) == HP_OK;
-         i++)
+    for (int i = 0;
+         hp_comm_all_reduce(c, values, values, COUNT, HP_FLOAT32, HP_COMM_SUM, NULL) == HP_OK; i++)
         if (i == 0)
             say("ready");
     free(values);
@@ -209,7 +209,8 @@ static void huge(void) {
     input[7] = 1;
     input[count / 2] = 2;
     input[count - 1] = 3;
-    if (hp_comm_reduce(c, input, output, count, HP_UINT8, HP_SUM, 0, NULL) == HP_OK && output) {
+    if (hp_comm_reduce(c, input, output, count, HP_UINT8, HP_COMM_SUM, 0, NULL) == HP_OK &&
+        output) {
         int64_t total = 0;
         for (int64_t i = 0; i < count; i++)
             total += output[i];

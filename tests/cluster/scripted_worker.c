@@ -72,7 +72,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
         return recomputed_loss(c, (double)index + 1);
     if (plays("reseed")) {
         double noise = hp_tensor_item(c, hp_random_normal(c, HP_FLOAT32, NULL, 0));
-        hp_random_seed(c, 5);
+        hp_ctx_set_seed(c, 5);
         return times(c, "a", noise);
     }
     if (index == 0)
@@ -100,7 +100,7 @@ static void build_model(hp_ctx *c) {
     if (plays("extra") && is_odd)
         hp_module_add_parameter(c, model, "d", HP_INTS(1), &one);
     if (plays("frozen"))
-        hp_set_requires_grad(c, hp_parameter(c, model, is_odd ? "b" : "c"), false);
+        hp_tensor_set_requires_grad(c, hp_parameter(c, model, is_odd ? "b" : "c"), false);
 }
 
 static void train(hp_ctx *c, hp_trainer *trainer) {

@@ -253,3 +253,17 @@ def test_an_ordinary_user_trains_on_three_hosts_with_keys_and_outlives_one(
     assert lines[-1]["weights_hash"] == expected
     [job] = cluster.query("jobs")
     assert (job["owner"], job["route"]) == ("alice", route.replace("auto", "direct"))
+
+
+def test_a_reload_without_the_keys_keeps_them(cluster):
+    site = Site(cluster)
+    site.daemon.signal(signal.SIGTERM)
+    site.daemon.expect(0)
+    config = cluster.folder / "hpd.conf"
+    keys = f"server-key = {site.keys['server'].path}\nauthorized-keys = {site.authorized}\n"
+    config.write_text(keys)
+    daemon = cluster.start_daemon("--config", config, address="tcp://127.0.0.1:*")
+    site.address = cluster.address
+    config.write_text("insecure = true\n")
+    assert "doing without keys takes a restart" in reload(daemon)
+    site.start("alice", "hpctl", "status").expect(0)

@@ -14,7 +14,7 @@ def floats(*values):
 
 @pytest.fixture
 def pair(cluster):
-    cluster.start_daemon("--lease", 3600, "--broker-memory", 1)
+    cluster.start_daemon("--lease", 3600, "--broker-memory", "1M")
     return form_job(cluster.address, 2)
 
 

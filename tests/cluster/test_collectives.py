@@ -36,7 +36,7 @@ def test_two_levels_give_the_reference_result(cluster, hosts, route):
 
 
 def test_the_broker_serves_every_call_within_its_least_memory(cluster):
-    cluster.start_daemon("--broker-memory", 1, "--route", "broker")
+    cluster.start_daemon("--broker-memory", "1M", "--route", "broker")
     cluster.launch(5, RANDOM, 20, CALLS, HP_DAEMON=cluster.address).expect(0)
     assert cluster.query("jobs")[0]["route"] == "broker"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import hpd_pb2 as pb
 import pytest
 import zmq
-from harness import ENDLESS, SCRIPTED, wait_until
+from harness import ENDLESS, SCRIPTED, reload, wait_until
 from protocol import Connection, form_job
 
 
@@ -206,3 +206,18 @@ def test_damaged_requests_harm_nobody(cluster):
     while client.receive()[0].id != 2**40:
         pass
     cluster.launch(2, SCRIPTED, "unused", HP_DAEMON=cluster.address).expect(0)
+
+
+def test_a_worker_that_is_refused_for_its_route_leaves_no_job_behind(cluster):
+    cluster.start_daemon("--route", "broker")
+    cluster.start_worker(0, 2, *cluster.hptrain(), HP_ROUTE="shm").expect(1, "--route broker")
+    assert cluster.query("jobs") == []
+
+
+def test_a_reload_that_finds_a_flag_wrong_by_now_does_not_end_hpd(cluster):
+    state = cluster.folder / "above/state"
+    state.parent.mkdir()
+    daemon = cluster.start_daemon("--state-dir", state)
+    state.parent.rename(cluster.folder / "moved")
+    assert "keeping the settings" in reload(daemon)
+    assert cluster.query("jobs") == []

@@ -1,11 +1,14 @@
 """hptrain's flags, files and output."""
 
+import fcntl
 import json
 import math
+import os
 import time
+from pathlib import Path
 
 import pytest
-from harness import CONFIG, TEXT, read_metrics
+from harness import CONFIG, TEXT, read_metrics, wait_until
 
 
 def test_metrics_have_a_line_a_step_and_a_last_one(cluster):
@@ -126,3 +129,20 @@ def test_a_config_as_windows_saves_it_is_the_same_model(cluster):
         cluster.start(*cluster.hptrain("--steps", 1)).expect(0)
     _, first, _, second = read_metrics(cluster.metrics)
     assert first["weights_hash"] == second["weights_hash"]
+
+
+def test_a_pipe_for_the_metrics_may_be_full_for_a_while(cluster):
+    os.mkfifo(cluster.metrics)
+    with open(os.open(cluster.metrics, os.O_RDWR), "r+b", buffering=0) as pipe:
+        room = fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1)
+        pipe.write(b" " * room)
+        run = cluster.start(*cluster.hptrain("--steps", 2))
+        waits = Path(f"/proc/{run.pid}/wchan")
+        wait_until(lambda: run.popen.poll() is not None or "poll" in waits.read_text())
+        pipe.read(room)
+        run.expect(0)
+        assert [json.loads(line).get("step") for line in pipe.read(room).splitlines()] == [
+            1,
+            2,
+            None,
+        ]

@@ -39,3 +39,12 @@ def test_a_library_that_cannot_be_loaded_is_named(cluster):
             sys.executable, "-c", "import hpclient; hpclient.Job()", HP_LIBRARY=path
         )
         run.expect(1, f"cannot load {path}", "HP_LIBRARY")
+
+
+def test_leaving_raises_the_error_of_a_call_that_nobody_has_waited_for(cluster):
+    program = """if True:
+        import hpclient, numpy
+        with hpclient.Job() as job:
+            job.world.all_reduce(numpy.ones(1 + job.rank), background=True)
+        print("all is well")"""
+    assert cluster.launch(2, sys.executable, "-c", program).expect(1, "JobError").out == ""

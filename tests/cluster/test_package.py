@@ -78,6 +78,18 @@ def test_a_program_builds_through_fetch_content_and_trains(cluster, prefix, proj
     )
 
 
+def test_the_installed_manual_has_the_reference_and_no_dead_link(prefix):
+    manual = prefix / "share/doc/hpd"
+    assert "hp_tensor hp_add(hp_ctx *c" in (manual / "docs/api.md").read_text()
+    links = [
+        page.parent / path
+        for page in manual.rglob("*.md")
+        for path in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    ]
+    assert manual / "examples/regression.c" in links
+    assert [link for link in links if not link.exists()] == []
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_manual_page_renders_cleanly_and_has_every_flag(prefix, program):
     [page] = prefix.glob(f"share/man/man?/{program}.?")

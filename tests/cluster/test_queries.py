@@ -86,3 +86,12 @@ def test_every_program_has_help_and_a_version(cluster, program):
 )
 def test_wrong_usage_is_explained(cluster, argv, message):
     cluster.start(*argv.split()).expect(2, message)
+
+
+def test_a_job_that_has_only_resumed_has_no_loss(cluster):
+    cluster.start_daemon()
+    command = cluster.hptrain("--steps", 1, "--out", cluster.folder / "out")
+    for job in ["first", "resumed"]:
+        cluster.start_worker(0, 1, *command, job=job).expect(0)
+    jobs = {job["name"]: (job["steps_done"], job["loss"] is None) for job in cluster.query("jobs")}
+    assert jobs == {"first": (1, False), "resumed": (1, True)}

@@ -68,7 +68,7 @@ def test_every_route_gives_the_same_bits(cluster):
 def test_the_brokers_chunk_size_and_transport_make_no_difference(cluster):
     cluster.model(**WIDE)
     alone = train(cluster, 0, "--global-batch", 14)
-    cluster.start_daemon("--insecure", "--broker-memory", 1, address="tcp://127.0.0.1:*")
+    cluster.start_daemon("--insecure", "--broker-memory", "1M", address="tcp://127.0.0.1:*")
     assert (
         train(cluster, 3, "--global-batch", 14, HP_DAEMON=cluster.address, HP_ROUTE="broker")
         == alone

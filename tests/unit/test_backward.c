@@ -10,9 +10,9 @@ TEST(gradients_of_all_uses_and_all_passes_add_up) {
     hp_tensor x = leaf_of(NUMBERS(1, 2));
     hp_tensor square = hp_mul(c, x, x);
     hp_backward(c, total(hp_add(c, hp_mul(c, square, x), square)));
-    EXPECT_VALUES(hp_grad(c, x), 5, 16);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 5, 16);
     hp_backward(c, total(x));
-    EXPECT_VALUES(hp_grad(c, x), 6, 17);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 6, 17);
 }
 
 TEST(two_leaves_never_share_a_gradients_memory) {
@@ -20,13 +20,13 @@ TEST(two_leaves_never_share_a_gradients_memory) {
     hp_tensor b = leaf_of(NUMBERS(3, 4));
     hp_backward(c, total(hp_mul(c, hp_add(c, a, b), hp_number(c, 2))));
     hp_backward(c, total(a));
-    EXPECT_VALUES(hp_grad(c, a), 3, 3);
-    EXPECT_VALUES(hp_grad(c, b), 2, 2);
+    EXPECT_VALUES(hp_tensor_grad(c, a), 3, 3);
+    EXPECT_VALUES(hp_tensor_grad(c, b), 2, 2);
 }
 
 TEST(nothing_is_recorded_while_gradients_are_off) {
     hp_tensor x = leaf_of(NUMBERS(1));
-    ck_assert(hp_set_grad_enabled(c, false));
+    ck_assert(hp_ctx_set_grad_enabled(c, false));
     hp_backward(c, hp_mul(c, x, x));
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "does not require a gradient");
 }
@@ -75,7 +75,7 @@ TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
     phrase order = {""};
     engine_run(c, &(backward_request){&root, &seed, 1, targets, 3, note_arrival, order.text});
     ck_assert_str_eq(order.text, "1=20 0=60 ");
-    ck_assert_ptr_null(hp_grad(c, tied));
+    ck_assert_ptr_null(hp_tensor_grad(c, tied));
 }
 
 enum { TABLE_ROWS = 2000, TABLE_WIDTH = 40, TABLE_BYTES = TABLE_ROWS * TABLE_WIDTH * 4 };
@@ -88,7 +88,7 @@ static hp_tensor tied_loss(hp_tensor table, hp_tensor seen) {
 
 static hp_tensor draw_table(void) {
     hp_tensor table = hp_random_normal(c, HP_FLOAT32, HP_INTS(TABLE_ROWS, TABLE_WIDTH));
-    hp_set_requires_grad(c, table, true);
+    hp_tensor_set_requires_grad(c, table, true);
     return table;
 }
 
@@ -116,7 +116,7 @@ TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_ta
     engine_run(c, &(backward_request){&root, &seed, 1, &target, 1, check_is_in_room,
                                       tensor_of(c, room), .find_room = lend_room});
     ck_assert_int_lt((int64_t)c->memory.peak_bytes - before, TABLE_BYTES);
-    ck_assert_double_eq(relative_error(room, hp_grad(c, table), 0), 0);
+    ck_assert_double_eq(relative_error(room, hp_tensor_grad(c, table), 0), 0);
 }
 
 static void keep_copy(hp_ctx *context, void *room, int64_t target, tensor *grad) {
@@ -126,7 +126,7 @@ static void keep_copy(hp_ctx *context, void *room, int64_t target, tensor *grad)
 
 TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
     hp_tensor w = hp_reshape(c, vector_of(NUMBERS(1, 2, 3, 4)), HP_INTS(2, 2));
-    hp_set_requires_grad(c, w, true);
+    hp_tensor_set_requires_grad(c, w, true);
     hp_tensor room = hp_full(c, NAN, HP_FLOAT32, HP_INTS(2, 2));
     tensor *root = tensor_of(c, total(hp_matmul(c, w, w)));
     tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));

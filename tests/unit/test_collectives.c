@@ -18,20 +18,20 @@ static void reduce_three(hp_dtype dtype, hp_comm_op op, const void *values, void
 TEST(sixteen_bit_floats_are_accumulated_in_float32) {
     uint16_t sum;
     reduce_three(
-        HP_BFLOAT16, HP_SUM,
+        HP_BFLOAT16, HP_COMM_SUM,
         (uint16_t[]){bfloat16_from_float(256), bfloat16_from_float(1), bfloat16_from_float(1)},
         &sum);
     ck_assert_float_eq(bfloat16_to_float(sum), 258);
     uint16_t large = float16_from_float(60000);
-    reduce_three(HP_FLOAT16, HP_MEAN, (uint16_t[]){large, large, large}, &sum);
+    reduce_three(HP_FLOAT16, HP_COMM_MEAN, (uint16_t[]){large, large, large}, &sum);
     ck_assert_float_eq(float16_to_float(sum), 60000);
 }
 
 TEST(a_mean_of_integers_does_not_overflow_and_rounds_toward_zero) {
     uint8_t small;
     int32_t negative;
-    reduce_three(HP_UINT8, HP_MEAN, (uint8_t[]){255, 255, 254}, &small);
-    reduce_three(HP_INT32, HP_MEAN, (int32_t[]){INT32_MIN, INT32_MIN, 0}, &negative);
+    reduce_three(HP_UINT8, HP_COMM_MEAN, (uint8_t[]){255, 255, 254}, &small);
+    reduce_three(HP_INT32, HP_COMM_MEAN, (int32_t[]){INT32_MIN, INT32_MIN, 0}, &negative);
     ck_assert(small == 254 && negative == -1431655765);
 }
 
@@ -40,8 +40,8 @@ TEST(a_nan_in_any_place_wins_a_minimum_and_a_maximum) {
         float values[] = {1, 2, 3};
         float results[2];
         values[place] = NAN;
-        reduce_three(HP_FLOAT32, HP_MIN, values, &results[0]);
-        reduce_three(HP_FLOAT32, HP_MAX, values, &results[1]);
+        reduce_three(HP_FLOAT32, HP_COMM_MIN, values, &results[0]);
+        reduce_three(HP_FLOAT32, HP_COMM_MAX, values, &results[1]);
         ck_assert(isnan(results[0]) && isnan(results[1]));
     }
 }
@@ -69,17 +69,17 @@ TEST(wrong_arguments_are_named) {
     EXPECT_ERROR(HP_ERROR_STATE, "barrier: this needs a job");
     ck_assert(!work);
     hp_job_join(c, NULL);
-    hp_comm_all_reduce(c, data, data + 1, 2, HP_FLOAT32, HP_SUM, NULL);
+    hp_comm_all_reduce(c, data, data + 1, 2, HP_FLOAT32, HP_COMM_SUM, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "all-reduce: the input and the output overlap");
     hp_comm_all_to_all(c, data, data, 1, HP_FLOAT32, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "all-to-all: the input and the output overlap");
     hp_comm_gather(c, data, NULL, 1, HP_FLOAT32, 0, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "the output is NULL");
-    hp_comm_all_reduce(c, data, data, -1, HP_FLOAT32, HP_SUM, NULL);
+    hp_comm_all_reduce(c, data, data, -1, HP_FLOAT32, HP_COMM_SUM, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "a count must be from 0 to 2^48, not -1");
     hp_comm_all_gather(c, data, data, 0, HP_FLOAT32, OPTIONS(.counts = (int64_t[]){-2}));
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "not -2");
-    hp_comm_all_reduce(c, data, data, 1, HP_COMPLEX64, HP_MAX, NULL);
+    hp_comm_all_reduce(c, data, data, 1, HP_COMPLEX64, HP_COMM_MAX, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "complex64 has no op 4 (max)");
     hp_comm_broadcast(c, data, 1, 77, 0, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "77 is not an hp_dtype");
@@ -95,7 +95,7 @@ TEST(wrong_arguments_are_named) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "which needs both");
     hp_job_group(c, HP_INTS(1), NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "cannot have rank 1 in a job of 1");
-    hp_comm_all_reduce(c, NULL, NULL, 0, HP_FLOAT32, HP_SUM, NULL);
+    hp_comm_all_reduce(c, NULL, NULL, 0, HP_FLOAT32, HP_COMM_SUM, NULL);
 }
 
 TEST(a_group_is_found_again_and_work_is_waited_for_once) {

@@ -40,11 +40,11 @@ TEST(a_tensor_hook_sees_the_whole_gradient_once_and_may_replace_it) {
     hp_tensor_add_hook(c, x, observer(NULL), NULL);
     hp_backward(c, hp_mul(c, x, x));
     ck_assert_str_eq(seen, "(6)1(60)1");
-    EXPECT_VALUES(hp_grad(c, x), 60);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 60);
     hp_tensor_remove_hook(c, x, first);
     ck_assert_int_eq(destructions, 1);
     hp_backward(c, x);
-    EXPECT_VALUES(hp_grad(c, x), 61);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 61);
     hp_drop(c, x);
 }
 
@@ -84,7 +84,7 @@ static hp_module *mixed_module(void) {
 static void run_mixed(hp_module *m, hp_tensor x) {
     hp_tensor outputs[4];
     hp_call_many(c, m, NULL, HP_TENSORS(x, vector_of(NUMBERS(1, 0))), outputs, 4);
-    ck_assert(!hp_requires_grad(c, outputs[1]));
+    ck_assert(!hp_tensor_requires_grad(c, outputs[1]));
     hp_backward(c, total(hp_mul(c, outputs[0], outputs[1])));
 }
 
@@ -94,8 +94,8 @@ TEST(a_backward_hook_fires_once_over_slots_of_which_some_need_no_gradient) {
     hp_module_add_hook(c, m, HP_AFTER_BACKWARD, observer(NULL), NULL);
     run_mixed(m, x);
     ck_assert_str_eq(seen, "(3,-,1,-,-,-)2");
-    EXPECT_VALUES(hp_grad(c, x), 3, 0);
-    EXPECT_VALUES(hp_grad(c, hp_parameter(c, m, "w")), 1);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 3, 0);
+    EXPECT_VALUES(hp_tensor_grad(c, hp_parameter(c, m, "w")), 1);
     *seen = '\0';
     run_mixed(m, vector_of(NUMBERS(1, 2)));
     ck_assert_str_eq(seen, "(-,-,1,-,-,-)2");
@@ -110,7 +110,7 @@ TEST(each_kind_of_module_hook_can_replace_what_it_sees) {
         hp_module_add_hook(c, m, kind, observer(&factors[kind]), &ids[kind]);
     run_mixed(m, x);
     ck_assert_str_eq(seen, "(3,1)2(18,1,1,12,6,1)4(1,-,-,-)4(105,-,7,-,-,-)2");
-    EXPECT_VALUES(hp_grad(c, x), 2 * 3 * 5 * 7 * 11, 0);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 2 * 3 * 5 * 7 * 11, 0);
     for (int i = 0; i < 4; i++)
         hp_module_remove_hook(c, m, ids[i]);
     ck_assert_int_eq(destructions, 4);
@@ -123,9 +123,9 @@ static hp_status scaled_exp(hp_ctx *context, void *payload, const hp_tensor *inp
     ck_assert(input_count == 2 && output_count == 2);
     outputs[1] = hp_exp(context, inputs[0]);
     outputs[0] = hp_mul(context, outputs[1], inputs[1]);
-    ck_assert(!hp_requires_grad(context, outputs[0]));
-    hp_save_for_backward(context, outputs[1]);
-    return hp_save_for_backward(context, inputs[1]);
+    ck_assert(!hp_tensor_requires_grad(context, outputs[0]));
+    hp_custom_save(context, outputs[1]);
+    return hp_custom_save(context, inputs[1]);
 }
 
 static hp_status scaled_exp_backward(hp_ctx *context, void *spoiled, const hp_tensor *inputs,
@@ -162,8 +162,8 @@ TEST(a_users_function_has_its_own_backward_and_a_second_derivative) {
                  &slope);
     EXPECT_VALUES(slope, 3 * M_E);
     hp_backward(c, slope);
-    EXPECT_VALUES(hp_grad(c, a), 3 * M_E);
-    EXPECT_VALUES(hp_grad(c, b), M_E);
+    EXPECT_VALUES(hp_tensor_grad(c, a), 3 * M_E);
+    EXPECT_VALUES(hp_tensor_grad(c, b), M_E);
     ck_assert_int_eq(destructions, 0);
     hp_scope_end(c);
     ck_assert_int_eq(destructions, 1);
@@ -180,7 +180,7 @@ TEST(a_users_function_is_checked_like_any_op) {
     hp_tensor_copy(c, b, hp_number(c, 0));
     hp_backward(c, y);
     EXPECT_ERROR(HP_ERROR_STATE, "its input 1, float32 [2], was changed in place");
-    hp_save_for_backward(c, b);
+    hp_custom_save(c, b);
     EXPECT_ERROR(HP_ERROR_STATE, "belongs in the forward");
 }
 
@@ -189,7 +189,7 @@ TEST(anomaly_mode_names_the_op_and_module_that_made_the_first_nan) {
     hp_activation_create(c, NULL, "root", hp_sqrt, &m);
     hp_exp(c, hp_call(c, m, NULL, vector_of(NUMBERS(-1))));
     EXPECT_OK();
-    hp_set_detect_anomaly(c, true);
+    hp_ctx_set_detect_anomaly(c, true);
     hp_exp(c, hp_call(c, m, NULL, vector_of(NUMBERS(-1))));
     EXPECT_ERROR(HP_ERROR_NUMERIC, "root: sqrt: made the first NaN, in output 0");
     hp_backward(c, hp_mul(c, hp_call(c, m, NULL, hp_neg(c, leaf_of(NUMBERS(0)))), hp_number(c, 0)));

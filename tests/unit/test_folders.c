@@ -30,8 +30,9 @@ static hp_tensor rotary_frequencies(const char *settings) {
     config file;
     float frequencies[2] = {0};
     phrase path = temporary_file(settings, strlen(settings));
-    if (config_open(c, &file, path.text))
-        rope_read_frequencies(&file, 2, frequencies);
+    rope_settings rope;
+    if (config_open(c, &file, path.text) && rope_read(&file, &rope))
+        rope_compute_frequencies(&rope, 2, frequencies);
     config_close(&file);
     return vector_of(NUMBERS(frequencies[0], frequencies[1]));
 }
@@ -212,7 +213,7 @@ static void tokenize_and_read(void) {
     hp_tokenizer *tokenizer;
     hp_dataset *data;
     hp_tokenizer_create(c, GOLDENS "/folders/llama3", NULL, &tokenizer);
-    hp_tokenizer_encode(c, tokenizer, "some text", 9);
+    hp_tokenizer_encode(c, tokenizer, "some text", 9, NULL);
     hp_dataset_create(c, GOLDENS "/text.txt", 8,
                       &(hp_dataset_options){sizeof(hp_dataset_options), .tokenizer = tokenizer},
                       &data);
@@ -223,4 +224,14 @@ static void tokenize_and_read(void) {
 
 TEST(a_lack_of_memory_anywhere_in_tokenizing_is_an_error_and_no_leak) {
     ck_assert_int_gt(check_every_allocation(tokenize_and_read), 20);
+}
+
+TEST(a_bare_encoding_lacks_the_token_that_begins_a_text) {
+    hp_tokenizer *tokenizer;
+    hp_tokenizer_create(c, GOLDENS "/folders/llama3", NULL, &tokenizer);
+    hp_tensor usual = hp_tokenizer_encode(c, tokenizer, "some text", 9, NULL);
+    hp_encode_options bare = {sizeof bare, .is_bare = true};
+    ck_assert_double_eq(relative_error(hp_tokenizer_encode(c, tokenizer, "some text", 9, &bare),
+                                       hp_slice(c, usual, 0, 1, INT64_MAX, 1), 1),
+                        0);
 }

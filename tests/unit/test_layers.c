@@ -64,9 +64,9 @@ static hp_optimizer *make_sgd(hp_module *net) {
                   &(hp_optimizer_options){sizeof(hp_optimizer_options), .weight_decay = 0.05,
                                           .momentum = 0.8, .nesterov = true},
                   &optimizer);
-    hp_optimizer_set_group(
-        c, optimizer, "*.bias",
-        &(hp_group_options){sizeof(hp_group_options), &(double){0.3}, &(double){0}});
+    hp_optimizer_set_group(c, optimizer, "*.bias",
+                           &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
+                                                         &(double){0.3}, &(double){0}});
     return optimizer;
 }
 
@@ -78,7 +78,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *net, int64_t step, int64_t i
     *targets = hp_tensor_count(context, truth);
     return hp_binary_cross_entropy_with_logits(
         context, hp_cast(context, logits, HP_FLOAT32), truth,
-        &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+        &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 static void expect_trained(hp_module *net) {
@@ -124,11 +124,11 @@ TEST(mixed_precision_has_bfloat16_activations_and_float32_gradients) {
     hp_module *net = load_network();
     hp_tensor weight = hp_parameter(c, net, "7.weight");
     hp_backward(c, summed_loss(c, net, 0, 0, &(int64_t){0}));
-    hp_tensor exact = hp_grad(c, weight);
+    hp_tensor exact = hp_tensor_grad(c, weight);
     hp_module_clear_grads(c, net);
     hp_module_set_precision(c, net, HP_BFLOAT16);
     hp_backward(c, summed_loss(c, net, 0, 0, &(int64_t){0}));
-    hp_tensor mixed = hp_grad(c, weight);
+    hp_tensor mixed = hp_tensor_grad(c, weight);
     ck_assert_int_eq(hp_tensor_dtype(c, mixed), HP_FLOAT32);
     ck_assert_double_lt(relative_error(mixed, exact, 0), 0.02);
     ck_assert_double_gt(relative_error(hp_cast(c, mixed, HP_BFLOAT16), mixed, 0),
@@ -142,4 +142,16 @@ TEST(a_group_that_matches_nothing_is_refused) {
     hp_optimizer_set_group(c, make_sgd(load_network()), "*.biases", NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT,
                  "\"*.biases\" matches none of the optimizer's parameters, such as 0.weight");
+}
+
+TEST(a_layers_dtype_keeps_its_distribution_and_reaches_its_bias_and_adapters) {
+    hp_module *model;
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_layer_options wide = {sizeof wide, .dtype = HP_FLOAT64};
+    hp_linear_create(c, model, "only", 100, 100, &wide, NULL);
+    hp_tensor weight = hp_parameter(c, model, "only.weight");
+    ck_assert_double_eq_tol(hp_tensor_item(c, hp_amax(c, weight, NULL, 0, false)), 0.1, 1e-3);
+    hp_lora_apply(c, model, NULL, 2, NULL);
+    hp_tensor y = hp_call(c, model, NULL, hp_full(c, 1, HP_FLOAT64, HP_INTS(100)));
+    ck_assert_int_eq(hp_tensor_dtype(c, y), HP_FLOAT64);
 }

@@ -36,7 +36,7 @@ TEST(a_tied_table_built_on_meta_stays_one_parameter) {
     hp_tensor loss = total(hp_call(c, model, NULL, hp_arange(c, 0, 1)));
     hp_backward(c, loss);
     EXPECT_VALUES(loss, 33);
-    EXPECT_VALUES(hp_grad(c, table), 10, 14, 1, 2, 1, 2);
+    EXPECT_VALUES(hp_tensor_grad(c, table), 10, 14, 1, 2, 1, 2);
     ck_assert(hp_module_parameter_count(c, model) == 1 && hp_tensor_count(c, table) == 6);
     hp_optimizer_step(c, optimizer, NULL);
     ck_assert_int_eq(optimizer->slot_count, 1);
@@ -106,9 +106,9 @@ TEST_EACH(init_parameters_gives_the_bits_of_an_ordinary_init_whatever_came_betwe
     hp_module *(*make)(void) = _i ? make_gpt2 : make_rotary;
     hp_module *ordinary = make();
     hp_module *late = on_meta(make, true);
-    hp_random_seed(c, 99);
+    hp_ctx_set_seed(c, 99);
     hp_tensor expected_draw = hp_random_normal(c, HP_FLOAT32, NULL, 0);
-    hp_random_seed(c, 99);
+    hp_ctx_set_seed(c, 99);
     hp_module_to_empty(c, late, NULL, true);
     hp_module_init_parameters(c, late);
     for (int64_t i = 0; i < hp_module_parameter_count(c, ordinary); i++)
@@ -127,7 +127,7 @@ TEST(a_parameter_keeps_its_name_flags_hooks_and_attributes) {
     const char *path;
     hp_module *model = on_meta(make_rotary, false);
     hp_tensor own = hp_parameter(c, model, "own");
-    hp_set_requires_grad(c, hp_parameter(c, model, "dense.bias"), false);
+    hp_tensor_set_requires_grad(c, hp_parameter(c, model, "dense.bias"), false);
     hp_tensor_add_hook(c, own, CALLBACK(count_hook, &calls), NULL);
     hp_tensor_set_attribute(c, own, "decay", "yes");
     hp_tensor_set_attribute(c, own, "group", "norms");
@@ -137,7 +137,7 @@ TEST(a_parameter_keeps_its_name_flags_hooks_and_attributes) {
     ck_assert_str_eq(device_of(model, "dense.bias"), "meta");
     hp_module_to_empty(c, model, NULL, true);
     hp_module_init_parameters(c, model);
-    ck_assert(!hp_requires_grad(c, hp_module_parameter_at(c, model, 2, &path)));
+    ck_assert(!hp_tensor_requires_grad(c, hp_module_parameter_at(c, model, 2, &path)));
     ck_assert_str_eq(path, "dense.bias");
     hp_backward(c, total(own));
     ck_assert_int_eq(calls, 1);
@@ -199,7 +199,7 @@ TEST(a_model_of_seven_billion_weights_runs_forward_and_backward_in_a_few_megabyt
     ck_assert_int_gt(c->memory.meta_bytes / sizeof(float), 7000000000);
     hp_tensor tokens = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(8, 2048));
     hp_backward(c, hp_cross_entropy(c, hp_call(c, model, NULL, tokens), tokens, NULL));
-    hp_tensor grad = hp_grad(c, hp_parameter(c, model, "transformer.h.0.mlp.c_fc.weight"));
+    hp_tensor grad = hp_tensor_grad(c, hp_parameter(c, model, "transformer.h.0.mlp.c_fc.weight"));
     ck_assert_str_eq(hp_tensor_format(c, grad), "meta (float32 [4096, 16384])");
     ck_assert_int_lt(c->memory.peak_bytes, 4 * MIB);
 }
@@ -228,7 +228,7 @@ TEST(a_model_without_values_cannot_be_written_to_or_trained) {
     hp_optimizer_step(c, optimizer, NULL);
     EXPECT_ERROR(HP_ERROR_STATE, "table.weight is on the meta device");
     hp_module_to_empty(c, model, NULL, true);
-    ck_assert(!hp_grad(c, hp_parameter(c, model, "table.weight")));
+    ck_assert(!hp_tensor_grad(c, hp_parameter(c, model, "table.weight")));
     hp_optimizer_step(c, optimizer, NULL);
     EXPECT_ERROR(HP_ERROR_STATE, "table.weight has no values since hp_module_to_empty");
 }

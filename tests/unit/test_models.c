@@ -47,7 +47,7 @@ static void load(const char *variant) {
     }
 }
 
-static hp_tensor loss_of(int64_t first, int64_t count, hp_reduction reduction) {
+static hp_tensor loss_of(int64_t first, int64_t count, hp_loss_reduction reduction) {
     hp_tensor tokens;
     hp_tensor targets;
     hp_dataset_read(c, data, first, count, &tokens, &targets, NULL);
@@ -67,7 +67,7 @@ static void expect_every_parameter(const char *group, bool gradients, bool skip_
     for (int64_t i = 0; i < hp_module_parameter_count(c, model); i++) {
         const char *path;
         hp_tensor weight = hp_module_parameter_at(c, model, i, &path);
-        hp_tensor ours = gradients ? hp_grad(c, weight) : weight;
+        hp_tensor ours = gradients ? hp_tensor_grad(c, weight) : weight;
         hp_tensor theirs = golden_tensor(&goldens, "%s/%s", group, path);
         bool is_partial = skip_key_bias && strstr(path, "c_attn.bias");
         double error = is_partial ? relative_error(without_keys(ours), without_keys(theirs), 0)
@@ -81,7 +81,7 @@ static void expect_every_parameter(const char *group, bool gradients, bool skip_
 
 TEST_EACH(the_loss_and_every_gradient_match, count_variants) {
     load(VARIANTS[_i].folder);
-    hp_tensor loss = loss_of(0, (int64_t)MICRO_BATCH * MICRO_BATCHES, HP_REDUCE_MEAN);
+    hp_tensor loss = loss_of(0, (int64_t)MICRO_BATCH * MICRO_BATCHES, HP_LOSS_MEAN);
     hp_backward(c, loss);
     ck_assert_double_eq_tol(hp_tensor_item(c, loss),
                             hp_tensor_item(c, golden_tensor(&goldens, "loss/0")), TOLERANCE);
@@ -93,7 +93,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     (void)context;
     (void)payload;
     *targets = (int64_t)MICRO_BATCH * LENGTH;
-    return loss_of((step * MICRO_BATCHES + index) * MICRO_BATCH, MICRO_BATCH, HP_REDUCE_SUM);
+    return loss_of((step * MICRO_BATCHES + index) * MICRO_BATCH, MICRO_BATCH, HP_LOSS_SUM);
 }
 
 TEST_EACH(ten_clipped_and_scheduled_adamw_steps_match, count_variants) {

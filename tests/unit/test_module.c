@@ -14,7 +14,7 @@ TEST(starting_weights_depend_on_the_seed_and_path_alone) {
     hp_module *other = two_layers(true);
     ck_assert_double_eq(relative_error(hp_parameter(c, other, "a.weight"), first, 0), 0);
     ck_assert_double_gt(relative_error(hp_parameter(c, other, "b.weight"), first, 0), 0.1);
-    hp_random_seed(c, 1);
+    hp_ctx_set_seed(c, 1);
     ck_assert_double_gt(relative_error(hp_parameter(c, two_layers(false), "a.weight"), first, 0),
                         0.1);
 }
@@ -49,13 +49,13 @@ TEST(a_tied_table_is_one_parameter_with_the_gradient_of_both_uses) {
     hp_backward(c, loss);
     ck_assert_int_eq(hp_module_parameter_count(c, model), 1);
     EXPECT_VALUES(loss, 33);
-    EXPECT_VALUES(hp_grad(c, table), 10, 14, 1, 2, 1, 2);
+    EXPECT_VALUES(hp_tensor_grad(c, table), 10, 14, 1, 2, 1, 2);
 }
 
 static hp_tensor untidy(hp_ctx *context, hp_module *m, hp_tensor x) {
     (void)m;
     hp_scope_begin(context);
-    hp_set_grad_enabled(context, false);
+    hp_ctx_set_grad_enabled(context, false);
     hp_full(context, 0, HP_FLOAT32, HP_INTS(100000));
     return hp_add(context, x, x);
 }
@@ -65,7 +65,7 @@ TEST(a_call_frees_its_intermediates_and_cannot_change_its_callers_state) {
     hp_module_create(c, NULL, NULL, untidy, NULL, &m);
     EXPECT_VALUES(hp_call(c, m, NULL, vector_of(NUMBERS(2))), 4);
     ck_assert_int_lt(bytes_in_use(), 20000);
-    ck_assert(hp_set_grad_enabled(c, true));
+    ck_assert(hp_ctx_set_grad_enabled(c, true));
 }
 
 static hp_status sum_and_product(hp_ctx *context, void *m, const hp_tensor *inputs,
@@ -107,7 +107,7 @@ TEST(dropout_draws_anew_at_each_call_and_rests_outside_training) {
     hp_tensor ones = hp_full(c, 1, HP_FLOAT32, HP_INTS(64));
     hp_tensor first = hp_call(c, m, NULL, ones);
     ck_assert_double_gt(relative_error(hp_call(c, m, NULL, ones), first, 0), 0);
-    hp_random_seed(c, 0);
+    hp_ctx_set_seed(c, 0);
     hp_dropout(c, ones, 0.5); /* a draw elsewhere does not move the module's */
     ck_assert_double_eq(relative_error(hp_call(c, m, NULL, ones), first, 0), 0);
     hp_module_set_training(m, false);

@@ -1,4 +1,5 @@
 /* The generator, the exact norm, conversions and tiled products. */
+#include <fenv.h>
 #include <stdlib.h>
 
 #include "common/half.h"
@@ -112,7 +113,7 @@ TEST_EACH(a_deep_batched_product_of_whole_numbers_is_that_of_float64, each_way_t
 TEST(attention_never_holds_all_its_scores) {
     enum { LENGTH = 2048 };
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1, 1, LENGTH, 8));
-    hp_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, x, true);
     hp_backward(
         c, hp_sum(c,
                   hp_attention(c, x, x, x,
@@ -130,4 +131,12 @@ TEST(sixteen_bit_floats_are_rounded_only_at_the_end) {
     EXPECT_VALUES(hp_attention(c, large, large, large, &learned), 200, 200, 200, 200);
     EXPECT_VALUES(hp_amax(c, hp_random_uniform(c, HP_BFLOAT16, HP_INTS(10000)), NULL, 0, false),
                   1 - 0x1p-8);
+}
+
+TEST(a_kernel_outside_the_pool_ignores_the_callers_rounding) {
+    hp_tensor x = hp_tensor_from(c, (double[]){1, 0x1p-60}, HP_FLOAT64, HP_INTS(2));
+    fesetround(FE_UPWARD);
+    hp_tensor sums = hp_cumsum(c, x, 0);
+    fesetround(FE_TONEAREST);
+    ck_assert_double_eq(hp_tensor_item(c, hp_select(c, sums, 0, 1)), 1);
 }

@@ -129,7 +129,7 @@ TEST_EACH(first_derivatives_match_finite_differences, samples_count) {
     outcome exact = run(&t);
     bool counted[MOST];
     for (int i = 0; i < MOST; i++)
-        counted[i] = exact.outputs[i] && hp_requires_grad(c, exact.outputs[i]);
+        counted[i] = exact.outputs[i] && hp_tensor_requires_grad(c, exact.outputs[i]);
     expect_slopes(&t, 1, exact.grads, counted);
 }
 
@@ -228,11 +228,11 @@ static void run_failing_trial(void) {
     for (int i = 0; i < failing.input_count; i++) {
         inputs[i] = failing.inputs[i] ? hp_detach(c, failing.inputs[i]) : NULL;
         if (failing.varies[i])
-            hp_set_requires_grad(c, inputs[i], true);
+            hp_tensor_set_requires_grad(c, inputs[i], true);
     }
     hp_tensor output = op_apply(c, failing.listed.op, failing.listed.sample->attributes, inputs,
                                 failing.input_count);
-    if (hp_requires_grad(c, output))
+    if (hp_tensor_requires_grad(c, output))
         hp_backward(c, hp_real(c, hp_sum(c, output, NULL, 0, false)));
 }
 

@@ -30,7 +30,7 @@ TEST(a_step_clips_updates_and_clears_and_leaves_unused_parameters_alone) {
     /* The first step is rate * g / (|g| + epsilon), with g = (0.6, -0.8). */
     EXPECT_VALUES(hp_parameter(c, model, "used"), 0.95 - 0.075, 0.95 + 0.08);
     EXPECT_VALUES(hp_parameter(c, model, "unused"), 1);
-    ck_assert_ptr_null(hp_grad(c, hp_parameter(c, model, "used")));
+    ck_assert_ptr_null(hp_tensor_grad(c, hp_parameter(c, model, "used")));
 }
 
 TEST(a_gradient_that_is_not_finite_is_named_and_changes_nothing) {
@@ -90,9 +90,27 @@ TEST(settings_out_of_range_are_refused) {
 TEST(a_parameter_that_the_optimizer_never_knew_cannot_be_unfrozen) {
     hp_module *model = model_of(1);
     hp_optimizer *optimizer;
-    hp_set_requires_grad(c, hp_parameter(c, model, "used"), false);
+    hp_tensor_set_requires_grad(c, hp_parameter(c, model, "used"), false);
     hp_sgd_create(c, model, 0.1, NULL, &optimizer);
-    hp_set_requires_grad(c, hp_parameter(c, model, "used"), true);
+    hp_tensor_set_requires_grad(c, hp_parameter(c, model, "used"), true);
     hp_optimizer_step(c, optimizer, NULL);
     EXPECT_ERROR(HP_ERROR_STATE, "used requires a gradient, but was frozen");
+}
+
+TEST(a_groups_pattern_starts_below_a_named_model_and_foreign_options_are_refused) {
+    hp_module *model;
+    hp_optimizer *optimizer;
+    hp_module_create(c, NULL, "critic", NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "w", HP_INTS(1), NULL);
+    hp_adamw_create(c, model, 1,
+                    &(hp_optimizer_options){sizeof(hp_optimizer_options), .momentum = 0.9},
+                    &optimizer);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "takes no momentum");
+    hp_sgd_create(c, model, 1, NULL, &optimizer);
+    hp_optimizer_set_group(
+        c, optimizer, "w",
+        &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &(double){0.25}});
+    hp_backward(c, hp_parameter(c, model, "w"));
+    hp_optimizer_step(c, optimizer, NULL);
+    EXPECT_VALUES(hp_parameter(c, model, "w"), -0.25);
 }

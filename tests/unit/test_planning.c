@@ -12,7 +12,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     *targets = BATCH * LENGTH;
     hp_tensor tokens = hp_full(context, (double)(step + index), HP_INT64, HP_INTS(BATCH, LENGTH));
     return total(hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
-                                  &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_NONE}));
+                                  &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_NONE}));
 }
 
 static hp_training_plan plan_on_meta(void) {
@@ -30,7 +30,7 @@ static hp_training_plan plan_on_meta(void) {
 
 static hp_memory_estimate estimate_of(const hp_training_plan *plan) {
     hp_memory_estimate estimate = {sizeof estimate};
-    hp_estimate_memory(c, plan, &estimate);
+    hp_training_estimate_memory(c, plan, &estimate);
     return estimate;
 }
 
@@ -107,14 +107,14 @@ TEST(a_budget_gets_the_cheapest_plan_that_fits) {
     for (int tenths = 0; tenths <= 10; tenths++) {
         int64_t budget = least + (most - least) * tenths / 10 + 20 * KIB;
         hp_recompute_choice choice = {sizeof choice};
-        hp_recompute_to_fit(c, &plan, BLOCKS, budget, &choice);
+        hp_training_fit_activations(c, &plan, BLOCKS, budget, &choice);
         ck_assert_int_le(estimate_of(&plan).activations, budget);
         for (int64_t full = 0; full <= LAYERS; full++)
             for (int64_t selective = 0; full + selective <= LAYERS; selective++)
                 if (cost_of(full, selective) < cost_of(choice.full, choice.selective))
                     ck_assert_int_gt(activations_with(&plan, full, selective), budget);
     }
-    hp_recompute_to_fit(c, &plan, BLOCKS, least / 2, NULL);
+    hp_training_fit_activations(c, &plan, BLOCKS, least / 2, NULL);
     EXPECT_ERROR(HP_ERROR_MEMORY,
                  phrase_format("the minimum is %d MiB", (int)divide_up(least, MIB)).text);
 }
@@ -122,10 +122,10 @@ TEST(a_budget_gets_the_cheapest_plan_that_fits) {
 TEST(a_run_past_a_limit_is_refused_with_the_numbers) {
     hp_training_plan plan = plan_on_meta();
     int64_t needed = estimate_of(&plan).total;
-    hp_check_memory_fits(c, &plan, 0);
-    hp_check_memory_fits(c, &plan, needed + MIB);
+    hp_training_check_memory(c, &plan, 0);
+    hp_training_check_memory(c, &plan, needed + MIB);
     EXPECT_OK();
-    hp_check_memory_fits(c, &plan, 16 * MIB);
+    hp_training_check_memory(c, &plan, 16 * MIB);
     EXPECT_ERROR(HP_ERROR_MEMORY, "but the limit given is 16.0 MiB");
 }
 
@@ -133,7 +133,7 @@ static hp_tensor cache;
 
 static hp_tensor loss_with_state(hp_ctx *context, void *payload, int64_t step, int64_t index,
                                  int64_t *targets) {
-    ck_assert(hp_is_rehearsing(context));
+    ck_assert(hp_ctx_is_rehearsing(context));
     if (!cache)
         cache = hp_keep(context, hp_exp(context, hp_full(context, 0, HP_FLOAT32, HP_INTS(1))));
     hp_buffer_update(context, hp_buffer(context, model, "seen"), 1, hp_number(context, 1));

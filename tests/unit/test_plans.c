@@ -101,7 +101,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     *targets = BATCH * LENGTH;
     hp_tensor tokens = hp_full(context, (double)(step + index), HP_INT64, HP_INTS(BATCH, LENGTH));
     return hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 static hp_parallel_plan build(const char *axes, int64_t rank, int64_t vocabulary) {
@@ -120,7 +120,7 @@ static hp_memory_estimate estimate_of(hp_parallel_plan plan, int64_t micro_batch
     hp_memory_estimate estimate = {sizeof estimate};
     hp_parallel_apply(c, model, &plan);
     hp_adamw_create(c, model, 0.1, NULL, &training.optimizer);
-    hp_estimate_memory(c, &training, &estimate);
+    hp_training_estimate_memory(c, &training, &estimate);
     hp_optimizer_destroy(c, training.optimizer);
     return estimate;
 }

@@ -140,7 +140,7 @@ static hp_tensor evaluate(int order, hp_tensor *leaves) {
     for (int leaf = 0; leaf < LEAVES; leaf++) {
         made[leaf] = leaves[leaf] =
             hp_tensor_from(c, values[leaf], HP_FLOAT64, HP_INTS(ROWS, COLUMNS));
-        hp_set_requires_grad(c, leaves[leaf], true);
+        hp_tensor_set_requires_grad(c, leaves[leaf], true);
     }
     run_stretch((stretch){0, NODES}, made);
     hp_tensor all = hp_mul(c, hp_mul(c, made[0], made[1]), made[2]);
@@ -179,7 +179,7 @@ TEST_EACH(first_and_second_derivatives_match_finite_differences, count_graphs) {
             for (int i = 0; i < ROWS * COLUMNS; i++)
                 slopes[i] = central_difference(order, &values[leaf][i]);
             double error =
-                relative_error(hp_grad(c, leaves[leaf]),
+                relative_error(hp_tensor_grad(c, leaves[leaf]),
                                hp_tensor_from(c, slopes, HP_FLOAT64, HP_INTS(ROWS, COLUMNS)), 1);
             ck_assert_msg(error < 1e-6, "order %d, leaf %d is off by %g", order, leaf, error);
         }
@@ -197,7 +197,7 @@ TEST_EACH(nested_blocks_with_any_policy_change_no_bit_of_either_derivative, coun
             hp_backward(c, evaluate(order, leaves));
             EXPECT_OK();
             for (int leaf = 0; leaf < LEAVES; leaf++)
-                EXPECT_SAME(hp_grad(c, leaves[leaf]), hp_grad(c, plain[leaf]));
+                EXPECT_SAME(hp_tensor_grad(c, leaves[leaf]), hp_tensor_grad(c, plain[leaf]));
         }
     }
 }

@@ -10,10 +10,10 @@ BLOCK(convolve) {
 TEST(a_recomputed_convolution_with_same_padding_has_the_right_input_gradient) {
     hp_tensor x = hp_full(c, 2, HP_FLOAT32, HP_INTS(2, 2, 2, 2));
     hp_tensor weight = hp_full(c, 1, HP_FLOAT32, HP_INTS(2, 2, 2, 2));
-    hp_set_requires_grad(c, x, true);
-    hp_set_requires_grad(c, weight, true);
+    hp_tensor_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, weight, true);
     hp_backward(c, total(hp_relu(c, recomputed(convolve, weight, x))));
-    EXPECT_VALUES(hp_grad(c, x), 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8);
 }
 
 /* The mask reaches backward only through the replay. */
@@ -29,7 +29,7 @@ BLOCK(drop_half_directly) {
 
 static hp_tensor ones_to_vary(void) {
     hp_tensor x = hp_full(c, 1, HP_FLOAT32, HP_INTS(64));
-    hp_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, x, true);
     return x;
 }
 
@@ -42,11 +42,11 @@ TEST(the_replay_has_the_forwards_dropout_and_leaves_the_next_draw_alone) {
     hp_dropout(c, ones_to_vary(), 0.5);
     double expected = next_draw();
     for (size_t i = 0; i < COUNT_OF(BLOCKS); i++) {
-        hp_random_seed(c, 0);
+        hp_ctx_set_seed(c, 0);
         hp_tensor x = ones_to_vary();
         hp_tensor y = recomputed(BLOCKS[i], NULL, x);
         hp_backward(c, total(y));
-        EXPECT_SAME(hp_grad(c, x), y);
+        EXPECT_SAME(hp_tensor_grad(c, x), y);
         ck_assert_double_gt(relative_error(y, x, 1), 0);
         ck_assert_double_eq(next_draw(), expected);
     }
@@ -56,16 +56,16 @@ TEST(without_saved_random_numbers_the_replay_draws_anew) {
     hp_tensor x = ones_to_vary();
     hp_dropout(c, x, 0.5);
     hp_tensor second_mask = hp_dropout(c, x, 0.5);
-    hp_random_seed(c, 0);
+    hp_ctx_set_seed(c, 0);
     hp_backward(c, total(recomputed_with(drop_half, NULL, x, POLICY(.fresh_random = true))));
-    EXPECT_SAME(hp_grad(c, x), second_mask);
+    EXPECT_SAME(hp_tensor_grad(c, x), second_mask);
 }
 
 BLOCK(reseed_and_fail_in_replay) {
-    hp_random_seed(c, 77);
+    hp_ctx_set_seed(c, 77);
     hp_tensor noise = hp_random_normal(c, HP_FLOAT32, NULL, 0);
-    hp_set_grad_enabled(c, true);
-    if (hp_is_replaying(c))
+    hp_ctx_set_grad_enabled(c, true);
+    if (hp_ctx_is_replaying(c))
         return hp_fail(c, HP_ERROR_USER, "not again");
     out[0] = hp_mul(c, in[0], noise);
     DONE;
@@ -73,16 +73,16 @@ BLOCK(reseed_and_fail_in_replay) {
 
 TEST(a_replay_that_fails_leaves_the_random_numbers_and_modes_as_they_were) {
     hp_tensor loss = recomputed(reseed_and_fail_in_replay, NULL, leaf_of(NUMBERS(1)));
-    hp_random_seed(c, 5);
+    hp_ctx_set_seed(c, 5);
     next_draw();
     double expected = next_draw();
-    hp_random_seed(c, 5);
+    hp_ctx_set_seed(c, 5);
     next_draw();
-    hp_set_grad_enabled(c, false);
+    hp_ctx_set_grad_enabled(c, false);
     hp_backward(c, loss);
     EXPECT_ERROR(HP_ERROR_USER, "recompute: not again");
-    ck_assert(!hp_is_replaying(c));
-    ck_assert(!hp_set_grad_enabled(c, true));
+    ck_assert(!hp_ctx_is_replaying(c));
+    ck_assert(!hp_ctx_set_grad_enabled(c, true));
     ck_assert_double_eq(next_draw(), expected);
 }
 
@@ -94,7 +94,7 @@ BLOCK(times_payload) {
 TEST(a_weight_gets_its_gradient_when_no_input_needs_one) {
     hp_tensor w = leaf_of(NUMBERS(3, 4));
     hp_backward(c, total(recomputed(times_payload, w, vector_of(NUMBERS(1, 2)))));
-    EXPECT_VALUES(hp_grad(c, w), 1, 2);
+    EXPECT_VALUES(hp_tensor_grad(c, w), 1, 2);
 }
 
 BLOCK(embed_and_weigh) {
@@ -107,13 +107,13 @@ TEST(a_weight_behind_token_ids_and_a_frozen_embedding_gets_its_gradient) {
     hp_tensor weights[] = {hp_reshape(c, vector_of(NUMBERS(5, 6, 1, 2)), HP_INTS(2, 2)),
                            leaf_of(NUMBERS(3, 4))};
     hp_backward(c, total(recomputed(embed_and_weigh, weights, hp_arange(c, 1, 2))));
-    EXPECT_VALUES(hp_grad(c, weights[1]), 1, 2);
+    EXPECT_VALUES(hp_tensor_grad(c, weights[1]), 1, 2);
 }
 
 TEST(a_result_reached_through_the_payload_passes_its_gradient_on) {
     hp_tensor w = leaf_of(NUMBERS(3));
     hp_backward(c, recomputed(times_payload, hp_mul(c, w, w), vector_of(NUMBERS(5))));
-    EXPECT_VALUES(hp_grad(c, w), 30);
+    EXPECT_VALUES(hp_tensor_grad(c, w), 30);
 }
 
 BLOCK(outer_block) {
@@ -132,10 +132,10 @@ TEST_EACH(nested_blocks_give_every_gradient_and_two_calls_twice_that, count_two)
     hp_tensor weights[] = {leaf_of(NUMBERS(3)), leaf_of(NUMBERS(5)), leaf_of(NUMBERS(7))};
     hp_tensor f = recomputed(outer_block, weights, x);
     hp_backward(c, _i == 0 ? f : hp_add(c, f, recomputed(outer_block, weights, x)));
-    EXPECT_VALUES(hp_grad(c, weights[0]), 70 * (_i + 1));
-    EXPECT_VALUES(hp_grad(c, weights[1]), 42 * (_i + 1));
-    EXPECT_VALUES(hp_grad(c, weights[2]), 30 * (_i + 1));
-    EXPECT_VALUES(hp_grad(c, x), 105 * (_i + 1));
+    EXPECT_VALUES(hp_tensor_grad(c, weights[0]), 70 * (_i + 1));
+    EXPECT_VALUES(hp_tensor_grad(c, weights[1]), 42 * (_i + 1));
+    EXPECT_VALUES(hp_tensor_grad(c, weights[2]), 30 * (_i + 1));
+    EXPECT_VALUES(hp_tensor_grad(c, x), 105 * (_i + 1));
 }
 
 /* Takes x, nothing and y. Gives x * x, nothing, x * y, and an integer. */
@@ -154,11 +154,11 @@ TEST(absent_arguments_keep_their_places_and_each_output_can_have_its_own_backwar
     hp_tensor y = leaf_of(NUMBERS(5));
     hp_tensor out[4];
     hp_recompute(c, CALLBACK(with_gaps, &calls), HP_TENSORS(x, NULL, y), out, 4, NULL);
-    ck_assert(!out[1] && !hp_requires_grad(c, out[3]));
+    ck_assert(!out[1] && !hp_tensor_requires_grad(c, out[3]));
     hp_backward(c, out[2]);
-    EXPECT_VALUES(hp_grad(c, y), 3);
+    EXPECT_VALUES(hp_tensor_grad(c, y), 3);
     hp_backward(c, out[0]);
-    EXPECT_VALUES(hp_grad(c, x), 5 + 6);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 5 + 6);
     ck_assert_int_eq(calls, 2);
 }
 
@@ -169,8 +169,9 @@ TEST(backward_can_be_limited_to_some_inputs) {
     hp_backward_many(c, &f, 1,
                      &(hp_backward_options){sizeof(hp_backward_options), .inputs = &weights[1],
                                             .input_count = 1});
-    EXPECT_VALUES(hp_grad(c, weights[1]), 42);
-    ck_assert(!hp_grad(c, x) && !hp_grad(c, weights[0]) && !hp_grad(c, weights[2]));
+    EXPECT_VALUES(hp_tensor_grad(c, weights[1]), 42);
+    ck_assert(!hp_tensor_grad(c, x) && !hp_tensor_grad(c, weights[0]) &&
+              !hp_tensor_grad(c, weights[2]));
 }
 
 enum { LONG = 100000, LONG_BYTES = 4 * LONG, LINKS = 8 };
@@ -196,7 +197,7 @@ TEST(a_block_keeps_no_intermediates_not_even_after_a_backward_that_retains_the_g
     ck_assert_int_eq((bytes_in_use() - before) / LONG_BYTES, 2);
     hp_tensor first = take_grad(x);
     hp_backward(c, loss);
-    EXPECT_SAME(hp_grad(c, x), first);
+    EXPECT_SAME(hp_tensor_grad(c, x), first);
     ck_assert_int_eq(calls, 3);
     hp_backward(c, loss);
     EXPECT_ERROR(HP_ERROR_STATE, "retain_graph");
@@ -235,7 +236,7 @@ BLOCK(squared_slope) {
 TEST(a_block_can_differentiate_inside_itself) {
     hp_tensor x = leaf_of(NUMBERS(2));
     hp_backward(c, recomputed(squared_slope, NULL, x));
-    EXPECT_VALUES(hp_grad(c, x), 36 * 8);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 36 * 8);
 }
 
 static int forwards;
@@ -276,7 +277,7 @@ BLOCK(with_tail) {
 TEST(the_replay_computes_nothing_once_it_has_what_backward_needs) {
     hp_tensor x = leaf_of(NUMBERS(3));
     hp_backward(c, recomputed(with_tail, NULL, x));
-    EXPECT_VALUES(hp_grad(c, x), 48);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 48);
     ck_assert_int_eq(forwards, 3);
     ck_assert_str_eq(devices[0], "cpu");
     ck_assert_str_eq(devices[1], "meta");
@@ -299,7 +300,7 @@ TEST(a_policy_is_asked_once_for_each_op_and_can_save_a_users_own) {
     phrase names = {""};
     hp_tensor x = leaf_of(NUMBERS(3));
     hp_backward(c, recomputed_with(with_tail, NULL, x, POLICY(save_doubling, names.text)));
-    EXPECT_VALUES(hp_grad(c, x), 48);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 48);
     ck_assert_int_eq(forwards, 2);
     ck_assert_str_eq(names.text, "double 0, mul 4, double 0, add 4, ");
 }
@@ -309,7 +310,7 @@ static const void *products[2];
 
 BLOCK(two_layers) {
     hp_tensor hidden = hp_matmul(c, hp_tanh(c, in[0]), payload);
-    products[hp_is_replaying(c)] = tensor_of(c, hidden)->storage;
+    products[hp_ctx_is_replaying(c)] = tensor_of(c, hidden)->storage;
     out[0] = hp_matmul(c, hp_sin(c, hp_sin(c, hidden)), payload);
     DONE;
 }
@@ -326,7 +327,7 @@ TEST(the_ready_made_policy_keeps_the_products_that_the_replay_needs_and_no_more)
     ck_assert_int_eq((bytes_in_use() - before) / MATRIX_BYTES, 1);
     hp_backward(c, loss);
     ck_assert_ptr_eq(products[0], products[1]);
-    EXPECT_SAME(hp_grad(c, w), expected);
+    EXPECT_SAME(hp_tensor_grad(c, w), expected);
 }
 
 TEST(payloads_are_destroyed_once_and_the_blocks_only_after_backward) {
@@ -348,8 +349,8 @@ TEST(payloads_are_destroyed_once_and_the_blocks_only_after_backward) {
 
 TEST(without_gradients_a_block_is_simply_called) {
     int calls = 0;
-    hp_set_grad_enabled(c, false);
-    ck_assert(!hp_requires_grad(c, recomputed(chain, &calls, leaf_of(NUMBERS(1)))));
+    hp_ctx_set_grad_enabled(c, false);
+    ck_assert(!hp_tensor_requires_grad(c, recomputed(chain, &calls, leaf_of(NUMBERS(1)))));
     ck_assert_int_eq(calls, 1);
 }
 
@@ -368,7 +369,7 @@ TEST(a_call_without_a_tensor_argument_warns_and_works) {
     c->options.warn_payload = warnings.text;
     hp_tensor w = leaf_of(NUMBERS(3));
     hp_backward(c, recomputed(square_payload, w, NULL));
-    EXPECT_VALUES(hp_grad(c, w), 6);
+    EXPECT_VALUES(hp_tensor_grad(c, w), 6);
     ck_assert_str_eq(warnings.text, "recompute: no argument is a tensor, so only the block's "
                                     "weights and payload can get gradients|");
 }

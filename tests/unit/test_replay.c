@@ -8,7 +8,7 @@ static hp_module *make_root(hp_forward forward) {
 }
 
 static hp_tensor recomputed_module(hp_module *m, hp_tensor x) {
-    hp_recompute_module(c, m, NULL, &x, 1, &x, 1, NULL);
+    hp_call_recomputed(c, m, NULL, &x, 1, &x, 1, NULL);
     return x;
 }
 
@@ -53,7 +53,7 @@ TEST(hooks_inside_a_block_run_once_and_what_they_gave_holds_after_their_removal)
     hp_tensor y = recomputed_module(root, x);
     hp_module_remove_hook(c, first, id);
     hp_backward(c, y);
-    EXPECT_VALUES(hp_grad(c, x), 4 * 81 * 8);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 4 * 81 * 8);
     ck_assert(calls[0] == 1 && calls[1] == 1 && calls[2] == 1);
 }
 
@@ -80,16 +80,16 @@ TEST_EACH(a_backward_hook_on_a_module_with_mixed_outputs_fires_once, count_ways)
     hp_tensor in[] = {leaf_of(NUMBERS(1, 2)), vector_of(NUMBERS(1, 0))};
     hp_tensor out[4];
     if (_i == 0) {
-        hp_recompute_module(c, m, NULL, in, 2, out, 4, NULL);
+        hp_call_recomputed(c, m, NULL, in, 2, out, 4, NULL);
     } else {
         hp_recompute_wrap(c, m, NULL, NULL);
         hp_call_many(c, m, NULL, in, 2, out, 4);
     }
     hp_backward(c, total(hp_mul(c, out[0], out[1])));
     ck_assert_int_eq(calls, 1);
-    EXPECT_VALUES(hp_grad(c, in[0]), 3, 0);
-    EXPECT_VALUES(hp_grad(c, hp_parameter(c, m, "w")), 1);
-    ck_assert(!hp_requires_grad(c, out[1]));
+    EXPECT_VALUES(hp_tensor_grad(c, in[0]), 3, 0);
+    EXPECT_VALUES(hp_tensor_grad(c, hp_parameter(c, m, "w")), 1);
+    ck_assert(!hp_tensor_requires_grad(c, out[1]));
 }
 
 static int hook_calls;
@@ -97,7 +97,7 @@ static int hook_calls;
 /* Counts in a tensor, hooks a weight, runs a backward and fills a scratch tensor. */
 BLOCK(busy) {
     const hp_tensor *outside = payload;
-    hp_tensor_write(c, outside[0], &(float){hp_is_replaying(c) ? 9 : 1}, HP_FLOAT32, 1);
+    hp_tensor_write(c, outside[0], &(float){hp_ctx_is_replaying(c) ? 9 : 1}, HP_FLOAT32, 1);
     hp_backward(c, hp_mul(c, outside[2], hp_number(c, 5)));
     hp_tensor_add_hook(c, outside[1], CALLBACK(triple, &hook_calls), NULL);
     hp_tensor scratch = hp_tensor_empty(c, NULL, HP_FLOAT32, HP_INTS(1));
@@ -110,8 +110,8 @@ TEST(writes_to_outside_tensors_new_hooks_and_inner_backwards_happen_once) {
     hp_tensor outside[] = {vector_of(NUMBERS(0)), leaf_of(NUMBERS(1)), leaf_of(NUMBERS(1))};
     hp_backward(c, recomputed(busy, outside, vector_of(NUMBERS(2))));
     EXPECT_VALUES(outside[0], 1);
-    EXPECT_VALUES(hp_grad(c, outside[1]), 3 * 2 * 7);
-    EXPECT_VALUES(hp_grad(c, outside[2]), 5);
+    EXPECT_VALUES(hp_tensor_grad(c, outside[1]), 3 * 2 * 7);
+    EXPECT_VALUES(hp_tensor_grad(c, outside[2]), 5);
     ck_assert_int_eq(hook_calls, 1);
 }
 
@@ -128,7 +128,7 @@ TEST(the_replay_has_the_forwards_precision) {
     hp_tensor expected = take_grad(weight);
     hp_recompute_wrap(c, root, "inner", NULL);
     hp_backward(c, total(hp_call(c, root, NULL, x)));
-    EXPECT_SAME(hp_grad(c, weight), expected);
+    EXPECT_SAME(hp_tensor_grad(c, weight), expected);
     ck_assert_int_eq(hp_tensor_dtype(c, hp_call(c, inner, NULL, x)), HP_FLOAT32);
 }
 
@@ -152,7 +152,7 @@ static const struct {
 static const char *change;
 
 static bool changes(const char *what) {
-    return hp_is_replaying(c) && strcmp(change, what) == 0;
+    return hp_ctx_is_replaying(c) && strcmp(change, what) == 0;
 }
 
 BLOCK(pass_first) {
@@ -279,7 +279,7 @@ TEST(a_hooks_result_goes_to_its_own_module_and_not_another_of_the_same_path) {
     hp_module_add_hook(c, other_root, HP_BEFORE_FORWARD, CALLBACK(triple, &calls), NULL);
     hp_tensor x = leaf_of(NUMBERS(2));
     hp_backward(c, recomputed_module(make_root(call_other_root), x));
-    EXPECT_VALUES(hp_grad(c, x), 36 + cos(2));
+    EXPECT_VALUES(hp_tensor_grad(c, x), 36 + cos(2));
 }
 
 BLOCK(mask_a_product) {
@@ -298,5 +298,5 @@ TEST(a_saved_result_that_the_block_writes_to_is_recomputed_after_all) {
     hp_backward(c, total(y));
     hp_tensor expected = take_grad(x);
     hp_backward(c, total(recomputed_with(mask_a_product, NULL, x, POLICY(hp_policy_save_costly))));
-    EXPECT_SAME(hp_grad(c, x), expected);
+    EXPECT_SAME(hp_tensor_grad(c, x), expected);
 }

@@ -108,7 +108,7 @@ TEST(a_policy_can_swap_an_ops_results) {
     ck_assert_int_eq((bytes_in_use() - before) / LONG_BYTES, 1);
     ck_assert_int_ge(swap_file_size(), LINKS * (int64_t)LONG_BYTES);
     hp_backward(c, total(y));
-    EXPECT_SAME(hp_grad(c, x), expected);
+    EXPECT_SAME(hp_tensor_grad(c, x), expected);
 }
 
 TEST(the_wrapper_leaves_parameters_in_memory) {
@@ -133,7 +133,7 @@ TEST(a_swapped_tensor_that_is_changed_in_place_is_the_usual_error) {
     hp_tensor_copy(c, x, hp_number(c, 0));
     hp_swap(c, CALLBACK(sine, NULL), &x, 1, &y[1], 1);
     hp_backward(c, total(y[1]));
-    EXPECT_SAME(hp_grad(c, x), hp_full(c, 1, HP_FLOAT32, HP_INTS(1024)));
+    EXPECT_SAME(hp_tensor_grad(c, x), hp_full(c, 1, HP_FLOAT32, HP_INTS(1024)));
     hp_backward(c, total(y[0]));
     EXPECT_ERROR(HP_ERROR_STATE, "changed in place");
 }
@@ -150,7 +150,7 @@ TEST(a_disk_that_takes_no_more_is_a_clear_error_and_the_context_can_go_on) {
     setrlimit(RLIMIT_FSIZE, &limit);
     hp_tensor expected = plain_gradient(x);
     hp_backward(c, swapped_loss(x));
-    EXPECT_SAME(hp_grad(c, x), expected);
+    EXPECT_SAME(hp_tensor_grad(c, x), expected);
 }
 
 TEST(a_missing_folder_is_named) {
@@ -179,7 +179,7 @@ TEST(a_small_view_of_a_large_tensor_is_not_swapped) {
 
 BLOCK(save_twos) {
     out[0] = in[0];
-    return hp_save_for_backward(c, hp_full(c, 2, HP_FLOAT32, HP_INTS(1024)));
+    return hp_custom_save(c, hp_full(c, 2, HP_FLOAT32, HP_INTS(1024)));
 }
 
 BLOCK(give_saved) {
@@ -203,5 +203,5 @@ TEST(backward_does_not_add_into_a_swapped_tensor_that_a_rule_gave_as_a_gradient)
         hp_backward_many(
             c, &loss, 1,
             &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
-    EXPECT_SAME(hp_grad(c, x), hp_full(c, 6, HP_FLOAT32, HP_INTS(1024)));
+    EXPECT_SAME(hp_tensor_grad(c, x), hp_full(c, 6, HP_FLOAT32, HP_INTS(1024)));
 }

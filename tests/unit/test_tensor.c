@@ -39,12 +39,13 @@ TEST(split_and_cat_take_any_number_of_parts) {
     static hp_tensor parts[PARTS];
     for (int64_t count = 31; count <= PARTS; count += count < 65 ? 1 : PARTS - 65) {
         hp_tensor whole = counting(HP_INTS(2, count));
-        hp_set_requires_grad(c, whole, true);
+        hp_tensor_set_requires_grad(c, whole, true);
         hp_split(c, whole, 1, NULL, parts, count);
         EXPECT_VALUES(parts[count - 1], (double)count - 1, 2 * (double)count - 1);
         hp_tensor joined = hp_cat(c, parts, count, -1);
         hp_backward(c, hp_sum(c, hp_mul(c, joined, whole), NULL, 0, false));
-        ck_assert_double_eq(relative_error(hp_grad(c, whole), hp_add(c, whole, whole), 0), 0);
+        ck_assert_double_eq(relative_error(hp_tensor_grad(c, whole), hp_add(c, whole, whole), 0),
+                            0);
     }
 }
 
@@ -95,7 +96,7 @@ TEST(topk_gives_values_and_indices_and_a_nan_is_the_extreme) {
     EXPECT_VALUES(values, 7, 5);
     EXPECT_VALUES(indices, 1, 3);
     hp_backward(c, hp_prod(c, values, NULL, 0, false));
-    EXPECT_VALUES(hp_grad(c, x), 0, 5, 0, 7);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 0, 5, 0, 7);
     hp_tensor spoiled = vector_of(NUMBERS(2, NAN, 1));
     EXPECT_VALUES(
         hp_stack(c, HP_TENSORS(hp_argmax(c, spoiled, 0, false), hp_argmin(c, spoiled, 0, false)),

@@ -86,16 +86,16 @@ TEST(the_tightest_cgroup_limit_counts_in_either_version) {
 }
 
 static hp_tensor mixed_work(void) {
-    hp_random_seed(c, 3);
+    hp_ctx_set_seed(c, 3);
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1100, 96));
     hp_tensor w = hp_random_normal(c, HP_FLOAT32, HP_INTS(1056, 96));
     hp_tensor scale = hp_random_normal(c, HP_FLOAT32, HP_INTS(96));
-    hp_set_requires_grad(c, scale, true);
+    hp_tensor_set_requires_grad(c, scale, true);
     hp_tensor y = hp_dropout(
         c, hp_gelu_tanh(c, hp_linear(c, hp_layer_norm(c, x, scale, scale, 1e-5), w, NULL)), 0.1);
     y = hp_reshape(c, y, HP_INTS(11, 33, 100, 32));
     hp_backward(c, hp_sum(c, hp_attention(c, y, y, y, NULL), NULL, 0, false));
-    return hp_grad(c, scale);
+    return hp_tensor_grad(c, scale);
 }
 
 TEST(large_ops_give_the_same_bits_on_any_number_of_threads) {
@@ -106,18 +106,18 @@ TEST(large_ops_give_the_same_bits_on_any_number_of_threads) {
 }
 
 static hp_tensor image_work(void) {
-    hp_random_seed(c, 4);
+    hp_ctx_set_seed(c, 4);
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(23, 5, 30, 21));
     hp_tensor w = hp_random_normal(c, HP_FLOAT32, HP_INTS(5, 5, 3, 3));
-    hp_set_requires_grad(c, w, true);
+    hp_tensor_set_requires_grad(c, w, true);
     hp_tensor y = hp_batch_norm(c, hp_conv2d(c, x, w, NULL, NULL), NULL, NULL, NULL);
     y = hp_max_pool2d(c, hp_conv2d(c, y, w, NULL, NULL), 2, 2, NULL);
     hp_backward(c, hp_sum(c, y, NULL, 0, false));
-    return hp_grad(c, w);
+    return hp_tensor_grad(c, w);
 }
 
 static hp_tensor wide_product(void) {
-    hp_random_seed(c, 5);
+    hp_ctx_set_seed(c, 5);
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(280, 400));
     return hp_matmul(c, x, hp_random_normal(c, HP_FLOAT32, HP_INTS(400, 1100)));
 }

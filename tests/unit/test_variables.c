@@ -22,13 +22,13 @@ static hp_tensor gradient_of(hp_tensor y, hp_tensor x, bool create_graph) {
 }
 
 TEST(only_floating_and_complex_leaves_can_require_a_gradient) {
-    hp_set_requires_grad(c, hp_full(c, 1, HP_COMPLEX64, HP_INTS(1)), true);
+    hp_tensor_set_requires_grad(c, hp_full(c, 1, HP_COMPLEX64, HP_INTS(1)), true);
     EXPECT_OK();
-    hp_set_requires_grad(c, hp_arange(c, 0, 2), true);
+    hp_tensor_set_requires_grad(c, hp_arange(c, 0, 2), true);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "not int64 [2]");
     hp_tensor y = hp_exp(c, leaf_of(NUMBERS(1)));
-    ck_assert(!hp_is_leaf(c, y) && hp_is_leaf(c, hp_exp(c, vector_of(NUMBERS(1)))));
-    hp_set_requires_grad(c, y, false);
+    ck_assert(!hp_tensor_is_leaf(c, y) && hp_tensor_is_leaf(c, hp_exp(c, vector_of(NUMBERS(1)))));
+    hp_tensor_set_requires_grad(c, y, false);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "only on a leaf, and this is the result of exp");
 }
 
@@ -37,35 +37,36 @@ TEST(a_non_leaf_has_a_gradient_only_if_it_retains_it) {
     hp_tensor x = leaf_of(NUMBERS(2));
     hp_tensor kept = hp_mul(c, x, x);
     hp_tensor lost = hp_mul(c, kept, hp_number(c, 3));
-    hp_retain_grad(c, kept);
-    hp_retain_grad(c, x);
-    ck_assert(hp_retains_grad(c, kept) && !hp_retains_grad(c, lost) && !hp_retains_grad(c, x));
-    ck_assert_ptr_null(hp_grad(c, kept));
+    hp_tensor_retain_grad(c, kept);
+    hp_tensor_retain_grad(c, x);
+    ck_assert(hp_tensor_retains_grad(c, kept) && !hp_tensor_retains_grad(c, lost) &&
+              !hp_tensor_retains_grad(c, x));
+    ck_assert_ptr_null(hp_tensor_grad(c, kept));
     ck_assert_str_eq(last_warning.text, "");
     hp_backward(c, hp_neg(c, lost));
-    EXPECT_VALUES(hp_grad(c, kept), -3);
-    ck_assert_ptr_null(hp_grad(c, lost));
+    EXPECT_VALUES(hp_tensor_grad(c, kept), -3);
+    ck_assert_ptr_null(hp_tensor_grad(c, lost));
     ck_assert_ptr_nonnull(strstr(last_warning.text, "retain_grad"));
 }
 
 TEST(a_gradient_can_be_set_and_cleared) {
     hp_tensor x = leaf_of(NUMBERS(1, 2));
-    hp_set_grad(c, x, vector_of(NUMBERS(10, 20)));
+    hp_tensor_set_grad(c, x, vector_of(NUMBERS(10, 20)));
     hp_backward(c, total(x));
-    EXPECT_VALUES(hp_grad(c, x), 11, 21);
-    hp_set_grad(c, x, NULL);
-    ck_assert_ptr_null(hp_grad(c, x));
-    hp_set_grad(c, x, vector_of(NUMBERS(1)));
+    EXPECT_VALUES(hp_tensor_grad(c, x), 11, 21);
+    hp_tensor_set_grad(c, x, NULL);
+    ck_assert_ptr_null(hp_tensor_grad(c, x));
+    hp_tensor_set_grad(c, x, vector_of(NUMBERS(1)));
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "the gradient of float32 [2] cannot be float32 [1]");
 }
 
 TEST(detach_shares_memory_and_stops_the_gradient) {
     hp_tensor x = leaf_of(NUMBERS(3));
     hp_tensor frozen = hp_detach(c, x);
-    ck_assert(!hp_requires_grad(c, frozen) && !hp_grad_fn(c, frozen));
+    ck_assert(!hp_tensor_requires_grad(c, frozen) && !hp_tensor_grad_fn(c, frozen));
     hp_backward(c, hp_mul(c, x, frozen));
-    EXPECT_VALUES(hp_grad(c, x), 3);
-    ck_assert_ptr_null(hp_grad(c, frozen));
+    EXPECT_VALUES(hp_tensor_grad(c, x), 3);
+    ck_assert_ptr_null(hp_tensor_grad(c, frozen));
     hp_tensor_copy(c, frozen, hp_number(c, 7));
     EXPECT_VALUES(x, 7);
 }
@@ -75,15 +76,15 @@ TEST(the_graph_can_be_walked_and_drawn) {
     hp_tensor halves[2];
     hp_split(c, x, 0, NULL, halves, 2);
     hp_tensor y = hp_mul(c, halves[1], hp_number(c, 2));
-    ck_assert_ptr_null(hp_grad_fn(c, x));
-    ck_assert_int_eq(hp_output_nr(c, halves[1]), 1);
-    hp_node product = hp_grad_fn(c, y);
+    ck_assert_ptr_null(hp_tensor_grad_fn(c, x));
+    ck_assert_int_eq(hp_tensor_output_nr(c, halves[1]), 1);
+    hp_node product = hp_tensor_grad_fn(c, y);
     int64_t output;
     hp_node split = hp_node_input(c, product, 0, &output);
     ck_assert_str_eq(hp_node_name(c, product), "mul");
     ck_assert(hp_node_input_count(c, product) == 2 && output == 1 &&
               !hp_node_input(c, product, 1, NULL));
-    ck_assert_uint_eq(hp_node_id(c, split), hp_node_id(c, hp_grad_fn(c, halves[0])));
+    ck_assert_uint_eq(hp_node_id(c, split), hp_node_id(c, hp_tensor_grad_fn(c, halves[0])));
     EXPECT_VALUES(hp_node_leaf(c, hp_node_input(c, split, 0, NULL)), 1, 2);
     ck_assert_str_eq(hp_graph_to_dot(c, &y, 1),
                      "digraph {\n"
@@ -105,7 +106,7 @@ TEST(create_graph_gives_derivatives_of_any_order) {
         y = gradient_of(y, x, true);
         EXPECT_VALUES(y, EXPECTED[order]);
     }
-    ck_assert_ptr_null(hp_grad(c, x));
+    ck_assert_ptr_null(hp_tensor_grad(c, x));
 }
 
 TEST(retain_graph_defaults_to_create_graph) {
@@ -113,14 +114,14 @@ TEST(retain_graph_defaults_to_create_graph) {
     hp_tensor y = hp_mul(c, x, x);
     hp_backward_many(c, &y, 1,
                      &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
-    ck_assert(!hp_requires_grad(c, hp_grad(c, x)));
+    ck_assert(!hp_tensor_requires_grad(c, hp_tensor_grad(c, x)));
     hp_backward_many(c, &y, 1,
                      &(hp_backward_options){sizeof(hp_backward_options), .create_graph = true});
     hp_backward_many(c, &y, 1,
                      &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_NO,
                                             .create_graph = true});
-    EXPECT_VALUES(hp_grad(c, x), 18);
-    EXPECT_VALUES(gradient_of(hp_grad(c, x), x, false), 4);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 18);
+    EXPECT_VALUES(gradient_of(hp_tensor_grad(c, x), x, false), 4);
     hp_backward(c, y);
     EXPECT_ERROR(HP_ERROR_STATE, "retain_graph");
 }
@@ -149,11 +150,11 @@ TEST(inputs_limit_what_is_computed_and_what_accumulates) {
                      &(hp_backward_options){sizeof(hp_backward_options),
                                             .inputs = (hp_tensor[]){a, unreached, middle, a},
                                             .input_count = 4});
-    EXPECT_VALUES(hp_grad(c, a), 45);
-    EXPECT_VALUES(hp_grad(c, middle), 9);
-    ck_assert(!hp_grad(c, b) && !hp_grad(c, unreached));
+    EXPECT_VALUES(hp_tensor_grad(c, a), 45);
+    EXPECT_VALUES(hp_tensor_grad(c, middle), 9);
+    ck_assert(!hp_tensor_grad(c, b) && !hp_tensor_grad(c, unreached));
     hp_backward(c, square); /* it was not run, so it still has what it saved */
-    EXPECT_VALUES(hp_grad(c, b), 6);
+    EXPECT_VALUES(hp_tensor_grad(c, b), 6);
     ck_assert_ptr_null(gradient_of(hp_neg(c, a), unreached, false));
     hp_backward_many(c, &a, 1, &(hp_backward_options){sizeof(hp_backward_options), .inputs = &a});
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "the list of inputs is empty");
@@ -179,9 +180,9 @@ TEST(each_fault_of_an_outputs_gradient_has_an_error_of_its_own) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "output 1 is complex64 and its gradient is float32");
     backward_with(vector_of(NUMBERS(1)), NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "output 1 does not require a gradient");
-    ck_assert_ptr_null(hp_grad(c, pair));
+    ck_assert_ptr_null(hp_tensor_grad(c, pair));
     backward_with(pair, hp_arange(c, 5, 7));
-    EXPECT_VALUES(hp_grad(c, pair), 5, 6);
+    EXPECT_VALUES(hp_tensor_grad(c, pair), 5, 6);
 }
 
 TEST(a_graph_a_million_nodes_deep_neither_overflows_the_stack_nor_leaks) {
@@ -198,7 +199,7 @@ TEST(a_graph_a_million_nodes_deep_neither_overflows_the_stack_nor_leaks) {
     }
     hp_backward(c, y);
     hp_release(c, y);
-    EXPECT_VALUES(hp_grad(c, x), 0);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 0);
     ck_assert_int_eq(bytes_in_use(), before);
 }
 
@@ -210,9 +211,10 @@ TEST(wrapped_memory_is_shared_and_released_after_its_last_user) {
     float memory[] = {1, 2, 3, 4};
     int releases = 0;
     hp_scope_begin(c);
-    hp_tensor t = hp_tensor_wrap(
-        c, memory, HP_FLOAT32, HP_INTS(2, 2),
-        &(hp_wrap_options){sizeof(hp_wrap_options), (int64_t[]){1, 2}, &releases, count_release});
+    hp_tensor t =
+        hp_tensor_wrap(c, memory, HP_FLOAT32, HP_INTS(2, 2),
+                       &(hp_tensor_wrap_options){sizeof(hp_tensor_wrap_options), (int64_t[]){1, 2},
+                                                 &releases, count_release});
     hp_tensor row = hp_scope_return(c, hp_select(c, t, 0, 1));
     memory[3] = 9;
     EXPECT_VALUES(row, 2, 9);
@@ -243,15 +245,15 @@ TEST(tensors_print_with_their_middle_left_out_if_large) {
 TEST(a_retained_gradient_is_filled_by_backward_with_inputs_but_not_by_the_functional_form) {
     hp_tensor x = leaf_of(NUMBERS(2));
     hp_tensor y = hp_neg(c, x);
-    hp_retain_grad(c, y);
+    hp_tensor_retain_grad(c, y);
     gradient_of(hp_neg(c, y), x, false);
-    ck_assert_ptr_null(hp_grad(c, y));
+    ck_assert_ptr_null(hp_tensor_grad(c, y));
     for (int64_t count = 1; count <= 2; count++)
         hp_backward_many(c, HP_TENSORS(hp_neg(c, y)),
                          &(hp_backward_options){sizeof(hp_backward_options),
                                                 .inputs = (hp_tensor[]){x, y},
                                                 .input_count = count});
-    EXPECT_VALUES(hp_grad(c, y), -2);
+    EXPECT_VALUES(hp_tensor_grad(c, y), -2);
 }
 
 TEST(an_ignored_row_or_a_zero_exponent_puts_no_nan_in_a_gradient) {

@@ -1,4 +1,4 @@
-/* The checkpoint wrapper, on modules and on functions. */
+/* The recompute wrapper, on modules and on functions. */
 #include "support/blocks.h"
 
 static int forwards;
@@ -75,7 +75,7 @@ static hp_status recompute_every_other(hp_ctx *context, void *options, const hp_
     return block->function(context, block->payload, in, in_count, out, out_count);
 }
 
-TEST(a_users_checkpoint_function_gets_its_options_and_the_arguments_on_every_forward) {
+TEST(a_users_wrapper_function_gets_its_options_and_the_arguments_on_every_forward) {
     every_other options = {0};
     hp_module *model = make_model();
     hp_tensor expected = differentiate(model);
@@ -107,7 +107,7 @@ TEST(a_function_is_wrapped_in_place_and_its_payload_lasts_until_backward) {
     f.destroy(f.payload);
     ck_assert_int_eq(destroyed, 0);
     hp_backward(c, y);
-    EXPECT_VALUES(hp_grad(c, x), 6);
+    EXPECT_VALUES(hp_tensor_grad(c, x), 6);
     ck_assert(forwards == 2 && destroyed == 1);
 }
 

@@ -6,25 +6,26 @@
 
 /* ---- A tensor's gradient ---- */
 
-HP_API bool hp_requires_grad(hp_ctx *c, hp_tensor t);
+/* Whether gradients flow to `t`, or through it. */
+HP_API bool hp_tensor_requires_grad(hp_ctx *c, hp_tensor t);
 
 /* Only a floating or complex leaf can be set. */
-HP_API hp_status hp_set_requires_grad(hp_ctx *c, hp_tensor t, bool required);
+HP_API hp_status hp_tensor_set_requires_grad(hp_ctx *c, hp_tensor t, bool required);
 
 /* Whether `t` is not the recorded result of an op. */
-HP_API bool hp_is_leaf(hp_ctx *c, hp_tensor t);
+HP_API bool hp_tensor_is_leaf(hp_ctx *c, hp_tensor t);
 
 /* The gradient that backward has accumulated, or NULL if there is none. Asking a non-leaf that does
  * not retain its gradient is also a warning. */
-HP_API hp_tensor hp_grad(hp_ctx *c, hp_tensor t);
+HP_API hp_tensor hp_tensor_grad(hp_ctx *c, hp_tensor t);
 
 /* `grad` has the shape and dtype of `t`, and is shared, not copied. NULL clears it. A DTensor's may
  * be a DTensor in any layout, or a plain tensor that is this worker's part. */
-HP_API hp_status hp_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad);
+HP_API hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad);
 
 /* Makes backward accumulate in a non-leaf too. It does nothing to a leaf. */
-HP_API hp_status hp_retain_grad(hp_ctx *c, hp_tensor t);
-HP_API bool hp_retains_grad(hp_ctx *c, hp_tensor t);
+HP_API hp_status hp_tensor_retain_grad(hp_ctx *c, hp_tensor t);
+HP_API bool hp_tensor_retains_grad(hp_ctx *c, hp_tensor t);
 
 /* A leaf that shares the memory of `t`, and has no gradient. */
 HP_API hp_tensor hp_detach(hp_ctx *c, hp_tensor t);
@@ -32,10 +33,10 @@ HP_API hp_tensor hp_detach(hp_ctx *c, hp_tensor t);
 /* ---- Modes. Each returns what it was; a callback cannot change one for its caller. ---- */
 
 /* Whether ops are recorded. */
-HP_API bool hp_set_grad_enabled(hp_ctx *c, bool enabled);
+HP_API bool hp_ctx_set_grad_enabled(hp_ctx *c, bool enabled);
 
 /* Whether the first NaN in an op's result, forward or backward, is an error that names the op. */
-HP_API bool hp_set_detect_anomaly(hp_ctx *c, bool enabled);
+HP_API bool hp_ctx_set_detect_anomaly(hp_ctx *c, bool enabled);
 
 /* ---- Backward ---- */
 
@@ -72,8 +73,8 @@ HP_API hp_status hp_gradients(hp_ctx *c, const hp_tensor *outputs, int64_t count
 typedef struct hp_node_handle *hp_node;
 
 /* The op that made `t`, and which of its outputs `t` is. A leaf gives NULL and 0. */
-HP_API hp_node hp_grad_fn(hp_ctx *c, hp_tensor t);
-HP_API int64_t hp_output_nr(hp_ctx *c, hp_tensor t);
+HP_API hp_node hp_tensor_grad_fn(hp_ctx *c, hp_tensor t);
+HP_API int64_t hp_tensor_output_nr(hp_ctx *c, hp_tensor t);
 
 /* As in "matmul", or "leaf". The text lasts as long as the handle. */
 HP_API const char *hp_node_name(hp_ctx *c, hp_node node);
@@ -102,7 +103,7 @@ HP_API hp_status hp_tensor_remove_hook(hp_ctx *c, hp_tensor t, int64_t id);
 typedef struct hp_custom_op {
     uint64_t size;
     const char *name;
-    /* Runs unrecorded. It may call hp_save_for_backward. */
+    /* Runs unrecorded. It may call hp_custom_save. */
     hp_function forward;
     /* Its inputs are the outputs' gradients, which are zeros where none arrived and NULL for an
      * integer output, followed by the saved tensors. Its outputs are the inputs' gradients, each of
@@ -123,4 +124,4 @@ HP_API hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *op, const hp_ten
                                  int64_t input_count, hp_tensor *outputs, int64_t output_count);
 
 /* A saved input or output has its history again in a backward with create_graph. */
-HP_API hp_status hp_save_for_backward(hp_ctx *c, hp_tensor t);
+HP_API hp_status hp_custom_save(hp_ctx *c, hp_tensor t);

@@ -50,7 +50,7 @@ typedef struct hp_callback {
 /* Writes the two arguments of a list of tensors: hp_cat(c, HP_TENSORS(a, b), 0). */
 #define HP_TENSORS(...)               \
     (const hp_tensor[]){__VA_ARGS__}, \
-        (int)(sizeof((const hp_tensor[]){__VA_ARGS__}) / sizeof(hp_tensor))
+        (int64_t)(sizeof((const hp_tensor[]){__VA_ARGS__}) / sizeof(hp_tensor))
 
 /* Writes the two arguments of a list of sizes or dimensions: hp_reshape(c, x, HP_INTS(2, -1)). */
 #define HP_INTS(...)                \

@@ -45,17 +45,18 @@ HP_API const char *hp_checkpoints_setting(const hp_checkpoints *checkpoints, con
 HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                      hp_optimizer *optimizer);
 
-typedef struct hp_save_options {
+typedef struct hp_checkpoints_save_options {
     uint64_t size;
     /* Not 0: this worker takes no snapshot, which needs memory, and waits for the save instead. */
     int64_t waits;
-} hp_save_options;
+} hp_checkpoints_save_options;
 
 /* Copies this worker's share of the state, and writes that in the background. It first waits for
  * the save before. A save that fails leaves the earlier checkpoints as they are, and is the error
  * of the next save, wait or trainer's step. `optimizer` may be NULL. */
 HP_API hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
-                                     hp_optimizer *optimizer, const hp_save_options *options);
+                                     hp_optimizer *optimizer,
+                                     const hp_checkpoints_save_options *options);
 
 /* Returns once the last save is on the disk. */
 HP_API hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *checkpoints);

@@ -41,16 +41,16 @@ HP_API bool hp_work_is_done(const hp_work *work);
  * error fails the job, which ends the call. NULL is ignored. */
 HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
 
-typedef struct hp_wait_options {
+typedef struct hp_poll_options {
     uint64_t size;
     double timeout; /* seconds; 0 waits for the call's end */
     /* Not 0: other threads may make calls meanwhile, so this wait is never taken for a deadlock. */
     int64_t has_company;
-} hp_wait_options;
+} hp_poll_options;
 
 /* For a program whose threads take turns with one context. It waits without the context, so any
  * thread may call it at any time before hp_work_wait. True once the call has ended. */
-HP_API bool hp_work_await(hp_work *work, const hp_wait_options *options);
+HP_API bool hp_work_poll(hp_work *work, const hp_poll_options *options);
 
 typedef struct hp_comm_options {
     uint64_t size;
@@ -79,14 +79,14 @@ typedef struct hp_comm_options {
  * and a product or minimum is "all". Bools have no mean, and complex numbers no order.
  * The bitwise ops are for integers and bools. */
 typedef enum hp_comm_op {
-    HP_SUM = 0,
-    HP_MEAN = 1,
-    HP_PRODUCT = 2,
-    HP_MIN = 3,
-    HP_MAX = 4,
-    HP_BIT_AND = 5,
-    HP_BIT_OR = 6,
-    HP_BIT_XOR = 7
+    HP_COMM_SUM = 0,
+    HP_COMM_MEAN = 1,
+    HP_COMM_PRODUCT = 2,
+    HP_COMM_MIN = 3,
+    HP_COMM_MAX = 4,
+    HP_COMM_BIT_AND = 5,
+    HP_COMM_BIT_OR = 6,
+    HP_COMM_BIT_XOR = 7
 } hp_comm_op;
 
 /* The result goes to every member, or to the root alone. */

@@ -37,11 +37,12 @@ HP_API void hp_ctx_destroy(hp_ctx *c);
 /* How many threads run the kernels. It can change when the context joins a job. */
 HP_API int64_t hp_ctx_threads(hp_ctx *c);
 
-/* Names the kernels, as in "avx2/Zen/0.3.21": our own family, OpenBLAS's, and its version. Workers
- * with equal names compute equal bits. The text lasts as long as the context; "" after an error. */
+/* Names the kernels, as in "avx2/Zen/0.3.21/2.36": our own family, OpenBLAS's, its version, and
+ * glibc's. Workers with equal names compute equal bits. The text lasts as long as the context; ""
+ * after an error. */
 HP_API const char *hp_ctx_kernels(hp_ctx *c);
 
-/* Fills *usage, whose `size` the caller sets. */
+/* Fills *usage. */
 HP_API hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage);
 
 /* Lowers both peaks to what is in use now. */
@@ -77,4 +78,4 @@ HP_API void hp_release(hp_ctx *c, hp_tensor kept);
 /* Restarts the random numbers. A draw depends on the seed, the module that makes it and how many
  * that module has made; inside a trainer also on the step and micro-batch. It never depends on the
  * rank or the threads. */
-HP_API void hp_random_seed(hp_ctx *c, uint64_t seed);
+HP_API void hp_ctx_set_seed(hp_ctx *c, uint64_t seed);

@@ -2,18 +2,28 @@
  * the files: text, JSON Lines, or a folder of them. They may be larger than memory. */
 #pragma once
 
+#include "hp/functional.h"
 #include "hp/tokenizer.h"
 
 typedef struct hp_dataset hp_dataset;
 
-/* The target of a position that is left out of the loss, as hp_cross_entropy does by default. */
-enum { HP_IGNORED_TARGET = -100 };
+/* Of all the files. */
+typedef struct hp_dataset_info {
+    uint64_t size;
+    uint64_t hash; /* of the tokens, for hp_job_agree */
+    int64_t tokens;
+    int64_t prompts;    /* records that have one */
+    int64_t truncated;  /* of those, the ones whose completion is cut short */
+    int64_t left_out;   /* and the ones of whose completion nothing fits */
+    int64_t was_cached; /* not 0: this call did not tokenize it */
+} hp_dataset_info;
 
 typedef struct hp_dataset_options {
     uint64_t size;
     int64_t in_order;        /* not 0: no shuffling */
     uint64_t seed;           /* of the shuffle, which differs in each epoch */
     hp_tokenizer *tokenizer; /* by default the tokens are bytes */
+    hp_dataset_info *info;   /* is filled, unless it is NULL */
 } hp_dataset_options;
 
 /* Of text, sample i is tokens i * length to (i + 1) * length inclusive. A prompt with its
@@ -32,19 +42,6 @@ HP_API void hp_dataset_destroy(hp_ctx *c, hp_dataset *data);
 /* The samples in one epoch. */
 HP_API int64_t hp_dataset_size(const hp_dataset *data);
 
-/* Of all the files. The caller sets `size`. */
-typedef struct hp_dataset_info {
-    uint64_t size;
-    uint64_t hash; /* of the tokens, for hp_job_agree */
-    int64_t tokens;
-    int64_t prompts;    /* records that have one */
-    int64_t truncated;  /* of those, the ones whose completion is cut short */
-    int64_t left_out;   /* and the ones of whose completion nothing fits */
-    int64_t was_cached; /* not 0: this call did not tokenize it */
-} hp_dataset_info;
-
-HP_API hp_status hp_dataset_describe(hp_ctx *c, const hp_dataset *data, hp_dataset_info *info);
-
 /* Reads `count` samples from position `first` of the endless series of epochs. Both results are
  * int64 [count, length]. A target is the token after its input, or HP_IGNORED_TARGET in a prompt or
  * in padding. `target_count`, unless NULL, receives the number of the former. */
@@ -56,5 +53,5 @@ typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *t
                                       int64_t count);
 
 /* Gives all the tokens that a data set of `path` would have, in order. */
-HP_API hp_status hp_data_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
-                                  hp_token_visitor visit, void *payload);
+HP_API hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
+                                     hp_token_visitor visit, void *payload);

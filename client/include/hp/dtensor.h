@@ -48,7 +48,7 @@ HP_API int64_t hp_dtensor_local_start(hp_ctx *c, hp_tensor t, int64_t dimension)
 
 /* The lists have one entry for each input or output. NULL marks a slot that is not a DTensor, and
  * passes through untouched. */
-typedef struct hp_local_options {
+typedef struct hp_local_map_options {
     uint64_t size;
     /* The inputs are redistributed to these. Without the list they stay as they are. */
     const hp_layout *const *input_layouts;
@@ -57,13 +57,13 @@ typedef struct hp_local_options {
     const hp_layout *const *gradient_layouts;
     const hp_layout *const *output_layouts;
     int64_t output_layout_count;
-} hp_local_options;
+} hp_local_map_options;
 
 /* Calls `function` on the local parts of up to 32 inputs, and makes DTensors of its outputs. */
 HP_API hp_status hp_dtensor_local_map(hp_ctx *c, const hp_callback *function,
                                       const hp_tensor *inputs, int64_t input_count,
                                       hp_tensor *outputs, int64_t output_count,
-                                      const hp_local_options *options);
+                                      const hp_local_map_options *options);
 
 /* From now on writes a line for each collective that a DTensor causes, with the module, the op, and
  * the bytes that this worker receives. The stream stays the caller's. NULL stops it. */

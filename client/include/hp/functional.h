@@ -82,15 +82,18 @@ HP_API hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_t
 
 /* ---- Losses ---- */
 
-typedef enum hp_reduction {
-    HP_REDUCE_MEAN = 0,
-    HP_REDUCE_SUM = 1,
-    HP_REDUCE_NONE = 2
-} hp_reduction;
+/* The target of a position that is left out of the loss, as hp_cross_entropy does by default. */
+enum { HP_IGNORED_TARGET = -100 };
+
+typedef enum hp_loss_reduction {
+    HP_LOSS_MEAN = 0,
+    HP_LOSS_SUM = 1,
+    HP_LOSS_NONE = 2
+} hp_loss_reduction;
 
 typedef struct hp_loss_options {
     uint64_t size;
-    int64_t reduction;           /* an hp_reduction */
+    int64_t reduction;           /* an hp_loss_reduction */
     const int64_t *ignore_index; /* in cross-entropy, the target that counts for nothing (-100) */
 } hp_loss_options;
 

@@ -1,16 +1,23 @@
 /* All of libhpclient. These rules hold everywhere:
  *
+ * - A name is hp_noun_verb. Those that a model's code has on every line are short: the ops, under
+ *   PyTorch's names, hp_call, hp_parameter, hp_backward, hp_gradients, and those for errors and
+ * handles.
  * - The first error sticks to the context. After it, calls do nothing: those that give a tensor
- *   give a poison handle, and those that give a status give that error's. So a stretch of calls
- *   needs one check. Calls that free something still work.
- * - A tensor argument is borrowed. A tensor result belongs to the innermost scope. NULL means
- *   "absent", and is allowed only where a contract says so.
- * - An object made by hp_..._create belongs to its context, which destroys it in the end. It can be
- *   destroyed earlier, and then lasts for as long as other objects use it.
- * - An options struct begins with its own size. NULL stands for all the defaults, and so does zero
- *   in a field unless its comment says otherwise.
+ *   give a poison handle, those that give a status give that error's, and the rest give 0, false,
+ *   NULL or "". So a stretch of calls needs one check. Calls that free something still work.
+ * - Arguments are borrowed, except for a payload that comes with a destructor. NULL means "absent",
+ *   and is allowed only where a contract says so.
+ * - Everything that the library gives belongs to the context, and ends with it at the latest:
+ *   - a tensor, a node or a text that is made for the call ends with the innermost scope;
+ *   - what hp_..._create makes ends with hp_..._destroy, or once no other object uses it;
+ *   - a mesh, group or layout is never ended sooner, and asking again gives the same one.
+ * - A struct other than hp_placement begins with its own size, which the caller sets. For options,
+ * NULL stands for all the defaults, and so does zero in a field unless its comment says otherwise.
+ * - A hash that the library gives stays the same in later releases, so a checkpoint can require it.
  * - A negative dimension counts from the last.
- * - A context serves one thread at a time. */
+ * - A context serves one thread at a time. A call concerns this worker alone, unless its contract
+ *   or its header says that every worker makes it. */
 #pragma once
 
 #include "hp/autograd.h"

@@ -6,6 +6,7 @@
 
 typedef struct hp_kv_cache hp_kv_cache;
 
+/* An empty one, for one model and one batch of sequences. */
 HP_API hp_status hp_kv_cache_create(hp_ctx *c, hp_kv_cache **out);
 
 /* NULL is ignored. */

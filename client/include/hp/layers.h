@@ -7,23 +7,27 @@
 
 typedef struct hp_layer_options {
     uint64_t size;
-    const hp_init *weight;
+    const hp_init *weight; /* these two replace PyTorch's distributions */
     const hp_init *bias;
     int64_t no_bias;    /* not 0: there is none */
     int64_t transposed; /* not 0: a linear layer's weight is [in, out], as GPT-2 stores it */
     double epsilon;     /* of a norm; by default 1e-5 */
     double momentum;    /* of batch norm; by default 0.1 */
     const hp_window_options *window;
+    int64_t dtype; /* an hp_dtype, for all that has none from an hp_init; by default float32 */
 } hp_layer_options;
 
+/* hp_linear with `weight` [outputs, inputs] and `bias` [outputs]. */
 HP_API hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
                                   int64_t outputs, const hp_layer_options *options,
                                   hp_module **out);
 
+/* hp_embedding with `weight` [count, width]. */
 HP_API hp_status hp_embedding_create(hp_ctx *c, hp_module *parent, const char *name, int64_t count,
                                      int64_t width, const hp_layer_options *options,
                                      hp_module **out);
 
+/* hp_layer_norm with `weight` and `bias` [width]. */
 HP_API hp_status hp_layer_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
                                       const hp_layer_options *options, hp_module **out);
 
@@ -31,6 +35,7 @@ HP_API hp_status hp_layer_norm_create(hp_ctx *c, hp_module *parent, const char *
 HP_API hp_status hp_dropout_create(hp_ctx *c, hp_module *parent, const char *name,
                                    double probability, hp_module **out);
 
+/* hp_rms_norm with `weight` [width]. */
 HP_API hp_status hp_rms_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
                                     const hp_layer_options *options, hp_module **out);
 

@@ -17,7 +17,7 @@ typedef enum hp_placement_kind {
 typedef struct hp_placement {
     int64_t kind;      /* an hp_placement_kind */
     int64_t dimension; /* of a shard; not negative */
-    int64_t op;        /* of a partial: HP_SUM, HP_MEAN, HP_MIN or HP_MAX */
+    int64_t op;        /* of a partial: HP_COMM_SUM, HP_COMM_MEAN, HP_COMM_MIN or HP_COMM_MAX */
     /* Above 1, a strided shard: the dimension is that many equal blocks, each is cut, and a place
      * holds its chunk of each. A fused QKV has 3. */
     int64_t blocks;
@@ -38,6 +38,7 @@ HP_API const hp_layout *hp_layout_parse(hp_ctx *c, hp_mesh *mesh, const char *te
 /* In that form, for a tensor of `rank` dimensions. The innermost scope owns the text. */
 HP_API const char *hp_layout_format(hp_ctx *c, const hp_layout *layout, int64_t rank);
 
+/* Its mesh, and its placement along the mesh's axis of that number. */
 HP_API hp_mesh *hp_layout_mesh(hp_ctx *c, const hp_layout *layout);
 HP_API hp_status hp_layout_placement(hp_ctx *c, const hp_layout *layout, int64_t axis,
                                      hp_placement *out);

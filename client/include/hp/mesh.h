@@ -12,7 +12,7 @@ typedef struct hp_mesh hp_mesh;
  * and have as many places as the job's world size; NULL takes those that `hpctl declare` or another
  * worker gave. An axis's name is letters, digits and underscores, and not None. hpd places the
  * workers so that the innermost axis stays inside a host where it can. Workers that describe one
- * mesh differently fail the job. It waits for no other worker.
+ * mesh differently fail the job. It waits for no other worker. The name "world" is the library's.
  *
  * The mesh of the job's trainer shrinks and grows with the job, along `dp` and `shard`. Its sizes,
  * coordinates and groups may be others after any step. */
@@ -30,9 +30,10 @@ HP_API hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank);
  * "data=dp*shard" flattens several into one, of which the first is the outermost. */
 HP_API hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes);
 
+/* Its number of axes. */
 HP_API int64_t hp_mesh_axis_count(hp_ctx *c, const hp_mesh *mesh);
 
-/* "" after an error. */
+/* Counted from the outermost. The text lasts as long as the mesh. */
 HP_API const char *hp_mesh_axis_name(hp_ctx *c, const hp_mesh *mesh, int64_t index);
 
 /* The places along an axis, and this worker's. NULL stands for all the axes, in row-major order. */

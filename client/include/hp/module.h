@@ -51,6 +51,8 @@ HP_API hp_status hp_module_create(hp_ctx *c, hp_module *parent, const char *name
 /* Only for a root. NULL is ignored. */
 HP_API void hp_module_destroy(hp_ctx *c, hp_module *root);
 
+/* Adds a tensor that requires a gradient. `name` has no dot, and is new in `m`. Without `init` it
+ * starts as zeros. */
 HP_API hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name,
                                          const int64_t *shape, int64_t rank, const hp_init *init);
 
@@ -58,6 +60,7 @@ HP_API hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *na
 HP_API hp_status hp_module_add_buffer(hp_ctx *c, hp_module *m, const char *name,
                                       const int64_t *shape, int64_t rank, const hp_init *init);
 
+/* The module's copy of its settings, or NULL; and its path. Both last as long as it does. */
 HP_API void *hp_module_settings(const hp_module *m);
 HP_API const char *hp_module_path(const hp_module *m);
 
@@ -82,7 +85,8 @@ HP_API hp_status hp_module_clear_grads(hp_ctx *c, hp_module *m);
 HP_API void hp_module_set_training(hp_module *m, bool training);
 HP_API bool hp_module_is_training(const hp_module *m);
 
-/* Calls the module at `path` below `m`, or `m` itself if `path` is NULL. */
+/* Calls the module at `path` below `m`, or `m` itself if `path` is NULL. The lists of inputs and
+ * outputs cannot be the same. */
 HP_API hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x);
 HP_API hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
                               int64_t input_count, hp_tensor *outputs, int64_t output_count);

@@ -7,6 +7,7 @@
 
 /* ---- Factories ---- */
 
+/* A tensor in which every element is `value`. */
 HP_API hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *shape,
                          int64_t rank);
 
@@ -33,6 +34,7 @@ HP_API hp_tensor hp_conj(hp_ctx *c, hp_tensor x);
 HP_API hp_tensor hp_real(hp_ctx *c, hp_tensor x);
 HP_API hp_tensor hp_imag(hp_ctx *c, hp_tensor x);
 
+/* These take no complex numbers. A NaN wins a maximum or minimum. */
 HP_API hp_tensor hp_pow(hp_ctx *c, hp_tensor base, hp_tensor exponent);
 HP_API hp_tensor hp_maximum(hp_ctx *c, hp_tensor a, hp_tensor b);
 HP_API hp_tensor hp_minimum(hp_ctx *c, hp_tensor a, hp_tensor b);
@@ -89,6 +91,7 @@ HP_API hp_tensor hp_dropout(hp_ctx *c, hp_tensor x, double probability);
 /* ---- Reductions. With no dimensions listed they reduce over all. With `keep`, those dimensions
  * stay, with size 1. ---- */
 
+/* Of no elements they give 0, NaN, 1 and minus infinity. */
 HP_API hp_tensor hp_sum(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count,
                         bool keep);
 HP_API hp_tensor hp_mean(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count,
@@ -118,6 +121,7 @@ HP_API hp_tensor hp_argmin(hp_ctx *c, hp_tensor x, int64_t dimension, bool keep)
 HP_API hp_tensor hp_topk(hp_ctx *c, hp_tensor x, int64_t k, int64_t dimension, bool largest,
                          hp_tensor *indices);
 
+/* The result has the shape of `x`. */
 HP_API hp_tensor hp_cumsum(hp_ctx *c, hp_tensor x, int64_t dimension);
 HP_API hp_tensor hp_softmax(hp_ctx *c, hp_tensor x, int64_t dimension);
 HP_API hp_tensor hp_log_softmax(hp_ctx *c, hp_tensor x, int64_t dimension);
@@ -133,6 +137,7 @@ HP_API hp_tensor hp_unsqueeze(hp_ctx *c, hp_tensor x, int64_t dimension);
 /* A size of -1 stays as it is. */
 HP_API hp_tensor hp_expand(hp_ctx *c, hp_tensor x, const int64_t *shape, int64_t rank);
 
+/* Dimension i of the result is dimension order[i] of `x`. A transpose exchanges two. */
 HP_API hp_tensor hp_permute(hp_ctx *c, hp_tensor x, const int64_t *order, int64_t rank);
 HP_API hp_tensor hp_transpose(hp_ctx *c, hp_tensor x, int64_t first, int64_t second);
 
@@ -152,6 +157,7 @@ HP_API hp_status hp_split(hp_ctx *c, hp_tensor x, int64_t dimension, const int64
 /* Row-major. */
 HP_API hp_tensor hp_clone(hp_ctx *c, hp_tensor x);
 
+/* Join tensors along a dimension that they have, or along a new one. */
 HP_API hp_tensor hp_cat(hp_ctx *c, const hp_tensor *parts, int64_t count, int64_t dimension);
 HP_API hp_tensor hp_stack(hp_ctx *c, const hp_tensor *parts, int64_t count, int64_t dimension);
 
@@ -167,6 +173,7 @@ HP_API hp_tensor hp_scatter_add(hp_ctx *c, hp_tensor x, int64_t dimension, hp_te
 
 /* ---- Products, of floating tensors ---- */
 
+/* Of the last two dimensions, with those before them broadcast. Either may be a vector. */
 HP_API hp_tensor hp_matmul(hp_ctx *c, hp_tensor a, hp_tensor b);
 
 /* x [..., in] times the transpose of weight [out, in], plus bias [out], which may be NULL. */

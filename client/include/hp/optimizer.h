@@ -37,16 +37,17 @@ HP_API hp_status hp_sgd_create(hp_ctx *c, hp_module *model, double learning_rate
                                const hp_optimizer_options *options, hp_optimizer **out);
 
 /* What is NULL stays as it is. */
-typedef struct hp_group_options {
+typedef struct hp_optimizer_group_options {
     uint64_t size;
     const double *learning_rate; /* before the schedule's factor */
     const double *weight_decay;
-} hp_group_options;
+} hp_optimizer_group_options;
 
-/* Gives settings of their own to the parameters whose paths match a shell pattern, such as
+/* Gives settings of their own to the parameters whose paths from the model match a shell pattern,
+ * such as
  * "*.bias". It is an error if none does. It can be called between steps, on every worker alike. */
 HP_API hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char *pattern,
-                                        const hp_group_options *options);
+                                        const hp_optimizer_group_options *options);
 
 /* NULL is ignored. */
 HP_API void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer);

@@ -3,12 +3,12 @@
  *
  *     build on meta -> hp_parallel_split -> hp_parallel_apply -> hp_module_to_empty -> optimizer
  *
- * Such a model trains with hp_trainer_step and is measured with hp_evaluate. hp_call on the whole
- * model works too if every worker makes it, and gives its outputs on all stages; it records no
- * gradients if the model is sharded or in stages, and in stages it updates no buffer. */
+ * Such a model trains with hp_trainer_step and is measured with hp_module_evaluate. hp_call on the
+ * whole model works too if every worker makes it, and gives its outputs on all stages; it records
+ * no gradients if the model is sharded or in stages, and in stages it updates no buffer. */
 #pragma once
 
-#include "hp/mesh.h"
+#include "hp/layout.h"
 #include "hp/trainer.h"
 
 /* How tensor parallelism divides a module. */
@@ -31,6 +31,17 @@ typedef struct hp_split_options {
  * nothing until a plan with a `tp` axis is applied. */
 HP_API hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern, hp_split_kind kind,
                                    const hp_split_options *options);
+
+/* For sharding by hand. Gives a layout to the parameters and buffers below `m` whose paths from
+ * there match `pattern`, as by fnmatch(3), and publishes them under their paths. Each stays the
+ * same tensor, but keeps only this worker's part, and loses its gradient. It is an error if nothing
+ * matches.
+ *
+ * One that has no layout yet must be the same on all the workers, as it is after they have built it
+ * from one seed. On meta nothing is allocated, and hp_module_to_empty and hp_module_init_parameters
+ * then make only the local part. Do it before making an optimizer. */
+HP_API hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
+                                      const hp_layout *layout);
 
 typedef enum hp_pipeline_schedule {
     HP_PIPELINE_1F1B = 0,

@@ -17,7 +17,7 @@ typedef struct hp_training_plan {
     const hp_checkpoints_options *checkpoints;
 } hp_training_plan;
 
-/* Bytes at a worker's peak. The caller sets `size`. */
+/* Bytes at a worker's peak. */
 typedef struct hp_memory_estimate {
     uint64_t size;
     int64_t weights;   /* with the buffers */
@@ -34,15 +34,15 @@ typedef struct hp_memory_estimate {
 
 /* Whether the code is being run only for its shapes: to measure it, or in a pipeline because
  * another stage computes it. */
-HP_API bool hp_is_rehearsing(const hp_ctx *c);
+HP_API bool hp_ctx_is_rehearsing(const hp_ctx *c);
 
 /* Rehearses a micro-batch, with the model's plan, wrappers and precision as they are. It changes no
  * parameter or buffer and draws no random number, but hooks do run. It needs no job. */
-HP_API hp_status hp_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
-                                    hp_memory_estimate *estimate);
+HP_API hp_status hp_training_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
+                                             hp_memory_estimate *estimate);
 
 /* Of the modules that match, in order: the first `full` are recomputed whole, and the next
- * `selective` with hp_policy_save_costly. The caller sets `size`. */
+ * `selective` with hp_policy_save_costly. */
 typedef struct hp_recompute_choice {
     uint64_t size;
     int64_t modules;
@@ -50,14 +50,15 @@ typedef struct hp_recompute_choice {
     int64_t selective;
 } hp_recompute_choice;
 
-/* Puts checkpoint wrappers on as few of the modules that match `pattern` as bring the activations
+/* Puts recompute wrappers on as few of the modules that match `pattern` as bring the activations
  * down to `budget` bytes, and prefers selective ones, which cost far less time for each byte. It
  * replaces those that they had. If nothing fits, the HP_ERROR_MEMORY states the minimum. Under
  * tensor parallelism every worker calls it. `choice` may be NULL. */
-HP_API hp_status hp_recompute_to_fit(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
-                                     int64_t budget, hp_recompute_choice *choice);
+HP_API hp_status hp_training_fit_activations(hp_ctx *c, const hp_training_plan *plan,
+                                             const char *pattern, int64_t budget,
+                                             hp_recompute_choice *choice);
 
 /* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has, or
  * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. Every
  * worker calls it. */
-HP_API hp_status hp_check_memory_fits(hp_ctx *c, const hp_training_plan *plan, int64_t limit);
+HP_API hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int64_t limit);

@@ -16,7 +16,7 @@ typedef struct hp_op_info {
     const char *name;  /* as hp_node_name gives it */
     const char *path;  /* of the module that runs it */
     int64_t bytes;     /* of its results; 0 for an hp_custom_op, which has yet to run */
-    int64_t is_costly; /* a matrix product or attention: slow for the size of its results */
+    int64_t is_costly; /* a product, convolution or attention: slow for its results' size */
 } hp_op_info;
 
 /* Is asked during the forward, once for each op that is not a view. It must not use the context. */
@@ -52,7 +52,7 @@ HP_API hp_status hp_recompute(hp_ctx *c, const hp_callback *block, const hp_tens
 
 /* For a block to guard side effects that the library cannot see, such as counting or printing. The
  * guarded code can read tensors, but run no op. */
-HP_API bool hp_is_replaying(const hp_ctx *c);
+HP_API bool hp_ctx_is_replaying(const hp_ctx *c);
 
 /* Calls `block` once, and moves what it saves for backward to the context's swap file. Parameters,
  * wrapped memory, tensors under 4 KiB and small views of large ones stay. A full disk is an

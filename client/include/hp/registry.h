@@ -1,8 +1,7 @@
-/* hpd's registry of the job's named tensors, and sharding a module. */
+/* hpd's registry of the job's named tensors. */
 #pragma once
 
 #include "hp/dtensor.h"
-#include "hp/module.h"
 
 /* Records a DTensor's shape, dtype and layout under a name. Its version starts at 1, and rises
  * whenever a worker publishes it with another shape, dtype or layout than before. Workers that
@@ -10,7 +9,6 @@
  * daemon. */
 HP_API hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t);
 
-/* The caller sets `size`. */
 typedef struct hp_registry_entry {
     uint64_t size;
     int64_t version; /* 0 if there is no such name, and then the rest is not set */
@@ -24,17 +22,7 @@ typedef struct hp_registry_entry {
 HP_API hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry);
 
 /* Lists, in rising order, the ranks that hold any element of a slice: in each dimension from
- * `starts` up to `stops`. `holders` has room for all the job's workers. Gives their count; 0 after
- * an error. */
+ * `starts` up to `stops`. It gives their count, and stores the first `capacity` of them. */
 HP_API int64_t hp_registry_holders(hp_ctx *c, const char *name, const int64_t *starts,
-                                   const int64_t *stops, int64_t rank, int64_t *holders);
-
-/* Gives a layout to the parameters and buffers below `m` whose paths from there match `pattern`, as
- * by fnmatch(3), and publishes them under their paths. Each stays the same tensor, but keeps only
- * this worker's part, and loses its gradient. It is an error if nothing matches.
- *
- * One that has no layout yet must be the same on all the workers, as it is after they have built it
- * from one seed. On meta nothing is allocated, and hp_module_to_empty and hp_module_init_parameters
- * then make only the local part. Do it before making an optimizer. */
-HP_API hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
-                                      const hp_layout *layout);
+                                   const int64_t *stops, int64_t rank, int64_t *holders,
+                                   int64_t capacity);

@@ -22,12 +22,11 @@ typedef enum hp_dtype {
 HP_API hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *shape,
                                 int64_t rank);
 
-/* The devices are "cpu" and "meta". A meta tensor has a shape and no memory. An op with a meta
- * input gives meta results, forward and backward, and reading their data is an error. This is the
- * context's own device, for which NULL stands wherever a device is named. */
-HP_API const char *hp_ctx_device(const hp_ctx *c);
-
-/* A tensor whose elements are not set. */
+/* A tensor whose elements are not set.
+ *
+ * The devices are "cpu" and "meta". A meta tensor has a shape and no memory. An op with a meta
+ * input gives meta results, forward and backward, and reading their data is an error. Wherever a
+ * device is named, NULL stands for the context's own, which is "cpu". */
 HP_API hp_tensor hp_tensor_empty(hp_ctx *c, const char *device, hp_dtype dtype,
                                  const int64_t *shape, int64_t rank);
 
@@ -36,11 +35,14 @@ HP_API hp_tensor hp_tensor_empty(hp_ctx *c, const char *device, hp_dtype dtype,
 HP_API hp_tensor hp_number(hp_ctx *c, double value);
 HP_API hp_tensor hp_integer(hp_ctx *c, int64_t value);
 
-/* After an error these give 0, HP_NO_DTYPE or "". */
+/* Its number of dimensions, the size of one, and its number of elements and of bytes. A DTensor's
+ * are those of the whole. */
 HP_API int64_t hp_tensor_rank(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension);
 HP_API int64_t hp_tensor_count(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t);
+
+/* Its dtype, and the name of its device, which is a constant. */
 HP_API hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t);
 HP_API const char *hp_tensor_device(hp_ctx *c, hp_tensor t);
 
@@ -58,16 +60,16 @@ HP_API hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dt
 /* The same from a tensor that broadcasts to `to`. The two may overlap. */
 HP_API hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from);
 
-typedef struct hp_wrap_options {
+typedef struct hp_tensor_wrap_options {
     uint64_t size;
     const int64_t *strides; /* in elements, and not negative; by default row-major */
     void *payload;
     hp_destructor destroy; /* called when no tensor uses the memory any more */
-} hp_wrap_options;
+} hp_tensor_wrap_options;
 
 /* A tensor over the caller's memory, which must be aligned for its dtype and outlast it. */
 HP_API hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *shape,
-                                int64_t rank, const hp_wrap_options *options);
+                                int64_t rank, const hp_tensor_wrap_options *options);
 
 /* The first element's address, good for as long as the handle, and the strides in elements. */
 HP_API void *hp_tensor_data(hp_ctx *c, hp_tensor t);

@@ -5,7 +5,6 @@
 
 typedef struct hp_tokenizer hp_tokenizer;
 
-/* The caller sets `size`. */
 typedef struct hp_tokenizer_info {
     uint64_t size;
     int64_t vocabulary;  /* one more than the highest token */
@@ -14,19 +13,27 @@ typedef struct hp_tokenizer_info {
     uint64_t hash;       /* of all that decides the tokens, for hp_job_agree */
 } hp_tokenizer_info;
 
+typedef struct hp_tokenizer_options {
+    uint64_t size;
+    hp_tokenizer_info *info; /* is filled, unless it is NULL */
+} hp_tokenizer_options;
+
 /* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, and refuses by name any part
- * that it does not have. If the folder has no tokenizer, or is NULL, the tokens are bytes. `info`
- * may be NULL. */
-HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, hp_tokenizer_info *info,
-                                     hp_tokenizer **out);
+ * that it does not have. If the folder has no tokenizer, or is NULL, the tokens are bytes. */
+HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder,
+                                     const hp_tokenizer_options *options, hp_tokenizer **out);
 
 /* NULL is ignored. */
 HP_API void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer);
 
-/* The int64 tokens [count] of `length` bytes of UTF-8, with any that the tokenizer puts around a
- * text. */
+typedef struct hp_encode_options {
+    uint64_t size;
+    int64_t is_bare; /* not 0: without the tokens that the tokenizer puts around a text */
+} hp_encode_options;
+
+/* The int64 tokens [count] of `length` bytes of UTF-8. */
 HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const char *text,
-                                     int64_t length);
+                                     int64_t length, const hp_encode_options *options);
 
 /* The bytes of a token, which may be only a part of a character, and have no terminator. They last
  * as long as the tokenizer. An unknown token has none. */

@@ -29,7 +29,7 @@ typedef struct hp_trainer_options {
      * that is 0. The save begins with the next step, so the last one is the caller's to make. */
     hp_checkpoints *checkpoints;
     int64_t checkpoint_every;
-    const hp_save_options *saving;
+    const hp_checkpoints_save_options *saving;
     /* For when a shard is lost that no checkpoint has: before the first, or of frozen parameters.
      */
     hp_restorer restore;
@@ -38,7 +38,6 @@ typedef struct hp_trainer_options {
     int64_t audit_every;
 } hp_trainer_options;
 
-/* The caller sets `size`. */
 typedef struct hp_step_report {
     uint64_t size;
     int64_t step;     /* counted from 1 */
@@ -56,7 +55,6 @@ typedef struct hp_step_report {
     double vote_seconds; /* of the wait, from this worker's vote to the verdict */
 } hp_step_report;
 
-/* The caller sets `size`. */
 typedef struct hp_run_report {
     uint64_t size;
     uint64_t weights_hash;  /* XXH3-64 of the parameters' bytes and then the buffers' */
@@ -95,7 +93,6 @@ HP_API hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *n
  * metrics' last line. Every worker calls it. `report` may be NULL. */
 HP_API hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report);
 
-/* The caller sets `size`. */
 typedef struct hp_evaluation {
     uint64_t size;
     double loss; /* the mean over the targets */
@@ -106,5 +103,5 @@ typedef struct hp_evaluation {
  * no buffer, and leaves the model's training mode to the caller. Every worker calls it, and all get
  * the same result; an error on one fails the job. A worker that has just joined gets no targets and
  * a loss of NaN for one that the job made before its last step. */
-HP_API hp_status hp_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
-                             int64_t micro_batches, hp_evaluation *result);
+HP_API hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
+                                    int64_t micro_batches, hp_evaluation *result);

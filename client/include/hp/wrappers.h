@@ -10,32 +10,32 @@
 #include "hp/recompute.h"
 
 /* As hp_call_many, but recomputed. The module has to outlast the backward. */
-HP_API hp_status hp_recompute_module(hp_ctx *c, hp_module *m, const char *path,
-                                     const hp_tensor *inputs, int64_t input_count,
-                                     hp_tensor *outputs, int64_t output_count,
-                                     const hp_recompute_options *options);
+HP_API hp_status hp_call_recomputed(hp_ctx *c, hp_module *m, const char *path,
+                                    const hp_tensor *inputs, int64_t input_count,
+                                    hp_tensor *outputs, int64_t output_count,
+                                    const hp_recompute_options *options);
 
 /* Takes the place of hp_recompute, on every forward, in a scope of its own. `block` is the
  * unwrapped forward. It can be called, passed to hp_recompute or hp_swap, or copied and used for as
  * long as the wrapped module or function lasts. */
-typedef hp_status (*hp_checkpoint_function)(hp_ctx *c, void *payload, const hp_callback *block,
-                                            const hp_tensor *inputs, int64_t input_count,
-                                            hp_tensor *outputs, int64_t output_count);
+typedef hp_status (*hp_wrapper_function)(hp_ctx *c, void *payload, const hp_callback *block,
+                                         const hp_tensor *inputs, int64_t input_count,
+                                         hp_tensor *outputs, int64_t output_count);
 
 typedef struct hp_wrapper_options {
     uint64_t size;
     const hp_recompute_options *recompute;
     /* Instead of those, a function of the caller's own, with its own options as the payload. */
-    hp_checkpoint_function function;
+    hp_wrapper_function function;
     void *payload;
     hp_destructor destroy;
 } hp_wrapper_options;
 
-/* The checkpoint wrapper. It replaces an earlier one. */
+/* The recompute wrapper. It replaces an earlier one. */
 HP_API hp_status hp_recompute_wrap(hp_ctx *c, hp_module *m, const char *pattern,
                                    const hp_wrapper_options *options);
 
-/* The swap wrapper. It goes around a checkpoint wrapper, and swaps what that one keeps. */
+/* The swap wrapper. It goes around a recompute wrapper, and swaps what that one keeps. */
 HP_API hp_status hp_swap_wrap(hp_ctx *c, hp_module *m, const char *pattern);
 
 /* Takes both off. */

@@ -1,4 +1,4 @@
-"""An hp_ctx, which Python's threads take turns with. None holds it while it waits for a peer."""
+"""An hp_ctx, which Python's threads take turns with. Only to leave does one wait with it."""
 
 import ctypes
 import os

@@ -46,6 +46,9 @@ class Group:
     once. Where there is a part for each member, `counts` gives their elements if they are uneven.
     """
 
+    size: int
+    member: int
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._library = channel.library

@@ -14,6 +14,7 @@ from ._group import Group
 from ._library import JobOptions, encode
 from ._mesh import Mesh
 from ._registry import Registry
+from ._work import Work
 
 
 def describe_error(error: BaseException) -> str:
@@ -34,6 +35,11 @@ class Job:
     What is not given comes from the environment or the launcher, as for a worker in C. Without a
     daemon it is a job of one. Any thread may use it, but not a forked process.
     """
+
+    rank: int
+    size: int
+    world: Group
+    registry: Registry
 
     def __init__(
         self,
@@ -93,14 +99,23 @@ class Job:
 
     def leave(self, error: str | None = None) -> None:
         """Waits for this worker's calls. An error fails the job, and the others get its text.
+        Without one, it raises that of a call which has failed and which nobody has waited for.
 
         It happens by itself at the program's exit, with any exception that has ended it."""
+        unawaited = self._leave(error)
+        if error is None:
+            for work in unawaited:
+                work.wait()
+
+    def _leave(self, error: str | None) -> list[Work]:
+        """Gives the calls that were open."""
         atexit.unregister(self._leave_at_exit)
         self._finalizer.cancel()
         self._context.leave(error)
-        if not self._context.is_inherited:
-            for work in self._context.open_calls.copy():
-                work.is_done()
+        calls = [] if self._context.is_inherited else list(self._context.open_calls)
+        for work in calls:
+            work.is_done()
+        return calls
 
     def __enter__(self) -> "Job":
         return self
@@ -121,4 +136,4 @@ class Job:
         return Channel(self._context, handle, timeout)
 
     def _leave_at_exit(self) -> None:
-        self.leave(_describe_uncaught_error())
+        self._leave(_describe_uncaught_error())

@@ -75,7 +75,7 @@ class CommOptions(Sized):
     ]
 
 
-class WaitOptions(Sized):
+class PollOptions(Sized):
     _fields_ = [("timeout", c_double), ("has_company", c_int64)]
 
 
@@ -113,7 +113,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "hp_group_member": (_NUMBER, [_POINTER, _POINTER]),
     "hp_group_route": (_TEXT, [_POINTER, _POINTER]),
     "hp_work_is_done": (c_bool, [_POINTER]),
-    "hp_work_await": (c_bool, [_POINTER, _POINTER]),
+    "hp_work_poll": (c_bool, [_POINTER, _POINTER]),
     "hp_work_wait": (_ENUM, [_POINTER, _POINTER]),
     "hp_comm_all_reduce": (_ENUM, [*_TWO_BUFFERS, _ENUM, _POINTER]),
     "hp_comm_reduce": (_ENUM, [*_TWO_BUFFERS, _ENUM, _NUMBER, _POINTER]),
@@ -143,7 +143,10 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "hp_dtensor_distribute": (_POINTER, [_POINTER, _POINTER, _POINTER]),
     "hp_registry_publish": (_ENUM, [_POINTER, _TEXT, _POINTER]),
     "hp_registry_find": (_ENUM, [_POINTER, _TEXT, _POINTER]),
-    "hp_registry_holders": (_NUMBER, [_POINTER, _TEXT, _POINTER, _POINTER, _NUMBER, _POINTER]),
+    "hp_registry_holders": (
+        _NUMBER,
+        [_POINTER, _TEXT, _POINTER, _POINTER, _NUMBER, _POINTER, _NUMBER],
+    ),
 }
 
 

@@ -120,5 +120,7 @@ class Registry:
             raise ValueError(f"there are {len(starts)} starts, but {len(stops)} stops")
         found = integers([0] * self._world_size)
         ranges = (integers(starts), integers(stops), len(starts))
-        count = self._context.call(self._library.hp_registry_holders, encode(name), *ranges, found)
+        count = self._context.call(
+            self._library.hp_registry_holders, encode(name), *ranges, found, len(found)
+        )
         return list(found[:count])

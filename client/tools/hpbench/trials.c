@@ -10,15 +10,15 @@ static int64_t part_of(hp_ctx *c, const trial *t) {
 }
 
 static void all_reduce(hp_ctx *c, const trial *t) {
-    hp_comm_all_reduce(c, t->buffer, t->buffer, t->count, t->dtype, HP_SUM, NULL);
+    hp_comm_all_reduce(c, t->buffer, t->buffer, t->count, t->dtype, HP_COMM_SUM, NULL);
 }
 
 static void reduce(hp_ctx *c, const trial *t) {
-    hp_comm_reduce(c, t->buffer, t->other, t->count, t->dtype, HP_SUM, 0, NULL);
+    hp_comm_reduce(c, t->buffer, t->other, t->count, t->dtype, HP_COMM_SUM, 0, NULL);
 }
 
 static void reduce_scatter(hp_ctx *c, const trial *t) {
-    hp_comm_reduce_scatter(c, t->buffer, t->other, part_of(c, t), t->dtype, HP_SUM, NULL);
+    hp_comm_reduce_scatter(c, t->buffer, t->other, part_of(c, t), t->dtype, HP_COMM_SUM, NULL);
 }
 
 static void all_gather(hp_ctx *c, const trial *t) {

@@ -109,3 +109,11 @@ Hpd__Reply *connection_ask(connection *self, Hpd__Query *query, failure *why) {
     wire_free(answer);
     return NULL;
 }
+
+Hpd__Reply *connection_ask_once(const char *address, Hpd__Query *query, failure *why) {
+    connection daemon;
+    Hpd__Reply *answer =
+        connection_open(&daemon, address, why) ? connection_ask(&daemon, query, why) : NULL;
+    connection_close(&daemon);
+    return answer;
+}

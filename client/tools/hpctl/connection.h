@@ -1,7 +1,7 @@
 /* hpctl's connection to one daemon. */
 #pragma once
 
-#include "common/contact.h"
+#include "common/dealer.h"
 #include "common/wire.h"
 
 /* All zeros is a closed connection. An open one must not move. */
@@ -33,3 +33,6 @@ Hpd__Reply *connection_receive(connection *self);
 
 /* Sends a query and awaits its Reply, whose report has a daemon. */
 Hpd__Reply *connection_ask(connection *self, Hpd__Query *query, failure *why);
+
+/* The same on a connection of its own. */
+Hpd__Reply *connection_ask_once(const char *address, Hpd__Query *query, failure *why);

@@ -7,6 +7,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "common/report/words.h"
 #include "common/text.h"
 #include "hpctl/commands.h"
 #include "hpctl/connection.h"
@@ -59,23 +60,26 @@ static Hpd__Reply *ask(const query *self, const char *address) {
     question.kind = self->view->kind;
     question.job = (char *)(self->job ? self->job : "");
     question.layout = (char *)(self->layout ? self->layout : "");
-    connection daemon;
     failure why;
-    Hpd__Reply *answer =
-        connection_open(&daemon, address, &why) ? connection_ask(&daemon, &question, &why) : NULL;
-    connection_close(&daemon);
+    Hpd__Reply *answer = connection_ask_once(address, &question, &why);
     if (!answer)
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
     return answer;
 }
 
-/* Keeps the answer of the daemon with the newest job of that name. */
+static bool is_likelier_meant(const Hpd__Job *a, const Hpd__Job *b) {
+    if (report_job_is_live(a) != report_job_is_live(b))
+        return report_job_is_live(a);
+    return a->created > b->created;
+}
+
+/* Keeps the answer of one daemon: that with a live job of the name, and then with the newest. */
 static bool choose_job(query *self) {
     Hpd__Reply **best = NULL;
     for (Hpd__Reply **answer = self->answers; answer < self->answers + self->addresses.count;
          answer++)
         if (*answer && (*answer)->report->n_jobs > 0 &&
-            (!best || (*answer)->report->jobs[0]->created > (*best)->report->jobs[0]->created))
+            (!best || is_likelier_meant((*answer)->report->jobs[0], (*best)->report->jobs[0])))
             best = answer;
     for (Hpd__Reply **answer = self->answers; answer < self->answers + self->addresses.count;
          answer++) {

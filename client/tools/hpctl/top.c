@@ -46,7 +46,7 @@ static void add_job(table *out, const Hpd__Job *job) {
     table_add(out, "%s", report_job_state(job).text);
     table_add(out, "%u/%u", job->workers, job->world_size);
     table_add(out, "%" PRIu64, job->steps_done);
-    table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
+    table_add(out, "%s", report_job_loss(job).text);
     table_add(out, "%s",
               is_stepping ? phrase_format("%.0f ms", 1000 / job->steps_per_second).text : "-");
     table_add(out, "%s", is_stepping ? phrase_format("%.0f", job->targets_per_second).text : "-");
@@ -121,11 +121,7 @@ static Hpd__Reply *ask(const screen *self, const char *address, failure *why) {
     question.kind = self->job ? HPD__QUERY__KIND__OVERVIEW : HPD__QUERY__KIND__JOBS;
     question.job = (char *)(self->job ? self->job : "");
     question.most = EVENTS_SHOWN;
-    connection daemon;
-    Hpd__Reply *answer =
-        connection_open(&daemon, address, why) ? connection_ask(&daemon, &question, why) : NULL;
-    connection_close(&daemon);
-    return answer;
+    return connection_ask_once(address, &question, why);
 }
 
 /* It goes out in one write, so that it neither flickers nor is cut short by Ctrl-C. False if there

@@ -29,7 +29,7 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
         table_add(out, "%u/%u", job->workers, job->world_size);
         table_add(out, "%s", *report_job_route(job) ? report_job_route(job) : "-");
         table_add(out, "%" PRIu64, job->steps_done);
-        table_add(out, "%s", job->steps_done > 0 ? phrase_format("%.4f", job->loss).text : "-");
+        table_add(out, "%s", report_job_loss(job).text);
         table_add(
             out, "%s",
             phrase_duration((job->ended > 0 ? job->ended : clock_unix()) - job->created).text);

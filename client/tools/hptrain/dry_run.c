@@ -40,7 +40,7 @@ hp_status dry_run_print(hp_ctx *c, run *self) {
         }
         run_make_plan(c, self, hp_mesh_imagine(c, self->axes.text, rank));
         memory_wrap_blocks(c, self, rank == 0);
-        if (hp_estimate_memory(c, &self->plan, &estimate) != HP_OK)
+        if (hp_training_estimate_memory(c, &self->plan, &estimate) != HP_OK)
             break;
         if (rank == 0)
             print_heading(c, self);

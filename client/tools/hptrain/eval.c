@@ -32,8 +32,8 @@ hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
          next.first += MICRO_BATCHES_AT_ONCE * micro_batch) {
         int64_t left = divide_up(hp_dataset_size(data) - next.first, micro_batch);
         hp_evaluation part = {sizeof part};
-        hp_evaluate(c, self->model, summed_loss, &next, min_i64(left, MICRO_BATCHES_AT_ONCE),
-                    &part);
+        hp_module_evaluate(c, self->model, summed_loss, &next, min_i64(left, MICRO_BATCHES_AT_ONCE),
+                           &part);
         if (part.targets > 0)
             all.loss += part.loss * (double)part.targets;
         all.targets += part.targets;

@@ -28,10 +28,9 @@ static void state_inputs(hp_ctx *c, hp_checkpoints *to, const run *self) {
         state(c, to, "the tokenizer", "bytes");
     else
         state_hash(c, to, "the tokenizer", "files", self->tokens.hash);
-    hp_dataset_info data = {sizeof data};
-    if (self->data && hp_dataset_describe(c, self->data, &data) == HP_OK)
-        state_hash(c, to, "--data", phrase_format("%" PRId64 " tokens", data.tokens).text,
-                   data.hash);
+    if (self->data)
+        state_hash(c, to, "--data", phrase_format("%" PRId64 " tokens", self->corpus.tokens).text,
+                   self->corpus.hash);
     state_count(c, to, "--seq-len", s->length);
     state_count(c, to, "--micro-batch", s->micro_batch);
     state_count(c, to, "--global-batch", s->global_batch);

@@ -142,7 +142,7 @@ static void add_outputs(flag_table *table, settings *s, words *given) {
         {TRAIN,
          {"out-dtype", "KIND", "of that model: f32, bf16 or f16 (f32)", .text = &given->out_dtype}},
         {TRAIN,
-         {"checkpoint-every", "N", "steps between checkpoints, or 0 for only at a stop (100)",
+         {"checkpoint-every", "N", "steps between checkpoints, or 0 for only the last (100)",
           .integer = &s->checkpoint_every, .maximum = MOST_STEPS}},
         {TRAIN,
          {"keep", "N", "checkpoints to keep (2)", .integer = &s->kept, .minimum = 1,

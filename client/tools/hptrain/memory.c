@@ -12,7 +12,7 @@
 static void fit_budget(hp_ctx *c, const run *self, bool reports_choice) {
     const settings *s = &self->settings;
     hp_recompute_choice choice = {sizeof choice};
-    hp_recompute_to_fit(c, &self->plan, self->info.blocks, s->activation_budget, &choice);
+    hp_training_fit_activations(c, &self->plan, self->info.blocks, s->activation_budget, &choice);
     if (hp_check(c) == HP_OK && reports_choice)
         log_line(LOG_LEVEL_INFO,
                  "to fit %s of activations: of %" PRId64 " blocks, %" PRId64
@@ -41,10 +41,10 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
 hp_status memory_check_fits(hp_ctx *c, run *self) {
     hp_training_plan bare = self->plan;
     bare.checkpoints = NULL;
-    self->saving = (hp_save_options){sizeof self->saving};
-    if (hp_check_memory_fits(c, &bare, self->settings.memory_limit) != HP_OK ||
+    self->saving = (hp_checkpoints_save_options){sizeof self->saving};
+    if (hp_training_check_memory(c, &bare, self->settings.memory_limit) != HP_OK ||
         !self->plan.checkpoints ||
-        hp_check_memory_fits(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
+        hp_training_check_memory(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
         return hp_check(c);
     hp_error_clear(c);
     self->saving.waits = true;

@@ -84,8 +84,9 @@ hp_status out_resume(hp_ctx *c, const run *self) {
 
 hp_status out_save_checkpoint(hp_ctx *c, const run *self, bool has_trained) {
     if (has_trained)
-        hp_checkpoints_save(c, self->checkpoints, self->model, self->plan.optimizer,
-                            &(hp_save_options){sizeof(hp_save_options), .waits = true});
+        hp_checkpoints_save(
+            c, self->checkpoints, self->model, self->plan.optimizer,
+            &(hp_checkpoints_save_options){sizeof(hp_checkpoints_save_options), .waits = true});
     if (hp_checkpoints_wait(c, self->checkpoints) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "the checkpoint is %s",
                  hp_checkpoints_describe(c, self->checkpoints));
@@ -96,7 +97,9 @@ hp_status out_save_model(hp_ctx *c, const run *self) {
     const settings *s = &self->settings;
     file_path adapter = path_in(s->out, "adapter");
     if (s->lora_rank > 0)
-        hp_model_save_adapter(c, self->model, s->model, adapter.text);
+        hp_model_save(
+            c, self->model, s->model, adapter.text,
+            &(hp_model_save_options){sizeof(hp_model_save_options), .only_adapters = true});
     hp_model_save(c, self->model, s->model, s->out,
                   &(hp_model_save_options){sizeof(hp_model_save_options), s->out_dtype});
     if (hp_check(c) != HP_OK || !hp_job_leads(c))

@@ -43,7 +43,7 @@ hp_status run_flush_output(hp_ctx *c) {
 static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following) {
     hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
     return hp_cross_entropy(c, logits, following,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 hp_tensor run_loss_of(hp_ctx *c, const run *self, hp_dataset *data, int64_t first, int64_t count,
@@ -69,7 +69,8 @@ static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t 
 hp_status run_load_model(hp_ctx *c, run *self) {
     settings *s = &self->settings;
     hp_init_on_device_begin(c, "meta", true);
-    hp_model_create(c, s->model, &self->info, &self->model);
+    hp_model_create(c, s->model, &(hp_model_options){sizeof(hp_model_options), &self->info},
+                    &self->model);
     hp_init_on_device_end(c);
     if (hp_check(c) != HP_OK)
         return hp_check(c);
@@ -87,7 +88,8 @@ hp_status run_load_model(hp_ctx *c, run *self) {
 
 hp_status run_load_tokenizer(hp_ctx *c, run *self) {
     const hp_tokenizer_info *tokens = &self->tokens;
-    if (hp_tokenizer_create(c, self->settings.model, &self->tokens, &self->tokenizer) != HP_OK)
+    hp_tokenizer_options options = {sizeof options, &self->tokens};
+    if (hp_tokenizer_create(c, self->settings.model, &options, &self->tokenizer) != HP_OK)
         return hp_check(c);
     if (self->info.vocabulary < tokens->vocabulary)
         return run_fail(c, HP_ERROR_FILE,
@@ -106,18 +108,19 @@ hp_status run_load_tokenizer(hp_ctx *c, run *self) {
 hp_status run_load_data(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     hp_dataset_options options = {sizeof options, s->in_order || s->command == COMMAND_EVAL,
-                                  (uint64_t)s->seed, self->tokenizer};
-    hp_dataset_info found = {sizeof found};
-    hp_dataset_create(c, s->data, s->length, &options, &self->data);
-    if (hp_dataset_describe(c, self->data, &found) != HP_OK || !hp_job_leads(c))
+                                  (uint64_t)s->seed, self->tokenizer, &self->corpus};
+    self->corpus.size = sizeof self->corpus;
+    const hp_dataset_info *found = &self->corpus;
+    if (hp_dataset_create(c, s->data, s->length, &options, &self->data) != HP_OK ||
+        !hp_job_leads(c))
         return hp_check(c);
     log_line(LOG_LEVEL_INFO, "the data has %" PRId64 " tokens%s, in %" PRId64 " samples",
-             found.tokens, found.was_cached ? " (cached)" : "", hp_dataset_size(self->data));
-    if (found.truncated + found.left_out > 0)
+             found->tokens, found->was_cached ? " (cached)" : "", hp_dataset_size(self->data));
+    if (found->truncated + found->left_out > 0)
         log_line(LOG_LEVEL_WARNING,
                  "of %" PRId64 " records, %" PRId64 " are truncated to --seq-len %" PRId64
                  ", and %" PRId64 " are left out as their prompts fill it",
-                 found.prompts, found.truncated, s->length, found.left_out);
+                 found->prompts, found->truncated, s->length, found->left_out);
     return HP_OK;
 }
 

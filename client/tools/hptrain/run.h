@@ -13,6 +13,7 @@ typedef struct run {
     hp_module *model;
     uint64_t weights_hash; /* of their files */
     hp_tokenizer_info tokens;
+    hp_dataset_info corpus;
     hp_tokenizer *tokenizer;
     hp_dataset *data;
     hp_dataset *validation; /* or NULL */
@@ -20,7 +21,7 @@ typedef struct run {
     hp_training_plan plan;
     hp_checkpoints_options keeping;
     hp_checkpoints *checkpoints; /* NULL without --out */
-    hp_save_options saving;
+    hp_checkpoints_save_options saving;
     hp_trainer *trainer;
     bool is_misused; /* the error is in the flags */
 } run;

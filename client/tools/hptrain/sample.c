@@ -96,7 +96,8 @@ static void print_bytes(hp_ctx *c, sampler *self, const char *bytes, size_t coun
 static void take_prompt(hp_ctx *c, sampler *self) {
     const run *home = self->home;
     const char *prompt = home->settings.prompt ? home->settings.prompt : "";
-    hp_tensor tokens = hp_tokenizer_encode(c, home->tokenizer, prompt, (int64_t)strlen(prompt));
+    hp_tensor tokens =
+        hp_tokenizer_encode(c, home->tokenizer, prompt, (int64_t)strlen(prompt), NULL);
     self->count = hp_tensor_count(c, tokens);
     self->tokens = must_allocate((size_t)(self->count + 1 + home->settings.sample_length),
                                  sizeof *self->tokens);

@@ -19,6 +19,8 @@ enum {
     DEFAULT_SAMPLE_LENGTH = 200
 };
 
+static const double DEFAULT_TEMPERATURE = 0.8;
+
 static const char *const COMMAND_NAMES[] = {"train", "eval", "sample", "tokenize"};
 
 const char *settings_command_name(command which) {
@@ -133,8 +135,10 @@ static void check_together(settings *s) {
         s->steps = DEFAULT_STEPS;
     if (s->is_dry_run && s->memory_limit > 0)
         flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
-    if (s->prompt && s->sample_length == 0)
-        flags_reject("--prompt needs --sample");
+    if ((s->prompt || s->temperature >= 0 || s->top_k > 0) && s->sample_length == 0)
+        flags_reject("--prompt, --temperature and --top-k need --sample");
+    if (s->temperature < 0)
+        s->temperature = DEFAULT_TEMPERATURE;
     if (s->lora_alpha > 0 && s->lora_rank == 0)
         flags_reject("--lora-alpha needs --lora");
     if (s->lora_alpha == 0)
@@ -153,7 +157,7 @@ settings settings_parse(int argc, char **argv) {
                   .warmup = -1,
                   .weight_decay = 0.01,
                   .clip = 1,
-                  .temperature = 0.8};
+                  .temperature = -1};
     bool is_named = false;
     for (size_t i = 0; argc > 1 && !is_named && i < COUNT_OF(COMMAND_NAMES); i++) {
         is_named = strcmp(argv[1], COMMAND_NAMES[i]) == 0;

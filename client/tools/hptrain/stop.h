@@ -6,5 +6,5 @@
 /* A second signal, a second or more after the first, ends the process at once. */
 void stop_on_signals(hp_trainer *trainer);
 
-/* Puts back what the signals did before. */
+/* Puts back what the signals did before, unless one has come. */
 void stop_restore_signals(void);

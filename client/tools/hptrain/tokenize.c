@@ -14,6 +14,6 @@ static hp_status print_tokens(hp_ctx *c, void *payload, const int32_t *tokens, i
 hp_status tokenize_command(hp_ctx *c, run *self) {
     hp_tokenizer_create(c, self->settings.model, NULL, &self->tokenizer);
     if (hp_job_leads(c))
-        hp_data_tokenize(c, self->settings.data, self->tokenizer, print_tokens, NULL);
+        hp_dataset_tokenize(c, self->settings.data, self->tokenizer, print_tokens, NULL);
     return run_flush_output(c);
 }

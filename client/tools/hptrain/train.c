@@ -95,7 +95,7 @@ static void announce(hp_ctx *c, const run *self) {
     for (int64_t i = 0; i < hp_module_parameter_count(c, self->model); i++) {
         hp_tensor weight = hp_module_parameter_at(c, self->model, i, NULL);
         weights += (double)hp_tensor_count(c, weight);
-        trained += hp_requires_grad(c, weight) ? (double)hp_tensor_count(c, weight) : 0;
+        trained += hp_tensor_requires_grad(c, weight) ? (double)hp_tensor_count(c, weight) : 0;
     }
     hp_scope_end(c);
     const settings *s = &self->settings;
@@ -185,7 +185,8 @@ hp_status train_command(hp_ctx *c, run *self) {
         s->learning_rate = RATE_WITH_LORA;
     if (s->learning_rate < 0)
         s->learning_rate = self->info.has_weights ? RATE_WITH_WEIGHTS : RATE_FROM_SCRATCH;
-    self->keeping = (hp_checkpoints_options){sizeof self->keeping, s->kept, s->lora_rank > 0};
+    self->keeping = (hp_checkpoints_options){sizeof self->keeping, s->kept,
+                                             s->lora_rank > 0 && self->info.has_weights};
     if (run_load_tokenizer(c, self) != HP_OK)
         return hp_check(c);
     if (s->is_dry_run)

@@ -56,6 +56,8 @@ def check_reductions():
         dist.all_reduce(ours, op)
         dist.all_reduce(theirs, op, GLOO)
         same(ours, theirs)
+    pairs = torch.ones(2, dtype=torch.complex128)
+    refuses(ValueError, "only to a sum", dist.reduce, pairs, 0, ReduceOp.PRODUCT)
     mean = torch.tensor(float(SIZE * RANK))
     dist.all_reduce(mean, ReduceOp.AVG)
     same(mean, torch.tensor(float(sum(RANKS))))

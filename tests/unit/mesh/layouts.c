@@ -10,13 +10,13 @@ hp_tensor counting(const int64_t *sizes, int64_t rank) {
 
 /* The factors add up exactly. The last place has an extreme. */
 static hp_tensor one_partial(hp_tensor value, int op, int64_t place, int64_t places) {
-    if (op == HP_SUM && places == 1)
+    if (op == HP_COMM_SUM && places == 1)
         return value;
-    if (op == HP_SUM)
+    if (op == HP_COMM_SUM)
         return hp_mul(c, value, hp_integer(c, place == 0 ? 2 : -(place == 1)));
-    if (op == HP_MEAN)
+    if (op == HP_COMM_MEAN)
         return hp_mul(c, value, hp_integer(c, place % 2 * 2));
-    return hp_add(c, value, hp_integer(c, (places - 1 - place) * (op == HP_MIN ? 1 : -1)));
+    return hp_add(c, value, hp_integer(c, (places - 1 - place) * (op == HP_COMM_MIN ? 1 : -1)));
 }
 
 hp_tensor spread(hp_tensor whole, const hp_layout *wanted) {
@@ -47,11 +47,11 @@ static int list_placements(hp_tensor whole, int axis, placement *out) {
     }
     if (!can_be_partial(whole))
         return count;
-    out[count++] = placement_partial(HP_SUM);
-    out[count++] = placement_partial(HP_MIN);
-    out[count++] = placement_partial(HP_MAX);
+    out[count++] = placement_partial(HP_COMM_SUM);
+    out[count++] = placement_partial(HP_COMM_MIN);
+    out[count++] = placement_partial(HP_COMM_MAX);
     if (mesh->sizes[axis] % 2 == 0 && hp_tensor_dtype(c, whole) != HP_INT64)
-        out[count++] = placement_partial(HP_MEAN);
+        out[count++] = placement_partial(HP_COMM_MEAN);
     return count;
 }
 

@@ -40,7 +40,7 @@ TEST_EACH(a_partial_sum_is_completed_before_what_is_not_linear, on_two) {
 }
 
 TEST(random_numbers_have_the_same_bits_under_every_layout) {
-    hp_random_seed(c, 7);
+    hp_ctx_set_seed(c, 7);
     hp_tensor normal = hp_random_normal(c, HP_FLOAT32, HP_INTS(5, 6));
     hp_tensor dropped = hp_dropout(c, normal, 0.5);
     hp_tensor uniform = hp_random_uniform(c, HP_FLOAT32, HP_INTS(5, 6));
@@ -48,7 +48,7 @@ TEST(random_numbers_have_the_same_bits_under_every_layout) {
     for (int i = 0; i < all.count; i++) {
         if (all.items[i]->partials)
             continue;
-        hp_random_seed(c, 7);
+        hp_ctx_set_seed(c, 7);
         hp_tensor x = hp_dtensor_random_normal(c, HP_FLOAT32, HP_INTS(5, 6), all.items[i]);
         ck_assert_ptr_eq(hp_tensor_layout(c, x), all.items[i]);
         EXPECT_SAME(x, normal);
@@ -70,10 +70,10 @@ TEST(a_plain_tensor_among_dtensors_is_an_error_unless_it_is_a_scalar) {
     hp_mse_loss(c, x, counting(HP_INTS(3)), NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "is a plain tensor among DTensors");
     hp_tensor scalar = hp_full(c, 2, HP_FLOAT32, NULL, 0);
-    hp_set_requires_grad(c, scalar, true);
+    hp_tensor_set_requires_grad(c, scalar, true);
     hp_backward(c, total(hp_mul(c, x, scalar)));
-    ck_assert_ptr_null(hp_tensor_layout(c, hp_grad(c, scalar)));
-    EXPECT_VALUES(hp_grad(c, scalar), 3);
+    ck_assert_ptr_null(hp_tensor_layout(c, hp_tensor_grad(c, scalar)));
+    EXPECT_VALUES(hp_tensor_grad(c, scalar), 3);
 }
 
 TEST_EACH(attention_by_heads_on_a_fused_projection_needs_no_traffic, on_two) {
@@ -121,7 +121,7 @@ TEST_EACH(a_write_reaches_the_tensor_or_is_refused_and_replicas_stay_equal, on_t
 
 static void compute_on_a_mesh_of_one(void) {
     hp_tensor x = counting_in("(x)", HP_INTS(4, 2));
-    hp_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, x, true);
     hp_tensor y = hp_dtensor_redistribute(c, x, layout("(None, x/2)"));
     hp_backward(c, total(hp_relu(c, hp_matmul(c, y, hp_transpose(c, x, 0, 1)))));
 }

@@ -51,8 +51,9 @@ TEST_EACH(a_state_saved_in_any_layout_goes_on_in_any_other, each_layout) {
     hp_checkpoints *folder = open_folder(phrase_format("layout %d", _i).text);
     build(LAYOUTS[_i], 3);
     take_step(true);
-    hp_optimizer_set_group(c, optimizer, "w",
-                           &(hp_group_options){sizeof(hp_group_options), &(double){0.3}});
+    hp_optimizer_set_group(
+        c, optimizer, "w",
+        &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &(double){0.3}});
     take_step(false);
     hp_checkpoints_save(c, folder, model, optimizer, NULL);
     hp_tensor next = take_step(true);

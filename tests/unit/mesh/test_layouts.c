@@ -37,12 +37,12 @@ TEST_EACH(local_parts_are_pytorchs, count_shapes) {
 
 static void check_pair(hp_tensor whole, const hp_layout *from, const hp_layout *to) {
     hp_tensor x = spread(whole, from);
-    hp_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, x, true);
     hp_tensor y = hp_dtensor_redistribute(c, x, to);
     hp_backward(c, total(hp_mul(c, hp_dtensor_to_full(c, y), whole)));
     bool is_exact =
         hp_tensor_layout(c, y) == to && relative_error(y, whole, 1) == 0 &&
-        relative_error(hp_grad(c, x), whole, 1) == 0 &&
+        relative_error(hp_tensor_grad(c, x), whole, 1) == 0 &&
         (to->partials || relative_error(local_of(y), local_of(spread(whole, to)), 1) == 0);
     ck_assert_msg(is_exact, "%s from%s to%s", hp_tensor_format(c, whole), name_of(from).text,
                   name_of(to).text);
@@ -124,7 +124,7 @@ TEST_EACH(a_layout_that_makes_no_sense_is_refused, on_two_by_two) {
 static int64_t sum_of_places(hp_mesh *over, const char *axis) {
     int64_t sum = own_place();
     hp_comm_options options = {sizeof options, hp_mesh_group(c, over, axis)};
-    hp_comm_all_reduce(c, &sum, &sum, 1, HP_INT64, HP_SUM, &options);
+    hp_comm_all_reduce(c, &sum, &sum, 1, HP_INT64, HP_COMM_SUM, &options);
     return sum;
 }
 

@@ -30,20 +30,20 @@ TEST_EACH(backward_hooks_get_each_slot_in_its_own_layout, one_output_and_two) {
     hp_module_add_hook(c, m, HP_AFTER_BACKWARD, CALLBACK(check_and_double, (void *)layout("(x)")),
                        NULL);
     hp_tensor inputs[] = {spread(counting(HP_INTS(1, 3)), layout("(x)")), leaf_of(NUMBERS(1))};
-    hp_set_requires_grad(c, inputs[0], true);
+    hp_tensor_set_requires_grad(c, inputs[0], true);
     hp_tensor y[2];
     hp_call_many(c, m, NULL, inputs, 2, y, _i + 1);
     hp_tensor loss = hp_dtensor_to_full(c, total(y[0]));
     hp_backward(c, _i == 0 ? loss : hp_add(c, loss, total(y[1])));
-    EXPECT_VALUES(hp_grad(c, inputs[0]), 8, 8, 8);
+    EXPECT_VALUES(hp_tensor_grad(c, inputs[0]), 8, 8, 8);
     if (_i == 1)
-        EXPECT_VALUES(hp_grad(c, inputs[1]), 3);
+        EXPECT_VALUES(hp_tensor_grad(c, inputs[1]), 3);
     hp_module_destroy(c, m);
 }
 
 static hp_module *build_model(const char *where, int64_t width) {
     hp_module *model;
-    hp_random_seed(c, 7);
+    hp_ctx_set_seed(c, 7);
     hp_init_on_device_begin(c, where, true);
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
     hp_linear_create(c, model, "up", 5, width, NULL, NULL);
@@ -142,7 +142,7 @@ static int a_few_draws(void) {
 TEST_EACH(gpt2_gives_the_same_loss_and_gradients_under_drawn_layouts, a_few_draws) {
     hp_module *models[2];
     for (int i = 0; i < 2; i++) {
-        hp_random_seed(c, 3);
+        hp_ctx_set_seed(c, 3);
         hp_model_create(c, GOLDENS "/gpt2", NULL, &models[i]);
     }
     const char *path;
@@ -155,8 +155,9 @@ TEST_EACH(gpt2_gives_the_same_loss_and_gradients_under_drawn_layouts, a_few_draw
     hp_tensor sharded = spread(tokens, draw_whole_layout(tokens));
     ck_assert_double_eq_tol(backward_through_gpt2(models[1], sharded), loss, 1e-5);
     for (int64_t i = 0; i < hp_module_parameter_count(c, models[0]); i++) {
-        hp_tensor plain = hp_grad(c, hp_module_parameter_at(c, models[0], i, &path));
-        double error = relative_error(hp_grad(c, hp_parameter(c, models[1], path)), plain, 1e-4);
+        hp_tensor plain = hp_tensor_grad(c, hp_module_parameter_at(c, models[0], i, &path));
+        double error =
+            relative_error(hp_tensor_grad(c, hp_parameter(c, models[1], path)), plain, 1e-4);
         ck_assert_msg(error < 1e-4, "%s is off by %g", path, error);
     }
     hp_module_destroy(c, models[1]);
@@ -185,14 +186,18 @@ TEST_EACH(the_registry_has_the_latest_layout_and_knows_who_holds_a_slice, on_two
     hp_registry_entry entry = look_up("table");
     ck_assert(entry.version == 1 && entry.layout == layout("(x, y)") && entry.shape[1] == 6);
     int64_t holders[4];
-    ck_assert_int_eq(hp_registry_holders(c, "table", (int64_t[]){2, 3}, HP_INTS(4, 6), holders), 2);
+    ck_assert_int_eq(hp_registry_holders(c, "table", (int64_t[]){2, 3}, HP_INTS(4, 6), holders,
+                                         COUNT_OF(holders)),
+                     2);
     ck_assert(holders[0] == 1 && holders[1] == 3);
     hp_comm_barrier(c, NULL);
 
     hp_registry_publish(c, "table", hp_dtensor_redistribute(c, t, layout("(x)")));
     ck_assert_int_eq(look_up("table").version, 2);
-    ck_assert_int_eq(hp_registry_holders(c, "table", (int64_t[]){3, 0}, HP_INTS(4, 1), holders), 2);
+    ck_assert_int_eq(hp_registry_holders(c, "table", (int64_t[]){3, 0}, HP_INTS(4, 1), holders,
+                                         COUNT_OF(holders)),
+                     2);
     ck_assert(holders[0] == 2 && holders[1] == 3);
-    hp_registry_holders(c, "chair", (int64_t[]){0}, HP_INTS(1), holders);
+    hp_registry_holders(c, "chair", (int64_t[]){0}, HP_INTS(1), holders, COUNT_OF(holders));
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "chair");
 }

@@ -115,7 +115,7 @@ TEST_EACH(a_rank_without_samples_adds_nothing_to_a_step_or_an_evaluation, each_l
     add_weight(model, "w", NUMBERS(1));
     apply("dp=2", _i, NULL);
     hp_evaluation measured = {sizeof measured};
-    hp_evaluate(c, model, pairs_of_five, NULL, 3, &measured);
+    hp_module_evaluate(c, model, pairs_of_five, NULL, 3, &measured);
     ck_assert(measured.targets == 5 && measured.loss == 3);
     hp_trainer *trainer = make_trainer(pairs_of_five, 2, 0);
     ck_assert_double_eq(take_step(trainer).grad_norm, 2.5);
@@ -231,7 +231,7 @@ TEST_EACH(the_logits_of_a_sharded_vocabulary_are_not_gathered_for_the_loss, on_t
     hp_tensor whole =
         hp_reshape(c, vector_of(NUMBERS(0, 0, -INFINITY, 1000, 1, 1000)), HP_INTS(2, 3));
     hp_tensor logits = spread(whole, layout("(None, x)"));
-    hp_set_requires_grad(c, logits, true);
+    hp_tensor_set_requires_grad(c, logits, true);
     hp_tensor targets = hp_dtensor_replicate_like(
         c, hp_tensor_from(c, (int64_t[]){1, 2}, HP_INT64, HP_INTS(2)), logits);
     char log[1024] = "";
@@ -243,7 +243,7 @@ TEST_EACH(the_logits_of_a_sharded_vocabulary_are_not_gathered_for_the_loss, on_t
     fclose(stream);
     ck_assert_msg(strstr(log, "the softmax totals") && !strstr(log, "[2, 3]"), "%s", log);
     EXPECT_VALUES(loss, M_LN2);
-    EXPECT_VALUES(hp_grad(c, logits), 0.25, -0.25, 0, 0.25, 0, -0.25);
+    EXPECT_VALUES(hp_tensor_grad(c, logits), 0.25, -0.25, 0, 0.25, 0, -0.25);
 }
 
 /* Two blocks that each multiply by their own weight, 2 and 3, and by a second input. */
@@ -255,7 +255,7 @@ BLOCK(double_gradient) {
 }
 
 BLOCK(scale_twice) {
-    if (hp_requires_grad(c, in[0]))
+    if (hp_tensor_requires_grad(c, in[0]))
         hp_tensor_add_hook(c, in[0], CALLBACK(double_gradient), NULL);
     out[0] = hp_mul(c, scale(c, payload, in[0]), in[1]);
     hp_buffer_update(c, hp_buffer(c, payload, "calls"), 1, hp_number(c, 1));
@@ -319,4 +319,28 @@ TEST_EACH(every_stage_may_write_a_weight_and_a_call_leaves_the_buffers_equal, on
     EXPECT_VALUES(hp_call(c, model, NULL, hp_full(c, 1, HP_FLOAT32, HP_INTS(2))), 150, 150);
     EXPECT_VALUES(hp_buffer(c, model, "block0.calls"), 0);
     EXPECT_VALUES(hp_buffer(c, model, "block1.calls"), 0);
+}
+
+static hp_status multiply(hp_ctx *context, void *payload, const hp_tensor *in, int64_t input_count,
+                          hp_tensor *out, int64_t output_count) {
+    (void)payload;
+    (void)input_count;
+    (void)output_count;
+    out[0] = hp_mul(context, in[0], in[1]);
+    return HP_OK;
+}
+
+static hp_tensor scale_by_own_op(hp_ctx *context, hp_module *m, hp_tensor x) {
+    hp_tensor y;
+    hp_custom_op op = {sizeof op, "scale", multiply, multiply, .sharding = "i,i->i"};
+    hp_custom_apply(context, &op, HP_TENSORS(hp_parameter(context, m, "w"), x), &y, 1);
+    return y;
+}
+
+TEST_EACH(under_tp_a_users_rule_takes_a_plain_input_for_replicated, on_two) {
+    hp_module_create(c, NULL, NULL, scale_by_own_op, NULL, &model);
+    add_weight(model, "w", NUMBERS(2, 3));
+    hp_module_distribute(c, model, "w", hp_layout_parse(c, mesh_of("tp=2"), "(tp)"));
+    apply("tp=2", 0, NULL);
+    EXPECT_VALUES(hp_call(c, model, NULL, vector_of(NUMBERS(5, 7))), 10, 21);
 }

@@ -50,7 +50,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     hp_tensor tokens = draw_tokens(3 + (step + index) % 3);
     *targets = hp_tensor_count(context, tokens);
     return hp_cross_entropy(c, hp_call(c, model, NULL, tokens), tokens,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_REDUCE_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
 }
 
 static void add_block(hp_module *parent, int depth) {
@@ -82,7 +82,7 @@ static void build(const char *where) {
     for (int depth = 0; depth < BLOCKS; depth++)
         add_block(part, depth);
     hp_init_on_device_end(c);
-    hp_set_requires_grad(c, hp_parameter(c, model, "blocks.1.up.weight"), false);
+    hp_tensor_set_requires_grad(c, hp_parameter(c, model, "blocks.1.up.weight"), false);
     hp_parallel_split(c, model, "table", HP_SPLIT_VOCABULARY, NULL);
     hp_parallel_split(c, model, "head", HP_SPLIT_COLUMNS, NULL);
     hp_parallel_split(c, model, "*.up", HP_SPLIT_COLUMNS,
@@ -170,7 +170,7 @@ static hp_tensor train(way how, int variation, double *evaluated) {
     hp_evaluation measured = {sizeof measured};
     for (int step = 0; step < STEPS; step++) {
         hp_trainer_step(c, trainer, NULL);
-        hp_evaluate(c, model, summed_loss, NULL, 5, &measured);
+        hp_module_evaluate(c, model, summed_loss, NULL, 5, &measured);
     }
     hp_trainer_finish(c, trainer, NULL);
     *evaluated = measured.loss;
@@ -265,7 +265,7 @@ TEST_EACH(a_write_between_steps_reaches_the_gathered_copies, on_two) {
 TEST_EACH(a_sharded_model_refuses_the_ways_that_would_train_it_wrongly, on_two) {
     build("cpu");
     apply((way){"dp=2", 3});
-    ck_assert(!hp_requires_grad(c, hp_call(c, model, NULL, draw_tokens(2))));
+    ck_assert(!hp_tensor_requires_grad(c, hp_call(c, model, NULL, draw_tokens(2))));
     hp_optimizer_step(c, make_optimizer(), NULL);
     EXPECT_ERROR(HP_ERROR_STATE, "trains only with hp_trainer_step");
     hp_module_add_parameter(c, model, "late", HP_INTS(2), NULL);

@@ -32,14 +32,14 @@ static inline hp_tensor total(hp_tensor x) {
 
 static inline hp_tensor random_leaf(const int64_t *sizes, int64_t rank) {
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, sizes, rank);
-    hp_set_requires_grad(c, x, true);
+    hp_tensor_set_requires_grad(c, x, true);
     return x;
 }
 
 /* Takes the gradient out of `x`. */
 static inline hp_tensor take_grad(hp_tensor x) {
-    hp_tensor grad = hp_grad(c, x);
-    hp_set_grad(c, x, NULL);
+    hp_tensor grad = hp_tensor_grad(c, x);
+    hp_tensor_set_grad(c, x, NULL);
     return grad;
 }
 

@@ -13,7 +13,7 @@ hp_tensor vector_of(const double *values, int64_t count) {
 
 hp_tensor leaf_of(const double *values, int64_t count) {
     hp_tensor t = vector_of(values, count);
-    hp_set_requires_grad(c, t, true);
+    hp_tensor_set_requires_grad(c, t, true);
     return t;
 }
 

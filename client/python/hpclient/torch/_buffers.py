@@ -55,7 +55,9 @@ class Buffers:
 
     __slots__ = ("_copies", "_dtype", "_held", "_staged_dtype", "code", "label", "scale")
 
-    def __init__(self, dtype: torch.dtype, *, reduces: bool) -> None:
+    def __init__(self, dtype: torch.dtype, op: int | None = None) -> None:
+        """`op` is that of a reduction."""
+        reduces = op is not None
         self._dtype = dtype
         self._staged_dtype = _REDUCED_AS.get(dtype, dtype) if reduces else dtype
         self._held: list[Tensor] = []
@@ -67,6 +69,8 @@ class Buffers:
             return
         if reduces and dtype != torch.complex128:
             raise ValueError(f"the backend hp cannot reduce {dtype}")
+        if reduces and op not in (OPS["sum"], OPS["mean"]):
+            raise ValueError(f"the backend hp reduces {dtype} only to a sum or a mean")
         self.code, self.scale = (DTYPES["float64"], 2) if reduces else (_BYTES, dtype.itemsize)
 
     def count(self, tensor: Tensor) -> int:

@@ -99,7 +99,7 @@ class GroupBase(dist.ProcessGroup):
             with contextlib.suppress(Exception):  # whoever waits for it gets that
                 call.wait()
         if self._owns_job:
-            self.job.leave()
+            self.job._leave(None)  # PyTorch's own works have the calls' errors
 
     def abort(self) -> None:
         self.job.leave("the program has aborted its process group")

@@ -47,7 +47,7 @@ class Pairs(GroupBase):
         """Checks the tensor, and returns what starts the call with a peer."""
         function = self._library.hp_comm_receive if receives else self._library.hp_comm_send
         channel = self._channel_for(tag)
-        buffers = Buffers(tensor.dtype, reduces=False)
+        buffers = Buffers(tensor.dtype)
         place = buffers.address(tensor, is_read=not receives, is_written=receives)
         label = " ".join(word for word in [f"tag {tag}" if tag else None, buffers.label] if word)
         details = Details(label=label) if label else None

@@ -33,7 +33,7 @@ class ProcessGroupHP(Pairs):
         tensor, code = only(tensors), _op_in(opts if op is None else op)
         if tensor.is_sparse:
             return self._all_reduce_sparse(tensor, code)
-        buffers = Buffers(tensor.dtype, reduces=True)
+        buffers = Buffers(tensor.dtype, code)
         place = buffers.address(tensor)
         arguments = (place, place, buffers.count(tensor), buffers.code, code)
         return self._start(self._library.hp_comm_all_reduce, arguments, buffers, (tensor,), opts)
@@ -43,9 +43,9 @@ class ProcessGroupHP(Pairs):
 
     def reduce(self, tensors: Tensors | Tensor, opts: Any) -> Work:
         tensor, root = only(tensors), _root_in(opts)
-        buffers = Buffers(tensor.dtype, reduces=True)
-        place = buffers.address(tensor, is_written=root == self._main.member)
         op = _op_in(None if isinstance(opts, int) else opts)
+        buffers = Buffers(tensor.dtype, op)
+        place = buffers.address(tensor, is_written=root == self._main.member)
         arguments = (place, place, buffers.count(tensor), buffers.code, op, root)
         return self._start(self._library.hp_comm_reduce, arguments, buffers, (tensor,), opts)
 
@@ -53,7 +53,7 @@ class ProcessGroupHP(Pairs):
         self, tensors: Tensors | Tensor, opts: Any = None, *, root: int | None = None
     ) -> Work:
         tensor, root = only(tensors), _root_in(opts if root is None else root)
-        buffers = Buffers(tensor.dtype, reduces=False)
+        buffers = Buffers(tensor.dtype)
         is_root = root == self._main.member
         place = buffers.address(tensor, is_read=is_root, is_written=not is_root)
         arguments = (place, buffers.count(tensor), buffers.code, root)
@@ -96,14 +96,14 @@ class ProcessGroupHP(Pairs):
         root = _root_in(opts)
         inputs = only(input_tensors) if root == self._main.member else None
         output = only(output_tensors)
-        buffers = Buffers(output.dtype, reduces=False)
+        buffers = Buffers(output.dtype)
         return self._deal(self._library.hp_comm_scatter, buffers, inputs, output, root, opts)
 
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: Sequence[Tensors], opts: Any = None
     ) -> Work:
         output = only(output_tensors)
-        buffers = Buffers(output.dtype, reduces=True)
+        buffers = Buffers(output.dtype, _op_in(opts))
         return self._deal(
             self._library.hp_comm_reduce_scatter,
             buffers,
@@ -114,7 +114,7 @@ class ProcessGroupHP(Pairs):
         )
 
     def alltoall(self, output_tensors: Tensors, input_tensors: Tensors, opts: Any = None) -> Work:
-        buffers = Buffers(input_tensors[0].dtype, reduces=False)
+        buffers = Buffers(input_tensors[0].dtype)
         return self._start(
             self._library.hp_comm_all_to_all,
             (0, 0, 0, buffers.code),
@@ -131,7 +131,7 @@ class ProcessGroupHP(Pairs):
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         self._check_whole(output, input)
-        buffers = Buffers(input.dtype, reduces=False)
+        buffers = Buffers(input.dtype)
         arguments = (
             *buffers.inputs([input]),
             *buffers.outputs([output]),
@@ -142,7 +142,7 @@ class ProcessGroupHP(Pairs):
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         self._check_whole(input, output)
-        buffers = Buffers(input.dtype, reduces=True)
+        buffers = Buffers(input.dtype, _op_in(opts))
         places = (*buffers.inputs([input]), *buffers.outputs([output]))
         arguments = (*places, buffers.count(output), buffers.code, _op_in(opts))
         return self._start(
@@ -157,7 +157,7 @@ class ProcessGroupHP(Pairs):
         input_split_sizes: Sequence[int],
         opts: Any = None,
     ) -> Work:
-        buffers = Buffers(input.dtype, reduces=False)
+        buffers = Buffers(input.dtype)
         return self._start(
             self._library.hp_comm_all_to_all,
             (*buffers.inputs([input]), *buffers.outputs([output]), 0, buffers.code),
@@ -221,7 +221,7 @@ class ProcessGroupHP(Pairs):
         rest: tuple[int, ...],
         opts: Any,
     ) -> Work:
-        buffers = Buffers(own.dtype, reduces=False)
+        buffers = Buffers(own.dtype)
         arguments = (*buffers.inputs([own]), 0, buffers.count(own), buffers.code, *rest)
         if outputs is None:
             return self._start(function, arguments, buffers, (), opts)

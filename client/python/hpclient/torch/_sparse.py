@@ -9,7 +9,7 @@ from ._buffers import Buffers
 
 def _gather_rows(channel: Channel, own: Tensor, rows: list[int], label: str) -> Tensor:
     whole = own.new_empty((sum(rows), *own.shape[1:]))
-    buffers = Buffers(own.dtype, reduces=False)
+    buffers = Buffers(own.dtype)
     row = buffers.scale * own.shape[1:].numel()
     arguments = (*buffers.inputs([own]), *buffers.outputs([whole]), 0, buffers.code)
     details = Details(label=label, counts=[count * row for count in rows])

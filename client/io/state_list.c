@@ -1,5 +1,7 @@
-/* Lists the tensors that a checkpoint holds. */
-#include "io/checkpoints.h"
+/* Lists a model's and an optimizer's tensors. */
+#include "io/state_list.h"
+
+#include "common/files/checkpoint.h"
 
 /* NULL after an error. */
 static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const tensor *like,

@@ -1,0 +1,93 @@
+/* Forgets the jobs and events that are too old or too many. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/must.h"
+#include "daemon/core/handlers.h"
+
+static const double SECONDS_IN_A_DAY = 86400;
+
+/* The Unix time before which nothing is kept. */
+static double find_horizon(const core *self) {
+    return self->config.unix_origin + self->now - self->limits.keep_days * SECONDS_IN_A_DAY;
+}
+
+/* The last one stays, as the next takes its serial from it. */
+void retention_prune_events(core *self, job *owner) {
+    size_t excess = 0;
+    for (; excess + 1 < owner->events.count; excess++) {
+        const Hpd__Event *oldest = owner->events.items[excess];
+        if (owner->events.count - excess <= (size_t)self->limits.keep_events &&
+            oldest->time >= find_horizon(self))
+            break;
+    }
+    events_forget(self, owner, excess);
+}
+
+/* Of one user. */
+typedef struct ended_jobs {
+    const char *owner;
+    int64_t count;
+    size_t earliest; /* its place among all jobs */
+    double earliest_end;
+} ended_jobs;
+
+static ended_jobs *find_or_add(list *users, const char *owner) {
+    for (size_t i = 0; i < users->count; i++) {
+        ended_jobs *known = users->items[i];
+        if (strcmp(known->owner, owner) == 0)
+            return known;
+    }
+    ended_jobs *added = must_allocate(1, sizeof *added);
+    *added = (ended_jobs){owner, .earliest_end = INFINITY};
+    list_append(users, added);
+    return added;
+}
+
+/* The place of the earliest ended job of the user who has most, so that one user's sweep does not
+ * push out the jobs of the others. */
+static size_t choose_job_to_forget(const core *self) {
+    list users = {0};
+    ended_jobs most = {0};
+    for (size_t i = 0; i < self->jobs.count; i++) {
+        const job *each = self->jobs.items[i];
+        if (job_is_live(each))
+            continue;
+        ended_jobs *own = find_or_add(&users, each->info.owner);
+        own->count++;
+        if (each->info.ended < own->earliest_end) {
+            own->earliest_end = each->info.ended;
+            own->earliest = i;
+        }
+        if (own->count > most.count ||
+            (own->count == most.count && own->earliest_end < most.earliest_end))
+            most = *own;
+    }
+    list_clear(&users, free);
+    return most.earliest;
+}
+
+static void forget_job(core *self, size_t place) {
+    job *forgotten = self->jobs.items[place];
+    update_erase_job(self->out, forgotten->info.id);
+    job_destroy(forgotten);
+    list_remove(&self->jobs, place, 1);
+}
+
+void retention_prune(core *self) {
+    int64_t ended = 0;
+    for (size_t i = self->jobs.count; i-- > 0;) {
+        const job *each = self->jobs.items[i];
+        if (job_is_live(each))
+            continue;
+        if (each->info.ended < find_horizon(self))
+            forget_job(self, i);
+        else
+            ended++;
+    }
+    for (; ended > self->limits.keep_jobs; ended--)
+        forget_job(self, choose_job_to_forget(self));
+    for (size_t i = 0; i < self->jobs.count; i++)
+        retention_prune_events(self, self->jobs.items[i]);
+}
