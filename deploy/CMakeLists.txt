@@ -21,11 +21,31 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/hpclient.pc DESTINATION ${CMAKE_INSTAL
 install(FILES systemd/hpd.service systemd/hpd-worker@.service DESTINATION lib/systemd/system)
 install(FILES systemd/sysusers.conf RENAME hpd.conf DESTINATION lib/sysusers.d)
 
-install(FILES ../README.md TYPE DOC)
-install(DIRECTORY ../docs TYPE DOC)
+# Of the files that the pages link to, only the examples are installed beside them.
+file(GLOB manual CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ../README.md ../docs/*)
+foreach(page ${manual})
+    file(READ ../${page} text)
+    string(REGEX REPLACE "(]\\([./]*)(client/examples|deploy/[a-z]+)/" "\\1examples/" text "${text}")
+    string(REGEX REPLACE "\\[([^]]*)]\\(\\.\\./(client|proto|tests)/[^)]*\\)" "\\1" text "${text}")
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/manual/${page} "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${page})
+endforeach()
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/manual/ TYPE DOC)
 install(FILES hpd.conf authorized_keys systemd/example.conf slurm/train.sbatch kubernetes/job.yaml
     DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 install(DIRECTORY ../client/examples/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+    file(GLOB headers CONFIGURE_DEPENDS ../client/include/hp/*.h)
+    add_custom_command(
+        OUTPUT ${PROJECT_BINARY_DIR}/api.md
+        COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/reference.py ${PROJECT_BINARY_DIR}/api.md
+        DEPENDS reference.py ${headers}
+        VERBATIM)
+    add_custom_target(reference ALL DEPENDS ${PROJECT_BINARY_DIR}/api.md)
+    install(FILES ${PROJECT_BINARY_DIR}/api.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs)
+endif()
 
 foreach(program ${programs})
     install(FILES completion.bash RENAME ${program}

@@ -1,0 +1,100 @@
+"""The names and numbers that users' programs rely on, apart from the library's ABI."""
+
+import ast
+import re
+import subprocess
+
+import hpd_pb2 as pb
+from harness import BUILD, ROOT
+
+PROGRAMS = ["hpd", "hpctl", "hptrain", "hpbench"]
+
+
+def read_help(*command):
+    words = [BUILD / "bin" / command[0], *command[1:], "--help"]
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+
+def list_flags():
+    """For each program and command, as in "hpctl run": its flags, and whether each takes a value."""
+    commands = list(PROGRAMS)
+    for program in PROGRAMS:
+        listed = read_help(program).partition("Commands:\n")[2].partition("\n\n")[0]
+        commands += [f"{program} {line.split()[0]}" for line in listed.splitlines()]
+    line = re.compile(r"^  (?:(-\w), )?(--[\w-]+)( \S)?", re.MULTILINE)
+    return {
+        command: {
+            flag: bool(value)
+            for *spellings, value in line.findall(read_help(*command.split()))
+            for flag in spellings
+            if flag
+        }
+        for command in commands
+    }
+
+
+def list_constants():
+    """Options hold most enums in an int64_t, where libabigail does not see them."""
+    text = "".join(path.read_text() for path in sorted((ROOT / "client/include/hp").glob("*.h")))
+    return dict(re.findall(r"(?:#define |\b)(HP_[A-Z0-9_]+)(?: =)? (-?\d+|\".*\")", text))
+
+
+def describe_message(message):
+    fields = {
+        field.name: f"{field.number} {field.label} {field.type} "
+        + getattr(field.message_type or field.enum_type, "name", "")
+        for field in message.fields
+    }
+    return fields | {name: value.number for name, value in message.enum_values_by_name.items()}
+
+
+def list_protocol():
+    file = pb.DESCRIPTOR
+    messages = {name: describe_message(each) for name, each in file.message_types_by_name.items()}
+    return messages | {
+        name: {value.name: value.number for value in each.values}
+        for name, each in file.enum_types_by_name.items()
+    }
+
+
+def describe_python(node):
+    """A function's parameters, by place if they have one; a class's members; or a field's type."""
+    if isinstance(node, ast.FunctionDef):
+        places = {each.arg: place for place, each in enumerate(node.args.args)}
+        return places | {each.arg: "keyword" for each in node.args.kwonlyargs}
+    if isinstance(node, ast.AnnAssign):
+        return {}
+    members = {
+        each.target.id if isinstance(each, ast.AnnAssign) else each.name: describe_python(each)
+        for each in node.body
+        if isinstance(each, ast.FunctionDef | ast.AnnAssign)
+    }
+    return {name: each for name, each in members.items() if not re.match("_[^_]", name)}
+
+
+def list_python():
+    """It reads the source, so that it needs no PyTorch."""
+    found = {}
+    for package in ["hpclient", "hpclient/torch"]:
+        folder = ROOT / "client/python" / package
+        exported = re.search(r"__all__ = (\[.*?\])", (folder / "__init__.py").read_text(), re.S)
+        definitions = {
+            node.name: describe_python(node)
+            for path in folder.glob("*.py")
+            for node in ast.parse(path.read_text()).body
+            if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        }
+        found[package] = {name: definitions.get(name, {}) for name in ast.literal_eval(exported[1])}
+    for made_by_the_job in ["Group", "Mesh", "Registry", "Work"]:
+        del found["hpclient"][made_by_the_job]["__init__"]
+    found["hpclient/torch"]["ProcessGroupHP"] = {}  # its methods are PyTorch's to name
+    return found
+
+
+def list_all():
+    return {
+        "flags": list_flags(),
+        "constants": list_constants(),
+        "protocol": list_protocol(),
+        "python": list_python(),
+    }

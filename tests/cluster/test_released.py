@@ -1,0 +1,129 @@
+"""What was written against a release keeps working, and what was stored with it opens whole."""
+
+import json
+import platform
+import re
+import shutil
+import subprocess
+
+import conversation
+import interfaces
+import pytest
+from harness import SANITIZED, read_metrics
+from released import (
+    FOREVER,
+    LATER_STEPS,
+    MODELS,
+    RELEASES,
+    SAVED_STEPS,
+    describe_abi,
+    query_all,
+    training,
+)
+
+pytestmark = pytest.mark.parametrize(
+    "release", sorted(path for path in RELEASES.iterdir() if path.is_dir()), ids=lambda p: p.name
+)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def list_losses(old, new, place=""):
+    """What `old` has and `new` lacks or has otherwise. A new key is no loss."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [
+            loss for key in old for loss in list_losses(old[key], new.get(key), f"{place}/{key}")
+        ]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list_losses(dict(enumerate(old)), dict(enumerate(new)), place)
+    return [] if old == new else [f"{place} was {old!r} and is {new!r}"]
+
+
+@pytest.fixture(scope="module")
+def abi(tmp_path_factory):
+    if SANITIZED or platform.machine() != "x86_64":
+        pytest.skip("the baseline is of x86-64, and only the release build describes its types")
+    path = tmp_path_factory.mktemp("abi") / "now.abi"
+    describe_abi(path)
+    return path
+
+
+def list_fields(path):
+    """Of each struct, in order. growth.abignore would excuse any change to one that has also grown."""
+    field = re.compile(r"offset-in-bits='(\d+)'>\s*<var-decl name='(\w+)' type-id='(\w+)'")
+    structs = re.findall(
+        r"<class-decl name='(hp_\w+)' size(.*?)</class-decl>", path.read_text(), re.S
+    )
+    return {name: dict(enumerate(field.findall(body))) for name, body in structs}
+
+
+def list_breaks(old, new):
+    flags = ["--no-added-syms", "--suppressions", RELEASES / "growth.abignore"]
+    done = subprocess.run(["abidiff", *flags, old, new], capture_output=True, text=True)
+    report = [done.stdout + done.stderr] if done.returncode != 0 else []
+    return report + list_losses(list_fields(old), list_fields(new))
+
+
+def test_the_abi_has_only_grown(release, abi):
+    assert list_breaks(release / "libhpclient.abi", abi) == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "then", "is_break"),
+    [
+        (r"hp_relu\b", "hp_gone", True),
+        (r"(<function-decl name='hp_relu'.*\n).*\n", r"\1", True),  # a parameter less
+        (r"name='HP_ERROR_FILE' value='4'", "name='HP_ERROR_FILE' value='44'", True),
+        (r"<var-decl name='warmup'", "<var-decl name='other'", True),
+        (
+            r"(name='hp_lora_options' size-in-bits=)'128'((?:.*\n){4})(?:.*\n){3}",
+            r"\1'64'\2",
+            False,
+        ),
+    ],
+)
+def test_that_check_tells_a_break_from_growth(release, abi, tmp_path, pattern, then, is_break):
+    earlier, count = re.subn(pattern, then, (release / "libhpclient.abi").read_text())
+    assert count > 0
+    (tmp_path / "earlier.abi").write_text(earlier)
+    assert bool(list_breaks(tmp_path / "earlier.abi", abi)) == is_break
+
+
+def test_flags_constants_fields_and_python_names_are_all_still_there(release):
+    assert list_losses(read_json(release / "interfaces.json"), interfaces.list_all()) == []
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_checkpoint_has_its_weights_and_trains_on_as_it_did(cluster, release, name):
+    expected = read_json(release / name / "expected.json")
+    out = cluster.folder / "out"
+    shutil.copytree(release / name / "checkpoints", out / "checkpoints")
+    cluster.start("hpctl", "checkpoint", "verify", out).expect(0)
+    flags = ["--out", out, "--metrics", cluster.metrics]
+    cluster.start(*training(release, name, SAVED_STEPS), *flags).expect(0)
+    [only] = read_metrics(cluster.metrics)
+    assert only["weights_hash"] == expected["weights_hash"]
+
+    cluster.start(*training(release, name, SAVED_STEPS + LATER_STEPS), *flags).expect(0)
+    for step, then in zip(read_metrics(cluster.metrics)[1:-1], expected["later"], strict=True):
+        assert {key: step[key] for key in then} == pytest.approx(then, rel=1e-5)
+    # A setting that had another name now would no longer be compared.
+    manifests = [max(top.rglob("manifest.json")) for top in [release / name, out]]
+    assert list_losses(*(read_json(path)["settings"] for path in manifests)) == []
+
+
+def test_a_database_gives_the_answers_that_it_gave(cluster, release):
+    state = shutil.copytree(release / "state", cluster.folder / "state")
+    cluster.start_daemon("--state-dir", state, *FOREVER)
+    assert list_losses(read_json(release / "queries.json"), query_all(cluster)) == []
+
+
+def test_hpd_answers_a_recorded_job_as_it_did(cluster, release):
+    cluster.start_daemon("--lease", 600)
+    lines = map(json.loads, (release / "conversation.jsonl").read_text().splitlines())
+    for then, now in conversation.replay(lines, cluster.address):
+        assert list_losses(then, now) == []
+    [job] = cluster.query("jobs")
+    assert (job["state"], job["steps_done"]) == ("finished", 1)

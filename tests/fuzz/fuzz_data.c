@@ -1,0 +1,39 @@
+/* Training data, as text and as JSON Lines, in bytes and through a real tokenizer. */
+#include "fuzz.h"
+#include "hp/hp.h"
+
+enum { LENGTH = 6, MOST_SAMPLES = 32 };
+
+static void read_samples(hp_ctx *c, const char *path, hp_tokenizer *tokenizer) {
+    hp_dataset *samples;
+    hp_dataset_options options = {sizeof options, .tokenizer = tokenizer};
+    if (hp_dataset_create(c, path, LENGTH, &options, &samples) != HP_OK) {
+        REQUIRE(hp_check(c) == HP_ERROR_FILE, hp_error(c));
+        hp_error_clear(c);
+        return;
+    }
+    hp_tensor inputs;
+    hp_tensor targets;
+    hp_scope_begin(c);
+    hp_dataset_read(c, samples, 0, MOST_SAMPLES, &inputs, &targets, NULL);
+    hp_scope_end(c);
+    REQUIRE(hp_check(c) == HP_OK, hp_error(c));
+    hp_dataset_destroy(c, samples);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static hp_ctx *c; /* which lasts, as loading the tokenizer would take most of the time */
+    static hp_tokenizer *tokenizer;
+    if (!c) {
+        c = library_open();
+        REQUIRE(hp_tokenizer_create(c, GOLDENS "/folders/qwen2", NULL, &tokenizer) == HP_OK,
+                hp_error(c));
+    }
+    const file_path paths[] = {scratch_write("data.txt", data, size),
+                               scratch_write("data.jsonl", data, size)};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        read_samples(c, paths[i].text, NULL);
+        read_samples(c, paths[i].text, tokenizer);
+    }
+    return 0;
+}

@@ -1,0 +1,163 @@
+/* Messages into a collective on the routes direct and broker. In place of the switchboard, each
+ * message that is sent gets the answer of a peer that makes the same call, or of hpd, and the tape
+ * spoils some of those. */
+#include <string.h>
+
+#include "comm/lanes.h"
+#include "common/program/must.h"
+#include "fuzz.h"
+#include "tape.h"
+
+enum { MOST_MEMBERS = 4, MOST_CALLS = 3, SPOILED_FROM = 0xc0, LONGEST_FRAME = 64 };
+
+struct switchboard {
+    inbox inbox;
+    void *sender;
+    void *receiver;
+    tape *input;
+};
+
+inbox *switchboard_inbox(switchboard *self) {
+    return &self->inbox;
+}
+
+bool switchboard_recall(switchboard *self, atomic_uint *loans, bool has_failed, watch *waiting) {
+    (void)self;
+    (void)loans;
+    (void)waiting;
+    return !has_failed;
+}
+
+/* Protobuf merges a message with what follows it, so that changes some fields. */
+static void send_header(switchboard *self, Hpd__Reply *reply, bool is_spoiled) {
+    packed header = wire_pack_reply(reply);
+    if (is_spoiled) {
+        packed changes = tape_bytes_of(self->input, &hpd__reply__descriptor);
+        header.data = must(realloc(header.data, header.size + changes.size));
+        memcpy(header.data + header.size, changes.data, changes.size);
+        header.size += changes.size;
+        free(changes.data);
+    }
+    zmq_send(self->sender, header.data, header.size, ZMQ_SNDMORE);
+    free(header.data);
+}
+
+static void send_frames(switchboard *self, const cargo *load, size_t most, bool is_spoiled) {
+    for (size_t i = 0; i < load->count && most > 0; i++) {
+        if (load->items[i].member != load->member)
+            continue;
+        uint8_t other[LONGEST_FRAME];
+        item sent = load->items[i];
+        if (is_spoiled)
+            sent = (item){0, other, tape_below(self->input, sizeof other)};
+        for (size_t byte = 0; is_spoiled && byte < sent.bytes; byte++)
+            other[byte] = tape_byte(self->input);
+        zmq_send(self->sender, sent.data, sent.bytes, ZMQ_SNDMORE);
+        most--;
+    }
+}
+
+static void answer(switchboard *self, Hpd__Reply *reply, const cargo *load, size_t most_frames) {
+    uint8_t choice = tape_byte(self->input);
+    send_header(self, reply, choice >= SPOILED_FROM && choice % 2 == 0);
+    send_frames(self, load, most_frames, choice >= SPOILED_FROM && choice % 2 == 1);
+    zmq_send(self->sender, "", 0, 0); /* an end, which is taken off again */
+    delivery *arrived;
+    REQUIRE(delivery_receive(self->receiver, &arrived), "");
+    if (!arrived)
+        return;
+    zmq_msg_close(&arrived->frames[--arrived->frame_count]);
+    bool is_piece = arrived->header->body_case == HPD__REPLY__BODY_PIECE;
+    arrived->from = is_piece ? (int64_t)arrived->header->piece->from : INBOX_FROM_HPD;
+    inbox_add(&self->inbox, arrived);
+}
+
+bool switchboard_send_piece(switchboard *self, uint32_t rank, Hpd__Piece *sent, const cargo *load,
+                            failure *why) {
+    (void)rank;
+    (void)why;
+    Hpd__Piece mirrored = *sent;
+    mirrored.from = sent->to;
+    mirrored.to = sent->from;
+    answer(self, WIRE_REPLY(PIECE, piece, &mirrored), load, SIZE_MAX);
+    return true;
+}
+
+bool switchboard_send_request(switchboard *self, Hpd__Request *request, const cargo *load,
+                              failure *why) {
+    (void)why;
+    Hpd__Grant grant = HPD__GRANT__INIT;
+    Hpd__Sum sum = HPD__SUM__INIT;
+    if (request->body_case == HPD__REQUEST__BODY_OFFER) {
+        grant.bytes = 1 + tape_byte(self->input);
+        grant.window = 1 + tape_below(self->input, 2 * EXCHANGE_MAX_WINDOW);
+        answer(self, WIRE_REPLY(GRANT, grant, &grant), load, 0);
+    } else if (request->body_case == HPD__REQUEST__BODY_CHUNK) {
+        sum.index = request->chunk->index;
+        answer(self, WIRE_REPLY(SUM, sum, &sum), load, 1);
+    }
+    return true;
+}
+
+/* A call that the public functions would accept. `starts` has room for all the members. */
+static collective choose_call(tape *input, int32_t members, int64_t *starts) {
+    static const int64_t COUNTS[] = {0, 1, 5, 64, 40000};
+    static const uint16_t DTYPES[] = {HPD__DTYPE__FLOAT32, HPD__DTYPE__BFLOAT16, HPD__DTYPE__INT64};
+    signature call = {.kind = (uint16_t)tape_below(input, HPD__CALL__KIND__SEND),
+                      .dtype = DTYPES[tape_below(input, COUNT_OF(DTYPES))],
+                      .count = COUNTS[tape_below(input, COUNT_OF(COUNTS))]};
+    if (call.kind >= HPD__CALL__KIND__ALL_REDUCE && call.kind <= HPD__CALL__KIND__REDUCE_SCATTER)
+        call.terms = members;
+    if (call.kind == HPD__CALL__KIND__BROADCAST)
+        call.terms = 1;
+    if (call.kind != HPD__CALL__KIND__REDUCE_SCATTER)
+        call.root = (int32_t)tape_below(input, (uint32_t)members);
+    size_t elements = (size_t)(call.count * members);
+    collective made = {call, must_allocate(elements, dtype_size(call.dtype)),
+                       must_allocate(elements, dtype_size(call.dtype))};
+    for (int32_t member = 0; member <= members; member++)
+        starts[member] = member * call.count;
+    if (call.kind == HPD__CALL__KIND__ALL_TO_ALL) {
+        made.starts = starts;
+        made.output_starts = starts;
+    }
+    return made;
+}
+
+static void make_calls(switchboard *board, tape *input) {
+    static const uint32_t RANKS[MOST_MEMBERS] = {0, 1, 2, 3};
+    Hpd__Worker workers[MOST_MEMBERS] = {
+        {.island = 0}, {.island = 1}, {.island = 2}, {.island = 3}};
+    Hpd__Worker *const listed[] = {&workers[0], &workers[1], &workers[2], &workers[3]};
+    roster members = {0, tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
+                      2 + (int32_t)tape_below(input, MOST_MEMBERS - 1), .ranks = RANKS};
+    members.self = (int32_t)tape_below(input, (uint32_t)members.count);
+    links over = {NULL, board, listed, members.route, (uint32_t)members.count};
+    lanes *all = must(lanes_create(&over, NULL, members.count, 1, 0));
+    lane *own = must(lanes_add(all, &members, &(failure){""}));
+    for (int i = 0; i < MOST_CALLS && input->left > 0; i++) {
+        int64_t starts[MOST_MEMBERS + 1];
+        collective call = choose_call(input, members.count, starts);
+        REQUIRE(lane_run(own, &call) || *all->why.text, "a failure has no cause");
+        free((void *)call.input);
+        free(call.output);
+    }
+    lanes_close(all);
+    lanes_release(all);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static switchboard only;
+    if (!only.sender) {
+        void *zmq = zmq_ctx_new();
+        only.sender = zmq_socket(zmq, ZMQ_PAIR);
+        only.receiver = zmq_socket(zmq, ZMQ_PAIR);
+        zmq_bind(only.receiver, "inproc://peers");
+        zmq_connect(only.sender, "inproc://peers");
+    }
+    only.input = &(tape){data, size};
+    inbox_init(&only.inbox);
+    make_calls(&only, only.input);
+    inbox_destroy(&only.inbox);
+    return 0;
+}

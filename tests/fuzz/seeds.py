@@ -1,0 +1,121 @@
+"""The inputs with which each fuzzer starts. Those that read a tape need none."""
+
+import json
+import struct
+from collections.abc import Callable
+from math import prod
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FOLDERS = ROOT / "tests/parity/goldens/folders"
+DIVIDER = b"\n=====\n"  # SCRATCH_DIVIDER
+TEXT = "It's 2024, café\r\n\n  日本語 <|endoftext|> e\u0301 🙂\t'LL".encode()
+
+Shapes = dict[str, list[int]]
+
+
+def compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def make_safetensors(shapes: Shapes, dtype: str = "F32", **notes: str) -> bytes:
+    header: dict[str, object] = {"__metadata__": notes}
+    end = 0
+    for name, shape in shapes.items():
+        begin, end = end, end + prod(shape) * int(dtype[-2:]) // 8
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+    return struct.pack("<Q", len(compact(header))) + compact(header) + bytes(end)
+
+
+def make_weights() -> list[bytes]:
+    shapes = {"wte.weight": [3, 2], "wpe.weight": [2, 2]}
+    for norm in ["ln_f", "h.0.ln_1", "h.0.ln_2"]:
+        shapes |= {f"{norm}.weight": [2], f"{norm}.bias": [2]}
+    layers = {
+        "attn.c_attn": [2, 6],
+        "attn.c_proj": [2, 2],
+        "mlp.c_fc": [2, 8],
+        "mlp.c_proj": [8, 2],
+    }
+    for layer, shape in layers.items():
+        shapes |= {f"h.0.{layer}.weight": shape, f"h.0.{layer}.bias": shape[1:]}
+    files = {name: f"{'a' if 'h.0' in name else 'b'}.safetensors" for name in shapes}
+    parts = [
+        make_safetensors({name: shapes[name] for name in shapes if files[name][0] == part}, "BF16")
+        for part in "ab"
+    ]
+    tied = make_safetensors(shapes | {"lm_head.weight": [3, 2]})
+    return [tied, DIVIDER.join([b"", compact({"weight_map": files}), *parts])]
+
+
+def make_checkpoints() -> list[bytes]:
+    roles = {"weight": "parameter", "weight/exp_avg": "optimizer", "weight/exp_avg_sq": "optimizer"}
+    manifest = {
+        "run": 1,
+        "step": 2,
+        "time": 1.5,
+        "settings": {"the schedule's horizon": "9"},
+        "tensors": {
+            name: {"dtype": "F32", "shape": [2, 2], "role": role} for name, role in roles.items()
+        },
+        "groups": {"weight": {"steps": 2, "learning_rate": 0.5, "weight_decay": 0.0}},
+    }
+    shards = [
+        make_safetensors(
+            {name: [1, 2] for name in roles},
+            **{f"tile/{name}": f"[[1,{row},1],[2,0,1]]" for name in roles},
+        )
+        for row in (0, 1)
+    ]
+    return [DIVIDER.join([compact(manifest), *shards])]
+
+
+def make_tokenizers() -> list[bytes]:
+    return [
+        DIVIDER.join(
+            [path.read_bytes(), path.with_name("tokenizer_config.json").read_bytes(), TEXT]
+        )
+        for path in sorted(FOLDERS.glob("*/tokenizer.json"))
+    ]
+
+
+def make_configs() -> list[bytes]:
+    paths = sorted(FOLDERS.parent.rglob("config.json"))
+    return [compact(json.loads(path.read_text())) for path in paths]
+
+
+def make_data() -> list[bytes]:
+    text = compact({"text": TEXT.decode()}) + b"\n"
+    prompt = compact({"prompt": "Two and two", "completion": " are four"}) + b"\r\n"
+    return [TEXT, b"\xef\xbb\xbf" + text * 2, prompt * 2, TEXT.decode().encode("utf-16")]
+
+
+def make_settings() -> list[bytes]:
+    lines = (ROOT / "deploy/hpd.conf").read_bytes().splitlines(True)
+    settings = [line.lstrip(b"#") for line in lines if b" = " in line]
+    public = b"hpd1-public-" + b"0f" * 32
+    keys = [b"ann admin %s # a remark\n" % public, public, public.replace(b"public", b"secret")]
+    return [b"".join(settings), *settings, *keys]
+
+
+def make_texts() -> list[bytes]:
+    cases = [
+        ["dp=2,tp=3", "", '("dp", None) sum("tp")', "ab,ab->ab", "1.5GiB"],
+        ["dp=2,shard=2,tp=2", "data=dp*shard,tp", "((data, tp/3), None)", "a_,_b->a_", "512M"],
+    ]
+    return [DIVIDER.join(text.encode() for text in case) for case in cases]
+
+
+SEEDS: dict[str, Callable[[], list[bytes]]] = {
+    "requests": list,
+    "replies": list,
+    "peers": list,
+    "slots": list,
+    "weights": make_weights,
+    "checkpoint": make_checkpoints,
+    "tokenizer": make_tokenizers,
+    "config": make_configs,
+    "data": make_data,
+    "settings": make_settings,
+    "texts": make_texts,
+}

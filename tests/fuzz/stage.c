@@ -1,0 +1,128 @@
+/* Stands in for the server and the router. */
+#include "stage.h"
+
+#include <string.h>
+
+#include "common/program/must.h"
+#include "common/report/objects.h"
+#include "fuzz.h"
+
+enum { LEASE = 2, IDENTITY_STRIDE = 1000, BROKER_BYTES = 1 << 20 };
+
+/* As hpctl and the page do. */
+static void render(const Hpd__Report *report) {
+    static report_lister *const LISTERS[] = {
+        report_add_daemon, report_add_jobs,    report_add_workers, report_add_waits,
+        report_add_meshes, report_add_layouts, report_add_events,  report_add_samples};
+    json_t *all = json_array();
+    for (size_t i = 0; i < (report->n_jobs > 0 ? COUNT_OF(LISTERS) : 2); i++)
+        LISTERS[i](all, report);
+    json_decref(all);
+}
+
+static void hear_verdict(stage_client *client, const Hpd__Verdict *verdict) {
+    client->commits = verdict ? verdict->number : 0;
+    client->steps_done = verdict ? verdict->steps_done : 0;
+}
+
+void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) {
+    (void)payload;
+    REQUIRE(peer >= 1 && peer <= STAGE_CLIENTS, "");
+    stage_client *client = &((stage *)self)->clients[peer - 1];
+    Hpd__Reply *reply = wire_unpack(&hpd__reply__descriptor, header.data, header.size);
+    REQUIRE(reply, "a client cannot read hpd's reply");
+    if (reply->body_case == HPD__REPLY__BODY_JOINED)
+        client->seat = *reply->joined->seat;
+    if (reply->body_case == HPD__REPLY__BODY_GENERATION) {
+        client->generation = *reply->generation->id;
+        hear_verdict(client, reply->generation->last);
+    }
+    if (reply->body_case == HPD__REPLY__BODY_VERDICT)
+        hear_verdict(client, reply->verdict);
+    if (reply->body_case == HPD__REPLY__BODY_REPORT)
+        render(reply->report);
+    wire_free(reply);
+}
+
+void router_refuse(router *self, peer_id peer, uint64_t request_id, const char *reason) {
+    (void)self;
+    (void)peer;
+    (void)request_id;
+    REQUIRE(*reason, "");
+}
+
+void stage_step(stage *self, const core_event *event) {
+    update out = {0};
+    core_step(self->core, event, self->now, &out);
+    for (size_t i = 0; i < out.messages.count; i++) {
+        const update_message *message = out.messages.items[i];
+        router_send((router *)self, message->peer, message->reply, NULL);
+    }
+    for (size_t i = 0; i < out.writes.count; i++)
+        list_append(&self->writes, out.writes.items[i]);
+    out.writes.count = 0;
+    update_clear(&out);
+}
+
+static void on_fault(void *user, uint64_t job, const char *reason) {
+    stage_step(user, &(core_event){.kind = CORE_FAULT, .job = job, .reason = reason});
+}
+
+static bool is_stored(const stage *self, size_t index) {
+    const update_write *write = self->writes.items[index];
+    for (size_t i = index + 1; write->record.data && i < self->writes.count; i++) {
+        const update_write *later = self->writes.items[i];
+        if (later->job == write->job &&
+            (!later->name || (later->kind == write->kind && strcmp(later->name, write->name) == 0)))
+            return false;
+    }
+    return write->record.data != NULL;
+}
+
+static void restore(stage *self, Hpd__Record__BodyCase kind) {
+    for (size_t i = 0; i < self->writes.count; i++) {
+        const update_write *write = self->writes.items[i];
+        if (write->kind != kind || !is_stored(self, i))
+            continue;
+        failure why = {"a record cannot be unpacked"};
+        Hpd__Record *record =
+            wire_unpack(&hpd__record__descriptor, write->record.data, write->record.size);
+        REQUIRE(record && core_restore(self->core, write->job, record, &why), why.text);
+        wire_free(record);
+    }
+}
+
+static void forget_writes(stage *self) {
+    update_clear(&(update){.writes = self->writes});
+    self->writes = (list){0};
+    self->epoch = 0;
+}
+
+void stage_restart(stage *self, bool loses_state) {
+    broker_destroy(self->broker);
+    core_destroy(self->core);
+    if (loses_state)
+        forget_writes(self);
+    self->identity += IDENTITY_STRIDE;
+    self->core =
+        core_create(&(core_config){++self->epoch, 1, LEASE, .identity = self->identity}, self->now);
+    /* Low, so that they are reached. */
+    core_set_limits(self->core, &(core_limits){4, 3, 64, 48, 16, 4, 2, 8, 1});
+    self->broker =
+        broker_create(&(broker_config){self->core, (router *)self, BROKER_BYTES, on_fault, self});
+    for (int kind = HPD__RECORD__BODY_JOB; kind <= HPD__RECORD__BODY_EVENT; kind++)
+        restore(self, kind);
+}
+
+void stage_open(stage *self) {
+    *self = (stage){.now = 1};
+    for (int i = 0; i < STAGE_CLIENTS; i++)
+        self->clients[i] = (stage_client){0, HPD__SEAT__INIT, HPD__GENERATION_ID__INIT};
+    stage_restart(self, true);
+}
+
+void stage_close(stage *self) {
+    broker_destroy(self->broker);
+    core_destroy(self->core);
+    forget_writes(self);
+}
