@@ -27,6 +27,9 @@ add_compile_options(
     -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers
     # A result must not depend on where the compiler chooses to fuse a multiply and an add.
     -ffp-contract=off -fno-math-errno)
+if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+    add_compile_options(-Wno-pass-failed) # a loop may stay scalar, as under a sanitizer
+endif()
 if(HP_WERROR)
     add_compile_options(-Werror)
 endif()

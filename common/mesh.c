@@ -46,6 +46,8 @@ static bool check_axis(const Hpd__Mesh *mesh, size_t axis, failure *why) {
             why,
             "axis %zu of mesh %s needs a name of letters, digits and underscores, other than None",
             axis, mesh->name);
+    if (mesh->axes[axis]->size == 0)
+        return FAIL(why, "axis %s of mesh %s has no places", name, mesh->name);
     for (size_t earlier = 0; earlier < axis; earlier++)
         if (strcmp(mesh->axes[earlier]->name, name) == 0)
             return FAIL(why, "mesh %s has two axes named %s", mesh->name, name);
@@ -70,8 +72,8 @@ bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why) {
             return false;
     double places = mesh_count_places(mesh);
     if (places != workers)
-        return FAIL(why, "mesh %s (%s) has %.0f places, but the job has %u workers", mesh->name,
-                    mesh_describe(mesh).text, places, workers);
+        return FAIL(why, "mesh %s (%s) has %.0f places, but the job has %u worker%s", mesh->name,
+                    mesh_describe(mesh).text, places, workers, workers == 1 ? "" : "s");
     return true;
 }
 

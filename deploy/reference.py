@@ -12,6 +12,10 @@ from pathlib import Path
 HEADERS = Path(__file__).resolve().parents[1] / "client/include/hp"
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 PROTOTYPE = re.compile(r"^HP_API (?P<result>[^(]*?)(?P<name>\w+)\((?P<parameters>[^;]*)\);", re.M)
+DECLARED = re.compile(
+    r"^HP_API [^(]*?(\w+)\(|^typedef [^(;]*\(\*(\w+)|^(?:typedef .*|}) \*?(\w+);|^(?:#define|enum {) (\w+)",
+    re.M,
+)
 PLUMBING = re.compile(r"#(pragma|include|ifn?def|else|endif|define HP_API).*\n?")
 
 
@@ -25,6 +29,10 @@ class Entry:
     @property
     def prototypes(self) -> list[re.Match[str]]:
         return list(PROTOTYPE.finditer(self.code))
+
+    @property
+    def names(self) -> list[str]:
+        return [next(filter(None, found)) for found in DECLARED.findall(self.code)]
 
 
 def strip_comment_marks(comment: str) -> str:
@@ -63,22 +71,22 @@ def format_prose(text: str) -> str:
 def format_entry(entry: Entry) -> str:
     if heading := re.fullmatch(r"---- ([^.]*)\.?(.*) ----", entry.contract, re.DOTALL):
         return f"### {heading[1]}\n\n{format_prose(heading[2].strip())}"
-    anchors = "".join(f'<a id="{each["name"]}"></a>' for each in entry.prototypes)
+    anchors = "".join(f'<a id="{name}"></a>' for name in entry.names)
+    title = f"#### {anchors}" + ", ".join(f"`{name}`" for name in entry.names) if anchors else ""
     aligned = re.sub(
         r"HP_API ([^;]*)", lambda found: found[1].replace("\n" + " " * 7, "\n"), entry.code
     )
     code = f"```c\n{aligned}\n```" if aligned else ""
-    return "\n\n".join(part for part in [anchors, code, format_prose(entry.contract)] if part)
+    return "\n\n".join(part for part in [title, format_prose(entry.contract), code] if part)
 
 
 def format_reference() -> str:
     headers = {header.name: read_entries(header) for header in list_headers()}
     [rules] = headers.pop("hp.h")
-    index = ["| Header | Functions |", "|---|---|"]
+    index = ["| Header | Declares |", "|---|---|"]
     sections = []
     for name, entries in headers.items():
-        functions = [each["name"] for entry in entries for each in entry.prototypes]
-        links = ", ".join(f"[`{function}`](#{function})" for function in functions)
+        links = ", ".join(f"[`{each}`](#{each})" for entry in entries for each in entry.names)
         index.append(f"| [{name}](#{name.replace('.', '')}) | {links} |")
         sections += [f"## {name}", *map(format_entry, entries)]
     parts = ["# The C API", format_entry(rules), "\n".join(index), *sections]

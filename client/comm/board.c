@@ -30,7 +30,7 @@ typedef struct entry {
     uint64_t offset; /* in the segment */
     uint32_t bytes;
     uint16_t member;
-    bool is_lent;
+    uint16_t is_lent; /* not a bool, of which a neighbour could write an invalid one */
 } entry;
 
 /* The entries begin where the call's label ends, and the data after them, so that a small round

@@ -126,8 +126,8 @@ void segment_publish(segment *self, uint64_t lane, const void *board) {
 
 static const void *board_at(const mapping *theirs, unsigned index, uint64_t lane, size_t bytes) {
     uint64_t offset = theirs->head->boards[index].offset;
-    bool is_wanted =
-        theirs->head->boards[index].lane == lane && mapping_holds(theirs, offset, bytes);
+    bool is_wanted = theirs->head->boards[index].lane == lane &&
+                     offset % _Alignof(segment_head) == 0 && mapping_holds(theirs, offset, bytes);
     return is_wanted ? (const char *)theirs->head + offset : NULL;
 }
 

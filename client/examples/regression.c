@@ -23,7 +23,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *model, int64_t step, int64_t i, in
     hp_tensor guess = hp_call(c, model, NULL, hp_tensor_from(c, x, HP_FLOAT32, HP_INTS(ROWS, 2)));
     *targets = ROWS;
     return hp_mse_loss(c, guess, hp_tensor_from(c, y, HP_FLOAT32, HP_INTS(ROWS, 1)),
-                       &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+                       &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 int main(void) {
@@ -40,17 +40,18 @@ int main(void) {
     hp_trainer_options options = {sizeof options, .micro_batches = MICRO_BATCHES};
     hp_trainer_create(c, optimizer, summed_loss, model, &options, &trainer);
 
-    hp_step_report report = {sizeof report};
+    hp_step_report report = {.size = sizeof report};
     while (hp_trainer_steps_done(trainer) < STEPS && hp_trainer_step(c, trainer, &report) == HP_OK)
         if (hp_job_leads(c) && report.step % 100 == 0)
             printf("step %d: loss %.5f\n", (int)report.step, report.loss);
 
-    hp_run_report run = {sizeof run};
+    hp_run_report run = {.size = sizeof run};
     hp_status status = hp_trainer_finish(c, trainer, &run);
-    if (status != HP_OK)
+    bool failed = status != HP_OK && status != HP_DISMISSED; /* as after `hpctl drain` */
+    if (failed)
         fprintf(stderr, "%s\n", hp_error(c));
-    else if (hp_job_leads(c))
+    else if (status == HP_OK && hp_job_leads(c))
         printf("weights %016llx\n", (unsigned long long)run.weights_hash);
     hp_ctx_destroy(c);
-    return status != HP_OK;
+    return failed;
 }

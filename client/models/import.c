@@ -101,8 +101,8 @@ static void take_parameter(const import *self, const parameter *entry) {
 
 static void walk(const import *self, hp_module *m) {
     const parameter_list *own = &m->own[ROLE_PARAMETER];
-    for (const parameter *entry = own->items; entry < own->items + own->count && ctx_ok(self->c);
-         entry++) {
+    for (size_t i = 0; i < own->count && ctx_ok(self->c); i++) {
+        const parameter *entry = &own->items[i];
         if (!lora_owns(entry->site->path))
             take_parameter(self, entry);
         else if (self->buffers && !entry->value->is_elsewhere)

@@ -92,8 +92,8 @@ static bool check_plain(hp_ctx *c, hp_module *model, role kind) {
     for (size_t i = 0; all && i < all->count; i++)
         if (all->items[i].value->layout)
             return REJECT(c,
-                          "%s is a DTensor, which in a trainer or a plan only a parameter on the "
-                          "tp axis of hp_parallel_apply's mesh can be",
+                          "%s is a DTensor, but a trainer or a plan takes only parameters that "
+                          "are sharded along tp; give hp_parallel_apply a mesh with that axis",
                           all->items[i].site->path);
     return ctx_ok(c);
 }

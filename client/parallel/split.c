@@ -28,8 +28,8 @@ typedef struct split {
 static bool check_kind(hp_ctx *c, const hp_module *m, hp_split_kind kind) {
     if (kind == HP_SPLIT_COLUMNS || kind == HP_SPLIT_ROWS)
         return layer_is_linear(m) ||
-               REJECT(c, "%s is not a linear layer, and so has no columns or rows to split",
-                      m->site->path);
+               REJECT(c, "%s is not a linear layer, and so has no columns or rows to split%s",
+                      m->site->path, layer_is_embedding(m) ? "; use HP_SPLIT_VOCABULARY" : "");
     return kind == HP_SPLIT_SEQUENCE || layer_is_embedding(m) ||
            REJECT(c, "%s is not an embedding, and so has no vocabulary to split", m->site->path);
 }
@@ -167,7 +167,9 @@ void split_apply(hp_ctx *c, const parallel *plan, hp_module *model) {
         if (!value->layout)
             distribute_in_place(c, value->parameter_site, value, layout_cutting(c, mesh, -1, 1));
         else if (value->layout->mesh != mesh)
-            ctx_set_error(c, HP_ERROR_ARGUMENT, "%s lies on mesh %s, but the plan's tp axis is %s",
+            ctx_set_error(c, HP_ERROR_ARGUMENT,
+                          "%s lies on mesh %s, but the plan's tp axis is %s; lay it out on "
+                          "hp_mesh_select(c, mesh, \"tp\")",
                           holding_path(held), value->layout->mesh->name.text, mesh->name.text);
         held->working = value->layout;
         divides_any = divides_any || (value->layout && value->layout->shards);

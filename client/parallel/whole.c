@@ -1,19 +1,23 @@
 /* Gathers parameters across shards and stages. */
 #include "parallel/whole.h"
 
+#include <string.h>
 #include <xxhash.h>
 
 #include "parallel/pipeline.h"
 #include "tensor/copy.h"
 #include "tensor/redistribute.h"
 
+/* A larger parameter is hashed in pieces of about this, so that it need not fit on one worker. */
+static const size_t HASHED_AT_ONCE = 4 * MIB;
+
 /* Takes over `own`, which is NULL on a worker that does not hold the parameter. */
-static tensor *pass_along_pipe(hp_ctx *c, const parallel *plan, const holding *held, tensor *own) {
+static tensor *pass_along_pipe(hp_ctx *c, const parallel *plan, const holding *held,
+                               const shape *of, tensor *own) {
     const tensor *value = held->value;
     int root = parallel_first_holder(plan, held);
-    tensor *passed = root == parallel_own_place(plan)
-                         ? object_retain(own)
-                         : tensor_create(c, value->dtype, &value->shape);
+    tensor *passed =
+        root == parallel_own_place(plan) ? object_retain(own) : tensor_create(c, value->dtype, of);
     if (passed)
         hp_comm_broadcast(c, tensor_data(passed), tensor_count(passed), passed->dtype, root,
                           &(hp_comm_options){sizeof(hp_comm_options), plan->pipeline->groups[false],
@@ -33,11 +37,77 @@ static tensor *gather(hp_ctx *c, const parallel *plan, const holding *held) {
         object_release(c, plain);
     }
     if (plan->pipeline && ctx_ok(c))
-        whole = pass_along_pipe(c, plan, held, whole);
+        whole = pass_along_pipe(c, plan, held, &held->value->shape, whole);
     if (ctx_ok(c))
         return whole;
     object_release(c, whole);
     return NULL;
+}
+
+typedef struct copying {
+    const tensor *from;
+    const tensor *to;
+} copying;
+
+static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
+    const copying *self = user;
+    int64_t size = (int64_t)dtype_size(self->to->dtype);
+    memcpy((char *)tensor_data(self->to) + to_first * size,
+           (const char *)tensor_data(self->from) + from_first * size, (size_t)(count * size));
+    return true;
+}
+
+/* Each shard's holder writes its elements among zeros, so a bitwise or joins them exactly. */
+static tensor *join_shards(hp_ctx *c, const holding *held, const tile *wanted) {
+    const tensor *value = held->value;
+    shape sizes = tile_shape(wanted);
+    tensor *joined =
+        tensor_check_has_data(c, value) ? tensor_create_zeros(c, value->dtype, &sizes) : NULL;
+    if (!joined)
+        return NULL;
+    tile own = tensor_tile(value);
+    tile_visit_overlap(&own, wanted, copy_run, &(copying){value, joined});
+    if (value->layout && value->layout->shards) {
+        hp_comm_options options = {sizeof options,
+                                   mesh_group(c, value->layout->mesh, value->layout->shards),
+                                   holding_path(held)};
+        hp_comm_all_reduce(c, tensor_data(joined), tensor_data(joined),
+                           (int64_t)tensor_bytes(joined), HP_UINT8, HP_COMM_BIT_OR, &options);
+    }
+    return joined;
+}
+
+static void hash_by_rows(hp_ctx *c, const parallel *plan, const holding *held,
+                         XXH3_state_t *state) {
+    const shape *whole = &held->value->shape;
+    int64_t pieces = divide_up((int64_t)tensor_bytes(held->value), HASHED_AT_ONCE);
+    int64_t rows = divide_up(whole->sizes[0], pieces);
+    tile wanted = tile_whole(whole->sizes, whole->rank);
+    for (int64_t first = 0; first < whole->sizes[0] && ctx_ok(c); first += rows) {
+        wanted.stripes[0].start = first;
+        wanted.stripes[0].count = min_i64(rows, whole->sizes[0] - first);
+        shape sizes = tile_shape(&wanted);
+        tensor *part = held->value->is_elsewhere ? NULL : join_shards(c, held, &wanted);
+        if (plan->pipeline && ctx_ok(c))
+            part = pass_along_pipe(c, plan, held, &sizes, part);
+        if (part && ctx_ok(c))
+            XXH3_64bits_update(state, tensor_data(part), tensor_bytes(part));
+        object_release(c, part);
+    }
+}
+
+static void hash_parameter(hp_ctx *c, const parallel *plan, const holding *held,
+                           XXH3_state_t *state) {
+    const tensor *value = held->value;
+    bool is_spread = plan->pipeline || (value->layout && value->layout->shards);
+    if (is_spread && tensor_bytes(value) > HASHED_AT_ONCE) {
+        hash_by_rows(c, plan, held, state);
+        return;
+    }
+    tensor *whole = gather(c, plan, held);
+    if (whole)
+        XXH3_64bits_update(state, tensor_data(whole), tensor_bytes(whole));
+    object_release(c, whole);
 }
 
 uint64_t whole_hash(hp_ctx *c, const parallel *plan, hp_module *model) {
@@ -47,12 +117,8 @@ uint64_t whole_hash(hp_ctx *c, const parallel *plan, hp_module *model) {
         return 0;
     }
     XXH3_64bits_reset(state);
-    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++) {
-        tensor *whole = gather(c, plan, plan->holdings[i]);
-        if (whole)
-            XXH3_64bits_update(state, tensor_data(whole), tensor_bytes(whole));
-        object_release(c, whole);
-    }
+    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++)
+        hash_parameter(c, plan, plan->holdings[i], state);
     const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
         XXH3_64bits_update(state, tensor_data(buffers->items[i].value),

@@ -3,8 +3,12 @@
 
 #include "daemon/core/handlers.h"
 
+static bool is_audited(const worker *candidate) {
+    return candidate->vote && worker_is_in_crew(candidate);
+}
+
 static bool are_replicas(const worker *a, const worker *b) {
-    return a->vote && b->vote && a->vote->part == b->vote->part;
+    return is_audited(a) && is_audited(b) && a->vote->part == b->vote->part;
 }
 
 static bool agree(const worker *a, const worker *b) {
@@ -63,7 +67,7 @@ static bool audit_part(core *self, job *audited, const worker *first, Hpd__Verdi
 
 bool audit_find_odd(core *self, job *audited, Hpd__Verdict *verdict) {
     FOR_EACH_WORKER (each, audited)
-        if (each->vote && is_first_of_part(audited, each) &&
+        if (is_audited(each) && is_first_of_part(audited, each) &&
             !audit_part(self, audited, each, verdict))
             return false;
     return true;

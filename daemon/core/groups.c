@@ -105,7 +105,7 @@ bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out) {
     const Hpd__Group *group = owner->groups.items[lane_group(lane)];
     *out = (lane_members){(uint32_t)group->n_ranks, group->ranks};
     if (!lane_is_pair(lane, out->pair))
-        return lane == lane_of_group(group->id);
+        return lane == lane_of_group(group->id) && group->n_ranks > 0;
     out->count = COUNT_OF(out->pair);
     out->ranks = out->pair;
     return out->pair[0] != out->pair[1] && lists(group, out->pair[0]) && lists(group, out->pair[1]);

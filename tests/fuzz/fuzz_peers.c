@@ -126,9 +126,12 @@ static collective choose_call(tape *input, int32_t members, int64_t *starts) {
 
 static void make_calls(switchboard *board, tape *input) {
     static const uint32_t RANKS[MOST_MEMBERS] = {0, 1, 2, 3};
-    Hpd__Worker workers[MOST_MEMBERS] = {
-        {.island = 0}, {.island = 1}, {.island = 2}, {.island = 3}};
-    Hpd__Worker *const listed[] = {&workers[0], &workers[1], &workers[2], &workers[3]};
+    Hpd__Worker workers[MOST_MEMBERS];
+    Hpd__Worker *listed[MOST_MEMBERS];
+    for (uint32_t rank = 0; rank < MOST_MEMBERS; rank++) {
+        workers[rank] = (Hpd__Worker){.island = rank, .host = tape_below(input, 2) ? "a" : "b"};
+        listed[rank] = &workers[rank];
+    }
     roster members = {0, tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
                       2 + (int32_t)tape_below(input, MOST_MEMBERS - 1), .ranks = RANKS};
     members.self = (int32_t)tape_below(input, (uint32_t)members.count);

@@ -37,6 +37,7 @@ def fuzz(name: str, flags: list[str]) -> bool:
     command = [
         BUILD / f"tests/fuzz/fuzz_{name}",
         *flags,
+        "-print_funcs=0",
         f"-timeout={SLOWEST_INPUT_SECONDS}",
         f"-artifact_prefix={findings}/{name}-",
         corpus,

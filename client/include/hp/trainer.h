@@ -82,7 +82,7 @@ HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
 /* Tells every worker, in the report of the step under way or else of the next. A signal handler or
- * another thread may call it. */
+ * another thread may call it, and it also ends a wait for lost workers. NULL is ignored. */
 HP_API void hp_trainer_request_stop(hp_trainer *trainer);
 
 /* Adds a number of the caller's own, such as a validation loss, to the next line of the metrics. A
@@ -99,9 +99,10 @@ typedef struct hp_evaluation {
     int64_t targets;
 } hp_evaluation;
 
-/* Deals `micro_batches` as a step would, and runs them forward only, with a `step` of 0. It updates
- * no buffer, and leaves the model's training mode to the caller. Every worker calls it, and all get
- * the same result; an error on one fails the job. A worker that has just joined gets no targets and
- * a loss of NaN for one that the job made before its last step. */
+/* Deals `micro_batches` as a step would, and runs them forward only, with a `step` of 0, so give it
+ * a function or a payload for other data than training's. It updates no buffer, and leaves the
+ * model's training mode to the caller. Every worker calls it, and all get the same result; an error
+ * on one fails the job. A worker that has just joined gets no targets and a loss of NaN for one
+ * that the job made before its last step. */
 HP_API hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
                                     int64_t micro_batches, hp_evaluation *result);

@@ -1,4 +1,6 @@
 /* Small cases of parallel training whose answers are worked out by hand. */
+#include <xxhash.h>
+
 #include "mesh/mesh.h"
 
 static hp_module *model;
@@ -343,4 +345,29 @@ TEST_EACH(under_tp_a_users_rule_takes_a_plain_input_for_replicated, on_two) {
     hp_module_distribute(c, model, "w", hp_layout_parse(c, mesh_of("tp=2"), "(tp)"));
     apply("tp=2", 0, NULL);
     EXPECT_VALUES(hp_call(c, model, NULL, vector_of(NUMBERS(5, 7))), 10, 21);
+}
+
+LOSS(nothing_to_learn) {
+    *targets = 1;
+    return hp_number(c, 0);
+}
+
+TEST_EACH(a_large_table_is_hashed_without_being_gathered, on_two) {
+    enum { ROWS = 300001, WIDTH = 32 };
+    hp_embedding_create(c, NULL, NULL, ROWS, WIDTH, NULL, &model);
+    hp_scope_begin(c);
+    hp_tensor table = weight("weight");
+    int64_t bytes = hp_tensor_bytes(c, table);
+    uint64_t expected = XXH3_64bits(hp_tensor_data(c, table), (size_t)bytes);
+    hp_scope_end(c);
+    hp_parallel_split(c, model, NULL, HP_SPLIT_VOCABULARY, NULL);
+    apply("tp=2", 0, NULL);
+    hp_trainer *trainer = make_trainer(nothing_to_learn, 1, 0);
+    hp_memory_usage usage = {sizeof usage};
+    hp_run_report run = {sizeof run};
+    hp_ctx_reset_peak(c);
+    hp_trainer_finish(c, trainer, &run);
+    hp_ctx_memory(c, &usage);
+    ck_assert_uint_eq(run.weights_hash, expected);
+    ck_assert_int_lt(usage.peak_bytes - usage.bytes, bytes / 4);
 }
