@@ -13,7 +13,8 @@ HEADERS = Path(__file__).resolve().parents[1] / "client/include/hp"
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 PROTOTYPE = re.compile(r"^HP_API (?P<result>[^(]*?)(?P<name>\w+)\((?P<parameters>[^;]*)\);", re.M)
 DECLARED = re.compile(
-    r"^HP_API [^(]*?(\w+)\(|^typedef [^(;]*\(\*(\w+)|^(?:typedef .*|}) \*?(\w+);|^(?:#define|enum {) (\w+)",
+    r"^HP_API [^(]*?(\w+)\(|^typedef [^(;]*\(\*(\w+)"
+    r"|^(?:typedef .*|}) \*?(\w+);|^(?:#define|enum {) (\w+)",
     re.M,
 )
 PLUMBING = re.compile(r"#(pragma|include|ifn?def|else|endif|define HP_API).*\n?")

@@ -1,6 +1,8 @@
 /* Sets a trainer up. */
 #include "train/trainer.h"
 
+#include <string.h>
+
 #include "runtime/sized.h"
 
 enum { USUAL_AUDIT_INTERVAL = 100 };
@@ -69,6 +71,21 @@ static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batc
                  replicas * stages);
 }
 
+static void warn_of_unused_mesh(hp_ctx *c, const hp_module *model) {
+    for (const hp_mesh *mesh = c->meshes; mesh && !model->parallel; mesh = mesh->next) {
+        for (int axis = 0; mesh->whole == mesh && !mesh->is_imagined && axis < mesh->axis_count;
+             axis++) {
+            if (strcmp(mesh->names[axis], "tp") != 0 || mesh->sizes[axis] == 1)
+                continue;
+            ctx_warn(c,
+                     "mesh %s has a tp axis, but the model has no plan, so every worker holds all "
+                     "of it; see hp_parallel_apply",
+                     mesh->name.text);
+            return;
+        }
+    }
+}
+
 static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     self->checkpoints = object_retain(options->checkpoints);
     self->checkpoint_every = options->checkpoint_every;
@@ -104,8 +121,10 @@ static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *option
         !(is_newcomer ? optimizer_allocate(c, self->optimizer, false) : trainer_prepare(c, self)) ||
         !agreement_reach(c, self))
         return;
-    if (hp_job_leads(c))
+    if (hp_job_leads(c)) {
         warn_of_idleness(c, plan, self->micro_batches);
+        warn_of_unused_mesh(c, self->optimizer->model);
+    }
     if ((!options->metrics || metrics_init(c, &self->metrics, options->metrics)) &&
         (is_newcomer || trainer_make_parts(c, self)))
         guard_enlist(c, self);

@@ -2,6 +2,7 @@
  * to which things happen at exact moments. Each worker prints the hash of the weights at the end.
  *
  *   MESH, ZERO   its plan, if any
+ *   UNUSED_MESH  one that it makes for no plan
  *   FOLDER       for checkpoints, every 4 steps and at the end
  *   METRICS      for those
  *   MISHAPS      as in "1 kill step 5; 0 stop evaluation 6": a rank, what happens to its first
@@ -92,6 +93,8 @@ static void build_model(hp_ctx *c) {
     }
     hp_linear_create(c, model, "out", WIDTH, 1, NULL, NULL);
     hp_module_add_buffer(c, model, "count", HP_INTS(1), NULL);
+    if (getenv("UNUSED_MESH"))
+        hp_job_mesh(c, NULL, getenv("UNUSED_MESH"));
     if (!getenv("MESH"))
         return;
     hp_parallel_plan plan = {sizeof plan,

@@ -16,7 +16,7 @@ def read_help(*command):
 
 
 def list_flags():
-    """For each program and command, as in "hpctl run": its flags, and whether each takes a value."""
+    """For each program and command, as in "hpctl run": its flags, and which take a value."""
     commands = list(PROGRAMS)
     for program in PROGRAMS:
         listed = read_help(program).partition("Commands:\n")[2].partition("\n\n")[0]

@@ -19,7 +19,8 @@ SURROUNDINGS = """
 #include <stdio.h>
 #include <stdlib.h>
 hp_ctx *c; hp_module *model; hp_optimizer *optimizer; hp_trainer *trainer; hp_step_report report;
-hp_tensor x, y, q, k, v, batch; int64_t count, steps, micro_batches; void *payload, *values, *weights;
+hp_tensor x, y, q, k, v, batch; int64_t count, steps, micro_batches;
+void *payload, *values, *weights;
 hp_function f; hp_module *build_model(hp_ctx *);
 static hp_tensor summed_loss(hp_ctx *, void *, int64_t, int64_t, int64_t *);
 static hp_tensor summed_loss(hp_ctx *a, void *b, int64_t d, int64_t e, int64_t *g) { return NULL; }

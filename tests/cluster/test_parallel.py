@@ -223,3 +223,13 @@ def bytes_sent_in(cluster, network, steps, flags):
     for worker in workers:
         worker.expect(0)
     return network.bytes_sent(0) - before
+
+
+def test_workers_that_a_job_cannot_use_get_one_warning(cluster):
+    fragile = BUILD / "tests/cluster/fragile_worker"
+    unplanned = cluster.launch(2, fragile, UNUSED_MESH="tp=2").expect(0).err
+    assert unplanned.count("has a tp axis, but the model has no plan") == 1
+    assert cluster.launch(2, fragile, UNUSED_MESH="dp=2,tp=1").expect(0).err == ""
+    command = cluster.hptrain("--steps", 1, "--micro-batch", 2, "--global-batch", 2)
+    idle = cluster.launch(2, *command).expect(0).err
+    assert idle.count("fewer micro-batches (1) than the job has workers (2)") == 1

@@ -51,7 +51,7 @@ def abi(tmp_path_factory):
 
 
 def list_fields(path):
-    """Of each struct, in order. growth.abignore would excuse any change to one that has also grown."""
+    """Of each struct, in order. growth.abignore excuses any change to one that has also grown."""
     field = re.compile(r"offset-in-bits='(\d+)'>\s*<var-decl name='(\w+)' type-id='(\w+)'")
     structs = re.findall(
         r"<class-decl name='(hp_\w+)' size(.*?)</class-decl>", path.read_text(), re.S

@@ -4,7 +4,8 @@
     tests/fuzz/run.py [--seconds N] [NAME...]
 
 What they learn stays in build/fuzz/corpus for the next run. An input that fails is left in
-build/fuzz/findings; once it is mended, it belongs in tests/fuzz/found/NAME, which every run begins with.
+build/fuzz/findings; once it is mended, it belongs in tests/fuzz/found/NAME, which every run
+begins with.
 """
 
 import argparse

@@ -26,6 +26,7 @@ MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 PROSE = Path("/usr/share/games/fortunes/wisdom")
 LENGTH, HELD_OUT, STEPS = 64, 16, 12
 FLOAT32, INT64 = 1, 6  # of hp_dtype
+FAILURES: list[str] = []
 
 
 def run(build: Path, program: str, *arguments: object) -> str:
@@ -39,7 +40,7 @@ def run(build: Path, program: str, *arguments: object) -> str:
 def expect(holds: bool, claim: str) -> None:
     print(f"  {'ok' if holds else 'FAILED'}: {claim}", flush=True)
     if not holds:
-        raise SystemExit(1)
+        FAILURES.append(claim)
 
 
 def load(folder: Path) -> PreTrainedModel:
@@ -133,6 +134,8 @@ def main() -> None:
             check_tokens_and_logits(args.build, folder, Path(work))
             check_fine_tune(args.build, folder, Path(work, "full"))
             check_fine_tune(args.build, folder, Path(work, "lora"), "--lora=8")
+    if FAILURES:
+        raise SystemExit("FAILED: " + "; ".join(FAILURES))
 
 
 if __name__ == "__main__":
