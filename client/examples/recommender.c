@@ -17,6 +17,7 @@ static hp_trainer *trainer; /* for the signal handler */
 
 static void request_stop(int signal_number) {
     (void)signal_number;
+    // NOLINTNEXTLINE(bugprone-signal-handler): its contract lets a handler call it
     hp_trainer_request_stop(trainer);
 }
 

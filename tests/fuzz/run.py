@@ -16,6 +16,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from seeds import ROOT, SEEDS
 
@@ -35,7 +36,7 @@ def fuzz(name: str, flags: list[str]) -> bool:
         folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS[name]()):
         (corpus / f"seed-{number}").write_bytes(seed)
-    command = [
+    command: list[str | Path] = [
         BUILD / f"tests/fuzz/fuzz_{name}",
         *flags,
         "-print_funcs=0",

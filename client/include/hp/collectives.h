@@ -116,6 +116,7 @@ HP_API hp_status hp_comm_scatter(hp_ctx *c, const void *input, void *output, int
 HP_API hp_status hp_comm_all_to_all(hp_ctx *c, const void *input, void *output, int64_t count,
                                     hp_dtype dtype, const hp_comm_options *options);
 
+/* Every member's buffer gets the `count` elements of the root's. */
 HP_API hp_status hp_comm_broadcast(hp_ctx *c, void *buffer, int64_t count, hp_dtype dtype,
                                    int64_t root, const hp_comm_options *options);
 
