@@ -66,7 +66,8 @@ def format_prose(text: str) -> str:
     """Escapes what Markdown would take for emphasis or a tag, outside backquotes."""
     parts = re.split(r"(`[^`]*`|^    .*$)", text, flags=re.M)
     parts[::2] = [re.sub(r"([*<]|(?<!\w)_|_(?!\w))", r"\\\1", part) for part in parts[::2]]
-    return re.sub(r"(?<=:)\n- ", "\n\n- ", "".join(parts))
+    linked = re.sub(r"\bhp/(\w+)\.h\b", r"[\g<0>](#\1h)", "".join(parts))
+    return re.sub(r"(?<=:)\n- ", "\n\n- ", linked)
 
 
 def format_entry(entry: Entry) -> str:

@@ -61,7 +61,7 @@ static bool check_options(hp_ctx *c, const hp_tensor *outputs, int64_t count,
         return REJECT(c, "the list of outputs is empty");
     if (options->inputs ? options->input_count < 1 : options->input_count != 0)
         return REJECT(c, "the list of inputs is empty; leave it NULL to mean all leaves");
-    return (options->retain_graph >= HP_DEFAULT && options->retain_graph <= HP_NO) ||
+    return (options->retain_graph >= HP_CHOICE_DEFAULT && options->retain_graph <= HP_CHOICE_NO) ||
            REJECT(c, "retain_graph must be an hp_choice, not %" PRId64, options->retain_graph);
 }
 
@@ -100,8 +100,9 @@ static bool prepare(hp_ctx *c, pass *self, const hp_tensor *outputs, int64_t cou
         .target_count = options->input_count,
         .receive = keep_gradient,
         .user = self->found,
-        .retain_graph =
-            options->retain_graph == HP_DEFAULT ? create_graph : options->retain_graph == HP_YES,
+        .retain_graph = options->retain_graph == HP_CHOICE_DEFAULT
+                            ? create_graph
+                            : options->retain_graph == HP_CHOICE_YES,
         .create_graph = create_graph,
     };
     return ctx_ok(c);

@@ -19,7 +19,7 @@ static bool give_results(hp_ctx *c, step *logged, hp_tensor *results, int64_t co
 
 static void enter(hp_ctx *c, episode *self, const char *name, hp_retention retention) {
     *self = (episode){name, retention, c->mode, c->data_reads};
-    if (retention == HP_RECOMPUTE)
+    if (retention == HP_RETENTION_RECOMPUTE)
         return;
     c->mode.region = NULL;
     if (c->mode.saves_go == SAVES_TO_REGION)
@@ -29,7 +29,7 @@ static void enter(hp_ctx *c, episode *self, const char *name, hp_retention reten
 bool episode_enter_once(hp_ctx *c, episode *self, const char *name, hp_tensor *results,
                         int64_t count) {
     if (!hp_ctx_is_replaying(c)) {
-        enter(c, self, name, HP_SAVE);
+        enter(c, self, name, HP_RETENTION_SAVE);
         return true;
     }
     for (int64_t i = 0; i < count; i++)
@@ -44,14 +44,15 @@ bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *res
                       int64_t count) {
     region *within = c->mode.region;
     if (!hp_ctx_is_replaying(c)) {
-        enter(c, self, name, within ? region_ask_policy(c, within, name, 0, false) : HP_RECOMPUTE);
+        enter(c, self, name,
+              within ? region_ask_policy(c, within, name, 0, false) : HP_RETENTION_RECOMPUTE);
         return true;
     }
     step call = step_at_site(c, name);
     bool is_spared = within->cursor >= within->horizon || is_skipped_next(within, &call);
     if (is_spared && give_results(c, replay_match(c, within, &call), results, count))
         return false;
-    enter(c, self, name, HP_RECOMPUTE);
+    enter(c, self, name, HP_RETENTION_RECOMPUTE);
     return true;
 }
 

@@ -6,7 +6,7 @@
 
 hp_retention hp_policy_save_costly(void *payload, const hp_op_info *asked) {
     (void)payload;
-    return asked && asked->is_costly ? HP_SAVE : HP_RECOMPUTE;
+    return asked && asked->is_costly ? HP_RETENTION_SAVE : HP_RETENTION_RECOMPUTE;
 }
 
 bool hp_ctx_is_replaying(const hp_ctx *c) {

@@ -62,7 +62,7 @@ static step *log_step(hp_ctx *c, region *self, step taken) {
 static bool make_results(hp_ctx *c, step *logged, int64_t count, hp_retention retention) {
     logged->results = memory_array(c, (size_t)count, sizeof *logged->results);
     logged->result_count = (int)count;
-    logged->is_skipped = retention != HP_RECOMPUTE;
+    logged->is_skipped = retention != HP_RETENTION_RECOMPUTE;
     return logged->results != NULL;
 }
 
@@ -71,23 +71,24 @@ static void keep_result(hp_ctx *c, const region *self, kept *place, const tensor
     if (!t || !stash_hold(c, &place->stash, t))
         return;
     place->requires_grad = t->requires_grad;
-    if (retention == HP_RECOMPUTE)
+    if (retention == HP_RETENTION_RECOMPUTE)
         stash_forget(c, &place->stash);
-    else if (retention == HP_SWAP || self->mode.saves_go == SAVES_TO_FILE)
+    else if (retention == HP_RETENTION_SWAP || self->mode.saves_go == SAVES_TO_FILE)
         stash_swap(c, &place->stash);
 }
 
 hp_retention region_ask_policy(hp_ctx *c, const region *self, const char *name, int64_t bytes,
                                bool is_costly) {
     if (!self->options.policy)
-        return HP_RECOMPUTE;
+        return HP_RETENTION_RECOMPUTE;
     hp_op_info asked = {sizeof asked, name, c->mode.site->path, bytes, is_costly};
     hp_retention answer = self->options.policy(self->options.policy_payload, &asked);
-    if (answer == HP_RECOMPUTE || answer == HP_SAVE || answer == HP_SWAP)
+    if (answer == HP_RETENTION_RECOMPUTE || answer == HP_RETENTION_SAVE ||
+        answer == HP_RETENTION_SWAP)
         return answer;
     ctx_set_error(c, HP_ERROR_ARGUMENT, "the policy answered %d, which is not an hp_retention",
                   answer);
-    return HP_RECOMPUTE;
+    return HP_RETENTION_RECOMPUTE;
 }
 
 void region_log_op(hp_ctx *c, const op_call *call) {
@@ -102,7 +103,8 @@ void region_log_op(hp_ctx *c, const op_call *call) {
             continue;
         hp_retention retention =
             region_ask_policy(c, self, call->op->name, bytes, call->op->is_costly);
-        if (retention == HP_RECOMPUTE || !make_results(c, logged, call->output_count, retention))
+        if (retention == HP_RETENTION_RECOMPUTE ||
+            !make_results(c, logged, call->output_count, retention))
             continue;
         for (int i = 0; i < call->output_count; i++)
             keep_result(c, self, &logged->results[i], call->outputs[i], retention);

@@ -55,8 +55,8 @@ bool hp_work_is_done(const hp_work *work) {
     return !work || work->call.is_done;
 }
 
-bool hp_work_poll(hp_work *work, const hp_poll_options *given) {
-    hp_poll_options options = {0};
+bool hp_work_watch(hp_work *work, const hp_work_watch_options *given) {
+    hp_work_watch_options options = {0};
     if (hp_work_is_done(work))
         return true;
     if (given)

@@ -96,7 +96,7 @@ static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
 /* Such a failure says nothing of the file, and the next save would remove a damaged one. */
 static bool is_passing(int error) {
     return error == EACCES || error == EPERM || error == EMFILE || error == ENFILE ||
-           error == ENOMEM || error == ESTALE;
+           error == ENOMEM || error == ESTALE || error == EIO || error == ETIMEDOUT;
 }
 
 static void verify_share(const search *self, checkpoint_id id, verdict *out) {

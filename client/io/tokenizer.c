@@ -207,9 +207,9 @@ static bool check_text(hp_ctx *c, const hp_tokenizer *self, const char *text, in
 }
 
 hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, int64_t length,
-                              const hp_encode_options *given) {
-    hp_encode_options options;
-    if (!SIZED_READ(c, &options, given, "hp_encode_options") ||
+                              const hp_tokenizer_encode_options *given) {
+    hp_tokenizer_encode_options options;
+    if (!SIZED_READ(c, &options, given, "hp_tokenizer_encode_options") ||
         !ctx_require(c, self, "the tokenizer") || !ctx_require(c, text, "the text") ||
         !check_text(c, self, text, length))
         return POISON;

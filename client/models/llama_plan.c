@@ -3,8 +3,8 @@
 #include "models/llama.h"
 
 hp_status llama_split(hp_ctx *c, const llama_settings *settings, hp_module *model) {
-    hp_split_options query_heads = {sizeof query_heads, .heads = settings->heads};
-    hp_split_options key_heads = {sizeof key_heads, .heads = settings->key_heads};
+    hp_parallel_split_options query_heads = {sizeof query_heads, .heads = settings->heads};
+    hp_parallel_split_options key_heads = {sizeof key_heads, .heads = settings->key_heads};
     hp_parallel_split(c, model, "model.embed_tokens", HP_SPLIT_VOCABULARY, NULL);
     hp_parallel_split(c, model, "*norm", HP_SPLIT_SEQUENCE, NULL);
     hp_parallel_split(c, model, "*.q_proj", HP_SPLIT_COLUMNS, &query_heads);

@@ -16,8 +16,8 @@ enum { WHOLE = -1, FEATURES = 0, POSITIONS = 1 };
 
 typedef struct split {
     object base;
-    hp_split_kind kind;
-    hp_split_options options;
+    hp_parallel_split_kind kind;
+    hp_parallel_split_options options;
 
     /* Once it is carried out: */
     hp_mesh *mesh;
@@ -25,7 +25,7 @@ typedef struct split {
     int output_cut;
 } split;
 
-static bool check_kind(hp_ctx *c, const hp_module *m, hp_split_kind kind) {
+static bool check_kind(hp_ctx *c, const hp_module *m, hp_parallel_split_kind kind) {
     if (kind == HP_SPLIT_COLUMNS || kind == HP_SPLIT_ROWS)
         return layer_is_linear(m) ||
                REJECT(c, "%s is not a linear layer, and so has no columns or rows to split%s",
@@ -34,13 +34,13 @@ static bool check_kind(hp_ctx *c, const hp_module *m, hp_split_kind kind) {
            REJECT(c, "%s is not an embedding, and so has no vocabulary to split", m->site->path);
 }
 
-hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern, hp_split_kind kind,
-                            const hp_split_options *given) {
-    hp_split_options options;
-    if (!SIZED_READ(c, &options, given, "hp_split_options"))
+hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern,
+                            hp_parallel_split_kind kind, const hp_parallel_split_options *given) {
+    hp_parallel_split_options options;
+    if (!SIZED_READ(c, &options, given, "hp_parallel_split_options"))
         return hp_check(c);
     if (kind < HP_SPLIT_COLUMNS || kind > HP_SPLIT_SEQUENCE)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "%d is not an hp_split_kind", kind);
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "%d is not an hp_parallel_split_kind", kind);
     if (options.heads < 0 || options.blocks < 0 || options.blocks > INT32_MAX)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a split cannot have %" PRId64 " blocks and %" PRId64 " heads",

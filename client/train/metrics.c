@@ -86,6 +86,18 @@ static json_t *to_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+/* A later field must not join these, as a program may have recorded its name. */
+static bool is_reserved(const char *name) {
+    static const char *const NAMES[] = {"step",         "time",         "loss",         "grad_norm",
+                                        "lr",           "step_ms",      "wait_ms",      "vote_ms",
+                                        "tokens_per_s", "workers",      "skipped",      "done",
+                                        "steps",        "weights_hash", "peak_rss_mib", "version"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (strcmp(name, NAMES[i]) == 0)
+            return true;
+    return false;
+}
+
 void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
     if (!text_is_name(name) || json_object_size(self->recorded) == MOST_RECORDED) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
@@ -93,7 +105,7 @@ void metrics_record(hp_ctx *c, metrics *self, const char *name, double value) {
                       MOST_RECORDED);
         return;
     }
-    if (strcmp(name, "done") == 0 || strcmp(name, "skipped") == 0) {
+    if (is_reserved(name)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the metrics use the name %s themselves", name);
         return;
     }
@@ -112,7 +124,7 @@ static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     metrics_line *line = &self->last;
     json_object_set_new(fields, "version", json_integer(FORMAT_VERSION));
     if (adds_recorded) {
-        json_object_update_missing(fields, self->recorded);
+        json_object_update(fields, self->recorded);
         metrics_forget_recorded(self);
     }
     size_t length = fields ? json_dumpb(fields, line->text, sizeof line->text - 1,

@@ -1,4 +1,5 @@
 /* Names, finds and removes the checkpoints in a folder. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +36,11 @@ static file_path manifest_path(const char *parent, checkpoint_id id) {
     return path_in(checkpoint_path(parent, id).text, MANIFEST_NAME);
 }
 
+/* One that cannot be looked into may be whole. */
+static bool is_unfinished(const char *parent, checkpoint_id id) {
+    return !path_exists(manifest_path(parent, id).text) && (errno == ENOENT || errno == ENOTDIR);
+}
+
 static bool find(const char *parent, int64_t limit, bool takes_unfinished, checkpoint_id *out,
                  failure *why) {
     folder_listing names;
@@ -43,7 +49,7 @@ static bool find(const char *parent, int64_t limit, bool takes_unfinished, check
     for (int i = 0; i < names.count; i++) {
         checkpoint_id id = parse_name(folder_listing_at(&names, i));
         if (id.serial > out->serial && id.serial < limit &&
-            (takes_unfinished || path_exists(manifest_path(parent, id).text)))
+            (takes_unfinished || !is_unfinished(parent, id)))
             *out = id;
     }
     folder_listing_free(&names);
@@ -81,7 +87,7 @@ void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t ke
     checkpoint_id id = {last + 1};
     while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0) {
         bool is_spoiled = span_holds(spoiled, id.serial);
-        if (is_spoiled || !path_exists(manifest_path(parent, id).text) || keep-- <= 0)
+        if (is_spoiled || is_unfinished(parent, id) || keep-- <= 0)
             remove_checkpoint(parent, id);
     }
 }

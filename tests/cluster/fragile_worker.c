@@ -5,6 +5,7 @@
  *   UNUSED_MESH  one that it makes for no plan
  *   FOLDER       for checkpoints, every 4 steps and at the end
  *   METRICS      for those
+ *   RECORDED     the name that they give the validation loss
  *   MISHAPS      as in "1 kill step 5; 0 stop evaluation 6": a rank, what happens to its first
  *                process, where, and after how many steps
  *   BAD_STEPS    as in "3 5": from and up to which the data has an infinity
@@ -112,7 +113,7 @@ static void evaluate(hp_ctx *c) {
     hp_module_evaluate(c, model, summed_loss, (char *)"evaluation", MICRO_BATCHES, &found);
     hp_module_set_training(model, true);
     if (found.targets > 0)
-        hp_trainer_record(c, trainer, "val_loss", found.loss);
+        hp_trainer_record(c, trainer, setting("RECORDED", "val_loss"), found.loss);
 }
 
 static hp_tensor make_kept(hp_ctx *c) {

@@ -39,6 +39,14 @@ def list_constants():
     return dict(re.findall(r"(?:#define |\b)(HP_[A-Z0-9_]+)(?: =)? (-?\d+|\".*\")", text))
 
 
+def list_variables():
+    """Those that the manual names and the product reads."""
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    sources = [*(ROOT / "client").rglob("*"), *(ROOT / "common").rglob("*.c")]
+    code = "".join(path.read_text() for path in sources if path.suffix in [".c", ".py"])
+    return {name: True for name in sorted(re.findall(r'"(HP_[A-Z_]+)"', code)) if name in manual}
+
+
 def describe_message(message):
     fields = {
         field.name: f"{field.number} {field.label} {field.type} "
@@ -57,18 +65,30 @@ def list_protocol():
     }
 
 
+def describe_parameter(place, default):
+    return {"at": place} | ({"default": ast.unparse(default)} if default else {})
+
+
+def describe_function(parameters):
+    lacking = [None] * (len(parameters.args) - len(parameters.defaults))
+    by_place = enumerate(zip(parameters.args, lacking + parameters.defaults, strict=True))
+    by_name = zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True)
+    placed = [*by_place, *(("keyword", each) for each in by_name)]
+    return {each.arg: describe_parameter(place, default) for place, (each, default) in placed}
+
+
 def describe_python(node):
-    """A function's parameters, by place if they have one; a class's members; or a field's type."""
+    """A function's parameters, a class's members, or the texts that a Literal allows."""
     if isinstance(node, ast.FunctionDef):
-        places = {each.arg: place for place, each in enumerate(node.args.args)}
-        return places | {each.arg: "keyword" for each in node.args.kwonlyargs}
-    if isinstance(node, ast.AnnAssign):
-        return {}
+        return describe_function(node.args)
+    if isinstance(node, ast.Assign):
+        return {each.value: True for each in ast.walk(node) if isinstance(each, ast.Constant)}
+    fields = [each for each in node.body if isinstance(each, ast.AnnAssign)]
     members = {
-        each.target.id if isinstance(each, ast.AnnAssign) else each.name: describe_python(each)
-        for each in node.body
-        if isinstance(each, ast.FunctionDef | ast.AnnAssign)
+        each.target.id: describe_parameter(place, each.value) for place, each in enumerate(fields)
     }
+    methods = (each for each in node.body if isinstance(each, ast.FunctionDef))
+    members |= {each.name: describe_python(each) for each in methods}
     return {name: each for name, each in members.items() if not re.match("_[^_]", name)}
 
 
@@ -79,10 +99,12 @@ def list_python():
         folder = ROOT / "client/python" / package
         exported = re.search(r"__all__ = (\[.*?\])", (folder / "__init__.py").read_text(), re.S)
         definitions = {
-            node.name: describe_python(node)
+            ast.unparse(node.targets[0])
+            if isinstance(node, ast.Assign)
+            else node.name: describe_python(node)
             for path in folder.glob("*.py")
             for node in ast.parse(path.read_text()).body
-            if isinstance(node, ast.FunctionDef | ast.ClassDef)
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign)
         }
         found[package] = {name: definitions.get(name, {}) for name in ast.literal_eval(exported[1])}
     for made_by_the_job in ["Group", "Mesh", "Registry", "Work"]:
@@ -95,6 +117,7 @@ def list_all():
     return {
         "flags": list_flags(),
         "constants": list_constants(),
+        "variables": list_variables(),
         "protocol": list_protocol(),
         "python": list_python(),
     }

@@ -215,8 +215,8 @@ static value expected_at(const trial *t, int64_t index) {
 
 static void finish(trial *t) {
     size_t size = SIZES[t->dtype];
-    const hp_poll_options briefly = {sizeof briefly, .timeout = 1e-4};
-    while (t->work && t->number % 2 && !hp_work_poll(t->work, &briefly))
+    const hp_work_watch_options briefly = {sizeof briefly, .timeout = 1e-4};
+    while (t->work && t->number % 2 && !hp_work_watch(t->work, &briefly))
         continue;
     hp_work_wait(c, t->work);
     char message[100];

@@ -20,6 +20,8 @@ from released import (
     RELEASES,
     SAVED_STEPS,
     describe_abi,
+    describe_metrics,
+    list_families,
     query_all,
     training,
 )
@@ -62,12 +64,15 @@ def record_checkpoint(cluster, folder, name):
     cluster.launch(2, *training(folder, name, SAVED_STEPS + LATER_STEPS), *flags).expect(0)
     *steps, _ = read_metrics(metrics)
     later = [{key: step[key] for key in ["step", "loss", "grad_norm", "lr"]} for step in steps]
-    write_json(folder / name / "expected.json", {"weights_hash": weights_hash, "later": later})
+    expected = {"weights_hash": weights_hash, "later": later, "metrics": describe_metrics(metrics)}
+    write_json(folder / name / "expected.json", expected)
 
 
 def record_database(cluster, folder):
     state = cluster.folder / "state"
-    daemon = cluster.start_daemon("--state-dir", state, *FOREVER)
+    page = cluster.start_daemon_with_page("--state-dir", state, *FOREVER)
+    daemon = cluster.processes[-1]
+    write_json(folder / "prometheus.json", list_families(page))
     to_daemon = ["--daemon", cluster.address]
     trained = [*training(folder, "gpt2", 2), "--zero", 3]
     cluster.launch(2, *trained, flags=[*to_daemon, "--job", "finished"], HP_HOST="a").expect(0)

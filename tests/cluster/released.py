@@ -1,9 +1,10 @@
 """What tests/released keeps of each release, as record_release.py makes it and test_released.py
 checks it."""
 
+import re
 import subprocess
 
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, fetch, read_metrics
 
 RELEASES = ROOT / "tests/released"
 LIBRARY = BUILD / "lib/libhpclient.so"
@@ -35,6 +36,16 @@ def query_all(cluster):
         for query in ["workers", "mesh", "layouts"]:
             answers[f"{query} {job['name']}"] = cluster.query(query, job["name"])
     return answers
+
+
+def list_families(page):
+    return dict(re.findall(r"^# TYPE (\w+) (\w+)", fetch(f"{page}/metrics")[1], re.MULTILINE))
+
+
+def describe_metrics(path):
+    """The type of each field, in the last step's line and in the line that ends the run."""
+    last_lines = read_metrics(path)[-2:]
+    return [{name: type(value).__name__ for name, value in line.items()} for line in last_lines]
 
 
 def describe_abi(path):

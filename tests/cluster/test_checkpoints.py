@@ -351,11 +351,12 @@ def test_hpctl_inspects_and_merges_without_a_daemon(cluster):
     cluster.start("hpctl", "checkpoint", "mend", out).expect(2, "inspect, verify or merge")
 
 
-def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_damaged(cluster, users):
+@pytest.mark.parametrize("closed", [".", "shard-00000.safetensors"])
+def test_a_checkpoint_that_may_not_be_read_is_not_taken_for_damaged(cluster, users, closed):
     user = users[0]
     command = user.hptrain("--steps", 4, "--checkpoint-every", 2, "--out", user.home / "out")
     user.start(*command, HP_DAEMON="").expect(0)
     before = sorted((user.home / "out/checkpoints").glob("step-*"))
-    (before[-1] / "shard-00000.safetensors").chmod(0)
+    (before[-1] / closed).chmod(0)
     user.start(*command, HP_DAEMON="").expect(1, "Permission denied")
     assert sorted((user.home / "out/checkpoints").glob("step-*")) == before

@@ -74,9 +74,10 @@ def test_every_link_leads_somewhere():
 
 def test_every_function_and_variable_that_is_named_exists():
     name = re.compile(r"\b(?:hp|HP)_\w*[^\W_]\b")
-    folders = [ROOT / top for top in ["client", "common", "daemon", "deploy", "tests"]]
+    folders = [ROOT / top for top in ["client", "common", "daemon", "deploy"]]
     kinds = {".c", ".h", ".py", ".txt", ".service", ".sbatch"}
     sources = [path for top in folders for path in top.rglob("*") if path.suffix in kinds]
+    sources.append(ROOT / "tests/cluster/harness.py")
     known = {found for path in sources for found in name.findall(path.read_text(errors="replace"))}
     assert {found for page in PAGES for found in name.findall(page.read_text())} <= known
 

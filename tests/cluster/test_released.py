@@ -1,15 +1,17 @@
 """What was written against a release keeps working, and what was stored with it opens whole."""
 
+import collections
 import json
 import platform
 import re
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
 import conversation
 import interfaces
 import pytest
-from harness import SANITIZED, read_metrics
+from harness import BUILD, SANITIZED, read_metrics
 from released import (
     FOREVER,
     LATER_STEPS,
@@ -17,6 +19,8 @@ from released import (
     RELEASES,
     SAVED_STEPS,
     describe_abi,
+    describe_metrics,
+    list_families,
     query_all,
     training,
 )
@@ -50,20 +54,57 @@ def abi(tmp_path_factory):
     return path
 
 
-def list_fields(path):
-    """Of each struct, in order. growth.abignore excuses any change to one that has also grown."""
-    field = re.compile(r"offset-in-bits='(\d+)'>\s*<var-decl name='(\w+)' type-id='(\w+)'")
-    structs = re.findall(
-        r"<class-decl name='(hp_\w+)' size(.*?)</class-decl>", path.read_text(), re.S
-    )
-    return {name: dict(enumerate(field.findall(body))) for name, body in structs}
+def find_structs(description):
+    """Those that begin with their size, and so may grow."""
+    return [
+        struct
+        for struct in description.iter("class-decl")
+        if struct.get("name").startswith("hp_")
+        and struct.find("data-member[1]/var-decl[@name='size']") is not None
+    ]
+
+
+def list_fields(description):
+    """abidiff takes a new name for harmless, but a program's source has the old one."""
+    return {
+        struct.get("name"): dict(enumerate(each.get("name") for each in struct.iter("var-decl")))
+        for struct in find_structs(description)
+    }
+
+
+def list_versions(description):
+    versions = collections.defaultdict(set)
+    for symbol in description.iter("elf-symbol"):
+        versions[symbol.get("version")].add(symbol.get("name"))
+    return versions
+
+
+def undo_growth(then, now):
+    """abidiff's own rule for growth would excuse every other change to such a struct too."""
+    earlier = {struct.get("name"): struct for struct in find_structs(then)}
+    for struct in find_structs(now):
+        old = earlier.get(struct.get("name"), struct)
+        for added in struct.findall("data-member")[len(old.findall("data-member")) :]:
+            struct.remove(added)
+            struct.set("size-in-bits", old.get("size-in-bits"))
 
 
 def list_breaks(old, new):
-    flags = ["--no-added-syms", "--suppressions", RELEASES / "growth.abignore"]
-    done = subprocess.run(["abidiff", *flags, old, new], capture_output=True, text=True)
-    report = [done.stdout + done.stderr] if done.returncode != 0 else []
-    return report + list_losses(list_fields(old), list_fields(new))
+    then, now = ElementTree.parse(old), ElementTree.parse(new)
+    undo_growth(then, now)
+    trimmed = new.with_suffix(".trimmed")
+    now.write(trimmed)
+    command = ["abidiff", "--no-added-syms", old, trimmed]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return [
+        *([done.stdout + done.stderr] if done.returncode != 0 else []),
+        *list_losses(list_fields(then), list_fields(now)),
+        *(
+            f"{name} has joined the released version {version}"
+            for version, names in list_versions(then).items()
+            for name in list_versions(now)[version] - names
+        ),
+    ]
 
 
 def test_the_abi_has_only_grown(release, abi):
@@ -75,6 +116,8 @@ def test_the_abi_has_only_grown(release, abi):
     [
         (r"hp_relu\b", "hp_gone", True),
         (r"(<function-decl name='hp_relu'.*\n).*\n", r"\1", True),  # a parameter less
+        (r"(<function-type .*\n) *<parameter .*\n(?= *<return)", r"\1", True),  # hp_destructor's
+        (r".*<elf-symbol name='hp_relu'.*\n", "", True),  # as if it had joined the version later
         (r"name='HP_ERROR_FILE' value='4'", "name='HP_ERROR_FILE' value='44'", True),
         (r"<var-decl name='warmup'", "<var-decl name='other'", True),
         (
@@ -91,8 +134,22 @@ def test_that_check_tells_a_break_from_growth(release, abi, tmp_path, pattern, t
     assert bool(list_breaks(tmp_path / "earlier.abi", abi)) == is_break
 
 
+def list_new_demands(old, new, place=""):
+    """The parameters that a function has gained without a default."""
+    for name, now in new.items():
+        if isinstance(now, dict) and name in old:
+            yield from list_new_demands(old[name], now, f"{place}/{name}")
+        elif isinstance(now, dict) and list(now) == ["at"]:
+            yield f"{place}/{name}"
+
+
 def test_flags_constants_fields_and_python_names_are_all_still_there(release):
-    assert list_losses(read_json(release / "interfaces.json"), interfaces.list_all()) == []
+    then, now = read_json(release / "interfaces.json"), interfaces.list_all()
+    assert list_losses(then, now) == []
+    assert list(list_new_demands(then["python"], now["python"])) == []
+
+    del then["python"]["hpclient"]["Group"]["reduce"]["root"]
+    assert list(list_new_demands(then["python"], now["python"])) == ["/hpclient/Group/reduce/root"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -109,14 +166,23 @@ def test_a_checkpoint_has_its_weights_and_trains_on_as_it_did(cluster, release, 
     cluster.start(*training(release, name, SAVED_STEPS + LATER_STEPS), *flags).expect(0)
     for step, then in zip(read_metrics(cluster.metrics)[1:-1], expected["later"], strict=True):
         assert {key: step[key] for key in then} == pytest.approx(then, rel=1e-5)
+    assert list_losses(expected["metrics"], describe_metrics(cluster.metrics)) == []
     # A setting that had another name now would no longer be compared.
     manifests = [max(top.rglob("manifest.json")) for top in [release / name, out]]
     assert list_losses(*(read_json(path)["settings"] for path in manifests)) == []
 
 
+def test_a_program_cannot_record_a_name_that_the_first_releases_metrics_have(cluster, release):
+    step, last = read_json(RELEASES / "0.1.0/gpt2/expected.json")["metrics"]
+    for name in {*step, *last, "skipped"} - {"val_loss"}:
+        run = cluster.start(BUILD / "tests/cluster/fragile_worker", RECORDED=name)
+        run.expect(1, f"the metrics use the name {name} themselves")
+
+
 def test_a_database_gives_the_answers_that_it_gave(cluster, release):
     state = shutil.copytree(release / "state", cluster.folder / "state")
-    cluster.start_daemon("--state-dir", state, *FOREVER)
+    page = cluster.start_daemon_with_page("--state-dir", state, *FOREVER)
+    assert list_losses(read_json(release / "prometheus.json"), list_families(page)) == []
     assert list_losses(read_json(release / "queries.json"), query_all(cluster)) == []
 
 

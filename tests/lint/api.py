@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from reference import HEADERS, list_headers, list_prototypes, read_entries
+from reference import COMMENT, HEADERS, list_headers, list_prototypes, read_entries
 
 EXPORT_LIST = HEADERS.parents[1] / "hpclient.map"
 COMPILERS = [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]]
@@ -30,7 +30,7 @@ def check_contracts() -> Iterator[str]:
 
 def check_export_list() -> Iterator[str]:
     declared = {prototype["name"] for prototype in list_prototypes()}
-    exported = set(re.findall(r"^ +(hp_\w+);", EXPORT_LIST.read_text(), re.MULTILINE))
+    exported = set(re.findall(r"\b(hp_\w+);", COMMENT.sub("", EXPORT_LIST.read_text())))
     for name in sorted(declared ^ exported):
         yield f"{name} is in only one of the headers and {EXPORT_LIST.name}"
 

@@ -230,7 +230,7 @@ TEST(a_bare_encoding_lacks_the_token_that_begins_a_text) {
     hp_tokenizer *tokenizer;
     hp_tokenizer_create(c, GOLDENS "/folders/llama3", NULL, &tokenizer);
     hp_tensor usual = hp_tokenizer_encode(c, tokenizer, "some text", 9, NULL);
-    hp_encode_options bare = {sizeof bare, .is_bare = true};
+    hp_tokenizer_encode_options bare = {sizeof bare, .is_bare = true};
     ck_assert_double_eq(relative_error(hp_tokenizer_encode(c, tokenizer, "some text", 9, &bare),
                                        hp_slice(c, usual, 0, 1, INT64_MAX, 1), 1),
                         0);

@@ -210,7 +210,8 @@ static hp_retention always(void *answer, const hp_op_info *asked) {
 TEST_EACH(recomputing_or_saving_an_op_changes_no_bit, samples_count) {
     trial t = load_trial(_i);
     outcome plain = run(&t);
-    for (hp_retention answer = HP_RECOMPUTE; answer <= HP_SAVE && t.input_count > 0; answer++) {
+    for (hp_retention answer = HP_RETENTION_RECOMPUTE;
+         answer <= HP_RETENTION_SAVE && t.input_count > 0; answer++) {
         outcome again;
         hp_recompute(c, &(hp_callback){sizeof(hp_callback), run_sample, &t.listed}, t.inputs,
                      t.input_count, again.outputs, MOST,

@@ -105,7 +105,7 @@ static uint64_t cuts; /* chooses the nested blocks and what they keep; 0 for non
 static hp_retention keep_some(void *payload, const hp_op_info *asked) {
     (void)payload;
     (void)asked;
-    return (hp_retention)draw_below(HP_SWAP + 1);
+    return (hp_retention)draw_below(HP_RETENTION_SWAP + 1);
 }
 
 static void run_stretch(stretch part, hp_tensor *made);

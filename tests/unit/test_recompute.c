@@ -192,8 +192,9 @@ TEST(a_block_keeps_no_intermediates_not_even_after_a_backward_that_retains_the_g
     hp_tensor y = recomputed(chain, &calls, x);
     ck_assert_int_eq((bytes_in_use() - before) / LONG_BYTES, 1);
     hp_tensor loss = total(y);
-    hp_backward_many(c, &loss, 1,
-                     &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
+    hp_backward_many(
+        c, &loss, 1,
+        &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_CHOICE_YES});
     ck_assert_int_eq((bytes_in_use() - before) / LONG_BYTES, 2);
     hp_tensor first = take_grad(x);
     hp_backward(c, loss);
@@ -293,7 +294,7 @@ TEST(the_replay_still_computes_what_the_block_looks_at) {
 
 static hp_retention save_doubling(void *names, const hp_op_info *asked) {
     text_append(names, PHRASE_SIZE, "%s %d, ", asked->name, (int)asked->bytes);
-    return strcmp(asked->name, "double") == 0 ? HP_SAVE : HP_RECOMPUTE;
+    return strcmp(asked->name, "double") == 0 ? HP_RETENTION_SAVE : HP_RETENTION_RECOMPUTE;
 }
 
 TEST(a_policy_is_asked_once_for_each_op_and_can_save_a_users_own) {

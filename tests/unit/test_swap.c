@@ -73,7 +73,7 @@ TEST(swapped_tensors_leave_memory_for_an_unlinked_file_and_come_back_the_same) {
     for (int pass = 0; pass < 2; pass++) {
         hp_backward_many(
             c, &loss, 1,
-            &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
+            &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_CHOICE_YES});
         hp_scope_begin(c);
         EXPECT_SAME(take_grad(x), expected);
         hp_scope_end(c);
@@ -202,6 +202,6 @@ TEST(backward_does_not_add_into_a_swapped_tensor_that_a_rule_gave_as_a_gradient)
     for (int pass = 0; pass < 2; pass++)
         hp_backward_many(
             c, &loss, 1,
-            &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
+            &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_CHOICE_YES});
     EXPECT_SAME(hp_tensor_grad(c, x), hp_full(c, 6, HP_FLOAT32, HP_INTS(1024)));
 }

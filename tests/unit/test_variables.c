@@ -112,14 +112,15 @@ TEST(create_graph_gives_derivatives_of_any_order) {
 TEST(retain_graph_defaults_to_create_graph) {
     hp_tensor x = leaf_of(NUMBERS(3));
     hp_tensor y = hp_mul(c, x, x);
-    hp_backward_many(c, &y, 1,
-                     &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_YES});
+    hp_backward_many(
+        c, &y, 1,
+        &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_CHOICE_YES});
     ck_assert(!hp_tensor_requires_grad(c, hp_tensor_grad(c, x)));
     hp_backward_many(c, &y, 1,
                      &(hp_backward_options){sizeof(hp_backward_options), .create_graph = true});
     hp_backward_many(c, &y, 1,
-                     &(hp_backward_options){sizeof(hp_backward_options), .retain_graph = HP_NO,
-                                            .create_graph = true});
+                     &(hp_backward_options){sizeof(hp_backward_options),
+                                            .retain_graph = HP_CHOICE_NO, .create_graph = true});
     EXPECT_VALUES(hp_tensor_grad(c, x), 18);
     EXPECT_VALUES(gradient_of(hp_tensor_grad(c, x), x, false), 4);
     hp_backward(c, y);

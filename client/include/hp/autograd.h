@@ -40,7 +40,7 @@ HP_API bool hp_ctx_set_detect_anomaly(hp_ctx *c, bool enabled);
 
 /* ---- Backward ---- */
 
-typedef enum hp_choice { HP_DEFAULT = 0, HP_YES = 1, HP_NO = 2 } hp_choice;
+typedef enum hp_choice { HP_CHOICE_DEFAULT = 0, HP_CHOICE_YES = 1, HP_CHOICE_NO = 2 } hp_choice;
 
 typedef struct hp_backward_options {
     uint64_t size;

@@ -1,16 +1,16 @@
 /* Collectives on plain buffers. They need a job (hp/job.h), but no tensors.
  *
  * - Every member of the group makes the same calls in the same order. Calls that differ in kind,
- * count, dtype, op, root or label fail the job on every rank, and the error names both.
- * - A group's calls run in order. Different groups, and the sends between different pairs, run side
- * by side.
+ *   count, dtype, op, root or label fail the job on every rank, and the error names both.
+ * - A group's calls run in order. Different groups, and the sends between different pairs, run
+ *   side by side.
  * - Counts are in elements. Buffers need no alignment, and one that a member does not use may be
- * NULL.
- * - `input` and `output` must not overlap, except that a member's own data may be in the same place
- * in both.
+ *   NULL.
+ * - `input` and `output` must not overlap, except that a member's own data may be in the same
+ *   place in both.
  * - `root` and `peer` are numbers of members, which in the whole job are the ranks.
- * - A reduction joins the members' values in one fixed order, so all members and all routes get the
- * same bits.
+ * - A reduction joins the members' values in one fixed order, so all members and all routes get
+ *   the same bits.
  * - After an HP_ERROR_JOB the job has failed, and the output holds no result. */
 #pragma once
 
@@ -41,16 +41,16 @@ HP_API bool hp_work_is_done(const hp_work *work);
  * error fails the job, which ends the call. NULL is ignored. */
 HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
 
-typedef struct hp_poll_options {
+typedef struct hp_work_watch_options {
     uint64_t size;
     double timeout; /* seconds; 0 waits for the call's end */
     /* Not 0: other threads may make calls meanwhile, so this wait is never taken for a deadlock. */
     int64_t has_company;
-} hp_poll_options;
+} hp_work_watch_options;
 
 /* For a program whose threads take turns with one context. It waits without the context, so any
  * thread may call it at any time before hp_work_wait. True once the call has ended. */
-HP_API bool hp_work_poll(hp_work *work, const hp_poll_options *options);
+HP_API bool hp_work_watch(hp_work *work, const hp_work_watch_options *options);
 
 typedef struct hp_comm_options {
     uint64_t size;

@@ -19,14 +19,13 @@ typedef struct hp_job_options {
 
     int64_t min_workers; /* HP_MIN_WORKERS: with fewer the job waits; by default the world size */
 
-    /* For an hpd on TCP. Each is the path of a file from `hpctl keygen`, or the key in that file.
-     */
+    /* For an hpd on TCP. Each is the path of a file from `hpctl keygen`, or the key in it. */
     const char *key;        /* HP_KEY: the user's secret key; by default ~/.config/hpd/key */
     const char *server_key; /* HP_SERVER_KEY: hpd's public key */
 } hp_job_options;
 
 /* Joins a job and waits for its other workers. Without a daemon's address the program is a job of
- * one. A context joins once.
+ * one, and HP_DAEMON counts only beside a job's name, world size or rank. A context joins once.
  *
  * A worker that finds its job running is a newcomer. It sets up as the others did, but can make no
  * collective call until its first hp_trainer_step, which brings it the job's state. */

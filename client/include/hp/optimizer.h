@@ -44,8 +44,8 @@ typedef struct hp_optimizer_group_options {
 } hp_optimizer_group_options;
 
 /* Gives settings of their own to the parameters whose paths from the model match a shell pattern,
- * such as
- * "*.bias". It is an error if none does. It can be called between steps, on every worker alike. */
+ * such as "*.bias". It is an error if none does. It can be called between steps, on every worker
+ * alike. */
 HP_API hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char *pattern,
                                         const hp_optimizer_group_options *options);
 

@@ -12,25 +12,26 @@
 #include "hp/trainer.h"
 
 /* How tensor parallelism divides a module. */
-typedef enum hp_split_kind {
+typedef enum hp_parallel_split_kind {
     HP_SPLIT_COLUMNS = 0,    /* a linear layer, by its outputs, which stay sharded */
     HP_SPLIT_ROWS = 1,       /* a linear layer, by its inputs */
     HP_SPLIT_VOCABULARY = 2, /* an embedding, by its entries */
     /* Any module that treats positions alone, such as a norm, by the positions of its input [...,
      * length, width]. If a model has one, what the two before this give is divided so too. */
     HP_SPLIT_SEQUENCE = 3
-} hp_split_kind;
+} hp_parallel_split_kind;
 
-typedef struct hp_split_options {
+typedef struct hp_parallel_split_options {
     uint64_t size;
     int64_t blocks; /* equal parts that are each divided, as 3 for a fused QKV */
     int64_t heads;  /* that a part consists of; a mesh that would cut one is refused */
-} hp_split_options;
+} hp_parallel_split_options;
 
 /* Marks the modules that match `pattern`, as in hp/wrappers.h, in place of earlier marks. Marks do
  * nothing until a plan with a `tp` axis is applied. */
-HP_API hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern, hp_split_kind kind,
-                                   const hp_split_options *options);
+HP_API hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern,
+                                   hp_parallel_split_kind kind,
+                                   const hp_parallel_split_options *options);
 
 /* For sharding by hand. Gives a layout to the parameters and buffers below `m` whose paths from
  * there match `pattern`, as by fnmatch(3), and publishes them under their paths. Each stays the

@@ -6,9 +6,9 @@
 
 /* What becomes of an op's results between the forward of a recomputed block and its backward. */
 typedef enum hp_retention {
-    HP_RECOMPUTE = 0, /* they are freed, and computed again */
-    HP_SAVE = 1,      /* they stay in memory, and the replay skips the op */
-    HP_SWAP = 2       /* the same, but they wait in the swap file */
+    HP_RETENTION_RECOMPUTE = 0, /* they are freed, and computed again */
+    HP_RETENTION_SAVE = 1,      /* they stay in memory, and the replay skips the op */
+    HP_RETENTION_SWAP = 2       /* the same, but they wait in the swap file */
 } hp_retention;
 
 typedef struct hp_op_info {

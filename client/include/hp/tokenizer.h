@@ -26,14 +26,14 @@ HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder,
 /* NULL is ignored. */
 HP_API void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer);
 
-typedef struct hp_encode_options {
+typedef struct hp_tokenizer_encode_options {
     uint64_t size;
     int64_t is_bare; /* not 0: without the tokens that the tokenizer puts around a text */
-} hp_encode_options;
+} hp_tokenizer_encode_options;
 
 /* The int64 tokens [count] of `length` bytes of UTF-8. */
 HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const char *text,
-                                     int64_t length, const hp_encode_options *options);
+                                     int64_t length, const hp_tokenizer_encode_options *options);
 
 /* The bytes of a token, which may be only a part of a character, and have no terminator. They last
  * as long as the tokenizer. An unknown token has none. */

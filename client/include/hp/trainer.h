@@ -86,7 +86,8 @@ HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report 
 HP_API void hp_trainer_request_stop(hp_trainer *trainer);
 
 /* Adds a number of the caller's own, such as a validation loss, to the next line of the metrics. A
- * line takes up to 32, whose names are as for hp_job_agree and do not replace its own. */
+ * line takes up to 32, whose names are as for hp_job_agree. Those of this release's own fields are
+ * refused; a field that a later release adds gives way to the caller's. */
 HP_API hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value);
 
 /* Waits for a checkpoint under way, checks that all workers hold the same weights, and writes the

@@ -75,7 +75,7 @@ class CommOptions(Sized):
     ]
 
 
-class PollOptions(Sized):
+class WatchOptions(Sized):
     _fields_ = [("timeout", c_double), ("has_company", c_int64)]
 
 
@@ -113,7 +113,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "hp_group_member": (_NUMBER, [_POINTER, _POINTER]),
     "hp_group_route": (_TEXT, [_POINTER, _POINTER]),
     "hp_work_is_done": (c_bool, [_POINTER]),
-    "hp_work_poll": (c_bool, [_POINTER, _POINTER]),
+    "hp_work_watch": (c_bool, [_POINTER, _POINTER]),
     "hp_work_wait": (_ENUM, [_POINTER, _POINTER]),
     "hp_comm_all_reduce": (_ENUM, [*_TWO_BUFFERS, _ENUM, _POINTER]),
     "hp_comm_reduce": (_ENUM, [*_TWO_BUFFERS, _ENUM, _NUMBER, _POINTER]),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ._context import Context
 from ._helpers import watchers
-from ._library import PollOptions
+from ._library import WatchOptions
 
 # The longest that Ctrl-C has to wait for a call in the background.
 _SLICE_SECONDS = 0.5
@@ -15,7 +15,7 @@ _SHORTEST_WAIT = 1e-6
 
 # By whether the program has other threads.
 _FULL_SLICES = [
-    ctypes.pointer(PollOptions(timeout=_SLICE_SECONDS, has_company=company)) for company in (0, 1)
+    ctypes.pointer(WatchOptions(timeout=_SLICE_SECONDS, has_company=company)) for company in (0, 1)
 ]
 
 
@@ -74,9 +74,9 @@ class Work:
             options = (
                 _FULL_SLICES[has_company]
                 if seconds == _SLICE_SECONDS
-                else ctypes.pointer(PollOptions(timeout=seconds, has_company=has_company))
+                else ctypes.pointer(WatchOptions(timeout=seconds, has_company=has_company))
             )
-            if self._handle and self._context.library.hp_work_poll(self._handle, options):
+            if self._handle and self._context.library.hp_work_watch(self._handle, options):
                 self._collect()
             return not self._handle
         finally:

@@ -179,7 +179,7 @@ TEST(recompute_and_swap_change_no_bit_of_a_block_that_communicates) {
     with_traffic(c, w, &x, 1, &y, 1);
     hp_backward(c, total(y));
     hp_tensor expected[] = {take_grad(x), take_grad(w)};
-    for (hp_retention answer = HP_RECOMPUTE; answer <= HP_SWAP; answer++) {
+    for (hp_retention answer = HP_RETENTION_RECOMPUTE; answer <= HP_RETENTION_SWAP; answer++) {
         hp_ctx_set_seed(c, 1);
         hp_backward(c, total(recomputed_with(with_traffic, w, x, POLICY(answer_with, &answer))));
         EXPECT_SAME(take_grad(x), expected[0]);

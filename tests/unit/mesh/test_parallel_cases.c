@@ -185,7 +185,7 @@ TEST_EACH(a_fused_qkv_is_split_by_heads_and_gathered_in_its_own_order, on_two) {
                      &(hp_layer_options){sizeof(hp_layer_options), .transposed = true}, &model);
     hp_tensor_copy(c, weight("weight"), counting(HP_INTS(1, 12)));
     hp_parallel_split(c, model, NULL, HP_SPLIT_COLUMNS,
-                      &(hp_split_options){sizeof(hp_split_options), 3, 2});
+                      &(hp_parallel_split_options){sizeof(hp_parallel_split_options), 3, 2});
     apply("tp=2", 0, NULL);
     if (hp_mesh_coordinate(c, mesh_of("tp=2"), "tp") == 0)
         EXPECT_VALUES(local_of(weight("weight")), 0, 1, 4, 5, 8, 9);

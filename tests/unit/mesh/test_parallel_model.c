@@ -86,7 +86,7 @@ static void build(const char *where) {
     hp_parallel_split(c, model, "table", HP_SPLIT_VOCABULARY, NULL);
     hp_parallel_split(c, model, "head", HP_SPLIT_COLUMNS, NULL);
     hp_parallel_split(c, model, "*.up", HP_SPLIT_COLUMNS,
-                      &(hp_split_options){sizeof(hp_split_options), 2});
+                      &(hp_parallel_split_options){sizeof(hp_parallel_split_options), 2});
     hp_parallel_split(c, model, "*.down", HP_SPLIT_ROWS, NULL);
 }
 

@@ -50,7 +50,7 @@ static inline void count_call(void *counter) {
 static inline hp_retention swap_everything(void *payload, const hp_op_info *op) {
     (void)payload;
     (void)op;
-    return HP_SWAP;
+    return HP_RETENTION_SWAP;
 }
 
 #define EXPECT_SAME(actual, expected) ck_assert_double_eq(relative_error(actual, expected, 1), 0)
