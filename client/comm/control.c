@@ -227,6 +227,16 @@ bool control_check(control *self, failure *why) {
     return !is_troubled;
 }
 
+bool control_has_failed_interrupted(control *self, failure *why) {
+    const session *state = &self->session;
+    pthread_mutex_lock(&self->lock);
+    bool has_failed = state->failed && !state->has_fault && session_is_interrupted(state, NULL);
+    if (has_failed)
+        *why = state->why;
+    pthread_mutex_unlock(&self->lock);
+    return has_failed;
+}
+
 static void tell_session(control *self, void (*tell)(session *, const char *), const char *reason) {
     pthread_mutex_lock(&self->lock);
     tell(&self->session, reason);

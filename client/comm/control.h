@@ -37,11 +37,14 @@ typedef enum control_state {
     CONTROL_DISMISSED
 } control_state;
 
-/* Any thread may call these four. */
+/* Any thread may call these five. */
 control_state control_state_of(const control *self);
 
 /* False with `why` unless it is sound. */
 bool control_check(control *self, failure *why);
+
+/* Whether the job has ended for this worker while it was interrupted, and if so why. */
+bool control_has_failed_interrupted(control *self, failure *why);
 
 /* As session_give_up and session_break_link. */
 void control_fail(control *self, const char *reason);

@@ -126,7 +126,7 @@ bool crew_enter_first(hp_ctx *c, job *owner) {
         stand_alone(owner);
         return open_lanes(c, owner);
     }
-    while (enter(c, owner) && is_member(owner) && !link_up(c, owner) && job_is_interrupted(c))
+    while (enter(c, owner) && is_member(owner) && !link_up(c, owner) && job_may_recover(c))
         hp_error_clear(c);
     return ctx_ok(c) && (is_member(owner) || open_lanes(c, owner));
 }

@@ -30,6 +30,17 @@ bool job_is_interrupted(const hp_ctx *c) {
     return c->job && c->job->control && control_state_of(c->job->control) == CONTROL_INTERRUPTED;
 }
 
+bool job_may_recover(hp_ctx *c) {
+    if (job_is_interrupted(c))
+        return true;
+    failure why;
+    if (c->status != HP_ERROR_JOB || !c->job->control ||
+        !control_has_failed_interrupted(c->job->control, &why))
+        return false;
+    hp_error_clear(c);
+    return job_report(c, why.text);
+}
+
 bool job_confirm(const job *self) {
     if (!self->control)
         return true;

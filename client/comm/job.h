@@ -68,6 +68,10 @@ static inline uint64_t job_attempt(const hp_ctx *c) {
 /* Whether the worker's generation is over, though its part in the job is not. */
 bool job_is_interrupted(const hp_ctx *c);
 
+/* The same after an error. If the job has ended since the interruption, the reason for that takes
+ * the place of the error. */
+bool job_may_recover(hp_ctx *c);
+
 /* Returns once hpd has heard from the worker again, and gives whether its generation still lasts.
  */
 bool job_confirm(const job *self);

@@ -61,7 +61,7 @@ static void persevere(hp_ctx *c, hp_trainer *self, const act *guarded) {
             agenda_close(&self->agenda, &self->own, guarded);
             return;
         }
-    } while (job_is_interrupted(c));
+    } while (job_may_recover(c));
     self->agenda.pending = ACT_NONE;
 }
 

@@ -185,6 +185,6 @@ bool recovery_run(hp_ctx *c, hp_trainer *self) {
         hp_error_clear(c);
         try_once(c, self);
         job_drain_collectives(c);
-    } while (ctx_ok(c) ? job_is_outside(c) : job_is_interrupted(c));
+    } while (ctx_ok(c) ? job_is_outside(c) : job_may_recover(c));
     return ctx_ok(c);
 }

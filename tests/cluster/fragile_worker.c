@@ -8,6 +8,7 @@
  *   RECORDED     the name that they give the validation loss
  *   MISHAPS      as in "1 kill step 5; 0 stop evaluation 6": a rank, what happens to its first
  *                process, where, and after how many steps
+ *   GATE         a file for which a worker that dawdles waits
  *   BAD_STEPS    as in "3 5": from and up to which the data has an infinity
  *   MEDDLES      if set, it sets the learning rate before each step
  *   COUNTS       if set, it counts in a buffer before each step
@@ -19,9 +20,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { STEPS = 12, MICRO_BATCHES = 8, ROWS = 4, WIDTH = 7, BLOCKS = 4, LINE_SIZE = 128 };
 enum { EVALUATION_INTERVAL = 3, CHECKPOINT_INTERVAL = 4, AUDIT_INTERVAL = 2 };
+enum { GATE_MICROSECONDS = 10000 };
 
 static hp_module *model;
 static hp_trainer *trainer;
@@ -42,11 +45,20 @@ static bool is_due(const hp_ctx *c, const char *what, const char *where) {
     return strikes;
 }
 
+/* Learns that a worker has gone, and does not return until the gate opens. */
+static void dawdle(hp_ctx *c) {
+    hp_comm_barrier(c, NULL);
+    while (access(setting("GATE", "."), F_OK) != 0)
+        usleep(GATE_MICROSECONDS);
+}
+
 static void risk(hp_ctx *c, const char *where) {
     if (is_due(c, "kill", where))
         raise(SIGKILL);
     if (is_due(c, "stop", where))
         raise(SIGSTOP);
+    if (is_due(c, "dawdle", where))
+        dawdle(c);
     if (is_due(c, "fail", where))
         hp_fail(c, HP_ERROR_FILE, "the data has gone");
     if (is_due(c, "flip", where))

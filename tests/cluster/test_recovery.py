@@ -216,6 +216,16 @@ def test_an_error_is_not_recovered_from_but_told_to_all(cluster, place):
     assert "started again" not in run.err
 
 
+def test_a_job_that_ends_before_it_recovers_gives_the_reason_for_its_end(cluster):
+    cluster.start_daemon()
+    gate = cluster.folder / "gate"
+    variables = {"MISHAPS": "0 dawdle step 5; 1 kill step 5", "GATE": gate, "HP_TIMEOUT": 2 * LEASE}
+    late, _, prompt = (cluster.start_worker(rank, 3, FRAGILE, **variables) for rank in range(3))
+    prompt.expect(1, "job job failed: ")
+    gate.touch()
+    late.expect(1, "job job failed: ")
+
+
 def test_a_step_that_kills_every_worker_that_tries_it_ends_the_job(cluster):
     cluster.start_daemon()
     flags = ["--daemon", cluster.address, "--max-restarts", 100]
