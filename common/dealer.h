@@ -7,8 +7,8 @@
 typedef struct dealer {
     const contact *daemon;
     void *socket;
-    void *monitor; /* left unread, it would stall all I/O */
-    int hangups;   /* handshakes in a row that the other side has cut short */
+    void *monitor;
+    int hangups; /* handshakes in a row that the other side has cut short */
 } dealer;
 
 /* `daemon` must outlast it. It is left closed after a failure. */

@@ -32,6 +32,7 @@ void *wire_monitor(void *zmq, void *socket, int events, failure *why) {
     void *monitor = wire_socket(zmq, ZMQ_PAIR, why);
     if (!monitor)
         return NULL;
+    wire_set_option(monitor, ZMQ_RCVHWM, 0); /* a full one would stall all I/O */
     phrase address = phrase_format("inproc://monitor-%p", socket);
     if (zmq_socket_monitor(socket, address.text, events) != 0 ||
         zmq_connect(monitor, address.text) != 0) {

@@ -19,8 +19,8 @@ void *wire_socket(void *zmq, int type, failure *why);
 
 void wire_set_option(void *socket, int option, int value);
 
-/* A socket that hears of the ZMQ_EVENT_ bits in `events`, or NULL. Left unread, it would stall all
- * I/O. */
+/* A socket that hears of the ZMQ_EVENT_ bits in `events`, or NULL. They wait until they are
+ * read. */
 void *wire_monitor(void *zmq, void *socket, int events, failure *why);
 
 /* Closes a socket and its monitor. Either may be NULL. */

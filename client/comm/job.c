@@ -14,7 +14,7 @@
 #include "runtime/cpus.h"
 
 static const double LONGEST_LINGER = 10;
-enum { OTHER_SOCKETS = 16 }; /* than one to each peer */
+enum { SOCKETS_PER_PEER = 3, OTHER_SOCKETS = 16 }; /* a monitor takes two */
 
 bool job_report(hp_ctx *c, const char *message) {
     const control *session = c->job->control;
@@ -147,7 +147,8 @@ static bool connect_job(hp_ctx *c, job *self) {
     self->zmq = zmq_ctx_new();
     /* The sockets of one generation may still be closing when the next opens its own. */
     if (self->zmq)
-        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS, 2 * ((int)self->world_size + OTHER_SOCKETS));
+        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS,
+                    2 * ((int)self->world_size * SOCKETS_PER_PEER + OTHER_SOCKETS));
     self->control =
         self->zmq ? control_open(self->zmq, &self->settings.daemon, self->settings.timeout, &why)
                   : NULL;

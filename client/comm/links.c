@@ -11,7 +11,7 @@
 
 static const double LONGEST_GREETING = 5;
 static const uint64_t GREETING_LANE = UINT64_MAX;
-enum { DESCRIPTORS_PER_PEER = 3, OTHER_DESCRIPTORS = 64 };
+enum { DESCRIPTORS_PER_PEER = 5, OTHER_DESCRIPTORS = 64 };
 
 typedef struct setup {
     links *links;

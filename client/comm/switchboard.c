@@ -9,6 +9,7 @@
 
 #include "comm/futex.h"
 #include "comm/gate.h"
+#include "comm/outlet.h"
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
@@ -26,8 +27,8 @@ struct switchboard {
     pthread_mutex_t lock; /* over the sockets, which are NULL once they are closed */
     dealer broker;        /* on the broker route, where it is the inbound socket and also sends */
     void *inbound;
-    void *gate;       /* on the direct route */
-    void *outbound[]; /* by rank */
+    void *gate;        /* on the direct route */
+    outlet outbound[]; /* by rank */
 };
 
 /* False if it is for no lane. */
@@ -93,11 +94,12 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static void close_socket(void **socket, void *monitor, double linger) {
-    if (*socket)
-        wire_set_option(*socket, ZMQ_LINGER, (int)(linger * MILLISECONDS));
-    wire_close(*socket, monitor);
-    *socket = NULL;
+static void close_inbound(switchboard *self, double linger) {
+    if (self->inbound)
+        wire_set_option(self->inbound, ZMQ_LINGER, (int)(linger * MILLISECONDS));
+    wire_close(self->inbound, self->broker.monitor);
+    self->inbound = NULL;
+    self->broker = (dealer){0};
 }
 
 static void stop(switchboard *self, double linger) {
@@ -108,12 +110,11 @@ static void stop(switchboard *self, double linger) {
         self->has_thread = false;
     }
     pthread_mutex_lock(&self->lock);
-    close_socket(&self->inbound, self->broker.monitor, linger);
-    self->broker = (dealer){0};
+    close_inbound(self, linger);
     zap_close(self->gate);
     self->gate = NULL;
     for (size_t rank = 0; rank < self->config.member->generation->n_members; rank++)
-        close_socket(&self->outbound[rank], NULL, linger);
+        outlet_close(&self->outbound[rank], linger);
     pthread_mutex_unlock(&self->lock);
     pthread_mutex_unlock(&self->stopping);
 }
@@ -132,7 +133,7 @@ void switchboard_close(switchboard *self, double linger) {
 
 static switchboard *create(const switchboard_config *config, failure *why) {
     switchboard *self =
-        calloc(1, sizeof *self + config->member->generation->n_members * sizeof(void *));
+        calloc(1, sizeof *self + config->member->generation->n_members * sizeof(outlet));
     if (!self) {
         failure_format(why, "is out of memory for its links");
         return NULL;
@@ -199,11 +200,9 @@ switchboard *switchboard_open_direct(const switchboard_config *config, const cha
 }
 
 bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint, failure *why) {
-    void *socket = wire_socket(self->config.zmq, ZMQ_PUSH, why);
-    if (!socket)
+    if (!outlet_open(&self->outbound[rank], self->config.zmq, why))
         return false;
-    self->outbound[rank] = socket;
-    wire_set_option(socket, ZMQ_SNDHWM, 0); /* the window of rounds is the bound */
+    void *socket = self->outbound[rank].socket;
     wire_set_option(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
     if (!gate_approach(socket, self->config.member->generation, self->config.keys, rank))
         return FAIL(why, "has no key for a link to rank %u", rank);
@@ -265,7 +264,7 @@ bool switchboard_send_piece(switchboard *self, uint32_t rank, Hpd__Piece *sent, 
     sent->secret = self->config.member->generation->secret;
     if (self->is_brokered)
         return switchboard_send_request(self, WIRE_REQUEST(PIECE, piece, sent), load, why);
-    return send_message(self, &self->outbound[rank],
+    return send_message(self, &self->outbound[rank].socket,
                         wire_pack_reply(WIRE_REPLY(PIECE, piece, sent)), load, why);
 }
 
