@@ -4,12 +4,12 @@ A conversation is a list of lines, each with its `connection`, its `sender` and 
 """
 
 import base64
+import collections
 import struct
 
 import hpd_pb2 as pb
 import zmq
 from google.protobuf.json_format import MessageToDict
-from harness import PATIENCE
 from protocol import Connection
 
 # These depend on the clock, or on which hpd it is.
@@ -63,6 +63,26 @@ def describe(value):
     return [describe(each) for each in value] if isinstance(value, list) else value
 
 
+class OrderedConnection(Connection):
+    """hpd takes the messages of one connection in order, but those of two in any."""
+
+    QUESTION_ID = 2**63
+
+    def __init__(self, address):
+        super().__init__(address)
+        self.early = collections.deque()
+
+    def deliver(self, frames):
+        """Returns once hpd has taken them, as its answer to a later question shows."""
+        self.socket.send_multipart(frames)
+        self.send(id=self.QUESTION_ID, query=pb.Query(kind=pb.Query.STATUS))
+        while (message := super().receive())[0].id != self.QUESTION_ID:
+            self.early.append(message)
+
+    def receive(self):
+        return self.early.popleft() if self.early else super().receive()
+
+
 def replay(lines, daemon):
     """Yields each of hpd's messages as it was, and as it is now."""
     connections, renamed = {}, {}
@@ -74,11 +94,11 @@ def replay(lines, daemon):
 
     for line in lines:
         if line["connection"] not in connections:
-            connections[line["connection"]] = Connection(daemon, rcvtimeo=1000 * PATIENCE)
+            connections[line["connection"]] = OrderedConnection(daemon)
         connection = connections[line["connection"]]
         header, *payloads = map(base64.b64decode, line["frames"])
         if line["sender"] == "client":
-            connection.socket.send_multipart([rename(header), *payloads])
+            connection.deliver([rename(header), *payloads])
             continue
         reply, received = connection.receive()
         pairs = zip(*map(list_drawn_numbers, [pb.Reply.FromString(header), reply]), strict=True)
