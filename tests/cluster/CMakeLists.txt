@@ -65,10 +65,11 @@ if(NOT HP_SANITIZE) # these try other programs on ours, and find nothing more un
 endif()
 
 # These keep both cores busy, and workers that yield to each other crawl beside another such test. So
-# they run one after another, while the tests that mostly wait run beside them.
+# they run one after another, while the tests that mostly wait run beside them. Together they take
+# the longest, so their cost puts them first even before CTest has timed anything.
 set(busy checkpoints collectives dtensor examples memory parallel same_bits)
 if(NOT HP_SANITIZE)
     list(APPEND busy package torch wheel)
 endif()
 list(TRANSFORM busy PREPEND cluster_)
-set_tests_properties(${busy} PROPERTIES RESOURCE_LOCK cores)
+set_tests_properties(${busy} PROPERTIES RESOURCE_LOCK cores COST 1000)
