@@ -192,27 +192,31 @@ def test_routes_that_contradict_each_other_are_refused(cluster):
     )
 
 
+def list_shared_memory(process):
+    """Of every kind that it maps or holds open. All but a memfd would outlast the process."""
+    folder = Path(f"/proc/{process.pid}")
+    mappings = [line.split() for line in (folder / "maps").read_text().splitlines()]
+    found = [(words[1], words[5]) for words in mappings if len(words) > 5]
+    found += [("open", os.path.realpath(descriptor)) for descriptor in (folder / "fd").iterdir()]
+    kinds = ("/memfd:", "/dev/shm/", "/SYSV")
+    return sorted((use, name.split()[0]) for use, name in found if name.startswith(kinds))
+
+
 def test_five_rounds_of_sigkill_leave_no_shared_memory_behind(cluster):
-    cluster.start_daemon()
-    before = set(os.listdir("/dev/shm"))
+    """Other programs come and go in /dev/shm, so this looks at what our own processes have."""
+    daemon = cluster.start_daemon()
     for round_number in range(5):
         workers = [
             cluster.start_worker(rank, 2, COLLECTIVES, "endless", job=round_number)
             for rank in range(2)
         ]
         wait_until(lambda started=workers: all(worker.out for worker in started))
-        maps = Path(f"/proc/{workers[0].pid}/maps").read_text().splitlines()
-        shared = sorted(
-            (line.split()[1], *line.split()[5:])
-            for line in maps
-            if line.split()[1].endswith("s") and "memfd" in line
-        )
-        assert shared == [
-            ("r--s", "/memfd:hp-segment", "(deleted)"),
-            ("rw-s", "/memfd:hp-segment", "(deleted)"),
-        ]
+        for worker in workers:
+            assert list_shared_memory(worker) == [
+                (use, "/memfd:hp-segment") for use in ["open", "r--s", "rw-s"]
+            ]
         for worker in workers:
             worker.signal(signal.SIGKILL)
             worker.wait()
-    assert set(os.listdir("/dev/shm")) <= before
+    assert list_shared_memory(daemon) == []
     assert "memfd" not in Path(f"/proc/{cluster.processes[0].pid}/maps").read_text()
