@@ -285,6 +285,7 @@ def check_that_contiguous_tensors_are_not_copied():
 def check_that_bad_arguments_harm_nothing():
     one = torch.ones(4)
     refuses(ValueError, "float32 has no op", dist.all_reduce, one, ReduceOp.BAND)
+    refuses(ValueError, "(shape [2, 4], strides [0, 1])", dist.all_reduce, one.expand(2, 4))
     refuses(
         ValueError, f"is not {SIZE} parts of [4]", dist.all_gather_into_tensor, torch.ones(5), one
     )
@@ -313,6 +314,8 @@ def check_that_bad_arguments_harm_nothing():
     )
     refuses(ValueError, "on meta", dist.all_reduce, one.to("meta"))
     refuses(ValueError, "cannot reduce", dist.all_reduce, one.to(torch.float8_e4m3fn))
+    dist.all_gather_into_tensor(whole := torch.zeros(2 * SIZE, 4), one.expand(2, 4))
+    same(whole, torch.ones(2 * SIZE, 4))
     dist.all_reduce(one)
     same(one, torch.full((4,), float(SIZE)))
 

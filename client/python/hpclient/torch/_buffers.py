@@ -50,6 +50,11 @@ def _unwrap(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _is_expanded(tensor: Tensor) -> bool:
+    dimensions = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.numel() > 0 and any(size > 1 and stride == 0 for size, stride in dimensions)
+
+
 class Buffers:
     """The tensors of one call, which all have one dtype."""
 
@@ -105,6 +110,11 @@ class Buffers:
         return self._copy_back if self._copies else None
 
     def _stage(self, tensor: Tensor, is_read: bool, is_written: bool) -> Tensor:
+        if is_written and _is_expanded(tensor):
+            raise ValueError(
+                f"an expanded tensor (shape {list(tensor.shape)}, strides {list(tensor.stride())}) "
+                "cannot take a result, as its elements share memory; pass a clone()"
+            )
         staged = torch.empty(tensor.shape, dtype=self._staged_dtype, device="cpu")
         if is_read:
             staged.copy_(tensor.detach())
