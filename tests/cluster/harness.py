@@ -22,9 +22,9 @@ SANITIZED = bool(os.environ["SANITIZERS"])
 SLOWED = os.environ["SANITIZERS"] == "thread"  # by ten times and more
 
 TEXT = Path(__file__).parents[1] / "parity/goldens/text.txt"
-PATIENCE = int(
-    os.environ.get("PATIENCE", "60")
-)  # seconds; only a test that is about to fail waits this long
+# In seconds. Only a test that is about to fail waits this long.
+PATIENCE = int(os.environ.get("PATIENCE", "60"))
+LONG_PATIENCE = 5 * PATIENCE  # for a job that needs tens of seconds of CPU time
 ENDLESS = ["--steps", 10**8]
 
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
@@ -104,7 +104,7 @@ def run_on_mesh(cluster, name, axes, **variables):
     thinning = {"THINNING": 40} if SANITIZED else {}
     program = BUILD / f"tests/unit/mesh_{name}"
     run = cluster.launch(count_places(axes), program, axes, **thinning | variables)
-    assert run.popen.wait(5 * PATIENCE) == 0, run.out + run.err  # thousands of cases in one job
+    assert run.wait(LONG_PATIENCE) == 0, run.out + run.err
     assert run.out.count("Failures: 0, Errors: 0") == count_places(axes)
 
 
@@ -127,8 +127,8 @@ class Process:
     def signal(self, number):
         self.popen.send_signal(number)
 
-    def wait(self):
-        return self.popen.wait(PATIENCE)
+    def wait(self, patience=PATIENCE):
+        return self.popen.wait(patience)
 
     def expect(self, status, *messages):
         assert self.wait() == status, self.err

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import COLLECTIVES, RANDOM, ROUTES, SANITIZED, SLOWED
+from harness import COLLECTIVES, LONG_PATIENCE, RANDOM, ROUTES, SANITIZED, SLOWED
 
 CALLS = 40 if SANITIZED else 250
 
@@ -64,7 +64,8 @@ def available_gibibytes():
 @pytest.mark.skipif(SANITIZED or available_gibibytes() < 6, reason="it needs 5 GiB of memory")
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_buffer_over_four_gibibytes_needs_little_more_memory(cluster, route):
-    run = cluster.launch(2, COLLECTIVES, "huge", flags=["--route", route]).expect(0)
+    run = cluster.launch(2, COLLECTIVES, "huge", flags=["--route", route])
+    assert run.wait(LONG_PATIENCE) == 0, run.err
     assert [int(line.split()[1]) < 64 for line in run.out.splitlines()] == [True, True]
 
 
