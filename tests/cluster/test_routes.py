@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import COLLECTIVES, RANDOM, SANITIZED, read_metrics, wait_until
+from network import can_make_namespaces
 
 CALLS = 30 if SANITIZED else 150
 NO_SHARED_MEMORY = ["prlimit", "--fsize=1000000"]
@@ -179,6 +180,14 @@ def test_ports_that_are_all_taken_mean_the_broker(cluster):
         run.expect(0, "(HP_PORTS): Address already in use; falling back to the route broker")
 
 
+@pytest.mark.parametrize(("files", "route"), [(73, "broker"), (74, "direct")])
+def test_too_few_open_files_mean_the_broker(cluster, files, route):
+    command = ["prlimit", f"--nofile={files}", RANDOM, 0, 20]
+    run = cluster.launch(2, *command, flags=["--route", "direct"]).expect(0)
+    assert run.out.count(route) == 2
+    assert ("needs 74 open files for its links" in run.err) == (route == "broker")
+
+
 def test_routes_that_contradict_each_other_are_refused(cluster):
     cluster.start_daemon()
     cluster.start_worker(0, 2, RANDOM, 0, 5, HP_ROUTE="shm")
@@ -202,21 +211,43 @@ def list_shared_memory(process):
     return sorted((use, name.split()[0]) for use, name in found if name.startswith(kinds))
 
 
-def test_five_rounds_of_sigkill_leave_no_shared_memory_behind(cluster):
-    """Other programs come and go in /dev/shm, so this looks at what our own processes have."""
+def start_exchanging(cluster, *wrapper, job):
+    workers = [
+        cluster.start_worker(rank, 2, *wrapper, COLLECTIVES, "endless", job=job)
+        for rank in range(2)
+    ]
+    wait_until(lambda: all(worker.out for worker in workers))
+    return workers
+
+
+def kill_all(processes):
+    for process in processes:
+        process.signal(signal.SIGKILL)
+        process.wait()
+
+
+def test_the_only_shared_memory_is_a_memfd_that_hpd_does_not_hold(cluster):
     daemon = cluster.start_daemon()
-    for round_number in range(5):
-        workers = [
-            cluster.start_worker(rank, 2, COLLECTIVES, "endless", job=round_number)
-            for rank in range(2)
+    workers = start_exchanging(cluster, job="job")
+    for worker in workers:
+        assert list_shared_memory(worker) == [
+            (use, "/memfd:hp-segment") for use in ["open", "r--s", "rw-s"]
         ]
-        wait_until(lambda started=workers: all(worker.out for worker in started))
-        for worker in workers:
-            assert list_shared_memory(worker) == [
-                (use, "/memfd:hp-segment") for use in ["open", "r--s", "rw-s"]
-            ]
-        for worker in workers:
-            worker.signal(signal.SIGKILL)
-            worker.wait()
+    kill_all(workers)
     assert list_shared_memory(daemon) == []
-    assert "memfd" not in Path(f"/proc/{cluster.processes[0].pid}/maps").read_text()
+
+
+def test_five_rounds_of_sigkill_leave_no_shared_memory_behind(cluster):
+    """Other programs come and go in /dev/shm, so ours get a folder of their own in its place."""
+    if not can_make_namespaces():
+        pytest.skip("it needs the right to make mount namespaces")
+    folder = cluster.folder / "shm"
+    folder.mkdir()
+    apart = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /dev/shm && exec "$@"', folder]
+    daemon = cluster.start(*apart, "hpd", "--listen", cluster.address)
+    wait_until(lambda: "listening" in daemon.err)
+    for round_number in range(5):
+        kill_all(start_exchanging(cluster, *apart, job=round_number))
+    assert [job["route"] for job in cluster.query("jobs")] == ["shm"] * 5
+    assert list_shared_memory(daemon) == []
+    assert list(folder.iterdir()) == []
