@@ -259,8 +259,18 @@ void control_set_observer(control *self, control_observer observer) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void control_watch_wish(control *self, const atomic_bool *wishes_to_stop) {
+void control_watch_wish(control *self, const atomic_bool *wishes_to_stop, bool abandons_steps) {
     pthread_mutex_lock(&self->lock);
     self->wishes_to_stop = wishes_to_stop;
+    self->session.abandons_steps = abandons_steps;
     pthread_mutex_unlock(&self->lock);
+}
+
+control_outcome control_outcome_of(control *self) {
+    const session *state = &self->session;
+    pthread_mutex_lock(&self->lock);
+    control_outcome outcome = {.holds_state = state->holds_state && !state->is_disputed,
+                               .has_lost_daemon = state->has_lost_daemon};
+    pthread_mutex_unlock(&self->lock);
+    return outcome;
 }

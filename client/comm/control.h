@@ -59,5 +59,14 @@ typedef struct control_observer {
 
 void control_set_observer(control *self, control_observer observer);
 
-/* A flag that says that the worker should stop, and that ends a wait for the job. NULL for none. */
-void control_watch_wish(control *self, const atomic_bool *wishes_to_stop);
+/* A flag that says that the worker should stop, and that ends a wait for the job. NULL for none.
+ * With `abandons_steps`, it and an operator's stop also end the generation. */
+void control_watch_wish(control *self, const atomic_bool *wishes_to_stop, bool abandons_steps);
+
+/* What a worker whose part in the job is over needs to know, to save its state alone. */
+typedef struct control_outcome {
+    bool holds_state;     /* that of the last commit that it knows of, and no replica disputes it */
+    bool has_lost_daemon; /* so a vote that had no verdict may have counted for others */
+} control_outcome;
+
+control_outcome control_outcome_of(control *self);

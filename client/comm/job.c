@@ -12,6 +12,7 @@
 #include "comm/group.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
+#include "runtime/scoped_text.h"
 
 static const double LONGEST_LINGER = 10;
 enum { SOCKETS_PER_PEER = 3, OTHER_SOCKETS = 16 }; /* a monitor takes two */
@@ -254,4 +255,17 @@ hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value) {
     fact.value = (char *)value;
     job_tell(c, WIRE_REQUEST(FACT, fact, &fact));
     return hp_check(c);
+}
+
+const char *hp_job_agreed(hp_ctx *c, const char *name) {
+    if (!ctx_require(c, name, "the name") || !job_of(c) || !c->job->control)
+        return "";
+    Hpd__Lookup lookup = HPD__LOOKUP__INIT;
+    lookup.name = (char *)name;
+    lookup.is_fact = true;
+    Hpd__Reply *answer = job_call(c, WIRE_REQUEST(LOOKUP, lookup, &lookup), HPD__REPLY__BODY_FOUND);
+    const Hpd__Fact *fact = answer ? answer->found->fact : NULL;
+    const char *value = fact ? scoped_text_copy(c, fact->value) : "";
+    wire_free(answer);
+    return value;
 }

@@ -28,6 +28,10 @@ typedef struct job {
     struct hp_group *groups;
     struct guardian *guardian; /* or NULL */
     bool yields;               /* as the last verdict says */
+    bool is_stopped;           /* likewise */
+    /* The worker's program is on its way to the act in which the others wait, and they have made
+     * the collective calls in between without it. So its own do nothing. */
+    bool skips_collectives;
 
     /* Of its generation. A worker that is not in the crew has a crew of its own. */
     int64_t regroupings; /* since it joined */

@@ -5,6 +5,9 @@
 
 static const double FIRST_ANSWER_SECONDS = 5; /* lets an hpd that was started with us come up */
 
+/* For an hpd that is away, in a worker that may soon be killed, and can save without it. */
+static const double STOPPING_PATIENCE_SECONDS = 2;
+
 /* A longer gap between ticks means that this process was stopped, and could hear nobody. */
 static const double LONGEST_TICK_GAP = 1;
 
@@ -169,6 +172,7 @@ static void take_recall(session *self, const Hpd__Recall *recall, double now) {
 static void take_refusal(session *self, const Hpd__Refusal *refusal) {
     if (!self->failed)
         self->is_dismissed = refusal->is_dismissal;
+    self->is_disputed = self->is_disputed || refusal->disputes_state;
     /* hpd has refused to take it back, so nobody would hear a Leave. */
     self->unreachable = self->unreachable || self->has_lost_daemon;
     fail(self, refusal->reason);
@@ -176,6 +180,7 @@ static void take_refusal(session *self, const Hpd__Refusal *refusal) {
 
 static void take_sign_of_life(session *self, const Hpd__Done *done, double now) {
     self->is_held = done->is_held;
+    self->is_told_to_stop = self->is_told_to_stop || done->is_stopped;
     if (done->is_held)
         self->asked_at = now;
     if (done->is_held && !is_seated(self))
@@ -252,6 +257,11 @@ bool session_is_interrupted(const session *self, failure *why) {
     return true;
 }
 
+bool session_would_abandon_step(const session *self) {
+    return self->abandons_steps && (self->wishes_to_stop || self->is_told_to_stop) &&
+           self->holds_state && self->last && !self->last->is_stopped;
+}
+
 static void check_daemon(session *self, double now) {
     bool is_silent = now - self->heard_at > self->lease;
     if (is_silent && !is_seated(self)) {
@@ -269,6 +279,8 @@ static void check_daemon(session *self, double now) {
     bool is_leaving =
         self->failed || self->wishes_to_stop || awaits(self, HPD__REQUEST__BODY_LEAVE);
     double patience = is_leaving ? self->lease : fmax(self->timeout, self->lease);
+    if (session_would_abandon_step(self))
+        patience = fmin(patience, STOPPING_PATIENCE_SECONDS);
     if (self->has_lost_daemon && now - self->lost_at > patience)
         session_abandon(self, phrase_format("has stopped, died or been cut off, and has not come "
                                             "back in %g s%s",

@@ -42,11 +42,14 @@ typedef struct session {
     Hpd__Progress *progress; /* the latest, or NULL */
     bool has_news;           /* it is not what the last heartbeat said */
     bool is_urgent;          /* nor is something that cannot wait */
-    bool wishes_to_stop;     /* the caller sets it */
+    bool wishes_to_stop;     /* the caller sets these two */
+    bool abandons_steps;     /* a stop does not wait for the end of the step under way */
+    bool is_told_to_stop;    /* as hpd has said outside a verdict */
 
     bool has_fault;    /* `why` is this worker's own */
     bool failed;       /* its part in the job is over */
     bool is_dismissed; /* though nothing has gone wrong */
+    bool is_disputed;  /* its replicas differ from it */
     bool unreachable;  /* and hpd cannot be told so */
     failure why;
 } session;
@@ -79,6 +82,9 @@ void session_enter(session *self);
 
 /* Whether the generation in which it works is over, and if so why. `why` may be NULL. */
 bool session_is_interrupted(const session *self, failure *why);
+
+/* Whether it is to stop at once, and no verdict has told its crew so. */
+bool session_would_abandon_step(const session *self);
 
 /* Takes over the worker's progress, which may be NULL. What is sent from now on carries it. */
 void session_take_progress(session *self, Hpd__Progress *progress);

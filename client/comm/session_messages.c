@@ -111,7 +111,9 @@ static packed pack_heartbeat(session *self, double now) {
     heartbeat.broken_link = self->broken_link.text;
     if (*self->broken_link.text && self->generation)
         heartbeat.generation = self->generation->id;
-    heartbeat.asks_to_stop = self->wishes_to_stop && self->is_held && self->holds_state;
+    heartbeat.abandons_step = session_would_abandon_step(self);
+    heartbeat.asks_to_stop =
+        heartbeat.abandons_step || (self->wishes_to_stop && self->is_held && self->holds_state);
     self->beat_at = now;
     self->has_news = false;
     self->is_urgent = false;
@@ -134,7 +136,8 @@ packed session_next_message(session *self, double now) {
         self->beat_at = is_seated ? self->beat_at : now;
         return pack(self, self->request, self->request_id);
     }
+    bool has_news = self->has_news || session_would_abandon_step(self);
     bool is_due = self->is_urgent || now - self->beat_at >= beat_interval(self) ||
-                  (self->has_news && session_may_beat(self, now));
+                  (has_news && session_may_beat(self, now));
     return is_seated && is_due ? pack_heartbeat(self, now) : (packed){0};
 }

@@ -13,6 +13,7 @@ bool vote_for(hp_ctx *c, Hpd__Vote *vote, ruling *out) {
         const Hpd__Verdict *verdict = answer->verdict;
         given = (ruling){verdict->peak_rss, verdict->should_stop, verdict->is_stopped};
         self->yields = verdict->yields;
+        self->is_stopped = verdict->is_stopped;
         wire_free(answer);
     }
     if (out)

@@ -139,7 +139,7 @@ static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
         slot->steps = steps;
     }
     const char *horizon = hp_checkpoints_setting(self, HP_HORIZON_SETTING);
-    if (horizon)
+    if (horizon && !self->options.keeps_schedule)
         text_to_integer(horizon, &optimizer->schedule.steps);
 }
 

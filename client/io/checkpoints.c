@@ -70,6 +70,11 @@ const char *hp_checkpoints_setting(const hp_checkpoints *self, const char *name)
     return self && name ? json_string_value(json_object_get(self->found.settings, name)) : NULL;
 }
 
+static void store_setting(hp_ctx *c, hp_checkpoints *self, const char *name, const char *value) {
+    if (json_object_set_new(self->settings, name, json_string(value)) != 0)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a setting");
+}
+
 /* One that the checkpoint lacks may be newer than the release that wrote it. */
 hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *self, const char *name,
                                  const char *value) {
@@ -85,8 +90,8 @@ hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *self, const char *na
                       "cannot resume from %s, since %s has changed from %s to %s; change it back, "
                       "or start a new run in another folder",
                       self->found.folder.text, name, stored, value);
-    else if (json_object_set_new(self->settings, name, json_string(value)) != 0)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a setting");
+    else
+        store_setting(c, self, name, value);
     return c->status;
 }
 
@@ -98,7 +103,6 @@ bool checkpoints_require_own(hp_ctx *c, hp_checkpoints *self, const hp_optimizer
         const char *name;
         double value;
     } numbers[] = {{"the learning rate", optimizer->learning_rate},
-                   {"the warm-up", (double)optimizer->schedule.warmup},
                    {"the schedule's floor", optimizer->schedule.floor},
                    {"the first beta", optimizer->betas[0]},
                    {"the second beta", optimizer->betas[1]},
@@ -111,6 +115,11 @@ bool checkpoints_require_own(hp_ctx *c, hp_checkpoints *self, const hp_optimizer
     hp_checkpoints_require(c, self, "the optimizer", optimizer->rule->name);
     hp_checkpoints_require(c, self, "the schedule",
                            optimizer->schedule.kind == HP_SCHEDULE_COSINE ? "cosine" : "constant");
+    phrase warmup = phrase_number((double)optimizer->schedule.warmup);
+    if (self->options.keeps_schedule)
+        store_setting(c, self, "the warm-up", warmup.text);
+    else
+        hp_checkpoints_require(c, self, "the warm-up", warmup.text);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         hp_checkpoints_require(c, self, numbers[i].name, phrase_number(numbers[i].value).text);
     return ctx_ok(c);

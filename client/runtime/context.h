@@ -70,6 +70,8 @@ struct hp_ctx {
     void *dgemm;
     phrase kernels_name;
     struct job *job;
+    /* Unless it is NULL, each op asks it first, and it ends a computation by recording an error. */
+    void (*check_interruption)(hp_ctx *c);
     struct depot *depot;
     struct hp_mesh *meshes; /* counted */
     uint32_t refits;        /* how often one of them has been given other workers */

@@ -102,14 +102,14 @@ static bool take_office(hp_ctx *c, hp_trainer *self) {
                              &self->saving);
     self->guard.perform = perform;
     self->job->guardian = &self->guard;
-    control_watch_wish(self->job->control, &self->is_asked_to_stop);
+    control_watch_wish(self->job->control, &self->is_asked_to_stop, false);
     return ctx_ok(c);
 }
 
 static void abolish(job *guarded) {
     guarded->guardian = NULL;
     if (guarded->control)
-        control_watch_wish(guarded->control, NULL);
+        control_watch_wish(guarded->control, NULL, false);
 }
 
 bool guard_enlist(hp_ctx *c, hp_trainer *self) {

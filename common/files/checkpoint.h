@@ -57,6 +57,10 @@ bool manifest_parse(manifest *self, const char *folder, const char *text, size_t
                     failure *why);
 void manifest_close(manifest *self);
 
+/* Reads the best manifest in a folder of checkpoints that can be read, and verifies no shard. False
+ * if there is none. Close it in any case. */
+bool checkpoint_read_best(const char *parent, manifest *out);
+
 /* What a manifest says of a shard. */
 typedef struct shard_record {
     int64_t bytes;

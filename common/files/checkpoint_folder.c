@@ -91,3 +91,14 @@ void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t ke
             remove_checkpoint(parent, id);
     }
 }
+
+bool checkpoint_read_best(const char *parent, manifest *out) {
+    *out = (manifest){0};
+    checkpoint_id id = {INT64_MAX};
+    while (checkpoint_find_newest(parent, id.serial, &id, &(failure){""}) && id.serial > 0) {
+        manifest_close(out);
+        if (manifest_read(out, checkpoint_path(parent, id).text, &(failure){""}))
+            return true;
+    }
+    return false;
+}

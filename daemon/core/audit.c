@@ -45,6 +45,7 @@ static bool audit_part(core *self, job *audited, const worker *first, Hpd__Verdi
         if (!are_replicas(each, first) || agree(each, sound ? sound : first))
             continue;
         if (!sound) {
+            audited->is_disputed = true;
             job_fail(self, audited,
                      "replicas differ in %s: rank %u has %s, but rank %u has %s, and no majority "
                      "can heal them",

@@ -38,6 +38,8 @@ static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
     const char *source = find_subject(voting);
     double seconds = events_settle(self, voting, vote->steps_done);
     job_jump_to_step(voting, vote->steps_done);
+    if (voting->info.is_stopped && seconds == 0 && !*source)
+        return; /* it has only abandoned a step */
     failure story;
     failure_format(&story, "the job goes on after step %" PRIu64 " on %u of %u workers",
                    vote->steps_done, job_count(voting, worker_is_in_crew), voting->info.world_size);

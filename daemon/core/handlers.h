@@ -66,6 +66,12 @@ void recovery_begin(core *self, job *troubled, const char *cause);
 /* The same for links that have broken; a job that is not protected fails. */
 void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause);
 
+/* Ends the step under way of a job that has been told to stop, and does not know it yet. */
+void recovery_abandon_step(core *self, job *stopped);
+
+/* For a crew that cannot settle yet: it gets a new generation if a newcomer could join it. */
+void recovery_await_newcomer(core *self, job *waiting, const char *reason);
+
 /* The roles that the workers should have, in an array from malloc. Without a crew it fills
  * `shortage`, and otherwise empties that. */
 Hpd__Worker__Role *crew_choose(const job *owner, failure *shortage);

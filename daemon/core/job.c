@@ -209,9 +209,12 @@ void job_fail(core *self, job *failed, const char *format, ...) {
 
     call told = {self};
     job_refuse_as_ended(&told, failed);
+    Hpd__Refusal refusal = HPD__REFUSAL__INIT;
+    refusal.reason = told.why.text;
+    refusal.disputes_state = failed->is_disputed;
     FOR_EACH_WORKER (each, failed)
         if (worker_is_present(each))
-            update_send_refusal(self->out, each->peer, 0, told.why.text);
+            update_send(self->out, each->peer, 0, WIRE_REPLY(REFUSAL, refusal, &refusal));
 }
 
 void job_jump_to_step(job *self, uint64_t steps_done) {

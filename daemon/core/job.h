@@ -75,6 +75,7 @@ typedef struct job {
     pace pace;
     list groups; /* by id */
     bool has_news_of_waits;
+    bool is_disputed; /* it fails because its replicas differ */
 
     failure upheaval;       /* why it needs a new generation; empty unless it does */
     failure cause;          /* why it has this one */

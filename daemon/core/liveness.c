@@ -25,7 +25,12 @@ bool liveness_heartbeat(call *from) {
         recovery_relink(from->core, owner, (int32_t)rank, beat->broken_link);
     else if (beat->asks_to_stop)
         orders_stop(from->core, owner, phrase_format("rank %u", rank).text);
-    update_send_held(from->core->out, from->peer, from->request->id, is_held(owner, from->worker));
+    if (beat->abandons_step)
+        recovery_abandon_step(from->core, owner);
+    Hpd__Done done = HPD__DONE__INIT;
+    done.is_held = is_held(owner, from->worker);
+    done.is_stopped = owner->info.is_stopped;
+    update_send(from->core->out, from->peer, from->request->id, WIRE_REPLY(DONE, done, &done));
     return true;
 }
 

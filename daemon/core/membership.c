@@ -180,9 +180,14 @@ bool membership_join(call *from) {
 }
 
 bool membership_ready(call *from) {
-    if (!meshes_enlist(from, from->request->ready->mesh))
+    const Hpd__Ready *ready = from->request->ready;
+    if (!meshes_enlist(from, ready->mesh))
         return false;
     from->worker->is_ready = true;
-    update_send_done(from->core->out, from->peer, from->request->id);
+    if (ready->awaits_newcomer && worker_is_in_crew(from->worker))
+        recovery_await_newcomer(from->core, from->job, ready->reason);
+    Hpd__Done done = HPD__DONE__INIT;
+    done.is_stopped = from->job->info.is_stopped;
+    update_send(from->core->out, from->peer, from->request->id, WIRE_REPLY(DONE, done, &done));
     return true;
 }

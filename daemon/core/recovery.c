@@ -37,6 +37,24 @@ void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause)
     }
 }
 
+/* A paused job, and one in a recovery, get a verdict that tells the stop without this. */
+void recovery_abandon_step(core *self, job *stopped) {
+    if (stopped->info.is_stopped && job_is_protected(stopped) && job_is_settled(stopped) &&
+        !stopped->info.last->is_stopped && !stopped->ballot.is_held)
+        ask_for_generation(self, stopped, "the job is to stop", false);
+}
+
+void recovery_await_newcomer(core *self, job *waiting, const char *reason) {
+    if (!job_is_protected(waiting) || job_is_settled(waiting))
+        return;
+    waiting->ballot.opened_at = self->now; /* donors have voted already */
+    if (*reason)
+        events_add(self, waiting, (occurrence){.kind = HPD__EVENT__KIND__WAITING, .rank = NO_RANK},
+                   "%s", reason);
+    if (crew_should_change(waiting))
+        ask_for_generation(self, waiting, crew_describe_change(waiting).text, false);
+}
+
 static bool is_on_its_way(const worker *seat) {
     return seat->info.state == HPD__WORKER__STATE__RESERVED ||
            (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);

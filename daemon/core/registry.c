@@ -133,10 +133,16 @@ bool registry_mesh(call *from) {
 }
 
 bool registry_lookup(call *from) {
-    const Hpd__Record *entry = catalog_find(&from->job->layouts, from->request->lookup->name);
+    const Hpd__Lookup *asked = from->request->lookup;
+    const Hpd__Record *entry =
+        catalog_find(asked->is_fact ? &from->job->facts : &from->job->layouts, asked->name);
     Hpd__Found found = HPD__FOUND__INIT;
-    found.layout = entry ? entry->layout : NULL;
-    found.mesh = entry ? catalog_find(&from->job->meshes, entry->layout->mesh)->mesh : NULL;
+    if (entry && asked->is_fact) {
+        found.fact = entry->fact;
+    } else if (entry) {
+        found.layout = entry->layout;
+        found.mesh = catalog_find(&from->job->meshes, entry->layout->mesh)->mesh;
+    }
     update_send(from->core->out, from->peer, from->request->id, WIRE_REPLY(FOUND, found, &found));
     return true;
 }

@@ -80,13 +80,15 @@ static bool are_for_one_thing(const Hpd__Vote *a, const Hpd__Vote *b) {
 static void compare_vote(call *from, const Hpd__Vote *vote) {
     const worker *first = from->job->ballot.first;
     uint32_t rank = from->worker->info.rank;
-    if (!are_for_one_thing(first->vote, vote))
+    if (!are_for_one_thing(first->vote, vote)) {
         job_fail(from->core, from->job, "rank %u is in %s, but rank %u is in %s", first->info.rank,
                  vote_describe(first->vote).text, rank, vote_describe(vote).text);
-    else if (!vote_is_audit(vote) && strcmp(vote->checksum, first->vote->checksum) != 0)
+    } else if (!vote_is_audit(vote) && strcmp(vote->checksum, first->vote->checksum) != 0) {
+        from->job->is_disputed = true;
         job_fail(from->core, from->job, "replicas differ in %s: rank %u has %s, but rank %u has %s",
                  vote_describe(vote).text, first->info.rank, first->vote->checksum, rank,
                  vote->checksum);
+    }
 }
 
 static void count_vote(call *from, const Hpd__Vote *vote) {
@@ -117,6 +119,8 @@ bool vote_cast(call *from) {
                     open_number);
     if (vote->mesh && !meshes_enlist(from, vote->mesh))
         return false;
+    if (vote->stops_job)
+        orders_stop(from->core, from->job, phrase_format("rank %u", from->worker->info.rank).text);
     count_vote(from, vote);
     return true;
 }

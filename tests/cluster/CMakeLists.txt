@@ -9,7 +9,9 @@ add_custom_command(
     VERBATIM)
 add_custom_target(python_protocol ALL DEPENDS hpd_pb2.py)
 
-foreach(worker fragile_worker scripted_worker scripted_collectives random_collectives)
+file(GLOB workers CONFIGURE_DEPENDS *_worker.c *_collectives.c)
+foreach(source ${workers})
+    cmake_path(GET source STEM worker)
     add_executable(${worker} ${worker}.c)
     target_include_directories(${worker} PRIVATE ${PROJECT_SOURCE_DIR})
     target_link_libraries(${worker} PRIVATE hpclient m)
@@ -63,6 +65,14 @@ if(NOT HP_SANITIZE) # these try other programs on ours, and find nothing more un
     hp_add_cluster_test(wheel python)
     set_tests_properties(cluster_torch PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
 endif()
+
+file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+list(TRANSFORM tests REPLACE "^test_(.*).py$" "\\1")
+foreach(name ${tests})
+    if(NOT TEST cluster_${name} AND NOT HP_SANITIZE)
+        hp_add_cluster_test(${name})
+    endif()
+endforeach()
 
 # These keep both cores busy, and workers that yield to each other crawl beside another such test. So
 # they run one after another, while the tests that mostly wait run beside them. Together they take

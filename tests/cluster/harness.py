@@ -13,7 +13,7 @@ import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ["BUILD_DIR"])
+BUILD = Path(os.environ["BUILD_DIR"]).resolve()
 SCRIPTED = BUILD / "tests/cluster/scripted_worker"
 COLLECTIVES = BUILD / "tests/cluster/scripted_collectives"
 RANDOM = BUILD / "tests/cluster/random_collectives"
@@ -90,6 +90,16 @@ def reload(daemon):
     )
 
 
+def keep_last_flags(*words):
+    """Of a flag that comes several times, only the last stays, with its value."""
+    flags = {}
+    for word in words:
+        if str(word).startswith("--"):
+            flags[word] = current = []
+        current.append(word)
+    return [word for flag in flags.values() for word in flag]
+
+
 def count_places(axes):
     return math.prod(int(size) for size in re.findall(r"=(\d+)", axes))
 
@@ -112,7 +122,8 @@ class Process:
     def __init__(self, argv, environment, folder, **options):
         self.paths = folder.with_suffix(".out"), folder.with_suffix(".err")
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
-            options = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, **options}
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            options = {**streams, "cwd": folder.parent, **options}
             self.popen = subprocess.Popen([str(word) for word in argv], env=environment, **options)
         self.pid = self.popen.pid
 
@@ -196,25 +207,15 @@ class Cluster:
         return folder
 
     def hptrain(self, *flags):
-        """A later flag overrides an earlier one."""
-        return [
-            "hptrain",
-            "--model",
-            self.model(),
-            "--data",
-            TEXT,
-            "--micro-batch",
-            2,
-            "--global-batch",
-            8,
-            "--metrics",
-            self.metrics,
-            *flags,
-        ]
+        """A later flag overrides an earlier one. Without --out it saves nothing."""
+        usual = ["--model", self.model(), "--data", TEXT, "--micro-batch", 2, "--global-batch", 8]
+        saving = [] if "--out" in flags else ["--no-save"]
+        return ["hptrain", *keep_last_flags(*usual, "--metrics", self.metrics, *saving, *flags)]
 
     def dry_run(self, *flags):
         """The bytes in each column, for each rank."""
-        run = self.start("hptrain", "--model", self.model(), "--dry-run", *flags).expect(0)
+        run = self.start("hptrain", "--model", self.model(), "--dry-run", "--no-save", *flags)
+        run.expect(0)
         return [
             {
                 column: float(number) * UNITS[unit]

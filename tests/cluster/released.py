@@ -4,7 +4,7 @@ checks it."""
 import re
 import subprocess
 
-from harness import BUILD, ROOT, fetch, read_metrics
+from harness import BUILD, ROOT, fetch, keep_last_flags, read_metrics
 
 RELEASES = ROOT / "tests/released"
 LIBRARY = BUILD / "lib/libhpclient.so"
@@ -24,8 +24,8 @@ def training(folder, name, steps):
     [data] = (folder / name).glob("data.*")
     return [
         *["hptrain", "--model", folder / name / "model", "--data", data, "--steps", steps],
-        *["--seq-len", 8, "--micro-batch", 1, "--global-batch", 2, "--lr", 0.02, "--warmup", 2],
-        *MODELS[name],
+        *["--seq-len", 8, "--micro-batch", 1, "--global-batch", 2, "--lr", 0.02],
+        *keep_last_flags("--warmup", 2, *MODELS[name]),
     ]
 
 

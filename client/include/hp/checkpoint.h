@@ -14,6 +14,9 @@ typedef struct hp_checkpoints_options {
     /* Not 0: parameters that require no gradient are neither saved nor loaded. They need their
      * values before hp_checkpoints_load. */
     int64_t skips_frozen;
+    /* Not 0: a load leaves the optimizer's schedule its own `steps` and `warmup`, whatever the
+     * checkpoint has. That is how a run is made longer. */
+    int64_t keeps_schedule;
 } hp_checkpoints_options;
 
 /* After hp_job_join. It makes the folder, locks it against other jobs, and finds the newest sound

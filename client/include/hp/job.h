@@ -57,3 +57,8 @@ HP_API bool hp_job_leads(const hp_ctx *c);
  * If another worker gives `name` another value, the job fails and both are named. It waits for
  * nobody. Both texts are 1 to 255 bytes of UTF-8 without control characters. */
 HP_API hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value);
+
+/* The value that some worker has stated for `name` so far, or "". A newcomer can learn from it what
+ * its own disk does not tell. A job without a daemon keeps none. The innermost scope owns the text.
+ */
+HP_API const char *hp_job_agreed(hp_ctx *c, const char *name);

@@ -5,24 +5,32 @@
 #include <string.h>
 #include <xxhash.h>
 
-/* Toward a folder of checkpoints, or with NULL toward the job. */
-static void state(hp_ctx *c, hp_checkpoints *to, const char *name, const char *value) {
-    if (to)
-        hp_checkpoints_require(c, to, name, value);
+/* Where the settings go: to a hash, to a folder of checkpoints, or with neither to the job. */
+typedef struct recipient {
+    uint64_t *hash;
+    hp_checkpoints *checkpoints;
+} recipient;
+
+static const recipient JOB = {0};
+
+static void state(hp_ctx *c, recipient to, const char *name, const char *value) {
+    if (to.hash)
+        *to.hash = XXH3_64bits_withSeed(value, strlen(value), *to.hash);
+    else if (to.checkpoints)
+        hp_checkpoints_require(c, to.checkpoints, name, value);
     else
         hp_job_agree(c, name, value);
 }
 
-static void state_count(hp_ctx *c, hp_checkpoints *to, const char *name, int64_t value) {
+static void state_count(hp_ctx *c, recipient to, const char *name, int64_t value) {
     state(c, to, name, phrase_format("%" PRId64, value).text);
 }
 
-static void state_hash(hp_ctx *c, hp_checkpoints *to, const char *name, const char *what,
-                       uint64_t hash) {
+static void state_hash(hp_ctx *c, recipient to, const char *name, const char *what, uint64_t hash) {
     state(c, to, name, phrase_format("%s with hash %016" PRIx64, what, hash).text);
 }
 
-static void state_inputs(hp_ctx *c, hp_checkpoints *to, const run *self) {
+static void state_inputs(hp_ctx *c, recipient to, const run *self) {
     const settings *s = &self->settings;
     if (self->tokens.takes_bytes)
         state(c, to, "the tokenizer", "bytes");
@@ -41,7 +49,7 @@ static void state_inputs(hp_ctx *c, hp_checkpoints *to, const run *self) {
     state(c, to, "--lora-alpha", phrase_number(s->lora_alpha).text);
 }
 
-static void state_weights(hp_ctx *c, hp_checkpoints *to, const run *self) {
+static void state_weights(hp_ctx *c, recipient to, const run *self) {
     if (self->info.has_weights)
         state_hash(c, to, "--model's weights", "files", self->weights_hash);
     else
@@ -51,41 +59,55 @@ static void state_weights(hp_ctx *c, hp_checkpoints *to, const run *self) {
 hp_status facts_agree(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     hp_job_agree(c, "the command", settings_command_name(s->command));
-    state_inputs(c, NULL, self);
-    state_count(c, NULL, "--steps", s->steps);
-    state_count(c, NULL, "--eval-every", s->eval_every);
-    hp_job_agree(c, "--out", s->out ? "it given" : "none");
+    state_inputs(c, JOB, self);
+    state_count(c, JOB, "--steps", s->steps);
+    state_count(c, JOB, "--eval-every", s->eval_every);
+    hp_job_agree(c, "saving", s->saves ? "it on" : "--no-save");
     if (s->is_model_divided) {
         const char *prompt = s->prompt ? s->prompt : "";
         phrase sampling = phrase_format("%" PRId64 " tokens at %g, top-k %" PRId64 ", seed %" PRId64
                                         ", after a prompt",
                                         s->sample_length, s->temperature, s->top_k, s->seed);
-        state_hash(c, NULL, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
+        state_hash(c, JOB, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
     }
     self->weights_hash = hp_model_hash_weights(c, s->model);
-    state_weights(c, NULL, self);
+    state_weights(c, JOB, self);
     return hp_check(c);
 }
 
 hp_status facts_agree_on_config(hp_ctx *c, const run *self) {
-    state_hash(c, NULL, "config.json", "settings", self->info.settings_hash);
+    state_hash(c, JOB, "config.json", "settings", self->info.settings_hash);
     return hp_check(c);
 }
 
-hp_status facts_require(hp_ctx *c, const run *self) {
+/* All that decides the weights, but for the number of steps. */
+static void state_run(hp_ctx *c, recipient to, const run *self) {
     const settings *s = &self->settings;
-    hp_checkpoints *to = self->checkpoints;
     state_hash(c, to, "config.json", "settings", self->info.settings_hash);
     state_weights(c, to, self);
     state_inputs(c, to, self);
     state_count(c, to, "--seed", s->seed);
     state(c, to, "--lr", phrase_number(s->learning_rate).text);
     state(c, to, "--schedule", s->is_cosine ? "cosine" : "constant");
-    state_count(c, to, "--warmup", s->warmup);
+    if (self->warmup_follows_steps)
+        state(c, to, "--warmup", "its default");
+    else
+        state_count(c, to, "--warmup", s->warmup);
     state(c, to, "--betas",
           phrase_format("%s,%s", phrase_number(s->betas[0]).text, phrase_number(s->betas[1]).text)
               .text);
     state(c, to, "--weight-decay", phrase_number(s->weight_decay).text);
     state(c, to, "--clip", phrase_number(s->clip).text);
+}
+
+hp_status facts_require(hp_ctx *c, const run *self) {
+    state_run(c, (recipient){.checkpoints = self->checkpoints}, self);
     return hp_check(c);
+}
+
+uint64_t facts_hash(hp_ctx *c, const run *self) {
+    uint64_t hash = 0;
+    state_run(c, (recipient){.hash = &hash}, self);
+    state_count(c, (recipient){.hash = &hash}, "--steps", self->settings.steps);
+    return hash;
 }

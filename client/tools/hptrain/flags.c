@@ -37,6 +37,11 @@ static void add_inputs(flag_table *table, settings *s) {
         {WITH_MODEL | TOKENIZE,
          {"model", "DIR", "a Hugging Face folder; without weights they start random",
           .text = &s->model}},
+        {WITH_MODEL,
+         {"from-scratch", NULL, "start from random weights, whatever the folder has",
+          .on = &s->from_scratch}},
+        {WITH_MODEL | TOKENIZE,
+         {"bytes", NULL, "take bytes as tokens, whatever the folder has", .on = &s->takes_bytes}},
         {TRAIN | EVAL | TOKENIZE,
          {"data", "PATH", "a text file, JSON Lines, or a folder of them", .text = &s->data}},
         {TRAIN | EVAL,
@@ -137,8 +142,9 @@ static void add_spreading(flag_table *table, settings *s, words *given) {
 static void add_outputs(flag_table *table, settings *s, words *given) {
     const offered_flag offered[] = {
         {TRAIN,
-         {"out", "DIR", "for the finished model and the checkpoints; a second run resumes",
+         {"out", "DIR", "for the finished model and the checkpoints (a folder under runs/)",
           .text = &s->out}},
+        {TRAIN, {"no-save", NULL, "keep nothing", .on = &given->saves_nothing}},
         {TRAIN,
          {"out-dtype", "KIND", "of that model: f32, bf16 or f16 (f32)", .text = &given->out_dtype}},
         {TRAIN,

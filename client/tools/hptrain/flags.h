@@ -5,6 +5,7 @@
 
 /* The flags whose values are words. */
 typedef struct words {
+    bool saves_nothing;
     const char *schedule;
     const char *betas;
     const char *precision;

@@ -9,6 +9,8 @@
 
 #include "common/files/file.h"
 #include "common/program/log.h"
+#include "hptrain/facts.h"
+#include "hptrain/rules.h"
 
 static bool are_one_folder(const char *first, const char *second) {
     struct stat a;
@@ -53,9 +55,27 @@ static void check_holds_no_model(hp_ctx *c, run *self) {
                      out, NAMES[i]);
 }
 
+file_path out_checkpoints_path(const char *out) {
+    return path_in(out, "checkpoints");
+}
+
+/* The name depends on the settings alone, so that it is the same on every host and in every run of
+ * the same command. */
+static void name_run(hp_ctx *c, run *self) {
+    self->default_out = path_format("runs/%016" PRIx64, facts_hash(c, self));
+    self->settings.out = self->default_out.text;
+    failure why;
+    if (out_check_places(c, self) == HP_OK && !folder_make(self->default_out.text, &why))
+        run_fail(c, HP_ERROR_FILE, "%s; give --out another folder, or --no-save", why.text);
+    if (hp_check(c) == HP_OK && hp_job_leads(c))
+        log_line(LOG_LEVEL_INFO, "the run is saved in %s", self->default_out.text);
+}
+
 hp_status out_open(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
-    file_path below = path_in(s->out, "checkpoints");
+    if (!s->out)
+        name_run(c, self);
+    file_path below = out_checkpoints_path(s->out);
     if (!path_exists(below.text))
         check_holds_no_model(c, self);
     if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)
@@ -63,6 +83,11 @@ hp_status out_open(hp_ctx *c, run *self) {
     int64_t done = hp_checkpoints_step(self->checkpoints);
     if (done < 0)
         check_holds_no_model(c, self);
+    rules_require(c, self);
+    facts_require(c, self);
+    if (done > s->steps)
+        run_fail(c, HP_ERROR_STATE, "cannot resume from %s, since it is past --steps %" PRId64,
+                 hp_checkpoints_describe(c, self->checkpoints), s->steps);
     return hp_check(c);
 }
 
@@ -74,11 +99,12 @@ hp_status out_resume(hp_ctx *c, const run *self) {
         return hp_check(c);
     log_line(LOG_LEVEL_INFO, "resuming after step %" PRId64 " from %s", done,
              hp_checkpoints_describe(c, self->checkpoints));
-    const char *stored = hp_checkpoints_setting(self->checkpoints, HP_HORIZON_SETTING);
-    int64_t horizon;
-    if (s->is_cosine && stored && text_to_integer(stored, &horizon) && horizon != s->steps)
-        log_line(LOG_LEVEL_WARNING, "the cosine schedule still ends at step %" PRId64 "%s", horizon,
-                 horizon < s->steps ? ", and later steps have a learning rate of 0" : "");
+    if (s->is_cosine && self->horizon > 0 && self->horizon != s->steps)
+        log_line(LOG_LEVEL_WARNING,
+                 "release 0.1.0 began this run, so its cosine schedule still ends at step %" PRId64
+                 "%s",
+                 self->horizon,
+                 self->horizon < s->steps ? ", and later steps have a learning rate of 0" : "");
     return HP_OK;
 }
 

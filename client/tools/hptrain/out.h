@@ -6,7 +6,10 @@
 /* Refuses outputs that would go on top of the inputs. */
 hp_status out_check_places(hp_ctx *c, run *self);
 
-/* Finds what there is to resume. */
+file_path out_checkpoints_path(const char *out);
+
+/* Once the settings are complete. Names a run that has no --out, finds what there is to resume, and
+ * refuses a checkpoint that was made with other settings. */
 hp_status out_open(hp_ctx *c, run *self);
 
 /* Loads that. */

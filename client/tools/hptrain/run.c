@@ -8,8 +8,6 @@
 #include "common/failure.h"
 #include "common/program/log.h"
 
-enum { LONGEST_DEFAULT_LENGTH = 256 };
-
 PRINTF_LIKE(3, 0)
 static hp_status fail_with(hp_ctx *c, hp_status status, const char *format, va_list arguments) {
     failure why;
@@ -66,64 +64,6 @@ static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t 
     return loss_of(c, self, tokens, hp_clone(c, tokens));
 }
 
-hp_status run_load_model(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
-    hp_init_on_device_begin(c, "meta", true);
-    hp_model_create(c, s->model, &(hp_model_options){sizeof(hp_model_options), &self->info},
-                    &self->model);
-    hp_init_on_device_end(c);
-    if (hp_check(c) != HP_OK)
-        return hp_check(c);
-    if (s->length == 0)
-        s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
-    if (s->length > self->info.max_length)
-        run_reject_flags(c, self,
-                         "--seq-len is %" PRId64 ", but the model has only %" PRId64 " positions",
-                         s->length, self->info.max_length);
-    if (s->lora_rank > 0)
-        hp_lora_apply(c, self->model, self->info.blocks, s->lora_rank,
-                      &(hp_lora_options){sizeof(hp_lora_options), s->lora_alpha});
-    return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
-}
-
-hp_status run_load_tokenizer(hp_ctx *c, run *self) {
-    const hp_tokenizer_info *tokens = &self->tokens;
-    hp_tokenizer_options options = {sizeof options, &self->tokens};
-    if (hp_tokenizer_create(c, self->settings.model, &options, &self->tokenizer) != HP_OK)
-        return hp_check(c);
-    if (self->info.vocabulary < tokens->vocabulary)
-        return run_fail(c, HP_ERROR_FILE,
-                        "the model's vocab_size is %" PRId64 ", but %s need %" PRId64,
-                        self->info.vocabulary,
-                        tokens->takes_bytes ? "bytes as tokens" : "the tokens of tokenizer.json",
-                        tokens->vocabulary);
-    if (self->info.has_weights && tokens->takes_bytes &&
-        self->info.vocabulary > tokens->vocabulary && hp_job_leads(c))
-        log_line(LOG_LEVEL_WARNING,
-                 "%s has no tokenizer.json, so the tokens are bytes, though the model has %" PRId64,
-                 self->settings.model, self->info.vocabulary);
-    return HP_OK;
-}
-
-hp_status run_load_data(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    hp_dataset_options options = {sizeof options, s->in_order || s->command == COMMAND_EVAL,
-                                  (uint64_t)s->seed, self->tokenizer, &self->corpus};
-    self->corpus.size = sizeof self->corpus;
-    const hp_dataset_info *found = &self->corpus;
-    if (hp_dataset_create(c, s->data, s->length, &options, &self->data) != HP_OK ||
-        !hp_job_leads(c))
-        return hp_check(c);
-    log_line(LOG_LEVEL_INFO, "the data has %" PRId64 " tokens%s, in %" PRId64 " samples",
-             found->tokens, found->was_cached ? " (cached)" : "", hp_dataset_size(self->data));
-    if (found->truncated + found->left_out > 0)
-        log_line(LOG_LEVEL_WARNING,
-                 "of %" PRId64 " records, %" PRId64 " are truncated to --seq-len %" PRId64
-                 ", and %" PRId64 " are left out as their prompts fill it",
-                 found->prompts, found->truncated, s->length, found->left_out);
-    return HP_OK;
-}
-
 hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh) {
     const settings *s = &self->settings;
     hp_parallel_plan spread = {sizeof spread,     mesh,        s->zero,
@@ -139,7 +79,7 @@ hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
     run_spread_model(c, self, mesh);
     hp_schedule schedule = {sizeof schedule,
                             s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
-                            s->steps};
+                            self->horizon > 0 ? self->horizon : s->steps};
     hp_optimizer_options adamw = {sizeof adamw, s->is_dry_run ? NULL : &schedule, s->clip,
                                   s->weight_decay, s->betas};
     hp_optimizer *optimizer;
@@ -149,7 +89,7 @@ hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
                                     rehearsed_loss,
                                     self,
                                     s->global_batch / s->micro_batch,
-                                    s->out && s->checkpoint_every > 0 ? &self->keeping : NULL};
+                                    s->saves && s->checkpoint_every > 0 ? &self->keeping : NULL};
     return hp_check(c);
 }
 

@@ -3,12 +3,20 @@
 
 #include <hp/hp.h>
 
+#include "common/files/file.h"
 #include "common/text.h"
 #include "hptrain/settings.h"
 
+/* The release whose defaults and ways of reading its inputs a run keeps, through every resume. */
+typedef enum run_rules { RULES_CURRENT, RULES_0_1 } run_rules;
+
 typedef struct run {
     settings settings;
-    phrase axes; /* of the mesh */
+    run_rules rules;
+    bool warmup_follows_steps; /* it is a share of them, as --warmup was not given */
+    int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
+    file_path default_out;     /* which `settings.out` points to, if --out was not given */
+    phrase axes;               /* of the mesh */
     hp_model_info info;
     hp_module *model;
     uint64_t weights_hash; /* of their files */
@@ -20,10 +28,11 @@ typedef struct run {
 
     hp_training_plan plan;
     hp_checkpoints_options keeping;
-    hp_checkpoints *checkpoints; /* NULL without --out */
+    hp_checkpoints *checkpoints; /* NULL with --no-save */
     hp_checkpoints_save_options saving;
     hp_trainer *trainer;
     bool is_misused; /* the error is in the flags */
+    bool is_stopped; /* before its end, as it was asked to */
 } run;
 
 /* Both record an error, unless there is one already. */

@@ -107,6 +107,7 @@ static void parse_words(settings *s, const words *given) {
     static const hp_dtype DTYPES[] = {HP_FLOAT32, HP_BFLOAT16, HP_FLOAT16};
     if (given->out_dtype)
         s->out_dtype = DTYPES[find_of_three("out-dtype", given->out_dtype, DTYPE_NAMES)];
+    s->saves = s->command == COMMAND_TRAIN && !given->saves_nothing;
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
@@ -118,8 +119,8 @@ static void parse_words(settings *s, const words *given) {
 }
 
 static void check_saving(settings *s) {
-    if (!s->out && (s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
-        flags_reject("--checkpoint-every, --keep and --out-dtype need --out");
+    if (!s->saves && (s->out || s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
+        flags_reject("--no-save takes no --out, --checkpoint-every, --keep or --out-dtype");
     if (s->out && !*s->out)
         flags_reject("--out is empty");
     if (s->checkpoint_every < 0)

@@ -19,6 +19,8 @@ typedef struct settings {
     bool in_order;
     bool is_bfloat16;
     bool as_json;
+    bool from_scratch;
+    bool takes_bytes;
     const char *model;
     const char *data;    /* NULL in a sample, and perhaps in a dry run */
     const char *metrics; /* or NULL */
@@ -31,7 +33,8 @@ typedef struct settings {
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
     int64_t eval_every;
 
-    const char *out;   /* or NULL */
+    bool saves;
+    const char *out;   /* NULL until the run is named, unless it was given */
     int64_t out_dtype; /* an hp_dtype */
     int64_t checkpoint_every;
     int64_t audit_every;

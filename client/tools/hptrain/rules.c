@@ -1,0 +1,58 @@
+/* Reads a run's rules from its checkpoints, and passes them to the job's other workers. */
+#include "hptrain/rules.h"
+
+#include <string.h>
+
+#include "common/files/checkpoint.h"
+#include "hptrain/out.h"
+
+/* Checkpoints of 0.1.0 lack this setting. */
+#define RULES_SETTING "hptrain's rules"
+
+static const char *const RELEASES[] = {[RULES_CURRENT] = "0.2.0", [RULES_0_1] = "0.1.0"};
+
+static const char *setting_of(const manifest *found, const char *name) {
+    const char *value = json_string_value(json_object_get(found->settings, name));
+    return value ? value : "";
+}
+
+/* As in "5/100": the warm-up and the horizon of a run of 0.1.0. It is empty for any other run. */
+static phrase read_old_schedule(const char *out) {
+    manifest found;
+    phrase schedule = {""};
+    if (checkpoint_read_best(out_checkpoints_path(out).text, &found)) {
+        const char *release = setting_of(&found, RULES_SETTING);
+        if (!*release || strcmp(release, RELEASES[RULES_0_1]) == 0)
+            schedule = phrase_format("%s/%s", setting_of(&found, "--warmup"),
+                                     setting_of(&found, HP_HORIZON_SETTING));
+    }
+    manifest_close(&found);
+    return schedule;
+}
+
+static phrase share(hp_ctx *c, phrase schedule) {
+    static const char FACT[] = "the warm-up and horizon from release 0.1.0";
+    if (*schedule.text)
+        hp_job_agree(c, FACT, schedule.text);
+    if (!hp_job_is_newcomer(c))
+        hp_comm_barrier(c, &(hp_comm_options){.size = sizeof(hp_comm_options), .label = "--out"});
+    return *schedule.text ? schedule : phrase_format("%s", hp_job_agreed(c, FACT));
+}
+
+hp_status rules_read(hp_ctx *c, run *self) {
+    settings *s = &self->settings;
+    phrase schedule = share(c, s->out ? read_old_schedule(s->out) : (phrase){""});
+    char *horizon = strchr(schedule.text, '/');
+    if (!horizon)
+        return hp_check(c);
+    *horizon++ = '\0';
+    self->rules = RULES_0_1;
+    text_to_integer(horizon, &self->horizon);
+    if (s->warmup < 0)
+        text_to_integer(schedule.text, &s->warmup);
+    return hp_check(c);
+}
+
+hp_status rules_require(hp_ctx *c, const run *self) {
+    return hp_checkpoints_require(c, self->checkpoints, RULES_SETTING, RELEASES[self->rules]);
+}
