@@ -219,6 +219,7 @@ static bool load_state(server *self, const settings *given) {
                           .lease = given->lease,
                           .route = given->route,
                           .trusts_network = given->trusted_network || given->insecure,
+                          .tolerates_silence = given->transient,
                           .unix_origin = clock_unix() - now};
     config.identity = (uint64_t)(clock_unix() * MICROSECONDS);
     self->store = store_open(given->state_dir, &config.epoch, self->why);

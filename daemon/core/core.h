@@ -18,6 +18,9 @@ typedef struct core_config {
     uint64_t identity;
     Hpd__Route route; /* for every job, unless it is AUTO */
     bool trusts_network;
+    /* Only a closed connection ends a worker. For one that is silent, the others wait until the
+     * timeout of their call. */
+    bool tolerates_silence;
 } core_config;
 
 /* Who has sent a request. */
