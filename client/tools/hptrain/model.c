@@ -1,8 +1,9 @@
 /* Reads the folder of --model: the architecture and the tokenizer. */
+#include "hptrain/model.h"
+
 #include <inttypes.h>
 
 #include "common/program/log.h"
-#include "hptrain/run.h"
 
 enum { LONGEST_DEFAULT_LENGTH = 256 };
 
@@ -43,4 +44,17 @@ hp_status run_load_tokenizer(hp_ctx *c, run *self) {
                  "%s has no tokenizer.json, so the tokens are bytes, though the model has %" PRId64,
                  self->settings.model, self->info.vocabulary);
     return HP_OK;
+}
+
+hp_status run_load_weights(hp_ctx *c, const run *self, hp_module *model) {
+    return hp_model_load(c, model, self->settings.model);
+}
+
+uint64_t run_hash_weights(hp_ctx *c, const run *self) {
+    return hp_model_hash_weights(c, self->settings.model);
+}
+
+hp_status run_export_model(hp_ctx *c, const run *self, const char *folder) {
+    hp_model_save_options options = {.size = sizeof options, .dtype = self->settings.out_dtype};
+    return hp_model_save(c, self->model, self->settings.model, folder, &options);
 }
