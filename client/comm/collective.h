@@ -63,6 +63,10 @@ static inline span span_piece(span whole, int64_t length, int64_t index) {
     return (span){whole.first + skipped, min_i64(length, whole.count - skipped)};
 }
 
+/* Ends a call at once, and alone. Its output is as if every member had brought this one's input,
+ * and zeros where this one brings none. A broadcast leaves its buffer as it is. */
+void collective_skip(collective *call, const roster *members);
+
 typedef struct fold_plan fold_plan;
 
 /* A reduction, broadcast or all-gather in which each member looks after one slice of the data. */

@@ -129,7 +129,11 @@ lane *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiv
 
 void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *label) {
     text_copy(call->signature.label, sizeof call->signature.label, label);
-    if (self && job_of(c))
+    if (!self || !job_of(c))
+        return;
+    if (c->job->skips_collectives)
+        collective_skip(call, &self->lane->exchange.members);
+    else
         lane_start(self->lane, call);
 }
 

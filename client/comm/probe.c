@@ -30,7 +30,7 @@ bool hp_comm_probe(hp_ctx *c, int64_t peer, const hp_comm_options *given) {
                       peer, members->count);
     lane *pair = group_pair(c, group, (int32_t)peer, members->self);
     uint64_t sequence;
-    if (!pair || !lane_is_idle(pair, &sequence))
+    if (!pair || c->job->skips_collectives || !lane_is_idle(pair, &sequence))
         return false;
     return pair->exchange.members.route == HPD__ROUTE__BROKER
                ? is_offered(c, pair, sequence)

@@ -36,7 +36,10 @@ static void fail_with(hp_ctx *c, const lane *failed) {
 
 void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, hp_work **out) {
     hp_work *self = out ? object_create(c, sizeof *self, finalize) : NULL;
-    if (!out && !lane_run(carrier, call))
+    bool is_skipped = c->job->skips_collectives;
+    if (is_skipped && ctx_ok(c))
+        collective_skip(call, &carrier->exchange.members);
+    if (!out && !is_skipped && !lane_run(carrier, call))
         fail_with(c, carrier);
     if (!self) {
         call_lists_free(c, lists);
@@ -47,7 +50,8 @@ void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, h
     carrier->home->references++;
     self->lists = lists;
     self->call = *call;
-    lane_start(carrier, &self->call);
+    if (!is_skipped)
+        lane_start(carrier, &self->call);
     *out = object_own(c, self);
 }
 

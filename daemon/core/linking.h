@@ -18,3 +18,8 @@ typedef struct linking {
 typedef struct worker_links {
     bool is_barred; /* from the crew for now, as its host has had a worker put out */
 } worker_links;
+
+struct job;
+
+/* Whether the job has fallen back to the broker, and a new generation would have direct links. */
+bool linking_should_renew(const struct job *linked);

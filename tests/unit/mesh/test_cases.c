@@ -1,4 +1,5 @@
 /* Small computations on DTensors that other systems have got wrong. */
+#include "comm/job.h"
 #include "mesh/mesh.h"
 
 static hp_tensor counting_in(const char *text, const int64_t *sizes, int64_t rank) {
@@ -132,4 +133,37 @@ static int alone(void) {
 
 TEST_EACH(failing_any_allocation_is_an_error_and_leaks_nothing, alone) {
     ck_assert_int_gt(check_every_allocation(compute_on_a_mesh_of_one), 2);
+}
+
+static void call_everything_alone(void) {
+    const int32_t own[] = {1, 2, 3};
+    int32_t got[] = {9, 9, 9};
+    hp_work *work;
+    hp_comm_all_reduce(c, own, got, 3, HP_INT32, HP_COMM_SUM,
+                       &(hp_comm_options){.size = sizeof(hp_comm_options), .work = &work});
+    ck_assert(work && hp_work_is_done(work) && hp_work_wait(c, work) == HP_OK);
+    ck_assert_mem_eq(got, ((int32_t[]){3, 6, 9}), sizeof got);
+    hp_comm_all_gather(c, own, got, 1, HP_INT32, NULL);
+    ck_assert_mem_eq(got, ((int32_t[]){1, 1, 1}), sizeof got);
+    hp_comm_all_to_all(c, own, got, 1, HP_INT32, NULL);
+    ck_assert_mem_eq(got, ((int32_t[]){2, 2, 2}), sizeof got);
+    hp_comm_reduce_scatter(c, own, got, 1, HP_INT32, HP_COMM_PRODUCT, NULL);
+    hp_comm_receive(c, got + 1, 1, HP_INT32, 0, NULL);
+    hp_comm_broadcast(c, got, 3, HP_INT32, 0, NULL);
+    hp_comm_send(c, got, 3, HP_INT32, 2, NULL);
+    hp_comm_barrier(c, NULL);
+    ck_assert_mem_eq(got, ((int32_t[]){8, 0, 2}), sizeof got);
+    EXPECT_OK();
+    hp_comm_broadcast(c, got, 3, HP_INT32, 3, NULL);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no member 3");
+}
+
+TEST_EACH(calls_that_a_worker_skips_have_results_and_count_in_no_lane, on_three) {
+    c->job->skips_collectives = hp_job_rank(c) == 1;
+    if (c->job->skips_collectives)
+        call_everything_alone();
+    c->job->skips_collectives = false;
+    int64_t sum = hp_job_rank(c);
+    hp_comm_all_reduce(c, &sum, &sum, 1, HP_INT64, HP_COMM_SUM, NULL);
+    ck_assert_int_eq(sum, 3);
 }
