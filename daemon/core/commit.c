@@ -63,6 +63,28 @@ static void take_enlistment(job *voting, const Hpd__Vote *vote) {
         each->is_ready = each->is_ready || each->vote;
 }
 
+static bool is_told_to_stop(const job *voting) {
+    FOR_EACH_WORKER (each, voting)
+        if (each->vote && each->vote->asks_to_stop)
+            return true;
+    return voting->info.is_stopped;
+}
+
+/* A program hears of a stop from a step or a recovery. One that comes after those is too late. */
+static bool ends_early(const job *voting, const Hpd__Vote *vote) {
+    bool has_heard = voting->info.last && voting->info.last->ends_early;
+    if (vote->kind == HPD__VOTE__KIND__STEP)
+        return is_told_to_stop(voting);
+    if (vote->kind == HPD__VOTE__KIND__SETTLE)
+        return has_heard || is_told_to_stop(voting);
+    return has_heard && !vote->is_complete;
+}
+
+static void take_finish(job *voting, const Hpd__Vote *vote) {
+    voting->info.phase = HPD__PHASE__CLOSING;
+    voting->info.is_stopped = ends_early(voting, vote);
+}
+
 static void take_effect(core *self, job *voting, const Hpd__Vote *vote) {
     if (vote->kind == HPD__VOTE__KIND__STEP)
         take_step(self, voting, vote);
@@ -71,7 +93,7 @@ static void take_effect(core *self, job *voting, const Hpd__Vote *vote) {
     else if (vote->kind == HPD__VOTE__KIND__ENLIST)
         take_enlistment(voting, vote);
     else if (vote->kind == HPD__VOTE__KIND__FINISH && job_is_protected(voting))
-        voting->info.phase = HPD__PHASE__CLOSING;
+        take_finish(voting, vote);
 }
 
 static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
@@ -80,7 +102,8 @@ static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
     verdict->steps_done = voting->info.steps_done;
     verdict->phase = voting->info.phase;
     verdict->is_stopped = voting->info.is_stopped;
-    verdict->should_stop = voting->info.is_stopped;
+    verdict->should_stop = is_told_to_stop(voting);
+    verdict->ends_early = ends_early(voting, voting->ballot.first->vote);
     verdict->is_paused = voting->info.is_paused;
     FOR_EACH_WORKER (each, voting) {
         if (each->info.role == HPD__WORKER__ROLE__DONOR) {
@@ -88,7 +111,8 @@ static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
             each->info.role = HPD__WORKER__ROLE__STANDBY;
         }
         each->holds_state = each->vote && verdict_leaves_state_with(verdict, each->info.rank);
-        verdict->should_stop = verdict->should_stop || (each->vote && each->vote->asks_to_stop);
+        if (each->vote && each->vote->held_part != 0)
+            each->held_part = each->vote->held_part;
         if (each->vote && each->vote->peak_rss > verdict->peak_rss)
             verdict->peak_rss = each->vote->peak_rss;
     }
@@ -106,9 +130,13 @@ void commit_ballot(core *self, job *voting) {
     take_effect(self, voting, vote);
     sum_up_votes(voting, &verdict);
     bool changes_crew = crew_should_change(voting);
-    verdict.yields = changes_crew || (voting->info.is_paused && job_is_protected(voting));
+    bool changes_route = linking_should_renew(voting);
+    verdict.yields =
+        changes_crew || changes_route || (voting->info.is_paused && job_is_protected(voting));
     if (changes_crew && kind == HPD__VOTE__KIND__BOUNDARY && !*voting->upheaval.text)
         voting->upheaval = crew_describe_change(voting);
+    if (changes_route && kind == HPD__VOTE__KIND__BOUNDARY && !*voting->upheaval.text)
+        failure_format(&voting->upheaval, "the workers reach each other directly again");
     voting->info.last = job_replace_message(voting->info.last, &verdict);
     free(verdict.without_state);
 

@@ -59,7 +59,7 @@ bool crew_is_possible(const job *owner, uint32_t workers, failure *shortage) {
 }
 
 static bool is_available(const worker *candidate) {
-    return worker_is_present(candidate) && candidate->is_ready;
+    return worker_is_present(candidate) && candidate->is_ready && !candidate->links.is_barred;
 }
 
 bool crew_would_keep(const worker *candidate) {

@@ -89,6 +89,8 @@ static void let_go(core *self, job *owner, worker *leaver) {
         job_fail(self, owner, "rank %u left before the others had joined", leaver->info.rank);
     if (job_is_protected(owner))
         owner->info.phase = HPD__PHASE__CLOSING;
+    if (job_is_live(owner) && owner->info.last && owner->info.last->ends_early)
+        owner->info.is_stopped = true;
     /* With the last commit, which after a restart nobody else may know of. */
     records_store_job(self, owner);
 }

@@ -181,8 +181,10 @@ static void end_job(core *self, job *ended, Hpd__Job__State state) {
 
 void job_finish(core *self, job *finished) {
     end_job(self, finished, HPD__JOB__STATE__FINISHED);
-    events_add(self, finished, (occurrence){HPD__EVENT__KIND__FINISHED, NO_RANK},
-               "%s after %" PRIu64 " steps", finished->info.is_stopped ? "stopped" : "finished",
+    bool is_stopped = finished->info.is_stopped;
+    Hpd__Event__Kind kind = is_stopped ? HPD__EVENT__KIND__STOPPED : HPD__EVENT__KIND__FINISHED;
+    events_add(self, finished, (occurrence){.kind = kind, .rank = NO_RANK},
+               "%s after %" PRIu64 " steps", is_stopped ? "stopped" : "finished",
                finished->info.steps_done);
 }
 

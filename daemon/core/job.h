@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "daemon/core/catalog.h"
 #include "daemon/core/core.h"
+#include "daemon/core/linking.h"
 
 enum { MAX_MESHES = 64, EVENT_KINDS = HPD__EVENT__KIND__REFUSED + 1 };
 
@@ -23,10 +24,11 @@ typedef struct worker {
     bool has_exited;     /* likewise */
     bool may_return;     /* it was lost by its silence */
 
-    bool is_ready;     /* to be in a crew */
-    bool holds_state;  /* that of the job's last commit */
-    bool is_awaited;   /* in a roll call */
-    Hpd__Rejoin *news; /* what it has reported in that, or NULL */
+    bool is_ready;      /* to be in a crew */
+    bool holds_state;   /* that of the job's last commit */
+    uint32_t held_part; /* which of that, as in a Vote */
+    bool is_awaited;    /* in a roll call */
+    Hpd__Rejoin *news;  /* what it has reported in that, or NULL */
 
     double joined_at;
     double heard_at;
@@ -37,6 +39,7 @@ typedef struct worker {
     Hpd__Progress *progress; /* its latest, or NULL */
     double reported_at;
     double stalled_at; /* since when no data has come in a call that all have made, or 0 */
+    worker_links links;
 } worker;
 
 typedef struct ballot {
@@ -45,15 +48,6 @@ typedef struct ballot {
     double opened_at;
     bool is_held; /* all have voted, but the job is paused */
 } ballot;
-
-typedef struct linking {
-    Hpd__Route between_islands;
-    Hpd__Link__Stage stage; /* that is open, or else the last */
-    uint32_t reports;
-    double opened_at;
-    failure trouble;
-    Hpd__Linked *answer; /* the latest, for a worker that asks again */
-} linking;
 
 typedef struct pace {
     list samples;

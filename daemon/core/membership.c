@@ -77,6 +77,7 @@ void membership_vacate(worker *seat) {
     worker_clear_business(seat);
     seat->info.state = HPD__WORKER__STATE__VACANT;
     seat->info.is_draining = false;
+    seat->info.is_expelled = false;
     seat->info.pid = 0;
     job_set_text(&seat->info.fate, NULL);
     seat->news = job_replace_message(seat->news, NULL);

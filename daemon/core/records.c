@@ -56,6 +56,7 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
     restored->state = stored->state;
     restored->role = stored->role;
     restored->is_draining = stored->is_draining;
+    restored->is_expelled = stored->is_expelled;
     restored->ticket = stored->ticket;
     restored->pid = stored->pid;
     restored->cpu_set = stored->cpu_set;
@@ -71,7 +72,7 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
     seat->token = record->token;
     seat->heard_at = self->now;
     seat->is_awaited = job_is_live(owner) && worker_is_present(seat);
-    seat->may_return = stored->state == HPD__WORKER__STATE__LOST;
+    seat->may_return = stored->state == HPD__WORKER__STATE__LOST && !stored->is_expelled;
     if (stored->state == HPD__WORKER__STATE__RESERVED)
         restored->state = HPD__WORKER__STATE__VACANT;
     if (!job_is_live(owner) && worker_is_present(seat)) {

@@ -88,7 +88,8 @@ static void review_forming(core *self, job *forming) {
 }
 
 static bool may_be_alive(const worker *seat) {
-    return seat->info.state == HPD__WORKER__STATE__LOST && !seat->has_exited;
+    return seat->info.state == HPD__WORKER__STATE__LOST && !seat->has_exited &&
+           !seat->info.is_expelled;
 }
 
 /* A launcher would have told of a death. */
@@ -133,8 +134,7 @@ static void review_waiting(core *self, job *waiting) {
     if (job_count(waiting, may_come) == 0 && !may_reconnect)
         job_fail(self, waiting, "%s, and no worker is left", waiting->cause.text);
     else if (waiting->info.is_stopped && *shortage.text)
-        job_fail(self, waiting, "it was stopped with %s, so nothing more could be saved",
-                 shortage.text);
+        job_fail(self, waiting, "it was stopped while it had %s", shortage.text);
     else if (self->now - waiting->short_since > waiting->info.timeout)
         job_fail(self, waiting, "%s; it has waited %g s (HP_TIMEOUT) with %s", waiting->cause.text,
                  waiting->info.timeout, waiting->info.shortage);

@@ -26,7 +26,7 @@ static bool check_seat(call *from, const worker *seat, const Hpd__Join *join) {
         return FAIL(&from->why, "rank %u is stale: job %s has given its place to another worker",
                     seat->info.rank, from->job->info.name);
     if (seat->info.state != HPD__WORKER__STATE__LEFT &&
-        seat->info.state != HPD__WORKER__STATE__DISMISSED)
+        seat->info.state != HPD__WORKER__STATE__DISMISSED && !seat->info.is_expelled)
         return true;
     from->is_dismissal = seat->info.state == HPD__WORKER__STATE__DISMISSED;
     return FAIL(&from->why, "rank %u %s", seat->info.rank, seat->info.fate);

@@ -216,7 +216,7 @@ def test_a_job_that_is_stopped_with_too_few_workers_to_save_says_so(cluster):
     cluster.signal_worker("job", 0, signal.SIGKILL)
     wait_until(lambda: "the job waits" in run.err)
     order(cluster, "stop").expect(0)
-    run.expect(1, "1 of the 2 workers that one replica of its model needs, so nothing more could")
+    run.expect(1, "stopped while it had 1 of the 2 workers that one replica of its model needs")
 
 
 def test_hosts_with_private_folders_survive_losing_the_one_that_writes(cluster):

@@ -221,7 +221,7 @@ static bool has_fair_reason(const world *w, const Hpd__Job *job) {
     const char *reason = job->failure;
     bool lacks_workers = w->launcher.restarts_left == 0 || w->launcher.is_gone;
     return is_forgotten(w, job) || strstr(reason, "recoveries in a row") ||
-           strstr(reason, "no majority") || strstr(reason, "it was stopped with") ||
+           strstr(reason, "no majority") || strstr(reason, "it was stopped while") ||
            (lacks_workers && (strstr(reason, "no worker is left") || strstr(reason, "has waited")));
 }
 
