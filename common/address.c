@@ -4,11 +4,14 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/wire.h"
+
+enum { CONNECTION_MS = 1000 };
 
 bool address_is_for_others(const char *address) {
     return address && *address && strncmp(address, "127.", strlen("127.")) != 0 &&
@@ -71,13 +74,18 @@ bool address_of_own_interface(const char *wanted, phrase *out, failure *why) {
     return found;
 }
 
-/* Connecting a datagram socket only looks the route up. As for ZeroMQ, a name means IPv4. */
+/* The first address of a family that a name has, for freeaddrinfo. It gives getaddrinfo's result. */
+static int look_up(const char *host, const char *port, int family, struct addrinfo **found) {
+    struct addrinfo wanted = {.ai_family = family, .ai_socktype = SOCK_STREAM};
+    *found = NULL;
+    return getaddrinfo(host, port, &wanted, found);
+}
+
+/* Connecting a datagram socket only looks the route up. */
 phrase address_toward_host(const char *host) {
-    struct addrinfo wanted = {.ai_family = strchr(host, ':') ? AF_INET6 : AF_INET,
-                              .ai_socktype = SOCK_DGRAM};
     struct addrinfo *target;
     phrase source = {""};
-    if (getaddrinfo(host, "1", &wanted, &target) != 0)
+    if (look_up(host, "1", AF_INET, &target) != 0 && look_up(host, "1", AF_INET6, &target) != 0)
         return source;
     struct sockaddr_storage own = {0};
     int probe = socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -94,6 +102,36 @@ phrase address_toward_endpoint(const char *endpoint) {
     const char *place = wire_after_scheme(endpoint, WIRE_TCP);
     phrase host;
     return place && address_split(place, &host) ? address_toward_host(host.text) : (phrase){""};
+}
+
+static bool accepts_connections(const struct addrinfo *target) {
+    int probe = socket(target->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return false;
+    int error = ETIMEDOUT;
+    if ((connect(probe, target->ai_addr, target->ai_addrlen) == 0 || errno == EINPROGRESS) &&
+        poll(&(struct pollfd){.fd = probe, .events = POLLOUT}, 1, CONNECTION_MS) == 1)
+        getsockopt(probe, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    close(probe);
+    return error == 0;
+}
+
+phrase address_of_server(const char *host, const char *port, int *lookup_error) {
+    struct addrinfo *ipv4;
+    struct addrinfo *ipv6;
+    int ipv4_error = look_up(host, port, AF_INET, &ipv4);
+    look_up(host, port, AF_INET6, &ipv6);
+    *lookup_error = ipv6 ? 0 : ipv4_error;
+    phrase found = {""};
+    if (ipv4 && (!ipv6 || accepts_connections(ipv4)))
+        found = numeric_form(ipv4->ai_addr);
+    else if (ipv6 && (!ipv4 || accepts_connections(ipv6)))
+        found = numeric_form(ipv6->ai_addr);
+    if (ipv4)
+        freeaddrinfo(ipv4);
+    if (ipv6)
+        freeaddrinfo(ipv6);
+    return found;
 }
 
 const char *address_split(const char *place, phrase *host) {

@@ -1,4 +1,4 @@
-/* The IP address that a worker offers its peers.
+/* The IP address at which a client finds hpd, and the one that a worker offers its peers.
  *
  * A host's name often resolves to loopback, and its first interface may be a bridge for containers.
  * The address on its route to hpd is one that has been seen to work. */
@@ -29,6 +29,11 @@ phrase address_toward_host(const char *host);
 
 /* The same for a ZeroMQ endpoint. It is empty for one that is not TCP. */
 phrase address_toward_endpoint(const char *endpoint);
+
+/* The address by which to reach a server. If its host has both an IPv4 and an IPv6 one, it is the
+ * first of those at which the port accepts a connection. Empty if there is none; `lookup_error` is
+ * then getaddrinfo's, or 0 if the host is known. */
+phrase address_of_server(const char *host, const char *port, int *lookup_error);
 
 bool address_is_for_others(const char *address);
 

@@ -1,13 +1,19 @@
-/* Finds a client's keys. */
+/* Finds a client's keys, and its way to hpd. */
 #include "common/contact.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/address.h"
+#include "common/clock.h"
 #include "common/wire.h"
+
+enum { RETRY_MICROSECONDS = 100000 };
 
 static const char *variable_or_null(const char *name) {
     const char *value = getenv(name);
@@ -61,4 +67,26 @@ bool contact_resolve(contact *out, const char *endpoint, const char *key, const 
     key = key ? key : variable_or_null("HP_KEY");
     server_key = server_key ? server_key : variable_or_null("HP_SERVER_KEY");
     return (!key && !server_key) || load_keys(out, key, server_key, why);
+}
+
+bool contact_locate(contact *self, failure *why) {
+    const char *place = wire_after_scheme(self->endpoint, WIRE_TCP);
+    phrase host;
+    const char *port = place ? address_split(place, &host) : NULL;
+    int64_t number;
+    /* ZeroMQ judges what is no plain HOST:PORT. */
+    if (!port || !text_to_integer(port, &number) || strpbrk(host.text, "*;%"))
+        return true;
+    int error = 0;
+    for (double deadline = clock_monotonic() + CONTACT_PATIENCE_SECONDS;
+         clock_monotonic() < deadline; usleep(RETRY_MICROSECONDS)) {
+        self->address = address_of_server(host.text, port, &error);
+        if (*self->address.text)
+            return true;
+    }
+    if (error != 0)
+        return FAIL(why, "hpd at %s cannot be found, as %s has no address (%s)", self->endpoint,
+                    host.text, gai_strerror(error));
+    return FAIL(why, "hpd at %s did not answer in %d s; is it running?", self->endpoint,
+                CONTACT_PATIENCE_SECONDS);
 }

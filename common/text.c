@@ -15,11 +15,26 @@
 
 enum { RANKS_NAMED = 8 };
 
+/* The C library gives out one constant object for it, so this neither allocates nor fails. */
+static locale_t plain_locale(void) {
+    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+/* As vsnprintf, whatever locale the program has set. */
+PRINTF_LIKE(3, 0)
+static void format_plainly(char *buffer, size_t size, const char *format, va_list arguments) {
+    locale_t plain = plain_locale();
+    locale_t own = uselocale(plain);
+    vsnprintf(buffer, size, format, arguments);
+    uselocale(own);
+    freelocale(plain);
+}
+
 phrase phrase_format(const char *format, ...) {
     phrase result;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(result.text, sizeof result.text, format, arguments);
+    format_plainly(result.text, sizeof result.text, format, arguments);
     va_end(arguments);
     return result;
 }
@@ -76,7 +91,7 @@ void text_append(char *buffer, size_t size, const char *format, ...) {
     size_t used = strlen(buffer);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(buffer + used, size - used, format, arguments);
+    format_plainly(buffer + used, size - used, format, arguments);
     va_end(arguments);
 }
 
@@ -127,9 +142,7 @@ bool text_to_integer(const char *text, int64_t *value) {
 }
 
 bool text_to_number(const char *text, double *value) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return false;
+    locale_t plain = plain_locale();
     char *end;
     *value = strtod_l(text, &end, plain);
     freelocale(plain);
@@ -159,11 +172,9 @@ phrase phrase_number(double value) {
     phrase text = {""};
     for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         text = phrase_format("%.*g", digits, value);
-        if (strtod(text.text, NULL) == value)
+        double read_back;
+        if (text_to_number(text.text, &read_back) && read_back == value)
             break;
     }
-    char *comma = strchr(text.text, ',');
-    if (comma)
-        *comma = '.';
     return text;
 }

@@ -1,4 +1,5 @@
-/* Builds, checks and parses short texts in fixed buffers. */
+/* Builds, checks and parses short texts in fixed buffers. Numbers are written and read as in the
+ * C locale, whichever the program has set. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +15,7 @@ typedef struct phrase {
 
 phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* With as few digits as give it back exactly, and a point in any locale. */
+/* With as few digits as give it back exactly. */
 phrase phrase_number(double value);
 
 /* As in "[8, 384]". */
@@ -48,7 +49,7 @@ bool text_is_name(const char *text);
  * characters in `allowed`. */
 void text_make_printable(char *text, size_t length, const char *allowed);
 
-/* Both take the whole text or nothing. A number is finite, and its point is '.' in any locale. */
+/* Both take the whole text or nothing. A number is finite. */
 bool text_to_integer(const char *text, int64_t *value);
 bool text_to_number(const char *text, double *value);
 

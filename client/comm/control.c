@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "comm/fork_guard.h"
 #include "comm/session.h"
 #include "common/clock.h"
 #include "common/wire_socket.h"
@@ -46,6 +47,7 @@ static void renew_connection(control *self) {
 static void receive_replies(control *self) {
     /* hpd's last words come before the news that it has gone. */
     dealer_news news = dealer_take_news(&self->current);
+    fork_guard_add(news.connection);
     for (frames message; wire_receive(self->current.socket, &message);
          wire_close_frames(&message)) {
         Hpd__Reply *reply = wire_read_reply(&message, &(failure){""});
@@ -58,9 +60,9 @@ static void receive_replies(control *self) {
         session_disconnect(&self->session, clock_monotonic());
     if (*news.refusal.text)
         session_abandon(&self->session, news.refusal.text);
-    else if (*news.suspicion.text && self->session.seat.token == 0) /* its keys have never worked */
-        session_abandon(&self->session, news.suspicion.text);
-    dealer_take_news(&self->retired);
+    if (self->session.seat.token == 0)
+        self->session.silence = dealer_explain_silence(&self->current);
+    fork_guard_add(dealer_take_news(&self->retired).connection);
 }
 
 static void refresh_progress(control *self) {

@@ -14,6 +14,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "comm/fork_guard.h"
 #include "common/text.h"
 
 enum {
@@ -70,6 +71,7 @@ bool mailbox_open(mailbox *self, failure *why) {
         bind(self->listener, (struct sockaddr *)&address, sizeof address) != 0 ||
         listen(self->listener, WIRE_MAX_WORLD_SIZE) != 0)
         return FAIL(why, "has no socket to pass shared memory over: %s", strerror(errno));
+    fork_guard_add(self->listener);
     self->domain = find_domain();
     return true;
 }

@@ -9,6 +9,7 @@
 #include <zmq.h>
 
 #include "comm/crew.h"
+#include "comm/fork_guard.h"
 #include "comm/group.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
@@ -52,15 +53,22 @@ bool job_confirm(const job *self) {
     return control_check(self->control, &why);
 }
 
+/* Whether this is a forked child, which has none of the job's threads and connections. */
+static bool is_inherited(const job *self) {
+    return self->control && self->fork_depth != fork_guard_depth();
+}
+
 job *job_of(hp_ctx *c) {
     if (!ctx_ok(c))
         return NULL;
-    if (c->job && !c->job->has_left)
-        return c->job;
-    ctx_set_error(c, HP_ERROR_STATE,
-                  c->job ? "this worker has left its job"
-                         : "this needs a job: call hp_job_join first");
-    return NULL;
+    if (!c->job)
+        ctx_set_error(c, HP_ERROR_STATE, "this needs a job: call hp_job_join first");
+    else if (c->job->has_left)
+        ctx_set_error(c, HP_ERROR_STATE, "this worker has left its job");
+    else if (is_inherited(c->job))
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "this process was forked by a worker, and has no part in its job");
+    return ctx_ok(c) ? c->job : NULL;
 }
 
 Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expected) {
@@ -120,6 +128,7 @@ static bool send_join(hp_ctx *c, job *self) {
     join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
     join.min_workers = (uint32_t)self->settings.min_workers;
     join.ticket = (uint64_t)self->settings.ticket;
+    join.release = (char *)HP_VERSION;
     join.timeout = self->settings.timeout;
     if (links_prepare(c, &self->links, &self->settings, &join))
         wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
@@ -145,6 +154,8 @@ bool job_shares_cgroup(const job *self, int64_t place) {
 
 static bool connect_job(hp_ctx *c, job *self) {
     failure why = {"cannot start ZeroMQ"};
+    if (!contact_locate(&self->settings.daemon, &why))
+        return job_report(c, why.text);
     self->zmq = zmq_ctx_new();
     /* The sockets of one generation may still be closing when the next opens its own. */
     if (self->zmq)
@@ -207,6 +218,7 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
         return hp_check(c);
     c->job = self;
     self->size = 1;
+    self->fork_depth = fork_guard_depth();
     self->links.mailbox.listener = -1;
     bool has_daemon =
         settings_resolve(c, options, &self->settings) && *self->settings.daemon.endpoint;
@@ -219,7 +231,7 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
 }
 
 void hp_job_leave(hp_ctx *c) {
-    if (c && c->job)
+    if (c && c->job && !is_inherited(c->job))
         disconnect(c, c->job);
 }
 

@@ -20,6 +20,7 @@ typedef struct job {
     int64_t trainers;           /* made so far */
     int64_t checkpoint_folders; /* likewise */
     errand *errands;
+    unsigned fork_depth; /* of the process that has joined */
     bool is_seated;
     bool has_left;
     void *zmq;

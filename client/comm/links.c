@@ -30,7 +30,7 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
     if (settings->world_size == 1)
         return true;
     if (!*settings->interface)
-        self->address = address_toward_endpoint(settings->daemon.endpoint);
+        self->address = address_toward_host(settings->daemon.address.text);
     else if (!address_of_own_interface(settings->interface, &self->address, &why))
         return REJECT(c, "%s", why.text);
     if (!key_generate(&self->keys, &why))

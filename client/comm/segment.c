@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "comm/fork_guard.h"
 #include "comm/futex.h"
 #include "runtime/context.h"
 
@@ -67,6 +68,7 @@ static bool open_file(segment *self, failure *why) {
                     "-v) allow only %s",
                     phrase_bytes((double)bytes).text);
     self->descriptor = memfd_create("hp-segment", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    fork_guard_add(self->descriptor);
     bool is_open =
         self->descriptor >= 0 && ftruncate(self->descriptor, (off_t)bytes) == 0 &&
         fcntl(self->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static const double FIRST_ANSWER_SECONDS = 5; /* lets an hpd that was started with us come up */
+#include "common/contact.h"
 
 /* For an hpd that is away, in a worker that may soon be killed, and can save without it. */
 static const double STOPPING_PATIENCE_SECONDS = 2;
@@ -14,7 +14,8 @@ static const double LONGEST_TICK_GAP = 1;
 void session_init(session *self, const char *daemon, double timeout, double now) {
     *self = (session){.daemon = daemon,
                       .timeout = timeout,
-                      .lease = FIRST_ANSWER_SECONDS,
+                      .silence = phrase_format("did not answer in %d s; is it running?", CONTACT_PATIENCE_SECONDS),
+.lease = CONTACT_PATIENCE_SECONDS,
                       .heard_at = now,
                       .beat_at = -INFINITY,
                       .ticked_at = now,
@@ -265,8 +266,7 @@ bool session_would_abandon_step(const session *self) {
 static void check_daemon(session *self, double now) {
     bool is_silent = now - self->heard_at > self->lease;
     if (is_silent && !is_seated(self)) {
-        session_abandon(self,
-                        phrase_format("did not answer in %g s; is it running?", self->lease).text);
+        session_abandon(self, self->silence.text);
         return;
     }
     if (is_silent) {

@@ -5,10 +5,12 @@
 #include "comm/dossier.h"
 #include "common/failure.h"
 #include "common/generation.h"
+#include "common/text.h"
 
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there is one, and it is sorted by topic
 typedef struct session {
     const char *daemon; /* its address, for messages */
+    phrase silence;     /* completes "hpd at ADDRESS ..." if the Join gets no answer */
     double timeout;     /* for a live peer, and for hpd to come back */
     Hpd__Seat seat;     /* its token is 0 until hpd has answered the Join */
     double lease;

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "comm/fork_guard.h"
 #include "comm/futex.h"
 #include "comm/gate.h"
 #include "comm/outlet.h"
@@ -64,6 +65,7 @@ static void sort_arrivals(switchboard *self) {
 
 static void watch_broker(switchboard *self) {
     dealer_news news = dealer_take_news(&self->broker);
+    fork_guard_add(news.connection);
     if (!news.has_closed && !*news.refusal.text)
         return;
     failure why;
