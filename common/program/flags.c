@@ -72,9 +72,27 @@ bool flags_store(const flag *entry, const char *spelling, char *value, failure *
     return true;
 }
 
-static void store(const flag *entry, char *value) {
+/* Whether `value` is what the flag's destination holds, as 1e-3 is 0.001 and 1K is 1024. */
+static bool holds(const flag *entry, const char *value) {
+    int64_t whole;
+    double number;
+    if (entry->integer)
+        return text_to_integer(value, &whole) && whole == *entry->integer;
+    if (entry->bytes)
+        return text_to_bytes(value, &whole) && whole == *entry->bytes;
+    if (entry->number)
+        return text_to_number(value, &number) && number == *entry->number;
+    return strcmp(value, *entry->text) == 0;
+}
+
+/* `earlier` points to the value that the flag was last given, or to NULL. */
+static void store(const flag *entry, char *value, const char **earlier) {
     phrase spelling =
         entry->letter ? phrase_format("-%c", entry->letter) : phrase_format("--%s", entry->name);
+    if (*earlier && !entry->texts && !holds(entry, value))
+        flags_reject("%s is given twice, as \"%s\" and as \"%s\"; give it once", spelling.text,
+                     *earlier, value);
+    *earlier = value;
     failure why;
     if (!flags_store(entry, spelling.text, value, &why))
         flags_reject("%s", why.text);
@@ -94,12 +112,13 @@ static void reject_abbreviation(const flag *entry, char **argv) {
         flags_reject("unknown flag %s; did you mean --%s?", word, entry->name);
 }
 
-static void act_on(const command_line *line, int code, char **argv) {
+/* `values` has what each of the line's flags has been given so far. */
+static void act_on(const command_line *line, int code, char **argv, const char **values) {
     const flag *entry = find_flag(line, code);
     if (entry) {
         if (code >= CODE_FIRST_FLAG)
             reject_abbreviation(entry, argv);
-        store(entry, optarg);
+        store(entry, entry->on ? NULL : optarg, &values[entry - line->flags]);
     } else if (code == CODE_HELP) {
         print_help(line);
         exit(EXIT_SUCCESS);
@@ -129,8 +148,9 @@ int flags_parse(const command_line *line, int argc, char **argv) {
             text_append(letters.text, sizeof letters.text, "%c%s", entry->letter,
                         entry->on ? "" : ":");
     }
+    const char *values[MAX_FLAGS] = {0};
     optind = 0; /* starts afresh, for a subcommand */
     for (int code; (code = getopt_long(argc, argv, letters.text, options, NULL)) != -1;)
-        act_on(line, code, argv);
+        act_on(line, code, argv, values);
     return optind;
 }

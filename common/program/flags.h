@@ -35,7 +35,8 @@ typedef struct command_line {
 } command_line;
 
 /* Fills the destinations, and returns the index in argv of the first operand. Exits after --help
- * and --version, and with EXIT_USAGE after a mistake. */
+ * and --version, and with EXIT_USAGE after a mistake, such as two values for a flag that takes one.
+ */
 int flags_parse(const command_line *line, int argc, char **argv);
 
 /* Fills one flag's destination. `spelling` is its name as the user wrote it. */

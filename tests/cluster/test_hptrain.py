@@ -82,6 +82,25 @@ def test_a_wrong_flag_is_explained(cluster, flags, message):
 
 
 @pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("hptrain --lr 0.1 --steps 1 --lr=0.2", '--lr is given twice, as "0.1" and as "0.2"'),
+        ("hptrain eval --model a --model b", '--model is given twice, as "a" and as "b"'),
+        ("hpctl run -n 1 -n2 -- true", '-n is given twice, as "1" and as "2"'),
+        ("hpd --lease 5 --lease 6 --version", "--lease is given twice"),
+    ],
+)
+def test_two_values_for_one_flag_are_refused(cluster, command, message):
+    cluster.start(*command.split()).expect(2, message)
+
+
+def test_a_flag_may_repeat_its_value_in_any_spelling(cluster):
+    flags = ["--lr", "1e-3", "--steps", 1, "--memory-limit", "4G", "--no-shuffle"]
+    again = ["--lr=0.001", "--steps", 1, "--memory-limit", "4096M", "--no-shuffle"]
+    cluster.start(*cluster.hptrain(*flags), *again).expect(0)
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--data /nowhere", "cannot open /nowhere: No such file"),

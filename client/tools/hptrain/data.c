@@ -22,3 +22,9 @@ hp_status run_load_data(hp_ctx *c, run *self) {
                  found->prompts, found->truncated, s->length, found->left_out);
     return HP_OK;
 }
+
+int64_t run_planned_length(const run *self) {
+    enum { TEXT_LENGTH = 256 };
+    int64_t length = self->settings.length;
+    return length > 0 ? length : min_i64(self->info.max_length, TEXT_LENGTH);
+}

@@ -43,7 +43,7 @@ static void add_inputs(flag_table *table, settings *s) {
         {WITH_MODEL | TOKENIZE,
          {"bytes", NULL, "take bytes as tokens, whatever the folder has", .on = &s->takes_bytes}},
         {TRAIN | EVAL | TOKENIZE,
-         {"data", "PATH", "a text file, JSON Lines, or a folder of them", .text = &s->data}},
+         {"data", "PATH", "a text file, JSON Lines, or a folder of them", .texts = &s->data_paths}},
         {TRAIN | EVAL,
          {"seq-len", "T", "tokens in a sequence (the model's limit, at most 256)",
           .integer = &s->length, .minimum = 1, .maximum = MOST_SEQUENCES}},

@@ -49,6 +49,10 @@ hp_status run_load_model(hp_ctx *c, run *self);
 hp_status run_load_tokenizer(hp_ctx *c, run *self);
 hp_status run_load_data(hp_ctx *c, run *self);
 
+/* The tokens in the longest sample, for which memory and stages are planned. Without data it is
+ * --seq-len, or a text's default. */
+int64_t run_planned_length(const run *self);
+
 hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh);
 
 /* That, and then the optimizer and the training plan. */

@@ -168,6 +168,7 @@ settings settings_parse(int argc, char **argv) {
         s.sample_length = DEFAULT_SAMPLE_LENGTH;
     words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
+    s.data = s.data_paths.count > 0 ? s.data_paths.items[s.data_paths.count - 1] : NULL;
     parse_words(&s, &given);
     check_together(&s);
     return s;

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/program/list.h"
+
 enum { HIGHEST_ZERO = 3 };
 
 typedef enum command { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE } command;
@@ -22,9 +24,11 @@ typedef struct settings {
     bool from_scratch;
     bool takes_bytes;
     const char *model;
-    const char *data;    /* NULL in a sample, and perhaps in a dry run */
-    const char *metrics; /* or NULL */
-    int64_t length;      /* 0 until the model is known, unless it was given */
+    const char *data;      /* NULL in a sample, and perhaps in a dry run */
+    list data_paths;       /* of strings; empty in a sample, and perhaps in a dry run */
+    list validation_paths; /* of strings */
+    const char *metrics;   /* or NULL */
+    int64_t length;        /* 0 until the model is known, unless it was given */
     int64_t micro_batch;
     int64_t global_batch;
     int64_t steps; /* 0 until the data is known, if `epochs` is not 0 */
