@@ -3,7 +3,9 @@ add_library(hpclient_inside INTERFACE)
 target_include_directories(hpclient_inside INTERFACE . include)
 target_compile_options(hpclient_inside INTERFACE -fopenmp-simd)
 target_link_libraries(hpclient_inside INTERFACE
-    hp_files PkgConfig::libpcre2-8 PkgConfig::oniguruma PkgConfig::openblas Threads::Threads)
+    hp_files PkgConfig::libpcre2-8 PkgConfig::oniguruma Threads::Threads ${CMAKE_DL_LIBS})
+# OpenBLAS is loaded at run time; see kernels/blas.c.
+target_include_directories(hpclient_inside SYSTEM INTERFACE ${openblas_INCLUDE_DIRS})
 
 add_subdirectory(kernels)
 

@@ -1,14 +1,20 @@
-/* OpenBLAS, as this process has it. */
+/* OpenBLAS, which is loaded at the first product and shared by the contexts of a process. */
 #pragma once
 
 #include <cblas.h>
 
 #include "hp/base.h"
 
-typedef __typeof__(cblas_sgemm) blas_sgemm;
-typedef __typeof__(cblas_dgemm) blas_dgemm;
+/* Leave for some threads to be inside OpenBLAS at once. Each call takes a buffer from a table of
+ * fixed size, and one call too many corrupts memory. */
+typedef struct blas_permit {
+    int threads;
+    __typeof__(cblas_sgemm) *sgemm;
+    __typeof__(cblas_dgemm) *dgemm;
+} blas_permit;
 
-/* Holds it to one thread, and gives the context its `sgemm` and `dgemm`. Call it before each
- * product and no earlier, because the thread count is process-wide: a program that uses only our
- * collectives keeps its own. */
-bool blas_prepare(hp_ctx *c);
+/* Gives leave for 1 to `wanted` threads, and waits if other contexts have it all. It also holds
+ * OpenBLAS to one thread a call. That count is process-wide, so call this before each product and
+ * no earlier: a program that uses only our collectives keeps its own. */
+bool blas_acquire(hp_ctx *c, int wanted, blas_permit *out);
+void blas_release(const blas_permit *permit);

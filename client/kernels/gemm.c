@@ -30,8 +30,7 @@ typedef struct tiling {
     int64_t down;
     int64_t across;
     pool_task *own_kernel; /* or NULL */
-    blas_sgemm *sgemm;
-    blas_dgemm *dgemm;
+    blas_permit blas;
 } tiling;
 
 static bool is_row_major(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
@@ -86,11 +85,11 @@ static void multiply_tile(const tiling *t, int64_t batch, int64_t row, int64_t c
                             (batch_offset(p, &p->b, batch) + column * p->b.column_stride) * size);
     float keep = p->bias ? 1 : 0;
     if (p->dtype == HP_FLOAT32)
-        t->sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
-                 a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
+        t->blas.sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                      a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
     else
-        t->dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
-                 a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
+        t->blas.dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                      a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
 }
 
 static strided_matrix to_own(const product *p, const matrix *m, int64_t batch, int64_t skipped) {
@@ -160,6 +159,35 @@ static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads)
     return cut(p, tiles / across, across * rounds, OWN_COLUMN_STEP);
 }
 
+static pool_work describe_work(const tiling *t, int64_t batches) {
+    int64_t multiplies = t->tile_rows * t->tile_columns * max_i64(t->p->depth, 1);
+    return (pool_work){.task = multiply_tiles,
+                       .arguments = t,
+                       .count = batches * t->down * t->across,
+                       .grain = max_i64(1, MULTIPLIES_PER_PIECE / multiplies),
+                       .is_packing = true};
+}
+
+static bool run_own_kernel(hp_ctx *c, const product *p, int64_t batches, pool_task *kernel) {
+    tiling t = cut_for_own_kernel(p, batches, c->pool.threads);
+    t.own_kernel = kernel;
+    pool_work work = describe_work(&t, batches);
+    work.scratch_bytes =
+        (size_t)multiply_scratch_elements(t.tile_rows, t.tile_columns) * sizeof(float);
+    return pool_run(c, &work);
+}
+
+static bool run_blas(hp_ctx *c, const product *p, int64_t batches) {
+    tiling t = cut_for_blas(p, batches);
+    pool_work work = describe_work(&t, batches);
+    if (!blas_acquire(c, (int)min_i64(c->pool.threads, divide_up(work.count, work.grain)), &t.blas))
+        return false;
+    work.most_threads = t.blas.threads;
+    bool is_done = pool_run(c, &work);
+    blas_release(&t.blas);
+    return is_done;
+}
+
 bool gemm_run(hp_ctx *c, const product *p) {
     int64_t batches = 1;
     for (int dimension = 0; dimension < p->batch_rank; dimension++)
@@ -168,19 +196,8 @@ bool gemm_run(hp_ctx *c, const product *p) {
         return true;
     if (p->columns > INT_MAX || p->depth > INT_MAX)
         return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
-    if (!blas_prepare(c))
-        return false;
     bool is_large = min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
                     count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
     pool_task *own_kernel = is_large ? kernels_for(c, p->dtype)->multiply : NULL;
-    tiling t =
-        own_kernel ? cut_for_own_kernel(p, batches, c->pool.threads) : cut_for_blas(p, batches);
-    t.own_kernel = own_kernel;
-    t.sgemm = (blas_sgemm *)c->sgemm;
-    t.dgemm = (blas_dgemm *)c->dgemm;
-    int64_t grain =
-        max_i64(1, MULTIPLIES_PER_PIECE / (t.tile_rows * t.tile_columns * max_i64(p->depth, 1)));
-    int64_t scratch = own_kernel ? multiply_scratch_elements(t.tile_rows, t.tile_columns) : 0;
-    return pool_run(c, &(pool_work){multiply_tiles, &t, batches * t.down * t.across, grain,
-                                    (size_t)scratch * sizeof(float), true});
+    return own_kernel ? run_own_kernel(c, p, batches, own_kernel) : run_blas(c, p, batches);
 }

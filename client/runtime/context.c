@@ -2,6 +2,7 @@
 #include "runtime/context.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "runtime/cpus.h"
 #include "runtime/environment.h"
@@ -49,7 +50,8 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
 }
 
 void hp_ctx_destroy(hp_ctx *c) {
-    if (!c)
+    /* A forked child has neither the worker's threads nor its shared memory to end. */
+    if (!c || (c->joined_by != 0 && c->joined_by != getpid()))
         return;
     object_disown_all(c);
     scope_destroy_all(c);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "common/failure.h"
 #include "common/text.h"
@@ -66,10 +67,10 @@ struct hp_ctx {
 
     /* Kept here for the layers above. */
     const struct kernel_family *kernels;
-    void *sgemm;
-    void *dgemm;
+    bool has_used_blas;
     phrase kernels_name;
     struct job *job;
+    pid_t joined_by; /* the process that has taken it into a job with a daemon, or 0 */
     /* Unless it is NULL, each op asks it first, and it ends a computation by recording an error. */
     void (*check_interruption)(hp_ctx *c);
     struct depot *depot;

@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "common/float_mode.h"
+#include "common/resource_limits.h"
 #include "runtime/context.h"
 #include "runtime/thread.h"
 
@@ -99,7 +100,8 @@ static void start_helpers(hp_ctx *c) {
             break;
     }
     if (self->started + 1 < self->threads)
-        ctx_warn(c, "could start only %d of %d threads", self->started + 1, self->threads);
+        ctx_warn(c, "could start only %d of %d threads; see ulimit -u and the cgroup's pids.max%s",
+                 self->started + 1, self->threads, resource_describe_memory_limits().text);
     self->threads = self->started + 1;
 }
 
@@ -134,7 +136,8 @@ static void *packing_room(hp_ctx *c, size_t bytes) {
     self->packing = aligned_alloc(CACHE_LINE, bytes);
     self->packing_bytes = self->packing ? bytes : 0;
     if (!self->packing)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in");
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in%s",
+                      resource_describe_memory_limits().text);
     return self->packing;
 }
 
@@ -144,6 +147,8 @@ static bool run_pieces(hp_ctx *c, const pool_work *work) {
     if (pieces > 1 && self->threads > 1 && self->started == 0)
         start_helpers(c);
     posting job = {.work = work, .hands = (int)min_i64(self->threads, pieces)};
+    if (work->most_threads > 0)
+        job.hands = (int)min_i64(job.hands, work->most_threads);
     if (work->scratch_bytes > 0) {
         job.scratch_stride = (size_t)round_up((int64_t)work->scratch_bytes, CACHE_LINE);
         size_t bytes = job.scratch_stride * (size_t)job.hands;

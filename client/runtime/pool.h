@@ -29,6 +29,7 @@ typedef struct pool_work {
     /* The scratch is for packed matrices. Like OpenBLAS's it is kept, and counts as the threads'
      * own memory, so that a plan's activations do not depend on the kernel family. */
     bool is_packing;
+    int most_threads; /* that may work on it at once, or 0 for all */
 } pool_work;
 
 /* A number that threads wait on. */

@@ -6,11 +6,12 @@
 #include <stdlib.h>
 
 #include "common/program/log.h"
+#include "common/resource_limits.h"
 
 void *must(void *allocated) {
     if (allocated)
         return allocated;
-    log_line(LOG_LEVEL_ERROR, "out of memory");
+    log_line(LOG_LEVEL_ERROR, "out of memory%s", resource_describe_memory_limits().text);
     exit(EXIT_FAILURE);
 }
 
