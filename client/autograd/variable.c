@@ -58,6 +58,9 @@ static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
                       tensor_summary(found).text, tensor_summary(given).text);
     if (found && given && given->storage == found->storage)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
+    if (found && given && !found->storage->is_meta && !c->mode.rehearses && !c->is_off_stage &&
+        !ctx_is_replaying(c))
+        tensor_check_has_data(c, given);
     if (!found || !ctx_ok(c))
         return;
     /* An alias has no gradient of its own, so tensors cannot come to hold each other. */

@@ -33,10 +33,17 @@ static bool check(hp_ctx *c, const spec *x, const hp_tensor *inputs) {
            REJECT(c, "the running mean and variance go together");
 }
 
+static bool is_on_meta(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found && found->storage->is_meta;
+}
+
 static void update_running(hp_ctx *c, hp_tensor running, double momentum, hp_tensor statistic,
                            double factor) {
     hp_tensor flat = hp_flatten(c, hp_detach(c, statistic), 0, -1);
-    hp_buffer_update(c, running, 1 - momentum, hp_mul(c, flat, hp_number(c, momentum * factor)));
+    hp_tensor addend = hp_mul(c, flat, hp_number(c, momentum * factor));
+    if (!is_on_meta(c, addend)) /* like any op, it gives only shapes for an input on meta */
+        hp_buffer_update(c, running, 1 - momentum, addend);
 }
 
 static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {

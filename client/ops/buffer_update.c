@@ -27,6 +27,17 @@ deferral *buffer_update_ignored(void) {
     return &ignoring;
 }
 
+/* False without an error if there are only shapes to work on. With just one of the two on meta,
+ * values would be lost or made up. */
+static bool check_devices(hp_ctx *c, const tensor *buffer, const tensor *addend) {
+    if (addend->storage->is_meta && (buffer->storage->is_meta || c->mode.rehearses ||
+                                     c->mode.shapes_only || ctx_is_replaying(c)))
+        return false;
+    if (buffer->storage->is_meta && (c->mode.rehearses || !buffer->storage->is_parameter))
+        return false;
+    return tensor_check_has_data(c, buffer) && tensor_check_has_data(c, addend);
+}
+
 hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor addend) {
     tensor *target = tensor_of(c, buffer);
     tensor *added = tensor_of(c, addend);
@@ -41,9 +52,9 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
-    if (added->storage->is_meta || target->storage->is_meta || c->is_off_stage ||
-        storage_is_spared_writes(c, target->storage))
-        return HP_OK;
+    if (c->is_off_stage || target->is_elsewhere || storage_is_spared_writes(c, target->storage) ||
+        !check_devices(c, target, added))
+        return c->status;
     tensor *part = redistribute_like(c, added, target, "buffer_update");
     tensor *apart =
         part ? tensor_clone(c, part, HP_FLOAT64) : NULL; /* it may be a view of the buffer */

@@ -250,3 +250,103 @@ TEST(a_gradient_on_meta_for_a_real_leaf_is_an_error) {
                 hp_mul(c, leaf_of(NUMBERS(1)), hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(1))));
     EXPECT_ERROR(HP_ERROR_STATE, "the gradient of float32 [1] is on the meta device");
 }
+
+static hp_tensor meta_pair(void) {
+    return hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(2));
+}
+
+TEST(a_real_buffer_is_not_updated_by_a_meta_tensor) {
+    hp_tensor buffer = vector_of(NUMBERS(1, 2));
+    hp_buffer_update(c, buffer, 0.5, meta_pair());
+    EXPECT_ERROR(HP_ERROR_STATE, "is on the meta device");
+    EXPECT_VALUES(buffer, 1, 2);
+    hp_buffer_update(c, meta_pair(), 0.5, meta_pair());
+    EXPECT_OK();
+}
+
+static hp_module *make_with_buffer(void) {
+    hp_module *root;
+    hp_module_create(c, NULL, NULL, NULL, NULL, &root);
+    hp_module_add_buffer(c, root, "average", HP_INTS(2), NULL);
+    return root;
+}
+
+TEST(a_buffer_on_meta_does_not_swallow_real_values) {
+    hp_module *model = on_meta(make_with_buffer, true);
+    hp_buffer_update(c, hp_parameter(c, model, "average"), 0.5, vector_of(NUMBERS(1, 2)));
+    EXPECT_ERROR(HP_ERROR_STATE, "average is on the meta device");
+}
+
+TEST(a_real_batch_norm_gives_shapes_for_an_input_on_meta) {
+    hp_batch_norm_options options = {.size = sizeof options,
+                                     .running_mean = vector_of(NUMBERS(1, 2)),
+                                     .running_var = vector_of(NUMBERS(3, 4)),
+                                     .training = true};
+    hp_tensor x = hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(3, 2));
+    ck_assert_str_eq(hp_tensor_device(c, hp_batch_norm(c, x, NULL, NULL, &options)), "meta");
+    EXPECT_VALUES(options.running_mean, 1, 2);
+}
+
+TEST(a_real_tensor_takes_no_gradient_on_meta) {
+    hp_tensor_set_grad(c, leaf_of(NUMBERS(1, 2)), meta_pair());
+    EXPECT_ERROR(HP_ERROR_STATE, "is on the meta device");
+}
+
+static hp_module *make_linear(void) {
+    hp_module *layer;
+    hp_linear_create(c, NULL, NULL, 2, 2, NULL, &layer);
+    return layer;
+}
+
+static hp_tensor loss_on_meta(hp_ctx *context, void *payload, int64_t step, int64_t index,
+                              int64_t *targets) {
+    (void)context;
+    (void)step;
+    (void)index;
+    *targets = 1;
+    return total(hp_call(c, payload, NULL, meta_pair()));
+}
+
+static hp_tensor compute_on_meta(hp_ctx *context, hp_module *m, hp_tensor start) {
+    (void)context;
+    (void)m;
+    (void)start;
+    return meta_pair();
+}
+
+TEST(no_call_that_needs_values_takes_a_meta_tensor) {
+    hp_tensor_copy(c, vector_of(NUMBERS(1, 2)), meta_pair());
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+    hp_tensor_data(c, meta_pair());
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+    hp_module_add_buffer(c, make_linear(), "table", HP_INTS(2),
+                         &(hp_init){.size = sizeof(hp_init), .compute = compute_on_meta});
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+    hp_tensor doubled = hp_mul(c, leaf_of(NUMBERS(1, 2)), hp_number(c, 2));
+    hp_backward_many(c, &doubled, 1,
+                     &(hp_backward_options){.size = sizeof(hp_backward_options),
+                                            .gradients = (hp_tensor[]){meta_pair()}});
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+}
+
+TEST(a_loss_on_meta_is_neither_evaluated_nor_trained_on) {
+    hp_module *model = make_linear();
+    hp_job_join(c, NULL);
+    hp_module_evaluate(c, model, loss_on_meta, model, 1, &(hp_evaluation){sizeof(hp_evaluation)});
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+    hp_optimizer *optimizer;
+    hp_trainer *trainer;
+    hp_sgd_create(c, model, 0.1, NULL, &optimizer);
+    hp_trainer_create(c, optimizer, loss_on_meta, model, NULL, &trainer);
+    hp_trainer_step(c, trainer, NULL);
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+}
+
+TEST(a_model_on_meta_is_not_stepped) {
+    hp_module *model = on_meta(make_linear, true);
+    hp_optimizer *optimizer;
+    hp_sgd_create(c, model, 0.1, NULL, &optimizer);
+    hp_tensor_set_grad(c, hp_parameter(c, model, "bias"), vector_of(NUMBERS(1, 2)));
+    hp_optimizer_step(c, optimizer, NULL);
+    EXPECT_ERROR(HP_ERROR_STATE, "meta device");
+}
