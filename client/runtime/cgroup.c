@@ -40,12 +40,17 @@ static double read_cpu_quota(const char *folder) {
     return limit[0] > 0 && limit[1] > 0 ? limit[0] / limit[1] : INFINITY;
 }
 
+/* Past memory.high a process is not killed, but slowed almost to a halt. */
 static double read_memory_limit(const char *folder) {
-    double limit[2];
-    read_numbers(folder, "memory.max", limit);
-    if (limit[0] <= 0)
-        read_numbers(folder, "memory.limit_in_bytes", limit);
-    return limit[0] > 0 ? limit[0] : INFINITY;
+    static const char *const FILES[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
+    double tightest = INFINITY;
+    for (size_t i = 0; i < COUNT_OF(FILES); i++) {
+        double limit[2];
+        read_numbers(folder, FILES[i], limit);
+        if (limit[0] > 0)
+            tightest = fmin(tightest, limit[0]);
+    }
+    return tightest;
 }
 
 /* Of two equal limits the outer one binds more processes. */

@@ -20,5 +20,5 @@ typedef struct cgroup_limit {
 /* In CPUs' worth of time. */
 cgroup_limit cgroup_cpu_quota(cgroup_files files);
 
-/* In bytes. */
+/* In bytes: the size at which a process is killed, or throttled. */
 cgroup_limit cgroup_memory_limit(cgroup_files files);

@@ -57,11 +57,14 @@ static cgroup_limit memory_for(const char *membership) {
 }
 
 TEST(the_tightest_cgroup_limit_counts_in_either_version) {
-    static const char *const FOLDERS[] = {"a", "a/b", "cpu,cpuacct", "memory"};
+    static const char *const FOLDERS[] = {"a", "a/b", "c", "cpu,cpuacct", "memory"};
     static const char *const FILES[][2] = {{"a/cpu.max", "400000 100000\n"},
                                            {"a/b/cpu.max", "max 100000\n"},
                                            {"a/memory.max", "4096\n"},
                                            {"a/b/memory.max", "max\n"},
+                                           {"a/b/memory.high", "max\n"},
+                                           {"c/memory.max", "4096\n"},
+                                           {"c/memory.high", "1024\n"},
                                            {"memory/memory.limit_in_bytes", "2048\n"},
                                            {"cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
                                            {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}};
@@ -75,6 +78,7 @@ TEST(the_tightest_cgroup_limit_counts_in_either_version) {
     ck_assert_double_eq(quota_for("3:memory:/a\n2:cpu,cpuacct:/docker/outside\n0::/\n"), 0.5);
     ck_assert(isinf(quota_for("0::/elsewhere\nnonsense\n")));
     ck_assert_double_eq(memory_for("0::/a/b\n").amount, 4096);
+    ck_assert_double_eq(memory_for("0::/c\n").amount, 1024);
     ck_assert_double_eq(memory_for("3:memory:/docker/outside\n0::/a\n").amount, 2048);
     ck_assert(memory_for("0::/a/b\n").group == memory_for("0::/a\n").group);
     ck_assert(memory_for("0::/a\n").group != memory_for("3:memory:/\n").group);
