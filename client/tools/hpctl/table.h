@@ -8,6 +8,10 @@ typedef struct table {
     size_t columns;
     list cells;
     failure footer;
+    /* Above 0, no line is wider. The columns whose bits are in `elastic` are cut short first, and
+     * then those at the right are left out, so that no number loses digits. */
+    int most_width;
+    uint32_t elastic;
 } table;
 
 /* The headings are separated by spaces. */

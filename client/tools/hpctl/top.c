@@ -15,16 +15,19 @@
 #include "hpctl/commands.h"
 #include "hpctl/connection.h"
 #include "hpctl/events.h"
+#include "hpctl/keyboard.h"
 #include "hpctl/private.h"
 
 #define CLEAR_SCREEN_AND_CUT_LINES "\033[H\033[J\033[?7l"
 #define WRAP_LINES "\033[?7h"
 
+static const uint32_t ALL_COLUMNS = UINT32_MAX;
+
 enum {
     BAR_WIDTH = 20,
     EVENTS_SHOWN = 5,
     LINES_AROUND_JOBS = 5,
-    LINES_AROUND_RANKS = 9 + EVENTS_SHOWN
+    LINES_AROUND_RANKS = 10 + EVENTS_SHOWN
 };
 
 typedef struct screen {
@@ -33,7 +36,15 @@ typedef struct screen {
     double interval;
     bool is_once;
     size_t height;
+    int width; /* 0 unless the output is a terminal */
 } screen;
+
+/* `elastic` has a bit for each column of text that may be cut short. */
+static void print_fitted(const screen *self, table *rows, uint32_t elastic) {
+    rows->most_width = self->width;
+    rows->elastic = elastic;
+    table_finish(rows);
+}
 
 static size_t rows_that_fit(const screen *self, size_t other_lines) {
     return self->height > other_lines ? self->height - other_lines : 1;
@@ -51,20 +62,35 @@ static void add_job(table *out, const Hpd__Job *job) {
               is_stepping ? phrase_format("%.0f ms", 1000 / job->steps_per_second).text : "-");
     table_add(out, "%s", is_stepping ? phrase_format("%.0f", job->targets_per_second).text : "-");
     table_add(out, "%s", is_stepping ? phrase_format("%.0f%%", 100 * job->wait_share).text : "-");
-    table_add(out, "%s", report_job_is_live(job) ? report_job_shortage(job) : job->failure);
 }
 
+/* A job's trouble would not fit beside its numbers, so it has a line below them. */
 static void print_jobs(const screen *self, const Hpd__Report *report) {
-    table rows =
-        table_start("JOB OWNER STATE WORKERS STEP LOSS STEP-TIME TARGETS/S WAITING TROUBLE");
-    size_t count = 0;
-    for (size_t i = 0; i < report->n_jobs; i++)
-        if ((self->job || report_job_is_live(report->jobs[i])) &&
-            ++count <= rows_that_fit(self, LINES_AROUND_JOBS))
-            add_job(&rows, report->jobs[i]);
-    if (count > rows_that_fit(self, LINES_AROUND_JOBS))
-        table_set_footer(&rows, "and %zu more", count - rows_that_fit(self, LINES_AROUND_JOBS));
-    table_finish(&rows);
+    enum { JOB, OWNER };
+    table rows = table_start("JOB OWNER STATE WORKERS STEP LOSS STEP-TIME TARGETS/S WAITING");
+    table troubles = {.columns = 2};
+    size_t lines = 0;
+    size_t left_out = 0;
+    for (size_t i = 0; i < report->n_jobs; i++) {
+        const Hpd__Job *job = report->jobs[i];
+        const char *trouble = report_job_is_live(job) ? report_job_shortage(job) : job->failure;
+        if (!self->job && !report_job_is_live(job))
+            continue;
+        lines += *trouble ? 2 : 1;
+        if (!self->job && lines > rows_that_fit(self, LINES_AROUND_JOBS)) {
+            left_out++;
+            continue;
+        }
+        add_job(&rows, job);
+        if (*trouble) {
+            table_add(&troubles, "%s:", job->name);
+            table_add(&troubles, "%s", trouble);
+        }
+    }
+    if (left_out > 0)
+        table_set_footer(&rows, "and %zu more", left_out);
+    print_fitted(self, &rows, 1 << JOB | 1 << OWNER);
+    print_fitted(self, &troubles, ALL_COLUMNS);
 }
 
 static phrase draw_bar(const Hpd__Effort *effort) {
@@ -76,6 +102,7 @@ static phrase draw_bar(const Hpd__Effort *effort) {
 }
 
 static void print_ranks(const screen *self, const Hpd__Report *report) {
+    enum { HOST = 1, REMARKS = 5 };
     table rows = table_start("RANK HOST COMPUTE WAIT BUSY REMARKS");
     size_t shown = (size_t)min_i64((int64_t)report->n_workers,
                                    (int64_t)rows_that_fit(self, LINES_AROUND_RANKS));
@@ -94,26 +121,27 @@ static void print_ranks(const screen *self, const Hpd__Report *report) {
     }
     if (shown < report->n_workers)
         table_set_footer(&rows, "and %zu more", report->n_workers - shown);
-    table_finish(&rows);
+    print_fitted(self, &rows, 1 << HOST | 1 << REMARKS);
 }
 
 static void print_report(const screen *self, const char *address, const Hpd__Report *report) {
     const Hpd__Daemon *daemon = report->daemon;
     table title = {.columns = 1};
-    table_add(&title, "hpd %s at %s, up %s; live jobs: %u, workers: %u", daemon->version, address,
+    table_add(&title, "hpd %s, up %s; live jobs: %u, workers: %u; at %s", daemon->version,
               phrase_duration(clock_unix() - daemon->started).text, daemon->live_jobs,
-              daemon->workers);
+              daemon->workers, address);
     table_add(&title, "%s", "");
-    table_finish(&title);
+    print_fitted(self, &title, ALL_COLUMNS);
     print_jobs(self, report);
     putchar('\n');
     if (!self->job)
         return;
     print_ranks(self, report);
     putchar('\n');
+    enum { EVENT_JOB = 1, EVENT_DETAILS = 5 };
     table events = table_start(EVENT_HEADINGS);
     event_rows(&events, address, report);
-    table_finish(&events);
+    print_fitted(self, &events, 1 << EVENT_JOB | 1 << EVENT_DETAILS);
 }
 
 static Hpd__Reply *ask(const screen *self, const char *address, failure *why) {
@@ -159,8 +187,8 @@ static screen parse_arguments(int argc, char **argv) {
     };
     const command_line line = {
         "top [JOB] [OPTIONS]",
-        "Shows the live jobs, or each rank of one, until Ctrl-C. Times are for "
-        "a step,\nover the last seconds.",
+        "Shows the live jobs, or each rank of one, until q or Ctrl-C. Times are for "
+        "a\nstep, over the last seconds.",
         flags, COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 < argc)
@@ -170,15 +198,23 @@ static screen parse_arguments(int argc, char **argv) {
     return self;
 }
 
+static void measure_terminal(screen *self) {
+    struct winsize terminal;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) != 0)
+        return;
+    self->width = terminal.ws_col;
+    if (!self->is_once && terminal.ws_row > 0)
+        self->height = terminal.ws_row;
+}
+
 int top_command(int argc, char **argv) {
     static char frame[256 * KIB];
     screen self = parse_arguments(argc, argv);
     setvbuf(stdout, frame, _IOFBF, sizeof frame);
+    if (!self.is_once)
+        keyboard_quit_on_q();
     for (bool is_first = true;; is_first = false) {
-        struct winsize terminal;
-        if (!self.is_once && ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0 &&
-            terminal.ws_row > 0)
-            self.height = terminal.ws_row;
+        measure_terminal(&self);
         failure why;
         bool has_shown = draw(&self, &why);
         if (!has_shown)
