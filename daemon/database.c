@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -30,16 +31,33 @@ bool database_fail_as_damaged(const database *self, const char *how, failure *wh
                 self->path.text, how);
 }
 
+/* When SQLite cannot create a file it tries to open it for reading, and keeps the errno of that.
+ * So this tries to make one too. */
+static int find_cause(const database *self) {
+    int cause = sqlite3_system_errno(self->handle);
+    if (sqlite3_errcode(self->handle) != SQLITE_CANTOPEN || cause != ENOENT)
+        return cause;
+    file_path trial = path_format("%s-XXXXXX", self->path.text);
+    int made = mkostemp(trial.text, O_CLOEXEC);
+    if (made < 0)
+        return errno;
+    close(made);
+    unlink(trial.text);
+    return cause;
+}
+
 bool database_fail(const database *self, failure *why) {
     int code = sqlite3_errcode(self->handle);
-    int cause = sqlite3_system_errno(self->handle);
+    int cause = find_cause(self);
     if (code == SQLITE_BUSY)
         return FAIL(why, "%s is in use by another program", self->path.text);
     if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
         return database_fail_as_damaged(self, sqlite3_errmsg(self->handle), why);
-    if (code == SQLITE_FULL || (code == SQLITE_IOERR && (cause == ENOSPC || cause == EDQUOT)))
+    bool is_system_error = code == SQLITE_IOERR || code == SQLITE_CANTOPEN;
+    if (code == SQLITE_FULL || (is_system_error && (cause == ENOSPC || cause == EDQUOT)))
         return FAIL(why,
-                    "cannot write to %s: the disk is full. Nothing that hpd has acknowledged is "
+                    "cannot write to %s: the disk is full, of data or of files (see df and df -i). "
+                    "Nothing that hpd has acknowledged is "
                     "lost; make room and start it again",
                     self->path.text);
     return FAIL(why, "%s: %s%s%s", self->path.text, sqlite3_errmsg(self->handle), cause ? ": " : "",
@@ -108,8 +126,11 @@ static bool create_file(database *self, failure *why) {
 }
 
 static bool lock_folder(database *self, const char *directory, failure *why) {
-    if (mkdir(directory, S_IRWXU) != 0 && errno != EEXIST)
-        return FAIL(why, "cannot create the state directory %s: %s", directory, strerror(errno));
+    int error = mkdir(directory, S_IRWXU) == 0 || errno == EEXIST ? 0 : errno;
+    if (error == 0) /* also if it exists, as whoever made it may not have */
+        error = path_sync_parent(path_format("%s", directory));
+    if (error != 0)
+        return FAIL(why, "cannot create the state directory %s: %s", directory, strerror(error));
     self->lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (self->lock < 0)
         return FAIL(why, "cannot open the state directory %s: %s", directory, strerror(errno));

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "common/program/descriptors.h"
 #include "common/program/log.h"
 #include "common/wire.h"
 #include "daemon/server.h"
@@ -35,6 +36,7 @@ static bool describe_settings(const policy *checked) {
 }
 
 int main(int argc, char **argv) {
+    descriptors_open_standard();
     failure why = {"cannot write to standard output"};
     policy *rules = policy_load(argc, argv, false, &why);
     bool succeeded = false;

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/program/log.h"
@@ -21,7 +20,6 @@ enum {
     QUEUED_PER_PEER = 32,   /* in each direction, inside ZeroMQ */
     RETRY_MS = 4,
     PROBES = 16,
-    SPARE_DESCRIPTORS = 256, /* for files, HTTP, and callers that are being refused */
     LISTEN_BACKLOG = 4096
 };
 
@@ -92,13 +90,6 @@ int64_t router_count_connections(const router *self) {
     return self->connections;
 }
 
-bool router_has_room(const router *self, int64_t limit) {
-    struct rlimit files;
-    return self->connections <= limit &&
-           (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
-            (rlim_t)self->connections + SPARE_DESCRIPTORS <= files.rlim_cur);
-}
-
 static void probe_suspects(router *self) {
     Hpd__Done done = HPD__DONE__INIT;
     packed probe = wire_pack_reply(WIRE_REPLY(DONE, done, &done));
@@ -123,6 +114,18 @@ static void report_losses(router *self) {
     list_clear(lost, free);
 }
 
+/* ZeroMQ drops the messages of a connection whose id is in use, and would give one that reuses an
+ * id the replies to its predecessor. So a client may not choose its id, and is told so. */
+static void refuse_own_routing_id(router *self, zmq_msg_t *id) {
+    Hpd__Refusal refusal = HPD__REFUSAL__INIT;
+    refusal.reason = "hpd assigns the routing ids; leave ZMQ_ROUTING_ID unset";
+    packed reply = wire_pack_reply(WIRE_REPLY(REFUSAL, refusal, &refusal));
+    must(reply.data);
+    if (TEMP_FAILURE_RETRY(zmq_msg_send(id, self->socket, ZMQ_DONTWAIT | ZMQ_SNDMORE)) >= 0)
+        TEMP_FAILURE_RETRY(zmq_send(self->socket, reply.data, reply.size, ZMQ_DONTWAIT));
+    free(reply.data);
+}
+
 static bool take_message(router *self) {
     frames message;
     if (!wire_receive(self->socket, &message))
@@ -133,8 +136,8 @@ static bool take_message(router *self) {
         remember_descriptor(self, zmq_msg_get(&message.parts[1], ZMQ_SRCFD), peer);
         self->handlers.on_message(self->handlers.user, peer, badge, &message.parts[1],
                                   message.count - 1);
-    } else {
-        log_line(LOG_LEVEL_DEBUG, "dropped a message from a client that set its own routing id");
+    } else if (peer == 0) {
+        refuse_own_routing_id(self, &message.parts[0]);
     }
     wire_close_frames(&message);
     return true;
@@ -228,7 +231,7 @@ bool router_listen(router *self, const char *address, const policy *rules, failu
     if (!claim)
         return false;
     list_append(&self->claims, claim);
-    wire_set_option(self->socket, ZMQ_IPV6, strchr(address, '[') != NULL);
+    wire_set_option(self->socket, ZMQ_IPV6, strchr(address, '[') || strstr(address, "://*:"));
     policy_guard(rules, self->socket, address);
     if (zmq_bind(self->socket, address) != 0)
         return FAIL(why, "cannot listen on %s: %s", address, zmq_strerror(errno));

@@ -26,9 +26,6 @@ bool router_listen(router *self, const char *address, const policy *rules, failu
 /* Also those that are yet to be admitted. */
 int64_t router_count_connections(const router *self);
 
-/* Whether those are within `limit`, and leave some descriptors free. */
-bool router_has_room(const router *self, int64_t limit);
-
 /* Never blocks. Copies `header` and shares `payload`, which may be NULL. */
 void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload);
 

@@ -1,14 +1,18 @@
 /* The shell around the core: feeds it events from the loop, and carries out its updates. */
 #include "daemon/server.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/program/log.h"
+#include "common/resource_limits.h"
 #include "daemon/broker.h"
 #include "daemon/claim.h"
+#include "daemon/descriptor_budget.h"
 #include "daemon/http/http.h"
 #include "daemon/service.h"
 #include "daemon/store.h"
@@ -16,6 +20,9 @@
 enum { TICK_MS = 100, MICROSECONDS = 1000000 };
 
 static const double LONGEST_IDLENESS = 60; /* of a transient one, in seconds */
+
+/* Less than this many seconds may only be the time between reading the two clocks. */
+static const double SMALLEST_CLOCK_STEP = 0.25;
 
 typedef struct server {
     const policy *first; /* has the settings that hold until hpd stops */
@@ -33,8 +40,10 @@ typedef struct server {
     router *router;
     broker *broker;
     http *http;
+    double unix_origin; /* as the core has it */
     double beats_at;
-    double needed_at; /* when it last had a live job, or else started */
+    double needed_at;       /* when it last had a live job, or else started */
+    bool lacks_descriptors; /* it did for the last caller */
     bool failed;
     failure *why;
 } server;
@@ -52,10 +61,20 @@ static void announce(server *self, const update *result) {
     }
 }
 
+/* An operator, NTP or a suspend can move the wall clock against the monotonic one. */
+static void follow_wall_clock(server *self) {
+    double origin = clock_unix() - clock_monotonic();
+    if (fabs(origin - self->unix_origin) < SMALLEST_CLOCK_STEP)
+        return;
+    self->unix_origin = origin;
+    core_set_unix_origin(self->core, origin);
+}
+
 /* After a failed write the core is ahead of the disk, and must not be heard from again. */
 static void step(server *self, const core_event *event) {
     if (self->failed)
         return;
+    follow_wall_clock(self);
     update result = {0};
     core_step(self->core, event, clock_monotonic(), &result);
     self->failed = !store_apply(self->store, &result.writes, self->why);
@@ -101,23 +120,33 @@ static void on_message(void *user, peer_id peer, const char *badge, zmq_msg_t *p
 static bool has_room_for(const server *self, const principal *caller) {
     enum { CONNECTIONS_PER_WORKER = 3 }; /* its own two, and its launcher's */
     const settings *given = &policy_of(self)->settings;
-    if (router_has_room(self->router, given->max_connections))
+    int64_t connections = router_count_connections(self->router);
+    if (connections <= given->max_connections || (caller->is_admin && !given->insecure))
         return true;
-    if (caller->is_admin && !given->insecure)
-        return router_has_room(self->router, INT64_MAX);
     core_load load = core_measure_load(self->core, caller);
     return load.own_jobs > 0 &&
-           router_has_room(self->router,
-                           given->max_connections + CONNECTIONS_PER_WORKER * load.workers);
+           connections <= given->max_connections + CONNECTIONS_PER_WORKER * load.workers;
+}
+
+static bool has_descriptor_for_caller(server *self) {
+    int64_t most = descriptor_budget_find().connections;
+    bool has_one = router_count_connections(self->router) <= most;
+    if (!has_one && !self->lacks_descriptors)
+        log_line(LOG_LEVEL_WARNING,
+                 "refusing clients: the limit on open files (ulimit -n) is %" PRId64
+                 ", which leaves room for %" PRId64 " connections",
+                 resource_most_files(), most);
+    self->lacks_descriptors = !has_one;
+    return has_one;
 }
 
 static zap_status on_caller(void *user, const zap_request *request, phrase *badge) {
-    const server *self = user;
+    server *self = user;
     const policy *rules = policy_of(self);
     principal caller;
     if (!policy_admit(rules, request, badge) || !policy_identify(rules, badge->text, &caller))
         return ZAP_DENIED;
-    return has_room_for(self, &caller) ? ZAP_ADMITTED : ZAP_BUSY;
+    return has_descriptor_for_caller(self) && has_room_for(self, &caller) ? ZAP_ADMITTED : ZAP_BUSY;
 }
 
 static void on_lost(void *user, peer_id peer) {
@@ -215,12 +244,13 @@ static void watch_signal(server *self, uv_signal_t *handle, uv_signal_cb take, i
 
 static bool load_state(server *self, const settings *given) {
     double now = clock_monotonic();
+    self->unix_origin = clock_unix() - now;
     core_config config = {.pid = (uint32_t)getpid(),
                           .lease = given->lease,
                           .route = given->route,
                           .trusts_network = given->trusted_network || given->insecure,
                           .tolerates_silence = given->transient,
-                          .unix_origin = clock_unix() - now};
+                          .unix_origin = self->unix_origin};
     config.identity = (uint64_t)(clock_unix() * MICROSECONDS);
     self->store = store_open(given->state_dir, &config.epoch, self->why);
     if (!self->store)
@@ -283,6 +313,8 @@ static void stop(server *self) {
 
 bool server_run(const policy *first, int argc, char **argv, failure *why) {
     server self = {first, .argc = argc, .argv = argv, .why = why};
+    if (!descriptor_budget_check(first->settings.listen.count, why))
+        return false;
     int status = uv_loop_init(&self.loop);
     if (status != 0)
         return FAIL(why, "cannot start the event loop: %s", uv_strerror(status));

@@ -13,8 +13,7 @@ typedef struct file_path {
 file_path path_format(const char *format, ...) PRINTF_LIKE(1, 2);
 file_path path_in(const char *folder, const char *name);
 
-/* A broken link counts, so that opening it can say what is wrong. */
-/* False with errno. */
+/* A broken link counts, so that opening it can say what is wrong. False with errno. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 

@@ -38,8 +38,8 @@ bool path_is_folder(const char *path) {
 int path_sync_parent(file_path path) {
     int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        return 0;
-    int error = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
+        return errno == EACCES ? 0 : errno; /* a folder may be writable and yet not readable */
+    int error = fsync(folder) == 0 || errno == EINVAL || errno == EROFS ? 0 : errno;
     close(folder);
     return error;
 }

@@ -59,6 +59,9 @@ void core_destroy(core *self);
 /* A job that is already past a new limit goes on. */
 void core_set_limits(core *self, const core_limits *limits);
 
+/* Call it when the wall clock has been set. How long a failure has lasted does not change. */
+void core_set_unix_origin(core *self, double unix_origin);
+
 /* The live jobs and their world sizes: all, and the caller's. */
 typedef struct core_load {
     int64_t jobs;

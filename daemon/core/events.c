@@ -67,3 +67,16 @@ double events_settle(core *self, job *owner, uint64_t steps_done) {
     }
     return longest;
 }
+
+void core_set_unix_origin(core *self, double unix_origin) {
+    double step = unix_origin - self->config.unix_origin;
+    self->config.unix_origin = unix_origin;
+    for (size_t i = 0; i < self->jobs.count; i++) {
+        const job *owner = self->jobs.items[i];
+        for (size_t j = 0; j < owner->events.count; j++) {
+            Hpd__Event *open = owner->events.items[j];
+            if (open->began != 0 && !open->has_cost)
+                open->began += step;
+        }
+    }
+}

@@ -6,14 +6,16 @@
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "daemon/descriptor_budget.h"
 #include "daemon/endpoint.h"
 #include "daemon/http/visitor.h"
 
-enum { MOST_CONNECTIONS = 128, IDLE_SECONDS = 10 };
+enum { LISTEN_BACKLOG = 128, IDLE_SECONDS = 10 };
 
 struct http {
     site served;
@@ -40,16 +42,29 @@ static enum MHD_Result send_resource(struct MHD_Connection *connection, resource
     return result;
 }
 
+/* A target may be a whole URL, whose host then counts instead of the header (RFC 9112, 3.2.2). */
+static const char *split_target(const char *target, phrase *host) {
+    static const char SCHEME[] = "http://";
+    if (strncasecmp(target, SCHEME, strlen(SCHEME)) != 0)
+        return target;
+    const char *authority = target + strlen(SCHEME);
+    const char *path = strchrnul(authority, '/');
+    *host = phrase_format("%.*s", (int)(path - authority), authority);
+    return *path ? path : "/";
+}
+
 static resource find_resource(const http *self, struct MHD_Connection *connection,
-                              const char *path) {
+                              const char *target) {
     int descriptor =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    const char *host = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
+    const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
+    phrase host = phrase_format("%s", header ? header : "");
+    const char *path = split_target(target, &host);
     uid_t user;
     phrase name;
     principal visitor;
     policy_identify_visitor(self->served.policy,
-                            visitor_find_user(descriptor, host, &user) ? &user : NULL, &name,
+                            visitor_find_user(descriptor, host.text, &user) ? &user : NULL, &name,
                             &visitor);
     return site_get(&self->served, &visitor, path);
 }
@@ -94,7 +109,7 @@ static int listen_at(const struct addrinfo *place) {
         return -1;
     setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (bind(listener, place->ai_addr, place->ai_addrlen) == 0 &&
-        listen(listener, MOST_CONNECTIONS) == 0)
+        listen(listener, LISTEN_BACKLOG) == 0)
         return listener;
     int error = errno;
     close(listener);
@@ -102,13 +117,19 @@ static int listen_at(const struct addrinfo *place) {
     return -1;
 }
 
+static const struct addrinfo *prefer_ipv4(const struct addrinfo *places) {
+    for (const struct addrinfo *place = places; place; place = place->ai_next)
+        if (place->ai_family == AF_INET)
+            return place;
+    return places;
+}
+
 static int open_listener(const char *address, phrase *host, failure *why) {
     phrase port = endpoint_split_http(address, host);
-    struct addrinfo wanted = {.ai_family = strchr(host->text, ':') ? AF_INET6 : AF_INET,
-                              .ai_socktype = SOCK_STREAM};
+    struct addrinfo wanted = {.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
     struct addrinfo *place;
     int status = getaddrinfo(host->text, port.text, &wanted, &place);
-    int listener = status == 0 ? listen_at(place) : -1;
+    int listener = status == 0 ? listen_at(prefer_ipv4(place)) : -1;
     if (listener < 0)
         failure_format(why, "cannot serve HTTP on %s: %s", address,
                        status == 0 ? strerror(errno) : gai_strerror(status));
@@ -124,10 +145,10 @@ http *http_open(uv_loop_t *loop, const site *served, const char *address, failur
         return NULL;
     http *self = must_allocate(1, sizeof *self);
     self->served = *served;
-    self->daemon =
-        MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, on_request, self, MHD_OPTION_LISTEN_SOCKET,
-                         listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MOST_CONNECTIONS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    self->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL, 0, NULL, NULL, on_request, self, MHD_OPTION_LISTEN_SOCKET, listener,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)descriptor_budget_find().http_connections,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!self->daemon) {
         failure_format(why, "cannot serve HTTP on %s: libmicrohttpd did not start", address);
         free(self);

@@ -13,7 +13,10 @@ static void begin_family(FILE *out, const char *name, const char *type, const ch
 }
 
 static void end_sample(FILE *out, double value) {
-    fprintf(out, " %s\n", isfinite(value) ? phrase_number(value).text : "NaN");
+    if (isinf(value))
+        fputs(value > 0 ? " +Inf\n" : " -Inf\n", out);
+    else
+        fprintf(out, " %s\n", isnan(value) ? "NaN" : phrase_number(value).text);
 }
 
 static void write_single(FILE *out, const char *name, const char *type, const char *help,

@@ -7,9 +7,10 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
-#include "common/address.h"
+#include "common/text.h"
 
 typedef union socket_address {
     struct sockaddr any;
@@ -21,14 +22,21 @@ static bool is_loopback_v4(struct in_addr address) {
     return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-static bool names_loopback(const char *header) {
-    phrase host = phrase_format("%s", header);
-    if (strcmp(header, "[::1]") == 0)
-        return true;
-    address_split(header, &host);
-    struct in_addr numeric;
-    return strcmp(host.text, "localhost") == 0 || strcmp(host.text, "::1") == 0 ||
-           (inet_pton(AF_INET, host.text, &numeric) == 1 && is_loopback_v4(numeric));
+/* The host without its port, its brackets or the spaces that may follow a header's value. */
+static phrase strip_host(const char *authority) {
+    bool is_bracketed = *authority == '[';
+    const char *host = authority + is_bracketed;
+    return phrase_format("%.*s", (int)strcspn(host, is_bracketed ? "]" : ": \t"), host);
+}
+
+/* Letter case and a final dot make no difference to a host's name. */
+static bool names_loopback(const char *authority) {
+    phrase host = strip_host(authority);
+    struct in_addr v4;
+    struct in6_addr v6;
+    return strcasecmp(host.text, "localhost") == 0 || strcasecmp(host.text, "localhost.") == 0 ||
+           (inet_pton(AF_INET, host.text, &v4) == 1 && is_loopback_v4(v4)) ||
+           (inet_pton(AF_INET6, host.text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 
 /* False unless it is loopback. An IPv6 socket shows an IPv4 address as a mapped one. */
@@ -67,7 +75,7 @@ bool visitor_find_user(int connection, const char *host, uid_t *out) {
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } answer = {0};
-    if (!host || !names_loopback(host) || !describe_other_end(connection, &question.body))
+    if (!names_loopback(host) || !describe_other_end(connection, &question.body))
         return false;
     int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
     if (kernel < 0)

@@ -7,6 +7,7 @@
 
 #include "common/clock.h"
 #include "common/dtype.h"
+#include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
@@ -126,6 +127,7 @@ static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
 }
 
 int main(int argc, char **argv) {
+    descriptors_open_standard();
     settings s = parse_arguments(argc, argv);
     if (!s.kind)
         return host_describe(s.as_json);

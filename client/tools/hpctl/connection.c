@@ -6,14 +6,19 @@
 
 #include "common/clock.h"
 #include "common/program/must.h"
+#include "common/resource_limits.h"
 #include "common/wire_socket.h"
 
 static const double PATIENCE_SECONDS = 5;
-enum { PARTING_MS = 200 };
+enum {
+    PARTING_MS = 200,
+    CONNECTION_FILES = 6 /* its socket, both ends of the monitor, the connection, and a look-up */
+};
 
 bool connection_open(connection *self, const char *address, failure *why) {
     *self = (connection){0};
-    if (!contact_resolve(&self->daemon, address, NULL, NULL, why))
+    if (!contact_resolve(&self->daemon, address, NULL, NULL, why) ||
+        !resource_check_for_zmq(CONNECTION_FILES, why))
         return false;
     self->zmq = must(zmq_ctx_new());
     if (!dealer_open(&self->line, self->zmq, &self->daemon, why))

@@ -1,6 +1,7 @@
 /* hpctl: starts jobs on this host, and shows what hpd knows. */
 #include <string.h>
 
+#include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "hpctl/commands.h"
 
@@ -38,6 +39,7 @@ static const struct {
 };
 
 int main(int argc, char **argv) {
+    descriptors_open_standard();
     int command = flags_parse(&TOP, argc, argv);
     if (command == argc)
         flags_reject("a command is required");

@@ -1,0 +1,18 @@
+/* How hpd divides the files that it may have open. ZeroMQ aborts if it finds no descriptor for a
+ * new connection, so some are kept for callers that are about to be refused. */
+#pragma once
+
+#include <stddef.h>
+
+#include "common/failure.h"
+
+typedef struct descriptor_budget {
+    int64_t connections; /* of workers and hpctl */
+    int64_t http_connections;
+} descriptor_budget;
+
+/* Under the limit as it is now, which an operator can raise with prlimit. */
+descriptor_budget descriptor_budget_find(void);
+
+/* Whether hpd can start with that many endpoints, and serve a small job. */
+bool descriptor_budget_check(size_t endpoints, failure *why);
