@@ -5,30 +5,41 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
+#include "common/files/json_text.h"
 #include "io/text_reader.h"
 
-static bool parse(hp_ctx *c, config *self, const text_reader *file) {
-    json_error_t problem;
-    /* As reals, integers beyond 64 bits are no error in keys that we never read. */
-    self->root = json_loadb(file->text, file->length,
-                            JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &problem);
-    self->hash = XXH3_64bits(file->text, file->length);
-    if (!self->root)
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s, line %d, is not valid JSON: %s", self->path,
-                        problem.line, problem.text);
-    return json_is_object(self->root) ||
-           CTX_FAIL(c, HP_ERROR_FILE, "%s must hold a JSON object", self->path);
+static bool check_size(hp_ctx *c, const input_file *file, int64_t limit) {
+    return file->size <= limit ||
+           CTX_FAIL(c, HP_ERROR_FILE, "%s has %s; the limit for such a file is %s", file->path,
+                    phrase_bytes((double)file->size).text, phrase_bytes((double)limit).text);
 }
 
-bool config_open(hp_ctx *c, config *self, const char *path) {
-    *self = (config){c, path};
+static bool parse(hp_ctx *c, config *self, const text_reader *file) {
+    failure why;
+    /* As reals, integers beyond 64 bits are no error in keys that we never read. */
+    self->root =
+        json_text_parse(file->text, file->length, JSON_DECODE_INT_AS_REAL, self->path, &why);
+    self->hash = XXH3_64bits(file->text, file->length);
+    return file_check(c, self->root != NULL, &why) &&
+           (json_is_object(self->root) ||
+            CTX_FAIL(c, HP_ERROR_FILE, "%s must hold a JSON object", self->path));
+}
+
+bool config_open(hp_ctx *c, config *self, const char *path, int64_t limit) {
+    *self = (config){.c = c, .path = path};
     text_reader file;
-    bool opened =
-        text_reader_open(c, &file, path) && text_reader_fill_all(c, &file) && parse(c, self, &file);
+    bool opened = text_reader_open(c, &file, path) && check_size(c, &file.file, limit) &&
+                  text_reader_fill_all(c, &file) && parse(c, self, &file);
     text_reader_close(c, &file);
     return opened;
+}
+
+bool config_open_if_there(hp_ctx *c, config *self, const char *path, int64_t limit) {
+    *self = (config){.c = c, .path = path};
+    return path_exists(path) ? config_open(c, self, path, limit) : ctx_ok(c);
 }
 
 void config_close(config *self) {
@@ -42,6 +53,12 @@ static json_t *find(const config *self, const char *key) {
 
 bool config_has(const config *self, const char *key) {
     return find(self, key) != NULL;
+}
+
+bool config_is_set(const config *self, const char *key) {
+    const json_t *value = find(self, key);
+    return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) > 0 ||
+           json_array_size(value) > 0 || json_object_size(value) > 0;
 }
 
 static void reject(const config *self, const char *key, const char *wanted) {
@@ -122,9 +139,9 @@ bool config_switch(const config *self, const char *key, bool otherwise) {
 
 const char *config_text(const config *self, const char *key, const char *otherwise) {
     const json_t *value = find(self, key);
-    if (json_is_string(value))
+    if (json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value))
         return json_string_value(value);
     if (value)
-        reject(self, key, "a string");
+        reject(self, key, json_is_string(value) ? "free of NUL characters" : "a string");
     return otherwise;
 }

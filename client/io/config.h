@@ -11,8 +11,16 @@ typedef struct config {
     uint64_t hash; /* of a whole file's text */
 } config;
 
-/* `path` must outlast it. Close it whether or not that succeeds. */
-bool config_open(hp_ctx *c, config *self, const char *path);
+/* The most bytes of a file of settings, and of one that lists tokens or tensors. */
+#define CONFIG_SETTINGS_LIMIT (4 * MIB)
+#define CONFIG_TABLE_LIMIT (64 * MIB)
+
+/* Reads JSON as Python does: of a key that comes twice the last counts. `path` must outlast it.
+ * Close it whether or not that succeeds. */
+bool config_open(hp_ctx *c, config *self, const char *path, int64_t limit);
+
+/* The same, but if there is no such file, every key is missing. */
+bool config_open_if_there(hp_ctx *c, config *self, const char *path, int64_t limit);
 void config_close(config *self);
 
 /* The object under a key, which lasts as long as `self`. Without one, every key is missing. */
@@ -27,6 +35,10 @@ bool config_refuse(const config *self, const char *what, const char *name);
 bool config_refuse_switch(const config *self, const char *key);
 
 bool config_has(const config *self, const char *key);
+
+/* Whether Python takes the value for true: it is not missing, null, false, zero or empty. */
+bool config_is_set(const config *self, const char *key);
+
 int64_t config_integer(const config *self, const char *key, int64_t otherwise, int64_t minimum,
                        int64_t maximum);
 double config_number(const config *self, const char *key, double otherwise, double minimum,

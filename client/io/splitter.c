@@ -1,64 +1,48 @@
 /* Every supported pre-tokenizer is a regular expression. */
 #include "io/splitter.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 #include <string.h>
-
-enum { LONGEST_PATTERN = 16384 };
 
 /* What ByteLevel implies. */
 #define GPT2_PATTERN \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-/* PCRE2's \s also takes U+180E, which to Hugging Face's engine is no space. */
-static bool translate(const char *pattern, char translated[LONGEST_PATTERN]) {
-    translated[0] = '\0';
-    for (const char *at = pattern; *at; at++) {
-        bool is_escape = at[0] == '\\' && at[1];
-        if (is_escape && (at[1] == 's' || at[1] == 'S'))
-            text_append(translated, LONGEST_PATTERN, "\\%c{White_Space}", at[1] == 's' ? 'p' : 'P');
-        else
-            text_append(translated, LONGEST_PATTERN, "%.*s", 1 + is_escape, at);
-        at += is_escape;
-    }
-    return strlen(translated) + 1 < LONGEST_PATTERN;
+#define CL100K_PATTERN(digits)                                           \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+/* The patterns of GPT-2, Llama 3 and Qwen2 mean the same to the faster engine, as do those of
+ * Digits. */
+static pattern_syntax choose_engine(const splitter *self, const char *text) {
+    static const char *const PORTABLE[] = {
+        GPT2_PATTERN,
+        CL100K_PATTERN("\\p{N}{1,3}"),
+        CL100K_PATTERN("\\p{N}"),
+    };
+    for (size_t i = 0; i < COUNT_OF(PORTABLE); i++)
+        if (strcmp(text, PORTABLE[i]) == 0)
+            return PATTERN_PCRE2;
+    return self->is_all_pcre2 ? PATTERN_PCRE2 : PATTERN_ONIGURUMA;
 }
 
-static bool add_pattern(splitter *self, const config *step, const char *pattern, bool is_literal) {
-    char translated[LONGEST_PATTERN];
-    if (self->count == SPLITTER_MAX_PATTERNS || !translate(pattern, translated))
+static bool add_pattern(splitter *self, const config *step, const char *text,
+                        pattern_syntax syntax) {
+    if (self->count == SPLITTER_MAX_PATTERNS)
         return CTX_FAIL(step->c, HP_ERROR_FILE,
-                        "%s: the pre_tokenizer is past the limit of %d patterns of %d bytes",
-                        step->path, SPLITTER_MAX_PATTERNS, LONGEST_PATTERN);
-    if (!is_literal && (strstr(pattern, "&&") || strstr(pattern, "\\h") || strstr(pattern, "\\H")))
-        return config_refuse(step, "a pattern with && or \\h, as in", pattern);
-    int error;
-    pcre2_code *compiled = pcre2_compile(
-        (PCRE2_SPTR)(is_literal ? pattern : translated), PCRE2_ZERO_TERMINATED,
-        PCRE2_UTF |
-            (is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C),
-        &error, &(PCRE2_SIZE){0}, NULL);
-    if (!compiled) {
-        phrase reason;
-        pcre2_get_error_message(error, (PCRE2_UCHAR *)reason.text, sizeof reason.text);
-        return CTX_FAIL(step->c, HP_ERROR_FILE, "%s: cannot use the pattern %.200s: %s", step->path,
-                        pattern, reason.text);
-    }
-    pcre2_jit_compile(compiled, PCRE2_JIT_COMPLETE); /* without it, it is only slower */
-    self->patterns[self->count++] = compiled;
-    return true;
+                        "%s: the pre_tokenizer is past the limit of %d patterns", step->path,
+                        SPLITTER_MAX_PATTERNS);
+    return pattern_compile(step->c, &self->patterns[self->count++], text, syntax, step->path);
 }
 
 static bool read_split(splitter *self, const config *step) {
-    config pattern = config_section(step, "pattern");
+    config given = config_section(step, "pattern");
     const char *behavior = config_text(step, "behavior", "");
-    bool is_literal = config_has(&pattern, "String");
+    bool is_literal = config_has(&given, "String");
     if (strcmp(behavior, "Isolated") != 0)
         return config_refuse(step, "a Split with the behavior", behavior);
+    const char *text = config_text(&given, is_literal ? "String" : "Regex", "(");
     return config_refuse_switch(step, "invert") &&
-           add_pattern(self, step, config_text(&pattern, is_literal ? "String" : "Regex", "("),
-                       is_literal);
+           add_pattern(self, step, text, is_literal ? PATTERN_LITERAL : choose_engine(self, text));
 }
 
 static bool read_step(splitter *self, const config *step, bool is_last) {
@@ -72,11 +56,11 @@ static bool read_step(splitter *self, const config *step, bool is_last) {
     if (is_last)
         return config_refuse_switch(step, "add_prefix_space") &&
                (!config_switch(step, "use_regex", true) ||
-                add_pattern(self, step, GPT2_PATTERN, false));
+                add_pattern(self, step, GPT2_PATTERN, PATTERN_PCRE2));
     if (strcmp(type, "Digits") == 0)
         return add_pattern(self, step,
                            config_switch(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+",
-                           false);
+                           PATTERN_PCRE2);
     if (strcmp(type, "Split") == 0)
         return read_split(self, step);
     return config_refuse(step, "before the last step, the pre_tokenizer", type);
@@ -90,15 +74,12 @@ bool splitter_read(splitter *self, const config *pre_tokenizer) {
         config step = config_item(pre_tokenizer, "pretokenizers", i);
         read_step(self, &step, i + 1 == count);
     }
-    self->match = pcre2_match_data_create(1, NULL);
-    return self->match ? ctx_ok(pre_tokenizer->c)
-                       : CTX_FAIL(pre_tokenizer->c, HP_ERROR_MEMORY, "out of memory for a pattern");
+    return ctx_ok(pre_tokenizer->c);
 }
 
 void splitter_destroy(splitter *self) {
     for (int i = 0; i < self->count; i++)
-        pcre2_code_free(self->patterns[i]);
-    pcre2_match_data_free(self->match);
+        pattern_destroy(&self->patterns[i]);
 }
 
 typedef struct splitting {
@@ -107,28 +88,31 @@ typedef struct splitting {
     void *user;
 } splitting;
 
+static size_t next_character(const char *text, size_t length, size_t at) {
+    do
+        at++;
+    while (at < length && ((uint8_t)text[at] & 0xC0) == 0x80);
+    return at;
+}
+
+/* An empty match cuts too, and the search goes on a character later. */
 static bool split_from(hp_ctx *c, const splitting *self, int step, const char *text,
                        size_t length) {
     if (length == 0)
         return true;
     if (step == self->how->count)
         return self->visit(c, self->user, text, length);
-    const PCRE2_SIZE *found = pcre2_get_ovector_pointer(self->how->match);
-    for (size_t at = 0; at < length;) {
-        int result = pcre2_match(self->how->patterns[step], (PCRE2_SPTR)text, length, at,
-                                 PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, self->how->match, NULL);
-        if (result < 0 && result != PCRE2_ERROR_NOMATCH)
-            return CTX_FAIL(c, HP_ERROR_FILE,
-                            "the tokenizer's pattern gives up on this text (PCRE2 error %d)",
-                            result);
-        size_t start = result < 0 ? length : found[0];
-        size_t end = result < 0 ? length : found[1];
-        if (!split_from(c, self, step + 1, text + at, start - at) ||
-            !split_from(c, self, step + 1, text + start, end - start))
+    size_t done = 0;
+    text_span found;
+    for (size_t from = 0; from < length && pattern_find(c, &self->how->patterns[step], text, length,
+                                                        from, &found);) {
+        if (!split_from(c, self, step + 1, text + done, found.start - done) ||
+            !split_from(c, self, step + 1, text + found.start, found.end - found.start))
             return false;
-        at = end;
+        done = found.end;
+        from = found.end > found.start ? done : next_character(text, length, done);
     }
-    return true;
+    return ctx_ok(c) && split_from(c, self, step + 1, text + done, length - done);
 }
 
 bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t length,
@@ -137,7 +121,5 @@ bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t leng
 }
 
 phrase splitter_unicode_version(void) {
-    phrase version = {""};
-    pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, version.text);
-    return version;
+    return pattern_versions();
 }

@@ -2,17 +2,18 @@
 #pragma once
 
 #include "io/config.h"
+#include "io/pattern.h"
 
 enum { SPLITTER_MAX_PATTERNS = 8 };
 
 /* Each pattern in turn cuts what the one before it has left, around its matches. */
 typedef struct splitter {
-    struct pcre2_real_code_8 *patterns[SPLITTER_MAX_PATTERNS];
+    pattern patterns[SPLITTER_MAX_PATTERNS];
     int count;
-    struct pcre2_real_match_data_8 *match;
+    bool is_all_pcre2; /* migration: as in release 0.1.0 */
 } splitter;
 
-/* It must be all zeros before. Destroy it whether or not that succeeds. */
+/* It must be all zeros before, but for `is_all_pcre2`. Destroy it whether or not that succeeds. */
 bool splitter_read(splitter *self, const config *pre_tokenizer);
 void splitter_destroy(splitter *self);
 

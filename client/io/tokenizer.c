@@ -2,10 +2,10 @@
 #include "io/tokenizer.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
+#include "io/nfc.h"
 #include "io/text_reader.h"
 #include "runtime/sized.h"
 #include "tensor/tensor.h"
@@ -19,7 +19,9 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     splitter_destroy(&self->words);
     memory_free(c, self->letters);
     for (added_pass pass = 0; pass < ADDED_PASSES; pass++)
-        memory_free(c, self->added[pass].items);
+        memory_free(c, self->matchers[pass].sorted);
+    added_tokens_destroy(c, &self->added);
+    memory_free(c, self->stop_tokens.items);
     memory_free(c, self->opening.items);
     memory_free(c, self->closing.items);
 }
@@ -33,7 +35,8 @@ hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, const hp_tokenizer_
         !SIZED_READ(c, &options, given, "hp_tokenizer_options"))
         return hp_check(c);
     hp_tokenizer *self = object_create(c, sizeof *self, finalize);
-    if (self && (folder ? tokenizer_read(c, self, folder) : tokenizer_take_bytes(c, self)))
+    if (self &&
+        (folder ? tokenizer_read(c, self, folder, &options) : tokenizer_take_bytes(c, self)))
         SIZED_WRITE(c, options.info, &self->info, "hp_tokenizer_info");
     *out = object_own(c, self);
     return c->status;
@@ -58,83 +61,65 @@ static bool encode_words(hp_ctx *c, void *user, const char *text, size_t length)
     return splitter_run(c, &self->tokenizer->words, text, length, encode_word, user);
 }
 
-/* The longest that the text begins with, or NO_TOKEN. */
-static int32_t match_added(const hp_tokenizer *self, added_pass pass, const char *text,
-                           size_t length) {
-    int32_t best = NO_TOKEN;
-    size_t best_length = 0;
-    for (size_t i = 0; i < self->added[pass].count; i++) {
-        spelling tried = self->model.spellings[self->added[pass].items[i]];
-        if (tried.length > best_length && tried.length <= length &&
-            memcmp(text, tried.bytes, tried.length) == 0) {
-            best = self->added[pass].items[i];
-            best_length = tried.length;
-        }
-    }
-    return best;
-}
-
 static bool cut_out_added(hp_ctx *c, encoding *self, added_pass pass, const char *text,
                           size_t length, word_visitor *encode_rest) {
-    const hp_tokenizer *tokenizer = self->tokenizer;
+    const added_matcher *matcher = &self->tokenizer->matchers[pass];
     size_t start = 0;
     for (size_t at = 0; at < length;) {
-        int32_t token = tokenizer->begins_added[pass][(uint8_t)text[at]]
-                            ? match_added(tokenizer, pass, text + at, length - at)
-                            : NO_TOKEN;
-        if (token == NO_TOKEN) {
-            at++;
-            continue;
+        const added_token *token = matcher->begins_one[(uint8_t)text[at]]
+                                       ? added_matcher_match(matcher, text + at, length - at)
+                                       : NULL;
+        if (token && !(token->is_special && self->tokenizer->splits_special)) {
+            if (!encode_rest(c, self, text + start, at - start) ||
+                !token_list_add(c, self->out, &token->id, 1))
+                return false;
+            start = at + token->text.length;
         }
-        if (!encode_rest(c, self, text + start, at - start) ||
-            !token_list_add(c, self->out, &token, 1))
-            return false;
-        at += tokenizer->model.spellings[token].length;
-        start = at;
+        at += token ? token->text.length : 1;
     }
     return encode_rest(c, self, text + start, length - start);
 }
 
-/* utf8proc swallows U+11A7 after a Hangul syllable. It joins with nothing, so the text is
- * normalized in parts that each begin with it. */
-static bool write_normalized(FILE *out, const char *text, size_t length, int form) {
-    static const char STRAY_VOWEL[] = "\xE1\x86\xA7";
-    for (const char *end = text + length; text < end;) {
-        const char *next =
-            memmem(text + 1, (size_t)(end - text - 1), STRAY_VOWEL, strlen(STRAY_VOWEL));
-        uint8_t *normal;
-        utf8proc_ssize_t count = utf8proc_map((const uint8_t *)text, (next ? next : end) - text,
-                                              &normal, (utf8proc_option_t)form);
-        if (count < 0)
-            return false;
-        fwrite(normal, 1, (size_t)count, out);
-        free(normal);
-        text = next ? next : end;
-    }
-    return !ferror(out);
-}
-
 static bool normalize_and_encode(hp_ctx *c, void *user, const char *text, size_t length) {
     encoding *self = user;
-    if (self->tokenizer->normal_form == 0 || length == 0)
+    if (!self->tokenizer->normalizes || length == 0)
         return cut_out_added(c, self, AFTER_NORMALIZING, text, length, encode_words);
-    char *normal = NULL;
-    size_t count = 0;
-    FILE *out = open_memstream(&normal, &count);
-    bool is_written = out && write_normalized(out, text, length, self->tokenizer->normal_form);
-    if (out && fclose(out) == 0 && is_written)
-        cut_out_added(c, self, AFTER_NORMALIZING, normal, count, encode_words);
-    else
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to normalize a text");
-    free(normal);
+    size_t normal_length;
+    char *normal = nfc_normalize(c, text, length, &normal_length);
+    if (normal)
+        cut_out_added(c, self, AFTER_NORMALIZING, normal, normal_length, encode_words);
+    memory_free(c, normal);
     return ctx_ok(c);
+}
+
+bool tokenizer_check_usable(hp_ctx *c, const hp_tokenizer *self, const int32_t *tokens,
+                            size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (tokens[i] < self->usable_count)
+            continue;
+        spelling text = self->model.spellings[tokens[i]];
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "the token %.*s is needed and has the id %" PRId32
+                        ", but the model's vocab_size is %" PRId32
+                        "; make room for it with resize_token_embeddings",
+                        (int)text.length, text.bytes, tokens[i], self->usable_count);
+    }
+    return true;
+}
+
+static bool encode_with_bpe(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
+                            token_list *out) {
+    size_t before = out->count;
+    encoding how = {.tokenizer = self, .out = out};
+    return cut_out_added(c, &how, BEFORE_NORMALIZING, text, length, normalize_and_encode) &&
+           (out->count == before ||
+            tokenizer_check_usable(c, self, out->items + before, out->count - before));
 }
 
 bool tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
                       token_list *out) {
     if (!self->info.takes_bytes)
-        return cut_out_added(c, &(encoding){self, out}, BEFORE_NORMALIZING, text, length,
-                             normalize_and_encode);
+        return encode_with_bpe(c, self, text, length, out);
     if (!token_list_reserve(c, out, length))
         return false;
     for (size_t i = 0; i < length; i++)
@@ -231,4 +216,13 @@ const char *hp_tokenizer_spell(const hp_tokenizer *self, int64_t token, int64_t 
     if (length)
         *length = (int64_t)found.length;
     return found.bytes ? found.bytes : "";
+}
+
+bool hp_tokenizer_stops_at(const hp_tokenizer *self, int64_t token) {
+    if (!self || self->info.takes_bytes)
+        return false;
+    for (size_t i = 0; i < self->stop_tokens.count; i++)
+        if (self->stop_tokens.items[i] == token)
+            return true;
+    return token >= 0 && token == self->info.end_token;
 }

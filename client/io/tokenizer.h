@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hp/tokenizer.h"
-#include "io/bpe.h"
+#include "io/added_tokens.h"
 #include "io/splitter.h"
 
 /* Added tokens are cut out of the text in two passes: before it is normalized, and after. */
@@ -14,17 +14,28 @@ struct hp_tokenizer {
     bpe model;
     char *letters; /* of all the spellings */
     splitter words;
-    int normal_form; /* utf8proc's options, or 0 */
-    token_list added[ADDED_PASSES];
-    bool begins_added[ADDED_PASSES][BYTE_VALUES];
+    bool normalizes; /* to NFC */
+    added_tokens added;
+    added_matcher matchers[ADDED_PASSES];
+    bool splits_special; /* special tokens in a text are taken as any other text */
     size_t longest_added;
-    token_list opening; /* what goes before a text */
+    int32_t usable_count;   /* the model has no embedding for the tokens from this one on */
+    token_list stop_tokens; /* at which generate() stops */
+    token_list opening;     /* what goes before a text */
     token_list closing;
 };
 
 /* Both fill in a tokenizer that is all zeros. */
-bool tokenizer_read(hp_ctx *c, hp_tokenizer *self, const char *folder);
+bool tokenizer_read(hp_ctx *c, hp_tokenizer *self, const char *folder,
+                    const hp_tokenizer_options *options);
 bool tokenizer_take_bytes(hp_ctx *c, hp_tokenizer *self);
+
+/* Whether a file of this name in a model's folder belongs to its tokenizer. */
+bool tokenizer_owns_file(const char *name);
+
+/* Fails, and names the token, unless the model has an embedding for each of these. */
+bool tokenizer_check_usable(hp_ctx *c, const hp_tokenizer *self, const int32_t *tokens,
+                            size_t count);
 
 /* Adds a text's own tokens. Unless the tokens are bytes, it has to be valid UTF-8. */
 bool tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,

@@ -1,10 +1,13 @@
 /* Builds a tokenizer from the files of a Hugging Face folder. */
+#include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
-#include <utf8proc.h>
 #include <xxhash.h>
 
 #include "io/file.h"
+#include "io/nfc.h"
+#include "io/special_tokens.h"
+#include "io/tokenizer_0_1.h"
 #include "io/vocabulary.h"
 
 bool tokenizer_take_bytes(hp_ctx *c, hp_tokenizer *self) {
@@ -28,7 +31,7 @@ static bool read_normalizer(hp_tokenizer *self, const config *step) {
     }
     const char *type = config_text(step, "type", "Sequence");
     if (strcmp(type, "NFC") == 0)
-        self->normal_form = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+        self->normalizes = true;
     else if (strcmp(type, "Sequence") != 0)
         config_refuse(step, "the normalizer", type);
     return ctx_ok(step->c);
@@ -76,86 +79,121 @@ static bool read_post_processor(hp_tokenizer *self, const config *step) {
     return ctx_ok(step->c);
 }
 
-/* By its text, alone or as the `content` of an object; or by its id, or the first of several. */
-static int32_t read_end_token(const hp_tokenizer *self, const config *main, const config *file) {
-    const json_t *named = json_object_get(file->root, "eos_token");
-    const char *text =
-        json_string_value(json_is_object(named) ? json_object_get(named, "content") : named);
-    const json_t *id = json_object_get(file->root, "eos_token_id");
-    if (json_is_array(id))
-        id = json_array_get(id, 0);
-    if (text)
-        return vocabulary_find(self, main, text);
-    return is_token(self, id) ? (int32_t)json_number_value(id) : NO_TOKEN;
-}
-
-static int32_t find_end_token(const hp_tokenizer *self, const config *main, const char *folder) {
-    static const char *const NAMES[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                        "config.json"};
-    int32_t token = NO_TOKEN;
-    for (size_t i = 0; token == NO_TOKEN && i < COUNT_OF(NAMES); i++) {
-        file_path path = path_in(folder, NAMES[i]);
-        config file = {0};
-        if (path_exists(path.text) && config_open(main->c, &file, path.text))
-            token = read_end_token(self, main, &file);
-        config_close(&file);
+/* `tokenizers` would look for the normal form of such a token. */
+static bool check_added_are_normal(const hp_tokenizer *self, const config *file) {
+    const added_matcher *late = &self->matchers[AFTER_NORMALIZING];
+    for (size_t i = 0; self->normalizes && i < late->count && ctx_ok(file->c); i++) {
+        spelling text = late->sorted[i].text;
+        char *normal = nfc_normalize(file->c, text.bytes, text.length, &(size_t){0});
+        if (normal && strcmp(normal, text.bytes) != 0)
+            config_refuse(file, "a normalized token that is not in NFC, such as", text.bytes);
+        memory_free(file->c, normal);
     }
-    return token;
+    return ctx_ok(file->c);
 }
 
-/* `transformers` would apply these on top of tokenizer.json. */
-static bool check_no_overrides(const hp_tokenizer *self, const config *main, const char *folder) {
-    file_path path = path_in(folder, "tokenizer_config.json");
-    config file = {main->c};
-    if (path_exists(path.text) && config_open(main->c, &file, path.text))
-        config_refuse_switch(&file, "add_prefix_space");
-    config all = config_section(&file, "added_tokens_decoder");
-    for (void *at = json_object_iter(all.root); at; at = json_object_iter_next(all.root, at)) {
-        config added = config_section(&all, json_object_iter_key(at));
-        const char *text = config_text(&added, "content", "");
-        if (vocabulary_find(self, main, text) == NO_TOKEN)
-            ctx_set_error(main->c, HP_ERROR_FILE,
-                          "%s adds the token %s, which tokenizer.json lacks; write both again with "
-                          "AutoTokenizer's save_pretrained",
-                          path.text, text);
+/* Only added tokens may lie past the model's vocabulary, and none that goes into every text. */
+static bool check_fits_model(hp_ctx *c, const hp_tokenizer *self) {
+    const bpe *model = &self->model;
+    for (int32_t token = model->token_count - 1; token >= self->usable_count; token--) {
+        spelling text = model->spellings[token];
+        if (text.bytes && !json_object_getn(self->added.places, text.bytes, text.length))
+            return CTX_FAIL(c, HP_ERROR_FILE,
+                            "the model's vocab_size is %" PRId32
+                            ", but the tokens of tokenizer.json need %" PRId32,
+                            self->usable_count, token + 1);
     }
-    config_close(&file);
-    return ctx_ok(main->c);
+    return tokenizer_check_usable(c, self, &(int32_t){(int32_t)self->info.end_token}, 1) &&
+           tokenizer_check_usable(c, self, self->opening.items, self->opening.count) &&
+           tokenizer_check_usable(c, self, self->closing.items, self->closing.count);
 }
 
-static bool read_parts(hp_tokenizer *self, const config *file, const char *folder) {
+static uint64_t hash_all(const hp_tokenizer *self, const config *file) {
+    const int64_t settings[] = {self->info.end_token, self->splits_special, self->usable_count};
+    uint64_t hash = XXH3_64bits_withSeed(settings, sizeof settings, file->hash);
+    for (size_t i = 0; i < self->added.count; i++) {
+        const added_token *token = &self->added.items[i];
+        const int32_t facts[] = {token->id, token->is_special, token->is_normalized};
+        hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
+        hash = XXH3_64bits_withSeed(token->text.bytes, token->text.length, hash);
+    }
+    return hash;
+}
+
+static bool read_pipeline(hp_tokenizer *self, const config *file) {
     config normalizer = config_section(file, "normalizer");
     config pre_tokenizer = config_section(file, "pre_tokenizer");
     config post_processor = config_section(file, "post_processor");
-    if (!vocabulary_read(self, file) || !read_normalizer(self, &normalizer) ||
-        !splitter_read(&self->words, &pre_tokenizer) || !read_post_processor(self, &post_processor))
+    if (!vocabulary_read(self, file))
         return false;
-    int32_t end = find_end_token(self, file, folder);
-    self->info = (hp_tokenizer_info){.vocabulary = self->model.token_count,
-                                     .end_token = end,
-                                     .hash = XXH3_64bits_withSeed(&end, sizeof end, file->hash)};
-    return ctx_ok(file->c) && check_no_overrides(self, file, folder);
+    self->info.vocabulary = self->model.token_count;
+    self->usable_count = self->model.token_count;
+    return read_normalizer(self, &normalizer) && splitter_read(&self->words, &pre_tokenizer) &&
+           read_post_processor(self, &post_processor);
 }
 
-static bool check_has_no_other(hp_ctx *c, const char *folder) {
-    static const char *const OTHERS[] = {"vocab.json", "merges.txt", "tokenizer.model"};
+static bool read_all(hp_tokenizer *self, const config *file, const char *folder,
+                     int64_t model_vocabulary) {
+    config model = config_section(file, "model");
+    config vocab = config_section(&model, "vocab");
+    if (!special_tokens_read(self, &vocab, folder) || !read_pipeline(self, file))
+        return false;
+    if (model_vocabulary > 0)
+        self->usable_count = (int32_t)min_i64(self->usable_count, model_vocabulary);
+    self->info.hash = hash_all(self, file);
+    return check_added_are_normal(self, file) && check_fits_model(file->c, self);
+}
+
+static bool read_as_in_0_1(hp_tokenizer *self, const config *file, const char *folder) {
+    self->words.is_all_pcre2 = true;
+    tokenizer_0_1_keep_written_ids(self, file);
+    return read_pipeline(self, file) && tokenizer_0_1_finish(self, file, folder);
+}
+
+static const char *const FILES[] = {"tokenizer.json",
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "tokenizer.model",
+                                    "tekken.json",
+                                    "vocab.txt",
+                                    "added_tokens.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json"};
+
+bool tokenizer_owns_file(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (strcmp(name, FILES[i]) == 0)
+            return true;
+    return false;
+}
+
+const char *hp_tokenizer_find_file(const char *folder) {
+    for (size_t i = 0; folder && i < COUNT_OF(FILES); i++)
+        if (path_exists(path_in(folder, FILES[i]).text))
+            return FILES[i];
+    return NULL;
+}
+
+static bool check_has_no_other(hp_ctx *c, const char *folder, bool as_in_0_1) {
     if (!path_is_folder(folder))
         return CTX_FAIL(c, HP_ERROR_FILE, "the tokenizer's folder %s does not exist", folder);
-    for (size_t i = 0; i < COUNT_OF(OTHERS); i++)
-        if (path_exists(path_in(folder, OTHERS[i]).text))
-            return CTX_FAIL(c, HP_ERROR_FILE,
-                            "%s has %s but no tokenizer.json; fetch that too, or write it with "
-                            "AutoTokenizer's save_pretrained",
-                            folder, OTHERS[i]);
-    return true;
+    const char *other = as_in_0_1 ? NULL : hp_tokenizer_find_file(folder);
+    return !other || CTX_FAIL(c, HP_ERROR_FILE,
+                              "%s has %s but no tokenizer.json; fetch that too, or write it with "
+                              "AutoTokenizer's save_pretrained",
+                              folder, other);
 }
 
-bool tokenizer_read(hp_ctx *c, hp_tokenizer *self, const char *folder) {
+bool tokenizer_read(hp_ctx *c, hp_tokenizer *self, const char *folder,
+                    const hp_tokenizer_options *options) {
     file_path path = path_in(folder, "tokenizer.json");
     if (!path_exists(path.text))
-        return check_has_no_other(c, folder) && tokenizer_take_bytes(c, self);
+        return check_has_no_other(c, folder, options->as_in_0_1) && tokenizer_take_bytes(c, self);
     config file;
-    bool is_read = config_open(c, &file, path.text) && read_parts(self, &file, folder);
+    bool is_read = config_open(c, &file, path.text, CONFIG_TABLE_LIMIT) &&
+                   vocabulary_read_added(self, &file) &&
+                   (options->as_in_0_1 ? read_as_in_0_1(self, &file, folder)
+                                       : read_all(self, &file, folder, options->model_vocabulary));
     config_close(&file);
     return is_read;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum { MOST_TOKENS = 1 << 24, LONGEST_TOKEN = 4096, NO_BYTE = -1 };
+enum { LONGEST_TOKEN = 4096, NO_BYTE = -1 };
 enum { STAND_IN_COUNT = 2 * BYTE_VALUES };
 
 typedef struct reading {
@@ -58,28 +58,27 @@ static int32_t read_id(const config *owner, const char *key) {
     return (int32_t)config_integer(owner, key, 0, 0, MOST_TOKENS - 1);
 }
 
-/* Checks every id, and finds how many tokens and letters there are. */
+/* Checks every id, and gives one more than the highest. */
+static int64_t count_ids(const config *vocab) {
+    int64_t count = 0;
+    for (void *at = json_object_iter(vocab->root); at; at = json_object_iter_next(vocab->root, at))
+        count = max_i64(count, read_id(vocab, json_object_iter_key(at)) + 1);
+    if (count == 0)
+        ctx_set_error(vocab->c, HP_ERROR_FILE, "%s has no vocab", vocab->path);
+    return count;
+}
+
 static bool make_room(reading *self) {
     hp_ctx *c = self->file->c;
-    config tokens = config_section(&self->model, "vocab");
-    int64_t count = 0;
+    config vocab = config_section(&self->model, "vocab");
+    const added_tokens *added = &self->tokenizer->added;
+    int64_t count = count_ids(&vocab);
+    for (size_t i = 0; i < added->count; i++)
+        count = max_i64(count, added->items[i].id + 1);
     size_t letters = 0;
-    for (void *at = json_object_iter(tokens.root); at;
-         at = json_object_iter_next(tokens.root, at)) {
-        count = max_i64(count, read_id(&tokens, json_object_iter_key(at)) + 1);
+    for (void *at = json_object_iter(vocab.root); at; at = json_object_iter_next(vocab.root, at))
         letters += json_object_iter_key_len(at);
-    }
-    if (count == 0)
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s has no vocab", self->file->path);
-    for (size_t i = 0; i < config_count(self->file, "added_tokens"); i++) {
-        config added = config_item(self->file, "added_tokens", i);
-        int32_t token = read_id(&added, "id");
-        if (token > count) /* Hugging Face would number it anew */
-            config_refuse(&added, "a gap in the ids before", config_text(&added, "content", ""));
-        count = max_i64(count, token + 1);
-        letters += strlen(config_text(&added, "content", ""));
-    }
-    self->tokens = tokens.root;
+    self->tokens = vocab.root;
     self->tokenizer->letters = memory_allocate(c, letters);
     self->next_letter = self->tokenizer->letters;
     return ctx_ok(c) && bpe_init(c, &self->tokenizer->model, (int32_t)count,
@@ -116,19 +115,17 @@ static bool add_merge(const reading *self, const json_t *merge, size_t rank) {
     return true;
 }
 
-static bool add_added(reading *self, const config *added) {
-    hp_tokenizer *tokenizer = self->tokenizer;
-    const char *text = config_text(added, "content", "");
-    int32_t token = read_id(added, "id");
-    added_pass pass =
-        config_switch(added, "normalized", false) ? AFTER_NORMALIZING : BEFORE_NORMALIZING;
-    spell_as_written(self, token, text);
-    tokenizer->begins_added[pass][(uint8_t)text[0]] = true;
-    if (strlen(text) > tokenizer->longest_added)
-        tokenizer->longest_added = strlen(text);
-    return config_refuse_switch(added, "lstrip") && config_refuse_switch(added, "rstrip") &&
-           config_refuse_switch(added, "single_word") &&
-           token_list_add(added->c, &tokenizer->added[pass], &token, 1);
+static bool finish_added(hp_ctx *c, hp_tokenizer *tokenizer) {
+    const added_tokens *all = &tokenizer->added;
+    for (size_t i = 0; i < all->count; i++) {
+        const added_token *token = &all->items[i];
+        if (!tokenizer->model.spellings[token->id].bytes)
+            tokenizer->model.spellings[token->id] = token->text;
+        if (token->text.length > tokenizer->longest_added)
+            tokenizer->longest_added = token->text.length;
+    }
+    return added_matcher_init(c, &tokenizer->matchers[BEFORE_NORMALIZING], all, false) &&
+           added_matcher_init(c, &tokenizer->matchers[AFTER_NORMALIZING], all, true);
 }
 
 static bool check_model(const config *model) {
@@ -146,9 +143,26 @@ static bool check_model(const config *model) {
     return ctx_ok(model->c);
 }
 
+bool vocabulary_read_added(hp_tokenizer *tokenizer, const config *file) {
+    config model = config_section(file, "model");
+    if (!check_model(&model))
+        return false;
+    config vocab = config_section(&model, "vocab");
+    int64_t count = count_ids(&vocab);
+    for (size_t i = 0; i < config_count(file, "added_tokens") && ctx_ok(file->c); i++) {
+        config entry = config_item(file, "added_tokens", i);
+        int32_t written = read_id(&entry, "id");
+        if (written > count) /* Hugging Face would number it anew */
+            config_refuse(&entry, "a gap in the ids before", config_text(&entry, "content", ""));
+        count = max_i64(count, written + 1);
+        added_tokens_read(&tokenizer->added, &vocab, &entry);
+    }
+    return ctx_ok(file->c);
+}
+
 bool vocabulary_read(hp_tokenizer *tokenizer, const config *file) {
-    reading self = {tokenizer, file, config_section(file, "model")};
-    if (!check_model(&self.model) || !make_room(&self))
+    reading self = {.tokenizer = tokenizer, .file = file, .model = config_section(file, "model")};
+    if (!make_room(&self))
         return false;
     list_stand_ins(self.bytes);
     const char *text;
@@ -158,26 +172,10 @@ bool vocabulary_read(hp_tokenizer *tokenizer, const config *file) {
     const json_t *merges = json_object_get(self.model.root, "merges");
     for (size_t i = 0; i < json_array_size(merges) && ctx_ok(file->c); i++)
         add_merge(&self, json_array_get(merges, i), i);
-    for (size_t i = 0; i < config_count(file, "added_tokens") && ctx_ok(file->c); i++) {
-        config added = config_item(file, "added_tokens", i);
-        add_added(&self, &added);
-    }
     const char *unknown = config_text(&self.model, "unk_token", NULL);
     if (unknown)
         tokenizer->model.unknown = find_written(self.tokens, unknown, strlen(unknown));
     tokenizer->model.fuses_unknown = config_switch(&self.model, "fuse_unk", false);
     tokenizer->model.takes_whole_words = config_switch(&self.model, "ignore_merges", false);
-    return ctx_ok(file->c);
-}
-
-int32_t vocabulary_find(const hp_tokenizer *self, const config *file, const char *text) {
-    for (added_pass pass = 0; pass < ADDED_PASSES; pass++) {
-        for (size_t i = 0; i < self->added[pass].count; i++) {
-            spelling added = self->model.spellings[self->added[pass].items[i]];
-            if (added.length == strlen(text) && memcmp(added.bytes, text, added.length) == 0)
-                return self->added[pass].items[i];
-        }
-    }
-    return find_written(json_object_get(json_object_get(file->root, "model"), "vocab"), text,
-                        strlen(text));
+    return ctx_ok(file->c) && finish_added(file->c, tokenizer);
 }

@@ -3,8 +3,8 @@
 
 #include "io/tokenizer.h"
 
-/* Reads its `model` and its `added_tokens`. */
-bool vocabulary_read(hp_tokenizer *self, const config *file);
+/* Checks its `model`, and reads its `added_tokens`. */
+bool vocabulary_read_added(hp_tokenizer *tokenizer, const config *file);
 
-/* The added token with this text, or else the one that the file writes so; or NO_TOKEN. */
-int32_t vocabulary_find(const hp_tokenizer *self, const config *file, const char *text);
+/* Once no more tokens will be added: reads its `model`, and gives every token its spelling. */
+bool vocabulary_read(hp_tokenizer *tokenizer, const config *file);

@@ -11,30 +11,42 @@
 /* Checkpoints store the hash, so this cannot change. */
 static const int64_t HASHED_PIECE_BYTES = 4 * MIB;
 
-static bool add_file(hp_ctx *c, weight_files *self, const char *path) {
-    for (size_t i = 0; i < self->count; i++)
+/* Gives the file's number. */
+static size_t add_file(hp_ctx *c, weight_files *self, const char *path) {
+    for (size_t i = 0; i < self->count && ctx_ok(c); i++)
         if (strcmp(self->files[i].file.path, path) == 0)
-            return true;
+            return i;
     safetensors *files =
         memory_make_room(c, self->files, self->count, &self->capacity, sizeof *files);
     if (!files)
-        return false;
+        return 0;
     self->files = files;
     failure why;
-    return file_check(c, safetensors_open(&files[self->count++], path, &why), &why);
+    file_check(c, safetensors_open(&files[self->count], path, &why), &why);
+    return self->count++;
+}
+
+static bool stays_in_folder(const char *name) {
+    return *name != '/' && !strstr(path_format("/%s/", name).text, "/../");
 }
 
 static void add_indexed(hp_ctx *c, weight_files *self, const char *folder, const char *path) {
     config index;
-    config_open(c, &index, path);
-    config places = config_section(&index, "weight_map");
-    for (void *at = json_object_iter(places.root); at && ctx_ok(c);
-         at = json_object_iter_next(places.root, at)) {
-        const char *name = config_text(&places, json_object_iter_key(at), "");
-        if (strchr(name, '/'))
+    config_open(c, &index, path, CONFIG_TABLE_LIMIT);
+    config map = config_section(&index, "weight_map");
+    self->places = json_object();
+    self->index_hash = index.hash;
+    for (void *at = json_object_iter(map.root); at && ctx_ok(c);
+         at = json_object_iter_next(map.root, at)) {
+        const char *tensor_name = json_object_iter_key(at);
+        const char *name = config_text(&map, tensor_name, "");
+        if (!stays_in_folder(name)) {
             ctx_set_error(c, HP_ERROR_FILE, "%s names %s, which is not in its folder", path, name);
-        else
-            add_file(c, self, path_in(folder, name).text);
+            break;
+        }
+        size_t number = add_file(c, self, path_in(folder, name).text);
+        if (json_object_set_new(self->places, tensor_name, json_integer((json_int_t)number)) != 0)
+            ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to read %s", path);
     }
     if (self->count == 0)
         ctx_set_error(c, HP_ERROR_FILE, "%s has no weight_map", path);
@@ -66,11 +78,25 @@ static void check_has_no_others(hp_ctx *c, const char *folder) {
     folder_listing_free(&names);
 }
 
-bool weight_files_open(hp_ctx *c, weight_files *self, const char *folder) {
+static void add_chosen(hp_ctx *c, weight_files *self, const char *folder, const char *name) {
+    if (stays_in_folder(name) && has_ending(name, ".safetensors"))
+        add_file(c, self, path_in(folder, name).text);
+    else if (stays_in_folder(name) && has_ending(name, ".safetensors.index.json"))
+        add_indexed(c, self, folder, path_in(folder, name).text);
+    else
+        ctx_set_error(c, HP_ERROR_FILE,
+                      "the transformers_weights of %s is %s, not a safetensors file or index in "
+                      "that folder",
+                      folder, name);
+}
+
+bool weight_files_open(hp_ctx *c, weight_files *self, const char *folder, const char *chosen) {
     *self = (weight_files){0};
     file_path single = path_in(folder, WEIGHTS_NAME);
     file_path index = path_in(folder, WEIGHTS_NAME ".index.json");
-    if (path_exists(single.text))
+    if (chosen)
+        add_chosen(c, self, folder, chosen);
+    else if (path_exists(single.text))
         add_file(c, self, single.text);
     else if (path_exists(index.text))
         add_indexed(c, self, folder, index.text);
@@ -83,22 +109,30 @@ void weight_files_close(hp_ctx *c, weight_files *self) {
     for (size_t i = 0; i < self->count; i++)
         safetensors_close(&self->files[i]);
     memory_free(c, self->files);
+    json_decref(self->places);
+}
+
+void weight_files_migrate_0_1(weight_files *self) {
+    json_object_clear(self->places);
+    self->index_hash = 0;
 }
 
 const safetensors *weight_files_find(const weight_files *self, const char *name,
                                      stored_tensor *out) {
+    const json_t *place = json_object_get(self->places, name);
     for (size_t i = 0; i < self->count; i++)
-        if (safetensors_find(&self->files[i], name, out))
+        if ((!place || i == (size_t)json_integer_value(place)) &&
+            safetensors_find(&self->files[i], name, out))
             return &self->files[i];
     return NULL;
 }
 
 /* The same only for the same files on the same host. */
-static uint64_t identify(const weight_files *self, const char *host) {
+static uint64_t identify(const safetensors *files, size_t count, const char *host) {
     uint64_t identity = XXH3_64bits(host, strlen(host));
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         struct stat status = {0};
-        fstat(self->files[i].file.descriptor, &status);
+        fstat(files[i].file.descriptor, &status);
         const uint64_t facts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
                                   (uint64_t)status.st_ctim.tv_nsec};
         identity = XXH3_64bits_withSeed(facts, sizeof facts, identity);
@@ -107,11 +141,12 @@ static uint64_t identify(const weight_files *self, const char *host) {
 }
 
 /* The sum of the hashes of every `sharers`-th piece. */
-static uint64_t hash_share(hp_ctx *c, const weight_files *self, uint64_t own, uint64_t sharers) {
+static uint64_t hash_share(hp_ctx *c, const safetensors *files, size_t count, uint64_t own,
+                           uint64_t sharers) {
     uint64_t sum = 0;
     uint64_t number = 0;
-    for (size_t i = 0; i < self->count; i++) {
-        const input_file *file = &self->files[i].file;
+    for (size_t i = 0; i < count; i++) {
+        const input_file *file = &files[i].file;
         for (int64_t at = 0; at < file->size && ctx_ok(c); at += HASHED_PIECE_BYTES, number++) {
             uint64_t hash;
             failure why;
@@ -124,7 +159,7 @@ static uint64_t hash_share(hp_ctx *c, const weight_files *self, uint64_t own, ui
     return sum;
 }
 
-uint64_t weight_files_hash(hp_ctx *c, const weight_files *self) {
+uint64_t weight_files_hash(hp_ctx *c, const safetensors *files, size_t count) {
     const job *joined = job_of(c);
     uint64_t *identities =
         joined ? memory_array(c, (size_t)joined->size, 2 * sizeof(uint64_t)) : NULL;
@@ -132,7 +167,7 @@ uint64_t weight_files_hash(hp_ctx *c, const weight_files *self) {
         return 0;
     uint64_t *shares = identities + joined->size;
     hp_comm_options options = {sizeof options, joined->world, "the hash of the weights"};
-    uint64_t identity = identify(self, joined->settings.host);
+    uint64_t identity = identify(files, count, joined->settings.host);
     hp_comm_all_gather(c, &identity, identities, 1, HP_INT64, &options);
     uint64_t own = 0;
     uint64_t sharers = 1;
@@ -140,7 +175,7 @@ uint64_t weight_files_hash(hp_ctx *c, const weight_files *self) {
         own += place < joined->place && identities[place] == identity;
         sharers += place != joined->place && identities[place] == identity;
     }
-    uint64_t share = hash_share(c, self, own, sharers);
+    uint64_t share = hash_share(c, files, count, own, sharers);
     hp_comm_all_gather(c, &share, shares, 1, HP_INT64, &options);
     uint64_t sum = 0;
     for (int64_t place = 0; place < joined->size; place++)

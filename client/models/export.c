@@ -5,22 +5,26 @@
 #include "comm/act.h"
 #include "hp/hp.h"
 #include "io/weight_files.h"
+#include "models/adapter.h"
 #include "models/side_files.h"
 #include "nn/layer.h"
 #include "nn/lora.h"
 #include "runtime/sized.h"
 #include "tensor/copy.h"
 
-#define ADAPTER_PREFIX "base_model.model."
-
-typedef struct export {
+typedef struct saving {
     hp_module *model;
     hp_dtype dtype;
     bool takes_adapters; /* and nothing else; otherwise they are merged in */
     const char *source;
     const char *folder;
+    const hp_tokenizer *tokenizer;
+} saving;
+
+/* A root's name begins every path, but is no part of a path below it. */
+static const char *path_below(const hp_module *model, const site *place) {
+    return place->path + module_prefix_length(model);
 }
-export;
 
 static hp_module *owner_of(hp_module *model, const char *path) {
     const char *dot = strrchr(path, '.');
@@ -29,13 +33,14 @@ static hp_module *owner_of(hp_module *model, const char *path) {
 
 static hp_tensor gather_adapter(hp_ctx *c, hp_module *model, const hp_module *adapted,
                                 const char *name) {
-    return hp_parallel_gather(c, model,
-                              path_format("%s.%s.weight", adapted->site->path, name).text);
+    file_path path =
+        path_format("%s%s%s.weight", adapted->site->path, *adapted->site->path ? "." : "", name);
+    return hp_parallel_gather(c, model, path.text + module_prefix_length(model));
 }
 
 static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
-    hp_tensor whole = hp_parallel_gather(c, model, entry->site->path);
-    const hp_module *owner = owner_of(model, entry->site->path);
+    hp_tensor whole = hp_parallel_gather(c, model, path_below(model, entry->site));
+    const hp_module *owner = owner_of(model, path_below(model, entry->site));
     if (!lora_adapts(owner) ||
         module_find_own(owner, ROLE_PARAMETER, "weight")->site != entry->site)
         return whole;
@@ -45,11 +50,24 @@ static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *ent
     return hp_add(c, whole, layer_of(owner)->transposed ? hp_transpose(c, change, 0, 1) : change);
 }
 
-static void write_parameter(hp_ctx *c, const export *self, const parameter *entry,
-                            output_file *file) {
+static bool is_saved(const saving *self, const parameter *entry) {
+    return lora_owns(entry->site->path) == self->takes_adapters;
+}
+
+/* A buffer such as a counter keeps its own. */
+static hp_dtype stored_dtype(const saving *self, const tensor *value) {
+    return dtype_kind_of(value->dtype) == KIND_FLOATING ? self->dtype : value->dtype;
+}
+
+/* Every worker has all of each buffer. */
+static void write_tensor(hp_ctx *c, const saving *self, role kind, const parameter *entry,
+                         output_file *file) {
     scope opened = scope_open(c);
-    tensor *whole = tensor_of(c, gather_merged(c, self->model, entry));
-    tensor *stored = whole && file ? tensor_dense(c, whole, self->dtype) : NULL;
+    tensor *whole =
+        kind == ROLE_BUFFER ? entry->value : tensor_of(c, gather_merged(c, self->model, entry));
+    tensor *stored = whole && file && tensor_check_has_data(c, whole)
+                         ? tensor_dense(c, whole, stored_dtype(self, whole))
+                         : NULL;
     if (stored)
         output_write(file, tensor_data(stored), tensor_bytes(stored));
     object_release(c, stored);
@@ -62,33 +80,46 @@ static void wait_for_leader(hp_ctx *c) {
         hp_comm_barrier(c, &(hp_comm_options){sizeof(hp_comm_options), NULL, "saving the model"});
 }
 
-static bool write_weights(hp_ctx *c, const export *self, const char *name) {
-    const char *folder = self->folder;
-    const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
+static void write_header(hp_ctx *c, const saving *self, output_file *file) {
+    safetensors_header header = {0};
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, self->model, kind);
+        for (size_t i = 0; all && i < all->count; i++) {
+            const tensor *value = all->items[i].value;
+            file_path name = path_format("%s%s", self->takes_adapters ? ADAPTER_PREFIX : "",
+                                         all->items[i].site->path);
+            if (is_saved(self, &all->items[i]))
+                safetensors_header_add(&header, name.text, stored_dtype(self, value),
+                                       value->shape.sizes, value->shape.rank);
+        }
+    }
+    safetensors_header_write(&header, file);
+}
+
+/* `file` is NULL but on the leader. */
+static void write_tensors(hp_ctx *c, const saving *self, output_file *file) {
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, self->model, kind);
+        for (size_t i = 0; all && i < all->count && ctx_ok(c); i++) {
+            if (!is_saved(self, &all->items[i]))
+                continue;
+            write_tensor(c, self, kind, &all->items[i], file);
+            wait_for_leader(c);
+        }
+    }
+}
+
+static bool write_weights(hp_ctx *c, const saving *self, const char *name) {
     bool writes = hp_job_leads(c);
     failure why;
-    if (!all || (writes && !file_check(c, folder_make(folder, &why), &why)))
+    if (writes && !file_check(c, folder_make(self->folder, &why), &why))
         return false;
     output_file file;
-    safetensors_header header = {0};
-    for (const parameter *entry = all->items; writes && entry < all->items + all->count; entry++)
-        if (lora_owns(entry->site->path) == self->takes_adapters)
-            safetensors_header_add(
-                &header,
-                path_format("%s%s", self->takes_adapters ? ADAPTER_PREFIX : "", entry->site->path)
-                    .text,
-                self->dtype, entry->value->shape.sizes, entry->value->shape.rank);
     if (writes) {
-        output_open_anew(&file, path_in(folder, name).text, job_attempt(c));
-        safetensors_header_write(&header, &file);
+        output_open_anew(&file, path_in(self->folder, name).text, job_attempt(c));
+        write_header(c, self, &file);
     }
-    for (const parameter *entry = all->items; entry < all->items + all->count && ctx_ok(c);
-         entry++) {
-        if (lora_owns(entry->site->path) != self->takes_adapters)
-            continue;
-        write_parameter(c, self, entry, writes ? &file : NULL);
-        wait_for_leader(c);
-    }
+    write_tensors(c, self, writes ? &file : NULL);
     if (writes && ctx_ok(c))
         file_check(c, output_commit(&file, &why), &why);
     else if (writes)
@@ -103,9 +134,14 @@ static bool check_arguments(hp_ctx *c, const hp_module *model, const char *sourc
 }
 
 static bool write_model(hp_ctx *c, void *user) {
-    const export *self = user;
+    const saving *self = user;
+    if (hp_job_leads(c) && path_exists(path_in(self->folder, ADAPTER_SETTINGS_NAME).text))
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s has " ADAPTER_SETTINGS_NAME ", which loading would apply on top of the "
+                        "saved weights; save to another folder",
+                        self->folder);
     if (write_weights(c, self, WEIGHTS_NAME) && hp_job_leads(c))
-        side_files_copy(c, self->source, self->folder, self->dtype);
+        side_files_copy(c, self->source, self->folder, self->dtype, self->tokenizer);
     wait_for_leader(c);
     return ctx_ok(c);
 }
@@ -125,12 +161,12 @@ static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
 }
 
 static bool write_adapters(hp_ctx *c, void *user) {
-    const export *self = user;
+    const saving *self = user;
     json_t *paths = json_array();
     const hp_module *adapted = list_adapted(self->model, paths);
     if (!adapted)
         ctx_set_error(c, HP_ERROR_STATE, "the model has no adapters; see hp_lora_apply");
-    else if (write_weights(c, self, "adapter_model.safetensors") && hp_job_leads(c))
+    else if (write_weights(c, self, ADAPTER_WEIGHTS_NAME) && hp_job_leads(c))
         side_files_describe_adapter(c, self->source, self->folder, layer_of(adapted), paths);
     json_decref(paths);
     wait_for_leader(c);
@@ -143,8 +179,12 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
     if (!SIZED_READ(c, &options, given, "hp_model_save_options") ||
         !check_arguments(c, model, source, folder))
         return hp_check(c);
-    export self = {model, options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32,
-                   options.only_adapters != 0, source, folder};
+    saving self = {.model = model,
+                   .dtype = options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32,
+                   .takes_adapters = options.only_adapters != 0,
+                   .source = source,
+                   .folder = folder,
+                   .tokenizer = options.tokenizer};
     if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",

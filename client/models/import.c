@@ -1,4 +1,5 @@
-/* Matches a model's parameters with stored tensors, and converts the slices that it needs. */
+/* Matches a model's parameters and buffers with stored tensors, and converts the slices that it
+ * needs. */
 #include "models/import.h"
 
 #include <fnmatch.h>
@@ -6,24 +7,26 @@
 
 #include "kernels/convert.h"
 #include "nn/init.h"
+#include "nn/layer.h"
 #include "nn/lora.h"
 
 enum { CONVERTED_AT_ONCE = 1 << 15 };
 
-typedef struct import {
+typedef struct importing {
     hp_ctx *c;
-    const weight_files *files;
-    const char *folder;
+    import_source *source;
+    role kind; /* of the tensors at hand */
     const parameter_list *all;
     const char **sources; /* for each of those, the name that it was found under; or NULL */
     json_t *used;         /* the stored names, as keys */
     double *buffers;      /* two of CONVERTED_AT_ONCE; NULL if it only checks */
-} import;
+} importing;
 
 typedef struct slice {
-    const import *home;
+    const importing *home;
     const safetensors *file;
     stored_tensor stored;
+    low_rank_change change;
     const tensor *target;
     bool compares; /* it has its values already, under a tied name */
     bool differs;
@@ -33,6 +36,7 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
     slice *self = user;
     strip stored = {self->home->buffers, 1, (hp_dtype)self->stored.form.dtype};
     strip converted = {self->home->buffers + CONVERTED_AT_ONCE, 1, self->target->dtype};
+    strip merged = {converted.data, 1, HP_FLOAT32};
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
@@ -43,7 +47,12 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,
                         (size_t)(length * stored_size), &why))
             return file_check(self->home->c, false, &why);
-        convert_strip(self->compares ? converted : own, stored, length);
+        if (self->change.rank > 0) {
+            convert_strip(merged, stored, length);
+            low_rank_change_add(&self->change, merged.data, stored_first + done, length);
+        }
+        convert_strip(self->compares ? converted : own, self->change.rank > 0 ? merged : stored,
+                      length);
         if (self->compares &&
             memcmp(converted.data, own.data, (size_t)length * dtype_size(own.dtype)) != 0)
             self->differs = true;
@@ -54,9 +63,10 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
 static bool check_form(const slice *self, const char *name) {
     const stored_form *form = &self->stored.form;
     hp_ctx *c = self->home->c;
-    if (form->dtype == 0 || dtype_kind_of((hp_dtype)form->dtype) != KIND_FLOATING)
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s: %s is %s; F32, F16 and BF16 are supported",
-                        self->file->file.path, name, form->dtype_name);
+    hp_dtype wanted = self->target->dtype;
+    if (form->dtype == 0 || dtype_kind_of((hp_dtype)form->dtype) != dtype_kind_of(wanted))
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s: %s is %s, which cannot be read as %s",
+                        self->file->file.path, name, form->dtype_name, dtype_name(wanted));
     return shape_is(&self->target->shape, form->sizes, form->rank) ||
            CTX_FAIL(c, HP_ERROR_FILE, "%s: %s is %s, but config.json makes it %s",
                     self->file->file.path, name, phrase_shape(form->sizes, (size_t)form->rank).text,
@@ -77,34 +87,45 @@ static void read_slice(slice *self, const char *name, const char *earlier_name) 
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s: %s and %s differ, but config.json ties them; set tie_word_embeddings to "
                       "false there",
-                      self->home->folder, earlier_name, name);
+                      self->home->source->folder, earlier_name, name);
+}
+
+/* An adapter cannot be merged into a tied weight, as that would change its other use too. */
+static bool can_be_adapted(const hp_module *owner, const parameter *entry) {
+    return layer_is_linear(owner) && entry == module_find_own(owner, ROLE_PARAMETER, "weight") &&
+           entry->site == entry->value->parameter_site;
 }
 
 /* A model that was saved without its head lacks the first part of each name. */
-static void take_parameter(const import *self, const parameter *entry) {
+static void take_tensor(const importing *self, const hp_module *owner, const parameter *entry) {
+    const weight_files *files = &self->source->weights;
     const char *name = entry->site->path;
-    slice found = {self, .target = entry->value};
-    found.file = weight_files_find(self->files, name, &found.stored);
+    slice found = {.home = self, .target = entry->value};
+    found.file = weight_files_find(files, name, &found.stored);
     if (!found.file && strchr(name, '.')) {
         name = strchr(name, '.') + 1;
-        found.file = weight_files_find(self->files, name, &found.stored);
+        found.file = weight_files_find(files, name, &found.stored);
     }
     if (!found.file || !check_form(&found, name))
         return;
     size_t number = 0;
     while (self->all->items[number].value != entry->value)
         number++;
-    read_slice(&found, name, self->sources[number]);
+    bool reads = self->buffers && !entry->value->is_elsewhere;
+    if (!can_be_adapted(owner, entry) ||
+        adapter_find(self->c, &self->source->beside, owner, reads, &found.change))
+        read_slice(&found, name, self->sources[number]);
+    low_rank_change_free(self->c, &found.change);
     self->sources[number] = name;
     json_object_set_new(self->used, name, json_null());
 }
 
-static void walk(const import *self, hp_module *m) {
-    const parameter_list *own = &m->own[ROLE_PARAMETER];
+static void walk(const importing *self, hp_module *m) {
+    const parameter_list *own = &m->own[self->kind];
     for (size_t i = 0; i < own->count && ctx_ok(self->c); i++) {
         const parameter *entry = &own->items[i];
         if (!lora_owns(entry->site->path))
-            take_parameter(self, entry);
+            take_tensor(self, m, entry);
         else if (self->buffers && !entry->value->is_elsewhere)
             init_again(self->c, m, entry);
     }
@@ -112,11 +133,37 @@ static void walk(const import *self, hp_module *m) {
         walk(self, m->children[i]);
 }
 
-static void check_none_is_missing(const import *self) {
-    for (size_t i = 0; i < self->all->count; i++)
-        if (!self->sources[i] && !lora_owns(self->all->items[i].site->path))
-            ctx_set_error(self->c, HP_ERROR_FILE, "the weights in %s have no %s", self->folder,
-                          self->all->items[i].site->path);
+static bool warns(const importing *self) {
+    return self->source->warns && self->c->rank <= 0 && ctx_ok(self->c);
+}
+
+/* Weight files often lack buffers that can be computed. */
+static void report_missing(const importing *self) {
+    const char *folder = self->source->folder;
+    bool has_index = json_object_size(self->source->weights.places) > 0;
+    for (size_t i = 0; i < self->all->count; i++) {
+        const char *path = self->all->items[i].site->path;
+        if (self->sources[i] || lora_owns(path))
+            continue;
+        if (self->kind == ROLE_PARAMETER)
+            ctx_set_error(self->c, HP_ERROR_FILE, "the weights in %s have no %s%s", folder, path,
+                          has_index ? " where their index puts it" : "");
+        else if (warns(self))
+            ctx_warn(self->c, "the weights in %s have no %s, so that buffer keeps its values",
+                     folder, path);
+    }
+}
+
+static void take_all(importing *self, hp_module *model, role kind) {
+    self->kind = kind;
+    self->all = module_list(self->c, model, kind);
+    self->sources =
+        self->all ? memory_array(self->c, self->all->count, sizeof *self->sources) : NULL;
+    if (self->sources && ctx_ok(self->c)) {
+        walk(self, model);
+        report_missing(self);
+    }
+    memory_free(self->c, self->sources);
 }
 
 /* Older releases of `transformers` stored these, which are computed. */
@@ -128,46 +175,51 @@ static bool is_known_buffer(const char *name) {
     return false;
 }
 
-static void warn_of_unused(const import *self) {
+static void check_is_no_head(const importing *self, const char *name) {
+    static const char HEADS[] = "@(score|classifier|qa_outputs|multiple_choice_head).*";
+    if (self->source->refuses_heads && fnmatch(HEADS, name, FNM_EXTMATCH) == 0)
+        ctx_set_error(self->c, HP_ERROR_FILE,
+                      "the weights in %s have %s, a classifier's head that would be lost; only "
+                      "causal language models are supported",
+                      self->source->folder, name);
+}
+
+static void report_unused(const importing *self) {
+    const weight_files *weights = &self->source->weights;
     const char *example = NULL;
     size_t count = 0;
-    for (size_t i = 0; i < self->files->count; i++) {
+    for (size_t i = 0; i < weights->count; i++) {
         const char *name;
         json_t *entry;
-        json_object_foreach (self->files->files[i].entries, name, entry) {
-            if (!json_object_get(self->used, name) && !is_known_buffer(name) && count++ == 0)
+        json_object_foreach (weights->files[i].entries, name, entry) {
+            if (json_object_get(self->used, name) || is_known_buffer(name))
+                continue;
+            check_is_no_head(self, name);
+            if (count++ == 0)
                 example = name;
         }
     }
-    if (count > 0)
-        ctx_warn(self->c,
-                 "the model that config.json describes leaves %zu of the tensors in %s unused, "
-                 "such as %s",
-                 count, self->folder, example);
+    if (count > 0 && warns(self))
+        ctx_warn(self->c, "the model leaves %zu of the tensors in %s unused, such as %s", count,
+                 self->source->folder, example);
 }
 
-static bool run(hp_ctx *c, const weight_files *files, hp_module *model, const char *folder,
-                bool reads) {
-import self = {c, files, folder, module_list(c, model, ROLE_PARAMETER) };
-    self.sources = self.all ? memory_array(c, self.all->count, sizeof *self.sources) : NULL;
+static bool run(hp_ctx *c, import_source *source, hp_module *model, bool reads) {
+    importing self = {.c = c, .source = source, .used = json_object()};
     self.buffers = reads ? memory_array(c, CONVERTED_AT_ONCE, 2 * sizeof *self.buffers) : NULL;
-    self.used = json_object();
-    if (self.sources && ctx_ok(c)) {
-        walk(&self, model);
-        check_none_is_missing(&self);
-    }
-    if (!reads && ctx_ok(c) && c->rank <= 0)
-        warn_of_unused(&self);
+    for (role kind = 0; kind < ROLE_COUNT; kind++)
+        take_all(&self, model, kind);
+    if (adapter_check_all_used(c, &source->beside))
+        report_unused(&self);
     json_decref(self.used);
-    memory_free(c, self.sources);
     memory_free(c, self.buffers);
     return ctx_ok(c);
 }
 
-bool import_check(hp_ctx *c, const weight_files *files, hp_module *model, const char *folder) {
-    return run(c, files, model, folder, false);
+bool import_check(hp_ctx *c, import_source *source, hp_module *model) {
+    return run(c, source, model, false);
 }
 
-bool import_load(hp_ctx *c, const weight_files *files, hp_module *model, const char *folder) {
-    return run(c, files, model, folder, true);
+bool import_load(hp_ctx *c, import_source *source, hp_module *model) {
+    return run(c, source, model, true);
 }

@@ -48,10 +48,20 @@ static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
     return hp_add(c, x, hp_call(c, m, "mlp", hp_call(c, m, "post_attention_layernorm", x)));
 }
 
+/* What the padding_idx of torch.nn.Embedding does. */
+static hp_tensor freeze_padding(hp_ctx *c, const llama_settings *s, hp_tensor tokens, hp_tensor x) {
+    hp_tensor padding = hp_full(c, (double)s->padding_token, HP_INT64, NULL, 0);
+    hp_tensor is_padding = hp_eq(c, tokens, hp_dtensor_replicate_like(c, padding, tokens));
+    return hp_where(c, hp_unsqueeze(c, is_padding, -1), hp_detach(c, x), x);
+}
+
 static hp_tensor decoder(hp_ctx *c, hp_module *m, hp_tensor tokens) {
     if (hp_tensor_rank(c, tokens) != 2)
         hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
+    const llama_settings *s = hp_module_settings(m);
     hp_tensor x = hp_call(c, m, "embed_tokens", tokens);
+    if (s->has_padding && hp_tensor_requires_grad(c, x))
+        x = freeze_padding(c, s, tokens, x);
     return hp_call(c, m, "norm", hp_call(c, m, "layers", x));
 }
 
@@ -97,9 +107,11 @@ static void add_mlp(hp_ctx *c, hp_module *parent, const llama_settings *s) {
 
 static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
     hp_init table = starting_weights(s);
+    hp_module_options with_settings = {
+        .size = sizeof with_settings, .settings = s, .settings_size = sizeof *s};
     hp_module *m;
     hp_module *blocks;
-    hp_module_create(c, parent, "model", decoder, NULL, &m);
+    hp_module_create(c, parent, "model", decoder, &with_settings, &m);
     hp_embedding_create(c, m, "embed_tokens", s->vocabulary, s->width,
                         &(hp_layer_options){sizeof(hp_layer_options), &table}, NULL);
     hp_module_create(c, m, "layers", NULL, NULL, &blocks);

@@ -24,6 +24,8 @@ typedef struct llama_settings {
     double init_spread;
     double attention_dropout;
     rope_settings rope;
+    int64_t has_padding;
+    int64_t padding_token; /* whose embedding gets no gradient where it is looked up */
 } llama_settings;
 
 model_builder llama_build;

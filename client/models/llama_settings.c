@@ -1,8 +1,11 @@
 /* Reads the config.json of Llama and of Qwen2. */
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 
 #include "models/llama.h"
+
+enum { USUAL_WINDOW = 4096, USUAL_FULL_LAYERS = 28 }; /* of Qwen2 */
 
 static int64_t read_size(const config *file, const char *key, int64_t otherwise) {
     return config_integer(file, key, otherwise, 1, LARGEST_SIZE);
@@ -31,6 +34,13 @@ static bool check_supported(const config *file, const llama_settings *s) {
     return ctx_ok(c);
 }
 
+/* As in torch.nn.Embedding, a negative id counts from the end. No input has one past the end. */
+static void read_padding(const config *file, llama_settings *s) {
+    int64_t id = config_integer(file, "pad_token_id", s->vocabulary, INT32_MIN, INT32_MAX);
+    s->has_padding = id >= -s->vocabulary && id < s->vocabulary;
+    s->padding_token = s->has_padding ? (id + s->vocabulary) % s->vocabulary : 0;
+}
+
 /* `s` comes with the sizes that the architecture has by default, and with its biases. */
 static void build(const config *file, llama_settings *s, hp_model_info *facts, hp_module **out) {
     s->vocabulary = read_size(file, "vocab_size", s->vocabulary);
@@ -39,13 +49,16 @@ static void build(const config *file, llama_settings *s, hp_model_info *facts, h
     s->inner_width = read_size(file, "intermediate_size", s->inner_width);
     s->layers = config_integer(file, "num_hidden_layers", 32, 1, MOST_LAYERS);
     s->heads = read_size(file, "num_attention_heads", 32);
-    s->key_heads = read_size(file, "num_key_value_heads", s->key_heads ? s->key_heads : s->heads);
+    if (s->key_heads == 0 || json_is_null(json_object_get(file->root, "num_key_value_heads")))
+        s->key_heads = s->heads;
+    s->key_heads = read_size(file, "num_key_value_heads", s->key_heads);
     s->head_width = read_size(file, "head_dim", s->width / s->heads);
     s->ties_embeddings = config_switch(file, "tie_word_embeddings", false);
     s->norm_epsilon = config_number(file, "rms_norm_eps", 1e-6, 1e-30, 1);
     s->init_spread = config_number(file, "initializer_range", 0.02, 0, 100);
     s->attention_dropout = config_number(file, "attention_dropout", 0, 0, 1);
-    if (check_supported(file, s) && rope_read(file, &s->rope) &&
+    read_padding(file, s);
+    if (check_supported(file, s) && rope_read(file, s->max_length, &s->rope) &&
         llama_create(file->c, s, out) == HP_OK)
         llama_split(file->c, s, *out);
     *facts = (hp_model_info){.vocabulary = s->vocabulary,
@@ -62,12 +75,31 @@ void llama_build(const config *file, hp_model_info *facts, hp_module **out) {
     build(file, &s, facts, out);
 }
 
+static bool has_sliding_layer(const config *file, const llama_settings *s) {
+    const json_t *types = json_object_get(file->root, "layer_types");
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        if (!type || strcmp(type, "full_attention") != 0)
+            return true;
+    }
+    return !json_is_array(types) && config_switch(file, "use_sliding_window", false) &&
+           !json_is_null(json_object_get(file->root, "sliding_window")) &&
+           config_integer(file, "max_window_layers", USUAL_FULL_LAYERS, 0, INT32_MAX) < s->layers;
+}
+
+/* A window that holds all of the model's positions hides nothing. */
+static void check_no_window(const config *file, const llama_settings *s) {
+    if (has_sliding_layer(file, s) &&
+        config_integer(file, "sliding_window", USUAL_WINDOW, 0, INT32_MAX) < s->max_length)
+        config_refuse(file, "a sliding window, by", "use_sliding_window or layer_types,");
+}
+
 void qwen2_build(const config *file, hp_model_info *facts, hp_module **out) {
     llama_settings s = {.vocabulary = 151936,
                         .max_length = 32768,
                         .inner_width = 22016,
                         .key_heads = 32,
                         .has_qkv_bias = true};
-    config_refuse_switch(file, "use_sliding_window");
     build(file, &s, facts, out);
+    check_no_window(file, &s);
 }

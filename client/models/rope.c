@@ -14,23 +14,29 @@ static double read_required(const config *rope, const char *key) {
     return config_number(rope, key, 1, 1e-6, LARGEST);
 }
 
-static void read_llama3(const config *rope, rope_settings *out) {
+/* The length at the top overrides the one inside. */
+static void read_llama3(const config *file, const config *rope, int64_t max_length,
+                        rope_settings *out) {
+    static const char LENGTH[] = "original_max_position_embeddings";
     out->factor = read_required(rope, "factor");
     out->few_turns = read_required(rope, "low_freq_factor");
     out->many_turns = read_required(rope, "high_freq_factor");
-    out->original_length = read_required(rope, "original_max_position_embeddings");
+    out->original_length = config_number(config_has(file, LENGTH) ? file : rope, LENGTH,
+                                         (double)max_length, 1e-6, LARGEST);
 }
 
-bool rope_read(const config *file, rope_settings *out) {
-    config rope =
-        config_section(file, config_has(file, "rope_scaling") ? "rope_scaling" : "rope_parameters");
+bool rope_read(const config *file, int64_t max_length, rope_settings *out) {
+    config rope = config_section(file, config_is_set(file, "rope_scaling") ? "rope_scaling"
+                                                                           : "rope_parameters");
+    if (config_has(&rope, "full_attention"))
+        return config_refuse(file, "for each type of layer, a setting of", "rope_parameters");
     const config *with_theta = config_has(&rope, "rope_theta") ? &rope : file;
     *out = (rope_settings){config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST), 1};
     const char *type = config_text(&rope, "rope_type", config_text(&rope, "type", "default"));
     if (strcmp(type, "linear") == 0)
         out->slowing = read_required(&rope, "factor");
     else if (strcmp(type, "llama3") == 0)
-        read_llama3(&rope, out);
+        read_llama3(file, &rope, max_length, out);
     else if (strcmp(type, "default") != 0)
         return CTX_FAIL(file->c, HP_ERROR_FILE,
                         "%s: rope_type is \"%s\"; default, linear and llama3 are supported",

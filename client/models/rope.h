@@ -14,8 +14,8 @@ typedef struct rope_settings {
     double original_length;
 } rope_settings;
 
-/* It knows the types default, linear and llama3. */
-bool rope_read(const config *file, rope_settings *out);
+/* It knows the types default, linear and llama3. `max_length` is the model's. */
+bool rope_read(const config *file, int64_t max_length, rope_settings *out);
 
 /* Fills one for each of a head's `pairs`. */
 void rope_compute_frequencies(const rope_settings *self, int64_t pairs, float *frequencies);

@@ -1,12 +1,15 @@
-/* The small files beside a saved model's weights. */
+/* The files beside a saved model's weights. */
 #pragma once
 
 #include <jansson.h>
 
+#include "hp/tokenizer.h"
 #include "nn/layer.h"
 
-/* The tokenizer's files, and last config.json with its dtype set. */
-bool side_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype);
+/* Copies every file of `source` but its weights, and last config.json, which gets `dtype`. Unless
+ * `tokenizer` is NULL, the copies say what it was trained with; see hp_model_save_options. */
+bool side_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
+                     const hp_tokenizer *tokenizer);
 
 /* adapter_config.json, for layers at these paths with these settings. */
 bool side_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,

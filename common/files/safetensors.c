@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/dtype.h"
+#include "common/files/json_text.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "the format is little-endian"
@@ -112,11 +113,13 @@ static bool read_header(safetensors *self, failure *why) {
     char *text = malloc(length);
     if (!text)
         return FAIL(why, "out of memory to read %s", file->path);
-    bool is_read = input_read(file, LENGTH_BYTES, text, length, why);
-    self->entries = is_read ? json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    if (input_read(file, LENGTH_BYTES, text, length, why))
+        self->entries = json_text_parse(text, length, JSON_REJECT_DUPLICATES,
+                                        path_format("the header of %s", file->path).text, why);
     free(text);
-    return is_read && (json_is_object(self->entries) ||
-                       FAIL(why, "%s is damaged: its header is not a JSON object", file->path));
+    return self->entries &&
+           (json_is_object(self->entries) ||
+            FAIL(why, "%s is damaged: its header is not a JSON object", file->path));
 }
 
 bool safetensors_open(safetensors *self, const char *path, failure *why) {

@@ -10,12 +10,13 @@ from folders import (
     FOLDERS,
     MIXED,
     change_json,
+    change_weights,
     copy_of,
     evaluate,
     evaluation,
     expected_of,
 )
-from harness import SLOWED, count_places, read_metrics
+from harness import SLOWED, count_places, keep_last_flags, read_metrics
 from tensor_files import Stored, read_tensors, write_tensors
 
 PROMPT = "The ferry left at dawn, and"
@@ -49,8 +50,8 @@ def test_each_rank_loads_its_slices_and_samples_from_its_cache(cluster, family, 
 
 
 def sampling(model, *flags):
-    flags = flags if "--temperature" in flags else (*flags, "--temperature", 0)
-    return ["hptrain", "sample", "--model", model, "--prompt", PROMPT, "--max-tokens", 12, *flags]
+    usual = ["--prompt", PROMPT, "--max-tokens", 12, "--temperature", 0]
+    return ["hptrain", "sample", "--model", model, *keep_last_flags(*usual, *flags)]
 
 
 def legible(text):
@@ -82,12 +83,6 @@ def test_a_sample_goes_on_past_the_models_positions_and_ends_at_the_end_token(cl
     first = expected_of("llama3")["first_sampled"]
     (model / "tokenizer_config.json").write_text(json.dumps({"eos_token": {"content": first}}))
     assert cluster.start(*sampling(model)).expect(0).out == PROMPT + "\n"
-
-
-def change_weights(model, change):
-    tensors = read_tensors(model / "model.safetensors")
-    change(tensors)
-    write_tensors(model / "model.safetensors", tensors)
 
 
 def test_names_may_lack_their_prefix_and_mask_buffers_are_no_weights(cluster):
@@ -185,7 +180,10 @@ def test_a_fine_tune_lowers_the_validation_loss_and_its_folder_has_that_loss(clu
     assert evaluate(cluster, out, "--val-samples", 8)["loss"] == pytest.approx(after, abs=1e-5)
     original = json.loads((FOLDERS / family / "config.json").read_text())
     assert json.loads((out / "config.json").read_text()) == original | {"dtype": "float32"}
-    for name in ("tokenizer.json", "tokenizer_config.json", "generation_config.json"):
+    generation = json.loads((FOLDERS / family / "generation_config.json").read_text())
+    listed = generation | {"eos_token_id": [2, 0]}  # the end token that was trained, and its own
+    assert json.loads((out / "generation_config.json").read_text()) == listed
+    for name in ("tokenizer.json", "tokenizer_config.json"):
         assert (out / name).read_bytes() == (FOLDERS / family / name).read_bytes()
 
 

@@ -31,7 +31,7 @@ static hp_tensor rotary_frequencies(const char *settings) {
     float frequencies[2] = {0};
     phrase path = temporary_file(settings, strlen(settings));
     rope_settings rope;
-    if (config_open(c, &file, path.text) && rope_read(&file, &rope))
+    if (config_open(c, &file, path.text, CONFIG_SETTINGS_LIMIT) && rope_read(&file, 2048, &rope))
         rope_compute_frequencies(&rope, 2, frequencies);
     config_close(&file);
     return vector_of(NUMBERS(frequencies[0], frequencies[1]));
@@ -83,6 +83,62 @@ TEST(gpt2_stores_its_matrices_as_in_by_out_and_bfloat16_weights_train_in_float32
         hp_optimizer_step(c, optimizer, NULL);
     }
     ck_assert_double_eq_tol(hp_tensor_item(c, first), 0.9, 1e-5);
+}
+
+static void keep_warning(void *payload, const char *message) {
+    *(phrase *)payload = phrase_format("%s", message);
+}
+
+/* A batch norm with a counter, below a root with a name. */
+static hp_module *make_model_with_buffers(double count) {
+    hp_module *model;
+    hp_module_create(c, NULL, "net", NULL, NULL, &model);
+    hp_batch_norm_create(c, model, "norm", 2, NULL, NULL);
+    hp_module_add_buffer(c, model, "count", HP_INTS(1),
+                         &(hp_init){.size = sizeof(hp_init), .center = count, .dtype = HP_INT64});
+    return model;
+}
+
+static void save_in_new_folder(hp_module *model) {
+    make_folder();
+    file_write(path_in(folder, "config.json").text, "{}", 2, &(failure){""});
+    hp_model_save(c, model, folder, folder, NULL);
+}
+
+TEST(buffers_are_saved_and_loaded_and_an_integer_one_exactly) {
+    hp_module *saved = make_model_with_buffers(0x1p24 + 1);
+    hp_tensor_write(c, hp_buffer(c, saved, "norm.running_mean"), (float[]){7, -3}, HP_FLOAT32, 2);
+    save_in_new_folder(saved);
+    hp_module *loaded = make_model_with_buffers(0);
+    hp_model_load(c, loaded, folder);
+    EXPECT_VALUES(hp_buffer(c, loaded, "norm.running_mean"), 7, -3);
+    ck_assert_double_eq(hp_tensor_item(c, hp_buffer(c, loaded, "count")), 0x1p24 + 1);
+}
+
+TEST(loading_reports_a_tensor_with_no_use_and_a_buffer_that_is_missing) {
+    phrase warning = {""};
+    c->options.warn = keep_warning;
+    c->options.warn_payload = &warning;
+    hp_module *larger = make_model_with_buffers(0);
+    hp_module_add_buffer(c, larger, "spare", HP_INTS(1), NULL);
+    save_in_new_folder(larger);
+    hp_module *smaller = make_model_with_buffers(0);
+    hp_model_load(c, smaller, folder);
+    ck_assert_ptr_nonnull(strstr(warning.text, "unused, such as net.spare"));
+    hp_model_save(c, smaller, folder, folder, NULL);
+    hp_model_load(c, larger, folder);
+    ck_assert_ptr_nonnull(strstr(warning.text, "have no net.spare"));
+}
+
+TEST(merged_weights_are_not_saved_beside_an_adapter_that_would_apply_again) {
+    hp_module *model;
+    make_folder();
+    hp_model_create(c, GOLDENS "/folders/gpt2", NULL, &model);
+    hp_lora_apply(c, model, "*.c_attn", 2, NULL);
+    hp_model_save_options alone = {.size = sizeof alone, .only_adapters = true};
+    hp_model_save(c, model, GOLDENS "/folders/gpt2", folder, &alone);
+    hp_model_save(c, model, GOLDENS "/folders/gpt2", folder, NULL);
+    EXPECT_ERROR(HP_ERROR_FILE, "would apply on top of the saved weights");
 }
 
 static int each_family(void) {

@@ -2,6 +2,10 @@
 #pragma once
 
 #include "hp/module.h"
+#include "hp/tokenizer.h"
+
+/* Weights with a larger vocabulary than this were hardly trained on bytes, unless they say so. */
+enum { HP_MODEL_LARGEST_BYTE_VOCABULARY = 512 };
 
 typedef struct hp_model_info {
     uint64_t size;
@@ -10,36 +14,53 @@ typedef struct hp_model_info {
     uint64_t settings_hash; /* of what was read from config.json, for hp_job_agree */
     const char *blocks;     /* a pattern for its repeated blocks, to wrap them by; a constant */
     int64_t has_weights;    /* 0: the folder has none, so they start random */
+    int64_t takes_bytes;    /* not 0: hp_model_save has noted that it was trained on bytes */
 } hp_model_info;
 
 typedef struct hp_model_options {
     uint64_t size;
-    hp_model_info *info; /* is filled, unless it is NULL */
+    hp_model_info *info;  /* is filled, unless it is NULL */
+    int64_t from_scratch; /* not 0: as if the folder had no weights */
+    int64_t is_quiet;     /* not 0: no warnings, for a folder that has been read before */
+    /* Migration. Not 0: the settings, weights and hashes are those that release 0.1.0 took. */
+    int64_t as_in_0_1;
 } hp_model_options;
 
 /* Builds the GPT-2, Llama or Qwen2 that `folder`/config.json describes, in float32, under the names
  * that `transformers` uses and marked for tensor parallelism. It maps int64 tokens [batch, length]
- * to logits [batch, length, vocabulary]. It gets the folder's weights, unless it is built on meta;
- * then those are only checked. */
+ * to logits [batch, length, vocabulary]. It gets the folder's weights, with any LoRA adapter
+ * beside them merged in, unless it is built on meta; then those are only checked. */
 HP_API hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options *options,
                                  hp_module **out);
 
-/* After hp_module_to_empty: reads this worker's part of each weight, or draws it if the folder has
- * none. Adapters get their starting values. */
+/* After hp_module_to_empty, for any module: reads this worker's part of each parameter and buffer,
+ * or draws it if the folder has no weights. Adapters get their starting values. A missing parameter
+ * is an error. A missing buffer, which stays as it is, and a tensor with no use are warnings. */
 HP_API hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder);
 
 /* A hash of the files that hold the weights, for hp_job_agree. Every worker calls it, and those
  * that see the same files share the reading. 0 without weights, and after an error. */
 HP_API uint64_t hp_model_hash_weights(hp_ctx *c, const char *folder);
 
+/* The same two with the options of hp_model_create, whose `info` they leave alone. */
+HP_API hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
+                                    const hp_model_options *options);
+HP_API uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
+                                           const hp_model_options *options);
+
 typedef struct hp_model_save_options {
     uint64_t size;
     int64_t dtype;         /* HP_FLOAT32, the default, HP_BFLOAT16 or HP_FLOAT16 */
     int64_t only_adapters; /* not 0: those of hp/lora.h alone, as PEFT loads them */
+    /* That the model was trained with, or NULL. Its end token is added to those at which generate()
+     * stops. If it takes bytes, the source's tokenizer is left out, and config.json says so where
+     * the vocabulary would suggest otherwise. */
+    const hp_tokenizer *tokenizer;
 } hp_model_save_options;
 
-/* Writes the weights, with any adapters merged in, and the settings and tokenizer of `source`, the
- * folder that the model was made from. Files of the same names are replaced. Every worker calls it,
- * and the leader writes. */
+/* Writes the parameters, with any adapters merged in, and the buffers. It copies all other files of
+ * `source`, the folder that the model was made from, but for its weights in any format. Those of
+ * the model, its tokenizer and its code replace files of the same names. Each file gets its name
+ * once it is whole, and config.json last. Every worker calls it, and the leader writes. */
 HP_API hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const char *folder,
                                const hp_model_save_options *options);

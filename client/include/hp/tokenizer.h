@@ -16,12 +16,21 @@ typedef struct hp_tokenizer_info {
 typedef struct hp_tokenizer_options {
     uint64_t size;
     hp_tokenizer_info *info; /* is filled, unless it is NULL */
+    /* Not 0: the vocab_size of the model that it is for. Added tokens may lie past that, and a text
+     * that has one is an error. */
+    int64_t model_vocabulary;
+    /* Migration. Not 0: the ids, end token and hash are those that release 0.1.0 gave. */
+    int64_t as_in_0_1;
 } hp_tokenizer_options;
 
-/* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, and refuses by name any part
- * that it does not have. If the folder has no tokenizer, or is NULL, the tokens are bytes. */
+/* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, with the tokens that
+ * AutoTokenizer adds from the files beside it, and refuses by name any part that it does not have.
+ * If the folder has no tokenizer, or is NULL, the tokens are bytes. */
 HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder,
                                      const hp_tokenizer_options *options, hp_tokenizer **out);
+
+/* The name of a file of a tokenizer, in any format, that the folder has; or NULL. A constant. */
+HP_API const char *hp_tokenizer_find_file(const char *folder);
 
 /* NULL is ignored. */
 HP_API void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer);
@@ -39,3 +48,7 @@ HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const c
  * as long as the tokenizer. An unknown token has none. */
 HP_API const char *hp_tokenizer_spell(const hp_tokenizer *tokenizer, int64_t token,
                                       int64_t *length);
+
+/* Whether generating ends at this token: it is the end token, or an eos_token_id of
+ * generation_config.json or, without that file, of config.json. Bytes have none. */
+HP_API bool hp_tokenizer_stops_at(const hp_tokenizer *tokenizer, int64_t token);

@@ -1,4 +1,4 @@
-/* Reads the folder of --model: the architecture and the tokenizer. */
+/* Reads the folder of --model: the architecture, the weights and the tokenizer. */
 #include "hptrain/model.h"
 
 #include <inttypes.h>
@@ -7,13 +7,46 @@
 
 enum { LONGEST_DEFAULT_LENGTH = 256 };
 
+/* Migration: such a run reads the folder as release 0.1.0 did, which refused less. */
+static bool is_as_in_0_1(const run *self) {
+    return self->rules == RULES_0_1;
+}
+
+static hp_model_options reading_options(const run *self) {
+    return (hp_model_options){.size = sizeof(hp_model_options),
+                              .from_scratch = self->settings.from_scratch,
+                              .as_in_0_1 = is_as_in_0_1(self)};
+}
+
+/* A lone config.json describes a new model. With a tokenizer or --lora, the weights have more
+ * likely been left behind. A dry run needs none, and only warns. */
+static hp_status check_has_weights(hp_ctx *c, const run *self) {
+    const settings *s = &self->settings;
+    const char *tokenizer = hp_tokenizer_find_file(s->model);
+    if (self->info.has_weights || s->from_scratch || is_as_in_0_1(self) ||
+        (!tokenizer && s->lora_rank == 0))
+        return hp_check(c);
+    failure why;
+    failure_format(&why,
+                   "%s has no weights, though %s %s; fetch its model.safetensors, or give "
+                   "--from-scratch to start from random ones",
+                   s->model, tokenizer ? "it has" : "they are needed for",
+                   tokenizer ? tokenizer : "--lora");
+    if (!s->is_dry_run)
+        return hp_fail(c, HP_ERROR_FILE, why.text);
+    if (hp_job_leads(c))
+        log_line(LOG_LEVEL_WARNING, "%s", why.text);
+    return hp_check(c);
+}
+
 hp_status run_load_model(hp_ctx *c, run *self) {
     settings *s = &self->settings;
+    hp_model_options options = reading_options(self);
+    options.info = &self->info;
     hp_init_on_device_begin(c, "meta", true);
-    hp_model_create(c, s->model, &(hp_model_options){sizeof(hp_model_options), &self->info},
-                    &self->model);
+    hp_model_create(c, s->model, &options, &self->model);
     hp_init_on_device_end(c);
-    if (hp_check(c) != HP_OK)
+    if (hp_check(c) != HP_OK || check_has_weights(c, self) != HP_OK)
         return hp_check(c);
     if (s->length == 0)
         s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
@@ -27,34 +60,46 @@ hp_status run_load_model(hp_ctx *c, run *self) {
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
+hp_status run_create_tokenizer(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    hp_tokenizer_options options = {.size = sizeof options,
+                                    .info = &self->tokens,
+                                    .model_vocabulary = self->info.vocabulary,
+                                    .as_in_0_1 = is_as_in_0_1(self)};
+    return hp_tokenizer_create(c, s->takes_bytes ? NULL : s->model, &options, &self->tokenizer);
+}
+
 hp_status run_load_tokenizer(hp_ctx *c, run *self) {
-    const hp_tokenizer_info *tokens = &self->tokens;
-    hp_tokenizer_options options = {sizeof options, &self->tokens};
-    if (hp_tokenizer_create(c, self->settings.model, &options, &self->tokenizer) != HP_OK)
+    const settings *s = &self->settings;
+    const hp_model_info *model = &self->info;
+    if (run_create_tokenizer(c, self) != HP_OK || !self->tokens.takes_bytes)
         return hp_check(c);
-    if (self->info.vocabulary < tokens->vocabulary)
+    if (model->vocabulary < self->tokens.vocabulary)
         return run_fail(c, HP_ERROR_FILE,
-                        "the model's vocab_size is %" PRId64 ", but %s need %" PRId64,
-                        self->info.vocabulary,
-                        tokens->takes_bytes ? "bytes as tokens" : "the tokens of tokenizer.json",
-                        tokens->vocabulary);
-    if (self->info.has_weights && tokens->takes_bytes &&
-        self->info.vocabulary > tokens->vocabulary && hp_job_leads(c))
-        log_line(LOG_LEVEL_WARNING,
-                 "%s has no tokenizer.json, so the tokens are bytes, though the model has %" PRId64,
-                 self->settings.model, self->info.vocabulary);
+                        "the model's vocab_size is %" PRId64 ", but bytes as tokens need %" PRId64,
+                        model->vocabulary, self->tokens.vocabulary);
+    bool are_meant = s->takes_bytes || model->takes_bytes || is_as_in_0_1(self);
+    if (model->has_weights && model->vocabulary > HP_MODEL_LARGEST_BYTE_VOCABULARY && !are_meant)
+        return run_fail(c, HP_ERROR_FILE,
+                        "%s has weights for %" PRId64 " tokens, but no tokenizer.json; fetch that, "
+                        "or give --bytes to take bytes as tokens",
+                        s->model, model->vocabulary);
     return HP_OK;
 }
 
 hp_status run_load_weights(hp_ctx *c, const run *self, hp_module *model) {
-    return hp_model_load(c, model, self->settings.model);
+    hp_model_options options = reading_options(self);
+    options.is_quiet = true; /* run_load_model has warned */
+    return hp_model_load_with(c, model, self->settings.model, &options);
 }
 
 uint64_t run_hash_weights(hp_ctx *c, const run *self) {
-    return hp_model_hash_weights(c, self->settings.model);
+    hp_model_options options = reading_options(self);
+    return hp_model_hash_weights_with(c, self->settings.model, &options);
 }
 
 hp_status run_export_model(hp_ctx *c, const run *self, const char *folder) {
-    hp_model_save_options options = {.size = sizeof options, .dtype = self->settings.out_dtype};
+    hp_model_save_options options = {
+        .size = sizeof options, .dtype = self->settings.out_dtype, .tokenizer = self->tokenizer};
     return hp_model_save(c, self->model, self->settings.model, folder, &options);
 }

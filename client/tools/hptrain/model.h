@@ -1,7 +1,10 @@
-/* The weights of --model's folder, and the folder that a run exports. */
+/* The tokenizer and weights of --model's folder, and the folder that a run exports. */
 #pragma once
 
 #include "hptrain/run.h"
+
+/* Makes `tokenizer` and `tokens`. Unlike run_load_tokenizer, it needs no model. */
+hp_status run_create_tokenizer(hp_ctx *c, run *self);
 
 /* After hp_module_to_empty: gives `model` the weights that the run starts from. */
 hp_status run_load_weights(hp_ctx *c, const run *self, hp_module *model);

@@ -42,7 +42,8 @@ static hp_tensor compute_logits(hp_ctx *c, sampler *self) {
         self->fed += length;
     }
     hp_tensor last = hp_dtensor_to_full(c, hp_reshape(c, hp_select(c, all, 1, -1), HP_INTS(-1)));
-    return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0, self->home->tokens.vocabulary, 1);
+    return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0,
+                    min_i64(self->home->tokens.vocabulary, self->home->info.vocabulary), 1);
 }
 
 static int64_t draw_token(hp_ctx *c, const sampler *self, hp_tensor logits) {
@@ -118,7 +119,7 @@ hp_status sample_print(hp_ctx *c, const run *home, int64_t window) {
         hp_scope_begin(c);
         int64_t token = draw_token(c, &self, compute_logits(c, &self));
         hp_scope_end(c);
-        if (token == home->tokens.end_token && !home->tokens.takes_bytes)
+        if (hp_tokenizer_stops_at(home->tokenizer, token))
             break;
         self.tokens[self.count++] = token;
         int64_t length;

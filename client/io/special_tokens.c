@@ -1,0 +1,249 @@
+/* Follows `transformers` 5 through tokenizer_config.json, special_tokens_map.json and
+ * added_tokens.json. The order matters, since a token that is new takes the next id. */
+#include "io/special_tokens.h"
+
+#include <fnmatch.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/file.h"
+
+#define END_OF_TEXT "<|endoftext|>"
+
+static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                    "pad_token", "cls_token", "mask_token"};
+
+/* A class that builds its tokenizer anew. It makes special every token that has a role. */
+typedef struct tokenizer_class {
+    const char *name;
+    const char *default_roles; /* which END_OF_TEXT has unless the files say otherwise */
+    bool makes_extras_special;
+} tokenizer_class;
+
+static const tokenizer_class GPT2_CLASS = {.name = "GPT2Tokenizer",
+                                           .default_roles = "bos_token eos_token unk_token"};
+static const tokenizer_class QWEN2_CLASS = {.name = "Qwen2Tokenizer",
+                                            .default_roles = "eos_token unk_token pad_token",
+                                            .makes_extras_special = true};
+
+typedef struct reading {
+    added_tokens *added;
+    const config *vocab;
+    config model;    /* config.json */
+    config settings; /* tokenizer_config.json */
+    /* Those two files count only where the settings have no added_tokens_decoder: */
+    config map;                   /* special_tokens_map.json, which overrides the settings */
+    config listed;                /* added_tokens.json */
+    const tokenizer_class *class; /* or NULL for one that takes tokenizer.json as it is */
+    int32_t first_new_id;         /* after those of tokenizer.json and added_tokens_decoder */
+} reading;
+
+static const tokenizer_class *find_class(const reading *self) {
+    const char *type = config_text(&self->model, "model_type", "");
+    const char *usual = strcmp(type, "gpt2") == 0 ? GPT2_CLASS.name : "";
+    const char *name = config_text(&self->settings, "tokenizer_class",
+                                   config_text(&self->model, "tokenizer_class", usual));
+    if (strcmp(type, "qwen2") == 0 || strstr(name, QWEN2_CLASS.name) == name)
+        return &QWEN2_CLASS;
+    return strstr(name, GPT2_CLASS.name) == name ? &GPT2_CLASS : NULL;
+}
+
+/* A key of added_tokens_decoder or added_tokens.json, with the id that it has there. */
+typedef struct numbered_key {
+    const char *key;
+    double id;
+} numbered_key;
+
+static int compare_ids(const void *first, const void *second) {
+    const numbered_key *a = first;
+    const numbered_key *b = second;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+/* The keys are ids in the first, and texts in the second. For memory_free; NULL after an error. */
+static numbered_key *sort_by_id(const config *all) {
+    numbered_key *keys = memory_array(all->c, json_object_size(all->root), sizeof *keys);
+    if (!keys)
+        return NULL;
+    size_t count = 0;
+    const char *key;
+    const json_t *value;
+    json_object_foreach (all->root, key, value) {
+        keys[count] = (numbered_key){.key = key, .id = json_number_value(value)};
+        if (json_is_object(value))
+            text_to_number(key, &keys[count].id);
+        count++;
+    }
+    qsort(keys, count, sizeof *keys, compare_ids);
+    return keys;
+}
+
+static void add_decoder(const reading *self) {
+    config all = config_section(&self->settings, "added_tokens_decoder");
+    numbered_key *keys = sort_by_id(&all);
+    for (size_t i = 0; keys && i < json_object_size(all.root); i++) {
+        config entry = config_section(&all, keys[i].key);
+        added_token *token = added_tokens_read(self->added, self->vocab, &entry);
+        if (token && !config_has(&entry, "normalized"))
+            token->is_normalized = !token->is_special;
+    }
+    memory_free(all.c, keys);
+}
+
+static void add_listed(const reading *self) {
+    numbered_key *keys = sort_by_id(&self->listed);
+    for (size_t i = 0; keys && i < json_object_size(self->listed.root); i++) {
+        bool is_new = !added_tokens_find(self->added, keys[i].key);
+        added_token *token = added_tokens_add(self->added, self->vocab, keys[i].key);
+        if (token && is_new)
+            token->is_normalized = true;
+    }
+    memory_free(self->listed.c, keys);
+}
+
+/* A token that is there already keeps its flags, unless it `is_forced` or only added_tokens.json
+ * has it. Gives its id, or NO_TOKEN. */
+static int32_t add_text(const reading *self, const char *text, bool is_forced) {
+    bool is_new = !added_tokens_find(self->added, text);
+    added_token *token = added_tokens_add(self->added, self->vocab, text);
+    if (!token)
+        return NO_TOKEN;
+    bool is_listed = !token->is_special && token->id >= self->first_new_id;
+    token->is_special = token->is_special || is_new || is_forced || is_listed;
+    token->is_normalized = token->is_normalized && !is_listed;
+    return token->id;
+}
+
+/* `value` is a text, or an object with a `content`; anything else is no token. */
+static int32_t add_special(const reading *self, const config *file, json_t *value, bool is_forced) {
+    config entry = {.c = file->c, .path = file->path, .root = value};
+    if (json_is_string(value))
+        return add_text(self, json_string_value(value), is_forced);
+    const char *text = config_text(&entry, "content", "");
+    bool is_new = *text && !added_tokens_find(self->added, text);
+    added_token *token = is_new ? added_tokens_read(self->added, self->vocab, &entry) : NULL;
+    if (token)
+        token->is_special = true;
+    return add_text(self, text, is_forced);
+}
+
+static const config *file_with(const reading *self, const char *key) {
+    return json_object_get(self->map.root, key) ? &self->map : &self->settings;
+}
+
+/* Gives the id of the token that has the role, or NO_TOKEN. A class's default that is not in
+ * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
+static int32_t add_role(const reading *self, const char *role) {
+    const config *file = file_with(self, role);
+    json_t *value = json_object_get(file->root, role);
+    if (value || !self->class || !strstr(self->class->default_roles, role))
+        return add_special(self, file, value, self->class != NULL);
+    int32_t id = add_text(self, END_OF_TEXT, true);
+    return id < self->first_new_id ? id : NO_TOKEN;
+}
+
+/* Roles of the model's own, such as image_token. */
+static void add_other_roles(const reading *self, const config *file) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (file->root, key, value)
+        if (fnmatch("*_token", key, 0) == 0 && file_with(self, key) == file)
+            add_special(self, file, value, self->class != NULL);
+    json_t *by_role = json_object_get(file->root, "extra_special_tokens");
+    json_object_foreach (by_role, key, value)
+        add_special(self, file, value, self->class != NULL);
+}
+
+/* Gives the length of the list. */
+static size_t add_extras(const reading *self, const config *file, const char *key) {
+    const json_t *list = json_object_get(file->root, key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        add_special(self, file, json_array_get(list, i),
+                    self->class && self->class->makes_extras_special);
+    return json_array_size(list);
+}
+
+/* Gives the end token, or NO_TOKEN. */
+static int32_t add_all(reading *self) {
+    add_decoder(self);
+    self->first_new_id =
+        (int32_t)max_i64(self->added->next_id, (int64_t)json_object_size(self->vocab->root));
+    add_listed(self);
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        add_role(self, ROLES[i]);
+    add_other_roles(self, &self->settings);
+    add_other_roles(self, &self->map);
+    size_t extras = add_extras(self, &self->settings, "extra_special_tokens");
+    if (extras == 0)
+        extras = add_extras(self, &self->settings, "additional_special_tokens");
+    if (extras + add_extras(self, &self->map, "extra_special_tokens") == 0)
+        add_extras(self, &self->map, "additional_special_tokens");
+    return add_role(self, "eos_token");
+}
+
+const char *special_tokens_generation_file(const char *folder) {
+    static const char OWN[] = "generation_config.json";
+    return path_exists(path_in(folder, OWN).text) ? OWN : "config.json";
+}
+
+bool special_tokens_read_end_ids(const config *file, token_list *out) {
+    const json_t *ids = json_object_get(file->root, "eos_token_id");
+    for (size_t i = 0; i == 0 || i < json_array_size(ids); i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        if (json_is_number(id) && json_number_value(id) >= 0 && json_number_value(id) < MOST_TOKENS)
+            token_list_add(file->c, out, &(int32_t){(int32_t)json_number_value(id)}, 1);
+    }
+    return ctx_ok(file->c);
+}
+
+/* For a tokenizer that names no end token. */
+static int32_t first_end_id(const reading *self) {
+    token_list ids = {0};
+    special_tokens_read_end_ids(&self->model, &ids);
+    int32_t first = ids.count > 0 && ids.items[0] < self->first_new_id ? ids.items[0] : NO_TOKEN;
+    memory_free(self->model.c, ids.items);
+    return first;
+}
+
+static bool check_supported(const reading *self) {
+    if (config_has(&self->settings, "fast_tokenizer_files"))
+        return config_refuse(&self->settings, "the setting", "fast_tokenizer_files");
+    return !self->class || config_refuse_switch(&self->settings, "add_prefix_space");
+}
+
+static bool read_stop_tokens(hp_ctx *c, token_list *out, const char *folder) {
+    config file;
+    file_path path = path_in(folder, special_tokens_generation_file(folder));
+    if (config_open_if_there(c, &file, path.text, CONFIG_SETTINGS_LIMIT))
+        special_tokens_read_end_ids(&file, out);
+    config_close(&file);
+    return ctx_ok(c);
+}
+
+bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder) {
+    hp_ctx *c = vocab->c;
+    file_path model = path_in(folder, "config.json");
+    file_path settings = path_in(folder, "tokenizer_config.json");
+    file_path map = path_in(folder, "special_tokens_map.json");
+    file_path listed = path_in(folder, "added_tokens.json");
+    reading self = {
+        .added = &tokenizer->added, .vocab = vocab, .map = {.c = c}, .listed = {.c = c}};
+    config_open_if_there(c, &self.model, model.text, CONFIG_SETTINGS_LIMIT);
+    config_open_if_there(c, &self.settings, settings.text, CONFIG_TABLE_LIMIT);
+    if (!config_has(&self.settings, "added_tokens_decoder")) {
+        config_open_if_there(c, &self.map, map.text, CONFIG_TABLE_LIMIT);
+        config_open_if_there(c, &self.listed, listed.text, CONFIG_TABLE_LIMIT);
+    }
+    self.class = find_class(&self);
+    if (ctx_ok(c) && check_supported(&self)) {
+        int32_t end = add_all(&self);
+        tokenizer->info.end_token = end == NO_TOKEN ? first_end_id(&self) : end;
+        tokenizer->splits_special = config_switch(&self.settings, "split_special_tokens", false);
+    }
+    config_close(&self.model);
+    config_close(&self.settings);
+    config_close(&self.map);
+    config_close(&self.listed);
+    return ctx_ok(c) && read_stop_tokens(c, &tokenizer->stop_tokens, folder);
+}
