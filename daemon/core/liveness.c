@@ -62,7 +62,7 @@ static void check_worker(core *self, job *owner, worker *member) {
     double lease = self->config.lease;
     double patience = 2 * lease / WIRE_HEARTBEATS_PER_LEASE;
     double silence = self->now - member->heard_at;
-    if (worker_is_present(member) && silence > lease) {
+    if (worker_is_present(member) && silence > lease && !self->config.tolerates_silence) {
         phrase fate = phrase_format("was silent for %g s: stopped, or cut off from hpd", lease);
         member->may_return = true;
         departure_lose(self, owner, member, fate.text);
