@@ -12,6 +12,7 @@
 
 enum { USERS = 20000, ITEMS = 5000, WIDTH = 32, HIDDEN = 16, FACTORS = 2 };
 enum { STEPS = 300, MICRO_BATCHES = 4, ROWS = 1024, REPORT_EVERY = 50 };
+enum { EXIT_STOPPED = 3 }; /* which `hpctl run` takes for "stopped before its end, and saved" */
 
 static hp_trainer *trainer; /* for the signal handler */
 
@@ -130,7 +131,7 @@ int main(int argc, char **argv) {
     if (hp_checkpoints_step(saved) >= 0)
         hp_checkpoints_load(c, saved, model, optimizer);
     hp_trainer_options options = {sizeof options, .micro_batches = MICRO_BATCHES,
-                                  .checkpoints = saved, .checkpoint_every = 100};
+                                  .checkpoints = saved, .checkpoint_every = 100, .steps = steps};
     hp_trainer_create(c, optimizer, summed_loss, model, &options, &trainer);
 
     signal(SIGINT, request_stop);
@@ -147,6 +148,7 @@ int main(int argc, char **argv) {
                (unsigned long long)run.weights_hash);
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
+    bool is_stopped = status == HP_OK && hp_trainer_steps_done(trainer) < steps;
     hp_ctx_destroy(c);
-    return failed;
+    return is_stopped ? EXIT_STOPPED : failed;
 }

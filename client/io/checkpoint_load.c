@@ -165,7 +165,7 @@ static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
 
 static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
     if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self) ||
-        (self->has_saved && !checkpoints_search(c, self)))
+        (self->has_saved && !checkpoints_search_sound(c, self)))
         return false;
     return self->newest.serial > 0 ||
            CTX_FAIL(c, HP_ERROR_FILE, "there is no checkpoint in %s", self->folder.text);

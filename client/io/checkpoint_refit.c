@@ -4,22 +4,22 @@
 
 #include "io/checkpoints.h"
 
-/* What each worker knows of the run, and sees in its folder. */
+/* What each worker knows of the run. */
 typedef struct knowledge {
     int64_t run; /* 0 from a newcomer */
     int64_t asked_serial;
     int64_t last_serial;
-    span spoiled;
-    checkpoint_id seen;
+    checkpoint_range damaged;
+    holders best_known;
     int64_t can_save_again;
 } knowledge;
 
-static bool share(hp_ctx *c, const knowledge *own, knowledge *all) {
+static bool share(hp_ctx *c, const void *own, void *all, size_t bytes) {
     hp_comm_options options = {sizeof options, .label = "what is known of the checkpoints"};
-    return hp_comm_all_gather(c, own, all, sizeof *own, HP_UINT8, &options) == HP_OK;
+    return hp_comm_all_gather(c, own, all, (int64_t)bytes, HP_UINT8, &options) == HP_OK;
 }
 
-/* Gives the most that anybody knows, with what is spoiled in this worker's folder. */
+/* Gives the most that anybody knows, with what is damaged in this worker's folder. */
 static knowledge pool_knowledge(const hp_checkpoints *self, const knowledge *all) {
     const int32_t *leaders = self->map.leaders;
     knowledge pooled = {.can_save_again = true};
@@ -29,52 +29,57 @@ static knowledge pool_knowledge(const hp_checkpoints *self, const knowledge *all
         pooled.asked_serial = max_i64(pooled.asked_serial, other->asked_serial);
         pooled.last_serial = max_i64(pooled.last_serial, other->last_serial);
         pooled.can_save_again = pooled.can_save_again && other->can_save_again;
-        if (leaders[place] == leaders[self->job->place] && other->spoiled.count > 0)
-            pooled.spoiled = other->spoiled;
+        if (other->best_known.step > pooled.best_known.step)
+            pooled.best_known = other->best_known;
+        if (leaders[place] == leaders[self->job->place] && other->damaged.last_serial > 0)
+            pooled.damaged = other->damaged;
     }
     return pooled;
 }
 
-static checkpoint_id look_for_newest(hp_ctx *c, const hp_checkpoints *self) {
-    checkpoint_id seen = {0};
-    failure why;
-    int64_t limit = INT64_MAX;
-    while (file_check(c, checkpoint_find_newest(self->folder.text, limit, &seen, &why), &why) &&
-           span_holds(self->spoiled, seen.serial))
-        limit = self->spoiled.first;
-    return seen;
-}
-
-static void take_newest_seen(hp_checkpoints *self, const knowledge *all) {
+static void take_best_seen(hp_checkpoints *self, const checkpoint_id *seen) {
     self->newest = (checkpoint_id){0};
     for (int64_t place = 0; place < self->job->size; place++)
-        if (all[place].seen.serial > self->newest.serial)
-            self->newest = all[place].seen;
+        if (checkpoint_is_better(seen[place], self->newest))
+            self->newest = seen[place];
     for (int64_t place = 0; place < self->job->size; place++)
-        self->has_newest[place] = all[place].seen.serial == self->newest.serial;
+        self->has_newest[place] = seen[place].serial > 0 && seen[place].step == self->newest.step;
+    self->last_serial = max_i64(self->last_serial, self->newest.serial);
+    self->has_saved = true;
+    checkpoints_count_copies(self);
+}
+
+bool checkpoints_look(hp_ctx *c, hp_checkpoints *self) {
+    checkpoint_id *seen = memory_array(c, (size_t)self->job->size, sizeof *seen);
+    checkpoint_id own;
+    failure why;
+    if (file_check(c, checkpoint_find_best(self->folder.text, self->damaged, &own, &why), &why) &&
+        share(c, &own, seen, sizeof own))
+        take_best_seen(self, seen);
+    memory_free(c, seen);
+    return ctx_ok(c);
 }
 
 static void catch_up(hp_ctx *c, hp_checkpoints *self, knowledge *all) {
-    knowledge own = {self->run, self->asked_serial,
-                     max_i64(self->last_serial, checkpoint_find_last(self->folder.text).serial),
-                     self->spoiled, .can_save_again = self->model != NULL};
-    if (!share(c, &own, all))
+    int64_t last_on_disk = checkpoint_find_last(self->folder.text).serial;
+    knowledge own = {.run = self->run,
+                     .asked_serial = self->asked_serial,
+                     .last_serial = max_i64(self->last_serial, last_on_disk),
+                     .damaged = self->damaged,
+                     .best_known = self->best_known,
+                     .can_save_again = self->model != NULL};
+    if (!share(c, &own, all, sizeof own))
         return;
     knowledge pooled = pool_knowledge(self, all);
-    if (pooled.run == 0) {
-        checkpoints_search(c, self);
-        return;
-    }
     self->run = pooled.run;
-    self->spoiled = pooled.spoiled;
+    self->damaged = pooled.damaged;
+    self->best_known = pooled.best_known;
     self->asked_serial = pooled.asked_serial;
     self->can_save_again = pooled.can_save_again;
     /* A worker that was cut off may yet write under the next number. */
-    self->last_serial = pooled.last_serial + 1;
-    self->has_saved = true;
-    own.seen = look_for_newest(c, self);
-    if (share(c, &own, all))
-        take_newest_seen(self, all);
+    self->last_serial = pooled.last_serial + (pooled.run != 0);
+    if (checkpoints_join_parts(c, self))
+        (pooled.run == 0 ? checkpoints_search_sound : checkpoints_look)(c, self);
 }
 
 hp_group *checkpoints_make_group(hp_ctx *c, const hp_checkpoints *self) {
@@ -102,9 +107,13 @@ bool checkpoints_refit(hp_ctx *c, hp_checkpoints *self) {
 
 /* The manifest may be pruned as it is read, and then there was none. */
 void checkpoints_peek(hp_ctx *c, hp_checkpoints *self) {
-    checkpoint_id seen = look_for_newest(c, self);
+    checkpoint_id seen;
+    failure why;
+    if (!file_check(c, checkpoint_find_best(self->folder.text, self->damaged, &seen, &why), &why))
+        return;
+    self->best_known = holders_read_note(self);
     file_path folder = checkpoint_path(self->folder.text, seen);
-    if (seen.serial > 0 && manifest_read(&self->found, folder.text, &(failure){""}))
+    if (seen.serial > 0 && manifest_read(&self->found, folder.text, &why))
         self->newest = seen;
     else
         manifest_close(&self->found);

@@ -6,9 +6,10 @@
 #include "comm/act.h"
 #include "common/clock.h"
 #include "io/save_task.h"
+#include "runtime/launcher_signal.h"
 #include "runtime/sized.h"
-#include "tensor/copy.h"
 
+static const double SECONDS_BETWEEN_SIGNALS = 0.25;
 static const int64_t ALL_CHUNKS_BYTES = 8 * MIB;
 static const int64_t SMALLEST_CHUNK_BYTES = 64 * KIB;
 
@@ -75,71 +76,48 @@ static bool deal_state(hp_ctx *c, state_list *state) {
     return ctx_ok(c);
 }
 
-static void make_segments(hp_ctx *c, save_task *task, const state_list *state, bool copies) {
-    task->segments = memory_array(c, state->count + 1, sizeof *task->segments);
-    if (!task->segments)
-        return;
-    task->segment_count = 1;
-    safetensors_header header = {0};
-    for (const state_item *entry = state->items; entry < state->items + state->count; entry++) {
-        if (!entry->own)
-            continue;
-        if (entry->own->storage->is_blank)
-            ctx_set_error(c, HP_ERROR_STATE, "%s has no values to save", entry->name);
-        tensor local = tensor_local(entry->own);
-        tensor *holder = copies ? tensor_clone(c, &local, local.dtype) : object_retain(entry->own);
-        if (!holder)
-            break;
-        tile own = tensor_tile(entry->like);
-        shard_header_add(&header, entry->name, local.dtype, &own);
-        task->segments[task->segment_count++] =
-            (save_segment){holder, tensor_data(holder), tensor_bytes(&local)};
-    }
-    task->header = safetensors_header_finish(&header, &task->segments[0].bytes);
-    task->segments[0].data = task->header;
-    if (!task->header)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a shard's header");
-}
-
-/* Only the stages that hold a parameter have counted its steps. */
-static bool describe_groups(hp_ctx *c, json_t *groups, const hp_optimizer *optimizer) {
+/* Only the stages that hold a parameter have counted its steps. NULL after an error. */
+static int64_t *count_steps(hp_ctx *c, const hp_optimizer *optimizer) {
     int64_t *steps = memory_array(c, (size_t)optimizer->slot_count, sizeof *steps);
     for (int64_t i = 0; steps && i < optimizer->slot_count; i++)
         steps[i] = optimizer->slots[i].steps;
     hp_comm_all_reduce(c, steps, steps, optimizer->slot_count, HP_INT64, HP_COMM_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "the optimizer's steps"});
-    bool is_whole = steps != NULL;
-    for (int64_t i = 0; is_whole && i < optimizer->slot_count; i++) {
-        const optimizer_slot *slot = &optimizer->slots[i];
-        json_t *group = json_pack("{sI sf sf}", "steps", (json_int_t)steps[i], "learning_rate",
-                                  slot->learning_rate, "weight_decay", slot->weight_decay);
-        is_whole = json_object_set_new(groups, slot->parameter.site->path, group) == 0;
-    }
-    memory_free(c, steps);
-    return is_whole;
+    return steps;
 }
 
-static void describe_state(hp_ctx *c, save_task *task, const state_list *state,
-                           const hp_optimizer *optimizer) {
-    task->keys =
-        json_pack("{sI sI sf so s{} s{}}", "run", (json_int_t)task->home->run, "step",
-                  (json_int_t)(optimizer ? optimizer->steps_done : 0), "time", clock_unix(),
-                  "settings", json_deep_copy(task->home->settings), "tensors", "groups");
-    bool is_whole = task->keys != NULL;
+static bool describe_optimizer(json_t *keys, const hp_optimizer *optimizer, const int64_t *steps) {
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const optimizer_slot *slot = &optimizer->slots[i];
+        json_t *group =
+            json_pack("{sI sf sf}", "steps", (json_int_t)(steps ? steps[i] : slot->steps),
+                      "learning_rate", slot->learning_rate, "weight_decay", slot->weight_decay);
+        if (json_object_set_new(json_object_get(keys, "groups"), slot->parameter.site->path,
+                                group) != 0)
+            return false;
+    }
+    return json_object_set_new(json_object_get(keys, "settings"), HP_HORIZON_SETTING,
+                               json_sprintf("%" PRId64, optimizer->schedule.steps)) == 0;
+}
+
+json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const state_list *state,
+                                   const hp_optimizer *optimizer, int64_t step,
+                                   const int64_t *slot_steps) {
+    json_t *keys = json_pack("{sI sI sf so s{} s{}}", "run", (json_int_t)self->run, "step",
+                             (json_int_t)step, "time", clock_unix(), "settings",
+                             json_deep_copy(self->settings), "tensors", "groups");
+    bool is_whole = keys != NULL;
     for (const state_item *entry = state->items; is_whole && entry < state->items + state->count;
          entry++) {
         const shape *whole = &entry->like->shape;
         json_t *described = stored_form_write(entry->like->dtype, whole->sizes, whole->rank);
-        is_whole = json_object_set_new(json_object_get(task->keys, "tensors"), entry->name,
-                                       described) == 0 &&
-                   json_object_set_new(described, "role", json_string(entry->role)) == 0;
+        is_whole =
+            json_object_set_new(json_object_get(keys, "tensors"), entry->name, described) == 0 &&
+            json_object_set_new(described, "role", json_string(entry->role)) == 0;
     }
-    if (is_whole && optimizer)
-        is_whole = describe_groups(c, json_object_get(task->keys, "groups"), optimizer) &&
-                   json_object_set_new(json_object_get(task->keys, "settings"), HP_HORIZON_SETTING,
-                                       json_sprintf("%" PRId64, optimizer->schedule.steps)) == 0;
-    if (!is_whole)
+    if (!is_whole || (optimizer && !describe_optimizer(keys, optimizer, slot_steps)))
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a checkpoint's manifest");
+    return keys;
 }
 
 static void make_room(hp_ctx *c, save_task *task) {
@@ -157,11 +135,9 @@ static void make_room(hp_ctx *c, save_task *task) {
 }
 
 static void destroy_task(hp_ctx *c, save_task *task) {
-    for (size_t i = 0; i < task->segment_count; i++)
-        object_release(c, task->segments[i].holder);
+    shard_writer_destroy(c, &task->shard);
     json_decref(task->keys);
-    free(task->header);
-    memory_free(c, task->segments);
+    sem_destroy(&task->done);
     memory_free(c, task->outcomes);
     memory_free(c, task->shards);
     memory_free(c, task->starts);
@@ -178,10 +154,13 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     checkpoint_id id = {self->last_serial + 1, optimizer ? optimizer->steps_done : 0};
     task->home = self;
     task->earlier = self->newest;
-    task->serial = id.serial;
+    task->id = id;
+    sem_init(&task->done, 0, 0);
     task->folder = checkpoint_path(self->folder.text, id);
-    describe_state(c, task, state, optimizer);
-    make_segments(c, task, state, copies);
+    int64_t *steps = optimizer ? count_steps(c, optimizer) : NULL;
+    task->keys = checkpoints_describe_state(c, self, state, optimizer, id.step, steps);
+    memory_free(c, steps);
+    shard_writer_init(c, &task->shard, state, NULL, copies);
     make_room(c, task);
     if (!ctx_ok(c) || !job_start_errand(c, &task->thread, "hp-checkpoint", save_task_run, task)) {
         destroy_task(c, task);
@@ -192,18 +171,32 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     self->newest = id;
     self->last_serial = id.serial;
     self->asked_serial = id.serial;
+    self->lacks_copy = false;
     for (int64_t place = 0; place < c->job->size; place++)
         self->has_newest[place] = folder_map_is_kept(&self->map, place);
+}
+
+/* The launcher hears of this worker's own writing from the writer, and of the others' from here. */
+static void await_writer(save_task *task) {
+    while (!task->is_done) {
+        struct timespec until = clock_to_timespec(clock_unix() + SECONDS_BETWEEN_SIGNALS);
+        if (sem_timedwait(&task->done, &until) != 0 && task->awaits_others)
+            launcher_signal_progress();
+    }
 }
 
 bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self) {
     save_task *task = self->saving;
     if (!task)
         return ctx_ok(c);
+    job_spread_error(c, self->job); /* which ends the writer's calls */
+    await_writer(task);
     job_end_errand(c, self->job, &task->thread);
     if (task->status != HP_OK) {
         ctx_set_error(c, task->status, "%s", task->why.text);
         self->newest = task->earlier;
+    } else {
+        self->best_known = holders_of_save(self, task->id.step);
     }
     if (task->status == HP_ERROR_FILE)
         self->asked_serial = 0;
@@ -228,6 +221,16 @@ static bool save(hp_ctx *c, void *user) {
     hp_checkpoints *self = call->home;
     if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self))
         return false;
+    int64_t step = call->optimizer ? call->optimizer->steps_done : 0;
+    if (step < hp_checkpoints_step(self))
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "cannot save step %" PRId64 " beside %s, which a load would take instead; "
+                        "save to another folder",
+                        step, checkpoint_path(self->folder.text, self->newest).text);
+    if (call->options.skips_saved_step && step == hp_checkpoints_step(self) && !self->lacks_copy) {
+        self->asked_serial = 0;
+        return true;
+    }
     state_list state = {0};
     if (checkpoints_require_own(c, self, call->optimizer) &&
         state_list_add_model(c, &state, call->model, self->options.skips_frozen) &&
@@ -257,6 +260,8 @@ hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
     if (!SIZED_READ(c, &call.options, given, "hp_checkpoints_save_options") ||
         !checkpoints_check_call(c, self, model, optimizer))
         return hp_check(c);
+    if (self->options.only_loads)
+        ctx_set_error(c, HP_ERROR_STATE, "%s was opened only to load", self->folder.text);
     if (c->job->guardian)
         checkpoints_remember(c, self, model, optimizer, &call.options);
     act_perform(c, &(act){ACT_CHECKPOINT, save, &call});
@@ -275,6 +280,7 @@ static bool wait_for_save(hp_ctx *c, void *user) {
             self->folder.text);
     save_call again = {self, self->model, self->optimizer, self->last_options};
     again.options.waits = true;
+    again.options.skips_saved_step = false;
     return save(c, &again);
 }
 

@@ -1,5 +1,5 @@
-/* Finds the newest checkpoint of which any host has a sound copy. The workers that see a copy share
- * the work of verifying it. */
+/* Finds the checkpoint with the most steps of which any host has a sound copy. The workers that see
+ * a copy share the work of verifying it. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -18,6 +18,7 @@ typedef struct verdict {
 typedef struct candidate {
     checkpoint_id id;
     int64_t run; /* 0 if its manifest cannot tell */
+    uint64_t settings_hash;
 } candidate;
 
 typedef struct search {
@@ -25,10 +26,8 @@ typedef struct search {
     const int32_t *leaders;
     int64_t place;
     int64_t size;
-    int64_t limit; /* in this worker's folder, those from this serial number on are damaged */
     candidate *candidates; /* each folder's, at its leader's place */
     verdict *verdicts;
-    failure first_damage;
 } search;
 
 static bool share(hp_ctx *c, const void *own, void *all, size_t bytes, const char *label) {
@@ -36,28 +35,45 @@ static bool share(hp_ctx *c, const void *own, void *all, size_t bytes, const cha
                               &(hp_comm_options){sizeof(hp_comm_options), NULL, label}) == HP_OK;
 }
 
+static uint64_t hash_settings(json_t *settings) {
+    uint64_t sum = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings, name, value)
+        sum += XXH3_64bits_withSeed(json_string_value(value), json_string_length(value),
+                                    XXH3_64bits(name, strlen(name)));
+    return sum;
+}
+
 static candidate find_candidate(hp_ctx *c, const search *self) {
-    const char *folder = self->home->folder.text;
+    const hp_checkpoints *home = self->home;
+    const char *folder = home->folder.text;
     candidate own = {0};
     manifest found = {0};
     failure why;
-    if (file_check(c, checkpoint_find_newest(folder, self->limit, &own.id, &why), &why) &&
-        own.id.serial > 0 && manifest_read(&found, checkpoint_path(folder, own.id).text, &why))
+    if (file_check(c, checkpoint_find_best(folder, home->damaged, &own.id, &why), &why) &&
+        own.id.serial > 0 && manifest_read(&found, checkpoint_path(folder, own.id).text, &why)) {
         own.run = found.run;
+        own.settings_hash = hash_settings(found.settings);
+    }
     manifest_close(&found);
     checkpoint_id last = checkpoint_find_last(folder);
-    if (self->limit == INT64_MAX && last.serial > own.id.serial)
+    if (home->damaged.last_serial == 0 && checkpoint_is_better(last, own.id) &&
+        !home->options.only_loads)
         ctx_warn(c, "passing over %s, which has no " MANIFEST_NAME ", as when a save is cut off",
                  checkpoint_path(folder, last).text);
     return own;
 }
 
-/* A save would prune the other run's. */
+/* A save would prune the other run's. Runs that were begun apart with equal settings are one. Once
+ * the job is under way, each newcomer has compared its own checkpoint's settings with the job's. */
 static bool check_one_run(hp_ctx *c, const search *self) {
-    for (int64_t place = 0, known = -1; place < self->size; place++) {
-        if (self->candidates[place].run == 0)
+    for (int64_t place = 0, known = -1; self->home->run == 0 && place < self->size; place++) {
+        const candidate *next = &self->candidates[place];
+        if (next->run == 0)
             continue;
-        if (known >= 0 && self->candidates[place].run != self->candidates[known].run)
+        if (known >= 0 && next->run != self->candidates[known].run &&
+            next->settings_hash != self->candidates[known].settings_hash)
             return CTX_FAIL(
                 c, HP_ERROR_STATE,
                 "the checkpoints on host %s and those on host %s are of different runs; "
@@ -77,7 +93,6 @@ static void tell_of_older(hp_ctx *c, const search *self, checkpoint_id newest) {
     }
 }
 
-/* Serial numbers mean nothing between hosts that have run apart, so there the step decides. */
 static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
     candidate own =
         self->leaders[self->place] == self->place ? find_candidate(c, self) : (candidate){0};
@@ -85,11 +100,9 @@ static checkpoint_id choose_candidate(hp_ctx *c, const search *self) {
     if (!share(c, &own, self->candidates, sizeof own, "the newest checkpoint") ||
         !check_one_run(c, self))
         return newest;
-    for (int64_t place = 0; place < self->size; place++) {
-        checkpoint_id other = self->candidates[place].id;
-        if (other.step > newest.step || (other.step == newest.step && other.serial > newest.serial))
-            newest = other;
-    }
+    for (int64_t place = 0; place < self->size; place++)
+        if (checkpoint_is_better(self->candidates[place].id, newest))
+            newest = self->candidates[place].id;
     return newest;
 }
 
@@ -131,8 +144,8 @@ static void judge(hp_ctx *c, search *self) {
             file_check(c, false, &given->why);
         if (given->found != COPY_DAMAGED || self->leaders[place] != place)
             continue;
-        if (!*self->first_damage.text)
-            self->first_damage = given->why;
+        if (!*self->home->first_damage.text)
+            self->home->first_damage = given->why;
         if (self->place == 0)
             ctx_warn(c, "passing over a damaged checkpoint on host %s: %s",
                      job_host_of(c->job, place), given->why.text);
@@ -181,7 +194,8 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
         return true;
     judge(c, self);
     if (self->verdicts[self->leaders[self->place]].found == COPY_DAMAGED)
-        self->limit = id.serial;
+        self->home->damaged =
+            (checkpoint_range){.worst = id, .last_serial = self->home->last_serial};
     int64_t source = mark_holders(self);
     if (source >= 0) {
         tell_of_older(c, self, id);
@@ -191,13 +205,22 @@ static bool try_candidate(hp_ctx *c, search *self, checkpoint_id id) {
     return source >= 0 || !ctx_ok(c);
 }
 
+void checkpoints_count_copies(hp_checkpoints *self) {
+    int copies = 0;
+    for (int64_t place = 0; place < self->job->size; place++)
+        copies += self->map.leaders[place] == place && self->has_newest[place];
+    self->lacks_copy = self->newest.serial > 0 && copies < self->map.keeper_count;
+}
+
 bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
-    search self = {home, home->map.leaders, c->job->place, c->job->size, INT64_MAX};
+    search self = {
+        .home = home, .leaders = home->map.leaders, .place = c->job->place, .size = c->job->size};
     self.candidates = memory_array(c, (size_t)self.size, sizeof *self.candidates);
     self.verdicts = memory_array(c, (size_t)self.size, sizeof *self.verdicts);
     home->newest = (checkpoint_id){0};
-    home->has_saved = false;
-    home->last_serial = checkpoint_find_last(home->folder.text).serial;
+    home->damaged = (checkpoint_range){0};
+    home->first_damage = (failure){""};
+    home->last_serial = max_i64(home->last_serial, checkpoint_find_last(home->folder.text).serial);
     hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_COMM_MAX,
                        &(hp_comm_options){sizeof(hp_comm_options), NULL, "the last checkpoint"});
     while (ctx_ok(c)) {
@@ -205,13 +228,26 @@ bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
         if (tried.serial == 0 || try_candidate(c, &self, tried))
             break;
     }
-    home->run = home->newest.serial > 0 ? home->found.run : home->map.stamp;
-    home->spoiled = (span){self.limit, max_i64(home->last_serial - self.limit + 1, 0)};
-    if (home->newest.serial == 0 && *self.first_damage.text)
-        ctx_set_error(c, HP_ERROR_FILE,
-                      "no checkpoint in %s is sound: %s. To start again, move them away",
-                      home->folder.text, self.first_damage.text);
     memory_free(c, self.candidates);
     memory_free(c, self.verdicts);
-    return ctx_ok(c);
+    if (!ctx_ok(c))
+        return false;
+    home->has_saved = false;
+    if (home->newest.serial > 0)
+        home->run = home->found.run;
+    else if (home->run == 0)
+        home->run = home->map.stamp;
+    /* No wait would mend a checkpoint that is damaged. */
+    if (*home->first_damage.text || home->newest.step > home->best_known.step)
+        home->best_known = (holders){.step = home->newest.step};
+    checkpoints_count_copies(home);
+    return true;
+}
+
+bool checkpoints_search_sound(hp_ctx *c, hp_checkpoints *self) {
+    return checkpoints_search(c, self) &&
+           (self->newest.serial > 0 || !*self->first_damage.text ||
+            CTX_FAIL(c, HP_ERROR_FILE,
+                     "no checkpoint in %s is sound: %s. To start again, move them away",
+                     self->folder.text, self->first_damage.text));
 }

@@ -39,9 +39,15 @@ static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
         checkpoints_peek(c, self);
         return;
     }
+    if (self->options.only_loads) {
+        if (ctx_ok(c) && folder_map_make_private(c, &self->map))
+            checkpoints_search_sound(c, self);
+        return;
+    }
     self->group = checkpoints_make_group(c, self);
-    if (ctx_ok(c) && folder_map_make(c, &self->map, folder))
-        checkpoints_search(c, self);
+    if (ctx_ok(c) && folder_map_make(c, &self->map, folder) && checkpoints_join_parts(c, self) &&
+        checkpoints_search_sound(c, self))
+        holders_check_note(c, self);
 }
 
 hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,

@@ -6,6 +6,12 @@
 #include "io/folder_map.h"
 #include "io/state_list.h"
 
+/* A checkpoint that is known to have been saved, though no worker of the crew may see it now. */
+typedef struct holders {
+    int64_t step; /* 0 for none */
+    phrase hosts; /* as in "host a and host b"; empty if the folder is shared */
+} holders;
+
 struct hp_checkpoints {
     object base;
     job *job;            /* counted */
@@ -18,11 +24,14 @@ struct hp_checkpoints {
     json_t *settings;
 
     int64_t run;
-    span spoiled;         /* the serial numbers in this worker's folder that were found damaged */
-    checkpoint_id newest; /* its serial is 0 if there is none */
+    checkpoint_range damaged; /* in this worker's folder */
+    checkpoint_id newest;     /* the best that the crew sees; its serial is 0 if there is none */
+    holders best_known;
     int64_t last_serial;  /* in any host's folder */
     bool *has_newest;     /* for each place in the crew: whether its folder has a sound copy */
+    bool lacks_copy;      /* the newest is in fewer folders than a save would now write */
     manifest found;       /* by the last search */
+    failure first_damage; /* likewise */
     bool has_saved;       /* since then */
     struct save_task *saving;
 
@@ -34,8 +43,22 @@ struct hp_checkpoints {
     bool can_save_again; /* on every worker */
 };
 
-/* Sets `newest` and what goes with it. */
+/* Sets `newest` and what goes with it, to the best checkpoint that proves sound. */
 bool checkpoints_search(hp_ctx *c, hp_checkpoints *self);
+
+/* The same, where it is an error if there are checkpoints and all are damaged. */
+bool checkpoints_search_sound(hp_ctx *c, hp_checkpoints *self);
+
+/* The same without reading a shard, so it takes no longer for a large model. */
+bool checkpoints_look(hp_ctx *c, hp_checkpoints *self);
+
+/* Of the folders that the crew sees: counts those that `has_newest` marks, and sets `lacks_copy`.
+ */
+void checkpoints_count_copies(hp_checkpoints *self);
+
+/* If the crew's folders have between them all the parts of a state with more steps than any of
+ * their checkpoints, it makes a checkpoint of those in the first worker's folder. */
+bool checkpoints_join_parts(hp_ctx *c, hp_checkpoints *self);
 
 /* A newcomer's stand-in for that. It reads the newest manifest that it sees, and writes nothing. */
 void checkpoints_peek(hp_ctx *c, hp_checkpoints *self);
@@ -65,3 +88,24 @@ bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self);
 /* Checks the arguments of a save or a load. */
 bool checkpoints_check_call(hp_ctx *c, const hp_checkpoints *self, const hp_module *model,
                             const hp_optimizer *optimizer);
+
+/* The keys of a manifest, for json_decref. `optimizer` may be NULL. `slot_steps` has the steps that
+ * each of its slots has counted, or is NULL for this worker's own counts. */
+json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const state_list *state,
+                                   const hp_optimizer *optimizer, int64_t step,
+                                   const int64_t *slot_steps);
+
+/* ---- checkpoint_holders.c ---- */
+
+/* Of a save that the crew has just made. */
+holders holders_of_save(const hp_checkpoints *self, int64_t step);
+
+/* In a folder that gets no checkpoints, leaves word of where they are. Any thread may call it. */
+void holders_write_note(const hp_checkpoints *self, int64_t step);
+
+/* What such a note says, if this worker's folder has one. */
+holders holders_read_note(const hp_checkpoints *self);
+
+/* For a job that starts with all its workers, after the search. It fails if a note tells of a
+ * better checkpoint on a host that takes no part. */
+bool holders_check_note(hp_ctx *c, const hp_checkpoints *self);

@@ -76,6 +76,16 @@ static void choose_keepers(const job *joined, folder_map *self) {
             self->keeper_count = MOST_KEEPERS;
         }
     }
+    for (int i = 0; i < self->keeper_count; i++)
+        self->keeper_hosts[i] = phrase_format("%s", job_host_of(joined, self->keepers[i]));
+}
+
+bool folder_map_make_private(hp_ctx *c, folder_map *self) {
+    self->leaders = memory_array(c, (size_t)c->job->size, sizeof *self->leaders);
+    for (int32_t place = 0; self->leaders && place < c->job->size; place++)
+        self->leaders[place] = place;
+    self->keeper_count = 1;
+    return ctx_ok(c);
 }
 
 bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder) {

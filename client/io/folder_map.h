@@ -10,6 +10,7 @@ typedef struct folder_map {
     int32_t *leaders; /* for each place in the crew, the first that sees its folder */
     /* The leaders whose folders get everything: the only one, or else two. */
     int32_t keepers[MOST_KEEPERS];
+    phrase keeper_hosts[MOST_KEEPERS];
     int keeper_count;
     int64_t stamp; /* when it was made, in Unix microseconds on the leading worker */
     bool has_lock;
@@ -19,6 +20,9 @@ typedef struct folder_map {
 /* Every worker calls it, again for each new crew. It makes the folder and locks it against other
  * jobs. The map must be all zeros at first; destroy it in any case. */
 bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder);
+
+/* The same for a job that only reads. It touches no file, and takes each folder to be private. */
+bool folder_map_make_private(hp_ctx *c, folder_map *self);
 void folder_map_destroy(hp_ctx *c, folder_map *self);
 
 bool folder_map_is_kept(const folder_map *self, int64_t place);

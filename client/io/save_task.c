@@ -2,8 +2,8 @@
  * goes on with the calls, so that all end together and with its reason. */
 #include "io/save_task.h"
 
-#include <string.h>
-#include <xxhash.h>
+#include "common/files/parts.h"
+#include "runtime/launcher_signal.h"
 
 static const job *job_in(const save_task *self) {
     return self->home->job;
@@ -12,8 +12,10 @@ static const job *job_in(const save_task *self) {
 static bool make_call(save_task *self, collective *call, const char *label) {
     text_copy(call->signature.label, sizeof call->signature.label, label);
     call->signature.dtype = HP_UINT8;
+    self->awaits_others = true;
     if (!lane_run_aside(self->home->group->lane, call, &self->why))
         self->status = HP_ERROR_JOB;
+    self->awaits_others = false;
     return self->status == HP_OK;
 }
 
@@ -34,21 +36,6 @@ static bool share_outcomes(save_task *self, const char *label) {
     return true;
 }
 
-static void measure_shard(save_task *self) {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state) {
-        failure_format(&self->own.why, "out of memory for a checksum");
-        return;
-    }
-    XXH3_64bits_reset(state);
-    for (size_t i = 0; i < self->segment_count; i++) {
-        XXH3_64bits_update(state, self->segments[i].data, self->segments[i].bytes);
-        self->own.shard.bytes += (int64_t)self->segments[i].bytes;
-    }
-    self->own.shard.hash = XXH3_64bits_digest(state);
-    XXH3_freeState(state);
-}
-
 /* A recovery waits for this thread, and the save cannot end in another generation. */
 static bool is_wanted(const save_task *self) {
     const control *link = job_in(self)->control;
@@ -60,24 +47,12 @@ static void write_shard(save_task *self) {
         return;
     output_file file;
     output_open(&file, shard_path(self->folder.text, (size_t)job_in(self)->place).text);
-    for (size_t i = 0; i < self->segment_count && is_wanted(self); i++)
-        output_write(&file, self->segments[i].data, self->segments[i].bytes);
+    for (size_t i = 0; i < self->shard.count && is_wanted(self); i++)
+        shard_writer_write(&self->shard, i, &file);
     if (is_wanted(self))
         output_commit(&file, &self->own.why);
     else
         output_abandon(&file);
-}
-
-static void fill_chunk(const save_task *self, span wanted) {
-    int64_t start = 0;
-    for (const save_segment *each = self->segments; each < self->segments + self->segment_count;
-         start += (int64_t)(each++)->bytes) {
-        int64_t first = max_i64(start, wanted.first);
-        int64_t end = min_i64(start + (int64_t)each->bytes, wanted.first + wanted.count);
-        if (first < end)
-            memcpy(self->chunks + (first - wanted.first), each->data + (first - start),
-                   (size_t)(end - first));
-    }
 }
 
 static bool is_foreign(const save_task *self, int32_t keeper, int64_t place) {
@@ -92,7 +67,7 @@ static bool send_round(save_task *self, int32_t keeper, int64_t round) {
         span part = span_piece(all, (int64_t)self->chunk_bytes, round);
         self->starts[place + 1] = self->starts[place] + part.count;
         if (place == joined->place)
-            fill_chunk(self, part);
+            shard_writer_read(&self->shard, part, self->chunks);
     }
     char *received = joined->place == keeper ? self->chunks + self->chunk_bytes : NULL;
     collective call = {{.count = self->starts[joined->size],
@@ -107,6 +82,7 @@ static bool send_round(save_task *self, int32_t keeper, int64_t round) {
     for (int64_t place = 0; received && place < joined->size; place++)
         output_write(&self->copies[place], received + self->starts[place],
                      (size_t)collective_part(&call, (int32_t)place).count);
+    launcher_signal_progress();
     return true;
 }
 
@@ -128,7 +104,7 @@ static void copy_to(save_task *self, int32_t keeper) {
 
 static bool write_all_shards(save_task *self) {
     const folder_map *map = &self->home->map;
-    measure_shard(self);
+    shard_writer_measure(&self->shard, &self->own.shard, &self->own.why);
     if (folder_map_is_kept(map, job_in(self)->place))
         write_shard(self);
     if (!share_outcomes(self, "the checkpoint's shards") || map->keeper_count == 1)
@@ -138,21 +114,37 @@ static bool write_all_shards(save_task *self) {
     return self->status == HP_OK && share_outcomes(self, "the checkpoint's copies");
 }
 
+/* For the first worker that sees a folder. */
+static void tidy_folder(const save_task *self, bool is_keeper) {
+    const hp_checkpoints *home = self->home;
+    const char *parent = home->folder.text;
+    if (self->status != HP_OK) {
+        if (is_keeper && !path_exists(path_in(self->folder.text, MANIFEST_NAME).text))
+            checkpoint_remove(self->folder.text);
+        return;
+    }
+    if (is_keeper)
+        checkpoint_prune(parent, self->id, home->damaged, home->options.keep);
+    else
+        holders_write_note(home, self->id.step);
+    parts_prune(parent, self->id.step);
+}
+
 void *save_task_run(void *task) {
     save_task *self = task;
-    const hp_checkpoints *home = self->home;
+    const folder_map *map = &self->home->map;
     int64_t place = job_in(self)->place;
-    bool is_keeper = home->map.leaders[place] == place && folder_map_is_kept(&home->map, place);
+    bool is_leader = map->leaders[place] == place;
+    bool is_keeper = is_leader && folder_map_is_kept(map, place);
     if (write_all_shards(self)) {
         if (is_keeper)
-            manifest_write(self->folder.text, self->keys, self->shards, job_in(self)->size,
-                           &self->own.why);
+            manifest_write(path_in(self->folder.text, MANIFEST_NAME).text, self->keys, self->shards,
+                           job_in(self)->size, &self->own.why);
         share_outcomes(self, "the checkpoint's manifest");
     }
-    if (is_keeper && self->status == HP_OK)
-        checkpoint_prune(home->folder.text, self->serial, home->spoiled, home->options.keep);
-    else if (is_keeper)
-        checkpoint_prune(home->folder.text, self->serial, (span){0}, INT64_MAX);
+    if (is_leader)
+        tidy_folder(self, is_keeper);
     self->is_done = true;
+    sem_post(&self->done);
     return NULL;
 }

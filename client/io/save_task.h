@@ -2,13 +2,10 @@
  * checkpoint counts as soon as it is written, whatever the program is doing. */
 #pragma once
 
-#include "io/checkpoints.h"
+#include <semaphore.h>
 
-typedef struct save_segment {
-    tensor *holder; /* counted; NULL for the header */
-    const char *data;
-    size_t bytes;
-} save_segment;
+#include "io/checkpoints.h"
+#include "io/shard_writer.h"
 
 /* What each worker tells the others. */
 typedef struct save_outcome {
@@ -21,12 +18,10 @@ typedef struct save_task {
     errand thread;
     const hp_checkpoints *home; /* of which it reads only what never changes */
     checkpoint_id earlier;      /* which stays the newest if this fails */
-    int64_t serial;
+    checkpoint_id id;
     file_path folder;
     json_t *keys; /* of the manifest */
-    char *header;
-    save_segment *segments; /* of this worker's shard */
-    size_t segment_count;
+    shard_writer shard;
 
     /* For each place in the crew: */
     save_outcome *outcomes;
@@ -39,7 +34,9 @@ typedef struct save_task {
     save_outcome own;
     hp_status status;
     failure why;
+    atomic_bool awaits_others; /* whose disks may be slower */
     atomic_bool is_done;
+    sem_t done; /* posted after that */
 } save_task;
 
 /* The thread's function. */

@@ -2,6 +2,12 @@
 #include "io/state_list.h"
 
 #include "common/files/checkpoint.h"
+#include "tensor/layout.h"
+
+tile state_tile_at(const tensor *like, const mesh_spot *on_whole) {
+    return like->layout ? tile_at_spot(like->layout, &like->shape, on_whole)
+                        : tile_whole(like->shape.sizes, like->shape.rank);
+}
 
 /* NULL after an error. */
 static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const tensor *like,

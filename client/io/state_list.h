@@ -2,6 +2,8 @@
  * them. */
 #pragma once
 
+#include "comm/mesh.h"
+#include "common/tile.h"
 #include "nn/optimizer.h"
 
 /* A tensor of the state. */
@@ -11,6 +13,9 @@ typedef struct state_item {
     const tensor *like; /* which has its dtype, its whole shape and its layout */
     tensor *own;        /* this worker's row-major part; NULL if other stages hold it */
 } state_item;
+
+/* The tile of an item's `like` that the worker at a place of the whole mesh has, if it has any. */
+tile state_tile_at(const tensor *like, const mesh_spot *on_whole);
 
 typedef struct state_list {
     state_item *items; /* for memory_free */

@@ -58,6 +58,10 @@ static bool ends_training(act_kind kind) {
 static bool replay_step(const agenda *self, position *own, hp_step_report *result) {
     if (!is_behind(self, own))
         return false;
+    if (self->pending == ACT_STEP) {
+        *own = self->reached;
+        return false;
+    }
     *own = (position){self->reached.turns, self->reached.steps_done};
     *result = self->step;
     return true;
@@ -93,6 +97,7 @@ void agenda_close(agenda *self, position *own, const act *made) {
     if (made->kind == ACT_STEP) {
         self->step = *(const hp_step_report *)made->result;
         *reached = (position){reached->turns + 1, self->step.step};
+        self->has_changed_model = false;
     }
     self->pending = ACT_NONE;
     *own = *reached;

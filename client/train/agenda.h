@@ -3,7 +3,8 @@
  * A newcomer runs the program from the top, and the others may be waiting for it in any act. It
  * cannot jump there, since only its own code has that act's arguments. So it follows: its first
  * step returns at once as the job's last step did, and so does each act that the job has made since
- * that step, until it comes to the one that is pending. */
+ * that step, until it comes to the one that is pending. If that is a step, it goes straight there.
+ */
 #pragma once
 
 #include "comm/act.h"
@@ -43,6 +44,10 @@ typedef struct agenda {
     bool has_mixed_kernels; /* ever, so that a step need not give the same bits twice */
     int64_t skipped_in_a_row;
     bool is_stopped;
+    /* Whether the program has changed buffers or the optimizer's groups since the last step; and
+     * whether it has between any two. */
+    bool has_changed_model;
+    bool has_ever_changed_model;
 
     /* The results of ACT_STEP, ACT_LAST_CHECK and the latest of ACT_EVALUATION: */
     hp_step_report step;

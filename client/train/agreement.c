@@ -2,6 +2,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "io/checkpoints.h"
 #include "parallel/registry.h"
 #include "parallel/whole.h"
 #include "train/trainer.h"
@@ -41,6 +42,18 @@ static void agree_on_state(hp_ctx *c, hp_trainer *self) {
     agree(c, "the starting weights", describe_hash(start->weights_hash));
 }
 
+/* A load may have replaced the horizon, from a checkpoint that a newcomer's disk lacks. */
+static void share_horizon(hp_ctx *c, const hp_trainer *self) {
+    hp_schedule *schedule = &self->optimizer->schedule;
+    if (!self->checkpoints || self->checkpoints->options.keeps_schedule ||
+        schedule->kind != HP_SCHEDULE_COSINE)
+        return;
+    if (job_is_outside(c) && hp_checkpoints_step(self->checkpoints) < 0)
+        text_to_integer(hp_job_agreed(c, HP_HORIZON_SETTING), &schedule->steps);
+    else if (hp_checkpoints_step(self->checkpoints) >= 0)
+        agree(c, HP_HORIZON_SETTING, phrase_format("%" PRId64, schedule->steps));
+}
+
 /* From the particular to the general, so that the first difference found is the telling one. */
 bool agreement_reach(hp_ctx *c, hp_trainer *self) {
     const hp_optimizer *optimizer = self->optimizer;
@@ -57,10 +70,13 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self) {
 
     agree(c, "the seed", phrase_format("%" PRIu64, c->random.seed));
     agree(c, "the micro-batches in a step", phrase_format("%" PRId64, self->micro_batches));
+    share_horizon(c, self);
     agree(c, "the optimizer", optimizer_describe(optimizer));
     agree(c, "the parameters that train", describe_trained(optimizer, false));
     agree(c, "the steps between checkpoints", phrase_format("%" PRId64, self->checkpoint_every));
     agree(c, "the steps between audits", phrase_format("%" PRId64, self->audit_every));
+    agree(c, "a stop",
+          phrase_format("%s the step", self->abandons_steps ? "to abandon" : "to finish"));
     if (!job_is_outside(c))
         agree_on_state(c, self);
     c->job->trainers++;

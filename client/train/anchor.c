@@ -39,12 +39,25 @@ void anchor_apply(const anchor *self, hp_optimizer *optimizer) {
         slot_settings_apply(self->slots[i], &optimizer->slots[i]);
 }
 
-uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+static uint64_t hash_settings(const hp_optimizer *optimizer) {
     uint64_t hash = 0;
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         slot_settings settings = slot_settings_of(&optimizer->slots[i]);
         hash = XXH3_64bits_withSeed(&settings, sizeof settings, hash);
     }
+    return hash;
+}
+
+uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+    uint64_t version = hash_settings(optimizer);
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
+    for (size_t i = 0; buffers && i < buffers->count; i++)
+        version += buffers->items[i].value->storage->version;
+    return version;
+}
+
+uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+    uint64_t hash = hash_settings(optimizer);
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++) {
         const tensor *value = buffers->items[i].value;
@@ -53,12 +66,13 @@ uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
     return hash;
 }
 
-bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer) {
+bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, bool with_settings) {
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     self->settings = buffers ? anchor_create(c, optimizer) : NULL;
     if (!self->settings)
         return false;
-    anchor_set(self->settings, optimizer);
+    if (with_settings)
+        anchor_set(self->settings, optimizer);
     self->buffers = memory_array(c, buffers->count, sizeof(tensor *));
     for (; self->buffers && self->count < buffers->count; self->count++) {
         const tensor *value = buffers->items[self->count].value;

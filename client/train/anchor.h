@@ -34,15 +34,18 @@ void anchor_apply(const anchor *self, hp_optimizer *optimizer);
 /* Of the settings and the buffers. */
 uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer);
 
+/* A number that changes when either does, and takes no pass over the buffers' values. */
+uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer);
+
 /* A copy of both. A follower's program changes them as the others' did before it got their state,
  * which has to be undone. All zeros is empty. */
 typedef struct keepsake {
-    anchor *settings;
+    anchor *settings; /* unset if it keeps only the buffers */
     tensor **buffers;
     size_t count;
 } keepsake;
 
-bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer);
+bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, bool with_settings);
 
 /* Puts back what it has, unless `optimizer` is NULL, and empties it. */
 void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer);

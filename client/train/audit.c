@@ -3,7 +3,6 @@
 
 #include "comm/vote.h"
 #include "io/state_list.h"
-#include "parallel/refit.h"
 #include "train/trainer.h"
 
 static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
@@ -20,17 +19,12 @@ static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
 }
 
 static bool vote_on_state(hp_ctx *c, const hp_trainer *self, Hpd__Vote__Kind kind) {
-    mesh_spot own = mesh_own_spot(self->work.plan->mesh);
-    replica_part part = refit_part_at(self->work.plan, &own);
-    bool has_replicas = self->job->size > part.count;
+    bool has_replicas = self->job->size > trainer_own_part(self).count;
     if (!has_replicas && kind == HPD__VOTE__KIND__AUDIT)
         return ctx_ok(c);
     phrase checksum = describe_hash(has_replicas ? hash_own_state(c, self->optimizer) : 0);
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = kind;
-    vote.steps_done = (uint64_t)self->optimizer->steps_done;
+    Hpd__Vote vote = trainer_make_vote(self, kind);
     vote.checksum = checksum.text;
-    vote.part = (uint32_t)part.number;
     return vote_for(c, &vote, NULL) && job_check(c);
 }
 

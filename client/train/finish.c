@@ -18,10 +18,8 @@ static bool check_weights(hp_ctx *c, void *user) {
         return false;
     self->result.weights_hash = whole_hash(c, trainer->work.plan, trainer->optimizer->model);
     phrase checksum = describe_hash(self->result.weights_hash);
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = HPD__VOTE__KIND__CALL;
+    Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__CALL);
     vote.subject = (char *)"the check of the weights";
-    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
     vote.checksum = checksum.text;
     vote.peak_rss = (uint64_t)process_peak_rss();
     ruling given;
@@ -39,9 +37,8 @@ static bool close_run(hp_ctx *c, void *user) {
     bool may_have_line = trainer->job->regroupings > 0;
     if (hp_job_leads(c) && (!may_have_line || !metrics_is_done(&trainer->metrics)))
         metrics_write_done(&trainer->metrics, trainer->optimizer->steps_done, &self->result);
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = HPD__VOTE__KIND__FINISH;
-    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__FINISH);
+    vote.is_complete = trainer->steps > 0 && trainer->optimizer->steps_done >= trainer->steps;
     return metrics_check(c, &trainer->metrics) && vote_for(c, &vote, NULL);
 }
 

@@ -1,8 +1,10 @@
 /* Makes each act of a job happen for all its workers or for none, however often the crew changes.
  */
+#include <math.h>
 #include <stddef.h>
 
 #include "comm/vote.h"
+#include "common/clock.h"
 #include "io/checkpoints.h"
 #include "train/trainer.h"
 
@@ -15,24 +17,71 @@ static const char *const CALL_NAMES[ACT_KINDS] = {[ACT_EVALUATION] = "an evaluat
                                                   [ACT_EXPORT] = "the saving of a model"};
 
 static bool vote_on_call(hp_ctx *c, const hp_trainer *self, act_kind kind) {
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = HPD__VOTE__KIND__CALL;
-    vote.steps_done = (uint64_t)self->optimizer->steps_done;
+    Hpd__Vote vote = trainer_make_vote(self, HPD__VOTE__KIND__CALL);
     vote.subject = (char *)CALL_NAMES[kind];
     return vote_for(c, &vote, NULL);
 }
 
+static hp_trainer *trainer_of(guardian *guard) {
+    return (hp_trainer *)((char *)guard - offsetof(hp_trainer, guard));
+}
+
+/* A job without hpd has nobody to tell it to stop. */
+static bool stops_alone(const hp_trainer *self) {
+    return self->abandons_steps && !self->job->control && self->is_asked_to_stop;
+}
+
+static void check_interruption(hp_ctx *c) {
+    hp_trainer *self = trainer_of(c->job->guardian);
+    if (stops_alone(self)) {
+        ctx_set_error(c, HP_DISMISSED, "the job is to stop");
+    } else if (self->abandons_steps) {
+        job_check(c);
+    } else if (self->is_asked_to_stop && clock_monotonic() > self->saves_early_at) {
+        self->saves_early_at = INFINITY;
+        last_save_early(c, self);
+    }
+}
+
+static bool attempt_interruptibly(hp_ctx *c, const act *guarded) {
+    bool computes = guarded->kind == ACT_STEP || guarded->kind == ACT_EVALUATION;
+    c->check_interruption = computes ? check_interruption : NULL;
+    bool is_made = guarded->attempt(c, guarded->user);
+    c->check_interruption = NULL;
+    return is_made;
+}
+
+/* A program that has been told of a step from a checkpoint may change the buffers for that step
+ * once more, at any point up to its next. */
+static void undo_repeated_changes(hp_ctx *c, hp_trainer *self, act_kind kind) {
+    bool lasts = self->as_recovered.settings && self->as_recovered.settings->steps_done < 0;
+    keepsake_return(c, &self->as_recovered, self->optimizer);
+    if (lasts && kind != ACT_STEP)
+        keepsake_take(c, &self->as_recovered, self->optimizer, false);
+}
+
 static bool attempt(hp_ctx *c, hp_trainer *self, const act *guarded) {
     act_kind kind = guarded->kind;
-    keepsake_return(c, &self->as_recovered, self->optimizer);
+    undo_repeated_changes(c, self, kind);
     c->random.seed = self->agenda.seed;
+    if (kind == ACT_EVALUATION && trainer_abandons(self)) {
+        *(hp_evaluation *)guarded->result = (hp_evaluation){.loss = NAN};
+        return ctx_ok(c);
+    }
     if ((kind != ACT_STEP && !step_catch_up(c, self)) || !rollback_check_return(c, self, kind))
         return false;
     c->random.stream = self->agenda.stream;
     if ((kind == ACT_CHECKPOINT || kind == ACT_EXPORT) && self->audit_every > 0 &&
         !audit_replicas(c, self))
         return false;
-    return guarded->attempt(c, guarded->user) && (!CALL_NAMES[kind] || vote_on_call(c, self, kind));
+    return attempt_interruptibly(c, guarded) && (!CALL_NAMES[kind] || vote_on_call(c, self, kind));
+}
+
+static void note_changes(hp_ctx *c, hp_trainer *self) {
+    if (anchor_version_changeable(c, self->optimizer) == self->model_version)
+        return;
+    self->agenda.has_changed_model = true;
+    self->agenda.has_ever_changed_model = true;
 }
 
 static void open_act(const hp_ctx *c, hp_trainer *self, act_kind kind) {
@@ -46,14 +95,22 @@ static void open_act(const hp_ctx *c, hp_trainer *self, act_kind kind) {
         anchor_set(self->anchors[ANCHOR_OF_CHECKPOINT], optimizer);
 }
 
+static bool may_try_again(hp_ctx *c, hp_trainer *self) {
+    if (c->status != HP_DISMISSED || !stops_alone(self) || self->job->is_stopped)
+        return job_may_recover(c);
+    hp_error_clear(c);
+    self->job->is_stopped = true;
+    return true;
+}
+
 static void persevere(hp_ctx *c, hp_trainer *self, const act *guarded) {
     open_act(c, self, guarded->kind);
     do {
         if ((job_is_outside(c) || job_is_interrupted(c)) && !recovery_run(c, self))
             break;
         if (agenda_replay(&self->agenda, &self->own, guarded)) {
-            if (guarded->kind == ACT_STEP)
-                metrics_forget_recorded(&self->metrics);
+            if (guarded->kind == ACT_STEP && self->own.steps_done > 0)
+                random_enter_stream(c, self->own.steps_done - 1, RANDOM_BETWEEN_STEPS);
             return;
         }
         open_act(c, self, guarded->kind);
@@ -61,16 +118,38 @@ static void persevere(hp_ctx *c, hp_trainer *self, const act *guarded) {
             agenda_close(&self->agenda, &self->own, guarded);
             return;
         }
-    } while (job_may_recover(c));
+    } while (may_try_again(c, self));
+    last_save_after_failure(c, self, guarded->kind);
     self->agenda.pending = ACT_NONE;
 }
 
 static bool perform(hp_ctx *c, guardian *guard, const act *guarded) {
-    hp_trainer *self = (hp_trainer *)((char *)guard - offsetof(hp_trainer, guard));
+    hp_trainer *self = trainer_of(guard);
+    if (!agenda_is_ahead(&self->agenda, &self->own))
+        note_changes(c, self);
     guard->is_busy = true;
+    self->job->skips_collectives = false;
     persevere(c, self, guarded);
+    self->job->skips_collectives = self->agenda.pending != ACT_NONE;
     guard->is_busy = false;
+    if (ctx_ok(c))
+        self->model_version = anchor_version_changeable(c, self->optimizer);
     return ctx_ok(c);
+}
+
+bool guard_is_cut_short(const hp_ctx *c, const hp_trainer *self) {
+    return c->status == HP_ERROR_JOB && trainer_guards(self) && !self->guard.is_busy &&
+           self->own.turns > 0 && job_is_interrupted(c);
+}
+
+void guard_absorb_loss(hp_ctx *c, hp_trainer *self) {
+    if (!guard_is_cut_short(c, self))
+        return;
+    hp_error_clear(c);
+    self->is_cut_short = self->agenda.pending == ACT_NONE;
+    if (self->is_cut_short)
+        note_changes(c, self);
+    self->own.turns = -1; /* behind any other */
 }
 
 static bool has_values(hp_ctx *c, hp_optimizer *optimizer) {
@@ -102,29 +181,28 @@ static bool take_office(hp_ctx *c, hp_trainer *self) {
                              &self->saving);
     self->guard.perform = perform;
     self->job->guardian = &self->guard;
-    control_watch_wish(self->job->control, &self->is_asked_to_stop, false);
+    self->model_version = anchor_version_changeable(c, optimizer);
+    if (self->job->control)
+        control_watch_wish(self->job->control, &self->is_asked_to_stop, self->abandons_steps);
     return ctx_ok(c);
 }
 
 static void abolish(job *guarded) {
     guarded->guardian = NULL;
+    guarded->skips_collectives = false;
     if (guarded->control)
         control_watch_wish(guarded->control, NULL, false);
 }
 
 bool guard_enlist(hp_ctx *c, hp_trainer *self) {
     bool is_first = self->job->trainers == 1;
-    if (!self->job->control)
-        return true;
     if (job_is_outside(c))
         return is_first ? take_office(c, self)
                         : CTX_FAIL(c, HP_ERROR_STATE,
                                    "a worker that joins a running job can make only one trainer");
     mesh_description full;
     mesh_describe_full(self->work.plan->mesh, &full);
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = HPD__VOTE__KIND__ENLIST;
-    vote.steps_done = (uint64_t)self->optimizer->steps_done;
+    Hpd__Vote vote = trainer_make_vote(self, HPD__VOTE__KIND__ENLIST);
     vote.mesh = is_first ? &full.mesh : NULL;
     if (!vote_for(c, &vote, NULL))
         return false;

@@ -85,13 +85,8 @@ typedef struct passage {
     int64_t *received;
 } passage;
 
-static bool is_held_at(const tensor *like, const mesh_spot *spot) {
+bool heal_is_held_at(const tensor *like, const mesh_spot *spot) {
     return !like->lender || refit_is_held_at((const holding *)like->lender, spot);
-}
-
-static tile tile_of(const tensor *like, const mesh_spot *spot) {
-    return like->layout ? tile_at_spot(like->layout, &like->shape, spot)
-                        : tile_whole(like->shape.sizes, like->shape.rank);
 }
 
 static int32_t number_tile(const tensor *like, const mesh_spot *spot) {
@@ -106,8 +101,9 @@ static void find_parties(const passage *self) {
     for (int64_t member = 0; member < whole->count; member++) {
         const claim *made = &whole->claims[member];
         party *found = &self->parties[member];
-        *found = (party){NO_TILE, 0, made->is_in_crew && is_held_at(self->like, &made->moves_to)};
-        if (!is_source(whole, member) || !is_held_at(self->like, &made->held_at))
+        *found =
+            (party){NO_TILE, 0, made->is_in_crew && heal_is_held_at(self->like, &made->moves_to)};
+        if (!is_source(whole, member) || !heal_is_held_at(self->like, &made->held_at))
             continue;
         found->old_tile = number_tile(self->like, &made->held_at);
         found->ordinal = self->copies[found->old_tile]++;
@@ -121,8 +117,8 @@ static int64_t count_bytes(const passage *self, int64_t from, int64_t to) {
     if (giver->old_tile == NO_TILE || !taker->receives || taker->old_tile == giver->old_tile ||
         (to + self->number) % self->copies[giver->old_tile] != giver->ordinal)
         return 0;
-    tile old = tile_of(self->like, &self->whole->claims[from].held_at);
-    tile new = tile_of(self->like, &self->whole->claims[to].moves_to);
+    tile old = state_tile_at(self->like, &self->whole->claims[from].held_at);
+    tile new = state_tile_at(self->like, &self->whole->claims[to].moves_to);
     return overlap_count(&old, &new) * (int64_t)dtype_size(self->like->dtype);
 }
 
@@ -143,8 +139,8 @@ static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, co
          at += self->sent[member++]) {
         if (self->sent[member] == 0)
             continue;
-        tile held = tile_of(self->like, &own->held_at);
-        tile wanted = tile_of(self->like, &whole->claims[member].moves_to);
+        tile held = state_tile_at(self->like, &own->held_at);
+        tile wanted = state_tile_at(self->like, &whole->claims[member].moves_to);
         overlap_pack(c, outgoing + at, old, &held, &wanted);
     }
     hp_comm_all_to_all(c, outgoing, incoming, 0, HP_UINT8,
@@ -154,8 +150,8 @@ static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, co
          at += self->received[member++]) {
         if (self->received[member] == 0)
             continue;
-        tile held = tile_of(self->like, &whole->claims[member].held_at);
-        tile wanted = tile_of(self->like, &own->moves_to);
+        tile held = state_tile_at(self->like, &whole->claims[member].held_at);
+        tile wanted = state_tile_at(self->like, &own->moves_to);
         overlap_unpack(c, incoming + at, new, &wanted, &held);
     }
     memory_free(c, outgoing);
@@ -171,8 +167,8 @@ static void pass_tensor(hp_ctx *c, passage *self, const tensor *old, const tenso
     tensor new = own_party->receives ? tensor_local(target) : (tensor){0};
     if (own_party->receives && own_party->old_tile != NO_TILE && old &&
         old->storage != new.storage) {
-        tile held = tile_of(self->like, &own->held_at);
-        tile wanted = tile_of(self->like, &own->moves_to);
+        tile held = state_tile_at(self->like, &own->held_at);
+        tile wanted = state_tile_at(self->like, &own->moves_to);
         overlap_copy(c, &new, &wanted, old, &held);
     }
     if (needs_others)

@@ -25,6 +25,9 @@ typedef struct stash {
 bool stash_fill(hp_ctx *c, stash *self, const parallel *plan, hp_optimizer *optimizer);
 void stash_clear(hp_ctx *c, stash *self);
 
+/* Whether the worker at a place of the whole mesh has anything of a tensor of the state. */
+bool heal_is_held_at(const tensor *like, const mesh_spot *spot);
+
 /* What a worker tells the others. */
 typedef struct claim {
     worth has;

@@ -23,6 +23,34 @@ enum {
 };
 static const double MILLISECONDS = 1000;
 
+/* Reads the file's last bytes as a text, and gives where they begin. -1 if it cannot be read back,
+ * as a pipe cannot. */
+static off_t read_tail(const metrics *self, char tail[METRICS_LINE_SIZE + 1]) {
+    struct stat status;
+    if (fstat(self->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return -1;
+    int reader = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (reader < 0)
+        return -1;
+    off_t from = max_i64(status.st_size - METRICS_LINE_SIZE, 0);
+    tail[max_i64(pread(reader, tail, METRICS_LINE_SIZE, from), 0)] = '\0';
+    close(reader);
+    return from;
+}
+
+/* A full disk or a power cut may have left the beginning of a line. Other text is the user's. */
+static void drop_torn_line(const metrics *self) {
+    char tail[METRICS_LINE_SIZE + 1];
+    off_t from = read_tail(self, tail);
+    const char *line_end = from < 0 ? NULL : strrchr(tail, '\n');
+    const char *rest = line_end ? line_end + 1 : tail;
+    if (from < 0 || !*rest)
+        return;
+    bool is_torn = rest[0] == '{' && !strchr(rest, '}') && (line_end || from == 0);
+    if (!is_torn || ftruncate(self->descriptor, from + (rest - tail)) != 0)
+        dprintf(self->descriptor, "\n");
+}
+
 static bool open_file(hp_ctx *c, metrics *self) {
     if (self->is_open)
         return true;
@@ -30,8 +58,11 @@ static bool open_file(hp_ctx *c, metrics *self) {
     self->descriptor =
         open(self->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
     self->is_open = self->descriptor >= 0;
-    return self->is_open || CTX_FAIL(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s",
-                                     self->path, strerror(errno));
+    if (!self->is_open)
+        return CTX_FAIL(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s", self->path,
+                        strerror(errno));
+    drop_torn_line(self);
+    return true;
 }
 
 bool metrics_init(hp_ctx *c, metrics *self, const char *path) {
@@ -48,19 +79,12 @@ void metrics_close(hp_ctx *c, metrics *self) {
 
 /* Whether its last line begins so. What cannot be read back, such as a pipe, is taken to. */
 static bool ends_with_line(const metrics *self, const char *start, size_t length) {
-    struct stat status;
-    if (fstat(self->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-        return true;
-    int reader = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (reader < 0)
-        return true;
     char tail[METRICS_LINE_SIZE + 1];
-    off_t from = max_i64(status.st_size - METRICS_LINE_SIZE, 0);
-    long count = pread(reader, tail, METRICS_LINE_SIZE, from);
-    close(reader);
-    if (count < 1)
+    if (read_tail(self, tail) < 0)
+        return true;
+    if (!*tail)
         return false;
-    tail[count - 1] = '\0';
+    tail[strlen(tail) - 1] = '\0';
     const char *line_end = strrchr(tail, '\n');
     return strncmp(line_end ? line_end + 1 : tail, start, length) == 0;
 }
@@ -119,6 +143,16 @@ void metrics_forget_recorded(metrics *self) {
     json_object_clear(self->recorded);
 }
 
+void metrics_pack_recorded(const metrics *self, metrics_line *out) {
+    size_t length = json_dumpb(self->recorded, out->text, sizeof out->text, 0);
+    out->length = length <= sizeof out->text ? length : 0;
+}
+
+void metrics_unpack_recorded(metrics *self, const metrics_line *packed) {
+    json_decref(self->recorded);
+    self->recorded = json_loadb(packed->text, packed->length, 0, NULL);
+}
+
 /* Takes over `fields`. */
 static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     metrics_line *line = &self->last;
@@ -153,6 +187,9 @@ void metrics_write_last(metrics *self) {
             write(self->descriptor, self->last.text + done, self->last.length - done));
         if (written < 0 && (errno != EAGAIN || !wait_for_reader(self->descriptor))) {
             self->write_error = errno;
+            off_t end = lseek(self->descriptor, 0, SEEK_CUR);
+            if (done > 0 && end >= 0 && ftruncate(self->descriptor, end - (off_t)done) != 0)
+                self->write_error = errno;
             return;
         }
         done += (size_t)max_i64(written, 0);

@@ -31,6 +31,10 @@ bool metrics_take_over(hp_ctx *c, metrics *self);
 void metrics_record(hp_ctx *c, metrics *self, const char *name, double value);
 void metrics_forget_recorded(metrics *self);
 
+/* What has been recorded, in a form that can be passed to another worker. */
+void metrics_pack_recorded(const metrics *self, metrics_line *out);
+void metrics_unpack_recorded(metrics *self, const metrics_line *packed);
+
 /* Sets `last`. */
 void metrics_compose_step(metrics *self, const hp_step_report *report, bool adds_recorded);
 

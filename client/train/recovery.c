@@ -5,13 +5,15 @@
 #include "comm/crew.h"
 #include "comm/vote.h"
 #include "io/checkpoints.h"
-#include "parallel/refit.h"
 #include "train/trainer.h"
 
 /* What a member tells the others. */
 typedef struct testimony {
     claim state;
     bool has_voted; /* for the job's last commit */
+    bool is_cut_short;
+    bool has_changed_model;
+    bool is_in_act;
     position reached;
     witness seen;
 } testimony;
@@ -26,13 +28,18 @@ typedef struct recovery {
     phrase source; /* of the state, unless that is the peers */
 } recovery;
 
-static bool say_ready(hp_ctx *c, hp_trainer *self) {
+bool recovery_say_ready(hp_ctx *c, hp_trainer *self, bool awaits_newcomer, const char *reason) {
     mesh_description full;
     mesh_describe_full(self->work.plan->mesh, &full);
     Hpd__Ready ready = HPD__READY__INIT;
     ready.mesh = &full.mesh;
-    self->is_ready = self->is_ready || job_tell(c, WIRE_REQUEST(READY, ready, &ready));
-    return self->is_ready;
+    ready.awaits_newcomer = awaits_newcomer;
+    ready.reason = (char *)reason;
+    Hpd__Reply *answer = job_call(c, WIRE_REQUEST(READY, ready, &ready), HPD__REPLY__BODY_DONE);
+    bool goes_on = answer && !answer->done->is_stopped;
+    self->is_ready = self->is_ready || answer;
+    wire_free(answer);
+    return goes_on;
 }
 
 static bool move_to_new_place(hp_ctx *c, hp_trainer *self) {
@@ -52,7 +59,24 @@ static bool move_to_new_place(hp_ctx *c, hp_trainer *self) {
 static bool knows_more(const testimony *a, const testimony *b) {
     if (a->has_voted != b->has_voted)
         return a->has_voted;
-    return position_is_after(&a->reached, &b->reached);
+    if (position_is_after(&b->reached, &a->reached))
+        return false;
+    return position_is_after(&a->reached, &b->reached) || a->is_in_act > b->is_in_act;
+}
+
+/* A worker whose program was cut short between two steps may have made only some of that program's
+ * changes to the model. If there are any, its state is neither that of the step nor of the next. */
+static void discard_half_changed(hp_ctx *c, recovery *self, const testimony *all) {
+    bool has_changes = false;
+    for (int64_t member = 0; member < self->members.count; member++)
+        has_changes |= all[member].state.has == WORTH_ALL && all[member].has_changed_model;
+    for (int64_t member = 0; has_changes && member < self->members.count; member++)
+        if (all[member].is_cut_short)
+            self->claims[member].has = WORTH_NOTHING;
+    if (has_changes && self->trainer->is_cut_short) {
+        self->trainer->has = WORTH_NOTHING;
+        stash_clear(c, &self->trainer->kept);
+    }
 }
 
 static void learn_agenda(hp_ctx *c, recovery *self, const testimony *all) {
@@ -72,6 +96,9 @@ static void learn_agenda(hp_ctx *c, recovery *self, const testimony *all) {
     hp_comm_broadcast(c, &self->next, sizeof self->next, HP_UINT8, teacher, &options);
     if (hp_comm_broadcast(c, &line, sizeof line, HP_UINT8, teacher, &options) == HP_OK)
         *last = line;
+    metrics_pack_recorded(&self->trainer->metrics, &line);
+    if (hp_comm_broadcast(c, &line, sizeof line, HP_UINT8, teacher, &options) == HP_OK)
+        metrics_unpack_recorded(&self->trainer->metrics, &line);
 }
 
 static bool confer(hp_ctx *c, recovery *self) {
@@ -90,12 +117,17 @@ static bool confer(hp_ctx *c, recovery *self) {
         own->state = (claim){trainer->has, !job_is_outside(c), trainer->kept.steps_done,
                              trainer->kept.spot, mesh_own_spot(trainer->work.plan->mesh)};
         own->has_voted = trainer->job->member.holds_state;
+        own->is_cut_short = trainer->is_cut_short;
+        own->has_changed_model = trainer->agenda.has_changed_model;
+        own->is_in_act = trainer->agenda.pending != ACT_NONE;
         own->reached = trainer->agenda.reached;
         own->seen = rollback_testify(c, trainer);
         hp_comm_all_gather(c, own, all, sizeof *own, HP_UINT8,
                            &(hp_comm_options){sizeof(hp_comm_options), group, "who has what"});
         for (int64_t member = 0; member < count; member++)
             self->claims[member] = all[member].state;
+        if (ctx_ok(c))
+            discard_half_changed(c, self, all);
         learn_agenda(c, self, all);
     }
     memory_free(c, all);
@@ -122,9 +154,12 @@ static bool find_state(hp_ctx *c, recovery *self) {
     if (can_heal)
         heal(c, &self->members, &trainer->kept);
     if (job_is_outside(c) || !refit_groups(c, trainer->work.plan) ||
-        (trainer->checkpoints && !checkpoints_refit(c, trainer->checkpoints)) || can_heal)
+        (trainer->checkpoints && !checkpoints_refit(c, trainer->checkpoints)) ||
+        (can_heal && !rollback_finds_later_checkpoint(c, trainer)))
         return ctx_ok(c);
     healing crew = leave_donors_out(self);
+    if (self->next.pending == ACT_NONE && self->next.reached.turns > 0)
+        self->next.pending = ACT_STEP; /* all were cut short, and have called for a step since */
     if (self->seen.steps_done > self->next.before_rollback.steps_done)
         self->next.before_rollback = self->seen;
     return rollback_run(c, trainer, &crew, &self->next, &self->source);
@@ -133,9 +168,7 @@ static bool find_state(hp_ctx *c, recovery *self) {
 static bool settle(hp_ctx *c, recovery *self) {
     hp_trainer *trainer = self->trainer;
     phrase checksum = describe_hash(self->next.start.weights_hash);
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = HPD__VOTE__KIND__SETTLE;
-    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__SETTLE);
     vote.checksum = checksum.text;
     vote.subject = self->source.text;
     if (!vote_for(c, &vote, NULL))
@@ -145,10 +178,13 @@ static bool settle(hp_ctx *c, recovery *self) {
     trainer->last_loss = NAN;
     trainer->agenda = self->next;
     trainer->agenda.has_mixed_kernels |= trainer->job->has_mixed_kernels;
-    if (trainer->optimizer->steps_done > trainer->agenda.reached.steps_done)
+    trainer->is_cut_short = false;
+    trainer->waits_for_holders_since = 0;
+    bool jumps = trainer->optimizer->steps_done > trainer->agenda.reached.steps_done;
+    if (jumps)
         agenda_jump(&trainer->agenda, trainer->optimizer->steps_done);
-    return job_is_outside(c) || trainer->agenda.pending == ACT_NONE ||
-           keepsake_take(c, &trainer->as_recovered, trainer->optimizer);
+    return job_is_outside(c) || (!jumps && trainer->agenda.pending == ACT_NONE) ||
+           keepsake_take(c, &trainer->as_recovered, trainer->optimizer, !jumps);
 }
 
 static void tell_of_recovery(hp_ctx *c, const recovery *self) {
@@ -156,6 +192,8 @@ static void tell_of_recovery(hp_ctx *c, const recovery *self) {
     const Hpd__Verdict *before = joined->member.generation->last;
     int64_t steps_done = self->trainer->optimizer->steps_done;
     int64_t lost = before ? (int64_t)before->steps_done - steps_done : 0;
+    if (trainer_abandons(self->trainer) && lost == 0)
+        return;
     ctx_warn(
         c, "%s; going on after step %" PRId64 " on %" PRId64 " of %" PRId64 " workers%s%s%s",
         joined->member.generation->cause, steps_done, joined->size, joined->world_size,
@@ -169,7 +207,10 @@ static void try_once(hp_ctx *c, hp_trainer *trainer) {
     recovery self = {trainer};
     keepsake_return(c, &trainer->as_recovered, trainer->optimizer);
     trainer_free_parts(c, trainer);
-    bool has_state = say_ready(c, trainer) && crew_enter_next(c, trainer->job) &&
+    trainer->undecided = NULL;
+    if (!trainer->is_ready)
+        recovery_say_ready(c, trainer, false, "");
+    bool has_state = ctx_ok(c) && crew_enter_next(c, trainer->job) &&
                      move_to_new_place(c, trainer) && confer(c, &self) && find_state(c, &self);
     memory_free(c, self.claims);
     if (has_state && !job_is_outside(c))

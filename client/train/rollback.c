@@ -1,12 +1,16 @@
-/* Goes back to the last checkpoint, or else to the start. */
+/* Goes to the best checkpoint, or else back to the start. */
 #include <math.h>
+#include <unistd.h>
 
+#include "common/clock.h"
 #include "hp/meta.h"
 #include "io/checkpoints.h"
 #include "parallel/whole.h"
 #include "train/trainer.h"
 
 #define LOST_PART "part of the state is lost with its only worker"
+
+enum { LOOK_MICROSECONDS = 200000 };
 
 static void give_up_state(hp_ctx *c, hp_trainer *self) {
     self->has = WORTH_NOTHING;
@@ -76,8 +80,62 @@ static bool check_start(hp_ctx *c, const hp_trainer *self, origin *start) {
     return ctx_ok(c);
 }
 
+bool rollback_finds_later_checkpoint(hp_ctx *c, hp_trainer *self) {
+    int64_t done = self->optimizer->steps_done;
+    return hp_checkpoints_step(self->checkpoints) > done &&
+           checkpoints_search(c, self->checkpoints) &&
+           hp_checkpoints_step(self->checkpoints) > done;
+}
+
+static failure describe_wait(const hp_trainer *self) {
+    const holders *known = &self->checkpoints->best_known;
+    failure reason;
+    failure_format(&reason,
+                   "the job waits for up to %g s (HP_TIMEOUT) for its checkpoint of step %" PRId64
+                   ", which was saved in %s%s%s",
+                   self->job->member.generation->timeout, known->step,
+                   self->checkpoints->folder.text, *known->hosts.text ? " on " : "",
+                   known->hosts.text);
+    return reason;
+}
+
+/* The leader asks hpd for newcomers, and decides for all whether the wait goes on. */
+static bool keep_waiting(hp_ctx *c, hp_trainer *self, bool is_first_time) {
+    double waited = clock_monotonic() - self->waits_for_holders_since;
+    failure reason = is_first_time ? describe_wait(self) : (failure){""};
+    if (hp_job_leads(c) && is_first_time)
+        ctx_warn(c, "%s", reason.text);
+    uint8_t goes_on = hp_job_leads(c) && recovery_say_ready(c, self, true, reason.text) &&
+                      waited < self->job->member.generation->timeout;
+    if (goes_on)
+        usleep(LOOK_MICROSECONDS);
+    hp_comm_broadcast(
+        c, &goes_on, 1, HP_UINT8, 0,
+        &(hp_comm_options){.size = sizeof(hp_comm_options), .label = "a checkpoint's holders"});
+    return goes_on && ctx_ok(c);
+}
+
+/* A host that holds a better checkpoint may come back, and so may a shared folder's files. */
+static bool await_holders(hp_ctx *c, hp_trainer *self) {
+    hp_checkpoints *saved = self->checkpoints;
+    while (saved && saved->newest.step < saved->best_known.step) {
+        bool is_first_time = self->waits_for_holders_since == 0;
+        if (is_first_time)
+            self->waits_for_holders_since = clock_monotonic();
+        if (keep_waiting(c, self, is_first_time))
+            checkpoints_look(c, saved);
+        else if (ctx_ok(c))
+            saved->best_known = (holders){0};
+        else
+            break;
+    }
+    return ctx_ok(c);
+}
+
 static bool go_back(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next,
                     phrase *source) {
+    if (!await_holders(c, self))
+        return false;
     if (hp_checkpoints_step(self->checkpoints) >= 0)
         return load_checkpoint(c, self, next, source);
     if (next->start.steps_done > 0)

@@ -1,5 +1,6 @@
 /* A step as a transaction: compute, reduce, vote, and only then write. */
 #include <math.h>
+#include <string.h>
 
 #include "comm/vote.h"
 #include "common/clock.h"
@@ -8,6 +9,9 @@
 #include "train/trainer.h"
 
 enum { MOST_SKIPS_IN_A_ROW = 3 };
+
+/* A step that is shorter ends before any launcher kills a worker that it has asked to stop. */
+static const double LONG_STEP_SECONDS = 0.5;
 
 typedef struct step {
     hp_trainer *trainer;
@@ -25,6 +29,8 @@ static bool is_due(int64_t steps_done, int64_t interval) {
 
 static bool is_save_due(const hp_trainer *self) {
     int64_t done = self->optimizer->steps_done;
+    if (self->checkpoints && self->checkpoints->lacks_copy)
+        return true;
     return self->checkpoints && done != hp_checkpoints_step(self->checkpoints) &&
            (is_due(done, self->checkpoint_every) || checkpoints_owe_save(self->checkpoints));
 }
@@ -43,13 +49,15 @@ static bool audit_and_save(hp_ctx *c, const hp_trainer *self, bool is_repeat) {
                                          &self->saving) == HP_OK;
 }
 
-static void compute(hp_ctx *c, hp_trainer *self) {
+static void compute(hp_ctx *c, hp_trainer *self, bool is_repeat) {
     executor *work = &self->work;
     work->step = self->optimizer->steps_done;
     tally_clear(work->tally);
     gradients_begin_step(c, work->gradients);
     buffer_sync_begin_step(work->buffers);
+    self->saves_early_at = is_repeat ? INFINITY : clock_monotonic() + LONG_STEP_SECONDS;
     executor_run(c, work, &self->order);
+    self->saves_early_at = INFINITY;
     /* What is drawn between steps must not depend on which micro-batches this worker had. */
     random_enter_stream(c, work->step, RANDOM_BETWEEN_STEPS);
 }
@@ -97,11 +105,18 @@ static bool assess(hp_ctx *c, step *self) {
     return ctx_ok(c);
 }
 
+/* Workers compare this text, so it has the number's bits, which no locale changes. */
+static phrase describe_norm(double norm) {
+    uint64_t bits;
+    norm = isnan(norm) ? NAN : norm;
+    memcpy(&bits, &norm, sizeof bits);
+    return phrase_format("a gradient norm with the bits %016" PRIx64, bits);
+}
+
 static bool vote_on_step(hp_ctx *c, step *self, double waited) {
     hp_trainer *trainer = self->trainer;
-    phrase checksum = phrase_format("a gradient norm of %.17g", fabs(self->report.grad_norm));
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.steps_done = (uint64_t)trainer->optimizer->steps_done;
+    phrase checksum = describe_norm(self->report.grad_norm);
+    Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__STEP);
     vote.checksum = checksum.text;
     vote.loss = self->report.loss;
     vote.subject = self->flaw.text;
@@ -109,9 +124,12 @@ static bool vote_on_step(hp_ctx *c, step *self, double waited) {
     vote.wait_seconds = waited;
     vote.compute_seconds = self->voted_at - self->started_at - waited + trainer->update_seconds;
     vote.asks_to_stop = !self->is_repeat && trainer->is_asked_to_stop;
+    vote.stops_job = vote.asks_to_stop && trainer->abandons_steps;
     ruling given;
+    trainer->undecided = self->is_repeat ? NULL : self;
     if (!vote_for(c, &vote, &given))
         return false;
+    trainer->undecided = NULL;
     if (vote.asks_to_stop)
         trainer->is_asked_to_stop = false;
     self->report.should_stop = given.should_stop;
@@ -164,6 +182,31 @@ static void write_metrics(hp_ctx *c, const step *self) {
         metrics_write_last(&trainer->metrics);
 }
 
+bool step_apply_undecided(hp_ctx *c, hp_trainer *self) {
+    step *open = self->undecided;
+    if (!open || !ctx_ok(c) || trainer_own_part(self).count == 1 ||
+        !control_outcome_of(self->job->control).has_lost_daemon)
+        return false;
+    apply(c, open);
+    open->report.seconds = clock_monotonic() - open->started_at;
+    metrics_compose_step(&self->metrics, &open->report, true);
+    if (hp_job_leads(c))
+        metrics_write_last(&self->metrics);
+    return ctx_ok(c);
+}
+
+/* The crew has had one verdict that it is to stop, so all its workers come here. */
+static bool abandon(step *self) {
+    hp_trainer *trainer = self->trainer;
+    self->report = (hp_step_report){.step = trainer->optimizer->steps_done,
+                                    .loss = NAN,
+                                    .grad_norm = NAN,
+                                    .workers = trainer->job->size,
+                                    .should_stop = true};
+    trainer->agenda.is_stopped = true;
+    return true;
+}
+
 static bool take(hp_ctx *c, void *user) {
     step *self = user;
     hp_trainer *trainer = self->trainer;
@@ -176,10 +219,12 @@ static bool take(hp_ctx *c, void *user) {
                                     .workers = trainer->job->size};
     bool may_begin = metrics_check(c, &trainer->metrics) && trainer_prepare(c, trainer) &&
                      (!trainer->job->yields || audit_at_boundary(c, trainer));
+    if (may_begin && !self->is_repeat && trainer_abandons(trainer))
+        return abandon(self);
     self->started_at = clock_monotonic();
     self->earlier_delays = lanes_sum_delays(trainer->job->lanes);
     if (may_begin && audit_and_save(c, trainer, self->is_repeat))
-        compute(c, trainer);
+        compute(c, trainer, self->is_repeat);
     if (!decide(c, self)) {
         job_drain_collectives(c); /* which fails the job, and so ends what waits for this worker */
         pass_rest(c, trainer->work.plan);
@@ -224,6 +269,8 @@ bool step_catch_up(hp_ctx *c, hp_trainer *self) {
 }
 
 hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report) {
+    if (c && trainer)
+        guard_absorb_loss(c, trainer);
     if (!ctx_require(c, trainer, "the trainer") || !job_of(c))
         return hp_check(c);
     step self = {trainer};
@@ -234,5 +281,6 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
         job_drain_collectives(c);
     else if (act_perform(c, &(act){ACT_STEP, take, &self, &self.report}))
         SIZED_WRITE(c, report, &self.report, "hp_step_report");
+    trainer->undecided = NULL;
     return c->status;
 }

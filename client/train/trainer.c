@@ -1,6 +1,7 @@
 /* Sets a trainer up. */
 #include "train/trainer.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "runtime/sized.h"
@@ -32,6 +33,22 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->checkpoints);
     object_release(c, self->optimizer);
     object_release(c, self->job);
+}
+
+replica_part trainer_own_part(const hp_trainer *self) {
+    mesh_spot own = mesh_own_spot(self->work.plan->mesh);
+    return refit_part_at(self->work.plan, &own);
+}
+
+Hpd__Vote trainer_make_vote(const hp_trainer *self, Hpd__Vote__Kind kind) {
+    Hpd__Vote vote = HPD__VOTE__INIT;
+    vote.kind = kind;
+    vote.steps_done = (uint64_t)self->optimizer->steps_done;
+    if (!job_is_outside(self->context)) {
+        vote.part = (uint32_t)trainer_own_part(self).number;
+        vote.held_part = vote.part + 1;
+    }
+    return vote;
 }
 
 bool trainer_make_parts(hp_ctx *c, hp_trainer *self) {
@@ -108,7 +125,10 @@ static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_optio
 static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
     self->job = object_retain(job_of(c));
     self->micro_batches = options->micro_batches;
+    self->steps = options->steps;
     self->restore = options->restore;
+    self->abandons_steps = options->abandons_steps != 0;
+    self->saves_early_at = INFINITY;
     self->audit_every =
         options->audit_every == 0 ? USUAL_AUDIT_INTERVAL : max_i64(options->audit_every, 0);
     if (!trainer_read_micro_batches(c, &self->micro_batches) || !self->job ||
@@ -141,6 +161,7 @@ hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed_loss l
         ctx_require(c, out, "the place for the trainer"))
         self = object_create(c, sizeof *self, finalize);
     if (self) {
+        self->context = c;
         self->optimizer = object_retain(optimizer);
         self->work.loss = loss;
         self->work.payload = payload;
@@ -161,6 +182,8 @@ void hp_trainer_destroy(hp_ctx *c, hp_trainer *trainer) {
 int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
     if (!trainer)
         return 0;
+    if (guard_is_cut_short(trainer->context, trainer)) /* so that the loop comes to another step */
+        return trainer->optimizer->steps_done - 1;
     bool is_following = trainer_guards(trainer) && !trainer->guard.is_busy &&
                         agenda_is_ahead(&trainer->agenda, &trainer->own);
     return is_following ? trainer->own.steps_done : trainer->optimizer->steps_done;
@@ -172,7 +195,8 @@ void hp_trainer_request_stop(hp_trainer *trainer) {
 }
 
 hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value) {
-    if (ctx_require(c, trainer, "the trainer"))
+    /* A worker that follows the others has got what they have recorded. */
+    if (ctx_require(c, trainer, "the trainer") && !trainer->job->skips_collectives)
         metrics_record(c, &trainer->metrics, name, value);
     return hp_check(c);
 }

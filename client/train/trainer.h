@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "parallel/refit.h"
 #include "train/agenda.h"
 #include "train/anchor.h"
 #include "train/executor.h"
@@ -13,12 +14,14 @@ enum { ANCHOR_OF_START, ANCHOR_OF_CHECKPOINT, ANCHORS };
 
 struct hp_trainer {
     object base;
+    const hp_ctx *context;
     job *job; /* counted */
     hp_optimizer *optimizer;
     hp_destructor destroy;
     hp_restorer restore;
     executor work; /* it holds a reference to each of its parts */
     int64_t micro_batches;
+    int64_t steps; /* of the whole run, or 0 */
     timetable order;
     metrics metrics;
     hp_checkpoints *checkpoints; /* counted, or NULL */
@@ -26,6 +29,9 @@ struct hp_trainer {
     hp_checkpoints_save_options saving;
     int64_t audit_every; /* 0 for never */
     atomic_bool is_asked_to_stop;
+    bool abandons_steps;
+    double saves_early_at; /* when the step under way has taken long enough for that, or infinity */
+    struct step *undecided; /* a step that this worker has voted for, and has no verdict on */
     agenda agenda;
     double update_seconds; /* of the last step */
     double last_loss; /* of a step that this worker has taken since its last recovery, or NaN */
@@ -37,11 +43,20 @@ struct hp_trainer {
     stash kept;
     keepsake as_recovered; /* until the worker has come to the pending act */
     anchor *anchors[ANCHORS];
-    bool is_ready; /* hpd knows that it can take the job's state */
+    uint64_t
+        model_version; /* see anchor_version_changeable; as of the last call of the program's */
+    bool is_cut_short; /* a loss has failed one of the program's own calls since the last step */
+    double waits_for_holders_since; /* or 0 */
+    bool is_ready;                  /* hpd knows that it can take the job's state */
 };
 
 static inline bool trainer_guards(const hp_trainer *self) {
     return self->job && self->job->guardian == &self->guard;
+}
+
+/* Whether the crew knows that it is to take no more steps or evaluations. */
+static inline bool trainer_abandons(const hp_trainer *self) {
+    return self->abandons_steps && self->job->is_stopped;
 }
 
 /* Checks a caller's count, and turns 0 into the default. */
@@ -49,6 +64,12 @@ bool trainer_read_micro_batches(hp_ctx *c, int64_t *count);
 
 /* Whether the model can take a step, as it could when the trainer was made. */
 bool trainer_prepare(hp_ctx *c, const hp_trainer *self);
+
+/* Which of a replica's parts of the state this worker holds. */
+replica_part trainer_own_part(const hp_trainer *self);
+
+/* A vote of that kind, which tells hpd the steps done and the part that this worker holds. */
+Hpd__Vote trainer_make_vote(const hp_trainer *self, Hpd__Vote__Kind kind);
 
 /* What depends on the worker's place in the crew. */
 bool trainer_make_parts(hp_ctx *c, hp_trainer *self);
@@ -65,13 +86,37 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self);
 bool guard_enlist(hp_ctx *c, hp_trainer *self);
 void guard_resign(hp_trainer *self);
 
+/* Whether the context's error is that of a call of the program's own which a loss has failed. */
+bool guard_is_cut_short(const hp_ctx *c, const hp_trainer *self);
+
+/* Before a step: clears such an error, and has the worker find its place in the program anew. */
+void guard_absorb_loss(hp_ctx *c, hp_trainer *self);
+
+/* ---- last_save.c ---- */
+
+/* If the context's error has ended the job: saves the last commit, and leaves the error as it is.
+ * `kind` is that of the act that has failed. */
+void last_save_after_failure(hp_ctx *c, hp_trainer *self, act_kind kind);
+
+/* The same in the middle of a step, which then goes on. */
+void last_save_early(hp_ctx *c, hp_trainer *self);
+
 /* ---- recovery.c ---- */
+
+/* Tells hpd that the worker can take the job's state; with `awaits_newcomer`, that its crew waits
+ * for one, for a `reason` that may be "". Returns false after an error, and if the job is to stop.
+ */
+bool recovery_say_ready(hp_ctx *c, hp_trainer *self, bool awaits_newcomer, const char *reason);
 
 /* Returns once the worker is in a crew that has the job's state, through any number of generations;
  * or with the error that has ended its part in the job. The context may hold the interruption. */
 bool recovery_run(hp_ctx *c, hp_trainer *self);
 
 /* ---- rollback.c ---- */
+
+/* Whether a worker's disk has a sound checkpoint with more steps than the crew's state, as when a
+ * host comes back after the job has gone back without it. */
+bool rollback_finds_later_checkpoint(hp_ctx *c, hp_trainer *self);
 
 /* The crew finds an earlier state, as part of the last is lost. It gives what `source` is. */
 bool rollback_run(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next, phrase *source);
@@ -95,6 +140,11 @@ bool audit_at_boundary(hp_ctx *c, const hp_trainer *self);
 
 /* Takes again the steps that a rollback has cost, up to where the program is. */
 bool step_catch_up(hp_ctx *c, hp_trainer *self);
+
+/* For a worker that has lost hpd while it waited for a step's verdict, which others may have had.
+ * If it holds only a part of the state, it applies the step, so that it has a part to fit theirs.
+ */
+bool step_apply_undecided(hp_ctx *c, hp_trainer *self);
 
 static inline phrase describe_hash(uint64_t hash) {
     return phrase_format("hash %016" PRIx64, hash);

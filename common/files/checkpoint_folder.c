@@ -1,5 +1,6 @@
 /* Names, finds and removes the checkpoints in a folder. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,64 +42,85 @@ static bool is_unfinished(const char *parent, checkpoint_id id) {
     return !path_exists(manifest_path(parent, id).text) && (errno == ENOENT || errno == ENOTDIR);
 }
 
-static bool find(const char *parent, int64_t limit, bool takes_unfinished, checkpoint_id *out,
-                 failure *why) {
-    folder_listing names;
-    bool is_listed = folder_list(parent, &names, why);
-    *out = (checkpoint_id){0};
-    for (int i = 0; i < names.count; i++) {
-        checkpoint_id id = parse_name(folder_listing_at(&names, i));
-        if (id.serial > out->serial && id.serial < limit &&
-            (takes_unfinished || !is_unfinished(parent, id)))
-            *out = id;
+static bool is_in_range(checkpoint_range range, checkpoint_id id) {
+    return id.serial <= range.last_serial && !checkpoint_is_better(range.worst, id);
+}
+
+/* The best that is worse than `limit`, finished or not. */
+static checkpoint_id find_below(const folder_listing *names, checkpoint_id limit) {
+    checkpoint_id best = {0};
+    for (int i = 0; i < names->count; i++) {
+        checkpoint_id id = parse_name(folder_listing_at(names, i));
+        if (checkpoint_is_better(id, best) && checkpoint_is_better(limit, id))
+            best = id;
     }
+    return best;
+}
+
+bool checkpoint_find_best(const char *parent, checkpoint_range damaged, checkpoint_id *out,
+                          failure *why) {
+    folder_listing names;
+    bool is_listed = folder_list(parent, &names, why) || (!path_exists(parent) && errno == ENOENT);
+    *out = (checkpoint_id){.serial = INT64_MAX, .step = INT64_MAX};
+    do
+        *out = find_below(&names, *out);
+    while (out->serial > 0 && (is_in_range(damaged, *out) || is_unfinished(parent, *out)));
     folder_listing_free(&names);
     return is_listed;
 }
 
-bool checkpoint_find_newest(const char *parent, int64_t limit, checkpoint_id *out, failure *why) {
-    return find(parent, limit, false, out, why);
-}
-
 checkpoint_id checkpoint_find_last(const char *parent) {
-    checkpoint_id last;
-    find(parent, INT64_MAX, true, &last, &(failure){""});
-    return last;
-}
-
-/* The manifest goes first, so that what a kill leaves is unfinished and not damaged. Files of the
- * user's stay, and so does their folder. */
-static void remove_checkpoint(const char *parent, checkpoint_id id) {
-    file_path folder = checkpoint_path(parent, id);
-    unlink(manifest_path(parent, id).text);
     folder_listing names;
-    folder_list(folder.text, &names, &(failure){""});
+    folder_list(parent, &names, &(failure){""});
+    checkpoint_id last = {0};
     for (int i = 0; i < names.count; i++) {
-        const char *name = folder_listing_at(&names, i);
-        if (strncmp(name, "shard-", strlen("shard-")) == 0 ||
-            strcmp(name, MANIFEST_NAME ".part") == 0)
-            unlink(path_in(folder.text, name).text);
+        checkpoint_id id = parse_name(folder_listing_at(&names, i));
+        last = id.serial > last.serial ? id : last;
     }
     folder_listing_free(&names);
-    rmdir(folder.text);
-}
-
-void checkpoint_prune(const char *parent, int64_t last, span spoiled, int64_t keep) {
-    checkpoint_id id = {last + 1};
-    while (find(parent, id.serial, true, &id, &(failure){""}) && id.serial > 0) {
-        bool is_spoiled = span_holds(spoiled, id.serial);
-        if (is_spoiled || is_unfinished(parent, id) || keep-- <= 0)
-            remove_checkpoint(parent, id);
-    }
+    return last;
 }
 
 bool checkpoint_read_best(const char *parent, manifest *out) {
     *out = (manifest){0};
-    checkpoint_id id = {INT64_MAX};
-    while (checkpoint_find_newest(parent, id.serial, &id, &(failure){""}) && id.serial > 0) {
-        manifest_close(out);
+    checkpoint_range tried = {0};
+    checkpoint_id id;
+    while (checkpoint_find_best(parent, tried, &id, &(failure){""}) && id.serial > 0) {
         if (manifest_read(out, checkpoint_path(parent, id).text, &(failure){""}))
             return true;
+        manifest_close(out);
+        tried = (checkpoint_range){.worst = id, .last_serial = INT64_MAX};
     }
     return false;
+}
+
+static bool is_written_by_saves(const char *name) {
+    static const char *const PATTERNS[] = {"shard-*", "part-*.json*", MANIFEST_NAME ".part"};
+    for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
+        if (fnmatch(PATTERNS[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* The manifest goes first, so that what a kill leaves is unfinished and not damaged. */
+void checkpoint_remove(const char *folder) {
+    unlink(path_in(folder, MANIFEST_NAME).text);
+    folder_listing names;
+    folder_list(folder, &names, &(failure){""});
+    for (int i = 0; i < names.count; i++)
+        if (is_written_by_saves(folder_listing_at(&names, i)))
+            unlink(path_in(folder, folder_listing_at(&names, i)).text);
+    folder_listing_free(&names);
+    rmdir(folder);
+}
+
+void checkpoint_prune(const char *parent, checkpoint_id saved, checkpoint_range damaged,
+                      int64_t keep) {
+    folder_listing names;
+    folder_list(parent, &names, &(failure){""});
+    checkpoint_id id = {.serial = saved.serial + 1, .step = saved.step};
+    while ((id = find_below(&names, id)).serial > 0)
+        if (is_in_range(damaged, id) || is_unfinished(parent, id) || keep-- <= 0)
+            checkpoint_remove(checkpoint_path(parent, id).text);
+    folder_listing_free(&names);
 }

@@ -34,6 +34,11 @@ shard_record manifest_shard(const manifest *self, size_t index) {
     return found;
 }
 
+const char *manifest_setting(const manifest *self, const char *name) {
+    const char *value = json_string_value(json_object_get(self->settings, name));
+    return value ? value : "";
+}
+
 const char *manifest_find(const manifest *self, const char *name, stored_form *out) {
     const json_t *entry = json_object_get(self->tensors, name);
     return stored_form_read(entry, out) && out->dtype != 0
@@ -62,7 +67,7 @@ static bool read_keys(manifest *self) {
 }
 
 static bool parse(manifest *self, failure *why) {
-    file_path path = path_in(self->folder.text, MANIFEST_NAME);
+    file_path path = path_in(self->folder.text, self->name.text);
     if (!has_checksum(self->text, self->length))
         return FAIL(why, "%s does not match its checksum", path.text);
     self->root = json_loadb(self->text, self->length, 0, NULL);
@@ -82,9 +87,13 @@ static bool make_room(manifest *self, size_t length, failure *why) {
 }
 
 bool manifest_read(manifest *self, const char *folder, failure *why) {
-    *self = (manifest){path_format("%s", folder)};
+    return manifest_read_named(self, folder, MANIFEST_NAME, why);
+}
+
+bool manifest_read_named(manifest *self, const char *folder, const char *name, failure *why) {
+    *self = (manifest){.folder = path_format("%s", folder), .name = phrase_format("%s", name)};
     input_file file;
-    bool is_read = input_open(&file, path_in(folder, MANIFEST_NAME).text, why) &&
+    bool is_read = input_open(&file, path_in(folder, name).text, why) &&
                    make_room(self, (size_t)min_i64(file.size, LARGEST_MANIFEST), why) &&
                    input_read(&file, 0, self->text, self->length, why);
     input_close(&file);
@@ -93,7 +102,7 @@ bool manifest_read(manifest *self, const char *folder, failure *why) {
 
 bool manifest_parse(manifest *self, const char *folder, const char *text, size_t length,
                     failure *why) {
-    *self = (manifest){path_format("%s", folder)};
+    *self = (manifest){.folder = path_format("%s", folder), .name = {MANIFEST_NAME}};
     if (!make_room(self, length, why))
         return false;
     memcpy(self->text, text, length);
@@ -120,15 +129,15 @@ static char *encode(json_t *keys, const shard_record *shards, int64_t count) {
     return text;
 }
 
-bool manifest_write(const char *folder, json_t *keys, const shard_record *shards, int64_t count,
+bool manifest_write(const char *path, json_t *keys, const shard_record *shards, int64_t count,
                     failure *why) {
     char *text = encode(keys, shards, count);
     if (!text)
-        return FAIL(why, "out of memory for the manifest of %s", folder);
+        return FAIL(why, "out of memory for %s", path);
     const char *rest = text + strlen("{\n");
     phrase first = make_first_line(rest, strlen(rest));
     output_file file;
-    output_open(&file, path_in(folder, MANIFEST_NAME).text);
+    output_open(&file, path);
     output_write(&file, first.text, strlen(first.text));
     output_write(&file, rest, strlen(rest));
     free(text);

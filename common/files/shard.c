@@ -57,10 +57,14 @@ static bool parse_tile(const safetensors *shard, const char *name, const stored_
 }
 
 bool shard_verify(const manifest *self, size_t index, failure *why) {
-    shard_record expected = manifest_shard(self, index);
+    return shard_verify_file(shard_path(self->folder.text, index).text, manifest_shard(self, index),
+                             why);
+}
+
+bool shard_verify_file(const char *path, shard_record expected, failure *why) {
     input_file file;
     uint64_t hash = 0;
-    bool is_sound = input_open(&file, shard_path(self->folder.text, index).text, why);
+    bool is_sound = input_open(&file, path, why);
     if (is_sound && file.size != expected.bytes)
         is_sound = FAIL(why, "%s has %" PRId64 " bytes, where %" PRId64 " were written", file.path,
                         file.size, expected.bytes);

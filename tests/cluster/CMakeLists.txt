@@ -18,8 +18,10 @@ foreach(source ${workers})
     set_target_properties(${worker} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
 
-add_library(disk_faults MODULE disk_faults.c)
-set_target_properties(disk_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+foreach(preloaded disk_faults system_shim)
+    add_library(${preloaded} MODULE ${preloaded}.c)
+    set_target_properties(${preloaded} PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+endforeach()
 
 function(hp_add_cluster_test name)
     add_test(NAME cluster_${name}

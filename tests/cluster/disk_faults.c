@@ -1,7 +1,8 @@
 /* Preloaded into a worker, it spoils one change to the disk. It counts the calls on checkpoints,
  * or on paths with FAULT_ON in them, from the first whose path has FAULT_FROM in it. At number
  * FAULT_AT it makes the file FAULT_MARK, and then as FAULT says: `kill`s or `stop`s the process,
- * finds the disk `full`, or `hold`s until that file goes. */
+ * finds the disk `full`, or `hold`s until that file goes. With `slow`, every such call takes long.
+ */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -18,6 +19,8 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
+enum { SLOW_MICROSECONDS = 50000 };
+
 static const char *setting(const char *name) {
     const char *value = getenv(name);
     return value ? value : "";
@@ -26,6 +29,8 @@ static const char *setting(const char *name) {
 static bool fails(const char *path) {
     static atomic_long calls;
     const char *subject = *setting("FAULT_ON") ? setting("FAULT_ON") : "/step-";
+    if (strstr(path, subject) && strcmp(setting("FAULT"), "slow") == 0)
+        usleep(SLOW_MICROSECONDS);
     if (!strstr(path, subject) || (calls == 0 && !strstr(path, setting("FAULT_FROM"))) ||
         ++calls != strtol(setting("FAULT_AT"), NULL, 10))
         return false;

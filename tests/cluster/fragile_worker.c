@@ -12,6 +12,9 @@
  *   BAD_STEPS    as in "3 5": from and up to which the data has an infinity
  *   MEDDLES      if set, it sets the learning rate before each step
  *   COUNTS       if set, it counts in a buffer before each step
+ *   REDUCES      if set, it makes an all-reduce of its own after each step
+ *   AVERAGES     if set, it keeps a moving average of some weights in a buffer after each step
+ *   SLOW_STEP    one in which it asks to stop, and computes until there is a GATE
  *   LAYOUT       of a DTensor that it makes at the start, and reads after every step */
 #include <hp/hp.h>
 #include <inttypes.h>
@@ -45,11 +48,22 @@ static bool is_due(const hp_ctx *c, const char *what, const char *where) {
     return strikes;
 }
 
+static bool is_gate_open(void) {
+    usleep(GATE_MICROSECONDS);
+    return access(setting("GATE", "."), F_OK) == 0;
+}
+
 /* Learns that a worker has gone, and does not return until the gate opens. */
 static void dawdle(hp_ctx *c) {
     hp_comm_barrier(c, NULL);
-    while (access(setting("GATE", "."), F_OK) != 0)
-        usleep(GATE_MICROSECONDS);
+    while (!is_gate_open())
+        continue;
+}
+
+static void compute_while_asked_to_stop(hp_ctx *c) {
+    hp_trainer_request_stop(trainer);
+    while (!is_gate_open())
+        hp_drop(c, hp_relu(c, hp_arange(c, 0, WIDTH)));
 }
 
 static void risk(hp_ctx *c, const char *where) {
@@ -85,6 +99,8 @@ static bool is_bad(int64_t step) {
 static hp_tensor summed_loss(hp_ctx *c, void *where, int64_t step, int64_t index,
                              int64_t *targets) {
     risk(c, where);
+    if (trainer && step + 1 == strtol(setting("SLOW_STEP", "0"), NULL, 10))
+        compute_while_asked_to_stop(c);
     float x[ROWS * WIDTH];
     for (int i = 0; i < ROWS * WIDTH; i++)
         x[i] = sinf((float)((step * MICRO_BATCHES + index) * ROWS * WIDTH + i));
@@ -106,6 +122,7 @@ static void build_model(hp_ctx *c) {
     }
     hp_linear_create(c, model, "out", WIDTH, 1, NULL, NULL);
     hp_module_add_buffer(c, model, "count", HP_INTS(1), NULL);
+    hp_module_add_buffer(c, model, "average", HP_INTS(1, WIDTH), NULL);
     if (getenv("UNUSED_MESH"))
         hp_job_mesh(c, NULL, getenv("UNUSED_MESH"));
     if (!getenv("MESH"))
@@ -148,12 +165,29 @@ static hp_status step(hp_ctx *c, hp_optimizer *optimizer) {
     return hp_trainer_step(c, trainer, NULL);
 }
 
+static void follow_up_step(hp_ctx *c) {
+    if (getenv("REDUCES")) {
+        int64_t workers = 1;
+        hp_comm_all_reduce(c, &workers, &workers, 1, HP_INT64, HP_COMM_SUM, NULL);
+    }
+    if (!getenv("AVERAGES"))
+        return;
+    hp_scope_begin(c);
+    hp_tensor weight = hp_detach(c, hp_parameter(c, model, "out.weight"));
+    hp_buffer_update(c, hp_buffer(c, model, "average"), 0.5, hp_mul(c, weight, hp_number(c, 0.5)));
+    hp_scope_end(c);
+    risk(c, "averaged");
+    if (getenv("REDUCES"))
+        hp_comm_barrier(c, NULL);
+}
+
 static void train(hp_ctx *c, hp_optimizer *optimizer, hp_checkpoints *checkpoints) {
     hp_tensor kept = make_kept(c);
     evaluate(c);
     while (hp_trainer_steps_done(trainer) < STEPS && step(c, optimizer) == HP_OK) {
         hp_tensor_count(c, kept);
         risk(c, "between");
+        follow_up_step(c);
         if (hp_trainer_steps_done(trainer) % EVALUATION_INTERVAL == 0)
             evaluate(c);
     }

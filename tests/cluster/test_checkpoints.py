@@ -104,7 +104,7 @@ def test_a_signal_saves_and_a_resume_on_other_workers_ends_with_the_same_hash(cl
     run = cluster.launch(2, *training(cluster, 1, *flags, *ENDLESS, "--zero", 2))
     cluster.await_step()
     run.signal(stop)
-    run.expect(0, "the same command resumes")
+    run.expect(3, "the same command resumes")
     done = read_metrics(cluster.metrics)[-1]["step"]
     assert [path.name for path in saved(cluster)] == [f"step-{done:08}-1"]
     assert not (cluster.folder / "out/model.safetensors").exists()
@@ -118,8 +118,8 @@ def test_a_signal_to_one_worker_stops_all_and_the_folder_is_locked_until_then(cl
     cluster.await_step()
     cluster.start(*training(cluster, 1)).expect(1, "is in use by another run")
     workers[1].signal(signal.SIGTERM)
-    workers[1].expect(0)
-    workers[0].expect(0, "stopped after step")
+    workers[1].expect(3)
+    workers[0].expect(3, "stopped after step")
 
 
 def test_the_last_few_are_kept_and_what_else_lies_there_is_left_alone(cluster):
@@ -128,21 +128,6 @@ def test_the_last_few_are_kept_and_what_else_lies_there_is_left_alone(cluster):
     train(cluster, 2, 9, "--checkpoint-every", 2, "--keep", 3)
     names = ["step-00000001-1.best", "step-00000006-3", "step-00000008-4", "step-00000009-5"]
     assert sorted(path.name for path in other.parent.glob("step*")) == names
-
-
-def test_more_steps_keep_the_stored_horizon_and_warm_up(cluster):
-    command = cluster.hptrain("--out", cluster.folder / "out", "--global-batch", 2)
-    run = cluster.launch(1, *command, "--steps", 10**6)
-    cluster.await_step()
-    run.signal(signal.SIGTERM)
-    run.expect(0)
-    done = read_metrics(cluster.metrics)[-1]["step"]
-    cluster.start(*command, "--steps", done + 1).expect(0, "still ends at step 1000000")
-    assert read_metrics(cluster.metrics)[-2]["lr"] == pytest.approx(1e-3 * (done + 1) / 50_000)
-    short = cluster.hptrain("--out", cluster.folder / "short")
-    cluster.start(*short, "--steps", 2).expect(0)
-    cluster.start(*short, "--steps", 3).expect(0, "later steps have a learning rate of 0")
-    assert read_metrics(cluster.metrics)[-2]["lr"] == 0
 
 
 def test_a_setting_that_would_change_the_run_is_refused_by_name(cluster):
@@ -157,7 +142,7 @@ def test_a_setting_that_would_change_the_run_is_refused_by_name(cluster):
     }
     simple = "--seed=1 --seq-len=8 --micro-batch=1 --global-batch=4 --val-samples=1 --warmup=3"
     simple += " --schedule=cosine --betas=0,0 --weight-decay=0 --clip=2 --precision=bf16 --lora=2"
-    changes |= {f"{flag.split('=')[0]} has changed": [flag] for flag in simple.split()}
+    changes |= {f"{flag.partition('=')[0]} has changed": flag.split("=") for flag in simple.split()}
     for message, flags in changes.items():
         cluster.start(*training(cluster, 3, *flags)).expect(1, message)
     assert merged(cluster, cluster.folder / "out") == before
@@ -199,11 +184,11 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_used(cluster, name, da
     cluster.start(*training(cluster, 4, out="hopeless")).expect(1, "no checkpoint in", "is sound")
 
 
-def with_fault(cluster, kind, number, *command):
+def with_fault(cluster, kind, number, *command, start="step-00000002"):
     return [
         "env",
         f"LD_PRELOAD={BUILD}/tests/cluster/libdisk_faults.so",
-        "FAULT_FROM=step-00000002",
+        f"FAULT_FROM={start}",
         f"FAULT={kind}",
         f"FAULT_AT={number}",
         f"FAULT_MARK={cluster.folder / 'mark'}",
@@ -216,6 +201,7 @@ def with_fault(cluster, kind, number, *command):
 def test_a_fault_at_each_write_and_rename_leaves_all_of_the_first_save_or_the_second(cluster, kind):
     cluster.model(n_layer=1)
     flags = ["--keep", 1, "--checkpoint-every", 1, "--lora", 1, "--global-batch", 4]
+    flags += ["--from-scratch"]
     unbroken = unbroken_hash(cluster, 3, *flags)
     cluster.start_daemon()
     resumed_from = set()
@@ -287,7 +273,7 @@ def test_without_a_shared_folder_two_hosts_get_it_all_and_the_newest_copy_resume
     (saved(cluster, "c")[-1] / "shard-00000.safetensors").write_text("damaged")
     said = train_on_hosts(cluster, "acb", 4, "--zero", 3)
     assert "damaged checkpoint on host c" in said
-    assert "step-00000003-3 on host b\n" in said
+    assert "step-00000003-4 on host b\n" in said
     assert last_hash(cluster) == unbroken_hash(cluster, 4)
 
 

@@ -17,10 +17,13 @@ typedef struct hp_checkpoints_options {
     /* Not 0: a load leaves the optimizer's schedule its own `steps` and `warmup`, whatever the
      * checkpoint has. That is how a run is made longer. */
     int64_t keeps_schedule;
+    /* Not 0: the folder is neither made, locked nor changed, so it may be a running job's. */
+    int64_t only_loads;
 } hp_checkpoints_options;
 
-/* After hp_job_join. It makes the folder, locks it against other jobs, and finds the newest sound
- * checkpoint on any host. A damaged one is named in a warning; if all are, that is an error. */
+/* After hp_job_join. It makes the folder, locks it against other jobs, and finds the newest
+ * checkpoint: the sound one with the most steps on any host. A damaged one is named in a warning;
+ * if all are, that is an error. */
 HP_API hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,
                                        const hp_checkpoints_options *options, hp_checkpoints **out);
 
@@ -52,11 +55,14 @@ typedef struct hp_checkpoints_save_options {
     uint64_t size;
     /* Not 0: this worker takes no snapshot, which needs memory, and waits for the save instead. */
     int64_t waits;
+    /* Not 0: nothing is written if the folder has a checkpoint of this step already. */
+    int64_t skips_saved_step;
 } hp_checkpoints_save_options;
 
 /* Copies this worker's share of the state, and writes that in the background. It first waits for
  * the save before. A save that fails leaves the earlier checkpoints as they are, and is the error
- * of the next save, wait or trainer's step. `optimizer` may be NULL. */
+ * of the next save, wait or trainer's step. `optimizer` may be NULL, which counts as step 0. A save
+ * with fewer steps than the newest checkpoint is refused. */
 HP_API hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                      hp_optimizer *optimizer,
                                      const hp_checkpoints_save_options *options);

@@ -36,6 +36,14 @@ typedef struct hp_trainer_options {
     /* Steps between comparisons of the replicas, which also come before each save. By default 100;
      * below 0, only at the end. */
     int64_t audit_every;
+    /* Not 0: a stop does not wait for the step or evaluation under way. Its ops fail, so the loss
+     * function must bear that, and the call returns HP_OK with no targets; a step's report then has
+     * `should_stop` and the number of the last step that counted. A further step gives
+     * HP_DISMISSED. */
+    int64_t abandons_steps;
+    /* Of the whole run, if that is known. A job that has been asked to stop shows as stopped,
+     * unless it has taken so many and comes to hp_trainer_finish. */
+    int64_t steps;
 } hp_trainer_options;
 
 typedef struct hp_step_report {
@@ -77,12 +85,23 @@ HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
  * that of the mean loss over all targets. A metrics line that cannot be written fails the next
  * call. A fourth skipped step in a row is HP_ERROR_NUMERIC. `report` may be NULL.
  *
- * A worker that has just joined gets the report of the job's last step; if that was restored from a
- * checkpoint, the report has only its number, and no targets. */
+ * If the job fails, the workers first save the last step that counted in the trainer's
+ * `checkpoints`.
+ *
+ * A worker that has just joined takes part in the step that the others wait in. If they wait in
+ * another call, it gets the report of their last step, and its own collective calls do nothing
+ * until it has come to theirs. If that step was restored from a checkpoint, the report has only its
+ * number, and no targets.
+ *
+ * If the loss of a worker has failed a collective call of the program's since the last step, this
+ * call clears that error and recovers. It may then give the last step's report again, so that the
+ * program makes its calls again. */
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
 /* Tells every worker, in the report of the step under way or else of the next. A signal handler or
- * another thread may call it, and it also ends a wait for lost workers. NULL is ignored. */
+ * another thread may call it, and it also ends a wait for lost workers. If that step takes long,
+ * the worker saves the one before it in the trainer's `checkpoints`, in case it is killed. NULL is
+ * ignored. */
 HP_API void hp_trainer_request_stop(hp_trainer *trainer);
 
 /* Adds a number of the caller's own, such as a validation loss, to the next line of the metrics. A

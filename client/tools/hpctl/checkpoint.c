@@ -21,7 +21,7 @@ static bool locate(const char *given, file_path *out, failure *why) {
     file_path below = path_in(given, "checkpoints");
     const char *parent = path_is_folder(below.text) ? below.text : given;
     checkpoint_id newest;
-    if (!checkpoint_find_newest(parent, INT64_MAX, &newest, why))
+    if (!checkpoint_find_best(parent, (checkpoint_range){0}, &newest, why))
         return false;
     *out = checkpoint_path(parent, newest);
     return newest.serial > 0 ||
@@ -154,11 +154,11 @@ int checkpoint_command(int argc, char **argv) {
         {"optimizer", NULL, "merge: also the optimizer's state", .on = &asked.with_optimizer},
     };
     int operand = flags_parse(
-        &(command_line){
-            "checkpoint inspect|verify|merge DIR [OPTIONS]",
-            "Shows a checkpoint, checks its checksums, or joins its shards in one "
-            "file.\nIf DIR holds several, as hptrain's --out does, it takes the newest.",
-            flags, COUNT_OF(flags)},
+        &(command_line){"checkpoint inspect|verify|merge DIR [OPTIONS]",
+                        "Shows a checkpoint, checks its checksums, or joins its shards in one "
+                        "file.\nIf DIR holds several, as hptrain's --out does, it takes that with "
+                        "the most steps.",
+                        flags, COUNT_OF(flags)},
         argc, argv);
     if (operand + 2 != argc)
         flags_reject("checkpoint needs inspect, verify or merge, and then a folder");

@@ -8,9 +8,11 @@
 #include "hptrain/commands.h"
 #include "hptrain/facts.h"
 #include "hptrain/memory.h"
+#include "hptrain/model.h"
 #include "hptrain/out.h"
 #include "hptrain/progress.h"
 #include "hptrain/stop.h"
+#include "hptrain/unfinished.h"
 
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
@@ -22,7 +24,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
 
 static void restore(hp_ctx *c, void *payload, hp_module *model) {
     const run *self = payload;
-    hp_model_load(c, model, self->settings.model);
+    run_load_weights(c, self, model);
 }
 
 static hp_status make_trainer(hp_ctx *c, run *self) {
@@ -33,7 +35,7 @@ static hp_status make_trainer(hp_ctx *c, run *self) {
     hp_module_to_empty(c, self->model, NULL, true);
     bool resumes = hp_checkpoints_step(self->checkpoints) >= 0;
     if (!resumes || self->keeping.skips_frozen)
-        hp_model_load(c, self->model, s->model);
+        run_load_weights(c, self, self->model);
     if (resumes)
         out_resume(c, self);
     hp_trainer_options options = {sizeof options,
@@ -43,7 +45,9 @@ static hp_status make_trainer(hp_ctx *c, run *self) {
                                   .checkpoint_every = s->saves ? s->checkpoint_every : 0,
                                   .saving = &self->saving,
                                   .restore = restore,
-                                  .audit_every = s->audit_every > 0 ? s->audit_every : -1};
+                                  .audit_every = s->audit_every > 0 ? s->audit_every : -1,
+                                  .abandons_steps = true,
+                                  .steps = s->steps};
     hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
     return facts_agree_on_config(c, self);
 }
@@ -71,19 +75,19 @@ static void announce(hp_ctx *c, const run *self) {
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
 }
 
-static hp_status validate(hp_ctx *c, const run *self, progress *shown) {
+/* Returns false if there is no result: in a worker that has just joined, and after a stop. */
+static bool validate(hp_ctx *c, const run *self, progress *shown) {
     if (!self->validation)
-        return hp_check(c);
+        return true;
     hp_evaluation found = eval_measure(c, self, self->validation);
-    double loss = found.loss;
-    bool is_long_past = found.targets == 0; /* to a worker that has just joined */
-    if (is_long_past || hp_trainer_record(c, self->trainer, "val_loss", loss) != HP_OK ||
-        !hp_job_leads(c))
-        return hp_check(c);
+    if (found.targets == 0 || hp_trainer_record(c, self->trainer, "val_loss", found.loss) != HP_OK)
+        return false;
+    if (!hp_job_leads(c))
+        return true;
     progress_end(shown);
     log_line(LOG_LEVEL_INFO, "after step %" PRId64 ": validation loss %.4f, perplexity %.2f",
-             hp_trainer_steps_done(self->trainer), loss, exp(loss));
-    return HP_OK;
+             hp_trainer_steps_done(self->trainer), found.loss, exp(found.loss));
+    return true;
 }
 
 /* Returns whether it was asked to stop before the end. */
@@ -91,15 +95,17 @@ static bool take_steps(hp_ctx *c, const run *self) {
     const settings *s = &self->settings;
     progress shown = progress_start(s->steps);
     hp_step_report report = {sizeof report};
+    bool is_marked = false;
     for (int64_t done;
          (done = hp_trainer_steps_done(self->trainer)) < s->steps && !report.should_stop;) {
         bool is_due = s->eval_every > 0 && done % s->eval_every == 0;
         if (is_due && (done > 0 || self->info.has_weights))
             validate(c, self, &shown);
-        bool is_news = !hp_job_is_newcomer(c);
         if (hp_trainer_step(c, self->trainer, &report) != HP_OK)
             break;
-        if (hp_job_leads(c) && is_news && report.targets > 0 && !report.is_skipped)
+        if (!is_marked && s->saves) /* not sooner, as a newcomer may find the run finished */
+            is_marked = unfinished_mark(c, self) == HP_OK;
+        if (hp_job_leads(c) && report.targets > 0 && !report.is_skipped)
             progress_update(&shown, &report);
     }
     progress_end(&shown);
@@ -107,8 +113,7 @@ static bool take_steps(hp_ctx *c, const run *self) {
 }
 
 static void finish(hp_ctx *c, const run *self) {
-    validate(c, self, &(progress){0});
-    if (self->settings.out)
+    if (self->settings.saves)
         out_save_model(c, self);
     hp_run_report result = {sizeof result};
     if (hp_trainer_finish(c, self->trainer, &result) == HP_OK && hp_job_leads(c))
@@ -116,25 +121,34 @@ static void finish(hp_ctx *c, const run *self) {
                  result.weights_hash, phrase_bytes((double)result.peak_rss_bytes).text);
 }
 
-static hp_status carry_out(hp_ctx *c, const run *self) {
+/* A worker that has lost hpd or its peers has saved by itself, and is no less stopped for that. */
+static void tell_of_stop(hp_ctx *c, run *self, bool is_told) {
     const settings *s = &self->settings;
+    int64_t done = hp_trainer_steps_done(self->trainer);
+    bool has_saved_alone = hp_check(c) == HP_ERROR_JOB && stop_was_signalled() &&
+                           hp_checkpoints_step(self->checkpoints) >= done;
+    self->is_stopped = has_saved_alone || (is_told && hp_check(c) == HP_OK);
+    if (self->is_stopped && (has_saved_alone || hp_job_leads(c)))
+        log_line(LOG_LEVEL_INFO, "stopped after step %" PRId64 " of %" PRId64 "%s", done, s->steps,
+                 s->saves ? "; the same command resumes" : "");
+}
+
+static hp_status carry_out(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    stop_on_signals(self->trainer);
     if (hp_job_leads(c))
         announce(c, self);
-    if (s->out)
-        stop_on_signals(self->trainer);
-    int64_t began_after = hp_trainer_steps_done(self->trainer);
     bool stops = take_steps(c, self);
-    if (s->out)
-        out_save_checkpoint(c, self, hp_trainer_steps_done(self->trainer) != began_after);
+    if (s->saves)
+        out_save_checkpoint(c, self);
+    stops = stops || !validate(c, self, &(progress){0});
+    if (!stops)
+        finish(c, self);
     stop_restore_signals();
-    if (stops && hp_check(c) == HP_OK && hp_job_leads(c))
-        log_line(LOG_LEVEL_INFO, "stopped after step %" PRId64 " of %" PRId64 "%s",
-                 hp_trainer_steps_done(self->trainer), s->steps,
-                 s->out ? "; the same command resumes" : "");
-    if (stops)
+    tell_of_stop(c, self, stops);
+    if (stops || s->sample_length == 0 || stop_was_signalled())
         return hp_check(c);
-    finish(c, self);
-    return s->sample_length > 0 ? sample_print(c, self, s->length) : hp_check(c);
+    return sample_print(c, self, s->length);
 }
 
 hp_status loop_run(hp_ctx *c, run *self) {

@@ -3,10 +3,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text.h"
 #include "hptrain/commands.h"
+#include "hptrain/unfinished.h"
+
+enum { EXIT_STOPPED = 3 };
 
 static void join(hp_ctx *c, run *self) {
     settings *s = &self->settings;
@@ -29,6 +33,7 @@ static void print_warning(void *payload, const char *message) {
 }
 
 int main(int argc, char **argv) {
+    descriptors_open_standard();
     static hp_status (*const COMMANDS[])(hp_ctx *, run *) = {[COMMAND_TRAIN] = train_command,
                                                              [COMMAND_EVAL] = eval_command,
                                                              [COMMAND_SAMPLE] = sample_command,
@@ -42,7 +47,7 @@ int main(int argc, char **argv) {
                                     .swap_folder = self.settings.swap_folder},
                   &c);
     join(c, &self);
-    if (hp_check(c) == HP_OK)
+    if (hp_check(c) == HP_OK && unfinished_open(c, &self) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
     hp_job_leave(c);
     bool failed = hp_check(c) != HP_OK && hp_check(c) != HP_DISMISSED;
@@ -51,5 +56,7 @@ int main(int argc, char **argv) {
     hp_ctx_destroy(c);
     if (self.is_misused)
         return EXIT_USAGE;
+    if (self.is_stopped)
+        return EXIT_STOPPED;
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

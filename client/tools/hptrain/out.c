@@ -10,7 +10,9 @@
 #include "common/files/file.h"
 #include "common/program/log.h"
 #include "hptrain/facts.h"
+#include "hptrain/model.h"
 #include "hptrain/rules.h"
+#include "hptrain/unfinished.h"
 
 static bool are_one_folder(const char *first, const char *second) {
     struct stat a;
@@ -33,15 +35,13 @@ static bool lies_in(const char *path, const char *folder) {
     return false;
 }
 
-hp_status out_check_places(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    if (s->out && are_one_folder(s->out, s->model))
-        run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
-    if ((s->out && lies_in(s->out, s->data)) || (s->metrics && lies_in(s->metrics, s->data)))
-        run_reject_flags(
-            c, self,
-            "--out and --metrics cannot be in --data, or the next run would train on them");
-    return hp_check(c);
+static bool lies_in_data(const settings *s, const char *path) {
+    const list *const lists[] = {&s->data_paths, &s->validation_paths};
+    for (size_t i = 0; path && i < COUNT_OF(lists); i++)
+        for (size_t k = 0; k < lists[i]->count; k++)
+            if (lies_in(path, lists[i]->items[k]))
+                return true;
+    return false;
 }
 
 static void check_holds_no_model(hp_ctx *c, run *self) {
@@ -53,6 +53,21 @@ static void check_holds_no_model(hp_ctx *c, run *self) {
             run_fail(c, HP_ERROR_FILE,
                      "--out %s has %s already, and no checkpoint to resume from; name a new folder",
                      out, NAMES[i]);
+}
+
+hp_status out_check_places(hp_ctx *c, run *self) {
+    const settings *s = &self->settings;
+    if (s->out && are_one_folder(s->out, s->model))
+        run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
+    if (lies_in_data(s, s->out) || lies_in_data(s, s->metrics))
+        run_reject_flags(
+            c, self,
+            "--out and --metrics cannot be in --data, or the next run would train on them");
+    if (s->out && path_exists(s->out) && !path_is_folder(s->out))
+        run_fail(c, HP_ERROR_FILE, "--out %s is a file; name a new folder", s->out);
+    if (s->out && !path_exists(out_checkpoints_path(s->out).text))
+        check_holds_no_model(c, self);
+    return hp_check(c);
 }
 
 file_path out_checkpoints_path(const char *out) {
@@ -76,12 +91,10 @@ hp_status out_open(hp_ctx *c, run *self) {
     if (!s->out)
         name_run(c, self);
     file_path below = out_checkpoints_path(s->out);
-    if (!path_exists(below.text))
-        check_holds_no_model(c, self);
     if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)
         return hp_check(c);
     int64_t done = hp_checkpoints_step(self->checkpoints);
-    if (done < 0)
+    if (done < 0 && !hp_job_is_newcomer(c)) /* which may not see the job's checkpoints */
         check_holds_no_model(c, self);
     rules_require(c, self);
     facts_require(c, self);
@@ -108,11 +121,10 @@ hp_status out_resume(hp_ctx *c, const run *self) {
     return HP_OK;
 }
 
-hp_status out_save_checkpoint(hp_ctx *c, const run *self, bool has_trained) {
-    if (has_trained)
-        hp_checkpoints_save(
-            c, self->checkpoints, self->model, self->plan.optimizer,
-            &(hp_checkpoints_save_options){sizeof(hp_checkpoints_save_options), .waits = true});
+hp_status out_save_checkpoint(hp_ctx *c, const run *self) {
+    hp_checkpoints_save_options options = {
+        .size = sizeof options, .waits = true, .skips_saved_step = true};
+    hp_checkpoints_save(c, self->checkpoints, self->model, self->plan.optimizer, &options);
     if (hp_checkpoints_wait(c, self->checkpoints) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "the checkpoint is %s",
                  hp_checkpoints_describe(c, self->checkpoints));
@@ -126,8 +138,8 @@ hp_status out_save_model(hp_ctx *c, const run *self) {
         hp_model_save(
             c, self->model, s->model, adapter.text,
             &(hp_model_save_options){sizeof(hp_model_save_options), .only_adapters = true});
-    hp_model_save(c, self->model, s->model, s->out,
-                  &(hp_model_save_options){sizeof(hp_model_save_options), s->out_dtype});
+    if (run_export_model(c, self, s->out) == HP_OK)
+        unfinished_unmark(self);
     if (hp_check(c) != HP_OK || !hp_job_leads(c))
         return hp_check(c);
     log_line(LOG_LEVEL_INFO, "the model is in %s on host %s", s->out, hp_job_host(c));

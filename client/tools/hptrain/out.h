@@ -16,6 +16,6 @@ hp_status out_open(hp_ctx *c, run *self);
 hp_status out_resume(hp_ctx *c, const run *self);
 
 /* Writes a checkpoint, unless this step has one, and waits for it. */
-hp_status out_save_checkpoint(hp_ctx *c, const run *self, bool has_trained);
+hp_status out_save_checkpoint(hp_ctx *c, const run *self);
 
 hp_status out_save_model(hp_ctx *c, const run *self);

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "common/files/checkpoint.h"
 #include "hptrain/out.h"
 
 /* Checkpoints of 0.1.0 lack this setting. */
@@ -11,21 +10,19 @@
 
 static const char *const RELEASES[] = {[RULES_CURRENT] = "0.2.0", [RULES_0_1] = "0.1.0"};
 
-static const char *setting_of(const manifest *found, const char *name) {
-    const char *value = json_string_value(json_object_get(found->settings, name));
-    return value ? value : "";
+run_rules rules_of(const manifest *found) {
+    const char *release = manifest_setting(found, RULES_SETTING);
+    return !*release || strcmp(release, RELEASES[RULES_0_1]) == 0 ? RULES_0_1 : RULES_CURRENT;
 }
 
 /* As in "5/100": the warm-up and the horizon of a run of 0.1.0. It is empty for any other run. */
 static phrase read_old_schedule(const char *out) {
     manifest found;
     phrase schedule = {""};
-    if (checkpoint_read_best(out_checkpoints_path(out).text, &found)) {
-        const char *release = setting_of(&found, RULES_SETTING);
-        if (!*release || strcmp(release, RELEASES[RULES_0_1]) == 0)
-            schedule = phrase_format("%s/%s", setting_of(&found, "--warmup"),
-                                     setting_of(&found, HP_HORIZON_SETTING));
-    }
+    if (checkpoint_read_best(out_checkpoints_path(out).text, &found) &&
+        rules_of(&found) == RULES_0_1)
+        schedule = phrase_format("%s/%s", manifest_setting(&found, "--warmup"),
+                                 manifest_setting(&found, HP_HORIZON_SETTING));
     manifest_close(&found);
     return schedule;
 }

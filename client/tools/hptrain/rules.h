@@ -3,7 +3,10 @@
  * run. */
 #pragma once
 
+#include "common/files/checkpoint.h"
 #include "hptrain/run.h"
+
+run_rules rules_of(const manifest *found);
 
 /* Before the model is read. Sets `rules`, and under those of 0.1.0 the schedule that the run began
  * with. Every worker calls it, and one whose disk has no checkpoint learns them from the job. */

@@ -7,6 +7,8 @@
 
 #include "common/failure.h"
 #include "common/program/log.h"
+#include "hptrain/model.h"
+#include "hptrain/unfinished.h"
 
 PRINTF_LIKE(3, 0)
 static hp_status fail_with(hp_ctx *c, hp_status status, const char *format, va_list arguments) {
@@ -59,7 +61,8 @@ static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t 
     (void)index;
     const run *self = payload;
     const settings *s = &self->settings;
-    hp_tensor tokens = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, s->length));
+    hp_tensor tokens =
+        hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, run_planned_length(self)));
     *targets = hp_tensor_count(c, tokens);
     return loss_of(c, self, tokens, hp_clone(c, tokens));
 }
@@ -94,9 +97,10 @@ hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
 }
 
 hp_status run_make_ready(hp_ctx *c, run *self) {
-    if (!self->info.has_weights && hp_job_leads(c) && hp_check(c) == HP_OK)
+    if (!self->info.has_weights && !self->settings.from_scratch && hp_job_leads(c) &&
+        hp_check(c) == HP_OK)
         log_line(LOG_LEVEL_WARNING, "%s has no weights, so they are random", self->settings.model);
     run_spread_model(c, self, hp_job_mesh(c, NULL, self->axes.text));
     hp_module_to_empty(c, self->model, NULL, true);
-    return hp_model_load(c, self->model, self->settings.model);
+    return self->checkpoints ? unfinished_load(c, self) : run_load_weights(c, self, self->model);
 }

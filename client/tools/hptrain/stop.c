@@ -35,6 +35,10 @@ void stop_on_signals(hp_trainer *trainer) {
     }
 }
 
+bool stop_was_signalled(void) {
+    return first_at != 0;
+}
+
 void stop_restore_signals(void) {
     for (size_t i = 0; asked && first_at == 0 && i < COUNT_OF(SIGNALS); i++)
         sigaction(SIGNALS[i], &earlier[i], NULL);

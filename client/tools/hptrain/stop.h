@@ -1,10 +1,11 @@
-/* Turns SIGTERM, SIGINT and SIGHUP into a request to stop at the step's end. */
+/* Turns SIGTERM, SIGINT and SIGHUP into a request to stop. */
 #pragma once
 
 #include <hp/trainer.h>
 
 /* A second signal, a second or more after the first, ends the process at once. */
 void stop_on_signals(hp_trainer *trainer);
+bool stop_was_signalled(void);
 
 /* Puts back what the signals did before, unless one has come. */
 void stop_restore_signals(void);

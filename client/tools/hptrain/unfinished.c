@@ -1,0 +1,100 @@
+/* Lets `sample` and `eval` take a run that was stopped or killed, as of its last checkpoint. */
+#include "hptrain/unfinished.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/program/log.h"
+#include "hptrain/facts.h"
+#include "hptrain/model.h"
+#include "hptrain/out.h"
+#include "hptrain/rules.h"
+
+static file_path note_path(const char *out) {
+    return path_in(out_checkpoints_path(out).text, "unfinished");
+}
+
+/* Every worker writes it, as each may have a folder of its own. */
+hp_status unfinished_mark(hp_ctx *c, const run *self) {
+    const settings *s = &self->settings;
+    file_path source;
+    failure why;
+    if (!realpath(s->model, source.text))
+        return run_fail(c, HP_ERROR_FILE, "cannot find %s: %s", s->model, strerror(errno));
+    file_path note = note_path(s->out);
+    file_path own = path_format("%s.%" PRId64, note.text, hp_job_rank(c));
+    if (!folder_make(out_checkpoints_path(s->out).text, &why) ||
+        !file_write(own.text, source.text, strlen(source.text), &why))
+        return hp_fail(c, HP_ERROR_FILE, why.text);
+    if (rename(own.text, note.text) != 0)
+        run_fail(c, HP_ERROR_FILE, "cannot write %s: %s", note.text, strerror(errno));
+    return hp_check(c);
+}
+
+void unfinished_unmark(const run *self) {
+    unlink(note_path(self->settings.out).text);
+}
+
+static bool read_note(const char *out, file_path *source, failure *why) {
+    input_file note;
+    *source = (file_path){""};
+    bool is_read = input_open(&note, note_path(out).text, why) &&
+                   input_read(&note, 0, source->text, (size_t)min_i64(note.size, PATH_MAX), why);
+    input_close(&note);
+    return is_read && (path_is_folder(source->text) ||
+                       FAIL(why,
+                            "%s is an unfinished run, which needs the model that it started "
+                            "from, and %s is gone; resume the run with that model's new place",
+                            out, source->text));
+}
+
+/* Sets the flags that decide what model a checkpoint is of. False if there is no checkpoint. */
+static bool take_flags(run *self, const char *out) {
+    settings *s = &self->settings;
+    manifest found;
+    bool is_found = checkpoint_read_best(out_checkpoints_path(out).text, &found);
+    text_to_integer(manifest_setting(&found, "--lora"), &s->lora_rank);
+    text_to_number(manifest_setting(&found, "--lora-alpha"), &s->lora_alpha);
+    s->from_scratch = strcmp(manifest_setting(&found, "--model's weights"), "random ones") == 0;
+    s->takes_bytes = strcmp(manifest_setting(&found, "the tokenizer"), "bytes") == 0;
+    self->rules = rules_of(&found);
+    manifest_close(&found);
+    return is_found;
+}
+
+hp_status unfinished_open(hp_ctx *c, run *self) {
+    settings *s = &self->settings;
+    const char *out = s->model;
+    static file_path source; /* which the settings point to */
+    failure why;
+    if (!path_exists(note_path(out).text))
+        return hp_check(c);
+    if (s->command == COMMAND_TRAIN)
+        return run_fail(c, HP_ERROR_FILE,
+                        "--model %s is an unfinished run; its own command resumes it, and writes "
+                        "the model",
+                        out);
+    if (!read_note(out, &source, &why))
+        return hp_fail(c, HP_ERROR_FILE, why.text);
+    if (!take_flags(self, out))
+        return run_fail(c, HP_ERROR_FILE, "%s is an unfinished run with no checkpoint here", out);
+    self->keeping = (hp_checkpoints_options){.size = sizeof self->keeping,
+                                             .skips_frozen = s->lora_rank > 0 && !s->from_scratch,
+                                             .only_loads = true};
+    hp_checkpoints_create(c, out_checkpoints_path(out).text, &self->keeping, &self->checkpoints);
+    s->model = source.text;
+    if (hp_check(c) == HP_OK && hp_job_leads(c))
+        log_line(LOG_LEVEL_INFO, "the run is unfinished, so the weights are those of %s",
+                 hp_checkpoints_describe(c, self->checkpoints));
+    return hp_check(c);
+}
+
+hp_status unfinished_load(hp_ctx *c, const run *self) {
+    if (self->keeping.skips_frozen)
+        run_load_weights(c, self, self->model);
+    return hp_checkpoints_load(c, self->checkpoints, self->model, NULL);
+}

@@ -1,0 +1,174 @@
+/* Saves the last committed step from a worker that may be about to end. It needs neither hpd nor a
+ * link: each worker writes its own part, and whoever finds the parts complete joins them. */
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "common/clock.h"
+#include "io/checkpoint_part.h"
+#include "train/trainer.h"
+
+/* For the workers that share the folder, so that each can tell whether the step is saved. */
+static const double SECONDS_FOR_OTHER_PARTS = 2;
+enum { POLL_MICROSECONDS = 10000 };
+
+/* Steps through the places of a whole mesh, and returns false after the last. */
+static bool advance(mesh_spot *spot, int axis_count) {
+    for (int axis = 0; axis < axis_count; axis++) {
+        if (++spot->coordinates[axis] < spot->sizes[axis])
+            return true;
+        spot->coordinates[axis] = 0;
+    }
+    return false;
+}
+
+/* A place that holds each part, on the mesh that `own` is a place of. NULL after an error. */
+static mesh_spot *find_places(hp_ctx *c, const parallel *plan, mesh_spot own) {
+    mesh_spot *places = memory_array(c, (size_t)refit_part_at(plan, &own).count, sizeof *places);
+    memset(own.coordinates, 0, sizeof own.coordinates);
+    for (bool goes_on = places != NULL; goes_on;
+         goes_on = advance(&own, plan->mesh->whole->axis_count))
+        places[refit_part_at(plan, &own).number] = own;
+    return places;
+}
+
+/* 0 where the place has nothing of the tensor. */
+static uint64_t hash_tile(const tensor *like, const mesh_spot *place) {
+    tile held = state_tile_at(like, place);
+    if (!heal_is_held_at(like, place) || tile_count(&held) == 0)
+        return 0;
+    return XXH3_64bits(held.stripes, (size_t)held.rank * sizeof *held.stripes) | 1;
+}
+
+/* A tile that several parts hold is written by the first. It adds to the hash of the set's plan. */
+static bool writes_tile(state_part *own, const tensor *like, const mesh_spot *places) {
+    uint64_t own_tile = hash_tile(like, &own->held_at);
+    bool is_first = own_tile != 0;
+    for (int64_t part = 0; part < own->set.count; part++) {
+        uint64_t other = hash_tile(like, &places[part]);
+        own->set.plan = XXH3_64bits_withSeed(&other, sizeof other, own->set.plan);
+        is_first = is_first && (part >= own->number || other != own_tile);
+    }
+    return is_first;
+}
+
+/* Turns the list of all the state into that of a checkpoint, with the tensors of the stash. */
+static void choose_items(state_part *own, state_list *state, const stash *kept,
+                         const mesh_spot *places, bool skips_frozen) {
+    size_t count = 0;
+    for (size_t i = 0; i < state->count; i++) {
+        state_item entry = state->items[i];
+        bool is_frozen = strcmp(entry.role, ROLE_OF_PARAMETER) == 0 && !entry.like->requires_grad;
+        if (skips_frozen && is_frozen)
+            continue;
+        entry.own = writes_tile(own, entry.like, places) ? kept->parts[i] : NULL;
+        state->items[count++] = entry;
+    }
+    state->count = count;
+}
+
+/* Gives the best checkpoint in the folder afterwards. */
+static checkpoint_id save_stash(hp_ctx *c, hp_trainer *self, const stash *kept) {
+    replica_part part = refit_part_at(self->work.plan, &kept->spot);
+    state_list state = {0};
+    state_part own = {.set = {.step = kept->steps_done, .count = part.count},
+                      .number = part.number,
+                      .held_at = kept->spot,
+                      .state = &state,
+                      .optimizer = self->optimizer};
+    mesh_spot *places = find_places(c, self->work.plan, kept->spot);
+    checkpoint_id best = {0};
+    if (places && state_list_add_all(c, &state, self->optimizer)) {
+        choose_items(&own, &state, kept, places, self->checkpoints->options.skips_frozen);
+        best = checkpoints_save_part(c, self->checkpoints, &own);
+    }
+    memory_free(c, state.items);
+    memory_free(c, places);
+    return best;
+}
+
+/* In a recovery the state is in the trainer's stash, and the model's tensors may be blank. */
+static checkpoint_id save_own_part(hp_ctx *c, hp_trainer *self) {
+    if (self->kept.parts)
+        return save_stash(c, self, &self->kept);
+    stash live = {0};
+    checkpoint_id best = {0};
+    if (stash_fill(c, &live, self->work.plan, self->optimizer))
+        best = save_stash(c, self, &live);
+    stash_clear(c, &live);
+    return best;
+}
+
+static int64_t steps_held(const hp_trainer *self) {
+    return self->kept.parts ? self->kept.steps_done : self->optimizer->steps_done;
+}
+
+/* Steps that were taken again without the program are not known to be right until the last has
+ * been; and a program that changes the model between steps may be halfway through that. */
+static bool is_worth_saving(const hp_trainer *self, act_kind kind) {
+    const agenda *told = &self->agenda;
+    bool is_repeating = kind != ACT_STEP && told->before_rollback.steps_done > 0;
+    return self->checkpoints && self->has == WORTH_ALL && !self->is_cut_short && !is_repeating &&
+           (kind == ACT_STEP || !told->has_ever_changed_model) &&
+           steps_held(self) > max_i64(hp_checkpoints_step(self->checkpoints), 0);
+}
+
+static void warn_of_error(hp_ctx *c, int64_t step) {
+    failure why = c->error;
+    hp_error_clear(c);
+    ctx_warn(c, "step %" PRId64 " is not saved: %s", step, why.text);
+}
+
+void last_save_early(hp_ctx *c, hp_trainer *self) {
+    if (!ctx_ok(c) || !is_worth_saving(self, ACT_STEP))
+        return;
+    save_own_part(c, self);
+    if (!ctx_ok(c))
+        warn_of_error(c, steps_held(self));
+}
+
+static void save_and_tell(hp_ctx *c, hp_trainer *self) {
+    hp_checkpoints *saved = self->checkpoints;
+    int64_t step = steps_held(self);
+    checkpoint_id best = save_own_part(c, self);
+    if (!ctx_ok(c)) {
+        warn_of_error(c, step);
+        return;
+    }
+    double deadline = clock_monotonic() + SECONDS_FOR_OTHER_PARTS;
+    for (; best.step < step && clock_monotonic() < deadline;
+         best = checkpoints_find_own_best(saved))
+        usleep(POLL_MICROSECONDS);
+    if (best.step < step) {
+        ctx_warn(c,
+                 "this worker's part of step %" PRId64 " is saved in %s; a resume takes that step "
+                 "if it finds all the other parts on its hosts",
+                 step, saved->folder.text);
+        return;
+    }
+    checkpoints_adopt(saved, best);
+    ctx_warn(c, "step %" PRId64 " is saved in %s", best.step,
+             checkpoint_path(saved->folder.text, best).text);
+}
+
+/* Only a failure that has ended the job for all leaves every worker at one commit. */
+static bool holds_last_commit(const job *joined) {
+    return !joined->control || (control_state_of(joined->control) == CONTROL_FAILED &&
+                                control_outcome_of(joined->control).holds_state);
+}
+
+void last_save_after_failure(hp_ctx *c, hp_trainer *self, act_kind kind) {
+    if (!self->checkpoints || c->status == HP_DISMISSED || !holds_last_commit(self->job))
+        return;
+    hp_status status = c->status;
+    failure error = c->error;
+    checkpoints_finish_save(c, self->checkpoints);
+    hp_error_clear(c);
+    keepsake_return(c, &self->as_recovered, self->optimizer);
+    if (is_worth_saving(self, kind))
+        save_and_tell(c, self);
+    if (step_apply_undecided(c, self))
+        save_and_tell(c, self);
+    c->status = status;
+    c->error = error;
+}
