@@ -3,8 +3,9 @@
 
     PYTHON_WITH_TRANSFORMERS tests/parity/real_models.py [--build DIR] [MODEL...]
 
-It compares token ids and logits, fine-tunes on two workers in full and with LoRA, and has those
-libraries load the results. A model is a hub name or a folder. It needs Debian's fortunes.
+It compares token ids, and requires the error of our logits against float64 to be within twice
+PyTorch's. It fine-tunes on two workers in full and with LoRA, and has those libraries load the
+results. A model is a hub name or a folder. It needs Debian's fortunes.
 """
 
 import argparse
@@ -79,9 +80,18 @@ def check_tokens_and_logits(build: Path, folder: Path, work: Path) -> None:
     theirs = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     expect(ours == theirs, f"the same {len(theirs)} ids for a megabyte of mixed text")
     tokens = torch.tensor(theirs[:512]).reshape(2, -1)
-    logits = load(folder)(tokens).logits
-    error = (our_logits(build, folder, tokens, logits) - logits).abs().max().item()
-    expect(error < 1e-3, f"the logits of 512 tokens differ by at most {error:.1e}")
+    model = load(folder)
+    single = model(tokens).logits
+    exact = model.double()(tokens).logits
+    our_error, their_error = (
+        (logits - exact).abs().max().item()
+        for logits in (our_logits(build, folder, tokens, single), single)
+    )
+    expect(
+        our_error <= 2 * their_error,
+        f"against float64, the logits of 512 tokens are off by at most {our_error:.1e}, "
+        f"and PyTorch's by {their_error:.1e}",
+    )
 
 
 def held_out_loss(model: PreTrainedModel, folder: Path) -> float:
@@ -97,7 +107,7 @@ def check_fine_tune(build: Path, folder: Path, out: Path, *flags: str) -> None:
         build,
         *("hpctl", "run", "-n2", "--", build / "bin/hptrain", "--model", folder, "--data", PROSE),
         *(f"--seq-len={LENGTH}", f"--val-samples={HELD_OUT}", f"--steps={STEPS}"),
-        *("--global-batch=8", "--out", out, "--metrics", metrics, *flags),
+        *("--global-batch=8", "--no-shuffle", "--out", out, "--metrics", metrics, *flags),
     )
     lines = [json.loads(line) for line in metrics.read_text().splitlines()]
     before, after = lines[0]["val_loss"], lines[-1]["val_loss"]
