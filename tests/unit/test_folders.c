@@ -261,7 +261,7 @@ TEST(leaving_the_job_waits_for_a_save) {
     hp_checkpoints_create(c, folder, NULL, &checkpoints);
     hp_checkpoints_save(c, checkpoints, model, NULL, NULL);
     hp_job_leave(c);
-    checkpoint_find_newest(folder, INT64_MAX, &found, &(failure){""});
+    checkpoint_find_best(folder, (checkpoint_range){0}, &found, &(failure){""});
     ck_assert_int_eq(found.serial, 1);
 }
 
