@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +17,14 @@ from .._library import find_program
 _started: list["subprocess.Popen[str]"] = []
 
 
+class KeyPair(NamedTuple):
+    secret: str
+    public: str
+
+
 class PrivateDaemon(NamedTuple):
-    port: str
-    key: str
-    server_key: str
+    endpoint: str
+    server_key: str  # the public one
 
 
 def _make_folder() -> Path:
@@ -35,7 +40,7 @@ def _make_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="", dir=root))
 
 
-def _make_key(path: Path) -> str:
+def _write_key(path: Path) -> str:
     """Returns the public one."""
     made = subprocess.run([find_program("hpctl"), "keygen", path], capture_output=True, text=True)
     if made.returncode != 0:
@@ -43,12 +48,20 @@ def _make_key(path: Path) -> str:
     return made.stdout.strip()
 
 
-def _start_in(folder: Path, keys: Path, interface: str) -> PrivateDaemon:
-    server_key = _make_key(keys / "server")
-    (keys / "authorized").write_text(f"pytorch user {_make_key(keys / 'user')}\n")
-    # The keys pass through PyTorch's store in the clear, so encrypted links would hide nothing.
-    command = [find_program("hpd"), "--transient", "--trusted-network"]
-    command += [f"--listen=ipc://{folder}/hpd.sock", f"--listen=tcp://{interface}:*"]
+def make_key() -> KeyPair:
+    """A rank's key for a private hpd. No file of it is left."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "key"
+        public = _write_key(path)
+        return KeyPair(secret=path.read_text().split()[-1], public=public)
+
+
+def _start_in(folder: Path, keys: Path, address: str, admitted: Sequence[str]) -> PrivateDaemon:
+    server_key = _write_key(keys / "server")
+    (keys / "authorized").write_text("".join(f"pytorch user {key}\n" for key in admitted))
+    host = f"tcp://[{address}]" if ":" in address else f"tcp://{address}"
+    command = [find_program("hpd"), "--transient"]
+    command += [f"--listen=ipc://{folder}/hpd.sock", f"--listen={host}:*"]
     command += [f"--server-key={keys}/server", f"--authorized-keys={keys}/authorized"]
     # In a session of its own it outlives a signal to rank 0, and can tell the others of that.
     daemon = subprocess.Popen(
@@ -66,17 +79,16 @@ def _start_in(folder: Path, keys: Path, interface: str) -> PrivateDaemon:
     with daemon.stderr as log:
         for line in log:
             if listening := re.search(r"listening on tcp://.*:(\d+)$", line):
-                return PrivateDaemon(
-                    listening[1], (keys / "user").read_text().split()[-1], server_key
-                )
+                return PrivateDaemon(endpoint=f"{host}:{listening[1]}", server_key=server_key)
     raise Error(line.strip())
 
 
-def start_private_daemon(interface: str) -> PrivateDaemon:
+def start_private_daemon(address: str, admitted: Sequence[str]) -> PrivateDaemon:
+    """It listens on a free port of `address`, for the owners of the public keys `admitted`."""
     folder = _make_folder()
     try:
         with tempfile.TemporaryDirectory(dir=folder) as keys:
-            return _start_in(folder, Path(keys), interface)
+            return _start_in(folder, Path(keys), address, admitted)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
