@@ -9,7 +9,9 @@ import torch.distributed as dist
 from ._backend import NAME, create_group, current_job
 from ._layouts import publish_layouts
 from ._process_group import ProcessGroupHP
+from ._work import adapt_reducer
 
 __all__ = ["ProcessGroupHP", "current_job", "publish_layouts"]
 
 dist.Backend.register_backend(NAME, create_group, extended_api=True, devices=["cpu"])
+adapt_reducer()

@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from .._errors import Error
 from .._job import Job
+from ._dynamo import untraced
 from ._group_base import NAME
 from ._process_group import ProcessGroupHP
 from ._rendezvous import join_through_store
@@ -21,6 +22,7 @@ def _default_job() -> Job | None:
     return world.job if isinstance(world, ProcessGroupHP) else None
 
 
+@untraced
 def current_job() -> Job:
     """The job behind the default group, with its meshes and its registry."""
     job = _default_job()
@@ -40,6 +42,7 @@ def _chosen_seconds(timeout: timedelta) -> float:
     raise ValueError(f'HP_TIMEOUT must be a positive number of seconds, not "{setting}"')
 
 
+@untraced
 def create_group(asked: Any, _options: Any) -> ProcessGroupHP:
     """Under a default group of another backend, each of ours is a job of its own."""
     seconds = _chosen_seconds(asked.timeout)

@@ -34,10 +34,10 @@ def op_code(op: Any) -> int:
     return OPS[_OPS[int(kind)]]
 
 
-def _unwrap(tensor: Tensor) -> Tensor:
+def unwrap(tensor: Tensor) -> Tensor:
     """A group written in Python gets tensors before their subclasses have had their say."""
     if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
-        return _unwrap(tensor.trigger_wait())
+        return unwrap(tensor.trigger_wait())
     if (
         tensor.numel() > 0
         and tensor.is_cpu
@@ -62,6 +62,8 @@ class Buffers:
 
     def __init__(self, dtype: torch.dtype, op: int | None = None) -> None:
         """`op` is that of a reduction."""
+        if torch.jit.is_tracing():
+            raise ValueError("torch.jit.trace cannot record a collective; use torch.export")
         reduces = op is not None
         self._dtype = dtype
         self._staged_dtype = _REDUCED_AS.get(dtype, dtype) if reduces else dtype
@@ -86,7 +88,7 @@ class Buffers:
 
     def address(self, tensor: Tensor, *, is_read: bool = True, is_written: bool = True) -> int:
         if type(tensor) is not Tensor:
-            tensor = _unwrap(tensor)
+            tensor = unwrap(tensor)
         if tensor.dtype != self._dtype:
             raise ValueError(f"the tensors of one call are {self._dtype} and {tensor.dtype}")
         if not tensor.is_cpu or tensor.layout != torch.strided:

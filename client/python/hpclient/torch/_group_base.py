@@ -13,7 +13,9 @@ from torch import Tensor
 from .._channel import Channel, Details
 from .._helpers import Pool
 from .._job import Job, describe_error
+from . import _inflight
 from ._buffers import Buffers
+from ._dynamo import with_untraced_methods
 from ._work import Errand, Pending, Work
 
 NAME = "hp"
@@ -30,6 +32,7 @@ def only(items: Any) -> Any:
     return items[0]
 
 
+@with_untraced_methods
 class GroupBase(dist.ProcessGroup):
     supports_coalescing = False
     supports_splitting = False
@@ -138,10 +141,12 @@ class GroupBase(dist.ProcessGroup):
             Details(**details) if details else None,
             afterwards,
         )
-        work = Work((call,), outputs)
         if not in_background:
             call.wait()
-        elif afterwards:
+            return Work((), outputs)
+        work = Work((call,), outputs)
+        _inflight.register(work, outputs)
+        if afterwards:
             self._note_lagging(work).finish_unasked()
         return work
 

@@ -15,6 +15,7 @@ from .._library import DTYPES, MAX_RANK
 from .._mesh import Mesh
 from .._registry import Partial, Placement, Replicate, Shard
 from ._backend import current_job
+from ._dynamo import untraced
 
 
 class _Entry(NamedTuple):
@@ -78,6 +79,7 @@ def _find_mesh(entry: _Entry) -> Mesh:
     return current_job().mesh(axes, name=name, ranks=entry.ranks)
 
 
+@untraced
 def publish_layouts(model: nn.Module | Mapping[str, Tensor]) -> None:
     """Records a model's parameters and buffers, or any named tensors, for `hpctl layouts`.
 

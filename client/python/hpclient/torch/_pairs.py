@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from torch import Tensor
 
 from .._channel import Channel, Details
+from . import _inflight
 from ._buffers import Buffers
+from ._dynamo import with_untraced_methods
 from ._group_base import GroupBase, only
 from ._receives import Receives
 from ._work import Work
@@ -15,9 +17,12 @@ from ._work import Work
 TAG_CHANNELS = 64
 
 
+@with_untraced_methods
 class Pairs(GroupBase):
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int = 0) -> Work:
-        return self._prepare(only(tensors), tag, receives=False)(dstRank)
+        work = self._prepare(only(tensors), tag, receives=False)(dstRank)
+        _inflight.register(work, work.outputs)
+        return work
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int = 0) -> Work:
         tensor, channel = only(tensors), self._channel_for(tag)
@@ -25,7 +30,9 @@ class Pairs(GroupBase):
         with channel.context.lock:
             if channel not in self._receives:
                 self._receives[channel] = Receives(channel)
-        return Work((self._receives[channel].add(srcRank, start),), [tensor])
+        work = Work((self._receives[channel].add(srcRank, start),), [tensor])
+        _inflight.register(work, work.outputs)
+        return work
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int = 0) -> Work:
         return self.recv(tensors, None, tag)

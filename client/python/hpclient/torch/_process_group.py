@@ -11,9 +11,10 @@ from torch import Tensor
 from .._helpers import Pool
 from .._library import OPS
 from ._buffers import Buffers, op_code
+from ._dynamo import with_untraced_methods
 from ._group_base import join_works, only, run_errand
 from ._pairs import Pairs
-from ._sparse import all_reduce_sparse
+from ._sparse import begin_sparse_all_reduce
 from ._work import Work
 
 Tensors = Sequence[Tensor]
@@ -28,6 +29,7 @@ def _root_in(opts: Any) -> int:
     return 0 if opts is None else int(getattr(opts, "rootRank", opts))
 
 
+@with_untraced_methods
 class ProcessGroupHP(Pairs):
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, *, op: Any = None) -> Work:
         tensor, code = only(tensors), _op_in(opts if op is None else op)
@@ -269,5 +271,5 @@ class ProcessGroupHP(Pairs):
             raise ValueError("sparse tensors can only be summed or averaged")
         channel = self._side_channel("sparse")
         divisor = channel.size if op == OPS["mean"] else 1
-        task = functools.partial(all_reduce_sparse, channel, tensor, divisor)
+        task = begin_sparse_all_reduce(self._main, channel, tensor, divisor)
         return self._note_lagging(run_errand(self._sparse_helper, task, (tensor,)))
