@@ -56,6 +56,7 @@ static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
 static void take_enlistment(job *voting, const Hpd__Vote *vote) {
     job_jump_to_step(voting, vote->steps_done);
     voting->info.furthest_step = vote->steps_done;
+    voting->info.recoveries = 0;
     voting->info.phase = vote->mesh && voting->info.phase == HPD__PHASE__SETTING_UP
                              ? HPD__PHASE__PROTECTED
                              : HPD__PHASE__UNPROTECTED;
@@ -143,6 +144,8 @@ void commit_ballot(core *self, job *voting) {
     if (kind == HPD__VOTE__KIND__ENLIST || kind == HPD__VOTE__KIND__SETTLE ||
         kind == HPD__VOTE__KIND__FINISH)
         records_store_job(self, voting);
+    if (kind == HPD__VOTE__KIND__ENLIST || kind == HPD__VOTE__KIND__FINISH)
+        launch_send_news(self, voting);
     voting->ballot = (ballot){0};
     /* A new generation tells the verdict too, so that nobody begins a step in this one. */
     FOR_EACH_WORKER (each, voting) {

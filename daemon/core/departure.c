@@ -9,7 +9,7 @@ static void unseat(core *self, job *owner, worker *gone, Hpd__Worker__State stat
     records_store_worker(self, owner, gone);
 }
 
-void departure_lose(core *self, job *owner, worker *lost, const char *fate) {
+static failure describe_loss(const worker *lost, const char *fate) {
     bool had_joined = worker_is_present(lost);
     failure news;
     if (had_joined && lost->info.pid != 0)
@@ -18,24 +18,37 @@ void departure_lose(core *self, job *owner, worker *lost, const char *fate) {
     else
         failure_format(&news, "rank %u %s%s", lost->info.rank,
                        had_joined ? "" : "never joined: it ", fate);
+    return news;
+}
+
+static bool can_outlive(const core *self, const job *owner, bool was_member) {
+    if (owner->info.state == HPD__JOB__STATE__FORMING)
+        return !startup_is_hopeless(self, owner);
+    return !was_member || job_is_protected(owner) || owner->info.phase == HPD__PHASE__CLOSING ||
+           startup_can_repeat(self, owner);
+}
+
+void departure_lose(core *self, job *owner, worker *lost, const char *fate) {
+    bool was_member = worker_is_present(lost) && worker_is_member(lost);
+    failure news = describe_loss(lost, fate);
     unseat(self, owner, lost, HPD__WORKER__STATE__LOST, fate);
+    if (!can_outlive(self, owner, was_member))
+        job_fail(self, owner, "%s", news.text);
     if (!job_is_live(owner))
         return;
 
-    bool is_needed = had_joined && worker_is_member(lost);
-    bool is_forming = owner->info.state == HPD__JOB__STATE__FORMING;
-    bool is_mendable = job_is_protected(owner) || owner->info.phase == HPD__PHASE__CLOSING;
-    if (is_forming ? !lost->may_restart && !owner->may_be_running : is_needed && !is_mendable) {
-        job_fail(self, owner, "%s", news.text);
-        return;
-    }
-    bool lasts = is_needed && job_is_protected(owner);
-    double age = lost->may_return ? self->now - lost->heard_at : 0;
-    events_add(self, owner,
-               (occurrence){HPD__EVENT__KIND__LOST, (int32_t)lost->info.rank, lasts, age}, "%s",
-               news.text);
-    if (lasts)
+    occurrence loss = {.kind = HPD__EVENT__KIND__LOST,
+                       .rank = (int32_t)lost->info.rank,
+                       .lasts = was_member && job_is_protected(owner),
+                       .age = lost->may_return ? self->now - lost->heard_at : 0};
+    events_add(self, owner, loss, "%s", news.text);
+    bool spoils_start = was_member && owner->info.phase == HPD__PHASE__SETTING_UP;
+    if (owner->info.state == HPD__JOB__STATE__FORMING)
+        owner->cause = news;
+    else if (loss.lasts || (spoils_start && owner->roll_call_ends > 0)) /* it may yet be training */
         recovery_begin(self, owner, news.text);
+    else if (spoils_start)
+        startup_repeat(self, owner, news.text);
 }
 
 void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fate) {
@@ -76,6 +89,18 @@ void departure_fault(core *self, job *owner, worker *faulty, const char *error) 
                "rank %u %s", faulty->info.rank, fate.text);
     if (lasts)
         recovery_begin(self, owner, fate.text);
+}
+
+void departure_turn_away(core *self, job *owner, worker *seat, const char *reason) {
+    if (owner->info.state == HPD__JOB__STATE__FORMING && !owner->may_be_running) {
+        job_fail(self, owner, "%s", reason);
+        return;
+    }
+    if (seat->info.state == HPD__WORKER__STATE__RESERVED) /* or its launcher would try again */
+        unseat(self, owner, seat, HPD__WORKER__STATE__LEFT, "was refused");
+    events_add(self, owner,
+               (occurrence){.kind = HPD__EVENT__KIND__REFUSED, .rank = (int32_t)seat->info.rank},
+               "%s", reason);
 }
 
 static void let_go(core *self, job *owner, worker *leaver) {

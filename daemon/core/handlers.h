@@ -28,6 +28,12 @@ bool membership_join(call *from);
 bool membership_ready(call *from);
 bool membership_check_join(call *from, const Hpd__Join *join);
 
+/* Whether another worker than its launcher's may take the seat. */
+bool membership_is_free(const core *self, const worker *seat);
+
+/* Such a seat, or NULL. One whose worker may still return comes last. */
+worker *membership_find_free(const core *self, const job *owner);
+
 /* Gives the call's sender a seat, which nobody else has any more. */
 void membership_seat(call *from, worker *seat, const Hpd__Join *join);
 
@@ -47,14 +53,41 @@ void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fa
 /* Ends the job for an error of one worker's; or only that worker's part, if it is a newcomer. */
 void departure_fault(core *self, job *owner, worker *faulty, const char *error);
 
+/* The same for a worker that asks for that seat, and cannot work with the job's others. */
+void departure_turn_away(core *self, job *owner, worker *seat, const char *reason);
+
 bool launch_reserve(call *from);
 bool launch_attend(call *from);
+
+/* Has the job's launchers report now, and so learn how it stands. */
+void launch_send_news(core *self, const job *owner);
+
+/* Whether a launcher has said that it will bring a worker for a seat that lacks one. */
+bool launch_has_promised(const worker *seat);
+
+/* The same, unless that launcher has since been silent for a lease, as on a host that is down. */
+bool launch_will_fill(const core *self, const worker *seat);
+
+/* Whether hpd has just restarted, and the seat may have a launcher that is yet to report. */
+bool launch_is_unheard(const core *self, const worker *seat);
 
 bool liveness_heartbeat(call *from);
 void liveness_peer_lost(core *self, peer_id peer);
 void liveness_tick(core *self);
 
 /* ---- Generations ---- */
+
+/* Starts a forming job that has its workers, or fails one that cannot get them. */
+void startup_review(core *self, job *forming);
+
+/* Whether a forming job has lost for good more workers than it can do without. */
+bool startup_is_hopeless(const core *self, const job *forming);
+
+/* Whether the job is yet to make its trainer, and launchers would start enough of it again. */
+bool startup_can_repeat(const core *self, const job *troubled);
+
+/* Sends the workers of such a job away, forgets what they have defined, and lets it form anew. */
+void startup_repeat(core *self, job *troubled, const char *cause);
 
 /* Does whatever a job's state calls for: starts it, gives it a new generation, or ends it. It
  * follows every event, so a handler need only record what has happened. */
@@ -63,8 +96,14 @@ void recovery_review(core *self, job *reviewed);
 /* Asks for a new generation after a failure, or fails a job whose recoveries lead nowhere. */
 void recovery_begin(core *self, job *troubled, const char *cause);
 
-/* The same for links that have broken; a job that is not protected fails. */
+/* The same for links that have broken. A job that is not protected starts over, or fails. */
 void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause);
+
+/* Fails a job that waits for more workers than it has been promised, as no others will come. */
+void recovery_give_up(core *self, job *waiting, const char *reason);
+
+/* Whether the worker is lost, and nothing that it may still hold is the job's only copy. */
+bool recovery_can_spare(const core *self, const job *owner, const worker *seat);
 
 /* Ends the step under way of a job that has been told to stop, and does not know it yet. */
 void recovery_abandon_step(core *self, job *stopped);

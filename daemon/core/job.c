@@ -90,6 +90,7 @@ void job_destroy(void *item) {
     }
     job_set_text(&self->info.name, NULL);
     job_set_text(&self->info.owner, NULL);
+    job_set_text(&self->info.release, NULL);
     job_set_text(&self->info.failure, NULL);
     job_set_text(&self->info.shortage, NULL);
     wire_free(self->info.mesh);
@@ -140,9 +141,14 @@ job *job_open(call *from, const char *name, uint64_t id, uint32_t world_size) {
         return NULL;
     if (live)
         return live;
-    bool is_from_earlier_hpd = id != 0 && id <= self->config.identity && !job_by_id(self, id);
-    job *created =
-        job_add(self, is_from_earlier_hpd ? id : self->last_job_id + 1, name, world_size);
+    /* An earlier hpd's ids lie above this one's if the clock has been set back since. */
+    bool is_own_id = id > self->config.identity && id <= self->last_job_id;
+    bool is_from_earlier_hpd = id != 0 && !is_own_id && !job_by_id(self, id);
+    uint64_t last_own_id = self->last_job_id + !is_from_earlier_hpd;
+    while (!is_from_earlier_hpd && job_by_id(self, last_own_id))
+        last_own_id++;
+    job *created = job_add(self, is_from_earlier_hpd ? id : last_own_id, name, world_size);
+    self->last_job_id = last_own_id;
     job_set_text(&created->info.owner, from->caller->name);
     created->may_be_running = is_from_earlier_hpd;
     records_store_job(self, created);

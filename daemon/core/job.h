@@ -20,9 +20,12 @@ typedef struct worker {
     peer_id peer;        /* its control connection, or its launcher's while it is reserved */
     uint32_t connection; /* the number of that, by the worker's count */
     peer_id launcher;    /* that looks after its rank, or 0 */
-    bool may_restart;    /* as that has said */
-    bool has_exited;     /* likewise */
-    bool may_return;     /* it was lost by its silence */
+    double attended_at;  /* when a launcher last spoke of it, or 0 */
+    bool may_restart;    /* these three as that has said */
+    bool may_start_over;
+    bool may_shrink;
+    bool has_exited; /* its process, for certain */
+    bool may_return; /* it was lost by its silence */
 
     bool is_ready;      /* to be in a crew */
     bool holds_state;   /* that of the job's last commit */
@@ -77,6 +80,7 @@ typedef struct job {
     double gathers_until;   /* it waits so long for lost holders of its state to return */
     double disconnected_at; /* when a worker last lost its connection */
     bool may_be_running;    /* under an earlier hpd, whose state is lost */
+    bool has_shrunk;        /* its `min_workers` is hpd's, and no user's */
     double roll_call_ends;  /* 0 unless one is open */
 
     catalog meshes;

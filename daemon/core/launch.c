@@ -4,15 +4,39 @@
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
+void launch_send_news(core *self, const job *owner) {
+    peer_id told = 0;
+    FOR_EACH_WORKER (each, owner) {
+        if (each->launcher != told)
+            update_send_done(self->out, each->launcher, 0);
+        told = each->launcher;
+    }
+}
+
+bool launch_has_promised(const worker *seat) {
+    if (seat->info.state == HPD__WORKER__STATE__RESTARTING)
+        return seat->launcher && seat->may_start_over;
+    return seat->info.state == HPD__WORKER__STATE__RESERVED ||
+           (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);
+}
+
+bool launch_will_fill(const core *self, const worker *seat) {
+    return launch_has_promised(seat) && self->now - seat->attended_at < self->config.lease;
+}
+
+/* An hpd without its state knows neither the ticket nor the token of a worker that is awaited. */
+bool launch_is_unheard(const core *self, const worker *seat) {
+    return seat->attended_at == 0 && (seat->info.ticket != 0 || seat->token == 0) &&
+           self->now - self->started_at < self->config.lease;
+}
+
 static bool is_held_by(const worker *seat, peer_id launcher) {
     return seat->info.state == HPD__WORKER__STATE__RESERVED && seat->peer == launcher;
 }
 
-static bool can_be_held(const job *owner, const worker *seat) {
-    if (seat->info.state == HPD__WORKER__STATE__VACANT)
-        return owner->info.state == HPD__JOB__STATE__FORMING || job_is_protected(owner);
-    return job_is_protected(owner) && !worker_is_present(seat) && !seat->may_restart &&
-           seat->info.state != HPD__WORKER__STATE__RESERVED;
+static bool can_be_held(const call *from, const worker *seat) {
+    return (from->job->info.state == HPD__JOB__STATE__FORMING || job_is_protected(from->job)) &&
+           membership_is_free(from->core, seat);
 }
 
 static void hold(call *from, worker *seat, uint64_t ticket) {
@@ -26,16 +50,49 @@ static void hold(call *from, worker *seat, uint64_t ticket) {
         records_store_worker(from->core, from->job, seat);
 }
 
-/* Holds `more` ranks, and lists all that the launcher holds. */
-static void hold_ranks(call *from, uint32_t more, Hpd__Reserved *answer) {
-    FOR_EACH_WORKER (each, from->job) {
-        if (more > 0 && can_be_held(from->job, each)) {
-            hold(from, each, 0);
-            more--;
-        }
-        if (is_held_by(each, from->peer))
-            answer->ranks[answer->n_ranks++] = each->info.rank;
+static uint32_t count_held(const call *from) {
+    uint32_t held = 0;
+    FOR_EACH_WORKER (each, from->job)
+        held += is_held_by(each, from->peer);
+    return held;
+}
+
+static bool hold_ranks(call *from, const Hpd__Reserve *reserve) {
+    job *owner = from->job;
+    uint32_t held = count_held(from); /* not 0 if the request is a repeat */
+    uint32_t room = 0;
+    FOR_EACH_WORKER (each, owner)
+        room += can_be_held(from, each);
+    if (held + room < reserve->count)
+        return FAIL(&from->why, "job %s exists, with room for %u more workers and not %u",
+                    owner->info.name, room, reserve->count - held);
+    for (; held < reserve->count; held++) {
+        worker *seat = membership_find_free(from->core, owner);
+        hold(from, seat, 0);
+        seat->attended_at = from->core->now;
+        seat->may_restart = reserve->may_start_over;
+        seat->may_start_over = reserve->may_start_over;
     }
+    if (owner->info.state == HPD__JOB__STATE__FORMING &&
+        reserve->min_workers > owner->info.min_workers)
+        owner->info.min_workers = reserve->min_workers;
+    return true;
+}
+
+/* Why a launcher is to ask again later, or "". */
+static failure find_delay(const core *self, const job *owner) {
+    failure delay = {""};
+    if (owner->info.state != HPD__JOB__STATE__RUNNING)
+        return delay;
+    if (owner->roll_call_ends > 0)
+        failure_format(&delay,
+                       "hpd has just restarted, and gives the workers of job %s %.0f s more to "
+                       "report",
+                       owner->info.name, owner->roll_call_ends - self->now + 1);
+    else if (owner->info.phase == HPD__PHASE__CLOSING)
+        failure_format(&delay, "job %s has finished training, and its workers have yet to leave",
+                       owner->info.name);
+    return delay;
 }
 
 bool launch_reserve(call *from) {
@@ -43,30 +100,26 @@ bool launch_reserve(call *from) {
     if (reserve->count < 1 || reserve->count > reserve->world_size)
         return FAIL(&from->why, "%u workers do not fit a world of size %u", reserve->count,
                     reserve->world_size);
+    if (reserve->min_workers > reserve->world_size)
+        return FAIL(&from->why, "a world of size %u cannot need %u workers", reserve->world_size,
+                    reserve->min_workers);
     job *owner = job_open(from, reserve->job, 0, reserve->world_size);
     from->job = owner;
     if (!owner)
         return false;
-    if (owner->roll_call_ends > 0 && owner->info.state == HPD__JOB__STATE__RUNNING)
-        return FAIL(&from->why,
-                    "hpd has just restarted, and gives the workers of job %s %.0f s more to "
-                    "report; try again then",
-                    owner->info.name, owner->roll_call_ends - from->core->now + 1);
-    uint32_t held = 0; /* not 0 if the request is a repeat */
-    uint32_t room = 0;
-    FOR_EACH_WORKER (each, owner) {
-        held += is_held_by(each, from->peer);
-        room += can_be_held(owner, each);
-    }
-    uint32_t more = reserve->count > held ? reserve->count - held : 0;
-    if (more > room)
-        return FAIL(&from->why, "job %s exists, with room for %u more workers and not %u",
-                    owner->info.name, room, more);
+    failure delay = find_delay(from->core, owner);
+    if (*delay.text && !reserve->may_wait)
+        return FAIL(&from->why, "%s; try again then", delay.text);
+    if (!*delay.text && !hold_ranks(from, reserve))
+        return false;
 
     Hpd__Reserved answer = HPD__RESERVED__INIT;
     answer.job_id = owner->info.id;
-    answer.ranks = must_allocate(held + more, sizeof *answer.ranks);
-    hold_ranks(from, more, &answer);
+    answer.delay = delay.text;
+    answer.ranks = must_allocate(owner->info.world_size, sizeof *answer.ranks);
+    FOR_EACH_WORKER (each, owner)
+        if (is_held_by(each, from->peer))
+            answer.ranks[answer.n_ranks++] = each->info.rank;
     update_send(from->core->out, from->peer, from->request->id,
                 WIRE_REPLY(RESERVED, reserved, &answer));
     free(answer.ranks);
@@ -93,14 +146,22 @@ static void take_end(call *from, worker *seat, const char *cause) {
     }
 }
 
-/* Gives the state in which that leaves the process. */
-static Hpd__Worker__State take_process(call *from, const Hpd__Launched *process) {
+static void take_promises(call *from, const Hpd__Launched *process) {
     worker *seat = &from->job->workers[process->rank];
     if (!is_launchers(seat, process))
-        return HPD__WORKER__STATE__VACANT;
-    bool is_successor = ticket_succeeds(process->ticket, seat->info.ticket);
+        return;
     seat->launcher = from->peer;
-    seat->may_restart = process->may_restart || is_successor;
+    seat->attended_at = from->core->now;
+    seat->may_restart = process->may_restart || ticket_succeeds(process->ticket, seat->info.ticket);
+    seat->may_start_over = from->request->attend->may_start_over;
+    seat->may_shrink = from->request->attend->may_shrink;
+}
+
+static void take_process(call *from, const Hpd__Launched *process) {
+    worker *seat = &from->job->workers[process->rank];
+    if (!is_launchers(seat, process))
+        return;
+    bool is_successor = ticket_succeeds(process->ticket, seat->info.ticket);
     if (is_successor) {
         take_end(from, seat, "ended, and was started again");
         recovery_review(from->core, from->job);
@@ -113,7 +174,39 @@ static Hpd__Worker__State take_process(call *from, const Hpd__Launched *process)
         seat->peer = from->peer;
     if (*process->cause)
         take_end(from, seat, process->cause);
-    return seat->info.state;
+}
+
+/* What the loss of one worker means depends on what is promised for the others. */
+static void take_report(call *from, const Hpd__Attend *attend) {
+    for (size_t i = 0; i < attend->n_workers; i++)
+        take_promises(from, attend->workers[i]);
+    for (size_t i = 0; i < attend->n_workers; i++)
+        take_process(from, attend->workers[i]);
+    recovery_review(from->core, from->job);
+    if (*attend->gives_up)
+        recovery_give_up(from->core, from->job, attend->gives_up);
+}
+
+static void answer_report(const call *from, const Hpd__Attend *attend) {
+    size_t count = from->job ? attend->n_workers : 0;
+    Hpd__Attended answer = HPD__ATTENDED__INIT;
+    answer.job = from->job ? &from->job->info : NULL;
+    answer.n_states = answer.n_is_expendable = answer.n_is_expelled = count;
+    answer.states = must_allocate(count, sizeof *answer.states);
+    answer.is_expendable = must_allocate(count, sizeof *answer.is_expendable);
+    answer.is_expelled = must_allocate(count, sizeof *answer.is_expelled);
+    for (size_t i = 0; i < count; i++) {
+        const worker *seat = &from->job->workers[attend->workers[i]->rank];
+        bool is_own = is_launchers(seat, attend->workers[i]);
+        answer.states[i] = is_own ? seat->info.state : HPD__WORKER__STATE__VACANT;
+        answer.is_expendable[i] = !is_own || recovery_can_spare(from->core, from->job, seat);
+        answer.is_expelled[i] = is_own && seat->info.is_expelled;
+    }
+    update_send(from->core->out, from->peer, from->request->id,
+                WIRE_REPLY(ATTENDED, attended, &answer));
+    free(answer.states);
+    free(answer.is_expendable);
+    free(answer.is_expelled);
 }
 
 /* An hpd without its state may have given the job another id. */
@@ -130,20 +223,9 @@ bool launch_attend(call *from) {
     for (size_t i = 0; owner && i < attend->n_workers; i++)
         if (attend->workers[i]->rank >= owner->info.world_size)
             return FAIL(&from->why, "hpd knows no such worker");
-
-    Hpd__Attended answer = HPD__ATTENDED__INIT;
-    answer.states = must_allocate(attend->n_workers, sizeof *answer.states);
     from->job = owner;
-    for (; owner && answer.n_states < attend->n_workers; answer.n_states++)
-        answer.states[answer.n_states] = take_process(from, attend->workers[answer.n_states]);
-    if (owner) {
-        recovery_review(from->core, owner);
-        if (*attend->gives_up && *owner->info.shortage && owner->roll_call_ends == 0)
-            job_fail(from->core, owner, "%s; %s", owner->cause.text, attend->gives_up);
-        answer.job = &owner->info;
-    }
-    update_send(from->core->out, from->peer, from->request->id,
-                WIRE_REPLY(ATTENDED, attended, &answer));
-    free(answer.states);
+    if (owner)
+        take_report(from, attend);
+    answer_report(from, attend);
     return true;
 }

@@ -1,5 +1,6 @@
 /* Seats the workers that join a job, before it runs or as newcomers. */
 #include <math.h>
+#include <string.h>
 
 #include "daemon/core/handlers.h"
 
@@ -23,6 +24,8 @@ bool membership_check_join(call *from, const Hpd__Join *join) {
         return job_refuse_as_ended(from, meant);
     if (!text_is_name(join->host) || !text_is_name(join->kernels))
         return FAIL(&from->why, "a worker's host and kernel family must be printable names");
+    if (*join->release && !text_is_name(join->release))
+        return FAIL(&from->why, "a worker's release must be a printable name");
     if (join->token == 0 || !isfinite(join->timeout) || join->timeout <= 0)
         return FAIL(&from->why, "a worker needs a token and a positive timeout");
     if (join->rank < -1 || (join->rank >= 0 && (uint32_t)join->rank >= join->world_size))
@@ -41,26 +44,33 @@ static worker *find_by_token(job *owner, uint64_t token) {
     return NULL;
 }
 
-static bool is_free(const worker *seat) {
+bool membership_is_free(const core *self, const worker *seat) {
     return !worker_is_present(seat) && seat->info.state != HPD__WORKER__STATE__RESERVED &&
-           !(seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);
+           !launch_will_fill(self, seat);
 }
 
-/* One whose worker may still return comes last. */
-static worker *find_free(job *owner) {
+worker *membership_find_free(const core *self, const job *owner) {
     worker *found = NULL;
     FOR_EACH_WORKER (each, owner)
-        if (is_free(each) && (!found || (found->may_return && !each->may_return)))
+        if (membership_is_free(self, each) && (!found || (found->may_return && !each->may_return)))
             found = each;
     return found;
 }
 
+/* The Join of a process may come after its launcher's word that it has died. */
+static bool is_outdated(const worker *seat, const Hpd__Join *join) {
+    bool has_died_unseen = seat->has_exited && seat->token == 0 && join->ticket != 0 &&
+                           join->ticket == seat->info.ticket;
+    return has_died_unseen || ticket_succeeds(seat->info.ticket, join->ticket);
+}
+
 static worker *claim_rank(call *from, job *owner, const Hpd__Join *join) {
-    worker *wanted = join->rank >= 0 ? &owner->workers[join->rank] : find_free(owner);
+    worker *wanted =
+        join->rank >= 0 ? &owner->workers[join->rank] : membership_find_free(from->core, owner);
     if (!wanted)
         failure_format(&from->why, "job %s already has its %u workers", owner->info.name,
                        owner->info.world_size);
-    else if (worker_is_present(wanted) || ticket_succeeds(wanted->info.ticket, join->ticket))
+    else if (worker_is_present(wanted) || is_outdated(wanted, join))
         failure_format(&from->why, "rank %d of job %s is taken by pid %u on %s", join->rank,
                        owner->info.name, wanted->info.pid, wanted->info.host);
     else if (owner->info.state == HPD__JOB__STATE__FORMING || job_is_protected(owner))
@@ -81,8 +91,13 @@ void membership_vacate(worker *seat) {
     seat->info.pid = 0;
     job_set_text(&seat->info.fate, NULL);
     seat->news = job_replace_message(seat->news, NULL);
-    *seat = (worker){seat->info, seat->effort, .launcher = seat->launcher,
-                     .may_restart = seat->may_restart};
+    *seat = (worker){.info = seat->info,
+                     .effort = seat->effort,
+                     .launcher = seat->launcher,
+                     .attended_at = seat->attended_at,
+                     .may_restart = seat->may_restart,
+                     .may_start_over = seat->may_start_over,
+                     .may_shrink = seat->may_shrink};
 }
 
 void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
@@ -108,8 +123,10 @@ void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
 
     if (info->state != HPD__JOB__STATE__FORMING)
         return;
-    if (info->timeout == 0)
+    if (info->timeout == 0) {
         from->job->first_joined_at = from->core->now;
+        job_set_text(&info->release, join->release);
+    }
     if (info->timeout == 0 || join->timeout < info->timeout)
         info->timeout = join->timeout;
     if (join->min_workers > info->min_workers)
@@ -126,14 +143,34 @@ static void bury_predecessor(core *self, job *owner, const Hpd__Join *join) {
     recovery_review(self, owner);
 }
 
+static phrase describe_release(const char *release) {
+    return *release ? phrase_format("release %.64s", release)
+                    : phrase_format("the first release, 0.1.0, which does not name itself");
+}
+
+/* Releases may differ in their arithmetic, and in what their workers send each other. */
+static bool check_release(call *from, job *owner, worker *seat, const Hpd__Join *join) {
+    bool is_first = owner->info.timeout == 0;
+    if (is_first || strcmp(join->release, owner->info.release) == 0)
+        return true;
+    failure_format(&from->why,
+                   "rank %u on %s has %s, but the other workers of job %s have %s; install one "
+                   "release on all its hosts",
+                   seat->info.rank, join->host, describe_release(join->release).text,
+                   owner->info.name, describe_release(owner->info.release).text);
+    departure_turn_away(from->core, owner, seat, from->why.text);
+    return false;
+}
+
 static worker *admit(call *from, job *owner, const Hpd__Join *join) {
     worker *seat = claim_rank(from, owner, join);
-    if (!seat || !linking_admit(from, owner, join))
+    if (!seat || !check_release(from, owner, seat, join) || !linking_admit(from, owner, join))
         return NULL;
     if (seat->info.state != HPD__WORKER__STATE__RESERVED) {
         membership_vacate(seat);
-        seat->launcher = 0;
         seat->may_restart = ticket_succeeds(join->ticket, seat->info.ticket);
+        seat->launcher = seat->may_restart ? seat->launcher : 0;
+        seat->may_shrink = seat->may_restart && seat->may_shrink;
     }
     membership_seat(from, seat, join);
     if (owner->info.state != HPD__JOB__STATE__RUNNING)

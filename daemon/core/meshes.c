@@ -47,6 +47,7 @@ void meshes_place(const job *owner, Hpd__Mesh *mesh) {
 void meshes_place_declared(core *self, job *full) {
     for (size_t i = 0; i < full->meshes.records.count; i++) {
         Hpd__Record *declared = full->meshes.records.items[i];
+        free(declared->mesh->ranks); /* of an earlier start */
         meshes_place(full, declared->mesh);
         update_store(self->out, full->info.id, declared->mesh->name, declared);
     }

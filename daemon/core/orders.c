@@ -32,8 +32,8 @@ static bool drain(call *from, worker *drained) {
     if (!worker_is_present(drained))
         return FAIL(&from->why, "job %s has no worker with rank %u now", owner->info.name,
                     drained->info.rank);
-    if (crew_would_keep(drained) && (worker_is_member(drained) || drained->holds_state) &&
-        !crew_is_possible(owner, job_count(owner, crew_would_keep) - 1, &shortage))
+    uint32_t others = job_count(owner, crew_would_keep) - crew_would_keep(drained);
+    if (!drained->info.is_draining && !crew_is_possible(owner, others, &shortage))
         return FAIL(&from->why, "without rank %u, job %s would have %s", drained->info.rank,
                     owner->info.name, shortage.text);
     drained->info.is_draining = true;

@@ -26,10 +26,12 @@ static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
     info->base = added.base;
     info->name = added.name;
     info->owner = added.owner;
+    info->release = added.release;
     info->generation = added.generation;
     info->failure = added.failure;
     info->shortage = added.shortage;
     job_set_text(&info->owner, stored->owner);
+    job_set_text(&info->release, stored->release);
     job_set_text(&info->failure, stored->failure);
     job_set_text(&info->shortage, stored->shortage);
     info->mesh = job_replace_message(NULL, stored->mesh);

@@ -1,4 +1,4 @@
-/* Decides when a job starts, regroups, waits and ends. */
+/* Decides when a job that has started regroups, waits and ends. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -6,11 +6,12 @@
 
 enum { MOST_RECOVERIES = 3 };
 
-/* How long a job that could start waits for the rest of its workers. */
-static const double LAST_CALL_SECONDS = 3;
-
 /* How long a worker that has lost only its connection takes to be back, at most. */
 static const double RECONNECTION_SECONDS = 1;
+
+/* Workers that freeze together are lost one by one. One that is heard so long after the loss of
+ * another was not frozen with it. */
+static const double OUTLIVING_SECONDS = 2;
 
 static void ask_for_generation(core *self, job *troubled, const char *cause, bool counts) {
     if (*troubled->upheaval.text)
@@ -28,7 +29,11 @@ void recovery_begin(core *self, job *troubled, const char *cause) {
 }
 
 void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause) {
-    if (!job_is_protected(troubled)) {
+    if (startup_can_repeat(self, troubled) && troubled->info.recoveries++ < MOST_RECOVERIES) {
+        events_add(self, troubled, (occurrence){.kind = HPD__EVENT__KIND__RELINKED, .rank = rank},
+                   "%s", cause);
+        startup_repeat(self, troubled, cause);
+    } else if (!job_is_protected(troubled)) {
         job_fail(self, troubled, "%s", cause);
     } else if (!*troubled->upheaval.text) {
         events_add(self, troubled, (occurrence){HPD__EVENT__KIND__RELINKED, rank, true}, "%s",
@@ -55,38 +60,6 @@ void recovery_await_newcomer(core *self, job *waiting, const char *reason) {
         ask_for_generation(self, waiting, crew_describe_change(waiting).text, false);
 }
 
-static bool is_on_its_way(const worker *seat) {
-    return seat->info.state == HPD__WORKER__STATE__RESERVED ||
-           (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);
-}
-
-static bool is_absent(const worker *seat) {
-    return !worker_is_present(seat);
-}
-
-/* A job that starts without all its workers has only newcomers, which set up alone. */
-static void review_forming(core *self, job *forming) {
-    uint32_t present = job_count(forming, worker_is_present);
-    double waited = self->now - forming->first_joined_at;
-    bool is_full = present == forming->info.world_size;
-    bool will_do = present >= job_min_workers(forming) && waited > LAST_CALL_SECONDS &&
-                   job_count(forming, is_on_its_way) == 0;
-    if (!is_full && !will_do) {
-        /* A job has no timeout until somebody waits in it. */
-        if (forming->info.timeout > 0 && waited > forming->info.timeout)
-            job_fail(self, forming, "%s did not join within %g s (HP_TIMEOUT)",
-                     job_list_ranks(forming, is_absent).text, forming->info.timeout);
-        return;
-    }
-    forming->info.state = HPD__JOB__STATE__RUNNING;
-    forming->info.phase = is_full ? HPD__PHASE__SETTING_UP : HPD__PHASE__PROTECTED;
-    forming->info.is_declared = false;
-    meshes_place_declared(self, forming);
-    events_add(self, forming, (occurrence){HPD__EVENT__KIND__STARTED, NO_RANK},
-               "started on %u of %u workers", present, forming->info.world_size);
-    generation_start(self, forming, "the job has started");
-}
-
 static bool may_be_alive(const worker *seat) {
     return seat->info.state == HPD__WORKER__STATE__LOST && !seat->has_exited &&
            !seat->info.is_expelled;
@@ -94,9 +67,39 @@ static bool may_be_alive(const worker *seat) {
 
 /* A launcher would have told of a death. */
 static bool may_come(const worker *seat) {
-    return worker_is_present(seat) || is_on_its_way(seat) ||
+    return worker_is_present(seat) || launch_has_promised(seat) ||
            (may_be_alive(seat) && seat->launcher) ||
            (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_return);
+}
+
+void recovery_give_up(core *self, job *waiting, const char *reason) {
+    if (*waiting->info.shortage && waiting->roll_call_ends == 0 &&
+        !crew_is_possible(waiting, job_count(waiting, may_come), &(failure){""}))
+        job_fail(self, waiting, "%s; %s", waiting->cause.text, reason);
+}
+
+static bool has_live_copy(const core *self, const job *owner, const worker *lost) {
+    double outlived_at = lost->heard_at + self->config.lease + OUTLIVING_SECONDS;
+    FOR_EACH_WORKER (each, owner)
+        if (worker_is_present(each) && each->holds_state && each->held_part != 0 &&
+            each->held_part == lost->held_part && each->heard_at > outlived_at)
+            return self->now >= owner->gathers_until;
+    return false;
+}
+
+/* What a worker holds is unknown if it has not reported since hpd started. */
+static bool holds_nothing(const worker *seat) {
+    return seat->joined_at > 0 && !seat->holds_state;
+}
+
+bool recovery_can_spare(const core *self, const job *owner, const worker *seat) {
+    if (seat->info.state != HPD__WORKER__STATE__LOST || owner->roll_call_ends > 0)
+        return false;
+    if (owner->info.state == HPD__JOB__STATE__FORMING)
+        return !owner->may_be_running;
+    if (job_is_settled(owner))
+        return !worker_is_member(seat); /* the job has gone on without it */
+    return job_is_protected(owner) && (holds_nothing(seat) || has_live_copy(self, owner, seat));
 }
 
 static bool may_bring_state_back(const worker *seat) {
@@ -107,10 +110,26 @@ static bool is_setting_up(const worker *seat) {
     return worker_is_present(seat) && !seat->is_ready;
 }
 
+/* Its launcher vouches that it is alive, so it is frozen or cut off for now. */
+static bool may_keep_only_copy(const core *self, const job *owner, const worker *seat) {
+    bool is_vouched_for = seat->launcher && self->now - seat->attended_at < self->config.lease;
+    if (!may_be_alive(seat) || !seat->may_return || !is_vouched_for || holds_nothing(seat))
+        return false;
+    FOR_EACH_WORKER (each, owner)
+        if (worker_is_present(each) && each->holds_state &&
+            (seat->held_part == 0 || each->held_part == seat->held_part))
+            return false;
+    return true;
+}
+
 /* Whether it could go on, but is about to have more of its state to go on with. */
 static bool is_gathering(const core *self, const job *waiting) {
     if (!waiting->info.last && job_count(waiting, is_setting_up) > 0)
         return self->now - waiting->short_since < waiting->info.timeout;
+    FOR_EACH_WORKER (each, waiting)
+        if (may_keep_only_copy(self, waiting, each) && !waiting->info.is_stopped &&
+            self->now - waiting->short_since < waiting->info.timeout)
+            return true;
     return self->now < waiting->gathers_until && job_count(waiting, may_bring_state_back) > 0;
 }
 
@@ -140,14 +159,30 @@ static void review_waiting(core *self, job *waiting) {
                  waiting->info.timeout, waiting->info.shortage);
 }
 
+static bool is_written_off(const worker *seat) {
+    return seat->may_shrink && seat->has_exited && !seat->may_restart;
+}
+
+/* Where nobody has set a minimum, a job waits for restarts, and goes on when they are used up. */
+static void shrink(core *self, job *running) {
+    uint32_t left = running->info.world_size - job_count(running, is_written_off);
+    bool has_own_minimum = running->info.min_workers > 0 && !running->has_shrunk;
+    if (has_own_minimum || left == 0 || left >= job_min_workers(running))
+        return;
+    running->info.min_workers = left;
+    running->has_shrunk = true;
+    records_store_job(self, running);
+}
+
 static void review_protected(core *self, job *running) {
+    shrink(self, running);
     if (*running->upheaval.text)
         generation_start(self, running, running->upheaval.text);
     if (*running->info.shortage)
         review_waiting(self, running);
     FOR_EACH_WORKER (each, running)
         if (worker_is_present(each) && each->info.is_draining && !worker_is_member(each) &&
-            !each->holds_state)
+            !each->holds_state && !*running->info.shortage)
             departure_dismiss(self, running, each, "was drained");
 }
 
@@ -167,13 +202,13 @@ void recovery_review(core *self, job *reviewed) {
     if (!job_is_live(reviewed) || reviewed->roll_call_ends > 0)
         return;
     if (reviewed->info.state == HPD__JOB__STATE__FORMING) {
-        review_forming(self, reviewed);
+        startup_review(self, reviewed);
         return;
     }
     if (!*reviewed->upheaval.text || !job_is_protected(reviewed))
         vote_check(self, reviewed);
     if (job_is_protected(reviewed))
         review_protected(self, reviewed);
-    else if (job_is_live(reviewed))
+    else if (reviewed->info.state == HPD__JOB__STATE__RUNNING)
         review_unprotected(self, reviewed);
 }

@@ -26,6 +26,7 @@ static bool check_seat(call *from, const worker *seat, const Hpd__Join *join) {
         return FAIL(&from->why, "rank %u is stale: job %s has given its place to another worker",
                     seat->info.rank, from->job->info.name);
     if (seat->info.state != HPD__WORKER__STATE__LEFT &&
+        seat->info.state != HPD__WORKER__STATE__RESTARTING &&
         seat->info.state != HPD__WORKER__STATE__DISMISSED && !seat->info.is_expelled)
         return true;
     from->is_dismissal = seat->info.state == HPD__WORKER__STATE__DISMISSED;
@@ -63,6 +64,8 @@ bool rejoin_report(call *from) {
     worker *seat = owner ? &owner->workers[join->rank] : NULL;
     if (!seat || !check_seat(from, seat, join))
         return false;
+    if (report->generation && report->generation->counter <= owner->info.abandoned_generation)
+        return FAIL(&from->why, "rank %d is stale: job %s has started over", join->rank, join->job);
     if (seat->has_exited || from->request->seat->connection < seat->connection)
         return true; /* it has come late */
     if ((report->mesh && !meshes_enlist(from, report->mesh)) || !linking_admit(from, owner, join))

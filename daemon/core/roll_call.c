@@ -144,12 +144,17 @@ static void judge_generation(core *self, job *called) {
             failure_format(&called->upheaval, "hpd has restarted");
     } else if (called->info.phase == HPD__PHASE__CLOSING) {
         return;
+    } else if (*called->upheaval.text) {
+        failure loss = called->upheaval;
+        recovery_relink(self, called, NO_RANK, loss.text);
     } else if (found.linked == 0 &&
                job_count(called, worker_is_present) == called->info.world_size) {
         generation_start(self, called, "hpd has restarted");
     } else if (!is_linked || needs_hpd) {
-        job_fail(self, called, "hpd restarted while %s, which only a job with a trainer survives",
-                 is_linked ? "it carried the job's collectives" : "the workers were linking");
+        phrase cause = phrase_format(
+            "hpd restarted while %s, which only a job with a trainer survives",
+            is_linked ? "it carried the job's collectives" : "the workers were linking");
+        recovery_relink(self, called, NO_RANK, cause.text);
     }
 }
 
@@ -175,12 +180,22 @@ static bool is_expected(const worker *seat) {
     return worker_is_present(seat) || seat->info.state == HPD__WORKER__STATE__RESERVED;
 }
 
+/* Whether such a job can start over is for its launchers to say. */
+static bool awaits_launchers(const core *self, const job *called) {
+    FOR_EACH_WORKER (each, called)
+        if (called->info.phase == HPD__PHASE__SETTING_UP && launch_is_unheard(self, each))
+            return true;
+    return false;
+}
+
 void roll_call_check(core *self, job *called) {
     bool is_forming = called->info.state == HPD__JOB__STATE__FORMING;
     bool is_complete =
         is_forming ? job_count(called, is_expected) > 0 : job_count(called, is_awaited) == 0;
     /* Or a launcher's word that its workers are gone would end it before the first has reported. */
-    is_complete = is_complete && (is_forming || job_count(called, is_expected) > 0);
+    is_complete =
+        is_complete &&
+        (is_forming || (job_count(called, is_expected) > 0 && !awaits_launchers(self, called)));
     if (!is_complete && self->now < called->roll_call_ends)
         return;
     called->roll_call_ends = 0;
@@ -192,11 +207,12 @@ void roll_call_check(core *self, job *called) {
         if (job_is_live(called) && worker_is_present(each))
             membership_send_joined(self, called, each, 0);
     uint64_t counter = called->generation.counter;
-    if (!is_forming && job_is_live(called))
+    if (called->info.state == HPD__JOB__STATE__RUNNING)
         judge_generation(self, called);
     FOR_EACH_WORKER (each, called)
         each->news = job_replace_message(each->news, NULL);
-    if (is_forming || !job_is_live(called) || (*called->upheaval.text && job_is_protected(called)))
+    if (called->info.state != HPD__JOB__STATE__RUNNING ||
+        (*called->upheaval.text && job_is_protected(called)))
         return;
     events_settle(self, called, called->info.steps_done);
     records_store_all(self, called);

@@ -75,7 +75,7 @@ def test_a_terminal_gets_a_progress_bar(cluster):
 
 
 def test_it_says_which_worker_died_of_what(cluster):
-    run = cluster.launch(3, *cluster.hptrain(*ENDLESS), flags=["--job", "j"])
+    run = cluster.launch(3, *cluster.hptrain(*ENDLESS), flags=["--job", "j", "--max-restarts", 0])
     cluster.await_step()
     victim = json.loads(cluster.start("hpctl", "workers", "j", "--json").expect(0).out)[1]["pid"]
     os.kill(victim, signal.SIGKILL)
@@ -95,11 +95,11 @@ def test_a_worker_that_ends_before_joining_is_not_waited_for(cluster):
 def test_workers_that_ignore_a_failure_and_sigterm_are_killed_after_the_grace(cluster):
     ready = cluster.folder / "ready"
     script = f"""
-        if [ $HP_RANK = 1 ]; then until [ -e {ready} ]; do :; done; exit 3; fi
+        if [ $HP_RANK = 1 ]; then until [ -e {ready} ]; do :; done; exit 5; fi
         trap "" TERM; touch {ready}; sleep 1000
     """
     cluster.launch(2, *shell(script), flags=["--grace", 0.2]).expect(
-        1, "exited with status 3", "was killed by SIGKILL"
+        1, "exited with status 5", "was killed by SIGKILL"
     )
     expect_nothing_left(cluster)
 

@@ -11,10 +11,11 @@ import pytest
 from harness import BUILD, ENDLESS, ROUTES, SANITIZED, SLOWED, read_metrics, wait_until
 
 STEADY = ["--schedule", "constant", "--eval-every", 5]
+SHRINK = ("--min-workers", 1, "--max-restarts", 0)
 LEASE = 6 if SLOWED else 2
 
 
-def train(cluster, workers, *flags, run_flags=("--min-workers", 1), **variables):
+def train(cluster, workers, *flags, run_flags=SHRINK, **variables):
     run_flags = ["--job", "job", "--daemon", cluster.address, *run_flags]
     command = cluster.hptrain(*STEADY, *ENDLESS, *flags)
     return cluster.launch(workers, *command, flags=run_flags, **variables)
@@ -33,7 +34,7 @@ def stop_and_compare(cluster, runs, *flags, workers=1, has_rolled_back=False):
     cluster.await_more_steps()
     order(cluster, "stop").expect(0)
     for run in runs:
-        run.expect(0)
+        run.expect(3)
     lines = read_metrics(cluster.metrics)
     path = cluster.folder / "undisturbed.jsonl"
     steps = max(line["step"] for line in lines)
@@ -114,7 +115,7 @@ def test_a_stopped_job_saves_and_a_private_daemon_is_found_for_the_order(cluster
         r"\n[-\d]+ [:\d]+ +job +\d+ +paused", cluster.start("hpctl", "events").expect(0).out
     )
     cluster.start("hpctl", "stop", "job").expect(0)
-    run.expect(0, "the same command resumes")
+    run.expect(3, "the same command resumes")
     assert f"step-{len(read_metrics(cluster.metrics)):08}" in run.err
 
 
@@ -238,7 +239,7 @@ def test_hosts_with_private_folders_survive_losing_the_one_that_writes(cluster):
     cluster.await_more_steps()
     order(cluster, "stop").expect(0)
     for worker in others:
-        worker.expect(0)
+        worker.expect(3)
     lines += read_metrics(cluster.metrics)
     last = lines[-1]["step"]
     assert {line["step"] for line in lines} == set(range(1, last + 1))

@@ -9,7 +9,7 @@ from harness import BUILD, ROUTES, SCRIPTED, SLOWED, count_places, read_metrics,
 FRAGILE = BUILD / "tests/cluster/fragile_worker"
 STEPS = 12
 LEASE = 6 if SLOWED else 2
-SHRINK = ["--min-workers", 1]
+SHRINK = ["--min-workers", 1, "--max-restarts", 0]
 REPLACE = ["--max-restarts", 4]
 
 
@@ -104,7 +104,7 @@ def test_a_frozen_worker_does_not_keep_a_finished_job_open(cluster, undisturbed)
 
 
 def test_a_worker_that_wakes_takes_its_place_again(cluster, undisturbed):
-    run = launch(cluster, 2, MISHAPS="0 stop step 7")
+    run = launch(cluster, 2, ["--max-restarts", 0], MISHAPS="0 stop step 7")
     wait_until(lambda: "the job waits" in run.err)
     [job] = cluster.query("jobs")
     assert job["state"] == "waiting"
@@ -211,7 +211,7 @@ def test_a_fourth_such_batch_in_a_row_ends_the_job(cluster):
 @pytest.mark.parametrize("place", ["step 5", "evaluation 6"])
 def test_an_error_is_not_recovered_from_but_told_to_all(cluster, place):
     cluster.start_daemon()
-    run = launch(cluster, 3, [*SHRINK, *REPLACE], MISHAPS=f"1 fail {place}").expect(1)
+    run = launch(cluster, 3, ["--min-workers", 1, *REPLACE], MISHAPS=f"1 fail {place}").expect(1)
     assert len(re.findall(r"^\[\d\] .*rank 1: the data has gone", run.err, re.MULTILINE)) == 3
     assert "started again" not in run.err
 

@@ -1,11 +1,12 @@
 add_library(simulator OBJECT faults.c hpd.c launcher.c main.c network.c process.c program.c referee.c world.c)
-target_include_directories(simulator PUBLIC ${PROJECT_SOURCE_DIR}/client)
+target_include_directories(simulator PUBLIC ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/tools)
 target_link_libraries(simulator PUBLIC hpd_core PkgConfig::libxxhash m)
 
-set(session client/comm/dossier.c client/comm/session.c client/comm/session_messages.c)
+set(session client/comm/dossier.c client/comm/session.c client/comm/session_messages.c
+    client/tools/hpctl/restarts.c)
 list(TRANSFORM session PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(simulated_session STATIC ${session})
-target_include_directories(simulated_session PRIVATE ${PROJECT_SOURCE_DIR}/client)
+target_include_directories(simulated_session PRIVATE ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/tools)
 target_link_libraries(simulated_session PUBLIC hp_program PRIVATE PkgConfig::libxxhash)
 
 function(hp_add_simulator name)
@@ -63,4 +64,10 @@ if(NOT HP_SANITIZE)
     hp_plant_bug(endless_job daemon/core/recovery.c
         "job_count(running, worker_is_present) == 0" "false"
         "never ends")
+    hp_plant_bug(hasty_replacement client/tools/hpctl/restarts.c
+        "&& held->is_expendable" ""
+        "the only copy")
+    hp_plant_bug(revived_start daemon/core/rejoin.c
+        "report->generation->counter <= owner->info.abandoned_generation" "false"
+        "fails without need|stale member|without the vote")
 endif()

@@ -20,8 +20,18 @@ static void kill_worker(world *w, process *victim) {
 }
 
 static void freeze_worker(world *w, process *victim) {
-    victim->base.frozen_until = draw_end(w);
+    victim->base.frozen_until = draw_end(w) + (world_chance(w, 0.3) ? 2 * LEASE : 0);
     disturb(w, &victim->base, victim->base.frozen_until);
+}
+
+/* As by SIGSTOP to them all, or a host that sleeps. */
+static void freeze_workers(world *w, process *bystander) {
+    (void)bystander;
+    double until = w->now + LEASE + 2 * world_draw(w, LONGEST_OUTAGE_SECONDS);
+    FOR_EACH_PROCESS (each, w) {
+        each->base.frozen_until = until;
+        disturb(w, &each->base, until);
+    }
 }
 
 static void cut_worker_off(world *w, process *victim) {
@@ -66,6 +76,13 @@ static void kill_hpd_and_its_disk(world *w, process *bystander) {
     w->daemon.lost_disk_at = w->now;
 }
 
+static void kill_all_but_the_launcher(world *w, process *bystander) {
+    kill_hpd_and_its_disk(w, bystander);
+    FOR_EACH_PROCESS (each, w)
+        if (each->stage != GONE)
+            kill_worker(w, each);
+}
+
 static void freeze_hpd(world *w, process *bystander) {
     (void)bystander;
     w->daemon.frozen_until = draw_end(w);
@@ -88,7 +105,7 @@ static void give_order(world *w, Hpd__Order__Kind kind, uint32_t rank) {
 
 static void drain_worker(world *w, process *victim) {
     give_order(w, HPD__ORDER__KIND__DRAIN, victim->rank);
-    w->launcher.restarts_left = 0; /* a job that needs it again later has no claim to one */
+    w->launcher.restarts.policy.left = 0; /* a job that needs it again later has no claim to one */
 }
 
 static void pause_job(world *w, process *bystander) {
@@ -108,6 +125,7 @@ static const struct {
     void (*strike)(world *w, process *victim);
 } FAULTS[] = {{"kill", 20, kill_worker},
               {"freeze", 12, freeze_worker},
+              {"freeze all, with", 3, freeze_workers},
               {"cut off", 12, cut_worker_off},
               {"reset the connection of", 6, reset_connection},
               {"break a link of", 4, break_link},
@@ -115,6 +133,7 @@ static const struct {
               {"raise an error in", 0.5, raise_error},
               {"kill hpd, beside", 18, kill_hpd},
               {"kill hpd and its disk, beside", 6, kill_hpd_and_its_disk},
+              {"kill hpd, its disk and all, with", 1, kill_all_but_the_launcher},
               {"freeze hpd, beside", 5, freeze_hpd},
               {"kill the launcher of", 1, kill_launcher},
               {"drain", 5, drain_worker},
@@ -132,8 +151,8 @@ static process *draw_victim(world *w) {
 
 static bool is_everybody_guarded(const world *w) {
     FOR_EACH_PROCESS (each, w)
-        if (each->pid <= w->size && each->stage != GONE && !each->is_guarded &&
-            each->stage != LEAVING)
+        if (each->stage != GONE && !each->is_guarded && each->stage != LEAVING &&
+            !each->is_newcomer)
             return false;
     return referee_knows_of_trainer(w);
 }
@@ -148,11 +167,14 @@ static void strike(world *w) {
     size_t chosen = 0;
     for (double drawn = world_draw(w, total); (drawn -= FAULTS[chosen].weight) > 0;)
         chosen++;
-    if (!is_everybody_guarded(w))
-        referee_excuse_failure(w);
+    /* Restarts carry a job through its start, as long as hpd keeps track of that. */
+    bool is_starting = !is_everybody_guarded(w);
+    w->has_troubled_start = w->has_troubled_start || is_starting;
     w->faults_left--;
     world_tell(w, "FAULT: %s pid %u", FAULTS[chosen].name, victim->pid);
     FAULTS[chosen].strike(w, victim);
+    if (is_starting && w->daemon.lost_disk_at > 0)
+        referee_excuse_failure(w);
     if (w->daemon.lost_disk_at > 0 && w->launcher.is_gone) /* then nobody may know of the job */
         referee_excuse_failure(w);
 }

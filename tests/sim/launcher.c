@@ -1,7 +1,12 @@
-/* Starts the workers, and starts them again, as `hpctl run` does. */
+/* Starts the workers, and starts them again: what hpctl's roster.c does with real processes. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
 #include "referee.h"
 
 static const double REPORT_SECONDS = 0.5;
+static const double REBUILDING_SECONDS = 2;
 static const uint64_t FIRST_TICKET = (uint64_t)77 << TICKET_COUNT_BITS;
 
 static void send(world *w, Hpd__Request *request) {
@@ -9,25 +14,23 @@ static void send(world *w, Hpd__Request *request) {
     channel_send(w, w->launcher.base.current, wire_pack_request(request));
 }
 
+static void reserve(world *w) {
+    Hpd__Reserve wanted = HPD__RESERVE__INIT;
+    wanted.job = (char *)JOB_NAME;
+    wanted.world_size = w->size;
+    wanted.count = w->size;
+    wanted.min_workers = w->min_workers;
+    wanted.may_start_over = w->launcher.restarts.policy.may_start_over;
+    send(w, WIRE_REQUEST(RESERVE, reserve, &wanted));
+}
+
 static void attend(world *w) {
-    launcher *self = &w->launcher;
-    Hpd__Launched told[MOST_RANKS];
-    Hpd__Launched *pointers[MOST_RANKS];
-    for (uint32_t rank = 0; rank < w->size; rank++) {
-        hpd__launched__init(&told[rank]);
-        told[rank].rank = rank;
-        told[rank].ticket = self->latest[rank]->ticket;
-        told[rank].cause = (char *)(self->is_known_gone[rank] ? "has exited" : "");
-        told[rank].may_restart =
-            self->is_known_gone[rank] ? self->is_owed_restart[rank] : self->restarts_left > 0;
-        pointers[rank] = &told[rank];
-    }
     Hpd__Attend report = HPD__ATTEND__INIT;
-    report.job_id = self->job_id;
+    report.job_id = w->launcher.job_id;
     report.job = (char *)JOB_NAME;
-    report.workers = pointers;
-    report.n_workers = w->size;
+    restarts_report(&w->launcher.restarts, &report);
     send(w, WIRE_REQUEST(ATTEND, attend, &report));
+    free(report.workers);
 }
 
 static void note_change(launcher *self) {
@@ -35,42 +38,63 @@ static void note_change(launcher *self) {
     self->speaks_at = 0;
 }
 
-static void start(world *w, uint32_t rank, uint64_t ticket) {
-    launcher *self = &w->launcher;
-    self->latest[rank] = process_start(w, rank, ticket);
-    self->is_known_gone[rank] = false;
-    note_change(self);
+static void start(world *w, post *vacant) {
+    restarts_note_start(vacant);
+    w->launcher.latest[vacant->rank] = process_start(w, vacant->rank, vacant->ticket);
+    note_change(&w->launcher);
 }
 
-static void reap(world *w) {
-    launcher *self = &w->launcher;
-    for (uint32_t rank = 0; rank < w->size; rank++) {
-        if (self->latest[rank]->stage != GONE || self->is_known_gone[rank])
+static void reap(launcher *self) {
+    FOR_EACH_POST (each, &self->restarts) {
+        const process *latest = self->latest[each->rank];
+        if (latest->stage != GONE || !each->is_running)
             continue;
-        self->is_known_gone[rank] = true;
-        self->is_owed_restart[rank] = self->latest[rank]->has_failed && self->restarts_left > 0;
-        self->restarts_left -= self->is_owed_restart[rank];
+        bool was_killed = latest->has_failed && !latest->session.failed;
+        int status = was_killed ? W_EXITCODE(0, SIGKILL) : W_EXITCODE(latest->has_failed, 0);
+        restarts_note_end(&self->restarts, each, status, "has exited");
         note_change(self);
+    }
+}
+
+static void act_on_news(world *w) {
+    launcher *self = &w->launcher;
+    FOR_EACH_POST (each, &self->restarts) {
+        process *latest = self->latest[each->rank];
+        bool is_frozen = latest->base.frozen_until > w->now;
+        if (latest->stage != GONE && restarts_should_kill(&self->restarts, each, is_frozen)) {
+            referee_see_replacement(w, latest);
+            process_end(w, latest, true);
+        }
+        if (!each->awaits_verdict)
+            continue;
+        note_change(self);
+        if (restarts_judge(&self->restarts, each))
+            start(w, each);
     }
 }
 
 static void take_answer(world *w, const Hpd__Attended *answer) {
     launcher *self = &w->launcher;
-    const Hpd__Job *job = answer->job;
-    if (!job)
-        return;
-    self->job_id = job->id;
-    bool goes_on = job->state == HPD__JOB__STATE__FORMING ||
-                   (job->state == HPD__JOB__STATE__RUNNING && job->phase == HPD__PHASE__PROTECTED);
+    if (answer->job || self->unknown_since == 0)
+        self->unknown_since = answer->job ? 0 : w->now;
+    if (answer->job) {
+        self->job_id = answer->job->id;
+        restarts_take_answer(&self->restarts, answer);
+        act_on_news(w);
+    } else if (w->now - self->unknown_since > REBUILDING_SECONDS) {
+        restarts_take_oblivion(&self->restarts);
+        act_on_news(w);
+    }
+}
+
+static void take_ranks(world *w, const Hpd__Reserved *reserved) {
+    launcher *self = &w->launcher;
+    self->job_id = reserved->job_id;
+    self->restarts.posts = self->posts;
+    self->restarts.count = w->size;
     for (uint32_t rank = 0; rank < w->size; rank++) {
-        process *latest = self->latest[rank];
-        bool is_lost = answer->states[rank] == HPD__WORKER__STATE__LOST;
-        if (self->is_owed_restart[rank] && goes_on && is_lost)
-            start(w, rank, latest->ticket + 1);
-        else if (is_lost && latest->stage != GONE && latest->base.frozen_until > w->now &&
-                 self->restarts_left > 0 && world_chance(w, 0.5))
-            process_end(w, latest, true);
-        self->is_owed_restart[rank] = false;
+        self->posts[rank] = (post){.rank = rank, .ticket = FIRST_TICKET};
+        start(w, &self->posts[rank]);
     }
 }
 
@@ -79,14 +103,13 @@ static void listen(world *w) {
     bool has_broken;
     for (Hpd__Reply *reply; (reply = channel_receive(w, self->base.current, &has_broken));
          wire_free(reply)) {
-        if (reply->body_case == HPD__REPLY__BODY_RESERVED && self->job_id == 0) {
-            self->job_id = reply->reserved->job_id;
-            for (uint32_t rank = 0; rank < w->size; rank++)
-                start(w, rank, FIRST_TICKET);
-        } else if (reply->body_case == HPD__REPLY__BODY_ATTENDED &&
-                   reply->id >= self->first_current_id) {
+        if (reply->body_case == HPD__REPLY__BODY_RESERVED && self->job_id == 0)
+            take_ranks(w, reply->reserved);
+        else if (reply->body_case == HPD__REPLY__BODY_ATTENDED &&
+                 reply->id >= self->first_current_id)
             take_answer(w, reply->attended);
-        }
+        else if (reply->id == 0)
+            self->speaks_at = 0;
     }
 }
 
@@ -95,15 +118,28 @@ void launcher_run(world *w) {
     if (self->is_gone)
         return;
     if (self->last_id == 0)
-        send(w, WIRE_REQUEST(RESERVE, reserve,
-                             (&(Hpd__Reserve){PROTOBUF_C_MESSAGE_INIT(&hpd__reserve__descriptor),
-                                              (char *)JOB_NAME, w->size, w->size})));
+        reserve(w);
     listen(w);
     if (self->job_id == 0)
         return;
-    reap(w);
+    reap(self);
     if (w->now >= self->speaks_at) {
         self->speaks_at = w->now + REPORT_SECONDS;
         attend(w);
     }
+}
+
+bool launcher_is_busy(const world *w) {
+    FOR_EACH_POST (each, &w->launcher.restarts)
+        if (!w->launcher.is_gone && (each->is_running || each->awaits_verdict))
+            return true;
+    return false;
+}
+
+bool launcher_has_run_out(const world *w) {
+    const restarts *known = &w->launcher.restarts;
+    FOR_EACH_POST (each, known)
+        if (each->restarts == known->policy.most_each)
+            return true;
+    return known->policy.left == 0 || w->launcher.is_gone;
 }

@@ -30,7 +30,7 @@ static void append(world *w, lane *into, packed bytes) {
 }
 
 /* The copy may be of an earlier letter, and so come after its successors. */
-static void post(world *w, lane *into, packed bytes) {
+static void dispatch(world *w, lane *into, packed bytes) {
     append(w, into, bytes);
     if (!world_chance(w, w->duplicate_rate))
         return;
@@ -92,14 +92,14 @@ void channel_break(world *w, channel *self) {
 }
 
 void channel_send(world *w, channel *self, packed request) {
-    post(w, &self->up, request);
+    dispatch(w, &self->up, request);
 }
 
 void network_send_reply(world *w, peer_id peer, packed reply) {
     for (size_t i = 0; i < w->channels.count; i++) {
         channel *each = w->channels.items[i];
         if (each->peer == peer && !each->is_closed) {
-            post(w, &each->down, reply);
+            dispatch(w, &each->down, reply);
             return;
         }
     }

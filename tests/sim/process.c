@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/program/must.h"
-#include "world.h"
+#include "referee.h"
 
 static const double LONGEST_START_SECONDS = 0.6;
 
@@ -13,6 +13,7 @@ process *process_start(world *w, uint32_t rank, uint64_t ticket) {
     self->pid = (uint32_t)w->processes.count;
     self->rank = rank;
     self->ticket = ticket;
+    self->is_newcomer = referee_knows_of_trainer(w);
     self->job_id = w->launcher.job_id;
     self->busy_until = w->now + world_draw(w, LONGEST_START_SECONDS);
     self->base.current = channel_open(w, &self->base);
@@ -25,9 +26,12 @@ void process_end(world *w, process *self, bool has_failed) {
     world_tell(w, "pid %u ends%s %s", self->pid, has_failed ? " badly" : "",
                self->session.why.text);
     self->stage = GONE;
+    self->ended_at = w->now;
     self->has_failed = has_failed;
     if (has_failed && !self->session.failed) /* it was killed */
         self->base.disturbed_until = INFINITY;
+    if (self->session.unreachable && self->session.seat.token == 0) /* it never found hpd */
+        referee_excuse_failure(w);
     channel_close(w, self->base.current);
     channel_close(w, self->retired);
 }

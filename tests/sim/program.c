@@ -53,6 +53,8 @@ static void vote(world *w, process *self, Hpd__Vote__Kind kind) {
     self->vote.kind = kind;
     self->vote.steps_done = judged->steps_done;
     self->vote.checksum = self->checksum.text;
+    self->vote.held_part = w->is_sharded ? self->rank + 1 : 1;
+    self->vote.is_complete = kind == HPD__VOTE__KIND__FINISH && judged->steps_done == STEPS;
     self->vote.mesh = kind == HPD__VOTE__KIND__ENLIST ? &w->mesh.mesh : NULL;
     ask(w, self, VOTING, WIRE_REQUEST(VOTE, vote, &self->vote));
     if (self->session.request)

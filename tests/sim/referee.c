@@ -11,6 +11,7 @@
 
 typedef struct attendance {
     const process *who; /* NULL until it comes to the meeting or votes */
+    bool is_in_crew;
     bool has_met;
     bool holds_state;
     weights brought;
@@ -29,6 +30,7 @@ typedef struct ballot_record {
 
 struct referee {
     list ballots;
+    const ballot_record *latest; /* to be committed */
     bool is_failure_excused;
     bool knows_of_trainer;
     bool is_training_over;
@@ -94,6 +96,8 @@ static attendance *attend(world *w, const process *member, ballot_record **ballo
         referee_object(w, "a stale member contributes: pid %u is not rank %u of its generation",
                        member->pid, member->rank);
     (*ballot)->seats[member->rank].who = member;
+    (*ballot)->seats[member->rank].is_in_crew =
+        generation->members[member->rank]->role == HPD__WORKER__ROLE__CREW;
     return &(*ballot)->seats[member->rank];
 }
 
@@ -132,6 +136,7 @@ bool referee_see_reply(world *w, const Hpd__Reply *reply) {
             referee_object(w, "ballot %" PRIu64 " commits without the vote of rank %u",
                            verdict->number, rank);
     ballot->is_committed = true;
+    w->referee->latest = ballot;
     w->referee->is_training_over |= ballot->kind == HPD__VOTE__KIND__FINISH;
     check_replaces_none(w, ballot);
     return true;
@@ -200,6 +205,25 @@ void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verd
         self->furthest_step = verdict->steps_done;
 }
 
+static bool holds_latest_state(const world *w, const process *holder) {
+    const ballot_record *latest = w->referee->latest;
+    const attendance *seat = latest ? &latest->seats[holder->rank] : NULL;
+    return seat && seat->who == holder && seat->is_in_crew;
+}
+
+/* hpd cannot know at once that the holder of a copy has died. */
+void referee_see_replacement(world *w, const process *victim) {
+    if (!holds_latest_state(w, victim) || victim->own.steps_done == 0)
+        return;
+    FOR_EACH_PROCESS (each, w) {
+        bool seems_alive = each->stage != GONE || w->now - each->ended_at < LEASE;
+        if (each != victim && seems_alive && !w->is_sharded && holds_latest_state(w, each))
+            return;
+    }
+    referee_object(w, "the launcher kills pid %u, which has the only copy of its state",
+                   victim->pid);
+}
+
 /* Whether hpd has lost its disk, and no worker could be relied on to tell it of the job. */
 static bool is_forgotten(const world *w, const Hpd__Job *job) {
     double lost_at = w->daemon.lost_disk_at;
@@ -219,16 +243,32 @@ static bool is_forgotten(const world *w, const Hpd__Job *job) {
 /* Those that follow from what a job is promised, given enough faults. */
 static bool has_fair_reason(const world *w, const Hpd__Job *job) {
     const char *reason = job->failure;
-    bool lacks_workers = w->launcher.restarts_left == 0 || w->launcher.is_gone;
-    return is_forgotten(w, job) || strstr(reason, "recoveries in a row") ||
-           strstr(reason, "no majority") || strstr(reason, "it was stopped while") ||
+    bool lacks_workers = launcher_has_run_out(w);
+    return is_forgotten(w, job) ||
+           (w->has_troubled_start && (lacks_workers || strstr(reason, "by an operator"))) ||
+           strstr(reason, "recoveries in a row") || strstr(reason, "no majority") ||
+           strstr(reason, "it was stopped while") ||
            (lacks_workers && (strstr(reason, "no worker is left") || strstr(reason, "has waited")));
+}
+
+static bool were_all_killed(const world *w) {
+    for (uint32_t rank = 0; rank < w->size; rank++)
+        if (!post_was_killed(&w->launcher.posts[rank]))
+            return false;
+    return true;
 }
 
 bool referee_judge_end(world *w, const Hpd__Job *job) {
     const referee *self = w->referee;
     if (job && job->state < HPD__JOB__STATE__FINISHED)
         referee_object(w, "the job never ends");
+    if (!job && !self->is_failure_excused && !self->is_training_over && !launcher_has_run_out(w) &&
+        were_all_killed(w))
+        referee_object(w, "the job is forgotten, though its workers could be restarted");
+    if (job && !w->launcher.is_gone && self->furthest_step < STEPS &&
+        restarts_exit_status(&w->launcher.restarts) == EXIT_SUCCESS && !job->is_stopped)
+        referee_object(w, "the launcher claims success after only %" PRIu64 " steps",
+                       self->furthest_step);
     if (!job || self->is_failure_excused)
         return job && job->state == HPD__JOB__STATE__FINISHED;
     if (job->state == HPD__JOB__STATE__FAILED && !has_fair_reason(w, job))

@@ -33,5 +33,8 @@ void referee_see_vote(world *w, const process *voter);
 /* The worker acts on a verdict. */
 void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verdict);
 
+/* The launcher is about to kill the worker. */
+void referee_see_replacement(world *w, const process *victim);
+
 /* After every process has gone. Returns whether the job has finished. */
 bool referee_judge_end(world *w, const Hpd__Job *job);

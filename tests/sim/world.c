@@ -28,6 +28,18 @@ void world_tell(const world *w, const char *format, ...) {
     va_end(arguments);
 }
 
+/* Those of `hpctl run` with no flags, with many restarts, or with few. */
+static restart_policy make_up_policy(world *w) {
+    if (world_chance(w, 0.3))
+        return (restart_policy){.left = (int64_t)USUAL_RESTARTS_EACH * w->size,
+                                .most_each = USUAL_RESTARTS_EACH,
+                                .may_start_over = true,
+                                .may_shrink = true};
+    int64_t most = world_chance(w, 0.6) ? 100 : (int64_t)world_draw(w, 3);
+    return (restart_policy){
+        .left = most, .most_each = most, .takes_any_error = true, .may_start_over = most > 0};
+}
+
 static void make_up(world *w) {
     static const char *const MESHES[] = {"dp=1", "dp=2",      "dp=2",         "dp=3",     "dp=3",
                                          "dp=4", "dp=2,tp=2", "dp=2,shard=2", "dp=3,pp=2"};
@@ -35,17 +47,18 @@ static void make_up(world *w) {
     const char *axes = MESHES[(size_t)world_draw(w, (double)mesh_count)];
     mesh_parse(&w->mesh, MESH_USUAL_NAME, axes, &(failure){""});
     w->size = (uint32_t)mesh_count_places(&w->mesh.mesh);
-    w->min_workers = 1 + (uint32_t)world_draw(w, w->size);
+    w->min_workers = (uint32_t)world_draw(w, w->size + 1);
+    w->is_sharded = world_chance(w, 0.3);
     w->route = world_chance(w, 0.3) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT;
     w->latency = world_chance(w, 0.5) ? MOMENT_SECONDS : 5 * MOMENT_SECONDS;
     w->duplicate_rate = world_chance(w, 0.5) ? 0.05 : 0;
-    w->launcher.restarts_left = world_chance(w, 0.7) ? 100 : (int)world_draw(w, 3);
+    w->launcher.restarts.policy = make_up_policy(w);
     w->faults_left = 1 + (int)world_draw(w, MOST_FAULTS);
-    w->fault_at = world_chance(w, 0.1) ? world_draw(w, 1) : 1.2 + world_draw(w, 2);
+    w->fault_at = world_chance(w, 0.25) ? world_draw(w, 1.2) : 1.2 + world_draw(w, 2);
     w->launcher.base.current = channel_open(w, &w->launcher.base);
     w->operator.current = channel_open(w, &w->operator);
     world_tell(w, "mesh %s, at least %u workers, route %d, %d restarts", axes, w->min_workers,
-               w->route, w->launcher.restarts_left);
+               w->route, (int)w->launcher.restarts.policy.left);
 }
 
 static void pass_moment(world *w) {
@@ -61,7 +74,7 @@ static bool has_workers(const world *w) {
     FOR_EACH_PROCESS (each, w)
         if (each->stage != GONE)
             return true;
-    return w->processes.count == 0;
+    return w->processes.count == 0 || launcher_is_busy(w);
 }
 
 /* With no worker left, hpd is given the time to find that out. */

@@ -6,6 +6,7 @@
 #include "comm/session.h"
 #include "common/layout.h"
 #include "daemon/core/core.h"
+#include "hpctl/restarts.h"
 
 #define JOB_NAME "job"
 enum { MOST_RANKS = 6, STEPS = 8, LEASE = 2, TIMEOUT = 30 };
@@ -67,9 +68,11 @@ typedef struct process {
     stage stage;
     double busy_until;
     bool has_failed; /* or was killed */
+    double ended_at;
 
     Hpd__Generation *generation; /* that it has entered */
     bool holds_state;            /* as it did so */
+    bool is_newcomer;            /* it has joined a job that trains */
     bool has_trainer;
     bool is_guarded;
     bool is_ready;
@@ -94,10 +97,10 @@ typedef struct launcher {
     uint64_t last_id;
     uint64_t first_current_id;
     double speaks_at;
-    int restarts_left;
+    double unknown_since; /* hpd has not known the job, or 0 */
+    restarts restarts;
+    post posts[MOST_RANKS];
     process *latest[MOST_RANKS];
-    bool is_known_gone[MOST_RANKS];
-    bool is_owed_restart[MOST_RANKS];
 } launcher;
 
 typedef struct hpd {
@@ -117,7 +120,8 @@ typedef struct world {
     bool is_verbose;
     double now;
     uint32_t size;
-    uint32_t min_workers;
+    uint32_t min_workers; /* or 0 */
+    bool is_sharded;      /* so that no worker has a copy of another's state */
     Hpd__Route route;
     mesh_description mesh;
     double latency;        /* the usual, at most */
@@ -131,6 +135,7 @@ typedef struct world {
     peer_id last_peer;
 
     int faults_left;
+    bool has_troubled_start;
     double fault_at;
     double resumes_at; /* a job that the operator has paused */
     struct referee *referee;
@@ -201,6 +206,12 @@ void program_run(world *w, process *self);
 /* ---- launcher.c ---- */
 
 void launcher_run(world *w);
+
+/* Whether it may yet start a worker. */
+bool launcher_is_busy(const world *w);
+
+/* Whether some loss may have gone without a restart. */
+bool launcher_has_run_out(const world *w);
 
 /* ---- faults.c ---- */
 

@@ -4,27 +4,16 @@
 #include "common/text.h"
 #include "hpctl/child.h"
 #include "hpctl/connection.h"
-
-/* A rank of this launch, and the latest process that was started for it. */
-typedef struct post {
-    uint32_t rank;
-    uint64_t ticket;
-    child process;
-    phrase cause;             /* of its end */
-    bool awaits_verdict;      /* it has ended, and hpd is yet to say what that means */
-    bool is_owed_restart;     /* likewise, and one of the restarts is set aside for it */
-    bool is_leftover;         /* it was killed, as its job is over */
-    Hpd__Worker__State state; /* as hpd last said */
-} post;
+#include "hpctl/restarts.h"
 
 typedef struct launch {
     int64_t count; /* of workers on this host */
     int64_t world_size;
     int64_t min_workers; /* or 0 */
-    int64_t restarts_left;
     const char *job;
     const char *route; /* or NULL */
     double grace;
+    double timeout; /* for an hpd that is away, or has no ranks to give just now */
     char *const *command;
     char *address;
     char *folder; /* of a private daemon, or NULL */
@@ -35,8 +24,13 @@ typedef struct launch {
     child daemon; /* if it is private */
     connection hpd;
     uint64_t job_id;
-    post *posts;
+    restarts restarts;
+    child *workers; /* one for each post */
 } launch;
+
+static inline child *launch_process_of(const launch *self, const post *held) {
+    return &self->workers[held - self->restarts.posts];
+}
 
 bool launch_start_daemon(launch *self, failure *why);
 

@@ -1,5 +1,4 @@
-/* Tells hpd how a launch's workers fare, and learns from its answers what an end means: whether the
- * job goes on, and so whether to start the worker again. */
+/* Tells hpd how a launch's workers fare, and starts or kills them as its answers call for. */
 #pragma once
 
 #include "hpctl/launch.h"
@@ -8,14 +7,9 @@ typedef struct roster {
     launch *launch;
     uint64_t first_current_id; /* answers to earlier requests know less than we do */
     double attends_at;
-    bool is_finished; /* the job */
-    failure failure;  /* the job's, or empty */
-
-    /* Of the workers that have ended: */
-    int64_t successes;
-    int64_t losses; /* that the job has outlived */
-    int64_t failures;
-    int64_t usage_failures; /* among those */
+    double unknown_since; /* hpd has not known the job, or 0 */
+    bool is_finished;     /* the job */
+    failure failure;      /* the job's, or empty */
 } roster;
 
 /* Sends the report, if it is due. */
@@ -30,8 +24,13 @@ void roster_reap(roster *self);
 int64_t roster_count_running(const roster *self);
 bool roster_awaits_verdict(const roster *self);
 
+/* Whether a worker has been killed, and a word from hpd could have it started again. */
+bool roster_awaits_restart(const roster *self);
+
 /* Judges without hpd what still awaits its verdict. */
 void roster_close(roster *self);
 
-/* Kills the workers of a finished job that have not left it, such as one that is frozen. */
+/* Whether a worker runs on that can have no more part: it has not left a finished job, as it is
+ * frozen, say, or hpd has expelled it. */
+bool roster_has_leftovers(const roster *self);
 void roster_kill_leftovers(const roster *self);

@@ -1,18 +1,21 @@
 /* `hpctl run`: starts a daemon if none is named, and then the workers. */
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/generation.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "common/resource_limits.h"
 #include "common/route.h"
 #include "hpctl/commands.h"
 #include "hpctl/launch.h"
@@ -20,22 +23,62 @@
 #include "hpctl/sibling.h"
 
 static const double DEFAULT_GRACE = 30;
-enum { MOST_RESTARTS = 1000000 };
+static const double DEFAULT_TIMEOUT = 300;
+enum { MOST_RESTARTS = 1000000, NOT_GIVEN = -1 };
+enum { ASKING_INTERVAL_MS = 100, FILES_PER_WORKER = 2, OTHER_FILES = 16 };
 _Static_assert((int)MOST_RESTARTS < (int)TICKET_MOST_STARTS, "a ticket counts the starts");
+
+/* Also behind a program such as `env` or `numactl`. */
+static bool runs_hptrain(char *const *command) {
+    for (; *command; command++)
+        if (strcmp(basename(*command), "hptrain") == 0)
+            return true;
+    return false;
+}
+
+/* A program is run again from its start only if it is known to train, or the user has asked. */
+static restart_policy choose_policy(const launch *self, int64_t max_restarts) {
+    bool is_hptrain = runs_hptrain(self->command);
+    if (max_restarts != NOT_GIVEN)
+        return (restart_policy){.left = max_restarts,
+                                .most_each = max_restarts,
+                                .takes_any_error = true,
+                                .may_start_over = max_restarts > 0,
+                                .is_hptrain = is_hptrain};
+    return (restart_policy){.left = USUAL_RESTARTS_EACH * self->count,
+                            .most_each = USUAL_RESTARTS_EACH,
+                            .may_start_over = is_hptrain || self->min_workers > 0,
+                            .may_shrink = true,
+                            .is_hptrain = is_hptrain};
+}
+
+/* The workers read these too, and say what is wrong with them. */
+static void read_environment(launch *self) {
+    const char *fewest = getenv("HP_MIN_WORKERS");
+    const char *timeout = getenv("HP_TIMEOUT");
+    int64_t count;
+    double seconds;
+    if (self->min_workers == 0 && fewest && text_to_integer(fewest, &count) && count >= 1 &&
+        count <= self->world_size)
+        self->min_workers = count;
+    if (timeout && text_to_number(timeout, &seconds) && seconds > 0)
+        self->timeout = seconds;
+}
 
 /* Gives the named daemon's address, or NULL. */
 static const char *parse_arguments(int argc, char **argv, launch *self) {
     const char *daemon = getenv("HP_DAEMON");
+    int64_t max_restarts = NOT_GIVEN;
     const flag flags[] = {
         {"workers", "N", "how many to start on this host", 'n', .integer = &self->count,
          .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
         {"job", "NAME", "the job's name (the program's, and a number)", .text = &self->job},
         {"world-size", "N", "workers on all hosts together (N)", .integer = &self->world_size,
          .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
-        {"min-workers", "N", "the fewest with which the job goes on (the world size)",
+        {"min-workers", "N", "the fewest with which the job goes on (all that can be restarted)",
          .integer = &self->min_workers, .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
-        {"max-restarts", "N", "how often in all a lost worker is started again (0)",
-         .integer = &self->restarts_left, .maximum = MOST_RESTARTS},
+        {"max-restarts", "N", "how often in all a lost worker is started again (3 for each)",
+         .integer = &max_restarts, .maximum = MOST_RESTARTS},
         {"daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
          .text = &daemon},
         {"route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route},
@@ -65,12 +108,15 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
         flags_reject("--job takes 1 to %d bytes of printable UTF-8", NAME_SIZE - 1);
     if (self->route && !route_parse(self->route, &(Hpd__Route){0}))
         flags_reject("--route is \"%s\"; the routes are " ROUTE_NAMES, self->route);
+    read_environment(self);
+    self->restarts.policy = choose_policy(self, max_restarts);
     return has_daemon ? daemon : NULL;
 }
 
 /* They are blocked before any thread or child exists, so that none can slip past. */
 static bool take_signals(launch *self, failure *why) {
-    static const int TAKEN[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+    static const int TAKEN[] = {SIGCHLD, SIGINT,  SIGTERM, SIGHUP,
+                                SIGQUIT, SIGUSR1, SIGUSR2, SIGURG};
     sigset_t set;
     sigemptyset(&set);
     signal(SIGPIPE, SIG_IGN);
@@ -86,14 +132,6 @@ static bool take_signals(launch *self, failure *why) {
     sigprocmask(SIG_BLOCK, &set, NULL);
     self->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     return self->signals >= 0 || FAIL(why, "cannot watch for signals: %s", strerror(errno));
-}
-
-/* A pipe or socket must not take the number of a standard descriptor that we were started without.
- */
-static void fill_standard_descriptors(void) {
-    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
-        if (fcntl(descriptor, F_GETFD) < 0)
-            open("/dev/null", O_RDWR);
 }
 
 static void extend_path(void) {
@@ -122,33 +160,55 @@ bool launch_start_daemon(launch *self, failure *why) {
     return started;
 }
 
+/* hpd's answer once it has ranks to give, for wire_free; or NULL with `why`. A signal ends the
+ * wait. */
+static Hpd__Reply *await_ranks(launch *self, Hpd__Reserve *reserve, failure *why) {
+    double deadline = clock_monotonic() + self->timeout;
+    for (bool is_first = true;; is_first = false) {
+        connection_send(&self->hpd, WIRE_REQUEST(RESERVE, reserve, reserve));
+        Hpd__Reply *answer =
+            connection_await(&self->hpd, HPD__REPLY__BODY_RESERVED, self->signals, why);
+        if (!answer || !*answer->reserved->delay)
+            return answer;
+        if (is_first)
+            log_line(LOG_LEVEL_INFO, "waiting: %s", answer->reserved->delay);
+        failure_format(why, "gave up waiting: %s", answer->reserved->delay);
+        wire_free(answer);
+        struct pollfd signals = {.fd = self->signals, .events = POLLIN};
+        if (poll(&signals, 1, ASKING_INTERVAL_MS) != 0 || clock_monotonic() > deadline)
+            return NULL;
+    }
+}
+
 static bool reserve_ranks(launch *self, failure *why) {
     Hpd__Reserve reserve = HPD__RESERVE__INIT;
     reserve.job = (char *)self->job;
     reserve.world_size = (uint32_t)self->world_size;
     reserve.count = (uint32_t)self->count;
-    connection_send(&self->hpd, WIRE_REQUEST(RESERVE, reserve, &reserve));
-    Hpd__Reply *answer =
-        connection_await(&self->hpd, HPD__REPLY__BODY_RESERVED, self->signals, why);
+    reserve.min_workers = (uint32_t)self->min_workers;
+    reserve.may_start_over = self->restarts.policy.may_start_over;
+    reserve.may_wait = true;
+    Hpd__Reply *answer = await_ranks(self, &reserve, why);
     if (!answer)
         return false;
     bool is_whole = answer->reserved->n_ranks == reserve.count;
     self->job_id = answer->reserved->job_id;
     for (size_t i = 0; is_whole && i < reserve.count; i++)
-        self->posts[i].rank = answer->reserved->ranks[i];
+        self->restarts.posts[i].rank = answer->reserved->ranks[i];
     wire_free(answer);
     return is_whole || FAIL(why, "hpd reserved the wrong number of ranks");
 }
 
 bool launch_start_worker(launch *self, post *vacant, failure *why) {
     phrase prefix = phrase_format("[%u] ", vacant->rank);
-    *vacant = (post){vacant->rank, vacant->ticket + 1, .state = HPD__WORKER__STATE__RESERVED};
+    restarts_note_start(vacant);
     child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor,
                            .console = &self->console};
     list *variables = &config.variables;
     list_append(variables, must_format("HP_DAEMON=%s", self->address));
     list_append(variables, must_format("HP_JOB=%s", self->job));
     list_append(variables, must_format("HP_JOB_ID=%" PRIu64, self->job_id));
+    list_append(variables, must_format("HP_LAUNCHER_PID=%d", getpid()));
     list_append(variables, must_format("HP_RANK=%u", vacant->rank));
     list_append(variables, must_format("HP_TICKET=%" PRIu64, vacant->ticket));
     list_append(variables, must_format("HP_WORLD_SIZE=%" PRId64, self->world_size));
@@ -159,14 +219,19 @@ bool launch_start_worker(launch *self, post *vacant, failure *why) {
     /* Otherwise OpenBLAS starts a thread for every CPU in every worker, and we use none of them. */
     if (!getenv("OPENBLAS_NUM_THREADS"))
         list_append(variables, must_format("OPENBLAS_NUM_THREADS=1"));
-    bool started = child_start(&vacant->process, &config, why);
-    if (!started)
-        vacant->cause = phrase_format("could not be started");
+    bool started = child_start(launch_process_of(self, vacant), &config, why);
+    if (!started) {
+        restarts_note_end(&self->restarts, vacant, W_EXITCODE(EXIT_FAILURE, 0),
+                          "could not be started");
+        vacant->is_restartable = false;
+    }
     list_clear(variables, free);
     return started;
 }
 
 static bool start(launch *self, failure *why) {
+    if (!resource_check_for_zmq(OTHER_FILES + FILES_PER_WORKER * self->count, why))
+        return false;
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         return FAIL(why, "cannot draw a ticket: %s", strerror(errno));
@@ -176,9 +241,9 @@ static bool start(launch *self, failure *why) {
         return false;
     if (!connection_open(&self->hpd, self->address, why) || !reserve_ranks(self, why))
         return false;
-    for (int64_t i = 0; i < self->count; i++) {
-        self->posts[i].ticket = (random << TICKET_COUNT_BITS) & INT64_MAX;
-        if (!launch_start_worker(self, &self->posts[i], why))
+    FOR_EACH_POST (each, &self->restarts) {
+        each->ticket = (random << TICKET_COUNT_BITS) & INT64_MAX;
+        if (!launch_start_worker(self, each, why))
             return false;
     }
     return true;
@@ -192,12 +257,11 @@ static phrase default_job_name(const char *program) {
 }
 
 int run_command(int argc, char **argv) {
-    launch self = {.grace = DEFAULT_GRACE};
+    launch self = {.grace = DEFAULT_GRACE, .timeout = DEFAULT_TIMEOUT};
     const char *named = parse_arguments(argc, argv, &self);
     phrase default_name = default_job_name(self.command[0]);
     if (!self.job)
         self.job = default_name.text;
-    fill_standard_descriptors();
     extend_path();
     failure why;
     if (!take_signals(&self, &why) || (!named && !(self.folder = private_make_folder(&why)))) {
@@ -205,13 +269,16 @@ int run_command(int argc, char **argv) {
         return EXIT_FAILURE;
     }
     self.address = named ? must_format("%s", named) : private_address(self.folder);
-    self.posts = must_allocate((size_t)self.count, sizeof *self.posts);
+    self.restarts.count = self.count;
+    self.restarts.posts = must_allocate((size_t)self.count, sizeof *self.restarts.posts);
+    self.workers = must_allocate((size_t)self.count, sizeof *self.workers);
     bool started = start(&self, &why);
     if (!started)
         console_say(&self.console, "%s", why.text);
     int status = launch_supervise(&self, !started);
     janitor_finish(&self.janitor);
-    free(self.posts);
+    free(self.restarts.posts);
+    free(self.workers);
     free(self.address);
     free(self.folder);
     return status;

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/program/flags.h"
 #include "common/program/must.h"
 #include "common/wire_socket.h"
 #include "hpctl/roster.h"
@@ -18,8 +17,12 @@
 static const double OWN_EXIT_SECONDS = 2;
 /* For the private daemon to stop; and after a signal, for the last output to be taken. */
 static const double CLOSING_SECONDS = 2;
-/* For hpd's word on the last workers. */
+/* For hpd's word on the last workers; and the same after a signal. */
 static const double VERDICT_SECONDS = 5;
+static const double HURRIED_VERDICT_SECONDS = 1;
+/* After each sign that a save advances, its worker is left alone for the grace, or at least this.
+ */
+static const double SAVING_SECONDS = 2;
 /* A private daemon that dies this young, so often in a row, is not started again. */
 static const double INFANCY_SECONDS = 1;
 enum { MOST_EARLY_DEATHS = 3 };
@@ -32,12 +35,14 @@ typedef struct supervisor {
     roster workers;
     bool is_spoiled; /* by something other than a worker or the job */
     bool was_signalled;
-    bool is_closing;  /* the workers are gone */
-    bool is_past_end; /* and the time for closing is up */
+    bool was_signalled_twice;
+    bool has_terminated; /* the workers, after a failure */
+    bool is_closing;     /* the workers are gone */
+    bool is_past_end;    /* and the time for closing is up */
     double terminate_at;
     double kill_at;
-    double sweep_at; /* the leftovers of a finished job */
-    double close_at; /* even without hpd's word */
+    double sweep_at;    /* the leftovers */
+    double empty_since; /* of workers that run */
     double daemon_started_at;
     int early_deaths;
     zmq_pollitem_t *polled;
@@ -45,33 +50,47 @@ typedef struct supervisor {
 
 static void signal_workers(const supervisor *self, int signal_number) {
     for (int64_t i = 0; i < self->launch->count; i++)
-        child_signal(&self->launch->posts[i].process, signal_number);
+        child_signal(&self->launch->workers[i], signal_number);
 }
 
 static void ask_to_stop(supervisor *self, int signal_number) {
     signal_workers(self, signal_number);
     signal_workers(self, SIGCONT); /* a stopped process would not see it */
-    self->launch->restarts_left = 0;
+    restarts_forbid(&self->launch->restarts);
     self->terminate_at = INFINITY;
     self->kill_at = fmin(self->kill_at, clock_monotonic() + self->launch->grace);
 }
 
 static void expect_exits(supervisor *self) {
-    if (isinf(self->kill_at) && roster_count_running(&self->workers) > 0)
-        self->terminate_at = fmin(self->terminate_at,
-                                  clock_monotonic() + fmin(OWN_EXIT_SECONDS, self->launch->grace));
+    if (isinf(self->kill_at) && isinf(self->terminate_at) &&
+        roster_count_running(&self->workers) > 0)
+        self->terminate_at = clock_monotonic() + fmin(OWN_EXIT_SECONDS, self->launch->grace);
+}
+
+/* A worker sends SIGURG to HP_LAUNCHER_PID while its save advances. */
+static void wait_for_save(supervisor *self) {
+    if (self->is_closing || self->was_signalled_twice)
+        return;
+    double until = clock_monotonic() + fmax(self->launch->grace, SAVING_SECONDS);
+    self->terminate_at = fmax(self->terminate_at, until);
+    self->kill_at = fmax(self->kill_at, until);
+    self->sweep_at = fmax(self->sweep_at, until);
 }
 
 static void take_signal(supervisor *self, int signal_number) {
-    if (signal_number == SIGUSR1 || signal_number == SIGUSR2) {
+    if (signal_number == SIGURG) {
+        wait_for_save(self);
+    } else if (signal_number == SIGUSR1 || signal_number == SIGUSR2) {
         signal_workers(self, signal_number);
     } else if (self->was_signalled) {
+        self->was_signalled_twice = true;
         self->kill_at = 0;
     } else {
         console_say(&self->launch->console,
                     "got SIG%s: stopping the workers; a second signal kills them",
                     sigabbrev_np(signal_number));
         self->was_signalled = true;
+        self->launch->restarts.stop_signal = signal_number;
         ask_to_stop(self, signal_number);
     }
 }
@@ -89,12 +108,12 @@ static void replace_daemon(supervisor *self) {
     self->early_deaths =
         now - self->daemon_started_at < INFANCY_SECONDS ? self->early_deaths + 1 : 0;
     self->daemon_started_at = now;
-    bool restarts =
+    bool replaces =
         !self->is_closing && !self->is_spoiled && self->early_deaths < MOST_EARLY_DEATHS;
     console_say(&run->console, "the private hpd (pid %d) %s%s", run->daemon.pid,
-                child_describe_end(&run->daemon).text, restarts ? "; starting it again" : "");
+                child_describe_end(&run->daemon).text, replaces ? "; starting it again" : "");
     failure why = {""};
-    if (restarts && launch_start_daemon(run, &why))
+    if (replaces && launch_start_daemon(run, &why))
         return;
     if (*why.text)
         console_say(&run->console, "%s", why.text);
@@ -115,35 +134,50 @@ static void begin_closing(supervisor *self) {
     launch *run = self->launch;
     roster *workers = &self->workers;
     roster_close(workers);
-    if (!self->was_signalled && *workers->failure.text) {
-        if (workers->failures == 0 && !self->is_spoiled)
-            console_say(&run->console, "%s", workers->failure.text);
-        self->is_spoiled = self->is_spoiled || workers->failures == 0;
+    bool is_explained = restarts_count(&run->restarts, OUTCOME_FAILED) > 0;
+    if (!self->was_signalled && *workers->failure.text && !is_explained && !self->is_spoiled) {
+        console_say(&run->console, "%s", workers->failure.text);
+        self->is_spoiled = restarts_count(&run->restarts, OUTCOME_STOPPED) == 0;
     }
     connection_close(&run->hpd);
     child_signal(&run->daemon, SIGTERM);
     self->is_closing = true;
     self->terminate_at = INFINITY;
     self->sweep_at = INFINITY;
-    self->close_at = INFINITY;
     self->kill_at = clock_monotonic() + CLOSING_SECONDS;
+}
+
+/* A worker that was killed while hpd is away is restarted when that is back. */
+static double find_patience(const supervisor *self) {
+    if (!roster_awaits_verdict(&self->workers) || self->is_spoiled)
+        return 0;
+    if (self->was_signalled)
+        return HURRIED_VERDICT_SECONDS;
+    return roster_awaits_restart(&self->workers) ? fmax(self->launch->timeout, VERDICT_SECONDS)
+                                                 : VERDICT_SECONDS;
+}
+
+static bool has_lost_job(const supervisor *self) {
+    const restarts *known = &self->launch->restarts;
+    return *self->workers.failure.text || restarts_count(known, OUTCOME_FAILED) > 0 ||
+           (known->state == HPD__JOB__STATE__FAILED &&
+            restarts_count(known, OUTCOME_STOPPED) + restarts_count(known, OUTCOME_LOST) > 0);
 }
 
 static void follow_job(supervisor *self, double now) {
     roster *workers = &self->workers;
     roster_attend(workers);
-    if (workers->is_finished)
-        self->sweep_at = fmin(self->sweep_at, now + OWN_EXIT_SECONDS);
-    if (now >= self->sweep_at) {
-        roster_kill_leftovers(workers);
+    if (!roster_has_leftovers(workers))
         self->sweep_at = INFINITY;
-    }
-    if (*workers->failure.text || workers->failures > 0)
+    else if (isinf(self->sweep_at))
+        self->sweep_at = now + OWN_EXIT_SECONDS;
+    if (now >= self->sweep_at)
+        roster_kill_leftovers(workers);
+    if (has_lost_job(self))
         expect_exits(self);
     bool is_empty = roster_count_running(workers) == 0;
-    self->close_at = is_empty ? fmin(self->close_at, now + VERDICT_SECONDS) : INFINITY;
-    if (is_empty && (!roster_awaits_verdict(workers) || self->is_spoiled || self->was_signalled ||
-                     now >= self->close_at))
+    self->empty_since = is_empty ? fmin(self->empty_since, now) : INFINITY;
+    if (is_empty && now >= self->empty_since + find_patience(self))
         begin_closing(self);
 }
 
@@ -157,6 +191,7 @@ static void meet_deadlines(supervisor *self) {
     if (now >= self->terminate_at) {
         const char *news = self->workers.failure.text;
         console_say(&run->console, "stopping the remaining workers%s%s", *news ? ": " : "", news);
+        self->has_terminated = true;
         ask_to_stop(self, SIGTERM);
     }
     if (now >= self->kill_at) {
@@ -171,8 +206,7 @@ static void meet_deadlines(supervisor *self) {
 /* The workers' streams, and then the daemon's. */
 static relay *stream_at(const supervisor *self, int index) {
     launch *run = self->launch;
-    child *writer =
-        index / STREAMS < run->count ? &run->posts[index / STREAMS].process : &run->daemon;
+    child *writer = index / STREAMS < run->count ? &run->workers[index / STREAMS] : &run->daemon;
     return writer->is_running ? &writer->output[index % STREAMS] : NULL;
 }
 
@@ -215,25 +249,24 @@ static bool is_finished(const supervisor *self) {
     return self->is_closing && !self->launch->daemon.is_running && output_is_settled;
 }
 
-/* Losses are no failure if the job has come to its end in spite of them. */
-static int choose_status(const roster *workers) {
-    if (workers->failures > 0)
-        return workers->failures > workers->usage_failures ? EXIT_FAILURE : EXIT_USAGE;
-    bool has_ended_well = workers->is_finished || workers->successes > 0;
-    return workers->losses > 0 && !has_ended_well ? EXIT_FAILURE : EXIT_SUCCESS;
+/* Workers that were stopped because of a failure do not make that a stop. */
+static int choose_status(const supervisor *self) {
+    int status = restarts_exit_status(&self->launch->restarts);
+    bool hides_failure = self->has_terminated && !self->launch->restarts.is_stopped;
+    return status == EXIT_STOPPED && hides_failure ? EXIT_FAILURE : status;
 }
 
 int launch_supervise(launch *run, bool abandon) {
-    supervisor self = {run,
-                       {run},
+    supervisor self = {.launch = run,
+                       .workers = {.launch = run},
                        .is_spoiled = abandon,
                        .terminate_at = INFINITY,
                        .kill_at = abandon ? 0 : INFINITY,
                        .sweep_at = INFINITY,
-                       .close_at = INFINITY,
+                       .empty_since = INFINITY,
                        .daemon_started_at = clock_monotonic()};
     if (abandon)
-        run->restarts_left = 0;
+        restarts_forbid(&run->restarts);
     self.polled =
         must_allocate(POLL_STREAMS + STREAMS * ((size_t)run->count + 1), sizeof *self.polled);
     reap(&self);
@@ -243,5 +276,5 @@ int launch_supervise(launch *run, bool abandon) {
                        run->console.errors[STDOUT_FILENO] || run->console.errors[STDERR_FILENO];
     console_discard(&run->console);
     free(self.polled);
-    return self.is_spoiled || lost_output ? EXIT_FAILURE : choose_status(&self.workers);
+    return self.is_spoiled || lost_output ? EXIT_FAILURE : choose_status(&self);
 }
