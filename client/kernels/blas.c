@@ -137,9 +137,8 @@ static bool map_buffers(hp_ctx *c, int wanted) {
         shared.library.return_buffer(held[i]);
     shared.mapped_buffers = (int)max_i64(shared.mapped_buffers, count);
     if (count == 0)
-        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory: OpenBLAS needs a buffer of %s%s",
-                        phrase_bytes((double)BUFFER_BYTES).text,
-                        resource_describe_memory_limits().text);
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory: OpenBLAS needs a buffer of %s",
+                        phrase_bytes((double)BUFFER_BYTES).text);
     if (count < wanted)
         shared.most_buffers = shared.mapped_buffers;
     return true;

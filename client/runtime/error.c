@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/resource_limits.h"
 #include "runtime/context.h"
 
 /* As in "rank 1, blocks.3.mlp: matmul: " and the message. */
@@ -34,6 +35,9 @@ void ctx_set_error(hp_ctx *c, hp_status status, const char *format, ...) {
     va_start(arguments, format);
     describe(c, &c->error, format, arguments);
     va_end(arguments);
+    if (status == HP_ERROR_MEMORY)
+        text_append(c->error.text, sizeof c->error.text, "%s",
+                    resource_describe_memory_limits().text);
 }
 
 void ctx_describe(const hp_ctx *c, failure *out, const char *format, ...) {

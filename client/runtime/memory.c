@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/resource_limits.h"
 #include "runtime/context.h"
 
 /* Under AddressSanitizer a reused block would hide a use after free. */
@@ -64,9 +63,8 @@ void *memory_allocate(hp_ctx *c, size_t bytes) {
     if (self->fail_countdown == 0 || --self->fail_countdown > 0)
         memory = bytes <= LARGEST_SMALL ? allocate_small(self, bytes) : allocate_large(self, bytes);
     if (!memory) {
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory: asked for %s with %s in use%s",
-                      phrase_bytes((double)bytes).text, phrase_bytes((double)self->bytes).text,
-                      resource_describe_memory_limits().text);
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory: asked for %s with %s in use",
+                      phrase_bytes((double)bytes).text, phrase_bytes((double)self->bytes).text);
         return NULL;
     }
     memory_count(self, (int64_t)size_of_block(memory));

@@ -136,8 +136,7 @@ static void *packing_room(hp_ctx *c, size_t bytes) {
     self->packing = aligned_alloc(CACHE_LINE, bytes);
     self->packing_bytes = self->packing ? bytes : 0;
     if (!self->packing)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in%s",
-                      resource_describe_memory_limits().text);
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in");
     return self->packing;
 }
 
