@@ -4,6 +4,7 @@
 #include <ini.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/program/must.h"
 #include "common/text.h"
@@ -38,8 +39,8 @@ static char *give_line(char *buffer, int size, void *user) {
 }
 
 static bool store_switch(parser *self, const flag *entry, const char *value) {
-    *entry->on = strcmp(value, "true") == 0;
-    return *entry->on || strcmp(value, "false") == 0 ||
+    *entry->on = strcasecmp(value, "true") == 0;
+    return *entry->on || strcasecmp(value, "false") == 0 ||
            lines_fail(&self->lines, "%s is true or false, not \"%s\"", entry->name, value);
 }
 
@@ -64,7 +65,7 @@ static int take_entry(void *user, const char *section, const char *name, const c
     parser *self = user;
     self->awaits_entry = false;
     for (size_t i = 0; i < self->flag_count; i++)
-        if (strcmp(self->flags[i].name, name) == 0)
+        if (strcasecmp(self->flags[i].name, name) == 0)
             return store(self, &self->flags[i], value ? value : "");
     return lines_fail(&self->lines, "there is no setting \"%s\"; hpd --help lists them", name);
 }

@@ -1,5 +1,5 @@
-/* How hpd divides the files that it may have open. ZeroMQ aborts if it finds no descriptor for a
- * new connection, so some are kept for callers that are about to be refused. */
+/* How hpd divides the files that it may have open. Some are kept for callers that are about to be
+ * refused, so that those can be told why. */
 #pragma once
 
 #include <stddef.h>

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/program/must.h"
 #include "daemon/lines.h"
@@ -31,8 +32,8 @@ static bool read_entry(line_reader *lines, char *line, keyring_entry *out) {
         return lines_fail(lines,
                           "a name is 1 to %d bytes of printable UTF-8, and does not begin with (",
                           NAME_SIZE - 1);
-    out->is_admin = strcmp(role, "admin") == 0;
-    if (!out->is_admin && strcmp(role, "user") != 0)
+    out->is_admin = strcasecmp(role, "admin") == 0;
+    if (!out->is_admin && strcasecmp(role, "user") != 0)
         return lines_fail(lines, "the second word is the role, user or admin");
     curve_key key;
     failure cause;

@@ -16,7 +16,7 @@ enum { KEPT_FREE_BYTES = 32 * MIB };
 static void prepare_process(void) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* so that the write fails, and is reported */
-    /* ZeroMQ aborts if it has no descriptor for a new connection. */
+    /* Each client takes a descriptor, and the usual soft limit is 1,024. */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

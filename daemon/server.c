@@ -168,7 +168,9 @@ static bool has_served_its_purpose(server *self) {
     Hpd__Report *report = report_status(self);
     const uint64_t *events = report->daemon->event_counts;
     bool has_live_job = report->daemon->live_jobs > 0;
-    bool has_ended_job = events[HPD__EVENT__KIND__FINISHED] + events[HPD__EVENT__KIND__FAILED] > 0;
+    bool has_ended_job = events[HPD__EVENT__KIND__FINISHED] + events[HPD__EVENT__KIND__STOPPED] +
+                             events[HPD__EVENT__KIND__FAILED] >
+                         0;
     wire_free(report);
     if (has_live_job || self->needed_at == 0)
         self->needed_at = clock_monotonic();

@@ -1,9 +1,14 @@
-/* Preloaded, it moves the wall clock by the seconds in the file CLOCK_STEP names, and appends the
- * path of whatever is synced to the file SYNC_LOG names. */
+/* Preloaded, it changes or watches what the system does, as these variables ask:
+ *
+ *   CLOCK_STEP     a file with the seconds by which the wall clock is moved
+ *   SYNC_LOG       a file that gets the path of whatever is synced
+ *   SLOW_BUFFERS   threads other than the first take long to map one of OpenBLAS's buffers, so that
+ *                  all are inside it at once, as on a host with a CPU for each */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -37,4 +42,14 @@ __attribute__((visibility("default"))) int fsync(int fd) {
         fclose(out);
     }
     return (int)syscall(SYS_fsync, fd);
+}
+
+__attribute__((visibility("default"))) void *mmap(void *addr, size_t len, int prot, int flags,
+                                                  int fd, off_t offset) {
+    enum { BUFFER_MIB = 128, MIB_BITS = 20 };
+    if (len >> MIB_BITS == BUFFER_MIB && prot != PROT_NONE && gettid() != getpid() &&
+        getenv("SLOW_BUFFERS"))
+        sleep(1);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the system call gives an address as a number
+    return (void *)syscall(SYS_mmap, addr, len, prot, flags, fd, offset);
 }

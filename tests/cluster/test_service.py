@@ -98,6 +98,15 @@ def test_a_mistake_in_the_authorized_keys_is_named_without_quoting_a_secret(clus
         assert key.secret not in run.expect(1, message).err
 
 
+def test_letter_case_matters_in_no_name_switch_or_role(cluster):
+    key = Key(cluster, "server")
+    authorized = cluster.folder / "authorized"
+    authorized.write_text(f"al Admin {key.public}")
+    text = f"Server-Key = {key.path}\nauthorized-keys = {authorized}\nINSECURE = "
+    assert "authorizes 1 key" in check(cluster, text + "False").expect(0).out
+    check(cluster, text + "TRUE").expect(1, "one or the other")
+
+
 def test_flags_override_a_file_as_any_editor_saves_it(cluster):
     config = cluster.folder / "hpd.conf"
     lines = [
