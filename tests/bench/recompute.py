@@ -16,6 +16,7 @@ from training import (
     TUNED_MALLOC,
     Figures,
     argument_parser,
+    hptrain_flags,
     measure_ddp,
     measure_hptrain,
     median_of,
@@ -82,7 +83,7 @@ def check_dry_run(build: Path) -> None:
         ["base", WAYS["full"]],
     ]
     for name, *flags in runs:
-        command = [str(build / "bin/hptrain"), *workload_flags(name, 0), *flags]
+        command = [str(build / "bin/hptrain"), *hptrain_flags(*workload_flags(name, 0), *flags)]
         started = time.monotonic()
         table = run([*command, "--dry-run", "--mesh=dp=2"], {"HP_THREADS": "1"})
         seconds = time.monotonic() - started

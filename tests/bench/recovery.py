@@ -21,7 +21,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from training import HERE, Figures, run_hptrain, workload_flags
+from training import HERE, Figures, hptrain_flags, run_hptrain, workload_flags
 
 PATIENCE = 60
 SETTLING_STEPS = 10
@@ -50,10 +50,7 @@ class Run:
         places = [f"--data={self.folder}/data", f"--metrics={self.folder}/metrics"]
         return self.start(
             "hptrain",
-            *workload_flags("tiny", 10**6),
-            *places,
-            "--val-samples=0",
-            *flags,
+            *hptrain_flags(*workload_flags("tiny", 10**6), *places, "--val-samples=0", *flags),
             HP_DAEMON=self.address,
             HP_JOB="job",
             HP_RANK=str(rank),

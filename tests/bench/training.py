@@ -35,6 +35,12 @@ def workload_flags(name: str, extra_steps: int) -> list[str]:
     ]
 
 
+def hptrain_flags(*flags: str) -> list[str]:
+    """Of a --flag=value that is repeated, the last counts. Without --out nothing is saved."""
+    by_name = {flag.partition("=")[0]: flag for flag in flags}
+    return [*by_name.values(), *([] if "--out" in by_name else ["--no-save"])]
+
+
 def run(command: list[str], variables: dict[str, str]) -> str:
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode != 0:
@@ -61,14 +67,14 @@ def run_hptrain(
             "--",
             str(build / "bin/hptrain"),
         ]
-        flags = [
+        flags = hptrain_flags(
             *workload_flags(name, WARMUP_STEPS),
             f"--data={data}",
             f"--metrics={metrics}",
             "--lr=3e-4",
             "--val-samples=0",
             *overrides,
-        ]
+        )
         run([*under, *launcher, *flags], {"HP_THREADS": str(threads)})
         return [json.loads(line) for line in metrics.read_text().splitlines()]
 
