@@ -58,6 +58,7 @@ if [[ -z $(find_port) ]]; then
     exit 1
 fi
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+[[ $host != *:* ]] || host=[$host]
 HP_DAEMON=tcp://$host:$(find_port)
 export HP_DAEMON
 echo "To watch it: HP_DAEMON=$HP_DAEMON HP_KEY=$HP_KEY HP_SERVER_KEY=$HP_SERVER_KEY hpctl top $HP_JOB"
@@ -66,8 +67,9 @@ is_out_of_time=false
 trap 'is_out_of_time=true; hpctl stop "$HP_JOB" || true' USR1
 trap : TERM
 
-# srun does not inherit -c from sbatch.
-srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} "$@" &
+# srun does not inherit -c from sbatch. It does inherit --export, which would keep HP_DAEMON and the
+# keys from the workers.
+srun --export=ALL ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} "$@" &
 workers=$!
 while kill -0 "$workers" 2>/dev/null; do
     wait "$workers" || true # a trap ends the wait
@@ -75,7 +77,17 @@ done
 status=0
 wait "$workers" || status=$?
 
-if $is_out_of_time && ((status == 0)); then
-    scontrol requeue "$SLURM_JOB_ID"
+# hptrain exits with 3 once it has stopped and saved. Another program may exit with 0 all the same.
+has_more_to_do() {
+    ((status == 3)) || { ((status == 0)) && [[ $(hpctl jobs --json) != *'"state": "finished"'* ]]; }
+}
+
+# One element of an array has the array's own number as its SLURM_JOB_ID.
+this_job=$SLURM_JOB_ID
+[[ -z ${SLURM_ARRAY_JOB_ID-} ]] || this_job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
+# With --no-save it would start over for ever.
+if $is_out_of_time && [[ " $* " != *" --no-save "* ]] && has_more_to_do; then
+    scontrol requeue "$this_job"
 fi
 exit "$status"

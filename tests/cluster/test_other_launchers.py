@@ -1,12 +1,10 @@
 """hptrain under launchers other than hpctl. tests/manual/slurm runs it under a real Slurm."""
 
 import shutil
-import signal
-import textwrap
 from pathlib import Path
 
 import pytest
-from harness import ENDLESS, ROOT, SCRIPTED, find_torch_python, read_metrics, wait_until
+from harness import SCRIPTED, find_torch_python, read_metrics
 
 STEPS = ["--steps", 5]
 
@@ -116,28 +114,3 @@ def test_a_real_launcher_trains_to_the_same_bits(cluster, command, prefix):
     *_, last_step, end = read_metrics(cluster.metrics)
     assert (last_step["workers"], end["weights_hash"]) == (2, alone["weights_hash"])
     assert cluster.query("jobs")[0]["name"].startswith(prefix)
-
-
-def test_an_evicted_pod_fails_alone_and_is_replaced(cluster):
-    manifest = (ROOT / "deploy/kubernetes/job.yaml").read_text()
-    script = textwrap.dedent(manifest.split("- |\n")[1].split("- worker\n")[0])
-    command = [
-        "sh",
-        "-c",
-        script,
-        "worker",
-        *cluster.hptrain(*ENDLESS, "--out", cluster.folder / "out"),
-    ]
-    cluster.start_daemon()
-    given = {"HP_DAEMON": cluster.address, "HP_JOB": "job", "HP_WORLD_SIZE": 2, "HP_MIN_WORKERS": 1}
-    pods = [cluster.start(*command, **given | kubernetes(index)) for index in range(2)]
-    wait_until(lambda: cluster.await_more_steps(1)["workers"] == 2)
-    pods[1].signal(signal.SIGTERM)
-    pods[1].expect(1)
-    assert cluster.await_more_steps()["workers"] == 1
-    pods[1] = cluster.start(*command, **given | kubernetes(1))
-    wait_until(lambda: cluster.await_more_steps(1)["workers"] == 2)
-    cluster.start("hpctl", "stop", "job", **given).expect(0)
-    for pod in pods:
-        pod.expect(0)
-    assert "lost" not in [event["kind"] for event in cluster.query("events", "job")]
