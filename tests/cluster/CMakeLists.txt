@@ -18,7 +18,7 @@ foreach(source ${workers})
     set_target_properties(${worker} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
 
-foreach(preloaded disk_faults system_shim)
+foreach(preloaded disk_faults system_shim tripwire)
     add_library(${preloaded} MODULE ${preloaded}.c)
     set_target_properties(${preloaded} PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
 endforeach()

@@ -1,259 +1,227 @@
-"""Kills, freezes and cuts off workers and hpd at random, and checks that no run is any different.
+"""Kills, freezes and cuts off workers, hosts and hpd at random, in every phase of a run, and checks
+that no run is any different.
 
     BUILD_DIR=build/release SANITIZERS= python3 tests/cluster/chaos.py [--faults N] [--seed N]
 
-It needs the right to make network namespaces. hpd has a host to itself.
+It needs the right to make network namespaces.
 """
 
 import argparse
 import collections
+import concurrent.futures
 import contextlib
-import dataclasses
 import itertools
-import json
-import os
-import random
 import shutil
-import signal
 import subprocess
+import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
-from harness import ROUTES, Cluster, read_metrics, wait_until
+from chaos_checks import CheckpointWatch, check_metrics, check_models
+from chaos_faults import WORKERS, Job, Setup, TooLateError
+from harness import ROUTES, SANITIZED, Cluster, read_metrics, wait_until
 from network import Network
-
-WORKERS = 4
-DAEMON_HOST = 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    route: str
-    flags: str
-    steps: int = 800
-    lease: float = 1
-
-    @property
-    def hosts(self):
-        return [1] if self.route == "shm" else [1, 2]
-
 
 PLANS = [f"--zero {zero}" for zero in range(4)] + [
     "--mesh dp=2,shard=2 --zero 3",
     "--mesh dp=2,tp=2",
     "--mesh pp=2,dp=2 --zero 1",
 ]
-SETUPS = [Setup(route, flags) for flags in PLANS for route in ROUTES]
+SETUPS = [
+    Setup(route, flags, has_private_folders)
+    for flags in PLANS
+    for route, has_private_folders in itertools.product(ROUTES, [False, True])
+    if route != "shm" or not has_private_folders
+]
 
-
-class TooLateError(Exception):
-    """No worker is left for a fault."""
+# The calls at which tripwire.c holds a worker in each phase.
+CALLS = {
+    "start-up": ["read */config.json", "read */text.txt", "write */.probe-*", "write */metrics*"],
+    "resume": ["read */step-*/manifest.json", "read */step-*/shard-*"],
+    "save": [
+        "write */step-*/shard-*",
+        "rename */step-*/shard-*",
+        "rename */step-*/manifest.json",
+        "unlink */step-*/manifest.json",
+    ],
+    "export": ["write */model.safetensors*", "rename */model.safetensors", "rename */config.json"],
+}
 
 
 class Storm:
-    """One run, and the faults that can be done to it. Each returns when it is over."""
+    """One run, which is stopped and resumed once, and which has to need no other help."""
 
     def __init__(self, cluster, network, setup, seed):
-        self.cluster, self.network, self.setup = cluster, network, setup
-        self.random = random.Random(seed)
-        self.address = f"tcp://{network.address(DAEMON_HOST)}:7070"
-        self.state = cluster.folder / "state"
-        self.daemon = None
-        cluster.model(resid_pdrop=0.1, n_embd=32)
-        self.training = ["--steps", setup.steps, "--eval-every", 50, *setup.flags.split()]
-
-    def start_daemon(self):
-        command = ["hpd", "--listen", self.address, "--listen", self.cluster.address, "--insecure"]
-        command += ["--state-dir", self.state, "--lease", self.setup.lease]
-        self.daemon = self.cluster.start(*self.network.on(DAEMON_HOST, *command))
-        wait_until(lambda: self.daemon.err.count("listening") == 2)
-
-    def launch(self, host):
-        command = ["hpctl", "run", "-n", WORKERS // len(self.setup.hosts), "--world-size", WORKERS]
-        command += ["--job", "job", "--daemon", self.address, "--route", self.setup.route]
-        command += ["--min-workers", 1, "--max-restarts", 1000, "--"]
-        saving = ["--out", self.cluster.folder / "out", "--checkpoint-every", 20]
-        command += self.cluster.hptrain(*self.training, *saving)
-        return self.cluster.start(*self.network.on(host, *command), HP_HOST=f"host{host}")
-
-    def outage(self):
-        """Half of them end before the lease does."""
-        time.sleep(self.random.uniform(0, 2 * self.setup.lease))
-
-    def signal_worker(self, number):
-        def strike():
-            # An hpd that has lost its state may not know the job yet.
-            asked = self.cluster.start(
-                "hpctl", "workers", "job", "--json", HP_DAEMON=self.cluster.address
-            )
-            workers = json.loads(asked.out) if asked.wait() == 0 else []
-            pids = [each["pid"] for each in workers if each["state"] == "joined"]
-            if not pids and read_metrics(self.cluster.metrics)[-1].get("done"):
-                raise TooLateError
-            with contextlib.suppress(ProcessLookupError, IndexError):
-                os.kill(pid := self.random.choice(pids), number)
-                return pid
-
-        return wait_until(strike)
-
-    def kill_worker(self):
-        self.signal_worker(signal.SIGKILL)
-
-    def kill_two_workers(self):
-        self.kill_worker()
-        time.sleep(self.random.uniform(0, 0.05))
-        self.kill_worker()
-
-    def freeze_worker(self):
-        pid = self.signal_worker(signal.SIGSTOP)
-        self.outage()
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
-
-    def kill_hpd(self, loses_state=False):
-        self.daemon.signal(signal.SIGKILL)
-        self.daemon.wait()
-        if loses_state:
-            shutil.rmtree(self.state)
-        if self.random.random() < 0.5:
-            self.outage()
-        self.start_daemon()
-
-    def kill_hpd_and_its_state(self):
-        self.kill_hpd(loses_state=True)
-
-    def freeze_hpd(self):
-        self.daemon.signal(signal.SIGSTOP)
-        self.outage()
-        self.daemon.signal(signal.SIGCONT)
-
-    def cut_off(self, host):
-        self.network.unplug(host)
-        self.outage()
-        self.network.plug(host)
-
-    def cut_off_workers(self):
-        self.cut_off(self.random.choice(self.setup.hosts))
-
-    def cut_off_hpd(self):
-        self.cut_off(DAEMON_HOST)
-
-    def cut_between_workers(self):
-        self.network.isolate(self.setup.hosts, True)
-        self.outage()
-        self.network.isolate(self.setup.hosts, False)
-
-    def faults(self):
-        """Without end, and each kind once before any comes again."""
-        kinds = [self.kill_worker, self.kill_two_workers, self.freeze_worker, self.cut_off_workers]
-        kinds += [self.kill_hpd, self.kill_hpd_and_its_state, self.freeze_hpd, self.cut_off_hpd]
-        kinds += [self.cut_between_workers] if self.setup.route == "direct" else []
-        while True:
-            yield from self.random.sample(kinds, len(kinds))
+        self.cluster, self.setup = cluster, setup
+        self.job = Job(cluster, network, setup, seed)
+        self.random = self.job.random
+        self.watch = CheckpointWatch(map(self.job.out, self.job.hosts))
+        self.done = []  # the phase and the name of each fault
+        self.log = (cluster.folder / "faults.log").open("w", buffering=1)
 
     def furthest_step(self):
         return max((line.get("step", 0) for line in read_metrics(self.cluster.metrics)), default=0)
 
-    def await_progress(self, launchers):
+    def wait_for(self, condition):
+        def holds():
+            failed = [each.err for each in self.job.launchers.values() if each.popen.poll()]
+            assert not failed, failed[0]
+            return condition()
+
+        return wait_until(holds)
+
+    def await_progress(self):
         """Three recoveries without it would rightly end the job."""
         before = self.furthest_step()
+        self.wait_for(lambda: self.furthest_step() > min(before, self.setup.steps - 1))
 
-        def has_moved():
-            failed = [each.err for each in launchers if each.popen.poll()]
-            assert not failed, failed[0]
-            return self.furthest_step() > min(before, self.setup.steps - 1)
+    def strike(self, phase):
+        """A host that came back after the job's end would begin another."""
+        is_early = phase in {"training", "save"} and self.furthest_step() < 0.6 * self.setup.steps
+        fault = self.random.choice(self.job.list_faults(with_reboots=is_early))
+        if phase != "training" and self.random.random() < 0.3:
+            fault = self.job.kill_worker
+        print(f"{time.time():.3f} {phase}: {fault.__name__}", file=self.log)
+        with contextlib.suppress(TooLateError):
+            fault()
+            self.done.append((phase, fault.__name__))
 
-        wait_until(has_moved)
+    def arm(self, phase):
+        if not SANITIZED:
+            self.job.tripwire.symlink_to(self.random.choice(CALLS[phase]))
+
+    def strike_at_tripwire(self, phase, is_past):
+        """`is_past` tells that no worker will come to it any more."""
+
+        def find_held():
+            return list(self.cluster.folder.glob("tripwire.*"))
+
+        self.wait_for(lambda: SANITIZED or find_held() or is_past())
+        self.job.tripwire.unlink(missing_ok=True)
+        for mark in find_held():
+            self.job.held = int(mark.suffix[1:])
+            print(f"pid {self.job.held} is held at {mark.readlink()}", file=self.log)
+            self.strike(phase)
+            self.job.held = None
+            mark.unlink()
+
+    def start(self, phase):
+        """Launchers reserve their ranks before hpd can be lost, or they would only wait for it."""
+        before = self.furthest_step()
+        self.arm(phase)
+        for host in self.job.hosts:
+            self.job.launch(host)
+        if self.random.random() < 0.5:
+            time.sleep(self.random.uniform(0, 0.05))
+            self.job.kill_worker()
+            self.done.append(("start-up", "kill_worker"))
+        self.strike_at_tripwire(phase, lambda: self.furthest_step() > before)
+        self.await_progress()
+
+    def train(self, most_faults, last_step):
+        for _ in range(most_faults):
+            if self.furthest_step() >= last_step:
+                return
+            if self.random.random() < 0.4:
+                self.arm("save")
+                self.strike_at_tripwire("save", lambda: self.furthest_step() >= last_step)
+            else:
+                time.sleep(self.random.uniform(0, 0.2))
+                self.strike("training")
+            self.await_progress()
+
+    def stop(self):
+        """False if the run was too quick for that."""
+        self.cluster.start("hpctl", "stop", "job", HP_DAEMON=self.cluster.address).wait()
+        statuses = {launcher.wait() for launcher in self.job.launchers.values()}
+        assert statuses in ({3}, {0}), [each.err for each in self.job.launchers.values()]
+        self.watch.look()
+        assert self.watch.best >= self.furthest_step(), "the stop has not saved the last step"
+        return statuses == {3}
 
     def run_undisturbed(self):
         path = self.cluster.folder / "undisturbed.jsonl"
-        command = self.cluster.hptrain(
-            *self.training, "--metrics", path, "--out", path.with_suffix("")
-        )
-        self.cluster.launch(WORKERS if "--mesh" in self.training else 1, *command).expect(0)
+        training = self.job.training
+        command = self.cluster.hptrain(*training, "--metrics", path, "--out", path.with_suffix(""))
+        self.cluster.launch(WORKERS if "--mesh" in training else 1, *command).expect(0)
         return read_metrics(path)
 
     def run(self, most_faults):
-        """Returns the names of the faults that it has done. The last waits for the last steps, and
-        so may land in the final validation, save or export."""
+        """Returns the phase and the name of each fault that it has done."""
         undisturbed = self.run_undisturbed()
-        self.start_daemon()
-        launchers = [self.launch(host) for host in self.setup.hosts]
-        self.await_progress(launchers)
-        done = []
-        faults = self.faults()
-        while len(done) < most_faults - 1 and self.furthest_step() < 0.8 * self.setup.steps:
-            time.sleep(self.random.uniform(0, 0.2))
-            self.strike(next(faults), done)
-            self.await_progress(launchers)
-        while self.furthest_step() < self.setup.steps - 3:
-            self.await_progress(launchers)
-        self.strike(next(faults), done)
-        self.check_end(launchers, undisturbed)
-        return done
+        self.job.start_daemon()
+        self.watch.start()
+        self.start("start-up")
+        self.train(most_faults // 4, last_step=0.25 * self.setup.steps)
+        if self.stop():
+            self.start("resume")
+            self.train(most_faults - len(self.done) - 1, last_step=0.7 * self.setup.steps)
+            self.arm("export")
+            while self.furthest_step() < self.setup.steps:
+                self.await_progress()
+            self.strike_at_tripwire("export", self.job.has_ended)
+        self.check_end(undisturbed)
+        return self.done
 
-    def strike(self, fault, done):
-        is_running = not read_metrics(self.cluster.metrics)[-1].get("done")
-        with contextlib.suppress(TooLateError):
-            fault()
-            done += [fault.__name__] if is_running else []
-
-    def check_end(self, launchers, undisturbed):
-        """A fault after the end of training is not mended, so a launcher may tell of it."""
-        for launcher in launchers:
-            launcher.wait()
+    def check_end(self, undisturbed):
+        for launcher in self.job.launchers.values():
+            launcher.expect(0)
         lines = read_metrics(self.cluster.metrics)
-        assert lines[-1].get("done"), [each.err for each in launchers]
         check_metrics(lines, undisturbed, may_go_back=self.setup.flags != "--zero 0")
-        models = [self.cluster.folder / out / "model.safetensors" for out in ["out", "undisturbed"]]
-        assert models[0].read_bytes() == models[1].read_bytes()
+        self.watch.check(lines[:-1])
+        outs = list(map(self.job.out, self.job.hosts))
+        check_models(outs, self.cluster.folder / "undisturbed")
+        assert self.watch.best == self.setup.steps
+        for out in {path.parents[2] for out in outs for path in out.glob("*/*/manifest.json")}:
+            self.cluster.start("hpctl", "checkpoint", "verify", out).expect(0)
 
 
-def check_metrics(lines, undisturbed, may_go_back):
-    *steps, last = lines
-    assert last["weights_hash"] == undisturbed[-1]["weights_hash"]
-    assert steps[0]["step"] == 1
-    assert steps[-1]["step"] == len(undisturbed) - 1
-    for before, line in itertools.pairwise(steps):
-        is_rollback = may_go_back and line["step"] <= before["step"]
-        assert line["step"] == before["step"] + 1 or is_rollback, (before, line)
-    for key in ["loss", "grad_norm", "val_loss"]:
-        found, expected = (
-            {(line.get("step"), line[key]) for line in each if key in line}
-            for each in [lines, undisturbed]
-        )
-        assert found == expected, (key, found ^ expected)
-
-
-def run_in_new_cluster(setup, seed):
+def run_in_new_cluster(seed):
+    """Gives None for a run that has gone wrong, and leaves its folder."""
+    setup = SETUPS[seed % len(SETUPS)]
     folder = Path(tempfile.mkdtemp(prefix="hp-", dir="/tmp"))
-    cluster, network = Cluster(folder), Network(3)
-    print(f"{setup.route} {setup.flags}, seed {seed}, in {folder}: ", end="", flush=True)
+    cluster, network = Cluster(folder), Network(4)
+    private = ", private folders" if setup.has_private_folders else ""
+    name = f"seed {seed}, {setup.route} {setup.flags}{private}"
     try:
-        done = Storm(cluster, network, setup, seed).run(most_faults=12)
+        done = Storm(cluster, network, setup, seed).run(most_faults=16)
+    except (AssertionError, subprocess.TimeoutExpired):
+        print(f"{name}: FAILED in {folder}\n{traceback.format_exc()}", flush=True)
+        return None
     finally:
         cluster.close()
         network.close()
     shutil.rmtree(folder)
-    print(f"{len(done)} faults, the same bits")
+    print(f"{name}: {len(done)} faults, the same bits", flush=True)
     return done
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=201, help="at least so many in all")
+    parser.add_argument("--faults", type=int, default=1000, help="at least so many in all")
     parser.add_argument("--seed", type=int, default=0, help="of the first run; it picks the setup")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
     subprocess.run(["unshare", "--net", "true"], check=True)
-    counts = collections.Counter()
-    for seed in itertools.count(arguments.seed):
-        counts.update(run_in_new_cluster(SETUPS[seed % len(SETUPS)], seed))
-        has_seen_all = seed + 1 - arguments.seed >= len(SETUPS) or arguments.faults <= 200
-        if counts.total() >= arguments.faults and has_seen_all:
-            break
-    print(f"{counts.total()} faults: {dict(counts)}")
+    seeds = itertools.count(arguments.seed)
+    done, runs, failures = [], 0, 0
+    with concurrent.futures.ProcessPoolExecutor(arguments.jobs) as pool:
+        running = {pool.submit(run_in_new_cluster, next(seeds)) for _ in range(arguments.jobs)}
+        while running:
+            ended, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+            for result in (each.result() for each in ended):
+                done += result or []
+                runs += 1
+                failures += result is None
+                if len(done) < arguments.faults and failures < 5:
+                    running.add(pool.submit(run_in_new_cluster, next(seeds)))
+    print(f"{len(done)} faults in {runs} runs, of which {failures} failed")
+    for column in zip(*done, strict=True):
+        print(dict(collections.Counter(column)))
+    return failures > 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,13 +1,36 @@
 """A few of chaos.py's faults."""
 
 import pytest
-from chaos import Setup, Storm
+from chaos import Storm
+from chaos_checks import CheckpointWatch
+from chaos_faults import Setup
 from harness import SANITIZED, SLOWED
+from network import Network, can_make_namespaces
 
 
-@pytest.mark.parametrize(("route", "zero"), [("shm", 3), ("direct", 0), ("broker", 2)])
-def test_random_faults_change_no_bit_and_lose_no_line(cluster, network, route, zero):
-    setup = Setup(route, f"--zero {zero}", 40 if SANITIZED else 400, lease=6 if SLOWED else 1.5)
-    assert len(Storm(cluster, network, setup, seed=zero).run(most_faults=4)) >= (
-        1 if SANITIZED else 2
-    )
+@pytest.mark.parametrize(
+    ("route", "zero", "private"), [("shm", 3, False), ("direct", 1, True), ("broker", 0, False)]
+)
+def test_random_faults_change_no_bit_and_lose_no_line(cluster, request, route, zero, private):
+    if not can_make_namespaces():
+        pytest.skip("it needs the right to make network namespaces")
+    network = Network(4)
+    request.addfinalizer(network.close)
+    steps = 60 if SANITIZED else 400
+    setup = Setup(route, f"--zero {zero}", private, steps, lease=6 if SLOWED else 1.5)
+    done = Storm(cluster, network, setup, seed=zero).run(most_faults=6)
+    assert len(done) >= (1 if SANITIZED else 2)
+
+
+@pytest.mark.parametrize("fault", ["removed", "passed over"])
+def test_the_watch_notices_a_checkpoint_that_is_lost(tmp_path, fault):
+    manifest = tmp_path / "checkpoints/step-00000020-1/manifest.json"
+    manifest.parent.mkdir(parents=True)
+    manifest.touch()
+    watch = CheckpointWatch([tmp_path])
+    watch.look()
+    watch.start()
+    if fault == "removed":
+        manifest.unlink()
+    with pytest.raises(AssertionError, match=fault):
+        watch.check([{"step": 20, "time": watch.settled[-1][0] + 1, "step_ms": 1}])
