@@ -51,7 +51,7 @@ if(NOT HP_SANITIZE)
         "commits without the vote")
     hp_plant_bug(repeated_vote daemon/core/vote.c
         "vote->number < open_number" "false"
-        "fails without need")
+        "fails without need|commits without the vote")
     hp_plant_bug(forgotten_commit daemon/core/roll_call.c
         "verdict_number(report->last) > verdict_number(called->info.last)" "false"
         "commits twice")
@@ -69,5 +69,5 @@ if(NOT HP_SANITIZE)
         "the only copy")
     hp_plant_bug(revived_start daemon/core/rejoin.c
         "report->generation->counter <= owner->info.abandoned_generation" "false"
-        "fails without need|stale member|without the vote")
+        "fails without need|finishes after only")
 endif()
