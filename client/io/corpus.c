@@ -2,25 +2,25 @@
 #include "io/corpus.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <string.h>
-#include <strings.h>
 
 #include "comm/job.h"
-#include "hp/data.h"
+#include "io/data_format.h"
+#include "io/record.h"
 #include "io/text_reader.h"
 
-#define SHAPES "a record needs \"text\", or \"prompt\" and \"completion\""
-
-typedef enum corpus_kind { KIND_UNKNOWN, KIND_OF_TEXTS, KIND_OF_PROMPTS } corpus_kind;
-
 typedef struct reading {
+    const corpus *source;
     hp_tokenizer *tokenizer;
     token_sink *sink;
     void *user;
-    corpus_kind kind;
-    file_path first_path; /* that showed it */
+    piece_kind kind_of_texts;
+    piece_kind kind;      /* of the record or text file at hand */
+    file_path first_path; /* that had any; empty until then */
     token_list tokens;    /* not yet given to the sink */
+    bool has_begun;       /* the sink has had a piece of the record or text file at hand */
+    bool lacks_end;       /* the last text needs an end token, if another follows */
+    bool has_warned;
     text_reader file;
     int64_t line; /* of the record at hand */
 } reading;
@@ -30,38 +30,50 @@ static bool reject_line(hp_ctx *c, const reading *self, const char *complaint) {
                     complaint);
 }
 
+static bool check_has_end_token(hp_ctx *c, const reading *self) {
+    return self->tokenizer->info.end_token != NO_TOKEN ||
+           reject_line(c, self,
+                       "needs an end token, but the model's folder names none; set eos_token in "
+                       "tokenizer_config.json");
+}
+
 static bool add_end_token(hp_ctx *c, reading *self) {
     int32_t end = (int32_t)self->tokenizer->info.end_token;
-    if (end == NO_TOKEN)
-        return reject_line(c, self,
-                           "needs an end token, but the model's folder names none; set eos_token "
-                           "in tokenizer_config.json");
-    return token_list_add(c, &self->tokens, &end, 1);
+    return check_has_end_token(c, self) && token_list_add(c, &self->tokens, &end, 1);
 }
 
 static bool add_all(hp_ctx *c, reading *self, const token_list *more) {
     return token_list_add(c, &self->tokens, more->items, more->count);
 }
 
-static bool flush(hp_ctx *c, reading *self, int64_t prompt_length) {
-    bool is_taken = self->sink(c, self->user, &self->tokens, prompt_length);
+static bool flush(hp_ctx *c, reading *self, size_t prompt_length) {
+    corpus_piece next = {.kind = self->kind,
+                         .tokens = &self->tokens,
+                         .prompt_length = prompt_length,
+                         .begins = !self->has_begun};
+    bool is_taken = self->sink(c, self->user, &next);
     self->tokens.count = 0;
+    self->has_begun = true;
     return is_taken;
 }
 
-static bool begin_document(hp_ctx *c, reading *self, corpus_kind kind) {
-    corpus_kind before = self->kind;
-    self->kind = kind;
-    if (before == KIND_UNKNOWN)
+/* Begins a record or a text file. */
+static bool begin_document(hp_ctx *c, reading *self, bool has_prompt) {
+    piece_kind kind = has_prompt ? PIECE_PROMPT : self->kind_of_texts;
+    if (!*self->first_path.text)
         self->first_path = path_format("%s", self->file.file.path);
-    else if (before != kind)
-        return CTX_FAIL(
-            c, HP_ERROR_FILE,
-            "%s, line %" PRId64 ", %s, but the data began with %s, in %s; it cannot have both",
-            self->file.file.path, self->line, kind == KIND_OF_TEXTS ? "is text" : "has a prompt",
-            kind == KIND_OF_TEXTS ? "prompts" : "text", self->first_path.text);
-    return (before != KIND_OF_TEXTS || add_end_token(c, self)) &&
-           add_all(c, self, &self->tokenizer->opening);
+    else if (kind != self->kind)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s, line %" PRId64
+                        ", %s, but the data began with %s, in %s; it cannot have both",
+                        self->file.file.path, self->line, has_prompt ? "has a prompt" : "is text",
+                        has_prompt ? "text" : "prompts", self->first_path.text);
+    if (self->lacks_end && !(add_end_token(c, self) && flush(c, self, 0)))
+        return false;
+    self->kind = kind;
+    self->has_begun = false;
+    self->lacks_end = false;
+    return true;
 }
 
 /* A worker should not go on for an hour with data for a job that has failed. */
@@ -75,16 +87,17 @@ static bool read_more(hp_ctx *c, reading *self, const char *lacking) {
     return (!c->job || c->job->has_left || job_check(c)) && text_reader_fill(c, &self->file);
 }
 
-static void warn_of_records(hp_ctx *c, const text_reader *file) {
-    json_t *first =
-        json_loadb(file->text, file->length, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
-    if (json_object_get(first, "text") || json_object_get(first, "prompt") ||
-        json_object_get(first, "messages"))
-        ctx_warn(c,
-                 "%s looks like JSON Lines, but is taken as plain text; for records, end its name "
-                 "with .jsonl",
-                 file->file.path);
-    json_decref(first);
+/* Marks the last tokens of a text file. A line feed of its own is no end token. */
+static bool end_text(hp_ctx *c, reading *self) {
+    const hp_tokenizer *tokenizer = self->tokenizer;
+    token_list *tokens = &self->tokens;
+    self->lacks_end = true;
+    if (self->source->as_in_0_1)
+        return add_all(c, self, &tokenizer->closing);
+    record_add_closing(c, tokenizer, tokens);
+    if (!tokenizer->info.takes_bytes && tokens->count > 0)
+        self->lacks_end = tokens->items[tokens->count - 1] != tokenizer->info.end_token;
+    return ctx_ok(c);
 }
 
 static bool read_text(hp_ctx *c, reading *self) {
@@ -92,61 +105,78 @@ static bool read_text(hp_ctx *c, reading *self) {
     hp_tokenizer *tokenizer = self->tokenizer;
     if (!text_reader_has_more(file))
         return true;
-    begin_document(c, self, KIND_OF_TEXTS);
-    for (bool is_first = true; ctx_ok(c) && text_reader_has_more(file); is_first = false) {
+    if (!begin_document(c, self, false) || !add_all(c, self, &tokenizer->opening))
+        return false;
+    while (ctx_ok(c) && text_reader_has_more(file)) {
         size_t searched = file->length;
         if (!read_more(c, self, "the end of a word"))
             return false;
-        if (is_first)
-            warn_of_records(c, file);
-        size_t cut = text_reader_has_more(file)
-                         ? tokenizer_find_cut(c, tokenizer, file->text, searched, file->length)
-                         : file->length;
-        if ((tokenizer->info.takes_bytes || text_reader_check_utf8(c, file, cut)) &&
-            tokenizer_encode(c, tokenizer, file->text, cut, &self->tokens))
-            flush(c, self, NO_PROMPT);
+        bool is_last = !text_reader_has_more(file);
+        size_t cut = is_last ? file->length
+                             : tokenizer_find_cut(c, tokenizer, file->text, searched, file->length);
+        if (cut == 0 && !is_last)
+            continue;
+        if (!(tokenizer->info.takes_bytes || text_reader_check_utf8(c, file, cut)) ||
+            !tokenizer_encode(c, tokenizer, file->text, cut, &self->tokens))
+            return false;
+        if (!self->has_begun && !self->source->as_in_0_1)
+            record_drop_doubled_opening(tokenizer, &self->tokens);
+        if (!is_last || end_text(c, self))
+            flush(c, self, 0);
         text_reader_consume(file, cut);
     }
-    return ctx_ok(c) && add_all(c, self, &tokenizer->closing) && flush(c, self, NO_PROMPT);
+    return ctx_ok(c);
 }
 
-static bool encode_field(hp_ctx *c, reading *self, const json_t *record, const char *key) {
-    const json_t *value = json_object_get(record, key);
-    if (!json_is_string(value))
-        return reject_line(c, self, phrase_format("has a \"%s\" that is not a string", key).text);
-    return tokenizer_encode(c, self->tokenizer, json_string_value(value), json_string_length(value),
-                            &self->tokens);
+static bool read_record(hp_ctx *c, reading *self, json_t *value) {
+    record found;
+    failure complaint;
+    if (!record_read(value, &found, &complaint))
+        return reject_line(c, self, complaint.text);
+    const char *unused = self->has_warned ? NULL : record_find_unused_prose(value);
+    if (unused)
+        ctx_warn(c, "%s, line %" PRId64 ", has \"%s\", which is not used", self->file.file.path,
+                 self->line, unused);
+    self->has_warned |= unused != NULL;
+    if (!found.prompt.bytes && found.text.length == 0)
+        return true;
+    size_t prompt_length;
+    return begin_document(c, self, found.prompt.bytes != NULL) && check_has_end_token(c, self) &&
+           record_encode(c, self->tokenizer, &found, &self->tokens, &prompt_length) &&
+           flush(c, self, prompt_length);
 }
 
-static bool reject_shape(hp_ctx *c, const reading *self, json_t *record) {
-    if (!json_is_object(record))
-        return reject_line(c, self, "is not a JSON object; " SHAPES);
-    if (json_object_get(record, "messages") || json_object_get(record, "conversations"))
-        return reject_line(c, self,
-                           "is a conversation, and chat templates are not supported; write it in "
-                           "the model's chat format as \"prompt\" and \"completion\", or \"text\"");
-    phrase keys = {""};
-    for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at))
-        text_append(keys.text, sizeof keys.text, "%s\"%s\"", *keys.text ? ", " : "",
-                    json_object_iter_key(at));
-    return reject_line(
-        c, self, phrase_format("has %.150s; " SHAPES, *keys.text ? keys.text : "no keys").text);
+static bool encode_field(hp_ctx *c, reading *self, const json_t *string) {
+    return json_is_string(string) ? tokenizer_encode(c, self->tokenizer, json_string_value(string),
+                                                     json_string_length(string), &self->tokens)
+                                  : reject_line(c, self, "is not a record that release 0.1.0 read");
 }
 
-static bool read_record(hp_ctx *c, reading *self, json_t *record) {
-    if (json_object_get(record, "prompt") && json_object_get(record, "completion")) {
-        if (!begin_document(c, self, KIND_OF_PROMPTS) || !encode_field(c, self, record, "prompt"))
-            return false;
-        int64_t prompt_length = (int64_t)self->tokens.count;
-        return encode_field(c, self, record, "completion") && add_end_token(c, self) &&
-               flush(c, self, prompt_length);
-    }
-    const json_t *text = json_object_get(record, "text");
-    if (!text)
-        return reject_shape(c, self, record);
-    return (json_is_string(text) && json_string_length(text) == 0) ||
-           (begin_document(c, self, KIND_OF_TEXTS) && encode_field(c, self, record, "text") &&
-            add_all(c, self, &self->tokenizer->closing) && flush(c, self, NO_PROMPT));
+/* Migration. Release 0.1.0 tokenized a prompt and its completion apart, added the begin and end
+ * tokens even if the record had them, and looked at no other key. */
+static bool read_record_as_0_1(hp_ctx *c, reading *self, json_t *value) {
+    const json_t *prompt = json_object_get(value, "prompt");
+    const json_t *completion = json_object_get(value, "completion");
+    const json_t *text = json_object_get(value, "text");
+    bool has_prompt = prompt && completion;
+    if (!has_prompt && json_is_string(text) && json_string_length(text) == 0)
+        return true;
+    if (!begin_document(c, self, has_prompt) || !add_all(c, self, &self->tokenizer->opening) ||
+        !encode_field(c, self, has_prompt ? prompt : text))
+        return false;
+    if (!has_prompt)
+        return end_text(c, self) && flush(c, self, 0);
+    size_t prompt_length = self->tokens.count;
+    return encode_field(c, self, completion) && add_end_token(c, self) &&
+           flush(c, self, prompt_length);
+}
+
+static bool reject_json(hp_ctx *c, const reading *self, const json_error_t *problem) {
+    bool is_layout = strstr(problem->text, "end of file") != NULL;
+    failure complaint;
+    failure_format(&complaint, "is not one valid JSON record: %s%s", problem->text,
+                   is_layout ? "; each needs one line of its own, as jq -c . writes them" : "");
+    return reject_line(c, self, complaint.text);
 }
 
 static bool read_line(hp_ctx *c, reading *self, const char *text, size_t length) {
@@ -162,15 +192,15 @@ static bool read_line(hp_ctx *c, reading *self, const char *text, size_t length)
                            "begins an array, but JSON Lines has one object on each line; jq -c "
                            "'.[]' converts it");
     json_error_t problem;
-    json_t *record = json_loadb(text + skipped, length - skipped,
-                                JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL |
-                                    JSON_REJECT_DUPLICATES,
-                                &problem);
-    if (record)
-        read_record(c, self, record);
+    json_t *value = json_loadb(text + skipped, length - skipped,
+                               JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL |
+                                   JSON_REJECT_DUPLICATES,
+                               &problem);
+    if (value)
+        (self->source->as_in_0_1 ? read_record_as_0_1 : read_record)(c, self, value);
     else
-        reject_line(c, self, phrase_format("is not one valid JSON record: %s", problem.text).text);
-    json_decref(record);
+        reject_json(c, self, &problem);
+    json_decref(value);
     return ctx_ok(c);
 }
 
@@ -195,45 +225,34 @@ static bool read_records(hp_ctx *c, reading *self) {
     return ctx_ok(c);
 }
 
-static bool holds_records(const char *path) {
-    const char *dot = strrchr(path, '.');
-    return dot && (strcasecmp(dot, ".jsonl") == 0 || strcasecmp(dot, ".ndjson") == 0 ||
-                   strcasecmp(dot, ".json") == 0);
+/* Gives each file's format, so that one that cannot be read is refused before any is tokenized. */
+static data_format *find_formats(hp_ctx *c, const corpus *source) {
+    data_format *formats = memory_array(c, source->count, sizeof *formats);
+    for (size_t i = 0; i < source->count && ctx_ok(c); i++) {
+        const char *path = source->files[i].path;
+        formats[i] = source->as_in_0_1 ? data_format_of_name(path) : data_format_detect(c, path);
+    }
+    return formats;
 }
 
-bool corpus_tokenize(hp_ctx *c, const corpus *files, hp_tokenizer *tokenizer, token_sink *sink,
+bool corpus_tokenize(hp_ctx *c, const corpus *source, hp_tokenizer *tokenizer, token_sink *sink,
                      void *user) {
-    reading self = {tokenizer, sink, user};
-    for (size_t i = 0; i < files->count && ctx_ok(c); i++) {
+    reading self = {.source = source,
+                    .tokenizer = tokenizer,
+                    .sink = sink,
+                    .user = user,
+                    .kind_of_texts = source->packs_texts ? PIECE_OF_STREAM : PIECE_TEXT};
+    data_format *formats = find_formats(c, source);
+    for (size_t i = 0; i < source->count && ctx_ok(c); i++)
+        if (formats[i] != FORMAT_JSON_LINES)
+            self.kind_of_texts = PIECE_OF_STREAM;
+    for (size_t i = 0; i < source->count && ctx_ok(c); i++) {
         self.line = 1;
-        if (text_reader_open(c, &self.file, files->paths[i]))
-            (holds_records(files->paths[i]) ? read_records : read_text)(c, &self);
+        if (text_reader_open(c, &self.file, source->files[i].path))
+            (formats[i] == FORMAT_JSON_LINES ? read_records : read_text)(c, &self);
         text_reader_close(c, &self.file);
     }
+    memory_free(c, formats);
     memory_free(c, self.tokens.items);
     return ctx_ok(c);
-}
-
-typedef struct visiting {
-    hp_token_visitor visit;
-    void *payload;
-} visiting;
-
-static bool pass_on(hp_ctx *c, void *user, const token_list *tokens, int64_t prompt_length) {
-    (void)prompt_length;
-    const visiting *self = user;
-    return ctx_note_callback(
-        c, self->visit(c, self->payload, tokens->items, (int64_t)tokens->count), "the visitor");
-}
-
-hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
-                              hp_token_visitor visit, void *payload) {
-    corpus files = {0};
-    if (!visit)
-        return hp_fail(c, HP_ERROR_ARGUMENT, "the visitor is NULL");
-    if (ctx_require(c, path, "the data's path") && ctx_require(c, tokenizer, "the tokenizer") &&
-        corpus_list(c, &files, path))
-        corpus_tokenize(c, &files, tokenizer, pass_on, &(visiting){visit, payload});
-    corpus_destroy(c, &files);
-    return hp_check(c);
 }

@@ -5,22 +5,9 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum { SNIFFED_BYTES = 256, UNIT_BYTES = 2, FIRST_NON_ASCII = 0x80 };
+enum { SNIFFED_BYTES = 256, UNIT_BYTES = 2, UTF32_BYTES = 4, FIRST_NON_ASCII = 0x80 };
 enum { HIGH_SURROGATE = 0xD800, LOW_SURROGATE = 0xDC00, SURROGATE_BITS = 10, PAST_BMP = 0x10000 };
 static const int64_t READ_AT_ONCE = 256 * KIB;
-
-static const struct {
-    const char *start;
-    size_t length;
-    const char *advice;
-} OTHER_FORMATS[] = {
-    {"\xFF\xFE\0\0", 4, "UTF-32; save it as UTF-8"},
-    {"\0\0\xFE\xFF", 4, "UTF-32; save it as UTF-8"},
-    {"\x1F\x8B\x08", 3, "compressed; unpack it with gunzip"},
-    {"\x28\xB5\x2F\xFD", 4, "compressed; unpack it with unzstd"},
-    {"PK\x03\x04", 4, "a ZIP archive or an office document; unpack it, or save it as plain text"},
-    {"PAR1\x15", 5, "Parquet; write its records as JSON Lines"},
-};
 
 static bool begins_with(const uint8_t *start, size_t length, const char *mark, size_t mark_length) {
     return length >= mark_length && memcmp(start, mark, mark_length) == 0;
@@ -46,9 +33,9 @@ bool text_reader_open(hp_ctx *c, text_reader *self, const char *path) {
     size_t length = (size_t)min_i64(self->file.size, sizeof start);
     if (!file_check(c, input_read(&self->file, 0, start, length, &why), &why))
         return false;
-    for (size_t i = 0; i < COUNT_OF(OTHER_FORMATS); i++)
-        if (begins_with(start, length, OTHER_FORMATS[i].start, OTHER_FORMATS[i].length))
-            return CTX_FAIL(c, HP_ERROR_FILE, "%s is %s", path, OTHER_FORMATS[i].advice);
+    if (begins_with(start, length, "\xFF\xFE\0\0", UTF32_BYTES) ||
+        begins_with(start, length, "\0\0\xFE\xFF", UTF32_BYTES))
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s is UTF-32; save it as UTF-8", path);
     if (begins_with(start, length, "\xEF\xBB\xBF", 3)) {
         self->offset = 3;
     } else if (begins_with(start, length, "\xFF\xFE", 2) ||

@@ -1,6 +1,6 @@
 /* One worker on a host tokenizes large data while the others wait, and later runs find it done. A
- * file in the cache is named by the data's path and the tokenizer, so newer tokens replace older.
- */
+ * file in the cache is named by the corpus's name and the tokenizer, so newer tokens replace
+ * older. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -36,10 +36,9 @@ static file_path cache_folder(void) {
     return home ? path_in(home, ".cache/hpd") : path_format("%s", "");
 }
 
-static file_path cached_path(const char *folder, const char *data, const hp_tokenizer *tokenizer) {
-    file_path real = {""};
-    const char *name = realpath(data, real.text) ? real.text : data;
-    uint64_t key = XXH3_64bits_withSeed(name, strlen(name), tokenizer->info.hash);
+static file_path cached_path(const char *folder, const corpus *source,
+                             const hp_tokenizer *tokenizer) {
+    uint64_t key = XXH3_64bits_withSeed(&source->name, sizeof source->name, tokenizer->info.hash);
     return path_in(folder, phrase_format("%016" PRIx64 ".tokens", key).text);
 }
 
@@ -81,10 +80,9 @@ static bool use_cache(hp_ctx *c, token_file *out, const char *path, const corpus
     return is_usable;
 }
 
-static void fetch_large(hp_ctx *c, token_file *out, const char *data, const corpus *source,
-                        hp_tokenizer *tokenizer) {
+static void fetch_large(hp_ctx *c, token_file *out, const corpus *source, hp_tokenizer *tokenizer) {
     file_path folder = cache_folder();
-    file_path path = cached_path(folder.text, data, tokenizer);
+    file_path path = cached_path(folder.text, source, tokenizer);
     if (folder_make(folder.text, &(failure){""}) &&
         (token_file_reuse(out, path.text, source) ||
          use_cache(c, out, path.text, source, tokenizer)))
@@ -99,18 +97,18 @@ static void fetch_large(hp_ctx *c, token_file *out, const char *data, const corp
 }
 
 /* Hosts would disagree if some had the tokens that other code made of the same files. */
-static uint64_t hash_versions(void) {
+static uint64_t add_versions(uint64_t signature) {
     phrase all = phrase_format(HP_VERSION " %s %s", splitter_unicode_version().text,
                                utf8proc_unicode_version());
-    return XXH3_64bits(all.text, strlen(all.text));
+    return XXH3_64bits_withSeed(all.text, strlen(all.text), signature);
 }
 
-bool token_cache_fetch(hp_ctx *c, token_file *out, const char *path, hp_tokenizer *tokenizer) {
-    corpus source = {.signature = hash_versions()};
-    if (corpus_list(c, &source, path) && source.bytes >= SMALLEST_CACHED)
-        fetch_large(c, out, path, &source, tokenizer);
-    else if (ctx_ok(c))
+bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files, hp_tokenizer *tokenizer) {
+    corpus source = *files;
+    source.signature = add_versions(files->signature);
+    if (source.bytes >= SMALLEST_CACHED)
+        fetch_large(c, out, &source, tokenizer);
+    else
         token_file_write(c, out, memfd_create("tokens", MFD_CLOEXEC), "memory", &source, tokenizer);
-    corpus_destroy(c, &source);
     return ctx_ok(c);
 }

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { FORMAT_VERSION = 1, CONVERTED_AT_ONCE = 4096 };
+enum { FORMAT_VERSION = 2, CONVERTED_AT_ONCE = 4096 };
 
 typedef struct writing {
     FILE *stream;
@@ -19,13 +19,16 @@ static bool check_written(hp_ctx *c, const char *name, bool is_written) {
                     name, strerror(errno));
 }
 
-static bool write_tokens(hp_ctx *c, void *user, const token_list *tokens, int64_t prompt_length) {
+static bool write_tokens(hp_ctx *c, void *user, const corpus_piece *next) {
     const writing *self = user;
+    const token_list *tokens = next->tokens;
     token_trailer *facts = &self->made->facts;
-    if (prompt_length != NO_PROMPT) {
-        record_head head = {(uint32_t)prompt_length, (uint32_t)tokens->count};
+    if (next->kind != PIECE_OF_STREAM) {
+        record_head head = {.prompt_length = (uint32_t)next->prompt_length,
+                            .length = (uint32_t)tokens->count};
         fwrite(&head, sizeof head, 1, self->stream);
-        facts->prompts++;
+        facts->prompts += next->kind == PIECE_PROMPT;
+        facts->texts += next->kind == PIECE_TEXT;
     }
     for (size_t i = 0; i < tokens->count; i++)
         for (int64_t byte = 0; byte < facts->width; byte++)

@@ -1,5 +1,5 @@
-/* A data set's tokens, as numbers of one width and then a trailer. Text is one run of them. Each
- * prompt is a record_head, and then its tokens and its completion's. */
+/* A data set's tokens, as numbers of one width and then a trailer. Packed text is one run of
+ * them. A record that is kept whole is a record_head, and then its tokens. */
 #pragma once
 
 #include "io/corpus.h"
@@ -16,6 +16,7 @@ typedef struct token_trailer {
     int64_t width;
     int64_t tokens;
     int64_t prompts;
+    int64_t texts; /* records that are kept whole */
     uint64_t hash; /* of all that comes before this field */
 } token_trailer;
 
@@ -41,6 +42,6 @@ void token_file_close(token_file *self);
 bool token_file_read(hp_ctx *c, const token_file *self, int64_t offset, int64_t count,
                      int64_t *tokens);
 
-/* Gives the tokens of the data at `path`: from this user's cache, or newly made and then perhaps
- * put there. Close it in any case. */
-bool token_cache_fetch(hp_ctx *c, token_file *out, const char *path, hp_tokenizer *tokenizer);
+/* Gives the tokens of a corpus: from this user's cache, or newly made and then perhaps put there.
+ * Close it in any case. */
+bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files, hp_tokenizer *tokenizer);

@@ -1,23 +1,16 @@
 """Tokenizers, and data as people save it."""
 
-import gzip
 import json
 import os
 
 import pytest
+from data_files import written
 from folders import FAMILIES, FOLDERS, MIXED, change_json, copy_of, expected_of, tokenize
 from harness import SANITIZED, SLOWED, read_metrics
 
 END = 2  # <|im_end|> in every golden tokenizer
 GPT2 = FOLDERS / "gpt2"
 LINES = "Größe 1\n\n  渡船 \U0001f600.\nlast"
-
-
-def written(cluster, name, contents):
-    path = cluster.folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(contents if isinstance(contents, bytes) else contents.encode())
-    return path
 
 
 def tokens_of(cluster, text, model=GPT2):
@@ -37,7 +30,8 @@ def test_the_ids_are_those_of_hugging_face(cluster, family):
 def test_a_text_that_is_read_in_parts_has_the_tokens_of_the_whole(cluster, family):
     text = MIXED.read_bytes().decode() * 150 + "a" * 300_000 + "<|endoftext|>" * 30_000
     record = written(cluster, "whole.jsonl", json.dumps({"text": text}))
-    assert tokens_of(cluster, text, FOLDERS / family) == tokenize(cluster, FOLDERS / family, record)
+    in_parts = tokens_of(cluster, text, FOLDERS / family)
+    assert [*in_parts, END] == tokenize(cluster, FOLDERS / family, record)
 
 
 @pytest.mark.parametrize("merge", ["a b", ["a", "b"]])
@@ -72,25 +66,10 @@ def test_a_part_of_a_tokenizer_that_we_lack_is_refused_by_name(cluster, part, ke
     refuse(cluster, model, MIXED, "tokenizer.json", message)
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"add_prefix_space": True}, "add_prefix_space is not supported"),
-        ({"added_tokens_decoder": {"397": {"content": "<sep>"}}}, "adds the token <sep>"),
-    ],
-)
-def test_a_tokenizer_config_that_would_change_the_ids_is_refused(cluster, settings, message):
+def test_a_tokenizer_config_that_would_change_the_ids_is_refused(cluster):
     model = copy_of(cluster, "gpt2")
-    (model / "tokenizer_config.json").write_text(json.dumps(settings))
-    refuse(cluster, model, MIXED, "tokenizer_config.json", message)
-
-
-def test_data_in_another_format_is_not_silently_taken_for_text(cluster):
-    refuse(cluster, GPT2, written(cluster, "d.jsonl.gz", gzip.compress(b"{}")), "with gunzip")
-    misnamed = written(cluster, "d.txt", '{"prompt": "a", "completion": "b"}\n' * 2)
-    cluster.start("hptrain", "tokenize", "--model", GPT2, "--data", misnamed).expect(
-        0, "looks like JSON Lines"
-    )
+    (model / "tokenizer_config.json").write_text(json.dumps({"add_prefix_space": True}))
+    refuse(cluster, model, MIXED, "tokenizer_config.json", "add_prefix_space is not supported")
 
 
 def test_a_tokenizer_in_an_older_format_is_not_taken_for_bytes(cluster):
@@ -118,7 +97,7 @@ def test_records_and_a_folders_files_are_packed_with_an_end_token_between(cluste
     expected = [*first, END, *second, END, *third]
     lines = [json.dumps({"id": 10**30, "text": text}, ensure_ascii=False) for text in ["", *texts]]
     saved = "\r\n \r\n".join(lines).encode("utf-16")
-    assert tokenize(cluster, GPT2, written(cluster, "a.JSONL", saved)) == expected
+    assert tokenize(cluster, GPT2, written(cluster, "a.JSONL", saved)) == [*expected, END]
     for name, text in [("B.md", texts[0]), (".hidden", "no"), ("a/empty", ""), ("b.txt", texts[2])]:
         written(cluster, f"all/{name}", text)
     written(cluster, "all/a/z.jsonl", lines[2] + "\n\n")
@@ -174,7 +153,8 @@ def test_a_model_learns_completions(cluster):
 def test_the_held_out_samples_never_train(cluster):
     for tail in ("x", "y"):
         data = written(cluster, "d.txt", "abcdefgh" * 16 + "a" + tail * 64)
-        cluster.start(*cluster.hptrain("--data", data, "--val-samples", 2, "--steps", 3)).expect(0)
+        flags = ["--data", data, "--val-samples", 2, "--steps", 3, "--no-shuffle"]
+        cluster.start(*cluster.hptrain(*flags)).expect(0)
     first, second = (line for line in read_metrics(cluster.metrics) if "done" in line)
     assert first["weights_hash"] == second["weights_hash"]
     assert first["val_loss"] != second["val_loss"]

@@ -33,7 +33,7 @@ def test_the_loss_is_that_of_transformers(cluster, family):
     found = evaluate(cluster, FOLDERS / family)
     assert found["loss"] == pytest.approx(expected["loss"], abs=1e-5)
     assert found["perplexity"] == pytest.approx(math.exp(expected["loss"]), rel=1e-4)
-    assert found["tokens"] == (len(expected["tokens"]) - 1) // 24 * 24
+    assert found["tokens"] == len(expected["tokens"]) - 1
 
 
 @pytest.mark.parametrize(

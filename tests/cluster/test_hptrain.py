@@ -8,12 +8,15 @@ import time
 from pathlib import Path
 
 import pytest
+from data_files import written
 from harness import CONFIG, TEXT, read_metrics, wait_until
 
 
 def test_metrics_have_a_line_a_step_and_a_last_one(cluster):
     cluster.metrics.write_text('{"earlier": true}\n')
-    cluster.launch(2, *cluster.hptrain("--steps", 4, "--lr", 0.01, "--warmup", 2)).expect(0)
+    full_samples = written(cluster, "d.txt", TEXT.read_bytes()[: 18 * 32 + 1])
+    flags = ["--data", full_samples, "--steps", 4, "--lr", 0.01, "--warmup", 2]
+    cluster.launch(2, *cluster.hptrain(*flags)).expect(0)
     earlier, *steps, last = read_metrics(cluster.metrics)
     assert earlier == {"earlier": True}
     assert [step["step"] for step in steps] == [1, 2, 3, 4]
@@ -61,7 +64,7 @@ def test_an_untrained_sample_cannot_command_the_terminal(cluster):
 
 def test_epochs_replace_steps(cluster):
     cluster.start(*cluster.hptrain("--epochs", 2.5)).expect(0)
-    samples = (TEXT.stat().st_size - 1) // 32
+    samples = math.ceil((TEXT.stat().st_size - 1) / 32)
     assert read_metrics(cluster.metrics)[-1]["steps"] == math.ceil(2.5 * samples / 8)
 
 
@@ -130,7 +133,7 @@ def test_a_run_that_cannot_go_on_says_why_on_every_rank(cluster, flags, message)
         ),
         (json.dumps(CONFIG | {"activation_function": "swish"}), 'activation_function is "swish"'),
         (json.dumps(CONFIG | {"vocab_size": 100}), "bytes as tokens need 256"),
-        ('{"n_layer": 1,\n"n_layer": 2}', "config.json, line 2, is not valid JSON: duplicate"),
+        ('{"n_layer": 1,\n"n_head" 2}', "config.json, line 2, is not valid JSON"),
         ("[]", "must hold a JSON object"),
     ],
 )

@@ -101,8 +101,10 @@ def make_model(family: str) -> PreTrainedModel:
 
 def compute(model: PreTrainedModel, tokenizer: Tokenizer) -> dict[str, object]:
     tokens = tokenizer.encode(TEXT).ids
-    samples = torch.tensor(tokens).unfold(0, LENGTH + 1, LENGTH)
-    loss = F.cross_entropy(model(samples[:, :-1]).logits.mT, samples[:, 1:])
+    starts = range(0, len(tokens) - 1, LENGTH)
+    samples = [torch.tensor(tokens[start : start + LENGTH + 1]) for start in starts]
+    logits = torch.cat([model(sample[None, :-1]).logits[0] for sample in samples])
+    loss = F.cross_entropy(logits, torch.tensor(tokens[1:]))
     written = tokenizer.encode(PROMPT).ids
     start = len(written)
     for _ in range(SAMPLED):

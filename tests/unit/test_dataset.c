@@ -29,6 +29,57 @@ TEST(samples_in_order_overlap_by_one_token_and_wrap_around) {
     EXPECT_VALUES(targets, 'f', 255, 'b', 'c');
 }
 
+TEST(a_ragged_batch_has_the_end_of_a_text_and_is_as_long_as_its_longest_sample) {
+    hp_dataset *data =
+        open_text("abcdef", 3, (hp_dataset_options){.in_order = true, .is_ragged = true});
+    ck_assert_int_eq(hp_dataset_size(data), 2);
+    EXPECT_VALUES(inputs_at(data, 1, 1), 'd', 'e');
+    hp_tensor inputs;
+    hp_tensor targets;
+    int64_t count;
+    hp_dataset_read(c, data, 1, 2, &inputs, &targets, &count);
+    EXPECT_VALUES(targets, 'e', 'f', -100, 'b', 'c', 'd');
+    ck_assert_int_eq(count, 5);
+}
+
+TEST(without_a_length_each_record_is_a_sample_and_a_long_text_goes_on_in_the_next) {
+    hp_dataset_info info = {.size = sizeof info};
+    hp_dataset *data =
+        open_text("{\"text\": \"ab\"}\n{\"text\": \"cdefg\"}", 0,
+                  (hp_dataset_options){.in_order = true, .max_length = 3, .info = &info});
+    ck_assert_int_eq(hp_dataset_size(data), 3);
+    ck_assert_int_eq(info.longest, 3);
+    ck_assert_int_eq(info.divided, 1);
+    EXPECT_VALUES(inputs_at(data, 0, 1), 'a', 'b');
+    EXPECT_VALUES(inputs_at(data, 1, 1), 'c', 'd', 'e');
+    EXPECT_VALUES(inputs_at(data, 2, 1), 'f', 'g');
+}
+
+TEST(every_sample_is_in_one_part_after_any_draws) {
+    enum { SAMPLES = 20, PARTS = 4 };
+    hp_dataset *parts[PARTS] = {open_text("abcdefghijklmnopqrstu", 1, (hp_dataset_options){0})};
+    hp_dataset_create_from_end(c, parts[0], 2, &parts[1]);
+    hp_dataset_create_held_out(c, parts[0], 5, &parts[2]);
+    hp_dataset_create_held_out(c, parts[0], 3, &parts[3]);
+    EXPECT_VALUES(inputs_at(parts[1], 0, 2), 's', 't');
+    uint32_t seen = 0;
+    int64_t count = 0;
+    for (int part = 0; part < PARTS; part++)
+        for (int64_t i = 0; i < hp_dataset_size(parts[part]); i++, count++)
+            seen |= 1U << (int)(hp_tensor_item(c, inputs_at(parts[part], i, 1)) - 'a');
+    ck_assert_int_eq(count, SAMPLES);
+    ck_assert_uint_eq(seen, (1U << SAMPLES) - 1);
+}
+
+TEST(a_program_can_keep_the_tokens_of_the_first_release) {
+    const char *record = "{\"text\": \"ab\"}";
+    hp_dataset_info info = {.size = sizeof info};
+    open_text(record, 1, (hp_dataset_options){.info = &info, .as_in_0_1 = true});
+    ck_assert_int_eq(info.tokens, strlen(record)); /* its name is not that of JSON Lines */
+    open_text(record, 1, (hp_dataset_options){.info = &info});
+    ck_assert_int_eq(info.tokens, strlen("ab\n"));
+}
+
 TEST(a_shuffle_is_a_permutation) {
     for (int64_t count = 1; count < 300; count++) {
         bool seen[300] = {0};

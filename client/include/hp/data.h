@@ -1,11 +1,17 @@
-/* Training text, cut into samples that any worker can read by number. docs/fine-tuning.md describes
- * the files: text, JSON Lines, or a folder of them. They may be larger than memory. */
+/* Training text, cut into samples that any worker can read by number. docs/data.md describes the
+ * files: text, JSON Lines, or a folder of them. They may be larger than memory. */
 #pragma once
 
 #include "hp/functional.h"
 #include "hp/tokenizer.h"
 
 typedef struct hp_dataset hp_dataset;
+
+/* The tokens in a sample of a text file, if no length is given. */
+#define HP_DATASET_TEXT_LENGTH 256
+
+/* The bytes in a list of files' names, with its terminator. */
+#define HP_DATASET_NAMES_SIZE 512
 
 /* Of all the files. */
 typedef struct hp_dataset_info {
@@ -16,24 +22,48 @@ typedef struct hp_dataset_info {
     int64_t truncated;  /* of those, the ones whose completion is cut short */
     int64_t left_out;   /* and the ones of whose completion nothing fits */
     int64_t was_cached; /* not 0: this call did not tokenize it */
+    int64_t texts;      /* "text" records, unless they are packed */
+    int64_t divided; /* of those, the ones that are too long for one sample, and so have several */
+    int64_t longest; /* the inputs of the longest sample */
+    /* For messages, as in "a.jsonl, b.jsonl and 20 more". The last two may be empty. */
+    char training_files[HP_DATASET_NAMES_SIZE];
+    char held_out_files[HP_DATASET_NAMES_SIZE]; /* a folder's validation split, or else its test
+                                                   split */
+    char unused_files[HP_DATASET_NAMES_SIZE];   /* such as its README.md */
 } hp_dataset_info;
 
 typedef struct hp_dataset_options {
     uint64_t size;
-    int64_t in_order;        /* not 0: no shuffling */
-    uint64_t seed;           /* of the shuffle, which differs in each epoch */
-    hp_tokenizer *tokenizer; /* by default the tokens are bytes */
-    hp_dataset_info *info;   /* is filled, unless it is NULL */
+    int64_t in_order;              /* not 0: no shuffling */
+    uint64_t seed;                 /* of the shuffle, which differs in each epoch */
+    hp_tokenizer *tokenizer;       /* by default the tokens are bytes */
+    hp_dataset_info *info;         /* is filled, unless it is NULL */
+    const char *const *more_paths; /* are read after the first */
+    int64_t more_path_count;
+    int64_t takes_held_out; /* not 0: the held-out files are read instead, if there are any */
+    int64_t max_length; /* bounds a length of 0, as a model's positions do; by default nothing */
+    /* Not 0: the end of a text is a sample even if it is short, and a batch is only as long as its
+     * longest sample. A length of 0 implies it. */
+    int64_t is_ragged;
+    /* Not 0: the files and the tokens are those that release 0.1.0 took. Set it to resume a
+     * checkpoint of that release, with the same length and hp_dataset_create_from_end as then. */
+    int64_t as_in_0_1;
 } hp_dataset_options;
 
-/* Of text, sample i is tokens i * length to (i + 1) * length inclusive. A prompt with its
- * completion is one sample, padded or cut to that length. The tokens of large data are kept in a
- * cache, so that a host tokenizes it once. */
+/* With a `length` of 0, each record is one sample, whole, and all of the data is used. With
+ * another, texts are packed, and sample i is tokens i * length to (i + 1) * length inclusive; a
+ * prompt with its completion is one sample, padded or cut to that length. The tokens of large data
+ * are kept in a cache, so that a host tokenizes it once. */
 HP_API hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
                                    const hp_dataset_options *options, hp_dataset **out);
 
 /* Takes the last `count` samples away from `data`, into a data set that gives them in order. */
 HP_API hp_status hp_dataset_create_from_end(hp_ctx *c, hp_dataset *data, int64_t count,
+                                            hp_dataset **out);
+
+/* The same for samples that the seed draws from all of `data`, as for validation. If `data` is in
+ * order they are its last. */
+HP_API hp_status hp_dataset_create_held_out(hp_ctx *c, hp_dataset *data, int64_t count,
                                             hp_dataset **out);
 
 /* NULL is ignored. */
@@ -43,8 +73,9 @@ HP_API void hp_dataset_destroy(hp_ctx *c, hp_dataset *data);
 HP_API int64_t hp_dataset_size(const hp_dataset *data);
 
 /* Reads `count` samples from position `first` of the endless series of epochs. Both results are
- * int64 [count, length]. A target is the token after its input, or HP_IGNORED_TARGET in a prompt or
- * in padding. `target_count`, unless NULL, receives the number of the former. */
+ * int64 [count, length], or if the data is ragged as long as the longest of these samples. A target
+ * is the token after its input, or HP_IGNORED_TARGET in a prompt or in padding. `target_count`,
+ * unless NULL, receives the number of the former. */
 HP_API hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
                                  hp_tensor *inputs, hp_tensor *targets, int64_t *target_count);
 
@@ -55,3 +86,21 @@ typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *t
 /* Gives all the tokens that a data set of `path` would have, in order. */
 HP_API hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
                                      hp_token_visitor visit, void *payload);
+
+/* A record, or a stretch of a text file. */
+typedef struct hp_dataset_piece {
+    uint64_t size;
+    const int32_t *tokens;
+    int64_t count;
+    int64_t
+        untrained;  /* how many at its start are no targets: a prompt, or a sample's first token */
+    int64_t begins; /* 0: it goes on with the text file of the last piece */
+} hp_dataset_piece;
+
+/* Is given a piece, which lasts for the call, and returns HP_OK to get more. */
+typedef hp_status (*hp_dataset_visitor)(hp_ctx *c, void *payload, const hp_dataset_piece *piece);
+
+/* Gives the records and text files of a data set with a length of 0, in order and uncut. The
+ * options must have a tokenizer. Of their `info`, only the files' names are filled. */
+HP_API hp_status hp_dataset_visit(hp_ctx *c, const char *path, const hp_dataset_options *options,
+                                  hp_dataset_visitor visit, void *payload);

@@ -10,7 +10,8 @@ hp_status tokenize_command(hp_ctx *c, run *self);
 
 /* What training shares with those. */
 
-/* Over all of a data set, without dropout. */
+/* Over all of a data set, without dropout. If a part of it goes unmeasured, as on a worker that has
+ * just joined or after a stop, the result has no targets. */
 hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data);
 
 /* Prints the prompt and what follows it on standard output. The model sees up to `window` tokens.

@@ -1,8 +1,12 @@
 /* Builds the model once for each rank, on a mesh without workers. */
 #include "hptrain/dry_run.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "common/program/log.h"
 #include "common/text.h"
@@ -30,7 +34,19 @@ static void print_row(const run *self, int64_t rank, const hp_memory_estimate *e
     putchar('\n');
 }
 
+/* It makes no file. */
+static hp_status check_metrics(hp_ctx *c, const char *path) {
+    file_path copy = path_format("%s", path);
+    if (path_is_folder(path))
+        errno = EISDIR;
+    else if (access(path, W_OK) == 0 || (errno == ENOENT && access(dirname(copy.text), W_OK) == 0))
+        return hp_check(c);
+    return run_fail(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s", path, strerror(errno));
+}
+
 hp_status dry_run_print(hp_ctx *c, run *self) {
+    if (self->settings.metrics && check_metrics(c, self->settings.metrics) != HP_OK)
+        return hp_check(c);
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};
         if (rank > 0) {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "hptrain/commands.h"
+#include "hptrain/data.h"
 #include "hptrain/facts.h"
 
 enum { MICRO_BATCHES_AT_ONCE = 1024 };
@@ -27,6 +28,7 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
 hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
     int64_t micro_batch = self->settings.micro_batch;
     hp_evaluation all = {sizeof all};
+    bool is_whole = true;
     hp_module_set_training(self->model, false);
     for (stretch next = {self, data}; next.first < hp_dataset_size(data) && hp_check(c) == HP_OK;
          next.first += MICRO_BATCHES_AT_ONCE * micro_batch) {
@@ -34,11 +36,13 @@ hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
         hp_evaluation part = {sizeof part};
         hp_module_evaluate(c, self->model, summed_loss, &next, min_i64(left, MICRO_BATCHES_AT_ONCE),
                            &part);
-        if (part.targets > 0)
-            all.loss += part.loss * (double)part.targets;
+        is_whole = is_whole && part.targets > 0;
+        all.loss += part.loss * (double)part.targets;
         all.targets += part.targets;
     }
     hp_module_set_training(self->model, true);
+    if (!is_whole)
+        return (hp_evaluation){.size = sizeof all, .loss = NAN};
     all.loss /= (double)all.targets;
     return all;
 }
@@ -57,18 +61,12 @@ static void print_result(const settings *s, hp_evaluation found) {
 hp_status eval_command(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     if (run_load_model(c, self) != HP_OK || run_load_tokenizer(c, self) != HP_OK ||
-        run_load_data(c, self) != HP_OK)
+        data_load_for_eval(c, self) != HP_OK)
         return hp_check(c);
-    int64_t samples = hp_dataset_size(self->data);
-    if (s->validation_samples > samples)
-        run_reject_flags(c, self, "--val-samples is %" PRId64 ", but the data has only %" PRId64,
-                         s->validation_samples, samples);
-    if (s->validation_samples > 0 && s->validation_samples < samples)
-        hp_dataset_create_from_end(c, self->data, s->validation_samples, &self->validation);
     facts_agree(c, self);
     facts_agree_on_config(c, self);
     run_make_ready(c, self);
-    hp_evaluation found = eval_measure(c, self, self->validation ? self->validation : self->data);
+    hp_evaluation found = eval_measure(c, self, self->validation);
     if (!isfinite(found.loss))
         hp_fail(c, HP_ERROR_NUMERIC, "the loss is not finite; the weights may hold a NaN");
     if (hp_check(c) == HP_OK && hp_job_leads(c))

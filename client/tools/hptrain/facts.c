@@ -5,6 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "hptrain/model.h"
+
 /* Where the settings go: to a hash, to a folder of checkpoints, or with neither to the job. */
 typedef struct recipient {
     uint64_t *hash;
@@ -30,19 +32,25 @@ static void state_hash(hp_ctx *c, recipient to, const char *name, const char *wh
     state(c, to, name, phrase_format("%s with hash %016" PRIx64, what, hash).text);
 }
 
-static void state_inputs(hp_ctx *c, recipient to, const run *self) {
-    const settings *s = &self->settings;
+static void state_tokenizer(hp_ctx *c, recipient to, const run *self) {
     if (self->tokens.takes_bytes)
         state(c, to, "the tokenizer", "bytes");
     else
         state_hash(c, to, "the tokenizer", "files", self->tokens.hash);
+}
+
+static void state_inputs(hp_ctx *c, recipient to, const run *self) {
+    const settings *s = &self->settings;
+    state_tokenizer(c, to, self);
     if (self->data)
         state_hash(c, to, "--data", phrase_format("%" PRId64 " tokens", self->corpus.tokens).text,
                    self->corpus.hash);
     state_count(c, to, "--seq-len", s->length);
     state_count(c, to, "--micro-batch", s->micro_batch);
     state_count(c, to, "--global-batch", s->global_batch);
-    state_count(c, to, "--val-samples", s->validation_samples);
+    /* Validation on files of its own takes no sample from training. */
+    state_count(c, to, "--val-samples",
+                self->validation_corpus.tokens > 0 ? 0 : s->validation_samples);
     state(c, to, "--no-shuffle", s->in_order ? "it on" : "it off");
     state(c, to, "--precision", s->is_bfloat16 ? "bf16" : "f32");
     state_count(c, to, "--lora", s->lora_rank);
@@ -60,6 +68,11 @@ hp_status facts_agree(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     hp_job_agree(c, "the command", settings_command_name(s->command));
     state_inputs(c, JOB, self);
+    state_hash(c, JOB, "the validation data",
+               phrase_format("%" PRId64 " samples", hp_dataset_size(self->validation)).text,
+               self->validation_corpus.hash);
+    if (s->command == COMMAND_EVAL && s->validation_samples > 0)
+        state_count(c, JOB, "--seed", s->seed);
     state_count(c, JOB, "--steps", s->steps);
     state_count(c, JOB, "--eval-every", s->eval_every);
     hp_job_agree(c, "saving", s->saves ? "it on" : "--no-save");
@@ -70,7 +83,7 @@ hp_status facts_agree(hp_ctx *c, run *self) {
                                         s->sample_length, s->temperature, s->top_k, s->seed);
         state_hash(c, JOB, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
     }
-    self->weights_hash = hp_model_hash_weights(c, s->model);
+    self->weights_hash = run_hash_weights(c, self);
     state_weights(c, JOB, self);
     return hp_check(c);
 }
@@ -102,6 +115,14 @@ static void state_run(hp_ctx *c, recipient to, const run *self) {
 
 hp_status facts_require(hp_ctx *c, const run *self) {
     state_run(c, (recipient){.checkpoints = self->checkpoints}, self);
+    return hp_check(c);
+}
+
+hp_status facts_require_model(hp_ctx *c, const run *self) {
+    recipient to = {.checkpoints = self->checkpoints};
+    state_hash(c, to, "config.json", "settings", self->info.settings_hash);
+    state_weights(c, to, self);
+    state_tokenizer(c, to, self);
     return hp_check(c);
 }
 

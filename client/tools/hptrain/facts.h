@@ -12,5 +12,8 @@ hp_status facts_agree_on_config(hp_ctx *c, const run *self);
 /* Compares all that decides the weights with the checkpoint, and has the next ones store it. */
 hp_status facts_require(hp_ctx *c, const run *self);
 
+/* After facts_agree: compares only config.json, the weights and the tokenizer with it. */
+hp_status facts_require_model(hp_ctx *c, const run *self);
+
 /* After facts_agree: a hash of all that decides the weights, the number of steps included. */
 uint64_t facts_hash(hp_ctx *c, const run *self);

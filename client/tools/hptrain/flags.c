@@ -35,7 +35,7 @@ static void add_all(flag_table *table, const offered_flag *offered, size_t count
 static void add_inputs(flag_table *table, settings *s) {
     const offered_flag offered[] = {
         {WITH_MODEL | TOKENIZE,
-         {"model", "DIR", "a Hugging Face folder; without weights they start random",
+         {"model", "DIR", "a Hugging Face folder; with only config.json, the weights start random",
           .text = &s->model}},
         {WITH_MODEL,
          {"from-scratch", NULL, "start from random weights, whatever the folder has",
@@ -43,32 +43,46 @@ static void add_inputs(flag_table *table, settings *s) {
         {WITH_MODEL | TOKENIZE,
          {"bytes", NULL, "take bytes as tokens, whatever the folder has", .on = &s->takes_bytes}},
         {TRAIN | EVAL | TOKENIZE,
-         {"data", "PATH", "a text file, JSON Lines, or a folder of them", .texts = &s->data_paths}},
+         {"data", "PATH", "a text file, JSON Lines, or a folder of them; may repeat",
+          .texts = &s->data_paths}},
         {TRAIN | EVAL,
-         {"seq-len", "T", "tokens in a sequence (the model's limit, at most 256)",
-          .integer = &s->length, .minimum = 1, .maximum = MOST_SEQUENCES}},
+         {"seq-len", "T", "most tokens in a sequence (records: whole; text files: 256)",
+          .integer = &s->given_length, .minimum = 1, .maximum = MOST_SEQUENCES}},
         {TRAIN | EVAL,
-         {"micro-batch", "N", "sequences that a worker computes at once (4)",
+         {"micro-batch", "N", "sequences that a worker computes at once (4; fewer of long records)",
           .integer = &s->micro_batch, .minimum = 1, .maximum = MOST_SEQUENCES}},
         {TRAIN,
-         {"global-batch", "G", "sequences in a step of the whole job (8 micro-batches)",
+         {"global-batch", "G", "sequences in a step of the whole job (32, or 8 of --micro-batch)",
           .integer = &s->global_batch, .minimum = 1, .maximum = MOST_SEQUENCES}},
         {TRAIN,
-         {"steps", "N", "steps to take (1000)", .integer = &s->steps, .minimum = 1,
-          .maximum = MOST_STEPS}},
+         {"steps", "N", "steps to take (1000; with weights, 3 epochs)", .integer = &s->steps,
+          .minimum = 1, .maximum = MOST_STEPS}},
         {TRAIN,
          {"epochs", "X", "instead of --steps, passes over the data", .number = &s->epochs,
           .minimum = 1e-6, .maximum = 1e6}},
         {WITH_MODEL,
          {"seed", "N", "for all that is random (0)", .integer = &s->seed, .maximum = LARGEST_SEED}},
         {TRAIN,
-         {"no-shuffle", NULL, "take the samples in the order of the data", .on = &s->in_order}},
+         {"no-shuffle", NULL, "take the samples in order, and validation from the end",
+          .on = &s->in_order}},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_validation(flag_table *table, settings *s) {
+    const offered_flag offered[] = {
         {TRAIN,
-         {"val-samples", "N", "held out of the data's end (a twentieth, at most 4 batches)",
+         {"val-data", "PATH", "validate on this, not on a part of --data; may repeat",
+          .texts = &s->validation_paths}},
+        {TRAIN,
+         {"val-samples", "N", "to validate on (a twentieth, at most 4 batches; all of a split)",
           .integer = &s->validation_samples, .maximum = MOST_STEPS}},
         {EVAL,
-         {"val-samples", "N", "measure only the last N samples (all)",
+         {"val-samples", "N", "measure only the N samples that training validates on (all)",
           .integer = &s->validation_samples, .minimum = 1, .maximum = MOST_STEPS}},
+        {EVAL,
+         {"no-shuffle", NULL, "take those from the end, as training does with this flag",
+          .on = &s->in_order}},
         {TRAIN,
          {"eval-every", "N", "steps between validations, or 0 for only at the end (100)",
           .integer = &s->eval_every, .maximum = MOST_STEPS}},
@@ -159,6 +173,9 @@ static void add_outputs(flag_table *table, settings *s, words *given) {
           .integer = &s->audit_every, .maximum = MOST_STEPS}},
         {TRAIN, {"metrics", "FILE", "append a JSON line for each step", .text = &s->metrics}},
         {EVAL, {"json", NULL, "print the result as a JSON object", .on = &s->as_json}},
+        {TOKENIZE,
+         {"json", NULL, "print a line for each record, with its ids and which of them train",
+          .on = &s->as_json}},
         {TRAIN,
          {"sample", "N", "after training, print up to N generated tokens",
           .integer = &s->sample_length, .maximum = MOST_SAMPLED}},
@@ -189,13 +206,14 @@ static const command_line LINES[] = {
                       "Prints a model's mean loss and perplexity over the data's samples."},
     [COMMAND_SAMPLE] = {"sample --model DIR [--prompt TEXT] [OPTIONS]",
                         "Prints the prompt, and what the model writes after it."},
-    [COMMAND_TOKENIZE] = {"tokenize --model DIR --data PATH",
+    [COMMAND_TOKENIZE] = {"tokenize --model DIR --data PATH [OPTIONS]",
                           "Prints the tokens that training would see, one on each line."},
 };
 
 void flags_read(settings *s, words *given, int argc, char **argv) {
     flag_table table = {s->command};
     add_inputs(&table, s);
+    add_validation(&table, s);
     add_learning(&table, s, given);
     add_spreading(&table, s, given);
     add_outputs(&table, s, given);

@@ -25,7 +25,7 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
     const settings *s = &self->settings;
     hp_recompute_options recompute = {
         sizeof recompute, s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
-    if (s->swap_folder && !s->is_dry_run && access(s->swap_folder, W_OK | X_OK) != 0)
+    if (s->swap_folder && access(s->swap_folder, W_OK | X_OK) != 0)
         return run_fail(c, HP_ERROR_FILE, "--swap: cannot write in \"%s\": %s", s->swap_folder,
                         strerror(errno));
     if (s->swap_folder)
@@ -38,12 +38,26 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
     return hp_check(c);
 }
 
+/* Adds to the error that the run does not fit, if a record's length may be the cause. */
+static void name_longest_record(hp_ctx *c, const run *self) {
+    int64_t longest = run_planned_length(self);
+    if (self->settings.given_length > 0 || longest <= HP_DATASET_TEXT_LENGTH)
+        return;
+    failure before;
+    failure_format(&before, "%s", hp_error(c));
+    hp_error_clear(c);
+    run_fail(c, HP_ERROR_MEMORY,
+             "%s. The longest record has %" PRId64 " tokens; --seq-len cuts it shorter",
+             before.text, longest + 1);
+}
+
 hp_status memory_check_fits(hp_ctx *c, run *self) {
     hp_training_plan bare = self->plan;
     bare.checkpoints = NULL;
     self->saving = (hp_checkpoints_save_options){sizeof self->saving};
-    if (hp_training_check_memory(c, &bare, self->settings.memory_limit) != HP_OK ||
-        !self->plan.checkpoints ||
+    if (hp_training_check_memory(c, &bare, self->settings.memory_limit) == HP_ERROR_MEMORY)
+        name_longest_record(c, self);
+    if (hp_check(c) != HP_OK || !self->plan.checkpoints ||
         hp_training_check_memory(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
         return hp_check(c);
     hp_error_clear(c);

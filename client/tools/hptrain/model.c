@@ -5,8 +5,6 @@
 
 #include "common/program/log.h"
 
-enum { LONGEST_DEFAULT_LENGTH = 256 };
-
 /* Migration: such a run reads the folder as release 0.1.0 did, which refused less. */
 static bool is_as_in_0_1(const run *self) {
     return self->rules == RULES_0_1;
@@ -40,7 +38,7 @@ static hp_status check_has_weights(hp_ctx *c, const run *self) {
 }
 
 hp_status run_load_model(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
+    const settings *s = &self->settings;
     hp_model_options options = reading_options(self);
     options.info = &self->info;
     hp_init_on_device_begin(c, "meta", true);
@@ -48,12 +46,10 @@ hp_status run_load_model(hp_ctx *c, run *self) {
     hp_init_on_device_end(c);
     if (hp_check(c) != HP_OK || check_has_weights(c, self) != HP_OK)
         return hp_check(c);
-    if (s->length == 0)
-        s->length = min_i64(self->info.max_length, LONGEST_DEFAULT_LENGTH);
-    if (s->length > self->info.max_length)
+    if (s->given_length > self->info.max_length)
         run_reject_flags(c, self,
                          "--seq-len is %" PRId64 ", but the model has only %" PRId64 " positions",
-                         s->length, self->info.max_length);
+                         s->given_length, self->info.max_length);
     if (s->lora_rank > 0)
         hp_lora_apply(c, self->model, self->info.blocks, s->lora_rank,
                       &(hp_lora_options){sizeof(hp_lora_options), s->lora_alpha});

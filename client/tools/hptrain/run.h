@@ -22,6 +22,7 @@ typedef struct run {
     uint64_t weights_hash; /* of their files */
     hp_tokenizer_info tokens;
     hp_dataset_info corpus;
+    hp_dataset_info validation_corpus; /* all zeros, unless the validation has files of its own */
     hp_tokenizer *tokenizer;
     hp_dataset *data;
     hp_dataset *validation; /* or NULL */
@@ -47,7 +48,6 @@ hp_status run_load_model(hp_ctx *c, run *self);
 
 /* After the model. */
 hp_status run_load_tokenizer(hp_ctx *c, run *self);
-hp_status run_load_data(hp_ctx *c, run *self);
 
 /* The tokens in the longest sample, for which memory and stages are planned. Without data it is
  * --seq-len, or a text's default. */

@@ -3,6 +3,8 @@
 
 #include <hp/parallel.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/layout.h"
@@ -12,7 +14,6 @@
 
 enum {
     MOST_WORKERS = 4096,
-    DEFAULT_STEPS = 1000,
     DEFAULT_MICRO_BATCH = 4,
     DEFAULT_MICRO_BATCHES = 8,
     DEFAULT_INTERVAL = 100,
@@ -40,7 +41,8 @@ static void parse_betas(const char *text, double betas[2]) {
 }
 
 static void complete_batches(settings *s) {
-    if (s->micro_batch == 0) {
+    s->is_micro_batch_given = s->micro_batch > 0;
+    if (!s->is_micro_batch_given) {
         s->micro_batch = DEFAULT_MICRO_BATCH;
         while (s->global_batch % s->micro_batch != 0)
             s->micro_batch--;
@@ -127,13 +129,36 @@ static void check_saving(settings *s) {
         s->checkpoint_every = DEFAULT_INTERVAL;
 }
 
-static void check_together(settings *s) {
-    if (!s->model || (!s->data && !s->is_dry_run && s->command != COMMAND_SAMPLE))
+static bool path_is_same(const char *first, const char *second) {
+    char real[2][PATH_MAX];
+    return realpath(first, real[0]) && realpath(second, real[1]) && strcmp(real[0], real[1]) == 0;
+}
+
+/* A path that is given again counts once, in its last place. */
+static void drop_repeats(list *paths) {
+    for (size_t later = paths->count; later-- > 0;)
+        for (size_t i = later; i-- > 0;)
+            if (path_is_same(paths->items[i], paths->items[later])) {
+                list_remove(paths, i, 1);
+                later--;
+            }
+}
+
+static void check_inputs(settings *s) {
+    bool has_data = s->data_paths.count > 0;
+    bool needs_data = s->is_dry_run ? s->validation_paths.count > 0 : s->command != COMMAND_SAMPLE;
+    if (!s->model || (needs_data && !has_data))
         flags_reject("%s is required", s->model ? "--data" : "--model");
+    if (s->validation_paths.count > 0 && s->validation_samples == 0)
+        flags_reject("--val-samples 0 would use none of --val-data");
+    drop_repeats(&s->data_paths);
+    drop_repeats(&s->validation_paths);
+}
+
+static void check_together(settings *s) {
+    check_inputs(s);
     if (s->steps > 0 && s->epochs > 0)
         flags_reject("give --steps or --epochs, not both");
-    if (s->steps == 0 && s->epochs == 0)
-        s->steps = DEFAULT_STEPS;
     if (s->is_dry_run && s->memory_limit > 0)
         flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
     if ((s->prompt || s->temperature >= 0 || s->top_k > 0) && s->sample_length == 0)
@@ -168,7 +193,6 @@ settings settings_parse(int argc, char **argv) {
         s.sample_length = DEFAULT_SAMPLE_LENGTH;
     words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
-    s.data = s.data_paths.count > 0 ? s.data_paths.items[s.data_paths.count - 1] : NULL;
     parse_words(&s, &given);
     check_together(&s);
     return s;

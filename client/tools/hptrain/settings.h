@@ -23,16 +23,18 @@ typedef struct settings {
     bool as_json;
     bool from_scratch;
     bool takes_bytes;
+    bool is_micro_batch_given;
     const char *model;
-    const char *data;      /* NULL in a sample, and perhaps in a dry run */
     list data_paths;       /* of strings; empty in a sample, and perhaps in a dry run */
     list validation_paths; /* of strings */
     const char *metrics;   /* or NULL */
-    int64_t length;        /* 0 until the model is known, unless it was given */
-    int64_t micro_batch;
+    int64_t given_length;  /* by --seq-len, or 0 */
+    int64_t
+        length; /* that, or once the data is known, one that cuts no record that the model takes */
+    int64_t micro_batch; /* long records may lower it, unless it was given */
     int64_t global_batch;
-    int64_t steps; /* 0 until the data is known, if `epochs` is not 0 */
-    double epochs;
+    int64_t steps; /* 0 until the data is known, unless it was given */
+    double epochs; /* or 0 */
     int64_t seed;
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
     int64_t eval_every;

@@ -3,17 +3,51 @@
 #include <stdio.h>
 
 #include "hptrain/commands.h"
+#include "hptrain/data.h"
+#include "hptrain/model.h"
 
-static hp_status print_tokens(hp_ctx *c, void *payload, const int32_t *tokens, int64_t count) {
-    (void)payload;
-    for (int64_t i = 0; i < count; i++)
-        printf("%" PRId32 "\n", tokens[i]);
+static hp_status check_output(hp_ctx *c) {
     return ferror(stdout) ? run_flush_output(c) : HP_OK;
 }
 
+static hp_status print_tokens(hp_ctx *c, void *payload, const hp_dataset_piece *piece) {
+    (void)payload;
+    for (int64_t i = 0; i < piece->count; i++)
+        printf("%" PRId32 "\n", piece->tokens[i]);
+    return check_output(c);
+}
+
+/* A line of --json whose ids are being printed. A text file's come in many pieces. */
+typedef struct json_line {
+    int64_t count; /* 0 if no line is open */
+    int64_t untrained;
+} json_line;
+
+static void end_line(json_line *line) {
+    if (line->count == 0)
+        return;
+    fputs("], \"trained\": [", stdout);
+    for (int64_t i = 0; i < line->count; i++)
+        printf("%s%d", i > 0 ? ", " : "", i >= line->untrained);
+    puts("]}");
+    *line = (json_line){0};
+}
+
+static hp_status print_json(hp_ctx *c, void *payload, const hp_dataset_piece *piece) {
+    json_line *line = payload;
+    if (piece->begins)
+        end_line(line);
+    line->untrained += piece->untrained;
+    for (int64_t i = 0; i < piece->count; i++)
+        printf("%s%" PRId32, line->count++ > 0 ? ", " : "{\"ids\": [", piece->tokens[i]);
+    return check_output(c);
+}
+
 hp_status tokenize_command(hp_ctx *c, run *self) {
-    hp_tokenizer_create(c, self->settings.model, NULL, &self->tokenizer);
+    json_line line = {0};
+    run_create_tokenizer(c, self);
     if (hp_job_leads(c))
-        hp_dataset_tokenize(c, self->settings.data, self->tokenizer, print_tokens, NULL);
+        data_visit(c, self, self->settings.as_json ? print_json : print_tokens, &line);
+    end_line(&line);
     return run_flush_output(c);
 }

@@ -1,38 +1,29 @@
 /* `hptrain` without a command: settles what the flags leave open, and starts the loop. */
-#include <inttypes.h>
 #include <math.h>
 
 #include "hptrain/commands.h"
+#include "hptrain/data.h"
 #include "hptrain/dry_run.h"
 #include "hptrain/facts.h"
 #include "hptrain/loop.h"
 #include "hptrain/out.h"
 #include "hptrain/rules.h"
 
-enum { STEPS_PER_WARMUP_STEP = 20, SAMPLES_PER_VALIDATION_SAMPLE = 20, VALIDATION_BATCHES = 4 };
+enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };
 static const double MOST_SAMPLES = 0x1p62;
 static const double RATE_FROM_SCRATCH = 1e-3;
 static const double RATE_WITH_WEIGHTS = 5e-5;
 static const double RATE_WITH_LORA = 3e-4;
 
-static hp_status split_data(hp_ctx *c, run *self) {
+/* Migration: a run of release 0.1.0 has the default of one without weights. */
+static void settle_steps(run *self) {
     settings *s = &self->settings;
-    int64_t samples = hp_dataset_size(self->data);
-    if (s->validation_samples < 0)
-        s->validation_samples =
-            min_i64(samples / SAMPLES_PER_VALIDATION_SAMPLE, VALIDATION_BATCHES * s->global_batch);
-    if (s->validation_samples >= samples)
-        return run_reject_flags(c, self,
-                                "--val-samples is %" PRId64 ", which leaves none of the %" PRId64
-                                " to train on",
-                                s->validation_samples, samples);
-    if (s->validation_samples > 0)
-        hp_dataset_create_from_end(c, self->data, s->validation_samples, &self->validation);
-    if (s->steps == 0)
-        s->steps =
-            (int64_t)ceil(fmin(s->epochs * (double)hp_dataset_size(self->data), MOST_SAMPLES) /
-                          (double)s->global_batch);
-    return hp_check(c);
+    if (s->steps > 0)
+        return;
+    if (s->epochs == 0 && self->info.has_weights && self->rules != RULES_0_1)
+        s->epochs = EPOCHS_WITH_WEIGHTS;
+    double samples = fmin(s->epochs * (double)hp_dataset_size(self->data), MOST_SAMPLES);
+    s->steps = samples > 0 ? (int64_t)ceil(samples / (double)s->global_batch) : STEPS_FROM_SCRATCH;
 }
 
 static void settle_rate_and_warmup(run *self) {
@@ -56,14 +47,13 @@ hp_status train_command(hp_ctx *c, run *self) {
                                  .keep = s->kept,
                                  .skips_frozen = s->lora_rank > 0 && self->info.has_weights,
                                  .keeps_schedule = true};
-    if (s->is_dry_run) {
-        settle_rate_and_warmup(self);
-        return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
-    }
-    if (out_check_places(c, self) != HP_OK || run_load_data(c, self) != HP_OK ||
-        split_data(c, self) != HP_OK)
+    if (out_check_places(c, self) != HP_OK ||
+        (s->data_paths.count > 0 && data_load_for_training(c, self) != HP_OK))
         return hp_check(c);
+    settle_steps(self);
     settle_rate_and_warmup(self);
+    if (s->is_dry_run)
+        return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
     if (facts_agree(c, self) != HP_OK || (s->saves && out_open(c, self) != HP_OK))
         return hp_check(c);
     return loop_run(c, self);

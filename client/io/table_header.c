@@ -1,0 +1,101 @@
+/* A table is a row of column names, and then rows of as many fields. */
+#include "io/table_header.h"
+
+#include <string.h>
+
+#include "io/record.h"
+
+enum { MOST_TITLE_ROWS = 4, SAMPLED_ROWS = 32, LONGEST_NAME = 40, LONGEST_QUOTED = 100 };
+
+static const char LETTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
+
+typedef struct row {
+    int fields;
+    int known;      /* fields that are keys of records, such as "prompt" */
+    bool has_words; /* every field is one word, with no space around it */
+    bool has_long_field;
+    const char *end; /* of its last field */
+} row;
+
+static const char *end_of_field(const char *field, char separator) {
+    const char *at = field + strspn(field, " ");
+    while (*at == '"' && strchr(at + 1, '"'))
+        at = strchr(at + 1, '"') + 1;
+    return at + strcspn(at, (char[]){separator, '\r', '\n', '\0'});
+}
+
+static bool is_word(const char *start, const char *end) {
+    if (end - start >= 2 && *start == '"' && end[-1] == '"') {
+        start++;
+        end--;
+    }
+    for (const char *at = start; at < end; at++)
+        if (!strchr(LETTERS, *at) && (at == start || !strchr("0123456789", *at)))
+            return false;
+    return end > start;
+}
+
+static bool is_known(const char *start, const char *end) {
+    start += strspn(start, " \"");
+    while (end > start && strchr(" \"", end[-1]))
+        end--;
+    return end > start && record_is_known_key(start, (size_t)(end - start));
+}
+
+static row read_row(const char *text, char separator) {
+    row found = {.has_words = true};
+    for (const char *field = text;; field = found.end + 1) {
+        found.end = end_of_field(field, separator);
+        bool is_index = found.end == text; /* pandas gives its first column no name */
+        found.fields++;
+        found.known += is_known(field, found.end);
+        found.has_words &= is_word(field, found.end) || (is_index && separator != '\t');
+        found.has_long_field |= found.end - field > LONGEST_NAME;
+        if (*found.end != separator)
+            return found;
+    }
+}
+
+static const char *next_line(const char *at) {
+    at += strcspn(at, "\r\n");
+    return at + strspn(at, "\r\n");
+}
+
+/* Two usual names mark a header, if most rows agree with it. Other names do only in the first line,
+ * and if all rows agree. */
+static bool is_header(const char *line, char separator, bool is_first, bool goes_on) {
+    row header = read_row(line, separator);
+    if (header.fields < 2 || header.has_long_field)
+        return false;
+    int rows = 0;
+    int alike = 0;
+    for (const char *at = next_line(header.end); *at && rows < SAMPLED_ROWS; rows++) {
+        row next = read_row(at, separator);
+        if (goes_on && *next.end == '\0')
+            break;
+        alike += next.fields == header.fields;
+        at = next_line(next.end);
+    }
+    if (header.known >= 2)
+        return 2 * alike > rows || (is_first && header.has_words);
+    return is_first && header.has_words && alike == rows && rows + header.known >= 2;
+}
+
+phrase table_header_find(const char *text, bool goes_on) {
+    const char *line = text;
+    for (int titles = 0; *line && titles <= MOST_TITLE_ROWS; titles++, line = next_line(line)) {
+        size_t length = strcspn(line, "\r\n");
+        bool is_markdown = *line == '|' || memmem(line, length, " | ", strlen(" | "));
+        if (strncmp(line, "```", strlen("```")) == 0)
+            break;
+        for (const char *separator = ",;\t|"; *separator && !is_markdown; separator++)
+            if (is_header(line, *separator, titles == 0, goes_on)) {
+                phrase header =
+                    phrase_format("%.*s", (int)min_i64((int64_t)length, LONGEST_QUOTED), line);
+                for (char *tab; (tab = strchr(header.text, '\t'));)
+                    *tab = ' ';
+                return header;
+            }
+    }
+    return (phrase){""};
+}

@@ -1,0 +1,122 @@
+"""A file is read as what it holds or refused with the cause, whatever its name."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import tarfile
+
+import pytest
+from data_files import as_lines, pairs, start_tokenize, text_of, written
+from harness import ROOT, SLOWED, read_metrics
+
+TABLE = "is a table (CSV or TSV)"
+ALPACA = [{"instruction": "Add", "input": "1 2", "output": "3"}] * 3
+ROWS = 'What is 1+1?,2\n"Say ""a, b""","a, b\nand more"\nWhy?,Because\n'
+
+
+def as_tar(text):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as out:
+        member = tarfile.TarInfo("d.txt")
+        member.size = len(text)
+        out.addfile(member, io.BytesIO(text))
+    return archive.getvalue()
+
+
+REFUSED = {
+    "csv": ("prompt,completion\n" + ROWS, f"{TABLE} with the columns prompt,completion"),
+    "csv of one row": ("prompt,completion\nWell, why?,So\n", TABLE),
+    "csv of pandas": (",text,label\n0,Good,1\n1,Bad,0\n", TABLE),
+    "csv with other names": ("english,french\nYes,Oui\nNo,Non\n", TABLE),
+    "csv with spaces": ('"Question", "Answer"\n"a, b", "c"\n', TABLE),
+    "csv with titles": (
+        "\ufeffsep=;\r\nMy export;\r\n\r\nPrompt;Completion\r\na;b\r\n;\r\n",
+        TABLE,
+    ),
+    "tsv of Excel": ("prompt\tcompletion\r\na b\tc\r\n".encode("utf-16"), TABLE),
+    "alpaca": (as_lines(ALPACA), "is in Alpaca's format"),
+    "array": (json.dumps(ALPACA), "jq -c '.[]'"),
+    "long array": (json.dumps(ALPACA * 9000, indent=2), "jq -c '.[]'"),
+    "spread record": (json.dumps({"prompt": "a", "completion": "b"}, indent=2), "jq -c ."),
+    "long record": (as_lines([{"instruction": "a" * 300_000, "output": "b"}]), "Alpaca"),
+    "messages": (as_lines([{"messages": [{"role": "user", "content": "a"}]}]), "is a conversation"),
+    "sharegpt": (as_lines([{"conversations": [{"from": "human", "value": "a"}]}]), "conversation"),
+    "python's repr": ("{'prompt': 'a', 'completion': 'b'}\n", "line 1, is not one valid JSON"),
+    "gzip": (gzip.compress(b"text"), "unpack it with gunzip"),
+    "xz": (lzma.compress(b"text"), "unpack it with unxz"),
+    "lzma": (lzma.compress(b"text", lzma.FORMAT_ALONE), "unpack it with unlzma"),
+    "bzip2": (bz2.compress(b"text"), "unpack it with bunzip2"),
+    "tar": (as_tar(b"text"), "is a tar archive"),
+    "parquet": (b"PAR1\x15\x04\x15", "is Parquet"),
+    "pdf": (b"%PDF-1.7\n", "is a PDF"),
+}
+
+TEXTS = {
+    "prose": "Well, she said, it rains.\nYes, he said, it does.\nSo, said both, we stay.\n",
+    "verse": "Question, and wait\nAnswer, too late\nSilence, the gate\n",
+    "a list of words": "red,green\nand then some prose\nblue,black\n",
+    "a play": "ANNA\tWho is there?\nBEN\tOnly me.\nANNA\tCome in.\n",
+    "a block of code": '{\n    int text = 1, prompt = 2;\n    puts("text");\n}\n',
+    "a table in code": '{"text", 1},\n{"prompt", 2},\n',
+    "a sentence on JSON": '{"text": "a"} is a record.',
+    "front matter": '{\n  "summary": "a"\n}\n\n# Title\n\nText.\n',
+    "a link": '["Quoted"](page.md) begins this.\n',
+    "a footnote": "[1] A source.\n[2] Another.\n",
+    "a table in Markdown": "| prompt | completion |\n|---|---|\n| a | b |\n",
+    "csv in Markdown": "# Format\n\n```\nprompt,completion\na,b\nc,d\n```\n",
+    "LaTeX": "{\\bf Bold} words\n",
+}
+
+
+@pytest.mark.parametrize("name", ["d.txt", "d.JSONL"])
+@pytest.mark.parametrize("kind", REFUSED)
+def test_a_format_that_is_not_supported_is_refused_by_its_contents(cluster, kind, name):
+    contents, message = REFUSED[kind]
+    start_tokenize(cluster, written(cluster, name, contents)).expect(1, name, message)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("d.CSV", ROWS, TABLE),
+        ("d.tsv", "a b\n", TABLE),
+        ("d.br", b"\x8b\x01\x80text\x03", "compressed"),
+    ],
+)
+def test_one_without_a_header_is_refused_by_its_name(cluster, name, contents, message):
+    start_tokenize(cluster, written(cluster, name, contents)).expect(1, name, message)
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_text_that_only_resembles_a_format_is_text(cluster, kind):
+    assert text_of(start_tokenize(cluster, written(cluster, "d.txt", TEXTS[kind]))) == TEXTS[kind]
+
+
+def test_source_code_and_markdown_are_text(cluster):
+    for folder in ["docs", "common", "client/include"]:
+        start_tokenize(cluster, ROOT / folder).expect(0)
+
+
+@pytest.mark.parametrize("name", ["d.txt", "d", "d.csv"])
+def test_json_lines_are_records_under_any_name(cluster, name):
+    assert text_of(start_tokenize(cluster, written(cluster, name, pairs(2)))) == "q000=q\nq001=q\n"
+
+
+@pytest.mark.skipif(SLOWED, reason="it tokenizes megabytes")
+def test_the_cache_tells_apart_the_ways_in_which_one_file_is_read(cluster):
+    def start(data, *flags, **variables):
+        return cluster.start(*cluster.hptrain("--data", data, "--steps", 1, *flags), **variables)
+
+    text = written(cluster, "d.txt", "so much text\n" * 400_000)
+    start(text).expect(0)
+    (cluster.folder / "link.jsonl").symlink_to(text)
+    start("link.jsonl").expect(1, "link.jsonl, line 1, is not one valid JSON record")
+
+    records = written(cluster, "d.jsonl", as_lines([{"text": "so much text" * 2}] * 130_000))
+    start(records).expect(0)
+    start(records, "--seq-len", 32).expect(0)
+    start(records, "--seq-len", 32, HP_CACHE_DIR=cluster.folder / "fresh").expect(0)
+    *_, whole, _, packed, _, fresh = read_metrics(cluster.metrics)
+    assert whole["weights_hash"] != packed["weights_hash"] == fresh["weights_hash"]

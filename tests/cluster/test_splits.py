@@ -1,0 +1,146 @@
+"""Which files and samples train, and which validate."""
+
+import pytest
+from data_files import as_lines, measure, pairs, start_tokenize, text_of, written
+from folders import FOLDERS
+from harness import read_metrics
+
+MODEL = FOLDERS / "qwen2"  # which has weights, and no dropout
+
+
+def train(cluster, *flags, data=()):
+    """Gives what it said, its first validation loss if any, and its hash."""
+    cluster.metrics.unlink(missing_ok=True)
+    first, *more = data
+    command = cluster.hptrain("--model", MODEL, "--steps", 4, "--data", first, *flags)
+    run = cluster.start(*command, *(word for path in more for word in ["--data", path])).expect(0)
+    lines = read_metrics(cluster.metrics)
+    return run.err, lines[0].get("val_loss"), lines[-1]["weights_hash"]
+
+
+def loss_on(cluster, data, *flags):
+    return pytest.approx(measure(cluster, MODEL, data, *flags)["loss"], abs=1e-5)
+
+
+def test_validation_is_drawn_by_the_seed_from_all_the_data(cluster):
+    # Each topic has its own count of targets, so their sum tells which samples were measured.
+    records = [{"prompt": "q", "completion": "c" * (n // 190)} for n in range(200)]
+    data = written(cluster, "d.jsonl", as_lines(records))
+
+    def count_of_last_topic(*flags):
+        return measure(cluster, cluster.model(), data, "--val-samples", 10, *flags)["tokens"] - 10
+
+    counts = [count_of_last_topic("--seed", seed) for seed in range(12)]
+    assert max(counts) <= 4
+    assert len(set(counts)) > 1
+    assert count_of_last_topic("--no-shuffle") == 10
+
+
+@pytest.mark.parametrize("flags", [[], ["--seed", 5], ["--no-shuffle"]])
+def test_eval_measures_what_training_validated_on_and_the_rest_trains(cluster, flags):
+    data = written(cluster, "d.jsonl", pairs(100, "first") + pairs(100, "last"))
+    whole = ["--lr", 0, "--steps", 1, "--global-batch", 190]
+    said, validated, _ = train(cluster, *whole, *flags, data=[data])
+    assert "validation has 10 samples" in said
+    assert validated == loss_on(cluster, data, "--val-samples", 10, *flags)
+    part, everything = (
+        measure(cluster, MODEL, data, "--val-samples", 10, *flags),
+        measure(cluster, MODEL, data),
+    )
+    rest = everything["loss"] * everything["tokens"] - part["loss"] * part["tokens"]
+    trained = read_metrics(cluster.metrics)[0]["loss"]
+    assert trained == pytest.approx(rest / (everything["tokens"] - part["tokens"]), abs=1e-5)
+
+
+def test_every_data_flag_counts_and_the_same_path_once(cluster):
+    first, second = (
+        written(cluster, "a.jsonl", pairs(9)),
+        written(cluster, "b.jsonl", pairs(7, "b")),
+    )
+    joined = written(cluster, "joined.jsonl", pairs(9) + pairs(7, "b"))
+    said, _, together = train(cluster, data=[first, second, "./b.jsonl"])
+    assert together == train(cluster, data=[joined])[2]
+    assert "a.jsonl, ./b.jsonl" in said
+
+
+def test_a_folder_trains_on_train_and_validates_on_its_other_split(cluster):
+    written(cluster, "set/README.md", "# About this data")
+    training = written(cluster, "set/train.jsonl", pairs(40))
+    testing = written(cluster, "set/test.jsonl", pairs(7, "other"))
+    alone = train(cluster, "--val-samples", 0, data=[training])[2]
+
+    said, validated, weights = train(cluster, data=[training.parent])
+    assert (validated, weights) == (loss_on(cluster, testing), alone)
+    for words in ["from train.jsonl", "from test.jsonl", "not used: README.md", "has 7 samples"]:
+        assert words in said
+    assert validated == loss_on(cluster, training.parent)
+
+    _, validated, weights = train(cluster, "--val-samples", 3, data=[training.parent])
+    assert (validated, weights) == (loss_on(cluster, training.parent, "--val-samples", 3), alone)
+
+    said, validated, weights = train(cluster, "--val-samples", 0, data=[training.parent])
+    assert ("not used: test.jsonl" in said, validated, weights) == (True, None, alone)
+
+    own = written(cluster, "own.jsonl", pairs(5, "own"))
+    said, validated, weights = train(cluster, "--val-data", own, data=[training.parent])
+    assert "not used: test.jsonl" in said
+    assert (validated, weights) == (loss_on(cluster, own), alone)
+
+
+@pytest.mark.parametrize(
+    ("trained", "validated", "unused"),
+    [
+        ("TRAIN.jsonl", "Valid.JSONL", "LICENSE dataset_info.json load.py test.jsonl"),
+        ("data/train-00000-of-2.jsonl data/train-00001-of-2.jsonl", "data/dev.jsonl", "all.jsonl"),
+        ("train/a.txt train/test_1.txt", "test/a.txt", "README"),
+        ("wiki.train.raw", "wiki.valid.raw", "wiki.test.raw"),
+        ("a.jsonl b.jsonl", "test.jsonl", ""),
+        ("input.txt", "val.txt", ""),
+        ("contest.jsonl train.jsonl", "", "README.md"),
+        ("corpus.txt", "", "README.md"),
+        ("test-1.jsonl test-2.jsonl", "", ""),
+        ("README.md notes.md", "", ""),
+        ("README.md requirements-dev.txt test/test_a.py train.py", "", ""),
+        ("a.txt b.txt c.txt night-train.txt the-test.txt", "", ""),
+    ],
+)
+def test_a_folders_splits_are_found_by_their_names(cluster, trained, validated, unused):
+    for name in f"{trained} {validated} {unused}".split():
+        written(
+            cluster, f"set/{name}", as_lines([{"text": name}]) if "json" in name.lower() else name
+        )
+    run = start_tokenize(cluster, cluster.folder / "set")
+    assert text_of(run).split() == trained.split()
+    assert all(name in run.err for name in f"{validated} {unused}".split())
+    measured = cluster.start("hptrain", "eval", "--model", cluster.model(), "--data", "set/")
+    measured.expect(0, f"from {', '.join((validated or trained).split())}\n")
+
+
+def test_hosts_with_other_validation_data_are_refused(cluster):
+    cluster.start_daemon()
+    workers = [
+        cluster.start_worker(rank, 2, *cluster.hptrain("--val-data", written(cluster, name, name)))
+        for rank, name in enumerate(["one.txt", "two.txt"])
+    ]
+    for worker in workers:
+        worker.expect(1, "the validation data")
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--data missing.jsonl", 1, "cannot open missing.jsonl"),
+        ("--data bad.jsonl", 1, "bad.jsonl, line 3, is not one valid JSON record"),
+        ("--data good.jsonl --val-data missing.txt", 1, "cannot open missing.txt"),
+        ("--data good.jsonl --val-samples 2", 2, "leaves none of the 2 to train on"),
+        ("--val-data good.jsonl", 2, "--data is required"),
+        ("--out model", 2, "--out is the folder of --model"),
+        ("--metrics missing/m.jsonl", 1, "cannot open the metrics file missing/m.jsonl"),
+        ("--swap missing", 1, '--swap: cannot write in "missing"'),
+    ],
+)
+def test_a_dry_run_checks_what_it_is_given(cluster, flags, status, message):
+    written(cluster, "good.jsonl", pairs(2))
+    written(cluster, "bad.jsonl", pairs(2) + "{")
+    command = ["hptrain", "--model", cluster.model(), "--dry-run", *flags.split()]
+    cluster.start(*command).expect(status, message)
