@@ -211,6 +211,26 @@ def test_the_example_settings_give_the_command_that_they_show(cluster):
     assert words[words.index("--") + 1 :] == [*command, "--steps", "5"]
 
 
+@pytest.mark.parametrize("stop", ["systemctl", "systemctl at the start", "hpctl"])
+def test_a_unit_whose_job_is_stopped_ends_as_a_success(cluster, stop):
+    unit = read_unit()
+    cluster.start_daemon()
+    lacks_host = "start" in stop
+    command = cluster.hptrain(*ENDLESS, "--out", cluster.folder / "out")
+    flags = ["--job", "night", "--world-size", 3 if lacks_host else 2]
+    run = cluster.launch(2, *command, flags=flags, HP_DAEMON=cluster.address)
+    if lacks_host:
+        wait_until(lambda: [job["workers"] for job in cluster.query("jobs")] == [2])
+    else:
+        cluster.await_step()
+    if stop == "hpctl":
+        cluster.start("hpctl", "stop", "night", HP_DAEMON=cluster.address).expect(0)
+    else:
+        run.signal(signal.SIGTERM)
+    assert run.wait() in [0, -signal.SIGTERM, *map(int, unit["SuccessExitStatus"].split())], run.err
+    assert unit["Restart"] == "on-failure"
+
+
 def test_the_quickstart_leaves_a_model_to_sample_and_can_be_run_again(cluster):
     """Its checkout has this build in place of one of its own."""
     checkout = cluster.folder / "my checkout"
