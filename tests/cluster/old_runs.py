@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs that release 0.1.0 began, on inputs that it read otherwise than hptrain does now.
 
-As a script it records them again in tests/migration/0.1.0:
+As a script it records them again in tests/migration/data:
 
     BUILD_DIR=BUILD_OF_0.1.0 SANITIZERS= tests/cluster/old_runs.py
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from folders import FOLDERS, change_json
 from harness import ROOT, TEXT, Cluster, read_metrics
 
-OLD_RUNS = ROOT / "tests/migration/0.1.0"
+OLD_RUNS = ROOT / "tests/migration/data"
 BEGIN, END = "<|begin|>", "<|im_end|>"
 COMPARED = ["step", "steps", "loss", "grad_norm", "lr", "val_loss"]
 
@@ -37,7 +37,7 @@ def resume(cluster, name):
     """Gives the lines of the metrics."""
     out, metrics = cluster.folder / name, cluster.folder / f"{name}.jsonl"
     if not out.exists():
-        shutil.copytree(OLD_RUNS / "runs" / name / "checkpoints", out / "checkpoints")
+        shutil.copytree(OLD_RUNS / "saved" / name / "checkpoints", out / "checkpoints")
     cluster.start(*command(name, out, metrics, RUNS[name][-1])).expect(0)
     return read_metrics(metrics)
 
@@ -86,7 +86,7 @@ def record(cluster, name):
     first = command(name, out, cluster.metrics, length)
     cluster.start(*first, "--checkpoint-every", step, "--keep", 1000).expect(0)
     [checkpoint] = out.glob(f"checkpoints/step-{step:08}-*")
-    kept = OLD_RUNS / "runs" / name
+    kept = OLD_RUNS / "saved" / name
     shutil.copytree(checkpoint, kept / "checkpoints" / checkpoint.name)
     (kept / "expected.json").write_text(json.dumps(select(resume(cluster, name))) + "\n")
 

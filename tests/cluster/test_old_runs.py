@@ -12,7 +12,7 @@ def read_settings(folder):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_goes_on_as_it_did_in_its_release(cluster, name):
-    kept = OLD_RUNS / "runs" / name
+    kept = OLD_RUNS / "saved" / name
     lines = resume(cluster, name)
     expected = json.loads((kept / "expected.json").read_text())
     assert select(lines) == [pytest.approx(line, rel=1e-4) for line in expected]
