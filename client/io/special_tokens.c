@@ -10,6 +10,7 @@
 #include "io/file.h"
 
 #define END_OF_TEXT "<|endoftext|>"
+#define EXTRA "extra_special_tokens"
 
 static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                     "pad_token", "cls_token", "mask_token"};
@@ -18,14 +19,13 @@ static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_
 typedef struct tokenizer_class {
     const char *name;
     const char *default_roles; /* which END_OF_TEXT has unless the files say otherwise */
-    bool makes_extras_special;
+    bool resets_all; /* also the extra tokens become special, and none of them stays normalized */
 } tokenizer_class;
 
 static const tokenizer_class GPT2_CLASS = {.name = "GPT2Tokenizer",
                                            .default_roles = "bos_token eos_token unk_token"};
-static const tokenizer_class QWEN2_CLASS = {.name = "Qwen2Tokenizer",
-                                            .default_roles = "eos_token unk_token pad_token",
-                                            .makes_extras_special = true};
+static const tokenizer_class QWEN2_CLASS = {
+    .name = "Qwen2Tokenizer", .default_roles = "eos_token unk_token pad_token", .resets_all = true};
 
 typedef struct reading {
     added_tokens *added;
@@ -36,6 +36,7 @@ typedef struct reading {
     config map;                   /* special_tokens_map.json, which overrides the settings */
     config listed;                /* added_tokens.json */
     const tokenizer_class *class; /* or NULL for one that takes tokenizer.json as it is */
+    size_t file_count;            /* of the added tokens that tokenizer.json has */
     int32_t first_new_id;         /* after those of tokenizer.json and added_tokens_decoder */
 } reading;
 
@@ -102,70 +103,94 @@ static void add_listed(const reading *self) {
     memory_free(self->listed.c, keys);
 }
 
-/* A token that is there already keeps its flags, unless it `is_forced` or only added_tokens.json
- * has it. Gives its id, or NO_TOKEN. */
-static int32_t add_text(const reading *self, const char *text, bool is_forced) {
+/* Makes special a token that has a role or is an extra one, where `transformers` does: one that
+ * tokenizer.json or added_tokens_decoder has may keep its flags. Gives its id, or NO_TOKEN. */
+static int32_t add_text(const reading *self, const char *text, bool has_role) {
     bool is_new = !added_tokens_find(self->added, text);
     added_token *token = added_tokens_add(self->added, self->vocab, text);
     if (!token)
         return NO_TOKEN;
-    bool is_listed = !token->is_special && token->id >= self->first_new_id;
-    token->is_special = token->is_special || is_new || is_forced || is_listed;
-    token->is_normalized = token->is_normalized && !is_listed;
+    bool is_only_listed = !token->is_special && token->id >= self->first_new_id;
+    bool is_in_file = token < self->added->items + self->file_count;
+    if (is_new || is_only_listed || (self->class && self->class->resets_all)) {
+        token->is_special = true;
+        token->is_normalized = false;
+    } else if (has_role && (self->class || !is_in_file)) {
+        token->is_special = true;
+    }
     return token->id;
 }
 
 /* `value` is a text, or an object with a `content`; anything else is no token. */
-static int32_t add_special(const reading *self, const config *file, json_t *value, bool is_forced) {
+static int32_t add_special(const reading *self, const config *file, json_t *value, bool has_role) {
     config entry = {.c = file->c, .path = file->path, .root = value};
     if (json_is_string(value))
-        return add_text(self, json_string_value(value), is_forced);
+        return add_text(self, json_string_value(value), has_role);
     const char *text = config_text(&entry, "content", "");
     bool is_new = *text && !added_tokens_find(self->added, text);
     added_token *token = is_new ? added_tokens_read(self->added, self->vocab, &entry) : NULL;
     if (token)
         token->is_special = true;
-    return add_text(self, text, is_forced);
-}
-
-static const config *file_with(const reading *self, const char *key) {
-    return json_object_get(self->map.root, key) ? &self->map : &self->settings;
+    return add_text(self, text, has_role);
 }
 
 /* Gives the id of the token that has the role, or NO_TOKEN. A class's default that is not in
  * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
 static int32_t add_role(const reading *self, const char *role) {
-    const config *file = file_with(self, role);
+    const config *file = json_object_get(self->map.root, role) ? &self->map : &self->settings;
     json_t *value = json_object_get(file->root, role);
     if (value || !self->class || !strstr(self->class->default_roles, role))
-        return add_special(self, file, value, self->class != NULL);
+        return add_special(self, file, value, true);
     int32_t id = add_text(self, END_OF_TEXT, true);
     return id < self->first_new_id ? id : NO_TOKEN;
 }
 
-/* Roles of the model's own, such as image_token. */
+static bool is_usual_role(const char *key) {
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        if (strcmp(key, ROLES[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Roles of the model's own, such as image_token. For these the settings override the map. */
 static void add_other_roles(const reading *self, const config *file) {
     const char *key;
     json_t *value;
     json_object_foreach (file->root, key, value)
-        if (fnmatch("*_token", key, 0) == 0 && file_with(self, key) == file)
-            add_special(self, file, value, self->class != NULL);
-    json_t *by_role = json_object_get(file->root, "extra_special_tokens");
+        if (fnmatch("*_token", key, 0) == 0 && !is_usual_role(key) &&
+            (file == &self->settings || !config_has(&self->settings, key)))
+            add_special(self, file, value, true);
+    json_t *by_role = json_object_get(file->root, EXTRA);
     json_object_foreach (by_role, key, value)
-        add_special(self, file, value, self->class != NULL);
+        add_special(self, file, value, true);
 }
 
-/* Gives the length of the list. */
-static size_t add_extras(const reading *self, const config *file, const char *key) {
+static void add_list(const reading *self, const config *file, const char *key) {
     const json_t *list = json_object_get(file->root, key);
     for (size_t i = 0; i < json_array_size(list); i++)
-        add_special(self, file, json_array_get(list, i),
-                    self->class && self->class->makes_extras_special);
-    return json_array_size(list);
+        add_special(self, file, json_array_get(list, i), false);
+}
+
+/* The lists under EXTRA in the two files add up. Its older name stands in for it in the settings,
+ * and otherwise counts only if there is no such list. */
+static void add_extras(const reading *self) {
+    static const char OLDER[] = "additional_special_tokens";
+    bool is_renamed = config_has(&self->settings, OLDER) && !config_is_set(&self->settings, EXTRA);
+    const char *key = is_renamed ? OLDER : EXTRA;
+    const json_t *in_map = json_object_get(self->map.root, EXTRA);
+    if (json_is_array(in_map ? in_map : json_object_get(self->settings.root, key))) {
+        add_list(self, &self->settings, key);
+        add_list(self, &self->map, EXTRA);
+    } else if (config_has(&self->map, OLDER)) {
+        add_list(self, &self->map, OLDER);
+    } else if (!is_renamed) {
+        add_list(self, &self->settings, OLDER);
+    }
 }
 
 /* Gives the end token, or NO_TOKEN. */
 static int32_t add_all(reading *self) {
+    self->file_count = self->added->count;
     add_decoder(self);
     self->first_new_id =
         (int32_t)max_i64(self->added->next_id, (int64_t)json_object_size(self->vocab->root));
@@ -174,11 +199,7 @@ static int32_t add_all(reading *self) {
         add_role(self, ROLES[i]);
     add_other_roles(self, &self->settings);
     add_other_roles(self, &self->map);
-    size_t extras = add_extras(self, &self->settings, "extra_special_tokens");
-    if (extras == 0)
-        extras = add_extras(self, &self->settings, "additional_special_tokens");
-    if (extras + add_extras(self, &self->map, "extra_special_tokens") == 0)
-        add_extras(self, &self->map, "additional_special_tokens");
+    add_extras(self);
     return add_role(self, "eos_token");
 }
 

@@ -39,7 +39,8 @@ static bool check_supported(const config *settings) {
                                           "velora_config"};
     const char *type = config_text(settings, "peft_type", "null");
     if (strcmp(type, "LORA") != 0)
-        return config_refuse(settings, "the peft_type", type);
+        return CTX_FAIL(settings->c, HP_ERROR_FILE, "%s: peft_type is \"%s\"; LORA is supported",
+                        settings->path, type);
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
         if (config_is_set(settings, REFUSED[i]))
             return CTX_FAIL(settings->c, HP_ERROR_FILE,

@@ -1,4 +1,5 @@
-/* Copies them. Those that `transformers` reads as text become the UTF-8 that Python takes. */
+/* Copies a model's other files. Those that `transformers` reads as text become the UTF-8 that
+ * Python takes. */
 #include "models/side_files.h"
 
 #include <errno.h>
@@ -78,16 +79,21 @@ static void update_model_settings(const copying *self, char **text, const config
         set_key(text, BYTE_TOKENS_KEY, "true");
 }
 
-/* config.json or generation_config.json. */
-static void copy_settings(hp_ctx *c, const copying *self, const char *name, const char *written) {
+/* Whether the file of this name is to list the end token. */
+static bool lists_end_token(const copying *self, const char *name) {
+    return self->tokenizer && !takes_bytes(self) && self->tokenizer->info.end_token >= 0 &&
+           strcmp(name, special_tokens_generation_file(self->source)) == 0;
+}
+
+/* For config.json or generation_config.json, whose text is `written`. */
+static void copy_edited(hp_ctx *c, const copying *self, const char *name, const char *written) {
     file_path path = path_in(self->source, name);
     config original;
     if (config_open(c, &original, path.text, CONFIG_SETTINGS_LIMIT)) {
         char *text = strdup(written);
         if (strcmp(name, "config.json") == 0)
             update_model_settings(self, &text, &original);
-        if (self->tokenizer && !takes_bytes(self) && self->tokenizer->info.end_token >= 0 &&
-            strcmp(name, special_tokens_generation_file(self->source)) == 0)
+        if (lists_end_token(self, name))
             list_end_token(&text, &original, (int32_t)self->tokenizer->info.end_token);
         if (!text)
             ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to copy %s", path.text);
@@ -106,8 +112,8 @@ static bool copy_text(hp_ctx *c, const copying *self, const char *name) {
     text_reader original;
     if (text_reader_open(c, &original, path_in(self->source, name).text) &&
         text_reader_fill_all(c, &original)) {
-        if (is_named(name, "?(generation_)config.json"))
-            copy_settings(c, self, name, original.text);
+        if (strcmp(name, "config.json") == 0 || lists_end_token(self, name))
+            copy_edited(c, self, name, original.text);
         else
             write_text(c, path_in(self->folder, name).text, original.text, original.length);
     }
@@ -150,13 +156,14 @@ static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
  * metrics or the user's notes. */
 static bool copy_file(hp_ctx *c, void *user, const char *name) {
     const copying *self = user;
+    static const char TEXTS[] = "@(tokenizer?(_config)|special_tokens_map|added_tokens|vocab|"
+                                "generation_config).json";
     bool is_template = is_named(name, "chat_template.@(jinja|json)") ||
                        is_named(name, "additional_chat_templates/*.jinja");
     bool is_tokenizers = is_template || tokenizer_owns_file(name);
     if (strcmp(name, "config.json") == 0 || (is_tokenizers && takes_bytes(self)))
         return true;
-    if ((is_tokenizers && is_named(name, "*.@(json|txt|jinja)")) ||
-        strcmp(name, "generation_config.json") == 0)
+    if (is_template || is_named(name, TEXTS) || strcmp(name, "merges.txt") == 0)
         return copy_text(c, self, name);
     file_path to = path_in(self->folder, name);
     bool replaces = is_tokenizers || is_named(name, "*.py");

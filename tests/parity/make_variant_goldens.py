@@ -61,6 +61,13 @@ def with_merges(changes: Changes) -> Changes:
     return {"tokenizer.json": changes["tokenizer.json"] | {"model": model}}
 
 
+def with_added(*texts: str) -> Changes:
+    whole = json.loads((FOLDERS / "llama3/tokenizer.json").read_text())
+    old, first = whole["added_tokens"], len(whole["model"]["vocab"])
+    new = [old[0] | {"id": id_, "content": text} for id_, text in enumerate(texts, first)]
+    return {"tokenizer.json": {"added_tokens": old + new}}
+
+
 TOKENIZERS: dict[str, tuple[str, Changes]] = {
     "extra_special_tokens": ("llama3", {SETTINGS: {"extra_special_tokens": ["<sep>", "<tool>"]}}),
     "extra_special_tokens by role": (
@@ -141,7 +148,7 @@ MODELS: dict[str, tuple[str, Changes]] = {
     ),
     "a pad token past the vocabulary": (
         "llama3",
-        {SETTINGS: {"extra_special_tokens": ["<a>", "<b>", "<c>", "<d>"], "pad_token": "<pad>"}},
+        with_added("<a>", "<b>", "<c>", "<pad>") | {SETTINGS: {"pad_token": "<pad>"}},
     ),
 }
 
