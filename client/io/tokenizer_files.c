@@ -108,14 +108,34 @@ static bool check_fits_model(hp_ctx *c, const hp_tokenizer *self) {
            tokenizer_check_usable(c, self, self->closing.items, self->closing.count);
 }
 
+static bool is_as_written(const added_token *token, const config *file, size_t index) {
+    if (index >= config_count(file, "added_tokens"))
+        return false;
+    config entry = config_item(file, "added_tokens", index);
+    return token->id == config_integer(&entry, "id", 0, 0, MOST_TOKENS - 1) &&
+           token->is_special == config_switch(&entry, "special", false) &&
+           token->is_normalized == config_switch(&entry, "normalized", false);
+}
+
+static uint64_t mix_if(uint64_t hash, bool counts, const void *bytes, size_t size) {
+    return counts ? XXH3_64bits_withSeed(bytes, size, hash) : hash;
+}
+
+/* Checkpoints store it, so beside the file and the end token only what is unusual counts. */
 static uint64_t hash_all(const hp_tokenizer *self, const config *file) {
-    const int64_t settings[] = {self->info.end_token, self->splits_special, self->usable_count};
-    uint64_t hash = XXH3_64bits_withSeed(settings, sizeof settings, file->hash);
+    int32_t end = (int32_t)self->info.end_token;
+    uint64_t hash = XXH3_64bits_withSeed(&end, sizeof end, file->hash);
+    hash = mix_if(hash, self->splits_special, "split", strlen("split"));
+    hash = mix_if(hash, self->usable_count < self->model.token_count, &self->usable_count,
+                  sizeof self->usable_count);
+    for (int i = 0; i < self->words.count; i++)
+        hash = mix_if(hash, self->words.patterns[i].oniguruma != NULL, &i, sizeof i);
     for (size_t i = 0; i < self->added.count; i++) {
         const added_token *token = &self->added.items[i];
         const int32_t facts[] = {token->id, token->is_special, token->is_normalized};
-        hash = XXH3_64bits_withSeed(facts, sizeof facts, hash);
-        hash = XXH3_64bits_withSeed(token->text.bytes, token->text.length, hash);
+        bool is_changed = !is_as_written(token, file, i);
+        hash = mix_if(hash, is_changed, facts, sizeof facts);
+        hash = mix_if(hash, is_changed, token->text.bytes, token->text.length);
     }
     return hash;
 }

@@ -30,12 +30,18 @@ static bool stays_in_folder(const char *name) {
     return *name != '/' && !strstr(path_format("/%s/", name).text, "/../");
 }
 
+static size_t count_tensors(const weight_files *self) {
+    size_t count = 0;
+    for (size_t i = 0; i < self->count; i++)
+        count += json_object_size(self->files[i].entries);
+    return count;
+}
+
 static void add_indexed(hp_ctx *c, weight_files *self, const char *folder, const char *path) {
     config index;
     config_open(c, &index, path, CONFIG_TABLE_LIMIT);
     config map = config_section(&index, "weight_map");
     self->places = json_object();
-    self->index_hash = index.hash;
     for (void *at = json_object_iter(map.root); at && ctx_ok(c);
          at = json_object_iter_next(map.root, at)) {
         const char *tensor_name = json_object_iter_key(at);
@@ -50,6 +56,7 @@ static void add_indexed(hp_ctx *c, weight_files *self, const char *folder, const
     }
     if (self->count == 0)
         ctx_set_error(c, HP_ERROR_FILE, "%s has no weight_map", path);
+    self->index_hash = count_tensors(self) == json_object_size(self->places) ? 0 : index.hash;
     config_close(&index);
 }
 

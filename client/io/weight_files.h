@@ -12,7 +12,7 @@ typedef struct weight_files {
     size_t count;
     size_t capacity;
     json_t *places;      /* by the index: for each tensor's name, its file's number; or NULL */
-    uint64_t index_hash; /* 0 without an index */
+    uint64_t index_hash; /* 0 unless the files have more tensors, among which the index chooses */
 } weight_files;
 
 /* Opens the file or the index that is `chosen`, or if that is NULL, model.safetensors or its index.

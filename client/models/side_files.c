@@ -156,14 +156,14 @@ static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
  * metrics or the user's notes. */
 static bool copy_file(hp_ctx *c, void *user, const char *name) {
     const copying *self = user;
-    static const char TEXTS[] = "@(tokenizer?(_config)|special_tokens_map|added_tokens|vocab|"
-                                "generation_config).json";
+    static const char TEXTS[] = "@(@(tokenizer?(_config)|special_tokens_map|added_tokens|vocab|"
+                                "generation_config).json|merges.txt|chat_template.jinja)";
     bool is_template = is_named(name, "chat_template.@(jinja|json)") ||
                        is_named(name, "additional_chat_templates/*.jinja");
     bool is_tokenizers = is_template || tokenizer_owns_file(name);
     if (strcmp(name, "config.json") == 0 || (is_tokenizers && takes_bytes(self)))
         return true;
-    if (is_template || is_named(name, TEXTS) || strcmp(name, "merges.txt") == 0)
+    if (is_named(name, TEXTS))
         return copy_text(c, self, name);
     file_path to = path_in(self->folder, name);
     bool replaces = is_tokenizers || is_named(name, "*.py");

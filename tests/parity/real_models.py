@@ -96,9 +96,10 @@ def check_tokens_and_logits(build: Path, folder: Path, work: Path) -> None:
 
 def held_out_loss(model: PreTrainedModel, folder: Path) -> float:
     tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROSE.read_text()).ids
-    samples = torch.tensor(tokens).unfold(0, LENGTH + 1, LENGTH)[-HELD_OUT:]
-    logits = model(samples[:, :-1]).logits.flatten(0, 1)
-    return float(F.cross_entropy(logits.double(), samples[:, 1:].flatten()))
+    starts = range(0, len(tokens) - 1, LENGTH)[-HELD_OUT:]
+    samples = [torch.tensor(tokens[at : at + LENGTH + 1]) for at in starts]  # the last may be short
+    logits = torch.cat([model(sample[None, :-1]).logits[0] for sample in samples])
+    return float(F.cross_entropy(logits.double(), torch.cat([sample[1:] for sample in samples])))
 
 
 def check_fine_tune(build: Path, folder: Path, out: Path, *flags: str) -> None:
