@@ -172,7 +172,7 @@ def test_a_newcomer_with_other_settings_is_refused_and_the_job_goes_on(cluster):
 
 def test_frozen_weights_are_read_again_when_a_shard_of_them_is_lost(cluster):
     cluster.start_daemon()
-    flags = ["--lora", 2, "--zero", 3]
+    flags = ["--lora", 2, "--from-scratch", "--zero", 3]
     run = train(cluster, 2, *flags, "--out", cluster.folder / "out", "--checkpoint-every", 3)
     wait_until(lambda: list(cluster.folder.glob("out/checkpoints/*/manifest.json")))
     cluster.signal_worker("job", 0, signal.SIGKILL)

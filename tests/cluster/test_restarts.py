@@ -134,6 +134,8 @@ def test_workers_that_are_killed_as_hpd_loses_its_state_are_restarted(cluster, o
     wait_until(lambda: "resuming after step" in run.err or run.popen.poll() is not None)
     assert run.err.count("started again") == 2
     cluster.await_more_steps()
+    run.signal(signal.SIGTERM)
+    run.expect(3)
 
 
 def test_a_host_that_is_silent_gives_up_its_ranks_though_it_had_restarts_left(cluster):
@@ -394,7 +396,9 @@ def test_a_save_that_stalls_or_a_second_signal_ends_the_wait(cluster, signals):
 def join_as(cluster, rank, release):
     """A worker of that release, which for 0.1.0 is none; and hpd's answer to it."""
     worker = Connection(cluster.address)
-    facts = {"host": "old", "kernels": "plain", "timeout": 60, "release": release}
+    facts = {"host": "old", "kernels": "plain", "timeout": 60} | (
+        {"release": release} if release else {}
+    )
     join = pb.Join(job="job", world_size=2, rank=rank, token=rank + 7, **facts)
     return worker, worker.ask(join=join)
 

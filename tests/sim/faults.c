@@ -66,6 +66,9 @@ static void raise_error(world *w, process *victim) {
 
 static void kill_hpd(world *w, process *bystander) {
     (void)bystander;
+    Hpd__Job *job = w->daemon.core ? hpd_describe_job(w) : NULL;
+    w->has_failed = w->has_failed || (job && job->state == HPD__JOB__STATE__FAILED);
+    wire_free(job);
     hpd_crash(w, false);
     w->daemon.starts_at = world_chance(w, 0.5) ? w->now : draw_end(w);
 }
@@ -74,6 +77,8 @@ static void kill_hpd_and_its_disk(world *w, process *bystander) {
     kill_hpd(w, bystander);
     hpd_crash(w, true);
     w->daemon.lost_disk_at = w->now;
+    if (w->has_failed) /* workers that have not heard so may bring some of the job back */
+        referee_excuse_failure(w);
 }
 
 static void kill_all_but_the_launcher(world *w, process *bystander) {

@@ -11,7 +11,7 @@
 
 typedef struct attendance {
     const process *who; /* NULL until it comes to the meeting or votes */
-    bool is_in_crew;
+    bool keeps_state; /* after the commit */
     bool has_met;
     bool holds_state;
     weights brought;
@@ -96,8 +96,6 @@ static attendance *attend(world *w, const process *member, ballot_record **ballo
         referee_object(w, "a stale member contributes: pid %u is not rank %u of its generation",
                        member->pid, member->rank);
     (*ballot)->seats[member->rank].who = member;
-    (*ballot)->seats[member->rank].is_in_crew =
-        generation->members[member->rank]->role == HPD__WORKER__ROLE__CREW;
     return &(*ballot)->seats[member->rank];
 }
 
@@ -137,6 +135,8 @@ bool referee_see_reply(world *w, const Hpd__Reply *reply) {
                            verdict->number, rank);
     ballot->is_committed = true;
     w->referee->latest = ballot;
+    for (uint32_t rank = 0; rank < w->size; rank++)
+        ballot->seats[rank].keeps_state = verdict_leaves_state_with(verdict, rank);
     w->referee->is_training_over |= ballot->kind == HPD__VOTE__KIND__FINISH;
     check_replaces_none(w, ballot);
     return true;
@@ -208,7 +208,7 @@ void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verd
 static bool holds_latest_state(const world *w, const process *holder) {
     const ballot_record *latest = w->referee->latest;
     const attendance *seat = latest ? &latest->seats[holder->rank] : NULL;
-    return seat && seat->who == holder && seat->is_in_crew;
+    return seat && seat->who == holder && seat->keeps_state;
 }
 
 /* hpd cannot know at once that the holder of a copy has died. */

@@ -136,6 +136,7 @@ typedef struct world {
 
     int faults_left;
     bool has_troubled_start;
+    bool has_failed; /* the job, under an hpd that has since been killed */
     double fault_at;
     double resumes_at; /* a job that the operator has paused */
     struct referee *referee;
