@@ -73,6 +73,7 @@ def run_hptrain(
             f"--metrics={metrics}",
             "--lr=3e-4",
             "--val-samples=0",
+            "--from-scratch",  # also under LoRA: the workloads have no weights
             *overrides,
         )
         run([*under, *launcher, *flags], {"HP_THREADS": str(threads)})

@@ -273,7 +273,7 @@ static hp_module *make_with_buffer(void) {
 
 TEST(a_buffer_on_meta_does_not_swallow_real_values) {
     hp_module *model = on_meta(make_with_buffer, true);
-    hp_buffer_update(c, hp_parameter(c, model, "average"), 0.5, vector_of(NUMBERS(1, 2)));
+    hp_buffer_update(c, hp_buffer(c, model, "average"), 0.5, vector_of(NUMBERS(1, 2)));
     EXPECT_ERROR(HP_ERROR_STATE, "average is on the meta device");
 }
 
