@@ -74,7 +74,8 @@ bool output_commit(output_file *self, failure *why) {
         unlink(path_of_attempt(self, earlier).text);
     output_abandon(self);
     return self->error == 0 ||
-           FAIL(why, "cannot write %s: %s", self->path.text, strerror(self->error));
+           FAIL(why, "cannot write %s: %s%s", self->path.text, strerror(self->error),
+                self->error == EFBIG ? " (see ulimit -f)" : "");
 }
 
 void output_abandon(output_file *self) {
