@@ -74,7 +74,8 @@ bool address_of_own_interface(const char *wanted, phrase *out, failure *why) {
     return found;
 }
 
-/* The first address of a family that a name has, for freeaddrinfo. It gives getaddrinfo's result. */
+/* The first address of a family that a name has, for freeaddrinfo. It gives getaddrinfo's result.
+ */
 static int look_up(const char *host, const char *port, int family, struct addrinfo **found) {
     struct addrinfo wanted = {.ai_family = family, .ai_socktype = SOCK_STREAM};
     *found = NULL;

@@ -11,7 +11,7 @@ enum { CONTACT_PATIENCE_SECONDS = 5 };
 typedef struct contact {
     char endpoint[NAME_SIZE];
     phrase address; /* of hpd's host, once contact_locate has found that; it may stay empty */
-    bool has_keys; /* only over TCP; on a Unix socket hpd knows the user */
+    bool has_keys;  /* only over TCP; on a Unix socket hpd knows the user */
     key_pair own;
     curve_key server;
 } contact;

@@ -13,7 +13,8 @@ static bool start_connecting(void *socket, const contact *daemon, failure *why) 
     wire_set_option(socket, ZMQ_SNDHWM, 0); /* credit bounds what a client sends */
     wire_set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_FIRST_MS);
     wire_set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_LAST_MS);
-    wire_set_option(socket, ZMQ_IPV6, strchr(daemon->endpoint, '[') || strchr(daemon->address.text, ':'));
+    wire_set_option(socket, ZMQ_IPV6,
+                    strchr(daemon->endpoint, '[') || strchr(daemon->address.text, ':'));
     if (daemon->has_keys)
         zap_offer_key(socket, &daemon->own, &daemon->server);
     if (zmq_connect(socket, daemon->endpoint) == 0)
@@ -23,8 +24,8 @@ static bool start_connecting(void *socket, const contact *daemon, failure *why) 
 }
 
 bool dealer_open(dealer *self, void *zmq, const contact *daemon, failure *why) {
-    static const int EVENTS = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
-                              ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
+    static const int EVENTS = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED |
+                              ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                               ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
     *self = (dealer){daemon, wire_socket(zmq, ZMQ_DEALER, why)};
     self->monitor = self->socket ? wire_monitor(zmq, self->socket, EVENTS, why) : NULL;
@@ -41,7 +42,8 @@ void dealer_close(dealer *self) {
 
 static void explain_denial(const contact *daemon, int status, failure *out) {
     if (status == ZAP_BUSY)
-        failure_format(out, "has its limit of connections (max-connections); try again later");
+        failure_format(out, "has as many connections as its limits allow (max-connections), or its "
+                            "limit on open files (ulimit -n); try again later");
     else if (daemon->has_keys)
         failure_format(out, "does not accept your key; ask its operator to authorize %s",
                        key_public_word(&daemon->own.public_key).text);
@@ -65,7 +67,6 @@ dealer_news dealer_take_news(dealer *self) {
     news.has_closed = false;
     news.connection = -1;
     *news.refusal.text = '\0';
-    *news.suspicion.text = '\0';
     for (wire_event event; self->monitor && wire_next_event(self->monitor, &event);) {
         switch (event.kind) {
         case ZMQ_EVENT_CONNECTED:

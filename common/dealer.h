@@ -23,7 +23,6 @@ typedef struct dealer_news {
     int connection;  /* the descriptor of a new one that is still open, or -1 */
     /* Why the socket has stopped trying, which completes "hpd at ADDRESS ..."; or empty. */
     failure refusal;
-    failure suspicion;
 } dealer_news;
 
 /* What has happened since the last call. */

@@ -7,7 +7,7 @@
 #include "common/program/must.h"
 #include "daemon/meeting.h"
 
-enum { MOST_MEETINGS_OF_JOB = 8192 };
+enum { MOST_MEETINGS_OF_JOB = 8192, LONGEST_ECHO = 65536 };
 
 struct broker {
     broker_config config;
@@ -32,7 +32,7 @@ bool broker_serves(const Hpd__Request *request) {
     return request->version == HPD__PROTOCOL__VERSION &&
            (body == HPD__REQUEST__BODY_OFFER || body == HPD__REQUEST__BODY_CHUNK ||
             body == HPD__REQUEST__BODY_PIECE || body == HPD__REQUEST__BODY_FINISH ||
-            body == HPD__REQUEST__BODY_PROBE);
+            body == HPD__REQUEST__BODY_PROBE || body == HPD__REQUEST__BODY_ECHO);
 }
 
 static bool is_current(const broker *self, const meeting *held) {
@@ -140,6 +140,15 @@ static void answer_probe(broker *self, peer_id peer, const principal *caller,
     update_clear(&answer);
 }
 
+static void answer_echo(broker *self, peer_id peer, const Hpd__Request *request) {
+    Hpd__Reply *answer = WIRE_REPLY(ECHO, echo, request->echo);
+    answer->id = request->id;
+    if (request->echo->padding.len > LONGEST_ECHO)
+        router_refuse(self->config.router, peer, request->id, "an echo may have up to 64 KiB");
+    else
+        router_send(self->config.router, peer, wire_pack_reply(answer), NULL);
+}
+
 static meeting *find_for_data(const broker *self, const Hpd__Request *request) {
     uint64_t job = request->seat ? request->seat->job : 0;
     if (request->body_case == HPD__REQUEST__BODY_CHUNK)
@@ -157,6 +166,10 @@ void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd_
     }
     if (request->body_case == HPD__REQUEST__BODY_PROBE) {
         answer_probe(self, peer, caller, request);
+        return;
+    }
+    if (request->body_case == HPD__REQUEST__BODY_ECHO) {
+        answer_echo(self, peer, request);
         return;
     }
     /* Data for no known meeting was on its way when its generation ended, and the sender has been

@@ -10,6 +10,7 @@
 #include "comm/fork_guard.h"
 #include "comm/session.h"
 #include "common/clock.h"
+#include "common/resource_limits.h"
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
@@ -125,7 +126,8 @@ static bool start(control *self, const contact *daemon, failure *why) {
     if (!dealer_open(&self->current, self->zmq, daemon, why))
         return false;
     self->has_thread = thread_start(&self->thread, "hp-control", run, self);
-    return self->has_thread || FAIL(why, "cannot start a thread for heartbeats");
+    return self->has_thread || FAIL(why, "cannot start a thread for heartbeats%s",
+                                    resource_describe_memory_limits().text);
 }
 
 control *control_open(void *zmq, const contact *daemon, double timeout, failure *why) {

@@ -100,10 +100,16 @@ static bool enter(hp_ctx *c, job *owner) {
     return true;
 }
 
+static switchboard_config configure_links(const job *owner) {
+    return (switchboard_config){.zmq = owner->zmq,
+                                .control = owner->control,
+                                .member = &owner->member,
+                                .keys = &owner->links.keys};
+}
+
 static bool link_up(hp_ctx *c, job *owner) {
-    if (!links_establish(
-            c, &owner->links, &owner->settings,
-            &(switchboard_config){owner->zmq, owner->control, &owner->member, &owner->links.keys}))
+    switchboard_config config = configure_links(owner);
+    if (!links_establish(c, &owner->links, &owner->settings, &config))
         return false;
     control_note_linked(owner->control);
     owner->role = workers_of(owner)[owner->rank]->role;
@@ -119,6 +125,14 @@ static bool is_member(const job *owner) {
     return workers_of(owner)[owner->rank]->role != HPD__WORKER__ROLE__STANDBY;
 }
 
+/* A job that has yet to start waits for its newcomers, so those cannot wait for their network. */
+static bool arrive_as_newcomer(hp_ctx *c, job *owner) {
+    switchboard_config config = configure_links(owner);
+    bool may_hold_job_up = owner->world_size > 1 && owner->member.generation->last;
+    return (!may_hold_job_up || links_await_network(c, &owner->settings, &config)) &&
+           open_lanes(c, owner);
+}
+
 /* If hpd restarts while the first generation links, it begins another. */
 bool crew_enter_first(hp_ctx *c, job *owner) {
     if (!owner->control) {
@@ -128,7 +142,7 @@ bool crew_enter_first(hp_ctx *c, job *owner) {
     }
     while (enter(c, owner) && is_member(owner) && !link_up(c, owner) && job_may_recover(c))
         hp_error_clear(c);
-    return ctx_ok(c) && (is_member(owner) || open_lanes(c, owner));
+    return ctx_ok(c) && (is_member(owner) || arrive_as_newcomer(c, owner));
 }
 
 static void explain_wait(hp_ctx *c, const job *owner) {

@@ -120,6 +120,14 @@ static delivery *take_oldest(shelf *self, uint64_t lane, int64_t from) {
     return found;
 }
 
+delivery *inbox_take(inbox *self, uint64_t lane, int64_t from) {
+    shelf *place = shelf_of(self, lane);
+    pthread_mutex_lock(&place->lock);
+    delivery *found = take_oldest(place, lane, from);
+    pthread_mutex_unlock(&place->lock);
+    return found;
+}
+
 delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting) {
     shelf *place = shelf_of(self, lane);
     pthread_mutex_lock(&place->lock);

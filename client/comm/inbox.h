@@ -50,6 +50,9 @@ void inbox_add(inbox *self, delivery *added);
  * It leaves the ending of the watch to the caller. */
 delivery *inbox_await(inbox *self, uint64_t lane, int64_t from, int32_t rank, watch *waiting);
 
+/* The same without waiting; NULL if there is none. */
+delivery *inbox_take(inbox *self, uint64_t lane, int64_t from);
+
 bool inbox_has(inbox *self, uint64_t lane, int64_t from);
 
 /* Makes all who wait look at their job now. One that misses it does so after its nap. */

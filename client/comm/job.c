@@ -11,12 +11,16 @@
 #include "comm/crew.h"
 #include "comm/fork_guard.h"
 #include "comm/group.h"
+#include "common/resource_limits.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
 #include "runtime/scoped_text.h"
 
 static const double LONGEST_LINGER = 10;
 enum { SOCKETS_PER_PEER = 3, OTHER_SOCKETS = 16 }; /* a monitor takes two */
+enum {
+    FILES_TO_JOIN = 20
+}; /* two connections to hpd with their monitors, the data and the model */
 
 bool job_report(hp_ctx *c, const char *message) {
     const control *session = c->job->control;
@@ -154,8 +158,10 @@ bool job_shares_cgroup(const job *self, int64_t place) {
 
 static bool connect_job(hp_ctx *c, job *self) {
     failure why = {"cannot start ZeroMQ"};
-    if (!contact_locate(&self->settings.daemon, &why))
+    if (!resource_check_for_zmq(FILES_TO_JOIN, &why) ||
+        !contact_locate(&self->settings.daemon, &why))
         return job_report(c, why.text);
+    c->joined_by = getpid();
     self->zmq = zmq_ctx_new();
     /* The sockets of one generation may still be closing when the next opens its own. */
     if (self->zmq)

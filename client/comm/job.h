@@ -33,7 +33,6 @@ typedef struct job {
     /* The worker's program is on its way to the act in which the others wait, and they have made
      * the collective calls in between without it. So its own do nothing. */
     bool skips_collectives;
-    uint32_t part; /* of the state, which its replicas hold too; the trainer sets it */
 
     /* Of its generation. A worker that is not in the crew has a crew of its own. */
     int64_t regroupings; /* since it joined */

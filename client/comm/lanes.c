@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/resource_limits.h"
 #include "runtime/thread.h"
 
 /* Up to this, the root of a broadcast sends all of it to everyone. */
@@ -286,7 +287,8 @@ void lane_start(lane *self, collective *call) {
     if (!self->has_thread)
         self->has_thread = thread_start(&self->thread, "hp-collectives", serve, self);
     if (!self->has_thread) {
-        failure_format(&self->why, "cannot start a thread");
+        failure_format(&self->why, "cannot start a thread%s",
+                       resource_describe_memory_limits().text);
         spread_failure(self, call);
         lane_run(self, call);
         return;

@@ -1,16 +1,18 @@
 /* The worker's side of the stages that the protocol's Link describes. */
 #include "comm/links.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "comm/echo.h"
 #include "comm/job.h"
 #include "common/address.h"
+#include "common/clock.h"
+#include "common/resource_limits.h"
 
 static const double LONGEST_GREETING = 5;
-static const uint64_t GREETING_LANE = UINT64_MAX;
 enum { DESCRIPTORS_PER_PEER = 5, OTHER_DESCRIPTORS = 64 };
 
 typedef struct setup {
@@ -29,9 +31,10 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
     join->route = settings->route;
     if (settings->world_size == 1)
         return true;
-    if (!*settings->interface)
+    if (*settings->daemon.address.text)
         self->address = address_toward_host(settings->daemon.address.text);
-    else if (!address_of_own_interface(settings->interface, &self->address, &why))
+    if (*settings->interface &&
+        !address_of_own_interface(settings->interface, &self->address, &why))
         return REJECT(c, "%s", why.text);
     if (!key_generate(&self->keys, &why))
         return CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
@@ -48,12 +51,14 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
     return ctx_ok(c);
 }
 
-static bool report(hp_ctx *c, const setup *s, Hpd__Link__Stage stage, const char *endpoint,
-                   const char *trouble) {
+static Hpd__Link describe_stage(Hpd__Link__Stage stage, const char *trouble) {
     Hpd__Link link = HPD__LINK__INIT;
     link.stage = stage;
-    link.endpoint = (char *)endpoint;
     link.trouble = (char *)trouble;
+    return link;
+}
+
+static bool report(hp_ctx *c, const setup *s, Hpd__Link link) {
     failure why;
     Hpd__Reply *answer = control_call(s->config->control, WIRE_REQUEST(LINK, link, &link),
                                       HPD__REPLY__BODY_LINKED, &why);
@@ -86,10 +91,6 @@ static bool is_neighbour(const setup *s, uint32_t rank) {
     return s->links->workers[rank]->island == s->links->workers[s->rank]->island;
 }
 
-static bool is_remote(const setup *s, uint32_t rank) {
-    return is_member(s, rank) && !is_neighbour(s, rank);
-}
-
 static uint32_t count_neighbours(const setup *s) {
     uint32_t count = 0;
     for (uint32_t rank = 0; rank < s->size; rank++)
@@ -115,7 +116,8 @@ static bool share_memory(hp_ctx *c, const setup *s) {
         is_content =
             self->memory && handover_run(&self->mailbox, self->memory, s->config->member, &waiting);
     }
-    return report(c, s, HPD__LINK__STAGE__SHARED, "", is_content ? "" : self->lack.text);
+    return report(c, s,
+                  describe_stage(HPD__LINK__STAGE__SHARED, is_content ? "" : self->lack.text));
 }
 
 /* A worker on hpd's own host may reach it by a way that others cannot use. */
@@ -131,42 +133,68 @@ static phrase choose_address(const setup *s) {
 static bool listen_for_peers(hp_ctx *c, const setup *s) {
     phrase endpoint = {""};
     failure why;
-    struct rlimit files;
-    rlim_t needed = (rlim_t)s->members * DESCRIPTORS_PER_PEER + OTHER_DESCRIPTORS;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed)
-        failure_format(&why, "needs %lu open files for its links, and may have %lu (ulimit -n)",
-                       needed, files.rlim_cur);
+    int64_t needed = (int64_t)s->members * DESCRIPTORS_PER_PEER + OTHER_DESCRIPTORS;
+    if (resource_most_files() < needed)
+        failure_format(&why,
+                       "needs %" PRId64 " open files for its links, and may have %" PRId64
+                       " (ulimit -n)",
+                       needed, resource_most_files());
     else
         s->links->switchboard = switchboard_open_direct(s->config, choose_address(s).text,
                                                         s->settings->ports, &endpoint, &why);
-    return report(c, s, HPD__LINK__STAGE__LISTENED, endpoint.text,
-                  s->links->switchboard ? "" : why.text);
+    Hpd__Link link =
+        describe_stage(HPD__LINK__STAGE__LISTENED, s->links->switchboard ? "" : why.text);
+    link.endpoint = endpoint.text;
+    return report(c, s, link);
 }
 
-static bool greet_peers(const setup *s, failure *why) {
-    switchboard *own = s->links->switchboard;
-    Hpd__Piece greeting = HPD__PIECE__INIT;
-    greeting.lane = GREETING_LANE;
-    greeting.from = s->rank;
-    for (uint32_t rank = 0; rank < s->size; rank++)
-        if (is_remote(s, rank) &&
-            (!switchboard_connect(own, rank, s->links->workers[rank]->endpoint, why) ||
-             !switchboard_send_piece(own, rank, &greeting, &(cargo){0}, why)))
-            return false;
-    watch waiting = watch_setup(s, why);
-    for (uint32_t rank = 0; rank < s->size; rank++) {
-        delivery *answer = !is_remote(s, rank) ? NULL
-                                               : inbox_await(switchboard_inbox(own), GREETING_LANE,
-                                                             rank, (int32_t)rank, &waiting);
-        if (!answer && is_remote(s, rank))
-            return FAIL(why,
-                        "was not reached at %s by rank %u on %s within %g s (see HP_INTERFACE and "
-                        "HP_PORTS)",
-                        s->links->workers[s->rank]->endpoint, rank, s->links->workers[rank]->host,
-                        waiting.patience);
-        delivery_destroy(answer);
+static greeting plan_greeting(const setup *s) {
+    return (greeting){.direct = s->links->switchboard,
+                      .workers = s->links->workers,
+                      .world_size = s->size,
+                      .rank = s->rank};
+}
+
+static bool greet_peers(hp_ctx *c, const setup *s) {
+    greeting peers = plan_greeting(s);
+    uint32_t unheard[WIRE_MAX_WORLD_SIZE];
+    failure why = {""};
+    watch waiting = watch_setup(s, &why);
+    Hpd__Link link = describe_stage(HPD__LINK__STAGE__GREETED, why.text);
+    link.unheard = unheard;
+    if (greeting_send(&peers, &why))
+        link.n_unheard = greeting_await(&peers, &waiting, unheard);
+    if (link.n_unheard > 0)
+        failure_format(&why,
+                       "was not reached at %s by rank %u on %s within %g s (see HP_INTERFACE and "
+                       "HP_PORTS)",
+                       peers.workers[s->rank]->endpoint, unheard[0],
+                       peers.workers[unheard[0]]->host, waiting.patience);
+    return report(c, s, link);
+}
+
+static bool test_way_to_daemon(hp_ctx *c, const setup *s) {
+    failure why;
+    watch waiting = watch_setup(s, &why);
+    bool passes = echo_run(s->config->zmq, &s->settings->daemon, &waiting);
+    return report(c, s, describe_stage(HPD__LINK__STAGE__ECHOED, passes ? "" : why.text));
+}
+
+/* Direct links that all have tried, and that `have_failed`, go on being tested. */
+static bool link_to_broker(hp_ctx *c, const setup *s, bool have_failed) {
+    links *self = s->links;
+    if (!have_failed) {
+        switchboard_close(self->switchboard, 0);
+        self->switchboard = NULL;
     }
-    return true;
+    if (!test_way_to_daemon(c, s))
+        return false;
+    greeting peers = plan_greeting(s);
+    if (have_failed)
+        self->greeter = greeter_start(&peers, s->config->member->lease);
+    failure why;
+    self->switchboard = switchboard_open_broker(s->config, &s->settings->daemon, &why);
+    return self->switchboard || CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
 }
 
 /* ZeroMQ takes each frame that it receives from malloc, which would give most back to the system
@@ -178,19 +206,14 @@ static void keep_frames_mapped(void) {
 }
 
 static bool link_islands(hp_ctx *c, const setup *s) {
-    links *self = s->links;
-    failure why;
+    const links *self = s->links;
     keep_frames_mapped();
     if (self->between_islands == HPD__ROUTE__DIRECT && !listen_for_peers(c, s))
         return false;
-    if (self->between_islands == HPD__ROUTE__DIRECT &&
-        !report(c, s, HPD__LINK__STAGE__GREETED, "", greet_peers(s, &why) ? "" : why.text))
+    bool all_listen = self->between_islands == HPD__ROUTE__DIRECT;
+    if (all_listen && !greet_peers(c, s))
         return false;
-    if (self->between_islands == HPD__ROUTE__DIRECT)
-        return true;
-    switchboard_close(self->switchboard, 0);
-    self->switchboard = switchboard_open_broker(s->config, &s->settings->daemon, &why);
-    return self->switchboard || CTX_FAIL(c, HP_ERROR_JOB, "%s", why.text);
+    return self->between_islands == HPD__ROUTE__DIRECT || link_to_broker(c, s, all_listen);
 }
 
 static void drop_memory(hp_ctx *c, links *self) {
@@ -218,7 +241,7 @@ bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
         return true;
 
     bool may_share = generation->route == HPD__ROUTE__AUTO || generation->route == HPD__ROUTE__SHM;
-    if ((s.is_recovery && !report(c, &s, HPD__LINK__STAGE__ARRIVED, "", "")) ||
+    if ((s.is_recovery && !report(c, &s, describe_stage(HPD__LINK__STAGE__ARRIVED, ""))) ||
         (may_share && !share_memory(c, &s)))
         return false;
     if (count_neighbours(&s) == 0)
@@ -226,7 +249,26 @@ bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
     return count_neighbours(&s) == s.members - 1 || link_islands(c, &s);
 }
 
+bool links_await_network(hp_ctx *c, const job_settings *settings,
+                         const switchboard_config *config) {
+    static const char TROUBLE[] = "heartbeats pass between this worker and hpd, but data does not; "
+                                  "check the MTU and the firewall of its host";
+    double deadline = clock_monotonic() + settings->timeout;
+    for (int attempt = 0; clock_monotonic() < deadline; attempt++) {
+        failure why;
+        watch waiting = {.control = config->control, .patience = LONGEST_GREETING, .why = &why};
+        if (echo_run(config->zmq, &settings->daemon, &waiting))
+            return true;
+        if (!control_check(config->control, &why))
+            return job_report(c, why.text);
+        if (attempt == 0)
+            ctx_warn(c, "%s; it waits for up to %g s (HP_TIMEOUT)", TROUBLE, settings->timeout);
+    }
+    return CTX_FAIL(c, HP_ERROR_JOB, "%s", TROUBLE);
+}
+
 void links_close(hp_ctx *c, links *self, double linger) {
+    greeter_stop(self->greeter);
     switchboard_close(self->switchboard, linger);
     drop_memory(c, self);
     wire_free(self->decision);

@@ -1,6 +1,7 @@
 /* A worker's ways to its peers, set up with hpd for each generation. */
 #pragma once
 
+#include "comm/greeting.h"
 #include "comm/handover.h"
 #include "comm/settings.h"
 #include "comm/switchboard.h"
@@ -8,6 +9,7 @@
 typedef struct links {
     segment *memory;             /* counted; NULL unless the worker has neighbours */
     switchboard *switchboard;    /* NULL if the whole job is one island */
+    greeter *greeter;            /* NULL unless the direct links have failed their test */
     Hpd__Worker *const *workers; /* by rank, with their islands */
     Hpd__Route between_islands;
     uint32_t world_size;
@@ -28,6 +30,10 @@ bool links_prepare(hp_ctx *c, links *self, const job_settings *settings, Hpd__Jo
 /* Every member calls it. Falling back to another route is a warning on the first. */
 bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
                      const switchboard_config *config);
+
+/* For a newcomer: waits until data passes between it and hpd, for up to the job's timeout. In a
+ * crew it would otherwise stall the job until it was put out. */
+bool links_await_network(hp_ctx *c, const job_settings *settings, const switchboard_config *config);
 
 /* `linger` is as for switchboard_close. The mailbox stays open, for the next generation. */
 void links_close(hp_ctx *c, links *self, double linger);

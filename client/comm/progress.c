@@ -65,6 +65,7 @@ Hpd__Progress *lanes_report_progress(void *lanes_pointer) {
     Hpd__Delay *delays[DELAYS_REPORTED];
     Hpd__Progress progress = HPD__PROGRESS__INIT;
     progress.generation = self->generation;
+    progress.reaches_peers = greeter_hears_all(self->links->greeter);
     progress.delays = delays;
     progress.n_delays = find_delays(self, largest);
     for (size_t i = 0; i < DELAYS_REPORTED; i++)

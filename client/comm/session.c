@@ -14,8 +14,9 @@ static const double LONGEST_TICK_GAP = 1;
 void session_init(session *self, const char *daemon, double timeout, double now) {
     *self = (session){.daemon = daemon,
                       .timeout = timeout,
-                      .silence = phrase_format("did not answer in %d s; is it running?", CONTACT_PATIENCE_SECONDS),
-.lease = CONTACT_PATIENCE_SECONDS,
+                      .silence = phrase_format("did not answer in %d s; is it running?",
+                                               CONTACT_PATIENCE_SECONDS),
+                      .lease = CONTACT_PATIENCE_SECONDS,
                       .heard_at = now,
                       .beat_at = -INFINITY,
                       .ticked_at = now,
@@ -174,6 +175,7 @@ static void take_refusal(session *self, const Hpd__Refusal *refusal) {
     if (!self->failed)
         self->is_dismissed = refusal->is_dismissal;
     self->is_disputed = self->is_disputed || refusal->disputes_state;
+    self->holds_state = self->holds_state && !refusal->is_expulsion;
     /* hpd has refused to take it back, so nobody would hear a Leave. */
     self->unreachable = self->unreachable || self->has_lost_daemon;
     fail(self, refusal->reason);

@@ -11,6 +11,7 @@
 #include "comm/futex.h"
 #include "comm/gate.h"
 #include "comm/outlet.h"
+#include "common/resource_limits.h"
 #include "common/wire_socket.h"
 #include "runtime/thread.h"
 
@@ -155,7 +156,8 @@ static switchboard *start(switchboard *self, bool has_sockets, failure *why) {
     if (self->has_thread)
         return self;
     if (has_sockets)
-        failure_format(why, "cannot start a thread for its links");
+        failure_format(why, "cannot start a thread for its links%s",
+                       resource_describe_memory_limits().text);
     switchboard_close(self, 0);
     return NULL;
 }
@@ -185,6 +187,21 @@ static bool bind_in_range(void *socket, const char *address, const int ports[2],
                 ports[0], ports[1], zmq_strerror(errno));
 }
 
+/* ZeroMQ names the descriptor on which it listens only to a monitor. */
+static bool listen_in_range(void *zmq, void *socket, const char *address, const int ports[2],
+                            failure *why) {
+    void *monitor = wire_monitor(zmq, socket, ZMQ_EVENT_LISTENING, why);
+    if (!monitor)
+        return false;
+    bool is_bound = bind_in_range(socket, address, ports, why);
+    wire_event listening;
+    if (wire_next_event(monitor, &listening))
+        fork_guard_add(listening.value);
+    zmq_socket_monitor(socket, NULL, 0);
+    zmq_close(monitor);
+    return is_bound;
+}
+
 switchboard *switchboard_open_direct(const switchboard_config *config, const char *address,
                                      const int ports[2], phrase *endpoint, failure *why) {
     switchboard *self = create(config, why);
@@ -194,7 +211,7 @@ switchboard *switchboard_open_direct(const switchboard_config *config, const cha
     self->gate = self->inbound ? zap_open(config->zmq, why) : NULL;
     if (self->gate)
         gate_guard(self->inbound, config->member->generation, config->keys);
-    bool is_bound = self->gate && bind_in_range(self->inbound, address, ports, why);
+    bool is_bound = self->gate && listen_in_range(config->zmq, self->inbound, address, ports, why);
     if (is_bound)
         zmq_getsockopt(self->inbound, ZMQ_LAST_ENDPOINT, endpoint->text,
                        &(size_t){sizeof endpoint->text});
@@ -202,6 +219,7 @@ switchboard *switchboard_open_direct(const switchboard_config *config, const cha
 }
 
 bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint, failure *why) {
+    outlet_close(&self->outbound[rank], 0);
     if (!outlet_open(&self->outbound[rank], self->config.zmq, why))
         return false;
     void *socket = self->outbound[rank].socket;

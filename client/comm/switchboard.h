@@ -25,6 +25,7 @@ switchboard *switchboard_open_broker(const switchboard_config *config, const con
 switchboard *switchboard_open_direct(const switchboard_config *config, const char *address,
                                      const int ports[2], phrase *endpoint, failure *why);
 
+/* It replaces any link to that rank. No other thread may send there meanwhile. */
 bool switchboard_connect(switchboard *self, uint32_t rank, const char *endpoint, failure *why);
 
 /* What has been sent may take up to `linger` seconds to leave. NULL is ignored. */

@@ -6,8 +6,6 @@ bool vote_for(hp_ctx *c, Hpd__Vote *vote, ruling *out) {
     if (!self)
         return false;
     ruling given = {vote->peak_rss, vote->asks_to_stop};
-    if (vote->part == 0)
-        vote->part = self->part;
     if (self->control) {
         Hpd__Reply *answer = job_call(c, WIRE_REQUEST(VOTE, vote, vote), HPD__REPLY__BODY_VERDICT);
         if (!answer)

@@ -1,8 +1,9 @@
-/* Fails a job whose collectives can never end, or have stood still for too long.
+/* Finds the collectives that can never end, or have stood still for too long.
  *
  * Reports are of different ages, but each is one moment of its worker. If every worker in a ring
  * was blocked on a call that the next had not made, none of them can have been the first to go on.
  * So a ring is a deadlock, however old the reports are. */
+#include "daemon/core/expulsion.h"
 #include "daemon/core/handlers.h"
 #include "daemon/core/waits.h"
 
@@ -70,6 +71,15 @@ static double timeout_of(const job *owner, const Hpd__Wait *wait) {
     return wait->timeout > 0 ? wait->timeout : owner->info.timeout;
 }
 
+/* Whether some worker's own thread has waited for long, and so the others' have had the time to
+ * finish what they could do without it. */
+static bool are_all_held_up(const job *owner) {
+    FOR_EACH_WORKER (each, owner)
+        if (waits_blocking(each) && waits_blocking(each)->seconds > owner->info.timeout / 2)
+            return true;
+    return false;
+}
+
 static void report_timeout(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
     uint32_t awaited[WIRE_MAX_WORLD_SIZE];
     bool are_absent;
@@ -82,10 +92,16 @@ static void report_timeout(core *self, job *owner, const worker *waiter, const H
         failure_format(&more, ", though all have made the call; the network may be down");
     else if (is_blocked(&owner->workers[awaited[0]]))
         describe_state(&more, "; ", &owner->workers[awaited[0]]);
-    job_fail(self, owner, "rank %u is in %s, and has waited %g s (%s) for %s%s", waiter->info.rank,
-             waits_describe(waiter, wait).text, timeout_of(owner, wait),
-             wait->timeout > 0 ? "its timeout" : "HP_TIMEOUT",
-             count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
+    failure why;
+    failure_format(&why, "rank %u is in %s, and has waited %g s (%s) for %s%s", waiter->info.rank,
+                   waits_describe(waiter, wait).text, timeout_of(owner, wait),
+                   wait->timeout > 0 ? "its timeout" : "HP_TIMEOUT",
+                   count > 0 ? rank_list_describe(&ranks).text : "data", more.text);
+    /* A call with a timeout of its own is the program's, which no recovery repeats. */
+    if (wait->timeout > 0)
+        job_fail(self, owner, "%s", why.text);
+    else
+        expulsion_take_timeout(self, owner, why.text, are_all_held_up(owner));
 }
 
 static void check_wait(core *self, job *owner, const worker *waiter, const Hpd__Wait *wait) {
@@ -97,17 +113,35 @@ static void check_wait(core *self, job *owner, const worker *waiter, const Hpd__
         report_timeout(self, owner, waiter, wait);
 }
 
-/* Whether it waits for data in a call that all have made over the network. */
-static bool is_starved(const core *self, const job *owner, const worker *waiter) {
+static bool is_still(const core *self, const Hpd__Wait *wait) {
+    return wait->call && wait->seconds > self->config.lease / 2;
+}
+
+/* The broker makes calls take turns, so one may be still only because another moves. */
+static bool does_another_lane_move(const core *self, const job *owner, uint64_t lane) {
+    FOR_EACH_WORKER (each, owner)
+        for (size_t i = 0; each->progress && i < each->progress->n_waits; i++)
+            if (each->progress->waits[i]->lane != lane && !is_still(self, each->progress->waits[i]))
+                return true;
+    return false;
+}
+
+/* Whether it waits for data over the network, in a call that all have made. */
+static bool is_starved_in(const core *self, const job *owner, const worker *waiter,
+                          const Hpd__Wait *wait) {
     uint32_t awaited[WIRE_MAX_WORLD_SIZE];
-    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++) {
-        const Hpd__Wait *wait = waiter->progress->waits[i];
-        bool are_absent = true;
-        if (wait->call && wait->seconds > self->config.lease / 2 &&
-            waits_list_awaited(owner, waiter, wait, awaited, &are_absent) > 0 && !are_absent &&
-            owner->workers[awaited[0]].info.island != waiter->info.island)
+    bool are_absent;
+    if (!is_still(self, wait))
+        return false;
+    if (waits_list_awaited(owner, waiter, wait, awaited, &are_absent) == 0)
+        return !does_another_lane_move(self, owner, wait->lane);
+    return !are_absent && owner->workers[awaited[0]].info.island != waiter->info.island;
+}
+
+static bool is_starved(const core *self, const job *owner, const worker *waiter) {
+    for (size_t i = 0; waiter->progress && i < waiter->progress->n_waits; i++)
+        if (is_starved_in(self, owner, waiter, waiter->progress->waits[i]))
             return true;
-    }
     return false;
 }
 

@@ -1,10 +1,15 @@
 /* Decides how a job's workers reach each other, from what they report in a few stages. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
 #include "common/route.h"
+#include "daemon/core/expulsion.h"
 #include "daemon/core/handlers.h"
+
+/* A worker connects anew after each lease in which it hears nothing. */
+enum { RECONNECTIONS_OF_THE_DEAF = 2 };
 
 static bool could_share(const Hpd__Worker *a, const Hpd__Worker *b) {
     return a->memory_domain != 0 && a->memory_domain == b->memory_domain &&
@@ -30,9 +35,13 @@ static uint32_t find_island(const job *owner, const worker *placed) {
 
 void linking_begin(job *owner) {
     wire_free(owner->links.answer);
-    owner->links = (linking){owner->info.asked_route == HPD__ROUTE__BROKER ? HPD__ROUTE__BROKER
-                                                                           : HPD__ROUTE__DIRECT};
+    bool is_brokered = owner->info.asked_route == HPD__ROUTE__BROKER;
+    owner->links =
+        (linking){.between_islands = is_brokered ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
+                  .history = owner->links.history};
     FOR_EACH_WORKER (each, owner) {
+        each->links =
+            (worker_links){.connection = each->connection, .is_barred = each->links.is_barred};
         each->info.island = find_island(owner, each);
         job_set_text(&each->info.endpoint, NULL);
     }
@@ -90,6 +99,14 @@ static void take_report(job *owner, worker *reporter, const Hpd__Link *report) {
         job_set_text(&reporter->info.endpoint, report->endpoint);
     if (!*report->trouble)
         return;
+    if (report->stage == HPD__LINK__STAGE__ECHOED) {
+        reporter->links.has_lost_echo = true;
+        return;
+    }
+    for (size_t i = 0; i < report->n_unheard && report->unheard[i] < owner->info.world_size; i++) {
+        reporter->links.lost_greetings++;
+        owner->workers[report->unheard[i]].links.lost_greetings++;
+    }
     if (report->stage == HPD__LINK__STAGE__SHARED)
         dissolve_island(owner, reporter->info.island);
     else
@@ -120,10 +137,57 @@ static void send_answer(core *self, const job *owner, peer_id peer, uint64_t req
     update_send(self->out, peer, request_id, WIRE_REPLY(LINKED, linked, owner->links.answer));
 }
 
+static bool has_lost_echo(const worker *candidate) {
+    return candidate->links.has_lost_echo;
+}
+
+static bool is_suspect(const worker *candidate) {
+    return candidate->links.is_suspect;
+}
+
+/* The job can go on without those who do not reach the broker, or on direct links without those
+ * who have lost the most greetings. The second are fewer if the fault is on hpd's own host. */
+static worker_test *find_cut_off(job *owner) {
+    uint32_t most = 0;
+    FOR_EACH_WORKER (each, owner)
+        most = each->links.lost_greetings > most ? each->links.lost_greetings : most;
+    FOR_EACH_WORKER (each, owner)
+        each->links.is_suspect = worker_is_member(each) && each->links.lost_greetings == most;
+    return job_count(owner, is_suspect) < job_count(owner, has_lost_echo) ? is_suspect
+                                                                          : has_lost_echo;
+}
+
+/* For members that no route joins. It gives whether the generation is over. A job that cannot
+ * recover goes on, as its calls may be small enough to pass. */
+static bool resolve_cut(core *self, job *owner) {
+    worker_test *is_cut_off = find_cut_off(owner);
+    failure why;
+    failure_format(&why, "heartbeats pass, but no route carries the data of %s",
+                   job_list_ranks(owner, is_cut_off).text);
+    bool is_news = owner->links.history.cut_since == 0;
+    if (expulsion_of_cut_off(self, owner, is_cut_off))
+        return true;
+    if (!job_is_protected(owner))
+        return false;
+    if (is_news)
+        events_add(self, owner, (occurrence){.kind = HPD__EVENT__KIND__WAITING, .rank = NO_RANK},
+                   "the job waits: %s", why.text);
+    if (self->now - owner->links.history.cut_since > owner->info.timeout)
+        job_fail(self, owner,
+                 "%s; it has waited %g s (HP_TIMEOUT); check the MTU and the firewalls", why.text,
+                 owner->info.timeout);
+    else
+        owner->upheaval = why;
+    return true;
+}
+
 static void end_stage(core *self, job *owner) {
     linking *state = &owner->links;
     Hpd__Route route_before = owner->info.route;
+    if (job_count(owner, has_lost_echo) > 0 && resolve_cut(self, owner))
+        return;
     state->reports = 0;
+    state->history.overdue = (overdue_wait){0};
     linking_sum_up(owner);
     if (owner->info.asked_route == HPD__ROUTE__SHM && owner->info.route != HPD__ROUTE__SHM) {
         insist_on_shm(self, owner);
@@ -181,11 +245,38 @@ static bool has_not_reported(const worker *candidate) {
     return worker_is_member(candidate) && candidate->link_request == 0;
 }
 
+/* hpd hears it, but what hpd sends is too large for its network. */
+static bool is_deaf(const worker *candidate) {
+    return has_not_reported(candidate) &&
+           candidate->links.reconnections >= RECONNECTIONS_OF_THE_DEAF;
+}
+
+static void count_reconnections(job *owner) {
+    FOR_EACH_WORKER (each, owner) {
+        each->links.reconnections += each->connection != each->links.connection;
+        each->links.connection = each->connection;
+    }
+}
+
+/* A member comes to link when its micro-batch ends, unless it has been waiting anyway. */
+static double patience_for_linking(const core *self, const job *owner) {
+    return owner->links.history.overdue.stands_still ? fmin(self->config.lease, owner->info.timeout)
+                                                     : owner->info.timeout;
+}
+
 void linking_check(core *self, job *checked) {
-    if (checked->links.reports == 0)
+    const linking *state = &checked->links;
+    count_reconnections(checked);
+    if (state->reports == 0 || !job_is_live(checked) ||
+        (job_count(checked, is_deaf) > 0 && expulsion_of_cut_off(self, checked, is_deaf)))
         return;
-    if (job_count(checked, worker_has_gone) > 0 ||
-        self->now - checked->links.opened_at > checked->info.timeout)
+    bool is_whole = job_count(checked, worker_has_gone) == 0;
+    if (is_whole && (self->now - state->opened_at <= patience_for_linking(self, checked) ||
+                     expulsion_of_stuck(self, checked, has_not_reported)))
+        return;
+    if (*state->history.overdue.message.text)
+        job_fail(self, checked, "%s", state->history.overdue.message.text);
+    else
         job_fail(self, checked, "%s did not finish linking to the other workers",
                  job_list_ranks(checked, has_not_reported).text);
 }

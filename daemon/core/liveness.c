@@ -1,4 +1,5 @@
 /* Finds out who is dead. */
+#include "daemon/core/expulsion.h"
 #include "daemon/core/handlers.h"
 
 /* A longer gap between ticks means that hpd itself was stopped, and could hear nobody. */
@@ -18,6 +19,7 @@ bool liveness_heartbeat(call *from) {
     const Hpd__Heartbeat *beat = from->request->heartbeat;
     job *owner = from->job;
     uint32_t rank = from->worker->info.rank;
+    expulsion_review_newcomer(from->core, owner, from->worker);
     if (*beat->fault)
         departure_fault(from->core, owner, from->worker, beat->fault);
     else if (*beat->broken_link && worker_is_member(from->worker) &&
@@ -80,6 +82,7 @@ static void check_job(core *self, job *checked) {
     if (checked->roll_call_ends > 0)
         return;
     linking_check(self, checked);
+    linking_watch_fallback(self, checked);
     deadlock_check(self, checked);
     if (*checked->upheaval.text)
         recovery_review(self, checked);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/expulsion.h"
 #include "daemon/core/handlers.h"
 
 static bool owes_vote(const worker *candidate) {
@@ -42,17 +43,20 @@ static void hold(core *self, job *paused) {
     events_add(self, paused, (occurrence){HPD__EVENT__KIND__PAUSED, NO_RANK}, "the job is paused");
 }
 
-static void fail_open_ballot(core *self, job *voting) {
+static void give_up_ballot(core *self, job *voting) {
     const worker *waiter = voting->workers;
     while (!has_voted(waiter))
         waiter++;
     phrase what = vote_describe(waiter->vote);
-    if (job_count(voting, worker_has_gone) > 0)
+    if (job_count(voting, worker_has_gone) > 0) {
         job_fail(self, voting, "rank %u waits in %s, but %s left the job", waiter->info.rank,
                  what.text, job_list_ranks(voting, worker_has_gone).text);
-    else
-        job_fail(self, voting, "rank %u waited %g s (HP_TIMEOUT) for %s in %s", waiter->info.rank,
-                 voting->info.timeout, job_list_ranks(voting, owes_vote).text, what.text);
+        return;
+    }
+    failure why;
+    failure_format(&why, "rank %u waited %g s (HP_TIMEOUT) for %s in %s", waiter->info.rank,
+                   voting->info.timeout, job_list_ranks(voting, owes_vote).text, what.text);
+    expulsion_take_timeout(self, voting, why.text, true);
 }
 
 void vote_check(core *self, job *voting) {
@@ -62,11 +66,13 @@ void vote_check(core *self, job *voting) {
     bool is_whole = job_count(voting, worker_has_gone) == 0;
     if (!is_whole || job_count(voting, owes_vote) > 0) {
         if (!is_whole || self->now - open->opened_at > voting->info.timeout)
-            fail_open_ballot(self, voting);
+            give_up_ballot(self, voting);
     } else if (open->first->vote->kind == HPD__VOTE__KIND__BOUNDARY && voting->info.is_paused &&
                !crew_should_change(voting)) {
         hold(self, voting);
     } else {
+        voting->links.history.cut_since = 0;
+        voting->links.history.overdue = (overdue_wait){0};
         commit_ballot(self, voting);
     }
 }

@@ -49,6 +49,27 @@ class Network:
             state = "on" if is_on else "off"
             self.ip(None, f"link set port{host} type bridge_slave isolated {state}")
 
+    def drop_large_packets(
+        self, host: int, is_on: bool, longest: int = 1000, outgoing: bool = True
+    ) -> None:
+        """As a wrong MTU does. Nothing tells either end."""
+        hooks = {"input": "iifname"} | ({"output": "oifname"} if outgoing else {})
+        chains = "".join(
+            f"chain {hook} {{ type filter hook {hook} priority 0; "
+            f"{side} eth0 meta length gt {longest} drop; }}\n"
+            for hook, side in hooks.items()
+        )
+        rules = f"table inet mtu {{\n{chains}}}\n" if is_on else "flush ruleset\n"
+        subprocess.run(self.on(host, "nft", "--file", "-"), input=rules, text=True, check=True)
+
+    @staticmethod
+    def ipv6_address(host: int) -> str:
+        return f"fd77::{host + 1}"
+
+    def add_ipv6(self) -> None:
+        for host in range(len(self.names)):
+            self.ip(host, f"address add {self.ipv6_address(host)}/64 dev eth0 nodad")
+
     def bytes_sent(self, host: int) -> int:
         command = self.on(host, "cat", "/sys/class/net/eth0/statistics/tx_bytes")
         return int(subprocess.run(command, check=True, capture_output=True).stdout)

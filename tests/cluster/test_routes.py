@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import COLLECTIVES, RANDOM, SANITIZED, read_metrics, wait_until
 from network import can_make_namespaces
+from unruly import SpreadJob, events
 
 CALLS = 30 if SANITIZED else 150
 NO_SHARED_MEMORY = ["prlimit", "--fsize=1000000"]
@@ -111,6 +112,21 @@ def test_peers_that_cannot_reach_each_other_fall_back_to_the_broker_with_one_war
     assert len(warnings) == 1
     assert "was not reached at tcp://10.77.0." in warnings[0]
     assert warnings[0].endswith("falling back to the route broker")
+
+
+def test_a_job_returns_to_direct_links_when_a_partition_heals(cluster, network):
+    job = SpreadJob(cluster, network)
+    job.await_steps()
+    network.isolate([1, 2], True)
+    wait_until(lambda: job.describe()["route"] == "broker")
+    generation = job.describe()["generation"]
+    job.await_steps(300)  # for longer than links that worked would be on probation
+    assert job.describe()["generation"] == generation
+    network.isolate([1, 2], False)
+    wait_until(lambda: "the workers reach each other directly again" in job.workers[0].err)
+    job.finish(*job.workers)
+    assert job.describe()["route"] == "direct"
+    assert [event["steps_lost"] for event in events(cluster, "relinked")] == [0]
 
 
 def test_a_link_that_goes_silent_fails_the_call_at_its_deadline(cluster, network):

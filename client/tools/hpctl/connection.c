@@ -9,7 +9,6 @@
 #include "common/resource_limits.h"
 #include "common/wire_socket.h"
 
-static const double PATIENCE_SECONDS = 5;
 enum {
     PARTING_MS = 200,
     CONNECTION_FILES = 6 /* its socket, both ends of the monitor, the connection, and a look-up */
@@ -18,7 +17,7 @@ enum {
 bool connection_open(connection *self, const char *address, failure *why) {
     *self = (connection){0};
     if (!contact_resolve(&self->daemon, address, NULL, NULL, why) ||
-        !resource_check_for_zmq(CONNECTION_FILES, why))
+        !resource_check_for_zmq(CONNECTION_FILES, why) || !contact_locate(&self->daemon, why))
         return false;
     self->zmq = must(zmq_ctx_new());
     if (!dealer_open(&self->line, self->zmq, &self->daemon, why))
@@ -39,13 +38,10 @@ void connection_send(connection *self, Hpd__Request *request) {
     wire_send(self->line.socket, wire_pack_request(request), false);
 }
 
-/* Hangups count only while an answer is awaited: a launcher outlasts any outage. */
-static void check_line(connection *self, bool heeds_hangups) {
+static void check_line(connection *self) {
     dealer_news news = dealer_take_news(&self->line);
-    const char *cause =
-        *news.refusal.text || !heeds_hangups ? news.refusal.text : news.suspicion.text;
-    if (*cause)
-        failure_format(&self->refusal, "hpd at %s %s", self->daemon.endpoint, cause);
+    if (*news.refusal.text)
+        failure_format(&self->refusal, "hpd at %s %s", self->daemon.endpoint, news.refusal.text);
 }
 
 static bool await_message(connection *self, frames *message, double deadline, int interruption,
@@ -55,14 +51,14 @@ static bool await_message(connection *self, frames *message, double deadline, in
                               {.fd = interruption, .events = ZMQ_POLLIN}};
     while (!wire_receive(self->line.socket, message)) {
         double left = deadline - clock_monotonic();
-        check_line(self, true);
+        check_line(self);
         if (*self->refusal.text)
             return FAIL(why, "%s", self->refusal.text);
         if (items[2].revents != 0)
             return FAIL(why, "stopped waiting for hpd at %s", self->daemon.endpoint);
         if (left <= 0)
-            return FAIL(why, "hpd at %s did not answer in %g s; is it running?",
-                        self->daemon.endpoint, PATIENCE_SECONDS);
+            return FAIL(why, "hpd at %s %s", self->daemon.endpoint,
+                        dealer_explain_silence(&self->line).text);
         wire_poll(items, interruption < 0 ? 2 : 3, left);
     }
     return true;
@@ -77,7 +73,7 @@ static Hpd__Reply *read_reply(frames *message, failure *why) {
 
 Hpd__Reply *connection_receive(connection *self) {
     Hpd__Reply *reply = NULL;
-    check_line(self, false);
+    check_line(self);
     for (frames message; !reply && wire_receive(self->line.socket, &message);)
         reply = read_reply(&message, &(failure){""});
     return reply;
@@ -85,7 +81,7 @@ Hpd__Reply *connection_receive(connection *self) {
 
 Hpd__Reply *connection_await(connection *self, Hpd__Reply__BodyCase expected, int interruption,
                              failure *why) {
-    double deadline = clock_monotonic() + PATIENCE_SECONDS;
+    double deadline = clock_monotonic() + CONTACT_PATIENCE_SECONDS;
     for (frames message; await_message(self, &message, deadline, interruption, why);) {
         Hpd__Reply *reply = read_reply(&message, why);
         if (!reply)

@@ -142,17 +142,17 @@ static void call_everything_alone(void) {
     hp_comm_all_reduce(c, own, got, 3, HP_INT32, HP_COMM_SUM,
                        &(hp_comm_options){.size = sizeof(hp_comm_options), .work = &work});
     ck_assert(work && hp_work_is_done(work) && hp_work_wait(c, work) == HP_OK);
-    ck_assert_mem_eq(got, ((int32_t[]){3, 6, 9}), sizeof got);
+    ck_assert(got[0] == 3 && got[1] == 6 && got[2] == 9);
     hp_comm_all_gather(c, own, got, 1, HP_INT32, NULL);
-    ck_assert_mem_eq(got, ((int32_t[]){1, 1, 1}), sizeof got);
+    ck_assert(got[0] == 1 && got[1] == 1 && got[2] == 1);
     hp_comm_all_to_all(c, own, got, 1, HP_INT32, NULL);
-    ck_assert_mem_eq(got, ((int32_t[]){2, 2, 2}), sizeof got);
+    ck_assert(got[0] == 2 && got[1] == 2 && got[2] == 2);
     hp_comm_reduce_scatter(c, own, got, 1, HP_INT32, HP_COMM_PRODUCT, NULL);
     hp_comm_receive(c, got + 1, 1, HP_INT32, 0, NULL);
     hp_comm_broadcast(c, got, 3, HP_INT32, 0, NULL);
     hp_comm_send(c, got, 3, HP_INT32, 2, NULL);
     hp_comm_barrier(c, NULL);
-    ck_assert_mem_eq(got, ((int32_t[]){8, 0, 2}), sizeof got);
+    ck_assert(got[0] == 8 && got[1] == 0 && got[2] == 2);
     EXPECT_OK();
     hp_comm_broadcast(c, got, 3, HP_INT32, 3, NULL);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no member 3");
