@@ -36,6 +36,11 @@ static bool is_first_linking(const job *owner) {
            owner->info.phase == HPD__PHASE__SETTING_UP && owner->links.reports > 0;
 }
 
+/* Its launcher lets a job that was given no minimum go on without it. */
+static bool is_optional(const job *owner, const worker *seat) {
+    return seat->may_shrink && (owner->info.min_workers == 0 || owner->has_shrunk);
+}
+
 static bool can_do_without_suspects(const core *self, const job *owner, bool counts_on_restarts) {
     if (self->config.tolerates_silence || job_count(owner, is_suspect) == 0 ||
         (!job_is_protected(owner) && !is_first_linking(owner)))
@@ -43,12 +48,13 @@ static bool can_do_without_suspects(const core *self, const job *owner, bool cou
     if (job_count(owner, holds_suspected_state) > 0 && job_count(owner, holds_spared_state) == 0)
         return false;
     uint32_t remaining = 0;
-    uint32_t restarted = 0;
+    uint32_t excused = 0;
     FOR_EACH_WORKER (each, owner) {
         remaining += would_remain(owner, each);
-        restarted += counts_on_restarts && !would_remain(owner, each) && each->may_restart;
+        excused += job_is_protected(owner) && !would_remain(owner, each) &&
+                   (is_optional(owner, each) || (counts_on_restarts && each->may_restart));
     }
-    return remaining > 0 && crew_is_possible(owner, remaining + restarted, &(failure){""});
+    return remaining > 0 && crew_is_possible(owner, remaining + excused, &(failure){""});
 }
 
 static bool has_spared_copy(const job *owner, const worker *holder) {
@@ -135,6 +141,16 @@ static void bar_suspected_host(const core *self, job *owner) {
     }
 }
 
+/* A successor on the same host would be cut off too, so the job is not to wait for one. */
+static void lower_minimum(job *owner) {
+    FOR_EACH_WORKER (each, owner) {
+        if (!is_suspect(each) || !is_optional(owner, each) || job_min_workers(owner) == 1)
+            continue;
+        owner->info.min_workers = job_min_workers(owner) - 1;
+        owner->has_shrunk = true;
+    }
+}
+
 bool expulsion_of_cut_off(core *self, job *stalled, worker_test *suspected) {
     link_history *history = &stalled->links.history;
     if (history->cut_since == 0)
@@ -144,6 +160,7 @@ bool expulsion_of_cut_off(core *self, job *stalled, worker_test *suspected) {
     if (!can_do_without_suspects(self, stalled, false) || (may_heal && would_lose_state(stalled)))
         return false;
     bar_suspected_host(self, stalled);
+    lower_minimum(stalled);
     expel_suspects(self, stalled,
                    "was put out: its heartbeats pass, but its data does not; check the MTU and the "
                    "firewall of its host");
