@@ -20,6 +20,7 @@ checkpoint_id checkpoints_find_own_best(const hp_checkpoints *self) {
 
 void checkpoints_adopt(hp_checkpoints *self, checkpoint_id id) {
     self->newest = id;
+    self->best_known = (holders){.step = id.step};
     self->last_serial = max_i64(self->last_serial, id.serial);
     self->asked_serial = 0;
     self->has_saved = true;

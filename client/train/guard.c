@@ -39,7 +39,7 @@ static void check_interruption(hp_ctx *c) {
         job_check(c);
     } else if (self->is_asked_to_stop && clock_monotonic() > self->saves_early_at) {
         self->saves_early_at = INFINITY;
-        last_save_early(c, self);
+        last_save_as_precaution(c, self);
     }
 }
 
@@ -119,7 +119,7 @@ static void persevere(hp_ctx *c, hp_trainer *self, const act *guarded) {
             return;
         }
     } while (may_try_again(c, self));
-    last_save_after_failure(c, self, guarded->kind);
+    last_save_after_failure(c, self);
     self->agenda.pending = ACT_NONE;
 }
 

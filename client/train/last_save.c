@@ -105,12 +105,13 @@ static int64_t steps_held(const hp_trainer *self) {
 
 /* Steps that were taken again without the program are not known to be right until the last has
  * been; and a program that changes the model between steps may be halfway through that. */
-static bool is_worth_saving(const hp_trainer *self, act_kind kind) {
+static bool is_worth_saving(const hp_trainer *self) {
     const agenda *told = &self->agenda;
+    act_kind kind = told->pending;
     bool is_repeating = kind != ACT_STEP && told->before_rollback.steps_done > 0;
     return self->checkpoints && self->has == WORTH_ALL && !self->is_cut_short && !is_repeating &&
            (kind == ACT_STEP || !told->has_ever_changed_model) &&
-           steps_held(self) > max_i64(hp_checkpoints_step(self->checkpoints), 0);
+           steps_held(self) > self->checkpoints->best_known.step;
 }
 
 static void warn_of_error(hp_ctx *c, int64_t step) {
@@ -119,8 +120,8 @@ static void warn_of_error(hp_ctx *c, int64_t step) {
     ctx_warn(c, "step %" PRId64 " is not saved: %s", step, why.text);
 }
 
-void last_save_early(hp_ctx *c, hp_trainer *self) {
-    if (!ctx_ok(c) || !is_worth_saving(self, ACT_STEP))
+void last_save_as_precaution(hp_ctx *c, hp_trainer *self) {
+    if (!ctx_ok(c) || !is_worth_saving(self))
         return;
     save_own_part(c, self);
     if (!ctx_ok(c))
@@ -157,7 +158,7 @@ static bool holds_last_commit(const job *joined) {
                                 control_outcome_of(joined->control).holds_state);
 }
 
-void last_save_after_failure(hp_ctx *c, hp_trainer *self, act_kind kind) {
+void last_save_after_failure(hp_ctx *c, hp_trainer *self) {
     if (!self->checkpoints || c->status == HP_DISMISSED || !holds_last_commit(self->job))
         return;
     hp_status status = c->status;
@@ -165,7 +166,7 @@ void last_save_after_failure(hp_ctx *c, hp_trainer *self, act_kind kind) {
     checkpoints_finish_save(c, self->checkpoints);
     hp_error_clear(c);
     keepsake_return(c, &self->as_recovered, self->optimizer);
-    if (is_worth_saving(self, kind))
+    if (is_worth_saving(self))
         save_and_tell(c, self);
     if (step_apply_undecided(c, self))
         save_and_tell(c, self);

@@ -44,8 +44,13 @@ bool recovery_say_ready(hp_ctx *c, hp_trainer *self, bool awaits_newcomer, const
 
 static bool move_to_new_place(hp_ctx *c, hp_trainer *self) {
     const membership *member = &self->job->member;
-    if (self->has == WORTH_ALL && !member->holds_state)
+    if (self->has == WORTH_ALL && !member->holds_state) {
+        const Hpd__Verdict *last = member->generation->last;
+        /* The job has gone back while this worker was away, and will find what it saves. */
+        if (last && (int64_t)last->steps_done < self->optimizer->steps_done)
+            last_save_as_precaution(c, self);
         self->has = WORTH_NOTHING;
+    }
     if (self->has == WORTH_NOTHING)
         stash_clear(c, &self->kept);
     else if (!stash_fill(c, &self->kept, self->work.plan, self->optimizer))

@@ -94,12 +94,12 @@ void guard_absorb_loss(hp_ctx *c, hp_trainer *self);
 
 /* ---- last_save.c ---- */
 
-/* If the context's error has ended the job: saves the last commit, and leaves the error as it is.
- * `kind` is that of the act that has failed. */
-void last_save_after_failure(hp_ctx *c, hp_trainer *self, act_kind kind);
+/* If the context's error has ended the job: saves the last commit, and leaves the error as it is. */
+void last_save_after_failure(hp_ctx *c, hp_trainer *self);
 
-/* The same in the middle of a step, which then goes on. */
-void last_save_early(hp_ctx *c, hp_trainer *self);
+/* The same in a job that goes on, where the worker may be killed or is to give its state up. A save
+ * that fails is only a warning. */
+void last_save_as_precaution(hp_ctx *c, hp_trainer *self);
 
 /* ---- recovery.c ---- */
 

@@ -11,6 +11,7 @@ import collections
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import shutil
 import subprocess
 import sys
@@ -108,7 +109,6 @@ class Storm:
             mark.unlink()
 
     def start(self, phase):
-        """Launchers reserve their ranks before hpd can be lost, or they would only wait for it."""
         before = self.furthest_step()
         self.arm(phase)
         for host in self.job.hosts:
@@ -132,8 +132,18 @@ class Storm:
                 self.strike("training")
             self.await_progress()
 
+    def count_joined(self):
+        """An hpd that has lost its state may not know the job yet."""
+        asked = self.cluster.start(
+            "hpctl", "workers", "job", "--json", HP_DAEMON=self.cluster.address
+        )
+        workers = json.loads(asked.out) if asked.wait() == 0 else []
+        return sum(each["state"] == "joined" for each in workers)
+
     def stop(self):
-        """False if the run was too quick for that."""
+        """False if the run was too quick for that. A host that came after the stop would begin
+        another job."""
+        self.wait_for(lambda: self.count_joined() == WORKERS or self.job.has_ended())
         self.cluster.start("hpctl", "stop", "job", HP_DAEMON=self.cluster.address).wait()
         statuses = {launcher.wait() for launcher in self.job.launchers.values()}
         assert statuses in ({3}, {0}), [each.err for each in self.job.launchers.values()]
@@ -169,7 +179,7 @@ class Storm:
         for launcher in self.job.launchers.values():
             launcher.expect(0)
         lines = read_metrics(self.cluster.metrics)
-        check_metrics(lines, undisturbed, may_go_back=self.setup.flags != "--zero 0")
+        check_metrics(lines, undisturbed, is_replicated=self.setup.flags == "--zero 0")
         self.watch.check(lines[:-1])
         outs = list(map(self.job.out, self.job.hosts))
         check_models(outs, self.cluster.folder / "undisturbed")

@@ -6,6 +6,8 @@ import itertools
 import threading
 import time
 
+from chaos_faults import WORKERS
+
 
 class CheckpointWatch(threading.Thread):
     """Keeps looking at the hosts' disks. A checkpoint counts once it has a manifest."""
@@ -62,10 +64,12 @@ class CheckpointWatch(threading.Thread):
             assert line["step"] > step, f"the checkpoint of step {step} was passed over: {line}"
 
 
-def check_metrics(lines, undisturbed, may_go_back):
+def check_metrics(lines, undisturbed, is_replicated):
+    """No one fault takes all the replicas of a job that has all its workers."""
     *steps, last = lines
     assert last["weights_hash"] == undisturbed[-1]["weights_hash"]
     for before, line in itertools.pairwise(steps):
+        may_go_back = not is_replicated or before["workers"] < WORKERS
         assert line["step"] == before["step"] + 1 or may_go_back, (before, line)
     for key in ["loss", "grad_norm", "val_loss"]:
         found, expected = (

@@ -138,10 +138,11 @@ def test_a_setting_that_would_change_the_run_is_refused_by_name(cluster):
         "--data has changed": ["--data", MIXED],
         "config.json has changed": ["--model", cluster.model("other", resid_pdrop=0)],
         "--no-shuffle has changed": ["--no-shuffle"],
+        "--lora has changed": ["--lora", 2, "--from-scratch"],
         "is past --steps 1": ["--steps", 1],
     }
     simple = "--seed=1 --seq-len=8 --micro-batch=1 --global-batch=4 --val-samples=1 --warmup=3"
-    simple += " --schedule=cosine --betas=0,0 --weight-decay=0 --clip=2 --precision=bf16 --lora=2"
+    simple += " --schedule=cosine --betas=0,0 --weight-decay=0 --clip=2 --precision=bf16"
     changes |= {f"{flag.partition('=')[0]} has changed": flag.split("=") for flag in simple.split()}
     for message, flags in changes.items():
         cluster.start(*training(cluster, 3, *flags)).expect(1, message)

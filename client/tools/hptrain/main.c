@@ -1,6 +1,7 @@
 /* hptrain: trains, measures and samples a language model through the public API alone. */
 #include <hp/hp.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "common/program/descriptors.h"
@@ -34,6 +35,7 @@ static void print_warning(void *payload, const char *message) {
 
 int main(int argc, char **argv) {
     descriptors_open_standard();
+    signal(SIGXFSZ, SIG_IGN); /* so that a write past `ulimit -f` fails, and is reported */
     static hp_status (*const COMMANDS[])(hp_ctx *, run *) = {[COMMAND_TRAIN] = train_command,
                                                              [COMMAND_EVAL] = eval_command,
                                                              [COMMAND_SAMPLE] = sample_command,

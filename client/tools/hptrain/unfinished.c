@@ -94,7 +94,7 @@ hp_status unfinished_open(hp_ctx *c, run *self) {
 }
 
 hp_status unfinished_load(hp_ctx *c, const run *self) {
-    if (self->keeping.skips_frozen)
+    if (facts_require_model(c, self) == HP_OK && self->keeping.skips_frozen)
         run_load_weights(c, self, self->model);
     return hp_checkpoints_load(c, self->checkpoints, self->model, NULL);
 }
