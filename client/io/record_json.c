@@ -9,44 +9,36 @@
 /* A shorter string may lie in a text by chance. */
 enum { TELLING_BYTES = 20 };
 
-static const char *const CONVERSATION_KEYS[] = {"messages", "conversations", "conversation"};
+/* The keys under which a conversation has its messages, with spaces between them. */
+static const char CONVERSATION_KEYS[] = "messages conversations conversation";
 
-/* With the above: the keys that are part of an example, where others only describe it. */
-static const char *const EXAMPLE_KEYS[] = {"text",           "prompt",
-                                           "completion",     "system",
-                                           "system_prompt",  "system_message",
-                                           "instruction",    "instructions",
-                                           "input",          "context",
-                                           "history",        "question",
-                                           "query",          "prefix",
-                                           "suffix",         "output",
-                                           "response",       "answer",
-                                           "answers",        "target",
-                                           "solution",       "summary",
-                                           "completions",    "assistant",
-                                           "reasoning",      "reasoning_content",
-                                           "thinking",       "chosen",
-                                           "rejected",       "choices",
-                                           "tools",          "functions",
-                                           "tool_calls",     "image",
-                                           "images",         "input_ids",
-                                           "loss_mask",      "completion_mask",
-                                           "assistant_masks"};
+/* The other keys that are part of an example. Any further key only describes it. */
+static const char EXAMPLE_KEYS[] =
+    "text prompt completion "
+    "system system_prompt systemprompt system_message system_instruction developer "
+    "instruction instructions input inputs prompts question query problem context document passage "
+    "history prefix suffix choices tools functions image images "
+    "output outputs completions response responses reply answer answers target targets solution "
+    "summary translation assistant tool_calls chosen rejected "
+    "reasoning reasoning_content thinking explanation rationale "
+    "input_ids loss_mask completion_mask assistant_masks";
 
-static bool is_among(const char *key, size_t length, const char *const *names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (strlen(names[i]) == length && strncasecmp(key, names[i], length) == 0)
+static bool is_among(const char *key, size_t length, const char *words) {
+    while (*words) {
+        size_t size = strcspn(words, " ");
+        if (size == length && strncasecmp(key, words, length) == 0)
             return true;
+        words += size + (words[size] == ' ');
+    }
     return false;
 }
 
 static bool is_conversation_key(const char *key, size_t length) {
-    return is_among(key, length, CONVERSATION_KEYS, COUNT_OF(CONVERSATION_KEYS));
+    return is_among(key, length, CONVERSATION_KEYS);
 }
 
 bool record_is_known_key(const char *key, size_t length) {
-    return is_conversation_key(key, length) ||
-           is_among(key, length, EXAMPLE_KEYS, COUNT_OF(EXAMPLE_KEYS));
+    return is_conversation_key(key, length) || is_among(key, length, EXAMPLE_KEYS);
 }
 
 /* In any letter case. */
@@ -121,9 +113,9 @@ static bool check_other_keys(json_t *fields, const record *self, failure *compla
     const char *key;
     json_t *value;
     json_object_foreach (fields, key, value) {
-        if (is_blank(value) || !record_is_known_key(key, strlen(key)) ||
-            part_of(value).bytes == self->text.bytes ||
-            (self->prompt.bytes && part_of(value).bytes == self->prompt.bytes))
+        const char *bytes = json_string_value(value);
+        bool is_used = bytes && (bytes == self->text.bytes || bytes == self->prompt.bytes);
+        if (is_used || is_blank(value) || !record_is_known_key(key, strlen(key)))
             continue;
         first = first ? first : key;
         if (!lost && !repeats(self, fields, value, &evidence))

@@ -33,11 +33,17 @@ def command(name, out, metrics, length):
     return ["hptrain", *places, *data, "--lora", 1, "--lr", 0.01, *flags, *length]
 
 
-def resume(cluster, name):
-    """Gives the lines of the metrics."""
-    out, metrics = cluster.folder / name, cluster.folder / f"{name}.jsonl"
+def copy_checkpoint(cluster, name):
+    """Gives the run's --out, which gets the checkpoint unless it is there already."""
+    out = cluster.folder / name
     if not out.exists():
         shutil.copytree(OLD_RUNS / "saved" / name / "checkpoints", out / "checkpoints")
+    return out
+
+
+def resume(cluster, name):
+    """Gives the lines of the metrics."""
+    out, metrics = copy_checkpoint(cluster, name), cluster.folder / f"{name}.jsonl"
     cluster.start(*command(name, out, metrics, RUNS[name][-1])).expect(0)
     return read_metrics(metrics)
 

@@ -4,10 +4,10 @@
 
 enum { LENGTH = 6, MOST_SAMPLES = 32 };
 
-static void read_samples(hp_ctx *c, const char *path, hp_tokenizer *tokenizer) {
+static void read_samples(hp_ctx *c, const char *path, int64_t length, hp_tokenizer *tokenizer) {
     hp_dataset *samples;
-    hp_dataset_options options = {sizeof options, .tokenizer = tokenizer};
-    if (hp_dataset_create(c, path, LENGTH, &options, &samples) != HP_OK) {
+    hp_dataset_options options = {sizeof options, .tokenizer = tokenizer, .max_length = LENGTH};
+    if (hp_dataset_create(c, path, length, &options, &samples) != HP_OK) {
         REQUIRE(hp_check(c) == HP_ERROR_FILE, hp_error(c));
         hp_error_clear(c);
         return;
@@ -32,8 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const file_path paths[] = {scratch_write("data.txt", data, size),
                                scratch_write("data.jsonl", data, size)};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        read_samples(c, paths[i].text, NULL);
-        read_samples(c, paths[i].text, tokenizer);
+        read_samples(c, paths[i].text, LENGTH, NULL);
+        read_samples(c, paths[i].text, 0, tokenizer);
     }
     return 0;
 }

@@ -50,10 +50,11 @@ typedef struct hp_dataset_options {
     int64_t as_in_0_1;
 } hp_dataset_options;
 
-/* With a `length` of 0, each record is one sample, whole, and all of the data is used. With
- * another, texts are packed, and sample i is tokens i * length to (i + 1) * length inclusive; a
- * prompt with its completion is one sample, padded or cut to that length. The tokens of large data
- * are kept in a cache, so that a host tokenizes it once. */
+/* With a `length` of 0, each record is one sample, whole; a text file has samples of
+ * HP_DATASET_TEXT_LENGTH; and all of the data is used. With another, texts are packed, and sample i
+ * is tokens i * length to (i + 1) * length inclusive; a prompt with its completion is one sample,
+ * padded or cut to that length. The tokens of large data are kept in a cache, so that a host
+ * tokenizes it once. */
 HP_API hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
                                    const hp_dataset_options *options, hp_dataset **out);
 

@@ -14,14 +14,21 @@ static int64_t default_text_length(const run *self) {
     return min_i64(self->info.max_length, HP_DATASET_TEXT_LENGTH);
 }
 
+/* Migration: whether the data is read as release 0.1.0 did it. `hptrain eval` does so only to find
+ * the samples that such a run validates on. */
+static bool is_as_in_0_1(const run *self) {
+    const settings *s = &self->settings;
+    return self->rules == RULES_0_1 && (s->command == COMMAND_TRAIN || s->validation_samples > 0);
+}
+
 int64_t run_planned_length(const run *self) {
     const settings *s = &self->settings;
-    if (self->data && self->rules != RULES_0_1)
+    if (self->data && !is_as_in_0_1(self))
         return max_i64(self->corpus.longest, self->validation_corpus.longest);
     return s->given_length > 0 ? s->given_length : default_text_length(self);
 }
 
-/* The first of `paths` is not in them. */
+/* The options for `paths`, whose first is passed beside them. */
 static hp_dataset_options options_for(const run *self, const list *paths, hp_dataset_info *info) {
     const settings *s = &self->settings;
     *info = (hp_dataset_info){.size = sizeof *info};
@@ -67,7 +74,7 @@ static void report(hp_ctx *c, const run *self, const char *what, const char *nam
              what, found->tokens, found->was_cached ? " (cached)" : "", hp_dataset_size(data),
              found->longest, names);
     const settings *s = &self->settings;
-    phrase limit = s->given_length > 0 || self->rules == RULES_0_1
+    phrase limit = s->given_length > 0 || is_as_in_0_1(self)
                        ? phrase_format("--seq-len %" PRId64, s->length)
                        : phrase_format("the model's %" PRId64 " positions", self->info.max_length);
     if (found->truncated + found->left_out > 0)
@@ -96,7 +103,20 @@ static void fit_to_records(run *self) {
         s->micro_batch--;
 }
 
-/* Moves --val-samples of the data to the validation. */
+static bool validates_on_end(const run *self) {
+    return self->settings.in_order || is_as_in_0_1(self);
+}
+
+/* Moves --val-samples of `source` to the validation. */
+static void take_validation(hp_ctx *c, run *self, hp_dataset *source) {
+    int64_t count = self->settings.validation_samples;
+    if (validates_on_end(self))
+        hp_dataset_create_from_end(c, source, count, &self->validation);
+    else
+        hp_dataset_create_held_out(c, source, count, &self->validation);
+}
+
+/* Makes the validation of samples that then do not train. */
 static hp_status hold_out(hp_ctx *c, run *self) {
     settings *s = &self->settings;
     int64_t samples = hp_dataset_size(self->data);
@@ -108,15 +128,14 @@ static hp_status hold_out(hp_ctx *c, run *self) {
                                 "--val-samples is %" PRId64 ", which leaves none of the %" PRId64
                                 " to train on",
                                 s->validation_samples, samples);
-    bool takes_end = s->in_order || self->rules == RULES_0_1;
     if (s->validation_samples > 0)
-        (takes_end ? hp_dataset_create_from_end : hp_dataset_create_held_out)(
-            c, self->data, s->validation_samples, &self->validation);
+        take_validation(c, self, self->data);
     if (reports(c))
         log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples%s, and %" PRId64 " train",
                  s->validation_samples,
-                 s->validation_samples == 0 ? ""
-                                            : (takes_end ? " from the end" : " that the seed drew"),
+                 s->validation_samples == 0
+                     ? ""
+                     : (validates_on_end(self) ? " from the end" : " that the seed drew"),
                  hp_dataset_size(self->data));
     return hp_check(c);
 }
@@ -131,7 +150,7 @@ static hp_status validate_on(hp_ctx *c, run *self, hp_dataset *source) {
                                 "--val-samples is %" PRId64 ", but the data has only %" PRId64,
                                 wanted, samples);
     if (wanted > 0 && wanted < samples)
-        hp_dataset_create_held_out(c, source, wanted, &self->validation);
+        take_validation(c, self, source);
     return hp_check(c);
 }
 
@@ -169,13 +188,13 @@ static hp_status load_as_0_1(hp_ctx *c, run *self) {
     if (hp_dataset_create(c, last.items[0], s->length, &options, &self->data) != HP_OK)
         return hp_check(c);
     report(c, self, "the data", self->corpus.training_files, &self->corpus, self->data);
-    return hold_out(c, self);
+    return s->command == COMMAND_TRAIN ? hold_out(c, self) : validate_on(c, self, self->data);
 }
 
 hp_status data_load_for_training(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
     const hp_dataset_info *found = &self->corpus;
-    if (self->rules == RULES_0_1)
+    if (is_as_in_0_1(self))
         return load_as_0_1(c, self);
     if (load(c, self, &s->data_paths, false, &self->corpus, &self->data) != HP_OK)
         return hp_check(c);
@@ -191,6 +210,8 @@ hp_status data_load_for_training(hp_ctx *c, run *self) {
 
 hp_status data_load_for_eval(hp_ctx *c, run *self) {
     const hp_dataset_info *found = &self->corpus;
+    if (is_as_in_0_1(self))
+        return load_as_0_1(c, self);
     if (load(c, self, &self->settings.data_paths, true, &self->corpus, &self->data) != HP_OK)
         return hp_check(c);
     fit_to_records(self);

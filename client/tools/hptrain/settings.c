@@ -174,16 +174,16 @@ static void check_together(settings *s) {
 }
 
 settings settings_parse(int argc, char **argv) {
-    settings s = {.validation_samples = -1,
-                  .eval_every = DEFAULT_INTERVAL,
-                  .checkpoint_every = -1,
-                  .audit_every = DEFAULT_INTERVAL,
-                  .learning_rate = -1,
-                  .zero = -1,
-                  .warmup = -1,
-                  .weight_decay = 0.01,
-                  .clip = 1,
-                  .temperature = -1};
+    static settings s = {.validation_samples = -1,
+                         .eval_every = DEFAULT_INTERVAL,
+                         .checkpoint_every = -1,
+                         .audit_every = DEFAULT_INTERVAL,
+                         .learning_rate = -1,
+                         .zero = -1,
+                         .warmup = -1,
+                         .weight_decay = 0.01,
+                         .clip = 1,
+                         .temperature = -1};
     bool is_named = false;
     for (size_t i = 0; argc > 1 && !is_named && i < COUNT_OF(COMMAND_NAMES); i++) {
         is_named = strcmp(argv[1], COMMAND_NAMES[i]) == 0;

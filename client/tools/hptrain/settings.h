@@ -74,7 +74,7 @@ typedef struct settings {
     int64_t top_k; /* or 0 */
 } settings;
 
-/* Exits on wrong usage. */
+/* Call it once. Its lists last as long as the program, as argv does. Exits on wrong usage. */
 settings settings_parse(int argc, char **argv);
 
 const char *settings_command_name(command which);
