@@ -25,11 +25,11 @@ typedef struct hp_dataset_info {
     int64_t texts;      /* "text" records, unless they are packed */
     int64_t divided; /* of those, the ones that are too long for one sample, and so have several */
     int64_t longest; /* the inputs of the longest sample */
-    /* For messages, as in "a.jsonl, b.jsonl and 20 more". The last two may be empty. */
+    /* For messages, as in "a.jsonl, b.jsonl and 20 more". Held out is a folder's validation split,
+     * or else its test split; unused is a README, say. Those two may be empty. */
     char training_files[HP_DATASET_NAMES_SIZE];
-    char held_out_files[HP_DATASET_NAMES_SIZE]; /* a folder's validation split, or else its test
-                                                   split */
-    char unused_files[HP_DATASET_NAMES_SIZE];   /* such as its README.md */
+    char held_out_files[HP_DATASET_NAMES_SIZE];
+    char unused_files[HP_DATASET_NAMES_SIZE];
 } hp_dataset_info;
 
 typedef struct hp_dataset_options {
@@ -93,9 +93,8 @@ typedef struct hp_dataset_piece {
     uint64_t size;
     const int32_t *tokens;
     int64_t count;
-    int64_t
-        untrained;  /* how many at its start are no targets: a prompt, or a sample's first token */
-    int64_t begins; /* 0: it goes on with the text file of the last piece */
+    int64_t untrained; /* at its start, and no targets: a prompt, or a sample's first token */
+    int64_t begins;    /* 0: it goes on with the text file of the last piece */
 } hp_dataset_piece;
 
 /* Is given a piece, which lasts for the call, and returns HP_OK to get more. */
