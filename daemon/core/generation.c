@@ -24,6 +24,9 @@ void generation_send(core *self, const job *owner, const worker *receiver) {
     generation.id = owner->info.generation;
     generation.n_members = owner->info.world_size;
     generation.members = job_list_members(owner);
+    FOR_EACH_WORKER (each, owner)
+        each->info.may_return =
+            each->info.state == HPD__WORKER__STATE__LOST && each->may_return && !each->has_exited;
     generation.route = owner->info.asked_route;
     generation.trusts_network = self->config.trusts_network;
     generation.timeout = owner->info.timeout;

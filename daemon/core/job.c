@@ -69,6 +69,7 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
         added->workers[rank].info.rank = rank;
         hpd__effort__init(&added->workers[rank].effort);
         added->workers[rank].effort.rank = rank;
+        added->workers[rank].attended_at = -INFINITY;
     }
     if (id > self->last_job_id)
         self->last_job_id = id;

@@ -20,7 +20,7 @@ typedef struct worker {
     peer_id peer;        /* its control connection, or its launcher's while it is reserved */
     uint32_t connection; /* the number of that, by the worker's count */
     peer_id launcher;    /* that looks after its rank, or 0 */
-    double attended_at;  /* when a launcher last spoke of it, or 0 */
+    double attended_at;  /* when a launcher last spoke of it, or -INFINITY */
     bool may_restart;    /* these three as that has said */
     bool may_start_over;
     bool may_shrink;

@@ -1,4 +1,5 @@
 /* What launchers tell hpd: ranks to hold for their workers, and how those workers fare. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/program/must.h"
@@ -26,7 +27,7 @@ bool launch_will_fill(const core *self, const worker *seat) {
 
 /* An hpd without its state knows neither the ticket nor the token of a worker that is awaited. */
 bool launch_is_unheard(const core *self, const worker *seat) {
-    return seat->attended_at == 0 && (seat->info.ticket != 0 || seat->token == 0) &&
+    return isinf(seat->attended_at) && (seat->info.ticket != 0 || seat->token == 0) &&
            self->now - self->started_at < self->config.lease;
 }
 

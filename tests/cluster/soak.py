@@ -26,7 +26,8 @@ TOLERANCE = 0.05
 def run_job(cluster, name, fate, route):
     cluster.metrics.unlink(missing_ok=True)
     flags = ["--daemon", cluster.address, "--job", name, "--route", route]
-    flags += ["--min-workers", 1, "--max-restarts", 1] if fate == "loses a worker" else []
+    is_mended = fate == "loses a worker"
+    flags += ["--min-workers", 1, "--max-restarts", 1] if is_mended else ["--max-restarts", 0]
     steps = ["--steps", 5] if fate in ["finishes", "fails"] else ENDLESS
     wrong = ["--data", "missing"] if fate == "fails" else []
     run = cluster.launch(2, *cluster.hptrain(*steps, *wrong), flags=flags, HP_TIMEOUT=5)
@@ -40,7 +41,8 @@ def run_job(cluster, name, fate, route):
         wait_until(lambda: "recovered" in str(cluster.query("events", name)))
     if fate in ["loses a worker", "is stopped"]:
         cluster.start("hpctl", "stop", name, "--daemon", cluster.address).expect(0)
-    assert (run.wait() == 0) == (fate in ["finishes", "loses a worker", "is stopped"]), run.err
+    statuses = {"finishes": 0, "loses a worker": 3, "is stopped": 3, "loses its launcher": -9}
+    assert run.wait() == statuses.get(fate, 1), run.err
     assert fate != "finishes" or read_metrics(cluster.metrics)[-1]["done"]
 
 

@@ -235,7 +235,8 @@ def test_an_ordinary_user_trains_on_three_hosts_with_keys_and_outlives_one(
 
     site = Site(cluster, prefix=network.on(0), address=f"tcp://{network.address(0)}:7070")
     shutil.chown(site.keys["alice"].path, user.name)
-    command = ["hpctl", "run", "-n", 1, "--world-size", 3, "--min-workers", 2, "--job", "job", "--"]
+    command = ["hpctl", "run", "-n", 1, "--world-size", 3, "--min-workers", 2]
+    command += ["--max-restarts", 0, "--job", "job", "--"]
     runs = [
         site.start(
             "alice",

@@ -42,7 +42,7 @@ def test_the_recommender_learns_the_same_through_a_kill_a_stop_and_a_resume(clus
     cluster.signal_worker("night", 1, signal.SIGKILL)
     wait_until(lambda: "recovered" in str(cluster.query("events", "night")))
     disturbed.signal(signal.SIGTERM)
-    steps = 200 + int(re.search(r"saved step (\d+)", disturbed.expect(0).out)[1])
+    steps = 200 + int(re.search(r"saved step (\d+)", disturbed.expect(3).out)[1])
     resumed = launch(4, "dp=2,tp=2", "saved", steps).expect(0).out
     undisturbed = launch(2, "tp=2", "other", steps).expect(0).out
     assert resumed.splitlines()[-1] == undisturbed.splitlines()[-1]

@@ -102,7 +102,7 @@ def test_a_live_job_comes_back_to_an_hpd_that_allows_too_few_connections(cluster
     cluster.await_more_steps()
     site.start("bob", "hpctl", "status").expect(1, "(max-connections)")
     site.start("alice", "hpctl", "stop", "job").expect(0)
-    run.expect(0)
+    run.expect(3)
 
 
 def test_the_jobs_that_ended_last_are_kept_also_on_the_disk(cluster):

@@ -28,7 +28,10 @@ def test_the_page_follows_a_job_through_a_loss_and_loads_nothing_from_elsewhere(
     wait_until(lambda: browser.each("#jobs .empty", "it.textContent"))
     command = cluster.hptrain(*ENDLESS, "--mesh", "dp=2,tp=2")
     cluster.launch(
-        4, *command, flags=["--job", "night", "--min-workers", 2], HP_DAEMON=cluster.address
+        4,
+        *command,
+        flags=["--job", "night", "--min-workers", 2, "--max-restarts", 0],
+        HP_DAEMON=cluster.address,
     )
     first = wait_until(last_step_drawn)
     wait_until(lambda: last_step_drawn() > first)

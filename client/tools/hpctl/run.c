@@ -230,8 +230,6 @@ bool launch_start_worker(launch *self, post *vacant, failure *why) {
 }
 
 static bool start(launch *self, failure *why) {
-    if (!resource_check_for_zmq(OTHER_FILES + FILES_PER_WORKER * self->count, why))
-        return false;
     uint64_t random = 0;
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         return FAIL(why, "cannot draw a ticket: %s", strerror(errno));
@@ -264,7 +262,8 @@ int run_command(int argc, char **argv) {
         self.job = default_name.text;
     extend_path();
     failure why;
-    if (!take_signals(&self, &why) || (!named && !(self.folder = private_make_folder(&why)))) {
+    if (!resource_check_for_zmq(OTHER_FILES + FILES_PER_WORKER * self.count, &why) ||
+        !take_signals(&self, &why) || (!named && !(self.folder = private_make_folder(&why)))) {
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
         return EXIT_FAILURE;
     }
