@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <float.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,19 +14,17 @@
 
 enum { RANKS_NAMED = 8 };
 
-/* The C library gives out one constant object for it, so this neither allocates nor fails. */
-static locale_t plain_locale(void) {
-    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
+/* glibc has one constant object for it, so this neither allocates nor fails. */
+locale_t text_use_plain_locale(void) {
+    return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
 }
 
 /* As vsnprintf, whatever locale the program has set. */
 PRINTF_LIKE(3, 0)
 static void format_plainly(char *buffer, size_t size, const char *format, va_list arguments) {
-    locale_t plain = plain_locale();
-    locale_t own = uselocale(plain);
+    locale_t own = text_use_plain_locale();
     vsnprintf(buffer, size, format, arguments);
     uselocale(own);
-    freelocale(plain);
 }
 
 phrase phrase_format(const char *format, ...) {
@@ -142,10 +139,10 @@ bool text_to_integer(const char *text, int64_t *value) {
 }
 
 bool text_to_number(const char *text, double *value) {
-    locale_t plain = plain_locale();
     char *end;
-    *value = strtod_l(text, &end, plain);
-    freelocale(plain);
+    locale_t own = text_use_plain_locale();
+    *value = strtod(text, &end);
+    uselocale(own);
     return end != text && *end == '\0' && isfinite(*value);
 }
 

@@ -2,6 +2,7 @@
  * C locale, whichever the program has set. */
 #pragma once
 
+#include <locale.h>
 #include <stdbool.h>
 
 #include "common/macros.h"
@@ -12,6 +13,9 @@ enum { NAME_SIZE = 256, PHRASE_SIZE = 256 };
 typedef struct phrase {
     char text[PHRASE_SIZE];
 } phrase;
+
+/* Puts this thread in the C locale, and gives the one to go back to with uselocale. */
+locale_t text_use_plain_locale(void);
 
 phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
