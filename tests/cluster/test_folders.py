@@ -65,6 +65,14 @@ def test_the_likeliest_continuation_is_that_of_transformers(cluster, family):
     assert legible(out[len(PROMPT) :]) == legible(expected_of(family)["sample"]) != ""
 
 
+def test_a_prompt_with_the_begin_token_gets_no_second_one(cluster):
+    def sample(prompt):
+        command = sampling(FOLDERS / "llama3", "--prompt", prompt, "--max-tokens", 40)
+        return cluster.start(*command).expect(0).out
+
+    assert sample("<|begin|>The") == "<|begin|>" + sample("The")
+
+
 def test_temperature_and_seed_vary_a_sample_and_a_top_k_of_one_does_not(cluster):
     def sample(*flags):
         return cluster.start(*sampling(FOLDERS / "llama3", *flags)).expect(0).out

@@ -93,6 +93,17 @@ static void print_bytes(hp_ctx *c, sampler *self, const char *bytes, size_t coun
     run_flush_output(c);
 }
 
+/* As in training, a prompt that has the begin token itself gets no second one. */
+static void drop_second_begin_token(hp_ctx *c, sampler *self) {
+    hp_tensor around = hp_tokenizer_encode(c, self->home->tokenizer, "", 0, NULL);
+    int64_t added = hp_tensor_count(c, around);
+    if (added == 0 || self->count <= added)
+        return;
+    double begin = hp_tensor_item(c, hp_select(c, around, 0, 0));
+    if ((double)self->tokens[0] == begin && (double)self->tokens[1] == begin)
+        memmove(self->tokens, self->tokens + 1, (size_t)--self->count * sizeof *self->tokens);
+}
+
 /* Without a prompt the text begins as after the end of another. */
 static void take_prompt(hp_ctx *c, sampler *self) {
     const run *home = self->home;
@@ -103,6 +114,7 @@ static void take_prompt(hp_ctx *c, sampler *self) {
     self->tokens = must_allocate((size_t)(self->count + 1 + home->settings.sample_length),
                                  sizeof *self->tokens);
     hp_tensor_read(c, tokens, self->tokens, HP_INT64, self->count);
+    drop_second_begin_token(c, self);
     if (self->count == 0)
         self->tokens[self->count++] = max_i64(home->tokens.end_token, 0);
     print_bytes(c, self, prompt, strlen(prompt), false);
