@@ -8,6 +8,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/files/json_plain.h"
 #include "common/files/json_text.h"
 #include "io/text_reader.h"
 
@@ -63,7 +64,7 @@ bool config_is_set(const config *self, const char *key) {
 
 static void reject(const config *self, const char *key, const char *wanted) {
     const json_t *value = find(self, key);
-    char *written = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+    char *written = json_plain_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
     phrase found = json_is_number(value) ? phrase_format("%.15g", json_number_value(value))
                                          : phrase_format("%.60s", written ? written : "?");
     free(written);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "comm/job.h"
+#include "common/files/json_plain.h"
 #include "common/files/json_text.h"
 #include "hp/models.h"
 #include "io/special_tokens.h"
@@ -58,7 +59,7 @@ static void list_end_token(char **text, const config *original, int32_t end) {
         is_listed = is_listed || old.items[i] == end;
         json_array_append_new(ids, json_integer(old.items[i]));
     }
-    char *list = json_dumps(ids, 0);
+    char *list = json_plain_dumps(ids, 0);
     if (!is_listed)
         set_key(text, "eos_token_id", list);
     free(list);
@@ -187,7 +188,7 @@ bool side_files_describe_adapter(hp_ctx *c, const char *source, const char *fold
                                  (json_int_t)adapted->adapter_rank, "lora_alpha",
                                  adapted->adapter_alpha, "lora_dropout", 0.0, "bias", "none",
                                  "fan_in_fan_out", adapted->transposed, "target_modules", paths);
-    char *text = json_dumps(settings, JSON_INDENT(2));
+    char *text = json_plain_dumps(settings, JSON_INDENT(2));
     if (text)
         write_text(c, path_in(folder, ADAPTER_SETTINGS_NAME).text, text, strlen(text));
     else

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/files/json_plain.h"
+
 #define SPACE " \t\r\n"
 #define PUNCTUATION "{}[],:"
 
@@ -77,7 +79,7 @@ static json_t *load(const prepared *ready, size_t flags, const char *name, failu
         return NULL;
     }
     json_error_t problem;
-    json_t *root = json_loadb(ready->text, ready->length, flags | JSON_ALLOW_NUL, &problem);
+    json_t *root = json_plain_loadb(ready->text, ready->length, flags | JSON_ALLOW_NUL, &problem);
     if (!root && problem.line < 0) /* jansson gives no place and no reason for that */
         failure_format(why, "%s does not fit in memory", name);
     else if (!root)

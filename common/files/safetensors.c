@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/dtype.h"
+#include "common/files/json_plain.h"
 #include "common/files/json_text.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -170,14 +171,14 @@ void safetensors_header_note(safetensors_header *self, const char *key, const ch
 char *safetensors_header_finish(safetensors_header *self, size_t *bytes) {
     safetensors_header_note(self, "format", "pt"); /* which `transformers` looks for */
     set_key(self, &self->entries, NOTES_KEY, self->notes);
-    size_t needed = self->lacks_memory ? 0 : json_dumpb(self->entries, NULL, 0, JSON_COMPACT);
+    size_t needed = self->lacks_memory ? 0 : json_plain_dumpb(self->entries, NULL, 0, JSON_COMPACT);
     uint64_t length = (uint64_t)round_up((int64_t)needed, ALIGNMENT);
     *bytes = LENGTH_BYTES + length;
     char *start = needed > 0 ? malloc(*bytes) : NULL;
     if (start) {
         memcpy(start, &length, sizeof length);
         memset(start + LENGTH_BYTES, ' ', length);
-        json_dumpb(self->entries, start + LENGTH_BYTES, needed, JSON_COMPACT);
+        json_plain_dumpb(self->entries, start + LENGTH_BYTES, needed, JSON_COMPACT);
     }
     json_decref(self->entries);
     *self = (safetensors_header){0};
