@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/files/json_plain.h"
 #include "io/record.h"
 #include "io/table_header.h"
 #include "io/text_reader.h"
@@ -122,7 +123,7 @@ static bool has_object_lines(const char *text) {
 static bool is_json(const char *text, bool goes_on) {
     size_t length = strlen(text);
     json_error_t problem;
-    json_t *value = json_loadb(
+    json_t *value = json_plain_loadb(
         text, length, JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
     if (!value)
         return goes_on && (size_t)problem.position + LONGEST_JSON_WORD >= length;
