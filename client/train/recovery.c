@@ -151,6 +151,13 @@ static healing leave_donors_out(recovery *self) {
     return crew;
 }
 
+static bool may_anybody_return(const job *joined) {
+    for (int64_t rank = 0; rank < joined->world_size; rank++)
+        if (joined->member.generation->members[rank]->may_return)
+            return true;
+    return false;
+}
+
 static bool find_state(hp_ctx *c, recovery *self) {
     hp_trainer *trainer = self->trainer;
     bool can_heal = heal_is_possible(c, &self->members);
@@ -158,6 +165,8 @@ static bool find_state(hp_ctx *c, recovery *self) {
         trainer->has = WORTH_NOTHING;
     if (can_heal)
         heal(c, &self->members, &trainer->kept);
+    else if (may_anybody_return(trainer->job)) /* with the part that this one's would fit */
+        last_save_as_precaution(c, trainer);
     if (job_is_outside(c) || !refit_groups(c, trainer->work.plan) ||
         (trainer->checkpoints && !checkpoints_refit(c, trainer->checkpoints)) ||
         (can_heal && !rollback_finds_later_checkpoint(c, trainer)))

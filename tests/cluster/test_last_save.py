@@ -244,3 +244,25 @@ def test_sample_and_eval_take_a_stopped_run(cluster, flags):
     assert evaluate(cluster, out) == pytest.approx(evaluate(cluster, finished), rel=1e-5)
     assert sample(out) == sample(finished)
     cluster.start(*cluster.hptrain("--model", out)).expect(1, "is an unfinished run")
+
+
+@pytest.mark.parametrize("plan", [[], ["--zero", 1]], ids=str)
+def test_a_frozen_holder_that_wakes_brings_the_lost_steps_back(cluster, plan):
+    """The job is paused, so that it does not take those steps again meanwhile."""
+    cluster.start_daemon("--lease", 2)
+    command = training(cluster, 1, *ENDLESS, *ONLY_AT_THE_END, *plan)
+    holder, other = (cluster.start_worker(rank, 2, *command, HP_MIN_WORKERS=1) for rank in range(2))
+    cluster.await_more_steps()
+    cluster.start("hpctl", "pause", "job", HP_DAEMON=cluster.address).expect(0)
+    done = last_step(cluster)
+    holder.signal(signal.SIGSTOP)
+    if not plan:
+        other.signal(signal.SIGKILL)
+        other.wait()
+        other = cluster.start_worker(1, 2, *command, HP_MIN_WORKERS=1)
+    wait_until(lambda: "from the starting weights" in other.err)
+    holder.signal(signal.SIGCONT)
+    wait_until(lambda: f"from the checkpoint of step {done}\n" in holder.err)
+    other.signal(signal.SIGTERM)
+    holder.expect(3)
+    check_resumes_without_loss(cluster, 1)
