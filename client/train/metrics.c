@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/files/json_plain.h"
 #include "hp/job.h"
 #include "runtime/context.h"
 
@@ -144,13 +145,13 @@ void metrics_forget_recorded(metrics *self) {
 }
 
 void metrics_pack_recorded(const metrics *self, metrics_line *out) {
-    size_t length = json_dumpb(self->recorded, out->text, sizeof out->text, 0);
+    size_t length = json_plain_dumpb(self->recorded, out->text, sizeof out->text, 0);
     out->length = length <= sizeof out->text ? length : 0;
 }
 
 void metrics_unpack_recorded(metrics *self, const metrics_line *packed) {
     json_decref(self->recorded);
-    self->recorded = json_loadb(packed->text, packed->length, 0, NULL);
+    self->recorded = json_plain_loadb(packed->text, packed->length, 0, NULL);
 }
 
 /* Takes over `fields`. */
@@ -161,8 +162,8 @@ static void compose(metrics *self, json_t *fields, bool adds_recorded) {
         json_object_update(fields, self->recorded);
         metrics_forget_recorded(self);
     }
-    size_t length = fields ? json_dumpb(fields, line->text, sizeof line->text - 1,
-                                        JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
+    size_t length = fields ? json_plain_dumpb(fields, line->text, sizeof line->text - 1,
+                                              JSON_REAL_PRECISION(SIGNIFICANT_DIGITS))
                            : 0;
     json_decref(fields);
     line->length = 0;

@@ -94,7 +94,8 @@ void guard_absorb_loss(hp_ctx *c, hp_trainer *self);
 
 /* ---- last_save.c ---- */
 
-/* If the context's error has ended the job: saves the last commit, and leaves the error as it is. */
+/* If the context's error has ended the job: saves the last commit, and leaves the error as it is.
+ */
 void last_save_after_failure(hp_ctx *c, hp_trainer *self);
 
 /* The same in a job that goes on, where the worker may be killed or is to give its state up. A save

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "common/files/checkpoint.h"
+#include "common/files/json_plain.h"
 
 enum { HEXADECIMAL = 16 };
 static const int64_t LARGEST_MANIFEST = 256 * MIB;
@@ -70,7 +71,7 @@ static bool parse(manifest *self, failure *why) {
     file_path path = path_in(self->folder.text, self->name.text);
     if (!has_checksum(self->text, self->length))
         return FAIL(why, "%s does not match its checksum", path.text);
-    self->root = json_loadb(self->text, self->length, 0, NULL);
+    self->root = json_plain_loadb(self->text, self->length, 0, NULL);
     json_int_t version = json_integer_value(json_object_get(self->root, "version"));
     self->is_too_new = version > CHECKPOINT_VERSION;
     if (self->is_too_new)
@@ -124,7 +125,7 @@ static char *encode(json_t *keys, const shard_record *shards, int64_t count) {
                                   phrase_format("%016" PRIx64, shards[i].hash).text);
         is_whole = json_array_append_new(json_object_get(root, "shards"), entry) == 0;
     }
-    char *text = is_whole ? json_dumps(root, JSON_INDENT(1)) : NULL;
+    char *text = is_whole ? json_plain_dumps(root, JSON_INDENT(1)) : NULL;
     json_decref(root);
     return text;
 }

@@ -37,7 +37,9 @@ class TooLateError(Exception):
 def list_workers_of(launcher):
     with contextlib.suppress(OSError):
         children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-        return [int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == "hptrain\n"]
+        return [
+            int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == "hptrain\n"
+        ]
     return []
 
 

@@ -1,7 +1,7 @@
 /* Preloaded into workers, it holds the first that comes to a chosen call on a file, so that a fault
- * can strike just then. TRIPWIRE names a symbolic link, whose text is a pattern for the call and its
- * path, as in "rename /out/manifest.json". The worker renames the link to TRIPWIRE.PID, and waits
- * until that is gone. */
+ * can strike just then. TRIPWIRE names a symbolic link, whose text is a pattern for the call and
+ * its path, as in "rename /out/manifest.json". The worker renames the link to TRIPWIRE.PID, and
+ * waits until that is gone. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -34,7 +34,8 @@ static void pass(const char *call, const char *path) {
 EXPORTED int open(const char *path, int flags, ...) {
     va_list arguments;
     va_start(arguments, flags);
-    mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+    mode_t mode =
+        flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
     pass((flags & O_ACCMODE) == O_RDONLY ? "read" : "write", path);
     return REAL(open)(path, flags, mode);
