@@ -184,8 +184,8 @@ class Storm:
         outs = list(map(self.job.out, self.job.hosts))
         check_models(outs, self.cluster.folder / "undisturbed")
         assert self.watch.best == self.setup.steps
-        for out in {path.parents[2] for out in outs for path in out.glob("*/*/manifest.json")}:
-            self.cluster.start("hpctl", "checkpoint", "verify", out).expect(0)
+        for manifest in self.cluster.folder.glob("out*/checkpoints/step-*/manifest.json"):
+            self.cluster.start("hpctl", "checkpoint", "verify", manifest.parent).expect(0)
 
 
 def run_in_new_cluster(seed):

@@ -1,4 +1,4 @@
-"""Where hosts share no folder, the best checkpoint on any disk is neither passed over nor removed."""
+"""The best checkpoint on any host's disk is neither passed over nor removed."""
 
 import shutil
 import signal
