@@ -11,7 +11,7 @@
 
 typedef struct attendance {
     const process *who; /* NULL until it comes to the meeting or votes */
-    bool keeps_state; /* after the commit */
+    bool keeps_state;   /* after the commit */
     bool has_met;
     bool holds_state;
     weights brought;
