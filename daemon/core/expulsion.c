@@ -110,6 +110,11 @@ void expulsion_take_timeout(core *self, job *stalled, const char *message, bool 
     overdue_wait *overdue = &stalled->links.history.overdue;
     failure_format(&overdue->message, "%s", message);
     overdue->stands_still = stands_still;
+    occurrence stall = {.kind = HPD__EVENT__KIND__WAITING,
+                        .rank = NO_RANK,
+                        .lasts = true,
+                        .age = stands_still ? stalled->info.timeout : 0};
+    events_add(self, stalled, stall, "the job links anew, to find a worker that is stuck");
     recovery_relink(self, stalled, NO_RANK, message);
 }
 

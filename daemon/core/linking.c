@@ -165,7 +165,7 @@ static bool resolve_cut(core *self, job *owner) {
     failure_format(&why, "heartbeats pass, but no route carries the data of %s",
                    job_list_ranks(owner, is_cut_off).text);
     bool is_news = owner->links.history.cut_since == 0;
-    if (expulsion_of_cut_off(self, owner, is_cut_off))
+    if (!owner->links.was_stopped && expulsion_of_cut_off(self, owner, is_cut_off))
         return true;
     if (!job_is_protected(owner))
         return false;

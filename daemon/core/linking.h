@@ -31,6 +31,7 @@ typedef struct linking {
     double opened_at;
     failure trouble;
     Hpd__Linked *answer; /* the latest, for a worker that asks again */
+    bool was_stopped;    /* hpd has been, so a lost Echo may be its own fault */
 
     double mended_at; /* since when all members on the broker have heard each other, or 0 */
     bool is_mended;   /* and that has lasted */

@@ -96,6 +96,7 @@ static void excuse_silence(core *self, job *excused) {
     excused->disconnected_at = self->now;
     excused->ballot.opened_at = self->now;
     excused->links.opened_at = self->now;
+    excused->links.was_stopped = true;
     if (excused->roll_call_ends > 0)
         excused->roll_call_ends = self->now + self->config.lease;
 }

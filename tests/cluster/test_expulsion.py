@@ -1,7 +1,7 @@
 """A worker that sends heartbeats but holds its job up is put out, and the rest go on."""
 
 import pytest
-from harness import ROUTES, SLOWED, wait_until
+from harness import BUILD, ROUTES, SANITIZED, SLOWED, wait_until
 from unruly import LEASE, UNRULY, SpreadJob, events, expect_undisturbed, make_flag
 
 TIMEOUT = 10 if SLOWED else 3
@@ -33,6 +33,7 @@ def test_a_stuck_worker_is_named_and_cannot_come_back(cluster, place, route):
     assert f"rank 0 (pid {stuck.pid} on " in rest[0].err
     assert STUCK in rest[0].err
     assert list_losses(cluster) == [(0, 0)]
+    assert events(cluster, "waiting")[0]["seconds_lost"] > TIMEOUT
     (cluster.folder / "hold").unlink()
     stuck.expect(1, f"rank 0 {STUCK}")
 
@@ -48,6 +49,26 @@ def test_a_worker_that_is_stuck_in_a_recovery_is_put_out(cluster):
     workers = start_workers(cluster, 3, habits, HP_MIN_WORKERS=1, MESH="dp=3", ZERO=2)
     expect_undisturbed(cluster, workers[0])
     assert [rank for rank, _ in list_losses(cluster)] == [2, 1]
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer has to be loaded first")
+def test_a_worker_whose_disk_hangs_in_a_save_is_put_out(cluster):
+    cluster.start_daemon("--lease", LEASE)
+    usual = {"HP_MIN_WORKERS": 1, "HP_TIMEOUT": TIMEOUT, "FOLDER": cluster.folder / "saved"}
+    mark = cluster.folder / "mark"
+    faults = {"LD_PRELOAD": BUILD / "tests/cluster/libdisk_faults.so", "FAULT": "hold"}
+    faults |= {"FAULT_AT": 1, "FAULT_FROM": ".safetensors", "FAULT_MARK": mark}
+    cluster.start_worker(2, 3, UNRULY, **usual, **faults)
+    expect_undisturbed(cluster, *(cluster.start_worker(n, 3, UNRULY, **usual) for n in range(2)))
+    assert list_losses(cluster) == [(2, 0)]
+    mark.unlink()
+
+
+def test_a_stuck_worker_with_the_only_copy_of_a_shard_costs_the_steps_since_a_checkpoint(cluster):
+    sharded = {"MESH": "dp=2", "ZERO": 1, "FOLDER": cluster.folder / "saved"}
+    workers = start_workers(cluster, 2, "1 hang step 6", HP_MIN_WORKERS=1, **sharded)
+    expect_undisturbed(cluster, workers[0])
+    assert list_losses(cluster) == [(1, 2)]
 
 
 def test_a_launcher_replaces_a_stuck_worker(cluster):
@@ -85,6 +106,15 @@ def test_a_host_that_drops_large_packets_is_put_out_until_it_is_mended(cluster, 
     wait_until(lambda: "running" in successor.err)
     job.finish(*job.workers[:2], successor)
     assert list_losses(cluster) == [(2, 0)]
+
+
+def test_a_job_that_its_launchers_let_shrink_does_not_wait_for_such_a_host(cluster, network):
+    launcher = ["hpctl", "run", "-n", 1, "--world-size", 3, "--job", "job", "--"]
+    job = SpreadJob(cluster, network, launcher, HP_MIN_WORKERS="")
+    job.await_steps()
+    network.drop_large_packets(2, True)
+    wait_until(lambda: "is started again" in job.workers[2].err)
+    job.finish(*job.workers[:2])
 
 
 def test_such_a_host_is_put_out_as_the_job_starts(cluster, network):

@@ -28,7 +28,8 @@ def make_flag(cluster, name):
 class SpreadJob:
     """Rank r runs on host r until the job is finished. hpd is on host 0."""
 
-    def __init__(self, cluster, network, **variables):
+    def __init__(self, cluster, network, launcher=(), **variables):
+        self.launcher = launcher
         self.cluster = cluster
         self.network = network
         self.run = make_flag(cluster, "run")
@@ -41,7 +42,7 @@ class SpreadJob:
 
     def start(self, rank):
         place = {"HP_DAEMON": self.address, "HP_RANK": rank, "HP_HOST": f"host{rank}"}
-        command = self.network.on(rank, UNRULY)
+        command = self.network.on(rank, *self.launcher, UNRULY)
         return self.cluster.start(*command, HP_JOB="job", **place, **self.variables)
 
     def describe(self):
