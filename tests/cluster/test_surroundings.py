@@ -55,7 +55,7 @@ def build_locale(cluster, name):
     return {"LOCPATH": cluster.folder, "LC_NUMERIC": name, "LC_ALL": "", "LANG": "C"}
 
 
-@pytest.mark.parametrize("name", ["de_DE"])
+@pytest.mark.parametrize("name", ["de_DE", "ps_AF"])  # the second has a separator of two bytes
 def test_a_locale_changes_nothing_that_is_compared_or_stored(cluster, name):
     local = build_locale(cluster, name)
     cluster.start_daemon()
