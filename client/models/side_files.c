@@ -182,12 +182,15 @@ bool side_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype
 bool side_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,
                                  const layer *adapted, json_t *paths) {
     file_path real = {""};
-    json_t *settings = json_pack("{ss ss so? sI sf sf ss sb sO}", "peft_type", "LORA", "task_type",
-                                 "CAUSAL_LM", "base_model_name_or_path",
-                                 json_string(realpath(source, real.text) ? real.text : source), "r",
-                                 (json_int_t)adapted->adapter_rank, "lora_alpha",
-                                 adapted->adapter_alpha, "lora_dropout", 0.0, "bias", "none",
-                                 "fan_in_fan_out", adapted->transposed, "target_modules", paths);
+    /* Of a folder with an adapter, PEFT would take the weights without that one merged in. */
+    json_t *base = path_exists(path_in(source, ADAPTER_SETTINGS_NAME).text)
+                       ? NULL
+                       : json_string(realpath(source, real.text) ? real.text : source);
+    json_t *settings =
+        json_pack("{ss ss so? sI sf sf ss sb sO}", "peft_type", "LORA", "task_type", "CAUSAL_LM",
+                  "base_model_name_or_path", base, "r", (json_int_t)adapted->adapter_rank,
+                  "lora_alpha", adapted->adapter_alpha, "lora_dropout", 0.0, "bias", "none",
+                  "fan_in_fan_out", adapted->transposed, "target_modules", paths);
     char *text = json_plain_dumps(settings, JSON_INDENT(2));
     if (text)
         write_text(c, path_in(folder, ADAPTER_SETTINGS_NAME).text, text, strlen(text));

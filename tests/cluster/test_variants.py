@@ -129,6 +129,13 @@ def test_an_export_has_the_sources_adapter_once_and_a_resume_needs_that_adapter(
     expect_loss(cluster.start(*measuring(cluster, out, expected)), expected)
 
 
+def test_an_adapter_names_no_base_that_peft_would_load_without_its_own_adapter(cluster):
+    model, out = with_adapter(cluster, "gpt2"), cluster.folder / "out"
+    cluster.start(*training(cluster, model, WORDS, "--lora", 2)).expect(0)
+    settings = json.loads((out / "adapter/adapter_config.json").read_text())
+    assert settings["base_model_name_or_path"] is None
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
