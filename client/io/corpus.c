@@ -6,6 +6,7 @@
 
 #include "comm/job.h"
 #include "common/files/json_plain.h"
+#include "common/files/json_text.h"
 #include "io/data_format.h"
 #include "io/record.h"
 #include "io/text_reader.h"
@@ -192,11 +193,15 @@ static bool read_line(hp_ctx *c, reading *self, const char *text, size_t length)
         return reject_line(c, self,
                            "begins an array, but JSON Lines has one object on each line; jq -c "
                            "'.[]' converts it");
+    char *plain = memory_allocate(c, 2 * length + 1);
+    if (!plain)
+        return false;
     json_error_t problem;
-    json_t *value = json_plain_loadb(text + skipped, length - skipped,
-                                     JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL |
-                                         JSON_REJECT_DUPLICATES,
-                                     &problem);
+    json_t *value = json_plain_loadb(
+        plain, json_text_nullify(plain, text + skipped, length - skipped),
+        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES,
+        &problem);
+    memory_free(c, plain);
     if (value)
         (self->source->as_in_0_1 ? read_record_as_0_1 : read_record)(c, self, value);
     else

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "common/files/json_plain.h"
+#include "common/files/json_text.h"
 #include "io/record.h"
 #include "io/table_header.h"
 #include "io/text_reader.h"
@@ -118,9 +119,7 @@ static bool has_object_lines(const char *text) {
     return 2 * objects > lines;
 }
 
-/* Whether a text is one JSON array or object, or several, and not prose that begins with one. If it
- * `goes_on`, it may break off anywhere. */
-static bool is_json(const char *text, bool goes_on) {
+static bool is_strict_json(const char *text, bool goes_on) {
     size_t length = strlen(text);
     json_error_t problem;
     json_t *value = json_plain_loadb(
@@ -131,6 +130,16 @@ static bool is_json(const char *text, bool goes_on) {
     const char *rest = text + problem.position;
     rest += strspn(rest, " \t\r\n,");
     return *rest == '\0' || *rest == *text;
+}
+
+/* Whether a text is one JSON array or object, or several, and not prose that begins with one. If it
+ * `goes_on`, it may break off anywhere. */
+static bool is_json(hp_ctx *c, const char *text, bool goes_on) {
+    char *strict = memory_allocate(c, 2 * strlen(text) + 1);
+    bool is_so = strict && json_text_nullify(strict, text, strlen(text)) > 0 &&
+                 is_strict_json(strict, goes_on);
+    memory_free(c, strict);
+    return is_so;
 }
 
 static bool mentions_record_key(const char *text) {
@@ -146,19 +155,22 @@ static bool mentions_record_key(const char *text) {
 static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on) {
     data_format named = data_format_of_name(path);
     if (*text == '[' && named != FORMAT_JSON_LINES && strchr("[{\"", *skip_blanks(text + 1)) &&
-        is_json(text, goes_on))
+        is_json(c, text, goes_on))
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s is a JSON array, but JSON Lines has one object on each line; jq -c '.[]' "
                       "converts it",
                       path);
     if (has_object_lines(text) ||
-        (*text == '{' && mentions_record_key(text) && is_json(text, goes_on)))
+        (*text == '{' && mentions_record_key(text) && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
     phrase header = table_header_find(text, goes_on);
-    if (*header.text || named == FORMAT_TABLE)
+    if (*header.text || named == FORMAT_TABLE ||
+        (named == FORMAT_TEXT && table_has_only_rows(text, goes_on)))
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s is a table (CSV or TSV)%s%s, which is not supported; write its rows as "
-                      "JSON Lines, with \"text\", or \"prompt\" and \"completion\"",
+                      "JSON Lines, with \"text\", or \"prompt\" and \"completion\"; if it is meant "
+                      "as raw text, "
+                      "jq -Rsc '{text: .}' makes it one record",
                       path, *header.text ? " with the columns " : "", header.text);
     return named == FORMAT_JSON_LINES ? FORMAT_JSON_LINES : FORMAT_TEXT;
 }

@@ -1,4 +1,5 @@
 /* Finds the text, or the prompt and the completion, of a JSON record. */
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -15,18 +16,29 @@ static const char CONVERSATION_KEYS[] = "messages conversations conversation";
 /* The other keys that are part of an example. Any further key only describes it. */
 static const char EXAMPLE_KEYS[] =
     "text prompt completion "
-    "system system_prompt systemprompt system_message system_instruction developer "
+    "system systemprompt systemmessage systeminstruction systeminstructions developer "
+    "user userprompt usermessage userinput human inputtext sourcetext prompttext questiontext "
     "instruction instructions input inputs prompts question query problem context document passage "
     "history prefix suffix choices tools functions image images "
     "output outputs completions response responses reply answer answers target targets solution "
-    "summary translation assistant tool_calls chosen rejected "
-    "reasoning reasoning_content thinking explanation rationale "
-    "input_ids loss_mask completion_mask assistant_masks";
+    "summary translation assistant toolcalls chosen rejected "
+    "outputtext targettext completiontext responsetext answertext assistantresponse "
+    "reasoning reasoningcontent thinking explanation rationale "
+    "inputids lossmask completionmask assistantmasks";
+
+/* "System Prompt", "system_prompt" and "systemPrompt" all spell "systemprompt". */
+static bool spells(const char *key, size_t length, const char *word, size_t size) {
+    size_t matched = 0;
+    for (const char *at = key; at < key + length; at++)
+        if (!strchr(" _-", *at) && (matched == size || strncasecmp(at, word + matched++, 1) != 0))
+            return false;
+    return matched == size;
+}
 
 static bool is_among(const char *key, size_t length, const char *words) {
     while (*words) {
         size_t size = strcspn(words, " ");
-        if (size == length && strncasecmp(key, words, length) == 0)
+        if (spells(key, length, words, size))
             return true;
         words += size + (words[size] == ' ');
     }
@@ -57,7 +69,8 @@ static record_part part_of(const json_t *string) {
 /* As exporters fill the columns that a record lacks. */
 static bool is_blank(const json_t *value) {
     return !value || json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
-           (json_is_array(value) && !json_array_size(value));
+           (json_is_array(value) && !json_array_size(value)) ||
+           (json_is_object(value) && !json_object_size(value));
 }
 
 /* Looks for a string in what is left of a text, and moves past it. `evidence` grows by the string's
@@ -176,13 +189,19 @@ bool record_read(json_t *value, record *out, failure *complaint) {
            check_other_keys(value, out, complaint);
 }
 
+/* Some scripts have no spaces, and none of those is ASCII. */
+static bool is_prose(record_part text) {
+    for (size_t i = 0; text.length >= TELLING_BYTES && i < text.length; i++)
+        if (text.bytes[i] == ' ' || !isascii(text.bytes[i]))
+            return true;
+    return false;
+}
+
 const char *record_find_unused_prose(json_t *value) {
     const char *key;
     json_t *field;
     json_object_foreach (value, key, field) {
-        record_part text = part_of(field);
-        if (text.length >= TELLING_BYTES && memchr(text.bytes, ' ', text.length) &&
-            !record_is_known_key(key, strlen(key)))
+        if (is_prose(part_of(field)) && !record_is_known_key(key, strlen(key)))
             return key;
     }
     return NULL;

@@ -53,12 +53,16 @@ typedef struct prepared {
     size_t objects;
 } prepared;
 
+static bool is_not_finite(const char *start, const char *end) {
+    return spells(start, end, "NaN") || spells(start, end, "Infinity") ||
+           spells(start, end, "-Infinity");
+}
+
 static void prepare(prepared *out, const char *text, const char *end) {
     char *to = out->text;
     for (const char *at = text, *next; at < end; at = next) {
         next = *at == ' ' ? skip_space(at, end) : skip_token(at, end);
-        bool is_quoted = spells(at, next, "NaN") || spells(at, next, "Infinity") ||
-                         spells(at, next, "-Infinity");
+        bool is_quoted = is_not_finite(at, next);
         char *copy = to;
         to = mempcpy(to, "\"", is_quoted);
         to = mempcpy(to, at, (size_t)(next - at));
@@ -98,6 +102,17 @@ json_t *json_text_parse(const char *text, size_t length, size_t flags, const cha
     json_t *root = load(&ready, flags, name, why);
     free(ready.text);
     return root;
+}
+
+size_t json_text_nullify(char *out, const char *text, size_t length) {
+    const char *end = text + length;
+    char *to = out;
+    for (const char *at = text, *next; at < end; at = next) {
+        next = skip_token(at, end);
+        to = is_not_finite(at, next) ? stpcpy(to, "null") : mempcpy(to, at, (size_t)(next - at));
+    }
+    *to = '\0';
+    return (size_t)(to - out);
 }
 
 static const char *skip_value(const char *at, const char *end) {

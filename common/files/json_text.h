@@ -14,6 +14,10 @@ enum { JSON_MOST_VALUES = 1 << 22, JSON_MOST_OBJECTS = 1 << 18 };
 json_t *json_text_parse(const char *text, size_t length, size_t flags, const char *name,
                         failure *why);
 
+/* Copies a text with null for each NaN and Infinity, as Python writes a table's missing values.
+ * `out` has room for twice the length and a terminator. Returns the copy's length. */
+size_t json_text_nullify(char *out, const char *text, size_t length);
+
 /* Given the valid text of an object, makes a copy for free() in which `key` has the JSON text
  * `value`, or returns NULL for lack of memory. All else stays as it is written, since parsing and
  * printing would change numbers. */

@@ -38,6 +38,7 @@ REFUSED = {
     "tsv of Excel": ("prompt\tcompletion\r\na b\tc\r\n".encode("utf-16"), TABLE),
     "alpaca": (as_lines(ALPACA), "is in Alpaca's format"),
     "array": (json.dumps(ALPACA), "jq -c '.[]'"),
+    "array with NaN": (json.dumps([{"input": float("nan"), "output": "3"}]), "jq -c '.[]'"),
     "long array": (json.dumps(ALPACA * 9000, indent=2), "jq -c '.[]'"),
     "spread record": (json.dumps({"prompt": "a", "completion": "b"}, indent=2), "jq -c ."),
     "long record": (as_lines([{"instruction": "a" * 300_000, "output": "b"}]), "Alpaca"),
@@ -66,6 +67,12 @@ TEXTS = {
     "a footnote": "[1] A source.\n[2] Another.\n",
     "a table in Markdown": "| prompt | completion |\n|---|---|\n| a | b |\n",
     "csv in Markdown": "# Format\n\n```\nprompt,completion\na,b\nc,d\n```\n",
+    "a log": "2024-05-01 12:00:00,250 INFO started\n" * 40,
+    "a log with tabs": "2024-05-01 12:00:00\tINFO\tIt has started.\n" * 40,
+    "verse with commas at its ends": "The rain came down,\n" * 4,
+    "Chinese verse": "床前明月光,疑是地上霜。\n" * 4,
+    "statements": "a=1;\nb=2;\nc=3;\n",
+    "numbered lines": "1.\tGo left.\n2.\tGo right.\n3.\tStop.\n",
     "LaTeX": "{\\bf Bold} words\n",
 }
 
@@ -87,6 +94,21 @@ def test_a_format_that_is_not_supported_is_refused_by_its_contents(cluster, kind
 )
 def test_one_without_a_header_is_refused_by_its_name(cluster, name, contents, message):
     start_tokenize(cluster, written(cluster, name, contents)).expect(1, name, message)
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        ROWS,
+        "Question in words,Its answer\n" + ROWS * 20,
+        "Who is it?;Me, of course\r\nWhere?;Here\r\nWhen?;Now\r\n",
+        '"a", "b, c"\n"d", "e"\n"f", "g"\n',
+        "5.1,3.5,setosa\n4.9,3.0,setosa\n7.0,3.2,versicolor\n",
+        "Go on.\tContinue.\nI see.\tJe vois.\nWho won?\tQui a gagné ?\n".encode("utf-16"),
+    ],
+)
+def test_a_table_without_a_known_header_is_refused_by_its_rows(cluster, contents):
+    start_tokenize(cluster, written(cluster, "d.txt", contents)).expect(1, TABLE, "jq -Rsc")
 
 
 @pytest.mark.parametrize("kind", TEXTS)

@@ -183,6 +183,10 @@ def test_a_cosine_run_that_is_made_longer_has_the_rates_of_transformers(cluster)
         ({"text": "2+2", "Answer": 4}, 'has "Answer" beside "text"'),
         ({"prompt": "Q", "text": "A"}, 'has "prompt" beside "text"'),
         ({"system": "S", "prompt": "Q", "completion": "A"}, 'has "system" beside "prompt" and'),
+        ({"System Prompt": "S", "prompt": "Q", "completion": "A"}, 'has "System Prompt" beside'),
+        ({"text": "Q", "completion ": "A"}, 'has "completion " beside "text"'),
+        ({"text": "Q", "output_text": "A"}, 'has "output_text" beside "text"'),
+        ({"prompt": "Q", "completion": float("nan")}, 'has a "completion" that is not a string'),
         ({"prompt": "Q", "input": "I", "completion": "A"}, 'has "input" beside "prompt" and'),
         ({"prompt": "Sum up", "text": "T", "completion": "A"}, 'has "text" beside "prompt" and'),
         ({"prompt": "Q", "completion": "A", "tools": [{}]}, 'has "tools" beside'),
@@ -202,6 +206,12 @@ def test_a_key_that_changes_a_records_meaning_is_refused_by_name(cluster, record
     [
         {"prompt": "Q: ", "completion": "A", "id": 7, "source": "web", "system": "", "tools": None},
         {"Prompt": "Q: ", "COMPLETION": "A"},
+        {
+            "text": "Q: A",
+            "system": float("nan"),
+            "tools": {},
+            "span": [-float("inf"), float("inf")],
+        },
         {"prompt": "Q: ", "completion": "A", "text": "<user>Q: <bot>A"},
         {"text": "Q: A", "prompt": None, "completion": None, "label": 0},
         {"text": "Q: A", "instruction": "Q", "input": "", "output": "A"},
@@ -213,7 +223,14 @@ def test_keys_that_add_nothing_to_a_record_are_passed_over(cluster, record):
     assert (text_of(run), run.err) == ("Q: A\n", "")
 
 
-def test_an_unknown_key_with_a_sentence_is_named_once(cluster):
-    records = [{"text": "Q", "persona": "You are a grumpy ferryman."}] * 2
+def test_the_word_nan_in_a_text_stays(cluster):
+    text = 'NaN is "NaN", \\ Infinity'
+    data = written(cluster, "d.jsonl", as_lines([{"text": text, "score": float("nan")}]))
+    assert text_of(start_tokenize(cluster, data)) == text + "\n"
+
+
+@pytest.mark.parametrize("sentence", ["You are a grumpy ferryman.", "你是一个脾气不好的船夫。"])
+def test_an_unknown_key_with_a_sentence_is_named_once(cluster, sentence):
+    records = [{"text": "Q", "persona": sentence}] * 2
     run = start_tokenize(cluster, written(cluster, "d.jsonl", as_lines(records))).expect(0)
     assert run.err.count('has "persona", which is not used') == 1
