@@ -4,12 +4,19 @@
 #include "hp/data.h"
 #include "io/tokenizer.h"
 
-typedef enum file_role { FILE_TRAINS, FILE_HELD_OUT, FILE_UNUSED } file_role;
+typedef enum file_role {
+    FILE_TRAINS,
+    FILE_HELD_OUT,
+    FILE_UNUSED,
+    FILE_ELSEWHERE /* is read by another path: it is excluded, or given twice */
+} file_role;
 
 typedef struct corpus_file {
     char *path;
     const char *name; /* the end of that: from the folder that was given, or else all of it */
     file_role role;
+    size_t root; /* the number of the given path that leads to it */
+    bool is_excluded;
     int64_t bytes;
     uint64_t signature; /* changes when the file does, as far as the file system tells */
 } corpus_file;
@@ -19,6 +26,7 @@ typedef struct corpus {
     corpus_file *files; /* those that are read */
     size_t count;
     size_t capacity;
+    size_t roots; /* the paths that were given */
     int64_t bytes;
     bool packs_texts;   /* "text" records are joined into one run of tokens, as text files are */
     bool as_in_0_1;     /* migration: the files are chosen and read as release 0.1.0 did it */

@@ -1,5 +1,6 @@
 /* Finds the files of a data set. */
 #include <errno.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -36,12 +37,25 @@ static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct sta
     files[self->count++] = (corpus_file){.path = copy,
                                          .name = copy,
                                          .role = FILE_TRAINS,
+                                         .root = self->roots,
                                          .bytes = status->st_size,
                                          .signature = XXH3_64bits(facts, sizeof facts)};
     return ctx_ok(c);
 }
 
-static bool add_path(hp_ctx *c, corpus *self, const char *path, const ancestor *above) {
+static bool is_excluded(const hp_dataset_options *options, const char *path) {
+    for (int64_t i = 0; options->excluded_paths && i < options->excluded_path_count; i++) {
+        struct stat own;
+        struct stat other;
+        if (stat(path, &own) == 0 && stat(options->excluded_paths[i], &other) == 0 &&
+            is_same_file(&own, &other))
+            return true;
+    }
+    return false;
+}
+
+static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
+                     const ancestor *above) {
     struct stat status;
     if (stat(path, &status) != 0)
         return CTX_FAIL(c, HP_ERROR_FILE, "cannot open %s: %s", path, strerror(errno));
@@ -53,18 +67,24 @@ static bool add_path(hp_ctx *c, corpus *self, const char *path, const ancestor *
     folder_listing names;
     failure why;
     file_check(c, folder_list(path, &names, &why), &why);
-    for (int i = 0; i < names.count && ctx_ok(c); i++)
-        add_path(c, self, path_in(path, folder_listing_at(&names, i)).text,
-                 &(ancestor){.parent = above, .status = &status});
+    for (int i = 0; i < names.count && ctx_ok(c); i++) {
+        file_path inner = path_in(path, folder_listing_at(&names, i));
+        size_t first = self->count;
+        add_path(c, self, inner.text, options, &(ancestor){.parent = above, .status = &status});
+        if (is_excluded(options, inner.text))
+            for (size_t k = first; k < self->count; k++)
+                self->files[k].is_excluded = true;
+    }
     folder_listing_free(&names);
     return ctx_ok(c);
 }
 
 /* Adds a path that the caller gave. */
-static bool add_root(hp_ctx *c, corpus *self, const char *path) {
+static bool add_root(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options) {
     size_t first = self->count;
-    if (!ctx_require(c, path, "the data's path") || !add_path(c, self, path, NULL))
+    if (!ctx_require(c, path, "the data's path") || !add_path(c, self, path, options, NULL))
         return false;
+    self->roots++;
     if (self->count == first)
         return CTX_FAIL(c, HP_ERROR_FILE, "the folder %s has no files", path);
     file_path real;
@@ -76,6 +96,25 @@ static bool add_root(hp_ctx *c, corpus *self, const char *path) {
         file->name += strlen(path) + strspn(file->name + strlen(path), "/");
     corpus_assign_roles(self->files + first, self->count - first);
     return true;
+}
+
+/* Of the given paths that lead to one file, the first under which it trains counts. */
+static void drop_repeats(corpus *self) {
+    json_t *roots = json_object(); /* by the signatures of the files that train */
+    for (size_t i = self->count; i-- > 0;) {
+        const corpus_file *file = &self->files[i];
+        if (file->role == FILE_TRAINS)
+            json_object_setn_new_nocheck(roots, (const char *)&file->signature,
+                                         sizeof file->signature,
+                                         json_integer((json_int_t)file->root));
+    }
+    for (corpus_file *file = self->files; file < self->files + self->count; file++) {
+        const json_t *root =
+            json_object_getn(roots, (const char *)&file->signature, sizeof file->signature);
+        if (root && (size_t)json_integer_value(root) != file->root)
+            file->role = FILE_ELSEWHERE;
+    }
+    json_decref(roots);
 }
 
 /* As in "a.jsonl, b.jsonl and 20 more". */
@@ -117,14 +156,21 @@ bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_opt
                  bool packs_texts, hp_dataset_info *info) {
     *self =
         (corpus){.packs_texts = packs_texts || options->as_in_0_1, .as_in_0_1 = options->as_in_0_1};
-    add_root(c, self, path);
+    add_root(c, self, path, options);
     for (int64_t i = 0; i < options->more_path_count; i++)
         if (!ctx_require(c, options->more_paths, "more_paths") ||
-            !add_root(c, self, options->more_paths[i]))
+            !add_root(c, self, options->more_paths[i], options))
             break;
     if (!ctx_ok(c))
         return false;
+    for (size_t i = 0; i < self->count; i++)
+        if (self->files[i].is_excluded)
+            self->files[i].role = FILE_ELSEWHERE;
+    drop_repeats(self);
     name_files(self, FILE_TRAINS, info->training_files);
+    if (!*info->training_files)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s has no data to train on beside what is set apart for validation", path);
     name_files(self, FILE_HELD_OUT, info->held_out_files);
     name_files(self, FILE_UNUSED, info->unused_files);
     file_role role = options->takes_held_out && *info->held_out_files ? FILE_HELD_OUT : FILE_TRAINS;

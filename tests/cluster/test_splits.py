@@ -96,6 +96,18 @@ def test_a_folder_trains_on_train_and_validates_on_its_other_split(cluster):
         ("wiki.train.raw", "wiki.valid.raw", "wiki.test.raw"),
         ("a.jsonl b.jsonl", "test.jsonl", ""),
         ("input.txt", "val.txt", ""),
+        ("training_data/train.jsonl", "training_data/test.jsonl", ""),
+        ("training_data_train.jsonl", "training_data_valid.jsonl", ""),
+        ("training_data.jsonl", "training_data_val.jsonl", ""),
+        ("eval_run/train.txt", "eval_run/val.txt", "eval_run/test.txt"),
+        ("trainset.jsonl", "testset.jsonl", ""),
+        ("myTrainData.jsonl", "myTestData.jsonl", ""),
+        ("train.jsonl", "holdout.jsonl", ""),
+        ("train-1.jsonl train-2.jsonl", "", "notes.md requirements.txt"),
+        ("many-records.jsonl notes.md", "", "README.md README_zh.md make.py"),
+        ("a.md", "", "a.md~ a.md.bak a.md:Zone.Identifier"),
+        ("a.txt.bak", "", ""),
+        ("README.md a.jsonl long_enough_to_be_most_of_it.py", "", ""),
         ("contest.jsonl train.jsonl", "", "README.md"),
         ("corpus.txt", "", "README.md"),
         ("test-1.jsonl test-2.jsonl", "", ""),
@@ -114,6 +126,22 @@ def test_a_folders_splits_are_found_by_their_names(cluster, trained, validated, 
     assert all(name in run.err for name in f"{validated} {unused}".split())
     measured = cluster.start("hptrain", "eval", "--model", cluster.model(), "--data", "set/")
     measured.expect(0, f"from {', '.join((validated or trained).split())}\n")
+
+
+@pytest.mark.parametrize("apart", ["set/mine/own.jsonl", "set/mine"])
+def test_validation_data_inside_the_folder_of_the_data_does_not_train(cluster, apart):
+    training = written(cluster, "set/a.jsonl", pairs(20))
+    written(cluster, "set/mine/own.jsonl", pairs(7, "own"))
+    expected = train(cluster, "--val-data", apart, data=[training])[1:]
+    assert train(cluster, "--val-data", apart, data=["set"])[1:] == expected
+    training.unlink()
+    command = cluster.hptrain("--data", "set", "--val-data", apart)
+    cluster.start(*command).expect(1, "set has no data to train on")
+
+
+def test_a_file_that_two_paths_lead_to_trains_once_and_does_not_validate(cluster):
+    files = [written(cluster, f"set/{name}.jsonl", pairs(20, name)) for name in ["train", "test"]]
+    assert train(cluster, data=["set", *files])[1:] == train(cluster, data=files)[1:]
 
 
 def test_hosts_with_other_validation_data_are_refused(cluster):

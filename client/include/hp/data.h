@@ -48,6 +48,10 @@ typedef struct hp_dataset_options {
     /* Not 0: the files and the tokens are those that release 0.1.0 took. Set it to resume a
      * checkpoint of that release, with the same length and hp_dataset_create_from_end as then. */
     int64_t as_in_0_1;
+    /* Files and folders that are not read where a folder of the data holds them, as for validation.
+     */
+    const char *const *excluded_paths;
+    int64_t excluded_path_count;
 } hp_dataset_options;
 
 /* With a `length` of 0, each record is one sample, whole; a text file has samples of

@@ -47,7 +47,12 @@ static hp_dataset_options options_for(const run *self, const list *paths, hp_dat
 static hp_status load(hp_ctx *c, const run *self, const list *paths, bool takes_held_out,
                       hp_dataset_info *info, hp_dataset **out) {
     hp_dataset_options options = options_for(self, paths, info);
+    const list *apart = &self->settings.validation_paths;
     options.takes_held_out = takes_held_out;
+    if (paths != apart) {
+        options.excluded_paths = (const char *const *)apart->items;
+        options.excluded_path_count = (int64_t)apart->count;
+    }
     return hp_dataset_create(c, paths->items[0], self->settings.given_length, &options, out);
 }
 
