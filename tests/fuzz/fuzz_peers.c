@@ -124,7 +124,7 @@ static collective choose_call(tape *input, int32_t members, int64_t *starts) {
     return made;
 }
 
-static void make_calls(switchboard *board, tape *input) {
+static void make_calls(switchboard *remote, tape *input) {
     static const uint32_t RANKS[MOST_MEMBERS] = {0, 1, 2, 3};
     Hpd__Worker workers[MOST_MEMBERS];
     Hpd__Worker *listed[MOST_MEMBERS];
@@ -135,7 +135,10 @@ static void make_calls(switchboard *board, tape *input) {
     roster members = {0, tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
                       2 + (int32_t)tape_below(input, MOST_MEMBERS - 1), .ranks = RANKS};
     members.self = (int32_t)tape_below(input, (uint32_t)members.count);
-    links over = {NULL, board, listed, members.route, (uint32_t)members.count};
+    links over = {.switchboard = remote,
+                  .workers = listed,
+                  .between_islands = members.route,
+                  .world_size = (uint32_t)members.count};
     lanes *all = must(lanes_create(&over, NULL, members.count, 1, 0));
     lane *own = must(lanes_add(all, &members, &(failure){""}));
     for (int i = 0; i < MOST_CALLS && input->left > 0; i++) {
