@@ -47,7 +47,8 @@ static bool is_known(const char *start, const char *end) {
 }
 
 /* Whether the separator at a field's end indents, ends its line, has a space after it, stands
- * between characters of a script without spaces, or is in a number such as "at 12:00:00,250". */
+ * between characters of a script without spaces, or is in a number, as in "at 1,000", a log's
+ * "12:00:00,250" and a colour code's "[1;32m". */
 static bool is_punctuation(const char *field, const char *end) {
     if (*end == '\t')
         return end == field;
@@ -58,7 +59,7 @@ static bool is_punctuation(const char *field, const char *end) {
     if (before == '"' && end[1 + strspn(end + 1, " ")] == '"')
         return false;
     return !after || isspace(after) || (!isascii(before) && !isascii(after)) ||
-           (isdigit(before) && isdigit(after) && memchr(field, ' ', (size_t)(end - field)));
+           (isdigit(before) && isdigit(after) && field + strcspn(field, " :[") < end);
 }
 
 static row read_row(const char *text, char separator) {

@@ -68,6 +68,8 @@ TEXTS = {
     "a table in Markdown": "| prompt | completion |\n|---|---|\n| a | b |\n",
     "csv in Markdown": "# Format\n\n```\nprompt,completion\na,b\nc,d\n```\n",
     "a log": "2024-05-01 12:00:00,250 INFO started\n" * 40,
+    "a log of log4j": "2024-05-01T12:00:00,250 INFO started\n" * 40,
+    "a log in colours": "\x1b[1;32mINFO\x1b[0m started\n" * 40,
     "a log with tabs": "2024-05-01 12:00:00\tINFO\tIt has started.\n" * 40,
     "verse with commas at its ends": "The rain came down,\n" * 4,
     "Chinese verse": "床前明月光,疑是地上霜。\n" * 4,
