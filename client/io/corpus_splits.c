@@ -45,9 +45,13 @@ typedef struct census {
     int64_t record_bytes; /* of JSON Lines */
 } census;
 
-static bool is_among(const char *name, const char *names) {
+static const char *last_part(const char *name) {
     const char *slash = strrchr(name, '/');
-    return fnmatch(names, slash ? slash + 1 : name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    return slash ? slash + 1 : name;
+}
+
+static bool is_among(const char *name, const char *names) {
+    return fnmatch(names, last_part(name), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 /* A keyword may have "set" after it. */
@@ -71,7 +75,7 @@ static size_t word_length(const char *word) {
 }
 
 /* The outermost folder or file name that has a keyword decides. */
-static split split_of(const char *name) {
+static split split_of_path(const char *name) {
     split found = SPLIT_NONE;
     while (*name && (*name != '/' || found == SPLIT_NONE)) {
         size_t length = word_length(name);
@@ -80,6 +84,14 @@ static split split_of(const char *name) {
         name += length > 0 ? length : 1;
     }
     return found;
+}
+
+/* Records that are named as test.jsonl is are that split in any folder. */
+static split split_of(const char *name) {
+    const char *own = last_part(name);
+    split whole = split_of_word(own, strcspn(own, "."));
+    bool decides = whole != SPLIT_NONE && data_format_of_name(name) != FORMAT_TEXT;
+    return decides ? whole : split_of_path(name);
 }
 
 static bool is_data(const char *name) {
@@ -116,7 +128,7 @@ static size_t find_shared_start(const corpus_file *files, size_t count) {
     while (length > 0 && !strchr(SEPARATORS, first[length - 1]))
         length--;
     file_path start = path_format("%.*s", (int)length, first ? first : "");
-    return split_of(start.text) == SPLIT_NONE ? 0 : length;
+    return split_of_path(start.text) == SPLIT_NONE ? 0 : length;
 }
 
 /* The first `shared` bytes of a data file's name have no say in its split. */

@@ -97,6 +97,7 @@ def test_a_folder_trains_on_train_and_validates_on_its_other_split(cluster):
         ("a.jsonl b.jsonl", "test.jsonl", ""),
         ("input.txt", "val.txt", ""),
         ("training_data/train.jsonl", "training_data/test.jsonl", ""),
+        ("training_data/train.jsonl", "training_data/test.jsonl", "stats.json"),
         ("training_data_train.jsonl", "training_data_valid.jsonl", ""),
         ("training_data.jsonl", "training_data_val.jsonl", ""),
         ("eval_run/train.txt", "eval_run/val.txt", "eval_run/test.txt"),
