@@ -44,13 +44,9 @@ static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct sta
 }
 
 static bool is_excluded(const hp_dataset_options *options, const char *path) {
-    for (int64_t i = 0; options->excluded_paths && i < options->excluded_path_count; i++) {
-        struct stat own;
-        struct stat other;
-        if (stat(path, &own) == 0 && stat(options->excluded_paths[i], &other) == 0 &&
-            is_same_file(&own, &other))
+    for (int64_t i = 0; options->excluded_paths && i < options->excluded_path_count; i++)
+        if (path_is_same(path, options->excluded_paths[i]))
             return true;
-    }
     return false;
 }
 

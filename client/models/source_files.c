@@ -6,7 +6,6 @@
 #include <fts.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "models/adapter.h"
 
@@ -33,12 +32,6 @@ static bool is_left_behind(const FTSENT *entry) {
            (entry->fts_level == 1 && fnmatch(OF_A_RUN, name, FNM_EXTMATCH) == 0);
 }
 
-static bool is_same_file(const struct stat *status, const char *path) {
-    struct stat other;
-    return stat(path, &other) == 0 && other.st_dev == status->st_dev &&
-           other.st_ino == status->st_ino;
-}
-
 static bool lies_above(const char *folder, const char *source) {
     file_path outer;
     file_path inner;
@@ -50,7 +43,7 @@ static bool lies_above(const char *folder, const char *source) {
 
 /* The export itself, another run, or a link that leads up and out. */
 static bool is_foreign(const FTSENT *folder, const char *source, const char *destination) {
-    return is_same_file(folder->fts_statp, destination) ||
+    return path_is_same(folder->fts_path, destination) ||
            path_is_folder(path_in(folder->fts_path, "checkpoints").text) ||
            lies_above(folder->fts_path, source);
 }

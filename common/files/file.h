@@ -17,6 +17,9 @@ file_path path_in(const char *folder, const char *name);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
+/* Whether both lead to one file or folder, which exists. */
+bool path_is_same(const char *first, const char *second);
+
 /* Makes a new name last. Gives an errno, or 0; some file systems have no such call. */
 int path_sync_parent(file_path path);
 

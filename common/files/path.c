@@ -35,6 +35,13 @@ bool path_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool path_is_same(const char *first, const char *second) {
+    struct stat a;
+    struct stat b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
 int path_sync_parent(file_path path) {
     int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)

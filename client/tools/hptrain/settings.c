@@ -3,10 +3,9 @@
 
 #include <hp/parallel.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "common/files/file.h"
 #include "common/layout.h"
 #include "common/program/flags.h"
 #include "common/text.h"
@@ -127,11 +126,6 @@ static void check_saving(settings *s) {
         flags_reject("--out is empty");
     if (s->checkpoint_every < 0)
         s->checkpoint_every = DEFAULT_INTERVAL;
-}
-
-static bool path_is_same(const char *first, const char *second) {
-    char real[2][PATH_MAX];
-    return realpath(first, real[0]) && realpath(second, real[1]) && strcmp(real[0], real[1]) == 0;
 }
 
 /* A path that is given again counts once, in its last place. */
