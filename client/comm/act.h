@@ -26,6 +26,7 @@ typedef struct act {
 
 typedef struct guardian {
     bool (*perform)(hp_ctx *c, struct guardian *self, const act *guarded);
+    void (*before_leaving)(hp_ctx *c, struct guardian *self); /* the worker leaves its job */
     bool is_busy; /* an act inside another is a part of that */
 } guardian;
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "comm/fork_guard.h"
+#include "comm/long_wait.h"
 #include "comm/session.h"
 #include "common/clock.h"
 #include "common/resource_limits.h"
@@ -173,16 +174,25 @@ static bool explain(const control *self, failure *why) {
     return self->session.failed || session_is_interrupted(&self->session, why);
 }
 
+/* The lock is held. The control thread signals a change at every tick at least. */
+static void await_change(control *self, double since) {
+    pthread_cond_wait(&self->changed, &self->lock);
+    pthread_mutex_unlock(&self->lock);
+    long_wait_check(since);
+    pthread_mutex_lock(&self->lock);
+}
+
 /* The session's own deadlines end the wait. */
 Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyCase expected,
                          failure *why) {
     session *state = &self->session;
     pthread_mutex_lock(&self->lock);
     refresh_progress(self);
-    session_ask(state, request, clock_monotonic());
+    double since = clock_monotonic();
+    session_ask(state, request, since);
     eventfd_write(self->wake, 1);
     while (state->request)
-        pthread_cond_wait(&self->changed, &self->lock);
+        await_change(self, since);
     Hpd__Reply *answer = state->answer;
     state->answer = NULL;
     bool is_expected = answer && answer->body_case == expected;
@@ -199,8 +209,9 @@ Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyC
 bool control_enter_generation(control *self, membership *out, failure *why) {
     session *state = &self->session;
     pthread_mutex_lock(&self->lock);
+    double since = clock_monotonic();
     while ((!state->generation || state->has_entered) && !state->failed)
-        pthread_cond_wait(&self->changed, &self->lock);
+        await_change(self, since);
     *out = (membership){state->seat, state->lease, .holds_state = state->holds_state};
     failure_format(why, "%s", state->failed ? state->why.text : "out of memory");
     if (!state->failed) {
@@ -273,7 +284,10 @@ void control_watch_wish(control *self, const atomic_bool *wishes_to_stop, bool a
 control_outcome control_outcome_of(control *self) {
     const session *state = &self->session;
     pthread_mutex_lock(&self->lock);
-    control_outcome outcome = {.holds_state = state->holds_state && !state->is_disputed,
+    control_outcome outcome = {.holds_state = state->holds_state,
+                               .is_disputed = state->is_disputed,
+                               .steps_done = state->last ? (int64_t)state->last->steps_done : 0,
+                               .is_stopped = state->is_told_to_stop,
                                .has_lost_daemon = state->has_lost_daemon};
     pthread_mutex_unlock(&self->lock);
     return outcome;

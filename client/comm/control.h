@@ -65,7 +65,10 @@ void control_watch_wish(control *self, const atomic_bool *wishes_to_stop, bool a
 
 /* What a worker whose part in the job is over needs to know, to save its state alone. */
 typedef struct control_outcome {
-    bool holds_state;     /* that of the last commit that it knows of, and no replica disputes it */
+    int64_t steps_done;   /* in the last commit that it knows of */
+    bool holds_state;     /* that of this commit */
+    bool is_disputed;     /* hpd has said that the worker's state must not be saved */
+    bool is_stopped;      /* hpd has said that the job is to stop, or has stopped */
     bool has_lost_daemon; /* so a vote that had no verdict may have counted for others */
 } control_outcome;
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "comm/act.h"
 #include "comm/crew.h"
 #include "comm/fork_guard.h"
 #include "comm/group.h"
@@ -187,6 +188,8 @@ static void say_goodbye(hp_ctx *c, const job *self) {
 static void disconnect(hp_ctx *c, job *self) {
     if (self->is_seated)
         job_spread_error(c, self);
+    if (self->guardian)
+        self->guardian->before_leaving(c, self->guardian);
     while (self->errands)
         job_end_errand(c, self, self->errands);
     lanes_close(self->lanes);
@@ -253,6 +256,12 @@ int64_t hp_job_size(const hp_ctx *c) {
 
 bool hp_job_is_newcomer(const hp_ctx *c) {
     return c && job_is_outside(c);
+}
+
+bool hp_job_is_stopped(const hp_ctx *c) {
+    const job *self = c ? c->job : NULL;
+    return self &&
+           (self->is_stopped || (self->control && control_outcome_of(self->control).is_stopped));
 }
 
 const char *hp_job_host(const hp_ctx *c) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/long_wait.h"
 #include "common/clock.h"
 #include "common/resource_limits.h"
 #include "runtime/thread.h"
@@ -221,10 +222,14 @@ static bool sleep_until_a_call_ends(lane *self, double deadline) {
     _Atomic double *awaited_since = &self->exchange.watch.awaited_since;
     if (*awaited_since == 0)
         *awaited_since = clock_monotonic();
-    if (isinf(deadline))
-        return pthread_cond_wait(&home->call_ended, &home->lock) == 0;
-    struct timespec until = clock_to_timespec(deadline);
-    return pthread_cond_clockwait(&home->call_ended, &home->lock, CLOCK_MONOTONIC, &until) == 0;
+    double wakes_at = fmin(deadline, clock_monotonic() + LONG_WAIT_NAP_SECONDS);
+    struct timespec until = clock_to_timespec(wakes_at);
+    if (pthread_cond_clockwait(&home->call_ended, &home->lock, CLOCK_MONOTONIC, &until) == 0)
+        return true;
+    pthread_mutex_unlock(&home->lock);
+    long_wait_check(*awaited_since);
+    pthread_mutex_lock(&home->lock);
+    return wakes_at < deadline;
 }
 
 /* The lock is held. */

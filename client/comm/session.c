@@ -174,8 +174,9 @@ static void take_recall(session *self, const Hpd__Recall *recall, double now) {
 static void take_refusal(session *self, const Hpd__Refusal *refusal) {
     if (!self->failed)
         self->is_dismissed = refusal->is_dismissal;
-    self->is_disputed = self->is_disputed || refusal->disputes_state;
+    self->is_disputed = self->is_disputed || refusal->disputes_state || refusal->is_expulsion;
     self->holds_state = self->holds_state && !refusal->is_expulsion;
+    self->is_told_to_stop = self->is_told_to_stop || refusal->is_stopped;
     /* hpd has refused to take it back, so nobody would hear a Leave. */
     self->unreachable = self->unreachable || self->has_lost_daemon;
     fail(self, refusal->reason);

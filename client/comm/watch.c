@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "comm/long_wait.h"
 #include "common/clock.h"
 
 static const double BACKGROUND_NAP_SECONDS = 0.2;
@@ -15,6 +16,7 @@ bool watch_go_on(watch *self, int32_t peer) {
         self->peer = peer;
         self->since = now;
     }
+    long_wait_check(self->since);
     if (!control_check(self->control, self->why))
         return false;
     if (now - self->since <= self->patience)

@@ -53,10 +53,15 @@ static bool find_sources(hp_ctx *c, const hp_checkpoints *self, parts_id set, bo
         sources[part] = has ? (int32_t)self->job->place : NOBODY;
     }
     hp_comm_all_reduce(c, sources, sources, set.count, HP_INT32, HP_COMM_MIN, &LABELLED);
+    int64_t found = 0;
     for (int64_t part = 0; part < set.count; part++)
-        if (sources[part] == NOBODY)
-            return false;
-    return ctx_ok(c);
+        found += sources[part] != NOBODY;
+    if (found < set.count && self->run == 0 && hp_job_leads(c) && ctx_ok(c))
+        ctx_warn(c,
+                 "passing over step %" PRId64 ", as this job's hosts have only %" PRId64 " of its %" PRId64
+                 " parts in %s; the others may be on the hosts that it ran on",
+                 set.step, found, set.count, self->folder.text);
+    return found == set.count && ctx_ok(c);
 }
 
 static void send_file(hp_ctx *c, const char *path, char *chunk) {

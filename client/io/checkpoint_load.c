@@ -163,6 +163,19 @@ static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
         load_groups(c, self, optimizer);
 }
 
+/* The program has stated its settings against what it saw at its start, which may be another. */
+static bool check_settings(hp_ctx *c, hp_checkpoints *self) {
+    json_t *stated = json_deep_copy(self->settings);
+    if (self->options.keeps_schedule)
+        json_object_del(stated, WARMUP_SETTING);
+    const char *name;
+    json_t *value;
+    json_object_foreach (stated, name, value)
+        hp_checkpoints_require(c, self, name, json_string_value(value));
+    json_decref(stated);
+    return ctx_ok(c);
+}
+
 static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
     if (!checkpoints_refit(c, self) || !checkpoints_finish_save(c, self) ||
         (self->has_saved && !checkpoints_search_sound(c, self)))
@@ -175,7 +188,7 @@ hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer) {
     state_list state = {0};
     bool is_listed = checkpoints_check_call(c, self, model, optimizer) &&
-                     (job_is_outside(c) || find_newest(c, self)) &&
+                     (job_is_outside(c) || (find_newest(c, self) && check_settings(c, self))) &&
                      checkpoints_require_own(c, self, optimizer) &&
                      state_list_add_model(c, &state, model, self->options.skips_frozen);
     if (is_listed && job_is_outside(c)) {

@@ -71,7 +71,8 @@ static void write_part(hp_ctx *c, hp_checkpoints *self, const state_part *own) {
 
 static void join_if_whole(hp_ctx *c, const hp_checkpoints *self, parts_id set) {
     const char *parent = self->folder.text;
-    int64_t serial = max_i64(self->last_serial, checkpoint_find_last(parent).serial) + 1;
+    /* The crew may yet save this step under the next number. */
+    int64_t serial = max_i64(self->last_serial, checkpoint_find_last(parent).serial) + 2;
     failure why;
     if (!is_saved(self, set.step) && parts_has_all(parent, set))
         file_check(c, parts_join(parent, set, serial, &why), &why);

@@ -2,6 +2,7 @@
  * recovery takes no longer for a large model. */
 #include <inttypes.h>
 
+#include "common/files/parts.h"
 #include "io/checkpoints.h"
 
 /* What each worker knows of the run. */
@@ -105,16 +106,34 @@ bool checkpoints_refit(hp_ctx *c, hp_checkpoints *self) {
     return ctx_ok(c);
 }
 
-/* The manifest may be pruned as it is read, and then there was none. */
+static void read_any_part(hp_checkpoints *self) {
+    parts_id set = parts_find_below(self->folder.text, (parts_id){.step = INT64_MAX});
+    file_path folder = parts_path(self->folder.text, set);
+    for (int64_t part = 0; part < set.count; part++) {
+        if (manifest_read_named(&self->found, folder.text, parts_manifest_name(part).text,
+                                &(failure){""}))
+            return;
+        manifest_close(&self->found);
+    }
+}
+
+/* The job may prune a checkpoint as its manifest is read, and then it has a better one. Whatever
+ * the folder holds may come to be loaded, so `found` gets some manifest of it if there is any. */
 void checkpoints_peek(hp_ctx *c, hp_checkpoints *self) {
+    const char *parent = self->folder.text;
+    self->best_known = holders_read_note(self);
+    checkpoint_id tried = {0};
     checkpoint_id seen;
     failure why;
-    if (!file_check(c, checkpoint_find_best(self->folder.text, self->damaged, &seen, &why), &why))
-        return;
-    self->best_known = holders_read_note(self);
-    file_path folder = checkpoint_path(self->folder.text, seen);
-    if (seen.serial > 0 && manifest_read(&self->found, folder.text, &why))
-        self->newest = seen;
-    else
+    while (file_check(c, checkpoint_find_best(parent, self->damaged, &seen, &why), &why) &&
+           checkpoint_is_better(seen, tried)) {
+        if (manifest_read(&self->found, checkpoint_path(parent, seen).text, &why)) {
+            self->newest = seen;
+            return;
+        }
         manifest_close(&self->found);
+        tried = seen;
+    }
+    if (!checkpoint_read_best(parent, &self->found))
+        read_any_part(self);
 }

@@ -123,9 +123,9 @@ bool checkpoints_require_own(hp_ctx *c, hp_checkpoints *self, const hp_optimizer
                            optimizer->schedule.kind == HP_SCHEDULE_COSINE ? "cosine" : "constant");
     phrase warmup = phrase_number((double)optimizer->schedule.warmup);
     if (self->options.keeps_schedule)
-        store_setting(c, self, "the warm-up", warmup.text);
+        store_setting(c, self, WARMUP_SETTING, warmup.text);
     else
-        hp_checkpoints_require(c, self, "the warm-up", warmup.text);
+        hp_checkpoints_require(c, self, WARMUP_SETTING, warmup.text);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         hp_checkpoints_require(c, self, numbers[i].name, phrase_number(numbers[i].value).text);
     return ctx_ok(c);

@@ -6,6 +6,8 @@
 #include "io/folder_map.h"
 #include "io/state_list.h"
 
+#define WARMUP_SETTING "the warm-up"
+
 /* A checkpoint that is known to have been saved, though no worker of the crew may see it now. */
 typedef struct holders {
     int64_t step; /* 0 for none */

@@ -98,6 +98,7 @@ void agenda_close(agenda *self, position *own, const act *made) {
         self->step = *(const hp_step_report *)made->result;
         *reached = (position){reached->turns + 1, self->step.step};
         self->has_changed_model = false;
+        self->awaits_lost_steps = false;
     }
     self->pending = ACT_NONE;
     *own = *reached;

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stddef.h>
 
+#include "comm/long_wait.h"
 #include "comm/vote.h"
-#include "common/clock.h"
 #include "io/checkpoints.h"
 #include "train/trainer.h"
 
@@ -33,14 +33,11 @@ static bool stops_alone(const hp_trainer *self) {
 
 static void check_interruption(hp_ctx *c) {
     hp_trainer *self = trainer_of(c->job->guardian);
-    if (stops_alone(self)) {
+    if (stops_alone(self))
         ctx_set_error(c, HP_DISMISSED, "the job is to stop");
-    } else if (self->abandons_steps) {
+    if (self->abandons_steps)
         job_check(c);
-    } else if (self->is_asked_to_stop && clock_monotonic() > self->saves_early_at) {
-        self->saves_early_at = INFINITY;
-        last_save_as_precaution(c, self);
-    }
+    last_save_if_stop_is_late(c, self);
 }
 
 static bool attempt_interruptibly(hp_ctx *c, const act *guarded) {
@@ -51,20 +48,27 @@ static bool attempt_interruptibly(hp_ctx *c, const act *guarded) {
     return is_made;
 }
 
-/* A program that has been told of a step from a checkpoint may change the buffers for that step
- * once more, at any point up to its next. */
-static void undo_repeated_changes(hp_ctx *c, hp_trainer *self, act_kind kind) {
-    bool lasts = self->as_recovered.settings && self->as_recovered.settings->steps_done < 0;
+/* A program that has been told of a step from a checkpoint, or whose evaluation a rollback has left
+ * out, may change the model for a step that it is not at, at any point up to its next. */
+static void undo_stray_changes(hp_ctx *c, hp_trainer *self, act_kind kind) {
+    const anchor *settings = self->as_recovered.settings;
+    bool keeps_settings = settings && settings->steps_done >= 0;
+    bool lasts = settings && (!keeps_settings || self->agenda.awaits_lost_steps);
     keepsake_return(c, &self->as_recovered, self->optimizer);
     if (lasts && kind != ACT_STEP)
-        keepsake_take(c, &self->as_recovered, self->optimizer, false);
+        keepsake_take(c, &self->as_recovered, self->optimizer, keeps_settings);
 }
 
 static bool attempt(hp_ctx *c, hp_trainer *self, const act *guarded) {
     act_kind kind = guarded->kind;
-    undo_repeated_changes(c, self, kind);
-    c->random.seed = self->agenda.seed;
-    if (kind == ACT_EVALUATION && trainer_abandons(self)) {
+    agenda *told = &self->agenda;
+    /* Only the program can take steps again that it has changed the model between. */
+    if (kind == ACT_EVALUATION && told->has_ever_changed_model &&
+        self->optimizer->steps_done < told->reached.steps_done)
+        told->awaits_lost_steps = true;
+    undo_stray_changes(c, self, kind);
+    c->random.seed = told->seed;
+    if (kind == ACT_EVALUATION && (told->awaits_lost_steps || trainer_abandons(self))) {
         *(hp_evaluation *)guarded->result = (hp_evaluation){.loss = NAN};
         return ctx_ok(c);
     }
@@ -77,7 +81,7 @@ static bool attempt(hp_ctx *c, hp_trainer *self, const act *guarded) {
     return attempt_interruptibly(c, guarded) && (!CALL_NAMES[kind] || vote_on_call(c, self, kind));
 }
 
-static void note_changes(hp_ctx *c, hp_trainer *self) {
+void guard_note_changes(hp_ctx *c, hp_trainer *self) {
     if (anchor_version_changeable(c, self->optimizer) == self->model_version)
         return;
     self->agenda.has_changed_model = true;
@@ -126,15 +130,21 @@ static void persevere(hp_ctx *c, hp_trainer *self, const act *guarded) {
 static bool perform(hp_ctx *c, guardian *guard, const act *guarded) {
     hp_trainer *self = trainer_of(guard);
     if (!agenda_is_ahead(&self->agenda, &self->own))
-        note_changes(c, self);
+        guard_note_changes(c, self);
     guard->is_busy = true;
     self->job->skips_collectives = false;
+    long_wait_set_handler((long_wait_handler){.run = last_save_in_long_wait, .user = self});
     persevere(c, self, guarded);
+    long_wait_set_handler((long_wait_handler){0});
     self->job->skips_collectives = self->agenda.pending != ACT_NONE;
     guard->is_busy = false;
     if (ctx_ok(c))
         self->model_version = anchor_version_changeable(c, self->optimizer);
     return ctx_ok(c);
+}
+
+static void before_leaving(hp_ctx *c, guardian *guard) {
+    last_save_before_leaving(c, trainer_of(guard));
 }
 
 bool guard_is_cut_short(const hp_ctx *c, const hp_trainer *self) {
@@ -148,7 +158,7 @@ void guard_absorb_loss(hp_ctx *c, hp_trainer *self) {
     hp_error_clear(c);
     self->is_cut_short = self->agenda.pending == ACT_NONE;
     if (self->is_cut_short)
-        note_changes(c, self);
+        guard_note_changes(c, self);
     self->own.turns = -1; /* behind any other */
 }
 
@@ -179,7 +189,7 @@ static bool take_office(hp_ctx *c, hp_trainer *self) {
     if (self->checkpoints)
         checkpoints_remember(c, self->checkpoints, optimizer->model, self->optimizer,
                              &self->saving);
-    self->guard.perform = perform;
+    self->guard = (guardian){.perform = perform, .before_leaving = before_leaving};
     self->job->guardian = &self->guard;
     self->model_version = anchor_version_changeable(c, optimizer);
     if (self->job->control)

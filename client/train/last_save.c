@@ -10,6 +10,10 @@
 
 /* For the workers that share the folder, so that each can tell whether the step is saved. */
 static const double SECONDS_FOR_OTHER_PARTS = 2;
+/* A stop that takes longer may not be over before the launcher kills. One that abandons the step
+ * has to go through hpd first. */
+static const double LATE_STOP_SECONDS = 0.5;
+static const double LATE_ABANDONING_SECONDS = 1;
 enum { POLL_MICROSECONDS = 10000 };
 
 /* Steps through the places of a whole mesh, and returns false after the last. */
@@ -107,10 +111,10 @@ static int64_t steps_held(const hp_trainer *self) {
  * been; and a program that changes the model between steps may be halfway through that. */
 static bool is_worth_saving(const hp_trainer *self) {
     const agenda *told = &self->agenda;
-    act_kind kind = told->pending;
-    bool is_repeating = kind != ACT_STEP && told->before_rollback.steps_done > 0;
-    return self->checkpoints && self->has == WORTH_ALL && !self->is_cut_short && !is_repeating &&
-           (kind == ACT_STEP || !told->has_ever_changed_model) &&
+    bool is_in_step = told->pending == ACT_STEP && !self->is_cut_short &&
+                      steps_held(self) <= told->reached.steps_done;
+    bool may_be_halfway = told->has_ever_changed_model || told->before_rollback.steps_done > 0;
+    return self->checkpoints && self->has == WORTH_ALL && (is_in_step || !may_be_halfway) &&
            steps_held(self) > self->checkpoints->best_known.step;
 }
 
@@ -121,11 +125,43 @@ static void warn_of_error(hp_ctx *c, int64_t step) {
 }
 
 void last_save_as_precaution(hp_ctx *c, hp_trainer *self) {
-    if (!ctx_ok(c) || !is_worth_saving(self))
+    if (!ctx_ok(c) || self->steps_saved_alone == steps_held(self) || !is_worth_saving(self))
         return;
+    self->steps_saved_alone = steps_held(self);
     save_own_part(c, self);
     if (!ctx_ok(c))
         warn_of_error(c, steps_held(self));
+}
+
+void last_save_if_stop_is_late(hp_ctx *c, hp_trainer *self) {
+    double asked_at = self->asked_to_stop_at;
+    double patience = self->abandons_steps ? LATE_ABANDONING_SECONDS : LATE_STOP_SECONDS;
+    if (asked_at > 0 && clock_monotonic() - asked_at > patience)
+        last_save_as_precaution(c, self);
+}
+
+static bool has_worker_on(const Hpd__Generation *generation, const char *host) {
+    for (size_t rank = 0; rank < generation->n_members; rank++)
+        if (generation->members[rank]->state == HPD__WORKER__STATE__JOINED &&
+            strcmp(generation->members[rank]->host, host) == 0)
+            return true;
+    return false;
+}
+
+/* Such a job has no links, so only a worker with the whole state can make another copy. */
+static bool waits_without_holder(const hp_trainer *self) {
+    const Hpd__Generation *generation = self->job->member.generation;
+    const folder_map *folders = &self->checkpoints->map;
+    return generation && *generation->shortage && folders->keeper_count > 1 &&
+           trainer_own_part(self).count == 1 &&
+           !(has_worker_on(generation, folders->keeper_hosts[0].text) &&
+             has_worker_on(generation, folders->keeper_hosts[1].text));
+}
+
+void last_save_in_long_wait(void *trainer) {
+    hp_trainer *self = trainer;
+    if (self->checkpoints && (self->asked_to_stop_at > 0 || waits_without_holder(self)))
+        last_save_as_precaution(self->context, self);
 }
 
 static void save_and_tell(hp_ctx *c, hp_trainer *self) {
@@ -152,19 +188,24 @@ static void save_and_tell(hp_ctx *c, hp_trainer *self) {
              checkpoint_path(saved->folder.text, best).text);
 }
 
-/* Only a failure that has ended the job for all leaves every worker at one commit. */
-static bool holds_last_commit(const job *joined) {
-    return !joined->control || (control_state_of(joined->control) == CONTROL_FAILED &&
-                                control_outcome_of(joined->control).holds_state);
+/* A worker that has missed a commit has a sound state only if the job has gone back without it. */
+static bool holds_sound_state(const hp_trainer *self) {
+    if (!self->job->control)
+        return true;
+    control_outcome known = control_outcome_of(self->job->control);
+    return !known.is_disputed && (known.holds_state || known.steps_done < steps_held(self));
 }
 
-void last_save_after_failure(hp_ctx *c, hp_trainer *self) {
-    if (!self->checkpoints || c->status == HP_DISMISSED || !holds_last_commit(self->job))
+static void save_in_spite_of_error(hp_ctx *c, hp_trainer *self) {
+    if (!self->checkpoints || self->has_saved_last || !holds_sound_state(self))
         return;
+    self->has_saved_last = self->job->control != NULL; /* a job of one may go on */
     hp_status status = c->status;
     failure error = c->error;
     checkpoints_finish_save(c, self->checkpoints);
     hp_error_clear(c);
+    if (!self->guard.is_busy && !agenda_is_ahead(&self->agenda, &self->own))
+        guard_note_changes(c, self);
     keepsake_return(c, &self->as_recovered, self->optimizer);
     if (is_worth_saving(self))
         save_and_tell(c, self);
@@ -172,4 +213,19 @@ void last_save_after_failure(hp_ctx *c, hp_trainer *self) {
         save_and_tell(c, self);
     c->status = status;
     c->error = error;
+}
+
+/* After an error that has not ended the job, the program may clear it and go on. */
+void last_save_after_failure(hp_ctx *c, hp_trainer *self) {
+    const control *session = self->job->control;
+    control_state state = session ? control_state_of(session) : CONTROL_FAILED;
+    if (state == CONTROL_DISMISSED || (state == CONTROL_FAILED && c->status != HP_DISMISSED))
+        save_in_spite_of_error(c, self);
+}
+
+void last_save_before_leaving(hp_ctx *c, hp_trainer *self) {
+    if (ctx_ok(c) || c->status == HP_DISMISSED || !self->checkpoints)
+        return;
+    job_spread_error(c, self->job); /* so that the others save their parts meanwhile */
+    save_in_spite_of_error(c, self);
 }

@@ -28,13 +28,13 @@ typedef struct recovery {
     phrase source; /* of the state, unless that is the peers */
 } recovery;
 
-bool recovery_say_ready(hp_ctx *c, hp_trainer *self, bool awaits_newcomer, const char *reason) {
+bool recovery_say_ready(hp_ctx *c, hp_trainer *self, const char *lack) {
     mesh_description full;
     mesh_describe_full(self->work.plan->mesh, &full);
     Hpd__Ready ready = HPD__READY__INIT;
     ready.mesh = &full.mesh;
-    ready.awaits_newcomer = awaits_newcomer;
-    ready.reason = (char *)reason;
+    ready.awaits_newcomer = *lack != '\0';
+    ready.reason = (char *)lack;
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(READY, ready, &ready), HPD__REPLY__BODY_DONE);
     bool goes_on = answer && !answer->done->is_stopped;
     self->is_ready = self->is_ready || answer;
@@ -223,7 +223,7 @@ static void try_once(hp_ctx *c, hp_trainer *trainer) {
     trainer_free_parts(c, trainer);
     trainer->undecided = NULL;
     if (!trainer->is_ready)
-        recovery_say_ready(c, trainer, false, "");
+        recovery_say_ready(c, trainer, "");
     bool has_state = ctx_ok(c) && crew_enter_next(c, trainer->job) &&
                      move_to_new_place(c, trainer) && confer(c, &self) && find_state(c, &self);
     memory_free(c, self.claims);

@@ -49,6 +49,9 @@ static bool load_checkpoint(hp_ctx *c, hp_trainer *self, agenda *next, phrase *s
         return false;
     if (hp_checkpoints_load(c, self->checkpoints, optimizer->model, optimizer) != HP_OK)
         return false;
+    if (self->steps > 0 && optimizer->steps_done > self->steps)
+        return CTX_FAIL(c, HP_ERROR_STATE, "%s is past the run's %" PRId64 " steps",
+                        hp_checkpoints_describe(c, self->checkpoints), self->steps);
     if (!next->start.is_hashed)
         next->start.steps_done = optimizer->steps_done;
     *source = phrase_format("the checkpoint of step %" PRId64, optimizer->steps_done);
@@ -87,47 +90,41 @@ bool rollback_finds_later_checkpoint(hp_ctx *c, hp_trainer *self) {
            hp_checkpoints_step(self->checkpoints) > done;
 }
 
-static failure describe_wait(const hp_trainer *self) {
-    const holders *known = &self->checkpoints->best_known;
-    failure reason;
-    failure_format(&reason,
-                   "the job waits for up to %g s (HP_TIMEOUT) for its checkpoint of step %" PRId64
-                   ", which was saved in %s%s%s",
-                   self->job->member.generation->timeout, known->step,
-                   self->checkpoints->folder.text, *known->hosts.text ? " on " : "",
-                   known->hosts.text);
-    return reason;
+static failure describe_lack(const hp_checkpoints *saved) {
+    const holders *known = &saved->best_known;
+    failure lack;
+    failure_format(
+        &lack, "no copy of its checkpoint of step %" PRId64 ", which was saved in %s%s%s",
+        known->step, saved->folder.text, *known->hosts.text ? " on " : "", known->hosts.text);
+    return lack;
 }
 
 /* The leader asks hpd for newcomers, and decides for all whether the wait goes on. */
-static bool keep_waiting(hp_ctx *c, hp_trainer *self, bool is_first_time) {
-    double waited = clock_monotonic() - self->waits_for_holders_since;
-    failure reason = is_first_time ? describe_wait(self) : (failure){""};
-    if (hp_job_leads(c) && is_first_time)
-        ctx_warn(c, "%s", reason.text);
-    uint8_t goes_on = hp_job_leads(c) && recovery_say_ready(c, self, true, reason.text) &&
-                      waited < self->job->member.generation->timeout;
+static bool keep_waiting(hp_ctx *c, hp_trainer *self) {
+    double timeout = self->job->member.generation->timeout;
+    failure lack = describe_lack(self->checkpoints);
+    if (self->waits_for_holders_since == 0) {
+        self->waits_for_holders_since = clock_monotonic();
+        if (hp_job_leads(c))
+            ctx_warn(c, "the job waits for up to %g s (HP_TIMEOUT), as it has %s", timeout,
+                     lack.text);
+    }
+    uint8_t goes_on = hp_job_leads(c) && recovery_say_ready(c, self, lack.text) &&
+                      clock_monotonic() - self->waits_for_holders_since < timeout;
     if (goes_on)
         usleep(LOOK_MICROSECONDS);
-    hp_comm_broadcast(
-        c, &goes_on, 1, HP_UINT8, 0,
-        &(hp_comm_options){.size = sizeof(hp_comm_options), .label = "a checkpoint's holders"});
-    return goes_on && ctx_ok(c);
+    hp_comm_options options = {.size = sizeof options, .label = "a checkpoint's holders"};
+    return hp_comm_broadcast(c, &goes_on, 1, HP_UINT8, 0, &options) == HP_OK && goes_on;
 }
 
 /* A host that holds a better checkpoint may come back, and so may a shared folder's files. */
 static bool await_holders(hp_ctx *c, hp_trainer *self) {
     hp_checkpoints *saved = self->checkpoints;
-    while (saved && saved->newest.step < saved->best_known.step) {
-        bool is_first_time = self->waits_for_holders_since == 0;
-        if (is_first_time)
-            self->waits_for_holders_since = clock_monotonic();
-        if (keep_waiting(c, self, is_first_time))
+    while (saved && saved->newest.step < saved->best_known.step && ctx_ok(c)) {
+        if (keep_waiting(c, self))
             checkpoints_look(c, saved);
         else if (ctx_ok(c))
             saved->best_known = (holders){0};
-        else
-            break;
     }
     return ctx_ok(c);
 }
@@ -171,8 +168,20 @@ witness rollback_testify(hp_ctx *c, const hp_trainer *self) {
                      anchor_hash_changeable(c, self->optimizer)};
 }
 
+static bool refuse_return(hp_ctx *c, const char *what, int64_t steps_done) {
+    ctx_set_error(
+        c, HP_ERROR_STATE,
+        "a rollback has not come back to the %s that the job had after step %" PRId64
+        ", as when a program changes its model or optimizer between steps; start it again "
+        "to resume from the checkpoint",
+        what, steps_done);
+    return job_drain_collectives(c);
+}
+
 bool rollback_check_return(hp_ctx *c, hp_trainer *self, act_kind kind) {
     witness before = self->agenda.before_rollback;
+    if (self->agenda.awaits_lost_steps && kind != ACT_STEP)
+        return refuse_return(c, "weights", before.steps_done);
     if (before.steps_done == 0 || before.steps_done != self->optimizer->steps_done ||
         before.pending != kind)
         return true;
@@ -182,11 +191,6 @@ bool rollback_check_return(hp_ctx *c, hp_trainer *self, act_kind kind) {
     if (self->agenda.has_mixed_kernels ||
         (!has_other_loss && before.changeable_hash == anchor_hash_changeable(c, self->optimizer)))
         return true;
-    ctx_set_error(
-        c, HP_ERROR_STATE,
-        "a rollback has not come back to the %s that the job had after step %" PRId64
-        ", as when a program changes its model or optimizer between steps; start it again "
-        "to resume from the checkpoint",
-        has_other_loss ? "loss" : "buffers and optimizer's settings", before.steps_done);
-    return job_drain_collectives(c);
+    return refuse_return(c, has_other_loss ? "loss" : "buffers and optimizer's settings",
+                         before.steps_done);
 }

@@ -10,9 +10,6 @@
 
 enum { MOST_SKIPS_IN_A_ROW = 3 };
 
-/* A step that is shorter ends before any launcher kills a worker that it has asked to stop. */
-static const double LONG_STEP_SECONDS = 0.5;
-
 typedef struct step {
     hp_trainer *trainer;
     bool is_repeat; /* the program has been told of it before */
@@ -29,8 +26,6 @@ static bool is_due(int64_t steps_done, int64_t interval) {
 
 static bool is_save_due(const hp_trainer *self) {
     int64_t done = self->optimizer->steps_done;
-    if (self->checkpoints && self->checkpoints->lacks_copy)
-        return true;
     return self->checkpoints && done != hp_checkpoints_step(self->checkpoints) &&
            (is_due(done, self->checkpoint_every) || checkpoints_owe_save(self->checkpoints));
 }
@@ -49,15 +44,25 @@ static bool audit_and_save(hp_ctx *c, const hp_trainer *self, bool is_repeat) {
                                          &self->saving) == HP_OK;
 }
 
-static void compute(hp_ctx *c, hp_trainer *self, bool is_repeat) {
+/* It comes before the boundary, at which the job may stand still for long, or lose another holder.
+ */
+static bool replace_lost_copy(hp_ctx *c, const hp_trainer *self) {
+    if (!self->checkpoints || !self->checkpoints->lacks_copy)
+        return true;
+    hp_checkpoints_save_options options = self->saving;
+    options.waits = options.waits || self->job->yields;
+    return (self->audit_every == 0 || audit_replicas(c, self)) &&
+           hp_checkpoints_save(c, self->checkpoints, self->optimizer->model, self->optimizer,
+                               &options) == HP_OK;
+}
+
+static void compute(hp_ctx *c, hp_trainer *self) {
     executor *work = &self->work;
     work->step = self->optimizer->steps_done;
     tally_clear(work->tally);
     gradients_begin_step(c, work->gradients);
     buffer_sync_begin_step(work->buffers);
-    self->saves_early_at = is_repeat ? INFINITY : clock_monotonic() + LONG_STEP_SECONDS;
     executor_run(c, work, &self->order);
-    self->saves_early_at = INFINITY;
     /* What is drawn between steps must not depend on which micro-batches this worker had. */
     random_enter_stream(c, work->step, RANDOM_BETWEEN_STEPS);
 }
@@ -184,7 +189,8 @@ static void write_metrics(hp_ctx *c, const step *self) {
 
 bool step_apply_undecided(hp_ctx *c, hp_trainer *self) {
     step *open = self->undecided;
-    if (!open || !ctx_ok(c) || trainer_own_part(self).count == 1 ||
+    if (!open || !ctx_ok(c) || self->agenda.has_ever_changed_model ||
+        trainer_own_part(self).count == 1 ||
         !control_outcome_of(self->job->control).has_lost_daemon)
         return false;
     apply(c, open);
@@ -213,18 +219,21 @@ static bool take(hp_ctx *c, void *user) {
     if (trainer->agenda.is_stopped)
         return CTX_FAIL(c, HP_DISMISSED, "the job was told to stop after step %" PRId64,
                         trainer->optimizer->steps_done);
+    if (!trainer->is_asked_to_stop && !self->is_repeat)
+        trainer->asked_to_stop_at = 0;
     self->flaw = (failure){""};
     self->report = (hp_step_report){.step = trainer->optimizer->steps_done + 1,
                                     .learning_rate = optimizer_rate(trainer->optimizer),
                                     .workers = trainer->job->size};
     bool may_begin = metrics_check(c, &trainer->metrics) && trainer_prepare(c, trainer) &&
+                     (self->is_repeat || replace_lost_copy(c, trainer)) &&
                      (!trainer->job->yields || audit_at_boundary(c, trainer));
     if (may_begin && !self->is_repeat && trainer_abandons(trainer))
         return abandon(self);
     self->started_at = clock_monotonic();
     self->earlier_delays = lanes_sum_delays(trainer->job->lanes);
     if (may_begin && audit_and_save(c, trainer, self->is_repeat))
-        compute(c, trainer, self->is_repeat);
+        compute(c, trainer);
     if (!decide(c, self)) {
         job_drain_collectives(c); /* which fails the job, and so ends what waits for this worker */
         pass_rest(c, trainer->work.plan);

@@ -1,9 +1,9 @@
 /* Sets a trainer up. */
 #include "train/trainer.h"
 
-#include <math.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "runtime/sized.h"
 
 enum { USUAL_AUDIT_INTERVAL = 100 };
@@ -20,6 +20,8 @@ void trainer_free_parts(hp_ctx *c, hp_trainer *self) {
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_trainer *self = object_pointer;
+    if (trainer_guards(self))
+        last_save_before_leaving(c, self);
     guard_resign(self);
     if (self->destroy)
         self->destroy(self->work.payload);
@@ -128,7 +130,6 @@ static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *option
     self->steps = options->steps;
     self->restore = options->restore;
     self->abandons_steps = options->abandons_steps != 0;
-    self->saves_early_at = INFINITY;
     self->audit_every =
         options->audit_every == 0 ? USUAL_AUDIT_INTERVAL : max_i64(options->audit_every, 0);
     if (!trainer_read_micro_batches(c, &self->micro_batches) || !self->job ||
@@ -190,8 +191,11 @@ int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
 }
 
 void hp_trainer_request_stop(hp_trainer *trainer) {
-    if (trainer)
-        trainer->is_asked_to_stop = true;
+    if (!trainer)
+        return;
+    trainer->is_asked_to_stop = true;
+    if (trainer->asked_to_stop_at == 0)
+        trainer->asked_to_stop_at = clock_monotonic();
 }
 
 hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value) {

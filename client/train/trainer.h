@@ -14,7 +14,7 @@ enum { ANCHOR_OF_START, ANCHOR_OF_CHECKPOINT, ANCHORS };
 
 struct hp_trainer {
     object base;
-    const hp_ctx *context;
+    hp_ctx *context;
     job *job; /* counted */
     hp_optimizer *optimizer;
     hp_destructor destroy;
@@ -30,7 +30,8 @@ struct hp_trainer {
     int64_t audit_every; /* 0 for never */
     atomic_bool is_asked_to_stop;
     bool abandons_steps;
-    double saves_early_at; /* when the step under way has taken long enough for that, or infinity */
+    _Atomic double asked_to_stop_at; /* or 0, once the program has gone on all the same */
+    int64_t steps_saved_alone;       /* by this worker's last attempt at that, or 0 */
     struct step *undecided; /* a step that this worker has voted for, and has no verdict on */
     agenda agenda;
     double update_seconds; /* of the last step */
@@ -47,6 +48,7 @@ struct hp_trainer {
         model_version; /* see anchor_version_changeable; as of the last call of the program's */
     bool is_cut_short; /* a loss has failed one of the program's own calls since the last step */
     double waits_for_holders_since; /* or 0 */
+    bool has_saved_last;            /* after the error that has ended its part in the job */
     bool is_ready;                  /* hpd knows that it can take the job's state */
 };
 
@@ -89,6 +91,9 @@ void guard_resign(hp_trainer *self);
 /* Whether the context's error is that of a call of the program's own which a loss has failed. */
 bool guard_is_cut_short(const hp_ctx *c, const hp_trainer *self);
 
+/* Notes in the agenda whether the program has changed the model since its last call. */
+void guard_note_changes(hp_ctx *c, hp_trainer *self);
+
 /* Before a step: clears such an error, and has the worker find its place in the program anew. */
 void guard_absorb_loss(hp_ctx *c, hp_trainer *self);
 
@@ -102,12 +107,20 @@ void last_save_after_failure(hp_ctx *c, hp_trainer *self);
  * that fails is only a warning. */
 void last_save_as_precaution(hp_ctx *c, hp_trainer *self);
 
+/* That, if a stop takes long: in a computation; and as a long_wait_handler, whose user is the
+ * trainer. The latter also saves in a job that waits for workers, and has lost a checkpoint's
+ * holder. */
+void last_save_if_stop_is_late(hp_ctx *c, hp_trainer *self);
+void last_save_in_long_wait(void *trainer);
+
+/* For an error that has come between the trainer's calls, and with which the program gives up. */
+void last_save_before_leaving(hp_ctx *c, hp_trainer *self);
+
 /* ---- recovery.c ---- */
 
-/* Tells hpd that the worker can take the job's state; with `awaits_newcomer`, that its crew waits
- * for one, for a `reason` that may be "". Returns false after an error, and if the job is to stop.
- */
-bool recovery_say_ready(hp_ctx *c, hp_trainer *self, bool awaits_newcomer, const char *reason);
+/* Tells hpd that the worker can take the job's state; and unless `lack` is "", that its crew waits
+ * for a newcomer, as it has that. Returns false after an error, and if the job is to stop. */
+bool recovery_say_ready(hp_ctx *c, hp_trainer *self, const char *lack);
 
 /* Returns once the worker is in a crew that has the job's state, through any number of generations;
  * or with the error that has ended its part in the job. The context may hold the interruption. */

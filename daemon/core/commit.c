@@ -34,6 +34,7 @@ static void take_step(core *self, job *voting, const Hpd__Vote *vote) {
 }
 
 static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
+    *voting->lack.text = '\0';
     uint64_t before = voting->info.steps_done;
     const char *source = find_subject(voting);
     double seconds = events_settle(self, voting, vote->steps_done);

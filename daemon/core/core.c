@@ -162,9 +162,12 @@ static bool is_routine(const call *from) {
 
 static void take_request(core *self, const core_event *event) {
     call from = {self, event->peer, event->request, event->caller};
-    if (!dispatch(&from))
-        (from.is_dismissal ? update_send_dismissal : update_send_refusal)(
-            self->out, from.peer, from.request->id, from.why.text);
+    bool is_refused = !dispatch(&from);
+    if (is_refused && from.is_dismissal)
+        update_send_dismissal(self->out, from.peer, from.request->id, from.why.text,
+                              from.is_stopped);
+    else if (is_refused)
+        update_send_refusal(self->out, from.peer, from.request->id, from.why.text);
     if (from.job && !is_routine(&from))
         recovery_review(self, from.job);
 }

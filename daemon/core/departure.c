@@ -54,7 +54,8 @@ void departure_lose(core *self, job *owner, worker *lost, const char *fate) {
 void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fate) {
     unseat(self, owner, dismissed, HPD__WORKER__STATE__DISMISSED, fate);
     update_send_dismissal(self->out, dismissed->peer, 0,
-                          phrase_format("rank %u %s", dismissed->info.rank, fate).text);
+                          phrase_format("rank %u %s", dismissed->info.rank, fate).text,
+                          owner->info.is_stopped && !dismissed->info.is_draining);
     if (dismissed->info.is_draining)
         events_add(self, owner,
                    (occurrence){HPD__EVENT__KIND__DRAINED, (int32_t)dismissed->info.rank},

@@ -215,7 +215,7 @@ bool query_answer(call *from);
 /* For a step that has just been counted, while the votes are still there. */
 void pace_take_step(core *self, job *stepped, const Hpd__Vote *vote);
 
-/* Fills in the rates of a copy of the job's `info`. */
+/* Fills in the rates of a copy of the job's `info`, or why it stands still. */
 void pace_describe(const core *self, const job *described, Hpd__Job *out);
 
 /* What is not set is filled in. An event with `lasts` holds the job up, and gets its cost later. */

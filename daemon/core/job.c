@@ -197,6 +197,7 @@ void job_finish(core *self, job *finished) {
 
 bool job_refuse_as_ended(call *from, const job *ended) {
     from->is_dismissal = ended->info.state == HPD__JOB__STATE__FINISHED;
+    from->is_stopped = ended->info.is_stopped;
     if (from->is_dismissal)
         return FAIL(&from->why, "job %s has %s", ended->info.name,
                     ended->info.is_stopped ? "been stopped" : "finished");

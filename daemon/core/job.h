@@ -75,6 +75,7 @@ typedef struct job {
     bool is_disputed; /* it fails because its replicas differ */
 
     failure upheaval;       /* why it needs a new generation; empty unless it does */
+    failure lack;           /* what its crew waits for before it can settle; or empty */
     failure cause;          /* why it has this one */
     double short_since;     /* of workers */
     double gathers_until;   /* it waits so long for lost holders of its state to return */
@@ -115,6 +116,7 @@ typedef struct call {
     worker *worker;
     failure why; /* filled by a handler that returns false */
     bool is_dismissal;
+    bool is_stopped; /* the job from which it dismisses */
 } call;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `each` is a name that it declares

@@ -107,6 +107,8 @@ static double find_wait_share(const job *described) {
 
 void pace_describe(const core *self, const job *described, Hpd__Job *out) {
     const pace *known = &described->pace;
+    if (!*out->shortage)
+        out->shortage = (char *)described->lack.text;
     if (out->state != HPD__JOB__STATE__RUNNING || described->ballot.is_held || *out->shortage ||
         known->seconds <= 0)
         return;

@@ -1,6 +1,7 @@
 /* Decides when a job that has started regroups, waits and ends. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/core/handlers.h"
 
@@ -53,9 +54,11 @@ void recovery_await_newcomer(core *self, job *waiting, const char *reason) {
     if (!job_is_protected(waiting) || job_is_settled(waiting))
         return;
     waiting->ballot.opened_at = self->now; /* donors have voted already */
-    if (*reason)
+    if (!*waiting->lack.text)
         events_add(self, waiting, (occurrence){.kind = HPD__EVENT__KIND__WAITING, .rank = NO_RANK},
-                   "%s", reason);
+                   "the job waits, as it has %s", reason);
+    failure_format(&waiting->lack, "%s", reason);
+    text_make_printable(waiting->lack.text, strlen(waiting->lack.text), "");
     if (crew_should_change(waiting))
         ask_for_generation(self, waiting, crew_describe_change(waiting).text, false);
 }

@@ -30,22 +30,24 @@ void update_send_done(update *self, peer_id peer, uint64_t request_id) {
 }
 
 static void refuse(update *self, peer_id peer, uint64_t request_id, const char *reason,
-                   bool is_dismissal) {
+                   Hpd__Refusal refusal) {
     failure printable; /* a reason may quote the request, which may not even be UTF-8 */
     failure_format(&printable, "%s", reason);
     text_make_printable(printable.text, strlen(printable.text), "");
-    Hpd__Refusal refusal = HPD__REFUSAL__INIT;
     refusal.reason = printable.text;
-    refusal.is_dismissal = is_dismissal;
     update_send(self, peer, request_id, WIRE_REPLY(REFUSAL, refusal, &refusal));
 }
 
-void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
-    refuse(self, peer, request_id, reason, true);
+void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason,
+                           bool is_stopped) {
+    Hpd__Refusal dismissal = HPD__REFUSAL__INIT;
+    dismissal.is_dismissal = true;
+    dismissal.is_stopped = is_stopped;
+    refuse(self, peer, request_id, reason, dismissal);
 }
 
 void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason) {
-    refuse(self, peer, request_id, reason, false);
+    refuse(self, peer, request_id, reason, (Hpd__Refusal)HPD__REFUSAL__INIT);
 }
 
 void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record) {

@@ -32,7 +32,8 @@ typedef struct update {
 void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *reply);
 void update_send_done(update *self, peer_id peer, uint64_t request_id);
 void update_send_held(update *self, peer_id peer, uint64_t request_id, bool is_held);
-void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason);
+void update_send_dismissal(update *self, peer_id peer, uint64_t request_id, const char *reason,
+                           bool is_stopped);
 void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const char *reason);
 void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record);
 void update_erase(update *self, uint64_t job, Hpd__Record__BodyCase kind, const char *name);

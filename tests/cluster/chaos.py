@@ -59,11 +59,17 @@ class Storm:
         self.job = Job(cluster, network, setup, seed)
         self.random = self.job.random
         self.watch = CheckpointWatch(map(self.job.out, self.job.hosts))
+        self.furthest = self.bytes_read = 0  # in the metrics
         self.done = []  # the phase and the name of each fault
         self.log = (cluster.folder / "faults.log").open("w", buffering=1)
 
     def furthest_step(self):
-        return max((line.get("step", 0) for line in read_metrics(self.cluster.metrics)), default=0)
+        with self.cluster.metrics.open("a+b") as file:
+            file.seek(self.bytes_read)
+            *lines, rest = file.read().split(b"\n")
+            self.bytes_read = file.tell() - len(rest)
+        self.furthest = max([self.furthest, *(json.loads(line).get("step", 0) for line in lines)])
+        return self.furthest
 
     def wait_for(self, condition):
         def holds():
@@ -167,7 +173,7 @@ class Storm:
         self.train(most_faults // 4, last_step=0.25 * self.setup.steps)
         if self.stop():
             self.start("resume")
-            self.train(most_faults - len(self.done) - 1, last_step=0.7 * self.setup.steps)
+            self.train(most_faults - len(self.done) - 1, last_step=0.85 * self.setup.steps)
             self.arm("export")
             while self.furthest_step() < self.setup.steps:
                 self.await_progress()
@@ -196,7 +202,7 @@ def run_in_new_cluster(seed):
     private = ", private folders" if setup.has_private_folders else ""
     name = f"seed {seed}, {setup.route} {setup.flags}{private}"
     try:
-        done = Storm(cluster, network, setup, seed).run(most_faults=16)
+        done = Storm(cluster, network, setup, seed).run(most_faults=32)
     except (AssertionError, subprocess.TimeoutExpired):
         print(f"{name}: FAILED in {folder}\n{traceback.format_exc()}", flush=True)
         return None

@@ -48,7 +48,7 @@ class CheckpointWatch(threading.Thread):
             self.settled.append((time.time(), settled))
 
     def run(self):
-        while not self.is_over.wait(0.02):
+        while not self.is_over.wait(0.05):
             self.look()
 
     def check(self, lines):

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 from harness import ENDLESS, read_metrics, wait_until
+from released import RELEASES, SAVED_STEPS
+from released import training as released_training
 from test_checkpoints import last_hash, saved, train, train_on_hosts, training, unbroken_hash
 
 SHARDED = ["--zero", 1]
@@ -75,6 +77,7 @@ def test_the_job_waits_for_the_hosts_that_hold_its_checkpoint(cluster):
     kill(workers["a"], workers["b"])
     wait_until(lambda: "checkpoint of step 20" in workers["c"].err)
     assert "on host a and host b" in workers["c"].err
+    wait_until(lambda: "waiting" in [job["state"] for job in cluster.query("jobs")])
     workers |= {host: start(cluster, host, *SHARDED) for host in "ab"}
     await_workers(cluster, 3)
     assert min(line["step"] for line in read_metrics(cluster.metrics)) == 21
@@ -151,3 +154,40 @@ def test_a_job_without_either_holder_names_them_and_does_not_start_again(cluster
     run.expect(1, "step 2 was saved on host a and host b", "holders.json")
     (cluster.folder / "c/checkpoints/holders.json").unlink()
     train(cluster, 1, 3, out="c")
+
+
+def test_a_job_that_starts_short_does_not_overwrite_a_model(cluster):
+    cluster.start_daemon()
+    train(cluster, 1, 2, out="a")
+    shutil.rmtree(*saved(cluster, "a"))
+    start(cluster, "a").expect(1, "has model.safetensors already")
+
+
+def test_a_host_that_does_not_know_that_the_run_is_of_an_earlier_release_cannot_mix_in(cluster):
+    cluster.start_daemon()
+    release = RELEASES / "0.1.0"
+    shutil.copytree(release / "gpt2/checkpoints", cluster.folder / "b/checkpoints")
+    command = [*released_training(release, "gpt2", 10**8), "--metrics", cluster.metrics]
+
+    def start_host(rank, host):
+        variables = {"HP_HOST": host, "HP_MIN_WORKERS": 1}
+        return cluster.start_worker(rank, 2, *command, "--out", cluster.folder / host, **variables)
+
+    start_host(0, "a")
+    cluster.await_step()
+    start_host(1, "b").expect(1, "a checkpoint of release 0.1.0")
+    assert best_step(cluster, "b") == SAVED_STEPS
+
+
+def test_a_paused_job_makes_a_new_copy_before_its_last_holder_is_drained(cluster):
+    workers = start_from_step_20(cluster, *SHARDED)
+    for order in ["pause", "job"], ["drain", "job", 0], ["drain", "job", 1]:
+        cluster.start("hpctl", *order, HP_DAEMON=cluster.address).expect(0)
+    assert workers["c"].popen.poll() is None
+    assert best_step(cluster, "c") == read_metrics(cluster.metrics)[-1]["step"]
+
+
+def test_so_does_a_replica_in_a_job_that_waits_for_the_holder(cluster):
+    workers = start_from_step_20(cluster, HP_MIN_WORKERS=3)
+    kill(workers["a"])
+    wait_until(lambda: best_step(cluster, "c") > 20)

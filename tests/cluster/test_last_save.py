@@ -266,3 +266,87 @@ def test_a_frozen_holder_that_wakes_brings_the_lost_steps_back(cluster, plan):
     other.signal(signal.SIGTERM)
     holder.expect(3)
     check_resumes_without_loss(cluster, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU])
+def test_a_schedulers_warning_is_a_stop_also_when_nobody_reads_the_log(cluster, number):
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = cluster.start(*training(cluster, 1, *ENDLESS), options={"stderr": writer})
+    os.close(writer)
+    cluster.await_step()
+    run.signal(number)
+    run.expect(3)
+    check_resumes_without_loss(cluster, 1)
+
+
+@pytest.mark.parametrize("mishap", ["kill", "fail"])
+def test_a_failure_between_steps_saves_the_last(cluster, mishap):
+    cluster.start_daemon()
+    variables = {"FOLDER": cluster.folder / "saved", "REDUCES": 1, "HP_TIMEOUT": 2}
+    first, _ = (
+        cluster.start_worker(rank, 2, FRAGILE, MISHAPS=f"1 {mishap} between 7", **variables)
+        for rank in range(2)
+    )
+    first.expect(1, "step 7 is saved")
+
+
+@pytest.mark.parametrize("stuck", ["a peer", "hpd"])
+def test_a_stop_that_cannot_go_on_saves_while_it_waits(cluster, stuck):
+    daemon = cluster.start_daemon("--lease", 600)
+    first, second = start_workers(cluster, "aa", *ENDLESS)
+    cluster.await_more_steps()
+    (daemon if stuck == "hpd" else second).signal(signal.SIGSTOP)
+    first.signal(signal.SIGTERM)
+    wait_until(lambda: saved(cluster))
+    for process in first, second, daemon:
+        process.signal(signal.SIGKILL)
+        process.wait()
+    check_resumes_without_loss(cluster, 1)
+
+
+def test_a_program_that_waits_for_a_slow_peer_saves_its_part_too(cluster):
+    cluster.start_daemon()
+    variables = {"FOLDER": cluster.folder / "saved", "MESH": "dp=2", "ZERO": 1, "SLOW_STEP": 7}
+    workers = [
+        cluster.start_worker(rank, 2, FRAGILE, GATE=gate, **variables)
+        for rank, gate in enumerate([cluster.folder / "never", cluster.folder])
+    ]
+    wait_until(lambda: list(cluster.folder.glob("saved/step-00000006-*")))
+    for worker in workers:
+        worker.signal(signal.SIGKILL)
+
+
+def test_two_signals_at_once_are_one_stop(cluster):
+    run = cluster.launch(2, *training(cluster, 1, *ENDLESS))
+    cluster.await_step()
+    run.signal(signal.SIGTERM)
+    run.signal(signal.SIGHUP)
+    run.expect(3)
+
+
+def test_a_worker_that_wakes_after_a_stop_saves_its_part_and_does_not_claim_success(cluster):
+    cluster.start_daemon("--lease", 2)
+    first, frozen = start_workers(cluster, "aa", *ENDLESS, "--zero", 1)
+    cluster.await_more_steps()
+    [job] = cluster.query("jobs")
+    cluster.start("hpctl", "pause", job["name"], HP_DAEMON=cluster.address).expect(0)
+    frozen.signal(signal.SIGSTOP)
+    wait_until(lambda: "the job waits" in first.err)
+    first.signal(signal.SIGTERM)
+    first.expect(3)
+    frozen.signal(signal.SIGCONT)
+    frozen.expect(3)
+    check_resumes_without_loss(cluster, 1)
+
+
+def test_a_job_that_starts_short_refuses_the_parts_of_another_run(cluster):
+    daemon = cluster.start_daemon("--lease", 2)
+    workers = start_workers(cluster, "ab", *ENDLESS, "--zero", 1, private=True, HP_TIMEOUT=2)
+    cluster.await_more_steps()
+    daemon.signal(signal.SIGKILL)
+    for worker in workers:
+        worker.expect(1, "part of step")
+    cluster.start_daemon()
+    command = training(cluster, 1, *ENDLESS, "--data", MIXED, out="a")
+    cluster.start_worker(0, 2, *command, HP_MIN_WORKERS=1).expect(1, "--data has changed")

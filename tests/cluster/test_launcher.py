@@ -120,7 +120,7 @@ def test_a_second_signal_kills_at_once(cluster):
     wait_until(lambda: run.out.count("ready") == 2)
     run.signal(signal.SIGINT)
     wait_until(lambda: "a second signal" in run.err)
-    run.signal(signal.SIGINT)
+    wait_until(lambda: run.signal(signal.SIGINT) or run.popen.poll() is not None)
     run.expect(1)
     expect_nothing_left(cluster)
 

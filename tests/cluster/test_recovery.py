@@ -168,8 +168,16 @@ def test_they_count_once_on_a_newcomer_too(cluster, undisturbed):
 def test_steps_that_are_taken_again_without_those_changes_fail_the_job(cluster, habit):
     cluster.start_daemon()
     sharded = {"MESH": "dp=2", "ZERO": 1, "FOLDER": cluster.folder / "saved", habit: 1}
-    run = launch(cluster, 2, SHRINK, MISHAPS="0 kill evaluation 6", **sharded)
-    run.expect(1, "a rollback has not come back to the", "after step 6")
+    run = launch(cluster, 2, SHRINK, MISHAPS="0 kill saving 12", **sharded)
+    run.expect(1, "a rollback has not come back to the", "after step 12")
+
+
+@pytest.mark.parametrize("flags", [SHRINK, REPLACE], ids=["shrink", "replace"])
+def test_an_evaluation_gives_way_so_that_the_program_takes_them_again(cluster, undisturbed, flags):
+    habits = {"MEDDLES": 1, "COUNTS": 1}
+    sharded = {"MESH": "dp=2", "ZERO": 1, "FOLDER": cluster.folder / "saved"}
+    run = launch(cluster, 2, flags, MISHAPS="0 kill evaluation 6", **sharded, **habits)
+    undisturbed(run, repeats=2, **habits)
 
 
 def test_a_job_of_one_is_restarted_from_its_checkpoint(cluster, undisturbed):

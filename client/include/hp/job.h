@@ -46,6 +46,11 @@ HP_API int64_t hp_job_size(const hp_ctx *c);
 /* True for a worker that has found its job running, until its trainer has got the job's state. */
 HP_API bool hp_job_is_newcomer(const hp_ctx *c);
 
+/* Until it leaves: whether this worker has heard that its job is to stop before its end. After
+ * HP_DISMISSED it tells a job that was stopped from one that has finished. Workers hear of a stop
+ * at different times, so decide on a step's `should_stop`. */
+HP_API bool hp_job_is_stopped(const hp_ctx *c);
+
 /* The host that this worker counts as; "" before joining. */
 HP_API const char *hp_job_host(const hp_ctx *c);
 

@@ -17,6 +17,9 @@
 static const double OWN_EXIT_SECONDS = 2;
 /* For the private daemon to stop; and after a signal, for the last output to be taken. */
 static const double CLOSING_SECONDS = 2;
+/* A terminal that closes, `timeout` and systemd each send two signals at once, which count as one.
+ */
+static const double ECHO_SECONDS = 0.25;
 /* For hpd's word on the last workers; and the same after a signal. */
 static const double VERDICT_SECONDS = 5;
 static const double HURRIED_VERDICT_SECONDS = 1;
@@ -39,6 +42,7 @@ typedef struct supervisor {
     bool has_terminated; /* the workers, after a failure */
     bool is_closing;     /* the workers are gone */
     bool is_past_end;    /* and the time for closing is up */
+    double signalled_at;
     double terminate_at;
     double kill_at;
     double sweep_at;    /* the leftovers */
@@ -83,6 +87,8 @@ static void take_signal(supervisor *self, int signal_number) {
     } else if (signal_number == SIGUSR1 || signal_number == SIGUSR2) {
         signal_workers(self, signal_number);
     } else if (self->was_signalled) {
+        if (clock_monotonic() - self->signalled_at < ECHO_SECONDS)
+            return;
         self->was_signalled_twice = true;
         self->kill_at = 0;
     } else {
@@ -90,6 +96,7 @@ static void take_signal(supervisor *self, int signal_number) {
                     "got SIG%s: stopping the workers; a second signal kills them",
                     sigabbrev_np(signal_number));
         self->was_signalled = true;
+        self->signalled_at = clock_monotonic();
         self->launch->restarts.stop_signal = signal_number;
         ask_to_stop(self, signal_number);
     }

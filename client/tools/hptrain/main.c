@@ -9,6 +9,7 @@
 #include "common/program/log.h"
 #include "common/text.h"
 #include "hptrain/commands.h"
+#include "hptrain/stop.h"
 #include "hptrain/unfinished.h"
 
 enum { EXIT_STOPPED = 3 };
@@ -43,6 +44,8 @@ int main(int argc, char **argv) {
     run self = {.settings = settings_parse(argc, argv),
                 .info = {sizeof self.info},
                 .tokens = {sizeof self.tokens}};
+    if (self.settings.command == COMMAND_TRAIN)
+        signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
     hp_ctx *c;
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), (uint64_t)self.settings.seed,
                                     .warn = print_warning,
@@ -51,6 +54,8 @@ int main(int argc, char **argv) {
     join(c, &self);
     if (hp_check(c) == HP_OK && unfinished_open(c, &self) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
+    if (hp_check(c) == HP_DISMISSED && (hp_job_is_stopped(c) || stop_was_signalled()))
+        self.is_stopped = true;
     hp_job_leave(c);
     bool failed = hp_check(c) != HP_OK && hp_check(c) != HP_DISMISSED;
     if (hp_check(c) != HP_OK)

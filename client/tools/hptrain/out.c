@@ -5,7 +5,6 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "common/files/file.h"
 #include "common/program/log.h"
@@ -13,13 +12,6 @@
 #include "hptrain/model.h"
 #include "hptrain/rules.h"
 #include "hptrain/unfinished.h"
-
-static bool are_one_folder(const char *first, const char *second) {
-    struct stat a;
-    struct stat b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
 
 /* The path need not exist. */
 static bool lies_in(const char *path, const char *folder) {
@@ -30,7 +22,7 @@ static bool lies_in(const char *path, const char *folder) {
         if (strcmp(existing, ".") == 0 || strcmp(existing = dirname(existing), "/") == 0)
             return false;
     for (char *above = real.text; strcmp(above, "/") != 0; above = dirname(above))
-        if (are_one_folder(above, folder))
+        if (path_is_same(above, folder))
             return true;
     return false;
 }
@@ -57,12 +49,14 @@ static void check_holds_no_model(hp_ctx *c, run *self) {
 
 hp_status out_check_places(hp_ctx *c, run *self) {
     const settings *s = &self->settings;
-    if (s->out && are_one_folder(s->out, s->model))
+    if (s->out && path_is_same(s->out, s->model))
         run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
     if (lies_in_data(s, s->out) || lies_in_data(s, s->metrics))
-        run_reject_flags(
-            c, self,
-            "--out and --metrics cannot be in --data, or the next run would train on them");
+        run_reject_flags(c, self,
+                         "%s would be in --data or --val-data, where the next run would read it; "
+                         "give --%s a place outside",
+                         lies_in_data(s, s->out) ? s->out : s->metrics,
+                         lies_in_data(s, s->out) ? "out" : "metrics");
     if (s->out && path_exists(s->out) && !path_is_folder(s->out))
         run_fail(c, HP_ERROR_FILE, "--out %s is a file; name a new folder", s->out);
     if (s->out && !path_exists(out_checkpoints_path(s->out).text))
@@ -94,7 +88,7 @@ hp_status out_open(hp_ctx *c, run *self) {
     if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)
         return hp_check(c);
     int64_t done = hp_checkpoints_step(self->checkpoints);
-    if (done < 0 && !hp_job_is_newcomer(c)) /* which may not see the job's checkpoints */
+    if (done < 0 && !hp_checkpoints_setting(self->checkpoints, "--seed")) /* nor a sound manifest */
         check_holds_no_model(c, self);
     rules_require(c, self);
     facts_require(c, self);

@@ -27,13 +27,19 @@ static phrase read_old_schedule(const char *out) {
     return schedule;
 }
 
+/* In a job that starts with all its workers, any that has a checkpoint tells the others. In one that
+ * starts with fewer the first worker decides, and one whose checkpoint differs is refused. */
 static phrase share(hp_ctx *c, phrase schedule) {
-    static const char FACT[] = "the warm-up and horizon from release 0.1.0";
+    static const char FACT[] = "the warm-up and horizon from a checkpoint of release 0.1.0";
+    static const char NONE[] = "none (copy the checkpoint to every host)";
     if (*schedule.text)
         hp_job_agree(c, FACT, schedule.text);
     if (!hp_job_is_newcomer(c))
         hp_comm_barrier(c, &(hp_comm_options){.size = sizeof(hp_comm_options), .label = "--out"});
-    return *schedule.text ? schedule : phrase_format("%s", hp_job_agreed(c, FACT));
+    if (!*schedule.text)
+        schedule = phrase_format("%s", hp_job_agreed(c, FACT));
+    hp_job_agree(c, FACT, *schedule.text ? schedule.text : NONE);
+    return schedule;
 }
 
 hp_status rules_read(hp_ctx *c, run *self) {

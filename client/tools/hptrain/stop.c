@@ -7,7 +7,7 @@
 #include "common/clock.h"
 #include "common/macros.h"
 
-static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP};
+static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU};
 static const double ECHO_SECONDS = 1;
 
 static struct sigaction earlier[COUNT_OF(SIGNALS)];

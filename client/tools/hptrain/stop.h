@@ -1,4 +1,4 @@
-/* Turns SIGTERM, SIGINT and SIGHUP into a request to stop. */
+/* Turns the signals by which users and schedulers end a process into a request to stop. */
 #pragma once
 
 #include <hp/trainer.h>

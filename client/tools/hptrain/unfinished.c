@@ -71,9 +71,11 @@ hp_status unfinished_open(hp_ctx *c, run *self) {
     const char *out = s->model;
     static file_path source; /* which the settings point to */
     failure why;
-    if (!path_exists(note_path(out).text))
+    bool has_note = path_exists(note_path(out).text);
+    if (!has_note && (path_exists(path_in(out, "config.json").text) ||
+                      !path_is_folder(out_checkpoints_path(out).text)))
         return hp_check(c);
-    if (s->command == COMMAND_TRAIN)
+    if (s->command == COMMAND_TRAIN || !has_note)
         return run_fail(c, HP_ERROR_FILE,
                         "--model %s is an unfinished run; its own command resumes it, and writes "
                         "the model",
