@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import interfaces
 import pytest
+from folders import FOLDERS
 from harness import BUILD, ROOT, TEXT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -119,8 +120,10 @@ def lay_out_checkout(cluster):
     for parent in ["client/examples", "tests/bench/workloads", "build"]:
         (folder / parent).mkdir(parents=True)
     model = cluster.model(n_embd=8, n_positions=16)
-    for name in ["MODEL", "DIR", "smol", "SmolLM2-135M-Instruct", "client/examples/small-gpt"]:
+    for name in ["MODEL", "DIR", "client/examples/small-gpt"]:
         (folder / name).symlink_to(model)
+    for name in ["smol", "SmolLM2-135M-Instruct"]:
+        (folder / name).symlink_to(FOLDERS / "smollm")
     for name in ["FILE", "book.txt", "README.md"]:
         (folder / name).symlink_to(TEXT)
     for name in ["notes.jsonl", "other.jsonl"]:
