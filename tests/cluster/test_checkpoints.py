@@ -225,7 +225,8 @@ def test_a_fault_at_each_write_and_rename_leaves_all_of_the_first_save_or_the_se
         assert last_hash(cluster) == unbroken
         assert len(list(cluster.folder.glob(f"out{number}/checkpoints/step*"))) == 1
         resumed_from.add(run.err.split("resuming after step ")[1][0])
-    assert resumed_from == {"1", "2"}
+    # A save that fails is made up for by the workers, as the disk is full for only one call.
+    assert resumed_from == ({"1", "2"} if kind == "kill" else {"2"})
 
 
 @PRELOADS

@@ -386,6 +386,7 @@ def test_a_save_that_stalls_or_a_second_signal_ends_the_wait(cluster, signals):
     run.signal(signal.SIGTERM)
     wait_until(lambda: "saving" in run.out)
     if signals == 2:
+        wait_until(lambda: run.out.count("saving") > 4)  # two at once would count as one
         run.signal(signal.SIGTERM)
     run.expect(1, "was killed by SIGKILL")
 
