@@ -16,6 +16,26 @@ void orders_stop(core *self, job *stopped, const char *by_whom) {
                "%s has asked the job to stop", by_whom);
 }
 
+/* Until a roll call is over, hpd cannot be sure of that. */
+static bool has_nothing_to_save(const job *ordered) {
+    bool has_trained = ordered->info.phase != HPD__PHASE__SETTING_UP && ordered->info.last;
+    return !has_trained && !ordered->may_be_running && ordered->roll_call_ends == 0;
+}
+
+/* Ends a job that has not begun to train, as stopped. */
+static void cancel(core *self, job *ordered, const char *by_whom) {
+    ordered->info.is_stopped = true;
+    ordered->info.is_paused = false;
+    ordered->info.phase = HPD__PHASE__SETTING_UP;
+    events_add(self, ordered, (occurrence){.kind = HPD__EVENT__KIND__STOPPED, .rank = NO_RANK},
+               "%s has asked the job to stop", by_whom);
+    phrase fate = phrase_format("ends, as the job was stopped by %s", by_whom);
+    FOR_EACH_WORKER (each, ordered)
+        if (worker_is_present(each))
+            departure_dismiss(self, ordered, each, fate.text);
+    job_finish(self, ordered);
+}
+
 static void set_paused(core *self, job *ordered, bool is_paused) {
     if (ordered->info.is_paused == is_paused || ordered->info.is_stopped)
         return;
@@ -49,10 +69,13 @@ static bool carry_out(call *from, const Hpd__Order *order) {
         update_note(from->core->out, must_format("job %s: the admin %s orders %s",
                                                  ordered->info.name, from->caller->name, kind));
     if (order->kind == HPD__ORDER__KIND__STOP) {
-        orders_stop(from->core, ordered,
-                    access_owns(from->caller, ordered)
-                        ? "an operator"
-                        : phrase_format("the admin %s", from->caller->name).text);
+        phrase by_whom = access_owns(from->caller, ordered)
+                             ? phrase_format("an operator")
+                             : phrase_format("the admin %s", from->caller->name);
+        if (has_nothing_to_save(ordered))
+            cancel(from->core, ordered, by_whom.text);
+        else
+            orders_stop(from->core, ordered, by_whom.text);
         return true;
     }
     bool can_wait = order->kind != HPD__ORDER__KIND__DRAIN &&

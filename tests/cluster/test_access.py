@@ -106,8 +106,8 @@ def test_nobody_reads_joins_or_stops_anothers_job(cluster):
 
     # The name is free again, and each finds their own job under it.
     site.start("bob", SCRIPTED, "unused", HP_JOB="night", HP_WORLD_SIZE=1).expect(0)
-    assert "failed" in site.start("alice", "hpctl", "events", "night").expect(0).out
-    assert "failed" not in site.start("bob", "hpctl", "events", "night").expect(0).out
+    assert "stopped" in site.start("alice", "hpctl", "events", "night").expect(0).out
+    assert "stopped" not in site.start("bob", "hpctl", "events", "night").expect(0).out
 
 
 def test_a_revoked_key_stops_working_on_connections_that_are_open(cluster):

@@ -359,6 +359,26 @@ def test_hptrain_that_is_stopped_before_it_trains_has_not_failed(cluster):
     run.expect(3)
 
 
+@PRELOADS
+@pytest.mark.parametrize("how", ["signal", "order"])
+@pytest.mark.parametrize("moment", ["forming", "set-up"])
+def test_a_job_that_is_stopped_while_it_starts_has_not_failed(cluster, moment, how):
+    cluster.start_daemon()
+    mark = cluster.folder / "struck"
+    late = f"touch {mark}; sleep 1000"
+    script = late if moment == "forming" else fault_on(cluster, "/out/", "hold")
+    run = launch(cluster, 2, first_does(cluster, 1, script, saving(cluster, 4)))
+    wait_until(lambda: mark.exists() and job_of(cluster)["workers"] > 0)
+    if how == "signal":
+        run.signal(signal.SIGTERM)
+    else:
+        order(cluster, "stop").expect(0)
+        mark.unlink()
+    run.expect(3)
+    assert job_of(cluster)["state"] == "stopped"
+    assert "started again" not in run.err
+
+
 SAVES = "for i in $(seq 30); do kill -URG $HP_LAUNCHER_PID; sleep 0.1; done; echo saved"
 IDLES = "echo ready; while :; do sleep 0.02; done"
 

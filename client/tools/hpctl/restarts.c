@@ -104,6 +104,11 @@ static bool is_over(const restarts *self) {
            (self->state == HPD__JOB__STATE__RUNNING && self->phase == HPD__PHASE__CLOSING);
 }
 
+bool restarts_is_cancelled(const restarts *self) {
+    return self->state == HPD__JOB__STATE__FINISHED && self->is_stopped &&
+           self->phase == HPD__PHASE__SETTING_UP;
+}
+
 /* A job that has lost a worker before it trains has failed by now, or is about to start over. */
 static bool takes_workers(const restarts *self) {
     bool is_starting =
@@ -130,7 +135,7 @@ static outcome find_outcome(const restarts *self, const post *ended) {
     outcome suggested = suggest_outcome(self, ended);
     bool has_left = ended->state == HPD__WORKER__STATE__LEFT;
     bool has_run = is_training(self) || is_over(self);
-    if (ended->state == HPD__WORKER__STATE__DISMISSED ||
+    if (ended->state == HPD__WORKER__STATE__DISMISSED || restarts_is_cancelled(self) ||
         (suggested == OUTCOME_SUCCEEDED && has_run && !has_left))
         return OUTCOME_EXCUSED;
     if (suggested != OUTCOME_FAILED)

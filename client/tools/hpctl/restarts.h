@@ -94,6 +94,9 @@ void restarts_judge_alone(const restarts *self, post *ended);
 /* Whether the post's process is to be killed, so that the job need not wait for it. */
 bool restarts_should_kill(const restarts *self, const post *held, bool is_frozen);
 
+/* Whether the job was stopped before it had begun to train, and so had nothing to save. */
+bool restarts_is_cancelled(const restarts *self);
+
 int64_t restarts_count(const restarts *self, outcome wanted);
 
 /* Whether it has died of a signal, or is a shell that says so of its command. */

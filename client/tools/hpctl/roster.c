@@ -35,6 +35,18 @@ void roster_attend(roster *self) {
     free(attend.workers);
 }
 
+void roster_cancel_start(const roster *self) {
+    launch *run = self->launch;
+    const restarts *known = &run->restarts;
+    if (!known->policy.is_hptrain || run->count < run->world_size || run->job_id == 0 ||
+        known->phase != HPD__PHASE__SETTING_UP || known->state >= HPD__JOB__STATE__FINISHED)
+        return;
+    Hpd__Order order = HPD__ORDER__INIT;
+    order.kind = HPD__ORDER__KIND__STOP;
+    order.job = (char *)run->job;
+    connection_send(&run->hpd, WIRE_REQUEST(ORDER, order, &order));
+}
+
 static void note_change(roster *self) {
     self->first_current_id = self->launch->hpd.last_id + 1;
     self->attends_at = 0;
@@ -102,11 +114,12 @@ static void take_answer(roster *self, const Hpd__Attended *answer) {
         return;
     self->unknown_since = 0;
     run->job_id = job->id;
-    self->is_finished = job->state == HPD__JOB__STATE__FINISHED;
     bool was_ever_joined = job->timeout > 0; /* or the program may be none of hpd's */
     if (job->state == HPD__JOB__STATE__FAILED && was_ever_joined)
         failure_format(&self->failure, "job %s failed: %s", job->name, job->failure);
     restarts_take_answer(&run->restarts, answer);
+    self->is_finished =
+        job->state == HPD__JOB__STATE__FINISHED && !restarts_is_cancelled(&run->restarts);
     act_on_news(self);
 }
 

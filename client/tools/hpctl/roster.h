@@ -8,12 +8,16 @@ typedef struct roster {
     uint64_t first_current_id; /* answers to earlier requests know less than we do */
     double attends_at;
     double unknown_since; /* hpd has not known the job, or 0 */
-    bool is_finished;     /* the job */
+    bool is_finished;     /* the job, unless it was cancelled: those workers get the grace */
     failure failure;      /* the job's, or empty */
 } roster;
 
 /* Sends the report, if it is due. */
 void roster_attend(roster *self);
+
+/* Has hpd stop the job if it is hptrain's, has not begun to train and has no other launcher. Its
+ * workers cannot ask for that yet, and their deaths would count as a failure. */
+void roster_cancel_start(const roster *self);
 
 /* Takes hpd's answers that have arrived, and acts on them. */
 void roster_listen(roster *self);

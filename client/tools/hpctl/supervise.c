@@ -98,6 +98,8 @@ static void take_signal(supervisor *self, int signal_number) {
         self->was_signalled = true;
         self->signalled_at = clock_monotonic();
         self->launch->restarts.stop_signal = signal_number;
+        if (!self->is_closing)
+            roster_cancel_start(&self->workers);
         ask_to_stop(self, signal_number);
     }
 }
@@ -167,6 +169,7 @@ static double find_patience(const supervisor *self) {
 static bool has_lost_job(const supervisor *self) {
     const restarts *known = &self->launch->restarts;
     return *self->workers.failure.text || restarts_count(known, OUTCOME_FAILED) > 0 ||
+           restarts_is_cancelled(known) ||
            (known->state == HPD__JOB__STATE__FAILED &&
             restarts_count(known, OUTCOME_STOPPED) + restarts_count(known, OUTCOME_LOST) > 0);
 }
