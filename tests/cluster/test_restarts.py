@@ -261,7 +261,7 @@ def test_a_second_host_may_be_late(cluster, flags):
         command = cluster.hptrain(*STEADY, *ENDLESS, "--out", cluster.folder / host)
         return launch(cluster, 2, command, "--world-size", 4, *flags, HP_HOST=host)
 
-    start("a")
+    first = start("a")
     if flags:
         cluster.await_step()
     else:
@@ -270,6 +270,7 @@ def test_a_second_host_may_be_late(cluster, flags):
     start("b")
     wait_until(lambda: cluster.await_more_steps(1)["workers"] == 4)
     expect_no_step_twice(cluster)
+    assert first.err.count("the data has") == first.err.count("validation has") == 1
 
 
 def test_a_launcher_waits_for_the_end_of_a_job_that_has_finished_training(cluster):

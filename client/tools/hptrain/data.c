@@ -60,19 +60,15 @@ static const char *held_out_or_all(const hp_dataset_info *info) {
     return *info->held_out_files ? info->held_out_files : info->training_files;
 }
 
-static bool reports(hp_ctx *c) {
-    return hp_check(c) == HP_OK && hp_job_leads(c);
-}
-
 static void report_unused(hp_ctx *c, const char *names) {
-    if (*names && reports(c))
+    if (*names && run_reports_setup(c))
         log_line(LOG_LEVEL_WARNING, "not used: %s", names);
 }
 
 /* `what` is the subject of a sentence, and `names` are its files. */
 static void report(hp_ctx *c, const run *self, const char *what, const char *names,
                    const hp_dataset_info *found, const hp_dataset *data) {
-    if (!reports(c))
+    if (!run_reports_setup(c))
         return;
     log_line(LOG_LEVEL_INFO,
              "%s has %" PRId64 " tokens%s, in %" PRId64 " samples of up to %" PRId64 ", from %s",
@@ -135,7 +131,7 @@ static hp_status hold_out(hp_ctx *c, run *self) {
                                 s->validation_samples, samples);
     if (s->validation_samples > 0)
         take_validation(c, self, self->data);
-    if (reports(c))
+    if (run_reports_setup(c))
         log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples%s, and %" PRId64 " train",
                  s->validation_samples,
                  s->validation_samples == 0
@@ -170,7 +166,7 @@ static hp_status load_validation(hp_ctx *c, run *self, const list *paths) {
         report_unused(c, found->unused_files);
     }
     validate_on(c, self, source);
-    if (reports(c))
+    if (run_reports_setup(c))
         log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples, and %" PRId64 " train",
                  hp_dataset_size(self->validation), hp_dataset_size(self->data));
     return hp_check(c);

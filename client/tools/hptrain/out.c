@@ -76,7 +76,7 @@ static void name_run(hp_ctx *c, run *self) {
     failure why;
     if (out_check_places(c, self) == HP_OK && !folder_make(self->default_out.text, &why))
         run_fail(c, HP_ERROR_FILE, "%s; give --out another folder, or --no-save", why.text);
-    if (hp_check(c) == HP_OK && hp_job_leads(c))
+    if (run_reports_setup(c))
         log_line(LOG_LEVEL_INFO, "the run is saved in %s", self->default_out.text);
 }
 

@@ -34,6 +34,10 @@ hp_status run_reject_flags(hp_ctx *c, run *self, const char *format, ...) {
     return status;
 }
 
+bool run_reports_setup(hp_ctx *c) {
+    return hp_check(c) == HP_OK && (hp_job_is_newcomer(c) ? hp_job_rank(c) == 0 : hp_job_leads(c));
+}
+
 hp_status run_flush_output(hp_ctx *c) {
     if (fflush(stdout) != 0 || ferror(stdout))
         hp_fail(c, HP_ERROR_FILE, "cannot write to standard output");

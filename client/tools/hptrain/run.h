@@ -40,6 +40,10 @@ typedef struct run {
 hp_status run_fail(hp_ctx *c, hp_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 hp_status run_reject_flags(hp_ctx *c, run *self, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* Whether this worker prints what the set-up has found. A job that starts without all its workers
+ * has no leader until its first step, so rank 0 does that. False after an error. */
+bool run_reports_setup(hp_ctx *c);
+
 /* Fails if anything that was printed has been lost. */
 hp_status run_flush_output(hp_ctx *c);
 
