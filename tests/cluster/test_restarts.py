@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import time
 
 import hpd_pb2 as pb
@@ -378,6 +379,18 @@ def test_a_job_that_is_stopped_while_it_starts_has_not_failed(cluster, moment, h
     run.expect(3)
     assert job_of(cluster)["state"] == "stopped"
     assert "started again" not in run.err
+
+
+def test_a_launcher_that_is_stopped_while_it_waits_for_hpd_has_not_failed(cluster):
+    address = cluster.folder / "silent.sock"
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(address))
+        silent.listen()
+        silent.settimeout(60)
+        run = cluster.launch(1, "true", flags=["--daemon", f"ipc://{address}"])
+        with silent.accept()[0]:
+            run.signal(signal.SIGTERM)
+            run.expect(3, "stopped waiting for hpd")
 
 
 SAVES = "for i in $(seq 30); do kill -URG $HP_LAUNCHER_PID; sleep 0.1; done; echo saved"

@@ -286,5 +286,7 @@ int launch_supervise(launch *run, bool abandon) {
                        run->console.errors[STDOUT_FILENO] || run->console.errors[STDERR_FILENO];
     console_discard(&run->console);
     free(self.polled);
+    if (self.was_signalled && run->job_id == 0) /* while it waited for hpd or for ranks */
+        return EXIT_STOPPED;
     return self.is_spoiled || lost_output ? EXIT_FAILURE : choose_status(&self);
 }
