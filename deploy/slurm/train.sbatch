@@ -82,12 +82,16 @@ has_more_to_do() {
     ((status == 3)) || { ((status == 0)) && [[ $(hpctl jobs --json) != *'"state": "finished"'* ]]; }
 }
 
+has_trained() {
+    [[ $(hpctl jobs --json) != *'"steps_done": 0,'* ]]
+}
+
 # One element of an array has the array's own number as its SLURM_JOB_ID.
 this_job=$SLURM_JOB_ID
 [[ -z ${SLURM_ARRAY_JOB_ID-} ]] || this_job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
-# With --no-save it would start over for ever.
-if $is_out_of_time && [[ " $* " != *" --no-save "* ]] && has_more_to_do; then
+# With --no-save, or with no time for a first step, it would start over for ever.
+if $is_out_of_time && [[ " $* " != *" --no-save "* ]] && has_trained && has_more_to_do; then
     scontrol requeue "$this_job"
 fi
 exit "$status"

@@ -171,6 +171,18 @@ def test_a_batch_job_that_saves_nothing_is_not_requeued(cluster):
     assert list_requeued(cluster) == []
 
 
+def test_a_batch_job_whose_time_ends_before_its_first_step_is_not_requeued(cluster):
+    """Rank 1 comes too late, and only tells when rank 0 has joined."""
+    late = "until hpctl jobs | grep -q 1/2; do sleep 0.05; done; touch joined"
+    script = f'[ $SLURM_PROCID = 0 ] && exec "$@"; {late}'
+    command = cluster.hptrain("--out", cluster.folder / "out")
+    batch = sbatch(cluster, "sh", "-c", script, "sh", *command)
+    wait_until((cluster.folder / "joined").exists)
+    batch.signal(signal.SIGUSR1)
+    batch.expect(3)
+    assert list_requeued(cluster) == []
+
+
 def test_a_batch_job_trains_whatever_sbatch_exports(cluster):
     command = cluster.hptrain("--steps", 3, "--out", cluster.folder / "out")
     sbatch(cluster, *command, SLURM_EXPORT_ENV="PATH").expect(0)
