@@ -235,6 +235,7 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
     self->crew = ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->crew) : NULL;
     if (self->crew && (!has_daemon || connect_job(c, self)))
         crew_enter_first(c, self);
+    c->has_found_job_stopped = c->status == HP_DISMISSED && hp_job_is_stopped(c);
     object_own(c, self);
     return c->status;
 }
@@ -260,8 +261,9 @@ bool hp_job_is_newcomer(const hp_ctx *c) {
 
 bool hp_job_is_stopped(const hp_ctx *c) {
     const job *self = c ? c->job : NULL;
-    return self &&
-           (self->is_stopped || (self->control && control_outcome_of(self->control).is_stopped));
+    if (!self)
+        return c && c->has_found_job_stopped;
+    return self->is_stopped || (self->control && control_outcome_of(self->control).is_stopped);
 }
 
 const char *hp_job_host(const hp_ctx *c) {

@@ -71,6 +71,8 @@ struct hp_ctx {
     phrase kernels_name;
     struct job *job;
     pid_t joined_by; /* the process that has taken it into a job with a daemon, or 0 */
+    /* hp_job_join has failed, and left no `job`, because that job was stopped. */
+    bool has_found_job_stopped;
     /* Unless it is NULL, each op asks it first, and it ends a computation by recording an error. */
     void (*check_interruption)(hp_ctx *c);
     struct depot *depot;
