@@ -158,9 +158,18 @@ static bool may_anybody_return(const job *joined) {
     return false;
 }
 
+/* Saves that were made while this worker was away, or before it came. */
+static void learn_of_saves(const hp_trainer *self) {
+    const Hpd__Verdict *last = self->job->member.generation->last;
+    if (self->checkpoints && last &&
+        (int64_t)last->checkpoint_step > self->checkpoints->best_known.step)
+        self->checkpoints->best_known = (holders){.step = (int64_t)last->checkpoint_step};
+}
+
 static bool find_state(hp_ctx *c, recovery *self) {
     hp_trainer *trainer = self->trainer;
     bool can_heal = heal_is_possible(c, &self->members);
+    learn_of_saves(trainer);
     if (can_heal && trainer->has != WORTH_ALL)
         trainer->has = WORTH_NOTHING;
     if (can_heal)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "io/checkpoints.h"
 #include "runtime/sized.h"
 
 enum { USUAL_AUDIT_INTERVAL = 100 };
@@ -49,6 +50,7 @@ Hpd__Vote trainer_make_vote(const hp_trainer *self, Hpd__Vote__Kind kind) {
     if (!job_is_outside(self->context)) {
         vote.part = (uint32_t)trainer_own_part(self).number;
         vote.held_part = vote.part + 1;
+        vote.checkpoint_step = self->checkpoints ? (uint64_t)self->checkpoints->best_known.step : 0;
     }
     return vote;
 }

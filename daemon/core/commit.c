@@ -117,6 +117,8 @@ static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
             each->held_part = each->vote->held_part;
         if (each->vote && each->vote->peak_rss > verdict->peak_rss)
             verdict->peak_rss = each->vote->peak_rss;
+        if (each->vote && each->vote->checkpoint_step > verdict->checkpoint_step)
+            verdict->checkpoint_step = each->vote->checkpoint_step;
     }
 }
 

@@ -153,7 +153,7 @@ class Storm:
         self.cluster.start("hpctl", "stop", "job", HP_DAEMON=self.cluster.address).wait()
         statuses = {launcher.wait() for launcher in self.job.launchers.values()}
         assert statuses in ({3}, {0}), [each.err for each in self.job.launchers.values()]
-        self.watch.look()
+        self.watch.note_stop()
         assert self.watch.best >= self.furthest_step(), "the stop has not saved the last step"
         return statuses == {3}
 

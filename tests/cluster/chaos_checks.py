@@ -1,12 +1,15 @@
 """What has to hold for a job, whatever chaos.py does to it."""
 
-import bisect
 import collections
 import itertools
 import threading
 import time
 
 from chaos_faults import WORKERS
+
+
+def began(line):
+    return line["time"] - line["step_ms"] / 1000
 
 
 class CheckpointWatch(threading.Thread):
@@ -17,9 +20,8 @@ class CheckpointWatch(threading.Thread):
         self.outs = set(outs)
         self.best = 0
         self.removals = []
-        # When it first saw each step on every disk that a save writes. One that is only on some of
-        # them may be of a save whose end no worker has lived to see.
-        self.settled = [(0.0, 0)]
+        self.settled = []  # when it first saw a step on as many disks as a save writes
+        self.acknowledged = []  # likewise, when the job stopped with it
         self.is_over = threading.Event()
 
     def count_copies(self):
@@ -44,8 +46,23 @@ class CheckpointWatch(threading.Thread):
         self.best = max(copies, default=0)
         needed = min(len(self.outs), 2)
         settled = max((step for step, count in copies.items() if count >= needed), default=0)
-        if settled > self.settled[-1][1]:
+        if settled > max((step for _, step in self.settled), default=0):
             self.settled.append((time.time(), settled))
+
+    def note_stop(self):
+        self.look()
+        self.acknowledged.append((time.time(), self.best))
+
+    def list_known(self, lines):
+        """From when each checkpoint had to count. On private disks that is once a later step's vote
+        has told hpd of it, since until then the hosts that know may all be lost."""
+        if len(self.outs) == 1:
+            return self.settled + self.acknowledged
+        known = list(self.acknowledged)
+        for seen, step in self.settled:
+            ends = [line["time"] for line in lines if began(line) > seen and line["step"] > step]
+            known += [(end, step) for end in ends[1:2]]
+        return known
 
     def run(self):
         while not self.is_over.wait(0.05):
@@ -58,10 +75,9 @@ class CheckpointWatch(threading.Thread):
         self.join()
         self.look()
         assert not self.removals, f"the checkpoint of step {self.removals[0]} was removed"
-        for line in lines:
-            began = line["time"] - line["step_ms"] / 1000
-            _, step = self.settled[bisect.bisect(self.settled, (began,)) - 1]
-            assert line["step"] > step, f"the checkpoint of step {step} was passed over: {line}"
+        for (since, step), line in itertools.product(self.list_known(lines), lines):
+            is_passed_over = began(line) > since and line["step"] <= step
+            assert not is_passed_over, f"the checkpoint of step {step} was passed over: {line}"
 
 
 def check_metrics(lines, undisturbed, is_replicated):

@@ -90,7 +90,11 @@ def train(cluster, name, steps):
 
 def record(cluster, name):
     saved = train(cluster, name, SAVED_STEPS)[-1]
-    shutil.copytree(cluster.folder / "out/checkpoints", RECORDED / name / "checkpoints")
+    shutil.copytree(
+        cluster.folder / "out/checkpoints",
+        RECORDED / name / "checkpoints",
+        ignore=shutil.ignore_patterns(".*"),
+    )
     *steps, _ = train(cluster, name, ALL_STEPS)
     later = [{key: step[key] for key in ("loss", "grad_norm")} for step in steps]
     expected = {"weights_hash": saved["weights_hash"], "later": later}

@@ -191,3 +191,15 @@ def test_so_does_a_replica_in_a_job_that_waits_for_the_holder(cluster):
     workers = start_from_step_20(cluster, HP_MIN_WORKERS=3)
     kill(workers["a"])
     wait_until(lambda: best_step(cluster, "c") > 20)
+
+
+def test_a_worker_that_has_seen_no_save_learns_from_hpd_what_to_wait_for(cluster):
+    cluster.start_daemon()
+    holders = [start(cluster, host, "--checkpoint-every", 5) for host in "ab"]
+    wait_until(lambda: best_step(cluster, "a") >= 10)
+    for holder in holders:
+        holder.signal(signal.SIGSTOP)
+    newcomer = start(cluster, "c", "--checkpoint-every", 5)
+    wait_until(lambda: len([each for each in cluster.query("workers", "job") if each["pid"]]) == 3)
+    kill(*holders)
+    wait_until(lambda: "no copy of its checkpoint" in newcomer.err)
