@@ -112,8 +112,9 @@ static packed pack_heartbeat(session *self, double now) {
     if (*self->broken_link.text && self->generation)
         heartbeat.generation = self->generation->id;
     heartbeat.abandons_step = session_would_abandon_step(self);
-    heartbeat.asks_to_stop =
-        heartbeat.abandons_step || (self->wishes_to_stop && self->is_held && self->holds_state);
+    /* A member without the state is in a recovery, which may wait for long. */
+    bool cannot_vote = self->holds_state ? self->is_held : self->is_member;
+    heartbeat.asks_to_stop = heartbeat.abandons_step || (self->wishes_to_stop && cannot_vote);
     self->beat_at = now;
     self->has_news = false;
     self->is_urgent = false;

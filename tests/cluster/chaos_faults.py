@@ -62,7 +62,8 @@ class Job:
         self.launchers = {}
         self.held = None  # the pid of the worker at the tripwire
         cluster.model(resid_pdrop=0.1, n_embd=32)
-        self.training = ["--steps", setup.steps, "--eval-every", 50, *setup.flags.split()]
+        self.training = ["--steps", setup.steps, *setup.flags.split()]
+        self.training += ["--eval-every", 50, "--val-samples", 3]
 
     def out(self, host):
         return self.cluster.folder / f"out{host if self.setup.has_private_folders else ''}"

@@ -203,3 +203,5 @@ def test_a_worker_that_has_seen_no_save_learns_from_hpd_what_to_wait_for(cluster
     wait_until(lambda: len([each for each in cluster.query("workers", "job") if each["pid"]]) == 3)
     kill(*holders)
     wait_until(lambda: "no copy of its checkpoint" in newcomer.err)
+    newcomer.signal(signal.SIGTERM)
+    newcomer.expect(3)
