@@ -58,8 +58,8 @@ static bool find_sources(hp_ctx *c, const hp_checkpoints *self, parts_id set, bo
         found += sources[part] != NOBODY;
     if (found < set.count && self->run == 0 && hp_job_leads(c) && ctx_ok(c))
         ctx_warn(c,
-                 "passing over step %" PRId64 ", as this job's hosts have only %" PRId64 " of its %" PRId64
-                 " parts in %s; the others may be on the hosts that it ran on",
+                 "passing over step %" PRId64 ", as this job's hosts have only %" PRId64
+                 " of its %" PRId64 " parts in %s; the others may be on the hosts that it ran on",
                  set.step, found, set.count, self->folder.text);
     return found == set.count && ctx_ok(c);
 }

@@ -48,7 +48,8 @@ typedef struct agenda {
      * whether it has between any two. */
     bool has_changed_model;
     bool has_ever_changed_model;
-    bool awaits_lost_steps; /* an evaluation has been left out, so that the program takes them again */
+    bool awaits_lost_steps; /* an evaluation has been left out, so that the program takes them again
+                             */
 
     /* The results of ACT_STEP, ACT_LAST_CHECK and the latest of ACT_EVALUATION: */
     hp_step_report step;

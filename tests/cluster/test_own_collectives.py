@@ -29,7 +29,9 @@ def test_an_all_reduce_after_each_step_costs_no_step(cluster, place, flags):
 
 
 @pytest.mark.parametrize("flags", [SHRINK, REPLACE], ids=["shrink", "replace"])
-@pytest.mark.parametrize("place", ["step 5", "between 5", "between 6", "averaged 7", "evaluation 6", "evaluation 3"])
+@pytest.mark.parametrize(
+    "place", ["step 5", "between 5", "between 6", "averaged 7", "evaluation 6", "evaluation 3"]
+)
 def test_a_moving_average_of_sharded_weights(cluster, place, flags):
     check(cluster, 2, flags, f"1 kill {place}", {"AVERAGES": 1}, **ZERO_3)
 

@@ -123,7 +123,7 @@ typedef struct hp_evaluation {
  * a function or a payload for other data than training's. It updates no buffer, and leaves the
  * model's training mode to the caller. Every worker calls it, and all get the same result; an error
  * on one fails the job. A worker that has just joined gets no targets and a loss of NaN for one
- * that the job made before its last step. So do all, if the job has gone back in the middle of it and the
- * program changes the model between steps: its loop then takes the lost steps again. */
+ * that the job made before its last step. So do all, if the job has gone back in the middle of it
+ * and the program changes the model between steps: its loop then takes the lost steps again. */
 HP_API hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
                                     int64_t micro_batches, hp_evaluation *result);

@@ -27,8 +27,8 @@ static phrase read_old_schedule(const char *out) {
     return schedule;
 }
 
-/* In a job that starts with all its workers, any that has a checkpoint tells the others. In one that
- * starts with fewer the first worker decides, and one whose checkpoint differs is refused. */
+/* In a job that starts with all its workers, any that has a checkpoint tells the others. In one
+ * that starts with fewer the first worker decides, and one whose checkpoint differs is refused. */
 static phrase share(hp_ctx *c, phrase schedule) {
     static const char FACT[] = "the warm-up and horizon from a checkpoint of release 0.1.0";
     static const char NONE[] = "none (copy the checkpoint to every host)";
