@@ -141,12 +141,15 @@ static void answer_probe(broker *self, peer_id peer, const principal *caller,
 }
 
 static void answer_echo(broker *self, peer_id peer, const Hpd__Request *request) {
+    if (request->echo->padding.len > LONGEST_ECHO) {
+        router_refuse(self->config.router, peer, request->id, "an echo may have up to 64 KiB");
+        return;
+    }
     Hpd__Reply *answer = WIRE_REPLY(ECHO, echo, request->echo);
     answer->id = request->id;
-    if (request->echo->padding.len > LONGEST_ECHO)
-        router_refuse(self->config.router, peer, request->id, "an echo may have up to 64 KiB");
-    else
-        router_send(self->config.router, peer, wire_pack_reply(answer), NULL);
+    packed header = wire_pack_reply(answer);
+    router_send(self->config.router, peer, header, NULL);
+    free(header.data);
 }
 
 static meeting *find_for_data(const broker *self, const Hpd__Request *request) {

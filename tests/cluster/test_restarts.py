@@ -274,6 +274,7 @@ def test_a_second_host_may_be_late(cluster, flags):
     assert first.err.count("the data has") == first.err.count("validation has") == 1
 
 
+@PRELOADS  # stdbuf does
 def test_a_launcher_waits_for_the_end_of_a_job_that_has_finished_training(cluster):
     cluster.start_daemon()
     unread, output = os.pipe()
