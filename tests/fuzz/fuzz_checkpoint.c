@@ -19,8 +19,8 @@ static bool write_files(scratch_part rest, const char *folder) {
         shards[i] = (shard_record){(int64_t)shard.size, XXH3_64bits(shard.data, shard.size)};
     }
     json_t *keys = json_loadb((const char *)text.data, text.size, 0, NULL);
-    bool is_written =
-        json_is_object(keys) && manifest_write(folder, keys, shards, SHARDS, &(failure){""});
+    bool is_written = json_is_object(keys) && manifest_write(path_in(folder, MANIFEST_NAME).text,
+                                                             keys, shards, SHARDS, &(failure){""});
     json_decref(keys);
     return is_written;
 }

@@ -1,6 +1,9 @@
 /* Training data, as text and as JSON Lines, in bytes and through a real tokenizer. */
+#include <sanitizer/lsan_interface.h>
+
 #include "fuzz.h"
 #include "hp/hp.h"
+#include "io/tokenizer.h"
 
 enum { LENGTH = 6, MOST_SAMPLES = 32 };
 
@@ -28,6 +31,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         c = library_open();
         REQUIRE(hp_tokenizer_create(c, GOLDENS "/folders/qwen2", NULL, &tokenizer) == HP_OK,
                 hp_error(c));
+        /* The tokenizer lies in the allocator's own mappings, which LeakSanitizer does not search.
+         */
+        __lsan_register_root_region(tokenizer, sizeof *tokenizer);
     }
     const file_path paths[] = {scratch_write("data.txt", data, size),
                                scratch_write("data.jsonl", data, size)};
