@@ -89,7 +89,7 @@ static bool holds(const flag *entry, const char *value) {
 static void store(const flag *entry, char *value, const char **earlier) {
     phrase spelling =
         entry->letter ? phrase_format("-%c", entry->letter) : phrase_format("--%s", entry->name);
-    if (*earlier && !entry->texts && !holds(entry, value))
+    if (*earlier && value && !entry->texts && !holds(entry, value))
         flags_reject("%s is given twice, as \"%s\" and as \"%s\"; give it once", spelling.text,
                      *earlier, value);
     *earlier = value;

@@ -38,7 +38,8 @@ static void take_back(core *self, job *owner, worker *returner, const Hpd__Rejoi
     returner->holds_state = roll_call_finds_state(owner, returner->info.rank, report);
     if (job_count(owner, worker_is_present) == 1)
         owner->gathers_until = self->now + self->config.lease;
-    if (job_is_protected(owner) && generation_is_after(report->generation, &owner->generation)) {
+    if (job_is_protected(owner) && report->generation &&
+        generation_is_after(report->generation, &owner->generation)) {
         owner->generation.counter = report->generation->counter;
         failure_format(&owner->upheaval, "rank %u has come back", returner->info.rank);
     }
