@@ -126,18 +126,32 @@ static bool is_accounted_for(const worker *seat) {
     return worker_is_present(seat) || seat->launcher != 0;
 }
 
+static bool is_silent(const worker *seat) {
+    return seat->info.state == HPD__WORKER__STATE__LOST && seat->may_return;
+}
+
+static bool has_died(const worker *seat) {
+    return seat->info.state == HPD__WORKER__STATE__LOST && !seat->may_return;
+}
+
+/* Some hosts may have rebooted while another is cut off. */
+static bool may_get_workers_back(const job *waiting, uint32_t world_size) {
+    return world_size == waiting->info.world_size && job_count(waiting, is_silent) > 0 &&
+           job_count(waiting, has_died) > 0;
+}
+
 /* One that only waits for workers who fell silent gives way to whoever does not know its id. */
-static job *find_live(core *self, const char *name, uint64_t id) {
+static job *find_live(core *self, const char *name, uint64_t id, uint32_t world_size) {
     job *newest = job_by_name(self, name);
     if (newest && job_is_protected(newest) && newest->info.id != id &&
-        job_count(newest, is_accounted_for) == 0)
+        job_count(newest, is_accounted_for) == 0 && !may_get_workers_back(newest, world_size))
         job_fail(self, newest, "%s, and then a new run took its name", newest->cause.text);
     return newest && job_is_live(newest) ? newest : NULL;
 }
 
 job *job_open(call *from, const char *name, uint64_t id, uint32_t world_size) {
     core *self = from->core;
-    job *live = find_live(self, name, id);
+    job *live = find_live(self, name, id, world_size);
     if (!check_opening(from, live, name, world_size))
         return NULL;
     if (live)

@@ -426,6 +426,35 @@ def test_a_save_that_stalls_or_a_second_signal_ends_the_wait(cluster, signals):
     run.expect(1, "was killed by SIGKILL")
 
 
+@PRELOADS
+def test_a_job_starts_over_if_hpd_is_lost_with_its_state_while_it_carries_the_set_up(cluster):
+    daemon = cluster.start_daemon("--lease", 1)
+    command = first_does(cluster, 1, fault_on(cluster, "/out/", "hold"), saving(cluster, 4))
+    run = launch(cluster, 2, command, "--route", "broker")
+    wait_until((cluster.folder / "struck").exists)
+    daemon.signal(signal.SIGKILL)
+    daemon.wait()
+    (cluster.folder / "struck").unlink()
+    wait_until(lambda: run.err.count("exited with status 1") == 2)
+    cluster.start_daemon()
+    expect_undisturbed(cluster, [run], 4)
+
+
+def test_a_worker_that_replaces_a_dead_one_does_not_end_the_job_of_a_silent_one(cluster):
+    cluster.start_daemon("--lease", LEASE)
+    command = saving(cluster, 10**8)
+    silent, dead = (cluster.start_worker(rank, 2, *command, HP_MIN_WORKERS=1) for rank in range(2))
+    cluster.await_step()
+    silent.signal(signal.SIGSTOP)
+    wait_until(lambda: "was silent" in dead.err)
+    dead.signal(signal.SIGKILL)
+    dead.wait()
+    successor = cluster.start_worker(1, 2, *command, HP_MIN_WORKERS=1)
+    wait_until(lambda: "going on" in successor.err)
+    silent.signal(signal.SIGCONT)
+    wait_until(lambda: "on 2 of 2 workers" in silent.err)
+
+
 # ---- Releases ----
 
 

@@ -85,12 +85,18 @@ void restarts_take_answer(restarts *self, const Hpd__Attended *answer) {
 }
 
 /* A worker that is started again makes the job anew, and resumes from its checkpoint. One that has
- * exited by itself has most likely left the job, which may then be over. */
+ * exited by itself has most likely left the job, which may then be over; but before the training, a
+ * call that hpd carried fails with it, and cannot be repeated. */
 void restarts_take_oblivion(restarts *self) {
+    bool was_starting =
+        self->policy.may_start_over && self->phase == HPD__PHASE__SETTING_UP &&
+        (self->state == HPD__JOB__STATE__FORMING || self->state == HPD__JOB__STATE__RUNNING);
     FOR_EACH_POST (each, self) {
         if (!each->awaits_verdict || each->state == HPD__WORKER__STATE__RESTARTING)
             continue;
-        each->state = post_was_killed(each) ? HPD__WORKER__STATE__LOST : HPD__WORKER__STATE__LEFT;
+        bool is_lost =
+            post_was_killed(each) || (was_starting && has_exited_with(each, EXIT_FAILURE));
+        each->state = is_lost ? HPD__WORKER__STATE__LOST : HPD__WORKER__STATE__LEFT;
         each->is_expendable = false;
     }
 }
