@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/clock.h"
-#include "io/checkpoints.h"
 #include "runtime/sized.h"
 
 enum { USUAL_AUDIT_INTERVAL = 100 };
@@ -36,23 +35,6 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->checkpoints);
     object_release(c, self->optimizer);
     object_release(c, self->job);
-}
-
-replica_part trainer_own_part(const hp_trainer *self) {
-    mesh_spot own = mesh_own_spot(self->work.plan->mesh);
-    return refit_part_at(self->work.plan, &own);
-}
-
-Hpd__Vote trainer_make_vote(const hp_trainer *self, Hpd__Vote__Kind kind) {
-    Hpd__Vote vote = HPD__VOTE__INIT;
-    vote.kind = kind;
-    vote.steps_done = (uint64_t)self->optimizer->steps_done;
-    if (!job_is_outside(self->context)) {
-        vote.part = (uint32_t)trainer_own_part(self).number;
-        vote.held_part = vote.part + 1;
-        vote.checkpoint_step = self->checkpoints ? (uint64_t)self->checkpoints->best_known.step : 0;
-    }
-    return vote;
 }
 
 bool trainer_make_parts(hp_ctx *c, hp_trainer *self) {
