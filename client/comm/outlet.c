@@ -44,9 +44,6 @@ void outlet_hang_up(const outlet *self) {
      * now, the copy is of that connection and of no other. */
     zmq_pollitem_t news = {.socket = self->monitor, .events = ZMQ_POLLIN};
     if (TEMP_FAILURE_RETRY(zmq_poll(&news, 1, 0)) == 0) {
-        /* An orderly end would queue behind data that the network drops, and never arrive. */
-        setsockopt(copy, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
         shutdown(copy, SHUT_RDWR);
         TEMP_FAILURE_RETRY(zmq_poll(&news, 1, (long)(LONGEST_NOTICE * MILLISECONDS)));
     }
