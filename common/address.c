@@ -64,7 +64,8 @@ bool address_of_own_interface(const char *wanted, phrase *out, failure *why) {
     interface *interfaces = calloc(count + 1, sizeof *interfaces);
     count = 0;
     for (const struct ifaddrs *each = all; interfaces && each; each = each->ifa_next) {
-        interfaces[count] = (interface){each->ifa_name, numeric_form(each->ifa_addr)};
+        interfaces[count] =
+            (interface){.name = each->ifa_name, .address = numeric_form(each->ifa_addr)};
         count += *interfaces[count].address.text != '\0';
     }
     bool found = interfaces ? address_of_interface(interfaces, count, wanted, out, why)

@@ -19,5 +19,6 @@ double clock_unix(void) {
 
 struct timespec clock_to_timespec(double seconds) {
     time_t whole = (time_t)seconds;
-    return (struct timespec){whole, (long)((seconds - (double)whole) * NANOSECONDS)};
+    return (struct timespec){.tv_sec = whole,
+                             .tv_nsec = (long)((seconds - (double)whole) * NANOSECONDS)};
 }

@@ -27,7 +27,7 @@ bool dealer_open(dealer *self, void *zmq, const contact *daemon, failure *why) {
     static const int EVENTS = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_DISCONNECTED |
                               ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                               ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    *self = (dealer){daemon, wire_socket(zmq, ZMQ_DEALER, why)};
+    *self = (dealer){.daemon = daemon, .socket = wire_socket(zmq, ZMQ_DEALER, why)};
     self->monitor = self->socket ? wire_monitor(zmq, self->socket, EVENTS, why) : NULL;
     if (self->monitor && start_connecting(self->socket, daemon, why))
         return true;

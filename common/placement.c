@@ -12,9 +12,10 @@ static int64_t or_invalid(int64_t value, int64_t most) {
 placement placement_from_numbers(int64_t kind, int64_t dimension, int64_t op, int64_t blocks) {
     if (kind == HPD__PLACEMENT__KIND__SHARD && blocks == 0)
         blocks = 1;
-    return (placement){(int8_t)or_invalid(kind, INT8_MAX), (int8_t)or_invalid(op, INT8_MAX),
-                       (int16_t)or_invalid(dimension, INT16_MAX),
-                       (int32_t)or_invalid(blocks, INT32_MAX)};
+    return (placement){.kind = (int8_t)or_invalid(kind, INT8_MAX),
+                       .op = (int8_t)or_invalid(op, INT8_MAX),
+                       .dimension = (int16_t)or_invalid(dimension, INT16_MAX),
+                       .blocks = (int32_t)or_invalid(blocks, INT32_MAX)};
 }
 
 placement placement_from_wire(const Hpd__Placement *p) {
@@ -120,13 +121,16 @@ phrase placements_describe(const placement *all, const char *const *names, int a
 
 stripe stripe_at(const placement *all, const int32_t *axis_sizes, const int32_t *coordinates,
                  int axes, int dimension, int64_t size) {
-    stripe held = {1, size, 0, size};
+    stripe held = {.blocks = 1, .block_length = size, .start = 0, .count = size};
     bool is_cut = false;
     for (int axis = 0; axis < axes; axis++) {
         if (!placement_shards(all[axis], dimension))
             continue;
         if (!is_cut)
-            held = (stripe){all[axis].blocks, size / all[axis].blocks, 0, size / all[axis].blocks};
+            held = (stripe){.blocks = all[axis].blocks,
+                            .block_length = size / all[axis].blocks,
+                            .start = 0,
+                            .count = size / all[axis].blocks};
         is_cut = true;
         int64_t chunk = divide_up(held.count, axis_sizes[axis]);
         int64_t skipped = min_i64(chunk * coordinates[axis], held.count);

@@ -18,11 +18,14 @@ typedef struct placement {
 } placement;
 
 static inline placement placement_shard(int dimension, int64_t blocks) {
-    return (placement){HPD__PLACEMENT__KIND__SHARD, 0, (int16_t)dimension, (int32_t)blocks};
+    return (placement){.kind = HPD__PLACEMENT__KIND__SHARD,
+                       .op = 0,
+                       .dimension = (int16_t)dimension,
+                       .blocks = (int32_t)blocks};
 }
 
 static inline placement placement_partial(int op) {
-    return (placement){HPD__PLACEMENT__KIND__PARTIAL, (int8_t)op};
+    return (placement){.kind = HPD__PLACEMENT__KIND__PARTIAL, .op = (int8_t)op};
 }
 
 static inline bool placement_is_shard(placement p) {

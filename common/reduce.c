@@ -69,11 +69,11 @@ static void reduce_block(const reduction *r, size_t first, size_t count, void *o
 void reduce_terms(reducer how, const reduce_term *terms, int64_t term_count, bool is_whole,
                   void *out, size_t count) {
     int wide = reducer_wide_dtype(how);
-    reduction r = {how,
-                   wide,
-                   reduce_find_loop(wide, how.op),
-                   terms,
-                   term_count,
+    reduction r = {.how = how,
+                   .wide = wide,
+                   .join = reduce_find_loop(wide, how.op),
+                   .terms = terms,
+                   .term_count = term_count,
                    .narrows = is_whole && wide != how.dtype,
                    .divides = is_whole && how.op == HPD__OP__MEAN};
     bool needs_levels = term_count > 2 || wide != how.dtype || r.divides;

@@ -39,8 +39,14 @@ static uint16_t narrow(uint32_t value) {
 }
 
 signature signature_from_call(const Hpd__Call *call) {
-    signature self = {call->sequence, call->count,        call->counts_hash,   call->terms,
-                      call->root,     narrow(call->kind), narrow(call->dtype), call->op};
+    signature self = {.sequence = call->sequence,
+                      .count = call->count,
+                      .counts_hash = call->counts_hash,
+                      .terms = call->terms,
+                      .root = call->root,
+                      .kind = narrow(call->kind),
+                      .dtype = narrow(call->dtype),
+                      .op = call->op};
     text_copy(self.label, sizeof self.label, call->label);
 
     return self;
@@ -48,7 +54,7 @@ signature signature_from_call(const Hpd__Call *call) {
 
 span signature_terms_of(const signature *self, int64_t members, int64_t member) {
     if (self->kind == HPD__CALL__KIND__BROADCAST)
-        return (span){0, member == self->root};
+        return (span){.first = 0, .count = member == self->root};
     int64_t skipped = self->kind == HPD__CALL__KIND__REDUCE_SCATTER ? self->root : 0;
     return member < skipped ? (span){0}
                             : tree_deal(self->terms, members - skipped, member - skipped);

@@ -37,7 +37,7 @@ Hpd__Call signature_to_call(const signature *self);
 signature signature_from_call(const Hpd__Call *call);
 
 static inline reducer signature_reducer(const signature *self) {
-    return (reducer){self->dtype, (int)self->op, self->terms};
+    return (reducer){.dtype = self->dtype, .op = (int)self->op, .terms = self->terms};
 }
 
 /* Whether hpd computes it on the broker route, rather than relaying it. */

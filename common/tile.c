@@ -2,9 +2,10 @@
 #include "common/tile.h"
 
 tile tile_whole(const int64_t *sizes, int rank) {
-    tile whole = {rank};
+    tile whole = {.rank = rank};
     for (int dimension = 0; dimension < rank; dimension++)
-        whole.stripes[dimension] = (stripe){1, sizes[dimension], 0, sizes[dimension]};
+        whole.stripes[dimension] = (stripe){
+            .blocks = 1, .block_length = sizes[dimension], .start = 0, .count = sizes[dimension]};
     return whole;
 }
 
@@ -60,7 +61,8 @@ static bool is_whole(const stripe *held) {
 bool tile_visit_overlap(const tile *a, const tile *b, tile_visitor *visit, void *user) {
     if (tile_count(a) == 0 || tile_count(b) == 0)
         return true;
-    overlap self = {a, b, a->rank - 1, 1, visit, user};
+    overlap self = {
+        .a = a, .b = b, .last_cut = a->rank - 1, .unit = 1, .visit = visit, .user = user};
     while (self.last_cut >= 0 && is_whole(&a->stripes[self.last_cut]) &&
            is_whole(&b->stripes[self.last_cut]))
         self.unit *= local_size(&a->stripes[self.last_cut--]);

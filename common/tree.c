@@ -22,7 +22,7 @@ int tree_push(tree_stack *stack, span subtree) {
     int additions = 0;
     while (stack->depth > 0) {
         span left = stack->sums[stack->depth - 1];
-        span both = {left.first, left.count + subtree.count};
+        span both = {.first = left.first, .count = left.count + subtree.count};
         bool siblings = left.count >= subtree.count && tree_is_subtree(both, stack->terms);
         if (!siblings)
             break;
@@ -37,7 +37,8 @@ int tree_push(tree_stack *stack, span subtree) {
 span tree_deal(int64_t terms, int64_t members, int64_t member) {
     int64_t share = terms / members;
     int64_t extra = terms % members;
-    return (span){member * share + min_i64(member, extra), share + (member < extra)};
+    return (span){.first = member * share + min_i64(member, extra),
+                  .count = share + (member < extra)};
 }
 
 int tree_split(span range, int64_t terms, span subtrees[TREE_MAX_SUBTREES]) {
@@ -48,7 +49,7 @@ int tree_split(span range, int64_t terms, span subtrees[TREE_MAX_SUBTREES]) {
              !tree_is_subtree(largest, terms); width /= 2)
             largest.count = width;
         subtrees[count++] = largest;
-        range = (span){range.first + largest.count, range.count - largest.count};
+        range = (span){.first = range.first + largest.count, .count = range.count - largest.count};
     }
     return count;
 }

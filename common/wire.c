@@ -41,7 +41,7 @@ static void release(void *remaining_bytes, void *memory) {
 
 void *wire_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size) {
     size_t remaining = BUDGET_BASE + BUDGET_GROWTH * size;
-    ProtobufCAllocator allocator = {spend, release, &remaining};
+    ProtobufCAllocator allocator = {.alloc = spend, .free = release, .allocator_data = &remaining};
     return protobuf_c_message_unpack(type, &allocator, size, data);
 }
 

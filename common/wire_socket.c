@@ -61,7 +61,7 @@ bool wire_next_event(void *monitor, wire_event *out) {
     int32_t value;
     memcpy(&kind, bytes, sizeof kind);
     memcpy(&value, bytes + sizeof kind, sizeof value);
-    *out = (wire_event){kind, value};
+    *out = (wire_event){.kind = kind, .value = value};
     wire_close_frames(&event);
     return true;
 }

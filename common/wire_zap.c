@@ -50,7 +50,8 @@ static phrase text_at(frames *message, int index) {
 }
 
 static zap_request read_request(frames *message) {
-    zap_request request = {text_at(message, FRAME_DOMAIN), text_at(message, FRAME_ADDRESS)};
+    zap_request request = {.domain = text_at(message, FRAME_DOMAIN),
+                           .address = text_at(message, FRAME_ADDRESS)};
     phrase mechanism = text_at(message, FRAME_MECHANISM);
     zmq_msg_t *credentials = &message->parts[FRAME_CREDENTIALS];
     if (strcmp(mechanism.text, "PLAIN") == 0)

@@ -166,8 +166,10 @@ static bool check_commits(database *self, failure *why) {
 }
 
 bool database_open(database *self, const char *directory, failure *why) {
-    *self = (database){directory ? path_in(directory, "registry.db") : path_format("the registry"),
-                       .lock = -1, .receipt = -1};
+    *self = (database){.path = directory ? path_in(directory, "registry.db")
+                                         : path_format("the registry"),
+                       .lock = -1,
+                       .receipt = -1};
     if (!directory)
         return make_in_memory(self, why);
     if (!lock_folder(self, directory, why) ||

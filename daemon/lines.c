@@ -10,7 +10,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 bool lines_open(line_reader *self, const char *path, failure *why) {
-    *self = (line_reader){path, .has_failed = true, .why = why};
+    *self = (line_reader){.path = path, .has_failed = true, .why = why};
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* a pipe could stall the daemon */
         return FAIL(why, "cannot read %s: it is not a regular file", path);

@@ -10,13 +10,13 @@
 meeting *meeting_create(router *sender, const Hpd__Seat *seat, const Hpd__Offer *offer,
                         const lane_members *members) {
     meeting *self = must_allocate(1, sizeof *self);
-    *self = (meeting){sender,
-                      seat->job,
-                      *offer->generation,
-                      offer->lane,
-                      signature_from_call(offer->call),
-                      seat->rank,
-                      members->count};
+    *self = (meeting){.sender = sender,
+                      .job = seat->job,
+                      .generation = *offer->generation,
+                      .lane = offer->lane,
+                      .call = signature_from_call(offer->call),
+                      .first_rank = seat->rank,
+                      .member_count = members->count};
     self->ranks = must_allocate(members->count, sizeof *self->ranks);
     memcpy(self->ranks, members->ranks, members->count * sizeof *self->ranks);
     self->peers = must_allocate(members->count, sizeof *self->peers);
@@ -57,10 +57,12 @@ static bool prepare(meeting *self, size_t budget, failure *why) {
     if (self->call.kind == HPD__CALL__KIND__BARRIER)
         return true;
     if (signature_is_summed(&self->call))
-        self->summation =
-            summation_create(&(summation_config){self->sender, self->lane, &self->call, self->peers,
-                                                 self->member_count},
-                             budget, &self->grant, &self->bytes);
+        self->summation = summation_create(&(summation_config){.sender = self->sender,
+                                                               .lane = self->lane,
+                                                               .call = &self->call,
+                                                               .peers = self->peers,
+                                                               .members = self->member_count},
+                                           budget, &self->grant, &self->bytes);
     else
         self->relay = relay_create(self->sender, self->peers, self->member_count, budget,
                                    &self->grant, &self->bytes);

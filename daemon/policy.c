@@ -19,8 +19,8 @@
 enum { BADGE_ANYONE = '*', BADGE_OPERATOR = 'o', BADGE_USER = 'u', BADGE_KEY = 'k' };
 
 /* No user or key has such a name. */
-static const principal ANYONE = {"(anyone)", true};
-static const principal STRANGER = {"(unknown)", false};
+static const principal ANYONE = {.name = "(anyone)", .is_admin = true};
+static const principal STRANGER = {.name = "(unknown)", .is_admin = false};
 
 policy *policy_load(int argc, char **argv, bool is_reload, failure *why) {
     policy *self = must_allocate(1, sizeof *self);
@@ -97,10 +97,11 @@ bool policy_identify(const policy *self, const char *badge, principal *out) {
     const char *rest = badge + 1;
     const keyring_entry *entry = *badge == BADGE_KEY ? keyring_find(&self->keys, rest) : NULL;
     if (entry)
-        *out = (principal){entry->name, entry->is_admin};
+        *out = (principal){.name = entry->name, .is_admin = entry->is_admin};
     else if (*badge == BADGE_OPERATOR || *badge == BADGE_USER)
-        *out =
-            (principal){rest, *badge == BADGE_OPERATOR || is_listed(&self->settings.admins, rest)};
+        *out = (principal){.name = rest,
+                           .is_admin =
+                               *badge == BADGE_OPERATOR || is_listed(&self->settings.admins, rest)};
     else if (*badge == BADGE_ANYONE)
         *out = ANYONE;
     else

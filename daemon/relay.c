@@ -35,7 +35,10 @@ relay *relay_create(router *sender, const peer_id *peers, uint32_t members, size
     if (round_bytes < members * SMALLEST_PIECE_BYTES)
         return NULL;
     relay *self = must_allocate(1, sizeof *self);
-    *self = (relay){sender, peers, must_allocate(members, sizeof *self->members), members,
+    *self = (relay){.sender = sender,
+                    .peers = peers,
+                    .members = must_allocate(members, sizeof *self->members),
+                    .member_count = members,
                     .piece_bytes = (size_t)round_bytes / (members - 1)};
     grant->bytes = (uint64_t)round_bytes;
     grant->window = WINDOW;

@@ -68,7 +68,7 @@ static void note_disconnect(router *self, int descriptor) {
     if ((size_t)descriptor >= self->descriptor_count || self->peer_by_descriptor[descriptor] == 0)
         return;
     suspect *added = must_allocate(1, sizeof *added);
-    *added = (suspect){self->peer_by_descriptor[descriptor], PROBES};
+    *added = (suspect){.peer = self->peer_by_descriptor[descriptor], .probes_left = PROBES};
     list_append(&self->suspects, added);
 }
 

@@ -111,7 +111,8 @@ static void on_message(void *user, peer_id peer, const char *badge, zmq_msg_t *p
     else if (broker_serves(request))
         broker_take(self->broker, peer, &caller, request, parts + 1, count - 1);
     else
-        step(self, &(core_event){CORE_REQUEST, peer, request, &caller});
+        step(self, &(core_event){
+                       .kind = CORE_REQUEST, .peer = peer, .request = request, .caller = &caller});
     wire_free(request);
 }
 
@@ -160,7 +161,7 @@ static void on_fault(void *user, uint64_t job, const char *reason) {
 static Hpd__Report *report_status(const server *self) {
     Hpd__Query query = HPD__QUERY__INIT;
     query.kind = HPD__QUERY__KIND__STATUS;
-    return core_report(self->core, &(principal){""}, &query, clock_monotonic());
+    return core_report(self->core, &(principal){.name = ""}, &query, clock_monotonic());
 }
 
 /* The workers of a job that has failed may still want to hear why. */
@@ -263,15 +264,23 @@ static bool load_state(server *self, const settings *given) {
 }
 
 static bool listen_for_clients(server *self, const settings *given) {
-    self->router = router_open(&self->loop,
-                               &(router_handlers){on_caller, on_message, on_lost, self}, self->why);
+    self->router = router_open(
+        &self->loop,
+        &(router_handlers){
+            .on_caller = on_caller, .on_message = on_message, .on_lost = on_lost, .user = self},
+        self->why);
     if (!self->router)
         return false;
-    self->broker = broker_create(
-        &(broker_config){self->core, self->router, (size_t)given->broker_memory, on_fault, self});
+    self->broker = broker_create(&(broker_config){.core = self->core,
+                                                  .router = self->router,
+                                                  .memory_per_job = (size_t)given->broker_memory,
+                                                  .on_fault = on_fault,
+                                                  .user = self});
     if (given->http &&
-        !(self->http = http_open(&self->loop, &(site){self->core, self->router, self->first},
-                                 given->http, self->why)))
+        !(self->http =
+              http_open(&self->loop,
+                        &(site){.core = self->core, .router = self->router, .policy = self->first},
+                        given->http, self->why)))
         return false;
     for (size_t i = 0; i < given->listen.count; i++)
         if (!router_listen(self->router, given->listen.items[i], self->first, self->why))
@@ -314,7 +323,7 @@ static void stop(server *self) {
 }
 
 bool server_run(const policy *first, int argc, char **argv, failure *why) {
-    server self = {first, .argc = argc, .argv = argv, .why = why};
+    server self = {.first = first, .argc = argc, .argv = argv, .why = why};
     if (!descriptor_budget_check(first->settings.listen.count, why))
         return false;
     int status = uv_loop_init(&self.loop);

@@ -42,7 +42,8 @@ static void plan(summation *self) {
         span subtrees[TREE_MAX_SUBTREES];
         int count = tree_split(signature_terms_of(config->call, config->members, member),
                                stack.terms, subtrees);
-        self->members[member] = (contributor){self->subtree_count, count};
+        self->members[member] =
+            (contributor){.first_subtree = self->subtree_count, .subtree_count = count};
         for (int i = 0; i < count; i++)
             self->terms[self->subtree_count++].additions = tree_push(&stack, subtrees[i]);
     }

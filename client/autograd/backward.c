@@ -23,7 +23,7 @@ static hp_tensor implicit_seed(hp_ctx *c, const tensor *root, int64_t index) {
             "output %" PRId64
             " is %s, so its gradient must be given; only that of one real element can be left out",
             index, tensor_summary(root).text);
-    return basic_full(c, 1, &(spec){root->dtype, root->shape});
+    return basic_full(c, 1, &(spec){.dtype = root->dtype, .shape = root->shape});
 }
 
 static hp_tensor checked_seed(hp_ctx *c, const tensor *root, hp_tensor given, int64_t index) {

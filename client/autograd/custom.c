@@ -118,7 +118,11 @@ static void apply(hp_ctx *c, application *self, const hp_tensor *inputs, int inp
         anomaly_check(c, call.outputs[i], "output", i, call.inputs, input_count);
     c->mode = outer;
     if (ctx_ok(c))
-        node_record(c, &call, &(node_extras){self->name.text, self, saved.tensors, saved.count});
+        node_record(c, &call,
+                    &(node_extras){.name = self->name.text,
+                                   .held = self,
+                                   .listed = saved.tensors,
+                                   .listed_count = saved.count});
     for (int i = 0; i < call.output_count; i++)
         outputs[i] = scope_adopt(c, call.outputs[i]);
     for (int i = 0; i < saved.count; i++)
@@ -172,9 +176,10 @@ hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor 
         hp_tensor results[OP_MAX_OPERANDS] = {0}; /* the caller's may be its inputs too */
         if (user.sharding && has_dtensor(c, inputs, input_count)) {
             c->op_name = self->name.text;
-            sharded_call_by_labels(c, user.sharding,
-                                   &(hp_callback){sizeof(hp_callback), apply_once, self}, inputs,
-                                   (int)input_count, results, (int)output_count);
+            sharded_call_by_labels(
+                c, user.sharding,
+                &(hp_callback){sizeof(hp_callback), .function = apply_once, .payload = self},
+                inputs, (int)input_count, results, (int)output_count);
             op_abandon(c);
         } else {
             apply_once(c, self, inputs, input_count, results, output_count);

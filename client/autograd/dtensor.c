@@ -84,7 +84,7 @@ hp_tensor hp_dtensor_replicate_like(hp_ctx *c, hp_tensor t, hp_tensor like) {
 
 hp_tensor hp_dtensor_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes,
                           int64_t rank, const hp_layout *layout) {
-    spec result = {dtype};
+    spec result = {.dtype = dtype};
     if (!shape_read(c, sizes, rank, 0, &result.shape) || !dtype_check(c, dtype) ||
         !layout_fits(c, layout, dtype, &result.shape))
         return POISON;

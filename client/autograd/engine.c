@@ -270,7 +270,7 @@ static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
 
 static void report_unreached(hp_ctx *c, const backward_request *request, const plan *order) {
     for (int64_t i = 0; request->reports_absent && i < request->target_count && ctx_ok(c); i++)
-        if (!plan_receiver(order, (edge){request->targets[i]->node}))
+        if (!plan_receiver(order, (edge){.source = request->targets[i]->node}))
             request->receive(c, request->user, i, NULL);
 }
 

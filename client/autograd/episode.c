@@ -18,7 +18,8 @@ static bool give_results(hp_ctx *c, step *logged, hp_tensor *results, int64_t co
 }
 
 static void enter(hp_ctx *c, episode *self, const char *name, hp_retention retention) {
-    *self = (episode){name, retention, c->mode, c->data_reads};
+    *self =
+        (episode){.name = name, .retention = retention, .outer = c->mode, .reads = c->data_reads};
     if (retention == HP_RETENTION_RECOMPUTE)
         return;
     c->mode.region = NULL;

@@ -31,9 +31,10 @@ bool fold_tensor(hp_ctx *c, tensor *t, dimension_set over, hp_dtype dtype, fold 
     else
         gather_last(view, t, over);
     const shape *arranged = &view->shape;
-    *out = (fold){tensor_dense(c, view, dtype), shape_count_between(arranged, 0, first),
-                  shape_count_between(arranged, first, first + count),
-                  shape_count_between(arranged, first + count, arranged->rank)};
+    *out = (fold){.values = tensor_dense(c, view, dtype),
+                  .outer = shape_count_between(arranged, 0, first),
+                  .length = shape_count_between(arranged, first, first + count),
+                  .inner = shape_count_between(arranged, first + count, arranged->rank)};
     object_release(c, view);
     return out->values != NULL;
 }

@@ -59,10 +59,11 @@ edge node_edge_to(hp_ctx *c, tensor *t) {
         t->node = create_node(c, NULL, 0, 1, 0);
         if (!t->node)
             return (edge){0};
-        t->node->output_specs[0] = (spec){t->dtype, t->shape, t->layout};
+        t->node->output_specs[0] =
+            (spec){.dtype = t->dtype, .shape = t->shape, .layout = t->layout};
         node_hold(&t->node->outlets[0], t);
     }
-    return (edge){t->node, t->output};
+    return (edge){.source = t->node, .output = t->output};
 }
 
 static bool has_gradient(const op *which, int output, hp_dtype dtype) {
@@ -92,7 +93,8 @@ static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
         tensor *input = call->inputs[i];
         if (!input)
             continue;
-        self->input_specs[i] = (spec){input->dtype, input->shape, input->layout};
+        self->input_specs[i] =
+            (spec){.dtype = input->dtype, .shape = input->shape, .layout = input->layout};
         if (!input->requires_grad)
             continue;
         self->edges[i] = node_edge_to(c, input);
@@ -154,9 +156,10 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
     }
     for (int i = 0; i < call->output_count; i++) {
         tensor *output = call->outputs[i];
-        self->output_specs[i] = (spec){output->dtype, output->shape, output->layout};
+        self->output_specs[i] =
+            (spec){.dtype = output->dtype, .shape = output->shape, .layout = output->layout};
         if (has_gradient(call->op, i, output->dtype))
-            node_give_history(output, (edge){self, i});
+            node_give_history(output, (edge){.source = self, .output = i});
     }
     object_release(c, self);
     return ctx_ok(c);
@@ -168,7 +171,7 @@ static edge origin_of(node *self, const saved_tensor *saved) {
     if (!saved->is_output)
         return self->edges[saved->operand];
     return has_gradient(self->op, saved->operand, saved->stash.value->dtype)
-               ? (edge){self, saved->operand}
+               ? (edge){.source = self, .output = saved->operand}
                : (edge){0};
 }
 

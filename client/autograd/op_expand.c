@@ -28,9 +28,9 @@ static void backward(hp_ctx *c, op_gradients *g) {
 
 OP_DEFINE(expand, sizeof(shape), .shard = rule_elementwise, .localize = op_localize_shape,
           .linear = {OP_INPUT(0)}, .infer = infer, .backward = backward,
-          OP_SAMPLES({"3x1", "a.expand(2, -1, 4)", &(shape){3, {2, -1, 4}}},
-                     {"()", "a.expand(3)", &(shape){1, {3}}},
-                     {"1x2", "a.expand(0, 2)", &(shape){2, {0, 2}}}));
+          OP_SAMPLES({"3x1", "a.expand(2, -1, 4)", &(shape){.rank = 3, .sizes = {2, -1, 4}}},
+                     {"()", "a.expand(3)", &(shape){.rank = 1, .sizes = {3}}},
+                     {"1x2", "a.expand(0, 2)", &(shape){.rank = 2, .sizes = {0, 2}}}));
 
 hp_tensor basic_expand(hp_ctx *c, hp_tensor x, const shape *to) {
     return op_apply(c, &expand_op, to, HP_TENSORS(x));

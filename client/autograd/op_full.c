@@ -19,12 +19,15 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
           .localize = op_localize_spec,
           OP_SAMPLES({"", "torch.full((2, 3), 1.5)",
-                      &(full_attributes){{HP_FLOAT32, {2, {2, 3}}}, 1.5}},
-                     {"", "torch.tensor(-7)", &(full_attributes){{HP_INT64}, -7}}));
+                      &(full_attributes){
+                          .result = {.dtype = HP_FLOAT32, .shape = {.rank = 2, .sizes = {2, 3}}},
+                          .value = 1.5}},
+                     {"", "torch.tensor(-7)",
+                      &(full_attributes){.result = {.dtype = HP_INT64}, .value = -7}}));
 
 spec basic_spec(hp_ctx *c, hp_tensor x) {
     const tensor *found = tensor_of(c, x);
-    return found ? (spec){found->dtype, found->shape} : (spec){0};
+    return found ? (spec){.dtype = found->dtype, .shape = found->shape} : (spec){0};
 }
 
 bool basic_is_plain(hp_ctx *c, hp_tensor x) {
@@ -33,10 +36,10 @@ bool basic_is_plain(hp_ctx *c, hp_tensor x) {
 }
 
 hp_tensor basic_full(hp_ctx *c, double value, const spec *like) {
-    return op_apply(c, &full_op, &(full_attributes){*like, value}, NULL, 0);
+    return op_apply(c, &full_op, &(full_attributes){.result = *like, .value = value}, NULL, 0);
 }
 
 hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
-    spec result = {dtype};
+    spec result = {.dtype = dtype};
     return shape_read(c, sizes, rank, 0, &result.shape) ? basic_full(c, value, &result) : POISON;
 }

@@ -108,7 +108,7 @@ OP_DEFINE_UNLISTED(from_local_extreme, FROM_LOCAL, .saves = {OP_INPUT(0)});
 hp_tensor sharded_from_local(hp_ctx *c, hp_tensor local, const hp_layout *layout,
                              const shape *whole) {
     return op_apply(c, layout && has_extremes(layout) ? &from_local_extreme_op : &from_local_op,
-                    &(spec){HP_NO_DTYPE, *whole, layout}, &local, 1);
+                    &(spec){.dtype = HP_NO_DTYPE, .shape = *whole, .layout = layout}, &local, 1);
 }
 
 /* To a local tensor. The attribute is the layout of the gradient. */

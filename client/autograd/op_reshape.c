@@ -75,17 +75,19 @@ static void backward(hp_ctx *c, op_gradients *g) {
 }
 
 static void shard(rule *r) {
-    rule_label_reshaped(r, (dimension_range){0, 0, r->call->inputs[0]->shape.rank},
-                        (dimension_range){1, 0, r->call->outputs[0]->shape.rank});
+    rule_label_reshaped(
+        r, (dimension_range){.operand = 0, .first = 0, .end = r->call->inputs[0]->shape.rank},
+        (dimension_range){.operand = 1, .first = 0, .end = r->call->outputs[0]->shape.rank});
 }
 
 OP_DEFINE(reshape, sizeof(shape), .shard = shard, .localize = op_localize_shape,
           .linear = {OP_INPUT(0)}, .infer = infer, .kernel = kernel, .backward = backward,
-          OP_SAMPLES({"2x3x4", "a.reshape(6, -1)", &(shape){2, {6, -1}}},
-                     {"4x6", "a.reshape(2, 2, 1, 3, 2)", &(shape){5, {2, 2, 1, 3, 2}}},
-                     {"2x3", "a.reshape(3, 2)", &(shape){2, {3, 2}}},
+          OP_SAMPLES({"2x3x4", "a.reshape(6, -1)", &(shape){.rank = 2, .sizes = {6, -1}}},
+                     {"4x6", "a.reshape(2, 2, 1, 3, 2)",
+                      &(shape){.rank = 5, .sizes = {2, 2, 1, 3, 2}}},
+                     {"2x3", "a.reshape(3, 2)", &(shape){.rank = 2, .sizes = {3, 2}}},
                      {"1x1", "a.reshape(())", &(shape){0}},
-                     {"0x3", "a.reshape(3, 0)", &(shape){2, {3, 0}}}));
+                     {"0x3", "a.reshape(3, 0)", &(shape){.rank = 2, .sizes = {3, 0}}}));
 
 hp_tensor basic_reshape(hp_ctx *c, hp_tensor x, const shape *to) {
     return op_apply(c, &reshape_op, to, HP_TENSORS(x));

@@ -42,7 +42,11 @@ static bool kernel(hp_ctx *c, const op_call *call) {
         x.inner *= 2; /* two floats that are summed apart */
     pool_task *task = out->dtype == HP_INT64 ? sum_integers : kernels_for(c, out->dtype)->sum;
     int64_t grain = max_i64(pool_grain_for(x.length), x.inner > 1 ? FEWEST_COLUMNS : 1);
-    pool_for(c, task, &(sum_arguments){tensor_data(x.values), tensor_data(out), x.length, x.inner},
+    pool_for(c, task,
+             &(sum_arguments){.x = tensor_data(x.values),
+                              .out = tensor_data(out),
+                              .length = x.length,
+                              .inner = x.inner},
              x.outer * x.inner, grain);
     object_release(c, x.values);
     return true;
@@ -63,17 +67,18 @@ static void shard(rule *r) {
 
 OP_DEFINE(sum, sizeof(sum_attributes), .shard = shard, .linear = {OP_INPUT(0)}, .infer = infer,
           .kernel = kernel, .dense = OP_OUTPUT(0), .backward = backward,
-          OP_SAMPLES({"3x37", "a.sum(1)", &(sum_attributes){0x2}},
-                     {"70x3", "a.sum(0, True)", &(sum_attributes){0x1, true}},
-                     {"2x3x4", "a.sum((0, 2))", &(sum_attributes){0x5}},
-                     {"2x3", "a.sum()", &(sum_attributes){0x3}},
+          OP_SAMPLES({"3x37", "a.sum(1)", &(sum_attributes){.over = 0x2}},
+                     {"70x3", "a.sum(0, True)", &(sum_attributes){.over = 0x1, .keep = true}},
+                     {"2x3x4", "a.sum((0, 2))", &(sum_attributes){.over = 0x5}},
+                     {"2x3", "a.sum()", &(sum_attributes){.over = 0x3}},
                      {"()", "a.sum()", &(sum_attributes){0}},
-                     {"0x3", "a.sum(0)", &(sum_attributes){0x1}},
-                     {"bool:2x5", "a.sum(1)", &(sum_attributes){0x2}},
-                     {"complex:2x3", "a.sum(1)", &(sum_attributes){0x2}}));
+                     {"0x3", "a.sum(0)", &(sum_attributes){.over = 0x1}},
+                     {"bool:2x5", "a.sum(1)", &(sum_attributes){.over = 0x2}},
+                     {"complex:2x3", "a.sum(1)", &(sum_attributes){.over = 0x2}}));
 
 hp_tensor basic_sum(hp_ctx *c, hp_tensor x, dimension_set over, bool keep, hp_dtype dtype) {
-    return op_apply(c, &sum_op, &(sum_attributes){over, keep, dtype}, HP_TENSORS(x));
+    return op_apply(c, &sum_op, &(sum_attributes){.over = over, .keep = keep, .dtype = dtype},
+                    HP_TENSORS(x));
 }
 
 hp_tensor hp_sum(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count, bool keep) {

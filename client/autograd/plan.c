@@ -80,7 +80,8 @@ static bool attach_targets(hp_ctx *c, plan *self, const backward_request *reques
         if (!is_planned(self, target->node))
             continue;
         task *holder = target->node->task;
-        self->links[i] = (target_link){i, target->output, holder->targets};
+        self->links[i] =
+            (target_link){.index = i, .output = target->output, .next = holder->targets};
         holder->targets = &self->links[i];
     }
     return true;

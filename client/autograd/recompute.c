@@ -61,7 +61,11 @@ hp_status hp_recompute(hp_ctx *c, const hp_callback *given_block, const hp_tenso
     hp_recompute_options options;
     SIZED_READ(c, &options, given, "hp_recompute_options");
     closure *block = closure_take(c, given_block, "the block");
-    recompute_block(c, block, &(block_operands){inputs, input_count, outputs, output_count},
+    recompute_block(c, block,
+                    &(block_operands){.inputs = inputs,
+                                      .input_count = input_count,
+                                      .outputs = outputs,
+                                      .output_count = output_count},
                     &options);
     recompute_destroy_policy(&options);
     object_release(c, block);
@@ -82,7 +86,10 @@ void swap_end(hp_ctx *c, saves_destination outer) {
 
 hp_status hp_swap(hp_ctx *c, const hp_callback *given_block, const hp_tensor *inputs,
                   int64_t input_count, hp_tensor *outputs, int64_t output_count) {
-    block_operands io = {inputs, input_count, outputs, output_count};
+    block_operands io = {.inputs = inputs,
+                         .input_count = input_count,
+                         .outputs = outputs,
+                         .output_count = output_count};
     hp_tensor results[OP_MAX_OPERANDS] = {0};
     closure *block = closure_take(c, given_block, "the block");
     if (check_operands(c, &io)) {

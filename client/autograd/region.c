@@ -28,8 +28,9 @@ void region_add_slot(hp_ctx *c, region *self, stash *place, bool is_result) {
     self->slots = slots;
     place->region = object_retain(self);
     place->slot = self->slot_count++;
-    slots[place->slot] =
-        (region_slot){place, self->step_count + is_result, step_fingerprint(c, self, place->value)};
+    slots[place->slot] = (region_slot){.place = place,
+                                       .needs = self->step_count + is_result,
+                                       .fingerprint = step_fingerprint(c, self, place->value)};
 }
 
 size_t region_find_horizon(const region *self) {
@@ -81,7 +82,8 @@ hp_retention region_ask_policy(hp_ctx *c, const region *self, const char *name, 
                                bool is_costly) {
     if (!self->options.policy)
         return HP_RETENTION_RECOMPUTE;
-    hp_op_info asked = {sizeof asked, name, c->mode.site->path, bytes, is_costly};
+    hp_op_info asked = {sizeof asked, .name = name, .path = c->mode.site->path, .bytes = bytes,
+                        .is_costly = is_costly};
     hp_retention answer = self->options.policy(self->options.policy_payload, &asked);
     if (answer == HP_RETENTION_RECOMPUTE || answer == HP_RETENTION_SAVE ||
         answer == HP_RETENTION_SWAP)

@@ -10,8 +10,10 @@ void rule_init(rule *self, const op_call *call) {
 
 void rule_bind_blocks(rule *self, int label, int operand, int dimension, int64_t blocks) {
     if (rule_operand(self, operand))
-        self->bindings[self->binding_count++] =
-            (binding){(int8_t)label, (int8_t)operand, (int16_t)dimension, (int32_t)blocks};
+        self->bindings[self->binding_count++] = (binding){.label = (int8_t)label,
+                                                          .operand = (int8_t)operand,
+                                                          .dimension = (int16_t)dimension,
+                                                          .blocks = (int32_t)blocks};
 }
 
 static bool is_excepted(const rule *self, int operand, operand_set except) {

@@ -165,7 +165,7 @@ static void solve_axis(solver *s) {
 }
 
 bool rule_solve(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts) {
-    solver s = {self, mesh, rule_operand_count(self)};
+    solver s = {.rule = self, .mesh = mesh, .count = rule_operand_count(self)};
     for (int label = 0; label < RULE_MAX_LABELS; label++)
         s.ways[label] = 1;
     for (s.axis = 0; s.axis < mesh->axis_count; s.axis++)

@@ -59,13 +59,13 @@ void op_localize_shape(void *attributes, const shape *outputs) {
 
 void op_localize_spec(void *attributes, const shape *outputs) {
     spec *result = attributes;
-    *result = (spec){result->dtype, outputs[0]};
+    *result = (spec){.dtype = result->dtype, .shape = outputs[0]};
 }
 
 stripe op_stripe_of_input(const op_call *call, int input, int dimension) {
     int64_t size = call->inputs[input]->shape.sizes[dimension];
     if (!call->whole)
-        return (stripe){1, size, 0, size};
+        return (stripe){.blocks = 1, .block_length = size, .start = 0, .count = size};
     return tile_own(call->whole->needed_layouts[input], &call->whole->inputs[input]->shape)
         .stripes[dimension];
 }

@@ -6,7 +6,8 @@
 #include "autograd/region.h"
 
 bool stash_hold(hp_ctx *c, stash *self, const tensor *t) {
-    *self = (stash){tensor_alias(c, t), .birth = t->storage->birth, .version = t->storage->version};
+    *self = (stash){
+        .value = tensor_alias(c, t), .birth = t->storage->birth, .version = t->storage->version};
     return self->value != NULL;
 }
 

@@ -59,7 +59,7 @@ step step_using(const hp_ctx *c, const region *within, const char *name, tensor 
 step step_of_op(const hp_ctx *c, const region *within, const op_call *call) {
     step described = step_using(c, within, call->op->name, call->inputs, call->input_count);
     const tensor *first = call->outputs[0];
-    described.result = (spec){first->dtype, first->shape};
+    described.result = (spec){.dtype = first->dtype, .shape = first->shape};
     described.origin = first->storage ? first->storage->origin : 0;
     for (int i = 0; i < call->output_count; i++)
         described.form = mix_form(described.form, call->outputs[i], false);

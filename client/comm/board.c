@@ -119,7 +119,8 @@ bool board_post(board *self, uint64_t round, const signature *call, const item_l
         if (!self->config.is_neighbour[next->member])
             continue;
         if (!previous || previous->data != next->data || previous->bytes != next->bytes) {
-            made = (entry){(uintptr_t)next->data - (uintptr_t)own->head, (uint32_t)next->bytes};
+            made = (entry){.offset = (uintptr_t)next->data - (uintptr_t)own->head,
+                           .bytes = (uint32_t)next->bytes};
             made.is_lent = lends && mapping_holds(own, made.offset, next->bytes);
             if (!made.is_lent && used + next->bytes > self->slot_bytes)
                 return FAIL(why, "a round does not fit its slot");

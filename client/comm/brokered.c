@@ -13,7 +13,8 @@ typedef struct stream {
 } stream;
 
 static span chunk_of(const stream *s, int64_t index) {
-    return span_piece((span){0, s->call->signature.count}, s->chunk_length, index);
+    return span_piece((span){.first = 0, .count = s->call->signature.count}, s->chunk_length,
+                      index);
 }
 
 static void send_chunk(const stream *s, int64_t index) {
@@ -21,16 +22,21 @@ static void send_chunk(const stream *s, int64_t index) {
     span elements = chunk_of(s, index);
     item items[TREE_MAX_SUBTREES];
     for (int i = 0; i < s->subtree_count; i++)
-        items[i] = (item){0, collective_subtree(s->call, i) + (size_t)elements.first * s->size,
-                          (size_t)elements.count * s->size};
+        items[i] = (item){.member = 0,
+                          .data = collective_subtree(s->call, i) + (size_t)elements.first * s->size,
+                          .bytes = (size_t)elements.count * s->size};
     Hpd__Chunk chunk = HPD__CHUNK__INIT;
     chunk.lane = x->members.lane;
     chunk.sequence = s->call->signature.sequence;
     chunk.member = (uint32_t)x->members.self;
     chunk.index = (uint64_t)index;
-    exchange_note(x, switchboard_send_request(
-                         x->links->switchboard, WIRE_REQUEST(CHUNK, chunk, &chunk),
-                         &(cargo){items, (size_t)s->subtree_count, 0, &x->loans}, x->watch.why));
+    exchange_note(x, switchboard_send_request(x->links->switchboard,
+                                              WIRE_REQUEST(CHUNK, chunk, &chunk),
+                                              &(cargo){.items = items,
+                                                       .count = (size_t)s->subtree_count,
+                                                       .member = 0,
+                                                       .loans = &x->loans},
+                                              x->watch.why));
 }
 
 /* The result may overwrite its own terms: hpd could not have sent it before it had them all. */
@@ -60,8 +66,10 @@ static void take_sum(const stream *s, int64_t index) {
 void brokered_run(exchange *x, const collective *call) {
     span subtrees[TREE_MAX_SUBTREES];
     span own = signature_terms_of(&call->signature, x->members.count, x->members.self);
-    stream s = {x, call, tree_split(own, call->signature.terms, subtrees),
-                dtype_size(call->signature.dtype)};
+    stream s = {.x = x,
+                .call = call,
+                .subtree_count = tree_split(own, call->signature.terms, subtrees),
+                .size = dtype_size(call->signature.dtype)};
     s.chunk_length = max_i64((int64_t)(x->round_bytes / s.size), 1);
     int64_t count = divide_up(call->signature.count, s.chunk_length);
     for (int64_t received = 0, sent = 0; received < count && !x->has_failed; received++) {

@@ -29,8 +29,9 @@ typedef struct collective {
 /* A member's part of the buffer that has one for each. */
 static inline span collective_part(const collective *call, int32_t member) {
     if (call->starts)
-        return (span){call->starts[member], call->starts[member + 1] - call->starts[member]};
-    return (span){member * call->signature.count, call->signature.count};
+        return (span){.first = call->starts[member],
+                      .count = call->starts[member + 1] - call->starts[member]};
+    return (span){.first = member * call->signature.count, .count = call->signature.count};
 }
 
 /* The address of an element of the input or output, which if that has parts is in `member`'s. */
@@ -60,7 +61,7 @@ static inline const char *collective_subtree(const collective *call, int index) 
 /* The range `index` of those of `length` that a span is cut into. It may be empty. */
 static inline span span_piece(span whole, int64_t length, int64_t index) {
     int64_t skipped = min_i64(index * length, whole.count);
-    return (span){whole.first + skipped, min_i64(length, whole.count - skipped)};
+    return (span){.first = whole.first + skipped, .count = min_i64(length, whole.count - skipped)};
 }
 
 /* Ends a call at once, and alone. Its output is as if every member had brought this one's input,

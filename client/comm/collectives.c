@@ -24,15 +24,27 @@ typedef struct kind_rules {
 
 static const kind_rules RULES[] = {
     [HPD__CALL__KIND__BARRIER] = {"barrier"},
-    [HPD__CALL__KIND__ALL_REDUCE] = {"all-reduce", {WHOLE}, {WHOLE}, true},
-    [HPD__CALL__KIND__REDUCE] = {"reduce", {WHOLE}, {WHOLE, ROOT}, true},
-    [HPD__CALL__KIND__REDUCE_SCATTER] = {"reduce-scatter", {ALL_PARTS}, {OWN_PART}, true},
-    [HPD__CALL__KIND__ALL_GATHER] = {"all-gather", {OWN_PART}, {ALL_PARTS}},
-    [HPD__CALL__KIND__BROADCAST] = {"broadcast", {WHOLE}, {WHOLE}},
-    [HPD__CALL__KIND__GATHER] = {"gather", {OWN_PART}, {ALL_PARTS, ROOT}},
-    [HPD__CALL__KIND__SCATTER] = {"scatter", {ALL_PARTS, ROOT}, {OWN_PART}},
-    [HPD__CALL__KIND__ALL_TO_ALL] = {"all-to-all", {ALL_PARTS}, {ALL_PARTS}},
-    [HPD__CALL__KIND__SEND] = {"send", {WHOLE, ROOT}, {WHOLE, ALL_BUT_ROOT}},
+    [HPD__CALL__KIND__ALL_REDUCE] = {"all-reduce", {.holds = WHOLE}, {.holds = WHOLE}, true},
+    [HPD__CALL__KIND__REDUCE] = {"reduce",
+                                 {.holds = WHOLE},
+                                 {.holds = WHOLE, .used_by = ROOT},
+                                 true},
+    [HPD__CALL__KIND__REDUCE_SCATTER] = {"reduce-scatter",
+                                         {.holds = ALL_PARTS},
+                                         {.holds = OWN_PART},
+                                         true},
+    [HPD__CALL__KIND__ALL_GATHER] = {"all-gather", {.holds = OWN_PART}, {.holds = ALL_PARTS}},
+    [HPD__CALL__KIND__BROADCAST] = {"broadcast", {.holds = WHOLE}, {.holds = WHOLE}},
+    [HPD__CALL__KIND__GATHER] = {"gather",
+                                 {.holds = OWN_PART},
+                                 {.holds = ALL_PARTS, .used_by = ROOT}},
+    [HPD__CALL__KIND__SCATTER] = {"scatter",
+                                  {.holds = ALL_PARTS, .used_by = ROOT},
+                                  {.holds = OWN_PART}},
+    [HPD__CALL__KIND__ALL_TO_ALL] = {"all-to-all", {.holds = ALL_PARTS}, {.holds = ALL_PARTS}},
+    [HPD__CALL__KIND__SEND] = {"send",
+                               {.holds = WHOLE, .used_by = ROOT},
+                               {.holds = WHOLE, .used_by = ALL_BUT_ROOT}},
 };
 
 /* A caller's arguments. Those that a call does not have are 0. */
@@ -77,7 +89,7 @@ static bool check_values(hp_ctx *c, const request *asked, const hp_comm_options 
         return REJECT(c, "member %d cannot be its own peer", members->self);
     if (asked->kind != HPD__CALL__KIND__BARRIER && dtype_size(asked->dtype) == 0)
         return REJECT(c, "%d is not an hp_dtype", asked->dtype);
-    if (rules->reduces && !reducer_is_valid((reducer){asked->dtype, asked->op}))
+    if (rules->reduces && !reducer_is_valid((reducer){.dtype = asked->dtype, .op = asked->op}))
         return REJECT(c, "%s has no op %d (%s)", dtype_name(asked->dtype), asked->op,
                       signature_op_name(asked->op));
     return options->counts || check_count(c, asked->count);
@@ -168,8 +180,9 @@ static use find_use(const collective *call, const roster *members, buffer_rule r
         count = starts ? starts[members->count] : members->count * count;
     size_t size = dtype_size(call->signature.dtype);
     uintptr_t first = (uintptr_t)buffer;
-    return (use){first, first + (size_t)count * size,
-                 first + (rule.holds == ALL_PARTS ? (size_t)own.first * size : 0)};
+    return (use){.first = first,
+                 .end = first + (size_t)count * size,
+                 .own = first + (rule.holds == ALL_PARTS ? (size_t)own.first * size : 0)};
 }
 
 static bool check_buffers(hp_ctx *c, const collective *call, const roster *members) {
@@ -217,7 +230,7 @@ static void submit(hp_ctx *c, const request *asked, const hp_comm_options *optio
     };
     if (options->label)
         memcpy(call.signature.label, options->label, strlen(options->label));
-    call_lists lists = {lay_out_parts(c, &call, options, members->count)};
+    call_lists lists = {.starts = lay_out_parts(c, &call, options, members->count)};
     lists.addresses = take_addresses(c, &call, options, members->count);
     if (ctx_ok(c) && check_buffers(c, &call, members)) {
         c->op_name = NULL; /* the job's errors name the call themselves */
@@ -248,65 +261,124 @@ static hp_status run(hp_ctx *c, const request *asked, const hp_comm_options *giv
 
 hp_status hp_comm_all_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, hp_comm_op op, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__ALL_REDUCE, input, output, count, dtype, op},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__ALL_REDUCE,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .op = op},
                options);
 }
 
 hp_status hp_comm_reduce(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                          hp_comm_op op, int64_t root, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__REDUCE, input, output, count, dtype, op, root},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__REDUCE,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .op = op,
+                          .member = root},
                options);
 }
 
 hp_status hp_comm_reduce_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
                                  hp_dtype dtype, hp_comm_op op, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__REDUCE_SCATTER, input, output, count, dtype, op},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__REDUCE_SCATTER,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .op = op},
                options);
 }
 
 hp_status hp_comm_all_gather(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__ALL_GATHER, input, output, count, dtype}, options);
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__ALL_GATHER,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype},
+               options);
 }
 
 hp_status hp_comm_gather(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                          int64_t root, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__GATHER, input, output, count, dtype, .member = root},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__GATHER,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .member = root},
                options);
 }
 
 hp_status hp_comm_scatter(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                           int64_t root, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__SCATTER, input, output, count, dtype, .member = root},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__SCATTER,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .member = root},
                options);
 }
 
 hp_status hp_comm_all_to_all(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__ALL_TO_ALL, input, output, count, dtype}, options);
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__ALL_TO_ALL,
+                          .input = input,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype},
+               options);
 }
 
 hp_status hp_comm_broadcast(hp_ctx *c, void *buffer, int64_t count, hp_dtype dtype, int64_t root,
                             const hp_comm_options *options) {
     return run(c,
-               &(request){HPD__CALL__KIND__BROADCAST, buffer, buffer, count, dtype, .member = root},
+               &(request){.kind = HPD__CALL__KIND__BROADCAST,
+                          .input = buffer,
+                          .output = buffer,
+                          .count = count,
+                          .dtype = dtype,
+                          .member = root},
                options);
 }
 
 hp_status hp_comm_barrier(hp_ctx *c, const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__BARRIER}, options);
+    return run(c, &(request){.kind = HPD__CALL__KIND__BARRIER}, options);
 }
 
 hp_status hp_comm_send(hp_ctx *c, const void *input, int64_t count, hp_dtype dtype, int64_t peer,
                        const hp_comm_options *options) {
-    return run(c, &(request){HPD__CALL__KIND__SEND, input, NULL, count, dtype, .member = peer},
+    return run(c,
+               &(request){.kind = HPD__CALL__KIND__SEND,
+                          .input = input,
+                          .output = NULL,
+                          .count = count,
+                          .dtype = dtype,
+                          .member = peer},
                options);
 }
 
 hp_status hp_comm_receive(hp_ctx *c, void *output, int64_t count, hp_dtype dtype, int64_t peer,
                           const hp_comm_options *options) {
     return run(c,
-               &(request){HPD__CALL__KIND__SEND, NULL, output, count, dtype, .member = peer,
+               &(request){.kind = HPD__CALL__KIND__SEND,
+                          .input = NULL,
+                          .output = output,
+                          .count = count,
+                          .dtype = dtype,
+                          .member = peer,
                           .receives = true},
                options);
 }

@@ -212,7 +212,8 @@ bool control_enter_generation(control *self, membership *out, failure *why) {
     double since = clock_monotonic();
     while ((!state->generation || state->has_entered) && !state->failed)
         await_change(self, since);
-    *out = (membership){state->seat, state->lease, .holds_state = state->holds_state};
+    *out =
+        (membership){.seat = state->seat, .lease = state->lease, .holds_state = state->holds_state};
     failure_format(why, "%s", state->failed ? state->why.text : "out of memory");
     if (!state->failed) {
         out->generation = wire_copy(&state->generation->base);

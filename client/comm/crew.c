@@ -65,8 +65,9 @@ static bool open_lanes(hp_ctx *c, job *owner) {
     if (!owner->lanes)
         return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory");
     if (is_member && owner->control && owner->world_size > 1)
-        control_set_observer(owner->control,
-                             (control_observer){lanes_report_progress, lanes_wake, owner->lanes});
+        control_set_observer(owner->control, (control_observer){.report = lanes_report_progress,
+                                                                .wake = lanes_wake,
+                                                                .user = owner->lanes});
     return group_add_world(c, owner);
 }
 

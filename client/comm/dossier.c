@@ -39,7 +39,7 @@ static bool note_record(dossier *self, const char *name, const Hpd__Record *reco
         if (!entries)
             return false;
         self->entries = entries;
-        entries[self->entry_count++] = (dossier_entry){key};
+        entries[self->entry_count++] = (dossier_entry){.key = key};
     }
     Hpd__Record *copy = wire_copy(&record->base);
     if (!copy) {

@@ -34,10 +34,15 @@ bool exchange_init(exchange *self, const roster *members, const links *over, fai
         has_neighbours = has_neighbours || self->is_neighbour[member];
     }
     if (has_neighbours)
-        self->board = board_create(
-            &(board_config){over->memory, members->lane, members->count, members->self,
-                            members->ranks, self->is_neighbour, self->round_bytes, self->window},
-            why);
+        self->board = board_create(&(board_config){.memory = over->memory,
+                                                   .lane = members->lane,
+                                                   .members = members->count,
+                                                   .self = members->self,
+                                                   .ranks = members->ranks,
+                                                   .is_neighbour = self->is_neighbour,
+                                                   .round_bytes = self->round_bytes,
+                                                   .window = self->window},
+                                   why);
     return !has_neighbours || self->board;
 }
 
@@ -148,7 +153,7 @@ void exchange_put(exchange *self, int32_t member, const void *data, size_t bytes
         list->items = grown;
         list->capacity = capacity;
     }
-    list->items[list->count++] = (item){member, data, bytes};
+    list->items[list->count++] = (item){.member = member, .data = data, .bytes = bytes};
 }
 
 void *exchange_scratch(exchange *self, size_t bytes) {
@@ -180,7 +185,10 @@ static void send_pieces(exchange *self, const item_list *list) {
     /* Each member starts with its next, so that they do not all send to the same one at once. */
     for (int32_t step = 1; step < self->members.count && !self->has_failed; step++) {
         int32_t member = (self->members.self + step) % self->members.count;
-        cargo load = {list->items, list->count, member, self->lends ? &self->loans : NULL};
+        cargo load = {.items = list->items,
+                      .count = list->count,
+                      .member = member,
+                      .loans = self->lends ? &self->loans : NULL};
         sent.to = (uint32_t)member;
         if (is_remote(self, member))
             exchange_note(self, switchboard_send_piece(self->links->switchboard,

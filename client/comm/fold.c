@@ -38,7 +38,8 @@ static bool has_parts(const fold *f) {
 
 static span slice_of(const fold *f, int32_t owner) {
     return has_parts(f) ? collective_part(f->call, owner)
-                        : span_piece((span){0, f->call->signature.count}, f->slice_length, owner);
+                        : span_piece((span){.first = 0, .count = f->call->signature.count},
+                                     f->slice_length, owner);
 }
 
 static span piece_of(const fold *f, int32_t owner, int64_t index) {
@@ -86,8 +87,9 @@ static size_t branch_bytes(const fold *f, const branch *joined, span elements) {
 static void join_branch(const fold *f, const branch *joined, int32_t owner, span elements) {
     for (int64_t i = 0; i < joined->leaf_count; i++) {
         const leaf *part = &f->plan->leaves[joined->first_leaf + i];
-        f->plan->joining[i] = (reduce_term){
-            exchange_take(f->x, part->member, bytes_of(f, elements)), part->additions_in_branch};
+        f->plan->joining[i] =
+            (reduce_term){.data = exchange_take(f->x, part->member, bytes_of(f, elements)),
+                          .additions = part->additions_in_branch};
     }
     void *partial = exchange_scratch(f->x, branch_bytes(f, joined, elements));
     join(f, joined->leaf_count, false, partial, elements);
@@ -127,7 +129,7 @@ static void share(const fold *f, const void *result, span elements) {
 
 static void *place_for_result(const fold *f, span elements) {
     if (f->kind == HPD__CALL__KIND__REDUCE_SCATTER)
-        return output_at(f, f->self, (span){elements.first - slice_of(f, f->self).first});
+        return output_at(f, f->self, (span){.first = elements.first - slice_of(f, f->self).first});
     if (!signature_gives_result_to(&f->call->signature, f->self))
         return exchange_scratch(f->x, bytes_of(f, elements));
     return output_at(f, f->self, elements);
@@ -142,8 +144,9 @@ static void join_slice(void *work, int64_t index) {
         const branch *part = &f->plan->branches[i];
         int32_t from = fold_plan_proxy(f->plan, part->host, f->self);
         f->plan->joining[i] =
-            (reduce_term){exchange_take(f->x, from, branch_bytes(f, part, elements)),
-                          part->additions, part->leaf_count > 1};
+            (reduce_term){.data = exchange_take(f->x, from, branch_bytes(f, part, elements)),
+                          .additions = part->additions,
+                          .is_wide = part->leaf_count > 1};
     }
     void *result = place_for_result(f, elements);
     if (f->plan->joining[0].is_wide && !f->x->has_failed)
@@ -274,7 +277,7 @@ static void run_in_slices(fold *f) {
 /* The result may overwrite the terms before the others have them, so nothing is lent. */
 static void run_in_one_round(const fold *f) {
     const signature *call = &f->call->signature;
-    span all = {0, call->count};
+    span all = {.first = 0, .count = call->count};
     f->x->lends = false;
     for (int i = 0; i < f->plan->own_leaves; i++)
         for (int32_t member = 0; member < f->x->members.count; member++)
@@ -286,7 +289,8 @@ static void run_in_one_round(const fold *f) {
     for (int64_t i = 0; i < f->plan->leaf_count; i++) {
         const leaf *part = &f->plan->leaves[i];
         f->plan->joining[i] =
-            (reduce_term){exchange_take(f->x, part->member, bytes_of(f, all)), part->additions};
+            (reduce_term){.data = exchange_take(f->x, part->member, bytes_of(f, all)),
+                          .additions = part->additions};
     }
     join(f, f->plan->leaf_count, true, f->call->output, all);
 }
@@ -297,17 +301,17 @@ void fold_run(exchange *x, fold_plan *plan, const collective *call) {
     if (x->has_failed)
         return;
     reducer how = signature_reducer(&call->signature);
-    fold f = {x,
-              plan,
-              call,
-              call->signature.kind,
-              how,
-              x->members.self,
-              plan->host_of[x->members.self],
-              dtype_size(how.dtype),
-              dtype_size(reducer_wide_dtype(how))};
+    fold f = {.x = x,
+              .plan = plan,
+              .call = call,
+              .kind = call->signature.kind,
+              .how = how,
+              .self = x->members.self,
+              .host = plan->host_of[x->members.self],
+              .size = dtype_size(how.dtype),
+              .wide_size = dtype_size(reducer_wide_dtype(how))};
     size_t small = x->members.route == HPD__ROUTE__SHM ? SMALL_SHM_BYTES : SMALL_DIRECT_BYTES;
-    size_t bytes = bytes_of(&f, (span){0, call->signature.count});
+    size_t bytes = bytes_of(&f, (span){.first = 0, .count = call->signature.count});
     bool is_small = bytes <= small &&
                     bytes * (size_t)plan->most_leaves * (size_t)(x->members.count - 1) <= small;
     if (is_small && !has_parts(&f))

@@ -68,7 +68,8 @@ static void find_leaves(fold_plan *self, const roster *members, const signature 
         int count = tree_split(signature_terms_of(call, members->count, member), call->terms, own);
         for (int i = 0; i < count; i++) {
             spans[self->leaf_count] = own[i];
-            self->leaves[self->leaf_count++] = (leaf){member, tree_push(&whole, own[i])};
+            self->leaves[self->leaf_count++] =
+                (leaf){.member = member, .additions = tree_push(&whole, own[i])};
         }
         if (member == members->self)
             self->own_leaves = count;
@@ -80,13 +81,14 @@ static void find_leaves(fold_plan *self, const roster *members, const signature 
 /* Cuts the leaves from `first` up to `end`, which are of one host. */
 static void add_branches(fold_plan *self, const span *spans, int64_t first, int64_t end,
                          tree_stack *whole) {
-    span range = {spans[first].first,
-                  spans[end - 1].first + spans[end - 1].count - spans[first].first};
+    span range = {.first = spans[first].first,
+                  .count = spans[end - 1].first + spans[end - 1].count - spans[first].first};
     span subtrees[TREE_MAX_SUBTREES];
     int count = tree_split(range, whole->terms, subtrees);
     for (int i = 0; i < count; i++) {
-        branch added = {self->host_of[self->leaves[first].member], tree_push(whole, subtrees[i]),
-                        first};
+        branch added = {.host = self->host_of[self->leaves[first].member],
+                        .additions = tree_push(whole, subtrees[i]),
+                        .first_leaf = first};
         tree_stack alone = {.terms = whole->terms};
         for (; first < end && spans[first].first < subtrees[i].first + subtrees[i].count; first++)
             self->leaves[first].additions_in_branch = tree_push(&alone, spans[first]);

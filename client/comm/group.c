@@ -8,7 +8,8 @@
 
 static lane *add_lane(hp_ctx *c, job *owner, uint64_t key, Hpd__Route route, const uint32_t *ranks,
                       size_t count) {
-    roster members = {key, route, (int32_t)count, 0, ranks};
+    roster members = {
+        .lane = key, .route = route, .count = (int32_t)count, .self = 0, .ranks = ranks};
     while (members.self + 1 < members.count && ranks[members.self] != owner->rank)
         members.self++;
     failure why;
@@ -29,7 +30,7 @@ static hp_group *add_group(hp_ctx *c, job *owner, const char *name, size_t most_
         memory_free(c, self);
         return NULL;
     }
-    *self = (hp_group){owner, .next = owner->groups, .ranks = ranks};
+    *self = (hp_group){.job = owner, .next = owner->groups, .ranks = ranks};
     text_copy(self->name, strlen(name) + 1, name);
     owner->groups = self;
     return self;

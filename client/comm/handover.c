@@ -36,7 +36,7 @@ typedef struct envelope {
 } envelope;
 
 static void prepare(envelope *self) {
-    *self = (envelope){.part = {&self->note, sizeof self->note}};
+    *self = (envelope){.part = {.iov_base = &self->note, .iov_len = sizeof self->note}};
     self->header = (struct msghdr){.msg_iov = &self->part,
                                    .msg_iovlen = 1,
                                    .msg_control = self->control,
@@ -44,7 +44,7 @@ static void prepare(envelope *self) {
 }
 
 static struct sockaddr_un address_of(uint64_t name) {
-    struct sockaddr_un address = {AF_UNIX};
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "hp-%016" PRIx64, name);
     return address;
 }
@@ -64,7 +64,7 @@ static uint64_t find_domain(void) {
 }
 
 bool mailbox_open(mailbox *self, failure *why) {
-    *self = (mailbox){socket(AF_UNIX, SOCKET_TYPE, 0)};
+    *self = (mailbox){.listener = socket(AF_UNIX, SOCKET_TYPE, 0)};
     bool is_named = getrandom(&self->name, sizeof self->name, 0) == sizeof self->name;
     struct sockaddr_un address = address_of(self->name);
     if (self->listener < 0 || !is_named ||
@@ -97,7 +97,8 @@ static bool give(const Hpd__Worker *peer, int descriptor, note own, failure *why
     prepare(&message);
     message.note = own;
     struct cmsghdr *rights = CMSG_FIRSTHDR(&message.header);
-    *rights = (struct cmsghdr){CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS};
+    *rights = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
     struct sockaddr_un address = address_of(peer->mailbox);
     int connection = socket(AF_UNIX, SOCKET_TYPE, 0);
@@ -113,7 +114,7 @@ static bool give(const Hpd__Worker *peer, int descriptor, note own, failure *why
 }
 
 static bool await_readable(int descriptor, watch *waiting, int32_t awaited) {
-    while (poll(&(struct pollfd){descriptor, POLLIN}, 1, NAP_MS) <= 0)
+    while (poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, NAP_MS) <= 0)
         if (!watch_go_on(waiting, awaited))
             return false;
     return true;
@@ -174,7 +175,8 @@ bool handover_run(const mailbox *self, segment *memory, const membership *member
         const Hpd__Worker *peer = generation->members[(rank + step) % generation->n_members];
         if (peer->island != generation->members[rank]->island)
             continue;
-        if (!give(peer, memory->descriptor, (note){generation->secret, rank}, waiting->why) ||
+        if (!give(peer, memory->descriptor, (note){.secret = generation->secret, .rank = rank},
+                  waiting->why) ||
             !take(self, memory, member, waiting))
             return false;
     }

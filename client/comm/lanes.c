@@ -22,12 +22,12 @@ lanes *lanes_create(const links *over, control *session, int64_t world_size, dou
         free(delays);
         return NULL;
     }
-    *self = (lanes){over,
-                    session,
-                    timeout,
-                    grace,
-                    world_size,
-                    delays,
+    *self = (lanes){.links = over,
+                    .control = session,
+                    .timeout = timeout,
+                    .grace = grace,
+                    .world_size = world_size,
+                    .delays = delays,
                     .references = 1,
                     .generation = over->generation ? over->generation->counter : 0,
                     .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -100,7 +100,8 @@ lane *lanes_add(lanes *self, const roster *members, failure *why) {
     own.ranks = memcpy(added->ranks, members->ranks, rank_bytes);
     added->home = self;
     pthread_cond_init(&added->has_work, NULL);
-    added->exchange.watch = (watch){self->control, .delays = self->delays, .why = &added->why};
+    added->exchange.watch =
+        (watch){.control = self->control, .delays = self->delays, .why = &added->why};
     if (!exchange_init(&added->exchange, &own, self->links, why) ||
         !fold_plan_init(&added->plan, &added->exchange)) {
         destroy_lane(added);

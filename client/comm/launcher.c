@@ -57,7 +57,8 @@ bool launcher_find(hp_ctx *c, launcher *out) {
          known++) {
         if (!applies(known))
             continue;
-        *out = (launcher){known->name, known->rank, .job = name_job(known)};
+        *out =
+            (launcher){.name = known->name, .rank_variable = known->rank, .job = name_job(known)};
         return environment_integer(c, known->rank, 0, WIRE_MAX_WORLD_SIZE - 1, &out->rank) &&
                (!known->world_size || environment_integer(c, known->world_size, 1,
                                                           WIRE_MAX_WORLD_SIZE, &out->world_size));

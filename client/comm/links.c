@@ -80,7 +80,9 @@ static bool report(hp_ctx *c, const setup *s, Hpd__Link link) {
 static watch watch_setup(const setup *s, failure *why) {
     const membership *member = s->config->member;
     double patience = fmax(LONGEST_GREETING, s->is_recovery ? member->lease + 1 : 0);
-    return (watch){s->config->control, fmin(patience, member->generation->timeout / 2), .why = why};
+    return (watch){.control = s->config->control,
+                   .patience = fmin(patience, member->generation->timeout / 2),
+                   .why = why};
 }
 
 static bool is_member(const setup *s, uint32_t rank) {
@@ -226,7 +228,11 @@ static void drop_memory(hp_ctx *c, links *self) {
 bool links_establish(hp_ctx *c, links *self, const job_settings *settings,
                      const switchboard_config *config) {
     const Hpd__Generation *generation = config->member->generation;
-    setup s = {self, settings, config, config->member->seat.rank, (uint32_t)generation->n_members};
+    setup s = {.links = self,
+               .settings = settings,
+               .config = config,
+               .rank = config->member->seat.rank,
+               .size = (uint32_t)generation->n_members};
     self->workers = generation->members;
     self->world_size = s.size;
     self->generation = generation->id;

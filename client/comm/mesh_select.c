@@ -78,7 +78,7 @@ static hp_mesh *find_or_add(hp_ctx *c, const selection *s) {
 hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes) {
     if (!ctx_require(c, mesh, "the mesh") || !ctx_require(c, axes, "the list of axes"))
         return NULL;
-    selection s = {mesh, axes};
+    selection s = {.from = mesh, .next = axes};
     while (take_axis(c, &s) && *s.next == ',')
         s.next += 1 + strspn(s.next + 1, " ");
     if (*s.next)

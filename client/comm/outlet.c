@@ -15,7 +15,7 @@ enum { NO_CONNECTION = -1, MILLISECONDS = 1000 };
 static const double LONGEST_NOTICE = 1;
 
 bool outlet_open(outlet *self, void *zmq, failure *why) {
-    *self = (outlet){wire_socket(zmq, ZMQ_PUSH, why)};
+    *self = (outlet){.socket = wire_socket(zmq, ZMQ_PUSH, why)};
     if (!self->socket)
         return false;
     wire_set_option(self->socket, ZMQ_SNDHWM, 0); /* the window of rounds is the bound */

@@ -45,7 +45,7 @@ static bool map_file(mapping *out, int descriptor, size_t bytes, int protection)
         return false;
     madvise(memory, bytes, MADV_DONTDUMP);
     madvise(memory, bytes, MADV_DONTFORK);
-    *out = (mapping){memory, bytes};
+    *out = (mapping){.head = memory, .bytes = bytes};
     return true;
 }
 

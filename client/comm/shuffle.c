@@ -20,23 +20,27 @@ typedef struct movement {
 
 static movement movement_between(const collective *call, int32_t sender, int32_t receiver) {
     int32_t root = call->signature.root;
-    span all = {0, call->signature.count};
+    span all = {.first = 0, .count = call->signature.count};
     switch (call->signature.kind) {
     case HPD__CALL__KIND__BROADCAST:
     case HPD__CALL__KIND__SEND:
-        return sender == root && receiver != root ? (movement){all, all} : (movement){0};
+        return sender == root && receiver != root ? (movement){.from = all, .to = all}
+                                                  : (movement){0};
     case HPD__CALL__KIND__SCATTER: {
         span part = collective_part(call, receiver);
-        return sender == root ? (movement){part, {0, part.count}} : (movement){0};
+        return sender == root ? (movement){.from = part, .to = {.first = 0, .count = part.count}}
+                              : (movement){0};
     }
     case HPD__CALL__KIND__ALL_TO_ALL:
-        return (movement){collective_part(call, receiver),
-                          {call->output_starts[sender],
-                           call->output_starts[sender + 1] - call->output_starts[sender]}};
+        return (movement){
+            .from = collective_part(call, receiver),
+            .to = {.first = call->output_starts[sender],
+                   .count = call->output_starts[sender + 1] - call->output_starts[sender]}};
     default: {
         span part = collective_part(call, sender);
         bool receives = call->signature.kind == HPD__CALL__KIND__ALL_GATHER || receiver == root;
-        return receives ? (movement){{0, part.count}, part} : (movement){0};
+        return receives ? (movement){.from = {.first = 0, .count = part.count}, .to = part}
+                        : (movement){0};
     }
     }
 }
@@ -111,7 +115,7 @@ static int64_t find_longest(exchange *x, const collective *call) {
 
 void shuffle_run(exchange *x, const collective *call) {
     static exchange_stage *const STAGES[] = {put_pieces, take_pieces};
-    shuffle s = {x, call, dtype_size(call->signature.dtype)};
+    shuffle s = {.x = x, .call = call, .size = dtype_size(call->signature.dtype)};
     s.piece_length =
         max_i64((int64_t)(x->round_bytes / s.size) / max_i64(x->members.count - 1, 1), 1);
     exchange_pipeline(x, STAGES, COUNT_OF(STAGES), divide_up(find_longest(x, call), s.piece_length),

@@ -80,9 +80,10 @@ static void *serve(void *argument) {
     switchboard *self = argument;
     pthread_mutex_lock(&self->lock);
     struct pollfd watched[] = {
-        {self->wake, POLLIN},
-        {wire_descriptor(self->inbound), POLLIN},
-        {wire_descriptor(self->is_brokered ? self->broker.monitor : self->gate), POLLIN}};
+        {.fd = self->wake, .events = POLLIN},
+        {.fd = wire_descriptor(self->inbound), .events = POLLIN},
+        {.fd = wire_descriptor(self->is_brokered ? self->broker.monitor : self->gate),
+         .events = POLLIN}};
     while (watched[0].revents == 0) {
         sort_arrivals(self);
         if (self->is_brokered)

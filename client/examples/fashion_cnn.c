@@ -37,14 +37,14 @@ static hp_tensor load(hp_ctx *c, const char *path, int header, const int64_t *sh
 }
 
 static split load_split(hp_ctx *c, const char *images, const char *labels, int64_t count) {
-    return (split){load(c, images, IMAGE_HEADER, HP_INTS(count, 1, SIDE, SIDE)),
-                   load(c, labels, LABEL_HEADER, HP_INTS(count))};
+    return (split){.images = load(c, images, IMAGE_HEADER, HP_INTS(count, 1, SIDE, SIDE)),
+                   .labels = load(c, labels, LABEL_HEADER, HP_INTS(count))};
 }
 
 static split batch_of(hp_ctx *c, split all, int64_t first, int64_t count) {
     hp_tensor images =
         hp_div(c, hp_slice(c, all.images, 0, first, first + count, 1), hp_number(c, 255));
-    return (split){images, hp_slice(c, all.labels, 0, first, first + count, 1)};
+    return (split){.images = images, .labels = hp_slice(c, all.labels, 0, first, first + count, 1)};
 }
 
 static void add_stage(hp_ctx *c, hp_module *model, const char *name, int64_t inputs,
@@ -78,20 +78,24 @@ static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t ind
                  MICRO_BATCH);
     *targets = MICRO_BATCH;
     return hp_cross_entropy(c, hp_call(c, self->model, NULL, batch.images), batch.labels,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 static void train(hp_ctx *c, task *self, int64_t steps) {
-    hp_schedule schedule = {sizeof schedule, HP_SCHEDULE_COSINE, steps / 20, steps};
-    hp_optimizer_options sgd = {sizeof sgd, &schedule, .weight_decay = 5e-4, .momentum = 0.9};
+    hp_schedule schedule = {sizeof schedule, .kind = HP_SCHEDULE_COSINE, .warmup = steps / 20,
+                            .steps = steps};
+    hp_optimizer_options sgd = {sizeof sgd, .schedule = &schedule, .weight_decay = 5e-4,
+                                .momentum = 0.9};
     hp_optimizer *optimizer;
     hp_trainer *trainer;
     hp_sgd_create(c, self->model, 0.02, &sgd, &optimizer);
     hp_optimizer_set_group(c, optimizer, "*.norm.*",
                            &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
                                                          .weight_decay = &(double){0}});
-    hp_trainer_create(c, optimizer, summed_loss, self,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), MICRO_BATCHES}, &trainer);
+    hp_trainer_create(
+        c, optimizer, summed_loss, self,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = MICRO_BATCHES},
+        &trainer);
     hp_step_report report = {sizeof report};
     while (hp_trainer_steps_done(trainer) < steps && hp_trainer_step(c, trainer, &report) == HP_OK)
         if (hp_job_leads(c) && report.step % 200 == 0)
@@ -128,7 +132,7 @@ int main(int argc, char **argv) {
     hp_ctx *c;
     hp_ctx_create(NULL, &c);
     hp_job_join(c, NULL);
-    task self = {build_model(c)};
+    task self = {.model = build_model(c)};
     self.training = load_split(c, FOLDER "train-images-idx3-ubyte.gz",
                                FOLDER "train-labels-idx1-ubyte.gz", TRAINING_IMAGES);
     train(c, &self, steps);

@@ -94,7 +94,8 @@ static merge *find_merge(const bpe *self, uint64_t pair) {
 }
 
 void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank) {
-    *find_merge(self, pair_of(left, right)) = (merge){pair_of(left, right), rank, merged};
+    *find_merge(self, pair_of(left, right)) =
+        (merge){.pair = pair_of(left, right), .rank = rank, .merged = merged};
 }
 
 /* A binary heap of ranks, each with the place of the left symbol in its lower half. */
@@ -136,7 +137,7 @@ static void consider(const bpe *self, heap *queue, int32_t place) {
 }
 
 static void merge_all(const bpe *self, int32_t count) {
-    heap queue = {self->queue};
+    heap queue = {.keys = self->queue};
     for (int32_t place = 0; place < count; place++)
         consider(self, &queue, place);
     while (queue.count > 0) {
@@ -176,7 +177,8 @@ static int32_t spell_out(const bpe *self, const uint8_t *word, size_t length) {
         bool is_unknown = self->of_byte[word[i]] == NO_TOKEN;
         int32_t token = is_unknown ? self->unknown : self->of_byte[word[i]];
         if (token != NO_TOKEN && !(is_unknown && follows_unknown && self->fuses_unknown)) {
-            self->symbols[count] = (symbol){token, count - 1, count + 1};
+            self->symbols[count] =
+                (symbol){.token = token, .previous = count - 1, .next = count + 1};
             count++;
         }
         follows_unknown = is_unknown;

@@ -39,8 +39,9 @@ static void read_own_parts(hp_ctx *c, const manifest *found, const state_list *s
     for (const state_item *entry = state->items; requests && entry < state->items + state->count;
          entry++)
         if (entry->own)
-            requests[count++] =
-                (tile_request){entry->name, tensor_tile(entry->like), tensor_data(entry->own)};
+            requests[count++] = (tile_request){.name = entry->name,
+                                               .part = tensor_tile(entry->like),
+                                               .into = tensor_data(entry->own)};
     failure why;
     if (requests)
         file_check(c, shards_read(found, requests, count, &why), &why);
@@ -93,7 +94,7 @@ static void read_for_all(relay *self, const manifest *found, const state_list *s
 
 static void read_through(hp_ctx *c, int64_t source, const manifest *found,
                          const state_list *state) {
-    relay self = {c, source, state->items};
+    relay self = {.c = c, .source = source, .next = state->items};
     if (c->job->place == source)
         read_for_all(&self, found, state);
     while (ctx_ok(c) && self.next < state->items + state->count) {

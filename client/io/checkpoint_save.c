@@ -22,8 +22,9 @@ typedef struct offer {
 
 static offer make_offer(const state_item *entry, int64_t place) {
     tile own = tensor_tile(entry->like);
-    return (offer){XXH3_64bits(own.stripes, (size_t)own.rank * sizeof *own.stripes),
-                   entry->own ? (int64_t)tensor_local_bytes(entry->own) : 0, place};
+    return (offer){.tile_hash = XXH3_64bits(own.stripes, (size_t)own.rank * sizeof *own.stripes),
+                   .bytes = entry->own ? (int64_t)tensor_local_bytes(entry->own) : 0,
+                   .place = place};
 }
 
 static int compare_offers(const void *first, const void *second) {
@@ -61,8 +62,9 @@ static bool deal_state(hp_ctx *c, state_list *state) {
         offer *own = all + (size_t)c->job->place * state->count;
         for (size_t i = 0; i < state->count; i++)
             own[i] = make_offer(&state->items[i], c->job->place);
-        hp_comm_all_gather(c, own, all, (int64_t)(state->count * sizeof *all), HP_UINT8,
-                           &(hp_comm_options){sizeof(hp_comm_options), NULL, "who saves what"});
+        hp_comm_all_gather(
+            c, own, all, (int64_t)(state->count * sizeof *all), HP_UINT8,
+            &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "who saves what"});
     }
     for (size_t i = 0; all && loads && ctx_ok(c) && i < state->count; i++) {
         offer *of_item = all + size * state->count;
@@ -82,7 +84,8 @@ static int64_t *count_steps(hp_ctx *c, const hp_optimizer *optimizer) {
     for (int64_t i = 0; steps && i < optimizer->slot_count; i++)
         steps[i] = optimizer->slots[i].steps;
     hp_comm_all_reduce(c, steps, steps, optimizer->slot_count, HP_INT64, HP_COMM_MAX,
-                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "the optimizer's steps"});
+                       &(hp_comm_options){sizeof(hp_comm_options), .group = NULL,
+                                          .label = "the optimizer's steps"});
     return steps;
 }
 
@@ -151,7 +154,8 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     save_task *task = memory_array(c, 1, sizeof *task);
     if (!task)
         return;
-    checkpoint_id id = {self->last_serial + 1, optimizer ? optimizer->steps_done : 0};
+    checkpoint_id id = {.serial = self->last_serial + 1,
+                        .step = optimizer ? optimizer->steps_done : 0};
     task->home = self;
     task->earlier = self->newest;
     task->id = id;
@@ -256,7 +260,7 @@ void checkpoints_remember(hp_ctx *c, hp_checkpoints *self, hp_module *model,
 
 hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer, const hp_checkpoints_save_options *given) {
-    save_call call = {self, model, optimizer};
+    save_call call = {.home = self, .model = model, .optimizer = optimizer};
     if (!SIZED_READ(c, &call.options, given, "hp_checkpoints_save_options") ||
         !checkpoints_check_call(c, self, model, optimizer))
         return hp_check(c);
@@ -264,7 +268,7 @@ hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
         ctx_set_error(c, HP_ERROR_STATE, "%s was opened only to load", self->folder.text);
     if (c->job->guardian)
         checkpoints_remember(c, self, model, optimizer, &call.options);
-    act_perform(c, &(act){ACT_CHECKPOINT, save, &call});
+    act_perform(c, &(act){.kind = ACT_CHECKPOINT, .attempt = save, .user = &call});
     return c->status;
 }
 
@@ -278,7 +282,10 @@ static bool wait_for_save(hp_ctx *c, void *user) {
             c, HP_ERROR_STATE,
             "the last save to %s was cut off when the job's workers changed; save again",
             self->folder.text);
-    save_call again = {self, self->model, self->optimizer, self->last_options};
+    save_call again = {.home = self,
+                       .model = self->model,
+                       .optimizer = self->optimizer,
+                       .options = self->last_options};
     again.options.waits = true;
     again.options.skips_saved_step = false;
     return save(c, &again);
@@ -286,6 +293,7 @@ static bool wait_for_save(hp_ctx *c, void *user) {
 
 hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *self) {
     if (ctx_require(c, self, "the checkpoints"))
-        act_perform(c, &(act){ACT_WAIT_FOR_CHECKPOINT, wait_for_save, self});
+        act_perform(
+            c, &(act){.kind = ACT_WAIT_FOR_CHECKPOINT, .attempt = wait_for_save, .user = self});
     return hp_check(c);
 }

@@ -31,8 +31,9 @@ typedef struct search {
 } search;
 
 static bool share(hp_ctx *c, const void *own, void *all, size_t bytes, const char *label) {
-    return hp_comm_all_gather(c, own, all, (int64_t)bytes, HP_UINT8,
-                              &(hp_comm_options){sizeof(hp_comm_options), NULL, label}) == HP_OK;
+    return hp_comm_all_gather(
+               c, own, all, (int64_t)bytes, HP_UINT8,
+               &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = label}) == HP_OK;
 }
 
 static uint64_t hash_settings(json_t *settings) {
@@ -221,8 +222,9 @@ bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
     home->damaged = (checkpoint_range){0};
     home->first_damage = (failure){""};
     home->last_serial = max_i64(home->last_serial, checkpoint_find_last(home->folder.text).serial);
-    hp_comm_all_reduce(c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_COMM_MAX,
-                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "the last checkpoint"});
+    hp_comm_all_reduce(
+        c, &home->last_serial, &home->last_serial, 1, HP_INT64, HP_COMM_MAX,
+        &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "the last checkpoint"});
     while (ctx_ok(c)) {
         checkpoint_id tried = choose_candidate(c, &self);
         if (tried.serial == 0 || try_candidate(c, &self, tried))

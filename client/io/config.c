@@ -76,7 +76,7 @@ config config_section(const config *self, const char *key) {
     json_t *value = find(self, key);
     if (value && !json_is_object(value))
         reject(self, key, "an object");
-    return (config){self->c, self->path, json_is_object(value) ? value : NULL};
+    return (config){.c = self->c, .path = self->path, .root = json_is_object(value) ? value : NULL};
 }
 
 size_t config_count(const config *self, const char *key) {
@@ -90,7 +90,7 @@ config config_item(const config *self, const char *key, size_t index) {
     json_t *value = json_array_get(find(self, key), index);
     if (!json_is_object(value))
         reject(self, key, "a list of objects");
-    return (config){self->c, self->path, json_is_object(value) ? value : NULL};
+    return (config){.c = self->c, .path = self->path, .root = json_is_object(value) ? value : NULL};
 }
 
 bool config_refuse(const config *self, const char *what, const char *name) {

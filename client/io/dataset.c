@@ -149,8 +149,8 @@ hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t co
     if (!ctx_require(c, data, "the data set"))
         return hp_check(c);
     int64_t length = length_of_batch(data, first, count);
-    tensor *given = tensor_create(c, HP_INT64, &(shape){2, {count, length}});
-    tensor *following = tensor_create(c, HP_INT64, &(shape){2, {count, length}});
+    tensor *given = tensor_create(c, HP_INT64, &(shape){.rank = 2, .sizes = {count, length}});
+    tensor *following = tensor_create(c, HP_INT64, &(shape){.rank = 2, .sizes = {count, length}});
     int64_t *tokens = memory_array(c, (size_t)length + 1, sizeof *tokens);
     int64_t found = 0;
     for (int64_t i = 0; given && following && i < count && ctx_ok(c); i++)

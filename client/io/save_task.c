@@ -20,9 +20,10 @@ static bool make_call(save_task *self, collective *call, const char *label) {
 }
 
 static bool share_outcomes(save_task *self, const char *label) {
-    collective call = {{.count = sizeof self->own, .kind = HPD__CALL__KIND__ALL_GATHER},
-                       &self->own,
-                       self->outcomes};
+    collective call = {
+        .signature = {.count = sizeof self->own, .kind = HPD__CALL__KIND__ALL_GATHER},
+        .input = &self->own,
+        .output = self->outcomes};
     if (!make_call(self, &call, label))
         return false;
     for (int64_t place = 0; place < job_in(self)->size; place++) {
@@ -63,20 +64,22 @@ static bool is_foreign(const save_task *self, int32_t keeper, int64_t place) {
 static bool send_round(save_task *self, int32_t keeper, int64_t round) {
     const job *joined = job_in(self);
     for (int64_t place = 0; place < joined->size; place++) {
-        span all = {0, is_foreign(self, keeper, place) ? self->shards[place].bytes : 0};
+        span all = {.first = 0,
+                    .count = is_foreign(self, keeper, place) ? self->shards[place].bytes : 0};
         span part = span_piece(all, (int64_t)self->chunk_bytes, round);
         self->starts[place + 1] = self->starts[place] + part.count;
         if (place == joined->place)
             shard_writer_read(&self->shard, part, self->chunks);
     }
     char *received = joined->place == keeper ? self->chunks + self->chunk_bytes : NULL;
-    collective call = {{.count = self->starts[joined->size],
-                        .counts_hash = signature_hash_parts(self->starts, joined->size),
-                        .root = keeper,
-                        .kind = HPD__CALL__KIND__GATHER},
-                       self->chunks,
-                       received,
-                       .starts = self->starts};
+    collective call = {
+        .signature = {.count = self->starts[joined->size],
+                      .counts_hash = signature_hash_parts(self->starts, joined->size),
+                      .root = keeper,
+                      .kind = HPD__CALL__KIND__GATHER},
+        .input = self->chunks,
+        .output = received,
+        .starts = self->starts};
     if (call.signature.count == 0 || !make_call(self, &call, "a copy of the checkpoint"))
         return false;
     for (int64_t place = 0; received && place < joined->size; place++)

@@ -117,7 +117,7 @@ static bool split_from(hp_ctx *c, const splitting *self, int step, const char *t
 
 bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t length,
                   word_visitor *visit, void *user) {
-    return split_from(c, &(splitting){self, visit, user}, 0, text, length);
+    return split_from(c, &(splitting){.how = self, .visit = visit, .user = user}, 0, text, length);
 }
 
 phrase splitter_unicode_version(void) {

@@ -17,7 +17,8 @@ static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const
     if (!items)
         return NULL;
     self->items = items;
-    items[self->count] = (state_item){"", role_name, like, like->is_elsewhere ? NULL : own};
+    items[self->count] = (state_item){
+        .name = "", .role = role_name, .like = like, .own = like->is_elsewhere ? NULL : own};
     return &items[self->count++];
 }
 

@@ -60,14 +60,16 @@ bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *n
                       const corpus *source, hp_tokenizer *tokenizer) {
     if (descriptor < 0)
         return check_written(c, name, false);
-    *self = (token_file){{strdup(name), descriptor}, {FORMAT_VERSION, source->signature, 1}};
+    *self = (token_file){
+        .file = {.path = strdup(name), .descriptor = descriptor},
+        .facts = {.version = FORMAT_VERSION, .signature = source->signature, .width = 1}};
     if (!self->file.path) {
         close(descriptor);
         return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for a name");
     }
     while ((tokenizer->info.vocabulary - 1) >> CHAR_BIT * self->facts.width > 0)
         self->facts.width++;
-    writing how = {fdopen(dup(descriptor), "w"), self};
+    writing how = {.stream = fdopen(dup(descriptor), "w"), .made = self};
     if (!how.stream)
         return check_written(c, name, false);
     fill(c, &how, source, tokenizer);

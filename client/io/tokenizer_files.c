@@ -18,7 +18,7 @@ bool tokenizer_take_bytes(hp_ctx *c, hp_tokenizer *self) {
         return false;
     for (int byte = 0; byte < BYTE_VALUES; byte++) {
         self->letters[byte] = (char)byte;
-        self->model.spellings[byte] = (spelling){self->letters + byte, 1};
+        self->model.spellings[byte] = (spelling){.bytes = self->letters + byte, .length = 1};
     }
     return true;
 }

@@ -31,7 +31,7 @@ static void list_stand_ins(int bytes[STAND_IN_COUNT]) {
 static void spell_as_written(reading *self, int32_t token, const char *text) {
     size_t length = strlen(text);
     self->tokenizer->model.spellings[token] =
-        (spelling){memcpy(self->next_letter, text, length), length};
+        (spelling){.bytes = memcpy(self->next_letter, text, length), .length = length};
     self->next_letter += length;
 }
 
@@ -47,7 +47,8 @@ static void add_word(reading *self, int32_t token, const char *text) {
         }
         self->next_letter[length++] = (char)self->bytes[point];
     }
-    self->tokenizer->model.spellings[token] = (spelling){self->next_letter, length};
+    self->tokenizer->model.spellings[token] =
+        (spelling){.bytes = self->next_letter, .length = length};
     self->next_letter += length;
     bpe_add_word(&self->tokenizer->model, token);
 }

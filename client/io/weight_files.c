@@ -173,7 +173,8 @@ uint64_t weight_files_hash(hp_ctx *c, const safetensors *files, size_t count) {
     if (!identities)
         return 0;
     uint64_t *shares = identities + joined->size;
-    hp_comm_options options = {sizeof options, joined->world, "the hash of the weights"};
+    hp_comm_options options = {sizeof options, .group = joined->world,
+                               .label = "the hash of the weights"};
     uint64_t identity = identify(files, count, joined->settings.host);
     hp_comm_all_gather(c, &identity, identities, 1, HP_INT64, &options);
     uint64_t own = 0;

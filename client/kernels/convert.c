@@ -148,12 +148,16 @@ static void convert_in_two_steps(strip to, strip from, int64_t count) {
         int64_t some = min_i64(BLOCK, count - done);
         if (exact) {
             int64_t wide[BLOCK];
-            integers_to_int64((strip){wide, 1, HP_INT64}, strip_advanced(from, done), some);
-            int64_to_integers(strip_advanced(to, done), (strip){wide, 1, HP_INT64}, some);
+            integers_to_int64((strip){.data = wide, .stride = 1, .dtype = HP_INT64},
+                              strip_advanced(from, done), some);
+            int64_to_integers(strip_advanced(to, done),
+                              (strip){.data = wide, .stride = 1, .dtype = HP_INT64}, some);
         } else {
             double wide[BLOCK];
-            any_to_double((strip){wide, 1, HP_FLOAT64}, strip_advanced(from, done), some);
-            double_to_any(strip_advanced(to, done), (strip){wide, 1, HP_FLOAT64}, some);
+            any_to_double((strip){.data = wide, .stride = 1, .dtype = HP_FLOAT64},
+                          strip_advanced(from, done), some);
+            double_to_any(strip_advanced(to, done),
+                          (strip){.data = wide, .stride = 1, .dtype = HP_FLOAT64}, some);
         }
     }
 }

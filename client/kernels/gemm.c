@@ -52,8 +52,11 @@ typedef struct blas_matrix {
 static blas_matrix to_blas(const matrix *m, int64_t rows, int64_t columns, int64_t byte_offset) {
     const void *data = (const char *)m->data + byte_offset;
     if (is_row_major(rows, columns, m->row_stride, m->column_stride))
-        return (blas_matrix){data, CblasNoTrans, (int)(rows > 1 ? m->row_stride : columns)};
-    return (blas_matrix){data, CblasTrans, (int)(columns > 1 ? m->column_stride : rows)};
+        return (blas_matrix){.data = data,
+                             .order = CblasNoTrans,
+                             .leading = (int)(rows > 1 ? m->row_stride : columns)};
+    return (blas_matrix){
+        .data = data, .order = CblasTrans, .leading = (int)(columns > 1 ? m->column_stride : rows)};
 }
 
 static int64_t batch_offset(const product *p, const matrix *m, int64_t batch) {
@@ -93,8 +96,9 @@ static void multiply_tile(const tiling *t, int64_t batch, int64_t row, int64_t c
 }
 
 static strided_matrix to_own(const product *p, const matrix *m, int64_t batch, int64_t skipped) {
-    return (strided_matrix){(const float *)m->data + batch_offset(p, m, batch) + skipped,
-                            m->row_stride, m->column_stride};
+    return (strided_matrix){.data = (const float *)m->data + batch_offset(p, m, batch) + skipped,
+                            .row_stride = m->row_stride,
+                            .column_stride = m->column_stride};
 }
 
 static void multiply_tiles(const void *arguments, piece part) {
@@ -110,15 +114,16 @@ static void multiply_tiles(const void *arguments, piece part) {
             multiply_tile(t, batch, row, column, (int)rows, (int)columns);
             continue;
         }
-        multiply_arguments own = {to_own(p, &p->a, batch, row * p->a.row_stride),
-                                  to_own(p, &p->b, batch, column * p->b.column_stride),
-                                  p->bias ? (const float *)p->bias + column : NULL,
-                                  (float *)p->out + (batch * p->rows + row) * p->columns + column,
-                                  p->columns,
-                                  rows,
-                                  columns,
-                                  p->depth};
-        t->own_kernel(&own, (piece){0, 1, part.scratch});
+        multiply_arguments own = {.left = to_own(p, &p->a, batch, row * p->a.row_stride),
+                                  .right = to_own(p, &p->b, batch, column * p->b.column_stride),
+                                  .bias = p->bias ? (const float *)p->bias + column : NULL,
+                                  .out = (float *)p->out + (batch * p->rows + row) * p->columns +
+                                         column,
+                                  .out_stride = p->columns,
+                                  .rows = rows,
+                                  .columns = columns,
+                                  .depth = p->depth};
+        t->own_kernel(&own, (piece){.begin = 0, .end = 1, .scratch = part.scratch});
     }
 }
 
@@ -127,8 +132,9 @@ static double count_multiplies(const product *p) {
 }
 
 static tiling cut(const product *p, int64_t down, int64_t across, int64_t column_step) {
-    tiling t = {p, round_up(divide_up(p->rows, down), TILE_STEP),
-                round_up(divide_up(p->columns, across), column_step)};
+    tiling t = {.p = p,
+                .tile_rows = round_up(divide_up(p->rows, down), TILE_STEP),
+                .tile_columns = round_up(divide_up(p->columns, across), column_step)};
     t.down = divide_up(p->rows, t.tile_rows);
     t.across = divide_up(p->columns, t.tile_columns);
     return t;

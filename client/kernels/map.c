@@ -53,11 +53,13 @@ static void run_buffered(const map *m, const strip *strips, int64_t count) {
             bool buffer_is_current = in.stride == 0 && done > 0;
             inputs[i - 1] = is_ready(m, in) ? in.data : buffers[i];
             if (!is_ready(m, in) && !buffer_is_current)
-                convert_strip((strip){buffers[i], 1, m->loop_dtype}, in, some);
+                convert_strip((strip){.data = buffers[i], .stride = 1, .dtype = m->loop_dtype}, in,
+                              some);
         }
         m->loop(some, is_ready(m, out) ? out.data : buffers[0], inputs);
         if (!is_ready(m, out))
-            convert_strip(out, (strip){buffers[0], 1, m->loop_dtype}, some);
+            convert_strip(out, (strip){.data = buffers[0], .stride = 1, .dtype = m->loop_dtype},
+                          some);
     }
 }
 
@@ -82,8 +84,9 @@ static strip strip_at(const map *m, const map_array *array, const int64_t *index
     int64_t offset = 0;
     for (int dimension = 0; dimension < m->rank; dimension++)
         offset += index[dimension] * array->strides[dimension];
-    return (strip){(char *)array->data + offset * (int64_t)dtype_size(array->dtype),
-                   array->strides[m->rank - 1], array->dtype};
+    return (strip){.data = (char *)array->data + offset * (int64_t)dtype_size(array->dtype),
+                   .stride = array->strides[m->rank - 1],
+                   .dtype = array->dtype};
 }
 
 static void run_piece(const void *arguments, piece part) {

@@ -14,7 +14,7 @@ typedef struct summing {
 static void add_piece(const void *arguments, piece part) {
     const summing *s = arguments;
     exact_sum own = {0};
-    s->kernel(&(squares_arguments){s->values, &own}, part);
+    s->kernel(&(squares_arguments){.x = s->values, .sum = &own}, part);
     exact_sum_carry(&own);
     for (int i = 0; i < EXACT_DIGITS; i++)
         if (own.digits[i] != 0)
@@ -23,8 +23,9 @@ static void add_piece(const void *arguments, piece part) {
 }
 
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count) {
-    pool_for(c, add_piece, &(summing){kernels_for(c, dtype)->squares, values, sum}, count,
-             POOL_GRAIN);
+    pool_for(c, add_piece,
+             &(summing){.kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum},
+             count, POOL_GRAIN);
     exact_sum_carry(sum);
 }
 

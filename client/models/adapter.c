@@ -142,9 +142,11 @@ static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *s
         file_check(
             c, input_read(&self->weights.file, stored->offset, bytes, (size_t)stored->bytes, &why),
             &why);
-    strip from = {bytes, 1, (hp_dtype)stored->form.dtype};
+    strip from = {.data = bytes, .stride = 1, .dtype = (hp_dtype)stored->form.dtype};
     for (int64_t row = 0; row < rows && ctx_ok(c); row++) {
-        strip to = {values + row * (transposes ? 1 : columns), transposes ? rows : 1, HP_FLOAT32};
+        strip to = {.data = values + row * (transposes ? 1 : columns),
+                    .stride = transposes ? rows : 1,
+                    .dtype = HP_FLOAT32};
         convert_strip(to, strip_advanced(from, row * columns), columns);
     }
     memory_free(c, bytes);

@@ -77,7 +77,8 @@ static void write_tensor(hp_ctx *c, const saving *self, role kind, const paramet
 /* So that nobody waits for the disk for longer than one tensor takes. */
 static void wait_for_leader(hp_ctx *c) {
     if (hp_job_size(c) > 1)
-        hp_comm_barrier(c, &(hp_comm_options){sizeof(hp_comm_options), NULL, "saving the model"});
+        hp_comm_barrier(c, &(hp_comm_options){sizeof(hp_comm_options), .group = NULL,
+                                              .label = "saving the model"});
 }
 
 static void write_header(hp_ctx *c, const saving *self, output_file *file) {
@@ -189,6 +190,8 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",
                       dtype_name(self.dtype));
-    act_perform(c, &(act){ACT_EXPORT, self.takes_adapters ? write_adapters : write_model, &self});
+    act_perform(c, &(act){.kind = ACT_EXPORT,
+                          .attempt = self.takes_adapters ? write_adapters : write_model,
+                          .user = &self});
     return c->status;
 }

@@ -51,14 +51,14 @@ static hp_tensor transformer(hp_ctx *c, hp_module *m, hp_tensor tokens) {
 }
 
 static hp_init normal(double spread) {
-    return (hp_init){sizeof(hp_init), HP_INIT_NORMAL, .spread = spread};
+    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = spread};
 }
 
 static void add_projection(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
                            int64_t outputs, double spread) {
     hp_init weight = normal(spread);
-    hp_layer_options options = {sizeof options, &weight, &(hp_init){sizeof(hp_init)},
-                                .transposed = true};
+    hp_layer_options options = {sizeof options, .weight = &weight,
+                                .bias = &(hp_init){sizeof(hp_init)}, .transposed = true};
     hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
 }
 
@@ -74,7 +74,10 @@ static double residual_spread(const gpt2_settings *s) {
 }
 
 static void add_attention(hp_ctx *c, hp_module *parent, const gpt2_settings *s, int64_t depth) {
-    attention_settings own = {s->heads, s->width / s->heads, 1, s->attention_dropout};
+    attention_settings own = {.heads = s->heads,
+                              .head_width = s->width / s->heads,
+                              .scale = 1,
+                              .dropout = s->attention_dropout};
     if (s->scales_by_head_width)
         own.scale /= sqrt((double)own.head_width);
     if (s->scales_by_depth)
@@ -99,7 +102,7 @@ static void add_mlp(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
 
 static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
     hp_init table = normal(s->init_spread);
-    hp_layer_options embedding = {sizeof embedding, &table};
+    hp_layer_options embedding = {sizeof embedding, .weight = &table};
     hp_module *m;
     hp_module *blocks;
     hp_module_create(c, parent, "transformer", transformer, NULL, &m);
@@ -123,8 +126,9 @@ hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out)
     add_transformer(c, *out, settings);
     hp_init head = normal(settings->init_spread);
     head.tied = settings->ties_embeddings ? hp_parameter(c, *out, "transformer.wte.weight") : NULL;
-    hp_linear_create(c, *out, "lm_head", settings->width, settings->vocabulary,
-                     &(hp_layer_options){sizeof(hp_layer_options), &head, .no_bias = true}, NULL);
+    hp_linear_create(
+        c, *out, "lm_head", settings->width, settings->vocabulary,
+        &(hp_layer_options){sizeof(hp_layer_options), .weight = &head, .no_bias = true}, NULL);
     hp_drop(c, head.tied);
     return hp_check(c);
 }

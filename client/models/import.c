@@ -34,14 +34,17 @@ typedef struct slice {
 
 static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_t count) {
     slice *self = user;
-    strip stored = {self->home->buffers, 1, (hp_dtype)self->stored.form.dtype};
-    strip converted = {self->home->buffers + CONVERTED_AT_ONCE, 1, self->target->dtype};
-    strip merged = {converted.data, 1, HP_FLOAT32};
+    strip stored = {
+        .data = self->home->buffers, .stride = 1, .dtype = (hp_dtype)self->stored.form.dtype};
+    strip converted = {
+        .data = self->home->buffers + CONVERTED_AT_ONCE, .stride = 1, .dtype = self->target->dtype};
+    strip merged = {.data = converted.data, .stride = 1, .dtype = HP_FLOAT32};
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
-        strip own = strip_advanced((strip){tensor_data(self->target), 1, converted.dtype},
-                                   own_first + done);
+        strip own = strip_advanced(
+            (strip){.data = tensor_data(self->target), .stride = 1, .dtype = converted.dtype},
+            own_first + done);
         failure why;
         if (!input_read(&self->file->file,
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,

@@ -66,14 +66,14 @@ static hp_tensor decoder(hp_ctx *c, hp_module *m, hp_tensor tokens) {
 }
 
 static hp_init starting_weights(const llama_settings *s) {
-    return (hp_init){sizeof(hp_init), HP_INIT_NORMAL, .spread = s->init_spread};
+    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = s->init_spread};
 }
 
 static void add_projection(hp_ctx *c, hp_module *parent, const char *name, const llama_settings *s,
                            int64_t inputs, int64_t outputs, bool has_bias) {
     hp_init weight = starting_weights(s);
-    hp_layer_options options = {sizeof options, &weight, &(hp_init){sizeof(hp_init)},
-                                .no_bias = !has_bias};
+    hp_layer_options options = {sizeof options, .weight = &weight,
+                                .bias = &(hp_init){sizeof(hp_init)}, .no_bias = !has_bias};
     hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
 }
 
@@ -113,7 +113,7 @@ static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
     hp_module *blocks;
     hp_module_create(c, parent, "model", decoder, &with_settings, &m);
     hp_embedding_create(c, m, "embed_tokens", s->vocabulary, s->width,
-                        &(hp_layer_options){sizeof(hp_layer_options), &table}, NULL);
+                        &(hp_layer_options){sizeof(hp_layer_options), .weight = &table}, NULL);
     hp_module_create(c, m, "layers", NULL, NULL, &blocks);
     for (int64_t depth = 0; depth < s->layers; depth++) {
         hp_module *added;
@@ -132,8 +132,9 @@ hp_status llama_create(hp_ctx *c, const llama_settings *settings, hp_module **ou
     hp_init head = starting_weights(settings);
     head.tied =
         settings->ties_embeddings ? hp_parameter(c, *out, "model.embed_tokens.weight") : NULL;
-    hp_linear_create(c, *out, "lm_head", settings->width, settings->vocabulary,
-                     &(hp_layer_options){sizeof(hp_layer_options), &head, .no_bias = true}, NULL);
+    hp_linear_create(
+        c, *out, "lm_head", settings->width, settings->vocabulary,
+        &(hp_layer_options){sizeof(hp_layer_options), .weight = &head, .no_bias = true}, NULL);
     hp_drop(c, head.tied);
     return hp_check(c);
 }

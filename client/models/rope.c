@@ -31,7 +31,8 @@ bool rope_read(const config *file, int64_t max_length, rope_settings *out) {
     if (config_has(&rope, "full_attention"))
         return config_refuse(file, "for each type of layer, a setting of", "rope_parameters");
     const config *with_theta = config_has(&rope, "rope_theta") ? &rope : file;
-    *out = (rope_settings){config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST), 1};
+    *out = (rope_settings){
+        .theta = config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST), .slowing = 1};
     const char *type = config_text(&rope, "rope_type", config_text(&rope, "type", "default"));
     if (strcmp(type, "linear") == 0)
         out->slowing = read_required(&rope, "factor");

@@ -33,7 +33,10 @@ static int count_state(const hp_optimizer *settings) {
 
 hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_rate,
                           const hp_optimizer_options *options, hp_optimizer **out) {
-    static const optimizer_rule RULE = {
-        "AdamW", count_state, update, {"exp_avg", "exp_avg_sq"}, .has_betas = true};
+    static const optimizer_rule RULE = {.name = "AdamW",
+                                        .count_state = count_state,
+                                        .update = update,
+                                        .state_names = {"exp_avg", "exp_avg_sq"},
+                                        .has_betas = true};
     return optimizer_create(c, &RULE, model, learning_rate, options, out);
 }

@@ -93,7 +93,7 @@ static void pass_through(hp_ctx *c, hooked_call *self, const op *which, gate *at
         call.outputs[call.output_count++] = alias;
     }
     if (ctx_ok(c))
-        node_record(c, &call, &(node_extras){which->name, self});
+        node_record(c, &call, &(node_extras){.name = which->name, .held = self});
     for (int i = 0; i < at->count; i++)
         operands[at->slots[i]] = scope_adopt(c, call.outputs[i]);
 }

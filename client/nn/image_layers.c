@@ -18,12 +18,17 @@ hp_status hp_conv2d_create(hp_ctx *c, hp_module *parent, const char *name, int64
     if (inputs % groups != 0 || outputs % groups != 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%lld groups do not divide %lld and %lld channels",
                       (long long)groups, (long long)inputs, (long long)outputs);
-    shape weight = {4, {outputs, inputs / groups, height, width}};
+    shape weight = {.rank = 4, .sizes = {outputs, inputs / groups, height, width}};
     double fan_in = (double)weight.sizes[1] * (double)height * (double)width;
-    hp_init uniform = {sizeof uniform, HP_INIT_UNIFORM, .spread = 1 / sqrt(fmax(fan_in, 1))};
+    hp_init uniform = {sizeof uniform, .kind = HP_INIT_UNIFORM,
+                       .spread = 1 / sqrt(fmax(fan_in, 1))};
     return layer_create(c, parent, name,
-                        &(layer_plan){conv2d_forward, weight, uniform, outputs, uniform}, &options,
-                        out);
+                        &(layer_plan){.forward = conv2d_forward,
+                                      .weight_shape = weight,
+                                      .weight = uniform,
+                                      .bias_size = outputs,
+                                      .bias = uniform},
+                        &options, out);
 }
 
 static hp_tensor max_pool_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
@@ -56,9 +61,12 @@ hp_status hp_avg_pool2d_create(hp_ctx *c, hp_module *parent, const char *name, i
 }
 
 static hp_tensor batch_norm_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
-    hp_batch_norm_options options = {
-        sizeof options, hp_buffer(c, m, "running_mean"), hp_buffer(c, m, "running_var"),
-        m->is_training, layer_of(m)->momentum,           layer_of(m)->epsilon};
+    hp_batch_norm_options options = {sizeof options,
+                                     .running_mean = hp_buffer(c, m, "running_mean"),
+                                     .running_var = hp_buffer(c, m, "running_var"),
+                                     .training = m->is_training,
+                                     .momentum = layer_of(m)->momentum,
+                                     .epsilon = layer_of(m)->epsilon};
     return hp_batch_norm(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m), &options);
 }
 

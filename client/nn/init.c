@@ -39,8 +39,11 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
     c->mode =
         (ctx_mode){.site = entry->site, .mixes_layouts = true, .shapes_only = where == DEVICE_META};
     scope opened = scope_open(c);
-    random_attributes draw = {*like, init->key, init->kind == HP_INIT_NORMAL, init->center,
-                              init->spread};
+    random_attributes draw = {.result = *like,
+                              .key = init->key,
+                              .normal = init->kind == HP_INIT_NORMAL,
+                              .center = init->center,
+                              .spread = init->spread};
     hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, like)
                                                     : random_tensor(c, &draw);
     tensor *values = object_retain(tensor_of(c, made));
@@ -58,11 +61,14 @@ tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, co
                     const hp_init *init) {
     if (!check(c, entry->site->path, kind, init))
         return NULL;
-    entry->init = (initializer){(hp_init_kind)init->kind, init->center, init->spread, init->compute,
-                                random_key_for_name(c, entry->site->path)};
+    entry->init = (initializer){.kind = (hp_init_kind)init->kind,
+                                .center = init->center,
+                                .spread = init->spread,
+                                .compute = init->compute,
+                                .key = random_key_for_name(c, entry->site->path)};
     uint32_t on_meta =
         kind == ROLE_PARAMETER ? c->mode.init.parameters_on_meta : c->mode.init.buffers_on_meta;
-    spec like = {init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, *of};
+    spec like = {.dtype = init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, .shape = *of};
     tensor *value = make_values(c, owner, entry, &like, on_meta & 1 ? DEVICE_META : DEVICE_CPU);
     if (!value)
         return NULL;
@@ -76,8 +82,10 @@ void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
     const tensor *target = entry->value;
     if (!ctx_ok(c) || !tensor_check_has_data(c, target))
         return;
-    tensor *values = make_values(c, owner, entry,
-                                 &(spec){target->dtype, target->shape, target->layout}, DEVICE_CPU);
+    tensor *values = make_values(
+        c, owner, entry,
+        &(spec){.dtype = target->dtype, .shape = target->shape, .layout = target->layout},
+        DEVICE_CPU);
     if (!values)
         return;
     tensor_copy(c, target, values);

@@ -53,11 +53,11 @@ hp_status layer_create_norm(hp_ctx *c, hp_module *parent, const char *name, hp_f
                             hp_module **out) {
     hp_layer_options options;
     SIZED_READ(c, &options, given, "hp_layer_options");
-    layer_plan plan = {forward,
-                       {1, {width}},
-                       {sizeof(hp_init), .center = 1},
-                       has_bias ? width : -1,
-                       {sizeof(hp_init)}};
+    layer_plan plan = {.forward = forward,
+                       .weight_shape = {.rank = 1, .sizes = {width}},
+                       .weight = {sizeof(hp_init), .center = 1},
+                       .bias_size = has_bias ? width : -1,
+                       .bias = {sizeof(hp_init)}};
     return layer_create(c, parent, name, &plan, &options, out);
 }
 

@@ -24,13 +24,17 @@ hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64
                            int64_t outputs, const hp_layer_options *given, hp_module **out) {
     hp_layer_options options;
     SIZED_READ(c, &options, given, "hp_layer_options");
-    hp_init uniform = {sizeof uniform, HP_INIT_UNIFORM,
+    hp_init uniform = {sizeof uniform, .kind = HP_INIT_UNIFORM,
                        .spread = 1 / sqrt((double)max_i64(inputs, 1))};
-    shape weight =
-        options.transposed ? (shape){2, {inputs, outputs}} : (shape){2, {outputs, inputs}};
+    shape weight = options.transposed ? (shape){.rank = 2, .sizes = {inputs, outputs}}
+                                      : (shape){.rank = 2, .sizes = {outputs, inputs}};
     return layer_create(c, parent, name,
-                        &(layer_plan){linear_forward, weight, uniform, outputs, uniform}, &options,
-                        out);
+                        &(layer_plan){.forward = linear_forward,
+                                      .weight_shape = weight,
+                                      .weight = uniform,
+                                      .bias_size = outputs,
+                                      .bias = uniform},
+                        &options, out);
 }
 
 static hp_tensor embedding_forward(hp_ctx *c, hp_module *m, hp_tensor ids) {
@@ -45,8 +49,10 @@ hp_status hp_embedding_create(hp_ctx *c, hp_module *parent, const char *name, in
                               int64_t width, const hp_layer_options *given, hp_module **out) {
     hp_layer_options options;
     SIZED_READ(c, &options, given, "hp_layer_options");
-    layer_plan plan = {
-        embedding_forward, {2, {count, width}}, {sizeof(hp_init), HP_INIT_NORMAL, .spread = 1}, -1};
+    layer_plan plan = {.forward = embedding_forward,
+                       .weight_shape = {.rank = 2, .sizes = {count, width}},
+                       .weight = {sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = 1},
+                       .bias_size = -1};
     return layer_create(c, parent, name, &plan, &options, out);
 }
 

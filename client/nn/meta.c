@@ -77,7 +77,7 @@ static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter 
 }
 
 hp_status hp_module_to_empty(hp_ctx *c, hp_module *m, const char *device_given, bool recurse) {
-    walk how = {empty_entry, .recurse = recurse};
+    walk how = {.visit = empty_entry, .recurse = recurse};
     if (ctx_require(c, m, "the module") && device_parse(c, device_given, &how.where))
         visit_all(c, m, &how);
     return hp_check(c);
@@ -93,6 +93,6 @@ static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *
 
 hp_status hp_module_init_parameters(hp_ctx *c, hp_module *m) {
     if (ctx_require(c, m, "the module"))
-        visit_all(c, m, &(walk){init_entry, .recurse = true});
+        visit_all(c, m, &(walk){.visit = init_entry, .recurse = true});
     return hp_check(c);
 }

@@ -74,7 +74,8 @@ static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
                       "%s is %s, which loses small updates; an optimizer takes float32 or float64",
                       trained.site->path, dtype_name(value->dtype));
     optimizer_slot *slot = &self->slots[self->slot_count++];
-    *slot = (optimizer_slot){trained, .learning_rate = self->learning_rate,
+    *slot = (optimizer_slot){.parameter = trained,
+                             .learning_rate = self->learning_rate,
                              .weight_decay = self->weight_decay};
     return value->storage->is_meta || allocate_state(c, self, slot);
 }
@@ -185,8 +186,8 @@ static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
     squares_add(c, &own, tensor_data(grad), grad->dtype, tensor_local_count(grad));
     if (grad->layout && grad->layout->shards) {
         hp_comm_options options = {sizeof options,
-                                   mesh_group(c, grad->layout->mesh, grad->layout->shards),
-                                   "a gradient's norm"};
+                                   .group = mesh_group(c, grad->layout->mesh, grad->layout->shards),
+                                   .label = "a gradient's norm"};
         hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
                            &options);
     }
@@ -229,8 +230,12 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
             continue;
         slot->steps++;
         tensor weight = tensor_local(slot->parameter.value);
-        self->rule->update(c, &(optimizer_update){self, slot, &weight, grads[i], scale * clipping,
-                                                  slot->learning_rate * factor});
+        self->rule->update(c, &(optimizer_update){.optimizer = self,
+                                                  .slot = slot,
+                                                  .weight = &weight,
+                                                  .grad = grads[i],
+                                                  .grad_scale = scale * clipping,
+                                                  .rate = slot->learning_rate * factor});
         storage_note_change(slot->parameter.value->storage);
     }
     self->steps_done++;

@@ -36,7 +36,7 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
     if (!ctx_require(c, m, "the module") || !SIZED_READ(c, &init, given, "hp_init") ||
         !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of))
         return hp_check(c);
-    parameter added = {site_create(c, m->site, name)};
+    parameter added = {.site = site_create(c, m->site, name)};
     if (!added.site)
         return c->status;
     added.value = init.tied ? share_tied(c, added.site->path, &of, init.tied)

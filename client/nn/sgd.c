@@ -31,7 +31,9 @@ DEFINE_SGD(update_doubles, double)
 
 static void update(hp_ctx *c, const optimizer_update *u) {
     const tensor *weight = u->weight;
-    sgd_arguments arguments = {u, tensor_data(weight), tensor_data_or_null(u->slot->state[0])};
+    sgd_arguments arguments = {.update = u,
+                               .weight = tensor_data(weight),
+                               .velocity = tensor_data_or_null(u->slot->state[0])};
     pool_for(c, weight->dtype == HP_FLOAT32 ? update_floats : update_doubles, &arguments,
              tensor_count(weight), POOL_GRAIN);
 }
@@ -42,6 +44,9 @@ static int count_state(const hp_optimizer *settings) {
 
 hp_status hp_sgd_create(hp_ctx *c, hp_module *model, double learning_rate,
                         const hp_optimizer_options *options, hp_optimizer **out) {
-    static const optimizer_rule RULE = {"SGD", count_state, update, {"momentum_buffer"}};
+    static const optimizer_rule RULE = {.name = "SGD",
+                                        .count_state = count_state,
+                                        .update = update,
+                                        .state_names = {"momentum_buffer"}};
     return optimizer_create(c, &RULE, model, learning_rate, options, out);
 }

@@ -51,7 +51,7 @@ static hp_status call_users_function(hp_ctx *c, void *payload, const hp_tensor *
 void wrapper_call(hp_ctx *c, wrapper *self, closure *block, const block_operands *io) {
     object_retain(self); /* the block may replace its own wrapper */
     if (self->options.function)
-        closure_call(c, call_users_function, &(handover){self, closure_lend(block)},
+        closure_call(c, call_users_function, &(handover){.by = self, .block = closure_lend(block)},
                      "the wrapper's function", io->inputs, io->input_count, io->outputs,
                      io->output_count);
     else
@@ -85,7 +85,10 @@ static hp_status call_wrapped(hp_ctx *c, void *payload, const hp_tensor *inputs,
     if (!self->wrapper)
         return hp_swap(c, &block, inputs, input_count, outputs, output_count);
     wrapper_call(c, self->wrapper, self->block,
-                 &(block_operands){inputs, input_count, outputs, output_count});
+                 &(block_operands){.inputs = inputs,
+                                   .input_count = input_count,
+                                   .outputs = outputs,
+                                   .output_count = output_count});
     return hp_check(c);
 }
 
@@ -95,8 +98,10 @@ static hp_status wrap_function(hp_ctx *c, hp_callback *function, wrapper *around
     wrapped_function *self = block ? object_create(c, sizeof *self, finalize_wrapped) : NULL;
     hp_callback replacement = {0};
     if (self) {
-        *self = (wrapped_function){self->base, c, block, around};
-        replacement = (hp_callback){0, call_wrapped, self, release_wrapped};
+        *self =
+            (wrapped_function){.base = self->base, .context = c, .block = block, .wrapper = around};
+        replacement = (hp_callback){
+            .size = 0, .function = call_wrapped, .payload = self, .destroy = release_wrapped};
     } else {
         object_release(c, block);
         object_release(c, around);

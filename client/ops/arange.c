@@ -25,9 +25,9 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 }
 
 OP_DEFINE(arange, sizeof(arange_attributes), .infer = infer, .kernel = kernel,
-          OP_SAMPLES({"", "torch.arange(-2, 5)", &(arange_attributes){-2, 5}},
-                     {"", "torch.arange(3, 3)", &(arange_attributes){3, 3}}));
+          OP_SAMPLES({"", "torch.arange(-2, 5)", &(arange_attributes){.start = -2, .stop = 5}},
+                     {"", "torch.arange(3, 3)", &(arange_attributes){.start = 3, .stop = 3}}));
 
 hp_tensor hp_arange(hp_ctx *c, int64_t start, int64_t stop) {
-    return op_apply(c, &arange_op, &(arange_attributes){start, stop}, NULL, 0);
+    return op_apply(c, &arange_op, &(arange_attributes){.start = start, .stop = stop}, NULL, 0);
 }

@@ -70,7 +70,10 @@ static heads heads_of(const tensor *t) {
         if (own >= 0 && t->shape.sizes[own] > 1)
             strides[dimension] = t->strides[own];
     }
-    return (heads){tensor_data_or_null(t), strides[BATCH], strides[HEAD], strides[ROW]};
+    return (heads){.data = tensor_data_or_null(t),
+                   .batch_stride = strides[BATCH],
+                   .head_stride = strides[HEAD],
+                   .row_stride = strides[ROW]};
 }
 
 static void seen_to_float32(int64_t count, void *out, const void *const *inputs) {
@@ -81,7 +84,7 @@ static void seen_to_float32(int64_t count, void *out, const void *const *inputs)
 /* The mask as numbers to add, with a whole row of keys. */
 static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t key_count) {
     shape rows = mask->shape;
-    shape_broadcast(&rows, &(shape){1, {key_count}});
+    shape_broadcast(&rows, &(shape){.rank = 1, .sizes = {key_count}});
     if (shape_equal(&rows, &mask->shape) && mask->dtype != HP_BOOL)
         return tensor_dense(c, mask, dtype);
     tensor *numbers = tensor_create(c, dtype, &rows);
@@ -121,9 +124,11 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
     arguments->first_head =
         place ? place[BATCH].start * arguments->all_head_count + place[HEAD].start : 0;
     pool_work work = {
-        task, arguments, values->sizes[BATCH] * values->sizes[HEAD],
-        pool_grain_for(arguments->query_count * arguments->key_count * ELEMENTS_PER_SCORE),
-        (size_t)attention_scratch_elements(arguments) * sizeof(float)};
+        .task = task,
+        .arguments = arguments,
+        .count = values->sizes[BATCH] * values->sizes[HEAD],
+        .grain = pool_grain_for(arguments->query_count * arguments->key_count * ELEMENTS_PER_SCORE),
+        .scratch_bytes = (size_t)attention_scratch_elements(arguments) * sizeof(float)};
     bool done = ctx_ok(c) && pool_run(c, &work);
     object_release(c, mask);
     return done;
@@ -195,18 +200,21 @@ OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = O
           .work = work, .backward = backward, .unfused = attention_unfused,
           .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
-                      &(attention_attributes){true}},
+                      &(attention_attributes){.causal = true}},
                      {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
-                      &(attention_attributes){false, 0.3}},
+                      &(attention_attributes){.causal = false, .scale = 0.3}},
                      {"1x1x7x2 1x1x4x2 1x1x4x2 -", "sdpa(a, b, c, is_causal=True)",
-                      &(attention_attributes){true}},
+                      &(attention_attributes){.causal = true}},
                      {"2x2x5x4 2x2x3x4 2x2x3x4 bool:2x1x5x3", "sdpa(a, b, c, d)",
                       &(attention_attributes){0}},
                      {"1x2x3x4 1x2x6x4 1x2x6x4 fixed:1x6", "sdpa(a, b, c, d)",
                       &(attention_attributes){0}},
                      {"0x1x3x2 0x1x3x2 0x1x3x2 -", "sdpa(a, b, c)", &(attention_attributes){0}},
                      {"1x2x27x3 1x1x27x3 1x1x27x3 -", NULL,
-                      &(attention_attributes){true, 0, {9, 1U << 30, 4.0 / 3}}}));
+                      &(attention_attributes){
+                          .causal = true,
+                          .scale = 0,
+                          .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}}));
 
 /* The fused kernel has no gradient for the mask. It still checks the inputs. */
 static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {

@@ -25,7 +25,8 @@ static bool check(hp_ctx *c, const spec *x, const hp_tensor *inputs) {
         spec given = inputs[i] ? basic_spec(c, inputs[i]) : (spec){0};
         if (inputs[i] && dtype_kind_of(given.dtype) != KIND_FLOATING)
             return REJECT(c, "the %s must be floating, not %s", NAMES[i], dtype_name(given.dtype));
-        if (inputs[i] && !shape_equal(&given.shape, &(shape){1, {x->shape.sizes[CHANNEL]}}))
+        if (inputs[i] &&
+            !shape_equal(&given.shape, &(shape){.rank = 1, .sizes = {x->shape.sizes[CHANNEL]}}))
             return REJECT(c, "the %s is %s, but the input is %s", NAMES[i],
                           shape_describe(&given.shape).text, shape_describe(&x->shape).text);
     }
@@ -62,7 +63,7 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
                         inputs[BIAS]};
     channel_statistics used = {0};
     if (!uses_batch)
-        used = (channel_statistics){inputs[RUNNING_MEAN], inputs[RUNNING_VAR]};
+        used = (channel_statistics){.mean = inputs[RUNNING_MEAN], .variance = inputs[RUNNING_VAR]};
     hp_tensor y = channel_norm_apply(c, wide, a->epsilon, &used);
     if (a->training && inputs[RUNNING_MEAN] && count > 0) {
         update_running(c, inputs[RUNNING_MEAN], a->momentum, used.mean, 1);
@@ -74,23 +75,25 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
 
 OP_DEFINE(batch_norm, .optional = OP_ALL & ~OP_INPUT(X), .compose = formula,
           OP_SAMPLES({"3x2x2x2 2 2 - -", "F.batch_norm(a, None, None, b, c, True)",
-                      &(batch_norm_attributes){true, 0.1, 1e-5}},
+                      &(batch_norm_attributes){.training = true, .momentum = 0.1, .epsilon = 1e-5}},
                      {"2x2x19 2 2 - -", "F.batch_norm(a, None, None, b, c, True)",
-                      &(batch_norm_attributes){true, 0.1, 1e-5}},
+                      &(batch_norm_attributes){.training = true, .momentum = 0.1, .epsilon = 1e-5}},
                      {"1x2x3x6 - - - -", "F.batch_norm(a, None, None, training=True, eps=0.1)",
-                      &(batch_norm_attributes){true, 0.1, 0.1}},
+                      &(batch_norm_attributes){.training = true, .momentum = 0.1, .epsilon = 0.1}},
                      {"4x3 - - - -", "F.batch_norm(a, None, None, training=True, eps=0.1)",
-                      &(batch_norm_attributes){false, 0.1, 0.1}},
+                      &(batch_norm_attributes){.training = false, .momentum = 0.1, .epsilon = 0.1}},
                      {"2x3x2 3 3 fixed:3 fixedpositive:3", "F.batch_norm(a, d, e, b, c)",
-                      &(batch_norm_attributes){false, 0.1, 1e-5}}));
+                      &(batch_norm_attributes){
+                          .training = false, .momentum = 0.1, .epsilon = 1e-5}}));
 
 hp_tensor hp_batch_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
                         const hp_batch_norm_options *given) {
     hp_batch_norm_options options;
     SIZED_READ(c, &options, given, "hp_batch_norm_options");
-    batch_norm_attributes a = {options.training != 0,
-                               options.momentum != 0 ? options.momentum : USUAL_MOMENTUM,
-                               options.epsilon != 0 ? options.epsilon : USUAL_EPSILON};
+    batch_norm_attributes a = {.training = options.training != 0,
+                               .momentum =
+                                   options.momentum != 0 ? options.momentum : USUAL_MOMENTUM,
+                               .epsilon = options.epsilon != 0 ? options.epsilon : USUAL_EPSILON};
     if (!(a.momentum > 0 && a.momentum <= 1 && a.epsilon > 0))
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "batch_norm: the momentum must be above 0 and at most 1, and epsilon "

@@ -13,7 +13,7 @@ enum { CHANNEL = 1, FEWEST_FUSED_PLACES = 16 };
 static hp_tensor normalize(hp_ctx *c, const hp_tensor *inputs, double epsilon,
                            channel_statistics *used) {
     shape all = basic_spec(c, inputs[X]).shape;
-    fold_attributes per_channel = {((1U << all.rank) - 1) & ~(1U << CHANNEL), true};
+    fold_attributes per_channel = {.over = ((1U << all.rank) - 1) & ~(1U << CHANNEL), .keep = true};
     shape channels = fold_shape(&all, per_channel.over, true);
     used->mean = used->mean ? basic_reshape(c, used->mean, &channels)
                             : statistics_mean(c, inputs[X], per_channel);
@@ -35,7 +35,7 @@ static hp_tensor unfused(hp_ctx *c, const void *epsilon, const hp_tensor *inputs
 /* Backward's outputs are alike: the gradients of x, the weight and the bias. */
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
-    shape channels = {1, {x->shape.sizes[CHANNEL]}};
+    shape channels = {.rank = 1, .sizes = {x->shape.sizes[CHANNEL]}};
     return op_add_output(c, call, x->dtype, &x->shape) &&
            op_add_output(c, call, x->dtype, &channels) &&
            op_add_output(c, call, x->dtype, &channels);
@@ -104,6 +104,6 @@ hp_tensor channel_norm_apply(hp_ctx *c, const hp_tensor *inputs, double epsilon,
         return normalize(c, inputs, epsilon, statistics);
     hp_tensor outputs[OUTPUTS];
     op_run(c, &channel_norm_op, &epsilon, inputs, INPUTS, outputs, OUTPUTS);
-    *statistics = (channel_statistics){outputs[MEAN], outputs[VARIANCE]};
+    *statistics = (channel_statistics){.mean = outputs[MEAN], .variance = outputs[VARIANCE]};
     return outputs[0];
 }

@@ -20,7 +20,7 @@ static bool check_shapes(hp_ctx *c, const shape *x, const shape *weight, hp_tens
     spec given = bias ? basic_spec(c, bias) : (spec){0};
     if (bias && dtype_kind_of(given.dtype) != KIND_FLOATING)
         return REJECT(c, "the bias must be floating, not %s", dtype_name(given.dtype));
-    return !bias || shape_equal(&given.shape, &(shape){1, {weight->sizes[0]}}) ||
+    return !bias || shape_equal(&given.shape, &(shape){.rank = 1, .sizes = {weight->sizes[0]}}) ||
            REJECT(c, "the bias is %s, but the weight is %s", shape_describe(&given.shape).text,
                   shape_describe(weight).text);
 }
@@ -44,15 +44,18 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
                    hp_tensor_dtype(c, y));
 }
 
-OP_DEFINE(conv2d, .optional = OP_INPUT(BIAS), .compose = formula,
-          OP_SAMPLES({"2x2x4x5 3x2x2x3 3", "F.conv2d(a, b, c)", &(hp_window_options){0}},
-                     {"1x4x6x5 6x2x2x2 -", "F.conv2d(a, b, None, (2, 1), (1, 2), (1, 3), 2)",
-                      &(hp_window_options){0, {2, 1}, {1, 2}, {1, 3}, .groups = 2}},
-                     {"2x4x3x6 5x4x2x3 -", "F.conv2d(a, b, None, 1, (1, 2), (1, 2))",
-                      &(hp_window_options){0, {1, 1}, {1, 2}, {1, 2}}},
-                     {"1x1x4x4 2x1x2x4 2", "F.conv2d(a, b, c, padding='same')",
-                      &(hp_window_options){.same_padding = true}},
-                     {"0x1x3x3 2x1x2x2 2", "F.conv2d(a, b, c)", &(hp_window_options){0}}));
+OP_DEFINE(
+    conv2d, .optional = OP_INPUT(BIAS), .compose = formula,
+    OP_SAMPLES(
+        {"2x2x4x5 3x2x2x3 3", "F.conv2d(a, b, c)", &(hp_window_options){0}},
+        {"1x4x6x5 6x2x2x2 -", "F.conv2d(a, b, None, (2, 1), (1, 2), (1, 3), 2)",
+         &(hp_window_options){
+             .size = 0, .stride = {2, 1}, .padding = {1, 2}, .dilation = {1, 3}, .groups = 2}},
+        {"2x4x3x6 5x4x2x3 -", "F.conv2d(a, b, None, 1, (1, 2), (1, 2))",
+         &(hp_window_options){.size = 0, .stride = {1, 1}, .padding = {1, 2}, .dilation = {1, 2}}},
+        {"1x1x4x4 2x1x2x4 2", "F.conv2d(a, b, c, padding='same')",
+         &(hp_window_options){.same_padding = true}},
+        {"0x1x3x3 2x1x2x2 2", "F.conv2d(a, b, c)", &(hp_window_options){0}}));
 
 hp_tensor hp_conv2d(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
                     const hp_window_options *given) {

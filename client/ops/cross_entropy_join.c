@@ -24,13 +24,15 @@ static void store(void *array, hp_dtype dtype, int64_t index, double value) {
 
 static summary summarize(const cross_entropy_arguments *own, hp_dtype dtype, int64_t row) {
     int64_t target = cross_entropy_column(own, row);
-    return (summary){load(own->moments, dtype, 2 * row), load(own->moments, dtype, 2 * row + 1),
-                     target < 0 ? 0 : load(own->logits, dtype, row * own->classes + target)};
+    return (summary){.largest = load(own->moments, dtype, 2 * row),
+                     .log_total = load(own->moments, dtype, 2 * row + 1),
+                     .target_logit =
+                         target < 0 ? 0 : load(own->logits, dtype, row * own->classes + target)};
 }
 
 /* A member whose logits are all minus infinity has a total of NaN, and adds nothing. */
 static summary join_row(const summary *parts, int64_t stride, int32_t members) {
-    summary joined = {-INFINITY};
+    summary joined = {.largest = -INFINITY};
     for (int32_t member = 0; member < members; member++)
         joined.largest = fmax(joined.largest, parts[member * stride].largest);
     double total = 0;

@@ -43,8 +43,9 @@ extern const op cumsum_op;
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const cumsum_attributes *a = g->attributes;
-    g->results[0] =
-        op_apply(c, &cumsum_op, &(cumsum_attributes){a->dimension, !a->reversed}, g->grads, 1);
+    g->results[0] = op_apply(
+        c, &cumsum_op, &(cumsum_attributes){.dimension = a->dimension, .reversed = !a->reversed},
+        g->grads, 1);
 }
 
 static void shard(rule *r) {
@@ -53,9 +54,9 @@ static void shard(rule *r) {
 
 OP_DEFINE(cumsum, sizeof(cumsum_attributes), .shard = shard, .linear = {OP_INPUT(0)},
           .infer = infer, .kernel = kernel, .backward = backward,
-          OP_SAMPLES({"2x4x3", "a.cumsum(1)", &(cumsum_attributes){1}},
+          OP_SAMPLES({"2x4x3", "a.cumsum(1)", &(cumsum_attributes){.dimension = 1}},
                      {"bool:7", "a.cumsum(0)", &(cumsum_attributes){0}},
-                     {"2x0", "a.cumsum(1)", &(cumsum_attributes){1}}));
+                     {"2x0", "a.cumsum(1)", &(cumsum_attributes){.dimension = 1}}));
 
 hp_tensor hp_cumsum(hp_ctx *c, hp_tensor x, int64_t dimension) {
     cumsum_attributes a = {0};

@@ -15,10 +15,14 @@ enum { FEWEST_PLACES = 8, LARGEST_WEIGHT = 1 << 18 };
 enum { LARGE_IMAGE = 4096, FEWEST_LARGE_IMAGES = 8 };
 
 static conv_arguments describe(const window *w, const tensor *x, const tensor *out) {
-    conv_arguments a = {tensor_data(x), .out = tensor_data(out), x->shape.sizes[CHANNEL]};
+    conv_arguments a = {
+        .x = tensor_data(x), .out = tensor_data(out), .inputs = x->shape.sizes[CHANNEL]};
     for (int axis = 0; axis < WINDOW_AXES; axis++)
-        a.axes[axis] = (conv_axis){w->image[axis], w->places[axis], w->size[axis],
-                                   w->dilation[axis], w->before[axis]};
+        a.axes[axis] = (conv_axis){.image = w->image[axis],
+                                   .places = w->places[axis],
+                                   .size = w->size[axis],
+                                   .dilation = w->dilation[axis],
+                                   .before = w->before[axis]};
     return a;
 }
 
@@ -32,7 +36,8 @@ static bool infer(hp_ctx *c, op_call *call) {
     int64_t outputs = call->inputs[WEIGHT]->shape.sizes[is_turned(call)];
     return op_add_output(
         c, call, x->dtype,
-        &(shape){IMAGE_RANK, {x->shape.sizes[BATCH], outputs, w->places[0], w->places[1]}});
+        &(shape){.rank = IMAGE_RANK,
+                 .sizes = {x->shape.sizes[BATCH], outputs, w->places[0], w->places[1]}});
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -46,9 +51,12 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     a.output_stride = turns ? taps : a.inputs * taps;
     a.input_stride = turns ? a.outputs * taps : taps;
     a.tap_stride = turns ? -1 : 1;
-    return pool_run(c, &(pool_work){kernels_for(c, out->dtype)->conv, &a, out->shape.sizes[BATCH],
-                                    conv_images_per_piece(&a),
-                                    (size_t)conv_scratch_elements(&a, 1) * sizeof(float)});
+    return pool_run(
+        c, &(pool_work){.task = kernels_for(c, out->dtype)->conv,
+                        .arguments = &a,
+                        .count = out->shape.sizes[BATCH],
+                        .grain = conv_images_per_piece(&a),
+                        .scratch_bytes = (size_t)conv_scratch_elements(&a, 1) * sizeof(float)});
 }
 
 OP_DEFINE_UNLISTED(conv_image_grad, sizeof(window), .infer = infer, .kernel = kernel,
@@ -60,7 +68,8 @@ static bool weight_grad_infer(hp_ctx *c, op_call *call) {
     int64_t outputs = call->inputs[GRAD]->shape.sizes[CHANNEL];
     return op_add_output(
         c, call, x->dtype,
-        &(shape){IMAGE_RANK, {outputs, x->shape.sizes[CHANNEL], w->size[0], w->size[1]}});
+        &(shape){.rank = IMAGE_RANK,
+                 .sizes = {outputs, x->shape.sizes[CHANNEL], w->size[0], w->size[1]}});
 }
 
 /* Each piece of the batch gives its share, and those are summed. */
@@ -76,12 +85,18 @@ static bool weight_grad_kernel(hp_ctx *c, const op_call *call) {
     a.out = memory_allocate(c, (size_t)pieces * tensor_bytes(out));
     bool done =
         a.out &&
-        pool_run(c, &(pool_work){kernels->conv_weight_grad, &a, batch, images,
-                                 (size_t)conv_scratch_elements(&a, images) * sizeof(float)});
+        pool_run(c, &(pool_work){.task = kernels->conv_weight_grad,
+                                 .arguments = &a,
+                                 .count = batch,
+                                 .grain = images,
+                                 .scratch_bytes =
+                                     (size_t)conv_scratch_elements(&a, images) * sizeof(float)});
     if (done)
-        pool_for(c, kernels->sum,
-                 &(sum_arguments){a.out, tensor_data(out), pieces, tensor_count(out)},
-                 tensor_count(out), POOL_GRAIN);
+        pool_for(
+            c, kernels->sum,
+            &(sum_arguments){
+                .x = a.out, .out = tensor_data(out), .length = pieces, .inner = tensor_count(out)},
+            tensor_count(out), POOL_GRAIN);
     memory_free(c, a.out);
     return done;
 }

@@ -49,8 +49,10 @@ static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, fold *o
 /* The line that gives result `index` of [outer, inner]. */
 static line line_at(const fold *x, int64_t index, bool largest_first) {
     int64_t offset = index / x->inner * x->length * x->inner + index % x->inner;
-    return (line){(const int64_t *)tensor_data(x->values) + offset, x->inner,
-                  x->values->dtype == HP_FLOAT64, largest_first};
+    return (line){.first = (const int64_t *)tensor_data(x->values) + offset,
+                  .stride = x->inner,
+                  .is_floating = x->values->dtype == HP_FLOAT64,
+                  .largest_first = largest_first};
 }
 
 static bool check_ordered(hp_ctx *c, const tensor *x) {
@@ -79,7 +81,8 @@ static bool extreme_infer(hp_ctx *c, op_call *call) {
 
 static bool extreme_kernel(hp_ctx *c, const op_call *call) {
     const extreme_family *family = call->op->family;
-    strip out = {tensor_data(call->outputs[0]), 1, call->outputs[0]->dtype};
+    strip out = {
+        .data = tensor_data(call->outputs[0]), .stride = 1, .dtype = call->outputs[0]->dtype};
     fold x;
     if (!fold_for_comparing(c, call->inputs[0], ((const fold_attributes *)call->attributes)->over,
                             &x))
@@ -87,10 +90,11 @@ static bool extreme_kernel(hp_ctx *c, const op_call *call) {
     for (int64_t i = 0; i < x.outer * x.inner; i++) {
         line l = line_at(&x, i, family->largest);
         int64_t best = find_extreme(&l, x.length);
-        strip found =
-            family->gives_index
-                ? (strip){&best, 1, HP_INT64}
-                : strip_advanced((strip){(void *)l.first, l.stride, x.values->dtype}, best);
+        strip found = family->gives_index ? (strip){.data = &best, .stride = 1, .dtype = HP_INT64}
+                                          : strip_advanced((strip){.data = (void *)l.first,
+                                                                   .stride = l.stride,
+                                                                   .dtype = x.values->dtype},
+                                                           best);
         convert_strip(strip_advanced(out, i), found, 1);
     }
     object_release(c, x.values);
@@ -121,21 +125,22 @@ static void extreme_shard(rule *r) {
 
 OP_DEFINE(amax, EXTREME(true, false), .backward = extreme_backward,
           .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
-          OP_SAMPLES({"2x3x4", "a.amax((0, 2))", &(fold_attributes){0x5}},
-                     {"ties:3x7", "a.amax(1, True)", &(fold_attributes){0x2, true}},
-                     {"bool:2x9", "a.any(0)", &(fold_attributes){0x1}},
-                     {"0x2", "a.amax(1)", &(fold_attributes){0x2}}));
+          OP_SAMPLES({"2x3x4", "a.amax((0, 2))", &(fold_attributes){.over = 0x5}},
+                     {"ties:3x7", "a.amax(1, True)", &(fold_attributes){.over = 0x2, .keep = true}},
+                     {"bool:2x9", "a.any(0)", &(fold_attributes){.over = 0x1}},
+                     {"0x2", "a.amax(1)", &(fold_attributes){.over = 0x2}}));
 OP_DEFINE(amin, EXTREME(false, false), .backward = extreme_backward,
           .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
-          OP_SAMPLES({"3x4", "a.amin(0)", &(fold_attributes){0x1}},
-                     {"ties:3x3", "a.amin()", &(fold_attributes){0x3}},
-                     {"int9:2x3", "a.amin(1)", &(fold_attributes){0x2}}));
+          OP_SAMPLES({"3x4", "a.amin(0)", &(fold_attributes){.over = 0x1}},
+                     {"ties:3x3", "a.amin()", &(fold_attributes){.over = 0x3}},
+                     {"int9:2x3", "a.amin(1)", &(fold_attributes){.over = 0x2}}));
 OP_DEFINE(argmax, EXTREME(true, true),
-          OP_SAMPLES({"2x5x3", "a.argmax(1)", &(fold_attributes){0x2}},
-                     {"ties:3x7", "a.argmax(1, True)", &(fold_attributes){0x2, true}}));
+          OP_SAMPLES({"2x5x3", "a.argmax(1)", &(fold_attributes){.over = 0x2}},
+                     {"ties:3x7", "a.argmax(1, True)",
+                      &(fold_attributes){.over = 0x2, .keep = true}}));
 OP_DEFINE(argmin, EXTREME(false, true),
-          OP_SAMPLES({"4x3", "a.argmin(0)", &(fold_attributes){0x1}},
-                     {"int3:3x7", "a.argmin(1)", &(fold_attributes){0x2}}));
+          OP_SAMPLES({"4x3", "a.argmin(0)", &(fold_attributes){.over = 0x1}},
+                     {"int3:3x7", "a.argmin(1)", &(fold_attributes){.over = 0x2}}));
 
 FOLD_EXPORT(amax)
 FOLD_EXPORT(amin)
@@ -209,9 +214,12 @@ static void topk_shard(rule *r) {
 /* It gives the indices; the values are gathered. */
 OP_DEFINE(topk, sizeof(topk_attributes), .shard = topk_shard, .infer = topk_infer,
           .kernel = topk_kernel,
-          OP_SAMPLES({"2x7x2", "a.topk(3, 1).indices", &(topk_attributes){1, 3, true}},
-                     {"ties:9", "a.sort(stable=True).indices[:5]", &(topk_attributes){0, 5}},
-                     {"2x3", "a.topk(0).indices", &(topk_attributes){1, 0, true}}));
+          OP_SAMPLES({"2x7x2", "a.topk(3, 1).indices",
+                      &(topk_attributes){.dimension = 1, .k = 3, .largest = true}},
+                     {"ties:9", "a.sort(stable=True).indices[:5]",
+                      &(topk_attributes){.dimension = 0, .k = 5}},
+                     {"2x3", "a.topk(0).indices",
+                      &(topk_attributes){.dimension = 1, .k = 0, .largest = true}}));
 
 hp_tensor hp_topk(hp_ctx *c, hp_tensor x, int64_t k, int64_t dimension, bool largest,
                   hp_tensor *indices) {

@@ -5,17 +5,18 @@
 
 #define GELU_LINEAR 1.5957691216057308 /* 2 * sqrt(2 / pi) */
 
-static const gate_form GELU = {GELU_LINEAR, GELU_LINEAR * 0.044715};
-static const gate_form SILU = {1, 0};
+static const gate_form GELU = {.linear = GELU_LINEAR, .cubic = GELU_LINEAR * 0.044715};
+static const gate_form SILU = {.linear = 1, .cubic = 0};
 
 /* Backward also takes the gradient. */
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     const kernel_family *kernels = kernels_for(c, out->dtype);
     bool is_backward = call->input_count > 1;
-    gated_arguments arguments = {tensor_data(call->inputs[0]),
-                                 is_backward ? tensor_data(call->inputs[1]) : NULL,
-                                 tensor_data(out), *(const gate_form *)call->attributes};
+    gated_arguments arguments = {.x = tensor_data(call->inputs[0]),
+                                 .grad = is_backward ? tensor_data(call->inputs[1]) : NULL,
+                                 .out = tensor_data(out),
+                                 .form = *(const gate_form *)call->attributes};
     pool_for(c, is_backward ? kernels->gated_backward : kernels->gated, &arguments,
              tensor_count(out), POOL_GRAIN);
     return true;

@@ -79,7 +79,8 @@ extern const op gather_op, scatter_sum_op;
 
 static void gather_backward(hp_ctx *c, op_gradients *g) {
     int along = ((const gather_attributes *)g->attributes)->dimension;
-    gather_attributes back = {along, g->input_specs[VALUES].shape.sizes[along]};
+    gather_attributes back = {.dimension = along,
+                              .size = g->input_specs[VALUES].shape.sizes[along]};
     g->results[VALUES] =
         op_apply(c, &scatter_sum_op, &back, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
@@ -106,7 +107,7 @@ static void scatter_shard(rule *r) {
 OP_DEFINE(gather, sizeof(gather_attributes), .shard = gather_shard, .linear = {OP_INPUT(VALUES)},
           .infer = gather_infer, .kernel = gather_kernel, .dense = OP_ALL,
           .backward = gather_backward, .saves = {OP_INPUT(INDICES)},
-          OP_SAMPLES({"2x3x2 int3:2x5x2", "a.gather(1, b)", &(gather_attributes){1}},
+          OP_SAMPLES({"2x3x2 int3:2x5x2", "a.gather(1, b)", &(gather_attributes){.dimension = 1}},
                      {"int9:4x2 int4:3x2", "a.gather(0, b)", &(gather_attributes){0}},
                      {"complex:3 int3:5", "a.gather(0, b)", &(gather_attributes){0}}));
 
@@ -114,7 +115,7 @@ OP_DEFINE(scatter_sum, sizeof(gather_attributes), .shard = scatter_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = scatter_infer, .kernel = scatter_kernel,
           .dense = OP_ALL, .backward = scatter_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x5 int3:2x5", "a.new_zeros(2, 3).scatter_add(1, b, a)",
-                      &(gather_attributes){1, 3}}));
+                      &(gather_attributes){.dimension = 1, .size = 3}}));
 
 /* Cuts `x` to the sizes of the indices in every dimension but `except`. */
 static hp_tensor cut_to_indices(hp_ctx *c, hp_tensor x, hp_tensor indices, int except) {
@@ -155,7 +156,7 @@ static hp_tensor scatter_add_formula(hp_ctx *c, const void *dimension, const hp_
         ctx_set_error(c, HP_ERROR_ARGUMENT, "dtypes differ, %s and %s", dtype_name(dtype),
                       dtype_name(source_dtype));
     cut_to_indices(c, inputs[0], inputs[1], along); /* as a check */
-    gather_attributes a = {along, hp_tensor_size(c, inputs[0], along)};
+    gather_attributes a = {.dimension = along, .size = hp_tensor_size(c, inputs[0], along)};
     hp_tensor sums = op_apply(c, &scatter_sum_op, &a,
                               HP_TENSORS(cut_to_indices(c, inputs[2], inputs[1], -1), inputs[1]));
     int64_t rank = hp_tensor_rank(c, sums);

@@ -104,8 +104,9 @@ static bool sum_infer(hp_ctx *c, op_call *call) {
 static bool sum_kernel(hp_ctx *c, const op_call *call) {
     slices s;
     int64_t size = call->outputs[0]->shape.sizes[dimension_of(call)];
-    stripe held =
-        call->place ? call->place->stripes[dimension_of(call)] : (stripe){1, size, 0, size};
+    stripe held = call->place
+                      ? call->place->stripes[dimension_of(call)]
+                      : (stripe){.blocks = 1, .block_length = size, .start = 0, .count = size};
     if (!describe_slices(c, call, call->outputs[0], held, call->inputs[VALUES], &s))
         return false;
     memset(s.whole, 0, tensor_bytes(call->outputs[0]));
@@ -128,8 +129,9 @@ static void select_backward(hp_ctx *c, op_gradients *g) {
         sparse_rows_add(c, g->sums[VALUES], g->grads[0], g->inputs[INDICES]))
         return;
     const spec *whole = &g->input_specs[VALUES];
-    index_attributes back = {along, whole->shape.sizes[along],
-                             layout_of_gradient(c, whole->layout)};
+    index_attributes back = {.dimension = along,
+                             .size = whole->shape.sizes[along],
+                             .layout = layout_of_gradient(c, whole->layout)};
     g->results[VALUES] = op_apply_in(c, g->rooms[VALUES], &index_sum_op, &back,
                                      HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
@@ -143,8 +145,11 @@ static void sum_backward(hp_ctx *c, op_gradients *g) {
 static void label_slices(rule *r, int whole, int picked) {
     int along = dimension_of(r->call);
     rule_label_all_but(r, 1U << along, OP_INPUT(INDICES));
-    rule_label_reshaped(r, (dimension_range){INDICES, 0, r->call->inputs[INDICES]->shape.rank},
-                        (dimension_range){picked, along, along + 1});
+    rule_label_reshaped(r,
+                        (dimension_range){.operand = INDICES,
+                                          .first = 0,
+                                          .end = r->call->inputs[INDICES]->shape.rank},
+                        (dimension_range){.operand = picked, .first = along, .end = along + 1});
     if (r->label_count == RULE_MAX_LABELS)
         return;
     int named = rule_add_label(r);
@@ -170,15 +175,15 @@ OP_DEFINE(index_select, sizeof(index_attributes), .shard = select_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = select_infer, .kernel = select_kernel,
           .dense = OP_ALL, .backward = select_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"4x3 int4:7", "a[b]", &(index_attributes){0}},
-                     {"2x4x3 int4:5", "a[:, b]", &(index_attributes){1}},
-                     {"2x4 int4:0", "a[:, b]", &(index_attributes){1}},
+                     {"2x4x3 int4:5", "a[:, b]", &(index_attributes){.dimension = 1}},
+                     {"2x4 int4:0", "a[:, b]", &(index_attributes){.dimension = 1}},
                      {"int9:4 int4:6", "a[b]", &(index_attributes){0}}));
 
 OP_DEFINE(index_sum, sizeof(index_attributes), .shard = sum_shard, .localize = sum_localize,
           .linear = {OP_INPUT(VALUES)}, .infer = sum_infer, .kernel = sum_kernel, .dense = OP_ALL,
           .backward = sum_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x7x3 int4:7", "a.new_zeros(2, 4, 3).index_add(1, b, a)",
-                      &(index_attributes){1, 4}}));
+                      &(index_attributes){.dimension = 1, .size = 4}}));
 
 hp_tensor hp_index_select(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices) {
     index_attributes a = {0};

@@ -34,7 +34,8 @@ static bool infer(hp_ctx *c, op_call *call) {
                       shape_describe(&b->shape).text);
     result.sizes[result.rank++] = rows_of(a, how->transpose_a);
     result.sizes[result.rank++] = columns_of(b, how->transpose_b);
-    if (bias && !shape_equal(&bias->shape, &(shape){1, {shape_from_end(&result, 0)}}))
+    if (bias &&
+        !shape_equal(&bias->shape, &(shape){.rank = 1, .sizes = {shape_from_end(&result, 0)}}))
         return REJECT(c, "the bias is %s, but the product is %s", shape_describe(&bias->shape).text,
                       shape_describe(&result).text);
     return op_add_output(c, call, dtype, &result);
@@ -54,8 +55,10 @@ static matrix to_matrix(const tensor *t, bool transposed, int batch_rank, int64_
         int own = dimension + t->shape.rank - 2 - batch_rank;
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
-    return (matrix){tensor_data(t), t->strides[transposed ? last : last - 1],
-                    t->strides[transposed ? last - 1 : last], batch_strides};
+    return (matrix){.data = tensor_data(t),
+                    .row_stride = t->strides[transposed ? last : last - 1],
+                    .column_stride = t->strides[transposed ? last - 1 : last],
+                    .batch_strides = batch_strides};
 }
 
 static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
@@ -90,7 +93,9 @@ extern const op matmul_op;
 
 static hp_tensor gradient_of(hp_ctx *c, const op_gradients *g, int input, hp_tensor left,
                              bool transpose_left, hp_tensor right, bool transpose_right) {
-    matmul_attributes how = {transpose_left, transpose_right, g->input_specs[input].dtype};
+    matmul_attributes how = {.transpose_a = transpose_left,
+                             .transpose_b = transpose_right,
+                             .dtype = g->input_specs[input].dtype};
     return op_apply_in(c, g->rooms[input], &matmul_op, &how, HP_TENSORS(left, right, NULL));
 }
 
@@ -140,9 +145,11 @@ OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT
           .is_costly = true, .work = work, .backward = backward,
           .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
-                     {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){false, true}},
-                     {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){true}},
-                     {"2x4x3 5x4 -", "a.mT @ b.T", &(matmul_attributes){true, true}},
+                     {"3x4 5x4 -", "a @ b.T",
+                      &(matmul_attributes){.transpose_a = false, .transpose_b = true}},
+                     {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},
+                     {"2x4x3 5x4 -", "a.mT @ b.T",
+                      &(matmul_attributes){.transpose_a = true, .transpose_b = true}},
                      {"2x1x3x4 3x4x2 -", "a @ b", &(matmul_attributes){0}},
                      {"1x1 1x1 -", "a @ b", &(matmul_attributes){0}},
                      {"3x0 0x2 2", "a @ b + c", &(matmul_attributes){0}},
@@ -171,7 +178,7 @@ hp_tensor matmul_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias
         return matmul_apply(c, x, weight, bias, how);
     shape result = input->shape;
     int last = result.rank - 1;
-    shape flat = {2, {shape_count_between(&result, 0, last), result.sizes[last]}};
+    shape flat = {.rank = 2, .sizes = {shape_count_between(&result, 0, last), result.sizes[last]}};
     result.sizes[last] = columns_of(stored, !stored_transposed);
     scope opened = scope_open(c);
     hp_tensor rows = matmul_apply(c, basic_reshape(c, x, &flat), weight, bias, how);
@@ -186,8 +193,12 @@ hp_tensor hp_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias) {
 static hp_tensor multiply_with_vectors(hp_ctx *c, hp_tensor a, hp_tensor b, const shape *of_a,
                                        const shape *of_b) {
     scope opened = scope_open(c);
-    hp_tensor left = of_a->rank == 1 ? basic_reshape(c, a, &(shape){2, {1, of_a->sizes[0]}}) : a;
-    hp_tensor right = of_b->rank == 1 ? basic_reshape(c, b, &(shape){2, {of_b->sizes[0], 1}}) : b;
+    hp_tensor left = of_a->rank == 1
+                         ? basic_reshape(c, a, &(shape){.rank = 2, .sizes = {1, of_a->sizes[0]}})
+                         : a;
+    hp_tensor right = of_b->rank == 1
+                          ? basic_reshape(c, b, &(shape){.rank = 2, .sizes = {of_b->sizes[0], 1}})
+                          : b;
     hp_tensor whole = matmul_apply(c, left, right, NULL, (matmul_attributes){0});
     const tensor *found = tensor_of(c, whole);
     shape result = found ? shape_prefix(&found->shape, found->shape.rank - 2) : (shape){0};

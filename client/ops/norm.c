@@ -27,7 +27,8 @@ static bool infer(hp_ctx *c, op_call *call) {
         return REJECT(c, "epsilon must not be negative");
     for (int i = WEIGHT; i <= BIAS; i++)
         if (call->inputs[i] &&
-            !shape_equal(&call->inputs[i]->shape, &(shape){1, {shape_from_end(&x->shape, 0)}}))
+            !shape_equal(&call->inputs[i]->shape,
+                         &(shape){.rank = 1, .sizes = {shape_from_end(&x->shape, 0)}}))
             return REJECT(c, "the %s is %s, but the input is %s", i == WEIGHT ? "weight" : "bias",
                           shape_describe(&call->inputs[i]->shape).text,
                           shape_describe(&x->shape).text);
@@ -61,7 +62,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 
 static bool fused_infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
-    shape row = {1, {shape_from_end(&x->shape, 0)}};
+    shape row = {.rank = 1, .sizes = {shape_from_end(&x->shape, 0)}};
     return op_add_output(c, call, x->dtype, &x->shape) &&
            op_add_output(c, call, dtype_widened(x->dtype), &row) &&
            op_add_output(c, call, dtype_widened(x->dtype), &row);
@@ -85,8 +86,10 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
              NORM_ROWS_PER_PIECE);
     for (int i = WEIGHT; i <= BIAS; i++)
         pool_for(c, kernels_for(c, x->dtype)->sum,
-                 &(sum_arguments){i == WEIGHT ? shares : shares + bytes,
-                                  tensor_data(call->outputs[i]), pieces, arguments.width},
+                 &(sum_arguments){.x = i == WEIGHT ? shares : shares + bytes,
+                                  .out = tensor_data(call->outputs[i]),
+                                  .length = pieces,
+                                  .inner = arguments.width},
                  arguments.width, POOL_GRAIN);
     memory_free(c, shares);
     return true;
@@ -129,20 +132,27 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
 
 #define SAVED (OP_INPUT(X) | OP_INPUT(WEIGHT) | OP_INPUT(BIAS) | OP_OUTPUT(MOMENTS))
 
-OP_DEFINE(
-    norm, sizeof(norm_attributes), .shard = shard, .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS),
-    .infer = infer, .kernel = kernel, .dense = OP_ALL, .backward = backward, .unfused = unfused,
-    .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
-    OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)", &(norm_attributes){1e-5, true}},
-               {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)", &(norm_attributes){0.1, true}},
-               {"5 - -", "F.layer_norm(a, [5])", &(norm_attributes){1e-5, true}},
-               {"0x4 4 4", "F.layer_norm(a, [4], b, c)", &(norm_attributes){1e-5, true}},
-               {"3x19 19 -", "F.rms_norm(a, [19], b, 1e-6)", &(norm_attributes){1e-6, false}}));
+OP_DEFINE(norm, sizeof(norm_attributes), .shard = shard,
+          .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
+          .dense = OP_ALL, .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
+          .constant = OP_OUTPUT(MOMENTS),
+          OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)",
+                      &(norm_attributes){.epsilon = 1e-5, .centered = true}},
+                     {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)",
+                      &(norm_attributes){.epsilon = 0.1, .centered = true}},
+                     {"5 - -", "F.layer_norm(a, [5])",
+                      &(norm_attributes){.epsilon = 1e-5, .centered = true}},
+                     {"0x4 4 4", "F.layer_norm(a, [4], b, c)",
+                      &(norm_attributes){.epsilon = 1e-5, .centered = true}},
+                     {"3x19 19 -", "F.rms_norm(a, [19], b, 1e-6)",
+                      &(norm_attributes){.epsilon = 1e-6, .centered = false}}));
 
 hp_tensor hp_layer_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias, double epsilon) {
-    return op_apply(c, &norm_op, &(norm_attributes){epsilon, true}, HP_TENSORS(x, weight, bias));
+    return op_apply(c, &norm_op, &(norm_attributes){.epsilon = epsilon, .centered = true},
+                    HP_TENSORS(x, weight, bias));
 }
 
 hp_tensor hp_rms_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, double epsilon) {
-    return op_apply(c, &norm_op, &(norm_attributes){epsilon, false}, HP_TENSORS(x, weight, NULL));
+    return op_apply(c, &norm_op, &(norm_attributes){.epsilon = epsilon, .centered = false},
+                    HP_TENSORS(x, weight, NULL));
 }

@@ -117,15 +117,18 @@ static bool winners_infer(hp_ctx *c, op_call *call) {
     const window *w = call->attributes;
     const int64_t *sizes = call->inputs[0]->shape.sizes;
     return op_floating_dtype(c, call, OP_ALL, &(hp_dtype){0}) &&
-           op_add_output(c, call, HP_INT64,
-                         &(shape){3, {sizes[0], sizes[1], w->places[0] * w->places[1]}});
+           op_add_output(
+               c, call, HP_INT64,
+               &(shape){.rank = 3, .sizes = {sizes[0], sizes[1], w->places[0] * w->places[1]}});
 }
 
 static bool winners_kernel(hp_ctx *c, const op_call *call) {
     const shape *x = &call->inputs[0]->shape;
     pool_for(c, search_planes,
-             &(search){call->attributes, tensor_data(call->inputs[0]),
-                       call->inputs[0]->dtype == HP_FLOAT64, tensor_data(call->outputs[0])},
+             &(search){.w = call->attributes,
+                       .pixels = tensor_data(call->inputs[0]),
+                       .is_double = call->inputs[0]->dtype == HP_FLOAT64,
+                       .winners = tensor_data(call->outputs[0])},
              x->sizes[0] * x->sizes[1], pool_grain_for(x->sizes[2] * x->sizes[3]));
     const tensor *winners = call->outputs[0];
     for (int64_t i = 0; i < min_i64(tensor_count(winners), winners->shape.sizes[2]); i++)
@@ -169,21 +172,27 @@ static hp_tensor average_formula(hp_ctx *c, const void *attributes, const hp_ten
 }
 
 OP_DEFINE(max_pool2d, .compose = max_formula,
-          OP_SAMPLES({"2x2x5x4", "F.max_pool2d(a, 2)", &(pooling_attributes){{2, 2}}},
-                     {"ties:1x1x4x4", "F.max_pool2d(a, 2)", &(pooling_attributes){{2, 2}}},
-                     {"1x2x5x11", "F.max_pool2d(a, 2)", &(pooling_attributes){{2, 2}}},
-                     {"ties:1x1x2x8", "F.max_pool2d(a, 2)", &(pooling_attributes){{2, 2}}},
+          OP_SAMPLES({"2x2x5x4", "F.max_pool2d(a, 2)", &(pooling_attributes){.size = {2, 2}}},
+                     {"ties:1x1x4x4", "F.max_pool2d(a, 2)", &(pooling_attributes){.size = {2, 2}}},
+                     {"1x2x5x11", "F.max_pool2d(a, 2)", &(pooling_attributes){.size = {2, 2}}},
+                     {"ties:1x1x2x8", "F.max_pool2d(a, 2)", &(pooling_attributes){.size = {2, 2}}},
                      {"1x1x6x5", "F.max_pool2d(a, (3, 2), (2, 1), 1, (1, 2))",
-                      &(pooling_attributes){{3, 2}, {0, {2, 1}, {1, 1}, {1, 2}}}}));
+                      &(pooling_attributes){.size = {3, 2},
+                                            .options = {.size = 0,
+                                                        .stride = {2, 1},
+                                                        .padding = {1, 1},
+                                                        .dilation = {1, 2}}}}));
 
 OP_DEFINE(avg_pool2d, .compose = average_formula,
-          OP_SAMPLES({"2x2x5x4", "F.avg_pool2d(a, 2)", &(pooling_attributes){{2, 2}}},
+          OP_SAMPLES({"2x2x5x4", "F.avg_pool2d(a, 2)", &(pooling_attributes){.size = {2, 2}}},
                      {"1x1x4x5", "F.avg_pool2d(a, 3, 2, 1)",
-                      &(pooling_attributes){{3, 3}, {0, {2, 2}, {1, 1}}}}));
+                      &(pooling_attributes){
+                          .size = {3, 3},
+                          .options = {.size = 0, .stride = {2, 2}, .padding = {1, 1}}}}));
 
 static hp_tensor apply(hp_ctx *c, const op *which, hp_tensor x, int64_t height, int64_t width,
                        const hp_window_options *options) {
-    pooling_attributes a = {{height, width}};
+    pooling_attributes a = {.size = {height, width}};
     SIZED_READ(c, &a.options, options, "hp_window_options");
     return op_apply(c, which, &a, &x, 1);
 }

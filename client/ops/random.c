@@ -23,8 +23,9 @@ typedef struct positioned {
 static void run_positioned(const void *arguments, piece part) {
     positioned work = *(const positioned *)arguments;
     for (int64_t end = part.end; part.begin < end; part.begin = part.end) {
-        tile_run run = work.place ? tile_run_from(work.place, part.begin)
-                                  : (tile_run){part.begin, end - part.begin};
+        tile_run run = work.place
+                           ? tile_run_from(work.place, part.begin)
+                           : (tile_run){.whole_first = part.begin, .count = end - part.begin};
         part.end = min_i64(end, part.begin + run.count);
         *(work.is_dropout ? &work.dropout.shift : &work.random.shift) =
             run.whole_first - part.begin;
@@ -44,18 +45,35 @@ static bool random_infer(hp_ctx *c, op_call *call) {
 static bool random_kernel(hp_ctx *c, const op_call *call) {
     const random_attributes *a = call->attributes;
     const tensor *out = call->outputs[0];
-    random_arguments arguments = {tensor_data(out), a->key, a->normal, a->center, a->spread};
-    pool_for(
-        c, run_positioned,
-        &(positioned){call->place, kernels_for(c, out->dtype)->random_fill, .random = arguments},
-        tensor_count(out), POOL_GRAIN);
+    random_arguments arguments = {.out = tensor_data(out),
+                                  .key = a->key,
+                                  .normal = a->normal,
+                                  .center = a->center,
+                                  .spread = a->spread};
+    pool_for(c, run_positioned,
+             &(positioned){.place = call->place,
+                           .task = kernels_for(c, out->dtype)->random_fill,
+                           .random = arguments},
+             tensor_count(out), POOL_GRAIN);
     return true;
 }
 
 OP_DEFINE(random, sizeof(random_attributes), .infer = random_infer, .kernel = random_kernel,
           .localize = op_localize_spec, .dense = OP_ALL,
-          OP_SAMPLES({"", NULL, &(random_attributes){{HP_FLOAT32, {2, {7, 29}}}, 1, true, 2, 3}},
-                     {"", NULL, &(random_attributes){{HP_FLOAT32, {1, {37}}}, 2, false, -1, 2}}));
+          OP_SAMPLES({"", NULL,
+                      &(random_attributes){
+                          .result = {.dtype = HP_FLOAT32, .shape = {.rank = 2, .sizes = {7, 29}}},
+                          .key = 1,
+                          .normal = true,
+                          .center = 2,
+                          .spread = 3}},
+                     {"", NULL,
+                      &(random_attributes){
+                          .result = {.dtype = HP_FLOAT32, .shape = {.rank = 1, .sizes = {37}}},
+                          .key = 2,
+                          .normal = false,
+                          .center = -1,
+                          .spread = 2}}));
 
 hp_tensor random_tensor(hp_ctx *c, const random_attributes *attributes) {
     return op_apply(c, &random_op, attributes, NULL, 0);
@@ -82,9 +100,10 @@ static hp_tensor draw_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, i
     /* Half a step below the middle, so that the values are exact multiples of 2^-24 below 1. */
     double center = 0.5 - ldexp(0.5, -RANDOM_BITS);
     bool is_narrow = dtype == HP_BFLOAT16 || dtype == HP_FLOAT16;
-    random_attributes uniform = {.result = {is_narrow ? HP_FLOAT32 : dtype, .layout = layout},
-                                 .center = center,
-                                 .spread = 0.5};
+    random_attributes uniform = {
+        .result = {.dtype = is_narrow ? HP_FLOAT32 : dtype, .layout = layout},
+        .center = center,
+        .spread = 0.5};
     if (!is_narrow)
         return draw(c, uniform, sizes, rank);
     /* Rounding to nearest would reach 1, so the values are cut to what the dtype holds exactly. */
@@ -106,23 +125,27 @@ hp_tensor hp_dtensor_random_uniform(hp_ctx *c, hp_dtype dtype, const int64_t *si
 
 hp_tensor hp_dtensor_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank,
                                    const hp_layout *layout) {
-    random_attributes normal = {{dtype, .layout = layout}, .normal = true, .spread = 1};
+    random_attributes normal = {
+        .result = {.dtype = dtype, .layout = layout}, .normal = true, .spread = 1};
     return ctx_require(c, layout, "the layout") ? draw(c, normal, sizes, rank) : POISON;
 }
 
 hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
-    return draw(c, (random_attributes){.result = {dtype}, .normal = true, .spread = 1}, sizes,
-                rank);
+    return draw(c, (random_attributes){.result = {.dtype = dtype}, .normal = true, .spread = 1},
+                sizes, rank);
 }
 
 static bool dropout_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
-    dropout_arguments arguments = {tensor_data(call->inputs[0]), tensor_data(out),
-                                   *(const dropout_mask *)call->attributes};
-    pool_for(
-        c, run_positioned,
-        &(positioned){call->place, kernels_for(c, out->dtype)->dropout, true, .dropout = arguments},
-        tensor_count(out), POOL_GRAIN);
+    dropout_arguments arguments = {.x = tensor_data(call->inputs[0]),
+                                   .out = tensor_data(out),
+                                   .mask = *(const dropout_mask *)call->attributes};
+    pool_for(c, run_positioned,
+             &(positioned){.place = call->place,
+                           .task = kernels_for(c, out->dtype)->dropout,
+                           .is_dropout = true,
+                           .dropout = arguments},
+             tensor_count(out), POOL_GRAIN);
     return true;
 }
 
@@ -133,8 +156,8 @@ static void dropout_backward(hp_ctx *c, op_gradients *g) {
 OP_DEFINE(dropout, sizeof(dropout_mask), .infer = op_infer_like_floating_input,
           .kernel = dropout_kernel, .shard = rule_elementwise, .linear = {OP_INPUT(0)},
           .dense = OP_ALL, .backward = dropout_backward,
-          OP_SAMPLES({"3x13", NULL, &(dropout_mask){7, 1U << 31, 2}},
-                     {"0", "a", &(dropout_mask){7, 1U << 31, 2}}));
+          OP_SAMPLES({"3x13", NULL, &(dropout_mask){.key = 7, .threshold = 1U << 31, .scale = 2}},
+                     {"0", "a", &(dropout_mask){.key = 7, .threshold = 1U << 31, .scale = 2}}));
 
 hp_tensor random_apply_mask(hp_ctx *c, hp_tensor x, const dropout_mask *mask) {
     return mask->threshold == 0 ? tensor_lend(c, tensor_of(c, x))
@@ -146,9 +169,9 @@ bool random_draw_mask(hp_ctx *c, double probability, dropout_mask *out) {
     if (!(probability >= 0 && probability <= 1))
         return REJECT(c, "the probability of dropout must be from 0 to 1, not %g", probability);
     if (probability > 0)
-        *out = (dropout_mask){region_draw_key(c),
-                              (uint32_t)fmin(ceil(ldexp(probability, 32)), UINT32_MAX),
-                              probability < 1 ? 1 / (1 - probability) : 0};
+        *out = (dropout_mask){.key = region_draw_key(c),
+                              .threshold = (uint32_t)fmin(ceil(ldexp(probability, 32)), UINT32_MAX),
+                              .scale = probability < 1 ? 1 / (1 - probability) : 0};
     return true;
 }
 

@@ -26,10 +26,11 @@ static hp_tensor angles_formula(hp_ctx *c, const void *attributes, const hp_tens
 
 OP_DEFINE(rotary_angles, .compose = angles_formula,
           OP_SAMPLES({"int9:2x3", "a[..., None] * torch.tensor([1, 0.01])",
-                      &(angle_attributes){4, 10000}}));
+                      &(angle_attributes){.width = 4, .theta = 10000}}));
 
 hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double theta) {
-    return op_apply(c, &rotary_angles_op, &(angle_attributes){width, theta}, &positions, 1);
+    return op_apply(c, &rotary_angles_op, &(angle_attributes){.width = width, .theta = theta},
+                    &positions, 1);
 }
 
 static bool can_fuse(hp_ctx *c, hp_tensor x, hp_tensor cosines) {

@@ -69,13 +69,18 @@ static void shard(rule *r) {
 
 OP_DEFINE(slice, sizeof(slice_attributes), .shard = shard, .infer = slice_infer,
           .backward = slice_backward,
-          OP_SAMPLES({"2x8", "a[:, 1:7:2]", &(slice_attributes){1, 1, 2, 3}},
-                     {"3x2", "a[3:]", &(slice_attributes){0, 3, 1, 0}}));
+          OP_SAMPLES({"2x8", "a[:, 1:7:2]",
+                      &(slice_attributes){.dimension = 1, .start = 1, .step = 2, .size = 3}},
+                     {"3x2", "a[3:]",
+                      &(slice_attributes){.dimension = 0, .start = 3, .step = 1, .size = 0}}));
 
 OP_DEFINE(surround, sizeof(slice_attributes), .shard = shard, .infer = surround_infer,
           .kernel = surround_kernel, .backward = surround_backward,
-          OP_SAMPLES({"2x3", "F.pad(a, (1, 2), value=7)", &(slice_attributes){1, 1, 1, 6, 7}},
-                     {"0x2", "F.pad(a, (0, 0, 1, 1))", &(slice_attributes){0, 1, 1, 2}}));
+          OP_SAMPLES({"2x3", "F.pad(a, (1, 2), value=7)",
+                      &(slice_attributes){
+                          .dimension = 1, .start = 1, .step = 1, .size = 6, .fill = 7}},
+                     {"0x2", "F.pad(a, (0, 0, 1, 1))",
+                      &(slice_attributes){.dimension = 0, .start = 1, .step = 1, .size = 2}}));
 
 static int64_t clip_index(int64_t index, int64_t size) {
     return index < 0 ? max_i64(index + size, 0) : min_i64(index, size);
@@ -108,9 +113,13 @@ static hp_tensor pad_one(hp_ctx *c, hp_tensor x, int dimension, const int64_t am
     }
     if (before < 0 || after < 0)
         x = hp_slice(c, x, dimension, max_i64(-before, 0), size + min_i64(after, 0), 1);
-    return op_apply(
-        c, &surround_op,
-        &(slice_attributes){dimension, max_i64(before, 0), 1, size + before + after, value}, &x, 1);
+    return op_apply(c, &surround_op,
+                    &(slice_attributes){.dimension = dimension,
+                                        .start = max_i64(before, 0),
+                                        .step = 1,
+                                        .size = size + before + after,
+                                        .fill = value},
+                    &x, 1);
 }
 
 hp_tensor hp_pad(hp_ctx *c, hp_tensor x, const int64_t *amounts, int64_t count, double value) {

@@ -6,8 +6,10 @@
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     int64_t width = out->shape.rank > 0 ? shape_from_end(&out->shape, 0) : 1;
-    softmax_arguments arguments = {tensor_data(call->inputs[0]), tensor_data(out), width,
-                                   *(const bool *)call->op->family};
+    softmax_arguments arguments = {.x = tensor_data(call->inputs[0]),
+                                   .out = tensor_data(out),
+                                   .width = width,
+                                   .takes_log = *(const bool *)call->op->family};
     pool_for(c, kernels_for(c, out->dtype)->softmax, &arguments,
              tensor_count(out) / max_i64(width, 1), pool_grain_for(width));
     return true;

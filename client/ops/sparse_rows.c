@@ -35,14 +35,21 @@ static void add_dense(hp_ctx *c, const tensor *table, const tensor *rows, const 
     int64_t *links = memory_array(c, (size_t)(size + picks + 1), sizeof *links);
     if (!links)
         return;
-    chains a = {tensor_data(table), tensor_data(rows), tensor_count(table) / size, links,
-                links + size};
+    chains a = {.table = tensor_data(table),
+                .rows = tensor_data(rows),
+                .width = tensor_count(table) / size,
+                .first = links,
+                .next = links + size};
     for (int64_t pick = picks; pick > 0; pick--) {
         int64_t row = ((const int64_t *)tensor_data(indices))[pick - 1];
         a.next[pick] = a.first[row];
         a.first[row] = pick;
     }
-    pool_run(c, &(pool_work){add_chains, &a, size, POOL_GRAIN, (size_t)a.width * sizeof(float)});
+    pool_run(c, &(pool_work){.task = add_chains,
+                             .arguments = &a,
+                             .count = size,
+                             .grain = POOL_GRAIN,
+                             .scratch_bytes = (size_t)a.width * sizeof(float)});
     memory_free(c, links);
 }
 

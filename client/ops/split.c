@@ -30,9 +30,11 @@ static bool split_infer(hp_ctx *c, op_call *call) {
 static void split_backward(hp_ctx *c, op_gradients *g) {
     for (int i = 0; i < g->output_count; i++)
         if (!g->grads[i])
-            g->grads[i] = basic_full(c, 0,
-                                     &(spec){g->output_specs[i].dtype, g->output_specs[i].shape,
-                                             layout_of_gradient(c, g->output_specs[i].layout)});
+            g->grads[i] =
+                basic_full(c, 0,
+                           &(spec){.dtype = g->output_specs[i].dtype,
+                                   .shape = g->output_specs[i].shape,
+                                   .layout = layout_of_gradient(c, g->output_specs[i].layout)});
     g->results[0] =
         hp_cat(c, g->grads, g->output_count, ((const split_attributes *)g->attributes)->dimension);
 }
@@ -62,8 +64,10 @@ static void split_localize(void *attributes, const shape *outputs) {
 
 OP_DEFINE(split, sizeof(split_attributes), .shard = split_shard, .localize = split_localize,
           .linear = {OP_INPUT(0)}, .infer = split_infer, .backward = split_backward,
-          OP_SAMPLES({"2x6", "a.split([1, 0, 5], 1)", &(split_attributes){1, 3, {1, 0, 5}}},
-                     {"4x3", "a.split(2)", &(split_attributes){0, 2, {2, 2}}}));
+          OP_SAMPLES({"2x6", "a.split([1, 0, 5], 1)",
+                      &(split_attributes){.dimension = 1, .count = 3, .sizes = {1, 0, 5}}},
+                     {"4x3", "a.split(2)",
+                      &(split_attributes){.dimension = 0, .count = 2, .sizes = {2, 2}}}));
 
 static bool cat_infer(hp_ctx *c, op_call *call) {
     int along = *(const int *)call->attributes;
@@ -132,7 +136,8 @@ static void split_in_rounds(hp_ctx *c, hp_tensor x, int along, const int64_t *si
     int64_t left = hp_tensor_size(c, x, along);
     int64_t equal_size = left / count;
     for (int64_t done = 0; done < count; done += OP_MAX_OPERANDS - 1) {
-        split_attributes round = {along, (int)min_i64(count - done, OP_MAX_OPERANDS)};
+        split_attributes round = {.dimension = along,
+                                  .count = (int)min_i64(count - done, OP_MAX_OPERANDS)};
         for (int i = 0; i + 1 < round.count; i++) {
             round.sizes[i] = sizes ? sizes[done + i] : equal_size;
             left -= round.sizes[i];

@@ -27,10 +27,11 @@ static hp_tensor mean_formula(hp_ctx *c, const void *attributes, const hp_tensor
 }
 
 OP_DEFINE(mean, .compose = mean_formula,
-          OP_SAMPLES({"2x3x4", "a.mean((0, 2), True)", &(fold_attributes){0x5, true}},
-                     {"2x3", "a.mean()", &(fold_attributes){0x3}},
-                     {"0x2", "a.mean(1)", &(fold_attributes){0x2}},
-                     {"complex:3", "a.mean()", &(fold_attributes){0x1}}));
+          OP_SAMPLES({"2x3x4", "a.mean((0, 2), True)",
+                      &(fold_attributes){.over = 0x5, .keep = true}},
+                     {"2x3", "a.mean()", &(fold_attributes){.over = 0x3}},
+                     {"0x2", "a.mean(1)", &(fold_attributes){.over = 0x2}},
+                     {"complex:3", "a.mean()", &(fold_attributes){.over = 0x1}}));
 
 hp_tensor statistics_mean(hp_ctx *c, hp_tensor x, fold_attributes how) {
     return op_apply(c, &mean_op, &how, &x, 1);
@@ -47,7 +48,8 @@ static hp_tensor var_formula(hp_ctx *c, const void *attributes, const hp_tensor 
     if (given.dtype == HP_COMPLEX64)
         hp_fail(c, HP_ERROR_ARGUMENT, "is not defined for complex64");
     hp_tensor x = widened_floats(c, inputs[0], &given);
-    hp_tensor centered = hp_sub(c, x, statistics_mean(c, x, (fold_attributes){a->fold.over, true}));
+    hp_tensor centered =
+        hp_sub(c, x, statistics_mean(c, x, (fold_attributes){.over = a->fold.over, .keep = true}));
     hp_tensor total =
         basic_sum(c, hp_mul(c, centered, centered), a->fold.over, a->fold.keep, HP_NO_DTYPE);
     double freedom =
@@ -56,9 +58,9 @@ static hp_tensor var_formula(hp_ctx *c, const void *attributes, const hp_tensor 
 }
 
 OP_DEFINE(var, .compose = var_formula,
-          OP_SAMPLES({"3x5", "a.var(1)", &(var_attributes){{0x2}, 1}},
+          OP_SAMPLES({"3x5", "a.var(1)", &(var_attributes){.fold = {.over = 0x2}, .correction = 1}},
                      {"2x3x2", "a.var((0, 2), correction=0, keepdim=True)",
-                      &(var_attributes){{0x5, true}, 0}}));
+                      &(var_attributes){.fold = {.over = 0x5, .keep = true}, .correction = 0}}));
 
 static hp_tensor logsumexp_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     const fold_attributes *how = attributes;
@@ -66,7 +68,8 @@ static hp_tensor logsumexp_formula(hp_ctx *c, const void *attributes, const hp_t
     hp_tensor x = widened_floats(c, inputs[0], &given);
     hp_tensor shift = hp_integer(c, 0);
     if (count_reduced(&given.shape, how->over) > 0) {
-        hp_tensor largest = statistics_amax(c, hp_detach(c, x), (fold_attributes){how->over, true});
+        hp_tensor largest =
+            statistics_amax(c, hp_detach(c, x), (fold_attributes){.over = how->over, .keep = true});
         shift = hp_where(c, hp_eq(c, hp_abs(c, largest), hp_number(c, INFINITY)), shift, largest);
     }
     hp_tensor total = basic_sum(c, hp_exp(c, hp_sub(c, x, shift)), how->over, true, HP_NO_DTYPE);
@@ -75,8 +78,9 @@ static hp_tensor logsumexp_formula(hp_ctx *c, const void *attributes, const hp_t
 }
 
 OP_DEFINE(logsumexp, .compose = logsumexp_formula,
-          OP_SAMPLES({"wide:3x5", "a.logsumexp(1)", &(fold_attributes){0x2}},
-                     {"2x3x2", "a.logsumexp((0, 2), True)", &(fold_attributes){0x5, true}}));
+          OP_SAMPLES({"wide:3x5", "a.logsumexp(1)", &(fold_attributes){.over = 0x2}},
+                     {"2x3x2", "a.logsumexp((0, 2), True)",
+                      &(fold_attributes){.over = 0x5, .keep = true}}));
 
 /* Multiplies halves until one is left. Unlike a division by each element, that is exact at zeros in
  * every order of derivative. */
@@ -106,11 +110,11 @@ static hp_tensor prod_formula(hp_ctx *c, const void *attributes, const hp_tensor
 }
 
 OP_DEFINE(prod, .compose = prod_formula,
-          OP_SAMPLES({"2x7", "a.prod(1)", &(fold_attributes){0x2}},
-                     {"ties:6x3", "a.prod(1, True)", &(fold_attributes){0x2, true}},
-                     {"2x3", "a.prod()", &(fold_attributes){0x3}},
-                     {"0x2", "a.prod(0)", &(fold_attributes){0x1}},
-                     {"int4:2x3", "a.prod(0)", &(fold_attributes){0x1}}));
+          OP_SAMPLES({"2x7", "a.prod(1)", &(fold_attributes){.over = 0x2}},
+                     {"ties:6x3", "a.prod(1, True)", &(fold_attributes){.over = 0x2, .keep = true}},
+                     {"2x3", "a.prod()", &(fold_attributes){.over = 0x3}},
+                     {"0x2", "a.prod(0)", &(fold_attributes){.over = 0x1}},
+                     {"int4:2x3", "a.prod(0)", &(fold_attributes){.over = 0x1}}));
 
 FOLD_EXPORT(mean)
 FOLD_EXPORT(logsumexp)
@@ -118,7 +122,7 @@ FOLD_EXPORT(prod)
 
 hp_tensor hp_var(hp_ctx *c, hp_tensor x, const int64_t *dimensions, int64_t count, bool keep,
                  int64_t correction) {
-    var_attributes a = {{.keep = keep}, correction};
+    var_attributes a = {.fold = {.keep = keep}, .correction = correction};
     return fold_read(c, "var", x, dimensions, count, &a.fold) ? op_apply(c, &var_op, &a, &x, 1)
                                                               : op_abandon(c);
 }

@@ -34,8 +34,8 @@ static void turn_rows(const void *arguments, piece part) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[X];
-    turning t = {{*x, *call->inputs[COSINES], *call->inputs[SINES], *call->outputs[0]},
-                 *(const float *)call->attributes};
+    turning t = {.operands = {*x, *call->inputs[COSINES], *call->inputs[SINES], *call->outputs[0]},
+                 .direction = *(const float *)call->attributes};
     shape half = x->shape;
     half.sizes[half.rank - 1] /= 2;
     tensor_broadcast(&t.operands[COSINES], &half);

@@ -68,8 +68,10 @@ static sweep sweep_of(const window *w, int64_t tap) {
         count[axis] = min_i64(end, w->places[axis]) - first[axis];
         seen[axis] = start + first[axis] * w->stride[axis];
     }
-    return (sweep){first[0] * w->places[1] + first[1], seen[0] * w->image[1] + seen[1],
-                   count[1] > 0 ? count[0] : 0, count[1]};
+    return (sweep){.place = first[0] * w->places[1] + first[1],
+                   .pixel = seen[0] * w->image[1] + seen[1],
+                   .rows = count[1] > 0 ? count[0] : 0,
+                   .columns = count[1]};
 }
 
 typedef struct unfolding {
@@ -135,8 +137,10 @@ static bool infer(hp_ctx *c, op_call *call) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     bool folds = *(const bool *)call->op->family;
-    unfolding u = {call->attributes, folds ? call->outputs[0] : call->inputs[0],
-                   folds ? call->inputs[0] : call->outputs[0], folds};
+    unfolding u = {.w = call->attributes,
+                   .images = folds ? call->outputs[0] : call->inputs[0],
+                   .columns = folds ? call->inputs[0] : call->outputs[0],
+                   .folds = folds};
     const shape *columns = &u.columns->shape;
     pool_for(c, move_planes, &u, shape_count_between(columns, BATCH, HEIGHT),
              pool_grain_for(shape_count_between(columns, HEIGHT, IMAGE_RANK)));
@@ -153,7 +157,12 @@ static void fold_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = window_unfold(c, g->grads[0], g->attributes);
 }
 
-static const window SAMPLE = {{2, 3}, {1, 2}, {2, 1}, {0, 1}, {4, 5}, {2, 3}};
+static const window SAMPLE = {.size = {2, 3},
+                              .stride = {1, 2},
+                              .dilation = {2, 1},
+                              .before = {0, 1},
+                              .image = {4, 5},
+                              .places = {2, 3}};
 
 void window_shard(rule *r) {
     for (int dimension = 0; dimension < HEIGHT; dimension++)

@@ -82,7 +82,7 @@ static int64_t pack(buckets *self, const bucket_entry *entries, int64_t count) {
         bucket *home = &self->buckets[made - 1];
         self->slots[i].home = home;
         home->entry_count++;
-        home->spec = (spec){dtype, {1, {filled}}};
+        home->spec = (spec){.dtype = dtype, .shape = {.rank = 1, .sizes = {filled}}};
         home->label = phrase_format("%s", entries[i].name);
     }
     return made;
@@ -171,7 +171,8 @@ static char *place_at(const slot *entry, int level) {
 }
 
 static void add_to_level(hp_ctx *c, const slot *entry, int level, const void *term) {
-    pool_for(c, add_piece, &(addition){entry->total->dtype, place_at(entry, level), term},
+    pool_for(c, add_piece,
+             &(addition){.dtype = entry->total->dtype, .sum = place_at(entry, level), .term = term},
              tensor_count(entry->total), POOL_GRAIN);
 }
 

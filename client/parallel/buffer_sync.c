@@ -38,7 +38,9 @@ static bool make_table(hp_ctx *c, const buffer_sync *self, synced *entry) {
     if (!entry->table)
         entry->table = tensor_create_zeros(
             c, HP_FLOAT64,
-            &(shape){2, {self->micro_batches, ROW_ADDEND + tensor_count(entry->buffer.value)}});
+            &(shape){
+                .rank = 2,
+                .sizes = {self->micro_batches, ROW_ADDEND + tensor_count(entry->buffer.value)}});
     entry->table_data = tensor_data_or_null(entry->table);
     return entry->table != NULL;
 }

@@ -38,8 +38,10 @@ bool pipeline_check_use(hp_ctx *c, const pipeline *self, const holding *held) {
 /* Between the current stage and its neighbour, in the direction of a pass. */
 static handoff describe_way(const pipeline *self, int neighbour, bool is_backward) {
     int later = neighbour > self->current ? neighbour : self->current;
-    return (handoff){self->groups[is_backward], neighbour % self->workers,
-                     self->cuts[later].block->site->path, self->flight ? self->flight->round : 0};
+    return (handoff){.group = self->groups[is_backward],
+                     .peer = neighbour % self->workers,
+                     .label = self->cuts[later].block->site->path,
+                     .round = self->flight ? self->flight->round : 0};
 }
 
 static bool check_has_data(hp_ctx *c, const pipeline *self, const tensor *result) {
@@ -152,7 +154,8 @@ bool pipeline_check_end(hp_ctx *c, const pipeline *self, const tensor *result) {
 }
 
 void pipeline_share_outputs(hp_ctx *c, const pipeline *self, hp_tensor *outputs, int64_t count) {
-    hp_comm_options options = {sizeof options, self->groups[false], "the model's output"};
+    hp_comm_options options = {sizeof options, .group = self->groups[false],
+                               .label = "the model's output"};
     for (int64_t i = 0; i < count && !c->mode.rehearses; i++) {
         tensor *own = outputs[i] ? tensor_of(c, outputs[i]) : NULL;
         if (!own || !pipeline_check_end(c, self, own))

@@ -5,7 +5,9 @@
 
 deal deal_of(const parallel *plan, int64_t terms) {
     axis_set team = shards_take_gradients(plan) ? plan->sharding : 0;
-    deal self = {terms, plan->data & ~team, .team_size = mesh_count(plan->mesh, team),
+    deal self = {.terms = terms,
+                 .teams = plan->data & ~team,
+                 .team_size = mesh_count(plan->mesh, team),
                  .turn = mesh_own_member(plan->mesh, team)};
     int32_t teams = mesh_count(plan->mesh, self.teams);
     self.share = tree_deal(terms, teams, mesh_own_member(plan->mesh, self.teams));
@@ -17,7 +19,8 @@ deal deal_of(const parallel *plan, int64_t terms) {
 
 span deal_round(const deal *self, int64_t round) {
     int64_t done = min_i64(round * self->team_size, self->share.count);
-    return (span){self->share.first + done, min_i64(self->team_size, self->share.count - done)};
+    return (span){.first = self->share.first + done,
+                  .count = min_i64(self->team_size, self->share.count - done)};
 }
 
 int64_t deal_own(const deal *self, int64_t round) {

@@ -76,7 +76,10 @@ hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
         return hp_check(c);
     if (layout->partials)
         return hp_fail(c, HP_ERROR_ARGUMENT, "a parameter or buffer cannot be partial");
-    sharding how = {pattern, module_prefix_length(m), layout, "none"};
+    sharding how = {.pattern = pattern,
+                    .skipped = module_prefix_length(m),
+                    .layout = layout,
+                    .example = "none"};
     scope opened = scope_open(c);
     distribute_below(c, m, &how);
     scope_close(c, opened);

@@ -43,7 +43,7 @@ static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity)
         if (!entries)
             return;
         self->entries = entries;
-        entries[self->count++] = (gradient_entry){held, slot};
+        entries[self->count++] = (gradient_entry){.held = held, .slot = slot};
         self->of_stage[stage].count++;
     }
 }
@@ -70,9 +70,9 @@ gradients *gradients_create(hp_ctx *c, parallel *plan, const hp_optimizer *optim
 }
 
 static spec summed_spec(const gradients *self, const holding *held) {
-    return (spec){held->value->dtype, shards_take_gradients(self->plan)
-                                          ? tensor_local(held->value).shape
-                                          : holding_working_shape(held)};
+    return (spec){.dtype = held->value->dtype,
+                  .shape = shards_take_gradients(self->plan) ? tensor_local(held->value).shape
+                                                             : holding_working_shape(held)};
 }
 
 int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
@@ -83,8 +83,8 @@ int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
 bool gradients_allocate(hp_ctx *c, gradients *self) {
     bucket_entry *list = memory_array(c, (size_t)self->count, sizeof *list);
     for (int64_t i = 0; list && i < self->count; i++)
-        list[i] = (bucket_entry){holding_path(self->entries[i].held),
-                                 summed_spec(self, self->entries[i].held)};
+        list[i] = (bucket_entry){.name = holding_path(self->entries[i].held),
+                                 .spec = summed_spec(self, self->entries[i].held)};
     hp_group *teams = mesh_peers(c, self->plan->mesh, self->dealt.teams, "gradients");
     self->sums = buckets_create(c, list, self->count, &self->dealt, teams);
     memory_free(c, list);
@@ -194,8 +194,8 @@ static void sum_over_stages(hp_ctx *c, const pipeline *stages, const holding *he
     uint64_t workers = pipeline_workers_of(stages, held->stages);
     if (__builtin_popcountll(workers) < 2)
         return;
-    hp_comm_options options = {sizeof options, pipeline_group(c, stages, workers, "tied"),
-                               holding_path(held)};
+    hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, workers, "tied"),
+                               .label = holding_path(held)};
     hp_comm_all_reduce(c, tensor_data(total), tensor_data(total), tensor_local_count(total),
                        total->dtype, HP_COMM_SUM, &options);
 }
@@ -232,8 +232,9 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
         if (!isfinite(squares_total(&alone)))
             break;
     }
-    hp_comm_all_reduce(c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
-                       &(hp_comm_options){sizeof(hp_comm_options), NULL, "what is not finite"});
+    hp_comm_all_reduce(
+        c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
+        &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "what is not finite"});
     return first < self->slot_count ? self->optimizer->slots[first].parameter.site->path
                                     : "the whole model";
 }
@@ -246,8 +247,8 @@ double gradients_measure(hp_ctx *c, const gradients *self) {
             add_squares(c, &sum, self->totals[slot]);
     hp_group *replica = mesh_peers(c, plan->mesh, parallel_replica_axes(plan), "norm");
     if (replica)
-        hp_comm_all_reduce(
-            c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
-            &(hp_comm_options){sizeof(hp_comm_options), replica, "the gradient norm"});
+        hp_comm_all_reduce(c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
+                           &(hp_comm_options){sizeof(hp_comm_options), .group = replica,
+                                              .label = "the gradient norm"});
     return sqrt(squares_total(&sum));
 }

@@ -32,7 +32,8 @@ void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t) {
         return;
     phrase label = make_label(to, t);
     hp_comm_send(c, tensor_data(added->contents), tensor_local_count(t), t->dtype, to->peer,
-                 &(hp_comm_options){sizeof(hp_comm_options), to->group, label.text, &added->work});
+                 &(hp_comm_options){sizeof(hp_comm_options), .group = to->group,
+                                    .label = label.text, .work = &added->work});
 }
 
 tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const shape *of,
@@ -45,8 +46,8 @@ tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const sh
     phrase label = make_label(from, t);
     if (where == DEVICE_META ||
         hp_comm_receive(c, tensor_data(t), tensor_local_count(t), dtype, from->peer,
-                        &(hp_comm_options){sizeof(hp_comm_options), from->group, label.text}) ==
-            HP_OK)
+                        &(hp_comm_options){sizeof(hp_comm_options), .group = from->group,
+                                           .label = label.text}) == HP_OK)
         return t;
     object_release(c, t);
     return NULL;

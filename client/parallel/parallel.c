@@ -35,7 +35,10 @@ static void add_holdings(hp_ctx *c, parallel *self, hp_module *model) {
         holding *added = object_create(c, sizeof *added, NULL);
         if (!added)
             return;
-        *added = (holding){added->base, self, (int64_t)i, object_retain(all->items[i].value),
+        *added = (holding){.base = added->base,
+                           .plan = self,
+                           .number = (int64_t)i,
+                           .value = object_retain(all->items[i].value),
                            .stages = 1};
         self->holdings[self->count++] = added;
         if (added->value->lender)
@@ -137,8 +140,10 @@ parallel *parallel_of(hp_ctx *c, hp_module *model) {
 
 timetable_form parallel_form(const parallel *self) {
     const pipeline *stages = self->pipeline;
-    return stages ? (timetable_form){stages->schedule, stages->workers, stages->stages}
-                  : (timetable_form){HP_PIPELINE_1F1B, 1, 1};
+    return stages ? (timetable_form){.schedule = stages->schedule,
+                                     .workers = stages->workers,
+                                     .stages = stages->stages}
+                  : (timetable_form){.schedule = HP_PIPELINE_1F1B, .workers = 1, .stages = 1};
 }
 
 holding *parallel_find(const parallel *self, const tensor *value, int64_t from) {

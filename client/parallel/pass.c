@@ -118,7 +118,8 @@ static void leave_model(hp_ctx *c, void *plan, hp_tensor *outputs, int64_t count
 
 void pass_escort(parallel *self, hp_module *model) {
     if (self->pipeline || self->shards || self->tensor)
-        model->escorts[ESCORT_OF_MODEL] = (escort){enter_model, leave_model, self};
+        model->escorts[ESCORT_OF_MODEL] =
+            (escort){.enter = enter_model, .leave = leave_model, .owner = self};
     for (int64_t i = 0; (self->pipeline || self->shards) && i < self->count; i++) {
         holding *held = self->holdings[i];
         held->base.lend = lend;

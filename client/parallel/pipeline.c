@@ -85,9 +85,12 @@ static void make_cuts(hp_ctx *c, pipeline *self, const module_matches *blocks,
     firsts[self->stages] = (int64_t)blocks->count;
     for (int stage = 0; stage < self->stages; stage++) {
         cut *made = &self->cuts[stage];
-        *made = (cut){self, blocks->modules[firsts[stage]], firsts[stage + 1] - firsts[stage]};
+        *made = (cut){.home = self,
+                      .block = blocks->modules[firsts[stage]],
+                      .block_count = firsts[stage + 1] - firsts[stage]};
         if (stage > 0)
-            made->block->escorts[ESCORT_OF_STAGE] = (escort){pipeline_cross, NULL, made};
+            made->block->escorts[ESCORT_OF_STAGE] =
+                (escort){.enter = pipeline_cross, .leave = NULL, .owner = made};
         object_retain(made->block);
     }
 }

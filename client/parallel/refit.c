@@ -9,7 +9,8 @@
 replica_part refit_part_at(const parallel *plan, const mesh_spot *on_whole) {
     mesh_spot seen = mesh_project(plan->mesh, on_whole);
     axis_set over = parallel_replica_axes(plan);
-    return (replica_part){mesh_spot_member(&seen, over), mesh_spot_count(&seen, over)};
+    return (replica_part){.number = mesh_spot_member(&seen, over),
+                          .count = mesh_spot_count(&seen, over)};
 }
 
 bool refit_is_held_at(const holding *held, const mesh_spot *on_whole) {

@@ -41,7 +41,7 @@ static publication *find_publication(hp_ctx *c, const char *name) {
     if (!items)
         return NULL;
     all->items = items;
-    items[all->count] = (publication){hash};
+    items[all->count] = (publication){.name = hash};
     return &items[all->count++];
 }
 
@@ -114,6 +114,10 @@ hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
             "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
             NAME_SIZE - 1);
     else if (found && !found->layout->mesh->whole->is_imagined)
-        registry_publish(c, &(registration){phrase_format("%s", name), found, found->layout}, 1);
+        registry_publish(c,
+                         &(registration){.name = phrase_format("%s", name),
+                                         .value = found,
+                                         .layout = found->layout},
+                         1);
     return hp_check(c);
 }

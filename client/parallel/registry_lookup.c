@@ -48,9 +48,11 @@ hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry
         for (int axis = 0; axis < mesh->axis_count; axis++)
             placements[axis] = placement_from_wire(
                 found->placements[found->n_placements - (size_t)(mesh->axis_count - axis)]);
-        result =
-            (hp_registry_entry){0, (int64_t)found->version, found->dtype, (int64_t)found->n_shape,
-                                .layout = layout_find(c, mesh, placements)};
+        result = (hp_registry_entry){.size = 0,
+                                     .version = (int64_t)found->version,
+                                     .dtype = found->dtype,
+                                     .rank = (int64_t)found->n_shape,
+                                     .layout = layout_find(c, mesh, placements)};
         for (size_t dimension = 0; dimension < found->n_shape; dimension++)
             result.shape[dimension] = found->shape[dimension];
     }

@@ -20,8 +20,9 @@ static registration describe(hp_ctx *c, hp_mesh *mesh, const char *prefix, const
     for (int axis = 0; value->layout && axis < value->layout->mesh->axis_count; axis++)
         along[find_axis(c, mesh, value->layout->mesh->names[axis])] =
             value->layout->placements[axis];
-    return (registration){phrase_format("%s%s", prefix, value->parameter_site->path), value,
-                          layout_find(c, mesh, along)};
+    return (registration){.name = phrase_format("%s%s", prefix, value->parameter_site->path),
+                          .value = value,
+                          .layout = layout_find(c, mesh, along)};
 }
 
 bool registry_publish_model(hp_ctx *c, const char *prefix, const parallel *plan, hp_module *model) {

@@ -5,7 +5,7 @@
 static const size_t ENOUGH_GRADIENT_BYTES = 1 * MIB;
 
 static bool share_reports(hp_ctx *c, shards *self, const char *label) {
-    hp_comm_options options = {sizeof options, self->group, label};
+    hp_comm_options options = {sizeof options, .group = self->group, .label = label};
     if (!c->mode.rehearses)
         hp_comm_all_reduce(c, self->reports, self->reports,
                            (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_COMM_MAX,
@@ -15,7 +15,8 @@ static bool share_reports(hp_ctx *c, shards *self, const char *label) {
 
 void shards_drop_outdated(hp_ctx *c, shards *self) {
     for (int64_t i = 0; i < self->count; i++)
-        self->reports[i] = (report){shard_is_fresh(&self->items[i]) ? NOT_WANTED : WANTED_SOON};
+        self->reports[i] =
+            (report){.urgency = shard_is_fresh(&self->items[i]) ? NOT_WANTED : WANTED_SOON};
     share_reports(c, self, "which shards have changed");
     for (int64_t i = 0; i < self->count; i++)
         if (self->reports[i].urgency != NOT_WANTED)
@@ -25,9 +26,11 @@ void shards_drop_outdated(hp_ctx *c, shards *self) {
 static bool exchange_reports(hp_ctx *c, shards *self, bool goes_on) {
     for (int64_t i = 0; i < self->count; i++) {
         const shard *weight = &self->items[i];
-        self->reports[i] = (report){
-            shard_is_lacking(self, weight) ? self->units[weight->unit].urgency : NOT_WANTED,
-            weight->is_expected && !weight->is_handed_in, weight->grad != NULL};
+        self->reports[i] =
+            (report){.urgency = shard_is_lacking(self, weight) ? self->units[weight->unit].urgency
+                                                               : NOT_WANTED,
+                     .awaits_gradient = weight->is_expected && !weight->is_handed_in,
+                     .has_gradient = weight->grad != NULL};
     }
     self->reports[self->count].urgency = goes_on;
     return share_reports(c, self, "which shards are needed next");

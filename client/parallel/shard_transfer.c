@@ -95,7 +95,7 @@ void transfer_gather(hp_ctx *c, shards *owner, shard *weight, bool keeps_copy) {
 static tensor *make_term(hp_ctx *c, const shards *owner, const shard *weight) {
     if (weight->grad && !weight->is_scalar)
         return object_retain(weight->grad);
-    shape flat = {1, {weight->pieces * weight->starts[owner->members]}};
+    shape flat = {.rank = 1, .sizes = {weight->pieces * weight->starts[owner->members]}};
     tensor *term = tensor_create_on(c, weight->held->value->dtype, &flat, device_of(c, weight));
     if (term && weight->grad) {
         tensor local = tensor_local(weight->grad);

@@ -138,7 +138,7 @@ static void carry_out(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_position
         self->output_cut = WHOLE;
         break;
     }
-    m->escorts[ESCORT_OF_SPLIT] = (escort){enter, leave, self};
+    m->escorts[ESCORT_OF_SPLIT] = (escort){.enter = enter, .leave = leave, .owner = self};
 }
 
 static bool has_sequence_mark(const hp_module *m) {

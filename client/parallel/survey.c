@@ -61,7 +61,7 @@ static tensor *note_use(hp_ctx *c, lender *source) {
     if (!uses)
         return NULL;
     self->uses = uses;
-    uses[self->use_count++] = (use){watching->held, current_stretch(self)};
+    uses[self->use_count++] = (use){.held = watching->held, .stretch = current_stretch(self)};
     return object_retain(watching->held->value);
 }
 
@@ -84,11 +84,13 @@ static bool watch_example(hp_ctx *c, survey *self, const parallel *plan,
     if (!observers)
         return false;
     for (int64_t i = 0; i < plan->count; i++) {
-        observers[i] = (observer){{.lend = note_use}, self, plan->holdings[i]};
+        observers[i] =
+            (observer){.base = {.lend = note_use}, .notes = self, .held = plan->holdings[i]};
         plan->holdings[i]->value->lender = &observers[i].base;
     }
     for (size_t i = 0; i < self->blocks->count; i++)
-        self->blocks->modules[i]->escorts[ESCORT_OF_STAGE] = (escort){enter_block, NULL, self};
+        self->blocks->modules[i]->escorts[ESCORT_OF_STAGE] =
+            (escort){.enter = enter_block, .leave = NULL, .owner = self};
     rehearse(c, self, asked);
     for (size_t i = 0; i < self->blocks->count; i++)
         self->blocks->modules[i]->escorts[ESCORT_OF_STAGE] = (escort){0};
@@ -152,7 +154,7 @@ static void assign_stages(const survey *self, const parallel *plan, int stages,
 
 bool survey_model(hp_ctx *c, const parallel *plan, const hp_parallel_plan *asked,
                   const module_matches *blocks, int stages, int64_t *firsts) {
-    survey self = {blocks, .costs = memory_array(c, blocks->count, sizeof(double))};
+    survey self = {.blocks = blocks, .costs = memory_array(c, blocks->count, sizeof(double))};
     if (self.costs && watch_example(c, &self, plan, asked)) {
         survey_balance(self.costs, self.called, stages, firsts);
         assign_stages(&self, plan, stages, firsts);

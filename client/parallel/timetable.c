@@ -20,9 +20,10 @@ static action action_number(const timetable_form *form, int worker, int64_t numb
     int own_stages = form->stages / form->workers;
     int64_t group = number / form->stages;
     int lap = (int)(number % form->stages) / form->workers;
-    return (action){(int32_t)(group * form->workers + number % form->workers),
-                    (int16_t)((is_backward ? own_stages - 1 - lap : lap) * form->workers + worker),
-                    is_backward};
+    return (action){
+        .round = (int32_t)(group * form->workers + number % form->workers),
+        .stage = (int16_t)((is_backward ? own_stages - 1 - lap : lap) * form->workers + worker),
+        .is_backward = is_backward};
 }
 
 /* The last group is filled up with rounds that are then left out, which cannot make anyone wait. */
@@ -41,7 +42,7 @@ static void fill_list(const timetable_form *form, int worker, action *list) {
 
 bool timetable_make(hp_ctx *c, timetable *self, const timetable_form *form) {
     int64_t count = form->rounds * (form->stages / form->workers) * (1 + form->has_backward);
-    *self = (timetable){form->workers, form->stages, count};
+    *self = (timetable){.workers = form->workers, .stages = form->stages, .count = count};
     self->actions = memory_array(c, (size_t)(count * form->workers), sizeof *self->actions);
     for (int worker = 0; self->actions && worker < form->workers; worker++)
         fill_list(form, worker, timetable_of(self, worker));
@@ -100,7 +101,7 @@ static bool try_next(play *self, int worker) {
 }
 
 bool timetable_check(hp_ctx *c, const timetable *self) {
-    play trial = {self};
+    play trial = {.lists = self};
     for (bool moves = true; moves;) {
         moves = false;
         for (int worker = 0; worker < self->workers; worker++)

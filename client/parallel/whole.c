@@ -20,8 +20,9 @@ static tensor *pass_along_pipe(hp_ctx *c, const parallel *plan, const holding *h
         root == parallel_own_place(plan) ? object_retain(own) : tensor_create(c, value->dtype, of);
     if (passed)
         hp_comm_broadcast(c, tensor_data(passed), tensor_count(passed), passed->dtype, root,
-                          &(hp_comm_options){sizeof(hp_comm_options), plan->pipeline->groups[false],
-                                             holding_path(held)});
+                          &(hp_comm_options){sizeof(hp_comm_options),
+                                             .group = plan->pipeline->groups[false],
+                                             .label = holding_path(held)});
     if (!own)
         return passed;
     object_release(c, passed);
@@ -66,11 +67,11 @@ static tensor *join_shards(hp_ctx *c, const holding *held, const tile *wanted) {
     if (!joined)
         return NULL;
     tile own = tensor_tile(value);
-    tile_visit_overlap(&own, wanted, copy_run, &(copying){value, joined});
+    tile_visit_overlap(&own, wanted, copy_run, &(copying){.from = value, .to = joined});
     if (value->layout && value->layout->shards) {
-        hp_comm_options options = {sizeof options,
-                                   mesh_group(c, value->layout->mesh, value->layout->shards),
-                                   holding_path(held)};
+        hp_comm_options options = {
+            sizeof options, .group = mesh_group(c, value->layout->mesh, value->layout->shards),
+            .label = holding_path(held)};
         hp_comm_all_reduce(c, tensor_data(joined), tensor_data(joined),
                            (int64_t)tensor_bytes(joined), HP_UINT8, HP_COMM_BIT_OR, &options);
     }

@@ -58,12 +58,12 @@ static void tighten(cgroup_limit *limit, const char *folder, limit_reader *read_
     double amount = read_limit(folder);
     struct stat status;
     if (isfinite(amount) && amount <= limit->amount && stat(folder, &status) == 0)
-        *limit = (cgroup_limit){amount, status.st_ino};
+        *limit = (cgroup_limit){.amount = amount, .group = status.st_ino};
 }
 
 static cgroup_limit find_tightest(cgroup_files files, const char *controller,
                                   limit_reader *read_limit) {
-    cgroup_limit limit = {INFINITY};
+    cgroup_limit limit = {.amount = INFINITY};
     FILE *file = fopen(files.membership, "re");
     if (!file)
         return limit;

@@ -54,7 +54,7 @@ static hp_status run_lent(hp_ctx *c, void *lent, const hp_tensor *inputs, int64_
 }
 
 hp_callback closure_lend(closure *self) {
-    return (hp_callback){sizeof(hp_callback), run_lent, self};
+    return (hp_callback){sizeof(hp_callback), .function = run_lent, .payload = self};
 }
 
 static closure *create(hp_ctx *c, const hp_callback *callback, const char *what) {

@@ -36,7 +36,9 @@ static void run_piece(const posting *job, int64_t own, int64_t number) {
     const pool_work *work = job->work;
     int64_t begin = number * work->grain;
     void *scratch = job->scratch ? job->scratch + (size_t)own * job->scratch_stride : NULL;
-    work->task(work->arguments, (piece){begin, min_i64(begin + work->grain, work->count), scratch});
+    work->task(work->arguments, (piece){.begin = begin,
+                                        .end = min_i64(begin + work->grain, work->count),
+                                        .scratch = scratch});
 }
 
 /* Its own share comes first, which its cache is likely to hold from the op before. */
@@ -170,7 +172,7 @@ bool pool_run(hp_ctx *c, const pool_work *work) {
     float_mode before = float_mode_enter(FLOAT_MODE_FLUSH);
     bool done = true;
     if (work->count <= work->grain && work->scratch_bytes == 0)
-        work->task(work->arguments, (piece){0, work->count, NULL});
+        work->task(work->arguments, (piece){.begin = 0, .end = work->count, .scratch = NULL});
     else
         done = run_pieces(c, work);
     float_mode_set(before);
@@ -178,7 +180,11 @@ bool pool_run(hp_ctx *c, const pool_work *work) {
 }
 
 void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain) {
-    pool_run(c, &(pool_work){task, arguments, count, grain, 0});
+    pool_run(c, &(pool_work){.task = task,
+                             .arguments = arguments,
+                             .count = count,
+                             .grain = grain,
+                             .scratch_bytes = 0});
 }
 
 void pool_init(pool *self) {

@@ -8,7 +8,8 @@
 enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
 
 static void write_element(FILE *out, const tensor *t, int64_t offset) {
-    strip element = strip_advanced((strip){tensor_data(t), 1, t->dtype}, offset);
+    strip element =
+        strip_advanced((strip){.data = tensor_data(t), .stride = 1, .dtype = t->dtype}, offset);
     int64_t integer;
     double real;
     switch (dtype_kind_of(t->dtype)) {
@@ -16,11 +17,11 @@ static void write_element(FILE *out, const tensor *t, int64_t offset) {
         fputs(*(uint8_t *)element.data ? "true" : "false", out);
         break;
     case KIND_INTEGER:
-        convert_strip((strip){&integer, 1, HP_INT64}, element, 1);
+        convert_strip((strip){.data = &integer, .stride = 1, .dtype = HP_INT64}, element, 1);
         fprintf(out, "%" PRId64, integer);
         break;
     case KIND_FLOATING:
-        convert_strip((strip){&real, 1, HP_FLOAT64}, element, 1);
+        convert_strip((strip){.data = &real, .stride = 1, .dtype = HP_FLOAT64}, element, 1);
         fprintf(out, "%.6g", real);
         break;
     case KIND_COMPLEX:

@@ -52,7 +52,7 @@ bool layout_fits(hp_ctx *c, const hp_layout *self, hp_dtype dtype, const shape *
     if (!placements_fit(self->placements, self->mesh->axis_count, of->sizes, of->rank, &why))
         return REJECT(c, "%s", why.text);
     for (const placement *p = self->placements; p < self->placements + self->mesh->axis_count; p++)
-        if (placement_is_partial(*p) && !reducer_is_valid((reducer){dtype, p->op}))
+        if (placement_is_partial(*p) && !reducer_is_valid((reducer){.dtype = dtype, .op = p->op}))
             return REJECT(c, "%s cannot be %s", dtype_name(dtype), placement_describe(*p).text);
     return true;
 }
@@ -92,7 +92,10 @@ hp_status hp_layout_placement(hp_ctx *c, const hp_layout *layout, int64_t axis, 
     if (ctx_require(c, layout, "the layout") && ctx_require(c, out, "the placement to fill") &&
         *hp_mesh_axis_name(c, layout->mesh, axis)) {
         placement p = layout->placements[axis];
-        *out = (hp_placement){p.kind, p.dimension, p.op, p.blocks > 1 ? p.blocks : 0};
+        *out = (hp_placement){.kind = p.kind,
+                              .dimension = p.dimension,
+                              .op = p.op,
+                              .blocks = p.blocks > 1 ? p.blocks : 0};
     }
     return hp_check(c);
 }

@@ -106,7 +106,7 @@ static bool take_layout(parser *p) {
 }
 
 const hp_layout *hp_layout_parse(hp_ctx *c, hp_mesh *mesh, const char *text) {
-    parser p = {c, mesh, text, text};
+    parser p = {.c = c, .mesh = mesh, .text = text, .next = text};
     return ctx_require(c, mesh, "the mesh") && ctx_require(c, text, "the layout's text") &&
                    take_layout(&p)
                ? layout_find(c, mesh, p.placements)

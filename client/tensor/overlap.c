@@ -13,9 +13,9 @@ static bool next_stretch(const stripe *a, const stripe *b, int64_t blocks[2], st
         int64_t a_start = blocks[0] * a->block_length + a->start;
         int64_t b_start = blocks[1] * b->block_length + b->start;
         int64_t start = max_i64(a_start, b_start);
-        *out = (stretch){
-            min_i64(a_start + a->count, b_start + b->count) - start,
-            {blocks[0] * a->count + start - a_start, blocks[1] * b->count + start - b_start}};
+        *out = (stretch){.count = min_i64(a_start + a->count, b_start + b->count) - start,
+                         .firsts = {blocks[0] * a->count + start - a_start,
+                                    blocks[1] * b->count + start - b_start}};
         blocks[a_start + a->count > b_start + b->count]++;
         if (out->count > 0)
             return true;
@@ -69,7 +69,8 @@ static void copy_box(walk *self) {
 
 void overlap_copy(hp_ctx *c, const tensor *target, const tile *to, const tensor *source,
                   const tile *from) {
-    walk_from(&(walk){c, {to, from}, {*target, *source}, copy_box}, 0);
+    walk_from(&(walk){.c = c, .tiles = {to, from}, .boxes = {*target, *source}, .visit = copy_box},
+              0);
 }
 
 static tensor next_in_buffer(walk *self, storage *holder) {
@@ -93,12 +94,20 @@ static void unpack_box(walk *self) {
 
 void overlap_pack(hp_ctx *c, void *buffer, const tensor *local, const tile *own,
                   const tile *other) {
-    walk_from(&(walk){c, {own, other}, {*local}, pack_box, buffer}, 0);
+    walk_from(
+        &(walk){
+            .c = c, .tiles = {own, other}, .boxes = {*local}, .visit = pack_box, .buffer = buffer},
+        0);
 }
 
 void overlap_unpack(hp_ctx *c, const void *buffer, const tensor *local, const tile *own,
                     const tile *other) {
-    walk_from(&(walk){c, {own, other}, {*local}, unpack_box, (char *)buffer}, 0);
+    walk_from(&(walk){.c = c,
+                      .tiles = {own, other},
+                      .boxes = {*local},
+                      .visit = unpack_box,
+                      .buffer = (char *)buffer},
+              0);
 }
 
 static void check_box(walk *self) {
@@ -108,7 +117,11 @@ static void check_box(walk *self) {
 }
 
 bool overlap_is_packed(const tensor *local, const tile *own, const tile *other, int64_t skipped) {
-    walk self = {NULL, {own, other}, {*local}, check_box, .expected = local->offset + skipped};
+    walk self = {.c = NULL,
+                 .tiles = {own, other},
+                 .boxes = {*local},
+                 .visit = check_box,
+                 .expected = local->offset + skipped};
     walk_from(&self, 0);
     return self.expected >= 0;
 }

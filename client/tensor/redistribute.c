@@ -172,7 +172,9 @@ static void make_partial(hp_ctx *c, journey *j) {
 }
 
 tensor *redistribute(hp_ctx *c, const tensor *t, const hp_layout *to) {
-    journey j = {to && ctx_ok(c) ? tensor_alias(c, t) : NULL, to, to ? to->mesh : NULL};
+    journey j = {.current = to && ctx_ok(c) ? tensor_alias(c, t) : NULL,
+                 .goal = to,
+                 .mesh = to ? to->mesh : NULL};
     if (!j.current || t->layout == to)
         return j.current;
     const char *op_name = c->op_name;

@@ -22,7 +22,7 @@ tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on
 }
 
 shape tile_shape(const tile *self) {
-    shape local = {self->rank};
+    shape local = {.rank = self->rank};
     for (int dimension = 0; dimension < self->rank; dimension++)
         local.sizes[dimension] = self->stripes[dimension].blocks * self->stripes[dimension].count;
     return local;
@@ -43,7 +43,7 @@ shape layout_local_shape(const hp_layout *self, const shape *whole) {
 }
 
 tile_run tile_run_from(const tile *self, int64_t first) {
-    tile_run run = {0, 1};
+    tile_run run = {.whole_first = 0, .count = 1};
     int64_t stride = 1;
     bool is_unbroken = true;
     for (int dimension = self->rank; dimension-- > 0;) {

@@ -26,9 +26,12 @@ static tile tile_of_member(const side *self, int32_t member) {
 
 static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set over,
                       int32_t members) {
-    side self = {tensor_local(t), tile_own(t->layout, &t->shape),
-                 paired,          over,
-                 members,         memory_array(c, (size_t)members, sizeof(int64_t))};
+    side self = {.local = tensor_local(t),
+                 .own = tile_own(t->layout, &t->shape),
+                 .paired = paired,
+                 .over = over,
+                 .members = members,
+                 .counts = memory_array(c, (size_t)members, sizeof(int64_t))};
     for (int32_t member = 0; self.counts && member < members; member++) {
         tile theirs = tile_of_member(&self, member);
         self.is_staged =
@@ -87,9 +90,9 @@ static bool announce(hp_ctx *c, transfer *out, const char *name, const tensor *t
                                    layout_describe(to->layout, to->shape.rank).text);
     log_line(c, name, mesh, over, elements * (int64_t)dtype_size(to->dtype), subject.text);
     out->label = phrase_format("%s: %s", c->op_name ? c->op_name : "redistribute", subject.text);
-    out->options =
-        (hp_comm_options){sizeof out->options,
-                          to->storage->is_meta ? NULL : mesh_group(c, mesh, over), out->label.text};
+    out->options = (hp_comm_options){
+        sizeof out->options, .group = to->storage->is_meta ? NULL : mesh_group(c, mesh, over),
+        .label = out->label.text};
     return out->options.group && ctx_ok(c);
 }
 
@@ -148,7 +151,8 @@ void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
 
 void traffic_share_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *subject,
                            double *all, int64_t count) {
-    hp_comm_options options = {sizeof options, mesh_group(c, mesh, over), subject};
+    hp_comm_options options = {sizeof options, .group = mesh_group(c, mesh, over),
+                               .label = subject};
     log_line(c, "all-gather", mesh, over,
              (mesh_count(mesh, over) - 1) * count * (int64_t)sizeof *all, subject);
     hp_comm_all_gather(c, all + mesh_own_member(mesh, over) * count, all, count, HP_FLOAT64,
@@ -156,8 +160,8 @@ void traffic_share_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *
 }
 
 void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {
-    hp_comm_options options = {sizeof options, mesh_group(c, mesh, over),
-                               "the size of a dimension"};
+    hp_comm_options options = {sizeof options, .group = mesh_group(c, mesh, over),
+                               .label = "the size of a dimension"};
     log_line(c, "all-reduce", mesh, over, (mesh_count(mesh, over) - 1) * (int64_t)sizeof *size,
              options.label);
     hp_comm_all_reduce(c, size, size, 1, HP_INT64, HP_COMM_SUM, &options);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 void agenda_jump(agenda *self, int64_t steps_done) {
-    self->reached = (position){self->reached.turns, steps_done};
+    self->reached = (position){.turns = self->reached.turns, .steps_done = steps_done};
     self->pending = ACT_NONE;
     self->step = (hp_step_report){.step = steps_done, .loss = NAN, .grad_norm = NAN};
 }
@@ -62,7 +62,7 @@ static bool replay_step(const agenda *self, position *own, hp_step_report *resul
         *own = self->reached;
         return false;
     }
-    *own = (position){self->reached.turns, self->reached.steps_done};
+    *own = (position){.turns = self->reached.turns, .steps_done = self->reached.steps_done};
     *result = self->step;
     return true;
 }
@@ -72,7 +72,7 @@ bool agenda_replay(const agenda *self, position *own, const act *asked) {
     if (kind == ACT_STEP)
         return replay_step(self, own, asked->result);
     if (ends_training(kind) && is_behind(self, own))
-        *own = (position){self->reached.turns, self->reached.steps_done};
+        *own = (position){.turns = self->reached.turns, .steps_done = self->reached.steps_done};
     bool was_made = !is_behind(self, own) && own->done[kind] < self->reached.done[kind];
     bool was_left_out =
         is_behind(self, own) || (self->pending != ACT_NONE && self->pending != kind);
@@ -96,7 +96,7 @@ void agenda_close(agenda *self, position *own, const act *made) {
     reached->done[made->kind]++;
     if (made->kind == ACT_STEP) {
         self->step = *(const hp_step_report *)made->result;
-        *reached = (position){reached->turns + 1, self->step.step};
+        *reached = (position){.turns = reached->turns + 1, .steps_done = self->step.step};
         self->has_changed_model = false;
         self->awaits_lost_steps = false;
     }

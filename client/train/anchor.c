@@ -7,8 +7,9 @@
 #include "tensor/copy.h"
 
 slot_settings slot_settings_of(const optimizer_slot *slot) {
-    return (slot_settings){slot->learning_rate, slot->weight_decay,
-                           slot->parameter.value->requires_grad};
+    return (slot_settings){.learning_rate = slot->learning_rate,
+                           .weight_decay = slot->weight_decay,
+                           .trains = slot->parameter.value->requires_grad};
 }
 
 void slot_settings_apply(slot_settings self, optimizer_slot *slot) {

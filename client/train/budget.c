@@ -91,10 +91,10 @@ hp_status hp_training_fit_activations(hp_ctx *c, const hp_training_plan *plan, c
     search self = {.budget = budget};
     if (!estimate_read_plan(c, plan, &self.plan))
         return hp_check(c);
-    hp_recompute_options saving_costly = {sizeof saving_costly, hp_policy_save_costly};
+    hp_recompute_options saving_costly = {sizeof saving_costly, .policy = hp_policy_save_costly};
     self.full = wrapper_create(c, NULL);
-    self.selective =
-        wrapper_create(c, &(hp_wrapper_options){sizeof(hp_wrapper_options), &saving_costly});
+    self.selective = wrapper_create(
+        c, &(hp_wrapper_options){sizeof(hp_wrapper_options), .recompute = &saving_costly});
     self.blocks = module_match(c, self.plan.optimizer->model, pattern);
     self.choice.modules = (int64_t)self.blocks.count;
     choose(c, &self);

@@ -46,11 +46,13 @@ static stage_costs rehearse_stage(hp_ctx *c, executor *work, int stage) {
     stage_costs found;
     double base = bytes_in_use(c);
     double received = c->bytes_received;
-    found.peaks[false] = rehearse_action(c, work, (action){0, (int16_t)stage}, base);
+    found.peaks[false] =
+        rehearse_action(c, work, (action){.round = 0, .stage = (int16_t)stage}, base);
     found.kept = bytes_in_use(c) - base;
     if (work->plan->shards)
         found.kept -= (double)shards_count_gathered(work->plan->shards);
-    found.peaks[true] = rehearse_action(c, work, (action){0, (int16_t)stage, true}, base);
+    found.peaks[true] = rehearse_action(
+        c, work, (action){.round = 0, .stage = (int16_t)stage, .is_backward = true}, base);
     found.traffic = c->bytes_received - received;
     executor_clear(c, work);
     pass_rest(c, work->plan);
@@ -181,7 +183,8 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
 
 /* All zeros after an error. */
 static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
-    executor work = {parallel_of(c, asked->optimizer->model), .loss = asked->loss,
+    executor work = {.plan = parallel_of(c, asked->optimizer->model),
+                     .loss = asked->loss,
                      .payload = asked->payload};
     hp_memory_estimate result = {0};
     if (!work.plan)
@@ -205,7 +208,8 @@ int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
                           : NULL;
     if (alike)
         hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_COMM_MAX,
-                           &(hp_comm_options){sizeof(hp_comm_options), alike, "the activations"});
+                           &(hp_comm_options){sizeof(hp_comm_options), .group = alike,
+                                              .label = "the activations"});
     return ctx_ok(c) ? bytes : 0;
 }
 

@@ -15,7 +15,9 @@ static void evaluate(hp_ctx *c, executor *work, int64_t micro_batches, hp_evalua
     if (!ctx_ok(c))
         job_drain_collectives(c);
     if (pass_rest(c, work->plan) && work->tally && tally_share(c, work->tally))
-        *result = (hp_evaluation){0, tally_mean_loss(work->tally), (int64_t)*work->tally->targets};
+        *result = (hp_evaluation){.size = 0,
+                                  .loss = tally_mean_loss(work->tally),
+                                  .targets = (int64_t)*work->tally->targets};
     random_resume(c, &outer);
     timetable_destroy(c, &order);
     object_release(c, work->tally);
@@ -31,7 +33,8 @@ typedef struct evaluation {
 
 static bool attempt(hp_ctx *c, void *user) {
     evaluation *self = user;
-    executor work = {parallel_of(c, self->model), .loss = self->loss, .payload = self->payload};
+    executor work = {
+        .plan = parallel_of(c, self->model), .loss = self->loss, .payload = self->payload};
     if (work.plan)
         evaluate(c, &work, self->micro_batches, &self->found);
     object_release(c, work.plan);
@@ -47,8 +50,15 @@ hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, v
     if (!ctx_require(c, result, "the evaluation to fill") ||
         !trainer_read_micro_batches(c, &micro_batches) || !job_of(c))
         return hp_check(c);
-    evaluation self = {model, loss, payload, micro_batches, {.loss = NAN}};
-    if (act_perform(c, &(act){ACT_EVALUATION, attempt, &self, &self.found}))
+    evaluation self = {.model = model,
+                       .loss = loss,
+                       .payload = payload,
+                       .micro_batches = micro_batches,
+                       .found = {.loss = NAN}};
+    if (act_perform(c, &(act){.kind = ACT_EVALUATION,
+                              .attempt = attempt,
+                              .user = &self,
+                              .result = &self.found}))
         SIZED_WRITE(c, result, &self.found, "hp_evaluation");
     return c->status;
 }

@@ -51,7 +51,7 @@ static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage
     if (loss && self->plan->pipeline)
         pipeline_check_end(c, self->plan->pipeline, loss);
     if (loss && is_last(self, stage) && loss->requires_grad)
-        made->sent = (crossing){1, {object_retain(loss)}};
+        made->sent = (crossing){.count = 1, .tensors = {object_retain(loss)}};
     double value = self->tally && is_last(self, stage) ? hp_tensor_item(c, handle) : 0;
     if (self->tally && is_last(self, stage) && executor_speaks(self)) {
         self->tally->losses[index] = value;
@@ -88,7 +88,7 @@ static void make_seeds(hp_ctx *c, const executor *self, const flight *kept, int 
         pipeline_receive_gradients(c, self->plan->pipeline, seeds);
     } else if (kept->sent.count > 0) {
         const tensor *loss = kept->sent.tensors[0];
-        *seeds = (crossing){1, {tensor_create(c, loss->dtype, &loss->shape)}};
+        *seeds = (crossing){.count = 1, .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
         if (seeds->tensors[0])
             tensor_fill(c, seeds->tensors[0], 1);
     }
@@ -112,7 +112,9 @@ static void differentiate(hp_ctx *c, backward_request request, const crossing *r
 
 static void run_backward(hp_ctx *c, const executor *self, const flight *kept, int stage) {
     span entries = self->gradients->of_stage[stage];
-    harvest found = {self->gradients, entries.count, .input_grads.count = kept->received.count};
+    harvest found = {.gradients = self->gradients,
+                     .entry_count = entries.count,
+                     .input_grads.count = kept->received.count};
     tensor **targets = memory_array(c, (size_t)entries.count + HOOK_MAX_OPERANDS, sizeof(tensor *));
     if (!targets)
         return;

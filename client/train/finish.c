@@ -46,9 +46,12 @@ hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *repor
     if (!ctx_require(c, trainer, "the trainer") || !job_of(c) ||
         (trainer->checkpoints && hp_checkpoints_wait(c, trainer->checkpoints) != HP_OK))
         return hp_check(c);
-    ending self = {trainer};
-    if (act_perform(c, &(act){ACT_LAST_CHECK, check_weights, &self, &self.result}) &&
-        act_perform(c, &(act){ACT_FINISH, close_run, &self})) {
+    ending self = {.trainer = trainer};
+    if (act_perform(c, &(act){.kind = ACT_LAST_CHECK,
+                              .attempt = check_weights,
+                              .user = &self,
+                              .result = &self.result}) &&
+        act_perform(c, &(act){.kind = ACT_FINISH, .attempt = close_run, .user = &self})) {
         guard_resign(trainer);
         SIZED_WRITE(c, report, &self.result, "hp_run_report");
     }

@@ -49,13 +49,15 @@ static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowanc
 
 static void check_allowances(hp_ctx *c, const need *needs, hp_memory_estimate own, int64_t limit) {
     if (limit != 0) {
-        check(c, needs, own, (allowance){"the limit given", (double)limit});
+        check(c, needs, own, (allowance){.name = "the limit given", .bytes = (double)limit});
         return;
     }
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     check(c, needs, own,
-          (allowance){"the cgroup's limit", cgroup_memory_limit(CGROUP_FILES).amount, true});
-    check(c, needs, own, (allowance){"the machine's memory", installed});
+          (allowance){.name = "the cgroup's limit",
+                      .bytes = cgroup_memory_limit(CGROUP_FILES).amount,
+                      .is_of_cgroup = true});
+    check(c, needs, own, (allowance){.name = "the machine's memory", .bytes = installed});
 }
 
 hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int64_t limit) {
@@ -63,10 +65,10 @@ hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int6
     if (!job_of(c) || hp_training_estimate_memory(c, plan, &own) != HP_OK)
         return hp_check(c);
     need *needs = memory_array(c, (size_t)c->job->size, sizeof *needs);
-    if (hp_comm_all_gather(c, &(need){own.total, own.activations}, needs,
+    if (hp_comm_all_gather(c, &(need){.total = own.total, .activations = own.activations}, needs,
                            sizeof *needs / sizeof(int64_t), HP_INT64,
-                           &(hp_comm_options){sizeof(hp_comm_options), c->job->world,
-                                              "the memory needed"}) == HP_OK &&
+                           &(hp_comm_options){sizeof(hp_comm_options), .group = c->job->world,
+                                              .label = "the memory needed"}) == HP_OK &&
         needs)
         check_allowances(c, needs, own, limit);
     memory_free(c, needs);

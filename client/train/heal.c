@@ -14,8 +14,10 @@ enum { NO_TILE = -1 };
 bool stash_fill(hp_ctx *c, stash *self, const parallel *plan, hp_optimizer *optimizer) {
     state_list state = {0};
     if (!self->parts && state_list_add_all(c, &state, optimizer))
-        *self = (stash){memory_array(c, state.count, sizeof(tensor *)), state.count,
-                        mesh_own_spot(plan->mesh), optimizer->steps_done};
+        *self = (stash){.parts = memory_array(c, state.count, sizeof(tensor *)),
+                        .count = state.count,
+                        .spot = mesh_own_spot(plan->mesh),
+                        .steps_done = optimizer->steps_done};
     for (size_t i = 0; self->parts && i < state.count; i++) {
         if (!state.items[i].own)
             continue;
@@ -102,7 +104,9 @@ static void find_parties(const passage *self) {
         const claim *made = &whole->claims[member];
         party *found = &self->parties[member];
         *found =
-            (party){NO_TILE, 0, made->is_in_crew && heal_is_held_at(self->like, &made->moves_to)};
+            (party){.old_tile = NO_TILE,
+                    .ordinal = 0,
+                    .receives = made->is_in_crew && heal_is_held_at(self->like, &made->moves_to)};
         if (!is_source(whole, member) || !heal_is_held_at(self->like, &made->held_at))
             continue;
         found->old_tile = number_tile(self->like, &made->held_at);
@@ -144,8 +148,9 @@ static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, co
         overlap_pack(c, outgoing + at, old, &held, &wanted);
     }
     hp_comm_all_to_all(c, outgoing, incoming, 0, HP_UINT8,
-                       &(hp_comm_options){sizeof(hp_comm_options), whole->group, "a recovery", NULL,
-                                          self->sent, self->received});
+                       &(hp_comm_options){sizeof(hp_comm_options), .group = whole->group,
+                                          .label = "a recovery", .work = NULL, .counts = self->sent,
+                                          .receive_counts = self->received});
     for (int64_t member = 0, at = 0; ctx_ok(c) && member < whole->count;
          at += self->received[member++]) {
         if (self->received[member] == 0)
@@ -181,7 +186,7 @@ static void pass_tensors(hp_ctx *c, const healing *self, const stash *kept) {
     size_t count = (size_t)self->count;
     bool needs_others = does_anybody_lack_something(self);
     state_list state = {0};
-    passage next = {self};
+    passage next = {.whole = self};
     next.parties = memory_array(c, count, sizeof *next.parties);
     next.copies = memory_array(c, (size_t)c->job->world_size, sizeof *next.copies);
     next.sent = memory_array(c, count, sizeof *next.sent);
@@ -212,11 +217,12 @@ static void pass_numbers(hp_ctx *c, const healing *self) {
     slot_numbers *all = memory_array(c, (size_t)count, sizeof *all);
     for (int64_t i = 0; all && is_source(self, self->own) && i < count; i++) {
         const optimizer_slot *slot = &optimizer->slots[i];
-        all[i] = (slot_numbers){(double)slot->steps, slot_settings_of(slot)};
+        all[i] = (slot_numbers){.steps = (double)slot->steps, .settings = slot_settings_of(slot)};
     }
     hp_comm_all_reduce(c, all, all, count * (int64_t)(sizeof *all / sizeof(double)), HP_FLOAT64,
                        HP_COMM_MAX,
-                       &(hp_comm_options){sizeof(hp_comm_options), self->group, "the optimizer"});
+                       &(hp_comm_options){sizeof(hp_comm_options), .group = self->group,
+                                          .label = "the optimizer"});
     for (int64_t i = 0; all && ctx_ok(c) && i < count; i++) {
         optimizer_slot *slot = &optimizer->slots[i];
         slot->steps = (int64_t)all[i].steps;

@@ -178,8 +178,8 @@ static void compose(metrics *self, json_t *fields, bool adds_recorded) {
 /* Of a pipe that is full. False with errno. */
 static bool wait_for_reader(int descriptor) {
     errno = ETIMEDOUT;
-    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){descriptor, POLLOUT}, 1, READER_PATIENCE_MS)) >
-           0;
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1,
+                                   READER_PATIENCE_MS)) > 0;
 }
 
 void metrics_write_last(metrics *self) {

@@ -89,7 +89,8 @@ static void learn_agenda(hp_ctx *c, recovery *self, const testimony *all) {
     for (int64_t member = 1; member < self->members.count; member++)
         if (knows_more(&all[member], &all[teacher]))
             teacher = member;
-    hp_comm_options options = {sizeof options, self->members.group, "the job's agenda"};
+    hp_comm_options options = {sizeof options, .group = self->members.group,
+                               .label = "the job's agenda"};
     metrics_line *last = &self->trainer->metrics.last;
     metrics_line line = all[teacher].has_voted ? *last : (metrics_line){0};
     self->next = self->trainer->agenda;
@@ -114,21 +115,29 @@ static bool confer(hp_ctx *c, recovery *self) {
     int64_t count = hp_group_size(c, group);
     testimony *all = memory_array(c, (size_t)count + 1, sizeof *all);
     self->claims = memory_array(c, (size_t)count, sizeof *self->claims);
-    self->members =
-        (healing){trainer->work.plan,        trainer->optimizer, group, self->claims, count,
-                  hp_group_member(c, group), WORTH_ALL};
+    self->members = (healing){.plan = trainer->work.plan,
+                              .optimizer = trainer->optimizer,
+                              .group = group,
+                              .claims = self->claims,
+                              .count = count,
+                              .own = hp_group_member(c, group),
+                              .taken = WORTH_ALL};
     if (all && self->claims) {
         testimony *own = &all[count];
-        own->state = (claim){trainer->has, !job_is_outside(c), trainer->kept.steps_done,
-                             trainer->kept.spot, mesh_own_spot(trainer->work.plan->mesh)};
+        own->state = (claim){.has = trainer->has,
+                             .is_in_crew = !job_is_outside(c),
+                             .steps_done = trainer->kept.steps_done,
+                             .held_at = trainer->kept.spot,
+                             .moves_to = mesh_own_spot(trainer->work.plan->mesh)};
         own->has_voted = trainer->job->member.holds_state;
         own->is_cut_short = trainer->is_cut_short;
         own->has_changed_model = trainer->agenda.has_changed_model;
         own->is_in_act = trainer->agenda.pending != ACT_NONE;
         own->reached = trainer->agenda.reached;
         own->seen = rollback_testify(c, trainer);
-        hp_comm_all_gather(c, own, all, sizeof *own, HP_UINT8,
-                           &(hp_comm_options){sizeof(hp_comm_options), group, "who has what"});
+        hp_comm_all_gather(
+            c, own, all, sizeof *own, HP_UINT8,
+            &(hp_comm_options){sizeof(hp_comm_options), .group = group, .label = "who has what"});
         for (int64_t member = 0; member < count; member++)
             self->claims[member] = all[member].state;
         if (ctx_ok(c))
@@ -227,7 +236,7 @@ static void tell_of_recovery(hp_ctx *c, const recovery *self) {
 }
 
 static void try_once(hp_ctx *c, hp_trainer *trainer) {
-    recovery self = {trainer};
+    recovery self = {.trainer = trainer};
     keepsake_return(c, &trainer->as_recovered, trainer->optimizer);
     trainer_free_parts(c, trainer);
     trainer->undecided = NULL;

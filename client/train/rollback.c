@@ -164,8 +164,10 @@ witness rollback_testify(hp_ctx *c, const hp_trainer *self) {
                              self->optimizer->steps_done == told->reached.steps_done;
     if (!is_at_pending_act)
         return (witness){0};
-    return (witness){told->reached.steps_done, told->pending, told->step.loss,
-                     anchor_hash_changeable(c, self->optimizer)};
+    return (witness){.steps_done = told->reached.steps_done,
+                     .pending = told->pending,
+                     .loss = told->step.loss,
+                     .changeable_hash = anchor_hash_changeable(c, self->optimizer)};
 }
 
 static bool refuse_return(hp_ctx *c, const char *what, int64_t steps_done) {

@@ -266,7 +266,7 @@ bool step_catch_up(hp_ctx *c, hp_trainer *self) {
     const agenda *told = &self->agenda;
     if (self->optimizer->steps_done >= told->reached.steps_done)
         return true;
-    step again = {self, true};
+    step again = {.trainer = self, .is_repeat = true};
     bool was_stopped = told->is_stopped;
     self->agenda.is_stopped = false;
     swap_training_modes(self->optimizer->model);
@@ -282,13 +282,15 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
         guard_absorb_loss(c, trainer);
     if (!ctx_require(c, trainer, "the trainer") || !job_of(c))
         return hp_check(c);
-    step self = {trainer};
+    step self = {.trainer = trainer};
     if (trainer_guards(trainer))
         note_training_modes(trainer->optimizer->model);
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (!SIZED_WRITE(c, report, &self.report, "hp_step_report"))
         job_drain_collectives(c);
-    else if (act_perform(c, &(act){ACT_STEP, take, &self, &self.report}))
+    else if (act_perform(
+                 c,
+                 &(act){.kind = ACT_STEP, .attempt = take, .user = &self, .result = &self.report}))
         SIZED_WRITE(c, report, &self.report, "hp_step_report");
     trainer->undecided = NULL;
     return c->status;

@@ -28,8 +28,9 @@ void tally_clear(tally *self) {
 
 bool tally_share(hp_ctx *c, tally *self) {
     if (hp_job_size(c) > 1)
-        hp_comm_all_reduce(c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
-                           &(hp_comm_options){sizeof(hp_comm_options), NULL, "the loss"});
+        hp_comm_all_reduce(
+            c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
+            &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "the loss"});
     return ctx_ok(c);
 }
 
@@ -39,7 +40,8 @@ double tally_mean_loss(const tally *self) {
     for (int64_t index = 0; index < self->micro_batches; index++) {
         int top = stack.depth;
         sums[top] = self->losses[index];
-        for (int additions = tree_push(&stack, (span){index, 1}); additions > 0; additions--, top--)
+        for (int additions = tree_push(&stack, (span){.first = index, .count = 1}); additions > 0;
+             additions--, top--)
             sums[top - 1] += sums[top];
     }
     return sums[0] / *self->targets;

@@ -15,7 +15,7 @@ void trainer_free_parts(hp_ctx *c, hp_trainer *self) {
     object_release(c, work->gradients);
     object_release(c, work->buffers);
     self->order = (timetable){0};
-    *work = (executor){work->plan, .loss = work->loss, .payload = work->payload};
+    *work = (executor){.plan = work->plan, .loss = work->loss, .payload = work->payload};
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {

@@ -22,7 +22,7 @@ static bool is_lfs_pointer(const input_file *self) {
 }
 
 bool input_open(input_file *self, const char *path, failure *why) {
-    *self = (input_file){strdup(path), -1};
+    *self = (input_file){.path = strdup(path), .descriptor = -1};
     if (self->path) /* without blocking, so that a FIFO cannot hang it */
         self->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;

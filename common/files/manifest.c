@@ -25,7 +25,7 @@ static bool parse_shard(json_t *entry, shard_record *out) {
     const char *hash;
     if (json_unpack(entry, "{sI ss}", "bytes", &bytes, "xxh3", &hash) != 0)
         return false;
-    *out = (shard_record){bytes, strtoull(hash, NULL, HEXADECIMAL)};
+    *out = (shard_record){.bytes = bytes, .hash = strtoull(hash, NULL, HEXADECIMAL)};
     return true;
 }
 

@@ -26,7 +26,7 @@ void output_open(output_file *self, const char *path) {
 }
 
 void output_open_anew(output_file *self, const char *path, uint64_t attempt) {
-    *self = (output_file){path_format("%s", path), attempt};
+    *self = (output_file){.path = path_format("%s", path), .attempt = attempt};
     self->descriptor = open(temporary_path(self).text,
                             O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);
     self->error = self->descriptor < 0 ? errno : 0;

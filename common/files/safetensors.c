@@ -91,7 +91,7 @@ static bool check_coverage(const safetensors *self, byte_range *ranges, failure 
             return FAIL(why,
                         "%s is damaged: the dtype, shape and offsets of %s do not fit together",
                         path, json_object_iter_key(at));
-        ranges[count++] = (byte_range){found.offset, found.offset + found.bytes};
+        ranges[count++] = (byte_range){.begin = found.offset, .end = found.offset + found.bytes};
     }
     qsort(ranges, count, sizeof *ranges, compare_ranges);
     int64_t end = self->data_start;

@@ -39,7 +39,8 @@ static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
     if (json_unpack(numbers, "[III!]", &blocks, &start, &count) != 0 || blocks < 1 ||
         size % blocks != 0 || start < 0 || count < 0 || count > size / blocks - start)
         return false;
-    *out = (stripe){blocks, size / blocks, start, count};
+    *out =
+        (stripe){.blocks = blocks, .block_length = size / blocks, .start = start, .count = count};
     return true;
 }
 
@@ -102,7 +103,11 @@ static bool read_from(const manifest *self, const safetensors *shard, tile_reque
         tile_count(&stored) != found.form.count)
         return FAIL(why, "%s does not hold %s as its manifest describes it", shard->file.path,
                     request->name);
-    reading how = {&shard->file, found.offset, (int64_t)dtype_size(whole.dtype), request, why};
+    reading how = {.file = &shard->file,
+                   .offset = found.offset,
+                   .element_bytes = (int64_t)dtype_size(whole.dtype),
+                   .request = request,
+                   .why = why};
     return tile_visit_overlap(&stored, &request->part, read_run, &how);
 }
 
@@ -136,7 +141,7 @@ bool shards_read_whole(const manifest *self, const char *const *names, size_t co
     for (size_t next = 0; goes_on && next < count;) {
         size_t size = 0;
         for (size_t bytes = 0; goes_on && next < count && bytes < BATCH_BYTES; size++) {
-            batch[size] = (tile_request){names[next++]};
+            batch[size] = (tile_request){.name = names[next++]};
             size_t own = whole_bytes(self, batch[size].name, &batch[size].part);
             batch[size].into = malloc(own + 1);
             goes_on = batch[size].into || FAIL(why, "out of memory for %s", batch[size].name);

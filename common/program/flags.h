@@ -26,6 +26,10 @@ typedef struct flag {
     double maximum;
 } flag;
 
+/* A row of a table of flags. The last arguments name its destination, and any limits. */
+#define FLAG(flag_name, flag_value_name, flag_help, ...) \
+    { .name = (flag_name), .value_name = (flag_value_name), .help = (flag_help), __VA_ARGS__ }
+
 typedef struct command_line {
     const char *usage; /* what follows the program's name */
     const char *about;

@@ -58,8 +58,10 @@ static bool audit_part(core *self, job *audited, const worker *first, Hpd__Verdi
                        each->info.rank, each->info.pid, each->info.host, each->vote->checksum,
                        sound->vote->checksum);
         events_add(self, audited,
-                   (occurrence){HPD__EVENT__KIND__DIVERGED, (int32_t)each->info.rank, true}, "%s",
-                   news.text);
+                   (occurrence){.kind = HPD__EVENT__KIND__DIVERGED,
+                                .rank = (int32_t)each->info.rank,
+                                .lasts = true},
+                   "%s", news.text);
         verdict->without_state[verdict->n_without_state++] = each->info.rank;
         recovery_begin(self, audited, news.text);
     }

@@ -37,7 +37,8 @@ const Hpd__Record *catalog_find(const catalog *self, const char *name) {
 const Hpd__Record *catalog_add(catalog *self, const Hpd__Record *record) {
     Hpd__Record *copy = must(wire_copy(&record->base));
     index_node *indexed = must_allocate(1, sizeof *indexed);
-    *indexed = (index_node){catalog_record_name(copy), copy, self->records.count};
+    *indexed = (index_node){
+        .name = catalog_record_name(copy), .record = copy, .place = self->records.count};
     must(tsearch(indexed, &self->by_name, compare_names));
     list_append(&self->records, copy);
     return copy;
@@ -49,7 +50,8 @@ const Hpd__Record *catalog_replace(catalog *self, const Hpd__Record *record) {
                                                 &self->by_name, compare_names);
     wire_free(self->records.items[indexed->place]);
     self->records.items[indexed->place] = copy;
-    *indexed = (index_node){catalog_record_name(copy), copy, indexed->place};
+    *indexed =
+        (index_node){.name = catalog_record_name(copy), .record = copy, .place = indexed->place};
     return copy;
 }
 

@@ -29,7 +29,7 @@ static void take_step(core *self, job *voting, const Hpd__Vote *vote) {
         info->recoveries = 0;
     }
     if (*skipped)
-        events_add(self, voting, (occurrence){HPD__EVENT__KIND__SKIPPED, NO_RANK},
+        events_add(self, voting, (occurrence){.kind = HPD__EVENT__KIND__SKIPPED, .rank = NO_RANK},
                    "step %" PRIu64 " is skipped: %s", info->steps_done, skipped);
 }
 
@@ -51,7 +51,8 @@ static void take_settlement(core *self, job *voting, const Hpd__Vote *vote) {
     if (before > vote->steps_done)
         text_append(story.text, sizeof story.text, ", which costs %" PRIu64 " step%s",
                     before - vote->steps_done, before - vote->steps_done == 1 ? "" : "s");
-    events_add(self, voting, (occurrence){HPD__EVENT__KIND__RECOVERED, NO_RANK}, "%s", story.text);
+    events_add(self, voting, (occurrence){.kind = HPD__EVENT__KIND__RECOVERED, .rank = NO_RANK},
+               "%s", story.text);
 }
 
 static void take_enlistment(job *voting, const Hpd__Vote *vote) {

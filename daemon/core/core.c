@@ -161,7 +161,8 @@ static bool is_routine(const call *from) {
 }
 
 static void take_request(core *self, const core_event *event) {
-    call from = {self, event->peer, event->request, event->caller};
+    call from = {
+        .core = self, .peer = event->peer, .request = event->request, .caller = event->caller};
     bool is_refused = !dispatch(&from);
     if (is_refused && from.is_dismissal)
         update_send_dismissal(self->out, from.peer, from.request->id, from.why.text,

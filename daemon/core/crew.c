@@ -22,7 +22,7 @@ typedef struct extent {
 static extent measure(const Hpd__Mesh *mesh) {
     const Hpd__Axis *dp = find_axis(mesh, "dp");
     const Hpd__Axis *shard = find_axis(mesh, "shard");
-    extent whole = {dp ? dp->size : 1, shard ? shard->size : 1};
+    extent whole = {.dp = dp ? dp->size : 1, .shard = shard ? shard->size : 1};
     whole.replica = (uint32_t)mesh_count_places(mesh) / whole.dp / whole.shard;
     return whole;
 }

@@ -57,9 +57,10 @@ void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fa
                           phrase_format("rank %u %s", dismissed->info.rank, fate).text,
                           owner->info.is_stopped && !dismissed->info.is_draining);
     if (dismissed->info.is_draining)
-        events_add(self, owner,
-                   (occurrence){HPD__EVENT__KIND__DRAINED, (int32_t)dismissed->info.rank},
-                   "rank %u %s", dismissed->info.rank, fate);
+        events_add(
+            self, owner,
+            (occurrence){.kind = HPD__EVENT__KIND__DRAINED, .rank = (int32_t)dismissed->info.rank},
+            "rank %u %s", dismissed->info.rank, fate);
 }
 
 static bool has_state_to_give(const worker *candidate) {
@@ -86,7 +87,9 @@ void departure_fault(core *self, job *owner, worker *faulty, const char *error) 
     update_send_refusal(self->out, faulty->peer, 0, error);
     bool lasts = worker_is_member(faulty);
     events_add(self, owner,
-               (occurrence){HPD__EVENT__KIND__REFUSED, (int32_t)faulty->info.rank, lasts},
+               (occurrence){.kind = HPD__EVENT__KIND__REFUSED,
+                            .rank = (int32_t)faulty->info.rank,
+                            .lasts = lasts},
                "rank %u %s", faulty->info.rank, fate.text);
     if (lasts)
         recovery_begin(self, owner, fate.text);

@@ -58,7 +58,7 @@ static void cast_roles(core *self, job *owner) {
     if (*shortage.text && !*owner->info.shortage)
         owner->short_since = self->now;
     if (*shortage.text && !*owner->info.shortage && owner->info.last)
-        events_add(self, owner, (occurrence){HPD__EVENT__KIND__WAITING, NO_RANK},
+        events_add(self, owner, (occurrence){.kind = HPD__EVENT__KIND__WAITING, .rank = NO_RANK},
                    "the job waits, as it has %s", shortage.text);
     job_set_text(&owner->info.shortage, shortage.text);
     if (!*shortage.text)

@@ -103,7 +103,7 @@ bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out) {
     if (lane_group(lane) >= owner->groups.count)
         return false;
     const Hpd__Group *group = owner->groups.items[lane_group(lane)];
-    *out = (lane_members){(uint32_t)group->n_ranks, group->ranks};
+    *out = (lane_members){.count = (uint32_t)group->n_ranks, .ranks = group->ranks};
     if (!lane_is_pair(lane, out->pair))
         return lane == lane_of_group(group->id) && group->n_ranks > 0;
     out->count = COUNT_OF(out->pair);

@@ -228,10 +228,10 @@ void job_fail(core *self, job *failed, const char *format, ...) {
     va_end(arguments);
     job_set_text(&failed->info.failure, why.text);
     end_job(self, failed, HPD__JOB__STATE__FAILED);
-    events_add(self, failed, (occurrence){HPD__EVENT__KIND__FAILED, NO_RANK}, "failed: %s",
-               failed->info.failure);
+    events_add(self, failed, (occurrence){.kind = HPD__EVENT__KIND__FAILED, .rank = NO_RANK},
+               "failed: %s", failed->info.failure);
 
-    call told = {self};
+    call told = {.core = self};
     job_refuse_as_ended(&told, failed);
     Hpd__Refusal refusal = HPD__REFUSAL__INIT;
     refusal.reason = told.why.text;

@@ -176,7 +176,8 @@ static worker *admit(call *from, job *owner, const Hpd__Join *join) {
     if (owner->info.state != HPD__JOB__STATE__RUNNING)
         return seat;
     records_store_worker(from->core, owner, seat);
-    events_add(from->core, owner, (occurrence){HPD__EVENT__KIND__JOINED, (int32_t)seat->info.rank},
+    events_add(from->core, owner,
+               (occurrence){.kind = HPD__EVENT__KIND__JOINED, .rank = (int32_t)seat->info.rank},
                "rank %u (pid %u on %s) has come as a newcomer", seat->info.rank, seat->info.pid,
                seat->info.host);
     return seat;

@@ -12,7 +12,7 @@ void orders_stop(core *self, job *stopped, const char *by_whom) {
     stopped->info.is_stopped = true;
     stopped->info.is_paused = false;
     records_store_job(self, stopped);
-    events_add(self, stopped, (occurrence){HPD__EVENT__KIND__STOPPED, NO_RANK},
+    events_add(self, stopped, (occurrence){.kind = HPD__EVENT__KIND__STOPPED, .rank = NO_RANK},
                "%s has asked the job to stop", by_whom);
 }
 
@@ -42,7 +42,7 @@ static void set_paused(core *self, job *ordered, bool is_paused) {
     ordered->info.is_paused = is_paused;
     records_store_job(self, ordered);
     if (!is_paused)
-        events_add(self, ordered, (occurrence){HPD__EVENT__KIND__RESUMED, NO_RANK},
+        events_add(self, ordered, (occurrence){.kind = HPD__EVENT__KIND__RESUMED, .rank = NO_RANK},
                    "the job is resumed");
 }
 

@@ -164,7 +164,7 @@ static void clear(draft *self) {
 }
 
 bool query_answer(call *from) {
-    draft answer = {from->core, from->caller, from->request->query};
+    draft answer = {.core = from->core, .caller = from->caller, .query = from->request->query};
     if (!protobuf_c_enum_descriptor_get_value(&hpd__query__kind__descriptor, answer.query->kind))
         return FAIL(&from->why, "hpd %s does not know this query", HP_VERSION);
     fill(&answer);
@@ -175,7 +175,7 @@ bool query_answer(call *from) {
 }
 
 Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now) {
-    draft answer = {self, caller, query};
+    draft answer = {.core = self, .caller = caller, .query = query};
     self->now = now;
     fill(&answer);
     Hpd__Report *copy = must(wire_copy(&answer.report.base));

@@ -37,8 +37,9 @@ void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause)
     } else if (!job_is_protected(troubled)) {
         job_fail(self, troubled, "%s", cause);
     } else if (!*troubled->upheaval.text) {
-        events_add(self, troubled, (occurrence){HPD__EVENT__KIND__RELINKED, rank, true}, "%s",
-                   cause);
+        events_add(self, troubled,
+                   (occurrence){.kind = HPD__EVENT__KIND__RELINKED, .rank = rank, .lasts = true},
+                   "%s", cause);
         ask_for_generation(self, troubled, cause, true);
     }
 }

@@ -46,7 +46,8 @@ static void take_back(core *self, job *owner, worker *returner, const Hpd__Rejoi
     if (!job_is_protected(owner))
         returner->info.role = HPD__WORKER__ROLE__STANDBY;
     records_store_worker(self, owner, returner);
-    events_add(self, owner, (occurrence){HPD__EVENT__KIND__JOINED, (int32_t)returner->info.rank},
+    events_add(self, owner,
+               (occurrence){.kind = HPD__EVENT__KIND__JOINED, .rank = (int32_t)returner->info.rank},
                "rank %u (pid %u on %s) has come back%s", returner->info.rank, returner->info.pid,
                returner->info.host, returner->holds_state ? ", with its state" : "");
 }

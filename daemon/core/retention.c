@@ -40,7 +40,7 @@ static ended_jobs *find_or_add(list *users, const char *owner) {
             return known;
     }
     ended_jobs *added = must_allocate(1, sizeof *added);
-    *added = (ended_jobs){owner, .earliest_end = INFINITY};
+    *added = (ended_jobs){.owner = owner, .earliest_end = INFINITY};
     list_append(users, added);
     return added;
 }

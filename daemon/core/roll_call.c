@@ -163,10 +163,13 @@ static void end_running(core *self, job *called) {
     FOR_EACH_WORKER (each, called)
         absence = each->news ? fmax(absence, each->news->absence) : absence;
     restore_generation(called);
-    events_add(self, called, (occurrence){HPD__EVENT__KIND__RESTARTED, NO_RANK, true, absence},
-               "hpd has restarted%s, and %u workers have reported",
-               called->info.is_rebuilt ? " without its state" : "",
-               job_count(called, worker_is_present) - job_count(called, is_awaited));
+    events_add(
+        self, called,
+        (occurrence){
+            .kind = HPD__EVENT__KIND__RESTARTED, .rank = NO_RANK, .lasts = true, .age = absence},
+        "hpd has restarted%s, and %u workers have reported",
+        called->info.is_rebuilt ? " without its state" : "",
+        job_count(called, worker_is_present) - job_count(called, is_awaited));
     FOR_EACH_WORKER (each, called) {
         if (!each->is_awaited)
             continue;

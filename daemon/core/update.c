@@ -52,14 +52,17 @@ void update_send_refusal(update *self, peer_id peer, uint64_t request_id, const 
 
 void update_store(update *self, uint64_t job, const char *name, const Hpd__Record *record) {
     update_write *write = must_allocate(1, sizeof *write);
-    *write = (update_write){job, record->body_case, must(strdup(name)), wire_pack(&record->base)};
+    *write = (update_write){.job = job,
+                            .kind = record->body_case,
+                            .name = must(strdup(name)),
+                            .record = wire_pack(&record->base)};
     must(write->record.data);
     list_append(&self->writes, write);
 }
 
 void update_erase(update *self, uint64_t job, Hpd__Record__BodyCase kind, const char *name) {
     update_write *write = must_allocate(1, sizeof *write);
-    *write = (update_write){job, kind, must(strdup(name))};
+    *write = (update_write){.job = job, .kind = kind, .name = must(strdup(name))};
     list_append(&self->writes, write);
 }
 

@@ -40,7 +40,8 @@ static void hold(core *self, job *paused) {
     if (paused->ballot.is_held)
         return;
     paused->ballot.is_held = true;
-    events_add(self, paused, (occurrence){HPD__EVENT__KIND__PAUSED, NO_RANK}, "the job is paused");
+    events_add(self, paused, (occurrence){.kind = HPD__EVENT__KIND__PAUSED, .rank = NO_RANK},
+               "the job is paused");
 }
 
 static void give_up_ballot(core *self, job *voting) {

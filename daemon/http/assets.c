@@ -32,7 +32,9 @@ static const struct {
 bool assets_get(const char *path, resource *out) {
     for (size_t i = 0; i < COUNT_OF(ASSETS); i++) {
         if (strcmp(ASSETS[i].path, path) == 0) {
-            *out = (resource){HTTP_OK, ASSETS[i].type, must_format("%s", ASSETS[i].text)};
+            *out = (resource){.status = HTTP_OK,
+                              .type = ASSETS[i].type,
+                              .text = must_format("%s", ASSETS[i].text)};
             return true;
         }
     }

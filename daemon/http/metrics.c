@@ -152,5 +152,6 @@ resource metrics_get(const site *self, const principal *visitor) {
     fclose(out);
     list_clear(&live, wire_free);
     wire_free(all);
-    return (resource){HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", must(text)};
+    return (resource){
+        .status = HTTP_OK, .type = "text/plain; version=0.0.4; charset=utf-8", .text = must(text)};
 }

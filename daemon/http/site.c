@@ -12,7 +12,8 @@
 enum { MOST_ROWS = 200, JSON_DIGITS = 15 };
 
 resource resource_plain(http_status status, const char *line) {
-    return (resource){status, "text/plain; charset=utf-8", must_format("%s\n", line)};
+    return (resource){
+        .status = status, .type = "text/plain; charset=utf-8", .text = must_format("%s\n", line)};
 }
 
 Hpd__Report *site_ask(const site *self, const principal *visitor, Hpd__Query__Kind kind,
@@ -35,7 +36,7 @@ static resource resource_json(json_t *value, Hpd__Report *source) {
     char *text = must(json_dumps(must(value), JSON_COMPACT | JSON_REAL_PRECISION(JSON_DIGITS)));
     json_decref(value);
     wire_free(source);
-    return (resource){HTTP_OK, "application/json", text};
+    return (resource){.status = HTTP_OK, .type = "application/json", .text = text};
 }
 
 static resource get_jobs(const site *self, const principal *visitor) {

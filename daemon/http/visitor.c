@@ -70,7 +70,9 @@ bool visitor_find_user(int connection, const char *host, uid_t *out) {
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
-    } question = {{sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST}};
+    } question = {.header = {.nlmsg_len = sizeof question,
+                             .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                             .nlmsg_flags = NLM_F_REQUEST}};
     struct {
         struct nlmsghdr header;
         struct inet_diag_msg body;

@@ -128,9 +128,9 @@ static void build_model(hp_ctx *c) {
     if (!getenv("MESH"))
         return;
     hp_parallel_plan plan = {sizeof plan,
-                             hp_job_mesh(c, NULL, getenv("MESH")),
-                             strtol(setting("ZERO", "0"), NULL, 10),
-                             "b?",
+                             .mesh = hp_job_mesh(c, NULL, getenv("MESH")),
+                             .zero = strtol(setting("ZERO", "0"), NULL, 10),
+                             .blocks = "b?",
                              .example = summed_loss,
                              .payload = (char *)"rehearsal"};
     hp_parallel_apply(c, model, &plan);
@@ -156,9 +156,9 @@ static hp_tensor make_kept(hp_ctx *c) {
 static hp_status step(hp_ctx *c, hp_optimizer *optimizer) {
     double rate = 0.001 * (double)(hp_trainer_steps_done(trainer) + 1);
     if (getenv("MEDDLES"))
-        hp_optimizer_set_group(
-            c, optimizer, "*",
-            &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &rate});
+        hp_optimizer_set_group(c, optimizer, "*",
+                               &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
+                                                             .learning_rate = &rate});
     hp_tensor count = hp_buffer(c, model, "count");
     if (getenv("COUNTS"))
         hp_tensor_write(c, count, &(double){hp_tensor_item(c, count) + 1}, HP_FLOAT64, 1);
@@ -215,8 +215,8 @@ int main(void) {
         hp_checkpoints_load(c, checkpoints, model, optimizer);
     hp_trainer_options options = {
         sizeof options,
-        MICRO_BATCHES,
-        getenv("METRICS"),
+        .micro_batches = MICRO_BATCHES,
+        .metrics = getenv("METRICS"),
         .checkpoints = checkpoints,
         .checkpoint_every = checkpoints ? CHECKPOINT_INTERVAL : 0,
         .saving = &(hp_checkpoints_save_options){sizeof(hp_checkpoints_save_options), .waits = 1},

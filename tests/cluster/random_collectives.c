@@ -99,7 +99,7 @@ static bool has_op(hp_dtype dtype, hp_comm_op op) {
 }
 
 static trial draw_trial(int number) {
-    trial t = {number, (int)draw(KINDS + 2)};
+    trial t = {.number = number, .kind = (int)draw(KINDS + 2)};
     t.kind = t.kind >= KINDS ? ALL_REDUCE : t.kind;
     t.team = &teams[draw(GROUPS)];
     t.dtype = (hp_dtype)(1 + draw(HP_BOOL));
@@ -140,7 +140,10 @@ static void store(hp_dtype dtype, value v, char *out) {
 /* Element `index` of a member's input. */
 static value input_of(const trial *t, int64_t member, int64_t index) {
     uint64_t bits = scramble((uint64_t)index << 24 | (uint64_t)t->number << 4 | (uint64_t)member);
-    value v = {float_from(bits), float_from(bits << 9), (double)(int64_t)bits * 0x1p-62, bits};
+    value v = {.real = float_from(bits),
+               .imaginary = float_from(bits << 9),
+               .precise = (double)(int64_t)bits * 0x1p-62,
+               .integer = bits};
     if (t->dtype == HP_BFLOAT16)
         v.real = bfloat16_to_float(bfloat16_from_float(v.real));
     if (t->dtype == HP_FLOAT16)
@@ -158,17 +161,25 @@ static value combine(const trial *t, value a, value b) {
         return (value){.integer = bitwise[t->op - HP_COMM_BIT_AND]};
     bool is_least = t->op == HP_COMM_MIN;
     if (t->op >= HP_COMM_MIN)
-        return (value){(b.real < a.real) == is_least && b.real != a.real ? b.real : a.real, 0,
-                       (b.precise < a.precise) == is_least ? b.precise : a.precise,
-                       ((int64_t)b.integer < (int64_t)a.integer) == is_least ? b.integer
-                                                                             : a.integer};
+        return (value){.real = (b.real < a.real) == is_least && b.real != a.real ? b.real : a.real,
+                       .imaginary = 0,
+                       .precise = (b.precise < a.precise) == is_least ? b.precise : a.precise,
+                       .integer = ((int64_t)b.integer < (int64_t)a.integer) == is_least
+                                      ? b.integer
+                                      : a.integer};
     if (t->op != HP_COMM_PRODUCT)
-        return (value){a.real + b.real, a.imaginary + b.imaginary, a.precise + b.precise,
-                       t->dtype == HP_BOOL ? a.integer | b.integer : a.integer + b.integer};
+        return (value){.real = a.real + b.real,
+                       .imaginary = a.imaginary + b.imaginary,
+                       .precise = a.precise + b.precise,
+                       .integer =
+                           t->dtype == HP_BOOL ? a.integer | b.integer : a.integer + b.integer};
     if (t->dtype == HP_COMPLEX64)
-        return (value){a.real * b.real - a.imaginary * b.imaginary,
-                       a.real * b.imaginary + a.imaginary * b.real};
-    return (value){a.real * b.real, 0, a.precise * b.precise, a.integer * b.integer};
+        return (value){.real = a.real * b.real - a.imaginary * b.imaginary,
+                       .imaginary = a.real * b.imaginary + a.imaginary * b.real};
+    return (value){.real = a.real * b.real,
+                   .imaginary = 0,
+                   .precise = a.precise * b.precise,
+                   .integer = a.integer * b.integer};
 }
 
 static value join_members(const trial *t, int64_t first, int64_t count, int64_t index) {
@@ -186,8 +197,10 @@ static value reduced(const trial *t, int64_t index) {
     value v = join_members(t, 0, count, index);
     if (t->op != HP_COMM_MEAN)
         return v;
-    return (value){v.real / (float)count, v.imaginary / (float)count, v.precise / (double)count,
-                   (uint64_t)((int64_t)v.integer / count)};
+    return (value){.real = v.real / (float)count,
+                   .imaginary = v.imaginary / (float)count,
+                   .precise = v.precise / (double)count,
+                   .integer = (uint64_t)((int64_t)v.integer / count)};
 }
 
 static int64_t start_of(const int64_t *counts, int64_t member) {
@@ -306,8 +319,8 @@ static void start(trial *t) {
     for (int64_t from = 0; from < t->team->count; from++)
         receive_counts[from] = t->counts[from][self];
     const char *in = make_buffers(t, receive_counts);
-    hp_comm_options o = {sizeof o, t->team->group, t->number % 2 ? "odd" : NULL,
-                         t->is_in_background ? &t->work : NULL};
+    hp_comm_options o = {sizeof o, .group = t->team->group, .label = t->number % 2 ? "odd" : NULL,
+                         .work = t->is_in_background ? &t->work : NULL};
     o.counts = t->is_uneven ? t->counts[t->kind == ALL_TO_ALL ? self : 0] : NULL;
     o.receive_counts = t->is_uneven && t->kind == ALL_TO_ALL ? receive_counts : NULL;
     o.is_deferred = t->is_deferred;

@@ -39,7 +39,8 @@ static hp_status times_a(hp_ctx *c, void *payload, const hp_tensor *inputs, int6
 static hp_tensor recomputed_loss(hp_ctx *c, double x) {
     hp_tensor y = hp_full(c, x, HP_FLOAT32, HP_INTS(1));
     for (int i = 0; i < 2; i++)
-        hp_recompute(c, &(hp_callback){sizeof(hp_callback), times_a}, &y, 1, &y, 1, NULL);
+        hp_recompute(c, &(hp_callback){sizeof(hp_callback), .function = times_a}, &y, 1, &y, 1,
+                     NULL);
     return y;
 }
 
@@ -136,9 +137,10 @@ int main(int argc, char **argv) {
         c, model, 0.1,
         &(hp_optimizer_options){sizeof(hp_optimizer_options), .weight_decay = 1, .epsilon = 1},
         &optimizer);
-    hp_trainer_create(c, optimizer, summed_loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), plays("uneven") ? 3 : 2},
-                      &trainer);
+    hp_trainer_create(
+        c, optimizer, summed_loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = plays("uneven") ? 3 : 2},
+        &trainer);
     if (!(plays("quitter") && hp_job_rank(c) == 1))
         train(c, trainer);
     if (plays("second")) {

@@ -16,7 +16,8 @@ static bool write_files(scratch_part rest, const char *folder) {
     for (size_t i = 0; i < SHARDS; i++) {
         scratch_part shard = scratch_take(&rest);
         scratch_write(shard_path(CHECKPOINT, i).text, shard.data, shard.size);
-        shards[i] = (shard_record){(int64_t)shard.size, XXH3_64bits(shard.data, shard.size)};
+        shards[i] = (shard_record){.bytes = (int64_t)shard.size,
+                                   .hash = XXH3_64bits(shard.data, shard.size)};
     }
     json_t *keys = json_loadb((const char *)text.data, text.size, 0, NULL);
     bool is_written = json_is_object(keys) && manifest_write(path_in(folder, MANIFEST_NAME).text,
@@ -64,7 +65,7 @@ static void load(void) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     file_path folder = path_in(scratch_folder(), CHECKPOINT);
     folder_make(folder.text, &(failure){""});
-    if (write_files((scratch_part){data, size}, folder.text)) {
+    if (write_files((scratch_part){.data = data, .size = size}, folder.text)) {
         merge(folder.text);
         load();
     }

@@ -49,7 +49,8 @@ static void send_frames(switchboard *self, const cargo *load, size_t most, bool 
         uint8_t other[LONGEST_FRAME];
         item sent = load->items[i];
         if (is_spoiled)
-            sent = (item){0, other, tape_below(self->input, sizeof other)};
+            sent =
+                (item){.member = 0, .data = other, .bytes = tape_below(self->input, sizeof other)};
         for (size_t byte = 0; is_spoiled && byte < sent.bytes; byte++)
             other[byte] = tape_byte(self->input);
         zmq_send(self->sender, sent.data, sent.bytes, ZMQ_SNDMORE);
@@ -113,8 +114,9 @@ static collective choose_call(tape *input, int32_t members, int64_t *starts) {
     if (call.kind != HPD__CALL__KIND__REDUCE_SCATTER)
         call.root = (int32_t)tape_below(input, (uint32_t)members);
     size_t elements = (size_t)(call.count * members);
-    collective made = {call, must_allocate(elements, dtype_size(call.dtype)),
-                       must_allocate(elements, dtype_size(call.dtype))};
+    collective made = {.signature = call,
+                       .input = must_allocate(elements, dtype_size(call.dtype)),
+                       .output = must_allocate(elements, dtype_size(call.dtype))};
     for (int32_t member = 0; member <= members; member++)
         starts[member] = member * call.count;
     if (call.kind == HPD__CALL__KIND__ALL_TO_ALL) {
@@ -132,8 +134,10 @@ static void make_calls(switchboard *remote, tape *input) {
         workers[rank] = (Hpd__Worker){.island = rank, .host = tape_below(input, 2) ? "a" : "b"};
         listed[rank] = &workers[rank];
     }
-    roster members = {0, tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
-                      2 + (int32_t)tape_below(input, MOST_MEMBERS - 1), .ranks = RANKS};
+    roster members = {.lane = 0,
+                      .route = tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
+                      .count = 2 + (int32_t)tape_below(input, MOST_MEMBERS - 1),
+                      .ranks = RANKS};
     members.self = (int32_t)tape_below(input, (uint32_t)members.count);
     links over = {.switchboard = remote,
                   .workers = listed,
@@ -161,7 +165,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         zmq_bind(only.receiver, "inproc://peers");
         zmq_connect(only.sender, "inproc://peers");
     }
-    only.input = &(tape){data, size};
+    only.input = &(tape){.next = data, .left = size};
     inbox_init(&only.inbox);
     make_calls(&only, only.input);
     inbox_destroy(&only.inbox);

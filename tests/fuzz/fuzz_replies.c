@@ -46,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         GIVE_UP,
         MOVES = 12 /* others are replies */
     };
-    tape input = {data, size};
+    tape input = {.next = data, .left = size};
     Hpd__Join join = HPD__JOIN__INIT;
     join.world_size = 1 + tape_below(&input, 3);
     Hpd__Request *const requests[] = {WIRE_REQUEST(VOTE, vote, &(Hpd__Vote)HPD__VOTE__INIT),

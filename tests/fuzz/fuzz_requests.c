@@ -76,9 +76,11 @@ static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request 
 }
 
 static void deliver(stage *hpd, peer_id peer, const Hpd__Request *request, const manner *how) {
-    principal caller = {how->is_stranger ? "stranger" : "user"};
+    principal caller = {.name = how->is_stranger ? "stranger" : "user"};
     if (!broker_serves(request)) {
-        stage_step(hpd, &(core_event){CORE_REQUEST, peer, request, &caller});
+        stage_step(hpd,
+                   &(core_event){
+                       .kind = CORE_REQUEST, .peer = peer, .request = request, .caller = &caller});
         return;
     }
     zmq_msg_t payloads[MOST_PAYLOADS];
@@ -117,7 +119,8 @@ static void send_from_each(stage *hpd, const Hpd__Request *base, const manner *h
 
 static void send_any(stage *hpd, tape *input, const Hpd__Join *usual) {
     uint8_t bits = tape_byte(input);
-    manner how = {(uint8_t)~bits, bits >> 4 == 1, bits >> 4 == 2};
+    manner how = {
+        .clients = (uint8_t)~bits, .is_as_given = bits >> 4 == 1, .is_stranger = bits >> 4 == 2};
     Hpd__Request *request = tape_message(input, &hpd__request__descriptor);
     if (request && request->body_case >= HPD__REQUEST__BODY_CHUNK &&
         request->body_case <= HPD__REQUEST__BODY_PIECE) {
@@ -131,7 +134,7 @@ static void send_any(stage *hpd, tape *input, const Hpd__Join *usual) {
 
 /* The first clients join one job, and may then make a trainer, so that it is protected. */
 static void start_job(stage *hpd, tape *input, const Hpd__Join *usual, mesh_description *mesh) {
-    const manner all = {(uint8_t)((1 << usual->world_size) - 1)};
+    const manner all = {.clients = (uint8_t)((1 << usual->world_size) - 1)};
     Hpd__Vote enlist = HPD__VOTE__INIT;
     enlist.kind = HPD__VOTE__KIND__ENLIST;
     enlist.mesh = &mesh->mesh;
@@ -147,7 +150,7 @@ static void let_time_pass(stage *hpd, tape *input) {
     double step = SECONDS[tape_below(input, COUNT_OF(SECONDS))];
     for (uint32_t ticks = 1 + tape_below(input, 8); ticks > 0; ticks--) {
         hpd->now += step;
-        stage_step(hpd, &(core_event){CORE_TICK});
+        stage_step(hpd, &(core_event){.kind = CORE_TICK});
         broker_tick(hpd->broker);
     }
 }
@@ -170,7 +173,7 @@ static Hpd__Join choose_job(tape *input, mesh_description *mesh) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     enum { START, TIME, LOSS, RESTART, NEW_TOKENS, MOVES = 12 /* the others are requests */ };
-    tape input = {data, size};
+    tape input = {.next = data, .left = size};
     stage hpd;
     mesh_description mesh;
     Hpd__Join usual = choose_job(&input, &mesh);
@@ -182,7 +185,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         else if (move == TIME)
             let_time_pass(&hpd, &input);
         else if (move == LOSS)
-            stage_step(&hpd, &(core_event){CORE_PEER_LOST, 1 + tape_below(&input, STAGE_CLIENTS)});
+            stage_step(&hpd, &(core_event){.kind = CORE_PEER_LOST,
+                                           .peer = 1 + tape_below(&input, STAGE_CLIENTS)});
         else if (move == RESTART)
             stage_restart(&hpd, tape_below(&input, 2));
         else if (move == NEW_TOKENS)

@@ -45,16 +45,25 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     board *boards[MEMBERS];
     for (int32_t i = 0; i < MEMBERS; i++) {
         memory[i] = must(segment_create(c, MEMBERS, &why));
-        boards[i] = must(board_create(
-            &(board_config){memory[i], 0, MEMBERS, i, RANKS, IS_NEIGHBOUR[i], ROUND_BYTES, 1},
-            &why));
+        boards[i] = must(board_create(&(board_config){.memory = memory[i],
+                                                      .lane = 0,
+                                                      .members = MEMBERS,
+                                                      .self = i,
+                                                      .ranks = RANKS,
+                                                      .is_neighbour = IS_NEIGHBOUR[i],
+                                                      .round_bytes = ROUND_BYTES,
+                                                      .window = 1},
+                                      &why));
     }
     for (uint32_t i = 0; i < MEMBERS; i++)
         REQUIRE(segment_attach(memory[i], !i, memory[!i]->descriptor, &why), why.text);
     signature call = {.kind = HPD__CALL__KIND__ALL_REDUCE, .label = "loss"};
-    item items[ITEMS] = {{0, SENT[0], ITEM_BYTES}, {0, SENT[1], ITEM_BYTES}};
-    REQUIRE(board_post(boards[1], 0, &call, &(item_list){items, ITEMS}, false, &why), why.text);
-    spoil(&(tape){data, size}, memory[1]);
+    item items[ITEMS] = {{.member = 0, .data = SENT[0], .bytes = ITEM_BYTES},
+                         {.member = 0, .data = SENT[1], .bytes = ITEM_BYTES}};
+    REQUIRE(
+        board_post(boards[1], 0, &call, &(item_list){.items = items, .count = ITEMS}, false, &why),
+        why.text);
+    spoil(&(tape){.next = data, .left = size}, memory[1]);
     read_round(boards[0], &call);
     for (int i = 0; i < MEMBERS; i++) {
         board_destroy(boards[i]);

@@ -25,12 +25,13 @@ static void use_layout(hp_ctx *c, hp_mesh *mesh, const char *text, const char *r
     hp_tensor whole = hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(6, 12));
     hp_tensor x = hp_dtensor_distribute(c, whole, layout);
     hp_tensor y;
-    hp_custom_op op = {sizeof op, "own", pass_on, pass_on, .sharding = rule};
+    hp_custom_op op = {sizeof op, .name = "own", .forward = pass_on, .backward = pass_on,
+                       .sharding = rule};
     hp_custom_apply(c, &op, HP_TENSORS(x, x), &y, 1);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    scratch_part rest = {data, size};
+    scratch_part rest = {.data = data, .size = size};
     char *texts[TEXTS];
     for (int i = 0; i < TEXTS; i++) {
         scratch_part part = scratch_take(&rest);

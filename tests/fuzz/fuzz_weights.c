@@ -9,7 +9,7 @@ static const char CONFIG[] = "{\"model_type\": \"gpt2\", \"n_layer\": 1, \"n_emb
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     scratch_write("config.json", CONFIG, strlen(CONFIG));
-    scratch_unpack(&(scratch_part){data, size},
+    scratch_unpack(&(scratch_part){.data = data, .size = size},
                    (const char *[]){"model.safetensors", "model.safetensors.index.json",
                                     "a.safetensors", "b.safetensors", NULL});
     hp_ctx *c = library_open();

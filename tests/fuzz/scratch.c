@@ -24,9 +24,10 @@ file_path scratch_write(const char *name, const void *data, size_t size) {
 scratch_part scratch_take(scratch_part *rest) {
     const size_t gap = strlen(SCRATCH_DIVIDER);
     const uint8_t *divider = memmem(rest->data, rest->size, SCRATCH_DIVIDER, gap);
-    scratch_part taken = {rest->data, divider ? (size_t)(divider - rest->data) : rest->size};
+    scratch_part taken = {.data = rest->data,
+                          .size = divider ? (size_t)(divider - rest->data) : rest->size};
     size_t used = taken.size + (divider ? gap : 0);
-    *rest = (scratch_part){rest->data + used, rest->size - used};
+    *rest = (scratch_part){.data = rest->data + used, .size = rest->size - used};
     return taken;
 }
 

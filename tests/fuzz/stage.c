@@ -104,12 +104,25 @@ void stage_restart(stage *self, bool loses_state) {
     if (loses_state)
         forget_writes(self);
     self->identity += IDENTITY_STRIDE;
-    self->core =
-        core_create(&(core_config){++self->epoch, 1, LEASE, .identity = self->identity}, self->now);
+    self->core = core_create(
+        &(core_config){
+            .epoch = ++self->epoch, .pid = 1, .lease = LEASE, .identity = self->identity},
+        self->now);
     /* Low, so that they are reached. */
-    core_set_limits(self->core, &(core_limits){4, 3, 64, 48, 16, 4, 2, 8, 1});
-    self->broker =
-        broker_create(&(broker_config){self->core, (router *)self, BROKER_BYTES, on_fault, self});
+    core_set_limits(self->core, &(core_limits){.max_jobs = 4,
+                                               .max_jobs_per_user = 3,
+                                               .max_workers = 64,
+                                               .max_workers_per_user = 48,
+                                               .max_world_size = 16,
+                                               .max_layouts = 4,
+                                               .keep_jobs = 2,
+                                               .keep_events = 8,
+                                               .keep_days = 1});
+    self->broker = broker_create(&(broker_config){.core = self->core,
+                                                  .router = (router *)self,
+                                                  .memory_per_job = BROKER_BYTES,
+                                                  .on_fault = on_fault,
+                                                  .user = self});
     for (int kind = HPD__RECORD__BODY_JOB; kind <= HPD__RECORD__BODY_EVENT; kind++)
         restore(self, kind);
 }
@@ -117,7 +130,7 @@ void stage_restart(stage *self, bool loses_state) {
 void stage_open(stage *self) {
     *self = (stage){.now = 1};
     for (int i = 0; i < STAGE_CLIENTS; i++)
-        self->clients[i] = (stage_client){0, HPD__SEAT__INIT, HPD__GENERATION_ID__INIT};
+        self->clients[i] = (stage_client){.requests = 0, HPD__SEAT__INIT, HPD__GENERATION_ID__INIT};
     stage_restart(self, true);
 }
 

@@ -93,7 +93,7 @@ static void append_field(tape *self, packed *to, const ProtobufCFieldDescriptor 
 }
 
 packed tape_bytes_of(tape *self, const ProtobufCMessageDescriptor *type) {
-    packed bytes = {must_allocate(1, 1)};
+    packed bytes = {.data = must_allocate(1, 1)};
     for (;;) {
         uint8_t choice = tape_byte(self);
         uint32_t field = choice % (type->n_fields + 1);

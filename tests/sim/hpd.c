@@ -51,8 +51,10 @@ static void start(world *w) {
     hpd *self = &w->daemon;
     world_tell(w, "hpd starts");
     self->identity += IDENTITY_STRIDE;
-    self->core =
-        core_create(&(core_config){++self->epoch, 1, LEASE, .identity = self->identity}, w->now);
+    self->core = core_create(
+        &(core_config){
+            .epoch = ++self->epoch, .pid = 1, .lease = LEASE, .identity = self->identity},
+        w->now);
     restore(w, true);
     restore(w, false);
 }
@@ -87,7 +89,7 @@ void hpd_run(world *w) {
         return;
     if (w->now >= self->ticks_at) {
         self->ticks_at = w->now + TICK_SECONDS;
-        hpd_step(w, &(core_event){CORE_TICK});
+        hpd_step(w, &(core_event){.kind = CORE_TICK});
     }
     network_deliver(w);
 }
@@ -114,7 +116,8 @@ Hpd__Job *hpd_describe_job(world *w) {
     Hpd__Query query = HPD__QUERY__INIT;
     query.kind = HPD__QUERY__KIND__WORKERS;
     query.job = (char *)JOB_NAME;
-    Hpd__Report *report = core_report(w->daemon.core, &(principal){"", true}, &query, w->now);
+    Hpd__Report *report =
+        core_report(w->daemon.core, &(principal){.name = "", .is_admin = true}, &query, w->now);
     Hpd__Job *job = report->n_jobs > 0 ? wire_copy(&report->jobs[0]->base) : NULL;
     wire_free(report);
     return job;

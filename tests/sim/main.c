@@ -10,13 +10,15 @@ int main(int argc, char **argv) {
     int64_t count = 100000;
     bool is_verbose = false;
     const flag flags[] = {
-        {"first", "SEED", "of the first schedule (0)", .integer = &first, .maximum = INT32_MAX},
-        {"count", "N", "of schedules (100000)", .integer = &count, .minimum = 1,
-         .maximum = INT32_MAX},
-        {"verbose", NULL, "tell what happens in each", .on = &is_verbose},
+        FLAG("first", "SEED", "of the first schedule (0)", .integer = &first, .maximum = INT32_MAX),
+        FLAG("count", "N", "of schedules (100000)", .integer = &count, .minimum = 1,
+             .maximum = INT32_MAX),
+        FLAG("verbose", NULL, "tell what happens in each", .on = &is_verbose),
     };
-    flags_parse(&(command_line){"[OPTIONS]", "Checks the rules of recovery under faults.", flags,
-                                COUNT_OF(flags)},
+    flags_parse(&(command_line){.usage = "[OPTIONS]",
+                                .about = "Checks the rules of recovery under faults.",
+                                .flags = flags,
+                                .flag_count = COUNT_OF(flags)},
                 argc, argv);
     int64_t faults = 0;
     int64_t finished = 0;

@@ -25,7 +25,7 @@ static void append(world *w, lane *into, packed bytes) {
     double delay =
         world_draw(w, world_chance(w, SLOW_LETTER_RATE) ? SLOWEST_LETTER_SECONDS : w->latency);
     into->busy_until = fmax(into->busy_until, w->now + delay);
-    *added = (letter){into->busy_until, bytes};
+    *added = (letter){.arrives_at = into->busy_until, .bytes = bytes};
     list_append(&into->letters, added);
 }
 
@@ -35,7 +35,7 @@ static void dispatch(world *w, lane *into, packed bytes) {
     if (!world_chance(w, w->duplicate_rate))
         return;
     const letter *first = into->letters.items[(size_t)world_draw(w, (double)into->letters.count)];
-    packed copy = {must_allocate(first->bytes.size, 1), first->bytes.size};
+    packed copy = {.data = must_allocate(first->bytes.size, 1), .size = first->bytes.size};
     memcpy(copy.data, first->bytes.data, copy.size);
     append(w, into, copy);
 }
@@ -78,7 +78,7 @@ static void report_loss(world *w, channel *self) {
     peer_id lost = self->peer;
     self->peer = 0;
     if (lost != 0 && w->daemon.core)
-        hpd_step(w, &(core_event){CORE_PEER_LOST, lost});
+        hpd_step(w, &(core_event){.kind = CORE_PEER_LOST, .peer = lost});
 }
 
 /* What was not on the wire yet goes through the next connection. */
@@ -124,7 +124,10 @@ static void deliver(world *w, channel *self) {
         self->peer = ++w->last_peer;
     for (Hpd__Request *request;
          self->peer != 0 && (request = take(w, &self->up, &hpd__request__descriptor));) {
-        hpd_step(w, &(core_event){CORE_REQUEST, self->peer, request, &(principal){"user"}});
+        hpd_step(w, &(core_event){.kind = CORE_REQUEST,
+                                  .peer = self->peer,
+                                  .request = request,
+                                  .caller = &(principal){.name = "user"}});
         wire_free(request);
     }
     if (self->is_closed && self->up.letters.count == 0)

@@ -83,7 +83,8 @@ static attendance *attend(world *w, const process *member, ballot_record **ballo
     *ballot = find(w, generation->id, verdict_number(last) + 1);
     if (!*ballot) {
         *ballot = must_allocate(1, sizeof **ballot);
-        **ballot = (ballot_record){*generation->id, verdict_number(last) + 1};
+        **ballot =
+            (ballot_record){.generation = *generation->id, .number = verdict_number(last) + 1};
         for (uint32_t rank = 0; rank < w->size; rank++) {
             const Hpd__Worker *listed = generation->members[rank];
             if (listed->role == HPD__WORKER__ROLE__CREW ||

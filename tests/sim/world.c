@@ -95,7 +95,8 @@ static Hpd__Job *run_to_end(world *w) {
 }
 
 int world_run(uint64_t seed, bool is_verbose, bool *has_finished) {
-    world w = {seed, seed << 32, is_verbose, .referee = referee_create()};
+    world w = {
+        .seed = seed, .random = seed << 32, .is_verbose = is_verbose, .referee = referee_create()};
     make_up(&w);
     int faults = w.faults_left;
     Hpd__Job *job = run_to_end(&w);

@@ -20,8 +20,14 @@ static float scratch[SCRATCH];
 typedef void exercise(const kernel_family *family, int64_t n);
 
 static void activations(const kernel_family *family, int64_t n) {
-    family->gated(&(gated_arguments){in[0], NULL, out[0], {1.5, 0.07}}, (piece){0, n});
-    family->gated_backward(&(gated_arguments){in[0], in[1], out[1], {1.5, 0.07}}, (piece){0, n});
+    family->gated(
+        &(gated_arguments){
+            .x = in[0], .grad = NULL, .out = out[0], .form = {.linear = 1.5, .cubic = 0.07}},
+        (piece){.begin = 0, .end = n});
+    family->gated_backward(
+        &(gated_arguments){
+            .x = in[0], .grad = in[1], .out = out[1], .form = {.linear = 1.5, .cubic = 0.07}},
+        (piece){.begin = 0, .end = n});
 }
 
 /* Of floats over all exponents, and of runs that fill the sums of one band to the brim. */
@@ -33,7 +39,8 @@ static void squares(const kernel_family *family, int64_t n) {
             x[i] = ldexpf(way == 1 ? 2 - fabsf(in[0][i]) / 64 : in[0][i], spread[way]);
         }
         exact_sum sum = {0};
-        family->squares(&(squares_arguments){x, &sum}, (piece){1, 50 * n});
+        family->squares(&(squares_arguments){.x = x, .sum = &sum},
+                        (piece){.begin = 1, .end = 50 * n});
         exact_sum_carry(&sum);
         for (int i = 0; i < EXACT_DIGITS; i++) {
             out[way][2 * i] = (float)(sum.digits[i] >> EXACT_DIGIT_BITS / 2);
@@ -43,47 +50,82 @@ static void squares(const kernel_family *family, int64_t n) {
 }
 
 static void randomness(const kernel_family *family, int64_t n) {
-    family->random_fill(&(random_arguments){out[0], 11, true, 1, 2}, (piece){3, 3 + 50 * n});
-    family->random_fill(&(random_arguments){out[1], 12, false, 1, 2}, (piece){0, n});
-    family->dropout(&(dropout_arguments){in[0], out[2], {13, 1U << 30, 1.25}}, (piece){1, n});
+    family->random_fill(
+        &(random_arguments){.out = out[0], .key = 11, .normal = true, .center = 1, .spread = 2},
+        (piece){.begin = 3, .end = 3 + 50 * n});
+    family->random_fill(
+        &(random_arguments){.out = out[1], .key = 12, .normal = false, .center = 1, .spread = 2},
+        (piece){.begin = 0, .end = n});
+    family->dropout(&(dropout_arguments){.x = in[0],
+                                         .out = out[2],
+                                         .mask = {.key = 13, .threshold = 1U << 30, .scale = 1.25}},
+                    (piece){.begin = 1, .end = n});
 }
 
 static void adamw(const kernel_family *family, int64_t n) {
     memcpy(out[0], in[0], (size_t)n * sizeof(float));
     for (int step = 1; step <= 3; step++)
-        family->adamw(&(adamw_arguments){out[0], out[1], out[2], in[step], 0.5, 0.99, 0.9, 0.95,
-                                         0.1, 2, 1e-8},
-                      (piece){0, n});
+        family->adamw(&(adamw_arguments){.weight = out[0],
+                                         .mean = out[1],
+                                         .square_mean = out[2],
+                                         .grad = in[step],
+                                         .grad_scale = 0.5,
+                                         .decay = 0.99,
+                                         .beta1 = 0.9,
+                                         .beta2 = 0.95,
+                                         .step_size = 0.1,
+                                         .root_correction = 2,
+                                         .epsilon = 1e-8},
+                      (piece){.begin = 0, .end = n});
 }
 
 static void sums(const kernel_family *family, int64_t n) {
-    family->sum(&(sum_arguments){in[0], out[0], 30 * n, 1}, (piece){0, ROWS});
-    family->sum(&(sum_arguments){in[0], out[1], 70, 3 * n}, (piece){1, 6 * n});
+    family->sum(&(sum_arguments){.x = in[0], .out = out[0], .length = 30 * n, .inner = 1},
+                (piece){.begin = 0, .end = ROWS});
+    family->sum(&(sum_arguments){.x = in[0], .out = out[1], .length = 70, .inner = 3 * n},
+                (piece){.begin = 1, .end = 6 * n});
 }
 
 static void norms(const kernel_family *family, int64_t n) {
-    norm_arguments a = {in[0], in[1], in[2], out[0], out[1], in[3], out[2], out[3], n, 0.01, n % 2};
-    family->norm(&a, (piece){0, ROWS});
+    norm_arguments a = {.x = in[0],
+                        .weight = in[1],
+                        .bias = in[2],
+                        .out = out[0],
+                        .moments = out[1],
+                        .grad = in[3],
+                        .weight_grads = out[2],
+                        .bias_grads = out[3],
+                        .width = n,
+                        .epsilon = 0.01,
+                        .centered = n % 2};
+    family->norm(&a, (piece){.begin = 0, .end = ROWS});
     a.out = out[4];
-    family->norm_backward(&a, (piece){0, ROWS});
+    family->norm_backward(&a, (piece){.begin = 0, .end = ROWS});
 }
 
 static void channel_norms(const kernel_family *family, int64_t n) {
-    channel_norm_arguments a = {in[0],  n % 2 ? in[1] : NULL,
-                                in[2],  out[0],
-                                out[1], out[1] + ROWS,
-                                in[3],  out[2],
-                                out[3], 3,
-                                ROWS,   n,
-                                0.01};
-    family->channel_norm(&a, (piece){0, ROWS});
+    channel_norm_arguments a = {.x = in[0],
+                                .weight = n % 2 ? in[1] : NULL,
+                                .bias = in[2],
+                                .out = out[0],
+                                .means = out[1],
+                                .variances = out[1] + ROWS,
+                                .grad = in[3],
+                                .weight_grad = out[2],
+                                .bias_grad = out[3],
+                                .batch = 3,
+                                .channels = ROWS,
+                                .places = n,
+                                .epsilon = 0.01};
+    family->channel_norm(&a, (piece){.begin = 0, .end = ROWS});
     a.out = out[4];
-    family->channel_norm_backward(&a, (piece){0, ROWS});
+    family->channel_norm_backward(&a, (piece){.begin = 0, .end = ROWS});
 }
 
 static void convolutions(const kernel_family *family, int64_t n) {
     enum { IMAGES = 3 };
-    conv_arguments a = {in[0], in[1], out[0], n % 5 + 1, n % 11 + 1};
+    conv_arguments a = {
+        .x = in[0], .weight = in[1], .out = out[0], .inputs = n % 5 + 1, .outputs = n % 11 + 1};
     for (int axis = 0; axis < 2; axis++) {
         conv_axis *along = &a.axes[axis];
         *along = (conv_axis){.size = (n >> axis) % 3 + 1, .dilation = (n >> 2) % 2 + 1};
@@ -97,29 +139,41 @@ static void convolutions(const kernel_family *family, int64_t n) {
     a.tap_stride = -1;
     a.weight = in[1] + taps - 1;
     memset(scratch, 0xFF, sizeof scratch);
-    family->conv(&a, (piece){0, IMAGES, scratch + SCRATCH - conv_scratch_elements(&a, 1)});
+    family->conv(&a, (piece){.begin = 0,
+                             .end = IMAGES,
+                             .scratch = scratch + SCRATCH - conv_scratch_elements(&a, 1)});
     a.grad = in[2];
     a.out = out[1];
     memset(scratch, 0xFF, sizeof scratch);
     family->conv_weight_grad(
-        &a, (piece){0, IMAGES, scratch + SCRATCH - conv_scratch_elements(&a, IMAGES)});
+        &a, (piece){.begin = 0,
+                    .end = IMAGES,
+                    .scratch = scratch + SCRATCH - conv_scratch_elements(&a, IMAGES)});
 }
 
 static void cross_entropy(const kernel_family *family, int64_t n) {
-    cross_entropy_arguments a = {
-        in[0], (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0}, out[0], out[1], in[1], n, -1};
-    family->cross_entropy(&a, (piece){0, ROWS});
+    cross_entropy_arguments a = {.logits = in[0],
+                                 .targets = (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0},
+                                 .out = out[0],
+                                 .moments = out[1],
+                                 .grad = in[1],
+                                 .classes = n,
+                                 .ignored = -1};
+    family->cross_entropy(&a, (piece){.begin = 0, .end = ROWS});
     a.out = out[2];
-    family->cross_entropy_backward(&a, (piece){0, ROWS});
+    family->cross_entropy_backward(&a, (piece){.begin = 0, .end = ROWS});
 }
 
 static void softmax(const kernel_family *family, int64_t n) {
-    family->softmax(&(softmax_arguments){in[0], out[0], n, false}, (piece){0, ROWS});
-    family->softmax(&(softmax_arguments){in[0], out[1], n, true}, (piece){0, ROWS});
+    family->softmax(&(softmax_arguments){.x = in[0], .out = out[0], .width = n, .takes_log = false},
+                    (piece){.begin = 0, .end = ROWS});
+    family->softmax(&(softmax_arguments){.x = in[0], .out = out[1], .width = n, .takes_log = true},
+                    (piece){.begin = 0, .end = ROWS});
 }
 
 static heads heads_in(float *data, int64_t rows, int64_t width) {
-    return (heads){data, 0, rows * width, width};
+    return (heads){
+        .data = data, .batch_stride = 0, .head_stride = rows * width, .row_stride = width};
 }
 
 static void attention(const kernel_family *family, int64_t n) {
@@ -127,31 +181,35 @@ static void attention(const kernel_family *family, int64_t n) {
     int64_t width = n % 37 + 1;
     int64_t value_width = n % 41 + 1;
     attention_arguments a = {
-        heads_in(in[0], n, width),
-        heads_in(in[1], keys, width),
-        heads_in(in[2], keys, value_width),
-        heads_in(out[0], n, value_width),
-        {n % 5 == 0 ? in[3] : NULL, 0, 0, keys},
-        out[1],
-        heads_in(in[4], n, value_width),
-        heads_in(out[2], n, width),
-        heads_in(out[3], keys, width),
-        heads_in(out[4], keys, value_width),
-        4,
-        2,
-        n,
-        keys,
-        width,
-        value_width,
-        0.1,
-        n % 2,
-        {5, n % 4 < 2 ? 0 : 1U << 30, 1.25},
+        .queries = heads_in(in[0], n, width),
+        .keys = heads_in(in[1], keys, width),
+        .values = heads_in(in[2], keys, value_width),
+        .out = heads_in(out[0], n, value_width),
+        .mask = {.data = n % 5 == 0 ? in[3] : NULL,
+                 .batch_stride = 0,
+                 .head_stride = 0,
+                 .row_stride = keys},
+        .moments = out[1],
+        .grad = heads_in(in[4], n, value_width),
+        .query_grad = heads_in(out[2], n, width),
+        .key_grad = heads_in(out[3], keys, width),
+        .value_grad = heads_in(out[4], keys, value_width),
+        .head_count = 4,
+        .key_head_count = 2,
+        .query_count = n,
+        .key_count = keys,
+        .width = width,
+        .value_width = value_width,
+        .scale = 0.1,
+        .causal = n % 2,
+        .dropout = {.key = 5, .threshold = n % 4 < 2 ? 0 : 1U << 30, .scale = 1.25},
     };
     int64_t needed = attention_scratch_elements(&a);
     memset(scratch, 0xFF, sizeof scratch);
-    family->attention(&a, (piece){0, 2, scratch + SCRATCH - needed});
+    family->attention(&a, (piece){.begin = 0, .end = 2, .scratch = scratch + SCRATCH - needed});
     memset(scratch, 0xFF, sizeof scratch);
-    family->attention_backward(&a, (piece){0, 2, scratch + SCRATCH - needed});
+    family->attention_backward(
+        &a, (piece){.begin = 0, .end = 2, .scratch = scratch + SCRATCH - needed});
 }
 
 static float element_of(strided_matrix m, int64_t row, int64_t column) {
@@ -179,17 +237,23 @@ static void products(const kernel_family *family, int64_t n) {
     int64_t columns = sides[1];
     int64_t depth = sides[2];
     for (int way = 0; way < 4; way++) {
-        multiply_arguments a = {{in[0], way & 1 ? 1 : depth + 1, way & 1 ? rows + 2 : 1},
-                                {in[1], way & 2 ? 1 : columns + 3, way & 2 ? depth + 4 : 1},
-                                way == n % 4 ? NULL : in[2],
-                                out[way],
-                                columns + 5,
-                                rows,
-                                columns,
-                                depth};
+        multiply_arguments a = {.left = {.data = in[0],
+                                         .row_stride = way & 1 ? 1 : depth + 1,
+                                         .column_stride = way & 1 ? rows + 2 : 1},
+                                .right = {.data = in[1],
+                                          .row_stride = way & 2 ? 1 : columns + 3,
+                                          .column_stride = way & 2 ? depth + 4 : 1},
+                                .bias = way == n % 4 ? NULL : in[2],
+                                .out = out[way],
+                                .out_stride = columns + 5,
+                                .rows = rows,
+                                .columns = columns,
+                                .depth = depth};
         memset(scratch, 0xFF, sizeof scratch);
         (family->multiply ? family->multiply : multiply_plainly)(
-            &a, (piece){0, 1, scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
+            &a, (piece){.begin = 0,
+                        .end = 1,
+                        .scratch = scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
     }
 }
 

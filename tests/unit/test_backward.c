@@ -73,7 +73,13 @@ TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
     tensor *seed = tensor_of(c, vector_of(NUMBERS(1)));
     tensor *targets[] = {tensor_of(c, tied), tensor_of(c, middle), tensor_of(c, unused)};
     phrase order = {""};
-    engine_run(c, &(backward_request){&root, &seed, 1, targets, 3, note_arrival, order.text});
+    engine_run(c, &(backward_request){.roots = &root,
+                                      .seeds = &seed,
+                                      .root_count = 1,
+                                      .targets = targets,
+                                      .target_count = 3,
+                                      .receive = note_arrival,
+                                      .user = order.text});
     ck_assert_str_eq(order.text, "1=20 0=60 ");
     ck_assert_ptr_null(hp_tensor_grad(c, tied));
 }
@@ -113,8 +119,14 @@ TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_ta
     tensor *target = tensor_of(c, table);
     int64_t before = bytes_in_use();
     hp_ctx_reset_peak(c);
-    engine_run(c, &(backward_request){&root, &seed, 1, &target, 1, check_is_in_room,
-                                      tensor_of(c, room), .find_room = lend_room});
+    engine_run(c, &(backward_request){.roots = &root,
+                                      .seeds = &seed,
+                                      .root_count = 1,
+                                      .targets = &target,
+                                      .target_count = 1,
+                                      .receive = check_is_in_room,
+                                      .user = tensor_of(c, room),
+                                      .find_room = lend_room});
     ck_assert_int_lt((int64_t)c->memory.peak_bytes - before, TABLE_BYTES);
     ck_assert_double_eq(relative_error(room, hp_tensor_grad(c, table), 0), 0);
 }
@@ -131,7 +143,13 @@ TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
     tensor *root = tensor_of(c, total(hp_matmul(c, w, w)));
     tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
     tensor *target = tensor_of(c, w);
-    engine_run(c, &(backward_request){&root, &seed, 1, &target, 1, keep_copy, tensor_of(c, room),
+    engine_run(c, &(backward_request){.roots = &root,
+                                      .seeds = &seed,
+                                      .root_count = 1,
+                                      .targets = &target,
+                                      .target_count = 1,
+                                      .receive = keep_copy,
+                                      .user = tensor_of(c, room),
                                       .find_room = lend_room});
     EXPECT_VALUES(room, 7, 11, 9, 13);
 }

@@ -11,8 +11,10 @@
 static void reduce_three(hp_dtype dtype, hp_comm_op op, const void *values, void *out) {
     const char *first = values;
     size_t size = dtype_size(dtype);
-    const reduce_term terms[] = {{first}, {first + size, 1}, {first + 2 * size, 1}};
-    reduce_terms((reducer){dtype, op, 3}, terms, 3, true, out, 1);
+    const reduce_term terms[] = {{.data = first},
+                                 {.data = first + size, .additions = 1},
+                                 {.data = first + 2 * size, .additions = 1}};
+    reduce_terms((reducer){.dtype = dtype, .op = op, .terms = 3}, terms, 3, true, out, 1);
 }
 
 TEST(sixteen_bit_floats_are_accumulated_in_float32) {
@@ -52,8 +54,9 @@ TEST(a_range_splits_into_the_subtrees_that_pushing_its_terms_leaves) {
             tree_stack stack = {.terms = terms};
             for (int64_t end = first + 1; end <= terms; end++) {
                 span subtrees[TREE_MAX_SUBTREES];
-                tree_push(&stack, (span){end - 1, 1});
-                int count = tree_split((span){first, end - first}, terms, subtrees);
+                tree_push(&stack, (span){.first = end - 1, .count = 1});
+                int count =
+                    tree_split((span){.first = first, .count = end - first}, terms, subtrees);
                 if (count != stack.depth ||
                     memcmp(subtrees, stack.sums, (size_t)count * sizeof(span)) != 0)
                     ck_abort_msg("terms %d to %d of %d", (int)first, (int)end, (int)terms);
@@ -115,10 +118,10 @@ TEST(a_group_is_found_again_and_work_is_waited_for_once) {
 
 /* The host's name resolves to 127.0.1.1, and a bridge for containers comes before its real
  * interface. */
-static const interface INTERFACES[] = {{"lo", {"127.0.0.1"}},
-                                       {"docker0", {"172.17.0.1"}},
-                                       {"eth0", {"2001:db8::5"}},
-                                       {"eth0", {"10.0.0.5"}}};
+static const interface INTERFACES[] = {{.name = "lo", .address = {"127.0.0.1"}},
+                                       {.name = "docker0", .address = {"172.17.0.1"}},
+                                       {.name = "eth0", .address = {"2001:db8::5"}},
+                                       {.name = "eth0", .address = {"10.0.0.5"}}};
 
 TEST(a_worker_advertises_the_address_on_its_route_to_hpd) {
     ck_assert_str_eq(address_choose("10.0.0.5", "172.17.0.1").text, "10.0.0.5");

@@ -24,14 +24,14 @@ static void push_value(tree_stack *stack, float *values, span subtree, float val
 }
 
 static float sum_by_workers(const float *terms, int64_t count, int64_t workers) {
-    tree_stack total = {count};
+    tree_stack total = {.terms = count};
     float totals[TREE_MAX_SUBTREES] = {0};
     for (int64_t worker = 0; worker < workers; worker++) {
         span share = tree_deal(count, workers, worker);
-        tree_stack own = {count};
+        tree_stack own = {.terms = count};
         float sums[TREE_MAX_SUBTREES] = {0};
         for (int64_t i = share.first; i < share.first + share.count; i++)
-            push_value(&own, sums, (span){i, 1}, terms[i]);
+            push_value(&own, sums, (span){.first = i, .count = 1}, terms[i]);
         for (int i = 0; i < own.depth; i++) {
             ck_assert(tree_is_subtree(own.sums[i], count));
             push_value(&total, totals, own.sums[i], sums[i]);
@@ -53,11 +53,11 @@ TEST(any_number_of_workers_sums_in_the_defined_order) {
 }
 
 TEST(a_range_that_straddles_two_subtrees_is_not_one) {
-    ck_assert(tree_is_subtree((span){4, 3}, 7));
-    ck_assert(!tree_is_subtree((span){4, 3}, 8));
-    ck_assert(!tree_is_subtree((span){1, 2}, 8));
-    ck_assert(!tree_is_subtree((span){6, 2}, 7));
-    ck_assert(!tree_is_subtree((span){0, 0}, 7));
+    ck_assert(tree_is_subtree((span){.first = 4, .count = 3}, 7));
+    ck_assert(!tree_is_subtree((span){.first = 4, .count = 3}, 8));
+    ck_assert(!tree_is_subtree((span){.first = 1, .count = 2}, 8));
+    ck_assert(!tree_is_subtree((span){.first = 6, .count = 2}, 7));
+    ck_assert(!tree_is_subtree((span){.first = 0, .count = 0}, 7));
 }
 
 TEST(the_trees_addition_takes_unaligned_data_and_keeps_subnormals) {

@@ -66,10 +66,10 @@ TEST(options_from_older_and_newer_programs_are_understood) {
     struct {
         hp_attention_options known;
         int64_t added_later;
-    } newer = {{sizeof newer}};
+    } newer = {.known = {sizeof newer}};
     hp_tensor x = hp_full(c, 3, HP_FLOAT32, HP_INTS(1, 1, 1, 1));
     EXPECT_VALUES(hp_attention(c, x, x, x, &newer.known), 3);
-    hp_attention_options older = {offsetof(hp_attention_options, dropout), .dropout = 1};
+    hp_attention_options older = {.size = offsetof(hp_attention_options, dropout), .dropout = 1};
     EXPECT_VALUES(hp_attention(c, x, x, x, &older), 3);
     newer.added_later = 1;
     hp_attention(c, x, x, x, &newer.known);

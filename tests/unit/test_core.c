@@ -30,7 +30,8 @@ static void trace_message(const update_message *message) {
 
 static const char *step(core_event event) {
     if (!daemon_core)
-        daemon_core = core_create(&(core_config){EPOCH, 1, LEASE, 0}, now);
+        daemon_core = core_create(
+            &(core_config){.epoch = EPOCH, .pid = 1, .lease = LEASE, .unix_origin = 0}, now);
     update out = {0};
     core_step(daemon_core, &event, now, &out);
     *trace = '\0';
@@ -50,7 +51,10 @@ static const char *send_as(peer_id peer, uint64_t id, Hpd__Request *request) {
     request->version = HPD__PROTOCOL__VERSION;
     request->id = id;
     request->seat = &seat;
-    return step((core_event){CORE_REQUEST, peer, request, &(principal){"user"}});
+    return step((core_event){.kind = CORE_REQUEST,
+                             .peer = peer,
+                             .request = request,
+                             .caller = &(principal){.name = "user"}});
 }
 
 static const char *join_as(peer_id peer, int32_t rank, uint32_t world_size, const char *host) {
@@ -128,7 +132,7 @@ static double seconds_until_refusal(peer_id beating) {
         for (peer_id peer = 1; peer <= beating; peer++)
             send_as(peer, 0,
                     WIRE_REQUEST(HEARTBEAT, heartbeat, &(Hpd__Heartbeat)HPD__HEARTBEAT__INIT));
-    } while (!strstr(step((core_event){CORE_TICK}), "refusal") && now - start < 1000);
+    } while (!strstr(step((core_event){.kind = CORE_TICK}), "refusal") && now - start < 1000);
     return now - start;
 }
 
@@ -196,7 +200,7 @@ TEST(a_vote_from_another_generation_or_a_stranger_is_fenced) {
 TEST(a_lost_connection_fails_the_job_at_once) {
     form_job(2);
     ck_assert_str_eq(
-        step((core_event){CORE_PEER_LOST, 2}),
+        step((core_event){.kind = CORE_PEER_LOST, .peer = 2}),
         "store 1<refusal(job j failed: rank 1 (pid 52 on h) died or lost its connection to hpd)");
 }
 
@@ -209,7 +213,7 @@ TEST(a_silent_worker_ends_with_its_lease) {
 TEST(time_that_hpd_itself_was_stopped_is_not_held_against_workers) {
     form_job(2);
     now += 5 * LEASE;
-    ck_assert_str_eq(step((core_event){CORE_TICK}), "");
+    ck_assert_str_eq(step((core_event){.kind = CORE_TICK}), "");
 }
 
 TEST(a_live_worker_that_never_votes_is_named_at_the_timeout) {
@@ -287,6 +291,6 @@ TEST(a_worker_that_starts_after_its_job_has_failed_is_told_why) {
 TEST(reserved_ranks_are_not_given_away_and_go_with_their_launcher) {
     reserve(3, 2);
     ck_assert_str_eq(join_as(3, -1, 3, "h"), "3<joined(2)");
-    EXPECT_IN(step((core_event){CORE_PEER_LOST, LAUNCHER}),
+    EXPECT_IN(step((core_event){.kind = CORE_PEER_LOST, .peer = LAUNCHER}),
               "3<refusal(job j failed: rank 0 never joined: it lost its launcher)");
 }

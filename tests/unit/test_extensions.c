@@ -28,7 +28,8 @@ static hp_status observe(hp_ctx *context, void *factor, const hp_tensor *inputs,
 
 static const hp_callback *observer(hp_tensor *factor) {
     static hp_callback callback;
-    callback = (hp_callback){sizeof callback, observe, factor, count_destruction};
+    callback = (hp_callback){sizeof callback, .function = observe, .payload = factor,
+                             .destroy = count_destruction};
     return &callback;
 }
 
@@ -76,7 +77,8 @@ static hp_status mixed_forward(hp_ctx *context, void *m, const hp_tensor *inputs
 static hp_module *mixed_module(void) {
     hp_module *m;
     hp_module_create(c, NULL, NULL, NULL,
-                     &(hp_module_options){sizeof(hp_module_options), mixed_forward}, &m);
+                     &(hp_module_options){sizeof(hp_module_options), .forward_many = mixed_forward},
+                     &m);
     hp_module_add_parameter(c, m, "w", NULL, 0, &(hp_init){sizeof(hp_init), .center = 3});
     return m;
 }
@@ -142,8 +144,9 @@ static hp_status scaled_exp_backward(hp_ctx *context, void *spoiled, const hp_te
 }
 
 static hp_tensor apply_scaled_exp(hp_tensor a, hp_tensor b, hp_tensor *spoiled) {
-    hp_custom_op custom = {sizeof custom,       "scaled \"exp\"", scaled_exp,
-                           scaled_exp_backward, spoiled,          count_destruction};
+    hp_custom_op custom = {sizeof custom,         .name = "scaled \"exp\"",
+                           .forward = scaled_exp, .backward = scaled_exp_backward,
+                           .payload = spoiled,    .destroy = count_destruction};
     hp_tensor outputs[2];
     hp_custom_apply(c, &custom, HP_TENSORS(a, b), outputs, 2);
     return outputs[0];

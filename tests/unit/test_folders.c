@@ -72,7 +72,7 @@ TEST(gpt2_stores_its_matrices_as_in_by_out_and_bfloat16_weights_train_in_float32
     hp_model_create(c, folder, NULL, &model);
     write_values(model, name, NUMBERS(1, 2, 3, 4));
     hp_model_save(c, model, folder, folder,
-                  &(hp_model_save_options){sizeof(hp_model_save_options), HP_BFLOAT16});
+                  &(hp_model_save_options){sizeof(hp_model_save_options), .dtype = HP_BFLOAT16});
     hp_model_create(c, folder, NULL, &model);
     EXPECT_VALUES(hp_call(c, model, "transformer.h.0.attn.c_proj", vector_of(NUMBERS(1, 0))), 1, 2);
     hp_optimizer *optimizer;
@@ -177,13 +177,14 @@ TEST(adapters_are_refused_where_they_could_not_work) {
 }
 
 static tile draw_tile(const int64_t *sizes, int rank) {
-    tile drawn = {rank};
+    tile drawn = {.rank = rank};
     for (int dimension = 0; dimension < rank; dimension++) {
         int64_t blocks = 1 + draw_below(3);
         int64_t length = sizes[dimension] / blocks;
         int64_t start = draw_below(2) * draw_below(length);
         int64_t count = draw_below(2) ? length - start : draw_below(length - start);
-        drawn.stripes[dimension] = (stripe){blocks, length, start, count};
+        drawn.stripes[dimension] =
+            (stripe){.blocks = blocks, .block_length = length, .start = start, .count = count};
     }
     return drawn;
 }
@@ -224,7 +225,7 @@ TEST(a_checkpoint_of_a_later_release_is_an_error_and_not_passed_over) {
     phrase text = phrase_format("{\"checksum\": \"%016llx\",\n%s",
                                 (unsigned long long)XXH3_64bits(rest, strlen(rest)), rest);
     make_folder();
-    file_path newer = checkpoint_path(folder, (checkpoint_id){1, 5});
+    file_path newer = checkpoint_path(folder, (checkpoint_id){.serial = 1, .step = 5});
     folder_make(newer.text, &(failure){""});
     file_write(path_in(newer.text, MANIFEST_NAME).text, text.text, strlen(text.text),
                &(failure){""});
@@ -241,7 +242,7 @@ TEST(a_save_that_fails_does_not_count_and_can_be_made_again) {
     hp_job_join(c, NULL);
     hp_linear_create(c, NULL, NULL, 2, 2, NULL, &model);
     hp_checkpoints_create(c, folder, NULL, &checkpoints);
-    file_write(checkpoint_path(folder, (checkpoint_id){1}).text, "", 0, &(failure){""});
+    file_write(checkpoint_path(folder, (checkpoint_id){.serial = 1}).text, "", 0, &(failure){""});
     hp_checkpoints_save(c, checkpoints, model, NULL, NULL);
     hp_checkpoints_wait(c, checkpoints);
     EXPECT_ERROR(HP_ERROR_FILE, "the checkpoint is not saved");

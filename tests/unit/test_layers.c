@@ -66,7 +66,8 @@ static hp_optimizer *make_sgd(hp_module *net) {
                   &optimizer);
     hp_optimizer_set_group(c, optimizer, "*.bias",
                            &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
-                                                         &(double){0.3}, &(double){0}});
+                                                         .learning_rate = &(double){0.3},
+                                                         .weight_decay = &(double){0}});
     return optimizer;
 }
 
@@ -78,7 +79,7 @@ static hp_tensor summed_loss(hp_ctx *context, void *net, int64_t step, int64_t i
     *targets = hp_tensor_count(context, truth);
     return hp_binary_cross_entropy_with_logits(
         context, hp_cast(context, logits, HP_FLOAT32), truth,
-        &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+        &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 static void expect_trained(hp_module *net) {
@@ -114,7 +115,8 @@ TEST(so_does_a_trainer_which_applies_the_running_statistics_at_the_commit) {
     hp_trainer *trainer;
     hp_job_join(c, NULL);
     hp_trainer_create(c, make_sgd(net), summed_loss, net,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), 2}, &trainer);
+                      &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = 2},
+                      &trainer);
     for (int step = 0; step < STEPS; step++)
         hp_trainer_step(c, trainer, NULL);
     expect_trained(net);

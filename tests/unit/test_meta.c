@@ -14,8 +14,9 @@ static hp_module *make_tied(void) {
     hp_module_create(c, NULL, NULL, NULL, NULL, &root);
     hp_embedding_create(c, root, "table", 3, 2, NULL, NULL);
     hp_init tied = {sizeof tied, .tied = hp_parameter(c, root, "table.weight")};
-    hp_linear_create(c, root, "head", 2, 3,
-                     &(hp_layer_options){sizeof(hp_layer_options), &tied, .no_bias = true}, NULL);
+    hp_linear_create(
+        c, root, "head", 2, 3,
+        &(hp_layer_options){sizeof(hp_layer_options), .weight = &tied, .no_bias = true}, NULL);
     return root;
 }
 
@@ -66,7 +67,7 @@ static hp_module *make_rotary(void) {
                          &(hp_init){sizeof(hp_init), .compute = rotary_frequencies});
     hp_module_add_parameter(
         c, root, "own", HP_INTS(4),
-        &(hp_init){sizeof(hp_init), HP_INIT_NORMAL, .spread = 1, .compute = add_noise});
+        &(hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = 1, .compute = add_noise});
     hp_linear_create(c, root, "dense", 4, 4, NULL, NULL);
     return root;
 }
@@ -93,8 +94,20 @@ TEST_EACH(computed_buffers_are_right_when_only_the_weights_are_loaded, count_two
     EXPECT_VALUES(hp_buffer(c, model, "frequencies"), 1, 0.01);
 }
 
-static const gpt2_settings SMALL = {256,  16,    24,   96,   2,   2,   true,
-                                    true, false, 1e-5, 0.02, 0.1, 0.1, 0.1};
+static const gpt2_settings SMALL = {.vocabulary = 256,
+                                    .max_length = 16,
+                                    .width = 24,
+                                    .inner_width = 96,
+                                    .layers = 2,
+                                    .heads = 2,
+                                    .ties_embeddings = true,
+                                    .scales_by_head_width = true,
+                                    .scales_by_depth = false,
+                                    .norm_epsilon = 1e-5,
+                                    .init_spread = 0.02,
+                                    .embedding_dropout = 0.1,
+                                    .attention_dropout = 0.1,
+                                    .residual_dropout = 0.1};
 
 static hp_module *make_gpt2(void) {
     hp_module *model;
@@ -190,8 +203,20 @@ TEST(a_meta_tensor_reports_its_bytes_and_allocates_none) {
 }
 
 TEST(a_model_of_seven_billion_weights_runs_forward_and_backward_in_a_few_megabytes) {
-    gpt2_settings large = {50257, 2048,  4096, 16384, 34,  32,  true,
-                           true,  false, 1e-5, 0.02,  0.1, 0.1, 0.1};
+    gpt2_settings large = {.vocabulary = 50257,
+                           .max_length = 2048,
+                           .width = 4096,
+                           .inner_width = 16384,
+                           .layers = 34,
+                           .heads = 32,
+                           .ties_embeddings = true,
+                           .scales_by_head_width = true,
+                           .scales_by_depth = false,
+                           .norm_epsilon = 1e-5,
+                           .init_spread = 0.02,
+                           .embedding_dropout = 0.1,
+                           .attention_dropout = 0.1,
+                           .residual_dropout = 0.1};
     hp_module *model;
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &large, &model);

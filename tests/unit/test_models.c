@@ -32,7 +32,7 @@ static void load(const char *variant) {
     goldens = golden_open(phrase_format(GOLDENS "/%s.safetensors", variant).text);
     hp_model_create(c, phrase_format(GOLDENS "/%s", variant).text, NULL, &model);
     hp_dataset_create(c, GOLDENS "/text.txt", LENGTH,
-                      &(hp_dataset_options){sizeof(hp_dataset_options), true}, &data);
+                      &(hp_dataset_options){sizeof(hp_dataset_options), .in_order = true}, &data);
     EXPECT_OK();
     ck_assert_str_eq(phrase_format("%d", (int)hp_module_parameter_count(c, model)).text,
                      golden_note(&goldens, "parameters"));
@@ -52,7 +52,7 @@ static hp_tensor loss_of(int64_t first, int64_t count, hp_loss_reduction reducti
     hp_tensor targets;
     hp_dataset_read(c, data, first, count, &tokens, &targets, NULL);
     return hp_cross_entropy(c, hp_call(c, model, NULL, tokens), targets,
-                            &(hp_loss_options){sizeof(hp_loss_options), reduction});
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = reduction});
 }
 
 static hp_tensor without_keys(hp_tensor bias) {
@@ -98,16 +98,21 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
 
 TEST_EACH(ten_clipped_and_scheduled_adamw_steps_match, count_variants) {
     load(VARIANTS[_i].folder);
-    hp_schedule schedule = {sizeof schedule, HP_SCHEDULE_COSINE, 3, STEPS};
+    hp_schedule schedule = {sizeof schedule, .kind = HP_SCHEDULE_COSINE, .warmup = 3,
+                            .steps = STEPS};
     hp_optimizer *optimizer;
     hp_trainer *trainer;
     hp_job_join(c, NULL);
     hp_adamw_create(c, model, 3e-3,
-                    &(hp_optimizer_options){sizeof(hp_optimizer_options), &schedule, 1, 0.1,
-                                            (double[]){0.9, 0.95}, VARIANTS[_i].epsilon},
+                    &(hp_optimizer_options){sizeof(hp_optimizer_options), .schedule = &schedule,
+                                            .clip = 1, .weight_decay = 0.1,
+                                            .betas = (double[]){0.9, 0.95},
+                                            .epsilon = VARIANTS[_i].epsilon},
                     &optimizer);
-    hp_trainer_create(c, optimizer, summed_loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), MICRO_BATCHES}, &trainer);
+    hp_trainer_create(
+        c, optimizer, summed_loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = MICRO_BATCHES},
+        &trainer);
     for (int step = 0; step < STEPS; step++) {
         hp_step_report report = {sizeof report};
         hp_trainer_step(c, trainer, &report);

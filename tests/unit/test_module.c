@@ -41,7 +41,7 @@ TEST(a_tied_table_is_one_parameter_with_the_gradient_of_both_uses) {
     hp_tensor table = hp_parameter(c, model, "in.weight");
     hp_linear_create(c, model, "out", 2, 3,
                      &(hp_layer_options){sizeof(hp_layer_options),
-                                         &(hp_init){sizeof(hp_init), .tied = table},
+                                         .weight = &(hp_init){sizeof(hp_init), .tied = table},
                                          .no_bias = true},
                      NULL);
     hp_tensor_write(c, table, (float[]){1, 2, 3, 4, 5, 6}, HP_FLOAT32, 6);
@@ -84,8 +84,9 @@ static void count_destruction(void *settings) {
 }
 
 TEST(a_module_can_have_several_inputs_and_outputs_and_settings_with_a_destructor) {
-    hp_module_options options = {sizeof options, sum_and_product, "needs two", sizeof "needs two",
-                                 count_destruction};
+    hp_module_options options = {sizeof options, .forward_many = sum_and_product,
+                                 .settings = "needs two", .settings_size = sizeof "needs two",
+                                 .settings_destroy = count_destruction};
     hp_module *m;
     hp_module_create(c, NULL, "pair", NULL, &options, &m);
     hp_tensor results[2];

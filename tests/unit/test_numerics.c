@@ -114,11 +114,11 @@ TEST(attention_never_holds_all_its_scores) {
     enum { LENGTH = 2048 };
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1, 1, LENGTH, 8));
     hp_tensor_set_requires_grad(c, x, true);
-    hp_backward(
-        c, hp_sum(c,
-                  hp_attention(c, x, x, x,
-                               &(hp_attention_options){sizeof(hp_attention_options), true, 0.1}),
-                  NULL, 0, false));
+    hp_backward(c, hp_sum(c,
+                          hp_attention(c, x, x, x,
+                                       &(hp_attention_options){sizeof(hp_attention_options),
+                                                               .causal = true, .dropout = 0.1}),
+                          NULL, 0, false));
     ck_assert_uint_lt(c->memory.peak_bytes, sizeof(float) * LENGTH * LENGTH / 4);
 }
 

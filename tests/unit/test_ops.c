@@ -42,7 +42,8 @@ TEST_EACH(vector_kernels_agree_with_the_plain_ones, samples_count) {
 /* The same values in column-major order, `gap` elements apart. */
 static hp_tensor scattered(hp_tensor original, int64_t gap) {
     const tensor *from = tensor_of(c, original);
-    tensor *to = tensor_create(c, from->dtype, &(shape){1, {gap * tensor_count(from) + 1}});
+    tensor *to =
+        tensor_create(c, from->dtype, &(shape){.rank = 1, .sizes = {gap * tensor_count(from) + 1}});
     tensor_fill(c, to, NAN);
     to->shape = from->shape;
     to->offset = 1;
@@ -213,9 +214,11 @@ TEST_EACH(recomputing_or_saving_an_op_changes_no_bit, samples_count) {
     for (hp_retention answer = HP_RETENTION_RECOMPUTE;
          answer <= HP_RETENTION_SAVE && t.input_count > 0; answer++) {
         outcome again;
-        hp_recompute(c, &(hp_callback){sizeof(hp_callback), run_sample, &t.listed}, t.inputs,
-                     t.input_count, again.outputs, MOST,
-                     &(hp_recompute_options){sizeof(hp_recompute_options), always, &answer});
+        hp_recompute(
+            c, &(hp_callback){sizeof(hp_callback), .function = run_sample, .payload = &t.listed},
+            t.inputs, t.input_count, again.outputs, MOST,
+            &(hp_recompute_options){sizeof(hp_recompute_options), .policy = always,
+                                    .policy_payload = &answer});
         differentiate(&t, again.outputs, false, again.grads);
         EXPECT_OK();
         expect_same(&t, &again, &plain, 0);

@@ -66,7 +66,8 @@ TEST(a_decaying_mean_is_never_subnormal_in_any_threads_slice) {
 }
 
 TEST(the_rate_rises_and_then_follows_a_cosine_to_its_floor) {
-    hp_schedule cosine = {sizeof cosine, HP_SCHEDULE_COSINE, 4, 14, 0.1};
+    hp_schedule cosine = {sizeof cosine, .kind = HP_SCHEDULE_COSINE, .warmup = 4, .steps = 14,
+                          .floor = 0.1};
     ck_assert_double_eq(schedule_factor(&cosine, 0), 0.25);
     ck_assert_double_eq(schedule_factor(&cosine, 3), 1);
     ck_assert_double_eq(schedule_factor(&cosine, 4), 1);
@@ -107,9 +108,9 @@ TEST(a_groups_pattern_starts_below_a_named_model_and_foreign_options_are_refused
                     &optimizer);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "takes no momentum");
     hp_sgd_create(c, model, 1, NULL, &optimizer);
-    hp_optimizer_set_group(
-        c, optimizer, "w",
-        &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &(double){0.25}});
+    hp_optimizer_set_group(c, optimizer, "w",
+                           &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
+                                                         .learning_rate = &(double){0.25}});
     hp_backward(c, hp_parameter(c, model, "w"));
     hp_optimizer_step(c, optimizer, NULL);
     EXPECT_VALUES(hp_parameter(c, model, "w"), -0.25);

@@ -11,14 +11,28 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     (void)payload;
     *targets = BATCH * LENGTH;
     hp_tensor tokens = hp_full(context, (double)(step + index), HP_INT64, HP_INTS(BATCH, LENGTH));
-    return total(hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
-                                  &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_NONE}));
+    return total(
+        hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
+                         &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_NONE}));
 }
 
 static hp_training_plan plan_on_meta(void) {
-    static const gpt2_settings SETTINGS = {256,  LENGTH, 128,  512,  LAYERS, 2,   true,
-                                           true, false,  1e-5, 0.02, 0.1,    0.1, 0.1};
-    hp_training_plan plan = {sizeof plan, NULL, summed_loss, .micro_batches = 3};
+    static const gpt2_settings SETTINGS = {.vocabulary = 256,
+                                           .max_length = LENGTH,
+                                           .width = 128,
+                                           .inner_width = 512,
+                                           .layers = LAYERS,
+                                           .heads = 2,
+                                           .ties_embeddings = true,
+                                           .scales_by_head_width = true,
+                                           .scales_by_depth = false,
+                                           .norm_epsilon = 1e-5,
+                                           .init_spread = 0.02,
+                                           .embedding_dropout = 0.1,
+                                           .attention_dropout = 0.1,
+                                           .residual_dropout = 0.1};
+    hp_training_plan plan = {sizeof plan, .optimizer = NULL, .loss = summed_loss,
+                             .micro_batches = 3};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &SETTINGS, &model);
     hp_init_on_device_end(c);
@@ -35,8 +49,9 @@ static hp_memory_estimate estimate_of(const hp_training_plan *plan) {
 }
 
 static void wrap(const char *pattern, hp_policy policy) {
-    hp_recompute_wrap(c, model, pattern,
-                      &(hp_wrapper_options){sizeof(hp_wrapper_options), POLICY(policy)});
+    hp_recompute_wrap(
+        c, model, pattern,
+        &(hp_wrapper_options){sizeof(hp_wrapper_options), .recompute = POLICY(policy)});
 }
 
 enum { PLAIN, SELECTIVE, FULL, SWAP, FULL_AND_SWAP, BFLOAT16, WAYS };
@@ -56,9 +71,10 @@ TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways)
     hp_trainer *trainer;
     hp_module_to_empty(c, model, NULL, true);
     hp_module_init_parameters(c, model);
-    hp_trainer_create(c, plan.optimizer, summed_loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), plan.micro_batches},
-                      &trainer);
+    hp_trainer_create(
+        c, plan.optimizer, summed_loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = plan.micro_batches},
+        &trainer);
     hp_trainer_step(c, trainer, NULL);
     EXPECT_OK();
     ck_assert_double_eq_tol(
@@ -71,7 +87,8 @@ static hp_memory_estimate estimate_on(const char *axes, int64_t rank, int64_t mi
     hp_training_plan plan = plan_on_meta();
     plan.micro_batches = micro_batches;
     hp_parallel_apply(
-        c, model, &(hp_parallel_plan){sizeof(hp_parallel_plan), hp_mesh_imagine(c, axes, rank)});
+        c, model,
+        &(hp_parallel_plan){sizeof(hp_parallel_plan), .mesh = hp_mesh_imagine(c, axes, rank)});
     return estimate_of(&plan);
 }
 

@@ -26,19 +26,29 @@ static void expect_list(timetable_form form, int worker, const char *expected) {
 
 /* A letter is a stage, and a small one its backward. */
 TEST(the_schedules_are_those_of_their_papers) {
-    expect_list((timetable_form){HP_PIPELINE_GPIPE, 2, 2, 3}, 1, "B0 B1 B2 b0 b1 b2");
-    expect_list((timetable_form){HP_PIPELINE_1F1B, 3, 3, 4}, 0, "A0 A1 A2 a0 A3 a1 a2 a3");
-    expect_list((timetable_form){HP_PIPELINE_1F1B, 3, 3, 4}, 2, "C0 c0 C1 c1 C2 c2 C3 c3");
-    expect_list((timetable_form){HP_PIPELINE_INTERLEAVED, 2, 4, 4}, 1,
-                "B0 B1 D0 d0 D1 d1 B2 b0 B3 b1 D2 d2 D3 d3 b2 b3");
+    expect_list(
+        (timetable_form){.schedule = HP_PIPELINE_GPIPE, .workers = 2, .stages = 2, .rounds = 3}, 1,
+        "B0 B1 B2 b0 b1 b2");
+    expect_list(
+        (timetable_form){.schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4}, 0,
+        "A0 A1 A2 a0 A3 a1 a2 a3");
+    expect_list(
+        (timetable_form){.schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4}, 2,
+        "C0 c0 C1 c1 C2 c2 C3 c3");
+    expect_list(
+        (timetable_form){
+            .schedule = HP_PIPELINE_INTERLEAVED, .workers = 2, .stages = 4, .rounds = 4},
+        1, "B0 B1 D0 d0 D1 d1 B2 b0 B3 b1 D2 d2 D3 d3 b2 b3");
 }
 
 TEST(no_schedule_deadlocks_for_any_count_of_micro_batches) {
     for (int workers = 1; workers <= 8; workers++) {
         for (int variant = 0; variant < 5 * 2; variant++) {
             int laps = variant / 2 < 2 ? 1 : variant / 2;
-            timetable_form form = {laps > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2, workers,
-                                   laps * workers, .has_backward = variant % 2};
+            timetable_form form = {.schedule = laps > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2,
+                                   .workers = workers,
+                                   .stages = laps * workers,
+                                   .has_backward = variant % 2};
             for (form.rounds = 0; form.rounds < 20; form.rounds++) {
                 timetable lists;
                 ck_assert_msg(timetable_make(c, &lists, &form), "%s", hp_error(c));
@@ -49,14 +59,24 @@ TEST(no_schedule_deadlocks_for_any_count_of_micro_batches) {
 }
 
 TEST(a_schedule_that_would_deadlock_is_refused) {
-    action waits_for_a_backward[] = {{0, 0}, {0, 0, true}, {1, 0},       {1, 0, true},
-                                     {0, 1}, {1, 1},       {0, 1, true}, {1, 1, true}};
-    timetable_check(c, &(timetable){2, 2, 4, waits_for_a_backward});
+    action waits_for_a_backward[] = {{.round = 0, .stage = 0},
+                                     {.round = 0, .stage = 0, .is_backward = true},
+                                     {.round = 1, .stage = 0},
+                                     {.round = 1, .stage = 0, .is_backward = true},
+                                     {.round = 0, .stage = 1},
+                                     {.round = 1, .stage = 1},
+                                     {.round = 0, .stage = 1, .is_backward = true},
+                                     {.round = 1, .stage = 1, .is_backward = true}};
+    timetable_check(
+        c, &(timetable){.workers = 2, .stages = 2, .count = 4, .actions = waits_for_a_backward});
     EXPECT_ERROR(HP_ERROR_STATE, "stage 0 could never run the backward of its micro-batch 0");
 
-    action receives_out_of_order[] = {{0, 0}, {1, 0}, {0, 2}, {1, 2},
-                                      {0, 1}, {0, 3}, {1, 1}, {1, 3}};
-    timetable_check(c, &(timetable){2, 4, 4, receives_out_of_order});
+    action receives_out_of_order[] = {{.round = 0, .stage = 0}, {.round = 1, .stage = 0},
+                                      {.round = 0, .stage = 2}, {.round = 1, .stage = 2},
+                                      {.round = 0, .stage = 1}, {.round = 0, .stage = 3},
+                                      {.round = 1, .stage = 1}, {.round = 1, .stage = 3}};
+    timetable_check(
+        c, &(timetable){.workers = 2, .stages = 4, .count = 4, .actions = receives_out_of_order});
     EXPECT_ERROR(HP_ERROR_STATE, "would deadlock");
 }
 
@@ -101,22 +121,32 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     *targets = BATCH * LENGTH;
     hp_tensor tokens = hp_full(context, (double)(step + index), HP_INT64, HP_INTS(BATCH, LENGTH));
     return hp_cross_entropy(context, hp_call(context, model, NULL, tokens), tokens,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 static hp_parallel_plan build(const char *axes, int64_t rank, int64_t vocabulary) {
-    gpt2_settings settings = {vocabulary, LENGTH, WIDTH, 4 * WIDTH, LAYERS, 4,
-                              true,       true,   false, 1e-5,      0.02};
+    gpt2_settings settings = {.vocabulary = vocabulary,
+                              .max_length = LENGTH,
+                              .width = WIDTH,
+                              .inner_width = 4 * WIDTH,
+                              .layers = LAYERS,
+                              .heads = 4,
+                              .ties_embeddings = true,
+                              .scales_by_head_width = true,
+                              .scales_by_depth = false,
+                              .norm_epsilon = 1e-5,
+                              .init_spread = 0.02};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &settings, &model);
     hp_init_on_device_end(c);
     gpt2_split(c, &settings, model);
-    return (hp_parallel_plan){sizeof(hp_parallel_plan), hp_mesh_imagine(c, axes, rank),
+    return (hp_parallel_plan){sizeof(hp_parallel_plan), .mesh = hp_mesh_imagine(c, axes, rank),
                               .blocks = "transformer.h.*", .example = summed_loss};
 }
 
 static hp_memory_estimate estimate_of(hp_parallel_plan plan, int64_t micro_batches) {
-    hp_training_plan training = {sizeof training, NULL, summed_loss, NULL, micro_batches};
+    hp_training_plan training = {sizeof training, .optimizer = NULL, .loss = summed_loss,
+                                 .payload = NULL, .micro_batches = micro_batches};
     hp_memory_estimate estimate = {sizeof estimate};
     hp_parallel_apply(c, model, &plan);
     hp_adamw_create(c, model, 0.1, NULL, &training.optimizer);
@@ -207,13 +237,23 @@ TEST(a_model_on_an_imagined_mesh_does_not_run) {
 static hp_mesh *everything;
 
 static void plan_and_estimate(void) {
-    gpt2_settings settings = {5, LENGTH, 4, 4, 2, 2, true, true, false, 1e-5, 0.02};
+    gpt2_settings settings = {.vocabulary = 5,
+                              .max_length = LENGTH,
+                              .width = 4,
+                              .inner_width = 4,
+                              .layers = 2,
+                              .heads = 2,
+                              .ties_embeddings = true,
+                              .scales_by_head_width = true,
+                              .scales_by_depth = false,
+                              .norm_epsilon = 1e-5,
+                              .init_spread = 0.02};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &settings, &model);
     hp_init_on_device_end(c);
     gpt2_split(c, &settings, model);
-    estimate_of((hp_parallel_plan){sizeof(hp_parallel_plan), everything, 3, "transformer.h.*",
-                                   .example = summed_loss},
+    estimate_of((hp_parallel_plan){sizeof(hp_parallel_plan), .mesh = everything, .zero = 3,
+                                   .blocks = "transformer.h.*", .example = summed_loss},
                 2);
     hp_module_destroy(c, model);
 }

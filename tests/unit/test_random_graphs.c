@@ -64,8 +64,9 @@ static hp_tensor combine(int64_t kind, hp_tensor a, hp_tensor b) {
     case 8:
         return as_matrix(hp_transpose(c, hp_silu(c, a), 0, 1));
     case 9:
-        return as_matrix(hp_attention(c, as_heads(a), as_heads(b), as_heads(a),
-                                      &(hp_attention_options){sizeof(hp_attention_options), true}));
+        return as_matrix(
+            hp_attention(c, as_heads(a), as_heads(b), as_heads(a),
+                         &(hp_attention_options){sizeof(hp_attention_options), .causal = true}));
     case 10:
         return hp_add(c, hp_index_select(c, a, 0, order), hp_logsumexp(c, b, HP_INTS(-1), true));
     case 11:
@@ -115,8 +116,8 @@ BLOCK(stretch_as_block) {
     const stretch *part = payload;
     int middle = (part->first + part->end) / 2;
     memcpy(out, in, (size_t)in_count * sizeof(hp_tensor));
-    run_stretch((stretch){part->first, middle}, out);
-    run_stretch((stretch){middle, part->end}, out);
+    run_stretch((stretch){.first = part->first, .end = middle}, out);
+    run_stretch((stretch){.first = middle, .end = part->end}, out);
     DONE;
 }
 
@@ -142,7 +143,7 @@ static hp_tensor evaluate(int order, hp_tensor *leaves) {
             hp_tensor_from(c, values[leaf], HP_FLOAT64, HP_INTS(ROWS, COLUMNS));
         hp_tensor_set_requires_grad(c, leaves[leaf], true);
     }
-    run_stretch((stretch){0, NODES}, made);
+    run_stretch((stretch){.first = 0, .end = NODES}, made);
     hp_tensor all = hp_mul(c, hp_mul(c, made[0], made[1]), made[2]);
     hp_tensor y = hp_sum(c, hp_sin(c, hp_add(c, all, made[LEAVES + NODES - 1])), NULL, 0, false);
     if (order == 1)

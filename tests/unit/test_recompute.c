@@ -255,9 +255,10 @@ BLOCK(double_backward) {
 }
 
 static hp_tensor doubled(hp_tensor x) {
-    hp_custom_apply(
-        c, &(hp_custom_op){sizeof(hp_custom_op), "double", double_by_pointer, double_backward}, &x,
-        1, &x, 1);
+    hp_custom_apply(c,
+                    &(hp_custom_op){sizeof(hp_custom_op), .name = "double",
+                                    .forward = double_by_pointer, .backward = double_backward},
+                    &x, 1, &x, 1);
     return x;
 }
 

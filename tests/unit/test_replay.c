@@ -74,7 +74,8 @@ TEST_EACH(a_backward_hook_on_a_module_with_mixed_outputs_fires_once, count_ways)
     int calls = 0;
     hp_module *m;
     hp_module_create(c, NULL, NULL, NULL,
-                     &(hp_module_options){sizeof(hp_module_options), four_outputs}, &m);
+                     &(hp_module_options){sizeof(hp_module_options), .forward_many = four_outputs},
+                     &m);
     hp_module_add_parameter(c, m, "w", NULL, 0, &(hp_init){sizeof(hp_init), .center = 3});
     hp_module_add_hook(c, m, HP_AFTER_BACKWARD, CALLBACK(observe, &calls), NULL);
     hp_tensor in[] = {leaf_of(NUMBERS(1, 2)), vector_of(NUMBERS(1, 0))};
@@ -170,7 +171,9 @@ BLOCK(unsteady) {
         hp_add(c, (changes("op") ? hp_cos : hp_sin)(c, in[0]), hp_number(c, changes("number")));
     hp_tensor shifted = hp_sub(c, x, outside[changes("tensor")]);
     x = hp_tanh(c, changes("wiring") ? x : shifted);
-    hp_custom_apply(c, &(hp_custom_op){sizeof(hp_custom_op), "first", pass_first, pass_first},
+    hp_custom_apply(c,
+                    &(hp_custom_op){sizeof(hp_custom_op), .name = "first", .forward = pass_first,
+                                    .backward = pass_first},
                     HP_TENSORS(x, outside[changes("custom")]), &x, 1);
     hp_tensor_copy(c, hp_full(c, 0, HP_FLOAT32, HP_INTS(1)), outside[changes("copy")]);
     out[0] =

@@ -143,7 +143,8 @@ TEST(a_disk_that_takes_no_more_is_a_clear_error_and_the_context_can_go_on) {
     hp_tensor x = random_leaf(HP_INTS(LONG));
     struct rlimit limit;
     getrlimit(RLIMIT_FSIZE, &limit);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){2 * (rlim_t)LONG_BYTES, limit.rlim_max});
+    setrlimit(RLIMIT_FSIZE,
+              &(struct rlimit){.rlim_cur = 2 * (rlim_t)LONG_BYTES, .rlim_max = limit.rlim_max});
     swapped_loss(x);
     ck_assert(strstr(hp_error(c), folder));
     EXPECT_ERROR(HP_ERROR_FILE, "File too large; make room there, or swap to another folder");
@@ -188,7 +189,9 @@ BLOCK(give_saved) {
 }
 
 BLOCK(with_saved_gradient) {
-    return hp_custom_apply(c, &(hp_custom_op){sizeof(hp_custom_op), "twos", save_twos, give_saved},
+    return hp_custom_apply(c,
+                           &(hp_custom_op){sizeof(hp_custom_op), .name = "twos",
+                                           .forward = save_twos, .backward = give_saved},
                            in, 1, out, 1);
 }
 

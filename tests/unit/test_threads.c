@@ -24,7 +24,11 @@ TEST(every_item_runs_once_in_the_same_piece_whatever_the_threads) {
         if (round % 40 == 0)
             pool_resize(c, 1 + round / 40);
         int starts[ITEMS] = {0};
-        pool_run(c, &(pool_work){mark_items, starts, ITEMS, GRAIN, sizeof(int64_t)});
+        pool_run(c, &(pool_work){.task = mark_items,
+                                 .arguments = starts,
+                                 .count = ITEMS,
+                                 .grain = GRAIN,
+                                 .scratch_bytes = sizeof(int64_t)});
         for (int i = 0; i < ITEMS; i++)
             if (starts[i] != i / GRAIN * GRAIN + 1)
                 ck_abort_msg("item %d has %d", i, starts[i]);
@@ -32,10 +36,12 @@ TEST(every_item_runs_once_in_the_same_piece_whatever_the_threads) {
 }
 
 TEST(workers_divide_the_quota_and_the_cpus_that_they_share) {
-    ck_assert_int_eq(cpus_share((cpu_limits){64, 0, 4}, 2, 2), 2);
-    ck_assert_int_eq(cpus_share((cpu_limits){64, 0, 0.5}, 2, 2), 1);
-    ck_assert_int_eq(cpus_share((cpu_limits){3, 0, INFINITY}, 1, 1), 3);
-    ck_assert_int_eq(cpus_share((cpu_limits){8, 0, INFINITY}, 4, 1), 8); /* each is pinned apart */
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .set_hash = 0, .quota = 4}, 2, 2), 2);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .set_hash = 0, .quota = 0.5}, 2, 2), 1);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 3, .set_hash = 0, .quota = INFINITY}, 1, 1),
+                     3);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 8, .set_hash = 0, .quota = INFINITY}, 4, 1),
+                     8); /* each is pinned apart */
 }
 
 static void put(const char *path, const char *contents) {
@@ -47,13 +53,14 @@ static void put(const char *path, const char *contents) {
 
 static double quota_for(const char *membership) {
     return cgroup_cpu_quota(
-               (cgroup_files){temporary_file(membership, strlen(membership)).text, "."})
+               (cgroup_files){.membership = temporary_file(membership, strlen(membership)).text,
+                              .mount = "."})
         .amount;
 }
 
 static cgroup_limit memory_for(const char *membership) {
-    return cgroup_memory_limit(
-        (cgroup_files){temporary_file(membership, strlen(membership)).text, "."});
+    return cgroup_memory_limit((cgroup_files){
+        .membership = temporary_file(membership, strlen(membership)).text, .mount = "."});
 }
 
 TEST(the_tightest_cgroup_limit_counts_in_either_version) {

@@ -15,8 +15,10 @@ static hp_trainer *make_trainer(hp_summed_loss loss, int64_t micro_batches) {
     hp_module_add_buffer(c, model, "counter", NULL, 0,
                          &(hp_init){sizeof(hp_init), .dtype = HP_INT64});
     hp_adamw_create(c, model, 0.1, NULL, &optimizer);
-    hp_trainer_create(c, optimizer, loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), micro_batches}, &trainer);
+    hp_trainer_create(
+        c, optimizer, loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = micro_batches},
+        &trainer);
     hp_optimizer_destroy(c, optimizer); /* the trainer keeps it */
     return trainer;
 }

@@ -162,9 +162,9 @@ TEST(inputs_limit_what_is_computed_and_what_accumulates) {
 }
 
 static void backward_with(hp_tensor second, hp_tensor gradient) {
-    hp_backward_many(
-        c, HP_TENSORS(leaf_of(NUMBERS(1)), second),
-        &(hp_backward_options){sizeof(hp_backward_options), (hp_tensor[]){NULL, gradient}});
+    hp_backward_many(c, HP_TENSORS(leaf_of(NUMBERS(1)), second),
+                     &(hp_backward_options){sizeof(hp_backward_options),
+                                            .gradients = (hp_tensor[]){NULL, gradient}});
 }
 
 TEST(each_fault_of_an_outputs_gradient_has_an_error_of_its_own) {
@@ -212,10 +212,10 @@ TEST(wrapped_memory_is_shared_and_released_after_its_last_user) {
     float memory[] = {1, 2, 3, 4};
     int releases = 0;
     hp_scope_begin(c);
-    hp_tensor t =
-        hp_tensor_wrap(c, memory, HP_FLOAT32, HP_INTS(2, 2),
-                       &(hp_tensor_wrap_options){sizeof(hp_tensor_wrap_options), (int64_t[]){1, 2},
-                                                 &releases, count_release});
+    hp_tensor t = hp_tensor_wrap(
+        c, memory, HP_FLOAT32, HP_INTS(2, 2),
+        &(hp_tensor_wrap_options){sizeof(hp_tensor_wrap_options), .strides = (int64_t[]){1, 2},
+                                  .payload = &releases, .destroy = count_release});
     hp_tensor row = hp_scope_return(c, hp_select(c, t, 0, 1));
     memory[3] = 9;
     EXPECT_VALUES(row, 2, 9);

@@ -53,9 +53,10 @@ TEST(wrapping_by_pattern_changes_no_name_hook_or_bit) {
 
 TEST(a_pattern_that_matches_nothing_is_refused_with_an_example) {
     int destroyed = 0;
-    hp_recompute_wrap(c, make_model(), "layers.*",
-                      &(hp_wrapper_options){sizeof(hp_wrapper_options),
-                                            POLICY(hp_policy_save_costly, &destroyed, count_call)});
+    hp_recompute_wrap(
+        c, make_model(), "layers.*",
+        &(hp_wrapper_options){sizeof(hp_wrapper_options),
+                              .recompute = POLICY(hp_policy_save_costly, &destroyed, count_call)});
     EXPECT_ERROR(HP_ERROR_ARGUMENT,
                  "\"layers.*\" matches none of the modules, such as blocks.1.dense");
     ck_assert_int_eq(destroyed, 1);
@@ -80,8 +81,9 @@ TEST(a_users_wrapper_function_gets_its_options_and_the_arguments_on_every_forwar
     hp_module *model = make_model();
     hp_tensor expected = differentiate(model);
     hp_recompute_wrap(c, model, "blocks.*",
-                      &(hp_wrapper_options){sizeof(hp_wrapper_options), NULL, recompute_every_other,
-                                            &options, count_call});
+                      &(hp_wrapper_options){sizeof(hp_wrapper_options), .recompute = NULL,
+                                            .function = recompute_every_other, .payload = &options,
+                                            .destroy = count_call});
     EXPECT_SAME(differentiate(model), expected);
     ck_assert(options.calls == 3 && forwards == 5);
     EXPECT_SAME(differentiate(model), expected);
@@ -98,7 +100,8 @@ BLOCK(counted_square) {
 
 TEST(a_function_is_wrapped_in_place_and_its_payload_lasts_until_backward) {
     int destroyed = 0;
-    hp_callback f = {sizeof f, counted_square, &destroyed, count_call};
+    hp_callback f = {sizeof f, .function = counted_square, .payload = &destroyed,
+                     .destroy = count_call};
     hp_recompute_wrap_function(c, &f, NULL);
     hp_swap_wrap_function(c, &f);
     hp_tensor x = leaf_of(NUMBERS(3));
@@ -113,11 +116,13 @@ TEST(a_function_is_wrapped_in_place_and_its_payload_lasts_until_backward) {
 
 TEST(a_wrapper_with_both_a_function_and_options_is_refused) {
     int destroyed = 0;
-    hp_callback f = {sizeof f, counted_square, &destroyed, count_call};
+    hp_callback f = {sizeof f, .function = counted_square, .payload = &destroyed,
+                     .destroy = count_call};
     hp_recompute_wrap_function(c, &f,
-                               &(hp_wrapper_options){sizeof(hp_wrapper_options), POLICY(NULL),
-                                                     recompute_every_other, &destroyed,
-                                                     count_call});
+                               &(hp_wrapper_options){sizeof(hp_wrapper_options),
+                                                     .recompute = POLICY(NULL),
+                                                     .function = recompute_every_other,
+                                                     .payload = &destroyed, .destroy = count_call});
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "not both");
     ck_assert(destroyed == 2 && !f.function && !f.destroy);
 }

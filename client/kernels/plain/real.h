@@ -28,5 +28,5 @@ static inline row_moments moments_of(const real *x, int64_t count) {
     double total = 0;
     for (int64_t i = 0; i < count; i++)
         total += exp(x[i] - largest);
-    return (row_moments){largest, log(total)};
+    return (row_moments){.largest = largest, .log_total = log(total)};
 }

@@ -55,12 +55,13 @@ static workspace lay_out(const attention_arguments *a, float *memory) {
 }
 
 static panel of_key_head(const workspace *w, const heads *of) {
-    return (panel){(float *)of->data + heads_offset(of, w->batch, w->key_head, 0), of->row_stride};
+    return (panel){.data = (float *)of->data + heads_offset(of, w->batch, w->key_head, 0),
+                   .stride = of->row_stride};
 }
 
 static panel of_block(const workspace *w, const heads *of) {
-    return (panel){(float *)of->data + heads_offset(of, w->batch, w->head, w->first),
-                   of->row_stride};
+    return (panel){.data = (float *)of->data + heads_offset(of, w->batch, w->head, w->first),
+                   .stride = of->row_stride};
 }
 
 /* The place of the block's query `row` among all queries. */
@@ -73,25 +74,37 @@ static float *moments_of(const workspace *w, int64_t row) {
 }
 
 static run run_from(const workspace *w, int64_t key) {
-    return (run){key, min_i64(ATTENTION_RUN, w->visible - key)};
+    return (run){.first = key, .count = min_i64(ATTENTION_RUN, w->visible - key)};
 }
 
 /* out = each key's row times each query's column. */
 static void multiply_by_keys(panel out, panel rows, run keys, panel turned, int64_t depth) {
-    panel_multiply(
-        (panel_product){panel_from_row(rows, keys.first), turned, out, keys.count, depth});
+    panel_multiply((panel_product){.a = panel_from_row(rows, keys.first),
+                                   .b = turned,
+                                   .out = out,
+                                   .rows = keys.count,
+                                   .depth = depth});
 }
 
 /* Each query's column gains a mix of the keys' rows. */
 static void add_over_keys(panel turned, int64_t width, panel weights, panel rows, run keys) {
-    panel_multiply((panel_product){panel_from_row(rows, keys.first), weights, turned, width,
-                                   keys.count, .transpose_a = true, .accumulate = true});
+    panel_multiply((panel_product){.a = panel_from_row(rows, keys.first),
+                                   .b = weights,
+                                   .out = turned,
+                                   .rows = width,
+                                   .depth = keys.count,
+                                   .transpose_a = true,
+                                   .accumulate = true});
 }
 
 /* The other way: each key's row gains a mix of the queries' rows. */
 static void add_over_queries(const workspace *w, panel sums, run keys, panel weights, panel rows) {
-    panel_multiply((panel_product){weights, rows, panel_from_row(sums, keys.first), keys.count,
-                                   w->count, .accumulate = true});
+    panel_multiply((panel_product){.a = weights,
+                                   .b = rows,
+                                   .out = panel_from_row(sums, keys.first),
+                                   .rows = keys.count,
+                                   .depth = w->count,
+                                   .accumulate = true});
 }
 
 static void load_queries(const workspace *w) {

@@ -73,8 +73,9 @@ void KERNEL(channel_norm)(const void *arguments, piece part) {
         ((float *)a->variances)[channel] =
             (float)(add_up(a, channel, a->x, mean, mean).of_products / count);
         write_channel(a, channel,
-                      (line){mean, (float)(weight_of(a, channel) * scale_of(a, channel)),
-                             a->bias ? ((const float *)a->bias)[channel] : 0});
+                      (line){.center = mean,
+                             .slope = (float)(weight_of(a, channel) * scale_of(a, channel)),
+                             .offset = a->bias ? ((const float *)a->bias)[channel] : 0});
     }
 }
 
@@ -89,7 +90,9 @@ void KERNEL(channel_norm_backward)(const void *arguments, piece part) {
         ((float *)a->weight_grad)[channel] = (float)(found.of_products * scale);
         ((float *)a->bias_grad)[channel] = (float)found.of_y;
         write_channel(a, channel,
-                      (line){mean, (float)(-factor * scale * scale * found.of_products / count),
-                             (float)(-factor * found.of_y / count), (float)factor});
+                      (line){.center = mean,
+                             .slope = (float)(-factor * scale * scale * found.of_products / count),
+                             .offset = (float)(-factor * found.of_y / count),
+                             .factor = (float)factor});
     }
 }

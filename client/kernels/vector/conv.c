@@ -17,11 +17,11 @@ typedef struct planes {
 static planes lay_out(const conv_arguments *a, float *scratch, int64_t images) {
     int64_t stride = conv_channel_stride(a, images);
     int64_t width = conv_padded_length(a->axes[1]);
-    return (planes){{scratch, stride},
-                    {scratch + a->inputs * stride, stride},
-                    width,
-                    (images - 1) * conv_padded_area(a) + (a->axes[0].places - 1) * width +
-                        a->axes[1].places};
+    return (planes){.inputs = {.data = scratch, .stride = stride},
+                    .outputs = {.data = scratch + a->inputs * stride, .stride = stride},
+                    .width = width,
+                    .span = (images - 1) * conv_padded_area(a) + (a->axes[0].places - 1) * width +
+                            a->axes[1].places};
 }
 
 /* `slot` counts the images in the copy. */
@@ -30,16 +30,18 @@ static void copy_image(const conv_arguments *a, const planes *p, int64_t image, 
     int64_t columns = a->axes[1].image;
     int64_t first = slot * conv_padded_area(a) + a->axes[0].before * p->width + a->axes[1].before;
     for (int64_t input = 0; input < a->inputs; input++)
-        panel_copy((panel){panel_row(p->inputs, input) + first, p->width},
-                   (panel){(float *)a->x + (image * a->inputs + input) * rows * columns, columns},
+        panel_copy((panel){.data = panel_row(p->inputs, input) + first, .stride = p->width},
+                   (panel){.data = (float *)a->x + (image * a->inputs + input) * rows * columns,
+                           .stride = columns},
                    rows, columns, 1);
 }
 
 /* A plane of a tensor that is shaped as the result. */
 static panel result_plane(const conv_arguments *a, const void *of, int64_t image, int64_t output) {
     int64_t columns = a->axes[1].places;
-    return (panel){(float *)of + (image * a->outputs + output) * a->axes[0].places * columns,
-                   columns};
+    return (panel){.data =
+                       (float *)of + (image * a->outputs + output) * a->axes[0].places * columns,
+                   .stride = columns};
 }
 
 /* Outputs past the last are computed as copies of it. */
@@ -90,8 +92,8 @@ void KERNEL(conv)(const void *arguments, piece part) {
                 convolve_tile(a, &p, output, place);
         for (int64_t output = 0; output < a->outputs; output++)
             panel_copy(result_plane(a, a->out, image, output),
-                       (panel){panel_row(p.outputs, output), p.width}, a->axes[0].places,
-                       a->axes[1].places, 1);
+                       (panel){.data = panel_row(p.outputs, output), .stride = p.width},
+                       a->axes[0].places, a->axes[1].places, 1);
     }
 }
 
@@ -139,7 +141,8 @@ void KERNEL(conv_weight_grad)(const void *arguments, piece part) {
         int64_t slot = image - part.begin;
         copy_image(a, &p, image, slot);
         for (int64_t output = 0; output < a->outputs; output++)
-            panel_copy((panel){panel_row(p.outputs, output) + slot * conv_padded_area(a), p.width},
+            panel_copy((panel){.data = panel_row(p.outputs, output) + slot * conv_padded_area(a),
+                               .stride = p.width},
                        result_plane(a, a->grad, image, output), a->axes[0].places,
                        a->axes[1].places, 1);
     }

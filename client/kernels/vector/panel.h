@@ -28,12 +28,12 @@ VEC_INLINE float *panel_row(panel of, int64_t row) {
 }
 
 VEC_INLINE panel panel_from_row(panel of, int64_t row) {
-    return (panel){panel_row(of, row), of.stride};
+    return (panel){.data = panel_row(of, row), .stride = of.stride};
 }
 
 /* Cuts a panel from the front of *memory, with its rows padded to whole tiles. */
 VEC_INLINE panel panel_take(float **memory, int64_t rows, int64_t columns) {
-    panel taken = {*memory, round_up(columns, TILE_COLUMNS)};
+    panel taken = {.data = *memory, .stride = round_up(columns, TILE_COLUMNS)};
     *memory += rows * taken.stride;
     return taken;
 }

@@ -27,7 +27,7 @@ VEC_INLINE random_words vec_random_bits(uint64_t key, uint64_t first_counter, in
         low += keys[(group + 1) % 3];
         high += keys[(group + 2) % 3] + group + 1;
     }
-    return (random_words){low, high};
+    return (random_words){.low = low, .high = high};
 }
 
 /* What dropout multiplies the elements from `position` on by. */

@@ -56,18 +56,20 @@ static settings parse_arguments(int argc, char **argv) {
     settings s = {0};
     const char *dtype = "float32";
     const flag flags[] = {
-        {"json", NULL, "print a JSON line for each size", .on = &s.as_json},
-        {"dtype", "NAME", "of the elements (float32)", .text = &dtype},
-        {"rounds", "N", "calls to time for each size (10 to 500, by the size)",
-         .integer = &s.rounds, .minimum = 1, .maximum = MOST_ROUNDS_ASKED},
+        FLAG("json", NULL, "print a JSON line for each size", .on = &s.as_json),
+        FLAG("dtype", "NAME", "of the elements (float32)", .text = &dtype),
+        FLAG("rounds", "N", "calls to time for each size (10 to 500, by the size)",
+             .integer = &s.rounds, .minimum = 1, .maximum = MOST_ROUNDS_ASKED),
     };
     const command_line line = {
-        "COLLECTIVE [OPTIONS] [BYTES...]",
-        "Prints the median time of a collective on rank 0:\n\n  hpctl run "
-        "-n 2 -- hpbench allreduce 1K 64M\n\n"
-        "The collectives are " TRIAL_NAMES
-        ".\nA size is that of the larger buffer. `hpbench host` times a matrix product instead.",
-        flags, COUNT_OF(flags)};
+        .usage = "COLLECTIVE [OPTIONS] [BYTES...]",
+        .about =
+            "Prints the median time of a collective on rank 0:\n\n  hpctl run "
+            "-n 2 -- hpbench allreduce 1K 64M\n\n"
+            "The collectives are " TRIAL_NAMES ".\nA size is that of the larger buffer. `hpbench "
+            "host` times a matrix product instead.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 == argc && strcmp(argv[operand], "host") == 0)
         return s;
@@ -101,8 +103,10 @@ static double median_seconds(hp_ctx *c, const settings *s, const trial *timed, i
 }
 
 static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
-    trial timed = {calloc((size_t)bytes + 1, 1), calloc((size_t)bytes + 1, 1),
-                   bytes / (int64_t)dtype_size(s->dtype), s->dtype};
+    trial timed = {.buffer = calloc((size_t)bytes + 1, 1),
+                   .other = calloc((size_t)bytes + 1, 1),
+                   .count = bytes / (int64_t)dtype_size(s->dtype),
+                   .dtype = s->dtype};
     if (!timed.buffer || !timed.other)
         hp_fail(
             c, HP_ERROR_MEMORY,

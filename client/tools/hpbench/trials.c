@@ -59,16 +59,16 @@ static void barrier(hp_ctx *c, const trial *t) {
 }
 
 static const trial_kind KINDS[] = {
-    {"allreduce", all_reduce, true},
-    {"reduce", reduce, true, true},
-    {"reducescatter", reduce_scatter, true, true},
-    {"allgather", all_gather, true, true},
-    {"broadcast", broadcast, true, true},
-    {"gather", gather, true, true},
-    {"scatter", scatter, true, true},
-    {"alltoall", all_to_all, true, true},
-    {"sendrecv", send_and_receive, true, true},
-    {"barrier", barrier},
+    {.name = "allreduce", .call = all_reduce, .has_data = true},
+    {.name = "reduce", .call = reduce, .has_data = true, .has_two_buffers = true},
+    {.name = "reducescatter", .call = reduce_scatter, .has_data = true, .has_two_buffers = true},
+    {.name = "allgather", .call = all_gather, .has_data = true, .has_two_buffers = true},
+    {.name = "broadcast", .call = broadcast, .has_data = true, .has_two_buffers = true},
+    {.name = "gather", .call = gather, .has_data = true, .has_two_buffers = true},
+    {.name = "scatter", .call = scatter, .has_data = true, .has_two_buffers = true},
+    {.name = "alltoall", .call = all_to_all, .has_data = true, .has_two_buffers = true},
+    {.name = "sendrecv", .call = send_and_receive, .has_data = true, .has_two_buffers = true},
+    {.name = "barrier", .call = barrier},
 };
 
 const trial_kind *trial_find(const char *name) {

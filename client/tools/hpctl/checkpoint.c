@@ -149,16 +149,18 @@ static void check_order(const order *asked) {
 int checkpoint_command(int argc, char **argv) {
     order asked = {0};
     const flag flags[] = {
-        {"json", NULL, "inspect: print the manifest", .on = &asked.as_json},
-        {"out", "FILE", "merge: the safetensors file to write", .text = &asked.out},
-        {"optimizer", NULL, "merge: also the optimizer's state", .on = &asked.with_optimizer},
+        FLAG("json", NULL, "inspect: print the manifest", .on = &asked.as_json),
+        FLAG("out", "FILE", "merge: the safetensors file to write", .text = &asked.out),
+        FLAG("optimizer", NULL, "merge: also the optimizer's state", .on = &asked.with_optimizer),
     };
     int operand = flags_parse(
-        &(command_line){"checkpoint inspect|verify|merge DIR [OPTIONS]",
-                        "Shows a checkpoint, checks its checksums, or joins its shards in one "
-                        "file.\nIf DIR holds several, as hptrain's --out does, it takes that with "
-                        "the most steps.",
-                        flags, COUNT_OF(flags)},
+        &(command_line){
+            .usage = "checkpoint inspect|verify|merge DIR [OPTIONS]",
+            .about = "Shows a checkpoint, checks its checksums, or joins its shards in one "
+                     "file.\nIf DIR holds several, as hptrain's --out does, it takes that with "
+                     "the most steps.",
+            .flags = flags,
+            .flag_count = COUNT_OF(flags)},
         argc, argv);
     if (operand + 2 != argc)
         flags_reject("checkpoint needs inspect, verify or merge, and then a folder");

@@ -26,16 +26,18 @@ int declare_command(int argc, char **argv) {
     const char *name = MESH_USUAL_NAME;
     bool withdraws = false;
     const flag flags[] = {
-        {"mesh", "AXES", "as in dp=2,tp=4; the job has a worker for each place", .text = &axes},
-        {"name", "NAME", "of the mesh (" MESH_USUAL_NAME ")", .text = &name},
-        {"withdraw", NULL, "instead, end a job that is yet to start", .on = &withdraws},
-        {"daemon", "ENDPOINT", "the hpd to tell (HP_DAEMON, or else the system's)",
-         .text = &daemon},
+        FLAG("mesh", "AXES", "as in dp=2,tp=4; the job has a worker for each place", .text = &axes),
+        FLAG("name", "NAME", "of the mesh (" MESH_USUAL_NAME ")", .text = &name),
+        FLAG("withdraw", NULL, "instead, end a job that is yet to start", .on = &withdraws),
+        FLAG("daemon", "ENDPOINT", "the hpd to tell (HP_DAEMON, or else the system's)",
+             .text = &daemon),
     };
     int operand = flags_parse(
-        &(command_line){"declare JOB --mesh AXES [OPTIONS]",
-                        "Declares a job and its mesh, which its workers must then keep to.", flags,
-                        COUNT_OF(flags)},
+        &(command_line){.usage = "declare JOB --mesh AXES [OPTIONS]",
+                        .about =
+                            "Declares a job and its mesh, which its workers must then keep to.",
+                        .flags = flags,
+                        .flag_count = COUNT_OF(flags)},
         argc, argv);
     if (operand + 1 != argc || !text_is_name(argv[operand]))
         flags_reject("declare needs one job's name");

@@ -103,15 +103,17 @@ static void examine(checkup *self, const char *named, const char *job) {
 int doctor_command(int argc, char **argv) {
     const char *daemon = getenv("HP_DAEMON");
     const flag flags[] = {
-        {"daemon", "ENDPOINT",
-         "the hpd to try (HP_DAEMON, or your private daemons and the system's)", .text = &daemon},
+        FLAG("daemon", "ENDPOINT",
+             "the hpd to try (HP_DAEMON, or your private daemons and the system's)",
+             .text = &daemon),
     };
     const command_line line = {
-        "doctor [JOB] [OPTIONS]",
-        "Checks that this host can train well, and with a job, that it reaches "
-        "that job's\nworkers. It exits 1 if it finds a problem, but not for a "
-        "warning.",
-        flags, COUNT_OF(flags)};
+        .usage = "doctor [JOB] [OPTIONS]",
+        .about = "Checks that this host can train well, and with a job, that it reaches "
+                 "that job's\nworkers. It exits 1 if it finds a problem, but not for a "
+                 "warning.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand + 1]);

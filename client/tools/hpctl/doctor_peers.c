@@ -35,7 +35,7 @@ static int await_connection(int probe, const struct addrinfo *place) {
     if (connect(probe, place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS)
         return errno;
     int error = ETIMEDOUT;
-    if (poll(&(struct pollfd){probe, POLLOUT}, 1, PATIENCE_MS) == 1)
+    if (poll(&(struct pollfd){.fd = probe, .events = POLLOUT}, 1, PATIENCE_MS) == 1)
         getsockopt(probe, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     return error;
 }

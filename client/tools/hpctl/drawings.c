@@ -64,7 +64,7 @@ typedef struct bands {
 } bands;
 
 static bands find_bands(const Hpd__Layout *layout, const Hpd__Mesh *mesh, int dimension) {
-    bands found = {dimension};
+    bands found = {.dimension = dimension};
     for (int64_t at = 0; at < layout->shape[dimension] && found.count < MOST_BANDS;
          found.edges[++found.count] = at) {
         size_t position = 0;
@@ -121,7 +121,8 @@ static void add_rows(table *grid, picture *p, int dimension, phrase label) {
 
 void draw_layout(const Hpd__Report *report) {
     const Hpd__Layout *layout = report->layouts[0];
-    picture p = {layout, report_find_mesh(report, layout), (int)layout->n_shape};
+    picture p = {
+        .layout = layout, .mesh = report_find_mesh(report, layout), .rank = (int)layout->n_shape};
     if (!p.mesh)
         return;
     print_title(phrase_format("%s:", layout->name));

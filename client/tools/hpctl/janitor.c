@@ -49,7 +49,7 @@ bool janitor_start(janitor *self, const char *folder, failure *why) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return FAIL(why, "cannot make a pipe: %s", strerror(errno));
-    *self = (janitor){fork(), ends[1]};
+    *self = (janitor){.pid = fork(), .pipe = ends[1]};
     if (self->pid == 0) {
         close(ends[1]);
         serve(ends[0], folder);

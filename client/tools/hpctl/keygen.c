@@ -54,14 +54,16 @@ static bool make_key(const char *path, key_pair *pair, failure *why) {
 int keygen_command(int argc, char **argv) {
     bool only_shows = false;
     const flag flags[] = {
-        {"show", NULL, "only print the public key of a secret one that exists", .on = &only_shows},
+        FLAG("show", NULL, "only print the public key of a secret one that exists",
+             .on = &only_shows),
     };
     const command_line line = {
-        "keygen [FILE] [OPTIONS]",
-        "Makes a secret key in FILE (~/.config/hpd/key), and its public key in "
-        "FILE.pub.\nIt prints the public key, which is what hpd's operator "
-        "authorizes.",
-        flags, COUNT_OF(flags)};
+        .usage = "keygen [FILE] [OPTIONS]",
+        .about = "Makes a secret key in FILE (~/.config/hpd/key), and its public key in "
+                 "FILE.pub.\nIt prints the public key, which is what hpd's operator "
+                 "authorizes.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     char usual[PATH_MAX];
     bool is_usual = operand == argc;

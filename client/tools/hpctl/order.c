@@ -57,13 +57,16 @@ static const char *parse_arguments(int argc, char **argv, Hpd__Order *order) {
     const order_form *form = find_form(argv[0]);
     const char *daemon = getenv("HP_DAEMON");
     const flag flags[] = {
-        {"daemon", "ENDPOINT", "whom to tell (HP_DAEMON, or your private daemons and the system's)",
-         .text = &daemon},
+        FLAG("daemon", "ENDPOINT",
+             "whom to tell (HP_DAEMON, or your private daemons and the system's)", .text = &daemon),
     };
     bool takes_rank = form->kind == HPD__ORDER__KIND__DRAIN;
     phrase usage = phrase_format("%s JOB%s [OPTIONS]", form->command, takes_rank ? " RANK" : "");
-    int operand =
-        flags_parse(&(command_line){usage.text, form->about, flags, COUNT_OF(flags)}, argc, argv);
+    int operand = flags_parse(&(command_line){.usage = usage.text,
+                                              .about = form->about,
+                                              .flags = flags,
+                                              .flag_count = COUNT_OF(flags)},
+                              argc, argv);
     if (operand + 1 + takes_rank != argc || !text_is_name(argv[operand]))
         flags_reject("%s needs a job's name%s", form->command, takes_rank ? " and a rank" : "");
     int64_t rank = 0;

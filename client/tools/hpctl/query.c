@@ -35,14 +35,18 @@ static query parse_arguments(int argc, char **argv) {
     bool needs_job = takes_job && self.view->kind != HPD__QUERY__KIND__EVENTS;
     bool takes_layout = self.view->kind == HPD__QUERY__KIND__LAYOUTS;
     const flag flags[] = {
-        {"daemon", "ENDPOINT", "whom to ask (HP_DAEMON, or your private daemons and the system's)",
-         .text = &self.daemon},
-        {"json", NULL, "print a JSON array", .on = &self.as_json},
+        FLAG("daemon", "ENDPOINT",
+             "whom to ask (HP_DAEMON, or your private daemons and the system's)",
+             .text = &self.daemon),
+        FLAG("json", NULL, "print a JSON array", .on = &self.as_json),
     };
     const char *job_operand = needs_job ? " JOB" : " [JOB]";
     phrase usage = phrase_format("%s%s%s [OPTIONS]", argv[0], takes_job ? job_operand : "",
                                  takes_layout ? " [NAME]" : "");
-    int operand = flags_parse(&(command_line){usage.text, self.view->about, flags, COUNT_OF(flags)},
+    int operand = flags_parse(&(command_line){.usage = usage.text,
+                                              .about = self.view->about,
+                                              .flags = flags,
+                                              .flag_count = COUNT_OF(flags)},
                               argc, argv);
     if (needs_job && operand == argc)
         flags_reject("%s needs a job's name", self.view->command);
@@ -161,7 +165,7 @@ int query_command(int argc, char **argv) {
 }
 
 char *query_locate_job(const char *daemon, const char *job) {
-    query self = {view_find("workers"), job, .daemon = daemon};
+    query self = {.view = view_find("workers"), .job = job, .daemon = daemon};
     char *address = NULL;
     bool is_found = ask_all(&self);
     for (size_t i = 0; is_found && !address && i < self.addresses.count; i++)

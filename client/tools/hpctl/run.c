@@ -70,25 +70,28 @@ static const char *parse_arguments(int argc, char **argv, launch *self) {
     const char *daemon = getenv("HP_DAEMON");
     int64_t max_restarts = NOT_GIVEN;
     const flag flags[] = {
-        {"workers", "N", "how many to start on this host", 'n', .integer = &self->count,
-         .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
-        {"job", "NAME", "the job's name (the program's, and a number)", .text = &self->job},
-        {"world-size", "N", "workers on all hosts together (N)", .integer = &self->world_size,
-         .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
-        {"min-workers", "N", "the fewest with which the job goes on (all that can be restarted)",
-         .integer = &self->min_workers, .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE},
-        {"max-restarts", "N", "how often in all a lost worker is started again (3 for each)",
-         .integer = &max_restarts, .maximum = MOST_RESTARTS},
-        {"daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
-         .text = &daemon},
-        {"route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route},
-        {"grace", "SECONDS", "time that workers get to stop before they are killed (30)",
-         .number = &self->grace, .maximum = 86400},
+        FLAG("workers", "N", "how many to start on this host", .letter = 'n',
+             .integer = &self->count, .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE),
+        FLAG("job", "NAME", "the job's name (the program's, and a number)", .text = &self->job),
+        FLAG("world-size", "N", "workers on all hosts together (N)", .integer = &self->world_size,
+             .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE),
+        FLAG("min-workers", "N",
+             "the fewest with which the job goes on (all that can be restarted)",
+             .integer = &self->min_workers, .minimum = 1, .maximum = WIRE_MAX_WORLD_SIZE),
+        FLAG("max-restarts", "N", "how often in all a lost worker is started again (3 for each)",
+             .integer = &max_restarts, .maximum = MOST_RESTARTS),
+        FLAG("daemon", "ENDPOINT", "the hpd to use (HP_DAEMON, or else a private one)",
+             .text = &daemon),
+        FLAG("route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route),
+        FLAG("grace", "SECONDS", "time that workers get to stop before they are killed (30)",
+             .number = &self->grace, .maximum = 86400),
     };
     const command_line line = {
-        "run -n N [OPTIONS] -- PROGRAM ARGS...",
-        "Starts N copies of a program as the workers of one job, and waits for them.", flags,
-        COUNT_OF(flags), .takes_command = true};
+        .usage = "run -n N [OPTIONS] -- PROGRAM ARGS...",
+        .about = "Starts N copies of a program as the workers of one job, and waits for them.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags),
+        .takes_command = true};
     self->command = argv + flags_parse(&line, argc, argv);
     bool has_daemon = daemon && *daemon;
     if (self->world_size == 0)
@@ -150,8 +153,8 @@ bool launch_start_daemon(launch *self, failure *why) {
     char *beside = sibling_path("hpd");
     char *argv[] = {beside,       "--listen",          self->address, "--state-dir",
                     self->folder, "--trusted-network", NULL};
-    child_config config = {argv, .prefix = "", .janitor = &self->janitor,
-                           .console = &self->console};
+    child_config config = {
+        .argv = argv, .prefix = "", .janitor = &self->janitor, .console = &self->console};
     if (!getenv("HP_LOG"))
         list_append(&config.variables, "HP_LOG=warning");
     bool started = child_start(&self->daemon, &config, why);
@@ -202,7 +205,9 @@ static bool reserve_ranks(launch *self, failure *why) {
 bool launch_start_worker(launch *self, post *vacant, failure *why) {
     phrase prefix = phrase_format("[%u] ", vacant->rank);
     restarts_note_start(vacant);
-    child_config config = {self->command, .prefix = prefix.text, .janitor = &self->janitor,
+    child_config config = {.argv = self->command,
+                           .prefix = prefix.text,
+                           .janitor = &self->janitor,
                            .console = &self->console};
     list *variables = &config.variables;
     list_append(variables, must_format("HP_DAEMON=%s", self->address));

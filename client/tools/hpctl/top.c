@@ -179,17 +179,20 @@ static bool draw(const screen *self, failure *why) {
 static screen parse_arguments(int argc, char **argv) {
     screen self = {.daemon = getenv("HP_DAEMON"), .interval = 1, .height = INT32_MAX};
     const flag flags[] = {
-        {"daemon", "ENDPOINT", "whom to ask (HP_DAEMON, or your private daemons and the system's)",
-         .text = &self.daemon},
-        {"interval", "SECONDS", "between updates (1)", .number = &self.interval, .minimum = 0.1,
-         .maximum = 3600},
-        {"once", NULL, "print it once, as when the output is not a terminal", .on = &self.is_once},
+        FLAG("daemon", "ENDPOINT",
+             "whom to ask (HP_DAEMON, or your private daemons and the system's)",
+             .text = &self.daemon),
+        FLAG("interval", "SECONDS", "between updates (1)", .number = &self.interval, .minimum = 0.1,
+             .maximum = 3600),
+        FLAG("once", NULL, "print it once, as when the output is not a terminal",
+             .on = &self.is_once),
     };
     const command_line line = {
-        "top [JOB] [OPTIONS]",
-        "Shows the live jobs, or each rank of one, until q or Ctrl-C. Times are for "
-        "a\nstep, over the last seconds.",
-        flags, COUNT_OF(flags)};
+        .usage = "top [JOB] [OPTIONS]",
+        .about = "Shows the live jobs, or each rank of one, until q or Ctrl-C. Times are for "
+                 "a\nstep, over the last seconds.",
+        .flags = flags,
+        .flag_count = COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand + 1]);

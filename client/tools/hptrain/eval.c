@@ -30,7 +30,8 @@ hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
     hp_evaluation all = {sizeof all};
     bool is_whole = true;
     hp_module_set_training(self->model, false);
-    for (stretch next = {self, data}; next.first < hp_dataset_size(data) && hp_check(c) == HP_OK;
+    for (stretch next = {.home = self, .data = data};
+         next.first < hp_dataset_size(data) && hp_check(c) == HP_OK;
          next.first += MICRO_BATCHES_AT_ONCE * micro_batch) {
         int64_t left = divide_up(hp_dataset_size(data) - next.first, micro_batch);
         hp_evaluation part = {sizeof part};

@@ -39,8 +39,8 @@ static hp_status make_trainer(hp_ctx *c, run *self) {
     if (resumes)
         out_resume(c, self);
     hp_trainer_options options = {sizeof options,
-                                  self->plan.micro_batches,
-                                  s->metrics,
+                                  .micro_batches = self->plan.micro_batches,
+                                  .metrics = s->metrics,
                                   .checkpoints = self->checkpoints,
                                   .checkpoint_every = s->saves ? s->checkpoint_every : 0,
                                   .saving = &self->saving,

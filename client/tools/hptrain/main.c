@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
     if (self.settings.command == COMMAND_TRAIN)
         signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
     hp_ctx *c;
-    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), (uint64_t)self.settings.seed,
+    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .seed = (uint64_t)self.settings.seed,
                                     .warn = print_warning,
                                     .swap_folder = self.settings.swap_folder},
                   &c);

@@ -24,15 +24,17 @@ static void fit_budget(hp_ctx *c, const run *self, bool reports_choice) {
 hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
     const settings *s = &self->settings;
     hp_recompute_options recompute = {
-        sizeof recompute, s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
+        sizeof recompute,
+        .policy = s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
     if (s->swap_folder && access(s->swap_folder, W_OK | X_OK) != 0)
         return run_fail(c, HP_ERROR_FILE, "--swap: cannot write in \"%s\": %s", s->swap_folder,
                         strerror(errno));
     if (s->swap_folder)
         hp_swap_wrap(c, self->model, self->info.blocks);
     if (s->recompute != RECOMPUTE_NONE)
-        hp_recompute_wrap(c, self->model, self->info.blocks,
-                          &(hp_wrapper_options){sizeof(hp_wrapper_options), &recompute});
+        hp_recompute_wrap(
+            c, self->model, self->info.blocks,
+            &(hp_wrapper_options){sizeof(hp_wrapper_options), .recompute = &recompute});
     if (s->activation_budget > 0)
         fit_budget(c, self, reports_choice);
     return hp_check(c);

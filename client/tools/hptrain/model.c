@@ -52,7 +52,7 @@ hp_status run_load_model(hp_ctx *c, run *self) {
                          s->given_length, self->info.max_length);
     if (s->lora_rank > 0)
         hp_lora_apply(c, self->model, self->info.blocks, s->lora_rank,
-                      &(hp_lora_options){sizeof(hp_lora_options), s->lora_alpha});
+                      &(hp_lora_options){sizeof(hp_lora_options), .alpha = s->lora_alpha});
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 

@@ -13,7 +13,7 @@ static const double BAR_SECONDS = 0.2;
 static const double LINE_SECONDS = 5;
 
 progress progress_start(int64_t steps) {
-    return (progress){steps, .is_terminal = isatty(STDERR_FILENO)};
+    return (progress){.steps = steps, .is_terminal = isatty(STDERR_FILENO)};
 }
 
 static void show(progress *self, int64_t step) {

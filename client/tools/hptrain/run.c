@@ -47,7 +47,7 @@ hp_status run_flush_output(hp_ctx *c) {
 static hp_tensor loss_of(hp_ctx *c, const run *self, hp_tensor tokens, hp_tensor following) {
     hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
     return hp_cross_entropy(c, logits, following,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 hp_tensor run_loss_of(hp_ctx *c, const run *self, hp_dataset *data, int64_t first, int64_t count,
@@ -73,9 +73,14 @@ static hp_tensor rehearsed_loss(hp_ctx *c, void *payload, int64_t step, int64_t 
 
 hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh) {
     const settings *s = &self->settings;
-    hp_parallel_plan spread = {sizeof spread,     mesh,        s->zero,
-                               self->info.blocks, s->pipeline, s->stages_per_worker,
-                               rehearsed_loss,    self};
+    hp_parallel_plan spread = {sizeof spread,
+                               .mesh = mesh,
+                               .zero = s->zero,
+                               .blocks = self->info.blocks,
+                               .schedule = s->pipeline,
+                               .stages_per_worker = s->stages_per_worker,
+                               .example = rehearsed_loss,
+                               .payload = self};
     if (hp_check(c) == HP_OK)
         self->is_misused = hp_parallel_apply(c, self->model, &spread) == HP_ERROR_ARGUMENT;
     return hp_check(c);
@@ -84,19 +89,21 @@ hp_status run_spread_model(hp_ctx *c, run *self, hp_mesh *mesh) {
 hp_status run_make_plan(hp_ctx *c, run *self, hp_mesh *mesh) {
     const settings *s = &self->settings;
     run_spread_model(c, self, mesh);
-    hp_schedule schedule = {sizeof schedule,
-                            s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT, s->warmup,
-                            self->horizon > 0 ? self->horizon : s->steps};
-    hp_optimizer_options adamw = {sizeof adamw, s->is_dry_run ? NULL : &schedule, s->clip,
-                                  s->weight_decay, s->betas};
+    hp_schedule schedule = {
+        sizeof schedule, .kind = s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT,
+        .warmup = s->warmup, .steps = self->horizon > 0 ? self->horizon : s->steps};
+    hp_optimizer_options adamw = {sizeof adamw, .schedule = s->is_dry_run ? NULL : &schedule,
+                                  .clip = s->clip, .weight_decay = s->weight_decay,
+                                  .betas = s->betas};
     hp_optimizer *optimizer;
     hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
-    self->plan = (hp_training_plan){sizeof self->plan,
-                                    optimizer,
-                                    rehearsed_loss,
-                                    self,
-                                    s->global_batch / s->micro_batch,
-                                    s->saves && s->checkpoint_every > 0 ? &self->keeping : NULL};
+    self->plan = (hp_training_plan){
+        sizeof self->plan,
+        .optimizer = optimizer,
+        .loss = rehearsed_loss,
+        .payload = self,
+        .micro_batches = s->global_batch / s->micro_batch,
+        .checkpoints = s->saves && s->checkpoint_every > 0 ? &self->keeping : NULL};
     return hp_check(c);
 }
 

@@ -123,7 +123,7 @@ static void take_prompt(hp_ctx *c, sampler *self) {
 hp_status sample_print(hp_ctx *c, const run *home, int64_t window) {
     if (hp_check(c) != HP_OK || !(hp_job_leads(c) || home->settings.is_model_divided))
         return hp_check(c);
-    sampler self = {home, window};
+    sampler self = {.home = home, .window = window};
     self.weights = must_allocate((size_t)home->tokens.vocabulary, sizeof *self.weights);
     hp_module_set_training(home->model, false);
     take_prompt(c, &self);

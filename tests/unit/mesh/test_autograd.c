@@ -69,8 +69,8 @@ BLOCK(product_backward) {
 
 static hp_tensor users_product(hp_tensor a, hp_tensor b, const char *rule) {
     hp_tensor y;
-    hp_custom_op product = {sizeof product, "product", product_forward, product_backward,
-                            .sharding = rule};
+    hp_custom_op product = {sizeof product, .name = "product", .forward = product_forward,
+                            .backward = product_backward, .sharding = rule};
     hp_custom_apply(c, &product, HP_TENSORS(a, b), &y, 1);
     return y;
 }
@@ -122,7 +122,9 @@ TEST(a_local_function_sees_parts_and_a_replicated_input_gets_its_whole_gradient)
     hp_tensor plain = counting(HP_INTS(2));
     const hp_layout *inputs[] = {layout("(x)"), layout("()"), NULL};
     const hp_layout *outputs[] = {layout("(x)"), NULL};
-    hp_local_map_options options = {sizeof options, inputs, NULL, outputs, 2};
+    hp_local_map_options options = {sizeof options, .input_layouts = inputs,
+                                    .gradient_layouts = NULL, .output_layouts = outputs,
+                                    .output_layout_count = 2};
     hp_tensor y[2];
     hp_dtensor_local_map(c, CALLBACK(scale_and_pass_on), HP_TENSORS(x, w, plain), y, 2, &options);
     hp_backward(c, total(y[0]));

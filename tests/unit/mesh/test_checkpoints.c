@@ -11,7 +11,7 @@ static hp_optimizer *optimizer;
 
 static void build(const char *spread_as, double start) {
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
-    hp_init drawn = {sizeof drawn, HP_INIT_UNIFORM, start, 1};
+    hp_init drawn = {sizeof drawn, .kind = HP_INIT_UNIFORM, .center = start, .spread = 1};
     hp_module_add_parameter(c, model, "w", HP_INTS(3, 5), &drawn);
     hp_module_add_parameter(c, model, "empty", HP_INTS(0, 2), NULL);
     hp_module_add_parameter(c, model, "scalar", NULL, 0,
@@ -51,9 +51,9 @@ TEST_EACH(a_state_saved_in_any_layout_goes_on_in_any_other, each_layout) {
     hp_checkpoints *folder = open_folder(phrase_format("layout %d", _i).text);
     build(LAYOUTS[_i], 3);
     take_step(true);
-    hp_optimizer_set_group(
-        c, optimizer, "w",
-        &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options), &(double){0.3}});
+    hp_optimizer_set_group(c, optimizer, "w",
+                           &(hp_optimizer_group_options){sizeof(hp_optimizer_group_options),
+                                                         .learning_rate = &(double){0.3}});
     take_step(false);
     hp_checkpoints_save(c, folder, model, optimizer, NULL);
     hp_tensor next = take_step(true);

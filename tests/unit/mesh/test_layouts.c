@@ -4,7 +4,11 @@
 #include "support/golden.h"
 
 /* As in tests/parity/make_dtensor_goldens.py. */
-static const shape SHAPES[] = {{2, {5, 3}}, {2, {1, 7}}, {2, {10, 4}}, {3, {2, 0, 3}}, {0}};
+static const shape SHAPES[] = {{.rank = 2, .sizes = {5, 3}},
+                               {.rank = 2, .sizes = {1, 7}},
+                               {.rank = 2, .sizes = {10, 4}},
+                               {.rank = 3, .sizes = {2, 0, 3}},
+                               {0}};
 
 static int count_shapes(void) {
     return COUNT_OF(SHAPES);
@@ -103,7 +107,10 @@ TEST_EACH(layouts_print_as_they_are_written, on_two_by_two) {
     for (size_t i = 0; i < COUNT_OF(TEXTS); i++)
         ck_assert_str_eq(hp_layout_format(c, layout(TEXTS[i]), 3), TEXTS[i]);
     ck_assert_ptr_eq(layout("(x, None, y)"),
-                     hp_layout_of(c, mesh, (hp_placement[]){{HP_SHARD, 0}, {HP_SHARD, 2}}, 2));
+                     hp_layout_of(c, mesh,
+                                  (hp_placement[]){{.kind = HP_SHARD, .dimension = 0},
+                                                   {.kind = HP_SHARD, .dimension = 2}},
+                                  2));
 }
 
 TEST_EACH(a_layout_that_makes_no_sense_is_refused, on_two_by_two) {
@@ -123,7 +130,7 @@ TEST_EACH(a_layout_that_makes_no_sense_is_refused, on_two_by_two) {
 
 static int64_t sum_of_places(hp_mesh *over, const char *axis) {
     int64_t sum = own_place();
-    hp_comm_options options = {sizeof options, hp_mesh_group(c, over, axis)};
+    hp_comm_options options = {sizeof options, .group = hp_mesh_group(c, over, axis)};
     hp_comm_all_reduce(c, &sum, &sum, 1, HP_INT64, HP_COMM_SUM, &options);
     return sum;
 }

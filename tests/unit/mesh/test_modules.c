@@ -24,7 +24,8 @@ static int one_output_and_two(void) {
 TEST_EACH(backward_hooks_get_each_slot_in_its_own_layout, one_output_and_two) {
     hp_module *m;
     hp_module_create(c, NULL, NULL, NULL,
-                     &(hp_module_options){sizeof(hp_module_options), scale_both}, &m);
+                     &(hp_module_options){sizeof(hp_module_options), .forward_many = scale_both},
+                     &m);
     hp_module_add_hook(c, m, HP_BEFORE_BACKWARD,
                        CALLBACK(check_and_double, (void *)layout("(None, x)")), NULL);
     hp_module_add_hook(c, m, HP_AFTER_BACKWARD, CALLBACK(check_and_double, (void *)layout("(x)")),

@@ -19,8 +19,8 @@ static hp_tensor gathered(const char *path) {
 }
 
 static void apply(const char *axes, int64_t zero, hp_summed_loss example) {
-    hp_parallel_plan plan = {sizeof plan, mesh_of(axes), zero, example ? "block*" : NULL,
-                             .example = example};
+    hp_parallel_plan plan = {sizeof plan, .mesh = mesh_of(axes), .zero = zero,
+                             .blocks = example ? "block*" : NULL, .example = example};
     hp_parallel_apply(c, model, &plan);
 }
 
@@ -30,8 +30,10 @@ static hp_trainer *make_trainer(hp_summed_loss loss, int64_t micro_batches, doub
     hp_sgd_create(c, model, 0.1,
                   &(hp_optimizer_options){sizeof(hp_optimizer_options), .weight_decay = decay},
                   &optimizer);
-    hp_trainer_create(c, optimizer, loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), micro_batches}, &trainer);
+    hp_trainer_create(
+        c, optimizer, loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = micro_batches},
+        &trainer);
     return trainer;
 }
 
@@ -159,8 +161,9 @@ TEST_EACH(a_tied_table_gets_both_gradients_in_every_copy, each_way_to_tie) {
     hp_activation_create(c, model, "block0", as_it_is, NULL);
     hp_activation_create(c, model, "block1", as_it_is, NULL);
     hp_init tied = {sizeof tied, .tied = weight("table.weight")};
-    hp_linear_create(c, model, "head", 2, 3,
-                     &(hp_layer_options){sizeof(hp_layer_options), &tied, .no_bias = true}, NULL);
+    hp_linear_create(
+        c, model, "head", 2, 3,
+        &(hp_layer_options){sizeof(hp_layer_options), .weight = &tied, .no_bias = true}, NULL);
     hp_parallel_split(c, model, "table", HP_SPLIT_VOCABULARY, NULL);
     hp_parallel_split(c, model, "head", HP_SPLIT_COLUMNS, NULL);
     apply(MESHES[_i], _i % 4, table_times_its_first_row);
@@ -184,8 +187,9 @@ TEST_EACH(a_fused_qkv_is_split_by_heads_and_gathered_in_its_own_order, on_two) {
     hp_linear_create(c, NULL, NULL, 1, 12,
                      &(hp_layer_options){sizeof(hp_layer_options), .transposed = true}, &model);
     hp_tensor_copy(c, weight("weight"), counting(HP_INTS(1, 12)));
-    hp_parallel_split(c, model, NULL, HP_SPLIT_COLUMNS,
-                      &(hp_parallel_split_options){sizeof(hp_parallel_split_options), 3, 2});
+    hp_parallel_split(
+        c, model, NULL, HP_SPLIT_COLUMNS,
+        &(hp_parallel_split_options){sizeof(hp_parallel_split_options), .blocks = 3, .heads = 2});
     apply("tp=2", 0, NULL);
     if (hp_mesh_coordinate(c, mesh_of("tp=2"), "tp") == 0)
         EXPECT_VALUES(local_of(weight("weight")), 0, 1, 4, 5, 8, 9);
@@ -284,8 +288,9 @@ static void build_two_blocks(const char *axes, int64_t zero) {
     old_handle = weight("last");
     for (int i = 0; i < 2; i++) {
         hp_module *block;
-        hp_module_create(c, model, phrase_format("block%d", i).text, NULL,
-                         &(hp_module_options){sizeof(hp_module_options), scale_twice}, &block);
+        hp_module_create(
+            c, model, phrase_format("block%d", i).text, NULL,
+            &(hp_module_options){sizeof(hp_module_options), .forward_many = scale_twice}, &block);
         add_weight(block, "w", (double[]){2 + i, 2 + i}, 2);
         hp_module_add_buffer(c, block, "calls", NULL, 0, NULL);
     }
@@ -334,7 +339,8 @@ static hp_status multiply(hp_ctx *context, void *payload, const hp_tensor *in, i
 
 static hp_tensor scale_by_own_op(hp_ctx *context, hp_module *m, hp_tensor x) {
     hp_tensor y;
-    hp_custom_op op = {sizeof op, "scale", multiply, multiply, .sharding = "i,i->i"};
+    hp_custom_op op = {sizeof op, .name = "scale", .forward = multiply, .backward = multiply,
+                       .sharding = "i,i->i"};
     hp_custom_apply(context, &op, HP_TENSORS(hp_parameter(context, m, "w"), x), &y, 1);
     return y;
 }

@@ -50,13 +50,14 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
     hp_tensor tokens = draw_tokens(3 + (step + index) % 3);
     *targets = hp_tensor_count(context, tokens);
     return hp_cross_entropy(c, hp_call(c, model, NULL, tokens), tokens,
-                            &(hp_loss_options){sizeof(hp_loss_options), HP_LOSS_SUM});
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
 }
 
 static void add_block(hp_module *parent, int depth) {
     hp_module *m;
     hp_module_create(c, parent, phrase_format("%d", depth).text, NULL,
-                     &(hp_module_options){sizeof(hp_module_options), run_block}, &m);
+                     &(hp_module_options){sizeof(hp_module_options), .forward_many = run_block},
+                     &m);
     hp_layer_norm_create(c, m, "norm", WIDTH, NULL, NULL);
     hp_linear_create(c, m, "up", WIDTH, 2 * 5, NULL, NULL);
     hp_linear_create(c, m, "down", 5, WIDTH, NULL, NULL);
@@ -74,7 +75,7 @@ static void build(const char *where) {
     hp_linear_create(c, model, "head", WIDTH, VOCABULARY, NULL, NULL);
     hp_init tied = {sizeof tied, .tied = hp_parameter(c, model, "head.weight")};
     hp_embedding_create(c, model, "table", VOCABULARY, WIDTH,
-                        &(hp_layer_options){sizeof(hp_layer_options), &tied}, NULL);
+                        &(hp_layer_options){sizeof(hp_layer_options), .weight = &tied}, NULL);
     hp_module_create(c, model, "rare", NULL, NULL, &part);
     hp_module_add_parameter(c, part, "w", HP_INTS(WIDTH),
                             &(hp_init){sizeof(hp_init), .center = 1, .dtype = HP_FLOAT64});
@@ -86,7 +87,7 @@ static void build(const char *where) {
     hp_parallel_split(c, model, "table", HP_SPLIT_VOCABULARY, NULL);
     hp_parallel_split(c, model, "head", HP_SPLIT_COLUMNS, NULL);
     hp_parallel_split(c, model, "*.up", HP_SPLIT_COLUMNS,
-                      &(hp_parallel_split_options){sizeof(hp_parallel_split_options), 2});
+                      &(hp_parallel_split_options){sizeof(hp_parallel_split_options), .blocks = 2});
     hp_parallel_split(c, model, "*.down", HP_SPLIT_ROWS, NULL);
 }
 
@@ -144,15 +145,18 @@ typedef struct way {
 enum { ON_META = 1, RECOMPUTED = 2, BY_SEQUENCE = 4, VARIATIONS = 8 };
 
 static void apply(way how) {
-    hp_parallel_plan plan = {sizeof plan, mesh_of(how.axes), how.zero,
-                             "blocks.*",  how.schedule,      .example = summed_loss};
+    hp_parallel_plan plan = {
+        sizeof plan,          .mesh = mesh_of(how.axes), .zero = how.zero,
+        .blocks = "blocks.*", .schedule = how.schedule,  .example = summed_loss};
     hp_parallel_apply(c, model, &plan);
 }
 
 static hp_trainer *make_trainer(hp_summed_loss loss) {
     hp_trainer *trainer;
-    hp_trainer_create(c, make_optimizer(), loss, NULL,
-                      &(hp_trainer_options){sizeof(hp_trainer_options), MICRO_BATCHES}, &trainer);
+    hp_trainer_create(
+        c, make_optimizer(), loss, NULL,
+        &(hp_trainer_options){sizeof(hp_trainer_options), .micro_batches = MICRO_BATCHES},
+        &trainer);
     return trainer;
 }
 
@@ -220,7 +224,7 @@ TEST_EACH(every_plan_trains_as_one_process_does_and_data_parallelism_to_the_bit,
     hp_tensor alone = train_alone();
     double plain_loss;
     hp_tensor plain =
-        train((way){phrase_format("dp=%d", (int)hp_job_size(c)).text}, 0, &plain_loss);
+        train((way){.axes = phrase_format("dp=%d", (int)hp_job_size(c)).text}, 0, &plain_loss);
     ck_assert_double_lt(relative_error(plain, alone, 1), 1e-5);
     for (const way *how = WAYS; how < WAYS + COUNT_OF(WAYS); how++) {
         bool rounds_otherwise = strstr(how->axes, "tp") || strstr(how->axes, "pp");
@@ -245,7 +249,7 @@ BLOCK(count_whole_gradients) {
 
 TEST_EACH(a_hook_on_a_sharded_parameter_sees_each_micro_batchs_whole_gradient, on_two) {
     build("cpu");
-    apply((way){"dp=2", 3});
+    apply((way){.axes = "dp=2", .zero = 3});
     hp_tensor_add_hook(c, hp_parameter(c, model, "blocks.2.down.weight"),
                        CALLBACK(count_whole_gradients), NULL);
     hp_trainer_step(c, make_trainer(summed_loss), NULL);
@@ -254,7 +258,7 @@ TEST_EACH(a_hook_on_a_sharded_parameter_sees_each_micro_batchs_whole_gradient, o
 
 TEST_EACH(a_write_between_steps_reaches_the_gathered_copies, on_two) {
     build("cpu");
-    apply((way){"dp=2", 2});
+    apply((way){.axes = "dp=2", .zero = 2});
     hp_call(c, model, NULL, draw_tokens(2));
     hp_tensor_copy(c, hp_parameter(c, model, "head.weight"), hp_number(c, 0));
     hp_tensor_copy(c, hp_parameter(c, model, "head.bias"), hp_number(c, 3));
@@ -264,7 +268,7 @@ TEST_EACH(a_write_between_steps_reaches_the_gathered_copies, on_two) {
 
 TEST_EACH(a_sharded_model_refuses_the_ways_that_would_train_it_wrongly, on_two) {
     build("cpu");
-    apply((way){"dp=2", 3});
+    apply((way){.axes = "dp=2", .zero = 3});
     ck_assert(!hp_tensor_requires_grad(c, hp_call(c, model, NULL, draw_tokens(2))));
     hp_optimizer_step(c, make_optimizer(), NULL);
     EXPECT_ERROR(HP_ERROR_STATE, "trains only with hp_trainer_step");
@@ -286,7 +290,7 @@ static int in_a_job_to_fail(void) {
 
 TEST_EACH(a_value_that_goes_round_a_cut_is_an_error, in_a_job_to_fail) {
     build("cpu");
-    apply((way){"pp=2"});
+    apply((way){.axes = "pp=2"});
     hp_trainer_step(c, make_trainer(loss_with_a_shortcut), NULL);
     ck_assert_msg(strstr(hp_error(c), "stage 1 needs something from an earlier stage"), "%s",
                   hp_error(c));

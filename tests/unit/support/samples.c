@@ -30,8 +30,9 @@ listed_sample samples_at(int index) {
     const op *const *which = first_op;
     for (; index >= count_own(*which); which++)
         index -= count_own(*which);
-    return (listed_sample){*which, &(*which)->samples[index],
-                           phrase_format("%s.%d", (*which)->name, index)};
+    return (listed_sample){.op = *which,
+                           .sample = &(*which)->samples[index],
+                           .key = phrase_format("%s.%d", (*which)->name, index)};
 }
 
 phrase samples_describe(const op_sample *sample) {

@@ -36,8 +36,8 @@ static tensor *as_doubles(const tensor *t) {
         return tensor_clone(c, t, HP_FLOAT64);
     tensor *dense = tensor_clone(c, t, HP_COMPLEX64);
     storage holder;
-    tensor parts =
-        tensor_over(&holder, tensor_data(dense), HP_FLOAT32, &(shape){1, {2 * tensor_count(t)}});
+    tensor parts = tensor_over(&holder, tensor_data(dense), HP_FLOAT32,
+                               &(shape){.rank = 1, .sizes = {2 * tensor_count(t)}});
     tensor *result = tensor_clone(c, &parts, HP_FLOAT64);
     object_release(c, dense);
     return result;

@@ -10,7 +10,7 @@ golden goldens;
 trial load_trial(int index) {
     if (!goldens.file)
         goldens = golden_open(GOLDENS "/ops.safetensors");
-    trial t = {samples_at(index)};
+    trial t = {.listed = samples_at(index)};
     t.has_kinks = strstr(t.listed.sample->inputs, "ties:") != NULL;
     const char *made_from = golden_note(&goldens, t.listed.key.text);
     ck_assert_msg(made_from && strcmp(made_from, samples_describe(t.listed.sample).text) == 0,
@@ -50,8 +50,15 @@ void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph, 
     tensor *seeds[MOST];
     tensor *targets[MOST];
     tensor *found[MOST] = {0};
-    backward_request request = {roots, seeds,        0,           targets, 0, keep_gradient,
-                                found, create_graph, create_graph};
+    backward_request request = {.roots = roots,
+                                .seeds = seeds,
+                                .root_count = 0,
+                                .targets = targets,
+                                .target_count = 0,
+                                .receive = keep_gradient,
+                                .user = found,
+                                .retain_graph = create_graph,
+                                .create_graph = create_graph};
     for (int i = 0; i < MOST; i++) {
         if (t->varies[i])
             targets[request.target_count++] = tensor_of(c, t->inputs[i]);
