@@ -9,11 +9,12 @@ target_include_directories(hpclient_inside SYSTEM INTERFACE ${openblas_INCLUDE_D
 
 add_subdirectory(kernels)
 
-set(layers runtime kernels comm tensor autograd ops nn io parallel train models)
+set(layers runtime device kernels comm tensor autograd ops nn optim io tokenizer data checkpoint
+    parallel train models)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX kernels/table.c)
-add_library(hpclient_objects OBJECT ${sources})
+file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|plain/|vector/)") # built for each family
+add_library(hpclient_objects OBJECT context.c ${sources})
 target_link_libraries(hpclient_objects PUBLIC hpclient_inside hp_kernel_families)
 
 add_library(hpclient SHARED)

@@ -4,7 +4,7 @@
 #include "autograd/op.h"
 
 static bool has_nan(hp_ctx *c, tensor *t) {
-    if (!t || t->storage->is_meta || !dtype_is_differentiable(t->dtype))
+    if (!t || tensor_is_meta(t) || !dtype_is_differentiable(t->dtype))
         return false;
     tensor local = tensor_local(t);
     tensor *dense = t->layout ? tensor_clone(c, &local, dtype_widened(t->dtype))
@@ -12,8 +12,8 @@ static bool has_nan(hp_ctx *c, tensor *t) {
     int64_t count = dense ? tensor_count(dense) * (t->dtype == HP_COMPLEX64 ? 2 : 1) : 0;
     bool found = false;
     for (int64_t i = 0; i < count && !found; i++)
-        found = t->dtype == HP_FLOAT64 ? isnan(((double *)tensor_data(dense))[i])
-                                       : isnan(((float *)tensor_data(dense))[i]);
+        found = t->dtype == HP_FLOAT64 ? isnan(((double *)tensor_host_data(c, dense))[i])
+                                       : isnan(((float *)tensor_host_data(c, dense))[i]);
     object_release(c, dense);
     return found;
 }

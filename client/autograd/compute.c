@@ -3,15 +3,15 @@
 #include "common/float_mode.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
-    return t->storage->is_meta ||
-           (c->mode.rehearses && (t->storage->is_parameter || t->requires_grad));
+    return tensor_is_meta(t) ||
+           (c->mode.is_dry_run && (t->storage->is_parameter || t->requires_grad));
 }
 
-device op_device(const hp_ctx *c, const op_call *call) {
+const device *op_device(const hp_ctx *c, const op_call *call) {
     for (int i = 0; i < call->input_count; i++)
         if (call->inputs[i] && counts_as_meta(c, call->inputs[i]))
-            return DEVICE_META;
-    return c->mode.shapes_only ? DEVICE_META : DEVICE_CPU;
+            return &meta_device;
+    return c->mode.default_device;
 }
 
 static bool suits_kernel(const op *which, const tensor *t, operand_set operand) {
@@ -25,7 +25,7 @@ static bool suits_kernel(const op *which, const tensor *t, operand_set operand) 
     return (which->strided & operand) || tensor_is_row_major(t);
 }
 
-static tensor *create_stage(hp_ctx *c, const tensor *operand, device where) {
+static tensor *create_stage(hp_ctx *c, const tensor *operand, const device *where) {
     return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
 }
 
@@ -38,7 +38,7 @@ static bool run_kernel(hp_ctx *c, const op_call *call) {
 
 /* Runs the kernel on copies of the operands that it cannot take as they are. On meta the copies are
  * still made, so that they are counted. */
-static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, device where) {
+static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, const device *where) {
     op_call staged = *call;
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_OUTPUT(i))
@@ -49,7 +49,7 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, dev
         if (staged.inputs[i])
             tensor_copy(c, staged.inputs[i], call->inputs[i]);
     }
-    bool done = ctx_ok(c) && (where == DEVICE_META || run_kernel(c, &staged));
+    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, &staged));
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_INPUT(i))
             object_release(c, staged.inputs[i]);
@@ -62,7 +62,7 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, dev
     return done;
 }
 
-static bool move_in(tensor *output, const tensor *room, device where) {
+static bool move_in(tensor *output, const tensor *room, const device *where) {
     if (!room || tensor_device(room) != where || room->dtype != output->dtype ||
         !shape_equal(&room->shape, &output->shape) || !tensor_is_row_major(output))
         return false;
@@ -71,7 +71,7 @@ static bool move_in(tensor *output, const tensor *room, device where) {
     return true;
 }
 
-bool op_compute(hp_ctx *c, const op_call *call, device where) {
+bool op_compute(hp_ctx *c, const op_call *call, const device *where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* views */
@@ -82,8 +82,8 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
             return false;
         call->outputs[i]->storage->origin = call->outputs[i]->storage->birth;
     }
-    if (c->mode.rehearses)
-        c->work_done +=
+    if (c->mode.is_dry_run)
+        c->autograd->work_done +=
             (double)tensor_count(call->outputs[0]) * (double)(which->work ? which->work(call) : 1);
     operand_set unsuited = 0;
     for (int i = 0; (which->dense | which->rows | which->strided) && i < OP_MAX_SAVING; i++) {
@@ -94,5 +94,5 @@ bool op_compute(hp_ctx *c, const op_call *call, device where) {
     }
     if (unsuited)
         return run_staged(c, call, unsuited, where);
-    return where == DEVICE_META || run_kernel(c, call);
+    return where == &meta_device || run_kernel(c, call);
 }

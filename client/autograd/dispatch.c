@@ -83,8 +83,8 @@ static void run(hp_ctx *c, const tensor *room, const op *which, const void *attr
     call.is_sharded = false;
     call.whole = NULL;
     call.place = NULL;
-    if (ctx_ok(c) && c->check_interruption)
-        c->check_interruption(c);
+    if (ctx_ok(c) && c->autograd->check_interruption)
+        c->autograd->check_interruption(c);
     if (ctx_ok(c)) {
         c->op_name = which->name;
         bool is_resolved = resolve_inputs(c, &call, inputs);

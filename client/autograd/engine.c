@@ -30,7 +30,7 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
 }
 
 void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
-    if (grad->storage->is_meta && !holder->storage->is_meta) {
+    if (tensor_is_meta(grad) && !tensor_is_meta(holder)) {
         ctx_set_error(c, HP_ERROR_STATE,
                       "the gradient of %s is on the meta device, because something that the result "
                       "was computed from is",
@@ -241,7 +241,7 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
     node *self = current->node;
     c->mode.site = self->site;
     c->mode.within = self->name;
-    c->mode.shapes_only = self->is_meta;
+    c->mode.default_device = self->is_meta ? &meta_device : &cpu_device;
     deliver(c, request, current);
     if (!current->runs)
         return;
@@ -259,9 +259,9 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
 /* A view of the seed can become a gradient, which has to be on meta, or a DTensor, if the root is.
  */
 static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
-    bool is_hollowed = root->storage->is_meta && !seed->storage->is_meta;
+    bool is_hollowed = tensor_is_meta(root) && !tensor_is_meta(seed);
     tensor *taken = is_hollowed ? tensor_create_laid_out(c, seed->dtype, &seed->shape, seed->layout,
-                                                         DEVICE_META)
+                                                         &meta_device)
                                 : object_retain(seed);
     if (!seed->layout != !root->layout)
         conform(c, &taken, root->layout);

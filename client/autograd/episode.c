@@ -18,8 +18,8 @@ static bool give_results(hp_ctx *c, step *logged, hp_tensor *results, int64_t co
 }
 
 static void enter(hp_ctx *c, episode *self, const char *name, hp_retention retention) {
-    *self =
-        (episode){.name = name, .retention = retention, .outer = c->mode, .reads = c->data_reads};
+    *self = (episode){
+        .name = name, .retention = retention, .outer = c->mode, .reads = c->tensor->data_reads};
     if (retention == HP_RETENTION_RECOMPUTE)
         return;
     c->mode.region = NULL;
@@ -59,7 +59,7 @@ bool episode_enter_op(hp_ctx *c, episode *self, const char *name, hp_tensor *res
 
 void episode_leave(hp_ctx *c, const episode *self, const hp_tensor *results, int64_t count) {
     c->mode = self->outer;
-    c->data_reads = self->reads; /* an episode that runs again has all its inputs */
+    c->tensor->data_reads = self->reads; /* an episode that runs again has all its inputs */
     if (hp_ctx_is_replaying(c)) {
         step call = step_at_site(c, self->name);
         replay_match(c, c->mode.region, &call);

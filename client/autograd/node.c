@@ -34,7 +34,7 @@ static node *create_node(hp_ctx *c, const op *which, int inputs, int outputs, in
         return NULL;
     self->op = which;
     self->name = which ? which->name : "leaf";
-    self->sequence = ++c->nodes_recorded;
+    self->sequence = ++c->autograd->nodes_recorded;
     self->site = object_retain(c->mode.site);
     self->input_count = inputs;
     self->output_count = outputs;
@@ -145,7 +145,7 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
         return false;
     if (call->op->attributes_size > 0)
         memcpy(self->attributes, call->attributes, call->op->attributes_size);
-    self->is_meta = call->outputs[0]->storage->is_meta;
+    self->is_meta = tensor_is_meta(call->outputs[0]);
     link_inputs(c, self, call);
     save_operands(c, self, call, saves);
     if (extras) {

@@ -1,6 +1,7 @@
 /* The descriptor that defines an op, and the dispatcher that runs any of them. */
 #pragma once
 
+#include "autograd/context.h"
 #include "hp/functional.h"
 #include "hp/ops.h"
 #include "tensor/copy.h"
@@ -156,10 +157,10 @@ hp_tensor op_apply_in(hp_ctx *c, const tensor *room, const op *which, const void
     }
 
 /* Where the call's outputs belong: on meta if any input is. */
-device op_device(const hp_ctx *c, const op_call *call);
+const device *op_device(const hp_ctx *c, const op_call *call);
 
 /* Gives storage to outputs that are not views, and fills it. */
-bool op_compute(hp_ctx *c, const op_call *call, device where);
+bool op_compute(hp_ctx *c, const op_call *call, const device *where);
 
 /* In anomaly mode: fails if `result`, which is `role` number `index`, has a NaN. */
 void anomaly_check(hp_ctx *c, tensor *result, const char *role, int index, tensor *const *inputs,

@@ -65,7 +65,8 @@ static bool infer(hp_ctx *c, op_call *call) {
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[0];
     storage holder;
-    tensor in_old_shape = tensor_over(&holder, tensor_data(call->outputs[0]), x->dtype, &x->shape);
+    tensor in_old_shape =
+        tensor_over(&holder, tensor_host_data(c, call->outputs[0]), x->dtype, &x->shape);
     tensor_copy(c, &in_old_shape, x);
     return true;
 }

@@ -43,8 +43,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     pool_task *task = out->dtype == HP_INT64 ? sum_integers : kernels_for(c, out->dtype)->sum;
     int64_t grain = max_i64(pool_grain_for(x.length), x.inner > 1 ? FEWEST_COLUMNS : 1);
     pool_for(c, task,
-             &(sum_arguments){.x = tensor_data(x.values),
-                              .out = tensor_data(out),
+             &(sum_arguments){.x = tensor_host_data(c, x.values),
+                              .out = tensor_host_data(c, out),
                               .length = x.length,
                               .inner = x.inner},
              x.outer * x.inner, grain);

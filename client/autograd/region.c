@@ -43,9 +43,9 @@ size_t region_find_horizon(const region *self) {
 
 /* The block may depend on what it has seen, so a replay has to show it the same. */
 static void note_reads(const hp_ctx *c, region *self) {
-    if (self->reads_seen != c->data_reads)
+    if (self->reads_seen != c->tensor->data_reads)
         self->last_read = self->step_count;
-    self->reads_seen = c->data_reads;
+    self->reads_seen = c->tensor->data_reads;
 }
 
 /* NULL after an error. */
@@ -160,16 +160,22 @@ bool region_note_write(hp_ctx *c, const tensor *target, tensor *source) {
     return ctx_ok(c);
 }
 
+/* A draw that computes nothing takes no key, so it leaves later draws as they would have been. */
+static uint64_t draw_key(hp_ctx *c) {
+    bool computes = c->mode.default_device != &meta_device && !c->mode.is_dry_run;
+    return computes ? random_next_key(c) : 0;
+}
+
 uint64_t region_draw_key(hp_ctx *c) {
     region *self = c->mode.region;
     if (!self || (self->is_replaying && self->options.fresh_random))
-        return random_next_key(c);
+        return draw_key(c);
     step draw = step_named(c, "a random draw");
     if (self->is_replaying) {
         const step *logged = replay_match(c, self, &draw);
         return logged ? logged->sources : 0;
     }
-    draw.sources = random_next_key(c);
+    draw.sources = draw_key(c);
     for (; self; self = self->mode.region)
         if (!self->options.fresh_random)
             log_step(c, self, draw);
@@ -192,7 +198,7 @@ static kept *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
 /* Until now the block could still run a backward of its own over what it saved. */
 static void end(hp_ctx *c, region *self) {
     note_reads(c, self);
-    self->end_birth = c->storages_made + 1;
+    self->end_birth = c->tensor->storages_made + 1;
     self->has_ended = true;
     for (size_t i = 0; i < self->slot_count; i++)
         if (self->slots[i].place)
@@ -219,9 +225,9 @@ void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
     self->inputs = save_inputs(c, inputs, input_count);
     self->input_count = input_count;
     self->output_count = output_count;
-    self->first_birth = c->storages_made + 1;
+    self->first_birth = c->tensor->storages_made + 1;
     self->end_birth = UINT64_MAX;
-    self->reads_seen = c->data_reads;
+    self->reads_seen = c->tensor->data_reads;
     bool is_plain = hp_ctx_is_replaying(c);
     c->mode.region = is_plain ? c->mode.region : self;
     c->mode.saves_go = is_plain ? SAVES_TO_MEMORY : SAVES_TO_REGION;

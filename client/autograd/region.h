@@ -83,19 +83,19 @@ void region_add_slot(hp_ctx *c, region *self, stash *place, bool is_result);
 size_t region_find_horizon(const region *self);
 
 /* A step for a name, with no more than its identity. */
-step step_named(const hp_ctx *c, const char *name);
+step step_named(hp_ctx *c, const char *name);
 
 /* The same, with the operands that it reads. Any may be NULL. */
-step step_using(const hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+step step_using(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
                 int input_count);
 
-step step_of_op(const hp_ctx *c, const region *within, const op_call *call);
+step step_of_op(hp_ctx *c, const region *within, const op_call *call);
 
 /* A hash of which tensor this is, and in what state. */
-uint64_t step_fingerprint(const hp_ctx *c, const region *within, const tensor *t);
+uint64_t step_fingerprint(hp_ctx *c, const region *within, const tensor *t);
 
 /* For a call that runs only once, and so must be told from another module's of the same path. */
-step step_at_site(const hp_ctx *c, const char *name);
+step step_at_site(hp_ctx *c, const char *name);
 
 /* Logs, or in a replay checks, that something other than an op reads these tensors. Returns ctx_ok.
  */

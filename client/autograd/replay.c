@@ -75,12 +75,12 @@ bool replay_op(hp_ctx *c, region *self, const op_call *call) {
     if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
         stash_has_data(&logged->results[0].stash))
         return take_saved_results(c, call, logged);
-    uint64_t earlier_births = c->storages_made;
-    double received = c->bytes_received;
-    if (!op_compute(c, call, is_needed ? op_device(c, call) : DEVICE_META))
+    uint64_t earlier_births = c->tensor->storages_made;
+    double received = c->tensor->bytes_received;
+    if (!op_compute(c, call, is_needed ? op_device(c, call) : &meta_device))
         return false;
     if (!is_needed)
-        c->bytes_received = received; /* on meta even outside a rehearsal */
+        c->tensor->bytes_received = received; /* on meta even outside a rehearsal */
     /* An op on DTensors may turn out to give views. */
     for (int i = 0; logged && i < call->output_count; i++) {
         storage *made = call->outputs[i]->storage;
@@ -115,7 +115,7 @@ void replay_capture(hp_ctx *c, region *self, const tensor *t) {
 static tensor *stand_in_for(hp_ctx *c, const tensor *description) {
     tensor *hollow = tensor_alias(c, description);
     if (hollow)
-        tensor_allocate(c, hollow, DEVICE_META);
+        tensor_allocate(c, hollow, &meta_device);
     return hollow;
 }
 
@@ -165,12 +165,12 @@ static void begin(hp_ctx *c, region *self) {
         .grad_enabled = true,
         .detects_anomalies = self->mode.detects_anomalies,
         .lowers_precision = self->mode.lowers_precision,
-        .shapes_only = self->mode.shapes_only,
-        .rehearses = self->mode.rehearses,
+        .default_device = self->mode.default_device,
+        .is_dry_run = self->mode.is_dry_run,
         .is_tensor_parallel = self->mode.is_tensor_parallel,
         .region = self,
         .saves_go = SAVES_TO_REGION,
-        .replay_birth = c->storages_made + 1,
+        .replay_birth = c->tensor->storages_made + 1,
     };
 }
 

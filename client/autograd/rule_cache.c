@@ -37,12 +37,12 @@ bool rule_solve_cached(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layo
     size_t bytes = (size_t)rule_operand_count(self) * sizeof(hp_layout *);
     if (rule_operand_count(self) > CACHED_OPERANDS)
         return rule_solve(c, self, mesh, layouts);
-    if (!c->solutions)
-        c->solutions = object_own(c, object_create(c, sizeof(solution_cache), NULL));
-    if (!c->solutions)
+    if (!c->autograd->solutions)
+        c->autograd->solutions = object_own(c, object_create(c, sizeof(solution_cache), NULL));
+    if (!c->autograd->solutions)
         return false;
     XXH128_hash_t problem = hash_problem(self);
-    solution *entry = &c->solutions->entries[problem.low64 % CACHE_ENTRIES];
+    solution *entry = &c->autograd->solutions->entries[problem.low64 % CACHE_ENTRIES];
     if (!entry->layouts[0] || !XXH128_isEqual(entry->problem, problem)) {
         if (!rule_solve(c, self, mesh, layouts))
             return false;

@@ -79,16 +79,16 @@ static tensor *hollow_twin(hp_ctx *c, const tensor *t) {
     if (!twin)
         return NULL;
     object_release(c, twin->storage);
-    twin->storage = storage_create(c, 0, DEVICE_META);
+    twin->storage = storage_create(c, 0, &meta_device);
     return twin;
 }
 
 /* A new reference to this worker's part of an input, in the layout that the op needs. */
-static tensor *localize_input(hp_ctx *c, tensor *input, const hp_layout *needed, device where) {
+static tensor *localize_input(hp_ctx *c, tensor *input, const hp_layout *needed,
+                              const device *where) {
     if (!input->layout && !needed->shards && !needed->partials)
         return object_retain(input);
-    tensor *hollow =
-        where == DEVICE_META && !input->storage->is_meta ? hollow_twin(c, input) : NULL;
+    tensor *hollow = where == &meta_device && !tensor_is_meta(input) ? hollow_twin(c, input) : NULL;
     tensor *local = redistribute(c, hollow ? hollow : input, needed);
     object_release(c, hollow);
     if (!local)
@@ -115,7 +115,7 @@ static void adopt_results(hp_ctx *c, const op_call *call, const op_call *local,
     }
 }
 
-bool sharded_compute(hp_ctx *c, const op_call *call, device where) {
+bool sharded_compute(hp_ctx *c, const op_call *call, const device *where) {
     _Alignas(max_align_t) char attributes[LARGEST_ATTRIBUTES];
     shape expected[OP_MAX_OPERANDS];
     tile place = tile_own(call->outputs[0]->layout, &call->outputs[0]->shape);

@@ -12,7 +12,7 @@ hp_mesh *sharded_find_mesh(hp_ctx *c, tensor *const *inputs, int count);
 bool sharded_plan(hp_ctx *c, op_call *call);
 
 /* As op_compute. */
-bool sharded_compute(hp_ctx *c, const op_call *call, device where);
+bool sharded_compute(hp_ctx *c, const op_call *call, const device *where);
 
 /* A differentiable redistribution, to a layout or with NULL to a plain tensor. A plain `x` counts
  * as replicated. */

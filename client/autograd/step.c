@@ -8,7 +8,7 @@ static uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
     return XXH3_64bits_withSeed(data, bytes, hash);
 }
 
-step step_named(const hp_ctx *c, const char *name) {
+step step_named(hp_ctx *c, const char *name) {
     const char *path = c->mode.site->path;
     step described = {.identity = mix(mix(0, name, strlen(name)), path, strlen(path))};
     text_copy(described.name, sizeof described.name, name);
@@ -29,9 +29,9 @@ static bool is_made_inside(const hp_ctx *c, const region *within, const storage 
     return by_forward || (within->is_replaying && !storage_predates_replay(c, contents));
 }
 
-static uint64_t mix_source(const hp_ctx *c, const region *within, uint64_t hash, const tensor *t) {
-    if (t->is_number && !t->storage->is_meta)
-        return mix(hash, tensor_data(t), tensor_bytes(t));
+static uint64_t mix_source(hp_ctx *c, const region *within, uint64_t hash, const tensor *t) {
+    if (t->is_number && !tensor_is_meta(t))
+        return mix(hash, tensor_host_data(c, t), tensor_bytes(t));
     const storage *contents = t->storage;
     uint64_t outside = is_made_inside(c, within, contents) ? 0 : contents->birth;
     const uint64_t facts[] = {contents->origin != 0 ? contents->origin : outside,
@@ -39,11 +39,11 @@ static uint64_t mix_source(const hp_ctx *c, const region *within, uint64_t hash,
     return mix(hash, facts, sizeof facts);
 }
 
-uint64_t step_fingerprint(const hp_ctx *c, const region *within, const tensor *t) {
+uint64_t step_fingerprint(hp_ctx *c, const region *within, const tensor *t) {
     return mix_source(c, within, mix_form(0, t, false), t);
 }
 
-step step_using(const hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+step step_using(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
                 int input_count) {
     step described = step_named(c, name);
     for (int i = 0; i < input_count; i++) {
@@ -56,7 +56,7 @@ step step_using(const hp_ctx *c, const region *within, const char *name, tensor 
     return described;
 }
 
-step step_of_op(const hp_ctx *c, const region *within, const op_call *call) {
+step step_of_op(hp_ctx *c, const region *within, const op_call *call) {
     step described = step_using(c, within, call->op->name, call->inputs, call->input_count);
     const tensor *first = call->outputs[0];
     described.result = (spec){.dtype = first->dtype, .shape = first->shape};
@@ -66,7 +66,7 @@ step step_of_op(const hp_ctx *c, const region *within, const op_call *call) {
     return described;
 }
 
-step step_at_site(const hp_ctx *c, const char *name) {
+step step_at_site(hp_ctx *c, const char *name) {
     step described = step_named(c, name);
     described.identity = mix(described.identity, &c->mode.site, sizeof(site *));
     return described;

@@ -58,8 +58,8 @@ static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
                       tensor_summary(found).text, tensor_summary(given).text);
     if (found && given && given->storage == found->storage)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
-    if (found && given && !found->storage->is_meta && !c->mode.rehearses && !c->is_off_stage &&
-        !ctx_is_replaying(c))
+    if (found && given && !tensor_is_meta(found) && !c->mode.is_dry_run &&
+        !c->tensor->is_off_stage && !ctx_is_replaying(c))
         tensor_check_has_data(c, given);
     if (!found || !ctx_ok(c))
         return;
@@ -119,7 +119,7 @@ hp_status hp_tensor_retain_grad(hp_ctx *c, hp_tensor t) {
 
 hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, int64_t *id) {
     outlet *place = outlet_of(c, t, "have a hook");
-    if (!place || !c->is_off_stage)
+    if (!place || !c->tensor->is_off_stage)
         return hooks_add(c, place ? &place->hooks : NULL, hook, id);
     closure *ignored = NULL; /* the stage that has the work adds it */
     hooks_add(c, &ignored, hook, id);
@@ -129,7 +129,7 @@ hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, in
 
 hp_status hp_tensor_remove_hook(hp_ctx *c, hp_tensor t, int64_t id) {
     const tensor *found = tensor_of(c, t);
-    if (found && !c->is_off_stage &&
+    if (found && !c->tensor->is_off_stage &&
         !(found->node && hooks_remove(c, &found->node->outlets[found->output].hooks, id)))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the tensor has no hook number %lld", (long long)id);
     return hp_check(c);

@@ -24,7 +24,7 @@ static bool check_writable(hp_ctx *c, const tensor *t) {
                          "would not change; write to all of the DTensor, or to its local part");
     if (t->is_elsewhere || storage_is_spared_writes(c, t->storage))
         return false;
-    return !t->storage->is_parameter || !t->storage->is_meta ||
+    return !t->storage->is_parameter || !tensor_is_meta(t) ||
            CTX_FAIL(c, HP_ERROR_STATE,
                     "cannot write to a parameter or buffer on the meta device; give it an hp_init "
                     "with `compute`, or call hp_module_to_empty first");
@@ -54,7 +54,7 @@ hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
     }
     if (!region_note_write(c, target, source))
         return c->status;
-    c->data_reads++;
+    c->tensor->data_reads++;
     bool may_overlap = source->storage == target->storage || source->storage->is_foreign ||
                        target->storage->is_foreign;
     source = may_overlap ? tensor_clone(c, source, source->dtype) : object_retain(source);

@@ -32,7 +32,7 @@ typedef struct guardian {
 
 /* Returns ctx_ok. A newcomer makes no attempt at what its job has done without it. */
 static inline bool act_perform(hp_ctx *c, const act *self) {
-    guardian *guard = c->job ? c->job->guardian : NULL;
+    guardian *guard = c->comm->job ? c->comm->job->guardian : NULL;
     if (!ctx_ok(c) || (!guard && job_is_outside(c)))
         return ctx_ok(c);
     return guard && !guard->is_busy ? guard->perform(c, guard, self) : self->attempt(c, self->user);

@@ -6,8 +6,8 @@ bool job_start_errand(hp_ctx *c, errand *self, const char *name, void *(*run)(vo
                       void *argument) {
     if (!thread_start(&self->thread, name, run, argument))
         return CTX_FAIL(c, HP_ERROR_MEMORY, "cannot start a thread");
-    self->next = c->job->errands;
-    c->job->errands = self;
+    self->next = c->comm->job->errands;
+    c->comm->job->errands = self;
     return true;
 }
 

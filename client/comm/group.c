@@ -132,7 +132,7 @@ void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *
     text_copy(call->signature.label, sizeof call->signature.label, label);
     if (!self || !job_of(c))
         return;
-    if (c->job->skips_collectives)
+    if (c->comm->job->skips_collectives)
         collective_skip(call, &self->lane->exchange.members);
     else
         lane_start(self->lane, call);

@@ -24,7 +24,7 @@ enum {
 }; /* two connections to hpd with their monitors, the data and the model */
 
 bool job_report(hp_ctx *c, const char *message) {
-    const control *session = c->job->control;
+    const control *session = c->comm->job->control;
     bool is_dismissed = session && control_state_of(session) == CONTROL_DISMISSED;
     int64_t rank = c->rank;
     c->rank = is_dismissed ? -1 : rank; /* the message has it */
@@ -34,15 +34,16 @@ bool job_report(hp_ctx *c, const char *message) {
 }
 
 bool job_is_interrupted(const hp_ctx *c) {
-    return c->job && c->job->control && control_state_of(c->job->control) == CONTROL_INTERRUPTED;
+    return c->comm->job && c->comm->job->control &&
+           control_state_of(c->comm->job->control) == CONTROL_INTERRUPTED;
 }
 
 bool job_may_recover(hp_ctx *c) {
     if (job_is_interrupted(c))
         return true;
     failure why;
-    if (c->status != HP_ERROR_JOB || !c->job->control ||
-        !control_has_failed_interrupted(c->job->control, &why))
+    if (c->status != HP_ERROR_JOB || !c->comm->job->control ||
+        !control_has_failed_interrupted(c->comm->job->control, &why))
         return false;
     hp_error_clear(c);
     return job_report(c, why.text);
@@ -66,14 +67,14 @@ static bool is_inherited(const job *self) {
 job *job_of(hp_ctx *c) {
     if (!ctx_ok(c))
         return NULL;
-    if (!c->job)
+    if (!c->comm->job)
         ctx_set_error(c, HP_ERROR_STATE, "this needs a job: call hp_job_join first");
-    else if (c->job->has_left)
+    else if (c->comm->job->has_left)
         ctx_set_error(c, HP_ERROR_STATE, "this worker has left its job");
-    else if (is_inherited(c->job))
+    else if (is_inherited(c->comm->job))
         ctx_set_error(c, HP_ERROR_STATE,
                       "this process was forked by a worker, and has no part in its job");
-    return ctx_ok(c) ? c->job : NULL;
+    return ctx_ok(c) ? c->comm->job : NULL;
 }
 
 Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expected) {
@@ -107,7 +108,7 @@ void job_spread_error(const hp_ctx *c, const job *self) {
 }
 
 bool job_drain_collectives(hp_ctx *c) {
-    const job *self = c->job;
+    const job *self = c->comm->job;
     if (!self || !self->lanes)
         return ctx_ok(c);
     job_spread_error(c, self);
@@ -162,7 +163,7 @@ static bool connect_job(hp_ctx *c, job *self) {
     if (!resource_check_for_zmq(FILES_TO_JOIN, &why) ||
         !contact_locate(&self->settings.daemon, &why))
         return job_report(c, why.text);
-    c->joined_by = getpid();
+    c->comm->joined_by = getpid();
     self->zmq = zmq_ctx_new();
     /* The sockets of one generation may still be closing when the next opens its own. */
     if (self->zmq)
@@ -216,16 +217,16 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     lanes_release(self->lanes);
     group_destroy_all(c, self);
     memory_free(c, self->crew);
-    c->job = NULL;
+    c->comm->job = NULL;
 }
 
 hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
-    if (ctx_ok(c) && c->job)
+    if (ctx_ok(c) && c->comm->job)
         ctx_set_error(c, HP_ERROR_STATE, "this context has joined a job already");
     job *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return hp_check(c);
-    c->job = self;
+    c->comm->job = self;
     self->size = 1;
     self->fork_depth = fork_guard_depth();
     self->links.mailbox.listener = -1;
@@ -235,24 +236,24 @@ hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
     self->crew = ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->crew) : NULL;
     if (self->crew && (!has_daemon || connect_job(c, self)))
         crew_enter_first(c, self);
-    c->has_found_job_stopped = c->status == HP_DISMISSED && hp_job_is_stopped(c);
+    c->comm->has_found_job_stopped = c->status == HP_DISMISSED && hp_job_is_stopped(c);
     object_own(c, self);
     return c->status;
 }
 
 void hp_job_leave(hp_ctx *c) {
-    if (c && c->job && !is_inherited(c->job))
-        disconnect(c, c->job);
+    if (c && c->comm->job && !is_inherited(c->comm->job))
+        disconnect(c, c->comm->job);
 }
 
 int64_t hp_job_rank(const hp_ctx *c) {
-    return c && c->job ? c->job->rank : 0;
+    return c && c->comm->job ? c->comm->job->rank : 0;
 }
 
 int64_t hp_job_size(const hp_ctx *c) {
-    if (!c || !c->job)
+    if (!c || !c->comm->job)
         return 1;
-    return job_is_outside(c) ? c->job->world_size : c->job->size;
+    return job_is_outside(c) ? c->comm->job->world_size : c->comm->job->size;
 }
 
 bool hp_job_is_newcomer(const hp_ctx *c) {
@@ -260,18 +261,19 @@ bool hp_job_is_newcomer(const hp_ctx *c) {
 }
 
 bool hp_job_is_stopped(const hp_ctx *c) {
-    const job *self = c ? c->job : NULL;
+    const job *self = c ? c->comm->job : NULL;
     if (!self)
-        return c && c->has_found_job_stopped;
+        return c && c->comm->has_found_job_stopped;
     return self->is_stopped || (self->control && control_outcome_of(self->control).is_stopped);
 }
 
 const char *hp_job_host(const hp_ctx *c) {
-    return c && c->job ? c->job->settings.host : "";
+    return c && c->comm->job ? c->comm->job->settings.host : "";
 }
 
 bool hp_job_leads(const hp_ctx *c) {
-    return c && (c->job ? !job_is_outside(c) && c->job->place == 0 : c->status == HP_OK);
+    return c &&
+           (c->comm->job ? !job_is_outside(c) && c->comm->job->place == 0 : c->status == HP_OK);
 }
 
 hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value) {
@@ -287,7 +289,7 @@ hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value) {
 }
 
 const char *hp_job_agreed(hp_ctx *c, const char *name) {
-    if (!ctx_require(c, name, "the name") || !job_of(c) || !c->job->control)
+    if (!ctx_require(c, name, "the name") || !job_of(c) || !c->comm->job->control)
         return "";
     Hpd__Lookup lookup = HPD__LOOKUP__INIT;
     lookup.name = (char *)name;

@@ -2,6 +2,7 @@
  * call here then does what is left to do locally. */
 #pragma once
 
+#include "comm/context.h"
 #include "comm/lanes.h"
 #include "comm/settings.h"
 #include "runtime/context.h"
@@ -60,12 +61,12 @@ bool job_report(hp_ctx *c, const char *message);
 
 /* Whether it has joined a job, but is not in the crew. */
 static inline bool job_is_outside(const hp_ctx *c) {
-    return c->job && c->job->role != HPD__WORKER__ROLE__CREW;
+    return c->comm->job && c->comm->job->role != HPD__WORKER__ROLE__CREW;
 }
 
 /* 0 until the crew has changed, and then higher for each crew. */
 static inline uint64_t job_attempt(const hp_ctx *c) {
-    const job *self = c->job;
+    const job *self = c->comm->job;
     return self && self->regroupings > 0 && !self->has_left ? self->member.generation->id->counter
                                                             : 0;
 }

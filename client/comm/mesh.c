@@ -22,8 +22,8 @@ hp_mesh *mesh_add(hp_ctx *c, hp_mesh *whole, phrase name) {
     self->name = name;
     for (int axis = 0; axis < MESH_MAX_AXES; axis++)
         self->names[axis] = self->axes[axis].name;
-    self->next = c->meshes;
-    c->meshes = self;
+    self->next = c->comm->meshes;
+    c->comm->meshes = self;
     return self;
 }
 
@@ -67,17 +67,18 @@ static bool has_axes(const hp_mesh *self, const Hpd__Mesh *asked) {
 }
 
 static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
-    for (hp_mesh *known = c->meshes; known; known = known->next)
+    for (hp_mesh *known = c->comm->meshes; known; known = known->next)
         if (known->whole == known && !known->is_imagined &&
             strcmp(known->name.text, asked->name) == 0)
             return has_axes(known, asked) || REJECT(c, "the job's mesh %s has other axes than %s",
                                                     asked->name, mesh_describe(asked).text)
                        ? known
                        : NULL;
-    if (!c->job->control)
+    if (!c->comm->job->control)
         return adopt(c, asked, 1, 0);
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(MESH, mesh, asked), HPD__REPLY__BODY_MESH);
-    hp_mesh *self = answer ? adopt(c, answer->mesh, c->job->world_size, c->job->rank) : NULL;
+    hp_mesh *self =
+        answer ? adopt(c, answer->mesh, c->comm->job->world_size, c->comm->job->rank) : NULL;
     wire_free(answer);
     return self;
 }
@@ -102,14 +103,14 @@ hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, con
     bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
     if (!ctx_require(c, axes, "the list of axes") || !describe(c, &asked, name, axes))
         return NULL;
-    bool is_sound = given && count == c->job->world_size;
+    bool is_sound = given && count == c->comm->job->world_size;
     for (int64_t place = 0; is_sound && place < count; place++) {
         is_sound = given[place] >= 0 && given[place] < count && !is_listed[given[place]];
         ranks[place] = is_sound ? (uint32_t)given[place] : 0;
         is_listed[ranks[place]] = true;
     }
-    if (!is_sound &&
-        !REJECT(c, "a mesh must have each of the job's %" PRId64 " ranks once", c->job->world_size))
+    if (!is_sound && !REJECT(c, "a mesh must have each of the job's %" PRId64 " ranks once",
+                             c->comm->job->world_size))
         return NULL;
     asked.mesh.ranks = ranks;
     asked.mesh.n_ranks = (size_t)count;

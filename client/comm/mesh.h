@@ -1,6 +1,7 @@
 /* The inside of a mesh. */
 #pragma once
 
+#include "comm/context.h"
 #include "common/layout.h"
 #include "hp/job.h"
 #include "hp/mesh.h"

@@ -88,25 +88,25 @@ static void note_moves(const hp_ctx *c, hp_mesh *self, mesh_spot next) {
     for (int axis = 0; axis < self->axis_count; axis++)
         if (next.sizes[axis] != self->sizes[axis] ||
             next.coordinates[axis] != self->coordinates[axis])
-            self->moved_in[axis] = c->refits;
+            self->moved_in[axis] = c->comm->refits;
     move_to(self, next);
 }
 
 bool mesh_refit(hp_ctx *c, hp_mesh *whole, const Hpd__Mesh *fitted) {
-    if (!fits(c->job, whole, fitted))
+    if (!fits(c->comm->job, whole, fitted))
         return CTX_FAIL(c, HP_ERROR_JOB, "hpd gave a mesh that does not fit the job");
     memcpy(whole->ranks, fitted->ranks, fitted->n_ranks * sizeof *whole->ranks);
     whole->version = fitted->version;
-    c->refits++;
-    mesh_spot own = mesh_spot_on(fitted, (uint32_t)c->job->rank);
-    for (hp_mesh *each = c->meshes; each; each = each->next)
+    c->comm->refits++;
+    mesh_spot own = mesh_spot_on(fitted, (uint32_t)c->comm->job->rank);
+    for (hp_mesh *each = c->comm->meshes; each; each = each->next)
         if (each->whole == whole)
             note_moves(c, each, each == whole ? own : mesh_project(each, &own));
     return true;
 }
 
 bool mesh_register_refitted(hp_ctx *c, const hp_mesh *whole) {
-    for (hp_mesh *each = c->meshes; each && ctx_ok(c); each = each->next) {
+    for (hp_mesh *each = c->comm->meshes; each && ctx_ok(c); each = each->next) {
         if (each->whole != whole || each == whole || !each->is_registered)
             continue;
         each->is_registered = false;
@@ -117,7 +117,7 @@ bool mesh_register_refitted(hp_ctx *c, const hp_mesh *whole) {
 
 /* hpd fits only a trainer's mesh, and this one may serve another model beside that. */
 hp_mesh *mesh_of_crew(hp_ctx *c) {
-    const job *joined = c->job;
+    const job *joined = c->comm->job;
     hp_mesh *self =
         hp_job_mesh(c, CREW_MESH, phrase_format("dp=%" PRId64, joined->world_size).text);
     if (!self || joined->regroupings == 0 || job_is_outside(c) ||

@@ -62,7 +62,7 @@ static phrase describe(const selection *s) {
 
 static hp_mesh *find_or_add(hp_ctx *c, const selection *s) {
     hp_mesh *whole = s->from->whole;
-    for (hp_mesh *known = c->meshes; known; known = known->next)
+    for (hp_mesh *known = c->comm->meshes; known; known = known->next)
         if (known->whole == whole && known->axis_count == s->count &&
             memcmp(known->axes, s->axes, (size_t)s->count * sizeof *s->axes) == 0)
             return known;

@@ -8,7 +8,7 @@ enum { SENDER = 0 }; /* its number in a pair's lane */
 
 static bool is_offered(hp_ctx *c, const lane *pair, uint64_t sequence) {
     Hpd__Probe probe = HPD__PROBE__INIT;
-    probe.generation = c->job->links.generation;
+    probe.generation = c->comm->job->links.generation;
     probe.lane = pair->exchange.members.lane;
     probe.sequence = sequence;
     Hpd__Reply *answer = job_call(c, WIRE_REQUEST(PROBE, probe, &probe), HPD__REPLY__BODY_DONE);
@@ -30,7 +30,7 @@ bool hp_comm_probe(hp_ctx *c, int64_t peer, const hp_comm_options *given) {
                       peer, members->count);
     lane *pair = group_pair(c, group, (int32_t)peer, members->self);
     uint64_t sequence;
-    if (!pair || c->job->skips_collectives || !lane_is_idle(pair, &sequence))
+    if (!pair || c->comm->job->skips_collectives || !lane_is_idle(pair, &sequence))
         return false;
     return pair->exchange.members.route == HPD__ROUTE__BROKER
                ? is_offered(c, pair, sequence)

@@ -36,7 +36,7 @@ static void fail_with(hp_ctx *c, const lane *failed) {
 
 void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, hp_work **out) {
     hp_work *self = out ? object_create(c, sizeof *self, finalize) : NULL;
-    bool is_skipped = c->job->skips_collectives;
+    bool is_skipped = c->comm->job->skips_collectives;
     if (is_skipped && ctx_ok(c))
         collective_skip(call, &carrier->exchange.members);
     if (!out && !is_skipped && !lane_run(carrier, call))
@@ -45,7 +45,7 @@ void work_submit(hp_ctx *c, lane *carrier, collective *call, call_lists lists, h
         call_lists_free(c, lists);
         return;
     }
-    self->job = object_retain(c->job);
+    self->job = object_retain(c->comm->job);
     self->lane = carrier;
     carrier->home->references++;
     self->lists = lists;

@@ -41,7 +41,7 @@ static void read_own_parts(hp_ctx *c, const manifest *found, const state_list *s
         if (entry->own)
             requests[count++] = (tile_request){.name = entry->name,
                                                .part = tensor_tile(entry->like),
-                                               .into = tensor_data(entry->own)};
+                                               .into = tensor_host_data(c, entry->own)};
     failure why;
     if (requests)
         file_check(c, shards_read(found, requests, count, &why), &why);
@@ -58,7 +58,7 @@ typedef struct relay {
 static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
     const relay *self = user;
     int64_t size = (int64_t)dtype_size(self->next->like->dtype);
-    memcpy((char *)tensor_data(self->next->own) + own_first * size,
+    memcpy((char *)tensor_host_data(self->c, self->next->own) + own_first * size,
            self->whole + whole_first * size, (size_t)(count * size));
     return true;
 }
@@ -95,7 +95,7 @@ static void read_for_all(relay *self, const manifest *found, const state_list *s
 static void read_through(hp_ctx *c, int64_t source, const manifest *found,
                          const state_list *state) {
     relay self = {.c = c, .source = source, .next = state->items};
-    if (c->job->place == source)
+    if (c->comm->job->place == source)
         read_for_all(&self, found, state);
     while (ctx_ok(c) && self.next < state->items + state->count) {
         size_t bytes = tensor_bytes(self.next->like);
@@ -110,7 +110,7 @@ static void read_through(hp_ctx *c, int64_t source, const manifest *found,
 static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state) {
     bool all_have_it = true;
     int64_t source = 0;
-    for (int64_t place = c->job->size; place-- > 0;) {
+    for (int64_t place = c->comm->job->size; place-- > 0;) {
         all_have_it = all_have_it && self->has_newest[place];
         source = self->has_newest[place] ? place : source;
     }

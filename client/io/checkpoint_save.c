@@ -55,13 +55,13 @@ static bool deal_item(offer *offers, int64_t count, int64_t *loads, int64_t own_
 
 /* Leaves `own` set only in the items that this worker writes. */
 static bool deal_state(hp_ctx *c, state_list *state) {
-    size_t size = (size_t)c->job->size;
+    size_t size = (size_t)c->comm->job->size;
     offer *all = memory_array(c, size * state->count + size, sizeof *all);
     int64_t *loads = memory_array(c, size, sizeof *loads);
     if (all && loads) {
-        offer *own = all + (size_t)c->job->place * state->count;
+        offer *own = all + (size_t)c->comm->job->place * state->count;
         for (size_t i = 0; i < state->count; i++)
-            own[i] = make_offer(&state->items[i], c->job->place);
+            own[i] = make_offer(&state->items[i], c->comm->job->place);
         hp_comm_all_gather(
             c, own, all, (int64_t)(state->count * sizeof *all), HP_UINT8,
             &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "who saves what"});
@@ -70,7 +70,7 @@ static bool deal_state(hp_ctx *c, state_list *state) {
         offer *of_item = all + size * state->count;
         for (size_t place = 0; place < size; place++)
             of_item[place] = all[place * state->count + i];
-        if (!deal_item(of_item, (int64_t)size, loads, c->job->place))
+        if (!deal_item(of_item, (int64_t)size, loads, c->comm->job->place))
             state->items[i].own = NULL;
     }
     memory_free(c, all);
@@ -125,15 +125,17 @@ json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const 
 
 static void make_room(hp_ctx *c, save_task *task) {
     const folder_map *folders = &task->home->map;
-    size_t size = (size_t)c->job->size;
+    size_t size = (size_t)c->comm->job->size;
     task->outcomes = memory_array(c, size, sizeof *task->outcomes);
     task->shards = memory_array(c, size, sizeof *task->shards);
     if (folders->keeper_count == 1)
         return;
-    bool is_keeper = c->job->place == folders->keepers[0] || c->job->place == folders->keepers[1];
+    bool is_keeper =
+        c->comm->job->place == folders->keepers[0] || c->comm->job->place == folders->keepers[1];
     task->starts = memory_array(c, size + 1, sizeof *task->starts);
     task->copies = is_keeper ? memory_array(c, size, sizeof *task->copies) : NULL;
-    task->chunk_bytes = (size_t)max_i64(ALL_CHUNKS_BYTES / c->job->size, SMALLEST_CHUNK_BYTES);
+    task->chunk_bytes =
+        (size_t)max_i64(ALL_CHUNKS_BYTES / c->comm->job->size, SMALLEST_CHUNK_BYTES);
     task->chunks = memory_array(c, is_keeper ? size + 1 : 1, task->chunk_bytes);
 }
 
@@ -176,7 +178,7 @@ static void start(hp_ctx *c, hp_checkpoints *self, const state_list *state,
     self->last_serial = id.serial;
     self->asked_serial = id.serial;
     self->lacks_copy = false;
-    for (int64_t place = 0; place < c->job->size; place++)
+    for (int64_t place = 0; place < c->comm->job->size; place++)
         self->has_newest[place] = folder_map_is_kept(&self->map, place);
 }
 
@@ -266,7 +268,7 @@ hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *self, hp_module *model,
         return hp_check(c);
     if (self->options.only_loads)
         ctx_set_error(c, HP_ERROR_STATE, "%s was opened only to load", self->folder.text);
-    if (c->job->guardian)
+    if (c->comm->job->guardian)
         checkpoints_remember(c, self, model, optimizer, &call.options);
     act_perform(c, &(act){.kind = ACT_CHECKPOINT, .attempt = save, .user = &call});
     return c->status;

@@ -79,7 +79,7 @@ static bool check_one_run(hp_ctx *c, const search *self) {
                 c, HP_ERROR_STATE,
                 "the checkpoints on host %s and those on host %s are of different runs; "
                 "move one of the folders away",
-                job_host_of(c->job, known), job_host_of(c->job, place));
+                job_host_of(c->comm->job, known), job_host_of(c->comm->job, place));
         known = place;
     }
     return true;
@@ -90,7 +90,7 @@ static void tell_of_older(hp_ctx *c, const search *self, checkpoint_id newest) {
         checkpoint_id other = self->candidates[place].id;
         if (other.serial > 0 && other.step != newest.step)
             ctx_warn(c, "host %s has only step %" PRId64 ", where another has step %" PRId64,
-                     job_host_of(c->job, place), other.step, newest.step);
+                     job_host_of(c->comm->job, place), other.step, newest.step);
     }
 }
 
@@ -149,7 +149,7 @@ static void judge(hp_ctx *c, search *self) {
             self->home->first_damage = given->why;
         if (self->place == 0)
             ctx_warn(c, "passing over a damaged checkpoint on host %s: %s",
-                     job_host_of(c->job, place), given->why.text);
+                     job_host_of(c->comm->job, place), given->why.text);
     }
 }
 
@@ -172,7 +172,7 @@ static void pass_manifest(hp_ctx *c, hp_checkpoints *home, int64_t source) {
     int64_t length = (int64_t)home->found.length;
     hp_comm_broadcast(c, &length, 1, HP_INT64, source, &options);
     char *text = ctx_ok(c) ? memory_allocate(c, (size_t)length) : NULL;
-    if (text && c->job->place == source)
+    if (text && c->comm->job->place == source)
         memcpy(text, home->found.text, (size_t)length);
     hp_comm_broadcast(c, text, length, HP_UINT8, source, &options);
     manifest_close(&home->found);
@@ -214,8 +214,10 @@ void checkpoints_count_copies(hp_checkpoints *self) {
 }
 
 bool checkpoints_search(hp_ctx *c, hp_checkpoints *home) {
-    search self = {
-        .home = home, .leaders = home->map.leaders, .place = c->job->place, .size = c->job->size};
+    search self = {.home = home,
+                   .leaders = home->map.leaders,
+                   .place = c->comm->job->place,
+                   .size = c->comm->job->size};
     self.candidates = memory_array(c, (size_t)self.size, sizeof *self.candidates);
     self.verdicts = memory_array(c, (size_t)self.size, sizeof *self.verdicts);
     home->newest = (checkpoint_id){0};

@@ -29,12 +29,12 @@ static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
                       self->options.keep);
     if (self->options.keep == 0)
         self->options.keep = USUALLY_KEPT;
-    self->job = object_retain(c->job);
+    self->job = object_retain(c->comm->job);
     self->folder = path_format("%s", folder);
     self->settings = json_object();
-    self->number = ++c->job->checkpoint_folders;
-    self->regroupings = c->job->regroupings;
-    self->has_newest = memory_array(c, (size_t)c->job->world_size, sizeof *self->has_newest);
+    self->number = ++c->comm->job->checkpoint_folders;
+    self->regroupings = c->comm->job->regroupings;
+    self->has_newest = memory_array(c, (size_t)c->comm->job->world_size, sizeof *self->has_newest);
     if (job_is_outside(c)) {
         checkpoints_peek(c, self);
         return;

@@ -86,7 +86,8 @@ static bool read_more(hp_ctx *c, reading *self, const char *lacking) {
                            phrase_format("goes on for %s without %s",
                                          phrase_bytes(TEXT_READER_LIMIT).text, lacking)
                                .text);
-    return (!c->job || c->job->has_left || job_check(c)) && text_reader_fill(c, &self->file);
+    return (!c->comm->job || c->comm->job->has_left || job_check(c)) &&
+           text_reader_fill(c, &self->file);
 }
 
 /* Marks the last tokens of a text file. A line feed of its own is no end token. */

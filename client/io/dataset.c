@@ -154,11 +154,12 @@ hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t co
     int64_t *tokens = memory_array(c, (size_t)length + 1, sizeof *tokens);
     int64_t found = 0;
     for (int64_t i = 0; given && following && i < count && ctx_ok(c); i++)
-        found += read_sample(c, &data->store->tokens, sample_at(data, first + i),
-                             (row){.length = length,
-                                   .tokens = tokens,
-                                   .inputs = (int64_t *)tensor_data(given) + i * length,
-                                   .targets = (int64_t *)tensor_data(following) + i * length});
+        found +=
+            read_sample(c, &data->store->tokens, sample_at(data, first + i),
+                        (row){.length = length,
+                              .tokens = tokens,
+                              .inputs = (int64_t *)tensor_host_data(c, given) + i * length,
+                              .targets = (int64_t *)tensor_host_data(c, following) + i * length});
     memory_free(c, tokens);
     *inputs = scope_adopt(c, given);
     *targets = scope_adopt(c, following);

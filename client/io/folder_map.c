@@ -47,17 +47,18 @@ static void find_leaders(hp_ctx *c, folder_map *self, const char *folder) {
     hp_comm_options options = {sizeof options, .label = "who shares the folder"};
     self->stamp = (int64_t)(clock_unix() * 1e6);
     hp_comm_broadcast(c, &self->stamp, 1, HP_INT64, 0, &options);
-    file_path own = probe_path(folder, self->stamp, c->job->place);
+    file_path own = probe_path(folder, self->stamp, c->comm->job->place);
     int probe = create(c, folder, own.text);
     if (probe < 0)
         return;
     close(probe);
     hp_comm_barrier(c, &options);
     int32_t leader = 0;
-    while (leader < c->job->place && !path_exists(probe_path(folder, self->stamp, leader).text))
+    while (leader < c->comm->job->place &&
+           !path_exists(probe_path(folder, self->stamp, leader).text))
         leader++;
-    if (leader == c->job->place)
-        take_lock(c, self, folder, is_first_visit(c->job));
+    if (leader == c->comm->job->place)
+        take_lock(c, self, folder, is_first_visit(c->comm->job));
     hp_comm_all_gather(c, &leader, self->leaders, 1, HP_INT32, &options);
     take_lock(c, self, folder, false);
     unlink(own.text);
@@ -81,15 +82,15 @@ static void choose_keepers(const job *joined, folder_map *self) {
 }
 
 bool folder_map_make_private(hp_ctx *c, folder_map *self) {
-    self->leaders = memory_array(c, (size_t)c->job->size, sizeof *self->leaders);
-    for (int32_t place = 0; self->leaders && place < c->job->size; place++)
+    self->leaders = memory_array(c, (size_t)c->comm->job->size, sizeof *self->leaders);
+    for (int32_t place = 0; self->leaders && place < c->comm->job->size; place++)
         self->leaders[place] = place;
     self->keeper_count = 1;
     return ctx_ok(c);
 }
 
 bool folder_map_make(hp_ctx *c, folder_map *self, const char *folder) {
-    const job *joined = c->job;
+    const job *joined = c->comm->job;
     failure why;
     memory_free(c, self->leaders);
     self->leaders = memory_array(c, (size_t)joined->size, sizeof *self->leaders);
@@ -119,9 +120,9 @@ bool folder_map_is_kept(const folder_map *self, int64_t place) {
 
 phrase folder_map_describe(hp_ctx *c, const folder_map *self, const bool *marks) {
     phrase text = {""};
-    for (int32_t place = 0; place < c->job->size; place++)
+    for (int32_t place = 0; place < c->comm->job->size; place++)
         if (self->leaders[place] == place && marks[place])
             text_append(text.text, sizeof text.text, "%shost %s", *text.text ? " and " : "",
-                        job_host_of(c->job, place));
+                        job_host_of(c->comm->job, place));
     return text;
 }

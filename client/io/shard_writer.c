@@ -29,7 +29,7 @@ bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
         tile own = held_at ? state_tile_at(entry->like, held_at) : tensor_tile(entry->like);
         shard_header_add(&header, entry->name, local.dtype, &own);
         self->segments[self->count++] = (shard_segment){
-            .holder = holder, .data = tensor_data(holder), .bytes = tensor_bytes(&local)};
+            .holder = holder, .data = tensor_host_data(c, holder), .bytes = tensor_bytes(&local)};
     }
     self->header = safetensors_header_finish(&header, &self->segments[0].bytes);
     self->segments[0].data = self->header;

@@ -205,7 +205,7 @@ hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, i
         token_list_add(c, &found, self->closing.items, options.is_bare ? 0 : self->closing.count))
         tokens = tensor_create(c, HP_INT64, &(shape){.rank = 1, .sizes = {(int64_t)found.count}});
     for (size_t i = 0; tokens && i < found.count; i++)
-        ((int64_t *)tensor_data(tokens))[i] = found.items[i];
+        ((int64_t *)tensor_host_data(c, tokens))[i] = found.items[i];
     memory_free(c, found.items);
     return scope_adopt(c, tokens);
 }

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "common/resource_limits.h"
+#include "kernels/context.h"
 #include "kernels/family.h"
 #include "runtime/context.h"
 
@@ -158,9 +159,9 @@ static bool await_buffers(hp_ctx *c, int wanted) {
 
 /* The user's callback may run, so the lock must not be held. */
 static void warn_once_of_slowness(hp_ctx *c) {
-    if (c->has_used_blas)
+    if (c->kernels->has_used_blas)
         return;
-    c->has_used_blas = true;
+    c->kernels->has_used_blas = true;
     if (strcmp(shared.library.get_corename(), "Prescott") == 0 && kernels_available(1))
         ctx_warn(c, "OpenBLAS does not know this CPU and uses its slowest kernels; set "
                     "OPENBLAS_CORETYPE=Haswell, or SkylakeX with AVX-512");
@@ -196,9 +197,9 @@ const char *hp_ctx_kernels(hp_ctx *c) {
     if (!ctx_ok(c) || !load(c, &library))
         return "";
     const char *version = library.get_config() + strlen("OpenBLAS ");
-    c->kernels_name =
+    c->kernels->description =
         phrase_format("%s/%s/%.*s/%s", kernels_for(c, HP_FLOAT32)->name, library.get_corename(),
                       (int)strcspn(version, " "), version, gnu_get_libc_version());
     dlclose(library.handle);
-    return c->kernels_name.text;
+    return c->kernels->description.text;
 }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "kernels/context.h"
 #include "runtime/context.h"
 #include "runtime/environment.h"
 
@@ -41,7 +42,7 @@ static const kernel_family *choose_family(hp_ctx *c) {
 const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype) {
     if (dtype == HP_FLOAT64)
         return &plain64_family;
-    if (!c->kernels)
-        c->kernels = choose_family(c);
-    return c->kernels ? c->kernels : &plain_family;
+    if (!c->kernels->family)
+        c->kernels->family = choose_family(c);
+    return c->kernels->family ? c->kernels->family : &plain_family;
 }

@@ -69,7 +69,7 @@ static void write_tensor(hp_ctx *c, const saving *self, role kind, const paramet
                          ? tensor_dense(c, whole, stored_dtype(self, whole))
                          : NULL;
     if (stored)
-        output_write(file, tensor_data(stored), tensor_bytes(stored));
+        output_write(file, tensor_host_data(c, stored), tensor_bytes(stored));
     object_release(c, stored);
     scope_close(c, opened);
 }

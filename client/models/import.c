@@ -42,9 +42,10 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
-        strip own = strip_advanced(
-            (strip){.data = tensor_data(self->target), .stride = 1, .dtype = converted.dtype},
-            own_first + done);
+        strip own = strip_advanced((strip){.data = tensor_host_data(self->home->c, self->target),
+                                           .stride = 1,
+                                           .dtype = converted.dtype},
+                                   own_first + done);
         failure why;
         if (!input_read(&self->file->file,
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,

@@ -11,10 +11,10 @@ static void update(hp_ctx *c, const optimizer_update *u) {
     const tensor *weight = u->weight;
     double step = (double)u->slot->steps;
     adamw_arguments arguments = {
-        .weight = tensor_data(weight),
-        .mean = tensor_data(u->slot->state[MEAN]),
-        .square_mean = tensor_data(u->slot->state[SQUARE_MEAN]),
-        .grad = tensor_data(u->grad),
+        .weight = tensor_host_data(c, weight),
+        .mean = tensor_host_data(c, u->slot->state[MEAN]),
+        .square_mean = tensor_host_data(c, u->slot->state[SQUARE_MEAN]),
+        .grad = tensor_host_data(c, u->grad),
         .grad_scale = u->grad_scale,
         .decay = 1 - u->rate * u->slot->weight_decay,
         .beta1 = settings->betas[0],

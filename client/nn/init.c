@@ -33,11 +33,10 @@ static hp_tensor run_computation(hp_ctx *c, hp_module *owner, const parameter *e
 
 /* On meta this only checks. */
 static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, const spec *like,
-                           device where) {
+                           const device *where) {
     const initializer *init = &entry->init;
     ctx_mode outer = c->mode;
-    c->mode =
-        (ctx_mode){.site = entry->site, .mixes_layouts = true, .shapes_only = where == DEVICE_META};
+    c->mode = (ctx_mode){.site = entry->site, .mixes_layouts = true, .default_device = where};
     scope opened = scope_open(c);
     random_attributes draw = {.result = *like,
                               .key = init->key,
@@ -47,7 +46,7 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
     hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, like)
                                                     : random_tensor(c, &draw);
     tensor *values = object_retain(tensor_of(c, made));
-    if (values && init->compute && where != DEVICE_META)
+    if (values && init->compute && where != &meta_device)
         hp_tensor_copy(c, tensor_lend(c, values), run_computation(c, owner, entry, made));
     scope_close(c, opened);
     c->mode = outer;
@@ -69,7 +68,7 @@ tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, co
     uint32_t on_meta =
         kind == ROLE_PARAMETER ? c->mode.init.parameters_on_meta : c->mode.init.buffers_on_meta;
     spec like = {.dtype = init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, .shape = *of};
-    tensor *value = make_values(c, owner, entry, &like, on_meta & 1 ? DEVICE_META : DEVICE_CPU);
+    tensor *value = make_values(c, owner, entry, &like, on_meta & 1 ? &meta_device : &cpu_device);
     if (!value)
         return NULL;
     value->requires_grad = kind == ROLE_PARAMETER;
@@ -85,7 +84,7 @@ void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
     tensor *values = make_values(
         c, owner, entry,
         &(spec){.dtype = target->dtype, .shape = target->shape, .layout = target->layout},
-        DEVICE_CPU);
+        &cpu_device);
     if (!values)
         return;
     tensor_copy(c, target, values);

@@ -42,7 +42,7 @@ static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
     hp_layer_options down = {sizeof down, .no_bias = true,
                              .dtype = dtype_widened(weight->value->dtype)};
     hp_layer_options up = {sizeof up, .weight = &zeros, .no_bias = true, .dtype = down.dtype};
-    hp_init_on_device_begin(c, device_name(tensor_device(weight->value)), false);
+    hp_init_on_device_begin(c, tensor_device(weight->value)->name, false);
     hp_linear_create(c, m, LORA_DOWN, sizes[!settings->transposed], rank, &down, NULL);
     hp_linear_create(c, m, LORA_UP, rank, sizes[settings->transposed], &up, NULL);
     hp_init_on_device_end(c);

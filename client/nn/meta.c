@@ -14,9 +14,9 @@ hp_status hp_init_on_device_begin(hp_ctx *c, const char *device_given, bool incl
                       DEEPEST_NESTING);
         return c->status;
     }
-    device where;
+    const device *where;
     device_parse(c, device_given, &where);
-    uint32_t is_meta = where == DEVICE_META;
+    uint32_t is_meta = where == &meta_device;
     open->parameters_on_meta = open->parameters_on_meta << 1 | is_meta;
     open->buffers_on_meta =
         open->buffers_on_meta << 1 | (include_buffers ? is_meta : open->buffers_on_meta & 1);
@@ -35,7 +35,7 @@ void hp_init_on_device_end(hp_ctx *c) {
     }
 }
 
-void module_move_value(hp_ctx *c, tensor *value, device where) {
+void module_move_value(hp_ctx *c, tensor *value, const device *where) {
     storage *blank = ctx_ok(c) && tensor_device(value) != where && !value->is_elsewhere
                          ? storage_create(c, value->storage->bytes, where)
                          : NULL;
@@ -55,8 +55,9 @@ static bool is_first_owner(const parameter *entry) {
 
 /* Stands for the module's own entries of every role, and with `recurse` for those below. */
 typedef struct walk {
-    void (*visit)(hp_ctx *c, hp_module *owner, role kind, const parameter *entry, device where);
-    device where;
+    void (*visit)(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
+                  const device *where);
+    const device *where;
     bool recurse;
 } walk;
 
@@ -69,9 +70,9 @@ static void visit_all(hp_ctx *c, hp_module *m, const walk *how) {
 }
 
 static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
-                        device where) {
+                        const device *where) {
     module_move_value(c, entry->value, where);
-    if (kind == ROLE_BUFFER && where != DEVICE_META && entry->value->storage->is_blank &&
+    if (kind == ROLE_BUFFER && where != &meta_device && entry->value->storage->is_blank &&
         is_first_owner(entry))
         init_again(c, owner, entry);
 }
@@ -84,7 +85,7 @@ hp_status hp_module_to_empty(hp_ctx *c, hp_module *m, const char *device_given, 
 }
 
 static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
-                       device where) {
+                       const device *where) {
     (void)kind;
     (void)where;
     if (is_first_owner(entry) && !entry->value->is_elsewhere)

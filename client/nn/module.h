@@ -95,7 +95,7 @@ hp_module *module_find(hp_module *m, const char *path, size_t length);
 const parameter *module_find_own(const hp_module *m, role kind, const char *name);
 
 /* Gives a parameter or buffer blank storage on a device, unless it is there already. */
-void module_move_value(hp_ctx *c, tensor *value, device where);
+void module_move_value(hp_ctx *c, tensor *value, const device *where);
 
 /* NULL takes it off. */
 void module_set_wrapper(hp_ctx *c, hp_module *m, wrapper *replacement);

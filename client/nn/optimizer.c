@@ -77,7 +77,7 @@ static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
     *slot = (optimizer_slot){.parameter = trained,
                              .learning_rate = self->learning_rate,
                              .weight_decay = self->weight_decay};
-    return value->storage->is_meta || allocate_state(c, self, slot);
+    return tensor_is_meta(value) || allocate_state(c, self, slot);
 }
 
 static void add_slots(hp_ctx *c, hp_optimizer *self) {
@@ -183,7 +183,7 @@ phrase optimizer_describe(const hp_optimizer *self) {
 /* Every worker of a DTensor's mesh gets the same, with each element counted once. */
 static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
     exact_sum own = {0};
-    squares_add(c, &own, tensor_data(grad), grad->dtype, tensor_local_count(grad));
+    squares_add(c, &own, tensor_host_data(c, grad), grad->dtype, tensor_local_count(grad));
     if (grad->layout && grad->layout->shards) {
         hp_comm_options options = {sizeof options,
                                    .group = mesh_group(c, grad->layout->mesh, grad->layout->shards),

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "nn/context.h"
 #include "nn/init.h"
 #include "runtime/sized.h"
 #include "tensor/lender.h"
@@ -47,7 +48,7 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
         object_release(c, added.value);
         object_release(c, added.site);
     }
-    c->parameters_added++;
+    c->nn->parameters_added++;
     return c->status;
 }
 
@@ -88,12 +89,12 @@ static void collect(hp_ctx *c, const hp_module *m, role kind, parameter_list *li
 const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
     if (!ctx_require(c, m, "the module"))
         return NULL;
-    if (m->all_as_of[kind] != c->parameters_added) {
+    if (m->all_as_of[kind] != c->nn->parameters_added) {
         m->all[kind].count = 0;
         collect(c, m, kind, &m->all[kind]);
         if (!ctx_ok(c))
             return NULL;
-        m->all_as_of[kind] = c->parameters_added;
+        m->all_as_of[kind] = c->nn->parameters_added;
     }
     return &m->all[kind];
 }

@@ -3,6 +3,7 @@
 
 typedef struct sgd_arguments {
     const optimizer_update *update;
+    const void *grad;
     void *weight;
     void *velocity; /* NULL without momentum */
 } sgd_arguments;
@@ -12,7 +13,7 @@ typedef struct sgd_arguments {
         typedef type real;                                                                        \
         const sgd_arguments *a = arguments;                                                       \
         const optimizer_update *u = a->update;                                                    \
-        const real *grads = tensor_data(u->grad);                                                 \
+        const real *grads = a->grad;                                                              \
         real *weight = a->weight;                                                                 \
         real *velocity = a->velocity;                                                             \
         real momentum = (real)u->optimizer->momentum;                                             \
@@ -32,8 +33,9 @@ DEFINE_SGD(update_doubles, double)
 static void update(hp_ctx *c, const optimizer_update *u) {
     const tensor *weight = u->weight;
     sgd_arguments arguments = {.update = u,
-                               .weight = tensor_data(weight),
-                               .velocity = tensor_data_or_null(u->slot->state[0])};
+                               .grad = tensor_host_data(c, u->grad),
+                               .weight = tensor_host_data(c, weight),
+                               .velocity = tensor_host_data_or_null(c, u->slot->state[0])};
     pool_for(c, weight->dtype == HP_FLOAT32 ? update_floats : update_doubles, &arguments,
              tensor_count(weight), POOL_GRAIN);
 }

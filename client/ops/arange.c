@@ -18,7 +18,7 @@ static bool infer(hp_ctx *c, op_call *call) {
 static bool kernel(hp_ctx *c, const op_call *call) {
     (void)c;
     const arange_attributes *a = call->attributes;
-    int64_t *out = tensor_data(call->outputs[0]);
+    int64_t *out = tensor_host_data(c, call->outputs[0]);
     for (int64_t value = a->start; value < a->stop; value++)
         *out++ = value;
     return true;

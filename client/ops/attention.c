@@ -63,14 +63,14 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
-static heads heads_of(const tensor *t) {
+static heads heads_of(hp_ctx *c, const tensor *t) {
     int64_t strides[COLUMN] = {0};
     for (int dimension = 0; t && dimension < COLUMN; dimension++) {
         int own = dimension + t->shape.rank - DIMENSIONS;
         if (own >= 0 && t->shape.sizes[own] > 1)
             strides[dimension] = t->strides[own];
     }
-    return (heads){.data = tensor_data_or_null(t),
+    return (heads){.data = tensor_host_data_or_null(c, t),
                    .batch_stride = strides[BATCH],
                    .head_stride = strides[HEAD],
                    .row_stride = strides[ROW]};
@@ -106,10 +106,10 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
     tensor *mask = call->inputs[MASK]
                        ? additive_mask(c, call->inputs[MASK], queries->dtype, values->sizes[ROW])
                        : NULL;
-    arguments->queries = heads_of(queries);
-    arguments->keys = heads_of(call->inputs[KEYS]);
-    arguments->values = heads_of(call->inputs[VALUES]);
-    arguments->mask = heads_of(mask);
+    arguments->queries = heads_of(c, queries);
+    arguments->keys = heads_of(c, call->inputs[KEYS]);
+    arguments->values = heads_of(c, call->inputs[VALUES]);
+    arguments->mask = heads_of(c, mask);
     arguments->head_count = queries->shape.sizes[HEAD];
     arguments->key_head_count = values->sizes[HEAD];
     arguments->query_count = queries->shape.sizes[ROW];
@@ -135,8 +135,8 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_argum
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    attention_arguments arguments = {.out = heads_of(call->outputs[0]),
-                                     .moments = tensor_data(call->outputs[MOMENTS])};
+    attention_arguments arguments = {.out = heads_of(c, call->outputs[0]),
+                                     .moments = tensor_host_data(c, call->outputs[MOMENTS])};
     return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention, &arguments);
 }
 
@@ -149,12 +149,12 @@ static bool fused_infer(hp_ctx *c, op_call *call) {
 
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
     attention_arguments arguments = {
-        .out = heads_of(call->inputs[GIVEN_OUT]),
-        .moments = tensor_data(call->inputs[GIVEN_MOMENTS]),
-        .grad = heads_of(call->inputs[GIVEN_GRAD]),
-        .query_grad = heads_of(call->outputs[QUERIES]),
-        .key_grad = heads_of(call->outputs[KEYS]),
-        .value_grad = heads_of(call->outputs[VALUES]),
+        .out = heads_of(c, call->inputs[GIVEN_OUT]),
+        .moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]),
+        .grad = heads_of(c, call->inputs[GIVEN_GRAD]),
+        .query_grad = heads_of(c, call->outputs[QUERIES]),
+        .key_grad = heads_of(c, call->outputs[KEYS]),
+        .value_grad = heads_of(c, call->outputs[VALUES]),
     };
     return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention_backward, &arguments);
 }

@@ -36,7 +36,7 @@ static bool check(hp_ctx *c, const spec *x, const hp_tensor *inputs) {
 
 static bool is_on_meta(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    return found && found->storage->is_meta;
+    return found && tensor_is_meta(found);
 }
 
 static void update_running(hp_ctx *c, hp_tensor running, double momentum, hp_tensor statistic,

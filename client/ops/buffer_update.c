@@ -30,10 +30,10 @@ deferral *buffer_update_ignored(void) {
 /* False without an error if there are only shapes to work on. With just one of the two on meta,
  * values would be lost or made up. */
 static bool check_devices(hp_ctx *c, const tensor *buffer, const tensor *addend) {
-    if (addend->storage->is_meta && (buffer->storage->is_meta || c->mode.rehearses ||
-                                     c->mode.shapes_only || ctx_is_replaying(c)))
+    if (tensor_is_meta(addend) && (tensor_is_meta(buffer) || c->mode.is_dry_run ||
+                                   c->mode.default_device == &meta_device || ctx_is_replaying(c)))
         return false;
-    if (buffer->storage->is_meta && (c->mode.rehearses || !buffer->storage->is_parameter))
+    if (tensor_is_meta(buffer) && (c->mode.is_dry_run || !buffer->storage->is_parameter))
         return false;
     return tensor_check_has_data(c, buffer) && tensor_check_has_data(c, addend);
 }
@@ -52,8 +52,8 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
-    if (c->is_off_stage || target->is_elsewhere || storage_is_spared_writes(c, target->storage) ||
-        !check_devices(c, target, added))
+    if (c->tensor->is_off_stage || target->is_elsewhere ||
+        storage_is_spared_writes(c, target->storage) || !check_devices(c, target, added))
         return c->status;
     tensor *part = redistribute_like(c, added, target, "buffer_update");
     tensor *apart =

@@ -43,9 +43,9 @@ static bool infer(hp_ctx *c, op_call *call) {
 
 static bool run(hp_ctx *c, const op_call *call, pool_task *task, channel_norm_arguments *a) {
     const shape *x = &call->inputs[X]->shape;
-    a->x = tensor_data(call->inputs[X]);
-    a->weight = tensor_data_or_null(call->inputs[WEIGHT]);
-    a->out = tensor_data(call->outputs[0]);
+    a->x = tensor_host_data(c, call->inputs[X]);
+    a->weight = tensor_host_data_or_null(c, call->inputs[WEIGHT]);
+    a->out = tensor_host_data(c, call->outputs[0]);
     a->batch = x->sizes[0];
     a->channels = x->sizes[CHANNEL];
     a->places = shape_count_between(x, CHANNEL + 1, x->rank);
@@ -55,19 +55,21 @@ static bool run(hp_ctx *c, const op_call *call, pool_task *task, channel_norm_ar
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    return run(c, call, kernels_for(c, call->inputs[X]->dtype)->channel_norm,
-               &(channel_norm_arguments){.bias = tensor_data_or_null(call->inputs[BIAS]),
-                                         .means = tensor_data(call->outputs[MEAN]),
-                                         .variances = tensor_data(call->outputs[VARIANCE])});
+    return run(
+        c, call, kernels_for(c, call->inputs[X]->dtype)->channel_norm,
+        &(channel_norm_arguments){.bias = tensor_host_data_or_null(c, call->inputs[BIAS]),
+                                  .means = tensor_host_data(c, call->outputs[MEAN]),
+                                  .variances = tensor_host_data(c, call->outputs[VARIANCE])});
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
-    return run(c, call, kernels_for(c, call->inputs[X]->dtype)->channel_norm_backward,
-               &(channel_norm_arguments){.means = tensor_data(call->inputs[GIVEN_MEAN]),
-                                         .variances = tensor_data(call->inputs[GIVEN_VARIANCE]),
-                                         .grad = tensor_data(call->inputs[GIVEN_GRAD]),
-                                         .weight_grad = tensor_data(call->outputs[WEIGHT]),
-                                         .bias_grad = tensor_data(call->outputs[BIAS])});
+    return run(
+        c, call, kernels_for(c, call->inputs[X]->dtype)->channel_norm_backward,
+        &(channel_norm_arguments){.means = tensor_host_data(c, call->inputs[GIVEN_MEAN]),
+                                  .variances = tensor_host_data(c, call->inputs[GIVEN_VARIANCE]),
+                                  .grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]),
+                                  .weight_grad = tensor_host_data(c, call->outputs[WEIGHT]),
+                                  .bias_grad = tensor_host_data(c, call->outputs[BIAS])});
 }
 
 OP_DEFINE_UNLISTED(channel_norm_backward, sizeof(double), .optional = OP_INPUT(WEIGHT),

@@ -31,11 +31,11 @@ static int class_dimension(const op_call *call) {
     return call->inputs[LOGITS]->shape.rank - 1;
 }
 
-static cross_entropy_arguments common_arguments(const op_call *call) {
+static cross_entropy_arguments common_arguments(hp_ctx *c, const op_call *call) {
     return (cross_entropy_arguments){
-        .logits = tensor_data(call->inputs[LOGITS]),
-        .targets = tensor_data(call->inputs[TARGETS]),
-        .out = tensor_data(call->outputs[0]),
+        .logits = tensor_host_data(c, call->inputs[LOGITS]),
+        .targets = tensor_host_data(c, call->inputs[TARGETS]),
+        .out = tensor_host_data(c, call->outputs[0]),
         .classes = shape_from_end(&call->inputs[LOGITS]->shape, 0),
         .ignored = *(const int64_t *)call->attributes,
         .first_class = op_stripe_of_input(call, LOGITS, class_dimension(call)).start,
@@ -44,8 +44,8 @@ static cross_entropy_arguments common_arguments(const op_call *call) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *targets = call->inputs[TARGETS];
-    cross_entropy_arguments arguments = common_arguments(call);
-    arguments.moments = tensor_data(call->outputs[MOMENTS]);
+    cross_entropy_arguments arguments = common_arguments(c, call);
+    arguments.moments = tensor_host_data(c, call->outputs[MOMENTS]);
     int64_t classes = op_stripe_of_input(call, LOGITS, class_dimension(call)).block_length;
     if (!indices_check_range(c, targets, classes, &arguments.ignored, "target"))
         return false;
@@ -57,9 +57,9 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 }
 
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
-    cross_entropy_arguments arguments = common_arguments(call);
-    arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
-    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    cross_entropy_arguments arguments = common_arguments(c, call);
+    arguments.moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]);
+    arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
     pool_for(c, kernels_for(c, call->outputs[0]->dtype)->cross_entropy_backward, &arguments,
              tensor_count(call->inputs[TARGETS]), pool_grain_for(arguments.classes));
     return true;
@@ -109,14 +109,14 @@ OP_DEFINE(cross_entropy, sizeof(int64_t), .shard = shard, .infer = infer, .kerne
 
 static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignored) {
     tensor *given = tensor_of(c, targets);
-    if (given && given->storage->is_meta)
+    if (given && tensor_is_meta(given))
         return tensor_count(given);
     tensor *whole = given ? redistribute_to_plain(c, given, "cross_entropy") : NULL;
     tensor *dense = whole ? tensor_dense(c, whole, HP_INT64) : NULL;
     object_release(c, whole);
     int64_t count = 0;
     for (int64_t i = 0; dense && i < tensor_count(dense); i++)
-        count += ((const int64_t *)tensor_data(dense))[i] != ignored;
+        count += ((const int64_t *)tensor_host_data(c, dense))[i] != ignored;
     object_release(c, dense);
     return count;
 }

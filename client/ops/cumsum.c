@@ -30,9 +30,11 @@ static bool kernel(hp_ctx *c, const op_call *call) {
         int64_t at = a->reversed ? count - 1 - step : step;
         int64_t before = a->reversed ? at + inner : at - inner;
         if (sums->dtype == HP_INT64)
-            ((uint64_t *)tensor_data(sums))[at] += ((uint64_t *)tensor_data(sums))[before];
+            ((uint64_t *)tensor_host_data(c, sums))[at] +=
+                ((uint64_t *)tensor_host_data(c, sums))[before];
         else
-            ((double *)tensor_data(sums))[at] += ((double *)tensor_data(sums))[before];
+            ((double *)tensor_host_data(c, sums))[at] +=
+                ((double *)tensor_host_data(c, sums))[before];
     }
     tensor_copy(c, out, sums);
     object_release(c, sums);

@@ -14,9 +14,10 @@ enum { FEWEST_PLACES = 8, LARGEST_WEIGHT = 1 << 18 };
 /* Threads take whole images, so a few large ones would leave some idle. */
 enum { LARGE_IMAGE = 4096, FEWEST_LARGE_IMAGES = 8 };
 
-static conv_arguments describe(const window *w, const tensor *x, const tensor *out) {
-    conv_arguments a = {
-        .x = tensor_data(x), .out = tensor_data(out), .inputs = x->shape.sizes[CHANNEL]};
+static conv_arguments describe(hp_ctx *c, const window *w, const tensor *x, const tensor *out) {
+    conv_arguments a = {.x = tensor_host_data(c, x),
+                        .out = tensor_host_data(c, out),
+                        .inputs = x->shape.sizes[CHANNEL]};
     for (int axis = 0; axis < WINDOW_AXES; axis++)
         a.axes[axis] = (conv_axis){.image = w->image[axis],
                                    .places = w->places[axis],
@@ -42,11 +43,11 @@ static bool infer(hp_ctx *c, op_call *call) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
-    conv_arguments a = describe(call->attributes, call->inputs[X], out);
+    conv_arguments a = describe(c, call->attributes, call->inputs[X], out);
     int64_t taps = conv_taps(&a);
     bool turns = is_turned(call);
     a.outputs = out->shape.sizes[CHANNEL];
-    a.weight = (const char *)tensor_data(call->inputs[WEIGHT]) +
+    a.weight = (const char *)tensor_host_data(c, call->inputs[WEIGHT]) +
                (turns ? (size_t)(taps - 1) * dtype_size(out->dtype) : 0);
     a.output_stride = turns ? taps : a.inputs * taps;
     a.input_stride = turns ? a.outputs * taps : taps;
@@ -76,12 +77,12 @@ static bool weight_grad_infer(hp_ctx *c, op_call *call) {
 static bool weight_grad_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     const kernel_family *kernels = kernels_for(c, out->dtype);
-    conv_arguments a = describe(call->attributes, call->inputs[X], out);
+    conv_arguments a = describe(c, call->attributes, call->inputs[X], out);
     int64_t batch = call->inputs[X]->shape.sizes[BATCH];
     int64_t images = min_i64(conv_images_per_piece(&a), batch);
     int64_t pieces = divide_up(batch, images);
     a.outputs = out->shape.sizes[0];
-    a.grad = tensor_data(call->inputs[GRAD]);
+    a.grad = tensor_host_data(c, call->inputs[GRAD]);
     a.out = memory_allocate(c, (size_t)pieces * tensor_bytes(out));
     bool done =
         a.out &&
@@ -92,11 +93,12 @@ static bool weight_grad_kernel(hp_ctx *c, const op_call *call) {
                                  .scratch_bytes =
                                      (size_t)conv_scratch_elements(&a, images) * sizeof(float)});
     if (done)
-        pool_for(
-            c, kernels->sum,
-            &(sum_arguments){
-                .x = a.out, .out = tensor_data(out), .length = pieces, .inner = tensor_count(out)},
-            tensor_count(out), POOL_GRAIN);
+        pool_for(c, kernels->sum,
+                 &(sum_arguments){.x = a.out,
+                                  .out = tensor_host_data(c, out),
+                                  .length = pieces,
+                                  .inner = tensor_count(out)},
+                 tensor_count(out), POOL_GRAIN);
     memory_free(c, a.out);
     return done;
 }

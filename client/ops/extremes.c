@@ -47,9 +47,9 @@ static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, fold *o
 }
 
 /* The line that gives result `index` of [outer, inner]. */
-static line line_at(const fold *x, int64_t index, bool largest_first) {
+static line line_at(hp_ctx *c, const fold *x, int64_t index, bool largest_first) {
     int64_t offset = index / x->inner * x->length * x->inner + index % x->inner;
-    return (line){.first = (const int64_t *)tensor_data(x->values) + offset,
+    return (line){.first = (const int64_t *)tensor_host_data(c, x->values) + offset,
                   .stride = x->inner,
                   .is_floating = x->values->dtype == HP_FLOAT64,
                   .largest_first = largest_first};
@@ -81,14 +81,15 @@ static bool extreme_infer(hp_ctx *c, op_call *call) {
 
 static bool extreme_kernel(hp_ctx *c, const op_call *call) {
     const extreme_family *family = call->op->family;
-    strip out = {
-        .data = tensor_data(call->outputs[0]), .stride = 1, .dtype = call->outputs[0]->dtype};
+    strip out = {.data = tensor_host_data(c, call->outputs[0]),
+                 .stride = 1,
+                 .dtype = call->outputs[0]->dtype};
     fold x;
     if (!fold_for_comparing(c, call->inputs[0], ((const fold_attributes *)call->attributes)->over,
                             &x))
         return false;
     for (int64_t i = 0; i < x.outer * x.inner; i++) {
-        line l = line_at(&x, i, family->largest);
+        line l = line_at(c, &x, i, family->largest);
         int64_t best = find_extreme(&l, x.length);
         strip found = family->gives_index ? (strip){.data = &best, .stride = 1, .dtype = HP_INT64}
                                           : strip_advanced((strip){.data = (void *)l.first,
@@ -193,12 +194,12 @@ static bool topk_kernel(hp_ctx *c, const op_call *call) {
         return false;
     int64_t *places = memory_array(c, (size_t)x.length, sizeof *places);
     for (int64_t i = 0; places && i < x.outer * x.inner; i++) {
-        line l = line_at(&x, i, a->largest);
+        line l = line_at(c, &x, i, a->largest);
         for (int64_t place = 0; place < x.length; place++)
             places[place] = place;
         qsort_r(places, (size_t)x.length, sizeof *places, compare_places, &l);
-        int64_t *out =
-            (int64_t *)tensor_data(call->outputs[0]) + i / x.inner * a->k * x.inner + i % x.inner;
+        int64_t *out = (int64_t *)tensor_host_data(c, call->outputs[0]) +
+                       i / x.inner * a->k * x.inner + i % x.inner;
         for (int64_t rank = 0; rank < a->k; rank++)
             out[rank * x.inner] = places[rank];
     }

@@ -13,9 +13,9 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     const kernel_family *kernels = kernels_for(c, out->dtype);
     bool is_backward = call->input_count > 1;
-    gated_arguments arguments = {.x = tensor_data(call->inputs[0]),
-                                 .grad = is_backward ? tensor_data(call->inputs[1]) : NULL,
-                                 .out = tensor_data(out),
+    gated_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
+                                 .grad = is_backward ? tensor_host_data(c, call->inputs[1]) : NULL,
+                                 .out = tensor_host_data(c, out),
                                  .form = *(const gate_form *)call->attributes};
     pool_for(c, is_backward ? kernels->gated_backward : kernels->gated, &arguments,
              tensor_count(out), POOL_GRAIN);

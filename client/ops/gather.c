@@ -18,8 +18,8 @@ typedef struct gather_attributes {
 #define FOR_EACH_PICK(type, statement)                                             \
     do {                                                                           \
         typedef type element;                                                      \
-        element *whole = tensor_data(of);                                          \
-        element *picked = tensor_data(picks);                                      \
+        element *whole = tensor_host_data(c, of);                                  \
+        element *picked = tensor_host_data(c, picks);                              \
         for (int64_t pick = 0, block = 0; pick < count; block += size * inner)     \
             for (int64_t end = pick + length * inner, i = 0; pick < end; pick++) { \
                 int64_t place = block + places[pick] * inner + i;                  \
@@ -35,7 +35,7 @@ typedef struct gather_attributes {
 static bool move_picks(hp_ctx *c, const op_call *call, const tensor *of, const tensor *picks,
                        bool adds) {
     int along = ((const gather_attributes *)call->attributes)->dimension;
-    const int64_t *places = tensor_data(call->inputs[INDICES]);
+    const int64_t *places = tensor_host_data(c, call->inputs[INDICES]);
     int64_t count = tensor_count(picks);
     int64_t size = of->shape.sizes[along];
     int64_t length = picks->shape.sizes[along];
@@ -71,7 +71,7 @@ static bool scatter_infer(hp_ctx *c, op_call *call) {
 }
 
 static bool scatter_kernel(hp_ctx *c, const op_call *call) {
-    memset(tensor_data(call->outputs[0]), 0, tensor_bytes(call->outputs[0]));
+    memset(tensor_host_data(c, call->outputs[0]), 0, tensor_bytes(call->outputs[0]));
     return move_picks(c, call, call->outputs[0], call->inputs[VALUES], true);
 }
 

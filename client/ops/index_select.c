@@ -45,9 +45,9 @@ static bool describe_slices(hp_ctx *c, const op_call *call, const tensor *whole,
                             const tensor *picked, slices *out) {
     const tensor *indices = call->inputs[INDICES];
     *out = (slices){
-        .whole = tensor_data(whole),
-        .picked = tensor_data(picked),
-        .indices = tensor_data(indices),
+        .whole = tensor_host_data(c, whole),
+        .picked = tensor_host_data(c, picked),
+        .indices = tensor_host_data(c, indices),
         .first = held.start,
         .size = held.count,
         .count = tensor_count(indices),

@@ -11,7 +11,7 @@ bool indices_check_dtype(hp_ctx *c, const tensor *indices, const char *what) {
 
 bool indices_check_range(hp_ctx *c, const tensor *indices, int64_t limit, const int64_t *exempt,
                          const char *what) {
-    const int64_t *values = tensor_data(indices);
+    const int64_t *values = tensor_host_data(c, indices);
     int64_t count = tensor_count(indices);
     uint64_t signs = 0;
     for (int64_t i = 0; i < count; i++) /* without a branch, as all are usually in range */

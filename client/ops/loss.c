@@ -58,7 +58,7 @@ static void binary_cross_entropy_backward(hp_ctx *c, op_gradients *g) {
 static bool binary_cross_entropy_kernel(hp_ctx *c, const op_call *call) {
     tensor *probabilities = tensor_dense(c, call->inputs[0], HP_FLOAT64);
     for (int64_t i = 0; probabilities && i < tensor_count(probabilities) && ctx_ok(c); i++) {
-        double p = ((const double *)tensor_data(probabilities))[i];
+        double p = ((const double *)tensor_host_data(c, probabilities))[i];
         if (p < 0 || p > 1)
             ctx_set_error(
                 c, HP_ERROR_ARGUMENT,

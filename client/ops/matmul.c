@@ -49,13 +49,14 @@ static tensor *readable_by_blas(hp_ctx *c, tensor *t, hp_dtype dtype) {
     return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
-static matrix to_matrix(const tensor *t, bool transposed, int batch_rank, int64_t *batch_strides) {
+static matrix to_matrix(hp_ctx *c, const tensor *t, bool transposed, int batch_rank,
+                        int64_t *batch_strides) {
     int last = t->shape.rank - 1;
     for (int dimension = 0; dimension < batch_rank; dimension++) {
         int own = dimension + t->shape.rank - 2 - batch_rank;
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
-    return (matrix){.data = tensor_data(t),
+    return (matrix){.data = tensor_host_data(c, t),
                     .row_stride = t->strides[transposed ? last : last - 1],
                     .column_stride = t->strides[transposed ? last - 1 : last],
                     .batch_strides = batch_strides};
@@ -68,10 +69,10 @@ static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tens
     int64_t batch_strides[2][HP_MAX_RANK];
     return gemm_run(c, &(product){
                            .dtype = out->dtype,
-                           .a = to_matrix(a, how->transpose_a, batch_rank, batch_strides[A]),
-                           .b = to_matrix(b, how->transpose_b, batch_rank, batch_strides[B]),
-                           .bias = tensor_data_or_null(call->inputs[BIAS]),
-                           .out = tensor_data(out),
+                           .a = to_matrix(c, a, how->transpose_a, batch_rank, batch_strides[A]),
+                           .b = to_matrix(c, b, how->transpose_b, batch_rank, batch_strides[B]),
+                           .bias = tensor_host_data_or_null(c, call->inputs[BIAS]),
+                           .out = tensor_host_data(c, out),
                            .rows = rows_of(out, false),
                            .columns = columns_of(out, false),
                            .depth = columns_of(a, how->transpose_a),

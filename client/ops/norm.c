@@ -38,12 +38,12 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
-static norm_arguments common_arguments(const op_call *call) {
+static norm_arguments common_arguments(hp_ctx *c, const op_call *call) {
     const norm_attributes *a = call->attributes;
     return (norm_arguments){
-        .x = tensor_data(call->inputs[X]),
-        .weight = tensor_data_or_null(call->inputs[WEIGHT]),
-        .out = tensor_data(call->outputs[0]),
+        .x = tensor_host_data(c, call->inputs[X]),
+        .weight = tensor_host_data_or_null(c, call->inputs[WEIGHT]),
+        .out = tensor_host_data(c, call->outputs[0]),
         .width = shape_from_end(&call->inputs[X]->shape, 0),
         .epsilon = a->epsilon,
         .centered = a->centered,
@@ -52,9 +52,9 @@ static norm_arguments common_arguments(const op_call *call) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[X];
-    norm_arguments arguments = common_arguments(call);
-    arguments.bias = tensor_data_or_null(call->inputs[BIAS]);
-    arguments.moments = tensor_data(call->outputs[MOMENTS]);
+    norm_arguments arguments = common_arguments(c, call);
+    arguments.bias = tensor_host_data_or_null(c, call->inputs[BIAS]);
+    arguments.moments = tensor_host_data(c, call->outputs[MOMENTS]);
     pool_for(c, kernels_for(c, x->dtype)->norm, &arguments, count_rows(x),
              pool_grain_for(arguments.width));
     return true;
@@ -72,14 +72,14 @@ static bool fused_infer(hp_ctx *c, op_call *call) {
  * summed. */
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[X];
-    norm_arguments arguments = common_arguments(call);
+    norm_arguments arguments = common_arguments(c, call);
     int64_t pieces = divide_up(count_rows(x), NORM_ROWS_PER_PIECE);
     size_t bytes = (size_t)pieces * tensor_bytes(call->outputs[WEIGHT]);
     char *shares = memory_allocate(c, 2 * bytes);
     if (!shares)
         return false;
-    arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
-    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    arguments.moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]);
+    arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
     arguments.weight_grads = shares;
     arguments.bias_grads = shares + bytes;
     pool_for(c, kernels_for(c, x->dtype)->norm_backward, &arguments, count_rows(x),
@@ -87,7 +87,7 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
     for (int i = WEIGHT; i <= BIAS; i++)
         pool_for(c, kernels_for(c, x->dtype)->sum,
                  &(sum_arguments){.x = i == WEIGHT ? shares : shares + bytes,
-                                  .out = tensor_data(call->outputs[i]),
+                                  .out = tensor_host_data(c, call->outputs[i]),
                                   .length = pieces,
                                   .inner = arguments.width},
                  arguments.width, POOL_GRAIN);

@@ -126,13 +126,13 @@ static bool winners_kernel(hp_ctx *c, const op_call *call) {
     const shape *x = &call->inputs[0]->shape;
     pool_for(c, search_planes,
              &(search){.w = call->attributes,
-                       .pixels = tensor_data(call->inputs[0]),
+                       .pixels = tensor_host_data(c, call->inputs[0]),
                        .is_double = call->inputs[0]->dtype == HP_FLOAT64,
-                       .winners = tensor_data(call->outputs[0])},
+                       .winners = tensor_host_data(c, call->outputs[0])},
              x->sizes[0] * x->sizes[1], pool_grain_for(x->sizes[2] * x->sizes[3]));
     const tensor *winners = call->outputs[0];
     for (int64_t i = 0; i < min_i64(tensor_count(winners), winners->shape.sizes[2]); i++)
-        if (((const int64_t *)tensor_data(winners))[i] < 0)
+        if (((const int64_t *)tensor_host_data(c, winners))[i] < 0)
             return REJECT(c, "a window sees nothing but padding");
     return true;
 }

@@ -45,7 +45,7 @@ static bool random_infer(hp_ctx *c, op_call *call) {
 static bool random_kernel(hp_ctx *c, const op_call *call) {
     const random_attributes *a = call->attributes;
     const tensor *out = call->outputs[0];
-    random_arguments arguments = {.out = tensor_data(out),
+    random_arguments arguments = {.out = tensor_host_data(c, out),
                                   .key = a->key,
                                   .normal = a->normal,
                                   .center = a->center,
@@ -89,7 +89,8 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
         return POISON;
     attributes.key = region_draw_key(c);
     ctx_mode outer = c->mode;
-    c->mode.shapes_only = outer.shapes_only || outer.rehearses; /* which has no keys to give */
+    if (outer.is_dry_run) /* which has no keys to give */
+        c->mode.default_device = &meta_device;
     hp_tensor drawn = random_tensor(c, &attributes);
     c->mode = outer;
     return drawn;
@@ -137,8 +138,8 @@ hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int6
 
 static bool dropout_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
-    dropout_arguments arguments = {.x = tensor_data(call->inputs[0]),
-                                   .out = tensor_data(out),
+    dropout_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
+                                   .out = tensor_host_data(c, out),
                                    .mask = *(const dropout_mask *)call->attributes};
     pool_for(c, run_positioned,
              &(positioned){.place = call->place,

@@ -6,8 +6,8 @@
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     int64_t width = out->shape.rank > 0 ? shape_from_end(&out->shape, 0) : 1;
-    softmax_arguments arguments = {.x = tensor_data(call->inputs[0]),
-                                   .out = tensor_data(out),
+    softmax_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
+                                   .out = tensor_host_data(c, out),
                                    .width = width,
                                    .takes_log = *(const bool *)call->op->family};
     pool_for(c, kernels_for(c, out->dtype)->softmax, &arguments,

@@ -35,13 +35,13 @@ static void add_dense(hp_ctx *c, const tensor *table, const tensor *rows, const 
     int64_t *links = memory_array(c, (size_t)(size + picks + 1), sizeof *links);
     if (!links)
         return;
-    chains a = {.table = tensor_data(table),
-                .rows = tensor_data(rows),
+    chains a = {.table = tensor_host_data(c, table),
+                .rows = tensor_host_data(c, rows),
                 .width = tensor_count(table) / size,
                 .first = links,
                 .next = links + size};
     for (int64_t pick = picks; pick > 0; pick--) {
-        int64_t row = ((const int64_t *)tensor_data(indices))[pick - 1];
+        int64_t row = ((const int64_t *)tensor_host_data(c, indices))[pick - 1];
         a.next[pick] = a.first[row];
         a.first[row] = pick;
     }
@@ -59,7 +59,7 @@ bool sparse_rows_add(hp_ctx *c, tensor *table, hp_tensor rows, hp_tensor indices
     if (!given || !picks || given->layout || picks->layout || table->dtype != HP_FLOAT32 ||
         given->dtype != HP_FLOAT32 || tensor_device(given) != tensor_device(table))
         return false;
-    if (tensor_device(table) == DEVICE_META || tensor_count(table) == 0)
+    if (tensor_device(table) == &meta_device || tensor_count(table) == 0)
         return true;
     given = tensor_dense(c, given, HP_FLOAT32);
     picks = tensor_dense(c, picks, HP_INT64);

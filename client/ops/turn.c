@@ -5,6 +5,7 @@ enum { X, COSINES, SINES, OUT, OPERANDS };
 
 typedef struct turning {
     tensor operands[OPERANDS];
+    float *data[OPERANDS];
     float direction;
 } turning;
 
@@ -15,7 +16,7 @@ static void turn_rows(const void *arguments, piece part) {
     for (int64_t row = part.begin; row < part.end; row++) {
         float *at[OPERANDS];
         for (int i = 0; i < OPERANDS; i++)
-            at[i] = tensor_data(&t->operands[i]);
+            at[i] = t->data[i];
         for (int64_t dimension = all->rank - 2, rest = row; rest > 0;
              rest /= all->sizes[dimension--])
             for (int i = 0; i < OPERANDS; i++)
@@ -36,6 +37,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[X];
     turning t = {.operands = {*x, *call->inputs[COSINES], *call->inputs[SINES], *call->outputs[0]},
                  .direction = *(const float *)call->attributes};
+    for (int i = 0; i < OPERANDS; i++)
+        t.data[i] = tensor_host_data(c, &t.operands[i]);
     shape half = x->shape;
     half.sizes[half.rank - 1] /= 2;
     tensor_broadcast(&t.operands[COSINES], &half);

@@ -79,6 +79,8 @@ typedef struct unfolding {
     const tensor *images;
     const tensor *columns;
     bool folds;
+    char *image_data;
+    char *column_data;
 } unfolding;
 
 /* Between a plane and the places of one of its taps. */
@@ -114,8 +116,8 @@ static void move_planes(const void *arguments, piece part) {
     size_t tap_bytes = (size_t)shape_from_end(&u->columns->shape, 0) * size;
     size_t taps = (size_t)shape_from_end(&u->columns->shape, 1);
     size_t planes = (size_t)(part.end - part.begin);
-    char *images = (char *)tensor_data(u->images) + (size_t)part.begin * plane_bytes;
-    char *columns = (char *)tensor_data(u->columns) + (size_t)part.begin * taps * tap_bytes;
+    char *images = u->image_data + (size_t)part.begin * plane_bytes;
+    char *columns = u->column_data + (size_t)part.begin * taps * tap_bytes;
     memset(u->folds ? images : columns, 0, planes * (u->folds ? plane_bytes : taps * tap_bytes));
     for (size_t tap = 0; tap < taps; tap++) {
         sweep all = sweep_of(u->w, (int64_t)tap);
@@ -141,6 +143,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
                    .images = folds ? call->outputs[0] : call->inputs[0],
                    .columns = folds ? call->inputs[0] : call->outputs[0],
                    .folds = folds};
+    u.image_data = tensor_host_data(c, u.images);
+    u.column_data = tensor_host_data(c, u.columns);
     const shape *columns = &u.columns->shape;
     pool_for(c, move_planes, &u, shape_count_between(columns, BATCH, HEIGHT),
              pool_grain_for(shape_count_between(columns, HEIGHT, IMAGE_RANK)));

@@ -95,7 +95,7 @@ static void allocate_levels(hp_ctx *c, buckets *self) {
         for (int level = 0; level < levels; level++) {
             home->levels[level] = (self->teams ? shared_tensor_create : tensor_create_zeros)(
                 c, home->spec.dtype, &home->spec.shape);
-            home->sums[level] = tensor_data_or_null(home->levels[level]);
+            home->sums[level] = tensor_host_data_or_null(c, home->levels[level]);
         }
         home->call.signature =
             group_sum_of(home->spec.dtype, home->spec.shape.sizes[0], self->dealt.terms);
@@ -181,7 +181,7 @@ static void start_level(hp_ctx *c, const slot *entry, int level, const tensor *s
     storage holder;
     tensor place =
         tensor_over(&holder, place_at(entry, level), entry->total->dtype, &entry->total->shape);
-    if (sum && tensor_data(sum) == place_at(entry, level))
+    if (sum && tensor_host_data(c, sum) == place_at(entry, level))
         return;
     if (sum) {
         tensor local = tensor_local(sum);
@@ -207,7 +207,7 @@ void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const te
     if (additions == 0)
         start_level(c, added, top, sum);
     else if (sum)
-        add_to_level(c, added, top - 1, tensor_data(sum));
+        add_to_level(c, added, top - 1, tensor_host_data(c, sum));
     for (int level = top - 1; level > top - additions; level--)
         add_to_level(c, added, level - 1, place_at(added, level));
     if (subtree.first + subtree.count == self->dealt.share.first + self->dealt.share.count)

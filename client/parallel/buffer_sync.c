@@ -41,7 +41,7 @@ static bool make_table(hp_ctx *c, const buffer_sync *self, synced *entry) {
             &(shape){
                 .rank = 2,
                 .sizes = {self->micro_batches, ROW_ADDEND + tensor_count(entry->buffer.value)}});
-    entry->table_data = tensor_data_or_null(entry->table);
+    entry->table_data = tensor_host_data_or_null(c, entry->table);
     return entry->table != NULL;
 }
 
@@ -118,7 +118,7 @@ static bool check_rows(hp_ctx *c, const buffer_sync *self, const synced *entry) 
 }
 
 bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
-    const hp_group *world = hp_job_size(c) > 1 ? c->job->world : NULL;
+    const hp_group *world = hp_job_size(c) > 1 ? c->comm->job->world : NULL;
     for (int64_t i = 0; i < self->count; i++) {
         synced *entry = &self->entries[i];
         entry->is_due = updated[i] > 0;

@@ -18,11 +18,11 @@ bool pipeline_is_on_stage(const pipeline *self) {
 void pipeline_begin_pass(hp_ctx *c, pipeline *self, int stage, bool is_backward) {
     self->wanted = stage;
     self->current = is_backward ? stage : 0;
-    c->is_off_stage = !pipeline_is_on_stage(self);
+    c->tensor->is_off_stage = !pipeline_is_on_stage(self);
 }
 
 void pipeline_end_pass(hp_ctx *c, pipeline *self) {
-    c->is_off_stage = false;
+    c->tensor->is_off_stage = false;
     self->flight = NULL;
     handoff_await(c, &self->mail, 0);
 }
@@ -45,7 +45,7 @@ static handoff describe_way(const pipeline *self, int neighbour, bool is_backwar
 }
 
 static bool check_has_data(hp_ctx *c, const pipeline *self, const tensor *result) {
-    if (!result->storage->is_meta || c->mode.rehearses)
+    if (!tensor_is_meta(result) || c->mode.is_dry_run)
         return true;
     if (self->current == 0)
         return tensor_check_has_data(c, result);
@@ -107,7 +107,7 @@ static void receive_inputs(hp_ctx *c, const pipeline *self, const hp_tensor *inp
     for (int i = 0; i < count && ctx_ok(c); i++) {
         tensor *t = crossing_input(c, inputs[i]);
         tensor *contents = t ? handoff_receive(c, &way, t->dtype, &t->shape, t->layout) : NULL;
-        bool is_filled = contents && t->storage->is_meta && !came_earlier(c, inputs, i);
+        bool is_filled = contents && tensor_is_meta(t) && !came_earlier(c, inputs, i);
         if (is_filled)
             fill(c, t, contents);
         object_release(c, contents);
@@ -139,7 +139,7 @@ void pipeline_cross(hp_ctx *c, void *at, hp_tensor *inputs, int64_t count) {
     if (pipeline_is_on_stage(self))
         send_inputs(c, self, inputs, (int)count);
     self->current = stage;
-    c->is_off_stage = !pipeline_is_on_stage(self);
+    c->tensor->is_off_stage = !pipeline_is_on_stage(self);
     if (pipeline_is_on_stage(self))
         receive_inputs(c, self, inputs, (int)count);
 }
@@ -156,17 +156,17 @@ bool pipeline_check_end(hp_ctx *c, const pipeline *self, const tensor *result) {
 void pipeline_share_outputs(hp_ctx *c, const pipeline *self, hp_tensor *outputs, int64_t count) {
     hp_comm_options options = {sizeof options, .group = self->groups[false],
                                .label = "the model's output"};
-    for (int64_t i = 0; i < count && !c->mode.rehearses; i++) {
+    for (int64_t i = 0; i < count && !c->mode.is_dry_run; i++) {
         tensor *own = outputs[i] ? tensor_of(c, outputs[i]) : NULL;
         if (!own || !pipeline_check_end(c, self, own))
             continue;
         tensor *shared =
             pipeline_is_on_stage(self)
                 ? tensor_dense(c, own, own->dtype)
-                : tensor_create_laid_out(c, own->dtype, &own->shape, own->layout, DEVICE_CPU);
+                : tensor_create_laid_out(c, own->dtype, &own->shape, own->layout, &cpu_device);
         if (shared)
-            hp_comm_broadcast(c, tensor_data(shared), tensor_local_count(shared), shared->dtype,
-                              self->workers - 1, &options);
+            hp_comm_broadcast(c, tensor_host_data(c, shared), tensor_local_count(shared),
+                              shared->dtype, self->workers - 1, &options);
         outputs[i] = scope_adopt(c, shared);
     }
 }
@@ -177,7 +177,7 @@ void pipeline_send_gradients(hp_ctx *c, pipeline *self, const crossing *grads) {
     handoff way = describe_way(self, self->current - 1, true);
     tensor *present = tensor_create_zeros(c, HP_INT64, &(shape){0});
     for (int i = 0; present && i < grads->count; i++)
-        *(int64_t *)tensor_data(present) |= (int64_t)(grads->tensors[i] != NULL) << i;
+        *(int64_t *)tensor_host_data(c, present) |= (int64_t)(grads->tensors[i] != NULL) << i;
     if (present)
         handoff_send(c, &self->mail, &way, present);
     object_release(c, present);
@@ -190,7 +190,8 @@ void pipeline_receive_gradients(hp_ctx *c, const pipeline *self, crossing *grads
     handoff way = describe_way(self, self->current + 1, true);
     const crossing *sent = &self->flight->sent;
     tensor *header = handoff_receive(c, &way, HP_INT64, &(shape){0}, NULL);
-    int64_t present = header && !c->mode.rehearses ? *(const int64_t *)tensor_data(header) : -1;
+    int64_t present =
+        header && !c->mode.is_dry_run ? *(const int64_t *)tensor_host_data(c, header) : -1;
     object_release(c, header);
     for (grads->count = 0; grads->count < sent->count; grads->count++) {
         const tensor *t = sent->tensors[grads->count];

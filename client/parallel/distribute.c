@@ -17,7 +17,7 @@ void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
     value->storage->is_blank = before->is_blank;
     object_release(c, before);
     value->layout = part->layout;
-    value->cut_in = c->refits;
+    value->cut_in = c->comm->refits;
     value->offset = part->offset;
     memcpy(value->strides, part->strides, sizeof value->strides);
     object_release(c, value->grad);

@@ -126,7 +126,7 @@ void gradients_begin_round(gradients *self, int stage, int64_t round) {
 static tensor *rehearse_room(hp_ctx *c, spec summed) {
     tensor *room = tensor_describe(c, summed.dtype, &summed.shape);
     if (room)
-        room->storage = storage_create(c, 0, DEVICE_META);
+        room->storage = storage_create(c, 0, &meta_device);
     if (!room || room->storage)
         return room;
     object_release(c, room);
@@ -182,7 +182,7 @@ static void add_to_total(hp_ctx *c, const gradients *self, int64_t entry) {
     tensor **total = &self->totals[self->entries[entry].slot];
     tensor *part = own_part(c, self, entry);
     if (part && *total)
-        reduce_add(part->dtype, tensor_data(*total), tensor_data(part),
+        reduce_add(part->dtype, tensor_host_data(c, *total), tensor_host_data(c, part),
                    (size_t)tensor_local_count(part));
     else
         *total = object_retain(part);
@@ -196,8 +196,8 @@ static void sum_over_stages(hp_ctx *c, const pipeline *stages, const holding *he
         return;
     hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, workers, "tied"),
                                .label = holding_path(held)};
-    hp_comm_all_reduce(c, tensor_data(total), tensor_data(total), tensor_local_count(total),
-                       total->dtype, HP_COMM_SUM, &options);
+    hp_comm_all_reduce(c, tensor_host_data(c, total), tensor_host_data(c, total),
+                       tensor_local_count(total), total->dtype, HP_COMM_SUM, &options);
 }
 
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere) {
@@ -220,7 +220,7 @@ static bool counts_here(const parallel *plan, const holding *held) {
 }
 
 static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *total) {
-    squares_add(c, sum, tensor_data(total), total->dtype, tensor_local_count(total));
+    squares_add(c, sum, tensor_host_data(c, total), total->dtype, tensor_local_count(total));
 }
 
 const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {

@@ -19,7 +19,7 @@ static phrase make_label(const handoff *way, const tensor *t) {
 }
 
 void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t) {
-    sending *added = ctx_ok(c) && !c->mode.rehearses ? memory_array(c, 1, sizeof *added) : NULL;
+    sending *added = ctx_ok(c) && !c->mode.is_dry_run ? memory_array(c, 1, sizeof *added) : NULL;
     if (!added)
         return;
     *(mail->first ? &mail->last->next : &mail->first) = added;
@@ -31,21 +31,21 @@ void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t) {
     if (!added->contents)
         return;
     phrase label = make_label(to, t);
-    hp_comm_send(c, tensor_data(added->contents), tensor_local_count(t), t->dtype, to->peer,
+    hp_comm_send(c, tensor_host_data(c, added->contents), tensor_local_count(t), t->dtype, to->peer,
                  &(hp_comm_options){sizeof(hp_comm_options), .group = to->group,
                                     .label = label.text, .work = &added->work});
 }
 
 tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const shape *of,
                         const hp_layout *layout) {
-    device where = c->mode.rehearses ? DEVICE_META : DEVICE_CPU;
+    const device *where = c->mode.is_dry_run ? &meta_device : &cpu_device;
     tensor *t = ctx_ok(c) ? tensor_create_laid_out(c, dtype, of, layout, where) : NULL;
     if (!t)
         return NULL;
-    c->bytes_received += (double)tensor_local_bytes(t);
+    c->tensor->bytes_received += (double)tensor_local_bytes(t);
     phrase label = make_label(from, t);
-    if (where == DEVICE_META ||
-        hp_comm_receive(c, tensor_data(t), tensor_local_count(t), dtype, from->peer,
+    if (where == &meta_device ||
+        hp_comm_receive(c, tensor_host_data(c, t), tensor_local_count(t), dtype, from->peer,
                         &(hp_comm_options){sizeof(hp_comm_options), .group = from->group,
                                            .label = label.text}) == HP_OK)
         return t;

@@ -123,7 +123,7 @@ bool parallel_check_real(hp_ctx *c, const parallel *self) {
 }
 
 static parallel *create_usual(hp_ctx *c, hp_module *model) {
-    if (!c->job)
+    if (!c->comm->job)
         return create(c, model, hp_mesh_imagine(c, "dp=1", 0), 0);
     return create(c, model, mesh_of_crew(c), 0);
 }

@@ -36,7 +36,7 @@ static tensor *present(hp_ctx *c, const holding *self, storage *contents) {
 }
 
 static tensor *present_hollow(hp_ctx *c, const holding *self) {
-    storage *nothing = storage_create(c, 0, DEVICE_META);
+    storage *nothing = storage_create(c, 0, &meta_device);
     if (nothing) {
         nothing->birth = self->value->storage->birth;
         nothing->is_parameter = true;
@@ -57,7 +57,7 @@ static tensor *lend(hp_ctx *c, lender *source) {
         return NULL;
     if (!plan->shards)
         return present(c, self, self->value->storage);
-    if (c->mode.rehearses && shards_stay_gathered(plan))
+    if (c->mode.is_dry_run && shards_stay_gathered(plan))
         return present_hollow(c, self);
     return present(c, self, gather(c, source));
 }
@@ -65,7 +65,7 @@ static tensor *lend(hp_ctx *c, lender *source) {
 void pass_begin(hp_ctx *c, parallel *self, int stage, bool is_backward) {
     if (self->is_in_pass)
         ctx_set_error(c, HP_ERROR_STATE, "a model cannot be trained or evaluated while it runs");
-    if (!c->mode.rehearses)
+    if (!c->mode.is_dry_run)
         parallel_check_real(c, self);
     self->is_in_pass = true;
     c->mode.is_tensor_parallel = self->tensor != 0;

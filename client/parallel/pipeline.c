@@ -72,7 +72,7 @@ static void give_up_others_parameters(hp_ctx *c, const pipeline *self) {
         const holding *held = self->plan->holdings[i];
         if (pipeline_workers_of(self, held->stages) >> self->own & 1)
             continue;
-        module_move_value(c, held->value, DEVICE_META);
+        module_move_value(c, held->value, &meta_device);
         held->value->is_elsewhere = true;
     }
 }

@@ -27,7 +27,7 @@ static void make_room(hp_ctx *c, const holding *held, const mesh_spot *own) {
     tensor *value = held->value;
     value->is_elsewhere = !refit_is_held_at(held, own);
     tensor *blank = tensor_create_laid_out(c, value->dtype, &value->shape, held->working,
-                                           value->is_elsewhere ? DEVICE_META : DEVICE_CPU);
+                                           value->is_elsewhere ? &meta_device : &cpu_device);
     if (!blank)
         return;
     const hp_layout *resting = value->layout;
@@ -44,8 +44,8 @@ bool refit_parameters(hp_ctx *c, parallel *plan, const Hpd__Mesh *fitted, bool *
     if (!mesh_refit(c, plan->mesh->whole, fitted))
         return false;
     /* What redistributions cost, and so which of them ops choose, depends on the sizes. */
-    object_disown(c, c->solutions);
-    c->solutions = NULL;
+    object_disown(c, c->autograd->solutions);
+    c->autograd->solutions = NULL;
 
     own = mesh_own_spot(plan->mesh);
     replica_part after = refit_part_at(plan, &own);

@@ -4,6 +4,7 @@
 
 #include "comm/job.h"
 #include "hp/registry.h"
+#include "parallel/context.h"
 #include "parallel/registry.h"
 
 enum { LAYOUTS_PER_REQUEST = 128 };
@@ -24,14 +25,14 @@ typedef struct publications {
 
 static void finalize(hp_ctx *c, void *self) {
     memory_free(c, ((publications *)self)->items);
-    c->publications = NULL;
+    c->parallel->publications = NULL;
 }
 
 /* NULL after an error. */
 static publication *find_publication(hp_ctx *c, const char *name) {
-    if (!c->publications)
-        c->publications = object_own(c, object_create(c, sizeof(publications), finalize));
-    publications *all = c->publications;
+    if (!c->parallel->publications)
+        c->parallel->publications = object_own(c, object_create(c, sizeof(publications), finalize));
+    publications *all = c->parallel->publications;
     uint64_t hash = XXH3_64bits(name, strlen(name));
     for (size_t i = 0; all && i < all->count; i++)
         if (all->items[i].name == hash)

@@ -92,7 +92,7 @@ int64_t hp_registry_holders(hp_ctx *c, const char *name, const int64_t *starts,
     }
     wire_free(answer);
     int64_t count = 0;
-    for (int64_t holder = 0; ctx_ok(c) && holder < c->job->world_size; holder++) {
+    for (int64_t holder = 0; ctx_ok(c) && holder < c->comm->job->world_size; holder++) {
         if (holds[holder] && count < capacity)
             holders[count] = holder;
         count += holds[holder];

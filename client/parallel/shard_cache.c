@@ -6,7 +6,7 @@
 static const size_t ENOUGH_AHEAD_BYTES = 1 * MIB;
 
 void shards_begin_pass(hp_ctx *c, shards *self, int stage, bool is_backward) {
-    if (!self->is_awake && shards_stay_gathered(self->plan) && !c->mode.rehearses)
+    if (!self->is_awake && shards_stay_gathered(self->plan) && !c->mode.is_dry_run)
         shards_drop_outdated(c, self);
     self->is_awake = true;
     self->trace = &self->traces[stage == ALL_STAGES ? 0 : 1 + 2 * stage + is_backward];
@@ -91,7 +91,7 @@ void shards_end_pass(hp_ctx *c, shards *self) {
 }
 
 void shards_rest(hp_ctx *c, shards *self) {
-    if (self->first && !c->mode.rehearses && !group_await(c, self->group, NULL))
+    if (self->first && !c->mode.is_dry_run && !group_await(c, self->group, NULL))
         job_drain_collectives(c);
     transfer_retire_all(c, self);
     for (shard *weight = self->items; weight < self->items + self->count; weight++) {

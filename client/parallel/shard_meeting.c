@@ -6,7 +6,7 @@ static const size_t ENOUGH_GRADIENT_BYTES = 1 * MIB;
 
 static bool share_reports(hp_ctx *c, shards *self, const char *label) {
     hp_comm_options options = {sizeof options, .group = self->group, .label = label};
-    if (!c->mode.rehearses)
+    if (!c->mode.is_dry_run)
         hp_comm_all_reduce(c, self->reports, self->reports,
                            (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_COMM_MAX,
                            &options);

@@ -13,8 +13,8 @@ typedef struct transfer {
     collective calls[];
 } transfer;
 
-static device device_of(const hp_ctx *c, const shard *weight) {
-    return c->mode.rehearses ? DEVICE_META : tensor_device(weight->held->value);
+static const device *device_of(const hp_ctx *c, const shard *weight) {
+    return c->mode.is_dry_run ? &meta_device : tensor_device(weight->held->value);
 }
 
 static transfer *add_transfer(hp_ctx *c, shards *owner, const shard *weight) {
@@ -73,13 +73,13 @@ void transfer_gather(hp_ctx *c, shards *owner, shard *weight, bool keeps_copy) {
     self->source = object_retain(value->storage);
     size_t part = part_bytes(owner, weight);
     size_t whole = piece_bytes(owner, weight);
-    c->bytes_received += (double)weight->pieces * (double)(whole - part);
+    c->tensor->bytes_received += (double)weight->pieces * (double)(whole - part);
     collective *call = NULL;
-    for (size_t i = 0; !self->copy->is_meta && i < (size_t)weight->pieces; i++) {
+    for (size_t i = 0; self->copy->device != &meta_device && i < (size_t)weight->pieces; i++) {
         call = &self->calls[i];
         *call = describe_call(owner, weight, HPD__CALL__KIND__ALL_GATHER);
-        call->input = (const char *)tensor_data(value) + i * part;
-        call->output = (char *)self->copy->data + i * whole;
+        call->input = (const char *)tensor_host_data(c, value) + i * part;
+        call->output = storage_host_data(c, self->copy, (int64_t)(i * whole));
         group_start(c, owner->group, call, holding_path(weight->held));
     }
     if (!keeps_copy)
@@ -120,15 +120,15 @@ static void scatter_subtree(hp_ctx *c, shards *owner, const shard *weight, span 
                       : tensor_create_on(c, own.dtype, &own.shape, device_of(c, weight));
     self->subtree = subtree;
     self->entry = weight->entry;
-    c->bytes_received += (double)(subtree.count - brings_term) * (double)tensor_bytes(&own);
-    for (size_t i = 0; ctx_ok(c) && !c->mode.rehearses && i < (size_t)weight->pieces; i++) {
+    c->tensor->bytes_received += (double)(subtree.count - brings_term) * (double)tensor_bytes(&own);
+    for (size_t i = 0; ctx_ok(c) && !c->mode.is_dry_run && i < (size_t)weight->pieces; i++) {
         collective *call = &self->calls[i];
         *call = describe_call(owner, weight, HPD__CALL__KIND__REDUCE_SCATTER);
         call->signature.terms = (int32_t)subtree.count;
         call->signature.root = (int32_t)first_member;
         call->input =
-            term ? (const char *)tensor_data(term) + i * piece_bytes(owner, weight) : NULL;
-        call->output = (char *)tensor_data(self->sum) + i * part_bytes(owner, weight);
+            term ? (const char *)tensor_host_data(c, term) + i * piece_bytes(owner, weight) : NULL;
+        call->output = (char *)tensor_host_data(c, self->sum) + i * part_bytes(owner, weight);
         group_start(c, owner->group, call, holding_path(weight->held));
     }
     object_release(c, term);

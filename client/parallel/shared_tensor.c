@@ -26,14 +26,15 @@ static storage *create_storage(hp_ctx *c, segment *home, size_t bytes) {
         return NULL;
     }
     self->home = object_retain(home);
+    self->base.device = &cpu_device;
     self->base.bytes = bytes;
-    self->base.birth = ++c->storages_made;
+    self->base.birth = ++c->tensor->storages_made;
     memory_count(&c->memory, (int64_t)bytes);
     return &self->base;
 }
 
 tensor *shared_tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
-    segment *home = c->job->links.memory;
+    segment *home = c->comm->job->links.memory;
     tensor *t = home ? tensor_describe(c, dtype, of) : NULL;
     if (t)
         t->storage = create_storage(c, home, tensor_bytes(t));

@@ -2,6 +2,7 @@
  * has what comes before, and the last what comes after. */
 #include "parallel/survey.h"
 
+#include "autograd/context.h"
 enum { BISECTIONS = 64 };
 
 typedef struct use {
@@ -30,8 +31,8 @@ static int64_t current_stretch(const survey *self) {
 }
 
 static void charge_work(const hp_ctx *c, survey *self) {
-    self->costs[current_stretch(self)] += c->work_done - self->work_before;
-    self->work_before = c->work_done;
+    self->costs[current_stretch(self)] += c->autograd->work_done - self->work_before;
+    self->work_before = c->autograd->work_done;
 }
 
 static void enter_block(hp_ctx *c, void *notes, hp_tensor *inputs, int64_t count) {
@@ -67,10 +68,10 @@ static tensor *note_use(hp_ctx *c, lender *source) {
 
 static void rehearse(hp_ctx *c, survey *self, const hp_parallel_plan *asked) {
     ctx_mode outer = c->mode;
-    c->mode.rehearses = true;
+    c->mode.is_dry_run = true;
     c->mode.grad_enabled = false;
     c->mode.is_tensor_parallel = true;
-    self->work_before = c->work_done;
+    self->work_before = c->autograd->work_done;
     scope opened = scope_open(c);
     asked->example(c, asked->payload, 0, 0, &(int64_t){0});
     scope_close(c, opened);

@@ -19,7 +19,7 @@ static tensor *pass_along_pipe(hp_ctx *c, const parallel *plan, const holding *h
     tensor *passed =
         root == parallel_own_place(plan) ? object_retain(own) : tensor_create(c, value->dtype, of);
     if (passed)
-        hp_comm_broadcast(c, tensor_data(passed), tensor_count(passed), passed->dtype, root,
+        hp_comm_broadcast(c, tensor_host_data(c, passed), tensor_count(passed), passed->dtype, root,
                           &(hp_comm_options){sizeof(hp_comm_options),
                                              .group = plan->pipeline->groups[false],
                                              .label = holding_path(held)});
@@ -46,15 +46,15 @@ static tensor *gather(hp_ctx *c, const parallel *plan, const holding *held) {
 }
 
 typedef struct copying {
-    const tensor *from;
-    const tensor *to;
+    const char *from;
+    char *to;
+    int64_t element_bytes;
 } copying;
 
 static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
     const copying *self = user;
-    int64_t size = (int64_t)dtype_size(self->to->dtype);
-    memcpy((char *)tensor_data(self->to) + to_first * size,
-           (const char *)tensor_data(self->from) + from_first * size, (size_t)(count * size));
+    int64_t size = self->element_bytes;
+    memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
     return true;
 }
 
@@ -67,12 +67,15 @@ static tensor *join_shards(hp_ctx *c, const holding *held, const tile *wanted) {
     if (!joined)
         return NULL;
     tile own = tensor_tile(value);
-    tile_visit_overlap(&own, wanted, copy_run, &(copying){.from = value, .to = joined});
+    copying copy = {.from = tensor_host_data(c, value),
+                    .to = tensor_host_data(c, joined),
+                    .element_bytes = (int64_t)dtype_size(value->dtype)};
+    tile_visit_overlap(&own, wanted, copy_run, &copy);
     if (value->layout && value->layout->shards) {
         hp_comm_options options = {
             sizeof options, .group = mesh_group(c, value->layout->mesh, value->layout->shards),
             .label = holding_path(held)};
-        hp_comm_all_reduce(c, tensor_data(joined), tensor_data(joined),
+        hp_comm_all_reduce(c, tensor_host_data(c, joined), tensor_host_data(c, joined),
                            (int64_t)tensor_bytes(joined), HP_UINT8, HP_COMM_BIT_OR, &options);
     }
     return joined;
@@ -92,7 +95,7 @@ static void hash_by_rows(hp_ctx *c, const parallel *plan, const holding *held,
         if (plan->pipeline && ctx_ok(c))
             part = pass_along_pipe(c, plan, held, &sizes, part);
         if (part && ctx_ok(c))
-            XXH3_64bits_update(state, tensor_data(part), tensor_bytes(part));
+            XXH3_64bits_update(state, tensor_host_data(c, part), tensor_bytes(part));
         object_release(c, part);
     }
 }
@@ -107,7 +110,7 @@ static void hash_parameter(hp_ctx *c, const parallel *plan, const holding *held,
     }
     tensor *whole = gather(c, plan, held);
     if (whole)
-        XXH3_64bits_update(state, tensor_data(whole), tensor_bytes(whole));
+        XXH3_64bits_update(state, tensor_host_data(c, whole), tensor_bytes(whole));
     object_release(c, whole);
 }
 
@@ -122,7 +125,7 @@ uint64_t whole_hash(hp_ctx *c, const parallel *plan, hp_module *model) {
         hash_parameter(c, plan, plan->holdings[i], state);
     const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
-        XXH3_64bits_update(state, tensor_data(buffers->items[i].value),
+        XXH3_64bits_update(state, tensor_host_data(c, buffers->items[i].value),
                            tensor_bytes(buffers->items[i].value));
     uint64_t hash = XXH3_64bits_digest(state);
     XXH3_freeState(state);

@@ -1,8 +1,5 @@
-/* Creates and destroys contexts. */
+/* Sets up and frees the runtime's part of a context, and reports on its memory. */
 #include "runtime/context.h"
-
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "runtime/cpus.h"
 #include "runtime/environment.h"
@@ -30,13 +27,7 @@ static void choose_swap_folder(hp_ctx *c) {
     c->swap_folder = memory_copy_text(c, folder ? folder : "/var/tmp");
 }
 
-hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
-    if (!out)
-        return HP_ERROR_ARGUMENT;
-    hp_ctx *c = calloc(1, sizeof *c);
-    *out = c;
-    if (!c)
-        return HP_ERROR_MEMORY;
+void ctx_init(hp_ctx *c, const hp_ctx_options *options) {
     c->rank = -1;
     pool_init(&c->pool);
     scope_init(&c->handles);
@@ -46,23 +37,15 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     hp_ctx_set_seed(c, c->options.seed);
     choose_swap_folder(c);
     choose_threads(c);
-    return c->status;
 }
 
-void hp_ctx_destroy(hp_ctx *c) {
-    /* A forked child has neither the worker's threads nor its shared memory to end. */
-    if (!c || (c->joined_by != 0 && c->joined_by != getpid()))
-        return;
-    object_disown_all(c);
-    scope_destroy_all(c);
-    object_release(c, c->meshes);
+void ctx_destroy(hp_ctx *c) {
     object_release(c, c->root_site);
     memory_free(c, c->swap_folder);
     pool_destroy(&c->pool);
     memory_destroy(&c->memory);
     if (c->options.warn_destroy)
         c->options.warn_destroy(c->options.warn_payload);
-    free(c);
 }
 
 int64_t hp_ctx_threads(hp_ctx *c) {

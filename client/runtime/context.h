@@ -35,9 +35,10 @@ typedef struct ctx_mode {
     bool grad_enabled;
     bool detects_anomalies;
     bool lowers_precision;
-    bool shapes_only;   /* every op gives meta tensors */
-    bool rehearses;     /* for planning: what depends on a weight is on meta, and the model is not
-                           changed */
+    /* Where ops compute unless an input is on meta, as under PyTorch's `with torch.device(...)`. */
+    const struct device *default_device;
+    /* For planning: whatever depends on a weight is on meta, and the model is not changed. */
+    bool is_dry_run;
     bool mixes_layouts; /* in the library's own formulas, a plain tensor counts as replicated */
     bool is_tensor_parallel; /* and so it does in all the code of such a model */
     saves_destination saves_go;
@@ -64,32 +65,22 @@ struct hp_ctx {
     random_state random;
     site *root_site;
     char *swap_folder;
-
-    /* Kept here for the layers above. */
-    const struct kernel_family *kernels;
-    bool has_used_blas;
-    phrase kernels_name;
-    struct job *job;
-    pid_t joined_by; /* the process that has taken it into a job with a daemon, or 0 */
-    /* hp_job_join has failed, and left no `job`, because that job was stopped. */
-    bool has_found_job_stopped;
-    /* Unless it is NULL, each op asks it first, and it ends a computation by recording an error. */
-    void (*check_interruption)(hp_ctx *c);
-    struct depot *depot;
-    struct hp_mesh *meshes; /* counted */
-    uint32_t refits;        /* how often one of them has been given other workers */
-    struct solution_cache *solutions;
-    struct publications *publications;
-    FILE *traffic_log;
-    double bytes_received; /* for a model's sake, also on meta; planning reads it */
-    double work_done;      /* in rehearsals, in about floating-point operations */
-    bool is_off_stage;     /* the code that runs is another pipeline stage's */
-    uint64_t storages_made;
-    uint64_t data_reads; /* by the user */
-    uint64_t nodes_recorded;
-    uint64_t parameters_added;
     int64_t hooks_added;
+
+    /* Each layer above has a part of its own, in its `context.h`. */
+    struct kernels_context *kernels;
+    struct comm_context *comm;
+    struct tensor_context *tensor;
+    struct autograd_context *autograd;
+    struct nn_context *nn;
+    struct parallel_context *parallel;
 };
+
+/* Sets up the runtime's part of a zeroed context. A failure is the context's error. */
+void ctx_init(hp_ctx *c, const hp_ctx_options *options);
+
+/* Frees the runtime's part, after every object has been released. */
+void ctx_destroy(hp_ctx *c);
 
 static inline bool ctx_ok(const hp_ctx *c) {
     return c && c->status == HP_OK;

@@ -38,8 +38,6 @@ void hp_ctx_set_seed(hp_ctx *c, uint64_t seed) {
 }
 
 uint64_t random_next_key(hp_ctx *c) {
-    if (c->mode.shapes_only || c->mode.rehearses)
-        return 0;
     site *drawing = c->mode.site;
     if (drawing->stream_serial != c->random.stream_serial) {
         drawing->stream_serial = c->random.stream_serial;

@@ -13,14 +13,14 @@ hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int6
         return POISON;
     tensor *t = tensor_create(c, dtype, &of);
     if (t && tensor_count(t) > 0 && ctx_require(c, data, "a tensor's data"))
-        memcpy(tensor_data(t), data, tensor_bytes(t));
+        memcpy(tensor_host_data(c, t), data, tensor_bytes(t));
     return scope_adopt(c, t);
 }
 
 hp_tensor hp_tensor_empty(hp_ctx *c, const char *device_given, hp_dtype dtype, const int64_t *sizes,
                           int64_t rank) {
     shape of;
-    device where;
+    const device *where;
     if (!shape_read(c, sizes, rank, 0, &of) || !dtype_check(c, dtype) ||
         !device_parse(c, device_given, &where))
         return POISON;
@@ -32,7 +32,7 @@ static hp_tensor make_number(hp_ctx *c, const void *value, hp_dtype dtype) {
     if (!t)
         return POISON;
     t->is_number = true;
-    memcpy(tensor_data(t), value, sizeof(int64_t));
+    memcpy(tensor_host_data(c, t), value, sizeof(int64_t));
     return scope_adopt(c, t);
 }
 
@@ -69,7 +69,7 @@ hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t) {
 
 const char *hp_tensor_device(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    return found ? device_name(tensor_device(found)) : "";
+    return found ? tensor_device(found)->name : "";
 }
 
 int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t) {
@@ -108,6 +108,6 @@ hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int
     if (ctx_ok(c))
         tensor_copy(c, &buffer, whole ? whole : found);
     object_release(c, whole);
-    c->data_reads++;
+    c->tensor->data_reads++;
     return c->status;
 }

@@ -1,8 +1,8 @@
 /* Describes tensors to the strided loops. */
 #include "tensor/copy.h"
 
-static void describe_array(map_array *array, const tensor *t, int rank) {
-    array->data = tensor_data(t);
+static void describe_array(hp_ctx *c, map_array *array, const tensor *t, int rank) {
+    array->data = tensor_host_data(c, t);
     array->dtype = t->dtype;
     int missing = rank - t->shape.rank;
     for (int dimension = 0; dimension < rank; dimension++) {
@@ -31,7 +31,7 @@ static void map_locally(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor 
 
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count) {
-    if (out->storage->is_meta)
+    if (tensor_is_meta(out))
         return;
     bool has_layouts = out->layout;
     for (int i = 0; i < input_count; i++) {
@@ -50,9 +50,9 @@ void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, te
     m.rank = out->shape.rank;
     for (int dimension = 0; dimension < m.rank; dimension++)
         m.sizes[dimension] = out->shape.sizes[dimension];
-    describe_array(&m.arrays[0], out, m.rank);
+    describe_array(c, &m.arrays[0], out, m.rank);
     for (int i = 0; i < input_count; i++)
-        describe_array(&m.arrays[1 + i], inputs[i], m.rank);
+        describe_array(c, &m.arrays[1 + i], inputs[i], m.rank);
     map_run(c, &m);
 }
 
@@ -79,7 +79,7 @@ tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype) {
 }
 
 tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of) {
-    *holder = (storage){.data = (void *)data};
+    *holder = (storage){.device = &cpu_device, .data = (void *)data};
     tensor t = {.storage = holder, .dtype = dtype, .shape = *of};
     tensor_make_row_major(&t);
     return t;

@@ -7,9 +7,9 @@
 
 enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
 
-static void write_element(FILE *out, const tensor *t, int64_t offset) {
-    strip element =
-        strip_advanced((strip){.data = tensor_data(t), .stride = 1, .dtype = t->dtype}, offset);
+static void write_element(hp_ctx *c, FILE *out, const tensor *t, int64_t offset) {
+    strip element = strip_advanced(
+        (strip){.data = tensor_host_data(c, t), .stride = 1, .dtype = t->dtype}, offset);
     int64_t integer;
     double real;
     switch (dtype_kind_of(t->dtype)) {
@@ -31,9 +31,9 @@ static void write_element(FILE *out, const tensor *t, int64_t offset) {
     }
 }
 
-static void write_from(FILE *out, const tensor *t, int dimension, int64_t offset) {
+static void write_from(hp_ctx *c, FILE *out, const tensor *t, int dimension, int64_t offset) {
     if (dimension == t->shape.rank) {
-        write_element(out, t, offset);
+        write_element(c, out, t, offset);
         return;
     }
     int64_t size = t->shape.sizes[dimension];
@@ -48,21 +48,21 @@ static void write_from(FILE *out, const tensor *t, int dimension, int64_t offset
             fprintf(out, "...%s", separator.text);
             i = size - SHOWN_AT_EACH_END;
         }
-        write_from(out, t, dimension + 1, offset + i * t->strides[dimension]);
+        write_from(c, out, t, dimension + 1, offset + i * t->strides[dimension]);
     }
     fputc(']', out);
 }
 
 static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
     const tensor *t = subject;
-    c->data_reads++;
+    c->tensor->data_reads++;
     tensor local = tensor_local(t);
-    if (t->storage->is_meta)
+    if (tensor_is_meta(t))
         fputs("meta", out);
     else if (tensor_count(&local) == 0)
         fputs("[]", out);
     else
-        write_from(out, &local, 0, 0);
+        write_from(c, out, &local, 0, 0);
     fprintf(out, " (%s%s%s)", t->layout ? "this worker's part of " : "", tensor_summary(t).text,
             t->requires_grad ? ", requires grad" : "");
 }

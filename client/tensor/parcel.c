@@ -41,15 +41,15 @@ struct parcel {
 
 static void finalize_depot(hp_ctx *c, void *self) {
     swap_file_close(c, ((depot *)self)->file);
-    c->depot = NULL;
+    c->tensor->depot = NULL;
 }
 
 static depot *open_depot(hp_ctx *c, bool needs_file) {
-    if (!c->depot)
-        c->depot = object_own(c, object_create(c, sizeof(depot), finalize_depot));
-    if (c->depot && needs_file && !c->depot->file)
-        c->depot->file = swap_file_open(c, c->swap_folder);
-    return ctx_ok(c) ? c->depot : NULL;
+    if (!c->tensor->depot)
+        c->tensor->depot = object_own(c, object_create(c, sizeof(depot), finalize_depot));
+    if (c->tensor->depot && needs_file && !c->tensor->depot->file)
+        c->tensor->depot->file = swap_file_open(c, c->swap_folder);
+    return ctx_ok(c) ? c->tensor->depot : NULL;
 }
 
 static void stop_counting_write(parcel *self) {
@@ -107,8 +107,8 @@ static void finish_write(hp_ctx *c, parcel *self) {
 }
 
 bool parcel_flush(hp_ctx *c) {
-    while (c->depot && c->depot->oldest_writing)
-        finish_write(c, c->depot->oldest_writing);
+    while (c->tensor->depot && c->tensor->depot->oldest_writing)
+        finish_write(c, c->tensor->depot->oldest_writing);
     return ctx_ok(c);
 }
 
@@ -146,7 +146,7 @@ parcel *parcel_send(hp_ctx *c, storage *contents) {
             return object_retain(earlier);
         hold(earlier); /* for good, as it can watch the contents no longer */
     }
-    depot *home = open_depot(c, !contents->is_meta);
+    depot *home = open_depot(c, contents->device != &meta_device);
     parcel *self = home ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return NULL;
@@ -155,7 +155,7 @@ parcel *parcel_send(hp_ctx *c, storage *contents) {
     self->birth = contents->birth;
     self->origin = contents->origin;
     self->version = contents->version;
-    self->is_meta = contents->is_meta;
+    self->is_meta = contents->device == &meta_device;
     watch(self, contents);
     start_write(c, self);
     return self;
@@ -164,7 +164,8 @@ parcel *parcel_send(hp_ctx *c, storage *contents) {
 void parcel_prefetch(hp_ctx *c, parcel *self) {
     if (self->present || !ctx_ok(c))
         return;
-    storage *room = storage_create(c, self->place.bytes, self->is_meta ? DEVICE_META : DEVICE_CPU);
+    storage *room =
+        storage_create(c, self->place.bytes, self->is_meta ? &meta_device : &cpu_device);
     if (!room)
         return;
     room->birth = self->birth;
@@ -174,7 +175,7 @@ void parcel_prefetch(hp_ctx *c, parcel *self) {
     object_release(c, room);
     self->state = READING;
     if (!self->is_meta)
-        swap_file_read(self->home->file, &self->place, room->data);
+        swap_file_read(self->home->file, &self->place, storage_host_data(c, room, 0));
 }
 
 static void finish_read(hp_ctx *c, parcel *self) {

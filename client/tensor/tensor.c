@@ -22,7 +22,7 @@ static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
         return NULL;
     t->dtype = dtype;
     t->shape = *of;
-    t->cut_in = c->refits;
+    t->cut_in = c->comm->refits;
     return t;
 }
 
@@ -73,17 +73,17 @@ int64_t tensor_local_count(const tensor *t) {
     return tensor_count(&local);
 }
 
-bool tensor_allocate(hp_ctx *c, tensor *t, device where) {
+bool tensor_allocate(hp_ctx *c, tensor *t, const device *where) {
     t->storage = storage_create(c, t->layout ? tensor_local_bytes(t) : tensor_bytes(t), where);
     return t->storage != NULL;
 }
 
-tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where) {
+tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, const device *where) {
     return tensor_create_laid_out(c, dtype, of, NULL, where);
 }
 
 tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const hp_layout *layout,
-                               device where) {
+                               const device *where) {
     shape local = layout ? layout_local_shape(layout, of) : *of;
     tensor *t = tensor_describe(c, dtype, &local);
     if (t) {
@@ -99,7 +99,7 @@ tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const
 tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of) {
     tensor *t = tensor_create(c, dtype, of);
     if (t)
-        memset(tensor_data(t), 0, tensor_bytes(t));
+        memset(tensor_host_data(c, t), 0, tensor_bytes(t));
     return t;
 }
 
@@ -149,7 +149,7 @@ phrase tensor_summary(const tensor *t) {
 }
 
 bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
-    if (!t->storage->is_meta)
+    if (!tensor_is_meta(t))
         return true;
     if (t->is_elsewhere)
         return CTX_FAIL(c, HP_ERROR_STATE,

@@ -36,21 +36,25 @@ typedef struct tensor {
 tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of);
 
 /* Gives uninitialized storage to a tensor whose strides leave no gaps. */
-bool tensor_allocate(hp_ctx *c, tensor *t, device where);
+bool tensor_allocate(hp_ctx *c, tensor *t, const device *where);
 
 /* Both of those. */
-tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, device where);
+tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, const device *where);
 
 /* The same for a layout that fits, or for NULL. */
 tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const hp_layout *layout,
-                               device where);
+                               const device *where);
 
 static inline tensor *tensor_create(hp_ctx *c, hp_dtype dtype, const shape *of) {
-    return tensor_create_on(c, dtype, of, DEVICE_CPU);
+    return tensor_create_on(c, dtype, of, &cpu_device);
 }
 
-static inline device tensor_device(const tensor *t) {
-    return t->storage->is_meta ? DEVICE_META : DEVICE_CPU;
+static inline const device *tensor_device(const tensor *t) {
+    return t->storage->device;
+}
+
+static inline bool tensor_is_meta(const tensor *t) {
+    return t->storage->device == &meta_device;
 }
 
 /* Fails for a tensor on meta. */
@@ -71,7 +75,7 @@ bool tensor_check_part(hp_ctx *c, const tensor *t);
  * give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
     tensor *t = scope_resolve(c, handle);
-    if (t && t->layout && t->cut_in != c->refits && !tensor_check_part(c, t))
+    if (t && t->layout && t->cut_in != c->comm->refits && !tensor_check_part(c, t))
         return NULL;
     return t && t->lender ? tensor_ask_lender(c, t) : t;
 }
@@ -103,13 +107,14 @@ static inline size_t tensor_local_bytes(const tensor *t) {
     return (size_t)tensor_local_count(t) * dtype_size(t->dtype);
 }
 
-/* Its first element. */
-static inline void *tensor_data(const tensor *t) {
-    return (char *)t->storage->data + t->offset * (int64_t)dtype_size(t->dtype);
+/* The address of its first element, through storage_host_data: NULL after an error if it is not in
+ * host memory. An op's kernel need not test that, as the dispatcher runs none on meta. */
+static inline void *tensor_host_data(hp_ctx *c, const tensor *t) {
+    return storage_host_data(c, t->storage, t->offset * (int64_t)dtype_size(t->dtype));
 }
 
-static inline void *tensor_data_or_null(const tensor *optional) {
-    return optional ? tensor_data(optional) : NULL;
+static inline void *tensor_host_data_or_null(hp_ctx *c, const tensor *optional) {
+    return optional ? tensor_host_data(c, optional) : NULL;
 }
 
 /* Sets the strides of a row-major tensor. */

@@ -39,10 +39,10 @@ static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set
         self.counts[member] = overlap_count(&self.own, &theirs);
         self.total += self.counts[member];
     }
-    self.is_staged = self.is_staged && !t->storage->is_meta;
-    if (!t->storage->is_meta)
+    self.is_staged = self.is_staged && !tensor_is_meta(t);
+    if (!tensor_is_meta(t))
         self.buffer = self.is_staged ? memory_allocate(c, (size_t)self.total * dtype_size(t->dtype))
-                                     : tensor_data(&self.local);
+                                     : tensor_host_data(c, &self.local);
     return self;
 }
 
@@ -66,13 +66,13 @@ static void close_side(hp_ctx *c, const side *self) {
 
 static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set over, int64_t bytes,
                      const char *subject) {
-    c->bytes_received += (double)bytes;
-    if (!c->traffic_log || !ctx_ok(c))
+    c->tensor->bytes_received += (double)bytes;
+    if (!c->tensor->traffic_log || !ctx_ok(c))
         return;
     failure line;
     ctx_describe(c, &line, "%s over %s, %" PRId64 " bytes: %s", name,
                  mesh_describe_axes(mesh, over).text, bytes, subject);
-    fprintf(c->traffic_log, "%s\n", line.text);
+    fprintf(c->tensor->traffic_log, "%s\n", line.text);
 }
 
 typedef struct transfer {
@@ -90,9 +90,9 @@ static bool announce(hp_ctx *c, transfer *out, const char *name, const tensor *t
                                    layout_describe(to->layout, to->shape.rank).text);
     log_line(c, name, mesh, over, elements * (int64_t)dtype_size(to->dtype), subject.text);
     out->label = phrase_format("%s: %s", c->op_name ? c->op_name : "redistribute", subject.text);
-    out->options = (hp_comm_options){
-        sizeof out->options, .group = to->storage->is_meta ? NULL : mesh_group(c, mesh, over),
-        .label = out->label.text};
+    out->options = (hp_comm_options){sizeof out->options,
+                                     .group = tensor_is_meta(to) ? NULL : mesh_group(c, mesh, over),
+                                     .label = out->label.text};
     return out->options.group && ctx_ok(c);
 }
 
@@ -145,7 +145,7 @@ void traffic_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
     transfer call;
     if (announce(c, &call, "broadcast", &described, NULL, over,
                  mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
-        hp_comm_broadcast(c, tensor_data(whole), tensor_count(whole), whole->dtype, 0,
+        hp_comm_broadcast(c, tensor_host_data(c, whole), tensor_count(whole), whole->dtype, 0,
                           &call.options);
 }
 
@@ -169,6 +169,6 @@ void traffic_add_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {
 
 hp_status hp_dtensor_set_debug_log(hp_ctx *c, FILE *log) {
     if (c)
-        c->traffic_log = log;
+        c->tensor->traffic_log = log;
     return hp_check(c);
 }

@@ -47,8 +47,9 @@ hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *s
                                   ? object_create(c, sizeof *memory, finalize)
                                   : NULL;
     if (memory) {
+        memory->base.device = &cpu_device;
         memory->base.data = data;
-        memory->base.birth = ++c->storages_made;
+        memory->base.birth = ++c->tensor->storages_made;
         memory->base.is_foreign = true;
         memory->payload = options.payload;
         memory->destroy = options.destroy;
@@ -66,9 +67,9 @@ void *hp_tensor_data(hp_ctx *c, hp_tensor t) {
                       tensor_summary(found).text);
     if (!found || !ctx_ok(c) || !tensor_check_has_data(c, found))
         return NULL;
-    c->data_reads++;
+    c->tensor->data_reads++;
     found->storage->is_blank = false;
-    return tensor_data(found);
+    return tensor_host_data(c, found);
 }
 
 int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension) {

@@ -9,7 +9,7 @@
 
 /* A job's later trainers have settings of their own. */
 static void agree(hp_ctx *c, const char *name, phrase value) {
-    int64_t earlier = c->job->trainers;
+    int64_t earlier = c->comm->job->trainers;
     hp_job_agree(
         c, earlier == 0 ? name : phrase_format("%s of trainer %" PRId64, name, earlier + 1).text,
         value.text);
@@ -35,7 +35,7 @@ static void agree_on_state(hp_ctx *c, hp_trainer *self) {
     start->steps_done = self->optimizer->steps_done;
     agree(c, "the optimizer's groups", describe_trained(self->optimizer, true));
     agree(c, "the steps done", phrase_format("%" PRId64, start->steps_done));
-    if (c->job->size == 1)
+    if (c->comm->job->size == 1)
         return;
     start->weights_hash = whole_hash(c, self->work.plan, self->optimizer->model);
     start->is_hashed = true;
@@ -59,8 +59,9 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self) {
     const hp_optimizer *optimizer = self->optimizer;
     const parameter_list *all = module_list(c, optimizer->model, ROLE_PARAMETER);
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
-    phrase prefix =
-        c->job->trainers > 0 ? phrase_format("%" PRId64 ":", c->job->trainers + 1) : (phrase){""};
+    phrase prefix = c->comm->job->trainers > 0
+                        ? phrase_format("%" PRId64 ":", c->comm->job->trainers + 1)
+                        : (phrase){""};
     agree(c, "the parallel plan", parallel_describe(self->work.plan));
     if (!all || !buffers ||
         !registry_publish_model(c, prefix.text, self->work.plan, optimizer->model))
@@ -79,6 +80,6 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self) {
           phrase_format("%s the step", self->abandons_steps ? "to abandon" : "to finish"));
     if (!job_is_outside(c))
         agree_on_state(c, self);
-    c->job->trainers++;
+    c->comm->job->trainers++;
     return ctx_ok(c);
 }

@@ -62,7 +62,7 @@ uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++) {
         const tensor *value = buffers->items[i].value;
-        hash = XXH3_64bits_withSeed(tensor_data(value), tensor_bytes(value), hash);
+        hash = XXH3_64bits_withSeed(tensor_host_data(c, value), tensor_bytes(value), hash);
     }
     return hash;
 }
@@ -90,7 +90,8 @@ void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer) {
     for (size_t i = 0; i < self->count; i++) {
         const tensor *copy = self->buffers[i];
         if (buffers && copy)
-            memcpy(tensor_data(buffers->items[i].value), tensor_data(copy), tensor_bytes(copy));
+            memcpy(tensor_host_data(c, buffers->items[i].value), tensor_host_data(c, copy),
+                   tensor_bytes(copy));
         object_release(c, self->buffers[i]);
     }
     memory_free(c, self->buffers);

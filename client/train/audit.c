@@ -12,7 +12,7 @@ static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
     for (size_t i = 0; i < state.count && ctx_ok(c); i++) {
         const tensor *own = state.items[i].own;
         if (own)
-            hash = XXH3_64bits_withSeed(tensor_data(own), tensor_local_bytes(own), hash);
+            hash = XXH3_64bits_withSeed(tensor_host_data(c, own), tensor_local_bytes(own), hash);
     }
     memory_free(c, state.items);
     return hash;

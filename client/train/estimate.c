@@ -45,7 +45,7 @@ static double rehearse_action(hp_ctx *c, executor *work, action next, double bas
 static stage_costs rehearse_stage(hp_ctx *c, executor *work, int stage) {
     stage_costs found;
     double base = bytes_in_use(c);
-    double received = c->bytes_received;
+    double received = c->tensor->bytes_received;
     found.peaks[false] =
         rehearse_action(c, work, (action){.round = 0, .stage = (int16_t)stage}, base);
     found.kept = bytes_in_use(c) - base;
@@ -53,7 +53,7 @@ static stage_costs rehearse_stage(hp_ctx *c, executor *work, int stage) {
         found.kept -= (double)shards_count_gathered(work->plan->shards);
     found.peaks[true] = rehearse_action(
         c, work, (action){.round = 0, .stage = (int16_t)stage, .is_backward = true}, base);
-    found.traffic = c->bytes_received - received;
+    found.traffic = c->tensor->bytes_received - received;
     executor_clear(c, work);
     pass_rest(c, work->plan);
     return found;
@@ -63,7 +63,7 @@ static void rehearse_stages(hp_ctx *c, executor *work, stage_costs *costs) {
     timetable_form form = parallel_form(work->plan);
     ctx_mode outer = c->mode;
     size_t earlier_peak = c->memory.peak_bytes;
-    c->mode.rehearses = true;
+    c->mode.is_dry_run = true;
     for (int stage = parallel_own_place(work->plan); stage < form.stages; stage += form.workers) {
         if (!shards_stay_gathered(work->plan))
             rehearse_stage(c, work, stage); /* which teaches it what to gather ahead */
@@ -224,5 +224,5 @@ hp_status hp_training_estimate_memory(hp_ctx *c, const hp_training_plan *given,
 }
 
 bool hp_ctx_is_rehearsing(const hp_ctx *c) {
-    return c && (c->mode.rehearses || c->is_off_stage);
+    return c && (c->mode.is_dry_run || c->tensor->is_off_stage);
 }

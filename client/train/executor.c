@@ -29,7 +29,7 @@ static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64
     ctx_mode outer = c->mode;
     uint64_t seed = c->random.seed;
     c->mode.grad_enabled = self->gradients != NULL;
-    if (!c->mode.rehearses)
+    if (!c->mode.is_dry_run)
         random_enter_stream(c, self->gradients ? self->step : RANDOM_EVALUATION, index);
     scope opened = scope_open(c);
     hp_tensor loss =

@@ -24,8 +24,8 @@ static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowanc
     double needed = 0;
     double activations = 0;
     int64_t sharers = 0;
-    for (int64_t place = 0; place < c->job->size; place++) {
-        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->job, place))
+    for (int64_t place = 0; place < c->comm->job->size; place++) {
+        if (!(shared.is_of_cgroup ? job_shares_cgroup : job_shares_host)(c->comm->job, place))
             continue;
         needed += (double)needs[place].total;
         activations += (double)needs[place].activations;
@@ -64,10 +64,10 @@ hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int6
     hp_memory_estimate own = {sizeof own};
     if (!job_of(c) || hp_training_estimate_memory(c, plan, &own) != HP_OK)
         return hp_check(c);
-    need *needs = memory_array(c, (size_t)c->job->size, sizeof *needs);
+    need *needs = memory_array(c, (size_t)c->comm->job->size, sizeof *needs);
     if (hp_comm_all_gather(c, &(need){.total = own.total, .activations = own.activations}, needs,
                            sizeof *needs / sizeof(int64_t), HP_INT64,
-                           &(hp_comm_options){sizeof(hp_comm_options), .group = c->job->world,
+                           &(hp_comm_options){sizeof(hp_comm_options), .group = c->comm->job->world,
                                               .label = "the memory needed"}) == HP_OK &&
         needs)
         check_allowances(c, needs, own, limit);

@@ -32,7 +32,7 @@ static bool stops_alone(const hp_trainer *self) {
 }
 
 static void check_interruption(hp_ctx *c) {
-    hp_trainer *self = trainer_of(c->job->guardian);
+    hp_trainer *self = trainer_of(c->comm->job->guardian);
     if (stops_alone(self))
         ctx_set_error(c, HP_DISMISSED, "the job is to stop");
     if (self->abandons_steps)
@@ -42,9 +42,9 @@ static void check_interruption(hp_ctx *c) {
 
 static bool attempt_interruptibly(hp_ctx *c, const act *guarded) {
     bool computes = guarded->kind == ACT_STEP || guarded->kind == ACT_EVALUATION;
-    c->check_interruption = computes ? check_interruption : NULL;
+    c->autograd->check_interruption = computes ? check_interruption : NULL;
     bool is_made = guarded->attempt(c, guarded->user);
-    c->check_interruption = NULL;
+    c->autograd->check_interruption = NULL;
     return is_made;
 }
 

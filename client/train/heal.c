@@ -40,7 +40,7 @@ static bool is_source(const healing *self, int64_t member) {
 }
 
 bool heal_is_possible(hp_ctx *c, const healing *self) {
-    bool *is_held = memory_array(c, (size_t)c->job->world_size, sizeof *is_held);
+    bool *is_held = memory_array(c, (size_t)c->comm->job->world_size, sizeof *is_held);
     int32_t held = 0;
     int32_t needed = 1;
     for (int64_t member = 0; is_held && member < self->count; member++) {
@@ -166,7 +166,7 @@ static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, co
 static void pass_tensor(hp_ctx *c, passage *self, const tensor *old, const tensor *target,
                         bool needs_others) {
     const claim *own = &self->whole->claims[self->whole->own];
-    memset(self->copies, 0, (size_t)c->job->world_size * sizeof *self->copies);
+    memset(self->copies, 0, (size_t)c->comm->job->world_size * sizeof *self->copies);
     find_parties(self);
     const party *own_party = &self->parties[self->whole->own];
     tensor new = own_party->receives ? tensor_local(target) : (tensor){0};
@@ -188,7 +188,7 @@ static void pass_tensors(hp_ctx *c, const healing *self, const stash *kept) {
     state_list state = {0};
     passage next = {.whole = self};
     next.parties = memory_array(c, count, sizeof *next.parties);
-    next.copies = memory_array(c, (size_t)c->job->world_size, sizeof *next.copies);
+    next.copies = memory_array(c, (size_t)c->comm->job->world_size, sizeof *next.copies);
     next.sent = memory_array(c, count, sizeof *next.sent);
     next.received = memory_array(c, count, sizeof *next.received);
     state_list_add_all(c, &state, self->optimizer);

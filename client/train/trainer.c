@@ -75,7 +75,7 @@ static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batc
 }
 
 static void warn_of_unused_mesh(hp_ctx *c, const hp_module *model) {
-    for (const hp_mesh *mesh = c->meshes; mesh && !model->parallel; mesh = mesh->next) {
+    for (const hp_mesh *mesh = c->comm->meshes; mesh && !model->parallel; mesh = mesh->next) {
         for (int axis = 0; mesh->whole == mesh && !mesh->is_imagined && axis < mesh->axis_count;
              axis++) {
             if (strcmp(mesh->names[axis], "tp") != 0 || mesh->sizes[axis] == 1)

@@ -107,7 +107,7 @@ static tensor *lend_room(hp_ctx *context, void *room, int64_t target) {
 static void check_is_in_room(hp_ctx *context, void *room, int64_t target, tensor *grad) {
     (void)context;
     (void)target;
-    ck_assert_ptr_eq(tensor_data(grad), tensor_data(room));
+    ck_assert_ptr_eq(tensor_host_data(c, grad), tensor_host_data(c, room));
 }
 
 TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_tables) {
@@ -158,7 +158,7 @@ TEST(an_index_that_changed_behind_the_librarys_back_is_refused_for_a_tied_table_
     hp_tensor table = draw_table();
     hp_tensor ids = hp_full(c, 3, HP_INT64, HP_INTS(2));
     hp_tensor loss = total(hp_linear(c, hp_embedding(c, ids, table), table, NULL));
-    *(int64_t *)tensor_data(tensor_of(c, ids)) = TABLE_ROWS;
+    *(int64_t *)tensor_host_data(c, tensor_of(c, ids)) = TABLE_ROWS;
     hp_backward(c, loss);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "index 2000, at position 0, is outside 0 to 1999");
 }

@@ -1,4 +1,5 @@
 /* The harness that walks every op. Each test here runs once for each sample of each op. */
+#include "kernels/context.h"
 #include "kernels/family.h"
 #include "support/trial.h"
 
@@ -30,10 +31,10 @@ TEST_EACH(vector_kernels_agree_with_the_plain_ones, samples_count) {
     size_t plain = 0;
     while (kernels_available(plain + 1))
         plain++;
-    c->kernels = kernels_available(plain);
+    c->kernels->family = kernels_available(plain);
     outcome reference = run(&t);
     for (size_t family = 0; family < plain; family++) {
-        c->kernels = kernels_available(family);
+        c->kernels->family = kernels_available(family);
         outcome fast = run(&t);
         expect_same(&t, &fast, &reference, 1e-5);
     }
@@ -95,13 +96,13 @@ static hp_tensor central_differences(const trial *t, int input, int order, const
     const tensor *varied = tensor_of(c, t->inputs[input]);
     tensor *slopes = tensor_create_zeros(c, HP_FLOAT64, &varied->shape);
     for (int64_t i = 0; i < tensor_count(varied); i++) {
-        double *element = (double *)tensor_data(varied) + i;
+        double *element = (double *)tensor_host_data(c, varied) + i;
         double center = *element;
         for (int side = -1; side <= 1; side += 2) {
             hp_scope_begin(c);
             *element = center + side * step;
             outcome moved = run(t);
-            ((double *)tensor_data(slopes))[i] +=
+            ((double *)tensor_host_data(c, slopes))[i] +=
                 side * seeded_total(order == 1 ? moved.outputs : moved.grads, counted) / (2 * step);
             hp_scope_end(c);
         }
@@ -182,10 +183,10 @@ TEST_EACH(on_meta_results_and_gradients_have_the_same_shapes_and_dtypes, samples
     for (int i = 0; i < t.input_count; i++) {
         const tensor *input = t.inputs[i] ? tensor_of(c, t.inputs[i]) : NULL;
         t.inputs[i] =
-            input ? scope_adopt(c, tensor_create_on(c, input->dtype, &input->shape, DEVICE_META))
+            input ? scope_adopt(c, tensor_create_on(c, input->dtype, &input->shape, &meta_device))
                   : NULL;
     }
-    c->mode.shapes_only = t.input_count == 0;
+    c->mode.default_device = t.input_count == 0 ? &meta_device : &cpu_device;
     for (int create_graph = 0; create_graph <= 1; create_graph++) {
         outcome hollow = run_with(&t, create_graph);
         for (int i = 0; i < MOST; i++) {

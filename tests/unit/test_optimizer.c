@@ -49,7 +49,7 @@ TEST(a_decaying_mean_is_never_subnormal_in_any_threads_slice) {
     hp_optimizer *optimizer;
     hp_adamw_create(c, model, 0.1, NULL, &optimizer);
     const tensor *mean = optimizer->slots[0].state[0];
-    float *means = tensor_data(mean);
+    float *means = tensor_host_data(c, mean);
     for (int64_t i = 0; i < size; i++)
         means[i] = 0.001F;
     tensor *zeros[] = {tensor_create_zeros(c, HP_FLOAT32, &mean->shape), NULL};

@@ -37,7 +37,7 @@ static hp_training_plan plan_on_meta(void) {
     gpt2_create(c, &SETTINGS, &model);
     hp_init_on_device_end(c);
     hp_adamw_create(c, model, 0.1, NULL, &plan.optimizer);
-    if (!c->job)
+    if (!c->comm->job)
         hp_job_join(c, NULL);
     return plan;
 }

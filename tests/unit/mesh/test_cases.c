@@ -159,10 +159,10 @@ static void call_everything_alone(void) {
 }
 
 TEST_EACH(calls_that_a_worker_skips_have_results_and_count_in_no_lane, on_three) {
-    c->job->skips_collectives = hp_job_rank(c) == 1;
-    if (c->job->skips_collectives)
+    c->comm->job->skips_collectives = hp_job_rank(c) == 1;
+    if (c->comm->job->skips_collectives)
         call_everything_alone();
-    c->job->skips_collectives = false;
+    c->comm->job->skips_collectives = false;
     int64_t sum = hp_job_rank(c);
     hp_comm_all_reduce(c, &sum, &sum, 1, HP_INT64, HP_COMM_SUM, NULL);
     ck_assert_int_eq(sum, 3);

@@ -36,7 +36,7 @@ static tensor *as_doubles(const tensor *t) {
         return tensor_clone(c, t, HP_FLOAT64);
     tensor *dense = tensor_clone(c, t, HP_COMPLEX64);
     storage holder;
-    tensor parts = tensor_over(&holder, tensor_data(dense), HP_FLOAT32,
+    tensor parts = tensor_over(&holder, tensor_host_data(c, dense), HP_FLOAT32,
                                &(shape){.rank = 1, .sizes = {2 * tensor_count(t)}});
     tensor *result = tensor_clone(c, &parts, HP_FLOAT64);
     object_release(c, dense);
@@ -55,8 +55,8 @@ double relative_error(hp_tensor actual, hp_tensor expected, double floor) {
     tensor *wanted = as_doubles(sides[1]);
     double difference = 0;
     for (int64_t i = 0; i < tensor_count(wanted); i++) {
-        double a = ((double *)tensor_data(got))[i];
-        double b = ((double *)tensor_data(wanted))[i];
+        double a = ((double *)tensor_host_data(c, got))[i];
+        double b = ((double *)tensor_host_data(c, wanted))[i];
         if (a != b && !(isnan(a) && isnan(b)))
             difference = isfinite(a - b) ? fmax(difference, fabs(a - b)) : INFINITY;
         if (isfinite(b))

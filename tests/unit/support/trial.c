@@ -33,9 +33,9 @@ hp_tensor seed_for(const tensor *output, int number) {
     for (int64_t i = 0; i < tensor_count(seed); i++) {
         double angle = (double)(i + 1) + 7 * number;
         if (is_complex)
-            ((complex64 *)tensor_data(seed))[i] = (float)sin(angle) + (float)cos(angle) * I;
+            ((complex64 *)tensor_host_data(c, seed))[i] = (float)sin(angle) + (float)cos(angle) * I;
         else
-            ((double *)tensor_data(seed))[i] = sin(angle);
+            ((double *)tensor_host_data(c, seed))[i] = sin(angle);
     }
     return hp_cast(c, scope_adopt(c, seed), output->dtype);
 }

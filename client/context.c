@@ -1,0 +1,53 @@
+/* Creates and destroys contexts. A context is one block of memory with a part for each layer, so
+ * this file stands above them all. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "autograd/context.h"
+#include "comm/context.h"
+#include "device/device.h"
+#include "kernels/context.h"
+#include "nn/context.h"
+#include "parallel/context.h"
+#include "runtime/context.h"
+#include "tensor/context.h"
+
+typedef struct whole_context {
+    hp_ctx runtime;
+    kernels_context kernels;
+    comm_context comm;
+    tensor_context tensor;
+    autograd_context autograd;
+    nn_context nn;
+    parallel_context parallel;
+} whole_context;
+
+hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
+    if (!out)
+        return HP_ERROR_ARGUMENT;
+    whole_context *whole = calloc(1, sizeof *whole);
+    *out = whole ? &whole->runtime : NULL;
+    if (!whole)
+        return HP_ERROR_MEMORY;
+    hp_ctx *c = &whole->runtime;
+    c->kernels = &whole->kernels;
+    c->comm = &whole->comm;
+    c->tensor = &whole->tensor;
+    c->autograd = &whole->autograd;
+    c->nn = &whole->nn;
+    c->parallel = &whole->parallel;
+    ctx_init(c, options);
+    c->mode.default_device = &cpu_device;
+    return c->status;
+}
+
+void hp_ctx_destroy(hp_ctx *c) {
+    /* A forked child has neither the worker's threads nor its shared memory to end. */
+    if (!c || (c->comm->joined_by != 0 && c->comm->joined_by != getpid()))
+        return;
+    object_disown_all(c);
+    scope_destroy_all(c);
+    object_release(c, c->comm->meshes);
+    ctx_destroy(c);
+    free(c);
+}

@@ -1,0 +1,27 @@
+/* Devices: where a tensor's memory is. Each is a table of functions, and a storage points to one.
+ */
+#pragma once
+
+#include "runtime/context.h"
+
+typedef struct device {
+    const char *name;
+    bool has_host_memory; /* the CPU may read and write what `allocate` gives */
+
+    /* Gives a block of `header_bytes` from the context's allocator, for memory_free, and in `data`
+     * the address of `bytes` uninitialized bytes on the device. A device with host memory puts both
+     * in one block, which halves the allocations of a small op. NULL after an error. */
+    void *(*allocate)(hp_ctx *c, size_t header_bytes, size_t bytes, void **data);
+
+    /* Gives back such data, before its header is freed. */
+    void (*release)(hp_ctx *c, void *data, size_t bytes);
+} device;
+
+extern const device cpu_device;
+
+/* As in PyTorch, it has sizes but no memory. It counts what the CPU would have to allocate. */
+extern const device meta_device;
+
+/* The device of that name; the CPU for NULL. For an unknown name it records an error, and gives the
+ * CPU too. Returns ctx_ok. */
+bool device_parse(hp_ctx *c, const char *name, const device **out);
