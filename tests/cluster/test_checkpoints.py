@@ -106,7 +106,8 @@ def test_a_signal_saves_and_a_resume_on_other_workers_ends_with_the_same_hash(cl
     run.signal(stop)
     run.expect(3, "the same command resumes")
     done = read_metrics(cluster.metrics)[-1]["step"]
-    assert [path.name for path in saved(cluster)] == [f"step-{done:08}-1"]
+    # A stop that takes long saves as a precaution too, so the serial number depends on timing.
+    assert [path.name.rpartition("-")[0] for path in saved(cluster)] == [f"step-{done:08}"]
     assert not (cluster.folder / "out/model.safetensors").exists()
     train(cluster, 3, done + 3, *flags, "--zero", 3)
     assert last_hash(cluster) == unbroken_hash(cluster, done + 3, *flags)
