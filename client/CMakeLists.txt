@@ -4,7 +4,7 @@ target_include_directories(hpclient_inside INTERFACE . include)
 target_compile_options(hpclient_inside INTERFACE -fopenmp-simd)
 target_link_libraries(hpclient_inside INTERFACE
     hp_files PkgConfig::libpcre2-8 PkgConfig::oniguruma Threads::Threads ${CMAKE_DL_LIBS})
-# OpenBLAS is loaded at run time; see kernels/blas.c.
+# OpenBLAS is loaded at run time; see kernels/math/blas.c.
 target_include_directories(hpclient_inside SYSTEM INTERFACE ${openblas_INCLUDE_DIRS})
 
 add_subdirectory(kernels)
@@ -25,13 +25,13 @@ target_link_options(hpclient PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOU
 set_target_properties(hpclient PROPERTIES
     SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/hpclient.map)
 
-file(GLOB sources CONFIGURE_DEPENDS tools/hpctl/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/hpctl/*.c)
 add_executable(hpctl ${sources})
 target_include_directories(hpctl PRIVATE tools)
 target_link_libraries(hpctl PRIVATE hp_program hp_files hp_report)
 
 foreach(tool hptrain hpbench)
-    file(GLOB sources CONFIGURE_DEPENDS tools/${tool}/*.c)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/${tool}/*.c)
     add_executable(${tool} ${sources})
     target_include_directories(${tool} PRIVATE tools)
     target_link_libraries(${tool} PRIVATE hpclient hp_program hp_files)

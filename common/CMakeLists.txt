@@ -1,5 +1,5 @@
 # Safe inside a library: nothing here prints, exits or keeps global state.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c layout/*.c reduce/*.c system/*.c text/*.c wire/*.c)
 add_library(hp_common STATIC ${sources})
 target_include_directories(hp_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(hp_common PRIVATE -fopenmp-simd)
@@ -18,5 +18,5 @@ add_library(hp_program STATIC ${sources})
 target_link_libraries(hp_program PUBLIC hp_common)
 
 # What hpctl and hpd's page both make of a Report.
-add_library(hp_report STATIC report/objects.c report/words.c)
+add_library(hp_report STATIC report/describe.c report/json.c)
 target_link_libraries(hp_report PUBLIC hp_common PkgConfig::jansson)

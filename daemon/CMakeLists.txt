@@ -1,8 +1,8 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c)
 add_library(hpd_core STATIC ${sources})
 target_link_libraries(hpd_core PUBLIC hp_program PRIVATE PkgConfig::libxxhash)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c http/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c auth/*.c broker/*.c config/*.c http/*.c net/*.c store/*.c)
 add_executable(hpd ${sources})
 target_link_libraries(hpd PRIVATE
     hpd_core hp_files hp_report PkgConfig::inih PkgConfig::libmicrohttpd PkgConfig::libsystemd

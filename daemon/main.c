@@ -7,7 +7,7 @@
 
 #include "common/program/descriptors.h"
 #include "common/program/log.h"
-#include "common/wire.h"
+#include "common/wire/wire.h"
 #include "daemon/server.h"
 #include "daemon/service.h"
 

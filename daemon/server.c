@@ -9,13 +9,13 @@
 
 #include "common/clock.h"
 #include "common/program/log.h"
-#include "common/resource_limits.h"
-#include "daemon/broker.h"
-#include "daemon/claim.h"
-#include "daemon/descriptor_budget.h"
+#include "common/system/resource_limits.h"
+#include "daemon/broker/broker.h"
 #include "daemon/http/http.h"
+#include "daemon/net/claim.h"
+#include "daemon/net/descriptor_budget.h"
 #include "daemon/service.h"
-#include "daemon/store.h"
+#include "daemon/store/store.h"
 
 enum { TICK_MS = 100, MICROSECONDS = 1000000 };
 
@@ -99,14 +99,15 @@ static Hpd__Request *read_request(const server *self, zmq_msg_t *header, failure
     return request;
 }
 
-static void on_message(void *user, peer_id peer, const char *badge, zmq_msg_t *parts, int count) {
+static void on_message(void *user, peer_id peer, const char *credential, zmq_msg_t *parts,
+                       int count) {
     server *self = user;
     failure why;
     principal caller;
     Hpd__Request *request = read_request(self, parts, &why);
     if (!request)
         router_refuse(self->router, peer, 0, why.text);
-    else if (!policy_identify(policy_of(self), badge, &caller))
+    else if (!policy_identify(policy_of(self), credential, &caller))
         router_refuse(self->router, peer, request->id, "hpd's operator has revoked your key");
     else if (broker_serves(request))
         broker_take(self->broker, peer, &caller, request, parts + 1, count - 1);
@@ -141,11 +142,12 @@ static bool has_descriptor_for_caller(server *self) {
     return has_one;
 }
 
-static zap_status on_caller(void *user, const zap_request *request, phrase *badge) {
+static zap_status on_caller(void *user, const zap_request *request, phrase *credential) {
     server *self = user;
     const policy *rules = policy_of(self);
     principal caller;
-    if (!policy_admit(rules, request, badge) || !policy_identify(rules, badge->text, &caller))
+    if (!policy_admit(rules, request, credential) ||
+        !policy_identify(rules, credential->text, &caller))
         return ZAP_DENIED;
     return has_descriptor_for_caller(self) && has_room_for(self, &caller) ? ZAP_ADMITTED : ZAP_BUSY;
 }

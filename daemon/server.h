@@ -1,7 +1,7 @@
 /* The running daemon. */
 #pragma once
 
-#include "daemon/policy.h"
+#include "daemon/auth/policy.h"
 
 /* Serves until SIGINT or SIGTERM. SIGHUP loads the policy again, from these arguments. False if it
  * could not start or could not store its state. */

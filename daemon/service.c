@@ -5,7 +5,7 @@
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 static const double LONGEST_BEAT_INTERVAL = 5; /* the status line is renewed as often */
 static const double MICROSECONDS = 1e6;

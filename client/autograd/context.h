@@ -6,7 +6,7 @@
 typedef struct autograd_context {
     uint64_t nodes_recorded;
     struct solution_cache *solutions; /* of the sharding rules; NULL until an op on DTensors */
-    double work_done;                 /* in dry runs, in about floating-point operations */
+    double dry_run_flops;             /* in dry runs, in about floating-point operations */
     /* Unless it is NULL, each op calls it first; it ends a computation by recording an error. */
     void (*check_interruption)(hp_ctx *c);
 } autograd_context;

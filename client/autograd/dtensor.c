@@ -1,16 +1,16 @@
 /* The public ways into and out of DTensors. */
 #include "hp/dtensor.h"
 
-#include "autograd/basic.h"
-#include "autograd/sharded.h"
-#include "tensor/traffic.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/redistribute.h"
+#include "tensor/dtensor/collectives.h"
 
 /* A dimension's size is the sum of the parts along the axes that shard it. */
 static void agree_on_shape(hp_ctx *c, const hp_layout *layout, shape *whole) {
     for (int dimension = 0; dimension < whole->rank; dimension++) {
         axis_set over = layout_axes_cutting(layout, dimension);
         if (over)
-            traffic_add_sizes(c, layout->mesh, over, &whole->sizes[dimension]);
+            dtensor_sum_sizes(c, layout->mesh, over, &whole->sizes[dimension]);
     }
 }
 
@@ -24,7 +24,7 @@ hp_tensor hp_dtensor_from_local(hp_ctx *c, hp_tensor local, const hp_layout *lay
         shape_read(c, sizes, rank, 0, &whole);
     else
         agree_on_shape(c, layout, &whole);
-    return sharded_from_local(c, local, layout, &whole);
+    return builtin_from_local(c, local, layout, &whole);
 }
 
 /* The tensor behind an argument that has to fit a layout, or NULL. */
@@ -40,16 +40,16 @@ static const tensor *begin_with_layout(hp_ctx *c, const char *name, hp_tensor t,
 hp_tensor hp_dtensor_redistribute(hp_ctx *c, hp_tensor t, const hp_layout *layout) {
     bool fits = begin_with_layout(c, "redistribute", t, true, layout);
     op_abandon(c);
-    return fits ? sharded_convert(c, t, layout) : POISON;
+    return fits ? builtin_redistribute(c, t, layout) : POISON;
 }
 
 hp_tensor hp_dtensor_to_full(hp_ctx *c, hp_tensor t) {
-    return sharded_convert(c, t, NULL);
+    return builtin_redistribute(c, t, NULL);
 }
 
 static bool broadcast_kernel(hp_ctx *c, const op_call *call) {
     tensor_copy(c, call->outputs[0], call->inputs[0]);
-    traffic_broadcast(c, call->outputs[0], *(const hp_layout *const *)call->attributes);
+    dtensor_broadcast(c, call->outputs[0], *(const hp_layout *const *)call->attributes);
     return ctx_ok(c);
 }
 
@@ -71,15 +71,15 @@ hp_tensor hp_dtensor_distribute(hp_ctx *c, hp_tensor whole, const hp_layout *lay
         return op_abandon(c);
     scope opened = scope_open(c);
     hp_tensor agreed = op_apply(c, &distribute_op, &layout, &whole, 1);
-    return scope_close_returning(c, opened, sharded_convert(c, agreed, layout));
+    return scope_close_returning(c, opened, builtin_redistribute(c, agreed, layout));
 }
 
 hp_tensor hp_dtensor_replicate_like(hp_ctx *c, hp_tensor t, hp_tensor like) {
     const hp_layout *theirs = hp_tensor_layout(c, like);
     if (!theirs)
-        return sharded_convert(c, t, hp_tensor_layout(c, t));
+        return builtin_redistribute(c, t, hp_tensor_layout(c, t));
     const hp_layout *replicated = layout_replicating(c, theirs, mesh_all_axes(theirs->mesh));
-    return replicated ? sharded_convert(c, t, replicated) : POISON;
+    return replicated ? builtin_redistribute(c, t, replicated) : POISON;
 }
 
 hp_tensor hp_dtensor_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes,
@@ -91,7 +91,7 @@ hp_tensor hp_dtensor_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t
     result.layout = layout_of_gradient(c, layout);
     scope opened = scope_open(c);
     return scope_close_returning(c, opened,
-                                 sharded_convert(c, basic_full(c, value, &result), layout));
+                                 builtin_redistribute(c, builtin_full(c, value, &result), layout));
 }
 
 int64_t hp_dtensor_local_start(hp_ctx *c, hp_tensor t, int64_t dimension) {

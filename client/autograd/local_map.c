@@ -1,7 +1,7 @@
 /* Runs a user's function on the local parts of DTensors, in declared layouts. */
 #include <inttypes.h>
 
-#include "autograd/sharded.h"
+#include "autograd/builtin/redistribute.h"
 #include "hp/dtensor.h"
 #include "runtime/closure.h"
 #include "runtime/sized.h"
@@ -35,7 +35,7 @@ void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
                                            : usual_gradient_layout(c, layouts[i], layouts, count);
         bool may_be_plain = hp_tensor_rank(c, inputs[i]) == 0 || c->mode.is_tensor_parallel;
         hp_tensor moved = may_be_plain && !hp_tensor_layout(c, inputs[i])
-                              ? sharded_convert(c, inputs[i], layouts[i])
+                              ? builtin_redistribute(c, inputs[i], layouts[i])
                               : hp_dtensor_redistribute(c, inputs[i], layouts[i]);
         parts[i] = hp_dtensor_to_local(c, moved, of_gradient);
     }

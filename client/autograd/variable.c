@@ -1,6 +1,6 @@
 /* The public calls about a tensor's gradient, and autograd's modes. */
-#include "autograd/engine.h"
-#include "autograd/sharded.h"
+#include "autograd/builtin/redistribute.h"
+#include "autograd/engine/engine.h"
 #include "hp/autograd.h"
 #include "hp/dtensor.h"
 
@@ -36,19 +36,19 @@ bool hp_tensor_is_leaf(hp_ctx *c, hp_tensor t) {
 
 bool hp_tensor_retains_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    return found && !node_is_leaf(found) && found->watcher;
+    return found && !node_is_leaf(found) && found->weak_reference;
 }
 
 hp_tensor hp_tensor_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     if (!found)
         return POISON;
-    if (!found->grad && !node_is_leaf(found) && !found->watcher)
+    if (!found->grad && !node_is_leaf(found) && !found->weak_reference)
         ctx_warn(c,
                  "this result of %s is not a leaf, so backward gives it no gradient; call "
                  "hp_tensor_retain_grad on it first",
                  found->node->name);
-    return tensor_lend(c, found->grad);
+    return tensor_new_handle(c, found->grad);
 }
 
 static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
@@ -59,7 +59,7 @@ static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
     if (found && given && given->storage == found->storage)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
     if (found && given && !tensor_is_meta(found) && !c->mode.is_dry_run &&
-        !c->tensor->is_off_stage && !ctx_is_replaying(c))
+        !c->tensor->is_off_stage && !ctx_is_recomputing(c))
         tensor_check_has_data(c, given);
     if (!found || !ctx_ok(c))
         return;
@@ -87,7 +87,7 @@ static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *holder, hp_tensor g
                       tensor_summary(holder).text, shape_describe(&expected).text,
                       shape_describe(&part->shape).text);
     return given ? hp_dtensor_redistribute(c, grad, wanted)
-                 : sharded_from_local(c, grad, wanted, &holder->shape);
+                 : builtin_from_local(c, grad, wanted, &holder->shape);
 }
 
 hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
@@ -101,24 +101,24 @@ hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
 }
 
 /* The outlet of a tensor that requires a gradient, or NULL after an error. */
-static outlet *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
+static node_output *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
     tensor *found = tensor_of(c, t);
     if (found && !found->requires_grad)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor that does not require a gradient cannot %s",
                       purpose);
     edge origin = found && ctx_ok(c) ? node_edge_to(c, found) : (edge){0};
-    return origin.source ? &origin.source->outlets[origin.output] : NULL;
+    return origin.source ? &origin.source->outputs[origin.output] : NULL;
 }
 
 hp_status hp_tensor_retain_grad(hp_ctx *c, hp_tensor t) {
-    outlet *place = outlet_of(c, t, "retain one");
+    node_output *place = outlet_of(c, t, "retain one");
     if (place)
         node_hold(place, tensor_of(c, t));
     return hp_check(c);
 }
 
 hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, int64_t *id) {
-    outlet *place = outlet_of(c, t, "have a hook");
+    node_output *place = outlet_of(c, t, "have a hook");
     if (!place || !c->tensor->is_off_stage)
         return hooks_add(c, place ? &place->hooks : NULL, hook, id);
     closure *ignored = NULL; /* the stage that has the work adds it */
@@ -130,7 +130,7 @@ hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, in
 hp_status hp_tensor_remove_hook(hp_ctx *c, hp_tensor t, int64_t id) {
     const tensor *found = tensor_of(c, t);
     if (found && !c->tensor->is_off_stage &&
-        !(found->node && hooks_remove(c, &found->node->outlets[found->output].hooks, id)))
+        !(found->node && hooks_remove(c, &found->node->outputs[found->output].hooks, id)))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the tensor has no hook number %lld", (long long)id);
     return hp_check(c);
 }

@@ -11,5 +11,5 @@ typedef struct comm_context {
     /* hp_job_join has failed, and left no `job`, because that job was stopped. */
     bool has_found_job_stopped;
     struct hp_mesh *meshes; /* a list of all the context's meshes, which holds a reference */
-    uint32_t refits;        /* how often one of those has been given other workers */
+    uint32_t mesh_reconfigurations; /* how often one of those has been given other workers */
 } comm_context;

@@ -9,7 +9,7 @@
 #include <xxhash.h>
 
 #include "common/files/json_plain.h"
-#include "common/files/json_text.h"
+#include "common/files/python_json.h"
 #include "io/text_reader.h"
 
 static bool check_size(hp_ctx *c, const input_file *file, int64_t limit) {
@@ -22,7 +22,7 @@ static bool parse(hp_ctx *c, config *self, const text_reader *file) {
     failure why;
     /* As reals, integers beyond 64 bits are no error in keys that we never read. */
     self->root =
-        json_text_parse(file->text, file->length, JSON_DECODE_INT_AS_REAL, self->path, &why);
+        python_json_parse(file->text, file->length, JSON_DECODE_INT_AS_REAL, self->path, &why);
     self->hash = XXH3_64bits(file->text, file->length);
     return file_check(c, self->root != NULL, &why) &&
            (json_is_object(self->root) ||

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "comm/group.h"
+#include "comm/job/group.h"
 #include "io/config.h"
 
 /* Checkpoints store the hash, so this cannot change. */

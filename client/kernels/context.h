@@ -1,7 +1,7 @@
 /* The kernels' part of a context: `c->kernels`. */
 #pragma once
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 typedef struct kernels_context {
     const struct kernel_family *family; /* NULL until the first kernel runs */

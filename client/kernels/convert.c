@@ -33,7 +33,7 @@ typedef uint64_t any_64_bits __attribute__((may_alias, aligned(4)));
         }                                              \
     } while (0)
 
-static void copy_same(strip to, strip from, int64_t count) {
+static void copy_same(strided_span to, strided_span from, int64_t count) {
     size_t size = dtype_size(to.dtype);
     if (to.stride == 1 && from.stride == 1)
         memmove(to.data, from.data, (size_t)count * size);
@@ -56,7 +56,7 @@ static int64_t truncate_double(double x) {
     return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN;
 }
 
-static void integers_to_int64(strip to, strip from, int64_t count) {
+static void integers_to_int64(strided_span to, strided_span from, int64_t count) {
     if (from.dtype == HP_INT64)
         MAP_STRIP(int64_t, int64_t, x);
     else if (from.dtype == HP_INT32)
@@ -67,7 +67,7 @@ static void integers_to_int64(strip to, strip from, int64_t count) {
         MAP_STRIP(int64_t, uint8_t, x != 0);
 }
 
-static void int64_to_integers(strip to, strip from, int64_t count) {
+static void int64_to_integers(strided_span to, strided_span from, int64_t count) {
     if (to.dtype == HP_INT64)
         MAP_STRIP(int64_t, int64_t, x);
     else if (to.dtype == HP_INT32)
@@ -78,7 +78,7 @@ static void int64_to_integers(strip to, strip from, int64_t count) {
         MAP_STRIP(uint8_t, int64_t, x != 0);
 }
 
-static void any_to_double(strip to, strip from, int64_t count) {
+static void any_to_double(strided_span to, strided_span from, int64_t count) {
     switch (from.dtype) {
     case HP_FLOAT32:
         MAP_STRIP(double, float, x);
@@ -110,7 +110,7 @@ static void any_to_double(strip to, strip from, int64_t count) {
     }
 }
 
-static void double_to_any(strip to, strip from, int64_t count) {
+static void double_to_any(strided_span to, strided_span from, int64_t count) {
     switch (to.dtype) {
     case HP_FLOAT32:
         MAP_STRIP(float, double, (float)x);
@@ -142,27 +142,27 @@ static void double_to_any(strip to, strip from, int64_t count) {
     }
 }
 
-static void convert_in_two_steps(strip to, strip from, int64_t count) {
+static void convert_in_two_steps(strided_span to, strided_span from, int64_t count) {
     bool exact = is_integral(to.dtype) && is_integral(from.dtype);
     for (int64_t done = 0; done < count; done += BLOCK) {
         int64_t some = min_i64(BLOCK, count - done);
         if (exact) {
             int64_t wide[BLOCK];
-            integers_to_int64((strip){.data = wide, .stride = 1, .dtype = HP_INT64},
-                              strip_advanced(from, done), some);
-            int64_to_integers(strip_advanced(to, done),
-                              (strip){.data = wide, .stride = 1, .dtype = HP_INT64}, some);
+            integers_to_int64((strided_span){.data = wide, .stride = 1, .dtype = HP_INT64},
+                              strided_span_skip(from, done), some);
+            int64_to_integers(strided_span_skip(to, done),
+                              (strided_span){.data = wide, .stride = 1, .dtype = HP_INT64}, some);
         } else {
             double wide[BLOCK];
-            any_to_double((strip){.data = wide, .stride = 1, .dtype = HP_FLOAT64},
-                          strip_advanced(from, done), some);
-            double_to_any(strip_advanced(to, done),
-                          (strip){.data = wide, .stride = 1, .dtype = HP_FLOAT64}, some);
+            any_to_double((strided_span){.data = wide, .stride = 1, .dtype = HP_FLOAT64},
+                          strided_span_skip(from, done), some);
+            double_to_any(strided_span_skip(to, done),
+                          (strided_span){.data = wide, .stride = 1, .dtype = HP_FLOAT64}, some);
         }
     }
 }
 
-void convert_strip(strip to, strip from, int64_t count) {
+void convert_span(strided_span to, strided_span from, int64_t count) {
     if (to.dtype == from.dtype)
         copy_same(to, from, count);
     else if (from.dtype == HP_FLOAT64)

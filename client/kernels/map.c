@@ -38,34 +38,35 @@ static void coalesce(map *m) {
     m->rank = rank;
 }
 
-static bool is_ready(const map *m, strip s) {
+static bool is_ready(const map *m, strided_span s) {
     return s.stride == 1 && s.dtype == m->loop_dtype;
 }
 
-static void run_buffered(const map *m, const strip *strips, int64_t count) {
+static void run_buffered(const map *m, const strided_span *strips, int64_t count) {
     double buffers[1 + MAP_MAX_INPUTS][BUFFERED];
     for (int64_t done = 0; done < count; done += BUFFERED) {
         int64_t some = min_i64(BUFFERED, count - done);
-        strip out = strip_advanced(strips[0], done);
+        strided_span out = strided_span_skip(strips[0], done);
         const void *inputs[MAP_MAX_INPUTS];
         for (int i = 1; i <= m->input_count; i++) {
-            strip in = strip_advanced(strips[i], done);
+            strided_span in = strided_span_skip(strips[i], done);
             bool buffer_is_current = in.stride == 0 && done > 0;
             inputs[i - 1] = is_ready(m, in) ? in.data : buffers[i];
             if (!is_ready(m, in) && !buffer_is_current)
-                convert_strip((strip){.data = buffers[i], .stride = 1, .dtype = m->loop_dtype}, in,
-                              some);
+                convert_span(
+                    (strided_span){.data = buffers[i], .stride = 1, .dtype = m->loop_dtype}, in,
+                    some);
         }
         m->loop(some, is_ready(m, out) ? out.data : buffers[0], inputs);
         if (!is_ready(m, out))
-            convert_strip(out, (strip){.data = buffers[0], .stride = 1, .dtype = m->loop_dtype},
-                          some);
+            convert_span(
+                out, (strided_span){.data = buffers[0], .stride = 1, .dtype = m->loop_dtype}, some);
     }
 }
 
-static void run_row(const map *m, const strip *strips, int64_t count) {
+static void run_row(const map *m, const strided_span *strips, int64_t count) {
     if (!m->loop) {
-        convert_strip(strips[0], strips[1], count);
+        convert_span(strips[0], strips[1], count);
         return;
     }
     bool all_ready = is_ready(m, strips[0]);
@@ -80,13 +81,13 @@ static void run_row(const map *m, const strip *strips, int64_t count) {
         run_buffered(m, strips, count);
 }
 
-static strip strip_at(const map *m, const map_array *array, const int64_t *index) {
+static strided_span strip_at(const map *m, const map_array *array, const int64_t *index) {
     int64_t offset = 0;
     for (int dimension = 0; dimension < m->rank; dimension++)
         offset += index[dimension] * array->strides[dimension];
-    return (strip){.data = (char *)array->data + offset * (int64_t)dtype_size(array->dtype),
-                   .stride = array->strides[m->rank - 1],
-                   .dtype = array->dtype};
+    return (strided_span){.data = (char *)array->data + offset * (int64_t)dtype_size(array->dtype),
+                          .stride = array->strides[m->rank - 1],
+                          .dtype = array->dtype};
 }
 
 static void run_piece(const void *arguments, piece part) {
@@ -97,7 +98,7 @@ static void run_piece(const void *arguments, piece part) {
         index[dimension] = rest % m->sizes[dimension];
     for (int64_t at = part.begin; at < part.end;) {
         int64_t count = min_i64(m->sizes[last] - index[last], part.end - at);
-        strip strips[1 + MAP_MAX_INPUTS] = {{0}};
+        strided_span strips[1 + MAP_MAX_INPUTS] = {{0}};
         for (int i = 0; i <= m->input_count; i++)
             strips[i] = strip_at(m, &m->arrays[i], index);
         run_row(m, strips, count);

@@ -5,10 +5,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "io/pattern.h"
 #include "kernels/convert.h"
 #include "nn/layer.h"
 #include "nn/lora.h"
+#include "tokenizer/regex.h"
 
 enum { USUAL_RANK = 8, USUAL_ALPHA = 8, ADDED_AT_ONCE = 256 };
 static const double LARGEST = 1e30;
@@ -75,11 +75,11 @@ void adapter_close(adapter *self) {
 static bool matches(const config *settings, const char *expression, bool takes_ending,
                     const char *path) {
     file_path whole = path_format("\\A%s(?:%s)\\z", takes_ending ? "(?:.*\\.)?" : "", expression);
-    pattern compiled;
+    regex compiled;
     bool is_found =
-        pattern_compile(settings->c, &compiled, whole.text, PATTERN_ONIGURUMA, settings->path) &&
-        pattern_find(settings->c, &compiled, path, strlen(path), 0, &(text_span){0});
-    pattern_destroy(&compiled);
+        regex_compile(settings->c, &compiled, whole.text, REGEX_ONIGURUMA, settings->path) &&
+        regex_find(settings->c, &compiled, path, strlen(path), 0, &(text_span){0});
+    regex_destroy(&compiled);
     return is_found;
 }
 
@@ -125,7 +125,7 @@ static bool find_factor(adapter *self, const char *path, const char *factor, sto
 }
 
 static bool is_matrix(const stored_tensor *stored, int64_t rows, int64_t columns) {
-    const stored_form *form = &stored->form;
+    const tensor_info *form = &stored->info;
     return form->dtype != 0 && dtype_kind_of((hp_dtype)form->dtype) == KIND_FLOATING &&
            form->rank == 2 && form->sizes[0] == rows && form->sizes[1] == columns;
 }
@@ -133,21 +133,21 @@ static bool is_matrix(const stored_tensor *stored, int64_t rows, int64_t columns
 /* As float32, for memory_free; NULL after an error. */
 static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *stored,
                           bool transposes) {
-    int64_t rows = stored->form.sizes[0];
-    int64_t columns = stored->form.sizes[1];
+    int64_t rows = stored->info.sizes[0];
+    int64_t columns = stored->info.sizes[1];
     void *bytes = memory_allocate(c, (size_t)stored->bytes);
-    float *values = memory_array(c, (size_t)stored->form.count, sizeof *values);
+    float *values = memory_array(c, (size_t)stored->info.count, sizeof *values);
     failure why;
     if (ctx_ok(c))
         file_check(
             c, input_read(&self->weights.file, stored->offset, bytes, (size_t)stored->bytes, &why),
             &why);
-    strip from = {.data = bytes, .stride = 1, .dtype = (hp_dtype)stored->form.dtype};
+    strided_span from = {.data = bytes, .stride = 1, .dtype = (hp_dtype)stored->info.dtype};
     for (int64_t row = 0; row < rows && ctx_ok(c); row++) {
-        strip to = {.data = values + row * (transposes ? 1 : columns),
-                    .stride = transposes ? rows : 1,
-                    .dtype = HP_FLOAT32};
-        convert_strip(to, strip_advanced(from, row * columns), columns);
+        strided_span to = {.data = values + row * (transposes ? 1 : columns),
+                           .stride = transposes ? rows : 1,
+                           .dtype = HP_FLOAT32};
+        convert_span(to, strided_span_skip(from, row * columns), columns);
     }
     memory_free(c, bytes);
     return values;
@@ -164,7 +164,7 @@ bool adapter_find(hp_ctx *c, adapter *self, const hp_module *linear, bool reads,
                   low_rank_change *out) {
     *out = (low_rank_change){0};
     const config *settings = &self->settings;
-    const char *path = linear->site->path;
+    const char *path = linear->path->text;
     stored_tensor down = {0};
     stored_tensor up = {0};
     if (!adapter_is_there(self) || !is_target(settings, path) ||

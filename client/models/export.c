@@ -2,11 +2,11 @@
  * parameter at a time, and the leader writes. */
 #include <string.h>
 
-#include "comm/act.h"
+#include "comm/job/retryable.h"
 #include "hp/hp.h"
 #include "io/weight_files.h"
 #include "models/adapter.h"
-#include "models/side_files.h"
+#include "models/export_files.h"
 #include "nn/layer.h"
 #include "nn/lora.h"
 #include "runtime/sized.h"
@@ -22,8 +22,8 @@ typedef struct saving {
 } saving;
 
 /* A root's name begins every path, but is no part of a path below it. */
-static const char *path_below(const hp_module *model, const site *place) {
-    return place->path + module_prefix_length(model);
+static const char *path_below(const hp_module *model, const module_path *place) {
+    return place->text + module_prefix_length(model);
 }
 
 static hp_module *owner_of(hp_module *model, const char *path) {
@@ -34,15 +34,15 @@ static hp_module *owner_of(hp_module *model, const char *path) {
 static hp_tensor gather_adapter(hp_ctx *c, hp_module *model, const hp_module *adapted,
                                 const char *name) {
     file_path path =
-        path_format("%s%s%s.weight", adapted->site->path, *adapted->site->path ? "." : "", name);
+        path_format("%s%s%s.weight", adapted->path->text, *adapted->path->text ? "." : "", name);
     return hp_parallel_gather(c, model, path.text + module_prefix_length(model));
 }
 
 static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
-    hp_tensor whole = hp_parallel_gather(c, model, path_below(model, entry->site));
-    const hp_module *owner = owner_of(model, path_below(model, entry->site));
+    hp_tensor whole = hp_parallel_gather(c, model, path_below(model, entry->path));
+    const hp_module *owner = owner_of(model, path_below(model, entry->path));
     if (!lora_adapts(owner) ||
-        module_find_own(owner, ROLE_PARAMETER, "weight")->site != entry->site)
+        module_find_own(owner, ROLE_PARAMETER, "weight")->path != entry->path)
         return whole;
     hp_tensor down = gather_adapter(c, model, owner, LORA_DOWN);
     hp_tensor up = gather_adapter(c, model, owner, LORA_UP);
@@ -51,7 +51,7 @@ static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *ent
 }
 
 static bool is_saved(const saving *self, const parameter *entry) {
-    return lora_owns(entry->site->path) == self->takes_adapters;
+    return lora_owns(entry->path->text) == self->takes_adapters;
 }
 
 /* A buffer such as a counter keeps its own. */
@@ -88,7 +88,7 @@ static void write_header(hp_ctx *c, const saving *self, output_file *file) {
         for (size_t i = 0; all && i < all->count; i++) {
             const tensor *value = all->items[i].value;
             file_path name = path_format("%s%s", self->takes_adapters ? ADAPTER_PREFIX : "",
-                                         all->items[i].site->path);
+                                         all->items[i].path->text);
             if (is_saved(self, &all->items[i]))
                 safetensors_header_add(&header, name.text, stored_dtype(self, value),
                                        value->shape.sizes, value->shape.rank);
@@ -117,7 +117,7 @@ static bool write_weights(hp_ctx *c, const saving *self, const char *name) {
         return false;
     output_file file;
     if (writes) {
-        output_open_anew(&file, path_in(self->folder, name).text, job_attempt(c));
+        output_open_attempt(&file, path_in(self->folder, name).text, job_attempt(c));
         write_header(c, self, &file);
     }
     write_tensors(c, self, writes ? &file : NULL);
@@ -150,7 +150,7 @@ static bool write_model(hp_ctx *c, void *user) {
 /* Lists the adapted layers' paths, and gives the last; or NULL. */
 static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
     if (lora_adapts(m)) {
-        json_array_append_new(paths, json_string(m->site->path));
+        json_array_append_new(paths, json_string(m->path->text));
         return m;
     }
     const hp_module *last = NULL;
@@ -190,8 +190,9 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",
                       dtype_name(self.dtype));
-    act_perform(c, &(act){.kind = ACT_EXPORT,
-                          .attempt = self.takes_adapters ? write_adapters : write_model,
-                          .user = &self});
+    retryable_run(c, &(retryable){.name = "the saving of a model",
+                                  .saves_state = true,
+                                  .attempt = self.takes_adapters ? write_adapters : write_model,
+                                  .user = &self});
     return c->status;
 }

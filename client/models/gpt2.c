@@ -8,7 +8,7 @@
 
 typedef struct attention_settings {
     int64_t heads;
-    int64_t head_width;
+    int64_t head_dim;
     double scale;
     double dropout;
 } attention_settings;
@@ -22,11 +22,11 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_split(c, hp_call(c, m, "c_attn", x), -1, NULL, qkv, 3);
     for (int i = 0; i < 3; i++)
         qkv[i] = hp_transpose(
-            c, hp_reshape(c, qkv[i], HP_INTS(batch, length, s->heads, s->head_width)), 1, 2);
+            c, hp_reshape(c, qkv[i], HP_INTS(batch, length, s->heads, s->head_dim)), 1, 2);
     hp_attention_options options = {
         sizeof options, .dropout = hp_module_is_training(m) ? s->dropout : 0, .scale = s->scale};
     x = hp_kv_cache_attention(c, qkv[0], qkv[1], qkv[2], &options);
-    x = hp_reshape(c, hp_transpose(c, x, 1, 2), HP_INTS(batch, length, s->heads * s->head_width));
+    x = hp_reshape(c, hp_transpose(c, x, 1, 2), HP_INTS(batch, length, s->heads * s->head_dim));
     return hp_call(c, m, "resid_dropout", hp_call(c, m, "c_proj", x));
 }
 
@@ -63,52 +63,52 @@ static void add_projection(hp_ctx *c, hp_module *parent, const char *name, int64
 }
 
 static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const gpt2_settings *s) {
-    hp_layer_norm_create(c, parent, name, s->width,
-                         &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->norm_epsilon},
-                         NULL);
+    hp_layer_norm_create(
+        c, parent, name, s->hidden_size,
+        &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->layer_norm_epsilon}, NULL);
 }
 
 /* What writes to the residual stream starts smaller, as there are two such in every layer. */
 static double residual_spread(const gpt2_settings *s) {
-    return s->init_spread / sqrt(2 * (double)s->layers);
+    return s->init_std / sqrt(2 * (double)s->layers);
 }
 
 static void add_attention(hp_ctx *c, hp_module *parent, const gpt2_settings *s, int64_t depth) {
     attention_settings own = {.heads = s->heads,
-                              .head_width = s->width / s->heads,
+                              .head_dim = s->hidden_size / s->heads,
                               .scale = 1,
-                              .dropout = s->attention_dropout};
-    if (s->scales_by_head_width)
-        own.scale /= sqrt((double)own.head_width);
-    if (s->scales_by_depth)
+                              .dropout = s->attn_pdrop};
+    if (s->scale_attn_weights)
+        own.scale /= sqrt((double)own.head_dim);
+    if (s->scale_attn_by_inverse_layer_idx)
         own.scale /= (double)(depth + 1);
     hp_module *m;
     hp_module_create(c, parent, "attn", attention,
                      &(hp_module_options){sizeof(hp_module_options), .settings = &own,
                                           .settings_size = sizeof own},
                      &m);
-    add_projection(c, m, "c_attn", s->width, 3 * s->width, s->init_spread);
-    add_projection(c, m, "c_proj", s->width, s->width, residual_spread(s));
-    hp_dropout_create(c, m, "resid_dropout", s->residual_dropout, NULL);
+    add_projection(c, m, "c_attn", s->hidden_size, 3 * s->hidden_size, s->init_std);
+    add_projection(c, m, "c_proj", s->hidden_size, s->hidden_size, residual_spread(s));
+    hp_dropout_create(c, m, "resid_dropout", s->resid_pdrop, NULL);
 }
 
 static void add_mlp(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
     hp_module *m;
     hp_module_create(c, parent, "mlp", mlp, NULL, &m);
-    add_projection(c, m, "c_fc", s->width, s->inner_width, s->init_spread);
-    add_projection(c, m, "c_proj", s->inner_width, s->width, residual_spread(s));
-    hp_dropout_create(c, m, "dropout", s->residual_dropout, NULL);
+    add_projection(c, m, "c_fc", s->hidden_size, s->intermediate_size, s->init_std);
+    add_projection(c, m, "c_proj", s->intermediate_size, s->hidden_size, residual_spread(s));
+    hp_dropout_create(c, m, "dropout", s->resid_pdrop, NULL);
 }
 
 static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
-    hp_init table = normal(s->init_spread);
+    hp_init table = normal(s->init_std);
     hp_layer_options embedding = {sizeof embedding, .weight = &table};
     hp_module *m;
     hp_module *blocks;
     hp_module_create(c, parent, "transformer", transformer, NULL, &m);
-    hp_embedding_create(c, m, "wte", s->vocabulary, s->width, &embedding, NULL);
-    hp_embedding_create(c, m, "wpe", s->max_length, s->width, &embedding, NULL);
-    hp_dropout_create(c, m, "drop", s->embedding_dropout, NULL);
+    hp_embedding_create(c, m, "wte", s->vocab_size, s->hidden_size, &embedding, NULL);
+    hp_embedding_create(c, m, "wpe", s->max_position_embeddings, s->hidden_size, &embedding, NULL);
+    hp_dropout_create(c, m, "drop", s->embd_pdrop, NULL);
     hp_module_create(c, m, "h", NULL, NULL, &blocks);
     for (int64_t depth = 0; depth < s->layers; depth++) {
         hp_module *added;
@@ -124,10 +124,11 @@ static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out) {
     hp_module_create(c, NULL, NULL, NULL, NULL, out);
     add_transformer(c, *out, settings);
-    hp_init head = normal(settings->init_spread);
-    head.tied = settings->ties_embeddings ? hp_parameter(c, *out, "transformer.wte.weight") : NULL;
+    hp_init head = normal(settings->init_std);
+    head.tied =
+        settings->tie_word_embeddings ? hp_parameter(c, *out, "transformer.wte.weight") : NULL;
     hp_linear_create(
-        c, *out, "lm_head", settings->width, settings->vocabulary,
+        c, *out, "lm_head", settings->hidden_size, settings->vocab_size,
         &(hp_layer_options){sizeof(hp_layer_options), .weight = &head, .no_bias = true}, NULL);
     hp_drop(c, head.tied);
     return hp_check(c);

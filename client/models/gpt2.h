@@ -5,20 +5,20 @@
 
 /* It has no padding and only grows; see builder_hash_settings. */
 typedef struct gpt2_settings {
-    int64_t vocabulary;
-    int64_t max_length;
-    int64_t width;
-    int64_t inner_width;
+    int64_t vocab_size;
+    int64_t max_position_embeddings;
+    int64_t hidden_size;
+    int64_t intermediate_size;
     int64_t layers;
     int64_t heads;
-    int64_t ties_embeddings;
-    int64_t scales_by_head_width;
-    int64_t scales_by_depth;
-    double norm_epsilon;
-    double init_spread;
-    double embedding_dropout;
-    double attention_dropout;
-    double residual_dropout;
+    int64_t tie_word_embeddings;
+    int64_t scale_attn_weights;
+    int64_t scale_attn_by_inverse_layer_idx;
+    double layer_norm_epsilon;
+    double init_std;
+    double embd_pdrop;
+    double attn_pdrop;
+    double resid_pdrop;
 } gpt2_settings;
 
 model_builder gpt2_build;

@@ -19,28 +19,30 @@ static bool check_supported(const config *file, const gpt2_settings *s) {
             "%s: activation_function is \"%s\"; gelu_new and gelu_pytorch_tanh are supported",
             file->path, activation);
     config_refuse_switch(file, "add_cross_attention");
-    if (s->width % s->heads != 0)
+    if (s->hidden_size % s->heads != 0)
         return CTX_FAIL(c, HP_ERROR_FILE,
                         "%s: n_embd (%" PRId64 ") is not a multiple of n_head (%" PRId64 ")",
-                        file->path, s->width, s->heads);
+                        file->path, s->hidden_size, s->heads);
     return ctx_ok(c);
 }
 
 static bool read_settings(const config *file, gpt2_settings *out) {
-    out->vocabulary = config_integer(file, "vocab_size", 50257, 1, LARGEST_SIZE);
-    out->max_length = read_size(file, "n_positions", "max_position_embeddings", 1024, LARGEST_SIZE);
-    out->width = read_size(file, "n_embd", "hidden_size", 768, LARGEST_SIZE);
-    out->inner_width = config_integer(file, "n_inner", 4 * out->width, 1, LARGEST_SIZE);
+    out->vocab_size = config_integer(file, "vocab_size", 50257, 1, LARGEST_SIZE);
+    out->max_position_embeddings =
+        read_size(file, "n_positions", "max_position_embeddings", 1024, LARGEST_SIZE);
+    out->hidden_size = read_size(file, "n_embd", "hidden_size", 768, LARGEST_SIZE);
+    out->intermediate_size = config_integer(file, "n_inner", 4 * out->hidden_size, 1, LARGEST_SIZE);
     out->layers = read_size(file, "n_layer", "num_hidden_layers", 12, MOST_LAYERS);
     out->heads = read_size(file, "n_head", "num_attention_heads", 12, LARGEST_SIZE);
-    out->ties_embeddings = config_switch(file, "tie_word_embeddings", true);
-    out->scales_by_head_width = config_switch(file, "scale_attn_weights", true);
-    out->scales_by_depth = config_switch(file, "scale_attn_by_inverse_layer_idx", false);
-    out->norm_epsilon = config_number(file, "layer_norm_epsilon", 1e-5, 1e-30, 1);
-    out->init_spread = config_number(file, "initializer_range", 0.02, 0, 100);
-    out->embedding_dropout = config_number(file, "embd_pdrop", 0.1, 0, 1);
-    out->attention_dropout = config_number(file, "attn_pdrop", 0.1, 0, 1);
-    out->residual_dropout = config_number(file, "resid_pdrop", 0.1, 0, 1);
+    out->tie_word_embeddings = config_switch(file, "tie_word_embeddings", true);
+    out->scale_attn_weights = config_switch(file, "scale_attn_weights", true);
+    out->scale_attn_by_inverse_layer_idx =
+        config_switch(file, "scale_attn_by_inverse_layer_idx", false);
+    out->layer_norm_epsilon = config_number(file, "layer_norm_epsilon", 1e-5, 1e-30, 1);
+    out->init_std = config_number(file, "initializer_range", 0.02, 0, 100);
+    out->embd_pdrop = config_number(file, "embd_pdrop", 0.1, 0, 1);
+    out->attn_pdrop = config_number(file, "attn_pdrop", 0.1, 0, 1);
+    out->resid_pdrop = config_number(file, "resid_pdrop", 0.1, 0, 1);
     return check_supported(file, out);
 }
 
@@ -48,8 +50,8 @@ void gpt2_build(const config *file, hp_model_info *facts, hp_module **out) {
     gpt2_settings settings = {0};
     if (read_settings(file, &settings) && gpt2_create(file->c, &settings, out) == HP_OK)
         gpt2_split(file->c, &settings, *out);
-    *facts = (hp_model_info){.vocabulary = settings.vocabulary,
-                             .max_length = settings.max_length,
+    *facts = (hp_model_info){.vocabulary = settings.vocab_size,
+                             .max_length = settings.max_position_embeddings,
                              .settings_hash = builder_hash_settings(&settings, sizeof settings),
                              .blocks = "transformer.h.*"};
 }

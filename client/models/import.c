@@ -34,29 +34,30 @@ typedef struct slice {
 
 static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_t count) {
     slice *self = user;
-    strip stored = {
-        .data = self->home->buffers, .stride = 1, .dtype = (hp_dtype)self->stored.form.dtype};
-    strip converted = {
+    strided_span stored = {
+        .data = self->home->buffers, .stride = 1, .dtype = (hp_dtype)self->stored.info.dtype};
+    strided_span converted = {
         .data = self->home->buffers + CONVERTED_AT_ONCE, .stride = 1, .dtype = self->target->dtype};
-    strip merged = {.data = converted.data, .stride = 1, .dtype = HP_FLOAT32};
+    strided_span merged = {.data = converted.data, .stride = 1, .dtype = HP_FLOAT32};
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
-        strip own = strip_advanced((strip){.data = tensor_host_data(self->home->c, self->target),
-                                           .stride = 1,
-                                           .dtype = converted.dtype},
-                                   own_first + done);
+        strided_span own =
+            strided_span_skip((strided_span){.data = tensor_host_data(self->home->c, self->target),
+                                             .stride = 1,
+                                             .dtype = converted.dtype},
+                              own_first + done);
         failure why;
         if (!input_read(&self->file->file,
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,
                         (size_t)(length * stored_size), &why))
             return file_check(self->home->c, false, &why);
         if (self->change.rank > 0) {
-            convert_strip(merged, stored, length);
+            convert_span(merged, stored, length);
             low_rank_change_add(&self->change, merged.data, stored_first + done, length);
         }
-        convert_strip(self->compares ? converted : own, self->change.rank > 0 ? merged : stored,
-                      length);
+        convert_span(self->compares ? converted : own, self->change.rank > 0 ? merged : stored,
+                     length);
         if (self->compares &&
             memcmp(converted.data, own.data, (size_t)length * dtype_size(own.dtype)) != 0)
             self->differs = true;
@@ -65,7 +66,7 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
 }
 
 static bool check_form(const slice *self, const char *name) {
-    const stored_form *form = &self->stored.form;
+    const tensor_info *form = &self->stored.info;
     hp_ctx *c = self->home->c;
     hp_dtype wanted = self->target->dtype;
     if (form->dtype == 0 || dtype_kind_of((hp_dtype)form->dtype) != dtype_kind_of(wanted))
@@ -80,7 +81,7 @@ static bool check_form(const slice *self, const char *name) {
 static void read_slice(slice *self, const char *name, const char *earlier_name) {
     hp_ctx *c = self->home->c;
     const tensor *target = self->target;
-    if (!self->home->buffers || target->is_elsewhere || !tensor_check_has_data(c, target))
+    if (!self->home->buffers || target->is_on_other_stage || !tensor_check_has_data(c, target))
         return;
     tile whole = tile_whole(target->shape.sizes, target->shape.rank);
     tile own = tensor_tile(target);
@@ -97,13 +98,13 @@ static void read_slice(slice *self, const char *name, const char *earlier_name) 
 /* An adapter cannot be merged into a tied weight, as that would change its other use too. */
 static bool can_be_adapted(const hp_module *owner, const parameter *entry) {
     return layer_is_linear(owner) && entry == module_find_own(owner, ROLE_PARAMETER, "weight") &&
-           entry->site == entry->value->parameter_site;
+           entry->path == entry->value->parameter_path;
 }
 
 /* A model that was saved without its head lacks the first part of each name. */
 static void take_tensor(const importing *self, const hp_module *owner, const parameter *entry) {
     const weight_files *files = &self->source->weights;
-    const char *name = entry->site->path;
+    const char *name = entry->path->text;
     slice found = {.home = self, .target = entry->value};
     found.file = weight_files_find(files, name, &found.stored);
     if (!found.file && strchr(name, '.')) {
@@ -115,7 +116,7 @@ static void take_tensor(const importing *self, const hp_module *owner, const par
     size_t number = 0;
     while (self->all->items[number].value != entry->value)
         number++;
-    bool reads = self->buffers && !entry->value->is_elsewhere;
+    bool reads = self->buffers && !entry->value->is_on_other_stage;
     if (!can_be_adapted(owner, entry) ||
         adapter_find(self->c, &self->source->beside, owner, reads, &found.change))
         read_slice(&found, name, self->sources[number]);
@@ -128,9 +129,9 @@ static void walk(const importing *self, hp_module *m) {
     const parameter_list *own = &m->own[self->kind];
     for (size_t i = 0; i < own->count && ctx_ok(self->c); i++) {
         const parameter *entry = &own->items[i];
-        if (!lora_owns(entry->site->path))
+        if (!lora_owns(entry->path->text))
             take_tensor(self, m, entry);
-        else if (self->buffers && !entry->value->is_elsewhere)
+        else if (self->buffers && !entry->value->is_on_other_stage)
             init_again(self->c, m, entry);
     }
     for (size_t i = 0; i < m->child_count; i++)
@@ -146,7 +147,7 @@ static void report_missing(const importing *self) {
     const char *folder = self->source->folder;
     bool has_index = json_object_size(self->source->weights.places) > 0;
     for (size_t i = 0; i < self->all->count; i++) {
-        const char *path = self->all->items[i].site->path;
+        const char *path = self->all->items[i].path->text;
         if (self->sources[i] || lora_owns(path))
             continue;
         if (self->kind == ROLE_PARAMETER)

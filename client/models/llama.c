@@ -10,7 +10,7 @@ static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x,
     const llama_settings *s = hp_module_settings(m);
     int64_t batch = hp_tensor_size(c, x, 0);
     int64_t length = hp_tensor_size(c, x, 1);
-    x = hp_reshape(c, hp_call(c, m, name, x), HP_INTS(batch, length, heads, s->head_width));
+    x = hp_reshape(c, hp_call(c, m, name, x), HP_INTS(batch, length, heads, s->head_dim));
     return hp_transpose(c, x, 1, 2);
 }
 
@@ -18,8 +18,8 @@ static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x,
 static hp_tensor rotary_angles(hp_ctx *c, const llama_settings *s, int64_t length) {
     hp_tensor positions = hp_cast(c, hp_kv_cache_positions(c, length), HP_FLOAT32);
     float values[LLAMA_WIDEST_HEAD / 2];
-    rope_compute_frequencies(&s->rope, s->head_width / 2, values);
-    hp_tensor frequencies = hp_tensor_from(c, values, HP_FLOAT32, HP_INTS(s->head_width / 2));
+    rope_compute_frequencies(&s->rope, s->head_dim / 2, values);
+    hp_tensor frequencies = hp_tensor_from(c, values, HP_FLOAT32, HP_INTS(s->head_dim / 2));
     return hp_mul(c, hp_unsqueeze(c, positions, -1), frequencies);
 }
 
@@ -29,12 +29,12 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
     int64_t length = hp_tensor_size(c, x, 1);
     hp_tensor angles = hp_dtensor_replicate_like(c, rotary_angles(c, s, length), x);
     hp_tensor queries = hp_rotary(c, project(c, m, "q_proj", x, s->heads), angles);
-    hp_tensor keys = hp_rotary(c, project(c, m, "k_proj", x, s->key_heads), angles);
-    hp_tensor values = project(c, m, "v_proj", x, s->key_heads);
+    hp_tensor keys = hp_rotary(c, project(c, m, "k_proj", x, s->kv_heads), angles);
+    hp_tensor values = project(c, m, "v_proj", x, s->kv_heads);
     hp_attention_options options = {sizeof options,
                                     .dropout = hp_module_is_training(m) ? s->attention_dropout : 0};
     x = hp_transpose(c, hp_kv_cache_attention(c, queries, keys, values, &options), 1, 2);
-    x = hp_reshape(c, x, HP_INTS(batch, length, s->heads * s->head_width));
+    x = hp_reshape(c, x, HP_INTS(batch, length, s->heads * s->head_dim));
     return hp_call(c, m, "o_proj", x);
 }
 
@@ -50,7 +50,7 @@ static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
 
 /* What the padding_idx of torch.nn.Embedding does. */
 static hp_tensor freeze_padding(hp_ctx *c, const llama_settings *s, hp_tensor tokens, hp_tensor x) {
-    hp_tensor padding = hp_full(c, (double)s->padding_token, HP_INT64, NULL, 0);
+    hp_tensor padding = hp_full(c, (double)s->pad_token_id, HP_INT64, NULL, 0);
     hp_tensor is_padding = hp_eq(c, tokens, hp_dtensor_replicate_like(c, padding, tokens));
     return hp_where(c, hp_unsqueeze(c, is_padding, -1), hp_detach(c, x), x);
 }
@@ -60,13 +60,13 @@ static hp_tensor decoder(hp_ctx *c, hp_module *m, hp_tensor tokens) {
         hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
     const llama_settings *s = hp_module_settings(m);
     hp_tensor x = hp_call(c, m, "embed_tokens", tokens);
-    if (s->has_padding && hp_tensor_requires_grad(c, x))
+    if (s->has_pad_token && hp_tensor_requires_grad(c, x))
         x = freeze_padding(c, s, tokens, x);
     return hp_call(c, m, "norm", hp_call(c, m, "layers", x));
 }
 
 static hp_init starting_weights(const llama_settings *s) {
-    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = s->init_spread};
+    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = s->init_std};
 }
 
 static void add_projection(hp_ctx *c, hp_module *parent, const char *name, const llama_settings *s,
@@ -78,31 +78,31 @@ static void add_projection(hp_ctx *c, hp_module *parent, const char *name, const
 }
 
 static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const llama_settings *s) {
-    hp_rms_norm_create(c, parent, name, s->width,
-                       &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->norm_epsilon},
+    hp_rms_norm_create(c, parent, name, s->hidden_size,
+                       &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->rms_norm_eps},
                        NULL);
 }
 
 static void add_attention(hp_ctx *c, hp_module *parent, const llama_settings *s) {
-    int64_t query_width = s->heads * s->head_width;
-    int64_t key_width = s->key_heads * s->head_width;
+    int64_t query_width = s->heads * s->head_dim;
+    int64_t key_width = s->kv_heads * s->head_dim;
     hp_module *m;
     hp_module_create(
         c, parent, "self_attn", attention,
         &(hp_module_options){sizeof(hp_module_options), .settings = s, .settings_size = sizeof *s},
         &m);
-    add_projection(c, m, "q_proj", s, s->width, query_width, s->has_qkv_bias);
-    add_projection(c, m, "k_proj", s, s->width, key_width, s->has_qkv_bias);
-    add_projection(c, m, "v_proj", s, s->width, key_width, s->has_qkv_bias);
-    add_projection(c, m, "o_proj", s, query_width, s->width, s->has_output_bias);
+    add_projection(c, m, "q_proj", s, s->hidden_size, query_width, s->has_qkv_bias);
+    add_projection(c, m, "k_proj", s, s->hidden_size, key_width, s->has_qkv_bias);
+    add_projection(c, m, "v_proj", s, s->hidden_size, key_width, s->has_qkv_bias);
+    add_projection(c, m, "o_proj", s, query_width, s->hidden_size, s->has_output_bias);
 }
 
 static void add_mlp(hp_ctx *c, hp_module *parent, const llama_settings *s) {
     hp_module *m;
     hp_module_create(c, parent, "mlp", mlp, NULL, &m);
-    add_projection(c, m, "gate_proj", s, s->width, s->inner_width, s->has_mlp_bias);
-    add_projection(c, m, "up_proj", s, s->width, s->inner_width, s->has_mlp_bias);
-    add_projection(c, m, "down_proj", s, s->inner_width, s->width, s->has_mlp_bias);
+    add_projection(c, m, "gate_proj", s, s->hidden_size, s->intermediate_size, s->mlp_bias);
+    add_projection(c, m, "up_proj", s, s->hidden_size, s->intermediate_size, s->mlp_bias);
+    add_projection(c, m, "down_proj", s, s->intermediate_size, s->hidden_size, s->mlp_bias);
 }
 
 static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
@@ -112,7 +112,7 @@ static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
     hp_module *m;
     hp_module *blocks;
     hp_module_create(c, parent, "model", decoder, &with_settings, &m);
-    hp_embedding_create(c, m, "embed_tokens", s->vocabulary, s->width,
+    hp_embedding_create(c, m, "embed_tokens", s->vocab_size, s->hidden_size,
                         &(hp_layer_options){sizeof(hp_layer_options), .weight = &table}, NULL);
     hp_module_create(c, m, "layers", NULL, NULL, &blocks);
     for (int64_t depth = 0; depth < s->layers; depth++) {
@@ -131,9 +131,9 @@ hp_status llama_create(hp_ctx *c, const llama_settings *settings, hp_module **ou
     add_decoder(c, *out, settings);
     hp_init head = starting_weights(settings);
     head.tied =
-        settings->ties_embeddings ? hp_parameter(c, *out, "model.embed_tokens.weight") : NULL;
+        settings->tie_word_embeddings ? hp_parameter(c, *out, "model.embed_tokens.weight") : NULL;
     hp_linear_create(
-        c, *out, "lm_head", settings->width, settings->vocabulary,
+        c, *out, "lm_head", settings->hidden_size, settings->vocab_size,
         &(hp_layer_options){sizeof(hp_layer_options), .weight = &head, .no_bias = true}, NULL);
     hp_drop(c, head.tied);
     return hp_check(c);

@@ -8,24 +8,24 @@ enum { LLAMA_WIDEST_HEAD = 512 };
 
 /* It has no padding and only grows; see builder_hash_settings. */
 typedef struct llama_settings {
-    int64_t vocabulary;
-    int64_t max_length;
-    int64_t width;
-    int64_t inner_width;
+    int64_t vocab_size;
+    int64_t max_position_embeddings;
+    int64_t hidden_size;
+    int64_t intermediate_size;
     int64_t layers;
     int64_t heads;
-    int64_t key_heads;
-    int64_t head_width;
-    int64_t ties_embeddings;
+    int64_t kv_heads;
+    int64_t head_dim;
+    int64_t tie_word_embeddings;
     int64_t has_qkv_bias;
     int64_t has_output_bias;
-    int64_t has_mlp_bias;
-    double norm_epsilon;
-    double init_spread;
+    int64_t mlp_bias;
+    double rms_norm_eps;
+    double init_std;
     double attention_dropout;
     rope_settings rope;
-    int64_t has_padding;
-    int64_t padding_token; /* whose embedding gets no gradient where it is looked up */
+    int64_t has_pad_token;
+    int64_t pad_token_id; /* whose embedding gets no gradient where it is looked up */
 } llama_settings;
 
 model_builder llama_build;

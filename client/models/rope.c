@@ -19,10 +19,10 @@ static void read_llama3(const config *file, const config *rope, int64_t max_leng
                         rope_settings *out) {
     static const char LENGTH[] = "original_max_position_embeddings";
     out->factor = read_required(rope, "factor");
-    out->few_turns = read_required(rope, "low_freq_factor");
-    out->many_turns = read_required(rope, "high_freq_factor");
-    out->original_length = config_number(config_has(file, LENGTH) ? file : rope, LENGTH,
-                                         (double)max_length, 1e-6, LARGEST);
+    out->low_freq_factor = read_required(rope, "low_freq_factor");
+    out->high_freq_factor = read_required(rope, "high_freq_factor");
+    out->original_max_position_embeddings = config_number(
+        config_has(file, LENGTH) ? file : rope, LENGTH, (double)max_length, 1e-6, LARGEST);
 }
 
 bool rope_read(const config *file, int64_t max_length, rope_settings *out) {
@@ -31,11 +31,12 @@ bool rope_read(const config *file, int64_t max_length, rope_settings *out) {
     if (config_has(&rope, "full_attention"))
         return config_refuse(file, "for each type of layer, a setting of", "rope_parameters");
     const config *with_theta = config_has(&rope, "rope_theta") ? &rope : file;
-    *out = (rope_settings){
-        .theta = config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST), .slowing = 1};
+    *out = (rope_settings){.theta =
+                               config_number(with_theta, "rope_theta", USUAL_THETA, 1e-6, LARGEST),
+                           .linear_factor = 1};
     const char *type = config_text(&rope, "rope_type", config_text(&rope, "type", "default"));
     if (strcmp(type, "linear") == 0)
-        out->slowing = read_required(&rope, "factor");
+        out->linear_factor = read_required(&rope, "factor");
     else if (strcmp(type, "llama3") == 0)
         read_llama3(file, &rope, max_length, out);
     else if (strcmp(type, "default") != 0)
@@ -52,15 +53,16 @@ bool rope_read(const config *file, int64_t max_length, rope_settings *out) {
 /* Waves that turn often within the original length stay, those that turn seldom are slowed by the
  * factor, and the ones between are blended. */
 static float scale_as_llama3(const rope_settings *self, float frequency) {
-    double turns = self->original_length * frequency / (2 * M_PI);
-    double kept =
-        fmin(fmax((turns - self->few_turns) / (self->many_turns - self->few_turns), 0), 1);
+    double turns = self->original_max_position_embeddings * frequency / (2 * M_PI);
+    double kept = fmin(
+        fmax((turns - self->low_freq_factor) / (self->high_freq_factor - self->low_freq_factor), 0),
+        1);
     return (float)(frequency * (kept + (1 - kept) / self->factor));
 }
 
 void rope_compute_frequencies(const rope_settings *self, int64_t pairs, float *frequencies) {
     for (int64_t i = 0; i < pairs; i++) {
-        float plain = (float)(pow(self->theta, -(double)i / (double)pairs) / self->slowing);
+        float plain = (float)(pow(self->theta, -(double)i / (double)pairs) / self->linear_factor);
         frequencies[i] = self->factor > 0 ? scale_as_llama3(self, plain) : plain;
     }
 }

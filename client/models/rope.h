@@ -6,12 +6,12 @@
 /* As they were read, and without padding, for builder_hash_settings. */
 typedef struct rope_settings {
     double theta;
-    double slowing; /* of the type linear; otherwise 1 */
+    double linear_factor; /* of the type linear; otherwise 1 */
     /* Of the type llama3, and otherwise 0: */
     double factor;
-    double few_turns;
-    double many_turns;
-    double original_length;
+    double low_freq_factor;
+    double high_freq_factor;
+    double original_max_position_embeddings;
 } rope_settings;
 
 /* It knows the types default, linear and llama3. `max_length` is the model's. */

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "autograd/episode.h"
-#include "nn/backward_hooks.h"
+#include "autograd/recompute/opaque_call.h"
+#include "nn/hooks.h"
 #include "runtime/sized.h"
 
 static void call(hp_ctx *c, hp_module *m, const block_operands *io);
@@ -71,7 +71,7 @@ static closure *block_of(hp_ctx *c, hp_module *m, block_kind kind) {
 
 static void run_wrapped(hp_ctx *c, hp_module *m, const block_operands *io) {
     bool swaps = m->swaps;
-    saves_destination outer = swaps ? swap_begin(c) : c->mode.saves_go;
+    save_destination outer = swaps ? swap_begin(c) : c->mode.save_to;
     if (m->wrapper)
         wrapper_call(c, m->wrapper, block_of(c, m, BLOCK_FORWARD), io);
     else
@@ -86,16 +86,16 @@ static void run_forward_hooks(hp_ctx *c, hp_module *m, hp_hook_kind kind, hp_ten
     const char *name =
         kind == HP_BEFORE_FORWARD ? "a hook before the forward" : "a hook after the forward";
     hp_tensor replacements[2 * HOOK_MAX_OPERANDS];
-    episode once;
-    if (!m->hooks[kind] && !ctx_is_replaying(c))
+    opaque_call once;
+    if (!m->hooks[kind] && !ctx_is_recomputing(c))
         return;
-    if (episode_enter_once(c, &once, name, replacements, replaceable)) {
+    if (opaque_call_enter_once(c, &once, name, replacements, replaceable)) {
         memcpy(replacements, operands, (size_t)count * sizeof(hp_tensor));
         hooks_run(c, m->hooks[kind], replacements, count, replaceable, NULL);
         for (int64_t i = 0; i < replaceable; i++)
             if (replacements[i] == operands[i])
                 replacements[i] = NULL;
-        episode_leave(c, &once, replacements, replaceable);
+        opaque_call_leave(c, &once, replacements, replaceable);
     }
     for (int64_t i = 0; i < replaceable; i++)
         if (replacements[i])
@@ -139,29 +139,30 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
         io->outputs[i] = outputs[i];
 }
 
-static void run_escorted(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io);
+static void run_escorted(hp_ctx *c, hp_module *m, forward_hook_kind kind, const block_operands *io);
 
 /* With the escorts from `kind` on. */
-static void run_from(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io) {
-    while (kind < ESCORT_KINDS && !m->escorts[kind].owner)
+static void run_from(hp_ctx *c, hp_module *m, forward_hook_kind kind, const block_operands *io) {
+    while (kind < FORWARD_HOOK_KINDS && !m->plan_hooks[kind].owner)
         kind++;
-    if (kind < ESCORT_KINDS)
+    if (kind < FORWARD_HOOK_KINDS)
         run_escorted(c, m, kind, io);
     else if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
-             (ctx_is_replaying(c) && can_have_hooks(io)))
+             (ctx_is_recomputing(c) && can_have_hooks(io)))
         run_hooked(c, m, io);
     else
         run_wrapped(c, m, io);
 }
 
-static void run_escorted(hp_ctx *c, hp_module *m, escort_kind kind, const block_operands *io) {
+static void run_escorted(hp_ctx *c, hp_module *m, forward_hook_kind kind,
+                         const block_operands *io) {
     if (!can_have_hooks(io)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a module in a parallel plan can have up to %d inputs and as many outputs",
                       HOOK_MAX_OPERANDS);
         return;
     }
-    const escort *around = &m->escorts[kind];
+    const forward_hook *around = &m->plan_hooks[kind];
     hp_tensor inputs[HOOK_MAX_OPERANDS];
     for (int64_t i = 0; i < io->input_count; i++)
         inputs[i] = io->inputs[i];
@@ -183,9 +184,9 @@ static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     if (!ctx_ok(c))
         return;
     ctx_mode outer = c->mode;
-    c->mode.site = m->site;
+    c->mode.path = m->path;
     if (m->precision != HP_NO_DTYPE)
-        c->mode.lowers_precision = m->precision == HP_BFLOAT16;
+        c->mode.autocast_enabled = m->precision == HP_BFLOAT16;
     scope opened = scope_open(c);
     run_from(c, m, 0, io);
     scope_close_with(c, opened, io->outputs, io->output_count);

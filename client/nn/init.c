@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "ops/random.h"
 
 static bool check(hp_ctx *c, const char *path, role kind, const hp_init *init) {
@@ -23,7 +23,7 @@ static hp_tensor run_computation(hp_ctx *c, hp_module *owner, const parameter *e
                                  hp_tensor start) {
     random_state outer = c->random;
     c->random.stream = entry->init.key;
-    entry->site->draws = 0;
+    entry->path->draws = 0;
     hp_tensor computed = entry->init.compute(c, owner, start);
     c->random = outer;
     if (!computed)
@@ -36,18 +36,19 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
                            const device *where) {
     const initializer *init = &entry->init;
     ctx_mode outer = c->mode;
-    c->mode = (ctx_mode){.site = entry->site, .mixes_layouts = true, .default_device = where};
+    c->mode =
+        (ctx_mode){.path = entry->path, .implicit_replication = true, .default_device = where};
     scope opened = scope_open(c);
     random_attributes draw = {.result = *like,
                               .key = init->key,
                               .normal = init->kind == HP_INIT_NORMAL,
                               .center = init->center,
                               .spread = init->spread};
-    hp_tensor made = init->kind == HP_INIT_CONSTANT ? basic_full(c, init->center, like)
+    hp_tensor made = init->kind == HP_INIT_CONSTANT ? builtin_full(c, init->center, like)
                                                     : random_tensor(c, &draw);
     tensor *values = object_retain(tensor_of(c, made));
     if (values && init->compute && where != &meta_device)
-        hp_tensor_copy(c, tensor_lend(c, values), run_computation(c, owner, entry, made));
+        hp_tensor_copy(c, tensor_new_handle(c, values), run_computation(c, owner, entry, made));
     scope_close(c, opened);
     c->mode = outer;
     if (ctx_ok(c))
@@ -58,13 +59,13 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
 
 tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, const shape *of,
                     const hp_init *init) {
-    if (!check(c, entry->site->path, kind, init))
+    if (!check(c, entry->path->text, kind, init))
         return NULL;
     entry->init = (initializer){.kind = (hp_init_kind)init->kind,
                                 .center = init->center,
                                 .spread = init->spread,
                                 .compute = init->compute,
-                                .key = random_key_for_name(c, entry->site->path)};
+                                .key = random_key_for_name(c, entry->path->text)};
     uint32_t on_meta =
         kind == ROLE_PARAMETER ? c->mode.init.parameters_on_meta : c->mode.init.buffers_on_meta;
     spec like = {.dtype = init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, .shape = *of};
@@ -72,7 +73,7 @@ tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, co
     if (!value)
         return NULL;
     value->requires_grad = kind == ROLE_PARAMETER;
-    value->parameter_site = object_retain(entry->site);
+    value->parameter_path = object_retain(entry->path);
     value->storage->is_parameter = true;
     return value;
 }

@@ -72,7 +72,7 @@ static hp_tensor extend(hp_ctx *c, hp_kv_cache *self, hp_tensor added) {
     if (self->length > 0 && place >= self->count)
         return added; /* which is an error at the call's end */
     if (self->length > 0)
-        added = hp_cat(c, HP_TENSORS(tensor_lend(c, self->seen[place]), added), POSITIONS);
+        added = hp_cat(c, HP_TENSORS(tensor_new_handle(c, self->seen[place]), added), POSITIONS);
     tensor *all = tensor_of(c, added);
     tensor **seen =
         all ? memory_make_room(c, self->seen, self->count, &self->capacity, sizeof(tensor *))

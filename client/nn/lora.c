@@ -28,10 +28,10 @@ static void check_untied(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
     (void)rank;
     (void)alpha;
     const parameter *weight = module_find_own(m, ROLE_PARAMETER, "weight");
-    if (weight->site != weight->value->parameter_site)
+    if (weight->path != weight->value->parameter_path)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "%s is tied to %s, so an adapter could not be merged into it",
-                      weight->site->path, weight->value->parameter_site->path);
+                      weight->path->text, weight->value->parameter_path->text);
 }
 
 static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
@@ -66,7 +66,7 @@ static int64_t act_below(hp_ctx *c, layer_action *act, hp_module *m, int64_t ran
 
 static bool check_untouched(hp_ctx *c, const hp_module *model, const parameter_list *all) {
     for (const parameter *entry = all->items; entry < all->items + all->count; entry++)
-        if (model->parallel || entry->value->layout || lora_owns(entry->site->path))
+        if (model->parallel || entry->value->layout || lora_owns(entry->path->text))
             return CTX_FAIL(c, HP_ERROR_STATE,
                             "adapters are added once, and before the model is spread over a mesh");
     return true;
@@ -93,9 +93,9 @@ hp_status hp_lora_apply(hp_ctx *c, hp_module *model, const char *pattern, int64_
     memory_free(c, found.modules);
     if (count == 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no linear layer to adapt in \"%s\"",
-                      pattern ? pattern : model->site->path);
+                      pattern ? pattern : model->path->text);
     all = module_list(c, model, ROLE_PARAMETER);
     for (size_t i = 0; all && i < all->count; i++)
-        all->items[i].value->requires_grad = lora_owns(all->items[i].site->path);
+        all->items[i].value->requires_grad = lora_owns(all->items[i].path->text);
     return c->status;
 }

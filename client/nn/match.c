@@ -17,7 +17,7 @@ static void search(hp_ctx *c, module_matches *found, const hp_module *m, const c
                    size_t skipped) {
     for (size_t i = 0; i < m->child_count; i++) {
         hp_module *child = m->children[i];
-        if (fnmatch(pattern, child->site->path + skipped, 0) == 0)
+        if (fnmatch(pattern, child->path->text + skipped, 0) == 0)
             add(c, found, child);
         else
             search(c, found, child, pattern, skipped);
@@ -31,10 +31,10 @@ static void reject_pattern(hp_ctx *c, const hp_module *m, const char *pattern, s
     if (example == m)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "\"%s\" matches nothing, as \"%s\" has no modules below it", pattern,
-                      m->site->path);
+                      m->path->text);
     else
         ctx_set_error(c, HP_ERROR_ARGUMENT, "\"%s\" matches none of the modules, such as %s",
-                      pattern, example->site->path + skipped);
+                      pattern, example->path->text + skipped);
 }
 
 module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern) {

@@ -36,13 +36,13 @@ void hp_init_on_device_end(hp_ctx *c) {
 }
 
 void module_move_value(hp_ctx *c, tensor *value, const device *where) {
-    storage *blank = ctx_ok(c) && tensor_device(value) != where && !value->is_elsewhere
+    storage *blank = ctx_ok(c) && tensor_device(value) != where && !value->is_on_other_stage
                          ? storage_create(c, value->storage->bytes, where)
                          : NULL;
     if (!blank)
         return;
     blank->is_parameter = true;
-    blank->is_blank = true;
+    blank->is_uninitialized = true;
     object_release(c, value->storage);
     value->storage = blank;
     object_release(c, value->grad);
@@ -50,7 +50,7 @@ void module_move_value(hp_ctx *c, tensor *value, const device *where) {
 }
 
 static bool is_first_owner(const parameter *entry) {
-    return entry->site == entry->value->parameter_site;
+    return entry->path == entry->value->parameter_path;
 }
 
 /* Stands for the module's own entries of every role, and with `recurse` for those below. */
@@ -72,7 +72,7 @@ static void visit_all(hp_ctx *c, hp_module *m, const walk *how) {
 static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
                         const device *where) {
     module_move_value(c, entry->value, where);
-    if (kind == ROLE_BUFFER && where != &meta_device && entry->value->storage->is_blank &&
+    if (kind == ROLE_BUFFER && where != &meta_device && entry->value->storage->is_uninitialized &&
         is_first_owner(entry))
         init_again(c, owner, entry);
 }
@@ -88,7 +88,7 @@ static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *
                        const device *where) {
     (void)kind;
     (void)where;
-    if (is_first_owner(entry) && !entry->value->is_elsewhere)
+    if (is_first_owner(entry) && !entry->value->is_on_other_stage)
         init_again(c, owner, entry);
 }
 

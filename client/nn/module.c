@@ -15,7 +15,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         object_release(c, self->children[i]);
     for (role kind = 0; kind < ROLE_COUNT; kind++) {
         for (size_t i = 0; i < self->own[kind].count; i++) {
-            object_release(c, self->own[kind].items[i].site);
+            object_release(c, self->own[kind].items[i].path);
             object_release(c, self->own[kind].items[i].value);
         }
         memory_free(c, self->own[kind].items);
@@ -30,21 +30,21 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     }
     object_release(c, self->wrapper);
     object_release(c, self->parallel);
-    object_release(c, self->split);
+    object_release(c, self->parallel_style);
     memory_free(c, self->children);
     memory_free(c, self->settings);
-    object_release(c, self->site);
+    object_release(c, self->path);
 }
 
-static bool is_named(const site *place, const char *name, size_t length) {
-    const char *dot = strrchr(place->path, '.');
-    const char *own = dot ? dot + 1 : place->path;
+static bool is_named(const module_path *place, const char *name, size_t length) {
+    const char *dot = strrchr(place->text, '.');
+    const char *own = dot ? dot + 1 : place->text;
     return strncmp(own, name, length) == 0 && own[length] == '\0';
 }
 
 static hp_module *find_child(const hp_module *m, const char *name, size_t length) {
     for (size_t i = 0; i < m->child_count; i++)
-        if (is_named(m->children[i]->site, name, length))
+        if (is_named(m->children[i]->path, name, length))
             return m->children[i];
     return NULL;
 }
@@ -60,7 +60,7 @@ hp_module *module_find(hp_module *m, const char *path, size_t length) {
 
 const parameter *module_find_own(const hp_module *m, role kind, const char *name) {
     for (size_t i = 0; i < m->own[kind].count; i++)
-        if (is_named(m->own[kind].items[i].site, name, strlen(name)))
+        if (is_named(m->own[kind].items[i].path, name, strlen(name)))
             return &m->own[kind].items[i];
     return NULL;
 }
@@ -71,12 +71,12 @@ bool module_check_name(hp_ctx *c, const hp_module *m, const char *name) {
                       name ? name : "");
     if (!m)
         return ctx_ok(c);
-    if (strlen(m->site->path) + strlen(".") + strlen(name) > LONGEST_PATH)
-        return REJECT(c, "the path %s.%s is longer than %d bytes", m->site->path, name,
+    if (strlen(m->path->text) + strlen(".") + strlen(name) > LONGEST_PATH)
+        return REJECT(c, "the path %s.%s is longer than %d bytes", m->path->text, name,
                       LONGEST_PATH);
     if (find_child(m, name, strlen(name)) || module_find_own(m, ROLE_PARAMETER, name) ||
         module_find_own(m, ROLE_BUFFER, name))
-        return REJECT(c, "module \"%s\" already has something named %s", m->site->path, name);
+        return REJECT(c, "module \"%s\" already has something named %s", m->path->text, name);
     return ctx_ok(c);
 }
 
@@ -104,7 +104,7 @@ static hp_module *make_module(hp_ctx *c, hp_module *parent, const char *name,
     hp_module *self = object_create(c, sizeof *self, finalize);
     if (!self)
         return NULL;
-    self->site = site_create(c, parent ? parent->site : NULL, name);
+    self->path = module_path_create(c, parent ? parent->path : NULL, name);
     self->settings = options->settings_size > 0 ? memory_allocate(c, options->settings_size) : NULL;
     if (!ctx_ok(c)) {
         object_release(c, self);
@@ -147,7 +147,7 @@ void *hp_module_settings(const hp_module *m) {
 }
 
 const char *hp_module_path(const hp_module *m) {
-    return m ? m->site->path : "";
+    return m ? m->path->text : "";
 }
 
 hp_module *hp_module_child(hp_ctx *c, hp_module *m, const char *path) {
@@ -156,7 +156,7 @@ hp_module *hp_module_child(hp_ctx *c, hp_module *m, const char *path) {
     hp_module *found = path ? module_find(m, path, strlen(path)) : m;
     if (!found)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no module %s below \"%s\"", path,
-                      m->site->path);
+                      m->path->text);
     return found;
 }
 

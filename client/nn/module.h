@@ -20,7 +20,7 @@ typedef struct initializer {
 
 /* Or a buffer. */
 typedef struct parameter {
-    site *site; /* holds its path */
+    module_path *path; /* holds its path */
     tensor *value;
     initializer init; /* unless it is tied to an earlier one */
 } parameter;
@@ -36,23 +36,23 @@ typedef enum block_kind { BLOCK_FORWARD, BLOCK_WHOLE_CALL, BLOCK_KINDS } block_k
 
 /* What a parallel plan runs around a module's call, outside its hooks and wrappers. Both functions
  * may replace operands, and either may be NULL. `leave` follows `enter` even after an error. */
-typedef struct escort {
+typedef struct forward_hook {
     void (*enter)(hp_ctx *c, void *owner, hp_tensor *inputs, int64_t count);
     void (*leave)(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count);
     void *owner;
-} escort;
+} forward_hook;
 
 /* From the outermost. */
-typedef enum escort_kind {
-    ESCORT_OF_MODEL,
-    ESCORT_OF_STAGE,
-    ESCORT_OF_SPLIT,
-    ESCORT_KINDS
-} escort_kind;
+typedef enum forward_hook_kind {
+    FORWARD_HOOK_OF_MODEL,
+    FORWARD_HOOK_OF_STAGE,
+    FORWARD_HOOK_OF_STYLE,
+    FORWARD_HOOK_KINDS
+} forward_hook_kind;
 
 struct hp_module {
     object base;
-    site *site;
+    module_path *path;
     hp_forward forward;
     hp_function forward_many;
     void *settings;
@@ -68,9 +68,9 @@ struct hp_module {
     closure *blocks[BLOCK_KINDS];
 
     /* Kept here for the parallel layer. */
-    struct parallel *parallel; /* counted; of a whole model */
-    struct split *split;       /* counted */
-    escort escorts[ESCORT_KINDS];
+    struct parallel_plan *parallel;        /* counted; of a whole model */
+    struct parallel_style *parallel_style; /* counted */
+    forward_hook plan_hooks[FORWARD_HOOK_KINDS];
 
     hp_module **children;
     size_t child_count;
@@ -111,5 +111,5 @@ module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern);
 
 /* The bytes to skip of a path below `m` to have it from there, as patterns see it. */
 static inline size_t module_prefix_length(const hp_module *m) {
-    return *m->site->path ? strlen(m->site->path) + strlen(".") : 0;
+    return *m->path->text ? strlen(m->path->text) + strlen(".") : 0;
 }

@@ -5,7 +5,7 @@
 #include "nn/context.h"
 #include "nn/init.h"
 #include "runtime/sized.h"
-#include "tensor/lender.h"
+#include "tensor/unshard_hook.h"
 
 static const char *const ROLE_NAMES[ROLE_COUNT] = {"parameter", "buffer"};
 
@@ -24,7 +24,7 @@ static tensor *share_tied(hp_ctx *c, const char *path, const shape *of, hp_tenso
     if (!shape_equal(&shared->shape, of))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s is %s, and cannot be tied to %s", path,
                       shape_describe(of).text, tensor_summary(shared).text);
-    if (!shared->parameter_site)
+    if (!shared->parameter_path)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s can be tied only to another parameter or buffer",
                       path);
     return ctx_ok(c) ? object_retain(shared) : NULL;
@@ -37,24 +37,25 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
     if (!ctx_require(c, m, "the module") || !SIZED_READ(c, &init, given, "hp_init") ||
         !module_check_name(c, m, name) || !shape_read(c, sizes, rank, 0, &of))
         return hp_check(c);
-    parameter added = {.site = site_create(c, m->site, name)};
-    if (!added.site)
+    parameter added = {.path = module_path_create(c, m->path, name)};
+    if (!added.path)
         return c->status;
-    added.value = init.tied ? share_tied(c, added.site->path, &of, init.tied)
+    added.value = init.tied ? share_tied(c, added.path->text, &of, init.tied)
                             : init_create(c, m, &added, kind, &of, &init);
     if (added.value && make_room(c, &m->own[kind])) {
         m->own[kind].items[m->own[kind].count++] = added;
     } else {
         object_release(c, added.value);
-        object_release(c, added.site);
+        object_release(c, added.path);
     }
     c->nn->parameters_added++;
     return c->status;
 }
 
 static hp_tensor give(hp_ctx *c, tensor *value) {
-    return value->lender ? scope_adopt(c, value->lender->lend(c, value->lender))
-                         : tensor_lend(c, value);
+    return value->unshard_hook
+               ? scope_adopt(c, value->unshard_hook->unshard(c, value->unshard_hook))
+               : tensor_new_handle(c, value);
 }
 
 static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
@@ -66,7 +67,7 @@ static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
     if (found)
         return give(c, found->value);
     ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no %s %s below \"%s\"", ROLE_NAMES[kind], path,
-                  m->site->path);
+                  m->path->text);
     return POISON;
 }
 
@@ -114,7 +115,7 @@ static hp_tensor find_at(hp_ctx *c, hp_module *m, role kind, int64_t index, cons
     if (!all || !ctx_ok(c))
         return POISON;
     if (path)
-        *path = all->items[index].site->path;
+        *path = all->items[index].path->text;
     return give(c, all->items[index].value);
 }
 

@@ -51,9 +51,9 @@ static hp_status call_users_function(hp_ctx *c, void *payload, const hp_tensor *
 void wrapper_call(hp_ctx *c, wrapper *self, closure *block, const block_operands *io) {
     object_retain(self); /* the block may replace its own wrapper */
     if (self->options.function)
-        closure_call(c, call_users_function, &(handover){.by = self, .block = closure_lend(block)},
-                     "the wrapper's function", io->inputs, io->input_count, io->outputs,
-                     io->output_count);
+        closure_call(
+            c, call_users_function, &(handover){.by = self, .block = closure_as_callback(block)},
+            "the wrapper's function", io->inputs, io->input_count, io->outputs, io->output_count);
     else
         recompute_block(c, block, io, &self->recompute);
     object_release(c, self);
@@ -79,7 +79,7 @@ static void release_wrapped(void *self) {
 static hp_status call_wrapped(hp_ctx *c, void *payload, const hp_tensor *inputs,
                               int64_t input_count, hp_tensor *outputs, int64_t output_count) {
     const wrapped_function *self = payload;
-    hp_callback block = closure_lend(self->block);
+    hp_callback block = closure_as_callback(self->block);
     if (c != self->context)
         return hp_fail(c, HP_ERROR_ARGUMENT, "the function was wrapped in another context");
     if (!self->wrapper)

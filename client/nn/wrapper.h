@@ -1,7 +1,7 @@
 /* The recompute wrapper, which modules and functions share. */
 #pragma once
 
-#include "autograd/recompute.h"
+#include "autograd/recompute/recompute.h"
 #include "hp/wrappers.h"
 
 typedef struct wrapper wrapper;

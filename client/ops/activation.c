@@ -1,7 +1,7 @@
 /* Activations, other than those in gated.c. */
 #include <math.h>
 
-#include "autograd/elementwise.h"
+#include "autograd/builtin/elementwise.h"
 
 DEFINE_REAL_LOOPS(relu, 1, x < 0 ? 0 : x)
 DEFINE_FLOAT_LOOPS(relu_gate, 2, y <= 0 ? 0 : x)

@@ -1,5 +1,5 @@
 /* Consecutive integers. */
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 typedef struct arange_attributes {
     int64_t start;

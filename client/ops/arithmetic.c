@@ -3,7 +3,7 @@
 #include <complex.h>
 #include <tgmath.h>
 
-#include "autograd/elementwise.h"
+#include "autograd/builtin/elementwise.h"
 
 DEFINE_RING_LOOPS(neg, 1, -x)
 

@@ -1,6 +1,7 @@
 /* Scaled dot-product attention. */
 #include "ops/attention.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 
 #include <math.h>
 
@@ -224,7 +225,7 @@ static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const h
     hp_tensor widened[MASK + 1];
     for (int i = 0; i <= MASK; i++)
         widened[i] = hp_cast(c, inputs[i], dtype_widened(dtype));
-    c->mode.lowers_precision = false; /* the scores stay wide, as in the fused kernel */
+    c->mode.autocast_enabled = false; /* the scores stay wide, as in the fused kernel */
     return hp_cast(c, attention_unfused(c, attributes, widened), dtype);
 }
 

@@ -1,7 +1,7 @@
 /* What attention's fused and unfused forms share. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 #include "kernels/arguments.h"
 
 enum { QUERIES, KEYS, VALUES, MASK };

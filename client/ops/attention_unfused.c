@@ -1,13 +1,13 @@
 /* Attention written with ordinary ops, for higher derivatives and for masks that learn. */
 #include <math.h>
 
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "ops/attention.h"
 #include "ops/random.h"
 
 /* Gives each query head its group's keys or values. */
 static hp_tensor repeat_heads(hp_ctx *c, hp_tensor x, int64_t head_count) {
-    shape of = basic_spec(c, x).shape;
+    shape of = op_spec_of(c, x).shape;
     int64_t group = head_count / max_i64(of.sizes[HEAD], 1);
     hp_tensor repeated = hp_expand(c, hp_unsqueeze(c, x, ROW), HP_INTS(-1, -1, group, -1, -1));
     return hp_flatten(c, repeated, HEAD, ROW);
@@ -27,7 +27,7 @@ static hp_tensor safe_softmax(hp_ctx *c, hp_tensor scores) {
 
 hp_tensor attention_unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     const attention_attributes *a = attributes;
-    shape queries = basic_spec(c, inputs[QUERIES]).shape;
+    shape queries = op_spec_of(c, inputs[QUERIES]).shape;
     hp_tensor keys = repeat_heads(c, inputs[KEYS], queries.sizes[HEAD]);
     hp_tensor values = repeat_heads(c, inputs[VALUES], queries.sizes[HEAD]);
     hp_tensor scores = hp_matmul(c, inputs[QUERIES], hp_transpose(c, keys, ROW, COLUMN));

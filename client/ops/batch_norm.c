@@ -1,5 +1,5 @@
 /* Batch norm. */
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "hp/autograd.h"
 #include "ops/channel_norm.h"
 #include "runtime/sized.h"
@@ -22,7 +22,7 @@ static bool check(hp_ctx *c, const spec *x, const hp_tensor *inputs) {
         return REJECT(c, "the input must be floating and [batch, channels, ...], not %s %s",
                       dtype_name(x->dtype), shape_describe(&x->shape).text);
     for (int i = WEIGHT; i < INPUTS; i++) {
-        spec given = inputs[i] ? basic_spec(c, inputs[i]) : (spec){0};
+        spec given = inputs[i] ? op_spec_of(c, inputs[i]) : (spec){0};
         if (inputs[i] && dtype_kind_of(given.dtype) != KIND_FLOATING)
             return REJECT(c, "the %s must be floating, not %s", NAMES[i], dtype_name(given.dtype));
         if (inputs[i] &&
@@ -49,7 +49,7 @@ static void update_running(hp_ctx *c, hp_tensor running, double momentum, hp_ten
 
 static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     const batch_norm_attributes *a = attributes;
-    spec given = basic_spec(c, inputs[X]);
+    spec given = op_spec_of(c, inputs[X]);
     if (!check(c, &given, inputs))
         return POISON;
     double count =
@@ -70,7 +70,7 @@ static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inp
         update_running(c, inputs[RUNNING_VAR], a->momentum, used.variance, count / (count - 1));
     }
     return hp_cast(
-        c, y, c->mode.lowers_precision && given.dtype == HP_FLOAT32 ? HP_BFLOAT16 : given.dtype);
+        c, y, c->mode.autocast_enabled && given.dtype == HP_FLOAT32 ? HP_BFLOAT16 : given.dtype);
 }
 
 OP_DEFINE(batch_norm, .optional = OP_ALL & ~OP_INPUT(X), .compose = formula,

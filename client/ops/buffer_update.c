@@ -1,8 +1,8 @@
 /* Updates to running statistics. */
 #include "ops/buffer_update.h"
 
-#include "autograd/elementwise.h"
-#include "tensor/redistribute.h"
+#include "autograd/builtin/elementwise.h"
+#include "tensor/dtensor/redistribute.h"
 
 /* Keeping nothing also drops a value that is not finite. */
 DEFINE_LOOP(blend, double, 3, y == 0 ? z : x * y + z)
@@ -14,7 +14,8 @@ void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
     storage_note_change(buffer->storage);
 }
 
-static void ignore_update(hp_ctx *c, deferral *self, tensor *buffer, double keep, tensor *addend) {
+static void ignore_update(hp_ctx *c, buffer_update_hook *self, tensor *buffer, double keep,
+                          tensor *addend) {
     (void)c;
     (void)self;
     (void)buffer;
@@ -22,8 +23,8 @@ static void ignore_update(hp_ctx *c, deferral *self, tensor *buffer, double keep
     (void)addend;
 }
 
-deferral *buffer_update_ignored(void) {
-    static deferral ignoring = {ignore_update};
+buffer_update_hook *buffer_update_discarding_hook(void) {
+    static buffer_update_hook ignoring = {ignore_update};
     return &ignoring;
 }
 
@@ -31,7 +32,7 @@ deferral *buffer_update_ignored(void) {
  * values would be lost or made up. */
 static bool check_devices(hp_ctx *c, const tensor *buffer, const tensor *addend) {
     if (tensor_is_meta(addend) && (tensor_is_meta(buffer) || c->mode.is_dry_run ||
-                                   c->mode.default_device == &meta_device || ctx_is_replaying(c)))
+                                   c->mode.default_device == &meta_device || ctx_is_recomputing(c)))
         return false;
     if (tensor_is_meta(buffer) && (c->mode.is_dry_run || !buffer->storage->is_parameter))
         return false;
@@ -52,16 +53,16 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
                       tensor_summary(target).text, tensor_summary(added).text);
         return c->status;
     }
-    if (c->tensor->is_off_stage || target->is_elsewhere ||
-        storage_is_spared_writes(c, target->storage) || !check_devices(c, target, added))
+    if (c->tensor->is_off_stage || target->is_on_other_stage ||
+        storage_ignores_writes(c, target->storage) || !check_devices(c, target, added))
         return c->status;
     tensor *part = redistribute_like(c, added, target, "buffer_update");
     tensor *apart =
         part ? tensor_clone(c, part, HP_FLOAT64) : NULL; /* it may be a view of the buffer */
     object_release(c, part);
 
-    if (apart && c->mode.deferral)
-        c->mode.deferral->take(c, c->mode.deferral, target, keep, apart);
+    if (apart && c->mode.buffer_update_hook)
+        c->mode.buffer_update_hook->defer(c, c->mode.buffer_update_hook, target, keep, apart);
     else if (apart)
         buffer_update_now(c, target, keep, apart);
     object_release(c, apart);

@@ -1,7 +1,7 @@
 /* Normalizes each channel: in one kernel for plain images, and otherwise with other ops. */
 #include "ops/channel_norm.h"
 
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "kernels/family.h"
 #include "ops/statistics.h"
 
@@ -12,20 +12,21 @@ enum { CHANNEL = 1, FEWEST_FUSED_PLACES = 16 };
 
 static hp_tensor normalize(hp_ctx *c, const hp_tensor *inputs, double epsilon,
                            channel_statistics *used) {
-    shape all = basic_spec(c, inputs[X]).shape;
-    fold_attributes per_channel = {.over = ((1U << all.rank) - 1) & ~(1U << CHANNEL), .keep = true};
-    shape channels = fold_shape(&all, per_channel.over, true);
-    used->mean = used->mean ? basic_reshape(c, used->mean, &channels)
+    shape all = op_spec_of(c, inputs[X]).shape;
+    reduction_attributes per_channel = {.over = ((1U << all.rank) - 1) & ~(1U << CHANNEL),
+                                        .keep = true};
+    shape channels = reduction_result_shape(&all, per_channel.over, true);
+    used->mean = used->mean ? builtin_reshape(c, used->mean, &channels)
                             : statistics_mean(c, inputs[X], per_channel);
     hp_tensor centered = hp_sub(c, inputs[X], used->mean);
     used->variance = used->variance
-                         ? basic_reshape(c, used->variance, &channels)
+                         ? builtin_reshape(c, used->variance, &channels)
                          : statistics_mean(c, hp_mul(c, centered, centered), per_channel);
     hp_tensor scale = hp_rsqrt(c, hp_add(c, used->variance, hp_number(c, epsilon)));
     if (inputs[WEIGHT])
-        scale = hp_mul(c, scale, basic_reshape(c, inputs[WEIGHT], &channels));
+        scale = hp_mul(c, scale, builtin_reshape(c, inputs[WEIGHT], &channels));
     hp_tensor y = hp_mul(c, centered, scale);
-    return inputs[BIAS] ? hp_add(c, y, basic_reshape(c, inputs[BIAS], &channels)) : y;
+    return inputs[BIAS] ? hp_add(c, y, builtin_reshape(c, inputs[BIAS], &channels)) : y;
 }
 
 static hp_tensor unfused(hp_ctx *c, const void *epsilon, const hp_tensor *inputs) {
@@ -91,9 +92,9 @@ OP_DEFINE_UNLISTED(channel_norm, sizeof(double), .optional = OP_INPUT(WEIGHT) | 
                    .unfused = unfused, .saves = {SAVED, SAVED, SAVED}, .constant = STATISTICS);
 
 static bool can_fuse(hp_ctx *c, const hp_tensor *inputs) {
-    spec x = basic_spec(c, inputs[X]);
+    spec x = op_spec_of(c, inputs[X]);
     for (int i = 0; i < INPUTS; i++)
-        if (inputs[i] && (!basic_is_plain(c, inputs[i]) ||
+        if (inputs[i] && (!op_is_plain_tensor(c, inputs[i]) ||
                           dtype_widened(hp_tensor_dtype(c, inputs[i])) != x.dtype))
             return false;
     return ctx_ok(c) && x.shape.sizes[0] > 0 &&

@@ -1,7 +1,7 @@
 /* The arithmetic of batch norm. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 /* Each has an element for each channel. */
 typedef struct channel_statistics {

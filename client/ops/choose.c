@@ -1,7 +1,7 @@
 /* Ops that pick one of their operands for each element. A NaN is always picked. */
 #include <math.h>
 
-#include "autograd/elementwise.h"
+#include "autograd/builtin/elementwise.h"
 
 DEFINE_RING_LOOPS(where, 3, x != 0 ? y : z)
 

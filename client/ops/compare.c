@@ -1,5 +1,5 @@
 /* Comparisons and logic. */
-#include "autograd/elementwise.h"
+#include "autograd/builtin/elementwise.h"
 
 #define DEFINE_COMPARISON(name, operator)                                                                                                                      \
     DEFINE_REAL_LOOPS(name, 2, x operator y)                                                                                                                   \

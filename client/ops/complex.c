@@ -2,7 +2,7 @@
 #include <complex.h>
 #include <tgmath.h>
 
-#include "autograd/elementwise.h"
+#include "autograd/builtin/elementwise.h"
 
 DEFINE_LOOP(conj_complex64, complex64, 1, conjf(x))
 
@@ -15,7 +15,7 @@ OP_DEFINE(conj, ELEMENTWISE(.loops[HP_COMPLEX64] = conj_complex64), .backward = 
 
 hp_tensor hp_conj(hp_ctx *c, hp_tensor x) {
     tensor *found = tensor_of(c, x);
-    return found && found->dtype != HP_COMPLEX64 ? tensor_lend(c, found)
+    return found && found->dtype != HP_COMPLEX64 ? tensor_new_handle(c, found)
                                                  : op_apply(c, &conj_op, NULL, &x, 1);
 }
 

@@ -1,7 +1,7 @@
 /* Convolution: directly where that is possible, or else as a product with the unfolded image. */
 #include <inttypes.h>
 
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "ops/direct_conv.h"
 #include "runtime/sized.h"
 
@@ -17,7 +17,7 @@ static bool check_shapes(hp_ctx *c, const shape *x, const shape *weight, hp_tens
                       " groups; they are [batch, channels, height, width] and [out channels, "
                       "channels / groups, height, width]",
                       shape_describe(x).text, shape_describe(weight).text, groups);
-    spec given = bias ? basic_spec(c, bias) : (spec){0};
+    spec given = bias ? op_spec_of(c, bias) : (spec){0};
     if (bias && dtype_kind_of(given.dtype) != KIND_FLOATING)
         return REJECT(c, "the bias must be floating, not %s", dtype_name(given.dtype));
     return !bias || shape_equal(&given.shape, &(shape){.rank = 1, .sizes = {weight->sizes[0]}}) ||
@@ -27,8 +27,8 @@ static bool check_shapes(hp_ctx *c, const shape *x, const shape *weight, hp_tens
 
 static hp_tensor formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     const hp_window_options *options = attributes;
-    shape x = basic_spec(c, inputs[X]).shape;
-    shape weight = basic_spec(c, inputs[WEIGHT]).shape;
+    shape x = op_spec_of(c, inputs[X]).shape;
+    shape weight = op_spec_of(c, inputs[WEIGHT]).shape;
     int64_t groups = options->groups != 0 ? options->groups : 1;
     window w;
     if (!check_shapes(c, &x, &weight, inputs[BIAS], groups) ||

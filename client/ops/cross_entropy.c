@@ -1,11 +1,11 @@
 /* Softmax cross-entropy against class numbers. */
-#include "autograd/basic.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/sharding/rule.h"
 #include "kernels/family.h"
 #include "ops/cross_entropy_join.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
-#include "tensor/redistribute.h"
+#include "tensor/dtensor/redistribute.h"
 
 enum { LOGITS, TARGETS, GIVEN_MOMENTS, GIVEN_GRAD }; /* the last two only in the fused backward */
 enum { MOMENTS = 1 };                                /* the second output */
@@ -23,7 +23,7 @@ static bool infer(hp_ctx *c, op_call *call) {
                       shape_describe(&logits->shape).text, shape_describe(&targets->shape).text);
     shape moments = logits->shape;
     moments.sizes[rows.rank] = 2;
-    return op_add_output(c, call, c->mode.lowers_precision ? dtype_widened(dtype) : dtype, &rows) &&
+    return op_add_output(c, call, c->mode.autocast_enabled ? dtype_widened(dtype) : dtype, &rows) &&
            op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 

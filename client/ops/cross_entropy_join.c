@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "tensor/traffic.h"
+#include "tensor/dtensor/collectives.h"
 
 typedef struct summary {
     double largest;
@@ -56,8 +56,8 @@ bool cross_entropy_join(hp_ctx *c, const cross_entropy_arguments *own, const ten
         return false;
     for (int64_t row = 0; row < rows; row++)
         parts[mesh_own_member(mesh, over) * rows + row] = summarize(own, dtype, row);
-    traffic_share_numbers(c, mesh, over, "the softmax totals", (double *)parts,
-                          rows * (int64_t)(sizeof *parts / sizeof(double)));
+    dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)parts,
+                               rows * (int64_t)(sizeof *parts / sizeof(double)));
     for (int64_t row = 0; row < rows && ctx_ok(c); row++) {
         summary joined = join_row(parts + row, rows, members);
         double loss = joined.largest - joined.target_logit + joined.log_total;

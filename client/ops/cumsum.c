@@ -1,6 +1,6 @@
 /* Running sums, in float64 or int64. The backward is the same sum from the other end. */
-#include "autograd/fold.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/reduction.h"
+#include "autograd/sharding/rule.h"
 
 typedef struct cumsum_attributes {
     int dimension;
@@ -62,7 +62,7 @@ OP_DEFINE(cumsum, sizeof(cumsum_attributes), .shard = shard, .linear = {OP_INPUT
 
 hp_tensor hp_cumsum(hp_ctx *c, hp_tensor x, int64_t dimension) {
     cumsum_attributes a = {0};
-    return fold_read_dimension(c, "cumsum", x, dimension, &a.dimension)
+    return reduction_read_dimension(c, "cumsum", x, dimension, &a.dimension)
                ? op_apply(c, &cumsum_op, &a, &x, 1)
                : op_abandon(c);
 }

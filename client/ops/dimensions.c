@@ -1,8 +1,8 @@
 /* Adds, removes and joins dimensions. */
 #include <inttypes.h>
 
-#include "autograd/basic.h"
-#include "autograd/fold.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reduction.h"
 
 hp_tensor hp_flatten(hp_ctx *c, hp_tensor x, int64_t first, int64_t last) {
     const tensor *found = op_begin(c, "flatten", x);
@@ -17,7 +17,7 @@ hp_tensor hp_flatten(hp_ctx *c, hp_tensor x, int64_t first, int64_t last) {
     result.sizes[result.rank++] = of->rank > 0 ? shape_count_between(of, from, to + 1) : 1;
     for (int dimension = to + 1; dimension < of->rank; dimension++)
         result.sizes[result.rank++] = of->sizes[dimension];
-    return basic_reshape(c, x, &result);
+    return builtin_reshape(c, x, &result);
 }
 
 /* As in PyTorch, a dimension that is longer than 1 stays. */
@@ -26,9 +26,9 @@ hp_tensor hp_squeeze(hp_ctx *c, hp_tensor x, int64_t dimension) {
     int along;
     if (!found || !shape_dimension(c, found->shape.rank, dimension, &along))
         return op_abandon(c);
-    shape result =
-        fold_shape(&found->shape, found->shape.sizes[along] == 1 ? 1U << along : 0, false);
-    return basic_reshape(c, x, &result);
+    shape result = reduction_result_shape(&found->shape,
+                                          found->shape.sizes[along] == 1 ? 1U << along : 0, false);
+    return builtin_reshape(c, x, &result);
 }
 
 hp_tensor hp_unsqueeze(hp_ctx *c, hp_tensor x, int64_t dimension) {
@@ -42,12 +42,12 @@ hp_tensor hp_unsqueeze(hp_ctx *c, hp_tensor x, int64_t dimension) {
     result.sizes[result.rank++] = 1;
     for (int old = along; old < found->shape.rank; old++)
         result.sizes[result.rank++] = found->shape.sizes[old];
-    return basic_reshape(c, x, &result);
+    return builtin_reshape(c, x, &result);
 }
 
 hp_tensor hp_select(hp_ctx *c, hp_tensor x, int64_t dimension, int64_t index) {
     int along;
-    if (!fold_read_dimension(c, "select", x, dimension, &along))
+    if (!reduction_read_dimension(c, "select", x, dimension, &along))
         return op_abandon(c);
     int64_t size = hp_tensor_size(c, x, along);
     if (index < -size || index >= size) {

@@ -2,7 +2,7 @@
  * kernel of its own. */
 #include "ops/direct_conv.h"
 
-#include "autograd/basic.h"
+#include "autograd/builtin/builtin.h"
 #include "kernels/family.h"
 
 enum { X, WEIGHT, GRAD = WEIGHT };
@@ -122,8 +122,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
         g->results[X] =
             op_apply(c, &conv_image_grad_op, &back, HP_TENSORS(g->grads[0], g->inputs[WEIGHT]));
     if (g->needed[WEIGHT])
-        g->results[WEIGHT] = op_apply_in(c, g->rooms[WEIGHT], &conv_weight_grad_op, w,
-                                         HP_TENSORS(g->inputs[X], g->grads[0]));
+        g->results[WEIGHT] = op_apply_out(c, g->grad_buffers[WEIGHT], &conv_weight_grad_op, w,
+                                          HP_TENSORS(g->inputs[X], g->grads[0]));
 }
 
 static hp_tensor unfused(hp_ctx *c, const void *w, const hp_tensor *inputs) {
@@ -152,9 +152,9 @@ static bool suits_shapes(const shape *x, const shape *weight, const window *w) {
 }
 
 bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const window *w) {
-    spec image = basic_spec(c, x);
-    spec filters = basic_spec(c, weight);
-    return basic_is_plain(c, x) && basic_is_plain(c, weight) && !c->mode.lowers_precision &&
+    spec image = op_spec_of(c, x);
+    spec filters = op_spec_of(c, weight);
+    return op_is_plain_tensor(c, x) && op_is_plain_tensor(c, weight) && !c->mode.autocast_enabled &&
            image.dtype == HP_FLOAT32 && filters.dtype == HP_FLOAT32 &&
            kernels_for(c, HP_FLOAT32)->is_vector && suits_shapes(&image.shape, &filters.shape, w);
 }

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "autograd/basic.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/sharding/rule.h"
 #include "ops/statistics.h"
 
 /* One line of a folded tensor. */
@@ -42,12 +42,13 @@ static int64_t find_extreme(const line *l, int64_t length) {
     return best;
 }
 
-static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, fold *out) {
-    return fold_tensor(c, x, over, dtype_is_differentiable(x->dtype) ? HP_FLOAT64 : HP_INT64, out);
+static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, reduction_view *out) {
+    return reduction_view_create(c, x, over,
+                                 dtype_is_differentiable(x->dtype) ? HP_FLOAT64 : HP_INT64, out);
 }
 
 /* The line that gives result `index` of [outer, inner]. */
-static line line_at(hp_ctx *c, const fold *x, int64_t index, bool largest_first) {
+static line line_at(hp_ctx *c, const reduction_view *x, int64_t index, bool largest_first) {
     int64_t offset = index / x->inner * x->length * x->inner + index % x->inner;
     return (line){.first = (const int64_t *)tensor_host_data(c, x->values) + offset,
                   .stride = x->inner,
@@ -65,13 +66,13 @@ typedef struct extreme_family {
 } extreme_family;
 
 static bool extreme_infer(hp_ctx *c, op_call *call) {
-    const fold_attributes *how = call->attributes;
+    const reduction_attributes *how = call->attributes;
     const tensor *x = call->inputs[0];
-    shape reduced = fold_shape(&x->shape, ~how->over, false);
+    shape reduced = reduction_result_shape(&x->shape, ~how->over, false);
     if (shape_count(&reduced) == 0)
         return REJECT(c, "%s is empty where it is reduced, so there is no extreme",
                       shape_describe(&x->shape).text);
-    shape result = fold_shape(&x->shape, how->over, how->keep);
+    shape result = reduction_result_shape(&x->shape, how->over, how->keep);
     return check_ordered(c, x) &&
            op_add_output(c, call,
                          ((const extreme_family *)call->op->family)->gives_index ? HP_INT64
@@ -81,79 +82,83 @@ static bool extreme_infer(hp_ctx *c, op_call *call) {
 
 static bool extreme_kernel(hp_ctx *c, const op_call *call) {
     const extreme_family *family = call->op->family;
-    strip out = {.data = tensor_host_data(c, call->outputs[0]),
-                 .stride = 1,
-                 .dtype = call->outputs[0]->dtype};
-    fold x;
-    if (!fold_for_comparing(c, call->inputs[0], ((const fold_attributes *)call->attributes)->over,
-                            &x))
+    strided_span out = {.data = tensor_host_data(c, call->outputs[0]),
+                        .stride = 1,
+                        .dtype = call->outputs[0]->dtype};
+    reduction_view x;
+    if (!fold_for_comparing(c, call->inputs[0],
+                            ((const reduction_attributes *)call->attributes)->over, &x))
         return false;
     for (int64_t i = 0; i < x.outer * x.inner; i++) {
         line l = line_at(c, &x, i, family->largest);
         int64_t best = find_extreme(&l, x.length);
-        strip found = family->gives_index ? (strip){.data = &best, .stride = 1, .dtype = HP_INT64}
-                                          : strip_advanced((strip){.data = (void *)l.first,
-                                                                   .stride = l.stride,
-                                                                   .dtype = x.values->dtype},
-                                                           best);
-        convert_strip(strip_advanced(out, i), found, 1);
+        strided_span found = family->gives_index
+                                 ? (strided_span){.data = &best, .stride = 1, .dtype = HP_INT64}
+                                 : strided_span_skip((strided_span){.data = (void *)l.first,
+                                                                    .stride = l.stride,
+                                                                    .dtype = x.values->dtype},
+                                                     best);
+        convert_span(strided_span_skip(out, i), found, 1);
     }
     object_release(c, x.values);
     return true;
 }
 
 static void extreme_backward(hp_ctx *c, op_gradients *g) {
-    dimension_set over = ((const fold_attributes *)g->attributes)->over;
+    dimension_set over = ((const reduction_attributes *)g->attributes)->over;
     const shape *original = &g->input_specs[0].shape;
-    hp_tensor is_extreme = hp_eq(c, g->inputs[0], fold_restore(c, g->outputs[0], original, over));
-    hp_tensor share = hp_div(c, fold_restore(c, g->grads[0], original, over),
-                             basic_sum(c, is_extreme, over, true, HP_NO_DTYPE));
+    hp_tensor is_extreme =
+        hp_eq(c, g->inputs[0], reduction_unsqueeze(c, g->outputs[0], original, over));
+    hp_tensor share = hp_div(c, reduction_unsqueeze(c, g->grads[0], original, over),
+                             builtin_sum(c, is_extreme, over, true, HP_NO_DTYPE));
     g->results[0] = hp_mul(c, share, is_extreme);
 }
 
 static void extreme_shard(rule *r) {
-    const fold_attributes *how = r->call->attributes;
+    const reduction_attributes *how = r->call->attributes;
     const extreme_family *family = r->call->op->family;
     int reduction = family->largest ? HP_COMM_MAX : HP_COMM_MIN;
-    rule_label_fold(r, how->over, how->keep, family->gives_index ? RULE_CANNOT_REDUCE : reduction);
+    rule_label_reduction(r, how->over, how->keep,
+                         family->gives_index ? RULE_CANNOT_REDUCE : reduction);
 }
 
-#define EXTREME(largest, gives_index)                                                    \
-    sizeof(fold_attributes), .infer = extreme_infer, .kernel = extreme_kernel,           \
-                             .shard = extreme_shard, .family = &(const extreme_family) { \
-        largest, gives_index                                                             \
+#define EXTREME(largest, gives_index)                                                         \
+    sizeof(reduction_attributes), .infer = extreme_infer, .kernel = extreme_kernel,           \
+                                  .shard = extreme_shard, .family = &(const extreme_family) { \
+        largest, gives_index                                                                  \
     }
 
 OP_DEFINE(amax, EXTREME(true, false), .backward = extreme_backward,
           .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
-          OP_SAMPLES({"2x3x4", "a.amax((0, 2))", &(fold_attributes){.over = 0x5}},
-                     {"ties:3x7", "a.amax(1, True)", &(fold_attributes){.over = 0x2, .keep = true}},
-                     {"bool:2x9", "a.any(0)", &(fold_attributes){.over = 0x1}},
-                     {"0x2", "a.amax(1)", &(fold_attributes){.over = 0x2}}));
+          OP_SAMPLES({"2x3x4", "a.amax((0, 2))", &(reduction_attributes){.over = 0x5}},
+                     {"ties:3x7", "a.amax(1, True)",
+                      &(reduction_attributes){.over = 0x2, .keep = true}},
+                     {"bool:2x9", "a.any(0)", &(reduction_attributes){.over = 0x1}},
+                     {"0x2", "a.amax(1)", &(reduction_attributes){.over = 0x2}}));
 OP_DEFINE(amin, EXTREME(false, false), .backward = extreme_backward,
           .saves = {OP_INPUT(0) | OP_OUTPUT(0)},
-          OP_SAMPLES({"3x4", "a.amin(0)", &(fold_attributes){.over = 0x1}},
-                     {"ties:3x3", "a.amin()", &(fold_attributes){.over = 0x3}},
-                     {"int9:2x3", "a.amin(1)", &(fold_attributes){.over = 0x2}}));
+          OP_SAMPLES({"3x4", "a.amin(0)", &(reduction_attributes){.over = 0x1}},
+                     {"ties:3x3", "a.amin()", &(reduction_attributes){.over = 0x3}},
+                     {"int9:2x3", "a.amin(1)", &(reduction_attributes){.over = 0x2}}));
 OP_DEFINE(argmax, EXTREME(true, true),
-          OP_SAMPLES({"2x5x3", "a.argmax(1)", &(fold_attributes){.over = 0x2}},
+          OP_SAMPLES({"2x5x3", "a.argmax(1)", &(reduction_attributes){.over = 0x2}},
                      {"ties:3x7", "a.argmax(1, True)",
-                      &(fold_attributes){.over = 0x2, .keep = true}}));
+                      &(reduction_attributes){.over = 0x2, .keep = true}}));
 OP_DEFINE(argmin, EXTREME(false, true),
-          OP_SAMPLES({"4x3", "a.argmin(0)", &(fold_attributes){.over = 0x1}},
-                     {"int3:3x7", "a.argmin(1)", &(fold_attributes){.over = 0x2}}));
+          OP_SAMPLES({"4x3", "a.argmin(0)", &(reduction_attributes){.over = 0x1}},
+                     {"int3:3x7", "a.argmin(1)", &(reduction_attributes){.over = 0x2}}));
 
-FOLD_EXPORT(amax)
-FOLD_EXPORT(amin)
+REDUCTION_EXPORT(amax)
+REDUCTION_EXPORT(amin)
 
-hp_tensor statistics_amax(hp_ctx *c, hp_tensor x, fold_attributes how) {
+hp_tensor statistics_amax(hp_ctx *c, hp_tensor x, reduction_attributes how) {
     return op_apply(c, &amax_op, &how, &x, 1);
 }
 
 static hp_tensor find_index(hp_ctx *c, const op *which, hp_tensor x, int64_t dimension, bool keep) {
-    fold_attributes how = {.keep = keep};
-    return fold_read(c, which->name, x, &dimension, 1, &how) ? op_apply(c, which, &how, &x, 1)
-                                                             : op_abandon(c);
+    reduction_attributes how = {.keep = keep};
+    return reduction_read(c, which->name, x, &dimension, 1, &how) ? op_apply(c, which, &how, &x, 1)
+                                                                  : op_abandon(c);
 }
 
 hp_tensor hp_argmax(hp_ctx *c, hp_tensor x, int64_t dimension, bool keep) {
@@ -189,7 +194,7 @@ static int compare_places(const void *a, const void *b, void *l) {
 
 static bool topk_kernel(hp_ctx *c, const op_call *call) {
     const topk_attributes *a = call->attributes;
-    fold x;
+    reduction_view x;
     if (!fold_for_comparing(c, call->inputs[0], 1U << a->dimension, &x))
         return false;
     int64_t *places = memory_array(c, (size_t)x.length, sizeof *places);
@@ -225,7 +230,7 @@ OP_DEFINE(topk, sizeof(topk_attributes), .shard = topk_shard, .infer = topk_infe
 hp_tensor hp_topk(hp_ctx *c, hp_tensor x, int64_t k, int64_t dimension, bool largest,
                   hp_tensor *indices) {
     topk_attributes a = {.k = k, .largest = largest};
-    hp_tensor places = fold_read_dimension(c, "topk", x, dimension, &a.dimension)
+    hp_tensor places = reduction_read_dimension(c, "topk", x, dimension, &a.dimension)
                            ? op_apply(c, &topk_op, &a, &x, 1)
                            : op_abandon(c);
     if (indices)

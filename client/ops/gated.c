@@ -1,6 +1,6 @@
 /* SiLU, and GELU in its tanh approximation. Both are x times the sigmoid of a polynomial in x. */
-#include "autograd/op.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 #include "kernels/family.h"
 
 #define GELU_LINEAR 1.5957691216057308 /* 2 * sqrt(2 / pi) */

@@ -3,8 +3,8 @@
  */
 #include <string.h>
 
-#include "autograd/fold.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/reduction.h"
+#include "autograd/sharding/rule.h"
 #include "ops/indices.h"
 
 enum { VALUES, INDICES };
@@ -138,7 +138,7 @@ static hp_tensor cut_to_indices(hp_ctx *c, hp_tensor x, hp_tensor indices, int e
 
 hp_tensor hp_gather(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices) {
     gather_attributes a = {0};
-    if (!fold_read_dimension(c, "gather", x, dimension, &a.dimension))
+    if (!reduction_read_dimension(c, "gather", x, dimension, &a.dimension))
         return op_abandon(c);
     scope opened = scope_open(c);
     return scope_close_returning(
@@ -178,7 +178,7 @@ OP_DEFINE(scatter_add, .compose = scatter_add_formula,
 hp_tensor hp_scatter_add(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices,
                          hp_tensor source) {
     int along;
-    if (!fold_read_dimension(c, "scatter_add", x, dimension, &along))
+    if (!reduction_read_dimension(c, "scatter_add", x, dimension, &along))
         return op_abandon(c);
     return op_apply(c, &scatter_add_op, &along, HP_TENSORS(x, indices, source));
 }

@@ -1,10 +1,10 @@
 /* Picks slices by index, and adds them back: each is the other's backward. */
 #include <string.h>
 
-#include "autograd/basic.h"
-#include "autograd/fold.h"
-#include "autograd/rule.h"
-#include "common/reduce.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reduction.h"
+#include "autograd/sharding/rule.h"
+#include "common/reduce/reduce.h"
 #include "ops/indices.h"
 #include "ops/sparse_rows.h"
 
@@ -125,15 +125,15 @@ extern const op index_select_op, index_sum_op;
 
 static void select_backward(hp_ctx *c, op_gradients *g) {
     int along = ((const index_attributes *)g->attributes)->dimension;
-    if (along == 0 && g->sums[VALUES] &&
-        sparse_rows_add(c, g->sums[VALUES], g->grads[0], g->inputs[INDICES]))
+    if (along == 0 && g->accumulated[VALUES] &&
+        sparse_rows_add(c, g->accumulated[VALUES], g->grads[0], g->inputs[INDICES]))
         return;
     const spec *whole = &g->input_specs[VALUES];
     index_attributes back = {.dimension = along,
                              .size = whole->shape.sizes[along],
                              .layout = layout_of_gradient(c, whole->layout)};
-    g->results[VALUES] = op_apply_in(c, g->rooms[VALUES], &index_sum_op, &back,
-                                     HP_TENSORS(g->grads[0], g->inputs[INDICES]));
+    g->results[VALUES] = op_apply_out(c, g->grad_buffers[VALUES], &index_sum_op, &back,
+                                      HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
 static void sum_backward(hp_ctx *c, op_gradients *g) {
@@ -163,7 +163,7 @@ static void select_shard(rule *r) {
 
 static void sum_shard(rule *r) {
     label_slices(r, RULE_OUTPUT(r->call, 0), VALUES);
-    r->wished = ((const index_attributes *)r->call->attributes)->layout;
+    r->preferred = ((const index_attributes *)r->call->attributes)->layout;
 }
 
 static void sum_localize(void *attributes, const shape *outputs) {
@@ -187,7 +187,7 @@ OP_DEFINE(index_sum, sizeof(index_attributes), .shard = sum_shard, .localize = s
 
 hp_tensor hp_index_select(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices) {
     index_attributes a = {0};
-    if (!fold_read_dimension(c, "index_select", x, dimension, &a.dimension) ||
+    if (!reduction_read_dimension(c, "index_select", x, dimension, &a.dimension) ||
         !(hp_tensor_rank(c, indices) <= 1 || REJECT(c, "the indices must be a vector")))
         return op_abandon(c);
     return op_apply(c, &index_select_op, &a, HP_TENSORS(x, indices));
@@ -206,5 +206,5 @@ hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table) {
     scope opened = scope_open(c);
     hp_tensor picked =
         op_apply(c, &index_select_op, &(index_attributes){0}, HP_TENSORS(table, ids));
-    return scope_close_returning(c, opened, basic_reshape(c, picked, &result));
+    return scope_close_returning(c, opened, builtin_reshape(c, picked, &result));
 }

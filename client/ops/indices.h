@@ -1,7 +1,7 @@
 /* Checks on tensors of indices. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 bool indices_check_dtype(hp_ctx *c, const tensor *indices, const char *what);
 

@@ -3,8 +3,8 @@
 
 #include <tgmath.h>
 
-#include "autograd/basic.h"
-#include "autograd/elementwise.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/elementwise.h"
 #include "runtime/sized.h"
 
 bool loss_read_options(hp_ctx *c, const hp_loss_options *given, hp_loss_options *out) {
@@ -16,9 +16,9 @@ bool loss_read_options(hp_ctx *c, const hp_loss_options *given, hp_loss_options 
 hp_tensor loss_reduce(hp_ctx *c, hp_tensor losses, int64_t reduction, int64_t count) {
     if (reduction == HP_LOSS_NONE)
         return losses;
-    spec each = basic_spec(c, losses);
+    spec each = op_spec_of(c, losses);
     hp_tensor total =
-        basic_sum(c, losses, (1U << each.shape.rank) - 1, false, dtype_widened(each.dtype));
+        builtin_sum(c, losses, (1U << each.shape.rank) - 1, false, dtype_widened(each.dtype));
     return hp_cast(c, reduction == HP_LOSS_MEAN ? hp_div(c, total, hp_integer(c, count)) : total,
                    each.dtype);
 }
@@ -102,7 +102,7 @@ static hp_tensor apply(hp_ctx *c, const op *which, hp_tensor x, hp_tensor target
     if (!guess || !loss_read_options(c, given, &options))
         return op_abandon(c);
     scope opened = scope_open(c);
-    if (c->mode.lowers_precision)
+    if (c->mode.autocast_enabled)
         x = hp_cast(c, x, dtype_widened(guess->dtype));
     hp_tensor losses = op_apply(c, which, NULL, HP_TENSORS(x, targets));
     return scope_close_returning(c, opened,

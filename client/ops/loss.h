@@ -1,7 +1,7 @@
 /* What the losses share. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 bool loss_read_options(hp_ctx *c, const hp_loss_options *given, hp_loss_options *out);
 

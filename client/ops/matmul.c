@@ -2,9 +2,9 @@
  * its input and needs no copy. */
 #include "ops/matmul.h"
 
-#include "autograd/basic.h"
-#include "autograd/rule.h"
-#include "kernels/gemm.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/sharding/rule.h"
+#include "kernels/math/gemm.h"
 
 enum { A, B, BIAS };
 
@@ -97,7 +97,7 @@ static hp_tensor gradient_of(hp_ctx *c, const op_gradients *g, int input, hp_ten
     matmul_attributes how = {.transpose_a = transpose_left,
                              .transpose_b = transpose_right,
                              .dtype = g->input_specs[input].dtype};
-    return op_apply_in(c, g->rooms[input], &matmul_op, &how, HP_TENSORS(left, right, NULL));
+    return op_apply_out(c, g->grad_buffers[input], &matmul_op, &how, HP_TENSORS(left, right, NULL));
 }
 
 static void backward(hp_ctx *c, op_gradients *g) {
@@ -182,8 +182,8 @@ hp_tensor matmul_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias
     shape flat = {.rank = 2, .sizes = {shape_count_between(&result, 0, last), result.sizes[last]}};
     result.sizes[last] = columns_of(stored, !stored_transposed);
     scope opened = scope_open(c);
-    hp_tensor rows = matmul_apply(c, basic_reshape(c, x, &flat), weight, bias, how);
-    return scope_close_returning(c, opened, basic_reshape(c, rows, &result));
+    hp_tensor rows = matmul_apply(c, builtin_reshape(c, x, &flat), weight, bias, how);
+    return scope_close_returning(c, opened, builtin_reshape(c, rows, &result));
 }
 
 hp_tensor hp_linear(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias) {
@@ -195,10 +195,10 @@ static hp_tensor multiply_with_vectors(hp_ctx *c, hp_tensor a, hp_tensor b, cons
                                        const shape *of_b) {
     scope opened = scope_open(c);
     hp_tensor left = of_a->rank == 1
-                         ? basic_reshape(c, a, &(shape){.rank = 2, .sizes = {1, of_a->sizes[0]}})
+                         ? builtin_reshape(c, a, &(shape){.rank = 2, .sizes = {1, of_a->sizes[0]}})
                          : a;
     hp_tensor right = of_b->rank == 1
-                          ? basic_reshape(c, b, &(shape){.rank = 2, .sizes = {of_b->sizes[0], 1}})
+                          ? builtin_reshape(c, b, &(shape){.rank = 2, .sizes = {of_b->sizes[0], 1}})
                           : b;
     hp_tensor whole = matmul_apply(c, left, right, NULL, (matmul_attributes){0});
     const tensor *found = tensor_of(c, whole);
@@ -207,7 +207,7 @@ static hp_tensor multiply_with_vectors(hp_ctx *c, hp_tensor a, hp_tensor b, cons
         result.sizes[result.rank++] = shape_from_end(of_a, 1);
     if (of_b->rank > 1)
         result.sizes[result.rank++] = shape_from_end(of_b, 0);
-    return scope_close_returning(c, opened, basic_reshape(c, whole, &result));
+    return scope_close_returning(c, opened, builtin_reshape(c, whole, &result));
 }
 
 hp_tensor hp_matmul(hp_ctx *c, hp_tensor a, hp_tensor b) {

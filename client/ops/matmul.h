@@ -1,7 +1,7 @@
 /* The matrix product that the other products are built on. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 typedef struct matmul_attributes {
     bool transpose_a;

@@ -1,6 +1,6 @@
 /* Layer norm over the last dimension, and RMS norm, which is the same without centering. */
-#include "autograd/op.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 #include "kernels/family.h"
 
 enum { X, WEIGHT, BIAS };

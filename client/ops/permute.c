@@ -1,6 +1,6 @@
 /* Reorders dimensions. */
-#include "autograd/op.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 
 typedef struct permutation {
     int sources[HP_MAX_RANK]; /* for each dimension of the result */

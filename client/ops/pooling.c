@@ -1,8 +1,8 @@
 /* Maximum and average pooling. */
 #include <math.h>
 
-#include "autograd/basic.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/sharding/rule.h"
 #include "ops/window.h"
 #include "runtime/sized.h"
 
@@ -155,7 +155,7 @@ static hp_tensor as_image(hp_ctx *c, hp_tensor pooled, const shape *x, const win
 }
 
 static hp_tensor max_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
-    shape x = basic_spec(c, inputs[0]).shape;
+    shape x = op_spec_of(c, inputs[0]).shape;
     window w;
     if (!plan_pooling(c, attributes, &x, &w))
         return POISON;
@@ -164,7 +164,7 @@ static hp_tensor max_formula(hp_ctx *c, const void *attributes, const hp_tensor 
 }
 
 static hp_tensor average_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
-    shape x = basic_spec(c, inputs[0]).shape;
+    shape x = op_spec_of(c, inputs[0]).shape;
     window w;
     if (!plan_pooling(c, attributes, &x, &w))
         return POISON;

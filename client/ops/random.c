@@ -3,8 +3,9 @@
 
 #include <math.h>
 
-#include "autograd/region.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/recompute/region.h"
+#include "autograd/sharding/rule.h"
 
 #include "hp/dtensor.h"
 #include "kernels/family.h"
@@ -87,7 +88,7 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
     if (result->layout && result->layout->partials &&
         !REJECT(c, "random numbers cannot be partial"))
         return POISON;
-    attributes.key = region_draw_key(c);
+    attributes.key = region_random_key(c);
     ctx_mode outer = c->mode;
     if (outer.is_dry_run) /* which has no keys to give */
         c->mode.default_device = &meta_device;
@@ -161,7 +162,7 @@ OP_DEFINE(dropout, sizeof(dropout_mask), .infer = op_infer_like_floating_input,
                      {"0", "a", &(dropout_mask){.key = 7, .threshold = 1U << 31, .scale = 2}}));
 
 hp_tensor random_apply_mask(hp_ctx *c, hp_tensor x, const dropout_mask *mask) {
-    return mask->threshold == 0 ? tensor_lend(c, tensor_of(c, x))
+    return mask->threshold == 0 ? tensor_new_handle(c, tensor_of(c, x))
                                 : op_apply(c, &dropout_op, mask, HP_TENSORS(x));
 }
 
@@ -170,7 +171,7 @@ bool random_draw_mask(hp_ctx *c, double probability, dropout_mask *out) {
     if (!(probability >= 0 && probability <= 1))
         return REJECT(c, "the probability of dropout must be from 0 to 1, not %g", probability);
     if (probability > 0)
-        *out = (dropout_mask){.key = region_draw_key(c),
+        *out = (dropout_mask){.key = region_random_key(c),
                               .threshold = (uint32_t)fmin(ceil(ldexp(probability, 32)), UINT32_MAX),
                               .scale = probability < 1 ? 1 / (1 - probability) : 0};
     return true;

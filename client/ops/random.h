@@ -1,7 +1,7 @@
 /* Random numbers under a given key, for initializers and for ops that drop elements. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 #include "kernels/arguments.h"
 
 /* center + spread * z, where z is standard normal or else uniform between -1 and 1. */

@@ -1,8 +1,8 @@
 /* Slicing, and padding around a slice: each is the other's backward. */
 #include <inttypes.h>
 
-#include "autograd/fold.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/reduction.h"
+#include "autograd/sharding/rule.h"
 
 typedef struct slice_attributes {
     int dimension;
@@ -89,7 +89,7 @@ static int64_t clip_index(int64_t index, int64_t size) {
 hp_tensor hp_slice(hp_ctx *c, hp_tensor x, int64_t dimension, int64_t start, int64_t stop,
                    int64_t step) {
     slice_attributes a = {.step = step};
-    if (!fold_read_dimension(c, "slice", x, dimension, &a.dimension) ||
+    if (!reduction_read_dimension(c, "slice", x, dimension, &a.dimension) ||
         !(step > 0 || REJECT(c, "the step must be positive, not %" PRId64, step)))
         return op_abandon(c);
     int64_t size = hp_tensor_size(c, x, dimension);

@@ -1,6 +1,6 @@
 /* Softmax and its logarithm. The ops work on the last dimension. */
-#include "autograd/op.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 #include "kernels/family.h"
 
 static bool kernel(hp_ctx *c, const op_call *call) {

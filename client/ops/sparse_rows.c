@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "common/reduce.h"
+#include "common/reduce/reduce.h"
 #include "ops/indices.h"
 
 /* Picks count from 1, and 0 ends a chain. */

@@ -2,7 +2,7 @@
  * last layer, without making a second table of mostly zeros. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 /* table[indices[i]] += rows[i]. The rows of one index
  * are summed first, so the bits are those of adding the whole other table. False if the operands

@@ -2,9 +2,9 @@
  * handled in groups. */
 #include <inttypes.h>
 
-#include "autograd/basic.h"
-#include "autograd/fold.h"
-#include "autograd/rule.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reduction.h"
+#include "autograd/sharding/rule.h"
 
 typedef struct split_attributes {
     int dimension;
@@ -31,10 +31,10 @@ static void split_backward(hp_ctx *c, op_gradients *g) {
     for (int i = 0; i < g->output_count; i++)
         if (!g->grads[i])
             g->grads[i] =
-                basic_full(c, 0,
-                           &(spec){.dtype = g->output_specs[i].dtype,
-                                   .shape = g->output_specs[i].shape,
-                                   .layout = layout_of_gradient(c, g->output_specs[i].layout)});
+                builtin_full(c, 0,
+                             &(spec){.dtype = g->output_specs[i].dtype,
+                                     .shape = g->output_specs[i].shape,
+                                     .layout = layout_of_gradient(c, g->output_specs[i].layout)});
     g->results[0] =
         hp_cat(c, g->grads, g->output_count, ((const split_attributes *)g->attributes)->dimension);
 }
@@ -155,7 +155,7 @@ hp_status hp_split(hp_ctx *c, hp_tensor x, int64_t dimension, const int64_t *siz
     if (!parts || count < 1)
         return hp_fail(c, HP_ERROR_ARGUMENT, "split: there must be room for at least one part");
     int along;
-    if (fold_read_dimension(c, "split", x, dimension, &along) &&
+    if (reduction_read_dimension(c, "split", x, dimension, &along) &&
         check_sizes(c, hp_tensor_size(c, x, along), sizes, count))
         split_in_rounds(c, x, along, sizes, parts, count);
     for (int64_t i = 0; !ctx_ok(c) && i < count; i++)
@@ -167,7 +167,7 @@ hp_tensor hp_cat(hp_ctx *c, const hp_tensor *parts, int64_t count, int64_t dimen
     if (!parts || count < 1)
         hp_fail(c, HP_ERROR_ARGUMENT, "cat: there must be at least one part");
     int along;
-    if (!parts || !ctx_ok(c) || !fold_read_dimension(c, "cat", parts[0], dimension, &along))
+    if (!parts || !ctx_ok(c) || !reduction_read_dimension(c, "cat", parts[0], dimension, &along))
         return op_abandon(c);
     if (count <= OP_MAX_OPERANDS)
         return op_apply(c, &cat_op, &along, parts, (int)count);

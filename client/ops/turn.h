@@ -1,7 +1,7 @@
 /* The rotary embedding in one pass, for plain tensors and angles that need no gradient. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 /* x is [..., 2 * pairs], computed in float32. The others are float32 [..., pairs], and broadcast.
  */

@@ -1,8 +1,8 @@
 /* The elementary functions. */
 #include <tgmath.h>
 
-#include "autograd/basic.h"
-#include "autograd/elementwise.h"
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/elementwise.h"
 
 /* `gradient` is an expression in `grad`, and in x or y, whichever of input and output is `saved`.
  */
@@ -51,7 +51,7 @@ DEFINE_FUNCTION(sigmoid, 1 / (1 + exp(-x)), "wide:", USES_Y,
                 hp_mul(c, grad, hp_mul(c, y, one_minus(c, y))))
 
 static void flat_backward(hp_ctx *c, op_gradients *g) {
-    g->results[0] = basic_full(c, 0, &g->input_specs[0]);
+    g->results[0] = builtin_full(c, 0, &g->input_specs[0]);
 }
 
 /* A function that is constant between its jumps. */

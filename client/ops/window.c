@@ -1,6 +1,7 @@
 /* Unfolds an image into windows, and folds them back by adding: each is the other's backward. */
 #include "ops/window.h"
-#include "autograd/rule.h"
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 
 #include <inttypes.h>
 #include <string.h>

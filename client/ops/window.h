@@ -1,7 +1,7 @@
 /* A window that slides over the last two dimensions of [batch, channels, height, width]. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 enum { WINDOW_AXES = 2 };
 

@@ -4,11 +4,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "autograd/node.h"
-#include "common/reduce.h"
-#include "kernels/squares.h"
-#include "parallel/pipeline.h"
-#include "parallel/shards.h"
+#include "autograd/graph/node.h"
+#include "common/reduce/reduce.h"
+#include "kernels/math/squares.h"
+#include "parallel/pipeline/pipeline.h"
+#include "parallel/zero/zero.h"
 #include "tensor/copy.h"
 
 static void release_totals(hp_ctx *c, const gradients *self) {
@@ -24,18 +24,18 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->totals);
     memory_free(c, self->is_used);
     memory_free(c, self->entries);
-    object_release(c, self->sums);
+    object_release(c, self->buckets);
     object_release(c, self->plan);
 }
 
-static holding *holding_of_slot(const gradients *self, int64_t slot) {
+static plan_parameter *holding_of_slot(const gradients *self, int64_t slot) {
     return parallel_find(self->plan, self->optimizer->slots[slot].parameter.value, slot);
 }
 
 static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity) {
     self->of_stage[stage].first = self->count;
     for (int64_t slot = 0; slot < self->slot_count; slot++) {
-        holding *held = holding_of_slot(self, slot);
+        plan_parameter *held = holding_of_slot(self, slot);
         if (!(held->stages >> stage & 1))
             continue;
         gradient_entry *entries =
@@ -48,18 +48,18 @@ static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity)
     }
 }
 
-gradients *gradients_create(hp_ctx *c, parallel *plan, const hp_optimizer *optimizer,
-                            const deal *dealt) {
+gradients *gradients_create(hp_ctx *c, parallel_plan *plan, const hp_optimizer *optimizer,
+                            const assignment *assigned) {
     gradients *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return NULL;
     self->plan = object_retain(plan);
     self->optimizer = optimizer;
     self->slot_count = optimizer->slot_count;
-    self->dealt = *dealt;
+    self->assigned = *assigned;
     self->is_used = memory_array(c, (size_t)self->slot_count, sizeof *self->is_used);
     self->totals = memory_array(c, (size_t)self->slot_count, sizeof(tensor *));
-    timetable_form form = parallel_form(plan);
+    pipeline_schedule_spec form = parallel_schedule_spec(plan);
     size_t capacity = 0;
     for (int stage = parallel_own_place(plan); stage < form.stages; stage += form.workers)
         add_entries(c, self, stage, &capacity);
@@ -69,10 +69,10 @@ gradients *gradients_create(hp_ctx *c, parallel *plan, const hp_optimizer *optim
     return NULL;
 }
 
-static spec summed_spec(const gradients *self, const holding *held) {
+static spec summed_spec(const gradients *self, const plan_parameter *held) {
     return (spec){.dtype = held->value->dtype,
                   .shape = shards_take_gradients(self->plan) ? tensor_local(held->value).shape
-                                                             : holding_working_shape(held)};
+                                                             : plan_parameter_working_shape(held)};
 }
 
 int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
@@ -83,21 +83,21 @@ int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
 bool gradients_allocate(hp_ctx *c, gradients *self) {
     bucket_entry *list = memory_array(c, (size_t)self->count, sizeof *list);
     for (int64_t i = 0; list && i < self->count; i++)
-        list[i] = (bucket_entry){.name = holding_path(self->entries[i].held),
+        list[i] = (bucket_entry){.name = plan_parameter_path(self->entries[i].held),
                                  .spec = summed_spec(self, self->entries[i].held)};
-    hp_group *teams = mesh_peers(c, self->plan->mesh, self->dealt.teams, "gradients");
-    self->sums = buckets_create(c, list, self->count, &self->dealt, teams);
+    hp_group *teams = mesh_peers(c, self->plan->mesh, self->assigned.teams, "gradients");
+    self->buckets = buckets_create(c, list, self->count, &self->assigned, teams);
     memory_free(c, list);
     return ctx_ok(c);
 }
 
-static void check_hooks(hp_ctx *c, const holding *held) {
+static void check_hooks(hp_ctx *c, const plan_parameter *held) {
     const node *leaf = held->value->node;
-    if (leaf && leaf->outlets[0].hooks && __builtin_popcountll(held->stages) > 1)
+    if (leaf && leaf->outputs[0].hooks && __builtin_popcountll(held->stages) > 1)
         ctx_set_error(c, HP_ERROR_STATE,
                       "%s cannot have a hook, as several stages use it and each would see only its "
                       "own part of the gradient",
-                      holding_path(held));
+                      plan_parameter_path(held));
 }
 
 void gradients_begin_step(hp_ctx *c, gradients *self) {
@@ -105,7 +105,7 @@ void gradients_begin_step(hp_ctx *c, gradients *self) {
         check_hooks(c, self->entries[entry].held);
     release_totals(c, self);
     memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
-    buckets_begin_step(self->sums);
+    buckets_begin_step(self->buckets);
 }
 
 void gradients_begin_round(gradients *self, int stage, int64_t round) {
@@ -113,7 +113,7 @@ void gradients_begin_round(gradients *self, int stage, int64_t round) {
     self->round = round;
     shards *owners = shards_take_gradients(self->plan) ? self->plan->shards : NULL;
     if (owners)
-        shards_begin_round(owners, &self->dealt, round, self->sums);
+        shards_begin_round(owners, &self->assigned, round, self->buckets);
     span own = self->of_stage[stage];
     for (int64_t entry = own.first; entry < own.first + own.count; entry++) {
         self->entries[entry].has_term = false;
@@ -135,27 +135,28 @@ static tensor *rehearse_room(hp_ctx *c, spec summed) {
 
 tensor *gradients_find_room(hp_ctx *c, const gradients *self, int64_t index) {
     int64_t entry = self->of_stage[self->stage].first + index;
-    span term = deal_round(&self->dealt, self->round);
+    span term = deal_round(&self->assigned, self->round);
     if (shards_take_gradients(self->plan) || term.count == 0)
         return NULL;
-    if (self->sums)
-        return object_retain(buckets_place_for(self->sums, entry, term));
+    if (self->buckets)
+        return object_retain(buckets_place_for(self->buckets, entry, term));
     /* Only a step's first round has room, and a rehearsal stands for all. */
-    return self->dealt.rounds == 1 ? rehearse_room(c, summed_spec(self, self->entries[entry].held))
-                                   : NULL;
+    return self->assigned.rounds == 1
+               ? rehearse_room(c, summed_spec(self, self->entries[entry].held))
+               : NULL;
 }
 
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad) {
     int64_t entry = self->of_stage[self->stage].first + index;
     gradient_entry *taken = &self->entries[entry];
     tensor *dense = grad ? tensor_dense(c, grad, taken->held->value->dtype) : NULL;
-    span term = deal_round(&self->dealt, self->round);
+    span term = deal_round(&self->assigned, self->round);
     taken->has_term = true;
     self->is_used[taken->slot] = self->is_used[taken->slot] || grad;
     if (shards_take_gradients(self->plan))
         shards_hand_in(c, self->plan->shards, taken->held->number, dense);
-    else if (self->sums && term.count > 0 && ctx_ok(c))
-        buckets_add(c, self->sums, entry, term, dense);
+    else if (self->buckets && term.count > 0 && ctx_ok(c))
+        buckets_add(c, self->buckets, entry, term, dense);
     object_release(c, dense);
 }
 
@@ -168,7 +169,7 @@ void gradients_end_round(hp_ctx *c, gradients *self) {
 
 /* With ZeRO 1 the sum is of the gathered parameter, and the worker needs only its part. */
 static tensor *own_part(hp_ctx *c, const gradients *self, int64_t entry) {
-    tensor *sum = buckets_total(self->sums, entry);
+    tensor *sum = buckets_total(self->buckets, entry);
     const tensor *value = self->entries[entry].held->value;
     if (!self->plan->shards || shards_take_gradients(self->plan))
         return object_retain(sum);
@@ -189,13 +190,13 @@ static void add_to_total(hp_ctx *c, const gradients *self, int64_t entry) {
     object_release(c, part);
 }
 
-static void sum_over_stages(hp_ctx *c, const pipeline *stages, const holding *held,
+static void sum_over_stages(hp_ctx *c, const pipeline *stages, const plan_parameter *held,
                             const tensor *total) {
     uint64_t workers = pipeline_workers_of(stages, held->stages);
     if (__builtin_popcountll(workers) < 2)
         return;
     hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, workers, "tied"),
-                               .label = holding_path(held)};
+                               .label = plan_parameter_path(held)};
     hp_comm_all_reduce(c, tensor_host_data(c, total), tensor_host_data(c, total),
                        tensor_local_count(total), total->dtype, HP_COMM_SUM, &options);
 }
@@ -212,7 +213,7 @@ bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere)
 }
 
 /* Of the workers in a replica that have the same elements, the first counts them. */
-static bool counts_here(const parallel *plan, const holding *held) {
+static bool counts_here(const parallel_plan *plan, const plan_parameter *held) {
     const hp_layout *layout = held->value->layout;
     if (layout && mesh_own_member(layout->mesh, ~layout->shards) > 0)
         return false;
@@ -235,12 +236,12 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
     hp_comm_all_reduce(
         c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
         &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "what is not finite"});
-    return first < self->slot_count ? self->optimizer->slots[first].parameter.site->path
+    return first < self->slot_count ? self->optimizer->slots[first].parameter.path->text
                                     : "the whole model";
 }
 
-double gradients_measure(hp_ctx *c, const gradients *self) {
-    const parallel *plan = self->plan;
+double gradients_norm(hp_ctx *c, const gradients *self) {
+    const parallel_plan *plan = self->plan;
     exact_sum sum = {0};
     for (int64_t slot = 0; slot < self->slot_count; slot++)
         if (self->totals[slot] && counts_here(plan, holding_of_slot(self, slot)))

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 typedef double limit_reader(const char *folder);
 

@@ -12,7 +12,7 @@ bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *wh
     if (!ctx_ok(c))
         return false;
     ctx_mode outer = c->mode;
-    c->mode.mixes_layouts = false;
+    c->mode.implicit_replication = false;
     scope opened = scope_open(c);
     ctx_note_callback(c, function(c, payload, inputs, input_count, outputs, output_count), what);
     scope_close_with(c, opened, outputs, output_count);
@@ -53,7 +53,7 @@ static hp_status run_lent(hp_ctx *c, void *lent, const hp_tensor *inputs, int64_
     return hp_check(c);
 }
 
-hp_callback closure_lend(closure *self) {
+hp_callback closure_as_callback(closure *self) {
     return (hp_callback){sizeof(hp_callback), .function = run_lent, .payload = self};
 }
 
@@ -79,7 +79,7 @@ hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t 
     hp_callback callback;
     SIZED_READ(c, &callback, hook, "hp_callback");
     closure *added = create(c, &callback, "a hook");
-    if (added && ctx_is_replaying(c)) {
+    if (added && ctx_is_recomputing(c)) {
         object_release(c, added);
         return HP_OK;
     }
@@ -99,7 +99,7 @@ hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t 
 }
 
 bool hooks_remove(hp_ctx *c, closure **list, int64_t id) {
-    if (ctx_is_replaying(c))
+    if (ctx_is_recomputing(c))
         return true;
     while (*list && (*list)->id != id)
         list = &(*list)->next;

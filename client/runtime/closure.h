@@ -23,7 +23,7 @@ bool closure_call(hp_ctx *c, hp_function function, void *payload, const char *wh
 closure *closure_take(hp_ctx *c, const hp_callback *given, const char *what);
 
 /* A callback that borrows the closure. closure_take turns it back into a reference. */
-hp_callback closure_lend(closure *self);
+hp_callback closure_as_callback(closure *self);
 
 /* As closure_call. It is an error if the closure is marked as removed. */
 bool closure_run(hp_ctx *c, closure *self, const hp_tensor *inputs, int64_t input_count,

@@ -32,15 +32,15 @@ void ctx_init(hp_ctx *c, const hp_ctx_options *options) {
     pool_init(&c->pool);
     scope_init(&c->handles);
     SIZED_READ(c, &c->options, options, "hp_ctx_options");
-    c->root_site = site_create(c, NULL, NULL);
-    c->mode = (ctx_mode){.site = c->root_site, .grad_enabled = true};
+    c->root_path = module_path_create(c, NULL, NULL);
+    c->mode = (ctx_mode){.path = c->root_path, .grad_enabled = true};
     hp_ctx_set_seed(c, c->options.seed);
     choose_swap_folder(c);
     choose_threads(c);
 }
 
 void ctx_destroy(hp_ctx *c) {
-    object_release(c, c->root_site);
+    object_release(c, c->root_path);
     memory_free(c, c->swap_folder);
     pool_destroy(&c->pool);
     memory_destroy(&c->memory);

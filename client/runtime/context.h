@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include "common/failure.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hp/context.h"
 #include "runtime/memory.h"
 #include "runtime/object.h"
@@ -14,11 +14,7 @@
 #include "runtime/scope.h"
 
 /* Where the tensors that backward needs are kept. */
-typedef enum saves_destination {
-    SAVES_TO_MEMORY,
-    SAVES_TO_REGION,
-    SAVES_TO_FILE
-} saves_destination;
+typedef enum save_destination { SAVE_TO_MEMORY, SAVE_TO_HOOKS, SAVE_TO_FILE } save_destination;
 
 /* The open scopes of hp_init_on_device_begin. Bit 0 is the innermost. */
 typedef struct init_scopes {
@@ -29,25 +25,29 @@ typedef struct init_scopes {
 
 /* What a callback may change for itself, but not for its caller. */
 typedef struct ctx_mode {
-    site *site;         /* the module that is running */
-    const char *within; /* the composite op, user's function or rule that is running, for errors */
-    bool within_backward;
+    module_path *path; /* the module that is running */
+    const char
+        *enclosing_op; /* the composite op, user's function or rule that is running, for errors */
+    bool in_backward;
     bool grad_enabled;
     bool detects_anomalies;
-    bool lowers_precision;
+    bool autocast_enabled;
     /* Where ops compute unless an input is on meta, as under PyTorch's `with torch.device(...)`. */
     const struct device *default_device;
     /* For planning: whatever depends on a weight is on meta, and the model is not changed. */
     bool is_dry_run;
-    bool mixes_layouts; /* in the library's own formulas, a plain tensor counts as replicated */
-    bool is_tensor_parallel; /* and so it does in all the code of such a model */
-    saves_destination saves_go;
+    bool implicit_replication; /* in the library's own formulas, a plain tensor counts as replicated
+                                */
+    bool is_tensor_parallel;   /* and so it does in all the code of such a model */
+    save_destination save_to;
     init_scopes init;
-    struct region *region; /* the recomputed block that is running */
-    uint64_t replay_birth; /* in a replay, that of the first storage that it makes; otherwise 0 */
-    struct saving *saving; /* in a user's function's forward */
-    struct hp_kv_cache *kv_cache; /* in hp_kv_cache_call */
-    struct deferral *deferral;    /* in a trainer's loss function, for updates to buffers */
+    struct region *region;             /* the recomputed block that is running */
+    uint64_t first_recomputed_serial;  /* in a replay, that of the first storage that it makes;
+                                          otherwise 0 */
+    struct custom_saves *custom_saves; /* in a user's function's forward */
+    struct hp_kv_cache *kv_cache;      /* in hp_kv_cache_call */
+    struct buffer_update_hook
+        *buffer_update_hook; /* in a trainer's loss function, for updates to buffers */
 } ctx_mode;
 
 struct hp_ctx {
@@ -63,7 +63,7 @@ struct hp_ctx {
     handle_table handles;
     pool pool;
     random_state random;
-    site *root_site;
+    module_path *root_path;
     char *swap_folder;
     int64_t hooks_added;
 
@@ -86,8 +86,8 @@ static inline bool ctx_ok(const hp_ctx *c) {
     return c && c->status == HP_OK;
 }
 
-static inline bool ctx_is_replaying(const hp_ctx *c) {
-    return c->mode.replay_birth != 0;
+static inline bool ctx_is_recomputing(const hp_ctx *c) {
+    return c->mode.first_recomputed_serial != 0;
 }
 
 /* Records the first error, after the rank, module path and op in which it happened. */

@@ -4,22 +4,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/resource_limits.h"
+#include "common/system/resource_limits.h"
 #include "runtime/context.h"
 
 /* As in "rank 1, blocks.3.mlp: matmul: " and the message. */
 PRINTF_LIKE(3, 0)
 static void describe(const hp_ctx *c, failure *out, const char *format, va_list arguments) {
-    const char *path = c->mode.site ? c->mode.site->path : "";
+    const char *path = c->mode.path ? c->mode.path->text : "";
     out->text[0] = '\0';
     if (c->rank >= 0)
         text_append(out->text, sizeof out->text, "rank %lld%s", (long long)c->rank,
                     *path ? ", " : ": ");
     if (*path)
         text_append(out->text, sizeof out->text, "%s: ", path);
-    if (c->mode.within)
+    if (c->mode.enclosing_op)
         text_append(out->text, sizeof out->text,
-                    "%s%s: ", c->mode.within_backward ? "backward of " : "", c->mode.within);
+                    "%s%s: ", c->mode.in_backward ? "backward of " : "", c->mode.enclosing_op);
     if (c->op_name)
         text_append(out->text, sizeof out->text, "%s: ", c->op_name);
     size_t used = strlen(out->text);
@@ -54,7 +54,7 @@ bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what) {
 }
 
 void ctx_warn(hp_ctx *c, const char *format, ...) {
-    if (ctx_is_replaying(c))
+    if (ctx_is_recomputing(c))
         return;
     failure warning;
     va_list arguments;
@@ -82,7 +82,7 @@ hp_status hp_fail(hp_ctx *c, hp_status status, const char *message) {
 }
 
 void hp_error_clear(hp_ctx *c) {
-    if (!c || !c->root_site)
+    if (!c || !c->root_path)
         return;
     c->status = HP_OK;
     c->error.text[0] = '\0';

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 void launcher_signal_progress(void) {
     const char *given = getenv("HP_LAUNCHER_PID");

@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/float_mode.h"
-#include "common/resource_limits.h"
+#include "common/system/resource_limits.h"
 #include "runtime/context.h"
 #include "runtime/thread.h"
 

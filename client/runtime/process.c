@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 int64_t process_peak_rss(void) {
     static const char FIELD[] = "VmHWM:";

@@ -9,13 +9,13 @@
 
 enum { NO_STEP = -1 };
 
-site *site_create(hp_ctx *c, const site *parent, const char *name) {
-    const char *above = parent ? parent->path : "";
+module_path *module_path_create(hp_ctx *c, const module_path *parent, const char *name) {
+    const char *above = parent ? parent->text : "";
     const char *own = name ? name : "";
     size_t size = strlen(above) + strlen(".") + strlen(own) + 1;
-    site *created = object_create(c, sizeof *created + size, NULL);
+    module_path *created = object_create(c, sizeof *created + size, NULL);
     if (created)
-        snprintf(created->path, size, "%s%s%s", above, *above && *own ? "." : "", own);
+        snprintf(created->text, size, "%s%s%s", above, *above && *own ? "." : "", own);
     return created;
 }
 
@@ -38,13 +38,13 @@ void hp_ctx_set_seed(hp_ctx *c, uint64_t seed) {
 }
 
 uint64_t random_next_key(hp_ctx *c) {
-    site *drawing = c->mode.site;
+    module_path *drawing = c->mode.path;
     if (drawing->stream_serial != c->random.stream_serial) {
         drawing->stream_serial = c->random.stream_serial;
         drawing->draws = 0;
     }
     uint64_t site_key =
-        XXH3_64bits_withSeed(drawing->path, strlen(drawing->path), c->random.stream);
+        XXH3_64bits_withSeed(drawing->text, strlen(drawing->text), c->random.stream);
     return random_bits(site_key, drawing->draws++);
 }
 

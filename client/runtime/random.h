@@ -6,12 +6,12 @@
 #include "runtime/threefry.h"
 
 /* A place in a model: a module's path, and how many draws it has made. */
-typedef struct site {
+typedef struct module_path {
     object base;
     uint64_t draws;
     uint64_t stream_serial; /* the stream in which it made them */
-    char path[];
-} site;
+    char text[];
+} module_path;
 
 typedef struct random_state {
     uint64_t seed;
@@ -20,7 +20,7 @@ typedef struct random_state {
 } random_state;
 
 /* The site `name` below `parent`. Either may be NULL. */
-site *site_create(hp_ctx *c, const site *parent, const char *name);
+module_path *module_path_create(hp_ctx *c, const module_path *parent, const char *name);
 
 enum { RANDOM_BETWEEN_STEPS = -1 }; /* in place of a micro-batch */
 enum { RANDOM_EVALUATION = -2 };    /* in place of a step */
@@ -32,7 +32,7 @@ void random_enter_stream(hp_ctx *c, int64_t step, int64_t micro_batch);
  * state, alike on all workers and with other numbers than were drawn before. */
 void random_resume(hp_ctx *c, const random_state *earlier);
 
-/* The key of the running module's next draw. Ops call region_draw_key, which knows of replays. */
+/* The key of the running module's next draw. Ops call region_random_key, which knows of replays. */
 uint64_t random_next_key(hp_ctx *c);
 
 uint64_t random_key_for_name(const hp_ctx *c, const char *name);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tensor/copy.h"
-#include "tensor/redistribute.h"
+#include "tensor/dtensor/redistribute.h"
 
 hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *sizes,
                          int64_t rank) {

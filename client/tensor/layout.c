@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/reduce.h"
+#include "common/reduce/reduce.h"
 #include "runtime/scoped_text.h"
 #include "tensor/tensor.h"
 

@@ -1,8 +1,8 @@
 /* The inside of a layout, and what each place holds under one. */
 #pragma once
 
-#include "comm/mesh.h"
-#include "common/tile.h"
+#include "comm/job/mesh.h"
+#include "common/layout/tile.h"
 #include "hp/layout.h"
 #include "tensor/shape.h"
 
@@ -37,7 +37,7 @@ phrase layout_describe(const hp_layout *self, int rank);
 tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates);
 
 /* The same at a place of the whole mesh, as that was or will be. */
-tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on_whole);
+tile tile_at_location(const hp_layout *self, const shape *whole, const mesh_location *on_whole);
 
 static inline tile tile_own(const hp_layout *self, const shape *whole) {
     return tile_at(self, whole, self->mesh->coordinates);

@@ -1,7 +1,7 @@
 /* Shapes and dimension numbers. Functions that take a context check what a user gave. */
 #pragma once
 
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hp/tensor.h"
 
 typedef struct shape {

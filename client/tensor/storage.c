@@ -3,9 +3,9 @@
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     storage *self = object_pointer;
-    if (self->watcher)
-        *self->watcher = NULL;
-    object_release(c, self->lender);
+    if (self->weak_reference)
+        *self->weak_reference = NULL;
+    object_release(c, self->unshard_hook);
     self->device->release(c, self->data, self->bytes);
 }
 
@@ -21,7 +21,7 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
         .device = where,
         .data = data,
         .bytes = bytes,
-        .birth = ++c->tensor->storages_made,
+        .serial = ++c->tensor->storages_made,
     };
     return made;
 }

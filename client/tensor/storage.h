@@ -9,15 +9,16 @@ typedef struct storage {
     const device *device;
     void *data;      /* in the device's address space; read it through storage_host_data */
     size_t bytes;    /* 0 if it is foreign */
-    uint64_t birth;  /* orders the context's storages; a copy that stands in for one has the same */
+    uint64_t serial; /* orders the context's storages; a copy that stands in for one has the same */
     uint64_t origin; /* if an op made it: the birth of the one that the op first made, before any
                         replay */
-    struct storage **watcher; /* an uncounted pointer to it, cleared when it goes */
-    struct lender *lender; /* counted: if it holds a gathered parameter, who can gather it again */
+    struct storage **weak_reference; /* an uncounted pointer to it, cleared when it goes */
+    struct unshard_hook
+        *unshard_hook;     /* counted: if it holds a gathered parameter, who can gather it again */
     uint32_t version;      /* counts the changes made in place */
     bool is_foreign;       /* the memory is the user's */
     bool is_parameter;     /* or a buffer */
-    bool is_blank;         /* from hp_module_to_empty, and not written since */
+    bool is_uninitialized; /* from hp_module_to_empty, and not written since */
 } storage;
 
 /* Uninitialized, or NULL after an error. */
@@ -35,15 +36,16 @@ static inline void *storage_host_data(hp_ctx *c, const storage *self, int64_t by
 
 static inline void storage_note_change(storage *changed) {
     changed->version++;
-    changed->is_blank = false;
+    changed->is_uninitialized = false;
 }
 
 /* Whether a write has to be left out, since a replay's forward has made it. */
-static inline bool storage_predates_replay(const hp_ctx *c, const storage *target) {
-    return target->birth < c->mode.replay_birth;
+static inline bool storage_predates_recomputation(const hp_ctx *c, const storage *target) {
+    return target->serial < c->mode.first_recomputed_serial;
 }
 
 /* The same, or since it would change the model in what is only a rehearsal. */
-static inline bool storage_is_spared_writes(const hp_ctx *c, const storage *target) {
-    return storage_predates_replay(c, target) || (c->mode.is_dry_run && target->is_parameter);
+static inline bool storage_ignores_writes(const hp_ctx *c, const storage *target) {
+    return storage_predates_recomputation(c, target) ||
+           (c->mode.is_dry_run && target->is_parameter);
 }

@@ -1,18 +1,18 @@
 /* Creates tensors. */
 #include "tensor/tensor.h"
 
-#include "tensor/lender.h"
+#include "tensor/unshard_hook.h"
 
 #include <string.h>
 
 static void finalize(hp_ctx *c, void *self) {
     tensor *t = self;
-    if (t->watcher)
-        *t->watcher = NULL;
+    if (t->weak_reference)
+        *t->weak_reference = NULL;
     object_release(c, t->storage);
     object_release(c, t->node);
     object_release(c, t->grad);
-    object_release(c, t->parameter_site);
+    object_release(c, t->parameter_path);
     object_release(c, t->attributes);
 }
 
@@ -22,7 +22,7 @@ static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
         return NULL;
     t->dtype = dtype;
     t->shape = *of;
-    t->cut_in = c->comm->refits;
+    t->refits_when_sharded = c->comm->mesh_reconfigurations;
     return t;
 }
 
@@ -30,7 +30,7 @@ bool tensor_check_part(hp_ctx *c, const tensor *t) {
     const hp_mesh *mesh = t->layout->mesh;
     for (int axis = 0; axis < mesh->axis_count; axis++)
         if ((t->layout->shards | t->layout->partials) >> axis & 1 &&
-            mesh->moved_in[axis] > t->cut_in)
+            mesh->moved_in[axis] > t->refits_when_sharded)
             return CTX_FAIL(c, HP_ERROR_STATE,
                             "a DTensor was cut along %s before the job's workers changed, and only "
                             "the trainer's parameters move with them; make it anew in each step",
@@ -151,20 +151,20 @@ phrase tensor_summary(const tensor *t) {
 bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
     if (!tensor_is_meta(t))
         return true;
-    if (t->is_elsewhere)
+    if (t->is_on_other_stage)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "%s is held by other pipeline stages; hp_parallel_gather gives it to all",
-                        t->parameter_site->path);
-    if (t->parameter_site)
+                        t->parameter_path->text);
+    if (t->parameter_path)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "%s is on the meta device, and has no data; call hp_module_to_empty first",
-                        t->parameter_site->path);
+                        t->parameter_path->text);
     return CTX_FAIL(c, HP_ERROR_STATE, "%s is on the meta device, and has no data",
                     tensor_summary(t).text);
 }
 
-tensor *tensor_ask_lender(hp_ctx *c, tensor *value) {
-    tensor *lent = value->lender->lend(c, value->lender);
+tensor *tensor_unshard(hp_ctx *c, tensor *value) {
+    tensor *lent = value->unshard_hook->unshard(c, value->unshard_hook);
     if (lent != value)
         return scope_resolve(c, scope_adopt(c, lent));
     object_release(c, lent);

@@ -11,16 +11,16 @@ typedef struct tensor {
     storage *storage; /* NULL while the tensor is only a description */
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
-    bool is_number;       /* made by hp_number or hp_integer */
-    bool is_stand_in;     /* a view of a DTensor, but in fact of a redistributed copy */
-    bool is_elsewhere;    /* a parameter that stays on meta, as other pipeline stages hold it */
-    site *parameter_site; /* counted; its path, if it is a module's parameter or buffer */
+    bool is_number;         /* made by hp_number or hp_integer */
+    bool is_stand_in;       /* a view of a DTensor, but in fact of a redistributed copy */
+    bool is_on_other_stage; /* a parameter that stays on meta, as other pipeline stages hold it */
+    module_path *parameter_path;  /* counted; its path, if it is a module's parameter or buffer */
     struct attribute *attributes; /* counted */
-    struct lender *lender;        /* of a parameter, while a parallel plan has a say in it */
+    struct unshard_hook *unshard_hook; /* of a parameter, while a parallel plan has a say in it */
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
      * this worker's part's. */
     const hp_layout *layout;
-    uint64_t cut_in; /* the context's count of refits when it got that part */
+    uint64_t refits_when_sharded; /* the context's count of refits when it got that part */
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -29,7 +29,7 @@ typedef struct tensor {
     int output;        /* which of its node's outputs it is */
     struct node *node; /* a counted object, or NULL */
     struct tensor *grad;
-    struct tensor **watcher; /* an uncounted pointer to this tensor, cleared when it goes */
+    struct tensor **weak_reference; /* an uncounted pointer to this tensor, cleared when it goes */
 } tensor;
 
 /* A row-major tensor without storage. */
@@ -66,7 +66,7 @@ tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 tensor *tensor_alias(hp_ctx *c, const tensor *t);
 
 /* What its lender gives for a parameter, held by the innermost scope. */
-tensor *tensor_ask_lender(hp_ctx *c, tensor *value);
+tensor *tensor_unshard(hp_ctx *c, tensor *value);
 
 /* Fails for a DTensor whose part is no longer this worker's, as the job's workers have changed. */
 bool tensor_check_part(hp_ctx *c, const tensor *t);
@@ -75,13 +75,14 @@ bool tensor_check_part(hp_ctx *c, const tensor *t);
  * give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
     tensor *t = scope_resolve(c, handle);
-    if (t && t->layout && t->cut_in != c->comm->refits && !tensor_check_part(c, t))
+    if (t && t->layout && t->refits_when_sharded != c->comm->mesh_reconfigurations &&
+        !tensor_check_part(c, t))
         return NULL;
-    return t && t->lender ? tensor_ask_lender(c, t) : t;
+    return t && t->unshard_hook ? tensor_unshard(c, t) : t;
 }
 
 /* A handle in the innermost scope to a tensor that the caller only borrows. NULL stays NULL. */
-static inline hp_tensor tensor_lend(hp_ctx *c, tensor *t) {
+static inline hp_tensor tensor_new_handle(hp_ctx *c, tensor *t) {
     return t ? scope_adopt(c, object_retain(t)) : NULL;
 }
 
@@ -128,7 +129,7 @@ bool tensor_is_row_major(const tensor *t);
 /* Whether nothing else can see the tensor or its storage, so that it may be written to. */
 static inline bool tensor_is_unshared(const tensor *t) {
     return t->base.references == 1 && t->storage->base.references == 1 && !t->storage->is_foreign &&
-           !t->storage->watcher;
+           !t->storage->weak_reference;
 }
 
 /* As in "float32 [8, 384]", and then any layout. */

@@ -16,8 +16,8 @@ tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinat
     return tile_among(self, whole, self->mesh->sizes, coordinates);
 }
 
-tile tile_at_spot(const hp_layout *self, const shape *whole, const mesh_spot *on_whole) {
-    mesh_spot seen = mesh_project(self->mesh, on_whole);
+tile tile_at_location(const hp_layout *self, const shape *whole, const mesh_location *on_whole) {
+    mesh_location seen = mesh_project(self->mesh, on_whole);
     return tile_among(self, whole, seen.sizes, seen.coordinates);
 }
 

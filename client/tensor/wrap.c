@@ -49,7 +49,7 @@ hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *s
     if (memory) {
         memory->base.device = &cpu_device;
         memory->base.data = data;
-        memory->base.birth = ++c->tensor->storages_made;
+        memory->base.serial = ++c->tensor->storages_made;
         memory->base.is_foreign = true;
         memory->payload = options.payload;
         memory->destroy = options.destroy;
@@ -68,7 +68,7 @@ void *hp_tensor_data(hp_ctx *c, hp_tensor t) {
     if (!found || !ctx_ok(c) || !tensor_check_has_data(c, found))
         return NULL;
     c->tensor->data_reads++;
-    found->storage->is_blank = false;
+    found->storage->is_uninitialized = false;
     return tensor_host_data(c, found);
 }
 

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "io/checkpoints.h"
-#include "parallel/registry.h"
-#include "parallel/whole.h"
+#include "checkpoint/checkpoints.h"
+#include "parallel/full_state.h"
+#include "parallel/registry/publish.h"
 #include "train/trainer.h"
 
 /* A job's later trainers have settings of their own. */
@@ -18,7 +18,7 @@ static void agree(hp_ctx *c, const char *name, phrase value) {
 static phrase describe_trained(const hp_optimizer *optimizer, bool with_groups) {
     uint64_t hash = 0;
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
-        const char *path = optimizer->slots[i].parameter.site->path;
+        const char *path = optimizer->slots[i].parameter.path->text;
         const double group[] = {optimizer->slots[i].learning_rate,
                                 optimizer->slots[i].weight_decay};
         hash = XXH3_64bits_withSeed(path, strlen(path), hash);
@@ -37,7 +37,7 @@ static void agree_on_state(hp_ctx *c, hp_trainer *self) {
     agree(c, "the steps done", phrase_format("%" PRId64, start->steps_done));
     if (c->comm->job->size == 1)
         return;
-    start->weights_hash = whole_hash(c, self->work.plan, self->optimizer->model);
+    start->weights_hash = full_state_hash(c, self->work.plan, self->optimizer->model);
     start->is_hashed = true;
     agree(c, "the starting weights", describe_hash(start->weights_hash));
 }

@@ -1,8 +1,8 @@
 /* Finds a replica that has gone wrong in silence, as by a flipped bit. */
 #include <xxhash.h>
 
-#include "comm/vote.h"
-#include "io/state_list.h"
+#include "checkpoint/state_list.h"
+#include "comm/job/vote.h"
 #include "train/trainer.h"
 
 static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {

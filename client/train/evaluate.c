@@ -1,26 +1,27 @@
 /* Measures a model's loss on the workers that would train it. */
 #include <math.h>
 
-#include "comm/act.h"
+#include "comm/job/retryable.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
 static void evaluate(hp_ctx *c, executor *work, int64_t micro_batches, hp_evaluation *result) {
-    timetable order = {0};
+    pipeline_schedule order = {0};
     random_state outer = c->random;
-    work->dealt = deal_of(work->plan, micro_batches);
-    work->tally = tally_create(c, micro_batches, 0, 0);
-    if (work->tally && executor_make_timetable(c, work, &order))
+    work->assigned = assignment_of(work->plan, micro_batches);
+    work->statistics = step_statistics_create(c, micro_batches, 0, 0);
+    if (work->statistics && executor_make_schedule(c, work, &order))
         executor_run(c, work, &order);
     if (!ctx_ok(c))
         job_drain_collectives(c);
-    if (pass_rest(c, work->plan) && work->tally && tally_share(c, work->tally))
+    if (pass_finish_all(c, work->plan) && work->statistics &&
+        step_statistics_all_reduce(c, work->statistics))
         *result = (hp_evaluation){.size = 0,
-                                  .loss = tally_mean_loss(work->tally),
-                                  .targets = (int64_t)*work->tally->targets};
+                                  .loss = step_statistics_mean_loss(work->statistics),
+                                  .targets = (int64_t)*work->statistics->targets};
     random_resume(c, &outer);
-    timetable_destroy(c, &order);
-    object_release(c, work->tally);
+    pipeline_schedule_destroy(c, &order);
+    object_release(c, work->statistics);
 }
 
 typedef struct evaluation {
@@ -55,10 +56,10 @@ hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, v
                        .payload = payload,
                        .micro_batches = micro_batches,
                        .found = {.loss = NAN}};
-    if (act_perform(c, &(act){.kind = ACT_EVALUATION,
-                              .attempt = attempt,
-                              .user = &self,
-                              .result = &self.found}))
+    if (retryable_run(c, &(retryable){.kind = ACT_EVALUATION,
+                                      .attempt = attempt,
+                                      .user = &self,
+                                      .result = &self.found}))
         SIZED_WRITE(c, result, &self.found, "hp_evaluation");
     return c->status;
 }

@@ -2,11 +2,11 @@
  */
 #include "train/executor.h"
 
-#include "autograd/engine.h"
-#include "comm/job.h"
+#include "autograd/engine/engine.h"
+#include "comm/job/job.h"
 
 static bool is_last(const executor *self, int stage) {
-    return stage + 1 == parallel_form(self->plan).stages;
+    return stage + 1 == parallel_schedule_spec(self->plan).stages;
 }
 
 /* Borrowed; NULL after an error. */
@@ -41,24 +41,24 @@ static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64
 
 static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage, int64_t index) {
     int64_t targets = -1;
-    c->mode.deferral =
-        self->buffers ? buffer_sync_open(self->buffers, index) : buffer_update_ignored();
+    c->mode.buffer_update_hook =
+        self->buffers ? buffer_sync_open(self->buffers, index) : buffer_update_discarding_hook();
     scope opened = scope_open(c);
     hp_tensor handle = call_loss(c, self, index, &targets);
     tensor *loss = check_loss(c, handle, targets);
     if (self->buffers)
-        buffer_sync_seal(self->buffers, self->tally->buffers_updated);
+        buffer_sync_seal(self->buffers, self->statistics->buffers_updated);
     if (loss && self->plan->pipeline)
         pipeline_check_end(c, self->plan->pipeline, loss);
     if (loss && is_last(self, stage) && loss->requires_grad)
         made->sent = (crossing){.count = 1, .tensors = {object_retain(loss)}};
-    double value = self->tally && is_last(self, stage) ? hp_tensor_item(c, handle) : 0;
-    if (self->tally && is_last(self, stage) && executor_speaks(self)) {
-        self->tally->losses[index] = value;
-        *self->tally->targets += (double)targets;
+    double value = self->statistics && is_last(self, stage) ? hp_tensor_item(c, handle) : 0;
+    if (self->statistics && is_last(self, stage) && executor_is_reporter(self)) {
+        self->statistics->losses[index] = value;
+        *self->statistics->targets += (double)targets;
     }
     scope_close(c, opened);
-    c->mode.deferral = NULL;
+    c->mode.buffer_update_hook = NULL;
 }
 
 /* The targets of a backward are the stage's entries, and then what the stage has received. */
@@ -120,7 +120,7 @@ static void run_backward(hp_ctx *c, const executor *self, const flight *kept, in
         return;
     backward_request request = {.targets = targets,
                                 .receive = receive_gradient,
-                                .find_room = find_room,
+                                .find_grad_buffer = find_room,
                                 .user = &found,
                                 .reports_absent = true,
                                 .fills_retained = true};
@@ -134,7 +134,8 @@ static void run_backward(hp_ctx *c, const executor *self, const flight *kept, in
     }
     crossing seeds = {0};
     make_seeds(c, self, kept, stage, &seeds);
-    c->mode.deferral = self->buffers ? buffer_sync_open(self->buffers, BUFFER_SYNC_SEALED) : NULL;
+    c->mode.buffer_update_hook =
+        self->buffers ? buffer_sync_open(self->buffers, BUFFER_SYNC_SEALED) : NULL;
     differentiate(c, request, &kept->sent, &seeds);
     if (stage > 0)
         pipeline_send_gradients(c, self->plan->pipeline, &found.input_grads);
@@ -178,7 +179,7 @@ static void compute(hp_ctx *c, executor *self, action next, int64_t index) {
 
 void executor_act(hp_ctx *c, executor *self, action next) {
     ctx_mode outer = c->mode;
-    int64_t index = deal_own(&self->dealt, next.round);
+    int64_t index = deal_own(&self->assigned, next.round);
     if (next.is_backward)
         gradients_begin_round(self->gradients, next.stage, next.round);
     pass_begin(c, self->plan, next.stage, next.is_backward);
@@ -196,15 +197,15 @@ void executor_clear(hp_ctx *c, executor *self) {
             drop_first_flight(c, &self->awaiting_backward[stage]);
 }
 
-bool executor_make_timetable(hp_ctx *c, const executor *self, timetable *out) {
-    timetable_form form = parallel_form(self->plan);
-    form.rounds = self->dealt.rounds;
+bool executor_make_schedule(hp_ctx *c, const executor *self, pipeline_schedule *out) {
+    pipeline_schedule_spec form = parallel_schedule_spec(self->plan);
+    form.rounds = self->assigned.rounds;
     form.has_backward = self->gradients != NULL;
-    return timetable_make(c, out, &form);
+    return pipeline_schedule_make(c, out, &form);
 }
 
-void executor_run(hp_ctx *c, executor *self, const timetable *order) {
-    const action *list = timetable_of(order, parallel_own_place(self->plan));
+void executor_run(hp_ctx *c, executor *self, const pipeline_schedule *order) {
+    const action *list = pipeline_schedule_actions(order, parallel_own_place(self->plan));
     pipeline *stages = self->plan->pipeline;
     for (int64_t i = 0; i < order->count && job_check(c); i++) {
         executor_act(c, self, list[i]);

@@ -1,6 +1,6 @@
 /* Ends a run: checks the weights, and writes the metrics' last line. */
-#include "comm/vote.h"
-#include "parallel/whole.h"
+#include "comm/job/vote.h"
+#include "parallel/full_state.h"
 #include "runtime/process.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
@@ -16,7 +16,7 @@ static bool check_weights(hp_ctx *c, void *user) {
     if (!metrics_check(c, &trainer->metrics) || !trainer_prepare(c, trainer) ||
         !audit_replicas(c, trainer))
         return false;
-    self->result.weights_hash = whole_hash(c, trainer->work.plan, trainer->optimizer->model);
+    self->result.weights_hash = full_state_hash(c, trainer->work.plan, trainer->optimizer->model);
     phrase checksum = describe_hash(self->result.weights_hash);
     Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__CALL);
     vote.subject = (char *)"the check of the weights";
@@ -34,7 +34,7 @@ static bool check_weights(hp_ctx *c, void *user) {
 static bool close_run(hp_ctx *c, void *user) {
     const ending *self = user;
     hp_trainer *trainer = self->trainer;
-    bool may_have_line = trainer->job->regroupings > 0;
+    bool may_have_line = trainer->job->reconfigurations > 0;
     if (hp_job_leads(c) && (!may_have_line || !metrics_is_done(&trainer->metrics)))
         metrics_write_done(&trainer->metrics, trainer->optimizer->steps_done, &self->result);
     Hpd__Vote vote = trainer_make_vote(trainer, HPD__VOTE__KIND__FINISH);
@@ -47,11 +47,11 @@ hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *repor
         (trainer->checkpoints && hp_checkpoints_wait(c, trainer->checkpoints) != HP_OK))
         return hp_check(c);
     ending self = {.trainer = trainer};
-    if (act_perform(c, &(act){.kind = ACT_LAST_CHECK,
-                              .attempt = check_weights,
-                              .user = &self,
-                              .result = &self.result}) &&
-        act_perform(c, &(act){.kind = ACT_FINISH, .attempt = close_run, .user = &self})) {
+    if (retryable_run(c, &(retryable){.kind = ACT_LAST_CHECK,
+                                      .attempt = check_weights,
+                                      .user = &self,
+                                      .result = &self.result}) &&
+        retryable_run(c, &(retryable){.kind = ACT_FINISH, .attempt = close_run, .user = &self})) {
         guard_resign(trainer);
         SIZED_WRITE(c, report, &self.result, "hp_run_report");
     }

@@ -4,8 +4,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "checkpoint/local_save.h"
 #include "common/clock.h"
-#include "io/checkpoint_part.h"
 #include "train/trainer.h"
 
 /* For the workers that share the folder, so that each can tell whether the step is saved. */
@@ -17,7 +17,7 @@ static const double LATE_ABANDONING_SECONDS = 1;
 enum { POLL_MICROSECONDS = 10000 };
 
 /* Steps through the places of a whole mesh, and returns false after the last. */
-static bool advance(mesh_spot *spot, int axis_count) {
+static bool advance(mesh_location *spot, int axis_count) {
     for (int axis = 0; axis < axis_count; axis++) {
         if (++spot->coordinates[axis] < spot->sizes[axis])
             return true;
@@ -27,17 +27,18 @@ static bool advance(mesh_spot *spot, int axis_count) {
 }
 
 /* A place that holds each part, on the mesh that `own` is a place of. NULL after an error. */
-static mesh_spot *find_places(hp_ctx *c, const parallel *plan, mesh_spot own) {
-    mesh_spot *places = memory_array(c, (size_t)refit_part_at(plan, &own).count, sizeof *places);
+static mesh_location *find_places(hp_ctx *c, const parallel_plan *plan, mesh_location own) {
+    mesh_location *places =
+        memory_array(c, (size_t)replica_part_at(plan, &own).count, sizeof *places);
     memset(own.coordinates, 0, sizeof own.coordinates);
     for (bool goes_on = places != NULL; goes_on;
          goes_on = advance(&own, plan->mesh->whole->axis_count))
-        places[refit_part_at(plan, &own).number] = own;
+        places[replica_part_at(plan, &own).number] = own;
     return places;
 }
 
 /* 0 where the place has nothing of the tensor. */
-static uint64_t hash_tile(const tensor *like, const mesh_spot *place) {
+static uint64_t hash_tile(const tensor *like, const mesh_location *place) {
     tile held = state_tile_at(like, place);
     if (!heal_is_held_at(like, place) || tile_count(&held) == 0)
         return 0;
@@ -45,7 +46,7 @@ static uint64_t hash_tile(const tensor *like, const mesh_spot *place) {
 }
 
 /* A tile that several parts hold is written by the first. It adds to the hash of the set's plan. */
-static bool writes_tile(state_part *own, const tensor *like, const mesh_spot *places) {
+static bool writes_tile(state_part *own, const tensor *like, const mesh_location *places) {
     uint64_t own_tile = hash_tile(like, &own->held_at);
     bool is_first = own_tile != 0;
     for (int64_t part = 0; part < own->set.count; part++) {
@@ -58,7 +59,7 @@ static bool writes_tile(state_part *own, const tensor *like, const mesh_spot *pl
 
 /* Turns the list of all the state into that of a checkpoint, with the tensors of the stash. */
 static void choose_items(state_part *own, state_list *state, const stash *kept,
-                         const mesh_spot *places, bool skips_frozen) {
+                         const mesh_location *places, bool skips_frozen) {
     size_t count = 0;
     for (size_t i = 0; i < state->count; i++) {
         state_item entry = state->items[i];
@@ -73,14 +74,14 @@ static void choose_items(state_part *own, state_list *state, const stash *kept,
 
 /* Gives the best checkpoint in the folder afterwards. */
 static checkpoint_id save_stash(hp_ctx *c, hp_trainer *self, const stash *kept) {
-    replica_part part = refit_part_at(self->work.plan, &kept->spot);
+    replica_part part = replica_part_at(self->work.plan, &kept->spot);
     state_list state = {0};
     state_part own = {.set = {.step = kept->steps_done, .count = part.count},
                       .number = part.number,
                       .held_at = kept->spot,
                       .state = &state,
                       .optimizer = self->optimizer};
-    mesh_spot *places = find_places(c, self->work.plan, kept->spot);
+    mesh_location *places = find_places(c, self->work.plan, kept->spot);
     checkpoint_id best = {0};
     if (places && state_list_add_all(c, &state, self->optimizer)) {
         choose_items(&own, &state, kept, places, self->checkpoints->options.skips_frozen);
@@ -152,10 +153,10 @@ static bool has_worker_on(const Hpd__Generation *generation, const char *host) {
 static bool waits_without_holder(const hp_trainer *self) {
     const Hpd__Generation *generation = self->job->member.generation;
     const folder_map *folders = &self->checkpoints->map;
-    return generation && *generation->shortage && folders->keeper_count > 1 &&
+    return generation && *generation->shortage && folders->holder_count > 1 &&
            trainer_own_part(self).count == 1 &&
-           !(has_worker_on(generation, folders->keeper_hosts[0].text) &&
-             has_worker_on(generation, folders->keeper_hosts[1].text));
+           !(has_worker_on(generation, folders->holder_hosts[0].text) &&
+             has_worker_on(generation, folders->holder_hosts[1].text));
 }
 
 void last_save_in_long_wait(void *trainer) {
@@ -174,7 +175,7 @@ static void save_and_tell(hp_ctx *c, hp_trainer *self) {
     }
     double deadline = clock_monotonic() + SECONDS_FOR_OTHER_PARTS;
     for (; best.step < step && clock_monotonic() < deadline;
-         best = checkpoints_find_own_best(saved))
+         best = checkpoints_find_local_best(saved))
         usleep(POLL_MICROSECONDS);
     if (best.step < step) {
         ctx_warn(c,

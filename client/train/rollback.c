@@ -2,10 +2,10 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "checkpoint/checkpoints.h"
 #include "common/clock.h"
 #include "hp/meta.h"
-#include "io/checkpoints.h"
-#include "parallel/whole.h"
+#include "parallel/full_state.h"
 #include "train/trainer.h"
 
 #define LOST_PART "part of the state is lost with its only worker"
@@ -31,11 +31,11 @@ static bool check_frozen_have_values(hp_ctx *c, hp_module *model) {
     const parameter_list *all = module_list(c, model, ROLE_PARAMETER);
     for (size_t i = 0; all && i < all->count; i++) {
         const tensor *value = all->items[i].value;
-        if (!value->requires_grad && !value->is_elsewhere && value->storage->is_blank)
+        if (!value->requires_grad && !value->is_on_other_stage && value->storage->is_uninitialized)
             return CTX_FAIL(c, HP_ERROR_STATE,
                             LOST_PART ", and the checkpoint leaves out %s, which is frozen; give "
                                       "the trainer a `restore` function",
-                            all->items[i].site->path);
+                            all->items[i].path->text);
     }
     return ctx_ok(c);
 }
@@ -72,7 +72,7 @@ static bool start_afresh(hp_ctx *c, hp_trainer *self, const origin *start) {
 }
 
 static bool check_start(hp_ctx *c, const hp_trainer *self, origin *start) {
-    uint64_t hash = whole_hash(c, self->work.plan, self->optimizer->model);
+    uint64_t hash = full_state_hash(c, self->work.plan, self->optimizer->model);
     if (ctx_ok(c) && start->is_hashed && hash != start->weights_hash)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         LOST_PART ", there is no checkpoint, and the starting weights cannot be "
@@ -91,7 +91,7 @@ bool rollback_finds_later_checkpoint(hp_ctx *c, hp_trainer *self) {
 }
 
 static failure describe_lack(const hp_checkpoints *saved) {
-    const holders *known = &saved->best_known;
+    const held_checkpoint *known = &saved->best_known;
     failure lack;
     failure_format(
         &lack, "no copy of its checkpoint of step %" PRId64 ", which was saved in %s%s%s",
@@ -122,9 +122,9 @@ static bool await_holders(hp_ctx *c, hp_trainer *self) {
     hp_checkpoints *saved = self->checkpoints;
     while (saved && saved->newest.step < saved->best_known.step && ctx_ok(c)) {
         if (keep_waiting(c, self))
-            checkpoints_look(c, saved);
+            checkpoints_search_unverified(c, saved);
         else if (ctx_ok(c))
-            saved->best_known = (holders){0};
+            saved->best_known = (held_checkpoint){0};
     }
     return ctx_ok(c);
 }

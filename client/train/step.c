@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "comm/vote.h"
+#include "checkpoint/checkpoints.h"
+#include "comm/job/vote.h"
 #include "common/clock.h"
-#include "io/checkpoints.h"
 #include "runtime/sized.h"
 #include "train/trainer.h"
 
@@ -16,7 +16,7 @@ typedef struct step {
     hp_step_report report;
     failure flaw; /* for which its batch is skipped */
     double started_at;
-    double earlier_delays; /* as lanes_sum_delays was then */
+    double earlier_delays; /* as communicator_set_sum_delays was then */
     double voted_at;
 } step;
 
@@ -27,7 +27,8 @@ static bool is_due(int64_t steps_done, int64_t interval) {
 static bool is_save_due(const hp_trainer *self) {
     int64_t done = self->optimizer->steps_done;
     return self->checkpoints && done != hp_checkpoints_step(self->checkpoints) &&
-           (is_due(done, self->checkpoint_every) || checkpoints_owe_save(self->checkpoints));
+           (is_due(done, self->checkpoint_every) ||
+            checkpoints_save_was_cut_off(self->checkpoints));
 }
 
 /* A step that is taken again without the program is not known to be right until the last has been.
@@ -59,7 +60,7 @@ static bool replace_lost_copy(hp_ctx *c, const hp_trainer *self) {
 static void compute(hp_ctx *c, hp_trainer *self) {
     executor *work = &self->work;
     work->step = self->optimizer->steps_done;
-    tally_clear(work->tally);
+    step_statistics_clear(work->statistics);
     gradients_begin_step(c, work->gradients);
     buffer_sync_begin_step(work->buffers);
     executor_run(c, work, &self->order);
@@ -69,19 +70,21 @@ static void compute(hp_ctx *c, hp_trainer *self) {
 
 /* The rest of the communication, after which every worker has its part of the totals. */
 static bool collect(hp_ctx *c, const executor *work) {
-    tally *counts = work->tally;
-    if (!ctx_ok(c) || !pass_rest(c, work->plan) || !buckets_end_step(c, work->gradients->sums))
+    step_statistics *counts = work->statistics;
+    if (!ctx_ok(c) || !pass_finish_all(c, work->plan) ||
+        !buckets_end_step(c, work->gradients->buckets))
         return false;
     for (int64_t slot = 0; slot < work->gradients->slot_count; slot++)
         counts->slots_used[slot] = work->gradients->is_used[slot];
-    return tally_share(c, counts) && buffer_sync_share(c, work->buffers, counts->buffers_updated) &&
+    return step_statistics_all_reduce(c, counts) &&
+           buffer_sync_share(c, work->buffers, counts->buffers_updated) &&
            gradients_total(c, work->gradients, counts->slots_used);
 }
 
 /* Everything that could still go wrong, so that the update cannot. */
 static bool assess(hp_ctx *c, step *self) {
     const executor *work = &self->trainer->work;
-    const tally *counts = work->tally;
+    const step_statistics *counts = work->statistics;
     hp_step_report *report = &self->report;
     if (*counts->targets == 0)
         return REJECT(c, "step %" PRId64 " has no targets in any micro-batch", report->step);
@@ -93,8 +96,8 @@ static bool assess(hp_ctx *c, step *self) {
                       "the loss of step %" PRId64 " depends on none of the optimizer's parameters",
                       report->step);
     report->targets = (int64_t)*counts->targets;
-    report->loss = tally_mean_loss(counts);
-    report->grad_norm = gradients_measure(c, work->gradients) * (1 / *counts->targets);
+    report->loss = step_statistics_mean_loss(counts);
+    report->grad_norm = gradients_norm(c, work->gradients) * (1 / *counts->targets);
     report->is_skipped = !isfinite(report->loss) || !isfinite(report->grad_norm);
     if (!isfinite(report->loss))
         failure_format(&self->flaw, "the loss is not finite");
@@ -146,7 +149,8 @@ static bool vote_on_step(hp_ctx *c, step *self, double waited) {
 static bool decide(hp_ctx *c, step *self) {
     hp_step_report *report = &self->report;
     double computed_at = clock_monotonic();
-    double delays = lanes_sum_delays(self->trainer->job->lanes) - self->earlier_delays;
+    double delays =
+        communicator_set_sum_delays(self->trainer->job->communicators) - self->earlier_delays;
     if (!collect(c, &self->trainer->work))
         return false;
     report->wait_seconds = clock_monotonic() - computed_at;
@@ -231,12 +235,12 @@ static bool take(hp_ctx *c, void *user) {
     if (may_begin && !self->is_repeat && trainer_abandons(trainer))
         return abandon(self);
     self->started_at = clock_monotonic();
-    self->earlier_delays = lanes_sum_delays(trainer->job->lanes);
+    self->earlier_delays = communicator_set_sum_delays(trainer->job->communicators);
     if (may_begin && audit_and_save(c, trainer, self->is_repeat))
         compute(c, trainer);
     if (!decide(c, self)) {
         job_drain_collectives(c); /* which fails the job, and so ends what waits for this worker */
-        pass_rest(c, trainer->work.plan);
+        pass_finish_all(c, trainer->work.plan);
         return false;
     }
     double committed_at = clock_monotonic();
@@ -288,9 +292,9 @@ hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report
     /* A report that cannot be written is found out now, while the step can still be refused. */
     if (!SIZED_WRITE(c, report, &self.report, "hp_step_report"))
         job_drain_collectives(c);
-    else if (act_perform(
-                 c,
-                 &(act){.kind = ACT_STEP, .attempt = take, .user = &self, .result = &self.report}))
+    else if (retryable_run(
+                 c, &(retryable){
+                        .kind = ACT_STEP, .attempt = take, .user = &self, .result = &self.report}))
         SIZED_WRITE(c, report, &self.report, "hp_step_report");
     trainer->undecided = NULL;
     return c->status;

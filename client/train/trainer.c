@@ -10,11 +10,11 @@ enum { USUAL_AUDIT_INTERVAL = 100 };
 
 void trainer_free_parts(hp_ctx *c, hp_trainer *self) {
     executor *work = &self->work;
-    timetable_destroy(c, &self->order);
-    object_release(c, work->tally);
+    pipeline_schedule_destroy(c, &self->order);
+    object_release(c, work->statistics);
     object_release(c, work->gradients);
     object_release(c, work->buffers);
-    self->order = (timetable){0};
+    self->order = (pipeline_schedule){0};
     *work = (executor){.plan = work->plan, .loss = work->loss, .payload = work->payload};
 }
 
@@ -42,12 +42,13 @@ bool trainer_make_parts(hp_ctx *c, hp_trainer *self) {
     const parameter_list *buffers = module_list(c, self->optimizer->model, ROLE_BUFFER);
     if (!buffers)
         return false;
-    work->dealt = deal_of(work->plan, self->micro_batches);
-    work->buffers = buffer_sync_create(c, buffers, work->dealt.terms, !executor_speaks(work));
-    work->tally =
-        tally_create(c, work->dealt.terms, (int64_t)buffers->count, self->optimizer->slot_count);
-    work->gradients = gradients_create(c, work->plan, self->optimizer, &work->dealt);
-    return work->gradients && executor_make_timetable(c, work, &self->order) &&
+    work->assigned = assignment_of(work->plan, self->micro_batches);
+    work->buffers =
+        buffer_sync_create(c, buffers, work->assigned.micro_batches, !executor_is_reporter(work));
+    work->statistics = step_statistics_create(c, work->assigned.micro_batches,
+                                              (int64_t)buffers->count, self->optimizer->slot_count);
+    work->gradients = gradients_create(c, work->plan, self->optimizer, &work->assigned);
+    return work->gradients && executor_make_schedule(c, work, &self->order) &&
            gradients_allocate(c, work->gradients);
 }
 
@@ -63,14 +64,14 @@ bool trainer_prepare(hp_ctx *c, const hp_trainer *self) {
            parallel_check_current(c, self->work.plan, self->optimizer->model);
 }
 
-static void warn_of_idleness(hp_ctx *c, const parallel *plan, int64_t micro_batches) {
-    int64_t replicas = mesh_count(plan->mesh, plan->data);
-    int64_t stages = mesh_count(plan->mesh, plan->pipe);
+static void warn_of_idleness(hp_ctx *c, const parallel_plan *plan, int64_t micro_batches) {
+    int64_t replicas = mesh_count(plan->mesh, plan->data_axes);
+    int64_t stages = mesh_count(plan->mesh, plan->pipeline_axes);
     if (micro_batches < replicas * stages)
         ctx_warn(c,
                  "a step has fewer micro-batches (%" PRId64 ") than the job has %s (%" PRId64
                  "), so some will be idle",
-                 micro_batches, plan->tensor ? "tensor-parallel groups" : "workers",
+                 micro_batches, plan->tensor_axes ? "tensor-parallel groups" : "workers",
                  replicas * stages);
 }
 
@@ -120,7 +121,7 @@ static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *option
         !take_checkpoints(c, self, options))
         return;
     bool is_newcomer = job_is_outside(c);
-    parallel *plan = parallel_of(c, self->optimizer->model);
+    parallel_plan *plan = parallel_of(c, self->optimizer->model);
     self->work.plan = plan;
     if (!plan || !parallel_check_real(c, plan) ||
         !(is_newcomer ? optimizer_allocate(c, self->optimizer, false) : trainer_prepare(c, self)) ||

@@ -3,12 +3,12 @@
 
 #include <inttypes.h>
 
-#include "parallel/refit.h"
-#include "train/agenda.h"
-#include "train/anchor.h"
+#include "parallel/reconfigure.h"
 #include "train/executor.h"
-#include "train/heal.h"
 #include "train/metrics.h"
+#include "train/recovery/replay_log.h"
+#include "train/snapshot.h"
+#include "train/state_transfer.h"
 
 enum { ANCHOR_OF_START, ANCHOR_OF_CHECKPOINT, ANCHORS };
 
@@ -22,7 +22,7 @@ struct hp_trainer {
     executor work; /* it holds a reference to each of its parts */
     int64_t micro_batches;
     int64_t steps; /* of the whole run, or 0 */
-    timetable order;
+    pipeline_schedule order;
     metrics metrics;
     hp_checkpoints *checkpoints; /* counted, or NULL */
     int64_t checkpoint_every;
@@ -38,7 +38,7 @@ struct hp_trainer {
     double last_loss; /* of a step that this worker has taken since its last recovery, or NaN */
 
     /* While it is its job's guardian: */
-    guardian guard;
+    recovery_handler guard;
     position own;
     worth has;
     stash kept;
@@ -53,7 +53,7 @@ struct hp_trainer {
 };
 
 static inline bool trainer_guards(const hp_trainer *self) {
-    return self->job && self->job->guardian == &self->guard;
+    return self->job && self->job->recovery_handler == &self->guard;
 }
 
 /* Whether the crew knows that it is to take no more steps or evaluations. */

@@ -1,10 +1,10 @@
 /* Fills in what each of a trainer's votes tells hpd of the worker. */
-#include "io/checkpoints.h"
+#include "checkpoint/checkpoints.h"
 #include "train/trainer.h"
 
 replica_part trainer_own_part(const hp_trainer *self) {
-    mesh_spot own = mesh_own_spot(self->work.plan->mesh);
-    return refit_part_at(self->work.plan, &own);
+    mesh_location own = mesh_own_location(self->work.plan->mesh);
+    return replica_part_at(self->work.plan, &own);
 }
 
 Hpd__Vote trainer_make_vote(const hp_trainer *self, Hpd__Vote__Kind kind) {

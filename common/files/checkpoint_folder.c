@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 
 #define NAME_START "step-"
 

@@ -58,7 +58,7 @@ void output_open(output_file *self, const char *path);
 
 /* The same where the writer of a lower `attempt` may be frozen, and wake. The two do not touch each
  * other's work, but for a commit removing what the earlier ones have left. */
-void output_open_anew(output_file *self, const char *path, uint64_t attempt);
+void output_open_attempt(output_file *self, const char *path, uint64_t attempt);
 
 void output_write(output_file *self, const void *data, size_t count);
 

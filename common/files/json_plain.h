@@ -4,12 +4,12 @@
 
 #include <jansson.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 /* As json_loadb. */
 static inline json_t *json_plain_loadb(const char *text, size_t length, size_t flags,
                                        json_error_t *problem) {
-    locale_t own = text_use_plain_locale();
+    locale_t own = text_use_c_locale();
     json_t *root = json_loadb(text, length, flags, problem);
     uselocale(own);
     return root;
@@ -17,7 +17,7 @@ static inline json_t *json_plain_loadb(const char *text, size_t length, size_t f
 
 /* As json_dumps. */
 static inline char *json_plain_dumps(const json_t *root, size_t flags) {
-    locale_t own = text_use_plain_locale();
+    locale_t own = text_use_c_locale();
     char *text = json_dumps(root, flags);
     uselocale(own);
     return text;
@@ -25,7 +25,7 @@ static inline char *json_plain_dumps(const json_t *root, size_t flags) {
 
 /* As json_dumpb. */
 static inline size_t json_plain_dumpb(const json_t *root, char *buffer, size_t size, size_t flags) {
-    locale_t own = text_use_plain_locale();
+    locale_t own = text_use_c_locale();
     size_t length = json_dumpb(root, buffer, size, flags);
     uselocale(own);
     return length;

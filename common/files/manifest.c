@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 #include "common/files/json_plain.h"
 
 enum { HEXADECIMAL = 16 };
@@ -40,9 +40,9 @@ const char *manifest_setting(const manifest *self, const char *name) {
     return value ? value : "";
 }
 
-const char *manifest_find(const manifest *self, const char *name, stored_form *out) {
+const char *manifest_find(const manifest *self, const char *name, tensor_info *out) {
     const json_t *entry = json_object_get(self->tensors, name);
-    return stored_form_read(entry, out) && out->dtype != 0
+    return tensor_info_from_json(entry, out) && out->dtype != 0
                ? json_string_value(json_object_get(entry, "role"))
                : NULL;
 }
@@ -61,7 +61,7 @@ static bool read_keys(manifest *self) {
     json_object_foreach (self->settings, name, value)
         is_sound = is_sound && json_is_string(value);
     json_object_foreach (self->tensors, name, value)
-        is_sound = is_sound && manifest_find(self, name, &(stored_form){0});
+        is_sound = is_sound && manifest_find(self, name, &(tensor_info){0});
     for (size_t i = 0; i < json_array_size(self->shards); i++)
         is_sound = is_sound && parse_shard(json_array_get(self->shards, i), &(shard_record){0});
     return is_sound && step >= 0;

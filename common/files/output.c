@@ -22,10 +22,10 @@ static file_path temporary_path(const output_file *self) {
 }
 
 void output_open(output_file *self, const char *path) {
-    output_open_anew(self, path, 0);
+    output_open_attempt(self, path, 0);
 }
 
-void output_open_anew(output_file *self, const char *path, uint64_t attempt) {
+void output_open_attempt(output_file *self, const char *path, uint64_t attempt) {
     *self = (output_file){.path = path_format("%s", path), .attempt = attempt};
     self->descriptor = open(temporary_path(self).text,
                             O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, DEFFILEMODE);

@@ -3,7 +3,7 @@
  * parts, they are joined into an ordinary checkpoint. */
 #pragma once
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 
 /* Names the parts that fit together. All zeros stands for none. */
 typedef struct parts_id {

@@ -8,7 +8,7 @@
 
 #include "common/dtype.h"
 #include "common/files/json_plain.h"
-#include "common/files/json_text.h"
+#include "common/files/python_json.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "the format is little-endian"
@@ -23,10 +23,10 @@ static const int64_t MOST_ELEMENTS = (int64_t)1 << 56;
 static const char *const DTYPE_NAMES[] = {"",    "F32", "F64", "BF16", "F16",
                                           "C64", "I64", "I32", "U8",   "BOOL"};
 
-bool stored_form_read(const json_t *entry, stored_form *out) {
+bool tensor_info_from_json(const json_t *entry, tensor_info *out) {
     const json_t *sizes = json_object_get(entry, "shape");
     *out =
-        (stored_form){.dtype_name = json_string_value(json_object_get(entry, "dtype")), .count = 1};
+        (tensor_info){.dtype_name = json_string_value(json_object_get(entry, "dtype")), .count = 1};
     if (!out->dtype_name || !json_is_array(sizes) || json_array_size(sizes) > LAYOUT_MAX_DIMENSIONS)
         return false;
     for (int dtype = 1; dtype < (int)COUNT_OF(DTYPE_NAMES); dtype++)
@@ -43,7 +43,7 @@ bool stored_form_read(const json_t *entry, stored_form *out) {
     return true;
 }
 
-json_t *stored_form_write(int dtype, const int64_t *sizes, int rank) {
+json_t *tensor_info_to_json(int dtype, const int64_t *sizes, int rank) {
     json_t *list = json_array();
     for (int dimension = 0; list && dimension < rank; dimension++) {
         if (json_array_append_new(list, json_integer(sizes[dimension])) != 0) {
@@ -58,14 +58,14 @@ bool safetensors_find(const safetensors *self, const char *name, stored_tensor *
     json_t *entry = json_object_get(self->entries, name);
     json_int_t begin;
     json_int_t end;
-    if (!stored_form_read(entry, &out->form) ||
+    if (!tensor_info_from_json(entry, &out->info) ||
         json_unpack(entry, "{s[II!]}", "data_offsets", &begin, &end) != 0 || begin < 0 ||
         end < begin || end > INT64_MAX - self->data_start)
         return false;
     out->offset = self->data_start + begin;
     out->bytes = end - begin;
-    return out->form.dtype == 0 ||
-           out->bytes == out->form.count * (int64_t)dtype_size(out->form.dtype);
+    return out->info.dtype == 0 ||
+           out->bytes == out->info.count * (int64_t)dtype_size(out->info.dtype);
 }
 
 typedef struct byte_range {
@@ -115,8 +115,8 @@ static bool read_header(safetensors *self, failure *why) {
     if (!text)
         return FAIL(why, "out of memory to read %s", file->path);
     if (input_read(file, LENGTH_BYTES, text, length, why))
-        self->entries = json_text_parse(text, length, JSON_REJECT_DUPLICATES,
-                                        path_format("the header of %s", file->path).text, why);
+        self->entries = python_json_parse(text, length, JSON_REJECT_DUPLICATES,
+                                          path_format("the header of %s", file->path).text, why);
     free(text);
     return self->entries &&
            (json_is_object(self->entries) ||
@@ -127,7 +127,7 @@ bool safetensors_open(safetensors *self, const char *path, failure *why) {
     *self = (safetensors){0};
     if (!input_open(&self->file, path, why) || !read_header(self, why))
         return false;
-    self->notes = json_incref(json_object_get(self->entries, NOTES_KEY));
+    self->metadata = json_incref(json_object_get(self->entries, NOTES_KEY));
     json_object_del(self->entries, NOTES_KEY);
     byte_range *ranges = calloc(json_object_size(self->entries) + 1, sizeof *ranges);
     bool is_sound =
@@ -139,7 +139,7 @@ bool safetensors_open(safetensors *self, const char *path, failure *why) {
 void safetensors_close(safetensors *self) {
     input_close(&self->file);
     json_decref(self->entries);
-    json_decref(self->notes);
+    json_decref(self->metadata);
     *self = (safetensors){0};
 }
 
@@ -158,19 +158,19 @@ void safetensors_header_add(safetensors_header *self, const char *name, int dtyp
     for (int dimension = 0; dimension < rank; dimension++)
         bytes *= sizes[dimension];
     self->data_bytes += bytes;
-    json_t *entry = stored_form_write(dtype, sizes, rank);
+    json_t *entry = tensor_info_to_json(dtype, sizes, rank);
     self->lacks_memory = self->lacks_memory || !entry;
     set_key(self, &entry, "data_offsets", json_pack("[II]", begin, begin + bytes));
     set_key(self, &self->entries, name, entry);
 }
 
-void safetensors_header_note(safetensors_header *self, const char *key, const char *text) {
-    set_key(self, &self->notes, key, json_string(text));
+void safetensors_header_set_metadata(safetensors_header *self, const char *key, const char *text) {
+    set_key(self, &self->metadata, key, json_string(text));
 }
 
 char *safetensors_header_finish(safetensors_header *self, size_t *bytes) {
-    safetensors_header_note(self, "format", "pt"); /* which `transformers` looks for */
-    set_key(self, &self->entries, NOTES_KEY, self->notes);
+    safetensors_header_set_metadata(self, "format", "pt"); /* which `transformers` looks for */
+    set_key(self, &self->entries, NOTES_KEY, self->metadata);
     size_t needed = self->lacks_memory ? 0 : json_plain_dumpb(self->entries, NULL, 0, JSON_COMPACT);
     uint64_t length = (uint64_t)round_up((int64_t)needed, ALIGNMENT);
     *bytes = LENGTH_BYTES + length;

@@ -4,34 +4,34 @@
 #include <jansson.h>
 
 #include "common/files/file.h"
-#include "common/tile.h"
+#include "common/layout/tile.h"
 
 /* What a header, or a checkpoint's manifest, says of a tensor. */
-typedef struct stored_form {
+typedef struct tensor_info {
     int dtype;              /* 0 if it has none of ours */
     const char *dtype_name; /* as it is written there */
     int rank;
     int64_t sizes[LAYOUT_MAX_DIMENSIONS];
     int64_t count;
-} stored_form;
+} tensor_info;
 
 /* From the keys "dtype" and "shape" of an object, which must outlast it. */
-bool stored_form_read(const json_t *entry, stored_form *out);
+bool tensor_info_from_json(const json_t *entry, tensor_info *out);
 
 /* The reverse: a new object, or NULL for lack of memory. */
-json_t *stored_form_write(int dtype, const int64_t *sizes, int rank);
+json_t *tensor_info_to_json(int dtype, const int64_t *sizes, int rank);
 
 /* ---- Reading ---- */
 
 typedef struct safetensors {
     input_file file;
     json_t *entries;
-    json_t *notes; /* or NULL */
+    json_t *metadata; /* or NULL */
     int64_t data_start;
 } safetensors;
 
 typedef struct stored_tensor {
-    stored_form form;
+    tensor_info info;
     int64_t offset; /* in the file */
     int64_t bytes;
 } stored_tensor;
@@ -47,14 +47,14 @@ bool safetensors_find(const safetensors *self, const char *name, stored_tensor *
 /* All zeros is an empty one. The tensors' bytes follow it in the order of adding. */
 typedef struct safetensors_header {
     json_t *entries;
-    json_t *notes;
+    json_t *metadata;
     int64_t data_bytes;
     bool lacks_memory;
 } safetensors_header;
 
 void safetensors_header_add(safetensors_header *self, const char *name, int dtype,
                             const int64_t *sizes, int rank);
-void safetensors_header_note(safetensors_header *self, const char *key, const char *text);
+void safetensors_header_set_metadata(safetensors_header *self, const char *key, const char *text);
 
 /* Ends it, and gives the start of the file, for free(); or NULL for lack of memory. */
 char *safetensors_header_finish(safetensors_header *self, size_t *bytes);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/dtype.h"
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 
 /* Whole tensors are read in batches of about this, so that small ones do not each cost a pass over
  * all headers. */
@@ -29,7 +29,7 @@ void shard_header_add(safetensors_header *header, const char *name, int dtype, c
     }
     text_append(note, sizeof note, "]");
     safetensors_header_add(header, name, dtype, sizes, part->rank);
-    safetensors_header_note(header, note_key(name).text, note);
+    safetensors_header_set_metadata(header, note_key(name).text, note);
 }
 
 static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
@@ -44,9 +44,9 @@ static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
     return true;
 }
 
-static bool parse_tile(const safetensors *shard, const char *name, const stored_form *whole,
+static bool parse_tile(const safetensors *shard, const char *name, const tensor_info *whole,
                        tile *out) {
-    const char *note = json_string_value(json_object_get(shard->notes, note_key(name).text));
+    const char *note = json_string_value(json_object_get(shard->metadata, note_key(name).text));
     json_t *stripes = note ? json_loads(note, 0, NULL) : NULL;
     bool is_sound = json_is_array(stripes) && json_array_size(stripes) == (size_t)whole->rank;
     out->rank = whole->rank;
@@ -94,13 +94,13 @@ static bool read_run(void *user, int64_t stored_first, int64_t wanted_first, int
 static bool read_from(const manifest *self, const safetensors *shard, tile_request *request,
                       failure *why) {
     stored_tensor found;
-    stored_form whole;
+    tensor_info whole;
     tile stored;
     if (!safetensors_find(shard, request->name, &found))
         return true;
-    if (!manifest_find(self, request->name, &whole) || found.form.dtype != whole.dtype ||
+    if (!manifest_find(self, request->name, &whole) || found.info.dtype != whole.dtype ||
         !parse_tile(shard, request->name, &whole, &stored) ||
-        tile_count(&stored) != found.form.count)
+        tile_count(&stored) != found.info.count)
         return FAIL(why, "%s does not hold %s as its manifest describes it", shard->file.path,
                     request->name);
     reading how = {.file = &shard->file,
@@ -128,7 +128,7 @@ bool shards_read(const manifest *self, tile_request *requests, size_t count, fai
 }
 
 static size_t whole_bytes(const manifest *self, const char *name, tile *whole) {
-    stored_form form;
+    tensor_info form;
     manifest_find(self, name, &form);
     *whole = tile_whole(form.sizes, form.rank);
     return (size_t)form.count * dtype_size(form.dtype);

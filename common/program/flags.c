@@ -10,7 +10,7 @@
 
 #include "common/failure.h"
 #include "common/program/log.h"
-#include "common/text.h"
+#include "common/text/text.h"
 
 enum { MAX_FLAGS = 64, HELP_COLUMN = 23 };
 

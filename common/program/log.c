@@ -10,7 +10,7 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 enum { LINE_SIZE = 2048 };
 

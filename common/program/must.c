@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "common/program/log.h"
-#include "common/resource_limits.h"
+#include "common/system/resource_limits.h"
 
 void *must(void *allocated) {
     if (allocated)

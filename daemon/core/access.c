@@ -41,7 +41,7 @@ static bool check_join(call *from, const Hpd__Join *join) {
 
 bool access_check(call *from) {
     const Hpd__Request *request = from->request;
-    if (request->seat && !check_id(from, request->seat->job))
+    if (request->rank_slot && !check_id(from, request->rank_slot->job))
         return false;
     switch (request->body_case) {
     case HPD__REQUEST__BODY_JOIN:
@@ -52,8 +52,8 @@ bool access_check(call *from) {
         return check_name(from, request->reserve->job);
     case HPD__REQUEST__BODY_DECLARE:
         return check_name(from, request->declare->job);
-    case HPD__REQUEST__BODY_ATTEND:
-        return check_id(from, request->attend->job_id);
+    case HPD__REQUEST__BODY_LAUNCHER_REPORT:
+        return check_id(from, request->launcher_report->job_id);
     default:
         return true;
     }

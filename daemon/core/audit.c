@@ -39,7 +39,7 @@ static bool is_first_of_part(const job *audited, const worker *voter) {
     return first == voter;
 }
 
-static bool audit_part(core *self, job *audited, const worker *first, Hpd__Verdict *verdict) {
+static bool audit_part(core *self, job *audited, const worker *first, Hpd__Decision *decision) {
     const worker *sound = job_is_protected(audited) ? find_majority(audited, first) : NULL;
     FOR_EACH_WORKER (each, audited) {
         if (!are_replicas(each, first) || agree(each, sound ? sound : first))
@@ -62,16 +62,16 @@ static bool audit_part(core *self, job *audited, const worker *first, Hpd__Verdi
                                 .rank = (int32_t)each->info.rank,
                                 .lasts = true},
                    "%s", news.text);
-        verdict->without_state[verdict->n_without_state++] = each->info.rank;
+        decision->without_state[decision->n_without_state++] = each->info.rank;
         recovery_begin(self, audited, news.text);
     }
     return job_is_live(audited);
 }
 
-bool audit_find_odd(core *self, job *audited, Hpd__Verdict *verdict) {
+bool audit_find_odd(core *self, job *audited, Hpd__Decision *decision) {
     FOR_EACH_WORKER (each, audited)
         if (is_audited(each) && is_first_of_part(audited, each) &&
-            !audit_part(self, audited, each, verdict))
+            !audit_part(self, audited, each, decision))
             return false;
     return true;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/program/must.h"
-#include "common/wire.h"
+#include "common/wire/wire.h"
 
 typedef struct index_node {
     const char *name;

@@ -6,7 +6,7 @@
 #include "daemon/core/handlers.h"
 
 void commit_send(core *self, const job *owner, const worker *voter) {
-    update_send(self->out, voter->peer, 0, WIRE_REPLY(VERDICT, verdict, owner->info.last));
+    update_send(self->out, voter->peer, 0, WIRE_REPLY(DECISION, decision, owner->info.last_commit));
 }
 
 /* The first that any voter gives, or "". */
@@ -75,10 +75,10 @@ static bool is_told_to_stop(const job *voting) {
 
 /* A program hears of a stop from a step or a recovery. One that comes after those is too late. */
 static bool ends_early(const job *voting, const Hpd__Vote *vote) {
-    bool has_heard = voting->info.last && voting->info.last->ends_early;
+    bool has_heard = voting->info.last_commit && voting->info.last_commit->ends_early;
     if (vote->kind == HPD__VOTE__KIND__STEP)
         return is_told_to_stop(voting);
-    if (vote->kind == HPD__VOTE__KIND__SETTLE)
+    if (vote->kind == HPD__VOTE__KIND__RECOVERY)
         return has_heard || is_told_to_stop(voting);
     return has_heard && !vote->is_complete;
 }
@@ -91,64 +91,64 @@ static void take_finish(job *voting, const Hpd__Vote *vote) {
 static void take_effect(core *self, job *voting, const Hpd__Vote *vote) {
     if (vote->kind == HPD__VOTE__KIND__STEP)
         take_step(self, voting, vote);
-    else if (vote->kind == HPD__VOTE__KIND__SETTLE)
+    else if (vote->kind == HPD__VOTE__KIND__RECOVERY)
         take_settlement(self, voting, vote);
-    else if (vote->kind == HPD__VOTE__KIND__ENLIST)
+    else if (vote->kind == HPD__VOTE__KIND__CREATE_TRAINER)
         take_enlistment(voting, vote);
     else if (vote->kind == HPD__VOTE__KIND__FINISH && job_is_protected(voting))
         take_finish(voting, vote);
 }
 
-static void sum_up_votes(job *voting, Hpd__Verdict *verdict) {
-    verdict->generation = &voting->generation;
-    verdict->number = verdict_number(voting->info.last) + 1;
-    verdict->steps_done = voting->info.steps_done;
-    verdict->phase = voting->info.phase;
-    verdict->is_stopped = voting->info.is_stopped;
-    verdict->should_stop = is_told_to_stop(voting);
-    verdict->ends_early = ends_early(voting, voting->ballot.first->vote);
-    verdict->is_paused = voting->info.is_paused;
+static void sum_up_votes(job *voting, Hpd__Decision *decision) {
+    decision->generation = &voting->generation;
+    decision->number = decision_number(voting->info.last_commit) + 1;
+    decision->steps_done = voting->info.steps_done;
+    decision->phase = voting->info.phase;
+    decision->is_stopped = voting->info.is_stopped;
+    decision->should_stop = is_told_to_stop(voting);
+    decision->ends_early = ends_early(voting, voting->ballot.first->vote);
+    decision->is_paused = voting->info.is_paused;
     FOR_EACH_WORKER (each, voting) {
         if (each->info.role == HPD__WORKER__ROLE__DONOR) {
-            verdict->without_state[verdict->n_without_state++] = each->info.rank;
+            decision->without_state[decision->n_without_state++] = each->info.rank;
             each->info.role = HPD__WORKER__ROLE__STANDBY;
         }
-        each->holds_state = each->vote && verdict_leaves_state_with(verdict, each->info.rank);
+        each->holds_state = each->vote && decision_leaves_state_with(decision, each->info.rank);
         if (each->vote && each->vote->held_part != 0)
             each->held_part = each->vote->held_part;
-        if (each->vote && each->vote->peak_rss > verdict->peak_rss)
-            verdict->peak_rss = each->vote->peak_rss;
-        if (each->vote && each->vote->checkpoint_step > verdict->checkpoint_step)
-            verdict->checkpoint_step = each->vote->checkpoint_step;
+        if (each->vote && each->vote->peak_rss > decision->peak_rss)
+            decision->peak_rss = each->vote->peak_rss;
+        if (each->vote && each->vote->checkpoint_step > decision->checkpoint_step)
+            decision->checkpoint_step = each->vote->checkpoint_step;
     }
 }
 
 void commit_ballot(core *self, job *voting) {
     const Hpd__Vote *vote = voting->ballot.first->vote;
     Hpd__Vote__Kind kind = vote->kind;
-    Hpd__Verdict verdict = HPD__VERDICT__INIT;
-    verdict.without_state = must_allocate(voting->info.world_size, sizeof(uint32_t));
-    if (vote_is_audit(vote) && !audit_find_odd(self, voting, &verdict)) {
-        free(verdict.without_state);
+    Hpd__Decision decision = HPD__DECISION__INIT;
+    decision.without_state = must_allocate(voting->info.world_size, sizeof(uint32_t));
+    if (vote_is_audit(vote) && !audit_find_odd(self, voting, &decision)) {
+        free(decision.without_state);
         return;
     }
     take_effect(self, voting, vote);
-    sum_up_votes(voting, &verdict);
+    sum_up_votes(voting, &decision);
     bool changes_crew = crew_should_change(voting);
     bool changes_route = linking_should_renew(voting);
-    verdict.yields =
+    decision.needs_boundary =
         changes_crew || changes_route || (voting->info.is_paused && job_is_protected(voting));
     if (changes_crew && kind == HPD__VOTE__KIND__BOUNDARY && !*voting->upheaval.text)
         voting->upheaval = crew_describe_change(voting);
     if (changes_route && kind == HPD__VOTE__KIND__BOUNDARY && !*voting->upheaval.text)
         failure_format(&voting->upheaval, "the workers reach each other directly again");
-    voting->info.last = job_replace_message(voting->info.last, &verdict);
-    free(verdict.without_state);
+    voting->info.last_commit = job_replace_message(voting->info.last_commit, &decision);
+    free(decision.without_state);
 
-    if (kind == HPD__VOTE__KIND__ENLIST || kind == HPD__VOTE__KIND__SETTLE ||
+    if (kind == HPD__VOTE__KIND__CREATE_TRAINER || kind == HPD__VOTE__KIND__RECOVERY ||
         kind == HPD__VOTE__KIND__FINISH)
         records_store_job(self, voting);
-    if (kind == HPD__VOTE__KIND__ENLIST || kind == HPD__VOTE__KIND__FINISH)
+    if (kind == HPD__VOTE__KIND__CREATE_TRAINER || kind == HPD__VOTE__KIND__FINISH)
         launch_send_news(self, voting);
     voting->ballot = (ballot){0};
     /* A new generation tells the verdict too, so that nobody begins a step in this one. */

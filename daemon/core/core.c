@@ -38,7 +38,7 @@ static const route ROUTES[] = {
     {HPD__REQUEST__BODY_RESTORE, IN_RUNNING_JOB, registry_restore},
     {HPD__REQUEST__BODY_DECLARE, ANYONE, declare_job},
     {HPD__REQUEST__BODY_RESERVE, ANYONE, launch_reserve},
-    {HPD__REQUEST__BODY_ATTEND, ANYONE, launch_attend},
+    {HPD__REQUEST__BODY_LAUNCHER_REPORT, ANYONE, launch_attend},
     {HPD__REQUEST__BODY_ORDER, ANYONE, orders_take},
     {HPD__REQUEST__BODY_QUERY, ANYONE, query_answer},
 };
@@ -46,7 +46,7 @@ static const route ROUTES[] = {
 core *core_create(const core_config *config, double now) {
     core *self = must_allocate(1, sizeof *self);
     self->config = *config;
-    self->limits = USUAL_LIMITS;
+    self->limits = DEFAULT_LIMITS;
     self->last_job_id = config->identity;
     self->started_at = now;
     self->ticked_at = now;
@@ -67,40 +67,40 @@ void core_set_limits(core *self, const core_limits *limits) {
 
 typedef enum standing { ACCEPTED, REFUSED, RECALLED, IGNORED, EXCUSED } standing;
 
-static standing judge_absent(call *from, const job *owner, const worker *seat) {
+static standing judge_absent(call *from, const job *owner, const worker *slot) {
     if (!job_is_live(owner))
         job_refuse_as_ended(from, owner);
-    else if (seat->token == 0 || (seat->token == from->request->seat->token &&
-                                  seat->info.state == HPD__WORKER__STATE__LOST))
+    else if (slot->token == 0 || (slot->token == from->request->rank_slot->token &&
+                                  slot->info.state == HPD__WORKER__STATE__LOST))
         return RECALLED;
-    else if (seat->token != from->request->seat->token)
+    else if (slot->token != from->request->rank_slot->token)
         failure_format(&from->why, "rank %u is stale: job %s has given its place to another worker",
-                       seat->info.rank, owner->info.name);
+                       slot->info.rank, owner->info.name);
     else {
-        from->is_dismissal = seat->info.state == HPD__WORKER__STATE__DISMISSED;
-        failure_format(&from->why, "rank %u %s", seat->info.rank, seat->info.fate);
+        from->is_dismissal = slot->info.state == HPD__WORKER__STATE__DISMISSED;
+        failure_format(&from->why, "rank %u %s", slot->info.rank, slot->info.fate);
     }
     return REFUSED;
 }
 
 /* Sets the call's job and worker if it accepts the request. */
 static standing judge(call *from, sender required) {
-    const Hpd__Seat *claimed = from->request->seat;
+    const Hpd__RankSlot *claimed = from->request->rank_slot;
     job *owner = claimed ? job_by_id(from->core, claimed->job) : NULL;
     failure_format(&from->why, "hpd does not know this worker");
     if (!claimed || claimed->token == 0 || (owner && claimed->rank >= owner->info.world_size))
         return REFUSED;
     if (!owner)
         return RECALLED;
-    worker *seat = &owner->workers[claimed->rank];
-    bool is_own = seat->token == claimed->token && worker_is_present(seat);
-    if (!is_own && required == LEAVING && !seat->is_awaited)
+    worker *slot = &owner->workers[claimed->rank];
+    bool is_own = slot->token == claimed->token && worker_is_present(slot);
+    if (!is_own && required == LEAVING && !slot->is_awaited)
         return EXCUSED;
     if (!is_own || (!job_is_live(owner) && required != LEAVING))
-        return judge_absent(from, owner, seat);
-    if (claimed->connection < seat->connection)
+        return judge_absent(from, owner, slot);
+    if (claimed->connection < slot->connection)
         return IGNORED;
-    if (job_is_live(owner) && (seat->is_awaited || claimed->connection > seat->connection))
+    if (job_is_live(owner) && (slot->is_awaited || claimed->connection > slot->connection))
         return RECALLED;
     /* It asks again when the roll call is over. */
     if (owner->roll_call_ends > 0 && required != IN_LIVE_JOB)
@@ -110,7 +110,7 @@ static standing judge(call *from, sender required) {
         return REFUSED;
     }
     from->job = owner;
-    from->worker = seat;
+    from->worker = slot;
     return ACCEPTED;
 }
 
@@ -195,21 +195,21 @@ void core_step(core *self, const core_event *event, double now, update *out) {
     self->out = NULL;
 }
 
-bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat,
-                const Hpd__GenerationId *generation, uint64_t lane, lane_members *members,
-                failure *why) {
-    const job *owner = seat ? job_by_id(self, seat->job) : NULL;
-    if (!owner || !access_owns(caller, owner) || seat->rank >= owner->info.world_size)
+bool core_admit(const core *self, const principal *caller, const Hpd__RankSlot *slot,
+                const Hpd__GenerationId *generation, uint64_t communicator_id,
+                communicator_members *members, failure *why) {
+    const job *owner = slot ? job_by_id(self, slot->job) : NULL;
+    if (!owner || !access_owns(caller, owner) || slot->rank >= owner->info.world_size)
         return FAIL(why, "hpd does not know this worker; it may have restarted");
     if (owner->info.state == HPD__JOB__STATE__FAILED)
         return FAIL(why, "job %s failed: %s", owner->info.name, owner->info.failure);
-    const worker *member = &owner->workers[seat->rank];
-    if (member->token != seat->token || !worker_is_present(member) ||
-        !core_is_current(self, seat->job, generation))
+    const worker *member = &owner->workers[slot->rank];
+    if (member->token != slot->token || !worker_is_present(member) ||
+        !core_is_current(self, slot->job, generation))
         return FAIL(why, "rank %u is stale: job %s is in generation %" PRIu64 ".%" PRIu64,
-                    seat->rank, owner->info.name, owner->generation.epoch,
+                    slot->rank, owner->info.name, owner->generation.epoch,
                     owner->generation.counter);
-    return groups_find_lane(owner, lane, members) ||
+    return groups_find_communicator(owner, communicator_id, members) ||
            FAIL(why, "job %s has no such group", owner->info.name);
 }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "common/failure.h"
-#include "daemon/core/limits.h"
-#include "daemon/core/update.h"
+#include "daemon/core/state/config.h"
+#include "daemon/core/state/update.h"
 
 typedef struct core core;
 
@@ -45,14 +45,14 @@ typedef struct core_event {
     const char *reason;
 } core_event;
 
-/* The ranks in a lane, by member. It must not be copied. */
-typedef struct lane_members {
+/* The ranks in a communicator, by member. It must not be copied. */
+typedef struct communicator_members {
     uint32_t count;
     const uint32_t *ranks;
     uint32_t pair[2];
-} lane_members;
+} communicator_members;
 
-/* It begins with USUAL_LIMITS. */
+/* It begins with DEFAULT_LIMITS. */
 core *core_create(const core_config *config, double now);
 void core_destroy(core *self);
 
@@ -82,10 +82,10 @@ void core_step(core *self, const core_event *event, double now, update *out);
 Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now);
 
 /* Whether `seat` is a member of its job in `generation`, and so may take part in a collective, and
- * who is in `lane`. */
-bool core_admit(const core *self, const principal *caller, const Hpd__Seat *seat,
-                const Hpd__GenerationId *generation, uint64_t lane, lane_members *members,
-                failure *why);
+ * who is in `communicator_id`. */
+bool core_admit(const core *self, const principal *caller, const Hpd__RankSlot *slot,
+                const Hpd__GenerationId *generation, uint64_t communicator_id,
+                communicator_members *members, failure *why);
 
 /* Whether the job runs, and in that generation. */
 bool core_is_current(const core *self, uint64_t job_id, const Hpd__GenerationId *generation);

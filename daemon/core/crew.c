@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
@@ -91,7 +91,7 @@ Hpd__Worker__Role *crew_choose(const job *owner, failure *shortage) {
             if (!is_available(each) || preference_for(each) != preference)
                 continue;
             if (places > 0)
-                roles[each->info.rank] = HPD__WORKER__ROLE__CREW;
+                roles[each->info.rank] = HPD__WORKER__ROLE__ACTIVE;
             else if (each->holds_state)
                 roles[each->info.rank] = HPD__WORKER__ROLE__DONOR;
             places -= places > 0;
@@ -111,7 +111,7 @@ bool crew_should_change(const job *owner) {
     Hpd__Worker__Role *roles = crew_choose(owner, &(failure){""});
     bool differs = false;
     FOR_EACH_WORKER (each, owner)
-        differs |= worker_is_in_crew(each) != (roles[each->info.rank] == HPD__WORKER__ROLE__CREW);
+        differs |= worker_is_in_crew(each) != (roles[each->info.rank] == HPD__WORKER__ROLE__ACTIVE);
     free(roles);
     return differs;
 }

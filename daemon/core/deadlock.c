@@ -118,10 +118,12 @@ static bool is_still(const core *self, const Hpd__Wait *wait) {
 }
 
 /* The broker makes calls take turns, so one may be still only because another moves. */
-static bool does_another_lane_move(const core *self, const job *owner, uint64_t lane) {
+static bool does_another_communicator_move(const core *self, const job *owner,
+                                           uint64_t communicator_id) {
     FOR_EACH_WORKER (each, owner)
         for (size_t i = 0; each->progress && i < each->progress->n_waits; i++)
-            if (each->progress->waits[i]->lane != lane && !is_still(self, each->progress->waits[i]))
+            if (each->progress->waits[i]->communicator_id != communicator_id &&
+                !is_still(self, each->progress->waits[i]))
                 return true;
     return false;
 }
@@ -134,8 +136,8 @@ static bool is_starved_in(const core *self, const job *owner, const worker *wait
     if (!is_still(self, wait))
         return false;
     if (waits_list_awaited(owner, waiter, wait, awaited, &are_absent) == 0)
-        return !does_another_lane_move(self, owner, wait->lane);
-    return !are_absent && owner->workers[awaited[0]].info.island != waiter->info.island;
+        return !does_another_communicator_move(self, owner, wait->communicator_id);
+    return !are_absent && owner->workers[awaited[0]].info.shm_domain != waiter->info.shm_domain;
 }
 
 static bool is_starved(const core *self, const job *owner, const worker *waiter) {

@@ -1,5 +1,5 @@
 /* Takes the jobs and meshes that operators declare beforehand. */
-#include "common/mesh.h"
+#include "common/layout/mesh.h"
 #include "daemon/core/handlers.h"
 
 static bool withdraw(call *from, const char *name) {

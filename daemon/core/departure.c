@@ -72,7 +72,7 @@ static bool is_dispensable(const job *owner, const worker *candidate) {
     if (owner->info.state != HPD__JOB__STATE__RUNNING || candidate->holds_state)
         return false;
     if (!worker_is_member(candidate))
-        return owner->info.last != NULL;
+        return owner->info.last_commit != NULL;
     return job_is_protected(owner) && job_count(owner, has_state_to_give) > 0;
 }
 
@@ -95,15 +95,15 @@ void departure_fault(core *self, job *owner, worker *faulty, const char *error) 
         recovery_begin(self, owner, fate.text);
 }
 
-void departure_turn_away(core *self, job *owner, worker *seat, const char *reason) {
+void departure_turn_away(core *self, job *owner, worker *slot, const char *reason) {
     if (owner->info.state == HPD__JOB__STATE__FORMING && !owner->may_be_running) {
         job_fail(self, owner, "%s", reason);
         return;
     }
-    if (seat->info.state == HPD__WORKER__STATE__RESERVED) /* or its launcher would try again */
-        unseat(self, owner, seat, HPD__WORKER__STATE__LEFT, "was refused");
+    if (slot->info.state == HPD__WORKER__STATE__RESERVED) /* or its launcher would try again */
+        unseat(self, owner, slot, HPD__WORKER__STATE__LEFT, "was refused");
     events_add(self, owner,
-               (occurrence){.kind = HPD__EVENT__KIND__REFUSED, .rank = (int32_t)seat->info.rank},
+               (occurrence){.kind = HPD__EVENT__KIND__REFUSED, .rank = (int32_t)slot->info.rank},
                "%s", reason);
 }
 
@@ -118,7 +118,7 @@ static void let_go(core *self, job *owner, worker *leaver) {
         job_fail(self, owner, "rank %u left before the others had joined", leaver->info.rank);
     if (job_is_protected(owner))
         owner->info.phase = HPD__PHASE__CLOSING;
-    if (job_is_live(owner) && owner->info.last && owner->info.last->ends_early)
+    if (job_is_live(owner) && owner->info.last_commit && owner->info.last_commit->ends_early)
         owner->info.is_stopped = true;
     /* With the last commit, which after a restart nobody else may know of. */
     records_store_job(self, owner);

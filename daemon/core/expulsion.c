@@ -19,7 +19,7 @@ static void mark_suspects(job *owner, worker_test *suspected) {
 /* Before a job's first commit, none of its workers has said that it is ready. */
 static bool would_remain(const job *owner, const worker *candidate) {
     return worker_is_present(candidate) && !is_suspect(candidate) &&
-           (candidate->is_ready || !owner->info.last);
+           (candidate->is_ready || !owner->info.last_commit);
 }
 
 static bool holds_spared_state(const worker *candidate) {
@@ -37,8 +37,8 @@ static bool is_first_linking(const job *owner) {
 }
 
 /* Its launcher lets a job that was given no minimum go on without it. */
-static bool is_optional(const job *owner, const worker *seat) {
-    return seat->may_shrink && (owner->info.min_workers == 0 || owner->has_shrunk);
+static bool is_optional(const job *owner, const worker *slot) {
+    return slot->may_shrink && (owner->info.min_workers == 0 || owner->has_shrunk);
 }
 
 static bool can_do_without_suspects(const core *self, const job *owner, bool counts_on_restarts) {

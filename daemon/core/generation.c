@@ -30,7 +30,7 @@ void generation_send(core *self, const job *owner, const worker *receiver) {
     generation.route = owner->info.asked_route;
     generation.trusts_network = self->config.trusts_network;
     generation.timeout = owner->info.timeout;
-    generation.last = owner->info.last;
+    generation.last_commit = owner->info.last_commit;
     generation.cause = (char *)owner->cause.text;
     generation.shortage = owner->info.shortage;
     generation.mesh = fitted_mesh(owner);
@@ -46,7 +46,7 @@ void generation_send(core *self, const job *owner, const worker *receiver) {
 static void cast_roles(core *self, job *owner) {
     if (!job_is_protected(owner)) {
         FOR_EACH_WORKER (each, owner)
-            each->info.role = HPD__WORKER__ROLE__CREW;
+            each->info.role = HPD__WORKER__ROLE__ACTIVE;
         return;
     }
     failure shortage;
@@ -57,7 +57,7 @@ static void cast_roles(core *self, job *owner) {
 
     if (*shortage.text && !*owner->info.shortage)
         owner->short_since = self->now;
-    if (*shortage.text && !*owner->info.shortage && owner->info.last)
+    if (*shortage.text && !*owner->info.shortage && owner->info.last_commit)
         events_add(self, owner, (occurrence){.kind = HPD__EVENT__KIND__WAITING, .rank = NO_RANK},
                    "the job waits, as it has %s", shortage.text);
     job_set_text(&owner->info.shortage, shortage.text);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/program/must.h"
-#include "common/route.h"
-#include "common/signature.h"
+#include "common/wire/route.h"
+#include "common/wire/signature.h"
 #include "daemon/core/handlers.h"
 
 static bool lists(const Hpd__Group *group, uint32_t rank) {
@@ -18,7 +18,7 @@ static void add_group(job *owner, Hpd__Group *described) {
     Hpd__Worker **members = job_list_members(owner);
     described->id = (uint32_t)owner->groups.count;
     described->route =
-        route_among(members, described->ranks, described->n_ranks, owner->links.between_islands);
+        route_among(members, described->ranks, described->n_ranks, owner->links.between_domains);
     list_append(&owner->groups, must(wire_copy(&described->base)));
     free(members);
 }
@@ -99,13 +99,14 @@ bool groups_form(call *from) {
     return true;
 }
 
-bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out) {
-    if (lane_group(lane) >= owner->groups.count)
+bool groups_find_communicator(const job *owner, uint64_t communicator_id,
+                              communicator_members *out) {
+    if (communicator_id_group(communicator_id) >= owner->groups.count)
         return false;
-    const Hpd__Group *group = owner->groups.items[lane_group(lane)];
-    *out = (lane_members){.count = (uint32_t)group->n_ranks, .ranks = group->ranks};
-    if (!lane_is_pair(lane, out->pair))
-        return lane == lane_of_group(group->id) && group->n_ranks > 0;
+    const Hpd__Group *group = owner->groups.items[communicator_id_group(communicator_id)];
+    *out = (communicator_members){.count = (uint32_t)group->n_ranks, .ranks = group->ranks};
+    if (!communicator_id_is_pair(communicator_id, out->pair))
+        return communicator_id == communicator_id_of_group(group->id) && group->n_ranks > 0;
     out->count = COUNT_OF(out->pair);
     out->ranks = out->pair;
     return out->pair[0] != out->pair[1] && lists(group, out->pair[0]) && lists(group, out->pair[1]);

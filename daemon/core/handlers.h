@@ -29,16 +29,16 @@ bool membership_ready(call *from);
 bool membership_check_join(call *from, const Hpd__Join *join);
 
 /* Whether another worker than its launcher's may take the seat. */
-bool membership_is_free(const core *self, const worker *seat);
+bool membership_is_free(const core *self, const worker *slot);
 
 /* Such a seat, or NULL. One whose worker may still return comes last. */
 worker *membership_find_free(const core *self, const job *owner);
 
 /* Gives the call's sender a seat, which nobody else has any more. */
-void membership_seat(call *from, worker *seat, const Hpd__Join *join);
+void membership_seat(call *from, worker *slot, const Hpd__Join *join);
 
 /* Makes a seat as it was before anybody had it, but for its launcher. */
-void membership_vacate(worker *seat);
+void membership_vacate(worker *slot);
 void membership_send_joined(core *self, const job *owner, const worker *seated,
                             uint64_t request_id);
 
@@ -54,7 +54,7 @@ void departure_dismiss(core *self, job *owner, worker *dismissed, const char *fa
 void departure_fault(core *self, job *owner, worker *faulty, const char *error);
 
 /* The same for a worker that asks for that seat, and cannot work with the job's others. */
-void departure_turn_away(core *self, job *owner, worker *seat, const char *reason);
+void departure_turn_away(core *self, job *owner, worker *slot, const char *reason);
 
 bool launch_reserve(call *from);
 bool launch_attend(call *from);
@@ -63,13 +63,13 @@ bool launch_attend(call *from);
 void launch_send_news(core *self, const job *owner);
 
 /* Whether a launcher has said that it will bring a worker for a seat that lacks one. */
-bool launch_has_promised(const worker *seat);
+bool launch_has_promised(const worker *slot);
 
 /* The same, unless that launcher has since been silent for a lease, as on a host that is down. */
-bool launch_will_fill(const core *self, const worker *seat);
+bool launch_will_fill(const core *self, const worker *slot);
 
 /* Whether hpd has just restarted, and the seat may have a launcher that is yet to report. */
-bool launch_is_unheard(const core *self, const worker *seat);
+bool launch_is_unheard(const core *self, const worker *slot);
 
 bool liveness_heartbeat(call *from);
 void liveness_peer_lost(core *self, peer_id peer);
@@ -103,7 +103,7 @@ void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause)
 void recovery_give_up(core *self, job *waiting, const char *reason);
 
 /* Whether the worker is lost, and nothing that it may still hold is the job's only copy. */
-bool recovery_can_spare(const core *self, const job *owner, const worker *seat);
+bool recovery_can_spare(const core *self, const job *owner, const worker *slot);
 
 /* Ends the step under way of a job that has been told to stop, and does not know it yet. */
 void recovery_abandon_step(core *self, job *stopped);
@@ -150,7 +150,7 @@ bool roll_call_finds_state(const job *owner, uint32_t rank, const Hpd__Rejoin *r
 bool linking_check_route(call *from, const Hpd__Join *join);
 bool linking_admit(call *from, job *owner, const Hpd__Join *join);
 
-/* Guesses the islands of a new generation. */
+/* Guesses the shared-memory domains of a new generation. */
 void linking_begin(job *owner);
 void linking_sum_up(job *linked);
 bool linking_report(call *from);
@@ -163,8 +163,9 @@ bool groups_form(call *from);
 /* Takes a worker's word for a group that an earlier hpd has formed. */
 void groups_restore(job *owner, const Hpd__Group *known);
 
-/* False if the job has no such lane. */
-bool groups_find_lane(const job *owner, uint64_t lane, lane_members *out);
+/* False if the job has no such communicator. */
+bool groups_find_communicator(const job *owner, uint64_t communicator_id,
+                              communicator_members *out);
 
 void deadlock_check(core *self, job *checked);
 
@@ -202,7 +203,7 @@ void commit_send(core *self, const job *owner, const worker *voter);
 
 /* Lists the voters whose checksum is not that of most of their part's replicas. Where there is no
  * such majority it fails the job, and returns false. */
-bool audit_find_odd(core *self, job *audited, Hpd__Verdict *verdict);
+bool audit_find_odd(core *self, job *audited, Hpd__Decision *decision);
 
 /* ---- Operators ---- */
 

@@ -67,8 +67,8 @@ job *job_add(core *self, uint64_t id, const char *name, uint32_t world_size) {
     for (uint32_t rank = 0; rank < world_size; rank++) {
         hpd__worker__init(&added->workers[rank].info);
         added->workers[rank].info.rank = rank;
-        hpd__effort__init(&added->workers[rank].effort);
-        added->workers[rank].effort.rank = rank;
+        hpd__rank_timing__init(&added->workers[rank].timing);
+        added->workers[rank].timing.rank = rank;
         added->workers[rank].attended_at = -INFINITY;
     }
     if (id > self->last_job_id)
@@ -95,7 +95,7 @@ void job_destroy(void *item) {
     job_set_text(&self->info.failure, NULL);
     job_set_text(&self->info.shortage, NULL);
     wire_free(self->info.mesh);
-    wire_free(self->info.last);
+    wire_free(self->info.last_commit);
     wire_free(self->links.answer);
     list_clear(&self->events, wire_free);
     list_clear(&self->groups, wire_free);
@@ -122,16 +122,16 @@ static bool check_opening(call *from, const job *live, const char *name, uint32_
     return live || limits_admit_job(from, world_size);
 }
 
-static bool is_accounted_for(const worker *seat) {
-    return worker_is_present(seat) || seat->launcher != 0;
+static bool is_accounted_for(const worker *slot) {
+    return worker_is_present(slot) || slot->launcher != 0;
 }
 
-static bool is_silent(const worker *seat) {
-    return seat->info.state == HPD__WORKER__STATE__LOST && seat->may_return;
+static bool is_silent(const worker *slot) {
+    return slot->info.state == HPD__WORKER__STATE__LOST && slot->may_return;
 }
 
-static bool has_died(const worker *seat) {
-    return seat->info.state == HPD__WORKER__STATE__LOST && !seat->may_return;
+static bool has_died(const worker *slot) {
+    return slot->info.state == HPD__WORKER__STATE__LOST && !slot->may_return;
 }
 
 /* Some hosts may have rebooted while another is cut off. */

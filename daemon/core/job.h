@@ -1,8 +1,8 @@
 /* The core's state, and the life of a job from its creation to its end. */
 #pragma once
 
-#include "common/generation.h"
-#include "common/text.h"
+#include "common/text/text.h"
+#include "common/wire/generation.h"
 #include "daemon/core/catalog.h"
 #include "daemon/core/core.h"
 #include "daemon/core/linking.h"
@@ -15,7 +15,7 @@ enum { NO_RANK = -1 };
 
 typedef struct worker {
     Hpd__Worker info; /* owns its strings */
-    Hpd__Effort effort;
+    Hpd__RankTiming timing;
     uint64_t token;
     peer_id peer;        /* its control connection, or its launcher's while it is reserved */
     uint32_t connection; /* the number of that, by the worker's count */
@@ -137,7 +137,7 @@ static inline bool worker_is_member(const worker *self) {
 }
 
 static inline bool worker_is_in_crew(const worker *self) {
-    return self->info.role == HPD__WORKER__ROLE__CREW;
+    return self->info.role == HPD__WORKER__ROLE__ACTIVE;
 }
 
 /* A member that will make no more calls. */
@@ -169,7 +169,8 @@ static inline bool job_is_protected(const job *self) {
 
 /* Whether its generation has committed anything, and so has a crew that holds the state. */
 static inline bool job_is_settled(const job *self) {
-    return self->info.last && generation_equal(self->info.last->generation, &self->generation);
+    return self->info.last_commit &&
+           generation_equal(self->info.last_commit->generation, &self->generation);
 }
 
 static inline uint32_t job_min_workers(const job *self) {

@@ -14,41 +14,41 @@ void launch_send_news(core *self, const job *owner) {
     }
 }
 
-bool launch_has_promised(const worker *seat) {
-    if (seat->info.state == HPD__WORKER__STATE__RESTARTING)
-        return seat->launcher && seat->may_start_over;
-    return seat->info.state == HPD__WORKER__STATE__RESERVED ||
-           (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_restart);
+bool launch_has_promised(const worker *slot) {
+    if (slot->info.state == HPD__WORKER__STATE__RESTARTING)
+        return slot->launcher && slot->may_start_over;
+    return slot->info.state == HPD__WORKER__STATE__RESERVED ||
+           (slot->info.state == HPD__WORKER__STATE__LOST && slot->may_restart);
 }
 
-bool launch_will_fill(const core *self, const worker *seat) {
-    return launch_has_promised(seat) && self->now - seat->attended_at < self->config.lease;
+bool launch_will_fill(const core *self, const worker *slot) {
+    return launch_has_promised(slot) && self->now - slot->attended_at < self->config.lease;
 }
 
 /* An hpd without its state knows neither the ticket nor the token of a worker that is awaited. */
-bool launch_is_unheard(const core *self, const worker *seat) {
-    return isinf(seat->attended_at) && (seat->info.ticket != 0 || seat->token == 0) &&
+bool launch_is_unheard(const core *self, const worker *slot) {
+    return isinf(slot->attended_at) && (slot->info.ticket != 0 || slot->token == 0) &&
            self->now - self->started_at < self->config.lease;
 }
 
-static bool is_held_by(const worker *seat, peer_id launcher) {
-    return seat->info.state == HPD__WORKER__STATE__RESERVED && seat->peer == launcher;
+static bool is_held_by(const worker *slot, peer_id launcher) {
+    return slot->info.state == HPD__WORKER__STATE__RESERVED && slot->peer == launcher;
 }
 
-static bool can_be_held(const call *from, const worker *seat) {
+static bool can_be_held(const call *from, const worker *slot) {
     return (from->job->info.state == HPD__JOB__STATE__FORMING || job_is_protected(from->job)) &&
-           membership_is_free(from->core, seat);
+           membership_is_free(from->core, slot);
 }
 
-static void hold(call *from, worker *seat, uint64_t ticket) {
-    membership_vacate(seat);
-    seat->info.state = HPD__WORKER__STATE__RESERVED;
-    seat->info.ticket = ticket;
-    seat->peer = from->peer;
-    seat->launcher = from->peer;
-    seat->heard_at = from->core->now;
+static void hold(call *from, worker *slot, uint64_t ticket) {
+    membership_vacate(slot);
+    slot->info.state = HPD__WORKER__STATE__RESERVED;
+    slot->info.ticket = ticket;
+    slot->peer = from->peer;
+    slot->launcher = from->peer;
+    slot->heard_at = from->core->now;
     if (from->job->info.state == HPD__JOB__STATE__RUNNING)
-        records_store_worker(from->core, from->job, seat);
+        records_store_worker(from->core, from->job, slot);
 }
 
 static uint32_t count_held(const call *from) {
@@ -68,11 +68,11 @@ static bool hold_ranks(call *from, const Hpd__Reserve *reserve) {
         return FAIL(&from->why, "job %s exists, with room for %u more workers and not %u",
                     owner->info.name, room, reserve->count - held);
     for (; held < reserve->count; held++) {
-        worker *seat = membership_find_free(from->core, owner);
-        hold(from, seat, 0);
-        seat->attended_at = from->core->now;
-        seat->may_restart = reserve->may_start_over;
-        seat->may_start_over = reserve->may_start_over;
+        worker *slot = membership_find_free(from->core, owner);
+        hold(from, slot, 0);
+        slot->attended_at = from->core->now;
+        slot->may_restart = reserve->may_start_over;
+        slot->may_start_over = reserve->may_start_over;
     }
     if (owner->info.state == HPD__JOB__STATE__FORMING &&
         reserve->min_workers > owner->info.min_workers)
@@ -128,105 +128,105 @@ bool launch_reserve(call *from) {
 }
 
 /* After a restart hpd may know nothing of a seat but that somebody had it. */
-static bool is_launchers(const worker *seat, const Hpd__Launched *process) {
-    return seat->info.ticket == process->ticket ||
-           ticket_succeeds(process->ticket, seat->info.ticket) ||
-           (seat->info.ticket == 0 && seat->token == 0);
+static bool is_launchers(const worker *slot, const Hpd__Launched *process) {
+    return slot->info.ticket == process->ticket ||
+           ticket_succeeds(process->ticket, slot->info.ticket) ||
+           (slot->info.ticket == 0 && slot->token == 0);
 }
 
-static void take_end(call *from, worker *seat, const char *cause) {
-    if (seat->has_exited)
+static void take_end(call *from, worker *slot, const char *cause) {
+    if (slot->has_exited)
         return;
-    seat->has_exited = true;
-    seat->may_return = false;
-    if (worker_is_present(seat) || seat->info.state == HPD__WORKER__STATE__RESERVED) {
-        departure_lose(from->core, from->job, seat, cause);
-    } else if (seat->info.state == HPD__WORKER__STATE__LOST) {
-        job_set_text(&seat->info.fate, cause); /* a better account */
-        records_store_worker(from->core, from->job, seat);
+    slot->has_exited = true;
+    slot->may_return = false;
+    if (worker_is_present(slot) || slot->info.state == HPD__WORKER__STATE__RESERVED) {
+        departure_lose(from->core, from->job, slot, cause);
+    } else if (slot->info.state == HPD__WORKER__STATE__LOST) {
+        job_set_text(&slot->info.fate, cause); /* a better account */
+        records_store_worker(from->core, from->job, slot);
     }
 }
 
 static void take_promises(call *from, const Hpd__Launched *process) {
-    worker *seat = &from->job->workers[process->rank];
-    if (!is_launchers(seat, process))
+    worker *slot = &from->job->workers[process->rank];
+    if (!is_launchers(slot, process))
         return;
-    seat->launcher = from->peer;
-    seat->attended_at = from->core->now;
-    seat->may_restart = process->may_restart || ticket_succeeds(process->ticket, seat->info.ticket);
-    seat->may_start_over = from->request->attend->may_start_over;
-    seat->may_shrink = from->request->attend->may_shrink;
+    slot->launcher = from->peer;
+    slot->attended_at = from->core->now;
+    slot->may_restart = process->may_restart || ticket_succeeds(process->ticket, slot->info.ticket);
+    slot->may_start_over = from->request->launcher_report->may_start_over;
+    slot->may_shrink = from->request->launcher_report->may_shrink;
 }
 
 static void take_process(call *from, const Hpd__Launched *process) {
-    worker *seat = &from->job->workers[process->rank];
-    if (!is_launchers(seat, process))
+    worker *slot = &from->job->workers[process->rank];
+    if (!is_launchers(slot, process))
         return;
-    bool is_successor = ticket_succeeds(process->ticket, seat->info.ticket);
+    bool is_successor = ticket_succeeds(process->ticket, slot->info.ticket);
     if (is_successor) {
-        take_end(from, seat, "ended, and was started again");
+        take_end(from, slot, "ended, and was started again");
         recovery_review(from->core, from->job);
     }
-    if ((is_successor || seat->info.state == HPD__WORKER__STATE__VACANT) && job_is_live(from->job))
-        hold(from, seat, process->ticket);
-    seat->info.ticket = process->ticket;
-    seat->may_restart = process->may_restart;
-    if (seat->info.state == HPD__WORKER__STATE__RESERVED)
-        seat->peer = from->peer;
+    if ((is_successor || slot->info.state == HPD__WORKER__STATE__VACANT) && job_is_live(from->job))
+        hold(from, slot, process->ticket);
+    slot->info.ticket = process->ticket;
+    slot->may_restart = process->may_restart;
+    if (slot->info.state == HPD__WORKER__STATE__RESERVED)
+        slot->peer = from->peer;
     if (*process->cause)
-        take_end(from, seat, process->cause);
+        take_end(from, slot, process->cause);
 }
 
 /* What the loss of one worker means depends on what is promised for the others. */
-static void take_report(call *from, const Hpd__Attend *attend) {
-    for (size_t i = 0; i < attend->n_workers; i++)
-        take_promises(from, attend->workers[i]);
-    for (size_t i = 0; i < attend->n_workers; i++)
-        take_process(from, attend->workers[i]);
+static void take_report(call *from, const Hpd__LauncherReport *launcher_report) {
+    for (size_t i = 0; i < launcher_report->n_workers; i++)
+        take_promises(from, launcher_report->workers[i]);
+    for (size_t i = 0; i < launcher_report->n_workers; i++)
+        take_process(from, launcher_report->workers[i]);
     recovery_review(from->core, from->job);
-    if (*attend->gives_up)
-        recovery_give_up(from->core, from->job, attend->gives_up);
+    if (*launcher_report->gives_up)
+        recovery_give_up(from->core, from->job, launcher_report->gives_up);
 }
 
-static void answer_report(const call *from, const Hpd__Attend *attend) {
-    size_t count = from->job ? attend->n_workers : 0;
-    Hpd__Attended answer = HPD__ATTENDED__INIT;
+static void answer_report(const call *from, const Hpd__LauncherReport *launcher_report) {
+    size_t count = from->job ? launcher_report->n_workers : 0;
+    Hpd__LauncherReply answer = HPD__LAUNCHER_REPLY__INIT;
     answer.job = from->job ? &from->job->info : NULL;
     answer.n_states = answer.n_is_expendable = answer.n_is_expelled = count;
     answer.states = must_allocate(count, sizeof *answer.states);
     answer.is_expendable = must_allocate(count, sizeof *answer.is_expendable);
     answer.is_expelled = must_allocate(count, sizeof *answer.is_expelled);
     for (size_t i = 0; i < count; i++) {
-        const worker *seat = &from->job->workers[attend->workers[i]->rank];
-        bool is_own = is_launchers(seat, attend->workers[i]);
-        answer.states[i] = is_own ? seat->info.state : HPD__WORKER__STATE__VACANT;
-        answer.is_expendable[i] = !is_own || recovery_can_spare(from->core, from->job, seat);
-        answer.is_expelled[i] = is_own && seat->info.is_expelled;
+        const worker *slot = &from->job->workers[launcher_report->workers[i]->rank];
+        bool is_own = is_launchers(slot, launcher_report->workers[i]);
+        answer.states[i] = is_own ? slot->info.state : HPD__WORKER__STATE__VACANT;
+        answer.is_expendable[i] = !is_own || recovery_can_spare(from->core, from->job, slot);
+        answer.is_expelled[i] = is_own && slot->info.is_expelled;
     }
     update_send(from->core->out, from->peer, from->request->id,
-                WIRE_REPLY(ATTENDED, attended, &answer));
+                WIRE_REPLY(LAUNCHER_REPLY, launcher_reply, &answer));
     free(answer.states);
     free(answer.is_expendable);
     free(answer.is_expelled);
 }
 
 /* An hpd without its state may have given the job another id. */
-static job *find_job(const call *from, const Hpd__Attend *attend) {
-    job *found = job_by_id(from->core, attend->job_id);
-    job *named = job_by_name(from->core, attend->job);
+static job *find_job(const call *from, const Hpd__LauncherReport *launcher_report) {
+    job *found = job_by_id(from->core, launcher_report->job_id);
+    job *named = job_by_name(from->core, launcher_report->job);
     bool is_same = named && named->info.is_rebuilt && access_owns(from->caller, named);
     return !found && is_same ? named : found;
 }
 
 bool launch_attend(call *from) {
-    const Hpd__Attend *attend = from->request->attend;
-    job *owner = find_job(from, attend);
-    for (size_t i = 0; owner && i < attend->n_workers; i++)
-        if (attend->workers[i]->rank >= owner->info.world_size)
+    const Hpd__LauncherReport *launcher_report = from->request->launcher_report;
+    job *owner = find_job(from, launcher_report);
+    for (size_t i = 0; owner && i < launcher_report->n_workers; i++)
+        if (launcher_report->workers[i]->rank >= owner->info.world_size)
             return FAIL(&from->why, "hpd knows no such worker");
     from->job = owner;
     if (owner)
-        take_report(from, attend);
-    answer_report(from, attend);
+        take_report(from, launcher_report);
+    answer_report(from, launcher_report);
     return true;
 }

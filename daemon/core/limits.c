@@ -3,15 +3,15 @@
 
 #include "daemon/core/handlers.h"
 
-const core_limits USUAL_LIMITS = {.max_jobs = 1024,
-                                  .max_jobs_per_user = 256,
-                                  .max_workers = 16384,
-                                  .max_workers_per_user = 8192,
-                                  .max_world_size = WIRE_MAX_WORLD_SIZE,
-                                  .max_layouts = 100000,
-                                  .keep_jobs = 100,
-                                  .keep_events = 1000,
-                                  .keep_days = 30};
+const core_limits DEFAULT_LIMITS = {.max_jobs = 1024,
+                                    .max_jobs_per_user = 256,
+                                    .max_workers = 16384,
+                                    .max_workers_per_user = 8192,
+                                    .max_world_size = WIRE_MAX_WORLD_SIZE,
+                                    .max_layouts = 100000,
+                                    .keep_jobs = 100,
+                                    .keep_events = 1000,
+                                    .keep_days = 30};
 
 core_load core_measure_load(const core *self, const principal *caller) {
     core_load load = {0};

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/program/must.h"
-#include "common/route.h"
+#include "common/wire/route.h"
 #include "daemon/core/expulsion.h"
 #include "daemon/core/handlers.h"
 
@@ -12,19 +12,19 @@
 enum { RECONNECTIONS_OF_THE_DEAF = 2 };
 
 static bool could_share(const Hpd__Worker *a, const Hpd__Worker *b) {
-    return a->memory_domain != 0 && a->memory_domain == b->memory_domain &&
+    return a->shm_namespace != 0 && a->shm_namespace == b->shm_namespace &&
            strcmp(a->host, b->host) == 0;
 }
 
 void linking_sum_up(job *linked) {
-    uint32_t islands = 0;
+    uint32_t shm_domains = 0;
     FOR_EACH_WORKER (each, linked)
-        islands += worker_is_member(each) && each->info.island == each->info.rank;
-    linked->info.route = islands > 1 ? linked->links.between_islands : HPD__ROUTE__SHM;
-    linked->info.shares_memory = islands < job_count(linked, worker_is_member);
+        shm_domains += worker_is_member(each) && each->info.shm_domain == each->info.rank;
+    linked->info.route = shm_domains > 1 ? linked->links.between_domains : HPD__ROUTE__SHM;
+    linked->info.shares_memory = shm_domains < job_count(linked, worker_is_member);
 }
 
-static uint32_t find_island(const job *owner, const worker *placed) {
+static uint32_t find_shm_domain(const job *owner, const worker *placed) {
     Hpd__Route asked = owner->info.asked_route;
     if (worker_is_member(placed) && (asked == HPD__ROUTE__AUTO || asked == HPD__ROUTE__SHM))
         for (const worker *first = owner->workers; first < placed; first++)
@@ -37,12 +37,12 @@ void linking_begin(job *owner) {
     wire_free(owner->links.answer);
     bool is_brokered = owner->info.asked_route == HPD__ROUTE__BROKER;
     owner->links =
-        (linking){.between_islands = is_brokered ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
+        (linking){.between_domains = is_brokered ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
                   .history = owner->links.history};
     FOR_EACH_WORKER (each, owner) {
         each->links =
             (worker_links){.connection = each->connection, .is_barred = each->links.is_barred};
-        each->info.island = find_island(owner, each);
+        each->info.shm_domain = find_shm_domain(owner, each);
         job_set_text(&each->info.endpoint, NULL);
     }
     linking_sum_up(owner);
@@ -52,7 +52,7 @@ void linking_begin(job *owner) {
 static bool check_newcomer_shares(call *from, const job *owner, const Hpd__Join *join) {
     Hpd__Worker newcomer = HPD__WORKER__INIT;
     newcomer.host = join->host;
-    newcomer.memory_domain = join->memory_domain;
+    newcomer.shm_namespace = join->shm_namespace;
     FOR_EACH_WORKER (each, owner)
         if (worker_is_present(each) && each->token != 0 && each->token != join->token &&
             !could_share(&newcomer, &each->info))
@@ -87,10 +87,10 @@ bool linking_admit(call *from, job *owner, const Hpd__Join *join) {
     return true;
 }
 
-static void dissolve_island(job *owner, uint32_t island) {
+static void dissolve_shm_domain(job *owner, uint32_t shm_domain) {
     for (uint32_t rank = 0; rank < owner->info.world_size; rank++)
-        if (owner->workers[rank].info.island == island)
-            owner->workers[rank].info.island = rank;
+        if (owner->workers[rank].info.shm_domain == shm_domain)
+            owner->workers[rank].info.shm_domain = rank;
 }
 
 static void take_report(job *owner, worker *reporter, const Hpd__Link *report) {
@@ -104,13 +104,13 @@ static void take_report(job *owner, worker *reporter, const Hpd__Link *report) {
         return;
     }
     for (size_t i = 0; i < report->n_unheard && report->unheard[i] < owner->info.world_size; i++) {
-        reporter->links.lost_greetings++;
-        owner->workers[report->unheard[i]].links.lost_greetings++;
+        reporter->links.failed_link_tests++;
+        owner->workers[report->unheard[i]].links.failed_link_tests++;
     }
     if (report->stage == HPD__LINK__STAGE__SHARED)
-        dissolve_island(owner, reporter->info.island);
+        dissolve_shm_domain(owner, reporter->info.shm_domain);
     else
-        state->between_islands = HPD__ROUTE__BROKER;
+        state->between_domains = HPD__ROUTE__BROKER;
     /* Whoever comes first has not just timed out on another's trouble. */
     if (!*state->trouble.text)
         failure_format(&state->trouble, "rank %u %s", reporter->info.rank, report->trouble);
@@ -122,7 +122,7 @@ static void insist_on_shm(core *self, job *owner) {
     while (!worker_is_member(first))
         first++;
     const worker *apart = first;
-    while (!worker_is_member(apart) || apart->info.island == first->info.island)
+    while (!worker_is_member(apart) || apart->info.shm_domain == first->info.shm_domain)
         apart++;
     if (*owner->links.trouble.text)
         job_fail(self, owner, "the route shm was asked for, but %s", owner->links.trouble.text);
@@ -150,9 +150,9 @@ static bool is_suspect(const worker *candidate) {
 static worker_test *find_cut_off(job *owner) {
     uint32_t most = 0;
     FOR_EACH_WORKER (each, owner)
-        most = each->links.lost_greetings > most ? each->links.lost_greetings : most;
+        most = each->links.failed_link_tests > most ? each->links.failed_link_tests : most;
     FOR_EACH_WORKER (each, owner)
-        each->links.is_suspect = worker_is_member(each) && each->links.lost_greetings == most;
+        each->links.is_suspect = worker_is_member(each) && each->links.failed_link_tests == most;
     return job_count(owner, is_suspect) < job_count(owner, has_lost_echo) ? is_suspect
                                                                           : has_lost_echo;
 }
@@ -197,11 +197,11 @@ static void end_stage(core *self, job *owner) {
     failure warning = {""};
     if (*state->trouble.text) {
         failure_format(&warning, "%s; falling back to the route %s", state->trouble.text,
-                       route_name(state->between_islands));
+                       route_name(state->between_domains));
         update_note(self->out, must_format("job %s: %s", owner->info.name, warning.text));
     }
     Hpd__Linked answer = HPD__LINKED__INIT;
-    answer.between_islands = state->between_islands;
+    answer.between_domains = state->between_domains;
     answer.n_members = owner->info.world_size;
     answer.members = job_list_members(owner);
     answer.warning = warning.text;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/failure.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "proto/hpd.pb-c.h"
 
 /* A wait that has outlasted the job's timeout. The job links anew, to see who does not come. */
@@ -25,7 +25,7 @@ typedef struct link_history {
 
 /* Of a job. */
 typedef struct linking {
-    Hpd__Route between_islands;
+    Hpd__Route between_domains;
     Hpd__Link__Stage stage; /* that is open, or else the last */
     uint32_t reports;
     double opened_at;
@@ -40,7 +40,7 @@ typedef struct linking {
 
 /* Of one worker, in its generation. */
 typedef struct worker_links {
-    uint32_t lost_greetings; /* from it and to it */
+    uint32_t failed_link_tests; /* from it and to it */
     bool has_lost_echo;
     uint32_t connection; /* the number of its control connection, when hpd last looked */
     uint32_t reconnections;

@@ -6,13 +6,13 @@
 
 void membership_send_joined(core *self, const job *owner, const worker *seated,
                             uint64_t request_id) {
-    Hpd__Seat seat = HPD__SEAT__INIT;
-    seat.job = owner->info.id;
-    seat.rank = seated->info.rank;
-    seat.token = seated->token;
-    seat.connection = seated->connection;
+    Hpd__RankSlot slot = HPD__RANK_SLOT__INIT;
+    slot.job = owner->info.id;
+    slot.rank = seated->info.rank;
+    slot.token = seated->token;
+    slot.connection = seated->connection;
     Hpd__Joined answer = HPD__JOINED__INIT;
-    answer.seat = &seat;
+    answer.rank_slot = &slot;
     answer.lease = self->config.lease;
     answer.wants_registry = owner->info.is_rebuilt;
     update_send(self->out, seated->peer, request_id, WIRE_REPLY(JOINED, joined, &answer));
@@ -44,9 +44,9 @@ static worker *find_by_token(job *owner, uint64_t token) {
     return NULL;
 }
 
-bool membership_is_free(const core *self, const worker *seat) {
-    return !worker_is_present(seat) && seat->info.state != HPD__WORKER__STATE__RESERVED &&
-           !launch_will_fill(self, seat);
+bool membership_is_free(const core *self, const worker *slot) {
+    return !worker_is_present(slot) && slot->info.state != HPD__WORKER__STATE__RESERVED &&
+           !launch_will_fill(self, slot);
 }
 
 worker *membership_find_free(const core *self, const job *owner) {
@@ -58,10 +58,10 @@ worker *membership_find_free(const core *self, const job *owner) {
 }
 
 /* The Join of a process may come after its launcher's word that it has died. */
-static bool is_outdated(const worker *seat, const Hpd__Join *join) {
-    bool has_died_unseen = seat->has_exited && seat->token == 0 && join->ticket != 0 &&
-                           join->ticket == seat->info.ticket;
-    return has_died_unseen || ticket_succeeds(seat->info.ticket, join->ticket);
+static bool is_outdated(const worker *slot, const Hpd__Join *join) {
+    bool has_died_unseen = slot->has_exited && slot->token == 0 && join->ticket != 0 &&
+                           join->ticket == slot->info.ticket;
+    return has_died_unseen || ticket_succeeds(slot->info.ticket, join->ticket);
 }
 
 static worker *claim_rank(call *from, job *owner, const Hpd__Join *join) {
@@ -83,43 +83,43 @@ static worker *claim_rank(call *from, job *owner, const Hpd__Join *join) {
     return NULL;
 }
 
-void membership_vacate(worker *seat) {
-    worker_clear_business(seat);
-    seat->info.state = HPD__WORKER__STATE__VACANT;
-    seat->info.is_draining = false;
-    seat->info.is_expelled = false;
-    seat->info.pid = 0;
-    job_set_text(&seat->info.fate, NULL);
-    seat->news = job_replace_message(seat->news, NULL);
-    *seat = (worker){.info = seat->info,
-                     .effort = seat->effort,
-                     .launcher = seat->launcher,
-                     .attended_at = seat->attended_at,
-                     .may_restart = seat->may_restart,
-                     .may_start_over = seat->may_start_over,
-                     .may_shrink = seat->may_shrink};
+void membership_vacate(worker *slot) {
+    worker_clear_business(slot);
+    slot->info.state = HPD__WORKER__STATE__VACANT;
+    slot->info.is_draining = false;
+    slot->info.is_expelled = false;
+    slot->info.pid = 0;
+    job_set_text(&slot->info.fate, NULL);
+    slot->news = job_replace_message(slot->news, NULL);
+    *slot = (worker){.info = slot->info,
+                     .timing = slot->timing,
+                     .launcher = slot->launcher,
+                     .attended_at = slot->attended_at,
+                     .may_restart = slot->may_restart,
+                     .may_start_over = slot->may_start_over,
+                     .may_shrink = slot->may_shrink};
 }
 
-void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
+void membership_seat(call *from, worker *slot, const Hpd__Join *join) {
     Hpd__Job *info = &from->job->info;
-    if (seat->info.state != HPD__WORKER__STATE__RESERVED || join->ticket != 0)
-        seat->info.ticket = join->ticket;
-    seat->info.state = HPD__WORKER__STATE__JOINED;
-    seat->info.pid = join->pid;
-    seat->info.cpu_set = join->cpu_set;
-    seat->info.memory_group = join->memory_group;
-    seat->info.memory_domain = join->memory_domain;
-    seat->info.mailbox = join->mailbox;
-    job_set_text(&seat->info.address, join->address);
-    job_set_text(&seat->info.link_key, from->core->config.trusts_network ? NULL : join->link_key);
-    job_set_text(&seat->info.host, join->host);
-    job_set_text(&seat->info.kernels, join->kernels);
-    job_set_text(&seat->info.fate, NULL);
-    seat->token = join->token;
-    seat->peer = from->peer;
-    seat->may_return = false;
-    seat->joined_at = from->core->now;
-    seat->heard_at = from->core->now;
+    if (slot->info.state != HPD__WORKER__STATE__RESERVED || join->ticket != 0)
+        slot->info.ticket = join->ticket;
+    slot->info.state = HPD__WORKER__STATE__JOINED;
+    slot->info.pid = join->pid;
+    slot->info.cpu_set = join->cpu_set;
+    slot->info.memory_group = join->memory_group;
+    slot->info.shm_namespace = join->shm_namespace;
+    slot->info.fd_socket = join->fd_socket;
+    job_set_text(&slot->info.address, join->address);
+    job_set_text(&slot->info.link_key, from->core->config.trusts_network ? NULL : join->link_key);
+    job_set_text(&slot->info.host, join->host);
+    job_set_text(&slot->info.kernels, join->kernels);
+    job_set_text(&slot->info.fate, NULL);
+    slot->token = join->token;
+    slot->peer = from->peer;
+    slot->may_return = false;
+    slot->joined_at = from->core->now;
+    slot->heard_at = from->core->now;
 
     if (info->state != HPD__JOB__STATE__FORMING)
         return;
@@ -135,11 +135,11 @@ void membership_seat(call *from, worker *seat, const Hpd__Join *join) {
 
 /* The launcher's word of that death may come later than the successor. */
 static void bury_predecessor(core *self, job *owner, const Hpd__Join *join) {
-    worker *seat = join->rank >= 0 ? &owner->workers[join->rank] : NULL;
-    if (!seat || !worker_is_present(seat) || !ticket_succeeds(join->ticket, seat->info.ticket))
+    worker *slot = join->rank >= 0 ? &owner->workers[join->rank] : NULL;
+    if (!slot || !worker_is_present(slot) || !ticket_succeeds(join->ticket, slot->info.ticket))
         return;
-    seat->may_restart = true;
-    departure_lose(self, owner, seat, "ended, and was started again");
+    slot->may_restart = true;
+    departure_lose(self, owner, slot, "ended, and was started again");
     recovery_review(self, owner);
 }
 
@@ -149,38 +149,38 @@ static phrase describe_release(const char *release) {
 }
 
 /* Releases may differ in their arithmetic, and in what their workers send each other. */
-static bool check_release(call *from, job *owner, worker *seat, const Hpd__Join *join) {
+static bool check_release(call *from, job *owner, worker *slot, const Hpd__Join *join) {
     bool is_first = owner->info.timeout == 0;
     if (is_first || strcmp(join->release, owner->info.release) == 0)
         return true;
     failure_format(&from->why,
                    "rank %u on %s has %s, but the other workers of job %s have %s; install one "
                    "release on all its hosts",
-                   seat->info.rank, join->host, describe_release(join->release).text,
+                   slot->info.rank, join->host, describe_release(join->release).text,
                    owner->info.name, describe_release(owner->info.release).text);
-    departure_turn_away(from->core, owner, seat, from->why.text);
+    departure_turn_away(from->core, owner, slot, from->why.text);
     return false;
 }
 
 static worker *admit(call *from, job *owner, const Hpd__Join *join) {
-    worker *seat = claim_rank(from, owner, join);
-    if (!seat || !check_release(from, owner, seat, join) || !linking_admit(from, owner, join))
+    worker *slot = claim_rank(from, owner, join);
+    if (!slot || !check_release(from, owner, slot, join) || !linking_admit(from, owner, join))
         return NULL;
-    if (seat->info.state != HPD__WORKER__STATE__RESERVED) {
-        membership_vacate(seat);
-        seat->may_restart = ticket_succeeds(join->ticket, seat->info.ticket);
-        seat->launcher = seat->may_restart ? seat->launcher : 0;
-        seat->may_shrink = seat->may_restart && seat->may_shrink;
+    if (slot->info.state != HPD__WORKER__STATE__RESERVED) {
+        membership_vacate(slot);
+        slot->may_restart = ticket_succeeds(join->ticket, slot->info.ticket);
+        slot->launcher = slot->may_restart ? slot->launcher : 0;
+        slot->may_shrink = slot->may_restart && slot->may_shrink;
     }
-    membership_seat(from, seat, join);
+    membership_seat(from, slot, join);
     if (owner->info.state != HPD__JOB__STATE__RUNNING)
-        return seat;
-    records_store_worker(from->core, owner, seat);
+        return slot;
+    records_store_worker(from->core, owner, slot);
     events_add(from->core, owner,
-               (occurrence){.kind = HPD__EVENT__KIND__JOINED, .rank = (int32_t)seat->info.rank},
-               "rank %u (pid %u on %s) has come as a newcomer", seat->info.rank, seat->info.pid,
-               seat->info.host);
-    return seat;
+               (occurrence){.kind = HPD__EVENT__KIND__JOINED, .rank = (int32_t)slot->info.rank},
+               "rank %u (pid %u on %s) has come as a newcomer", slot->info.rank, slot->info.pid,
+               slot->info.host);
+    return slot;
 }
 
 bool membership_join(call *from) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/mesh.h"
+#include "common/layout/mesh.h"
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 

@@ -18,7 +18,7 @@ void orders_stop(core *self, job *stopped, const char *by_whom) {
 
 /* Until a roll call is over, hpd cannot be sure of that. */
 static bool has_nothing_to_save(const job *ordered) {
-    bool has_trained = ordered->info.phase != HPD__PHASE__SETTING_UP && ordered->info.last;
+    bool has_trained = ordered->info.phase != HPD__PHASE__SETTING_UP && ordered->info.last_commit;
     return !has_trained && !ordered->may_be_running && ordered->roll_call_ends == 0;
 }
 

@@ -61,15 +61,15 @@ static void add_sample(pace *self, const Hpd__Sample *step) {
 
 /* `weight` is this step's in the recent figures. */
 static void add_effort(worker *voter, double now, double weight) {
-    Hpd__Effort *effort = &voter->effort;
+    Hpd__RankTiming *timing = &voter->timing;
     double computed = sane_seconds(voter->vote->compute_seconds);
     double waited = sane_seconds(voter->vote->wait_seconds) + now - voter->voted_at;
-    if (effort->compute_seconds == 0)
+    if (timing->compute_seconds == 0)
         weight = 1;
-    effort->compute_seconds += computed;
-    effort->wait_seconds += waited;
-    effort->recent_compute += weight * (computed - effort->recent_compute);
-    effort->recent_wait += weight * (waited - effort->recent_wait);
+    timing->compute_seconds += computed;
+    timing->wait_seconds += waited;
+    timing->recent_compute += weight * (computed - timing->recent_compute);
+    timing->recent_wait += weight * (waited - timing->recent_wait);
 }
 
 void pace_take_step(core *self, job *stepped, const Hpd__Vote *vote) {
@@ -99,8 +99,8 @@ static double find_wait_share(const job *described) {
     double computed = 0;
     double waited = 0;
     FOR_EACH_WORKER (each, described) {
-        computed += worker_is_in_crew(each) ? each->effort.recent_compute : 0;
-        waited += worker_is_in_crew(each) ? each->effort.recent_wait : 0;
+        computed += worker_is_in_crew(each) ? each->timing.recent_compute : 0;
+        waited += worker_is_in_crew(each) ? each->timing.recent_wait : 0;
     }
     return waited > 0 ? waited / (computed + waited) : 0;
 }

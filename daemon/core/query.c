@@ -50,9 +50,9 @@ static void add_job(draft *self, const job *listed) {
 static void add_workers(Hpd__Report *report, const job *asked) {
     report->workers = job_list_members(asked);
     report->n_workers = asked->info.world_size;
-    report->efforts = must_allocate(asked->info.world_size, sizeof(Hpd__Effort *));
+    report->timings = must_allocate(asked->info.world_size, sizeof(Hpd__RankTiming *));
     FOR_EACH_WORKER (each, asked)
-        report->efforts[report->n_efforts++] = &each->effort;
+        report->timings[report->n_timings++] = &each->timing;
 }
 
 static void add_meshes(Hpd__Report *report, const list *records) {
@@ -156,7 +156,7 @@ static void clear(draft *self) {
     free(self->jobs);
     free(report->jobs);
     free(report->workers);
-    free(report->efforts);
+    free(report->timings);
     free(report->meshes);
     free(report->layouts);
     free(report->events);

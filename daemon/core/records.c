@@ -1,7 +1,7 @@
 /* Turns the core's state into stored records, and back. */
 #include <inttypes.h>
 
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "daemon/core/handlers.h"
 
 void records_store_job(core *self, job *stored) {
@@ -11,7 +11,7 @@ void records_store_job(core *self, job *stored) {
 void records_store_worker(core *self, const job *owner, worker *stored) {
     Hpd__Record *record = WIRE_RECORD(WORKER, worker, &stored->info);
     record->token = stored->token;
-    record->effort = &stored->effort;
+    record->timing = &stored->timing;
     update_store(self->out, owner->info.id, phrase_format("%u", stored->info.rank).text, record);
 }
 
@@ -35,7 +35,7 @@ static bool restore_job(core *self, uint64_t id, const Hpd__Job *stored) {
     job_set_text(&info->failure, stored->failure);
     job_set_text(&info->shortage, stored->shortage);
     info->mesh = job_replace_message(NULL, stored->mesh);
-    info->last = job_replace_message(NULL, stored->last);
+    info->last_commit = job_replace_message(NULL, stored->last_commit);
     restored->generation = *stored->generation;
     restored->generation.base = ((Hpd__GenerationId)HPD__GENERATION_ID__INIT).base;
     failure_format(&restored->cause, "hpd has restarted");
@@ -53,8 +53,8 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
         return false;
     if (owner->info.state == HPD__JOB__STATE__FORMING)
         return true;
-    worker *seat = &owner->workers[stored->rank];
-    Hpd__Worker *restored = &seat->info;
+    worker *slot = &owner->workers[stored->rank];
+    Hpd__Worker *restored = &slot->info;
     restored->state = stored->state;
     restored->role = stored->role;
     restored->is_draining = stored->is_draining;
@@ -63,21 +63,21 @@ static bool restore_worker(const core *self, job *owner, const Hpd__Record *reco
     restored->pid = stored->pid;
     restored->cpu_set = stored->cpu_set;
     restored->memory_group = stored->memory_group;
-    restored->memory_domain = stored->memory_domain;
+    restored->shm_namespace = stored->shm_namespace;
     job_set_text(&restored->host, stored->host);
     job_set_text(&restored->kernels, stored->kernels);
     job_set_text(&restored->fate, stored->fate);
-    if (record->effort && !job_is_live(owner)) { /* a live job has gone on since */
-        seat->effort = *record->effort;
-        seat->effort.base = ((Hpd__Effort)HPD__EFFORT__INIT).base;
+    if (record->timing && !job_is_live(owner)) { /* a live job has gone on since */
+        slot->timing = *record->timing;
+        slot->timing.base = ((Hpd__RankTiming)HPD__RANK_TIMING__INIT).base;
     }
-    seat->token = record->token;
-    seat->heard_at = self->now;
-    seat->is_awaited = job_is_live(owner) && worker_is_present(seat);
-    seat->may_return = stored->state == HPD__WORKER__STATE__LOST && !stored->is_expelled;
+    slot->token = record->token;
+    slot->heard_at = self->now;
+    slot->is_awaited = job_is_live(owner) && worker_is_present(slot);
+    slot->may_return = stored->state == HPD__WORKER__STATE__LOST && !stored->is_expelled;
     if (stored->state == HPD__WORKER__STATE__RESERVED)
         restored->state = HPD__WORKER__STATE__VACANT;
-    if (!job_is_live(owner) && worker_is_present(seat)) {
+    if (!job_is_live(owner) && worker_is_present(slot)) {
         restored->state = HPD__WORKER__STATE__LOST;
         job_set_text(&restored->fate, "lost hpd");
     }

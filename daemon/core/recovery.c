@@ -47,7 +47,7 @@ void recovery_relink(core *self, job *troubled, int32_t rank, const char *cause)
 /* A paused job, and one in a recovery, get a verdict that tells the stop without this. */
 void recovery_abandon_step(core *self, job *stopped) {
     if (stopped->info.is_stopped && job_is_protected(stopped) && job_is_settled(stopped) &&
-        !stopped->info.last->is_stopped && !stopped->ballot.is_held)
+        !stopped->info.last_commit->is_stopped && !stopped->ballot.is_held)
         ask_for_generation(self, stopped, "the job is to stop", false);
 }
 
@@ -64,16 +64,16 @@ void recovery_await_newcomer(core *self, job *waiting, const char *reason) {
         ask_for_generation(self, waiting, crew_describe_change(waiting).text, false);
 }
 
-static bool may_be_alive(const worker *seat) {
-    return seat->info.state == HPD__WORKER__STATE__LOST && !seat->has_exited &&
-           !seat->info.is_expelled;
+static bool may_be_alive(const worker *slot) {
+    return slot->info.state == HPD__WORKER__STATE__LOST && !slot->has_exited &&
+           !slot->info.is_expelled;
 }
 
 /* A launcher would have told of a death. */
-static bool may_come(const worker *seat) {
-    return worker_is_present(seat) || launch_has_promised(seat) ||
-           (may_be_alive(seat) && seat->launcher) ||
-           (seat->info.state == HPD__WORKER__STATE__LOST && seat->may_return);
+static bool may_come(const worker *slot) {
+    return worker_is_present(slot) || launch_has_promised(slot) ||
+           (may_be_alive(slot) && slot->launcher) ||
+           (slot->info.state == HPD__WORKER__STATE__LOST && slot->may_return);
 }
 
 void recovery_give_up(core *self, job *waiting, const char *reason) {
@@ -92,43 +92,43 @@ static bool has_live_copy(const core *self, const job *owner, const worker *lost
 }
 
 /* What a worker holds is unknown if it has not reported since hpd started. */
-static bool holds_nothing(const worker *seat) {
-    return seat->joined_at > 0 && !seat->holds_state;
+static bool holds_nothing(const worker *slot) {
+    return slot->joined_at > 0 && !slot->holds_state;
 }
 
-bool recovery_can_spare(const core *self, const job *owner, const worker *seat) {
-    if (seat->info.state != HPD__WORKER__STATE__LOST || owner->roll_call_ends > 0)
+bool recovery_can_spare(const core *self, const job *owner, const worker *slot) {
+    if (slot->info.state != HPD__WORKER__STATE__LOST || owner->roll_call_ends > 0)
         return false;
     if (owner->info.state == HPD__JOB__STATE__FORMING)
         return !owner->may_be_running;
     if (job_is_settled(owner))
-        return !worker_is_member(seat); /* the job has gone on without it */
-    return job_is_protected(owner) && (holds_nothing(seat) || has_live_copy(self, owner, seat));
+        return !worker_is_member(slot); /* the job has gone on without it */
+    return job_is_protected(owner) && (holds_nothing(slot) || has_live_copy(self, owner, slot));
 }
 
-static bool may_bring_state_back(const worker *seat) {
-    return may_come(seat) && !worker_is_present(seat) && seat->may_return;
+static bool may_bring_state_back(const worker *slot) {
+    return may_come(slot) && !worker_is_present(slot) && slot->may_return;
 }
 
-static bool is_setting_up(const worker *seat) {
-    return worker_is_present(seat) && !seat->is_ready;
+static bool is_setting_up(const worker *slot) {
+    return worker_is_present(slot) && !slot->is_ready;
 }
 
 /* Its launcher vouches that it is alive, so it is frozen or cut off for now. */
-static bool may_keep_only_copy(const core *self, const job *owner, const worker *seat) {
-    bool is_vouched_for = seat->launcher && self->now - seat->attended_at < self->config.lease;
-    if (!may_be_alive(seat) || !seat->may_return || !is_vouched_for || holds_nothing(seat))
+static bool may_keep_only_copy(const core *self, const job *owner, const worker *slot) {
+    bool is_vouched_for = slot->launcher && self->now - slot->attended_at < self->config.lease;
+    if (!may_be_alive(slot) || !slot->may_return || !is_vouched_for || holds_nothing(slot))
         return false;
     FOR_EACH_WORKER (each, owner)
         if (worker_is_present(each) && each->holds_state &&
-            (seat->held_part == 0 || each->held_part == seat->held_part))
+            (slot->held_part == 0 || each->held_part == slot->held_part))
             return false;
     return true;
 }
 
 /* Whether it could go on, but is about to have more of its state to go on with. */
 static bool is_gathering(const core *self, const job *waiting) {
-    if (!waiting->info.last && job_count(waiting, is_setting_up) > 0)
+    if (!waiting->info.last_commit && job_count(waiting, is_setting_up) > 0)
         return self->now - waiting->short_since < waiting->info.timeout;
     FOR_EACH_WORKER (each, waiting)
         if (may_keep_only_copy(self, waiting, each) && !waiting->info.is_stopped &&
@@ -140,7 +140,7 @@ static bool is_gathering(const core *self, const job *waiting) {
 static const char *describe_end_of_wait(const job *waiting) {
     if (waiting->info.is_stopped)
         return "the job is to stop, and so waits no longer";
-    return waiting->info.last ? "the job has enough workers again" : "the job has started";
+    return waiting->info.last_commit ? "the job has enough workers again" : "the job has started";
 }
 
 static void review_waiting(core *self, job *waiting) {
@@ -163,8 +163,8 @@ static void review_waiting(core *self, job *waiting) {
                  waiting->info.timeout, waiting->info.shortage);
 }
 
-static bool is_written_off(const worker *seat) {
-    return seat->may_shrink && seat->has_exited && !seat->may_restart;
+static bool is_written_off(const worker *slot) {
+    return slot->may_shrink && slot->has_exited && !slot->may_restart;
 }
 
 /* Where nobody has set a minimum, a job waits for restarts, and goes on when they are used up. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/dtype.h"
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "common/program/must.h"
 #include "daemon/core/handlers.h"
 
@@ -43,7 +43,7 @@ static void fail_disagreement(call *from, const Hpd__Record *a, const Hpd__Recor
     if (higher->author == OPERATOR)
         failure_format(&from->why, "rank %u has the mesh %s as %s, but it was declared as %s",
                        lower->author, name, describe(lower).text, describe(higher).text);
-    else if (from->job->info.last && !worker_is_member(from->worker))
+    else if (from->job->info.last_commit && !worker_is_member(from->worker))
         failure_format(&from->why, "workers disagree on %s: the job has %s, but newcomer %u has %s",
                        name, describe(a).text, b->author, describe(b).text);
     else

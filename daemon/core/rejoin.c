@@ -2,9 +2,10 @@
 #include "daemon/core/handlers.h"
 
 void rejoin_recall(call *from) {
-    Hpd__Recall recall = HPD__RECALL__INIT;
-    recall.daemon = from->core->config.identity;
-    update_send(from->core->out, from->peer, 0, WIRE_REPLY(RECALL, recall, &recall));
+    Hpd__RejoinNeeded rejoin_needed = HPD__REJOIN_NEEDED__INIT;
+    rejoin_needed.daemon = from->core->config.identity;
+    update_send(from->core->out, from->peer, 0,
+                WIRE_REPLY(REJOIN_NEEDED, rejoin_needed, &rejoin_needed));
 }
 
 /* Without its state hpd may have heard of the job first from a newcomer, which knew no id. */
@@ -19,18 +20,18 @@ static job *find_job(call *from, const Hpd__Join *join) {
     return NULL;
 }
 
-static bool check_seat(call *from, const worker *seat, const Hpd__Join *join) {
-    bool is_unclaimed = seat->token == 0 && !ticket_succeeds(seat->info.ticket, join->ticket) &&
-                        (seat->info.ticket == 0 || seat->info.ticket == join->ticket);
-    if (seat->token != join->token && !is_unclaimed)
+static bool check_seat(call *from, const worker *slot, const Hpd__Join *join) {
+    bool is_unclaimed = slot->token == 0 && !ticket_succeeds(slot->info.ticket, join->ticket) &&
+                        (slot->info.ticket == 0 || slot->info.ticket == join->ticket);
+    if (slot->token != join->token && !is_unclaimed)
         return FAIL(&from->why, "rank %u is stale: job %s has given its place to another worker",
-                    seat->info.rank, from->job->info.name);
-    if (seat->info.state != HPD__WORKER__STATE__LEFT &&
-        seat->info.state != HPD__WORKER__STATE__RESTARTING &&
-        seat->info.state != HPD__WORKER__STATE__DISMISSED && !seat->info.is_expelled)
+                    slot->info.rank, from->job->info.name);
+    if (slot->info.state != HPD__WORKER__STATE__LEFT &&
+        slot->info.state != HPD__WORKER__STATE__RESTARTING &&
+        slot->info.state != HPD__WORKER__STATE__DISMISSED && !slot->info.is_expelled)
         return true;
-    from->is_dismissal = seat->info.state == HPD__WORKER__STATE__DISMISSED;
-    return FAIL(&from->why, "rank %u %s", seat->info.rank, seat->info.fate);
+    from->is_dismissal = slot->info.state == HPD__WORKER__STATE__DISMISSED;
+    return FAIL(&from->why, "rank %u %s", slot->info.rank, slot->info.fate);
 }
 
 /* It was not in the generation that followed its loss, so it waits for another. */
@@ -55,7 +56,7 @@ static void take_back(core *self, job *owner, worker *returner, const Hpd__Rejoi
 bool rejoin_report(call *from) {
     const Hpd__Rejoin *report = from->request->rejoin;
     const Hpd__Join *join = report->join;
-    if (!join || join->rank < 0 || !from->request->seat)
+    if (!join || join->rank < 0 || !from->request->rank_slot)
         return FAIL(&from->why, "a worker that rejoins needs its seat");
     if (report->daemon != from->core->config.identity) {
         rejoin_recall(from);
@@ -63,29 +64,29 @@ bool rejoin_report(call *from) {
     }
     job *owner = membership_check_join(from, join) ? find_job(from, join) : NULL;
     from->job = owner;
-    worker *seat = owner ? &owner->workers[join->rank] : NULL;
-    if (!seat || !check_seat(from, seat, join))
+    worker *slot = owner ? &owner->workers[join->rank] : NULL;
+    if (!slot || !check_seat(from, slot, join))
         return false;
     if (report->generation && report->generation->counter <= owner->info.abandoned_generation)
         return FAIL(&from->why, "rank %d is stale: job %s has started over", join->rank, join->job);
-    if (seat->has_exited || from->request->seat->connection < seat->connection)
+    if (slot->has_exited || from->request->rank_slot->connection < slot->connection)
         return true; /* it has come late */
     if ((report->mesh && !meshes_enlist(from, report->mesh)) || !linking_admit(from, owner, join))
         return false;
 
-    bool was_absent = !worker_is_present(seat);
-    membership_seat(from, seat, join);
-    seat->connection = from->request->seat->connection;
-    seat->is_ready = seat->is_ready || report->mesh;
+    bool was_absent = !worker_is_present(slot);
+    membership_seat(from, slot, join);
+    slot->connection = from->request->rank_slot->connection;
+    slot->is_ready = slot->is_ready || report->mesh;
     if (owner->roll_call_ends > 0 ||
         (owner->info.state == HPD__JOB__STATE__FORMING && report->generation)) {
-        roll_call_take(from->core, owner, seat, report);
+        roll_call_take(from->core, owner, slot, report);
         return true;
     }
     if (was_absent && owner->info.state == HPD__JOB__STATE__RUNNING)
-        take_back(from->core, owner, seat, report);
-    membership_send_joined(from->core, owner, seat, 0);
+        take_back(from->core, owner, slot, report);
+    membership_send_joined(from->core, owner, slot, 0);
     if (owner->info.state == HPD__JOB__STATE__RUNNING && !*owner->upheaval.text)
-        generation_send(from->core, owner, seat);
+        generation_send(from->core, owner, slot);
     return true;
 }

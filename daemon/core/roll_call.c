@@ -12,26 +12,27 @@ static bool lists(const uint32_t *ranks, size_t count, uint32_t rank) {
 }
 
 static Hpd__Worker__Role role_in(const Hpd__Rejoin *report, uint32_t rank) {
-    if (lists(report->crew, report->n_crew, rank))
-        return HPD__WORKER__ROLE__CREW;
+    if (lists(report->active_set, report->n_active_set, rank))
+        return HPD__WORKER__ROLE__ACTIVE;
     return lists(report->donors, report->n_donors, rank) ? HPD__WORKER__ROLE__DONOR
                                                          : HPD__WORKER__ROLE__STANDBY;
 }
 
 /* A commit needs every member's vote, so one that is a commit behind has voted for it. */
 bool roll_call_finds_state(const job *owner, uint32_t rank, const Hpd__Rejoin *report) {
-    const Hpd__Verdict *last = owner->info.last;
-    if (report->last && verdict_is_for(last, report->last->generation, report->last->number))
+    const Hpd__Decision *last = owner->info.last_commit;
+    if (report->last_commit &&
+        decision_is_for(last, report->last_commit->generation, report->last_commit->number))
         return report->holds_state;
-    return verdict_is_for(last, report->generation, verdict_number(report->last) + 1) &&
-           report->is_linked && verdict_leaves_state_with(last, rank);
+    return decision_is_for(last, report->generation, decision_number(report->last_commit) + 1) &&
+           report->is_linked && decision_leaves_state_with(last, rank);
 }
 
 static void adopt_generation(core *self, job *called, const Hpd__Rejoin *report) {
     called->generation.epoch = report->generation->epoch;
     called->generation.counter = report->generation->counter;
     called->generation.daemon = report->generation->daemon;
-    called->info.last = job_replace_message(called->info.last, report->last);
+    called->info.last_commit = job_replace_message(called->info.last_commit, report->last_commit);
     FOR_EACH_WORKER (each, called) {
         each->info.role = role_in(report, each->info.rank);
         if (!worker_is_member(each) || each->token != 0 || each->has_exited)
@@ -54,14 +55,15 @@ void roll_call_take(core *self, job *called, worker *reporter, const Hpd__Rejoin
     if (is_news)
         adopt_generation(self, called, report);
     else if (generation_equal(report->generation, &called->generation) &&
-             verdict_number(report->last) > verdict_number(called->info.last))
-        called->info.last = job_replace_message(called->info.last, report->last);
+             decision_number(report->last_commit) > decision_number(called->info.last_commit))
+        called->info.last_commit =
+            job_replace_message(called->info.last_commit, report->last_commit);
 
     /* A loss may be noted before the roll call ends, and must find the job in its phase. */
-    const Hpd__Verdict *last = called->info.last;
+    const Hpd__Decision *last = called->info.last_commit;
     if (last && last->phase > called->info.phase)
         called->info.phase = last->phase;
-    if (report->generation && report->n_crew < called->info.world_size &&
+    if (report->generation && report->n_active_set < called->info.world_size &&
         called->info.phase == HPD__PHASE__SETTING_UP)
         called->info.phase = HPD__PHASE__PROTECTED;
     if (is_news) /* or another restart would find a job that is yet to start */
@@ -83,18 +85,18 @@ static void take_news(job *called, worker *reporter) {
     reporter->holds_state = roll_call_finds_state(called, reporter->info.rank, news);
     if (!keeps_its_links(called, reporter))
         return;
-    if (news->place && news->place->island < called->info.world_size) {
-        reporter->info.island = news->place->island;
+    if (news->place && news->place->shm_domain < called->info.world_size) {
+        reporter->info.shm_domain = news->place->shm_domain;
         job_set_text(&reporter->info.endpoint, news->place->endpoint);
     }
-    called->links.between_islands = news->between_islands;
+    called->links.between_domains = news->between_domains;
     for (size_t i = 0; i < news->n_groups; i++)
         groups_restore(called, news->groups[i]);
 }
 
 /* Donors have done their part once their generation has committed anything. */
 static void restore_generation(job *called) {
-    const Hpd__Verdict *last = called->info.last;
+    const Hpd__Decision *last = called->info.last_commit;
     if (last) {
         job_jump_to_step(called, last->steps_done);
         called->info.is_stopped = called->info.is_stopped || last->is_stopped;
@@ -179,8 +181,8 @@ static void end_running(core *self, job *called) {
     called->short_since = self->now;
 }
 
-static bool is_expected(const worker *seat) {
-    return worker_is_present(seat) || seat->info.state == HPD__WORKER__STATE__RESERVED;
+static bool is_expected(const worker *slot) {
+    return worker_is_present(slot) || slot->info.state == HPD__WORKER__STATE__RESERVED;
 }
 
 /* Whether such a job can start over is for its launchers to say. */

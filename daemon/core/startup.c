@@ -6,14 +6,14 @@
 /* How long a job that could start waits for the rest of its workers. */
 static const double LAST_CALL_SECONDS = 3;
 
-static bool is_absent(const worker *seat) {
-    return !worker_is_present(seat);
+static bool is_absent(const worker *slot) {
+    return !worker_is_present(slot);
 }
 
 /* Its worker has gone, and no launcher will bring another. */
-static bool is_given_up(const core *self, const worker *seat) {
-    return is_absent(seat) && seat->info.state != HPD__WORKER__STATE__VACANT &&
-           !launch_has_promised(seat) && !launch_is_unheard(self, seat);
+static bool is_given_up(const core *self, const worker *slot) {
+    return is_absent(slot) && slot->info.state != HPD__WORKER__STATE__VACANT &&
+           !launch_has_promised(slot) && !launch_is_unheard(self, slot);
 }
 
 bool startup_is_hopeless(const core *self, const job *forming) {
@@ -119,7 +119,7 @@ void startup_repeat(core *self, job *troubled, const char *cause) {
     info->state = HPD__JOB__STATE__FORMING;
     info->abandoned_generation = troubled->generation.counter;
     info->mesh = job_replace_message(info->mesh, NULL);
-    info->last = job_replace_message(info->last, NULL);
+    info->last_commit = job_replace_message(info->last_commit, NULL);
     troubled->ballot = (ballot){0};
     troubled->upheaval = (failure){""};
     troubled->may_be_running = false;

@@ -1,12 +1,12 @@
 /* Collects the core's output. */
-#include "daemon/core/update.h"
+#include "daemon/core/state/update.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/failure.h"
 #include "common/program/must.h"
-#include "common/text.h"
+#include "common/text/text.h"
 
 void update_send(update *self, peer_id peer, uint64_t request_id, Hpd__Reply *reply) {
     if (peer == 0)

@@ -23,9 +23,9 @@ phrase vote_describe(const Hpd__Vote *vote) {
         return phrase_format("the vote on step %" PRIu64, vote->steps_done + 1);
     case HPD__VOTE__KIND__BOUNDARY:
         return phrase_format("the start of step %" PRIu64, vote->steps_done + 1);
-    case HPD__VOTE__KIND__ENLIST:
+    case HPD__VOTE__KIND__CREATE_TRAINER:
         return phrase_format("the making of a trainer");
-    case HPD__VOTE__KIND__SETTLE:
+    case HPD__VOTE__KIND__RECOVERY:
         return phrase_format("a recovery");
     case HPD__VOTE__KIND__CALL:
         return phrase_format("%.128s after step %" PRIu64, vote->subject, vote->steps_done);
@@ -114,9 +114,9 @@ static void count_vote(call *from, const Hpd__Vote *vote) {
 bool vote_cast(call *from) {
     const Hpd__Vote *vote = from->request->vote;
     const job *voting = from->job;
-    uint64_t open_number = verdict_number(voting->info.last) + 1;
+    uint64_t open_number = decision_number(voting->info.last_commit) + 1;
     /* A repeat counts for nothing, but its verdict may have been lost. */
-    if (verdict_is_for(voting->info.last, vote->generation, vote->number))
+    if (decision_is_for(voting->info.last_commit, vote->generation, vote->number))
         commit_send(from->core, voting, from->worker);
     if (!generation_equal(vote->generation, &voting->generation) || !owes_vote(from->worker) ||
         vote->number < open_number)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/program/must.h"
-#include "common/signature.h"
+#include "common/wire/signature.h"
 #include "daemon/core/handlers.h"
 
 const Hpd__Wait *waits_blocking(const worker *waiter) {
@@ -16,17 +16,18 @@ const Hpd__Wait *waits_blocking(const worker *waiter) {
 }
 
 static bool has_made(const worker *member, const Hpd__Wait *wait) {
-    for (size_t i = 0; member->progress && i < member->progress->n_lanes; i++)
-        if (member->progress->lanes[i]->lane == wait->lane)
-            return member->progress->lanes[i]->calls > wait->call->sequence;
+    for (size_t i = 0; member->progress && i < member->progress->n_communicators; i++)
+        if (member->progress->communicators[i]->communicator_id == wait->communicator_id)
+            return member->progress->communicators[i]->calls > wait->call->sequence;
     return false;
 }
 
 uint32_t waits_list_awaited(const job *owner, const worker *waiter, const Hpd__Wait *wait,
                             uint32_t *awaited, bool *are_absent) {
     uint32_t count = 0;
-    lane_members members;
-    if (!groups_find_lane(owner, wait ? wait->lane : lane_of_group(WORLD_GROUP), &members))
+    communicator_members members;
+    if (!groups_find_communicator(
+            owner, wait ? wait->communicator_id : communicator_id_of_group(WORLD_GROUP), &members))
         members.count = 0;
     for (uint32_t i = 0; i < members.count; i++) {
         const worker *member = &owner->workers[members.ranks[i]];
@@ -43,7 +44,7 @@ phrase waits_describe(const worker *waiter, const Hpd__Wait *wait) {
     if (!wait)
         return phrase_format("a vote");
     signature made = signature_from_call(wait->call);
-    return signature_describe(&made, wait->lane, waiter->info.rank);
+    return signature_describe(&made, wait->communicator_id, waiter->info.rank);
 }
 
 static Hpd__Waiting *add_row(list *rows, const job *owner, const worker *waiter, phrase what,

@@ -11,9 +11,9 @@
 
 #include "common/program/log.h"
 #include "common/program/must.h"
-#include "daemon/descriptor_budget.h"
-#include "daemon/endpoint.h"
+#include "daemon/config/endpoint.h"
 #include "daemon/http/visitor.h"
+#include "daemon/net/descriptor_budget.h"
 
 enum { LISTEN_BACKLOG = 128, IDLE_SECONDS = 10 };
 

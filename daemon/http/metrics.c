@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/program/must.h"
-#include "common/report/words.h"
+#include "common/report/describe.h"
 #include "daemon/http/site.h"
 
 static void begin_family(FILE *out, const char *name, const char *type, const char *help) {
@@ -127,11 +127,11 @@ static void write_ranks(FILE *out, const list *reports) {
     begin_family(out, "hpd_rank_seconds_total", "counter", "A rank's time in steps.");
     for (size_t i = 0; i < reports->count; i++) {
         const Hpd__Report *report = reports->items[i];
-        for (size_t rank = 0; rank < report->n_efforts; rank++) {
-            const Hpd__Effort *effort = report->efforts[rank];
-            write_rank_seconds(out, report->jobs[0], effort->rank, "compute",
-                               effort->compute_seconds);
-            write_rank_seconds(out, report->jobs[0], effort->rank, "wait", effort->wait_seconds);
+        for (size_t rank = 0; rank < report->n_timings; rank++) {
+            const Hpd__RankTiming *timing = report->timings[rank];
+            write_rank_seconds(out, report->jobs[0], timing->rank, "compute",
+                               timing->compute_seconds);
+            write_rank_seconds(out, report->jobs[0], timing->rank, "wait", timing->wait_seconds);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/program/must.h"
-#include "common/report/objects.h"
+#include "common/report/json.h"
 
 #define JOBS_PATH "/api/jobs"
 

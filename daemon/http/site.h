@@ -1,8 +1,8 @@
 /* What hpd serves over HTTP. */
 #pragma once
 
-#include "daemon/policy.h"
-#include "daemon/router.h"
+#include "daemon/auth/policy.h"
+#include "daemon/net/router.h"
 
 typedef struct site {
     core *core;

@@ -10,7 +10,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 
 typedef union socket_address {
     struct sockaddr any;

@@ -104,20 +104,20 @@ class Worker:
             daemon.keys
         )
         self.socket.connect(daemon.remote)
-        self.seat = None
+        self.rank_slot = None
         self.generation = None
         self.requests = 0
         place = {"job": job, "rank": rank, "world_size": size, "token": rank + 1}
         self.send(join=pb.Join(**place, host=f"host{rank}", pid=1, kernels="k", timeout=600))
-        self.seat = self.receive("joined").seat
+        self.rank_slot = self.receive("joined").rank_slot
 
     def send(self, **body: Any) -> None:
         self.requests += 1
-        request = pb.Request(version=pb.VERSION, id=self.requests, seat=self.seat, **body)
+        request = pb.Request(version=pb.VERSION, id=self.requests, rank_slot=self.rank_slot, **body)
         self.socket.send(request.SerializeToString())
 
     def beat(self) -> None:
-        request = pb.Request(version=pb.VERSION, seat=self.seat, heartbeat=pb.Heartbeat())
+        request = pb.Request(version=pb.VERSION, rank_slot=self.rank_slot, heartbeat=pb.Heartbeat())
         self.socket.send(request.SerializeToString())
 
     def receive(self, kind: str) -> Any:
@@ -161,7 +161,7 @@ def take_step(crew: list[Worker], number: int) -> None:
         step = {"steps_done": number - 1, "number": number, "targets": 1, "compute_seconds": 1}
         worker.send(vote=pb.Vote(generation=worker.generation, **step))
     for worker in crew:
-        assert worker.receive("verdict").steps_done == number
+        assert worker.receive("decision").steps_done == number
 
 
 def simulate(daemon: Daemon, are_stepping: Event) -> None:

@@ -13,7 +13,7 @@ from google.protobuf.json_format import MessageToDict
 from protocol import Connection
 
 # These depend on the clock, or on which hpd it is.
-UNREPEATABLE = {"daemon", "created", "ended", "time", "began", "seconds", "silence", "efforts"}
+UNREPEATABLE = {"daemon", "created", "ended", "time", "began", "seconds", "silence", "timings"}
 UNREPEATABLE |= {"samples", "stepsPerSecond", "targetsPerSecond", "waitShare"}
 
 
@@ -52,7 +52,7 @@ def record(front, daemon, is_over):
 
 def list_drawn_numbers(reply):
     """The bytes of those that each hpd draws anew."""
-    job = pb.Seat(job=reply.joined.seat.job).SerializeToString()[1:]
+    job = pb.RankSlot(job=reply.joined.rank_slot.job).SerializeToString()[1:]
     drawn = [reply.generation.id.daemon, reply.generation.secret]
     return [job, *(struct.pack("<Q", number) if number else b"" for number in drawn)]
 

@@ -49,27 +49,31 @@ class Member:
                 route=pb.BROKER,
             ),
         )
-        self.seat = self.control.receive()[0].joined.seat
+        self.rank_slot = self.control.receive()[0].joined.rank_slot
         self.generation = None
 
     def leave(self):
-        self.control.send(id=2, seat=self.seat, leave=pb.Leave())
+        self.control.send(id=2, rank_slot=self.rank_slot, leave=pb.Leave())
         self.control.receive()
         self.control.socket.close()
         self.bulk.socket.close()
 
-    def offer(self, generation=None, lane=0, **call):
+    def offer(self, generation=None, communicator_id=0, **call):
         call = {"kind": pb.Call.ALL_REDUCE, "label": "x", "dtype": pb.FLOAT32, "terms": 2, **call}
-        offer = pb.Offer(generation=generation or self.generation, lane=lane, call=pb.Call(**call))
-        self.bulk.send(seat=self.seat, offer=offer)
+        offer = pb.Offer(
+            generation=generation or self.generation,
+            communicator_id=communicator_id,
+            call=pb.Call(**call),
+        )
+        self.bulk.send(rank_slot=self.rank_slot, offer=offer)
 
-    def send_chunk(self, index, *payloads, lane=0):
-        chunk = pb.Chunk(lane=lane, member=self.seat.rank, index=index)
-        self.bulk.send(*payloads, seat=self.seat, chunk=chunk)
+    def send_chunk(self, index, *payloads, communicator_id=0):
+        chunk = pb.Chunk(communicator_id=communicator_id, member=self.rank_slot.rank, index=index)
+        self.bulk.send(*payloads, rank_slot=self.rank_slot, chunk=chunk)
 
     def send_piece(self, to, *payloads):
-        piece = pb.Piece(**{"from": self.seat.rank, "to": to})
-        self.bulk.send(*payloads, seat=self.seat, piece=piece)
+        piece = pb.Piece(**{"from": self.rank_slot.rank, "to": to})
+        self.bulk.send(*payloads, rank_slot=self.rank_slot, piece=piece)
 
 
 def form_job(address, size, job="job", **options):

@@ -88,13 +88,13 @@ static void quitter(void) {
 /* Each rank starts its calls on two groups in another order, and sends round a ring. */
 static void crossing(void) {
     int64_t size = hp_job_size(c);
-    hp_group *lanes[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
+    hp_group *communicators[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
     float values[] = {1, 10, (float)rank, -1};
     hp_work *works[4];
     for (int64_t i = 0; i < 2; i++) {
         int64_t which = (i + rank) % 2;
         hp_comm_all_reduce(c, &values[which], &values[which], 1, HP_FLOAT32, HP_COMM_SUM,
-                           OPTIONS(lanes[which], .work = &works[i]));
+                           OPTIONS(communicators[which], .work = &works[i]));
     }
     hp_comm_send(c, &values[2], 1, HP_FLOAT32, (rank + 1) % size, OPTIONS(.work = &works[2]));
     hp_comm_receive(c, &values[3], 1, HP_FLOAT32, (rank + size - 1) % size,

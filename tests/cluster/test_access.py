@@ -68,12 +68,12 @@ def test_keys_shown_to_an_insecure_hpd_are_not_dropped_in_silence(cluster):
 def test_nobody_reads_joins_or_stops_anothers_job(cluster):
     site = Site(cluster, "--lease", 3600)
     members = form_job(site.address, 2, "night", **site.socket_options("alice"))
-    seat = members[0].seat
+    rank_slot = members[0].rank_slot
     bob = Connection(site.address, **site.socket_options("bob"))
     boss = Connection(site.address, **site.socket_options("boss"))
 
     for kind in pb.Query.Kind.values():
-        for asked in [{}, {"job": "night"}, {"job_id": seat.job}]:
+        for asked in [{}, {"job": "night"}, {"job_id": rank_slot.job}]:
             report = bob.ask(query=pb.Query(kind=kind, **asked)).report
             assert [field.name for field, _ in report.ListFields()] == ["daemon"]
 
@@ -81,20 +81,27 @@ def test_nobody_reads_joins_or_stops_anothers_job(cluster):
     mesh = pb.Mesh(name="m", axes=[pb.Axis(name="dp", size=2)])
     intrusions = [
         {"join": pb.Join(job="night", **join)},
-        {"join": pb.Join(job="other", job_id=seat.job, **join)},
-        {"rejoin": pb.Rejoin(join=pb.Join(job="night", **join)), "seat": pb.Seat(token=1)},
+        {"join": pb.Join(job="other", job_id=rank_slot.job, **join)},
+        {"rejoin": pb.Rejoin(join=pb.Join(job="night", **join)), "rank_slot": pb.RankSlot(token=1)},
         {"reserve": pb.Reserve(job="night", world_size=2, count=1)},
         {"declare": pb.Declare(job="night", mesh=mesh)},
         {"declare": pb.Declare(job="night")},
-        {"attend": pb.Attend(job_id=seat.job, workers=[pb.Launched(cause="died")])},
-        {"leave": pb.Leave(error="even with the token"), "seat": seat},
-        {"mesh": mesh, "seat": seat},
+        {
+            "launcher_report": pb.LauncherReport(
+                job_id=rank_slot.job, workers=[pb.Launched(cause="died")]
+            )
+        },
+        {"leave": pb.Leave(error="even with the token"), "rank_slot": rank_slot},
+        {"mesh": mesh, "rank_slot": rank_slot},
     ]
     for intruder in [bob, boss]:
         for fields in intrusions:
             assert "belongs to another user" in intruder.ask(**fields).refusal.reason, fields
         offer = pb.Offer(generation=members[0].generation, call=pb.Call())
-        assert "does not know this worker" in intruder.ask(seat=seat, offer=offer).refusal.reason
+        assert (
+            "does not know this worker"
+            in intruder.ask(rank_slot=rank_slot, offer=offer).refusal.reason
+        )
     for kind in [pb.Order.PAUSE, pb.Order.RESUME, pb.Order.STOP, pb.Order.DRAIN]:
         assert "no job named" in bob.ask(order=pb.Order(kind=kind, job="night")).refusal.reason
 

@@ -108,13 +108,13 @@ def test_a_jobs_calls_take_turns_when_they_do_not_fit_its_memory_together(pair):
     for member in pair:
         member.control.send(
             id=2,
-            seat=member.seat,
+            rank_slot=member.rank_slot,
             group=pb.Group(name="g", ranks=[0, 1], generation=member.generation),
         )
-        lane = member.control.receive()[0].group.id << 32
+        communicator_id = member.control.receive()[0].group.id << 32
     grant = open_reduction(pair, 2**15)
     for member in pair:
-        member.offer(count=2**15, lane=lane)
+        member.offer(count=2**15, communicator_id=communicator_id)
         member.bulk.send(id=1, query=pb.Query())
     assert [member.bulk.receive()[0].HasField("report") for member in pair] == [True, True]
     for member in pair:
@@ -128,7 +128,7 @@ def test_a_stale_member_or_a_stranger_cannot_contribute(pair):
     pair[1].offer(count=1, generation=pb.GenerationId(epoch=99, counter=1))
     assert "rank 1 is stale" in pair[1].bulk.refusal()
     open_reduction(pair, 1)
-    pair[0].control.send(floats(100), seat=pair[1].seat, chunk=pb.Chunk(member=1))
+    pair[0].control.send(floats(100), rank_slot=pair[1].rank_slot, chunk=pb.Chunk(member=1))
     pair[0].send_chunk(0, floats(1))
     pair[1].send_chunk(0, floats(2))
     assert pair[0].bulk.receive()[1] == [floats(3)]

@@ -32,8 +32,8 @@ def take_step(members, loss):
     for member in members:
         vote = pb.Vote(generation=member.generation, number=1, loss=loss, targets=123_456)
         vote.compute_seconds = 0.5
-        member.control.send(id=2, seat=member.seat, vote=vote)
-    assert all(member.control.receive()[0].verdict.steps_done == 1 for member in members)
+        member.control.send(id=2, rank_slot=member.rank_slot, vote=vote)
+    assert all(member.control.receive()[0].decision.steps_done == 1 for member in members)
 
 
 def test_a_request_names_its_host_in_any_way_that_http_allows(cluster):
@@ -64,7 +64,7 @@ def test_metrics_spell_an_infinite_loss_as_prometheus_does(cluster, loss, text):
     members = form_job(cluster.address, 1)
     take_step(members, loss)
     assert re.findall(r"\nhpd_job_loss\{.*\} (.*)", fetch(f"{page}/metrics")[1]) == [text]
-    assert fetch(f"{page}/api/jobs/{members[0].seat.job}")[0] == 200
+    assert fetch(f"{page}/api/jobs/{members[0].rank_slot.job}")[0] == 200
 
 
 def test_a_client_that_reconnects_with_its_routing_id_is_answered_and_harms_no_job(cluster):
@@ -135,7 +135,7 @@ def test_top_fits_its_terminal(cluster, name, columns):
 def test_top_shows_why_a_job_failed_in_80_columns(cluster):
     cluster.start_daemon("--lease", 3600)
     [member] = form_job(cluster.address, 1)
-    member.control.ask(seat=member.seat, leave=pb.Leave(error="no tea"))
+    member.control.ask(rank_slot=member.rank_slot, leave=pb.Leave(error="no tea"))
     lines = Terminal(cluster, 80, "job").read_frame()
     assert "failed" in lines[3]
     assert "no tea" in lines[4]

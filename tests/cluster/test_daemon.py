@@ -171,7 +171,7 @@ def test_replies_to_a_client_that_stops_reading_all_arrive_in_order(cluster):
     slow = Connection(cluster.address, rcvhwm=1, sndhwm=0)
     for number in range(1, 2001):
         slow.send(id=number, query=pb.Query(kind=pb.Query.WORKERS, job="j" * 255))
-    slow.send(id=2001, seat=members[0].seat, leave=pb.Leave(error="the last request"))
+    slow.send(id=2001, rank_slot=members[0].rank_slot, leave=pb.Leave(error="the last request"))
     wait_until(lambda: cluster.query("jobs")[0]["state"] == "failed")  # others are served meanwhile
     assert [slow.receive()[0].id for _ in range(2000)] == list(range(1, 2001))
 
@@ -195,7 +195,7 @@ def test_damaged_requests_harm_nobody(cluster):
     for _ in range(3000):
         data = bytearray(
             pb.Request(
-                version=1, id=1, seat=member.seat, **chance.choice(bodies)
+                version=1, id=1, rank_slot=member.rank_slot, **chance.choice(bodies)
             ).SerializeToString()
         )
         data[chance.randrange(len(data))] = chance.randrange(256)

@@ -29,8 +29,8 @@ def take_step(members, number, wait_seconds=(0, 0)):
             targets=10,
         )
         vote.compute_seconds, vote.wait_seconds = 100 - waited, waited
-        member.control.send(id=number + 1, seat=member.seat, vote=vote)
-    assert all(member.control.receive()[0].verdict.steps_done == number for member in members)
+        member.control.send(id=number + 1, rank_slot=member.rank_slot, vote=vote)
+    assert all(member.control.receive()[0].decision.steps_done == number for member in members)
 
 
 def read_samples(text):
@@ -71,7 +71,7 @@ def test_a_long_curve_is_thinned_and_keeps_its_means(cluster):
     members = form_job(cluster.address, 2)
     for number in range(1, 602):
         take_step(members, number)
-    curve = json.loads(fetch(f"{page}/api/jobs/{members[0].seat.job}")[1])["curve"]
+    curve = json.loads(fetch(f"{page}/api/jobs/{members[0].rank_slot.job}")[1])["curve"]
     expected = [(step, step - 1.5) for step in range(4, 601, 4)] + [(601, 601)]
     assert [(sample["step"], sample["loss"]) for sample in curve] == expected
 
@@ -167,7 +167,7 @@ def test_top_follows_a_job_on_a_terminal_and_lets_no_user_command_it(cluster):
     os.close(terminal)
     assert read_until(b"running").startswith(b"\x1b[H")
     members[0].control.send(
-        id=2, seat=members[0].seat, leave=pb.Leave(error="\x1b]0;title\x07\u009b")
+        id=2, rank_slot=members[0].rank_slot, leave=pb.Leave(error="\x1b]0;title\x07\u009b")
     )
     assert b"\x1b]" not in read_until(b"?]0;title???")
     os.close(screen)

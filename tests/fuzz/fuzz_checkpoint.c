@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <xxhash.h>
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 #include "fuzz.h"
 #include "hp/hp.h"
 

@@ -3,7 +3,7 @@
 
 #include "fuzz.h"
 #include "hp/hp.h"
-#include "io/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 enum { LENGTH = 6, MOST_SAMPLES = 32 };
 

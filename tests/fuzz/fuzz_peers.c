@@ -3,7 +3,7 @@
  * spoils some of those. */
 #include <string.h>
 
-#include "comm/lanes.h"
+#include "comm/collectives/communicator.h"
 #include "common/program/must.h"
 #include "fuzz.h"
 #include "tape.h"
@@ -131,29 +131,29 @@ static void make_calls(switchboard *remote, tape *input) {
     Hpd__Worker workers[MOST_MEMBERS];
     Hpd__Worker *listed[MOST_MEMBERS];
     for (uint32_t rank = 0; rank < MOST_MEMBERS; rank++) {
-        workers[rank] = (Hpd__Worker){.island = rank, .host = tape_below(input, 2) ? "a" : "b"};
+        workers[rank] = (Hpd__Worker){.shm_domain = rank, .host = tape_below(input, 2) ? "a" : "b"};
         listed[rank] = &workers[rank];
     }
-    roster members = {.lane = 0,
+    roster members = {.communicator_id = 0,
                       .route = tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
                       .count = 2 + (int32_t)tape_below(input, MOST_MEMBERS - 1),
                       .ranks = RANKS};
     members.self = (int32_t)tape_below(input, (uint32_t)members.count);
-    links over = {.switchboard = remote,
-                  .workers = listed,
-                  .between_islands = members.route,
-                  .world_size = (uint32_t)members.count};
-    lanes *all = must(lanes_create(&over, NULL, members.count, 1, 0));
-    lane *own = must(lanes_add(all, &members, &(failure){""}));
+    transport_links over = {.switchboard = remote,
+                            .workers = listed,
+                            .between_domains = members.route,
+                            .world_size = (uint32_t)members.count};
+    communicator_set *all = must(communicator_set_create(&over, NULL, members.count, 1, 0));
+    communicator *own = must(communicator_set_add(all, &members, &(failure){""}));
     for (int i = 0; i < MOST_CALLS && input->left > 0; i++) {
         int64_t starts[MOST_MEMBERS + 1];
         collective call = choose_call(input, members.count, starts);
-        REQUIRE(lane_run(own, &call) || *all->why.text, "a failure has no cause");
+        REQUIRE(communicator_run(own, &call) || *all->why.text, "a failure has no cause");
         free((void *)call.input);
         free(call.output);
     }
-    lanes_close(all);
-    lanes_release(all);
+    communicator_set_close(all);
+    communicator_set_release(all);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,5 +1,5 @@
 /* Replies into a worker's session, which asks what a program would. */
-#include "comm/session.h"
+#include "comm/control/session.h"
 #include "fuzz.h"
 #include "tape.h"
 
@@ -25,10 +25,10 @@ static void receive(session *self, tape *input, double now) {
 }
 
 static void give_seat(session *self, double now) {
-    Hpd__Seat seat = HPD__SEAT__INIT;
-    seat.token = 1;
+    Hpd__RankSlot rank_slot = HPD__RANK_SLOT__INIT;
+    rank_slot.token = 1;
     Hpd__Joined joined = HPD__JOINED__INIT;
-    joined.seat = &seat;
+    joined.rank_slot = &rank_slot;
     joined.lease = 2;
     Hpd__Reply *reply = wire_copy(&WIRE_REPLY(JOINED, joined, &joined)->base);
     reply->id = self->request_id;
@@ -63,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         uint32_t move = tape_below(&input, MOVES);
         if (move == SEAT)
             give_seat(&self, now);
-        else if (move == ASK && !self.request && self.seat.token != 0)
+        else if (move == ASK && !self.request && self.rank_slot.token != 0)
             session_ask(&self, requests[tape_below(&input, COUNT_OF(requests))], now);
         else if (move == ENTER && self.generation)
             session_enter(&self);

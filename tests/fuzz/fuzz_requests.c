@@ -3,7 +3,7 @@
  * refused at the door. */
 #include <string.h>
 
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "common/program/must.h"
 #include "fuzz.h"
 #include "stage.h"
@@ -51,7 +51,7 @@ static void *find_generation_field(Hpd__Request *request) {
 static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request *request) {
     request->version = HPD__PROTOCOL__VERSION;
     request->id += ++sender->requests;
-    set_copy(&request->seat, &sender->seat.base);
+    set_copy(&request->rank_slot, &sender->rank_slot.base);
     if (find_generation_field(request))
         set_copy(find_generation_field(request), &sender->generation.base);
     if (request->progress)
@@ -63,16 +63,16 @@ static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request 
     }
     if (body == HPD__REQUEST__BODY_REJOIN)
         request->rejoin->daemon += hpd->identity;
-    if (body == HPD__REQUEST__BODY_ATTEND)
-        request->attend->job_id += sender->seat.job;
+    if (body == HPD__REQUEST__BODY_LAUNCHER_REPORT)
+        request->launcher_report->job_id += sender->rank_slot.job;
     if (body == HPD__REQUEST__BODY_CHUNK)
-        request->chunk->member += sender->seat.rank;
+        request->chunk->member += sender->rank_slot.rank;
     if (body == HPD__REQUEST__BODY_PIECE) {
-        request->piece->from += sender->seat.rank;
-        request->piece->to ^= sender->seat.rank;
+        request->piece->from += sender->rank_slot.rank;
+        request->piece->to ^= sender->rank_slot.rank;
     }
     if (body == HPD__REQUEST__BODY_FINISH)
-        request->finish->member += sender->seat.rank;
+        request->finish->member += sender->rank_slot.rank;
 }
 
 static void deliver(stage *hpd, peer_id peer, const Hpd__Request *request, const manner *how) {
@@ -105,7 +105,7 @@ static void send_from_each(stage *hpd, const Hpd__Request *base, const manner *h
         Hpd__Join own = *usual;
         own.rank = i;
         own.token += (uint64_t)i;
-        own.job_id = request->body_case == HPD__REQUEST__BODY_REJOIN ? sender->seat.job : 0;
+        own.job_id = request->body_case == HPD__REQUEST__BODY_REJOIN ? sender->rank_slot.job : 0;
         if (request->body_case == HPD__REQUEST__BODY_JOIN && !*request->join->job)
             set_copy(&request->join, &own.base);
         if (request->body_case == HPD__REQUEST__BODY_REJOIN && !request->rejoin->join)
@@ -136,7 +136,7 @@ static void send_any(stage *hpd, tape *input, const Hpd__Join *usual) {
 static void start_job(stage *hpd, tape *input, const Hpd__Join *usual, mesh_description *mesh) {
     const manner all = {.clients = (uint8_t)((1 << usual->world_size) - 1)};
     Hpd__Vote enlist = HPD__VOTE__INIT;
-    enlist.kind = HPD__VOTE__KIND__ENLIST;
+    enlist.kind = HPD__VOTE__KIND__CREATE_TRAINER;
     enlist.mesh = &mesh->mesh;
     send_from_each(hpd, WIRE_REQUEST(JOIN, join, &(Hpd__Join)HPD__JOIN__INIT), &all, usual);
     if (tape_below(input, 2) == 0)
@@ -167,7 +167,7 @@ static Hpd__Join choose_job(tape *input, mesh_description *mesh) {
     join.world_size = (uint32_t)mesh_count_places(&mesh->mesh);
     join.min_workers = tape_below(input, join.world_size + 1);
     join.route = tape_below(input, HPD__ROUTE__SHM + 1);
-    join.memory_domain = tape_below(input, 2);
+    join.shm_namespace = tape_below(input, 2);
     return join;
 }
 

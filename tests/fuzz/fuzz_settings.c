@@ -1,8 +1,8 @@
 /* The files that an operator writes: hpd's settings, its authorized keys, and a key. */
 #include <sys/stat.h>
 
-#include "daemon/keyring.h"
-#include "daemon/settings.h"
+#include "daemon/auth/keyring.h"
+#include "daemon/config/settings.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

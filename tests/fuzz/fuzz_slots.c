@@ -2,14 +2,14 @@
  * overwrites bytes of its slot and of the list that leads there. */
 #include <string.h>
 
-#include "comm/board.h"
+#include "comm/transport/shm/shm_transport.h"
 #include "common/program/must.h"
 #include "fuzz.h"
 #include "tape.h"
 
 enum { MEMBERS = 2, ROUND_BYTES = 1024, ITEM_BYTES = 40, ITEMS = 2, HEADER_BYTES = 512 };
 
-static void spoil(tape *input, segment *theirs) {
+static void spoil(tape *input, shm_segment *theirs) {
     segment_head *head = theirs->own.head;
     char *slot = (char *)head + head->boards[0].offset;
     const size_t list_bytes = offsetof(segment_head, boards[2]);
@@ -41,12 +41,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char SENT[ITEMS][ITEM_BYTES];
     hp_ctx *c = library_open();
     failure why;
-    segment *memory[MEMBERS];
+    shm_segment *memory[MEMBERS];
     board *boards[MEMBERS];
     for (int32_t i = 0; i < MEMBERS; i++) {
         memory[i] = must(segment_create(c, MEMBERS, &why));
         boards[i] = must(board_create(&(board_config){.memory = memory[i],
-                                                      .lane = 0,
+                                                      .communicator_id = 0,
                                                       .members = MEMBERS,
                                                       .self = i,
                                                       .ranks = RANKS,

@@ -2,7 +2,7 @@
  * and a size. */
 #include <string.h>
 
-#include "common/text.h"
+#include "common/text/text.h"
 #include "fuzz.h"
 #include "hp/hp.h"
 

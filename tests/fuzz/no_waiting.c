@@ -1,5 +1,5 @@
 /* In place of watch.c: what has not come at once will never come. */
-#include "comm/watch.h"
+#include "comm/transport/watchdog.h"
 
 bool watch_go_on(watch *self, int32_t peer) {
     return FAIL(self->why, "had nothing from %d", peer);

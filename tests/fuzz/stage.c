@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/program/must.h"
-#include "common/report/objects.h"
+#include "common/report/json.h"
 #include "fuzz.h"
 
 enum { LEASE = 2, IDENTITY_STRIDE = 1000, BROKER_BYTES = 1 << 20 };
@@ -20,9 +20,9 @@ static void render(const Hpd__Report *report) {
     json_decref(all);
 }
 
-static void hear_verdict(stage_client *client, const Hpd__Verdict *verdict) {
-    client->commits = verdict ? verdict->number : 0;
-    client->steps_done = verdict ? verdict->steps_done : 0;
+static void hear_verdict(stage_client *client, const Hpd__Decision *decision) {
+    client->commits = decision ? decision->number : 0;
+    client->steps_done = decision ? decision->steps_done : 0;
 }
 
 void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) {
@@ -32,13 +32,13 @@ void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) 
     Hpd__Reply *reply = wire_unpack(&hpd__reply__descriptor, header.data, header.size);
     REQUIRE(reply, "a client cannot read hpd's reply");
     if (reply->body_case == HPD__REPLY__BODY_JOINED)
-        client->seat = *reply->joined->seat;
+        client->rank_slot = *reply->joined->rank_slot;
     if (reply->body_case == HPD__REPLY__BODY_GENERATION) {
         client->generation = *reply->generation->id;
-        hear_verdict(client, reply->generation->last);
+        hear_verdict(client, reply->generation->last_commit);
     }
-    if (reply->body_case == HPD__REPLY__BODY_VERDICT)
-        hear_verdict(client, reply->verdict);
+    if (reply->body_case == HPD__REPLY__BODY_DECISION)
+        hear_verdict(client, reply->decision);
     if (reply->body_case == HPD__REPLY__BODY_REPORT)
         render(reply->report);
     wire_free(reply);
@@ -130,7 +130,8 @@ void stage_restart(stage *self, bool loses_state) {
 void stage_open(stage *self) {
     *self = (stage){.now = 1};
     for (int i = 0; i < STAGE_CLIENTS; i++)
-        self->clients[i] = (stage_client){.requests = 0, HPD__SEAT__INIT, HPD__GENERATION_ID__INIT};
+        self->clients[i] =
+            (stage_client){.requests = 0, HPD__RANK_SLOT__INIT, HPD__GENERATION_ID__INIT};
     stage_restart(self, true);
 }
 

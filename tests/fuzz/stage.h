@@ -1,13 +1,13 @@
 /* hpd's core and broker without a socket or a disk, and what a few clients have heard from them. */
 #pragma once
 
-#include "daemon/broker.h"
+#include "daemon/broker/broker.h"
 
 enum { STAGE_CLIENTS = 4 };
 
 typedef struct stage_client {
     uint64_t requests;
-    Hpd__Seat seat;
+    Hpd__RankSlot rank_slot;
     Hpd__GenerationId generation;
     uint64_t commits;
     uint64_t steps_done;

@@ -21,7 +21,7 @@ uint64_t tape_integer(tape *self) {
     static const uint64_t EDGES[] = {
         9,          64,         255,         4096,       4097,       65536,
         INT32_MAX,  1ULL << 31, UINT32_MAX,  1ULL << 32, 1ULL << 48, INT64_MAX,
-        1ULL << 63, UINT64_MAX, 1 << 30 | 1, /* the lane from rank 0 to rank 1 */
+        1ULL << 63, UINT64_MAX, 1 << 30 | 1, /* the communicator from rank 0 to rank 1 */
     };
     uint8_t choice = tape_byte(self);
     if (choice < SMALL_BELOW)

@@ -1,7 +1,7 @@
 /* Reads a fuzzer's input as a series of choices. A tape that has ended gives zeros. */
 #pragma once
 
-#include "common/wire.h"
+#include "common/wire/wire.h"
 
 typedef struct tape {
     const uint8_t *next;

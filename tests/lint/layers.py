@@ -1,19 +1,31 @@
-"""Checks that each part of the tree includes only what it may."""
+"""Checks that each part of the tree includes only what it may, and that no folders include each
+other in a cycle.
+
+    layers.py [ROOT]
+"""
 
 import re
 import sys
-from pathlib import Path
+from collections import defaultdict
+from pathlib import Path, PurePath
 
-ROOT = Path(__file__).resolve().parents[2]
+from cycles import Graph, describe_cycles
+
+# The library's folders in client/. Each includes only those before it.
 LAYERS = [
     "runtime",
+    "device",
     "kernels",
     "comm",
     "tensor",
     "autograd",
     "ops",
     "nn",
+    "optim",
     "io",
+    "tokenizer",
+    "data",
+    "checkpoint",
     "parallel",
     "train",
     "models",
@@ -36,12 +48,12 @@ PUBLIC_LAYERS = {
     "meta": "nn",
     "wrappers": "nn",
     "module": "nn",
-    "optimizer": "nn",
+    "optimizer": "optim",
     "lora": "nn",
     "kv_cache": "nn",
-    "data": "io",
-    "tokenizer": "io",
-    "checkpoint": "io",
+    "data": "data",
+    "tokenizer": "tokenizer",
+    "checkpoint": "checkpoint",
     "parallel": "parallel",
     "trainer": "train",
     "planning": "train",
@@ -50,11 +62,11 @@ PUBLIC_LAYERS = {
 }
 
 # The two state machines do no I/O and read no clock.
-PURE = ("daemon/core/", "client/comm/session.")
+PURE = ("daemon/core/", "client/comm/control/session.")
 IMPURE = {
     "common/clock.h",
     "common/program/log.h",
-    "common/wire_socket.h",
+    "common/wire/socket.h",
     "sqlite3.h",
     "time.h",
     "unistd.h",
@@ -73,6 +85,8 @@ def allowed_prefixes(path: str) -> list[str]:
         return ["common/", "proto/", "hp/", path.split("/")[2] + "/"]
     if part in ("include", "examples"):
         return ["hp/"]
+    if part == "context.c":  # which puts the layers' parts of a context together
+        return [layer + "/" for layer in LAYERS]
     below = LAYERS[: LAYERS.index(part) + 1]
     return ["common/", "proto/", "hp/", *(layer + "/" for layer in below)]
 
@@ -93,15 +107,46 @@ def objection(path: str, header: str, is_quoted: bool) -> str | None:
     return None
 
 
-def main() -> int:
-    objections = 0
+def folder_of_header(header: str) -> str:
+    """Includes start at the root, at client/, at client/include/ or at client/tools/."""
+    folder = str(PurePath(header).parent)
+    first = header.split("/")[0]
+    if first in ("common", "daemon", "proto"):
+        return folder
+    if first == "hp":
+        return f"client/include/{folder}"
+    return f"client/{folder}" if first in LAYERS else f"client/tools/{folder}"
+
+
+def is_in_known_folder(path: str) -> bool:
+    top, part = path.split("/")[:2]
+    return top != "client" or part in [*LAYERS, "context.c", "examples", "include", "tools"]
+
+
+def find_objections(root: Path) -> list[str]:
+    found = []
+    folders: Graph = defaultdict(dict)
     for top in ("client", "common", "daemon"):
-        for file in sorted((ROOT / top).rglob("*.[ch]")):
-            path = str(file.relative_to(ROOT))
+        for file in sorted((root / top).rglob("*.[ch]")):
+            path = str(file.relative_to(root))
+            if not is_in_known_folder(path):
+                found.append(f"{path} is in no layer")
+                continue
             for bracket, header in INCLUDE.findall(file.read_text()):
+                example = f"{path} includes {header}"
                 if reason := objection(path, header, bracket == '"'):
-                    print(f"{path} includes {header}, but {reason}")
-                    objections += 1
+                    found.append(f"{example}, but {reason}")
+                elif bracket == '"':
+                    own = str(PurePath(path).parent)
+                    folders[own].setdefault(folder_of_header(header), example)
+    return found + describe_cycles(folders)
+
+
+def main() -> int:
+    root = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).resolve().parents[2]
+    objections = find_objections(root)
+    for text in objections:
+        print(text)
     return 1 if objections else 0
 
 

@@ -2,8 +2,8 @@ add_library(simulator OBJECT faults.c hpd.c launcher.c main.c network.c process.
 target_include_directories(simulator PUBLIC ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/tools)
 target_link_libraries(simulator PUBLIC hpd_core PkgConfig::libxxhash m)
 
-set(session client/comm/dossier.c client/comm/session.c client/comm/session_messages.c
-    client/tools/hpctl/restarts.c)
+set(session client/comm/control/registration.c client/comm/control/session.c
+    client/tools/hpctl/run/restarts.c)
 list(TRANSFORM session PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(simulated_session STATIC ${session})
 target_include_directories(simulated_session PRIVATE ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/tools)
@@ -53,18 +53,18 @@ if(NOT HP_SANITIZE)
         "vote->number < open_number" "false"
         "fails without need|commits without the vote")
     hp_plant_bug(forgotten_commit daemon/core/roll_call.c
-        "verdict_number(report->last) > verdict_number(called->info.last)" "false"
+        "decision_number(report->last_commit) > decision_number(called->info.last_commit)" "false"
         "commits twice")
-    hp_plant_bug(stale_state client/comm/session.c
+    hp_plant_bug(stale_state client/comm/control/session.c
         "self->holds_state = is_answer &&" "self->holds_state |= is_answer &&"
         "a stale member contributes")
-    hp_plant_bug(ignored_commit client/comm/session.c
-        "bool is_answer =" "bool is_answer = self->seat.connection == 0 &&"
+    hp_plant_bug(ignored_commit client/comm/control/session.c
+        "bool is_answer =" "bool is_answer = self->rank_slot.connection == 0 &&"
         "for only some")
     hp_plant_bug(endless_job daemon/core/recovery.c
         "job_count(running, worker_is_present) == 0" "false"
         "never ends")
-    hp_plant_bug(hasty_replacement client/tools/hpctl/restarts.c
+    hp_plant_bug(hasty_replacement client/tools/hpctl/run/restarts.c
         "&& held->is_expendable" ""
         "the only copy")
     hp_plant_bug(revived_start daemon/core/rejoin.c

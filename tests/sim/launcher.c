@@ -24,12 +24,12 @@ static void reserve(world *w) {
     send(w, WIRE_REQUEST(RESERVE, reserve, &wanted));
 }
 
-static void attend(world *w) {
-    Hpd__Attend report = HPD__ATTEND__INIT;
+static void launcher_report(world *w) {
+    Hpd__LauncherReport report = HPD__LAUNCHER_REPORT__INIT;
     report.job_id = w->launcher.job_id;
     report.job = (char *)JOB_NAME;
     restarts_report(&w->launcher.restarts, &report);
-    send(w, WIRE_REQUEST(ATTEND, attend, &report));
+    send(w, WIRE_REQUEST(LAUNCHER_REPORT, launcher_report, &report));
     free(report.workers);
 }
 
@@ -38,14 +38,14 @@ static void note_change(launcher *self) {
     self->speaks_at = 0;
 }
 
-static void start(world *w, post *vacant) {
+static void start(world *w, local_worker *vacant) {
     restarts_note_start(vacant);
     w->launcher.latest[vacant->rank] = process_start(w, vacant->rank, vacant->ticket);
     note_change(&w->launcher);
 }
 
 static void reap(launcher *self) {
-    FOR_EACH_POST (each, &self->restarts) {
+    FOR_EACH_LOCAL_WORKER (each, &self->restarts) {
         const process *latest = self->latest[each->rank];
         if (latest->stage != GONE || !each->is_running)
             continue;
@@ -58,22 +58,22 @@ static void reap(launcher *self) {
 
 static void act_on_news(world *w) {
     launcher *self = &w->launcher;
-    FOR_EACH_POST (each, &self->restarts) {
+    FOR_EACH_LOCAL_WORKER (each, &self->restarts) {
         process *latest = self->latest[each->rank];
         bool is_frozen = latest->base.frozen_until > w->now;
         if (latest->stage != GONE && restarts_should_kill(&self->restarts, each, is_frozen)) {
             referee_see_replacement(w, latest);
             process_end(w, latest, true);
         }
-        if (!each->awaits_verdict)
+        if (!each->awaits_outcome)
             continue;
         note_change(self);
-        if (restarts_judge(&self->restarts, each))
+        if (restarts_decide(&self->restarts, each))
             start(w, each);
     }
 }
 
-static void take_answer(world *w, const Hpd__Attended *answer) {
+static void take_answer(world *w, const Hpd__LauncherReply *answer) {
     launcher *self = &w->launcher;
     if (answer->job || self->unknown_since == 0)
         self->unknown_since = answer->job ? 0 : w->now;
@@ -82,7 +82,7 @@ static void take_answer(world *w, const Hpd__Attended *answer) {
         restarts_take_answer(&self->restarts, answer);
         act_on_news(w);
     } else if (w->now - self->unknown_since > REBUILDING_SECONDS) {
-        restarts_take_oblivion(&self->restarts);
+        restarts_take_unknown_job(&self->restarts);
         act_on_news(w);
     }
 }
@@ -90,11 +90,11 @@ static void take_answer(world *w, const Hpd__Attended *answer) {
 static void take_ranks(world *w, const Hpd__Reserved *reserved) {
     launcher *self = &w->launcher;
     self->job_id = reserved->job_id;
-    self->restarts.posts = self->posts;
+    self->restarts.workers = self->workers;
     self->restarts.count = w->size;
     for (uint32_t rank = 0; rank < w->size; rank++) {
-        self->posts[rank] = (post){.rank = rank, .ticket = FIRST_TICKET};
-        start(w, &self->posts[rank]);
+        self->workers[rank] = (local_worker){.rank = rank, .ticket = FIRST_TICKET};
+        start(w, &self->workers[rank]);
     }
 }
 
@@ -105,9 +105,9 @@ static void listen(world *w) {
          wire_free(reply)) {
         if (reply->body_case == HPD__REPLY__BODY_RESERVED && self->job_id == 0)
             take_ranks(w, reply->reserved);
-        else if (reply->body_case == HPD__REPLY__BODY_ATTENDED &&
+        else if (reply->body_case == HPD__REPLY__BODY_LAUNCHER_REPLY &&
                  reply->id >= self->first_current_id)
-            take_answer(w, reply->attended);
+            take_answer(w, reply->launcher_reply);
         else if (reply->id == 0)
             self->speaks_at = 0;
     }
@@ -125,20 +125,20 @@ void launcher_run(world *w) {
     reap(self);
     if (w->now >= self->speaks_at) {
         self->speaks_at = w->now + REPORT_SECONDS;
-        attend(w);
+        launcher_report(w);
     }
 }
 
 bool launcher_is_busy(const world *w) {
-    FOR_EACH_POST (each, &w->launcher.restarts)
-        if (!w->launcher.is_gone && (each->is_running || each->awaits_verdict))
+    FOR_EACH_LOCAL_WORKER (each, &w->launcher.restarts)
+        if (!w->launcher.is_gone && (each->is_running || each->awaits_outcome))
             return true;
     return false;
 }
 
 bool launcher_has_run_out(const world *w) {
     const restarts *known = &w->launcher.restarts;
-    FOR_EACH_POST (each, known)
+    FOR_EACH_LOCAL_WORKER (each, known)
         if (each->restarts == known->policy.most_each)
             return true;
     return known->policy.left == 0 || w->launcher.is_gone;

@@ -1,4 +1,5 @@
-/* A worker's life, and its control thread: what client/comm/control.c does with a real socket. */
+/* A worker's life, and its control thread: what client/comm/control/control.c does with a real
+ * socket. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -30,7 +31,7 @@ void process_end(world *w, process *self, bool has_failed) {
     self->has_failed = has_failed;
     if (has_failed && !self->session.failed) /* it was killed */
         self->base.disturbed_until = INFINITY;
-    if (self->session.unreachable && self->session.seat.token == 0) /* it never found hpd */
+    if (self->session.unreachable && self->session.rank_slot.token == 0) /* it never found hpd */
         referee_excuse_failure(w);
     channel_close(w, self->base.current);
     channel_close(w, self->retired);

@@ -46,7 +46,7 @@ static Hpd__Worker__Role role_of(const process *self) {
 }
 
 static void vote(world *w, process *self, Hpd__Vote__Kind kind) {
-    const weights *judged = kind == HPD__VOTE__KIND__SETTLE ? &self->next : &self->own;
+    const weights *judged = kind == HPD__VOTE__KIND__RECOVERY ? &self->next : &self->own;
     bool is_audit = kind == HPD__VOTE__KIND__AUDIT || kind == HPD__VOTE__KIND__BOUNDARY;
     self->checksum = phrase_format("%s", is_audit && judged->is_corrupt ? "wrong" : "right");
     hpd__vote__init(&self->vote);
@@ -55,7 +55,7 @@ static void vote(world *w, process *self, Hpd__Vote__Kind kind) {
     self->vote.checksum = self->checksum.text;
     self->vote.held_part = w->is_sharded ? self->rank + 1 : 1;
     self->vote.is_complete = kind == HPD__VOTE__KIND__FINISH && judged->steps_done == STEPS;
-    self->vote.mesh = kind == HPD__VOTE__KIND__ENLIST ? &w->mesh.mesh : NULL;
+    self->vote.mesh = kind == HPD__VOTE__KIND__CREATE_TRAINER ? &w->mesh.mesh : NULL;
     ask(w, self, VOTING, WIRE_REQUEST(VOTE, vote, &self->vote));
     if (self->session.request)
         referee_see_vote(w, self);
@@ -115,15 +115,15 @@ static void go_on_from_link(world *w, process *self) {
     }
     self->session.is_linked = self->session.has_entered;
     if (self->has_trainer)
-        begin_work(w, self, HPD__VOTE__KIND__SETTLE);
+        begin_work(w, self, HPD__VOTE__KIND__RECOVERY);
     else
         describe_mesh(w, self);
 }
 
 static void make_trainer(world *w, process *self) {
     self->has_trainer = true;
-    if (role_of(self) == HPD__WORKER__ROLE__CREW) {
-        vote(w, self, HPD__VOTE__KIND__ENLIST);
+    if (role_of(self) == HPD__WORKER__ROLE__ACTIVE) {
+        vote(w, self, HPD__VOTE__KIND__CREATE_TRAINER);
         return;
     }
     self->is_guarded = true;
@@ -132,28 +132,28 @@ static void make_trainer(world *w, process *self) {
     ask(w, self, READYING, WIRE_REQUEST(READY, ready, &self->ready));
 }
 
-static void act_on_verdict(world *w, process *self, const Hpd__Verdict *verdict) {
+static void act_on_verdict(world *w, process *self, const Hpd__Decision *decision) {
     Hpd__Vote__Kind kind = self->vote.kind;
-    referee_see_commit(w, self, verdict);
-    world_tell(w, "pid %u learns of commit %" PRIu64 ", of kind %d", self->pid, verdict->number,
+    referee_see_commit(w, self, decision);
+    world_tell(w, "pid %u learns of commit %" PRIu64 ", of kind %d", self->pid, decision->number,
                kind);
-    self->yields = verdict->yields;
+    self->yields = decision->needs_boundary;
     self->is_guarded = kind != HPD__VOTE__KIND__FINISH;
-    if (kind == HPD__VOTE__KIND__SETTLE)
+    if (kind == HPD__VOTE__KIND__RECOVERY)
         self->own = self->next;
     if (kind == HPD__VOTE__KIND__STEP) {
-        const uint64_t name[] = {verdict->generation->daemon, verdict->generation->counter,
-                                 verdict->number};
+        const uint64_t name[] = {decision->generation->daemon, decision->generation->counter,
+                                 decision->number};
         self->own.digest = XXH3_64bits_withSeed(name, sizeof name, self->own.digest);
         self->own.steps_done++;
-        self->own.is_stopped = verdict->is_stopped;
+        self->own.is_stopped = decision->is_stopped;
     }
     if (kind == HPD__VOTE__KIND__FINISH)
         leave(w, self);
     else if (role_of(self) == HPD__WORKER__ROLE__DONOR)
         self->stage = ENTERING;
     else
-        begin_act(w, self, kind == HPD__VOTE__KIND__STEP || kind == HPD__VOTE__KIND__SETTLE);
+        begin_act(w, self, kind == HPD__VOTE__KIND__STEP || kind == HPD__VOTE__KIND__RECOVERY);
 }
 
 static void take_answer(world *w, process *self, const Hpd__Reply *answer) {
@@ -164,13 +164,13 @@ static void take_answer(world *w, process *self, const Hpd__Reply *answer) {
     else if (self->stage == DESCRIBING)
         make_trainer(w, self);
     else
-        act_on_verdict(w, self, answer->verdict);
+        act_on_verdict(w, self, answer->decision);
 }
 
 static void take_interruption(world *w, process *self) {
     if (self->is_guarded || !self->has_trainer) {
         self->stage = ENTERING;
-        self->vote.kind = HPD__VOTE__KIND__SETTLE;
+        self->vote.kind = HPD__VOTE__KIND__RECOVERY;
         return;
     }
     failure_format(&self->session.why, "rank %u was interrupted without a trainer", self->rank);
@@ -181,7 +181,7 @@ static void meet(world *w, process *self) {
     Hpd__Vote__Kind kind = self->vote.kind;
     if (session_is_interrupted(&self->session, NULL))
         take_interruption(w, self);
-    else if (referee_meet(w, self, kind == HPD__VOTE__KIND__SETTLE, &self->next))
+    else if (referee_meet(w, self, kind == HPD__VOTE__KIND__RECOVERY, &self->next))
         vote(w, self, kind);
 }
 
@@ -194,7 +194,7 @@ void program_run(world *w, process *self) {
     bool is_answered = answer && answer->body_case != HPD__REPLY__BODY_REFUSAL;
     if (self->stage == STARTING)
         join(w, self);
-    else if (self->stage == LEAVING || (state->failed && state->seat.token == 0))
+    else if (self->stage == LEAVING || (state->failed && state->rank_slot.token == 0))
         process_end(w, self, self->stage == LEAVING ? *self->leave.error : !state->is_dismissed);
     else if (is_answered)
         take_answer(w, self, answer);

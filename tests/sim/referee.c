@@ -78,16 +78,16 @@ static ballot_record *find(const world *w, const Hpd__GenerationId *generation, 
 /* Of the ballot that the worker will vote in next. */
 static attendance *attend(world *w, const process *member, ballot_record **ballot) {
     const Hpd__Generation *generation = member->generation;
-    const Hpd__Verdict *last = member->session.last;
+    const Hpd__Decision *last = member->session.last;
     bool donors_vote = !last || !generation_equal(last->generation, generation->id);
-    *ballot = find(w, generation->id, verdict_number(last) + 1);
+    *ballot = find(w, generation->id, decision_number(last) + 1);
     if (!*ballot) {
         *ballot = must_allocate(1, sizeof **ballot);
         **ballot =
-            (ballot_record){.generation = *generation->id, .number = verdict_number(last) + 1};
+            (ballot_record){.generation = *generation->id, .number = decision_number(last) + 1};
         for (uint32_t rank = 0; rank < w->size; rank++) {
             const Hpd__Worker *listed = generation->members[rank];
-            if (listed->role == HPD__WORKER__ROLE__CREW ||
+            if (listed->role == HPD__WORKER__ROLE__ACTIVE ||
                 (listed->role == HPD__WORKER__ROLE__DONOR && donors_vote))
                 (*ballot)->members[rank] = listed->pid;
         }
@@ -111,45 +111,46 @@ static void check_replaces_none(const world *w, const ballot_record *committed) 
         const ballot_record *other = all->items[i];
         if (other == committed || other->number < committed->number)
             continue;
-        for (const attendance *seat = other->seats; seat < other->seats + w->size; seat++)
-            if (seat->acted_at > 0 && seat->who->stage != GONE &&
-                was_undisturbed_since(seat->who, seat->acted_at))
+        for (const attendance *rank_slot = other->seats; rank_slot < other->seats + w->size;
+             rank_slot++)
+            if (rank_slot->acted_at > 0 && rank_slot->who->stage != GONE &&
+                was_undisturbed_since(rank_slot->who, rank_slot->acted_at))
                 referee_object(w, "ballot %" PRIu64 " commits twice, though pid %u knew of it",
-                               committed->number, seat->who->pid);
+                               committed->number, rank_slot->who->pid);
     }
 }
 
 bool referee_see_reply(world *w, const Hpd__Reply *reply) {
-    const Hpd__Verdict *verdict = reply->body_case == HPD__REPLY__BODY_VERDICT ? reply->verdict
-                                  : reply->body_case == HPD__REPLY__BODY_GENERATION
-                                      ? reply->generation->last
-                                      : NULL;
-    ballot_record *ballot = verdict ? find(w, verdict->generation, verdict->number) : NULL;
-    if (!verdict || (ballot && ballot->is_committed))
+    const Hpd__Decision *decision = reply->body_case == HPD__REPLY__BODY_DECISION ? reply->decision
+                                    : reply->body_case == HPD__REPLY__BODY_GENERATION
+                                        ? reply->generation->last_commit
+                                        : NULL;
+    ballot_record *ballot = decision ? find(w, decision->generation, decision->number) : NULL;
+    if (!decision || (ballot && ballot->is_committed))
         return false;
     if (!ballot)
         referee_object(w, "ballot %" PRIu64 " commits without the vote of anybody",
-                       verdict->number);
+                       decision->number);
     for (uint32_t rank = 0; rank < w->size; rank++)
         if (ballot->members[rank] != 0 && !ballot->seats[rank].has_voted)
             referee_object(w, "ballot %" PRIu64 " commits without the vote of rank %u",
-                           verdict->number, rank);
+                           decision->number, rank);
     ballot->is_committed = true;
     w->referee->latest = ballot;
     for (uint32_t rank = 0; rank < w->size; rank++)
-        ballot->seats[rank].keeps_state = verdict_leaves_state_with(verdict, rank);
+        ballot->seats[rank].keeps_state = decision_leaves_state_with(decision, rank);
     w->referee->is_training_over |= ballot->kind == HPD__VOTE__KIND__FINISH;
     check_replaces_none(w, ballot);
     return true;
 }
 
 static bool has_acted_on(const ballot_record *ballot, const process *member) {
-    const attendance *seat = &ballot->seats[member->rank];
-    return seat->who == member && seat->acted_at > 0;
+    const attendance *rank_slot = &ballot->seats[member->rank];
+    return rank_slot->who == member && rank_slot->acted_at > 0;
 }
 
 void referee_see_entry(world *w, const process *member) {
-    const Hpd__Verdict *last = member->generation->last;
+    const Hpd__Decision *last = member->generation->last_commit;
     const ballot_record *ballot = last ? find(w, last->generation, last->number) : NULL;
     if (member->holds_state && (!ballot || !has_acted_on(ballot, member)))
         referee_object(w, "a stale member contributes: pid %u has missed the last commit",
@@ -168,16 +169,16 @@ bool referee_meet(world *w, const process *member, bool is_recovery, weights *ag
     own->brought = member->own;
     const attendance *source = NULL;
     for (uint32_t rank = 0; rank < w->size; rank++) {
-        const attendance *seat = &ballot->seats[rank];
-        if (ballot->members[rank] != 0 && !seat->has_met)
+        const attendance *rank_slot = &ballot->seats[rank];
+        if (ballot->members[rank] != 0 && !rank_slot->has_met)
             return false;
-        if (ballot->members[rank] == 0 || !seat->holds_state)
+        if (ballot->members[rank] == 0 || !rank_slot->holds_state)
             continue;
-        if (source && (source->brought.steps_done != seat->brought.steps_done ||
-                       source->brought.digest != seat->brought.digest))
+        if (source && (source->brought.steps_done != rank_slot->brought.steps_done ||
+                       source->brought.digest != rank_slot->brought.digest))
             referee_object(w, "a step commits for only some: pids %u and %u have other weights",
-                           source->who->pid, seat->who->pid);
-        source = source ? source : seat;
+                           source->who->pid, rank_slot->who->pid);
+        source = source ? source : rank_slot;
     }
     *agreed = source ? source->brought : (weights){0};
     return true;
@@ -189,27 +190,27 @@ void referee_see_vote(world *w, const process *voter) {
     ballot->kind = voter->vote.kind;
 }
 
-void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verdict) {
+void referee_see_commit(world *w, const process *voter, const Hpd__Decision *decision) {
     referee *self = w->referee;
-    ballot_record *ballot = find(w, verdict->generation, verdict->number);
-    attendance *seat = ballot ? &ballot->seats[voter->rank] : NULL;
-    if (!seat || seat->who != voter || !ballot->is_committed ||
-        !generation_equal(verdict->generation, voter->generation->id) ||
-        verdict->number != voter->vote.number)
+    ballot_record *ballot = find(w, decision->generation, decision->number);
+    attendance *rank_slot = ballot ? &ballot->seats[voter->rank] : NULL;
+    if (!rank_slot || rank_slot->who != voter || !ballot->is_committed ||
+        !generation_equal(decision->generation, voter->generation->id) ||
+        decision->number != voter->vote.number)
         referee_object(w, "pid %u acts on the verdict of another's ballot", voter->pid);
-    if (seat->acted_at > 0)
+    if (rank_slot->acted_at > 0)
         referee_object(w, "ballot %" PRIu64 " commits twice for pid %u", ballot->number,
                        voter->pid);
-    seat->acted_at = w->now;
+    rank_slot->acted_at = w->now;
     self->knows_of_trainer = true;
-    if (ballot->kind == HPD__VOTE__KIND__STEP && verdict->steps_done > self->furthest_step)
-        self->furthest_step = verdict->steps_done;
+    if (ballot->kind == HPD__VOTE__KIND__STEP && decision->steps_done > self->furthest_step)
+        self->furthest_step = decision->steps_done;
 }
 
 static bool holds_latest_state(const world *w, const process *holder) {
     const ballot_record *latest = w->referee->latest;
-    const attendance *seat = latest ? &latest->seats[holder->rank] : NULL;
-    return seat && seat->who == holder && seat->keeps_state;
+    const attendance *rank_slot = latest ? &latest->seats[holder->rank] : NULL;
+    return rank_slot && rank_slot->who == holder && rank_slot->keeps_state;
 }
 
 /* hpd cannot know at once that the holder of a copy has died. */
@@ -233,9 +234,10 @@ static bool is_forgotten(const world *w, const Hpd__Job *job) {
     const list *all = &w->referee->ballots;
     for (size_t i = 0; i < all->count && !strstr(job->failure, "by an operator"); i++) {
         const ballot_record *ballot = all->items[i];
-        for (const attendance *seat = ballot->seats; seat < ballot->seats + w->size; seat++)
-            if (seat->acted_at > 0 && seat->acted_at < lost_at &&
-                was_undisturbed_since(seat->who, lost_at))
+        for (const attendance *rank_slot = ballot->seats; rank_slot < ballot->seats + w->size;
+             rank_slot++)
+            if (rank_slot->acted_at > 0 && rank_slot->acted_at < lost_at &&
+                was_undisturbed_since(rank_slot->who, lost_at))
                 return false;
     }
     return job->phase == HPD__PHASE__SETTING_UP;
@@ -254,7 +256,7 @@ static bool has_fair_reason(const world *w, const Hpd__Job *job) {
 
 static bool were_all_killed(const world *w) {
     for (uint32_t rank = 0; rank < w->size; rank++)
-        if (!post_was_killed(&w->launcher.posts[rank]))
+        if (!local_worker_was_killed(&w->launcher.workers[rank]))
             return false;
     return true;
 }

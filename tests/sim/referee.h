@@ -31,7 +31,7 @@ bool referee_meet(world *w, const process *member, bool is_recovery, weights *ag
 void referee_see_vote(world *w, const process *voter);
 
 /* The worker acts on a verdict. */
-void referee_see_commit(world *w, const process *voter, const Hpd__Verdict *verdict);
+void referee_see_commit(world *w, const process *voter, const Hpd__Decision *decision);
 
 /* The launcher is about to kill the worker. */
 void referee_see_replacement(world *w, const process *victim);

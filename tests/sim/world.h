@@ -3,10 +3,10 @@
  * program that the workers run. */
 #pragma once
 
-#include "comm/session.h"
-#include "common/layout.h"
+#include "comm/control/session.h"
+#include "common/layout/layout.h"
 #include "daemon/core/core.h"
-#include "hpctl/restarts.h"
+#include "hpctl/run/restarts.h"
 
 #define JOB_NAME "job"
 enum { MOST_RANKS = 6, STEPS = 8, LEASE = 2, TIMEOUT = 30 };
@@ -99,7 +99,7 @@ typedef struct launcher {
     double speaks_at;
     double unknown_since; /* hpd has not known the job, or 0 */
     restarts restarts;
-    post posts[MOST_RANKS];
+    local_worker workers[MOST_RANKS];
     process *latest[MOST_RANKS];
 } launcher;
 

@@ -1,5 +1,5 @@
 /* The backward engine. */
-#include "autograd/engine.h"
+#include "autograd/engine/engine.h"
 #include "support/support.h"
 
 static hp_tensor total(hp_tensor x) {
@@ -61,7 +61,7 @@ TEST(only_what_a_needed_gradient_uses_is_saved_and_backward_frees_it) {
 
 static void note_arrival(hp_ctx *context, void *order, int64_t target, tensor *grad) {
     text_append(order, PHRASE_SIZE, "%d=%g ", (int)target,
-                hp_tensor_item(context, tensor_lend(context, grad)));
+                hp_tensor_item(context, tensor_new_handle(context, grad)));
 }
 
 TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
@@ -126,7 +126,7 @@ TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_ta
                                       .target_count = 1,
                                       .receive = check_is_in_room,
                                       .user = tensor_of(c, room),
-                                      .find_room = lend_room});
+                                      .find_grad_buffer = lend_room});
     ck_assert_int_lt((int64_t)c->memory.peak_bytes - before, TABLE_BYTES);
     ck_assert_double_eq(relative_error(room, hp_tensor_grad(c, table), 0), 0);
 }
@@ -150,7 +150,7 @@ TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
                                       .target_count = 1,
                                       .receive = keep_copy,
                                       .user = tensor_of(c, room),
-                                      .find_room = lend_room});
+                                      .find_grad_buffer = lend_room});
     EXPECT_VALUES(room, 7, 11, 9, 13);
 }
 

@@ -1,8 +1,8 @@
 /* What collectives check and compute without any peer. */
-#include "common/address.h"
 #include "common/half.h"
-#include "common/reduce.h"
-#include "common/tree.h"
+#include "common/reduce/reduce.h"
+#include "common/reduce/tree.h"
+#include "common/wire/address.h"
 #include "support/support.h"
 
 #define OPTIONS(...) (&(hp_comm_options){sizeof(hp_comm_options), __VA_ARGS__})

@@ -1,9 +1,9 @@
 /* The summation tree, texts, and the unpacking budget. */
 #include <stdlib.h>
 
-#include "common/reduce.h"
-#include "common/tree.h"
-#include "common/wire.h"
+#include "common/reduce/reduce.h"
+#include "common/reduce/tree.h"
+#include "common/wire/wire.h"
 #include "support/support.h"
 
 /* The definition, word for word. */
@@ -27,7 +27,7 @@ static float sum_by_workers(const float *terms, int64_t count, int64_t workers) 
     tree_stack total = {.terms = count};
     float totals[TREE_MAX_SUBTREES] = {0};
     for (int64_t worker = 0; worker < workers; worker++) {
-        span share = tree_deal(count, workers, worker);
+        span share = tree_share(count, workers, worker);
         tree_stack own = {.terms = count};
         float sums[TREE_MAX_SUBTREES] = {0};
         for (int64_t i = share.first; i < share.first + share.count; i++)

@@ -19,10 +19,10 @@ static void trace_message(const update_message *message) {
         protobuf_c_message_descriptor_get_field(&hpd__reply__descriptor, reply->body_case)->name);
     if (reply->body_case == HPD__REPLY__BODY_REFUSAL)
         text_append(trace, sizeof trace, "(%s)", reply->refusal->reason);
-    if (reply->body_case == HPD__REPLY__BODY_VERDICT)
-        text_append(trace, sizeof trace, "(%d)", (int)reply->verdict->steps_done);
+    if (reply->body_case == HPD__REPLY__BODY_DECISION)
+        text_append(trace, sizeof trace, "(%d)", (int)reply->decision->steps_done);
     if (reply->body_case == HPD__REPLY__BODY_JOINED)
-        text_append(trace, sizeof trace, "(%u)", reply->joined->seat->rank);
+        text_append(trace, sizeof trace, "(%u)", reply->joined->rank_slot->rank);
     for (size_t i = 0; reply->body_case == HPD__REPLY__BODY_MESH && i < reply->mesh->n_ranks; i++)
         text_append(trace, sizeof trace, ":%u", reply->mesh->ranks[i]);
     wire_free(reply);
@@ -44,13 +44,13 @@ static const char *step(core_event event) {
 }
 
 static const char *send_as(peer_id peer, uint64_t id, Hpd__Request *request) {
-    Hpd__Seat seat = HPD__SEAT__INIT;
-    seat.job = 1;
-    seat.rank = (uint32_t)peer - 1;
-    seat.token = 100 + peer;
+    Hpd__RankSlot rank_slot = HPD__RANK_SLOT__INIT;
+    rank_slot.job = 1;
+    rank_slot.rank = (uint32_t)peer - 1;
+    rank_slot.token = 100 + peer;
     request->version = HPD__PROTOCOL__VERSION;
     request->id = id;
-    request->seat = &seat;
+    request->rank_slot = &rank_slot;
     return step((core_event){.kind = CORE_REQUEST,
                              .peer = peer,
                              .request = request,
@@ -155,7 +155,7 @@ TEST(a_step_commits_when_all_have_voted_and_stores_nothing) {
     form_job(3);
     ck_assert_str_eq(cast(2, 20, yes(0)), "");
     ck_assert_str_eq(cast(1, 20, yes(0)), "");
-    ck_assert_str_eq(cast(3, 20, yes(0)), "1<verdict(1) 2<verdict(1) 3<verdict(1)");
+    ck_assert_str_eq(cast(3, 20, yes(0)), "1<decision(1) 2<decision(1) 3<decision(1)");
 }
 
 TEST(a_repeated_vote_counts_once_and_gets_its_verdict_again) {
@@ -164,8 +164,8 @@ TEST(a_repeated_vote_counts_once_and_gets_its_verdict_again) {
     ck_assert_str_eq(cast(1, 20, yes(0)), "");
     cast(2, 20, yes(0));
     ck_assert_str_eq(cast(2, 21, yes(1)), "");
-    ck_assert_str_eq(cast(1, 20, yes(0)), "1<verdict(1)");
-    ck_assert_str_eq(cast(1, 21, yes(1)), "1<verdict(2) 2<verdict(2)");
+    ck_assert_str_eq(cast(1, 20, yes(0)), "1<decision(1)");
+    ck_assert_str_eq(cast(1, 21, yes(1)), "1<decision(2) 2<decision(2)");
 }
 
 TEST(one_workers_fault_fails_the_step_for_all) {
@@ -277,13 +277,14 @@ TEST(a_worker_that_starts_after_its_job_has_failed_is_told_why) {
     ck_assert_str_eq(reserve(2, 2), "store 9<reserved");
     Hpd__Launched ended = {PROTOBUF_C_MESSAGE_INIT(&hpd__launched__descriptor), 1, 1,
                            "exited with status 3"};
-    Hpd__Attend attend = {PROTOBUF_C_MESSAGE_INIT(&hpd__attend__descriptor),
-                          1,
-                          "j",
-                          1,
-                          (Hpd__Launched *[]){&ended},
-                          ""};
-    send_as(LAUNCHER, ++last_id, WIRE_REQUEST(ATTEND, attend, &attend));
+    Hpd__LauncherReport launcher_report = {
+        PROTOBUF_C_MESSAGE_INIT(&hpd__launcher_report__descriptor),
+        1,
+        "j",
+        1,
+        (Hpd__Launched *[]){&ended},
+        ""};
+    send_as(LAUNCHER, ++last_id, WIRE_REQUEST(LAUNCHER_REPORT, launcher_report, &launcher_report));
     ck_assert_str_eq(join_as(1, 0, 2, "h"),
                      "1<refusal(job j failed: rank 1 never joined: it exited with status 3)");
 }

@@ -1,7 +1,7 @@
 /* Samples of byte tokens. */
 #include <unistd.h>
 
-#include "io/shuffle.h"
+#include "data/shuffle.h"
 #include "support/support.h"
 
 static hp_dataset *open_text(const char *text, int64_t length, hp_dataset_options options) {

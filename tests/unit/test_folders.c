@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 #include "models/rope.h"
 #include "support/blocks.h"
 

@@ -1,7 +1,7 @@
 /* Meta tensors, and models that get their memory later. */
 
 #include "models/gpt2.h"
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 
 #include "support/blocks.h"
 
@@ -94,20 +94,20 @@ TEST_EACH(computed_buffers_are_right_when_only_the_weights_are_loaded, count_two
     EXPECT_VALUES(hp_buffer(c, model, "frequencies"), 1, 0.01);
 }
 
-static const gpt2_settings SMALL = {.vocabulary = 256,
-                                    .max_length = 16,
-                                    .width = 24,
-                                    .inner_width = 96,
+static const gpt2_settings SMALL = {.vocab_size = 256,
+                                    .max_position_embeddings = 16,
+                                    .hidden_size = 24,
+                                    .intermediate_size = 96,
                                     .layers = 2,
                                     .heads = 2,
-                                    .ties_embeddings = true,
-                                    .scales_by_head_width = true,
-                                    .scales_by_depth = false,
-                                    .norm_epsilon = 1e-5,
-                                    .init_spread = 0.02,
-                                    .embedding_dropout = 0.1,
-                                    .attention_dropout = 0.1,
-                                    .residual_dropout = 0.1};
+                                    .tie_word_embeddings = true,
+                                    .scale_attn_weights = true,
+                                    .scale_attn_by_inverse_layer_idx = false,
+                                    .layer_norm_epsilon = 1e-5,
+                                    .init_std = 0.02,
+                                    .embd_pdrop = 0.1,
+                                    .attn_pdrop = 0.1,
+                                    .resid_pdrop = 0.1};
 
 static hp_module *make_gpt2(void) {
     hp_module *model;
@@ -203,20 +203,20 @@ TEST(a_meta_tensor_reports_its_bytes_and_allocates_none) {
 }
 
 TEST(a_model_of_seven_billion_weights_runs_forward_and_backward_in_a_few_megabytes) {
-    gpt2_settings large = {.vocabulary = 50257,
-                           .max_length = 2048,
-                           .width = 4096,
-                           .inner_width = 16384,
+    gpt2_settings large = {.vocab_size = 50257,
+                           .max_position_embeddings = 2048,
+                           .hidden_size = 4096,
+                           .intermediate_size = 16384,
                            .layers = 34,
                            .heads = 32,
-                           .ties_embeddings = true,
-                           .scales_by_head_width = true,
-                           .scales_by_depth = false,
-                           .norm_epsilon = 1e-5,
-                           .init_spread = 0.02,
-                           .embedding_dropout = 0.1,
-                           .attention_dropout = 0.1,
-                           .residual_dropout = 0.1};
+                           .tie_word_embeddings = true,
+                           .scale_attn_weights = true,
+                           .scale_attn_by_inverse_layer_idx = false,
+                           .layer_norm_epsilon = 1e-5,
+                           .init_std = 0.02,
+                           .embd_pdrop = 0.1,
+                           .attn_pdrop = 0.1,
+                           .resid_pdrop = 0.1};
     hp_module *model;
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &large, &model);

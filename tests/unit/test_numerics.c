@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/half.h"
-#include "kernels/squares.h"
+#include "kernels/math/squares.h"
 #include "runtime/context.h"
 #include "support/support.h"
 

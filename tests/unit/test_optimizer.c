@@ -1,6 +1,6 @@
 /* Optimizers, clipping and schedules. */
-#include "nn/optimizer.h"
-#include "nn/schedule.h"
+#include "optim/lr_schedule.h"
+#include "optim/optimizer.h"
 #include "support/support.h"
 
 static hp_module *model_of(int64_t size) {
@@ -68,12 +68,12 @@ TEST(a_decaying_mean_is_never_subnormal_in_any_threads_slice) {
 TEST(the_rate_rises_and_then_follows_a_cosine_to_its_floor) {
     hp_schedule cosine = {sizeof cosine, .kind = HP_SCHEDULE_COSINE, .warmup = 4, .steps = 14,
                           .floor = 0.1};
-    ck_assert_double_eq(schedule_factor(&cosine, 0), 0.25);
-    ck_assert_double_eq(schedule_factor(&cosine, 3), 1);
-    ck_assert_double_eq(schedule_factor(&cosine, 4), 1);
-    ck_assert_double_eq_tol(schedule_factor(&cosine, 9), 0.55, 1e-12);
-    ck_assert_double_eq(schedule_factor(&cosine, 99), 0.1);
-    ck_assert_double_eq(schedule_factor(&(hp_schedule){.warmup = 2}, 99), 1);
+    ck_assert_double_eq(lr_schedule_factor(&cosine, 0), 0.25);
+    ck_assert_double_eq(lr_schedule_factor(&cosine, 3), 1);
+    ck_assert_double_eq(lr_schedule_factor(&cosine, 4), 1);
+    ck_assert_double_eq_tol(lr_schedule_factor(&cosine, 9), 0.55, 1e-12);
+    ck_assert_double_eq(lr_schedule_factor(&cosine, 99), 0.1);
+    ck_assert_double_eq(lr_schedule_factor(&(hp_schedule){.warmup = 2}, 99), 1);
 }
 
 TEST(settings_out_of_range_are_refused) {

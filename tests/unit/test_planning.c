@@ -17,20 +17,20 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
 }
 
 static hp_training_plan plan_on_meta(void) {
-    static const gpt2_settings SETTINGS = {.vocabulary = 256,
-                                           .max_length = LENGTH,
-                                           .width = 128,
-                                           .inner_width = 512,
+    static const gpt2_settings SETTINGS = {.vocab_size = 256,
+                                           .max_position_embeddings = LENGTH,
+                                           .hidden_size = 128,
+                                           .intermediate_size = 512,
                                            .layers = LAYERS,
                                            .heads = 2,
-                                           .ties_embeddings = true,
-                                           .scales_by_head_width = true,
-                                           .scales_by_depth = false,
-                                           .norm_epsilon = 1e-5,
-                                           .init_spread = 0.02,
-                                           .embedding_dropout = 0.1,
-                                           .attention_dropout = 0.1,
-                                           .residual_dropout = 0.1};
+                                           .tie_word_embeddings = true,
+                                           .scale_attn_weights = true,
+                                           .scale_attn_by_inverse_layer_idx = false,
+                                           .layer_norm_epsilon = 1e-5,
+                                           .init_std = 0.02,
+                                           .embd_pdrop = 0.1,
+                                           .attn_pdrop = 0.1,
+                                           .resid_pdrop = 0.1};
     hp_training_plan plan = {sizeof plan, .optimizer = NULL, .loss = summed_loss,
                              .micro_batches = 3};
     hp_init_on_device_begin(c, "meta", true);

@@ -1,42 +1,45 @@
 /* What can be known of a parallel plan without workers: its schedule, its cuts, its costs, and
  * whether it can work. */
 #include "models/gpt2.h"
-#include "parallel/survey.h"
-#include "parallel/timetable.h"
+#include "parallel/pipeline/partition.h"
+#include "parallel/pipeline/schedule.h"
 #include "support/blocks.h"
 
-static phrase spell(const timetable *lists, int worker) {
+static phrase spell(const pipeline_schedule *lists, int worker) {
     phrase text = {""};
     for (int64_t i = 0; i < lists->count; i++) {
-        action a = timetable_of(lists, worker)[i];
+        action a = pipeline_schedule_actions(lists, worker)[i];
         text_append(text.text, sizeof text.text, "%s%c%d", i > 0 ? " " : "",
                     (a.is_backward ? 'a' : 'A') + a.stage, a.round);
     }
     return text;
 }
 
-static void expect_list(timetable_form form, int worker, const char *expected) {
-    timetable lists;
+static void expect_list(pipeline_schedule_spec form, int worker, const char *expected) {
+    pipeline_schedule lists;
     form.has_backward = true;
-    timetable_make(c, &lists, &form);
+    pipeline_schedule_make(c, &lists, &form);
     phrase found = spell(&lists, worker);
     ck_assert_str_eq(found.text, expected);
-    timetable_destroy(c, &lists);
+    pipeline_schedule_destroy(c, &lists);
 }
 
 /* A letter is a stage, and a small one its backward. */
 TEST(the_schedules_are_those_of_their_papers) {
     expect_list(
-        (timetable_form){.schedule = HP_PIPELINE_GPIPE, .workers = 2, .stages = 2, .rounds = 3}, 1,
-        "B0 B1 B2 b0 b1 b2");
+        (pipeline_schedule_spec){
+            .schedule = HP_PIPELINE_GPIPE, .workers = 2, .stages = 2, .rounds = 3},
+        1, "B0 B1 B2 b0 b1 b2");
     expect_list(
-        (timetable_form){.schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4}, 0,
-        "A0 A1 A2 a0 A3 a1 a2 a3");
+        (pipeline_schedule_spec){
+            .schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4},
+        0, "A0 A1 A2 a0 A3 a1 a2 a3");
     expect_list(
-        (timetable_form){.schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4}, 2,
-        "C0 c0 C1 c1 C2 c2 C3 c3");
+        (pipeline_schedule_spec){
+            .schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4},
+        2, "C0 c0 C1 c1 C2 c2 C3 c3");
     expect_list(
-        (timetable_form){
+        (pipeline_schedule_spec){
             .schedule = HP_PIPELINE_INTERLEAVED, .workers = 2, .stages = 4, .rounds = 4},
         1, "B0 B1 D0 d0 D1 d1 B2 b0 B3 b1 D2 d2 D3 d3 b2 b3");
 }
@@ -45,14 +48,15 @@ TEST(no_schedule_deadlocks_for_any_count_of_micro_batches) {
     for (int workers = 1; workers <= 8; workers++) {
         for (int variant = 0; variant < 5 * 2; variant++) {
             int laps = variant / 2 < 2 ? 1 : variant / 2;
-            timetable_form form = {.schedule = laps > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2,
-                                   .workers = workers,
-                                   .stages = laps * workers,
-                                   .has_backward = variant % 2};
+            pipeline_schedule_spec form = {.schedule =
+                                               laps > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2,
+                                           .workers = workers,
+                                           .stages = laps * workers,
+                                           .has_backward = variant % 2};
             for (form.rounds = 0; form.rounds < 20; form.rounds++) {
-                timetable lists;
-                ck_assert_msg(timetable_make(c, &lists, &form), "%s", hp_error(c));
-                timetable_destroy(c, &lists);
+                pipeline_schedule lists;
+                ck_assert_msg(pipeline_schedule_make(c, &lists, &form), "%s", hp_error(c));
+                pipeline_schedule_destroy(c, &lists);
             }
         }
     }
@@ -67,16 +71,18 @@ TEST(a_schedule_that_would_deadlock_is_refused) {
                                      {.round = 1, .stage = 1},
                                      {.round = 0, .stage = 1, .is_backward = true},
                                      {.round = 1, .stage = 1, .is_backward = true}};
-    timetable_check(
-        c, &(timetable){.workers = 2, .stages = 2, .count = 4, .actions = waits_for_a_backward});
+    pipeline_schedule_check(
+        c, &(pipeline_schedule){
+               .workers = 2, .stages = 2, .count = 4, .actions = waits_for_a_backward});
     EXPECT_ERROR(HP_ERROR_STATE, "stage 0 could never run the backward of its micro-batch 0");
 
     action receives_out_of_order[] = {{.round = 0, .stage = 0}, {.round = 1, .stage = 0},
                                       {.round = 0, .stage = 2}, {.round = 1, .stage = 2},
                                       {.round = 0, .stage = 1}, {.round = 0, .stage = 3},
                                       {.round = 1, .stage = 1}, {.round = 1, .stage = 3}};
-    timetable_check(
-        c, &(timetable){.workers = 2, .stages = 4, .count = 4, .actions = receives_out_of_order});
+    pipeline_schedule_check(
+        c, &(pipeline_schedule){
+               .workers = 2, .stages = 4, .count = 4, .actions = receives_out_of_order});
     EXPECT_ERROR(HP_ERROR_STATE, "would deadlock");
 }
 
@@ -125,17 +131,17 @@ static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64
 }
 
 static hp_parallel_plan build(const char *axes, int64_t rank, int64_t vocabulary) {
-    gpt2_settings settings = {.vocabulary = vocabulary,
-                              .max_length = LENGTH,
-                              .width = WIDTH,
-                              .inner_width = 4 * WIDTH,
+    gpt2_settings settings = {.vocab_size = vocabulary,
+                              .max_position_embeddings = LENGTH,
+                              .hidden_size = WIDTH,
+                              .intermediate_size = 4 * WIDTH,
                               .layers = LAYERS,
                               .heads = 4,
-                              .ties_embeddings = true,
-                              .scales_by_head_width = true,
-                              .scales_by_depth = false,
-                              .norm_epsilon = 1e-5,
-                              .init_spread = 0.02};
+                              .tie_word_embeddings = true,
+                              .scale_attn_weights = true,
+                              .scale_attn_by_inverse_layer_idx = false,
+                              .layer_norm_epsilon = 1e-5,
+                              .init_std = 0.02};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &settings, &model);
     hp_init_on_device_end(c);
@@ -237,17 +243,17 @@ TEST(a_model_on_an_imagined_mesh_does_not_run) {
 static hp_mesh *everything;
 
 static void plan_and_estimate(void) {
-    gpt2_settings settings = {.vocabulary = 5,
-                              .max_length = LENGTH,
-                              .width = 4,
-                              .inner_width = 4,
+    gpt2_settings settings = {.vocab_size = 5,
+                              .max_position_embeddings = LENGTH,
+                              .hidden_size = 4,
+                              .intermediate_size = 4,
                               .layers = 2,
                               .heads = 2,
-                              .ties_embeddings = true,
-                              .scales_by_head_width = true,
-                              .scales_by_depth = false,
-                              .norm_epsilon = 1e-5,
-                              .init_spread = 0.02};
+                              .tie_word_embeddings = true,
+                              .scale_attn_weights = true,
+                              .scale_attn_by_inverse_layer_idx = false,
+                              .layer_norm_epsilon = 1e-5,
+                              .init_std = 0.02};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &settings, &model);
     hp_init_on_device_end(c);

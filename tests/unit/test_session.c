@@ -1,7 +1,7 @@
 /* Drives the worker's side of the protocol without sockets. */
 #include <stdlib.h>
 
-#include "comm/session.h"
+#include "comm/control/session.h"
 #include "support/support.h"
 
 enum { LEASE = 10, TIMEOUT = 30 };
@@ -32,10 +32,10 @@ static void get_seated(void) {
     Hpd__Join join = {PROTOBUF_C_MESSAGE_INIT(&hpd__join__descriptor), "j", .world_size = 1};
     Hpd__Request *request = WIRE_REQUEST(JOIN, join, &join);
     session_ask(&worker, request, now);
-    Hpd__Seat seat = {PROTOBUF_C_MESSAGE_INIT(&hpd__seat__descriptor), 1, 0, 5};
-    hear(1, WIRE_REPLY(
-                JOINED, joined,
-                (&(Hpd__Joined){PROTOBUF_C_MESSAGE_INIT(&hpd__joined__descriptor), &seat, LEASE})));
+    Hpd__RankSlot rank_slot = {PROTOBUF_C_MESSAGE_INIT(&hpd__rank_slot__descriptor), 1, 0, 5};
+    hear(1, WIRE_REPLY(JOINED, joined,
+                       (&(Hpd__Joined){PROTOBUF_C_MESSAGE_INIT(&hpd__joined__descriptor),
+                                       &rank_slot, LEASE})));
     Hpd__Worker self = HPD__WORKER__INIT;
     Hpd__GenerationId id = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor), 1, 1};
     Hpd__Generation first = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation__descriptor), &id, 1,

@@ -11,7 +11,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hpbench/host.h"
 #include "hpbench/trials.h"
 

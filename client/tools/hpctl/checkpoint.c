@@ -6,12 +6,12 @@
 #include <time.h>
 
 #include "common/dtype.h"
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
-#include "hpctl/commands.h"
-#include "hpctl/table.h"
+#include "hpctl/checkpoint.h"
+#include "hpctl/query/table.h"
 
 /* `given` is a checkpoint, a folder of them, or what hptrain's --out named. */
 static bool locate(const char *given, file_path *out, failure *why) {
@@ -59,7 +59,7 @@ static void inspect(const manifest *self) {
     putchar('\n');
     table tensors = table_start("TENSOR ROLE DTYPE SHAPE");
     json_object_foreach (self->tensors, name, value) {
-        stored_form form;
+        tensor_info form;
         table_add(&tensors, "%s", name);
         table_add(&tensors, "%s", manifest_find(self, name, &form));
         table_add(&tensors, "%s", dtype_name(form.dtype));
@@ -95,7 +95,7 @@ static bool merge(const manifest *self, const char *path, bool with_optimizer, f
     const char *name;
     json_t *value;
     json_object_foreach (self->tensors, name, value) {
-        stored_form form;
+        tensor_info form;
         if (strcmp(manifest_find(self, name, &form), ROLE_OF_STATE) == 0 && !with_optimizer)
             continue;
         safetensors_header_add(&header, name, form.dtype, form.sizes, form.rank);

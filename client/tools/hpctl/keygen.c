@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/contact.h"
 #include "common/files/file.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
-#include "hpctl/commands.h"
+#include "common/wire/contact.h"
+#include "hpctl/checkpoint.h"
 
 static bool make_usual_folder(const char *path, failure *why) {
     const char *slash = strrchr(path, '/');

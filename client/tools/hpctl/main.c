@@ -3,7 +3,7 @@
 
 #include "common/program/descriptors.h"
 #include "common/program/flags.h"
-#include "hpctl/commands.h"
+#include "hpctl/checkpoint.h"
 
 static const command_line TOP = {
     .usage = "COMMAND [OPTIONS]",

@@ -5,9 +5,9 @@
 
 #include "common/program/flags.h"
 #include "common/program/log.h"
-#include "common/text.h"
-#include "hpctl/commands.h"
-#include "hpctl/connection.h"
+#include "common/text/text.h"
+#include "hpctl/checkpoint.h"
+#include "hpctl/support/connection.h"
 
 enum { ASKING_INTERVAL_MICROSECONDS = 50000 };
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "common/program/log.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hptrain/memory.h"
 
 static void print_heading(hp_ctx *c, const run *self) {

@@ -5,7 +5,7 @@
 
 #include "hptrain/commands.h"
 #include "hptrain/data.h"
-#include "hptrain/facts.h"
+#include "hptrain/run_settings.h"
 
 enum { MICRO_BATCHES_AT_ONCE = 1024 };
 

@@ -1,7 +1,7 @@
 /* The tables of flags, with their help. */
 #include "hptrain/flags.h"
 
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "common/program/flags.h"
 
 enum { MOST_SEQUENCES = 1 << 24, MOST_STEPS = 1000000000, MOST_SAMPLED = 1000000, MOST_FLAGS = 64 };

@@ -6,11 +6,11 @@
 
 #include "common/program/log.h"
 #include "hptrain/commands.h"
-#include "hptrain/facts.h"
 #include "hptrain/memory.h"
 #include "hptrain/model.h"
 #include "hptrain/out.h"
 #include "hptrain/progress.h"
+#include "hptrain/run_settings.h"
 #include "hptrain/stop.h"
 #include "hptrain/unfinished.h"
 

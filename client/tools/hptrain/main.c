@@ -7,7 +7,7 @@
 #include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hptrain/commands.h"
 #include "hptrain/stop.h"
 #include "hptrain/unfinished.h"

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/program/log.h"
-#include "common/text.h"
+#include "common/text/text.h"
 
 static void fit_budget(hp_ctx *c, const run *self, bool reports_choice) {
     const settings *s = &self->settings;

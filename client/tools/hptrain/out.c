@@ -8,9 +8,9 @@
 
 #include "common/files/file.h"
 #include "common/program/log.h"
-#include "hptrain/facts.h"
 #include "hptrain/model.h"
 #include "hptrain/rules.h"
+#include "hptrain/run_settings.h"
 #include "hptrain/unfinished.h"
 
 /* The path need not exist. */

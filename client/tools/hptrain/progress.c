@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "common/text.h"
+#include "common/text/text.h"
 
 enum { BAR_WIDTH = 16 };
 static const double BAR_SECONDS = 0.2;

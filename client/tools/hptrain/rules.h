@@ -3,7 +3,7 @@
  * run. */
 #pragma once
 
-#include "common/files/checkpoint.h"
+#include "common/files/checkpoint_folder.h"
 #include "hptrain/run.h"
 
 run_rules rules_of(const manifest *found);

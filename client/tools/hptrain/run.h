@@ -4,7 +4,7 @@
 #include <hp/hp.h>
 
 #include "common/files/file.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hptrain/settings.h"
 
 /* The release whose defaults and ways of reading its inputs a run keeps, through every resume. */

@@ -6,7 +6,7 @@
 
 #include "common/program/must.h"
 #include "hptrain/commands.h"
-#include "hptrain/facts.h"
+#include "hptrain/run_settings.h"
 
 /* A long prompt goes in in parts, as every position gets logits. */
 enum { TOKENS_AT_ONCE = 256 };

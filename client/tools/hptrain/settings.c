@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "common/files/file.h"
-#include "common/layout.h"
+#include "common/layout/layout.h"
 #include "common/program/flags.h"
-#include "common/text.h"
+#include "common/text/text.h"
 #include "hptrain/flags.h"
 
 enum {

@@ -4,10 +4,10 @@
 #include "hptrain/commands.h"
 #include "hptrain/data.h"
 #include "hptrain/dry_run.h"
-#include "hptrain/facts.h"
 #include "hptrain/loop.h"
 #include "hptrain/out.h"
 #include "hptrain/rules.h"
+#include "hptrain/run_settings.h"
 
 enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };
 static const double MOST_SAMPLES = 0x1p62;

@@ -9,10 +9,10 @@
 #include <unistd.h>
 
 #include "common/program/log.h"
-#include "hptrain/facts.h"
 #include "hptrain/model.h"
 #include "hptrain/out.h"
 #include "hptrain/rules.h"
+#include "hptrain/run_settings.h"
 
 static file_path note_path(const char *out) {
     return path_in(out_checkpoints_path(out).text, "unfinished");

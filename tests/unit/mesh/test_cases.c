@@ -1,5 +1,5 @@
 /* Small computations on DTensors that other systems have got wrong. */
-#include "comm/job.h"
+#include "comm/job/job.h"
 #include "mesh/mesh.h"
 
 static hp_tensor counting_in(const char *text, const int64_t *sizes, int64_t rank) {
@@ -158,7 +158,7 @@ static void call_everything_alone(void) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no member 3");
 }
 
-TEST_EACH(calls_that_a_worker_skips_have_results_and_count_in_no_lane, on_three) {
+TEST_EACH(calls_that_a_worker_skips_have_results_and_count_in_no_communicator, on_three) {
     c->comm->job->skips_collectives = hp_job_rank(c) == 1;
     if (c->comm->job->skips_collectives)
         call_everything_alone();

@@ -1,7 +1,7 @@
 /* Every op that is linked in, and all their samples as one list. */
 #pragma once
 
-#include "autograd/op.h"
+#include "autograd/dispatch/dispatch.h"
 
 typedef struct listed_sample {
     const op *op;

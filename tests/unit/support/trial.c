@@ -3,7 +3,7 @@
 
 #include <complex.h>
 
-#include "autograd/engine.h"
+#include "autograd/engine/engine.h"
 
 golden goldens;
 

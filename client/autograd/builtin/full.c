@@ -1,0 +1,45 @@
+/* A tensor of one value. */
+#include "autograd/builtin/builtin.h"
+
+typedef struct full_attributes {
+    spec result;
+    double value;
+} full_attributes;
+
+static bool infer(hp_ctx *c, op_call *call) {
+    const spec *result = &((const full_attributes *)call->attributes)->result;
+    return dtype_check(c, result->dtype) && op_add_output_like(c, call, result);
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    tensor_fill(c, call->outputs[0], ((const full_attributes *)call->attributes)->value);
+    return true;
+}
+
+OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
+          .localize = op_localize_spec,
+          OP_SAMPLES({"", "torch.full((2, 3), 1.5)",
+                      &(full_attributes){
+                          .result = {.dtype = HP_FLOAT32, .shape = {.rank = 2, .sizes = {2, 3}}},
+                          .value = 1.5}},
+                     {"", "torch.tensor(-7)",
+                      &(full_attributes){.result = {.dtype = HP_INT64}, .value = -7}}));
+
+spec op_spec_of(hp_ctx *c, hp_tensor x) {
+    const tensor *found = tensor_of(c, x);
+    return found ? (spec){.dtype = found->dtype, .shape = found->shape} : (spec){0};
+}
+
+bool op_is_plain_tensor(hp_ctx *c, hp_tensor x) {
+    const tensor *found = tensor_of(c, x);
+    return found && !found->layout;
+}
+
+hp_tensor builtin_full(hp_ctx *c, double value, const spec *like) {
+    return op_apply(c, &full_op, &(full_attributes){.result = *like, .value = value}, NULL, 0);
+}
+
+hp_tensor hp_full(hp_ctx *c, double value, hp_dtype dtype, const int64_t *sizes, int64_t rank) {
+    spec result = {.dtype = dtype};
+    return shape_read(c, sizes, rank, 0, &result.shape) ? builtin_full(c, value, &result) : POISON;
+}

@@ -1,0 +1,122 @@
+/* The one path that every op takes: resolve, infer, allocate, compute, record. */
+#include "autograd/builtin/elementwise.h"
+#include "autograd/builtin/redistribute.h"
+#include "autograd/graph/node.h"
+#include "autograd/recompute/region.h"
+
+const tensor *op_begin(hp_ctx *c, const char *op_name, hp_tensor argument) {
+    if (!ctx_ok(c))
+        return NULL;
+    c->op_name = op_name;
+    return tensor_of(c, argument);
+}
+
+hp_tensor op_abandon(hp_ctx *c) {
+    if (c)
+        c->op_name = NULL;
+    return POISON;
+}
+
+static bool resolve_inputs(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
+    for (int i = 0; i < call->input_count; i++) {
+        bool is_absent = !inputs[i] && i < OP_MAX_SAVING && (call->op->optional & OP_INPUT(i));
+        call->inputs[i] = is_absent ? NULL : tensor_of(c, inputs[i]);
+        if (!is_absent && !call->inputs[i])
+            return false;
+        call->is_sharded = call->is_sharded || (!is_absent && call->inputs[i]->layout);
+    }
+    return true;
+}
+
+static void run_primitive(hp_ctx *c, op_call *call) {
+    call->is_sharded = call->is_sharded && !call->op->handles_layouts;
+    if (!call->op->infer(c, call) || (call->is_sharded && !sharded_plan(c, call)))
+        return;
+    bool is_replayed = ctx_is_recomputing(c);
+    if (!(is_replayed ? replay_op(c, c->mode.region, call)
+                      : op_compute(c, call, op_device(c, call))))
+        return;
+    /* In backward the engine checks a rule's results, as a rule may discard a NaN of its own. */
+    for (int i = 0; c->mode.detects_anomalies && !c->mode.in_backward && i < call->output_count;
+         i++)
+        anomaly_check(c, call->outputs[i], "output", i, call->inputs, call->input_count);
+    if (node_record(c, call, NULL) && c->mode.region && !is_replayed)
+        region_log_op(c, call);
+}
+
+static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor *inputs) {
+    hp_dtype dtype = elementwise_promote(call->inputs, call->input_count);
+    if (dtype != HP_BFLOAT16 && dtype != HP_FLOAT16)
+        return call->op->compose(c, call->attributes, inputs);
+    hp_tensor widened[OP_MAX_OPERANDS];
+    for (int i = 0; i < call->input_count; i++)
+        widened[i] = hp_cast(c, inputs[i], HP_FLOAT32);
+    return hp_cast(c, call->op->compose(c, call->attributes, widened), dtype);
+}
+
+static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
+    if (call->is_sharded && !sharded_find_mesh(c, call->inputs, call->input_count))
+        return;
+    ctx_mode outer = c->mode;
+    c->mode.implicit_replication = true;
+    if (!c->mode.enclosing_op)
+        c->mode.enclosing_op = call->op->name;
+    c->op_name = NULL;
+    scope opened = scope_open(c);
+    hp_tensor composed = call->op->widens ? compose_widened(c, call, inputs)
+                                          : call->op->compose(c, call->attributes, inputs);
+    tensor *result = object_retain(tensor_of(c, composed));
+    if (result)
+        call->outputs[call->output_count++] = result;
+    scope_close(c, opened);
+    c->mode = outer;
+}
+
+static void run(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+                const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count) {
+    op_call call; /* not zeroed, for the sake of small ops */
+    call.op = which;
+    call.attributes = attributes;
+    call.input_count = input_count;
+    call.output_count = 0;
+    call.room = room;
+    call.is_sharded = false;
+    call.whole = NULL;
+    call.place = NULL;
+    if (ctx_ok(c) && c->autograd->check_interruption)
+        c->autograd->check_interruption(c);
+    if (ctx_ok(c)) {
+        c->op_name = which->name;
+        bool is_resolved = resolve_inputs(c, &call, inputs);
+        if (is_resolved && which->compose)
+            run_composite(c, &call, inputs);
+        else if (is_resolved)
+            run_primitive(c, &call);
+    }
+    for (int i = 0; i < call.output_count; i++) {
+        if (i < output_count)
+            outputs[i] = scope_adopt(c, call.outputs[i]);
+        else
+            object_release(c, call.outputs[i]);
+    }
+    for (int i = ctx_ok(c) ? call.output_count : 0; i < output_count; i++)
+        outputs[i] = ctx_ok(c) ? NULL : POISON;
+    op_abandon(c);
+}
+
+void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
+            int input_count, hp_tensor *outputs, int output_count) {
+    run(c, NULL, which, attributes, inputs, input_count, outputs, output_count);
+}
+
+hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
+                   int input_count) {
+    return op_apply_out(c, NULL, which, attributes, inputs, input_count);
+}
+
+hp_tensor op_apply_out(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+                       const hp_tensor *inputs, int input_count) {
+    hp_tensor output = POISON;
+    run(c, room, which, attributes, inputs, input_count, &output, 1);
+    return output;
+}

@@ -1,0 +1,296 @@
+/* Runs a plan: calls each rule, and passes its results along the edges. */
+#include "autograd/engine/engine.h"
+
+#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/redistribute.h"
+#include "autograd/engine/graph_task.h"
+
+static bool can_add_in_place(const tensor *sum, const tensor *term) {
+    return tensor_is_row_major(sum) && tensor_device(sum) == tensor_device(term) &&
+           sum->layout == term->layout && !(sum->layout && sum->layout->partials);
+}
+
+void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
+    if (!*sum) {
+        *sum = object_retain(term);
+        return;
+    }
+    bool has_history = c->mode.grad_enabled && (term->requires_grad || (*sum)->requires_grad);
+    if (!has_history && !(*sum)->requires_grad && tensor_is_unshared(*sum) &&
+        can_add_in_place(*sum, term)) {
+        builtin_add_in_place(c, *sum, term);
+        return;
+    }
+    scope opened = scope_open(c);
+    hp_tensor earlier = tensor_new_handle(c, *sum);
+    tensor *total = object_retain(tensor_of(c, hp_add(c, earlier, tensor_new_handle(c, term))));
+    scope_close(c, opened);
+    object_release(c, *sum);
+    *sum = total;
+}
+
+void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
+    if (tensor_is_meta(grad) && !tensor_is_meta(holder)) {
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "the gradient of %s is on the meta device, because something that the result "
+                      "was computed from is",
+                      holder->parameter_path ? holder->parameter_path->text
+                                             : tensor_summary(holder).text);
+        return;
+    }
+    if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
+        can_add_in_place(holder->grad, grad) && holder->grad->storage != grad->storage) {
+        builtin_add_in_place(c, holder->grad, grad);
+    } else if (holder->grad ||
+               (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
+                !grad->is_stand_in &&
+                (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad)))) {
+        engine_accumulate(c, &holder->grad, grad);
+    } else {
+        scope opened = scope_open(c);
+        holder->grad = object_retain(tensor_of(c, hp_clone(c, tensor_new_handle(c, grad))));
+        scope_close(c, opened);
+    }
+}
+
+bool engine_check_replacement(hp_ctx *c, hp_tensor original, hp_tensor replacement, int64_t slot) {
+    if (!original)
+        return REJECT(c, "a hook gave a gradient for slot %d, which has none", (int)slot);
+    const tensor *before = tensor_of(c, original);
+    const tensor *after = tensor_of(c, replacement);
+    if (!before || !after)
+        return false;
+    return (before->dtype == after->dtype && before->layout == after->layout &&
+            shape_equal(&before->shape, &after->shape)) ||
+           REJECT(c, "a hook replaced a gradient of %s with one of %s", tensor_summary(before).text,
+                  tensor_summary(after).text);
+}
+
+static void run_hooks(hp_ctx *c, closure *hooks, tensor **grad) {
+    scope opened = scope_open(c);
+    hp_tensor handle = tensor_new_handle(c, *grad);
+    hooks_run(c, hooks, &handle, 1, 1, engine_check_replacement);
+    tensor *replaced = object_retain(tensor_of(c, handle));
+    if (c->mode.detects_anomalies)
+        anomaly_check(c, replaced, "the hooks' result", 0, NULL, 0);
+    scope_close(c, opened);
+    object_release(c, *grad);
+    *grad = replaced;
+}
+
+static bool accumulates(const backward_request *request, const task *complete, int output) {
+    if (!request->targets)
+        return true;
+    for (const target_link *link = complete->targets; link; link = link->next)
+        if (link->output == output)
+            return false; /* that is the receiver's business */
+    return request->fills_retained && complete->node->op;
+}
+
+/* Between ops a gradient stays in whatever layout it came out in, which saves traffic. One that the
+ * user will see gets its tensor's. */
+static void conform(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
+    const hp_layout *wanted = layout_of_gradient(c, of_tensor);
+    if (!*grad || (*grad)->layout == wanted)
+        return;
+    scope opened = scope_open(c);
+    tensor *conformed =
+        object_retain(tensor_of(c, builtin_redistribute(c, tensor_new_handle(c, *grad), wanted)));
+    scope_close(c, opened);
+    object_release(c, *grad);
+    *grad = conformed;
+}
+
+/* Hands out a task's gradients, which are complete. */
+static void deliver(hp_ctx *c, const backward_request *request, task *complete) {
+    for (int i = 0; i < complete->node->output_count && ctx_ok(c); i++) {
+        const node_output *place = &complete->node->outputs[i];
+        const op *maker = complete->node->op;
+        if (!maker || maker->shows_gradients || place->hooks || place->holder || complete->targets)
+            conform(c, &complete->grads[i], complete->node->output_specs[i].layout);
+        if (!complete->grads[i])
+            continue;
+        if (c->mode.detects_anomalies)
+            anomaly_check(c, complete->grads[i], "the sum of the gradients for output", i, NULL, 0);
+        if (place->hooks)
+            run_hooks(c, place->hooks, &complete->grads[i]);
+        if (place->holder && place->holder->requires_grad && ctx_ok(c) &&
+            accumulates(request, complete, i))
+            engine_add_to_grad(c, place->holder, complete->grads[i]);
+    }
+    for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
+        if (complete->grads[link->output] || request->reports_absent)
+            request->receive(c, request->user, link->index, complete->grads[link->output]);
+}
+
+static void release_grads(hp_ctx *c, task *done) {
+    object_release(c, done->room);
+    done->room = NULL;
+    for (int i = 0; i < done->node->output_count; i++) {
+        object_release(c, done->grads[i]);
+        done->grads[i] = NULL;
+    }
+}
+
+/* Takes over `grad`, which may be NULL. A leaf need not wait for its turn. */
+static void send_along(hp_ctx *c, const backward_request *request, const plan *order, edge along,
+                       tensor *grad) {
+    task *receiver = plan_receiver(order, along);
+    if (receiver && grad && ctx_ok(c))
+        engine_accumulate(c, &receiver->grads[along.output], grad);
+    object_release(c, grad);
+    if (!receiver || --receiver->awaited > 0 || receiver->node->op)
+        return;
+    const char *outer = c->mode.enclosing_op;
+    c->mode.enclosing_op = receiver->node->name;
+    deliver(c, request, receiver);
+    c->mode.enclosing_op = outer;
+    release_grads(c, receiver);
+}
+
+/* A hook could keep the gradient, and so must not get one in memory that is used again. */
+static const tensor *offer_room(hp_ctx *c, const backward_request *request, task *leaf) {
+    if (!request->find_grad_buffer || !leaf->targets || leaf->grads[0] || leaf->room ||
+        leaf->node->outputs[0].hooks)
+        return NULL;
+    leaf->room = request->find_grad_buffer(c, request->user, leaf->targets->index);
+    return leaf->room;
+}
+
+static tensor *offer_sum(const task *leaf) {
+    tensor *sum = leaf->grads[0];
+    if (!sum || sum->layout || sum->requires_grad || !tensor_is_row_major(sum))
+        return NULL;
+    return tensor_is_unshared(sum) || (leaf->room && leaf->room->storage == sum->storage) ? sum
+                                                                                          : NULL;
+}
+
+/* Not in a recomputed block, whose replay must run the same ops. */
+static void offer_shortcuts(hp_ctx *c, const backward_request *request, const task *current,
+                            op_gradients *g) {
+    for (int i = 0; i < current->node->input_count && i < OP_MAX_SAVING; i++) {
+        task *receiver = plan_receiver(current->plan, current->node->edges[i]);
+        bool is_leaf = receiver && !receiver->node->op && !request->create_graph && !c->mode.region;
+        g->grad_buffers[i] = is_leaf ? offer_room(c, request, receiver) : NULL;
+        g->accumulated[i] = is_leaf ? offer_sum(receiver) : NULL;
+    }
+}
+
+/* False if no gradient reached the node. */
+static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
+    const node *self = current->node;
+    g->attributes = self->attributes;
+    g->held = self->held;
+    g->input_count = self->input_count;
+    g->output_count = self->output_count;
+    g->input_specs = self->input_specs;
+    g->output_specs = self->output_specs;
+    for (int i = 0; i < self->input_count; i++) {
+        g->needed[i] = plan_receiver(current->plan, self->edges[i]) != NULL;
+        g->results[i] = NULL;
+    }
+    bool is_reached = false;
+    for (int i = 0; i < self->output_count; i++) {
+        g->grads[i] = tensor_new_handle(c, current->grads[i]);
+        is_reached = is_reached || g->grads[i];
+    }
+    return is_reached;
+}
+
+static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int input) {
+    const spec *wanted = &current->node->input_specs[input];
+    tensor *result = tensor_of(c, given);
+    if (result &&
+        (result->dtype != wanted->dtype || !shape_equal(&result->shape, &wanted->shape))) {
+        if (!shape_covers(&result->shape, &wanted->shape))
+            ctx_set_error(c, HP_ERROR_ARGUMENT,
+                          "the gradient for input %d is %s, but that input is %s", input,
+                          shape_describe(&result->shape).text, shape_describe(&wanted->shape).text);
+        result = tensor_of(c, builtin_fit_gradient(c, given, wanted));
+    }
+    if (result && !result->layout != !wanted->layout)
+        result = tensor_of(c, builtin_redistribute(c, tensor_new_handle(c, result),
+                                                   layout_of_gradient(c, wanted->layout)));
+    if (result && c->mode.detects_anomalies)
+        anomaly_check(c, result, "the gradient for input", input, current->grads,
+                      current->node->output_count);
+    return result;
+}
+
+/* Leaves in `results` a reference to each needed gradient, or NULL, and returns their count. */
+static int run_rule(hp_ctx *c, const backward_request *request, task *current, tensor **results) {
+    node *self = current->node;
+    op_gradients g;
+    scope opened = scope_open(c);
+    bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
+    offer_shortcuts(c, request, current, &g);
+    if (is_ready && self->op->unfused && c->mode.grad_enabled)
+        engine_differentiate_unfused(c, self->op, &g);
+    else if (is_ready)
+        self->op->backward(c, &g);
+    int count = self->input_count;
+    for (int i = 0; i < count; i++) {
+        bool is_given = g.needed[i] && g.results[i];
+        results[i] = is_given ? object_retain(take_result(c, current, g.results[i], i)) : NULL;
+    }
+    scope_close(c, opened);
+    return count;
+}
+
+static void run_task(hp_ctx *c, const backward_request *request, task *current) {
+    node *self = current->node;
+    c->mode.path = self->path;
+    c->mode.enclosing_op = self->name;
+    c->mode.default_device = self->is_meta ? &meta_device : &cpu_device;
+    deliver(c, request, current);
+    if (!current->runs)
+        return;
+    tensor *results[OP_MAX_OPERANDS];
+    int count = run_rule(c, request, current, results);
+    release_grads(c, current);
+    if (request->retain_graph)
+        node_rest(c, self);
+    else
+        node_free_saved(c, self);
+    for (int i = 0; i < count; i++)
+        send_along(c, request, current->plan, self->edges[i], results[i]);
+}
+
+/* A view of the seed can become a gradient, which has to be on meta, or a DTensor, if the root is.
+ */
+static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
+    bool is_hollowed = tensor_is_meta(root) && !tensor_is_meta(seed);
+    tensor *taken = is_hollowed ? tensor_create_laid_out(c, seed->dtype, &seed->shape, seed->layout,
+                                                         &meta_device)
+                                : object_retain(seed);
+    if (!seed->layout != !root->layout)
+        conform(c, &taken, root->layout);
+    return taken;
+}
+
+static void report_unreached(hp_ctx *c, const backward_request *request, const plan *order) {
+    for (int64_t i = 0; request->reports_absent && i < request->target_count && ctx_ok(c); i++)
+        if (!plan_receiver(order, (edge){.source = request->targets[i]->node}))
+            request->receive(c, request->user, i, NULL);
+}
+
+bool engine_run(hp_ctx *c, const backward_request *request) {
+    plan order = {0};
+    ctx_mode outer = c->mode;
+    c->mode.grad_enabled = request->create_graph;
+    c->mode.autocast_enabled = false; /* a rule names the dtypes that it wants */
+    c->mode.in_backward = true;
+    c->mode.custom_saves = NULL;
+    c->mode.implicit_replication = true;
+    c->mode.save_to = SAVE_TO_MEMORY;
+    bool is_planned = plan_build(c, &order, request);
+    report_unreached(c, request, &order);
+    for (int64_t i = 0; is_planned && i < request->root_count; i++)
+        send_along(c, request, &order, node_edge_to(c, request->roots[i]),
+                   take_seed(c, request->roots[i], request->seeds[i]));
+    for (task *current = order.first; current && ctx_ok(c); current = current->next)
+        run_task(c, request, current);
+    c->mode = outer;
+    plan_destroy(c, &order);
+    return ctx_ok(c);
+}

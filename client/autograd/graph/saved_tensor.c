@@ -1,0 +1,99 @@
+/* Puts tensors by, and gets them back from wherever they went. */
+#include "autograd/graph/saved_tensor.h"
+
+#include <inttypes.h>
+
+#include "autograd/recompute/region.h"
+
+bool saved_tensor_hold(hp_ctx *c, saved_tensor *self, const tensor *t) {
+    *self = (saved_tensor){
+        .value = tensor_alias(c, t), .serial = t->storage->serial, .version = t->storage->version};
+    return self->value != NULL;
+}
+
+static void drop_storage(hp_ctx *c, saved_tensor *self) {
+    object_release(c, self->value->storage);
+    self->value->storage = NULL;
+}
+
+void saved_tensor_swap(hp_ctx *c, saved_tensor *self) {
+    if (!ctx_ok(c) || !offload_is_worthwhile(self->value->storage, tensor_local_bytes(self->value)))
+        return;
+    self->offloaded = offload_start(c, self->value->storage);
+    if (self->offloaded)
+        drop_storage(c, self);
+}
+
+bool saved_tensor_save(hp_ctx *c, saved_tensor *self, const tensor *t, bool is_result) {
+    if (!saved_tensor_hold(c, self, t))
+        return false;
+    self->unshard_hook = object_retain(t->storage->unshard_hook);
+    if (self->unshard_hook)
+        drop_storage(c, self);
+    else if (c->mode.save_to == SAVE_TO_FILE)
+        saved_tensor_swap(c, self);
+    else if (c->mode.save_to == SAVE_TO_HOOKS && c->mode.region->is_replaying)
+        replay_capture(c, c->mode.region, t);
+    else if (c->mode.save_to == SAVE_TO_HOOKS)
+        region_add_slot(c, c->mode.region, self, is_result);
+    return true;
+}
+
+void saved_tensor_forget(hp_ctx *c, saved_tensor *self) {
+    drop_storage(c, self);
+    object_release(c, self->offloaded);
+    self->offloaded = NULL;
+}
+
+static bool check_unchanged(hp_ctx *c, const saved_tensor *self, const storage *contents,
+                            const char *role, int number) {
+    if (contents->version == self->version)
+        return true;
+    phrase name = number < 0 ? phrase_format("%s", role) : phrase_format("%s %d", role, number);
+    return CTX_FAIL(c, HP_ERROR_STATE,
+                    "%s, %s, was changed in place after it was saved for backward (version %" PRIu32
+                    ", now %" PRIu32 ")",
+                    name.text, tensor_summary(self->value).text, self->version, contents->version);
+}
+
+/* Borrowed; NULL after an error. */
+static storage *find_contents(hp_ctx *c, const saved_tensor *self) {
+    if (self->unshard_hook)
+        return self->unshard_hook->regather(c, self->unshard_hook);
+    return self->offloaded ? offload_fetch(c, self->offloaded) : self->value->storage;
+}
+
+tensor *saved_tensor_fetch(hp_ctx *c, saved_tensor *self, const char *role, int number) {
+    if (!ctx_ok(c) || (!saved_tensor_has_data(self) && !replay_run(c, self->region)))
+        return NULL;
+    storage *contents = find_contents(c, self);
+    if (!contents || !check_unchanged(c, self, contents, role, number))
+        return NULL;
+    if (self->value->storage && !self->region)
+        return object_retain(self->value);
+    /* The stash's own tensor will lose its storage again. */
+    tensor *alias = tensor_alias(c, self->value);
+    if (alias && !alias->storage)
+        alias->storage = object_retain(contents);
+    return alias;
+}
+
+/* What was changed in place stays, so that backward notices. */
+void saved_tensor_rest(hp_ctx *c, saved_tensor *self) {
+    const storage *contents = self->value->storage;
+    if (self->offloaded)
+        offload_evict(c, self->offloaded);
+    else if (self->region && self->region->has_ended && contents &&
+             contents->version == self->version)
+        drop_storage(c, self);
+}
+
+void saved_tensor_release(hp_ctx *c, saved_tensor *self) {
+    if (self->region)
+        self->region->slots[self->slot].place = NULL;
+    object_release(c, self->value);
+    object_release(c, self->offloaded);
+    object_release(c, self->unshard_hook);
+    object_release(c, self->region);
+    *self = (saved_tensor){0};
+}

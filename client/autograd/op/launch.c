@@ -1,0 +1,98 @@
+/* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
+#include "autograd/builtin/redistribute.h"
+#include "common/float_mode.h"
+
+static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
+    return tensor_is_meta(t) ||
+           (c->mode.is_dry_run && (t->storage->is_parameter || t->requires_grad));
+}
+
+const device *op_device(const hp_ctx *c, const op_call *call) {
+    for (int i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && counts_as_meta(c, call->inputs[i]))
+            return &meta_device;
+    return c->mode.default_device;
+}
+
+static bool suits_kernel(const op *which, const tensor *t, operand_set operand) {
+    if (!t || !((which->dense | which->rows | which->strided) & operand))
+        return true;
+    if (t->dtype != dtype_widened(t->dtype))
+        return false;
+    int last = t->shape.rank - 1;
+    if (which->rows & operand)
+        return last < 0 || t->strides[last] == 1 || t->shape.sizes[last] <= 1;
+    return (which->strided & operand) || tensor_is_row_major(t);
+}
+
+static tensor *create_stage(hp_ctx *c, const tensor *operand, const device *where) {
+    return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
+}
+
+static bool run_kernel(hp_ctx *c, const op_call *call) {
+    float_mode callers = float_mode_enter(FLOAT_MODE_FLUSH);
+    bool is_done = call->op->kernel(c, call);
+    float_mode_set(callers);
+    return is_done;
+}
+
+/* Runs the kernel on copies of the operands that it cannot take as they are. On meta the copies are
+ * still made, so that they are counted. */
+static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, const device *where) {
+    op_call staged = *call;
+    for (int i = 0; i < OP_MAX_SAVING; i++) {
+        if (unsuited & OP_OUTPUT(i))
+            staged.outputs[i] = create_stage(c, call->outputs[i], where);
+        if (!(unsuited & OP_INPUT(i)))
+            continue;
+        staged.inputs[i] = create_stage(c, call->inputs[i], where);
+        if (staged.inputs[i])
+            tensor_copy(c, staged.inputs[i], call->inputs[i]);
+    }
+    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, &staged));
+    for (int i = 0; i < OP_MAX_SAVING; i++) {
+        if (unsuited & OP_INPUT(i))
+            object_release(c, staged.inputs[i]);
+        if (!(unsuited & OP_OUTPUT(i)))
+            continue;
+        if (done)
+            tensor_copy(c, call->outputs[i], staged.outputs[i]);
+        object_release(c, staged.outputs[i]);
+    }
+    return done;
+}
+
+static bool move_in(tensor *output, const tensor *room, const device *where) {
+    if (!room || tensor_device(room) != where || room->dtype != output->dtype ||
+        !shape_equal(&room->shape, &output->shape) || !tensor_is_row_major(output))
+        return false;
+    output->storage = object_retain(room->storage);
+    output->offset = room->offset;
+    return true;
+}
+
+bool op_compute(hp_ctx *c, const op_call *call, const device *where) {
+    const op *which = call->op;
+    if (call->output_count == 0 || call->outputs[0]->storage)
+        return true; /* views */
+    if (call->outputs[0]->layout)
+        return sharded_compute(c, call, where);
+    for (int i = move_in(call->outputs[0], call->room, where); i < call->output_count; i++) {
+        if (!tensor_allocate(c, call->outputs[i], where))
+            return false;
+        call->outputs[i]->storage->origin = call->outputs[i]->storage->serial;
+    }
+    if (c->mode.is_dry_run)
+        c->autograd->dry_run_flops +=
+            (double)tensor_count(call->outputs[0]) * (double)(which->work ? which->work(call) : 1);
+    operand_set unsuited = 0;
+    for (int i = 0; (which->dense | which->rows | which->strided) && i < OP_MAX_SAVING; i++) {
+        if (i < call->input_count && !suits_kernel(which, call->inputs[i], OP_INPUT(i)))
+            unsuited |= OP_INPUT(i);
+        if (i < call->output_count && !suits_kernel(which, call->outputs[i], OP_OUTPUT(i)))
+            unsuited |= OP_OUTPUT(i);
+    }
+    if (unsuited)
+        return run_staged(c, call, unsuited, where);
+    return where == &meta_device || run_kernel(c, call);
+}

@@ -1,0 +1,205 @@
+/* Runs a recomputed block again, to refill what its forward saved. */
+#include <string.h>
+
+#include "autograd/recompute/region.h"
+
+#define ANOTHER_PATH "the replay took another path: "
+
+static bool is_complete(const region *self) {
+    return self->captured >= self->wanted;
+}
+
+static phrase describe(const step *taken) {
+    if (taken->result.dtype == HP_NO_DTYPE)
+        return phrase_format("%s", taken->name);
+    return phrase_format("%s (giving %s %s)", taken->name, dtype_name(taken->result.dtype),
+                         shape_describe(&taken->result.shape).text);
+}
+
+static phrase describe_next(const region *self) {
+    return self->cursor < self->step_count ? describe(&self->steps[self->cursor])
+                                           : phrase_format("nothing more");
+}
+
+step *replay_match(hp_ctx *c, region *self, const step *taken) {
+    size_t end = is_complete(self) ? self->step_count : self->cursor + 1;
+    for (size_t i = self->cursor; i < end && i < self->step_count; i++) {
+        if (self->steps[i].identity != taken->identity)
+            continue;
+        self->cursor = i + 1;
+        return &self->steps[i];
+    }
+    if (!is_complete(self))
+        ctx_set_error(c, HP_ERROR_STATE, ANOTHER_PATH "it ran %s where the forward ran %s",
+                      describe(taken).text, describe_next(self).text);
+    return NULL;
+}
+
+static bool check_operands(hp_ctx *c, const step *taken, const step *logged) {
+    if (taken->form != logged->form)
+        return CTX_FAIL(
+            c, HP_ERROR_STATE,
+            ANOTHER_PATH
+            "it ran %s, but with other shapes, dtypes or needs for gradients than the forward's %s",
+            describe(taken).text, describe(logged).text);
+    return taken->sources == logged->sources ||
+           CTX_FAIL(c, HP_ERROR_STATE,
+                    "an input is not what it was in the forward: it is another tensor or number, "
+                    "or was changed in place");
+}
+
+static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
+    for (int i = 0; i < call->output_count; i++) {
+        tensor *saved = saved_tensor_fetch(c, &logged->results[i].saved, "its output", i);
+        if (!saved)
+            return false;
+        call->outputs[i]->storage = object_retain(saved->storage);
+        call->outputs[i]->offset = saved->offset;
+        memcpy(call->outputs[i]->strides, saved->strides, sizeof saved->strides);
+        object_release(c, saved);
+    }
+    return true;
+}
+
+step *replay_check(hp_ctx *c, region *self, const step *taken) {
+    step *logged = replay_match(c, self, taken);
+    return !logged || is_complete(self) || check_operands(c, taken, logged) ? logged : NULL;
+}
+
+bool replay_op(hp_ctx *c, region *self, const op_call *call) {
+    step taken = step_of_op(c, self, call);
+    bool is_needed = self->cursor < self->horizon;
+    step *logged = replay_check(c, self, &taken);
+    if (!ctx_ok(c) || call->outputs[0]->storage)
+        return ctx_ok(c); /* views */
+    if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
+        saved_tensor_has_data(&logged->results[0].saved))
+        return take_saved_results(c, call, logged);
+    uint64_t earlier_births = c->tensor->storages_made;
+    double received = c->tensor->bytes_received;
+    if (!op_compute(c, call, is_needed ? op_device(c, call) : &meta_device))
+        return false;
+    if (!is_needed)
+        c->tensor->bytes_received = received; /* on meta even outside a rehearsal */
+    /* An op on DTensors may turn out to give views. */
+    for (int i = 0; logged && i < call->output_count; i++) {
+        storage *made = call->outputs[i]->storage;
+        if (made && made->origin > earlier_births)
+            made->origin = logged->origin + (uint64_t)i;
+    }
+    return true;
+}
+
+void replay_capture(hp_ctx *c, region *self, const tensor *t) {
+    if (is_complete(self))
+        return;
+    saved_tensor *place = self->slots[self->captured].place;
+    if (step_fingerprint(c, self, t) != self->slots[self->captured].fingerprint) {
+        ctx_set_error(c, HP_ERROR_STATE,
+                      ANOTHER_PATH "it saved another tensor for backward than the forward did "
+                                   "(%s); a wrapper inside the block may have changed",
+                      tensor_summary(t).text);
+        return;
+    }
+    tensor *refill = place && !saved_tensor_has_data(place) ? tensor_alias(c, t) : NULL;
+    self->captured++;
+    if (!refill)
+        return;
+    object_release(c, place->value);
+    place->value = refill;
+    /* To the replay of a block inside this one, it has to be the tensor that its forward read. */
+    if (!storage_predates_recomputation(c, refill->storage))
+        refill->storage->serial = place->serial;
+}
+
+static tensor *stand_in_for(hp_ctx *c, const tensor *description) {
+    tensor *hollow = tensor_alias(c, description);
+    if (hollow)
+        tensor_allocate(c, hollow, &meta_device);
+    return hollow;
+}
+
+hp_tensor replay_give(hp_ctx *c, kept *given, const char *role, int number) {
+    saved_tensor *from = &given->saved;
+    if (!from->value)
+        return NULL;
+    tensor *fetched = saved_tensor_has_data(from) || from->region
+                          ? saved_tensor_fetch(c, from, role, number)
+                          : stand_in_for(c, from->value);
+    tensor *leaf = fetched && ctx_ok(c) ? tensor_alias(c, fetched) : NULL;
+    object_release(c, fetched);
+    if (leaf) {
+        leaf->requires_grad = given->requires_grad;
+        leaf->attributes = object_retain(given->attributes);
+    }
+    return scope_adopt(c, leaf);
+}
+
+typedef void saved_tensor_action(hp_ctx *c, saved_tensor *kept_stash);
+
+static void for_each_kept(hp_ctx *c, region *self, saved_tensor_action *act) {
+    for (int i = 0; i < self->input_count; i++)
+        if (self->inputs[i].saved.offloaded)
+            act(c, &self->inputs[i].saved);
+    for (const step *logged = self->steps; logged < self->steps + self->step_count; logged++)
+        for (int i = 0; logged->results && i < logged->result_count; i++)
+            if (logged->results[i].saved.offloaded)
+                act(c, &logged->results[i].saved);
+}
+
+static void prefetch(hp_ctx *c, saved_tensor *swapped) {
+    offload_prefetch(c, swapped->offloaded);
+}
+
+static void begin(hp_ctx *c, region *self) {
+    self->is_replaying = true;
+    self->cursor = 0;
+    self->captured = 0;
+    self->horizon = region_find_horizon(self);
+    self->wanted = 0;
+    for (size_t i = 0; i < self->slot_count; i++)
+        if (self->slots[i].place && !saved_tensor_has_data(self->slots[i].place))
+            self->wanted = i + 1;
+    c->mode = (ctx_mode){
+        .path = self->mode.path,
+        .enclosing_op = "recompute",
+        .grad_enabled = true,
+        .detects_anomalies = self->mode.detects_anomalies,
+        .autocast_enabled = self->mode.autocast_enabled,
+        .default_device = self->mode.default_device,
+        .is_dry_run = self->mode.is_dry_run,
+        .is_tensor_parallel = self->mode.is_tensor_parallel,
+        .region = self,
+        .save_to = SAVE_TO_HOOKS,
+        .first_recomputed_serial = c->tensor->storages_made + 1,
+    };
+}
+
+bool replay_run(hp_ctx *c, region *self) {
+    ctx_mode outer = c->mode;
+    random_state random = c->random;
+    hp_tensor inputs[OP_MAX_OPERANDS];
+    hp_tensor outputs[OP_MAX_OPERANDS];
+    scope opened = scope_open(c);
+    c->mode.path = self->mode.path;
+    c->mode.enclosing_op = "recompute";
+    for_each_kept(c, self, prefetch);
+    for (int i = 0; i < self->input_count; i++)
+        inputs[i] = replay_give(c, &self->inputs[i], "its input", i);
+    begin(c, self);
+    closure_run(c, self->block, inputs, self->input_count, outputs, self->output_count);
+    if (!is_complete(self) && self->cursor < self->step_count)
+        ctx_set_error(c, HP_ERROR_STATE, ANOTHER_PATH "it ended where the forward ran %s",
+                      describe_next(self).text);
+    else if (!is_complete(self))
+        ctx_set_error(
+            c, HP_ERROR_STATE,
+            ANOTHER_PATH
+            "it saved less than the forward did; a wrapper inside the block may have changed");
+    self->is_replaying = false;
+    scope_close(c, opened);
+    for_each_kept(c, self, saved_tensor_rest);
+    c->random = random;
+    c->mode = outer;
+    return ctx_ok(c);
+}

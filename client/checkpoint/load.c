@@ -1,0 +1,204 @@
+/* Each worker reads its own parts of a checkpoint. If some lack a copy, one worker reads for all.
+ */
+#include <string.h>
+
+#include "checkpoint/checkpoints.h"
+
+static bool check_item(hp_ctx *c, const manifest *found, const state_item *entry) {
+    const tensor *like = entry->like;
+    tensor_info form;
+    if (!manifest_find(found, entry->name, &form))
+        return CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has no %s", found->folder.text,
+                        entry->name);
+    return (form.dtype == (int)like->dtype && shape_is(&like->shape, form.sizes, form.rank)) ||
+           CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has %s as %s %s, but here it is %s %s",
+                    found->folder.text, entry->name, dtype_name(form.dtype),
+                    phrase_shape(form.sizes, (size_t)form.rank).text, dtype_name(like->dtype),
+                    shape_describe(&like->shape).text);
+}
+
+static bool check_nothing_is_left(hp_ctx *c, const manifest *found, const state_list *state) {
+    const char *name;
+    json_t *entry;
+    json_object_foreach (found->tensors, name, entry) {
+        size_t i = 0;
+        if (strcmp(manifest_find(found, name, &(tensor_info){0}), ROLE_OF_STATE) == 0)
+            continue;
+        while (i < state->count && strcmp(state->items[i].name, name) != 0)
+            i++;
+        if (i == state->count)
+            return CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has %s, but the model does not",
+                            found->folder.text, name);
+    }
+    return true;
+}
+
+static void read_own_parts(hp_ctx *c, const manifest *found, const state_list *state) {
+    tile_request *requests = memory_array(c, state->count, sizeof *requests);
+    size_t count = 0;
+    for (const state_item *entry = state->items; requests && entry < state->items + state->count;
+         entry++)
+        if (entry->own)
+            requests[count++] = (tile_request){.name = entry->name,
+                                               .part = tensor_tile(entry->like),
+                                               .into = tensor_host_data(c, entry->own)};
+    failure why;
+    if (requests)
+        file_check(c, shards_read(found, requests, count, &why), &why);
+    memory_free(c, requests);
+}
+
+typedef struct relay {
+    hp_ctx *c;
+    int64_t source;
+    const state_item *next;
+    const char *whole; /* of that */
+} relay;
+
+static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
+    const relay *self = user;
+    int64_t size = (int64_t)dtype_size(self->next->like->dtype);
+    memcpy((char *)tensor_host_data(self->c, self->next->own) + own_first * size,
+           self->whole + whole_first * size, (size_t)(count * size));
+    return true;
+}
+
+/* The source has the data, and the others have room for it. */
+static bool pass_whole(void *user, const char *name, const void *data, size_t bytes) {
+    (void)name;
+    relay *self = user;
+    const tensor *like = self->next->like;
+    hp_comm_options options = {sizeof options, .label = like->parameter_path->text};
+    self->whole = data;
+    if (hp_comm_broadcast(self->c, (void *)data, (int64_t)bytes, HP_UINT8, self->source,
+                          &options) != HP_OK)
+        return false;
+    tile whole = tile_whole(like->shape.sizes, like->shape.rank);
+    tile own = tensor_tile(like);
+    if (self->next->own)
+        tile_visit_overlap(&whole, &own, copy_run, self);
+    self->next++;
+    return true;
+}
+
+static void read_for_all(relay *self, const manifest *found, const state_list *state) {
+    hp_ctx *c = self->c;
+    const char **names = memory_array(c, state->count, sizeof *names);
+    for (size_t i = 0; names && i < state->count; i++)
+        names[i] = state->items[i].name;
+    failure why = {""};
+    if (names)
+        file_check(c, shards_read_whole(found, names, state->count, pass_whole, self, &why), &why);
+    memory_free(c, names);
+}
+
+static void read_through(hp_ctx *c, int64_t source, const manifest *found,
+                         const state_list *state) {
+    relay self = {.c = c, .source = source, .next = state->items};
+    if (c->comm->job->place == source)
+        read_for_all(&self, found, state);
+    while (ctx_ok(c) && self.next < state->items + state->count) {
+        size_t bytes = tensor_bytes(self.next->like);
+        void *room = memory_allocate(c, bytes);
+        if (room)
+            pass_whole(&self, self.next->name, room, bytes);
+        memory_free(c, room);
+    }
+}
+
+/* Empties the list. */
+static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state) {
+    bool all_have_it = true;
+    int64_t source = 0;
+    for (int64_t place = c->comm->job->size; place-- > 0;) {
+        all_have_it = all_have_it && self->has_newest[place];
+        source = self->has_newest[place] ? place : source;
+    }
+    for (size_t i = 0; i < state->count && ctx_ok(c); i++)
+        check_item(c, &self->found, &state->items[i]);
+    if (ctx_ok(c) && all_have_it)
+        read_own_parts(c, &self->found, state);
+    else if (ctx_ok(c))
+        read_through(c, source, &self->found, state);
+    for (size_t i = 0; i < state->count && ctx_ok(c); i++)
+        if (state->items[i].own)
+            storage_note_change(state->items[i].own->storage);
+    state->count = 0;
+}
+
+static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer) {
+    const manifest *found = &self->found;
+    for (optimizer_slot *slot = optimizer->slots; slot < optimizer->slots + optimizer->slot_count;
+         slot++) {
+        const char *path = slot->parameter.path->text;
+        json_int_t steps = 0;
+        if (json_unpack(json_object_get(found->groups, path), "{sI sF sF}", "steps", &steps,
+                        "learning_rate", &slot->learning_rate, "weight_decay",
+                        &slot->weight_decay) != 0)
+            ctx_set_error(c, HP_ERROR_FILE, "the checkpoint %s has no optimizer state for %s",
+                          found->folder.text, path);
+        slot->steps = steps;
+    }
+    const char *horizon = hp_checkpoints_setting(self, HP_HORIZON_SETTING);
+    if (horizon && !self->options.keeps_schedule)
+        text_to_integer(horizon, &optimizer->schedule.steps);
+}
+
+static void load_optimizer(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
+                           state_list *state) {
+    load_groups(c, self, optimizer);
+    optimizer->steps_done = self->found.step;
+    if (self->found.step > 0)
+        random_enter_stream(c, self->found.step - 1, RANDOM_BETWEEN_STEPS);
+    if (ctx_ok(c) && state_list_add_optimizer(c, state, optimizer))
+        load_state(c, self, state);
+}
+
+/* A newcomer will get the job's state, and needs only the settings that it has to agree on. */
+static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
+                        const state_list *state) {
+    for (size_t i = 0; i < state->count; i++)
+        if (state->items[i].own)
+            state->items[i].own->storage->is_uninitialized = true;
+    if (optimizer && self->newest.serial > 0)
+        load_groups(c, self, optimizer);
+}
+
+/* The program has stated its settings against what it saw at its start, which may be another. */
+static bool check_settings(hp_ctx *c, hp_checkpoints *self) {
+    json_t *stated = json_deep_copy(self->settings);
+    if (self->options.keeps_schedule)
+        json_object_del(stated, WARMUP_SETTING);
+    const char *name;
+    json_t *value;
+    json_object_foreach (stated, name, value)
+        hp_checkpoints_require(c, self, name, json_string_value(value));
+    json_decref(stated);
+    return ctx_ok(c);
+}
+
+static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
+    if (!checkpoints_reconfigure(c, self) || !checkpoints_finish_save(c, self) ||
+        (self->has_saved && !checkpoints_search_sound(c, self)))
+        return false;
+    return self->newest.serial > 0 ||
+           CTX_FAIL(c, HP_ERROR_FILE, "there is no checkpoint in %s", self->folder.text);
+}
+
+hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
+                              hp_optimizer *optimizer) {
+    state_list state = {0};
+    bool is_listed = checkpoints_check_call(c, self, model, optimizer) &&
+                     (job_is_outside(c) || (find_newest(c, self) && check_settings(c, self))) &&
+                     checkpoints_require_optimizer(c, self, optimizer) &&
+                     state_list_add_model(c, &state, model, self->options.skips_frozen);
+    if (is_listed && job_is_outside(c)) {
+        await_state(c, self, optimizer, &state);
+    } else if (is_listed && check_nothing_is_left(c, &self->found, &state)) {
+        load_state(c, self, &state);
+        if (optimizer && ctx_ok(c))
+            load_optimizer(c, self, optimizer, &state);
+    }
+    memory_free(c, state.items);
+    return hp_check(c);
+}

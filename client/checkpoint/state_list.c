@@ -1,0 +1,62 @@
+/* Lists a model's and an optimizer's tensors. */
+#include "checkpoint/state_list.h"
+
+#include "common/files/checkpoint_folder.h"
+#include "tensor/layout.h"
+
+tile state_tile_at(const tensor *like, const mesh_location *on_whole) {
+    return like->layout ? tile_at_location(like->layout, &like->shape, on_whole)
+                        : tile_whole(like->shape.sizes, like->shape.rank);
+}
+
+/* NULL after an error. */
+static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const tensor *like,
+                       tensor *own) {
+    state_item *items =
+        memory_make_room(c, self->items, self->count, &self->capacity, sizeof *items);
+    if (!items)
+        return NULL;
+    self->items = items;
+    items[self->count] = (state_item){
+        .name = "", .role = role_name, .like = like, .own = like->is_on_other_stage ? NULL : own};
+    return &items[self->count++];
+}
+
+bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool skips_frozen) {
+    for (role kind = 0; kind < ROLE_COUNT; kind++) {
+        const parameter_list *all = module_list(c, model, kind);
+        for (size_t i = 0; all && i < all->count; i++) {
+            tensor *value = all->items[i].value;
+            if (skips_frozen && kind == ROLE_PARAMETER && !value->requires_grad)
+                continue;
+            state_item *added = add(
+                c, self, kind == ROLE_PARAMETER ? ROLE_OF_PARAMETER : ROLE_OF_BUFFER, value, value);
+            if (!added || (added->own && !tensor_check_has_data(c, value)))
+                return false;
+            text_copy(added->name, sizeof added->name, all->items[i].path->text);
+        }
+    }
+    return ctx_ok(c);
+}
+
+static bool add_slots(hp_ctx *c, state_list *self, const hp_optimizer *optimizer) {
+    for (const optimizer_slot *slot = optimizer->slots;
+         slot < optimizer->slots + optimizer->slot_count; slot++) {
+        for (int k = 0; k < optimizer->rule->count_state(optimizer); k++) {
+            state_item *added = add(c, self, ROLE_OF_STATE, slot->parameter.value, slot->state[k]);
+            if (!added)
+                return false;
+            text_append(added->name, sizeof added->name, "%s/%s", slot->parameter.path->text,
+                        optimizer->rule->state_names[k]);
+        }
+    }
+    return true;
+}
+
+bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
+    return optimizer_prepare(c, optimizer) && add_slots(c, self, optimizer);
+}
+
+bool state_list_add_all(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {
+    return state_list_add_model(c, self, optimizer->model, false) && add_slots(c, self, optimizer);
+}

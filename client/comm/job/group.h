@@ -1,0 +1,46 @@
+/* The inside of a group. */
+#pragma once
+
+#include "comm/job/job.h"
+#include "hp/collectives.h"
+
+struct hp_group {
+    job *job;
+    communicator *communicator; /* NULL until it is formed in the worker's generation */
+    hp_group *next;
+    bool is_of_mesh;
+    bool is_outdated; /* it is of a mesh, whose workers may have moved since it was asked for */
+    uint32_t *ranks;
+    size_t count;
+    char name[];
+};
+
+/* Makes the generation's first group, of its crew. */
+bool group_add_world(hp_ctx *c, job *owner);
+
+/* Takes their lanes from all groups, as a generation ends. */
+void group_suspend_all(job *owner);
+void group_destroy_all(hp_ctx *c, job *owner);
+
+/* A caller's group, or the world for NULL. NULL after an error. */
+const hp_group *group_resolve(hp_ctx *c, const hp_group *given);
+
+/* The lane for the sends from one member to another, of which one is this worker. NULL after an
+ * error. */
+communicator *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiver);
+
+/* For the library's own calls, which nothing checks. The caller fills in the call but for its
+ * label. It runs in the background; after an error, and in a group that is NULL, it does not run.
+ */
+void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *label);
+
+/* Waits for a call, or with NULL for all of the group's, and returns ctx_ok. After an error it does
+ * not wait; see job_drain_collectives. */
+bool group_await(hp_ctx *c, const hp_group *self, const collective *call);
+
+static inline signature group_sum_of(int dtype, int64_t count, int64_t terms) {
+    return (signature){.count = count,
+                       .terms = (int32_t)terms,
+                       .kind = HPD__CALL__KIND__ALL_REDUCE,
+                       .dtype = (uint16_t)dtype};
+}

@@ -1,0 +1,159 @@
+/* Creates, maps and divides segments. */
+#include "comm/transport/shm/segment.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "comm/control/fork_guard.h"
+#include "comm/transport/futex.h"
+#include "runtime/context.h"
+
+static const size_t SMALLEST_BYTES = 32 * MIB;
+enum { SEGMENTS_IN_ADDRESS_SPACE = 16 };
+
+static size_t whole_pages(size_t bytes) {
+    return (size_t)round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
+}
+
+static void unmap(mapping *mapped) {
+    if (mapped->head)
+        munmap(mapped->head, mapped->bytes);
+    mapped->head = NULL;
+}
+
+void segment_detach_all(shm_segment *self) {
+    for (int64_t rank = 0; self->neighbours && rank < self->world_size; rank++)
+        unmap(&self->neighbours[rank]);
+}
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    shm_segment *self = object_pointer;
+    segment_detach_all(self);
+    unmap(&self->own);
+    if (self->descriptor >= 0)
+        close(self->descriptor);
+    memory_free(c, self->neighbours);
+}
+
+static bool map_file(mapping *out, int descriptor, size_t bytes, int protection) {
+    void *memory = mmap(NULL, bytes, protection, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+    if (memory == MAP_FAILED)
+        return false;
+    madvise(memory, bytes, MADV_DONTDUMP);
+    madvise(memory, bytes, MADV_DONTFORK);
+    *out = (mapping){.head = memory, .bytes = bytes};
+    return true;
+}
+
+/* Growing a file past its limit would be a signal, not an error. */
+static size_t largest_allowed(void) {
+    size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
+        bytes = limit.rlim_cur;
+    if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur / SEGMENTS_IN_ADDRESS_SPACE < bytes)
+        bytes = limit.rlim_cur / SEGMENTS_IN_ADDRESS_SPACE;
+    return bytes - bytes % whole_pages(1);
+}
+
+static bool open_file(shm_segment *self, failure *why) {
+    size_t bytes = largest_allowed();
+    if (bytes < SMALLEST_BYTES)
+        return FAIL(why,
+                    "has no shared memory: its limits on file size and address space (ulimit -f, "
+                    "-v) allow only %s",
+                    phrase_bytes((double)bytes).text);
+    self->descriptor = memfd_create("hp-segment", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    fork_guard_add(self->descriptor);
+    bool is_open =
+        self->descriptor >= 0 && ftruncate(self->descriptor, (off_t)bytes) == 0 &&
+        fcntl(self->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
+        map_file(&self->own, self->descriptor, bytes, PROT_READ | PROT_WRITE) &&
+        shm_segment_allocate(self, sizeof(segment_head), true);
+    return is_open || FAIL(why, "has no shared memory: %s", strerror(errno));
+}
+
+shm_segment *segment_create(hp_ctx *c, int64_t world_size, failure *why) {
+    failure_format(why, "is out of memory");
+    shm_segment *self = object_create(c, sizeof *self, finalize);
+    if (!self)
+        return NULL;
+    self->descriptor = -1;
+    self->world_size = world_size;
+    self->neighbours = memory_array(c, (size_t)world_size, sizeof *self->neighbours);
+    if (self->neighbours && open_file(self, why))
+        return self;
+    object_release(c, self);
+    return NULL;
+}
+
+/* A file that could shrink would turn a read into SIGBUS. */
+bool segment_attach(shm_segment *self, uint32_t rank, int descriptor, failure *why) {
+    struct stat status;
+    int seals = fcntl(descriptor, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(descriptor, &status) != 0 ||
+        (size_t)status.st_size < sizeof(segment_head))
+        return FAIL(why, "was given memory by rank %u that is not sealed", rank);
+    return map_file(&self->neighbours[rank], descriptor, (size_t)status.st_size, PROT_READ) ||
+           FAIL(why, "cannot map the shared memory of rank %u: %s", rank, strerror(errno));
+}
+
+void *shm_segment_allocate(shm_segment *self, size_t bytes, bool essential) {
+    size_t rounded = whole_pages(bytes);
+    errno = ENOMEM;
+    if (self->used + rounded > (essential ? self->own.bytes : self->own.bytes / 2) ||
+        TEMP_FAILURE_RETRY(fallocate(self->descriptor, 0, (off_t)self->used, (off_t)rounded)) != 0)
+        return NULL;
+    void *memory = (char *)self->own.head + self->used;
+    self->used += rounded;
+    return memory;
+}
+
+void shm_segment_free(void *memory, size_t bytes) {
+    madvise(memory, whole_pages(bytes), MADV_REMOVE);
+}
+
+void segment_publish(shm_segment *self, uint64_t communicator_id, const void *board) {
+    segment_head *head = self->own.head;
+    unsigned count = head->board_count;
+    head->boards[count].communicator_id = communicator_id;
+    head->boards[count].offset = (uint64_t)((const char *)board - (char *)head);
+    head->board_count = count + 1;
+    futex_wake(&head->board_count);
+}
+
+static const void *board_at(const mapping *theirs, unsigned index, uint64_t communicator_id,
+                            size_t bytes) {
+    uint64_t offset = theirs->head->boards[index].offset;
+    bool is_wanted = theirs->head->boards[index].communicator_id == communicator_id &&
+                     offset % _Alignof(segment_head) == 0 && mapping_holds(theirs, offset, bytes);
+    return is_wanted ? (const char *)theirs->head + offset : NULL;
+}
+
+const void *segment_find_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                               size_t bytes) {
+    const mapping *theirs = &self->neighbours[rank];
+    const void *found = NULL;
+    for (unsigned i = 0; !found && i < theirs->head->board_count && i < SEGMENT_MAX_LANES; i++)
+        found = board_at(theirs, i, communicator_id, bytes);
+    return found;
+}
+
+const void *segment_await_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                                size_t bytes, watch *waiting) {
+    const mapping *theirs = &self->neighbours[rank];
+    for (unsigned seen = 0;; seen++) {
+        while (seen == theirs->head->board_count || seen == SEGMENT_MAX_LANES) {
+            if (!watch_go_on(waiting, (int32_t)rank))
+                return NULL;
+            futex_wait(&theirs->head->board_count, seen, WATCH_NAP_SECONDS);
+        }
+        const void *found = board_at(theirs, seen, communicator_id, bytes);
+        if (found)
+            return found;
+    }
+}

@@ -1,0 +1,151 @@
+/* A table is rows of as many fields each, usually after a row of column names. */
+#include "data/csv_sniffer.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "data/record.h"
+
+enum { FEWEST_BARE_ROWS = 3 };
+enum { MOST_TITLE_ROWS = 4, SAMPLED_ROWS = 32, LONGEST_NAME = 40, LONGEST_QUOTED = 100 };
+
+static const char LETTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
+
+typedef struct row {
+    int fields;
+    int known;      /* fields that are keys of records, such as "prompt" */
+    bool has_words; /* every field is one word, with no space around it */
+    bool has_long_field;
+    bool has_punctuation; /* a separator stands as it does in prose, in code or in a log */
+    bool has_sentence;    /* before the last field, and so more than a label */
+    const char *end;      /* of its last field */
+} row;
+
+static const char *end_of_field(const char *field, char separator) {
+    const char *at = field + strspn(field, " ");
+    while (*at == '"' && strchr(at + 1, '"'))
+        at = strchr(at + 1, '"') + 1;
+    return at + strcspn(at, (char[]){separator, '\r', '\n', '\0'});
+}
+
+static bool is_word(const char *start, const char *end) {
+    if (end - start >= 2 && *start == '"' && end[-1] == '"') {
+        start++;
+        end--;
+    }
+    for (const char *at = start; at < end; at++)
+        if (!strchr(LETTERS, *at) && (at == start || !strchr("0123456789", *at)))
+            return false;
+    return end > start;
+}
+
+static bool is_known(const char *start, const char *end) {
+    start += strspn(start, " \"");
+    while (end > start && strchr(" \"", end[-1]))
+        end--;
+    return end > start && record_is_known_key(start, (size_t)(end - start));
+}
+
+/* Whether the separator at a field's end indents, ends its line, has a space after it, stands
+ * between characters of a script without spaces, or is in a number, as in "at 1,000", a log's
+ * "12:00:00,250" and a colour code's "[1;32m". */
+static bool is_punctuation(const char *field, const char *end) {
+    if (*end == '\t')
+        return end == field;
+    if (end == field)
+        return false;
+    unsigned char before = (unsigned char)end[-1];
+    unsigned char after = (unsigned char)end[1];
+    if (before == '"' && end[1 + strspn(end + 1, " ")] == '"')
+        return false;
+    return !after || isspace(after) || (!isascii(before) && !isascii(after)) ||
+           (isdigit(before) && isdigit(after) && field + strcspn(field, " :[") < end);
+}
+
+static row read_row(const char *text, char separator) {
+    row found = {.has_words = true};
+    for (const char *field = text;; field = found.end + 1) {
+        found.end = end_of_field(field, separator);
+        bool is_index = found.end == text; /* pandas gives its first column no name */
+        found.fields++;
+        found.known += is_known(field, found.end);
+        found.has_words &= is_word(field, found.end) || (is_index && separator != '\t');
+        found.has_long_field |= found.end - field > LONGEST_NAME;
+        if (*found.end != separator)
+            return found;
+        found.has_punctuation |= is_punctuation(field, found.end);
+        found.has_sentence |= found.end - field > 1 && strchr(".?!\"", found.end[-1]) &&
+                              memchr(field, ' ', (size_t)(found.end - field));
+    }
+}
+
+static const char *next_line(const char *at) {
+    at += strcspn(at, "\r\n");
+    return at + strspn(at, "\r\n");
+}
+
+/* Of the first rows of a text. */
+typedef struct tally {
+    int rows;
+    int alike;      /* have a given count of fields */
+    int punctuated; /* as row.has_punctuation tells */
+    int sentences;  /* as row.has_sentence tells */
+} tally;
+
+static tally count_rows(const char *at, char separator, int fields, bool goes_on) {
+    tally found = {0};
+    for (; *at && found.rows < SAMPLED_ROWS; found.rows++) {
+        row next = read_row(at, separator);
+        if (goes_on && *next.end == '\0')
+            break;
+        found.alike += next.fields == fields;
+        found.punctuated += next.has_punctuation;
+        found.sentences += next.has_sentence;
+        at = next_line(next.end);
+    }
+    return found;
+}
+
+/* Two usual names mark a header, if most rows agree with it. Other names do only in the first line,
+ * and if all rows agree. */
+static bool is_header(const char *line, char separator, bool is_first, bool goes_on) {
+    row header = read_row(line, separator);
+    if (header.fields < 2 || header.has_long_field)
+        return false;
+    tally below = count_rows(next_line(header.end), separator, header.fields, goes_on);
+    if (header.known >= 2)
+        return 2 * below.alike > below.rows || (is_first && header.has_words);
+    return is_first && header.has_words && below.alike == below.rows &&
+           below.rows + header.known >= 2;
+}
+
+phrase table_header_find(const char *text, bool goes_on) {
+    const char *line = text;
+    for (int titles = 0; *line && titles <= MOST_TITLE_ROWS; titles++, line = next_line(line)) {
+        size_t length = strcspn(line, "\r\n");
+        bool is_markdown = *line == '|' || memmem(line, length, " | ", strlen(" | "));
+        if (strncmp(line, "```", strlen("```")) == 0)
+            break;
+        for (const char *separator = ",;\t|"; *separator && !is_markdown; separator++)
+            if (is_header(line, *separator, titles == 0, goes_on)) {
+                phrase header =
+                    phrase_format("%.*s", (int)min_i64((int64_t)length, LONGEST_QUOTED), line);
+                for (char *tab; (tab = strchr(header.text, '\t'));)
+                    *tab = ' ';
+                return header;
+            }
+    }
+    return (phrase){""};
+}
+
+/* A tab also follows a speaker's name, a verse's number or the time in a log. */
+bool table_has_only_rows(const char *text, bool goes_on) {
+    for (const char *separator = ",;\t"; *separator; separator++) {
+        int fields = read_row(text, *separator).fields;
+        tally all = count_rows(text, *separator, fields, goes_on);
+        if (fields >= 2 && all.rows >= FEWEST_BARE_ROWS && all.alike == all.rows &&
+            2 * all.punctuated < all.rows && (*separator != '\t' || all.sentences > 0))
+            return true;
+    }
+    return false;
+}

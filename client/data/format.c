@@ -1,0 +1,197 @@
+/* Recognizes the formats of data files. A file's contents count before its name, and whatever is
+ * not plainly something else is text. */
+#include "data/format.h"
+
+#include <jansson.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/files/json_plain.h"
+#include "common/files/python_json.h"
+#include "data/csv_sniffer.h"
+#include "data/record.h"
+#include "io/text_reader.h"
+
+#define WRITE_JSON_LINES "write its records as JSON Lines"
+
+enum { MAGIC_BYTES = 512, SAMPLED_LINES = 32, LONGEST_JSON_WORD = 16, UTF8_LONGEST = 4 };
+
+static const struct {
+    const char *suffix;
+    data_format format;
+} SUFFIXES[] = {
+    {"txt", FORMAT_TEXT},        {"text", FORMAT_TEXT},        {"raw", FORMAT_TEXT},
+    {"tokens", FORMAT_TEXT},     {"jsonl", FORMAT_JSON_LINES}, {"ndjson", FORMAT_JSON_LINES},
+    {"json", FORMAT_JSON_LINES}, {"csv", FORMAT_TABLE},        {"tsv", FORMAT_TABLE},
+    {"parquet", FORMAT_BINARY},  {"arrow", FORMAT_BINARY},     {"gz", FORMAT_BINARY},
+    {"zst", FORMAT_BINARY},      {"xz", FORMAT_BINARY},        {"bz2", FORMAT_BINARY},
+    {"lz4", FORMAT_BINARY},      {"br", FORMAT_BINARY},        {"zip", FORMAT_BINARY},
+};
+
+#define MAGIC(at, literal) .offset = (at), .bytes = (literal), .length = sizeof(literal) - 1
+
+static const struct {
+    size_t offset;
+    const char *bytes;
+    size_t length;
+    const char *what;
+} MAGIC_NUMBERS[] = {
+    {MAGIC(0, "\x1F\x8B\x08"), "compressed; unpack it with gunzip"},
+    {MAGIC(0, "\x1F\x9D"), "compressed; unpack it with uncompress"},
+    {MAGIC(0, "\x28\xB5\x2F\xFD"), "compressed; unpack it with unzstd"},
+    {MAGIC(0, "\x50\x2A\x4D\x18"), "compressed; unpack it with unzstd"},
+    {MAGIC(0, "\xFD\x37zXZ\0"), "compressed; unpack it with unxz"},
+    {MAGIC(0, "\x5D\0\0"), "compressed; unpack it with unlzma"},
+    {MAGIC(4, "1AY&SY"), "compressed; unpack it with bunzip2"},
+    {MAGIC(0, "\x04\x22\x4D\x18"), "compressed; unpack it with unlz4"},
+    {MAGIC(0, "LZIP\x01"), "compressed; unpack it with lzip -d"},
+    {MAGIC(0, "7z\xBC\xAF\x27\x1C"), "a 7-Zip archive; unpack it"},
+    {MAGIC(0, "Rar!\x1A\x07"), "a RAR archive; unpack it"},
+    {MAGIC(257, "ustar\0"), "a tar archive; unpack it"},
+    {MAGIC(257, "ustar  \0"), "a tar archive; unpack it"},
+    {MAGIC(0, "PK\x03\x04"),
+     "a ZIP archive or an office document; unpack it, or save it as plain text"},
+    {MAGIC(0, "\xD0\xCF\x11\xE0"), "an office document; save it as plain text"},
+    {MAGIC(0, "{\\rtf1"), "in Rich Text Format; save it as plain text"},
+    {MAGIC(0, "%PDF-"), "a PDF; extract its text, as with pdftotext"},
+    {MAGIC(0, "\x89PNG"), "an image, not text"},
+    {MAGIC(0, "\xFF\xD8\xFF"), "an image, not text"},
+    {MAGIC(0, "PAR1\x15"), "Parquet; " WRITE_JSON_LINES},
+    {MAGIC(0, "ARROW1\0"), "an Arrow file; " WRITE_JSON_LINES},
+    {MAGIC(0, "Obj\x01"), "an Avro file; " WRITE_JSON_LINES},
+    {MAGIC(0, "SQLite format 3\0"), "an SQLite database; " WRITE_JSON_LINES},
+    {MAGIC(0, "\x93NUMPY"), "a NumPy array; give the text, not its tokens"},
+    {MAGIC(0, "\x80\x04\x95"), "a Python pickle; " WRITE_JSON_LINES},
+    {MAGIC(0, "\x80\x05\x95"), "a Python pickle; " WRITE_JSON_LINES},
+    {MAGIC(0, "\xFF\xFF\xFF\xFF"), "an Arrow stream; " WRITE_JSON_LINES},
+};
+
+data_format data_format_of_name(const char *path) {
+    const char *dot = strrchr(path, '.');
+    if (!dot || strchr(dot, '/'))
+        return FORMAT_TEXT;
+    for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++)
+        if (strcasecmp(dot + 1, SUFFIXES[i].suffix) == 0)
+            return SUFFIXES[i].format;
+    return FORMAT_UNKNOWN;
+}
+
+static bool check_magic_number(hp_ctx *c, const input_file *file) {
+    char start[MAGIC_BYTES];
+    size_t length = (size_t)min_i64(file->size, sizeof start);
+    failure why;
+    if (!file_check(c, input_read(file, 0, start, length, &why), &why))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(MAGIC_NUMBERS); i++)
+        if (MAGIC_NUMBERS[i].offset + MAGIC_NUMBERS[i].length <= length &&
+            memcmp(start + MAGIC_NUMBERS[i].offset, MAGIC_NUMBERS[i].bytes,
+                   MAGIC_NUMBERS[i].length) == 0)
+            return CTX_FAIL(c, HP_ERROR_FILE, "%s is %s", file->path, MAGIC_NUMBERS[i].what);
+    return true;
+}
+
+static const char *skip_blanks(const char *text) {
+    return text + strspn(text, " \t\r\n");
+}
+
+/* Whether a line begins as {"key": does, or as Python's {'key': does. */
+static bool opens_object(const char *line) {
+    const char *key = skip_blanks(line + 1);
+    if (*line != '{' || (*key != '"' && *key != '\''))
+        return false;
+    const char *key_end = strchr(key + 1, *key);
+    return key_end && *skip_blanks(key_end + 1) == ':';
+}
+
+/* Whether most of the first lines are objects. A first line also has to end as one, or it may be a
+ * sentence about JSON. */
+static bool has_object_lines(const char *text) {
+    int lines = 0;
+    int objects = 0;
+    for (; *text && lines < SAMPLED_LINES; lines++) {
+        size_t length = strcspn(text, "\r\n");
+        size_t end = length;
+        while (end > 1 && strchr(" \t,", text[end - 1]))
+            end--;
+        objects += opens_object(text) && (lines > 0 || text[end - 1] == '}');
+        text = skip_blanks(text + length);
+    }
+    return 2 * objects > lines;
+}
+
+static bool is_strict_json(const char *text, bool goes_on) {
+    size_t length = strlen(text);
+    json_error_t problem;
+    json_t *value = json_plain_loadb(
+        text, length, JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
+    if (!value)
+        return goes_on && (size_t)problem.position + LONGEST_JSON_WORD >= length;
+    json_decref(value);
+    const char *rest = text + problem.position;
+    rest += strspn(rest, " \t\r\n,");
+    return *rest == '\0' || *rest == *text;
+}
+
+/* Whether a text is one JSON array or object, or several, and not prose that begins with one. If it
+ * `goes_on`, it may break off anywhere. */
+static bool is_json(hp_ctx *c, const char *text, bool goes_on) {
+    char *strict = memory_allocate(c, 2 * strlen(text) + 1);
+    bool is_so = strict && python_json_nullify(strict, text, strlen(text)) > 0 &&
+                 is_strict_json(strict, goes_on);
+    memory_free(c, strict);
+    return is_so;
+}
+
+static bool mentions_record_key(const char *text) {
+    for (const char *end = strstr(text, "\":"); end; end = strstr(end + 1, "\":")) {
+        const char *quote = memrchr(text, '"', (size_t)(end - text));
+        if (quote && record_is_known_key(quote + 1, (size_t)(end - quote - 1)))
+            return true;
+    }
+    return false;
+}
+
+/* `text` is the start of the file, from its first character that is not blank. */
+static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on) {
+    data_format named = data_format_of_name(path);
+    if (*text == '[' && named != FORMAT_JSON_LINES && strchr("[{\"", *skip_blanks(text + 1)) &&
+        is_json(c, text, goes_on))
+        ctx_set_error(c, HP_ERROR_FILE,
+                      "%s is a JSON array, but JSON Lines has one object on each line; jq -c '.[]' "
+                      "converts it",
+                      path);
+    if (has_object_lines(text) ||
+        (*text == '{' && mentions_record_key(text) && is_json(c, text, goes_on)))
+        return FORMAT_JSON_LINES;
+    phrase header = table_header_find(text, goes_on);
+    if (*header.text || named == FORMAT_TABLE ||
+        (named == FORMAT_TEXT && table_has_only_rows(text, goes_on)))
+        ctx_set_error(c, HP_ERROR_FILE,
+                      "%s is a table (CSV or TSV)%s%s, which is not supported; write its rows as "
+                      "JSON Lines, with \"text\", or \"prompt\" and \"completion\"; if it is meant "
+                      "as raw text, "
+                      "jq -Rsc '{text: .}' makes it one record",
+                      path, *header.text ? " with the columns " : "", header.text);
+    return named == FORMAT_JSON_LINES ? FORMAT_JSON_LINES : FORMAT_TEXT;
+}
+
+/* Some formats, such as Brotli, have no magic number, and show only in their name. */
+static bool check_is_not_binary(hp_ctx *c, const text_reader *file) {
+    return data_format_of_name(file->file.path) != FORMAT_BINARY ||
+           utf8_valid_length(file->text, file->length) + UTF8_LONGEST > file->length ||
+           CTX_FAIL(c, HP_ERROR_FILE, "%s is compressed or binary; unpack it, or " WRITE_JSON_LINES,
+                    file->file.path);
+}
+
+data_format data_format_detect(hp_ctx *c, const char *path) {
+    text_reader file;
+    data_format found = FORMAT_JSON_LINES; /* for an empty file, which is no records */
+    if (text_reader_open(c, &file, path) && check_magic_number(c, &file.file) &&
+        text_reader_has_more(&file) && text_reader_fill(c, &file) &&
+        check_is_not_binary(c, &file)) {
+        file.text[file.length] = '\0';
+        found = classify(c, path, skip_blanks(file.text), text_reader_has_more(&file));
+    }
+    text_reader_close(c, &file);
+    return found;
+}

@@ -1,0 +1,28 @@
+/* All the samples of some files, by number. Data sets that were split from one another share it. */
+#pragma once
+
+#include "data/token_file.h"
+
+/* A stretch of a token file. */
+typedef struct sample_span {
+    int64_t offset;        /* in bytes */
+    uint32_t inputs;       /* it has one token more than that */
+    uint32_t first_target; /* the first token that counts in the loss; never token 0 */
+} sample_span;
+
+typedef struct sample_store {
+    object base;
+    token_file tokens;
+    hp_dataset_info info;
+    int64_t length; /* the most inputs that a sample may have */
+    bool is_ragged; /* a batch is only as long as its longest sample */
+    int64_t count;
+    sample_span *spans; /* NULL for packed text, whose samples follow from their numbers */
+    size_t capacity;
+} sample_store;
+
+/* Reads and cuts the files as hp_dataset_create describes it. NULL after recording an error. */
+sample_store *sample_store_create(hp_ctx *c, const char *path, int64_t length,
+                                  const hp_dataset_options *options);
+
+sample_span sample_store_at(const sample_store *self, int64_t sample);

@@ -1,0 +1,58 @@
+/* Passes a data set's tokens to a caller's function, without storing them. */
+#include "data/corpus.h"
+#include "hp/data.h"
+#include "runtime/sized.h"
+
+typedef struct visiting {
+    hp_dataset_visitor visit;
+    void *payload;
+    bool has_tokens; /* the visitor has had some */
+} visiting;
+
+static bool pass_piece(hp_ctx *c, void *user, const corpus_piece *next) {
+    visiting *self = user;
+    int64_t count = (int64_t)next->tokens->count;
+    bool begins_sample = next->kind != PIECE_OF_STREAM || !self->has_tokens;
+    hp_dataset_piece given = {
+        .size = sizeof given,
+        .tokens = next->tokens->items,
+        .count = count,
+        .untrained = min_i64(max_i64((int64_t)next->prompt_length, begins_sample), count),
+        .begins = next->begins};
+    self->has_tokens |= count > 0;
+    return ctx_note_callback(c, self->visit(c, self->payload, &given), "the visitor");
+}
+
+hp_status hp_dataset_visit(hp_ctx *c, const char *path, const hp_dataset_options *given,
+                           hp_dataset_visitor visit, void *payload) {
+    if (!visit)
+        return hp_fail(c, HP_ERROR_ARGUMENT, "the visitor is NULL");
+    hp_dataset_options options;
+    hp_dataset_info info = {0};
+    corpus files = {0};
+    if (SIZED_READ(c, &options, given, "hp_dataset_options") &&
+        ctx_require(c, options.tokenizer, "the tokenizer") &&
+        corpus_list(c, &files, path, &options, false, &info) &&
+        SIZED_WRITE(c, options.info, &info, "hp_dataset_info"))
+        corpus_tokenize(c, &files, options.tokenizer, pass_piece,
+                        &(visiting){.visit = visit, .payload = payload});
+    corpus_destroy(c, &files);
+    return hp_check(c);
+}
+
+typedef struct token_visiting {
+    hp_token_visitor visit;
+    void *payload;
+} token_visiting;
+
+static hp_status pass_tokens(hp_ctx *c, void *payload, const hp_dataset_piece *next) {
+    const token_visiting *self = payload;
+    return self->visit(c, self->payload, next->tokens, next->count);
+}
+
+hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
+                              hp_token_visitor visit, void *payload) {
+    hp_dataset_options options = {.size = sizeof options, .tokenizer = tokenizer};
+    return hp_dataset_visit(c, path, &options, visit ? pass_tokens : NULL,
+                            &(token_visiting){.visit = visit, .payload = payload});
+}

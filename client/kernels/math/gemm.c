@@ -1,0 +1,209 @@
+/* Cuts a product into tiles, and hands each to OpenBLAS, or to our own kernel where that is faster.
+ */
+#include "kernels/math/gemm.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/dtype.h"
+#include "kernels/family.h"
+#include "kernels/math/blas.h"
+#include "runtime/context.h"
+
+enum {
+    LARGEST_TILE = 1024,
+    TILE_STEP = 16,
+    OWN_COLUMN_STEP = 2 * MULTIPLY_LANES,
+    MULTIPLIES_PER_PIECE = 1 << 21, /* that are worth a thread's waking */
+    /* Below these OpenBLAS wins, as it does not pack. */
+    SHORTEST_OWN_SIDE = 32,
+    FEWEST_OWN_MULTIPLIES = 1 << 19,
+    /* Each thread that takes other rows packs the right matrix again. */
+    ROWS_WORTH_PACKING = 256
+};
+
+typedef struct tiling {
+    const product *p;
+    int64_t tile_rows;
+    int64_t tile_columns;
+    int64_t down;
+    int64_t across;
+    pool_task *own_kernel; /* or NULL */
+    blas_permit blas;
+} tiling;
+
+static bool is_row_major(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    return (column_stride == 1 || columns <= 1) &&
+           (rows <= 1 || (row_stride >= columns && row_stride <= INT_MAX));
+}
+
+bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    return is_row_major(rows, columns, row_stride, column_stride) ||
+           is_row_major(columns, rows, column_stride, row_stride);
+}
+
+typedef struct blas_matrix {
+    const void *data;
+    enum CBLAS_TRANSPOSE order;
+    int leading;
+} blas_matrix;
+
+static blas_matrix to_blas(const matrix *m, int64_t rows, int64_t columns, int64_t byte_offset) {
+    const void *data = (const char *)m->data + byte_offset;
+    if (is_row_major(rows, columns, m->row_stride, m->column_stride))
+        return (blas_matrix){.data = data,
+                             .order = CblasNoTrans,
+                             .leading = (int)(rows > 1 ? m->row_stride : columns)};
+    return (blas_matrix){
+        .data = data, .order = CblasTrans, .leading = (int)(columns > 1 ? m->column_stride : rows)};
+}
+
+static int64_t batch_offset(const product *p, const matrix *m, int64_t batch) {
+    int64_t offset = 0;
+    for (int dimension = p->batch_rank; dimension-- > 0;) {
+        offset += batch % p->batch_sizes[dimension] * m->batch_strides[dimension];
+        batch /= p->batch_sizes[dimension];
+    }
+    return offset;
+}
+
+static void multiply_tile(const tiling *t, int64_t batch, int64_t row, int64_t column, int rows,
+                          int columns) {
+    const product *p = t->p;
+    int64_t size = (int64_t)dtype_size(p->dtype);
+    char *out = (char *)p->out + ((batch * p->rows + row) * p->columns + column) * size;
+    for (int64_t i = 0; i < rows && (p->bias || p->depth == 0); i++) {
+        if (p->bias)
+            memcpy(out + i * p->columns * size, (const char *)p->bias + column * size,
+                   (size_t)(columns * size));
+        else
+            memset(out + i * p->columns * size, 0, (size_t)(columns * size));
+    }
+    if (p->depth == 0)
+        return;
+    blas_matrix a = to_blas(&p->a, p->rows, p->depth,
+                            (batch_offset(p, &p->a, batch) + row * p->a.row_stride) * size);
+    blas_matrix b = to_blas(&p->b, p->depth, p->columns,
+                            (batch_offset(p, &p->b, batch) + column * p->b.column_stride) * size);
+    float keep = p->bias ? 1 : 0;
+    if (p->dtype == HP_FLOAT32)
+        t->blas.sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                      a.leading, b.data, b.leading, keep, (float *)out, (int)p->columns);
+    else
+        t->blas.dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
+                      a.leading, b.data, b.leading, keep, (double *)out, (int)p->columns);
+}
+
+static strided_matrix to_own(const product *p, const matrix *m, int64_t batch, int64_t skipped) {
+    return (strided_matrix){.data = (const float *)m->data + batch_offset(p, m, batch) + skipped,
+                            .row_stride = m->row_stride,
+                            .column_stride = m->column_stride};
+}
+
+static void multiply_tiles(const void *arguments, piece part) {
+    const tiling *t = arguments;
+    const product *p = t->p;
+    for (int64_t tile = part.begin; tile < part.end; tile++) {
+        int64_t column = tile % t->across * t->tile_columns;
+        int64_t row = tile / t->across % t->down * t->tile_rows;
+        int64_t batch = tile / t->across / t->down;
+        int64_t rows = min_i64(t->tile_rows, p->rows - row);
+        int64_t columns = min_i64(t->tile_columns, p->columns - column);
+        if (!t->own_kernel) {
+            multiply_tile(t, batch, row, column, (int)rows, (int)columns);
+            continue;
+        }
+        multiply_arguments own = {.left = to_own(p, &p->a, batch, row * p->a.row_stride),
+                                  .right = to_own(p, &p->b, batch, column * p->b.column_stride),
+                                  .bias = p->bias ? (const float *)p->bias + column : NULL,
+                                  .out = (float *)p->out + (batch * p->rows + row) * p->columns +
+                                         column,
+                                  .out_stride = p->columns,
+                                  .rows = rows,
+                                  .columns = columns,
+                                  .depth = p->depth};
+        t->own_kernel(&own, (piece){.begin = 0, .end = 1, .scratch = part.scratch});
+    }
+}
+
+static double count_multiplies(const product *p) {
+    return (double)p->rows * (double)p->columns * (double)p->depth;
+}
+
+static tiling cut(const product *p, int64_t down, int64_t across, int64_t column_step) {
+    tiling t = {.p = p,
+                .tile_rows = round_up(divide_up(p->rows, down), TILE_STEP),
+                .tile_columns = round_up(divide_up(p->columns, across), column_step)};
+    t.down = divide_up(p->rows, t.tile_rows);
+    t.across = divide_up(p->columns, t.tile_columns);
+    return t;
+}
+
+/* Each cut costs a percent or two in repeated packing, and none may depend on the threads. So for
+ * their sake there is only one more, where that makes the tiles even. */
+static tiling cut_for_blas(const product *p, int64_t batches) {
+    int64_t down = divide_up(p->rows, LARGEST_TILE);
+    int64_t across = divide_up(p->columns, LARGEST_TILE);
+    if (batches * down * across % 2 != 0 && count_multiplies(p) >= 2 * MULTIPLIES_PER_PIECE)
+        ++*(p->rows >= p->columns ? &down : &across);
+    return cut(p, down, across, TILE_STEP);
+}
+
+/* Its bits do not depend on the cut, so there are as few tiles as keep the threads busy. Cuts
+ * between rows come first: a thread then keeps the rows that it had in the op before. */
+static tiling cut_for_own_kernel(const product *p, int64_t batches, int threads) {
+    double worthwhile = fmax(count_multiplies(p) / MULTIPLIES_PER_PIECE, 1);
+    int64_t tiles = (int64_t)fmin((double)divide_up(threads, batches), worthwhile);
+    int64_t most_across = divide_up(p->columns, OWN_COLUMN_STEP);
+    int64_t across = 1;
+    for (int64_t more = 2; more <= min_i64(tiles, most_across); more++)
+        if (tiles % more == 0 && p->rows * across < tiles * ROWS_WORTH_PACKING &&
+            p->rows * across < tiles * p->columns / across)
+            across = more;
+    int64_t rounds = divide_up(p->columns, across * LARGEST_TILE);
+    return cut(p, tiles / across, across * rounds, OWN_COLUMN_STEP);
+}
+
+static pool_work describe_work(const tiling *t, int64_t batches) {
+    int64_t multiplies = t->tile_rows * t->tile_columns * max_i64(t->p->depth, 1);
+    return (pool_work){.task = multiply_tiles,
+                       .arguments = t,
+                       .count = batches * t->down * t->across,
+                       .grain = max_i64(1, MULTIPLIES_PER_PIECE / multiplies),
+                       .is_packing = true};
+}
+
+static bool run_own_kernel(hp_ctx *c, const product *p, int64_t batches, pool_task *kernel) {
+    tiling t = cut_for_own_kernel(p, batches, c->pool.threads);
+    t.own_kernel = kernel;
+    pool_work work = describe_work(&t, batches);
+    work.scratch_bytes =
+        (size_t)multiply_scratch_elements(t.tile_rows, t.tile_columns) * sizeof(float);
+    return pool_run(c, &work);
+}
+
+static bool run_blas(hp_ctx *c, const product *p, int64_t batches) {
+    tiling t = cut_for_blas(p, batches);
+    pool_work work = describe_work(&t, batches);
+    if (!blas_acquire(c, (int)min_i64(c->pool.threads, divide_up(work.count, work.grain)), &t.blas))
+        return false;
+    work.most_threads = t.blas.threads;
+    bool is_done = pool_run(c, &work);
+    blas_release(&t.blas);
+    return is_done;
+}
+
+bool gemm_run(hp_ctx *c, const product *p) {
+    int64_t batches = 1;
+    for (int dimension = 0; dimension < p->batch_rank; dimension++)
+        batches *= p->batch_sizes[dimension];
+    if (batches == 0 || p->rows == 0 || p->columns == 0)
+        return true;
+    if (p->columns > INT_MAX || p->depth > INT_MAX)
+        return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
+    bool is_large = min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
+                    count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
+    pool_task *own_kernel = is_large ? kernels_for(c, p->dtype)->multiply : NULL;
+    return own_kernel ? run_own_kernel(c, p, batches, own_kernel) : run_blas(c, p, batches);
+}

@@ -1,0 +1,61 @@
+/* Opens config.json, and refuses what no architecture of ours has. */
+#include "models/model_config.h"
+
+#include <fnmatch.h>
+#include <jansson.h>
+
+bool settings_file_open(hp_ctx *c, settings_file *self, const char *folder, bool is_optional) {
+    self->path = path_in(folder, "config.json");
+    return (is_optional ? config_open_if_there : config_open)(c, &self->keys, self->path.text,
+                                                              CONFIG_SETTINGS_LIMIT);
+}
+
+void settings_file_migrate_0_1(settings_file *self) {
+    static const char *const UNREAD[] = {
+        "architectures", "configuration_files", "layer_types",   "original_max_position_embeddings",
+        "pad_token_id",  "per_layer_config",    WEIGHTS_FILE_KEY};
+    config *keys = &self->keys;
+    for (size_t i = 0; i < COUNT_OF(UNREAD); i++)
+        json_object_del(keys->root, UNREAD[i]);
+    if (config_has(keys, "rope_scaling")) /* even an empty one */
+        json_object_del(keys->root, "rope_parameters");
+    json_object_del(json_object_get(keys->root, "rope_parameters"), "full_attention");
+    if (!config_has(keys, "num_key_value_heads")) /* null was as good as missing */
+        json_object_del(keys->root, "num_key_value_heads");
+}
+
+/* A class without any head is fine where the output is tied to the embedding. */
+static bool is_language_model(const char *class) {
+    static const char *const PATTERNS[] = {"*ForCausalLM", "*LMHeadModel", "GPT2Model",
+                                           "LlamaModel", "Qwen2Model"};
+    for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
+        if (fnmatch(PATTERNS[i], class, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool check_architectures(const config *keys) {
+    const json_t *classes = json_object_get(keys->root, "architectures");
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        const char *class = json_string_value(json_array_get(classes, i));
+        if (class && !is_language_model(class))
+            return CTX_FAIL(keys->c, HP_ERROR_FILE,
+                            "%s: architectures has %s, whose head would be lost; only causal "
+                            "language models are supported",
+                            keys->path, class);
+    }
+    return true;
+}
+
+bool settings_file_check_supported(const settings_file *self) {
+    static const char *const REFUSED[] = {"configuration_files", "per_layer_config"};
+    const config *keys = &self->keys;
+    if (!config_switch(keys, "is_causal", true))
+        return config_refuse(keys, "a model without", "is_causal");
+    if (config_has(keys, "quantization_config"))
+        return config_refuse(keys, "a model with a", "quantization_config");
+    for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
+        if (config_is_set(keys, REFUSED[i]))
+            return config_refuse(keys, "the setting", REFUSED[i]);
+    return check_architectures(keys) && ctx_ok(keys->c);
+}

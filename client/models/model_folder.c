@@ -1,0 +1,170 @@
+/* Builds the model that a Hugging Face folder describes. */
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "hp/meta.h"
+#include "models/gpt2.h"
+#include "models/import.h"
+#include "models/llama.h"
+#include "models/model_config.h"
+#include "runtime/sized.h"
+
+static bool check_folder(hp_ctx *c, const char *folder) {
+    struct stat status;
+    if (!ctx_require(c, folder, "the model's folder"))
+        return false;
+    if (stat(folder, &status) != 0)
+        return CTX_FAIL(c, HP_ERROR_FILE, "cannot open the model folder %s: %s", folder,
+                        strerror(errno));
+    if (!S_ISDIR(status.st_mode))
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s is a file; the model is the folder that holds config.json", folder);
+    if (path_exists(path_in(folder, ADAPTER_SETTINGS_NAME).text) &&
+        !path_exists(path_in(folder, "config.json").text))
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s holds only an adapter; give the merged model",
+                        folder);
+    return true;
+}
+
+static const struct {
+    const char *type;
+    model_builder *build;
+} ARCHITECTURES[] = {{"gpt2", gpt2_build}, {"llama", llama_build}, {"qwen2", qwen2_build}};
+
+#define SUPPORTED "gpt2, llama and qwen2 are supported"
+
+static void build(const config *file, hp_model_info *facts, hp_module **out) {
+    const char *type = config_text(file, "model_type", NULL);
+    for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++) {
+        if (strcmp(type, ARCHITECTURES[i].type) == 0) {
+            ARCHITECTURES[i].build(file, facts, out);
+            return;
+        }
+    }
+    if (type)
+        ctx_set_error(file->c, HP_ERROR_FILE, "%s: model_type is \"%s\"; " SUPPORTED, file->path,
+                      type);
+    else
+        ctx_set_error(file->c, HP_ERROR_FILE, "%s has no model_type; " SUPPORTED, file->path);
+}
+
+/* A folder, opened as the options say. */
+typedef struct opened_folder {
+    hp_model_options options;
+    settings_file settings;
+    import_source source;
+} opened_folder;
+
+static bool open_settings(hp_ctx *c, opened_folder *self, const char *folder,
+                          const hp_model_options *given, bool is_optional) {
+    *self = (opened_folder){.source = {.folder = folder}};
+    if (!SIZED_READ(c, &self->options, given, "hp_model_options") || !check_folder(c, folder) ||
+        !settings_file_open(c, &self->settings, folder, is_optional))
+        return false;
+    if (self->options.as_in_0_1)
+        settings_file_migrate_0_1(&self->settings);
+    return true;
+}
+
+static bool open_weights(hp_ctx *c, opened_folder *self) {
+    import_source *source = &self->source;
+    if (self->options.from_scratch)
+        return ctx_ok(c);
+    const char *chosen = config_text(&self->settings.keys, WEIGHTS_FILE_KEY, NULL);
+    source->warns = !self->options.is_quiet;
+    if (!weight_files_open(c, &source->weights, source->folder, chosen))
+        return false;
+    if (self->options.as_in_0_1)
+        weight_files_migrate_0_1(&source->weights);
+    else
+        adapter_open(c, &source->beside, source->folder);
+    return ctx_ok(c);
+}
+
+static void close_folder(hp_ctx *c, opened_folder *self) {
+    adapter_close(&self->source.beside);
+    weight_files_close(c, &self->source.weights);
+    config_close(&self->settings.keys);
+}
+
+static bool fill(hp_ctx *c, hp_module *model, import_source *source) {
+    return source->weights.count > 0 ? import_load(c, source, model)
+                                     : hp_module_init_parameters(c, model) == HP_OK;
+}
+
+/* On meta first, so that no weight is drawn only to be overwritten. */
+static void create(hp_ctx *c, opened_folder *self, hp_model_info *facts, hp_module **out) {
+    import_source *source = &self->source;
+    hp_init_on_device_begin(c, "meta", true);
+    build(&self->settings.keys, facts, out);
+    hp_init_on_device_end(c);
+    facts->takes_bytes = config_switch(&self->settings.keys, BYTE_TOKENS_KEY, false);
+    source->refuses_heads = !self->options.as_in_0_1;
+    if (ctx_ok(c) && open_weights(c, self) && source->weights.count > 0)
+        facts->has_weights = import_check(c, source, *out);
+    source->warns = false; /* the check has */
+    bool stays_on_meta = c->mode.init.parameters_on_meta & 1;
+    if (!stays_on_meta && hp_module_to_empty(c, *out, NULL, true) == HP_OK)
+        fill(c, *out, source);
+}
+
+hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options *options,
+                          hp_module **out) {
+    if (out)
+        *out = NULL;
+    if (!ctx_require(c, out, "the place for the model"))
+        return hp_check(c);
+    opened_folder opened;
+    hp_model_info facts = {0};
+    if (open_settings(c, &opened, folder, options, false) &&
+        settings_file_check_supported(&opened.settings))
+        create(c, &opened, &facts, out);
+    close_folder(c, &opened);
+    if (!ctx_ok(c) || !SIZED_WRITE(c, opened.options.info, &facts, "hp_model_info")) {
+        hp_module_destroy(c, *out);
+        *out = NULL;
+    }
+    return hp_check(c);
+}
+
+hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
+                             const hp_model_options *options) {
+    if (!ctx_require(c, model, "the model"))
+        return hp_check(c);
+    opened_folder opened;
+    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened))
+        fill(c, model, &opened.source);
+    close_folder(c, &opened);
+    return hp_check(c);
+}
+
+hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder) {
+    return hp_model_load_with(c, model, folder, NULL);
+}
+
+/* Checkpoints store it, so what a folder lacks adds nothing. */
+static uint64_t hash_source(hp_ctx *c, const import_source *source) {
+    const weight_files *weights = &source->weights;
+    uint64_t hash = weight_files_hash(c, weights->files, weights->count) + weights->index_hash;
+    bool has_adapter = adapter_is_there(&source->beside);
+    /* Every worker makes this call, as their folders may differ. */
+    uint64_t parts[] = {weight_files_hash(c, &source->beside.weights, has_adapter ? 1 : 0),
+                        source->beside.settings.hash};
+    return has_adapter ? XXH3_64bits_withSeed(parts, sizeof parts, hash) : hash;
+}
+
+uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
+                                    const hp_model_options *options) {
+    opened_folder opened;
+    uint64_t hash = open_settings(c, &opened, folder, options, true) && open_weights(c, &opened)
+                        ? hash_source(c, &opened.source)
+                        : 0;
+    close_folder(c, &opened);
+    return ctx_ok(c) ? hash : 0;
+}
+
+uint64_t hp_model_hash_weights(hp_ctx *c, const char *folder) {
+    return hp_model_hash_weights_with(c, folder, NULL);
+}

@@ -1,0 +1,42 @@
+/* AdamW. */
+#include <math.h>
+
+#include "kernels/family.h"
+#include "optim/optimizer.h"
+
+enum { MEAN, SQUARE_MEAN, STATE_COUNT };
+
+static void update(hp_ctx *c, const optimizer_update *u) {
+    const hp_optimizer *settings = u->optimizer;
+    const tensor *weight = u->weight;
+    double step = (double)u->slot->steps;
+    adamw_arguments arguments = {
+        .weight = tensor_host_data(c, weight),
+        .mean = tensor_host_data(c, u->slot->state[MEAN]),
+        .square_mean = tensor_host_data(c, u->slot->state[SQUARE_MEAN]),
+        .grad = tensor_host_data(c, u->grad),
+        .grad_scale = u->grad_scale,
+        .decay = 1 - u->rate * u->slot->weight_decay,
+        .beta1 = settings->betas[0],
+        .beta2 = settings->betas[1],
+        .step_size = u->rate / (1 - pow(settings->betas[0], step)),
+        .root_correction = 1 / sqrt(1 - pow(settings->betas[1], step)),
+        .epsilon = settings->epsilon,
+    };
+    pool_for(c, kernels_for(c, weight->dtype)->adamw, &arguments, tensor_count(weight), POOL_GRAIN);
+}
+
+static int count_state(const hp_optimizer *settings) {
+    (void)settings;
+    return STATE_COUNT;
+}
+
+hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_rate,
+                          const hp_optimizer_options *options, hp_optimizer **out) {
+    static const optimizer_rule RULE = {.name = "AdamW",
+                                        .count_state = count_state,
+                                        .update = update,
+                                        .state_names = {"exp_avg", "exp_avg_sq"},
+                                        .has_betas = true};
+    return optimizer_create(c, &RULE, model, learning_rate, options, out);
+}

@@ -1,0 +1,273 @@
+/* Holds an optimizer's state, clips the gradients and walks the parameters. */
+#include "optim/optimizer.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "kernels/math/squares.h"
+#include "optim/lr_schedule.h"
+#include "runtime/sized.h"
+#include "tensor/copy.h"
+
+static const double USUAL_BETAS[2] = {0.9, 0.999};
+static const double USUAL_EPSILON = 1e-8;
+static const double CLIP_EPSILON = 1e-6; /* as in PyTorch's clip_grad_norm_ */
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    hp_optimizer *self = object_pointer;
+    for (int64_t i = 0; i < self->slot_count; i++)
+        for (int k = 0; k < OPTIMIZER_MAX_STATE; k++)
+            object_release(c, self->slots[i].state[k]);
+    memory_free(c, self->slots);
+    object_release(c, self->model);
+}
+
+bool optimizer_check_amount(hp_ctx *c, const char *name, double value) {
+    return (isfinite(value) && value >= 0) ||
+           REJECT(c, "%s must be 0 or more, not %g", name, value);
+}
+
+static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_options *given) {
+    hp_optimizer_options options;
+    if (!SIZED_READ(c, &options, given, "hp_optimizer_options") ||
+        !lr_schedule_read(c, options.schedule, &self->schedule))
+        return false;
+    if (self->rule->has_betas ? options.momentum != 0 : options.betas || options.epsilon != 0)
+        return REJECT(c, "%s takes no %s", self->rule->name,
+                      self->rule->has_betas ? "momentum" : "betas or epsilon");
+    self->clip = options.clip;
+    self->momentum = options.momentum;
+    self->nesterov = options.nesterov != 0;
+    if (self->nesterov && self->momentum == 0)
+        return REJECT(c, "Nesterov's method needs a momentum");
+    self->weight_decay = options.weight_decay;
+    self->epsilon = options.epsilon != 0 ? options.epsilon : USUAL_EPSILON;
+    for (int i = 0; i < 2; i++) {
+        self->betas[i] = (options.betas ? options.betas : USUAL_BETAS)[i];
+        if (!(self->betas[i] >= 0 && self->betas[i] < 1))
+            return REJECT(c, "a beta must be at least 0 and below 1, not %g", self->betas[i]);
+    }
+    return optimizer_check_amount(c, "the learning rate", self->learning_rate) &&
+           optimizer_check_amount(c, "the clipping norm", self->clip) &&
+           optimizer_check_amount(c, "the weight decay", self->weight_decay) &&
+           optimizer_check_amount(c, "epsilon", self->epsilon) &&
+           optimizer_check_amount(c, "the momentum", self->momentum);
+}
+
+static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *slot) {
+    tensor local = tensor_local(slot->parameter.value);
+    if (slot->state[0] && slot->layout != slot->parameter.value->layout)
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "%s was given another layout after its optimizer was made",
+                        slot->parameter.path->text);
+    slot->layout = slot->parameter.value->layout;
+    for (int k = 0; k < self->rule->count_state(self); k++)
+        if (!slot->state[k])
+            slot->state[k] = tensor_create_zeros(c, local.dtype, &local.shape);
+    return ctx_ok(c);
+}
+
+static bool add_slot(hp_ctx *c, hp_optimizer *self, parameter trained) {
+    const tensor *value = trained.value;
+    if (value->dtype != HP_FLOAT32 && value->dtype != HP_FLOAT64)
+        return REJECT(c,
+                      "%s is %s, which loses small updates; an optimizer takes float32 or float64",
+                      trained.path->text, dtype_name(value->dtype));
+    optimizer_slot *slot = &self->slots[self->slot_count++];
+    *slot = (optimizer_slot){.parameter = trained,
+                             .learning_rate = self->learning_rate,
+                             .weight_decay = self->weight_decay};
+    return tensor_is_meta(value) || allocate_state(c, self, slot);
+}
+
+static void add_slots(hp_ctx *c, hp_optimizer *self) {
+    const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
+    self->slots = all ? memory_array(c, all->count, sizeof *self->slots) : NULL;
+    for (size_t i = 0; self->slots && i < all->count && ctx_ok(c); i++)
+        if (all->items[i].value->requires_grad)
+            add_slot(c, self, all->items[i]);
+    if (self->slot_count == 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the model has no parameter that requires a gradient");
+}
+
+hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *model,
+                           double learning_rate, const hp_optimizer_options *options,
+                           hp_optimizer **out) {
+    if (out)
+        *out = NULL;
+    if (!ctx_require(c, out, "the place for the optimizer") || !ctx_require(c, model, "the model"))
+        return hp_check(c);
+    hp_optimizer *self = object_create(c, sizeof *self, finalize);
+    if (!self)
+        return c->status;
+    self->rule = rule;
+    self->model = object_retain(model);
+    self->learning_rate = learning_rate;
+    if (read_settings(c, self, options))
+        add_slots(c, self);
+    *out = object_own(c, self);
+    return c->status;
+}
+
+void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer) {
+    object_disown(c, optimizer);
+}
+
+static bool check_coverage(hp_ctx *c, const hp_optimizer *self) {
+    const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
+    int64_t slot = 0;
+    for (size_t i = 0; all && i < all->count; i++) {
+        if (slot < self->slot_count && self->slots[slot].parameter.value == all->items[i].value)
+            slot++;
+        else if (all->items[i].value->requires_grad)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "%s requires a gradient, but was frozen or missing when the optimizer "
+                            "was made; freeze it only after that",
+                            all->items[i].path->text);
+    }
+    return all != NULL;
+}
+
+static bool check_has_values(hp_ctx *c, hp_module *model, role kind) {
+    const parameter_list *all = module_list(c, model, kind);
+    for (size_t i = 0; all && i < all->count; i++) {
+        if (all->items[i].value->is_on_other_stage)
+            continue;
+        if (!tensor_check_has_data(c, all->items[i].value))
+            return false;
+        if (all->items[i].value->storage->is_uninitialized)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "%s has no values since hp_module_to_empty; load it, or call "
+                            "hp_module_init_parameters",
+                            all->items[i].path->text);
+    }
+    return all != NULL;
+}
+
+bool optimizer_allocate(hp_ctx *c, hp_optimizer *self, bool afresh) {
+    for (optimizer_slot *slot = self->slots; slot < self->slots + self->slot_count && ctx_ok(c);
+         slot++) {
+        for (int k = 0; afresh && k < OPTIMIZER_MAX_STATE; k++) {
+            object_release(c, slot->state[k]);
+            slot->state[k] = NULL;
+        }
+        if (!slot->parameter.value->is_on_other_stage)
+            allocate_state(c, self, slot);
+    }
+    return ctx_ok(c);
+}
+
+bool optimizer_prepare(hp_ctx *c, hp_optimizer *self) {
+    return check_has_values(c, self->model, ROLE_PARAMETER) &&
+           check_has_values(c, self->model, ROLE_BUFFER) && check_coverage(c, self) &&
+           optimizer_allocate(c, self, false);
+}
+
+double optimizer_rate(const hp_optimizer *self) {
+    return self->learning_rate * lr_schedule_factor(&self->schedule, self->steps_done);
+}
+
+phrase optimizer_describe(const hp_optimizer *self) {
+    const hp_schedule *s = &self->schedule;
+    bool is_cosine = s->kind == HP_SCHEDULE_COSINE;
+    phrase decay = is_cosine ? phrase_format("cosine to %.15g at %" PRId64, s->floor, s->steps)
+                             : phrase_format("constant");
+    return phrase_format(
+        "%s (rate %.15g, warm-up %" PRId64
+        ", %s, betas %.15g,%.15g, epsilon %.15g, weight decay %.15g, clip %.15g, momentum %.15g%s)",
+        self->rule->name, self->learning_rate, s->warmup, decay.text, self->betas[0],
+        self->betas[1], self->epsilon, self->weight_decay, self->clip, self->momentum,
+        self->nesterov ? " Nesterov" : "");
+}
+
+/* Every worker of a DTensor's mesh gets the same, with each element counted once. */
+static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
+    exact_sum own = {0};
+    squares_add(c, &own, tensor_host_data(c, grad), grad->dtype, tensor_local_count(grad));
+    if (grad->layout && grad->layout->shards) {
+        hp_comm_options options = {sizeof options,
+                                   .group = mesh_group(c, grad->layout->mesh, grad->layout->shards),
+                                   .label = "a gradient's norm"};
+        hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
+                           &options);
+    }
+    for (int i = 0; i < EXACT_DIGITS; i++)
+        sum->digits[i] += own.digits[i];
+    sum->not_finite += own.not_finite;
+    exact_sum_carry(sum);
+}
+
+static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
+    exact_sum sum = {0};
+    for (int64_t i = 0; i < count; i++)
+        if (grads[i])
+            add_squares(c, &sum, grads[i]);
+    return squares_total(&sum);
+}
+
+static bool reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {
+    return CTX_FAIL(c, HP_ERROR_NUMERIC,
+                    "in step %" PRId64
+                    " the gradient of %s is not finite; a lower learning rate may help",
+                    self->steps_done + 1, self->slots[slot].parameter.path->text);
+}
+
+static bool measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double *norm) {
+    *norm = sqrt(sum_squares(c, grads, self->slot_count));
+    for (int64_t i = 0; !isfinite(*norm) && i < self->slot_count; i++)
+        if (!isfinite(sum_squares(c, &grads[i], 1)))
+            return reject_gradient(c, self, i);
+    return ctx_ok(c);
+}
+
+void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
+                     double norm) {
+    double clipping = self->clip > 0 ? fmin(1, self->clip / (norm + CLIP_EPSILON)) : 1;
+    double factor = lr_schedule_factor(&self->schedule, self->steps_done);
+    for (int64_t i = 0; i < self->slot_count; i++) {
+        optimizer_slot *slot = &self->slots[i];
+        if (!grads[i])
+            continue;
+        slot->steps++;
+        tensor weight = tensor_local(slot->parameter.value);
+        self->rule->update(c, &(optimizer_update){.optimizer = self,
+                                                  .slot = slot,
+                                                  .weight = &weight,
+                                                  .grad = grads[i],
+                                                  .grad_scale = scale * clipping,
+                                                  .rate = slot->learning_rate * factor});
+        storage_note_change(slot->parameter.value->storage);
+    }
+    self->steps_done++;
+}
+
+hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
+    tensor **grads = ctx_require(c, optimizer, "the optimizer")
+                         ? memory_array(c, (size_t)optimizer->slot_count, sizeof(tensor *))
+                         : NULL;
+    if (!grads)
+        return hp_check(c);
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const tensor *value = optimizer->slots[i].parameter.value;
+        if (value->unshard_hook)
+            ctx_set_error(c, HP_ERROR_STATE,
+                          "a model that is sharded or in stages trains only with hp_trainer_step");
+        if (value->grad && tensor_check_has_data(c, value) && tensor_check_has_data(c, value->grad))
+            grads[i] = tensor_dense(c, value->grad, value->dtype);
+    }
+    double measured = NAN;
+    if (optimizer_prepare(c, optimizer) && measure(c, optimizer, grads, &measured))
+        optimizer_apply(c, optimizer, grads, 1, measured);
+    if (norm)
+        *norm = measured;
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        tensor *value = optimizer->slots[i].parameter.value;
+        object_release(c, grads[i]);
+        if (!ctx_ok(c))
+            continue;
+        object_release(c, value->grad);
+        value->grad = NULL;
+    }
+    memory_free(c, grads);
+    return c->status;
+}

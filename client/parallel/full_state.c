@@ -1,0 +1,146 @@
+/* Gathers parameters across shards and stages. */
+#include "parallel/full_state.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "parallel/pipeline/pipeline.h"
+#include "tensor/copy.h"
+#include "tensor/dtensor/redistribute.h"
+
+/* A larger parameter is hashed in pieces of about this, so that it need not fit on one worker. */
+static const size_t HASHED_AT_ONCE = 4 * MIB;
+
+/* Takes over `own`, which is NULL on a worker that does not hold the parameter. */
+static tensor *pass_along_pipe(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
+                               const shape *of, tensor *own) {
+    const tensor *value = held->value;
+    int root = parallel_first_holder(plan, held);
+    tensor *passed =
+        root == parallel_own_place(plan) ? object_retain(own) : tensor_create(c, value->dtype, of);
+    if (passed)
+        hp_comm_broadcast(c, tensor_host_data(c, passed), tensor_count(passed), passed->dtype, root,
+                          &(hp_comm_options){sizeof(hp_comm_options),
+                                             .group = plan->pipeline->groups[false],
+                                             .label = plan_parameter_path(held)});
+    if (!own)
+        return passed;
+    object_release(c, passed);
+    return own;
+}
+
+/* Plain and row-major, and perhaps the parameter's own memory. NULL after an error. */
+static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held) {
+    tensor *whole = NULL;
+    if (!held->value->is_on_other_stage && tensor_check_has_data(c, held->value)) {
+        tensor *plain = redistribute_to_plain(c, held->value, plan_parameter_path(held));
+        whole = plain ? tensor_dense(c, plain, plain->dtype) : NULL;
+        object_release(c, plain);
+    }
+    if (plan->pipeline && ctx_ok(c))
+        whole = pass_along_pipe(c, plan, held, &held->value->shape, whole);
+    if (ctx_ok(c))
+        return whole;
+    object_release(c, whole);
+    return NULL;
+}
+
+typedef struct copying {
+    const char *from;
+    char *to;
+    int64_t element_bytes;
+} copying;
+
+static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
+    const copying *self = user;
+    int64_t size = self->element_bytes;
+    memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
+    return true;
+}
+
+/* Each shard's holder writes its elements among zeros, so a bitwise or joins them exactly. */
+static tensor *join_shards(hp_ctx *c, const plan_parameter *held, const tile *wanted) {
+    const tensor *value = held->value;
+    shape sizes = tile_shape(wanted);
+    tensor *joined =
+        tensor_check_has_data(c, value) ? tensor_create_zeros(c, value->dtype, &sizes) : NULL;
+    if (!joined)
+        return NULL;
+    tile own = tensor_tile(value);
+    copying copy = {.from = tensor_host_data(c, value),
+                    .to = tensor_host_data(c, joined),
+                    .element_bytes = (int64_t)dtype_size(value->dtype)};
+    tile_visit_overlap(&own, wanted, copy_run, &copy);
+    if (value->layout && value->layout->shards) {
+        hp_comm_options options = {
+            sizeof options, .group = mesh_group(c, value->layout->mesh, value->layout->shards),
+            .label = plan_parameter_path(held)};
+        hp_comm_all_reduce(c, tensor_host_data(c, joined), tensor_host_data(c, joined),
+                           (int64_t)tensor_bytes(joined), HP_UINT8, HP_COMM_BIT_OR, &options);
+    }
+    return joined;
+}
+
+static void hash_by_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
+                         XXH3_state_t *state) {
+    const shape *whole = &held->value->shape;
+    int64_t pieces = divide_up((int64_t)tensor_bytes(held->value), HASHED_AT_ONCE);
+    int64_t rows = divide_up(whole->sizes[0], pieces);
+    tile wanted = tile_whole(whole->sizes, whole->rank);
+    for (int64_t first = 0; first < whole->sizes[0] && ctx_ok(c); first += rows) {
+        wanted.stripes[0].start = first;
+        wanted.stripes[0].count = min_i64(rows, whole->sizes[0] - first);
+        shape sizes = tile_shape(&wanted);
+        tensor *part = held->value->is_on_other_stage ? NULL : join_shards(c, held, &wanted);
+        if (plan->pipeline && ctx_ok(c))
+            part = pass_along_pipe(c, plan, held, &sizes, part);
+        if (part && ctx_ok(c))
+            XXH3_64bits_update(state, tensor_host_data(c, part), tensor_bytes(part));
+        object_release(c, part);
+    }
+}
+
+static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
+                           XXH3_state_t *state) {
+    const tensor *value = held->value;
+    bool is_spread = plan->pipeline || (value->layout && value->layout->shards);
+    if (is_spread && tensor_bytes(value) > HASHED_AT_ONCE) {
+        hash_by_rows(c, plan, held, state);
+        return;
+    }
+    tensor *whole = gather(c, plan, held);
+    if (whole)
+        XXH3_64bits_update(state, tensor_host_data(c, whole), tensor_bytes(whole));
+    object_release(c, whole);
+}
+
+uint64_t full_state_hash(hp_ctx *c, const parallel_plan *plan, hp_module *model) {
+    XXH3_state_t *state = XXH3_createState();
+    if (!state) {
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a hash");
+        return 0;
+    }
+    XXH3_64bits_reset(state);
+    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++)
+        hash_parameter(c, plan, plan->holdings[i], state);
+    const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
+    for (size_t i = 0; buffers && i < buffers->count; i++)
+        XXH3_64bits_update(state, tensor_host_data(c, buffers->items[i].value),
+                           tensor_bytes(buffers->items[i].value));
+    uint64_t hash = XXH3_64bits_digest(state);
+    XXH3_freeState(state);
+    return ctx_ok(c) ? hash : 0;
+}
+
+hp_tensor hp_parallel_gather(hp_ctx *c, hp_module *model, const char *path) {
+    parallel_plan *plan = parallel_of(c, model);
+    if (plan && plan->is_in_pass)
+        ctx_set_error(c, HP_ERROR_STATE, "a parameter cannot be gathered while its model runs");
+    scope opened = scope_open(c);
+    const tensor *value = tensor_of(c, hp_parameter(c, model, path));
+    tensor *whole = plan && value ? gather(c, plan, parallel_find(plan, value, 0)) : NULL;
+    tensor *copy = whole ? tensor_clone(c, whole, whole->dtype) : NULL;
+    object_release(c, whole);
+    object_release(c, plan);
+    return scope_close_returning(c, opened, scope_adopt(c, copy));
+}

@@ -1,0 +1,174 @@
+/* Packs the parts of local tensors for collectives, unless they lie that way already. */
+#include "tensor/dtensor/collectives.h"
+
+#include <inttypes.h>
+
+#include "hp/dtensor.h"
+
+/* One side of a collective: a local tensor, cut by the members' tiles under another layout. */
+typedef struct side {
+    tensor local;
+    tile own;
+    const tensor *paired; /* a DTensor with that other layout */
+    axis_set over;
+    int32_t members; /* whose parts are listed: all, or one for a part that goes to all */
+    int64_t *counts;
+    int64_t total;
+    char *buffer; /* the local tensor's own memory, unless `is_staged` */
+    bool is_staged;
+} side;
+
+static tile tile_of_member(const side *self, int32_t member) {
+    int32_t coordinates[MESH_MAX_AXES];
+    mesh_place_of(self->paired->layout->mesh, self->over, member, coordinates);
+    return tile_at(self->paired->layout, &self->paired->shape, coordinates);
+}
+
+static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set over,
+                      int32_t members) {
+    side self = {.local = tensor_local(t),
+                 .own = tile_own(t->layout, &t->shape),
+                 .paired = paired,
+                 .over = over,
+                 .members = members,
+                 .counts = memory_array(c, (size_t)members, sizeof(int64_t))};
+    for (int32_t member = 0; self.counts && member < members; member++) {
+        tile theirs = tile_of_member(&self, member);
+        self.is_staged =
+            self.is_staged || !overlap_is_packed(&self.local, &self.own, &theirs, self.total);
+        self.counts[member] = overlap_count(&self.own, &theirs);
+        self.total += self.counts[member];
+    }
+    self.is_staged = self.is_staged && !tensor_is_meta(t);
+    if (!tensor_is_meta(t))
+        self.buffer = self.is_staged ? memory_allocate(c, (size_t)self.total * dtype_size(t->dtype))
+                                     : tensor_host_data(c, &self.local);
+    return self;
+}
+
+static void move_staged(hp_ctx *c, const side *self, bool packs) {
+    char *next = self->buffer;
+    for (int32_t member = 0; self->is_staged && ctx_ok(c) && member < self->members; member++) {
+        tile theirs = tile_of_member(self, member);
+        if (packs)
+            overlap_pack(c, next, &self->local, &self->own, &theirs);
+        else
+            overlap_unpack(c, next, &self->local, &self->own, &theirs);
+        next += (size_t)self->counts[member] * dtype_size(self->local.dtype);
+    }
+}
+
+static void close_side(hp_ctx *c, const side *self) {
+    if (self->is_staged)
+        memory_free(c, self->buffer);
+    memory_free(c, self->counts);
+}
+
+static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set over, int64_t bytes,
+                     const char *subject) {
+    c->tensor->bytes_received += (double)bytes;
+    if (!c->tensor->traffic_log || !ctx_ok(c))
+        return;
+    failure line;
+    ctx_describe(c, &line, "%s over %s, %" PRId64 " bytes: %s", name,
+                 mesh_describe_axes(mesh, over).text, bytes, subject);
+    fprintf(c->tensor->traffic_log, "%s\n", line.text);
+}
+
+typedef struct transfer {
+    hp_comm_options options;
+    phrase label; /* so that ranks whose ops or layouts have drifted apart fail by name */
+} transfer;
+
+/* Logs a call in which this worker receives `elements`, and fills in its options. False on meta,
+ * where nothing is sent, and after an error. */
+static bool announce(hp_ctx *c, transfer *out, const char *name, const tensor *to,
+                     const hp_layout *from, axis_set over, int64_t elements) {
+    hp_mesh *mesh = to->layout->mesh;
+    phrase subject = phrase_format("%s from %s to %s", shape_describe(&to->shape).text,
+                                   from ? layout_describe(from, to->shape.rank).text : "one worker",
+                                   layout_describe(to->layout, to->shape.rank).text);
+    log_line(c, name, mesh, over, elements * (int64_t)dtype_size(to->dtype), subject.text);
+    out->label = phrase_format("%s: %s", c->op_name ? c->op_name : "redistribute", subject.text);
+    out->options = (hp_comm_options){sizeof out->options,
+                                     .group = tensor_is_meta(to) ? NULL : mesh_group(c, mesh, over),
+                                     .label = out->label.text};
+    return out->options.group && ctx_ok(c);
+}
+
+void dtensor_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set over,
+                      bool is_same_for_all) {
+    const hp_mesh *mesh = from->layout->mesh;
+    int32_t members = mesh_count(mesh, over);
+    side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
+    side in = open_side(c, to, from, over, members);
+    int64_t kept = ctx_ok(c) ? in.counts[mesh_own_member(mesh, over)] : 0;
+    move_staged(c, &out, true);
+    transfer call;
+    if (announce(c, &call, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout, over,
+                 in.total - kept)) {
+        call.options.counts = is_same_for_all ? in.counts : out.counts;
+        call.options.receive_counts = is_same_for_all ? NULL : in.counts;
+        (is_same_for_all ? hp_comm_all_gather : hp_comm_all_to_all)(c, out.buffer, in.buffer, 0,
+                                                                    to->dtype, &call.options);
+    }
+    move_staged(c, &in, false);
+    close_side(c, &in);
+    close_side(c, &out);
+}
+
+void dtensor_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
+    axis_set over = 1U << axis;
+    int32_t members = from->layout->mesh->sizes[axis];
+    bool scatters = to->layout->shards & over;
+    hp_comm_op op = (hp_comm_op)from->layout->placements[axis].op;
+    side out = open_side(c, from, to, over, scatters ? members : 1);
+    side in = open_side(c, to, from, over, 1);
+    int64_t received = in.total * (members - 1);
+    move_staged(c, &out, true);
+    transfer call;
+    if (announce(c, &call, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
+                 scatters ? received : 2 * received / members)) {
+        call.options.counts = scatters ? out.counts : NULL;
+        (scatters ? hp_comm_reduce_scatter : hp_comm_all_reduce)(
+            c, out.buffer, in.buffer, out.total, to->dtype, op, &call.options);
+    }
+    move_staged(c, &in, false);
+    close_side(c, &in);
+    close_side(c, &out);
+}
+
+void dtensor_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_for) {
+    axis_set over = mesh_all_axes(bound_for->mesh);
+    tensor described = *whole;
+    described.layout = bound_for;
+    transfer call;
+    if (announce(c, &call, "broadcast", &described, NULL, over,
+                 mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
+        hp_comm_broadcast(c, tensor_host_data(c, whole), tensor_count(whole), whole->dtype, 0,
+                          &call.options);
+}
+
+void dtensor_all_gather_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *subject,
+                                double *all, int64_t count) {
+    hp_comm_options options = {sizeof options, .group = mesh_group(c, mesh, over),
+                               .label = subject};
+    log_line(c, "all-gather", mesh, over,
+             (mesh_count(mesh, over) - 1) * count * (int64_t)sizeof *all, subject);
+    hp_comm_all_gather(c, all + mesh_own_member(mesh, over) * count, all, count, HP_FLOAT64,
+                       &options);
+}
+
+void dtensor_sum_sizes(hp_ctx *c, hp_mesh *mesh, axis_set over, int64_t *size) {
+    hp_comm_options options = {sizeof options, .group = mesh_group(c, mesh, over),
+                               .label = "the size of a dimension"};
+    log_line(c, "all-reduce", mesh, over, (mesh_count(mesh, over) - 1) * (int64_t)sizeof *size,
+             options.label);
+    hp_comm_all_reduce(c, size, size, 1, HP_INT64, HP_COMM_SUM, &options);
+}
+
+hp_status hp_dtensor_set_debug_log(hp_ctx *c, FILE *log) {
+    if (c)
+        c->tensor->traffic_log = log;
+    return hp_check(c);
+}

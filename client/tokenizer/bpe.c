@@ -1,0 +1,202 @@
+/* A word begins as a list of its bytes. The neighbours with the lowest rank are merged, the
+ * leftmost first, until none can be. A heap keeps that from being quadratic in a long word. */
+#include "tokenizer/bpe.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { NOWHERE = -1, HALF_BITS = 32, FEWEST_SYMBOLS = 64, QUEUED_PER_SYMBOL = 3 };
+static const uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15;
+
+typedef struct merge {
+    uint64_t pair; /* 0 in a free slot */
+    int32_t rank;
+    int32_t merged;
+} merge;
+
+typedef struct symbol {
+    int32_t token;
+    int32_t previous;
+    int32_t next;
+    const merge *with_next; /* or NULL */
+} symbol;
+
+bool token_list_reserve(hp_ctx *c, token_list *self, size_t more) {
+    while (!self->items || self->count + more > self->capacity) {
+        int32_t *items =
+            memory_make_room(c, self->items, self->capacity, &self->capacity, sizeof *items);
+        if (!items)
+            return false;
+        self->items = items;
+    }
+    return true;
+}
+
+bool token_list_add(hp_ctx *c, token_list *self, const int32_t *tokens, size_t count) {
+    if (!token_list_reserve(c, self, count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        self->items[self->count++] = tokens[i];
+    return true;
+}
+
+bool bpe_init(hp_ctx *c, bpe *self, int32_t token_count, size_t merge_count) {
+    size_t slots = 1;
+    while (slots <= 2 * merge_count || slots <= 2 * (size_t)token_count)
+        slots *= 2;
+    *self = (bpe){.token_count = token_count, .mask = slots - 1, .unknown = NO_TOKEN};
+    self->spellings = memory_array(c, (size_t)token_count, sizeof *self->spellings);
+    self->words = memory_array(c, slots, sizeof *self->words);
+    self->merges = memory_array(c, slots, sizeof *self->merges);
+    for (size_t slot = 0; self->words && slot < slots; slot++)
+        self->words[slot] = NO_TOKEN;
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        self->of_byte[byte] = NO_TOKEN;
+    return ctx_ok(c);
+}
+
+void bpe_destroy(hp_ctx *c, bpe *self) {
+    memory_free(c, self->spellings);
+    memory_free(c, self->words);
+    memory_free(c, self->merges);
+    memory_free(c, self->symbols);
+    memory_free(c, self->queue);
+}
+
+/* The word's slot, or the free one where it would go. */
+static int32_t *find_word(const bpe *self, const char *word, size_t length) {
+    for (size_t slot = XXH3_64bits(word, length);; slot++) {
+        int32_t *token = &self->words[slot & self->mask];
+        if (*token == NO_TOKEN || (self->spellings[*token].length == length &&
+                                   memcmp(self->spellings[*token].bytes, word, length) == 0))
+            return token;
+    }
+}
+
+void bpe_add_word(bpe *self, int32_t token) {
+    spelling word = self->spellings[token];
+    *find_word(self, word.bytes, word.length) = token;
+    if (word.length == 1)
+        self->of_byte[(uint8_t)word.bytes[0]] = token;
+}
+
+static uint64_t pair_of(int32_t left, int32_t right) {
+    return (uint64_t)(left + 1) << HALF_BITS | (uint32_t)right;
+}
+
+/* Likewise. */
+static merge *find_merge(const bpe *self, uint64_t pair) {
+    for (size_t slot = pair * GOLDEN_RATIO >> HALF_BITS;; slot++) {
+        merge *found = &self->merges[slot & self->mask];
+        if (found->pair == 0 || found->pair == pair)
+            return found;
+    }
+}
+
+void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank) {
+    *find_merge(self, pair_of(left, right)) =
+        (merge){.pair = pair_of(left, right), .rank = rank, .merged = merged};
+}
+
+/* A binary heap of ranks, each with the place of the left symbol in its lower half. */
+typedef struct heap {
+    uint64_t *keys;
+    size_t count;
+} heap;
+
+static void heap_push(heap *self, uint64_t key) {
+    size_t at = self->count++;
+    for (; at > 0 && self->keys[(at - 1) / 2] > key; at = (at - 1) / 2)
+        self->keys[at] = self->keys[(at - 1) / 2];
+    self->keys[at] = key;
+}
+
+static uint64_t heap_pop(heap *self) {
+    uint64_t lowest = self->keys[0];
+    uint64_t sinking = self->keys[--self->count];
+    size_t at = 0;
+    for (size_t child = 1; child < self->count; at = child, child = 2 * child + 1) {
+        child += child + 1 < self->count && self->keys[child + 1] < self->keys[child];
+        if (self->keys[child] >= sinking)
+            break;
+        self->keys[at] = self->keys[child];
+    }
+    self->keys[at] = sinking;
+    return lowest;
+}
+
+static void consider(const bpe *self, heap *queue, int32_t place) {
+    symbol *left = &self->symbols[place];
+    const merge *found =
+        left->next == NOWHERE
+            ? NULL
+            : find_merge(self, pair_of(left->token, self->symbols[left->next].token));
+    left->with_next = found && found->pair != 0 ? found : NULL;
+    if (left->with_next)
+        heap_push(queue, (uint64_t)found->rank << HALF_BITS | (uint32_t)place);
+}
+
+static void merge_all(const bpe *self, int32_t count) {
+    heap queue = {.keys = self->queue};
+    for (int32_t place = 0; place < count; place++)
+        consider(self, &queue, place);
+    while (queue.count > 0) {
+        uint64_t key = heap_pop(&queue);
+        int32_t place = (int32_t)(uint32_t)key;
+        symbol *left = &self->symbols[place];
+        if (!left->with_next || (uint64_t)left->with_next->rank != key >> HALF_BITS)
+            continue; /* one of the two has been merged with another since */
+        symbol *right = &self->symbols[left->next];
+        left->token = left->with_next->merged;
+        left->next = right->next;
+        right->with_next = NULL;
+        if (left->next != NOWHERE)
+            self->symbols[left->next].previous = place;
+        consider(self, &queue, place);
+        if (left->previous != NOWHERE)
+            consider(self, &queue, left->previous);
+    }
+}
+
+static bool make_room_for_word(hp_ctx *c, bpe *self, size_t length) {
+    if (length <= self->capacity)
+        return true;
+    memory_free(c, self->symbols);
+    memory_free(c, self->queue);
+    size_t capacity = length + FEWEST_SYMBOLS;
+    self->symbols = memory_allocate(c, capacity * sizeof *self->symbols);
+    self->queue = memory_allocate(c, QUEUED_PER_SYMBOL * capacity * sizeof *self->queue);
+    self->capacity = ctx_ok(c) ? capacity : 0;
+    return ctx_ok(c);
+}
+
+static int32_t spell_out(const bpe *self, const uint8_t *word, size_t length) {
+    int32_t count = 0;
+    bool follows_unknown = false;
+    for (size_t i = 0; i < length; i++) {
+        bool is_unknown = self->of_byte[word[i]] == NO_TOKEN;
+        int32_t token = is_unknown ? self->unknown : self->of_byte[word[i]];
+        if (token != NO_TOKEN && !(is_unknown && follows_unknown && self->fuses_unknown)) {
+            self->symbols[count] =
+                (symbol){.token = token, .previous = count - 1, .next = count + 1};
+            count++;
+        }
+        follows_unknown = is_unknown;
+    }
+    if (count > 0)
+        self->symbols[count - 1].next = NOWHERE;
+    return count;
+}
+
+bool bpe_encode(hp_ctx *c, bpe *self, const char *word, size_t length, token_list *out) {
+    const int32_t *whole = self->takes_whole_words ? find_word(self, word, length) : NULL;
+    if (whole && *whole != NO_TOKEN)
+        return token_list_add(c, out, whole, 1);
+    if (!make_room_for_word(c, self, length) || !token_list_reserve(c, out, length))
+        return false;
+    int32_t count = spell_out(self, (const uint8_t *)word, length);
+    merge_all(self, count);
+    for (int32_t place = 0; count > 0 && place != NOWHERE; place = self->symbols[place].next)
+        out->items[out->count++] = self->symbols[place].token;
+    return true;
+}

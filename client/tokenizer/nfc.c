@@ -1,0 +1,91 @@
+/* Decomposes and composes with utf8proc, but sorts the combining marks itself: utf8proc_map takes
+ * quadratic time over a run of them. */
+#include "tokenizer/nfc.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+enum { LONGEST_DECOMPOSITION = 4, FIRST_MARK = 0x300, STRAY_VOWEL = 0x11A7 };
+static const utf8proc_option_t FORM = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+
+/* Gives the number of code points, and stores them unless `points` is NULL. */
+static size_t decompose(const char *text, size_t length, int32_t *points) {
+    size_t count = 0;
+    for (size_t at = 0; at < length;) {
+        int32_t point;
+        int32_t unused[LONGEST_DECOMPOSITION];
+        at += (size_t)utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(length - at),
+                                       &point);
+        count += (size_t)utf8proc_decompose_char(point, points ? points + count : unused,
+                                                 LONGEST_DECOMPOSITION, FORM, NULL);
+    }
+    return count;
+}
+
+static int combining_class(int32_t point) {
+    return point < FIRST_MARK ? 0 : utf8proc_get_property(point)->combining_class;
+}
+
+typedef struct mark {
+    int32_t point;
+    uint32_t place;
+} mark;
+
+static int compare_marks(const void *first, const void *second) {
+    const mark *a = first;
+    const mark *b = second;
+    int by_class = combining_class(a->point) - combining_class(b->point);
+    return by_class ? by_class : (a->place > b->place) - (a->place < b->place);
+}
+
+/* Marks of one class keep their order. */
+static void sort_marks(hp_ctx *c, int32_t *points, size_t count) {
+    mark *marks = memory_array(c, count, sizeof *marks);
+    if (!marks)
+        return;
+    for (size_t i = 0; i < count; i++)
+        marks[i] = (mark){.point = points[i], .place = (uint32_t)i};
+    qsort(marks, count, sizeof *marks, compare_marks);
+    for (size_t i = 0; i < count; i++)
+        points[i] = marks[i].point;
+    memory_free(c, marks);
+}
+
+static bool sort_each_run(hp_ctx *c, int32_t *points, size_t count) {
+    for (size_t start = 0, end; start < count; start = end + 1) {
+        for (end = start; end < count && combining_class(points[end]) > 0;)
+            end++;
+        if (end - start > 1)
+            sort_marks(c, points + start, end - start);
+    }
+    return ctx_ok(c);
+}
+
+/* Turns the code points into UTF-8 in their own memory, and gives its length. utf8proc swallows
+ * U+11A7 after a Hangul syllable. That joins with nothing, so each one begins a new part. */
+static size_t compose(int32_t *points, size_t count) {
+    uint8_t *text = (uint8_t *)points;
+    size_t length = 0;
+    for (size_t start = 0, end; start < count; start = end) {
+        for (end = start + 1; end < count && points[end] != STRAY_VOWEL;)
+            end++;
+        utf8proc_ssize_t left =
+            utf8proc_normalize_utf32(points + start, (utf8proc_ssize_t)(end - start), FORM);
+        for (utf8proc_ssize_t i = 0; i < left; i++)
+            length += (size_t)utf8proc_encode_char(points[start + (size_t)i], text + length);
+    }
+    text[length] = '\0';
+    return length;
+}
+
+char *nfc_normalize(hp_ctx *c, const char *text, size_t length, size_t *normal_length) {
+    size_t count = decompose(text, length, NULL);
+    int32_t *points = memory_array(c, count + LONGEST_DECOMPOSITION, sizeof *points);
+    if (!points || !sort_each_run(c, points, decompose(text, length, points))) {
+        memory_free(c, points);
+        return NULL;
+    }
+    *normal_length = compose(points, count);
+    return (char *)points;
+}

@@ -1,0 +1,39 @@
+/* Regular expressions over UTF-8, with the meaning that Oniguruma gives them, as in `tokenizers`.
+ */
+#pragma once
+
+#include "runtime/context.h"
+
+enum { REGEX_LONGEST = 16384 };
+
+typedef enum regex_syntax {
+    REGEX_LITERAL,
+    REGEX_ONIGURUMA,
+    /* Several times as fast, and right only for a pattern that means the same to both. */
+    REGEX_PCRE2
+} regex_syntax;
+
+/* It has the fields of one engine. */
+typedef struct regex {
+    struct re_pattern_buffer *oniguruma;
+    struct re_registers *region;
+    struct pcre2_real_code_8 *pcre2;
+    struct pcre2_real_match_data_8 *match;
+} regex;
+
+/* An error names `path`, the file that it comes from. Destroy it whether or not that succeeds. */
+bool regex_compile(hp_ctx *c, regex *self, const char *text, regex_syntax syntax, const char *path);
+void regex_destroy(regex *self);
+
+typedef struct text_span {
+    size_t start;
+    size_t end;
+} text_span;
+
+/* Finds the first match at or after `from` in valid UTF-8. Under Oniguruma it may be empty. False
+ * if there is none, and after an error. */
+bool regex_find(hp_ctx *c, const regex *self, const char *text, size_t length, size_t from,
+                text_span *out);
+
+/* Of the engines, whose tables tell letters from digits. */
+phrase regex_versions(void);

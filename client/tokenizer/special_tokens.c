@@ -1,0 +1,270 @@
+/* Follows `transformers` 5 through tokenizer_config.json, special_tokens_map.json and
+ * added_tokens.json. The order matters, since a token that is new takes the next id. */
+#include "tokenizer/special_tokens.h"
+
+#include <fnmatch.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/file.h"
+
+#define END_OF_TEXT "<|endoftext|>"
+#define EXTRA "extra_special_tokens"
+
+static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                    "pad_token", "cls_token", "mask_token"};
+
+/* A class that builds its tokenizer anew. It makes special every token that has a role. */
+typedef struct tokenizer_class {
+    const char *name;
+    const char *default_roles; /* which END_OF_TEXT has unless the files say otherwise */
+    bool resets_all; /* also the extra tokens become special, and none of them stays normalized */
+} tokenizer_class;
+
+static const tokenizer_class GPT2_CLASS = {.name = "GPT2Tokenizer",
+                                           .default_roles = "bos_token eos_token unk_token"};
+static const tokenizer_class QWEN2_CLASS = {
+    .name = "Qwen2Tokenizer", .default_roles = "eos_token unk_token pad_token", .resets_all = true};
+
+typedef struct reading {
+    added_tokens *added;
+    const config *vocab;
+    config model;    /* config.json */
+    config settings; /* tokenizer_config.json */
+    /* Those two files count only where the settings have no added_tokens_decoder: */
+    config map;                   /* special_tokens_map.json, which overrides the settings */
+    config listed;                /* added_tokens.json */
+    const tokenizer_class *class; /* or NULL for one that takes tokenizer.json as it is */
+    size_t file_count;            /* of the added tokens that tokenizer.json has */
+    int32_t first_new_id;         /* after those of tokenizer.json and added_tokens_decoder */
+} reading;
+
+static const tokenizer_class *find_class(const reading *self) {
+    const char *type = config_text(&self->model, "model_type", "");
+    const char *usual = strcmp(type, "gpt2") == 0 ? GPT2_CLASS.name : "";
+    const char *name = config_text(&self->settings, "tokenizer_class",
+                                   config_text(&self->model, "tokenizer_class", usual));
+    if (strcmp(type, "qwen2") == 0 || strstr(name, QWEN2_CLASS.name) == name)
+        return &QWEN2_CLASS;
+    return strstr(name, GPT2_CLASS.name) == name ? &GPT2_CLASS : NULL;
+}
+
+/* A key of added_tokens_decoder or added_tokens.json, with the id that it has there. */
+typedef struct numbered_key {
+    const char *key;
+    double id;
+} numbered_key;
+
+static int compare_ids(const void *first, const void *second) {
+    const numbered_key *a = first;
+    const numbered_key *b = second;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+/* The keys are ids in the first, and texts in the second. For memory_free; NULL after an error. */
+static numbered_key *sort_by_id(const config *all) {
+    numbered_key *keys = memory_array(all->c, json_object_size(all->root), sizeof *keys);
+    if (!keys)
+        return NULL;
+    size_t count = 0;
+    const char *key;
+    const json_t *value;
+    json_object_foreach (all->root, key, value) {
+        keys[count] = (numbered_key){.key = key, .id = json_number_value(value)};
+        if (json_is_object(value))
+            text_to_number(key, &keys[count].id);
+        count++;
+    }
+    qsort(keys, count, sizeof *keys, compare_ids);
+    return keys;
+}
+
+static void add_decoder(const reading *self) {
+    config all = config_section(&self->settings, "added_tokens_decoder");
+    numbered_key *keys = sort_by_id(&all);
+    for (size_t i = 0; keys && i < json_object_size(all.root); i++) {
+        config entry = config_section(&all, keys[i].key);
+        added_token *token = added_tokens_read(self->added, self->vocab, &entry);
+        if (token && !config_has(&entry, "normalized"))
+            token->is_normalized = !token->is_special;
+    }
+    memory_free(all.c, keys);
+}
+
+static void add_listed(const reading *self) {
+    numbered_key *keys = sort_by_id(&self->listed);
+    for (size_t i = 0; keys && i < json_object_size(self->listed.root); i++) {
+        bool is_new = !added_tokens_find(self->added, keys[i].key);
+        added_token *token = added_tokens_add(self->added, self->vocab, keys[i].key);
+        if (token && is_new)
+            token->is_normalized = true;
+    }
+    memory_free(self->listed.c, keys);
+}
+
+/* Makes special a token that has a role or is an extra one, where `transformers` does: one that
+ * tokenizer.json or added_tokens_decoder has may keep its flags. Gives its id, or NO_TOKEN. */
+static int32_t add_text(const reading *self, const char *text, bool has_role) {
+    bool is_new = !added_tokens_find(self->added, text);
+    added_token *token = added_tokens_add(self->added, self->vocab, text);
+    if (!token)
+        return NO_TOKEN;
+    bool is_only_listed = !token->is_special && token->id >= self->first_new_id;
+    bool is_in_file = token < self->added->items + self->file_count;
+    if (is_new || is_only_listed || (self->class && self->class->resets_all)) {
+        token->is_special = true;
+        token->is_normalized = false;
+    } else if (has_role && (self->class || !is_in_file)) {
+        token->is_special = true;
+    }
+    return token->id;
+}
+
+/* `value` is a text, or an object with a `content`; anything else is no token. */
+static int32_t add_special(const reading *self, const config *file, json_t *value, bool has_role) {
+    config entry = {.c = file->c, .path = file->path, .root = value};
+    if (json_is_string(value))
+        return add_text(self, json_string_value(value), has_role);
+    const char *text = config_text(&entry, "content", "");
+    bool is_new = *text && !added_tokens_find(self->added, text);
+    added_token *token = is_new ? added_tokens_read(self->added, self->vocab, &entry) : NULL;
+    if (token)
+        token->is_special = true;
+    return add_text(self, text, has_role);
+}
+
+/* Gives the id of the token that has the role, or NO_TOKEN. A class's default that is not in
+ * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
+static int32_t add_role(const reading *self, const char *role) {
+    const config *file = json_object_get(self->map.root, role) ? &self->map : &self->settings;
+    json_t *value = json_object_get(file->root, role);
+    if (value || !self->class || !strstr(self->class->default_roles, role))
+        return add_special(self, file, value, true);
+    int32_t id = add_text(self, END_OF_TEXT, true);
+    return id < self->first_new_id ? id : NO_TOKEN;
+}
+
+static bool is_usual_role(const char *key) {
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        if (strcmp(key, ROLES[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Roles of the model's own, such as image_token. For these the settings override the map. */
+static void add_other_roles(const reading *self, const config *file) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (file->root, key, value)
+        if (fnmatch("*_token", key, 0) == 0 && !is_usual_role(key) &&
+            (file == &self->settings || !config_has(&self->settings, key)))
+            add_special(self, file, value, true);
+    json_t *by_role = json_object_get(file->root, EXTRA);
+    json_object_foreach (by_role, key, value)
+        add_special(self, file, value, true);
+}
+
+static void add_list(const reading *self, const config *file, const char *key) {
+    const json_t *list = json_object_get(file->root, key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        add_special(self, file, json_array_get(list, i), false);
+}
+
+/* The lists under EXTRA in the two files add up. Its older name stands in for it in the settings,
+ * and otherwise counts only if there is no such list. */
+static void add_extras(const reading *self) {
+    static const char OLDER[] = "additional_special_tokens";
+    bool is_renamed = config_has(&self->settings, OLDER) && !config_is_set(&self->settings, EXTRA);
+    const char *key = is_renamed ? OLDER : EXTRA;
+    const json_t *in_map = json_object_get(self->map.root, EXTRA);
+    if (json_is_array(in_map ? in_map : json_object_get(self->settings.root, key))) {
+        add_list(self, &self->settings, key);
+        add_list(self, &self->map, EXTRA);
+    } else if (config_has(&self->map, OLDER)) {
+        add_list(self, &self->map, OLDER);
+    } else if (!is_renamed) {
+        add_list(self, &self->settings, OLDER);
+    }
+}
+
+/* Gives the end token, or NO_TOKEN. */
+static int32_t add_all(reading *self) {
+    self->file_count = self->added->count;
+    add_decoder(self);
+    self->first_new_id =
+        (int32_t)max_i64(self->added->next_id, (int64_t)json_object_size(self->vocab->root));
+    add_listed(self);
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        add_role(self, ROLES[i]);
+    add_other_roles(self, &self->settings);
+    add_other_roles(self, &self->map);
+    add_extras(self);
+    return add_role(self, "eos_token");
+}
+
+const char *special_tokens_generation_file(const char *folder) {
+    static const char OWN[] = "generation_config.json";
+    return path_exists(path_in(folder, OWN).text) ? OWN : "config.json";
+}
+
+bool special_tokens_read_end_ids(const config *file, token_list *out) {
+    const json_t *ids = json_object_get(file->root, "eos_token_id");
+    for (size_t i = 0; i == 0 || i < json_array_size(ids); i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        if (json_is_number(id) && json_number_value(id) >= 0 && json_number_value(id) < MOST_TOKENS)
+            token_list_add(file->c, out, &(int32_t){(int32_t)json_number_value(id)}, 1);
+    }
+    return ctx_ok(file->c);
+}
+
+/* For a tokenizer that names no end token. */
+static int32_t first_end_id(const reading *self) {
+    token_list ids = {0};
+    special_tokens_read_end_ids(&self->model, &ids);
+    int32_t first = ids.count > 0 && ids.items[0] < self->first_new_id ? ids.items[0] : NO_TOKEN;
+    memory_free(self->model.c, ids.items);
+    return first;
+}
+
+static bool check_supported(const reading *self) {
+    if (config_has(&self->settings, "fast_tokenizer_files"))
+        return config_refuse(&self->settings, "the setting", "fast_tokenizer_files");
+    return !self->class || config_refuse_switch(&self->settings, "add_prefix_space");
+}
+
+static bool read_stop_tokens(hp_ctx *c, token_list *out, const char *folder) {
+    config file;
+    file_path path = path_in(folder, special_tokens_generation_file(folder));
+    if (config_open_if_there(c, &file, path.text, CONFIG_SETTINGS_LIMIT))
+        special_tokens_read_end_ids(&file, out);
+    config_close(&file);
+    return ctx_ok(c);
+}
+
+bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder) {
+    hp_ctx *c = vocab->c;
+    file_path model = path_in(folder, "config.json");
+    file_path settings = path_in(folder, "tokenizer_config.json");
+    file_path map = path_in(folder, "special_tokens_map.json");
+    file_path listed = path_in(folder, "added_tokens.json");
+    reading self = {
+        .added = &tokenizer->added, .vocab = vocab, .map = {.c = c}, .listed = {.c = c}};
+    config_open_if_there(c, &self.model, model.text, CONFIG_SETTINGS_LIMIT);
+    config_open_if_there(c, &self.settings, settings.text, CONFIG_TABLE_LIMIT);
+    if (!config_has(&self.settings, "added_tokens_decoder")) {
+        config_open_if_there(c, &self.map, map.text, CONFIG_TABLE_LIMIT);
+        config_open_if_there(c, &self.listed, listed.text, CONFIG_TABLE_LIMIT);
+    }
+    self.class = find_class(&self);
+    if (ctx_ok(c) && check_supported(&self)) {
+        int32_t end = add_all(&self);
+        tokenizer->info.end_token = end == NO_TOKEN ? first_end_id(&self) : end;
+        tokenizer->splits_special = config_switch(&self.settings, "split_special_tokens", false);
+    }
+    config_close(&self.model);
+    config_close(&self.settings);
+    config_close(&self.map);
+    config_close(&self.listed);
+    return ctx_ok(c) && read_stop_tokens(c, &tokenizer->stop_tokens, folder);
+}

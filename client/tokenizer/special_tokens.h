@@ -1,0 +1,14 @@
+/* What the files beside tokenizer.json add to it, as AutoTokenizer and generate() read them. */
+#pragma once
+
+#include "tokenizer/tokenizer.h"
+
+/* After the added tokens of tokenizer.json, whose model has `vocab`. Adds the tokens that the other
+ * files name, and sets `splits_special`, `stop_tokens` and the end token. */
+bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder);
+
+/* The file that generate() takes its settings from: generation_config.json, or else config.json. */
+const char *special_tokens_generation_file(const char *folder);
+
+/* Adds the file's eos_token_id, which is one id or a list. What cannot be an id is left out. */
+bool special_tokens_read_end_ids(const config *file, token_list *out);

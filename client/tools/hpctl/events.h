@@ -1,8 +1,0 @@
-/* The view of what has happened to jobs, and what each failure has cost. */
-#pragma once
-
-#include "hpctl/views.h"
-
-#define EVENT_HEADINGS "TIME JOB STEPS EVENT COST DETAILS"
-
-void event_rows(table *out, const char *address, const Hpd__Report *report);

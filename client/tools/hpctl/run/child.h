@@ -1,0 +1,36 @@
+/* A process that the launcher has started, with all that it starts in its process group. */
+#pragma once
+
+#include "common/program/list.h"
+#include "hpctl/run/forwarder.h"
+#include "hpctl/run/reaper.h"
+
+/* All zeros is a child that was never started. */
+typedef struct child {
+    pid_t pid;
+    bool is_running;
+    int status; /* as from waitpid */
+    relay output[2];
+} child;
+
+typedef struct child_config {
+    char *const *argv;
+    list variables; /* NAME=VALUE, over the launcher's own environment */
+    const char *prefix;
+    const reaper *reaper;
+    console *console;
+} child_config;
+
+bool child_start(child *self, const child_config *config, failure *why);
+
+void child_signal(const child *self, int signal_number);
+
+/* As by SIGSTOP. */
+bool child_is_stopped(const child *self);
+
+/* True if the child has just ended. Then the rest of its group is killed and its output passed on.
+ */
+bool child_reap(child *self, const reaper *keeper);
+
+/* Completes "rank 1 ...". */
+phrase child_describe_end(const child *self);

@@ -1,0 +1,28 @@
+/* Passes a child's output on, whole line by whole line, each with the child's prefix. */
+#pragma once
+
+#include "common/failure.h"
+#include "common/text/text.h"
+#include "hpctl/run/console.h"
+
+enum { RELAY_LONGEST_LINE = 8192 }; /* a longer one is passed on in parts */
+
+typedef struct relay {
+    int source; /* -1 once it has ended */
+    console *console;
+    int target;
+    phrase prefix;
+    bool follows_return; /* the last line ended in a carriage return */
+    size_t filled;
+    char line[RELAY_LONGEST_LINE];
+} relay;
+
+/* Gives the descriptor for the child to write to, or -1. It is a terminal if `target` is one, so
+ * that the child buffers and draws as it would there. */
+int relay_open(relay *self, console *output, int target, const char *prefix, failure *why);
+
+/* Passes on what can be read now. False if that was nothing. */
+bool relay_pump(relay *self);
+
+/* Passes on all that is left, and closes the source. */
+void relay_finish(relay *self);

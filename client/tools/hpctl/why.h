@@ -1,6 +1,0 @@
-/* The view for `hpctl why`: who waits for whom, and who has been the straggler. */
-#pragma once
-
-#include "hpctl/views.h"
-
-void why_rows(table *out, const char *address, const Hpd__Report *report);

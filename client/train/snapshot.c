@@ -1,0 +1,100 @@
+/* Copies and hashes those settings and buffers. */
+#include "train/snapshot.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "tensor/copy.h"
+
+slot_settings slot_settings_of(const optimizer_slot *slot) {
+    return (slot_settings){.learning_rate = slot->learning_rate,
+                           .weight_decay = slot->weight_decay,
+                           .trains = slot->parameter.value->requires_grad};
+}
+
+void slot_settings_apply(slot_settings self, optimizer_slot *slot) {
+    slot->learning_rate = self.learning_rate;
+    slot->weight_decay = self.weight_decay;
+    slot->parameter.value->requires_grad = self.trains > 0;
+}
+
+size_t anchor_bytes(const hp_optimizer *optimizer) {
+    return sizeof(anchor) + (size_t)optimizer->slot_count * sizeof(slot_settings);
+}
+
+anchor *anchor_create(hp_ctx *c, const hp_optimizer *optimizer) {
+    anchor *self = memory_array(c, 1, anchor_bytes(optimizer));
+    if (self)
+        self->steps_done = -1;
+    return self;
+}
+
+void anchor_set(anchor *self, const hp_optimizer *optimizer) {
+    self->steps_done = optimizer->steps_done;
+    for (int64_t i = 0; i < optimizer->slot_count; i++)
+        self->slots[i] = slot_settings_of(&optimizer->slots[i]);
+}
+
+void anchor_apply(const anchor *self, hp_optimizer *optimizer) {
+    for (int64_t i = 0; self->steps_done == optimizer->steps_done && i < optimizer->slot_count; i++)
+        slot_settings_apply(self->slots[i], &optimizer->slots[i]);
+}
+
+static uint64_t hash_settings(const hp_optimizer *optimizer) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        slot_settings settings = slot_settings_of(&optimizer->slots[i]);
+        hash = XXH3_64bits_withSeed(&settings, sizeof settings, hash);
+    }
+    return hash;
+}
+
+uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+    uint64_t version = hash_settings(optimizer);
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
+    for (size_t i = 0; buffers && i < buffers->count; i++)
+        version += buffers->items[i].value->storage->version;
+    return version;
+}
+
+uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+    uint64_t hash = hash_settings(optimizer);
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
+    for (size_t i = 0; buffers && i < buffers->count; i++) {
+        const tensor *value = buffers->items[i].value;
+        hash = XXH3_64bits_withSeed(tensor_host_data(c, value), tensor_bytes(value), hash);
+    }
+    return hash;
+}
+
+bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, bool with_settings) {
+    const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
+    self->settings = buffers ? anchor_create(c, optimizer) : NULL;
+    if (!self->settings)
+        return false;
+    if (with_settings)
+        anchor_set(self->settings, optimizer);
+    self->buffers = memory_array(c, buffers->count, sizeof(tensor *));
+    for (; self->buffers && self->count < buffers->count; self->count++) {
+        const tensor *value = buffers->items[self->count].value;
+        self->buffers[self->count] = tensor_clone(c, value, value->dtype);
+    }
+    return ctx_ok(c);
+}
+
+void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer) {
+    const parameter_list *buffers =
+        optimizer && self->settings ? module_list(c, optimizer->model, ROLE_BUFFER) : NULL;
+    if (buffers)
+        anchor_apply(self->settings, optimizer);
+    for (size_t i = 0; i < self->count; i++) {
+        const tensor *copy = self->buffers[i];
+        if (buffers && copy)
+            memcpy(tensor_host_data(c, buffers->items[i].value), tensor_host_data(c, copy),
+                   tensor_bytes(copy));
+        object_release(c, self->buffers[i]);
+    }
+    memory_free(c, self->buffers);
+    memory_free(c, self->settings);
+    *self = (keepsake){0};
+}

@@ -1,0 +1,49 @@
+/* Lays a tally out, and sums it. */
+#include "train/step_statistics.h"
+
+#include <string.h>
+
+#include "common/reduce/tree.h"
+#include "hp/collectives.h"
+#include "hp/job.h"
+
+step_statistics *step_statistics_create(hp_ctx *c, int64_t micro_batches, int64_t buffers,
+                                        int64_t slots) {
+    int64_t count = micro_batches + 1 + buffers + slots;
+    step_statistics *self =
+        ctx_ok(c) ? object_create(c, sizeof *self + (size_t)count * sizeof(double), NULL) : NULL;
+    if (!self)
+        return NULL;
+    self->micro_batches = micro_batches;
+    self->count = count;
+    self->losses = self->numbers;
+    self->targets = self->losses + micro_batches;
+    self->buffers_updated = self->targets + 1;
+    self->slots_used = self->buffers_updated + buffers;
+    return self;
+}
+
+void step_statistics_clear(step_statistics *self) {
+    memset(self->numbers, 0, (size_t)self->count * sizeof *self->numbers);
+}
+
+bool step_statistics_all_reduce(hp_ctx *c, step_statistics *self) {
+    if (hp_job_size(c) > 1)
+        hp_comm_all_reduce(
+            c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
+            &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "the loss"});
+    return ctx_ok(c);
+}
+
+double step_statistics_mean_loss(const step_statistics *self) {
+    tree_stack stack = {.terms = self->micro_batches};
+    double sums[TREE_MAX_SUBTREES] = {0};
+    for (int64_t index = 0; index < self->micro_batches; index++) {
+        int top = stack.depth;
+        sums[top] = self->losses[index];
+        for (int additions = tree_push(&stack, (span){.first = index, .count = 1}); additions > 0;
+             additions--, top--)
+            sums[top - 1] += sums[top];
+    }
+    return sums[0] / *self->targets;
+}

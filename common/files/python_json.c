@@ -1,0 +1,160 @@
+/* Walks JSON text token by token, to prepare it for jansson or to edit one of its keys. */
+#include "common/files/python_json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/files/json_plain.h"
+
+#define SPACE " \t\r\n"
+#define PUNCTUATION "{}[],:"
+
+static bool is_one_of(char letter, const char *set) {
+    return letter != '\0' && strchr(set, letter);
+}
+
+static const char *skip_space(const char *at, const char *end) {
+    while (at < end && is_one_of(*at, SPACE))
+        at++;
+    return at;
+}
+
+/* Skips a string, a number, a word, or one other character. */
+static const char *skip_token(const char *at, const char *end) {
+    if (*at == '"') {
+        for (at++; at < end && *at != '"'; at++)
+            at += *at == '\\' && at + 1 < end;
+        return at + (at < end);
+    }
+    if (is_one_of(*at++, SPACE PUNCTUATION))
+        return at;
+    while (at < end && !is_one_of(*at, SPACE PUNCTUATION "\""))
+        at++;
+    return at;
+}
+
+static bool spells(const char *start, const char *end, const char *word) {
+    return (size_t)(end - start) == strlen(word) && memcmp(start, word, strlen(word)) == 0;
+}
+
+static void replace_nul_escapes(char *key, const char *end) {
+    static const char NUL[] = "\\u0000";
+    const size_t length = strlen(NUL);
+    for (char *at = key; at + length <= end; at += *at == '\\' ? 2 : 1)
+        if (memcmp(at, NUL, length) == 0)
+            memcpy(at, "\\uFFFD", length);
+}
+
+typedef struct prepared {
+    char *text; /* with room for twice the original */
+    size_t length;
+    size_t values;
+    size_t objects;
+} prepared;
+
+static bool is_not_finite(const char *start, const char *end) {
+    return spells(start, end, "NaN") || spells(start, end, "Infinity") ||
+           spells(start, end, "-Infinity");
+}
+
+static void prepare(prepared *out, const char *text, const char *end) {
+    char *to = out->text;
+    for (const char *at = text, *next; at < end; at = next) {
+        next = *at == ' ' ? skip_space(at, end) : skip_token(at, end);
+        bool is_quoted = is_not_finite(at, next);
+        char *copy = to;
+        to = mempcpy(to, "\"", is_quoted);
+        to = mempcpy(to, at, (size_t)(next - at));
+        to = mempcpy(to, "\"", is_quoted);
+        const char *following = *at == '"' ? skip_space(next, end) : end;
+        if (following < end && *following == ':')
+            replace_nul_escapes(copy, to);
+        out->values += *at == ',' || *at == '[' || *at == '{';
+        out->objects += *at == '{';
+    }
+    out->length = (size_t)(to - out->text);
+}
+
+static json_t *load(const prepared *ready, size_t flags, const char *name, failure *why) {
+    if (ready->values > JSON_MOST_VALUES || ready->objects > JSON_MOST_OBJECTS) {
+        failure_format(why, "%s has %zu values and %zu objects; the limits are %d and %d", name,
+                       ready->values, ready->objects, JSON_MOST_VALUES, JSON_MOST_OBJECTS);
+        return NULL;
+    }
+    json_error_t problem;
+    json_t *root = json_plain_loadb(ready->text, ready->length, flags | JSON_ALLOW_NUL, &problem);
+    if (!root && problem.line < 0) /* jansson gives no place and no reason for that */
+        failure_format(why, "%s does not fit in memory", name);
+    else if (!root)
+        failure_format(why, "%s, line %d, is not valid JSON: %s", name, problem.line, problem.text);
+    return root;
+}
+
+json_t *python_json_parse(const char *text, size_t length, size_t flags, const char *name,
+                          failure *why) {
+    prepared ready = {.text = malloc(2 * length + 1)};
+    if (!ready.text) {
+        failure_format(why, "%s does not fit in memory", name);
+        return NULL;
+    }
+    prepare(&ready, text, text + length);
+    json_t *root = load(&ready, flags, name, why);
+    free(ready.text);
+    return root;
+}
+
+size_t python_json_nullify(char *out, const char *text, size_t length) {
+    const char *end = text + length;
+    char *to = out;
+    for (const char *at = text, *next; at < end; at = next) {
+        next = skip_token(at, end);
+        to = is_not_finite(at, next) ? stpcpy(to, "null") : mempcpy(to, at, (size_t)(next - at));
+    }
+    *to = '\0';
+    return (size_t)(to - out);
+}
+
+static const char *skip_value(const char *at, const char *end) {
+    int depth = 0;
+    do {
+        depth += is_one_of(*at, "{[") - is_one_of(*at, "}]");
+        at = skip_token(at, end);
+    } while (depth > 0 && at < end);
+    return at;
+}
+
+/* A key that is there twice gets the value twice. */
+static void write_with(FILE *out, const char *text, const char *key, const char *value) {
+    const char *end = text + strlen(text);
+    const char *first = strchr(text, '{') + 1;
+    const char *last = first; /* the end of the member before */
+    bool is_set = false;
+    for (const char *name; *(name = last + strspn(last, SPACE ",")) == '"';) {
+        const char *name_end = skip_token(name, end);
+        const char *old = name_end + strspn(name_end, SPACE ":");
+        last = skip_value(old, end);
+        if (spells(name + 1, name_end - 1, key)) {
+            fprintf(out, "%.*s%s", (int)(old - text), text, value);
+            text = last;
+            is_set = true;
+        }
+    }
+    fprintf(out, "%.*s", (int)(last - text), text);
+    if (!is_set)
+        fprintf(out, "%s\n  \"%s\": %s", last == first ? "" : ",", key, value);
+    fputs(last, out);
+}
+
+char *json_text_set(const char *text, const char *key, const char *value) {
+    char *edited = NULL;
+    FILE *out = open_memstream(&edited, &(size_t){0});
+    if (!out)
+        return NULL;
+    write_with(out, text, key, value);
+    bool is_whole = !ferror(out);
+    if (fclose(out) == 0 && is_whole)
+        return edited;
+    free(edited);
+    return NULL;
+}
