@@ -115,6 +115,74 @@ size_t python_json_nullify(char *out, const char *text, size_t length) {
     return (size_t)(to - out);
 }
 
+/* Begins a string that stands for a number as it was written, in the form that jansson prints. */
+#define VERBATIM "\"\\u0000number "
+
+/* Writes a token, or what is to stand in its place. */
+typedef void token_rewriter(FILE *out, const char *token, int length);
+
+static void hide_number(FILE *out, const char *token, int length) {
+    if (is_one_of(*token, "-0123456789") || is_not_finite(token, token + length))
+        fprintf(out, VERBATIM "%.*s\"", length, token);
+    else
+        fprintf(out, "%.*s", length, token);
+}
+
+static void restore_number(FILE *out, const char *token, int length) {
+    int start = (int)strlen(VERBATIM);
+    if (strncmp(token, VERBATIM, (size_t)start) == 0)
+        fprintf(out, "%.*s", length - start - 1, token + start);
+    else
+        fprintf(out, "%.*s", length, token);
+}
+
+/* The result ends in a line feed and is for free(); NULL for lack of memory. */
+static char *rewrite_tokens(const char *text, token_rewriter *rewrite) {
+    char *result = NULL;
+    FILE *out = open_memstream(&result, &(size_t){0});
+    if (!out)
+        return NULL;
+    for (const char *at = text, *end = text + strlen(text), *next; at < end; at = next) {
+        next = skip_token(at, end);
+        rewrite(out, at, (int)(next - at));
+    }
+    bool is_whole = putc('\n', out) != EOF && !ferror(out);
+    if (fclose(out) == 0 && is_whole)
+        return result;
+    free(result);
+    return NULL;
+}
+
+static bool has_all(const json_t *object, json_t *changes) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (changes, key, value)
+        if (!json_equal(json_object_get(object, key), value))
+            return false;
+    return true;
+}
+
+static char *print_updated(json_t *object, json_t *changes) {
+    char *printed =
+        json_object_update(object, changes) == 0 ? json_plain_dumps(object, JSON_INDENT(2)) : NULL;
+    char *restored = printed ? rewrite_tokens(printed, restore_number) : NULL;
+    free(printed);
+    return restored;
+}
+
+/* Numbers pass through jansson as strings, since it would round some and cannot hold others. */
+char *python_json_update(const char *text, json_t *changes) {
+    char *hidden = rewrite_tokens(text, hide_number);
+    json_t *object =
+        hidden ? python_json_parse(hidden, strlen(hidden), 0, "", &(failure){""}) : NULL;
+    free(hidden);
+    if (!object)
+        return NULL;
+    char *updated = has_all(object, changes) ? strdup(text) : print_updated(object, changes);
+    json_decref(object);
+    return updated;
+}
+
 static const char *skip_value(const char *at, const char *end) {
     int depth = 0;
     do {

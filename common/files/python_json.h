@@ -18,6 +18,10 @@ json_t *python_json_parse(const char *text, size_t length, size_t flags, const c
  * `out` has room for twice the length and a terminator. Returns the copy's length. */
 size_t python_json_nullify(char *out, const char *text, size_t length);
 
+/* As json_object_update, on the valid text of an object. Returns the new text, for free(), or NULL
+ * for lack of memory. Numbers keep their spelling, and if no value changes so does all the text. */
+char *python_json_update(const char *text, json_t *changes);
+
 /* Given the valid text of an object, makes a copy for free() in which `key` has the JSON text
  * `value`, or returns NULL for lack of memory. All else stays as it is written, since parsing and
  * printing would change numbers. */

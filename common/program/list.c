@@ -4,15 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/array.h"
 #include "common/program/must.h"
 
-enum { FIRST_CAPACITY = 8 };
-
 void list_append(list *self, void *item) {
-    if (self->count == self->capacity) {
-        self->capacity = self->capacity > 0 ? 2 * self->capacity : FIRST_CAPACITY;
-        self->items = must(reallocarray(self->items, self->capacity, sizeof *self->items));
-    }
+    self->items =
+        must(array_reserve(self->items, &self->capacity, self->count + 1, sizeof *self->items));
     self->items[self->count++] = item;
 }
 

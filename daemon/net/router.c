@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/array.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/text/text.h"
@@ -53,14 +54,8 @@ struct router {
 static void remember_descriptor(router *self, int descriptor, peer_id peer) {
     if (descriptor < 0)
         return;
-    if ((size_t)descriptor >= self->descriptor_count) {
-        size_t count = 2 * (size_t)descriptor + 1;
-        self->peer_by_descriptor =
-            must(reallocarray(self->peer_by_descriptor, count, sizeof(peer_id)));
-        memset(self->peer_by_descriptor + self->descriptor_count, 0,
-               (count - self->descriptor_count) * sizeof(peer_id));
-        self->descriptor_count = count;
-    }
+    self->peer_by_descriptor = must(array_reserve(self->peer_by_descriptor, &self->descriptor_count,
+                                                  (size_t)descriptor + 1, sizeof(peer_id)));
     self->peer_by_descriptor[descriptor] = peer;
 }
 
