@@ -1,5 +1,4 @@
-/* Devices: where a tensor's memory is. Each is a table of functions, and a storage points to one.
- */
+/* Devices: where a tensor's memory is. Each is a table of functions that a storage points to. */
 #pragma once
 
 #include "runtime/context.h"
@@ -13,13 +12,14 @@ typedef struct device {
      * in one block, which halves the allocations of a small op. NULL after an error. */
     void *(*allocate)(hp_ctx *c, size_t header_bytes, size_t bytes, void **data);
 
-    /* Gives back such data, before its header is freed. */
+    /* Frees the data that `allocate` gave, before its header is freed. */
     void (*release)(hp_ctx *c, void *data, size_t bytes);
 } device;
 
 extern const device cpu_device;
 
-/* As in PyTorch, it has sizes but no memory. It counts what the CPU would have to allocate. */
+/* As in PyTorch, the meta device has sizes but no memory. It counts what the CPU would have to
+ * allocate. */
 extern const device meta_device;
 
 /* The device of that name; the CPU for NULL. For an unknown name it records an error, and gives the

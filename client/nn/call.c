@@ -1,8 +1,8 @@
-/* Calls modules, each in a scope of its own. */
+/* Calls a module, as nn.Module.__call__ does. From the outside in, a call passes through a scope of
+ * its own, a parallel plan's forward hooks, the user's hooks, the offload and recompute wrappers,
+ * and the forward function. */
 #include <inttypes.h>
-#include <string.h>
 
-#include "autograd/recompute/opaque_call.h"
 #include "nn/hooks.h"
 #include "runtime/sized.h"
 
@@ -59,7 +59,7 @@ static hp_status call_as_block(hp_ctx *c, void *m, const hp_tensor *inputs, int6
     return hp_check(c);
 }
 
-/* NULL after an error. */
+/* The module's closure of that kind, borrowed. NULL after an error. */
 static closure *block_of(hp_ctx *c, hp_module *m, block_kind kind) {
     hp_callback callback = {sizeof callback,
                             .function = kind == BLOCK_FORWARD ? forward_as_block : call_as_block,
@@ -70,36 +70,14 @@ static closure *block_of(hp_ctx *c, hp_module *m, block_kind kind) {
 }
 
 static void run_wrapped(hp_ctx *c, hp_module *m, const block_operands *io) {
-    bool swaps = m->swaps;
-    save_destination outer = swaps ? swap_begin(c) : c->mode.save_to;
+    bool offloads = m->offloads;
+    save_destination outer = offloads ? offload_scope_begin(c) : c->mode.save_to;
     if (m->wrapper)
         wrapper_call(c, m->wrapper, block_of(c, m, BLOCK_FORWARD), io);
     else
         run_forward(c, m, io);
-    if (swaps)
-        swap_end(c, outer);
-}
-
-/* A replay gets what the hooks gave in the forward, even if they have been removed since. */
-static void run_forward_hooks(hp_ctx *c, hp_module *m, hp_hook_kind kind, hp_tensor *operands,
-                              int64_t count, int64_t replaceable) {
-    const char *name =
-        kind == HP_BEFORE_FORWARD ? "a hook before the forward" : "a hook after the forward";
-    hp_tensor replacements[2 * HOOK_MAX_OPERANDS];
-    opaque_call once;
-    if (!m->hooks[kind] && !ctx_is_recomputing(c))
-        return;
-    if (opaque_call_enter_once(c, &once, name, replacements, replaceable)) {
-        memcpy(replacements, operands, (size_t)count * sizeof(hp_tensor));
-        hooks_run(c, m->hooks[kind], replacements, count, replaceable, NULL);
-        for (int64_t i = 0; i < replaceable; i++)
-            if (replacements[i] == operands[i])
-                replacements[i] = NULL;
-        opaque_call_leave(c, &once, replacements, replaceable);
-    }
-    for (int64_t i = 0; i < replaceable; i++)
-        if (replacements[i])
-            operands[i] = replacements[i];
+    if (offloads)
+        offload_scope_end(c, outer);
 }
 
 static bool has_backward_hooks(const hp_module *m) {
@@ -117,13 +95,14 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
                       HOOK_MAX_OPERANDS);
         return;
     }
-    hp_tensor outputs[2 * HOOK_MAX_OPERANDS] = {0}; /* and after them the inputs */
+    hp_tensor outputs[2 * HOOK_MAX_OPERANDS] = {0}; /* the inputs follow the outputs */
     hp_tensor *inputs = outputs + io->output_count;
     for (int64_t i = 0; i < io->input_count; i++)
         inputs[i] = io->inputs[i];
-    run_forward_hooks(c, m, HP_BEFORE_FORWARD, inputs, io->input_count, io->input_count);
-    bool is_gated = has_backward_hooks(m) && c->mode.grad_enabled;
-    hooked_call *gated = is_gated ? backward_hooks_enter(c, m, inputs, (int)io->input_count) : NULL;
+    module_hooks_run_forward(c, m, HP_BEFORE_FORWARD, inputs, io->input_count, io->input_count);
+    bool hooks_backward = has_backward_hooks(m) && c->mode.grad_enabled;
+    hooked_call *hooked =
+        hooks_backward ? module_hooks_wrap_inputs(c, m, inputs, (int)io->input_count) : NULL;
     ctx_mode before = c->mode;
     if (ctx_ok(c))
         run_wrapped(c, m,
@@ -132,21 +111,22 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
                                       .outputs = outputs,
                                       .output_count = io->output_count});
     c->mode = before;
-    run_forward_hooks(c, m, HP_AFTER_FORWARD, outputs, io->output_count + io->input_count,
-                      io->output_count);
-    backward_hooks_leave(c, gated, outputs, (int)io->output_count);
+    module_hooks_run_forward(c, m, HP_AFTER_FORWARD, outputs, io->output_count + io->input_count,
+                             io->output_count);
+    module_hooks_wrap_outputs(c, hooked, outputs, (int)io->output_count);
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = outputs[i];
 }
 
-static void run_escorted(hp_ctx *c, hp_module *m, forward_hook_kind kind, const block_operands *io);
+static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
+                          const block_operands *io);
 
-/* With the escorts from `kind` on. */
+/* Runs the call inside the parallel plan's forward hooks from `kind` on. */
 static void run_from(hp_ctx *c, hp_module *m, forward_hook_kind kind, const block_operands *io) {
     while (kind < FORWARD_HOOK_KINDS && !m->plan_hooks[kind].owner)
         kind++;
     if (kind < FORWARD_HOOK_KINDS)
-        run_escorted(c, m, kind, io);
+        run_plan_hook(c, m, kind, io);
     else if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
              (ctx_is_recomputing(c) && can_have_hooks(io)))
         run_hooked(c, m, io);
@@ -154,8 +134,8 @@ static void run_from(hp_ctx *c, hp_module *m, forward_hook_kind kind, const bloc
         run_wrapped(c, m, io);
 }
 
-static void run_escorted(hp_ctx *c, hp_module *m, forward_hook_kind kind,
-                         const block_operands *io) {
+static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
+                          const block_operands *io) {
     if (!can_have_hooks(io)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a module in a parallel plan can have up to %d inputs and as many outputs",

@@ -1,23 +1,48 @@
-/* The gates at the two ends of a hooked module. */
+/* Runs a module's forward hooks and backward hooks. */
 #include "nn/hooks.h"
 
-#include "autograd/engine/engine.h"
+#include <string.h>
 
-/* Which of a call's slots pass through a gate. */
-typedef struct gate {
+#include "autograd/engine/engine.h"
+#include "autograd/recompute/opaque_call.h"
+
+/* A recomputation gets what the hooks gave in the forward, even if they have been removed since. */
+void module_hooks_run_forward(hp_ctx *c, hp_module *m, hp_hook_kind kind, hp_tensor *operands,
+                              int64_t count, int64_t replaceable) {
+    const char *name =
+        kind == HP_BEFORE_FORWARD ? "a hook before the forward" : "a hook after the forward";
+    hp_tensor replacements[2 * HOOK_MAX_OPERANDS];
+    opaque_call once;
+    if (!m->hooks[kind] && !ctx_is_recomputing(c))
+        return;
+    if (opaque_call_enter_once(c, &once, name, replacements, replaceable)) {
+        memcpy(replacements, operands, (size_t)count * sizeof(hp_tensor));
+        hooks_run(c, m->hooks[kind], replacements, count, replaceable, NULL);
+        for (int64_t i = 0; i < replaceable; i++)
+            if (replacements[i] == operands[i])
+                replacements[i] = NULL;
+        opaque_call_leave(c, &once, replacements, replaceable);
+    }
+    for (int64_t i = 0; i < replaceable; i++)
+        if (replacements[i])
+            operands[i] = replacements[i];
+}
+
+/* Which of a call's inputs, or outputs, pass through the identity op. */
+typedef struct hooked_slots {
     int slot_count;
     int count;
     int slots[HOOK_MAX_OPERANDS];
-} gate;
+} hooked_slots;
 
 struct hooked_call {
     object base;
-    /* The hooks, and not their module: its parameters' gradients can hold this. */
+    /* It retains the hooks and not their module, as the module's gradients can hold this call. */
     closure *before;
     closure *after;
-    gate entry;
-    gate exit;
-    tensor *output_grads[HOOK_MAX_OPERANDS]; /* between the two gates' rules */
+    hooked_slots entry;
+    hooked_slots exit;
+    tensor *output_grads[HOOK_MAX_OPERANDS]; /* from the exit's backward until the entry's */
 };
 
 static void forget_output_grads(hp_ctx *c, hooked_call *self) {
@@ -34,8 +59,8 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->after);
 }
 
-/* Spreads a gate's gradients over all the slots, runs the hooks, and gathers them again. */
-static void run_hooks(hp_ctx *c, closure *hooks, const gate *at, op_gradients *g,
+/* Spreads an identity op's gradients over all the slots, runs the hooks, and gathers them again. */
+static void run_hooks(hp_ctx *c, closure *hooks, const hooked_slots *at, op_gradients *g,
                       hp_tensor *operands, int count) {
     for (int i = 0; i < at->count; i++)
         operands[at->slots[i]] = g->grads[i];
@@ -44,7 +69,7 @@ static void run_hooks(hp_ctx *c, closure *hooks, const gate *at, op_gradients *g
         g->results[i] = operands[at->slots[i]];
 }
 
-/* `g` is not used if no input passes the gate. */
+/* Runs the HP_AFTER_BACKWARD hooks. `g` is not used if no input needs a gradient. */
 static void run_after_hooks(hp_ctx *c, hooked_call *self, op_gradients *g) {
     hp_tensor operands[2 * HOOK_MAX_OPERANDS] = {0};
     for (int slot = 0; slot < self->exit.slot_count; slot++)
@@ -79,8 +104,8 @@ static const op ENTRY_OP = {
 static const op EXIT_OP = {
     .name = "module_outputs", .backward = exit_backward, .shows_gradients = true};
 
-static void pass_through(hp_ctx *c, hooked_call *self, const op *which, gate *at,
-                         hp_tensor *operands, int count) {
+static void record_identity(hp_ctx *c, hooked_call *self, const op *which, hooked_slots *at,
+                            hp_tensor *operands, int count) {
     op_call call = {.op = which};
     at->slot_count = count;
     for (int slot = 0; slot < count; slot++) {
@@ -98,18 +123,18 @@ static void pass_through(hp_ctx *c, hooked_call *self, const op *which, gate *at
         operands[at->slots[i]] = scope_adopt(c, call.outputs[i]);
 }
 
-hooked_call *backward_hooks_enter(hp_ctx *c, hp_module *m, hp_tensor *inputs, int count) {
+hooked_call *module_hooks_wrap_inputs(hp_ctx *c, hp_module *m, hp_tensor *inputs, int count) {
     hooked_call *self = object_create(c, sizeof *self, finalize);
     if (!self)
         return NULL;
     self->before = object_retain(m->hooks[HP_BEFORE_BACKWARD]);
     self->after = object_retain(m->hooks[HP_AFTER_BACKWARD]);
-    pass_through(c, self, &ENTRY_OP, &self->entry, inputs, count);
+    record_identity(c, self, &ENTRY_OP, &self->entry, inputs, count);
     return self;
 }
 
-void backward_hooks_leave(hp_ctx *c, hooked_call *call, hp_tensor *outputs, int count) {
+void module_hooks_wrap_outputs(hp_ctx *c, hooked_call *call, hp_tensor *outputs, int count) {
     if (call && ctx_ok(c))
-        pass_through(c, call, &EXIT_OP, &call->exit, outputs, count);
+        record_identity(c, call, &EXIT_OP, &call->exit, outputs, count);
     object_release(c, call);
 }

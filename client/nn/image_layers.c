@@ -23,11 +23,11 @@ hp_status hp_conv2d_create(hp_ctx *c, hp_module *parent, const char *name, int64
     hp_init uniform = {sizeof uniform, .kind = HP_INIT_UNIFORM,
                        .spread = 1 / sqrt(fmax(fan_in, 1))};
     return layer_create(c, parent, name,
-                        &(layer_plan){.forward = conv2d_forward,
-                                      .weight_shape = weight,
-                                      .weight = uniform,
-                                      .bias_size = outputs,
-                                      .bias = uniform},
+                        &(layer_description){.forward = conv2d_forward,
+                                             .weight_shape = weight,
+                                             .weight = uniform,
+                                             .bias_size = outputs,
+                                             .bias = uniform},
                         &options, out);
 }
 

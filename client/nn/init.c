@@ -1,9 +1,9 @@
-/* Runs recorded initializers. */
+/* Runs the initializers of parameters and buffers. */
 #include "nn/init.h"
 
 #include <math.h>
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/full.h"
 #include "ops/random.h"
 
 static bool check(hp_ctx *c, const char *path, role kind, const hp_init *init) {
@@ -18,7 +18,8 @@ static bool check(hp_ctx *c, const char *path, role kind, const hp_init *init) {
            REJECT(c, "%s must be floating or complex, not %s", path, dtype_name((int)init->dtype));
 }
 
-/* Its draws depend on the parameter's key alone, so that it does not matter when it runs. */
+/* Runs the user's `compute`. Its draws depend on the parameter's key alone, so that it does not
+ * matter when it runs. */
 static hp_tensor run_computation(hp_ctx *c, hp_module *owner, const parameter *entry,
                                  hp_tensor start) {
     random_state outer = c->random;
@@ -31,7 +32,7 @@ static hp_tensor run_computation(hp_ctx *c, hp_module *owner, const parameter *e
     return computed;
 }
 
-/* On meta this only checks. */
+/* A new tensor of the entry's initial values. On meta this only checks the initializer. */
 static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, const spec *like,
                            const device *where) {
     const initializer *init = &entry->init;

@@ -1,19 +1,19 @@
-/* Keeps each attention's keys and values, and joins the new ones on with ordinary ops, so that it
- * works under every parallel plan. */
+/* The key-value (KV) cache for generation. It keeps each attention's keys and values, and appends
+ * the new ones with ordinary ops, so that it works under every parallel plan. */
 #include "hp/kv_cache.h"
 
 #include "hp/ops.h"
 #include "nn/module.h"
 #include "runtime/sized.h"
 
-enum { POSITIONS = 2 }; /* of [batch, heads, length, width] */
+enum { POSITIONS = 2 }; /* the dimension of positions in [batch, heads, length, head size] */
 
 struct hp_kv_cache {
     object base;
-    tensor **seen; /* counted: keys and values in turn */
+    tensor **seen; /* owned: each attention's keys, and then its values */
     size_t count;
     size_t capacity;
-    size_t next; /* during a call */
+    size_t next; /* the next of `seen` to extend, during a call */
     int64_t length;
 };
 
@@ -31,7 +31,7 @@ static void finalize(hp_ctx *c, void *self) {
 hp_status hp_kv_cache_create(hp_ctx *c, hp_kv_cache **out) {
     if (out)
         *out = NULL;
-    if (ctx_require(c, out, "the place for the cache"))
+    if (ctx_require(c, out, "hp_kv_cache_create: out"))
         *out = object_own(c, object_create(c, sizeof **out, finalize));
     return hp_check(c);
 }
@@ -70,7 +70,7 @@ hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length) {
 static hp_tensor extend(hp_ctx *c, hp_kv_cache *self, hp_tensor added) {
     size_t place = self->next++;
     if (self->length > 0 && place >= self->count)
-        return added; /* which is an error at the call's end */
+        return added; /* one attention too many, which is an error at the call's end */
     if (self->length > 0)
         added = hp_cat(c, HP_TENSORS(tensor_new_handle(c, self->seen[place]), added), POSITIONS);
     tensor *all = tensor_of(c, added);

@@ -1,6 +1,11 @@
-/* Creates a layer's module and parameters. */
+/* The ready-made layers: linear, embedding, layer norm, RMS norm, dropout and activations. */
 #include "nn/layer.h"
 
+#include <math.h>
+
+#include "hp/ops.h"
+#include "nn/lora.h"
+#include "ops/matmul.h"
 #include "runtime/sized.h"
 
 static const double USUAL_EPSILON = 1e-5;
@@ -31,20 +36,21 @@ static hp_init choose_init(hp_ctx *c, const hp_init *given, const hp_init *usual
     return chosen;
 }
 
-hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const layer_plan *plan,
-                       const hp_layer_options *options, hp_module **out) {
+hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name,
+                       const layer_description *description, const hp_layer_options *options,
+                       hp_module **out) {
     layer settings = layer_read(c, options);
-    settings.has_bias = plan->bias_size >= 0 && !options->no_bias;
+    settings.has_bias = description->bias_size >= 0 && !options->no_bias;
     hp_module *child;
     hp_module **made = parent && !out ? &child : out;
-    if (layer_create_bare(c, parent, name, plan->forward, settings, made) != HP_OK || !made)
+    if (layer_create_bare(c, parent, name, description->forward, settings, made) != HP_OK || !made)
         return hp_check(c);
-    hp_init weight = choose_init(c, options->weight, &plan->weight, options->dtype);
-    hp_init bias = choose_init(c, options->bias, &plan->bias, options->dtype);
-    hp_module_add_parameter(c, *made, "weight", plan->weight_shape.sizes, plan->weight_shape.rank,
-                            &weight);
+    hp_init weight = choose_init(c, options->weight, &description->weight, options->dtype);
+    hp_init bias = choose_init(c, options->bias, &description->bias, options->dtype);
+    hp_module_add_parameter(c, *made, "weight", description->weight_shape.sizes,
+                            description->weight_shape.rank, &weight);
     if (settings.has_bias)
-        hp_module_add_parameter(c, *made, "bias", &plan->bias_size, 1, &bias);
+        hp_module_add_parameter(c, *made, "bias", &description->bias_size, 1, &bias);
     return c->status;
 }
 
@@ -53,14 +59,108 @@ hp_status layer_create_norm(hp_ctx *c, hp_module *parent, const char *name, hp_f
                             hp_module **out) {
     hp_layer_options options;
     SIZED_READ(c, &options, given, "hp_layer_options");
-    layer_plan plan = {.forward = forward,
-                       .weight_shape = {.rank = 1, .sizes = {width}},
-                       .weight = {sizeof(hp_init), .center = 1},
-                       .bias_size = has_bias ? width : -1,
-                       .bias = {sizeof(hp_init)}};
-    return layer_create(c, parent, name, &plan, &options, out);
+    layer_description description = {.forward = forward,
+                                     .weight_shape = {.rank = 1, .sizes = {width}},
+                                     .weight = {sizeof(hp_init), .center = 1},
+                                     .bias_size = has_bias ? width : -1,
+                                     .bias = {sizeof(hp_init)}};
+    return layer_create(c, parent, name, &description, &options, out);
 }
 
 hp_tensor layer_bias(hp_ctx *c, hp_module *m) {
     return layer_of(m)->has_bias ? hp_parameter(c, m, "bias") : NULL;
+}
+
+static hp_tensor linear_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
+    hp_tensor y = matmul_linear(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m),
+                                layer_of(m)->transposed);
+    if (!lora_adapts(m))
+        return y;
+    hp_tensor low = hp_mul(c, hp_call(c, m, LORA_DOWN, x), hp_number(c, lora_scale(m)));
+    return hp_add(c, y, hp_call(c, m, LORA_UP, low));
+}
+
+bool layer_is_linear(const hp_module *m) {
+    return m->forward == linear_forward;
+}
+
+hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
+                           int64_t outputs, const hp_layer_options *given, hp_module **out) {
+    hp_layer_options options;
+    SIZED_READ(c, &options, given, "hp_layer_options");
+    hp_init uniform = {sizeof uniform, .kind = HP_INIT_UNIFORM,
+                       .spread = 1 / sqrt((double)max_i64(inputs, 1))};
+    shape weight = options.transposed ? (shape){.rank = 2, .sizes = {inputs, outputs}}
+                                      : (shape){.rank = 2, .sizes = {outputs, inputs}};
+    return layer_create(c, parent, name,
+                        &(layer_description){.forward = linear_forward,
+                                             .weight_shape = weight,
+                                             .weight = uniform,
+                                             .bias_size = outputs,
+                                             .bias = uniform},
+                        &options, out);
+}
+
+static hp_tensor embedding_forward(hp_ctx *c, hp_module *m, hp_tensor ids) {
+    return hp_embedding(c, ids, hp_parameter(c, m, "weight"));
+}
+
+bool layer_is_embedding(const hp_module *m) {
+    return m->forward == embedding_forward;
+}
+
+hp_status hp_embedding_create(hp_ctx *c, hp_module *parent, const char *name, int64_t count,
+                              int64_t width, const hp_layer_options *given, hp_module **out) {
+    hp_layer_options options;
+    SIZED_READ(c, &options, given, "hp_layer_options");
+    layer_description description = {
+        .forward = embedding_forward,
+        .weight_shape = {.rank = 2, .sizes = {count, width}},
+        .weight = {sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = 1},
+        .bias_size = -1};
+    return layer_create(c, parent, name, &description, &options, out);
+}
+
+static hp_tensor layer_norm_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
+    return hp_layer_norm(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m),
+                         layer_of(m)->epsilon);
+}
+
+hp_status hp_layer_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
+                               const hp_layer_options *options, hp_module **out) {
+    return layer_create_norm(c, parent, name, layer_norm_forward, width, true, options, out);
+}
+
+static hp_tensor rms_norm_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
+    return hp_rms_norm(c, x, hp_parameter(c, m, "weight"), layer_of(m)->epsilon);
+}
+
+hp_status hp_rms_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
+                             const hp_layer_options *options, hp_module **out) {
+    return layer_create_norm(c, parent, name, rms_norm_forward, width, false, options, out);
+}
+
+static hp_tensor dropout_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
+    return hp_dropout(c, x, m->is_training ? layer_of(m)->probability : 0);
+}
+
+hp_status hp_dropout_create(hp_ctx *c, hp_module *parent, const char *name, double probability,
+                            hp_module **out) {
+    if (!(probability >= 0 && probability <= 1))
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the probability of dropout must be from 0 to 1, not %g", probability);
+    return layer_create_bare(c, parent, name, dropout_forward, (layer){.probability = probability},
+                             out);
+}
+
+static hp_tensor activation_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
+    return layer_of(m)->function(c, x);
+}
+
+hp_status hp_activation_create(hp_ctx *c, hp_module *parent, const char *name,
+                               hp_tensor (*function)(hp_ctx *c, hp_tensor x), hp_module **out) {
+    if (!function)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "an activation's function is NULL");
+    return layer_create_bare(c, parent, name, activation_forward, (layer){.function = function},
+                             out);
 }

@@ -1,4 +1,4 @@
-/* What the ready-made modules share. */
+/* What the ready-made layers of hp/layers.h share. */
 #pragma once
 
 #include "hp/layers.h"
@@ -20,23 +20,24 @@ typedef struct layer {
 } layer;
 
 /* A layer's parameters, and how they start unless the options say otherwise. */
-typedef struct layer_plan {
+typedef struct layer_description {
     hp_forward forward;
     shape weight_shape;
     hp_init weight;
     int64_t bias_size; /* -1 if the layer never has one */
     hp_init bias;
-} layer_plan;
+} layer_description;
 
-hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name, const layer_plan *plan,
-                       const hp_layer_options *options, hp_module **out);
+hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name,
+                       const layer_description *description, const hp_layer_options *options,
+                       hp_module **out);
 
-/* A layer whose weight starts as ones. */
+/* Creates a norm layer, whose weight starts as ones. */
 hp_status layer_create_norm(hp_ctx *c, hp_module *parent, const char *name, hp_forward forward,
                             int64_t width, bool has_bias, const hp_layer_options *options,
                             hp_module **out);
 
-/* A layer without parameters. */
+/* Creates a layer without parameters. */
 hp_status layer_create_bare(hp_ctx *c, hp_module *parent, const char *name, hp_forward forward,
                             layer settings, hp_module **out);
 
@@ -46,7 +47,7 @@ layer layer_read(hp_ctx *c, const hp_layer_options *options);
 bool layer_is_linear(const hp_module *m);
 bool layer_is_embedding(const hp_module *m);
 
-/* NULL if it has none. */
+/* A layer's bias, or NULL if it has none. */
 hp_tensor layer_bias(hp_ctx *c, hp_module *m);
 
 static inline const layer *layer_of(const hp_module *m) {

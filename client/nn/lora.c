@@ -1,4 +1,4 @@
-/* Adds adapters to linear layers. */
+/* LoRA: adds low-rank adapters to linear layers, and freezes the rest of the model. */
 #include "hp/lora.h"
 
 #include <inttypes.h>
@@ -52,15 +52,16 @@ static void adapt(hp_ctx *c, hp_module *m, int64_t rank, double alpha) {
     settings->adapter_alpha = alpha;
 }
 
-/* Gives the number of layers. */
-static int64_t act_below(hp_ctx *c, layer_action *act, hp_module *m, int64_t rank, double alpha) {
+/* Calls `action` on each linear layer at or below `m`, and gives their number. */
+static int64_t for_each_linear(hp_ctx *c, layer_action *action, hp_module *m, int64_t rank,
+                               double alpha) {
     if (layer_is_linear(m)) {
-        act(c, m, rank, alpha);
+        action(c, m, rank, alpha);
         return 1;
     }
     int64_t count = 0;
     for (size_t i = 0; i < m->child_count; i++)
-        count += act_below(c, act, m->children[i], rank, alpha);
+        count += for_each_linear(c, action, m->children[i], rank, alpha);
     return count;
 }
 
@@ -87,9 +88,9 @@ hp_status hp_lora_apply(hp_ctx *c, hp_module *model, const char *pattern, int64_
     double alpha = options.alpha > 0 ? options.alpha : 2 * (double)rank;
     int64_t count = 0;
     for (size_t i = 0; i < found.count; i++)
-        count += act_below(c, check_untied, found.modules[i], rank, alpha);
+        count += for_each_linear(c, check_untied, found.modules[i], rank, alpha);
     for (size_t i = 0; i < found.count && ctx_ok(c); i++)
-        act_below(c, adapt, found.modules[i], rank, alpha);
+        for_each_linear(c, adapt, found.modules[i], rank, alpha);
     memory_free(c, found.modules);
     if (count == 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no linear layer to adapt in \"%s\"",

@@ -1,4 +1,5 @@
-/* Chooses the device of new parameters, and moves a module between devices. */
+/* Deferred initialization: builds parameters on the meta device, and gives them memory and values
+ * later, as to_empty and reset_parameters do. */
 #include "hp/meta.h"
 
 #include "nn/init.h"
@@ -35,33 +36,19 @@ void hp_init_on_device_end(hp_ctx *c) {
     }
 }
 
-void module_move_value(hp_ctx *c, tensor *value, const device *where) {
-    storage *blank = ctx_ok(c) && tensor_device(value) != where && !value->is_on_other_stage
-                         ? storage_create(c, value->storage->bytes, where)
-                         : NULL;
-    if (!blank)
-        return;
-    blank->is_parameter = true;
-    blank->is_uninitialized = true;
-    object_release(c, value->storage);
-    value->storage = blank;
-    object_release(c, value->grad);
-    value->grad = NULL;
-}
-
 static bool is_first_owner(const parameter *entry) {
     return entry->path == entry->value->parameter_path;
 }
 
-/* Stands for the module's own entries of every role, and with `recurse` for those below. */
-typedef struct walk {
+/* Visits a module's own parameters and buffers, and with `recurse` those below it. */
+typedef struct entry_visitor {
     void (*visit)(hp_ctx *c, hp_module *owner, role kind, const parameter *entry,
                   const device *where);
     const device *where;
     bool recurse;
-} walk;
+} entry_visitor;
 
-static void visit_all(hp_ctx *c, hp_module *m, const walk *how) {
+static void visit_all(hp_ctx *c, hp_module *m, const entry_visitor *how) {
     for (role kind = 0; kind < ROLE_COUNT; kind++)
         for (size_t i = 0; i < m->own[kind].count; i++)
             how->visit(c, m, kind, &m->own[kind].items[i], how->where);
@@ -78,7 +65,7 @@ static void empty_entry(hp_ctx *c, hp_module *owner, role kind, const parameter 
 }
 
 hp_status hp_module_to_empty(hp_ctx *c, hp_module *m, const char *device_given, bool recurse) {
-    walk how = {.visit = empty_entry, .recurse = recurse};
+    entry_visitor how = {.visit = empty_entry, .recurse = recurse};
     if (ctx_require(c, m, "the module") && device_parse(c, device_given, &how.where))
         visit_all(c, m, &how);
     return hp_check(c);
@@ -94,6 +81,6 @@ static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *
 
 hp_status hp_module_init_parameters(hp_ctx *c, hp_module *m) {
     if (ctx_require(c, m, "the module"))
-        visit_all(c, m, &(walk){.visit = init_entry, .recurse = true});
+        visit_all(c, m, &(entry_visitor){.visit = init_entry, .recurse = true});
     return hp_check(c);
 }

@@ -1,8 +1,10 @@
-/* The tree of modules. */
+/* The tree of modules: creates them, finds them by path or pattern, and lists their parameters. */
 #include "nn/module.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
+#include "nn/context.h"
 #include "runtime/sized.h"
 
 enum { LONGEST_PATH = 240 }; /* leaves room for a prefix in the registry */
@@ -202,4 +204,106 @@ hp_status hp_module_remove_hook(hp_ctx *c, hp_module *m, int64_t id) {
             return HP_OK;
     ctx_set_error(c, HP_ERROR_ARGUMENT, "the module has no hook number %lld", (long long)id);
     return c->status;
+}
+
+bool parameter_list_append(hp_ctx *c, parameter_list *list, const parameter *entry) {
+    parameter *items =
+        memory_make_room(c, list->items, list->count, &list->capacity, sizeof *items);
+    if (!items)
+        return false;
+    list->items = items;
+    items[list->count++] = *entry;
+    return true;
+}
+
+static bool is_listed(const parameter_list *list, const tensor *value) {
+    for (size_t i = 0; value->base.references > 1 && i < list->count; i++)
+        if (list->items[i].value == value)
+            return true;
+    return false;
+}
+
+static void collect(hp_ctx *c, const hp_module *m, role kind, parameter_list *list) {
+    const parameter_list *own = &m->own[kind];
+    for (size_t i = 0; i < own->count; i++)
+        if (!is_listed(list, own->items[i].value))
+            parameter_list_append(c, list, &own->items[i]);
+    for (size_t i = 0; i < m->child_count; i++)
+        collect(c, m->children[i], kind, list);
+}
+
+const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
+    if (!ctx_require(c, m, "the module"))
+        return NULL;
+    if (m->all_as_of[kind] != c->nn->parameters_added) {
+        m->all[kind].count = 0;
+        collect(c, m, kind, &m->all[kind]);
+        if (!ctx_ok(c))
+            return NULL;
+        m->all_as_of[kind] = c->nn->parameters_added;
+    }
+    return &m->all[kind];
+}
+
+void module_move_value(hp_ctx *c, tensor *value, const device *where) {
+    storage *fresh = ctx_ok(c) && tensor_device(value) != where && !value->is_on_other_stage
+                         ? storage_create(c, value->storage->bytes, where)
+                         : NULL;
+    if (!fresh)
+        return;
+    fresh->is_parameter = true;
+    fresh->is_uninitialized = true;
+    object_release(c, value->storage);
+    value->storage = fresh;
+    object_release(c, value->grad);
+    value->grad = NULL;
+}
+
+static void add_match(hp_ctx *c, module_matches *found, hp_module *m) {
+    hp_module **modules =
+        memory_make_room(c, found->modules, found->count, &found->capacity, sizeof(hp_module *));
+    if (!modules)
+        return;
+    found->modules = modules;
+    modules[found->count++] = m;
+}
+
+static void find_matches(hp_ctx *c, module_matches *found, const hp_module *m, const char *pattern,
+                         size_t skipped) {
+    for (size_t i = 0; i < m->child_count; i++) {
+        hp_module *child = m->children[i];
+        if (fnmatch(pattern, child->path->text + skipped, 0) == 0)
+            add_match(c, found, child);
+        else
+            find_matches(c, found, child, pattern, skipped);
+    }
+}
+
+static void reject_pattern(hp_ctx *c, const hp_module *m, const char *pattern, size_t skipped) {
+    const hp_module *example = m;
+    while (example->child_count > 0)
+        example = example->children[example->child_count / 2];
+    if (example == m)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "\"%s\" matches nothing, as \"%s\" has no modules below it", pattern,
+                      m->path->text);
+    else
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "\"%s\" matches none of the modules, such as %s",
+                      pattern, example->path->text + skipped);
+}
+
+module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern) {
+    module_matches found = {0};
+    if (!ctx_require(c, m, "the module"))
+        return found;
+    size_t skipped = module_prefix_length(m);
+    if (pattern)
+        find_matches(c, &found, m, pattern, skipped);
+    else
+        add_match(c, &found, m);
+    if (pattern && found.count == 0)
+        reject_pattern(c, m, pattern, skipped);
+    if (!ctx_ok(c))
+        found.count = 0;
+    return found;
 }

@@ -1,4 +1,4 @@
-/* Adds and lists parameters and buffers. */
+/* The public calls that add, tie and look up parameters and buffers. */
 
 #include <string.h>
 
@@ -8,14 +8,6 @@
 #include "tensor/unshard_hook.h"
 
 static const char *const ROLE_NAMES[ROLE_COUNT] = {"parameter", "buffer"};
-
-static bool make_room(hp_ctx *c, parameter_list *list) {
-    parameter *items =
-        memory_make_room(c, list->items, list->count, &list->capacity, sizeof *items);
-    if (items)
-        list->items = items;
-    return items != NULL;
-}
 
 static tensor *share_tied(hp_ctx *c, const char *path, const shape *of, hp_tensor tied) {
     tensor *shared = tensor_of(c, tied);
@@ -42,9 +34,7 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
         return c->status;
     added.value = init.tied ? share_tied(c, added.path->text, &of, init.tied)
                             : init_create(c, m, &added, kind, &of, &init);
-    if (added.value && make_room(c, &m->own[kind])) {
-        m->own[kind].items[m->own[kind].count++] = added;
-    } else {
+    if (!added.value || !parameter_list_append(c, &m->own[kind], &added)) {
         object_release(c, added.value);
         object_release(c, added.path);
     }
@@ -52,7 +42,7 @@ static hp_status add(hp_ctx *c, hp_module *m, role kind, const char *name, const
     return c->status;
 }
 
-static hp_tensor give(hp_ctx *c, tensor *value) {
+static hp_tensor parameter_handle(hp_ctx *c, tensor *value) {
     return value->unshard_hook
                ? scope_adopt(c, value->unshard_hook->unshard(c, value->unshard_hook))
                : tensor_new_handle(c, value);
@@ -65,39 +55,10 @@ static hp_tensor find(hp_ctx *c, hp_module *m, role kind, const char *path) {
     const hp_module *owner = dot ? module_find(m, path, (size_t)(dot - path)) : m;
     const parameter *found = owner ? module_find_own(owner, kind, dot ? dot + 1 : path) : NULL;
     if (found)
-        return give(c, found->value);
+        return parameter_handle(c, found->value);
     ctx_set_error(c, HP_ERROR_ARGUMENT, "there is no %s %s below \"%s\"", ROLE_NAMES[kind], path,
                   m->path->text);
     return POISON;
-}
-
-static bool is_listed(const parameter_list *list, const tensor *value) {
-    for (size_t i = 0; value->base.references > 1 && i < list->count; i++)
-        if (list->items[i].value == value)
-            return true;
-    return false;
-}
-
-static void collect(hp_ctx *c, const hp_module *m, role kind, parameter_list *list) {
-    const parameter_list *own = &m->own[kind];
-    for (size_t i = 0; i < own->count; i++)
-        if (!is_listed(list, own->items[i].value) && make_room(c, list))
-            list->items[list->count++] = own->items[i];
-    for (size_t i = 0; i < m->child_count; i++)
-        collect(c, m->children[i], kind, list);
-}
-
-const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
-    if (!ctx_require(c, m, "the module"))
-        return NULL;
-    if (m->all_as_of[kind] != c->nn->parameters_added) {
-        m->all[kind].count = 0;
-        collect(c, m, kind, &m->all[kind]);
-        if (!ctx_ok(c))
-            return NULL;
-        m->all_as_of[kind] = c->nn->parameters_added;
-    }
-    return &m->all[kind];
 }
 
 static int64_t count_all(hp_ctx *c, hp_module *m, role kind) {
@@ -116,7 +77,7 @@ static hp_tensor find_at(hp_ctx *c, hp_module *m, role kind, int64_t index, cons
         return POISON;
     if (path)
         *path = all->items[index].path->text;
-    return give(c, all->items[index].value);
+    return parameter_handle(c, all->items[index].value);
 }
 
 hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name, const int64_t *sizes,

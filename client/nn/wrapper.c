@@ -1,6 +1,8 @@
-/* Calls a block through a wrapper, and wraps functions. */
+/* Applies activation checkpointing and activation offload from outside: to a function, or to the
+ * modules that a pattern matches. */
 #include "nn/wrapper.h"
 
+#include "nn/module.h"
 #include "runtime/sized.h"
 
 struct wrapper {
@@ -34,16 +36,16 @@ wrapper *wrapper_create(hp_ctx *c, const hp_wrapper_options *given) {
     return self;
 }
 
-typedef struct handover {
-    const wrapper *by;
+typedef struct wrapper_invocation {
+    const wrapper *around;
     hp_callback block;
-} handover;
+} wrapper_invocation;
 
 static hp_status call_users_function(hp_ctx *c, void *payload, const hp_tensor *inputs,
                                      int64_t input_count, hp_tensor *outputs,
                                      int64_t output_count) {
-    const handover *call = payload;
-    const hp_wrapper_options *user = &call->by->options;
+    const wrapper_invocation *call = payload;
+    const hp_wrapper_options *user = &call->around->options;
     return user->function(c, user->payload, &call->block, inputs, input_count, outputs,
                           output_count);
 }
@@ -51,9 +53,10 @@ static hp_status call_users_function(hp_ctx *c, void *payload, const hp_tensor *
 void wrapper_call(hp_ctx *c, wrapper *self, closure *block, const block_operands *io) {
     object_retain(self); /* the block may replace its own wrapper */
     if (self->options.function)
-        closure_call(
-            c, call_users_function, &(handover){.by = self, .block = closure_as_callback(block)},
-            "the wrapper's function", io->inputs, io->input_count, io->outputs, io->output_count);
+        closure_call(c, call_users_function,
+                     &(wrapper_invocation){.around = self, .block = closure_as_callback(block)},
+                     "the wrapper's function", io->inputs, io->input_count, io->outputs,
+                     io->output_count);
     else
         recompute_block(c, block, io, &self->recompute);
     object_release(c, self);
@@ -63,7 +66,7 @@ typedef struct wrapped_function {
     object base;
     hp_ctx *context;
     closure *block;
-    wrapper *wrapper; /* NULL to swap */
+    wrapper *wrapper; /* NULL to offload */
 } wrapped_function;
 
 static void finalize_wrapped(hp_ctx *c, void *object_pointer) {
@@ -117,4 +120,33 @@ hp_status hp_recompute_wrap_function(hp_ctx *c, hp_callback *function,
 
 hp_status hp_swap_wrap_function(hp_ctx *c, hp_callback *function) {
     return wrap_function(c, function, NULL);
+}
+
+hp_status hp_recompute_wrap(hp_ctx *c, hp_module *m, const char *pattern,
+                            const hp_wrapper_options *options) {
+    wrapper *shared = wrapper_create(c, options);
+    module_matches found = module_match(c, m, pattern);
+    for (size_t i = 0; i < found.count; i++)
+        module_set_wrapper(c, found.modules[i], shared);
+    memory_free(c, found.modules);
+    object_release(c, shared);
+    return hp_check(c);
+}
+
+hp_status hp_swap_wrap(hp_ctx *c, hp_module *m, const char *pattern) {
+    module_matches found = module_match(c, m, pattern);
+    for (size_t i = 0; i < found.count; i++)
+        found.modules[i]->offloads = true;
+    memory_free(c, found.modules);
+    return hp_check(c);
+}
+
+hp_status hp_module_unwrap(hp_ctx *c, hp_module *m, const char *pattern) {
+    module_matches found = module_match(c, m, pattern);
+    for (size_t i = 0; i < found.count; i++) {
+        found.modules[i]->offloads = false;
+        module_set_wrapper(c, found.modules[i], NULL);
+    }
+    memory_free(c, found.modules);
+    return hp_check(c);
 }

@@ -1,4 +1,4 @@
-/* A best-fit allocator over anonymous mappings. */
+/* The arena: a best-fit allocator over anonymous mappings. */
 #include "runtime/arena.h"
 
 #include <sys/mman.h>
@@ -16,24 +16,26 @@ enum { CACHE_LINE = 64, SMALLEST_REMAINDER = 2048 };
 static const size_t HUGE_PAGE = 2 * MIB;
 static const size_t SEGMENT_BYTES = 1024 * MIB; /* address space; only touched pages cost memory */
 
-typedef struct segment {
-    _Alignas(CACHE_LINE) struct segment *next;
+typedef struct arena_segment {
+    _Alignas(CACHE_LINE) struct arena_segment *next;
     size_t mapped_bytes;
-} segment;
+} arena_segment;
 
-typedef struct block {
-    _Alignas(CACHE_LINE) struct block *below; /* its neighbours in the segment */
-    struct block *above;
-    struct block *previous_free;
-    struct block *next_free;
+typedef struct arena_block {
+    /* `below` and `above` are its neighbours in the segment. */
+    _Alignas(CACHE_LINE) struct arena_block *below;
+    struct arena_block *above;
+    struct arena_block *previous_free;
+    struct arena_block *next_free;
     bool is_free;
     size_t unused[2];
     size_t bytes;
-} block;
+} arena_block;
 
-_Static_assert(offsetof(block, bytes) + sizeof(size_t) == sizeof(block), "the size comes last");
+_Static_assert(offsetof(arena_block, bytes) + sizeof(size_t) == sizeof(arena_block),
+               "the size comes last");
 
-static void add_free(arena *self, block *freed) {
+static void add_free(arena *self, arena_block *freed) {
     freed->is_free = true;
     freed->previous_free = NULL;
     freed->next_free = self->free_blocks;
@@ -42,7 +44,7 @@ static void add_free(arena *self, block *freed) {
     self->free_blocks = freed;
 }
 
-static void remove_free(arena *self, block *taken) {
+static void remove_free(arena *self, arena_block *taken) {
     taken->is_free = false;
     if (taken->previous_free)
         taken->previous_free->next_free = taken->next_free;
@@ -53,7 +55,7 @@ static void remove_free(arena *self, block *taken) {
 }
 
 /* The top of a segment may never have been touched, so any hole that fits is a better choice. */
-static bool fits_better(const block *candidate, const block *best) {
+static bool fits_better(const arena_block *candidate, const arena_block *best) {
     if (!best)
         return true;
     if (!candidate->above != !best->above)
@@ -61,10 +63,10 @@ static bool fits_better(const block *candidate, const block *best) {
     return candidate->bytes < best->bytes;
 }
 
-static void split(arena *self, block *whole, size_t bytes) {
-    block *rest = (block *)((char *)(whole + 1) + bytes);
+static void split(arena *self, arena_block *whole, size_t bytes) {
+    arena_block *rest = (arena_block *)((char *)(whole + 1) + bytes);
     ASAN_UNPOISON_MEMORY_REGION(rest, sizeof *rest);
-    *rest = (block){
+    *rest = (arena_block){
         .below = whole, .above = whole->above, .bytes = whole->bytes - bytes - sizeof *rest};
     if (rest->above)
         rest->above->below = rest;
@@ -75,8 +77,8 @@ static void split(arena *self, block *whole, size_t bytes) {
 
 void *arena_allocate(arena *self, size_t bytes) {
     size_t rounded = (size_t)round_up((int64_t)bytes, CACHE_LINE);
-    block *best = NULL;
-    for (block *candidate = self->free_blocks; candidate; candidate = candidate->next_free) {
+    arena_block *best = NULL;
+    for (arena_block *candidate = self->free_blocks; candidate; candidate = candidate->next_free) {
         if (candidate->bytes < rounded || !fits_better(candidate, best))
             continue;
         best = candidate;
@@ -92,8 +94,9 @@ void *arena_allocate(arena *self, size_t bytes) {
     return best + 1;
 }
 
-static segment *map_segment(size_t bytes) {
-    segment *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static arena_segment *map_segment(size_t bytes) {
+    arena_segment *mapped =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
         return NULL;
     madvise(mapped, bytes, MADV_HUGEPAGE);
@@ -102,24 +105,24 @@ static segment *map_segment(size_t bytes) {
 }
 
 bool arena_grow(arena *self, size_t bytes) {
-    size_t overhead = sizeof(segment) + sizeof(block);
+    size_t overhead = sizeof(arena_segment) + sizeof(arena_block);
     size_t needed = (size_t)round_up((int64_t)(bytes + overhead), (int64_t)HUGE_PAGE);
-    segment *added = needed < SEGMENT_BYTES ? map_segment(SEGMENT_BYTES) : NULL;
+    arena_segment *added = needed < SEGMENT_BYTES ? map_segment(SEGMENT_BYTES) : NULL;
     if (!added)
         added = map_segment(needed);
     if (!added)
         return false;
     added->next = self->segments;
     self->segments = added;
-    block *whole = (block *)(added + 1);
-    *whole = (block){.bytes = added->mapped_bytes - overhead};
+    arena_block *whole = (arena_block *)(added + 1);
+    *whole = (arena_block){.bytes = added->mapped_bytes - overhead};
     ASAN_POISON_MEMORY_REGION(whole + 1, whole->bytes);
     add_free(self, whole);
     return true;
 }
 
-static void absorb_above(block *lower) {
-    block *upper = lower->above;
+static void absorb_above(arena_block *lower) {
+    arena_block *upper = lower->above;
     lower->bytes += sizeof *upper + upper->bytes;
     lower->above = upper->above;
     if (lower->above)
@@ -128,7 +131,7 @@ static void absorb_above(block *lower) {
 }
 
 void arena_free(arena *self, void *memory) {
-    block *freed = (block *)memory - 1;
+    arena_block *freed = (arena_block *)memory - 1;
     ASAN_POISON_MEMORY_REGION(memory, freed->bytes);
     if (freed->above && freed->above->is_free) {
         remove_free(self, freed->above);
@@ -142,7 +145,7 @@ void arena_free(arena *self, void *memory) {
 
 void arena_destroy(arena *self) {
     while (self->segments) {
-        segment *mapped = self->segments;
+        arena_segment *mapped = self->segments;
         self->segments = mapped->next;
         ASAN_UNPOISON_MEMORY_REGION(mapped, mapped->mapped_bytes);
         munmap(mapped, mapped->mapped_bytes);

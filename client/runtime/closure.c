@@ -47,14 +47,14 @@ bool closure_run(hp_ctx *c, closure *self, const hp_tensor *inputs, int64_t inpu
                         input_count, outputs, output_count);
 }
 
-static hp_status run_lent(hp_ctx *c, void *lent, const hp_tensor *inputs, int64_t input_count,
-                          hp_tensor *outputs, int64_t output_count) {
-    closure_run(c, lent, inputs, input_count, outputs, output_count);
+static hp_status run_borrowed(hp_ctx *c, void *borrowed, const hp_tensor *inputs,
+                              int64_t input_count, hp_tensor *outputs, int64_t output_count) {
+    closure_run(c, borrowed, inputs, input_count, outputs, output_count);
     return hp_check(c);
 }
 
 hp_callback closure_as_callback(closure *self) {
-    return (hp_callback){sizeof(hp_callback), .function = run_lent, .payload = self};
+    return (hp_callback){sizeof(hp_callback), .function = run_borrowed, .payload = self};
 }
 
 static closure *create(hp_ctx *c, const hp_callback *callback, const char *what) {
@@ -70,9 +70,9 @@ static closure *create(hp_ctx *c, const hp_callback *callback, const char *what)
 
 closure *closure_take(hp_ctx *c, const hp_callback *given, const char *what) {
     hp_callback callback;
-    bool is_lent = SIZED_READ(c, &callback, given, "hp_callback") &&
-                   callback.function == run_lent && !callback.destroy;
-    return is_lent ? object_retain(callback.payload) : create(c, &callback, what);
+    bool is_borrowed = SIZED_READ(c, &callback, given, "hp_callback") &&
+                       callback.function == run_borrowed && !callback.destroy;
+    return is_borrowed ? object_retain(callback.payload) : create(c, &callback, what);
 }
 
 hp_status hooks_add(hp_ctx *c, closure **list, const hp_callback *hook, int64_t *id) {

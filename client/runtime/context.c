@@ -20,7 +20,7 @@ static void choose_threads(hp_ctx *c) {
         pool_resize(c, *threads > 0 ? *threads : cpus_share(cpus_discover(), 1, 1));
 }
 
-/* /tmp is often kept in memory. */
+/* The default is /var/tmp, as /tmp is often kept in memory. */
 static void choose_swap_folder(hp_ctx *c) {
     const char *folder =
         c->options.swap_folder ? c->options.swap_folder : environment_text("HP_SWAP_DIR");
@@ -53,7 +53,7 @@ int64_t hp_ctx_threads(hp_ctx *c) {
 }
 
 hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage) {
-    if (!ctx_require(c, usage, "the usage to fill"))
+    if (!ctx_require(c, usage, "hp_ctx_memory: usage"))
         return hp_check(c);
     hp_memory_usage now = {.bytes = (int64_t)c->memory.bytes,
                            .peak_bytes = (int64_t)c->memory.peak_bytes,

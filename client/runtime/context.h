@@ -1,4 +1,4 @@
-/* The context: its parts, and the sticky error. */
+/* The context: the modes, the runtime's state, and a pointer to each higher layer's part. */
 #pragma once
 
 #include <stdio.h>
@@ -7,13 +7,15 @@
 #include "common/failure.h"
 #include "common/text/text.h"
 #include "hp/context.h"
+#include "runtime/error.h"
 #include "runtime/memory.h"
 #include "runtime/object.h"
 #include "runtime/pool.h"
 #include "runtime/random.h"
 #include "runtime/scope.h"
 
-/* Where the tensors that backward needs are kept. */
+/* Where saved tensors go: they stay in memory, are given to a recomputed region's hooks, or are
+ * offloaded to the swap file. */
 typedef enum save_destination { SAVE_TO_MEMORY, SAVE_TO_HOOKS, SAVE_TO_FILE } save_destination;
 
 /* The open scopes of hp_init_on_device_begin. Bit 0 is the innermost. */
@@ -23,11 +25,12 @@ typedef struct init_scopes {
     int depth;
 } init_scopes;
 
-/* What a callback may change for itself, but not for its caller. */
+/* The modes, which PyTorch keeps in thread-local state. A callback may change them for itself, but
+ * not for its caller. */
 typedef struct ctx_mode {
-    module_path *path; /* the module that is running */
-    const char
-        *enclosing_op; /* the composite op, user's function or rule that is running, for errors */
+    module_path *path; /* of the module that is running */
+    /* The composite op, custom op or node that is running, or NULL. Errors name it. */
+    const char *enclosing_op;
     bool in_backward;
     bool grad_enabled;
     bool detects_anomalies;
@@ -36,25 +39,27 @@ typedef struct ctx_mode {
     const struct device *default_device;
     /* For planning: whatever depends on a weight is on meta, and the model is not changed. */
     bool is_dry_run;
-    bool implicit_replication; /* in the library's own formulas, a plain tensor counts as replicated
-                                */
-    bool is_tensor_parallel;   /* and so it does in all the code of such a model */
+    /* A plain tensor among DTensors counts as replicated. The library's own formulas set the first,
+     * which callbacks do not inherit. The second holds in all code of a tensor-parallel model. */
+    bool implicit_replication;
+    bool is_tensor_parallel;
     save_destination save_to;
+    struct saved_tensor_hooks *saved_tensor_hooks; /* in force under SAVE_TO_HOOKS */
     init_scopes init;
-    struct region *region;             /* the recomputed block that is running */
-    uint64_t first_recomputed_serial;  /* in a replay, that of the first storage that it makes;
-                                          otherwise 0 */
-    struct custom_saves *custom_saves; /* in a user's function's forward */
-    struct hp_kv_cache *kv_cache;      /* in hp_kv_cache_call */
-    struct buffer_update_hook
-        *buffer_update_hook; /* in a trainer's loss function, for updates to buffers */
+    struct region *region; /* the recomputed block that is running, or NULL */
+    /* In a recomputation, the serial of the first storage that it makes; otherwise 0. */
+    uint64_t first_recomputed_serial;
+    struct custom_saves *custom_saves; /* set in a custom op's forward */
+    struct hp_kv_cache *kv_cache;      /* set in hp_kv_cache_call */
+    /* Set in a trainer's loss function, where it takes the updates to buffers. */
+    struct buffer_update_hook *buffer_update_hook;
 } ctx_mode;
 
 struct hp_ctx {
     hp_status status;
     failure error;
     int64_t rank;        /* named in errors; -1 outside a job of several */
-    const char *op_name; /* likewise, while an op runs */
+    const char *op_name; /* named in errors while an op runs */
     ctx_mode mode;
 
     hp_ctx_options options;
@@ -90,23 +95,7 @@ static inline bool ctx_is_recomputing(const hp_ctx *c) {
     return c->mode.first_recomputed_serial != 0;
 }
 
-/* Records the first error, after the rank, module path and op in which it happened. */
-void ctx_set_error(hp_ctx *c, hp_status status, const char *format, ...) PRINTF_LIKE(3, 4);
-
-/* Both record an error and yield false. */
-#define CTX_FAIL(c, status, ...) (ctx_set_error(c, status, __VA_ARGS__), false)
-#define REJECT(c, ...) CTX_FAIL(c, HP_ERROR_ARGUMENT, __VA_ARGS__)
-
 /* Whether the context is sound and `pointer` is not NULL; `what` names it in the error. */
 static inline bool ctx_require(hp_ctx *c, const void *pointer, const char *what) {
     return ctx_ok(c) && (pointer || REJECT(c, "%s is NULL", what));
 }
-
-/* Takes a callback's status into account. Returns ctx_ok. */
-bool ctx_note_callback(hp_ctx *c, hp_status returned, const char *what);
-
-/* A text that begins as an error would. */
-void ctx_describe(const hp_ctx *c, failure *out, const char *format, ...) PRINTF_LIKE(3, 4);
-
-/* It is silent in a replay. */
-void ctx_warn(hp_ctx *c, const char *format, ...) PRINTF_LIKE(2, 3);

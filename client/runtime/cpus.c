@@ -1,4 +1,4 @@
-/* Reads the CPU affinity and the cgroup quota. */
+/* Reads the CPU affinity and the cgroup quota, and divides them among a host's workers. */
 #include "runtime/cpus.h"
 
 #include <math.h>

@@ -3,10 +3,11 @@
 
 #include "hp/base.h"
 
-/* NULL if it is unset. */
+/* The variable's value, or NULL if it is unset. */
 const char *environment_text(const char *name);
 
-/* Both leave *value alone if the variable is unset, and fail if it is out of range. */
+/* Read a number into *value, or leave that alone if the variable is unset. A value out of range is
+ * an error. */
 bool environment_integer(hp_ctx *c, const char *name, int64_t minimum, int64_t maximum,
                          int64_t *value);
 bool environment_seconds(hp_ctx *c, const char *name, double *value);

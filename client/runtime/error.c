@@ -1,4 +1,6 @@
-/* The sticky error, and warnings. */
+/* Formats errors and warnings, and gives them to the user. */
+#include "runtime/error.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +9,7 @@
 #include "common/system/resource_limits.h"
 #include "runtime/context.h"
 
-/* As in "rank 1, blocks.3.mlp: matmul: " and the message. */
+/* Writes the message after a prefix such as "rank 1, blocks.3.mlp: matmul: ". */
 PRINTF_LIKE(3, 0)
 static void describe(const hp_ctx *c, failure *out, const char *format, va_list arguments) {
     const char *path = c->mode.path ? c->mode.path->text : "";

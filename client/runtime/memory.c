@@ -1,4 +1,5 @@
-/* Serves small blocks from free lists, and passes large ones to the arena. */
+/* The caching allocator: serves small blocks from free lists, and passes large ones to the
+ * arena. */
 #include "runtime/memory.h"
 
 #include <stdlib.h>
@@ -16,7 +17,8 @@ enum { KEEP_SMALL_BLOCKS = true };
 enum { LARGEST_SMALL = MEMORY_SMALL_STEP * (MEMORY_SMALL_CLASSES - 1), FIRST_CAPACITY = 16 };
 static const size_t LARGEST_REQUEST = (size_t)1 << 46;
 
-/* Like an arena's block, it has its size in the word just before the caller's memory. */
+/* The header of a small block. As in the arena, the size is the word just before the caller's
+ * memory. */
 typedef struct small_block {
     struct small_block *next_free;
     size_t bytes;

@@ -59,8 +59,8 @@ void *object_own(hp_ctx *c, void *counted) {
     return counted;
 }
 
-/* From both ends, since objects mostly go in the order that they came, or in its reverse. The
- * object may be gone, so it is not read. */
+/* Searches from both ends, since objects mostly go in the order that they came, or in its reverse.
+ * The object may be gone, so it is not read. */
 static object **find_owned(const object_lists *lists, const void *counted) {
     for (size_t front = 0, back = lists->owned_count; front < back; front++, back--) {
         if (lists->owned[back - 1] == counted)

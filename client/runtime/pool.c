@@ -1,4 +1,5 @@
-/* A pool in which the caller works too, and waits only for helpers that took a piece. */
+/* The thread pool. The caller works too, and waits only for the helper threads that took a
+ * piece. */
 #include "runtime/pool.h"
 
 #include <sched.h>
@@ -10,29 +11,30 @@
 #include "runtime/context.h"
 #include "runtime/thread.h"
 
-/* A waiter spins for the first, offers its core to others until the second, and then sleeps. Waking
- * it takes longer than many ops do, and spinning for longer would rob others on a crowded host. */
+/* A waiting thread spins for SPIN_SECONDS, offers its core to others until YIELD_SECONDS, and then
+ * sleeps. Waking it takes longer than many ops do, and spinning for longer would rob others on a
+ * crowded host. */
 static const double SPIN_SECONDS = 5e-6;
 static const double YIELD_SECONDS = 200e-6;
 
 enum { CACHE_LINE = 64 };
 
 /* A thread, the caller's being the first, and what is left of its share of the pieces. */
-typedef struct hand {
+typedef struct thread_share {
     _Alignas(CACHE_LINE) atomic_int_fast64_t next;
     int64_t end;
-    pool *home;
+    pool *parent;
     pthread_t thread;
-} hand;
+} thread_share;
 
-typedef struct posting {
+typedef struct pool_job {
     const pool_work *work;
     char *scratch;
     size_t scratch_stride;
-    int hands; /* that take part */
-} posting;
+    int thread_count; /* the threads that take part */
+} pool_job;
 
-static void run_piece(const posting *job, int64_t own, int64_t number) {
+static void run_piece(const pool_job *job, int64_t own, int64_t number) {
     const pool_work *work = job->work;
     int64_t begin = number * work->grain;
     void *scratch = job->scratch ? job->scratch + (size_t)own * job->scratch_stride : NULL;
@@ -41,10 +43,11 @@ static void run_piece(const posting *job, int64_t own, int64_t number) {
                                         .scratch = scratch});
 }
 
-/* Its own share comes first, which its cache is likely to hold from the op before. */
-static void drain(const pool *self, const posting *job, int64_t own) {
-    for (int64_t i = 0; i < job->hands; i++) {
-        hand *owner = &self->hands[(own + i) % job->hands];
+/* Work stealing: a thread runs its own share first, which its cache is likely to hold from the op
+ * before, and then helps with the others. */
+static void run_shares(const pool *self, const pool_job *job, int64_t own) {
+    for (int64_t i = 0; i < job->thread_count; i++) {
+        thread_share *owner = &self->shares[(own + i) % job->thread_count];
         for (int64_t number; (number = owner->next++) < owner->end;)
             run_piece(job, own, number);
     }
@@ -77,16 +80,16 @@ static void change(pool *self, pool_signal *watched, int by) {
 }
 
 static void *run_helper(void *argument) {
-    const hand *own = argument;
-    pool *self = own->home;
+    const thread_share *own = argument;
+    pool *self = own->parent;
     float_mode_set(FLOAT_MODE_FLUSH);
-    for (unsigned seen = self->postings.value; !self->stopping; seen = self->postings.value) {
+    for (unsigned seen = self->jobs_posted.value; !self->stopping; seen = self->jobs_posted.value) {
         change(self, &self->busy, 1);
-        const posting *job = self->open;
-        if (job && own - self->hands < job->hands)
-            drain(self, job, own - self->hands);
+        const pool_job *job = self->current_job;
+        if (job && own - self->shares < job->thread_count)
+            run_shares(self, job, own - self->shares);
         change(self, &self->busy, -1);
-        await_change(self, &self->postings, seen);
+        await_change(self, &self->jobs_posted, seen);
     }
     return NULL;
 }
@@ -94,10 +97,10 @@ static void *run_helper(void *argument) {
 /* Fewer threads than asked for give the same results, so a failure here is only a warning. */
 static void start_helpers(hp_ctx *c) {
     pool *self = &c->pool;
-    self->hands = aligned_alloc(CACHE_LINE, (size_t)self->threads * sizeof *self->hands);
-    for (; self->hands && self->started + 1 < self->threads; self->started++) {
-        hand *helper = &self->hands[self->started + 1];
-        helper->home = self;
+    self->shares = aligned_alloc(CACHE_LINE, (size_t)self->threads * sizeof *self->shares);
+    for (; self->shares && self->started + 1 < self->threads; self->started++) {
+        thread_share *helper = &self->shares[self->started + 1];
+        helper->parent = self;
         if (!thread_start(&helper->thread, "hp-pool", run_helper, helper))
             break;
     }
@@ -109,28 +112,28 @@ static void start_helpers(hp_ctx *c) {
 
 static void stop_helpers(pool *self) {
     self->stopping = true;
-    change(self, &self->postings, 1);
+    change(self, &self->jobs_posted, 1);
     for (; self->started > 0; self->started--)
-        pthread_join(self->hands[self->started].thread, NULL);
-    free(self->hands);
-    self->hands = NULL;
+        pthread_join(self->shares[self->started].thread, NULL);
+    free(self->shares);
+    self->shares = NULL;
     self->stopping = false;
 }
 
-static void share(pool *self, const posting *job, int64_t pieces) {
-    for (int i = 0; i < job->hands; i++) {
-        self->hands[i].next = pieces * i / job->hands;
-        self->hands[i].end = pieces * (i + 1) / job->hands;
+static void run_on_threads(pool *self, const pool_job *job, int64_t pieces) {
+    for (int i = 0; i < job->thread_count; i++) {
+        self->shares[i].next = pieces * i / job->thread_count;
+        self->shares[i].end = pieces * (i + 1) / job->thread_count;
     }
-    self->open = job;
-    change(self, &self->postings, 1);
-    drain(self, job, 0);
-    self->open = NULL;
+    self->current_job = job;
+    change(self, &self->jobs_posted, 1);
+    run_shares(self, job, 0);
+    self->current_job = NULL;
     for (unsigned busy; (busy = self->busy.value) > 0;)
         await_change(self, &self->busy, busy);
 }
 
-static void *packing_room(hp_ctx *c, size_t bytes) {
+static void *packing_buffer(hp_ctx *c, size_t bytes) {
     pool *self = &c->pool;
     if (bytes <= self->packing_bytes)
         return self->packing;
@@ -147,19 +150,19 @@ static bool run_pieces(hp_ctx *c, const pool_work *work) {
     int64_t pieces = divide_up(work->count, work->grain);
     if (pieces > 1 && self->threads > 1 && self->started == 0)
         start_helpers(c);
-    posting job = {.work = work, .hands = (int)min_i64(self->threads, pieces)};
+    pool_job job = {.work = work, .thread_count = (int)min_i64(self->threads, pieces)};
     if (work->most_threads > 0)
-        job.hands = (int)min_i64(job.hands, work->most_threads);
+        job.thread_count = (int)min_i64(job.thread_count, work->most_threads);
     if (work->scratch_bytes > 0) {
         job.scratch_stride = (size_t)round_up((int64_t)work->scratch_bytes, CACHE_LINE);
-        size_t bytes = job.scratch_stride * (size_t)job.hands;
-        job.scratch = work->is_packing ? packing_room(c, bytes) : memory_allocate(c, bytes);
+        size_t bytes = job.scratch_stride * (size_t)job.thread_count;
+        job.scratch = work->is_packing ? packing_buffer(c, bytes) : memory_allocate(c, bytes);
         if (!job.scratch)
             return false;
     }
-    if (job.hands > 1)
-        share(self, &job, pieces);
-    for (int64_t number = 0; job.hands == 1 && number < pieces; number++)
+    if (job.thread_count > 1)
+        run_on_threads(self, &job, pieces);
+    for (int64_t number = 0; job.thread_count == 1 && number < pieces; number++)
         run_piece(&job, 0, number);
     if (!work->is_packing)
         memory_free(c, job.scratch);
@@ -190,7 +193,7 @@ void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, 
 void pool_init(pool *self) {
     self->threads = 1;
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->postings.changed, NULL);
+    pthread_cond_init(&self->jobs_posted.changed, NULL);
     pthread_cond_init(&self->busy.changed, NULL);
 }
 
@@ -203,6 +206,6 @@ void pool_destroy(pool *self) {
     stop_helpers(self);
     free(self->packing);
     pthread_mutex_destroy(&self->lock);
-    pthread_cond_destroy(&self->postings.changed);
+    pthread_cond_destroy(&self->jobs_posted.changed);
     pthread_cond_destroy(&self->busy.changed);
 }

@@ -1,5 +1,5 @@
-/* The threads that run kernels. Callers cut work by its shape alone wherever the cut could change a
- * bit, so the number of threads never decides what is computed. */
+/* The thread pool that runs kernels: intra-op parallelism. Callers cut work by its shape alone
+ * wherever the cut could change a bit, so the number of threads never decides what is computed. */
 #pragma once
 
 #include <pthread.h>
@@ -9,13 +9,15 @@
 
 enum { POOL_MAX_THREADS = 1024 };
 
-/* Elements for which waking another thread pays, in a kernel that does little with each. */
+/* The grain size: the elements for which waking another thread pays, in a kernel that does little
+ * with each. */
 enum { POOL_GRAIN = 32768 };
 
+/* The items from `begin` up to `end`, which one call of a task works on. */
 typedef struct piece {
     int64_t begin;
     int64_t end;
-    void *scratch; /* this thread's own */
+    void *scratch; /* the running thread's own scratch memory */
 } piece;
 
 typedef void pool_task(const void *arguments, piece part);
@@ -23,13 +25,13 @@ typedef void pool_task(const void *arguments, piece part);
 typedef struct pool_work {
     pool_task *task;
     const void *arguments;
-    int64_t count; /* of items */
+    int64_t count; /* the items in all */
     int64_t grain; /* items in a piece */
     size_t scratch_bytes;
     /* The scratch is for packed matrices. Like OpenBLAS's it is kept, and counts as the threads'
      * own memory, so that a plan's activations do not depend on the kernel family. */
     bool is_packing;
-    int most_threads; /* that may work on it at once, or 0 for all */
+    int most_threads; /* the most threads that may work on it at once, or 0 for all */
 } pool_work;
 
 /* A number that threads wait on. */
@@ -40,13 +42,13 @@ typedef struct pool_signal {
 } pool_signal;
 
 typedef struct pool {
-    int threads; /* with the caller's */
-    int started; /* without it; helpers start when first needed */
-    struct hand *hands;
+    int threads; /* including the caller's */
+    int started; /* helper threads, which start when first needed */
+    struct thread_share *shares;
     pthread_mutex_t lock; /* only for sleeping */
-    const struct posting *_Atomic open;
-    pool_signal postings;
-    pool_signal busy; /* helpers that may have seen the open posting */
+    const struct pool_job *_Atomic current_job;
+    pool_signal jobs_posted;
+    pool_signal busy; /* counts the helpers that may have seen `current_job` */
     atomic_bool stopping;
     void *packing;
     size_t packing_bytes;
@@ -60,7 +62,7 @@ void pool_destroy(pool *self);
  * fail only for lack of scratch memory. */
 bool pool_run(hp_ctx *c, const pool_work *work);
 
-/* The same for work that needs no scratch memory. */
+/* A parallel for: as pool_run, for work that needs no scratch memory. */
 void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain);
 
 /* The grain for items of `elements` each. */

@@ -1,4 +1,5 @@
-/* Reads /proc/self/status. */
+/* Reads the peak resident set size from /proc/self/status. getrusage would not do: its peak
+ * survives exec, and so includes that of the launcher or script that started this process. */
 #include "runtime/process.h"
 
 #include <stdio.h>

@@ -3,7 +3,5 @@
 
 #include <stdint.h>
 
-/* The most resident bytes so far, or 0 if that cannot be read. Unlike getrusage, it does not count
- * the process that started this one. */
-
+/* The peak resident set size so far, in bytes, or 0 if that cannot be read. */
 int64_t process_peak_rss(void);

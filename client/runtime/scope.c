@@ -7,13 +7,13 @@
 
 enum { INDEX_BITS = 32 };
 
-typedef struct slot {
+typedef struct handle_slot {
     void *object; /* NULL while the slot is free */
     uint32_t generation;
     uint32_t next_free;
     handle_kind kind;
     bool is_kept;
-} slot;
+} handle_slot;
 
 void scope_init(handle_table *self) {
     /* Contexts count from different numbers, so that one does not accept another's handles. */
@@ -21,16 +21,16 @@ void scope_init(handle_table *self) {
     self->first_generation = XXH32(&address, sizeof address, 0) | 1;
 }
 
-static slot *find_slot(const handle_table *self, hp_tensor handle) {
+static handle_slot *find_slot(const handle_table *self, hp_tensor handle) {
     uintptr_t bits = (uintptr_t)handle;
     uint32_t index = (uint32_t)bits;
     if (index >= self->slot_count)
         return NULL;
-    slot *found = &self->slots[index];
+    handle_slot *found = &self->slots[index];
     return found->object && found->generation == bits >> INDEX_BITS ? found : NULL;
 }
 
-static void vacate(hp_ctx *c, slot *vacated) {
+static void vacate(hp_ctx *c, handle_slot *vacated) {
     handle_table *self = &c->handles;
     void *released = vacated->object;
     vacated->object = NULL;
@@ -42,12 +42,12 @@ static void vacate(hp_ctx *c, slot *vacated) {
 
 static bool add_free_slot(hp_ctx *c) {
     handle_table *self = &c->handles;
-    slot *slots =
+    handle_slot *slots =
         memory_make_room(c, self->slots, self->slot_count, &self->slot_capacity, sizeof *slots);
     if (!slots)
         return false;
     self->slots = slots;
-    slots[self->slot_count++] = (slot){.generation = self->first_generation};
+    slots[self->slot_count++] = (handle_slot){.generation = self->first_generation};
     self->first_free = (uint32_t)self->slot_count;
     return true;
 }
@@ -70,7 +70,7 @@ static hp_tensor make_handle(hp_ctx *c, void *counted, handle_kind kind, bool is
         return POISON;
     }
     uint32_t index = self->first_free - 1;
-    slot *taken = &self->slots[index];
+    handle_slot *taken = &self->slots[index];
     self->first_free = taken->next_free;
     taken->object = counted;
     taken->kind = kind;
@@ -88,7 +88,7 @@ hp_tensor scope_adopt_as(hp_ctx *c, void *counted, handle_kind kind) {
 void *scope_resolve_as(hp_ctx *c, hp_tensor handle, handle_kind kind) {
     if (!ctx_ok(c))
         return NULL;
-    slot *found = find_slot(&c->handles, handle);
+    handle_slot *found = find_slot(&c->handles, handle);
     if (found && found->kind == kind)
         return found->object;
     const char *fault = "is used after its scope ended, or in another context";
@@ -105,7 +105,7 @@ void *scope_resolve_as(hp_ctx *c, hp_tensor handle, handle_kind kind) {
 static void unwind(hp_ctx *c, size_t height) {
     handle_table *self = &c->handles;
     while (self->height > height) {
-        slot *found = find_slot(self, self->stack[--self->height]);
+        handle_slot *found = find_slot(self, self->stack[--self->height]);
         if (found)
             vacate(c, found);
     }
@@ -192,7 +192,7 @@ hp_tensor hp_keep(hp_ctx *c, hp_tensor t) {
 static void free_handle(hp_ctx *c, hp_tensor handle, bool is_kept) {
     if (!c || !handle || handle == POISON)
         return;
-    slot *found = find_slot(&c->handles, handle);
+    handle_slot *found = find_slot(&c->handles, handle);
     if (!found)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor is freed twice, or after its scope ended");
     else if (found->is_kept != is_kept)

@@ -4,20 +4,21 @@
 
 #include "hp/base.h"
 
-/* What a call gives after an error. It is no slot's handle. */
+/* The handle that a call gives after an error. No slot has it. */
 #define POISON ((hp_tensor)1)
 
 typedef struct handle_table {
-    struct slot *slots;
+    struct handle_slot *slots;
     size_t slot_count;
     size_t slot_capacity;
-    uint32_t first_free; /* an index plus 1, or 0 */
+    uint32_t first_free; /* the first free slot's index plus 1, or 0 */
     uint32_t first_generation;
-    hp_tensor *stack; /* of all open scopes; NULL marks where one of the user's begins */
+    /* The handles of all open scopes; NULL marks where one of the user's begins. */
+    hp_tensor *stack;
     size_t height;
     size_t stack_capacity;
     size_t floor;           /* where the library's innermost scope begins */
-    size_t unmarked_scopes; /* that the user began without memory for a mark */
+    size_t unmarked_scopes; /* scopes that the user began without memory for a mark */
 } handle_table;
 
 /* A scope of the library's own. The user can neither end it nor leave one open beyond it. */

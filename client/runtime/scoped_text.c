@@ -1,4 +1,4 @@
-/* Collects a stream's output into a counted object. */
+/* Collects a stream's output into a text that the innermost scope owns. */
 #include "runtime/scoped_text.h"
 
 #include <stdlib.h>

@@ -7,7 +7,7 @@
 
 typedef void text_writer(hp_ctx *c, FILE *out, const void *subject);
 
-/* What `write` writes; "" after an error. */
+/* Gives the text that `write` writes about `subject`, or "" after an error. */
 const char *scoped_text(hp_ctx *c, text_writer *write, const void *subject);
 
 const char *scoped_text_copy(hp_ctx *c, const char *text);

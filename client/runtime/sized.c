@@ -7,7 +7,7 @@
 
 enum { SIZE_FIELD = sizeof(uint64_t), LARGEST_PLAUSIBLE = 4096 };
 
-/* 0 after an error. */
+/* The size that a caller's struct says it has. 0 after an error. */
 static size_t declared_size(hp_ctx *c, const void *theirs, const char *type) {
     uint64_t size;
     memcpy(&size, theirs, sizeof size);

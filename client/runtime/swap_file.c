@@ -1,4 +1,4 @@
-/* Places extents in the file, and serves their transfers. */
+/* The swap file of activation offload: places extents in it, and serves their reads and writes. */
 #include "runtime/swap_file.h"
 
 #include <errno.h>
@@ -17,17 +17,17 @@ enum { PAGE_BYTES = 4096 };
 
 struct swap_file {
     int descriptor;
-    extent ends; /* of the ring of extents, which is in order of offset */
+    swap_extent ends; /* the sentinel of the ring of extents, which is in order of offset */
     int64_t used_bytes;
 
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    extent *queue;
+    swap_extent *queue;
     bool stopping;
 };
 
-static int transfer(int descriptor, const extent *part) {
+static int transfer(int descriptor, const swap_extent *part) {
     for (size_t done = 0; done < part->bytes;) {
         char *data = (char *)part->data + done;
         off_t offset = part->offset + (off_t)done;
@@ -45,7 +45,7 @@ static void *serve(void *argument) {
     swap_file *self = argument;
     pthread_mutex_lock(&self->lock);
     while (!self->stopping) {
-        extent *part = self->queue;
+        swap_extent *part = self->queue;
         if (!part) {
             pthread_cond_wait(&self->changed, &self->lock);
             continue;
@@ -118,33 +118,33 @@ void swap_file_close(hp_ctx *c, swap_file *self) {
     destroy(c, self);
 }
 
-static int64_t room_for(const extent *part) {
+static int64_t room_for(const swap_extent *part) {
     return round_up((int64_t)part->bytes, PAGE_BYTES);
 }
 
-static int64_t end_of(const extent *part) {
+static int64_t end_of(const swap_extent *part) {
     return part->offset + room_for(part);
 }
 
-/* Backward frees the newest first, so gaps are rare. They are searched only once they are half of
- * the file. */
-static extent *find_gap(swap_file *self, int64_t room) {
-    extent *highest = self->ends.below;
+/* The extent above which a new one fits. Backward frees the newest first, so gaps are rare, and
+ * they are searched only once they are half of the file. */
+static swap_extent *find_gap(swap_file *self, int64_t room) {
+    swap_extent *highest = self->ends.below;
     if (end_of(highest) <= 2 * self->used_bytes)
         return highest;
-    extent *below = &self->ends;
+    swap_extent *below = &self->ends;
     while (below != highest && below->above->offset - end_of(below) < room)
         below = below->above;
     return below;
 }
 
-static void start(swap_file *self, extent *part, void *data, bool is_write) {
+static void start(swap_file *self, swap_extent *part, void *data, bool is_write) {
     pthread_mutex_lock(&self->lock);
     part->data = data;
     part->is_write = is_write;
     part->is_pending = true;
     part->next_queued = NULL;
-    extent **link = &self->queue;
+    swap_extent **link = &self->queue;
     while (*link)
         link = &(*link)->next_queued;
     *link = part;
@@ -152,7 +152,7 @@ static void start(swap_file *self, extent *part, void *data, bool is_write) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void swap_file_write(swap_file *self, extent *part, void *data) {
+void swap_file_write(swap_file *self, swap_extent *part, void *data) {
     part->below = find_gap(self, room_for(part));
     part->above = part->below->above;
     part->offset = end_of(part->below);
@@ -162,11 +162,11 @@ void swap_file_write(swap_file *self, extent *part, void *data) {
     start(self, part, data, true);
 }
 
-void swap_file_read(swap_file *self, extent *part, void *data) {
+void swap_file_read(swap_file *self, swap_extent *part, void *data) {
     start(self, part, data, false);
 }
 
-int swap_file_wait(swap_file *self, extent *part) {
+int swap_file_wait(swap_file *self, swap_extent *part) {
     pthread_mutex_lock(&self->lock);
     while (part->is_pending)
         pthread_cond_wait(&self->changed, &self->lock);
@@ -174,9 +174,9 @@ int swap_file_wait(swap_file *self, extent *part) {
     return part->error;
 }
 
-void swap_file_remove(swap_file *self, extent *part) {
+void swap_file_remove(swap_file *self, swap_extent *part) {
     pthread_mutex_lock(&self->lock);
-    extent **link = &self->queue;
+    swap_extent **link = &self->queue;
     while (*link && *link != part)
         link = &(*link)->next_queued;
     if (*link) {

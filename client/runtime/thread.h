@@ -4,5 +4,6 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-/* The thread blocks every signal, which leaves them all to the program's own threads. */
+/* Starts a named thread. It blocks every signal, which leaves them all to the program's own
+ * threads. */
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);

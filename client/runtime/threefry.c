@@ -1,4 +1,4 @@
-/* The plain form of the random generator. */
+/* The Threefry random generator, in scalar code. */
 #include "runtime/threefry.h"
 
 enum { WORD_BITS = 32 };

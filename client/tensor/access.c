@@ -1,10 +1,7 @@
-/* The public calls that make, describe and read tensors. */
-#include <inttypes.h>
-#include <math.h>
+/* The public calls that make tensors, and ask for their shape, dtype and device. */
 #include <string.h>
 
-#include "tensor/copy.h"
-#include "tensor/dtensor/redistribute.h"
+#include "tensor/tensor.h"
 
 hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *sizes,
                          int64_t rank) {
@@ -75,39 +72,4 @@ const char *hp_tensor_device(hp_ctx *c, hp_tensor t) {
 int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found ? (int64_t)tensor_bytes(found) : 0;
-}
-
-double hp_tensor_item(hp_ctx *c, hp_tensor t) {
-    const tensor *found = tensor_of(c, t);
-    if (found && (tensor_count(found) != 1 || found->dtype == HP_COMPLEX64))
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "hp_tensor_item needs one real element, not %s",
-                      tensor_summary(found).text);
-    double value = NAN;
-    hp_tensor_read(c, t, &value, HP_FLOAT64, 1);
-    return value;
-}
-
-const tensor *tensor_check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
-                                    int64_t count) {
-    const tensor *found = tensor_of(c, t);
-    if (!found || !dtype_check(c, dtype))
-        return NULL;
-    if (count != tensor_count(found))
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "a buffer of %" PRId64 " elements does not match %s",
-                      count, tensor_summary(found).text);
-    return ctx_ok(c) && count > 0 && ctx_require(c, data, "the buffer") ? found : NULL;
-}
-
-hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int64_t count) {
-    const tensor *found = tensor_check_transfer(c, t, data, dtype, count);
-    if (!found)
-        return hp_check(c);
-    storage holder;
-    tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    tensor *whole = found->layout ? redistribute_to_plain(c, found, "read") : NULL;
-    if (ctx_ok(c))
-        tensor_copy(c, &buffer, whole ? whole : found);
-    object_release(c, whole);
-    c->tensor->data_reads++;
-    return c->status;
 }

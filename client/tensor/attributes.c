@@ -5,9 +5,9 @@
 
 typedef struct attribute {
     object base;
-    struct attribute *next; /* counted */
+    struct attribute *next; /* owned */
     const char *value;
-    char name[]; /* and after it the value */
+    char name[]; /* the value follows it */
 } attribute;
 
 static void finalize(hp_ctx *c, void *self) {

@@ -1,5 +1,7 @@
-/* Describes tensors to the strided loops. */
+/* Copies, fills and maps tensors, by describing them to the strided loops of kernels/. */
 #include "tensor/copy.h"
+
+#include <inttypes.h>
 
 static void describe_array(hp_ctx *c, map_array *array, const tensor *t, int rank) {
     array->data = tensor_host_data(c, t);
@@ -83,4 +85,15 @@ tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shap
     tensor t = {.storage = holder, .dtype = dtype, .shape = *of};
     tensor_make_row_major(&t);
     return t;
+}
+
+const tensor *tensor_check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
+                                    int64_t count) {
+    const tensor *found = tensor_of(c, t);
+    if (!found || !dtype_check(c, dtype))
+        return NULL;
+    if (count != tensor_count(found))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a buffer of %" PRId64 " elements does not match %s",
+                      count, tensor_summary(found).text);
+    return ctx_ok(c) && count > 0 && ctx_require(c, data, "the buffer") ? found : NULL;
 }

@@ -1,4 +1,4 @@
-/* Moves data between tensors, unseen by autograd. */
+/* Copies, fills and maps tensors, unseen by autograd. */
 #pragma once
 
 #include "kernels/map.h"
@@ -10,7 +10,7 @@
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count);
 
-/* `from` broadcasts to `to`, and is converted to its dtype. */
+/* Copies `from`, which broadcasts to `to` and is converted to its dtype. */
 void tensor_copy(hp_ctx *c, const tensor *to, const tensor *from);
 
 void tensor_fill(hp_ctx *c, const tensor *t, double value);
@@ -18,7 +18,8 @@ void tensor_fill(hp_ctx *c, const tensor *t, double value);
 /* A row-major copy in `dtype`. */
 tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype);
 
-/* The same, or another reference to `t` if it is that already. */
+/* As Tensor.contiguous: tensor_clone, or another reference to `t` if it is row-major in `dtype`
+ * already. */
 tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype);
 
 /* The tensor behind `t`, if a caller's buffer fits it. NULL after an error, and if there is nothing
@@ -26,5 +27,6 @@ tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype);
 const tensor *tensor_check_transfer(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
                                     int64_t count);
 
-/* An uncounted row-major tensor over a caller's memory, which lasts as long as *holder. */
+/* A row-major tensor on the stack, over a caller's memory. It lasts as long as *holder, and is not
+ * released. */
 tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of);

@@ -1,10 +1,10 @@
-/* How dtypes relate to each other. */
+/* The kinds of dtypes, and type promotion. */
 #pragma once
 
 #include "common/dtype.h"
 #include "hp/tensor.h"
 
-/* In the order of promotion. */
+/* The kinds of dtypes, in the order of promotion. */
 typedef enum dtype_kind { KIND_BOOL, KIND_INTEGER, KIND_FLOATING, KIND_COMPLEX } dtype_kind;
 
 static inline dtype_kind dtype_kind_of(hp_dtype dtype) {
@@ -26,6 +26,7 @@ static inline hp_dtype dtype_widened(hp_dtype dtype) {
     return dtype_is_differentiable(dtype) ? dtype : HP_INT64;
 }
 
+/* Whether a user's number is an hp_dtype. If not, it records an error. */
 bool dtype_check(hp_ctx *c, int64_t dtype);
 
 #define NO_COMPLEX128 "float64 with complex64 would need complex128; cast one of them first"

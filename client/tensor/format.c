@@ -1,4 +1,4 @@
-/* Tensors as text. */
+/* Prints a tensor's values as text, for hp_tensor_format. */
 #include <complex.h>
 #include <inttypes.h>
 

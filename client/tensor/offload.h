@@ -1,5 +1,6 @@
-/* Swapping. A parcel is a storage's contents on their way to the context's swap file, in it, or on
- * their way back. All the tensors that view one storage share its parcel.
+/* Activation offload, which the public API calls swap. An offloaded storage is a storage's contents
+ * on their way to the context's swap file, in it, or on their way back. All the saved tensors that
+ * view one storage share its offloaded storage.
  *
  * Memory is freed and taken at points that depend only on the calls made, never on the disk's
  * speed. So a run on meta, which moves nothing, shows what a real one needs. */
@@ -9,21 +10,22 @@
 
 typedef struct offloaded_storage offloaded_storage;
 
-/* False for what is tiny, or would stay in memory anyway. */
+/* Whether to offload a storage. False for one that is tiny, or would stay in memory anyway. */
 bool offload_is_worthwhile(const storage *contents, size_t bytes_viewed);
 
-/* A counted object, or NULL after an error. It may wait for earlier parcels to be written. */
+/* Starts to write `contents` to the file. Gives a new reference, or NULL after an error. It may
+ * wait for earlier writes. */
 offloaded_storage *offload_start(hp_ctx *c, storage *contents);
 
-/* Waits until all are written, and lets go of their memory. */
+/* Waits until every offloaded storage is written, and frees their memory. */
 bool offload_flush(hp_ctx *c);
 
-/* Starts to bring it back. */
+/* Starts to read the contents back, unless they are in memory. */
 void offload_prefetch(hp_ctx *c, offloaded_storage *self);
 
-/* The contents, borrowed, or NULL after an error. It prefetches the parcels sent just before this
- * one. */
+/* The contents, borrowed, or NULL after an error. It prefetches what was offloaded just before,
+ * which backward will need next. */
 storage *offload_fetch(hp_ctx *c, offloaded_storage *self);
 
-/* Lets go of the contents until they are opened again. */
+/* Frees the contents' memory until they are fetched again. */
 void offload_evict(hp_ctx *c, offloaded_storage *self);

@@ -1,4 +1,4 @@
-/* Shape arithmetic. */
+/* Shape arithmetic: counting elements, broadcasting, and checking dimension numbers. */
 #include "tensor/shape.h"
 
 #include <inttypes.h>

@@ -9,17 +9,18 @@ typedef struct shape {
     int64_t sizes[HP_MAX_RANK];
 } shape;
 
-/* Bit d stands for dimension d. */
+/* A set of dimensions, in which bit d stands for dimension d. */
 typedef uint32_t dimension_set;
 
 static inline bool dimension_set_has(dimension_set set, int dimension) {
     return set >> dimension & 1;
 }
 
-/* Checks the rank, and that no size is below `least`. */
+/* Reads a user's shape. It checks the rank, and that no size is below `least`. */
 bool shape_read(hp_ctx *c, const int64_t *sizes, int64_t rank, int64_t least, shape *out);
 
-/* For the shape of a tensor that exists, and so does not overflow. */
+/* The elements in the dimensions from `first` up to `end`. The shape must be that of a tensor that
+ * exists, so that the count cannot overflow. */
 static inline int64_t shape_count_between(const shape *of, int first, int end) {
     int64_t count = 1;
     for (int dimension = first; dimension < end; dimension++)
@@ -36,7 +37,7 @@ static inline int64_t shape_from_end(const shape *of, int back) {
     return of->sizes[of->rank - 1 - back];
 }
 
-/* -1 if the count would overflow, even were its zeros ones. */
+/* The number of elements, or -1 if that would overflow with every size of 0 taken as 1. */
 int64_t shape_checked_count(const shape *of);
 
 static inline bool shape_is(const shape *of, const int64_t *sizes, int rank) {
@@ -65,5 +66,5 @@ phrase shape_describe(const shape *of);
  * have one. */
 bool shape_dimension(hp_ctx *c, int rank, int64_t given, int *out);
 
-/* The same for a list without repeats. An empty list means all. */
+/* As shape_dimension, for a list without repeats. An empty list means all dimensions. */
 bool shape_dimensions(hp_ctx *c, int rank, const int64_t *given, int64_t count, dimension_set *out);

@@ -1,4 +1,4 @@
-/* The memory behind tensors. */
+/* Storage: the memory behind tensors, which all views of it share. */
 #pragma once
 
 #include "device/device.h"
@@ -7,21 +7,23 @@
 typedef struct storage {
     object base;
     const device *device;
-    void *data;      /* in the device's address space; read it through storage_host_data */
-    size_t bytes;    /* 0 if it is foreign */
-    uint64_t serial; /* orders the context's storages; a copy that stands in for one has the same */
-    uint64_t origin; /* if an op made it: the birth of the one that the op first made, before any
-                        replay */
-    struct storage **weak_reference; /* an uncounted pointer to it, cleared when it goes */
-    struct unshard_hook
-        *unshard_hook;     /* counted: if it holds a gathered parameter, who can gather it again */
+    void *data;   /* in the device's address space; read it through storage_host_data */
+    size_t bytes; /* 0 if `is_foreign` */
+    /* Numbers the context's storages in the order of their making. A copy that stands in for one,
+     * as after offload or recomputation, has the same number. */
+    uint64_t serial;
+    /* If an op made it, the serial of that op's result in the original forward; otherwise 0. */
+    uint64_t origin;
+    struct storage **weak_reference; /* where a weak pointer to it lies, to be cleared at its end */
+    /* Owned. If the storage holds a gathered parameter, this can gather it again. */
+    struct unshard_hook *unshard_hook;
     uint32_t version;      /* counts the changes made in place */
-    bool is_foreign;       /* the memory is the user's */
-    bool is_parameter;     /* or a buffer */
+    bool is_foreign;       /* the memory is the user's, from hp_tensor_wrap */
+    bool is_parameter;     /* it holds a module's parameter or buffer */
     bool is_uninitialized; /* from hp_module_to_empty, and not written since */
 } storage;
 
-/* Uninitialized, or NULL after an error. */
+/* A new reference to uninitialized storage, or NULL after an error. */
 storage *storage_create(hp_ctx *c, size_t bytes, const device *where);
 
 /* Records the error of storage_host_data, and gives NULL. */
@@ -39,12 +41,14 @@ static inline void storage_note_change(storage *changed) {
     changed->is_uninitialized = false;
 }
 
-/* Whether a write has to be left out, since a replay's forward has made it. */
+/* Whether the storage is older than the recomputation that is running. The forward has then made
+ * any write to it already. */
 static inline bool storage_predates_recomputation(const hp_ctx *c, const storage *target) {
     return target->serial < c->mode.first_recomputed_serial;
 }
 
-/* The same, or since it would change the model in what is only a rehearsal. */
+/* Whether a write has to be left out: a recomputation would repeat it, or a dry run would change
+ * the model. */
 static inline bool storage_ignores_writes(const hp_ctx *c, const storage *target) {
     return storage_predates_recomputation(c, target) ||
            (c->mode.is_dry_run && target->is_parameter);

@@ -1,9 +1,9 @@
-/* Creates tensors. */
+/* Creates, aliases and describes tensors. */
 #include "tensor/tensor.h"
 
-#include "tensor/unshard_hook.h"
-
 #include <string.h>
+
+#include "tensor/unshard_hook.h"
 
 static void finalize(hp_ctx *c, void *self) {
     tensor *t = self;
@@ -16,7 +16,7 @@ static void finalize(hp_ctx *c, void *self) {
     object_release(c, t->attributes);
 }
 
-static tensor *create_blank(hp_ctx *c, hp_dtype dtype, const shape *of) {
+static tensor *create_without_storage(hp_ctx *c, hp_dtype dtype, const shape *of) {
     tensor *t = object_create(c, sizeof *t, finalize);
     if (!t)
         return NULL;
@@ -54,7 +54,7 @@ tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of) {
                       dtype_name(dtype), shape_describe(of).text);
         return NULL;
     }
-    tensor *t = create_blank(c, dtype, of);
+    tensor *t = create_without_storage(c, dtype, of);
     if (t)
         tensor_make_row_major(t);
     return t;
@@ -104,7 +104,7 @@ tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of) {
 }
 
 tensor *tensor_alias(hp_ctx *c, const tensor *t) {
-    tensor *alias = create_blank(c, t->dtype, &t->shape);
+    tensor *alias = create_without_storage(c, t->dtype, &t->shape);
     if (!alias)
         return NULL;
     alias->storage = object_retain(t->storage);
@@ -164,9 +164,9 @@ bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
 }
 
 tensor *tensor_unshard(hp_ctx *c, tensor *value) {
-    tensor *lent = value->unshard_hook->unshard(c, value->unshard_hook);
-    if (lent != value)
-        return scope_resolve(c, scope_adopt(c, lent));
-    object_release(c, lent);
+    tensor *unsharded = value->unshard_hook->unshard(c, value->unshard_hook);
+    if (unsharded != value)
+        return scope_resolve(c, scope_adopt(c, unsharded));
+    object_release(c, unsharded);
     return value;
 }

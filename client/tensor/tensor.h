@@ -1,5 +1,5 @@
-/* Tensors: strided views of counted storage. Functions that give a tensor give a new reference,
- * or NULL after recording an error. */
+/* Tensors: strided views of reference-counted storage. Functions that give a tensor give a new
+ * reference, or NULL after recording an error. */
 #pragma once
 
 #include "tensor/dtypes.h"
@@ -11,25 +11,28 @@ typedef struct tensor {
     storage *storage; /* NULL while the tensor is only a description */
     int64_t offset;   /* like the strides, in elements */
     hp_dtype dtype;
-    bool is_number;         /* made by hp_number or hp_integer */
-    bool is_stand_in;       /* a view of a DTensor, but in fact of a redistributed copy */
-    bool is_on_other_stage; /* a parameter that stays on meta, as other pipeline stages hold it */
-    module_path *parameter_path;  /* counted; its path, if it is a module's parameter or buffer */
-    struct attribute *attributes; /* counted */
+    bool is_number; /* made by hp_number or hp_integer */
+    /* A temporary that only stands for another tensor, and so cannot be written to: a view of a
+     * DTensor that had to be redistributed, or a parameter that a parallel plan has gathered. */
+    bool is_stand_in;
+    bool is_on_other_stage;            /* a parameter on meta, which other pipeline stages hold */
+    module_path *parameter_path;       /* owned; NULL unless it is a parameter or buffer */
+    struct attribute *attributes;      /* owned */
     struct unshard_hook *unshard_hook; /* of a parameter, while a parallel plan has a say in it */
     /* A DTensor has a layout. Its shape is the whole's, and its storage, offset and strides are
      * this worker's part's. */
     const hp_layout *layout;
-    uint64_t refits_when_sharded; /* the context's count of refits when it got that part */
+    /* The context's count of mesh reconfigurations when the tensor got that part. */
+    uint64_t refits_when_sharded;
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
-    /* Kept here for autograd. */
+    /* Autograd's part of the tensor. */
     bool requires_grad;
     int output;        /* which of its node's outputs it is */
-    struct node *node; /* a counted object, or NULL */
+    struct node *node; /* owned: its grad_fn, a leaf's own node, or NULL */
     struct tensor *grad;
-    struct tensor **weak_reference; /* an uncounted pointer to this tensor, cleared when it goes */
+    struct tensor **weak_reference; /* where a weak pointer to it lies, to be cleared at its end */
 } tensor;
 
 /* A row-major tensor without storage. */
@@ -38,10 +41,10 @@ tensor *tensor_describe(hp_ctx *c, hp_dtype dtype, const shape *of);
 /* Gives uninitialized storage to a tensor whose strides leave no gaps. */
 bool tensor_allocate(hp_ctx *c, tensor *t, const device *where);
 
-/* Both of those. */
+/* An uninitialized row-major tensor, as torch.empty. */
 tensor *tensor_create_on(hp_ctx *c, hp_dtype dtype, const shape *of, const device *where);
 
-/* The same for a layout that fits, or for NULL. */
+/* As tensor_create_on, for a DTensor with a layout that fits. NULL gives a plain tensor. */
 tensor *tensor_create_laid_out(hp_ctx *c, hp_dtype dtype, const shape *of, const hp_layout *layout,
                                const device *where);
 
@@ -57,7 +60,7 @@ static inline bool tensor_is_meta(const tensor *t) {
     return t->storage->device == &meta_device;
 }
 
-/* Fails for a tensor on meta. */
+/* Whether the tensor has data. It records an error for one on meta. */
 bool tensor_check_has_data(hp_ctx *c, const tensor *t);
 
 tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
@@ -65,14 +68,15 @@ tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 /* The same view of the same storage, without any history. */
 tensor *tensor_alias(hp_ctx *c, const tensor *t);
 
-/* What its lender gives for a parameter, held by the innermost scope. */
+/* What a parameter's unshard hook gives in its place. The innermost scope holds it. */
 tensor *tensor_unshard(hp_ctx *c, tensor *value);
 
-/* Fails for a DTensor whose part is no longer this worker's, as the job's workers have changed. */
+/* Records an error for a DTensor whose part is no longer this worker's, as the job's workers have
+ * changed. */
 bool tensor_check_part(hp_ctx *c, const tensor *t);
 
-/* Borrowed. While a parallel plan's model runs, a parameter's handle means what hp_parameter would
- * give, however old it is. */
+/* The tensor behind a handle, borrowed, or NULL after an error. While a parallel plan's model runs,
+ * a parameter's handle means what hp_parameter would give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
     tensor *t = scope_resolve(c, handle);
     if (t && t->layout && t->refits_when_sharded != c->comm->mesh_reconfigurations &&
@@ -94,10 +98,11 @@ static inline size_t tensor_bytes(const tensor *t) {
     return (size_t)tensor_count(t) * dtype_size(t->dtype);
 }
 
-/* This worker's part as an uncounted plain tensor; a plain tensor as it is. */
+/* This worker's part of a DTensor, as a plain tensor on the stack that is not released. A plain
+ * tensor is given as it is. */
 tensor tensor_local(const tensor *t);
 
-/* Where that lies in the whole. */
+/* Where this worker's part lies in the whole. */
 static inline tile tensor_tile(const tensor *t) {
     return t->layout ? tile_own(t->layout, &t->shape) : tile_whole(t->shape.sizes, t->shape.rank);
 }
@@ -132,5 +137,5 @@ static inline bool tensor_is_unshared(const tensor *t) {
            !t->storage->weak_reference;
 }
 
-/* As in "float32 [8, 384]", and then any layout. */
+/* Describes a tensor for a message, as in "float32 [8, 384]", and then any layout. */
 phrase tensor_summary(const tensor *t);

@@ -1,4 +1,4 @@
-/* Shares memory with the caller, in both directions. */
+/* Shares memory with the caller in both directions, as torch.from_blob and data_ptr do. */
 #include "runtime/sized.h"
 #include "tensor/tensor.h"
 

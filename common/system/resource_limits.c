@@ -9,7 +9,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-/* A context has a mailbox, and each of its two threads a mailbox and a poller. */
+/* A ZeroMQ context opens one descriptor for signalling, and each of its two threads one for
+ * signalling and one for polling. */
 enum { ZMQ_CONTEXT_FILES = 5, ZMQ_CONTEXT_THREADS = 2 };
 
 static rlim_t soft_limit(int resource) {
@@ -37,7 +38,8 @@ static void *do_nothing(void *unused) {
     return unused;
 }
 
-/* The threads take no signals, which are the program's. */
+/* Starts and joins as many threads as ZeroMQ will, and gives the errno or 0. They block all
+ * signals, which are the program's. */
 static int try_threads(void) {
     pthread_t threads[ZMQ_CONTEXT_THREADS];
     sigset_t all;

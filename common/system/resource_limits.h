@@ -10,7 +10,7 @@
 /* How many files the process may have open. */
 int64_t resource_most_files(void);
 
-/* Whether `needed` more can be opened now. */
+/* Whether `needed` more files can be opened now. */
 bool resource_check_files(int64_t needed, failure *why);
 
 /* Whether the process has the descriptors and threads for a ZeroMQ context, and `files` more. */
@@ -19,6 +19,6 @@ bool resource_check_for_zmq(int64_t files, failure *why);
 /* Whether `bytes` more of private memory can be mapped now. */
 bool resource_can_map(size_t bytes);
 
-/* To end a message about memory: "; " and each limit that is set, with its size. It may be empty.
- */
+/* The end of a message about memory: "; " and each limit that is set, with its size. It may be
+ * empty. */
 phrase resource_describe_memory_limits(void);

@@ -98,22 +98,22 @@ static hp_tensor draw_table(void) {
     return table;
 }
 
-static tensor *lend_room(hp_ctx *context, void *room, int64_t target) {
+static tensor *offer_buffer(hp_ctx *context, void *buffer, int64_t target) {
     (void)context;
     (void)target;
-    return object_retain(room);
+    return object_retain(buffer);
 }
 
-static void check_is_in_room(hp_ctx *context, void *room, int64_t target, tensor *grad) {
+static void check_is_in_buffer(hp_ctx *context, void *buffer, int64_t target, tensor *grad) {
     (void)context;
     (void)target;
-    ck_assert_ptr_eq(tensor_host_data(c, grad), tensor_host_data(c, room));
+    ck_assert_ptr_eq(tensor_host_data(c, grad), tensor_host_data(c, buffer));
 }
 
-TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_tables) {
+TEST(a_tied_tables_gradient_is_made_in_its_grad_buffer_with_the_bits_of_a_sum_of_two_tables) {
     hp_tensor table = draw_table();
     hp_backward(c, tied_loss(table, hp_mul(c, table, hp_number(c, 1))));
-    hp_tensor room = hp_full(c, NAN, HP_FLOAT32, HP_INTS(TABLE_ROWS, TABLE_WIDTH));
+    hp_tensor buffer = hp_full(c, NAN, HP_FLOAT32, HP_INTS(TABLE_ROWS, TABLE_WIDTH));
     tensor *root = tensor_of(c, tied_loss(table, table));
     tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
     tensor *target = tensor_of(c, table);
@@ -124,22 +124,22 @@ TEST(a_tied_tables_gradient_is_made_in_its_room_with_the_bits_of_a_sum_of_two_ta
                                       .root_count = 1,
                                       .targets = &target,
                                       .target_count = 1,
-                                      .receive = check_is_in_room,
-                                      .user = tensor_of(c, room),
-                                      .find_grad_buffer = lend_room});
+                                      .receive = check_is_in_buffer,
+                                      .user = tensor_of(c, buffer),
+                                      .find_grad_buffer = offer_buffer});
     ck_assert_int_lt((int64_t)c->memory.peak_bytes - before, TABLE_BYTES);
-    ck_assert_double_eq(relative_error(room, hp_tensor_grad(c, table), 0), 0);
+    ck_assert_double_eq(relative_error(buffer, hp_tensor_grad(c, table), 0), 0);
 }
 
-static void keep_copy(hp_ctx *context, void *room, int64_t target, tensor *grad) {
+static void keep_copy(hp_ctx *context, void *buffer, int64_t target, tensor *grad) {
     (void)target;
-    tensor_copy(context, room, grad);
+    tensor_copy(context, buffer, grad);
 }
 
-TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
+TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_grad_buffer) {
     hp_tensor w = hp_reshape(c, vector_of(NUMBERS(1, 2, 3, 4)), HP_INTS(2, 2));
     hp_tensor_set_requires_grad(c, w, true);
-    hp_tensor room = hp_full(c, NAN, HP_FLOAT32, HP_INTS(2, 2));
+    hp_tensor buffer = hp_full(c, NAN, HP_FLOAT32, HP_INTS(2, 2));
     tensor *root = tensor_of(c, total(hp_matmul(c, w, w)));
     tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
     tensor *target = tensor_of(c, w);
@@ -149,9 +149,9 @@ TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_room) {
                                       .targets = &target,
                                       .target_count = 1,
                                       .receive = keep_copy,
-                                      .user = tensor_of(c, room),
-                                      .find_grad_buffer = lend_room});
-    EXPECT_VALUES(room, 7, 11, 9, 13);
+                                      .user = tensor_of(c, buffer),
+                                      .find_grad_buffer = offer_buffer});
+    EXPECT_VALUES(buffer, 7, 11, 9, 13);
 }
 
 TEST(an_index_that_changed_behind_the_librarys_back_is_refused_for_a_tied_table_too) {

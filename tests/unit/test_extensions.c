@@ -1,4 +1,4 @@
-/* Hooks, users' own functions, and anomaly mode. */
+/* Tensor hooks, forward and backward hooks of modules, custom ops, and anomaly mode. */
 #include "support/support.h"
 
 static char seen[512];

@@ -110,7 +110,7 @@ TEST(a_plain_loop_trains_a_convolutional_network_as_pytorch_does) {
     expect_trained(net);
 }
 
-TEST(so_does_a_trainer_which_applies_the_running_statistics_at_the_commit) {
+TEST(a_trainer_matches_pytorch_and_applies_the_running_statistics_at_the_commit) {
     hp_module *net = load_network();
     hp_trainer *trainer;
     hp_job_join(c, NULL);

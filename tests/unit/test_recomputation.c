@@ -1,4 +1,4 @@
-/* A replay repeats no side effect, and never goes astray unnoticed. */
+/* A recomputation repeats no side effect, and never goes astray unnoticed. */
 #include "support/blocks.h"
 
 static hp_module *make_root(hp_forward forward) {
@@ -116,7 +116,7 @@ TEST(writes_to_outside_tensors_new_hooks_and_inner_backwards_happen_once) {
     ck_assert_int_eq(hook_calls, 1);
 }
 
-TEST(the_replay_has_the_forwards_precision) {
+TEST(the_recomputation_has_the_forwards_precision) {
     hp_module *root = make_root(NULL);
     hp_module *inner;
     hp_module_create(c, root, "inner", NULL, NULL, &inner);
@@ -139,9 +139,10 @@ static const struct {
 } DETOURS[] = {
     {"op", "another path: it ran cos (giving float32 [4]) where the forward ran sin (giving "
            "float32 [4])"},
-    {"shape", "slice: the replay took another path: it ran slice (giving float32 [3]), but with "
-              "other shapes"},
-    {"place", "slice: the replay took another path"},
+    {"shape",
+     "slice: the recomputation took another path: it ran slice (giving float32 [3]), but with "
+     "other shapes"},
+    {"place", "slice: the recomputation took another path"},
     {"end", "another path: it ended where the forward ran sin"},
     {"draw", "another path: it ran a random draw where the forward ran sin"},
     {"number", "add: an input is not what it was in the forward"},
@@ -185,7 +186,7 @@ static int count_detours(void) {
     return COUNT_OF(DETOURS);
 }
 
-TEST_EACH(a_replay_that_takes_another_path_is_an_error_that_names_the_op, count_detours) {
+TEST_EACH(a_recomputation_that_takes_another_path_is_an_error_that_names_the_op, count_detours) {
     change = DETOURS[_i].change;
     hp_tensor outside[] = {vector_of(NUMBERS(1)), vector_of(NUMBERS(2))};
     hp_backward(c, total(recomputed(unsteady, outside, leaf_of(NUMBERS(1, 2, 3, 4)))));
@@ -197,7 +198,7 @@ BLOCK(shifted_sine) {
     DONE;
 }
 
-TEST(changing_an_input_or_a_weight_before_the_replay_is_an_error) {
+TEST(changing_an_input_or_a_weight_before_the_recomputation_is_an_error) {
     hp_tensor x = leaf_of(NUMBERS(1));
     hp_tensor shift = vector_of(NUMBERS(1));
     hp_tensor y = recomputed(shifted_sine, shift, x);
@@ -221,7 +222,7 @@ TEST(changing_a_saved_tensor_inside_the_block_is_the_usual_error) {
     EXPECT_ERROR(HP_ERROR_STATE, "exp: its output 0, float32 [1], was changed in place");
 }
 
-TEST(switching_to_evaluation_or_destroying_the_module_before_the_replay_is_an_error) {
+TEST(switching_to_evaluation_or_destroying_the_module_before_the_recomputation_is_an_error) {
     hp_module *root = make_root(NULL);
     hp_dropout_create(c, root, "drop", 0.5, NULL);
     hp_activation_create(c, root, "after", hp_tanh, NULL);
@@ -229,7 +230,7 @@ TEST(switching_to_evaluation_or_destroying_the_module_before_the_replay_is_an_er
     hp_tensor again = recomputed_module(root, leaf_of(NUMBERS(1)));
     hp_module_set_training(root, false);
     hp_backward(c, y);
-    EXPECT_ERROR(HP_ERROR_STATE, "after: recompute: tanh: the replay took another path");
+    EXPECT_ERROR(HP_ERROR_STATE, "after: recompute: tanh: the recomputation took another path");
     hp_module_destroy(c, root);
     hp_backward(c, again);
     EXPECT_ERROR(HP_ERROR_STATE, "the module was destroyed");
@@ -246,7 +247,7 @@ static void keep_a_graph_in_the_gradient(void) {
     hp_module_destroy(c, root);
 }
 
-TEST(a_module_whose_gradients_hold_its_own_replay_is_still_freed) {
+TEST(a_module_whose_gradients_hold_its_own_recomputation_is_still_freed) {
     ck_assert_int_gt(check_every_allocation(keep_a_graph_in_the_gradient), 50);
 }
 
@@ -254,7 +255,7 @@ static hp_tensor two_sines(hp_ctx *context, hp_tensor x) {
     return hp_sin(context, hp_sin(context, x));
 }
 
-TEST_EACH(taking_an_inner_wrapper_off_before_the_replay_is_an_error, count_ways) {
+TEST_EACH(taking_an_inner_wrapper_off_before_the_recomputation_is_an_error, count_ways) {
     hp_module *root = make_root(NULL);
     hp_activation_create(c, root, "a", two_sines, NULL);
     hp_activation_create(c, root, "b", hp_sin, NULL);
@@ -285,7 +286,7 @@ TEST(a_hooks_result_goes_to_its_own_module_and_not_another_of_the_same_path) {
     EXPECT_VALUES(hp_tensor_grad(c, x), 36 + cos(2));
 }
 
-BLOCK(mask_a_product) {
+BLOCK(mask_a_matmul) {
     hp_tensor product = hp_matmul(c, in[0], in[0]);
     hp_tensor_copy(c, hp_slice(c, product, 0, 0, 1, 1), hp_number(c, 0));
     ck_assert_str_eq(hp_tensor_attribute(c, in[0], "kind"), "square");
@@ -297,9 +298,9 @@ TEST(a_saved_result_that_the_block_writes_to_is_recomputed_after_all) {
     hp_tensor x = random_leaf(HP_INTS(2, 2));
     hp_tensor_set_attribute(c, x, "kind", "square");
     hp_tensor y;
-    mask_a_product(c, NULL, &x, 1, &y, 1);
+    mask_a_matmul(c, NULL, &x, 1, &y, 1);
     hp_backward(c, total(y));
     hp_tensor expected = take_grad(x);
-    hp_backward(c, total(recomputed_with(mask_a_product, NULL, x, POLICY(hp_policy_save_costly))));
+    hp_backward(c, total(recomputed_with(mask_a_matmul, NULL, x, POLICY(hp_policy_save_costly))));
     EXPECT_SAME(hp_tensor_grad(c, x), expected);
 }

@@ -1,4 +1,4 @@
-/* Recomputed functions: their gradients, and what they keep. */
+/* Activation checkpointing: the gradients of recomputed functions, and what they keep. */
 #include "support/blocks.h"
 
 BLOCK(convolve) {
@@ -16,7 +16,7 @@ TEST(a_recomputed_convolution_with_same_padding_has_the_right_input_gradient) {
     EXPECT_VALUES(hp_tensor_grad(c, x), 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8, 2, 4, 4, 8);
 }
 
-/* The mask reaches backward only through the replay. */
+/* The mask reaches backward only through the recomputation. */
 BLOCK(drop_half) {
     out[0] = hp_mul(c, in[0], hp_dropout(c, hp_full(c, 1, HP_FLOAT32, HP_INTS(64)), 0.5));
     DONE;
@@ -37,7 +37,7 @@ static double next_draw(void) {
     return hp_tensor_item(c, hp_random_normal(c, HP_FLOAT32, NULL, 0));
 }
 
-TEST(the_replay_has_the_forwards_dropout_and_leaves_the_next_draw_alone) {
+TEST(the_recomputation_has_the_forwards_dropout_and_leaves_the_next_draw_alone) {
     static const hp_function BLOCKS[] = {drop_half, drop_half_directly};
     hp_dropout(c, ones_to_vary(), 0.5);
     double expected = next_draw();
@@ -52,7 +52,7 @@ TEST(the_replay_has_the_forwards_dropout_and_leaves_the_next_draw_alone) {
     }
 }
 
-TEST(without_saved_random_numbers_the_replay_draws_anew) {
+TEST(without_saved_random_numbers_the_recomputation_draws_anew) {
     hp_tensor x = ones_to_vary();
     hp_dropout(c, x, 0.5);
     hp_tensor second_mask = hp_dropout(c, x, 0.5);
@@ -61,7 +61,7 @@ TEST(without_saved_random_numbers_the_replay_draws_anew) {
     EXPECT_SAME(hp_tensor_grad(c, x), second_mask);
 }
 
-BLOCK(reseed_and_fail_in_replay) {
+BLOCK(reseed_and_fail_in_recomputation) {
     hp_ctx_set_seed(c, 77);
     hp_tensor noise = hp_random_normal(c, HP_FLOAT32, NULL, 0);
     hp_ctx_set_grad_enabled(c, true);
@@ -71,8 +71,8 @@ BLOCK(reseed_and_fail_in_replay) {
     DONE;
 }
 
-TEST(a_replay_that_fails_leaves_the_random_numbers_and_modes_as_they_were) {
-    hp_tensor loss = recomputed(reseed_and_fail_in_replay, NULL, leaf_of(NUMBERS(1)));
+TEST(a_recomputation_that_fails_leaves_the_random_numbers_and_modes_as_they_were) {
+    hp_tensor loss = recomputed(reseed_and_fail_in_recomputation, NULL, leaf_of(NUMBERS(1)));
     hp_ctx_set_seed(c, 5);
     next_draw();
     double expected = next_draw();
@@ -276,7 +276,7 @@ BLOCK(with_tail) {
     DONE;
 }
 
-TEST(the_replay_computes_nothing_once_it_has_what_backward_needs) {
+TEST(the_recomputation_computes_nothing_once_it_has_what_backward_needs) {
     hp_tensor x = leaf_of(NUMBERS(3));
     hp_backward(c, recomputed(with_tail, NULL, x));
     EXPECT_VALUES(hp_tensor_grad(c, x), 48);
@@ -285,7 +285,7 @@ TEST(the_replay_computes_nothing_once_it_has_what_backward_needs) {
     ck_assert_str_eq(devices[1], "meta");
 }
 
-TEST(the_replay_still_computes_what_the_block_looks_at) {
+TEST(the_recomputation_still_computes_what_the_block_looks_at) {
     double seen = 0;
     hp_tensor y = recomputed(with_tail, &seen, leaf_of(NUMBERS(3)));
     seen = 0;
@@ -308,16 +308,16 @@ TEST(a_policy_is_asked_once_for_each_op_and_can_save_a_users_own) {
 }
 
 enum { SIDE = 128, MATRIX_BYTES = 4 * SIDE * SIDE };
-static const void *products[2];
+static const void *matmul_storages[2];
 
 BLOCK(two_layers) {
     hp_tensor hidden = hp_matmul(c, hp_tanh(c, in[0]), payload);
-    products[hp_ctx_is_replaying(c)] = tensor_of(c, hidden)->storage;
+    matmul_storages[hp_ctx_is_replaying(c)] = tensor_of(c, hidden)->storage;
     out[0] = hp_matmul(c, hp_sin(c, hp_sin(c, hidden)), payload);
     DONE;
 }
 
-TEST(the_ready_made_policy_keeps_the_products_that_the_replay_needs_and_no_more) {
+TEST(the_ready_made_policy_keeps_the_matmuls_that_the_recomputation_needs_and_no_more) {
     hp_tensor x = random_leaf(HP_INTS(SIDE, SIDE));
     hp_tensor w = random_leaf(HP_INTS(SIDE, SIDE));
     hp_backward(c, total(recomputed(two_layers, w, x)));
@@ -328,7 +328,7 @@ TEST(the_ready_made_policy_keeps_the_products_that_the_replay_needs_and_no_more)
         hp_scope_return(c, total(recomputed_with(two_layers, w, x, POLICY(hp_policy_save_costly))));
     ck_assert_int_eq((bytes_in_use() - before) / MATRIX_BYTES, 1);
     hp_backward(c, loss);
-    ck_assert_ptr_eq(products[0], products[1]);
+    ck_assert_ptr_eq(matmul_storages[0], matmul_storages[1]);
     EXPECT_SAME(hp_tensor_grad(c, w), expected);
 }
 

@@ -1,4 +1,4 @@
-/* Swapping saved tensors to a real file. */
+/* Activation offload: swapping saved tensors to a real file. */
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -22,7 +22,7 @@ static void use_own_folder(void) {
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .swap_folder = folder}, &c);
 }
 
-/* -1 if none is open. */
+/* The size of the swap file, or -1 if none is open. */
 static int64_t swap_file_size(void) {
     for (int descriptor = 0; descriptor < 100; descriptor++) {
         char target[1024] = "";

@@ -1,5 +1,6 @@
-/* Addition. */
-#include "autograd/builtin/builtin.h"
+/* The add op, and the addition in place with which the engine accumulates gradients. */
+#include "autograd/builtin/add.h"
+
 #include "autograd/builtin/elementwise.h"
 
 DEFINE_RING_LOOPS(add, 2, x + y)

@@ -1,29 +1,5 @@
-/* Infers and runs element-by-element ops. */
+/* Infers and runs elementwise ops. */
 #include "autograd/builtin/elementwise.h"
-
-/* A lesser operand matters only if it is of a higher kind. */
-static hp_dtype prefer(hp_dtype greater, hp_dtype lesser) {
-    if (greater == HP_NO_DTYPE)
-        return lesser;
-    return lesser != HP_NO_DTYPE && dtype_kind_of(lesser) > dtype_kind_of(greater) ? lesser
-                                                                                   : greater;
-}
-
-hp_dtype elementwise_promote(tensor *const *operands, int count) {
-    hp_dtype of_arrays = HP_NO_DTYPE;
-    hp_dtype of_scalars = HP_NO_DTYPE;
-    hp_dtype of_numbers = HP_NO_DTYPE;
-    for (int i = 0; i < count; i++) {
-        const tensor *t = operands[i];
-        if (t->is_number)
-            of_numbers = dtype_promote(of_numbers, t->dtype == HP_FLOAT64 ? HP_FLOAT32 : t->dtype);
-        else if (t->shape.rank == 0)
-            of_scalars = dtype_promote(of_scalars, t->dtype);
-        else
-            of_arrays = dtype_promote(of_arrays, t->dtype);
-    }
-    return prefer(of_arrays, prefer(of_scalars, of_numbers));
-}
 
 /* Arithmetic on numbers alone gives a number, at full precision. */
 static bool is_all_numbers(const op_call *call) {
@@ -35,8 +11,8 @@ static bool is_all_numbers(const op_call *call) {
 
 static hp_dtype common_dtype(const op_call *call) {
     const elementwise *family = call->op->family;
-    hp_dtype dtype = elementwise_promote(call->inputs + family->conditions,
-                                         call->input_count - family->conditions);
+    hp_dtype dtype = op_promote_dtypes(call->inputs + family->conditions,
+                                       call->input_count - family->conditions);
     if (family->result == RESULT_FLOATING && !dtype_is_differentiable(dtype))
         dtype = HP_FLOAT32;
     return dtype == HP_FLOAT32 && is_all_numbers(call) ? HP_FLOAT64 : dtype;

@@ -1,6 +1,7 @@
-/* What the element-by-element ops share: broadcasting, promotion and their loops. */
+/* What the elementwise ops share: broadcasting, type promotion and running their loops. */
 #pragma once
 
+#include "autograd/dispatch/dispatch.h"
 #include "autograd/sharding/rule.h"
 
 typedef enum result_rule {
@@ -10,7 +11,7 @@ typedef enum result_rule {
     RESULT_BOOL
 } result_rule;
 
-/* An op's `family`. It refuses a dtype that it has no loop for. */
+/* The `family` of an elementwise op. The op refuses a dtype that it has no loop for. */
 typedef struct elementwise {
     map_loop *loops[HP_BOOL + 1]; /* by widened dtype */
     result_rule result;
@@ -18,11 +19,9 @@ typedef struct elementwise {
     int conditions; /* leading inputs that are bool, and take no part in promotion */
 } elementwise;
 
+/* The `infer` and the `kernel` of every elementwise op. */
 bool elementwise_infer(hp_ctx *c, op_call *call);
 bool elementwise_kernel(hp_ctx *c, const op_call *call);
-
-/* The dtype that PyTorch computes these operands in. */
-hp_dtype elementwise_promote(tensor *const *operands, int count);
 
 #define ELEMENTWISE(...)                                                                 \
     .infer = elementwise_infer, .kernel = elementwise_kernel, .shard = rule_elementwise, \

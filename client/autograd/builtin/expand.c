@@ -1,5 +1,6 @@
-/* Broadcasting as a view. */
-#include "autograd/builtin/builtin.h"
+/* The expand op: broadcasting as a view. */
+#include "autograd/builtin/expand.h"
+
 #include "autograd/sharding/rule.h"
 
 static bool infer(hp_ctx *c, op_call *call) {

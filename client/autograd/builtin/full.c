@@ -1,5 +1,5 @@
-/* A tensor of one value. */
-#include "autograd/builtin/builtin.h"
+/* The full op: a tensor of one value. */
+#include "autograd/builtin/full.h"
 
 typedef struct full_attributes {
     spec result;
@@ -24,16 +24,6 @@ OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
                           .value = 1.5}},
                      {"", "torch.tensor(-7)",
                       &(full_attributes){.result = {.dtype = HP_INT64}, .value = -7}}));
-
-spec op_spec_of(hp_ctx *c, hp_tensor x) {
-    const tensor *found = tensor_of(c, x);
-    return found ? (spec){.dtype = found->dtype, .shape = found->shape} : (spec){0};
-}
-
-bool op_is_plain_tensor(hp_ctx *c, hp_tensor x) {
-    const tensor *found = tensor_of(c, x);
-    return found && !found->layout;
-}
 
 hp_tensor builtin_full(hp_ctx *c, double value, const spec *like) {
     return op_apply(c, &full_op, &(full_attributes){.result = *like, .value = value}, NULL, 0);

@@ -1,11 +1,11 @@
-/* The ops between layouts, and between DTensors and local tensors. */
+/* The ops redistribute, from_local and to_local, as in PyTorch's DTensor. */
 #include "autograd/builtin/redistribute.h"
-#include "autograd/builtin/builtin.h"
+
 #include "autograd/sharding/rule.h"
 #include "hp/autograd.h"
 #include "hp/dtensor.h"
 
-/* To a layout. The dispatcher does the moving, as for any op whose rule needs it. If the
+/* redistribute. The dispatcher moves the data, as for any op whose sharding rule needs that. If the
  * result shared memory with the input, a write to a shard could make its replicas differ. */
 
 static bool view_infer(hp_ctx *c, op_call *call) {
@@ -24,7 +24,7 @@ static void redistribute_backward(hp_ctx *c, op_gradients *g) {
 OP_DEFINE_UNLISTED(redistribute, sizeof(hp_layout *), .infer = view_infer,
                    .backward = redistribute_backward, .shard = force_layout, .unshares = true);
 
-/* From a local tensor. The attributes are the DTensor's spec. */
+/* from_local. The attributes are the DTensor's spec. */
 
 static bool from_local_infer(hp_ctx *c, op_call *call) {
     const spec *whole = call->attributes;
@@ -47,7 +47,7 @@ static bool from_local_infer(hp_ctx *c, op_call *call) {
     return view != NULL;
 }
 
-/* The places whose parts make up a partial mean. */
+/* How many workers' parts make up a partial mean. */
 static int64_t count_averaged(const hp_layout *layout) {
     axis_set averaged = 0;
     for (int axis = 0; axis < layout->mesh->axis_count; axis++)
@@ -84,7 +84,7 @@ static hp_tensor share_of_extreme(hp_ctx *c, hp_tensor local, const spec *whole)
     return hp_div(c, wins, hp_dtensor_to_local(c, winners, NULL));
 }
 
-/* Each place goes on with its own copy of the gradient, so theirs in turn are partial. */
+/* Each worker goes on with its own copy of the gradient, so the gradients of those are partial. */
 static void from_local_backward(hp_ctx *c, op_gradients *g) {
     const spec *whole = &g->output_specs[0];
     const hp_layout *layout = whole->layout;
@@ -111,7 +111,7 @@ hp_tensor builtin_from_local(hp_ctx *c, hp_tensor local, const hp_layout *layout
                     &(spec){.dtype = HP_NO_DTYPE, .shape = *whole, .layout = layout}, &local, 1);
 }
 
-/* To a local tensor. The attribute is the layout of the gradient. */
+/* to_local. The attribute is the layout of the gradient. */
 
 static bool to_local_infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[0];

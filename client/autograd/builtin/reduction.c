@@ -1,7 +1,7 @@
-/* Arranges a tensor for work along some of its dimensions. */
+/* Arranges a tensor for a reduction, or other work along some of its dimensions. */
 #include "autograd/builtin/reduction.h"
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reshape.h"
 
 static bool is_one_run(dimension_set set) {
     return ((set + (set & -set)) & set) == 0;

@@ -1,4 +1,4 @@
-/* What the ops that work along some dimensions share. */
+/* What reductions, and other ops that work along some dimensions, share. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
@@ -11,12 +11,13 @@ typedef struct reduction_view {
     int64_t inner;
 } reduction_view;
 
-/* It copies only if it must: for the dtype or strides, or to bring the dimensions together. The
- * other dimensions keep their order. */
+/* Views `t` with the dimensions `over` together. It copies only if it must: for the dtype or
+ * strides, or because those dimensions are apart. The others keep their order. */
 bool reduction_view_create(hp_ctx *c, tensor *t, dimension_set over, hp_dtype dtype,
                            reduction_view *out);
 
-/* The shape without those dimensions, or with `keep`, with size 1 in them. */
+/* The shape without the dimensions `over`, or with `keep` (PyTorch's keepdim) with size 1 in
+ * them. */
 shape reduction_result_shape(const shape *of, dimension_set over, bool keep);
 
 typedef struct reduction_attributes {
@@ -24,11 +25,11 @@ typedef struct reduction_attributes {
     bool keep;
 } reduction_attributes;
 
-/* Checks a public reduction's arguments. After an error, use op_abandon. */
+/* Checks the arguments of a public reduction. After an error, call op_abandon. */
 bool reduction_read(hp_ctx *c, const char *op_name, hp_tensor x, const int64_t *dimensions,
                     int64_t count, reduction_attributes *out);
 
-/* Checks one dimension of `x`, which must not be a scalar. Likewise. */
+/* Checks one dimension of `x`, which must not be a scalar. After an error, call op_abandon. */
 bool reduction_read_dimension(hp_ctx *c, const char *op_name, hp_tensor x, int64_t given, int *out);
 
 /* Gives the result of a reduction, or its gradient, the reduced dimensions back with size 1. */

@@ -1,5 +1,6 @@
-/* A new shape for the same elements: a view if the strides allow one, and otherwise of a copy. */
-#include "autograd/builtin/builtin.h"
+/* The reshape op: a view if the strides allow one, and otherwise a copy. */
+#include "autograd/builtin/reshape.h"
+
 #include "autograd/sharding/rule.h"
 
 /* Fills in a size of -1. False if the shape cannot hold `count` elements. */
@@ -22,7 +23,8 @@ static bool complete_shape(shape *to, int64_t count) {
     return true;
 }
 
-/* Takes the new dimensions from the last, out of runs of old ones that step evenly. */
+/* Finds the strides of a view, or returns false. It makes the new dimensions, from the last, out of
+ * runs of old ones that step evenly. */
 static bool find_strides(const tensor *x, const shape *to, int64_t *strides) {
     int old = x->shape.rank;
     int64_t run = 1; /* what is left of the current run */

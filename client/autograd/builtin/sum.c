@@ -1,6 +1,9 @@
-/* Sums over any dimensions. */
-#include "autograd/builtin/builtin.h"
+/* The sum op, over any dimensions. */
+#include "autograd/builtin/sum.h"
+
+#include "autograd/builtin/expand.h"
 #include "autograd/builtin/reduction.h"
+#include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
 #include "kernels/family.h"
 

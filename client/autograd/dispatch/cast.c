@@ -1,9 +1,10 @@
-/* Casting and cloning, which are one op. */
+/* Casting and cloning, which are one op. The dispatcher uses it to widen a composite op's
+ * inputs. */
 #include "autograd/dispatch/dispatch.h"
 #include "autograd/sharding/rule.h"
 
 typedef struct copy_attributes {
-    hp_dtype dtype; /* HP_NO_DTYPE keeps it */
+    hp_dtype dtype; /* HP_NO_DTYPE for the input's */
 } copy_attributes;
 
 static bool infer(hp_ctx *c, op_call *call) {

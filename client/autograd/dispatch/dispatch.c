@@ -1,8 +1,11 @@
-/* The one path that every op takes: resolve, infer, allocate, compute, record. */
-#include "autograd/builtin/elementwise.h"
-#include "autograd/builtin/redistribute.h"
+/* The dispatcher. Every op takes this one path: resolve the handles, infer shapes, propagate
+ * sharding, launch the kernel, and record a node for backward. */
+#include "autograd/dispatch/dispatch.h"
+
 #include "autograd/graph/node.h"
-#include "autograd/recompute/region.h"
+#include "autograd/op/anomaly.h"
+#include "autograd/recompute/recomputation.h"
+#include "autograd/sharding/sharded_op.h"
 
 const tensor *op_begin(hp_ctx *c, const char *op_name, hp_tensor argument) {
     if (!ctx_ok(c))
@@ -30,22 +33,23 @@ static bool resolve_inputs(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
 
 static void run_primitive(hp_ctx *c, op_call *call) {
     call->is_sharded = call->is_sharded && !call->op->handles_layouts;
-    if (!call->op->infer(c, call) || (call->is_sharded && !sharded_plan(c, call)))
+    if (!call->op->infer(c, call) || (call->is_sharded && !sharded_op_propagate(c, call)))
         return;
-    bool is_replayed = ctx_is_recomputing(c);
-    if (!(is_replayed ? replay_op(c, c->mode.region, call)
-                      : op_compute(c, call, op_device(c, call))))
+    bool is_recomputed = ctx_is_recomputing(c);
+    if (!(is_recomputed ? recomputation_compute_op(c, c->mode.region, call)
+                        : op_compute(c, call, op_device(c, call))))
         return;
-    /* In backward the engine checks a rule's results, as a rule may discard a NaN of its own. */
+    /* In backward the engine checks for NaN instead, as a backward rule may discard one of its
+     * own. */
     for (int i = 0; c->mode.detects_anomalies && !c->mode.in_backward && i < call->output_count;
          i++)
         anomaly_check(c, call->outputs[i], "output", i, call->inputs, call->input_count);
-    if (node_record(c, call, NULL) && c->mode.region && !is_replayed)
+    if (node_record(c, call, NULL) && c->mode.region && !is_recomputed)
         region_log_op(c, call);
 }
 
 static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor *inputs) {
-    hp_dtype dtype = elementwise_promote(call->inputs, call->input_count);
+    hp_dtype dtype = op_promote_dtypes(call->inputs, call->input_count);
     if (dtype != HP_BFLOAT16 && dtype != HP_FLOAT16)
         return call->op->compose(c, call->attributes, inputs);
     hp_tensor widened[OP_MAX_OPERANDS];
@@ -55,7 +59,7 @@ static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor
 }
 
 static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
-    if (call->is_sharded && !sharded_find_mesh(c, call->inputs, call->input_count))
+    if (call->is_sharded && !sharded_op_find_mesh(c, call->inputs, call->input_count))
         return;
     ctx_mode outer = c->mode;
     c->mode.implicit_replication = true;
@@ -72,14 +76,14 @@ static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     c->mode = outer;
 }
 
-static void run(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+static void run(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
                 const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count) {
-    op_call call; /* not zeroed, for the sake of small ops */
+    op_call call; /* not zeroed, which would slow small ops */
     call.op = which;
     call.attributes = attributes;
     call.input_count = input_count;
     call.output_count = 0;
-    call.room = room;
+    call.out = out;
     call.is_sharded = false;
     call.whole = NULL;
     call.place = NULL;
@@ -114,9 +118,9 @@ hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_
     return op_apply_out(c, NULL, which, attributes, inputs, input_count);
 }
 
-hp_tensor op_apply_out(hp_ctx *c, const tensor *room, const op *which, const void *attributes,
+hp_tensor op_apply_out(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
                        const hp_tensor *inputs, int input_count) {
     hp_tensor output = POISON;
-    run(c, room, which, attributes, inputs, input_count, &output, 1);
+    run(c, out, which, attributes, inputs, input_count, &output, 1);
     return output;
 }

@@ -1,20 +1,22 @@
-/* The public ways into the engine, and the checks on what they are given. */
+/* hp_backward and hp_gradients, which are PyTorch's backward and autograd.grad: checks their
+ * arguments, and runs the engine. */
 #include <inttypes.h>
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/full.h"
 #include "autograd/engine/engine.h"
 #include "autograd/recompute/opaque_call.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
 
-/* The one array that a pass needs, in parts. Its tensors are held by handles in the open scope. */
-typedef struct pass {
+/* The lists of one call, which share one allocation. Handles in the open scope keep the tensors
+ * alive. */
+typedef struct backward_call {
     backward_request request;
     tensor **roots;
     tensor **seeds;
     tensor **targets;
-    tensor **found; /* counted; for each target */
-} pass;
+    tensor **found; /* a reference to each target's gradient */
+} backward_call;
 
 static hp_tensor implicit_seed(hp_ctx *c, const tensor *root, int64_t index) {
     if (tensor_count(root) != 1 || root->dtype == HP_COMPLEX64)
@@ -70,7 +72,7 @@ static void keep_gradient(hp_ctx *c, void *found, int64_t target, tensor *grad) 
     ((tensor **)found)[target] = object_retain(grad);
 }
 
-static bool prepare(hp_ctx *c, pass *self, const hp_tensor *outputs, int64_t count,
+static bool prepare(hp_ctx *c, backward_call *self, const hp_tensor *outputs, int64_t count,
                     const hp_backward_options *options) {
     self->roots =
         memory_array(c, (size_t)count + (size_t)options->input_count, 2 * sizeof(tensor *));
@@ -108,14 +110,15 @@ static bool prepare(hp_ctx *c, pass *self, const hp_tensor *outputs, int64_t cou
     return ctx_ok(c);
 }
 
-static bool is_repeat(const pass *self, int64_t target) {
+static bool is_repeat(const backward_call *self, int64_t target) {
     for (int64_t earlier = 0; earlier < target; earlier++)
         if (self->targets[earlier] == self->targets[target])
             return true;
     return false;
 }
 
-/* With `results`, the inputs' gradients go there; otherwise into the inputs. */
+/* Runs a backward pass. With `results`, the inputs' gradients go there, and otherwise into their
+ * `grad`. */
 static void run(hp_ctx *c, const hp_tensor *outputs, int64_t count,
                 const hp_backward_options *options, hp_tensor *results) {
     int64_t result_count = results ? options->input_count : 0;
@@ -123,7 +126,7 @@ static void run(hp_ctx *c, const hp_tensor *outputs, int64_t count,
     if (!check_options(c, outputs, count, options) ||
         !opaque_call_enter_once(c, &once, "a backward pass", results, result_count))
         return;
-    pass self = {0};
+    backward_call self = {0};
     c->mode.grad_enabled = options->create_graph != 0;
     scope opened = scope_open(c);
     if (prepare(c, &self, outputs, count, options)) {
@@ -159,7 +162,7 @@ hp_status hp_gradients(hp_ctx *c, const hp_tensor *outputs, int64_t count,
     hp_backward_options options;
     if (SIZED_READ(c, &options, given, "hp_backward_options") &&
         ctx_require(c, options.inputs, "the list of inputs") &&
-        ctx_require(c, results, "the place for the gradients"))
+        ctx_require(c, results, "hp_gradients: results"))
         run(c, outputs, count, &options, results);
     for (int64_t i = 0; results && !ctx_ok(c) && i < options.input_count; i++)
         results[i] = POISON;

@@ -1,9 +1,14 @@
-/* Runs a plan: calls each rule, and passes its results along the edges. */
+/* The autograd engine: runs each node's backward rule, and accumulates its results along the
+ * edges. */
 #include "autograd/engine/engine.h"
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/add.h"
 #include "autograd/builtin/redistribute.h"
+#include "autograd/builtin/reshape.h"
+#include "autograd/builtin/sum.h"
 #include "autograd/engine/graph_task.h"
+#include "autograd/op/anomaly.h"
+#include "hp/autograd.h"
 
 static bool can_add_in_place(const tensor *sum, const tensor *term) {
     return tensor_is_row_major(sum) && tensor_device(sum) == tensor_device(term) &&
@@ -29,26 +34,26 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
     *sum = total;
 }
 
-void engine_add_to_grad(hp_ctx *c, tensor *holder, tensor *grad) {
-    if (tensor_is_meta(grad) && !tensor_is_meta(holder)) {
+void engine_add_to_grad(hp_ctx *c, tensor *grad_owner, tensor *grad) {
+    if (tensor_is_meta(grad) && !tensor_is_meta(grad_owner)) {
         ctx_set_error(c, HP_ERROR_STATE,
                       "the gradient of %s is on the meta device, because something that the result "
                       "was computed from is",
-                      holder->parameter_path ? holder->parameter_path->text
-                                             : tensor_summary(holder).text);
+                      grad_owner->parameter_path ? grad_owner->parameter_path->text
+                                                 : tensor_summary(grad_owner).text);
         return;
     }
-    if (holder->grad && !holder->grad->requires_grad && !c->mode.grad_enabled &&
-        can_add_in_place(holder->grad, grad) && holder->grad->storage != grad->storage) {
-        builtin_add_in_place(c, holder->grad, grad);
-    } else if (holder->grad ||
+    if (grad_owner->grad && !grad_owner->grad->requires_grad && !c->mode.grad_enabled &&
+        can_add_in_place(grad_owner->grad, grad) && grad_owner->grad->storage != grad->storage) {
+        builtin_add_in_place(c, grad_owner->grad, grad);
+    } else if (grad_owner->grad ||
                (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
                 !grad->is_stand_in &&
                 (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad)))) {
-        engine_accumulate(c, &holder->grad, grad);
+        engine_accumulate(c, &grad_owner->grad, grad);
     } else {
         scope opened = scope_open(c);
-        holder->grad = object_retain(tensor_of(c, hp_clone(c, tensor_new_handle(c, grad))));
+        grad_owner->grad = object_retain(tensor_of(c, hp_clone(c, tensor_new_handle(c, grad))));
         scope_close(c, opened);
     }
 }
@@ -78,17 +83,17 @@ static void run_hooks(hp_ctx *c, closure *hooks, tensor **grad) {
     *grad = replaced;
 }
 
-static bool accumulates(const backward_request *request, const task *complete, int output) {
+static bool accumulates(const backward_request *request, const node_task *complete, int output) {
     if (!request->targets)
         return true;
     for (const target_link *link = complete->targets; link; link = link->next)
         if (link->output == output)
-            return false; /* that is the receiver's business */
+            return false; /* the receiver gets that gradient */
     return request->fills_retained && complete->node->op;
 }
 
-/* Between ops a gradient stays in whatever layout it came out in, which saves traffic. One that the
- * user will see gets its tensor's. */
+/* Gives a gradient that the user will see its tensor's layout. Between ops a gradient stays in
+ * whatever layout it came out in, which saves traffic. */
 static void conform(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
     const hp_layout *wanted = layout_of_gradient(c, of_tensor);
     if (!*grad || (*grad)->layout == wanted)
@@ -101,45 +106,47 @@ static void conform(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
     *grad = conformed;
 }
 
-/* Hands out a task's gradients, which are complete. */
-static void deliver(hp_ctx *c, const backward_request *request, task *complete) {
+/* Gives a node's complete output gradients to their hooks, tensors and receiver. */
+static void deliver(hp_ctx *c, const backward_request *request, node_task *complete) {
     for (int i = 0; i < complete->node->output_count && ctx_ok(c); i++) {
-        const node_output *place = &complete->node->outputs[i];
+        const node_output *output_state = &complete->node->outputs[i];
         const op *maker = complete->node->op;
-        if (!maker || maker->shows_gradients || place->hooks || place->holder || complete->targets)
+        if (!maker || maker->shows_gradients || output_state->hooks || output_state->grad_owner ||
+            complete->targets)
             conform(c, &complete->grads[i], complete->node->output_specs[i].layout);
         if (!complete->grads[i])
             continue;
         if (c->mode.detects_anomalies)
             anomaly_check(c, complete->grads[i], "the sum of the gradients for output", i, NULL, 0);
-        if (place->hooks)
-            run_hooks(c, place->hooks, &complete->grads[i]);
-        if (place->holder && place->holder->requires_grad && ctx_ok(c) &&
+        if (output_state->hooks)
+            run_hooks(c, output_state->hooks, &complete->grads[i]);
+        if (output_state->grad_owner && output_state->grad_owner->requires_grad && ctx_ok(c) &&
             accumulates(request, complete, i))
-            engine_add_to_grad(c, place->holder, complete->grads[i]);
+            engine_add_to_grad(c, output_state->grad_owner, complete->grads[i]);
     }
     for (const target_link *link = complete->targets; link && ctx_ok(c); link = link->next)
         if (complete->grads[link->output] || request->reports_absent)
             request->receive(c, request->user, link->index, complete->grads[link->output]);
 }
 
-static void release_grads(hp_ctx *c, task *done) {
-    object_release(c, done->room);
-    done->room = NULL;
+static void release_grads(hp_ctx *c, node_task *done) {
+    object_release(c, done->grad_buffer);
+    done->grad_buffer = NULL;
     for (int i = 0; i < done->node->output_count; i++) {
         object_release(c, done->grads[i]);
         done->grads[i] = NULL;
     }
 }
 
-/* Takes over `grad`, which may be NULL. A leaf need not wait for its turn. */
-static void send_along(hp_ctx *c, const backward_request *request, const plan *order, edge along,
-                       tensor *grad) {
-    task *receiver = plan_receiver(order, along);
+/* Adds `grad`, which it takes over and which may be NULL, at the far end of an edge. A leaf is
+ * delivered as soon as it is complete, so that its all-reduce can overlap the rest of backward. */
+static void send_along(hp_ctx *c, const backward_request *request, const graph_task *graph,
+                       edge along, tensor *grad) {
+    node_task *receiver = graph_task_receiver(graph, along);
     if (receiver && grad && ctx_ok(c))
         engine_accumulate(c, &receiver->grads[along.output], grad);
     object_release(c, grad);
-    if (!receiver || --receiver->awaited > 0 || receiver->node->op)
+    if (!receiver || --receiver->dependencies > 0 || receiver->node->op)
         return;
     const char *outer = c->mode.enclosing_op;
     c->mode.enclosing_op = receiver->node->name;
@@ -149,35 +156,39 @@ static void send_along(hp_ctx *c, const backward_request *request, const plan *o
 }
 
 /* A hook could keep the gradient, and so must not get one in memory that is used again. */
-static const tensor *offer_room(hp_ctx *c, const backward_request *request, task *leaf) {
-    if (!request->find_grad_buffer || !leaf->targets || leaf->grads[0] || leaf->room ||
+static const tensor *offer_grad_buffer(hp_ctx *c, const backward_request *request,
+                                       node_task *leaf) {
+    if (!request->find_grad_buffer || !leaf->targets || leaf->grads[0] || leaf->grad_buffer ||
         leaf->node->outputs[0].hooks)
         return NULL;
-    leaf->room = request->find_grad_buffer(c, request->user, leaf->targets->index);
-    return leaf->room;
+    leaf->grad_buffer = request->find_grad_buffer(c, request->user, leaf->targets->index);
+    return leaf->grad_buffer;
 }
 
-static tensor *offer_sum(const task *leaf) {
+static tensor *offer_accumulated(const node_task *leaf) {
     tensor *sum = leaf->grads[0];
     if (!sum || sum->layout || sum->requires_grad || !tensor_is_row_major(sum))
         return NULL;
-    return tensor_is_unshared(sum) || (leaf->room && leaf->room->storage == sum->storage) ? sum
-                                                                                          : NULL;
+    return tensor_is_unshared(sum) ||
+                   (leaf->grad_buffer && leaf->grad_buffer->storage == sum->storage)
+               ? sum
+               : NULL;
 }
 
-/* Not in a recomputed block, whose replay must run the same ops. */
-static void offer_shortcuts(hp_ctx *c, const backward_request *request, const task *current,
+/* Lets a backward rule write a leaf's gradient in its final place. Not in a recomputed block, whose
+ * recomputation must run the same ops. */
+static void offer_shortcuts(hp_ctx *c, const backward_request *request, const node_task *current,
                             op_gradients *g) {
     for (int i = 0; i < current->node->input_count && i < OP_MAX_SAVING; i++) {
-        task *receiver = plan_receiver(current->plan, current->node->edges[i]);
+        node_task *receiver = graph_task_receiver(current->graph, current->node->edges[i]);
         bool is_leaf = receiver && !receiver->node->op && !request->create_graph && !c->mode.region;
-        g->grad_buffers[i] = is_leaf ? offer_room(c, request, receiver) : NULL;
-        g->accumulated[i] = is_leaf ? offer_sum(receiver) : NULL;
+        g->grad_buffers[i] = is_leaf ? offer_grad_buffer(c, request, receiver) : NULL;
+        g->accumulated[i] = is_leaf ? offer_accumulated(receiver) : NULL;
     }
 }
 
-/* False if no gradient reached the node. */
-static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
+/* Fills `g` for the node's backward rule. False if no gradient reached the node. */
+static bool prepare_rule(hp_ctx *c, node_task *current, op_gradients *g) {
     const node *self = current->node;
     g->attributes = self->attributes;
     g->held = self->held;
@@ -186,7 +197,7 @@ static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
     g->input_specs = self->input_specs;
     g->output_specs = self->output_specs;
     for (int i = 0; i < self->input_count; i++) {
-        g->needed[i] = plan_receiver(current->plan, self->edges[i]) != NULL;
+        g->needed[i] = graph_task_receiver(current->graph, self->edges[i]) != NULL;
         g->results[i] = NULL;
     }
     bool is_reached = false;
@@ -197,7 +208,7 @@ static bool prepare_rule(hp_ctx *c, task *current, op_gradients *g) {
     return is_reached;
 }
 
-static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int input) {
+static tensor *take_result(hp_ctx *c, const node_task *current, hp_tensor given, int input) {
     const spec *wanted = &current->node->input_specs[input];
     tensor *result = tensor_of(c, given);
     if (result &&
@@ -217,15 +228,41 @@ static tensor *take_result(hp_ctx *c, const task *current, hp_tensor given, int 
     return result;
 }
 
-/* Leaves in `results` a reference to each needed gradient, or NULL, and returns their count. */
-static int run_rule(hp_ctx *c, const backward_request *request, task *current, tensor **results) {
+/* The backward of a fused op under create_graph: runs its unfused form, and differentiates that. */
+static void differentiate_unfused(hp_ctx *c, const op *which, op_gradients *g) {
+    hp_tensor inputs[OP_MAX_SAVING];
+    hp_tensor varied[OP_MAX_SAVING];
+    hp_backward_options options = {sizeof options, .create_graph = true, .inputs = varied};
+    for (int i = 0; i < g->input_count; i++) {
+        inputs[i] = g->inputs[i];
+        if (inputs[i] && dtype_kind_of(g->input_specs[i].dtype) == KIND_FLOATING)
+            inputs[i] = hp_cast(c, inputs[i], dtype_widened(g->input_specs[i].dtype));
+        if (!g->needed[i])
+            continue;
+        /* A view of its own keeps an input's gradient apart, should two be one tensor. */
+        inputs[i] = builtin_reshape(c, inputs[i], &g->input_specs[i].shape);
+        varied[options.input_count++] = inputs[i];
+    }
+    hp_tensor output = ctx_ok(c) ? which->unfused(c, g->attributes, inputs) : POISON;
+    hp_tensor found[OP_MAX_SAVING];
+    options.gradients = g->grads;
+    hp_gradients(c, &output, 1, &options, found);
+    for (int i = 0, next = 0; i < g->input_count; i++)
+        if (g->needed[i])
+            g->results[i] = found[next++];
+}
+
+/* Runs a node's backward rule. Leaves in `results` a reference to each needed gradient, or NULL,
+ * and returns their count. */
+static int run_rule(hp_ctx *c, const backward_request *request, node_task *current,
+                    tensor **results) {
     node *self = current->node;
     op_gradients g;
     scope opened = scope_open(c);
     bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
     offer_shortcuts(c, request, current, &g);
     if (is_ready && self->op->unfused && c->mode.grad_enabled)
-        engine_differentiate_unfused(c, self->op, &g);
+        differentiate_unfused(c, self->op, &g);
     else if (is_ready)
         self->op->backward(c, &g);
     int count = self->input_count;
@@ -237,7 +274,7 @@ static int run_rule(hp_ctx *c, const backward_request *request, task *current, t
     return count;
 }
 
-static void run_task(hp_ctx *c, const backward_request *request, task *current) {
+static void run_task(hp_ctx *c, const backward_request *request, node_task *current) {
     node *self = current->node;
     c->mode.path = self->path;
     c->mode.enclosing_op = self->name;
@@ -249,48 +286,48 @@ static void run_task(hp_ctx *c, const backward_request *request, task *current) 
     int count = run_rule(c, request, current, results);
     release_grads(c, current);
     if (request->retain_graph)
-        node_rest(c, self);
+        node_evict_saved(c, self);
     else
         node_free_saved(c, self);
     for (int i = 0; i < count; i++)
-        send_along(c, request, current->plan, self->edges[i], results[i]);
+        send_along(c, request, current->graph, self->edges[i], results[i]);
 }
 
-/* A view of the seed can become a gradient, which has to be on meta, or a DTensor, if the root is.
- */
+/* A view of a root's gradient can become a leaf's, so it has to be on meta, or a DTensor, if the
+ * root is. */
 static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
-    bool is_hollowed = tensor_is_meta(root) && !tensor_is_meta(seed);
-    tensor *taken = is_hollowed ? tensor_create_laid_out(c, seed->dtype, &seed->shape, seed->layout,
-                                                         &meta_device)
-                                : object_retain(seed);
+    bool moves_to_meta = tensor_is_meta(root) && !tensor_is_meta(seed);
+    tensor *taken = moves_to_meta ? tensor_create_laid_out(c, seed->dtype, &seed->shape,
+                                                           seed->layout, &meta_device)
+                                  : object_retain(seed);
     if (!seed->layout != !root->layout)
         conform(c, &taken, root->layout);
     return taken;
 }
 
-static void report_unreached(hp_ctx *c, const backward_request *request, const plan *order) {
+static void report_unreached(hp_ctx *c, const backward_request *request, const graph_task *graph) {
     for (int64_t i = 0; request->reports_absent && i < request->target_count && ctx_ok(c); i++)
-        if (!plan_receiver(order, (edge){.source = request->targets[i]->node}))
+        if (!graph_task_receiver(graph, (edge){.source = request->targets[i]->node}))
             request->receive(c, request->user, i, NULL);
 }
 
 bool engine_run(hp_ctx *c, const backward_request *request) {
-    plan order = {0};
+    graph_task graph = {0};
     ctx_mode outer = c->mode;
     c->mode.grad_enabled = request->create_graph;
-    c->mode.autocast_enabled = false; /* a rule names the dtypes that it wants */
+    c->mode.autocast_enabled = false; /* a backward rule names the dtypes that it wants */
     c->mode.in_backward = true;
     c->mode.custom_saves = NULL;
     c->mode.implicit_replication = true;
     c->mode.save_to = SAVE_TO_MEMORY;
-    bool is_planned = plan_build(c, &order, request);
-    report_unreached(c, request, &order);
-    for (int64_t i = 0; is_planned && i < request->root_count; i++)
-        send_along(c, request, &order, node_edge_to(c, request->roots[i]),
+    bool is_built = graph_task_build(c, &graph, request);
+    report_unreached(c, request, &graph);
+    for (int64_t i = 0; is_built && i < request->root_count; i++)
+        send_along(c, request, &graph, node_edge_to(c, request->roots[i]),
                    take_seed(c, request->roots[i], request->seeds[i]));
-    for (task *current = order.first; current && ctx_ok(c); current = current->next)
+    for (node_task *current = graph.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);
     c->mode = outer;
-    plan_destroy(c, &order);
+    graph_task_destroy(c, &graph);
     return ctx_ok(c);
 }

@@ -1,17 +1,17 @@
-/* Records ops on the tape, with the tensors that their backward rules need. */
+/* Records ops in the autograd graph, with the saved tensors that their backward rules need. */
 #include "autograd/graph/node.h"
 
 #include <string.h>
 
 void node_free_saved(hp_ctx *c, node *self) {
-    self->is_spent = self->is_spent || self->saved_count > 0;
+    self->has_freed_saved = self->has_freed_saved || self->saved_count > 0;
     while (self->saved_count > 0)
         saved_tensor_release(c, &self->saved[--self->saved_count].saved);
 }
 
-void node_rest(hp_ctx *c, node *self) {
+void node_evict_saved(hp_ctx *c, node *self) {
     for (int i = 0; i < self->saved_count; i++)
-        saved_tensor_rest(c, &self->saved[i].saved);
+        saved_tensor_evict(c, &self->saved[i].saved);
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -47,11 +47,11 @@ static node *create_node(hp_ctx *c, const op *which, int inputs, int outputs, in
     return self;
 }
 
-void node_hold(node_output *place, tensor *holder) {
-    if (place->holder && place->holder != holder)
-        place->holder->weak_reference = NULL;
-    place->holder = holder;
-    holder->weak_reference = &place->holder;
+void node_retain_grad(node_output *output, tensor *grad_owner) {
+    if (output->grad_owner && output->grad_owner != grad_owner)
+        output->grad_owner->weak_reference = NULL;
+    output->grad_owner = grad_owner;
+    grad_owner->weak_reference = &output->grad_owner;
 }
 
 edge node_edge_to(hp_ctx *c, tensor *t) {
@@ -61,7 +61,7 @@ edge node_edge_to(hp_ctx *c, tensor *t) {
             return (edge){0};
         t->node->output_specs[0] =
             (spec){.dtype = t->dtype, .shape = t->shape, .layout = t->layout};
-        node_hold(&t->node->outputs[0], t);
+        node_retain_grad(&t->node->outputs[0], t);
     }
     return (edge){.source = t->node, .output = t->output};
 }
@@ -71,7 +71,7 @@ static bool has_gradient(const op *which, int output, hp_dtype dtype) {
     return !is_constant && dtype_is_differentiable(dtype);
 }
 
-/* Whether the call belongs on the tape; and if so, what to save. */
+/* Whether the call needs a node; and if so, which operands to save. */
 static bool plan_recording(const op_call *call, operand_set *saves) {
     bool needs_gradient = false;
     *saves = 0;
@@ -165,23 +165,23 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
     return ctx_ok(c);
 }
 
-static edge origin_of(node *self, const saved_operand *saved) {
-    if (saved->operand < 0)
+static edge origin_of(node *self, const saved_operand *entry) {
+    if (entry->operand < 0)
         return (edge){0};
-    if (!saved->is_output)
-        return self->edges[saved->operand];
-    return has_gradient(self->op, saved->operand, saved->saved.value->dtype)
-               ? (edge){.source = self, .output = saved->operand}
+    if (!entry->is_output)
+        return self->edges[entry->operand];
+    return has_gradient(self->op, entry->operand, entry->saved.value->dtype)
+               ? (edge){.source = self, .output = entry->operand}
                : (edge){0};
 }
 
-static hp_tensor unpack_one(hp_ctx *c, node *self, saved_operand *saved) {
-    const char *role = saved->is_output ? "its output" : "its input";
-    tensor *value = saved_tensor_fetch(c, &saved->saved, saved->operand < 0 ? "a tensor" : role,
-                                       saved->operand);
-    edge origin = c->mode.grad_enabled ? origin_of(self, saved) : (edge){0};
-    /* A user's function gets an alias, since it could give the tensor a history. */
-    if (!value || (!origin.source && !saved->is_listed))
+static hp_tensor unpack_one(hp_ctx *c, node *self, saved_operand *entry) {
+    const char *role = entry->is_output ? "its output" : "its input";
+    tensor *value = saved_tensor_unpack(c, &entry->saved, entry->operand < 0 ? "a tensor" : role,
+                                        entry->operand);
+    edge origin = c->mode.grad_enabled ? origin_of(self, entry) : (edge){0};
+    /* A custom op gets an alias, since it could give the tensor a history. */
+    if (!value || (!origin.source && !entry->is_listed))
         return scope_adopt(c, value);
     tensor *attached = tensor_alias(c, value);
     object_release(c, value);
@@ -194,17 +194,17 @@ bool node_unpack(hp_ctx *c, node *self, op_gradients *g) {
     memset(g->inputs, 0, sizeof g->inputs);
     memset(g->outputs, 0, sizeof g->outputs);
     g->listed_count = 0;
-    if (self->is_spent)
+    if (self->has_freed_saved)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "an earlier backward has freed what this op saved; give that one "
                         "retain_graph to go through the graph again");
     for (int i = 0; i < self->saved_count; i++) {
-        saved_operand *saved = &self->saved[i];
-        hp_tensor unpacked = unpack_one(c, self, saved);
-        if (saved->is_listed)
+        saved_operand *entry = &self->saved[i];
+        hp_tensor unpacked = unpack_one(c, self, entry);
+        if (entry->is_listed)
             g->listed[g->listed_count++] = unpacked;
         else
-            (saved->is_output ? g->outputs : g->inputs)[saved->operand] = unpacked;
+            (entry->is_output ? g->outputs : g->inputs)[entry->operand] = unpacked;
     }
     return ctx_ok(c);
 }

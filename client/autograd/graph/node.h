@@ -1,10 +1,10 @@
-/* The tape: a node for each op that a gradient will pass through, and one for each leaf.
- * References run only from later nodes to earlier ones, and a node saves tensors without their
- * history, so the graph has no cycles. */
+/* The autograd graph, or tape: a node (PyTorch's grad_fn) for each op that a gradient will pass
+ * through, and one for each leaf. References run only from later nodes to earlier ones, and a node
+ * saves tensors without their history, so the graph has no cycles. */
 #pragma once
 
-#include "autograd/dispatch/dispatch.h"
 #include "autograd/graph/saved_tensor.h"
+#include "autograd/op/op.h"
 #include "runtime/closure.h"
 
 typedef struct node node;
@@ -15,6 +15,7 @@ typedef struct edge {
     int output;
 } edge;
 
+/* A saved tensor of a node, and which of the op's operands it is. */
 typedef struct saved_operand {
     saved_tensor saved;
     int operand; /* the input or output that it is, or -1 */
@@ -22,9 +23,9 @@ typedef struct saved_operand {
     bool is_listed; /* see node_extras */
 } saved_operand;
 
-/* What is attached to one output. */
+/* What is attached to one output of a node. */
 typedef struct node_output {
-    tensor *holder; /* the tensor that collects its gradient, while that exists */
+    tensor *grad_owner; /* weak: the tensor whose `grad` gets this output's gradient */
     closure *hooks;
 } node_output;
 
@@ -39,10 +40,10 @@ struct node {
     int output_count;
     int saved_count;
     bool is_meta;
-    bool is_spent;     /* a backward has freed what it saved */
-    struct task *task; /* the engine's, while a backward involves it */
+    bool has_freed_saved;   /* a backward without retain_graph has run this node */
+    struct node_task *task; /* the engine's, while a backward involves it */
 
-    /* All in the node's own block: */
+    /* These arrays lie in the node's own allocation. */
     edge *edges;
     spec *input_specs;
     spec *output_specs;
@@ -51,11 +52,12 @@ struct node {
     void *attributes;
 };
 
-/* For an op that is defined at run time. */
+/* What a node needs if its op is defined at run time, as a custom op or a module's backward hook
+ * is. */
 typedef struct node_extras {
     const char *name;      /* must last as long as `held` */
-    void *held;            /* a counted object for the rule */
-    tensor *const *listed; /* to save for it, whatever they are */
+    void *held;            /* an object that the node retains for the backward rule */
+    tensor *const *listed; /* tensors to save, which need not be operands */
     int listed_count;
 } node_extras;
 
@@ -66,20 +68,23 @@ static inline bool node_is_leaf(const tensor *t) {
     return !t->node || !t->node->op;
 }
 
-/* For a tensor that has none yet. */
+/* Makes `t`, which has no history yet, the output of a node. */
 void node_give_history(tensor *t, edge origin);
 
-/* Makes `holder` the tensor that collects an outlet's gradient. */
-void node_hold(node_output *place, tensor *holder);
+/* Makes backward accumulate an output's gradient in the `grad` of `grad_owner`. */
+void node_retain_grad(node_output *output, tensor *grad_owner);
 
 /* The edge to a tensor that requires a gradient; the node is borrowed. A leaf's node is made on
  * first use, and is NULL if that fails. */
 edge node_edge_to(hp_ctx *c, tensor *t);
 
-/* Gives a rule handles to what was saved. They have their history again if ops are recorded. */
+/* Gives a backward rule handles to the saved tensors. Under create_graph they have their history
+ * again. */
 bool node_unpack(hp_ctx *c, node *self, op_gradients *g);
 
+/* After a backward that does not retain the graph: releases the saved tensors for good. */
 void node_free_saved(hp_ctx *c, node *self);
 
-/* After a backward that retains the graph: frees what can be recomputed or swapped in again. */
-void node_rest(hp_ctx *c, node *self);
+/* After a backward that retains the graph: frees the data that can be recomputed, or read from the
+ * swap file again. */
+void node_evict_saved(hp_ctx *c, node *self);

@@ -1,9 +1,7 @@
-/* Puts tensors by, and gets them back from wherever they went. */
+/* Saves tensors for backward, and unpacks them from wherever their data went. */
 #include "autograd/graph/saved_tensor.h"
 
 #include <inttypes.h>
-
-#include "autograd/recompute/region.h"
 
 bool saved_tensor_hold(hp_ctx *c, saved_tensor *self, const tensor *t) {
     *self = (saved_tensor){
@@ -16,7 +14,7 @@ static void drop_storage(hp_ctx *c, saved_tensor *self) {
     self->value->storage = NULL;
 }
 
-void saved_tensor_swap(hp_ctx *c, saved_tensor *self) {
+void saved_tensor_offload(hp_ctx *c, saved_tensor *self) {
     if (!ctx_ok(c) || !offload_is_worthwhile(self->value->storage, tensor_local_bytes(self->value)))
         return;
     self->offloaded = offload_start(c, self->value->storage);
@@ -31,15 +29,13 @@ bool saved_tensor_save(hp_ctx *c, saved_tensor *self, const tensor *t, bool is_r
     if (self->unshard_hook)
         drop_storage(c, self);
     else if (c->mode.save_to == SAVE_TO_FILE)
-        saved_tensor_swap(c, self);
-    else if (c->mode.save_to == SAVE_TO_HOOKS && c->mode.region->is_replaying)
-        replay_capture(c, c->mode.region, t);
+        saved_tensor_offload(c, self);
     else if (c->mode.save_to == SAVE_TO_HOOKS)
-        region_add_slot(c, c->mode.region, self, is_result);
+        c->mode.saved_tensor_hooks->pack(c, c->mode.saved_tensor_hooks, self, t, is_result);
     return true;
 }
 
-void saved_tensor_forget(hp_ctx *c, saved_tensor *self) {
+void saved_tensor_drop_data(hp_ctx *c, saved_tensor *self) {
     drop_storage(c, self);
     object_release(c, self->offloaded);
     self->offloaded = NULL;
@@ -56,44 +52,44 @@ static bool check_unchanged(hp_ctx *c, const saved_tensor *self, const storage *
                     name.text, tensor_summary(self->value).text, self->version, contents->version);
 }
 
-/* Borrowed; NULL after an error. */
+/* The storage that holds the data, borrowed. NULL after an error. */
 static storage *find_contents(hp_ctx *c, const saved_tensor *self) {
     if (self->unshard_hook)
         return self->unshard_hook->regather(c, self->unshard_hook);
     return self->offloaded ? offload_fetch(c, self->offloaded) : self->value->storage;
 }
 
-tensor *saved_tensor_fetch(hp_ctx *c, saved_tensor *self, const char *role, int number) {
-    if (!ctx_ok(c) || (!saved_tensor_has_data(self) && !replay_run(c, self->region)))
+tensor *saved_tensor_unpack(hp_ctx *c, saved_tensor *self, const char *role, int number) {
+    if (!ctx_ok(c) || (!saved_tensor_has_data(self) && !self->hooks->unpack(c, self->hooks)))
         return NULL;
     storage *contents = find_contents(c, self);
     if (!contents || !check_unchanged(c, self, contents, role, number))
         return NULL;
-    if (self->value->storage && !self->region)
+    if (self->value->storage && !self->hooks)
         return object_retain(self->value);
-    /* The stash's own tensor will lose its storage again. */
+    /* `value` will lose its storage again, so the caller gets an alias. */
     tensor *alias = tensor_alias(c, self->value);
     if (alias && !alias->storage)
         alias->storage = object_retain(contents);
     return alias;
 }
 
-/* What was changed in place stays, so that backward notices. */
-void saved_tensor_rest(hp_ctx *c, saved_tensor *self) {
+/* Data that was changed in place stays, so that backward notices the change. */
+void saved_tensor_evict(hp_ctx *c, saved_tensor *self) {
     const storage *contents = self->value->storage;
     if (self->offloaded)
         offload_evict(c, self->offloaded);
-    else if (self->region && self->region->has_ended && contents &&
+    else if (self->hooks && self->hooks->can_unpack && contents &&
              contents->version == self->version)
         drop_storage(c, self);
 }
 
 void saved_tensor_release(hp_ctx *c, saved_tensor *self) {
-    if (self->region)
-        self->region->slots[self->slot].place = NULL;
+    if (self->hooks)
+        self->hooks->release(self->hooks, self->slot);
     object_release(c, self->value);
     object_release(c, self->offloaded);
     object_release(c, self->unshard_hook);
-    object_release(c, self->region);
+    object_release(c, self->hooks);
     *self = (saved_tensor){0};
 }

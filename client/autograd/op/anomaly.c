@@ -1,7 +1,9 @@
-/* Looks for the first NaN. */
+/* Anomaly detection: looks for the first NaN in an op's results. */
+#include "autograd/op/anomaly.h"
+
 #include <math.h>
 
-#include "autograd/dispatch/dispatch.h"
+#include "tensor/copy.h"
 
 static bool has_nan(hp_ctx *c, tensor *t) {
     if (!t || tensor_is_meta(t) || !dtype_is_differentiable(t->dtype))

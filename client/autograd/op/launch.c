@@ -1,5 +1,7 @@
-/* Allocates an op's outputs, and runs its kernel on operands in the form that it takes. */
-#include "autograd/builtin/redistribute.h"
+/* Kernel launch: allocates an op's outputs, and makes contiguous copies of the operands that its
+ * kernel cannot take as they are. */
+#include "autograd/op/launch.h"
+
 #include "common/float_mode.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
@@ -25,7 +27,7 @@ static bool suits_kernel(const op *which, const tensor *t, operand_set operand) 
     return (which->strided & operand) || tensor_is_row_major(t);
 }
 
-static tensor *create_stage(hp_ctx *c, const tensor *operand, const device *where) {
+static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, const device *where) {
     return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
 }
 
@@ -42,10 +44,10 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
     op_call staged = *call;
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_OUTPUT(i))
-            staged.outputs[i] = create_stage(c, call->outputs[i], where);
+            staged.outputs[i] = create_staging_copy(c, call->outputs[i], where);
         if (!(unsuited & OP_INPUT(i)))
             continue;
-        staged.inputs[i] = create_stage(c, call->inputs[i], where);
+        staged.inputs[i] = create_staging_copy(c, call->inputs[i], where);
         if (staged.inputs[i])
             tensor_copy(c, staged.inputs[i], call->inputs[i]);
     }
@@ -62,22 +64,21 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
     return done;
 }
 
-static bool move_in(tensor *output, const tensor *room, const device *where) {
-    if (!room || tensor_device(room) != where || room->dtype != output->dtype ||
-        !shape_equal(&room->shape, &output->shape) || !tensor_is_row_major(output))
+/* Gives `output` the memory of `out`, if the two are alike. */
+static bool use_out_buffer(tensor *output, const tensor *out, const device *where) {
+    if (!out || tensor_device(out) != where || out->dtype != output->dtype ||
+        !shape_equal(&out->shape, &output->shape) || !tensor_is_row_major(output))
         return false;
-    output->storage = object_retain(room->storage);
-    output->offset = room->offset;
+    output->storage = object_retain(out->storage);
+    output->offset = out->offset;
     return true;
 }
 
-bool op_compute(hp_ctx *c, const op_call *call, const device *where) {
+bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
-        return true; /* views */
-    if (call->outputs[0]->layout)
-        return sharded_compute(c, call, where);
-    for (int i = move_in(call->outputs[0], call->room, where); i < call->output_count; i++) {
+        return true; /* the outputs are views */
+    for (int i = use_out_buffer(call->outputs[0], call->out, where); i < call->output_count; i++) {
         if (!tensor_allocate(c, call->outputs[i], where))
             return false;
         call->outputs[i]->storage->origin = call->outputs[i]->storage->serial;

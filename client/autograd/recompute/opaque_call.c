@@ -1,19 +1,19 @@
-/* Logs an episode as one step, which comes after any steps inside it. */
+/* Traces an opaque call as one step, which comes after any steps inside it. */
 #include "autograd/recompute/opaque_call.h"
 
-#include "autograd/recompute/region.h"
+#include "autograd/recompute/recomputation.h"
 
-static bool is_skipped_next(const region *replayed, const step *call) {
-    const step *next =
-        replayed->cursor < replayed->step_count ? &replayed->steps[replayed->cursor] : NULL;
-    return next && next->identity == call->identity && next->is_skipped;
+static bool is_skipped_next(const region *recomputed, const trace_step *call) {
+    const trace_step *next =
+        recomputed->cursor < recomputed->step_count ? &recomputed->steps[recomputed->cursor] : NULL;
+    return next && next->name_hash == call->name_hash && next->is_skipped;
 }
 
-static bool give_results(hp_ctx *c, step *logged, hp_tensor *results, int64_t count) {
+static bool give_results(hp_ctx *c, trace_step *logged, hp_tensor *results, int64_t count) {
     if (!logged || logged->result_count != count)
         return false;
     for (int i = 0; i < count; i++)
-        results[i] = replay_give(c, &logged->results[i], logged->name, -1);
+        results[i] = recomputation_restore(c, &logged->results[i], logged->name, -1);
     return true;
 }
 
@@ -35,9 +35,9 @@ bool opaque_call_enter_once(hp_ctx *c, opaque_call *self, const char *name, hp_t
     }
     for (int64_t i = 0; i < count; i++)
         results[i] = NULL;
-    step call = step_at_site(c, name);
+    trace_step call = trace_call(c, name);
     if (is_skipped_next(c->mode.region, &call))
-        give_results(c, replay_match(c, c->mode.region, &call), results, count);
+        give_results(c, recomputation_match_step(c, c->mode.region, &call), results, count);
     return false;
 }
 
@@ -49,9 +49,9 @@ bool opaque_call_enter_op(hp_ctx *c, opaque_call *self, const char *name, hp_ten
               within ? region_ask_policy(c, within, name, 0, false) : HP_RETENTION_RECOMPUTE);
         return true;
     }
-    step call = step_at_site(c, name);
-    bool is_spared = within->cursor >= within->horizon || is_skipped_next(within, &call);
-    if (is_spared && give_results(c, replay_match(c, within, &call), results, count))
+    trace_step call = trace_call(c, name);
+    bool is_spared = within->cursor >= within->steps_to_compute || is_skipped_next(within, &call);
+    if (is_spared && give_results(c, recomputation_match_step(c, within, &call), results, count))
         return false;
     enter(c, self, name, HP_RETENTION_RECOMPUTE);
     return true;
@@ -60,10 +60,10 @@ bool opaque_call_enter_op(hp_ctx *c, opaque_call *self, const char *name, hp_ten
 void opaque_call_leave(hp_ctx *c, const opaque_call *self, const hp_tensor *results,
                        int64_t count) {
     c->mode = self->outer;
-    c->tensor->data_reads = self->reads; /* an episode that runs again has all its inputs */
+    c->tensor->data_reads = self->reads; /* a call that runs again has all its inputs */
     if (hp_ctx_is_replaying(c)) {
-        step call = step_at_site(c, self->name);
-        replay_match(c, c->mode.region, &call);
+        trace_step call = trace_call(c, self->name);
+        recomputation_match_step(c, c->mode.region, &call);
     } else {
         region_log_call(c, self->name, self->retention, results, count);
     }

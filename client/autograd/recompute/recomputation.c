@@ -1,15 +1,29 @@
-/* Runs a recomputed block again, to refill what its forward saved. */
+/* Recomputation: runs a checkpointed block again during backward, and checks it against its trace.
+ *
+ * C cannot unwind a callback, so the block always runs to its end, on meta tensors once backward
+ * has what it needs. */
+#include "autograd/recompute/recomputation.h"
+
 #include <string.h>
 
-#include "autograd/recompute/region.h"
+#include "autograd/sharding/sharded_op.h"
 
-#define ANOTHER_PATH "the replay took another path: "
+#define ANOTHER_PATH "the recomputation took another path: "
 
-static bool is_complete(const region *self) {
-    return self->captured >= self->wanted;
+size_t recomputation_count_steps(const region *self) {
+    size_t steps_to_compute = self->last_read;
+    for (const region_slot *saved = self->slots; saved < self->slots + self->slot_count; saved++)
+        if (saved->place && !saved_tensor_has_data(saved->place) &&
+            saved->steps_needed > steps_to_compute)
+            steps_to_compute = saved->steps_needed;
+    return steps_to_compute;
 }
 
-static phrase describe(const step *taken) {
+static bool is_complete(const region *self) {
+    return self->slots_seen >= self->slots_wanted;
+}
+
+static phrase describe(const trace_step *taken) {
     if (taken->result.dtype == HP_NO_DTYPE)
         return phrase_format("%s", taken->name);
     return phrase_format("%s (giving %s %s)", taken->name, dtype_name(taken->result.dtype),
@@ -21,10 +35,10 @@ static phrase describe_next(const region *self) {
                                            : phrase_format("nothing more");
 }
 
-step *replay_match(hp_ctx *c, region *self, const step *taken) {
+trace_step *recomputation_match_step(hp_ctx *c, region *self, const trace_step *taken) {
     size_t end = is_complete(self) ? self->step_count : self->cursor + 1;
     for (size_t i = self->cursor; i < end && i < self->step_count; i++) {
-        if (self->steps[i].identity != taken->identity)
+        if (self->steps[i].name_hash != taken->name_hash)
             continue;
         self->cursor = i + 1;
         return &self->steps[i];
@@ -35,22 +49,22 @@ step *replay_match(hp_ctx *c, region *self, const step *taken) {
     return NULL;
 }
 
-static bool check_operands(hp_ctx *c, const step *taken, const step *logged) {
-    if (taken->form != logged->form)
+static bool check_operands(hp_ctx *c, const trace_step *taken, const trace_step *logged) {
+    if (taken->shapes_hash != logged->shapes_hash)
         return CTX_FAIL(
             c, HP_ERROR_STATE,
             ANOTHER_PATH
             "it ran %s, but with other shapes, dtypes or needs for gradients than the forward's %s",
             describe(taken).text, describe(logged).text);
-    return taken->sources == logged->sources ||
+    return taken->sources_hash == logged->sources_hash ||
            CTX_FAIL(c, HP_ERROR_STATE,
                     "an input is not what it was in the forward: it is another tensor or number, "
                     "or was changed in place");
 }
 
-static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
+static bool take_saved_results(hp_ctx *c, const op_call *call, trace_step *logged) {
     for (int i = 0; i < call->output_count; i++) {
-        tensor *saved = saved_tensor_fetch(c, &logged->results[i].saved, "its output", i);
+        tensor *saved = saved_tensor_unpack(c, &logged->results[i].saved, "its output", i);
         if (!saved)
             return false;
         call->outputs[i]->storage = object_retain(saved->storage);
@@ -61,18 +75,18 @@ static bool take_saved_results(hp_ctx *c, const op_call *call, step *logged) {
     return true;
 }
 
-step *replay_check(hp_ctx *c, region *self, const step *taken) {
-    step *logged = replay_match(c, self, taken);
+trace_step *recomputation_check_step(hp_ctx *c, region *self, const trace_step *taken) {
+    trace_step *logged = recomputation_match_step(c, self, taken);
     return !logged || is_complete(self) || check_operands(c, taken, logged) ? logged : NULL;
 }
 
-bool replay_op(hp_ctx *c, region *self, const op_call *call) {
-    step taken = step_of_op(c, self, call);
-    bool is_needed = self->cursor < self->horizon;
-    step *logged = replay_check(c, self, &taken);
+bool recomputation_compute_op(hp_ctx *c, region *self, const op_call *call) {
+    trace_step taken = trace_op(c, self, call);
+    bool is_needed = self->cursor < self->steps_to_compute;
+    trace_step *logged = recomputation_check_step(c, self, &taken);
     if (!ctx_ok(c) || call->outputs[0]->storage)
-        return ctx_ok(c); /* views */
-    if (is_needed && logged && logged->is_skipped && logged->form == taken.form &&
+        return ctx_ok(c); /* the outputs are views */
+    if (is_needed && logged && logged->is_skipped && logged->shapes_hash == taken.shapes_hash &&
         saved_tensor_has_data(&logged->results[0].saved))
         return take_saved_results(c, call, logged);
     uint64_t earlier_births = c->tensor->storages_made;
@@ -80,7 +94,7 @@ bool replay_op(hp_ctx *c, region *self, const op_call *call) {
     if (!op_compute(c, call, is_needed ? op_device(c, call) : &meta_device))
         return false;
     if (!is_needed)
-        c->tensor->bytes_received = received; /* on meta even outside a rehearsal */
+        c->tensor->bytes_received = received; /* nothing was received on meta */
     /* An op on DTensors may turn out to give views. */
     for (int i = 0; logged && i < call->output_count; i++) {
         storage *made = call->outputs[i]->storage;
@@ -90,11 +104,11 @@ bool replay_op(hp_ctx *c, region *self, const op_call *call) {
     return true;
 }
 
-void replay_capture(hp_ctx *c, region *self, const tensor *t) {
+void recomputation_refill(hp_ctx *c, region *self, const tensor *t) {
     if (is_complete(self))
         return;
-    saved_tensor *place = self->slots[self->captured].place;
-    if (step_fingerprint(c, self, t) != self->slots[self->captured].fingerprint) {
+    saved_tensor *place = self->slots[self->slots_seen].place;
+    if (trace_fingerprint(c, self, t) != self->slots[self->slots_seen].fingerprint) {
         ctx_set_error(c, HP_ERROR_STATE,
                       ANOTHER_PATH "it saved another tensor for backward than the forward did "
                                    "(%s); a wrapper inside the block may have changed",
@@ -102,30 +116,31 @@ void replay_capture(hp_ctx *c, region *self, const tensor *t) {
         return;
     }
     tensor *refill = place && !saved_tensor_has_data(place) ? tensor_alias(c, t) : NULL;
-    self->captured++;
+    self->slots_seen++;
     if (!refill)
         return;
     object_release(c, place->value);
     place->value = refill;
-    /* To the replay of a block inside this one, it has to be the tensor that its forward read. */
+    /* To the recomputation of a block inside this one, it has to be the tensor that its forward
+     * read. */
     if (!storage_predates_recomputation(c, refill->storage))
         refill->storage->serial = place->serial;
 }
 
-static tensor *stand_in_for(hp_ctx *c, const tensor *description) {
-    tensor *hollow = tensor_alias(c, description);
-    if (hollow)
-        tensor_allocate(c, hollow, &meta_device);
-    return hollow;
+static tensor *alias_on_meta(hp_ctx *c, const tensor *description) {
+    tensor *on_meta = tensor_alias(c, description);
+    if (on_meta)
+        tensor_allocate(c, on_meta, &meta_device);
+    return on_meta;
 }
 
-hp_tensor replay_give(hp_ctx *c, kept *given, const char *role, int number) {
+hp_tensor recomputation_restore(hp_ctx *c, kept_tensor *given, const char *role, int number) {
     saved_tensor *from = &given->saved;
     if (!from->value)
         return NULL;
-    tensor *fetched = saved_tensor_has_data(from) || from->region
-                          ? saved_tensor_fetch(c, from, role, number)
-                          : stand_in_for(c, from->value);
+    tensor *fetched = saved_tensor_has_data(from) || from->hooks
+                          ? saved_tensor_unpack(c, from, role, number)
+                          : alias_on_meta(c, from->value);
     tensor *leaf = fetched && ctx_ok(c) ? tensor_alias(c, fetched) : NULL;
     object_release(c, fetched);
     if (leaf) {
@@ -135,16 +150,16 @@ hp_tensor replay_give(hp_ctx *c, kept *given, const char *role, int number) {
     return scope_adopt(c, leaf);
 }
 
-typedef void saved_tensor_action(hp_ctx *c, saved_tensor *kept_stash);
+typedef void saved_tensor_action(hp_ctx *c, saved_tensor *saved);
 
-static void for_each_kept(hp_ctx *c, region *self, saved_tensor_action *act) {
+static void for_each_kept(hp_ctx *c, region *self, saved_tensor_action *action) {
     for (int i = 0; i < self->input_count; i++)
         if (self->inputs[i].saved.offloaded)
-            act(c, &self->inputs[i].saved);
-    for (const step *logged = self->steps; logged < self->steps + self->step_count; logged++)
+            action(c, &self->inputs[i].saved);
+    for (const trace_step *logged = self->steps; logged < self->steps + self->step_count; logged++)
         for (int i = 0; logged->results && i < logged->result_count; i++)
             if (logged->results[i].saved.offloaded)
-                act(c, &logged->results[i].saved);
+                action(c, &logged->results[i].saved);
 }
 
 static void prefetch(hp_ctx *c, saved_tensor *swapped) {
@@ -152,14 +167,14 @@ static void prefetch(hp_ctx *c, saved_tensor *swapped) {
 }
 
 static void begin(hp_ctx *c, region *self) {
-    self->is_replaying = true;
+    self->is_recomputing = true;
     self->cursor = 0;
-    self->captured = 0;
-    self->horizon = region_find_horizon(self);
-    self->wanted = 0;
+    self->slots_seen = 0;
+    self->steps_to_compute = recomputation_count_steps(self);
+    self->slots_wanted = 0;
     for (size_t i = 0; i < self->slot_count; i++)
         if (self->slots[i].place && !saved_tensor_has_data(self->slots[i].place))
-            self->wanted = i + 1;
+            self->slots_wanted = i + 1;
     c->mode = (ctx_mode){
         .path = self->mode.path,
         .enclosing_op = "recompute",
@@ -171,11 +186,12 @@ static void begin(hp_ctx *c, region *self) {
         .is_tensor_parallel = self->mode.is_tensor_parallel,
         .region = self,
         .save_to = SAVE_TO_HOOKS,
+        .saved_tensor_hooks = &self->hooks,
         .first_recomputed_serial = c->tensor->storages_made + 1,
     };
 }
 
-bool replay_run(hp_ctx *c, region *self) {
+bool recomputation_run(hp_ctx *c, region *self) {
     ctx_mode outer = c->mode;
     random_state random = c->random;
     hp_tensor inputs[OP_MAX_OPERANDS];
@@ -185,7 +201,7 @@ bool replay_run(hp_ctx *c, region *self) {
     c->mode.enclosing_op = "recompute";
     for_each_kept(c, self, prefetch);
     for (int i = 0; i < self->input_count; i++)
-        inputs[i] = replay_give(c, &self->inputs[i], "its input", i);
+        inputs[i] = recomputation_restore(c, &self->inputs[i], "its input", i);
     begin(c, self);
     closure_run(c, self->block, inputs, self->input_count, outputs, self->output_count);
     if (!is_complete(self) && self->cursor < self->step_count)
@@ -196,9 +212,9 @@ bool replay_run(hp_ctx *c, region *self) {
             c, HP_ERROR_STATE,
             ANOTHER_PATH
             "it saved less than the forward did; a wrapper inside the block may have changed");
-    self->is_replaying = false;
+    self->is_recomputing = false;
     scope_close(c, opened);
-    for_each_kept(c, self, saved_tensor_rest);
+    for_each_kept(c, self, saved_tensor_evict);
     c->random = random;
     c->mode = outer;
     return ctx_ok(c);

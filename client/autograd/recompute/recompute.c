@@ -1,4 +1,6 @@
-/* The public ways to recompute and swap a function. */
+/* The entry points of activation checkpointing (hp_recompute, PyTorch's checkpoint) and of
+ * activation offload (hp_swap, PyTorch's save_on_cpu). region.c does the work of the first, and
+ * tensor/offload.c that of the second. */
 #include "autograd/recompute/recompute.h"
 
 #include "autograd/recompute/region.h"
@@ -18,12 +20,12 @@ static bool check_operands(hp_ctx *c, const block_operands *io) {
         io->output_count > OP_MAX_OPERANDS)
         return REJECT(c, "a block can have 0 to %d inputs and as many outputs", OP_MAX_OPERANDS);
     return (io->input_count == 0 || ctx_require(c, io->inputs, "the list of inputs")) &&
-           (io->output_count == 0 || ctx_require(c, io->outputs, "the place for the outputs")) &&
+           (io->output_count == 0 || ctx_require(c, io->outputs, "the list of outputs")) &&
            ctx_ok(c);
 }
 
 /* The caller's outputs may be its inputs too, so they are written last. */
-static void hand_over(hp_ctx *c, const block_operands *io, const hp_tensor *results) {
+static void write_outputs(hp_ctx *c, const block_operands *io, const hp_tensor *results) {
     for (int64_t i = 0; io->outputs && i < io->output_count; i++)
         io->outputs[i] = ctx_ok(c) ? results[i] : POISON;
 }
@@ -47,7 +49,7 @@ void recompute_block(hp_ctx *c, closure *block, const block_operands *io,
         else
             closure_run(c, block, io->inputs, io->input_count, results, io->output_count);
     }
-    hand_over(c, io, results);
+    write_outputs(c, io, results);
 }
 
 void recompute_destroy_policy(const hp_recompute_options *options) {
@@ -72,13 +74,13 @@ hp_status hp_recompute(hp_ctx *c, const hp_callback *given_block, const hp_tenso
     return hp_check(c);
 }
 
-save_destination swap_begin(hp_ctx *c) {
+save_destination offload_scope_begin(hp_ctx *c) {
     save_destination outer = c->mode.save_to;
     c->mode.save_to = ctx_is_recomputing(c) ? SAVE_TO_MEMORY : SAVE_TO_FILE;
     return outer;
 }
 
-void swap_end(hp_ctx *c, save_destination outer) {
+void offload_scope_end(hp_ctx *c, save_destination outer) {
     c->mode.save_to = outer;
     if (outer != SAVE_TO_FILE)
         offload_flush(c);
@@ -93,11 +95,11 @@ hp_status hp_swap(hp_ctx *c, const hp_callback *given_block, const hp_tensor *in
     hp_tensor results[OP_MAX_OPERANDS] = {0};
     closure *block = closure_take(c, given_block, "the block");
     if (check_operands(c, &io)) {
-        save_destination outer = swap_begin(c);
+        save_destination outer = offload_scope_begin(c);
         closure_run(c, block, inputs, input_count, results, output_count);
-        swap_end(c, outer);
+        offload_scope_end(c, outer);
     }
-    hand_over(c, &io, results);
+    write_outputs(c, &io, results);
     object_release(c, block);
     return hp_check(c);
 }

@@ -1,11 +1,12 @@
-/* Recompute and swap for a block that is a closure already. Both check the operands, and leave the
- * outputs as poison after an error. */
+/* Activation checkpointing (recompute) and activation offload (swap) for a block that is a closure
+ * already. hp/recompute.h has the public forms. */
 #pragma once
 
 #include "hp/recompute.h"
 #include "runtime/closure.h"
 #include "runtime/context.h"
 
+/* The inputs of a block, and the array that takes its outputs. */
 typedef struct block_operands {
     const hp_tensor *inputs;
     int64_t input_count;
@@ -13,12 +14,14 @@ typedef struct block_operands {
     int64_t output_count;
 } block_operands;
 
-/* It borrows the policy's payload. */
+/* As hp_recompute, but it borrows the policy's payload. After an error the outputs are poison. */
 void recompute_block(hp_ctx *c, closure *block, const block_operands *io,
                      const hp_recompute_options *options);
 
+/* Calls the destructor of the policy's payload, if there is one. */
 void recompute_destroy_policy(const hp_recompute_options *options);
 
-/* Around code whose saved tensors are to be swapped. */
-save_destination swap_begin(hp_ctx *c);
-void swap_end(hp_ctx *c, save_destination outer);
+/* The tensors that are saved for backward between these two calls are offloaded. The second takes
+ * what the first returned. */
+save_destination offload_scope_begin(hp_ctx *c);
+void offload_scope_end(hp_ctx *c, save_destination outer);

@@ -1,7 +1,10 @@
-/* The forward of a recomputed block. */
+/* Activation checkpointing, the forward half: runs a recomputed block, traces its steps, and drops
+ * the data of its saved tensors. */
 #include "autograd/recompute/region.h"
 
-static void release_kept(hp_ctx *c, kept *list, int count) {
+#include "autograd/recompute/recomputation.h"
+
+static void release_kept(hp_ctx *c, kept_tensor *list, int count) {
     for (int i = 0; list && i < count; i++) {
         saved_tensor_release(c, &list[i].saved);
         object_release(c, list[i].attributes);
@@ -20,38 +23,47 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->block);
 }
 
-void region_add_slot(hp_ctx *c, region *self, saved_tensor *place, bool is_result) {
+static void add_slot(hp_ctx *c, region *self, saved_tensor *place, bool is_result) {
     region_slot *slots =
         memory_make_room(c, self->slots, self->slot_count, &self->slot_capacity, sizeof *slots);
     if (!slots)
         return;
     self->slots = slots;
-    place->region = object_retain(self);
+    place->hooks = object_retain(self);
     place->slot = self->slot_count++;
     slots[place->slot] = (region_slot){.place = place,
-                                       .needs = self->step_count + is_result,
-                                       .fingerprint = step_fingerprint(c, self, place->value)};
+                                       .steps_needed = self->step_count + is_result,
+                                       .fingerprint = trace_fingerprint(c, self, place->value)};
 }
 
-size_t region_find_horizon(const region *self) {
-    size_t horizon = self->last_read;
-    for (const region_slot *saved = self->slots; saved < self->slots + self->slot_count; saved++)
-        if (saved->place && !saved_tensor_has_data(saved->place) && saved->needs > horizon)
-            horizon = saved->needs;
-    return horizon;
+static void pack(hp_ctx *c, saved_tensor_hooks *hooks, saved_tensor *saved, const tensor *t,
+                 bool is_result) {
+    region *self = (region *)hooks;
+    if (self->is_recomputing)
+        recomputation_refill(c, self, t);
+    else
+        add_slot(c, self, saved, is_result);
 }
 
-/* The block may depend on what it has seen, so a replay has to show it the same. */
+static bool unpack(hp_ctx *c, saved_tensor_hooks *hooks) {
+    return recomputation_run(c, (region *)hooks);
+}
+
+static void release_slot(saved_tensor_hooks *hooks, size_t slot) {
+    ((region *)hooks)->slots[slot].place = NULL;
+}
+
+/* The block may depend on the data that it has read, so a recomputation has to compute that too. */
 static void note_reads(const hp_ctx *c, region *self) {
     if (self->reads_seen != c->tensor->data_reads)
         self->last_read = self->step_count;
     self->reads_seen = c->tensor->data_reads;
 }
 
-/* NULL after an error. */
-static step *log_step(hp_ctx *c, region *self, step taken) {
+/* Appends a step to the trace. NULL after an error. */
+static trace_step *log_step(hp_ctx *c, region *self, trace_step taken) {
     note_reads(c, self);
-    step *steps =
+    trace_step *steps =
         memory_make_room(c, self->steps, self->step_count, &self->step_capacity, sizeof *steps);
     if (!steps)
         return NULL;
@@ -60,22 +72,22 @@ static step *log_step(hp_ctx *c, region *self, step taken) {
     return &steps[self->step_count++];
 }
 
-static bool make_results(hp_ctx *c, step *logged, int64_t count, hp_retention retention) {
+static bool make_results(hp_ctx *c, trace_step *logged, int64_t count, hp_retention retention) {
     logged->results = memory_array(c, (size_t)count, sizeof *logged->results);
     logged->result_count = (int)count;
     logged->is_skipped = retention != HP_RETENTION_RECOMPUTE;
     return logged->results != NULL;
 }
 
-static void keep_result(hp_ctx *c, const region *self, kept *place, const tensor *t,
+static void keep_result(hp_ctx *c, const region *self, kept_tensor *place, const tensor *t,
                         hp_retention retention) {
     if (!t || !saved_tensor_hold(c, &place->saved, t))
         return;
     place->requires_grad = t->requires_grad;
     if (retention == HP_RETENTION_RECOMPUTE)
-        saved_tensor_forget(c, &place->saved);
+        saved_tensor_drop_data(c, &place->saved);
     else if (retention == HP_RETENTION_SWAP || self->mode.save_to == SAVE_TO_FILE)
-        saved_tensor_swap(c, &place->saved);
+        saved_tensor_offload(c, &place->saved);
 }
 
 hp_retention region_ask_policy(hp_ctx *c, const region *self, const char *name, int64_t bytes,
@@ -100,7 +112,7 @@ void region_log_op(hp_ctx *c, const op_call *call) {
     bool is_view = call->input_count > 0 && call->inputs[0] &&
                    (call->outputs[0]->storage == call->inputs[0]->storage || !call->op->kernel);
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
-        step *logged = log_step(c, self, step_of_op(c, self, call));
+        trace_step *logged = log_step(c, self, trace_op(c, self, call));
         if (!logged || is_view)
             continue;
         hp_retention retention =
@@ -116,7 +128,7 @@ void region_log_op(hp_ctx *c, const op_call *call) {
 void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const hp_tensor *results,
                      int64_t count) {
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
-        step *logged = log_step(c, self, step_at_site(c, name));
+        trace_step *logged = log_step(c, self, trace_call(c, name));
         if (!logged || !make_results(c, logged, count, retention))
             return;
         for (int64_t i = 0; i < count; i++)
@@ -127,35 +139,36 @@ void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const 
 
 bool region_note_use(hp_ctx *c, const char *name, tensor *const *inputs, int input_count) {
     if (ctx_is_recomputing(c)) {
-        step taken = step_using(c, c->mode.region, name, inputs, input_count);
-        replay_check(c, c->mode.region, &taken);
+        trace_step taken = trace_use(c, c->mode.region, name, inputs, input_count);
+        recomputation_check_step(c, c->mode.region, &taken);
         return ctx_ok(c);
     }
     for (region *self = c->mode.region; self; self = self->mode.region)
-        log_step(c, self, step_using(c, self, name, inputs, input_count));
+        log_step(c, self, trace_use(c, self, name, inputs, input_count));
     return ctx_ok(c);
 }
 
 /* A saved result would no longer be what its op gave, so that op is recomputed after all. */
-static void unsave(hp_ctx *c, const region *self, const storage *changed) {
-    for (const step *logged = self->steps; logged < self->steps + self->step_count; logged++) {
+static void drop_saved_results(hp_ctx *c, const region *self, const storage *changed) {
+    for (const trace_step *logged = self->steps; logged < self->steps + self->step_count;
+         logged++) {
         uint64_t output = changed->origin - logged->origin;
         for (int i = 0; logged->origin != 0 && output < (uint64_t)logged->result_count &&
                         logged->results && i < logged->result_count;
              i++)
-            saved_tensor_forget(c, &logged->results[i].saved);
+            saved_tensor_drop_data(c, &logged->results[i].saved);
     }
 }
 
-/* A write to a tensor from outside is a side effect, which a replay leaves out. */
+/* A write to a tensor from outside is a side effect, which a recomputation leaves out. */
 bool region_note_write(hp_ctx *c, const tensor *target, tensor *source) {
     if (ctx_is_recomputing(c))
         return region_note_use(c, "a write", &source, 1);
     for (region *self = c->mode.region; self; self = self->mode.region) {
         if (target->storage->serial < self->first_serial)
             continue;
-        unsave(c, self, target->storage);
-        log_step(c, self, step_using(c, self, "a write", &source, 1));
+        drop_saved_results(c, self, target->storage);
+        log_step(c, self, trace_use(c, self, "a write", &source, 1));
     }
     return ctx_ok(c);
 }
@@ -168,23 +181,24 @@ static uint64_t draw_key(hp_ctx *c) {
 
 uint64_t region_random_key(hp_ctx *c) {
     region *self = c->mode.region;
-    if (!self || (self->is_replaying && self->options.fresh_random))
+    if (!self || (self->is_recomputing && self->options.fresh_random))
         return draw_key(c);
-    step draw = step_named(c, "a random draw");
-    if (self->is_replaying) {
-        const step *logged = replay_match(c, self, &draw);
-        return logged ? logged->sources : 0;
+    trace_step draw = trace_named(c, "a random draw");
+    if (self->is_recomputing) {
+        const trace_step *logged = recomputation_match_step(c, self, &draw);
+        return logged ? logged->sources_hash : 0;
     }
-    draw.sources = draw_key(c);
+    draw.sources_hash = draw_key(c);
     for (; self; self = self->mode.region)
         if (!self->options.fresh_random)
             log_step(c, self, draw);
-    return draw.sources;
+    return draw.sources_hash;
 }
 
-/* A region around this one takes its inputs as things saved. */
-static kept *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
-    kept *saved = memory_array(c, (size_t)count, sizeof *saved);
+/* Saves the block's inputs as any tensor is saved, so that a region around this one can drop
+ * them. */
+static kept_tensor *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
+    kept_tensor *saved = memory_array(c, (size_t)count, sizeof *saved);
     for (int i = 0; saved && i < count; i++) {
         const tensor *input = inputs[i] ? tensor_of(c, inputs[i]) : NULL;
         if (!input || !saved_tensor_save(c, &saved[i].saved, input, false))
@@ -195,19 +209,19 @@ static kept *save_inputs(hp_ctx *c, const hp_tensor *inputs, int count) {
     return saved;
 }
 
-/* Until now the block could still run a backward of its own over what it saved. */
+/* Drops the saved data. Until now the block could still run a backward of its own over it. */
 static void end(hp_ctx *c, region *self) {
     note_reads(c, self);
     self->end_serial = c->tensor->storages_made + 1;
-    self->has_ended = true;
+    self->hooks.can_unpack = true;
     for (size_t i = 0; i < self->slot_count; i++)
         if (self->slots[i].place)
-            saved_tensor_rest(c, self->slots[i].place);
-    for (size_t i = region_find_horizon(self); i < self->step_count; i++) {
-        const step *unneeded = &self->steps[i];
+            saved_tensor_evict(c, self->slots[i].place);
+    for (size_t i = recomputation_count_steps(self); i < self->step_count; i++) {
+        const trace_step *unneeded = &self->steps[i];
         for (int k = 0; unneeded->results && k < unneeded->result_count; k++)
             if (unneeded->results[k].saved.value)
-                saved_tensor_forget(c, &unneeded->results[k].saved);
+                saved_tensor_drop_data(c, &unneeded->results[k].saved);
     }
     if (self->mode.save_to != SAVE_TO_FILE)
         offload_flush(c);
@@ -218,6 +232,9 @@ void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
     region *self = object_create(c, sizeof *self, finalize);
     if (!self)
         return;
+    self->hooks.pack = pack;
+    self->hooks.unpack = unpack;
+    self->hooks.release = release_slot;
     self->block = object_retain(block);
     self->options = *options;
     self->mode = c->mode;
@@ -230,6 +247,7 @@ void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
     self->reads_seen = c->tensor->data_reads;
     bool is_plain = hp_ctx_is_replaying(c);
     c->mode.region = is_plain ? c->mode.region : self;
+    c->mode.saved_tensor_hooks = &self->hooks;
     c->mode.save_to = is_plain ? SAVE_TO_MEMORY : SAVE_TO_HOOKS;
     closure_run(c, block, inputs, input_count, outputs, output_count);
     c->mode = self->mode;

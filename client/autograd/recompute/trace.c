@@ -1,4 +1,6 @@
-/* Describes a step by hashes that come out the same in a faithful replay. */
+/* Describes a step of a recomputed block by hashes, which are equal in a faithful recomputation. */
+#include "autograd/recompute/trace.h"
+
 #include <string.h>
 #include <xxhash.h>
 
@@ -8,16 +10,16 @@ static uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
     return XXH3_64bits_withSeed(data, bytes, hash);
 }
 
-step step_named(hp_ctx *c, const char *name) {
+trace_step trace_named(hp_ctx *c, const char *name) {
     const char *path = c->mode.path->text;
-    step described = {.identity = mix(mix(0, name, strlen(name)), path, strlen(path))};
+    trace_step described = {.name_hash = mix(mix(0, name, strlen(name)), path, strlen(path))};
     text_copy(described.name, sizeof described.name, name);
     return described;
 }
 
 /* An op's attributes have padding and cannot be hashed, but most show in the views that it gives.
  */
-static uint64_t mix_form(uint64_t hash, const tensor *t, bool is_tracked) {
+static uint64_t mix_shape(uint64_t hash, const tensor *t, bool is_tracked) {
     const int64_t facts[] = {t->dtype, t->layout ? (intptr_t)t->layout : t->offset, is_tracked};
     size_t bytes = (size_t)t->shape.rank * sizeof(int64_t);
     return mix(mix(mix(hash, facts, sizeof facts), t->shape.sizes, bytes), t->strides,
@@ -27,7 +29,7 @@ static uint64_t mix_form(uint64_t hash, const tensor *t, bool is_tracked) {
 static bool is_made_inside(const hp_ctx *c, const region *within, const storage *contents) {
     bool by_forward =
         contents->serial >= within->first_serial && contents->serial < within->end_serial;
-    return by_forward || (within->is_replaying && !storage_predates_recomputation(c, contents));
+    return by_forward || (within->is_recomputing && !storage_predates_recomputation(c, contents));
 }
 
 static uint64_t mix_source(hp_ctx *c, const region *within, uint64_t hash, const tensor *t) {
@@ -40,35 +42,35 @@ static uint64_t mix_source(hp_ctx *c, const region *within, uint64_t hash, const
     return mix(hash, facts, sizeof facts);
 }
 
-uint64_t step_fingerprint(hp_ctx *c, const region *within, const tensor *t) {
-    return mix_source(c, within, mix_form(0, t, false), t);
+uint64_t trace_fingerprint(hp_ctx *c, const region *within, const tensor *t) {
+    return mix_source(c, within, mix_shape(0, t, false), t);
 }
 
-step step_using(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
-                int input_count) {
-    step described = step_named(c, name);
+trace_step trace_use(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+                     int input_count) {
+    trace_step described = trace_named(c, name);
     for (int i = 0; i < input_count; i++) {
         if (!inputs[i])
             continue;
-        described.form =
-            mix_form(described.form, inputs[i], inputs[i]->requires_grad && c->mode.grad_enabled);
-        described.sources = mix_source(c, within, described.sources, inputs[i]);
+        described.shapes_hash = mix_shape(described.shapes_hash, inputs[i],
+                                          inputs[i]->requires_grad && c->mode.grad_enabled);
+        described.sources_hash = mix_source(c, within, described.sources_hash, inputs[i]);
     }
     return described;
 }
 
-step step_of_op(hp_ctx *c, const region *within, const op_call *call) {
-    step described = step_using(c, within, call->op->name, call->inputs, call->input_count);
+trace_step trace_op(hp_ctx *c, const region *within, const op_call *call) {
+    trace_step described = trace_use(c, within, call->op->name, call->inputs, call->input_count);
     const tensor *first = call->outputs[0];
     described.result = (spec){.dtype = first->dtype, .shape = first->shape};
     described.origin = first->storage ? first->storage->origin : 0;
     for (int i = 0; i < call->output_count; i++)
-        described.form = mix_form(described.form, call->outputs[i], false);
+        described.shapes_hash = mix_shape(described.shapes_hash, call->outputs[i], false);
     return described;
 }
 
-step step_at_site(hp_ctx *c, const char *name) {
-    step described = step_named(c, name);
-    described.identity = mix(described.identity, &c->mode.path, sizeof(module_path *));
+trace_step trace_call(hp_ctx *c, const char *name) {
+    trace_step described = trace_named(c, name);
+    described.name_hash = mix(described.name_hash, &c->mode.path, sizeof(module_path *));
     return described;
 }

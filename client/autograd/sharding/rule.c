@@ -1,4 +1,4 @@
-/* Helps to write rules. */
+/* Helpers for writing sharding rules, and the rules that many ops share. */
 #include "autograd/sharding/rule.h"
 
 #include <string.h>
@@ -10,10 +10,10 @@ void rule_init(rule *self, const op_call *call) {
 
 void rule_bind_blocks(rule *self, int label, int operand, int dimension, int64_t blocks) {
     if (rule_operand(self, operand))
-        self->bindings[self->binding_count++] = (binding){.label = (int8_t)label,
-                                                          .operand = (int8_t)operand,
-                                                          .dimension = (int16_t)dimension,
-                                                          .blocks = (int32_t)blocks};
+        self->bindings[self->binding_count++] = (label_binding){.label = (int8_t)label,
+                                                                .operand = (int8_t)operand,
+                                                                .dimension = (int16_t)dimension,
+                                                                .blocks = (int32_t)blocks};
 }
 
 static bool is_excepted(const rule *self, int operand, operand_set except) {
@@ -48,8 +48,8 @@ void rule_label_broadcast(rule *self, int skipped, operand_set except) {
     }
 }
 
-/* A cut of a dimension falls alike in each of the blocks that the dimensions before it make. It is
- * one of the other operand's if a dimension there spans a whole number of those. */
+/* Sharding a dimension cuts alike each of the blocks that the dimensions before it make. That also
+ * shards the other operand if a dimension there spans a whole number of those blocks. */
 static void label_cuts(rule *self, dimension_range cut, dimension_range other, bool takes_plain) {
     const shape *own = &rule_operand(self, cut.operand)->shape;
     const shape *theirs = &rule_operand(self, other.operand)->shape;

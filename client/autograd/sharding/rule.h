@@ -8,7 +8,7 @@
  * A dimension without a label is made whole first. */
 #pragma once
 
-#include "autograd/dispatch/dispatch.h"
+#include "autograd/op/op.h"
 
 enum { RULE_MAX_LABELS = 2 * HP_MAX_RANK, RULE_MAX_BINDINGS = 2 * OP_MAX_OPERANDS * HP_MAX_RANK };
 
@@ -17,12 +17,12 @@ enum { RULE_MAX_LABELS = 2 * HP_MAX_RANK, RULE_MAX_BINDINGS = 2 * OP_MAX_OPERAND
 
 /* The label runs through each of `blocks` equal blocks of the dimension. Where its lengths differ
  * between operands, it can be sharded only by what divides them all. */
-typedef struct binding {
+typedef struct label_binding {
     int8_t label;
     int8_t operand;
     int16_t dimension;
     int32_t blocks;
-} binding;
+} label_binding;
 
 typedef uint32_t label_set;
 
@@ -30,17 +30,17 @@ struct rule {
     const op_call *call;
     int label_count;
     int reduction;           /* the hp_comm_op that completes an output without the label */
-    label_set need_elements; /* no place may be left without any */
-    label_set need_order;    /* a place's elements must follow each other in the whole */
-    label_set joined;        /* the kernel joins the places' results, so an output is replicated */
-    operand_set addends;     /* inputs that are added to such an output, and so become partial */
+    label_set need_elements; /* labels whose shards must not be empty */
+    label_set need_order;    /* labels whose shards must be contiguous in the whole */
+    label_set joined;        /* labels over which the kernel itself reduces across workers */
+    operand_set addends;     /* inputs that are added to a partial output */
     /* Up to two sets of inputs in which the op is linear: if all of one are partial sums or means,
      * so are the outputs. */
     operand_set linear[2];
-    const hp_layout *preferred; /* for the first output, which would otherwise be moved there */
-    const hp_layout *forced;    /* instead of all that, for the one input and the one output */
+    const hp_layout *preferred; /* the layout that the first output is bound for, or NULL */
+    const hp_layout *forced;    /* overrides the labels, for an op of one input and one output */
     int binding_count;
-    binding bindings[RULE_MAX_BINDINGS];
+    label_binding bindings[RULE_MAX_BINDINGS];
 };
 
 /* An operand, or NULL if it is absent. */
@@ -58,7 +58,7 @@ static inline int rule_add_label(rule *self) {
     return self->label_count++;
 }
 
-/* Both leave out an operand that is absent. */
+/* Give a label to a dimension of an operand, unless that operand is absent. */
 void rule_bind_blocks(rule *self, int label, int operand, int dimension, int64_t blocks);
 
 static inline void rule_bind(rule *self, int label, int operand, int dimension) {
@@ -68,21 +68,22 @@ static inline void rule_bind(rule *self, int label, int operand, int dimension) 
 /* A new label for this dimension of all operands but the inputs in `except`. */
 int rule_label_all(rule *self, int dimension, operand_set except);
 
-/* Those for every dimension of the first output but the ones in `whole`. */
+/* Calls rule_label_all for every dimension of the first output but the ones in `whole`. */
 void rule_label_all_but(rule *self, dimension_set whole, operand_set except);
 
 /* Labels the first output's dimensions, but for the `skipped` last, in all the operands that do not
  * broadcast there. */
 void rule_label_broadcast(rule *self, int skipped, operand_set except);
 
-/* Labels the ways in which a cut of one operand's dimensions from `first` up to `end` is a cut of
- * the other's, which hold the same elements in the same order. */
+/* The dimensions of an operand from `first` up to `end`. */
 typedef struct dimension_range {
     int operand;
     int first;
     int end;
 } dimension_range;
 
+/* For two ranges of dimensions that hold the same elements in the same order: labels each way of
+ * sharding one that also shards the other. */
 void rule_label_reshaped(rule *self, dimension_range a, dimension_range b);
 
 /* Ready-made rules: element by element, with broadcasting; and row by row, with the last dimension
@@ -90,17 +91,10 @@ void rule_label_reshaped(rule *self, dimension_range a, dimension_range b);
 void rule_elementwise(rule *self);
 void rule_by_rows(rule *self);
 
-/* For a reduction of the first input. Without a `reduction` the reduced dimensions are made whole.
- */
+/* The rule of a reduction of the first input. `reduction` is the hp_comm_op that combines the
+ * workers' results; with RULE_CANNOT_REDUCE the reduced dimensions are gathered first. */
 enum { RULE_CANNOT_REDUCE = -1 };
 void rule_label_reduction(rule *self, dimension_set over, bool keep, int reduction);
 
-/* Fills `layouts`, for each operand, with the choice that moves the fewest bytes. A plain input
- * counts as replicated. */
-bool rule_solve(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts);
-
-/* The same, remembered. */
-bool rule_solve_cached(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts);
-
-/* A rule without labels. It leaves the bindings' memory as it is. */
+/* Starts a rule without labels. For speed it does not clear the bindings. */
 void rule_init(rule *self, const op_call *call);

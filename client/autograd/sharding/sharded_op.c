@@ -1,14 +1,15 @@
-/* Plans and runs one op on DTensors. */
-#include "autograd/builtin/redistribute.h"
+/* Runs one op on DTensors: propagates sharding, redistributes the inputs, and launches the kernel
+ * on the local parts. */
+#include "autograd/sharding/sharded_op.h"
 
 #include <string.h>
 
-#include "autograd/sharding/rule.h"
+#include "autograd/sharding/solver.h"
 #include "tensor/dtensor/redistribute.h"
 
 enum { LARGEST_ATTRIBUTES = 512 };
 
-hp_mesh *sharded_find_mesh(hp_ctx *c, tensor *const *inputs, int count) {
+hp_mesh *sharded_op_find_mesh(hp_ctx *c, tensor *const *inputs, int count) {
     bool may_mix = c->mode.implicit_replication || c->mode.is_tensor_parallel;
     hp_mesh *mesh = NULL;
     for (int i = 0; i < count; i++) {
@@ -28,8 +29,8 @@ hp_mesh *sharded_find_mesh(hp_ctx *c, tensor *const *inputs, int count) {
     return ctx_ok(c) ? mesh : NULL;
 }
 
-bool sharded_plan(hp_ctx *c, op_call *call) {
-    hp_mesh *mesh = sharded_find_mesh(c, call->inputs, call->input_count);
+bool sharded_op_propagate(hp_ctx *c, op_call *call) {
+    hp_mesh *mesh = sharded_op_find_mesh(c, call->inputs, call->input_count);
     if (!mesh)
         return false;
     rule labels;
@@ -38,7 +39,7 @@ bool sharded_plan(hp_ctx *c, op_call *call) {
     labels.linear[1] = call->op->linear[1];
     call->op->shard(&labels);
     const hp_layout *layouts[2 * OP_MAX_OPERANDS];
-    if (!rule_solve_cached(c, &labels, mesh, layouts))
+    if (!solver_choose_layouts(c, &labels, mesh, layouts))
         return false;
     memcpy(call->needed_layouts, layouts, (size_t)call->input_count * sizeof(hp_layout *));
     for (int i = 0; i < call->output_count; i++) {
@@ -46,35 +47,14 @@ bool sharded_plan(hp_ctx *c, op_call *call) {
         if (output->storage)
             output->is_stand_in =
                 !labels.forced && (output->is_stand_in || layouts[0] != call->inputs[0]->layout);
-        object_release(c, output->storage); /* a view of the whole means nothing */
+        object_release(c, output->storage); /* a view is made again, of the local part */
         output->storage = NULL;
         output->layout = layouts[call->input_count + i];
     }
     return true;
 }
 
-void op_localize_shape(void *attributes, const shape *outputs) {
-    *(shape *)attributes = outputs[0];
-}
-
-void op_localize_spec(void *attributes, const shape *outputs) {
-    spec *result = attributes;
-    *result = (spec){.dtype = result->dtype, .shape = outputs[0]};
-}
-
-stripe op_stripe_of_input(const op_call *call, int input, int dimension) {
-    int64_t size = call->inputs[input]->shape.sizes[dimension];
-    if (!call->whole)
-        return (stripe){.blocks = 1, .block_length = size, .start = 0, .count = size};
-    return tile_own(call->whole->needed_layouts[input], &call->whole->inputs[input]->shape)
-        .stripes[dimension];
-}
-
-axis_set op_axes_cutting_input(const op_call *call, int input, int dimension) {
-    return call->whole ? layout_axes_cutting(call->whole->needed_layouts[input], dimension) : 0;
-}
-
-static tensor *hollow_twin(hp_ctx *c, const tensor *t) {
+static tensor *alias_on_meta(hp_ctx *c, const tensor *t) {
     tensor *twin = tensor_alias(c, t);
     if (!twin)
         return NULL;
@@ -88,9 +68,10 @@ static tensor *localize_input(hp_ctx *c, tensor *input, const hp_layout *needed,
                               const device *where) {
     if (!input->layout && !needed->shards && !needed->partials)
         return object_retain(input);
-    tensor *hollow = where == &meta_device && !tensor_is_meta(input) ? hollow_twin(c, input) : NULL;
-    tensor *local = redistribute(c, hollow ? hollow : input, needed);
-    object_release(c, hollow);
+    tensor *on_meta =
+        where == &meta_device && !tensor_is_meta(input) ? alias_on_meta(c, input) : NULL;
+    tensor *local = redistribute(c, on_meta ? on_meta : input, needed);
+    object_release(c, on_meta);
     if (!local)
         return NULL;
     local->shape = layout_local_shape(needed, &input->shape);
@@ -115,19 +96,19 @@ static void adopt_results(hp_ctx *c, const op_call *call, const op_call *local,
     }
 }
 
-bool sharded_compute(hp_ctx *c, const op_call *call, const device *where) {
+bool sharded_op_launch(hp_ctx *c, const op_call *call, const device *where) {
     _Alignas(max_align_t) char attributes[LARGEST_ATTRIBUTES];
     shape expected[OP_MAX_OPERANDS];
     tile place = tile_own(call->outputs[0]->layout, &call->outputs[0]->shape);
     expected[0] = tile_shape(&place);
     for (int i = 1; i < call->output_count; i++)
         expected[i] = layout_local_shape(call->outputs[i]->layout, &call->outputs[i]->shape);
-    op_call local; /* not zeroed, for the sake of small ops */
+    op_call local; /* not zeroed, which would slow small ops */
     local.op = call->op;
     local.attributes = call->attributes;
     local.input_count = call->input_count;
     local.output_count = 0;
-    local.room = NULL;
+    local.out = NULL;
     local.is_sharded = false;
     local.whole = call;
     local.place = &place;
@@ -144,7 +125,7 @@ bool sharded_compute(hp_ctx *c, const op_call *call, const device *where) {
         local.inputs[0] = tensor_clone(c, shared, shared->dtype);
         object_release(c, shared);
     }
-    if (ctx_ok(c) && call->op->infer(c, &local) && op_compute(c, &local, where))
+    if (ctx_ok(c) && call->op->infer(c, &local) && op_launch(c, &local, where))
         adopt_results(c, call, &local, expected);
     for (int i = 0; i < local.input_count; i++)
         object_release(c, local.inputs[i]);

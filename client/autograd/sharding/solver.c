@@ -1,17 +1,19 @@
-/* Chooses placements for an op's operands, one axis after another. */
-#include <string.h>
+/* The sharding solver: chooses the cheapest placements for an op's operands, one mesh axis after
+ * another, and caches its answers by a hash of the question. */
+#include "autograd/sharding/solver.h"
 
-#include "autograd/sharding/rule.h"
+#include <string.h>
+#include <xxhash.h>
 
 enum { MOST_OPERANDS = 2 * OP_MAX_OPERANDS, NO_LABEL = -1 };
 
 typedef struct solver {
     const rule *rule;
     const hp_mesh *mesh;
-    int count; /* of operands */
+    int count; /* of operands, with the inputs first */
     int axis;
     placement chosen[MOST_OPERANDS][MESH_MAX_AXES];
-    int64_t ways[RULE_MAX_LABELS]; /* that the earlier axes have cut each label in */
+    int64_t ways[RULE_MAX_LABELS]; /* how many shards the earlier axes have made of each label */
 
     /* The best for this axis so far: */
     placement best[MOST_OPERANDS];
@@ -24,7 +26,7 @@ static placement placement_now(const solver *s, int input) {
     return t && t->layout ? t->layout->placements[s->axis] : (placement){0};
 }
 
-/* That which an input has, or is wished for the first output. */
+/* The placement that an input has, or that is preferred for the first output. */
 static placement placement_suggested(const solver *s, int operand) {
     int input_count = s->rule->call->input_count;
     if (operand < input_count)
@@ -33,7 +35,7 @@ static placement placement_suggested(const solver *s, int operand) {
                                                         : (placement){0};
 }
 
-/* In units of about what an all-gather of the tensor moves. */
+/* The traffic of a redistribution, where an all-gather of the tensor is about 1. */
 static double cost_of_change(placement from, placement to, int32_t places) {
     if (placement_equal(from, to) || from.kind == HPD__PLACEMENT__KIND__REPLICATE)
         return 0;
@@ -44,7 +46,8 @@ static double cost_of_change(placement from, placement to, int32_t places) {
     return placement_is_shard(to) ? 1.0 / places : 1;
 }
 
-/* Of equal choices the first stays, and replicating everything comes last. */
+/* Keeps `offer` if it is valid and the cheapest so far. Of equal offers the first stays, and
+ * replicating everything is offered last. */
 static void consider(solver *s, const placement *offer, int label) {
     double cost = 0;
     for (int operand = 0; operand < s->count; operand++) {
@@ -73,7 +76,7 @@ static bool is_addend(const solver *s, int operand) {
     return operand < OP_MAX_SAVING && (s->rule->addends & OP_INPUT(operand));
 }
 
-/* Whether the label's pieces can be cut again, into `places`, with elements for each. */
+/* Whether sharding the label along this axis too leaves no shard empty. */
 static bool leaves_elements(const solver *s, int label, int64_t length) {
     int64_t places = s->mesh->sizes[s->axis];
     bool is_first_cut = s->ways[label] == 1;
@@ -88,7 +91,7 @@ static void consider_label(solver *s, int label, int64_t blocks) {
     int64_t length = -1;
     bool lengths_differ = false;
     bool all_divide = true;
-    for (const binding *b = r->bindings; b < r->bindings + r->binding_count; b++) {
+    for (const label_binding *b = r->bindings; b < r->bindings + r->binding_count; b++) {
         if (b->label != label)
             continue;
         int64_t size = rule_operand(r, b->operand)->shape.sizes[b->dimension];
@@ -150,7 +153,7 @@ static void consider_partial(solver *s, operand_set linear) {
 static void solve_axis(solver *s) {
     const rule *r = s->rule;
     s->best_cost = -1;
-    for (const binding *b = r->bindings; b < r->bindings + r->binding_count; b++) {
+    for (const label_binding *b = r->bindings; b < r->bindings + r->binding_count; b++) {
         placement now = placement_suggested(s, b->operand);
         if (placement_shards(now, b->dimension) && now.blocks % b->blocks == 0)
             consider_label(s, b->label, now.blocks / b->blocks);
@@ -164,7 +167,7 @@ static void solve_axis(solver *s) {
         s->ways[s->best_label] *= s->mesh->sizes[s->axis];
 }
 
-bool rule_solve(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts) {
+static bool solve(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts) {
     solver s = {.rule = self, .mesh = mesh, .count = rule_operand_count(self)};
     for (int label = 0; label < RULE_MAX_LABELS; label++)
         s.ways[label] = 1;
@@ -173,4 +176,53 @@ bool rule_solve(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **la
     for (int operand = 0; operand < s.count; operand++)
         layouts[operand] = self->forced ? self->forced : layout_find(c, mesh, s.chosen[operand]);
     return ctx_ok(c);
+}
+
+enum { CACHE_ENTRIES = 512, CACHED_OPERANDS = 10 };
+
+typedef struct solution {
+    XXH128_hash_t problem;
+    const hp_layout *layouts[CACHED_OPERANDS];
+} solution;
+
+typedef struct solution_cache {
+    object base;
+    solution entries[CACHE_ENTRIES];
+} solution_cache;
+
+/* A hash of all that the solver reads. */
+static XXH128_hash_t hash_problem(const rule *self) {
+    uint64_t facts[CACHED_OPERANDS * (HP_MAX_RANK + 2)];
+    size_t count = 0;
+    for (int operand = 0; operand < rule_operand_count(self); operand++) {
+        const tensor *t = rule_operand(self, operand);
+        facts[count++] = t ? (uint64_t)t->dtype << 8 | (uint64_t)t->shape.rank : 0;
+        facts[count++] = t && operand < self->call->input_count ? (uintptr_t)t->layout : 1;
+        for (int dimension = 0; t && dimension < t->shape.rank; dimension++)
+            facts[count++] = (uint64_t)t->shape.sizes[dimension];
+    }
+    const char *first = (const char *)&self->label_count;
+    uint64_t of_rule =
+        XXH3_64bits(first, (size_t)((const char *)(self->bindings + self->binding_count) - first));
+    return XXH3_128bits_withSeed(facts, count * sizeof *facts, of_rule);
+}
+
+bool solver_choose_layouts(hp_ctx *c, const rule *self, hp_mesh *mesh, const hp_layout **layouts) {
+    size_t bytes = (size_t)rule_operand_count(self) * sizeof(hp_layout *);
+    if (rule_operand_count(self) > CACHED_OPERANDS)
+        return solve(c, self, mesh, layouts);
+    if (!c->autograd->solutions)
+        c->autograd->solutions = object_own(c, object_create(c, sizeof(solution_cache), NULL));
+    if (!c->autograd->solutions)
+        return false;
+    XXH128_hash_t problem = hash_problem(self);
+    solution *entry = &c->autograd->solutions->entries[problem.low64 % CACHE_ENTRIES];
+    if (!entry->layouts[0] || !XXH128_isEqual(entry->problem, problem)) {
+        if (!solve(c, self, mesh, layouts))
+            return false;
+        entry->problem = problem;
+        memcpy(entry->layouts, layouts, bytes);
+    }
+    memcpy(layouts, entry->layouts, bytes);
+    return true;
 }

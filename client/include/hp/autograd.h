@@ -9,7 +9,7 @@
 /* Whether gradients flow to `t`, or through it. */
 HP_API bool hp_tensor_requires_grad(hp_ctx *c, hp_tensor t);
 
-/* Only a floating or complex leaf can be set. */
+/* Sets whether `t`, which must be a floating or complex leaf, requires a gradient. */
 HP_API hp_status hp_tensor_set_requires_grad(hp_ctx *c, hp_tensor t, bool required);
 
 /* Whether `t` is not the recorded result of an op. */
@@ -19,8 +19,8 @@ HP_API bool hp_tensor_is_leaf(hp_ctx *c, hp_tensor t);
  * not retain its gradient is also a warning. */
 HP_API hp_tensor hp_tensor_grad(hp_ctx *c, hp_tensor t);
 
-/* `grad` has the shape and dtype of `t`, and is shared, not copied. NULL clears it. A DTensor's may
- * be a DTensor in any layout, or a plain tensor that is this worker's part. */
+/* Sets the gradient of `t`. `grad` has its shape and dtype, and is shared, not copied. NULL clears
+ * it. A DTensor's may be a DTensor in any layout, or a plain tensor that is this worker's part. */
 HP_API hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad);
 
 /* Makes backward accumulate in a non-leaf too. It does nothing to a leaf. */
@@ -32,10 +32,11 @@ HP_API hp_tensor hp_detach(hp_ctx *c, hp_tensor t);
 
 /* ---- Modes. Each returns what it was; a callback cannot change one for its caller. ---- */
 
-/* Whether ops are recorded. */
+/* Sets whether ops are recorded for backward. False is PyTorch's no_grad. */
 HP_API bool hp_ctx_set_grad_enabled(hp_ctx *c, bool enabled);
 
-/* Whether the first NaN in an op's result, forward or backward, is an error that names the op. */
+/* Sets whether the first NaN in an op's result, forward or backward, is an error that names the
+ * op. */
 HP_API bool hp_ctx_set_detect_anomaly(hp_ctx *c, bool enabled);
 
 /* ---- Backward ---- */
@@ -44,8 +45,8 @@ typedef enum hp_choice { HP_CHOICE_DEFAULT = 0, HP_CHOICE_YES = 1, HP_CHOICE_NO 
 
 typedef struct hp_backward_options {
     uint64_t size;
-    /* One for each output, of its shape. The list or an entry may be NULL for an output that has
-     * one real element, whose gradient is then 1. */
+    /* The gradient of each output, of its shape. The list or an entry may be NULL for an output
+     * that has one real element, whose gradient is then 1. */
     const hp_tensor *gradients;
     int64_t retain_graph; /* an hp_choice: keep the saved tensors; by default as create_graph */
     int64_t create_graph; /* not 0: record this pass, so that it can be differentiated */
@@ -55,11 +56,11 @@ typedef struct hp_backward_options {
     int64_t input_count;
 } hp_backward_options;
 
-/* Adds to the gradient of every leaf that requires one. */
+/* Runs a backward pass, which adds to the gradient of every leaf that requires one. */
 HP_API hp_status hp_backward_many(hp_ctx *c, const hp_tensor *outputs, int64_t count,
                                   const hp_backward_options *options);
 
-/* The same for one loss and the default options. */
+/* As hp_backward_many, for one loss and the default options. */
 HP_API hp_status hp_backward(hp_ctx *c, hp_tensor loss);
 
 /* Gives the gradients of `options->inputs` in `results`, with NULL for one that is not reached,
@@ -76,10 +77,10 @@ typedef struct hp_node_handle *hp_node;
 HP_API hp_node hp_tensor_grad_fn(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_output_nr(hp_ctx *c, hp_tensor t);
 
-/* As in "matmul", or "leaf". The text lasts as long as the handle. */
+/* The name of the node's op, as in "matmul", or "leaf". The text lasts as long as the handle. */
 HP_API const char *hp_node_name(hp_ctx *c, hp_node node);
 
-/* Equal for two handles to one node. */
+/* A number that is equal for two handles to one node. */
 HP_API uint64_t hp_node_id(hp_ctx *c, hp_node node);
 
 /* The node that an input came from, or NULL if it needs no gradient. `output_nr` may be NULL. */
@@ -123,5 +124,6 @@ typedef struct hp_custom_op {
 HP_API hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *op, const hp_tensor *inputs,
                                  int64_t input_count, hp_tensor *outputs, int64_t output_count);
 
-/* A saved input or output has its history again in a backward with create_graph. */
+/* Saves a tensor for a custom op's backward, from its forward. A saved input or output has its
+ * history again in a backward with create_graph. */
 HP_API hp_status hp_custom_save(hp_ctx *c, hp_tensor t);

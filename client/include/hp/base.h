@@ -30,8 +30,8 @@ typedef struct hp_ctx hp_ctx;
 /* A handle, never to be dereferenced. Using one after its scope has ended is an error. */
 typedef struct hp_tensor_handle *hp_tensor;
 
-/* Called once, when the library is done with a callback's payload, also if the call that took the
- * payload fails. */
+/* A payload's destructor. It is called once, when the library is done with the payload, also if the
+ * call that took the payload fails. */
 typedef void (*hp_destructor)(void *payload);
 
 /* The general callback: fills `outputs` from `inputs`, in a scope of its own. To fail, it returns

@@ -6,9 +6,10 @@
 typedef struct hp_ctx_options {
     uint64_t size;
     uint64_t seed;
-    /* By default HP_THREADS, or else this worker's share of the CPUs that it may use. */
+    /* The threads that run kernels. By default HP_THREADS, or else this worker's share of the CPUs
+     * that it may use. */
     int64_t threads;
-    /* By default warnings go to standard error. HP_LOG=error silences that. */
+    /* Receives warnings. By default they go to standard error, and HP_LOG=error silences that. */
     void (*warn)(void *payload, const char *message);
     void *warn_payload;
     hp_destructor warn_destroy;
@@ -25,10 +26,11 @@ typedef struct hp_memory_usage {
     int64_t meta_peak_bytes;
 } hp_memory_usage;
 
-/* As in "0.1.0". */
+/* The library's version, as in "0.1.0". */
 HP_API const char *hp_version(void);
 
-/* Sets *out even if it fails, so that hp_error can tell why; destroy it in either case. */
+/* Creates a context. It sets *out even if it fails, so that hp_error can tell why; destroy it in
+ * either case. */
 HP_API hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out);
 
 /* Leaves the job, which fails if the context holds an error, and frees all that the context has. */
@@ -42,7 +44,7 @@ HP_API int64_t hp_ctx_threads(hp_ctx *c);
  * after an error. */
 HP_API const char *hp_ctx_kernels(hp_ctx *c);
 
-/* Fills *usage. */
+/* Fills *usage with the memory that the context uses now, and at its peak. */
 HP_API hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage);
 
 /* Lowers both peaks to what is in use now. */

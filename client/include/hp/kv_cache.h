@@ -6,13 +6,13 @@
 
 typedef struct hp_kv_cache hp_kv_cache;
 
-/* An empty one, for one model and one batch of sequences. */
+/* Creates an empty cache, for one model and one batch of sequences. */
 HP_API hp_status hp_kv_cache_create(hp_ctx *c, hp_kv_cache **out);
 
-/* NULL is ignored. */
+/* Destroys a cache. NULL is ignored. */
 HP_API void hp_kv_cache_destroy(hp_ctx *c, hp_kv_cache *cache);
 
-/* The tokens of each sequence that it has seen. */
+/* How many tokens of each sequence the cache has seen. */
 HP_API int64_t hp_kv_cache_length(const hp_kv_cache *cache);
 
 /* As hp_call without gradients, on tokens [batch, length] that follow those that the cache has

@@ -31,7 +31,7 @@ HP_API hp_status hp_embedding_create(hp_ctx *c, hp_module *parent, const char *n
 HP_API hp_status hp_layer_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
                                       const hp_layer_options *options, hp_module **out);
 
-/* Does nothing outside training mode. */
+/* Dropout, which does nothing outside training mode. */
 HP_API hp_status hp_dropout_create(hp_ctx *c, hp_module *parent, const char *name,
                                    double probability, hp_module **out);
 
@@ -39,13 +39,14 @@ HP_API hp_status hp_dropout_create(hp_ctx *c, hp_module *parent, const char *nam
 HP_API hp_status hp_rms_norm_create(hp_ctx *c, hp_module *parent, const char *name, int64_t width,
                                     const hp_layer_options *options, hp_module **out);
 
-/* With the buffers running_mean and running_var, which it updates in training mode and uses
- * outside it. */
+/* Batch norm, with the buffers running_mean and running_var, which it updates in training mode and
+ * uses outside it. */
 HP_API hp_status hp_batch_norm_create(hp_ctx *c, hp_module *parent, const char *name,
                                       int64_t channels, const hp_layer_options *options,
                                       hp_module **out);
 
-/* Their windows are `height` by `width`, and take the rest from `options->window`. */
+/* Convolution and pooling. Their windows are `height` by `width`, and take the rest from
+ * `options->window`. */
 HP_API hp_status hp_conv2d_create(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
                                   int64_t outputs, int64_t height, int64_t width,
                                   const hp_layer_options *options, hp_module **out);

@@ -1,4 +1,4 @@
-/* Low-rank adapters, which train in place of a model's own weights. */
+/* Low-rank adapters (LoRA), which train in place of a model's own weights. */
 #pragma once
 
 #include "hp/module.h"

@@ -33,7 +33,8 @@ typedef struct hp_init {
     double center;
     double spread;
     int64_t dtype; /* an hp_dtype; by default float32 */
-    /* Instead of all that, an existing parameter of the same shape to share: a tied weight. */
+    /* Instead of the fields above, an existing parameter of the same shape to share: a tied
+     * weight. */
     hp_tensor tied;
     /* Turns the values above into the first ones, as for a table of frequencies. Its result
      * broadcasts to the shape. It runs unrecorded, perhaps long after the module is built (see
@@ -48,7 +49,7 @@ HP_API hp_status hp_module_create(hp_ctx *c, hp_module *parent, const char *name
                                   hp_forward forward, const hp_module_options *options,
                                   hp_module **out);
 
-/* Only for a root. NULL is ignored. */
+/* Destroys a root module and all below it. NULL is ignored. */
 HP_API void hp_module_destroy(hp_ctx *c, hp_module *root);
 
 /* Adds a tensor that requires a gradient. `name` has no dot, and is new in `m`. Without `init` it
@@ -56,7 +57,7 @@ HP_API void hp_module_destroy(hp_ctx *c, hp_module *root);
 HP_API hp_status hp_module_add_parameter(hp_ctx *c, hp_module *m, const char *name,
                                          const int64_t *shape, int64_t rank, const hp_init *init);
 
-/* A buffer is state that has no gradient, such as a running mean; see hp_buffer_update. */
+/* Adds a buffer: state that has no gradient, such as a running mean; see hp_buffer_update. */
 HP_API hp_status hp_module_add_buffer(hp_ctx *c, hp_module *m, const char *name,
                                       const int64_t *shape, int64_t rank, const hp_init *init);
 
@@ -73,7 +74,7 @@ HP_API hp_tensor hp_parameter(hp_ctx *c, hp_module *m, const char *path);
 HP_API int64_t hp_module_parameter_count(hp_ctx *c, hp_module *m);
 HP_API hp_tensor hp_module_parameter_at(hp_ctx *c, hp_module *m, int64_t index, const char **path);
 
-/* The same three for buffers. */
+/* The buffer at `path` below `m`, and the buffers at and below `m`, listed as parameters are. */
 HP_API hp_tensor hp_buffer(hp_ctx *c, hp_module *m, const char *path);
 HP_API int64_t hp_module_buffer_count(hp_ctx *c, hp_module *m);
 HP_API hp_tensor hp_module_buffer_at(hp_ctx *c, hp_module *m, int64_t index, const char **path);
@@ -91,9 +92,10 @@ HP_API hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x)
 HP_API hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tensor *inputs,
                               int64_t input_count, hp_tensor *outputs, int64_t output_count);
 
-/* With HP_BFLOAT16, products, convolutions, attention and norms at and below `m` give bfloat16 from
- * float32 or bfloat16 inputs. Weights, their gradients and all sums inside an op stay float32.
- * HP_FLOAT32 turns that off again, and HP_NO_DTYPE, the default, does as the caller does. */
+/* Autocast. With HP_BFLOAT16, matmuls, convolutions, attention and norms at and below `m` give
+ * bfloat16 from float32 or bfloat16 inputs. Weights, their gradients and all sums inside an op stay
+ * float32. HP_FLOAT32 turns that off again, and HP_NO_DTYPE, the default, does as the caller does.
+ */
 HP_API hp_status hp_module_set_precision(hp_ctx *c, hp_module *m, hp_dtype dtype);
 
 /* A hook's first inputs are those that it may replace, by setting the outputs of the same numbers.
@@ -106,8 +108,9 @@ typedef enum hp_hook_kind {
     HP_AFTER_BACKWARD = 3   /* the inputs' gradients; then the outputs' */
 } hp_hook_kind;
 
-/* Hooks run once for each call of the module, in the order of adding. A module with hooks can have
- * up to 32 inputs and 32 outputs. `id`, unless NULL, receives the number that removes the hook. */
+/* Adds a forward hook or a backward hook. Hooks run once for each call of the module, in the order
+ * of adding. A module with hooks can have up to 32 inputs and 32 outputs. `id`, unless NULL,
+ * receives the number that removes the hook. */
 HP_API hp_status hp_module_add_hook(hp_ctx *c, hp_module *m, hp_hook_kind kind,
                                     const hp_callback *hook, int64_t *id);
 HP_API hp_status hp_module_remove_hook(hp_ctx *c, hp_module *m, int64_t id);

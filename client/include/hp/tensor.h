@@ -18,7 +18,7 @@ typedef enum hp_dtype {
     HP_BOOL = 9 /* one byte */
 } hp_dtype;
 
-/* A copy of row-major `data`. */
+/* A tensor that holds a copy of row-major `data`. */
 HP_API hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *shape,
                                 int64_t rank);
 
@@ -35,14 +35,14 @@ HP_API hp_tensor hp_tensor_empty(hp_ctx *c, const char *device, hp_dtype dtype,
 HP_API hp_tensor hp_number(hp_ctx *c, double value);
 HP_API hp_tensor hp_integer(hp_ctx *c, int64_t value);
 
-/* Its number of dimensions, the size of one, and its number of elements and of bytes. A DTensor's
- * are those of the whole. */
+/* A tensor's number of dimensions, the size of one, and its number of elements and of bytes. A
+ * DTensor's are those of the whole. */
 HP_API int64_t hp_tensor_rank(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension);
 HP_API int64_t hp_tensor_count(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t);
 
-/* Its dtype, and the name of its device, which is a constant. */
+/* A tensor's dtype, and the name of its device, which is a constant. */
 HP_API hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t);
 HP_API const char *hp_tensor_device(hp_ctx *c, hp_tensor t);
 
@@ -53,11 +53,12 @@ HP_API double hp_tensor_item(hp_ctx *c, hp_tensor t);
  */
 HP_API hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dtype, int64_t count);
 
-/* The reverse. It changes `t` and its views in place, and autograd does not record it. */
+/* Copies `count` row-major elements of `dtype` into `t`. It changes `t` and its views in place, and
+ * autograd does not record it. */
 HP_API hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
                                  int64_t count);
 
-/* The same from a tensor that broadcasts to `to`. The two may overlap. */
+/* As hp_tensor_write, from a tensor that broadcasts to `to`. The two may overlap. */
 HP_API hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from);
 
 typedef struct hp_tensor_wrap_options {
@@ -75,7 +76,7 @@ HP_API hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int
 HP_API void *hp_tensor_data(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension);
 
-/* Call it after writing through such a pointer, so that backward can notice. */
+/* Call it after writing through the pointer from hp_tensor_data, so that backward can notice. */
 HP_API hp_status hp_tensor_mark_changed(hp_ctx *c, hp_tensor t);
 
 /* The values, dtype and shape as text, with the middle of a large tensor left out. Of a

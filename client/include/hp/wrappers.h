@@ -1,5 +1,6 @@
-/* Applies recompute and swap from outside a model. A wrapped module is still the same module: its
- * parameters, paths, state and hooks stay as they were, and its own hooks run outside the wrapper.
+/* Applies recompute (activation checkpointing) and swap (activation offload) from outside a model.
+ * A wrapped module is still the same module: its parameters, paths, state and hooks stay as they
+ * were, and its own hooks run outside the wrapper.
  *
  * A pattern is matched against the paths below `m` as by fnmatch(3), and what lies inside a match
  * is left alone, so "blocks.*" wraps each block once. NULL means `m` itself. It is an error if
@@ -25,25 +26,27 @@ typedef hp_status (*hp_wrapper_function)(hp_ctx *c, void *payload, const hp_call
 typedef struct hp_wrapper_options {
     uint64_t size;
     const hp_recompute_options *recompute;
-    /* Instead of those, a function of the caller's own, with its own options as the payload. */
+    /* Instead of `recompute`, a function of the caller's own, with its own options as the
+     * payload. */
     hp_wrapper_function function;
     void *payload;
     hp_destructor destroy;
 } hp_wrapper_options;
 
-/* The recompute wrapper. It replaces an earlier one. */
+/* Puts the recompute wrapper on the modules that match. It replaces an earlier one. */
 HP_API hp_status hp_recompute_wrap(hp_ctx *c, hp_module *m, const char *pattern,
                                    const hp_wrapper_options *options);
 
-/* The swap wrapper. It goes around a recompute wrapper, and swaps what that one keeps. */
+/* Puts the swap wrapper on the modules that match. It goes around a recompute wrapper, and swaps
+ * what that one keeps. */
 HP_API hp_status hp_swap_wrap(hp_ctx *c, hp_module *m, const char *pattern);
 
-/* Takes both off. */
+/* Takes the recompute and swap wrappers off the modules that match. */
 HP_API hp_status hp_module_unwrap(hp_ctx *c, hp_module *m, const char *pattern);
 
-/* Both replace *function with a wrapped one, which takes over its payload. Call the new `destroy`
- * before the context's end, or give the callback to something that does. After an error *function
- * is empty. */
+/* Replace *function with a wrapped one, which takes over its payload. Call the new `destroy` before
+ * the context's end, or give the callback to something that does. After an error *function is
+ * empty. */
 HP_API hp_status hp_recompute_wrap_function(hp_ctx *c, hp_callback *function,
                                             const hp_wrapper_options *options);
 HP_API hp_status hp_swap_wrap_function(hp_ctx *c, hp_callback *function);

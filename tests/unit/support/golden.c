@@ -1,4 +1,5 @@
-/* A safetensors file is a header's length, the header in JSON, and the data. */
+/* Reads PyTorch's expected values. A safetensors file is a header's length, the header in JSON, and
+ * the data. */
 #include "support/golden.h"
 
 #include <stdarg.h>

@@ -14,6 +14,6 @@ typedef struct golden {
 golden golden_open(const char *path);
 void golden_close(golden *self);
 
-/* NULL if there is none. */
+/* The tensor of that name, or NULL if there is none. */
 hp_tensor golden_tensor(const golden *self, const char *format, ...) PRINTF_LIKE(2, 3);
 const char *golden_note(const golden *self, const char *key);

@@ -1,4 +1,4 @@
-/* Walks the section that OP_DEFINE fills. */
+/* Lists the ops' samples, by walking the linker section that OP_DEFINE fills. */
 #include "support/samples.h"
 
 extern const op *const first_op[] __asm__("__start_hp_ops");

@@ -13,7 +13,7 @@ extern hp_ctx *c;
 
 typedef struct test_entry {
     const TTest *const *test;
-    int (*count)(void); /* of runs, each with its own `_i`; NULL for one */
+    int (*count)(void); /* gives the number of runs, each with its own `_i`; NULL for one */
     struct test_entry *next;
 } test_entry;
 
@@ -50,7 +50,7 @@ int test_run_all(SRunner *runner);
 hp_tensor vector_of(const double *values, int64_t count);
 hp_tensor leaf_of(const double *values, int64_t count);
 
-/* The row-major elements must be these, to a part in a million. */
+/* Checks a tensor's row-major elements, to a part in a million. */
 #define EXPECT_VALUES(t, ...) expect_values(t, NUMBERS(__VA_ARGS__), #t, __FILE__, __LINE__)
 void expect_values(hp_tensor t, const double *values, int64_t count, const char *text,
                    const char *file, int line);

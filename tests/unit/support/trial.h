@@ -4,14 +4,14 @@
 #include "support/golden.h"
 #include "support/samples.h"
 
-enum { MOST = 8 }; /* operands of a sample */
+enum { MOST = 8 }; /* the most operands that a sample has */
 
 typedef struct trial {
     listed_sample listed;
     int input_count;
     hp_tensor inputs[MOST];
-    bool varies[MOST]; /* has a gradient */
-    bool has_kinks;    /* where finite differences mean nothing, and PyTorch decides */
+    bool varies[MOST]; /* whether each input has a gradient */
+    bool has_kinks;    /* finite differences mean nothing, so PyTorch decides */
     hp_tensor (*place_seed)(hp_tensor seed); /* NULL leaves the outputs' gradients plain */
 
 } trial;
@@ -21,7 +21,7 @@ typedef struct outcome {
     hp_tensor grads[MOST];
 } outcome;
 
-/* Open once a trial has been loaded. */
+/* The file of PyTorch's results, which is open once a trial has been loaded. */
 extern golden goldens;
 
 trial load_trial(int index);

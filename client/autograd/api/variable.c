@@ -1,4 +1,5 @@
-/* The public calls about a tensor's gradient, and autograd's modes. */
+/* The public calls about a tensor's gradient (requires_grad, grad, retain_grad, tensor hooks,
+ * detach), and the switches for no_grad and anomaly mode. */
 #include "autograd/builtin/redistribute.h"
 #include "autograd/engine/engine.h"
 #include "hp/autograd.h"
@@ -72,22 +73,22 @@ static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
 }
 
 /* For a DTensor, a plain gradient is this worker's part. */
-static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *holder, hp_tensor grad) {
-    const hp_layout *wanted = layout_of_gradient(c, holder->layout);
+static hp_tensor in_gradient_layout(hp_ctx *c, const tensor *grad_owner, hp_tensor grad) {
+    const hp_layout *wanted = layout_of_gradient(c, grad_owner->layout);
     const hp_layout *given = hp_tensor_layout(c, grad);
     if (given && !wanted)
         hp_fail(c, HP_ERROR_ARGUMENT, "the gradient of a plain tensor cannot be a DTensor");
     if (!wanted)
         return grad;
     const tensor *part = tensor_of(c, grad);
-    shape expected = layout_local_shape(wanted, &holder->shape);
+    shape expected = layout_local_shape(wanted, &grad_owner->shape);
     if (part && !given && !shape_equal(&part->shape, &expected))
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a plain gradient for %s is this worker's part, and so %s, not %s",
-                      tensor_summary(holder).text, shape_describe(&expected).text,
+                      tensor_summary(grad_owner).text, shape_describe(&expected).text,
                       shape_describe(&part->shape).text);
     return given ? hp_dtensor_redistribute(c, grad, wanted)
-                 : builtin_from_local(c, grad, wanted, &holder->shape);
+                 : builtin_from_local(c, grad, wanted, &grad_owner->shape);
 }
 
 hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
@@ -100,8 +101,8 @@ hp_status hp_tensor_set_grad(hp_ctx *c, hp_tensor t, hp_tensor grad) {
     return hp_check(c);
 }
 
-/* The outlet of a tensor that requires a gradient, or NULL after an error. */
-static node_output *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
+/* The node's output that `t` is, which must require a gradient. NULL after an error. */
+static node_output *output_state_of(hp_ctx *c, hp_tensor t, const char *purpose) {
     tensor *found = tensor_of(c, t);
     if (found && !found->requires_grad)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor that does not require a gradient cannot %s",
@@ -111,17 +112,17 @@ static node_output *outlet_of(hp_ctx *c, hp_tensor t, const char *purpose) {
 }
 
 hp_status hp_tensor_retain_grad(hp_ctx *c, hp_tensor t) {
-    node_output *place = outlet_of(c, t, "retain one");
-    if (place)
-        node_hold(place, tensor_of(c, t));
+    node_output *output_state = output_state_of(c, t, "retain one");
+    if (output_state)
+        node_retain_grad(output_state, tensor_of(c, t));
     return hp_check(c);
 }
 
 hp_status hp_tensor_add_hook(hp_ctx *c, hp_tensor t, const hp_callback *hook, int64_t *id) {
-    node_output *place = outlet_of(c, t, "have a hook");
-    if (!place || !c->tensor->is_off_stage)
-        return hooks_add(c, place ? &place->hooks : NULL, hook, id);
-    closure *ignored = NULL; /* the stage that has the work adds it */
+    node_output *output_state = output_state_of(c, t, "have a hook");
+    if (!output_state || !c->tensor->is_off_stage)
+        return hooks_add(c, output_state ? &output_state->hooks : NULL, hook, id);
+    closure *ignored = NULL; /* the pipeline stage that computes the tensor adds the hook */
     hooks_add(c, &ignored, hook, id);
     object_release(c, ignored);
     return hp_check(c);

@@ -1,7 +1,7 @@
-/* The public ways into and out of DTensors. */
+/* The public calls that make, redistribute and gather DTensors, all of them differentiable. */
 #include "hp/dtensor.h"
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/full.h"
 #include "autograd/builtin/redistribute.h"
 #include "tensor/dtensor/collectives.h"
 

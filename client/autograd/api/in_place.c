@@ -1,5 +1,5 @@
 /* The public calls that change a tensor in place. Autograd does not record them, but a recomputed
- * block has to know of them. */
+ * block has to trace them. */
 #include "autograd/recompute/region.h"
 #include "tensor/dtensor/redistribute.h"
 
@@ -12,8 +12,8 @@ static bool repeats_elements(const tensor *whole) {
     return false;
 }
 
-/* False without an error if the write is to be left out. A parameter on meta would lose it without
- * a word. */
+/* Whether to write to `t`. It is false without an error if the write is to be left out, and with
+ * one for a parameter on meta, which would lose the values silently. */
 static bool check_writable(hp_ctx *c, const tensor *t) {
     if (repeats_elements(t))
         return REJECT(c, "cannot write to an expanded tensor, whose elements share memory");
@@ -73,7 +73,7 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
         return hp_check(c);
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    holder.base.references = 1; /* it is aliased on the way */
+    holder.base.references = 1; /* so that releasing an alias of it does not free it */
     copy(c, found, &buffer);
     if (ctx_ok(c))
         storage_note_change(found->storage);

@@ -1,12 +1,12 @@
-/* Lets a user walk the graph, and writes it for Graphviz. */
+/* Lets a user walk the autograd graph from grad_fn, and writes it for Graphviz. */
 #include <inttypes.h>
 
 #include "autograd/engine/graph_task.h"
 #include "hp/autograd.h"
 #include "runtime/scoped_text.h"
 
-static hp_node lend_node(hp_ctx *c, node *lent) {
-    return lent ? (hp_node)scope_adopt_as(c, object_retain(lent), HANDLE_NODE) : NULL;
+static hp_node new_node_handle(hp_ctx *c, node *found) {
+    return found ? (hp_node)scope_adopt_as(c, object_retain(found), HANDLE_NODE) : NULL;
 }
 
 static const node *node_of(hp_ctx *c, hp_node handle) {
@@ -15,7 +15,7 @@ static const node *node_of(hp_ctx *c, hp_node handle) {
 
 hp_node hp_tensor_grad_fn(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    return found && !node_is_leaf(found) ? lend_node(c, found->node) : NULL;
+    return found && !node_is_leaf(found) ? new_node_handle(c, found->node) : NULL;
 }
 
 int64_t hp_tensor_output_nr(hp_ctx *c, hp_tensor t) {
@@ -46,14 +46,14 @@ hp_node hp_node_input(hp_ctx *c, hp_node handle, int64_t index, int64_t *output_
     edge along = found && ctx_ok(c) ? found->edges[index] : (edge){0};
     if (output_nr)
         *output_nr = along.output;
-    return lend_node(c, along.source);
+    return new_node_handle(c, along.source);
 }
 
 hp_tensor hp_node_leaf(hp_ctx *c, hp_node handle) {
     const node *found = node_of(c, handle);
     if (!found)
         return POISON;
-    return found->op ? NULL : tensor_new_handle(c, found->outputs[0].holder);
+    return found->op ? NULL : tensor_new_handle(c, found->outputs[0].grad_owner);
 }
 
 static void write_label_line(FILE *out, const char *text) {
@@ -63,7 +63,7 @@ static void write_label_line(FILE *out, const char *text) {
 }
 
 static void write_node(FILE *out, const node *written) {
-    const tensor *leaf = written->op ? NULL : written->outputs[0].holder;
+    const tensor *leaf = written->op ? NULL : written->outputs[0].grad_owner;
     const module_path *place = written->op || !leaf ? written->path : leaf->parameter_path;
     fprintf(out, "  n%" PRIu64 " [shape=%s, label=\"", written->sequence,
             written->op ? "box" : "ellipse");
@@ -84,16 +84,16 @@ static void write_node(FILE *out, const node *written) {
 }
 
 static void write_graph(hp_ctx *c, FILE *out, const void *request) {
-    plan walk = {0};
-    if (plan_build(c, &walk, request)) {
+    graph_task graph = {0};
+    if (graph_task_build(c, &graph, request)) {
         fputs("digraph {\n", out);
-        for (const task *leaf = walk.leaves; leaf; leaf = leaf->next)
+        for (const node_task *leaf = graph.leaves; leaf; leaf = leaf->next)
             write_node(out, leaf->node);
-        for (const task *current = walk.last; current; current = current->previous)
+        for (const node_task *current = graph.last; current; current = current->previous)
             write_node(out, current->node);
         fputs("}\n", out);
     }
-    plan_destroy(c, &walk);
+    graph_task_destroy(c, &graph);
 }
 
 const char *hp_graph_to_dot(hp_ctx *c, const hp_tensor *outputs, int64_t count) {

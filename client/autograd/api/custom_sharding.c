@@ -1,10 +1,13 @@
-/* Runs a user's op on the local parts of DTensors, in the layouts that its rule of labels allows.
- */
+/* Parses a custom op's sharding rule, and runs the op on the local parts of DTensors. */
+#include "autograd/api/custom_sharding.h"
+
 #include <inttypes.h>
 #include <string.h>
 
+#include "autograd/api/local_map.h"
 #include "autograd/builtin/redistribute.h"
-#include "autograd/sharding/rule.h"
+#include "autograd/sharding/sharded_op.h"
+#include "autograd/sharding/solver.h"
 #include "runtime/closure.h"
 
 /* A rule such as "bi,io->bo", over descriptions of the outputs. */
@@ -16,7 +19,7 @@ typedef struct labelled_call {
     int64_t sizes[RULE_MAX_LABELS];
 } labelled_call;
 
-/* It reads an input's size, and writes an output's. */
+/* Binds one letter of the rule. It reads `size` for an input, and sets it for an output. */
 static bool read_dimension(hp_ctx *c, labelled_call *self, int operand, int dimension, char letter,
                            int64_t *size) {
     bool is_input = operand < self->call.input_count;
@@ -97,9 +100,9 @@ static hp_tensor wrap_output(hp_ctx *c, hp_tensor local, const hp_layout *layout
     return builtin_from_local(c, local, layout, &whole);
 }
 
-void sharded_call_by_labels(hp_ctx *c, const char *labels, const hp_callback *function,
-                            const hp_tensor *inputs, int input_count, hp_tensor *outputs,
-                            int output_count) {
+void custom_sharding_call(hp_ctx *c, const char *labels, const hp_callback *function,
+                          const hp_tensor *inputs, int input_count, hp_tensor *outputs,
+                          int output_count) {
     labelled_call *self = memory_array(c, 1, sizeof *self);
     if (!self)
         return;
@@ -109,13 +112,14 @@ void sharded_call_by_labels(hp_ctx *c, const char *labels, const hp_callback *fu
     for (int i = 0; i < output_count; i++)
         self->call.outputs[i] = &self->outputs[i];
     rule_init(&self->rule, &self->call);
-    hp_mesh *mesh = sharded_find_mesh(c, self->call.inputs, input_count);
+    hp_mesh *mesh = sharded_op_find_mesh(c, self->call.inputs, input_count);
     const hp_layout *layouts[2 * OP_MAX_OPERANDS];
-    if (mesh && read_rule(c, self, labels) && rule_solve_cached(c, &self->rule, mesh, layouts)) {
+    if (mesh && read_rule(c, self, labels) &&
+        solver_choose_layouts(c, &self->rule, mesh, layouts)) {
         const char *op_name = c->op_name;
         hp_tensor parts[OP_MAX_OPERANDS];
         scope opened = scope_open(c);
-        sharded_take_parts(c, inputs, input_count, layouts, NULL, parts);
+        local_map_take_parts(c, inputs, input_count, layouts, NULL, parts);
         closure_call(c, function->function, function->payload, "the function", parts, input_count,
                      outputs, output_count);
         for (int i = 0; i < output_count; i++) {

@@ -1,4 +1,6 @@
-/* Runs a user's function on the local parts of DTensors, in declared layouts. */
+/* local_map: runs a user's function on the local parts of DTensors, in declared layouts. */
+#include "autograd/api/local_map.h"
+
 #include <inttypes.h>
 
 #include "autograd/builtin/redistribute.h"
@@ -6,8 +8,8 @@
 #include "runtime/closure.h"
 #include "runtime/sized.h"
 
-/* Along an axis on which some input is sharded, the places compute different things from a
- * replicated one. */
+/* The default layout of an input's gradient. Along an axis on which some input is sharded, the
+ * workers compute different things from a replicated one, so its gradient is partial there. */
 static const hp_layout *usual_gradient_layout(hp_ctx *c, const hp_layout *own,
                                               const hp_layout *const *all, int count) {
     placement placements[MESH_MAX_AXES] = {0};
@@ -23,9 +25,9 @@ static const hp_layout *usual_gradient_layout(hp_ctx *c, const hp_layout *own,
     return layout_find(c, own->mesh, placements);
 }
 
-void sharded_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
-                        const hp_layout *const *layouts, const hp_layout *const *of_gradients,
-                        hp_tensor *parts) {
+void local_map_take_parts(hp_ctx *c, const hp_tensor *inputs, int count,
+                          const hp_layout *const *layouts, const hp_layout *const *of_gradients,
+                          hp_tensor *parts) {
     for (int i = 0; i < count; i++) {
         parts[i] = inputs[i];
         if (!inputs[i] || !layouts[i])
@@ -52,7 +54,7 @@ static void map_locally(hp_ctx *c, closure *function, const hp_tensor *inputs, i
             ctx_set_error(c, HP_ERROR_ARGUMENT,
                           "input %d is a DTensor, but its layout is given as NULL", i);
     }
-    sharded_take_parts(c, inputs, input_count, layouts, options->gradient_layouts, parts);
+    local_map_take_parts(c, inputs, input_count, layouts, options->gradient_layouts, parts);
     closure_run(c, function, parts, input_count, outputs, output_count);
     for (int i = 0; i < output_count; i++)
         if (outputs[i] && options->output_layouts[i])

@@ -1,19 +1,21 @@
-/* Functions with a backward that the user wrote. */
-#include "autograd/builtin/builtin.h"
-#include "autograd/builtin/redistribute.h"
+/* Custom ops: functions with a backward that the user wrote, as torch.autograd.Function. */
+#include "autograd/api/custom_sharding.h"
+#include "autograd/builtin/full.h"
 #include "autograd/graph/node.h"
+#include "autograd/op/anomaly.h"
 #include "autograd/recompute/opaque_call.h"
 #include "autograd/recompute/region.h"
 #include "hp/autograd.h"
 #include "runtime/sized.h"
 
-typedef struct application {
+/* One call of hp_custom_apply, which its node keeps alive. */
+typedef struct custom_application {
     object base;
     hp_custom_op op;
     phrase name;
-} application;
+} custom_application;
 
-/* What a forward has saved so far; each is counted. */
+/* References to the tensors that a custom op's forward has saved so far. */
 typedef struct custom_saves {
     tensor *tensors[OP_MAX_OPERANDS];
     int count;
@@ -21,13 +23,13 @@ typedef struct custom_saves {
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     (void)c;
-    application *self = object_pointer;
+    custom_application *self = object_pointer;
     if (self->op.destroy)
         self->op.destroy(self->op.payload);
 }
 
 static void backward(hp_ctx *c, op_gradients *g) {
-    const hp_custom_op *user = &((const application *)g->held)->op;
+    const hp_custom_op *user = &((const custom_application *)g->held)->op;
     hp_tensor inputs[2 * OP_MAX_OPERANDS];
     for (int i = 0; i < g->output_count; i++) {
         bool is_missing = !g->grads[i] && dtype_is_differentiable(g->output_specs[i].dtype);
@@ -97,7 +99,7 @@ static void take_outputs(hp_ctx *c, op_call *call, custom_saves *saved, const hp
     }
 }
 
-static void apply(hp_ctx *c, application *self, const hp_tensor *inputs, int input_count,
+static void apply(hp_ctx *c, custom_application *self, const hp_tensor *inputs, int input_count,
                   hp_tensor *outputs, int output_count) {
     custom_saves saved = {0};
     op_call call = {.op = &CUSTOM_OP, .input_count = input_count};
@@ -130,8 +132,10 @@ static void apply(hp_ctx *c, application *self, const hp_tensor *inputs, int inp
     scope_close_with(c, opened, outputs, output_count);
 }
 
-/* Its forward may read them through pointers, where a replay's checks cannot see. */
-static bool note_inputs(hp_ctx *c, const application *self, const hp_tensor *inputs, int count) {
+/* Traces a custom op's inputs in a recomputed block. Its forward may read them through pointers,
+ * which the trace would not see. */
+static bool note_inputs(hp_ctx *c, const custom_application *self, const hp_tensor *inputs,
+                        int count) {
     tensor *found[OP_MAX_OPERANDS];
     if (!c->mode.region)
         return true;
@@ -145,7 +149,7 @@ static bool note_inputs(hp_ctx *c, const application *self, const hp_tensor *inp
 
 static hp_status apply_once(hp_ctx *c, void *applied, const hp_tensor *inputs, int64_t input_count,
                             hp_tensor *outputs, int64_t output_count) {
-    application *self = applied;
+    custom_application *self = applied;
     opaque_call whole;
     if (note_inputs(c, self, inputs, (int)input_count) &&
         opaque_call_enter_op(c, &whole, self->name.text, outputs, output_count)) {
@@ -165,18 +169,18 @@ static bool has_dtensor(hp_ctx *c, const hp_tensor *inputs, int64_t count) {
 hp_status hp_custom_apply(hp_ctx *c, const hp_custom_op *given, const hp_tensor *inputs,
                           int64_t input_count, hp_tensor *outputs, int64_t output_count) {
     hp_custom_op user;
-    application *self = NULL;
+    custom_application *self = NULL;
     if (SIZED_READ(c, &user, given, "hp_custom_op") &&
-        ctx_require(c, outputs, "the place for the outputs") &&
+        ctx_require(c, outputs, "hp_custom_apply: outputs") &&
         check(c, &user, inputs, input_count, output_count))
         self = object_create(c, sizeof *self, finalize);
     if (self) {
         self->op = user;
         self->name = phrase_format("%s", user.name);
-        hp_tensor results[OP_MAX_OPERANDS] = {0}; /* the caller's may be its inputs too */
+        hp_tensor results[OP_MAX_OPERANDS] = {0}; /* the caller's outputs may be its inputs too */
         if (user.sharding && has_dtensor(c, inputs, input_count)) {
             c->op_name = self->name.text;
-            sharded_call_by_labels(
+            custom_sharding_call(
                 c, user.sharding,
                 &(hp_callback){sizeof(hp_callback), .function = apply_once, .payload = self},
                 inputs, (int)input_count, results, (int)output_count);
