@@ -139,28 +139,28 @@ def make_batches(count: int) -> list[Any]:
 
 
 def form_job(daemon: Daemon, name: str, size: int) -> list[Worker]:
-    crew = [Worker(daemon, name, rank, size) for rank in range(size)]
-    for worker in crew:
+    workers = [Worker(daemon, name, rank, size) for rank in range(size)]
+    for worker in workers:
         worker.generation = worker.receive("generation").id
         worker.send(mesh=pb.Mesh(name="main", axes=[pb.Axis(name="dp", size=size)]))
         worker.receive("mesh")
-    return crew
+    return workers
 
 
-def register(crew: list[Worker], batches: list[Any]) -> None:
+def register(workers: list[Worker], batches: list[Any]) -> None:
     for batch in batches:
-        for worker in crew:
+        for worker in workers:
             worker.send(layouts=batch)
-        for worker in crew:
+        for worker in workers:
             worker.receive("done")
 
 
-def take_step(crew: list[Worker], number: int) -> None:
-    for worker in crew:
+def take_step(workers: list[Worker], number: int) -> None:
+    for worker in workers:
         worker.beat()
         step = {"steps_done": number - 1, "number": number, "targets": 1, "compute_seconds": 1}
         worker.send(vote=pb.Vote(generation=worker.generation, **step))
-    for worker in crew:
+    for worker in workers:
         assert worker.receive("decision").steps_done == number
 
 
@@ -169,17 +169,17 @@ def simulate(daemon: Daemon, are_stepping: Event) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     zmq.Context.instance().max_sockets = 2 * JOBS * WORLD_SIZE
     batches = make_batches(LAYOUTS)
-    crews: list[list[Worker]] = []
+    jobs: list[list[Worker]] = []
     for job in range(JOBS):
-        crews.append(form_job(daemon, f"job{job}", WORLD_SIZE))
-        register(crews[-1], batches)
-        for worker in (worker for crew in crews[job % 5 :: 5] for worker in crew):
+        jobs.append(form_job(daemon, f"job{job}", WORLD_SIZE))
+        register(jobs[-1], batches)
+        for worker in (worker for workers in jobs[job % 5 :: 5] for worker in workers):
             worker.beat()
     are_stepping.set()
     started = time.monotonic()
     for turn in range(sys.maxsize):
         time.sleep(max(started + turn / JOBS - time.monotonic(), 0))
-        take_step(crews[turn % JOBS], turn // JOBS + 1)
+        take_step(jobs[turn % JOBS], turn // JOBS + 1)
 
 
 def show_times(what: str, seconds: list[float]) -> None:
@@ -216,11 +216,11 @@ def time_layouts(count: int) -> tuple[float, float]:
     """To register them, and to list them."""
     with running() as daemon:
         batches = make_batches(count)
-        crew = form_job(daemon, "job", 1)
+        workers = form_job(daemon, "job", 1)
         started = time.perf_counter()
-        register(crew, batches)
+        register(workers, batches)
         registering = time.perf_counter() - started
-        crew[0].socket.close()
+        workers[0].socket.close()
         return registering, daemon.time_command("layouts", "job", f"--daemon={daemon.local}")
 
 

@@ -111,7 +111,7 @@ class Group:
         counts: Counts = None,
         background: bool = False,
     ) -> Work:
-        return self._deal(
+        return self._scatter_with(
             self._library.hp_comm_reduce_scatter, whole, part, op_code(op), counts, background
         )
 
@@ -125,7 +125,9 @@ class Group:
         background: bool = False,
     ) -> Work:
         """Only the root needs the whole."""
-        return self._deal(self._library.hp_comm_scatter, whole, part, root, counts, background)
+        return self._scatter_with(
+            self._library.hp_comm_scatter, whole, part, root, counts, background
+        )
 
     def all_to_all(
         self,
@@ -179,7 +181,7 @@ class Group:
             details,
         )
 
-    def _deal(
+    def _scatter_with(
         self,
         function: Callable[..., int],
         whole: Array | None,

@@ -16,7 +16,7 @@ from .._job import Job, describe_error
 from . import _inflight
 from ._buffers import Buffers
 from ._dynamo import with_untraced_methods
-from ._work import Errand, Pending, Work
+from ._work import BackgroundTask, Pending, Work
 
 NAME = "hp"
 
@@ -155,18 +155,18 @@ class GroupBase(dist.ProcessGroup):
         return work
 
 
-def run_errand(helpers: Pool, task: Callable[[], None], outputs: Sequence[Tensor]) -> Work:
-    errand = Errand()
+def run_in_background(helpers: Pool, task: Callable[[], None], outputs: Sequence[Tensor]) -> Work:
+    pending = BackgroundTask()
 
     def run() -> None:
         try:
             task()
-            errand.outcome.set_result(None)
+            pending.outcome.set_result(None)
         except Exception as error:
-            errand.outcome.set_exception(error)
+            pending.outcome.set_exception(error)
 
     helpers.run(run)
-    return Work((errand,), outputs)
+    return Work((pending,), outputs)
 
 
 def join_works(works: Sequence[Work]) -> Work:

@@ -12,8 +12,8 @@ from .._helpers import Pool
 from .._library import OPS
 from ._buffers import Buffers, op_code
 from ._dynamo import with_untraced_methods
-from ._group_base import join_works, only, run_errand
-from ._pairs import Pairs
+from ._group_base import join_works, only, run_in_background
+from ._point_to_point import PointToPoint
 from ._sparse import begin_sparse_all_reduce
 from ._work import Work
 
@@ -30,7 +30,7 @@ def _root_in(opts: Any) -> int:
 
 
 @with_untraced_methods
-class ProcessGroupHP(Pairs):
+class ProcessGroupHP(PointToPoint):
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None, *, op: Any = None) -> Work:
         tensor, code = only(tensors), _op_in(opts if op is None else op)
         if tensor.is_sparse:
@@ -99,14 +99,16 @@ class ProcessGroupHP(Pairs):
         inputs = only(input_tensors) if root == self._main.member else None
         output = only(output_tensors)
         buffers = Buffers(output.dtype)
-        return self._deal(self._library.hp_comm_scatter, buffers, inputs, output, root, opts)
+        return self._scatter_with(
+            self._library.hp_comm_scatter, buffers, inputs, output, root, opts
+        )
 
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: Sequence[Tensors], opts: Any = None
     ) -> Work:
         output = only(output_tensors)
         buffers = Buffers(output.dtype, _op_in(opts))
-        return self._deal(
+        return self._scatter_with(
             self._library.hp_comm_reduce_scatter,
             buffers,
             only(input_tensors),
@@ -238,7 +240,7 @@ class ProcessGroupHP(Pairs):
             output_parts=buffers.outputs(outputs),
         )
 
-    def _deal(
+    def _scatter_with(
         self,
         function: Callable[..., int],
         buffers: Buffers,
@@ -272,4 +274,4 @@ class ProcessGroupHP(Pairs):
         channel = self._side_channel("sparse")
         divisor = channel.size if op == OPS["mean"] else 1
         task = begin_sparse_all_reduce(self._main, channel, tensor, divisor)
-        return self._note_lagging(run_errand(self._sparse_helper, task, (tensor,)))
+        return self._note_lagging(run_in_background(self._sparse_helper, task, (tensor,)))

@@ -27,34 +27,34 @@ Message = dict[str, Any]
 _POLL_SECONDS = 0.005
 
 
-def _call_the_roll(store: dist.Store, size: int, timeout: float) -> Message:
-    """Returns the call that the other ranks have answered. Its `meeting` is the key under which
-    they now wait for the invitation."""
-    meeting = secrets.token_hex(16)
-    call = {"meeting": meeting, "is_private": not os.environ.get("HP_DAEMON")}
+def _announce_rendezvous(store: dist.Store, size: int, timeout: float) -> Message:
+    """Rank 0's part. Returns the announcement once every other rank has answered it. They then
+    wait under its `key` for the details of the job."""
+    key = secrets.token_hex(16)
+    announcement = {"key": key, "is_private": not os.environ.get("HP_DAEMON")}
     deadline = time.monotonic() + timeout
     absent = list(range(1, size))
-    while absent := [rank for rank in absent if not store.check([f"{meeting}/{rank}"])]:
+    while absent := [rank for rank in absent if not store.check([f"{key}/{rank}"])]:
         for rank in absent:
             if store.check([f"hello/{rank}"]):
-                store.set(store.get(f"hello/{rank}").decode(), json.dumps(call))
+                store.set(store.get(f"hello/{rank}").decode(), json.dumps(announcement))
         if time.monotonic() > deadline:
             raise JobError(
                 f"ranks {absent[:20]} have not come to init_process_group in {timeout:g} s"
             )
         time.sleep(_POLL_SECONDS)
-    return call
+    return announcement
 
 
-def _await_the_roll(store: dist.Store, rank: int, timeout: float) -> Message:
-    mailbox = secrets.token_hex(16)
-    store.set(f"hello/{rank}", mailbox)
+def _await_rendezvous(store: dist.Store, rank: int, timeout: float) -> Message:
+    reply_key = secrets.token_hex(16)
+    store.set(f"hello/{rank}", reply_key)
     try:
-        store.wait([mailbox], timedelta(seconds=timeout))
+        store.wait([reply_key], timedelta(seconds=timeout))
     except RuntimeError as cause:
         raise JobError(f"rank 0 has not come to init_process_group in {timeout:g} s") from cause
-    call: Message = json.loads(store.get(mailbox))
-    return call
+    announcement: Message = json.loads(store.get(reply_key))
+    return announcement
 
 
 def _host_of(store: dist.Store) -> str | None:
@@ -75,41 +75,45 @@ def _make_answer(store: dist.Store, rank: int, is_private: bool) -> tuple[Messag
     return {"host": describe_host(_host_of(store)), "key": key.public}, key.secret
 
 
-def _make_invitation(answers: Sequence[Message], is_private: bool, suffix: str) -> Message:
-    """Any rank's error becomes the invitation, so that no rank is left waiting."""
+def _make_join_details(answers: Sequence[Message], is_private: bool, suffix: str) -> Message:
+    """What every rank needs to join; or any rank's error, so that no rank is left waiting."""
     if refusal := next((answer for answer in answers if "error" in answer), None):
         return refusal
     script = "".join(filter(str.isprintable, Path(sys.argv[0]).stem))[:48] or "python"
-    invitation = {"name": (os.environ.get("HP_JOB") or f"{script}-{os.getpid()}") + suffix}
+    details = {"name": (os.environ.get("HP_JOB") or f"{script}-{os.getpid()}") + suffix}
     if not is_private:
-        return invitation
+        return details
     hosts = [Host(*answer["host"]) for answer in answers]
     try:
         address = choose_address(hosts[0], hosts)
         daemon = start_private_daemon(address, [answer["key"] for answer in answers])
     except (Error, OSError) as cause:
         return {"error": f"rank 0 cannot start a private hpd: {cause}"}
-    return invitation | daemon._asdict()
+    return details | daemon._asdict()
 
 
 def join_through_store(store: dist.Store, rank: int, size: int, timeout: float, suffix: str) -> Job:
     """`suffix` ends the job's name."""
-    call = _await_the_roll(store, rank, timeout) if rank else _call_the_roll(store, size, timeout)
-    meeting, is_private = call["meeting"], call["is_private"]
+    announcement = (
+        _await_rendezvous(store, rank, timeout)
+        if rank
+        else _announce_rendezvous(store, size, timeout)
+    )
+    prefix, is_private = announcement["key"], announcement["is_private"]
     answer, secret_key = _make_answer(store, rank, is_private)
-    store.set(f"{meeting}/{rank}", json.dumps(answer))
+    store.set(f"{prefix}/{rank}", json.dumps(answer))
     if rank == 0:
-        answers = [json.loads(store.get(f"{meeting}/{each}")) for each in range(size)]
-        store.set(meeting, json.dumps(_make_invitation(answers, is_private, suffix)))
-    invitation = json.loads(store.get(meeting))
-    if "error" in invitation:
-        raise JobError(invitation["error"])
+        answers = [json.loads(store.get(f"{prefix}/{each}")) for each in range(size)]
+        store.set(prefix, json.dumps(_make_join_details(answers, is_private, suffix)))
+    details = json.loads(store.get(prefix))
+    if "error" in details:
+        raise JobError(details["error"])
     return Job(
-        daemon=invitation.get("endpoint"),
-        name=invitation["name"],
+        daemon=details.get("endpoint"),
+        name=details["name"],
         rank=rank,
         world_size=size,
         timeout=timeout,
         key=secret_key,
-        server_key=invitation.get("server_key"),
+        server_key=details.get("server_key"),
     )

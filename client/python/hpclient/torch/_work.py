@@ -21,7 +21,7 @@ class Pending(Protocol):
     def is_done(self) -> bool: ...
 
 
-class Errand:
+class BackgroundTask:
     """Several calls that a helper thread makes one after another."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class Work(dist.Work):
 
     def boxed(self) -> Any:
         """The box owns the Python half of the work too, without which a wait would never end."""
-        return dist.ProcessGroup.barrier(_Courier(self), dist.BarrierOptions()).boxed()
+        return dist.ProcessGroup.barrier(_WrappingGroup(self), dist.BarrierOptions()).boxed()
 
     def finish_unasked(self) -> None:
         """For a call whose results are yet to be copied into place."""
@@ -113,7 +113,7 @@ class Work(dist.Work):
             ended.set_result(None)
 
 
-class _Courier(dist.ProcessGroup):
+class _WrappingGroup(dist.ProcessGroup):
     """PyTorch's C++ wraps a work that a group returns to it in one that owns its Python half."""
 
     def __init__(self, work: Work) -> None:

@@ -18,7 +18,7 @@ TAG_CHANNELS = 64
 
 
 @with_untraced_methods
-class Pairs(GroupBase):
+class PointToPoint(GroupBase):
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int = 0) -> Work:
         work = self._prepare(only(tensors), tag, receives=False)(dstRank)
         _inflight.register(work, work.outputs)
