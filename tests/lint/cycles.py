@@ -9,7 +9,7 @@ Graph = dict[str, dict[str, str]]
 def describe_cycles(graph: Graph) -> list[str]:
     """Gives a text for each cycle, until cutting one edge of each would leave none."""
     edges = {node: sorted(set(targets) - {node}) for node, targets in sorted(graph.items())}
-    found = []
+    found: list[str] = []
     while True:
         try:
             TopologicalSorter(edges).prepare()

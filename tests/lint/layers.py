@@ -75,6 +75,21 @@ IMPURE = {
 }
 
 
+# Recovery serves any trainer, so it uses only the layers up to comm.
+RECOVERY = "client/train/recovery/"
+RECOVERY_MAY_USE = (
+    "common/",
+    "proto/",
+    "runtime/",
+    "comm/",
+    "train/recovery/",
+    "hp/base.h",
+    "hp/context.h",
+    "hp/job.h",
+    "hp/collectives.h",
+)
+
+
 def allowed_prefixes(path: str) -> list[str]:
     top, part = path.split("/")[:2]
     if top == "common":
@@ -98,6 +113,8 @@ def objection(path: str, header: str, is_quoted: bool) -> str | None:
         return None
     if ".." in header or not header.startswith(tuple(allowed_prefixes(path))):
         return "it is outside what this part may use"
+    if path.startswith(RECOVERY) and not header.startswith(RECOVERY_MAY_USE):
+        return "recovery knows no tensors and no trainer"
     layer = path.split("/")[1]
     if layer in LAYERS and header.startswith("common/program/"):
         return "the library must not print or exit"
