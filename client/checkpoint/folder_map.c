@@ -1,4 +1,5 @@
-/* Each worker leaves a file in its folder, and looks for the others'. */
+/* Finds which workers share a folder: each leaves a probe file in its own, and looks for the
+ * others'. It also locks the folder against other jobs. */
 #include "checkpoint/folder_map.h"
 
 #include <errno.h>
@@ -15,7 +16,7 @@ static file_path probe_path(const char *folder, int64_t stamp, int64_t place) {
     return path_in(folder, phrase_format(".probe-%" PRId64 "-%" PRId64, stamp, place).text);
 }
 
-/* -1 after an error. */
+/* Opens a file that it may have to create. Returns its descriptor, or -1 after an error. */
 static int create(hp_ctx *c, const char *folder, const char *path) {
     int descriptor = ctx_ok(c) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, DEFFILEMODE) : -1;
     if (descriptor < 0)
@@ -23,8 +24,8 @@ static int create(hp_ctx *c, const char *folder, const char *path) {
     return descriptor;
 }
 
-/* Every worker holds the lock, shared, so that it outlasts the loss of any. One that comes first to
- * a folder makes sure that it is the only holder. Some file systems have no locks. */
+/* Every worker takes the lock, shared, so that it outlasts the loss of any. One that comes first to
+ * a folder makes sure that nobody else has it. Some file systems have no locks. */
 static void take_lock(hp_ctx *c, folder_map *self, const char *folder, bool comes_first) {
     if (self->has_lock)
         return;
@@ -37,7 +38,7 @@ static void take_lock(hp_ctx *c, folder_map *self, const char *folder, bool come
         ctx_set_error(c, HP_ERROR_FILE, "%s is in use by another run", folder);
 }
 
-/* Otherwise a worker of this job may hold it, even one that is frozen or cut off. */
+/* On a later visit a worker of this job may have the lock, even one that is frozen or cut off. */
 static bool is_first_visit(const job *joined) {
     return joined->reconfigurations == 0 ||
            (joined->reconfigurations == 1 && !joined->member.generation->last_commit);
@@ -64,7 +65,7 @@ static void find_leaders(hp_ctx *c, folder_map *self, const char *folder) {
     unlink(own.text);
 }
 
-/* The second is on another host, if there is one. */
+/* The first holder is the first worker. The second is on another host, if there is one. */
 static void choose_holders(const job *joined, folder_map *self) {
     self->holder_count = 1;
     for (int32_t place = 1; place < joined->size; place++) {

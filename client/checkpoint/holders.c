@@ -1,11 +1,10 @@
-/* Where hosts share no folder, only two of them hold the checkpoints. The others keep a note of
- * which, so that a job that starts without those two does not take itself for a new one. */
+/* Writes, reads and checks holders.json, which names the hosts that hold the checkpoints. */
+#include "checkpoint/holders.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "checkpoint/checkpoints.h"
 
 static file_path note_path(const hp_checkpoints *self) {
     return path_in(self->folder.text, "holders.json");
@@ -23,7 +22,7 @@ held_checkpoint holders_of_save(const hp_checkpoints *self, int64_t step) {
     return made;
 }
 
-/* The checkpoint counts without it, so a note that cannot be written is no error. */
+/* The checkpoint counts without the note, so a failure to write that is no error. */
 void holders_write_note(const hp_checkpoints *self, int64_t step) {
     const phrase *hosts = self->map.holder_hosts;
     json_t *note =

@@ -1,19 +1,25 @@
-/* Each worker reads its own parts of a checkpoint. If some lack a copy, one worker reads for all.
- */
+/* hp_checkpoints_load. Each worker reads its own tiles from whichever shards overlap them. If some
+ * workers' folders lack the checkpoint, one worker reads each tensor whole and broadcasts it. */
 #include <string.h>
 
-#include "checkpoint/checkpoints.h"
+#include "checkpoint/reconfigure.h"
+#include "checkpoint/save_task.h"
+#include "checkpoint/search.h"
+#include "checkpoint/settings.h"
+#include "checkpoint/state_list.h"
+#include "common/files/shard.h"
 
 static bool check_item(hp_ctx *c, const manifest *found, const state_item *entry) {
     const tensor *like = entry->like;
-    tensor_info form;
-    if (!manifest_find(found, entry->name, &form))
+    tensor_info stored;
+    if (!manifest_find(found, entry->name, &stored))
         return CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has no %s", found->folder.text,
                         entry->name);
-    return (form.dtype == (int)like->dtype && shape_is(&like->shape, form.sizes, form.rank)) ||
+    return (stored.dtype == (int)like->dtype &&
+            shape_is(&like->shape, stored.sizes, stored.rank)) ||
            CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has %s as %s %s, but here it is %s %s",
-                    found->folder.text, entry->name, dtype_name(form.dtype),
-                    phrase_shape(form.sizes, (size_t)form.rank).text, dtype_name(like->dtype),
+                    found->folder.text, entry->name, dtype_name(stored.dtype),
+                    phrase_shape(stored.sizes, (size_t)stored.rank).text, dtype_name(like->dtype),
                     shape_describe(&like->shape).text);
 }
 
@@ -33,7 +39,7 @@ static bool check_nothing_is_left(hp_ctx *c, const manifest *found, const state_
     return true;
 }
 
-static void read_own_parts(hp_ctx *c, const manifest *found, const state_list *state) {
+static void read_own_tiles(hp_ctx *c, const manifest *found, const state_list *state) {
     tile_request *requests = memory_array(c, state->count, sizeof *requests);
     size_t count = 0;
     for (const state_item *entry = state->items; requests && entry < state->items + state->count;
@@ -48,25 +54,26 @@ static void read_own_parts(hp_ctx *c, const manifest *found, const state_list *s
     memory_free(c, requests);
 }
 
-typedef struct relay {
+typedef struct broadcast_reader {
     hp_ctx *c;
     int64_t source;
     const state_item *next;
-    const char *whole; /* of that */
-} relay;
+    const char *whole; /* the data of `next` */
+} broadcast_reader;
 
 static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
-    const relay *self = user;
+    const broadcast_reader *self = user;
     int64_t size = (int64_t)dtype_size(self->next->like->dtype);
     memcpy((char *)tensor_host_data(self->c, self->next->own) + own_first * size,
            self->whole + whole_first * size, (size_t)(count * size));
     return true;
 }
 
-/* The source has the data, and the others have room for it. */
-static bool pass_whole(void *user, const char *name, const void *data, size_t bytes) {
+/* Broadcasts the next item, and keeps this worker's tile of it. The source has the data, and the
+ * others have room for it. */
+static bool broadcast_tensor(void *user, const char *name, const void *data, size_t bytes) {
     (void)name;
-    relay *self = user;
+    broadcast_reader *self = user;
     const tensor *like = self->next->like;
     hp_comm_options options = {sizeof options, .label = like->parameter_path->text};
     self->whole = data;
@@ -81,45 +88,46 @@ static bool pass_whole(void *user, const char *name, const void *data, size_t by
     return true;
 }
 
-static void read_for_all(relay *self, const manifest *found, const state_list *state) {
+static void read_for_all(broadcast_reader *self, const manifest *found, const state_list *state) {
     hp_ctx *c = self->c;
     const char **names = memory_array(c, state->count, sizeof *names);
     for (size_t i = 0; names && i < state->count; i++)
         names[i] = state->items[i].name;
     failure why = {""};
     if (names)
-        file_check(c, shards_read_whole(found, names, state->count, pass_whole, self, &why), &why);
+        file_check(c, shards_read_whole(found, names, state->count, broadcast_tensor, self, &why),
+                   &why);
     memory_free(c, names);
 }
 
-static void read_through(hp_ctx *c, int64_t source, const manifest *found,
-                         const state_list *state) {
-    relay self = {.c = c, .source = source, .next = state->items};
+static void read_by_broadcast(hp_ctx *c, int64_t source, const manifest *found,
+                              const state_list *state) {
+    broadcast_reader self = {.c = c, .source = source, .next = state->items};
     if (c->comm->job->place == source)
         read_for_all(&self, found, state);
     while (ctx_ok(c) && self.next < state->items + state->count) {
         size_t bytes = tensor_bytes(self.next->like);
         void *room = memory_allocate(c, bytes);
         if (room)
-            pass_whole(&self, self.next->name, room, bytes);
+            broadcast_tensor(&self, self.next->name, room, bytes);
         memory_free(c, room);
     }
 }
 
-/* Empties the list. */
+/* Loads the listed tensors, and empties the list. */
 static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state) {
     bool all_have_it = true;
     int64_t source = 0;
-    for (int64_t place = c->comm->job->size; place-- > 0;) {
+    for (int64_t place = self->job->size; place-- > 0;) {
         all_have_it = all_have_it && self->has_newest[place];
         source = self->has_newest[place] ? place : source;
     }
     for (size_t i = 0; i < state->count && ctx_ok(c); i++)
         check_item(c, &self->found, &state->items[i]);
     if (ctx_ok(c) && all_have_it)
-        read_own_parts(c, &self->found, state);
+        read_own_tiles(c, &self->found, state);
     else if (ctx_ok(c))
-        read_through(c, source, &self->found, state);
+        read_by_broadcast(c, source, &self->found, state);
     for (size_t i = 0; i < state->count && ctx_ok(c); i++)
         if (state->items[i].own)
             storage_note_change(state->items[i].own->storage);
@@ -179,7 +187,7 @@ static bool check_settings(hp_ctx *c, hp_checkpoints *self) {
 
 static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
     if (!checkpoints_reconfigure(c, self) || !checkpoints_finish_save(c, self) ||
-        (self->has_saved && !checkpoints_search_sound(c, self)))
+        (self->found_is_stale && !checkpoints_search_sound(c, self)))
         return false;
     return self->newest.serial > 0 ||
            CTX_FAIL(c, HP_ERROR_FILE, "there is no checkpoint in %s", self->folder.text);

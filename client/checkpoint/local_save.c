@@ -1,5 +1,6 @@
-/* Workers that share a folder keep out of each other's way by locks on the bytes of one file: one
- * byte for each part, and one for joining them. */
+/* Writes one part of a checkpoint, and joins a whole set. Workers that share a folder keep out of
+ * each other's way by locks on the bytes of one file: one byte for each part, and one for joining
+ * them. */
 #include "checkpoint/local_save.h"
 
 #include <errno.h>
@@ -7,23 +8,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/search.h"
+#include "checkpoint/settings.h"
 #include "checkpoint/shard_writer.h"
+#include "checkpoint/state_manifest.h"
 #include "common/clock.h"
 
 enum { LOCK_POLL_MICROSECONDS = 10000 };
-
-checkpoint_id checkpoints_find_local_best(const hp_checkpoints *self) {
-    checkpoint_id best;
-    checkpoint_find_best(self->folder.text, self->damaged, &best, &(failure){""});
-    return best;
-}
 
 void checkpoints_adopt(hp_checkpoints *self, checkpoint_id id) {
     self->newest = id;
     self->best_known = (held_checkpoint){.step = id.step};
     self->last_serial = max_i64(self->last_serial, id.serial);
     self->asked_serial = 0;
-    self->has_saved = true;
+    self->found_is_stale = true;
 }
 
 static bool is_saved(const hp_checkpoints *self, int64_t step) {
@@ -31,8 +29,8 @@ static bool is_saved(const hp_checkpoints *self, int64_t step) {
     return best.serial > 0 && best.step >= step;
 }
 
-/* The holder may be frozen, and some file systems have no locks, so it may return without one. Two
- * writers of one part then write the same bytes, under temporary names of their own. */
+/* The lock's owner may be frozen, and some file systems have no locks, so it may return without the
+ * lock. Two writers of one part then write the same bytes, under temporary names of their own. */
 static void lock_byte(const hp_checkpoints *self, int descriptor, int64_t byte) {
     struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
     double deadline = clock_monotonic() + self->job->settings.timeout;
@@ -71,7 +69,7 @@ static void write_part(hp_ctx *c, hp_checkpoints *self, const state_part *own) {
 
 static void join_if_whole(hp_ctx *c, const hp_checkpoints *self, parts_id set) {
     const char *parent = self->folder.text;
-    /* The crew may yet save this step under the next number. */
+    /* The active workers may yet save this step under the next number. */
     int64_t serial = max_i64(self->last_serial, checkpoint_find_last(parent).serial) + 2;
     failure why;
     if (!is_saved(self, set.step) && parts_has_all(parent, set))

@@ -1,8 +1,11 @@
-/* Brings together the parts that workers have saved alone, each on its own host. */
+/* Finds the best whole set of parts on the workers' hosts, and sends its files to the first worker.
+ */
+#include "checkpoint/parts_gather.h"
+
 #include <inttypes.h>
 
-#include "checkpoint/checkpoints.h"
 #include "common/files/parts.h"
+#include "common/files/shard.h"
 
 enum { NOBODY = INT32_MAX };
 static const int64_t CHUNK_BYTES = 8 * MIB;
@@ -14,18 +17,18 @@ static bool leads_folder(const hp_checkpoints *self) {
 
 /* The best set below `limit` that any worker sees, if it has more steps than every checkpoint. */
 static parts_id choose_set(hp_ctx *c, const hp_checkpoints *self, parts_id limit) {
-    typedef struct sighting {
+    typedef struct folder_contents {
         parts_id set;
         checkpoint_id best;
-    } sighting;
-    sighting own = {0};
+    } folder_contents;
+    folder_contents own = {0};
     if (leads_folder(self)) {
         own.set = parts_find_below(self->folder.text, limit);
         checkpoint_find_best(self->folder.text, self->damaged, &own.best, &(failure){""});
     }
-    sighting *all = memory_array(c, (size_t)self->job->size, sizeof *all);
+    folder_contents *all = memory_array(c, (size_t)self->job->size, sizeof *all);
     hp_comm_all_gather(c, &own, all, sizeof own, HP_UINT8, &LABELLED);
-    sighting most = {0};
+    folder_contents most = {0};
     for (int64_t place = 0; ctx_ok(c) && place < self->job->size; place++) {
         most.set = parts_is_better(all[place].set, most.set) ? all[place].set : most.set;
         most.best = checkpoint_is_better(all[place].best, most.best) ? all[place].best : most.best;
@@ -115,8 +118,8 @@ static void copy_parts(hp_ctx *c, const hp_checkpoints *self, parts_id set,
     memory_free(c, chunk);
 }
 
-/* Shards are read only once the set is known to be whole, as most sets that are left never will be.
- */
+/* Returns whether the set was whole. Shards are verified only once it is known to be, as most sets
+ * that are left never will be. */
 static bool join_set(hp_ctx *c, hp_checkpoints *self, parts_id set) {
     int32_t *sources = memory_array(c, (size_t)set.count, sizeof *sources);
     bool is_whole = sources && find_sources(c, self, set, false, sources) &&

@@ -1,43 +1,18 @@
-/* One save, as the thread that writes it sees it. That thread makes the collective calls too, so a
- * checkpoint counts as soon as it is written, whatever the program is doing. */
+/* An asynchronous save: a background thread that writes this worker's shard. That thread makes the
+ * save's collective calls too, so a checkpoint counts as soon as it is written, whatever the
+ * program is doing. */
 #pragma once
 
-#include <semaphore.h>
-
 #include "checkpoint/checkpoints.h"
-#include "checkpoint/shard_writer.h"
+#include "checkpoint/state_list.h"
 
-/* What each worker tells the others. */
-typedef struct save_outcome {
-    shard_record shard;
-    failure why; /* empty if all is well */
-} save_outcome;
+/* Starts to save the items of `state` that have an `own`. Every active worker calls it, with no
+ * save under way. Unless it `copies` them, the tensors must not change until the save has ended. */
+void checkpoints_start_save(hp_ctx *c, hp_checkpoints *self, const state_list *state,
+                            const hp_optimizer *optimizer, bool copies);
 
-/* The context's thread makes and frees all of it. */
-typedef struct save_task {
-    background_thread thread;
-    const hp_checkpoints *home; /* of which it reads only what never changes */
-    checkpoint_id earlier;      /* which stays the newest if this fails */
-    checkpoint_id id;
-    file_path folder;
-    json_t *keys; /* of the manifest */
-    shard_writer shard;
+/* Waits for the save under way, even if the context holds an error, and reports its failure. */
+bool checkpoints_finish_save(hp_ctx *c, hp_checkpoints *self);
 
-    /* For each place in the crew: */
-    save_outcome *outcomes;
-    shard_record *shards;
-    int64_t *starts;     /* and one more */
-    output_file *copies; /* on a keeper, if there are several */
-    size_t chunk_bytes;  /* that a worker sends a keeper at once */
-    char *chunks;        /* its own, and then on a keeper one for each */
-
-    save_outcome own;
-    hp_status status;
-    failure why;
-    atomic_bool awaits_others; /* whose disks may be slower */
-    atomic_bool is_done;
-    sem_t done; /* posted after that */
-} save_task;
-
-/* The thread's function. */
-void *save_task_run(void *task);
+/* As checkpoints_finish_save, but only if the save has ended already. */
+bool checkpoints_poll(hp_ctx *c, hp_checkpoints *self);

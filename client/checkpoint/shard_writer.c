@@ -23,13 +23,13 @@ bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
         if (entry->own->storage->is_uninitialized)
             ctx_set_error(c, HP_ERROR_STATE, "%s has no values to save", entry->name);
         tensor local = tensor_local(entry->own);
-        tensor *holder = copies ? tensor_clone(c, &local, local.dtype) : object_retain(entry->own);
-        if (!holder)
+        tensor *owner = copies ? tensor_clone(c, &local, local.dtype) : object_retain(entry->own);
+        if (!owner)
             break;
         tile own = held_at ? state_tile_at(entry->like, held_at) : tensor_tile(entry->like);
         shard_header_add(&header, entry->name, local.dtype, &own);
         self->segments[self->count++] = (shard_segment){
-            .holder = holder, .data = tensor_host_data(c, holder), .bytes = tensor_bytes(&local)};
+            .owner = owner, .data = tensor_host_data(c, owner), .bytes = tensor_bytes(&local)};
     }
     self->header = safetensors_header_finish(&header, &self->segments[0].bytes);
     self->segments[0].data = self->header;
@@ -40,7 +40,7 @@ bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
 
 void shard_writer_destroy(hp_ctx *c, shard_writer *self) {
     for (size_t i = 0; i < self->count; i++)
-        object_release(c, self->segments[i].holder);
+        object_release(c, self->segments[i].owner);
     free(self->header);
     memory_free(c, self->segments);
 }

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "checkpoint/state_list.h"
-#include "common/files/checkpoint_folder.h"
+#include "common/files/shard.h"
+#include "common/reduce/tree.h"
 
 typedef struct shard_segment {
-    tensor *holder; /* counted; NULL for the header */
+    tensor *owner; /* of the data; holds a reference, and is NULL for the header */
     const char *data;
     size_t bytes;
 } shard_segment;
@@ -17,14 +18,15 @@ typedef struct shard_writer {
     size_t count;
 } shard_writer;
 
-/* Takes the items that have an `own`, as the tiles of the place `held_at` on the whole mesh, or
- * with NULL as this worker's. With `copies` it takes a snapshot. Destroy it in any case. */
+/* Takes the items that have an `own`, as the tiles of the location `held_at` on the whole mesh, or
+ * with NULL as this worker's. With `copies` it takes a snapshot. Destroy the writer in any case. */
 bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
                        const mesh_location *held_at, bool copies);
 void shard_writer_destroy(hp_ctx *c, shard_writer *self);
 
-/* Any thread may call the rest. */
+/* Any thread may call the three below. */
 
+/* The size and checksum that the file will have. */
 bool shard_writer_measure(const shard_writer *self, shard_record *out, failure *why);
 
 /* Copies a range of the file's bytes. */

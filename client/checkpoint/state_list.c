@@ -1,7 +1,7 @@
-/* Lists a model's and an optimizer's tensors. */
+/* Lists a model's parameters and buffers, and an optimizer's state, under their stored names. */
 #include "checkpoint/state_list.h"
 
-#include "common/files/checkpoint_folder.h"
+#include "common/files/manifest.h"
 #include "tensor/layout.h"
 
 tile state_tile_at(const tensor *like, const mesh_location *on_whole) {
@@ -9,7 +9,7 @@ tile state_tile_at(const tensor *like, const mesh_location *on_whole) {
                         : tile_whole(like->shape.sizes, like->shape.rank);
 }
 
-/* NULL after an error. */
+/* Appends an item that has no name yet. NULL after an error. */
 static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const tensor *like,
                        tensor *own) {
     state_item *items =
@@ -17,8 +17,8 @@ static state_item *add(hp_ctx *c, state_list *self, const char *role_name, const
     if (!items)
         return NULL;
     self->items = items;
-    items[self->count] = (state_item){
-        .name = "", .role = role_name, .like = like, .own = like->is_on_other_stage ? NULL : own};
+    items[self->count] =
+        (state_item){.role = role_name, .like = like, .own = like->is_on_other_stage ? NULL : own};
     return &items[self->count++];
 }
 

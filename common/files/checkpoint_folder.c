@@ -1,12 +1,12 @@
 /* Names, finds and removes the checkpoints in a folder. */
+#include "common/files/checkpoint_folder.h"
+
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "common/files/checkpoint_folder.h"
 
 #define NAME_START "step-"
 
@@ -37,7 +37,7 @@ static file_path manifest_path(const char *parent, checkpoint_id id) {
     return path_in(checkpoint_path(parent, id).text, MANIFEST_NAME);
 }
 
-/* One that cannot be looked into may be whole. */
+/* A checkpoint whose folder cannot be looked into may be whole. */
 static bool is_unfinished(const char *parent, checkpoint_id id) {
     return !path_exists(manifest_path(parent, id).text) && (errno == ENOENT || errno == ENOTDIR);
 }
@@ -46,7 +46,7 @@ static bool is_in_range(checkpoint_range range, checkpoint_id id) {
     return id.serial <= range.last_serial && !checkpoint_is_better(range.worst, id);
 }
 
-/* The best that is worse than `limit`, finished or not. */
+/* The best checkpoint that is worse than `limit`, finished or not. */
 static checkpoint_id find_below(const folder_listing *names, checkpoint_id limit) {
     checkpoint_id best = {0};
     for (int i = 0; i < names->count; i++) {

@@ -1,10 +1,12 @@
-/* The manifest is JSON whose first line holds the checksum of all the rest. */
+/* Reads and writes a checkpoint's manifest: JSON whose first line holds the checksum of all the
+ * rest. */
+#include "common/files/manifest.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "common/files/checkpoint_folder.h"
 #include "common/files/json_plain.h"
 
 enum { HEXADECIMAL = 16 };
@@ -116,7 +118,7 @@ void manifest_close(manifest *self) {
     *self = (manifest){0};
 }
 
-/* For free(); NULL for lack of memory. */
+/* The manifest's text but for its checksum, for free(); NULL for lack of memory. */
 static char *encode(json_t *keys, const shard_record *shards, int64_t count) {
     json_t *root = json_pack("{si s[]}", "version", CHECKPOINT_VERSION, "shards");
     bool is_whole = json_object_update(root, keys) == 0;

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/files/shard.h"
 #include "common/wire/wire.h"
 
 #define NAME_START "parts-"
@@ -76,7 +77,7 @@ bool parts_verify(const char *parent, parts_id id, int64_t part, manifest *out, 
                              why);
 }
 
-/* Only the stages that hold a parameter have counted its steps. */
+/* Only the pipeline stages that hold a parameter have counted its steps. */
 static void merge_groups(json_t *merged, json_t *groups) {
     const char *name;
     json_t *group;
@@ -99,6 +100,7 @@ static bool write_joined_manifest(const char *folder, int64_t count, failure *wh
         merge_groups(json_object_get(keys, "groups"), part.groups);
         manifest_close(&part);
     }
+    json_object_del(keys, "checksum");
     json_object_del(keys, "shards");
     bool is_written =
         is_read && manifest_write(path_in(folder, MANIFEST_NAME).text, keys, shards, count, why);

@@ -1,10 +1,12 @@
-/* A shard holds at most one tile of each tensor, and a note that tells which. */
+/* Verifies a checkpoint's shards, and reads any tile from them. A shard holds at most one tile of
+ * each tensor, and its safetensors metadata says which. */
+#include "common/files/shard.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/dtype.h"
-#include "common/files/checkpoint_folder.h"
 
 /* Whole tensors are read in batches of about this, so that small ones do not each cost a pass over
  * all headers. */
@@ -14,22 +16,28 @@ file_path shard_path(const char *folder, size_t index) {
     return path_in(folder, phrase_format("shard-%05zu.safetensors", index).text);
 }
 
-static file_path note_key(const char *name) {
+static file_path metadata_key(const char *name) {
     return path_format("tile/%s", name);
 }
 
 void shard_header_add(safetensors_header *header, const char *name, int dtype, const tile *part) {
     int64_t sizes[LAYOUT_MAX_DIMENSIONS];
-    char note[FAILURE_SIZE] = "[";
+    json_t *stripes = json_array();
     for (int dimension = 0; dimension < part->rank; dimension++) {
         const stripe *held = &part->stripes[dimension];
         sizes[dimension] = held->blocks * held->count;
-        text_append(note, sizeof note, "%s[%" PRId64 ",%" PRId64 ",%" PRId64 "]",
-                    dimension > 0 ? "," : "", held->blocks, held->start, held->count);
+        json_array_append_new(stripes, json_pack("[III]", (json_int_t)held->blocks,
+                                                 (json_int_t)held->start, (json_int_t)held->count));
     }
-    text_append(note, sizeof note, "]");
+    char *text =
+        json_array_size(stripes) == (size_t)part->rank ? json_dumps(stripes, JSON_COMPACT) : NULL;
     safetensors_header_add(header, name, dtype, sizes, part->rank);
-    safetensors_header_set_metadata(header, note_key(name).text, note);
+    if (text)
+        safetensors_header_set_metadata(header, metadata_key(name).text, text);
+    else
+        header->lacks_memory = true;
+    free(text);
+    json_decref(stripes);
 }
 
 static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
@@ -46,8 +54,8 @@ static bool parse_stripe(json_t *numbers, int64_t size, stripe *out) {
 
 static bool parse_tile(const safetensors *shard, const char *name, const tensor_info *whole,
                        tile *out) {
-    const char *note = json_string_value(json_object_get(shard->metadata, note_key(name).text));
-    json_t *stripes = note ? json_loads(note, 0, NULL) : NULL;
+    const char *text = json_string_value(json_object_get(shard->metadata, metadata_key(name).text));
+    json_t *stripes = text ? json_loads(text, 0, NULL) : NULL;
     bool is_sound = json_is_array(stripes) && json_array_size(stripes) == (size_t)whole->rank;
     out->rank = whole->rank;
     for (int dimension = 0; is_sound && dimension < whole->rank; dimension++)
@@ -75,16 +83,16 @@ bool shard_verify_file(const char *path, shard_record expected, failure *why) {
     return is_sound;
 }
 
-typedef struct reading {
+typedef struct tile_reader {
     const input_file *file;
     int64_t offset;
     int64_t element_bytes;
     tile_request *request;
     failure *why;
-} reading;
+} tile_reader;
 
 static bool read_run(void *user, int64_t stored_first, int64_t wanted_first, int64_t count) {
-    const reading *self = user;
+    const tile_reader *self = user;
     self->request->filled += count;
     return input_read(self->file, self->offset + stored_first * self->element_bytes,
                       (char *)self->request->into + wanted_first * self->element_bytes,
@@ -103,11 +111,11 @@ static bool read_from(const manifest *self, const safetensors *shard, tile_reque
         tile_count(&stored) != found.info.count)
         return FAIL(why, "%s does not hold %s as its manifest describes it", shard->file.path,
                     request->name);
-    reading how = {.file = &shard->file,
-                   .offset = found.offset,
-                   .element_bytes = (int64_t)dtype_size(whole.dtype),
-                   .request = request,
-                   .why = why};
+    tile_reader how = {.file = &shard->file,
+                       .offset = found.offset,
+                       .element_bytes = (int64_t)dtype_size(whole.dtype),
+                       .request = request,
+                       .why = why};
     return tile_visit_overlap(&stored, &request->part, read_run, &how);
 }
 

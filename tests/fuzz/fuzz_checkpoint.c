@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "common/files/checkpoint_folder.h"
+#include "common/files/shard.h"
 #include "fuzz.h"
 #include "hp/hp.h"
 

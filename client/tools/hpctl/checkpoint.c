@@ -1,4 +1,6 @@
 /* `hpctl checkpoint`: inspects, verifies and merges a checkpoint. It needs no daemon. */
+#include "hpctl/checkpoint.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,10 +9,10 @@
 
 #include "common/dtype.h"
 #include "common/files/checkpoint_folder.h"
+#include "common/files/shard.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
-#include "hpctl/checkpoint.h"
 #include "hpctl/query/table.h"
 
 /* `given` is a checkpoint, a folder of them, or what hptrain's --out named. */
