@@ -5,7 +5,7 @@ target_link_libraries(hpd_core PUBLIC hp_program PRIVATE PkgConfig::libxxhash)
 file(GLOB sources CONFIGURE_DEPENDS *.c auth/*.c broker/*.c config/*.c http/*.c net/*.c store/*.c)
 add_executable(hpd ${sources})
 target_link_libraries(hpd PRIVATE
-    hpd_core hp_files hp_report PkgConfig::inih PkgConfig::libmicrohttpd PkgConfig::libsystemd
+    hpd_core hp_files hp_report PkgConfig::libmicrohttpd PkgConfig::libsystemd
     PkgConfig::libuv PkgConfig::sqlite3)
 
 # The assembler takes the page's files into the program.

@@ -183,9 +183,7 @@ static bool reject_json(hp_ctx *c, const reading *self, const json_error_t *prob
 }
 
 static bool read_line(hp_ctx *c, reading *self, const char *text, size_t length) {
-    static const char MARK[] = "\xEF\xBB\xBF"; /* where files have been joined */
-    size_t skipped =
-        length >= strlen(MARK) && memcmp(text, MARK, strlen(MARK)) == 0 ? strlen(MARK) : 0;
+    size_t skipped = utf8_mark_length(text, length);
     while (skipped < length && text[skipped] && strchr(" \t\r", text[skipped]))
         skipped++;
     if (skipped == length)

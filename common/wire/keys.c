@@ -8,9 +8,10 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "common/text/encoding.h"
+
 #define PREFIX "hpd1-"
 #define BLANKS " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum { DIGITS = 2 * KEY_BYTES, LONGEST_FILE = 4096 };
 
@@ -87,8 +88,6 @@ bool key_parse_public(const char *word, curve_key *out, failure *why) {
 }
 
 static bool parse_file(char *text, key_kind kind, curve_key *out, failure *why) {
-    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        text += strlen(BYTE_ORDER_MARK);
     bool is_found = false;
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line[strcspn(line, "#")] = '\0';
@@ -106,11 +105,11 @@ static bool parse_file(char *text, key_kind kind, curve_key *out, failure *why) 
 }
 
 static bool read_file(const char *path, key_kind kind, curve_key *out, failure *why) {
-    char text[LONGEST_FILE + 1];
+    char bytes[LONGEST_FILE];
     struct stat status;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     bool is_open = descriptor >= 0 && fstat(descriptor, &status) == 0;
-    long size = is_open ? TEMP_FAILURE_RETRY(read(descriptor, text, LONGEST_FILE)) : -1;
+    long size = is_open ? TEMP_FAILURE_RETRY(read(descriptor, bytes, LONGEST_FILE)) : -1;
     failure_format(why, "%s", strerror(errno));
     if (descriptor >= 0)
         close(descriptor);
@@ -118,7 +117,10 @@ static bool read_file(const char *path, key_kind kind, curve_key *out, failure *
         return false;
     if (size == LONGEST_FILE)
         return FAIL(why, "it is too long to be a key's file");
-    text[size] = '\0';
+    char text[TEXT_DECODED_GROWTH * LONGEST_FILE + 1];
+    failure cause;
+    if (!text_decode_file(bytes, (size_t)size, text, &cause))
+        return FAIL(why, "it %s", cause.text);
     if (!parse_file(text, kind, out, why))
         return false;
     return kind == PUBLIC || !(status.st_mode & S_IROTH) ||

@@ -58,7 +58,7 @@ static void add_entry(keyring *self, line_reader *lines, char *line) {
 bool keyring_load(keyring *out, const char *path, failure *why) {
     *out = (keyring){0};
     line_reader lines;
-    lines_open(&lines, path, why);
+    lines_open(&lines, path, "#", why);
     for (char *line; (line = lines_next(&lines));)
         add_entry(out, &lines, line);
     return lines_close(&lines);

@@ -1,22 +1,38 @@
-/* Copes with what editors do: byte order marks, three kinds of line ends, and none at the end. */
+/* Splits an operator's file into lines, which may end in LF, CRLF or CR, and strips comments. */
 #include "daemon/config/lines.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#include "common/files/file.h"
+#include "common/program/must.h"
+#include "common/text/encoding.h"
 
-bool lines_open(line_reader *self, const char *path, failure *why) {
-    *self = (line_reader){.path = path, .has_failed = true, .why = why};
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* a pipe could stall the daemon */
-        return FAIL(why, "cannot read %s: it is not a regular file", path);
-    self->file = fopen(path, "re");
-    self->has_failed = !self->file;
-    return self->file || FAIL(why, "cannot read %s: %s", path, strerror(errno));
+enum { LONGEST_LINE = 4096, LARGEST_FILE_MIB = 64 };
+
+static bool read_text(line_reader *self, const input_file *file) {
+    size_t size = (size_t)file->size;
+    if (size > LARGEST_FILE_MIB * MIB)
+        return FAIL(self->why, "%s is larger than %d MiB", self->path, LARGEST_FILE_MIB);
+    char *bytes = must_allocate(size, 1);
+    self->text = must_allocate(TEXT_DECODED_GROWTH * size + 1, 1);
+    self->rest = self->text;
+    failure cause;
+    bool is_read = input_read(file, 0, bytes, size, self->why) &&
+                   (text_decode_file(bytes, size, self->text, &cause) ||
+                    FAIL(self->why, "%s %s", self->path, cause.text));
+    free(bytes);
+    return is_read;
+}
+
+void lines_open(line_reader *self, const char *path, const char *comment_signs, failure *why) {
+    *self = (line_reader){.path = path, .comment_signs = comment_signs, .why = why};
+    input_file file;
+    self->has_failed = !input_open(&file, path, why) || !read_text(self, &file);
+    input_close(&file);
 }
 
 bool lines_fail(line_reader *self, const char *format, ...) {
@@ -29,39 +45,21 @@ bool lines_fail(line_reader *self, const char *format, ...) {
     return FAIL(self->why, "%s, line %d: %s", self->path, self->number, cause.text);
 }
 
-static int next_character(FILE *file) {
-    int character = getc(file);
-    if (character != '\r')
-        return character;
-    int following = getc(file);
-    if (following != '\n')
-        ungetc(following, file);
-    return '\n';
-}
-
-static bool read_line(line_reader *self) {
-    size_t length = 0;
-    int character;
+static char *take_line(line_reader *self) {
+    const char *end = self->rest + strcspn(self->rest, "\r\n");
+    bool ends_in_crlf = end[0] == '\r' && end[1] == '\n';
+    char *line = strsep(&self->rest, "\r\n");
+    if (ends_in_crlf)
+        self->rest++;
     self->number++;
-    while ((character = next_character(self->file)) != EOF && character != '\n') {
-        if (character == '\0')
-            return lines_fail(self, "this is not text in UTF-8");
-        if (length == LINE_MOST_BYTES)
-            return lines_fail(self, "it is longer than %d bytes", LINE_MOST_BYTES);
-        self->text[length++] = (char)character;
-    }
-    self->text[length] = '\0';
-    if (ferror(self->file))
-        return lines_fail(self, "%s", strerror(errno));
-    return character != EOF || length > 0;
+    return line;
 }
 
-static char *trim(char *line) {
-    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        line += strlen(BYTE_ORDER_MARK);
+static char *trim(const line_reader *self, char *line) {
+    line += utf8_mark_length(line, strlen(line));
     line += strspn(line, " \t");
     char *end = line;
-    while (*end && !(*end == '#' && (end == line || isblank(end[-1]))))
+    while (*end && !(strchr(self->comment_signs, *end) && (end == line || isblank(end[-1]))))
         end++;
     while (end > line && isblank(end[-1]))
         end--;
@@ -70,16 +68,17 @@ static char *trim(char *line) {
 }
 
 char *lines_next(line_reader *self) {
-    while (!self->has_failed && read_line(self)) {
-        char *line = trim(self->text);
-        if (*line)
+    while (!self->has_failed && self->rest) {
+        char *line = take_line(self);
+        if (strlen(line) > LONGEST_LINE)
+            lines_fail(self, "it is longer than %d bytes", LONGEST_LINE);
+        else if (*(line = trim(self, line)))
             return line;
     }
     return NULL;
 }
 
 bool lines_close(line_reader *self) {
-    if (self->file)
-        fclose(self->file);
+    free(self->text);
     return !self->has_failed;
 }

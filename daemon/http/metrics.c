@@ -1,8 +1,7 @@
 /* Writes /metrics: hpd's totals for everyone, and the live jobs that the visitor may read. */
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <uv.h>
 
 #include "common/program/must.h"
 #include "common/report/describe.h"
@@ -38,14 +37,8 @@ static void write_label(FILE *out, const char *label, const char *value) {
 }
 
 static double resident_bytes(void) {
-    phrase line = {""};
-    FILE *file = fopen("/proc/self/statm", "re");
-    if (!file)
-        return NAN;
-    char *after_size = fgets(line.text, sizeof line.text, file);
-    fclose(file);
-    strtol(line.text, &after_size, 10);
-    return (double)strtol(after_size, NULL, 10) * getpagesize();
+    size_t bytes;
+    return uv_resident_set_memory(&bytes) == 0 ? (double)bytes : NAN;
 }
 
 static void write_daemon(FILE *out, const Hpd__Daemon *daemon, const router *connections) {

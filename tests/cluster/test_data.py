@@ -77,18 +77,19 @@ def test_a_tokenizer_in_an_older_format_is_not_taken_for_bytes(cluster):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_marks_encodings_and_line_ends_do_not_change_the_tokens(cluster, encoding, ending):
-    # With an odd length, the ends of the reader's stretches fall everywhere in a line.
+    # With an odd length, the ends of the reader's chunks fall everywhere in a line.
     text = "\U0001f600\n" * 40_000 + "x" + "\n" * 140_000 + LINES
     saved = ("\ufeff" + text.replace("\n", ending)).encode(encoding)
     found = tokenize(cluster, cluster.model(), written(cluster, "saved.txt", saved))
     assert bytes(found) == text.encode()
 
 
-def test_utf16_without_a_mark_is_recognized(cluster):
-    saved = written(cluster, "saved.txt", "plain words\n".encode("utf-16-le"))
-    assert tokenize(cluster, GPT2, saved) == tokens_of(cluster, "plain words\n")
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_mark_is_refused_with_the_cause(cluster, encoding):
+    saved = written(cluster, "saved.txt", "“plain” words on a line\n".encode(encoding))
+    refuse(cluster, GPT2, saved, "saved.txt has a zero", "UTF-16 without a byte-order mark")
 
 
 def test_records_and_a_folders_files_are_packed_with_an_end_token_between(cluster):
@@ -130,6 +131,8 @@ def test_text_in_another_encoding_is_named_by_file_and_line(cluster):
     )
     halved = "\ufeffone\ntwo".encode("utf-16-le")[:-1]
     refuse(cluster, GPT2, written(cluster, "d.txt", halved), "d.txt, line 2, is not valid UTF-16")
+    lone = ("\ufeffone\r\ntwo\r\ud800" + "three\n" * 99_999).encode("utf-16-le", "surrogatepass")
+    refuse(cluster, GPT2, written(cluster, "d.txt", lone), "d.txt, line 2, is not valid UTF-16")
 
 
 def test_prompts_are_left_out_of_the_loss_and_truncations_are_counted(cluster):

@@ -63,8 +63,13 @@ def test_the_shipped_settings_are_valid_and_show_every_flag_with_its_default(clu
         ("insecure = no", "true or false"),
         ("max-message = 5M", "from 64.0 KiB to 4.0 MiB"),
         ("config = other", "no setting"),
-        (f"state-dir = /{'x' * 300}", "line 1: it is longer than"),
-        ("lease = 5".encode("utf-16"), "not text in UTF-8"),
+        (f"state-dir = /{'x' * 4096}", "line 1: it is longer than"),
+        ("lease = 5".encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+        ("lease = 5\0", "not text in UTF-8"),
+        (
+            "max-jobs = 1\r\n\rlease = soon ; later",
+            'line 3: lease takes a number from 0.5 to 3600, not "soon"',
+        ),
         ("listen = tcp://*:7070", "give --server-key and --authorized-keys"),
         ("listen = tcp://*\ninsecure = true", "write tcp://HOST:PORT"),
         ("listen = tcp://localhost:*\ninsecure = true", "must be *, an IP address or an interface"),
@@ -105,6 +110,16 @@ def test_letter_case_matters_in_no_name_switch_or_role(cluster):
     text = f"Server-Key = {key.path}\nauthorized-keys = {authorized}\nINSECURE = "
     assert "authorizes 1 key" in check(cluster, text + "False").expect(0).out
     check(cluster, text + "TRUE").expect(1, "one or the other")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_settings_and_keys_may_have_a_byte_order_mark(cluster, encoding):
+    key = Key(cluster, "server")
+    key.path.write_text(key.path.read_text(), encoding=encoding)
+    authorized = cluster.folder / "authorized"
+    authorized.write_text(f"al user {key.public}\r\n", encoding=encoding)
+    text = f"server-key = {key.path}\r\nauthorized-keys = {authorized}"
+    assert "authorizes 1 key" in check(cluster, text.encode(encoding)).expect(0).out
 
 
 def test_flags_override_a_file_as_any_editor_saves_it(cluster):
