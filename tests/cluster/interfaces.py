@@ -3,11 +3,14 @@
 import ast
 import re
 import subprocess
+from collections import Counter
+from typing import NamedTuple
 
 import hpd_pb2 as pb
 from harness import BUILD, ROOT
 
 PROGRAMS = ["hpd", "hpctl", "hptrain", "hpbench"]
+PROTOCOL_ROOTS = ["Request", "Reply", "Record", "Protocol"]
 
 
 def read_help(*command):
@@ -56,13 +59,72 @@ def describe_message(message):
     return fields | {name: value.number for name, value in message.enum_values_by_name.items()}
 
 
-def list_protocol():
-    file = pb.DESCRIPTOR
+def list_protocol(file=pb.DESCRIPTOR):
+    """A field is "NUMBER LABEL TYPE TYPE_NAME", and an enumerator is its number."""
     messages = {name: describe_message(each) for name, each in file.message_types_by_name.items()}
     return messages | {
         name: {value.name: value.number for value in each.values}
         for name, each in file.enum_types_by_name.items()
     }
+
+
+class Field(NamedTuple):
+    name: str
+    label_and_type: tuple[str, str]
+    type_name: str  # of a message or an enum, or else empty
+
+
+def read_fields(members):
+    described = ((name, each.split(" ")) for name, each in members.items() if isinstance(each, str))
+    return {
+        int(number): Field(name, (label, kind), type_name)
+        for name, (number, label, kind, type_name) in described
+    }
+
+
+def read_enumerators(members):
+    """A message's are those of all the enums that are nested in it."""
+    return {name: each for name, each in members.items() if isinstance(each, int)}
+
+
+def list_type_names(protocol, fields):
+    """Those at the top level, and the nested enums that the fields use."""
+    return {*protocol, *(each.type_name for each in fields.values())}
+
+
+def list_numbering_breaks(old, new):
+    """Compares names with numbers. A name may go, but one that stays has to keep its number."""
+    for number in Counter(old.values()) - Counter(new.values()):
+        yield f"has lost the number {number}"
+    for name in old.keys() & new.keys():
+        if old[name] != new[name]:
+            yield f"has moved {name} from {old[name]} to {new[name]}"
+
+
+def list_protocol_breaks(then, now):
+    """What `now` has changed on the wire since `then`, both as list_protocol gives them.
+
+    Types are paired by the numbers of the fields that lead to them from the roots, so that any
+    other name may change.
+    """
+    pairs = [(root, root) for root in PROTOCOL_ROOTS]
+    breaks = []
+    for old_type, new_type in pairs:  # it grows meanwhile
+        old, new = read_fields(then[old_type]), read_fields(now[new_type])
+        names = ({each.name: number for number, each in side.items()} for side in (old, new))
+        enumerators = read_enumerators(then[old_type]), read_enumerators(now[new_type])
+        found = [*list_numbering_breaks(*names), *list_numbering_breaks(*enumerators)]
+        lasting = list_type_names(then, old) & list_type_names(now, new)
+        for number in old.keys() & new.keys():
+            pair = old[number].type_name, new[number].type_name
+            is_replaced = pair[0] != pair[1] and not lasting.isdisjoint(pair)
+            is_moved = (pair[0] in then) != (pair[1] in now)  # an enum, into a message or out
+            if old[number].label_and_type != new[number].label_and_type or is_replaced or is_moved:
+                found.append(f"has changed the type or label of field {number}")
+            elif pair[0] in then and pair not in pairs:
+                pairs.append(pair)
+        breaks += [f"{old_type} {each}" for each in found]
+    return sorted(breaks)
 
 
 def describe_parameter(place, default):
