@@ -1,11 +1,11 @@
-/* Compares generations and commits. */
+/* Compares generations, and reads commit decisions. */
 #include "common/wire/generation.h"
 
 bool generation_equal(const Hpd__GenerationId *a, const Hpd__GenerationId *b) {
     return a && b && a->counter == b->counter && a->epoch == b->epoch && a->daemon == b->daemon;
 }
 
-/* Two can have one counter only if hpd has lost its state between them. */
+/* Two generations can have one counter only if hpd has lost its state between them. */
 bool generation_is_after(const Hpd__GenerationId *a, const Hpd__GenerationId *b) {
     if (!a || !b)
         return a != NULL;
