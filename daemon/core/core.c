@@ -1,46 +1,71 @@
-/* Checks who each event is from, and hands it to its handler. */
+/* The core's entry points. Checks who each request is from, and dispatches it to its handler. */
 #include "daemon/core/core.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/program/must.h"
-#include "daemon/core/handlers.h"
+#include "daemon/core/commit/vote.h"
+#include "daemon/core/generation/groups.h"
+#include "daemon/core/launcher.h"
+#include "daemon/core/linking.h"
+#include "daemon/core/liveness.h"
+#include "daemon/core/membership.h"
+#include "daemon/core/orders.h"
+#include "daemon/core/query.h"
+#include "daemon/core/reconcile.h"
+#include "daemon/core/recovery/departure.h"
+#include "daemon/core/registry.h"
+#include "daemon/core/state/access.h"
+#include "daemon/core/state/events.h"
+#include "daemon/core/state/lifecycle.h"
+#include "daemon/core/state/records.h"
+#include "daemon/core/state/retention.h"
 
+/* A shorter wait is not worth a run of the deadlock detector. */
 static const double SHORTEST_SUSPECT_WAIT = 0.1;
 
-typedef enum sender {
+/* Who may send a kind of request. */
+typedef enum sender_kind {
     ANYONE,
-    LEAVING,     /* a worker of any job */
-    IN_LIVE_JOB, /* a worker that has not gone, of a job that has not ended */
-    IN_RUNNING_JOB
-} sender;
+    ANY_WORKER,    /* of any job, even one that has ended */
+    IN_LIVE_JOB,   /* a worker that has not gone, of a job that has not ended */
+    IN_RUNNING_JOB /* such a worker, once its job has started */
+} sender_kind;
 
-typedef struct route {
+typedef struct request_handler {
     Hpd__Request__BodyCase body;
-    sender sender;
-    bool (*handle)(call *from);
-} route;
+    sender_kind sender;
+    bool (*handle)(core_rpc *rpc);
+} request_handler;
 
-static const route ROUTES[] = {
-    {HPD__REQUEST__BODY_HEARTBEAT, IN_LIVE_JOB, liveness_heartbeat},
-    {HPD__REQUEST__BODY_VOTE, IN_RUNNING_JOB, vote_cast},
-    {HPD__REQUEST__BODY_JOIN, ANYONE, membership_join},
-    {HPD__REQUEST__BODY_READY, IN_RUNNING_JOB, membership_ready},
-    {HPD__REQUEST__BODY_REJOIN, ANYONE, rejoin_report},
-    {HPD__REQUEST__BODY_LEAVE, LEAVING, departure_leave},
-    {HPD__REQUEST__BODY_LINK, IN_RUNNING_JOB, linking_report},
-    {HPD__REQUEST__BODY_GROUP, IN_RUNNING_JOB, groups_form},
-    {HPD__REQUEST__BODY_MESH, IN_RUNNING_JOB, registry_mesh},
-    {HPD__REQUEST__BODY_LAYOUTS, IN_RUNNING_JOB, registry_layouts},
-    {HPD__REQUEST__BODY_LOOKUP, IN_RUNNING_JOB, registry_lookup},
-    {HPD__REQUEST__BODY_FACT, IN_RUNNING_JOB, registry_fact},
-    {HPD__REQUEST__BODY_RESTORE, IN_RUNNING_JOB, registry_restore},
-    {HPD__REQUEST__BODY_DECLARE, ANYONE, declare_job},
-    {HPD__REQUEST__BODY_RESERVE, ANYONE, launch_reserve},
-    {HPD__REQUEST__BODY_LAUNCHER_REPORT, ANYONE, launch_attend},
-    {HPD__REQUEST__BODY_ORDER, ANYONE, orders_take},
-    {HPD__REQUEST__BODY_QUERY, ANYONE, query_answer},
+static const request_handler HANDLERS[] = {
+    {.body = HPD__REQUEST__BODY_HEARTBEAT,
+     .sender = IN_LIVE_JOB,
+     .handle = liveness_handle_heartbeat},
+    {.body = HPD__REQUEST__BODY_VOTE, .sender = IN_RUNNING_JOB, .handle = vote_handle_vote},
+    {.body = HPD__REQUEST__BODY_JOIN, .sender = ANYONE, .handle = membership_handle_join},
+    {.body = HPD__REQUEST__BODY_READY, .sender = IN_RUNNING_JOB, .handle = membership_handle_ready},
+    {.body = HPD__REQUEST__BODY_REJOIN, .sender = ANYONE, .handle = membership_handle_rejoin},
+    {.body = HPD__REQUEST__BODY_LEAVE, .sender = ANY_WORKER, .handle = departure_handle_leave},
+    {.body = HPD__REQUEST__BODY_LINK, .sender = IN_RUNNING_JOB, .handle = linking_handle_link},
+    {.body = HPD__REQUEST__BODY_GROUP, .sender = IN_RUNNING_JOB, .handle = groups_handle_group},
+    {.body = HPD__REQUEST__BODY_MESH, .sender = IN_RUNNING_JOB, .handle = registry_handle_mesh},
+    {.body = HPD__REQUEST__BODY_LAYOUTS,
+     .sender = IN_RUNNING_JOB,
+     .handle = registry_handle_layouts},
+    {.body = HPD__REQUEST__BODY_LOOKUP, .sender = IN_RUNNING_JOB, .handle = registry_handle_lookup},
+    {.body = HPD__REQUEST__BODY_FACT, .sender = IN_RUNNING_JOB, .handle = registry_handle_fact},
+    {.body = HPD__REQUEST__BODY_RESTORE,
+     .sender = IN_RUNNING_JOB,
+     .handle = registry_handle_restore},
+    {.body = HPD__REQUEST__BODY_DECLARE, .sender = ANYONE, .handle = registry_handle_declare},
+    {.body = HPD__REQUEST__BODY_RESERVE, .sender = ANYONE, .handle = launcher_handle_reserve},
+    {.body = HPD__REQUEST__BODY_LAUNCHER_REPORT,
+     .sender = ANYONE,
+     .handle = launcher_handle_report},
+    {.body = HPD__REQUEST__BODY_ORDER, .sender = ANYONE, .handle = orders_handle_order},
+    {.body = HPD__REQUEST__BODY_QUERY, .sender = ANYONE, .handle = query_handle_query},
 };
 
 core *core_create(const core_config *config, double now) {
@@ -65,112 +90,134 @@ void core_set_limits(core *self, const core_limits *limits) {
     self->limits = *limits;
 }
 
-typedef enum standing { ACCEPTED, REFUSED, RECALLED, IGNORED, EXCUSED } standing;
+void core_set_unix_origin(core *self, double unix_origin) {
+    for (size_t i = 0; i < self->jobs.count; i++)
+        events_shift_clock(self->jobs.items[i], unix_origin - self->config.unix_origin);
+    self->config.unix_origin = unix_origin;
+}
 
-static standing judge_absent(call *from, const job *owner, const worker *slot) {
-    if (!job_is_live(owner))
-        job_refuse_as_ended(from, owner);
-    else if (slot->token == 0 || (slot->token == from->request->rank_slot->token &&
+core_load core_measure_load(const core *self, const principal *caller) {
+    return access_measure_load(self, caller);
+}
+
+bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failure *why) {
+    return records_restore(self, job_id, record, why);
+}
+
+/* What becomes of a request, by the rank slot that it claims to be from. */
+typedef enum sender_status {
+    ACCEPTED,
+    REFUSED,
+    MUST_REJOIN,
+    IGNORED,
+    ALREADY_GONE /* a Leave that has nothing left to do */
+} sender_status;
+
+/* Checks a sender that no longer has its slot, or whose job has ended. */
+static sender_status check_absent_sender(core_rpc *rpc, const core_job *job,
+                                         const core_worker *slot) {
+    if (!job_is_live(job))
+        lifecycle_refuse_as_ended(rpc, job);
+    else if (slot->token == 0 || (slot->token == rpc->request->rank_slot->token &&
                                   slot->info.state == HPD__WORKER__STATE__LOST))
-        return RECALLED;
-    else if (slot->token != from->request->rank_slot->token)
-        failure_format(&from->why, "rank %u is stale: job %s has given its place to another worker",
-                       slot->info.rank, owner->info.name);
+        return MUST_REJOIN;
+    else if (slot->token != rpc->request->rank_slot->token)
+        failure_format(&rpc->why, "rank %u is stale: job %s has given its place to another worker",
+                       slot->info.rank, job->info.name);
     else {
-        from->is_dismissal = slot->info.state == HPD__WORKER__STATE__DISMISSED;
-        failure_format(&from->why, "rank %u %s", slot->info.rank, slot->info.fate);
+        rpc->is_dismissal = slot->info.state == HPD__WORKER__STATE__DISMISSED;
+        failure_format(&rpc->why, "rank %u %s", slot->info.rank, slot->info.fate);
     }
     return REFUSED;
 }
 
-/* Sets the call's job and worker if it accepts the request. */
-static standing judge(call *from, sender required) {
-    const Hpd__RankSlot *claimed = from->request->rank_slot;
-    job *owner = claimed ? job_by_id(from->core, claimed->job) : NULL;
-    failure_format(&from->why, "hpd does not know this worker");
-    if (!claimed || claimed->token == 0 || (owner && claimed->rank >= owner->info.world_size))
+/* Checks the sender's rank slot. For an accepted request it sets the job and the worker. */
+static sender_status check_sender(core_rpc *rpc, sender_kind required) {
+    const Hpd__RankSlot *claimed = rpc->request->rank_slot;
+    core_job *job = claimed ? job_by_id(rpc->core, claimed->job) : NULL;
+    failure_format(&rpc->why, "hpd does not know this worker");
+    if (!claimed || claimed->token == 0 || (job && claimed->rank >= job->info.world_size))
         return REFUSED;
-    if (!owner)
-        return RECALLED;
-    worker *slot = &owner->workers[claimed->rank];
+    if (!job)
+        return MUST_REJOIN;
+    core_worker *slot = &job->workers[claimed->rank];
     bool is_own = slot->token == claimed->token && worker_is_present(slot);
-    if (!is_own && required == LEAVING && !slot->is_awaited)
-        return EXCUSED;
-    if (!is_own || (!job_is_live(owner) && required != LEAVING))
-        return judge_absent(from, owner, slot);
+    if (!is_own && required == ANY_WORKER && !slot->is_awaited)
+        return ALREADY_GONE;
+    if (!is_own || (!job_is_live(job) && required != ANY_WORKER))
+        return check_absent_sender(rpc, job, slot);
     if (claimed->connection < slot->connection)
         return IGNORED;
-    if (job_is_live(owner) && (slot->is_awaited || claimed->connection > slot->connection))
-        return RECALLED;
-    /* It asks again when the roll call is over. */
-    if (owner->roll_call_ends > 0 && required != IN_LIVE_JOB)
+    if (job_is_live(job) && (slot->is_awaited || claimed->connection > slot->connection))
+        return MUST_REJOIN;
+    /* The worker asks again when the resync is over. */
+    if (job_is_resyncing(job) && required != IN_LIVE_JOB)
         return IGNORED;
-    if (required == IN_RUNNING_JOB && owner->info.state != HPD__JOB__STATE__RUNNING) {
-        failure_format(&from->why, "job %s does not have all its workers yet", owner->info.name);
+    if (required == IN_RUNNING_JOB && job->info.state != HPD__JOB__STATE__RUNNING) {
+        failure_format(&rpc->why, "job %s does not have all its workers yet", job->info.name);
         return REFUSED;
     }
-    from->job = owner;
-    from->worker = slot;
+    rpc->job = job;
+    rpc->worker = slot;
     return ACCEPTED;
 }
 
-static void take_progress(call *from) {
-    const Hpd__Progress *progress = from->request->progress;
-    if (!progress || progress->generation != from->job->generation.counter)
+static void take_progress(core_rpc *rpc) {
+    const Hpd__Progress *progress = rpc->request->progress;
+    if (!progress || progress->generation != rpc->job->generation.counter)
         return;
-    from->worker->progress = job_replace_message(from->worker->progress, progress);
-    from->worker->reported_at = from->core->now;
+    rpc->worker->progress = job_replace_message(rpc->worker->progress, progress);
+    rpc->worker->reported_at = rpc->core->now;
     for (size_t i = 0; i < progress->n_waits; i++)
-        from->job->has_news_of_waits |= progress->waits[i]->seconds > SHORTEST_SUSPECT_WAIT;
+        rpc->job->has_new_waits |= progress->waits[i]->seconds > SHORTEST_SUSPECT_WAIT;
 }
 
-static bool handle(call *from, const route *chosen) {
-    if (chosen->sender == ANYONE)
-        return chosen->handle(from);
-    standing found = judge(from, chosen->sender);
-    if (found == RECALLED)
-        rejoin_recall(from);
-    if (found == EXCUSED)
-        update_send_done(from->core->out, from->peer, from->request->id);
+static bool handle(core_rpc *rpc, const request_handler *handler) {
+    if (handler->sender == ANYONE)
+        return handler->handle(rpc);
+    sender_status found = check_sender(rpc, handler->sender);
+    if (found == MUST_REJOIN)
+        membership_ask_to_rejoin(rpc);
+    if (found == ALREADY_GONE)
+        update_send_done(rpc->core->out, rpc->peer, rpc->request->id);
     if (found != ACCEPTED)
         return found != REFUSED;
-    from->worker->peer = from->peer;
-    from->worker->heard_at = from->core->now;
-    take_progress(from);
-    return chosen->handle(from);
+    rpc->worker->peer = rpc->peer;
+    rpc->worker->heard_at = rpc->core->now;
+    take_progress(rpc);
+    return handler->handle(rpc);
 }
 
-static bool dispatch(call *from) {
-    if (from->request->version != HPD__PROTOCOL__VERSION)
-        return FAIL(&from->why,
+static bool dispatch(core_rpc *rpc) {
+    if (rpc->request->version != HPD__PROTOCOL__VERSION)
+        return FAIL(&rpc->why,
                     "the client speaks protocol version %u, but hpd %s speaks version %d",
-                    from->request->version, HP_VERSION, HPD__PROTOCOL__VERSION);
-    if (!access_check(from))
+                    rpc->request->version, HP_VERSION, HPD__PROTOCOL__VERSION);
+    if (!access_check(rpc))
         return false;
-    for (size_t i = 0; i < COUNT_OF(ROUTES); i++)
-        if (ROUTES[i].body == from->request->body_case)
-            return handle(from, &ROUTES[i]);
-    return FAIL(&from->why, "hpd %s does not know this request", HP_VERSION);
+    for (size_t i = 0; i < COUNT_OF(HANDLERS); i++)
+        if (HANDLERS[i].body == rpc->request->body_case)
+            return handle(rpc, &HANDLERS[i]);
+    return FAIL(&rpc->why, "hpd %s does not know this request", HP_VERSION);
 }
 
-/* These are most of the traffic, and all that a review would find after one can wait for a tick. */
-static bool is_routine(const call *from) {
-    Hpd__Request__BodyCase body = from->request->body_case;
+/* Votes and heartbeats are most of the traffic, and reconciling after one can wait for a tick. */
+static bool is_routine(const core_rpc *rpc) {
+    Hpd__Request__BodyCase body = rpc->request->body_case;
     return (body == HPD__REQUEST__BODY_VOTE || body == HPD__REQUEST__BODY_HEARTBEAT) &&
-           !*from->job->upheaval.text;
+           !job_needs_reconfiguration(rpc->job);
 }
 
 static void take_request(core *self, const core_event *event) {
-    call from = {
+    core_rpc rpc = {
         .core = self, .peer = event->peer, .request = event->request, .caller = event->caller};
-    bool is_refused = !dispatch(&from);
-    if (is_refused && from.is_dismissal)
-        update_send_dismissal(self->out, from.peer, from.request->id, from.why.text,
-                              from.is_stopped);
+    bool is_refused = !dispatch(&rpc);
+    if (is_refused && rpc.is_dismissal)
+        update_send_dismissal(self->out, rpc.peer, rpc.request->id, rpc.why.text, rpc.is_stopped);
     else if (is_refused)
-        update_send_refusal(self->out, from.peer, from.request->id, from.why.text);
-    if (from.job && !is_routine(&from))
-        recovery_review(self, from.job);
+        update_send_refusal(self->out, rpc.peer, rpc.request->id, rpc.why.text);
+    if (rpc.job && !is_routine(&rpc))
+        reconcile_job(self, rpc.job);
 }
 
 void core_step(core *self, const core_event *event, double now, update *out) {
@@ -185,7 +232,7 @@ void core_step(core *self, const core_event *event, double now, update *out) {
         break;
     case CORE_FAULT:
         if (job_by_id(self, event->job))
-            job_fail(self, job_by_id(self, event->job), "%s", event->reason);
+            lifecycle_fail(self, job_by_id(self, event->job), "%s", event->reason);
         break;
     case CORE_TICK:
         liveness_tick(self);
@@ -195,26 +242,29 @@ void core_step(core *self, const core_event *event, double now, update *out) {
     self->out = NULL;
 }
 
+Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now) {
+    self->now = now;
+    return query_report(self, caller, query);
+}
+
 bool core_admit(const core *self, const principal *caller, const Hpd__RankSlot *slot,
                 const Hpd__GenerationId *generation, uint64_t communicator_id,
                 communicator_members *members, failure *why) {
-    const job *owner = slot ? job_by_id(self, slot->job) : NULL;
-    if (!owner || !access_owns(caller, owner) || slot->rank >= owner->info.world_size)
+    const core_job *job = slot ? job_by_id(self, slot->job) : NULL;
+    if (!job || !access_owns(caller, job) || slot->rank >= job->info.world_size)
         return FAIL(why, "hpd does not know this worker; it may have restarted");
-    if (owner->info.state == HPD__JOB__STATE__FAILED)
-        return FAIL(why, "job %s failed: %s", owner->info.name, owner->info.failure);
-    const worker *member = &owner->workers[slot->rank];
+    if (job->info.state == HPD__JOB__STATE__FAILED)
+        return FAIL(why, "job %s failed: %s", job->info.name, job->info.failure);
+    const core_worker *member = &job->workers[slot->rank];
     if (member->token != slot->token || !worker_is_present(member) ||
         !core_is_current(self, slot->job, generation))
         return FAIL(why, "rank %u is stale: job %s is in generation %" PRIu64 ".%" PRIu64,
-                    slot->rank, owner->info.name, owner->generation.epoch,
-                    owner->generation.counter);
-    return groups_find_communicator(owner, communicator_id, members) ||
-           FAIL(why, "job %s has no such group", owner->info.name);
+                    slot->rank, job->info.name, job->generation.epoch, job->generation.counter);
+    return groups_find_communicator(job, communicator_id, members) ||
+           FAIL(why, "job %s has no such group", job->info.name);
 }
 
 bool core_is_current(const core *self, uint64_t job_id, const Hpd__GenerationId *generation) {
-    const job *found = job_by_id(self, job_id);
-    return found && found->info.state == HPD__JOB__STATE__RUNNING && found->roll_call_ends == 0 &&
-           generation_equal(&found->generation, generation);
+    const core_job *job = job_by_id(self, job_id);
+    return job && job_runs_in(job, generation);
 }

@@ -1,146 +1,82 @@
-/* Seats the workers that join a job, before it runs or as newcomers. */
+/* Checks a joining or rejoining worker, and gives it its rank slot. */
+#include "daemon/core/membership.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "daemon/core/handlers.h"
+#include "daemon/core/generation/generation.h"
+#include "daemon/core/generation/meshes.h"
+#include "daemon/core/generation/routes.h"
+#include "daemon/core/reconcile.h"
+#include "daemon/core/recovery/departure.h"
+#include "daemon/core/recovery/reconfiguration.h"
+#include "daemon/core/recovery/resync.h"
+#include "daemon/core/state/access.h"
+#include "daemon/core/state/events.h"
+#include "daemon/core/state/lifecycle.h"
+#include "daemon/core/state/rank_slot.h"
+#include "daemon/core/state/records.h"
 
-void membership_send_joined(core *self, const job *owner, const worker *seated,
-                            uint64_t request_id) {
-    Hpd__RankSlot slot = HPD__RANK_SLOT__INIT;
-    slot.job = owner->info.id;
-    slot.rank = seated->info.rank;
-    slot.token = seated->token;
-    slot.connection = seated->connection;
-    Hpd__Joined answer = HPD__JOINED__INIT;
-    answer.rank_slot = &slot;
-    answer.lease = self->config.lease;
-    answer.wants_registry = owner->info.is_rebuilt;
-    update_send(self->out, seated->peer, request_id, WIRE_REPLY(JOINED, joined, &answer));
-}
-
-bool membership_check_join(call *from, const Hpd__Join *join) {
-    const job *meant = job_by_id(from->core, join->job_id);
-    if (meant && !job_is_live(meant))
-        return job_refuse_as_ended(from, meant);
+static bool check_join(core_rpc *rpc, const Hpd__Join *join) {
+    const core_job *job = job_by_id(rpc->core, join->job_id);
+    if (job && !job_is_live(job))
+        return lifecycle_refuse_as_ended(rpc, job);
     if (!text_is_name(join->host) || !text_is_name(join->kernels))
-        return FAIL(&from->why, "a worker's host and kernel family must be printable names");
+        return FAIL(&rpc->why, "a worker's host and kernel family must be printable names");
     if (*join->release && !text_is_name(join->release))
-        return FAIL(&from->why, "a worker's release must be a printable name");
+        return FAIL(&rpc->why, "a worker's release must be a printable name");
     if (join->token == 0 || !isfinite(join->timeout) || join->timeout <= 0)
-        return FAIL(&from->why, "a worker needs a token and a positive timeout");
+        return FAIL(&rpc->why, "a worker needs a token and a positive timeout");
     if (join->rank < -1 || (join->rank >= 0 && (uint32_t)join->rank >= join->world_size))
-        return FAIL(&from->why, "rank %d is outside a world of size %u", join->rank,
+        return FAIL(&rpc->why, "rank %d is outside a world of size %u", join->rank,
                     join->world_size);
     if (join->min_workers > join->world_size)
-        return FAIL(&from->why, "a world of size %u cannot need %u workers", join->world_size,
+        return FAIL(&rpc->why, "a world of size %u cannot need %u workers", join->world_size,
                     join->min_workers);
-    return linking_check_route(from, join);
+    return routes_check_allowed(rpc, join);
 }
 
-static worker *find_by_token(job *owner, uint64_t token) {
-    FOR_EACH_WORKER (each, owner)
+static core_worker *find_by_token(core_job *job, uint64_t token) {
+    FOR_EACH_WORKER (each, job)
         if (each->token == token)
             return each;
     return NULL;
 }
 
-bool membership_is_free(const core *self, const worker *slot) {
-    return !worker_is_present(slot) && slot->info.state != HPD__WORKER__STATE__RESERVED &&
-           !launch_will_fill(self, slot);
-}
-
-worker *membership_find_free(const core *self, const job *owner) {
-    worker *found = NULL;
-    FOR_EACH_WORKER (each, owner)
-        if (membership_is_free(self, each) && (!found || (found->may_return && !each->may_return)))
-            found = each;
-    return found;
-}
-
-/* The Join of a process may come after its launcher's word that it has died. */
-static bool is_outdated(const worker *slot, const Hpd__Join *join) {
+/* Whether the Join is of a process that its launcher has already reported dead or replaced. */
+static bool is_outdated(const core_worker *slot, const Hpd__Join *join) {
     bool has_died_unseen = slot->has_exited && slot->token == 0 && join->ticket != 0 &&
                            join->ticket == slot->info.ticket;
     return has_died_unseen || ticket_succeeds(slot->info.ticket, join->ticket);
 }
 
-static worker *claim_rank(call *from, job *owner, const Hpd__Join *join) {
-    worker *wanted =
-        join->rank >= 0 ? &owner->workers[join->rank] : membership_find_free(from->core, owner);
+static core_worker *claim_rank(core_rpc *rpc, core_job *job, const Hpd__Join *join) {
+    core_worker *wanted =
+        join->rank >= 0 ? &job->workers[join->rank] : rank_slot_find_free(rpc->core, job);
     if (!wanted)
-        failure_format(&from->why, "job %s already has its %u workers", owner->info.name,
-                       owner->info.world_size);
+        failure_format(&rpc->why, "job %s already has its %u workers", job->info.name,
+                       job->info.world_size);
     else if (worker_is_present(wanted) || is_outdated(wanted, join))
-        failure_format(&from->why, "rank %d of job %s is taken by pid %u on %s", join->rank,
-                       owner->info.name, wanted->info.pid, wanted->info.host);
-    else if (owner->info.state == HPD__JOB__STATE__FORMING || job_is_protected(owner))
+        failure_format(&rpc->why, "rank %d of job %s is taken by pid %u on %s", join->rank,
+                       job->info.name, wanted->info.pid, wanted->info.host);
+    else if (job->info.state == HPD__JOB__STATE__FORMING || job_is_protected(job))
         return wanted;
-    else if ((from->is_dismissal = owner->info.phase == HPD__PHASE__CLOSING))
-        failure_format(&from->why, "job %s has finished training", owner->info.name);
+    else if ((rpc->is_dismissal = job->info.phase == HPD__PHASE__CLOSING))
+        failure_format(&rpc->why, "job %s has finished training", job->info.name);
     else
-        failure_format(&from->why, "job %s is running, and cannot take newcomers",
-                       owner->info.name);
+        failure_format(&rpc->why, "job %s is running, and cannot take newcomers", job->info.name);
     return NULL;
 }
 
-void membership_vacate(worker *slot) {
-    worker_clear_business(slot);
-    slot->info.state = HPD__WORKER__STATE__VACANT;
-    slot->info.is_draining = false;
-    slot->info.is_expelled = false;
-    slot->info.pid = 0;
-    job_set_text(&slot->info.fate, NULL);
-    slot->news = job_replace_message(slot->news, NULL);
-    *slot = (worker){.info = slot->info,
-                     .timing = slot->timing,
-                     .launcher = slot->launcher,
-                     .attended_at = slot->attended_at,
-                     .may_restart = slot->may_restart,
-                     .may_start_over = slot->may_start_over,
-                     .may_shrink = slot->may_shrink};
-}
-
-void membership_seat(call *from, worker *slot, const Hpd__Join *join) {
-    Hpd__Job *info = &from->job->info;
-    if (slot->info.state != HPD__WORKER__STATE__RESERVED || join->ticket != 0)
-        slot->info.ticket = join->ticket;
-    slot->info.state = HPD__WORKER__STATE__JOINED;
-    slot->info.pid = join->pid;
-    slot->info.cpu_set = join->cpu_set;
-    slot->info.memory_group = join->memory_group;
-    slot->info.shm_namespace = join->shm_namespace;
-    slot->info.fd_socket = join->fd_socket;
-    job_set_text(&slot->info.address, join->address);
-    job_set_text(&slot->info.link_key, from->core->config.trusts_network ? NULL : join->link_key);
-    job_set_text(&slot->info.host, join->host);
-    job_set_text(&slot->info.kernels, join->kernels);
-    job_set_text(&slot->info.fate, NULL);
-    slot->token = join->token;
-    slot->peer = from->peer;
-    slot->may_return = false;
-    slot->joined_at = from->core->now;
-    slot->heard_at = from->core->now;
-
-    if (info->state != HPD__JOB__STATE__FORMING)
-        return;
-    if (info->timeout == 0) {
-        from->job->first_joined_at = from->core->now;
-        job_set_text(&info->release, join->release);
-    }
-    if (info->timeout == 0 || join->timeout < info->timeout)
-        info->timeout = join->timeout;
-    if (join->min_workers > info->min_workers)
-        info->min_workers = join->min_workers;
-}
-
-/* The launcher's word of that death may come later than the successor. */
-static void bury_predecessor(core *self, job *owner, const Hpd__Join *join) {
-    worker *slot = join->rank >= 0 ? &owner->workers[join->rank] : NULL;
+/* Counts a slot's worker as lost when its successor joins, which may be before the launcher's
+ * report of that death comes. */
+static void lose_predecessor(core *self, core_job *job, const Hpd__Join *join) {
+    core_worker *slot = join->rank >= 0 ? &job->workers[join->rank] : NULL;
     if (!slot || !worker_is_present(slot) || !ticket_succeeds(join->ticket, slot->info.ticket))
         return;
     slot->may_restart = true;
-    departure_lose(self, owner, slot, "ended, and was started again");
-    recovery_review(self, owner);
+    departure_lose(self, job, slot, "ended, and was started again");
+    reconcile_job(self, job);
 }
 
 static phrase describe_release(const char *release) {
@@ -148,85 +84,179 @@ static phrase describe_release(const char *release) {
                     : phrase_format("the first release, 0.1.0, which does not name itself");
 }
 
-/* Releases may differ in their arithmetic, and in what their workers send each other. */
-static bool check_release(call *from, job *owner, worker *slot, const Hpd__Join *join) {
-    bool is_first = owner->info.timeout == 0;
-    if (is_first || strcmp(join->release, owner->info.release) == 0)
+/* Refuses a worker of another release than the job's. Releases may differ in their arithmetic, and
+ * in what their workers send each other. */
+static bool check_release(core_rpc *rpc, core_job *job, core_worker *slot, const Hpd__Join *join) {
+    bool is_first = job->info.timeout == 0;
+    if (is_first || strcmp(join->release, job->info.release) == 0)
         return true;
-    failure_format(&from->why,
+    failure_format(&rpc->why,
                    "rank %u on %s has %s, but the other workers of job %s have %s; install one "
                    "release on all its hosts",
                    slot->info.rank, join->host, describe_release(join->release).text,
-                   owner->info.name, describe_release(owner->info.release).text);
-    departure_turn_away(from->core, owner, slot, from->why.text);
+                   job->info.name, describe_release(job->info.release).text);
+    departure_turn_away(rpc->core, job, slot, rpc->why.text);
     return false;
 }
 
-static worker *admit(call *from, job *owner, const Hpd__Join *join) {
-    worker *slot = claim_rank(from, owner, join);
-    if (!slot || !check_release(from, owner, slot, join) || !linking_admit(from, owner, join))
+static core_worker *admit(core_rpc *rpc, core_job *job, const Hpd__Join *join) {
+    core_worker *slot = claim_rank(rpc, job, join);
+    if (!slot || !check_release(rpc, job, slot, join) || !routes_admit(rpc, job, join))
         return NULL;
     if (slot->info.state != HPD__WORKER__STATE__RESERVED) {
-        membership_vacate(slot);
+        rank_slot_vacate(slot);
         slot->may_restart = ticket_succeeds(join->ticket, slot->info.ticket);
         slot->launcher = slot->may_restart ? slot->launcher : 0;
         slot->may_shrink = slot->may_restart && slot->may_shrink;
     }
-    membership_seat(from, slot, join);
-    if (owner->info.state != HPD__JOB__STATE__RUNNING)
+    rank_slot_assign(rpc, slot, join);
+    if (job->info.state != HPD__JOB__STATE__RUNNING)
         return slot;
-    records_store_worker(from->core, owner, slot);
-    events_add(from->core, owner,
-               (occurrence){.kind = HPD__EVENT__KIND__JOINED, .rank = (int32_t)slot->info.rank},
+    records_store_worker(rpc->core, job, slot);
+    events_add(rpc->core, job, event_of_worker(HPD__EVENT__KIND__JOINED, slot),
                "rank %u (pid %u on %s) has come as a newcomer", slot->info.rank, slot->info.pid,
                slot->info.host);
     return slot;
 }
 
-bool membership_join(call *from) {
-    const Hpd__Join *join = from->request->join;
-    if (!membership_check_join(from, join))
+bool membership_handle_join(core_rpc *rpc) {
+    const Hpd__Join *join = rpc->request->join;
+    if (!check_join(rpc, join))
         return false;
-    job *newest = job_by_name(from->core, join->job);
-    if (newest && !job_is_live(newest) && access_owns(from->caller, newest) &&
+    core_job *newest = job_by_name(rpc->core, join->job);
+    if (newest && !job_is_live(newest) && access_owns(rpc->caller, newest) &&
         find_by_token(newest, join->token))
-        return job_refuse_as_ended(from, newest); /* a late repeat */
-    job *owner = job_open(from, join->job, join->job_id, join->world_size);
-    from->job = owner;
-    if (!owner)
+        return lifecycle_refuse_as_ended(rpc, newest); /* a late repeat */
+    core_job *job = lifecycle_open(rpc, join->job, join->job_id, join->world_size);
+    rpc->job = job;
+    if (!job)
         return false;
-    bury_predecessor(from->core, owner, join);
-    if (!job_is_live(owner))
-        return job_refuse_as_ended(from, owner);
-    worker *seated = find_by_token(owner, join->token);
-    if (!seated && owner->roll_call_ends > 0) {
-        update_send_held(from->core->out, from->peer, 0, true);
+    lose_predecessor(rpc->core, job, join);
+    if (!job_is_live(job))
+        return lifecycle_refuse_as_ended(rpc, job);
+    core_worker *worker = find_by_token(job, join->token);
+    if (!worker && job_is_resyncing(job)) {
+        update_send_held(rpc->core->out, rpc->peer, 0, true);
         return true;
     }
-    if (!seated && !(seated = admit(from, owner, join)))
+    if (!worker && !(worker = admit(rpc, job, join)))
         return false;
 
-    /* A repeat gets the seat again. If that is lost by now, the worker is recalled when it uses it.
-     */
-    if (seated->connection == 0) {
-        seated->peer = from->peer;
-        seated->heard_at = from->core->now;
-        membership_send_joined(from->core, owner, seated, from->request->id);
+    /* A repeat gets the slot again. If that is lost by now, the worker is later asked to rejoin. */
+    if (worker->connection == 0) {
+        worker->peer = rpc->peer;
+        worker->heard_at = rpc->core->now;
+        rank_slot_send_joined(rpc->core, job, worker, rpc->request->id);
     }
-    if (owner->info.state == HPD__JOB__STATE__RUNNING && owner->roll_call_ends == 0)
-        generation_send(from->core, owner, seated);
+    if (job->info.state == HPD__JOB__STATE__RUNNING && !job_is_resyncing(job))
+        generation_send(rpc->core, job, worker);
     return true;
 }
 
-bool membership_ready(call *from) {
-    const Hpd__Ready *ready = from->request->ready;
-    if (!meshes_enlist(from, ready->mesh))
+bool membership_handle_ready(core_rpc *rpc) {
+    const Hpd__Ready *ready = rpc->request->ready;
+    if (!meshes_adopt_trainer_mesh(rpc, ready->mesh))
         return false;
-    from->worker->is_ready = true;
-    if (ready->awaits_newcomer && worker_is_in_crew(from->worker))
-        recovery_await_newcomer(from->core, from->job, ready->reason);
+    rpc->worker->is_ready = true;
+    if (ready->awaits_newcomer && worker_is_active(rpc->worker))
+        reconfigure_for_newcomer(rpc->core, rpc->job, ready->reason);
     Hpd__Done done = HPD__DONE__INIT;
-    done.is_stopped = from->job->info.is_stopped;
-    update_send(from->core->out, from->peer, from->request->id, WIRE_REPLY(DONE, done, &done));
+    done.is_stopped = rpc->job->info.is_stopped;
+    update_send(rpc->core->out, rpc->peer, rpc->request->id, WIRE_REPLY(DONE, done, &done));
+    return true;
+}
+
+/* ---- Rejoining ---- */
+
+void membership_ask_to_rejoin(core_rpc *rpc) {
+    Hpd__RejoinNeeded rejoin_needed = HPD__REJOIN_NEEDED__INIT;
+    rejoin_needed.daemon = rpc->core->config.identity;
+    update_send(rpc->core->out, rpc->peer, 0,
+                WIRE_REPLY(REJOIN_NEEDED, rejoin_needed, &rejoin_needed));
+}
+
+/* The job that a worker rejoins. An hpd without its state may have heard of it first from a
+ * newcomer, which knew no id. */
+static core_job *find_job(core_rpc *rpc, const Hpd__Join *join) {
+    core_job *named = job_by_name(rpc->core, join->job);
+    bool is_another_run = named && named->info.state == HPD__JOB__STATE__RUNNING &&
+                          named->info.id != join->job_id && !named->info.is_rebuilt;
+    if (!is_another_run)
+        return lifecycle_open(rpc, join->job, join->job_id, join->world_size);
+    failure_format(&rpc->why, "rank %d is stale: job %s has been started again", join->rank,
+                   join->job);
+    return NULL;
+}
+
+/* Whether the slot is still the rejoining worker's to take. */
+static bool check_slot(core_rpc *rpc, const core_worker *slot, const Hpd__Join *join) {
+    bool is_unclaimed = slot->token == 0 && !ticket_succeeds(slot->info.ticket, join->ticket) &&
+                        (slot->info.ticket == 0 || slot->info.ticket == join->ticket);
+    if (slot->token != join->token && !is_unclaimed)
+        return FAIL(&rpc->why, "rank %u is stale: job %s has given its place to another worker",
+                    slot->info.rank, rpc->job->info.name);
+    if (slot->info.state != HPD__WORKER__STATE__LEFT &&
+        slot->info.state != HPD__WORKER__STATE__RESTARTING &&
+        slot->info.state != HPD__WORKER__STATE__DISMISSED && !slot->info.is_expelled)
+        return true;
+    rpc->is_dismissal = slot->info.state == HPD__WORKER__STATE__DISMISSED;
+    return FAIL(&rpc->why, "rank %u %s", slot->info.rank, slot->info.fate);
+}
+
+/* Takes back a worker that was lost. It was not in the generation that followed its loss, so it
+ * waits for another. */
+static void take_back(core *self, core_job *job, core_worker *returner, const Hpd__Rejoin *report) {
+    returner->holds_state = resync_finds_state(job, returner->info.rank, report);
+    if (job_count(job, worker_is_present) == 1)
+        job->awaits_holders_until = self->now + self->config.lease;
+    if (job_is_protected(job) && report->generation &&
+        generation_is_after(report->generation, &job->generation)) {
+        job->generation.counter = report->generation->counter;
+        failure_format(&job->reconfiguration, "rank %u has come back", returner->info.rank);
+    }
+    if (!job_is_protected(job))
+        returner->info.role = HPD__WORKER__ROLE__STANDBY;
+    records_store_worker(self, job, returner);
+    events_add(self, job, event_of_worker(HPD__EVENT__KIND__JOINED, returner),
+               "rank %u (pid %u on %s) has come back%s", returner->info.rank, returner->info.pid,
+               returner->info.host, returner->holds_state ? ", with its state" : "");
+}
+
+bool membership_handle_rejoin(core_rpc *rpc) {
+    const Hpd__Rejoin *report = rpc->request->rejoin;
+    const Hpd__Join *join = report->join;
+    if (!join || join->rank < 0 || !rpc->request->rank_slot)
+        return FAIL(&rpc->why, "a worker that rejoins needs its rank slot");
+    if (report->daemon != rpc->core->config.identity) {
+        membership_ask_to_rejoin(rpc);
+        return true;
+    }
+    core_job *job = check_join(rpc, join) ? find_job(rpc, join) : NULL;
+    rpc->job = job;
+    core_worker *slot = job ? &job->workers[join->rank] : NULL;
+    if (!slot || !check_slot(rpc, slot, join))
+        return false;
+    if (report->generation && report->generation->counter <= job->info.abandoned_generation)
+        return FAIL(&rpc->why, "rank %d is stale: job %s has started over", join->rank, join->job);
+    if (slot->has_exited || rpc->request->rank_slot->connection < slot->connection)
+        return true; /* the request has come late */
+    if ((report->mesh && !meshes_adopt_trainer_mesh(rpc, report->mesh)) ||
+        !routes_admit(rpc, job, join))
+        return false;
+
+    bool was_absent = !worker_is_present(slot);
+    rank_slot_assign(rpc, slot, join);
+    slot->connection = rpc->request->rank_slot->connection;
+    slot->is_ready = slot->is_ready || report->mesh;
+    if (job_is_resyncing(job) ||
+        (job->info.state == HPD__JOB__STATE__FORMING && report->generation)) {
+        resync_take_report(rpc->core, job, slot, report);
+        return true;
+    }
+    if (was_absent && job->info.state == HPD__JOB__STATE__RUNNING)
+        take_back(rpc->core, job, slot, report);
+    rank_slot_send_joined(rpc->core, job, slot, 0);
+    if (job->info.state == HPD__JOB__STATE__RUNNING && !job_needs_reconfiguration(job))
+        generation_send(rpc->core, job, slot);
     return true;
 }

@@ -1,120 +1,113 @@
-/* What an operator can have a job do. A crew obeys between two steps; see the vote's BOUNDARY. */
+/* Carries out orders. The workers obey between two steps, at a BOUNDARY vote. */
+#include "daemon/core/orders.h"
+
 #include "common/program/must.h"
-#include "daemon/core/handlers.h"
+#include "daemon/core/generation/active_set.h"
+#include "daemon/core/recovery/departure.h"
+#include "daemon/core/state/access.h"
+#include "daemon/core/state/events.h"
+#include "daemon/core/state/lifecycle.h"
+#include "daemon/core/state/records.h"
 
-void orders_stop(core *self, job *stopped, const char *by_whom) {
-    if (stopped->info.is_stopped || stopped->info.phase == HPD__PHASE__CLOSING)
-        return;
-    if (!job_is_protected(stopped)) {
-        job_fail(self, stopped, "it was stopped by %s", by_whom);
-        return;
-    }
-    stopped->info.is_stopped = true;
-    stopped->info.is_paused = false;
-    records_store_job(self, stopped);
-    events_add(self, stopped, (occurrence){.kind = HPD__EVENT__KIND__STOPPED, .rank = NO_RANK},
-               "%s has asked the job to stop", by_whom);
-}
-
-/* Until a roll call is over, hpd cannot be sure of that. */
-static bool has_nothing_to_save(const job *ordered) {
-    bool has_trained = ordered->info.phase != HPD__PHASE__SETTING_UP && ordered->info.last_commit;
-    return !has_trained && !ordered->may_be_running && ordered->roll_call_ends == 0;
+/* Whether the job has not begun to train. During a resync hpd cannot be sure of that. */
+static bool has_nothing_to_save(const core_job *job) {
+    bool has_trained = job->info.phase != HPD__PHASE__SETTING_UP && job->info.last_commit;
+    return !has_trained && !job->may_be_running && !job_is_resyncing(job);
 }
 
 /* Ends a job that has not begun to train, as stopped. */
-static void cancel(core *self, job *ordered, const char *by_whom) {
-    ordered->info.is_stopped = true;
-    ordered->info.is_paused = false;
-    ordered->info.phase = HPD__PHASE__SETTING_UP;
-    events_add(self, ordered, (occurrence){.kind = HPD__EVENT__KIND__STOPPED, .rank = NO_RANK},
-               "%s has asked the job to stop", by_whom);
+static void cancel(core *self, core_job *job, const char *by_whom) {
+    job->info.is_stopped = true;
+    job->info.is_paused = false;
+    job->info.phase = HPD__PHASE__SETTING_UP;
+    events_add(self, job, event_of_job(HPD__EVENT__KIND__STOPPED), "%s has asked the job to stop",
+               by_whom);
     phrase fate = phrase_format("ends, as the job was stopped by %s", by_whom);
-    FOR_EACH_WORKER (each, ordered)
+    FOR_EACH_WORKER (each, job)
         if (worker_is_present(each))
-            departure_dismiss(self, ordered, each, fate.text);
-    job_finish(self, ordered);
+            departure_dismiss(self, job, each, fate.text);
+    lifecycle_finish(self, job);
 }
 
-static void set_paused(core *self, job *ordered, bool is_paused) {
-    if (ordered->info.is_paused == is_paused || ordered->info.is_stopped)
+static void set_paused(core *self, core_job *job, bool is_paused) {
+    if (job->info.is_paused == is_paused || job->info.is_stopped)
         return;
-    ordered->info.is_paused = is_paused;
-    records_store_job(self, ordered);
+    job->info.is_paused = is_paused;
+    records_store_job(self, job);
     if (!is_paused)
-        events_add(self, ordered, (occurrence){.kind = HPD__EVENT__KIND__RESUMED, .rank = NO_RANK},
-                   "the job is resumed");
+        events_add(self, job, event_of_job(HPD__EVENT__KIND__RESUMED), "the job is resumed");
 }
 
-static bool drain(call *from, worker *drained) {
-    const job *owner = from->job;
+static bool drain(core_rpc *rpc, core_worker *drained) {
+    const core_job *job = rpc->job;
     failure shortage;
     if (!worker_is_present(drained))
-        return FAIL(&from->why, "job %s has no worker with rank %u now", owner->info.name,
+        return FAIL(&rpc->why, "job %s has no worker with rank %u now", job->info.name,
                     drained->info.rank);
-    uint32_t others = job_count(owner, crew_would_keep) - crew_would_keep(drained);
-    if (!drained->info.is_draining && !crew_is_possible(owner, others, &shortage))
-        return FAIL(&from->why, "without rank %u, job %s would have %s", drained->info.rank,
-                    owner->info.name, shortage.text);
+    uint32_t others = job_count(job, active_set_would_keep) - active_set_would_keep(drained);
+    if (!drained->info.is_draining && !active_set_is_possible(job, others, &shortage))
+        return FAIL(&rpc->why, "without rank %u, job %s would have %s", drained->info.rank,
+                    job->info.name, shortage.text);
     drained->info.is_draining = true;
-    records_store_worker(from->core, owner, drained);
+    records_store_worker(rpc->core, job, drained);
     return true;
 }
 
-static bool carry_out(call *from, const Hpd__Order *order) {
-    job *ordered = from->job;
+static bool carry_out(core_rpc *rpc, const Hpd__Order *order) {
+    core_job *job = rpc->job;
     const char *kind =
         protobuf_c_enum_descriptor_get_value(&hpd__order__kind__descriptor, order->kind)->name;
-    if (!access_owns(from->caller, ordered))
-        update_note(from->core->out, must_format("job %s: the admin %s orders %s",
-                                                 ordered->info.name, from->caller->name, kind));
+    if (!access_owns(rpc->caller, job))
+        update_note(rpc->core->out, must_format("job %s: the admin %s orders %s", job->info.name,
+                                                rpc->caller->name, kind));
     if (order->kind == HPD__ORDER__KIND__STOP) {
-        phrase by_whom = access_owns(from->caller, ordered)
+        phrase by_whom = access_owns(rpc->caller, job)
                              ? phrase_format("an operator")
-                             : phrase_format("the admin %s", from->caller->name);
-        if (has_nothing_to_save(ordered))
-            cancel(from->core, ordered, by_whom.text);
+                             : phrase_format("the admin %s", rpc->caller->name);
+        if (has_nothing_to_save(job))
+            cancel(rpc->core, job, by_whom.text);
         else
-            orders_stop(from->core, ordered, by_whom.text);
+            lifecycle_request_stop(rpc->core, job, by_whom.text);
         return true;
     }
     bool can_wait = order->kind != HPD__ORDER__KIND__DRAIN &&
-                    ordered->info.phase == HPD__PHASE__SETTING_UP; /* for the first step */
-    if (!job_is_protected(ordered) && !can_wait)
-        return FAIL(&from->why,
+                    job->info.phase == HPD__PHASE__SETTING_UP; /* until the first step */
+    if (!job_is_protected(job) && !can_wait)
+        return FAIL(&rpc->why,
                     "job %s is not in the steps of its one trainer, and so can only be stopped",
-                    ordered->info.name);
+                    job->info.name);
     if (order->kind == HPD__ORDER__KIND__DRAIN)
-        return drain(from, &ordered->workers[order->rank]);
-    set_paused(from->core, ordered, order->kind == HPD__ORDER__KIND__PAUSE);
+        return drain(rpc, &job->workers[order->rank]);
+    set_paused(rpc->core, job, order->kind == HPD__ORDER__KIND__PAUSE);
     return true;
 }
 
-static bool is_pending(const job *ordered, const Hpd__Order *order) {
-    if (!job_is_protected(ordered))
+/* Whether the order has yet to take effect. */
+static bool is_pending(const core_job *job, const Hpd__Order *order) {
+    if (!job_is_protected(job))
         return false;
     if (order->kind == HPD__ORDER__KIND__DRAIN)
-        return worker_is_present(&ordered->workers[order->rank]) &&
-               ordered->workers[order->rank].info.is_draining;
-    return order->kind == HPD__ORDER__KIND__PAUSE && ordered->info.is_paused &&
-           !ordered->ballot.is_held && !*ordered->info.shortage;
+        return worker_is_present(&job->workers[order->rank]) &&
+               job->workers[order->rank].info.is_draining;
+    return order->kind == HPD__ORDER__KIND__PAUSE && job->info.is_paused && !job->round.is_held &&
+           !*job->info.shortage;
 }
 
-bool orders_take(call *from) {
-    const Hpd__Order *order = from->request->order;
-    job *ordered = access_find_readable(from->core, from->caller, order->job);
+bool orders_handle_order(core_rpc *rpc) {
+    const Hpd__Order *order = rpc->request->order;
+    core_job *job = access_find_readable(rpc->core, rpc->caller, order->job);
     if (order->kind < HPD__ORDER__KIND__PAUSE || order->kind > HPD__ORDER__KIND__DRAIN)
-        return FAIL(&from->why, "hpd %s does not know this order", HP_VERSION);
-    if (!ordered)
-        return FAIL(&from->why, "you have no job named \"%.200s\"", order->job);
-    if (!job_is_live(ordered))
-        return job_refuse_as_ended(from, ordered);
-    if (order->rank >= ordered->info.world_size)
-        return FAIL(&from->why, "job %s has the ranks 0 to %u", ordered->info.name,
-                    ordered->info.world_size - 1);
-    from->job = ordered;
-    if (!order->only_asks && !carry_out(from, order))
+        return FAIL(&rpc->why, "hpd %s does not know this order", HP_VERSION);
+    if (!job)
+        return FAIL(&rpc->why, "you have no job named \"%.200s\"", order->job);
+    if (!job_is_live(job))
+        return lifecycle_refuse_as_ended(rpc, job);
+    if (order->rank >= job->info.world_size)
+        return FAIL(&rpc->why, "job %s has the ranks 0 to %u", job->info.name,
+                    job->info.world_size - 1);
+    rpc->job = job;
+    if (!order->only_asks && !carry_out(rpc, order))
         return false;
-    update_send_held(from->core->out, from->peer, from->request->id, is_pending(ordered, order));
+    update_send_held(rpc->core->out, rpc->peer, rpc->request->id, is_pending(job, order));
     return true;
 }

@@ -1,24 +1,27 @@
-/* Answers the questions of hpctl and of the page. */
+/* Builds the Report that answers a Query, from the jobs that the caller may read. */
+#include "daemon/core/query.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
-#include "daemon/core/handlers.h"
-#include "daemon/core/waits.h"
+#include "daemon/core/recovery/waits.h"
+#include "daemon/core/state/access.h"
+#include "daemon/core/state/throughput.h"
 
 enum { MOST_EVENTS_OF_ALL_JOBS = 1000 };
 
-/* A report that borrows from the core. It must not move. */
-typedef struct draft {
+/* A report that borrows from the core. It points into itself, so it must not move. */
+typedef struct report_builder {
     const core *core;
     const principal *caller;
     const Hpd__Query *query;
     Hpd__Report report;
     Hpd__Daemon daemon;
     Hpd__Job *jobs; /* shallow copies */
-} draft;
+} report_builder;
 
-static void add_daemon(draft *self) {
+static void add_daemon(report_builder *self) {
     const core *state = self->core;
     Hpd__Daemon *daemon = &self->daemon;
     hpd__daemon__init(daemon);
@@ -32,26 +35,26 @@ static void add_daemon(draft *self) {
     daemon->event_counts = (uint64_t *)state->event_counts;
     daemon->n_event_counts = COUNT_OF(state->event_counts);
     for (size_t i = 0; i < state->jobs.count; i++) {
-        const job *each = state->jobs.items[i];
+        const core_job *each = state->jobs.items[i];
         daemon->live_jobs += job_is_live(each);
         daemon->workers += job_is_live(each) ? job_count(each, worker_is_present) : 0;
     }
     self->report.daemon = daemon;
 }
 
-static void add_job(draft *self, const job *listed) {
+static void add_job(report_builder *self, const core_job *job) {
     Hpd__Job *copy = &self->jobs[self->report.n_jobs];
-    *copy = listed->info;
-    copy->workers = job_count(listed, worker_is_present);
-    pace_describe(self->core, listed, copy);
+    *copy = job->info;
+    copy->workers = job_count(job, worker_is_present);
+    throughput_describe(self->core, job, copy);
     self->report.jobs[self->report.n_jobs++] = copy;
 }
 
-static void add_workers(Hpd__Report *report, const job *asked) {
-    report->workers = job_list_members(asked);
-    report->n_workers = asked->info.world_size;
-    report->timings = must_allocate(asked->info.world_size, sizeof(Hpd__RankTiming *));
-    FOR_EACH_WORKER (each, asked)
+static void add_workers(Hpd__Report *report, const core_job *job) {
+    report->workers = job_list_members(job);
+    report->n_workers = job->info.world_size;
+    report->timings = must_allocate(job->info.world_size, sizeof(Hpd__RankTiming *));
+    FOR_EACH_WORKER (each, job)
         report->timings[report->n_timings++] = &each->timing;
 }
 
@@ -61,7 +64,7 @@ static void add_meshes(Hpd__Report *report, const list *records) {
         report->meshes[report->n_meshes++] = ((Hpd__Record *)records->items[i])->mesh;
 }
 
-static void add_layouts(draft *self, const list *records) {
+static void add_layouts(report_builder *self, const list *records) {
     Hpd__Report *report = &self->report;
     const char *only = self->query->layout;
     size_t most = self->query->most > 0 ? self->query->most : records->count;
@@ -80,11 +83,11 @@ static int compare_times(const void *a, const void *b) {
     return (first->serial > second->serial) - (first->serial < second->serial);
 }
 
-/* Of one job, or with NULL the latest of all that the caller may read. */
-static void add_events(draft *self, const job *only) {
+/* Adds the events of one job, or with NULL the latest of all jobs that the caller may read. */
+static void add_events(report_builder *self, const core_job *only) {
     list found = {0};
     for (size_t i = 0; i < self->core->jobs.count; i++) {
-        const job *each = self->core->jobs.items[i];
+        const core_job *each = self->core->jobs.items[i];
         bool is_wanted = only ? each == only : access_may_read(self->caller, each);
         for (size_t k = 0; is_wanted && k < each->events.count; k++)
             list_append(&found, each->events.items[k]);
@@ -100,36 +103,36 @@ static void add_events(draft *self, const job *only) {
     self->report.n_events = found.count;
 }
 
-static bool asks_for(const draft *self, Hpd__Query__Kind kind) {
+static bool asks_for(const report_builder *self, Hpd__Query__Kind kind) {
     return self->query->kind == kind || self->query->kind == HPD__QUERY__KIND__OVERVIEW;
 }
 
-static void add_details(draft *self, job *asked) {
+static void add_details(report_builder *self, core_job *job) {
     Hpd__Report *report = &self->report;
-    add_job(self, asked);
-    add_workers(report, asked);
+    add_job(self, job);
+    add_workers(report, job);
     if (asks_for(self, HPD__QUERY__KIND__EVENTS))
-        add_events(self, asked);
+        add_events(self, job);
     if (asks_for(self, HPD__QUERY__KIND__WAITS))
-        waits_fill_report(self->core, asked, report);
+        waits_fill_report(self->core, job, report);
     if (asks_for(self, HPD__QUERY__KIND__MESHES) || asks_for(self, HPD__QUERY__KIND__LAYOUTS))
-        add_meshes(report, &asked->meshes.records);
+        add_meshes(report, &job->meshes.records);
     if (asks_for(self, HPD__QUERY__KIND__LAYOUTS))
-        add_layouts(self, &asked->layouts.records);
+        add_layouts(self, &job->layouts.records);
     if (asks_for(self, HPD__QUERY__KIND__OVERVIEW)) {
-        report->samples = (Hpd__Sample **)asked->pace.samples.items;
-        report->n_samples = asked->pace.samples.count;
+        report->samples = (Hpd__Sample **)job->throughput.samples.items;
+        report->n_samples = job->throughput.samples.count;
     }
 }
 
-static job *find_asked(const draft *self) {
+static core_job *find_asked(const report_builder *self) {
     if (self->query->job_id == 0)
         return access_find_readable(self->core, self->caller, self->query->job);
-    job *found = job_by_id(self->core, self->query->job_id);
+    core_job *found = job_by_id(self->core, self->query->job_id);
     return found && access_may_read(self->caller, found) ? found : NULL;
 }
 
-static void fill(draft *self) {
+static void fill(report_builder *self) {
     const list *jobs = &self->core->jobs;
     const Hpd__Query *query = self->query;
     hpd__report__init(&self->report);
@@ -139,19 +142,19 @@ static void fill(draft *self) {
     size_t most_jobs = query->kind == HPD__QUERY__KIND__JOBS ? jobs->count : 1;
     self->jobs = must_allocate(most_jobs, sizeof *self->jobs);
     self->report.jobs = must_allocate(most_jobs, sizeof(Hpd__Job *));
-    job *asked = find_asked(self);
+    core_job *job = find_asked(self);
     if (query->kind == HPD__QUERY__KIND__JOBS) {
         for (size_t i = 0; i < jobs->count; i++)
             if (access_may_read(self->caller, jobs->items[i]))
                 add_job(self, jobs->items[i]);
-    } else if (asked) {
-        add_details(self, asked);
+    } else if (job) {
+        add_details(self, job);
     } else if (query->kind == HPD__QUERY__KIND__EVENTS && !*query->job && query->job_id == 0) {
         add_events(self, NULL);
     }
 }
 
-static void clear(draft *self) {
+static void clear(report_builder *self) {
     Hpd__Report *report = &self->report;
     free(self->jobs);
     free(report->jobs);
@@ -163,20 +166,20 @@ static void clear(draft *self) {
     waits_clear_report(report);
 }
 
-bool query_answer(call *from) {
-    draft answer = {.core = from->core, .caller = from->caller, .query = from->request->query};
+bool query_handle_query(core_rpc *rpc) {
+    report_builder answer = {
+        .core = rpc->core, .caller = rpc->caller, .query = rpc->request->query};
     if (!protobuf_c_enum_descriptor_get_value(&hpd__query__kind__descriptor, answer.query->kind))
-        return FAIL(&from->why, "hpd %s does not know this query", HP_VERSION);
+        return FAIL(&rpc->why, "hpd %s does not know this query", HP_VERSION);
     fill(&answer);
-    update_send(from->core->out, from->peer, from->request->id,
+    update_send(rpc->core->out, rpc->peer, rpc->request->id,
                 WIRE_REPLY(REPORT, report, &answer.report));
     clear(&answer);
     return true;
 }
 
-Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now) {
-    draft answer = {.core = self, .caller = caller, .query = query};
-    self->now = now;
+Hpd__Report *query_report(const core *self, const principal *caller, const Hpd__Query *query) {
+    report_builder answer = {.core = self, .caller = caller, .query = query};
     fill(&answer);
     Hpd__Report *copy = must(wire_copy(&answer.report.base));
     clear(&answer);

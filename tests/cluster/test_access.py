@@ -201,7 +201,7 @@ def try_link(endpoint, **options):
 
 
 def mechanism_at(endpoint):
-    """As its greeting names it."""
+    """The security mechanism, as the ZMTP greeting of the endpoint names it."""
     host, port = endpoint.removeprefix("tcp://").split(":")
     with socket.create_connection((host, int(port)), timeout=PATIENCE) as caller:
         caller.sendall(b"\xff" + bytes(8) + b"\x7f\x03")

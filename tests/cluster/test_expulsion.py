@@ -1,4 +1,4 @@
-"""A worker that sends heartbeats but holds its job up is put out, and the rest go on."""
+"""A worker that sends heartbeats but holds its job up is expelled, and the rest go on."""
 
 import pytest
 from harness import BUILD, ROUTES, SANITIZED, SLOWED, wait_until
@@ -38,13 +38,13 @@ def test_a_stuck_worker_is_named_and_cannot_come_back(cluster, place, route):
     stuck.expect(1, f"rank 0 {STUCK}")
 
 
-def test_a_worker_that_does_not_come_to_link_after_a_loss_is_put_out(cluster):
+def test_a_worker_that_does_not_come_to_link_after_a_loss_is_expelled(cluster):
     workers = start_workers(cluster, 3, "1 hang step 5; 2 die step 5", HP_MIN_WORKERS=1)
     expect_undisturbed(cluster, workers[0])
     assert list_losses(cluster) == [(2, 0), (1, 0)]
 
 
-def test_a_worker_that_is_stuck_in_a_recovery_is_put_out(cluster):
+def test_a_worker_that_is_stuck_in_a_recovery_is_expelled(cluster):
     habits = "2 die step 2; 1 hang rollback 0; 1 hang rollback 2"
     workers = start_workers(cluster, 3, habits, HP_MIN_WORKERS=1, MESH="dp=3", ZERO=2)
     expect_undisturbed(cluster, workers[0])
@@ -52,7 +52,7 @@ def test_a_worker_that_is_stuck_in_a_recovery_is_put_out(cluster):
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer has to be loaded first")
-def test_a_worker_whose_disk_hangs_in_a_save_is_put_out(cluster):
+def test_a_worker_whose_disk_hangs_in_a_save_is_expelled(cluster):
     cluster.start_daemon("--lease", LEASE)
     usual = {"HP_MIN_WORKERS": 1, "HP_TIMEOUT": TIMEOUT, "FOLDER": cluster.folder / "saved"}
     mark = cluster.folder / "mark"
@@ -90,7 +90,7 @@ def test_a_job_that_needs_its_stuck_workers_fails_with_the_call_that_waited(clus
 
 
 @pytest.mark.parametrize("route", ["auto", "broker"])
-def test_a_host_that_drops_large_packets_is_put_out_until_it_is_mended(cluster, network, route):
+def test_a_host_that_drops_large_packets_is_expelled_until_it_is_mended(cluster, network, route):
     job = SpreadJob(cluster, network, HP_ROUTE=route)
     job.await_steps()
     network.drop_large_packets(2, True)
@@ -117,14 +117,14 @@ def test_a_job_that_its_launchers_let_shrink_does_not_wait_for_such_a_host(clust
     job.finish(*job.workers[:2])
 
 
-def test_such_a_host_is_put_out_as_the_job_starts(cluster, network):
+def test_such_a_host_is_expelled_as_the_job_starts(cluster, network):
     network.drop_large_packets(1, True)
     job = SpreadJob(cluster, network)
     job.workers[1].expect(1, f"rank 1 {CUT_OFF}")
     job.finish(job.workers[0], job.workers[2])
 
 
-def test_such_a_host_is_put_out_if_it_cannot_even_hear_of_a_new_generation(cluster, network):
+def test_such_a_host_is_expelled_if_it_cannot_even_hear_of_a_new_generation(cluster, network):
     job = SpreadJob(cluster, network)
     job.await_steps()
     network.drop_large_packets(2, True, longest=400, outgoing=False)
@@ -132,7 +132,7 @@ def test_such_a_host_is_put_out_if_it_cannot_even_hear_of_a_new_generation(clust
     job.finish(*job.workers[:2])
 
 
-def test_if_it_is_the_host_of_hpd_its_workers_are_put_out_and_not_the_others(cluster, network):
+def test_if_it_is_the_host_of_hpd_its_workers_are_expelled_and_not_the_others(cluster, network):
     job = SpreadJob(cluster, network)
     job.await_steps()
     network.drop_large_packets(0, True, longest=1400)

@@ -1,6 +1,6 @@
-/* Requests into hpd's core and broker, among ticks, lost connections and restarts. Most get the
- * seat, generation and ballot that their client has heard of, as they would otherwise all be
- * refused at the door. */
+/* Fuzzes hpd's core and broker with requests, among ticks, lost connections and restarts. Most get
+ * the rank slot, generation and vote round that their client has heard of, as they would otherwise
+ * all be refused at once. */
 #include <string.h>
 
 #include "common/layout/layout.h"
@@ -12,13 +12,13 @@
 enum { MOST_PAYLOADS = 3, MOST_MOVES = 100 };
 
 /* What a request is made with, beside its fields. */
-typedef struct manner {
+typedef struct send_options {
     uint8_t clients; /* a bit for each that sends it */
     bool is_as_given;
     bool is_stranger;
     int payloads;
     size_t payload_bytes;
-} manner;
+} send_options;
 
 static void set_copy(void *field, const ProtobufCMessage *value) {
     void **place = field;
@@ -47,7 +47,8 @@ static void *find_generation_field(Hpd__Request *request) {
     }
 }
 
-/* It adds to the numbers that the tape gave, so that 0 is right and others are near. */
+/* Adds the expected values to the numbers that the tape gave, so that 0 is right and others are
+ * near. */
 static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request *request) {
     request->version = HPD__PROTOCOL__VERSION;
     request->id += ++sender->requests;
@@ -75,7 +76,8 @@ static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request 
         request->finish->member += sender->rank_slot.rank;
 }
 
-static void deliver(stage *hpd, peer_id peer, const Hpd__Request *request, const manner *how) {
+static void deliver(stage *hpd, peer_id peer, const Hpd__Request *request,
+                    const send_options *how) {
     principal caller = {.name = how->is_stranger ? "stranger" : "user"};
     if (!broker_serves(request)) {
         stage_step(hpd,
@@ -95,7 +97,7 @@ static void deliver(stage *hpd, peer_id peer, const Hpd__Request *request, const
 
 /* Each client sends its own copy. A Join without a name, or a Rejoin without a Join, gets the usual
  * one. */
-static void send_from_each(stage *hpd, const Hpd__Request *base, const manner *how,
+static void send_from_each(stage *hpd, const Hpd__Request *base, const send_options *how,
                            const Hpd__Join *usual) {
     for (int i = 0; i < STAGE_CLIENTS; i++) {
         if (!(how->clients >> i & 1))
@@ -119,7 +121,7 @@ static void send_from_each(stage *hpd, const Hpd__Request *base, const manner *h
 
 static void send_any(stage *hpd, tape *input, const Hpd__Join *usual) {
     uint8_t bits = tape_byte(input);
-    manner how = {
+    send_options how = {
         .clients = (uint8_t)~bits, .is_as_given = bits >> 4 == 1, .is_stranger = bits >> 4 == 2};
     Hpd__Request *request = tape_message(input, &hpd__request__descriptor);
     if (request && request->body_case >= HPD__REQUEST__BODY_CHUNK &&
@@ -134,15 +136,15 @@ static void send_any(stage *hpd, tape *input, const Hpd__Join *usual) {
 
 /* The first clients join one job, and may then make a trainer, so that it is protected. */
 static void start_job(stage *hpd, tape *input, const Hpd__Join *usual, mesh_description *mesh) {
-    const manner all = {.clients = (uint8_t)((1 << usual->world_size) - 1)};
-    Hpd__Vote enlist = HPD__VOTE__INIT;
-    enlist.kind = HPD__VOTE__KIND__CREATE_TRAINER;
-    enlist.mesh = &mesh->mesh;
+    const send_options all = {.clients = (uint8_t)((1 << usual->world_size) - 1)};
+    Hpd__Vote create_trainer = HPD__VOTE__INIT;
+    create_trainer.kind = HPD__VOTE__KIND__CREATE_TRAINER;
+    create_trainer.mesh = &mesh->mesh;
     send_from_each(hpd, WIRE_REQUEST(JOIN, join, &(Hpd__Join)HPD__JOIN__INIT), &all, usual);
     if (tape_below(input, 2) == 0)
         return;
     send_from_each(hpd, WIRE_REQUEST(MESH, mesh, &mesh->mesh), &all, usual);
-    send_from_each(hpd, WIRE_REQUEST(VOTE, vote, &enlist), &all, usual);
+    send_from_each(hpd, WIRE_REQUEST(VOTE, vote, &create_trainer), &all, usual);
 }
 
 static void let_time_pass(stage *hpd, tape *input) {

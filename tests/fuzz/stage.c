@@ -1,4 +1,4 @@
-/* Stands in for the server and the router. */
+/* Stands in for hpd's server and router, so that a fuzzer can drive the core and the broker. */
 #include "stage.h"
 
 #include <string.h>
@@ -9,7 +9,7 @@
 
 enum { LEASE = 2, IDENTITY_STRIDE = 1000, BROKER_BYTES = 1 << 20 };
 
-/* As hpctl and the page do. */
+/* Turns a report into JSON, as hpctl and the page do. */
 static void render(const Hpd__Report *report) {
     static report_lister *const LISTERS[] = {
         report_add_daemon, report_add_jobs,    report_add_workers, report_add_waits,
@@ -20,7 +20,7 @@ static void render(const Hpd__Report *report) {
     json_decref(all);
 }
 
-static void hear_verdict(stage_client *client, const Hpd__Decision *decision) {
+static void take_decision(stage_client *client, const Hpd__Decision *decision) {
     client->commits = decision ? decision->number : 0;
     client->steps_done = decision ? decision->steps_done : 0;
 }
@@ -35,10 +35,10 @@ void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) 
         client->rank_slot = *reply->joined->rank_slot;
     if (reply->body_case == HPD__REPLY__BODY_GENERATION) {
         client->generation = *reply->generation->id;
-        hear_verdict(client, reply->generation->last_commit);
+        take_decision(client, reply->generation->last_commit);
     }
     if (reply->body_case == HPD__REPLY__BODY_DECISION)
-        hear_verdict(client, reply->decision);
+        take_decision(client, reply->decision);
     if (reply->body_case == HPD__REPLY__BODY_REPORT)
         render(reply->report);
     wire_free(reply);
@@ -108,7 +108,7 @@ void stage_restart(stage *self, bool loses_state) {
         &(core_config){
             .epoch = ++self->epoch, .pid = 1, .lease = LEASE, .identity = self->identity},
         self->now);
-    /* Low, so that they are reached. */
+    /* The limits are low, so that they are reached. */
     core_set_limits(self->core, &(core_limits){.max_jobs = 4,
                                                .max_jobs_per_user = 3,
                                                .max_workers = 64,
@@ -130,8 +130,8 @@ void stage_restart(stage *self, bool loses_state) {
 void stage_open(stage *self) {
     *self = (stage){.now = 1};
     for (int i = 0; i < STAGE_CLIENTS; i++)
-        self->clients[i] =
-            (stage_client){.requests = 0, HPD__RANK_SLOT__INIT, HPD__GENERATION_ID__INIT};
+        self->clients[i] = (stage_client){.rank_slot = HPD__RANK_SLOT__INIT,
+                                          .generation = HPD__GENERATION_ID__INIT};
     stage_restart(self, true);
 }
 

@@ -43,17 +43,17 @@ function(hp_plant_bug name source right wrong rule)
 endfunction()
 
 if(NOT HP_SANITIZE)
-    hp_plant_bug(early_commit daemon/core/vote.c
-        "job_count(voting, owes_vote) > 0" "job_count(voting, owes_vote) > 1"
+    hp_plant_bug(early_commit daemon/core/commit/vote.c
+        "job_count(job, owes_vote) > 0" "job_count(job, owes_vote) > 1"
         "commits without the vote")
-    hp_plant_bug(vote_of_old_generation daemon/core/vote.c
-        "!generation_equal(vote->generation, &voting->generation)" "false"
+    hp_plant_bug(vote_of_old_generation daemon/core/commit/vote.c
+        "!generation_equal(vote->generation, &job->generation)" "false"
         "commits without the vote")
-    hp_plant_bug(repeated_vote daemon/core/vote.c
+    hp_plant_bug(repeated_vote daemon/core/commit/vote.c
         "vote->number < open_number" "false"
         "fails without need|commits without the vote")
-    hp_plant_bug(forgotten_commit daemon/core/roll_call.c
-        "decision_number(report->last_commit) > decision_number(called->info.last_commit)" "false"
+    hp_plant_bug(forgotten_commit daemon/core/recovery/resync.c
+        "decision_number(report->last_commit) > decision_number(job->info.last_commit)" "false"
         "commits twice")
     hp_plant_bug(stale_state client/comm/control/session.c
         "self->holds_state = is_answer &&" "self->holds_state |= is_answer &&"
@@ -61,13 +61,13 @@ if(NOT HP_SANITIZE)
     hp_plant_bug(ignored_commit client/comm/control/session.c
         "bool is_answer =" "bool is_answer = self->rank_slot.connection == 0 &&"
         "for only some")
-    hp_plant_bug(endless_job daemon/core/recovery.c
-        "job_count(running, worker_is_present) == 0" "false"
+    hp_plant_bug(endless_job daemon/core/reconcile.c
+        "job_count(job, worker_is_present) == 0" "false"
         "never ends")
     hp_plant_bug(hasty_replacement client/tools/hpctl/run/restarts.c
         "&& held->is_expendable" ""
         "the only copy")
-    hp_plant_bug(revived_start daemon/core/rejoin.c
-        "report->generation->counter <= owner->info.abandoned_generation" "false"
+    hp_plant_bug(revived_start daemon/core/membership.c
+        "report->generation->counter <= job->info.abandoned_generation" "false"
         "fails without need|finishes after only")
 endif()

@@ -1,4 +1,4 @@
-/* Does harm, at random moments and just as hpd commits. */
+/* Injects faults, at random moments and just as hpd commits. */
 #include <math.h>
 
 #include "referee.h"
@@ -24,7 +24,7 @@ static void freeze_worker(world *w, process *victim) {
     disturb(w, &victim->base, victim->base.frozen_until);
 }
 
-/* As by SIGSTOP to them all, or a host that sleeps. */
+/* Freezes all workers, as SIGSTOP would or a host that sleeps. */
 static void freeze_workers(world *w, process *bystander) {
     (void)bystander;
     double until = w->now + LEASE + 2 * world_draw(w, LONGEST_OUTAGE_SECONDS);
@@ -48,7 +48,7 @@ static void reset_connection(world *w, process *victim) {
 
 static void break_link(world *w, process *victim) {
     (void)w;
-    if (victim->stage == MEETING)
+    if (victim->stage == IN_COLLECTIVE)
         session_break_link(&victim->session, "a link broke");
 }
 
@@ -58,7 +58,7 @@ static void flip_bit(world *w, process *victim) {
 }
 
 static void raise_error(world *w, process *victim) {
-    if (victim->stage != MEETING)
+    if (victim->stage != IN_COLLECTIVE)
         return;
     referee_excuse_failure(w);
     session_give_up(&victim->session, "the program has failed");
@@ -103,8 +103,8 @@ static void kill_launcher(world *w, process *bystander) {
 }
 
 static void give_order(world *w, Hpd__Order__Kind kind, uint32_t rank) {
-    Hpd__Order order = {PROTOBUF_C_MESSAGE_INIT(&hpd__order__descriptor), kind, (char *)JOB_NAME,
-                        rank};
+    Hpd__Order order = {PROTOBUF_C_MESSAGE_INIT(&hpd__order__descriptor), .kind = kind,
+                        .job = (char *)JOB_NAME, .rank = rank};
     channel_send(w, w->operator.current, wire_pack_request(WIRE_REQUEST(ORDER, order, &order)));
 }
 
@@ -124,26 +124,30 @@ static void stop_job(world *w, process *bystander) {
     give_order(w, HPD__ORDER__KIND__STOP, 0);
 }
 
-static const struct {
+typedef struct fault_kind {
     const char *name;
     double weight;
     void (*strike)(world *w, process *victim);
-} FAULTS[] = {{"kill", 20, kill_worker},
-              {"freeze", 12, freeze_worker},
-              {"freeze all, with", 3, freeze_workers},
-              {"cut off", 12, cut_worker_off},
-              {"reset the connection of", 6, reset_connection},
-              {"break a link of", 4, break_link},
-              {"flip a bit of", 2, flip_bit},
-              {"raise an error in", 0.5, raise_error},
-              {"kill hpd, beside", 18, kill_hpd},
-              {"kill hpd and its disk, beside", 6, kill_hpd_and_its_disk},
-              {"kill hpd, its disk and all, with", 1, kill_all_but_the_launcher},
-              {"freeze hpd, beside", 5, freeze_hpd},
-              {"kill the launcher of", 1, kill_launcher},
-              {"drain", 5, drain_worker},
-              {"pause the job of", 4, pause_job},
-              {"stop the job of", 1, stop_job}};
+} fault_kind;
+
+static const fault_kind FAULTS[] = {
+    {.name = "kill", .weight = 20, .strike = kill_worker},
+    {.name = "freeze", .weight = 12, .strike = freeze_worker},
+    {.name = "freeze all, with", .weight = 3, .strike = freeze_workers},
+    {.name = "cut off", .weight = 12, .strike = cut_worker_off},
+    {.name = "reset the connection of", .weight = 6, .strike = reset_connection},
+    {.name = "break a link of", .weight = 4, .strike = break_link},
+    {.name = "flip a bit of", .weight = 2, .strike = flip_bit},
+    {.name = "raise an error in", .weight = 0.5, .strike = raise_error},
+    {.name = "kill hpd, beside", .weight = 18, .strike = kill_hpd},
+    {.name = "kill hpd and its disk, beside", .weight = 6, .strike = kill_hpd_and_its_disk},
+    {.name = "kill hpd, its disk and all, with", .weight = 1, .strike = kill_all_but_the_launcher},
+    {.name = "freeze hpd, beside", .weight = 5, .strike = freeze_hpd},
+    {.name = "kill the launcher of", .weight = 1, .strike = kill_launcher},
+    {.name = "drain", .weight = 5, .strike = drain_worker},
+    {.name = "pause the job of", .weight = 4, .strike = pause_job},
+    {.name = "stop the job of", .weight = 1, .strike = stop_job},
+};
 
 static process *draw_victim(world *w) {
     process *victim = NULL;
@@ -154,9 +158,9 @@ static process *draw_victim(world *w) {
     return victim;
 }
 
-static bool is_everybody_guarded(const world *w) {
+static bool can_everybody_recover(const world *w) {
     FOR_EACH_PROCESS (each, w)
-        if (each->stage != GONE && !each->is_guarded && each->stage != LEAVING &&
+        if (each->stage != GONE && !each->can_recover && each->stage != LEAVING &&
             !each->is_newcomer)
             return false;
     return referee_knows_of_trainer(w);
@@ -173,10 +177,10 @@ static void strike(world *w) {
     for (double drawn = world_draw(w, total); (drawn -= FAULTS[chosen].weight) > 0;)
         chosen++;
     /* Restarts carry a job through its start, as long as hpd keeps track of that. */
-    bool is_starting = !is_everybody_guarded(w);
+    bool is_starting = !can_everybody_recover(w);
     w->has_troubled_start = w->has_troubled_start || is_starting;
     w->faults_left--;
-    world_tell(w, "FAULT: %s pid %u", FAULTS[chosen].name, victim->pid);
+    world_trace(w, "FAULT: %s pid %u", FAULTS[chosen].name, victim->pid);
     FAULTS[chosen].strike(w, victim);
     if (is_starting && w->daemon.lost_disk_at > 0)
         referee_excuse_failure(w);

@@ -15,7 +15,7 @@ static void destroy_row(void *row_pointer) {
     free(row);
 }
 
-/* It takes the write's contents. */
+/* Applies a write to the disk, and takes over its contents. */
 static void store(hpd *self, update_write *write) {
     for (size_t i = self->disk.count; i-- > 0;) {
         update_write *row = self->disk.items[i];
@@ -42,14 +42,14 @@ static void restore(world *w, bool takes_jobs) {
             must(wire_unpack(&hpd__record__descriptor, row->record.data, row->record.size));
         failure why;
         if (!core_restore(w->daemon.core, row->job, record, &why))
-            referee_object(w, "hpd cannot read its own state: %s", why.text);
+            referee_fail(w, "hpd cannot read its own state: %s", why.text);
         wire_free(record);
     }
 }
 
 static void start(world *w) {
     hpd *self = &w->daemon;
-    world_tell(w, "hpd starts");
+    world_trace(w, "hpd starts");
     self->identity += IDENTITY_STRIDE;
     self->core = core_create(
         &(core_config){
@@ -63,7 +63,7 @@ void hpd_step(world *w, const core_event *event) {
     update out = {0};
     core_step(w->daemon.core, event, w->now, &out);
     for (size_t i = 0; i < out.notes.count; i++)
-        world_tell(w, "hpd: %s", (const char *)out.notes.items[i]);
+        world_trace(w, "hpd: %s", (const char *)out.notes.items[i]);
     for (size_t i = 0; i < out.writes.count; i++)
         store(&w->daemon, out.writes.items[i]);
     bool has_committed = false;

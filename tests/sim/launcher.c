@@ -24,7 +24,7 @@ static void reserve(world *w) {
     send(w, WIRE_REQUEST(RESERVE, reserve, &wanted));
 }
 
-static void launcher_report(world *w) {
+static void send_report(world *w) {
     Hpd__LauncherReport report = HPD__LAUNCHER_REPORT__INIT;
     report.job_id = w->launcher.job_id;
     report.job = (char *)JOB_NAME;
@@ -56,7 +56,7 @@ static void reap(launcher *self) {
     }
 }
 
-static void act_on_news(world *w) {
+static void apply_restart_policy(world *w) {
     launcher *self = &w->launcher;
     FOR_EACH_LOCAL_WORKER (each, &self->restarts) {
         process *latest = self->latest[each->rank];
@@ -80,10 +80,10 @@ static void take_answer(world *w, const Hpd__LauncherReply *answer) {
     if (answer->job) {
         self->job_id = answer->job->id;
         restarts_take_answer(&self->restarts, answer);
-        act_on_news(w);
+        apply_restart_policy(w);
     } else if (w->now - self->unknown_since > REBUILDING_SECONDS) {
         restarts_take_unknown_job(&self->restarts);
-        act_on_news(w);
+        apply_restart_policy(w);
     }
 }
 
@@ -125,7 +125,7 @@ void launcher_run(world *w) {
     reap(self);
     if (w->now >= self->speaks_at) {
         self->speaks_at = w->now + REPORT_SECONDS;
-        launcher_report(w);
+        send_report(w);
     }
 }
 

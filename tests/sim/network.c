@@ -1,4 +1,5 @@
-/* Carries letters in order, late, sometimes twice, and not at all across a cut. */
+/* The simulated network: it delivers in order, late, sometimes twice, and never across a partition.
+ */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,58 +7,59 @@
 #include "common/program/must.h"
 #include "referee.h"
 
-static const double SLOW_LETTER_RATE = 0.01;
-static const double SLOWEST_LETTER_SECONDS = LEASE / 8.0;
+static const double SLOW_PACKET_RATE = 0.01;
+static const double SLOWEST_PACKET_SECONDS = LEASE / 8.0;
 
-typedef struct letter {
+typedef struct packet {
     double arrives_at;
     packed bytes;
-} letter;
+} packet;
 
-static void destroy_letter(void *letter_pointer) {
-    letter *self = letter_pointer;
+static void destroy_packet(void *letter_pointer) {
+    packet *self = letter_pointer;
     free(self->bytes.data);
     free(self);
 }
 
-static void append(world *w, lane *into, packed bytes) {
-    letter *added = must_allocate(1, sizeof *added);
+static void append(world *w, wire_queue *into, packed bytes) {
+    packet *added = must_allocate(1, sizeof *added);
     double delay =
-        world_draw(w, world_chance(w, SLOW_LETTER_RATE) ? SLOWEST_LETTER_SECONDS : w->latency);
+        world_draw(w, world_chance(w, SLOW_PACKET_RATE) ? SLOWEST_PACKET_SECONDS : w->latency);
     into->busy_until = fmax(into->busy_until, w->now + delay);
-    *added = (letter){.arrives_at = into->busy_until, .bytes = bytes};
-    list_append(&into->letters, added);
+    *added = (packet){.arrives_at = into->busy_until, .bytes = bytes};
+    list_append(&into->packets, added);
 }
 
-/* The copy may be of an earlier letter, and so come after its successors. */
-static void dispatch(world *w, lane *into, packed bytes) {
+/* Queues a message, and sometimes a duplicate. That may be of an earlier message, and so come after
+ * its successors. */
+static void dispatch(world *w, wire_queue *into, packed bytes) {
     append(w, into, bytes);
     if (!world_chance(w, w->duplicate_rate))
         return;
-    const letter *first = into->letters.items[(size_t)world_draw(w, (double)into->letters.count)];
+    const packet *first = into->packets.items[(size_t)world_draw(w, (double)into->packets.count)];
     packed copy = {.data = must_allocate(first->bytes.size, 1), .size = first->bytes.size};
     memcpy(copy.data, first->bytes.data, copy.size);
     append(w, into, copy);
 }
 
-/* For wire_free, or NULL. */
-static void *take(const world *w, lane *from, const ProtobufCMessageDescriptor *type) {
-    letter *first = from->letters.count > 0 ? from->letters.items[0] : NULL;
+/* The next message that has arrived, for wire_free; or NULL. */
+static void *take(const world *w, wire_queue *from, const ProtobufCMessageDescriptor *type) {
+    packet *first = from->packets.count > 0 ? from->packets.items[0] : NULL;
     if (!first || first->arrives_at > w->now)
         return NULL;
     void *message = must(wire_unpack(type, first->bytes.data, first->bytes.size));
-    destroy_letter(first);
-    list_remove(&from->letters, 0, 1);
+    destroy_packet(first);
+    list_remove(&from->packets, 0, 1);
     return message;
 }
 
-static void lose_some(world *w, lane *from, bool takes_first) {
-    size_t count = (size_t)world_draw(w, (double)from->letters.count + 1);
-    size_t first = takes_first ? 0 : from->letters.count - count;
+static void lose_some(world *w, wire_queue *from, bool takes_first) {
+    size_t count = (size_t)world_draw(w, (double)from->packets.count + 1);
+    size_t first = takes_first ? 0 : from->packets.count - count;
     for (size_t i = first; i < first + count; i++)
-        destroy_letter(from->letters.items[i]);
+        destroy_packet(from->packets.items[i]);
     if (count > 0)
-        list_remove(&from->letters, first, count);
+        list_remove(&from->packets, first, count);
 }
 
 channel *channel_open(world *w, client *owner) {
@@ -110,7 +112,7 @@ Hpd__Reply *channel_receive(world *w, channel *self, bool *has_broken) {
     *has_broken = false;
     if (self->owner->cut_until > w->now)
         return NULL;
-    if (self->is_broken && self->down.letters.count == 0) {
+    if (self->is_broken && self->down.packets.count == 0) {
         self->is_broken = false;
         *has_broken = true;
     }
@@ -130,7 +132,7 @@ static void deliver(world *w, channel *self) {
                                   .caller = &(principal){.name = "user"}});
         wire_free(request);
     }
-    if (self->is_closed && self->up.letters.count == 0)
+    if (self->is_closed && self->up.packets.count == 0)
         report_loss(w, self);
 }
 
@@ -143,8 +145,8 @@ void network_deliver(world *w) {
 
 static void destroy_channel(void *channel_pointer) {
     channel *self = channel_pointer;
-    list_clear(&self->up.letters, destroy_letter);
-    list_clear(&self->down.letters, destroy_letter);
+    list_clear(&self->up.packets, destroy_packet);
+    list_clear(&self->down.packets, destroy_packet);
     free(self);
 }
 

@@ -19,13 +19,13 @@ process *process_start(world *w, uint32_t rank, uint64_t ticket) {
     self->busy_until = w->now + world_draw(w, LONGEST_START_SECONDS);
     self->base.current = channel_open(w, &self->base);
     session_init(&self->session, "hpd", TIMEOUT, w->now);
-    world_tell(w, "pid %u starts as rank %u", self->pid, rank);
+    world_trace(w, "pid %u starts as rank %u", self->pid, rank);
     return self;
 }
 
 void process_end(world *w, process *self, bool has_failed) {
-    world_tell(w, "pid %u ends%s %s", self->pid, has_failed ? " badly" : "",
-               self->session.why.text);
+    world_trace(w, "pid %u ends%s %s", self->pid, has_failed ? " badly" : "",
+                self->session.why.text);
     self->stage = GONE;
     self->ended_at = w->now;
     self->has_failed = has_failed;

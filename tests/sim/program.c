@@ -61,17 +61,17 @@ static void vote(world *w, process *self, Hpd__Vote__Kind kind) {
         referee_see_vote(w, self);
 }
 
-/* The meeting is for the vote of that kind. */
+/* Computes for a while, and then enters the collective that precedes a vote of that kind. */
 static void begin_work(world *w, process *self, Hpd__Vote__Kind kind) {
-    self->stage = MEETING;
+    self->stage = IN_COLLECTIVE;
     self->vote.kind = kind;
     self->busy_until = w->now + world_draw(w, LONGEST_WORK_SECONDS);
 }
 
-static void begin_act(world *w, process *self, bool may_audit) {
+static void begin_operation(world *w, process *self, bool may_audit) {
     if (self->own.steps_done == STEPS || self->own.is_stopped)
         vote(w, self, HPD__VOTE__KIND__FINISH);
-    else if (self->yields && self->vote.kind != HPD__VOTE__KIND__BOUNDARY)
+    else if (self->needs_boundary && self->vote.kind != HPD__VOTE__KIND__BOUNDARY)
         vote(w, self, HPD__VOTE__KIND__BOUNDARY);
     else if (may_audit && self->own.steps_done % AUDIT_INTERVAL == AUDIT_INTERVAL - 1)
         vote(w, self, HPD__VOTE__KIND__AUDIT);
@@ -97,9 +97,9 @@ static void enter_generation(world *w, process *self) {
     self->generation = must(wire_copy(&state->generation->base));
     self->holds_state = state->holds_state;
     session_enter(state);
-    world_tell(w, "pid %u enters generation %" PRIu64 " in role %d, %s state", self->pid,
-               self->generation->id->counter, role_of(self),
-               self->holds_state ? "with" : "without");
+    world_trace(w, "pid %u enters generation %" PRIu64 " in role %d, %s state", self->pid,
+                self->generation->id->counter, role_of(self),
+                self->holds_state ? "with" : "without");
     if (role_of(self) != HPD__WORKER__ROLE__STANDBY) {
         referee_see_entry(w, self);
         report_link(w, self, HPD__LINK__STAGE__ARRIVED);
@@ -126,19 +126,19 @@ static void make_trainer(world *w, process *self) {
         vote(w, self, HPD__VOTE__KIND__CREATE_TRAINER);
         return;
     }
-    self->is_guarded = true;
+    self->can_recover = true;
     hpd__ready__init(&self->ready);
     self->ready.mesh = &w->mesh.mesh;
     ask(w, self, READYING, WIRE_REQUEST(READY, ready, &self->ready));
 }
 
-static void act_on_verdict(world *w, process *self, const Hpd__Decision *decision) {
+static void apply_decision(world *w, process *self, const Hpd__Decision *decision) {
     Hpd__Vote__Kind kind = self->vote.kind;
     referee_see_commit(w, self, decision);
-    world_tell(w, "pid %u learns of commit %" PRIu64 ", of kind %d", self->pid, decision->number,
-               kind);
-    self->yields = decision->needs_boundary;
-    self->is_guarded = kind != HPD__VOTE__KIND__FINISH;
+    world_trace(w, "pid %u learns of commit %" PRIu64 ", of kind %d", self->pid, decision->number,
+                kind);
+    self->needs_boundary = decision->needs_boundary;
+    self->can_recover = kind != HPD__VOTE__KIND__FINISH;
     if (kind == HPD__VOTE__KIND__RECOVERY)
         self->own = self->next;
     if (kind == HPD__VOTE__KIND__STEP) {
@@ -153,7 +153,8 @@ static void act_on_verdict(world *w, process *self, const Hpd__Decision *decisio
     else if (role_of(self) == HPD__WORKER__ROLE__DONOR)
         self->stage = ENTERING;
     else
-        begin_act(w, self, kind == HPD__VOTE__KIND__STEP || kind == HPD__VOTE__KIND__RECOVERY);
+        begin_operation(w, self,
+                        kind == HPD__VOTE__KIND__STEP || kind == HPD__VOTE__KIND__RECOVERY);
 }
 
 static void take_answer(world *w, process *self, const Hpd__Reply *answer) {
@@ -164,11 +165,11 @@ static void take_answer(world *w, process *self, const Hpd__Reply *answer) {
     else if (self->stage == DESCRIBING)
         make_trainer(w, self);
     else
-        act_on_verdict(w, self, answer->decision);
+        apply_decision(w, self, answer->decision);
 }
 
 static void take_interruption(world *w, process *self) {
-    if (self->is_guarded || !self->has_trainer) {
+    if (self->can_recover || !self->has_trainer) {
         self->stage = ENTERING;
         self->vote.kind = HPD__VOTE__KIND__RECOVERY;
         return;
@@ -177,11 +178,11 @@ static void take_interruption(world *w, process *self) {
     leave(w, self);
 }
 
-static void meet(world *w, process *self) {
+static void run_collective(world *w, process *self) {
     Hpd__Vote__Kind kind = self->vote.kind;
     if (session_is_interrupted(&self->session, NULL))
         take_interruption(w, self);
-    else if (referee_meet(w, self, kind == HPD__VOTE__KIND__RECOVERY, &self->next))
+    else if (referee_join_collective(w, self, kind == HPD__VOTE__KIND__RECOVERY, &self->next))
         vote(w, self, kind);
 }
 
@@ -202,8 +203,8 @@ void program_run(world *w, process *self) {
         leave(w, self);
     else if (self->stage == ENTERING)
         enter_generation(w, self);
-    else if (self->stage == MEETING)
-        meet(w, self);
+    else if (self->stage == IN_COLLECTIVE)
+        run_collective(w, self);
     else
         take_interruption(w, self);
     wire_free(answer);

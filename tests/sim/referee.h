@@ -1,4 +1,4 @@
-/* Sees everything, and knows the rules. It also plays the part of the collectives. */
+/* The simulator's invariant checker. It sees everything, and also stands in for the collectives. */
 #pragma once
 
 #include "world.h"
@@ -9,7 +9,7 @@ referee *referee_create(void);
 void referee_destroy(referee *self);
 
 /* Says which rule is broken and how to see it again, and exits. */
-_Noreturn void referee_object(const world *w, const char *format, ...)
+_Noreturn void referee_fail(const world *w, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Something has happened that a job need not survive. */
@@ -24,17 +24,17 @@ bool referee_see_reply(world *w, const Hpd__Reply *reply);
 /* The worker has entered a generation as a member. */
 void referee_see_entry(world *w, const process *member);
 
-/* The worker brings its weights to the meeting before its next vote. True once all have, and then
- * it gives the weights with which they go on. */
-bool referee_meet(world *w, const process *member, bool is_recovery, weights *agreed);
+/* The worker brings its weights to the collective before its next vote. True once all have, and
+ * then it gives the weights with which they go on. */
+bool referee_join_collective(world *w, const process *member, bool is_recovery, weights *agreed);
 
 void referee_see_vote(world *w, const process *voter);
 
-/* The worker acts on a verdict. */
+/* The worker applies a commit decision. */
 void referee_see_commit(world *w, const process *voter, const Hpd__Decision *decision);
 
 /* The launcher is about to kill the worker. */
 void referee_see_replacement(world *w, const process *victim);
 
-/* After every process has gone. Returns whether the job has finished. */
-bool referee_judge_end(world *w, const Hpd__Job *job);
+/* Checks the job's end, after every process has gone. Returns whether the job has finished. */
+bool referee_check_end(world *w, const Hpd__Job *job);

@@ -1,4 +1,4 @@
-/* Makes a schedule up, and lets its time pass. */
+/* Generates a job and its schedule of faults from a seed, and runs the simulated clock. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -17,7 +17,7 @@ double world_draw(world *w, double limit) {
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53 * limit;
 }
 
-void world_tell(const world *w, const char *format, ...) {
+void world_trace(const world *w, const char *format, ...) {
     if (!w->is_verbose)
         return;
     va_list arguments;
@@ -28,7 +28,7 @@ void world_tell(const world *w, const char *format, ...) {
     va_end(arguments);
 }
 
-/* Those of `hpctl run` with no flags, with many restarts, or with few. */
+/* The restart policy of `hpctl run` with no flags, with many restarts, or with few. */
 static restart_policy make_up_policy(world *w) {
     if (world_chance(w, 0.3))
         return (restart_policy){.left = (int64_t)USUAL_RESTARTS_EACH * w->size,
@@ -57,8 +57,8 @@ static void make_up(world *w) {
     w->fault_at = world_chance(w, 0.25) ? world_draw(w, 1.2) : 1.2 + world_draw(w, 2);
     w->launcher.base.current = channel_open(w, &w->launcher.base);
     w->operator.current = channel_open(w, &w->operator);
-    world_tell(w, "mesh %s, at least %u workers, route %d, %d restarts", axes, w->min_workers,
-               w->route, (int)w->launcher.restarts.policy.left);
+    world_trace(w, "mesh %s, at least %u workers, route %d, %d restarts", axes, w->min_workers,
+                w->route, (int)w->launcher.restarts.policy.left);
 }
 
 static void pass_moment(world *w) {
@@ -81,7 +81,7 @@ static bool has_workers(const world *w) {
 static Hpd__Job *run_to_end(world *w) {
     for (double quiet_since = 0;; pass_moment(w)) {
         if (w->now > LONGEST_SCHEDULE_SECONDS)
-            referee_object(w, "the job never ends");
+            referee_fail(w, "the job never ends");
         if (has_workers(w) || !w->daemon.core || w->daemon.frozen_until > w->now) {
             quiet_since = w->now;
             continue;
@@ -100,7 +100,7 @@ int world_run(uint64_t seed, bool is_verbose, bool *has_finished) {
     make_up(&w);
     int faults = w.faults_left;
     Hpd__Job *job = run_to_end(&w);
-    *has_finished = referee_judge_end(&w, job);
+    *has_finished = referee_check_end(&w, job);
     wire_free(job);
     network_destroy(&w);
     hpd_destroy(&w);

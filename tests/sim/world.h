@@ -11,18 +11,18 @@
 #define JOB_NAME "job"
 enum { MOST_RANKS = 6, STEPS = 8, LEASE = 2, TIMEOUT = 30 };
 
-/* One direction of a connection. */
-typedef struct lane {
-    list letters;
+/* The messages on their way in one direction of a connection. */
+typedef struct wire_queue {
+    list packets;
     double busy_until;
-} lane;
+} wire_queue;
 
 /* A socket that reconnects by itself, as ZeroMQ's does. */
 typedef struct channel {
     struct client *owner;
     peer_id peer; /* of its connection, or 0 while it has none */
-    lane up;
-    lane down;
+    wire_queue up;
+    wire_queue down;
     bool is_broken; /* which its owner learns after the last of `down` */
     bool is_closed; /* which hpd learns after the last of `up` */
 } channel;
@@ -40,7 +40,7 @@ typedef struct weights {
     uint64_t steps_done;
     uint64_t digest;
     bool is_corrupt;
-    bool is_stopped; /* which travels with them, in the agenda */
+    bool is_stopped; /* travels with the weights, in the replay log */
 } weights;
 
 /* Where a worker's program is. */
@@ -51,7 +51,7 @@ typedef enum stage {
     LINKING,
     DESCRIBING, /* its mesh */
     READYING,
-    MEETING, /* the other members, as in a collective */
+    IN_COLLECTIVE, /* waiting for the other members */
     VOTING,
     LEAVING,
     GONE
@@ -67,18 +67,18 @@ typedef struct process {
     channel *retired;
     stage stage;
     double busy_until;
-    bool has_failed; /* or was killed */
+    bool has_failed; /* it has exited with an error, or was killed */
     double ended_at;
 
-    Hpd__Generation *generation; /* that it has entered */
-    bool holds_state;            /* as it did so */
+    Hpd__Generation *generation; /* the one that it has entered */
+    bool holds_state;            /* as it entered that */
     bool is_newcomer;            /* it has joined a job that trains */
     bool has_trainer;
-    bool is_guarded;
+    bool can_recover;
     bool is_ready;
-    bool yields;
+    bool needs_boundary;
     weights own;
-    weights next; /* after a recovery */
+    weights next; /* its weights after a recovery */
 
     /* Its open request. */
     Hpd__Request request;
@@ -108,7 +108,7 @@ typedef struct hpd {
     uint64_t epoch;
     uint64_t identity;
     list disk;           /* of update_write */
-    double lost_disk_at; /* last; or 0 */
+    double lost_disk_at; /* when it last lost its disk; or 0 */
     double starts_at;
     double frozen_until;
     double ticks_at;
@@ -124,8 +124,8 @@ typedef struct world {
     bool is_sharded;      /* so that no worker has a copy of another's state */
     Hpd__Route route;
     mesh_description mesh;
-    double latency;        /* the usual, at most */
-    double duplicate_rate; /* of letters */
+    double latency;        /* the longest usual delay of a message */
+    double duplicate_rate; /* of messages */
 
     hpd daemon;
     launcher launcher;
@@ -138,7 +138,7 @@ typedef struct world {
     bool has_troubled_start;
     bool has_failed; /* the job, under an hpd that has since been killed */
     double fault_at;
-    double resumes_at; /* a job that the operator has paused */
+    double resumes_at; /* when the operator resumes a job that it has paused */
     struct referee *referee;
 } world;
 
@@ -150,14 +150,14 @@ typedef struct world {
 
 /* ---- world.c ---- */
 
-/* From 0 up to, but without, `limit`. */
+/* A random number from 0 up to, but without, `limit`. */
 double world_draw(world *w, double limit);
 static inline bool world_chance(world *w, double probability) {
     return world_draw(w, 1) < probability;
 }
 
-/* Prints a line of the story, if that was asked for. */
-void world_tell(const world *w, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Prints a line of the trace, if that was asked for. */
+void world_trace(const world *w, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Runs a schedule to its end, and returns the number of its faults. The referee ends the program
  * if it finds a rule broken. */
@@ -167,7 +167,7 @@ int world_run(uint64_t seed, bool is_verbose, bool *has_finished);
 
 channel *channel_open(world *w, client *owner);
 
-/* As when the process dies: the last letters may be lost. NULL is ignored. */
+/* Closes it as when the process dies: the last messages may be lost. NULL is ignored. */
 void channel_close(world *w, channel *self);
 
 /* Ends its connection, of which hpd learns at once if it runs. */

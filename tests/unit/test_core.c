@@ -30,8 +30,7 @@ static void trace_message(const update_message *message) {
 
 static const char *step(core_event event) {
     if (!daemon_core)
-        daemon_core = core_create(
-            &(core_config){.epoch = EPOCH, .pid = 1, .lease = LEASE, .unix_origin = 0}, now);
+        daemon_core = core_create(&(core_config){.epoch = EPOCH, .pid = 1, .lease = LEASE}, now);
     update out = {0};
     core_step(daemon_core, &event, now, &out);
     *trace = '\0';
@@ -79,7 +78,7 @@ static void form_job(uint32_t size) {
 
 static Hpd__Vote yes(uint64_t steps_done) {
     static Hpd__GenerationId generation = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor),
-                                           EPOCH, 1};
+                                           .epoch = EPOCH, .counter = 1};
     Hpd__Vote vote = HPD__VOTE__INIT;
     vote.generation = &generation;
     vote.steps_done = steps_done;
@@ -96,31 +95,32 @@ static const char *leave(peer_id peer) {
 }
 
 static const char *declare_mesh(peer_id peer, uint32_t outer, uint32_t inner) {
-    Hpd__Axis axes[] = {{PROTOBUF_C_MESSAGE_INIT(&hpd__axis__descriptor), "dp", outer},
-                        {PROTOBUF_C_MESSAGE_INIT(&hpd__axis__descriptor), "tp", inner}};
-    Hpd__Mesh mesh = {PROTOBUF_C_MESSAGE_INIT(&hpd__mesh__descriptor), "m", 2,
-                      (Hpd__Axis *[]){&axes[0], &axes[1]}};
+    Hpd__Axis axes[] = {
+        {PROTOBUF_C_MESSAGE_INIT(&hpd__axis__descriptor), .name = "dp", .size = outer},
+        {PROTOBUF_C_MESSAGE_INIT(&hpd__axis__descriptor), .name = "tp", .size = inner}};
+    Hpd__Mesh mesh = {PROTOBUF_C_MESSAGE_INIT(&hpd__mesh__descriptor), .name = "m", .n_axes = 2,
+                      .axes = (Hpd__Axis *[]){&axes[0], &axes[1]}};
     return send_as(peer, ++last_id, WIRE_REQUEST(MESH, mesh, &mesh));
 }
 
 static const char *register_weight(peer_id peer, Hpd__Dtype dtype, int64_t rows) {
     Hpd__Placement replicate = HPD__PLACEMENT__INIT;
     Hpd__Layout layout = {PROTOBUF_C_MESSAGE_INIT(&hpd__layout__descriptor),
-                          "w",
-                          2,
-                          (int64_t[]){rows, 4},
-                          dtype,
-                          "m",
-                          2,
-                          (Hpd__Placement *[]){&replicate, &replicate}};
-    Hpd__Layouts batch = {PROTOBUF_C_MESSAGE_INIT(&hpd__layouts__descriptor), 1,
-                          (Hpd__Layout *[]){&layout}};
+                          .name = "w",
+                          .n_shape = 2,
+                          .shape = (int64_t[]){rows, 4},
+                          .dtype = dtype,
+                          .mesh = "m",
+                          .n_placements = 2,
+                          .placements = (Hpd__Placement *[]){&replicate, &replicate}};
+    Hpd__Layouts batch = {PROTOBUF_C_MESSAGE_INIT(&hpd__layouts__descriptor), .n_layouts = 1,
+                          .layouts = (Hpd__Layout *[]){&layout}};
     return send_as(peer, ++last_id, WIRE_REQUEST(LAYOUTS, layouts, &batch));
 }
 
 static const char *reserve(uint32_t world_size, uint32_t count) {
-    Hpd__Reserve request = {PROTOBUF_C_MESSAGE_INIT(&hpd__reserve__descriptor), "j", world_size,
-                            count};
+    Hpd__Reserve request = {PROTOBUF_C_MESSAGE_INIT(&hpd__reserve__descriptor), .job = "j",
+                            .world_size = world_size, .count = count};
     return send_as(LAUNCHER, ++last_id, WIRE_REQUEST(RESERVE, reserve, &request));
 }
 
@@ -158,7 +158,7 @@ TEST(a_step_commits_when_all_have_voted_and_stores_nothing) {
     ck_assert_str_eq(cast(3, 20, yes(0)), "1<decision(1) 2<decision(1) 3<decision(1)");
 }
 
-TEST(a_repeated_vote_counts_once_and_gets_its_verdict_again) {
+TEST(a_repeated_vote_counts_once_and_gets_its_decision_again) {
     form_job(2);
     cast(1, 20, yes(0));
     ck_assert_str_eq(cast(1, 20, yes(0)), "");
@@ -171,7 +171,8 @@ TEST(a_repeated_vote_counts_once_and_gets_its_verdict_again) {
 TEST(one_workers_fault_fails_the_step_for_all) {
     form_job(2);
     cast(1, 20, yes(0));
-    Hpd__Heartbeat no = {PROTOBUF_C_MESSAGE_INIT(&hpd__heartbeat__descriptor), "rank 1: broken"};
+    Hpd__Heartbeat no = {PROTOBUF_C_MESSAGE_INIT(&hpd__heartbeat__descriptor),
+                         .fault = "rank 1: broken"};
     ck_assert_str_eq(send_as(2, 0, WIRE_REQUEST(HEARTBEAT, heartbeat, &no)),
                      "store 1<refusal(job j failed: rank 1: broken) 2<refusal(job j failed: rank "
                      "1: broken) 2<done");
@@ -191,7 +192,7 @@ TEST(a_vote_from_another_generation_or_a_stranger_is_fenced) {
     form_job(2);
     Hpd__Vote vote = yes(0);
     vote.generation = &(Hpd__GenerationId){PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor),
-                                           EPOCH - 1, 1};
+                                           .epoch = EPOCH - 1, .counter = 1};
     ck_assert_str_eq(cast(1, 20, vote), "");
     EXPECT_IN(cast(3, 20, yes(0)), "3<refusal(hpd does not know this worker");
     ck_assert_str_eq(cast(2, 20, yes(0)), "");
@@ -275,15 +276,15 @@ TEST(an_impossible_layout_is_refused_and_harms_nothing) {
 
 TEST(a_worker_that_starts_after_its_job_has_failed_is_told_why) {
     ck_assert_str_eq(reserve(2, 2), "store 9<reserved");
-    Hpd__Launched ended = {PROTOBUF_C_MESSAGE_INIT(&hpd__launched__descriptor), 1, 1,
-                           "exited with status 3"};
+    Hpd__Launched ended = {PROTOBUF_C_MESSAGE_INIT(&hpd__launched__descriptor), .rank = 1,
+                           .ticket = 1, .cause = "exited with status 3"};
     Hpd__LauncherReport launcher_report = {
         PROTOBUF_C_MESSAGE_INIT(&hpd__launcher_report__descriptor),
-        1,
-        "j",
-        1,
-        (Hpd__Launched *[]){&ended},
-        ""};
+        .job_id = 1,
+        .job = "j",
+        .n_workers = 1,
+        .workers = (Hpd__Launched *[]){&ended},
+        .gives_up = ""};
     send_as(LAUNCHER, ++last_id, WIRE_REQUEST(LAUNCHER_REPORT, launcher_report, &launcher_report));
     ck_assert_str_eq(join_as(1, 0, 2, "h"),
                      "1<refusal(job j failed: rank 1 never joined: it exited with status 3)");
