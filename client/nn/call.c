@@ -12,9 +12,7 @@ static hp_tensor call_children(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_tensor current = x;
     for (size_t i = 0; i < m->child_count; i++) {
         hp_tensor next;
-        call(c, m->children[i],
-             &(block_operands){
-                 .inputs = &current, .input_count = 1, .outputs = &next, .output_count = 1});
+        call(c, m->children[i], BLOCK_OPERANDS(&current, 1, &next, 1));
         if (i > 0)
             hp_drop(c, current);
         current = next;
@@ -41,21 +39,13 @@ static void run_forward(hp_ctx *c, hp_module *m, const block_operands *io) {
 
 static hp_status forward_as_block(hp_ctx *c, void *m, const hp_tensor *inputs, int64_t input_count,
                                   hp_tensor *outputs, int64_t output_count) {
-    run_forward(c, m,
-                &(block_operands){.inputs = inputs,
-                                  .input_count = input_count,
-                                  .outputs = outputs,
-                                  .output_count = output_count});
+    run_forward(c, m, BLOCK_OPERANDS(inputs, input_count, outputs, output_count));
     return hp_check(c);
 }
 
 static hp_status call_as_block(hp_ctx *c, void *m, const hp_tensor *inputs, int64_t input_count,
                                hp_tensor *outputs, int64_t output_count) {
-    call(c, m,
-         &(block_operands){.inputs = inputs,
-                           .input_count = input_count,
-                           .outputs = outputs,
-                           .output_count = output_count});
+    call(c, m, BLOCK_OPERANDS(inputs, input_count, outputs, output_count));
     return hp_check(c);
 }
 
@@ -105,11 +95,7 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
         hooks_backward ? module_hooks_wrap_inputs(c, m, inputs, (int)io->input_count) : NULL;
     ctx_mode before = c->mode;
     if (ctx_ok(c))
-        run_wrapped(c, m,
-                    &(block_operands){.inputs = inputs,
-                                      .input_count = io->input_count,
-                                      .outputs = outputs,
-                                      .output_count = io->output_count});
+        run_wrapped(c, m, BLOCK_OPERANDS(inputs, io->input_count, outputs, io->output_count));
     c->mode = before;
     module_hooks_run_forward(c, m, HP_AFTER_FORWARD, outputs, io->output_count + io->input_count,
                              io->output_count);
@@ -150,10 +136,7 @@ static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
         around->enter(c, around->owner, inputs, io->input_count);
     if (ctx_ok(c))
         run_from(c, m, kind + 1,
-                 &(block_operands){.inputs = inputs,
-                                   .input_count = io->input_count,
-                                   .outputs = io->outputs,
-                                   .output_count = io->output_count});
+                 BLOCK_OPERANDS(inputs, io->input_count, io->outputs, io->output_count));
     if (around->leave)
         around->leave(c, around->owner, io->outputs, io->output_count);
 }
@@ -175,8 +158,7 @@ static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
 
 hp_tensor hp_call(hp_ctx *c, hp_module *m, const char *path, hp_tensor x) {
     hp_tensor result;
-    call(c, hp_module_child(c, m, path),
-         &(block_operands){.inputs = &x, .input_count = 1, .outputs = &result, .output_count = 1});
+    call(c, hp_module_child(c, m, path), BLOCK_OPERANDS(&x, 1, &result, 1));
     return result;
 }
 
@@ -190,10 +172,7 @@ hp_status hp_call_many(hp_ctx *c, hp_module *m, const char *path, const hp_tenso
         return hp_fail(c, HP_ERROR_ARGUMENT,
                        "a module's inputs and outputs must be separate arrays");
     call(c, hp_module_child(c, m, path),
-         &(block_operands){.inputs = inputs,
-                           .input_count = input_count,
-                           .outputs = outputs,
-                           .output_count = output_count});
+         BLOCK_OPERANDS(inputs, input_count, outputs, output_count));
     return hp_check(c);
 }
 
@@ -203,12 +182,7 @@ hp_status hp_call_recomputed(hp_ctx *c, hp_module *m, const char *path, const hp
     hp_recompute_options options;
     SIZED_READ(c, &options, given, "hp_recompute_options");
     closure *block = block_of(c, hp_module_child(c, m, path), BLOCK_WHOLE_CALL);
-    recompute_block(c, block,
-                    &(block_operands){.inputs = inputs,
-                                      .input_count = input_count,
-                                      .outputs = outputs,
-                                      .output_count = output_count},
-                    &options);
+    recompute_block(c, block, BLOCK_OPERANDS(inputs, input_count, outputs, output_count), &options);
     recompute_destroy_policy(&options);
     return hp_check(c);
 }

@@ -83,10 +83,8 @@ void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
     const tensor *target = entry->value;
     if (!ctx_ok(c) || !tensor_check_has_data(c, target))
         return;
-    tensor *values = make_values(
-        c, owner, entry,
-        &(spec){.dtype = target->dtype, .shape = target->shape, .layout = target->layout},
-        &cpu_device);
+    spec like = spec_of_tensor(target);
+    tensor *values = make_values(c, owner, entry, &like, &cpu_device);
     if (!values)
         return;
     tensor_copy(c, target, values);

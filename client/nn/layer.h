@@ -28,6 +28,7 @@ typedef struct layer_description {
     hp_init bias;
 } layer_description;
 
+/* Creates a layer with a weight, and with a bias if the description and the options allow one. */
 hp_status layer_create(hp_ctx *c, hp_module *parent, const char *name,
                        const layer_description *description, const hp_layer_options *options,
                        hp_module **out);
@@ -44,6 +45,7 @@ hp_status layer_create_bare(hp_ctx *c, hp_module *parent, const char *name, hp_f
 /* The settings that the options give. */
 layer layer_read(hp_ctx *c, const hp_layer_options *options);
 
+/* Whether a module was made by hp_linear_create, or by hp_embedding_create. */
 bool layer_is_linear(const hp_module *m);
 bool layer_is_embedding(const hp_module *m);
 

@@ -88,10 +88,7 @@ static hp_status call_wrapped(hp_ctx *c, void *payload, const hp_tensor *inputs,
     if (!self->wrapper)
         return hp_swap(c, &block, inputs, input_count, outputs, output_count);
     wrapper_call(c, self->wrapper, self->block,
-                 &(block_operands){.inputs = inputs,
-                                   .input_count = input_count,
-                                   .outputs = outputs,
-                                   .output_count = output_count});
+                 BLOCK_OPERANDS(inputs, input_count, outputs, output_count));
     return hp_check(c);
 }
 
@@ -103,8 +100,8 @@ static hp_status wrap_function(hp_ctx *c, hp_callback *function, wrapper *around
     if (self) {
         *self =
             (wrapped_function){.base = self->base, .context = c, .block = block, .wrapper = around};
-        replacement = (hp_callback){
-            .size = 0, .function = call_wrapped, .payload = self, .destroy = release_wrapped};
+        replacement =
+            (hp_callback){.function = call_wrapped, .payload = self, .destroy = release_wrapped};
     } else {
         object_release(c, block);
         object_release(c, around);

@@ -19,5 +19,8 @@ void *arena_allocate(arena *self, size_t bytes);
 /* Maps a new segment that can hold a block of `bytes`. False if the system refuses. */
 bool arena_grow(arena *self, size_t bytes);
 
+/* Frees a block, and joins it with its free neighbours. */
 void arena_free(arena *self, void *memory);
+
+/* Unmaps every segment. */
 void arena_destroy(arena *self);

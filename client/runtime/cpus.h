@@ -9,6 +9,7 @@ typedef struct cpu_limits {
     double quota;      /* what the cgroups allow, in CPUs; infinite without a limit */
 } cpu_limits;
 
+/* The limits of the calling process. */
 cpu_limits cpus_discover(void);
 
 /* How many threads one of `on_host` workers gets, of which `on_same_cpus` have its affinity. */

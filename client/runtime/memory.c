@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/array.h"
 #include "runtime/context.h"
 
 /* Under AddressSanitizer a reused block would hide a use after free. */
@@ -90,7 +91,7 @@ char *memory_copy_text(hp_ctx *c, const char *text) {
 void *memory_make_room(hp_ctx *c, void *items, size_t count, size_t *capacity, size_t size) {
     if (count < *capacity)
         return items;
-    size_t grown = *capacity > 0 ? 2 * *capacity : FIRST_CAPACITY;
+    size_t grown = array_grown_capacity(*capacity, FIRST_CAPACITY);
     void *moved = memory_allocate(c, grown * size);
     if (!moved)
         return NULL;

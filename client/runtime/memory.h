@@ -38,4 +38,5 @@ void memory_free(hp_ctx *c, void *memory);
 /* Counts memory from elsewhere as in use, or with negative `bytes` as no longer so. */
 void memory_count(allocator *self, int64_t bytes);
 
+/* Gives the cached blocks and the arena back to the system. */
 void memory_destroy(allocator *self);

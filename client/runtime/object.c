@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/array.h"
 #include "runtime/context.h"
 
 void *object_create(hp_ctx *c, size_t bytes, object_finalizer finalize) {
@@ -16,8 +17,8 @@ void *object_create(hp_ctx *c, size_t bytes, object_finalizer finalize) {
     return created;
 }
 
-void object_release(hp_ctx *c, void *counted) {
-    object *released = counted;
+void object_release(hp_ctx *c, void *instance) {
+    object *released = instance;
     if (!released || --released->references > 0)
         return;
     object_lists *lists = &c->objects;
@@ -37,49 +38,44 @@ void object_release(hp_ctx *c, void *counted) {
 }
 
 static bool make_room(hp_ctx *c, object_lists *lists) {
-    if (lists->owned_count < lists->owned_capacity)
-        return true;
-    size_t capacity = 2 * lists->owned_capacity + 1;
-    object **grown = reallocarray(lists->owned, capacity, sizeof(object *));
-    if (!grown) {
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory");
-        return false;
-    }
+    object **grown = array_reserve(lists->owned, &lists->owned_capacity, lists->owned_count + 1,
+                                   sizeof(object *));
+    if (!grown)
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory");
     lists->owned = grown;
-    lists->owned_capacity = capacity;
     return true;
 }
 
-void *object_own(hp_ctx *c, void *counted) {
-    if (!counted || !ctx_ok(c) || !make_room(c, &c->objects)) {
-        object_release(c, counted);
+void *object_own(hp_ctx *c, void *instance) {
+    if (!instance || !ctx_ok(c) || !make_room(c, &c->objects)) {
+        object_release(c, instance);
         return NULL;
     }
-    c->objects.owned[c->objects.owned_count++] = counted;
-    return counted;
+    c->objects.owned[c->objects.owned_count++] = instance;
+    return instance;
 }
 
 /* Searches from both ends, since objects mostly go in the order that they came, or in its reverse.
  * The object may be gone, so it is not read. */
-static object **find_owned(const object_lists *lists, const void *counted) {
+static object **find_owned(const object_lists *lists, const void *instance) {
     for (size_t front = 0, back = lists->owned_count; front < back; front++, back--) {
-        if (lists->owned[back - 1] == counted)
+        if (lists->owned[back - 1] == instance)
             return &lists->owned[back - 1];
-        if (lists->owned[front] == counted)
+        if (lists->owned[front] == instance)
             return &lists->owned[front];
     }
     return NULL;
 }
 
-bool object_is_owned(const hp_ctx *c, const void *counted) {
-    return find_owned(&c->objects, counted) != NULL;
+bool object_is_owned(const hp_ctx *c, const void *instance) {
+    return find_owned(&c->objects, instance) != NULL;
 }
 
-void object_disown(hp_ctx *c, void *counted) {
-    if (!c || !counted)
+void object_disown(hp_ctx *c, void *instance) {
+    if (!c || !instance)
         return;
     object_lists *lists = &c->objects;
-    object **place = find_owned(lists, counted);
+    object **place = find_owned(lists, instance);
     if (!place) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "cannot destroy an object that was destroyed already, is part of another, or "
@@ -88,7 +84,7 @@ void object_disown(hp_ctx *c, void *counted) {
     }
     object **last = lists->owned + --lists->owned_count;
     memmove(place, place + 1, (size_t)(last - place) * sizeof(object *));
-    object_release(c, counted);
+    object_release(c, instance);
 }
 
 void object_disown_all(hp_ctx *c) {

@@ -28,23 +28,26 @@ typedef struct object_lists {
 void *object_create(hp_ctx *c, size_t bytes, object_finalizer finalize);
 
 /* Adds a reference, and returns its argument. NULL is ignored. */
-static inline void *object_retain(void *counted) {
-    if (counted)
-        ((object *)counted)->references++;
-    return counted;
+static inline void *object_retain(void *instance) {
+    if (instance)
+        ((object *)instance)->references++;
+    return instance;
 }
 
 /* Drops a reference. NULL is ignored. It never recurses, however long a chain of objects it
  * frees. */
-void object_release(hp_ctx *c, void *counted);
+void object_release(hp_ctx *c, void *instance);
 
 /* Ends a hp_..._create: if the context holds no error, it takes over the reference for the user and
  * returns the object. Otherwise it releases the object and returns NULL. */
-void *object_own(hp_ctx *c, void *counted);
+void *object_own(hp_ctx *c, void *instance);
 
-bool object_is_owned(const hp_ctx *c, const void *counted);
+/* Whether the user has yet to destroy this object. It does not read the object, which may be
+ * gone. */
+bool object_is_owned(const hp_ctx *c, const void *instance);
 
 /* Does the work of a hp_..._destroy. It is an error if the context does not own the object. */
-void object_disown(hp_ctx *c, void *counted);
+void object_disown(hp_ctx *c, void *instance);
 
+/* Destroys all that the user has not, newest first. */
 void object_disown_all(hp_ctx *c);

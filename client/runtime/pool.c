@@ -175,7 +175,7 @@ bool pool_run(hp_ctx *c, const pool_work *work) {
     float_mode before = float_mode_enter(FLOAT_MODE_FLUSH);
     bool done = true;
     if (work->count <= work->grain && work->scratch_bytes == 0)
-        work->task(work->arguments, (piece){.begin = 0, .end = work->count, .scratch = NULL});
+        work->task(work->arguments, (piece){.begin = 0, .end = work->count});
     else
         done = run_pieces(c, work);
     float_mode_set(before);
@@ -183,11 +183,7 @@ bool pool_run(hp_ctx *c, const pool_work *work) {
 }
 
 void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain) {
-    pool_run(c, &(pool_work){.task = task,
-                             .arguments = arguments,
-                             .count = count,
-                             .grain = grain,
-                             .scratch_bytes = 0});
+    pool_run(c, &(pool_work){.task = task, .arguments = arguments, .count = count, .grain = grain});
 }
 
 void pool_init(pool *self) {

@@ -54,6 +54,8 @@ typedef struct pool {
     size_t packing_bytes;
 } pool;
 
+/* A pool starts with one thread, the caller's. Resizing stops the helpers, which start again when
+ * needed. */
 void pool_init(pool *self);
 void pool_resize(hp_ctx *c, int64_t threads);
 void pool_destroy(pool *self);

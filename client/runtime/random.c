@@ -43,9 +43,9 @@ uint64_t random_next_key(hp_ctx *c) {
         drawing->stream_serial = c->random.stream_serial;
         drawing->draws = 0;
     }
-    uint64_t site_key =
+    uint64_t path_key =
         XXH3_64bits_withSeed(drawing->text, strlen(drawing->text), c->random.stream);
-    return random_bits(site_key, drawing->draws++);
+    return random_bits(path_key, drawing->draws++);
 }
 
 uint64_t random_key_for_name(const hp_ctx *c, const char *name) {

@@ -61,18 +61,18 @@ static bool make_stack_room(hp_ctx *c) {
     return stack != NULL;
 }
 
-static hp_tensor make_handle(hp_ctx *c, void *counted, handle_kind kind, bool is_kept) {
-    if (!counted)
+static hp_tensor make_handle(hp_ctx *c, void *instance, handle_kind kind, bool is_kept) {
+    if (!instance)
         return POISON;
     handle_table *self = &c->handles;
     if (!ctx_ok(c) || !make_stack_room(c) || (self->first_free == 0 && !add_free_slot(c))) {
-        object_release(c, counted);
+        object_release(c, instance);
         return POISON;
     }
     uint32_t index = self->first_free - 1;
     handle_slot *taken = &self->slots[index];
     self->first_free = taken->next_free;
-    taken->object = counted;
+    taken->object = instance;
     taken->kind = kind;
     taken->is_kept = is_kept;
     hp_tensor handle = (hp_tensor)((uintptr_t)taken->generation << INDEX_BITS | index);
@@ -81,8 +81,8 @@ static hp_tensor make_handle(hp_ctx *c, void *counted, handle_kind kind, bool is
     return handle;
 }
 
-hp_tensor scope_adopt_as(hp_ctx *c, void *counted, handle_kind kind) {
-    return make_handle(c, counted, kind, false);
+hp_tensor scope_adopt_as(hp_ctx *c, void *instance, handle_kind kind) {
+    return make_handle(c, instance, kind, false);
 }
 
 void *scope_resolve_as(hp_ctx *c, hp_tensor handle, handle_kind kind) {

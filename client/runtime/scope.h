@@ -26,9 +26,11 @@ typedef struct scope {
     size_t outer_floor;
 } scope;
 
+/* Sets up a zeroed table, and at the context's end releases the object of every handle. */
 void scope_init(handle_table *self);
 void scope_destroy_all(hp_ctx *c);
 
+/* Opens a scope, and closes it, which releases the handles that were made in between. */
 scope scope_open(hp_ctx *c);
 void scope_close(hp_ctx *c, scope opened);
 
@@ -44,10 +46,10 @@ static inline hp_tensor scope_close_returning(hp_ctx *c, scope opened, hp_tensor
 typedef enum handle_kind { HANDLE_TENSOR, HANDLE_NODE, HANDLE_TEXT } handle_kind;
 
 /* Takes over a reference for the innermost scope. NULL, or an error, gives poison. */
-hp_tensor scope_adopt_as(hp_ctx *c, void *counted, handle_kind kind);
+hp_tensor scope_adopt_as(hp_ctx *c, void *instance, handle_kind kind);
 
-static inline hp_tensor scope_adopt(hp_ctx *c, void *counted) {
-    return scope_adopt_as(c, counted, HANDLE_TENSOR);
+static inline hp_tensor scope_adopt(hp_ctx *c, void *instance) {
+    return scope_adopt_as(c, instance, HANDLE_TENSOR);
 }
 
 /* The object behind a handle, borrowed; NULL after an error. */

@@ -13,6 +13,7 @@ void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, te
 /* Copies `from`, which broadcasts to `to` and is converted to its dtype. */
 void tensor_copy(hp_ctx *c, const tensor *to, const tensor *from);
 
+/* Sets every element to `value`, converted to the tensor's dtype. */
 void tensor_fill(hp_ctx *c, const tensor *t, double value);
 
 /* A row-major copy in `dtype`. */

@@ -60,6 +60,7 @@ bool shape_covers(const shape *whole, const shape *part);
 /* The first `rank` dimensions. */
 shape shape_prefix(const shape *of, int rank);
 
+/* A shape for a message, as in "[8, 384]". */
 phrase shape_describe(const shape *of);
 
 /* Turns a dimension that may count from the end into one from 0 to rank - 1. A scalar is taken to

@@ -63,9 +63,10 @@ static inline bool tensor_is_meta(const tensor *t) {
 /* Whether the tensor has data. It records an error for one on meta. */
 bool tensor_check_has_data(hp_ctx *c, const tensor *t);
 
+/* A row-major tensor of zeros on the CPU. */
 tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 
-/* The same view of the same storage, without any history. */
+/* Another tensor with the same view of the same storage, and without any history. */
 tensor *tensor_alias(hp_ctx *c, const tensor *t);
 
 /* What a parameter's unshard hook gives in its place. The innermost scope holds it. */
@@ -107,6 +108,7 @@ static inline tile tensor_tile(const tensor *t) {
     return t->layout ? tile_own(t->layout, &t->shape) : tile_whole(t->shape.sizes, t->shape.rank);
 }
 
+/* The elements in this worker's part. */
 int64_t tensor_local_count(const tensor *t);
 
 static inline size_t tensor_local_bytes(const tensor *t) {
@@ -129,6 +131,7 @@ void tensor_make_row_major(tensor *t);
 /* Turns a plain tensor into a view of a shape that it broadcasts to. */
 void tensor_broadcast(tensor *t, const shape *to);
 
+/* Whether the tensor, or a DTensor's local part, is contiguous. */
 bool tensor_is_row_major(const tensor *t);
 
 /* Whether nothing else can see the tensor or its storage, so that it may be written to. */

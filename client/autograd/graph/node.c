@@ -59,8 +59,7 @@ edge node_edge_to(hp_ctx *c, tensor *t) {
         t->node = create_node(c, NULL, 0, 1, 0);
         if (!t->node)
             return (edge){0};
-        t->node->output_specs[0] =
-            (spec){.dtype = t->dtype, .shape = t->shape, .layout = t->layout};
+        t->node->output_specs[0] = spec_of_tensor(t);
         node_retain_grad(&t->node->outputs[0], t);
     }
     return (edge){.source = t->node, .output = t->output};
@@ -93,8 +92,7 @@ static void link_inputs(hp_ctx *c, node *self, const op_call *call) {
         tensor *input = call->inputs[i];
         if (!input)
             continue;
-        self->input_specs[i] =
-            (spec){.dtype = input->dtype, .shape = input->shape, .layout = input->layout};
+        self->input_specs[i] = spec_of_tensor(input);
         if (!input->requires_grad)
             continue;
         self->edges[i] = node_edge_to(c, input);
@@ -156,8 +154,7 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
     }
     for (int i = 0; i < call->output_count; i++) {
         tensor *output = call->outputs[i];
-        self->output_specs[i] =
-            (spec){.dtype = output->dtype, .shape = output->shape, .layout = output->layout};
+        self->output_specs[i] = spec_of_tensor(output);
         if (has_gradient(call->op, i, output->dtype))
             node_give_history(output, (edge){.source = self, .output = i});
     }

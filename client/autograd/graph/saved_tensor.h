@@ -24,8 +24,8 @@ struct saved_tensor_hooks {
     bool can_unpack; /* only then may its saved tensors drop their data */
 };
 
-/* It must not move in memory. All zeros is an empty one. It holds a reference to each object in
- * it. */
+/* A tensor that is saved for backward. It holds a reference to each object in it, and must not move
+ * in memory. All zeros is an empty one. */
 struct saved_tensor {
     tensor *value; /* an alias without history; it has no storage while the data is away */
     offloaded_storage *offloaded; /* where the data is while it is offloaded, or NULL */
@@ -60,4 +60,5 @@ tensor *saved_tensor_unpack(hp_ctx *c, saved_tensor *self, const char *role, int
 /* Frees the data's memory, if it can be recomputed or read from the swap file again. */
 void saved_tensor_evict(hp_ctx *c, saved_tensor *self);
 
+/* Drops all its references, and leaves it empty. */
 void saved_tensor_release(hp_ctx *c, saved_tensor *self);

@@ -40,6 +40,10 @@ typedef struct spec {
     const hp_layout *layout; /* NULL for a plain tensor */
 } spec;
 
+static inline spec spec_of_tensor(const tensor *t) {
+    return (spec){.dtype = t->dtype, .shape = t->shape, .layout = t->layout};
+}
+
 /* What a backward rule works with, in a scope of its own. */
 typedef struct op_gradients {
     const void *attributes;
@@ -107,15 +111,15 @@ struct op {
     operand_set saves[OP_MAX_SAVING]; /* for each input, what its gradient is computed from */
     operand_set constant;             /* floating outputs that have no gradient */
 
-    /* Its sharding rule, and the sets of inputs that it is linear in; see sharding/rule.h. */
+    /* The op's sharding rule, and the sets of inputs that it is linear in; see sharding/rule.h. */
     void (*shard)(rule *r);
     operand_set linear[2];
     /* Adapts a copy of attributes that hold sizes, given the shapes of the local outputs. */
     void (*localize)(void *attributes, const shape *outputs);
     bool handles_layouts; /* it converts to or from DTensors, and has no sharding rule */
-    /* Its result is its input in the needed layout, and must not share the input's memory. */
+    /* The op's result is its input in the needed layout, and must not share the input's memory. */
     bool unshares;
-    /* Its backward rule shows gradients to the user, so they must have their tensors' layouts. */
+    /* The backward rule shows gradients to the user, so they must have their tensors' layouts. */
     bool shows_gradients;
 
     const void *family;       /* for an infer and a kernel that serve several ops */

@@ -1,5 +1,5 @@
 /* Activation checkpointing, the backward half: runs a region's block again to refill its saved
- * tensors. The public API calls this a replay. */
+ * tensors. hp_ctx_is_replaying is true meanwhile. */
 #pragma once
 
 #include "autograd/recompute/region.h"

@@ -63,12 +63,7 @@ hp_status hp_recompute(hp_ctx *c, const hp_callback *given_block, const hp_tenso
     hp_recompute_options options;
     SIZED_READ(c, &options, given, "hp_recompute_options");
     closure *block = closure_take(c, given_block, "the block");
-    recompute_block(c, block,
-                    &(block_operands){.inputs = inputs,
-                                      .input_count = input_count,
-                                      .outputs = outputs,
-                                      .output_count = output_count},
-                    &options);
+    recompute_block(c, block, BLOCK_OPERANDS(inputs, input_count, outputs, output_count), &options);
     recompute_destroy_policy(&options);
     object_release(c, block);
     return hp_check(c);

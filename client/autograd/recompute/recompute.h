@@ -14,6 +14,11 @@ typedef struct block_operands {
     int64_t output_count;
 } block_operands;
 
+/* A pointer to block_operands that last as long as the enclosing C block. */
+#define BLOCK_OPERANDS(in, in_count, out, out_count) \
+    (&(block_operands){                              \
+        .inputs = (in), .input_count = (in_count), .outputs = (out), .output_count = (out_count)})
+
 /* As hp_recompute, but it borrows the policy's payload. After an error the outputs are poison. */
 void recompute_block(hp_ctx *c, closure *block, const block_operands *io,
                      const hp_recompute_options *options);
