@@ -18,5 +18,6 @@ add_library(hp_program STATIC ${sources})
 target_link_libraries(hp_program PUBLIC hp_common)
 
 # What hpctl and hpd's page both make of a Report.
-add_library(hp_report STATIC report/describe.c report/json.c)
+file(GLOB sources CONFIGURE_DEPENDS report/*.c)
+add_library(hp_report STATIC ${sources})
 target_link_libraries(hp_report PUBLIC hp_common PkgConfig::jansson)

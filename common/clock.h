@@ -3,10 +3,10 @@
 
 #include <time.h>
 
-/* For deadlines and durations. */
+/* The monotonic clock, for deadlines and durations. */
 double clock_monotonic(void);
 
-/* Since 1970, for people. */
+/* The wall clock, since 1970, for times that people see. */
 double clock_unix(void);
 
 struct timespec clock_to_timespec(double seconds);

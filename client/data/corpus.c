@@ -1,4 +1,7 @@
-/* Finds the files of a data set. */
+/* Lists the files of a corpus, walking its folders, and hashes what the token cache needs of them.
+ */
+#include "data/corpus.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -6,17 +9,16 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "data/corpus.h"
 #include "data/format.h"
 #include "io/file.h"
 
 enum { MOST_NAMED = 8, ROOM_FOR_THE_REST = 32 };
 
 /* The folders that lead to a file, from the innermost. */
-typedef struct ancestor {
-    const struct ancestor *parent;
+typedef struct folder_chain {
+    const struct folder_chain *parent;
     const struct stat *status;
-} ancestor;
+} folder_chain;
 
 static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
@@ -28,8 +30,8 @@ static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct sta
     if (!files)
         return false;
     self->files = files;
-    /* The name's format is among them, since a link can give a file another. */
-    const int64_t facts[] = {(int64_t)status->st_ino,  status->st_size,
+    /* The format that the name suggests is hashed too, since a link can give a file another. */
+    const int64_t state[] = {(int64_t)status->st_ino,  status->st_size,
                              status->st_mtim.tv_sec,   status->st_mtim.tv_nsec,
                              status->st_ctim.tv_sec,   status->st_ctim.tv_nsec,
                              data_format_of_name(path)};
@@ -39,7 +41,7 @@ static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct sta
                                          .role = FILE_TRAINS,
                                          .root = self->roots,
                                          .bytes = status->st_size,
-                                         .signature = XXH3_64bits(facts, sizeof facts)};
+                                         .state_hash = XXH3_64bits(state, sizeof state)};
     return ctx_ok(c);
 }
 
@@ -51,13 +53,13 @@ static bool is_excluded(const hp_dataset_options *options, const char *path) {
 }
 
 static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
-                     const ancestor *above) {
+                     const folder_chain *above) {
     struct stat status;
     if (stat(path, &status) != 0)
         return CTX_FAIL(c, HP_ERROR_FILE, "cannot open %s: %s", path, strerror(errno));
     if (!S_ISDIR(status.st_mode))
         return add_file(c, self, path, &status);
-    for (const ancestor *each = above; each; each = each->parent)
+    for (const folder_chain *each = above; each; each = each->parent)
         if (is_same_file(each->status, &status))
             return CTX_FAIL(c, HP_ERROR_FILE, "%s is a link to a folder that holds it", path);
     folder_listing names;
@@ -66,7 +68,7 @@ static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset
     for (int i = 0; i < names.count && ctx_ok(c); i++) {
         file_path inner = path_in(path, folder_listing_at(&names, i));
         size_t first = self->count;
-        add_path(c, self, inner.text, options, &(ancestor){.parent = above, .status = &status});
+        add_path(c, self, inner.text, options, &(folder_chain){.parent = above, .status = &status});
         if (is_excluded(options, inner.text))
             for (size_t k = first; k < self->count; k++)
                 self->files[k].is_excluded = true;
@@ -85,12 +87,12 @@ static bool add_root(hp_ctx *c, corpus *self, const char *path, const hp_dataset
         return CTX_FAIL(c, HP_ERROR_FILE, "the folder %s has no files", path);
     file_path real;
     const char *name = realpath(path, real.text) ? real.text : path;
-    self->name = XXH3_64bits_withSeed(name, strlen(name), self->name);
+    self->name_hash = XXH3_64bits_withSeed(name, strlen(name), self->name_hash);
     if (self->as_in_0_1 || !path_is_folder(path))
         return true;
     for (corpus_file *file = self->files + first; file < self->files + self->count; file++)
         file->name += strlen(path) + strspn(file->name + strlen(path), "/");
-    corpus_assign_roles(self->files + first, self->count - first);
+    splits_assign_roles(self->files + first, self->count - first);
     return true;
 }
 
@@ -100,20 +102,20 @@ static void drop_repeats(corpus *self) {
     for (size_t i = self->count; i-- > 0;) {
         const corpus_file *file = &self->files[i];
         if (file->role == FILE_TRAINS)
-            json_object_setn_new_nocheck(roots, (const char *)&file->signature,
-                                         sizeof file->signature,
+            json_object_setn_new_nocheck(roots, (const char *)&file->state_hash,
+                                         sizeof file->state_hash,
                                          json_integer((json_int_t)file->root));
     }
     for (corpus_file *file = self->files; file < self->files + self->count; file++) {
         const json_t *root =
-            json_object_getn(roots, (const char *)&file->signature, sizeof file->signature);
+            json_object_getn(roots, (const char *)&file->state_hash, sizeof file->state_hash);
         if (root && (size_t)json_integer_value(root) != file->root)
             file->role = FILE_ELSEWHERE;
     }
     json_decref(roots);
 }
 
-/* As in "a.jsonl, b.jsonl and 20 more". */
+/* Lists the files that have a role, as in "a.jsonl, b.jsonl and 20 more". */
 static void name_files(const corpus *self, file_role role, char names[HP_DATASET_NAMES_SIZE]) {
     size_t named = 0;
     size_t more = 0;
@@ -133,7 +135,7 @@ static void name_files(const corpus *self, file_role role, char names[HP_DATASET
 
 static void keep_only(hp_ctx *c, corpus *self, file_role role) {
     size_t kept = 0;
-    self->signature = self->name;
+    self->state_hash = self->name_hash;
     for (size_t i = 0; i < self->count; i++) {
         corpus_file file = self->files[i];
         if (file.role != role) {
@@ -142,8 +144,8 @@ static void keep_only(hp_ctx *c, corpus *self, file_role role) {
         }
         self->files[kept++] = file;
         self->bytes += file.bytes;
-        self->signature =
-            XXH3_64bits_withSeed(&file.signature, sizeof file.signature, self->signature);
+        self->state_hash =
+            XXH3_64bits_withSeed(&file.state_hash, sizeof file.state_hash, self->state_hash);
     }
     self->count = kept;
 }
@@ -171,7 +173,7 @@ bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_opt
     name_files(self, FILE_UNUSED, info->unused_files);
     file_role role = options->takes_held_out && *info->held_out_files ? FILE_HELD_OUT : FILE_TRAINS;
     const uint8_t ways[] = {self->packs_texts, self->as_in_0_1, (uint8_t)role};
-    self->name = XXH3_64bits_withSeed(ways, sizeof ways, self->name);
+    self->name_hash = XXH3_64bits_withSeed(ways, sizeof ways, self->name_hash);
     keep_only(c, self, role);
     return true;
 }

@@ -1,4 +1,4 @@
-/* A table is rows of as many fields each, usually after a row of column names. */
+/* Recognizes CSV and TSV: rows of as many fields each, usually after a row of column names. */
 #include "data/csv_sniffer.h"
 
 #include <ctype.h>
@@ -11,7 +11,7 @@ enum { MOST_TITLE_ROWS = 4, SAMPLED_ROWS = 32, LONGEST_NAME = 40, LONGEST_QUOTED
 
 static const char LETTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
 
-typedef struct row {
+typedef struct csv_row {
     int fields;
     int known;      /* fields that are keys of records, such as "prompt" */
     bool has_words; /* every field is one word, with no space around it */
@@ -19,7 +19,7 @@ typedef struct row {
     bool has_punctuation; /* a separator stands as it does in prose, in code or in a log */
     bool has_sentence;    /* before the last field, and so more than a label */
     const char *end;      /* of its last field */
-} row;
+} csv_row;
 
 static const char *end_of_field(const char *field, char separator) {
     const char *at = field + strspn(field, " ");
@@ -62,8 +62,8 @@ static bool is_punctuation(const char *field, const char *end) {
            (isdigit(before) && isdigit(after) && field + strcspn(field, " :[") < end);
 }
 
-static row read_row(const char *text, char separator) {
-    row found = {.has_words = true};
+static csv_row read_row(const char *text, char separator) {
+    csv_row found = {.has_words = true};
     for (const char *field = text;; field = found.end + 1) {
         found.end = end_of_field(field, separator);
         bool is_index = found.end == text; /* pandas gives its first column no name */
@@ -84,18 +84,18 @@ static const char *next_line(const char *at) {
     return at + strspn(at, "\r\n");
 }
 
-/* Of the first rows of a text. */
-typedef struct tally {
+/* Counts over the first rows of a text. */
+typedef struct row_counts {
     int rows;
     int alike;      /* have a given count of fields */
-    int punctuated; /* as row.has_punctuation tells */
-    int sentences;  /* as row.has_sentence tells */
-} tally;
+    int punctuated; /* as csv_row.has_punctuation tells */
+    int sentences;  /* as csv_row.has_sentence tells */
+} row_counts;
 
-static tally count_rows(const char *at, char separator, int fields, bool goes_on) {
-    tally found = {0};
+static row_counts count_rows(const char *at, char separator, int fields, bool goes_on) {
+    row_counts found = {0};
     for (; *at && found.rows < SAMPLED_ROWS; found.rows++) {
-        row next = read_row(at, separator);
+        csv_row next = read_row(at, separator);
         if (goes_on && *next.end == '\0')
             break;
         found.alike += next.fields == fields;
@@ -109,17 +109,17 @@ static tally count_rows(const char *at, char separator, int fields, bool goes_on
 /* Two usual names mark a header, if most rows agree with it. Other names do only in the first line,
  * and if all rows agree. */
 static bool is_header(const char *line, char separator, bool is_first, bool goes_on) {
-    row header = read_row(line, separator);
+    csv_row header = read_row(line, separator);
     if (header.fields < 2 || header.has_long_field)
         return false;
-    tally below = count_rows(next_line(header.end), separator, header.fields, goes_on);
+    row_counts below = count_rows(next_line(header.end), separator, header.fields, goes_on);
     if (header.known >= 2)
         return 2 * below.alike > below.rows || (is_first && header.has_words);
     return is_first && header.has_words && below.alike == below.rows &&
            below.rows + header.known >= 2;
 }
 
-phrase table_header_find(const char *text, bool goes_on) {
+phrase csv_find_header(const char *text, bool goes_on) {
     const char *line = text;
     for (int titles = 0; *line && titles <= MOST_TITLE_ROWS; titles++, line = next_line(line)) {
         size_t length = strcspn(line, "\r\n");
@@ -139,10 +139,10 @@ phrase table_header_find(const char *text, bool goes_on) {
 }
 
 /* A tab also follows a speaker's name, a verse's number or the time in a log. */
-bool table_has_only_rows(const char *text, bool goes_on) {
+bool csv_has_only_rows(const char *text, bool goes_on) {
     for (const char *separator = ",;\t"; *separator; separator++) {
         int fields = read_row(text, *separator).fields;
-        tally all = count_rows(text, *separator, fields, goes_on);
+        row_counts all = count_rows(text, *separator, fields, goes_on);
         if (fields >= 2 && all.rows >= FEWEST_BARE_ROWS && all.alike == all.rows &&
             2 * all.punctuated < all.rows && (*separator != '\t' || all.sentences > 0))
             return true;

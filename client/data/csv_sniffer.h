@@ -5,7 +5,7 @@
 
 /* The header row of the table that a text is, or an empty phrase if it is none. A text that
  * `goes_on` may break off inside a row. */
-phrase table_header_find(const char *text, bool goes_on);
+phrase csv_find_header(const char *text, bool goes_on);
 
-/* Whether a text is a table that has no header, or none that table_header_find knows. */
-bool table_has_only_rows(const char *text, bool goes_on);
+/* Whether a text is a table that has no header, or none that csv_find_header knows. */
+bool csv_has_only_rows(const char *text, bool goes_on);

@@ -1,4 +1,4 @@
-/* Splits and shuffles samples, and reads them in batches. */
+/* The data set: splits and shuffles samples, and reads them in batches. */
 #include <inttypes.h>
 
 #include "data/sample_store.h"
@@ -11,11 +11,12 @@
  */
 static const uint64_t DRAW_COUNTER = UINT64_MAX;
 
-/* A range of places. A place is a sample's number, unless some samples have been drawn: then the
- * places stand for the first `drawn_from` samples in an order that the seed chooses. */
+/* A data set is a range of indices. An index is a sample's number, unless some samples have been
+ * drawn for validation: then the indices stand for the first `drawn_from` samples in an order that
+ * the seed chooses. */
 struct hp_dataset {
     object base;
-    sample_store *store; /* counted */
+    sample_store *store; /* holds a reference */
     int64_t first;
     int64_t count;
     int64_t drawn_from; /* or 0 */
@@ -34,7 +35,7 @@ hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
         *out = NULL;
     if (length < 0 || length > INT32_MAX)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a sample cannot have a length of %" PRId64, length);
-    if (!ctx_require(c, out, "the place for the data set") ||
+    if (!ctx_require(c, out, "hp_dataset_create: out") ||
         !SIZED_READ(c, &options, given, "hp_dataset_options"))
         return hp_check(c);
     hp_dataset *self = object_create(c, sizeof *self, finalize);
@@ -55,7 +56,8 @@ static hp_status take_samples(hp_ctx *c, hp_dataset *data, int64_t count, bool d
                               hp_dataset **out) {
     if (out)
         *out = NULL;
-    if (!ctx_require(c, out, "the place for the data set") || !ctx_require(c, data, "the data set"))
+    if (!ctx_require(c, out, "hp_dataset_create_from_end or _held_out: out") ||
+        !ctx_require(c, data, "the data set"))
         return hp_check(c);
     if (count < 1 || count >= data->count)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
@@ -97,14 +99,14 @@ int64_t hp_dataset_size(const hp_dataset *data) {
 }
 
 static sample_span sample_at(const hp_dataset *self, int64_t position) {
-    int64_t place = position % self->count;
+    int64_t index = position % self->count;
     uint64_t epoch = (uint64_t)(position / self->count);
     if (self->is_shuffled)
-        place = shuffle_at(random_bits(self->seed, epoch), self->count, place);
-    place += self->first;
+        index = shuffle_at(random_bits(self->seed, epoch), self->count, index);
+    index += self->first;
     if (self->drawn_from > 0)
-        place = shuffle_at(random_bits(self->seed, DRAW_COUNTER), self->drawn_from, place);
-    return sample_store_at(self->store, place);
+        index = shuffle_at(random_bits(self->seed, DRAW_COUNTER), self->drawn_from, index);
+    return sample_store_at(self->store, index);
 }
 
 static int64_t length_of_batch(const hp_dataset *self, int64_t first, int64_t count) {
@@ -117,15 +119,15 @@ static int64_t length_of_batch(const hp_dataset *self, int64_t first, int64_t co
 }
 
 /* One row of a batch. */
-typedef struct row {
+typedef struct batch_row {
     int64_t length;
     int64_t *tokens; /* room for one more than that */
     int64_t *inputs;
     int64_t *targets;
-} row;
+} batch_row;
 
-/* Padding repeats the last token. Gives the count of targets. */
-static int64_t read_sample(hp_ctx *c, const token_file *file, sample_span span, row to) {
+/* Reads a sample into a row, and gives the count of its targets. Padding repeats the last token. */
+static int64_t read_sample(hp_ctx *c, const token_file *file, sample_span span, batch_row to) {
     int64_t end = (int64_t)span.inputs + 1;
     if (!token_file_read(c, file, span.offset, end, to.tokens))
         return 0;
@@ -140,7 +142,7 @@ static int64_t read_sample(hp_ctx *c, const token_file *file, sample_span span, 
 hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
                           hp_tensor *inputs, hp_tensor *targets, int64_t *target_count) {
     if (!inputs || !targets)
-        return hp_fail(c, HP_ERROR_ARGUMENT, "the place for a batch is NULL");
+        return hp_fail(c, HP_ERROR_ARGUMENT, "hp_dataset_read: inputs or targets is NULL");
     *inputs = POISON;
     *targets = POISON;
     if (first < 0 || count < 0 || first > INT64_MAX - count)
@@ -154,12 +156,12 @@ hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t co
     int64_t *tokens = memory_array(c, (size_t)length + 1, sizeof *tokens);
     int64_t found = 0;
     for (int64_t i = 0; given && following && i < count && ctx_ok(c); i++)
-        found +=
-            read_sample(c, &data->store->tokens, sample_at(data, first + i),
-                        (row){.length = length,
-                              .tokens = tokens,
-                              .inputs = (int64_t *)tensor_host_data(c, given) + i * length,
-                              .targets = (int64_t *)tensor_host_data(c, following) + i * length});
+        found += read_sample(
+            c, &data->store->tokens, sample_at(data, first + i),
+            (batch_row){.length = length,
+                        .tokens = tokens,
+                        .inputs = (int64_t *)tensor_host_data(c, given) + i * length,
+                        .targets = (int64_t *)tensor_host_data(c, following) + i * length});
     memory_free(c, tokens);
     *inputs = scope_adopt(c, given);
     *targets = scope_adopt(c, following);

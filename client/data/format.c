@@ -151,7 +151,8 @@ static bool mentions_record_key(const char *text) {
     return false;
 }
 
-/* `text` is the start of the file, from its first character that is not blank. */
+/* Finds the format from the contents. `text` is the start of the file, from its first character
+ * that is not blank. */
 static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on) {
     data_format named = data_format_of_name(path);
     if (*text == '[' && named != FORMAT_JSON_LINES && strchr("[{\"", *skip_blanks(text + 1)) &&
@@ -163,9 +164,9 @@ static data_format classify(hp_ctx *c, const char *path, const char *text, bool 
     if (has_object_lines(text) ||
         (*text == '{' && mentions_record_key(text) && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
-    phrase header = table_header_find(text, goes_on);
+    phrase header = csv_find_header(text, goes_on);
     if (*header.text || named == FORMAT_TABLE ||
-        (named == FORMAT_TEXT && table_has_only_rows(text, goes_on)))
+        (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on)))
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s is a table (CSV or TSV)%s%s, which is not supported; write its rows as "
                       "JSON Lines, with \"text\", or \"prompt\" and \"completion\"; if it is meant "

@@ -14,6 +14,6 @@ typedef enum data_format {
 /* What a path's suffix suggests, in any letter case. No suffix is FORMAT_TEXT. */
 data_format data_format_of_name(const char *path);
 
-/* Gives FORMAT_TEXT or FORMAT_JSON_LINES. For a file in any other format it records an error that
- * names the format, and says how to convert it. */
+/* Reads a file's start, and gives FORMAT_TEXT or FORMAT_JSON_LINES. For a file in any other format
+ * it records an error that names the format, and says how to convert it. */
 data_format data_format_detect(hp_ctx *c, const char *path);

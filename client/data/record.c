@@ -1,13 +1,15 @@
 /* Finds the text, or the prompt and the completion, of a JSON record. */
+#include "data/record.h"
+
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
-#include "data/record.h"
+#include "common/text/text.h"
 
 #define SHAPES "a record needs \"text\", or \"prompt\" and \"completion\""
 
-/* A shorter string may lie in a text by chance. */
+/* A string of fewer bytes than this may lie in a text by chance. */
 enum { TELLING_BYTES = 20 };
 
 /* The keys under which a conversation has its messages, with spaces between them. */
@@ -53,7 +55,7 @@ bool record_is_known_key(const char *key, size_t length) {
     return is_conversation_key(key, length) || is_among(key, length, EXAMPLE_KEYS);
 }
 
-/* In any letter case. */
+/* The value of a key in any letter case, or NULL. */
 static json_t *get(json_t *fields, const char *name) {
     json_t *found = json_object_get(fields, name);
     for (void *at = json_object_iter(fields); at && !found; at = json_object_iter_next(fields, at))
@@ -66,7 +68,7 @@ static record_part part_of(const json_t *string) {
     return (record_part){.bytes = json_string_value(string), .length = json_string_length(string)};
 }
 
-/* As exporters fill the columns that a record lacks. */
+/* Whether a value is missing, null or empty, as exporters fill the columns that a record lacks. */
 static bool is_blank(const json_t *value) {
     return !value || json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
            (json_is_array(value) && !json_array_size(value)) ||
@@ -189,7 +191,8 @@ bool record_read(json_t *value, record *out, failure *complaint) {
            check_other_keys(value, out, complaint);
 }
 
-/* Some scripts have no spaces, and none of those is ASCII. */
+/* Whether a string looks like a sentence. Some scripts have no spaces, and none of those is ASCII.
+ */
 static bool is_prose(record_part text) {
     for (size_t i = 0; text.length >= TELLING_BYTES && i < text.length; i++)
         if (text.bytes[i] == ' ' || !isascii(text.bytes[i]))

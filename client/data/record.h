@@ -1,9 +1,9 @@
-/* One example of a data set: what its JSON means, and its tokens. */
+/* One example of a data set: a text, or a prompt and its completion. */
 #pragma once
 
 #include <jansson.h>
 
-#include "tokenizer/tokenizer.h"
+#include "common/failure.h"
 
 typedef struct record_part {
     const char *bytes;
@@ -19,22 +19,9 @@ typedef struct record {
 /* Whether a key or a column's name is one that data sets use for a part of an example. */
 bool record_is_known_key(const char *key, size_t length);
 
-/* False for a value that is no record, or has a key that would change its meaning. `complaint` then
- * completes a sentence whose subject is the record. */
+/* Reads a record from JSON. False for a value that is no record, or has a key that would change its
+ * meaning. `complaint` then completes a sentence whose subject is the record. */
 bool record_read(json_t *value, record *out, failure *complaint);
 
-/* After record_read: an unknown key that holds a sentence, or NULL. */
+/* An unknown key that holds a sentence, in a value that record_read has accepted; or NULL. */
 const char *record_find_unused_prose(json_t *value);
-
-/* Puts into an empty list the tokens that TRL's SFTTrainer gives the record: those of its joined
- * text, with one begin token if the tokenizer adds it, and one end token, which the tokenizer must
- * have. `prompt_length` receives how many of them do not train. */
-bool record_encode(hp_ctx *c, hp_tokenizer *tokenizer, const record *self, token_list *out,
-                   size_t *prompt_length);
-
-/* For the tokenizer's opening and then a text's own tokens: removes the opening if the text has it
- * already, and tells whether it did. */
-bool record_drop_doubled_opening(const hp_tokenizer *tokenizer, token_list *tokens);
-
-/* Adds the tokenizer's closing, unless the tokens end with it already. */
-bool record_add_closing(hp_ctx *c, const hp_tokenizer *tokenizer, token_list *tokens);

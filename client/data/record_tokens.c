@@ -1,42 +1,40 @@
-/* Tokenizes a record. */
+/* Tokenizes a record, and finds the token at which its loss begins. */
+#include "data/record_tokens.h"
+
 #include <string.h>
 
-#include "data/record.h"
-
-static bool add_all(hp_ctx *c, token_list *self, const token_list *more) {
-    return token_list_add(c, self, more->items, more->count);
-}
-
-bool record_drop_doubled_opening(const hp_tokenizer *tokenizer, token_list *tokens) {
-    size_t opening = tokenizer->opening.count;
-    if (opening == 0 || tokens->count <= opening || tokens->items[opening] != tokens->items[0])
+bool record_drop_doubled_prefix(const hp_tokenizer *tokenizer, token_list *tokens) {
+    size_t prefix = tokenizer->prefix.count;
+    if (prefix == 0 || tokens->count <= prefix || tokens->items[prefix] != tokens->items[0])
         return false;
-    tokens->count -= opening;
-    memmove(tokens->items, tokens->items + opening, tokens->count * sizeof *tokens->items);
+    tokens->count -= prefix;
+    memmove(tokens->items, tokens->items + prefix, tokens->count * sizeof *tokens->items);
     return true;
 }
 
-bool record_add_closing(hp_ctx *c, const hp_tokenizer *tokenizer, token_list *tokens) {
-    const token_list *closing = &tokenizer->closing;
-    bool is_closed = closing->count == 0 ||
-                     (tokens->count >= closing->count &&
-                      memcmp(tokens->items + tokens->count - closing->count, closing->items,
-                             closing->count * sizeof *closing->items) == 0);
-    return is_closed || add_all(c, tokens, closing);
+bool record_add_suffix(hp_ctx *c, const hp_tokenizer *tokenizer, token_list *tokens) {
+    const token_list *suffix = &tokenizer->suffix;
+    bool has_suffix =
+        suffix->count == 0 || (tokens->count >= suffix->count &&
+                               memcmp(tokens->items + tokens->count - suffix->count, suffix->items,
+                                      suffix->count * sizeof *suffix->items) == 0);
+    return has_suffix || token_list_extend(c, tokens, suffix);
 }
 
-/* Returns whether the text has the begin token itself, and so needs none of the tokenizer's. */
-static bool encode_opened(hp_ctx *c, hp_tokenizer *tokenizer, record_part text, token_list *out) {
-    return add_all(c, out, &tokenizer->opening) &&
+/* Encodes a text after the prefix. Returns whether the text has the begin token itself, and so
+ * needs none of the tokenizer's. */
+static bool encode_with_prefix(hp_ctx *c, hp_tokenizer *tokenizer, record_part text,
+                               token_list *out) {
+    return token_list_extend(c, out, &tokenizer->prefix) &&
            tokenizer_encode(c, tokenizer, text.bytes, text.length, out) &&
-           record_drop_doubled_opening(tokenizer, out);
+           record_drop_doubled_prefix(tokenizer, out);
 }
 
 /* A token may span the prompt's end, as " yes" does after "Answer: ". It trains. */
 static size_t count_prompt_tokens(hp_ctx *c, hp_tokenizer *tokenizer, record_part prompt,
                                   const token_list *joined) {
     token_list alone = {0};
-    encode_opened(c, tokenizer, prompt, &alone);
+    encode_with_prefix(c, tokenizer, prompt, &alone);
     size_t count = 0;
     while (count < alone.count && count < joined->count &&
            alone.items[count] == joined->items[count])
@@ -54,13 +52,13 @@ bool record_encode(hp_ctx *c, hp_tokenizer *tokenizer, const record *self, token
     if (self->prompt.bytes)
         memcpy(joined, self->prompt.bytes, self->prompt.length);
     memcpy(joined + self->prompt.length, self->text.bytes, self->text.length);
-    bool is_marked =
-        encode_opened(c, tokenizer, (record_part){.bytes = joined, .length = length}, out);
+    bool has_own_prefix =
+        encode_with_prefix(c, tokenizer, (record_part){.bytes = joined, .length = length}, out);
     memory_free(c, joined);
 
     *prompt_length = self->prompt.bytes ? count_prompt_tokens(c, tokenizer, self->prompt, out) : 0;
     int32_t end = (int32_t)tokenizer->info.end_token;
     if (out->count == *prompt_length || out->items[out->count - 1] != end)
         token_list_add(c, out, &end, 1);
-    return ctx_ok(c) && (is_marked || record_add_closing(c, tokenizer, out));
+    return ctx_ok(c) && (has_own_prefix || record_add_suffix(c, tokenizer, out));
 }

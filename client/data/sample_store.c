@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "data/token_cache.h"
+
 static void finalize(hp_ctx *c, void *object_pointer) {
     sample_store *self = object_pointer;
     token_file_close(&self->tokens);
@@ -21,9 +23,9 @@ static bool add_span(hp_ctx *c, sample_store *self, sample_span span) {
 }
 
 /* A text that is too long goes on in further samples. A completion cannot, without its prompt. */
-static void add_record(hp_ctx *c, sample_store *self, int64_t offset, record_head head) {
-    int64_t inputs = (int64_t)head.length - 1;
-    int64_t first_target = max_i64(head.prompt_length, 1);
+static void add_record(hp_ctx *c, sample_store *self, int64_t offset, record_header header) {
+    int64_t inputs = (int64_t)header.length - 1;
+    int64_t first_target = max_i64(header.prompt_length, 1);
     if (first_target > min_i64(inputs, self->length)) {
         self->info.left_out++;
         return;
@@ -32,7 +34,7 @@ static void add_record(hp_ctx *c, sample_store *self, int64_t offset, record_hea
     *(is_text ? &self->info.divided : &self->info.truncated) += inputs > self->length;
     for (int64_t at = 0; at < (is_text ? inputs : 1) && ctx_ok(c); at += self->length)
         add_span(c, self,
-                 (sample_span){.offset = offset + at * self->tokens.facts.width,
+                 (sample_span){.offset = offset + at * self->tokens.trailer.width,
                                .inputs = (uint32_t)min_i64(inputs - at, self->length),
                                .first_target = (uint32_t)first_target});
 }
@@ -43,13 +45,14 @@ static bool index_records(hp_ctx *c, sample_store *self, const char *names) {
     self->spans = memory_array(c, self->capacity, sizeof *self->spans);
     int64_t offset = 0;
     for (int64_t i = 0; i < records && ctx_ok(c); i++) {
-        record_head head;
+        record_header header;
         failure why;
-        if (!file_check(c, input_read(&self->tokens.file, offset, &head, sizeof head, &why), &why))
+        if (!file_check(c, input_read(&self->tokens.file, offset, &header, sizeof header, &why),
+                        &why))
             return false;
-        offset += (int64_t)sizeof head;
-        add_record(c, self, offset, head);
-        offset += head.length * self->tokens.facts.width;
+        offset += (int64_t)sizeof header;
+        add_record(c, self, offset, header);
+        offset += header.length * self->tokens.trailer.width;
     }
     if (!ctx_ok(c))
         return false;
@@ -74,14 +77,14 @@ static bool cut_stream(hp_ctx *c, sample_store *self, const char *names) {
 }
 
 static bool cut(hp_ctx *c, sample_store *self, int64_t length, const hp_dataset_options *options) {
-    const token_trailer *facts = &self->tokens.facts;
+    const token_trailer *trailer = &self->tokens.trailer;
     hp_dataset_info *info = &self->info;
     info->hash = self->tokens.tokens_hash;
-    info->tokens = facts->tokens;
-    info->prompts = facts->prompts;
-    info->texts = facts->texts;
+    info->tokens = trailer->tokens;
+    info->prompts = trailer->prompts;
+    info->texts = trailer->texts;
     info->was_cached = self->tokens.was_cached;
-    bool has_records = facts->prompts + facts->texts > 0;
+    bool has_records = trailer->prompts + trailer->texts > 0;
     self->is_ragged = options->is_ragged || length == 0;
     self->length = length > 0 ? length : (has_records ? INT32_MAX : HP_DATASET_TEXT_LENGTH);
     if (length == 0 && options->max_length > 0)
@@ -113,7 +116,7 @@ sample_span sample_store_at(const sample_store *self, int64_t sample) {
     if (self->spans)
         return self->spans[sample];
     int64_t first = sample * self->length;
-    return (sample_span){.offset = first * self->tokens.facts.width,
+    return (sample_span){.offset = first * self->tokens.trailer.width,
                          .inputs = (uint32_t)min_i64(self->info.tokens - 1 - first, self->length),
                          .first_target = 1};
 }

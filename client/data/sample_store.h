@@ -3,7 +3,7 @@
 
 #include "data/token_file.h"
 
-/* A stretch of a token file. */
+/* Where a sample lies in a token file. */
 typedef struct sample_span {
     int64_t offset;        /* in bytes */
     uint32_t inputs;       /* it has one token more than that */

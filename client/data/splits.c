@@ -1,21 +1,28 @@
 /* Finds a folder's splits by the words that Hugging Face's `datasets` looks for in its names. */
+#include "data/splits.h"
+
 #include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
 #include "common/files/file.h"
-#include "data/corpus.h"
 #include "data/format.h"
 
 #define SEPARATORS "/-._ 0123456789"
 
-/* In the order in which they win, if a name has several. */
-typedef enum split { SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_NONE, SPLITS } split;
+/* The splits, in the order in which they win if a name has several. */
+typedef enum split_kind {
+    SPLIT_TRAIN,
+    SPLIT_VALIDATION,
+    SPLIT_TEST,
+    SPLIT_NONE,
+    SPLITS
+} split_kind;
 
 static const struct {
     const char *word;
-    split which;
+    split_kind which;
 } KEYWORDS[] = {
     {"train", SPLIT_TRAIN},      {"training", SPLIT_TRAIN}, {"validation", SPLIT_VALIDATION},
     {"valid", SPLIT_VALIDATION}, {"val", SPLIT_VALIDATION}, {"dev", SPLIT_VALIDATION},
@@ -23,27 +30,27 @@ static const struct {
     {"evaluation", SPLIT_TEST},  {"heldout", SPLIT_TEST},   {"holdout", SPLIT_TEST},
 };
 
-/* For fnmatch, with the extensions of ksh. What describes a data set, or is left in its folder by
- * other programs. */
+/* Files that describe a data set, or that other programs leave in its folder. This pattern and the
+ * next two are for fnmatch, with the extensions of ksh. */
 static const char SIDE_FILES[] =
     "@(@(README|LICEN[CS]E|COPYING)?(.md|.txt|.rst)|README[._-]*.md|CITATION.cff|requirements.txt|"
     "@(config|state|dataset_info|dataset_infos|dataset_dict).json|Thumbs.db|desktop.ini)";
 
-/* What editors and browsers leave beside a file. */
+/* Backups and the like, which editors and browsers leave beside a file. */
 static const char LEFTOVERS[] = "@(*~|#*#|*.bak|*.orig|*:Zone.Identifier)";
 
-/* What makes a data set. */
+/* Scripts that build a data set. */
 static const char SCRIPTS[] = "*.@(py|ipynb|sh)";
 
 /* How many of a folder's files are of each kind. */
-typedef struct census {
-    size_t shared;           /* as take_census was given it */
+typedef struct file_counts {
+    size_t shared;           /* the bytes at the start of each name that are ignored */
     size_t of_split[SPLITS]; /* data files */
     size_t others;           /* such as source code */
     bool has_sure_split;
     int64_t bytes;
     int64_t record_bytes; /* of JSON Lines */
-} census;
+} file_counts;
 
 static const char *last_part(const char *name) {
     const char *slash = strrchr(name, '/');
@@ -55,7 +62,7 @@ static bool is_among(const char *name, const char *names) {
 }
 
 /* A keyword may have "set" after it. */
-static split split_of_word(const char *word, size_t length) {
+static split_kind split_of_word(const char *word, size_t length) {
     size_t ending = strlen("set");
     if (length > ending && strncasecmp(word + length - ending, "set", ending) == 0)
         length -= ending;
@@ -75,21 +82,22 @@ static size_t word_length(const char *word) {
 }
 
 /* The outermost folder or file name that has a keyword decides. */
-static split split_of_path(const char *name) {
-    split found = SPLIT_NONE;
+static split_kind split_of_path(const char *name) {
+    split_kind found = SPLIT_NONE;
     while (*name && (*name != '/' || found == SPLIT_NONE)) {
         size_t length = word_length(name);
-        split next = split_of_word(name, length);
+        split_kind next = split_of_word(name, length);
         found = next < found ? next : found;
         name += length > 0 ? length : 1;
     }
     return found;
 }
 
-/* Records that are named as test.jsonl is are that split in any folder. */
-static split split_of(const char *name) {
+/* A file of records whose whole name is a keyword, as in test.jsonl, is that split in any folder.
+ */
+static split_kind split_of(const char *name) {
     const char *own = last_part(name);
-    split whole = split_of_word(own, strcspn(own, "."));
+    split_kind whole = split_of_word(own, strcspn(own, "."));
     bool decides = whole != SPLIT_NONE && data_format_of_name(name) != FORMAT_TEXT;
     return decides ? whole : split_of_path(name);
 }
@@ -102,7 +110,7 @@ static bool is_data(const char *name) {
 static bool is_surely_split(const char *name) {
     if (data_format_of_name(name) != FORMAT_TEXT)
         return split_of(name) != SPLIT_NONE;
-    split whole = split_of_word(name, strcspn(name, "."));
+    split_kind whole = split_of_word(name, strcspn(name, "."));
     return whole == SPLIT_VALIDATION || whole == SPLIT_TEST;
 }
 
@@ -132,8 +140,8 @@ static size_t find_shared_start(const corpus_file *files, size_t count) {
 }
 
 /* The first `shared` bytes of a data file's name have no say in its split. */
-static census take_census(const corpus_file *files, size_t count, size_t shared) {
-    census found = {.shared = shared};
+static file_counts count_files(const corpus_file *files, size_t count, size_t shared) {
+    file_counts found = {.shared = shared};
     for (size_t i = 0; i < count; i++) {
         const char *name = files[i].name;
         if (!counts(&files[i]))
@@ -150,15 +158,15 @@ static census take_census(const corpus_file *files, size_t count, size_t shared)
     return found;
 }
 
-static size_t count_held_out(const census *all) {
+static size_t count_held_out(const file_counts *all) {
     return all->of_split[SPLIT_VALIDATION] + all->of_split[SPLIT_TEST];
 }
 
-static bool has_pair(const census *all) {
+static bool has_pair(const file_counts *all) {
     return all->of_split[SPLIT_TRAIN] > 0 && count_held_out(all) > 0;
 }
 
-static bool has_splits(const census *all) {
+static bool has_splits(const file_counts *all) {
     size_t training = all->of_split[SPLIT_TRAIN];
     size_t unnamed = all->of_split[SPLIT_NONE];
     return (all->has_sure_split && training + unnamed > 0) ||
@@ -166,7 +174,7 @@ static bool has_splits(const census *all) {
 }
 
 /* In a folder of source code or of notes, a README and a script are as much data as the rest. */
-static file_role role_without_splits(const census *all, const corpus_file *file) {
+static file_role role_without_splits(const file_counts *all, const corpus_file *file) {
     bool has_records = 2 * all->record_bytes > all->bytes;
     bool is_unused = is_among(file->name, LEFTOVERS) ||
                      ((has_records || all->others == 0) &&
@@ -174,7 +182,7 @@ static file_role role_without_splits(const census *all, const corpus_file *file)
     return is_unused && all->bytes > 0 ? FILE_UNUSED : FILE_TRAINS;
 }
 
-static file_role role_in_splits(const census *all, const corpus_file *file) {
+static file_role role_in_splits(const file_counts *all, const corpus_file *file) {
     if (!counts(file))
         return FILE_UNUSED;
     if (!is_data(file->name))
@@ -187,10 +195,10 @@ static file_role role_in_splits(const census *all, const corpus_file *file) {
     return roles[split_of(file->name + all->shared)];
 }
 
-void corpus_assign_roles(corpus_file *files, size_t count) {
-    census all = take_census(files, count, find_shared_start(files, count));
+void splits_assign_roles(corpus_file *files, size_t count) {
+    file_counts all = count_files(files, count, find_shared_start(files, count));
     if (count_held_out(&all) == 0 || !has_splits(&all))
-        all = take_census(files, count, 0);
+        all = count_files(files, count, 0);
     for (size_t i = 0; i < count; i++)
         files[i].role = (has_splits(&all) ? role_in_splits : role_without_splits)(&all, &files[i]);
 }

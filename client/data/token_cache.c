@@ -1,6 +1,8 @@
-/* One worker on a host tokenizes large data while the others wait, and later runs find it done. A
- * file in the cache is named by the corpus's name and the tokenizer, so newer tokens replace
- * older. */
+/* Finds or makes a corpus's token file. One worker on a host tokenizes large data while the others
+ * wait, and later runs find it done. A file in the cache is named by the corpus's name and the
+ * tokenizer, so newer tokens replace older. */
+#include "data/token_cache.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,13 +16,12 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
-#include "data/token_file.h"
 #include "runtime/environment.h"
-#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/regex.h"
 
 #define FALLBACK_FOLDER "/var/tmp"
 
-/* Less is tokenized in about the time that it takes to start. */
+/* Smaller data is tokenized in about the time that it takes to start. */
 static const int64_t SMALLEST_CACHED = 4 * MIB;
 static const double STALLED_SECONDS = 60;
 static const useconds_t POLL_MICROSECONDS = 20000;
@@ -38,11 +39,13 @@ static file_path cache_folder(void) {
 
 static file_path cached_path(const char *folder, const corpus *source,
                              const hp_tokenizer *tokenizer) {
-    uint64_t key = XXH3_64bits_withSeed(&source->name, sizeof source->name, tokenizer->info.hash);
+    uint64_t key =
+        XXH3_64bits_withSeed(&source->name_hash, sizeof source->name_hash, tokenizer->info.hash);
     return path_in(folder, phrase_format("%016" PRIx64 ".tokens", key).text);
 }
 
-/* Waits for as long as the holder's file grows. */
+/* Takes the cache's lock. It waits for as long as the file that the lock's holder writes keeps
+ * growing. */
 static bool take_lock(int lock, const char *growing) {
     off_t size = -1;
     double grown_at = clock_monotonic();
@@ -97,15 +100,15 @@ static void fetch_large(hp_ctx *c, token_file *out, const corpus *source, hp_tok
 }
 
 /* Hosts would disagree if some had the tokens that other code made of the same files. */
-static uint64_t add_versions(uint64_t signature) {
-    phrase all = phrase_format(HP_VERSION " %s %s", splitter_unicode_version().text,
-                               utf8proc_unicode_version());
-    return XXH3_64bits_withSeed(all.text, strlen(all.text), signature);
+static uint64_t add_versions(uint64_t state_hash) {
+    phrase all =
+        phrase_format(HP_VERSION " %s %s", regex_versions().text, utf8proc_unicode_version());
+    return XXH3_64bits_withSeed(all.text, strlen(all.text), state_hash);
 }
 
 bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files, hp_tokenizer *tokenizer) {
     corpus source = *files;
-    source.signature = add_versions(files->signature);
+    source.state_hash = add_versions(files->state_hash);
     if (source.bytes >= SMALLEST_CACHED)
         fetch_large(c, out, &source, tokenizer);
     else

@@ -1,29 +1,29 @@
-/* A data set's tokens, as numbers of one width and then a trailer. Packed text is one run of
- * them. A record that is kept whole is a record_head, and then its tokens. */
+/* A token file: a data set's tokens, as numbers of one width and then a trailer. Packed text is one
+ * run of them. A record that is kept whole is a record_header, and then its tokens. */
 #pragma once
 
-#include "data/corpus.h"
+#include "data/corpus_reader.h"
 #include "io/file.h"
 
-typedef struct record_head {
+typedef struct record_header {
     uint32_t prompt_length;
     uint32_t length;
-} record_head;
+} record_header;
 
 typedef struct token_trailer {
     uint64_t version;
-    uint64_t signature; /* of the corpus that it was made of */
-    int64_t width;
+    uint64_t state_hash; /* of the corpus that it was made of */
+    int64_t width;       /* the bytes of one token */
     int64_t tokens;
     int64_t prompts;
     int64_t texts; /* records that are kept whole */
     uint64_t hash; /* of all that comes before this field */
 } token_trailer;
 
-/* All zeros is a closed one. */
+/* All zeros is a closed token file. */
 typedef struct token_file {
     input_file file;
-    token_trailer facts;
+    token_trailer trailer;
     uint64_t tokens_hash; /* of the numbers; checkpoints store it, so their form is fixed */
     bool was_cached;
 } token_file;
@@ -33,7 +33,7 @@ typedef struct token_file {
 bool token_file_write(hp_ctx *c, token_file *self, int descriptor, const char *name,
                       const corpus *source, hp_tokenizer *tokenizer);
 
-/* Whether the file is whole, and was made of the corpus as that is now. It makes no error. */
+/* Opens a file if it is whole, and was made of the corpus as that is now. It records no error. */
 bool token_file_reuse(token_file *self, const char *path, const corpus *source);
 
 void token_file_close(token_file *self);
@@ -41,7 +41,3 @@ void token_file_close(token_file *self);
 /* Reads `count` tokens from a position in bytes. */
 bool token_file_read(hp_ctx *c, const token_file *self, int64_t offset, int64_t count,
                      int64_t *tokens);
-
-/* Gives the tokens of a corpus: from this user's cache, or newly made and then perhaps put there.
- * Close it in any case. */
-bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files, hp_tokenizer *tokenizer);

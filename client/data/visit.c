@@ -1,16 +1,16 @@
 /* Passes a data set's tokens to a caller's function, without storing them. */
-#include "data/corpus.h"
+#include "data/corpus_reader.h"
 #include "hp/data.h"
 #include "runtime/sized.h"
 
-typedef struct visiting {
+typedef struct piece_visit {
     hp_dataset_visitor visit;
     void *payload;
     bool has_tokens; /* the visitor has had some */
-} visiting;
+} piece_visit;
 
 static bool pass_piece(hp_ctx *c, void *user, const corpus_piece *next) {
-    visiting *self = user;
+    piece_visit *self = user;
     int64_t count = (int64_t)next->tokens->count;
     bool begins_sample = next->kind != PIECE_OF_STREAM || !self->has_tokens;
     hp_dataset_piece given = {
@@ -35,18 +35,18 @@ hp_status hp_dataset_visit(hp_ctx *c, const char *path, const hp_dataset_options
         corpus_list(c, &files, path, &options, false, &info) &&
         SIZED_WRITE(c, options.info, &info, "hp_dataset_info"))
         corpus_tokenize(c, &files, options.tokenizer, pass_piece,
-                        &(visiting){.visit = visit, .payload = payload});
+                        &(piece_visit){.visit = visit, .payload = payload});
     corpus_destroy(c, &files);
     return hp_check(c);
 }
 
-typedef struct token_visiting {
+typedef struct token_visit {
     hp_token_visitor visit;
     void *payload;
-} token_visiting;
+} token_visit;
 
 static hp_status pass_tokens(hp_ctx *c, void *payload, const hp_dataset_piece *next) {
-    const token_visiting *self = payload;
+    const token_visit *self = payload;
     return self->visit(c, self->payload, next->tokens, next->count);
 }
 
@@ -54,5 +54,5 @@ hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokeniz
                               hp_token_visitor visit, void *payload) {
     hp_dataset_options options = {.size = sizeof options, .tokenizer = tokenizer};
     return hp_dataset_visit(c, path, &options, visit ? pass_tokens : NULL,
-                            &(token_visiting){.visit = visit, .payload = payload});
+                            &(token_visit){.visit = visit, .payload = payload});
 }

@@ -1,4 +1,4 @@
-/* Typed access to a JSON object. */
+/* Reads a JSON file of settings, such as config.json, and checks the type and range of each key. */
 #include "io/config.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-/* Opens one file, or those that an index names. */
+/* Opens a folder's model.safetensors, or the shards that its index names, and hashes them. */
 #include "io/weight_files.h"
 
 #include <string.h>
@@ -8,10 +8,10 @@
 #include "comm/job/group.h"
 #include "io/config.h"
 
-/* Checkpoints store the hash, so this cannot change. */
+/* Checkpoints store the weights' hash, so this size cannot change. */
 static const int64_t HASHED_PIECE_BYTES = 4 * MIB;
 
-/* Gives the file's number. */
+/* Opens a file unless it is open already, and gives its number. */
 static size_t add_file(hp_ctx *c, weight_files *self, const char *path) {
     for (size_t i = 0; i < self->count && ctx_ok(c); i++)
         if (strcmp(self->files[i].file.path, path) == 0)
@@ -65,7 +65,8 @@ static bool has_ending(const char *name, const char *ending) {
            strcmp(name + strlen(name) - strlen(ending), ending) == 0;
 }
 
-/* Weights that went unused would look like a model that has forgotten everything. */
+/* Refuses weights in other formats. Going on without them would look like a model that has
+ * forgotten everything. */
 static void check_has_no_others(hp_ctx *c, const char *folder) {
     static const char *const ENDINGS[] = {
         ".safetensors", ".safetensors.part", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx",
@@ -134,15 +135,15 @@ const safetensors *weight_files_find(const weight_files *self, const char *name,
     return NULL;
 }
 
-/* The same only for the same files on the same host. */
+/* A hash that is equal only for the same files on the same host. */
 static uint64_t identify(const safetensors *files, size_t count, const char *host) {
     uint64_t identity = XXH3_64bits(host, strlen(host));
     for (size_t i = 0; i < count; i++) {
         struct stat status = {0};
         fstat(files[i].file.descriptor, &status);
-        const uint64_t facts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
+        const uint64_t state[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
                                   (uint64_t)status.st_ctim.tv_nsec};
-        identity = XXH3_64bits_withSeed(facts, sizeof facts, identity);
+        identity = XXH3_64bits_withSeed(state, sizeof state, identity);
     }
     return identity;
 }

@@ -11,7 +11,7 @@ typedef struct weight_files {
     safetensors *files;
     size_t count;
     size_t capacity;
-    json_t *places;      /* by the index: for each tensor's name, its file's number; or NULL */
+    json_t *places;      /* from a tensor's name to its file's number; NULL without an index */
     uint64_t index_hash; /* 0 unless the files have more tensors, among which the index chooses */
 } weight_files;
 

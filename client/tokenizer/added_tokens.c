@@ -7,12 +7,12 @@
 
 void added_tokens_destroy(hp_ctx *c, added_tokens *self) {
     memory_free(c, self->items);
-    json_decref(self->places);
+    json_decref(self->indices);
 }
 
 added_token *added_tokens_find(const added_tokens *self, const char *text) {
-    const json_t *place = json_object_get(self->places, text);
-    return place ? &self->items[json_integer_value(place)] : NULL;
+    const json_t *index = json_object_get(self->indices, text);
+    return index ? &self->items[json_integer_value(index)] : NULL;
 }
 
 int32_t added_tokens_id_of(const added_tokens *self, const config *vocab, const char *text) {
@@ -31,16 +31,16 @@ added_token *added_tokens_add(added_tokens *self, const config *vocab, const cha
     if (!items)
         return NULL;
     self->items = items;
-    if (!self->places)
-        self->places = json_object();
-    if (json_object_set_new(self->places, text, json_integer((json_int_t)self->count)) != 0) {
+    if (!self->indices)
+        self->indices = json_object();
+    if (json_object_set_new(self->indices, text, json_integer((json_int_t)self->count)) != 0) {
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the added tokens");
         return NULL;
     }
     if (id == NO_TOKEN)
         id = (int32_t)max_i64(self->next_id, (int64_t)json_object_size(vocab->root));
     self->next_id = (int32_t)max_i64(self->next_id, id + 1);
-    const char *kept = json_object_iter_key(json_object_iter_at(self->places, text));
+    const char *kept = json_object_iter_key(json_object_iter_at(self->indices, text));
     items[self->count] = (added_token){.text = {.bytes = kept, .length = strlen(kept)}, .id = id};
     return &items[self->count++];
 }
@@ -72,13 +72,14 @@ bool added_matcher_init(hp_ctx *c, added_matcher *self, const added_tokens *toke
         if (tokens->items[i].is_normalized != is_normalized)
             continue;
         self->sorted[self->count++] = tokens->items[i];
-        self->begins_one[(uint8_t)tokens->items[i].text.bytes[0]] = true;
+        self->is_first_byte[(uint8_t)tokens->items[i].text.bytes[0]] = true;
     }
     qsort(self->sorted, self->count, sizeof *self->sorted, compare_texts);
     return true;
 }
 
-/* Of tokens that share their first `depth` bytes: the first whose next byte is at least `byte`. */
+/* Among sorted tokens that share their first `depth` bytes, finds the first whose next byte is at
+ * least `byte`. */
 static const added_token *lower_bound(const added_token *first, const added_token *end,
                                       size_t depth, int byte) {
     while (first < end) {

@@ -1,5 +1,6 @@
-/* A word begins as a list of its bytes. The neighbours with the lowest rank are merged, the
- * leftmost first, until none can be. A heap keeps that from being quadratic in a long word. */
+/* Applies BPE's merges to one word. The word begins as a list of its bytes, and the neighbours with
+ * the lowest rank are merged, the leftmost first, until none can be. A heap keeps that from being
+ * quadratic in a long word. */
 #include "tokenizer/bpe.h"
 
 #include <string.h>
@@ -8,37 +9,18 @@
 enum { NOWHERE = -1, HALF_BITS = 32, FEWEST_SYMBOLS = 64, QUEUED_PER_SYMBOL = 3 };
 static const uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15;
 
-typedef struct merge {
+typedef struct bpe_merge {
     uint64_t pair; /* 0 in a free slot */
     int32_t rank;
     int32_t merged;
-} merge;
+} bpe_merge;
 
-typedef struct symbol {
+typedef struct bpe_symbol {
     int32_t token;
     int32_t previous;
     int32_t next;
-    const merge *with_next; /* or NULL */
-} symbol;
-
-bool token_list_reserve(hp_ctx *c, token_list *self, size_t more) {
-    while (!self->items || self->count + more > self->capacity) {
-        int32_t *items =
-            memory_make_room(c, self->items, self->capacity, &self->capacity, sizeof *items);
-        if (!items)
-            return false;
-        self->items = items;
-    }
-    return true;
-}
-
-bool token_list_add(hp_ctx *c, token_list *self, const int32_t *tokens, size_t count) {
-    if (!token_list_reserve(c, self, count))
-        return false;
-    for (size_t i = 0; i < count; i++)
-        self->items[self->count++] = tokens[i];
-    return true;
-}
+    const bpe_merge *with_next; /* or NULL */
+} bpe_symbol;
 
 bool bpe_init(hp_ctx *c, bpe *self, int32_t token_count, size_t merge_count) {
     size_t slots = 1;
@@ -63,7 +45,7 @@ void bpe_destroy(hp_ctx *c, bpe *self) {
     memory_free(c, self->queue);
 }
 
-/* The word's slot, or the free one where it would go. */
+/* The word's slot in the table of words, or the free one where it would go. */
 static int32_t *find_word(const bpe *self, const char *word, size_t length) {
     for (size_t slot = XXH3_64bits(word, length);; slot++) {
         int32_t *token = &self->words[slot & self->mask];
@@ -84,10 +66,10 @@ static uint64_t pair_of(int32_t left, int32_t right) {
     return (uint64_t)(left + 1) << HALF_BITS | (uint32_t)right;
 }
 
-/* Likewise. */
-static merge *find_merge(const bpe *self, uint64_t pair) {
+/* The pair's slot in the table of merges, or the free one where it would go. */
+static bpe_merge *find_merge(const bpe *self, uint64_t pair) {
     for (size_t slot = pair * GOLDEN_RATIO >> HALF_BITS;; slot++) {
-        merge *found = &self->merges[slot & self->mask];
+        bpe_merge *found = &self->merges[slot & self->mask];
         if (found->pair == 0 || found->pair == pair)
             return found;
     }
@@ -95,23 +77,23 @@ static merge *find_merge(const bpe *self, uint64_t pair) {
 
 void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank) {
     *find_merge(self, pair_of(left, right)) =
-        (merge){.pair = pair_of(left, right), .rank = rank, .merged = merged};
+        (bpe_merge){.pair = pair_of(left, right), .rank = rank, .merged = merged};
 }
 
-/* A binary heap of ranks, each with the place of the left symbol in its lower half. */
-typedef struct heap {
+/* A binary heap of ranks, each with the position of the left symbol in its lower half. */
+typedef struct merge_heap {
     uint64_t *keys;
     size_t count;
-} heap;
+} merge_heap;
 
-static void heap_push(heap *self, uint64_t key) {
+static void heap_push(merge_heap *self, uint64_t key) {
     size_t at = self->count++;
     for (; at > 0 && self->keys[(at - 1) / 2] > key; at = (at - 1) / 2)
         self->keys[at] = self->keys[(at - 1) / 2];
     self->keys[at] = key;
 }
 
-static uint64_t heap_pop(heap *self) {
+static uint64_t heap_pop(merge_heap *self) {
     uint64_t lowest = self->keys[0];
     uint64_t sinking = self->keys[--self->count];
     size_t at = 0;
@@ -125,36 +107,36 @@ static uint64_t heap_pop(heap *self) {
     return lowest;
 }
 
-static void consider(const bpe *self, heap *queue, int32_t place) {
-    symbol *left = &self->symbols[place];
-    const merge *found =
+static void queue_merge(const bpe *self, merge_heap *queue, int32_t position) {
+    bpe_symbol *left = &self->symbols[position];
+    const bpe_merge *found =
         left->next == NOWHERE
             ? NULL
             : find_merge(self, pair_of(left->token, self->symbols[left->next].token));
     left->with_next = found && found->pair != 0 ? found : NULL;
     if (left->with_next)
-        heap_push(queue, (uint64_t)found->rank << HALF_BITS | (uint32_t)place);
+        heap_push(queue, (uint64_t)found->rank << HALF_BITS | (uint32_t)position);
 }
 
 static void merge_all(const bpe *self, int32_t count) {
-    heap queue = {.keys = self->queue};
-    for (int32_t place = 0; place < count; place++)
-        consider(self, &queue, place);
+    merge_heap queue = {.keys = self->queue};
+    for (int32_t position = 0; position < count; position++)
+        queue_merge(self, &queue, position);
     while (queue.count > 0) {
         uint64_t key = heap_pop(&queue);
-        int32_t place = (int32_t)(uint32_t)key;
-        symbol *left = &self->symbols[place];
+        int32_t position = (int32_t)(uint32_t)key;
+        bpe_symbol *left = &self->symbols[position];
         if (!left->with_next || (uint64_t)left->with_next->rank != key >> HALF_BITS)
             continue; /* one of the two has been merged with another since */
-        symbol *right = &self->symbols[left->next];
+        bpe_symbol *right = &self->symbols[left->next];
         left->token = left->with_next->merged;
         left->next = right->next;
         right->with_next = NULL;
         if (left->next != NOWHERE)
-            self->symbols[left->next].previous = place;
-        consider(self, &queue, place);
+            self->symbols[left->next].previous = position;
+        queue_merge(self, &queue, position);
         if (left->previous != NOWHERE)
-            consider(self, &queue, left->previous);
+            queue_merge(self, &queue, left->previous);
     }
 }
 
@@ -170,7 +152,7 @@ static bool make_room_for_word(hp_ctx *c, bpe *self, size_t length) {
     return ctx_ok(c);
 }
 
-static int32_t spell_out(const bpe *self, const uint8_t *word, size_t length) {
+static int32_t split_into_bytes(const bpe *self, const uint8_t *word, size_t length) {
     int32_t count = 0;
     bool follows_unknown = false;
     for (size_t i = 0; i < length; i++) {
@@ -178,7 +160,7 @@ static int32_t spell_out(const bpe *self, const uint8_t *word, size_t length) {
         int32_t token = is_unknown ? self->unknown : self->of_byte[word[i]];
         if (token != NO_TOKEN && !(is_unknown && follows_unknown && self->fuses_unknown)) {
             self->symbols[count] =
-                (symbol){.token = token, .previous = count - 1, .next = count + 1};
+                (bpe_symbol){.token = token, .previous = count - 1, .next = count + 1};
             count++;
         }
         follows_unknown = is_unknown;
@@ -189,14 +171,15 @@ static int32_t spell_out(const bpe *self, const uint8_t *word, size_t length) {
 }
 
 bool bpe_encode(hp_ctx *c, bpe *self, const char *word, size_t length, token_list *out) {
-    const int32_t *whole = self->takes_whole_words ? find_word(self, word, length) : NULL;
+    const int32_t *whole = self->ignores_merges ? find_word(self, word, length) : NULL;
     if (whole && *whole != NO_TOKEN)
         return token_list_add(c, out, whole, 1);
     if (!make_room_for_word(c, self, length) || !token_list_reserve(c, out, length))
         return false;
-    int32_t count = spell_out(self, (const uint8_t *)word, length);
+    int32_t count = split_into_bytes(self, (const uint8_t *)word, length);
     merge_all(self, count);
-    for (int32_t place = 0; count > 0 && place != NOWHERE; place = self->symbols[place].next)
-        out->items[out->count++] = self->symbols[place].token;
+    for (int32_t position = 0; count > 0 && position != NOWHERE;
+         position = self->symbols[position].next)
+        out->items[out->count++] = self->symbols[position].token;
     return true;
 }

@@ -15,7 +15,8 @@ void tokenizer_0_1_keep_written_ids(hp_tokenizer *self, const config *file) {
     }
 }
 
-/* By its text, alone or as the `content` of an object; or by its id, or the first of several. */
+/* The end token that a file names: by its text, alone or as the `content` of an object; or by its
+ * id, or the first of several. */
 static int32_t read_end_token(const hp_tokenizer *self, const config *vocab, const config *file) {
     const json_t *named = json_object_get(file->root, "eos_token");
     const char *text =

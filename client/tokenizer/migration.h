@@ -4,9 +4,10 @@
 
 #include "tokenizer/tokenizer.h"
 
-/* In place of special_tokens_read: gives the added tokens the ids that
- * `file`, tokenizer.json, writes. */
+/* Gives the added tokens the ids that `file`, tokenizer.json, writes. It runs in place of
+ * special_tokens_read. */
 void tokenizer_0_1_keep_written_ids(hp_tokenizer *self, const config *file);
 
-/* Once the vocabulary is read: sets the end token and the hash that its checkpoints have stored. */
+/* Sets the end token, and the hash that checkpoints of 0.1.0 have stored, once the vocabulary is
+ * read. */
 bool tokenizer_0_1_finish(hp_tokenizer *self, const config *file, const char *folder);

@@ -1,5 +1,5 @@
-/* Decomposes and composes with utf8proc, but sorts the combining marks itself: utf8proc_map takes
- * quadratic time over a run of them. */
+/* Normalizes text to NFC. It decomposes and composes with utf8proc, but sorts the combining marks
+ * itself: utf8proc_map takes quadratic time over a run of them. */
 #include "tokenizer/nfc.h"
 
 #include <stdlib.h>
@@ -27,25 +27,25 @@ static int combining_class(int32_t point) {
     return point < FIRST_MARK ? 0 : utf8proc_get_property(point)->combining_class;
 }
 
-typedef struct mark {
+typedef struct combining_mark {
     int32_t point;
-    uint32_t place;
-} mark;
+    uint32_t position;
+} combining_mark;
 
 static int compare_marks(const void *first, const void *second) {
-    const mark *a = first;
-    const mark *b = second;
+    const combining_mark *a = first;
+    const combining_mark *b = second;
     int by_class = combining_class(a->point) - combining_class(b->point);
-    return by_class ? by_class : (a->place > b->place) - (a->place < b->place);
+    return by_class ? by_class : (a->position > b->position) - (a->position < b->position);
 }
 
 /* Marks of one class keep their order. */
 static void sort_marks(hp_ctx *c, int32_t *points, size_t count) {
-    mark *marks = memory_array(c, count, sizeof *marks);
+    combining_mark *marks = memory_array(c, count, sizeof *marks);
     if (!marks)
         return;
     for (size_t i = 0; i < count; i++)
-        marks[i] = (mark){.point = points[i], .place = (uint32_t)i};
+        marks[i] = (combining_mark){.point = points[i], .position = (uint32_t)i};
     qsort(marks, count, sizeof *marks, compare_marks);
     for (size_t i = 0; i < count; i++)
         points[i] = marks[i].point;

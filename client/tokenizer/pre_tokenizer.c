@@ -1,9 +1,9 @@
-/* Every supported pre-tokenizer is a regular expression. */
+/* Reads a pre-tokenizer as a list of regular expressions, and splits text with them. */
 #include "tokenizer/pre_tokenizer.h"
 
 #include <string.h>
 
-/* What ByteLevel implies. */
+/* The pattern that the ByteLevel pre-tokenizer implies. */
 #define GPT2_PATTERN \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
@@ -13,7 +13,7 @@
 
 /* The patterns of GPT-2, Llama 3 and Qwen2 mean the same to the faster engine, as do those of
  * Digits. */
-static regex_syntax choose_engine(const splitter *self, const char *text) {
+static regex_syntax choose_engine(const pre_tokenizer *self, const char *text) {
     static const char *const PORTABLE[] = {
         GPT2_PATTERN,
         CL100K_PATTERN("\\p{N}{1,3}"),
@@ -25,15 +25,16 @@ static regex_syntax choose_engine(const splitter *self, const char *text) {
     return self->is_all_pcre2 ? REGEX_PCRE2 : REGEX_ONIGURUMA;
 }
 
-static bool add_pattern(splitter *self, const config *step, const char *text, regex_syntax syntax) {
-    if (self->count == SPLITTER_MAX_PATTERNS)
+static bool add_pattern(pre_tokenizer *self, const config *step, const char *text,
+                        regex_syntax syntax) {
+    if (self->count == PRE_TOKENIZER_MAX_PATTERNS)
         return CTX_FAIL(step->c, HP_ERROR_FILE,
                         "%s: the pre_tokenizer is past the limit of %d patterns", step->path,
-                        SPLITTER_MAX_PATTERNS);
+                        PRE_TOKENIZER_MAX_PATTERNS);
     return regex_compile(step->c, &self->patterns[self->count++], text, syntax, step->path);
 }
 
-static bool read_split(splitter *self, const config *step) {
+static bool read_split(pre_tokenizer *self, const config *step) {
     config given = config_section(step, "pattern");
     const char *behavior = config_text(step, "behavior", "");
     bool is_literal = config_has(&given, "String");
@@ -44,7 +45,7 @@ static bool read_split(splitter *self, const config *step) {
            add_pattern(self, step, text, is_literal ? REGEX_LITERAL : choose_engine(self, text));
 }
 
-static bool read_step(splitter *self, const config *step, bool is_last) {
+static bool read_step(pre_tokenizer *self, const config *step, bool is_last) {
     const char *type = config_text(step, "type", "null");
     bool is_byte_level = strcmp(type, "ByteLevel") == 0;
     if (is_last && !is_byte_level)
@@ -65,27 +66,27 @@ static bool read_step(splitter *self, const config *step, bool is_last) {
     return config_refuse(step, "before the last step, the pre_tokenizer", type);
 }
 
-bool splitter_read(splitter *self, const config *pre_tokenizer) {
-    size_t count = config_count(pre_tokenizer, "pretokenizers");
+bool pre_tokenizer_read(pre_tokenizer *self, const config *section) {
+    size_t count = config_count(section, "pretokenizers");
     if (count == 0)
-        read_step(self, pre_tokenizer, true);
+        read_step(self, section, true);
     for (size_t i = 0; i < count; i++) {
-        config step = config_item(pre_tokenizer, "pretokenizers", i);
+        config step = config_item(section, "pretokenizers", i);
         read_step(self, &step, i + 1 == count);
     }
-    return ctx_ok(pre_tokenizer->c);
+    return ctx_ok(section->c);
 }
 
-void splitter_destroy(splitter *self) {
+void pre_tokenizer_destroy(pre_tokenizer *self) {
     for (int i = 0; i < self->count; i++)
         regex_destroy(&self->patterns[i]);
 }
 
-typedef struct splitting {
-    const splitter *how;
+typedef struct split_call {
+    const pre_tokenizer *how;
     word_visitor *visit;
     void *user;
-} splitting;
+} split_call;
 
 static size_t next_character(const char *text, size_t length, size_t at) {
     do
@@ -94,8 +95,9 @@ static size_t next_character(const char *text, size_t length, size_t at) {
     return at;
 }
 
-/* An empty match cuts too, and the search goes on a character later. */
-static bool split_from(hp_ctx *c, const splitting *self, int step, const char *text,
+/* Splits with the patterns from `step` on. An empty match cuts too, and the search goes on a
+ * character later. */
+static bool split_from(hp_ctx *c, const split_call *self, int step, const char *text,
                        size_t length) {
     if (length == 0)
         return true;
@@ -114,11 +116,7 @@ static bool split_from(hp_ctx *c, const splitting *self, int step, const char *t
     return ctx_ok(c) && split_from(c, self, step + 1, text + done, length - done);
 }
 
-bool splitter_run(hp_ctx *c, const splitter *self, const char *text, size_t length,
-                  word_visitor *visit, void *user) {
-    return split_from(c, &(splitting){.how = self, .visit = visit, .user = user}, 0, text, length);
-}
-
-phrase splitter_unicode_version(void) {
-    return regex_versions();
+bool pre_tokenizer_split(hp_ctx *c, const pre_tokenizer *self, const char *text, size_t length,
+                         word_visitor *visit, void *user) {
+    return split_from(c, &(split_call){.how = self, .visit = visit, .user = user}, 0, text, length);
 }

@@ -1,4 +1,4 @@
-/* Compiles and runs a pattern with Oniguruma or PCRE2. */
+/* Compiles and runs a regular expression with Oniguruma or PCRE2. */
 #include "tokenizer/regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8

@@ -9,11 +9,12 @@ enum { REGEX_LONGEST = 16384 };
 typedef enum regex_syntax {
     REGEX_LITERAL,
     REGEX_ONIGURUMA,
-    /* Several times as fast, and right only for a pattern that means the same to both. */
+    /* PCRE2 is several times as fast, and right only for a pattern that means the same to both
+       engines. */
     REGEX_PCRE2
 } regex_syntax;
 
-/* It has the fields of one engine. */
+/* A compiled pattern. Only the fields of one engine are set. */
 typedef struct regex {
     struct re_pattern_buffer *oniguruma;
     struct re_registers *region;
@@ -21,7 +22,8 @@ typedef struct regex {
     struct pcre2_real_match_data_8 *match;
 } regex;
 
-/* An error names `path`, the file that it comes from. Destroy it whether or not that succeeds. */
+/* Compiles a pattern. An error names `path`, the file that it comes from. Destroy the regex whether
+ * or not this succeeds. */
 bool regex_compile(hp_ctx *c, regex *self, const char *text, regex_syntax syntax, const char *path);
 void regex_destroy(regex *self);
 
@@ -35,5 +37,5 @@ typedef struct text_span {
 bool regex_find(hp_ctx *c, const regex *self, const char *text, size_t length, size_t from,
                 text_span *out);
 
-/* Of the engines, whose tables tell letters from digits. */
+/* The versions of the engines, whose tables tell letters from digits. */
 phrase regex_versions(void);

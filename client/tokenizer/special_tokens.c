@@ -1,5 +1,6 @@
-/* Follows `transformers` 5 through tokenizer_config.json, special_tokens_map.json and
- * added_tokens.json. The order matters, since a token that is new takes the next id. */
+/* Adds the special tokens, following `transformers` 5 through tokenizer_config.json,
+ * special_tokens_map.json and added_tokens.json. The order matters, since a token that is new takes
+ * the next id. */
 #include "tokenizer/special_tokens.h"
 
 #include <fnmatch.h>
@@ -15,7 +16,8 @@
 static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                     "pad_token", "cls_token", "mask_token"};
 
-/* A class that builds its tokenizer anew. It makes special every token that has a role. */
+/* A tokenizer class of `transformers` that builds its tokenizer anew. It makes special every token
+ * that has a role. */
 typedef struct tokenizer_class {
     const char *name;
     const char *default_roles; /* which END_OF_TEXT has unless the files say otherwise */
@@ -27,20 +29,20 @@ static const tokenizer_class GPT2_CLASS = {.name = "GPT2Tokenizer",
 static const tokenizer_class QWEN2_CLASS = {
     .name = "Qwen2Tokenizer", .default_roles = "eos_token unk_token pad_token", .resets_all = true};
 
-typedef struct reading {
+typedef struct special_token_files {
     added_tokens *added;
     const config *vocab;
     config model;    /* config.json */
     config settings; /* tokenizer_config.json */
-    /* Those two files count only where the settings have no added_tokens_decoder: */
+    /* The next two files count only where the settings have no added_tokens_decoder: */
     config map;                   /* special_tokens_map.json, which overrides the settings */
     config listed;                /* added_tokens.json */
     const tokenizer_class *class; /* or NULL for one that takes tokenizer.json as it is */
     size_t file_count;            /* of the added tokens that tokenizer.json has */
     int32_t first_new_id;         /* after those of tokenizer.json and added_tokens_decoder */
-} reading;
+} special_token_files;
 
-static const tokenizer_class *find_class(const reading *self) {
+static const tokenizer_class *find_class(const special_token_files *self) {
     const char *type = config_text(&self->model, "model_type", "");
     const char *usual = strcmp(type, "gpt2") == 0 ? GPT2_CLASS.name : "";
     const char *name = config_text(&self->settings, "tokenizer_class",
@@ -62,7 +64,8 @@ static int compare_ids(const void *first, const void *second) {
     return (a->id > b->id) - (a->id < b->id);
 }
 
-/* The keys are ids in the first, and texts in the second. For memory_free; NULL after an error. */
+/* Sorts the keys of added_tokens_decoder, which are ids, or of added_tokens.json, which are texts.
+ * The result is for memory_free; NULL after an error. */
 static numbered_key *sort_by_id(const config *all) {
     numbered_key *keys = memory_array(all->c, json_object_size(all->root), sizeof *keys);
     if (!keys)
@@ -80,7 +83,7 @@ static numbered_key *sort_by_id(const config *all) {
     return keys;
 }
 
-static void add_decoder(const reading *self) {
+static void add_decoder(const special_token_files *self) {
     config all = config_section(&self->settings, "added_tokens_decoder");
     numbered_key *keys = sort_by_id(&all);
     for (size_t i = 0; keys && i < json_object_size(all.root); i++) {
@@ -92,7 +95,7 @@ static void add_decoder(const reading *self) {
     memory_free(all.c, keys);
 }
 
-static void add_listed(const reading *self) {
+static void add_listed(const special_token_files *self) {
     numbered_key *keys = sort_by_id(&self->listed);
     for (size_t i = 0; keys && i < json_object_size(self->listed.root); i++) {
         bool is_new = !added_tokens_find(self->added, keys[i].key);
@@ -105,7 +108,7 @@ static void add_listed(const reading *self) {
 
 /* Makes special a token that has a role or is an extra one, where `transformers` does: one that
  * tokenizer.json or added_tokens_decoder has may keep its flags. Gives its id, or NO_TOKEN. */
-static int32_t add_text(const reading *self, const char *text, bool has_role) {
+static int32_t add_text(const special_token_files *self, const char *text, bool has_role) {
     bool is_new = !added_tokens_find(self->added, text);
     added_token *token = added_tokens_add(self->added, self->vocab, text);
     if (!token)
@@ -121,8 +124,10 @@ static int32_t add_text(const reading *self, const char *text, bool has_role) {
     return token->id;
 }
 
-/* `value` is a text, or an object with a `content`; anything else is no token. */
-static int32_t add_special(const reading *self, const config *file, json_t *value, bool has_role) {
+/* Adds a special token. `value` is a text, or an object with a `content`; anything else is no
+ * token. */
+static int32_t add_special(const special_token_files *self, const config *file, json_t *value,
+                           bool has_role) {
     config entry = {.c = file->c, .path = file->path, .root = value};
     if (json_is_string(value))
         return add_text(self, json_string_value(value), has_role);
@@ -136,7 +141,7 @@ static int32_t add_special(const reading *self, const config *file, json_t *valu
 
 /* Gives the id of the token that has the role, or NO_TOKEN. A class's default that is not in
  * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
-static int32_t add_role(const reading *self, const char *role) {
+static int32_t add_role(const special_token_files *self, const char *role) {
     const config *file = json_object_get(self->map.root, role) ? &self->map : &self->settings;
     json_t *value = json_object_get(file->root, role);
     if (value || !self->class || !strstr(self->class->default_roles, role))
@@ -152,8 +157,9 @@ static bool is_usual_role(const char *key) {
     return false;
 }
 
-/* Roles of the model's own, such as image_token. For these the settings override the map. */
-static void add_other_roles(const reading *self, const config *file) {
+/* Adds the roles of the model's own, such as image_token. For these the settings override the map.
+ */
+static void add_other_roles(const special_token_files *self, const config *file) {
     const char *key;
     json_t *value;
     json_object_foreach (file->root, key, value)
@@ -165,7 +171,7 @@ static void add_other_roles(const reading *self, const config *file) {
         add_special(self, file, value, true);
 }
 
-static void add_list(const reading *self, const config *file, const char *key) {
+static void add_list(const special_token_files *self, const config *file, const char *key) {
     const json_t *list = json_object_get(file->root, key);
     for (size_t i = 0; i < json_array_size(list); i++)
         add_special(self, file, json_array_get(list, i), false);
@@ -173,7 +179,7 @@ static void add_list(const reading *self, const config *file, const char *key) {
 
 /* The lists under EXTRA in the two files add up. Its older name stands in for it in the settings,
  * and otherwise counts only if there is no such list. */
-static void add_extras(const reading *self) {
+static void add_extras(const special_token_files *self) {
     static const char OLDER[] = "additional_special_tokens";
     bool is_renamed = config_has(&self->settings, OLDER) && !config_is_set(&self->settings, EXTRA);
     const char *key = is_renamed ? OLDER : EXTRA;
@@ -188,8 +194,8 @@ static void add_extras(const reading *self) {
     }
 }
 
-/* Gives the end token, or NO_TOKEN. */
-static int32_t add_all(reading *self) {
+/* Adds the tokens of all the files. Gives the end token, or NO_TOKEN. */
+static int32_t add_all(special_token_files *self) {
     self->file_count = self->added->count;
     add_decoder(self);
     self->first_new_id =
@@ -218,8 +224,8 @@ bool special_tokens_read_end_ids(const config *file, token_list *out) {
     return ctx_ok(file->c);
 }
 
-/* For a tokenizer that names no end token. */
-static int32_t first_end_id(const reading *self) {
+/* The first eos_token_id of config.json, for a tokenizer that names no end token; or NO_TOKEN. */
+static int32_t first_end_id(const special_token_files *self) {
     token_list ids = {0};
     special_tokens_read_end_ids(&self->model, &ids);
     int32_t first = ids.count > 0 && ids.items[0] < self->first_new_id ? ids.items[0] : NO_TOKEN;
@@ -227,7 +233,7 @@ static int32_t first_end_id(const reading *self) {
     return first;
 }
 
-static bool check_supported(const reading *self) {
+static bool check_supported(const special_token_files *self) {
     if (config_has(&self->settings, "fast_tokenizer_files"))
         return config_refuse(&self->settings, "the setting", "fast_tokenizer_files");
     return !self->class || config_refuse_switch(&self->settings, "add_prefix_space");
@@ -248,7 +254,7 @@ bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const cha
     file_path settings = path_in(folder, "tokenizer_config.json");
     file_path map = path_in(folder, "special_tokens_map.json");
     file_path listed = path_in(folder, "added_tokens.json");
-    reading self = {
+    special_token_files self = {
         .added = &tokenizer->added, .vocab = vocab, .map = {.c = c}, .listed = {.c = c}};
     config_open_if_there(c, &self.model, model.text, CONFIG_SETTINGS_LIMIT);
     config_open_if_there(c, &self.settings, settings.text, CONFIG_TABLE_LIMIT);

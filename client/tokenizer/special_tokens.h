@@ -1,10 +1,11 @@
-/* What the files beside tokenizer.json add to it, as AutoTokenizer and generate() read them. */
+/* The special tokens that the files beside tokenizer.json add to it, as AutoTokenizer and
+ * generate() read them. */
 #pragma once
 
 #include "tokenizer/tokenizer.h"
 
-/* After the added tokens of tokenizer.json, whose model has `vocab`. Adds the tokens that the other
- * files name, and sets `splits_special`, `stop_tokens` and the end token. */
+/* Adds the tokens that the other files name, and sets `splits_special`, `stop_tokens` and the end
+ * token. The tokenizer has the added tokens of tokenizer.json by now, whose model has `vocab`. */
 bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder);
 
 /* The file that generate() takes its settings from: generation_config.json, or else config.json. */

@@ -1,4 +1,5 @@
-/* Encodes text: cuts out the added tokens, normalizes the rest, splits it into words and merges. */
+/* Encodes text: cuts out the added tokens, normalizes the rest, splits it into words and applies
+ * BPE to each. */
 #include "tokenizer/tokenizer.h"
 
 #include <inttypes.h>
@@ -10,63 +11,31 @@
 #include "tensor/tensor.h"
 #include "tokenizer/nfc.h"
 
-/* On each side of a cut, besides the longest added token: what is encoded to try it. */
+/* A cut is tried by encoding TRIED_BYTES, and as many as the longest added token has, on each side.
+ */
 enum { TRIED_BYTES = 64, MOST_TRIES = 64 };
 
-static void finalize(hp_ctx *c, void *object_pointer) {
-    hp_tokenizer *self = object_pointer;
-    bpe_destroy(c, &self->model);
-    splitter_destroy(&self->words);
-    memory_free(c, self->letters);
-    for (added_pass pass = 0; pass < ADDED_PASSES; pass++)
-        memory_free(c, self->matchers[pass].sorted);
-    added_tokens_destroy(c, &self->added);
-    memory_free(c, self->stop_tokens.items);
-    memory_free(c, self->opening.items);
-    memory_free(c, self->closing.items);
-}
-
-hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, const hp_tokenizer_options *given,
-                              hp_tokenizer **out) {
-    hp_tokenizer_options options;
-    if (out)
-        *out = NULL;
-    if (!ctx_require(c, out, "the place for the tokenizer") ||
-        !SIZED_READ(c, &options, given, "hp_tokenizer_options"))
-        return hp_check(c);
-    hp_tokenizer *self = object_create(c, sizeof *self, finalize);
-    if (self &&
-        (folder ? tokenizer_read(c, self, folder, &options) : tokenizer_take_bytes(c, self)))
-        SIZED_WRITE(c, options.info, &self->info, "hp_tokenizer_info");
-    *out = object_own(c, self);
-    return c->status;
-}
-
-void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer) {
-    object_disown(c, tokenizer);
-}
-
-typedef struct encoding {
+typedef struct encode_call {
     hp_tokenizer *tokenizer;
     token_list *out;
-} encoding;
+} encode_call;
 
 static bool encode_word(hp_ctx *c, void *user, const char *word, size_t length) {
-    const encoding *self = user;
+    const encode_call *self = user;
     return bpe_encode(c, &self->tokenizer->model, word, length, self->out);
 }
 
 static bool encode_words(hp_ctx *c, void *user, const char *text, size_t length) {
-    const encoding *self = user;
-    return splitter_run(c, &self->tokenizer->words, text, length, encode_word, user);
+    const encode_call *self = user;
+    return pre_tokenizer_split(c, &self->tokenizer->pre_tokenizer, text, length, encode_word, user);
 }
 
-static bool cut_out_added(hp_ctx *c, encoding *self, added_pass pass, const char *text,
+static bool cut_out_added(hp_ctx *c, encode_call *self, added_pass pass, const char *text,
                           size_t length, word_visitor *encode_rest) {
     const added_matcher *matcher = &self->tokenizer->matchers[pass];
     size_t start = 0;
     for (size_t at = 0; at < length;) {
-        const added_token *token = matcher->begins_one[(uint8_t)text[at]]
+        const added_token *token = matcher->is_first_byte[(uint8_t)text[at]]
                                        ? added_matcher_match(matcher, text + at, length - at)
                                        : NULL;
         if (token && !(token->is_special && self->tokenizer->splits_special)) {
@@ -81,7 +50,7 @@ static bool cut_out_added(hp_ctx *c, encoding *self, added_pass pass, const char
 }
 
 static bool normalize_and_encode(hp_ctx *c, void *user, const char *text, size_t length) {
-    encoding *self = user;
+    encode_call *self = user;
     if (!self->tokenizer->normalizes || length == 0)
         return cut_out_added(c, self, AFTER_NORMALIZING, text, length, encode_words);
     size_t normal_length;
@@ -110,7 +79,7 @@ bool tokenizer_check_usable(hp_ctx *c, const hp_tokenizer *self, const int32_t *
 static bool encode_with_bpe(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
                             token_list *out) {
     size_t before = out->count;
-    encoding how = {.tokenizer = self, .out = out};
+    encode_call how = {.tokenizer = self, .out = out};
     return cut_out_added(c, &how, BEFORE_NORMALIZING, text, length, normalize_and_encode) &&
            (out->count == before ||
             tokenizer_check_usable(c, self, out->items + before, out->count - before));
@@ -133,7 +102,7 @@ static size_t start_of_character(const char *text, size_t at) {
     return at;
 }
 
-/* The first letter of its Unicode category. */
+/* The first letter of the Unicode category of the character at `at`. */
 static char kind_at(const char *text, size_t at, size_t length) {
     int32_t point = 0;
     utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &point);
@@ -153,7 +122,8 @@ static bool keeps_tokens(hp_ctx *c, hp_tokenizer *self, const char *text, size_t
     token_list joined = {0};
     token_list apart = {0};
     bool is_same =
-        utf8_valid_length(text + start, end - start) < end - start || /* an error later */
+        utf8_valid_length(text + start, end - start) <
+            end - start || /* the caller reports that later */
         (tokenizer_encode(c, self, text + start, end - start, &joined) &&
          tokenizer_encode(c, self, text + start, at - start, &apart) &&
          tokenizer_encode(c, self, text + at, end - at, &apart) && joined.count == apart.count &&
@@ -200,9 +170,9 @@ hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, i
         return POISON;
     token_list found = {0};
     tensor *tokens = NULL;
-    if (token_list_add(c, &found, self->opening.items, options.is_bare ? 0 : self->opening.count) &&
+    if (token_list_add(c, &found, self->prefix.items, options.is_bare ? 0 : self->prefix.count) &&
         tokenizer_encode(c, self, text, (size_t)length, &found) &&
-        token_list_add(c, &found, self->closing.items, options.is_bare ? 0 : self->closing.count))
+        token_list_add(c, &found, self->suffix.items, options.is_bare ? 0 : self->suffix.count))
         tokens = tensor_create(c, HP_INT64, &(shape){.rank = 1, .sizes = {(int64_t)found.count}});
     for (size_t i = 0; tokens && i < found.count; i++)
         ((int64_t *)tensor_host_data(c, tokens))[i] = found.items[i];
@@ -225,4 +195,28 @@ bool hp_tokenizer_stops_at(const hp_tokenizer *self, int64_t token) {
         if (self->stop_tokens.items[i] == token)
             return true;
     return token >= 0 && token == self->info.end_token;
+}
+
+static const char *const FILES[] = {"tokenizer.json",
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "tokenizer.model",
+                                    "tekken.json",
+                                    "vocab.txt",
+                                    "added_tokens.json",
+                                    "tokenizer_config.json",
+                                    "special_tokens_map.json"};
+
+bool tokenizer_owns_file(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(FILES); i++)
+        if (strcmp(name, FILES[i]) == 0)
+            return true;
+    return false;
+}
+
+const char *hp_tokenizer_find_file(const char *folder) {
+    for (size_t i = 0; folder && i < COUNT_OF(FILES); i++)
+        if (path_exists(path_in(folder, FILES[i]).text))
+            return FILES[i];
+    return NULL;
 }

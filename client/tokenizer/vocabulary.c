@@ -1,4 +1,5 @@
-/* The file writes each byte of a token as a printable character. */
+/* Reads the vocab and merges of a tokenizer.json. That writes each byte of a token as a printable
+ * character of GPT-2's byte-level alphabet. */
 #include "tokenizer/vocabulary.h"
 
 #include <jansson.h>
@@ -6,21 +7,21 @@
 #include <utf8proc.h>
 
 enum { LONGEST_TOKEN = 4096, NO_BYTE = -1 };
-enum { STAND_IN_COUNT = 2 * BYTE_VALUES };
+enum { ALPHABET_SIZE = 2 * BYTE_VALUES };
 
-typedef struct reading {
+typedef struct vocabulary_reader {
     hp_tokenizer *tokenizer;
     const config *file;
     config model;
     json_t *tokens;
-    char *next_letter;
-    int bytes[STAND_IN_COUNT]; /* that each character stands for */
-} reading;
+    char *next_byte;
+    int bytes[ALPHABET_SIZE]; /* the byte that each character stands for, or NO_BYTE */
+} vocabulary_reader;
 
 /* A byte that is printable in Latin-1 is itself, and the others follow from 256 on. */
-static void list_stand_ins(int bytes[STAND_IN_COUNT]) {
+static void list_byte_alphabet(int bytes[ALPHABET_SIZE]) {
     int next = BYTE_VALUES;
-    for (int point = 0; point < STAND_IN_COUNT; point++)
+    for (int point = 0; point < ALPHABET_SIZE; point++)
         bytes[point] = NO_BYTE;
     for (int byte = 0; byte < BYTE_VALUES; byte++) {
         bool is_printable = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
@@ -28,28 +29,28 @@ static void list_stand_ins(int bytes[STAND_IN_COUNT]) {
     }
 }
 
-static void spell_as_written(reading *self, int32_t token, const char *text) {
+static void spell_as_written(vocabulary_reader *self, int32_t token, const char *text) {
     size_t length = strlen(text);
     self->tokenizer->model.spellings[token] =
-        (spelling){.bytes = memcpy(self->next_letter, text, length), .length = length};
-    self->next_letter += length;
+        (spelling){.bytes = memcpy(self->next_byte, text, length), .length = length};
+    self->next_byte += length;
 }
 
-/* One with any other character cannot come of merging. */
-static void add_word(reading *self, int32_t token, const char *text) {
+/* Enters a token of the vocab. One with a character outside the alphabet cannot come of merging. */
+static void add_word(vocabulary_reader *self, int32_t token, const char *text) {
     size_t length = 0;
     for (const uint8_t *at = (const uint8_t *)text; *at;) {
         int32_t point;
         at += utf8proc_iterate(at, -1, &point);
-        if (point >= STAND_IN_COUNT || self->bytes[point] == NO_BYTE) {
+        if (point >= ALPHABET_SIZE || self->bytes[point] == NO_BYTE) {
             spell_as_written(self, token, text);
             return;
         }
-        self->next_letter[length++] = (char)self->bytes[point];
+        self->next_byte[length++] = (char)self->bytes[point];
     }
     self->tokenizer->model.spellings[token] =
-        (spelling){.bytes = self->next_letter, .length = length};
-    self->next_letter += length;
+        (spelling){.bytes = self->next_byte, .length = length};
+    self->next_byte += length;
     bpe_add_word(&self->tokenizer->model, token);
 }
 
@@ -69,19 +70,19 @@ static int64_t count_ids(const config *vocab) {
     return count;
 }
 
-static bool make_room(reading *self) {
+static bool make_room(vocabulary_reader *self) {
     hp_ctx *c = self->file->c;
     config vocab = config_section(&self->model, "vocab");
     const added_tokens *added = &self->tokenizer->added;
     int64_t count = count_ids(&vocab);
     for (size_t i = 0; i < added->count; i++)
         count = max_i64(count, added->items[i].id + 1);
-    size_t letters = 0;
+    size_t token_bytes = 0;
     for (void *at = json_object_iter(vocab.root); at; at = json_object_iter_next(vocab.root, at))
-        letters += json_object_iter_key_len(at);
+        token_bytes += json_object_iter_key_len(at);
     self->tokens = vocab.root;
-    self->tokenizer->letters = memory_allocate(c, letters);
-    self->next_letter = self->tokenizer->letters;
+    self->tokenizer->token_bytes = memory_allocate(c, token_bytes);
+    self->next_byte = self->tokenizer->token_bytes;
     return ctx_ok(c) && bpe_init(c, &self->tokenizer->model, (int32_t)count,
                                  config_count(&self->model, "merges"));
 }
@@ -91,8 +92,8 @@ static int32_t find_written(const json_t *tokens, const char *text, size_t lengt
     return id ? (int32_t)json_number_value(id) : NO_TOKEN;
 }
 
-/* It is written "a b", or ["a", "b"]. */
-static bool add_merge(const reading *self, const json_t *merge, size_t rank) {
+/* A merge is written "a b", or ["a", "b"]. */
+static bool add_merge(const vocabulary_reader *self, const json_t *merge, size_t rank) {
     const char *left = json_string_value(json_is_array(merge) ? json_array_get(merge, 0) : merge);
     const char *right = json_string_value(json_array_get(merge, 1));
     size_t left_length = left ? strlen(left) : 0;
@@ -162,10 +163,11 @@ bool vocabulary_read_added(hp_tokenizer *tokenizer, const config *file) {
 }
 
 bool vocabulary_read(hp_tokenizer *tokenizer, const config *file) {
-    reading self = {.tokenizer = tokenizer, .file = file, .model = config_section(file, "model")};
+    vocabulary_reader self = {
+        .tokenizer = tokenizer, .file = file, .model = config_section(file, "model")};
     if (!make_room(&self))
         return false;
-    list_stand_ins(self.bytes);
+    list_byte_alphabet(self.bytes);
     const char *text;
     json_t *value;
     json_object_foreach (self.tokens, text, value)
@@ -177,6 +179,6 @@ bool vocabulary_read(hp_tokenizer *tokenizer, const config *file) {
     if (unknown)
         tokenizer->model.unknown = find_written(self.tokens, unknown, strlen(unknown));
     tokenizer->model.fuses_unknown = config_switch(&self.model, "fuse_unk", false);
-    tokenizer->model.takes_whole_words = config_switch(&self.model, "ignore_merges", false);
+    tokenizer->model.ignores_merges = config_switch(&self.model, "ignore_merges", false);
     return ctx_ok(file->c) && finish_added(file->c, tokenizer);
 }

@@ -3,8 +3,9 @@
 
 #include "tokenizer/tokenizer.h"
 
-/* Checks its `model`, and reads its `added_tokens`. */
+/* Checks the file's `model`, and reads its `added_tokens`. */
 bool vocabulary_read_added(hp_tokenizer *tokenizer, const config *file);
 
-/* Once no more tokens will be added: reads its `model`, and gives every token its spelling. */
+/* Reads the file's `model`, and gives every token its spelling. No token can be added afterwards.
+ */
 bool vocabulary_read(hp_tokenizer *tokenizer, const config *file);

@@ -5,7 +5,7 @@
 
 #include "common/failure.h"
 
-/* A path that is too long stays too long, so that using it fails. */
+/* A path, passed by value. One that is too long stays too long, so that using it fails. */
 typedef struct file_path {
     char text[PATH_MAX + 1];
 } file_path;
@@ -13,26 +13,28 @@ typedef struct file_path {
 file_path path_format(const char *format, ...) PRINTF_LIKE(1, 2);
 file_path path_in(const char *folder, const char *name);
 
-/* A broken link counts, so that opening it can say what is wrong. False with errno. */
+/* Whether a path exists. A broken link counts, so that opening it can say what is wrong. False with
+ * errno. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 
-/* Whether both lead to one file or folder, which exists. */
+/* Whether two paths lead to one file or folder, which exists. */
 bool path_is_same(const char *first, const char *second);
 
-/* Makes a new name last. Gives an errno, or 0; some file systems have no such call. */
+/* Makes a new name durable, by an fsync of its folder. Gives an errno, or 0, also where the file
+ * system has no such call. */
 int path_sync_parent(file_path path);
 
 /* ---- Reading. Unlike a mapping, it turns a file that shrinks into an error, not a signal. ---- */
 
-/* All zeros is a closed one. */
+/* All zeros is a closed file. */
 typedef struct input_file {
     char *path;
     int descriptor;
     int64_t size;
 } input_file;
 
-/* Refuses what is not a regular file, and a Git LFS pointer. Close it in any case. */
+/* Opens a file. Refuses what is not a regular file, and a Git LFS pointer. Close it in any case. */
 bool input_open(input_file *self, const char *path, failure *why);
 void input_close(input_file *self);
 
@@ -45,7 +47,7 @@ bool input_hash(const input_file *self, int64_t offset, int64_t count, uint64_t 
 
 /* ---- Writing. A file gets its name only once it is whole and on the disk. ---- */
 
-/* The first failure sticks, and later writes do nothing. */
+/* A file that is being written. The first failure sticks, and later writes do nothing. */
 typedef struct output_file {
     file_path path;
     uint64_t attempt;
@@ -56,25 +58,25 @@ typedef struct output_file {
 
 void output_open(output_file *self, const char *path);
 
-/* The same where the writer of a lower `attempt` may be frozen, and wake. The two do not touch each
- * other's work, but for a commit removing what the earlier ones have left. */
+/* As output_open, where the writer of a lower `attempt` may be frozen, and wake. The two do not
+ * touch each other's work, except that a commit removes what earlier attempts have left. */
 void output_open_attempt(output_file *self, const char *path, uint64_t attempt);
 
 void output_write(output_file *self, const void *data, size_t count);
 
-/* One of these two ends it. A commit that fails leaves nothing behind either. */
+/* Either of these closes an output_file. A commit that fails leaves nothing behind either. */
 bool output_commit(output_file *self, failure *why);
 void output_abandon(output_file *self);
 
-/* All of that at once. */
+/* Opens, writes and commits a file. */
 bool file_write(const char *path, const void *data, size_t count, failure *why);
 
 /* ---- Folders ---- */
 
-/* Also those above it. One that exists is fine. */
+/* Makes a folder and those above it, as mkdir -p does. One that exists is fine. */
 bool folder_make(const char *path, failure *why);
 
-/* The names that do not begin with a dot, in the order of their bytes. */
+/* A folder's names that do not begin with a dot, in the order of their bytes. */
 typedef struct folder_listing {
     struct dirent **entries;
     int count;

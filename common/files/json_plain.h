@@ -6,7 +6,7 @@
 
 #include "common/text/text.h"
 
-/* As json_loadb. */
+/* json_loadb in the C locale. */
 static inline json_t *json_plain_loadb(const char *text, size_t length, size_t flags,
                                        json_error_t *problem) {
     locale_t own = text_use_c_locale();
@@ -15,7 +15,7 @@ static inline json_t *json_plain_loadb(const char *text, size_t length, size_t f
     return root;
 }
 
-/* As json_dumps. */
+/* json_dumps in the C locale. */
 static inline char *json_plain_dumps(const json_t *root, size_t flags) {
     locale_t own = text_use_c_locale();
     char *text = json_dumps(root, flags);
@@ -23,7 +23,7 @@ static inline char *json_plain_dumps(const json_t *root, size_t flags) {
     return text;
 }
 
-/* As json_dumpb. */
+/* json_dumpb in the C locale. */
 static inline size_t json_plain_dumpb(const json_t *root, char *buffer, size_t size, size_t flags) {
     locale_t own = text_use_c_locale();
     size_t length = json_dumpb(root, buffer, size, flags);

@@ -1,4 +1,4 @@
-/* Walks JSON text token by token, to prepare it for jansson or to edit one of its keys. */
+/* Rewrites JSON text token by token, so that jansson takes what Python's json module writes. */
 #include "common/files/python_json.h"
 
 #include <stdio.h>
@@ -46,19 +46,20 @@ static void replace_nul_escapes(char *key, const char *end) {
             memcpy(at, "\\uFFFD", length);
 }
 
-typedef struct prepared {
+/* A text that jansson takes, and how much it would build from it. */
+typedef struct prepared_json {
     char *text; /* with room for twice the original */
     size_t length;
     size_t values;
     size_t objects;
-} prepared;
+} prepared_json;
 
 static bool is_not_finite(const char *start, const char *end) {
     return spells(start, end, "NaN") || spells(start, end, "Infinity") ||
            spells(start, end, "-Infinity");
 }
 
-static void prepare(prepared *out, const char *text, const char *end) {
+static void prepare(prepared_json *out, const char *text, const char *end) {
     char *to = out->text;
     for (const char *at = text, *next; at < end; at = next) {
         next = *at == ' ' ? skip_space(at, end) : skip_token(at, end);
@@ -76,7 +77,7 @@ static void prepare(prepared *out, const char *text, const char *end) {
     out->length = (size_t)(to - out->text);
 }
 
-static json_t *load(const prepared *ready, size_t flags, const char *name, failure *why) {
+static json_t *load(const prepared_json *ready, size_t flags, const char *name, failure *why) {
     if (ready->values > JSON_MOST_VALUES || ready->objects > JSON_MOST_OBJECTS) {
         failure_format(why, "%s has %zu values and %zu objects; the limits are %d and %d", name,
                        ready->values, ready->objects, JSON_MOST_VALUES, JSON_MOST_OBJECTS);
@@ -93,7 +94,7 @@ static json_t *load(const prepared *ready, size_t flags, const char *name, failu
 
 json_t *python_json_parse(const char *text, size_t length, size_t flags, const char *name,
                           failure *why) {
-    prepared ready = {.text = malloc(2 * length + 1)};
+    prepared_json ready = {.text = malloc(2 * length + 1)};
     if (!ready.text) {
         failure_format(why, "%s does not fit in memory", name);
         return NULL;

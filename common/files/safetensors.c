@@ -14,12 +14,12 @@
 #error "the format is little-endian"
 #endif
 
-#define NOTES_KEY "__metadata__"
+#define METADATA_KEY "__metadata__"
 
 enum { LENGTH_BYTES = sizeof(uint64_t), ALIGNMENT = 8, LARGEST_HEADER = 100000000 };
 static const int64_t MOST_ELEMENTS = (int64_t)1 << 56;
 
-/* By the numbers of our dtypes. */
+/* safetensors' names of the dtypes, indexed by our numbers. */
 static const char *const DTYPE_NAMES[] = {"",    "F32", "F64", "BF16", "F16",
                                           "C64", "I64", "I32", "U8",   "BOOL"};
 
@@ -127,8 +127,8 @@ bool safetensors_open(safetensors *self, const char *path, failure *why) {
     *self = (safetensors){0};
     if (!input_open(&self->file, path, why) || !read_header(self, why))
         return false;
-    self->metadata = json_incref(json_object_get(self->entries, NOTES_KEY));
-    json_object_del(self->entries, NOTES_KEY);
+    self->metadata = json_incref(json_object_get(self->entries, METADATA_KEY));
+    json_object_del(self->entries, METADATA_KEY);
     byte_range *ranges = calloc(json_object_size(self->entries) + 1, sizeof *ranges);
     bool is_sound =
         ranges ? check_coverage(self, ranges, why) : FAIL(why, "out of memory to read %s", path);
@@ -143,7 +143,7 @@ void safetensors_close(safetensors *self) {
     *self = (safetensors){0};
 }
 
-/* Takes over `value`. */
+/* Sets a key, in an object that is made if need be. Takes over `value`. */
 static void set_key(safetensors_header *self, json_t **object, const char *key, json_t *value) {
     if (!*object)
         *object = json_object();
@@ -170,7 +170,7 @@ void safetensors_header_set_metadata(safetensors_header *self, const char *key, 
 
 char *safetensors_header_finish(safetensors_header *self, size_t *bytes) {
     safetensors_header_set_metadata(self, "format", "pt"); /* which `transformers` looks for */
-    set_key(self, &self->entries, NOTES_KEY, self->metadata);
+    set_key(self, &self->entries, METADATA_KEY, self->metadata);
     size_t needed = self->lacks_memory ? 0 : json_plain_dumpb(self->entries, NULL, 0, JSON_COMPACT);
     uint64_t length = (uint64_t)round_up((int64_t)needed, ALIGNMENT);
     *bytes = LENGTH_BYTES + length;

@@ -15,10 +15,10 @@ typedef struct tensor_info {
     int64_t count;
 } tensor_info;
 
-/* From the keys "dtype" and "shape" of an object, which must outlast it. */
+/* Reads the keys "dtype" and "shape" of an object, which must outlast it. */
 bool tensor_info_from_json(const json_t *entry, tensor_info *out);
 
-/* The reverse: a new object, or NULL for lack of memory. */
+/* A new object with those two keys, or NULL for lack of memory. */
 json_t *tensor_info_to_json(int dtype, const int64_t *sizes, int rank);
 
 /* ---- Reading ---- */
@@ -36,15 +36,17 @@ typedef struct stored_tensor {
     int64_t bytes;
 } stored_tensor;
 
-/* Checks the whole header against the file. Close it in any case. */
+/* Opens a file, and checks its whole header against the file. Close it in any case. */
 bool safetensors_open(safetensors *self, const char *path, failure *why);
 void safetensors_close(safetensors *self);
 
+/* False if the file has no tensor of that name. */
 bool safetensors_find(const safetensors *self, const char *name, stored_tensor *out);
 
 /* ---- Writing ---- */
 
-/* All zeros is an empty one. The tensors' bytes follow it in the order of adding. */
+/* A header that is being built; all zeros is an empty one. The tensors' bytes follow it in the
+ * order of adding. */
 typedef struct safetensors_header {
     json_t *entries;
     json_t *metadata;
@@ -56,8 +58,8 @@ void safetensors_header_add(safetensors_header *self, const char *name, int dtyp
                             const int64_t *sizes, int rank);
 void safetensors_header_set_metadata(safetensors_header *self, const char *key, const char *text);
 
-/* Ends it, and gives the start of the file, for free(); or NULL for lack of memory. */
+/* Frees the header, and gives the start of the file, for free(); or NULL for lack of memory. */
 char *safetensors_header_finish(safetensors_header *self, size_t *bytes);
 
-/* Ends it, and writes that. */
+/* Frees the header, and writes the start of the file. */
 void safetensors_header_write(safetensors_header *self, output_file *file);

@@ -1,4 +1,4 @@
-/* Fills the gaps among descriptors 0 to 2. */
+/* Opens /dev/null on those of the descriptors 0 to 2 that are closed. */
 #include "common/program/descriptors.h"
 
 #include <fcntl.h>

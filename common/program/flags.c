@@ -138,14 +138,14 @@ static void act_on(const command_line *line, int code, char **argv, const char *
 
 int flags_parse(const command_line *line, int argc, char **argv) {
     struct option options[MAX_FLAGS + 3] = {
-        {.name = "help", .has_arg = no_argument, .flag = NULL, .val = CODE_HELP},
-        {.name = "version", .has_arg = no_argument, .flag = NULL, .val = CODE_VERSION}};
+        {.name = "help", .has_arg = no_argument, .val = CODE_HELP},
+        {.name = "version", .has_arg = no_argument, .val = CODE_VERSION}};
     phrase letters = phrase_format("%s:h", line->takes_command ? "+" : "");
     for (size_t i = 0; i < line->flag_count && i < MAX_FLAGS; i++) {
         const flag *entry = &line->flags[i];
         options[i + 2] = (struct option){.name = entry->name,
                                          .has_arg = entry->on ? no_argument : required_argument,
-                                         .flag = NULL,
+
                                          .val = CODE_FIRST_FLAG + (int)i};
         if (entry->letter)
             text_append(letters.text, sizeof letters.text, "%c%s", entry->letter,

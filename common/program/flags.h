@@ -8,7 +8,8 @@
 
 enum { EXIT_USAGE = 2 };
 
-/* Exactly one of the destinations is set. What it holds beforehand is the default. */
+/* A flag of the command line. Exactly one of the destinations is set. What it holds beforehand is
+ * the default. */
 typedef struct flag {
     const char *name;
     const char *value_name; /* NULL for a switch */

@@ -1,4 +1,4 @@
-/* A growing array of pointers. */
+/* Adds to and removes from lists of pointers, and exits if memory runs out. */
 #include "common/program/list.h"
 
 #include <stdlib.h>

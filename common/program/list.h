@@ -11,7 +11,7 @@ typedef struct list {
 
 void list_append(list *self, void *item);
 
-/* Keeps the order of the rest. */
+/* Removes `count` items from `index` on, and keeps the order of the rest. */
 void list_remove(list *self, size_t index, size_t count);
 
 /* Empties the list, calling `destroy` on each item unless it is NULL. */

@@ -1,4 +1,4 @@
-/* Writes log lines. */
+/* Writes log lines to standard error, in the journal's form if they go there. */
 #include "common/program/log.h"
 
 #include <errno.h>
@@ -23,7 +23,8 @@ static log_level chosen_level(void) {
     return LOG_LEVEL_INFO;
 }
 
-/* The variable is inherited by programs whose standard error goes elsewhere. */
+/* JOURNAL_STREAM alone does not tell: it is inherited by programs whose standard error goes
+ * elsewhere. */
 static bool writes_to_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat status;

@@ -6,7 +6,8 @@
 /* Returns `allocated`, or exits if it is NULL. */
 void *must(void *allocated) __attribute__((returns_nonnull));
 
-/* Zeroed. */
+/* As calloc. */
 void *must_allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 
+/* As asprintf: a text for free(). */
 char *must_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));

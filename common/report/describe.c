@@ -1,4 +1,4 @@
-/* Reads a Report as hpctl and the page both must. */
+/* Derives states, roles and the straggler from a Report, alike for hpctl and the web page. */
 #include "common/report/describe.h"
 
 #include <ctype.h>

@@ -9,13 +9,13 @@ phrase report_name_of(const ProtobufCEnumDescriptor *kinds, int kind);
 
 bool report_job_is_live(const Hpd__Job *job);
 
-/* Finer than Job.State: also "waiting", "paused" and "stopped". */
+/* The job's state, finer than Job.State: also "waiting", "paused" and "stopped". */
 phrase report_job_state(const Hpd__Job *job);
 
-/* Or "-". */
+/* The job's last loss, or "-". */
 phrase report_job_loss(const Hpd__Job *job);
 
-/* These three are empty where they do not apply. */
+/* A job's route, what it waits for, and a worker's role. Each is empty where it does not apply. */
 const char *report_job_route(const Hpd__Job *job);
 const char *report_job_shortage(const Hpd__Job *job);
 const char *report_worker_role(const Hpd__Report *report, const Hpd__Worker *worker);
@@ -23,11 +23,11 @@ const char *report_worker_role(const Hpd__Report *report, const Hpd__Worker *wor
 /* Whether the others have waited for this worker much more than for anyone else. */
 bool report_is_straggler(const Hpd__Report *report, const Hpd__Worker *worker);
 
-/* Whether it is sound, and has its ranks. */
+/* Whether a mesh is sound, and has its ranks. */
 bool report_mesh_is_placed(const Hpd__Mesh *mesh);
 
 /* The placed mesh that the layout fits, or NULL. */
 const Hpd__Mesh *report_find_mesh(const Hpd__Report *report, const Hpd__Layout *layout);
 
-/* All zeros if the report has none for that worker. */
+/* A worker's times; all zeros if the report has none for it. */
 Hpd__RankTiming report_timing_of(const Hpd__Report *report, const Hpd__Worker *worker);

@@ -1,4 +1,4 @@
-/* Programs rely on these fields: add to them, but change none. */
+/* Turns a Report into JSON objects. Programs rely on these fields: add to them, but change none. */
 #include "common/report/json.h"
 
 #include <math.h>
@@ -138,7 +138,7 @@ void report_add_meshes(json_t *array, const Hpd__Report *report) {
     }
 }
 
-/* By rank, with null for one that the mesh has lost. */
+/* Fills in a tensor's bytes by rank, with null for one that the mesh has lost. */
 static void add_shares(json_t *shares, const Hpd__Layout *layout, const Hpd__Mesh *mesh) {
     for (size_t position = 0; position < mesh->n_ranks; position++) {
         size_t rank = mesh->ranks[position] % WIRE_MAX_WORLD_SIZE;

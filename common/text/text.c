@@ -1,4 +1,4 @@
-/* Builds, checks and parses short texts. */
+/* Formats numbers, sizes and ranks for messages, parses numbers, and checks names. */
 #include "common/text/text.h"
 
 #include <ctype.h>
@@ -14,14 +14,14 @@
 
 enum { RANKS_NAMED = 8 };
 
-/* glibc has one constant object for it, so this neither allocates nor fails. */
+/* glibc has one constant object for the C locale, so this neither allocates nor fails. */
 locale_t text_use_c_locale(void) {
     return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
 }
 
 /* As vsnprintf, whatever locale the program has set. */
 PRINTF_LIKE(3, 0)
-static void format_plainly(char *buffer, size_t size, const char *format, va_list arguments) {
+static void format_in_c_locale(char *buffer, size_t size, const char *format, va_list arguments) {
     locale_t own = text_use_c_locale();
     vsnprintf(buffer, size, format, arguments);
     uselocale(own);
@@ -31,7 +31,7 @@ phrase phrase_format(const char *format, ...) {
     phrase result;
     va_list arguments;
     va_start(arguments, format);
-    format_plainly(result.text, sizeof result.text, format, arguments);
+    format_in_c_locale(result.text, sizeof result.text, format, arguments);
     va_end(arguments);
     return result;
 }
@@ -88,11 +88,11 @@ void text_append(char *buffer, size_t size, const char *format, ...) {
     size_t used = strlen(buffer);
     va_list arguments;
     va_start(arguments, format);
-    format_plainly(buffer + used, size - used, format, arguments);
+    format_in_c_locale(buffer + used, size - used, format, arguments);
     va_end(arguments);
 }
 
-/* Whether it breaks the line, or changes the direction of the text after it. */
+/* Whether a character breaks the line, or changes the direction of the text after it. */
 static bool upsets_layout(utf8proc_int32_t character) {
     return (character >= 0x2028 && character <= 0x202E) ||
            (character >= 0x2066 && character <= 0x2069);

@@ -19,16 +19,16 @@ locale_t text_use_c_locale(void);
 
 phrase phrase_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* With as few digits as give it back exactly. */
+/* A number, with as few digits as give it back exactly. */
 phrase phrase_number(double value);
 
-/* As in "[8, 384]". */
+/* A shape, as in "[8, 384]". */
 phrase phrase_shape(const int64_t *sizes, size_t rank);
 
-/* As in "1.5 MiB". */
+/* A size, as in "1.5 MiB". */
 phrase phrase_bytes(double bytes);
 
-/* As in "42s", "3m07s" and "2h05m". */
+/* A duration, as in "42s", "3m07s" and "2h05m". */
 phrase phrase_duration(double seconds);
 
 /* Gathers ranks to name in a message. All zeros is an empty list. */
@@ -39,10 +39,10 @@ typedef struct rank_list {
 
 void rank_list_add(rank_list *self, uint32_t rank);
 
-/* As in "rank 1" and "ranks 1, 3". A long list ends in "and 20 more". */
+/* The ranks, as in "rank 1" and "ranks 1, 3". A long list ends in "and 20 more". */
 phrase rank_list_describe(const rank_list *self);
 
-/* Both cut the result to fit `size`. */
+/* These two cut the result to fit a buffer of `size` bytes, and terminate it. */
 void text_copy(char *buffer, size_t size, const char *text);
 void text_append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3, 4);
 
@@ -53,9 +53,10 @@ bool text_is_name(const char *text);
  * characters in `allowed`. */
 void text_make_printable(char *text, size_t length, const char *allowed);
 
-/* Both take the whole text or nothing. A number is finite. */
+/* These two parse the whole text, or fail. A number is finite. */
 bool text_to_integer(const char *text, int64_t *value);
 bool text_to_number(const char *text, double *value);
 
-/* As in "512M", "1.5GiB" and "4096". K, M, G and T are powers of 1,024 however they are spelled. */
+/* Parses a size, as in "512M", "1.5GiB" and "4096". K, M, G and T are powers of 1,024 however they
+ * are spelled. */
 bool text_to_bytes(const char *text, int64_t *bytes);

@@ -41,7 +41,8 @@ bool address_of_interface(const interface *interfaces, size_t count, const char 
     return found != NULL;
 }
 
-/* Empty for what is not IP, and for a link-local address, which means nothing to another host. */
+/* An address as text. Empty for what is not IP, and for a link-local address, which means nothing
+ * to another host. */
 static phrase numeric_form(const struct sockaddr *address) {
     phrase text = {""};
     socklen_t size = address && address->sa_family == AF_INET ? sizeof(struct sockaddr_in)

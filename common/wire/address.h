@@ -20,14 +20,14 @@ phrase address_choose(const char *toward_daemon, const char *toward_peer);
 bool address_of_interface(const interface *interfaces, size_t count, const char *wanted,
                           phrase *out, failure *why);
 
-/* The same among this host's. */
+/* As address_of_interface, among this host's interfaces. */
 bool address_of_own_interface(const char *wanted, phrase *out, failure *why);
 
 /* The address from which this host would reach a name or address; empty if there is no route. It
  * sends nothing there. */
 phrase address_toward_host(const char *host);
 
-/* The same for a ZeroMQ endpoint. It is empty for one that is not TCP. */
+/* As address_toward_host, for a ZeroMQ endpoint. It is empty for one that is not TCP. */
 phrase address_toward_endpoint(const char *endpoint);
 
 /* The address by which to reach a server. If its host has both an IPv4 and an IPv6 one, it is the
@@ -35,6 +35,7 @@ phrase address_toward_endpoint(const char *endpoint);
  * then getaddrinfo's, or 0 if the host is known. */
 phrase address_of_server(const char *host, const char *port, int *lookup_error);
 
+/* Whether other hosts could use an address: it is neither NULL, empty nor loopback. */
 bool address_is_for_others(const char *address);
 
 /* Takes the host of HOST:PORT or [HOST]:PORT, and gives the port; or NULL if there is no colon. */

@@ -45,7 +45,7 @@ static bool load_keys(contact *out, const char *key, const char *server_key, fai
     return true;
 }
 
-/* ZeroMQ would keep trying in silence. */
+/* Refuses a Unix socket that the user may not open, which ZeroMQ would keep trying in silence. */
 static bool check_permission(const char *endpoint, failure *why) {
     const char *path = wire_after_scheme(endpoint, WIRE_IPC);
     if (!path || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) == 0 || errno != EACCES)

@@ -1,11 +1,12 @@
-/* How a client reaches hpd. */
+/* How a client reaches hpd: its endpoint, its IP address and the keys. */
 #pragma once
 
 #include <limits.h>
 
 #include "common/wire/keys.h"
 
-/* For hpd's first answer. It lets one that was started with its clients come up. */
+/* How long a client waits for hpd's first answer. It lets an hpd that was started with its clients
+ * come up. */
 enum { CONTACT_PATIENCE_SECONDS = 5 };
 
 typedef struct contact {
@@ -16,8 +17,9 @@ typedef struct contact {
     curve_key server;
 } contact;
 
-/* `key` and `server_key` are as for key_load_pair and key_load_public. If they are NULL they come
- * from HP_KEY, or else the usual file, and from HP_SERVER_KEY. */
+/* Checks the endpoint and loads the keys. `key` and `server_key` are as for key_load_pair and
+ * key_load_public. If they are NULL they come from HP_KEY, or else the usual file, and from
+ * HP_SERVER_KEY. */
 bool contact_resolve(contact *out, const char *endpoint, const char *key, const char *server_key,
                      failure *why);
 

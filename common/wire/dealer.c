@@ -74,13 +74,13 @@ dealer_news dealer_take_news(dealer *self) {
             break;
         case ZMQ_EVENT_DISCONNECTED:
             news.connection = -1;
-            news.has_closed = news.has_closed || self->is_greeted;
-            self->is_greeted = false;
+            news.has_closed = news.has_closed || self->is_connected;
+            self->is_connected = false;
             break;
         case ZMQ_EVENT_HANDSHAKE_SUCCEEDED:
         case ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-            self->is_greeted = event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
-            self->was_hung_up_on = !self->is_greeted;
+            self->is_connected = event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+            self->was_hung_up_on = !self->is_connected;
             break;
         case ZMQ_EVENT_HANDSHAKE_FAILED_AUTH:
             explain_denial(self->daemon, event.value, &news.refusal);
@@ -95,7 +95,7 @@ dealer_news dealer_take_news(dealer *self) {
 phrase dealer_explain_silence(const dealer *self) {
     if (!self->was_hung_up_on)
         return phrase_format("did not answer in %d s; is it running?", CONTACT_PATIENCE_SECONDS);
-    return phrase_format("has hung up on every greeting for %d s: either %s, or a tunnel or proxy "
+    return phrase_format("has hung up on every handshake for %d s: either %s, or a tunnel or proxy "
                          "listens there and hpd is not running behind it",
                          CONTACT_PATIENCE_SECONDS,
                          self->daemon->has_keys

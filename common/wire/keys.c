@@ -1,4 +1,4 @@
-/* Makes, spells and reads keys. */
+/* Generates CURVE keys, writes them as text, and reads them from text and files. */
 #include "common/wire/keys.h"
 
 #include <errno.h>

@@ -24,10 +24,11 @@ bool key_generate(key_pair *out, failure *why);
 phrase key_public_word(const curve_key *public_key);
 phrase key_secret_word(const key_pair *pair);
 
-/* Its `why` never quotes the word, which may be a secret. */
+/* Parses a public key's word. `why` never quotes the word, which may be a secret. */
 bool key_parse_public(const char *word, curve_key *out, failure *why);
 
-/* `source` is a file's path or the word itself. A secret that every user can read is refused. */
+/* These two load a key. `source` is a file's path or the word itself. A secret that every user can
+ * read is refused. */
 bool key_load_public(const char *source, curve_key *out, failure *why);
 bool key_load_pair(const char *source, key_pair *out, failure *why);
 

@@ -1,4 +1,5 @@
-/* ZeroMQ with its traps covered: interrupted calls, endless lingering and unbounded frames. */
+/* Wraps ZeroMQ's sockets, and covers its traps: interrupted calls, endless lingering and unbounded
+ * frames. */
 #include "common/wire/socket.h"
 
 #include <errno.h>

@@ -26,7 +26,7 @@ packed wire_pack_reply(Hpd__Reply *reply) {
     return wire_pack(&reply->base);
 }
 
-static void *spend(void *remaining_bytes, size_t size) {
+static void *allocate_from_budget(void *remaining_bytes, size_t size) {
     size_t *remaining = remaining_bytes;
     if (size > *remaining)
         return NULL;
@@ -41,7 +41,8 @@ static void release(void *remaining_bytes, void *memory) {
 
 void *wire_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size) {
     size_t remaining = BUDGET_BASE + BUDGET_GROWTH * size;
-    ProtobufCAllocator allocator = {.alloc = spend, .free = release, .allocator_data = &remaining};
+    ProtobufCAllocator allocator = {
+        .alloc = allocate_from_budget, .free = release, .allocator_data = &remaining};
     return protobuf_c_message_unpack(type, &allocator, size, data);
 }
 

@@ -29,7 +29,7 @@ enum { WIRE_MAX_WORLD_SIZE = 4096, WIRE_MAX_GROUPS = 4096, WIRE_HEARTBEATS_PER_L
     (&(Hpd__Record){PROTOBUF_C_MESSAGE_INIT(&hpd__record__descriptor), \
                     .body_case = HPD__RECORD__BODY_##CASE, .field = (body)})
 
-/* `data` comes from malloc, and is NULL if memory ran out. */
+/* A serialized message. `data` comes from malloc, and is NULL if memory ran out. */
 typedef struct packed {
     uint8_t *data;
     size_t size;
@@ -37,7 +37,7 @@ typedef struct packed {
 
 packed wire_pack(const ProtobufCMessage *message);
 
-/* Both set the message's version. */
+/* These two set the message's protocol version, and pack it. */
 packed wire_pack_request(Hpd__Request *request);
 packed wire_pack_reply(Hpd__Reply *reply);
 

@@ -14,23 +14,26 @@ typedef struct zap_request {
     curve_key key; /* which the caller has proved to be its own */
 } zap_request;
 
-/* It may fill `user_id`, which the caller's messages then carry as "User-Id". */
+/* Decides on one caller. It may fill `user_id`, which the caller's messages then carry as
+ * "User-Id". */
 typedef zap_status zap_judge(void *user, const zap_request *request, phrase *user_id);
 
-/* The handler's socket, or NULL. */
+/* Binds the context's ZAP handler, and gives its socket or NULL. */
 void *zap_open(void *zmq, failure *why);
 
-/* The context can have another at once. NULL is ignored. */
+/* Closes a handler. The context can have another at once. NULL is ignored. */
 void zap_close(void *handler);
 
 /* Answers the requests that wait. */
 void zap_serve(void *handler, zap_judge *judge, void *user);
 
-/* These hold for the binds that follow. The first asks callers for nothing. */
+/* These choose how a server authenticates its callers, for the binds that follow. The first asks
+ * callers for nothing. */
 void zap_guard(void *socket, const char *domain);
 void zap_guard_with_key(void *socket, const char *domain, const key_pair *own);
 void zap_guard_with_password(void *socket, const char *domain);
 
-/* And these for the connections that follow. A key also encrypts; a password travels as it is. */
+/* These choose how a client authenticates, for the connections that follow. A key also encrypts; a
+ * password travels as it is. */
 void zap_offer_key(void *socket, const key_pair *own, const curve_key *server);
 void zap_offer_password(void *socket, const char *password);

@@ -13,7 +13,7 @@ typedef struct hp_dataset hp_dataset;
 /* The bytes in a list of files' names, with its terminator. */
 #define HP_DATASET_NAMES_SIZE 512
 
-/* Of all the files. */
+/* What hp_dataset_create has found in all the files. */
 typedef struct hp_dataset_info {
     uint64_t size;
     uint64_t hash; /* of the tokens, for hp_job_agree */
@@ -25,8 +25,8 @@ typedef struct hp_dataset_info {
     int64_t texts;      /* "text" records, unless they are packed */
     int64_t divided; /* of those, the ones that are too long for one sample, and so have several */
     int64_t longest; /* the inputs of the longest sample */
-    /* For messages, as in "a.jsonl, b.jsonl and 20 more". Held out is a folder's validation split,
-     * or else its test split; unused is a README, say. Those two may be empty. */
+    /* Names for messages, as in "a.jsonl, b.jsonl and 20 more". Held out is a folder's validation
+     * split, or else its test split; unused is a README, say. Those two may be empty. */
     char training_files[HP_DATASET_NAMES_SIZE];
     char held_out_files[HP_DATASET_NAMES_SIZE];
     char unused_files[HP_DATASET_NAMES_SIZE];
@@ -66,12 +66,12 @@ HP_API hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
 HP_API hp_status hp_dataset_create_from_end(hp_ctx *c, hp_dataset *data, int64_t count,
                                             hp_dataset **out);
 
-/* The same for samples that the seed draws from all of `data`, as for validation. If `data` is in
- * order they are its last. */
+/* As hp_dataset_create_from_end, for samples that the seed draws from all of `data`, as for
+ * validation. If `data` is in order they are its last. */
 HP_API hp_status hp_dataset_create_held_out(hp_ctx *c, hp_dataset *data, int64_t count,
                                             hp_dataset **out);
 
-/* NULL is ignored. */
+/* Frees a data set. NULL is ignored. */
 HP_API void hp_dataset_destroy(hp_ctx *c, hp_dataset *data);
 
 /* The samples in one epoch. */
@@ -84,7 +84,7 @@ HP_API int64_t hp_dataset_size(const hp_dataset *data);
 HP_API hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
                                  hp_tensor *inputs, hp_tensor *targets, int64_t *target_count);
 
-/* Is given some tokens, and returns HP_OK to get more. */
+/* A callback that is given some tokens, and returns HP_OK to get more. */
 typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *tokens,
                                       int64_t count);
 
@@ -92,7 +92,7 @@ typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *t
 HP_API hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
                                      hp_token_visitor visit, void *payload);
 
-/* A record, or a stretch of a text file. */
+/* A record, or a chunk of a text file. */
 typedef struct hp_dataset_piece {
     uint64_t size;
     const int32_t *tokens;
@@ -101,7 +101,7 @@ typedef struct hp_dataset_piece {
     int64_t begins;    /* 0: it goes on with the text file of the last piece */
 } hp_dataset_piece;
 
-/* Is given a piece, which lasts for the call, and returns HP_OK to get more. */
+/* A callback that is given a piece, which lasts for the call, and returns HP_OK to get more. */
 typedef hp_status (*hp_dataset_visitor)(hp_ctx *c, void *payload, const hp_dataset_piece *piece);
 
 /* Gives the records and text files of a data set with a length of 0, in order and uncut. The

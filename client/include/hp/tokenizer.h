@@ -32,7 +32,7 @@ HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder,
 /* The name of a file of a tokenizer, in any format, that the folder has; or NULL. A constant. */
 HP_API const char *hp_tokenizer_find_file(const char *folder);
 
-/* NULL is ignored. */
+/* Frees a tokenizer. NULL is ignored. */
 HP_API void hp_tokenizer_destroy(hp_ctx *c, hp_tokenizer *tokenizer);
 
 typedef struct hp_tokenizer_encode_options {
