@@ -1,4 +1,4 @@
-/* Joins terms block by block, so that partial results stay in the cache. */
+/* Reduces arrays block by block, so that partial results stay in the cache. */
 #include "common/reduce/reduce.h"
 
 #include <string.h>
@@ -28,17 +28,17 @@ bool reducer_is_valid(reducer how) {
     return reduce_find_loop(reducer_wide_dtype(how), how.op) != NULL;
 }
 
-typedef struct reduction {
+typedef struct block_reduction {
     reducer how;
     int wide;
-    reduce_loop *join;
+    reduce_loop *combine;
     const reduce_term *terms;
     int64_t term_count;
     bool narrows;
     bool divides;
-} reduction;
+} block_reduction;
 
-static void reduce_block(const reduction *r, size_t first, size_t count, void *out) {
+static void reduce_block(const block_reduction *r, size_t first, size_t count, void *out) {
     _Alignas(64) char levels[TREE_MAX_HEIGHT + 2][BLOCK_BYTES];
     const void *stack[TREE_MAX_HEIGHT + 2] = {0};
     int depth = 0;
@@ -51,9 +51,9 @@ static void reduce_block(const reduction *r, size_t first, size_t count, void *o
         }
         bool is_last = term + 1 == r->terms + r->term_count;
         for (int left = term->additions; left > 0 && depth > 0; left--, depth--) {
-            void *joined = is_last && left == 1 && !r->narrows ? out : levels[depth - 1];
-            r->join(joined, stack[depth - 1], stack[depth], count);
-            stack[depth - 1] = joined;
+            void *combined = is_last && left == 1 && !r->narrows ? out : levels[depth - 1];
+            r->combine(combined, stack[depth - 1], stack[depth], count);
+            stack[depth - 1] = combined;
         }
         depth++;
     }
@@ -69,13 +69,13 @@ static void reduce_block(const reduction *r, size_t first, size_t count, void *o
 void reduce_terms(reducer how, const reduce_term *terms, int64_t term_count, bool is_whole,
                   void *out, size_t count) {
     int wide = reducer_wide_dtype(how);
-    reduction r = {.how = how,
-                   .wide = wide,
-                   .join = reduce_find_loop(wide, how.op),
-                   .terms = terms,
-                   .term_count = term_count,
-                   .narrows = is_whole && wide != how.dtype,
-                   .divides = is_whole && how.op == HPD__OP__MEAN};
+    block_reduction r = {.how = how,
+                         .wide = wide,
+                         .combine = reduce_find_loop(wide, how.op),
+                         .terms = terms,
+                         .term_count = term_count,
+                         .narrows = is_whole && wide != how.dtype,
+                         .divides = is_whole && how.op == HPD__OP__MEAN};
     bool needs_levels = term_count > 2 || wide != how.dtype || r.divides;
     size_t block = needs_levels ? BLOCK_BYTES / dtype_size(wide) : count;
     size_t out_size = dtype_size(is_whole ? how.dtype : wide);

@@ -1,4 +1,5 @@
-/* One loop for each dtype and op. Integers wrap around, and a NaN wins a minimum or maximum. */
+/* The loops of reductions, one for each dtype and op. Integers wrap around, and a NaN wins a
+ * minimum or maximum. */
 #include "common/reduce/reduce_loops.h"
 
 #include "common/half.h"

@@ -1,7 +1,5 @@
-/* The shape of the summation tree. */
+/* Finds the subtrees of the summation tree, and shares its terms out among members. */
 #include "common/reduce/tree.h"
-
-#include "common/macros.h"
 
 static int64_t power_of_two_at_least(int64_t count) {
     int64_t power = 1;

@@ -1,9 +1,12 @@
-/* The one order in which terms are summed: a binary tree whose left part takes the largest power
- * of two below the count. Whoever adds whole subtrees, in any grouping, gets the same bits. */
+/* The summation tree, the one order in which terms are summed: a binary tree whose left part takes
+ * the largest power of two below the count. Whoever adds whole subtrees, in any grouping, gets the
+ * same bits. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "common/macros.h"
 
 enum {
     TREE_MAX_HEIGHT = 24,
@@ -11,6 +14,7 @@ enum {
     TREE_MAX_SUBTREES = 2 * TREE_MAX_HEIGHT /* that a contiguous range of terms can need */
 };
 
+/* A range of terms or of elements. */
 typedef struct span {
     int64_t first;
     int64_t count;
@@ -20,6 +24,12 @@ static inline bool span_holds(span self, int64_t index) {
     return index >= self.first && index < self.first + self.count;
 }
 
+/* The piece `index` of those of `length` that a span is cut into. It may be empty. */
+static inline span span_piece(span whole, int64_t length, int64_t index) {
+    int64_t skipped = min_i64(index * length, whole.count);
+    return (span){.first = whole.first + skipped, .count = min_i64(length, whole.count - skipped)};
+}
+
 /* The partial sums of a range of terms taken from left to right. Start with only `terms` set. */
 typedef struct tree_stack {
     int64_t terms;
@@ -27,6 +37,7 @@ typedef struct tree_stack {
     span sums[TREE_MAX_SUBTREES];
 } tree_stack;
 
+/* Whether a range is exactly the terms under one node of the tree. */
 bool tree_is_subtree(span candidate, int64_t terms);
 
 /* Pushes the subtree that follows the top of the stack. Returns how many times the caller must

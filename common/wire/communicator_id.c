@@ -1,4 +1,4 @@
-/* Numbers lanes as the protocol does. */
+/* Packs a communicator's group and ranks into its id, as the protocol defines it. */
 #include "common/wire/communicator_id.h"
 
 enum { GROUP_SHIFT = 32, PAIR_BIT = 1 << 30, RANK_BITS = 15, RANK_MASK = (1 << RANK_BITS) - 1 };

@@ -1,4 +1,4 @@
-/* Compares, converts and describes signatures. */
+/* Compares, converts and describes the signatures of collective calls. */
 #include "common/wire/signature.h"
 
 #include <inttypes.h>
@@ -48,13 +48,12 @@ signature signature_from_call(const Hpd__Call *call) {
                       .dtype = narrow(call->dtype),
                       .op = call->op};
     text_copy(self.label, sizeof self.label, call->label);
-
     return self;
 }
 
 span signature_terms_of(const signature *self, int64_t members, int64_t member) {
     if (self->kind == HPD__CALL__KIND__BROADCAST)
-        return (span){.first = 0, .count = member == self->root};
+        return (span){.count = member == self->root};
     int64_t skipped = self->kind == HPD__CALL__KIND__REDUCE_SCATTER ? self->root : 0;
     return member < skipped ? (span){0}
                             : tree_share(self->terms, members - skipped, member - skipped);
@@ -72,16 +71,16 @@ static const struct {
     const char *root_word; /* NULL if it has no root */
     bool reduces;
 } KINDS[] = {
-    [HPD__CALL__KIND__BARRIER] = {"barrier"},
-    [HPD__CALL__KIND__ALL_REDUCE] = {"all-reduce", NULL, true},
-    [HPD__CALL__KIND__REDUCE] = {"reduce", "to", true},
-    [HPD__CALL__KIND__REDUCE_SCATTER] = {"reduce-scatter", NULL, true},
-    [HPD__CALL__KIND__ALL_GATHER] = {"all-gather"},
-    [HPD__CALL__KIND__BROADCAST] = {"broadcast", "from"},
-    [HPD__CALL__KIND__GATHER] = {"gather", "to"},
-    [HPD__CALL__KIND__SCATTER] = {"scatter", "from"},
-    [HPD__CALL__KIND__ALL_TO_ALL] = {"all-to-all"},
-    [HPD__CALL__KIND__SEND] = {"send"},
+    [HPD__CALL__KIND__BARRIER] = {.name = "barrier"},
+    [HPD__CALL__KIND__ALL_REDUCE] = {.name = "all-reduce", .reduces = true},
+    [HPD__CALL__KIND__REDUCE] = {.name = "reduce", .root_word = "to", .reduces = true},
+    [HPD__CALL__KIND__REDUCE_SCATTER] = {.name = "reduce-scatter", .reduces = true},
+    [HPD__CALL__KIND__ALL_GATHER] = {.name = "all-gather"},
+    [HPD__CALL__KIND__BROADCAST] = {.name = "broadcast", .root_word = "from"},
+    [HPD__CALL__KIND__GATHER] = {.name = "gather", .root_word = "to"},
+    [HPD__CALL__KIND__SCATTER] = {.name = "scatter", .root_word = "from"},
+    [HPD__CALL__KIND__ALL_TO_ALL] = {.name = "all-to-all"},
+    [HPD__CALL__KIND__SEND] = {.name = "send"},
 };
 
 const char *signature_op_name(uint32_t op) {

@@ -24,17 +24,17 @@ enum {
 };
 static const size_t SIZES[] = {0, 4, 8, 2, 2, 8, 8, 4, 1, 1};
 
-typedef struct team {
+typedef struct drawn_group {
     int64_t count;
     int64_t ranks[MOST_RANKS];
     int64_t self; /* -1 if this rank is not in it */
     hp_group *group;
-} team;
+} drawn_group;
 
 typedef struct trial {
     int number;
     int kind;
-    const team *team;
+    const drawn_group *drawn_group;
     hp_dtype dtype;
     hp_comm_op op;
     int64_t root;
@@ -62,26 +62,26 @@ typedef struct value {
 
 static hp_ctx *c;
 static unsigned short seed[3];
-static team teams[GROUPS];
+static drawn_group groups[GROUPS];
 
 static int64_t draw(int64_t limit) {
     return nrand48(seed) % limit;
 }
 
-static void draw_teams(void) {
+static void draw_groups(void) {
     int64_t size = hp_job_size(c);
-    for (team *t = teams; t < teams + GROUPS; t++) {
+    for (drawn_group *t = groups; t < groups + GROUPS; t++) {
         for (int64_t rank = 0; rank < size; rank++) {
-            int64_t place = t == teams ? rank : draw(rank + 1);
+            int64_t place = t == groups ? rank : draw(rank + 1);
             t->ranks[rank] = t->ranks[place];
             t->ranks[place] = rank;
         }
-        t->count = t <= teams + 1 ? size : 1 + draw(size);
+        t->count = t <= groups + 1 ? size : 1 + draw(size);
         t->self = t->count - 1;
         while (t->self >= 0 && t->ranks[t->self] != hp_job_rank(c))
             t->self--;
-        if (t > teams && t->self >= 0)
-            t->group = hp_job_group(c, t->ranks, t->count, (char[]){(char)('a' + (t - teams)), 0});
+        if (t > groups && t->self >= 0)
+            t->group = hp_job_group(c, t->ranks, t->count, (char[]){(char)('a' + (t - groups)), 0});
     }
 }
 
@@ -101,24 +101,25 @@ static bool has_op(hp_dtype dtype, hp_comm_op op) {
 static trial draw_trial(int number) {
     trial t = {.number = number, .kind = (int)draw(KINDS + 2)};
     t.kind = t.kind >= KINDS ? ALL_REDUCE : t.kind;
-    t.team = &teams[draw(GROUPS)];
+    t.drawn_group = &groups[draw(GROUPS)];
     t.dtype = (hp_dtype)(1 + draw(HP_BOOL));
     do
         t.op = (hp_comm_op)draw(HP_COMM_BIT_XOR + 1);
     while (!has_op(t.dtype, t.op));
-    t.root = draw(t.team->count);
-    t.peer = draw(t.team->count);
+    t.root = draw(t.drawn_group->count);
+    t.peer = draw(t.drawn_group->count);
     bool has_parts = t.kind == REDUCE_SCATTER || t.kind == ALL_GATHER ||
                      (t.kind >= GATHER && t.kind <= ALL_TO_ALL);
-    t.count = draw_count(has_parts ? t.team->count : 1);
+    t.count = draw_count(has_parts ? t.drawn_group->count : 1);
     t.is_uneven = draw(2) && has_parts;
     t.is_in_place = draw(2) && t.kind != ALL_TO_ALL && t.kind != SEND;
     t.is_in_background = draw(2);
     t.is_deferred = draw(3) == 0 && t.is_in_background;
     t.lists_parts = draw(3) == 0 && has_parts && !t.is_in_place;
-    for (int64_t from = 0; from < t.team->count; from++)
-        for (int64_t to = 0; to < t.team->count; to++)
-            t.counts[from][to] = t.is_uneven ? draw_count(t.team->count) * (draw(4) > 0) : t.count;
+    for (int64_t from = 0; from < t.drawn_group->count; from++)
+        for (int64_t to = 0; to < t.drawn_group->count; to++)
+            t.counts[from][to] =
+                t.is_uneven ? draw_count(t.drawn_group->count) * (draw(4) > 0) : t.count;
     return t;
 }
 
@@ -193,7 +194,7 @@ static value join_members(const trial *t, int64_t first, int64_t count, int64_t 
 }
 
 static value reduced(const trial *t, int64_t index) {
-    int64_t count = t->team->count;
+    int64_t count = t->drawn_group->count;
     value v = join_members(t, 0, count, index);
     if (t->op != HP_COMM_MEAN)
         return v;
@@ -211,7 +212,7 @@ static int64_t start_of(const int64_t *counts, int64_t member) {
 }
 
 static value expected_at(const trial *t, int64_t index) {
-    int64_t self = t->team->self;
+    int64_t self = t->drawn_group->self;
     int64_t own_start = start_of(t->counts[0], self);
     if (t->kind <= REDUCE_SCATTER)
         return reduced(t, index + (t->kind == REDUCE_SCATTER ? own_start : 0));
@@ -253,17 +254,19 @@ static void finish(trial *t) {
 
 /* Gives the input. Neither buffer is aligned. */
 static char *make_buffers(trial *t, const int64_t *receive_counts) {
-    int64_t self = t->team->self;
+    int64_t self = t->drawn_group->self;
     int64_t own = t->counts[0][self];
-    int64_t all = start_of(t->counts[0], t->team->count);
-    const int64_t inputs[KINDS] = {0,       t->count, t->count,
-                                   all,     own,      t->count,
-                                   own,     all,      start_of(t->counts[self], t->team->count),
-                                   t->count};
-    const int64_t outputs[KINDS] = {0,       t->count, t->count,
-                                    own,     all,      t->count,
-                                    all,     own,      start_of(receive_counts, t->team->count),
-                                    t->count};
+    int64_t all = start_of(t->counts[0], t->drawn_group->count);
+    const int64_t inputs[KINDS] = {
+        0,       t->count, t->count,
+        all,     own,      t->count,
+        own,     all,      start_of(t->counts[self], t->drawn_group->count),
+        t->count};
+    const int64_t outputs[KINDS] = {
+        0,       t->count, t->count,
+        own,     all,      t->count,
+        all,     own,      start_of(receive_counts, t->drawn_group->count),
+        t->count};
     size_t size = SIZES[t->dtype];
     size_t bytes = (size_t)max_i64(inputs[t->kind], outputs[t->kind]) * size + 2;
     for (int i = 0; i < 2; i++)
@@ -302,24 +305,25 @@ static void make_call(const trial *t, const char *in, char *out, const hp_comm_o
         hp_comm_scatter(c, in, out, t->count, t->dtype, t->root, o);
     else if (t->kind == ALL_TO_ALL)
         hp_comm_all_to_all(c, in, out, t->count, t->dtype, o);
-    else if (t->team->self == t->root)
+    else if (t->drawn_group->self == t->root)
         hp_comm_send(c, in, t->count, t->dtype, t->peer, o);
     else
         hp_comm_receive(c, out, t->count, t->dtype, t->root, o);
 }
 
 static void list_parts(const trial *t, const char *whole, const int64_t *counts, void **parts) {
-    for (int64_t member = 0; member < t->team->count; member++)
+    for (int64_t member = 0; member < t->drawn_group->count; member++)
         parts[member] = (char *)whole + (size_t)start_of(counts, member) * SIZES[t->dtype];
 }
 
 static void start(trial *t) {
-    int64_t self = t->team->self;
+    int64_t self = t->drawn_group->self;
     int64_t receive_counts[MOST_RANKS];
-    for (int64_t from = 0; from < t->team->count; from++)
+    for (int64_t from = 0; from < t->drawn_group->count; from++)
         receive_counts[from] = t->counts[from][self];
     const char *in = make_buffers(t, receive_counts);
-    hp_comm_options o = {sizeof o, .group = t->team->group, .label = t->number % 2 ? "odd" : NULL,
+    hp_comm_options o = {sizeof o, .group = t->drawn_group->group,
+                         .label = t->number % 2 ? "odd" : NULL,
                          .work = t->is_in_background ? &t->work : NULL};
     o.counts = t->is_uneven ? t->counts[t->kind == ALL_TO_ALL ? self : 0] : NULL;
     o.receive_counts = t->is_uneven && t->kind == ALL_TO_ALL ? receive_counts : NULL;
@@ -344,7 +348,7 @@ static void start(trial *t) {
 }
 
 static bool takes_part(const trial *t) {
-    int64_t self = t->team->self;
+    int64_t self = t->drawn_group->self;
     return self >= 0 &&
            (t->kind != SEND || (t->root != t->peer && (self == t->root || self == t->peer)));
 }
@@ -355,7 +359,7 @@ int main(int argc, char **argv) {
     int calls = (int)strtol(argv[argc - 1], NULL, 10);
     hp_ctx_create(NULL, &c);
     hp_job_join(c, NULL);
-    draw_teams();
+    draw_groups();
     for (int number = 0; number < calls + MOST_PENDING; number++) {
         trial *t = &pending[number % MOST_PENDING];
         finish(t);

@@ -86,15 +86,15 @@ static void quitter(void) {
 }
 
 /* Each rank starts its calls on two groups in another order, and sends round a ring. */
-static void crossing(void) {
+static void interleaved(void) {
     int64_t size = hp_job_size(c);
-    hp_group *communicators[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
+    hp_group *groups[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
     float values[] = {1, 10, (float)rank, -1};
     hp_work *works[4];
     for (int64_t i = 0; i < 2; i++) {
         int64_t which = (i + rank) % 2;
         hp_comm_all_reduce(c, &values[which], &values[which], 1, HP_FLOAT32, HP_COMM_SUM,
-                           OPTIONS(communicators[which], .work = &works[i]));
+                           OPTIONS(groups[which], .work = &works[i]));
     }
     hp_comm_send(c, &values[2], 1, HP_FLOAT32, (rank + 1) % size, OPTIONS(.work = &works[2]));
     hp_comm_receive(c, &values[3], 1, HP_FLOAT32, (rank + size - 1) % size,
@@ -141,7 +141,8 @@ static void abandon(void) {
     hp_comm_barrier(c, NULL);
 }
 
-/* Likewise, but it waits for that call. */
+/* The odd rank has an error of its own while a call of its is open, and then waits for that call.
+ */
 static void masked(void) {
     hp_work *work;
     hp_comm_receive(c, data, 1, HP_FLOAT32, (rank + 2) % 3, OPTIONS(.work = &work));
@@ -231,12 +232,12 @@ static const struct {
     const char *name;
     void (*play)(void);
 } SCENARIOS[] = {
-    SCENARIO(sizes),    SCENARIO(kinds),   SCENARIO(dtypes),      SCENARIO(labels),
-    SCENARIO(ops),      SCENARIO(roots),   SCENARIO(parts),       SCENARIO(pair_counts),
-    SCENARIO(groups),   SCENARIO(orders),  SCENARIO(all_send),    SCENARIO(quitter),
-    SCENARIO(crossing), SCENARIO(late),    SCENARIO(endless),     SCENARIO(abandon),
-    SCENARIO(masked),   SCENARIO(layouts), SCENARIO(long_labels), SCENARIO(read_only),
-    SCENARIO(patient),  SCENARIO(huge)};
+    SCENARIO(sizes),       SCENARIO(kinds),   SCENARIO(dtypes),      SCENARIO(labels),
+    SCENARIO(ops),         SCENARIO(roots),   SCENARIO(parts),       SCENARIO(pair_counts),
+    SCENARIO(groups),      SCENARIO(orders),  SCENARIO(all_send),    SCENARIO(quitter),
+    SCENARIO(interleaved), SCENARIO(late),    SCENARIO(endless),     SCENARIO(abandon),
+    SCENARIO(masked),      SCENARIO(layouts), SCENARIO(long_labels), SCENARIO(read_only),
+    SCENARIO(patient),     SCENARIO(huge)};
 
 int main(int argc, char **argv) {
     hp_ctx_create(NULL, &c);

@@ -43,7 +43,7 @@ def test_the_broker_serves_every_call_within_its_least_memory(cluster):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_groups_and_pairs_do_not_wait_for_each_other(cluster, route):
-    run = cluster.launch(3, COLLECTIVES, "crossing", flags=["--route", route]).expect(0)
+    run = cluster.launch(3, COLLECTIVES, "interleaved", flags=["--route", route]).expect(0)
     assert sorted(run.out.splitlines()) == ["[0] 3 30 2", "[1] 3 30 0", "[2] 3 30 1"]
 
 

@@ -114,7 +114,7 @@ def test_peers_that_cannot_reach_each_other_fall_back_to_the_broker_with_one_war
     assert warnings[0].endswith("falling back to the route broker")
 
 
-def test_a_job_returns_to_direct_links_when_a_partition_heals(cluster, network):
+def test_a_job_returns_to_direct_links_when_a_partition_ends(cluster, network):
     job = SpreadJob(cluster, network)
     job.await_steps()
     network.isolate([1, 2], True)
@@ -218,7 +218,7 @@ def test_routes_that_contradict_each_other_are_refused(cluster):
 
 
 def list_shared_memory(process):
-    """Of every kind that it maps or holds open. All but a memfd would outlast the process."""
+    """Lists all that a process maps or holds open. All but a memfd would outlast the process."""
     folder = Path(f"/proc/{process.pid}")
     mappings = [line.split() for line in (folder / "maps").read_text().splitlines()]
     found = [(words[1], words[5]) for words in mappings if len(words) > 5]

@@ -10,7 +10,7 @@ WIDE = {
     "n_embd": 256,
     "n_head": 4,
     "n_layer": 2,
-    "n_positions": 12 if SANITIZED else 32,  # which still cuts a product in tiles
+    "n_positions": 12 if SANITIZED else 32,  # which still cuts a GEMM in tiles
     "attn_pdrop": 0.1,
     "embd_pdrop": 0.1,
     "resid_pdrop": 0.1,
@@ -96,7 +96,7 @@ def test_a_parameter_that_some_ranks_do_not_use_gets_its_share_and_an_unused_one
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3])
-def test_the_mean_is_over_targets_however_they_are_dealt(cluster, workers):
+def test_the_mean_is_over_targets_however_they_are_assigned(cluster, workers):
     assert results_of(cluster, workers, "uneven") == {(1.75, 1.75, 0.8364, 1, 1)}
 
 

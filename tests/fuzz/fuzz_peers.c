@@ -1,35 +1,34 @@
-/* Messages into a collective on the routes direct and broker. In place of the switchboard, each
+/* Messages into a collective on the TCP and broker transports. In place of their sockets, each
  * message that is sent gets the answer of a peer that makes the same call, or of hpd, and the tape
  * spoils some of those. */
 #include <string.h>
 
 #include "comm/collectives/communicator.h"
+#include "comm/transport/broker/broker_socket.h"
+#include "comm/transport/tcp/tcp_sockets.h"
 #include "common/program/must.h"
 #include "fuzz.h"
 #include "tape.h"
 
 enum { MOST_MEMBERS = 4, MOST_CALLS = 3, SPOILED_FROM = 0xc0, LONGEST_FRAME = 64 };
 
-struct switchboard {
-    inbox inbox;
+typedef struct fake_sockets {
+    socket_set base; /* of which only the queue is used */
     void *sender;
     void *receiver;
     tape *input;
-};
+} fake_sockets;
 
-inbox *switchboard_inbox(switchboard *self) {
-    return &self->inbox;
-}
-
-bool switchboard_recall(switchboard *self, atomic_uint *loans, bool has_failed, watch *waiting) {
+bool socket_set_flush(socket_set *self, atomic_uint *in_flight, bool has_failed,
+                      watchdog *waiting) {
     (void)self;
-    (void)loans;
+    (void)in_flight;
     (void)waiting;
     return !has_failed;
 }
 
 /* Protobuf merges a message with what follows it, so that changes some fields. */
-static void send_header(switchboard *self, Hpd__Reply *reply, bool is_spoiled) {
+static void send_header(fake_sockets *self, Hpd__Reply *reply, bool is_spoiled) {
     packed header = wire_pack_reply(reply);
     if (is_spoiled) {
         packed changes = tape_bytes_of(self->input, &hpd__reply__descriptor);
@@ -42,15 +41,15 @@ static void send_header(switchboard *self, Hpd__Reply *reply, bool is_spoiled) {
     free(header.data);
 }
 
-static void send_frames(switchboard *self, const cargo *load, size_t most, bool is_spoiled) {
-    for (size_t i = 0; i < load->count && most > 0; i++) {
-        if (load->items[i].member != load->member)
+static void send_frames(fake_sockets *self, const message_payload *payload, size_t most,
+                        bool is_spoiled) {
+    for (size_t i = 0; i < payload->count && most > 0; i++) {
+        if (payload->items[i].member != payload->member)
             continue;
         uint8_t other[LONGEST_FRAME];
-        item sent = load->items[i];
+        round_item sent = payload->items[i];
         if (is_spoiled)
-            sent =
-                (item){.member = 0, .data = other, .bytes = tape_below(self->input, sizeof other)};
+            sent = (round_item){.data = other, .bytes = tape_below(self->input, sizeof other)};
         for (size_t byte = 0; is_spoiled && byte < sent.bytes; byte++)
             other[byte] = tape_byte(self->input);
         zmq_send(self->sender, sent.data, sent.bytes, ZMQ_SNDMORE);
@@ -58,44 +57,51 @@ static void send_frames(switchboard *self, const cargo *load, size_t most, bool 
     }
 }
 
-static void answer(switchboard *self, Hpd__Reply *reply, const cargo *load, size_t most_frames) {
+static void answer(fake_sockets *self, Hpd__Reply *reply, const message_payload *payload,
+                   size_t most_frames) {
     uint8_t choice = tape_byte(self->input);
     send_header(self, reply, choice >= SPOILED_FROM && choice % 2 == 0);
-    send_frames(self, load, most_frames, choice >= SPOILED_FROM && choice % 2 == 1);
+    send_frames(self, payload, most_frames, choice >= SPOILED_FROM && choice % 2 == 1);
     zmq_send(self->sender, "", 0, 0); /* an end, which is taken off again */
-    delivery *arrived;
-    REQUIRE(delivery_receive(self->receiver, &arrived), "");
+    received_message *arrived;
+    REQUIRE(received_message_read(self->receiver, &arrived), "");
     if (!arrived)
         return;
     zmq_msg_close(&arrived->frames[--arrived->frame_count]);
     bool is_piece = arrived->header->body_case == HPD__REPLY__BODY_PIECE;
-    arrived->from = is_piece ? (int64_t)arrived->header->piece->from : INBOX_FROM_HPD;
-    inbox_add(&self->inbox, arrived);
+    arrived->from = is_piece ? (int64_t)arrived->header->piece->from : MESSAGE_FROM_HPD;
+    receive_queue_add(&self->base.queue, arrived);
 }
 
-bool switchboard_send_piece(switchboard *self, uint32_t rank, Hpd__Piece *sent, const cargo *load,
-                            failure *why) {
+bool tcp_sockets_send_piece(socket_set *sockets, uint32_t rank, Hpd__Piece *header,
+                            const message_payload *payload, failure *why) {
     (void)rank;
     (void)why;
-    Hpd__Piece mirrored = *sent;
-    mirrored.from = sent->to;
-    mirrored.to = sent->from;
-    answer(self, WIRE_REPLY(PIECE, piece, &mirrored), load, SIZE_MAX);
+    Hpd__Piece mirrored = *header;
+    mirrored.from = header->to;
+    mirrored.to = header->from;
+    answer((fake_sockets *)sockets, WIRE_REPLY(PIECE, piece, &mirrored), payload, SIZE_MAX);
     return true;
 }
 
-bool switchboard_send_request(switchboard *self, Hpd__Request *request, const cargo *load,
-                              failure *why) {
+bool broker_socket_send_piece(socket_set *sockets, uint32_t rank, Hpd__Piece *header,
+                              const message_payload *payload, failure *why) {
+    return tcp_sockets_send_piece(sockets, rank, header, payload, why);
+}
+
+bool broker_socket_send_request(socket_set *sockets, Hpd__Request *request,
+                                const message_payload *payload, failure *why) {
     (void)why;
+    fake_sockets *self = (fake_sockets *)sockets;
     Hpd__Grant grant = HPD__GRANT__INIT;
     Hpd__Sum sum = HPD__SUM__INIT;
     if (request->body_case == HPD__REQUEST__BODY_OFFER) {
         grant.bytes = 1 + tape_byte(self->input);
-        grant.window = 1 + tape_below(self->input, 2 * EXCHANGE_MAX_WINDOW);
-        answer(self, WIRE_REPLY(GRANT, grant, &grant), load, 0);
+        grant.window = 1 + tape_below(self->input, 2 * TRANSPORT_MAX_WINDOW);
+        answer(self, WIRE_REPLY(GRANT, grant, &grant), payload, 0);
     } else if (request->body_case == HPD__REQUEST__BODY_CHUNK) {
         sum.index = request->chunk->index;
-        answer(self, WIRE_REPLY(SUM, sum, &sum), load, 1);
+        answer(self, WIRE_REPLY(SUM, sum, &sum), payload, 1);
     }
     return true;
 }
@@ -126,7 +132,7 @@ static collective choose_call(tape *input, int32_t members, int64_t *starts) {
     return made;
 }
 
-static void make_calls(switchboard *remote, tape *input) {
+static void make_calls(fake_sockets *remote, tape *input) {
     static const uint32_t RANKS[MOST_MEMBERS] = {0, 1, 2, 3};
     Hpd__Worker workers[MOST_MEMBERS];
     Hpd__Worker *listed[MOST_MEMBERS];
@@ -134,12 +140,11 @@ static void make_calls(switchboard *remote, tape *input) {
         workers[rank] = (Hpd__Worker){.shm_domain = rank, .host = tape_below(input, 2) ? "a" : "b"};
         listed[rank] = &workers[rank];
     }
-    roster members = {.communicator_id = 0,
-                      .route = tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
-                      .count = 2 + (int32_t)tape_below(input, MOST_MEMBERS - 1),
-                      .ranks = RANKS};
+    member_list members = {.route = tape_below(input, 2) ? HPD__ROUTE__BROKER : HPD__ROUTE__DIRECT,
+                           .count = 2 + (int32_t)tape_below(input, MOST_MEMBERS - 1),
+                           .ranks = RANKS};
     members.self = (int32_t)tape_below(input, (uint32_t)members.count);
-    transport_links over = {.switchboard = remote,
+    transport_links over = {.sockets = &remote->base,
                             .workers = listed,
                             .between_domains = members.route,
                             .world_size = (uint32_t)members.count};
@@ -157,7 +162,7 @@ static void make_calls(switchboard *remote, tape *input) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static switchboard only;
+    static fake_sockets only;
     if (!only.sender) {
         void *zmq = zmq_ctx_new();
         only.sender = zmq_socket(zmq, ZMQ_PAIR);
@@ -166,8 +171,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         zmq_connect(only.sender, "inproc://peers");
     }
     only.input = &(tape){.next = data, .left = size};
-    inbox_init(&only.inbox);
+    receive_queue_init(&only.base.queue);
     make_calls(&only, only.input);
-    inbox_destroy(&only.inbox);
+    receive_queue_destroy(&only.base.queue);
     return 0;
 }

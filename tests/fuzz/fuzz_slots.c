@@ -2,6 +2,7 @@
  * overwrites bytes of its slot and of the list that leads there. */
 #include <string.h>
 
+#include "comm/transport/shm/segment.h"
 #include "comm/transport/shm/shm_transport.h"
 #include "common/program/must.h"
 #include "fuzz.h"
@@ -10,9 +11,9 @@
 enum { MEMBERS = 2, ROUND_BYTES = 1024, ITEM_BYTES = 40, ITEMS = 2, HEADER_BYTES = 512 };
 
 static void spoil(tape *input, shm_segment *theirs) {
-    segment_head *head = theirs->own.head;
-    char *slot = (char *)head + head->boards[0].offset;
-    const size_t list_bytes = offsetof(segment_head, boards[2]);
+    shm_segment_head *head = theirs->own.head;
+    char *slot = (char *)head + head->rings[0].offset;
+    const size_t list_bytes = offsetof(shm_segment_head, rings[2]);
     while (input->left > 0) {
         size_t place = (size_t)tape_byte(input) << 8;
         place = (place | tape_byte(input)) % (HEADER_BYTES + list_bytes);
@@ -22,52 +23,67 @@ static void spoil(tape *input, shm_segment *theirs) {
     }
 }
 
-static void read_round(board *own, const signature *call) {
+/* One of the two members, with all that its channel points to. */
+typedef struct shm_member {
+    member_list members;
+    transport_links links;
+    transport_channel *channel_of[MEMBERS];
+    watchdog watchdog;
     failure why;
-    const signature *theirs = board_await(own, 1, 0, &(watch){.why = &why});
-    if (theirs && !signature_equal(call, theirs))
-        signature_explain_mismatch(&why, 0, 0, call, 1, theirs);
+    transport_channel *channel;
+} shm_member;
+
+static void open_member(hp_ctx *c, shm_member *self, int32_t number) {
+    static const uint32_t RANKS[] = {0, 1};
+    *self = (shm_member){.members = {.count = MEMBERS, .self = number, .ranks = RANKS},
+                         .watchdog = {.why = &self->why}};
+    self->links.memory = must(shm_segment_create(c, MEMBERS, &self->why));
+    transport_channel base = {.transport = &SHM_TRANSPORT,
+                              .members = &self->members,
+                              .channel_of = self->channel_of,
+                              .links = &self->links,
+                              .watchdog = &self->watchdog};
+    round_limits limits = {.bytes = ROUND_BYTES, .window = 1};
+    self->channel = must(SHM_TRANSPORT.open(&base, limits, &self->why));
+    self->channel_of[!number] = self->channel;
+}
+
+static void read_round(shm_member *reader, const signature *call) {
+    const signature *theirs;
+    if (!SHM_TRANSPORT.receive(reader->channel, 1, 0, &theirs))
+        return;
+    if (!signature_equal(call, theirs))
+        signature_explain_mismatch(&reader->why, 0, 0, call, 1, theirs);
     char copy[ITEM_BYTES];
-    for (int i = 0; theirs && i < ITEMS; i++) {
-        const void *item_data = board_take(own, 1, ITEM_BYTES);
+    for (int i = 0; i < ITEMS; i++) {
+        const void *item_data = SHM_TRANSPORT.take(reader->channel, 1, ITEM_BYTES);
         if (item_data)
             text_make_printable(memcpy(copy, item_data, sizeof copy), sizeof copy, "");
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const uint32_t RANKS[] = {0, 1};
-    static const bool IS_NEIGHBOUR[MEMBERS][MEMBERS] = {{false, true}, {true, false}};
     static const char SENT[ITEMS][ITEM_BYTES];
     hp_ctx *c = library_open();
     failure why;
-    shm_segment *memory[MEMBERS];
-    board *boards[MEMBERS];
-    for (int32_t i = 0; i < MEMBERS; i++) {
-        memory[i] = must(segment_create(c, MEMBERS, &why));
-        boards[i] = must(board_create(&(board_config){.memory = memory[i],
-                                                      .communicator_id = 0,
-                                                      .members = MEMBERS,
-                                                      .self = i,
-                                                      .ranks = RANKS,
-                                                      .is_neighbour = IS_NEIGHBOUR[i],
-                                                      .round_bytes = ROUND_BYTES,
-                                                      .window = 1},
-                                      &why));
-    }
+    shm_member pair[MEMBERS];
+    for (int32_t i = 0; i < MEMBERS; i++)
+        open_member(c, &pair[i], i);
     for (uint32_t i = 0; i < MEMBERS; i++)
-        REQUIRE(segment_attach(memory[i], !i, memory[!i]->descriptor, &why), why.text);
+        REQUIRE(
+            shm_segment_attach(pair[i].links.memory, !i, pair[!i].links.memory->descriptor, &why),
+            why.text);
     signature call = {.kind = HPD__CALL__KIND__ALL_REDUCE, .label = "loss"};
-    item items[ITEMS] = {{.member = 0, .data = SENT[0], .bytes = ITEM_BYTES},
-                         {.member = 0, .data = SENT[1], .bytes = ITEM_BYTES}};
-    REQUIRE(
-        board_post(boards[1], 0, &call, &(item_list){.items = items, .count = ITEMS}, false, &why),
-        why.text);
-    spoil(&(tape){.next = data, .left = size}, memory[1]);
-    read_round(boards[0], &call);
+    round_item items[ITEMS] = {{.data = SENT[0], .bytes = ITEM_BYTES},
+                               {.data = SENT[1], .bytes = ITEM_BYTES}};
+    outgoing_round round = {
+        .call = &call, .carries_call = true, .items = items, .item_count = ITEMS};
+    REQUIRE(SHM_TRANSPORT.post(pair[1].channel, &round), pair[1].why.text);
+    spoil(&(tape){.next = data, .left = size}, pair[1].links.memory);
+    read_round(&pair[0], &call);
     for (int i = 0; i < MEMBERS; i++) {
-        board_destroy(boards[i]);
-        object_release(c, memory[i]);
+        SHM_TRANSPORT.close(pair[i].channel);
+        object_release(c, pair[i].links.memory);
     }
     library_close(c);
     return 0;

@@ -7,7 +7,7 @@
 
 #define OPTIONS(...) (&(hp_comm_options){sizeof(hp_comm_options), __VA_ARGS__})
 
-/* Joins three terms as (a + b) + c. */
+/* Reduces three terms as (a + b) + c. */
 static void reduce_three(hp_dtype dtype, hp_comm_op op, const void *values, void *out) {
     const char *first = values;
     size_t size = dtype_size(dtype);

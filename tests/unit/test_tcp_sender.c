@@ -1,4 +1,4 @@
-/* Closes links, some while a message is on its way. */
+/* Closes the TCP transport's links, some while a message is on its way. */
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
@@ -32,7 +32,7 @@ static void send_messages(void *socket) {
     }
 }
 
-/* Gives its port. */
+/* Opens a peer's listening socket, and gives its port. */
 static int open_peer(void *zmq, void **peer, phrase *endpoint) {
     *peer = zmq_socket(zmq, ZMQ_PULL);
     wire_set_option(*peer, ZMQ_RCVHWM, 1);
@@ -42,10 +42,10 @@ static int open_peer(void *zmq, void **peer, phrase *endpoint) {
 }
 
 /* Returns when the peer has had a part of what it sends. */
-static outlet open_busy_link(void *zmq, void *peer, const char *endpoint) {
-    outlet link;
+static tcp_sender open_busy_link(void *zmq, void *peer, const char *endpoint) {
+    tcp_sender link;
     failure why;
-    ck_assert(outlet_open(&link, zmq, &why));
+    ck_assert(tcp_sender_open(&link, zmq, &why));
     ck_assert_int_eq(zmq_connect(link.socket, endpoint), 0);
     send_messages(link.socket);
     ck_assert_int_eq(zmq_poll(&(zmq_pollitem_t){.socket = peer, .events = ZMQ_POLLIN}, 1, -1), 1);
@@ -76,16 +76,16 @@ TEST(a_peer_may_reset_a_link_that_is_closing_in_the_middle_of_a_message) {
     void *peer;
     phrase endpoint;
     open_peer(peers_zmq, &peer, &endpoint);
-    outlet link = open_busy_link(own_zmq, peer, endpoint.text);
+    tcp_sender link = open_busy_link(own_zmq, peer, endpoint.text);
 
-    outlet_hang_up(&link);
+    tcp_sender_hang_up(&link);
     /* This begins to close as zmq_close does, but gets no further until the next call. */
     ck_assert_int_eq(zmq_disconnect(link.socket, endpoint.text), 0);
     zmq_close(peer);
     zmq_ctx_term(peers_zmq);
     usleep(RESET_MICROSECONDS);
 
-    outlet_close(&link, 0);
+    tcp_sender_close(&link, 0);
     zmq_ctx_term(own_zmq);
     ck_assert_int_eq(returned_frames, MESSAGES);
 }
@@ -96,12 +96,12 @@ TEST(closing_a_link_cuts_its_connection_and_leaves_no_descriptor) {
     void *peer;
     phrase endpoint;
     int port = open_peer(zmq, &peer, &endpoint);
-    outlet link = open_busy_link(zmq, peer, endpoint.text);
+    tcp_sender link = open_busy_link(zmq, peer, endpoint.text);
     /* This keeps alive a connection that is only closed, and not cut. */
     int copy = dup(find_connection_to(port));
     ck_assert_int_eq(send(copy, "", 0, MSG_NOSIGNAL), 0);
 
-    outlet_close(&link, 0);
+    tcp_sender_close(&link, 0);
     ck_assert_int_eq(send(copy, "", 0, MSG_NOSIGNAL), -1);
 
     close(copy);

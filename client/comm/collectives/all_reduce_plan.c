@@ -1,4 +1,5 @@
-/* Groups the members by host, and cuts the tree into leaves and branches. */
+/* Plans an all-reduce: groups the members by host, and cuts the summation tree into the leaves
+ * that members bring and the branches that hosts reduce. */
 #include "comm/collectives/all_reduce_plan.h"
 
 #include <stdlib.h>
@@ -6,8 +7,9 @@
 
 enum { MEMBER_ARRAYS = 4 };
 
-static int32_t find_hosts(fold_plan *self, const exchange *x) {
-    const roster *members = &x->members;
+/* Fills in `host_of`, and gives the count of hosts. */
+static int32_t find_hosts(all_reduce_plan *self, const exchange *x) {
+    const member_list *members = &x->members;
     int32_t hosts = 0;
     for (int32_t member = 0; member < members->count; member++) {
         const char *name = x->links->workers[members->ranks[member]]->host;
@@ -22,7 +24,7 @@ static int32_t find_hosts(fold_plan *self, const exchange *x) {
     return hosts;
 }
 
-bool fold_plan_init(fold_plan *self, const exchange *x) {
+bool all_reduce_plan_init(all_reduce_plan *self, const exchange *x) {
     int32_t count = x->members.count;
     self->host_of = calloc((size_t)count * MEMBER_ARRAYS, sizeof(int32_t));
     if (!self->host_of)
@@ -46,19 +48,19 @@ bool fold_plan_init(fold_plan *self, const exchange *x) {
     return true;
 }
 
-static void free_tree(fold_plan *self) {
+static void free_tree(all_reduce_plan *self) {
     free(self->leaves);
     free(self->branches);
-    free(self->joining);
+    free(self->operands);
 }
 
-void fold_plan_destroy(fold_plan *self) {
+void all_reduce_plan_destroy(all_reduce_plan *self) {
     free_tree(self);
     free(self->host_of);
 }
 
-/* `spans` gets the terms of each leaf. */
-static void find_leaves(fold_plan *self, const roster *members, const signature *call,
+/* Lists the leaves in the tree's order. `spans` gets the terms of each. */
+static void find_leaves(all_reduce_plan *self, const member_list *members, const signature *call,
                         span *spans) {
     tree_stack whole = {.terms = call->terms};
     self->leaf_count = 0;
@@ -69,7 +71,7 @@ static void find_leaves(fold_plan *self, const roster *members, const signature 
         for (int i = 0; i < count; i++) {
             spans[self->leaf_count] = own[i];
             self->leaves[self->leaf_count++] =
-                (leaf){.member = member, .additions = tree_push(&whole, own[i])};
+                (tree_leaf){.member = member, .additions = tree_push(&whole, own[i])};
         }
         if (member == members->self)
             self->own_leaves = count;
@@ -78,17 +80,17 @@ static void find_leaves(fold_plan *self, const roster *members, const signature 
     }
 }
 
-/* Cuts the leaves from `first` up to `end`, which are of one host. */
-static void add_branches(fold_plan *self, const span *spans, int64_t first, int64_t end,
+/* Cuts the leaves from `first` up to `end`, which are all of one host, into branches. */
+static void add_branches(all_reduce_plan *self, const span *spans, int64_t first, int64_t end,
                          tree_stack *whole) {
     span range = {.first = spans[first].first,
                   .count = spans[end - 1].first + spans[end - 1].count - spans[first].first};
     span subtrees[TREE_MAX_SUBTREES];
     int count = tree_split(range, whole->terms, subtrees);
     for (int i = 0; i < count; i++) {
-        branch added = {.host = self->host_of[self->leaves[first].member],
-                        .additions = tree_push(whole, subtrees[i]),
-                        .first_leaf = first};
+        tree_branch added = {.host = self->host_of[self->leaves[first].member],
+                             .additions = tree_push(whole, subtrees[i]),
+                             .first_leaf = first};
         tree_stack alone = {.terms = whole->terms};
         for (; first < end && spans[first].first < subtrees[i].first + subtrees[i].count; first++)
             self->leaves[first].additions_in_branch = tree_push(&alone, spans[first]);
@@ -97,7 +99,7 @@ static void add_branches(fold_plan *self, const span *spans, int64_t first, int6
     }
 }
 
-static void find_branches(fold_plan *self, const span *spans) {
+static void find_branches(all_reduce_plan *self, const span *spans) {
     tree_stack whole = {.terms = self->terms};
     self->branch_count = 0;
     for (int64_t first = 0, end = 0; first < self->leaf_count; first = end) {
@@ -108,7 +110,8 @@ static void find_branches(fold_plan *self, const span *spans) {
     }
 }
 
-bool fold_plan_for_call(fold_plan *self, const roster *members, const signature *call) {
+bool all_reduce_plan_for_call(all_reduce_plan *self, const member_list *members,
+                              const signature *call) {
     int32_t first_holder = call->kind == HPD__CALL__KIND__REDUCE ? 0 : call->root;
     if (call->terms == 0 || (self->terms == call->terms && self->first_holder == first_holder))
         return true;
@@ -117,8 +120,8 @@ bool fold_plan_for_call(fold_plan *self, const roster *members, const signature 
     span *spans = calloc(most, sizeof *spans);
     self->leaves = calloc(most, sizeof *self->leaves);
     self->branches = calloc(most, sizeof *self->branches);
-    self->joining = calloc(most, sizeof *self->joining);
-    bool has_memory = spans && self->leaves && self->branches && self->joining;
+    self->operands = calloc(most, sizeof *self->operands);
+    bool has_memory = spans && self->leaves && self->branches && self->operands;
     self->terms = has_memory ? call->terms : 0;
     self->first_holder = first_holder;
     if (has_memory) {

@@ -1,15 +1,17 @@
-/* One member's side of a collective call, and the algorithms that carry calls out. */
+/* One member's side of a collective call: its signature, and where its data lies. */
 #pragma once
 
-#include "comm/collectives/exchange.h"
+#include <stdatomic.h>
+
 #include "common/dtype.h"
+#include "common/wire/signature.h"
 
 typedef struct collective {
-    signature signature; /* the lane gives it its sequence */
+    signature signature; /* the communicator fills in its sequence */
     const void *input;
     void *output;
-    /* In place of `input`, where the terms are not one to a member: the results of this member's
-     * subtrees. They and the output may lie in the worker's segment. */
+    /* In place of `input`, where a reduction has other than one term a member: the results of this
+     * member's subtrees. They and the output may lie in the worker's shared memory. */
     void *const *subtrees;
     /* Where each member's part begins, and the last one ends, in elements; NULL if the parts are
      * equal. An all-to-all always has both, for its input and its output. */
@@ -18,10 +20,11 @@ typedef struct collective {
     /* Unless they are NULL, in place of `input` and `output`: where each member's part is. */
     void *const *input_parts;
     void *const *output_parts;
-    double timeout; /* or 0 for the job's */
-    bool is_deferred;
+    double timeout;   /* in seconds, or 0 for the job's */
+    bool is_deferred; /* it runs only once it is waited for, and on that thread */
 
-    struct collective *next; /* the lane's */
+    /* The communicator keeps these: */
+    struct collective *next;
     atomic_bool is_done;
     bool has_failed;
 } collective;
@@ -34,7 +37,15 @@ static inline span collective_part(const collective *call, int32_t member) {
     return (span){.first = member * call->signature.count, .count = call->signature.count};
 }
 
-/* The address of an element of the input or output, which if that has parts is in `member`'s. */
+/* A member's part of the output, which differs from that of the input only in an all-to-all. */
+static inline span collective_output_part(const collective *call, int32_t member) {
+    const int64_t *starts = call->output_starts;
+    if (!starts)
+        return collective_part(call, member);
+    return (span){.first = starts[member], .count = starts[member + 1] - starts[member]};
+}
+
+/* The address of an element of the input, which lies in `member`'s part if there are parts. */
 static inline const char *collective_input_at(const collective *call, int32_t member,
                                               int64_t index) {
     size_t size = dtype_size(call->signature.dtype);
@@ -44,37 +55,16 @@ static inline const char *collective_input_at(const collective *call, int32_t me
            (size_t)(index - collective_part(call, member).first) * size;
 }
 
+/* The address of an element of the output, which lies in `member`'s part if there are parts. */
 static inline char *collective_output_at(const collective *call, int32_t member, int64_t index) {
     size_t size = dtype_size(call->signature.dtype);
     if (!call->output_parts)
         return (char *)call->output + (size_t)index * size;
-    int64_t first =
-        call->output_starts ? call->output_starts[member] : collective_part(call, member).first;
-    return (char *)call->output_parts[member] + (size_t)(index - first) * size;
+    return (char *)call->output_parts[member] +
+           (size_t)(index - collective_output_part(call, member).first) * size;
 }
 
-/* The member's own input for its subtree number `index`. */
-static inline const char *collective_subtree(const collective *call, int index) {
-    return call->subtrees ? call->subtrees[index] : call->input;
+/* This member's inputs to a reduction, one for each of its subtrees. */
+static inline const void *const *collective_subtrees(const collective *call) {
+    return call->subtrees ? (const void *const *)call->subtrees : &call->input;
 }
-
-/* The range `index` of those of `length` that a span is cut into. It may be empty. */
-static inline span span_piece(span whole, int64_t length, int64_t index) {
-    int64_t skipped = min_i64(index * length, whole.count);
-    return (span){.first = whole.first + skipped, .count = min_i64(length, whole.count - skipped)};
-}
-
-/* Ends a call at once, and alone. Its output is as if every member had brought this one's input,
- * and zeros where this one brings none. A broadcast leaves its buffer as it is. */
-void collective_skip(collective *call, const roster *members);
-
-typedef struct fold_plan fold_plan;
-
-/* A reduction, broadcast or all-gather in which each member looks after one slice of the data. */
-void fold_run(exchange *x, fold_plan *plan, const collective *call);
-
-/* Any call that reduces nothing, with every part sent straight to where it goes. */
-void shuffle_run(exchange *x, const collective *call);
-
-/* An all-reduce, reduce or broadcast that hpd computes. */
-void brokered_run(exchange *x, const collective *call);

@@ -1,4 +1,5 @@
-/* Rounds between the members of a lane, over whichever route they have.
+/* The rounds of one communicator, over whichever transports connect its members. The collective
+ * algorithms are written against this, and so are the same on every transport.
  *
  * In a round every member sends each other some items, perhaps none. A member posts round r only
  * when it has everyone's round r - window. That lockstep is all the flow control there is, and it
@@ -7,91 +8,86 @@
  * The first failure sticks. After it exchange_take gives NULL, and the rest do nothing. */
 #pragma once
 
-#include "comm/job/links.h"
-#include "comm/transport/shm/shm_transport.h"
+#include "comm/transport/transport.h"
 
-enum { EXCHANGE_MAX_WINDOW = 4 };
+/* The shm transport to neighbours, and one other to the rest. */
+enum { EXCHANGE_MAX_CHANNELS = 2 };
 
-/* Who is in a lane. */
-typedef struct roster {
-    uint64_t communicator_id;
-    Hpd__Route route;
-    int32_t count;
-    int32_t self;
-    const uint32_t *ranks;
-} roster;
-
-/* One member's part of the round that was collected last. */
-typedef struct arrival {
-    delivery *message; /* from a member that is no neighbour */
-    size_t next;
-} arrival;
+typedef struct round_item_list {
+    round_item *items;
+    size_t count;
+    size_t capacity;
+} round_item_list;
 
 typedef struct exchange {
-    roster members;
+    member_list members;
     const transport_links *links;
-    bool *is_neighbour;
-    board *board;
-    watch watch;
-    size_t round_bytes; /* that a member may send to all the others together */
-    int window;
+    const transport *slowest; /* of the transports in use; the algorithms are tuned to it */
+    round_limits limits;
+    watchdog watchdog;
+    transport_channel *channels[EXCHANGE_MAX_CHANNELS];
+    int channel_count;
+    transport_channel **channel_of; /* by member; NULL for this worker */
 
-    /* These two may be set between rounds. */
-    bool lends;        /* items stay unchanged until their readers are known to be done */
-    bool lends_shared; /* and the call ends with a round in which neighbours take nothing */
+    /* An algorithm may set these two between rounds; see outgoing_round. */
+    bool is_zero_copy;
+    bool is_read_in_place; /* needs a last round in which neighbours take nothing */
 
     const signature *call;
     uint64_t first_round; /* of that call */
-    uint64_t posted;
-    uint64_t collected;
-    item_list rounds[EXCHANGE_MAX_WINDOW + 1]; /* the one being filled, and those not yet read */
-    arrival *arrivals;
-    char *scratch[2 * EXCHANGE_MAX_WINDOW];
+    uint64_t posted;      /* rounds so far */
+    uint64_t received;
+    round_item_list
+        rounds[TRANSPORT_MAX_WINDOW + 1]; /* the one being filled, and those in flight */
+    size_t next_own_item;                 /* in the round received last */
+    char *scratch[2 * TRANSPORT_MAX_WINDOW];
     size_t scratch_bytes;
     size_t scratch_used;
-    atomic_uint loans;
     bool has_failed;
-    bool is_mismatch; /* the watch's `why` names the calls itself */
+    bool is_mismatch; /* the members' calls differ, and the watchdog's `why` names both */
 } exchange;
 
-/* The roster's ranks must outlast it, and the caller fills in the watch. exchange_destroy follows
- * in either case. */
-bool exchange_init(exchange *self, const roster *members, const transport_links *over,
+/* Picks a transport for each peer, and opens its channel. `self` must be zeroed but for its
+ * watchdog, and must not move. The members' ranks must outlast it. exchange_destroy follows even
+ * after a failure. */
+bool exchange_init(exchange *self, const member_list *members, const transport_links *links,
                    failure *why);
 void exchange_destroy(exchange *self);
 
-/* Between calls, and not on the broker route: whether a member has begun the next. */
-bool exchange_has_news(exchange *self, int32_t member);
+/* Between calls: tells whether a member has begun the next, which has the number `sequence`. False
+ * with the watchdog's `why` if that cannot be found out. */
+bool exchange_probe(exchange *self, int32_t member, uint64_t sequence, bool *has_begun);
 
-/* Around a call. On the broker route the first waits for hpd's Grant. When the second returns,
- * nothing uses the call's buffers any more; it tells whether all went well. */
+/* Opens a call. With the broker that waits until all members have come. */
 void exchange_begin(exchange *self, const signature *call);
+
+/* Has the transport compute the open call, if it can do that itself, and returns whether it could.
+ * `subtrees` are this member's inputs. */
+bool exchange_delegate(exchange *self, const void *const *subtrees, void *output);
+
+/* Returns when nothing uses the call's buffers any more, and tells whether all went well. */
 bool exchange_end(exchange *self);
 
 /* Adds an item to the next round. It may be for the member itself. One of no bytes is left out, and
  * must not be taken. */
 void exchange_put(exchange *self, int32_t member, const void *data, size_t bytes);
 
-/* Memory for an item of the next round; up to `round_bytes` in all. NULL after a failure. */
+/* Memory for an item of the next round; up to the round's limit in all. NULL after a failure. */
 void *exchange_scratch(exchange *self, size_t bytes);
 
-/* The next item from a member in the round collected last. */
+/* The next item from a member in the round received last. */
 const void *exchange_take(exchange *self, int32_t member, size_t bytes);
 
-/* A step of the work on one piece of a call's data. */
+/* Posts a round with whatever has been put, and receives everyone's. */
+void exchange_round(exchange *self);
+
+/* One step of an algorithm's work on the piece `index` of a call's data. */
 typedef void exchange_stage(void *work, int64_t index);
 
-/* Takes each piece through the stages, with as many pieces on their way as the window allows. What
- * a stage puts, the next one takes. There is at least one round. */
+/* Takes each piece through the stages, with as many pieces in flight as the window allows. What a
+ * stage puts, the next one takes. There is at least one round. */
 void exchange_pipeline(exchange *self, exchange_stage *const *stages, int stage_count,
                        int64_t pieces, void *work);
 
-/* One round with whatever has been put. */
-void exchange_round(exchange *self);
-
-/* Takes note of a step that has failed with the watch's `why`. Returns whether all is still well.
- */
-static inline bool exchange_note(exchange *self, bool succeeded) {
-    self->has_failed = self->has_failed || !succeeded;
-    return !self->has_failed;
-}
+/* Fails the call with this reason, unless it has failed already. */
+void exchange_fail(exchange *self, const char *reason);

@@ -1,7 +1,7 @@
-/* Ends a call without communicating: see `skips_collectives` in comm/job/job.h. */
-#include <string.h>
+/* Fills in the output of a collective call without communicating. */
+#include "comm/collectives/skip.h"
 
-#include "comm/collectives/collective.h"
+#include <string.h>
 
 /* Fills `count` elements of the output with as many of `source` as there are, and then zeros. */
 static void fill(const collective *call, void *output, int64_t count, const void *source,
@@ -15,7 +15,7 @@ static void fill(const collective *call, void *output, int64_t count, const void
 }
 
 /* Reduces one copy of `own` for each member into the output. */
-static void reduce_copies(const collective *call, const roster *members, const void *own,
+static void reduce_copies(const collective *call, const member_list *members, const void *own,
                           int64_t count) {
     reduce_term terms[WIRE_MAX_WORLD_SIZE];
     if (!own || count == 0) {
@@ -30,12 +30,10 @@ static void reduce_copies(const collective *call, const roster *members, const v
 }
 
 /* Gives the output's part for each member the `count` elements of `own`. */
-static void repeat(const collective *call, const roster *members, const void *own, int64_t count) {
-    const int64_t *starts = call->output_starts;
+static void repeat(const collective *call, const member_list *members, const void *own,
+                   int64_t count) {
     for (int32_t member = 0; member < members->count; member++) {
-        span part = collective_part(call, member);
-        if (starts)
-            part = (span){.first = starts[member], .count = starts[member + 1] - starts[member]};
+        span part = collective_output_part(call, member);
         if (part.count > 0)
             fill(call, collective_output_at(call, member, part.first), part.count, own, count);
     }
@@ -48,7 +46,7 @@ static const void *own_part_of_input(const collective *call, int32_t self) {
     return has_part ? collective_input_at(call, self, own.first) : NULL;
 }
 
-void collective_skip(collective *call, const roster *members) {
+void collective_skip(collective *call, const member_list *members) {
     Hpd__Call__Kind kind = call->signature.kind;
     int32_t self = members->self;
     bool is_root = self == call->signature.root;

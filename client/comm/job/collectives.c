@@ -1,4 +1,5 @@
-/* The public collectives: checks their arguments, and turns each into a call. */
+/* The public collectives, hp_comm_all_reduce and the rest: checks their arguments, and turns each
+ * into a call on a communicator. The algorithms are in comm/collectives/. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -7,48 +8,57 @@
 #include "runtime/sized.h"
 
 /* What a buffer holds on a member that uses it. */
-typedef enum extent_kind { NOTHING, WHOLE, OWN_PART, ALL_PARTS } extent_kind;
-typedef enum users { EVERYONE, ROOT, ALL_BUT_ROOT } users;
+typedef enum buffer_extent { NOTHING, WHOLE, OWN_PART, ALL_PARTS } buffer_extent;
+typedef enum buffer_users { EVERYONE, ROOT, ALL_BUT_ROOT } buffer_users;
 
 typedef struct buffer_rule {
-    extent_kind holds;
-    users used_by;
+    buffer_extent holds;
+    buffer_users used_by;
 } buffer_rule;
 
-typedef struct kind_rules {
+typedef struct call_rules {
     const char *name;
     buffer_rule input;
     buffer_rule output;
     bool reduces;
-} kind_rules;
+} call_rules;
 
-static const kind_rules RULES[] = {
-    [HPD__CALL__KIND__BARRIER] = {"barrier"},
-    [HPD__CALL__KIND__ALL_REDUCE] = {"all-reduce", {.holds = WHOLE}, {.holds = WHOLE}, true},
-    [HPD__CALL__KIND__REDUCE] = {"reduce",
-                                 {.holds = WHOLE},
-                                 {.holds = WHOLE, .used_by = ROOT},
-                                 true},
-    [HPD__CALL__KIND__REDUCE_SCATTER] = {"reduce-scatter",
-                                         {.holds = ALL_PARTS},
-                                         {.holds = OWN_PART},
-                                         true},
-    [HPD__CALL__KIND__ALL_GATHER] = {"all-gather", {.holds = OWN_PART}, {.holds = ALL_PARTS}},
-    [HPD__CALL__KIND__BROADCAST] = {"broadcast", {.holds = WHOLE}, {.holds = WHOLE}},
-    [HPD__CALL__KIND__GATHER] = {"gather",
-                                 {.holds = OWN_PART},
-                                 {.holds = ALL_PARTS, .used_by = ROOT}},
-    [HPD__CALL__KIND__SCATTER] = {"scatter",
-                                  {.holds = ALL_PARTS, .used_by = ROOT},
-                                  {.holds = OWN_PART}},
-    [HPD__CALL__KIND__ALL_TO_ALL] = {"all-to-all", {.holds = ALL_PARTS}, {.holds = ALL_PARTS}},
-    [HPD__CALL__KIND__SEND] = {"send",
-                               {.holds = WHOLE, .used_by = ROOT},
-                               {.holds = WHOLE, .used_by = ALL_BUT_ROOT}},
+static const call_rules RULES[] = {
+    [HPD__CALL__KIND__BARRIER] = {.name = "barrier"},
+    [HPD__CALL__KIND__ALL_REDUCE] = {.name = "all-reduce",
+                                     .input = {.holds = WHOLE},
+                                     .output = {.holds = WHOLE},
+                                     .reduces = true},
+    [HPD__CALL__KIND__REDUCE] = {.name = "reduce",
+                                 .input = {.holds = WHOLE},
+                                 .output = {.holds = WHOLE, .used_by = ROOT},
+                                 .reduces = true},
+    [HPD__CALL__KIND__REDUCE_SCATTER] = {.name = "reduce-scatter",
+                                         .input = {.holds = ALL_PARTS},
+                                         .output = {.holds = OWN_PART},
+                                         .reduces = true},
+    [HPD__CALL__KIND__ALL_GATHER] = {.name = "all-gather",
+                                     .input = {.holds = OWN_PART},
+                                     .output = {.holds = ALL_PARTS}},
+    [HPD__CALL__KIND__BROADCAST] = {.name = "broadcast",
+                                    .input = {.holds = WHOLE},
+                                    .output = {.holds = WHOLE}},
+    [HPD__CALL__KIND__GATHER] = {.name = "gather",
+                                 .input = {.holds = OWN_PART},
+                                 .output = {.holds = ALL_PARTS, .used_by = ROOT}},
+    [HPD__CALL__KIND__SCATTER] = {.name = "scatter",
+                                  .input = {.holds = ALL_PARTS, .used_by = ROOT},
+                                  .output = {.holds = OWN_PART}},
+    [HPD__CALL__KIND__ALL_TO_ALL] = {.name = "all-to-all",
+                                     .input = {.holds = ALL_PARTS},
+                                     .output = {.holds = ALL_PARTS}},
+    [HPD__CALL__KIND__SEND] = {.name = "send",
+                               .input = {.holds = WHOLE, .used_by = ROOT},
+                               .output = {.holds = WHOLE, .used_by = ALL_BUT_ROOT}},
 };
 
 /* A caller's arguments. Those that a call does not have are 0. */
-typedef struct request {
+typedef struct call_request {
     Hpd__Call__Kind kind;
     const void *input;
     void *output;
@@ -57,16 +67,16 @@ typedef struct request {
     hp_comm_op op;
     int64_t member; /* the root or the peer */
     bool receives;
-} request;
+} call_request;
 
 static bool check_count(hp_ctx *c, int64_t count) {
     return (count >= 0 && count <= WIRE_MAX_ELEMENTS) ||
            REJECT(c, "a count must be from 0 to 2^48, not %" PRId64, count);
 }
 
-static bool check_values(hp_ctx *c, const request *asked, const hp_comm_options *options,
-                         const roster *members) {
-    const kind_rules *rules = &RULES[asked->kind];
+static bool check_values(hp_ctx *c, const call_request *asked, const hp_comm_options *options,
+                         const member_list *members) {
+    const call_rules *rules = &RULES[asked->kind];
     bool has_parts = rules->input.holds == ALL_PARTS || rules->output.holds == ALL_PARTS;
     if (options->label && *options->label && !text_is_name(options->label))
         return REJECT(c, "a label must be at most %d bytes of printable UTF-8", NAME_SIZE - 1);
@@ -114,7 +124,8 @@ static bool are_equal(const int64_t *counts, int32_t members) {
     return true;
 }
 
-/* Gives the block that holds the call's lists, if it needs any. */
+/* Works out where the parts begin. Gives the block that holds those lists, if the call needs any.
+ */
 static int64_t *lay_out_parts(hp_ctx *c, collective *call, const hp_comm_options *options,
                               int32_t members) {
     signature *described = &call->signature;
@@ -147,7 +158,8 @@ static bool copy_addresses(hp_ctx *c, const collective *call, const int64_t *sta
     return true;
 }
 
-/* Gives the block that holds them, if there are any. */
+/* Copies the addresses of parts that lie apart. Gives the block that holds them, if there are any.
+ */
 static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options *options,
                              int32_t members) {
     bool has_any = (options->input_parts || options->output_parts) && ctx_ok(c);
@@ -163,37 +175,37 @@ static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options 
 }
 
 /* The addresses of a buffer on this member, and of its own data inside it. */
-typedef struct use {
+typedef struct buffer_range {
     uintptr_t first;
     uintptr_t end;
     uintptr_t own;
-} use;
+} buffer_range;
 
-static use find_use(const collective *call, const roster *members, buffer_rule rule,
-                    const void *buffer, const int64_t *starts) {
+static buffer_range find_range(const collective *call, const member_list *members, buffer_rule rule,
+                               const void *buffer, const int64_t *starts) {
     bool is_root = members->self == call->signature.root;
     if (rule.holds == NOTHING || rule.used_by == (is_root ? ALL_BUT_ROOT : ROOT))
-        return (use){0};
+        return (buffer_range){0};
     span own = collective_part(call, members->self);
     int64_t count = rule.holds == OWN_PART ? own.count : call->signature.count;
     if (rule.holds == ALL_PARTS)
         count = starts ? starts[members->count] : members->count * count;
     size_t size = dtype_size(call->signature.dtype);
     uintptr_t first = (uintptr_t)buffer;
-    return (use){.first = first,
-                 .end = first + (size_t)count * size,
-                 .own = first + (rule.holds == ALL_PARTS ? (size_t)own.first * size : 0)};
+    return (buffer_range){.first = first,
+                          .end = first + (size_t)count * size,
+                          .own = first + (rule.holds == ALL_PARTS ? (size_t)own.first * size : 0)};
 }
 
-static bool check_buffers(hp_ctx *c, const collective *call, const roster *members) {
-    const kind_rules *rules = &RULES[call->signature.kind];
-    use input = find_use(call, members, rules->input, call->input, call->starts);
-    use output = find_use(call, members, rules->output, call->output,
-                          call->output_starts ? call->output_starts : call->starts);
+static bool check_buffers(hp_ctx *c, const collective *call, const member_list *members) {
+    const call_rules *rules = &RULES[call->signature.kind];
+    buffer_range input = find_range(call, members, rules->input, call->input, call->starts);
+    buffer_range output = find_range(call, members, rules->output, call->output,
+                                     call->output_starts ? call->output_starts : call->starts);
     if (call->input_parts)
-        input = (use){0};
+        input = (buffer_range){0};
     if (call->output_parts)
-        output = (use){0};
+        output = (buffer_range){0};
     if ((input.end > 0 && !call->input) || (output.end > 0 && !call->output))
         return REJECT(c, "the %s is NULL", input.end > 0 && !call->input ? "input" : "output");
     bool overlap = input.first < input.end && output.first < output.end &&
@@ -202,17 +214,18 @@ static bool check_buffers(hp_ctx *c, const collective *call, const roster *membe
            REJECT(c, "the input and the output overlap");
 }
 
-static communicator *choose_communicator(hp_ctx *c, const hp_group *group, const request *asked) {
-    int32_t self = group->communicator->exchange.members.self;
+static communicator *choose_communicator(hp_ctx *c, const hp_group *group,
+                                         const call_request *asked) {
+    int32_t self = group_members(group)->self;
     int32_t peer = (int32_t)asked->member;
     if (asked->kind != HPD__CALL__KIND__SEND)
         return group->communicator;
     return asked->receives ? group_pair(c, group, peer, self) : group_pair(c, group, self, peer);
 }
 
-static void submit(hp_ctx *c, const request *asked, const hp_comm_options *options,
-                   communicator *carrier) {
-    const roster *members = &carrier->exchange.members;
+static void submit(hp_ctx *c, const call_request *asked, const hp_comm_options *options,
+                   communicator *used) {
+    const member_list *members = &used->exchange.members;
     collective call = {
         .signature =
             {
@@ -235,13 +248,13 @@ static void submit(hp_ctx *c, const request *asked, const hp_comm_options *optio
     lists.addresses = take_addresses(c, &call, options, members->count);
     if (ctx_ok(c) && check_buffers(c, &call, members)) {
         c->op_name = NULL; /* the job's errors name the call themselves */
-        work_submit(c, carrier, &call, lists, options->work);
+        work_submit(c, used, &call, lists, options->work);
     } else {
         call_lists_free(c, lists);
     }
 }
 
-static hp_status run(hp_ctx *c, const request *asked, const hp_comm_options *given) {
+static hp_status run(hp_ctx *c, const call_request *asked, const hp_comm_options *given) {
     hp_comm_options options;
     SIZED_READ(c, &options, given, "hp_comm_options");
     if (options.work)
@@ -251,136 +264,144 @@ static hp_status run(hp_ctx *c, const request *asked, const hp_comm_options *giv
     const char *outer = c->op_name;
     c->op_name = asked->receives ? "receive" : RULES[asked->kind].name;
     const hp_group *group = group_resolve(c, options.group);
-    communicator *carrier =
-        group && check_values(c, asked, &options, &group->communicator->exchange.members)
-            ? choose_communicator(c, group, asked)
-            : NULL;
-    if (carrier)
-        submit(c, asked, &options, carrier);
+    communicator *used = group && check_values(c, asked, &options, group_members(group))
+                             ? choose_communicator(c, group, asked)
+                             : NULL;
+    if (used)
+        submit(c, asked, &options, used);
     c->op_name = outer;
     return c->status;
 }
 
 hp_status hp_comm_all_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, hp_comm_op op, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__ALL_REDUCE,
+    call_request asked = {.kind = HPD__CALL__KIND__ALL_REDUCE,
                           .input = input,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
-                          .op = op},
-               options);
+                          .op = op};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_reduce(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                          hp_comm_op op, int64_t root, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__REDUCE,
+    call_request asked = {.kind = HPD__CALL__KIND__REDUCE,
                           .input = input,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
                           .op = op,
-                          .member = root},
-               options);
+                          .member = root};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_reduce_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
                                  hp_dtype dtype, hp_comm_op op, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__REDUCE_SCATTER,
+    call_request asked = {.kind = HPD__CALL__KIND__REDUCE_SCATTER,
                           .input = input,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
-                          .op = op},
-               options);
+                          .op = op};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_all_gather(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__ALL_GATHER,
+    call_request asked = {.kind = HPD__CALL__KIND__ALL_GATHER,
                           .input = input,
                           .output = output,
                           .count = count,
-                          .dtype = dtype},
-               options);
+                          .dtype = dtype};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_gather(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                          int64_t root, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__GATHER,
+    call_request asked = {.kind = HPD__CALL__KIND__GATHER,
                           .input = input,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
-                          .member = root},
-               options);
+                          .member = root};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_scatter(hp_ctx *c, const void *input, void *output, int64_t count, hp_dtype dtype,
                           int64_t root, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__SCATTER,
+    call_request asked = {.kind = HPD__CALL__KIND__SCATTER,
                           .input = input,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
-                          .member = root},
-               options);
+                          .member = root};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_all_to_all(hp_ctx *c, const void *input, void *output, int64_t count,
                              hp_dtype dtype, const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__ALL_TO_ALL,
+    call_request asked = {.kind = HPD__CALL__KIND__ALL_TO_ALL,
                           .input = input,
                           .output = output,
                           .count = count,
-                          .dtype = dtype},
-               options);
+                          .dtype = dtype};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_broadcast(hp_ctx *c, void *buffer, int64_t count, hp_dtype dtype, int64_t root,
                             const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__BROADCAST,
+    call_request asked = {.kind = HPD__CALL__KIND__BROADCAST,
                           .input = buffer,
                           .output = buffer,
                           .count = count,
                           .dtype = dtype,
-                          .member = root},
-               options);
+                          .member = root};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_barrier(hp_ctx *c, const hp_comm_options *options) {
-    return run(c, &(request){.kind = HPD__CALL__KIND__BARRIER}, options);
+    call_request asked = {.kind = HPD__CALL__KIND__BARRIER};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_send(hp_ctx *c, const void *input, int64_t count, hp_dtype dtype, int64_t peer,
                        const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__SEND,
+    call_request asked = {.kind = HPD__CALL__KIND__SEND,
                           .input = input,
-                          .output = NULL,
                           .count = count,
                           .dtype = dtype,
-                          .member = peer},
-               options);
+                          .member = peer};
+    return run(c, &asked, options);
 }
 
 hp_status hp_comm_receive(hp_ctx *c, void *output, int64_t count, hp_dtype dtype, int64_t peer,
                           const hp_comm_options *options) {
-    return run(c,
-               &(request){.kind = HPD__CALL__KIND__SEND,
-                          .input = NULL,
+    call_request asked = {.kind = HPD__CALL__KIND__SEND,
                           .output = output,
                           .count = count,
                           .dtype = dtype,
                           .member = peer,
-                          .receives = true},
-               options);
+                          .receives = true};
+    return run(c, &asked, options);
+}
+
+bool hp_comm_probe(hp_ctx *c, int64_t peer, const hp_comm_options *given) {
+    enum { SENDER = 0 }; /* its number in a pair's communicator */
+    hp_comm_options options;
+    const hp_group *group = SIZED_READ(c, &options, given, "hp_comm_options") && job_check(c)
+                                ? group_resolve(c, options.group)
+                                : NULL;
+    if (!group)
+        return false;
+    const member_list *members = group_members(group);
+    if (peer < 0 || peer >= members->count || peer == members->self)
+        return REJECT(c, "probe: member %d has no peer %" PRId64 " in a group of %d", members->self,
+                      peer, members->count);
+    communicator *pair = group_pair(c, group, (int32_t)peer, members->self);
+    if (!pair || c->comm->job->skips_collectives)
+        return false;
+    bool has_begun;
+    failure why;
+    return communicator_probe(pair, SENDER, &has_begun, &why) ? has_begun : job_report(c, why.text);
 }

@@ -1,15 +1,16 @@
-/* Asks hpd for groups, and gives them their lanes. */
+/* Makes groups: registers them with hpd, and gives them their communicators. */
 #include "comm/job/group.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "comm/collectives/skip.h"
 #include "common/wire/route.h"
 
-static communicator *add_communicator(hp_ctx *c, job *owner, uint64_t key, Hpd__Route route,
+static communicator *add_communicator(hp_ctx *c, job *owner, uint64_t id, Hpd__Route route,
                                       const uint32_t *ranks, size_t count) {
-    roster members = {
-        .communicator_id = key, .route = route, .count = (int32_t)count, .self = 0, .ranks = ranks};
+    member_list members = {
+        .communicator_id = id, .route = route, .count = (int32_t)count, .ranks = ranks};
     while (members.self + 1 < members.count && ranks[members.self] != owner->rank)
         members.self++;
     failure why;
@@ -79,7 +80,8 @@ static bool check_members(hp_ctx *c, const hp_group *self) {
     return true;
 }
 
-/* Without a daemon there is one worker, and any number serves. */
+/* Asks hpd for the group's id, and makes its communicator. Without a daemon there is one worker,
+ * and any id serves. */
 static bool form(hp_ctx *c, hp_group *self) {
     job *owner = self->job;
     if (owner->control && !check_members(c, self))
@@ -125,14 +127,13 @@ const hp_group *group_resolve(hp_ctx *c, const hp_group *given) {
 communicator *group_pair(hp_ctx *c, const hp_group *self, int32_t sender, int32_t receiver) {
     const uint32_t ranks[] = {self->communicator->ranks[sender],
                               self->communicator->ranks[receiver]};
-    uint64_t key = communicator_id_of_pair(
-        communicator_id_group(self->communicator->exchange.members.communicator_id), ranks[0],
-        ranks[1]);
-    communicator *known = communicator_set_find(self->job->communicators, key);
-    return known
-               ? known
-               : add_communicator(c, self->job, key, find_route(self->job, ranks, COUNT_OF(ranks)),
-                                  ranks, COUNT_OF(ranks));
+    uint64_t id = communicator_id_of_pair(
+        communicator_id_group(group_members(self)->communicator_id), ranks[0], ranks[1]);
+    communicator *known = communicator_set_find(self->job->communicators, id);
+    if (known)
+        return known;
+    return add_communicator(c, self->job, id, find_route(self->job, ranks, COUNT_OF(ranks)), ranks,
+                            COUNT_OF(ranks));
 }
 
 void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *label) {
@@ -140,7 +141,7 @@ void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *
     if (!self || !job_of(c))
         return;
     if (c->comm->job->skips_collectives)
-        collective_skip(call, &self->communicator->exchange.members);
+        collective_skip(call, group_members(self));
     else
         communicator_start(self->communicator, call);
 }
@@ -195,21 +196,21 @@ hp_group *hp_job_group(hp_ctx *c, const int64_t *given, int64_t count, const cha
     if (!self)
         return NULL;
     self->is_outdated = false;
-    return self->communicator || joined->role == HPD__WORKER__ROLE__STANDBY || form(c, self) ? self
-                                                                                             : NULL;
+    bool is_to_form = !self->communicator && joined->role != HPD__WORKER__ROLE__STANDBY;
+    return !is_to_form || form(c, self) ? self : NULL;
 }
 
 int64_t hp_group_size(hp_ctx *c, const hp_group *group) {
     const hp_group *found = group_resolve(c, group);
-    return found ? found->communicator->exchange.members.count : 0;
+    return found ? group_members(found)->count : 0;
 }
 
 int64_t hp_group_member(hp_ctx *c, const hp_group *group) {
     const hp_group *found = group_resolve(c, group);
-    return found ? found->communicator->exchange.members.self : 0;
+    return found ? group_members(found)->self : 0;
 }
 
 const char *hp_group_route(hp_ctx *c, const hp_group *group) {
     const hp_group *found = group_resolve(c, group);
-    return found ? route_name(found->communicator->exchange.members.route) : "";
+    return found ? route_name(group_members(found)->route) : "";
 }

@@ -1,15 +1,17 @@
-/* Calls in the background, which the context owns until they are waited for. */
+/* hp_work, like PyTorch's Work: a collective call in the background, which the context owns until
+ * it is waited for. */
 #include "comm/job/work.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "comm/collectives/skip.h"
 #include "common/clock.h"
 
 struct hp_work {
     object base;
-    job *job;                   /* counted */
-    communicator *communicator; /* whose home is counted */
+    job *job;                   /* holds a reference */
+    communicator *communicator; /* holds a reference to its set */
     call_lists lists;
     collective call;
 };
@@ -25,34 +27,33 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     if (!self->call.is_done)
         job_spread_error(c, self->job);
     communicator_wait(self->communicator, &self->call);
-    communicator_set_release(self->communicator->home);
+    communicator_set_release(self->communicator->set);
     call_lists_free(c, self->lists);
     object_release(c, self->job);
 }
 
 static void fail_with(hp_ctx *c, const communicator *failed) {
-    job_report(c, failed->home->why.text);
+    job_report(c, failed->set->why.text);
 }
 
-void work_submit(hp_ctx *c, communicator *carrier, collective *call, call_lists lists,
-                 hp_work **out) {
+void work_submit(hp_ctx *c, communicator *used, collective *call, call_lists lists, hp_work **out) {
     hp_work *self = out ? object_create(c, sizeof *self, finalize) : NULL;
     bool is_skipped = c->comm->job->skips_collectives;
     if (is_skipped && ctx_ok(c))
-        collective_skip(call, &carrier->exchange.members);
-    if (!out && !is_skipped && !communicator_run(carrier, call))
-        fail_with(c, carrier);
+        collective_skip(call, &used->exchange.members);
+    if (!out && !is_skipped && !communicator_run(used, call))
+        fail_with(c, used);
     if (!self) {
         call_lists_free(c, lists);
         return;
     }
     self->job = object_retain(c->comm->job);
-    self->communicator = carrier;
-    carrier->home->references++;
+    self->communicator = used;
+    used->set->references++;
     self->lists = lists;
     self->call = *call;
     if (!is_skipped)
-        communicator_start(carrier, &self->call);
+        communicator_start(used, &self->call);
     *out = object_own(c, self);
 }
 

@@ -11,6 +11,6 @@ typedef struct call_lists {
 
 void call_lists_free(hp_ctx *c, call_lists lists);
 
-/* With `out`, it starts a copy of the call and leaves the work there. It takes over `lists`. */
-void work_submit(hp_ctx *c, communicator *carrier, collective *call, call_lists lists,
-                 hp_work **out);
+/* Runs a call to its end, or with `out` starts a copy of it and leaves the work there. It takes
+ * over `lists`. */
+void work_submit(hp_ctx *c, communicator *used, collective *call, call_lists lists, hp_work **out);

@@ -1,4 +1,4 @@
-/* Sleeping on a word of memory, which may be shared with other processes. */
+/* Linux's futex: sleeping on a word of memory, which may be shared with other processes. */
 #pragma once
 
 #include <limits.h>

@@ -1,14 +1,15 @@
-/* Reads messages of any number of frames, and queues them. */
+/* Reads ZeroMQ messages of any number of frames, and queues them by communicator and sender. */
 #include "comm/transport/receive_queue.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/array.h"
 #include "common/clock.h"
-#include "common/wire/signature.h"
+#include "common/wire/communicator_id.h"
 
-void delivery_destroy(delivery *self) {
+void received_message_destroy(received_message *self) {
     if (!self)
         return;
     for (size_t i = 0; i < self->frame_count; i++)
@@ -18,16 +19,13 @@ void delivery_destroy(delivery *self) {
     free(self);
 }
 
-/* The array doubles whenever its count is a power of two. */
-static bool add_frame(delivery *self, zmq_msg_t *frame) {
-    size_t count = self->frame_count;
-    if ((count & (count - 1)) == 0) {
-        zmq_msg_t *grown = reallocarray(self->frames, count > 0 ? 2 * count : 1, sizeof *grown);
-        if (!grown)
-            return false;
-        self->frames = grown;
-    }
-    zmq_msg_init(&self->frames[count]);
+static bool add_frame(received_message *self, zmq_msg_t *frame) {
+    zmq_msg_t *frames =
+        array_reserve(self->frames, &self->frame_capacity, self->frame_count + 1, sizeof *frames);
+    if (!frames)
+        return false;
+    self->frames = frames;
+    zmq_msg_init(&self->frames[self->frame_count]);
     zmq_msg_move(&self->frames[self->frame_count++], frame);
     return true;
 }
@@ -36,11 +34,11 @@ static bool receive_frame(void *socket, zmq_msg_t *frame) {
     return TEMP_FAILURE_RETRY(zmq_msg_recv(frame, socket, ZMQ_DONTWAIT)) >= 0;
 }
 
-bool delivery_receive(void *socket, delivery **out) {
+bool received_message_read(void *socket, received_message **out) {
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     bool has_come = receive_frame(socket, &frame);
-    delivery *self = has_come ? calloc(1, sizeof *self) : NULL;
+    received_message *self = has_come ? calloc(1, sizeof *self) : NULL;
     if (self)
         self->header =
             wire_unpack(&hpd__reply__descriptor, zmq_msg_data(&frame), zmq_msg_size(&frame));
@@ -52,15 +50,15 @@ bool delivery_receive(void *socket, delivery **out) {
     zmq_msg_close(&frame);
     *out = is_whole ? self : NULL;
     if (!is_whole)
-        delivery_destroy(self);
+        received_message_destroy(self);
     return has_come;
 }
 
-void inbox_init(inbox *self) {
+void receive_queue_init(receive_queue *self) {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++) {
+    for (receive_bin *each = self->bins; each < self->bins + RECEIVE_QUEUE_BINS; each++) {
         pthread_cond_init(&each->filled, &monotonic);
         pthread_mutex_init(&each->lock, NULL);
         each->first = NULL;
@@ -69,52 +67,51 @@ void inbox_init(inbox *self) {
     pthread_condattr_destroy(&monotonic);
 }
 
-void inbox_destroy(inbox *self) {
-    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++) {
+void receive_queue_destroy(receive_queue *self) {
+    for (receive_bin *each = self->bins; each < self->bins + RECEIVE_QUEUE_BINS; each++) {
         while (each->first) {
-            delivery *unread = each->first;
+            received_message *unread = each->first;
             each->first = unread->next;
-            delivery_destroy(unread);
+            received_message_destroy(unread);
         }
         pthread_cond_destroy(&each->filled);
         pthread_mutex_destroy(&each->lock);
     }
 }
 
-static shelf *shelf_of(inbox *self, uint64_t communicator_id) {
+static receive_bin *bin_of(receive_queue *self, uint64_t communicator_id) {
     static const uint64_t GOLDEN_RATIO = 0x9e3779b97f4a7c15;
-    return &self->shelves[(communicator_id ^ communicator_id_group(communicator_id)) *
-                              GOLDEN_RATIO >>
-                          (64 - INBOX_SHELF_BITS)];
+    return &self->bins[(communicator_id ^ communicator_id_group(communicator_id)) * GOLDEN_RATIO >>
+                       (64 - RECEIVE_QUEUE_BIN_BITS)];
 }
 
-void inbox_add(inbox *self, delivery *added) {
-    shelf *place = shelf_of(self, added->communicator_id);
-    pthread_mutex_lock(&place->lock);
-    *place->last_link = added;
-    place->last_link = &added->next;
-    pthread_mutex_unlock(&place->lock);
-    pthread_cond_broadcast(&place->filled);
+void receive_queue_add(receive_queue *self, received_message *added) {
+    receive_bin *bin = bin_of(self, added->communicator_id);
+    pthread_mutex_lock(&bin->lock);
+    *bin->last_link = added;
+    bin->last_link = &added->next;
+    pthread_mutex_unlock(&bin->lock);
+    pthread_cond_broadcast(&bin->filled);
 }
 
-static delivery **find_oldest(shelf *self, uint64_t communicator_id, int64_t from) {
-    delivery **link = &self->first;
+static received_message **find_oldest(receive_bin *self, uint64_t communicator_id, int64_t from) {
+    received_message **link = &self->first;
     while (*link && ((*link)->communicator_id != communicator_id || (*link)->from != from))
         link = &(*link)->next;
     return link;
 }
 
-bool inbox_has(inbox *self, uint64_t communicator_id, int64_t from) {
-    shelf *place = shelf_of(self, communicator_id);
-    pthread_mutex_lock(&place->lock);
-    bool has_one = *find_oldest(place, communicator_id, from) != NULL;
-    pthread_mutex_unlock(&place->lock);
+bool receive_queue_has(receive_queue *self, uint64_t communicator_id, int64_t from) {
+    receive_bin *bin = bin_of(self, communicator_id);
+    pthread_mutex_lock(&bin->lock);
+    bool has_one = *find_oldest(bin, communicator_id, from) != NULL;
+    pthread_mutex_unlock(&bin->lock);
     return has_one;
 }
 
-static delivery *take_oldest(shelf *self, uint64_t communicator_id, int64_t from) {
-    delivery **link = find_oldest(self, communicator_id, from);
-    delivery *found = *link;
+static received_message *take_oldest(receive_bin *self, uint64_t communicator_id, int64_t from) {
+    received_message **link = find_oldest(self, communicator_id, from);
+    received_message *found = *link;
     if (found)
         *link = found->next;
     if (found && !found->next)
@@ -122,29 +119,30 @@ static delivery *take_oldest(shelf *self, uint64_t communicator_id, int64_t from
     return found;
 }
 
-delivery *inbox_take(inbox *self, uint64_t communicator_id, int64_t from) {
-    shelf *place = shelf_of(self, communicator_id);
-    pthread_mutex_lock(&place->lock);
-    delivery *found = take_oldest(place, communicator_id, from);
-    pthread_mutex_unlock(&place->lock);
+received_message *receive_queue_take(receive_queue *self, uint64_t communicator_id, int64_t from) {
+    receive_bin *bin = bin_of(self, communicator_id);
+    pthread_mutex_lock(&bin->lock);
+    received_message *found = take_oldest(bin, communicator_id, from);
+    pthread_mutex_unlock(&bin->lock);
     return found;
 }
 
-delivery *inbox_await(inbox *self, uint64_t communicator_id, int64_t from, int32_t rank,
-                      watch *waiting) {
-    shelf *place = shelf_of(self, communicator_id);
-    pthread_mutex_lock(&place->lock);
-    delivery *found = take_oldest(place, communicator_id, from);
-    for (; !found && watch_go_on(waiting, rank);
-         found = take_oldest(place, communicator_id, from)) {
-        struct timespec until = clock_to_timespec(clock_monotonic() + watch_nap(waiting));
-        pthread_cond_timedwait(&place->filled, &place->lock, &until);
+received_message *receive_queue_await(receive_queue *self, uint64_t communicator_id, int64_t from,
+                                      int32_t rank, watchdog *waiting) {
+    receive_bin *bin = bin_of(self, communicator_id);
+    pthread_mutex_lock(&bin->lock);
+    received_message *found = take_oldest(bin, communicator_id, from);
+    for (; !found && watchdog_check(waiting, rank);
+         found = take_oldest(bin, communicator_id, from)) {
+        struct timespec until =
+            clock_to_timespec(clock_monotonic() + watchdog_sleep_seconds(waiting));
+        pthread_cond_timedwait(&bin->filled, &bin->lock, &until);
     }
-    pthread_mutex_unlock(&place->lock);
+    pthread_mutex_unlock(&bin->lock);
     return found;
 }
 
-void inbox_wake(inbox *self) {
-    for (shelf *each = self->shelves; each < self->shelves + INBOX_SHELVES; each++)
+void receive_queue_wake(receive_queue *self) {
+    for (receive_bin *each = self->bins; each < self->bins + RECEIVE_QUEUE_BINS; each++)
         pthread_cond_broadcast(&each->filled);
 }

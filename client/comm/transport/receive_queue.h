@@ -1,5 +1,5 @@
-/* Messages that have come over ZeroMQ, until the lanes that they are for take them. Any thread may
- * use it. */
+/* The messages that have come over ZeroMQ and wait for their communicators to take them, like MPI's
+ * queue of unexpected messages. Any thread may use it. */
 #pragma once
 
 #include <pthread.h>
@@ -8,53 +8,54 @@
 #include "comm/transport/watchdog.h"
 
 /* In place of a member, for what hpd itself sends. */
-enum { INBOX_FROM_HPD = -1 };
+enum { MESSAGE_FROM_HPD = -1 };
 
-typedef struct delivery {
+typedef struct received_message {
     Hpd__Reply *header;
     zmq_msg_t *frames; /* those after the header */
     size_t frame_count;
+    size_t frame_capacity;
     uint64_t communicator_id;
-    int64_t from;
-    struct delivery *next;
-} delivery;
+    int64_t from; /* a member, or MESSAGE_FROM_HPD */
+    struct received_message *next;
+} received_message;
 
-/* Takes one waiting message off a socket. Gives NULL in *out for one that makes no sense. False if
- * none waits. */
-bool delivery_receive(void *socket, delivery **out);
+/* Takes one waiting message off a socket, and gives NULL in *out if it is malformed. False if no
+ * message waits. */
+bool received_message_read(void *socket, received_message **out);
 
-/* NULL is ignored. */
-void delivery_destroy(delivery *self);
+/* Frees a message with its frames. NULL is ignored. */
+void received_message_destroy(received_message *self);
 
-enum { INBOX_SHELF_BITS = 8, INBOX_SHELVES = 1 << INBOX_SHELF_BITS };
+enum { RECEIVE_QUEUE_BIN_BITS = 8, RECEIVE_QUEUE_BINS = 1 << RECEIVE_QUEUE_BIN_BITS };
 
-typedef struct shelf {
+typedef struct receive_bin {
     pthread_mutex_t lock;
     pthread_cond_t filled;
-    delivery *first;
-    delivery **last_link;
-} shelf;
+    received_message *first;
+    received_message **last_link;
+} receive_bin;
 
-/* Lanes are spread over shelves, so that a message wakes few threads but its own lane's. */
-typedef struct inbox {
-    shelf shelves[INBOX_SHELVES];
-} inbox;
+/* Communicators are hashed to bins, so that a message wakes few threads but the one it is for. */
+typedef struct receive_queue {
+    receive_bin bins[RECEIVE_QUEUE_BINS];
+} receive_queue;
 
-void inbox_init(inbox *self);
-void inbox_destroy(inbox *self);
+void receive_queue_init(receive_queue *self);
+void receive_queue_destroy(receive_queue *self);
 
-/* Takes over a delivery whose lane and sender are set. */
-void inbox_add(inbox *self, delivery *added);
+/* Takes over a message whose `communicator_id` and `from` are set. */
+void receive_queue_add(receive_queue *self, received_message *added);
 
-/* The oldest delivery from a member of a lane, who has the given rank. NULL with the watch's `why`.
- * It leaves the ending of the watch to the caller. */
-delivery *inbox_await(inbox *self, uint64_t communicator_id, int64_t from, int32_t rank,
-                      watch *waiting);
+/* Waits for the oldest message from a member, who has the given rank. NULL with the watchdog's
+ * `why`. The caller ends the watchdog's wait. */
+received_message *receive_queue_await(receive_queue *self, uint64_t communicator_id, int64_t from,
+                                      int32_t rank, watchdog *waiting);
 
-/* The same without waiting; NULL if there is none. */
-delivery *inbox_take(inbox *self, uint64_t communicator_id, int64_t from);
+/* Takes the oldest message from a member without waiting. NULL if there is none. */
+received_message *receive_queue_take(receive_queue *self, uint64_t communicator_id, int64_t from);
 
-bool inbox_has(inbox *self, uint64_t communicator_id, int64_t from);
+bool receive_queue_has(receive_queue *self, uint64_t communicator_id, int64_t from);
 
-/* Makes all who wait look at their job now. One that misses it does so after its nap. */
-void inbox_wake(inbox *self);
+/* Makes all waiting threads check their watchdogs now. One that misses it does so a sleep later. */
+void receive_queue_wake(receive_queue *self);

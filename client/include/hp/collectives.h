@@ -9,14 +9,14 @@
  * - `input` and `output` must not overlap, except that a member's own data may be in the same
  *   place in both.
  * - `root` and `peer` are numbers of members, which in the whole job are the ranks.
- * - A reduction joins the members' values in one fixed order, so all members and all routes get
+ * - A reduction combines the members' values in one fixed order, so all members and all routes get
  *   the same bits.
  * - After an HP_ERROR_JOB the job has failed, and the output holds no result. */
 #pragma once
 
 #include "hp/tensor.h"
 
-/* Some of a job's workers. It lasts as long as the context. */
+/* A group of a job's workers, like a process group in PyTorch. It lasts as long as the context. */
 typedef struct hp_group hp_group;
 
 /* The group of `ranks`, which must include the caller's. A member's number is its place in the
@@ -25,20 +25,21 @@ typedef struct hp_group hp_group;
  * A job can have 4,096. NULL after an error. */
 HP_API hp_group *hp_job_group(hp_ctx *c, const int64_t *ranks, int64_t count, const char *name);
 
-/* For these three NULL is the whole job. After an error they give 0, 0 and "". */
+/* A group's size, the caller's number in it, and its route. NULL is the whole job. After an error
+ * they give 0, 0 and "". */
 HP_API int64_t hp_group_size(hp_ctx *c, const hp_group *group);
-HP_API int64_t hp_group_member(hp_ctx *c, const hp_group *group); /* the caller's number */
+HP_API int64_t hp_group_member(hp_ctx *c, const hp_group *group);
 HP_API const char *hp_group_route(hp_ctx *c,
                                   const hp_group *group); /* "shm", "direct" or "broker" */
 
 /* A call that runs in the background. Until it has ended, its buffers must be left alone. */
 typedef struct hp_work hp_work;
 
-/* Whether it has ended, for better or worse. */
+/* Whether the call has ended, with or without an error. */
 HP_API bool hp_work_is_done(const hp_work *work);
 
-/* Waits for its end, and frees it. If the context has an error while the call is still open, that
- * error fails the job, which ends the call. NULL is ignored. */
+/* Waits for the call, and frees the work. If the context has an error while the call is still open,
+ * that error fails the job, which ends the call. NULL is ignored. */
 HP_API hp_status hp_work_wait(hp_ctx *c, hp_work *work);
 
 typedef struct hp_work_watch_options {
@@ -61,7 +62,7 @@ typedef struct hp_comm_options {
     /* For a call with a part for each member: their sizes, in place of `count`. They may be 0. All
      * members give the same list, except in an all-to-all, where it is what this one sends. */
     const int64_t *counts;
-    /* With those, in an all-to-all: what this member receives from each. */
+    /* With `counts`, in an all-to-all: what this member receives from each. */
     const int64_t *receive_counts;
     /* In place of a buffer that has a part for each member: the address of each part. It is not
      * checked whether these overlap anything. */
@@ -89,14 +90,16 @@ typedef enum hp_comm_op {
     HP_COMM_BIT_XOR = 7
 } hp_comm_op;
 
-/* The result goes to every member, or to the root alone. */
+/* Reduces the members' inputs, element by element. The result goes to every member, or to the root
+ * alone. */
 HP_API hp_status hp_comm_all_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
                                     hp_dtype dtype, hp_comm_op op, const hp_comm_options *options);
 HP_API hp_status hp_comm_reduce(hp_ctx *c, const void *input, void *output, int64_t count,
                                 hp_dtype dtype, hp_comm_op op, int64_t root,
                                 const hp_comm_options *options);
 
-/* `input` has a part of `count` for each member, which gets that part of the result. */
+/* Reduces the members' inputs, which have a part of `count` for each member, and gives each member
+ * its part of the result. */
 HP_API hp_status hp_comm_reduce_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
                                         hp_dtype dtype, hp_comm_op op,
                                         const hp_comm_options *options);
@@ -107,7 +110,7 @@ HP_API hp_status hp_comm_all_gather(hp_ctx *c, const void *input, void *output, 
 HP_API hp_status hp_comm_gather(hp_ctx *c, const void *input, void *output, int64_t count,
                                 hp_dtype dtype, int64_t root, const hp_comm_options *options);
 
-/* The root's `input` has a part of `count` for each member. */
+/* The root's `input` has a part of `count` for each member, which gets that part. */
 HP_API hp_status hp_comm_scatter(hp_ctx *c, const void *input, void *output, int64_t count,
                                  hp_dtype dtype, int64_t root, const hp_comm_options *options);
 

@@ -1,4 +1,4 @@
-/* Times a product of two square matrices on all of a worker's threads. */
+/* Times a GEMM of two square matrices on all of a worker's threads. */
 #include "hpbench/host.h"
 
 #include <hp/hp.h>
@@ -20,7 +20,7 @@ static void keep_warning(void *kept, const char *message) {
 
 static double measure_gflops(hp_ctx *c) {
     hp_tensor square = hp_full(c, 1, HP_FLOAT32, HP_INTS(SIDE, SIDE));
-    /* On every CPU a small product goes to OpenBLAS, whose troubles then show. */
+    /* On every CPU a small GEMM goes to OpenBLAS, whose troubles then show. */
     hp_tensor small = hp_full(c, 1, HP_FLOAT32, HP_INTS(2, 2));
     hp_matmul(c, small, small);
     double fastest = INFINITY;

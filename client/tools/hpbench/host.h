@@ -3,5 +3,5 @@
 
 #include <stdbool.h>
 
-/* Gives the exit status. */
+/* Prints the kernels, the threads and the GFLOP/s, and gives the exit status. */
 int host_describe(bool as_json);

@@ -1,6 +1,8 @@
 /* hpbench: times collectives through the public API. */
 #include <hp/hp.h>
 #include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,14 +20,14 @@
 enum { FEWEST_ROUNDS = 10, MOST_ROUNDS = 500, MOST_ROUNDS_ASKED = 10000000 };
 static const int64_t BYTES_FOR_A_SIZE = 256 * MIB;
 
-typedef struct settings {
+typedef struct bench_settings {
     const trial_kind *kind; /* NULL to describe the host */
     hp_dtype dtype;
-    int64_t rounds; /* or 0 */
+    int64_t rounds; /* or 0 to choose by the size */
     bool as_json;
     int64_t *sizes;
     int size_count;
-} settings;
+} bench_settings;
 
 static hp_dtype parse_dtype(const char *name) {
     for (hp_dtype dtype = HP_FLOAT32; dtype <= HP_BOOL; dtype++)
@@ -34,7 +36,7 @@ static hp_dtype parse_dtype(const char *name) {
     flags_reject("--dtype takes a name such as float32, bfloat16 or int64, not \"%s\"", name);
 }
 
-static void parse_sizes(settings *s, char **words, int count) {
+static void parse_sizes(bench_settings *s, char **words, int count) {
     static char *usual[] = {"1K", "64K", "1M", "64M"};
     if (count == 0) {
         words = usual;
@@ -52,8 +54,8 @@ static void parse_sizes(settings *s, char **words, int count) {
         s->sizes[0] = 0;
 }
 
-static settings parse_arguments(int argc, char **argv) {
-    settings s = {0};
+static bench_settings parse_arguments(int argc, char **argv) {
+    bench_settings s = {0};
     const char *dtype = "float32";
     const flag flags[] = {
         FLAG("json", NULL, "print a JSON line for each size", .on = &s.as_json),
@@ -85,7 +87,8 @@ static int compare_times(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median_seconds(hp_ctx *c, const settings *s, const trial *timed, int64_t bytes) {
+static double median_seconds(hp_ctx *c, const bench_settings *s, const trial *timed,
+                             int64_t bytes) {
     int64_t rounds =
         s->rounds > 0
             ? s->rounds
@@ -102,7 +105,17 @@ static double median_seconds(hp_ctx *c, const settings *s, const trial *timed, i
     return median;
 }
 
-static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
+static void print_json(int64_t bytes, double seconds) {
+    enum { MOST_DIGITS = 15 };
+    double microseconds = round(seconds * 1e8) / 100; /* to two decimals */
+    json_t *line =
+        must(json_pack("{sI sf}", "bytes", (json_int_t)bytes, "median_us", microseconds));
+    json_dumpf(line, stdout, JSON_REAL_PRECISION(MOST_DIGITS));
+    json_decref(line);
+    putchar('\n');
+}
+
+static void measure(hp_ctx *c, const bench_settings *s, int64_t bytes) {
     trial timed = {.buffer = calloc((size_t)bytes + 1, 1),
                    .other = calloc((size_t)bytes + 1, 1),
                    .count = bytes / (int64_t)dtype_size(s->dtype),
@@ -113,15 +126,14 @@ static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
             phrase_format("out of memory for two buffers of %s", phrase_bytes((double)bytes).text)
                 .text);
     else if (s->kind->has_two_buffers)
-        memset(timed.buffer, 1,
-               (size_t)bytes); /* or every page of it would be the one page of zeros */
+        memset(timed.buffer, 1, (size_t)bytes); /* or all its pages are the one zero page */
     double seconds = median_seconds(c, s, &timed, bytes);
     free(timed.buffer);
     free(timed.other);
     if (hp_check(c) != HP_OK || !hp_job_leads(c))
         return;
     if (s->as_json)
-        printf("{\"bytes\": %" PRId64 ", \"median_us\": %.2f}\n", bytes, seconds * 1e6);
+        print_json(bytes, seconds);
     else
         printf("%s of %10s on %" PRId64 " workers by %s: %12.2f us, %10s/s\n", s->kind->name,
                phrase_bytes((double)bytes).text, hp_job_size(c), hp_group_route(c, NULL),
@@ -132,7 +144,7 @@ static void measure(hp_ctx *c, const settings *s, int64_t bytes) {
 
 int main(int argc, char **argv) {
     descriptors_open_standard();
-    settings s = parse_arguments(argc, argv);
+    bench_settings s = parse_arguments(argc, argv);
     if (!s.kind)
         return host_describe(s.as_json);
     hp_ctx *c;

@@ -41,7 +41,7 @@ static void all_to_all(hp_ctx *c, const trial *t) {
     hp_comm_all_to_all(c, t->buffer, t->other, part_of(c, t), t->dtype, NULL);
 }
 
-/* There and back, between ranks 0 and 1, 2 and 3, and so on. */
+/* A round trip, between ranks 0 and 1, 2 and 3, and so on. */
 static void send_and_receive(hp_ctx *c, const trial *t) {
     int64_t rank = hp_job_rank(c);
     if (hp_job_size(c) % 2 != 0)

@@ -10,7 +10,7 @@
 typedef struct trial {
     void *buffer;
     void *other;
-    int64_t count; /* that each has room for */
+    int64_t count; /* the elements that each buffer has room for */
     hp_dtype dtype;
 } trial;
 
@@ -21,5 +21,5 @@ typedef struct trial_kind {
     bool has_two_buffers; /* so that the first is never written */
 } trial_kind;
 
-/* NULL if there is none of that name. */
+/* The collective of that name, or NULL. */
 const trial_kind *trial_find(const char *name);

@@ -1,4 +1,4 @@
-/* Reads and changes which core a thread is on. */
+/* Publishes which core a worker is on, and moves a thread off a core that a neighbour uses. */
 #include "comm/transport/shm/cores.h"
 
 #include <sched.h>

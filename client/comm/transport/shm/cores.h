@@ -6,6 +6,7 @@
 /* Tells the neighbours where this worker runs. */
 void cores_note_own(const shm_segment *memory);
 
+/* Whether this worker and a neighbour have last posted from the same core. */
 bool cores_are_shared(const shm_segment *memory, uint32_t rank);
 
 /* Moves the calling thread to a core that it may use and no neighbour is on, if there is one. Its

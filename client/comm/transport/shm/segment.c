@@ -1,4 +1,4 @@
-/* Creates, maps and divides segments. */
+/* Creates a worker's shared-memory segment, allocates from it, and maps those of its neighbours. */
 #include "comm/transport/shm/segment.h"
 
 #include <errno.h>
@@ -19,33 +19,33 @@ static size_t whole_pages(size_t bytes) {
     return (size_t)round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
 }
 
-static void unmap(mapping *mapped) {
+static void unmap(shm_mapping *mapped) {
     if (mapped->head)
         munmap(mapped->head, mapped->bytes);
     mapped->head = NULL;
 }
 
-void segment_detach_all(shm_segment *self) {
+void shm_segment_detach_all(shm_segment *self) {
     for (int64_t rank = 0; self->neighbours && rank < self->world_size; rank++)
         unmap(&self->neighbours[rank]);
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     shm_segment *self = object_pointer;
-    segment_detach_all(self);
+    shm_segment_detach_all(self);
     unmap(&self->own);
     if (self->descriptor >= 0)
         close(self->descriptor);
     memory_free(c, self->neighbours);
 }
 
-static bool map_file(mapping *out, int descriptor, size_t bytes, int protection) {
+static bool map_file(shm_mapping *out, int descriptor, size_t bytes, int protection) {
     void *memory = mmap(NULL, bytes, protection, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
     if (memory == MAP_FAILED)
         return false;
     madvise(memory, bytes, MADV_DONTDUMP);
     madvise(memory, bytes, MADV_DONTFORK);
-    *out = (mapping){.head = memory, .bytes = bytes};
+    *out = (shm_mapping){.head = memory, .bytes = bytes};
     return true;
 }
 
@@ -73,11 +73,11 @@ static bool open_file(shm_segment *self, failure *why) {
         self->descriptor >= 0 && ftruncate(self->descriptor, (off_t)bytes) == 0 &&
         fcntl(self->descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
         map_file(&self->own, self->descriptor, bytes, PROT_READ | PROT_WRITE) &&
-        shm_segment_allocate(self, sizeof(segment_head), true);
+        shm_segment_allocate(self, sizeof(shm_segment_head), true);
     return is_open || FAIL(why, "has no shared memory: %s", strerror(errno));
 }
 
-shm_segment *segment_create(hp_ctx *c, int64_t world_size, failure *why) {
+shm_segment *shm_segment_create(hp_ctx *c, int64_t world_size, failure *why) {
     failure_format(why, "is out of memory");
     shm_segment *self = object_create(c, sizeof *self, finalize);
     if (!self)
@@ -92,11 +92,11 @@ shm_segment *segment_create(hp_ctx *c, int64_t world_size, failure *why) {
 }
 
 /* A file that could shrink would turn a read into SIGBUS. */
-bool segment_attach(shm_segment *self, uint32_t rank, int descriptor, failure *why) {
+bool shm_segment_attach(shm_segment *self, uint32_t rank, int descriptor, failure *why) {
     struct stat status;
     int seals = fcntl(descriptor, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(descriptor, &status) != 0 ||
-        (size_t)status.st_size < sizeof(segment_head))
+        (size_t)status.st_size < sizeof(shm_segment_head))
         return FAIL(why, "was given memory by rank %u that is not sealed", rank);
     return map_file(&self->neighbours[rank], descriptor, (size_t)status.st_size, PROT_READ) ||
            FAIL(why, "cannot map the shared memory of rank %u: %s", rank, strerror(errno));
@@ -117,42 +117,43 @@ void shm_segment_free(void *memory, size_t bytes) {
     madvise(memory, whole_pages(bytes), MADV_REMOVE);
 }
 
-void segment_publish(shm_segment *self, uint64_t communicator_id, const void *board) {
-    segment_head *head = self->own.head;
-    unsigned count = head->board_count;
-    head->boards[count].communicator_id = communicator_id;
-    head->boards[count].offset = (uint64_t)((const char *)board - (char *)head);
-    head->board_count = count + 1;
-    futex_wake(&head->board_count);
+void shm_segment_publish_ring(shm_segment *self, uint64_t communicator_id, const void *ring) {
+    shm_segment_head *head = self->own.head;
+    unsigned count = head->ring_count;
+    head->rings[count].communicator_id = communicator_id;
+    head->rings[count].offset = (uint64_t)((const char *)ring - (char *)head);
+    head->ring_count = count + 1;
+    futex_wake(&head->ring_count);
 }
 
-static const void *board_at(const mapping *theirs, unsigned index, uint64_t communicator_id,
-                            size_t bytes) {
-    uint64_t offset = theirs->head->boards[index].offset;
-    bool is_wanted = theirs->head->boards[index].communicator_id == communicator_id &&
-                     offset % _Alignof(segment_head) == 0 && mapping_holds(theirs, offset, bytes);
+static const void *ring_at(const shm_mapping *theirs, unsigned index, uint64_t communicator_id,
+                           size_t bytes) {
+    uint64_t offset = theirs->head->rings[index].offset;
+    bool is_wanted = theirs->head->rings[index].communicator_id == communicator_id &&
+                     offset % _Alignof(shm_segment_head) == 0 &&
+                     shm_mapping_holds(theirs, offset, bytes);
     return is_wanted ? (const char *)theirs->head + offset : NULL;
 }
 
-const void *segment_find_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
-                               size_t bytes) {
-    const mapping *theirs = &self->neighbours[rank];
+const void *shm_segment_find_ring(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                                  size_t bytes) {
+    const shm_mapping *theirs = &self->neighbours[rank];
     const void *found = NULL;
-    for (unsigned i = 0; !found && i < theirs->head->board_count && i < SEGMENT_MAX_LANES; i++)
-        found = board_at(theirs, i, communicator_id, bytes);
+    for (unsigned i = 0; !found && i < theirs->head->ring_count && i < SHM_SEGMENT_MAX_RINGS; i++)
+        found = ring_at(theirs, i, communicator_id, bytes);
     return found;
 }
 
-const void *segment_await_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
-                                size_t bytes, watch *waiting) {
-    const mapping *theirs = &self->neighbours[rank];
+const void *shm_segment_await_ring(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                                   size_t bytes, watchdog *waiting) {
+    const shm_mapping *theirs = &self->neighbours[rank];
     for (unsigned seen = 0;; seen++) {
-        while (seen == theirs->head->board_count || seen == SEGMENT_MAX_LANES) {
-            if (!watch_go_on(waiting, (int32_t)rank))
+        while (seen == theirs->head->ring_count || seen == SHM_SEGMENT_MAX_RINGS) {
+            if (!watchdog_check(waiting, (int32_t)rank))
                 return NULL;
-            futex_wait(&theirs->head->board_count, seen, WATCH_NAP_SECONDS);
+            futex_wait(&theirs->head->ring_count, seen, WATCHDOG_POLL_SECONDS);
         }
-        const void *found = board_at(theirs, seen, communicator_id, bytes);
+        const void *found = ring_at(theirs, seen, communicator_id, bytes);
         if (found)
             return found;
     }

@@ -8,57 +8,62 @@
 #include "comm/transport/watchdog.h"
 #include "runtime/object.h"
 
-enum { SEGMENT_MAX_LANES = 8192 };
+enum { SHM_SEGMENT_MAX_RINGS = 8192 };
 
 /* What a segment begins with. */
-typedef struct segment_head {
+typedef struct shm_segment_head {
     _Alignas(64) atomic_uint sleepers; /* its worker's threads that sleep on a neighbour's memory */
-    atomic_int cpu;                    /* on which it last posted a round */
-    _Alignas(64) atomic_uint board_count;
+    atomic_int cpu;                    /* on which its worker last posted a round */
+    _Alignas(64) atomic_uint ring_count;
     struct {
         uint64_t communicator_id;
         uint64_t offset;
-    } boards[SEGMENT_MAX_LANES];
-} segment_head;
+    } rings[SHM_SEGMENT_MAX_RINGS]; /* where each communicator's ring of slots lies */
+} shm_segment_head;
 
-typedef struct mapping {
-    segment_head *head; /* NULL if there is none */
+typedef struct shm_mapping {
+    shm_segment_head *head; /* NULL if nothing is mapped */
     size_t bytes;
-} mapping;
+} shm_mapping;
 
 typedef struct shm_segment {
     object base;
     int descriptor;
-    mapping own;
+    shm_mapping own;
     size_t used;
-    mapping *neighbours; /* by rank */
+    shm_mapping *neighbours; /* by rank */
     int64_t world_size;
 } shm_segment;
 
-/* A counted object. NULL with `why`, which completes "rank 1 ...". */
-shm_segment *segment_create(hp_ctx *c, int64_t world_size, failure *why);
+/* Makes a reference-counted segment. NULL with `why`, which completes "rank 1 ...". */
+shm_segment *shm_segment_create(hp_ctx *c, int64_t world_size, failure *why);
 
-/* Maps a neighbour's. It borrows the descriptor. */
-bool segment_attach(shm_segment *self, uint32_t rank, int descriptor, failure *why);
+/* Maps a neighbour's segment. The descriptor remains the caller's. */
+bool shm_segment_attach(shm_segment *self, uint32_t rank, int descriptor, failure *why);
 
-void segment_detach_all(shm_segment *self);
+void shm_segment_detach_all(shm_segment *self);
 
 /* Zeroed pages that are sure to be there when touched, or NULL with errno. Unless they are
  * `essential`, half of the segment is left for what is. */
 void *shm_segment_allocate(shm_segment *self, size_t bytes, bool essential);
 void shm_segment_free(void *memory, size_t bytes);
 
-/* Tells the neighbours where a lane's board is. */
-void segment_publish(shm_segment *self, uint64_t communicator_id, const void *board);
+/* Tells the neighbours where a communicator's ring is. */
+void shm_segment_publish_ring(shm_segment *self, uint64_t communicator_id, const void *ring);
 
-/* A neighbour's board of at least `bytes`, or NULL if it has none yet. */
-const void *segment_find_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
-                               size_t bytes);
+/* A neighbour's ring of at least `bytes`, or NULL if it has published none yet. */
+const void *shm_segment_find_ring(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                                  size_t bytes);
 
-/* Waits for it. NULL with the watch's `why`. */
-const void *segment_await_board(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
-                                size_t bytes, watch *waiting);
+/* Waits until a neighbour has published such a ring. NULL with the watchdog's `why`. */
+const void *shm_segment_await_ring(const shm_segment *self, uint32_t rank, uint64_t communicator_id,
+                                   size_t bytes, watchdog *waiting);
 
-static inline bool mapping_holds(const mapping *self, uint64_t offset, uint64_t bytes) {
+static inline bool shm_mapping_holds(const shm_mapping *self, uint64_t offset, uint64_t bytes) {
     return offset <= self->bytes && bytes <= self->bytes - offset;
+}
+
+/* Whether an address lies in the worker's own segment. */
+static inline bool shm_segment_contains(const shm_segment *self, const void *address) {
+    return shm_mapping_holds(&self->own, (uintptr_t)address - (uintptr_t)self->own.head, 1);
 }

@@ -1,5 +1,5 @@
-/* Members prove themselves with their keys, or on a trusted network with the generation's secret.
- */
+/* Authenticates TCP links with ZeroMQ's ZAP. Members prove themselves with their CURVE keys, which
+ * also encrypt the link, or on a trusted network with the generation's secret. */
 #include "comm/transport/tcp/authentication.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@ static phrase password_of(const Hpd__Generation *generation) {
     return phrase_format("%016" PRIx64, generation->secret);
 }
 
-void gate_guard(void *socket, const Hpd__Generation *generation, const key_pair *own) {
+void authentication_require(void *socket, const Hpd__Generation *generation, const key_pair *own) {
     if (generation->trusts_network)
         zap_guard_with_password(socket, DOMAIN);
     else
@@ -28,7 +28,7 @@ static bool is_members_key(const Hpd__Generation *generation, const curve_key *k
     return false;
 }
 
-static zap_status judge(void *user, const zap_request *request, phrase *user_id) {
+static zap_status check_peer(void *user, const zap_request *request, phrase *user_id) {
     (void)user_id;
     const Hpd__Generation *generation = user;
     bool is_member = generation->trusts_network
@@ -37,12 +37,12 @@ static zap_status judge(void *user, const zap_request *request, phrase *user_id)
     return is_member ? ZAP_ADMITTED : ZAP_DENIED;
 }
 
-void gate_serve(void *handler, const Hpd__Generation *generation) {
-    zap_serve(handler, judge, (void *)generation);
+void authentication_serve(void *handler, const Hpd__Generation *generation) {
+    zap_serve(handler, check_peer, (void *)generation);
 }
 
-bool gate_approach(void *socket, const Hpd__Generation *generation, const key_pair *own,
-                   uint32_t rank) {
+bool authentication_offer(void *socket, const Hpd__Generation *generation, const key_pair *own,
+                          uint32_t rank) {
     curve_key theirs;
     if (generation->trusts_network)
         zap_offer_password(socket, password_of(generation).text);

@@ -1,20 +1,20 @@
-/* A worker's socket for sending to one peer. */
+/* A worker's socket for sending to one peer over TCP. */
 #pragma once
 
 #include "common/failure.h"
 
-/* All zeros is a closed one. */
-typedef struct outlet {
+/* A sender of all zeros is closed. */
+typedef struct tcp_sender {
     void *socket; /* a PUSH, for the caller to connect */
     void *monitor;
-} outlet;
+} tcp_sender;
 
-/* It is left closed after a failure. */
-bool outlet_open(outlet *self, void *zmq, failure *why);
+/* Makes the socket. After a failure the sender is closed. */
+bool tcp_sender_open(tcp_sender *self, void *zmq, failure *why);
 
-/* Cuts its connection, if it has one, and returns once ZeroMQ has noticed. It is only to be closed
- * after that. */
-void outlet_hang_up(const outlet *self);
+/* Cuts the sender's connection, if it has one, and returns once ZeroMQ has noticed. After that the
+ * sender can only be closed. */
+void tcp_sender_hang_up(const tcp_sender *self);
 
-/* What is unsent has `linger` seconds to go out. With none, it hangs up first. */
-void outlet_close(outlet *self, double linger);
+/* Closes the socket. What is unsent has `linger` seconds to go out; with 0, it hangs up first. */
+void tcp_sender_close(tcp_sender *self, double linger);
