@@ -1,11 +1,14 @@
-/* Checks that the workers are about to train the same model in the same way. */
+/* Registers the model and the trainer's settings with hpd, which compares them among the workers.
+ */
+#include "train/agreement.h"
+
+#include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "checkpoint/checkpoints.h"
 #include "parallel/full_state.h"
 #include "parallel/registry/publish.h"
-#include "train/trainer.h"
 
 /* A job's later trainers have settings of their own. */
 static void agree(hp_ctx *c, const char *name, phrase value) {
@@ -26,23 +29,24 @@ static phrase describe_trained(const hp_optimizer *optimizer, bool with_groups) 
             hash = XXH3_64bits_withSeed(group, sizeof group, hash);
     }
     return phrase_format("%" PRId64 " whose names%s have %s", optimizer->slot_count,
-                         with_groups ? " and groups" : "", describe_hash(hash).text);
+                         with_groups ? " and groups" : "", recovery_describe_hash(hash).text);
 }
 
-/* What training or a checkpoint may change, and a newcomer gets from the job. */
+/* Agrees on what training or a checkpoint may change. A newcomer gets that from the job instead. */
 static void agree_on_state(hp_ctx *c, hp_trainer *self) {
-    origin *start = &self->agenda.start;
+    starting_state *start = &self->recovery.log.start;
     start->steps_done = self->optimizer->steps_done;
     agree(c, "the optimizer's groups", describe_trained(self->optimizer, true));
     agree(c, "the steps done", phrase_format("%" PRId64, start->steps_done));
-    if (c->comm->job->size == 1)
+    if (self->job->size == 1)
         return;
     start->weights_hash = full_state_hash(c, self->work.plan, self->optimizer->model);
     start->is_hashed = true;
-    agree(c, "the starting weights", describe_hash(start->weights_hash));
+    agree(c, "the starting weights", recovery_describe_hash(start->weights_hash));
 }
 
-/* A load may have replaced the horizon, from a checkpoint that a newcomer's disk lacks. */
+/* A load may have replaced the length of the cosine schedule, from a checkpoint that a newcomer's
+ * disk lacks. */
 static void share_horizon(hp_ctx *c, const hp_trainer *self) {
     hp_schedule *schedule = &self->optimizer->schedule;
     if (!self->checkpoints || self->checkpoints->options.keeps_schedule ||
@@ -54,14 +58,14 @@ static void share_horizon(hp_ctx *c, const hp_trainer *self) {
         agree(c, HP_HORIZON_SETTING, phrase_format("%" PRId64, schedule->steps));
 }
 
-/* From the particular to the general, so that the first difference found is the telling one. */
+/* The facts go from the particular to the general, so that the first difference found is the
+ * telling one. */
 bool agreement_reach(hp_ctx *c, hp_trainer *self) {
     const hp_optimizer *optimizer = self->optimizer;
     const parameter_list *all = module_list(c, optimizer->model, ROLE_PARAMETER);
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
-    phrase prefix = c->comm->job->trainers > 0
-                        ? phrase_format("%" PRId64 ":", c->comm->job->trainers + 1)
-                        : (phrase){""};
+    phrase prefix = self->job->trainers > 0 ? phrase_format("%" PRId64 ":", self->job->trainers + 1)
+                                            : (phrase){""};
     agree(c, "the parallel plan", parallel_describe(self->work.plan));
     if (!all || !buffers ||
         !registry_publish_model(c, prefix.text, self->work.plan, optimizer->model))
@@ -77,9 +81,9 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self) {
     agree(c, "the steps between checkpoints", phrase_format("%" PRId64, self->checkpoint_every));
     agree(c, "the steps between audits", phrase_format("%" PRId64, self->audit_every));
     agree(c, "a stop",
-          phrase_format("%s the step", self->abandons_steps ? "to abandon" : "to finish"));
+          phrase_format("%s the step", self->recovery.abandons_steps ? "to abandon" : "to finish"));
     if (!job_is_outside(c))
         agree_on_state(c, self);
-    c->comm->job->trainers++;
+    self->job->trainers++;
     return ctx_ok(c);
 }

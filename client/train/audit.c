@@ -1,9 +1,10 @@
 /* Finds a replica that has gone wrong in silence, as by a flipped bit. */
+#include "train/audit.h"
+
 #include <xxhash.h>
 
 #include "checkpoint/state_list.h"
 #include "comm/job/vote.h"
-#include "train/trainer.h"
 
 static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
     uint64_t hash = 0;
@@ -22,10 +23,10 @@ static bool vote_on_state(hp_ctx *c, const hp_trainer *self, Hpd__Vote__Kind kin
     bool has_replicas = self->job->size > trainer_own_part(self).count;
     if (!has_replicas && kind == HPD__VOTE__KIND__AUDIT)
         return ctx_ok(c);
-    phrase checksum = describe_hash(has_replicas ? hash_own_state(c, self->optimizer) : 0);
-    Hpd__Vote vote = trainer_make_vote(self, kind);
+    phrase checksum = recovery_describe_hash(has_replicas ? hash_own_state(c, self->optimizer) : 0);
+    Hpd__Vote vote = recovery_make_vote(&self->recovery, kind);
     vote.checksum = checksum.text;
-    return vote_for(c, &vote, NULL) && job_check(c);
+    return vote_to_commit(c, &vote, NULL) && job_check(c);
 }
 
 bool audit_replicas(hp_ctx *c, const hp_trainer *self) {

@@ -1,4 +1,4 @@
-/* Writes metrics lines. */
+/* Composes the lines of the metrics file, appends them, and repairs its end after a failure. */
 #include "train/metrics.h"
 
 #include <errno.h>
@@ -78,32 +78,48 @@ void metrics_close(hp_ctx *c, metrics *self) {
     json_decref(self->recorded);
 }
 
-/* Whether its last line begins so. What cannot be read back, such as a pipe, is taken to. */
-static bool ends_with_line(const metrics *self, const char *start, size_t length) {
+/* Gives the file's last line in *out, for json_decref; or NULL if that is not JSON. False if the
+ * file cannot be read back, as a pipe cannot. */
+static bool read_last_line(const metrics *self, json_t **out) {
     char tail[METRICS_LINE_SIZE + 1];
+    *out = NULL;
     if (read_tail(self, tail) < 0)
-        return true;
-    if (!*tail)
         return false;
-    tail[strlen(tail) - 1] = '\0';
-    const char *line_end = strrchr(tail, '\n');
-    return strncmp(line_end ? line_end + 1 : tail, start, length) == 0;
+    size_t length = strlen(tail);
+    const char *line_end = length > 0 ? memrchr(tail, '\n', length - 1) : NULL;
+    const char *line = line_end ? line_end + 1 : tail;
+    *out = json_plain_loadb(line, strlen(line), 0, NULL);
+    return true;
+}
+
+/* What cannot be read back is taken to have the line. */
+static bool lacks_last_step(const metrics *self) {
+    json_t *written;
+    if (self->last.length == 0 || !read_last_line(self, &written))
+        return false;
+    json_t *last = json_plain_loadb(self->last.text, self->last.length, 0, NULL);
+    bool has_it = json_equal(json_object_get(written, "step"), json_object_get(last, "step"));
+    json_decref(written);
+    json_decref(last);
+    return !has_it;
 }
 
 bool metrics_take_over(hp_ctx *c, metrics *self) {
     if (!self->path || !open_file(c, self))
         return ctx_ok(c);
-    const char *comma = memchr(self->last.text, ',', self->last.length);
-    if (comma && !ends_with_line(self, self->last.text, (size_t)(comma + 1 - self->last.text)))
+    if (lacks_last_step(self))
         metrics_write_last(self);
     return metrics_check(c, self);
 }
 
 bool metrics_is_done(const metrics *self) {
-    static const char START[] = "{\"done\"";
     struct stat status;
-    return self->is_open && fstat(self->descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
-           ends_with_line(self, START, strlen(START));
+    if (!self->is_open || fstat(self->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    json_t *written;
+    bool is_done = !read_last_line(self, &written) || json_object_get(written, "done");
+    json_decref(written);
+    return is_done;
 }
 
 /* JSON has no infinities. */
@@ -111,7 +127,8 @@ static json_t *to_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-/* A later field must not join these, as a program may have recorded its name. */
+/* A field that a later release adds must not join these, as a program may have recorded its name.
+ */
 static bool is_reserved(const char *name) {
     static const char *const NAMES[] = {"step",         "time",         "loss",         "grad_norm",
                                         "lr",           "step_ms",      "wait_ms",      "vote_ms",
@@ -154,7 +171,7 @@ void metrics_unpack_recorded(metrics *self, const metrics_line *packed) {
     self->recorded = json_plain_loadb(packed->text, packed->length, 0, NULL);
 }
 
-/* Takes over `fields`. */
+/* Makes `last` of the fields, which it takes over. */
 static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     metrics_line *line = &self->last;
     json_object_set_new(fields, "version", json_integer(FORMAT_VERSION));
@@ -175,7 +192,7 @@ static void compose(metrics *self, json_t *fields, bool adds_recorded) {
     line->length = length + 1;
 }
 
-/* Of a pipe that is full. False with errno. */
+/* Waits for room in a pipe that is full. False with errno. */
 static bool wait_for_reader(int descriptor) {
     errno = ETIMEDOUT;
     return TEMP_FAILURE_RETRY(poll(&(struct pollfd){.fd = descriptor, .events = POLLOUT}, 1,

@@ -11,7 +11,7 @@ typedef struct metrics_line {
     char text[METRICS_LINE_SIZE];
 } metrics_line;
 
-/* All zeros writes nothing. */
+/* A trainer's metrics. All zeros writes nothing. */
 typedef struct metrics {
     char *path;
     bool is_open;
@@ -25,9 +25,11 @@ typedef struct metrics {
 bool metrics_init(hp_ctx *c, metrics *self, const char *path);
 void metrics_close(hp_ctx *c, metrics *self);
 
-/* For the leader of a new crew: opens the file, and writes `last` unless the file ends with it. */
+/* For the leader of a new generation: opens the file, and writes `last` unless the file ends with
+ * it. */
 bool metrics_take_over(hp_ctx *c, metrics *self);
 
+/* Adds a number to the next line, as hp_trainer_record. */
 void metrics_record(hp_ctx *c, metrics *self, const char *name, double value);
 void metrics_forget_recorded(metrics *self);
 
@@ -35,10 +37,10 @@ void metrics_forget_recorded(metrics *self);
 void metrics_pack_recorded(const metrics *self, metrics_line *out);
 void metrics_unpack_recorded(metrics *self, const metrics_line *packed);
 
-/* Sets `last`. */
+/* Composes a step's line in `last`, with what has been recorded if `adds_recorded`. */
 void metrics_compose_step(metrics *self, const hp_step_report *report, bool adds_recorded);
 
-/* Once the leader has voted for something later. */
+/* Forgets `last`, which the file has once the leader has voted for something later. */
 static inline void metrics_note_written(metrics *self) {
     self->last.length = 0;
 }

@@ -1,21 +1,18 @@
-/* Goes to the best checkpoint, or else back to the start. */
-#include <math.h>
+/* Rolls the job back to its best checkpoint, for whose holders it may wait, or else to its start.
+ */
+#include "train/rollback.h"
+
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "checkpoint/checkpoints.h"
 #include "common/clock.h"
 #include "hp/meta.h"
 #include "parallel/full_state.h"
-#include "train/trainer.h"
 
 #define LOST_PART "part of the state is lost with its only worker"
 
-enum { LOOK_MICROSECONDS = 200000 };
-
-static void give_up_state(hp_ctx *c, hp_trainer *self) {
-    self->has = WORTH_NOTHING;
-    stash_clear(c, &self->kept);
-}
+enum { SEARCH_INTERVAL_MICROSECONDS = 200000 };
 
 static bool make_starting_weights(hp_ctx *c, const hp_trainer *self) {
     hp_module *model = self->optimizer->model;
@@ -40,9 +37,9 @@ static bool check_frozen_have_values(hp_ctx *c, hp_module *model) {
     return ctx_ok(c);
 }
 
-static bool load_checkpoint(hp_ctx *c, hp_trainer *self, agenda *next, phrase *source) {
+static bool load_checkpoint(hp_ctx *c, hp_trainer *self, reconfiguration *attempt) {
     hp_optimizer *optimizer = self->optimizer;
-    give_up_state(c, self);
+    recovery_discard_state(c, &self->recovery);
     if (self->checkpoints->options.skips_frozen &&
         !(self->restore ? make_starting_weights(c, self)
                         : check_frozen_have_values(c, optimizer->model)))
@@ -52,15 +49,16 @@ static bool load_checkpoint(hp_ctx *c, hp_trainer *self, agenda *next, phrase *s
     if (self->steps > 0 && optimizer->steps_done > self->steps)
         return CTX_FAIL(c, HP_ERROR_STATE, "%s is past the run's %" PRId64 " steps",
                         hp_checkpoints_describe(c, self->checkpoints), self->steps);
-    if (!next->start.is_hashed)
-        next->start.steps_done = optimizer->steps_done;
-    *source = phrase_format("the checkpoint of step %" PRId64, optimizer->steps_done);
+    if (!attempt->log.start.is_hashed)
+        attempt->log.start.steps_done = optimizer->steps_done;
+    attempt->restored_from =
+        phrase_format("the checkpoint of step %" PRId64, optimizer->steps_done);
     return true;
 }
 
-static bool start_afresh(hp_ctx *c, hp_trainer *self, const origin *start) {
+static bool start_afresh(hp_ctx *c, hp_trainer *self, const starting_state *start) {
     hp_optimizer *optimizer = self->optimizer;
-    give_up_state(c, self);
+    recovery_discard_state(c, &self->recovery);
     if (!start->is_hashed && !self->restore)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "no worker has some of the starting weights; start all the job's workers, "
@@ -71,7 +69,7 @@ static bool start_afresh(hp_ctx *c, hp_trainer *self, const origin *start) {
     return optimizer_allocate(c, optimizer, true) && make_starting_weights(c, self);
 }
 
-static bool check_start(hp_ctx *c, const hp_trainer *self, origin *start) {
+static bool check_start(hp_ctx *c, const hp_trainer *self, starting_state *start) {
     uint64_t hash = full_state_hash(c, self->work.plan, self->optimizer->model);
     if (ctx_ok(c) && start->is_hashed && hash != start->weights_hash)
         return CTX_FAIL(c, HP_ERROR_STATE,
@@ -109,10 +107,10 @@ static bool keep_waiting(hp_ctx *c, hp_trainer *self) {
             ctx_warn(c, "the job waits for up to %g s (HP_TIMEOUT), as it has %s", timeout,
                      lack.text);
     }
-    uint8_t goes_on = hp_job_leads(c) && recovery_say_ready(c, self, lack.text) &&
+    uint8_t goes_on = hp_job_leads(c) && recovery_announce_ready(c, &self->recovery, lack.text) &&
                       clock_monotonic() - self->waits_for_holders_since < timeout;
     if (goes_on)
-        usleep(LOOK_MICROSECONDS);
+        usleep(SEARCH_INTERVAL_MICROSECONDS);
     hp_comm_options options = {.size = sizeof options, .label = "a checkpoint's holders"};
     return hp_comm_broadcast(c, &goes_on, 1, HP_UINT8, 0, &options) == HP_OK && goes_on;
 }
@@ -129,70 +127,31 @@ static bool await_holders(hp_ctx *c, hp_trainer *self) {
     return ctx_ok(c);
 }
 
-static bool go_back(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next,
-                    phrase *source) {
-    if (!await_holders(c, self))
-        return false;
-    if (hp_checkpoints_step(self->checkpoints) >= 0)
-        return load_checkpoint(c, self, next, source);
-    if (next->start.steps_done > 0)
+/* Newcomers whose programs have made the starting weights may have every part between them. */
+static bool restore_start(hp_ctx *c, hp_trainer *self, reconfiguration *attempt) {
+    starting_state *start = &attempt->log.start;
+    if (start->steps_done > 0)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         LOST_PART ", and the trainer has no checkpoint to go back to");
-    *source = phrase_format("the starting weights");
-    healing from_newcomers = *crew;
-    from_newcomers.taken = WORTH_A_START;
-    if (!heal_is_possible(c, &from_newcomers))
-        return start_afresh(c, self, &next->start) && check_start(c, self, &next->start);
-    if (self->has != WORTH_A_START)
-        give_up_state(c, self);
-    return heal(c, &from_newcomers, &self->kept) && check_start(c, self, &next->start);
+    attempt->restored_from = phrase_format("the starting weights");
+    state_claims newcomers = attempt->members;
+    newcomers.wanted = STATE_INITIAL;
+    if (!state_claims_are_complete(c, &newcomers))
+        return start_afresh(c, self, start) && check_start(c, self, start);
+    if (self->recovery.status != STATE_INITIAL)
+        recovery_discard_state(c, &self->recovery);
+    return state_transfer_run(c, &newcomers, self->work.plan, self->optimizer, &self->kept) &&
+           check_start(c, self, start);
 }
 
-bool rollback_run(hp_ctx *c, hp_trainer *self, const healing *crew, agenda *next, phrase *source) {
-    next->skipped_in_a_row = 0;
-    if (!go_back(c, self, crew, next, source))
+bool rollback_run(hp_ctx *c, hp_trainer *self, reconfiguration *attempt) {
+    reconfiguration_begin_rollback(attempt);
+    if (!await_holders(c, self))
         return false;
-    for (int i = 0; i < ANCHORS; i++)
-        anchor_apply(self->anchors[i], self->optimizer);
+    bool has_checkpoint = hp_checkpoints_step(self->checkpoints) >= 0;
+    if (!(has_checkpoint ? load_checkpoint(c, self, attempt) : restore_start(c, self, attempt)))
+        return false;
+    for (int i = 0; i < ROLLBACK_TARGETS; i++)
+        settings_snapshot_apply(self->rollback_settings[i], self->optimizer);
     return true;
-}
-
-witness rollback_testify(hp_ctx *c, const hp_trainer *self) {
-    const agenda *told = &self->agenda;
-    bool is_at_pending_act = self->has == WORTH_ALL &&
-                             !position_is_after(&told->reached, &self->own) &&
-                             self->optimizer->steps_done == told->reached.steps_done;
-    if (!is_at_pending_act)
-        return (witness){0};
-    return (witness){.steps_done = told->reached.steps_done,
-                     .pending = told->pending,
-                     .loss = told->step.loss,
-                     .changeable_hash = anchor_hash_changeable(c, self->optimizer)};
-}
-
-static bool refuse_return(hp_ctx *c, const char *what, int64_t steps_done) {
-    ctx_set_error(
-        c, HP_ERROR_STATE,
-        "a rollback has not come back to the %s that the job had after step %" PRId64
-        ", as when a program changes its model or optimizer between steps; start it again "
-        "to resume from the checkpoint",
-        what, steps_done);
-    return job_drain_collectives(c);
-}
-
-bool rollback_check_return(hp_ctx *c, hp_trainer *self, act_kind kind) {
-    witness before = self->agenda.before_rollback;
-    if (self->agenda.awaits_lost_steps && kind != ACT_STEP)
-        return refuse_return(c, "weights", before.steps_done);
-    if (before.steps_done == 0 || before.steps_done != self->optimizer->steps_done ||
-        before.pending != kind)
-        return true;
-    self->agenda.before_rollback = (witness){0};
-    bool has_other_loss =
-        isfinite(before.loss) && isfinite(self->last_loss) && before.loss != self->last_loss;
-    if (self->agenda.has_mixed_kernels ||
-        (!has_other_loss && before.changeable_hash == anchor_hash_changeable(c, self->optimizer)))
-        return true;
-    return refuse_return(c, has_other_loss ? "loss" : "buffers and optimizer's settings",
-                         before.steps_done);
 }

@@ -1,4 +1,4 @@
-/* Copies and hashes those settings and buffers. */
+/* Copies, restores and hashes the optimizer's settings and the model's buffers. */
 #include "train/snapshot.h"
 
 #include <string.h>
@@ -18,24 +18,24 @@ void slot_settings_apply(slot_settings self, optimizer_slot *slot) {
     slot->parameter.value->requires_grad = self.trains > 0;
 }
 
-size_t anchor_bytes(const hp_optimizer *optimizer) {
-    return sizeof(anchor) + (size_t)optimizer->slot_count * sizeof(slot_settings);
+size_t settings_snapshot_bytes(const hp_optimizer *optimizer) {
+    return sizeof(settings_snapshot) + (size_t)optimizer->slot_count * sizeof(slot_settings);
 }
 
-anchor *anchor_create(hp_ctx *c, const hp_optimizer *optimizer) {
-    anchor *self = memory_array(c, 1, anchor_bytes(optimizer));
+settings_snapshot *settings_snapshot_create(hp_ctx *c, const hp_optimizer *optimizer) {
+    settings_snapshot *self = memory_array(c, 1, settings_snapshot_bytes(optimizer));
     if (self)
         self->steps_done = -1;
     return self;
 }
 
-void anchor_set(anchor *self, const hp_optimizer *optimizer) {
+void settings_snapshot_take(settings_snapshot *self, const hp_optimizer *optimizer) {
     self->steps_done = optimizer->steps_done;
     for (int64_t i = 0; i < optimizer->slot_count; i++)
         self->slots[i] = slot_settings_of(&optimizer->slots[i]);
 }
 
-void anchor_apply(const anchor *self, hp_optimizer *optimizer) {
+void settings_snapshot_apply(const settings_snapshot *self, hp_optimizer *optimizer) {
     for (int64_t i = 0; self->steps_done == optimizer->steps_done && i < optimizer->slot_count; i++)
         slot_settings_apply(self->slots[i], &optimizer->slots[i]);
 }
@@ -49,7 +49,7 @@ static uint64_t hash_settings(const hp_optimizer *optimizer) {
     return hash;
 }
 
-uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+uint64_t mutable_state_version(hp_ctx *c, const hp_optimizer *optimizer) {
     uint64_t version = hash_settings(optimizer);
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
@@ -57,7 +57,7 @@ uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
     return version;
 }
 
-uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
+uint64_t mutable_state_hash(hp_ctx *c, const hp_optimizer *optimizer) {
     uint64_t hash = hash_settings(optimizer);
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++) {
@@ -67,13 +67,14 @@ uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer) {
     return hash;
 }
 
-bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, bool with_settings) {
+bool model_snapshot_take(hp_ctx *c, model_snapshot *self, const hp_optimizer *optimizer,
+                         bool with_settings) {
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
-    self->settings = buffers ? anchor_create(c, optimizer) : NULL;
+    self->settings = buffers ? settings_snapshot_create(c, optimizer) : NULL;
     if (!self->settings)
         return false;
     if (with_settings)
-        anchor_set(self->settings, optimizer);
+        settings_snapshot_take(self->settings, optimizer);
     self->buffers = memory_array(c, buffers->count, sizeof(tensor *));
     for (; self->buffers && self->count < buffers->count; self->count++) {
         const tensor *value = buffers->items[self->count].value;
@@ -82,11 +83,11 @@ bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, boo
     return ctx_ok(c);
 }
 
-void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer) {
+void model_snapshot_restore(hp_ctx *c, model_snapshot *self, hp_optimizer *optimizer) {
     const parameter_list *buffers =
         optimizer && self->settings ? module_list(c, optimizer->model, ROLE_BUFFER) : NULL;
     if (buffers)
-        anchor_apply(self->settings, optimizer);
+        settings_snapshot_apply(self->settings, optimizer);
     for (size_t i = 0; i < self->count; i++) {
         const tensor *copy = self->buffers[i];
         if (buffers && copy)
@@ -96,5 +97,5 @@ void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer) {
     }
     memory_free(c, self->buffers);
     memory_free(c, self->settings);
-    *self = (keepsake){0};
+    *self = (model_snapshot){0};
 }

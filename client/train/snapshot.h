@@ -1,10 +1,11 @@
-/* What a program may change between steps, and a rollback cannot make it change again: the settings
- * of the optimizer's groups, and the buffers. */
+/* Snapshots of the mutable state: what a program may change between steps, and a rollback cannot
+ * make it change again. That is the settings of the optimizer's groups, and the model's buffers. */
 #pragma once
 
 #include "optim/optimizer.h"
 
-/* All are doubles of 0 or more, so that workers can pool them by taking the largest. */
+/* The settings of one parameter. All are doubles of 0 or more, so that an all-reduce of the maximum
+ * can pool them. */
 typedef struct slot_settings {
     double learning_rate;
     double weight_decay;
@@ -16,36 +17,37 @@ void slot_settings_apply(slot_settings self, optimizer_slot *slot);
 
 /* The settings with which the program has asked for the step after one to which the job may go
  * back. A rollback takes that step at once, so the program gets no chance to set them. */
-typedef struct anchor {
-    int64_t steps_done; /* -1 until it is set */
+typedef struct settings_snapshot {
+    int64_t steps_done; /* -1 until it is taken */
     slot_settings slots[];
-} anchor;
+} settings_snapshot;
 
-size_t anchor_bytes(const hp_optimizer *optimizer);
+size_t settings_snapshot_bytes(const hp_optimizer *optimizer);
 
 /* For memory_free; NULL after an error. */
-anchor *anchor_create(hp_ctx *c, const hp_optimizer *optimizer);
+settings_snapshot *settings_snapshot_create(hp_ctx *c, const hp_optimizer *optimizer);
 
-void anchor_set(anchor *self, const hp_optimizer *optimizer);
+void settings_snapshot_take(settings_snapshot *self, const hp_optimizer *optimizer);
 
-/* Does nothing unless the optimizer is at the anchor's step. */
-void anchor_apply(const anchor *self, hp_optimizer *optimizer);
+/* Does nothing unless the optimizer is at the snapshot's step. */
+void settings_snapshot_apply(const settings_snapshot *self, hp_optimizer *optimizer);
 
-/* Of the settings and the buffers. */
-uint64_t anchor_hash_changeable(hp_ctx *c, const hp_optimizer *optimizer);
+/* A hash of the settings and the buffers' values. */
+uint64_t mutable_state_hash(hp_ctx *c, const hp_optimizer *optimizer);
 
-/* A number that changes when either does, and takes no pass over the buffers' values. */
-uint64_t anchor_version_changeable(hp_ctx *c, const hp_optimizer *optimizer);
+/* A number that changes when a setting or a buffer does, and takes no pass over the values. */
+uint64_t mutable_state_version(hp_ctx *c, const hp_optimizer *optimizer);
 
-/* A copy of both. A follower's program changes them as the others' did before it got their state,
- * which has to be undone. All zeros is empty. */
-typedef struct keepsake {
-    anchor *settings; /* unset if it keeps only the buffers */
+/* A copy of the settings and the buffers. A follower's program changes them as the others' did
+ * before it got their state, which has to be undone. All zeros is empty. */
+typedef struct model_snapshot {
+    settings_snapshot *settings; /* not taken if it keeps only the buffers */
     tensor **buffers;
     size_t count;
-} keepsake;
+} model_snapshot;
 
-bool keepsake_take(hp_ctx *c, keepsake *self, const hp_optimizer *optimizer, bool with_settings);
+bool model_snapshot_take(hp_ctx *c, model_snapshot *self, const hp_optimizer *optimizer,
+                         bool with_settings);
 
-/* Puts back what it has, unless `optimizer` is NULL, and empties it. */
-void keepsake_return(hp_ctx *c, keepsake *self, hp_optimizer *optimizer);
+/* Puts back what the snapshot has, unless `optimizer` is NULL, and empties it. */
+void model_snapshot_restore(hp_ctx *c, model_snapshot *self, hp_optimizer *optimizer);

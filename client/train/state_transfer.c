@@ -1,4 +1,5 @@
-/* Moves one tensor at a time, in an all-to-all of what the old tiles and the new have in common. */
+/* Transfers the state one tensor at a time, each in an all-to-all of what the old tiles and the new
+ * have in common. */
 #include "train/state_transfer.h"
 
 #include <string.h>
@@ -11,13 +12,14 @@
 
 enum { NO_TILE = -1 };
 
-bool stash_fill(hp_ctx *c, stash *self, const parallel_plan *plan, hp_optimizer *optimizer) {
+bool kept_state_fill(hp_ctx *c, kept_state *self, const parallel_plan *plan,
+                     hp_optimizer *optimizer) {
     state_list state = {0};
     if (!self->parts && state_list_add_all(c, &state, optimizer))
-        *self = (stash){.parts = memory_array(c, state.count, sizeof(tensor *)),
-                        .count = state.count,
-                        .spot = mesh_own_location(plan->mesh),
-                        .steps_done = optimizer->steps_done};
+        *self = (kept_state){.parts = memory_array(c, state.count, sizeof(tensor *)),
+                             .count = state.count,
+                             .location = mesh_own_location(plan->mesh),
+                             .steps_done = optimizer->steps_done};
     for (size_t i = 0; self->parts && i < state.count; i++) {
         if (!state.items[i].own)
             continue;
@@ -28,135 +30,120 @@ bool stash_fill(hp_ctx *c, stash *self, const parallel_plan *plan, hp_optimizer 
     return ctx_ok(c);
 }
 
-void stash_clear(hp_ctx *c, stash *self) {
+void kept_state_clear(hp_ctx *c, kept_state *self) {
     for (size_t i = 0; self->parts && i < self->count; i++)
         object_release(c, self->parts[i]);
     memory_free(c, self->parts);
-    *self = (stash){0};
+    *self = (kept_state){0};
 }
 
-static bool is_source(const healing *self, int64_t member) {
-    return self->claims[member].has == self->taken;
-}
+/* A member, as far as one tensor goes. */
+typedef struct tile_holder {
+    int32_t old_tile; /* the number of the tile that it can send, or NO_TILE */
+    int32_t ordinal;  /* among the sources that have the same tile */
+    bool receives;
+} tile_holder;
 
-bool heal_is_possible(hp_ctx *c, const healing *self) {
-    bool *is_held = memory_array(c, (size_t)c->comm->job->world_size, sizeof *is_held);
-    int32_t held = 0;
-    int32_t needed = 1;
-    for (int64_t member = 0; is_held && member < self->count; member++) {
-        if (!is_source(self, member))
+/* The transfer of one tensor. Its arrays serve each tensor in turn. */
+typedef struct tensor_transfer {
+    const state_claims *members;
+    const tensor *like;
+    int64_t number;       /* of the tensor */
+    tile_holder *holders; /* by member */
+    int32_t *copies;      /* of each old tile */
+    int64_t *sent;        /* bytes, by member */
+    int64_t *received;    /* bytes, by member */
+} tensor_transfer;
+
+static bool does_anybody_lack_something(const state_claims *members, const parallel_plan *plan) {
+    for (int64_t member = 0; member < members->count; member++) {
+        const state_claim *claim = &members->items[member];
+        if (!claim->is_active)
             continue;
-        replica_part part = replica_part_at(self->plan, &self->claims[member].held_at);
-        held += !is_held[part.number];
-        is_held[part.number] = true;
-        needed = part.count;
-    }
-    memory_free(c, is_held);
-    return held == needed;
-}
-
-static bool does_anybody_lack_something(const healing *self) {
-    for (int64_t member = 0; member < self->count; member++) {
-        const claim *made = &self->claims[member];
-        if (!made->is_in_crew)
-            continue;
-        if (!is_source(self, member))
+        if (!state_claims_is_source(members, member))
             return true;
-        replica_part old = replica_part_at(self->plan, &made->held_at);
-        replica_part new = replica_part_at(self->plan, &made->moves_to);
-        if (old.number != new.number || old.count != new.count)
+        replica_part new = replica_part_at(plan, &claim->moves_to);
+        if (claim->part != new.number || claim->part_count != new.count)
             return true;
     }
     return false;
 }
 
-/* A member, as far as one tensor goes. */
-typedef struct party {
-    int32_t old_tile; /* its number, or NO_TILE */
-    int32_t ordinal;  /* among the sources that have the same */
-    bool receives;
-} party;
-
-typedef struct passage {
-    const healing *whole;
-    const tensor *like;
-    int64_t number; /* of the tensor */
-    party *parties;
-    int32_t *copies; /* of each old tile */
-    int64_t *sent;   /* bytes, for each member */
-    int64_t *received;
-} passage;
-
-bool heal_is_held_at(const tensor *like, const mesh_location *spot) {
+bool state_transfer_is_held_at(const tensor *like, const mesh_location *location) {
     return !like->unshard_hook ||
-           plan_parameter_is_held_at((const plan_parameter *)like->unshard_hook, spot);
+           plan_parameter_is_held_at((const plan_parameter *)like->unshard_hook, location);
 }
 
-static int32_t number_tile(const tensor *like, const mesh_location *spot) {
+static int32_t number_tile(const tensor *like, const mesh_location *location) {
     if (!like->layout)
         return 0;
-    mesh_location seen = mesh_project(like->layout->mesh, spot);
+    mesh_location seen = mesh_project(like->layout->mesh, location);
     return mesh_location_member(&seen, like->layout->shards);
 }
 
-static void find_parties(const passage *self) {
-    const healing *whole = self->whole;
-    for (int64_t member = 0; member < whole->count; member++) {
-        const claim *made = &whole->claims[member];
-        party *found = &self->parties[member];
-        *found =
-            (party){.old_tile = NO_TILE,
-                    .ordinal = 0,
-                    .receives = made->is_in_crew && heal_is_held_at(self->like, &made->moves_to)};
-        if (!is_source(whole, member) || !heal_is_held_at(self->like, &made->held_at))
+static void find_holders(const tensor_transfer *self) {
+    const state_claims *members = self->members;
+    for (int64_t member = 0; member < members->count; member++) {
+        const state_claim *claim = &members->items[member];
+        tile_holder *found = &self->holders[member];
+        *found = (tile_holder){.old_tile = NO_TILE,
+
+                               .receives = claim->is_active &&
+                                           state_transfer_is_held_at(self->like, &claim->moves_to)};
+        if (!state_claims_is_source(members, member) ||
+            !state_transfer_is_held_at(self->like, &claim->held_at))
             continue;
-        found->old_tile = number_tile(self->like, &made->held_at);
+        found->old_tile = number_tile(self->like, &claim->held_at);
         found->ordinal = self->copies[found->old_tile]++;
     }
 }
 
 /* A worker takes from itself what it can, and the sources of the rest take turns. */
-static int64_t count_bytes(const passage *self, int64_t from, int64_t to) {
-    const party *giver = &self->parties[from];
-    const party *taker = &self->parties[to];
-    if (giver->old_tile == NO_TILE || !taker->receives || taker->old_tile == giver->old_tile ||
-        (to + self->number) % self->copies[giver->old_tile] != giver->ordinal)
+static int64_t count_bytes(const tensor_transfer *self, int64_t from, int64_t to) {
+    const tile_holder *sender = &self->holders[from];
+    const tile_holder *receiver = &self->holders[to];
+    if (sender->old_tile == NO_TILE || !receiver->receives ||
+        receiver->old_tile == sender->old_tile ||
+        (to + self->number) % self->copies[sender->old_tile] != sender->ordinal)
         return 0;
-    tile old = state_tile_at(self->like, &self->whole->claims[from].held_at);
-    tile new = state_tile_at(self->like, &self->whole->claims[to].moves_to);
+    tile old = state_tile_at(self->like, &self->members->items[from].held_at);
+    tile new = state_tile_at(self->like, &self->members->items[to].moves_to);
     return overlap_count(&old, &new) * (int64_t)dtype_size(self->like->dtype);
 }
 
-static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, const tensor *new) {
-    const healing *whole = self->whole;
-    const claim *own = &whole->claims[whole->own];
+static void exchange_overlaps(hp_ctx *c, const tensor_transfer *self, const tensor *old,
+                              const tensor *new) {
+    const state_claims *members = self->members;
+    const state_claim *own = &members->items[members->own];
     size_t bytes_out = 0;
     size_t bytes_in = 0;
-    for (int64_t member = 0; member < whole->count; member++) {
-        self->sent[member] = count_bytes(self, whole->own, member);
-        self->received[member] = count_bytes(self, member, whole->own);
+    for (int64_t member = 0; member < members->count; member++) {
+        self->sent[member] = count_bytes(self, members->own, member);
+        self->received[member] = count_bytes(self, member, members->own);
         bytes_out += (size_t)self->sent[member];
         bytes_in += (size_t)self->received[member];
     }
     char *outgoing = memory_allocate(c, bytes_out);
     char *incoming = memory_allocate(c, bytes_in);
-    for (int64_t member = 0, at = 0; ctx_ok(c) && member < whole->count;
+    for (int64_t member = 0, at = 0; ctx_ok(c) && member < members->count;
          at += self->sent[member++]) {
         if (self->sent[member] == 0)
             continue;
         tile held = state_tile_at(self->like, &own->held_at);
-        tile wanted = state_tile_at(self->like, &whole->claims[member].moves_to);
+        tile wanted = state_tile_at(self->like, &members->items[member].moves_to);
         overlap_pack(c, outgoing + at, old, &held, &wanted);
     }
-    hp_comm_all_to_all(c, outgoing, incoming, 0, HP_UINT8,
-                       &(hp_comm_options){sizeof(hp_comm_options), .group = whole->group,
-                                          .label = "a recovery", .work = NULL, .counts = self->sent,
-                                          .receive_counts = self->received});
-    for (int64_t member = 0, at = 0; ctx_ok(c) && member < whole->count;
+    hp_comm_options options = {.size = sizeof options,
+                               .group = members->group,
+                               .label = "a recovery",
+                               .counts = self->sent,
+                               .receive_counts = self->received};
+    hp_comm_all_to_all(c, outgoing, incoming, 0, HP_UINT8, &options);
+    for (int64_t member = 0, at = 0; ctx_ok(c) && member < members->count;
          at += self->received[member++]) {
         if (self->received[member] == 0)
             continue;
-        tile held = state_tile_at(self->like, &whole->claims[member].held_at);
+        tile held = state_tile_at(self->like, &members->items[member].held_at);
         tile wanted = state_tile_at(self->like, &own->moves_to);
         overlap_unpack(c, incoming + at, new, &wanted, &held);
     }
@@ -164,80 +151,82 @@ static void trade_overlaps(hp_ctx *c, const passage *self, const tensor *old, co
     memory_free(c, incoming);
 }
 
-static void pass_tensor(hp_ctx *c, passage *self, const tensor *old, const tensor *target,
-                        bool needs_others) {
-    const claim *own = &self->whole->claims[self->whole->own];
+static void transfer_tensor(hp_ctx *c, tensor_transfer *self, const tensor *old,
+                            const tensor *target, bool needs_others) {
+    const state_claim *own = &self->members->items[self->members->own];
     memset(self->copies, 0, (size_t)c->comm->job->world_size * sizeof *self->copies);
-    find_parties(self);
-    const party *own_party = &self->parties[self->whole->own];
-    tensor new = own_party->receives ? tensor_local(target) : (tensor){0};
-    if (own_party->receives && own_party->old_tile != NO_TILE && old &&
+    find_holders(self);
+    const tile_holder *own_holder = &self->holders[self->members->own];
+    tensor new = own_holder->receives ? tensor_local(target) : (tensor){0};
+    if (own_holder->receives && own_holder->old_tile != NO_TILE && old &&
         old->storage != new.storage) {
         tile held = state_tile_at(self->like, &own->held_at);
         tile wanted = state_tile_at(self->like, &own->moves_to);
         overlap_copy(c, &new, &wanted, old, &held);
     }
     if (needs_others)
-        trade_overlaps(c, self, old, &new);
-    if (own_party->receives && ctx_ok(c))
+        exchange_overlaps(c, self, old, &new);
+    if (own_holder->receives && ctx_ok(c))
         storage_note_change(new.storage);
 }
 
-static void pass_tensors(hp_ctx *c, const healing *self, const stash *kept) {
-    size_t count = (size_t)self->count;
-    bool needs_others = does_anybody_lack_something(self);
+static void transfer_tensors(hp_ctx *c, const state_claims *members, const parallel_plan *plan,
+                             hp_optimizer *optimizer, const kept_state *kept) {
+    size_t count = (size_t)members->count;
+    bool needs_others = does_anybody_lack_something(members, plan);
     state_list state = {0};
-    passage next = {.whole = self};
-    next.parties = memory_array(c, count, sizeof *next.parties);
+    tensor_transfer next = {.members = members};
+    next.holders = memory_array(c, count, sizeof *next.holders);
     next.copies = memory_array(c, (size_t)c->comm->job->world_size, sizeof *next.copies);
     next.sent = memory_array(c, count, sizeof *next.sent);
     next.received = memory_array(c, count, sizeof *next.received);
-    state_list_add_all(c, &state, self->optimizer);
+    state_list_add_all(c, &state, optimizer);
     for (size_t i = 0; i < state.count && ctx_ok(c); i++) {
         next.like = state.items[i].like;
         next.number = (int64_t)i;
-        pass_tensor(c, &next, kept->parts ? kept->parts[i] : NULL, state.items[i].own,
-                    needs_others);
+        transfer_tensor(c, &next, kept->parts ? kept->parts[i] : NULL, state.items[i].own,
+                        needs_others);
     }
     memory_free(c, state.items);
-    memory_free(c, next.parties);
+    memory_free(c, next.holders);
     memory_free(c, next.copies);
     memory_free(c, next.sent);
     memory_free(c, next.received);
 }
 
-/* Only the stages that hold a parameter have counted its steps. */
+/* What the optimizer has for a parameter beside tensors. Only the stages that hold a parameter have
+ * counted its steps, so the members take the maximum. */
 typedef struct slot_numbers {
     double steps;
     slot_settings settings;
 } slot_numbers;
 
-static void pass_numbers(hp_ctx *c, const healing *self) {
-    hp_optimizer *optimizer = self->optimizer;
+static void transfer_slot_numbers(hp_ctx *c, const state_claims *members, hp_optimizer *optimizer) {
     int64_t count = optimizer->slot_count;
     slot_numbers *all = memory_array(c, (size_t)count, sizeof *all);
-    for (int64_t i = 0; all && is_source(self, self->own) && i < count; i++) {
+    for (int64_t i = 0; all && state_claims_is_source(members, members->own) && i < count; i++) {
         const optimizer_slot *slot = &optimizer->slots[i];
         all[i] = (slot_numbers){.steps = (double)slot->steps, .settings = slot_settings_of(slot)};
     }
+    hp_comm_options options = {
+        .size = sizeof options, .group = members->group, .label = "the optimizer"};
     hp_comm_all_reduce(c, all, all, count * (int64_t)(sizeof *all / sizeof(double)), HP_FLOAT64,
-                       HP_COMM_MAX,
-                       &(hp_comm_options){sizeof(hp_comm_options), .group = self->group,
-                                          .label = "the optimizer"});
+                       HP_COMM_MAX, &options);
     for (int64_t i = 0; all && ctx_ok(c) && i < count; i++) {
         optimizer_slot *slot = &optimizer->slots[i];
         slot->steps = (int64_t)all[i].steps;
         slot_settings_apply(all[i].settings, slot);
     }
-    for (int64_t member = 0; member < self->count; member++)
-        if (is_source(self, member))
-            optimizer->steps_done = self->claims[member].steps_done;
+    for (int64_t member = 0; member < members->count; member++)
+        if (state_claims_is_source(members, member))
+            optimizer->steps_done = members->items[member].steps_done;
     memory_free(c, all);
 }
 
-bool heal(hp_ctx *c, const healing *self, const stash *kept) {
-    pass_tensors(c, self, kept);
+bool state_transfer_run(hp_ctx *c, const state_claims *members, const parallel_plan *plan,
+                        hp_optimizer *optimizer, const kept_state *kept) {
+    transfer_tensors(c, members, plan, optimizer, kept);
     if (ctx_ok(c))
-        pass_numbers(c, self);
+        transfer_slot_numbers(c, members, optimizer);
     return ctx_ok(c);
 }

@@ -1,4 +1,4 @@
-/* Lays a tally out, and sums it. */
+/* Lays a step's statistics out in one array, and all-reduces it. */
 #include "train/step_statistics.h"
 
 #include <string.h>
@@ -28,10 +28,10 @@ void step_statistics_clear(step_statistics *self) {
 }
 
 bool step_statistics_all_reduce(hp_ctx *c, step_statistics *self) {
+    hp_comm_options options = {.size = sizeof options, .label = "the loss"};
     if (hp_job_size(c) > 1)
-        hp_comm_all_reduce(
-            c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
-            &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "the loss"});
+        hp_comm_all_reduce(c, self->numbers, self->numbers, self->count, HP_FLOAT64, HP_COMM_SUM,
+                           &options);
     return ctx_ok(c);
 }
 

@@ -1,56 +1,10 @@
-/* Sets a trainer up. */
+/* A trainer's parts, and its small public functions. setup.c makes a trainer, and step.c is its
+ * step. */
 #include "train/trainer.h"
 
-#include <string.h>
+#include <inttypes.h>
 
-#include "common/clock.h"
-#include "runtime/sized.h"
-
-enum { USUAL_AUDIT_INTERVAL = 100 };
-
-void trainer_free_parts(hp_ctx *c, hp_trainer *self) {
-    executor *work = &self->work;
-    pipeline_schedule_destroy(c, &self->order);
-    object_release(c, work->statistics);
-    object_release(c, work->gradients);
-    object_release(c, work->buffers);
-    self->order = (pipeline_schedule){0};
-    *work = (executor){.plan = work->plan, .loss = work->loss, .payload = work->payload};
-}
-
-static void finalize(hp_ctx *c, void *object_pointer) {
-    hp_trainer *self = object_pointer;
-    if (trainer_guards(self))
-        last_save_before_leaving(c, self);
-    guard_resign(self);
-    if (self->destroy)
-        self->destroy(self->work.payload);
-    metrics_close(c, &self->metrics);
-    trainer_free_parts(c, self);
-    stash_clear(c, &self->kept);
-    keepsake_return(c, &self->as_recovered, NULL);
-    for (int i = 0; i < ANCHORS; i++)
-        memory_free(c, self->anchors[i]);
-    object_release(c, self->work.plan);
-    object_release(c, self->checkpoints);
-    object_release(c, self->optimizer);
-    object_release(c, self->job);
-}
-
-bool trainer_make_parts(hp_ctx *c, hp_trainer *self) {
-    executor *work = &self->work;
-    const parameter_list *buffers = module_list(c, self->optimizer->model, ROLE_BUFFER);
-    if (!buffers)
-        return false;
-    work->assigned = assignment_of(work->plan, self->micro_batches);
-    work->buffers =
-        buffer_sync_create(c, buffers, work->assigned.micro_batches, !executor_is_reporter(work));
-    work->statistics = step_statistics_create(c, work->assigned.micro_batches,
-                                              (int64_t)buffers->count, self->optimizer->slot_count);
-    work->gradients = gradients_create(c, work->plan, self->optimizer, &work->assigned);
-    return work->gradients && executor_make_schedule(c, work, &self->order) &&
-           gradients_allocate(c, work->gradients);
-}
+#include "train/recovery/retry.h"
 
 bool trainer_read_micro_batches(hp_ctx *c, int64_t *count) {
     if (*count == 0)
@@ -64,123 +18,50 @@ bool trainer_prepare(hp_ctx *c, const hp_trainer *self) {
            parallel_check_current(c, self->work.plan, self->optimizer->model);
 }
 
-static void warn_of_idleness(hp_ctx *c, const parallel_plan *plan, int64_t micro_batches) {
-    int64_t replicas = mesh_count(plan->mesh, plan->data_axes);
-    int64_t stages = mesh_count(plan->mesh, plan->pipeline_axes);
-    if (micro_batches < replicas * stages)
-        ctx_warn(c,
-                 "a step has fewer micro-batches (%" PRId64 ") than the job has %s (%" PRId64
-                 "), so some will be idle",
-                 micro_batches, plan->tensor_axes ? "tensor-parallel groups" : "workers",
-                 replicas * stages);
+replica_part trainer_own_part(const hp_trainer *self) {
+    mesh_location own = mesh_own_location(self->work.plan->mesh);
+    return replica_part_at(self->work.plan, &own);
 }
 
-static void warn_of_unused_mesh(hp_ctx *c, const hp_module *model) {
-    for (const hp_mesh *mesh = c->comm->meshes; mesh && !model->parallel; mesh = mesh->next) {
-        for (int axis = 0; mesh->whole == mesh && !mesh->is_imagined && axis < mesh->axis_count;
-             axis++) {
-            if (strcmp(mesh->names[axis], "tp") != 0 || mesh->sizes[axis] == 1)
-                continue;
-            ctx_warn(c,
-                     "mesh %s has a tp axis, but the model has no plan, so every worker holds all "
-                     "of it; see hp_parallel_apply",
-                     mesh->name.text);
-            return;
-        }
-    }
+bool trainer_make_parts(hp_ctx *c, hp_trainer *self) {
+    executor *work = &self->work;
+    const parameter_list *buffers = module_list(c, self->optimizer->model, ROLE_BUFFER);
+    if (!buffers)
+        return false;
+    work->assigned = assignment_of(work->plan, self->micro_batches);
+    work->buffers =
+        buffer_sync_create(c, buffers, work->assigned.micro_batches, !executor_is_reporter(work));
+    work->statistics = step_statistics_create(c, work->assigned.micro_batches,
+                                              (int64_t)buffers->count, self->optimizer->slot_count);
+    work->gradients = gradients_create(c, work->plan, self->optimizer, &work->assigned);
+    return work->gradients && executor_make_schedule(c, work, &self->schedule) &&
+           gradients_allocate(c, work->gradients);
 }
 
-static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
-    self->checkpoints = object_retain(options->checkpoints);
-    self->checkpoint_every = options->checkpoint_every;
-    SIZED_READ(c, &self->saving, options->saving, "hp_checkpoints_save_options");
-    self->saving.size = sizeof self->saving;
-    if (self->checkpoint_every < 0 || (self->checkpoint_every > 0 && !self->checkpoints))
-        return REJECT(c, "checkpoint_every needs `checkpoints`, and cannot be negative");
-    if (!job_is_outside(c) && hp_checkpoints_step(self->checkpoints) > self->optimizer->steps_done)
-        return CTX_FAIL(c, HP_ERROR_STATE,
-                        "%s is ahead of the optimizer, and would be replaced; call "
-                        "hp_checkpoints_load first",
-                        hp_checkpoints_describe(c, self->checkpoints));
-    if (self->checkpoints)
-        hp_checkpoints_require(c, self->checkpoints, "the micro-batches in a step",
-                               phrase_format("%" PRId64, self->micro_batches).text);
-    return ctx_ok(c);
-}
-
-/* A newcomer's parameters may have no values yet, and its parts have to wait for its place. */
-static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *options) {
-    self->job = object_retain(job_of(c));
-    self->micro_batches = options->micro_batches;
-    self->steps = options->steps;
-    self->restore = options->restore;
-    self->abandons_steps = options->abandons_steps != 0;
-    self->audit_every =
-        options->audit_every == 0 ? USUAL_AUDIT_INTERVAL : max_i64(options->audit_every, 0);
-    if (!trainer_read_micro_batches(c, &self->micro_batches) || !self->job ||
-        !take_checkpoints(c, self, options))
-        return;
-    bool is_newcomer = job_is_outside(c);
-    parallel_plan *plan = parallel_of(c, self->optimizer->model);
-    self->work.plan = plan;
-    if (!plan || !parallel_check_real(c, plan) ||
-        !(is_newcomer ? optimizer_allocate(c, self->optimizer, false) : trainer_prepare(c, self)) ||
-        !agreement_reach(c, self))
-        return;
-    if (hp_job_leads(c)) {
-        warn_of_idleness(c, plan, self->micro_batches);
-        warn_of_unused_mesh(c, self->optimizer->model);
-    }
-    if ((!options->metrics || metrics_init(c, &self->metrics, options->metrics)) &&
-        (is_newcomer || trainer_make_parts(c, self)))
-        guard_enlist(c, self);
-}
-
-hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed_loss loss, void *payload,
-                            const hp_trainer_options *given, hp_trainer **out) {
-    hp_trainer_options options;
-    hp_trainer *self = NULL;
-    if (!loss)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function is NULL");
-    if (SIZED_READ(c, &options, given, "hp_trainer_options") &&
-        ctx_require(c, optimizer, "the optimizer") &&
-        ctx_require(c, out, "the place for the trainer"))
-        self = object_create(c, sizeof *self, finalize);
-    if (self) {
-        self->context = c;
-        self->optimizer = object_retain(optimizer);
-        self->work.loss = loss;
-        self->work.payload = payload;
-        self->destroy = options.destroy;
-        set_up(c, self, &options);
-    } else if (options.destroy) {
-        options.destroy(payload);
-    }
-    if (out)
-        *out = object_own(c, self);
-    return hp_check(c);
-}
-
-void hp_trainer_destroy(hp_ctx *c, hp_trainer *trainer) {
-    object_disown(c, trainer);
+void trainer_free_parts(hp_ctx *c, hp_trainer *self) {
+    executor *work = &self->work;
+    pipeline_schedule_destroy(c, &self->schedule);
+    object_release(c, work->statistics);
+    object_release(c, work->gradients);
+    object_release(c, work->buffers);
+    self->schedule = (pipeline_schedule){0};
+    *work = (executor){.plan = work->plan, .loss = work->loss, .payload = work->payload};
 }
 
 int64_t hp_trainer_steps_done(const hp_trainer *trainer) {
     if (!trainer)
         return 0;
-    if (guard_is_cut_short(trainer->context, trainer)) /* so that the loop comes to another step */
-        return trainer->optimizer->steps_done - 1;
-    bool is_following = trainer_guards(trainer) && !trainer->guard.is_busy &&
-                        agenda_is_ahead(&trainer->agenda, &trainer->own);
-    return is_following ? trainer->own.steps_done : trainer->optimizer->steps_done;
+    const recovery *progress = &trainer->recovery;
+    if (retry_is_cut_short(trainer->context, progress))
+        return trainer->optimizer->steps_done - 1; /* so that the loop comes to another step */
+    bool is_following = recovery_is_installed(progress) && !progress->handler.is_busy &&
+                        recovery_is_following(progress);
+    return is_following ? progress->own.steps_done : trainer->optimizer->steps_done;
 }
 
 void hp_trainer_request_stop(hp_trainer *trainer) {
-    if (!trainer)
-        return;
-    trainer->is_asked_to_stop = true;
-    if (trainer->asked_to_stop_at == 0)
-        trainer->asked_to_stop_at = clock_monotonic();
+    if (trainer)
+        recovery_request_stop(&trainer->recovery);
 }
 
 hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value) {

@@ -1,4 +1,5 @@
-/* Runs the session on a socket, and lets the worker's thread wait on it. */
+/* The control thread: runs the session with hpd on a socket, and lets the worker's thread wait on
+ * it. */
 #include "comm/control/control.h"
 
 #include <errno.h>
@@ -17,8 +18,9 @@
 
 struct control {
     void *zmq;
-    /* These two are the thread's alone while it runs. The second has fallen silent, but stays open
-     * until the first works: to an hpd that was only stopped, closing it would be a death. */
+    /* The connections are the thread's alone while it runs. The retired one has fallen silent, but
+     * stays open until the current one works: to an hpd that was only stopped, closing it would be
+     * a death. */
     dealer current;
     dealer retired;
     int wake;
@@ -31,7 +33,7 @@ struct control {
     session session;
     bool closing;
     control_observer observer;
-    const atomic_bool *wishes_to_stop;
+    const atomic_bool *stop_flag;
 };
 
 static void renew_connection(control *self) {
@@ -88,7 +90,7 @@ static void serve_session(control *self) {
     session *state = &self->session;
     receive_replies(self);
     double now = clock_monotonic();
-    state->wishes_to_stop = self->wishes_to_stop && *self->wishes_to_stop;
+    state->wishes_to_stop = self->stop_flag && *self->stop_flag;
     session_tick(state, now);
     if (state->wants_new_connection)
         renew_connection(self);
@@ -167,7 +169,7 @@ void control_close(control *self) {
     free(self);
 }
 
-/* The lock is held. */
+/* Whether the job has failed or the generation is over, and if so why. The lock is held. */
 static bool explain(const control *self, failure *why) {
     if (self->session.failed)
         *why = self->session.why;
@@ -182,7 +184,7 @@ static void await_change(control *self, double since) {
     pthread_mutex_lock(&self->lock);
 }
 
-/* The session's own deadlines end the wait. */
+/* The wait needs no timeout, as the session's own deadlines end it. */
 Hpd__Reply *control_call(control *self, Hpd__Request *request, Hpd__Reply__BodyCase expected,
                          failure *why) {
     session *state = &self->session;
@@ -275,9 +277,9 @@ void control_set_observer(control *self, control_observer observer) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void control_watch_wish(control *self, const atomic_bool *wishes_to_stop, bool abandons_steps) {
+void control_watch_stop_flag(control *self, const atomic_bool *flag, bool abandons_steps) {
     pthread_mutex_lock(&self->lock);
-    self->wishes_to_stop = wishes_to_stop;
+    self->stop_flag = flag;
     self->session.abandons_steps = abandons_steps;
     pthread_mutex_unlock(&self->lock);
 }

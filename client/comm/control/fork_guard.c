@@ -3,10 +3,10 @@
 #include "comm/control/fork_guard.h"
 
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "common/array.h"
 
 typedef struct file_identity {
     dev_t device;
@@ -43,25 +43,17 @@ static void install(void) {
     pthread_atfork(take_lock, release_lock, close_in_child);
 }
 
-static void make_room(size_t needed) {
-    file_identity *grown = reallocarray(guarded, needed, sizeof *grown);
-    if (!grown)
-        return;
-    memset(grown + capacity, 0, (needed - capacity) * sizeof *grown);
-    guarded = grown;
-    capacity = needed;
-}
-
 void fork_guard_add(int descriptor) {
     struct stat found;
     if (descriptor < 0 || fstat(descriptor, &found) != 0)
         return;
     pthread_once(&installed, install);
     take_lock();
-    if ((size_t)descriptor >= capacity)
-        make_room((size_t)descriptor + 1);
-    if ((size_t)descriptor < capacity)
+    file_identity *grown = array_reserve(guarded, &capacity, (size_t)descriptor + 1, sizeof *grown);
+    if (grown) {
+        guarded = grown;
         guarded[descriptor] = (file_identity){.device = found.st_dev, .inode = found.st_ino};
+    }
     release_lock();
 }
 

@@ -1,4 +1,5 @@
-/* Knows the variables of torchrun, Open MPI, MPICH, Slurm and Kubernetes. */
+/* Reads the rank, world size and job name from the variables of torchrun, Open MPI, MPICH, Slurm
+ * and Kubernetes. */
 #include "comm/control/launcher.h"
 
 #include <string.h>
@@ -10,13 +11,13 @@
 typedef struct convention {
     const char *name;
     const char *rank;
-    const char *world_size; /* this and the rest may be NULL */
+    const char *world_size; /* NULL if the launcher has no such variable, as for the fields below */
     const char *job_prefix;
     const char *job;
     const char *job_part;
 } convention;
 
-/* Those that are run under others come first. */
+/* Launchers that are run under others come first. */
 static const convention CONVENTIONS[] = {
     {"torchrun", "RANK", "WORLD_SIZE", "torchrun", "TORCHELASTIC_RUN_ID"},
     {"Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "mpi", "OMPI_MCA_ess_base_jobid"},

@@ -1,5 +1,5 @@
-/* The handler belongs to a thread, so the communicators' own threads, which wait in the same code,
- * have none. */
+/* Keeps each thread's handler for long waits. The communicators' own threads, which wait in the
+ * same code, have none. */
 #include "comm/control/long_wait.h"
 
 #include "common/clock.h"

@@ -1,9 +1,11 @@
-/* Keeps copies of messages. */
+/* Keeps copies of the messages with which a worker can register again with a restarted hpd. */
 #include "comm/control/registration.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
+
+#include "common/array.h"
 
 static void forget_generation(registration *self) {
     while (self->group_count > 0)
@@ -11,10 +13,11 @@ static void forget_generation(registration *self) {
     free(self->groups);
     wire_free(self->links);
     self->groups = NULL;
+    self->group_capacity = 0;
     self->links = NULL;
 }
 
-void dossier_destroy(registration *self) {
+void registration_destroy(registration *self) {
     forget_generation(self);
     for (size_t i = 0; i < self->entry_count; i++)
         wire_free(self->entries[i].record);
@@ -23,23 +26,18 @@ void dossier_destroy(registration *self) {
     wire_free(self->mesh);
 }
 
-/* An array doubles whenever its count is a power of two. NULL leaves it as it was. */
-static void *make_room(void *items, size_t count, size_t size) {
-    return (count & (count - 1)) == 0 ? reallocarray(items, count > 0 ? 2 * count : 1, size)
-                                      : items;
-}
-
 static bool note_record(registration *self, const char *name, const Hpd__Record *record) {
     uint64_t key = XXH3_64bits_withSeed(name, strlen(name), record->body_case);
     size_t place = 0;
     while (place < self->entry_count && self->entries[place].key != key)
         place++;
     if (place == self->entry_count) {
-        dossier_entry *entries = make_room(self->entries, place, sizeof *entries);
+        registration_entry *entries =
+            array_reserve(self->entries, &self->entry_capacity, place + 1, sizeof *entries);
         if (!entries)
             return false;
         self->entries = entries;
-        entries[self->entry_count++] = (dossier_entry){.key = key};
+        entries[self->entry_count++] = (registration_entry){.key = key};
     }
     Hpd__Record *copy = wire_copy(&record->base);
     if (!copy) {
@@ -56,7 +54,8 @@ static bool note_mesh(registration *self, Hpd__Mesh *mesh) {
 }
 
 static bool note_group(registration *self, const Hpd__Group *formed) {
-    Hpd__Group **groups = make_room(self->groups, self->group_count, sizeof(Hpd__Group *));
+    Hpd__Group **groups = array_reserve(self->groups, &self->group_capacity, self->group_count + 1,
+                                        sizeof(Hpd__Group *));
     if (!groups)
         return false;
     self->groups = groups;
@@ -64,7 +63,7 @@ static bool note_group(registration *self, const Hpd__Group *formed) {
     return groups[self->group_count] && ++self->group_count;
 }
 
-bool dossier_note_request(registration *self, const Hpd__Request *asked) {
+bool registration_note_request(registration *self, const Hpd__Request *asked) {
     if (asked->body_case == HPD__REQUEST__BODY_JOIN && !self->join)
         return (self->join = wire_copy(&asked->join->base)) != NULL;
     const Hpd__Mesh *mesh = NULL;
@@ -75,7 +74,8 @@ bool dossier_note_request(registration *self, const Hpd__Request *asked) {
     return !mesh || self->mesh || (self->mesh = wire_copy(&mesh->base)) != NULL;
 }
 
-bool dossier_note_answer(registration *self, const Hpd__Request *asked, const Hpd__Reply *answer) {
+bool registration_note_answer(registration *self, const Hpd__Request *asked,
+                              const Hpd__Reply *answer) {
     if (answer->body_case == HPD__REPLY__BODY_MESH)
         return note_mesh(self, answer->mesh);
     if (answer->body_case == HPD__REPLY__BODY_GROUP)
@@ -97,7 +97,7 @@ bool dossier_note_answer(registration *self, const Hpd__Request *asked, const Hp
     return true;
 }
 
-bool dossier_begin_generation(registration *self, const Hpd__Generation *next) {
+bool registration_begin_generation(registration *self, const Hpd__Generation *next) {
     forget_generation(self);
     return !next->mesh || note_mesh(self, next->mesh);
 }

@@ -18,41 +18,42 @@ typedef struct session {
     double beat_at; /* when the last heartbeat went */
     double ticked_at;
 
-    bool has_lost_daemon; /* and has not rejoined */
+    bool has_lost_daemon; /* and has not rejoined since `lost_at` */
     double lost_at;
     bool wants_new_connection; /* as the one that there is may be dead without showing it */
-    bool is_recalled;
-    uint64_t recalled_by;
-    size_t restored; /* entries of the dossier that hpd has been sent, or needs not be */
+    bool must_rejoin;          /* hpd has said that it does not know this worker */
+    uint64_t rejoin_daemon;    /* the id of that hpd */
+    size_t
+        restored; /* entries of the registration that hpd has been sent; SIZE_MAX if none is due */
     registration registration;
 
-    Hpd__Request *request; /* that is awaited, or NULL; the caller's */
-    uint64_t request_id;   /* the latest */
+    Hpd__Request *request; /* the caller's, whose answer is awaited; or NULL */
+    uint64_t request_id;   /* of the latest request */
     bool is_unsent;
     double asked_at;
     Hpd__Reply *answer; /* to that request, until it is taken */
-    bool is_held;       /* as hpd has last said */
+    bool is_held;       /* hpd has last said that the job stands still, so waits have no deadline */
 
     Hpd__Generation *generation; /* the latest announced, or NULL */
-    bool has_entered;            /* that one */
-    bool is_member;              /* of the one that it has last entered */
-    bool is_linked;              /* in the latest */
-    failure broken_link;         /* likewise; empty unless one is */
+    bool has_entered;            /* the latest generation */
+    bool is_member;              /* of the generation that it has last entered */
+    bool is_linked;              /* in the latest generation */
+    failure broken_link;         /* why one is broken in the latest generation, or empty */
     Hpd__Decision *last;         /* the job's last commit that it knows of, or NULL */
-    bool holds_state;            /* that of this commit */
+    bool holds_state;            /* it has the state after `last` */
 
     Hpd__Progress *progress; /* the latest, or NULL */
-    bool has_news;           /* it is not what the last heartbeat said */
-    bool is_urgent;          /* nor is something that cannot wait */
-    bool wishes_to_stop;     /* the caller sets these two */
+    bool has_news;           /* the progress is not what the last heartbeat said */
+    bool is_urgent;          /* the next heartbeat has something that cannot wait */
+    bool wishes_to_stop;     /* the caller sets it, and `abandons_steps` */
     bool abandons_steps;     /* a stop does not wait for the end of the step under way */
-    bool is_told_to_stop;    /* as hpd has said outside a verdict */
+    bool is_told_to_stop;    /* by hpd, outside a commit decision */
 
     bool has_fault;    /* `why` is this worker's own */
     bool failed;       /* its part in the job is over */
-    bool is_dismissed; /* though nothing has gone wrong */
+    bool is_dismissed; /* it is over, though nothing has gone wrong */
     bool is_disputed;  /* its replicas differ from it */
-    bool unreachable;  /* and hpd cannot be told so */
+    bool unreachable;  /* hpd cannot be told that it is over */
     failure why;
 } session;
 
@@ -63,7 +64,7 @@ void session_destroy(session *self);
  * generation gets that filled in, and ends without an answer when it is over. */
 void session_ask(session *self, Hpd__Request *request, double now);
 
-/* Takes over `reply`. */
+/* Handles a message from hpd, and takes over `reply`. */
 void session_receive(session *self, Hpd__Reply *reply, double now);
 
 /* The connection has closed. What is sent from now on goes through the next. */
@@ -85,13 +86,13 @@ void session_enter(session *self);
 /* Whether the generation in which it works is over, and if so why. `why` may be NULL. */
 bool session_is_interrupted(const session *self, failure *why);
 
-/* Whether it is to stop at once, and no verdict has told its crew so. */
+/* Whether the worker is to stop at once, and no commit decision has told the others so. */
 bool session_would_abandon_step(const session *self);
 
 /* Takes over the worker's progress, which may be NULL. What is sent from now on carries it. */
 void session_take_progress(session *self, Hpd__Progress *progress);
 
-/* Whether news would be sent now, and so is worth gathering. */
+/* Whether news would be sent now, so that the caller should gather the progress. */
 bool session_may_beat(const session *self, double now);
 
 /* Checks the deadlines. */

@@ -1,4 +1,4 @@
-/* Gathers and checks a job's settings. */
+/* Gathers a job's settings from hp_job_options and the HP_* variables, and checks them. */
 #include "comm/control/settings.h"
 
 #include <inttypes.h>

@@ -11,7 +11,7 @@ typedef struct job_settings {
     char name[NAME_SIZE];
     char host[NAME_SIZE];
     int64_t job_id;      /* from a launcher, or 0 */
-    int64_t ticket;      /* likewise */
+    int64_t ticket;      /* from a launcher, or 0 */
     int64_t min_workers; /* or 0 */
     int64_t rank;        /* or -1 */
     int64_t world_size;
@@ -21,4 +21,5 @@ typedef struct job_settings {
     int ports[2];              /* the lowest and the highest, or zeros */
 } job_settings;
 
+/* Takes each setting from the options, or else the environment, or else the launcher. */
 bool settings_resolve(hp_ctx *c, const hp_job_options *given, job_settings *out);

@@ -1,4 +1,5 @@
-/* Goes from one generation to the next. */
+/* Takes a worker from one generation to the next: closes its links and communicators, waits for
+ * hpd's announcement, links anew, and finds its place in the active set. */
 #include "comm/job/active_set.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ static void compare_kernels(hp_ctx *c, job *owner) {
     }
 }
 
-static void stand_alone(job *owner) {
+static void make_set_of_one(job *owner) {
     owner->active_ranks[0] = (uint32_t)owner->rank;
     owner->size = 1;
     owner->place = 0;
@@ -73,7 +74,7 @@ static bool open_communicators(hp_ctx *c, job *owner) {
     return group_add_world(c, owner);
 }
 
-void crew_leave(hp_ctx *c, job *owner, double linger) {
+void active_set_leave(hp_ctx *c, job *owner, double linger) {
     while (owner->background_threads)
         job_join_thread(c, owner, owner->background_threads);
     communicator_set_close(owner->communicators);
@@ -83,12 +84,12 @@ void crew_leave(hp_ctx *c, job *owner, double linger) {
 }
 
 static bool enter(hp_ctx *c, job *owner) {
-    crew_leave(c, owner, 0);
+    active_set_leave(c, owner, 0);
     group_suspend_all(owner);
     communicator_set_release(owner->communicators);
     owner->communicators = NULL;
     owner->role = HPD__WORKER__ROLE__STANDBY;
-    stand_alone(owner);
+    make_set_of_one(owner);
 
     failure why;
     membership next;
@@ -99,7 +100,7 @@ static bool enter(hp_ctx *c, job *owner) {
     owner->rank = next.rank_slot.rank;
     if (owner->world_size > 1)
         c->rank = owner->rank;
-    stand_alone(owner);
+    make_set_of_one(owner);
     return true;
 }
 
@@ -110,7 +111,7 @@ static socket_config configure_links(const job *owner) {
                            .keys = &owner->links.keys};
 }
 
-static bool link_up(hp_ctx *c, job *owner) {
+static bool link_to_members(hp_ctx *c, job *owner) {
     socket_config config = configure_links(owner);
     if (!links_establish(c, &owner->links, &owner->settings, &config))
         return false;
@@ -128,7 +129,8 @@ static bool is_member(const job *owner) {
     return workers_of(owner)[owner->rank]->role != HPD__WORKER__ROLE__STANDBY;
 }
 
-/* A job that has yet to start waits for its newcomers, so those cannot wait for their network. */
+/* A newcomer to a running job first waits until its network passes data. A job that has yet to
+ * start waits for its newcomers, so those cannot. */
 static bool arrive_as_newcomer(hp_ctx *c, job *owner) {
     socket_config config = configure_links(owner);
     bool may_hold_job_up = owner->world_size > 1 && owner->member.generation->last_commit;
@@ -137,13 +139,13 @@ static bool arrive_as_newcomer(hp_ctx *c, job *owner) {
 }
 
 /* If hpd restarts while the first generation links, it begins another. */
-bool crew_enter_first(hp_ctx *c, job *owner) {
+bool active_set_enter_first(hp_ctx *c, job *owner) {
     if (!owner->control) {
         owner->role = HPD__WORKER__ROLE__ACTIVE;
-        stand_alone(owner);
+        make_set_of_one(owner);
         return open_communicators(c, owner);
     }
-    while (enter(c, owner) && is_member(owner) && !link_up(c, owner) && job_may_recover(c))
+    while (enter(c, owner) && is_member(owner) && !link_to_members(c, owner) && job_may_recover(c))
         hp_error_clear(c);
     return ctx_ok(c) && (is_member(owner) || arrive_as_newcomer(c, owner));
 }
@@ -158,14 +160,14 @@ static void explain_wait(hp_ctx *c, const job *owner) {
                  generation->cause, generation->timeout, generation->shortage);
 }
 
-bool crew_enter_next(hp_ctx *c, job *owner) {
+bool active_set_enter_next(hp_ctx *c, job *owner) {
     owner->reconfigurations++;
     while (enter(c, owner) && !is_member(owner))
         explain_wait(c, owner);
-    return ctx_ok(c) && link_up(c, owner);
+    return ctx_ok(c) && link_to_members(c, owner);
 }
 
-hp_group *crew_with_donors(hp_ctx *c, job *owner) {
+hp_group *active_set_with_donors(hp_ctx *c, job *owner) {
     int64_t ranks[WIRE_MAX_WORLD_SIZE];
     int64_t count = 0;
     for (int64_t rank = 0; rank < owner->world_size; rank++)

@@ -1,33 +1,18 @@
-/* Joins and leaves a job, and turns its failures into the context's error. */
+/* What a worker does with the job that it has joined: it calls hpd, turns the job's failures into
+ * the context's error, and answers questions about the other workers. */
 #include "comm/job/job.h"
 
-#include <errno.h>
-#include <math.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
-#include <zmq.h>
 
 #include "comm/control/fork_guard.h"
-#include "comm/job/active_set.h"
-#include "comm/job/group.h"
-#include "comm/job/retryable.h"
-#include "common/system/resource_limits.h"
-#include "runtime/cgroup.h"
-#include "runtime/cpus.h"
 #include "runtime/scoped_text.h"
-
-static const double LONGEST_LINGER = 10;
-enum { SOCKETS_PER_PEER = 3, OTHER_SOCKETS = 16 }; /* a monitor takes two */
-enum {
-    FILES_TO_JOIN = 20
-}; /* two connections to hpd with their monitors, the data and the model */
+#include "runtime/thread.h"
 
 bool job_report(hp_ctx *c, const char *message) {
-    const control *session = c->comm->job->control;
-    bool is_dismissed = session && control_state_of(session) == CONTROL_DISMISSED;
+    const control *connection = c->comm->job->control;
+    bool is_dismissed = connection && control_state_of(connection) == CONTROL_DISMISSED;
     int64_t rank = c->rank;
-    c->rank = is_dismissed ? -1 : rank; /* the message has it */
+    c->rank = is_dismissed ? -1 : rank; /* a dismissal names the rank itself */
     ctx_set_error(c, is_dismissed ? HP_DISMISSED : HP_ERROR_JOB, "%s", message);
     c->rank = rank;
     return false;
@@ -59,8 +44,7 @@ bool job_confirm(const job *self) {
     return control_check(self->control, &why);
 }
 
-/* Whether this is a forked child, which has none of the job's threads and connections. */
-static bool is_inherited(const job *self) {
+bool job_is_inherited(const job *self) {
     return self->control && self->fork_depth != fork_guard_depth();
 }
 
@@ -71,7 +55,7 @@ job *job_of(hp_ctx *c) {
         ctx_set_error(c, HP_ERROR_STATE, "this needs a job: call hp_job_join first");
     else if (c->comm->job->has_left)
         ctx_set_error(c, HP_ERROR_STATE, "this worker has left its job");
-    else if (is_inherited(c->comm->job))
+    else if (job_is_inherited(c->comm->job))
         ctx_set_error(c, HP_ERROR_STATE,
                       "this process was forked by a worker, and has no part in its job");
     return ctx_ok(c) ? c->comm->job : NULL;
@@ -118,29 +102,6 @@ bool job_drain_collectives(hp_ctx *c) {
     return ctx_ok(c);
 }
 
-static bool send_join(hp_ctx *c, job *self) {
-    Hpd__Join join = HPD__JOIN__INIT;
-    if (getrandom(&join.token, sizeof join.token, 0) != sizeof join.token)
-        return CTX_FAIL(c, HP_ERROR_JOB, "cannot draw a token: %s", strerror(errno));
-    join.token |= 1;
-    join.job = self->settings.name;
-    join.job_id = (uint64_t)self->settings.job_id;
-    join.world_size = (uint32_t)self->settings.world_size;
-    join.rank = (int32_t)self->settings.rank;
-    join.host = self->settings.host;
-    join.pid = (uint32_t)getpid();
-    join.kernels = (char *)hp_ctx_kernels(c);
-    join.cpu_set = cpus_discover().set_hash;
-    join.memory_group = cgroup_memory_limit(CGROUP_FILES).group;
-    join.min_workers = (uint32_t)self->settings.min_workers;
-    join.ticket = (uint64_t)self->settings.ticket;
-    join.release = (char *)HP_VERSION;
-    join.timeout = self->settings.timeout;
-    if (links_prepare(c, &self->links, &self->settings, &join))
-        wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
-    return ctx_ok(c);
-}
-
 const char *job_host_of(const job *self, int64_t place) {
     return place == self->place ? self->settings.host
                                 : self->member.generation->members[self->active_ranks[place]]->host;
@@ -158,93 +119,24 @@ bool job_shares_cgroup(const job *self, int64_t place) {
            members[self->active_ranks[place]]->memory_group == members[self->rank]->memory_group;
 }
 
-static bool connect_job(hp_ctx *c, job *self) {
-    failure why = {"cannot start ZeroMQ"};
-    if (!resource_check_for_zmq(FILES_TO_JOIN, &why) ||
-        !contact_locate(&self->settings.daemon, &why))
-        return job_report(c, why.text);
-    c->comm->joined_by = getpid();
-    self->zmq = zmq_ctx_new();
-    /* The sockets of one generation may still be closing when the next opens its own. */
-    if (self->zmq)
-        zmq_ctx_set(self->zmq, ZMQ_MAX_SOCKETS,
-                    2 * ((int)self->world_size * SOCKETS_PER_PEER + OTHER_SOCKETS));
-    self->control =
-        self->zmq ? control_open(self->zmq, &self->settings.daemon, self->settings.timeout, &why)
-                  : NULL;
-    self->is_seated = self->control ? send_join(c, self) : job_report(c, why.text);
-    return self->is_seated;
+bool job_start_thread(hp_ctx *c, background_thread *self, const char *name, void *(*run)(void *),
+                      void *argument) {
+    if (!thread_start(&self->thread, name, run, argument))
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "cannot start a thread");
+    self->next = c->comm->job->background_threads;
+    c->comm->job->background_threads = self;
+    return true;
 }
 
-static void say_goodbye(hp_ctx *c, const job *self) {
-    Hpd__Leave leave = HPD__LEAVE__INIT;
-    if (c->status != HP_DISMISSED)
-        leave.error = c->error.text;
-    wire_free(control_call(self->control, WIRE_REQUEST(LEAVE, leave, &leave), HPD__REPLY__BODY_DONE,
-                           &(failure){""}));
-}
-
-/* Peers may still need what this worker sent last, so unless the job has failed it gets time to go.
- */
-static void disconnect(hp_ctx *c, job *self) {
-    if (self->is_seated)
-        job_spread_error(c, self);
-    if (self->recovery_handler)
-        self->recovery_handler->before_leaving(c, self->recovery_handler);
-    while (self->background_threads)
-        job_join_thread(c, self, self->background_threads);
-    communicator_set_close(self->communicators);
-    bool is_sound = self->control && control_check(self->control, &(failure){""});
-    if (self->is_seated)
-        say_goodbye(c, self);
-    crew_leave(c, self, is_sound ? fmin(self->settings.timeout, LONGEST_LINGER) : 0);
-    links_destroy(&self->links);
-    control_close(self->control);
-    wire_free(self->member.generation);
-    if (self->zmq)
-        TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
-    self->zmq = NULL;
-    self->control = NULL;
-    self->recovery_handler = NULL;
-    self->member = (membership){0};
-    self->is_seated = false;
-    self->has_left = true;
-}
-
-static void finalize(hp_ctx *c, void *object_pointer) {
-    job *self = object_pointer;
-    disconnect(c, self);
-    communicator_set_release(self->communicators);
-    group_destroy_all(c, self);
-    memory_free(c, self->active_ranks);
-    c->comm->job = NULL;
-}
-
-hp_status hp_job_join(hp_ctx *c, const hp_job_options *options) {
-    if (ctx_ok(c) && c->comm->job)
-        ctx_set_error(c, HP_ERROR_STATE, "this context has joined a job already");
-    job *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
-    if (!self)
-        return hp_check(c);
-    c->comm->job = self;
-    self->size = 1;
-    self->fork_depth = fork_guard_depth();
-    links_init(&self->links);
-    bool has_daemon =
-        settings_resolve(c, options, &self->settings) && *self->settings.daemon.endpoint;
-    self->world_size = has_daemon ? self->settings.world_size : 1;
-    self->active_ranks =
-        ctx_ok(c) ? memory_array(c, (size_t)self->world_size, sizeof *self->active_ranks) : NULL;
-    if (self->active_ranks && (!has_daemon || connect_job(c, self)))
-        crew_enter_first(c, self);
-    c->comm->has_found_job_stopped = c->status == HP_DISMISSED && hp_job_is_stopped(c);
-    object_own(c, self);
-    return c->status;
-}
-
-void hp_job_leave(hp_ctx *c) {
-    if (c && c->comm->job && !is_inherited(c->comm->job))
-        disconnect(c, c->comm->job);
+void job_join_thread(hp_ctx *c, job *owner, background_thread *self) {
+    background_thread **link = &owner->background_threads;
+    while (*link && *link != self)
+        link = &(*link)->next;
+    if (!*link)
+        return;
+    job_spread_error(c, owner);
+    pthread_join(self->thread, NULL);
+    *link = self->next;
 }
 
 int64_t hp_job_rank(const hp_ctx *c) {

@@ -8,7 +8,7 @@
 #include "comm/job/links.h"
 #include "runtime/context.h"
 
-/* A thread that makes calls of its own, and so has to end before the worker leaves. */
+/* A thread that makes collective calls of its own, and so has to end before the worker leaves. */
 typedef struct background_thread {
     struct background_thread *next;
     pthread_t thread;
@@ -20,33 +20,36 @@ typedef struct job {
     int64_t rank;
     int64_t world_size;
     int64_t trainers;           /* made so far */
-    int64_t checkpoint_folders; /* likewise */
+    int64_t checkpoint_folders; /* opened so far */
     background_thread *background_threads;
     unsigned fork_depth; /* of the process that has joined */
-    bool is_seated;
+    bool has_rank_slot;
     bool has_left;
     void *zmq;
     control *control;
     membership member;
     struct hp_group *groups;
     struct recovery_handler *recovery_handler; /* or NULL */
-    bool yields;                               /* as the last verdict says */
-    bool is_stopped;                           /* likewise */
-    /* The worker's program is on its way to the act in which the others wait, and they have made
-     * the collective calls in between without it. So its own do nothing. */
+    bool needs_boundary; /* the last commit decision asks for a vote before the next step */
+    bool is_stopped;     /* the last commit decision says that there is no further step */
+    /* The worker's program is on its way to the operation in which the others wait, and they have
+     * made the collective calls in between without it. So its own do nothing. */
     bool skips_collectives;
 
-    /* Of its generation. A worker that is not in the crew has a crew of its own. */
+    /* Of its generation. A worker outside the active set is alone in a set of its own. */
     int64_t reconfigurations; /* since it joined */
     Hpd__Worker__Role role;
-    uint32_t *active_ranks; /* the ranks, rising */
+    uint32_t *active_ranks; /* by place, rising */
     bool has_mixed_kernels;
-    int64_t size;
-    int64_t place; /* this worker's */
+    int64_t size;  /* of the active set */
+    int64_t place; /* this worker's index in `active_ranks` */
     links links;
     communicator_set *communicators;
     struct hp_group *world;
 } job;
+
+/* Whether this process is a forked child, which has none of the job's threads and connections. */
+bool job_is_inherited(const job *self);
 
 /* The context's job; NULL after an error, and if it has not joined one or has left it. */
 job *job_of(hp_ctx *c);
@@ -54,18 +57,18 @@ job *job_of(hp_ctx *c);
 /* Calls hpd, which there must be. The answer is for wire_free; NULL after an error. */
 Hpd__Reply *job_call(hp_ctx *c, Hpd__Request *request, Hpd__Reply__BodyCase expected);
 
-/* The same for a request that is answered with Done, and that does nothing without a daemon. */
+/* Sends hpd a request that is answered with Done. Without a daemon it does nothing. */
 bool job_tell(hp_ctx *c, Hpd__Request *request);
 
-/* Sets the context's error to one that has come from the job, and yields false. */
+/* Sets the context's error to one that has come from the job, and returns false. */
 bool job_report(hp_ctx *c, const char *message);
 
-/* Whether it has joined a job, but is not in the crew. */
+/* Whether the worker has joined a job, but is not in the active set. */
 static inline bool job_is_outside(const hp_ctx *c) {
     return c->comm->job && c->comm->job->role != HPD__WORKER__ROLE__ACTIVE;
 }
 
-/* 0 until the crew has changed, and then higher for each crew. */
+/* 0 until the first reconfiguration, and then higher for each one. */
 static inline uint64_t job_attempt(const hp_ctx *c) {
     const job *self = c->comm->job;
     return self && self->reconfigurations > 0 && !self->has_left
@@ -76,22 +79,25 @@ static inline uint64_t job_attempt(const hp_ctx *c) {
 /* Whether the worker's generation is over, though its part in the job is not. */
 bool job_is_interrupted(const hp_ctx *c);
 
-/* The same after an error. If the job has ended since the interruption, the reason for that takes
- * the place of the error. */
+/* Whether the context's error comes from the end of a generation, so that recovery may follow. If
+ * the job has ended since the interruption, the reason for that takes the place of the error. */
 bool job_may_recover(hp_ctx *c);
 
 /* Returns once hpd has heard from the worker again, and gives whether its generation still lasts.
  */
 bool job_confirm(const job *self);
 
-/* These three take a place in the crew. */
+/* The host of the active worker at a place. */
 const char *job_host_of(const job *self, int64_t place);
 
-/* Whether its worker runs on this one's host; and also under its cgroup's memory limit. */
+/* Whether the active worker at a place runs on this worker's host. */
 bool job_shares_host(const job *self, int64_t place);
+
+/* Whether the active worker at a place runs under this worker's cgroup memory limit. */
 bool job_shares_cgroup(const job *self, int64_t place);
 
-/* Whether the job is still good, without waiting. */
+/* Whether the job and the generation go on, without waiting. If not, it sets the context's error.
+ */
 bool job_check(hp_ctx *c);
 
 /* Fails the job with the context's error, if it has one, unless the generation is over. */
@@ -101,8 +107,10 @@ void job_spread_error(const hp_ctx *c, const job *self);
  * the job first, which ends them. Returns ctx_ok. */
 bool job_drain_collectives(hp_ctx *c);
 
+/* Starts a background thread, which is joined at the latest when the generation ends. */
 bool job_start_thread(hp_ctx *c, background_thread *self, const char *name, void *(*run)(void *),
                       void *argument);
 
-/* Waits for it likewise, unless that has been done. */
+/* Waits for the thread, unless that has been done. If the context has an error, that fails the job
+ * first, which ends the thread's calls. */
 void job_join_thread(hp_ctx *c, job *owner, background_thread *self);

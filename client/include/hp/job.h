@@ -1,4 +1,4 @@
-/* Taking part in a job. */
+/* Joining and leaving a job, and what a worker can ask about its part in it. */
 #pragma once
 
 #include "hp/base.h"
@@ -36,11 +36,11 @@ HP_API hp_status hp_job_join(hp_ctx *c, const hp_job_options *options);
  * it. */
 HP_API void hp_job_leave(hp_ctx *c);
 
-/* A worker keeps its rank for life. 0 before joining. */
+/* The worker's rank, which it keeps for life. 0 before joining. */
 HP_API int64_t hp_job_rank(const hp_ctx *c);
 
-/* The workers that train now. That is the world size in a newcomer, and until the first step; after
- * that the ranks may have gaps, and hp_group_member numbers them. 1 before joining. */
+/* The number of workers that train now. That is the world size in a newcomer, and until the first
+ * step; after that the ranks may have gaps, and hp_group_member numbers them. 1 before joining. */
 HP_API int64_t hp_job_size(const hp_ctx *c);
 
 /* True for a worker that has found its job running, until its trainer has got the job's state. */

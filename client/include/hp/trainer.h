@@ -30,8 +30,8 @@ typedef struct hp_trainer_options {
     hp_checkpoints *checkpoints;
     int64_t checkpoint_every;
     const hp_checkpoints_save_options *saving;
-    /* For when a shard is lost that no checkpoint has: before the first, or of frozen parameters.
-     */
+    /* Called when a shard is lost that no checkpoint has: before the first save, or one of frozen
+     * parameters. */
     hp_restorer restore;
     /* Steps between comparisons of the replicas, which also come before each save. By default 100;
      * below 0, only at the end. */
@@ -60,7 +60,7 @@ typedef struct hp_step_report {
      * the job, after which another step gives HP_DISMISSED. */
     int64_t should_stop;
     int64_t is_skipped;  /* not 0: the loss or the gradient was not finite, and no weight changed */
-    double vote_seconds; /* of the wait, from this worker's vote to the verdict */
+    double vote_seconds; /* of the wait, from this worker's vote to the commit decision */
 } hp_step_report;
 
 typedef struct hp_run_report {
@@ -75,10 +75,11 @@ HP_API hp_status hp_trainer_create(hp_ctx *c, hp_optimizer *optimizer, hp_summed
                                    void *payload, const hp_trainer_options *options,
                                    hp_trainer **out);
 
-/* NULL is ignored. */
+/* Frees the trainer. NULL is ignored. */
 HP_API void hp_trainer_destroy(hp_ctx *c, hp_trainer *trainer);
 
-/* Loop on this rather than on a counter of your own: the job decides which steps count. */
+/* The steps taken so far. Loop on this rather than on a counter of your own: the job decides which
+ * steps count. */
 HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
 
 /* Takes one step on every worker, or fails on every worker and changes no weight. The gradient is
@@ -98,10 +99,10 @@ HP_API int64_t hp_trainer_steps_done(const hp_trainer *trainer);
  * program makes its calls again. */
 HP_API hp_status hp_trainer_step(hp_ctx *c, hp_trainer *trainer, hp_step_report *report);
 
-/* Tells every worker, in the report of the step under way or else of the next. A signal handler or
- * another thread may call it, and it also ends a wait for lost workers. If that step takes long,
- * the worker saves the one before it in the trainer's `checkpoints`, in case it is killed. NULL is
- * ignored. */
+/* Asks for a stop, which every worker hears of in the report of the step under way or else of the
+ * next. A signal handler or another thread may call it, and it also ends a wait for lost workers.
+ * If that step takes long, the worker saves the one before it in the trainer's `checkpoints`, in
+ * case it is killed. NULL is ignored. */
 HP_API void hp_trainer_request_stop(hp_trainer *trainer);
 
 /* Adds a number of the caller's own, such as a validation loss, to the next line of the metrics. A
@@ -119,11 +120,12 @@ typedef struct hp_evaluation {
     int64_t targets;
 } hp_evaluation;
 
-/* Deals `micro_batches` as a step would, and runs them forward only, with a `step` of 0, so give it
- * a function or a payload for other data than training's. It updates no buffer, and leaves the
- * model's training mode to the caller. Every worker calls it, and all get the same result; an error
- * on one fails the job. A worker that has just joined gets no targets and a loss of NaN for one
- * that the job made before its last step. So do all, if the job has gone back in the middle of it
- * and the program changes the model between steps: its loop then takes the lost steps again. */
+/* Assigns `micro_batches` to the workers as a step would, and runs them forward only, with a `step`
+ * of 0, so give it a function or a payload for other data than training's. It updates no buffer,
+ * and leaves the model's training mode to the caller. Every worker calls it, and all get the same
+ * result; an error on one fails the job. A worker that has just joined gets no targets and a loss
+ * of NaN for one that the job made before its last step. So do all, if the job has gone back in the
+ * middle of it and the program changes the model between steps: its loop then takes the lost steps
+ * again. */
 HP_API hp_status hp_module_evaluate(hp_ctx *c, hp_module *model, hp_summed_loss loss, void *payload,
                                     int64_t micro_batches, hp_evaluation *result);

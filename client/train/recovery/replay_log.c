@@ -1,105 +1,148 @@
-/* Keeps count of a job's acts, and answers a follower's from what was recorded. */
+/* Counts and records a job's retryable operations, and answers a follower's from the record. */
 #include "train/recovery/replay_log.h"
 
 #include <math.h>
+#include <string.h>
+#include <xxhash.h>
 
-void agenda_jump(agenda *self, int64_t steps_done) {
-    self->reached = (position){.turns = self->reached.turns, .steps_done = steps_done};
-    self->pending = ACT_NONE;
-    self->step = (hp_step_report){.step = steps_done, .loss = NAN, .grad_norm = NAN};
+operation_kind operation_kind_of(const retryable *operation) {
+    if (operation->is_step)
+        return OPERATION_STEP;
+    return XXH3_64bits(operation->name, strlen(operation->name));
 }
 
-static bool is_behind(const agenda *self, const position *own) {
-    return own->turns != self->reached.turns || own->steps_done != self->reached.steps_done;
+/* The index in `done` of the kind's count, or of the free entry that it would take. */
+static size_t find_entry(const log_position *self, operation_kind kind) {
+    size_t entry = 0;
+    while (entry < REPLAY_KINDS - 1 && self->done[entry].count > 0 &&
+           self->done[entry].kind != kind)
+        entry++;
+    return entry;
 }
 
-bool agenda_is_ahead(const agenda *self, const position *own) {
-    return self->pending != ACT_NONE || is_behind(self, own);
+static int64_t count_of_kind(const log_position *self, operation_kind kind) {
+    return self->done[find_entry(self, kind)].count;
 }
 
-static int64_t count_acts(const position *self) {
+static void count_one_more(log_position *self, operation_kind kind) {
+    operation_count *entry = &self->done[find_entry(self, kind)];
+    entry->kind = kind;
+    entry->count++;
+}
+
+static int64_t count_all(const log_position *self) {
     int64_t count = 0;
-    for (act_kind kind = 0; kind < ACT_KINDS; kind++)
-        count += self->done[kind];
+    for (size_t entry = 0; entry < REPLAY_KINDS; entry++)
+        count += self->done[entry].count;
     return count;
 }
 
-bool position_is_after(const position *self, const position *other) {
-    if (self->turns != other->turns)
-        return self->turns > other->turns;
-    return count_acts(self) > count_acts(other);
+bool log_position_is_after(const log_position *self, const log_position *other) {
+    if (self->step_calls != other->step_calls)
+        return self->step_calls > other->step_calls;
+    return count_all(self) > count_all(other);
 }
 
-bool agenda_open(agenda *self, position *own, act_kind kind, int64_t steps_done,
-                 const random_state *random) {
-    if (agenda_is_ahead(self, own))
+void replay_log_jump(replay_log *self, int64_t steps_done) {
+    self->reached =
+        (log_position){.step_calls = self->reached.step_calls, .steps_done = steps_done};
+    self->pending = OPERATION_NONE;
+    self->step_loss = NAN;
+    self->has_step_result = false;
+}
+
+static log_position after_last_step(const replay_log *self) {
+    return (log_position){.step_calls = self->reached.step_calls,
+                          .steps_done = self->reached.steps_done};
+}
+
+static bool has_missed_step(const replay_log *self, const log_position *own) {
+    return own->step_calls != self->reached.step_calls ||
+           own->steps_done != self->reached.steps_done;
+}
+
+bool replay_log_is_ahead(const replay_log *self, const log_position *own) {
+    return self->pending != OPERATION_NONE || has_missed_step(self, own);
+}
+
+bool replay_log_begin(replay_log *self, log_position *own, const retryable *operation,
+                      int64_t steps_done, const random_state *random) {
+    if (replay_log_is_ahead(self, own))
         return false;
     if (steps_done != self->reached.steps_done)
-        agenda_jump(self, steps_done);
+        replay_log_jump(self, steps_done);
     *own = self->reached;
-    self->pending = kind;
+    self->pending = operation_kind_of(operation);
     self->seed = random->seed;
     self->stream = random->stream;
     return true;
 }
 
-static void recall_evaluation(const agenda *self, const position *own, hp_evaluation *result) {
-    int64_t number = own->done[ACT_EVALUATION];
-    int64_t age = self->reached.done[ACT_EVALUATION] - number;
-    bool is_recorded = !is_behind(self, own) && age > 0 && age <= AGENDA_EVALUATIONS;
-    *result =
-        is_recorded ? self->evaluations[number % AGENDA_EVALUATIONS] : (hp_evaluation){.loss = NAN};
+/* `recorded` is NULL if the log has no result for the operation. */
+static void give_result(const replay_log *self, const retryable *operation, const void *recorded) {
+    if (recorded && operation->result)
+        memcpy(operation->result, recorded, operation->result_size);
+    else if (operation->blank_result)
+        operation->blank_result(operation->result, self->reached.steps_done);
 }
 
-static bool ends_training(act_kind kind) {
-    return kind == ACT_LAST_CHECK || kind == ACT_FINISH;
-}
-
-static bool replay_step(const agenda *self, position *own, hp_step_report *result) {
-    if (!is_behind(self, own))
+static bool replay_step(const replay_log *self, log_position *own, const retryable *operation) {
+    if (!has_missed_step(self, own))
         return false;
-    if (self->pending == ACT_STEP) {
+    if (self->pending == OPERATION_STEP) {
         *own = self->reached;
         return false;
     }
-    *own = (position){.turns = self->reached.turns, .steps_done = self->reached.steps_done};
-    *result = self->step;
+    *own = after_last_step(self);
+    give_result(self, operation, self->has_step_result ? self->step_result : NULL);
     return true;
 }
 
-bool agenda_replay(const agenda *self, position *own, const retryable *asked) {
-    act_kind kind = asked->kind;
-    if (kind == ACT_STEP)
-        return replay_step(self, own, asked->result);
-    if (ends_training(kind) && is_behind(self, own))
-        *own = (position){.turns = self->reached.turns, .steps_done = self->reached.steps_done};
-    bool was_made = !is_behind(self, own) && own->done[kind] < self->reached.done[kind];
+bool replay_log_replay(const replay_log *self, log_position *own, const retryable *operation) {
+    if (operation->is_step)
+        return replay_step(self, own, operation);
+    if (operation->ends_run && has_missed_step(self, own))
+        *own = after_last_step(self);
+    operation_kind kind = operation_kind_of(operation);
+    int64_t number = count_of_kind(own, kind);
+    int64_t age = count_of_kind(&self->reached, kind) - number;
+    bool was_run = !has_missed_step(self, own) && age > 0;
     bool was_left_out =
-        is_behind(self, own) || (self->pending != ACT_NONE && self->pending != kind);
-    if (!was_made && (!was_left_out || ends_training(kind)))
+        has_missed_step(self, own) || (self->pending != OPERATION_NONE && self->pending != kind);
+    if (!was_run && (!was_left_out || operation->ends_run))
         return false;
-    if (kind == ACT_EVALUATION)
-        recall_evaluation(self, own, asked->result);
-    if (kind == ACT_LAST_CHECK)
-        *(hp_run_report *)asked->result = self->run;
-    own->done[kind] += was_made;
+    const void *recorded = self->results[find_entry(&self->reached, kind)][number % REPLAY_RESULTS];
+    give_result(self, operation, was_run && age <= REPLAY_RESULTS ? recorded : NULL);
+    if (was_run)
+        count_one_more(own, kind);
     return true;
 }
 
-void agenda_close(agenda *self, position *own, const retryable *made) {
-    position *reached = &self->reached;
-    if (made->kind == ACT_EVALUATION)
-        self->evaluations[reached->done[ACT_EVALUATION] % AGENDA_EVALUATIONS] =
-            *(const hp_evaluation *)made->result;
-    if (made->kind == ACT_LAST_CHECK)
-        self->run = *(const hp_run_report *)made->result;
-    reached->done[made->kind]++;
-    if (made->kind == ACT_STEP) {
-        self->step = *(const hp_step_report *)made->result;
-        *reached = (position){.turns = reached->turns + 1, .steps_done = self->step.step};
-        self->has_changed_model = false;
-        self->awaits_lost_steps = false;
-    }
-    self->pending = ACT_NONE;
-    *own = *reached;
+static void record_step(replay_log *self, const retryable *operation, int64_t steps_done) {
+    memcpy(self->step_result, operation->result, operation->result_size);
+    self->has_step_result = true;
+    self->reached =
+        (log_position){.step_calls = self->reached.step_calls + 1, .steps_done = steps_done};
+    self->has_changed_state = false;
+    self->awaits_lost_steps = false;
+}
+
+static void record_other(replay_log *self, const retryable *operation) {
+    operation_kind kind = operation_kind_of(operation);
+    size_t entry = find_entry(&self->reached, kind);
+    int64_t number = self->reached.done[entry].count;
+    if (operation->result)
+        memcpy(self->results[entry][number % REPLAY_RESULTS], operation->result,
+               operation->result_size);
+    count_one_more(&self->reached, kind);
+}
+
+void replay_log_commit(replay_log *self, log_position *own, const retryable *operation,
+                       int64_t steps_done) {
+    if (operation->is_step)
+        record_step(self, operation, steps_done);
+    else
+        record_other(self, operation);
+    self->pending = OPERATION_NONE;
+    *own = self->reached;
 }
