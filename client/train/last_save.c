@@ -8,6 +8,8 @@
 #include <xxhash.h>
 
 #include "checkpoint/local_save.h"
+#include "checkpoint/save_task.h"
+#include "checkpoint/search.h"
 #include "common/clock.h"
 #include "train/step.h"
 

@@ -4,6 +4,8 @@
 
 #include "autograd/context.h"
 #include "checkpoint/checkpoints.h"
+#include "checkpoint/reconfigure.h"
+#include "checkpoint/state_list.h"
 #include "train/audit.h"
 #include "train/last_save.h"
 #include "train/recovery/retry.h"

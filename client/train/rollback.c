@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "checkpoint/checkpoints.h"
+#include "checkpoint/search.h"
 #include "common/clock.h"
 #include "hp/meta.h"
 #include "parallel/full_state.h"

@@ -1,7 +1,8 @@
 /* Makes a trainer from its options, together with the other workers, and destroys it. */
 #include <inttypes.h>
-#include <string.h>
 
+#include "checkpoint/settings.h"
+#include "common/layout/axis_role.h"
 #include "runtime/sized.h"
 #include "train/agreement.h"
 #include "train/last_save.h"
@@ -42,7 +43,7 @@ static void warn_of_unused_mesh(hp_ctx *c, const hp_module *model) {
     for (const hp_mesh *mesh = c->comm->meshes; mesh && !model->parallel; mesh = mesh->next) {
         for (int axis = 0; mesh->whole == mesh && !mesh->is_imagined && axis < mesh->axis_count;
              axis++) {
-            if (strcmp(mesh->names[axis], "tp") != 0 || mesh->sizes[axis] == 1)
+            if (axis_role_of(mesh->names[axis]) != AXIS_TENSOR || mesh->sizes[axis] == 1)
                 continue;
             ctx_warn(c,
                      "mesh %s has a tp axis, but the model has no plan, so every worker holds all "
@@ -66,8 +67,7 @@ static bool take_checkpoints(hp_ctx *c, hp_trainer *self, const hp_trainer_optio
                         "hp_checkpoints_load first",
                         hp_checkpoints_describe(c, self->checkpoints));
     if (self->checkpoints)
-        hp_checkpoints_require(c, self->checkpoints, "the micro-batches in a step",
-                               phrase_format("%" PRId64, self->micro_batches).text);
+        checkpoints_require_micro_batches(c, self->checkpoints, self->micro_batches);
     return ctx_ok(c);
 }
 

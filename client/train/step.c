@@ -14,6 +14,7 @@
 #include <string.h>
 
 #include "checkpoint/checkpoints.h"
+#include "checkpoint/save_task.h"
 #include "comm/job/vote.h"
 #include "common/clock.h"
 #include "runtime/sized.h"
