@@ -2,5 +2,5 @@
 #pragma once
 
 typedef struct parallel_context {
-    struct publications *publications; /* layouts told to hpd's registry; NULL until the first */
+    struct publications *publications; /* the layouts sent to hpd's registry, or NULL */
 } parallel_context;

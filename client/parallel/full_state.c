@@ -1,4 +1,5 @@
-/* Gathers parameters across shards and stages. */
+/* Gathers whole parameters across shards and pipeline stages, to hash them or for
+ * hp_parallel_gather. */
 #include "parallel/full_state.h"
 
 #include <string.h>
@@ -8,107 +9,111 @@
 #include "tensor/copy.h"
 #include "tensor/dtensor/redistribute.h"
 
-/* A larger parameter is hashed in pieces of about this, so that it need not fit on one worker. */
+/* A larger parameter is hashed in pieces of about this size, so that it need not fit on one
+ * worker. */
 static const size_t HASHED_AT_ONCE = 4 * MIB;
 
-/* Takes over `own`, which is NULL on a worker that does not hold the parameter. */
-static tensor *pass_along_pipe(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
-                               const shape *of, tensor *own) {
-    const tensor *value = held->value;
-    int root = parallel_first_holder(plan, held);
-    tensor *passed =
-        root == parallel_own_place(plan) ? object_retain(own) : tensor_create(c, value->dtype, of);
-    if (passed)
-        hp_comm_broadcast(c, tensor_host_data(c, passed), tensor_count(passed), passed->dtype, root,
+/* Broadcasts a tensor from the parameter's first holder. It takes over the reference to `own`,
+ * which is NULL on a worker that does not hold the parameter. A holder keeps its own copy. */
+static tensor *broadcast_along_pipeline(hp_ctx *c, const parallel_plan *plan,
+                                        const plan_parameter *param, const shape *of, tensor *own) {
+    const tensor *value = param->value;
+    int root = plan_parameter_first_holder(param);
+    tensor *shared = root == parallel_pipeline_rank(plan) ? object_retain(own)
+                                                          : tensor_create(c, value->dtype, of);
+    if (shared)
+        hp_comm_broadcast(c, tensor_host_data(c, shared), tensor_count(shared), shared->dtype, root,
                           &(hp_comm_options){sizeof(hp_comm_options),
                                              .group = plan->pipeline->groups[false],
-                                             .label = plan_parameter_path(held)});
+                                             .label = plan_parameter_path(param)});
     if (!own)
-        return passed;
-    object_release(c, passed);
+        return shared;
+    object_release(c, shared);
     return own;
 }
 
-/* Plain and row-major, and perhaps the parameter's own memory. NULL after an error. */
-static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held) {
+/* The whole parameter, plain and row-major, and perhaps in the parameter's own memory. NULL after
+ * an error. */
+static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param) {
     tensor *whole = NULL;
-    if (!held->value->is_on_other_stage && tensor_check_has_data(c, held->value)) {
-        tensor *plain = redistribute_to_plain(c, held->value, plan_parameter_path(held));
+    if (!param->value->is_on_other_stage && tensor_check_has_data(c, param->value)) {
+        tensor *plain = redistribute_to_plain(c, param->value, plan_parameter_path(param));
         whole = plain ? tensor_dense(c, plain, plain->dtype) : NULL;
         object_release(c, plain);
     }
     if (plan->pipeline && ctx_ok(c))
-        whole = pass_along_pipe(c, plan, held, &held->value->shape, whole);
+        whole = broadcast_along_pipeline(c, plan, param, &param->value->shape, whole);
     if (ctx_ok(c))
         return whole;
     object_release(c, whole);
     return NULL;
 }
 
-typedef struct copying {
+typedef struct tile_copy {
     const char *from;
     char *to;
     int64_t element_bytes;
-} copying;
+} tile_copy;
 
 static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
-    const copying *self = user;
+    const tile_copy *self = user;
     int64_t size = self->element_bytes;
     memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
     return true;
 }
 
-/* Each shard's holder writes its elements among zeros, so a bitwise or joins them exactly. */
-static tensor *join_shards(hp_ctx *c, const plan_parameter *held, const tile *wanted) {
-    const tensor *value = held->value;
+/* Gathers one tile of a parameter. Each shard's holder writes its elements among zeros, so a
+ * bitwise or joins them exactly. */
+static tensor *join_shards(hp_ctx *c, const plan_parameter *param, const tile *wanted) {
+    const tensor *value = param->value;
     shape sizes = tile_shape(wanted);
     tensor *joined =
         tensor_check_has_data(c, value) ? tensor_create_zeros(c, value->dtype, &sizes) : NULL;
     if (!joined)
         return NULL;
     tile own = tensor_tile(value);
-    copying copy = {.from = tensor_host_data(c, value),
-                    .to = tensor_host_data(c, joined),
-                    .element_bytes = (int64_t)dtype_size(value->dtype)};
+    tile_copy copy = {.from = tensor_host_data(c, value),
+                      .to = tensor_host_data(c, joined),
+                      .element_bytes = (int64_t)dtype_size(value->dtype)};
     tile_visit_overlap(&own, wanted, copy_run, &copy);
     if (value->layout && value->layout->shards) {
         hp_comm_options options = {
             sizeof options, .group = mesh_group(c, value->layout->mesh, value->layout->shards),
-            .label = plan_parameter_path(held)};
+            .label = plan_parameter_path(param)};
         hp_comm_all_reduce(c, tensor_host_data(c, joined), tensor_host_data(c, joined),
                            (int64_t)tensor_bytes(joined), HP_UINT8, HP_COMM_BIT_OR, &options);
     }
     return joined;
 }
 
-static void hash_by_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
+static void hash_by_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param,
                          XXH3_state_t *state) {
-    const shape *whole = &held->value->shape;
-    int64_t pieces = divide_up((int64_t)tensor_bytes(held->value), HASHED_AT_ONCE);
+    const shape *whole = &param->value->shape;
+    int64_t pieces = divide_up((int64_t)tensor_bytes(param->value), HASHED_AT_ONCE);
     int64_t rows = divide_up(whole->sizes[0], pieces);
     tile wanted = tile_whole(whole->sizes, whole->rank);
     for (int64_t first = 0; first < whole->sizes[0] && ctx_ok(c); first += rows) {
         wanted.stripes[0].start = first;
         wanted.stripes[0].count = min_i64(rows, whole->sizes[0] - first);
         shape sizes = tile_shape(&wanted);
-        tensor *part = held->value->is_on_other_stage ? NULL : join_shards(c, held, &wanted);
+        tensor *part = param->value->is_on_other_stage ? NULL : join_shards(c, param, &wanted);
         if (plan->pipeline && ctx_ok(c))
-            part = pass_along_pipe(c, plan, held, &sizes, part);
+            part = broadcast_along_pipeline(c, plan, param, &sizes, part);
         if (part && ctx_ok(c))
             XXH3_64bits_update(state, tensor_host_data(c, part), tensor_bytes(part));
         object_release(c, part);
     }
 }
 
-static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_parameter *held,
+static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param,
                            XXH3_state_t *state) {
-    const tensor *value = held->value;
+    const tensor *value = param->value;
     bool is_spread = plan->pipeline || (value->layout && value->layout->shards);
     if (is_spread && tensor_bytes(value) > HASHED_AT_ONCE) {
-        hash_by_rows(c, plan, held, state);
+        hash_by_rows(c, plan, param, state);
         return;
     }
-    tensor *whole = gather(c, plan, held);
+    tensor *whole = gather(c, plan, param);
     if (whole)
         XXH3_64bits_update(state, tensor_host_data(c, whole), tensor_bytes(whole));
     object_release(c, whole);
@@ -121,8 +126,8 @@ uint64_t full_state_hash(hp_ctx *c, const parallel_plan *plan, hp_module *model)
         return 0;
     }
     XXH3_64bits_reset(state);
-    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++)
-        hash_parameter(c, plan, plan->holdings[i], state);
+    for (int64_t i = 0; i < plan->parameter_count && ctx_ok(c); i++)
+        hash_parameter(c, plan, plan->parameters[i], state);
     const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
         XXH3_64bits_update(state, tensor_host_data(c, buffers->items[i].value),
@@ -138,7 +143,7 @@ hp_tensor hp_parallel_gather(hp_ctx *c, hp_module *model, const char *path) {
         ctx_set_error(c, HP_ERROR_STATE, "a parameter cannot be gathered while its model runs");
     scope opened = scope_open(c);
     const tensor *value = tensor_of(c, hp_parameter(c, model, path));
-    tensor *whole = plan && value ? gather(c, plan, parallel_find(plan, value, 0)) : NULL;
+    tensor *whole = plan && value ? gather(c, plan, parallel_find_parameter(plan, value, 0)) : NULL;
     tensor *copy = whole ? tensor_clone(c, whole, whole->dtype) : NULL;
     object_release(c, whole);
     object_release(c, plan);

@@ -1,8 +1,10 @@
-/* A model's parameters as they would be in one process. Every worker makes these calls. */
+/* A model's full state: its parameters as one process would have them, however they are sharded.
+ * Every worker makes these calls. */
 #pragma once
 
-#include "parallel/parallel.h"
+#include "parallel/plan/plan.h"
 
-/* XXH3-64 of the parameters and then the buffers, gathered one at a time. A worker reads its own
- * copy of whatever it has, so replicas that differ get different hashes. 0 after an error. */
+/* The `weights_hash`: XXH3-64 of the parameters and then the buffers, gathered one at a time. A
+ * worker reads its own copy of whatever it holds, so replicas that differ get different hashes. 0
+ * after an error. */
 uint64_t full_state_hash(hp_ctx *c, const parallel_plan *plan, hp_module *model);

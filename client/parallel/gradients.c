@@ -1,4 +1,5 @@
-/* Sends each gradient to the buckets, by way of the sharding group if that owns parts of it. */
+/* Routes each gradient to data parallelism's buckets, under ZeRO 2 and 3 by way of a
+ * reduce-scatter, and computes the gradient norm. */
 #include "parallel/gradients.h"
 
 #include <math.h>
@@ -7,6 +8,7 @@
 #include "autograd/graph/node.h"
 #include "common/reduce/reduce.h"
 #include "kernels/math/squares.h"
+#include "parallel/parallel.h"
 #include "parallel/pipeline/pipeline.h"
 #include "parallel/zero/zero.h"
 #include "tensor/copy.h"
@@ -28,22 +30,22 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->plan);
 }
 
-static plan_parameter *holding_of_slot(const gradients *self, int64_t slot) {
-    return parallel_find(self->plan, self->optimizer->slots[slot].parameter.value, slot);
+static plan_parameter *parameter_of_slot(const gradients *self, int64_t slot) {
+    return parallel_find_parameter(self->plan, self->optimizer->slots[slot].parameter.value, slot);
 }
 
 static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity) {
     self->of_stage[stage].first = self->count;
     for (int64_t slot = 0; slot < self->slot_count; slot++) {
-        plan_parameter *held = holding_of_slot(self, slot);
-        if (!(held->stages >> stage & 1))
+        plan_parameter *param = parameter_of_slot(self, slot);
+        if (!(param->stages >> stage & 1))
             continue;
         gradient_entry *entries =
             memory_make_room(c, self->entries, (size_t)self->count, capacity, sizeof *entries);
         if (!entries)
             return;
         self->entries = entries;
-        entries[self->count++] = (gradient_entry){.held = held, .slot = slot};
+        entries[self->count++] = (gradient_entry){.param = param, .slot = slot};
         self->of_stage[stage].count++;
     }
 }
@@ -59,9 +61,10 @@ gradients *gradients_create(hp_ctx *c, parallel_plan *plan, const hp_optimizer *
     self->assigned = *assigned;
     self->is_used = memory_array(c, (size_t)self->slot_count, sizeof *self->is_used);
     self->totals = memory_array(c, (size_t)self->slot_count, sizeof(tensor *));
-    pipeline_schedule_spec form = parallel_schedule_spec(plan);
+    pipeline_schedule_spec schedule = parallel_schedule_spec(plan);
     size_t capacity = 0;
-    for (int stage = parallel_own_place(plan); stage < form.stages; stage += form.workers)
+    for (int stage = parallel_pipeline_rank(plan); stage < schedule.stages;
+         stage += schedule.workers)
         add_entries(c, self, stage, &capacity);
     if (ctx_ok(c))
         return self;
@@ -69,40 +72,43 @@ gradients *gradients_create(hp_ctx *c, parallel_plan *plan, const hp_optimizer *
     return NULL;
 }
 
-static spec summed_spec(const gradients *self, const plan_parameter *held) {
-    return (spec){.dtype = held->value->dtype,
-                  .shape = shards_take_gradients(self->plan) ? tensor_local(held->value).shape
-                                                             : plan_parameter_working_shape(held)};
+/* The dtype and shape in which a gradient is summed: the shard's from ZeRO 2 on, and otherwise the
+ * unsharded parameter's. */
+static spec summed_spec(const gradients *self, const plan_parameter *param) {
+    return (spec){.dtype = param->value->dtype,
+                  .shape = parallel_shards_gradients(self->plan)
+                               ? tensor_local(param->value).shape
+                               : plan_parameter_unsharded_shape(param)};
 }
 
 int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
-    spec summed = summed_spec(self, self->entries[entry].held);
+    spec summed = summed_spec(self, self->entries[entry].param);
     return shape_count(&summed.shape) * (int64_t)dtype_size(summed.dtype);
 }
 
 bool gradients_allocate(hp_ctx *c, gradients *self) {
     bucket_entry *list = memory_array(c, (size_t)self->count, sizeof *list);
     for (int64_t i = 0; list && i < self->count; i++)
-        list[i] = (bucket_entry){.name = plan_parameter_path(self->entries[i].held),
-                                 .spec = summed_spec(self, self->entries[i].held)};
-    hp_group *teams = mesh_peers(c, self->plan->mesh, self->assigned.teams, "gradients");
-    self->buckets = buckets_create(c, list, self->count, &self->assigned, teams);
+        list[i] = (bucket_entry){.name = plan_parameter_path(self->entries[i].param),
+                                 .spec = summed_spec(self, self->entries[i].param)};
+    hp_group *group = mesh_peers(c, self->plan->mesh, self->assigned.all_reduce_axes, "gradients");
+    self->buckets = buckets_create(c, list, self->count, &self->assigned, group);
     memory_free(c, list);
     return ctx_ok(c);
 }
 
-static void check_hooks(hp_ctx *c, const plan_parameter *held) {
-    const node *leaf = held->value->node;
-    if (leaf && leaf->outputs[0].hooks && __builtin_popcountll(held->stages) > 1)
+static void check_no_hook_on_tied(hp_ctx *c, const plan_parameter *param) {
+    const node *accumulator = param->value->node;
+    if (accumulator && accumulator->outputs[0].hooks && __builtin_popcountll(param->stages) > 1)
         ctx_set_error(c, HP_ERROR_STATE,
                       "%s cannot have a hook, as several stages use it and each would see only its "
                       "own part of the gradient",
-                      plan_parameter_path(held));
+                      plan_parameter_path(param));
 }
 
 void gradients_begin_step(hp_ctx *c, gradients *self) {
     for (int64_t entry = 0; entry < self->count; entry++)
-        check_hooks(c, self->entries[entry].held);
+        check_no_hook_on_tied(c, self->entries[entry].param);
     release_totals(c, self);
     memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
     buckets_begin_step(self->buckets);
@@ -111,50 +117,53 @@ void gradients_begin_step(hp_ctx *c, gradients *self) {
 void gradients_begin_round(gradients *self, int stage, int64_t round) {
     self->stage = stage;
     self->round = round;
-    shards *owners = shards_take_gradients(self->plan) ? self->plan->shards : NULL;
-    if (owners)
-        shards_begin_round(owners, &self->assigned, round, self->buckets);
+    zero_state *zero = parallel_shards_gradients(self->plan) ? self->plan->zero : NULL;
+    if (zero)
+        zero_transfers_begin_round(&zero->transfers, &self->assigned, round, self->buckets);
     span own = self->of_stage[stage];
     for (int64_t entry = own.first; entry < own.first + own.count; entry++) {
         self->entries[entry].has_term = false;
-        if (owners)
-            shards_expect(owners, self->entries[entry].held->number, entry);
+        if (zero)
+            zero_negotiation_expect_gradient(&zero->negotiation, self->entries[entry].param->index,
+                                             entry);
     }
 }
 
-/* It stands for the buckets, which are counted apart. */
-static tensor *rehearse_room(hp_ctx *c, spec summed) {
-    tensor *room = tensor_describe(c, summed.dtype, &summed.shape);
-    if (room)
-        room->storage = storage_create(c, 0, &meta_device);
-    if (!room || room->storage)
-        return room;
-    object_release(c, room);
+/* In a dry run, this stands for a view of the buckets. It has no bytes, as planning counts the
+ * buckets separately. */
+static tensor *create_dry_run_buffer(hp_ctx *c, spec summed) {
+    tensor *buffer = tensor_describe(c, summed.dtype, &summed.shape);
+    if (buffer)
+        buffer->storage = storage_create(c, 0, &meta_device);
+    if (!buffer || buffer->storage)
+        return buffer;
+    object_release(c, buffer);
     return NULL;
 }
 
-tensor *gradients_find_room(hp_ctx *c, const gradients *self, int64_t index) {
+tensor *gradients_find_buffer(hp_ctx *c, const gradients *self, int64_t index) {
     int64_t entry = self->of_stage[self->stage].first + index;
-    span term = deal_round(&self->assigned, self->round);
-    if (shards_take_gradients(self->plan) || term.count == 0)
+    span term = assignment_round(&self->assigned, self->round);
+    if (parallel_shards_gradients(self->plan) || term.count == 0)
         return NULL;
     if (self->buckets)
-        return object_retain(buckets_place_for(self->buckets, entry, term));
-    /* Only a step's first round has room, and a rehearsal stands for all. */
+        return object_retain(buckets_view_for(self->buckets, entry, term));
+    /* Only a step's first round gets a buffer, and a dry run's one round stands for all. */
     return self->assigned.rounds == 1
-               ? rehearse_room(c, summed_spec(self, self->entries[entry].held))
+               ? create_dry_run_buffer(c, summed_spec(self, self->entries[entry].param))
                : NULL;
 }
 
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad) {
     int64_t entry = self->of_stage[self->stage].first + index;
     gradient_entry *taken = &self->entries[entry];
-    tensor *dense = grad ? tensor_dense(c, grad, taken->held->value->dtype) : NULL;
-    span term = deal_round(&self->assigned, self->round);
+    tensor *dense = grad ? tensor_dense(c, grad, taken->param->value->dtype) : NULL;
+    span term = assignment_round(&self->assigned, self->round);
     taken->has_term = true;
     self->is_used[taken->slot] = self->is_used[taken->slot] || grad;
-    if (shards_take_gradients(self->plan))
-        shards_hand_in(c, self->plan->shards, taken->held->number, dense);
+    if (parallel_shards_gradients(self->plan))
+        zero_negotiation_submit_gradient(c, &self->plan->zero->negotiation, taken->param->index,
+                                         dense);
     else if (self->buckets && term.count > 0 && ctx_ok(c))
         buckets_add(c, self->buckets, entry, term, dense);
     object_release(c, dense);
@@ -167,13 +176,14 @@ void gradients_end_round(hp_ctx *c, gradients *self) {
             gradients_take(c, self, index, NULL);
 }
 
-/* With ZeRO 1 the sum is of the gathered parameter, and the worker needs only its part. */
+/* A new reference to this worker's part of an entry's sum. Under ZeRO 1 the sum is of the unsharded
+ * parameter, and the worker needs only its shard. */
 static tensor *own_part(hp_ctx *c, const gradients *self, int64_t entry) {
     tensor *sum = buckets_total(self->buckets, entry);
-    const tensor *value = self->entries[entry].held->value;
-    if (!self->plan->shards || shards_take_gradients(self->plan))
+    const tensor *value = self->entries[entry].param->value;
+    if (!self->plan->zero || parallel_shards_gradients(self->plan))
         return object_retain(sum);
-    tensor *part = shards_cut(c, value->layout, &value->shape, sum);
+    tensor *part = zero_local_shard(c, value->layout, &value->shape, sum);
     tensor *dense = part ? tensor_dense(c, part, part->dtype) : NULL;
     object_release(c, part);
     return dense;
@@ -190,13 +200,14 @@ static void add_to_total(hp_ctx *c, const gradients *self, int64_t entry) {
     object_release(c, part);
 }
 
-static void sum_over_stages(hp_ctx *c, const pipeline *stages, const plan_parameter *held,
+/* All-reduces the gradient of a parameter that is tied across pipeline ranks. */
+static void sum_over_stages(hp_ctx *c, const pipeline *stages, const plan_parameter *param,
                             const tensor *total) {
-    uint64_t workers = pipeline_workers_of(stages, held->stages);
-    if (__builtin_popcountll(workers) < 2)
+    uint64_t holders = plan_parameter_holders(param);
+    if (__builtin_popcountll(holders) < 2)
         return;
-    hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, workers, "tied"),
-                               .label = plan_parameter_path(held)};
+    hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, holders, "tied"),
+                               .label = plan_parameter_path(param)};
     hp_comm_all_reduce(c, tensor_host_data(c, total), tensor_host_data(c, total),
                        tensor_local_count(total), total->dtype, HP_COMM_SUM, &options);
 }
@@ -207,17 +218,17 @@ bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere)
             add_to_total(c, self, entry);
     for (int64_t slot = 0; self->plan->pipeline && slot < self->slot_count && ctx_ok(c); slot++)
         if (self->totals[slot])
-            sum_over_stages(c, self->plan->pipeline, holding_of_slot(self, slot),
+            sum_over_stages(c, self->plan->pipeline, parameter_of_slot(self, slot),
                             self->totals[slot]);
     return ctx_ok(c);
 }
 
-/* Of the workers in a replica that have the same elements, the first counts them. */
-static bool counts_here(const parallel_plan *plan, const plan_parameter *held) {
-    const hp_layout *layout = held->value->layout;
+/* Of the workers of a replica that hold the same elements, only the first adds them to the norm. */
+static bool counts_toward_norm(const parallel_plan *plan, const plan_parameter *param) {
+    const hp_layout *layout = param->value->layout;
     if (layout && mesh_own_member(layout->mesh, ~layout->shards) > 0)
         return false;
-    return parallel_first_holder(plan, held) == parallel_own_place(plan);
+    return plan_parameter_first_holder(param) == parallel_pipeline_rank(plan);
 }
 
 static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *total) {
@@ -233,9 +244,8 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
         if (!isfinite(squares_total(&alone)))
             break;
     }
-    hp_comm_all_reduce(
-        c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
-        &(hp_comm_options){sizeof(hp_comm_options), .group = NULL, .label = "what is not finite"});
+    hp_comm_all_reduce(c, &first, &first, 1, HP_INT64, HP_COMM_MIN,
+                       &(hp_comm_options){sizeof(hp_comm_options), .label = "what is not finite"});
     return first < self->slot_count ? self->optimizer->slots[first].parameter.path->text
                                     : "the whole model";
 }
@@ -244,7 +254,7 @@ double gradients_norm(hp_ctx *c, const gradients *self) {
     const parallel_plan *plan = self->plan;
     exact_sum sum = {0};
     for (int64_t slot = 0; slot < self->slot_count; slot++)
-        if (self->totals[slot] && counts_here(plan, holding_of_slot(self, slot)))
+        if (self->totals[slot] && counts_toward_norm(plan, parameter_of_slot(self, slot)))
             add_squares(c, &sum, self->totals[slot]);
     hp_group *replica = mesh_peers(c, plan->mesh, parallel_replica_axes(plan), "norm");
     if (replica)

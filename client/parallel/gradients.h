@@ -1,61 +1,66 @@
-/* Takes a step's gradients from backward to where the optimizer needs them: summed over the
- * micro-batches of all workers, and over the stages that share a parameter. */
+/* Takes a step's gradients from backward to the optimizer: summed over the micro-batches of all
+ * workers, and over the pipeline stages that share a parameter. */
 #pragma once
 
 #include "optim/optimizer.h"
 #include "parallel/data/buckets.h"
 
-/* An entry is a slot of the optimizer as one stage uses it. */
+/* One slot of the optimizer, as one stage uses it. A tied parameter has an entry on each of its
+ * stages. */
 typedef struct gradient_entry {
-    plan_parameter *held;
+    plan_parameter *param;
     int64_t slot;
-    bool has_term; /* in this round */
+    bool has_term; /* backward has given its gradient in this round */
 } gradient_entry;
 
 typedef struct gradients {
     object base;
-    parallel_plan *plan; /* counted */
+    parallel_plan *plan; /* holds a reference */
     const hp_optimizer *optimizer;
     int64_t slot_count;
     assignment assigned;
-    gradient_entry *entries; /* of this worker's stages, in their order */
-    span of_stage[LAYOUT_MAX_STAGES];
+    gradient_entry *entries;          /* those of this worker's stages, stage by stage */
+    span of_stage[LAYOUT_MAX_STAGES]; /* each stage's range of `entries` */
     int64_t count;
     buckets *buckets; /* NULL until gradients_allocate */
     bool *is_used;    /* for each slot: whether this worker has had a gradient in this step */
-    tensor **totals;  /* likewise, counted: this worker's part, or NULL */
+    tensor **totals;  /* for each slot: a reference to this worker's part of the sum, or NULL */
 
+    /* Set by gradients_begin_round: */
     int stage;
     int64_t round;
 } gradients;
 
-/* A counted object, or NULL after an error. The optimizer must outlast it. */
+/* Returns a new reference, or NULL after an error. The optimizer must outlast it. */
 gradients *gradients_create(hp_ctx *c, parallel_plan *plan, const hp_optimizer *optimizer,
                             const assignment *assigned);
 
-/* Of one of its sums. */
+/* The bytes of one partial sum of an entry. */
 int64_t gradients_entry_bytes(const gradients *self, int64_t entry);
 
-/* Without it they can only be rehearsed. */
+/* Allocates the buckets. Without them the gradients serve only for a dry run. */
 bool gradients_allocate(hp_ctx *c, gradients *self);
 
 void gradients_begin_step(hp_ctx *c, gradients *self);
 
-/* Around a stage's backward, also in a round in which this worker is idle. `index` counts the
- * stage's entries, and one that is not taken is absent. */
+/* These go around a stage's backward, also in a round in which this worker is idle. `index` counts
+ * the stage's entries. An entry that is not taken has no gradient in the round. */
 void gradients_begin_round(gradients *self, int stage, int64_t round);
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad);
 void gradients_end_round(hp_ctx *c, gradients *self);
 
-/* Between those: a counted tensor in which the entry's gradient can be made, so that taking it
- * needs no copy; or NULL. */
-tensor *gradients_find_room(hp_ctx *c, const gradients *self, int64_t index);
+/* During a round: a new reference to a tensor in which backward can compute the entry's gradient,
+ * so that gradients_take need not copy it; or NULL. */
+tensor *gradients_find_buffer(hp_ctx *c, const gradients *self, int64_t index);
 
-/* Fills `totals`, given for each slot whether any worker has used it. */
+/* After the buckets' all-reduce: fills `totals`, given for each slot whether any worker has used
+ * it. */
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere);
 
-/* The norm of the whole model's, with the same bits however it is divided. */
+/* The L2 norm of the whole model's gradient, with the same bits however the model is divided. Every
+ * worker calls it. */
 double gradients_norm(hp_ctx *c, const gradients *self);
 
-/* Every worker calls it, and gets the path of the first parameter whose total is not finite. */
+/* The path of the first parameter whose total is not finite on some worker. Every worker calls
+ * it. */
 const char *gradients_find_not_finite(hp_ctx *c, const gradients *self);

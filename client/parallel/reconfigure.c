@@ -1,5 +1,5 @@
-/* Gives a worker room for the parameters of its new place. Their values are the caller's to find.
- */
+/* Gives a worker storage for the parameters of its new location on the mesh. Their values are for
+ * the caller to find. */
 #include "parallel/reconfigure.h"
 
 #include "parallel/pipeline/pipeline.h"
@@ -13,29 +13,27 @@ replica_part replica_part_at(const parallel_plan *plan, const mesh_location *on_
                           .count = mesh_location_count(&seen, over)};
 }
 
-bool plan_parameter_is_held_at(const plan_parameter *held, const mesh_location *on_whole) {
-    const parallel_plan *plan = held->plan;
-    if (!plan->pipeline)
-        return true;
+bool plan_parameter_is_held_at(const plan_parameter *param, const mesh_location *on_whole) {
+    const parallel_plan *plan = param->plan;
     mesh_location seen = mesh_project(plan->mesh, on_whole);
-    uint64_t holders = pipeline_workers_of(plan->pipeline, held->stages);
+    uint64_t holders = plan_parameter_holders(param);
     return (holders >> mesh_location_member(&seen, plan->pipeline_axes) & 1) != 0;
 }
 
-/* As the model's code sees the parameter, which is how ZeRO takes it. */
-static void make_room(hp_ctx *c, const plan_parameter *held, const mesh_location *own) {
-    tensor *value = held->value;
-    value->is_on_other_stage = !plan_parameter_is_held_at(held, own);
-    tensor *blank = tensor_create_laid_out(c, value->dtype, &value->shape, held->working,
+/* Allocates the parameter unsharded, and has ZeRO shard it as it did at first. */
+static void reallocate(hp_ctx *c, const plan_parameter *param, const mesh_location *own) {
+    tensor *value = param->value;
+    value->is_on_other_stage = !plan_parameter_is_held_at(param, own);
+    tensor *empty = tensor_create_laid_out(c, value->dtype, &value->shape, param->unsharded_layout,
                                            value->is_on_other_stage ? &meta_device : &cpu_device);
-    if (!blank)
+    if (!empty)
         return;
-    const hp_layout *resting = value->layout;
-    distribute_adopt(c, value, blank);
-    object_release(c, blank);
+    const hp_layout *sharded_layout = value->layout;
+    distribute_adopt(c, value, empty);
+    object_release(c, empty);
     value->storage->is_uninitialized = true;
-    if (held->plan->shards)
-        shards_cut_again(c, held->plan->shards, held->number, resting);
+    if (param->plan->zero)
+        zero_shards_shard_parameter(c, &param->plan->zero->shards, param->index, sharded_layout);
 }
 
 bool parallel_reconfigure(hp_ctx *c, parallel_plan *plan, const Hpd__Mesh *fitted,
@@ -44,7 +42,7 @@ bool parallel_reconfigure(hp_ctx *c, parallel_plan *plan, const Hpd__Mesh *fitte
     replica_part before = replica_part_at(plan, &own);
     if (!mesh_reconfigure(c, plan->mesh->whole, fitted))
         return false;
-    /* What redistributions cost, and so which of them ops choose, depends on the sizes. */
+    /* The sharding rules' cached choices depend on the sizes of the mesh's axes. */
     object_disown(c, c->autograd->solutions);
     c->autograd->solutions = NULL;
 
@@ -53,18 +51,18 @@ bool parallel_reconfigure(hp_ctx *c, parallel_plan *plan, const Hpd__Mesh *fitte
     *has_moved = after.number != before.number || after.count != before.count;
     plan->mesh_version = plan->mesh->whole->version;
     if (plan->pipeline)
-        plan->pipeline->own = parallel_own_place(plan);
-    if (plan->shards)
-        shards_follow_mesh(c, plan->shards);
-    for (int64_t i = 0; *has_moved && i < plan->count && ctx_ok(c); i++)
-        make_room(c, plan->holdings[i], &own);
+        plan->pipeline->rank = parallel_pipeline_rank(plan);
+    if (plan->zero)
+        zero_shards_follow_mesh(c, &plan->zero->shards);
+    for (int64_t i = 0; *has_moved && i < plan->parameter_count && ctx_ok(c); i++)
+        reallocate(c, plan->parameters[i], &own);
     return ctx_ok(c);
 }
 
 bool parallel_reconfigure_groups(hp_ctx *c, parallel_plan *plan) {
     if (plan->pipeline)
         pipeline_find_groups(c, plan->pipeline);
-    if (plan->shards)
-        shards_find_group(c, plan->shards);
+    if (plan->zero)
+        zero_shards_find_group(c, &plan->zero->shards);
     return ctx_ok(c);
 }

@@ -1,15 +1,15 @@
-/* A forward calls the user's loss function, and a backward goes from the stage's end to its start.
- */
+/* Runs the forward and backward of each micro-batch. A forward calls the user's loss function, and
+ * a backward goes from the stage's outputs to its parameters and inputs. */
 #include "train/executor.h"
 
 #include "autograd/engine/engine.h"
 #include "comm/job/job.h"
 
-static bool is_last(const executor *self, int stage) {
+static bool is_last_stage(const executor *self, int stage) {
     return stage + 1 == parallel_schedule_spec(self->plan).stages;
 }
 
-/* Borrowed; NULL after an error. */
+/* Returns the loss, borrowed; NULL after an error. */
 static tensor *check_loss(hp_ctx *c, hp_tensor result, int64_t targets) {
     if (!result)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the loss function returned NULL");
@@ -24,7 +24,8 @@ static tensor *check_loss(hp_ctx *c, hp_tensor result, int64_t targets) {
     return ctx_ok(c) ? loss : NULL;
 }
 
-/* The function's own tensors are freed before backward begins. */
+/* Calls the loss function in a scope of its own, so that its tensors are freed before backward
+ * begins. */
 static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64_t *targets) {
     ctx_mode outer = c->mode;
     uint64_t seed = c->random.seed;
@@ -35,11 +36,12 @@ static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64
     hp_tensor loss =
         scope_close_returning(c, opened, self->loss(c, self->payload, self->step, index, targets));
     c->mode = outer;
-    c->random.seed = seed; /* or a reseeding would reach only the rest of this worker's share */
+    c->random.seed = seed; /* a reseeding must not reach this worker's later micro-batches alone */
     return loss;
 }
 
-static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage, int64_t index) {
+static void run_forward(hp_ctx *c, const executor *self, in_flight *made, int stage,
+                        int64_t index) {
     int64_t targets = -1;
     c->mode.buffer_update_hook =
         self->buffers ? buffer_sync_open(self->buffers, index) : buffer_update_discarding_hook();
@@ -50,10 +52,10 @@ static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage
         buffer_sync_seal(self->buffers, self->statistics->buffers_updated);
     if (loss && self->plan->pipeline)
         pipeline_check_end(c, self->plan->pipeline, loss);
-    if (loss && is_last(self, stage) && loss->requires_grad)
-        made->sent = (crossing){.count = 1, .tensors = {object_retain(loss)}};
-    double value = self->statistics && is_last(self, stage) ? hp_tensor_item(c, handle) : 0;
-    if (self->statistics && is_last(self, stage) && executor_is_reporter(self)) {
+    if (loss && is_last_stage(self, stage) && loss->requires_grad)
+        made->sent = (boundary_tensors){.count = 1, .tensors = {object_retain(loss)}};
+    double value = self->statistics && is_last_stage(self, stage) ? hp_tensor_item(c, handle) : 0;
+    if (self->statistics && is_last_stage(self, stage) && executor_is_reporter(self)) {
         self->statistics->losses[index] = value;
         *self->statistics->targets += (double)targets;
     }
@@ -61,42 +63,46 @@ static void run_forward(hp_ctx *c, const executor *self, flight *made, int stage
     c->mode.buffer_update_hook = NULL;
 }
 
-/* The targets of a backward are the stage's entries, and then what the stage has received. */
-typedef struct harvest {
+/* Receives a backward's gradients. Its targets are the stage's gradient entries, and then the
+ * inputs that the stage has received. */
+typedef struct gradient_sink {
     gradients *gradients;
     int64_t entry_count;
-    int places[HOOK_MAX_OPERANDS]; /* of the latter, among the inputs */
-    crossing input_grads;
-} harvest;
+    int input_indices[HOOK_MAX_OPERANDS]; /* where each of the latter is among the block's inputs */
+    boundary_tensors input_grads;
+} gradient_sink;
 
 static void receive_gradient(hp_ctx *c, void *user, int64_t target, tensor *grad) {
-    harvest *self = user;
+    gradient_sink *self = user;
     if (target < self->entry_count)
         gradients_take(c, self->gradients, target, grad);
     else
-        self->input_grads.tensors[self->places[target - self->entry_count]] = object_retain(grad);
+        self->input_grads.tensors[self->input_indices[target - self->entry_count]] =
+            object_retain(grad);
 }
 
-static tensor *find_room(hp_ctx *c, void *user, int64_t target) {
-    const harvest *self = user;
-    return target < self->entry_count ? gradients_find_room(c, self->gradients, target) : NULL;
+static tensor *find_grad_buffer(hp_ctx *c, void *user, int64_t target) {
+    const gradient_sink *self = user;
+    return target < self->entry_count ? gradients_find_buffer(c, self->gradients, target) : NULL;
 }
 
-static void make_seeds(hp_ctx *c, const executor *self, const flight *kept, int stage,
-                       crossing *seeds) {
-    if (!is_last(self, stage)) {
+/* The gradients with which a stage's backward begins: from the next stage, or 1 for the loss. */
+static void get_output_gradients(hp_ctx *c, const executor *self, const in_flight *kept, int stage,
+                                 boundary_tensors *seeds) {
+    if (!is_last_stage(self, stage)) {
         pipeline_receive_gradients(c, self->plan->pipeline, seeds);
     } else if (kept->sent.count > 0) {
         const tensor *loss = kept->sent.tensors[0];
-        *seeds = (crossing){.count = 1, .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
+        *seeds = (boundary_tensors){.count = 1,
+                                    .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
         if (seeds->tensors[0])
             tensor_fill(c, seeds->tensors[0], 1);
     }
 }
 
-/* Fills in the request's roots: those of the stage's results that have a gradient. */
-static void differentiate(hp_ctx *c, backward_request request, const crossing *results,
-                          const crossing *grads) {
+/* Runs backward from those of the stage's results that have a gradient. */
+static void differentiate(hp_ctx *c, backward_request request, const boundary_tensors *results,
+                          const boundary_tensors *grads) {
     tensor *roots[HOOK_MAX_OPERANDS];
     tensor *seeds[HOOK_MAX_OPERANDS];
     for (int i = 0; i < grads->count; i++) {
@@ -110,42 +116,42 @@ static void differentiate(hp_ctx *c, backward_request request, const crossing *r
         engine_run(c, &request);
 }
 
-static void run_backward(hp_ctx *c, const executor *self, const flight *kept, int stage) {
+static void run_backward(hp_ctx *c, const executor *self, const in_flight *kept, int stage) {
     span entries = self->gradients->of_stage[stage];
-    harvest found = {.gradients = self->gradients,
-                     .entry_count = entries.count,
-                     .input_grads.count = kept->received.count};
+    gradient_sink sink = {.gradients = self->gradients,
+                          .entry_count = entries.count,
+                          .input_grads.count = kept->received.count};
     tensor **targets = memory_array(c, (size_t)entries.count + HOOK_MAX_OPERANDS, sizeof(tensor *));
     if (!targets)
         return;
     backward_request request = {.targets = targets,
                                 .receive = receive_gradient,
-                                .find_grad_buffer = find_room,
-                                .user = &found,
+                                .find_grad_buffer = find_grad_buffer,
+                                .user = &sink,
                                 .reports_absent = true,
                                 .fills_retained = true};
     for (int64_t i = 0; i < entries.count; i++)
-        targets[request.target_count++] = self->gradients->entries[entries.first + i].held->value;
+        targets[request.target_count++] = self->gradients->entries[entries.first + i].param->value;
     for (int i = 0; i < kept->received.count; i++) {
         if (!kept->received.tensors[i])
             continue;
-        found.places[request.target_count - entries.count] = i;
+        sink.input_indices[request.target_count - entries.count] = i;
         targets[request.target_count++] = kept->received.tensors[i];
     }
-    crossing seeds = {0};
-    make_seeds(c, self, kept, stage, &seeds);
+    boundary_tensors seeds = {0};
+    get_output_gradients(c, self, kept, stage, &seeds);
     c->mode.buffer_update_hook =
         self->buffers ? buffer_sync_open(self->buffers, BUFFER_SYNC_SEALED) : NULL;
     differentiate(c, request, &kept->sent, &seeds);
     if (stage > 0)
-        pipeline_send_gradients(c, self->plan->pipeline, &found.input_grads);
-    crossing_release(c, &seeds);
-    crossing_release(c, &found.input_grads);
+        pipeline_send_gradients(c, self->plan->pipeline, &sink.input_grads);
+    boundary_tensors_release(c, &seeds);
+    boundary_tensors_release(c, &sink.input_grads);
     memory_free(c, targets);
 }
 
-static flight *add_flight(hp_ctx *c, flight_queue *queue, int64_t round) {
-    flight *added = memory_array(c, 1, sizeof *added);
+static in_flight *push_in_flight(hp_ctx *c, in_flight_queue *queue, int64_t round) {
+    in_flight *added = memory_array(c, 1, sizeof *added);
     if (!added)
         return NULL;
     added->round = round;
@@ -154,32 +160,32 @@ static flight *add_flight(hp_ctx *c, flight_queue *queue, int64_t round) {
     return added;
 }
 
-static void drop_first_flight(hp_ctx *c, flight_queue *queue) {
-    flight *done = queue->first;
+static void pop_in_flight(hp_ctx *c, in_flight_queue *queue) {
+    in_flight *done = queue->first;
     queue->first = done->next;
-    crossing_release(c, &done->received);
-    crossing_release(c, &done->sent);
+    boundary_tensors_release(c, &done->received);
+    boundary_tensors_release(c, &done->sent);
     memory_free(c, done);
 }
 
-static void compute(hp_ctx *c, executor *self, action next, int64_t index) {
-    flight_queue *queue = &self->awaiting_backward[next.stage];
-    flight *current = next.is_backward ? queue->first : add_flight(c, queue, next.round);
+static void compute(hp_ctx *c, executor *self, pipeline_action next, int64_t index) {
+    in_flight_queue *queue = &self->awaiting_backward[next.stage];
+    in_flight *current = next.is_backward ? queue->first : push_in_flight(c, queue, next.round);
     if (!current)
         return;
     if (self->plan->pipeline)
-        self->plan->pipeline->flight = current;
+        self->plan->pipeline->micro_batch = current;
     if (next.is_backward)
         run_backward(c, self, current, next.stage);
     else
         run_forward(c, self, current, next.stage, index);
     if (next.is_backward || !self->gradients)
-        drop_first_flight(c, queue);
+        pop_in_flight(c, queue);
 }
 
-void executor_act(hp_ctx *c, executor *self, action next) {
+void executor_run_action(hp_ctx *c, executor *self, pipeline_action next) {
     ctx_mode outer = c->mode;
-    int64_t index = deal_own(&self->assigned, next.round);
+    int64_t index = assignment_own_micro_batch(&self->assigned, next.round);
     if (next.is_backward)
         gradients_begin_round(self->gradients, next.stage, next.round);
     pass_begin(c, self->plan, next.stage, next.is_backward);
@@ -194,24 +200,25 @@ void executor_act(hp_ctx *c, executor *self, action next) {
 void executor_clear(hp_ctx *c, executor *self) {
     for (int stage = 0; stage < LAYOUT_MAX_STAGES; stage++)
         while (self->awaiting_backward[stage].first)
-            drop_first_flight(c, &self->awaiting_backward[stage]);
+            pop_in_flight(c, &self->awaiting_backward[stage]);
 }
 
 bool executor_make_schedule(hp_ctx *c, const executor *self, pipeline_schedule *out) {
-    pipeline_schedule_spec form = parallel_schedule_spec(self->plan);
-    form.rounds = self->assigned.rounds;
-    form.has_backward = self->gradients != NULL;
-    return pipeline_schedule_make(c, out, &form);
+    pipeline_schedule_spec wanted = parallel_schedule_spec(self->plan);
+    wanted.rounds = self->assigned.rounds;
+    wanted.has_backward = self->gradients != NULL;
+    return pipeline_schedule_make(c, out, &wanted);
 }
 
 void executor_run(hp_ctx *c, executor *self, const pipeline_schedule *order) {
-    const action *list = pipeline_schedule_actions(order, parallel_own_place(self->plan));
+    const pipeline_action *list =
+        pipeline_schedule_actions(order, parallel_pipeline_rank(self->plan));
     pipeline *stages = self->plan->pipeline;
     for (int64_t i = 0; i < order->count && job_check(c); i++) {
-        executor_act(c, self, list[i]);
+        executor_run_action(c, self, list[i]);
         /* Without a backward to wait for, the first stage would run ahead with no bound. */
         if (stages && !self->gradients)
-            handoff_await(c, &stages->mail, list[i].round - stages->workers);
+            p2p_wait(c, &stages->sends, list[i].round - stages->workers);
     }
     executor_clear(c, self);
 }

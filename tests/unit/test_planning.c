@@ -104,7 +104,7 @@ TEST(a_range_of_two_subtrees_needs_two_gradient_buffers) {
     ck_assert(idle.activations == 0 && idle.gradient_buffers == 1);
 }
 
-/* The dearer, the larger: one block in full costs more than all selectively. */
+/* Ranks the choices by time: one block recomputed in full costs more than all selectively. */
 static int64_t cost_of(int64_t full, int64_t selective) {
     return full * (LAYERS + 1) + selective;
 }
@@ -157,7 +157,7 @@ static hp_tensor loss_with_state(hp_ctx *context, void *payload, int64_t step, i
     return hp_mul(context, cache, summed_loss(context, payload, step, index, targets));
 }
 
-TEST(a_rehearsal_changes_no_buffer_and_leaves_a_cached_constant_real) {
+TEST(a_dry_run_changes_no_buffer_and_leaves_a_cached_constant_real) {
     hp_training_plan plan = plan_on_meta();
     plan.loss = loss_with_state;
     hp_module_add_buffer(c, model, "seen", HP_INTS(1), NULL);

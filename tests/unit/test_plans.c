@@ -1,27 +1,27 @@
-/* What can be known of a parallel plan without workers: its schedule, its cuts, its costs, and
- * whether it can work. */
+/* What can be known of a parallel plan without workers: its schedule, its stage partition, its
+ * costs, and whether it can work. */
 #include "models/gpt2.h"
 #include "parallel/pipeline/partition.h"
 #include "parallel/pipeline/schedule.h"
 #include "support/blocks.h"
 
-static phrase spell(const pipeline_schedule *lists, int worker) {
+static phrase spell(const pipeline_schedule *schedule, int worker) {
     phrase text = {""};
-    for (int64_t i = 0; i < lists->count; i++) {
-        action a = pipeline_schedule_actions(lists, worker)[i];
+    for (int64_t i = 0; i < schedule->count; i++) {
+        pipeline_action a = pipeline_schedule_actions(schedule, worker)[i];
         text_append(text.text, sizeof text.text, "%s%c%d", i > 0 ? " " : "",
                     (a.is_backward ? 'a' : 'A') + a.stage, a.round);
     }
     return text;
 }
 
-static void expect_list(pipeline_schedule_spec form, int worker, const char *expected) {
-    pipeline_schedule lists;
-    form.has_backward = true;
-    pipeline_schedule_make(c, &lists, &form);
-    phrase found = spell(&lists, worker);
+static void expect_list(pipeline_schedule_spec wanted, int worker, const char *expected) {
+    pipeline_schedule schedule;
+    wanted.has_backward = true;
+    pipeline_schedule_make(c, &schedule, &wanted);
+    phrase found = spell(&schedule, worker);
     ck_assert_str_eq(found.text, expected);
-    pipeline_schedule_destroy(c, &lists);
+    pipeline_schedule_destroy(c, &schedule);
 }
 
 /* A letter is a stage, and a small one its backward. */
@@ -47,39 +47,39 @@ TEST(the_schedules_are_those_of_their_papers) {
 TEST(no_schedule_deadlocks_for_any_count_of_micro_batches) {
     for (int workers = 1; workers <= 8; workers++) {
         for (int variant = 0; variant < 5 * 2; variant++) {
-            int laps = variant / 2 < 2 ? 1 : variant / 2;
-            pipeline_schedule_spec form = {.schedule =
-                                               laps > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2,
-                                           .workers = workers,
-                                           .stages = laps * workers,
-                                           .has_backward = variant % 2};
-            for (form.rounds = 0; form.rounds < 20; form.rounds++) {
-                pipeline_schedule lists;
-                ck_assert_msg(pipeline_schedule_make(c, &lists, &form), "%s", hp_error(c));
-                pipeline_schedule_destroy(c, &lists);
+            int chunks = variant / 2 < 2 ? 1 : variant / 2;
+            pipeline_schedule_spec wanted = {.schedule =
+                                                 chunks > 1 ? HP_PIPELINE_INTERLEAVED : variant / 2,
+                                             .workers = workers,
+                                             .stages = chunks * workers,
+                                             .has_backward = variant % 2};
+            for (wanted.rounds = 0; wanted.rounds < 20; wanted.rounds++) {
+                pipeline_schedule schedule;
+                ck_assert_msg(pipeline_schedule_make(c, &schedule, &wanted), "%s", hp_error(c));
+                pipeline_schedule_destroy(c, &schedule);
             }
         }
     }
 }
 
 TEST(a_schedule_that_would_deadlock_is_refused) {
-    action waits_for_a_backward[] = {{.round = 0, .stage = 0},
-                                     {.round = 0, .stage = 0, .is_backward = true},
-                                     {.round = 1, .stage = 0},
-                                     {.round = 1, .stage = 0, .is_backward = true},
-                                     {.round = 0, .stage = 1},
-                                     {.round = 1, .stage = 1},
-                                     {.round = 0, .stage = 1, .is_backward = true},
-                                     {.round = 1, .stage = 1, .is_backward = true}};
+    pipeline_action waits_for_a_backward[] = {{.round = 0, .stage = 0},
+                                              {.round = 0, .stage = 0, .is_backward = true},
+                                              {.round = 1, .stage = 0},
+                                              {.round = 1, .stage = 0, .is_backward = true},
+                                              {.round = 0, .stage = 1},
+                                              {.round = 1, .stage = 1},
+                                              {.round = 0, .stage = 1, .is_backward = true},
+                                              {.round = 1, .stage = 1, .is_backward = true}};
     pipeline_schedule_check(
         c, &(pipeline_schedule){
                .workers = 2, .stages = 2, .count = 4, .actions = waits_for_a_backward});
     EXPECT_ERROR(HP_ERROR_STATE, "stage 0 could never run the backward of its micro-batch 0");
 
-    action receives_out_of_order[] = {{.round = 0, .stage = 0}, {.round = 1, .stage = 0},
-                                      {.round = 0, .stage = 2}, {.round = 1, .stage = 2},
-                                      {.round = 0, .stage = 1}, {.round = 0, .stage = 3},
-                                      {.round = 1, .stage = 1}, {.round = 1, .stage = 3}};
+    pipeline_action receives_out_of_order[] = {{.round = 0, .stage = 0}, {.round = 1, .stage = 0},
+                                               {.round = 0, .stage = 2}, {.round = 1, .stage = 2},
+                                               {.round = 0, .stage = 1}, {.round = 0, .stage = 3},
+                                               {.round = 1, .stage = 1}, {.round = 1, .stage = 3}};
     pipeline_schedule_check(
         c, &(pipeline_schedule){
                .workers = 2, .stages = 4, .count = 4, .actions = receives_out_of_order});
@@ -98,7 +98,7 @@ static double best_by_trying_all(const double *costs, int64_t count, int stages)
     return best;
 }
 
-TEST(no_other_cut_has_a_cheaper_dearest_stage) {
+TEST(no_other_partition_has_a_cheaper_costliest_stage) {
     for (int trial = 0; trial < 500; trial++) {
         double costs[10];
         int64_t firsts[11];
@@ -106,15 +106,15 @@ TEST(no_other_cut_has_a_cheaper_dearest_stage) {
         int stages = 1 + (int)draw_below(count);
         for (int64_t i = 0; i < count; i++)
             costs[i] = (double)draw_below(trial % 2 ? 4 : 1000);
-        survey_balance(costs, count, stages, firsts);
+        partition_balance(costs, count, stages, firsts);
         firsts[stages] = count;
-        double dearest = 0;
+        double costliest = 0;
         for (int stage = 0; stage < stages; stage++) {
             ck_assert_int_lt(firsts[stage], firsts[stage + 1]);
-            dearest = fmax(dearest, sum_of(costs, firsts[stage], firsts[stage + 1]));
+            costliest = fmax(costliest, sum_of(costs, firsts[stage], firsts[stage + 1]));
         }
         ck_assert_int_eq(firsts[0], 0);
-        ck_assert_double_eq(dearest, best_by_trying_all(costs, count, stages));
+        ck_assert_double_eq(costliest, best_by_trying_all(costs, count, stages));
     }
 }
 

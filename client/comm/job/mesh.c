@@ -1,4 +1,4 @@
-/* Gets meshes from hpd, and finds places and groups on them. */
+/* Gets device meshes from hpd, and finds coordinates, ranks and process groups on them. */
 #include "comm/job/mesh.h"
 
 #include <inttypes.h>
@@ -27,7 +27,7 @@ hp_mesh *mesh_add(hp_ctx *c, hp_mesh *whole, phrase name) {
     return self;
 }
 
-/* One that comes without ranks has them in order. */
+/* Makes a whole mesh from the protocol's. One that comes without ranks has them in order. */
 static hp_mesh *adopt(hp_ctx *c, const Hpd__Mesh *given, int64_t workers, int64_t own_rank) {
     failure why = {"hpd gave it the wrong number of ranks"};
     if (!mesh_check(given, (uint32_t)workers, &why) ||
@@ -66,7 +66,7 @@ static bool has_axes(const hp_mesh *self, const Hpd__Mesh *asked) {
     return is_same;
 }
 
-static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
+static hp_mesh *find_or_request(hp_ctx *c, Hpd__Mesh *asked) {
     for (hp_mesh *known = c->comm->meshes; known; known = known->next)
         if (known->whole == known && !known->is_imagined &&
             strcmp(known->name.text, asked->name) == 0)
@@ -83,7 +83,7 @@ static hp_mesh *ask_for(hp_ctx *c, Hpd__Mesh *asked) {
     return self;
 }
 
-static bool describe(hp_ctx *c, mesh_description *out, const char *name, const char *axes) {
+static bool parse_request(hp_ctx *c, mesh_description *out, const char *name, const char *axes) {
     const job *joined = job_of(c);
     failure why;
     return joined && ((mesh_parse(out, name ? name : MESH_USUAL_NAME, axes, &why) &&
@@ -93,7 +93,7 @@ static bool describe(hp_ctx *c, mesh_description *out, const char *name, const c
 
 hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes) {
     mesh_description asked;
-    return describe(c, &asked, name, axes) ? ask_for(c, &asked.mesh) : NULL;
+    return parse_request(c, &asked, name, axes) ? find_or_request(c, &asked.mesh) : NULL;
 }
 
 hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, const int64_t *given,
@@ -101,7 +101,7 @@ hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, con
     mesh_description asked;
     uint32_t ranks[WIRE_MAX_WORLD_SIZE];
     bool is_listed[WIRE_MAX_WORLD_SIZE] = {0};
-    if (!ctx_require(c, axes, "the list of axes") || !describe(c, &asked, name, axes))
+    if (!ctx_require(c, axes, "the list of axes") || !parse_request(c, &asked, name, axes))
         return NULL;
     bool is_sound = given && count == c->comm->job->world_size;
     for (int64_t place = 0; is_sound && place < count; place++) {
@@ -114,7 +114,7 @@ hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes, con
         return NULL;
     asked.mesh.ranks = ranks;
     asked.mesh.n_ranks = (size_t)count;
-    hp_mesh *self = ask_for(c, &asked.mesh);
+    hp_mesh *self = find_or_request(c, &asked.mesh);
     bool is_same = self && memcmp(self->ranks, ranks, (size_t)count * sizeof *ranks) == 0;
     return is_same || REJECT(c, "the job's mesh %s has its ranks in other places", asked.mesh.name)
                ? self
@@ -199,7 +199,8 @@ uint32_t mesh_rank_at(const hp_mesh *self, const int32_t *coordinates) {
     return whole->ranks[position];
 }
 
-/* Two views of a mesh may order the same ranks differently, so the name tells the order. */
+/* Two sub-meshes may order the same ranks differently, so a group's name tells the order of its
+ * axes. */
 static phrase name_group(const hp_mesh *self, axis_set over) {
     phrase name = phrase_format("%.64s", self->whole->name.text);
     for (int axis = 0; axis < self->axis_count; axis++)
@@ -208,7 +209,7 @@ static phrase name_group(const hp_mesh *self, axis_set over) {
     return name;
 }
 
-static hp_group *ask_for_group(hp_ctx *c, const hp_mesh *self, axis_set over, const char *name) {
+static hp_group *request_group(hp_ctx *c, const hp_mesh *self, axis_set over, const char *name) {
     int64_t ranks[WIRE_MAX_WORLD_SIZE];
     int32_t count = mesh_count(self, over);
     for (int32_t member = 0; member < count; member++) {
@@ -227,18 +228,81 @@ hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over) {
         ctx_set_error(c, HP_ERROR_STATE,
                       "an imagined mesh has no workers to talk to; keep its tensors on meta");
     if ((!self->groups[over] || self->groups[over]->is_outdated) && ctx_ok(c))
-        self->groups[over] = ask_for_group(c, self, over, name_group(self, over).text);
+        self->groups[over] = request_group(c, self, over, name_group(self, over).text);
     return ctx_ok(c) ? self->groups[over] : NULL;
 }
 
 hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose) {
     if (!over || self->whole->is_imagined)
         return NULL;
-    return ask_for_group(c, self, over,
+    return request_group(c, self, over,
                          phrase_format("%.160s %s", name_group(self, over).text, purpose).text);
 }
 
-/* Empty after an error. */
+mesh_location mesh_own_location(const hp_mesh *self) {
+    mesh_location own;
+    memcpy(own.sizes, self->whole->sizes, sizeof own.sizes);
+    memcpy(own.coordinates, self->whole->coordinates, sizeof own.coordinates);
+    return own;
+}
+
+mesh_location mesh_project(const hp_mesh *self, const mesh_location *on_whole) {
+    mesh_location seen = {0};
+    for (int axis = 0; axis < self->axis_count; axis++) {
+        seen.sizes[axis] = 1;
+        for (int part = 0; part < self->axes[axis].part_count; part++) {
+            int8_t source = self->axes[axis].parts[part];
+            seen.sizes[axis] *= on_whole->sizes[source];
+            seen.coordinates[axis] =
+                seen.coordinates[axis] * on_whole->sizes[source] + on_whole->coordinates[source];
+        }
+    }
+    return seen;
+}
+
+int32_t mesh_location_count(const mesh_location *self, axis_set over) {
+    int32_t count = 1;
+    for (int axis = 0; axis < MESH_MAX_AXES; axis++)
+        if (over >> axis & 1)
+            count *= self->sizes[axis];
+    return count;
+}
+
+int32_t mesh_location_member(const mesh_location *self, axis_set over) {
+    int32_t member = 0;
+    for (int axis = 0; axis < MESH_MAX_AXES; axis++)
+        if (over >> axis & 1)
+            member = member * self->sizes[axis] + self->coordinates[axis];
+    return member;
+}
+
+void mesh_move_to(hp_mesh *self, mesh_location own) {
+    memcpy(self->sizes, own.sizes, sizeof self->sizes);
+    memcpy(self->coordinates, own.coordinates, sizeof self->coordinates);
+    memset(self->groups, 0, sizeof self->groups);
+}
+
+mesh_location mesh_location_on(const Hpd__Mesh *fitted, uint32_t rank) {
+    size_t position = 0;
+    while (position + 1 < fitted->n_ranks && fitted->ranks[position] != rank)
+        position++;
+    mesh_location found = {0};
+    for (size_t axis = 0; axis < fitted->n_axes; axis++) {
+        found.sizes[axis] = (int32_t)fitted->axes[axis]->size;
+        found.coordinates[axis] = (int32_t)mesh_coordinate(fitted, position, axis);
+    }
+    return found;
+}
+
+void mesh_describe_full(const hp_mesh *self, mesh_description *out) {
+    const hp_mesh *whole = self->whole;
+    mesh_parse(out, whole->name.text, NULL, &(failure){""});
+    for (int axis = 0; axis < whole->axis_count; axis++)
+        mesh_description_add(out, whole->names[axis], strlen(whole->names[axis]),
+                             (uint32_t)whole->full_sizes[axis]);
+}
+
+/* The axis of that name, or for NULL all axes. The set is empty after an error. */
 static axis_set read_axis(hp_ctx *c, const hp_mesh *mesh, const char *name) {
     if (!ctx_require(c, mesh, "the mesh"))
         return 0;

@@ -1,4 +1,5 @@
-/* The inside of a mesh. */
+/* A device mesh: the job's workers as a grid with named axes, like PyTorch's DeviceMesh. A whole
+ * mesh comes from hpd and spans all the workers, and a sub-mesh is selected from one. */
 #pragma once
 
 #include "comm/context.h"
@@ -7,101 +8,95 @@
 #include "hp/mesh.h"
 #include "runtime/context.h"
 
-/* Bit a stands for axis a. */
+/* A set of a mesh's axes, with bit a for axis a. */
 typedef uint32_t axis_set;
 
 typedef struct mesh_axis {
     char name[AXIS_NAME_SIZE];
-    uint8_t part_count; /* the axes of the whole mesh that are flattened into it */
+    /* The axes of the whole mesh that are flattened into this one. */
+    uint8_t part_count;
     int8_t parts[MESH_MAX_AXES];
 } mesh_axis;
 
 struct hp_mesh {
     object base;
-    hp_mesh *whole; /* that hpd gave; itself, unless it was selected */
-    hp_mesh *next;  /* counted: the context's next */
+    hp_mesh *whole; /* the mesh that this one is selected from, or itself */
+    hp_mesh *next;  /* the context's next mesh; holds a reference */
     phrase name;
     int axis_count;
     mesh_axis axes[MESH_MAX_AXES];
     const char *names[MESH_MAX_AXES];
     int32_t sizes[MESH_MAX_AXES];
     int32_t coordinates[MESH_MAX_AXES]; /* this worker's */
-    uint32_t moved_in[MESH_MAX_AXES];   /* the context's refit that last changed either, or 0 */
-    uint32_t *ranks;                    /* of a whole mesh, in row-major order */
-    int32_t full_sizes[MESH_MAX_AXES];  /* likewise, with all the job's workers */
-    uint64_t version;                   /* likewise; as in the protocol */
-    hp_group *groups[1 << MESH_MAX_AXES];
-    struct hp_layout *layouts; /* counted; kept here for the layer above */
-    bool is_registered;
-    bool is_imagined; /* of a whole mesh: it has no workers */
+    /* For each axis, the context's reconfiguration that last changed its size or this worker's
+     * coordinate; or 0. */
+    uint32_t moved_in[MESH_MAX_AXES];
+    hp_group *groups[1 << MESH_MAX_AXES]; /* by axis_set, once they have been asked for */
+    struct hp_layout
+        *layouts;       /* the tensor layer's list of layouts on this mesh; holds a reference */
+    bool is_registered; /* hpd knows of it */
+
+    /* Only in a whole mesh: */
+    uint32_t *ranks;                   /* in row-major order */
+    int32_t full_sizes[MESH_MAX_AXES]; /* the sizes when all the job's workers are active */
+    uint64_t version;                  /* the protocol's Mesh.version */
+    bool is_imagined;                  /* it has no workers, and serves for planning */
 };
 
 static inline axis_set mesh_all_axes(const hp_mesh *self) {
     return (1U << self->axis_count) - 1;
 }
 
-/* A mesh without axes that the context keeps, or NULL after an error. */
+/* Adds a mesh without axes to the context: a sub-mesh of `whole`, or with NULL a whole mesh. NULL
+ * after an error. */
 hp_mesh *mesh_add(hp_ctx *c, hp_mesh *whole, phrase name);
 
-/* The number of the axis whose name is the first `length` bytes; -1 after an error. */
+/* The number of the axis that the first `length` bytes of `name` name; -1 after an error. */
 int mesh_find_axis(hp_ctx *c, const hp_mesh *self, const char *name, size_t length);
 
-/* The places that some axes span. */
+/* The size of a group along some axes. */
 int32_t mesh_count(const hp_mesh *self, axis_set over);
 
-/* The coordinates of member number `member` of the group along those axes. */
+/* Writes the coordinates of member number `member` of this worker's group along some axes. */
 void mesh_place_of(const hp_mesh *self, axis_set over, int32_t member, int32_t *coordinates);
 
-/* This worker's number in that group. */
+/* This worker's number in its group along some axes. */
 int32_t mesh_own_member(const hp_mesh *self, axis_set over);
 
 uint32_t mesh_rank_at(const hp_mesh *self, const int32_t *coordinates);
 
-/* NULL after an error. */
+/* The process group of this worker along some axes. NULL after an error. */
 hp_group *mesh_group(hp_ctx *c, hp_mesh *self, axis_set over);
 
-/* A group of the same workers for one purpose, whose calls wait for no others. NULL also for no
- * axes, and on an imagined mesh. */
+/* A group of the same workers as mesh_group's, for one purpose, whose calls wait for no others.
+ * NULL after an error, for no axes, and on an imagined mesh. */
 hp_group *mesh_peers(hp_ctx *c, const hp_mesh *self, axis_set over, const char *purpose);
 
-/* As in "dp, tp". */
+/* The names of some axes, as in "dp, tp". */
 phrase mesh_describe_axes(const hp_mesh *self, axis_set over);
 
-/* Gives hpd a selected mesh as one of all the workers, whose first axes are those left out. Returns
- * the count of those. */
-int mesh_register(hp_ctx *c, hp_mesh *self);
+/* Writes the whole mesh as it is with all the job's workers, without its ranks. */
+void mesh_describe_full(const hp_mesh *self, mesh_description *out);
 
-/* ---- After a change of the job's crew ---- */
-
-/* A place on a whole mesh, as that was in some generation. */
+/* A worker's coordinates on a mesh, with the sizes that the mesh had in that generation. It stays
+ * meaningful after the mesh has been reconfigured. */
 typedef struct mesh_location {
     int32_t sizes[MESH_MAX_AXES];
     int32_t coordinates[MESH_MAX_AXES];
 } mesh_location;
 
-/* This worker's; and the same place along the axes of a mesh that is selected from the whole. */
+/* This worker's location on the whole mesh of which `self` is a part. */
 mesh_location mesh_own_location(const hp_mesh *self);
+
+/* The location of a rank on a mesh from hpd, which must have that rank. */
+mesh_location mesh_location_on(const Hpd__Mesh *fitted, uint32_t rank);
+
+/* Turns a location on the whole mesh into one along the axes of `self`. */
 mesh_location mesh_project(const hp_mesh *self, const mesh_location *on_whole);
 
-/* As mesh_count and mesh_own_member. */
+/* The size of the location's group along some axes, and the location's number in that group. */
 int32_t mesh_location_count(const mesh_location *self, axis_set over);
 int32_t mesh_location_member(const mesh_location *self, axis_set over);
 
-/* Sets the sizes and coordinates of a selected mesh. */
-void mesh_follow_whole(hp_mesh *self);
-
-/* Of a rank that the mesh has. */
-mesh_location mesh_location_on(const Hpd__Mesh *fitted, uint32_t rank);
-
-/* The whole mesh with all the job's workers, and without ranks. */
-void mesh_describe_full(const hp_mesh *self, mesh_description *out);
-
-/* Gives a whole mesh, and all that are selected from it, other sizes and ranks. Layouts stay what
- * they are, so a DTensor that is cut along an axis that has changed must get its new part. */
-bool mesh_reconfigure(hp_ctx *c, hp_mesh *whole, const Hpd__Mesh *fitted);
-
-/* Tells hpd of those selected meshes again. */
-bool mesh_register_reconfigured(hp_ctx *c, const hp_mesh *whole);
-
-/* The whole crew along dp. NULL after an error. */
-hp_mesh *mesh_of_active_set(hp_ctx *c);
+/* Gives the mesh the sizes and this worker's coordinates of `own`, and forgets its groups. */
+void mesh_move_to(hp_mesh *self, mesh_location own);

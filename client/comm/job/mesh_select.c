@@ -1,18 +1,20 @@
-/* Sub-meshes and flattened axes. */
+/* Selects sub-meshes and flattens axes, as slicing a DeviceMesh does in PyTorch, and tells hpd of
+ * them. */
+#include "comm/job/mesh_select.h"
+
 #include <string.h>
 
 #include "comm/job/job.h"
-#include "comm/job/mesh.h"
 
-typedef struct selection {
+typedef struct axis_selection {
     const hp_mesh *from;
-    const char *next; /* in the text */
+    const char *next; /* the rest of the text */
     axis_set used;
     int count;
     mesh_axis axes[MESH_MAX_AXES];
-} selection;
+} axis_selection;
 
-static bool take_part(hp_ctx *c, selection *s, mesh_axis *into) {
+static bool take_part(hp_ctx *c, axis_selection *s, mesh_axis *into) {
     size_t length = mesh_name_length(s->next);
     int axis = mesh_find_axis(c, s->from, s->next, length);
     if (axis < 0 || ((s->used >> axis & 1) &&
@@ -25,8 +27,8 @@ static bool take_part(hp_ctx *c, selection *s, mesh_axis *into) {
     return true;
 }
 
-/* Takes "tp" or "data=dp*shard". */
-static bool take_axis(hp_ctx *c, selection *s) {
+/* Parses one axis of the selection, as in "tp" or "data=dp*shard". */
+static bool take_axis(hp_ctx *c, axis_selection *s) {
     mesh_axis added = {0};
     size_t length = mesh_name_length(s->next);
     if (length == 0 || length >= AXIS_NAME_SIZE)
@@ -45,7 +47,7 @@ static bool take_axis(hp_ctx *c, selection *s) {
     return ctx_ok(c);
 }
 
-static phrase describe(const selection *s) {
+static phrase describe(const axis_selection *s) {
     const hp_mesh *whole = s->from->whole;
     phrase name = phrase_format("%.64s[", whole->name.text);
     for (const mesh_axis *axis = s->axes; axis < s->axes + s->count; axis++) {
@@ -60,7 +62,7 @@ static phrase describe(const selection *s) {
     return name;
 }
 
-static hp_mesh *find_or_add(hp_ctx *c, const selection *s) {
+static hp_mesh *find_or_add(hp_ctx *c, const axis_selection *s) {
     hp_mesh *whole = s->from->whole;
     for (hp_mesh *known = c->comm->meshes; known; known = known->next)
         if (known->whole == whole && known->axis_count == s->count &&
@@ -71,14 +73,15 @@ static hp_mesh *find_or_add(hp_ctx *c, const selection *s) {
         return NULL;
     self->axis_count = s->count;
     memcpy(self->axes, s->axes, (size_t)s->count * sizeof *s->axes);
-    mesh_follow_whole(self);
+    mesh_location on_whole = mesh_own_location(self);
+    mesh_move_to(self, mesh_project(self, &on_whole));
     return self;
 }
 
 hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes) {
     if (!ctx_require(c, mesh, "the mesh") || !ctx_require(c, axes, "the list of axes"))
         return NULL;
-    selection s = {.from = mesh, .next = axes};
+    axis_selection s = {.from = mesh, .next = axes};
     while (take_axis(c, &s) && *s.next == ',')
         s.next += 1 + strspn(s.next + 1, " ");
     if (*s.next)
@@ -88,8 +91,8 @@ hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes) {
     return ctx_ok(c) ? find_or_add(c, &s) : NULL;
 }
 
-/* The mesh with the axes that it leaves out put before its own. */
-static void complete(const hp_mesh *self, hp_mesh *all) {
+/* Writes to `all` the axes that a sub-mesh leaves out, and then its own. */
+static void add_other_axes(const hp_mesh *self, hp_mesh *all) {
     const hp_mesh *whole = self->whole;
     axis_set used = 0;
     for (int axis = 0; axis < self->axis_count; axis++)
@@ -109,7 +112,7 @@ static void complete(const hp_mesh *self, hp_mesh *all) {
 
 int mesh_register(hp_ctx *c, hp_mesh *self) {
     hp_mesh all;
-    complete(self, &all);
+    add_other_axes(self, &all);
     if (self->is_registered)
         return all.axis_count - self->axis_count;
     uint32_t ranks[WIRE_MAX_WORLD_SIZE];

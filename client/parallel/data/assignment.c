@@ -1,33 +1,34 @@
-/* Deals micro-batches so that their gradients can be summed in the fixed tree. */
+/* Assigns micro-batches to workers in contiguous ranges, so that their gradients can be summed in
+ * the step's fixed tree. */
 #include "parallel/data/assignment.h"
 
-#include "parallel/zero/zero.h"
-
 assignment assignment_of(const parallel_plan *plan, int64_t micro_batches) {
-    axis_set team = shards_take_gradients(plan) ? plan->sharding_axes : 0;
+    axis_set group_axes = parallel_shards_gradients(plan) ? plan->sharding_axes : 0;
     assignment self = {.micro_batches = micro_batches,
-                       .teams = plan->data_axes & ~team,
-                       .team_size = mesh_count(plan->mesh, team),
-                       .turn = mesh_own_member(plan->mesh, team)};
-    int32_t teams = mesh_count(plan->mesh, self.teams);
-    self.share = tree_share(micro_batches, teams, mesh_own_member(plan->mesh, self.teams));
-    bool gathers_with_other_teams = plan->sharding_axes & self.teams;
-    self.rounds = gathers_with_other_teams ? divide_up(micro_batches, teams)
-                                           : divide_up(self.share.count, self.team_size);
+                       .all_reduce_axes = plan->data_axes & ~group_axes,
+                       .group_size = mesh_count(plan->mesh, group_axes),
+                       .group_rank = mesh_own_member(plan->mesh, group_axes)};
+    int32_t groups = mesh_count(plan->mesh, self.all_reduce_axes);
+    self.range =
+        tree_share(micro_batches, groups, mesh_own_member(plan->mesh, self.all_reduce_axes));
+    /* Under ZeRO 1 several groups all-gather together, and so need the same number of rounds. */
+    bool all_gathers_with_other_groups = plan->sharding_axes & self.all_reduce_axes;
+    self.rounds = all_gathers_with_other_groups ? divide_up(micro_batches, groups)
+                                                : divide_up(self.range.count, self.group_size);
     return self;
 }
 
-span deal_round(const assignment *self, int64_t round) {
-    int64_t done = min_i64(round * self->team_size, self->share.count);
-    return (span){.first = self->share.first + done,
-                  .count = min_i64(self->team_size, self->share.count - done)};
+span assignment_round(const assignment *self, int64_t round) {
+    int64_t done = min_i64(round * self->group_size, self->range.count);
+    return (span){.first = self->range.first + done,
+                  .count = min_i64(self->group_size, self->range.count - done)};
 }
 
-int64_t deal_own(const assignment *self, int64_t round) {
-    span all = deal_round(self, round);
-    return self->turn < all.count ? all.first + self->turn : -1;
+int64_t assignment_own_micro_batch(const assignment *self, int64_t round) {
+    span all = assignment_round(self, round);
+    return self->group_rank < all.count ? all.first + self->group_rank : -1;
 }
 
-int64_t deal_count_own(const assignment *self) {
-    return tree_share(self->share.count, self->team_size, self->turn).count;
+int64_t assignment_own_count(const assignment *self) {
+    return tree_share(self->range.count, self->group_size, self->group_rank).count;
 }

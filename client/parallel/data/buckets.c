@@ -1,11 +1,13 @@
-/* Keeps a stack of partial sums for every bucket. */
+/* Accumulates gradients in buckets, each with a stack of partial sums, and all-reduces the full
+ * ones (DDP). */
 #include "parallel/data/buckets.h"
 
 #include "comm/job/group.h"
 #include "common/reduce/reduce.h"
 #include "parallel/data/shared_tensor.h"
 
-/* Large enough to hide a reduction's round trips, small enough that the last is soon done. */
+/* Large enough to hide an all-reduce's round trips, small enough that the last bucket is soon
+ * done. */
 static const int64_t BUCKET_BYTES = 4 * MIB;
 enum { ALIGNED_ELEMENTS = 16 };
 
@@ -13,28 +15,29 @@ typedef struct bucket {
     collective call;
     phrase label;
     spec spec;
-    tensor *levels[TREE_MAX_SUBTREES]; /* the stack; the total comes back to the bottom one */
-    void *sums[TREE_MAX_SUBTREES];     /* their data */
+    tensor *levels[TREE_MAX_SUBTREES]; /* the stack of partial sums; the total lands in level 0 */
+    void *sums[TREE_MAX_SUBTREES];     /* the levels' data */
     int64_t entry_count;
     int64_t missing; /* entries whose last term is still to come */
 } bucket;
 
-typedef struct slot {
+/* Where one entry lies in its bucket, and which subtrees its levels hold. */
+typedef struct bucket_slot {
     bucket *home;
-    int64_t offset;
-    tensor *total;
+    int64_t offset; /* in elements */
+    tensor *total;  /* a view of the bucket's level 0 */
     tree_stack stack;
-} slot;
+} bucket_slot;
 
 struct buckets {
     object base;
     assignment assigned;
-    hp_group *teams;
-    slot *slots;
+    hp_group *group;
+    bucket_slot *slots;
     int64_t slot_count;
     bucket *buckets;
     int64_t bucket_count;
-    int64_t buckets_sent;
+    int64_t buckets_started;
 };
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -48,13 +51,14 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->buckets);
 }
 
-/* A sum that sinks at once is added from where it is, so it needs no level of its own. */
+/* A sum that joins the one below it at once is added from where it lies, and needs no level. */
 int buckets_count_levels(const assignment *assigned) {
     tree_stack stack = {.terms = assigned->micro_batches};
     int levels = 1;
     for (int64_t round = 0; round < assigned->rounds; round++) {
         span subtrees[TREE_MAX_SUBTREES];
-        int count = tree_split(deal_round(assigned, round), assigned->micro_batches, subtrees);
+        int count =
+            tree_split(assignment_round(assigned, round), assigned->micro_batches, subtrees);
         for (int i = 0; i < count; i++) {
             tree_push(&stack, subtrees[i]);
             if (stack.depth > levels)
@@ -64,7 +68,8 @@ int buckets_count_levels(const assignment *assigned) {
     return levels;
 }
 
-/* Gives each entry its bucket and offset. With `self->buckets` NULL, only counts the buckets. */
+/* Gives each entry its bucket and offset, and returns the count of buckets. With `self->buckets`
+ * NULL it only counts. */
 static int64_t pack(buckets *self, const bucket_entry *entries, int64_t count) {
     int64_t made = 0;
     int64_t filled = 0;
@@ -93,7 +98,7 @@ static void allocate_levels(hp_ctx *c, buckets *self) {
     for (int64_t i = 0; i < self->bucket_count && ctx_ok(c); i++) {
         bucket *home = &self->buckets[i];
         for (int level = 0; level < levels; level++) {
-            home->levels[level] = (self->teams ? shared_tensor_create : tensor_create_zeros)(
+            home->levels[level] = (self->group ? shared_tensor_create : tensor_create_zeros)(
                 c, home->spec.dtype, &home->spec.shape);
             home->sums[level] = tensor_host_data_or_null(c, home->levels[level]);
         }
@@ -130,12 +135,12 @@ static void build(hp_ctx *c, buckets *self, const bucket_entry *entries, int64_t
 }
 
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
-                        const assignment *assigned, hp_group *teams) {
+                        const assignment *assigned, hp_group *group) {
     buckets *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return NULL;
     self->assigned = *assigned;
-    self->teams = teams;
+    self->group = group;
     build(c, self, entries, count);
     if (ctx_ok(c))
         return self;
@@ -150,8 +155,8 @@ void buckets_begin_step(buckets *self) {
     }
     for (int64_t i = 0; i < self->bucket_count; i++)
         self->buckets[i].missing =
-            self->assigned.share.count > 0 ? self->buckets[i].entry_count : 0;
-    self->buckets_sent = 0;
+            self->assigned.range.count > 0 ? self->buckets[i].entry_count : 0;
+    self->buckets_started = 0;
 }
 
 typedef struct addition {
@@ -166,23 +171,24 @@ static void add_piece(const void *arguments, piece part) {
     reduce_add(a->dtype, a->sum + skipped, a->term + skipped, (size_t)(part.end - part.begin));
 }
 
-static char *place_at(const slot *entry, int level) {
+static char *address_at(const bucket_slot *entry, int level) {
     return (char *)entry->home->sums[level] +
            (size_t)entry->offset * dtype_size(entry->total->dtype);
 }
 
-static void add_to_level(hp_ctx *c, const slot *entry, int level, const void *term) {
-    pool_for(c, add_piece,
-             &(addition){.dtype = entry->total->dtype, .sum = place_at(entry, level), .term = term},
-             tensor_count(entry->total), POOL_GRAIN);
+static void add_to_level(hp_ctx *c, const bucket_slot *entry, int level, const void *term) {
+    pool_for(
+        c, add_piece,
+        &(addition){.dtype = entry->total->dtype, .sum = address_at(entry, level), .term = term},
+        tensor_count(entry->total), POOL_GRAIN);
 }
 
 /* An absent term is negative zero, which leaves every number that it is added to as it was. */
-static void start_level(hp_ctx *c, const slot *entry, int level, const tensor *sum) {
+static void start_level(hp_ctx *c, const bucket_slot *entry, int level, const tensor *sum) {
     storage holder;
     tensor place =
-        tensor_over(&holder, place_at(entry, level), entry->total->dtype, &entry->total->shape);
-    if (sum && tensor_host_data(c, sum) == place_at(entry, level))
+        tensor_over(&holder, address_at(entry, level), entry->total->dtype, &entry->total->shape);
+    if (sum && tensor_host_data(c, sum) == address_at(entry, level))
         return;
     if (sum) {
         tensor local = tensor_local(sum);
@@ -192,17 +198,17 @@ static void start_level(hp_ctx *c, const slot *entry, int level, const tensor *s
     }
 }
 
-/* Every worker sends its buckets in the same order, whatever order they filled in. */
-static void send_full_buckets(hp_ctx *c, buckets *self) {
-    while (self->buckets_sent < self->bucket_count &&
-           self->buckets[self->buckets_sent].missing == 0) {
-        bucket *full = &self->buckets[self->buckets_sent++];
-        group_start(c, self->teams, &full->call, full->label.text);
+/* Every worker starts its buckets' all-reduces in the same order, whatever order they filled in. */
+static void all_reduce_full_buckets(hp_ctx *c, buckets *self) {
+    while (self->buckets_started < self->bucket_count &&
+           self->buckets[self->buckets_started].missing == 0) {
+        bucket *full = &self->buckets[self->buckets_started++];
+        group_start(c, self->group, &full->call, full->label.text);
     }
 }
 
 void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const tensor *sum) {
-    slot *added = &self->slots[entry];
+    bucket_slot *added = &self->slots[entry];
     int top = added->stack.depth;
     int additions = tree_push(&added->stack, subtree);
     if (additions == 0)
@@ -210,19 +216,19 @@ void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const te
     else if (sum)
         add_to_level(c, added, top - 1, tensor_host_data(c, sum));
     for (int level = top - 1; level > top - additions; level--)
-        add_to_level(c, added, level - 1, place_at(added, level));
-    if (subtree.first + subtree.count == self->assigned.share.first + self->assigned.share.count)
+        add_to_level(c, added, level - 1, address_at(added, level));
+    if (subtree.first + subtree.count == self->assigned.range.first + self->assigned.range.count)
         added->home->missing--;
-    send_full_buckets(c, self);
+    all_reduce_full_buckets(c, self);
 }
 
-tensor *buckets_place_for(const buckets *self, int64_t entry, span subtree) {
-    return subtree.first == self->assigned.share.first ? self->slots[entry].total : NULL;
+tensor *buckets_view_for(const buckets *self, int64_t entry, span subtree) {
+    return subtree.first == self->assigned.range.first ? self->slots[entry].total : NULL;
 }
 
 bool buckets_end_step(hp_ctx *c, buckets *self) {
-    send_full_buckets(c, self);
-    return group_await(c, self->teams, NULL);
+    all_reduce_full_buckets(c, self);
+    return group_await(c, self->group, NULL);
 }
 
 tensor *buckets_total(const buckets *self, int64_t entry) {

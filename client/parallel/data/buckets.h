@@ -1,8 +1,9 @@
-/* Data parallelism: sums the terms of all teams in the fixed tree.
+/* Gradient buckets, as in PyTorch's DDP: all-reduces a step's gradients behind backward.
  *
- * The things summed, here called entries, are packed into buckets. A worker adds the whole subtrees
- * in its team's share as they appear, and a bucket is sent off in the background when its last term
- * is in. Buckets fill from the last entry, as backward does. */
+ * The gradients, here called entries, are packed into buckets from the last, which backward makes
+ * first. Each micro-batch is a term of one fixed summation tree. A worker adds the whole subtrees
+ * of its range as they appear, and starts a bucket's all-reduce in the background when the bucket
+ * has its last term. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
@@ -15,25 +16,28 @@ typedef struct bucket_entry {
     spec spec; /* float32 or float64 */
 } bucket_entry;
 
-/* A counted object. `teams` has one member of each, and is NULL if there is only one. */
+/* Returns a new reference, or NULL after an error. `group` all-reduces the buckets: it has one
+ * member of each gradient group, and is NULL if there is only one. */
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
-                        const assignment *assigned, hp_group *teams);
+                        const assignment *assigned, hp_group *group);
 
-/* How many copies of the entries such a worker holds. */
+/* How many partial sums of each entry a worker with this assignment holds at once. */
 int buckets_count_levels(const assignment *assigned);
 
 void buckets_begin_step(buckets *self);
 
-/* Takes the sum of an entry's next subtree, which is row-major. NULL stands for terms that are
+/* Adds the sum of an entry's next subtree, which is row-major. NULL stands for terms that are
  * absent, and keeps their place in the tree. */
 void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const tensor *sum);
 
-/* Sends what is left, as a worker without micro-batches must, and waits for the totals. */
+/* Starts the all-reduces that are left, as a worker without micro-batches must, and waits for
+ * all. */
 bool buckets_end_step(hp_ctx *c, buckets *self);
 
-/* Borrowed until the next step. */
+/* An entry's sum over the whole step, borrowed until the next step. */
 tensor *buckets_total(const buckets *self, int64_t entry);
 
-/* Where a subtree's sum can be computed, so that buckets_add need not copy it. Borrowed; NULL
- * unless it is the step's first. */
-tensor *buckets_place_for(const buckets *self, int64_t entry, span subtree);
+/* A borrowed view of the bucket in which a subtree's sum can be computed, so that buckets_add need
+ * not copy it, as with DDP's gradient_as_bucket_view. NULL unless the subtree is the step's
+ * first. */
+tensor *buckets_view_for(const buckets *self, int64_t entry, span subtree);

@@ -1,5 +1,6 @@
-/* Each buffer has a table with a row for every micro-batch. A worker fills its own rows and leaves
- * the rest zero, so summing the workers' tables gathers them exactly. */
+/* Synchronizes buffers across workers. Each buffer has a table with a row for every micro-batch. A
+ * worker fills its own rows and leaves the rest zero, so an all-reduce of the tables gathers them
+ * exactly. */
 #include "parallel/data/buffer_sync.h"
 
 #include <string.h>
@@ -9,23 +10,23 @@
 /* A row holds the micro-batch's updates joined into one: buffer = keep * buffer + addend. */
 enum { ROW_IS_USED, ROW_KEEP, ROW_ADDEND };
 
-typedef struct synced {
+typedef struct synced_buffer {
     parameter buffer;
     tensor *table; /* float64; made when the buffer is first updated */
     void *table_data;
-    bool is_due;
+    bool is_due; /* some worker has updated the buffer in this step */
     collective call;
-} synced;
+} synced_buffer;
 
 struct buffer_sync {
     object base;
-    buffer_update_hook buffer_update_hook;
+    buffer_update_hook hook;
     int64_t micro_batches;
     int64_t open_row;
     bool is_silent;
 
     int64_t count;
-    synced entries[];
+    synced_buffer entries[];
 };
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -34,30 +35,28 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         object_release(c, self->entries[i].table);
 }
 
-static bool make_table(hp_ctx *c, const buffer_sync *self, synced *entry) {
+static bool make_table(hp_ctx *c, const buffer_sync *self, synced_buffer *entry) {
+    int64_t row_length = ROW_ADDEND + tensor_count(entry->buffer.value);
+    shape rows = {.rank = 2, .sizes = {self->micro_batches, row_length}};
     if (!entry->table)
-        entry->table = tensor_create_zeros(
-            c, HP_FLOAT64,
-            &(shape){
-                .rank = 2,
-                .sizes = {self->micro_batches, ROW_ADDEND + tensor_count(entry->buffer.value)}});
+        entry->table = tensor_create_zeros(c, HP_FLOAT64, &rows);
     entry->table_data = tensor_host_data_or_null(c, entry->table);
     return entry->table != NULL;
 }
 
-static double *row_of(const synced *entry, int64_t row) {
+static double *row_of(const synced_buffer *entry, int64_t row) {
     return (double *)entry->table_data + row * entry->table->strides[0];
 }
 
-static tensor addend_of(const synced *entry, int64_t row, storage *holder) {
+static tensor addend_of(const synced_buffer *entry, int64_t row, storage *holder) {
     return tensor_over(holder, row_of(entry, row) + ROW_ADDEND, HP_FLOAT64,
                        &entry->buffer.value->shape);
 }
 
-static void take_update(hp_ctx *c, buffer_update_hook *taker, tensor *buffer, double keep,
-                        tensor *addend) {
-    buffer_sync *self = (buffer_sync *)((char *)taker - offsetof(buffer_sync, buffer_update_hook));
-    synced *entry = self->entries;
+static void defer_update(hp_ctx *c, buffer_update_hook *hook, tensor *buffer, double keep,
+                         tensor *addend) {
+    buffer_sync *self = (buffer_sync *)((char *)hook - offsetof(buffer_sync, hook));
+    synced_buffer *entry = self->entries;
     while (entry < self->entries + self->count && entry->buffer.value != buffer)
         entry++;
     if (entry == self->entries + self->count || self->open_row == BUFFER_SYNC_SEALED) {
@@ -78,10 +77,11 @@ static void take_update(hp_ctx *c, buffer_update_hook *taker, tensor *buffer, do
 
 buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches,
                                 bool silent) {
-    buffer_sync *self = object_create(c, sizeof *self + buffers->count * sizeof(synced), finalize);
+    buffer_sync *self =
+        object_create(c, sizeof *self + buffers->count * sizeof(synced_buffer), finalize);
     if (!self)
         return NULL;
-    self->buffer_update_hook.defer = take_update;
+    self->hook.defer = defer_update;
     self->micro_batches = micro_batches;
     self->is_silent = silent;
     self->count = (int64_t)buffers->count;
@@ -98,7 +98,7 @@ void buffer_sync_begin_step(buffer_sync *self) {
 
 buffer_update_hook *buffer_sync_open(buffer_sync *self, int64_t index) {
     self->open_row = index;
-    return &self->buffer_update_hook;
+    return &self->hook;
 }
 
 void buffer_sync_seal(buffer_sync *self, double *updated) {
@@ -108,9 +108,9 @@ void buffer_sync_seal(buffer_sync *self, double *updated) {
     self->open_row = BUFFER_SYNC_SEALED;
 }
 
-/* Two workers' updates in one row have been added up, where they should have followed each other.
- */
-static bool check_rows(hp_ctx *c, const buffer_sync *self, const synced *entry) {
+/* Fails if two workers have written one row: their updates were added, but should have followed
+ * each other. */
+static bool check_rows(hp_ctx *c, const buffer_sync *self, const synced_buffer *entry) {
     for (int64_t row = 0; entry->is_due && row < self->micro_batches; row++)
         if (row_of(entry, row)[ROW_IS_USED] > 1)
             return CTX_FAIL(c, HP_ERROR_STATE, "%s is updated by several stages of the pipeline",
@@ -121,7 +121,7 @@ static bool check_rows(hp_ctx *c, const buffer_sync *self, const synced *entry) 
 bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
     const hp_group *world = hp_job_size(c) > 1 ? c->comm->job->world : NULL;
     for (int64_t i = 0; i < self->count; i++) {
-        synced *entry = &self->entries[i];
+        synced_buffer *entry = &self->entries[i];
         entry->is_due = updated[i] > 0;
         if (!entry->is_due || !make_table(c, self, entry))
             continue;
@@ -138,7 +138,7 @@ bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
 }
 
 void buffer_sync_apply(hp_ctx *c, const buffer_sync *self) {
-    for (const synced *entry = self->entries; entry < self->entries + self->count; entry++) {
+    for (const synced_buffer *entry = self->entries; entry < self->entries + self->count; entry++) {
         for (int64_t row = 0; entry->is_due && row < self->micro_batches; row++) {
             double *numbers = row_of(entry, row);
             /* Summing with other workers' zeros has turned -0 into 0, so a lone worker does too. */

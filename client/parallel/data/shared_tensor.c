@@ -1,4 +1,5 @@
-/* Storage in a segment, which it keeps mapped after the worker has left its job. */
+/* Puts gradient buckets in the worker's shared-memory segment. The storage keeps the segment mapped
+ * after the worker has left its job. */
 #include "parallel/data/shared_tensor.h"
 
 #include "comm/job/job.h"

@@ -1,32 +1,34 @@
-/* Keeps each tensor until its send has ended. */
+/* Sends and receives a pipeline's activations and gradients, and keeps each tensor until its send
+ * has ended. */
 #include "parallel/pipeline/p2p.h"
 
 #include <inttypes.h>
 
 #include "tensor/copy.h"
 
-typedef struct sending {
-    struct sending *next;
+typedef struct pending_send {
+    struct pending_send *next;
     hp_work *work;
     tensor *contents;
     int64_t round;
-} sending;
+} pending_send;
 
-/* So that stages whose shapes have drifted apart fail by name. */
-static phrase make_label(const handoff *way, const tensor *t) {
-    return phrase_format("%s, round %" PRId64 ": %.160s", way->label, way->round,
+/* The label has the tensor's shape, so that stages that disagree on it fail by name. */
+static phrase make_label(const p2p_channel *channel, const tensor *t) {
+    return phrase_format("%s, round %" PRId64 ": %.160s", channel->label, channel->round,
                          tensor_summary(t).text);
 }
 
-void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t) {
-    sending *added = ctx_ok(c) && !c->mode.is_dry_run ? memory_array(c, 1, sizeof *added) : NULL;
+void p2p_send(hp_ctx *c, p2p_sends *sends, const p2p_channel *to, tensor *t) {
+    pending_send *added =
+        ctx_ok(c) && !c->mode.is_dry_run ? memory_array(c, 1, sizeof *added) : NULL;
     if (!added)
         return;
-    *(mail->first ? &mail->last->next : &mail->first) = added;
-    mail->last = added;
+    *(sends->first ? &sends->last->next : &sends->first) = added;
+    sends->last = added;
     added->round = to->round;
     tensor *dense = tensor_dense(c, t, t->dtype);
-    added->contents = dense ? tensor_alias(c, dense) : NULL; /* which holds no graph */
+    added->contents = dense ? tensor_alias(c, dense) : NULL; /* an alias holds no graph */
     object_release(c, dense);
     if (!added->contents)
         return;
@@ -36,8 +38,8 @@ void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t) {
                                     .label = label.text, .work = &added->work});
 }
 
-tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const shape *of,
-                        const hp_layout *layout) {
+tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                    const hp_layout *layout) {
     const device *where = c->mode.is_dry_run ? &meta_device : &cpu_device;
     tensor *t = ctx_ok(c) ? tensor_create_laid_out(c, dtype, of, layout, where) : NULL;
     if (!t)
@@ -53,10 +55,10 @@ tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const sh
     return NULL;
 }
 
-void handoff_await(hp_ctx *c, outbox *mail, int64_t round) {
-    while (mail->first && (mail->first->round < round || hp_work_is_done(mail->first->work))) {
-        sending *done = mail->first;
-        mail->first = done->next;
+void p2p_wait(hp_ctx *c, p2p_sends *sends, int64_t round) {
+    while (sends->first && (sends->first->round < round || hp_work_is_done(sends->first->work))) {
+        pending_send *done = sends->first;
+        sends->first = done->next;
         hp_work_wait(c, done->work);
         object_release(c, done->contents);
         memory_free(c, done);

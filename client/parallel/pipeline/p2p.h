@@ -1,29 +1,30 @@
-/* Tensors between a pipeline's workers. In a rehearsal nothing is sent. */
+/* Point-to-point sends and receives of tensors between pipeline stages. In a dry run nothing is
+ * sent. */
 #pragma once
 
 #include "hp/collectives.h"
 #include "tensor/tensor.h"
 
 /* The sends that may still be running. All zeros is an empty list. */
-typedef struct outbox {
-    struct sending *first;
-    struct sending *last;
-} outbox;
+typedef struct p2p_sends {
+    struct pending_send *first;
+    struct pending_send *last;
+} p2p_sends;
 
-/* Both ends give the same label and round. */
-typedef struct handoff {
+/* The way to a neighbouring stage for one micro-batch. Both ends give the same label and round. */
+typedef struct p2p_channel {
     hp_group *group;
     int peer;
     const char *label;
     int64_t round;
-} handoff;
+} p2p_channel;
 
-/* Sends this worker's part in the background. */
-void handoff_send(hp_ctx *c, outbox *mail, const handoff *to, tensor *t);
+/* Sends this worker's part of a tensor in the background, like PyTorch's isend. */
+void p2p_send(hp_ctx *c, p2p_sends *sends, const p2p_channel *to, tensor *t);
 
-/* A new tensor, or NULL after an error. */
-tensor *handoff_receive(hp_ctx *c, const handoff *from, hp_dtype dtype, const shape *of,
-                        const hp_layout *layout);
+/* Blocks until the tensor has come. Returns a new reference, or NULL after an error. */
+tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                    const hp_layout *layout);
 
 /* Frees the sends that have ended, and waits for those of rounds before `round`. */
-void handoff_await(hp_ctx *c, outbox *mail, int64_t round);
+void p2p_wait(hp_ctx *c, p2p_sends *sends, int64_t round);

@@ -1,4 +1,4 @@
-/* Looks layouts up in hpd's registry. */
+/* Looks up tensors' layouts in hpd's registry, and which ranks hold a slice. */
 #include <string.h>
 
 #include "comm/job/job.h"
@@ -6,7 +6,8 @@
 #include "runtime/sized.h"
 #include "tensor/layout.h"
 
-/* hpd's answer, for wire_free; NULL after an error. Its layout is NULL if there is none. */
+/* Returns hpd's answer, for wire_free, or NULL after an error. The answer has no layout if the name
+ * is unknown. */
 static Hpd__Reply *look_up(hp_ctx *c, const char *name) {
     const job *joined = ctx_require(c, name, "the name") ? job_of(c) : NULL;
     if (joined && !joined->control)
@@ -27,15 +28,15 @@ static Hpd__Reply *look_up(hp_ctx *c, const char *name) {
     return NULL;
 }
 
-/* A selected mesh has its axes in its name, as in "main[tp]". */
+/* Finds a mesh by its name in the registry. A sub-mesh has its axes in its name, as in
+ * "main[tp]". */
 static hp_mesh *find_mesh(hp_ctx *c, const char *name) {
     int length = (int)strcspn(name, "[");
     hp_mesh *whole = hp_job_mesh(c, phrase_format("%.*s", length, name).text, NULL);
-    return name[length] ? hp_mesh_select(c, whole,
-                                         phrase_format("%.*s", (int)strcspn(name + length + 1, "]"),
-                                                       name + length + 1)
-                                             .text)
-                        : whole;
+    if (!name[length])
+        return whole;
+    const char *axes = name + length + 1;
+    return hp_mesh_select(c, whole, phrase_format("%.*s", (int)strcspn(axes, "]"), axes).text);
 }
 
 hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry) {
@@ -48,8 +49,7 @@ hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry
         for (int axis = 0; axis < mesh->axis_count; axis++)
             placements[axis] = placement_from_wire(
                 found->placements[found->n_placements - (size_t)(mesh->axis_count - axis)]);
-        result = (hp_registry_entry){.size = 0,
-                                     .version = (int64_t)found->version,
+        result = (hp_registry_entry){.version = (int64_t)found->version,
                                      .dtype = found->dtype,
                                      .rank = (int64_t)found->n_shape,
                                      .layout = layout_find(c, mesh, placements)};

@@ -1,15 +1,27 @@
-/* Publishes DTensors' layouts. */
+/* Publishes DTensors' layouts in hpd's registry, in batches, and only when they have changed. */
+#include "parallel/registry/publish.h"
+
 #include <string.h>
 #include <xxhash.h>
 
 #include "comm/job/job.h"
+#include "comm/job/mesh_select.h"
+#include "common/layout/axis_role.h"
 #include "hp/registry.h"
 #include "parallel/context.h"
-#include "parallel/registry/publish.h"
 
 enum { LAYOUTS_PER_REQUEST = 128 };
 
-/* What this worker last published under a name, by hashes. */
+/* A tensor to be published. */
+typedef struct registry_item {
+    phrase name;
+    const tensor *value; /* for its dtype and shape */
+    const hp_layout *layout;
+    int stage_axis;   /* the pipeline axis of the layout's mesh */
+    uint64_t holders; /* the ranks along that axis that hold the tensor, as bits; 0 for all */
+} registry_item;
+
+/* What this worker last published under a name. The name and the contents are hashes. */
 typedef struct publication {
     uint64_t name;
     uint64_t contents;
@@ -28,7 +40,7 @@ static void finalize(hp_ctx *c, void *self) {
     c->parallel->publications = NULL;
 }
 
-/* NULL after an error. */
+/* Finds the record for a name, or adds an empty one. NULL after an error. */
 static publication *find_publication(hp_ctx *c, const char *name) {
     if (!c->parallel->publications)
         c->parallel->publications = object_own(c, object_create(c, sizeof(publications), finalize));
@@ -46,7 +58,7 @@ static publication *find_publication(hp_ctx *c, const char *name) {
     return &items[all->count++];
 }
 
-/* A Layout with room for its placements. */
+/* The protocol's Layout, with storage for its placements. */
 typedef struct wire_layout {
     Hpd__Layout layout;
     Hpd__Placement placements[MESH_MAX_AXES];
@@ -70,18 +82,18 @@ static void describe(hp_ctx *c, wire_layout *out, const registry_item *entry, ui
     sent->mesh = mesh->name.text;
     sent->placements = out->pointers;
     sent->version = version;
-    sent->stage_axis = entry->workers ? (uint32_t)(left_out + entry->stage_axis) : 0;
-    sent->stages = entry->workers;
+    sent->stage_axis = entry->holders ? (uint32_t)(left_out + entry->stage_axis) : 0;
+    sent->stages = entry->holders;
 }
 
 static uint64_t hash_contents(const registry_item *entry) {
     const tensor *value = entry->value;
-    const uint64_t facts[] = {(uintptr_t)entry->layout, value->dtype, entry->workers};
+    const uint64_t facts[] = {(uintptr_t)entry->layout, value->dtype, entry->holders};
     return XXH3_64bits_withSeed(value->shape.sizes, (size_t)value->shape.rank * sizeof(int64_t),
                                 XXH3_64bits(facts, sizeof facts));
 }
 
-/* Those that have changed, in one request. */
+/* Publishes, in one request, those of the entries that have changed. */
 static void publish_batch(hp_ctx *c, const registry_item *entries, size_t count) {
     wire_layout layouts[LAYOUTS_PER_REQUEST];
     Hpd__Layout *pointers[LAYOUTS_PER_REQUEST];
@@ -99,7 +111,7 @@ static void publish_batch(hp_ctx *c, const registry_item *entries, size_t count)
         job_tell(c, WIRE_REQUEST(LAYOUTS, layouts, &batch));
 }
 
-bool registry_publish(hp_ctx *c, const registry_item *entries, size_t count) {
+static bool publish_all(hp_ctx *c, const registry_item *entries, size_t count) {
     const job *joined = job_of(c);
     for (size_t first = 0; joined && joined->control && first < count; first += LAYOUTS_PER_REQUEST)
         publish_batch(c, entries + first,
@@ -114,11 +126,59 @@ hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
             c, HP_ERROR_ARGUMENT,
             "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
             NAME_SIZE - 1);
-    else if (found && !found->layout->mesh->whole->is_imagined)
-        registry_publish(c,
-                         &(registry_item){.name = phrase_format("%s", name),
-                                          .value = found,
-                                          .layout = found->layout},
-                         1);
+    if (!found || !ctx_ok(c) || found->layout->mesh->whole->is_imagined)
+        return hp_check(c);
+    registry_item entry = {
+        .name = phrase_format("%s", name), .value = found, .layout = found->layout};
+    publish_all(c, &entry, 1);
     return hp_check(c);
+}
+
+/* The one mesh on which all of a model is described. Axes shard a dimension in their mesh's order,
+ * so tp has to come before ZeRO's axis. */
+static hp_mesh *choose_mesh(hp_ctx *c, const parallel_plan *plan) {
+    if (!plan->sharding_axes || plan->tensor_axes < plan->sharding_axes)
+        return plan->mesh;
+    return parallel_select_mesh(c, plan, mesh_all_axes(plan->mesh) & ~plan->sharding_axes,
+                                plan->sharding_axes);
+}
+
+static int find_axis(hp_ctx *c, const hp_mesh *mesh, const char *name) {
+    return mesh_find_axis(c, mesh, name, strlen(name));
+}
+
+static registry_item describe_parameter(hp_ctx *c, hp_mesh *mesh, const char *prefix,
+                                        const tensor *value) {
+    placement along[MESH_MAX_AXES] = {0};
+    for (int axis = 0; value->layout && axis < value->layout->mesh->axis_count; axis++)
+        along[find_axis(c, mesh, value->layout->mesh->names[axis])] =
+            value->layout->placements[axis];
+    return (registry_item){.name = phrase_format("%s%s", prefix, value->parameter_path->text),
+                           .value = value,
+                           .layout = layout_find(c, mesh, along)};
+}
+
+bool registry_publish_model(hp_ctx *c, const char *prefix, const parallel_plan *plan,
+                            hp_module *model) {
+    hp_mesh *mesh = choose_mesh(c, plan);
+    const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
+    registry_item *entries =
+        buffers ? memory_array(c, (size_t)plan->parameter_count + buffers->count, sizeof *entries)
+                : NULL;
+    if (!entries)
+        return false;
+    size_t count = 0;
+    for (int64_t i = 0; i < plan->parameter_count; i++) {
+        registry_item *added = &entries[count++];
+        *added = describe_parameter(c, mesh, prefix, plan->parameters[i]->value);
+        if (!plan->pipeline)
+            continue;
+        added->stage_axis = find_axis(c, mesh, axis_role_name(AXIS_PIPELINE));
+        added->holders = plan_parameter_holders(plan->parameters[i]);
+    }
+    for (size_t i = 0; i < buffers->count; i++)
+        entries[count++] = describe_parameter(c, mesh, prefix, buffers->items[i].value);
+    publish_all(c, entries, count);
+    memory_free(c, entries);
+    return ctx_ok(c);
 }

@@ -1,4 +1,4 @@
-/* Shards a module's parameters and buffers in place. */
+/* Shards a module's parameters and buffers in place, as PyTorch's distribute_module does. */
 #include "parallel/tensor/distribute.h"
 
 #include <fnmatch.h>
@@ -26,9 +26,9 @@ void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
         value->node->output_specs[0].layout = part->layout;
 }
 
-void distribute_in_place(hp_ctx *c, module_path *place, tensor *value, const hp_layout *layout) {
+void distribute_in_place(hp_ctx *c, module_path *path, tensor *value, const hp_layout *layout) {
     module_path *outer = c->mode.path;
-    c->mode.path = place;
+    c->mode.path = path;
     tensor *moved =
         layout_fits(c, layout, value->dtype, &value->shape) ? redistribute(c, value, layout) : NULL;
     tensor *compact = moved ? tensor_clone(c, moved, moved->dtype) : NULL;
@@ -39,17 +39,17 @@ void distribute_in_place(hp_ctx *c, module_path *place, tensor *value, const hp_
     c->mode.path = outer;
 }
 
-typedef struct sharding {
+typedef struct distribution {
     const char *pattern;
-    size_t skipped; /* of each path */
+    size_t skipped; /* the bytes of each path that the pattern does not see */
     const hp_layout *layout;
-    const char *example; /* a path that there is */
+    const char *example; /* any existing path, for the error if none matches */
     bool has_matched;
-} sharding;
+} distribution;
 
-/* It walks the modules, and not their lists of parameters, so that a tied one matches by any of its
- * paths. */
-static void distribute_below(hp_ctx *c, const hp_module *m, sharding *how) {
+/* Walks the modules, and not their lists of parameters, so that a tied parameter matches by any of
+ * its paths. */
+static void distribute_below(hp_ctx *c, const hp_module *m, distribution *how) {
     for (role kind = 0; kind < ROLE_COUNT; kind++) {
         for (const parameter *entry = m->own[kind].items;
              entry < m->own[kind].items + m->own[kind].count && ctx_ok(c); entry++) {
@@ -76,10 +76,10 @@ hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
         return hp_check(c);
     if (layout->partials)
         return hp_fail(c, HP_ERROR_ARGUMENT, "a parameter or buffer cannot be partial");
-    sharding how = {.pattern = pattern,
-                    .skipped = module_prefix_length(m),
-                    .layout = layout,
-                    .example = "none"};
+    distribution how = {.pattern = pattern,
+                        .skipped = module_prefix_length(m),
+                        .layout = layout,
+                        .example = "none"};
     scope opened = scope_open(c);
     distribute_below(c, m, &how);
     scope_close(c, opened);

@@ -1,11 +1,11 @@
-/* Gives a parameter or buffer a layout. */
+/* Turns a module's parameters and buffers into DTensors in place. */
 #pragma once
 
 #include "tensor/tensor.h"
 
-/* It stays the same tensor, but keeps only this worker's part and loses its gradient. Errors name
- * `place`. */
-void distribute_in_place(hp_ctx *c, module_path *place, tensor *value, const hp_layout *layout);
+/* Gives a parameter or buffer a layout. It stays the same tensor, but keeps only this worker's part
+ * and loses its gradient. Errors name `path`. */
+void distribute_in_place(hp_ctx *c, module_path *path, tensor *value, const hp_layout *layout);
 
-/* The same, given that part, whose storage it shares. */
+/* Makes a parameter or buffer share the storage and layout of `part`, and drops its gradient. */
 void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part);

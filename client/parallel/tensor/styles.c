@@ -1,5 +1,6 @@
-/* Marks modules for tensor parallelism, and carries the marks out. The ops' sharding rules do the
- * rest. */
+/* Tensor parallelism's styles: column-wise and row-wise linear layers, vocabulary-parallel
+ * embeddings and sequence parallelism, like PyTorch's ColwiseParallel, RowwiseParallel and
+ * SequenceParallel. A style only sets layouts, and the ops' sharding rules do the rest. */
 #include "parallel/tensor/styles.h"
 
 #include <inttypes.h>
@@ -11,18 +12,19 @@
 #include "parallel/tensor/distribute.h"
 #include "runtime/sized.h"
 
-/* Where a dimension lies, counted from the last. */
-enum { WHOLE = -1, FEATURES = 0, POSITIONS = 1 };
+/* Which dimension of an activation is sharded, counted from the last. */
+enum { REPLICATED = -1, FEATURES = 0, POSITIONS = 1 };
 
+/* The mark that hp_parallel_split puts on a module. */
 typedef struct parallel_style {
     object base;
     hp_parallel_split_kind kind;
     hp_parallel_split_options options;
 
-    /* Once it is carried out: */
+    /* Set when a plan applies the style: */
     hp_mesh *mesh;
-    int input_cut;
-    int output_cut;
+    int input_shard;
+    int output_shard;
 } parallel_style;
 
 static bool check_kind(hp_ctx *c, const hp_module *m, hp_parallel_split_kind kind) {
@@ -62,39 +64,43 @@ hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern,
     return c->status;
 }
 
-static const hp_layout *layout_cutting(hp_ctx *c, hp_mesh *mesh, int dimension, int64_t blocks) {
+/* The layout that shards a dimension over the tp axis; for a negative dimension, the replicated
+ * one. */
+static const hp_layout *layout_sharding(hp_ctx *c, hp_mesh *mesh, int dimension, int64_t blocks) {
     placement along[MESH_MAX_AXES] = {0};
     if (dimension >= 0)
         along[0] = placement_shard(dimension, blocks);
     return layout_find(c, mesh, along);
 }
 
-static void convert(hp_ctx *c, const parallel_style *self, hp_tensor *operand, int cut,
-                    int64_t blocks) {
+static void redistribute_operand(hp_ctx *c, const parallel_style *self, hp_tensor *operand,
+                                 int from_last, int64_t blocks) {
     const tensor *t = *operand ? tensor_of(c, *operand) : NULL;
-    if (!t || (cut == WHOLE && !t->layout))
+    if (!t || (from_last == REPLICATED && !t->layout))
         return;
-    const hp_layout *wanted =
-        layout_cutting(c, self->mesh, cut == WHOLE ? -1 : t->shape.rank - 1 - cut, blocks);
+    const hp_layout *wanted = layout_sharding(
+        c, self->mesh, from_last == REPLICATED ? -1 : t->shape.rank - 1 - from_last, blocks);
     if (layout_fits(c, wanted, t->dtype, &t->shape))
         *operand = builtin_redistribute(c, *operand, wanted);
 }
 
-static void enter(hp_ctx *c, void *owner, hp_tensor *inputs, int64_t count) {
+static void prepare_input(hp_ctx *c, void *owner, hp_tensor *inputs, int64_t count) {
     const parallel_style *self = owner;
     if (count > 0)
-        convert(c, self, inputs, self->input_cut,
-                self->kind == HP_SPLIT_ROWS ? self->options.blocks : 1);
+        redistribute_operand(c, self, inputs, self->input_shard,
+                             self->kind == HP_SPLIT_ROWS ? self->options.blocks : 1);
 }
 
-static void leave(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count) {
+/* A column-wise layer's output stays sharded, for the row-wise layer that follows. */
+static void prepare_output(hp_ctx *c, void *owner, hp_tensor *outputs, int64_t count) {
     const parallel_style *self = owner;
     if (count > 0 && self->kind != HP_SPLIT_COLUMNS)
-        convert(c, self, outputs, self->output_cut, 1);
+        redistribute_operand(c, self, outputs, self->output_shard, 1);
 }
 
-/* If there is one by that name, which may be a child's. */
-static void cut_parameter(hp_ctx *c, hp_module *m, const char *name, int dimension) {
+/* Shards the parameter `name` of the module or of a child, as in "lora_B.weight", if there is
+ * one. */
+static void shard_parameter(hp_ctx *c, hp_module *m, const char *name, int dimension) {
     const char *dot = strchr(name, '.');
     const hp_module *owner = dot ? module_find(m, name, (size_t)(dot - name)) : m;
     const parameter *entry =
@@ -103,7 +109,7 @@ static void cut_parameter(hp_ctx *c, hp_module *m, const char *name, int dimensi
         return;
     tensor *value = entry->value;
     const hp_layout *wanted =
-        layout_cutting(c, m->parallel_style->mesh, dimension, m->parallel_style->options.blocks);
+        layout_sharding(c, m->parallel_style->mesh, dimension, m->parallel_style->options.blocks);
     if (wanted && value->layout && value->layout != wanted)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "%s cannot be split as %s, since it is, or is tied to, %s", entry->path->text,
@@ -112,69 +118,69 @@ static void cut_parameter(hp_ctx *c, hp_module *m, const char *name, int dimensi
         distribute_in_place(c, entry->path, value, wanted);
 }
 
-static void carry_out(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_positions) {
+static void apply_style(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool is_sequence_parallel) {
     parallel_style *self = m->parallel_style;
     if (self->options.heads % mesh->sizes[0] != 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s has %" PRId64 " heads, which tp=%d does not divide",
                       m->path->text, self->options.heads, mesh->sizes[0]);
     self->mesh = mesh;
-    self->input_cut = WHOLE;
-    self->output_cut = cuts_positions ? POSITIONS : WHOLE;
+    self->input_shard = REPLICATED;
+    self->output_shard = is_sequence_parallel ? POSITIONS : REPLICATED;
     switch (self->kind) {
     case HP_SPLIT_COLUMNS:
-        cut_parameter(c, m, "weight", layer_of(m)->transposed ? 1 : 0);
-        cut_parameter(c, m, "bias", 0);
-        cut_parameter(c, m, LORA_UP ".weight", 0);
+        shard_parameter(c, m, "weight", layer_of(m)->transposed ? 1 : 0);
+        shard_parameter(c, m, "bias", 0);
+        shard_parameter(c, m, LORA_UP ".weight", 0);
         break;
     case HP_SPLIT_ROWS:
-        cut_parameter(c, m, "weight", layer_of(m)->transposed ? 0 : 1);
-        cut_parameter(c, m, LORA_DOWN ".weight", 1);
-        self->input_cut = FEATURES;
+        shard_parameter(c, m, "weight", layer_of(m)->transposed ? 0 : 1);
+        shard_parameter(c, m, LORA_DOWN ".weight", 1);
+        self->input_shard = FEATURES;
         break;
     case HP_SPLIT_VOCABULARY:
-        cut_parameter(c, m, "weight", 0);
+        shard_parameter(c, m, "weight", 0);
         break;
     case HP_SPLIT_SEQUENCE:
-        self->input_cut = POSITIONS;
-        self->output_cut = WHOLE;
+        self->input_shard = POSITIONS;
+        self->output_shard = REPLICATED;
         break;
     }
     m->plan_hooks[FORWARD_HOOK_OF_STYLE] =
-        (forward_hook){.enter = enter, .leave = leave, .owner = self};
+        (forward_hook){.enter = prepare_input, .leave = prepare_output, .owner = self};
 }
 
-static bool has_sequence_mark(const hp_module *m) {
+static bool has_sequence_style(const hp_module *m) {
     bool found = m->parallel_style && m->parallel_style->kind == HP_SPLIT_SEQUENCE;
     for (size_t i = 0; !found && i < m->child_count; i++)
-        found = has_sequence_mark(m->children[i]);
+        found = has_sequence_style(m->children[i]);
     return found;
 }
 
-static void carry_out_below(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool cuts_positions) {
+static void apply_styles_below(hp_ctx *c, hp_module *m, hp_mesh *mesh, bool is_sequence_parallel) {
     if (m->parallel_style)
-        carry_out(c, m, mesh, cuts_positions);
+        apply_style(c, m, mesh, is_sequence_parallel);
     for (size_t i = 0; i < m->child_count && ctx_ok(c); i++)
-        carry_out_below(c, m->children[i], mesh, cuts_positions);
+        apply_styles_below(c, m->children[i], mesh, is_sequence_parallel);
 }
 
-void split_apply(hp_ctx *c, const parallel_plan *plan, hp_module *model) {
-    hp_mesh *mesh = parallel_select(c, plan, plan->tensor_axes, 0);
+void parallel_styles_apply(hp_ctx *c, const parallel_plan *plan, hp_module *model) {
+    hp_mesh *mesh = parallel_select_mesh(c, plan, plan->tensor_axes, 0);
     if (!mesh)
         return;
-    carry_out_below(c, model, mesh, has_sequence_mark(model));
+    apply_styles_below(c, model, mesh, has_sequence_style(model));
     bool divides_any = false;
-    for (int64_t i = 0; i < plan->count && ctx_ok(c); i++) {
-        plan_parameter *held = plan->holdings[i];
-        tensor *value = held->value;
+    for (int64_t i = 0; i < plan->parameter_count && ctx_ok(c); i++) {
+        plan_parameter *param = plan->parameters[i];
+        tensor *value = param->value;
         if (!value->layout)
-            distribute_in_place(c, value->parameter_path, value, layout_cutting(c, mesh, -1, 1));
+            distribute_in_place(c, value->parameter_path, value, layout_sharding(c, mesh, -1, 1));
         else if (value->layout->mesh != mesh)
             ctx_set_error(c, HP_ERROR_ARGUMENT,
                           "%s lies on mesh %s, but the plan's tp axis is %s; lay it out on "
                           "hp_mesh_select(c, mesh, \"tp\")",
-                          plan_parameter_path(held), value->layout->mesh->name.text,
+                          plan_parameter_path(param), value->layout->mesh->name.text,
                           mesh->name.text);
-        held->working = value->layout;
+        param->unsharded_layout = value->layout;
         divides_any = divides_any || (value->layout && value->layout->shards);
     }
     if (!divides_any)

@@ -1,97 +1,119 @@
-/* The meetings of a sharding group, and the gradients that wait for the next one. */
-#include "parallel/zero/shards.h"
+/* Negotiates which all-gathers and reduce-scatters a ZeRO sharding group starts next, and keeps
+ * gradients until then. */
+#include "parallel/zero/negotiation.h"
 
-/* Less than this is not worth a meeting of its own. */
+/* Fewer bytes of gradients than this do not justify a negotiation of their own. */
 static const size_t ENOUGH_GRADIENT_BYTES = 1 * MIB;
 
-static bool share_reports(hp_ctx *c, shards *self, const char *label) {
-    hp_comm_options options = {sizeof options, .group = self->group, .label = label};
+/* What a member says of one parameter. The all-reduce takes the maximum of each byte. */
+typedef struct zero_request {
+    uint8_t urgency;
+    uint8_t awaits_gradient;
+    uint8_t has_gradient;
+} zero_request;
+
+void zero_negotiation_init(hp_ctx *c, zero_negotiation *self, zero_transfers *transfers) {
+    self->shards = transfers->shards;
+    self->transfers = transfers;
+    self->requests = memory_array(c, (size_t)self->shards->count + 1, sizeof *self->requests);
+}
+
+void zero_negotiation_destroy(hp_ctx *c, zero_negotiation *self) {
+    memory_free(c, self->requests);
+}
+
+static bool all_reduce_requests(hp_ctx *c, zero_negotiation *self, const char *label) {
+    hp_comm_options options = {sizeof options, .group = self->shards->group, .label = label};
+    int64_t bytes = (self->shards->count + 1) * (int64_t)sizeof(zero_request);
     if (!c->mode.is_dry_run)
-        hp_comm_all_reduce(c, self->reports, self->reports,
-                           (self->count + 1) * (int64_t)sizeof(report), HP_UINT8, HP_COMM_MAX,
+        hp_comm_all_reduce(c, self->requests, self->requests, bytes, HP_UINT8, HP_COMM_MAX,
                            &options);
     return ctx_ok(c);
 }
 
-void shards_drop_outdated(hp_ctx *c, shards *self) {
-    for (int64_t i = 0; i < self->count; i++)
-        self->reports[i] =
-            (report){.urgency = shard_is_fresh(&self->items[i]) ? NOT_WANTED : WANTED_SOON};
-    share_reports(c, self, "which shards have changed");
-    for (int64_t i = 0; i < self->count; i++)
-        if (self->reports[i].urgency != NOT_WANTED)
-            shard_drop_copy(c, &self->items[i]);
-}
-
-static bool exchange_reports(hp_ctx *c, shards *self, bool goes_on) {
-    for (int64_t i = 0; i < self->count; i++) {
-        const shard *weight = &self->items[i];
-        self->reports[i] =
-            (report){.urgency = shard_is_lacking(self, weight) ? self->units[weight->unit].urgency
-                                                               : NOT_WANTED,
-                     .awaits_gradient = weight->is_expected && !weight->is_handed_in,
-                     .has_gradient = weight->grad != NULL};
+void zero_negotiation_drop_outdated(hp_ctx *c, zero_negotiation *self) {
+    zero_shards *shards = self->shards;
+    for (int64_t i = 0; i < shards->count; i++) {
+        bool is_current = sharded_parameter_has_current_copy(&shards->items[i]);
+        self->requests[i] = (zero_request){.urgency = is_current ? NOT_WANTED : WANTED_SOON};
     }
-    self->reports[self->count].urgency = goes_on;
-    return share_reports(c, self, "which shards are needed next");
+    all_reduce_requests(c, self, "which shards have changed");
+    for (int64_t i = 0; i < shards->count; i++)
+        if (self->requests[i].urgency != NOT_WANTED)
+            sharded_parameter_drop_copy(c, &shards->items[i]);
 }
 
-static void start_gathers(hp_ctx *c, shards *self, uint8_t urgency) {
-    for (int64_t i = 0; i < self->count && ctx_ok(c); i++)
-        if (self->reports[i].urgency == urgency)
-            transfer_gather(c, self, &self->items[i],
-                            shards_stay_gathered(self->plan) ||
-                                shard_is_lacking(self, &self->items[i]));
+static bool exchange_requests(hp_ctx *c, zero_negotiation *self, bool goes_on) {
+    const zero_shards *shards = self->shards;
+    for (int64_t i = 0; i < shards->count; i++) {
+        const sharded_parameter *weight = &shards->items[i];
+        bool is_missing = zero_shards_is_missing(shards, weight);
+        self->requests[i] = (zero_request){
+            .urgency = is_missing ? shards->units[weight->unit].urgency : NOT_WANTED,
+            .awaits_gradient = weight->is_expected && !weight->is_submitted,
+            .has_gradient = weight->grad != NULL,
+        };
+    }
+    self->requests[shards->count].urgency = goes_on;
+    return all_reduce_requests(c, self, "which shards are needed next");
 }
 
-static void start_scatters(hp_ctx *c, shards *self) {
-    for (int64_t i = self->count; i-- > 0 && ctx_ok(c);) {
-        shard *weight = &self->items[i];
-        if (!weight->is_expected || self->reports[i].awaits_gradient)
+static void start_all_gathers(hp_ctx *c, zero_negotiation *self, uint8_t urgency) {
+    zero_shards *shards = self->shards;
+    for (int64_t i = 0; i < shards->count && ctx_ok(c); i++) {
+        if (self->requests[i].urgency != urgency)
             continue;
-        transfer_scatter(c, self, weight, self->reports[i].has_gradient);
+        sharded_parameter *weight = &shards->items[i];
+        bool keeps_copy =
+            parallel_keeps_unsharded(shards->plan) || zero_shards_is_missing(shards, weight);
+        zero_transfers_all_gather(c, self->transfers, weight, keeps_copy);
+    }
+}
+
+/* Reduces the gradients that no member still awaits, from the last, as backward makes them. */
+static void start_reduce_scatters(hp_ctx *c, zero_negotiation *self) {
+    for (int64_t i = self->shards->count; i-- > 0 && ctx_ok(c);) {
+        sharded_parameter *weight = &self->shards->items[i];
+        if (!weight->is_expected || self->requests[i].awaits_gradient)
+            continue;
+        zero_transfers_reduce_scatter(c, self->transfers, weight, self->requests[i].has_gradient);
         object_release(c, weight->grad);
         weight->grad = NULL;
         weight->is_expected = false;
     }
-    self->bytes_handed_in = 0;
+    self->bytes_submitted = 0;
 }
 
-bool shards_meet(hp_ctx *c, shards *self, bool goes_on) {
-    if (!ctx_ok(c) || !exchange_reports(c, self, goes_on))
+bool zero_negotiate(hp_ctx *c, zero_negotiation *self, bool goes_on) {
+    if (!ctx_ok(c) || !exchange_requests(c, self, goes_on))
         return false;
-    transfer_retire_all(c, self);
-    start_gathers(c, self, WANTED_NOW);
-    start_gathers(c, self, WANTED_SOON);
-    start_scatters(c, self);
-    return ctx_ok(c) && self->reports[self->count].urgency;
+    zero_transfers_retire(c, self->transfers);
+    start_all_gathers(c, self, WANTED_NOW);
+    start_all_gathers(c, self, WANTED_SOON);
+    start_reduce_scatters(c, self);
+    return ctx_ok(c) && self->requests[self->shards->count].urgency;
 }
 
-void shards_begin_round(shards *self, const assignment *assigned, int64_t round, buckets *sums) {
-    self->round = deal_round(assigned, round);
-    self->terms = assigned->micro_batches;
-    self->sums = sums;
-}
-
-void shards_expect(shards *self, int64_t number, int64_t entry) {
-    shard *weight = &self->items[number];
-    weight->entry = entry;
+void zero_negotiation_expect_gradient(zero_negotiation *self, int64_t index, int64_t entry) {
+    sharded_parameter *weight = &self->shards->items[index];
+    weight->bucket_entry = entry;
     weight->is_expected = true;
-    weight->is_handed_in = false;
+    weight->is_submitted = false;
 }
 
-/* Where weights are gathered for backward, those meetings take the gradients along. Otherwise a
- * unit's go when the next unit's begin to come. */
-void shards_hand_in(hp_ctx *c, shards *self, int64_t number, tensor *grad) {
-    shard *weight = &self->items[number];
-    weight->is_handed_in = true;
+/* Under ZeRO 3 the negotiations that unshard for backward take the gradients along. Otherwise a
+ * unit's gradients go when the first of the next unit comes. */
+void zero_negotiation_submit_gradient(hp_ctx *c, zero_negotiation *self, int64_t index,
+                                      tensor *grad) {
+    sharded_parameter *weight = &self->shards->items[index];
+    weight->is_submitted = true;
     if (!grad)
         return;
     bool ends_unit =
-        weight->unit != self->unit_handed_in && self->bytes_handed_in >= ENOUGH_GRADIENT_BYTES;
+        weight->unit != self->unit_submitted && self->bytes_submitted >= ENOUGH_GRADIENT_BYTES;
     weight->grad = object_retain(grad);
-    self->unit_handed_in = weight->unit;
-    self->bytes_handed_in += tensor_local_bytes(grad);
+    self->unit_submitted = weight->unit;
+    self->bytes_submitted += tensor_local_bytes(grad);
     if (ends_unit)
-        shards_meet(c, self, true);
+        zero_negotiate(c, self, true);
 }

@@ -1,109 +1,90 @@
-/* The inside of `shards`, for its own files. */
+/* ZeRO's sharded parameters. Each is a DTensor of which every member of the sharding group owns one
+ * shard. Its unsharded copy, which the model computes with, is only a cache of those shards. */
 #pragma once
 
 #include "comm/job/group.h"
-#include "common/layout/layout.h"
-#include "parallel/zero/zero.h"
+#include "parallel/plan/plan.h"
 
-/* What is gathered at once: a block's parameters, or else a module's own. */
-typedef struct unit {
-    size_t bytes;
-    bool is_block;
-    uint8_t urgency;
-} unit;
-
-enum { NO_UNIT = -1 };
+/* How soon a worker needs a unit unsharded. */
 enum { NOT_WANTED, WANTED_SOON, WANTED_NOW };
 
-/* The units in the order in which a kind of pass last asked for them. */
-typedef struct trace {
-    int32_t *units;
-    size_t count;
-    size_t capacity;
-} trace;
+/* Parameters that are unsharded together, as an FSDP unit's are: those of a block, or outside the
+ * blocks those of one module. */
+typedef struct zero_unit {
+    size_t bytes; /* of all its parameters, unsharded */
+    bool is_block;
+    uint8_t urgency; /* NOT_WANTED, WANTED_SOON or WANTED_NOW */
+} zero_unit;
 
-/* A gathered parameter consists of `pieces`, each with a part of every member in turn. There are
- * several only where tensor parallelism has cut the same dimension in blocks. */
-typedef struct shard {
-    plan_parameter *held;
+typedef struct sharded_parameter {
+    plan_parameter *param;
     int32_t unit;
+    /* The unsharded parameter is this many equal pieces, each with a part of every member in turn.
+     * There are several only where tensor parallelism has a strided shard of the same dimension. */
     int64_t pieces;
-    int64_t *starts;   /* of each member's part in a piece, and the end of the last */
-    bool is_scalar;    /* which every member has */
-    bool lies_in_copy; /* the parameter is a view of its own gathered copy */
+    int64_t *starts;   /* where each member's part begins in a piece, and where the last ends */
+    bool is_scalar;    /* a scalar is not sharded: every member has it */
+    bool lies_in_copy; /* the shard is a view of the unsharded copy, which is gathered in place */
 
-    storage *copy;             /* counted, or NULL */
-    uint64_t serial;           /* of the parameter's storage when the copy was asked for */
-    uint32_t version;          /* likewise */
-    const collective *arrival; /* the last call that fills it, while that may be running */
+    storage *copy; /* the unsharded copy; holds a reference, or is NULL */
+    /* The serial and the version of the shard's storage when the copy's all-gather began. */
+    uint64_t serial;
+    uint32_t version;
+    const collective *all_gather; /* the last call that fills the copy, while it may be running */
 
-    int64_t entry; /* in the buckets */
-    bool is_expected;
-    bool is_handed_in;
-    tensor *grad; /* counted */
-} shard;
+    /* The parameter's gradient in the current round of micro-batches: */
+    int64_t bucket_entry;
+    bool is_expected;  /* the group has yet to reduce-scatter it */
+    bool is_submitted; /* this member's backward has produced it, or is known not to */
+    tensor *grad;      /* holds a reference, or is NULL */
+} sharded_parameter;
 
-/* What a member says of a parameter in a meeting. The highest of each holds. */
-typedef struct report {
-    uint8_t urgency;
-    uint8_t awaits_gradient;
-    uint8_t has_gradient;
-} report;
-
-struct shards {
-    object base;
+typedef struct zero_shards {
     const parallel_plan *plan;
-    hp_group *group; /* NULL on an imagined mesh */
+    hp_group *group; /* the sharding group; NULL on an imagined mesh */
     int32_t members;
-    int32_t own;
-    shard *items;
+    int32_t own;              /* this worker's number in the group */
+    sharded_parameter *items; /* in the order of the plan's parameters */
     int64_t count;
-    unit *units;
+    zero_unit *units;
     int32_t unit_count;
-    report *reports; /* and one more, whose urgency tells that a member's pass goes on */
-    struct transfer *first;
-    struct transfer *last;
+} zero_shards;
 
-    bool is_awake; /* from the first of some passes until the rest after them */
-    trace traces[2 * LAYOUT_MAX_STAGES + 1];
-    trace *trace; /* of this pass */
-    size_t position;
-    int32_t current;    /* unit */
-    int32_t last_block; /* likewise */
+/* Shards the plan's parameters in place over the last axis of `mesh`, which has the plan's tensor
+ * and sharding axes. `self` starts zeroed. zero_shards_destroy follows even after an error. */
+void zero_shards_init(hp_ctx *c, zero_shards *self, const parallel_plan *plan, hp_mesh *mesh);
+void zero_shards_destroy(hp_ctx *c, zero_shards *self);
 
-    span round;
-    int64_t terms;
-    buckets *sums;
-    size_t bytes_handed_in; /* since the last meeting */
-    int32_t unit_handed_in;
-};
+/* Takes the group's size and this worker's number from the mesh, and drops all unsharded copies.
+ * A mesh that has been reconfigured is never larger than it was at first. */
+void zero_shards_follow_mesh(hp_ctx *c, zero_shards *self);
 
-static inline bool shard_is_fresh(const shard *self) {
-    const storage *owned = self->held->value->storage;
-    return self->copy && self->serial == owned->serial && self->version == owned->version;
-}
+/* Asks hpd for the sharding group. */
+void zero_shards_find_group(hp_ctx *c, zero_shards *self);
 
-static inline bool shard_is_lacking(const shards *owner, const shard *weight) {
-    return owner->units[weight->unit].urgency != NOT_WANTED &&
-           !weight->held->value->is_on_other_stage && !weight->is_scalar && !shard_is_fresh(weight);
-}
+/* Turns the unsharded parameter number `index` into this worker's shard of it under `layout`. */
+void zero_shards_shard_parameter(hp_ctx *c, zero_shards *self, int64_t index,
+                                 const hp_layout *layout);
 
-static inline size_t shard_whole_bytes(const shard *self) {
-    shape whole = plan_parameter_working_shape(self->held);
-    return (size_t)shape_count(&whole) * dtype_size(self->held->value->dtype);
-}
+/* This worker's shard of a tensor that is like an unsharded parameter, such as its gradient.
+ * `layout` and `of` are the sharded parameter's. Returns a new reference, which shares memory where
+ * it can. */
+tensor *zero_local_shard(hp_ctx *c, const hp_layout *layout, const shape *of,
+                         const tensor *unsharded);
 
-void shard_drop_copy(hp_ctx *c, shard *self);
+/* Whether this worker wants a parameter unsharded, and has no current copy of it. */
+bool zero_shards_is_missing(const zero_shards *self, const sharded_parameter *weight);
 
-/* Drops each copy of which any member has changed its part. */
-void shards_drop_outdated(hp_ctx *c, shards *self);
+/* The bytes of parameter number `index` that this worker holds between steps. */
+size_t zero_shards_resident_bytes(const zero_shards *self, int64_t index);
 
-/* Returns whether any member's pass goes on. */
-bool shards_meet(hp_ctx *c, shards *self, bool goes_on);
+/* The bytes of the unsharded copies that ZeRO 3 holds at this moment. */
+size_t zero_shards_transient_bytes(const zero_shards *self);
 
-/* Both start transfers, as every member must. A copy that is not kept serves only the others. */
-void transfer_gather(hp_ctx *c, shards *owner, shard *weight, bool keeps_copy);
-void transfer_scatter(hp_ctx *c, shards *owner, const shard *weight, bool has_any_gradient);
+/* Whether there is an unsharded copy, and this worker's shard has not changed since it was made. */
+bool sharded_parameter_has_current_copy(const sharded_parameter *self);
 
-/* Once the group's calls have ended: passes the sums on, and frees all transfers. */
-void transfer_retire_all(hp_ctx *c, shards *owner);
+size_t sharded_parameter_unsharded_bytes(const sharded_parameter *self);
+
+/* Lets go of the unsharded copy: FSDP's reshard. */
+void sharded_parameter_drop_copy(hp_ctx *c, sharded_parameter *self);

@@ -1,102 +1,118 @@
-/* Gathers and reduce-scatters that run in the background, straight between the tensors. */
+/* Runs ZeRO's all-gathers and reduce-scatters in the background, straight between the tensors. */
+#include "parallel/zero/transfers.h"
 
-#include "parallel/zero/shards.h"
+#include "tensor/copy.h"
 
-/* It keeps the memory of its calls, one for each piece, until it is retired. */
-typedef struct transfer {
-    struct transfer *next;
+/* The calls for one parameter, one for each of its pieces, and the memory that they use. */
+typedef struct zero_transfer {
+    struct zero_transfer *next;
     storage *source;
-    storage *copy; /* of a gather */
-    tensor *sum;   /* of a reduce-scatter: this member's part of `subtree` */
+    storage *copy; /* an all-gather's result */
+    tensor *sum;   /* a reduce-scatter's result: this member's shard of the sum over `subtree` */
     span subtree;
-    int64_t entry;
+    int64_t bucket_entry;
     collective calls[];
-} transfer;
+} zero_transfer;
 
-static const device *device_of(const hp_ctx *c, const shard *weight) {
-    return c->mode.is_dry_run ? &meta_device : tensor_device(weight->held->value);
+void zero_transfers_begin_round(zero_transfers *self, const assignment *assigned, int64_t round,
+                                buckets *destination) {
+    self->round = assignment_round(assigned, round);
+    self->micro_batches = assigned->micro_batches;
+    self->buckets = destination;
 }
 
-static transfer *add_transfer(hp_ctx *c, shards *owner, const shard *weight) {
-    transfer *added =
-        ctx_ok(c) ? memory_array(c, 1, sizeof *added + (size_t)weight->pieces * sizeof(collective))
-                  : NULL;
+static const device *device_of(const hp_ctx *c, const sharded_parameter *weight) {
+    return c->mode.is_dry_run ? &meta_device : tensor_device(weight->param->value);
+}
+
+static zero_transfer *add_transfer(hp_ctx *c, zero_transfers *self,
+                                   const sharded_parameter *weight) {
+    size_t bytes = sizeof(zero_transfer) + (size_t)weight->pieces * sizeof(collective);
+    zero_transfer *added = ctx_ok(c) ? memory_array(c, 1, bytes) : NULL;
     if (!added)
         return NULL;
-    *(owner->first ? &owner->last->next : &owner->first) = added;
-    owner->last = added;
+    *(self->first ? &self->last->next : &self->first) = added;
+    self->last = added;
     return added;
 }
 
-static size_t part_bytes(const shards *owner, const shard *weight) {
-    return (size_t)(weight->starts[owner->own + 1] - weight->starts[owner->own]) *
-           dtype_size(weight->held->value->dtype);
+/* The bytes of this member's part of one piece. */
+static size_t part_bytes(const zero_shards *shards, const sharded_parameter *weight) {
+    return (size_t)(weight->starts[shards->own + 1] - weight->starts[shards->own]) *
+           dtype_size(weight->param->value->dtype);
 }
 
-static size_t piece_bytes(const shards *owner, const shard *weight) {
-    return (size_t)weight->starts[owner->members] * dtype_size(weight->held->value->dtype);
+static size_t piece_bytes(const zero_shards *shards, const sharded_parameter *weight) {
+    return (size_t)weight->starts[shards->members] * dtype_size(weight->param->value->dtype);
 }
 
-static collective describe_call(const shards *owner, const shard *weight, Hpd__Call__Kind kind) {
+static collective describe_call(const zero_shards *shards, const sharded_parameter *weight,
+                                Hpd__Call__Kind kind) {
     return (collective){
-        .signature = {.count = weight->starts[owner->members],
-                      .counts_hash = signature_hash_parts(weight->starts, owner->members),
+        .signature = {.count = weight->starts[shards->members],
+                      .counts_hash = signature_hash_parts(weight->starts, shards->members),
                       .kind = (uint16_t)kind,
-                      .dtype = (uint16_t)weight->held->value->dtype},
+                      .dtype = (uint16_t)weight->param->value->dtype},
         .starts = weight->starts};
 }
 
-/* To a replay and to saved tensors it has to be the parameter, as it is now. */
-static storage *create_copy(hp_ctx *c, const shards *owner, const shard *weight) {
-    const storage *owned = weight->held->value->storage;
-    storage *copy = storage_create(c, shard_whole_bytes(weight), device_of(c, weight));
+/* Storage for an unsharded copy. Recomputation and saved tensors must take it for the parameter
+ * itself, so it has the shard's serial and version. Under ZeRO 3 a node that saves the copy keeps
+ * only the hook, which all-gathers it again for backward. */
+static storage *create_copy(hp_ctx *c, const zero_shards *shards, const sharded_parameter *weight) {
+    const storage *owned = weight->param->value->storage;
+    storage *copy =
+        storage_create(c, sharded_parameter_unsharded_bytes(weight), device_of(c, weight));
     if (!copy)
         return NULL;
     copy->serial = owned->serial;
     copy->version = owned->version;
     copy->is_parameter = true;
-    if (!shards_stay_gathered(owner->plan))
-        copy->unshard_hook = object_retain(weight->held);
+    if (!parallel_keeps_unsharded(shards->plan))
+        copy->unshard_hook = object_retain(weight->param);
     return copy;
 }
 
-void transfer_gather(hp_ctx *c, shards *owner, shard *weight, bool keeps_copy) {
-    tensor *value = weight->held->value;
+void zero_transfers_all_gather(hp_ctx *c, zero_transfers *self, sharded_parameter *weight,
+                               bool keeps_copy) {
+    const zero_shards *shards = self->shards;
+    tensor *value = weight->param->value;
     if (keeps_copy)
-        shard_drop_copy(c, weight);
-    transfer *self = add_transfer(c, owner, weight);
-    if (self)
-        self->copy =
-            weight->lies_in_copy ? object_retain(value->storage) : create_copy(c, owner, weight);
-    if (!self || !self->copy)
+        sharded_parameter_drop_copy(c, weight);
+    zero_transfer *added = add_transfer(c, self, weight);
+    if (!added)
         return;
-    self->source = object_retain(value->storage);
-    size_t part = part_bytes(owner, weight);
-    size_t whole = piece_bytes(owner, weight);
+    added->copy =
+        weight->lies_in_copy ? object_retain(value->storage) : create_copy(c, shards, weight);
+    if (!added->copy)
+        return;
+    added->source = object_retain(value->storage);
+    size_t part = part_bytes(shards, weight);
+    size_t whole = piece_bytes(shards, weight);
     c->tensor->bytes_received += (double)weight->pieces * (double)(whole - part);
     collective *call = NULL;
-    for (size_t i = 0; self->copy->device != &meta_device && i < (size_t)weight->pieces; i++) {
-        call = &self->calls[i];
-        *call = describe_call(owner, weight, HPD__CALL__KIND__ALL_GATHER);
+    for (size_t i = 0; added->copy->device != &meta_device && i < (size_t)weight->pieces; i++) {
+        call = &added->calls[i];
+        *call = describe_call(shards, weight, HPD__CALL__KIND__ALL_GATHER);
         call->input = (const char *)tensor_host_data(c, value) + i * part;
-        call->output = storage_host_data(c, self->copy, (int64_t)(i * whole));
-        group_start(c, owner->group, call, plan_parameter_path(weight->held));
+        call->output = storage_host_data(c, added->copy, (int64_t)(i * whole));
+        group_start(c, shards->group, call, plan_parameter_path(weight->param));
     }
     if (!keeps_copy)
         return;
-    weight->copy = object_retain(self->copy);
+    weight->copy = object_retain(added->copy);
     weight->serial = value->storage->serial;
     weight->version = value->storage->version;
-    weight->arrival = call;
+    weight->all_gather = call;
 }
 
-/* What this member adds: a new reference. A scalar is repeated, so that every member gets its sum.
- */
-static tensor *make_term(hp_ctx *c, const shards *owner, const shard *weight) {
+/* This member's term of a reduce-scatter, as a new reference. An absent gradient is -0, which
+ * changes no sum. A scalar is repeated, so that every member gets its sum. */
+static tensor *make_term(hp_ctx *c, const zero_shards *shards, const sharded_parameter *weight) {
     if (weight->grad && !weight->is_scalar)
         return object_retain(weight->grad);
-    shape flat = {.rank = 1, .sizes = {weight->pieces * weight->starts[owner->members]}};
-    tensor *term = tensor_create_on(c, weight->held->value->dtype, &flat, device_of(c, weight));
+    shape flat = {.rank = 1, .sizes = {weight->pieces * weight->starts[shards->members]}};
+    tensor *term = tensor_create_on(c, weight->param->value->dtype, &flat, device_of(c, weight));
     if (term && weight->grad) {
         tensor local = tensor_local(weight->grad);
         tensor_copy(c, term, &local);
@@ -106,54 +122,68 @@ static tensor *make_term(hp_ctx *c, const shards *owner, const shard *weight) {
     return term;
 }
 
-static void scatter_subtree(hp_ctx *c, shards *owner, const shard *weight, span subtree) {
-    transfer *self = add_transfer(c, owner, weight);
-    if (!self)
+/* The tensor for this member's shard of a subtree's sum: in the bucket itself, where it can be. */
+static tensor *make_sum(hp_ctx *c, const zero_transfers *self, const sharded_parameter *weight,
+                        span subtree) {
+    tensor *in_bucket =
+        self->buckets ? buckets_view_for(self->buckets, weight->bucket_entry, subtree) : NULL;
+    if (in_bucket)
+        return object_retain(in_bucket);
+    tensor own = tensor_local(weight->param->value);
+    return tensor_create_on(c, own.dtype, &own.shape, device_of(c, weight));
+}
+
+/* Only the members whose micro-batches lie in the subtree bring a term, but all get a shard. */
+static void reduce_scatter_subtree(hp_ctx *c, zero_transfers *self, const sharded_parameter *weight,
+                                   span subtree) {
+    const zero_shards *shards = self->shards;
+    zero_transfer *added = add_transfer(c, self, weight);
+    if (!added)
         return;
-    int64_t first_member = subtree.first - owner->round.first;
-    bool brings_term = owner->own >= first_member && owner->own < first_member + subtree.count;
-    tensor own = tensor_local(weight->held->value);
-    tensor *term = brings_term ? make_term(c, owner, weight) : NULL;
-    self->source = term ? object_retain(term->storage) : NULL;
-    tensor *place = owner->sums ? buckets_place_for(owner->sums, weight->entry, subtree) : NULL;
-    self->sum = place ? object_retain(place)
-                      : tensor_create_on(c, own.dtype, &own.shape, device_of(c, weight));
-    self->subtree = subtree;
-    self->entry = weight->entry;
-    c->tensor->bytes_received += (double)(subtree.count - brings_term) * (double)tensor_bytes(&own);
+    int64_t first_member = subtree.first - self->round.first;
+    bool brings_term = shards->own >= first_member && shards->own < first_member + subtree.count;
+    tensor *term = brings_term ? make_term(c, shards, weight) : NULL;
+    added->source = term ? object_retain(term->storage) : NULL;
+    added->sum = make_sum(c, self, weight, subtree);
+    added->subtree = subtree;
+    added->bucket_entry = weight->bucket_entry;
+    c->tensor->bytes_received +=
+        (double)(subtree.count - brings_term) * (double)tensor_local_bytes(weight->param->value);
     for (size_t i = 0; ctx_ok(c) && !c->mode.is_dry_run && i < (size_t)weight->pieces; i++) {
-        collective *call = &self->calls[i];
-        *call = describe_call(owner, weight, HPD__CALL__KIND__REDUCE_SCATTER);
+        collective *call = &added->calls[i];
+        *call = describe_call(shards, weight, HPD__CALL__KIND__REDUCE_SCATTER);
         call->signature.terms = (int32_t)subtree.count;
         call->signature.root = (int32_t)first_member;
         call->input =
-            term ? (const char *)tensor_host_data(c, term) + i * piece_bytes(owner, weight) : NULL;
-        call->output = (char *)tensor_host_data(c, self->sum) + i * part_bytes(owner, weight);
-        group_start(c, owner->group, call, plan_parameter_path(weight->held));
+            term ? (const char *)tensor_host_data(c, term) + i * piece_bytes(shards, weight) : NULL;
+        call->output = (char *)tensor_host_data(c, added->sum) + i * part_bytes(shards, weight);
+        group_start(c, shards->group, call, plan_parameter_path(weight->param));
     }
     object_release(c, term);
 }
 
-/* A round's terms can be added only where they make up a subtree, so it may take several calls. */
-void transfer_scatter(hp_ctx *c, shards *owner, const shard *weight, bool has_any_gradient) {
+/* A round's terms may be added only where they make up a subtree of the step's summation tree, so a
+ * round may take several calls. */
+void zero_transfers_reduce_scatter(hp_ctx *c, zero_transfers *self, const sharded_parameter *weight,
+                                   bool has_any_gradient) {
     span subtrees[TREE_MAX_SUBTREES];
-    int count = tree_split(owner->round, owner->terms, subtrees);
+    int count = tree_split(self->round, self->micro_batches, subtrees);
     for (int i = 0; i < count; i++) {
         if (has_any_gradient)
-            scatter_subtree(c, owner, weight, subtrees[i]);
-        else if (owner->sums)
-            buckets_add(c, owner->sums, weight->entry, subtrees[i], NULL);
+            reduce_scatter_subtree(c, self, weight, subtrees[i]);
+        else if (self->buckets)
+            buckets_add(c, self->buckets, weight->bucket_entry, subtrees[i], NULL);
     }
 }
 
-void transfer_retire_all(hp_ctx *c, shards *owner) {
-    for (int64_t i = 0; i < owner->count; i++)
-        owner->items[i].arrival = NULL;
-    while (owner->first) {
-        transfer *done = owner->first;
-        owner->first = done->next;
-        if (done->sum && owner->sums && ctx_ok(c))
-            buckets_add(c, owner->sums, done->entry, done->subtree, done->sum);
+void zero_transfers_retire(hp_ctx *c, zero_transfers *self) {
+    for (int64_t i = 0; i < self->shards->count; i++)
+        self->shards->items[i].all_gather = NULL;
+    while (self->first) {
+        zero_transfer *done = self->first;
+        self->first = done->next;
+        if (done->sum && self->buckets && ctx_ok(c))
+            buckets_add(c, self->buckets, done->bucket_entry, done->subtree, done->sum);
         object_release(c, done->source);
         object_release(c, done->copy);
         object_release(c, done->sum);

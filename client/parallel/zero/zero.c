@@ -1,107 +1,140 @@
-/* Decides which gathered weights a worker keeps, and which it asks for ahead of their use. */
-#include "parallel/pipeline/pipeline.h"
-#include "parallel/zero/shards.h"
+/* Unshards parameters for ZeRO (FSDP): decides which to all-gather now, which to prefetch, and
+ * which to reshard. */
+#include "parallel/zero/zero.h"
 
-/* Looking ahead stops at a block, or once there is this much to hide a transfer behind. */
-static const size_t ENOUGH_AHEAD_BYTES = 1 * MIB;
+#include "comm/job/job.h"
 
-void shards_begin_pass(hp_ctx *c, shards *self, int stage, bool is_backward) {
-    if (!self->is_awake && shards_stay_gathered(self->plan) && !c->mode.is_dry_run)
-        shards_drop_outdated(c, self);
-    self->is_awake = true;
-    self->trace = &self->traces[stage == ALL_STAGES ? 0 : 1 + 2 * stage + is_backward];
-    self->position = 0;
-    self->current = NO_UNIT;
+enum { NO_UNIT = -1 };
+
+/* Prefetching stops after a block, or once there is this much to hide a transfer behind. */
+static const size_t PREFETCH_BYTES = 1 * MIB;
+
+static void finalize(hp_ctx *c, void *object_pointer) {
+    zero_state *self = object_pointer;
+    zero_shards_destroy(c, &self->shards);
+    zero_negotiation_destroy(c, &self->negotiation);
+    for (size_t i = 0; i < COUNT_OF(self->orders); i++)
+        memory_free(c, self->orders[i].units);
 }
 
-/* A pass that departs from the last one overwrites the rest of it. */
-static void follow_trace(hp_ctx *c, shards *self) {
-    trace *path = self->trace;
-    if (self->position < path->count && path->units[self->position] == self->current) {
+zero_state *zero_create(hp_ctx *c, const parallel_plan *plan) {
+    hp_mesh *mesh = parallel_select_mesh(c, plan, plan->tensor_axes, plan->sharding_axes);
+    zero_state *self = mesh ? object_create(c, sizeof *self, finalize) : NULL;
+    if (!self)
+        return NULL;
+    self->last_block = NO_UNIT;
+    self->transfers.shards = &self->shards;
+    zero_shards_init(c, &self->shards, plan, mesh);
+    zero_negotiation_init(c, &self->negotiation, &self->transfers);
+    if (ctx_ok(c))
+        return self;
+    object_release(c, self);
+    return NULL;
+}
+
+void zero_begin_pass(hp_ctx *c, zero_state *self, int stage, bool is_backward) {
+    if (!self->has_open_passes && parallel_keeps_unsharded(self->shards.plan) &&
+        !c->mode.is_dry_run)
+        zero_negotiation_drop_outdated(c, &self->negotiation);
+    self->has_open_passes = true;
+    self->order = &self->orders[stage == ALL_STAGES ? 0 : 1 + 2 * stage + is_backward];
+    self->position = 0;
+    self->current_unit = NO_UNIT;
+}
+
+/* Notes the current unit in the pass's order. A pass that departs from the recorded order discards
+ * the rest of it. */
+static void record_order(hp_ctx *c, zero_state *self) {
+    unshard_order *order = self->order;
+    if (self->position < order->count && order->units[self->position] == self->current_unit) {
         self->position++;
         return;
     }
     int32_t *units =
-        memory_make_room(c, path->units, self->position, &path->capacity, sizeof *units);
+        memory_make_room(c, order->units, self->position, &order->capacity, sizeof *units);
     if (!units)
         return;
-    path->units = units;
-    units[self->position++] = self->current;
-    path->count = self->position;
+    order->units = units;
+    units[self->position++] = self->current_unit;
+    order->count = self->position;
 }
 
-static void want_nothing(shards *self) {
-    for (int32_t i = 0; i < self->unit_count; i++)
-        self->units[i].urgency = NOT_WANTED;
+static void want_nothing(zero_shards *shards) {
+    for (int32_t i = 0; i < shards->unit_count; i++)
+        shards->units[i].urgency = NOT_WANTED;
 }
 
-static void choose_wanted(shards *self) {
-    want_nothing(self);
+/* Wants the current unit now, and for prefetching the next ones in the recorded order. */
+static void choose_wanted(zero_state *self) {
+    want_nothing(&self->shards);
     size_t ahead = 0;
-    for (size_t i = self->position; i < self->trace->count && ahead < ENOUGH_AHEAD_BYTES; i++) {
-        unit *coming = &self->units[self->trace->units[i]];
+    for (size_t i = self->position; i < self->order->count && ahead < PREFETCH_BYTES; i++) {
+        zero_unit *coming = &self->shards.units[self->order->units[i]];
         coming->urgency = WANTED_SOON;
-        ahead += coming->is_block ? ENOUGH_AHEAD_BYTES : coming->bytes;
+        ahead += coming->is_block ? PREFETCH_BYTES : coming->bytes;
     }
-    self->units[self->current].urgency = WANTED_NOW;
+    self->shards.units[self->current_unit].urgency = WANTED_NOW;
 }
 
-/* The last block outlasts what is not a block: it may go on after using a shared parameter, and the
- * model's last is the first that backward needs. */
-static void drop_unwanted(hp_ctx *c, shards *self) {
-    for (shard *weight = self->items; weight < self->items + self->count; weight++)
-        if (self->units[weight->unit].urgency == NOT_WANTED && weight->unit != self->last_block)
-            shard_drop_copy(c, weight);
+/* The latest block stays unsharded until the next block. It may go on after using a shared
+ * parameter, and the model's last block is the first that backward needs. */
+static void reshard_unwanted(hp_ctx *c, zero_state *self) {
+    for (int64_t i = 0; i < self->shards.count; i++) {
+        int32_t unit = self->shards.items[i].unit;
+        if (self->shards.units[unit].urgency == NOT_WANTED && unit != self->last_block)
+            sharded_parameter_drop_copy(c, &self->shards.items[i]);
+    }
 }
 
-static bool lacks_wanted(const shards *self) {
-    for (const shard *weight = self->items; weight < self->items + self->count; weight++)
-        if (shard_is_lacking(self, weight))
+static bool is_any_missing(const zero_shards *shards) {
+    for (int64_t i = 0; i < shards->count; i++)
+        if (zero_shards_is_missing(shards, &shards->items[i]))
             return true;
     return false;
 }
 
-static void enter_unit(hp_ctx *c, shards *self, int32_t entered) {
-    self->current = entered;
-    if (self->units[entered].is_block)
+static void enter_unit(hp_ctx *c, zero_state *self, int32_t entered) {
+    self->current_unit = entered;
+    if (self->shards.units[entered].is_block)
         self->last_block = entered;
-    follow_trace(c, self);
+    record_order(c, self);
     choose_wanted(self);
-    if (!shards_stay_gathered(self->plan))
-        drop_unwanted(c, self);
-    if (lacks_wanted(self))
-        shards_meet(c, self, true);
+    if (!parallel_keeps_unsharded(self->shards.plan))
+        reshard_unwanted(c, self);
+    if (is_any_missing(&self->shards))
+        zero_negotiate(c, &self->negotiation, true);
 }
 
-storage *shards_gather(hp_ctx *c, shards *self, int64_t number) {
-    const shard *weight = &self->items[number];
+storage *zero_unshard(hp_ctx *c, zero_state *self, int64_t index) {
+    const sharded_parameter *weight = &self->shards.items[index];
     if (weight->is_scalar)
-        return weight->held->value->storage;
-    if (weight->unit != self->current || !shard_is_fresh(weight))
+        return weight->param->value->storage;
+    if (weight->unit != self->current_unit || !sharded_parameter_has_current_copy(weight))
         enter_unit(c, self, weight->unit);
-    if (weight->arrival)
-        group_await(c, self->group, weight->arrival);
+    if (weight->all_gather)
+        group_await(c, self->shards.group, weight->all_gather);
     return ctx_ok(c) ? weight->copy : NULL;
 }
 
-void shards_end_pass(hp_ctx *c, shards *self) {
-    want_nothing(self);
-    while (shards_meet(c, self, false))
+void zero_end_pass(hp_ctx *c, zero_state *self) {
+    want_nothing(&self->shards);
+    while (zero_negotiate(c, &self->negotiation, false))
         continue;
 }
 
-void shards_rest(hp_ctx *c, shards *self) {
-    if (self->first && !c->mode.is_dry_run && !group_await(c, self->group, NULL))
+void zero_finish_passes(hp_ctx *c, zero_state *self) {
+    if (self->transfers.first && !c->mode.is_dry_run && !group_await(c, self->shards.group, NULL))
         job_drain_collectives(c);
-    transfer_retire_all(c, self);
-    for (shard *weight = self->items; weight < self->items + self->count; weight++) {
-        if (!shards_stay_gathered(self->plan) || !ctx_ok(c))
-            shard_drop_copy(c, weight);
+    zero_transfers_retire(c, &self->transfers);
+    for (int64_t i = 0; i < self->shards.count; i++) {
+        sharded_parameter *weight = &self->shards.items[i];
+        if (!parallel_keeps_unsharded(self->shards.plan) || !ctx_ok(c))
+            sharded_parameter_drop_copy(c, weight);
         object_release(c, weight->grad);
         weight->grad = NULL;
         weight->is_expected = false;
     }
     self->last_block = NO_UNIT;
-    self->sums = NULL;
-    self->is_awake = false;
+    self->transfers.buckets = NULL;
+    self->has_open_passes = false;
 }

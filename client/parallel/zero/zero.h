@@ -1,58 +1,47 @@
-/* ZeRO. Each parameter is a DTensor whose parts the sharding group owns, and a gathered copy is
- * only a cache of those.
+/* ZeRO, which PyTorch calls FSDP: data parallelism in which a group of workers shards the
+ * optimizer's state (level 1), the gradients too (level 2), and the weights too (level 3).
  *
- * Members may take different paths through a model, or have nothing to compute, so there is no
- * fixed order of collectives. Instead they hold meetings: each tells which weights it wants and
- * which gradients it has, and all then start the same gathers and reduce-scatters in the
- * background. A meeting runs behind the transfers of the one before, which bounds their memory. */
+ * This module unshards a parameter when the model asks for it, and prefetches the next ones. Below
+ * it, negotiation.h agrees on the collectives, transfers.h runs them, and shards.h holds the
+ * parameters. */
 #pragma once
 
-#include "parallel/data/buckets.h"
+#include "parallel/zero/negotiation.h"
 
-typedef struct shards shards;
+/* The units in the order in which a pass asked for them. It predicts the next pass of that kind. */
+typedef struct unshard_order {
+    int32_t *units;
+    size_t count;
+    size_t capacity;
+} unshard_order;
 
-static inline bool shards_take_gradients(const parallel_plan *plan) {
-    return plan->zero >= 2;
-}
+typedef struct zero_state {
+    object base;
+    zero_shards shards;
+    zero_transfers transfers;
+    zero_negotiation negotiation;
 
-static inline bool shards_stay_gathered(const parallel_plan *plan) {
-    return plan->zero < 3;
-}
+    /* For a pass of all stages, and then for each stage's forward and backward. */
+    unshard_order orders[1 + 2 * LAYOUT_MAX_STAGES];
+    bool has_open_passes; /* from the first zero_begin_pass until zero_finish_passes */
+    unshard_order *order; /* of the current pass */
+    size_t position;      /* how many units of `order` the pass has asked for */
+    int32_t current_unit;
+    int32_t last_block; /* the latest unit that was a block */
+} zero_state;
 
-/* Shards the plan's parameters. A counted object, or NULL after an error. */
-shards *shards_create(hp_ctx *c, parallel_plan *plan);
+/* Shards the plan's parameters. Returns a new reference, or NULL after an error. */
+zero_state *zero_create(hp_ctx *c, const parallel_plan *plan);
 
-/* The steps of that, for a mesh that has been refitted since, and so is no larger than at first.
- * A parameter to be cut again is as the model's code sees it, and `layout` is the one it had. */
-void shards_follow_mesh(hp_ctx *c, shards *self);
-void shards_cut_again(hp_ctx *c, shards *self, int64_t number, const hp_layout *layout);
-void shards_find_group(hp_ctx *c, shards *self);
+void zero_begin_pass(hp_ctx *c, zero_state *self, int stage, bool is_backward);
 
-/* This worker's part of something like a gathered parameter that has this layout and shape. A new
- * reference, which shares memory where it can. */
-tensor *shards_cut(hp_ctx *c, const hp_layout *layout, const shape *of, const tensor *gathered);
+/* Unshards parameter number `index`, and starts the all-gathers of those that followed it in the
+ * last such pass. The storage is borrowed until the next call. NULL after an error. */
+storage *zero_unshard(hp_ctx *c, zero_state *self, int64_t index);
 
-/* The bytes of a parameter that a worker holds between steps. */
-size_t shards_resting_bytes(const shards *self, int64_t number);
+/* Takes part in the other members' negotiations until they too have ended their pass. */
+void zero_end_pass(hp_ctx *c, zero_state *self);
 
-/* The bytes of the copies that it holds only for now. */
-size_t shards_count_gathered(const shards *self);
-
-void shards_begin_pass(hp_ctx *c, shards *self, int stage, bool is_backward);
-
-/* Serves the other members until they too are at their end. */
-void shards_end_pass(hp_ctx *c, shards *self);
-
-/* All of a parameter, borrowed until the next is asked for; NULL after an error. It also asks for
- * those that came next in the last such pass. */
-storage *shards_gather(hp_ctx *c, shards *self, int64_t number);
-
-/* Before a backward pass: where the sums of this round go. `sums` is NULL in a rehearsal. */
-void shards_begin_round(shards *self, const assignment *assigned, int64_t round, buckets *sums);
-
-/* Every member expects the same gradients in a round, and hands each in: row-major, or NULL. */
-void shards_expect(shards *self, int64_t number, int64_t entry);
-void shards_hand_in(hp_ctx *c, shards *self, int64_t number, tensor *grad);
-
-/* As pass_finish_all. */
-void shards_rest(hp_ctx *c, shards *self);
+/* After the last pass of a series: waits for the transfers, and under ZeRO 3 frees the unsharded
+ * copies. After an error it fails the job, if the transfers cannot end otherwise. */
+void zero_finish_passes(hp_ctx *c, zero_state *self);

@@ -1,12 +1,13 @@
-/* Estimates a worker's memory and traffic by counting, and by running each of its stages for shapes
- * alone. */
+/* Estimates a worker's memory and traffic: by counting its state, and by a dry run of each of its
+ * stages on meta. */
 #include "train/planning/estimate.h"
 
-#include "comm/job/job.h"
 #include <math.h>
 
+#include "comm/job/job.h"
 #include "parallel/zero/zero.h"
 #include "runtime/sized.h"
+#include "train/executor.h"
 #include "train/trainer.h"
 
 /* What the allocator does not see, as measured on x86-64: the libraries' code and data, OpenBLAS's
@@ -17,8 +18,8 @@ static const int64_t CONNECTION_BYTES = 8 * MIB;
 
 /* What one micro-batch costs a stage. */
 typedef struct stage_costs {
-    double kept;     /* from the forward to the backward */
-    double peaks[2]; /* in each of those */
+    double kept;     /* the bytes that are saved from the forward until the backward */
+    double peaks[2]; /* the most bytes during the forward, and during the backward */
     double traffic;
 } stage_costs;
 
@@ -35,54 +36,57 @@ static double bytes_in_use(const hp_ctx *c) {
     return (double)(c->memory.bytes + c->memory.meta_bytes);
 }
 
-/* Gives its peak above `base`. */
-static double rehearse_action(hp_ctx *c, executor *work, action next, double base) {
+/* Returns the action's peak of memory above `base`. */
+static double dry_run_action(hp_ctx *c, executor *work, pipeline_action next, double base) {
     hp_ctx_reset_peak(c);
-    executor_act(c, work, next);
+    executor_run_action(c, work, next);
     return (double)(c->memory.peak_bytes + c->memory.meta_peak_bytes) - base;
 }
 
-static stage_costs rehearse_stage(hp_ctx *c, executor *work, int stage) {
+static stage_costs dry_run_stage(hp_ctx *c, executor *work, int stage) {
     stage_costs found;
     double base = bytes_in_use(c);
     double received = c->tensor->bytes_received;
     found.peaks[false] =
-        rehearse_action(c, work, (action){.round = 0, .stage = (int16_t)stage}, base);
+        dry_run_action(c, work, (pipeline_action){.round = 0, .stage = (int16_t)stage}, base);
     found.kept = bytes_in_use(c) - base;
-    if (work->plan->shards)
-        found.kept -= (double)shards_count_gathered(work->plan->shards);
-    found.peaks[true] = rehearse_action(
-        c, work, (action){.round = 0, .stage = (int16_t)stage, .is_backward = true}, base);
+    if (work->plan->zero)
+        found.kept -= (double)zero_shards_transient_bytes(&work->plan->zero->shards);
+    found.peaks[true] = dry_run_action(
+        c, work, (pipeline_action){.round = 0, .stage = (int16_t)stage, .is_backward = true}, base);
     found.traffic = c->tensor->bytes_received - received;
     executor_clear(c, work);
     pass_finish_all(c, work->plan);
     return found;
 }
 
-static void rehearse_stages(hp_ctx *c, executor *work, stage_costs *costs) {
-    pipeline_schedule_spec form = parallel_schedule_spec(work->plan);
+static void dry_run_stages(hp_ctx *c, executor *work, stage_costs *costs) {
+    pipeline_schedule_spec schedule = parallel_schedule_spec(work->plan);
     ctx_mode outer = c->mode;
     size_t earlier_peak = c->memory.peak_bytes;
     c->mode.is_dry_run = true;
-    for (int stage = parallel_own_place(work->plan); stage < form.stages; stage += form.workers) {
-        if (!shards_stay_gathered(work->plan))
-            rehearse_stage(c, work, stage); /* which teaches it what to gather ahead */
-        costs[stage] = rehearse_stage(c, work, stage);
+    for (int stage = parallel_pipeline_rank(work->plan); stage < schedule.stages;
+         stage += schedule.workers) {
+        if (!parallel_keeps_unsharded(work->plan))
+            dry_run_stage(c, work, stage); /* this teaches ZeRO what to prefetch */
+        costs[stage] = dry_run_stage(c, work, stage);
     }
     c->mode = outer;
     if (earlier_peak > c->memory.peak_bytes)
         c->memory.peak_bytes = earlier_peak;
 }
 
-/* Walks through this worker's actions with what each costs. */
+/* Goes through this worker's schedule with the cost of each action, for the peak of its activations
+ * and the sum of its traffic. */
 static void add_actions(hp_ctx *c, executor *work, double *activations, double *traffic) {
     stage_costs costs[LAYOUT_MAX_STAGES] = {0};
     pipeline_schedule order;
     if (executor_make_schedule(c, work, &order) && order.count > 0)
-        rehearse_stages(c, work, costs);
+        dry_run_stages(c, work, costs);
     double kept = 0;
     for (int64_t i = 0; i < order.count && ctx_ok(c); i++) {
-        action next = pipeline_schedule_actions(&order, parallel_own_place(work->plan))[i];
+        pipeline_action next =
+            pipeline_schedule_actions(&order, parallel_pipeline_rank(work->plan))[i];
         const stage_costs *each = &costs[next.stage];
         kept -= next.is_backward ? each->kept : 0;
         *activations = fmax(*activations, kept + each->peaks[next.is_backward]);
@@ -94,11 +98,11 @@ static void add_actions(hp_ctx *c, executor *work, double *activations, double *
 
 static double count_weights(hp_ctx *c, const parallel_plan *plan, hp_module *model) {
     double bytes = 0;
-    for (int64_t i = 0; i < plan->count; i++) {
-        const tensor *value = plan->holdings[i]->value;
+    for (int64_t i = 0; i < plan->parameter_count; i++) {
+        const tensor *value = plan->parameters[i]->value;
         if (!value->is_on_other_stage)
-            bytes += (double)(plan->shards ? shards_resting_bytes(plan->shards, i)
-                                           : tensor_local_bytes(value));
+            bytes += (double)(plan->zero ? zero_shards_resident_bytes(&plan->zero->shards, i)
+                                         : tensor_local_bytes(value));
     }
     const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
@@ -106,29 +110,30 @@ static double count_weights(hp_ctx *c, const parallel_plan *plan, hp_module *mod
     return bytes;
 }
 
-/* For each byte of a bucket: the others' subtrees of one slice, and then the other slices. */
-static double summing_traffic(const parallel_plan *plan, const assignment *assigned) {
-    int32_t teams = mesh_count(plan->mesh, assigned->teams);
+/* The bytes received for each byte of a bucket: the other groups' subtrees of this worker's slice,
+ * and then the other slices. */
+static double all_reduce_traffic(const parallel_plan *plan, const assignment *assigned) {
+    int32_t groups = mesh_count(plan->mesh, assigned->all_reduce_axes);
     span subtrees[TREE_MAX_SUBTREES];
-    int64_t of_others = -tree_split(assigned->share, assigned->micro_batches, subtrees);
-    for (int32_t team = 0; team < teams; team++)
-        of_others += tree_split(tree_share(assigned->micro_batches, teams, team),
+    int64_t of_others = -tree_split(assigned->range, assigned->micro_batches, subtrees);
+    for (int32_t group = 0; group < groups; group++)
+        of_others += tree_split(tree_share(assigned->micro_batches, groups, group),
                                 assigned->micro_batches, subtrees);
-    return (double)(of_others + teams - 1) / teams;
+    return (double)(of_others + groups - 1) / groups;
 }
 
-/* Outside the passes: summing over the stages that share it, and renewing a gathered copy. */
-static double resting_traffic(const parallel_plan *plan, const plan_parameter *held) {
-    double own = (double)tensor_local_bytes(held->value);
-    double holders = plan->pipeline
-                         ? __builtin_popcountll(pipeline_workers_of(plan->pipeline, held->stages))
-                         : 1;
-    shape gathered = plan_parameter_working_shape(held);
-    double whole = (double)shape_count(&gathered) * (double)dtype_size(held->value->dtype);
-    return 2 * own * (holders - 1) / holders + (shards_stay_gathered(plan) ? whole - own : 0);
+/* The bytes received for a parameter once a step: to sum its gradient over the stages that share
+ * it, and to all-gather it again under ZeRO 1 and 2. */
+static double traffic_outside_passes(const parallel_plan *plan, const plan_parameter *param) {
+    double own = (double)tensor_local_bytes(param->value);
+    double holders = __builtin_popcountll(plan_parameter_holders(param));
+    shape unsharded = plan_parameter_unsharded_shape(param);
+    double whole = (double)shape_count(&unsharded) * (double)dtype_size(param->value->dtype);
+    return 2 * own * (holders - 1) / holders + (parallel_keeps_unsharded(plan) ? whole - own : 0);
 }
 
-/* The replicas of a tensor share the saving of it. */
+/* The bytes of this worker's snapshot for a checkpoint. The replicas of a tensor share the saving
+ * of it. */
 static double count_snapshot(hp_ctx *c, const parallel_plan *plan, const hp_training_plan *asked) {
     hp_checkpoints_options options;
     if (!asked->checkpoints ||
@@ -136,8 +141,8 @@ static double count_snapshot(hp_ctx *c, const parallel_plan *plan, const hp_trai
         return 0;
     int states = asked->optimizer->rule->count_state(asked->optimizer);
     double bytes = 0;
-    for (int64_t i = 0; i < plan->count; i++) {
-        const tensor *value = plan->holdings[i]->value;
+    for (int64_t i = 0; i < plan->parameter_count; i++) {
+        const tensor *value = plan->parameters[i]->value;
         int copies = value->requires_grad ? 1 + states : !options.skips_frozen;
         bytes += value->is_on_other_stage ? 0 : copies * (double)tensor_local_bytes(value);
     }
@@ -164,25 +169,25 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
         if (value->is_on_other_stage)
             continue;
         trained += (double)tensor_local_bytes(value);
-        traffic += resting_traffic(plan, parallel_find(plan, value, slot));
+        traffic += traffic_outside_passes(plan, parallel_find_parameter(plan, value, slot));
     }
     bool has_peers = mesh_count(plan->mesh, mesh_all_axes(plan->mesh)) > 1;
     hp_memory_estimate result = {
         .program = CODE_BYTES + c->pool.threads * THREAD_BYTES + (has_peers ? CONNECTION_BYTES : 0),
-        .micro_batches = deal_count_own(&work->assigned),
+        .micro_batches = assignment_own_count(&work->assigned),
         .gradient_buffers = buckets_count_levels(&work->assigned),
     };
     result.weights = to_bytes(c, count_weights(c, plan, optimizer->model));
     result.gradients = to_bytes(c, summed * (double)result.gradient_buffers);
     result.optimizer = to_bytes(c, trained * optimizer->rule->count_state(optimizer));
     result.activations = to_bytes(c, activations);
-    result.traffic = to_bytes(c, traffic + summed * summing_traffic(plan, &work->assigned));
+    result.traffic = to_bytes(c, traffic + summed * all_reduce_traffic(plan, &work->assigned));
     result.total = to_bytes(c, (double)result.weights + (double)result.gradients +
                                    (double)result.optimizer + activations + (double)result.program);
     return result;
 }
 
-/* All zeros after an error. */
+/* The estimate is all zeros after an error. */
 static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
     executor work = {.plan = parallel_of(c, asked->optimizer->model),
                      .loss = asked->loss,
@@ -204,12 +209,12 @@ static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
 int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan) {
     int64_t bytes = estimate(c, plan).activations;
     const parallel_plan *applied = plan->optimizer->model->parallel;
-    hp_group *alike = applied && !job_is_outside(c)
-                          ? mesh_peers(c, applied->mesh, applied->tensor_axes, "planning")
-                          : NULL;
-    if (alike)
+    hp_group *tensor_group = applied && !job_is_outside(c)
+                                 ? mesh_peers(c, applied->mesh, applied->tensor_axes, "planning")
+                                 : NULL;
+    if (tensor_group)
         hp_comm_all_reduce(c, &bytes, &bytes, 1, HP_INT64, HP_COMM_MAX,
-                           &(hp_comm_options){sizeof(hp_comm_options), .group = alike,
+                           &(hp_comm_options){sizeof(hp_comm_options), .group = tensor_group,
                                               .label = "the activations"});
     return ctx_ok(c) ? bytes : 0;
 }

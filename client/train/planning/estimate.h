@@ -1,11 +1,11 @@
-/* The parts of a memory estimate. */
+/* The memory estimate, for the other parts of planning. */
 #pragma once
 
 #include "hp/planning.h"
 
-/* Checks a caller's plan, and fills in the defaults. */
+/* Checks a caller's plan, and copies it to `plan` with the defaults filled in. */
 bool estimate_read_plan(hp_ctx *c, const hp_training_plan *given, hp_training_plan *plan);
 
-/* The activations of this worker, or the most of those that have to recompute alike with it. 0
- * after an error. */
+/* The bytes of this worker's activations; under tensor parallelism the most of any in its group,
+ * since those must all recompute alike. 0 after an error. */
 int64_t estimate_activations(hp_ctx *c, const hp_training_plan *plan);

@@ -1,4 +1,5 @@
-/* Compares what a host's workers will need with the memory that there is. */
+/* Checks, before training starts, that a host's workers will fit in its memory and their
+ * cgroup's. */
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -7,20 +8,21 @@
 #include "hp/planning.h"
 #include "runtime/cgroup.h"
 
-/* Memory that some workers share. It is taken whole: what is free changes as they start. */
-typedef struct allowance {
+/* Memory that some workers share. All of it counts, since what is free changes as they start. */
+typedef struct memory_limit {
     const char *name;
     double bytes;
     bool is_of_cgroup;
-} allowance;
+} memory_limit;
 
-/* What a worker tells the others. */
-typedef struct need {
+/* The bytes that a worker needs, as it tells the others. */
+typedef struct memory_need {
     int64_t total;
     int64_t activations;
-} need;
+} memory_need;
 
-static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowance shared) {
+static void check_limit(hp_ctx *c, const memory_need *needs, hp_memory_estimate own,
+                        memory_limit shared) {
     double needed = 0;
     double activations = 0;
     int64_t sharers = 0;
@@ -47,30 +49,32 @@ static void check(hp_ctx *c, const need *needs, hp_memory_estimate own, allowanc
                                   : "even without activations it is too much");
 }
 
-static void check_allowances(hp_ctx *c, const need *needs, hp_memory_estimate own, int64_t limit) {
+static void check_limits(hp_ctx *c, const memory_need *needs, hp_memory_estimate own,
+                         int64_t limit) {
     if (limit != 0) {
-        check(c, needs, own, (allowance){.name = "the limit given", .bytes = (double)limit});
+        check_limit(c, needs, own,
+                    (memory_limit){.name = "the limit given", .bytes = (double)limit});
         return;
     }
     double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    check(c, needs, own,
-          (allowance){.name = "the cgroup's limit",
-                      .bytes = cgroup_memory_limit(CGROUP_FILES).amount,
-                      .is_of_cgroup = true});
-    check(c, needs, own, (allowance){.name = "the machine's memory", .bytes = installed});
+    check_limit(c, needs, own,
+                (memory_limit){.name = "the cgroup's limit",
+                               .bytes = cgroup_memory_limit(CGROUP_FILES).amount,
+                               .is_of_cgroup = true});
+    check_limit(c, needs, own, (memory_limit){.name = "the machine's memory", .bytes = installed});
 }
 
 hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int64_t limit) {
     hp_memory_estimate own = {sizeof own};
     if (!job_of(c) || hp_training_estimate_memory(c, plan, &own) != HP_OK)
         return hp_check(c);
-    need *needs = memory_array(c, (size_t)c->comm->job->size, sizeof *needs);
-    if (hp_comm_all_gather(c, &(need){.total = own.total, .activations = own.activations}, needs,
-                           sizeof *needs / sizeof(int64_t), HP_INT64,
+    memory_need *needs = memory_array(c, (size_t)c->comm->job->size, sizeof *needs);
+    if (hp_comm_all_gather(c, &(memory_need){.total = own.total, .activations = own.activations},
+                           needs, sizeof *needs / sizeof(int64_t), HP_INT64,
                            &(hp_comm_options){sizeof(hp_comm_options), .group = c->comm->job->world,
                                               .label = "the memory needed"}) == HP_OK &&
         needs)
-        check_allowances(c, needs, own, limit);
+        check_limits(c, needs, own, limit);
     memory_free(c, needs);
     return c->status;
 }

@@ -1,11 +1,12 @@
-/* Chooses which modules to recompute, by trying plans on meta. */
+/* Chooses which blocks to recompute (activation checkpointing) so that the activations fit a
+ * budget, by trying choices in dry runs. */
 #include <inttypes.h>
 
 #include "optim/optimizer.h"
 #include "runtime/sized.h"
 #include "train/planning/estimate.h"
 
-typedef struct search {
+typedef struct budget_search {
     hp_training_plan plan;
     int64_t budget;
     module_matches blocks;
@@ -13,10 +14,11 @@ typedef struct search {
     wrapper *selective;
     int64_t wrappable; /* the blocks from here on are left alone */
     hp_recompute_choice choice;
-} search;
+} budget_search;
 
-/* The first blocks gain most: the last is replayed while all the others still hold their share. */
-static void apply(hp_ctx *c, const search *self) {
+/* Wraps the blocks as the current choice says. The first blocks gain most, since the last is
+ * recomputed while all the others still hold their activations. */
+static void apply(hp_ctx *c, const budget_search *self) {
     for (int64_t i = 0; i < self->choice.modules; i++) {
         int64_t wrapped = min_i64(self->choice.full + self->choice.selective, self->wrappable);
         wrapper *lighter = i < wrapped ? self->selective : NULL;
@@ -25,13 +27,13 @@ static void apply(hp_ctx *c, const search *self) {
     }
 }
 
-static int64_t measure(hp_ctx *c, const search *self) {
+static int64_t measure(hp_ctx *c, const budget_search *self) {
     apply(c, self);
     return estimate_activations(c, &self->plan);
 }
 
-/* Lowers *count, with which the plan fits, as far as it still does. */
-static void minimize(hp_ctx *c, search *self, int64_t *count) {
+/* Lowers *count, with which the activations fit, as far as they still do. */
+static void minimize(hp_ctx *c, budget_search *self, int64_t *count) {
     int64_t too_few = -1;
     int64_t enough = *count;
     while (enough - too_few > 1) {
@@ -44,9 +46,9 @@ static void minimize(hp_ctx *c, search *self, int64_t *count) {
     *count = enough;
 }
 
-/* Leaves the cheapest choice among the first `count` blocks, if any fits. Returns the least that
- * they can reach. */
-static int64_t choose_among(hp_ctx *c, search *self, int64_t count) {
+/* Leaves in `self` the cheapest choice among the first `count` blocks, if any fits. Returns the
+ * fewest bytes that those blocks can reach. */
+static int64_t choose_among(hp_ctx *c, budget_search *self, int64_t count) {
     hp_recompute_choice *choice = &self->choice;
     choice->full = count;
     choice->selective = 0;
@@ -66,7 +68,7 @@ static bool is_cheaper(const hp_recompute_choice *a, const hp_recompute_choice *
 
 /* Wrapping the last block lowers a peak that comes before its backward, and raises one that comes
  * during it. So the search is made without it and with it. */
-static void choose(hp_ctx *c, search *self) {
+static void choose(hp_ctx *c, budget_search *self) {
     int64_t least = measure(c, self);
     if (least <= self->budget)
         return;
@@ -88,7 +90,7 @@ static void choose(hp_ctx *c, search *self) {
 
 hp_status hp_training_fit_activations(hp_ctx *c, const hp_training_plan *plan, const char *pattern,
                                       int64_t budget, hp_recompute_choice *choice) {
-    search self = {.budget = budget};
+    budget_search self = {.budget = budget};
     if (!estimate_read_plan(c, plan, &self.plan))
         return hp_check(c);
     hp_recompute_options saving_costly = {sizeof saving_costly, .policy = hp_policy_save_costly};
