@@ -8,6 +8,7 @@
 
 static void call(hp_ctx *c, hp_module *m, const block_operands *io);
 
+/* The forward of a module that has none, as nn.Sequential. */
 static hp_tensor call_children(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_tensor current = x;
     for (size_t i = 0; i < m->child_count; i++) {
@@ -59,7 +60,7 @@ static closure *block_of(hp_ctx *c, hp_module *m, block_kind kind) {
     return m ? m->blocks[kind] : NULL;
 }
 
-static void run_wrapped(hp_ctx *c, hp_module *m, const block_operands *io) {
+static void run_with_wrappers(hp_ctx *c, hp_module *m, const block_operands *io) {
     bool offloads = m->offloads;
     save_destination outer = offloads ? offload_scope_begin(c) : c->mode.save_to;
     if (m->wrapper)
@@ -78,7 +79,7 @@ static bool can_have_hooks(const block_operands *io) {
     return io->input_count <= HOOK_MAX_OPERANDS && io->output_count <= HOOK_MAX_OPERANDS;
 }
 
-static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
+static void run_with_user_hooks(hp_ctx *c, hp_module *m, const block_operands *io) {
     if (!can_have_hooks(io)) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a module with hooks can have up to %d inputs and as many outputs",
@@ -95,7 +96,7 @@ static void run_hooked(hp_ctx *c, hp_module *m, const block_operands *io) {
         hooks_backward ? module_hooks_wrap_inputs(c, m, inputs, (int)io->input_count) : NULL;
     ctx_mode before = c->mode;
     if (ctx_ok(c))
-        run_wrapped(c, m, BLOCK_OPERANDS(inputs, io->input_count, outputs, io->output_count));
+        run_with_wrappers(c, m, BLOCK_OPERANDS(inputs, io->input_count, outputs, io->output_count));
     c->mode = before;
     module_hooks_run_forward(c, m, HP_AFTER_FORWARD, outputs, io->output_count + io->input_count,
                              io->output_count);
@@ -108,16 +109,17 @@ static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
                           const block_operands *io);
 
 /* Runs the call inside the parallel plan's forward hooks from `kind` on. */
-static void run_from(hp_ctx *c, hp_module *m, forward_hook_kind kind, const block_operands *io) {
+static void run_with_plan_hooks(hp_ctx *c, hp_module *m, forward_hook_kind kind,
+                                const block_operands *io) {
     while (kind < FORWARD_HOOK_KINDS && !m->plan_hooks[kind].owner)
         kind++;
     if (kind < FORWARD_HOOK_KINDS)
         run_plan_hook(c, m, kind, io);
     else if (m->hooks[HP_BEFORE_FORWARD] || m->hooks[HP_AFTER_FORWARD] || has_backward_hooks(m) ||
              (ctx_is_recomputing(c) && can_have_hooks(io)))
-        run_hooked(c, m, io);
+        run_with_user_hooks(c, m, io);
     else
-        run_wrapped(c, m, io);
+        run_with_wrappers(c, m, io);
 }
 
 static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
@@ -135,8 +137,8 @@ static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
     if (around->enter)
         around->enter(c, around->owner, inputs, io->input_count);
     if (ctx_ok(c))
-        run_from(c, m, kind + 1,
-                 BLOCK_OPERANDS(inputs, io->input_count, io->outputs, io->output_count));
+        run_with_plan_hooks(c, m, kind + 1,
+                            BLOCK_OPERANDS(inputs, io->input_count, io->outputs, io->output_count));
     if (around->leave)
         around->leave(c, around->owner, io->outputs, io->output_count);
 }
@@ -151,7 +153,7 @@ static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     if (m->precision != HP_NO_DTYPE)
         c->mode.autocast_enabled = m->precision == HP_BFLOAT16;
     scope opened = scope_open(c);
-    run_from(c, m, 0, io);
+    run_with_plan_hooks(c, m, 0, io);
     scope_close_with(c, opened, io->outputs, io->output_count);
     c->mode = outer;
 }

@@ -31,6 +31,7 @@ static bool resolve_inputs(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     return true;
 }
 
+/* Runs an op that has a kernel, or is a view. */
 static void run_primitive(hp_ctx *c, op_call *call) {
     call->is_sharded = call->is_sharded && !call->op->handles_layouts;
     if (!call->op->infer(c, call) || (call->is_sharded && !sharded_op_propagate(c, call)))
@@ -58,6 +59,7 @@ static hp_tensor compose_widened(hp_ctx *c, const op_call *call, const hp_tensor
     return hp_cast(c, call->op->compose(c, call->attributes, widened), dtype);
 }
 
+/* Runs an op that is a formula in other ops, which record their own nodes. */
 static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     if (call->is_sharded && !sharded_op_find_mesh(c, call->inputs, call->input_count))
         return;

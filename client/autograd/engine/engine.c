@@ -34,6 +34,13 @@ void engine_accumulate(hp_ctx *c, tensor **sum, tensor *term) {
     *sum = total;
 }
 
+/* Whether a gradient can become a tensor's `grad` without a copy. */
+static bool can_steal(const tensor *grad) {
+    return tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
+           !grad->is_stand_in &&
+           (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad));
+}
+
 void engine_add_to_grad(hp_ctx *c, tensor *grad_owner, tensor *grad) {
     if (tensor_is_meta(grad) && !tensor_is_meta(grad_owner)) {
         ctx_set_error(c, HP_ERROR_STATE,
@@ -46,10 +53,7 @@ void engine_add_to_grad(hp_ctx *c, tensor *grad_owner, tensor *grad) {
     if (grad_owner->grad && !grad_owner->grad->requires_grad && !c->mode.grad_enabled &&
         can_add_in_place(grad_owner->grad, grad) && grad_owner->grad->storage != grad->storage) {
         builtin_add_in_place(c, grad_owner->grad, grad);
-    } else if (grad_owner->grad ||
-               (tensor_is_unshared(grad) && tensor_is_row_major(grad) && !grad->is_number &&
-                !grad->is_stand_in &&
-                (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad)))) {
+    } else if (grad_owner->grad || can_steal(grad)) {
         engine_accumulate(c, &grad_owner->grad, grad);
     } else {
         scope opened = scope_open(c);
@@ -83,6 +87,7 @@ static void run_hooks(hp_ctx *c, closure *hooks, tensor **grad) {
     *grad = replaced;
 }
 
+/* Whether an output's gradient is added to its tensor's `grad` in this pass. */
 static bool accumulates(const backward_request *request, const node_task *complete, int output) {
     if (!request->targets)
         return true;
@@ -94,7 +99,7 @@ static bool accumulates(const backward_request *request, const node_task *comple
 
 /* Gives a gradient that the user will see its tensor's layout. Between ops a gradient stays in
  * whatever layout it came out in, which saves traffic. */
-static void conform(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
+static void match_layout(hp_ctx *c, tensor **grad, const hp_layout *of_tensor) {
     const hp_layout *wanted = layout_of_gradient(c, of_tensor);
     if (!*grad || (*grad)->layout == wanted)
         return;
@@ -113,7 +118,7 @@ static void deliver(hp_ctx *c, const backward_request *request, node_task *compl
         const op *maker = complete->node->op;
         if (!maker || maker->shows_gradients || output_state->hooks || output_state->grad_owner ||
             complete->targets)
-            conform(c, &complete->grads[i], complete->node->output_specs[i].layout);
+            match_layout(c, &complete->grads[i], complete->node->output_specs[i].layout);
         if (!complete->grads[i])
             continue;
         if (c->mode.detects_anomalies)
@@ -140,8 +145,8 @@ static void release_grads(hp_ctx *c, node_task *done) {
 
 /* Adds `grad`, which it takes over and which may be NULL, at the far end of an edge. A leaf is
  * delivered as soon as it is complete, so that its all-reduce can overlap the rest of backward. */
-static void send_along(hp_ctx *c, const backward_request *request, const graph_task *graph,
-                       edge along, tensor *grad) {
+static void send_gradient(hp_ctx *c, const backward_request *request, const graph_task *graph,
+                          edge along, tensor *grad) {
     node_task *receiver = graph_task_receiver(graph, along);
     if (receiver && grad && ctx_ok(c))
         engine_accumulate(c, &receiver->grads[along.output], grad);
@@ -155,7 +160,8 @@ static void send_along(hp_ctx *c, const backward_request *request, const graph_t
     release_grads(c, receiver);
 }
 
-/* A hook could keep the gradient, and so must not get one in memory that is used again. */
+/* The memory in which a leaf's first gradient may be computed, or NULL. A hook could keep the
+ * gradient, and so must not get one in memory that is used again. */
 static const tensor *offer_grad_buffer(hp_ctx *c, const backward_request *request,
                                        node_task *leaf) {
     if (!request->find_grad_buffer || !leaf->targets || leaf->grads[0] || leaf->grad_buffer ||
@@ -165,6 +171,7 @@ static const tensor *offer_grad_buffer(hp_ctx *c, const backward_request *reques
     return leaf->grad_buffer;
 }
 
+/* The leaf's sum so far, if a backward rule may add to it in place. */
 static tensor *offer_accumulated(const node_task *leaf) {
     tensor *sum = leaf->grads[0];
     if (!sum || sum->layout || sum->requires_grad || !tensor_is_row_major(sum))
@@ -177,8 +184,8 @@ static tensor *offer_accumulated(const node_task *leaf) {
 
 /* Lets a backward rule write a leaf's gradient in its final place. Not in a recomputed block, whose
  * recomputation must run the same ops. */
-static void offer_shortcuts(hp_ctx *c, const backward_request *request, const node_task *current,
-                            op_gradients *g) {
+static void offer_destinations(hp_ctx *c, const backward_request *request, const node_task *current,
+                               op_gradients *g) {
     for (int i = 0; i < current->node->input_count && i < OP_MAX_SAVING; i++) {
         node_task *receiver = graph_task_receiver(current->graph, current->node->edges[i]);
         bool is_leaf = receiver && !receiver->node->op && !request->create_graph && !c->mode.region;
@@ -208,6 +215,7 @@ static bool prepare_rule(hp_ctx *c, node_task *current, op_gradients *g) {
     return is_reached;
 }
 
+/* A backward rule's result for an input, borrowed, in that input's shape and dtype. */
 static tensor *take_result(hp_ctx *c, const node_task *current, hp_tensor given, int input) {
     const spec *wanted = &current->node->input_specs[input];
     tensor *result = tensor_of(c, given);
@@ -260,7 +268,7 @@ static int run_rule(hp_ctx *c, const backward_request *request, node_task *curre
     op_gradients g;
     scope opened = scope_open(c);
     bool is_ready = prepare_rule(c, current, &g) && node_unpack(c, self, &g);
-    offer_shortcuts(c, request, current, &g);
+    offer_destinations(c, request, current, &g);
     if (is_ready && self->op->unfused && c->mode.grad_enabled)
         differentiate_unfused(c, self->op, &g);
     else if (is_ready)
@@ -290,7 +298,7 @@ static void run_task(hp_ctx *c, const backward_request *request, node_task *curr
     else
         node_free_saved(c, self);
     for (int i = 0; i < count; i++)
-        send_along(c, request, current->graph, self->edges[i], results[i]);
+        send_gradient(c, request, current->graph, self->edges[i], results[i]);
 }
 
 /* A view of a root's gradient can become a leaf's, so it has to be on meta, or a DTensor, if the
@@ -301,7 +309,7 @@ static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
                                                            seed->layout, &meta_device)
                                   : object_retain(seed);
     if (!seed->layout != !root->layout)
-        conform(c, &taken, root->layout);
+        match_layout(c, &taken, root->layout);
     return taken;
 }
 
@@ -323,8 +331,8 @@ bool engine_run(hp_ctx *c, const backward_request *request) {
     bool is_built = graph_task_build(c, &graph, request);
     report_unreached(c, request, &graph);
     for (int64_t i = 0; is_built && i < request->root_count; i++)
-        send_along(c, request, &graph, node_edge_to(c, request->roots[i]),
-                   take_seed(c, request->roots[i], request->seeds[i]));
+        send_gradient(c, request, &graph, node_edge_to(c, request->roots[i]),
+                      take_seed(c, request->roots[i], request->seeds[i]));
     for (node_task *current = graph.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);
     c->mode = outer;

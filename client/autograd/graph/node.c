@@ -25,6 +25,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->path);
 }
 
+/* A node and its arrays in one allocation. Without an op it is a leaf's. */
 static node *create_node(hp_ctx *c, const op *which, int inputs, int outputs, int saved) {
     size_t bytes = sizeof(node) + (size_t)inputs * (sizeof(edge) + sizeof(spec)) +
                    (size_t)outputs * (sizeof(node_output) + sizeof(spec)) +

@@ -19,6 +19,7 @@ size_t recomputation_count_steps(const region *self) {
     return steps_to_compute;
 }
 
+/* Whether every saved tensor that backward needs has been refilled. */
 static bool is_complete(const region *self) {
     return self->slots_seen >= self->slots_wanted;
 }
@@ -166,6 +167,7 @@ static void prefetch(hp_ctx *c, saved_tensor *swapped) {
     offload_prefetch(c, swapped->offloaded);
 }
 
+/* Rewinds the trace, and restores the modes of the forward. */
 static void begin(hp_ctx *c, region *self) {
     self->is_recomputing = true;
     self->cursor = 0;

@@ -85,6 +85,7 @@ static bool leaves_elements(const solver *s, int label, int64_t length) {
     return length % (s->ways[label] * places) == 0 && length > 0;
 }
 
+/* Offers to shard, along this axis, every dimension that has the label. */
 static void consider_label(solver *s, int label, int64_t blocks) {
     const rule *r = s->rule;
     placement offer[MOST_OPERANDS] = {0};
@@ -126,6 +127,7 @@ static bool keeps_partials(const solver *s, const tensor *input) {
             dtype_size(result) > dtype_size(input->dtype));
 }
 
+/* Offers to leave inputs partial if the op is linear in them, which puts off their all-reduce. */
 static void consider_partial(solver *s, operand_set linear) {
     const op_call *call = s->rule->call;
     placement offer[MOST_OPERANDS] = {0};
