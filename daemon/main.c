@@ -1,4 +1,4 @@
-/* hpd's process settings, and its two modes: to serve, or only to check its settings. */
+/* hpd's entry point: sets the process up and serves, or only checks the settings. */
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,7 +9,7 @@
 #include "common/program/log.h"
 #include "common/wire/wire.h"
 #include "daemon/server.h"
-#include "daemon/service.h"
+#include "daemon/systemd.h"
 
 enum { KEPT_FREE_BYTES = 32 * MIB };
 
@@ -48,7 +48,7 @@ int main(int argc, char **argv) {
     }
     if (!succeeded) {
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
-        service_note_status(why.text);
+        systemd_notify_status(why.text);
     }
     policy_destroy(rules);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;

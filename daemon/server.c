@@ -1,4 +1,5 @@
-/* The shell around the core: feeds it events from the loop, and carries out its updates. */
+/* hpd's event loop: feeds the core its events, stores the writes that it returns, and then sends
+ * its messages. */
 #include "daemon/server.h"
 
 #include <inttypes.h>
@@ -12,14 +13,14 @@
 #include "common/system/resource_limits.h"
 #include "daemon/broker/broker.h"
 #include "daemon/http/http.h"
-#include "daemon/net/claim.h"
 #include "daemon/net/descriptor_budget.h"
-#include "daemon/service.h"
+#include "daemon/net/socket_lock.h"
 #include "daemon/store/store.h"
+#include "daemon/systemd.h"
 
 enum { TICK_MS = 100, MICROSECONDS = 1000000 };
 
-static const double LONGEST_IDLENESS = 60; /* of a transient one, in seconds */
+static const double LONGEST_IDLENESS = 60; /* of a transient hpd, in seconds */
 
 /* Less than this many seconds may only be the time between reading the two clocks. */
 static const double SMALLEST_CLOCK_STEP = 0.25;
@@ -41,9 +42,9 @@ typedef struct server {
     broker *broker;
     http *http;
     double unix_origin; /* as the core has it */
-    double beats_at;
+    double notifies_at;
     double needed_at;       /* when it last had a live job, or else started */
-    bool lacks_descriptors; /* it did for the last caller */
+    bool lacks_descriptors; /* the last caller was refused for that */
     bool failed;
     failure *why;
 } server;
@@ -121,7 +122,7 @@ static void on_message(void *user, peer_id peer, const char *credential, zmq_msg
  * live job, whose workers may be coming back. */
 static bool has_room_for(const server *self, const principal *caller) {
     enum { CONNECTIONS_PER_WORKER = 3 }; /* its own two, and its launcher's */
-    const settings *given = &policy_of(self)->settings;
+    const daemon_settings *given = &policy_of(self)->settings;
     int64_t connections = router_count_connections(self->router);
     if (connections <= given->max_connections || (caller->is_admin && !given->insecure))
         return true;
@@ -166,7 +167,8 @@ static Hpd__Report *report_status(const server *self) {
     return core_report(self->core, &(principal){.name = ""}, &query, clock_monotonic());
 }
 
-/* The workers of a job that has failed may still want to hear why. */
+/* Whether a transient hpd may exit. The workers of a job that has failed may still want to hear
+ * why. */
 static bool has_served_its_purpose(server *self) {
     Hpd__Report *report = report_status(self);
     const uint64_t *events = report->daemon->event_counts;
@@ -181,14 +183,14 @@ static bool has_served_its_purpose(server *self) {
                              clock_monotonic() - self->needed_at > LONGEST_IDLENESS);
 }
 
-static void beat(server *self) {
+static void notify_systemd(server *self) {
     Hpd__Report *report = report_status(self);
-    service_note_status(phrase_format("Live jobs: %u, workers: %u", report->daemon->live_jobs,
-                                      report->daemon->workers)
-                            .text);
+    systemd_notify_status(phrase_format("Live jobs: %u, workers: %u", report->daemon->live_jobs,
+                                        report->daemon->workers)
+                              .text);
     wire_free(report);
-    service_note_alive();
-    self->beats_at = clock_monotonic() + service_beat_interval();
+    systemd_notify_watchdog();
+    self->notifies_at = clock_monotonic() + systemd_watchdog_interval();
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -196,8 +198,8 @@ static void on_tick(uv_timer_t *timer) {
     step(self, &(core_event){.kind = CORE_TICK});
     broker_tick(self->broker);
     http_tick(self->http);
-    if (clock_monotonic() >= self->beats_at)
-        beat(self);
+    if (clock_monotonic() >= self->notifies_at)
+        notify_systemd(self);
     if (self->first->settings.transient && has_served_its_purpose(self))
         uv_stop(&self->loop);
 }
@@ -227,7 +229,7 @@ static void on_reload_signal(uv_signal_t *handle, int number) {
     (void)number;
     server *self = handle->data;
     failure why;
-    service_note_reloading();
+    systemd_notify_reloading();
     policy *loaded = policy_load(self->argc, self->argv, true, &why);
     if (loaded && self->first->settings.server_key && !loaded->settings.server_key) {
         failure_format(&why, "doing without keys takes a restart");
@@ -238,7 +240,7 @@ static void on_reload_signal(uv_signal_t *handle, int number) {
         adopt(self, loaded);
     else
         log_line(LOG_LEVEL_ERROR, "%s; keeping the settings and keys as they were", why.text);
-    service_note_ready();
+    systemd_notify_ready();
 }
 
 static void watch_signal(server *self, uv_signal_t *handle, uv_signal_cb take, int number) {
@@ -247,7 +249,7 @@ static void watch_signal(server *self, uv_signal_t *handle, uv_signal_cb take, i
     uv_signal_start(handle, take, number);
 }
 
-static bool load_state(server *self, const settings *given) {
+static bool load_state(server *self, const daemon_settings *given) {
     double now = clock_monotonic();
     self->unix_origin = clock_unix() - now;
     core_config config = {.pid = (uint32_t)getpid(),
@@ -265,7 +267,7 @@ static bool load_state(server *self, const settings *given) {
     return store_load(self->store, self->core, self->why);
 }
 
-static bool listen_for_clients(server *self, const settings *given) {
+static bool listen_for_clients(server *self, const daemon_settings *given) {
     self->router = router_open(
         &self->loop,
         &(router_handlers){
@@ -279,10 +281,10 @@ static bool listen_for_clients(server *self, const settings *given) {
                                                   .on_fault = on_fault,
                                                   .user = self});
     if (given->http &&
-        !(self->http =
-              http_open(&self->loop,
-                        &(site){.core = self->core, .router = self->router, .policy = self->first},
-                        given->http, self->why)))
+        !(self->http = http_open(
+              &self->loop,
+              &(http_config){.core = self->core, .router = self->router, .policy = self->first},
+              given->http, self->why)))
         return false;
     for (size_t i = 0; i < given->listen.count; i++)
         if (!router_listen(self->router, given->listen.items[i], self->first, self->why))
@@ -291,7 +293,7 @@ static bool listen_for_clients(server *self, const settings *given) {
 }
 
 static bool start(server *self) {
-    const settings *given = &self->first->settings;
+    const daemon_settings *given = &self->first->settings;
     watch_signal(self, &self->interrupt, on_stop_signal, SIGINT);
     watch_signal(self, &self->terminate, on_stop_signal, SIGTERM);
     watch_signal(self, &self->hang_up, on_reload_signal, SIGHUP);
@@ -300,7 +302,7 @@ static bool start(server *self) {
     uv_timer_init(&self->loop, &self->tick);
     self->tick.data = self;
     uv_timer_start(&self->tick, on_tick, TICK_MS, TICK_MS);
-    service_note_ready();
+    systemd_notify_ready();
     return true;
 }
 
@@ -310,7 +312,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 }
 
 static void stop(server *self) {
-    service_note_stopping();
+    systemd_notify_stopping();
     uv_walk(&self->loop, close_handle, NULL);
     uv_run(&self->loop, UV_RUN_DEFAULT);
     uv_loop_close(&self->loop);
@@ -318,7 +320,7 @@ static void stop(server *self) {
     broker_destroy(self->broker);
     router_close(self->router);
     if (self->first->settings.transient)
-        claim_remove_folder(self->first->settings.listen.items[0]);
+        socket_remove_folder(self->first->settings.listen.items[0]);
     core_destroy(self->core);
     store_close(self->store);
     policy_destroy(self->reloaded);

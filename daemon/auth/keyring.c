@@ -11,7 +11,7 @@
 
 #define BLANKS " \t"
 
-/* An entry begins with its key. */
+/* Compares keys or entries alike, as an entry begins with its key. */
 static int compare_keys(const void *a, const void *b) {
     return strcmp(a, b);
 }

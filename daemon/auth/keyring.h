@@ -10,15 +10,15 @@ typedef struct keyring_entry {
     bool is_admin;
 } keyring_entry;
 
-/* All zeros is an empty one. */
+/* All zeros is an empty keyring. */
 typedef struct keyring {
     list entries;
     void *by_key;
 } keyring;
 
-/* Clear it whether or not that succeeds. */
+/* Reads the file. Clear the keyring whether or not this succeeds. */
 bool keyring_load(keyring *out, const char *path, failure *why);
 void keyring_clear(keyring *self);
 
-/* NULL if the key is not authorized. */
+/* A key's entry, or NULL if the key is not authorized. */
 const keyring_entry *keyring_find(const keyring *self, const char *key);

@@ -15,7 +15,7 @@
 #define DOMAIN_REMOTE "remote"
 #define LOCAL_ADDRESS "localhost:"
 
-/* The first character of a badge. A name or a key follows. */
+/* The first character of a credential. A name or a key follows. */
 enum {
     CREDENTIAL_ANYONE = '*',
     CREDENTIAL_OPERATOR = 'o',
@@ -25,11 +25,11 @@ enum {
 
 /* No user or key has such a name. */
 static const principal ANYONE = {.name = "(anyone)", .is_admin = true};
-static const principal STRANGER = {.name = "(unknown)", .is_admin = false};
+static const principal UNKNOWN_USER = {.name = "(unknown)", .is_admin = false};
 
 policy *policy_load(int argc, char **argv, bool is_reload, failure *why) {
     policy *self = must_allocate(1, sizeof *self);
-    const settings *given = &self->settings;
+    const daemon_settings *given = &self->settings;
     if (settings_load(&self->settings, argc, argv, is_reload, why) &&
         (!given->server_key || (key_load_pair(given->server_key, &self->server_key, why) &&
                                 keyring_load(&self->keys, given->authorized_keys, why))))
@@ -115,8 +115,8 @@ bool policy_identify(const policy *self, const char *credential, principal *out)
 }
 
 /* HTTP only reads, so there an admin is whoever may read every job. */
-void policy_identify_visitor(const policy *self, const uid_t *user, phrase *name, principal *out) {
-    *out = STRANGER;
+void policy_identify_http(const policy *self, const uid_t *user, phrase *name, principal *out) {
+    *out = UNKNOWN_USER;
     if (user) {
         *name = credential_of_user(*user);
         policy_identify(self, name->text, out);

@@ -1,5 +1,5 @@
-/* Admits members to meetings, and lets a job's meetings begin as its memory allows. One that has
- * begun needs no other to end, so waiting for memory cannot deadlock. */
+/* Matches the members' requests to brokered calls, and lets a job's calls begin as its memory
+ * allows. A call that has begun needs no other to end, so waiting for memory cannot deadlock. */
 #include "daemon/broker/broker.h"
 
 #include <stdlib.h>
@@ -35,17 +35,17 @@ bool broker_serves(const Hpd__Request *request) {
             body == HPD__REQUEST__BODY_PROBE || body == HPD__REQUEST__BODY_ECHO);
 }
 
-static bool is_current(const broker *self, const brokered_call *held) {
-    return core_is_current(self->config.core, held->job, &held->generation);
+static bool is_current(const broker *self, const brokered_call *brokered) {
+    return core_is_current(self->config.core, brokered->job, &brokered->generation);
 }
 
 static brokered_call *find(const broker *self, uint64_t job, uint64_t communicator_id,
                            uint64_t sequence) {
     for (size_t i = 0; i < self->calls.count; i++) {
-        brokered_call *held = self->calls.items[i];
-        if (held->job == job && held->communicator_id == communicator_id &&
-            held->call.sequence == sequence && is_current(self, held))
-            return held;
+        brokered_call *brokered = self->calls.items[i];
+        if (brokered->job == job && brokered->communicator_id == communicator_id &&
+            brokered->call.sequence == sequence && is_current(self, brokered))
+            return brokered;
     }
     return NULL;
 }
@@ -55,33 +55,35 @@ static void drop(broker *self, size_t place) {
     list_remove(&self->calls, place, 1);
 }
 
-typedef struct load {
+typedef struct job_load {
     size_t calls;
     size_t bytes; /* granted */
-} load;
+} job_load;
 
-static load load_of(const broker *self, uint64_t job) {
-    load total = {0};
+static job_load load_of(const broker *self, uint64_t job) {
+    job_load total = {0};
     for (size_t i = 0; i < self->calls.count; i++) {
-        const brokered_call *held = self->calls.items[i];
-        total.calls += held->job == job;
+        const brokered_call *brokered = self->calls.items[i];
+        total.calls += brokered->job == job;
         total.bytes +=
-            held->job == job && held->is_granted && !brokered_call_is_done(held) ? held->bytes : 0;
+            brokered->job == job && brokered->is_granted && !brokered_call_is_done(brokered)
+                ? brokered->bytes
+                : 0;
     }
     return total;
 }
 
-static void move_on(broker *self, uint64_t job) {
+static void grant_waiting_calls(broker *self, uint64_t job) {
     size_t granted = load_of(self, job).bytes;
     for (size_t i = 0; i < self->calls.count;) {
-        brokered_call *held = self->calls.items[i];
-        if (held->job == job && brokered_call_awaits_grant(held) &&
-            granted + held->bytes <= self->config.memory_per_job) {
-            brokered_call_grant(held);
-            granted += brokered_call_is_done(held) ? 0 : held->bytes;
+        brokered_call *brokered = self->calls.items[i];
+        if (brokered->job == job && brokered_call_awaits_grant(brokered) &&
+            granted + brokered->bytes <= self->config.memory_per_job) {
+            brokered_call_grant(brokered);
+            granted += brokered_call_is_done(brokered) ? 0 : brokered->bytes;
         }
 
-        if (brokered_call_is_done(held))
+        if (brokered_call_is_done(brokered))
             drop(self, i);
         else
             i++;
@@ -108,24 +110,25 @@ static void take_offer(broker *self, peer_id peer, const principal *caller,
         router_refuse(self->config.router, peer, 0, why.text);
         return;
     }
-    brokered_call *held = find(self, rank_slot->job, offer->communicator_id, offer->call->sequence);
-    if (!held && offer->call->sequence == 0)
+    brokered_call *brokered =
+        find(self, rank_slot->job, offer->communicator_id, offer->call->sequence);
+    if (!brokered && offer->call->sequence == 0)
         broker_tick(self); /* a new generation need not wait for the memory of the last */
-    if (!held && load_of(self, rank_slot->job).calls == MOST_CALLS_OF_JOB) {
+    if (!brokered && load_of(self, rank_slot->job).calls == MOST_CALLS_OF_JOB) {
         failure_format(&why, "the job has more than %d collectives open on the broker route",
                        MOST_CALLS_OF_JOB);
         fail_job(self, rank_slot->job, &why);
         return;
     }
-    if (!held) {
-        held = brokered_call_create(self->config.router, rank_slot, offer, &members);
-        list_append(&self->calls, held);
+    if (!brokered) {
+        brokered = brokered_call_create(self->config.router, rank_slot, offer, &members);
+        list_append(&self->calls, brokered);
     }
-    if (!brokered_call_take_offer(held, rank_slot->rank, peer, offer, self->config.memory_per_job,
-                                  &why))
+    if (!brokered_call_take_offer(brokered, rank_slot->rank, peer, offer,
+                                  self->config.memory_per_job, &why))
         fail_job(self, rank_slot->job, &why);
-    else if (brokered_call_awaits_grant(held))
-        move_on(self, rank_slot->job);
+    else if (brokered_call_awaits_grant(brokered))
+        grant_waiting_calls(self, rank_slot->job);
 }
 
 static void answer_probe(broker *self, peer_id peer, const principal *caller,
@@ -177,13 +180,13 @@ void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd_
         answer_echo(self, peer, request);
         return;
     }
-    /* Data for no known meeting was on its way when its generation ended, and the sender has been
+    /* Data for no known call was on its way when its generation ended, and the sender has been
      * told.
      */
-    brokered_call *held = find_for_data(self, request);
+    brokered_call *brokered = find_for_data(self, request);
     failure why;
-    if (held && !brokered_call_take_data(held, peer, request, payloads, count, &why))
-        fail_job(self, held->job, &why);
-    else if (held && brokered_call_is_done(held))
-        move_on(self, held->job);
+    if (brokered && !brokered_call_take_data(brokered, peer, request, payloads, count, &why))
+        fail_job(self, brokered->job, &why);
+    else if (brokered && brokered_call_is_done(brokered))
+        grant_waiting_calls(self, brokered->job);
 }

@@ -20,7 +20,7 @@ void broker_destroy(broker *self);
 /* Whether a request is for the broker rather than the core. */
 bool broker_serves(const Hpd__Request *request);
 
-/* May move the payloads away. */
+/* Serves a request for which broker_serves is true. It may move the payloads away. */
 void broker_take(broker *self, peer_id peer, const principal *caller, const Hpd__Request *request,
                  zmq_msg_t *payloads, int count);
 

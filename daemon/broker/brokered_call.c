@@ -1,4 +1,4 @@
-/* Compares offers, and hands a call to a summation or a relay. */
+/* Compares the members' offers of a call, and hands the call to a summation or a relay. */
 #include "daemon/broker/brokered_call.h"
 
 #include <stdlib.h>

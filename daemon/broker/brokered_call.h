@@ -30,7 +30,7 @@ brokered_call *brokered_call_create(router *sender, const Hpd__RankSlot *rank_sl
                                     const Hpd__Offer *offer, const communicator_members *members);
 void brokered_call_destroy(void *item);
 
-/* `budget` bounds the meeting's `bytes`. */
+/* Takes a member's offer, and checks it against the first. `budget` bounds the call's `bytes`. */
 bool brokered_call_take_offer(brokered_call *self, uint32_t rank, peer_id peer,
                               const Hpd__Offer *offer, size_t budget, failure *why);
 
@@ -38,10 +38,11 @@ static inline bool brokered_call_awaits_grant(const brokered_call *self) {
     return self->offers == self->member_count && !self->is_granted;
 }
 
+/* Tells the members to begin. */
 void brokered_call_grant(brokered_call *self);
 
-/* A Chunk, Piece or Finish. One from a connection that is not the member's is ignored. It may move
- * the payloads away. */
+/* Takes a Chunk, Piece or Finish. One from a connection that is not the member's is ignored. It may
+ * move the payloads away. */
 bool brokered_call_take_data(brokered_call *self, peer_id peer, const Hpd__Request *request,
                              zmq_msg_t *payloads, int count, failure *why);
 

@@ -1,4 +1,4 @@
-/* Forwards pieces, and holds the members to their window.
+/* Forwards the pieces of a collective between its members, and holds the members to their window.
  *
  * A member sends round r only when it has everyone's round r - window, which they sent only when
  * they had its round r - 2 * window. So at most two windows of each member's rounds are on their
@@ -13,15 +13,15 @@ enum { WINDOW = 2 };
 static const int64_t LARGEST_ROUND_BYTES = MIB;
 static const int64_t SMALLEST_PIECE_BYTES = 32;
 
-typedef struct relayed {
+typedef struct relay_member {
     int64_t pieces_sent;
     bool has_finished;
-} relayed;
+} relay_member;
 
 struct relay {
     router *sender;
     const peer_id *peers;
-    relayed *members;
+    relay_member *members;
     uint32_t member_count;
     uint32_t finished;
     size_t piece_bytes;
@@ -52,7 +52,7 @@ void relay_destroy(relay *self) {
     free(self);
 }
 
-static bool has_credit(relay *self, const relayed *sender) {
+static bool has_credit(relay *self, const relay_member *sender) {
     int64_t pieces_in_round = self->member_count - 1;
     int64_t round = sender->pieces_sent / pieces_in_round;
     if (round < self->rounds_allowed)
@@ -66,7 +66,7 @@ static bool has_credit(relay *self, const relayed *sender) {
 
 bool relay_take_piece(relay *self, const Hpd__Piece *piece, zmq_msg_t *payloads, int count,
                       failure *why) {
-    relayed *sender = &self->members[piece->from];
+    relay_member *sender = &self->members[piece->from];
     if (piece->to >= self->member_count || count > 1 ||
         (count == 1 && zmq_msg_size(payloads) > self->piece_bytes))
         return FAIL(why, "sent a piece for no member, or of more than one frame of %zu bytes",

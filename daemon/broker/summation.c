@@ -1,4 +1,4 @@
-/* Joins chunks in the fixed tree, in the very frames that they arrived in.
+/* Reduces the members' chunks in the fixed summation tree, in the very frames that they arrived in.
  *
  * A member may send chunk i only when it has the result of chunk i - window. So at most a window of
  * chunks from each subtree, and a window of results on their way out, exist at any time. */

@@ -1,5 +1,5 @@
-/* The broker's part in an all-reduce, reduce or broadcast: joins the members' chunks and sends back
- * the results. */
+/* The broker's part in an all-reduce, reduce or broadcast: reduces the members' chunks and sends
+ * back the results. */
 #pragma once
 
 #include "common/wire/signature.h"
@@ -15,8 +15,8 @@ typedef struct summation_config {
     uint32_t members;
 } summation_config;
 
-/* Sets the grant's sizes so that it never holds more than `budget`, and *bytes to what it may hold.
- * NULL if no chunk is small enough. */
+/* Sets the grant's sizes so that the summation never holds more than `budget`, and *bytes to what
+ * it may hold. NULL if no chunk is small enough. */
 summation *summation_create(const summation_config *config, size_t budget, Hpd__Grant *grant,
                             size_t *bytes);
 void summation_destroy(summation *self);

@@ -1,4 +1,4 @@
-/* Checks addresses. */
+/* Checks the addresses that hpd is told to listen on, for ZeroMQ and for HTTP. */
 #include "daemon/config/endpoint.h"
 
 #include <net/if.h>
@@ -31,7 +31,7 @@ bool endpoint_check_http(const char *address, failure *why) {
            FAIL(why, "cannot serve HTTP on \"%s\"; write PORT or HOST:PORT", address);
 }
 
-/* ZeroMQ looks no name up when it binds. A host's own often stands for loopback anyway. */
+/* ZeroMQ looks no name up when it binds. A host's own name often stands for loopback anyway. */
 static bool can_be_bound(const char *host) {
     struct addrinfo *found;
     if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found) != 0)

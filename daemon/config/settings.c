@@ -1,4 +1,5 @@
-/* One table gives the flags, their help, and the keys of the configuration file. */
+/* Reads hpd's settings. One table gives the flags, their help, and the keys of the configuration
+ * file. */
 #include "daemon/config/settings.h"
 
 #include <libgen.h>
@@ -11,14 +12,14 @@
 #include "daemon/config/config_file.h"
 #include "daemon/config/endpoint.h"
 
-enum { COMMAND_LINE_ONLY = 3 }; /* the first flags */
+enum { COMMAND_LINE_ONLY = 3 }; /* so many flags, at the table's start, are no keys of the file */
 enum { MILLION = 1000000, MOST_LAYOUTS = 250000, SMALLEST_MAX_MESSAGE = 64 * KIB };
 
 /* The flags are read before the file, to find it, and again after, to override it. */
-typedef enum source { FLAGS, FILE_OF_SETTINGS } source;
+typedef enum settings_source { FLAGS, FILE_OF_SETTINGS } settings_source;
 
-static bool apply_flags(source from, settings *self, const flag *flags, size_t count, int argc,
-                        char **argv, failure *why) {
+static bool apply_flags(settings_source from, daemon_settings *self, const flag *flags,
+                        size_t count, int argc, char **argv, failure *why) {
     if (from == FILE_OF_SETTINGS)
         return config_file_read(self->config, flags + COMMAND_LINE_ONLY, count - COMMAND_LINE_ONLY,
                                 &self->texts, why);
@@ -35,7 +36,8 @@ static bool apply_flags(source from, settings *self, const flag *flags, size_t c
     return true;
 }
 
-static bool read_from(source from, settings *self, int argc, char **argv, failure *why) {
+static bool read_from(settings_source from, daemon_settings *self, int argc, char **argv,
+                      failure *why) {
     core_limits *limits = &self->limits;
     const flag flags[] = {
         FLAG("config", "FILE", "lines of NAME = VALUE, named as these flags, which override them",
@@ -97,7 +99,7 @@ static bool read_from(source from, settings *self, int argc, char **argv, failur
 }
 
 /* A flag that may repeat replaces all of the file's lines of that name. */
-static bool add_file(settings *self, int argc, char **argv, failure *why) {
+static bool add_file(daemon_settings *self, int argc, char **argv, failure *why) {
     list *const lists[] = {&self->listen, &self->admins, &self->viewers};
     bool is_flagged[COUNT_OF(lists)];
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -124,7 +126,7 @@ static bool check_state_dir(const char *path, failure *why) {
            FAIL(why, "the state directory %s is not a folder, and cannot be made in one", path);
 }
 
-static bool check_together(settings *self, failure *why) {
+static bool check_together(daemon_settings *self, failure *why) {
     if (!route_parse(self->route_name, &self->route))
         return FAIL(why, "--route is \"%s\"; the routes are " ROUTE_NAMES, self->route_name);
     if (self->insecure && (self->server_key || self->authorized_keys))
@@ -145,13 +147,13 @@ static bool check_together(settings *self, failure *why) {
     return true;
 }
 
-bool settings_load(settings *out, int argc, char **argv, bool is_reload, failure *why) {
-    *out = (settings){.lease = 10,
-                      .route_name = "auto",
-                      .broker_memory = 32 * MIB,
-                      .max_message = 2 * MIB,
-                      .max_connections = 40000,
-                      .limits = DEFAULT_LIMITS};
+bool settings_load(daemon_settings *out, int argc, char **argv, bool is_reload, failure *why) {
+    *out = (daemon_settings){.lease = 10,
+                             .route_name = "auto",
+                             .broker_memory = 32 * MIB,
+                             .max_message = 2 * MIB,
+                             .max_connections = 40000,
+                             .limits = DEFAULT_LIMITS};
     read_from(FLAGS, out, argc, argv, why);
     if (out->check_config && !out->config)
         out->config = USUAL_CONFIG_PATH;
@@ -165,7 +167,7 @@ bool settings_load(settings *out, int argc, char **argv, bool is_reload, failure
     return FAIL(why, "%s: %s", out->config ? out->config : "the flags", cause.text);
 }
 
-void settings_clear(settings *self) {
+void settings_clear(daemon_settings *self) {
     list_clear(&self->listen, NULL);
     list_clear(&self->admins, NULL);
     list_clear(&self->viewers, NULL);
@@ -183,7 +185,8 @@ static bool lists_differ(const list *a, const list *b) {
     return a->count != b->count;
 }
 
-const char *settings_find_fixed_change(const settings *running, const settings *reloaded) {
+const char *settings_find_fixed_change(const daemon_settings *running,
+                                       const daemon_settings *reloaded) {
     const struct {
         const char *name;
         bool differs;

@@ -8,8 +8,8 @@
 
 #define USUAL_CONFIG_PATH "/etc/hpd/hpd.conf"
 
-/* Each has the name of its flag. A text that is not set is NULL. */
-typedef struct settings {
+/* Each field has the name of its flag. A text that is not set is NULL. */
+typedef struct daemon_settings {
     const char *config;
     bool check_config;
     bool transient;
@@ -36,12 +36,13 @@ typedef struct settings {
 
     const char *route_name;
     list texts; /* from the file, which the fields above point into */
-} settings;
+} daemon_settings;
 
-/* A flag overrides the file. Wrong flags exit as in flags_parse, except in a reload. Clear `out`
- * whether or not it succeeds. */
-bool settings_load(settings *out, int argc, char **argv, bool is_reload, failure *why);
-void settings_clear(settings *self);
+/* Reads the flags and the file. A flag overrides the file. Wrong flags exit as in flags_parse,
+ * except in a reload. Clear `out` whether or not it succeeds. */
+bool settings_load(daemon_settings *out, int argc, char **argv, bool is_reload, failure *why);
+void settings_clear(daemon_settings *self);
 
 /* The first setting that differs though a reload cannot change it, or NULL. */
-const char *settings_find_fixed_change(const settings *running, const settings *reloaded);
+const char *settings_find_fixed_change(const daemon_settings *running,
+                                       const daemon_settings *reloaded);

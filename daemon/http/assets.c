@@ -1,8 +1,9 @@
-/* The page's files, which are part of the program. */
+/* Embeds the files of daemon/page in the program, and finds them by path. */
+#include "daemon/http/assets.h"
+
 #include <string.h>
 
 #include "common/program/must.h"
-#include "daemon/http/site.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `symbol` is a name that it declares
 #define EMBED(symbol, file)                                                             \
@@ -29,12 +30,12 @@ static const struct {
     {"/icon.svg", "image/svg+xml", icon_svg},
 };
 
-bool assets_get(const char *path, resource *out) {
+bool assets_get(const char *path, http_response *out) {
     for (size_t i = 0; i < COUNT_OF(ASSETS); i++) {
         if (strcmp(ASSETS[i].path, path) == 0) {
-            *out = (resource){.status = HTTP_OK,
-                              .type = ASSETS[i].type,
-                              .text = must_format("%s", ASSETS[i].text)};
+            *out = (http_response){.status = HTTP_OK,
+                                   .type = ASSETS[i].type,
+                                   .text = must_format("%s", ASSETS[i].text)};
             return true;
         }
     }

@@ -1,4 +1,4 @@
-/* Drives libmicrohttpd from libuv, and turns its requests into the site's. */
+/* Drives libmicrohttpd from libuv, and passes its requests to the handler. */
 #include "daemon/http/http.h"
 
 #include <errno.h>
@@ -12,18 +12,20 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "daemon/config/endpoint.h"
-#include "daemon/http/visitor.h"
+#include "daemon/http/handler.h"
+#include "daemon/http/peer_user.h"
 #include "daemon/net/descriptor_budget.h"
 
 enum { LISTEN_BACKLOG = 128, IDLE_SECONDS = 10 };
 
 struct http {
-    site served;
+    http_config config;
     struct MHD_Daemon *daemon;
     uv_poll_t poll;
 };
 
-/* Even if a name got into the page as markup, it could run and fetch nothing. */
+/* The headers of every response. Even if a name got into the page as markup, it could run and fetch
+ * nothing. */
 static const char *const HEADERS[][2] = {
     {"Content-Security-Policy", "default-src 'self'; base-uri 'none'; frame-ancestors 'none'"},
     {"X-Content-Type-Options", "nosniff"},
@@ -31,7 +33,7 @@ static const char *const HEADERS[][2] = {
     {"Allow", "GET, HEAD"},
 };
 
-static enum MHD_Result send_resource(struct MHD_Connection *connection, resource sent) {
+static enum MHD_Result send_response(struct MHD_Connection *connection, http_response sent) {
     struct MHD_Response *response =
         must(MHD_create_response_from_buffer(strlen(sent.text), sent.text, MHD_RESPMEM_MUST_FREE));
     MHD_add_response_header(response, "Content-Type", sent.type);
@@ -53,8 +55,8 @@ static const char *split_target(const char *target, phrase *host) {
     return *path ? path : "/";
 }
 
-static resource find_resource(const http *self, struct MHD_Connection *connection,
-                              const char *target) {
+static http_response respond_to(const http *self, struct MHD_Connection *connection,
+                                const char *target) {
     int descriptor =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     const char *header = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Host");
@@ -62,11 +64,12 @@ static resource find_resource(const http *self, struct MHD_Connection *connectio
     const char *path = split_target(target, &host);
     uid_t user;
     phrase name;
-    principal visitor;
-    policy_identify_visitor(self->served.policy,
-                            visitor_find_user(descriptor, host.text, &user) ? &user : NULL, &name,
-                            &visitor);
-    return site_get(&self->served, &visitor, path);
+    principal caller;
+    policy_identify_http(self->config.policy,
+                         peer_user_find(descriptor, host.text, &user) ? &user : NULL, &name,
+                         &caller);
+    return handler_get(&(http_request){
+        .path = path, .caller = &caller, .core = self->config.core, .router = self->config.router});
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the library fixes the type
@@ -76,13 +79,13 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
     (void)version;
     (void)body;
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
-        return send_resource(connection,
-                             resource_plain(HTTP_WRONG_METHOD, "hpd's page only reads"));
+        return send_response(connection,
+                             http_response_plain(HTTP_WRONG_METHOD, "hpd's page only reads"));
     /* An answer to the first call, which has only the headers, would close the connection. */
     bool is_complete = *state && *body_size == 0;
     *state = connection;
     *body_size = 0;
-    return is_complete ? send_resource(connection, find_resource(user, connection, path)) : MHD_YES;
+    return is_complete ? send_response(connection, respond_to(user, connection, path)) : MHD_YES;
 }
 // NOLINTEND(readability-non-const-parameter)
 
@@ -138,13 +141,13 @@ static int open_listener(const char *address, phrase *host, failure *why) {
     return listener;
 }
 
-http *http_open(uv_loop_t *loop, const site *served, const char *address, failure *why) {
+http *http_open(uv_loop_t *loop, const http_config *config, const char *address, failure *why) {
     phrase host;
     int listener = open_listener(address, &host, why);
     if (listener < 0)
         return NULL;
     http *self = must_allocate(1, sizeof *self);
-    self->served = *served;
+    self->config = *config;
     self->daemon = MHD_start_daemon(
         MHD_USE_EPOLL, 0, NULL, NULL, on_request, self, MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)descriptor_budget_find().http_connections,
@@ -167,7 +170,7 @@ http *http_open(uv_loop_t *loop, const site *served, const char *address, failur
 
 void http_set_policy(http *self, const policy *rules) {
     if (self)
-        self->served.policy = rules;
+        self->config.policy = rules;
 }
 
 void http_close(http *self) {

@@ -1,11 +1,12 @@
-/* Writes /metrics: hpd's totals for everyone, and the live jobs that the visitor may read. */
+/* Writes /metrics: hpd's totals for everyone, and the live jobs that the caller may read. */
+#include "daemon/http/metrics.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <uv.h>
 
 #include "common/program/must.h"
 #include "common/report/describe.h"
-#include "daemon/http/site.h"
 
 static void begin_family(FILE *out, const char *name, const char *type, const char *help) {
     fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
@@ -25,7 +26,7 @@ static void write_single(FILE *out, const char *name, const char *type, const ch
     end_sample(out, value);
 }
 
-/* Names have no line breaks. */
+/* Only quotes and backslashes need escaping, as names have no line breaks. */
 static void write_label(FILE *out, const char *label, const char *value) {
     fprintf(out, "%s=\"", label);
     for (; *value; value++) {
@@ -129,22 +130,22 @@ static void write_ranks(FILE *out, const list *reports) {
     }
 }
 
-resource metrics_get(const site *self, const principal *visitor) {
-    Hpd__Report *all = site_ask(self, visitor, HPD__QUERY__KIND__JOBS, 0);
+http_response metrics_get(const http_request *request) {
+    Hpd__Report *all = http_request_query(request, HPD__QUERY__KIND__JOBS, 0);
     list live = {0};
     for (size_t i = 0; i < all->n_jobs; i++)
         if (report_job_is_live(all->jobs[i]))
             list_append(&live,
-                        site_ask(self, visitor, HPD__QUERY__KIND__WORKERS, all->jobs[i]->id));
+                        http_request_query(request, HPD__QUERY__KIND__WORKERS, all->jobs[i]->id));
     char *text = NULL;
     size_t size;
     FILE *out = must(open_memstream(&text, &size));
-    write_daemon(out, all->daemon, self->router);
+    write_daemon(out, all->daemon, request->router);
     write_jobs(out, &live);
     write_ranks(out, &live);
     fclose(out);
     list_clear(&live, wire_free);
     wire_free(all);
-    return (resource){
+    return (http_response){
         .status = HTTP_OK, .type = "text/plain; version=0.0.4; charset=utf-8", .text = must(text)};
 }

@@ -1,4 +1,4 @@
-/* Shares out the limit on open files. */
+/* Divides the limit on open files among hpd's clients, HTTP and its own needs. */
 #include "daemon/net/descriptor_budget.h"
 
 #include "common/system/resource_limits.h"

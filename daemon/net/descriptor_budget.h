@@ -11,7 +11,7 @@ typedef struct descriptor_budget {
     int64_t http_connections;
 } descriptor_budget;
 
-/* Under the limit as it is now, which an operator can raise with prlimit. */
+/* The budget under the limit as it is now, which an operator can raise with prlimit. */
 descriptor_budget descriptor_budget_find(void);
 
 /* Whether hpd can start with that many endpoints, and serve a small job. */

@@ -1,4 +1,4 @@
-/* Pumps the ROUTER socket, and finds out which connections have closed.
+/* Receives on hpd's ROUTER socket, and finds out which connections have closed.
  *
  * ZeroMQ's descriptor only says that something has changed, and a send can swallow that signal.
  * So the sockets are drained before every sleep of the loop, and the descriptors only wake it. */
@@ -13,8 +13,8 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/text/text.h"
-#include "daemon/net/claim.h"
-#include "daemon/net/outbox.h"
+#include "daemon/net/send_queue.h"
+#include "daemon/net/socket_lock.h"
 
 enum {
     MESSAGES_PER_TURN = 16, /* then timers and signals get theirs */
@@ -26,26 +26,26 @@ enum {
 
 /* A peer whose descriptor was closed. Descriptors are reused at once, so only a send that fails
  * proves it gone, and the socket may take a moment to know. */
-typedef struct suspect {
+typedef struct closed_peer {
     peer_id peer;
     int probes_left;
-} suspect;
+} closed_peer;
 
 struct router {
     router_handlers handlers;
     void *zmq;
     void *socket;
     void *monitor;
-    void *gate;
+    void *zap_handler;
     int64_t connections;
-    outbox outbox;
-    list claims;
-    list suspects;
+    send_queue send_queue;
+    list socket_locks;
+    list closed_peers;
     peer_id *peer_by_descriptor;
     size_t descriptor_count;
     uv_poll_t socket_poll;
     uv_poll_t monitor_poll;
-    uv_poll_t gate_poll;
+    uv_poll_t zap_poll;
     uv_prepare_t before_sleep;
     uv_idle_t stay_awake;
     uv_timer_t retry;
@@ -62,9 +62,9 @@ static void remember_descriptor(router *self, int descriptor, peer_id peer) {
 static void note_disconnect(router *self, int descriptor) {
     if ((size_t)descriptor >= self->descriptor_count || self->peer_by_descriptor[descriptor] == 0)
         return;
-    suspect *added = must_allocate(1, sizeof *added);
-    *added = (suspect){.peer = self->peer_by_descriptor[descriptor], .probes_left = PROBES};
-    list_append(&self->suspects, added);
+    closed_peer *added = must_allocate(1, sizeof *added);
+    *added = (closed_peer){.peer = self->peer_by_descriptor[descriptor], .probes_left = PROBES};
+    list_append(&self->closed_peers, added);
 }
 
 static void follow_connections(router *self) {
@@ -75,7 +75,7 @@ static void follow_connections(router *self) {
     }
 }
 
-static zap_status judge_caller(void *user, const zap_request *request, phrase *credential) {
+static zap_status authenticate(void *user, const zap_request *request, phrase *credential) {
     router *self = user;
     follow_connections(self); /* so that this one is counted */
     return self->handlers.on_caller(self->handlers.user, request, credential);
@@ -85,24 +85,24 @@ int64_t router_count_connections(const router *self) {
     return self->connections;
 }
 
-static void probe_suspects(router *self) {
+static void probe_closed_peers(router *self) {
     Hpd__Done done = HPD__DONE__INIT;
     packed probe = wire_pack_reply(WIRE_REPLY(DONE, done, &done));
     must(probe.data);
-    for (size_t i = self->suspects.count; i-- > 0;) {
-        suspect *probed = self->suspects.items[i];
-        size_t lost_before = self->outbox.lost.count;
-        outbox_send(&self->outbox, probed->peer, probe, NULL);
-        if (self->outbox.lost.count > lost_before || --probed->probes_left == 0) {
+    for (size_t i = self->closed_peers.count; i-- > 0;) {
+        closed_peer *probed = self->closed_peers.items[i];
+        size_t lost_before = self->send_queue.lost.count;
+        send_queue_send(&self->send_queue, probed->peer, probe, NULL);
+        if (self->send_queue.lost.count > lost_before || --probed->probes_left == 0) {
             free(probed);
-            list_remove(&self->suspects, i, 1);
+            list_remove(&self->closed_peers, i, 1);
         }
     }
     free(probe.data);
 }
 
 static void report_losses(router *self) {
-    list *lost = &self->outbox.lost;
+    list *lost = &self->send_queue.lost;
     /* The handler's own sends can lengthen the list. */
     for (size_t i = 0; i < lost->count; i++)
         self->handlers.on_lost(self->handlers.user, *(peer_id *)lost->items[i]);
@@ -125,7 +125,7 @@ static bool take_message(router *self) {
     frames message;
     if (!wire_receive(self->socket, &message))
         return false;
-    peer_id peer = outbox_peer(&message.parts[0]);
+    peer_id peer = send_queue_peer(&message.parts[0]);
     const char *credential = message.count > 1 ? zmq_msg_gets(&message.parts[1], "User-Id") : NULL;
     if (peer != 0 && credential) {
         remember_descriptor(self, zmq_msg_get(&message.parts[1], ZMQ_SRCFD), peer);
@@ -140,8 +140,8 @@ static bool take_message(router *self) {
 
 static void on_retry(uv_timer_t *timer) {
     router *self = timer->data;
-    outbox_flush(&self->outbox);
-    probe_suspects(self);
+    send_queue_flush(&self->send_queue);
+    probe_closed_peers(self);
 }
 
 static void on_idle(uv_idle_t *idle) {
@@ -154,12 +154,12 @@ static void on_readable(uv_poll_t *poll, int status, int events) {
     (void)events;
 }
 
-/* Nothing else uses the gate's socket, so its descriptor can be trusted. */
-static void on_knock(uv_poll_t *poll, int status, int events) {
+/* Nothing else uses the ZAP handler's socket, so its descriptor can be trusted. */
+static void on_zap_request(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
     router *self = poll->data;
-    zap_serve(self->gate, judge_caller, self);
+    zap_serve(self->zap_handler, authenticate, self);
 }
 
 static void on_before_sleep(uv_prepare_t *prepare) {
@@ -174,7 +174,7 @@ static void on_before_sleep(uv_prepare_t *prepare) {
         uv_idle_stop(&self->stay_awake);
     else
         uv_idle_start(&self->stay_awake, on_idle);
-    bool has_retries = self->outbox.backlogs.count > 0 || self->suspects.count > 0;
+    bool has_retries = self->send_queue.backlogs.count > 0 || self->closed_peers.count > 0;
     if (has_retries && !uv_is_active((uv_handle_t *)&self->retry))
         uv_timer_start(&self->retry, on_retry, RETRY_MS, 0);
 }
@@ -186,15 +186,15 @@ static void wake_on(uv_loop_t *loop, uv_poll_t *poll, void *socket, uv_poll_cb t
 
 static bool open_sockets(router *self, failure *why) {
     self->zmq = must(zmq_ctx_new());
-    self->gate = zap_open(self->zmq, why);
-    self->socket = self->gate ? wire_socket(self->zmq, ZMQ_ROUTER, why) : NULL;
+    self->zap_handler = zap_open(self->zmq, why);
+    self->socket = self->zap_handler ? wire_socket(self->zmq, ZMQ_ROUTER, why) : NULL;
     if (!self->socket)
         return false;
     wire_set_option(self->socket, ZMQ_ROUTER_MANDATORY, 1);
     wire_set_option(self->socket, ZMQ_RCVHWM, QUEUED_PER_PEER);
     wire_set_option(self->socket, ZMQ_SNDHWM, QUEUED_PER_PEER);
     wire_set_option(self->socket, ZMQ_BACKLOG, LISTEN_BACKLOG);
-    self->outbox.socket = self->socket;
+    self->send_queue.socket = self->socket;
     self->monitor =
         wire_monitor(self->zmq, self->socket, ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED, why);
     return self->monitor != NULL;
@@ -209,9 +209,10 @@ router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *w
     }
     wake_on(loop, &self->socket_poll, self->socket, on_readable);
     wake_on(loop, &self->monitor_poll, self->monitor, on_readable);
-    wake_on(loop, &self->gate_poll, self->gate, on_knock);
-    self->gate_poll.data = self;
-    zap_serve(self->gate, judge_caller, self); /* a socket signals only after a read has failed */
+    wake_on(loop, &self->zap_poll, self->zap_handler, on_zap_request);
+    self->zap_poll.data = self;
+    zap_serve(self->zap_handler, authenticate,
+              self); /* a socket signals only after a read has failed */
     uv_idle_init(loop, &self->stay_awake);
     uv_timer_init(loop, &self->retry);
     uv_prepare_init(loop, &self->before_sleep);
@@ -222,10 +223,10 @@ router *router_open(uv_loop_t *loop, const router_handlers *handlers, failure *w
 }
 
 bool router_listen(router *self, const char *address, const policy *rules, failure *why) {
-    path_claim *claim = claim_acquire(address, why);
-    if (!claim)
+    socket_lock *lock = socket_lock_acquire(address, why);
+    if (!lock)
         return false;
-    list_append(&self->claims, claim);
+    list_append(&self->socket_locks, lock);
     wire_set_option(self->socket, ZMQ_IPV6, strchr(address, '[') || strstr(address, "://*:"));
     policy_guard(rules, self->socket, address);
     if (zmq_bind(self->socket, address) != 0)
@@ -237,7 +238,7 @@ bool router_listen(router *self, const char *address, const policy *rules, failu
 }
 
 void router_send(router *self, peer_id peer, packed header, zmq_msg_t *payload) {
-    outbox_send(&self->outbox, peer, header, payload);
+    send_queue_send(&self->send_queue, peer, header, payload);
 }
 
 void router_refuse(router *self, peer_id peer, uint64_t request_id, const char *reason) {
@@ -250,12 +251,12 @@ void router_refuse(router *self, peer_id peer, uint64_t request_id, const char *
 void router_close(router *self) {
     if (!self)
         return;
-    outbox_clear(&self->outbox);
+    send_queue_clear(&self->send_queue);
     wire_close(self->socket, self->monitor);
-    zap_close(self->gate);
+    zap_close(self->zap_handler);
     TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
-    list_clear(&self->claims, claim_release);
-    list_clear(&self->suspects, free);
+    list_clear(&self->socket_locks, socket_lock_release);
+    list_clear(&self->closed_peers, free);
     free(self->peer_by_descriptor);
     free(self);
 }

@@ -122,15 +122,15 @@ function remarks(worker, diagnosis) {
 }
 
 function showRanks({ job, workers, waits }) {
-  const whileInCrew = (cell) => (worker) => (worker.role === "crew" || !LIVE.has(job.state) ? cell(worker) : "");
+  const whileActive = (cell) => (worker) => (worker.role === "crew" || !LIVE.has(job.state) ? cell(worker) : "");
   const longest = Math.max(...workers.map((worker) => worker.step_compute_seconds + worker.step_wait_seconds));
   const columns = [
     ["Rank", "number", (worker) => worker.rank],
     ["Host", "name", (worker) => worker.host],
     ["Process", "number", (worker) => worker.pid],
-    ["Computing", "number", whileInCrew((worker) => duration(worker.step_compute_seconds))],
-    ["Waiting", "number", whileInCrew((worker) => duration(worker.step_wait_seconds))],
-    ["Step", "", whileInCrew((worker) => timeBar(worker, longest))],
+    ["Computing", "number", whileActive((worker) => duration(worker.step_compute_seconds))],
+    ["Waiting", "number", whileActive((worker) => duration(worker.step_wait_seconds))],
+    ["Step", "", whileActive((worker) => timeBar(worker, longest))],
     ["Remarks", "prose", (worker) => remarks(worker, waits[worker.rank])],
   ];
   show("ranks", table(columns, workers, "No worker has joined."));

@@ -1,4 +1,5 @@
-/* A new database appears whole or not at all, so one that is empty or half there is damaged. */
+/* Creates, opens and checks hpd's SQLite database. A new one appears whole or not at all, so one
+ * that is empty or half there is damaged. */
 #include "daemon/store/database.h"
 
 #include <errno.h>
@@ -11,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/text/text.h"
-#include "daemon/store/receipt.h"
+#include "daemon/store/commit_count.h"
 
 enum { APPLICATION_ID = 0x68706421 /* "hpd!" */, FORMAT_VERSION = 1 };
 
@@ -105,14 +106,15 @@ static bool make_in_memory(database *self, failure *why) {
            database_execute(self, TABLES, why);
 }
 
-/* It has the workers' tokens, so it is hpd's alone. SQLite gives the log the same mode. */
+/* Creates the database's file. It has the workers' tokens, so it is hpd's alone. SQLite gives the
+ * log the same mode. */
 static bool create_file(database *self, failure *why) {
     struct stat log;
     if (stat(path_format("%s-wal", self->path.text).text, &log) == 0 && log.st_size > 0)
         return database_fail_as_damaged(self, "it is missing, but its log is there", why);
     if (!make_in_memory(self, why))
         return false;
-    receipt_remove(self->path.text);
+    commit_count_remove(self->path.text);
     sqlite3_int64 size = 0;
     unsigned char *image = sqlite3_serialize(self->handle, "main", &size, 0);
     mode_t usual_mask = umask(S_IRWXG | S_IRWXO);
@@ -156,7 +158,7 @@ static bool check(database *self, failure *why) {
 }
 
 static bool check_commits(database *self, failure *why) {
-    int64_t acknowledged = receipt_read(self->path.text);
+    int64_t acknowledged = commit_count_read(self->path.text);
     if (!database_read_integer(self, "SELECT commits FROM daemon", &self->commits, why))
         return false;
     phrase how = phrase_format("it lacks the last %" PRId64 " of %" PRId64
@@ -169,7 +171,7 @@ bool database_open(database *self, const char *directory, failure *why) {
     *self = (database){.path = directory ? path_in(directory, "registry.db")
                                          : path_format("the registry"),
                        .lock = -1,
-                       .receipt = -1};
+                       .count_file = -1};
     if (!directory)
         return make_in_memory(self, why);
     if (!lock_folder(self, directory, why) ||
@@ -188,7 +190,7 @@ bool database_open(database *self, const char *directory, failure *why) {
 bool database_begin_writing(database *self, failure *why) {
     sqlite3_db_config(self->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false, NULL);
     if (self->lock >= 0)
-        self->receipt = receipt_open(self->path.text);
+        self->count_file = commit_count_open(self->path.text);
     return database_execute(self, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", why);
 }
 
@@ -196,15 +198,15 @@ bool database_commit(database *self, failure *why) {
     if (!database_execute(self, "UPDATE daemon SET commits = commits + 1; COMMIT", why))
         return false;
     self->commits++;
-    if (self->receipt >= 0)
-        receipt_write(self->receipt, self->commits);
+    if (self->count_file >= 0)
+        commit_count_write(self->count_file, self->commits);
     return true;
 }
 
 void database_close(database *self) {
     sqlite3_close(self->handle);
-    if (self->receipt >= 0)
-        close(self->receipt);
+    if (self->count_file >= 0)
+        close(self->count_file);
     if (self->lock >= 0)
         close(self->lock);
 }

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     chmod(path.text, S_IRUSR | S_IWUSR);
 
     failure why = {""};
-    settings read;
+    daemon_settings read;
     REQUIRE(settings_load(&read, 3, (char *[]){"hpd", "--config", path.text, NULL}, false, &why) ||
                 *why.text,
             "");

@@ -1,10 +1,11 @@
 /* `hpctl declare`: tells hpd of a job and its mesh before any worker starts. */
+#include "hpctl/declare.h"
+
 #include <stdlib.h>
 
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
-#include "hpctl/checkpoint.h"
 #include "hpctl/support/connection.h"
 
 static bool tell(const char *address, Hpd__Declare *declaration, failure *why) {

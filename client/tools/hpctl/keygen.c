@@ -1,4 +1,6 @@
 /* `hpctl keygen`: makes the key of a user or of a daemon. */
+#include "hpctl/keygen.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,7 +13,6 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/wire/contact.h"
-#include "hpctl/checkpoint.h"
 
 static bool make_usual_folder(const char *path, failure *why) {
     const char *slash = strrchr(path, '/');

@@ -4,6 +4,13 @@
 #include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "hpctl/checkpoint.h"
+#include "hpctl/declare.h"
+#include "hpctl/doctor/doctor.h"
+#include "hpctl/keygen.h"
+#include "hpctl/order.h"
+#include "hpctl/query/query.h"
+#include "hpctl/query/top.h"
+#include "hpctl/run/run.h"
 
 static const command_line TOP = {
     .usage = "COMMAND [OPTIONS]",

@@ -1,4 +1,6 @@
 /* `hpctl pause`, `resume`, `stop` and `drain`: gives a job an order, and waits until it obeys. */
+#include "hpctl/order.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,7 +8,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text/text.h"
-#include "hpctl/checkpoint.h"
+#include "hpctl/query/query.h"
 #include "hpctl/support/connection.h"
 
 enum { ASKING_INTERVAL_MICROSECONDS = 50000 };

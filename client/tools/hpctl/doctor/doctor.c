@@ -1,60 +1,47 @@
-/* `hpctl doctor`: checks the keys and the daemon, and has the rest checked. */
+/* `hpctl doctor`: checks the keys and the daemon, and then runs the checks of the host and its
+ * peers. */
 #include "hpctl/doctor/doctor.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/flags.h"
-#include "hpctl/checkpoint.h"
+#include "hpctl/doctor/host.h"
+#include "hpctl/doctor/peers.h"
 #include "hpctl/support/connection.h"
 #include "hpctl/support/private_daemon.h"
 
-void doctor_note(checkup *self, const char *topic, health found, const char *format, ...) {
-    static const char *const MARKS[] = {"ok", "warning", "PROBLEM"};
-    failure finding;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(finding.text, sizeof finding.text, format, arguments);
-    va_end(arguments);
-    text_make_printable(finding.text, strlen(finding.text), "");
-    printf("%-8s %-14s %s\n", MARKS[found], topic, finding.text);
-    fflush(stdout);
-    if (found > self->worst)
-        self->worst = found;
-}
-
-/* False if hpd cannot even be tried. */
+/* Checks the user's keys. False if hpd cannot even be tried. */
 static bool check_keys(checkup *self, const char *address) {
     contact daemon;
     failure why;
     bool is_tcp = wire_after_scheme(address, WIRE_TCP) != NULL;
     if (!contact_resolve(&daemon, address, NULL, NULL, &why)) {
-        doctor_note(self, is_tcp ? "keys" : "daemon", HEALTH_BROKEN, "%s", why.text);
+        checkup_note(self, is_tcp ? "keys" : "daemon", HEALTH_BROKEN, "%s", why.text);
         return false;
     }
     if (daemon.has_keys)
-        doctor_note(self, "keys", HEALTH_GOOD, "yours is %s",
-                    key_public_word(&daemon.own.public_key).text);
+        checkup_note(self, "keys", HEALTH_GOOD, "yours is %s",
+                     key_public_word(&daemon.own.public_key).text);
     else if (is_tcp)
-        doctor_note(self, "keys", HEALTH_POOR,
-                    "none, which suits only an hpd started with --insecure; otherwise run hpctl "
-                    "keygen, and set HP_SERVER_KEY");
+        checkup_note(self, "keys", HEALTH_POOR,
+                     "none, which suits only an hpd started with --insecure; otherwise run hpctl "
+                     "keygen, and set HP_SERVER_KEY");
     else
-        doctor_note(self, "keys", HEALTH_GOOD, "none are needed on a Unix socket");
+        checkup_note(self, "keys", HEALTH_GOOD, "none are needed on a Unix socket");
     return true;
 }
 
 static void note_daemon(checkup *self, const char *address, const Hpd__Daemon *daemon) {
     bool is_alike = strcmp(daemon->version, HP_VERSION) == 0;
-    doctor_note(
+    checkup_note(
         self, "daemon", is_alike ? HEALTH_GOOD : HEALTH_POOR, "hpd %s at %s knows you as %s%s%s",
         daemon->version, address, daemon->caller, daemon->is_admin ? ", an admin" : "",
         is_alike ? "" : "; this is " HP_VERSION ", so install the same release on every host");
 }
 
-/* Gives the answer, for wire_free, if it has the job. */
+/* Checks one daemon. Gives its answer, for wire_free, if it has the job. */
 static Hpd__Reply *check_daemon(checkup *self, const char *address, const char *job) {
     if (!check_keys(self, address))
         return NULL;
@@ -68,8 +55,8 @@ static Hpd__Reply *check_daemon(checkup *self, const char *address, const char *
     bool is_refused = *daemon.refusal.text;
     connection_close(&daemon);
     if (!answer) {
-        doctor_note(self, "daemon", HEALTH_BROKEN, "%s%s", why.text,
-                    is_refused ? "" : " (see systemctl status hpd on its host, and any firewall)");
+        checkup_note(self, "daemon", HEALTH_BROKEN, "%s%s", why.text,
+                     is_refused ? "" : " (see systemctl status hpd on its host, and any firewall)");
         return NULL;
     }
     note_daemon(self, address, answer->report->daemon);
@@ -82,11 +69,11 @@ static Hpd__Reply *check_daemon(checkup *self, const char *address, const char *
 static void examine(checkup *self, const char *named, const char *job) {
     list addresses = {0};
     Hpd__Reply *with_job = NULL;
-    private_list_daemons(named, &addresses, &(failure){""});
+    private_daemon_list(named, &addresses, &(failure){""});
     if (addresses.count == 0)
-        doctor_note(self, "daemon", HEALTH_POOR,
-                    "none is running, so hpctl run will start its own; for several hosts, run "
-                    "systemctl start hpd, or set HP_DAEMON");
+        checkup_note(self, "daemon", HEALTH_POOR,
+                     "none is running, so hpctl run will start its own; for several hosts, run "
+                     "systemctl start hpd, or set HP_DAEMON");
     for (size_t i = 0; i < addresses.count && !with_job; i++)
         with_job = check_daemon(self, addresses.items[i], job);
     list_clear(&addresses, free);
@@ -95,8 +82,8 @@ static void examine(checkup *self, const char *named, const char *job) {
     if (with_job)
         doctor_check_peers(self, with_job->report);
     else if (job)
-        doctor_note(self, "peers", HEALTH_BROKEN,
-                    "no job of yours named \"%s\" was found; hpctl jobs lists them", job);
+        checkup_note(self, "peers", HEALTH_BROKEN,
+                     "no job of yours named \"%s\" was found; hpctl jobs lists them", job);
     wire_free(with_job);
 }
 

@@ -1,4 +1,6 @@
-/* Checks the ways between workers on different hosts. */
+/* Checks the TCP links between workers on different hosts. */
+#include "hpctl/doctor/peers.h"
+
 #include <errno.h>
 #include <netdb.h>
 #include <poll.h>
@@ -9,7 +11,6 @@
 #include "common/report/describe.h"
 #include "common/wire/address.h"
 #include "common/wire/wire.h"
-#include "hpctl/doctor/doctor.h"
 
 enum { PATIENCE_MS = 2000, MOST_FAILURES = 5 };
 
@@ -19,18 +20,18 @@ void doctor_check_address(checkup *self, const char *daemon) {
     phrase own = daemon ? address_toward_endpoint(daemon) : (phrase){""};
     failure why;
     if (is_chosen && !address_of_own_interface(wanted, &own, &why))
-        doctor_note(self, "peers", HEALTH_BROKEN, "%s; name one of those, or unset it", why.text);
+        checkup_note(self, "peers", HEALTH_BROKEN, "%s; name one of those, or unset it", why.text);
     else if (address_is_for_others(own.text))
-        doctor_note(self, "peers", HEALTH_GOOD, "workers here will listen on %s", own.text);
+        checkup_note(self, "peers", HEALTH_GOOD, "workers here will listen on %s", own.text);
     else if (is_chosen)
-        doctor_note(self, "peers", HEALTH_POOR,
-                    "HP_INTERFACE is loopback, which other hosts cannot reach; unset it");
+        checkup_note(self, "peers", HEALTH_POOR,
+                     "HP_INTERFACE is loopback, which other hosts cannot reach; unset it");
     else
-        doctor_note(self, "peers", HEALTH_GOOD,
-                    "workers here will listen on the address that leads to their peers");
+        checkup_note(self, "peers", HEALTH_GOOD,
+                     "workers here will listen on the address that leads to their peers");
 }
 
-/* An errno, or 0. */
+/* Connects a socket, with a timeout. Gives an errno, or 0. */
 static int await_connection(int probe, const struct addrinfo *place) {
     if (connect(probe, place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS)
         return errno;
@@ -40,7 +41,8 @@ static int await_connection(int probe, const struct addrinfo *place) {
     return error;
 }
 
-/* It hangs up before the handshake, which a worker does not notice. */
+/* Connects to a worker's endpoint, and gives an errno or 0. It hangs up before the handshake, which
+ * a worker does not notice. */
 static int try_endpoint(const char *endpoint) {
     const char *rest = wire_after_scheme(endpoint, WIRE_TCP);
     phrase host;
@@ -69,14 +71,14 @@ static void check_links(checkup *self, const Hpd__Report *report) {
         reached += error == 0;
         failures += error != 0;
         if (error != 0)
-            doctor_note(
+            checkup_note(
                 self, "peers", HEALTH_BROKEN,
                 "rank %u on %s cannot be reached at %s (%s); set HP_PORTS to ports that the "
                 "firewall lets through, or HP_INTERFACE to another network",
                 peer->rank, peer->host, peer->endpoint, strerror(error));
     }
     if (failures == 0)
-        doctor_note(self, "peers", HEALTH_GOOD, "this host reaches all %d that listen", reached);
+        checkup_note(self, "peers", HEALTH_GOOD, "this host reaches all %d that listen", reached);
 }
 
 static void compare_kernels(checkup *self, const Hpd__Report *report) {
@@ -88,7 +90,7 @@ static void compare_kernels(checkup *self, const Hpd__Report *report) {
         first = first ? first : peer;
         if (strcmp(first->kernels, peer->kernels) == 0)
             continue;
-        doctor_note(
+        checkup_note(
             self, "peers", HEALTH_POOR,
             "rank %u has the kernels %s and rank %u has %s, so the bits depend on who computes "
             "what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
@@ -100,17 +102,17 @@ static void compare_kernels(checkup *self, const Hpd__Report *report) {
 void doctor_check_peers(checkup *self, const Hpd__Report *report) {
     const Hpd__Job *job = report->jobs[0];
     if (job->state != HPD__JOB__STATE__RUNNING)
-        doctor_note(self, "peers", HEALTH_POOR,
-                    "the job's state is %s, so it has no links; see hpctl why",
-                    report_job_state(job).text);
+        checkup_note(self, "peers", HEALTH_POOR,
+                     "the job's state is %s, so it has no links; see hpctl why",
+                     report_job_state(job).text);
     else if (job->route == HPD__ROUTE__DIRECT)
         check_links(self, report);
     else if (job->route == HPD__ROUTE__BROKER && job->asked_route != HPD__ROUTE__BROKER)
-        doctor_note(
+        checkup_note(
             self, "peers", HEALTH_POOR,
             "they could not reach each other, so hpd carries their data, which is slower; set "
             "HP_PORTS to ports that the firewall lets through, or HP_INTERFACE to another network");
     else
-        doctor_note(self, "peers", HEALTH_GOOD, "the job needs no links between hosts");
+        checkup_note(self, "peers", HEALTH_GOOD, "the job needs no links between hosts");
     compare_kernels(self, report);
 }

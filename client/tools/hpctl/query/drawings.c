@@ -1,4 +1,4 @@
-/* Draws grids with tables. */
+/* Draws a mesh's ranks, and the shards of a tensor's layout, as tables. */
 #include "hpctl/query/drawings.h"
 
 #include <inttypes.h>
@@ -57,14 +57,14 @@ void draw_meshes(const Hpd__Report *report) {
 }
 
 /* The ranges that a dimension is cut into: band i is from edges[i] up to edges[i + 1]. */
-typedef struct bands {
+typedef struct dimension_bands {
     int dimension;
     int count;
     int64_t edges[MOST_BANDS + 1];
-} bands;
+} dimension_bands;
 
-static bands find_bands(const Hpd__Layout *layout, const Hpd__Mesh *mesh, int dimension) {
-    bands found = {.dimension = dimension};
+static dimension_bands find_bands(const Hpd__Layout *layout, const Hpd__Mesh *mesh, int dimension) {
+    dimension_bands found = {.dimension = dimension};
     for (int64_t at = 0; at < layout->shape[dimension] && found.count < MOST_BANDS;
          found.edges[++found.count] = at) {
         size_t position = 0;
@@ -75,21 +75,21 @@ static bands find_bands(const Hpd__Layout *layout, const Hpd__Mesh *mesh, int di
     return found;
 }
 
-/* A block, by its band in each dimension. */
-typedef struct picture {
+/* A layout that is being drawn. `at` is the current block, by its band in each dimension. */
+typedef struct layout_drawing {
     const Hpd__Layout *layout;
     const Hpd__Mesh *mesh;
     int rank;
-    bands bands[LAYOUT_MAX_DIMENSIONS];
+    dimension_bands bands[LAYOUT_MAX_DIMENSIONS];
     int at[LAYOUT_MAX_DIMENSIONS];
-} picture;
+} layout_drawing;
 
-static phrase describe_band(const picture *p, int dimension) {
+static phrase describe_band(const layout_drawing *p, int dimension) {
     const int64_t *edges = &p->bands[dimension].edges[p->at[dimension]];
     return phrase_format("%" PRId64 ":%" PRId64, edges[0], edges[1]);
 }
 
-static phrase describe_holders(const picture *p) {
+static phrase describe_holders(const layout_drawing *p) {
     rank_list holders = {0};
     for (size_t position = 0; position < p->mesh->n_ranks; position++) {
         bool holds = layout_is_held_at(p->layout, p->mesh, position);
@@ -105,7 +105,7 @@ static phrase describe_holders(const picture *p) {
 }
 
 /* The last dimension runs across, and all the others down. */
-static void add_rows(table *grid, picture *p, int dimension, phrase label) {
+static void add_rows(table *grid, layout_drawing *p, int dimension, phrase label) {
     bool is_across = dimension + 1 == p->rank;
     if (is_across)
         table_add(grid, "%s", label.text);
@@ -121,7 +121,7 @@ static void add_rows(table *grid, picture *p, int dimension, phrase label) {
 
 void draw_layout(const Hpd__Report *report) {
     const Hpd__Layout *layout = report->layouts[0];
-    picture p = {
+    layout_drawing p = {
         .layout = layout, .mesh = report_find_mesh(report, layout), .rank = (int)layout->n_shape};
     if (!p.mesh)
         return;

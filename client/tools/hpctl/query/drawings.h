@@ -3,8 +3,8 @@
 
 #include "proto/hpd.pb-c.h"
 
-/* Each of a report's meshes, with the rank and host at every place. */
+/* Draws each of a report's meshes, with the rank and host at every place. */
 void draw_meshes(const Hpd__Report *report);
 
-/* The report's first layout, with the ranks that hold each block. */
+/* Draws the report's first layout, with the ranks that hold each block. */
 void draw_layout(const Hpd__Report *report);

@@ -1,8 +1,10 @@
-/* Presents events, oldest first. */
+/* Makes the rows of `hpctl events`, oldest first. */
 #include "hpctl/query/events.h"
 
 #include <inttypes.h>
 #include <time.h>
+
+#include "common/report/describe.h"
 
 static phrase describe_time(double unix_seconds) {
     time_t whole = (time_t)unix_seconds;

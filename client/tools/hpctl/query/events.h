@@ -1,7 +1,8 @@
 /* The view of what has happened to jobs, and what each failure has cost. */
 #pragma once
 
-#include "hpctl/query/views.h"
+#include "hpctl/query/table.h"
+#include "proto/hpd.pb-c.h"
 
 #define EVENT_HEADINGS "TIME JOB STEPS EVENT COST DETAILS"
 

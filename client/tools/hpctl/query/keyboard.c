@@ -1,4 +1,4 @@
-/* A thread reads the keys, so that q works also while the program waits for hpd. */
+/* Reads the keyboard on a thread, so that q works also while the program waits for hpd. */
 #include "hpctl/query/keyboard.h"
 
 #include <ctype.h>
@@ -32,7 +32,8 @@ static void restore_terminal(void) {
 
 static void catch_signal(int number);
 
-/* It gives the signal its usual effect. Only after a suspension does raise return. */
+/* Restores the terminal, and gives the signal its usual effect. Only after a suspension does raise
+ * return. */
 static void pass_signal_on(int number) {
     restore_terminal();
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);

@@ -1,4 +1,6 @@
-/* The queries: asks each daemon, and prints what they report. */
+/* Runs a query command: asks each daemon, and prints what they report. */
+#include "hpctl/query/query.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,14 +11,13 @@
 #include "common/program/must.h"
 #include "common/report/describe.h"
 #include "common/text/text.h"
-#include "hpctl/checkpoint.h"
 #include "hpctl/query/views.h"
 #include "hpctl/support/connection.h"
 #include "hpctl/support/private_daemon.h"
 
 enum { JSON_DIGITS = 15 };
 
-typedef struct query {
+typedef struct query_options {
     const view *view;
     const char *job;    /* NULL if the query is about all */
     const char *layout; /* the one to draw, or NULL */
@@ -24,10 +25,10 @@ typedef struct query {
     bool as_json;
     list addresses;
     Hpd__Reply **answers; /* for each address; NULL where there is none to show */
-} query;
+} query_options;
 
-static query parse_arguments(int argc, char **argv) {
-    query self = {.view = view_find(argv[0]), .daemon = getenv("HP_DAEMON")};
+static query_options parse_arguments(int argc, char **argv) {
+    query_options self = {.view = view_find(argv[0]), .daemon = getenv("HP_DAEMON")};
     if (!self.view)
         flags_reject("unknown command \"%s\"", argv[0]);
     bool takes_job =
@@ -59,7 +60,7 @@ static query parse_arguments(int argc, char **argv) {
     return self;
 }
 
-static Hpd__Reply *ask(const query *self, const char *address) {
+static Hpd__Reply *ask(const query_options *self, const char *address) {
     Hpd__Query question = HPD__QUERY__INIT;
     question.kind = self->view->kind;
     question.job = (char *)(self->job ? self->job : "");
@@ -78,7 +79,7 @@ static bool is_likelier_meant(const Hpd__Job *a, const Hpd__Job *b) {
 }
 
 /* Keeps the answer of one daemon: that with a live job of the name, and then with the newest. */
-static bool choose_job(query *self) {
+static bool choose_job(query_options *self) {
     Hpd__Reply **best = NULL;
     for (Hpd__Reply **answer = self->answers; answer < self->answers + self->addresses.count;
          answer++)
@@ -101,7 +102,7 @@ static bool choose_job(query *self) {
     return best && !lacks_layout;
 }
 
-static void add_objects(const query *self, json_t *objects, size_t daemon) {
+static void add_objects(const query_options *self, json_t *objects, size_t daemon) {
     size_t first = json_array_size(objects);
     self->view->add_objects(objects, self->answers[daemon]->report);
     bool spans_daemons =
@@ -111,7 +112,7 @@ static void add_objects(const query *self, json_t *objects, size_t daemon) {
                             json_string(self->addresses.items[daemon]));
 }
 
-static bool print_answers(const query *self) {
+static bool print_answers(const query_options *self) {
     json_t *objects = must(json_array());
     bool draws = self->layout || !self->view->add_rows;
     table rows = table_start(draws ? "" : self->view->headings);
@@ -136,10 +137,10 @@ static bool print_answers(const query *self) {
     return false;
 }
 
-/* Whether there is something to show. */
-static bool ask_all(query *self) {
+/* Asks every daemon, and tells whether there is something to show. */
+static bool ask_all(query_options *self) {
     failure why;
-    if (!private_list_daemons(self->daemon, &self->addresses, &why))
+    if (!private_daemon_list(self->daemon, &self->addresses, &why))
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
     self->answers = must_allocate(self->addresses.count, sizeof(Hpd__Reply *));
     size_t answered = 0;
@@ -150,7 +151,7 @@ static bool ask_all(query *self) {
     return answered > 0 && (!self->job || choose_job(self));
 }
 
-static void destroy(query *self) {
+static void query_destroy(query_options *self) {
     for (size_t i = 0; i < self->addresses.count; i++)
         wire_free(self->answers[i]);
     free(self->answers);
@@ -158,19 +159,19 @@ static void destroy(query *self) {
 }
 
 int query_command(int argc, char **argv) {
-    query self = parse_arguments(argc, argv);
+    query_options self = parse_arguments(argc, argv);
     bool shown = ask_all(&self) && print_answers(&self);
-    destroy(&self);
+    query_destroy(&self);
     return shown ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 char *query_locate_job(const char *daemon, const char *job) {
-    query self = {.view = view_find("workers"), .job = job, .daemon = daemon};
+    query_options self = {.view = view_find("workers"), .job = job, .daemon = daemon};
     char *address = NULL;
     bool is_found = ask_all(&self);
     for (size_t i = 0; is_found && !address && i < self.addresses.count; i++)
         if (self.answers[i])
             address = must_format("%s", (const char *)self.addresses.items[i]);
-    destroy(&self);
+    query_destroy(&self);
     return address;
 }

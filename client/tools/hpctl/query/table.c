@@ -1,4 +1,4 @@
-/* Aligns columns by their width on a terminal. */
+/* Aligns a table's columns by their width on a terminal. */
 #include "hpctl/query/table.h"
 
 #include <limits.h>
@@ -60,7 +60,8 @@ static int add_widths(const int *widths, size_t count) {
     return total;
 }
 
-/* False if no elastic column among the first `count` has a place to spare. */
+/* Narrows the widest elastic column by one. False if no elastic column among the first `count` has
+ * a place to spare. */
 static bool narrow_widest(const table *self, int *widths, size_t count) {
     int *widest = NULL;
     for (size_t column = 0; column < count; column++)
@@ -80,7 +81,7 @@ static int find_least_width(const table *self, const int *widths, size_t count) 
     return total;
 }
 
-/* Gives the number of columns to show. */
+/* Narrows the columns to fit `most_width`, and gives the number of columns to show. */
 static size_t fit_columns(const table *self, int *widths) {
     size_t shown = self->columns;
     while (shown > 1 && find_least_width(self, widths, shown) > self->most_width)
@@ -91,7 +92,8 @@ static size_t fit_columns(const table *self, int *widths) {
     return shown;
 }
 
-/* Gives the width that it has taken. What is cut short ends in a tilde. */
+/* Prints a text in at most `room` columns, and gives the width that it has taken. What is cut short
+ * ends in a tilde. */
 static int print_within(const char *text, int room) {
     if (width_of(text) <= room) {
         fputs(text, stdout);

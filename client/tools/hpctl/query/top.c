@@ -1,4 +1,6 @@
-/* `hpctl top`: how jobs are doing, again and again. */
+/* `hpctl top`: redraws the speed and loss of the live jobs, or the times of one job's ranks. */
+#include "hpctl/query/top.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -12,7 +14,6 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/report/describe.h"
-#include "hpctl/checkpoint.h"
 #include "hpctl/query/events.h"
 #include "hpctl/query/keyboard.h"
 #include "hpctl/support/connection.h"
@@ -39,7 +40,8 @@ typedef struct screen {
     int width; /* 0 unless the output is a terminal */
 } screen;
 
-/* `elastic` has a bit for each column of text that may be cut short. */
+/* Prints a table at the terminal's width. `elastic` has a bit for each column of text that may be
+ * cut short. */
 static void print_fitted(const screen *self, table *rows, uint32_t elastic) {
     rows->most_width = self->width;
     rows->elastic = elastic;
@@ -152,11 +154,11 @@ static Hpd__Reply *ask(const screen *self, const char *address, failure *why) {
     return connection_ask_once(address, &question, why);
 }
 
-/* It goes out in one write, so that it neither flickers nor is cut short by Ctrl-C. False if there
- * was nothing to show. */
+/* Draws the screen. It goes out in one write, so that it neither flickers nor is cut short by
+ * Ctrl-C. False if there was nothing to show. */
 static bool draw(const screen *self, failure *why) {
     list addresses = {0};
-    private_list_daemons(self->daemon, &addresses, why);
+    private_daemon_list(self->daemon, &addresses, why);
     if (!self->is_once)
         fputs(CLEAR_SCREEN_AND_CUT_LINES, stdout);
     bool has_shown = false;

@@ -1,4 +1,4 @@
-/* Presents daemons, jobs, workers, meshes and layouts. */
+/* The table of query commands, and the rows for daemons, jobs, workers and layouts. */
 #include "hpctl/query/views.h"
 
 #include <inttypes.h>

@@ -10,12 +10,12 @@ typedef struct view {
     const char *about;
     Hpd__Query__Kind kind;
     const char *headings;
-    /* Both add what one daemon has reported. */
+    /* These two add what one daemon has reported. */
     void (*add_rows)(table *out, const char *address, const Hpd__Report *report);
     report_lister *add_objects;
-    /* Instead of the table: for a view without rows, and for one named thing. */
+    /* Prints in place of the table: for a view without rows, and for one named thing. */
     void (*draw)(const Hpd__Report *report);
 } view;
 
-/* NULL if there is no such query. */
+/* The view of a command, or NULL if it is no query. */
 const view *view_find(const char *command);

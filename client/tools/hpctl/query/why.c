@@ -1,7 +1,7 @@
-/* Gives each rank a row for every call that it is in, or one row if it is in none. */
+/* Makes the rows of `hpctl why`: one for every call that a rank is in, or one if it is in none. */
 #include "hpctl/query/why.h"
 
-#include "common/text/text.h"
+#include "common/report/describe.h"
 
 /* A worker that waits or makes calls is heard from several times a second, and any other every
  * second or so. */

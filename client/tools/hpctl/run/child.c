@@ -1,4 +1,4 @@
-/* Starts and reaps children. */
+/* Forks, signals and reaps the launcher's child processes. */
 #include "hpctl/run/child.h"
 
 #include <errno.h>
@@ -30,13 +30,14 @@ static list build_environment(const list *variables) {
     return all;
 }
 
-/* The launcher has threads, so this may call only what is safe in a signal handler. The child holds
- * the janitor's pipe until exec, so the janitor cannot act before it has heard of it. */
-_Noreturn static void become(const child_config *config, const list *environment,
-                             const int outputs[2], int report) {
+/* Runs in the forked child. The launcher has threads, so this may call only what is safe in a
+ * signal handler. The child holds the reaper's pipe until exec, so the reaper cannot act before it
+ * has heard of it. */
+_Noreturn static void exec_child(const child_config *config, const list *environment,
+                                 const int outputs[2], int report) {
     setpgid(0, 0);
     reaper_watch(config->reaper, getpid());
-    prctl(PR_SET_PDEATHSIG, SIGKILL); /* in case the janitor is killed too */
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* in case the reaper is killed too */
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -58,7 +59,7 @@ static int spawn(child *self, const child_config *config, const int outputs[2]) 
     list environment = build_environment(&config->variables);
     self->pid = fork();
     if (self->pid == 0)
-        become(config, &environment, outputs, report[1]);
+        exec_child(config, &environment, outputs, report[1]);
     int cause = self->pid < 0 ? errno : 0;
     close(report[1]);
     TEMP_FAILURE_RETRY(read(report[0], &cause, sizeof cause));
@@ -73,8 +74,8 @@ static int spawn(child *self, const child_config *config, const int outputs[2]) 
 
 bool child_start(child *self, const child_config *config, failure *why) {
     int outputs[2] = {
-        relay_open(&self->output[0], config->console, STDOUT_FILENO, config->prefix, why),
-        relay_open(&self->output[1], config->console, STDERR_FILENO, config->prefix, why)};
+        forwarder_open(&self->output[0], config->console, STDOUT_FILENO, config->prefix, why),
+        forwarder_open(&self->output[1], config->console, STDERR_FILENO, config->prefix, why)};
     if (outputs[0] >= 0 && outputs[1] >= 0) {
         int cause = spawn(self, config, outputs);
         self->is_running =
@@ -84,7 +85,7 @@ bool child_start(child *self, const child_config *config, failure *why) {
         if (outputs[i] >= 0)
             close(outputs[i]);
         if (!self->is_running)
-            relay_finish(&self->output[i]);
+            forwarder_finish(&self->output[i]);
     }
     return self->is_running;
 }
@@ -101,7 +102,7 @@ bool child_is_stopped(const child *self) {
            stopped.si_pid != 0;
 }
 
-bool child_reap(child *self, const reaper *keeper) {
+bool child_reap(child *self, const reaper *cleanup) {
     /* Until it is reaped, its number cannot pass to a stranger's group. */
     siginfo_t ended = {0};
     if (!self->is_running ||
@@ -109,11 +110,11 @@ bool child_reap(child *self, const reaper *keeper) {
         ended.si_pid == 0)
         return false;
     child_signal(self, SIGKILL);
-    reaper_forget(keeper, self->pid);
+    reaper_forget(cleanup, self->pid);
     waitpid(self->pid, &self->status, 0);
     self->is_running = false;
     for (size_t i = 0; i < COUNT_OF(self->output); i++)
-        relay_finish(&self->output[i]);
+        forwarder_finish(&self->output[i]);
     return true;
 }
 

@@ -10,7 +10,7 @@ typedef struct child {
     pid_t pid;
     bool is_running;
     int status; /* as from waitpid */
-    relay output[2];
+    forwarder output[2];
 } child;
 
 typedef struct child_config {
@@ -23,14 +23,15 @@ typedef struct child_config {
 
 bool child_start(child *self, const child_config *config, failure *why);
 
+/* Signals the child's whole process group, if it runs. */
 void child_signal(const child *self, int signal_number);
 
-/* As by SIGSTOP. */
+/* Whether the child is stopped, as by SIGSTOP. */
 bool child_is_stopped(const child *self);
 
 /* True if the child has just ended. Then the rest of its group is killed and its output passed on.
  */
-bool child_reap(child *self, const reaper *keeper);
+bool child_reap(child *self, const reaper *cleanup);
 
-/* Completes "rank 1 ...". */
+/* How the child has ended, to complete "rank 1 ...". */
 phrase child_describe_end(const child *self);

@@ -1,4 +1,4 @@
-/* Queues output in pieces that a writable pipe is sure to take whole. */
+/* Queues the launcher's output in pieces that a writable pipe is sure to take whole. */
 #include "hpctl/run/console.h"
 
 #include <errno.h>

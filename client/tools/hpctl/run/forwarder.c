@@ -1,4 +1,5 @@
-/* Cuts output into lines. A carriage return ends one too, which keeps progress bars moving. */
+/* Cuts a child's output into lines for the console. A carriage return ends one too, which keeps
+ * progress bars moving. */
 #include "hpctl/run/forwarder.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A process that we do not own may keep writing. */
+/* The last reads are bounded, since a process that has left the child's group may keep writing. */
 enum { MOST_FINAL_READS = 256 };
 
 static bool open_terminal(int ends[2], int like) {
@@ -22,7 +23,7 @@ static bool open_terminal(int ends[2], int like) {
     return true;
 }
 
-int relay_open(relay *self, console *output, int target, const char *prefix, failure *why) {
+int forwarder_open(forwarder *self, console *output, int target, const char *prefix, failure *why) {
     int ends[2];
     self->console = output;
     self->source = -1;
@@ -37,8 +38,8 @@ int relay_open(relay *self, console *output, int target, const char *prefix, fai
     return ends[1];
 }
 
-/* `length` includes the line's end. */
-static void pass_line(relay *self, const char *line, size_t length) {
+/* Queues a line. `length` includes the line's end. */
+static void pass_line(forwarder *self, const char *line, size_t length) {
     bool completes_return = length == 1 && self->follows_return && line[0] == '\n';
     bool repeats_return = length == 1 && self->follows_return && line[0] == '\r';
     self->follows_return = line[length - 1] == '\r';
@@ -48,7 +49,7 @@ static void pass_line(relay *self, const char *line, size_t length) {
         console_add_line(self->console, self, self->target, self->prefix.text, line, length);
 }
 
-static void pass_rest(relay *self) {
+static void pass_rest(forwarder *self) {
     if (self->filled == 0)
         return;
     self->line[self->filled] = '\n';
@@ -56,7 +57,7 @@ static void pass_rest(relay *self) {
     self->filled = 0;
 }
 
-static void pass_whole_lines(relay *self) {
+static void pass_whole_lines(forwarder *self) {
     size_t start = 0;
     for (size_t at = 0; at < self->filled; at++) {
         if (self->line[at] != '\n' && self->line[at] != '\r')
@@ -70,13 +71,13 @@ static void pass_whole_lines(relay *self) {
         pass_rest(self);
 }
 
-static void close_source(relay *self) {
+static void close_source(forwarder *self) {
     pass_rest(self);
     close(self->source);
     self->source = -1;
 }
 
-bool relay_pump(relay *self) {
+bool forwarder_pump(forwarder *self) {
     if (self->source < 0)
         return false;
     long got = TEMP_FAILURE_RETRY(
@@ -90,8 +91,8 @@ bool relay_pump(relay *self) {
     return true;
 }
 
-void relay_finish(relay *self) {
-    for (int reads = 0; reads < MOST_FINAL_READS && relay_pump(self);)
+void forwarder_finish(forwarder *self) {
+    for (int reads = 0; reads < MOST_FINAL_READS && forwarder_pump(self);)
         reads++;
     if (self->source >= 0)
         close_source(self);

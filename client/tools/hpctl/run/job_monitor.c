@@ -1,4 +1,5 @@
-/* Every report holds all that the launcher knows, so it does not matter which of them arrive. */
+/* Sends hpd the launcher's reports, and applies its replies. Every report holds all that the
+ * launcher knows, so it does not matter which of them arrive. */
 #include "hpctl/run/job_monitor.h"
 
 #include <signal.h>
@@ -11,7 +12,8 @@ static const double REPORT_SECONDS = 0.5;
 /* Within this time a worker that is alive has told a new hpd of its job. */
 static const double REBUILDING_SECONDS = 2;
 
-/* Nobody else is likely to bring a worker to a private daemon. */
+/* Why the job should not wait for a missing worker, or "". Nobody else is likely to bring a worker
+ * to a private daemon. */
 static const char *explain_giving_up(const launch *run) {
     if (!run->folder || run->min_workers > 0)
         return "";
@@ -20,22 +22,22 @@ static const char *explain_giving_up(const launch *run) {
                : "--min-workers or more --max-restarts would let the job go on";
 }
 
-void roster_attend(roster *self) {
+void job_monitor_report(job_monitor *self) {
     launch *run = self->launch;
-    if (clock_monotonic() < self->attends_at || run->job_id == 0)
+    if (clock_monotonic() < self->reports_at || run->job_id == 0)
         return;
-    self->attends_at = clock_monotonic() + REPORT_SECONDS;
+    self->reports_at = clock_monotonic() + REPORT_SECONDS;
     Hpd__LauncherReport launcher_report = HPD__LAUNCHER_REPORT__INIT;
     launcher_report.job_id = run->job_id;
     launcher_report.job = (char *)run->job;
-    if (roster_count_running(self) < run->count)
+    if (job_monitor_count_running(self) < run->count)
         launcher_report.gives_up = (char *)explain_giving_up(run);
     restarts_report(&run->restarts, &launcher_report);
     connection_send(&run->hpd, WIRE_REQUEST(LAUNCHER_REPORT, launcher_report, &launcher_report));
     free(launcher_report.workers);
 }
 
-void roster_cancel_start(const roster *self) {
+void job_monitor_cancel_start(const job_monitor *self) {
     launch *run = self->launch;
     const restarts *known = &run->restarts;
     if (!known->policy.is_hptrain || run->count < run->world_size || run->job_id == 0 ||
@@ -47,12 +49,12 @@ void roster_cancel_start(const roster *self) {
     connection_send(&run->hpd, WIRE_REQUEST(ORDER, order, &order));
 }
 
-static void note_change(roster *self) {
+static void note_change(job_monitor *self) {
     self->first_current_id = self->launch->hpd.last_id + 1;
-    self->attends_at = 0;
+    self->reports_at = 0;
 }
 
-void roster_reap(roster *self) {
+void job_monitor_reap(job_monitor *self) {
     launch *run = self->launch;
     FOR_EACH_LOCAL_WORKER (each, &run->restarts) {
         child *process = launch_process_of(run, each);
@@ -66,7 +68,7 @@ void roster_reap(roster *self) {
     }
 }
 
-static void restart(roster *self, local_worker *ended) {
+static void restart(job_monitor *self, local_worker *ended) {
     launch *run = self->launch;
     failure why;
     if (launch_start_worker(run, ended, &why))
@@ -91,7 +93,7 @@ static void explain_outcome(launch *run, const local_worker *ended) {
                     ended->rank);
 }
 
-static void act_on_news(roster *self) {
+static void apply_decisions(job_monitor *self) {
     launch *run = self->launch;
     FOR_EACH_LOCAL_WORKER (each, &run->restarts) {
         const child *process = launch_process_of(run, each);
@@ -107,7 +109,7 @@ static void act_on_news(roster *self) {
     }
 }
 
-static void take_answer(roster *self, const Hpd__LauncherReply *answer) {
+static void take_answer(job_monitor *self, const Hpd__LauncherReply *answer) {
     launch *run = self->launch;
     const Hpd__Job *job = answer->job;
     if (answer->n_states != (size_t)run->count)
@@ -120,27 +122,27 @@ static void take_answer(roster *self, const Hpd__LauncherReply *answer) {
     restarts_take_answer(&run->restarts, answer);
     self->is_finished =
         job->state == HPD__JOB__STATE__FINISHED && !restarts_is_cancelled(&run->restarts);
-    act_on_news(self);
+    apply_decisions(self);
 }
 
-static void take_ignorance(roster *self) {
+static void take_unknown_job(job_monitor *self) {
     if (self->unknown_since == 0)
         self->unknown_since = clock_monotonic();
     if (clock_monotonic() - self->unknown_since < REBUILDING_SECONDS ||
-        !roster_awaits_verdict(self))
+        !job_monitor_awaits_outcome(self))
         return;
     restarts_take_unknown_job(&self->launch->restarts);
-    act_on_news(self);
+    apply_decisions(self);
 }
 
-/* Without hpd's word, the workers' own statuses count. */
-static void take_refusal(roster *self, const char *reason) {
+/* After hpd has refused the launcher, the workers' own exit statuses count. */
+static void take_refusal(job_monitor *self, const char *reason) {
     failure_format(&self->failure, "%s", reason);
     restarts_forbid(&self->launch->restarts);
-    roster_close(self);
+    job_monitor_close(self);
 }
 
-void roster_listen(roster *self) {
+void job_monitor_listen(job_monitor *self) {
     connection *hpd = &self->launch->hpd;
     for (Hpd__Reply *reply; (reply = connection_receive(hpd)); wire_free(reply)) {
         bool is_answer = reply->id >= self->first_current_id &&
@@ -150,29 +152,29 @@ void roster_listen(roster *self) {
         else if (is_answer && reply->launcher_reply->job)
             take_answer(self, reply->launcher_reply);
         else if (is_answer)
-            take_ignorance(self);
+            take_unknown_job(self);
         else if (reply->id == 0)
-            self->attends_at = 0; /* hpd has news */
+            self->reports_at = 0; /* hpd has news */
     }
     if (*hpd->refusal.text)
         take_refusal(self, hpd->refusal.text);
 }
 
-int64_t roster_count_running(const roster *self) {
+int64_t job_monitor_count_running(const job_monitor *self) {
     int64_t running = 0;
     FOR_EACH_LOCAL_WORKER (each, &self->launch->restarts)
         running += each->is_running;
     return running;
 }
 
-bool roster_awaits_verdict(const roster *self) {
+bool job_monitor_awaits_outcome(const job_monitor *self) {
     FOR_EACH_LOCAL_WORKER (each, &self->launch->restarts)
         if (each->awaits_outcome)
             return true;
     return false;
 }
 
-bool roster_awaits_restart(const roster *self) {
+bool job_monitor_awaits_restart(const job_monitor *self) {
     const restarts *known = &self->launch->restarts;
     FOR_EACH_LOCAL_WORKER (each, known)
         if (each->awaits_outcome && local_worker_was_killed(each) &&
@@ -181,25 +183,25 @@ bool roster_awaits_restart(const roster *self) {
     return false;
 }
 
-void roster_close(roster *self) {
+void job_monitor_close(job_monitor *self) {
     FOR_EACH_LOCAL_WORKER (each, &self->launch->restarts)
         if (each->awaits_outcome)
             restarts_decide_alone(&self->launch->restarts, each);
 }
 
-static bool is_leftover(const roster *self, const local_worker *held) {
-    return held->is_running &&
-           (held->is_expelled || (self->is_finished && held->state != HPD__WORKER__STATE__LEFT));
+static bool is_leftover(const job_monitor *self, const local_worker *worker) {
+    return worker->is_running && (worker->is_expelled ||
+                                  (self->is_finished && worker->state != HPD__WORKER__STATE__LEFT));
 }
 
-bool roster_has_leftovers(const roster *self) {
+bool job_monitor_has_leftovers(const job_monitor *self) {
     FOR_EACH_LOCAL_WORKER (each, &self->launch->restarts)
         if (is_leftover(self, each))
             return true;
     return false;
 }
 
-void roster_kill_leftovers(const roster *self) {
+void job_monitor_kill_leftovers(const job_monitor *self) {
     FOR_EACH_LOCAL_WORKER (each, &self->launch->restarts) {
         if (!is_leftover(self, each))
             continue;

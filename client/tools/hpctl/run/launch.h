@@ -25,18 +25,19 @@ typedef struct launch {
     connection hpd;
     uint64_t job_id;
     restarts restarts;
-    child *workers; /* one for each post */
+    child *processes; /* one for each of `restarts.workers` */
 } launch;
 
-static inline child *launch_process_of(const launch *self, const local_worker *held) {
-    return &self->workers[held - self->restarts.workers];
+static inline child *launch_process_of(const launch *self, const local_worker *worker) {
+    return &self->processes[worker - self->restarts.workers];
 }
 
+/* Starts the reaper, and the private daemon if there is a `folder`; then reserves the ranks and
+ * starts their workers. */
+bool launch_start(launch *self, failure *why);
+
+/* Starts the private daemon, also after it has died. */
 bool launch_start_daemon(launch *self, failure *why);
 
-/* With the post's next ticket. */
-bool launch_start_worker(launch *self, local_worker *vacant, failure *why);
-
-/* Passes output and signals on until every process has ended, and gives hpctl's exit status.
- * With `abandon`, it stops them at once. */
-int launch_supervise(launch *self, bool abandon);
+/* Starts a process for a local worker, with its next ticket. */
+bool launch_start_worker(launch *self, local_worker *worker, failure *why);

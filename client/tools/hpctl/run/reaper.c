@@ -40,7 +40,7 @@ _Noreturn static void serve(int pipe, const char *folder) {
     for (int poll = 0; folder && poll < DYING_POLLS && access(folder, F_OK) == 0; poll++) {
         if (poll > 0)
             usleep(DYING_POLL_MICROSECONDS);
-        private_remove_folder(folder);
+        private_daemon_remove_folder(folder);
     }
     _exit(EXIT_SUCCESS);
 }

@@ -1,4 +1,5 @@
-/* Judges each worker's end from its exit status, and from what hpd says of it and of the job. */
+/* Decides each worker's outcome from its exit status, and from what hpd says of it and of the job.
+ */
 #include "hpctl/run/restarts.h"
 
 #include <signal.h>
@@ -20,10 +21,10 @@ bool local_worker_was_killed(const local_worker *ended) {
            (code > SHELL_SIGNAL_BASE && code < SHELL_SIGNAL_BASE + NSIG);
 }
 
-void restarts_note_start(local_worker *filled) {
-    *filled = (local_worker){.rank = filled->rank,
-                             .ticket = filled->ticket + 1,
-                             .restarts = filled->restarts,
+void restarts_note_start(local_worker *worker) {
+    *worker = (local_worker){.rank = worker->rank,
+                             .ticket = worker->ticket + 1,
+                             .restarts = worker->restarts,
                              .is_running = true,
                              .state = HPD__WORKER__STATE__RESERVED};
 }
@@ -45,9 +46,9 @@ void restarts_forbid(restarts *self) {
     self->policy.may_start_over = false;
 }
 
-bool restarts_would_replace(const restarts *self, const local_worker *held) {
-    return (held->is_running || held->is_restartable) && self->policy.left > 0 &&
-           held->restarts < self->policy.most_each;
+bool restarts_would_replace(const restarts *self, const local_worker *worker) {
+    return (worker->is_running || worker->is_restartable) && self->policy.left > 0 &&
+           worker->restarts < self->policy.most_each;
 }
 
 void restarts_report(const restarts *self, Hpd__LauncherReport *report) {
@@ -67,7 +68,7 @@ void restarts_report(const restarts *self, Hpd__LauncherReport *report) {
     report->may_shrink = self->policy.may_shrink;
 }
 
-/* An hpd of an earlier release leaves out what it does not know. */
+/* The arrays come off the wire, and the caller has checked only the length of `states`. */
 void restarts_take_answer(restarts *self, const Hpd__LauncherReply *answer) {
     const Hpd__Job *job = answer->job;
     self->state = job->state;
@@ -157,7 +158,7 @@ static outcome find_outcome(const restarts *self, const local_worker *ended) {
     return is_outlived ? OUTCOME_LOST : OUTCOME_FAILED;
 }
 
-static void close_case(local_worker *ended, outcome found) {
+static void set_outcome(local_worker *ended, outcome found) {
     ended->awaits_outcome = false;
     ended->is_restartable = false;
     ended->outcome = found;
@@ -177,22 +178,22 @@ bool restarts_decide(restarts *self, local_worker *ended) {
     if (ended->is_restartable) /* hpd may count on that restart, and has to hear of it first */
         ended->is_restartable = false;
     else
-        close_case(ended, find_outcome(self, ended));
+        set_outcome(ended, find_outcome(self, ended));
     return false;
 }
 
 void restarts_decide_alone(const restarts *self, local_worker *ended) {
-    close_case(ended, suggest_outcome(self, ended));
+    set_outcome(ended, suggest_outcome(self, ended));
 }
 
 /* A lost worker that is only cut off from hpd comes back by itself. */
-bool restarts_should_kill(const restarts *self, const local_worker *held, bool is_frozen) {
-    if (!held->is_running || self->state == HPD__JOB__STATE__FAILED)
+bool restarts_should_kill(const restarts *self, const local_worker *worker, bool is_frozen) {
+    if (!worker->is_running || self->state == HPD__JOB__STATE__FAILED)
         return false;
-    if (held->state == HPD__WORKER__STATE__RESTARTING)
+    if (worker->state == HPD__WORKER__STATE__RESTARTING)
         return true;
-    return is_frozen && held->state == HPD__WORKER__STATE__LOST && held->is_expendable &&
-           takes_workers(self) && (restarts_would_replace(self, held) || self->policy.may_shrink);
+    return is_frozen && worker->state == HPD__WORKER__STATE__LOST && worker->is_expendable &&
+           takes_workers(self) && (restarts_would_replace(self, worker) || self->policy.may_shrink);
 }
 
 int64_t restarts_count(const restarts *self, outcome wanted) {
@@ -209,7 +210,8 @@ static int status_of_failures(const restarts *self, outcome counted) {
     return EXIT_USAGE;
 }
 
-/* One that was stopped while it waited for a place does not speak for a job that came to its end.
+/* A worker that was stopped while it waited for a place does not speak for a job that came to its
+ * end.
  */
 static bool has_stopped_worker(const restarts *self) {
     bool is_complete = is_over(self) && !self->is_stopped;

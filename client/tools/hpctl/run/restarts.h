@@ -5,7 +5,7 @@
 #include "common/text/text.h"
 #include "proto/hpd.pb-c.h"
 
-/* A program has stopped before its end, and saved. */
+/* The exit status of a program that has stopped before its end, and saved. */
 enum { EXIT_STOPPED = 3 };
 
 enum { USUAL_RESTARTS_EACH = 3 };
@@ -15,7 +15,7 @@ typedef enum outcome {
     OUTCOME_SUCCEEDED,
     OUTCOME_STOPPED,
     OUTCOME_EXCUSED, /* it had no part in the job's end, as when it was drained */
-    OUTCOME_LOST,    /* and the job has outlived it */
+    OUTCOME_LOST,    /* it died, and the job has outlived it */
     OUTCOME_FAILED
 } outcome;
 
@@ -23,15 +23,15 @@ typedef enum outcome {
 typedef struct local_worker {
     uint32_t rank;
     uint64_t ticket;
-    int64_t restarts; /* that it has used */
+    int64_t restarts; /* how many it has used */
 
     bool is_running;
     bool has_joined;
     bool is_leftover;    /* the launcher has killed it, as it could have no more part */
     int status;          /* as from waitpid, once it has ended */
-    phrase cause;        /* of that */
+    phrase cause;        /* of its end, in words */
     bool awaits_outcome; /* it has ended, and hpd is yet to say what that means */
-    bool is_restartable; /* for all that is known until then */
+    bool is_restartable; /* for all that is known before hpd's reply */
     outcome outcome;
 
     /* As hpd last said: */
@@ -44,10 +44,10 @@ typedef struct local_worker {
 typedef struct restart_policy {
     int64_t left;         /* for all ranks together */
     int64_t most_each;    /* for one rank */
-    bool takes_any_error; /* also of a program that may be none of hpd's */
-    bool may_start_over;  /* these two as in an LauncherReport */
+    bool takes_any_error; /* any failure is restarted, even before the worker has joined */
+    bool may_start_over;  /* these two as in a LauncherReport */
     bool may_shrink;
-    bool is_hptrain; /* whose results are on disk when its training is over */
+    bool is_hptrain; /* so the results are on disk when its training is over */
 } restart_policy;
 
 typedef struct restarts {
@@ -63,46 +63,47 @@ typedef struct restarts {
     bool was_ordered_to_stop;
 } restarts;
 
-/* Takes note of a new process for the post, which gets the next ticket. */
-void restarts_note_start(local_worker *filled);
+/* Takes note of a new process for the worker, which gets the next ticket. */
+void restarts_note_start(local_worker *worker);
 
-/* Takes note that it has ended. `cause` completes "rank 1 ...". */
+/* Takes note that the worker's process has ended. `cause` completes "rank 1 ...". */
 void restarts_note_end(const restarts *self, local_worker *ended, int status, const char *cause);
 
 /* Allows no more restarts, as the launcher is on its way out. */
 void restarts_forbid(restarts *self);
 
-/* Whether the post's process would be replaced, if it were lost or since it is. */
-bool restarts_would_replace(const restarts *self, const local_worker *held);
+/* Whether the worker's process would be replaced, if it were lost or since it is. */
+bool restarts_would_replace(const restarts *self, const local_worker *worker);
 
 /* Fills in the workers and promises of a report. Its `workers` is one block from malloc. */
 void restarts_report(const restarts *self, Hpd__LauncherReport *report);
 
-/* Takes hpd's answer to the latest report. It has a job, and a state for each post. */
+/* Takes hpd's answer to the latest report. It has a job, and a state for each worker. */
 void restarts_take_answer(restarts *self, const Hpd__LauncherReply *answer);
 
 /* Takes it that hpd has lost the job with its state, and that no worker is left to tell of it. */
 void restarts_take_unknown_job(restarts *self);
 
-/* After either of those, for a post that awaits its verdict: true if it is to be started again.
- * Otherwise it has its outcome, or goes on waiting for the answer to one more report. */
+/* Decides on a worker that awaits its outcome, after either of the last two functions: true if it
+ * is to be started again. Otherwise it has its outcome, or goes on waiting for the answer to one
+ * more report. */
 bool restarts_decide(restarts *self, local_worker *ended);
 
-/* Gives such a post the outcome that its own status suggests. */
+/* Gives a worker that awaits its outcome the one that its exit status suggests. */
 void restarts_decide_alone(const restarts *self, local_worker *ended);
 
-/* Whether the post's process is to be killed, so that the job need not wait for it. */
-bool restarts_should_kill(const restarts *self, const local_worker *held, bool is_frozen);
+/* Whether the worker's process is to be killed, so that the job need not wait for it. */
+bool restarts_should_kill(const restarts *self, const local_worker *worker, bool is_frozen);
 
 /* Whether the job was stopped before it had begun to train, and so had nothing to save. */
 bool restarts_is_cancelled(const restarts *self);
 
 int64_t restarts_count(const restarts *self, outcome wanted);
 
-/* Whether it has died of a signal, or is a shell that says so of its command. */
+/* Whether a worker has died of a signal, or is a shell that says so of its command. */
 bool local_worker_was_killed(const local_worker *ended);
 
-/* Once every post has its outcome. */
+/* The exit status of `hpctl run`, once every worker has its outcome. */
 int restarts_exit_status(const restarts *self);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is one that it declares

@@ -1,4 +1,4 @@
-/* Requests and answers over a DEALER socket. */
+/* Sends hpctl's requests to hpd over a DEALER socket, and waits for the answers. */
 #include "hpctl/support/connection.h"
 
 #include <errno.h>
@@ -10,7 +10,7 @@
 #include "common/wire/socket.h"
 
 enum {
-    PARTING_MS = 200,
+    LINGER_MS = 200,
     CONNECTION_FILES = 6 /* its socket, both ends of the monitor, the connection, and a look-up */
 };
 
@@ -20,14 +20,14 @@ bool connection_open(connection *self, const char *address, failure *why) {
         !resource_check_for_zmq(CONNECTION_FILES, why) || !contact_locate(&self->daemon, why))
         return false;
     self->zmq = must(zmq_ctx_new());
-    if (!dealer_open(&self->line, self->zmq, &self->daemon, why))
+    if (!dealer_open(&self->dealer, self->zmq, &self->daemon, why))
         return false;
-    wire_set_option(self->line.socket, ZMQ_LINGER, PARTING_MS);
+    wire_set_option(self->dealer.socket, ZMQ_LINGER, LINGER_MS);
     return true;
 }
 
 void connection_close(connection *self) {
-    dealer_close(&self->line);
+    dealer_close(&self->dealer);
     if (self->zmq)
         TEMP_FAILURE_RETRY(zmq_ctx_term(self->zmq));
     *self = (connection){0};
@@ -35,36 +35,36 @@ void connection_close(connection *self) {
 
 void connection_send(connection *self, Hpd__Request *request) {
     request->id = ++self->last_id;
-    wire_send(self->line.socket, wire_pack_request(request), false);
+    wire_send(self->dealer.socket, wire_pack_request(request), false);
 }
 
-static void check_line(connection *self) {
-    dealer_news news = dealer_take_news(&self->line);
+static void check_refusal(connection *self) {
+    dealer_news news = dealer_take_news(&self->dealer);
     if (*news.refusal.text)
         failure_format(&self->refusal, "hpd at %s %s", self->daemon.endpoint, news.refusal.text);
 }
 
 static bool await_message(connection *self, frames *message, double deadline, int interruption,
                           failure *why) {
-    zmq_pollitem_t items[] = {{.socket = self->line.socket, .events = ZMQ_POLLIN},
-                              {.socket = self->line.monitor, .events = ZMQ_POLLIN},
+    zmq_pollitem_t items[] = {{.socket = self->dealer.socket, .events = ZMQ_POLLIN},
+                              {.socket = self->dealer.monitor, .events = ZMQ_POLLIN},
                               {.fd = interruption, .events = ZMQ_POLLIN}};
-    while (!wire_receive(self->line.socket, message)) {
+    while (!wire_receive(self->dealer.socket, message)) {
         double left = deadline - clock_monotonic();
-        check_line(self);
+        check_refusal(self);
         if (*self->refusal.text)
             return FAIL(why, "%s", self->refusal.text);
         if (items[2].revents != 0)
             return FAIL(why, "stopped waiting for hpd at %s", self->daemon.endpoint);
         if (left <= 0)
             return FAIL(why, "hpd at %s %s", self->daemon.endpoint,
-                        dealer_explain_silence(&self->line).text);
+                        dealer_explain_silence(&self->dealer).text);
         wire_poll(items, interruption < 0 ? 2 : 3, left);
     }
     return true;
 }
 
-/* Closes the message. */
+/* Unpacks a reply, and closes the message. */
 static Hpd__Reply *read_reply(frames *message, failure *why) {
     Hpd__Reply *reply = wire_read_reply(message, why);
     wire_close_frames(message);
@@ -73,8 +73,8 @@ static Hpd__Reply *read_reply(frames *message, failure *why) {
 
 Hpd__Reply *connection_receive(connection *self) {
     Hpd__Reply *reply = NULL;
-    check_line(self);
-    for (frames message; !reply && wire_receive(self->line.socket, &message);)
+    check_refusal(self);
+    for (frames message; !reply && wire_receive(self->dealer.socket, &message);)
         reply = read_reply(&message, &(failure){""});
     return reply;
 }

@@ -8,15 +8,16 @@
 typedef struct connection {
     contact daemon;
     void *zmq;
-    dealer line;
+    dealer dealer;
     uint64_t last_id;
-    failure refusal; /* why hpd will not have this client; empty unless it will not */
+    failure refusal; /* why hpd has refused this client, or empty */
 } connection;
 
-/* Takes the keys from the environment. Close it whether or not that succeeds. */
+/* Connects, with the keys from the environment. Close the connection whether or not this succeeds.
+ */
 bool connection_open(connection *self, const char *address, failure *why);
 
-/* Gives the last message that was sent a moment to leave. */
+/* Closes the connection, and gives the last message that was sent a moment to leave. */
 void connection_close(connection *self);
 
 /* Sends a request without waiting. */
@@ -34,5 +35,5 @@ Hpd__Reply *connection_receive(connection *self);
 /* Sends a query and awaits its Reply, whose report has a daemon. */
 Hpd__Reply *connection_ask(connection *self, Hpd__Query *query, failure *why);
 
-/* The same on a connection of its own. */
+/* As connection_ask, on a connection of its own. */
 Hpd__Reply *connection_ask_once(const char *address, Hpd__Query *query, failure *why);

@@ -14,7 +14,8 @@
 #include "common/text/text.h"
 #include "common/wire/wire.h"
 
-/* Not TMPDIR, which batch systems set anew for each job. */
+/* The folder of this user's private daemons. It is not under TMPDIR, which batch systems set anew
+ * for each job. */
 static char *root_path(void) {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
     struct stat status;
@@ -40,7 +41,7 @@ static bool make_in_root(const char *root, char *folder, failure *why) {
     return mkdtemp(folder) || FAIL(why, "cannot create a folder in %s: %s", root, strerror(errno));
 }
 
-char *private_make_folder(failure *why) {
+char *private_daemon_make_folder(failure *why) {
     char *root = root_path();
     char *folder = must_format("%s/XXXXXX", root);
     if (!make_in_root(root, folder, why)) {
@@ -51,11 +52,11 @@ char *private_make_folder(failure *why) {
     return folder;
 }
 
-char *private_address(const char *folder) {
+char *private_daemon_address(const char *folder) {
     return must_format(WIRE_IPC "%s/hpd.sock", folder);
 }
 
-void private_remove_folder(const char *folder) {
+void private_daemon_remove_folder(const char *folder) {
     DIR *files = opendir(folder);
     if (!files)
         return;
@@ -65,8 +66,8 @@ void private_remove_folder(const char *folder) {
     rmdir(folder);
 }
 
-/* ZeroMQ would keep trying a dead socket, so this asks the kernel. One that is forbidden counts,
- * so that the user is told of it. */
+/* Whether a Unix socket has a listener. ZeroMQ would keep trying a dead one, so this asks the
+ * kernel. A socket that is forbidden counts, so that the user is told of it. */
 static bool is_listening(const char *address) {
     struct sockaddr_un place = {.sun_family = AF_UNIX};
     text_copy(place.sun_path, sizeof place.sun_path, address + strlen(WIRE_IPC));
@@ -92,7 +93,7 @@ static void find_daemons(list *addresses) {
     for (struct dirent *entry; folders && (entry = readdir(folders));) {
         char *folder = must_format("%s/%s", root, entry->d_name);
         if (entry->d_name[0] != '.')
-            append_if_listening(addresses, private_address(folder));
+            append_if_listening(addresses, private_daemon_address(folder));
         free(folder);
     }
     if (folders)
@@ -101,7 +102,7 @@ static void find_daemons(list *addresses) {
     append_if_listening(addresses, must_format(WIRE_SYSTEM_ENDPOINT));
 }
 
-bool private_list_daemons(const char *named, list *addresses, failure *why) {
+bool private_daemon_list(const char *named, list *addresses, failure *why) {
     if (named && *named)
         list_append(addresses, must_format("%s", named));
     else

@@ -6,15 +6,15 @@
 #include "common/program/list.h"
 
 /* A new folder's path, for free; or NULL with `why`. */
-char *private_make_folder(failure *why);
+char *private_daemon_make_folder(failure *why);
 
 /* The address of the daemon in a folder, for free. */
-char *private_address(const char *folder);
+char *private_daemon_address(const char *folder);
 
 /* Removes a folder and the files in it. */
-void private_remove_folder(const char *folder);
+void private_daemon_remove_folder(const char *folder);
 
 /* Appends the addresses, for free, of the daemons to ask: the `named` one, unless that is NULL or
  * empty; or else this user's private ones and the system's, where something listens. False with
  * `why` if there is none. */
-bool private_list_daemons(const char *named, list *addresses, failure *why);
+bool private_daemon_list(const char *named, list *addresses, failure *why);

@@ -1,4 +1,4 @@
-/* Finds and runs programs. */
+/* Finds the programs that are installed beside hpctl, and runs one for its output. */
 #include "hpctl/support/sibling.h"
 
 #include <errno.h>
@@ -32,7 +32,7 @@ char *sibling_path(const char *program) {
     return must_format("%s", program);
 }
 
-static _Noreturn void become(char *const *argv, const char *const *variables, int output) {
+static _Noreturn void exec_program(char *const *argv, const char *const *variables, int output) {
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     for (; *variables; variables++)
@@ -54,7 +54,7 @@ int sibling_run(char *const *argv, const char *const *variables, char *output, s
     int ends[2] = {-1, -1};
     pid_t pid = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0)
-        become(argv, variables, ends[1]);
+        exec_program(argv, variables, ends[1]);
     if (pid < 0)
         snprintf(output, size, "cannot run %s: %s", argv[0], strerror(errno));
     close(ends[1]);

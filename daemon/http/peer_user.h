@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Only a connection over loopback has one. `host` is the one that the request names; it must
+/* False unless the connection is over loopback. `host` is the one that the request names; it must
  * name loopback too, or another site could have a user's browser read the page in that user's name.
  */
-bool visitor_find_user(int connection, const char *host, uid_t *out);
+bool peer_user_find(int connection, const char *host, uid_t *out);

@@ -1,5 +1,5 @@
 /* Queues messages for peers whose ZeroMQ pipe is full. */
-#include "daemon/net/outbox.h"
+#include "daemon/net/send_queue.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,22 +14,22 @@ enum { ID_FRAME_SIZE = 1 + sizeof(uint32_t) };
 static const peer_id PEER_MARK = (peer_id)1 << 32;
 static const size_t MAX_BACKLOG_BYTES = 64 * MIB;
 
-typedef struct letter {
+typedef struct queued_message {
     zmq_msg_t header;
     zmq_msg_t payload;
     bool has_payload;
     size_t bytes;
-} letter;
+} queued_message;
 
 typedef struct backlog {
     peer_id peer;
-    list letters;
+    list messages;
     size_t bytes;
 } backlog;
 
-typedef enum delivery { SENT, PEER_FULL, PEER_GONE } delivery;
+typedef enum send_outcome { SENT, PEER_FULL, PEER_GONE } send_outcome;
 
-peer_id outbox_peer(zmq_msg_t *id_frame) {
+peer_id send_queue_peer(zmq_msg_t *id_frame) {
     const uint8_t *bytes = zmq_msg_data(id_frame);
     if (zmq_msg_size(id_frame) != ID_FRAME_SIZE || bytes[0] != 0)
         return 0;
@@ -38,8 +38,8 @@ peer_id outbox_peer(zmq_msg_t *id_frame) {
     return PEER_MARK | counter;
 }
 
-static letter *write_letter(packed header, zmq_msg_t *payload) {
-    letter *written = must_allocate(1, sizeof *written);
+static queued_message *copy_message(packed header, zmq_msg_t *payload) {
+    queued_message *written = must_allocate(1, sizeof *written);
     if (zmq_msg_init_size(&written->header, header.size) != 0)
         must(NULL);
     memcpy(zmq_msg_data(&written->header), header.data, header.size);
@@ -51,8 +51,8 @@ static letter *write_letter(packed header, zmq_msg_t *payload) {
     return written;
 }
 
-static void free_letter(void *item) {
-    letter *self = item;
+static void free_message(void *item) {
+    queued_message *self = item;
     zmq_msg_close(&self->header);
     zmq_msg_close(&self->payload);
     free(self);
@@ -60,12 +60,12 @@ static void free_letter(void *item) {
 
 static void free_backlog(void *item) {
     backlog *self = item;
-    list_clear(&self->letters, free_letter);
+    list_clear(&self->messages, free_message);
     free(self);
 }
 
 /* With ZMQ_ROUTER_MANDATORY only the id frame can fail. */
-static delivery deliver(outbox *self, peer_id peer, letter *sent) {
+static send_outcome try_send(send_queue *self, peer_id peer, queued_message *sent) {
     uint8_t id[ID_FRAME_SIZE] = {0};
     uint32_t counter = (uint32_t)peer;
     memcpy(id + 1, &counter, sizeof counter);
@@ -78,13 +78,13 @@ static delivery deliver(outbox *self, peer_id peer, letter *sent) {
     return SENT;
 }
 
-static void report_lost(outbox *self, peer_id peer) {
+static void report_lost(send_queue *self, peer_id peer) {
     peer_id *lost = must_allocate(1, sizeof *lost);
     *lost = peer;
     list_append(&self->lost, lost);
 }
 
-static backlog *find_backlog(const outbox *self, peer_id peer) {
+static backlog *find_backlog(const send_queue *self, peer_id peer) {
     for (size_t i = 0; i < self->backlogs.count; i++) {
         backlog *candidate = self->backlogs.items[i];
         if (candidate->peer == peer)
@@ -93,12 +93,12 @@ static backlog *find_backlog(const outbox *self, peer_id peer) {
     return NULL;
 }
 
-static void hold(outbox *self, backlog *waiting, letter *held) {
+static void enqueue(send_queue *self, backlog *waiting, queued_message *held) {
     if (waiting->bytes > MAX_BACKLOG_BYTES) {
-        free_letter(held);
+        free_message(held);
         return;
     }
-    list_append(&waiting->letters, held);
+    list_append(&waiting->messages, held);
     waiting->bytes += held->bytes;
     if (waiting->bytes > MAX_BACKLOG_BYTES) {
         log_line(LOG_LEVEL_WARNING, "a client has left %zu MiB unread, and is given up",
@@ -107,14 +107,14 @@ static void hold(outbox *self, backlog *waiting, letter *held) {
     }
 }
 
-void outbox_send(outbox *self, peer_id peer, packed header, zmq_msg_t *payload) {
-    letter *written = write_letter(header, payload);
+void send_queue_send(send_queue *self, peer_id peer, packed header, zmq_msg_t *payload) {
+    queued_message *written = copy_message(header, payload);
     backlog *waiting = find_backlog(self, peer);
-    delivery outcome = waiting ? PEER_FULL : deliver(self, peer, written);
+    send_outcome outcome = waiting ? PEER_FULL : try_send(self, peer, written);
     if (outcome == PEER_GONE)
         report_lost(self, peer);
     if (outcome != PEER_FULL) {
-        free_letter(written);
+        free_message(written);
         return;
     }
     if (!waiting) {
@@ -122,29 +122,29 @@ void outbox_send(outbox *self, peer_id peer, packed header, zmq_msg_t *payload) 
         waiting->peer = peer;
         list_append(&self->backlogs, waiting);
     }
-    hold(self, waiting, written);
+    enqueue(self, waiting, written);
 }
 
-static delivery flush_backlog(outbox *self, backlog *waiting) {
+static send_outcome flush_backlog(send_queue *self, backlog *waiting) {
     size_t sent = 0;
-    delivery outcome = SENT;
-    while (outcome == SENT && sent < waiting->letters.count) {
-        letter *next = waiting->letters.items[sent];
-        outcome = deliver(self, waiting->peer, next);
+    send_outcome outcome = SENT;
+    while (outcome == SENT && sent < waiting->messages.count) {
+        queued_message *next = waiting->messages.items[sent];
+        outcome = try_send(self, waiting->peer, next);
         if (outcome == SENT) {
             waiting->bytes -= next->bytes;
-            free_letter(next);
+            free_message(next);
             sent++;
         }
     }
-    list_remove(&waiting->letters, 0, sent);
+    list_remove(&waiting->messages, 0, sent);
     return outcome;
 }
 
-void outbox_flush(outbox *self) {
+void send_queue_flush(send_queue *self) {
     for (size_t i = self->backlogs.count; i-- > 0;) {
         backlog *waiting = self->backlogs.items[i];
-        delivery outcome = flush_backlog(self, waiting);
+        send_outcome outcome = flush_backlog(self, waiting);
         if (outcome == PEER_GONE)
             report_lost(self, waiting->peer);
         if (outcome != PEER_FULL) {
@@ -154,7 +154,7 @@ void outbox_flush(outbox *self) {
     }
 }
 
-void outbox_clear(outbox *self) {
+void send_queue_clear(send_queue *self) {
     list_clear(&self->backlogs, free_backlog);
     list_clear(&self->lost, free);
 }

@@ -5,20 +5,20 @@
 #include "common/wire/socket.h"
 #include "daemon/core/state/update.h"
 
-/* Start with only `socket` set. */
-typedef struct outbox {
+/* A queue begins with only `socket` set. */
+typedef struct send_queue {
     void *socket;
     list backlogs; /* one for each peer that is behind */
     list lost;     /* peer_ids found to be gone or hopelessly behind, for the owner to take */
-} outbox;
+} send_queue;
 
 /* The peer that a ROUTER's id frame names, or 0 if the client chose its own id. */
-peer_id outbox_peer(zmq_msg_t *id_frame);
+peer_id send_queue_peer(zmq_msg_t *id_frame);
 
-/* Copies `header`. Shares `payload`, which may be NULL. */
-void outbox_send(outbox *self, peer_id peer, packed header, zmq_msg_t *payload);
+/* Sends or queues a message. It copies `header`, and shares `payload`, which may be NULL. */
+void send_queue_send(send_queue *self, peer_id peer, packed header, zmq_msg_t *payload);
 
 /* Tries the backlogs again. */
-void outbox_flush(outbox *self);
+void send_queue_flush(send_queue *self);
 
-void outbox_clear(outbox *self);
+void send_queue_clear(send_queue *self);

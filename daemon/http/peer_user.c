@@ -1,5 +1,5 @@
-/* Asks the kernel, over sock_diag, who owns the other end. */
-#include "daemon/http/visitor.h"
+/* Asks the kernel, over sock_diag, which user owns the other end of a loopback connection. */
+#include "daemon/http/peer_user.h"
 
 #include <arpa/inet.h>
 #include <linux/inet_diag.h>
@@ -39,7 +39,8 @@ static bool names_loopback(const char *authority) {
            (inet_pton(AF_INET6, host.text, &v6) == 1 && IN6_IS_ADDR_LOOPBACK(&v6));
 }
 
-/* False unless it is loopback. An IPv6 socket shows an IPv4 address as a mapped one. */
+/* Describes one end of a connection for sock_diag. False unless it is loopback. An IPv6 socket
+ * shows an IPv4 address as a mapped one. */
 static bool describe_end(const socket_address *end, uint8_t *family, __be16 *port,
                          __be32 words[4]) {
     *port = end->any.sa_family == AF_INET ? end->v4.sin_port : end->v6.sin6_port;
@@ -66,7 +67,7 @@ static bool describe_other_end(int connection, struct inet_diag_req_v2 *out) {
            describe_end(&other, &out->sdiag_family, &id->idiag_sport, id->idiag_src);
 }
 
-bool visitor_find_user(int connection, const char *host, uid_t *out) {
+bool peer_user_find(int connection, const char *host, uid_t *out) {
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
