@@ -187,13 +187,13 @@ void restarts_decide_alone(const restarts *self, local_worker *ended) {
 }
 
 /* A lost worker that is only cut off from hpd comes back by itself. */
-bool restarts_should_kill(const restarts *self, const local_worker *worker, bool is_frozen) {
-    if (!worker->is_running || self->state == HPD__JOB__STATE__FAILED)
+bool restarts_should_kill(const restarts *self, const local_worker *held, bool is_frozen) {
+    if (!held->is_running || self->state == HPD__JOB__STATE__FAILED)
         return false;
-    if (worker->state == HPD__WORKER__STATE__RESTARTING)
+    if (held->state == HPD__WORKER__STATE__RESTARTING)
         return true;
-    return is_frozen && worker->state == HPD__WORKER__STATE__LOST && worker->is_expendable &&
-           takes_workers(self) && (restarts_would_replace(self, worker) || self->policy.may_shrink);
+    return is_frozen && held->state == HPD__WORKER__STATE__LOST && held->is_expendable &&
+           takes_workers(self) && (restarts_would_replace(self, held) || self->policy.may_shrink);
 }
 
 int64_t restarts_count(const restarts *self, outcome wanted) {

@@ -93,7 +93,7 @@ bool restarts_decide(restarts *self, local_worker *ended);
 void restarts_decide_alone(const restarts *self, local_worker *ended);
 
 /* Whether the worker's process is to be killed, so that the job need not wait for it. */
-bool restarts_should_kill(const restarts *self, const local_worker *worker, bool is_frozen);
+bool restarts_should_kill(const restarts *self, const local_worker *held, bool is_frozen);
 
 /* Whether the job was stopped before it had begun to train, and so had nothing to save. */
 bool restarts_is_cancelled(const restarts *self);
