@@ -1,6 +1,11 @@
 /* Injects faults, at random moments and just as hpd commits. */
+#include "faults.h"
+
 #include <math.h>
 
+#include "hpd.h"
+#include "network.h"
+#include "process.h"
 #include "referee.h"
 
 static const double LONGEST_CALM_SECONDS = 1.5;

@@ -1,8 +1,12 @@
 /* The shell around the core: a disk that is a list, and a clock that ticks. */
+#include "hpd.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
+#include "faults.h"
+#include "network.h"
 #include "referee.h"
 
 static const double TICK_SECONDS = 0.1;

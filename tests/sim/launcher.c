@@ -1,8 +1,12 @@
-/* Starts the workers, and starts them again: what hpctl's roster.c does with real processes. */
+/* Starts the workers, and starts them again: what `hpctl run` does with real processes. */
+#include "launcher.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
+#include "network.h"
+#include "process.h"
 #include "referee.h"
 
 static const double REPORT_SECONDS = 0.5;

@@ -1,11 +1,12 @@
-/* The simulated network: it delivers in order, late, sometimes twice, and never across a partition.
- */
+/* Delivers messages in order, late, sometimes twice, and never across a partition. */
+#include "network.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
-#include "referee.h"
+#include "hpd.h"
 
 static const double SLOW_PACKET_RATE = 0.01;
 static const double SLOWEST_PACKET_SECONDS = LEASE / 8.0;

@@ -1,9 +1,13 @@
 /* A worker's life, and its control thread: what client/comm/control/control.c does with a real
  * socket. */
+#include "process.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 #include "common/program/must.h"
+#include "network.h"
+#include "program.h"
 #include "referee.h"
 
 static const double LONGEST_START_SECONDS = 0.6;

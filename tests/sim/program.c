@@ -1,9 +1,12 @@
 /* What a worker asks of hpd, and in which order: that of hp_job_join, and of a trainer that takes
  * some steps and finishes. */
+#include "program.h"
+
 #include <inttypes.h>
 #include <xxhash.h>
 
 #include "common/program/must.h"
+#include "process.h"
 #include "referee.h"
 
 static const double LONGEST_WORK_SECONDS = 0.3;

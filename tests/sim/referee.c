@@ -1,5 +1,4 @@
-/* Keeps a record of every vote round, from what the workers really did, and checks the invariants.
- */
+/* Keeps a record of every vote round, from what the workers did, and checks the invariants. */
 #include "referee.h"
 
 #include <inttypes.h>
@@ -9,6 +8,7 @@
 #include <string.h>
 
 #include "common/program/must.h"
+#include "launcher.h"
 
 typedef struct participation {
     const process *who; /* NULL until it comes to the collective or votes */

@@ -1,7 +1,14 @@
 /* Generates a job and its schedule of faults from a seed, and runs the simulated clock. */
+#include "world.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "faults.h"
+#include "hpd.h"
+#include "launcher.h"
+#include "network.h"
+#include "process.h"
 #include "referee.h"
 
 static const double MOMENT_SECONDS = 0.02;

@@ -148,8 +148,6 @@ typedef struct world {
         for (process *name = (w)->processes.items[at_##name]; name; name = NULL)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* ---- world.c ---- */
-
 /* A random number from 0 up to, but without, `limit`. */
 double world_draw(world *w, double limit);
 static inline bool world_chance(world *w, double probability) {
@@ -162,61 +160,3 @@ void world_trace(const world *w, const char *format, ...) __attribute__((format(
 /* Runs a schedule to its end, and returns the number of its faults. The referee ends the program
  * if it finds a rule broken. */
 int world_run(uint64_t seed, bool is_verbose, bool *has_finished);
-
-/* ---- network.c ---- */
-
-channel *channel_open(world *w, client *owner);
-
-/* Closes it as when the process dies: the last messages may be lost. NULL is ignored. */
-void channel_close(world *w, channel *self);
-
-/* Ends its connection, of which hpd learns at once if it runs. */
-void channel_break(world *w, channel *self);
-
-/* Both take over the bytes. */
-void channel_send(world *w, channel *self, packed request);
-void network_send_reply(world *w, peer_id peer, packed reply);
-
-/* The next reply that has arrived, for wire_free; or NULL, and then *has_broken if that is news. */
-Hpd__Reply *channel_receive(world *w, channel *self, bool *has_broken);
-
-/* Gives hpd what has arrived for it. */
-void network_deliver(world *w);
-void network_destroy(world *w);
-
-/* ---- hpd.c ---- */
-
-void hpd_run(world *w);
-void hpd_step(world *w, const core_event *event);
-void hpd_crash(world *w, bool loses_disk);
-void hpd_destroy(world *w);
-
-/* The newest job, for wire_free; or NULL. */
-Hpd__Job *hpd_describe_job(world *w);
-
-/* ---- process.c and program.c ---- */
-
-process *process_start(world *w, uint32_t rank, uint64_t ticket);
-void process_run(world *w, process *self);
-void process_end(world *w, process *self, bool has_failed);
-void process_destroy(void *process_pointer);
-
-/* Takes the program as far as it can go now. */
-void program_run(world *w, process *self);
-
-/* ---- launcher.c ---- */
-
-void launcher_run(world *w);
-
-/* Whether it may yet start a worker. */
-bool launcher_is_busy(const world *w);
-
-/* Whether some loss may have gone without a restart. */
-bool launcher_has_run_out(const world *w);
-
-/* ---- faults.c ---- */
-
-void faults_run(world *w);
-
-/* hpd has just decided something, which is when a fault is most telling. */
-void faults_consider_commit(world *w);
