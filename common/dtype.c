@@ -1,4 +1,4 @@
-/* The table of element types. */
+/* The table of the dtypes' names and sizes. */
 #include "common/dtype.h"
 
 #include "common/macros.h"

@@ -36,7 +36,7 @@ static inline void float_mode_set(float_mode mode) {
 #error "hpd runs on x86-64 and AArch64"
 #endif
 
-/* Returns the mode to put back with float_mode_set. */
+/* Sets the mode, and returns the one to put back with float_mode_set. */
 static inline float_mode float_mode_enter(float_mode mode) {
     float_mode before = float_mode_get();
     float_mode_set(mode);

@@ -1,4 +1,5 @@
-/* The two 16-bit floating formats. Narrowing rounds to nearest, ties to even. */
+/* Conversions between float32 and the 16-bit formats, bfloat16 and float16. Narrowing rounds to
+ * nearest, ties to even. */
 #pragma once
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* Copies elements from one dtype and stride to another. */
+/* Casts: copies elements from one dtype and stride to another. */
 #pragma once
 
 #include "common/dtype.h"
@@ -6,17 +6,24 @@
 
 typedef float _Complex complex64;
 
+/* Elements of one dtype that lie a fixed distance apart. */
 typedef struct strided_span {
     void *data;
     int64_t stride; /* in elements */
     hp_dtype dtype;
 } strided_span;
 
+/* A span of adjacent elements. */
+static inline strided_span strided_span_dense(void *data, hp_dtype dtype) {
+    return (strided_span){.data = data, .stride = 1, .dtype = dtype};
+}
+
+/* The span without its first `count` elements. */
 static inline strided_span strided_span_skip(strided_span start, int64_t count) {
     start.data = (char *)start.data + count * start.stride * (int64_t)dtype_size(start.dtype);
     return start;
 }
 
-/* Floats round to nearest, ties to even. Towards integers they are cut at the point, and integers
- * wrap. A complex number loses its imaginary part, except to bool. */
+/* Copies `count` elements. Floats round to nearest, ties to even, and are truncated when they
+ * become integers. Integers wrap. A complex number loses its imaginary part, except to bool. */
 void convert_span(strided_span to, strided_span from, int64_t count);

@@ -1,4 +1,4 @@
-/* Chooses a kernel family at run time. */
+/* Chooses a kernel family at run time, from the CPU's features or from HP_KERNELS. */
 #include "kernels/family.h"
 
 #include <string.h>

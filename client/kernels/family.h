@@ -1,42 +1,47 @@
-/* Kernel families. Each kernel is written twice: plain/ is the reference, built for float and for
- * double, and vector/ is built for each instruction set. All are pool tasks over plain buffers,
- * whose elements have the family's type unless they are declared otherwise. */
+/* Kernel families: the kernels that matter for speed, built once for each instruction set.
+ *
+ * Each is written twice. plain/ is the reference, built for float and for double, and vector/ is
+ * the SIMD form, built for AVX2, AVX-512 or NEON. All are thread-pool tasks over plain buffers,
+ * whose elements have the family's type unless they are declared otherwise. The functions of math/
+ * and nn/ cut the work into pieces and launch them. */
 #pragma once
 
 #include "hp/tensor.h"
-#include "kernels/arguments.h"
-#include "kernels/conv_arguments.h"
 #include "runtime/pool.h"
 
-/* Each with the type of its arguments, and what its items are. */
-#define FOR_EACH_KERNEL(X)                                                       \
-    X(adamw)                  /* adamw_arguments: elements */                    \
-    X(attention)              /* attention_arguments: batches times key heads */ \
-    X(attention_backward)     /* the same */                                     \
-    X(channel_norm)           /* channel_norm_arguments: channels */             \
-    X(channel_norm_backward)  /* the same */                                     \
-    X(conv)                   /* conv_arguments: images */                       \
-    X(conv_weight_grad)       /* the same, in pieces of conv_images_per_piece */ \
-    X(cross_entropy)          /* cross_entropy_arguments: rows */                \
-    X(cross_entropy_backward) /* the same */                                     \
-    X(dropout)                /* dropout_arguments: elements */                  \
-    X(gated)                  /* gated_arguments: elements */                    \
-    X(gated_backward)         /* the same */                                     \
-    X(norm)                   /* norm_arguments: rows */                         \
-    X(norm_backward)          /* the same, in pieces of NORM_ROWS_PER_PIECE */   \
-    X(random_fill)            /* random_arguments: elements */                   \
-    X(softmax)                /* softmax_arguments: rows */                      \
-    X(squares)                /* squares_arguments: elements */                  \
-    X(sum)                    /* sum_arguments: results */
+/* Every family's kernels, each with the type of its arguments and what one item of its work is. A
+ * backward kernel has the arguments and the items of its forward kernel. */
+#define FOR_EACH_KERNEL(X)                                                      \
+    X(activation) /* activation_arguments: an element */                        \
+    X(activation_backward)                                                      \
+    X(adamw)     /* adamw_arguments: an element */                              \
+    X(attention) /* attention_arguments: one KV head of one sequence */         \
+    X(attention_backward)                                                       \
+    X(batch_norm) /* batch_norm_arguments: a channel */                         \
+    X(batch_norm_backward)                                                      \
+    X(conv)             /* conv_arguments: an image */                          \
+    X(conv_weight_grad) /* conv_arguments: an image, several to a piece */      \
+    X(cross_entropy)    /* cross_entropy_arguments: a row */                    \
+    X(cross_entropy_backward)                                                   \
+    X(dropout)       /* dropout_arguments: an element */                        \
+    X(norm)          /* norm_arguments: a row */                                \
+    X(norm_backward) /* norm_arguments: a row, NORM_ROWS_PER_PIECE at a time */ \
+    X(random_fill)   /* random_arguments: an element */                         \
+    X(softmax)       /* softmax_arguments: a row */                             \
+    X(squares)       /* squares_arguments: an element */                        \
+    X(sum)           /* sum_arguments: an element of the result */
+
+/* The vector width of the families that have a GEMM of their own. */
+#define GEMM_LANES 16
 
 typedef struct kernel_family {
-    const char *name;
+    const char *name; /* as HP_KERNELS gives it */
     bool is_vector;
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)
 #undef DECLARE_MEMBER
-    /* multiply_arguments: all of it at once. Only a family in which it beats OpenBLAS has it. */
-    pool_task *multiply;
+    /* gemm_tile_arguments: the whole tile is one item. NULL if the family leaves it to OpenBLAS. */
+    pool_task *gemm;
 } kernel_family;
 
 /* The kernels for float32 or float64. The first call chooses the best family that the CPU can run,
@@ -46,12 +51,12 @@ const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype);
 /* The float32 families that this CPU can run, best first and "plain" last; then NULL. */
 const kernel_family *kernels_available(size_t index);
 
-/* Inside a family's sources, which are built with FAMILY set to its name: */
+/* A family's sources are built with FAMILY set to its name. There KERNEL(sum) is avx2_sum, say. */
 #ifdef FAMILY
 #define JOIN_NAMES(family, kernel) family##_##kernel
 #define NAME_IN_FAMILY(family, kernel) JOIN_NAMES(family, kernel)
 #define KERNEL(kernel) NAME_IN_FAMILY(FAMILY, kernel)
 #define DECLARE_KERNEL(kernel) pool_task KERNEL(kernel);
 FOR_EACH_KERNEL(DECLARE_KERNEL)
-DECLARE_KERNEL(multiply)
+DECLARE_KERNEL(gemm)
 #endif

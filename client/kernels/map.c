@@ -1,11 +1,11 @@
-/* Walks strided arrays row by row. */
+/* Walks the strided arrays of an elementwise loop, row by row. */
 #include "kernels/map.h"
 
 #include "common/dtype.h"
 #include "common/macros.h"
 #include "runtime/pool.h"
 
-enum { BUFFERED = 512 };
+enum { BUFFERED = 512 }; /* elements that are converted at a time */
 
 static void move_dimension(map *m, int to, int from) {
     m->sizes[to] = m->sizes[from];
@@ -38,50 +38,47 @@ static void coalesce(map *m) {
     m->rank = rank;
 }
 
-static bool is_ready(const map *m, strided_span s) {
+static bool is_usable_in_place(const map *m, strided_span s) {
     return s.stride == 1 && s.dtype == m->loop_dtype;
 }
 
-static void run_buffered(const map *m, const strided_span *strips, int64_t count) {
+static void run_buffered(const map *m, const strided_span *spans, int64_t count) {
     double buffers[1 + MAP_MAX_INPUTS][BUFFERED];
     for (int64_t done = 0; done < count; done += BUFFERED) {
         int64_t some = min_i64(BUFFERED, count - done);
-        strided_span out = strided_span_skip(strips[0], done);
+        strided_span out = strided_span_skip(spans[0], done);
         const void *inputs[MAP_MAX_INPUTS];
         for (int i = 1; i <= m->input_count; i++) {
-            strided_span in = strided_span_skip(strips[i], done);
+            strided_span in = strided_span_skip(spans[i], done);
             bool buffer_is_current = in.stride == 0 && done > 0;
-            inputs[i - 1] = is_ready(m, in) ? in.data : buffers[i];
-            if (!is_ready(m, in) && !buffer_is_current)
-                convert_span(
-                    (strided_span){.data = buffers[i], .stride = 1, .dtype = m->loop_dtype}, in,
-                    some);
+            inputs[i - 1] = is_usable_in_place(m, in) ? in.data : buffers[i];
+            if (!is_usable_in_place(m, in) && !buffer_is_current)
+                convert_span(strided_span_dense(buffers[i], m->loop_dtype), in, some);
         }
-        m->loop(some, is_ready(m, out) ? out.data : buffers[0], inputs);
-        if (!is_ready(m, out))
-            convert_span(
-                out, (strided_span){.data = buffers[0], .stride = 1, .dtype = m->loop_dtype}, some);
+        m->loop(some, is_usable_in_place(m, out) ? out.data : buffers[0], inputs);
+        if (!is_usable_in_place(m, out))
+            convert_span(out, strided_span_dense(buffers[0], m->loop_dtype), some);
     }
 }
 
-static void run_row(const map *m, const strided_span *strips, int64_t count) {
+static void run_row(const map *m, const strided_span *spans, int64_t count) {
     if (!m->loop) {
-        convert_span(strips[0], strips[1], count);
+        convert_span(spans[0], spans[1], count);
         return;
     }
-    bool all_ready = is_ready(m, strips[0]);
+    bool all_in_place = is_usable_in_place(m, spans[0]);
     const void *inputs[MAP_MAX_INPUTS];
     for (int i = 1; i <= m->input_count; i++) {
-        all_ready = all_ready && is_ready(m, strips[i]);
-        inputs[i - 1] = strips[i].data;
+        all_in_place = all_in_place && is_usable_in_place(m, spans[i]);
+        inputs[i - 1] = spans[i].data;
     }
-    if (all_ready)
-        m->loop(count, strips[0].data, inputs);
+    if (all_in_place)
+        m->loop(count, spans[0].data, inputs);
     else
-        run_buffered(m, strips, count);
+        run_buffered(m, spans, count);
 }
 
-static strided_span strip_at(const map *m, const map_array *array, const int64_t *index) {
+static strided_span span_at(const map *m, const map_array *array, const int64_t *index) {
     int64_t offset = 0;
     for (int dimension = 0; dimension < m->rank; dimension++)
         offset += index[dimension] * array->strides[dimension];
@@ -98,10 +95,10 @@ static void run_piece(const void *arguments, piece part) {
         index[dimension] = rest % m->sizes[dimension];
     for (int64_t at = part.begin; at < part.end;) {
         int64_t count = min_i64(m->sizes[last] - index[last], part.end - at);
-        strided_span strips[1 + MAP_MAX_INPUTS] = {{0}};
+        strided_span spans[1 + MAP_MAX_INPUTS] = {{0}};
         for (int i = 0; i <= m->input_count; i++)
-            strips[i] = strip_at(m, &m->arrays[i], index);
-        run_row(m, strips, count);
+            spans[i] = span_at(m, &m->arrays[i], index);
+        run_row(m, spans, count);
         at += count;
         index[last] = 0;
         for (int dimension = last - 1; dimension >= 0 && ++index[dimension] == m->sizes[dimension];

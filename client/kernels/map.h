@@ -1,12 +1,13 @@
-/* Runs a loop over strided arrays of one shape. The loop sees only dense arrays of one dtype;
- * whatever is broadcast, strided or of another dtype passes through small buffers. */
+/* Runs an elementwise loop over strided arrays of one shape, as PyTorch's TensorIterator does. The
+ * loop sees only dense arrays of one dtype; whatever is broadcast, strided or of another dtype
+ * passes through small buffers. */
 #pragma once
 
 #include "kernels/convert.h"
 
 enum { MAP_MAX_INPUTS = 3 };
 
-/* `out` may be one of the inputs. */
+/* Computes `count` elements of `out` from dense inputs. `out` may be one of them. */
 typedef void map_loop(int64_t count, void *out, const void *const *inputs);
 
 typedef struct map_array {
@@ -24,5 +25,5 @@ typedef struct map {
     map_array arrays[1 + MAP_MAX_INPUTS]; /* the output, then the inputs */
 } map;
 
-/* It rearranges *m on the way. */
+/* Fills the output, on the thread pool. It coalesces the dimensions of *m on the way. */
 void map_run(hp_ctx *c, map *m);

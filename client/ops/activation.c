@@ -1,27 +1,27 @@
-/* Activations, other than those in gated.c. */
+/* Activations: ReLU and its relatives, softplus, GELU and SiLU. */
 #include <math.h>
 
 #include "autograd/builtin/elementwise.h"
-
-DEFINE_REAL_LOOPS(relu, 1, x < 0 ? 0 : x)
-DEFINE_FLOAT_LOOPS(relu_gate, 2, y <= 0 ? 0 : x)
+#include "kernels/math/elementwise.h"
 
 extern const op relu_gate_op;
 
-/* Lets x through where y is positive: ReLU's gradient in one pass, and its own. */
+/* relu_gate is PyTorch's threshold_backward: it gives its first input where the second is positive.
+ * That is ReLU's gradient in one pass, and its own. */
 static void relu_gate_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = op_apply(c, &relu_gate_op, NULL, HP_TENSORS(g->grads[0], g->inputs[1]));
 }
 
-OP_DEFINE(relu_gate, ELEMENTWISE(FLOAT_LOOPS(relu_gate)), .backward = relu_gate_backward,
-          .saves = {OP_INPUT(1), OP_INPUT(1)}, OP_SAMPLES({"9 fixed:9", "a * (b > 0)"}));
+OP_DEFINE(relu_gate, ELEMENTWISE(.loops = &threshold_backward_loops),
+          .backward = relu_gate_backward, .saves = {OP_INPUT(1), OP_INPUT(1)},
+          OP_SAMPLES({"9 fixed:9", "a * (b > 0)"}));
 
 static void relu_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = op_apply(c, &relu_gate_op, NULL, HP_TENSORS(g->grads[0], g->outputs[0]));
 }
 
-OP_DEFINE(relu, ELEMENTWISE(REAL_LOOPS(relu)), .backward = relu_backward, .saves = {OP_OUTPUT(0)},
-          OP_SAMPLES({"2x5", "a.relu()"}, {"ties:9", "a.relu()"}));
+OP_DEFINE(relu, ELEMENTWISE(.loops = &relu_loops), .backward = relu_backward,
+          .saves = {OP_OUTPUT(0)}, OP_SAMPLES({"2x5", "a.relu()"}, {"ties:9", "a.relu()"}));
 OP_EXPORT_UNARY(relu)
 
 static hp_tensor leaky_relu_formula(hp_ctx *c, const void *slope, const hp_tensor *inputs) {
@@ -38,10 +38,10 @@ hp_tensor hp_leaky_relu(hp_ctx *c, hp_tensor x, double slope) {
     return op_apply(c, &leaky_relu_op, &slope, &x, 1);
 }
 
-/* x itself above `threshold`. The other branch is given 0 there, so that it cannot overflow. */
+/* Gives x above `threshold`, and below(x) elsewhere. `below` is given 0 in place of a large x, so
+ * that it cannot overflow. */
 static hp_tensor linear_above(hp_ctx *c, hp_tensor x, int64_t threshold,
                               hp_tensor (*below)(hp_ctx *, hp_tensor)) {
-
     hp_tensor is_linear = hp_gt(c, x, hp_integer(c, threshold));
     return hp_where(c, is_linear, x, below(c, hp_where(c, is_linear, hp_integer(c, 0), x)));
 }
@@ -71,10 +71,67 @@ OP_EXPORT_UNARY(softplus)
 
 static hp_tensor gelu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     (void)attributes;
-    hp_tensor gate =
+    hp_tensor twice_cdf =
         hp_add(c, hp_erf(c, hp_mul(c, inputs[0], hp_number(c, M_SQRT1_2))), hp_integer(c, 1));
-    return hp_mul(c, hp_mul(c, inputs[0], hp_number(c, 0.5)), gate);
+    return hp_mul(c, hp_mul(c, inputs[0], hp_number(c, 0.5)), twice_cdf);
 }
 
 OP_DEFINE(gelu, .compose = gelu_formula, .widens = true, OP_SAMPLES({"2x5", "F.gelu(a)"}));
 OP_EXPORT_UNARY(gelu)
+
+/* ---- SiLU, and GELU's tanh approximation: x times the sigmoid of a polynomial in x ---- */
+
+#define GELU_LINEAR 1.5957691216057308 /* 2 * sqrt(2 / pi) */
+
+static const activation_form GELU = {.linear = GELU_LINEAR, .cubic = GELU_LINEAR * 0.044715};
+static const activation_form SILU = {.linear = 1, .cubic = 0};
+
+/* The kernel of both directions. Backward has the result's gradient as a second input. */
+static bool fused_kernel(hp_ctx *c, const op_call *call) {
+    const tensor *out = call->outputs[0];
+    activation_arguments arguments = {
+        .x = tensor_host_data(c, call->inputs[0]),
+        .grad = call->input_count > 1 ? tensor_host_data(c, call->inputs[1]) : NULL,
+        .out = tensor_host_data(c, out),
+        .form = *(const activation_form *)call->attributes,
+    };
+    kernel_activation(c, out->dtype, &arguments, tensor_count(out));
+    return true;
+}
+
+#define FUSED_ACTIVATION                                                   \
+    .attributes_size = sizeof(activation_form), .shard = rule_elementwise, \
+    .infer = op_infer_like_floating_input, .kernel = fused_kernel, .dense = OP_ALL
+
+OP_DEFINE_UNLISTED(activation_backward, FUSED_ACTIVATION);
+
+static void fused_backward(hp_ctx *c, op_gradients *g) {
+    g->results[0] =
+        op_apply(c, &activation_backward_op, g->attributes, HP_TENSORS(g->inputs[0], g->grads[0]));
+}
+
+static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    const activation_form *form = attributes;
+    hp_tensor x = inputs[0];
+    hp_tensor slope = hp_add(c, hp_mul(c, hp_mul(c, x, hp_number(c, form->cubic)), x),
+                             hp_number(c, form->linear));
+    return hp_mul(c, x, hp_sigmoid(c, hp_mul(c, x, slope)));
+}
+
+OP_DEFINE(gelu_tanh, FUSED_ACTIVATION, .unfused = unfused, .backward = fused_backward,
+          .saves = {OP_INPUT(0)},
+          OP_SAMPLES({"3x13", "F.gelu(a, approximate='tanh')", &GELU},
+                     {"wide:21", "F.gelu(a, approximate='tanh')", &GELU},
+                     {"0x2", "F.gelu(a, approximate='tanh')", &GELU}));
+
+OP_DEFINE(silu, FUSED_ACTIVATION, .unfused = unfused, .backward = fused_backward,
+          .saves = {OP_INPUT(0)},
+          OP_SAMPLES({"2x5", "F.silu(a)", &SILU}, {"wide:9", "F.silu(a)", &SILU}));
+
+hp_tensor hp_gelu_tanh(hp_ctx *c, hp_tensor x) {
+    return op_apply(c, &gelu_tanh_op, &GELU, &x, 1);
+}
+
+hp_tensor hp_silu(hp_ctx *c, hp_tensor x) {
+    return op_apply(c, &silu_op, &SILU, &x, 1);
+}

@@ -1,5 +1,6 @@
-/* Consecutive integers. */
+/* arange: a tensor of consecutive integers. */
 #include "autograd/dispatch/dispatch.h"
+#include "kernels/math/indexing.h"
 
 typedef struct arange_attributes {
     int64_t start;
@@ -18,9 +19,7 @@ static bool infer(hp_ctx *c, op_call *call) {
 static bool kernel(hp_ctx *c, const op_call *call) {
     (void)c;
     const arange_attributes *a = call->attributes;
-    int64_t *out = tensor_host_data(c, call->outputs[0]);
-    for (int64_t value = a->start; value < a->stop; value++)
-        *out++ = value;
+    kernel_arange(tensor_host_data(c, call->outputs[0]), a->start, a->stop);
     return true;
 }
 

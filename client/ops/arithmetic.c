@@ -1,22 +1,16 @@
-/* Arithmetic. Addition is beside the engine, which needs it. A complex gradient is the conjugate
- * one, as in PyTorch. */
-#include <complex.h>
-#include <tgmath.h>
+/* Arithmetic: neg, sub, mul, div and pow. Addition is among the built-in ops of autograd, which
+ * needs it. A complex gradient is the conjugate one, as in PyTorch. */
 
 #include "autograd/builtin/elementwise.h"
-
-DEFINE_RING_LOOPS(neg, 1, -x)
 
 static void neg_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = hp_neg(c, g->grads[0]);
 }
 
-OP_DEFINE(neg, ELEMENTWISE(RING_LOOPS(neg), .refuses_bool = true), .backward = neg_backward,
+OP_DEFINE(neg, ELEMENTWISE(.loops = &neg_loops, .refuses_bool = true), .backward = neg_backward,
           .linear = {OP_INPUT(0)},
           OP_SAMPLES({"2x3", "-a"}, {"int9:4", "-a"}, {"complex:3", "-a"}));
 OP_EXPORT_UNARY(neg)
-
-DEFINE_RING_LOOPS(sub, 2, x - y)
 
 static void sub_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = g->grads[0];
@@ -24,13 +18,11 @@ static void sub_backward(hp_ctx *c, op_gradients *g) {
         g->results[1] = hp_neg(c, g->grads[0]);
 }
 
-OP_DEFINE(sub, ELEMENTWISE(RING_LOOPS(sub), .refuses_bool = true), .backward = sub_backward,
+OP_DEFINE(sub, ELEMENTWISE(.loops = &sub_loops, .refuses_bool = true), .backward = sub_backward,
           .linear = {OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x1x3 4x1", "a - b"}, {"int9:4 int9:()", "a - b"},
                      {"3 complex:2x3", "a - b"}));
 OP_EXPORT_BINARY(sub)
-
-DEFINE_RING_LOOPS(mul, 2, (x) * (y))
 
 static hp_tensor conjugate_input(hp_ctx *c, const op_gradients *g, int input) {
     return g->input_specs[input].dtype == HP_COMPLEX64 ? hp_conj(c, g->inputs[input])
@@ -44,15 +36,12 @@ static void mul_backward(hp_ctx *c, op_gradients *g) {
         g->results[1] = hp_mul(c, g->grads[0], conjugate_input(c, g, 0));
 }
 
-OP_DEFINE(mul, ELEMENTWISE(RING_LOOPS(mul)), .backward = mul_backward,
+OP_DEFINE(mul, ELEMENTWISE(.loops = &mul_loops), .backward = mul_backward,
           .linear = {OP_INPUT(0), OP_INPUT(1)}, .saves = {OP_INPUT(1), OP_INPUT(0)},
           OP_SAMPLES({"2x3 2x3", "a * b"}, {"2x1x3 4x1", "a * b"}, {"0x3 ()", "a * b"},
                      {"int9:4 int9:2x4", "a * b"}, {"bool:5 5", "a * b"},
                      {"complex:2x3 complex:3", "a * b"}, {"complex:3 3", "a * b"}));
 OP_EXPORT_BINARY(mul)
-
-DEFINE_FLOAT_LOOPS(div, 2, x / y)
-DEFINE_LOOP(div_complex64, complex64, 2, x / y)
 
 static void div_backward(hp_ctx *c, op_gradients *g) {
     hp_tensor divisor = conjugate_input(c, g, 1);
@@ -62,29 +51,12 @@ static void div_backward(hp_ctx *c, op_gradients *g) {
             hp_neg(c, hp_mul(c, g->results[0], hp_div(c, conjugate_input(c, g, 0), divisor)));
 }
 
-OP_DEFINE(div,
-          ELEMENTWISE(FLOAT_LOOPS(div), .loops[HP_COMPLEX64] = div_complex64,
-                      .result = RESULT_FLOATING),
+OP_DEFINE(div, ELEMENTWISE(.loops = &div_loops, .result = RESULT_FLOATING),
           .backward = div_backward, .linear = {OP_INPUT(0)},
           .saves = {OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x3 positive:3", "a / b"}, {"int9:6 int3:6", "a / b"},
                      {"complex:2x3 complex:3", "a / b"}));
 OP_EXPORT_BINARY(div)
-
-/* As in PyTorch, a negative power of an integer is 0 unless that is 1 or -1. */
-static int64_t integer_power(int64_t base, int64_t exponent) {
-    if (exponent < 0 && base != 1 && base != -1)
-        return 0;
-    uint64_t result = 1;
-    uint64_t square = (uint64_t)base;
-    for (uint64_t bits = (uint64_t)exponent; bits != 0; bits >>= 1, square *= square)
-        if (bits & 1)
-            result *= square;
-    return (int64_t)result;
-}
-
-DEFINE_FLOAT_LOOPS(pow, 2, pow(x, y))
-DEFINE_LOOP(pow_int64, int64_t, 2, integer_power(x, y))
 
 /* x^0 is flat in x, and 0^y in y. Moving those points away keeps NaN out of every order. */
 static void pow_backward(hp_ctx *c, op_gradients *g) {
@@ -107,7 +79,7 @@ static void pow_backward(hp_ctx *c, op_gradients *g) {
     }
 }
 
-OP_DEFINE(pow, ELEMENTWISE(REAL_LOOPS(pow), .refuses_bool = true), .backward = pow_backward,
+OP_DEFINE(pow, ELEMENTWISE(.loops = &pow_loops, .refuses_bool = true), .backward = pow_backward,
           .saves = {OP_INPUT(0) | OP_INPUT(1), OP_INPUT(0) | OP_INPUT(1) | OP_OUTPUT(0)},
           OP_SAMPLES({"positive:2x3 3", "a ** b"}, {"7 int4:7", "a ** b"},
                      {"int3:7 positive:7", "a ** b"}, {"int5:6 int4:6", "a ** b"}));

@@ -1,18 +1,73 @@
-/* Scaled dot-product attention. */
-#include "ops/attention.h"
-#include "autograd/dispatch/dispatch.h"
-#include "autograd/sharding/rule.h"
-
+/* Scaled dot-product attention: the fused op, and its definition in other ops. */
 #include <math.h>
 
+#include "autograd/dispatch/dispatch.h"
+#include "autograd/sharding/rule.h"
 #include "hp/autograd.h"
-#include "kernels/family.h"
+#include "kernels/math/elementwise.h"
+#include "kernels/nn/attention.h"
 #include "ops/random.h"
 #include "runtime/sized.h"
 
-enum { GIVEN_OUT = MASK + 1, GIVEN_MOMENTS, GIVEN_GRAD }; /* the fused backward's further inputs */
-enum { MOMENTS = 1 };                                     /* the second output */
-enum { ELEMENTS_PER_SCORE = 4 };                          /* for judging how much work a head is */
+enum { QUERIES, KEYS, VALUES, MASK };
+enum { GIVEN_OUT = MASK + 1, GIVEN_STATS, GIVEN_GRAD }; /* the fused backward's further inputs */
+enum { STATS = 1 }; /* the second output: each query's softmax statistics */
+enum { BATCH, HEAD, ROW, COLUMN, DIMENSIONS };
+
+typedef struct attention_attributes {
+    bool causal;
+    double scale; /* 0 means 1 / sqrt(head_dim) */
+    dropout_mask dropout;
+} attention_attributes;
+
+static double attention_scale(const attention_attributes *a, const shape *queries) {
+    return a->scale != 0 ? a->scale : 1 / sqrt((double)max_i64(queries->sizes[COLUMN], 1));
+}
+
+/* ---- Unfused, for higher derivatives and for masks that need a gradient ---- */
+
+/* Gives each query head its group's keys or values. */
+static hp_tensor repeat_heads(hp_ctx *c, hp_tensor x, int64_t head_count) {
+    shape of = op_spec_of(c, x).shape;
+    int64_t group = head_count / max_i64(of.sizes[HEAD], 1);
+    hp_tensor repeated = hp_expand(c, hp_unsqueeze(c, x, ROW), HP_INTS(-1, -1, group, -1, -1));
+    return hp_flatten(c, repeated, HEAD, ROW);
+}
+
+static hp_tensor mask_scores(hp_ctx *c, hp_tensor scores, hp_tensor is_seen) {
+    return hp_where(c, is_seen, scores, hp_number(c, -INFINITY));
+}
+
+/* A softmax that gives zeros for a query that sees no key. */
+static hp_tensor safe_softmax(hp_ctx *c, hp_tensor scores) {
+    hp_tensor zero = hp_integer(c, 0);
+    hp_tensor sees_nothing =
+        hp_eq(c, hp_sum(c, hp_ne(c, scores, hp_number(c, -INFINITY)), HP_INTS(-1), true), zero);
+    return hp_where(c, sees_nothing, zero,
+                    hp_softmax(c, hp_where(c, sees_nothing, zero, scores), -1));
+}
+
+/* The definition, with every score stored. The inputs must have been checked and widened. */
+static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    const attention_attributes *a = attributes;
+    shape queries = op_spec_of(c, inputs[QUERIES]).shape;
+    hp_tensor keys = repeat_heads(c, inputs[KEYS], queries.sizes[HEAD]);
+    hp_tensor values = repeat_heads(c, inputs[VALUES], queries.sizes[HEAD]);
+    hp_tensor scores = hp_matmul(c, inputs[QUERIES], hp_transpose(c, keys, ROW, COLUMN));
+    scores = hp_mul(c, scores, hp_number(c, attention_scale(a, &queries)));
+    if (inputs[MASK])
+        scores = hp_tensor_dtype(c, inputs[MASK]) == HP_BOOL ? mask_scores(c, scores, inputs[MASK])
+                                                             : hp_add(c, scores, inputs[MASK]);
+    if (a->causal) {
+        hp_tensor rows = hp_unsqueeze(c, hp_arange(c, 0, queries.sizes[ROW]), 1);
+        scores =
+            mask_scores(c, scores, hp_le(c, hp_arange(c, 0, hp_tensor_size(c, keys, ROW)), rows));
+    }
+    hp_tensor weights = random_apply_mask(c, safe_softmax(c, scores), &a->dropout);
+    return hp_matmul(c, weights, values);
+}
+
+/* ---- Fused ---- */
 
 static bool check_shapes(hp_ctx *c, const shape *q, const shape *k, const shape *v) {
     bool fit = q->rank == DIMENSIONS && k->rank == DIMENSIONS && v->rank == DIMENSIONS &&
@@ -22,7 +77,7 @@ static bool check_shapes(hp_ctx *c, const shape *q, const shape *k, const shape 
         fit = fit && k->sizes[dimension] == v->sizes[dimension];
     return fit || REJECT(c,
                          "queries %s, keys %s and values %s do not fit; each is [batch, heads, "
-                         "length, width], and the key heads divide the query heads",
+                         "length, head_dim], and the KV heads divide the query heads",
                          shape_describe(q).text, shape_describe(k).text, shape_describe(v).text);
 }
 
@@ -40,7 +95,8 @@ static bool check_mask(hp_ctx *c, const op_call *call) {
            REJECT(c, "the mask must be bool or floating, not %s", dtype_name(mask->dtype));
 }
 
-/* Stored as [batch, length, heads, width], so that joining the heads again is a view. */
+/* Adds an output that is stored as [batch, length, heads, head_dim], so that joining the heads
+ * again is a view. */
 static bool add_heads_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
     tensor *out = op_add_output(c, call, dtype, of);
     if (!out)
@@ -57,32 +113,27 @@ static bool infer(hp_ctx *c, op_call *call) {
         !check_shapes(c, &result, &call->inputs[KEYS]->shape, &call->inputs[VALUES]->shape) ||
         !check_mask(c, call))
         return false;
-    shape moments = result;
+    shape stats = result;
     result.sizes[COLUMN] = call->inputs[VALUES]->shape.sizes[COLUMN];
-    moments.sizes[COLUMN] = 2;
+    stats.sizes[COLUMN] = 2;
     return add_heads_output(c, call, dtype, &result) &&
-           op_add_output(c, call, dtype_widened(dtype), &moments);
+           op_add_output(c, call, dtype_widened(dtype), &stats);
 }
 
-static heads heads_of(hp_ctx *c, const tensor *t) {
+static head_array head_array_of(hp_ctx *c, const tensor *t) {
     int64_t strides[COLUMN] = {0};
     for (int dimension = 0; t && dimension < COLUMN; dimension++) {
         int own = dimension + t->shape.rank - DIMENSIONS;
         if (own >= 0 && t->shape.sizes[own] > 1)
             strides[dimension] = t->strides[own];
     }
-    return (heads){.data = tensor_host_data_or_null(c, t),
-                   .batch_stride = strides[BATCH],
-                   .head_stride = strides[HEAD],
-                   .row_stride = strides[ROW]};
+    return (head_array){.data = tensor_host_data_or_null(c, t),
+                        .batch_stride = strides[BATCH],
+                        .head_stride = strides[HEAD],
+                        .row_stride = strides[ROW]};
 }
 
-static void seen_to_float32(int64_t count, void *out, const void *const *inputs) {
-    for (int64_t i = 0; i < count; i++)
-        ((float *)out)[i] = ((const float *)inputs[0])[i] != 0 ? 0 : -INFINITY;
-}
-
-/* The mask as numbers to add, with a whole row of keys. */
+/* The mask as numbers to add to the scores, broadcast to a whole row of keys. */
 static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t key_count) {
     shape rows = mask->shape;
     shape_broadcast(&rows, &(shape){.rank = 1, .sizes = {key_count}});
@@ -90,77 +141,78 @@ static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t ke
         return tensor_dense(c, mask, dtype);
     tensor *numbers = tensor_create(c, dtype, &rows);
     if (numbers)
-        tensor_map(c, mask->dtype == HP_BOOL ? seen_to_float32 : NULL, HP_FLOAT32, numbers, &mask,
-                   1);
+        tensor_map(c, mask->dtype == HP_BOOL ? additive_mask_float32 : NULL, HP_FLOAT32, numbers,
+                   &mask, 1);
     return numbers;
 }
 
-double attention_scale(const attention_attributes *a, const shape *queries) {
-    return a->scale != 0 ? a->scale : 1 / sqrt((double)max_i64(queries->sizes[COLUMN], 1));
-}
-
-/* Fills in what both directions share, and runs the task. */
-static bool run(hp_ctx *c, const op_call *call, pool_task *task, attention_arguments *arguments) {
+/* Fills in what forward and backward share. The caller releases *mask, which may be NULL. */
+static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, tensor **mask) {
     const attention_attributes *a = call->attributes;
     const tensor *queries = call->inputs[QUERIES];
     const shape *values = &call->inputs[VALUES]->shape;
-    tensor *mask = call->inputs[MASK]
-                       ? additive_mask(c, call->inputs[MASK], queries->dtype, values->sizes[ROW])
-                       : NULL;
-    arguments->queries = heads_of(c, queries);
-    arguments->keys = heads_of(c, call->inputs[KEYS]);
-    arguments->values = heads_of(c, call->inputs[VALUES]);
-    arguments->mask = heads_of(c, mask);
-    arguments->head_count = queries->shape.sizes[HEAD];
-    arguments->key_head_count = values->sizes[HEAD];
-    arguments->query_count = queries->shape.sizes[ROW];
-    arguments->key_count = values->sizes[ROW];
-    arguments->width = queries->shape.sizes[COLUMN];
-    arguments->value_width = values->sizes[COLUMN];
-    arguments->scale = attention_scale(a, &queries->shape);
-    arguments->causal = a->causal;
-    arguments->dropout = a->dropout;
     const stripe *place = call->place ? call->place->stripes : NULL;
-    arguments->all_head_count = place ? place[HEAD].block_length : arguments->head_count;
-    arguments->first_head =
-        place ? place[BATCH].start * arguments->all_head_count + place[HEAD].start : 0;
-    pool_work work = {
-        .task = task,
-        .arguments = arguments,
-        .count = values->sizes[BATCH] * values->sizes[HEAD],
-        .grain = pool_grain_for(arguments->query_count * arguments->key_count * ELEMENTS_PER_SCORE),
-        .scratch_bytes = (size_t)attention_scratch_elements(arguments) * sizeof(float)};
-    bool done = ctx_ok(c) && pool_run(c, &work);
-    object_release(c, mask);
-    return done;
+    int64_t all_head_count = place ? place[HEAD].block_length : queries->shape.sizes[HEAD];
+    *mask = call->inputs[MASK]
+                ? additive_mask(c, call->inputs[MASK], queries->dtype, values->sizes[ROW])
+                : NULL;
+    *out = (attention_arguments){
+        .queries = head_array_of(c, queries),
+        .keys = head_array_of(c, call->inputs[KEYS]),
+        .values = head_array_of(c, call->inputs[VALUES]),
+        .mask = head_array_of(c, *mask),
+        .batch = values->sizes[BATCH],
+        .head_count = queries->shape.sizes[HEAD],
+        .kv_head_count = values->sizes[HEAD],
+        .query_count = queries->shape.sizes[ROW],
+        .key_count = values->sizes[ROW],
+        .head_dim = queries->shape.sizes[COLUMN],
+        .value_dim = values->sizes[COLUMN],
+        .scale = attention_scale(a, &queries->shape),
+        .causal = a->causal,
+        .dropout = a->dropout,
+        .all_head_count = all_head_count,
+        .first_head = place ? place[BATCH].start * all_head_count + place[HEAD].start : 0,
+    };
+    return ctx_ok(c);
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    attention_arguments arguments = {.out = heads_of(c, call->outputs[0]),
-                                     .moments = tensor_host_data(c, call->outputs[MOMENTS])};
-    return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention, &arguments);
+    attention_arguments arguments;
+    tensor *mask;
+    bool is_described = describe(c, call, &arguments, &mask);
+    arguments.out = head_array_of(c, call->outputs[0]);
+    arguments.stats = tensor_host_data(c, call->outputs[STATS]);
+    bool is_done = is_described && kernel_attention(c, call->outputs[0]->dtype, &arguments);
+    object_release(c, mask);
+    return is_done;
 }
 
-static bool fused_infer(hp_ctx *c, op_call *call) {
+static bool backward_infer(hp_ctx *c, op_call *call) {
     for (int i = QUERIES; i <= VALUES; i++)
         if (!add_heads_output(c, call, call->inputs[i]->dtype, &call->inputs[i]->shape))
             return false;
     return true;
 }
 
-static bool fused_kernel(hp_ctx *c, const op_call *call) {
-    attention_arguments arguments = {
-        .out = heads_of(c, call->inputs[GIVEN_OUT]),
-        .moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]),
-        .grad = heads_of(c, call->inputs[GIVEN_GRAD]),
-        .query_grad = heads_of(c, call->outputs[QUERIES]),
-        .key_grad = heads_of(c, call->outputs[KEYS]),
-        .value_grad = heads_of(c, call->outputs[VALUES]),
-    };
-    return run(c, call, kernels_for(c, call->outputs[0]->dtype)->attention_backward, &arguments);
+static bool backward_kernel(hp_ctx *c, const op_call *call) {
+    attention_arguments arguments;
+    tensor *mask;
+    bool is_described = describe(c, call, &arguments, &mask);
+    arguments.out = head_array_of(c, call->inputs[GIVEN_OUT]);
+    arguments.stats = tensor_host_data(c, call->inputs[GIVEN_STATS]);
+    arguments.grad = head_array_of(c, call->inputs[GIVEN_GRAD]);
+    arguments.query_grad = head_array_of(c, call->outputs[QUERIES]);
+    arguments.key_grad = head_array_of(c, call->outputs[KEYS]);
+    arguments.value_grad = head_array_of(c, call->outputs[VALUES]);
+    bool is_done =
+        is_described && kernel_attention_backward(c, call->outputs[0]->dtype, &arguments);
+    object_release(c, mask);
+    return is_done;
 }
 
-/* Dropout goes by a head's place in the whole, and so needs it to be in one piece. */
+/* Attention shards by batch and by heads. Dropout goes by a head's place in the whole, so a shard
+ * must be one contiguous range. */
 static void shard(rule *r) {
     const tensor *mask = r->call->inputs[MASK];
     for (int dimension = BATCH; dimension <= HEAD; dimension++) {
@@ -174,19 +226,19 @@ static void shard(rule *r) {
 }
 
 OP_DEFINE_UNLISTED(attention_backward, sizeof(attention_attributes), .shard = shard,
-                   .optional = OP_INPUT(MASK), .infer = fused_infer, .kernel = fused_kernel,
-                   .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_MOMENTS)),
-                   .dense = OP_INPUT(GIVEN_MOMENTS));
+                   .optional = OP_INPUT(MASK), .infer = backward_infer, .kernel = backward_kernel,
+                   .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_STATS)),
+                   .dense = OP_INPUT(GIVEN_STATS));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
     op_run(c, &attention_backward_op, g->attributes,
-           HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0],
-                      g->outputs[MOMENTS], g->grads[0]),
+           HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0], g->outputs[STATS],
+                      g->grads[0]),
            g->results, VALUES + 1);
 }
 
-/* Two products, of which a causal mask spares half. */
+/* The FLOPs for an element of the result: two matmuls, of which a causal mask spares half. */
 static int64_t work(const op_call *call) {
     const attention_attributes *a = call->attributes;
     return (a->causal ? 2 : 4) * call->inputs[KEYS]->shape.sizes[ROW];
@@ -194,16 +246,16 @@ static int64_t work(const op_call *call) {
 
 #define SAVED                                                                                \
     (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | OP_INPUT(MASK) | OP_OUTPUT(0) | \
-     OP_OUTPUT(MOMENTS))
+     OP_OUTPUT(STATS))
 
 OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = OP_INPUT(MASK),
           .infer = infer, .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true,
-          .work = work, .backward = backward, .unfused = attention_unfused,
-          .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
+          .work = work, .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
+          .constant = OP_OUTPUT(STATS),
           OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
                       &(attention_attributes){.causal = true}},
                      {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
-                      &(attention_attributes){.causal = false, .scale = 0.3}},
+                      &(attention_attributes){.scale = 0.3}},
                      {"1x1x7x2 1x1x4x2 1x1x4x2 -", "sdpa(a, b, c, is_causal=True)",
                       &(attention_attributes){.causal = true}},
                      {"2x2x5x4 2x2x3x4 2x2x3x4 bool:2x1x5x3", "sdpa(a, b, c, d)",
@@ -214,10 +266,10 @@ OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = O
                      {"1x2x27x3 1x1x27x3 1x1x27x3 -", NULL,
                       &(attention_attributes){
                           .causal = true,
-                          .scale = 0,
                           .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}}));
 
-/* The fused kernel has no gradient for the mask. It still checks the inputs. */
+/* For a mask that needs a gradient, which the fused kernel cannot give. The fused op is still run,
+ * to check the inputs. */
 static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     bool was_recording = hp_ctx_set_grad_enabled(c, false);
     hp_dtype dtype = hp_tensor_dtype(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
@@ -226,7 +278,7 @@ static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const h
     for (int i = 0; i <= MASK; i++)
         widened[i] = hp_cast(c, inputs[i], dtype_widened(dtype));
     c->mode.autocast_enabled = false; /* the scores stay wide, as in the fused kernel */
-    return hp_cast(c, attention_unfused(c, attributes, widened), dtype);
+    return hp_cast(c, unfused(c, attributes, widened), dtype);
 }
 
 OP_DEFINE(attention_with_learned_mask, .compose = learned_mask_formula,

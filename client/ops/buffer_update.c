@@ -1,21 +1,20 @@
-/* Updates to running statistics. */
+/* Updates a module's buffer, such as batch norm's running mean: at once, or through a trainer's
+ * hook. */
 #include "ops/buffer_update.h"
 
-#include "autograd/builtin/elementwise.h"
+#include "kernels/math/elementwise.h"
 #include "tensor/dtensor/redistribute.h"
-
-/* Keeping nothing also drops a value that is not finite. */
-DEFINE_LOOP(blend, double, 3, y == 0 ? z : x * y + z)
 
 void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
     storage holder;
     tensor factor = tensor_over(&holder, &keep, HP_FLOAT64, &(shape){0});
-    tensor_map(c, blend, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend}, 3);
+    tensor_map(c, moving_average_float64, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend},
+               3);
     storage_note_change(buffer->storage);
 }
 
-static void ignore_update(hp_ctx *c, buffer_update_hook *self, tensor *buffer, double keep,
-                          tensor *addend) {
+static void discard_update(hp_ctx *c, buffer_update_hook *self, tensor *buffer, double keep,
+                           tensor *addend) {
     (void)c;
     (void)self;
     (void)buffer;
@@ -24,12 +23,12 @@ static void ignore_update(hp_ctx *c, buffer_update_hook *self, tensor *buffer, d
 }
 
 buffer_update_hook *buffer_update_discarding_hook(void) {
-    static buffer_update_hook ignoring = {ignore_update};
-    return &ignoring;
+    static buffer_update_hook discarding = {.defer = discard_update};
+    return &discarding;
 }
 
-/* False without an error if there are only shapes to work on. With just one of the two on meta,
- * values would be lost or made up. */
+/* Whether both have data. It is false without an error if there are only shapes to work on. With
+ * just one of the two on meta, values would be lost or made up. */
 static bool check_devices(hp_ctx *c, const tensor *buffer, const tensor *addend) {
     if (tensor_is_meta(addend) && (tensor_is_meta(buffer) || c->mode.is_dry_run ||
                                    c->mode.default_device == &meta_device || ctx_is_recomputing(c)))
@@ -57,14 +56,14 @@ hp_status hp_buffer_update(hp_ctx *c, hp_tensor buffer, double keep, hp_tensor a
         storage_ignores_writes(c, target->storage) || !check_devices(c, target, added))
         return c->status;
     tensor *part = redistribute_like(c, added, target, "buffer_update");
-    tensor *apart =
-        part ? tensor_clone(c, part, HP_FLOAT64) : NULL; /* it may be a view of the buffer */
+    /* The addend is copied, as it may be a view of the buffer. */
+    tensor *copy = part ? tensor_clone(c, part, HP_FLOAT64) : NULL;
     object_release(c, part);
 
-    if (apart && c->mode.buffer_update_hook)
-        c->mode.buffer_update_hook->defer(c, c->mode.buffer_update_hook, target, keep, apart);
-    else if (apart)
-        buffer_update_now(c, target, keep, apart);
-    object_release(c, apart);
+    if (copy && c->mode.buffer_update_hook)
+        c->mode.buffer_update_hook->defer(c, c->mode.buffer_update_hook, target, keep, copy);
+    else if (copy)
+        buffer_update_now(c, target, keep, copy);
+    object_release(c, copy);
     return c->status;
 }

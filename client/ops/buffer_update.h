@@ -1,15 +1,16 @@
-/* How a trainer takes over the updates to buffers while a loss function runs. */
+/* The hook by which a trainer defers the updates to buffers, such as running statistics, until its
+ * step commits. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
 
 typedef struct buffer_update_hook {
-    /* The addend broadcasts to the buffer. */
+    /* Is called in place of buffer_update_now. The addend broadcasts to the buffer. */
     void (*defer)(hp_ctx *c, struct buffer_update_hook *self, tensor *buffer, double keep,
                   tensor *addend);
 } buffer_update_hook;
 
-/* One that drops them. */
+/* A hook that drops every update. */
 buffer_update_hook *buffer_update_discarding_hook(void);
 
 /* buffer = keep * buffer + addend, in float64. It cannot fail. */

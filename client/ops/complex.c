@@ -1,16 +1,12 @@
-/* The parts of a complex number, and the absolute value. */
-#include <complex.h>
-#include <tgmath.h>
+/* conj, real, imag and abs: the parts of a complex number, and the absolute value. */
 
 #include "autograd/builtin/elementwise.h"
-
-DEFINE_LOOP(conj_complex64, complex64, 1, conjf(x))
 
 static void conj_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = hp_conj(c, g->grads[0]);
 }
 
-OP_DEFINE(conj, ELEMENTWISE(.loops[HP_COMPLEX64] = conj_complex64), .backward = conj_backward,
+OP_DEFINE(conj, ELEMENTWISE(.loops = &conj_loops), .backward = conj_backward,
           OP_SAMPLES({"complex:2x3", "a.conj().resolve_conj()"}));
 
 hp_tensor hp_conj(hp_ctx *c, hp_tensor x) {
@@ -28,20 +24,14 @@ static hp_tensor real_formula(hp_ctx *c, const void *attributes, const hp_tensor
 OP_DEFINE(real, .compose = real_formula, OP_SAMPLES({"complex:2x3", "a.real"}, {"3", "a.real"}));
 OP_EXPORT_UNARY(real)
 
-DEFINE_LOOP(imag_complex64, complex64, 1, cimagf(x))
-
 static void imag_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] =
         hp_mul(c, g->grads[0], hp_tensor_from(c, (const float[]){0, 1}, HP_COMPLEX64, NULL, 0));
 }
 
-OP_DEFINE(imag, ELEMENTWISE(.loops[HP_COMPLEX64] = imag_complex64, .result = RESULT_REAL),
-          .backward = imag_backward, OP_SAMPLES({"complex:2x3", "a.imag"}));
+OP_DEFINE(imag, ELEMENTWISE(.loops = &imag_loops, .result = RESULT_REAL), .backward = imag_backward,
+          OP_SAMPLES({"complex:2x3", "a.imag"}));
 OP_EXPORT_UNARY(imag)
-
-DEFINE_FLOAT_LOOPS(abs, 1, fabs(x))
-DEFINE_LOOP(abs_complex64, complex64, 1, cabsf(x))
-DEFINE_LOOP(abs_int64, uint64_t, 1, x > INT64_MAX ? -x : x)
 
 static void abs_backward(hp_ctx *c, op_gradients *g) {
     hp_tensor x = g->inputs[0];
@@ -52,7 +42,7 @@ static void abs_backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = hp_mul(c, g->grads[0], direction);
 }
 
-OP_DEFINE(abs, ELEMENTWISE(RING_LOOPS(abs), .result = RESULT_REAL), .backward = abs_backward,
+OP_DEFINE(abs, ELEMENTWISE(.loops = &abs_loops, .result = RESULT_REAL), .backward = abs_backward,
           .saves = {OP_INPUT(0)},
           OP_SAMPLES({"2x3", "a.abs()"}, {"int9:3", "a.abs()"}, {"complex:5", "a.abs()"}));
 OP_EXPORT_UNARY(abs)

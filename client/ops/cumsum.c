@@ -1,6 +1,7 @@
-/* Running sums, in float64 or int64. The backward is the same sum from the other end. */
+/* cumsum: cumulative sums, in float64 or int64. The backward is the same sum from the other end. */
 #include "autograd/builtin/reduction.h"
 #include "autograd/sharding/rule.h"
+#include "kernels/math/reduction.h"
 
 typedef struct cumsum_attributes {
     int dimension;
@@ -21,21 +22,11 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     tensor *sums = tensor_clone(c, call->inputs[0], out->dtype == HP_INT64 ? HP_INT64 : HP_FLOAT64);
     if (!sums)
         return false;
-    int64_t count = tensor_count(sums);
-    int64_t length = sums->shape.sizes[a->dimension];
-    int64_t inner = sums->strides[a->dimension];
-    for (int64_t step = 0; step < count; step++) {
-        if (step / inner % length == 0)
-            continue;
-        int64_t at = a->reversed ? count - 1 - step : step;
-        int64_t before = a->reversed ? at + inner : at - inner;
-        if (sums->dtype == HP_INT64)
-            ((uint64_t *)tensor_host_data(c, sums))[at] +=
-                ((uint64_t *)tensor_host_data(c, sums))[before];
-        else
-            ((double *)tensor_host_data(c, sums))[at] +=
-                ((double *)tensor_host_data(c, sums))[before];
-    }
+    const shape *all = &sums->shape;
+    dim_extents extents = {.outer = shape_count_between(all, 0, a->dimension),
+                           .length = all->sizes[a->dimension],
+                           .inner = shape_count_between(all, a->dimension + 1, all->rank)};
+    kernel_cumsum(sums->dtype, tensor_host_data(c, sums), extents, a->reversed);
     tensor_copy(c, out, sums);
     object_release(c, sums);
     return true;

@@ -1,8 +1,8 @@
-/* Adds, removes and joins dimensions. */
+/* flatten, squeeze, unsqueeze, select and stack: ops that join, remove and add dimensions. */
 #include <inttypes.h>
 
-#include "autograd/builtin/builtin.h"
 #include "autograd/builtin/reduction.h"
+#include "autograd/builtin/reshape.h"
 
 hp_tensor hp_flatten(hp_ctx *c, hp_tensor x, int64_t first, int64_t last) {
     const tensor *found = op_begin(c, "flatten", x);
@@ -20,7 +20,7 @@ hp_tensor hp_flatten(hp_ctx *c, hp_tensor x, int64_t first, int64_t last) {
     return builtin_reshape(c, x, &result);
 }
 
-/* As in PyTorch, a dimension that is longer than 1 stays. */
+/* As in PyTorch, squeeze leaves a dimension whose size is not 1. */
 hp_tensor hp_squeeze(hp_ctx *c, hp_tensor x, int64_t dimension) {
     const tensor *found = op_begin(c, "squeeze", x);
     int along;

@@ -1,59 +1,25 @@
-/* The largest and smallest elements, and where they are. Elements are compared as float64 or int64,
- * which hold every real dtype exactly. */
-#include <math.h>
-#include <stdlib.h>
-
-#include "autograd/builtin/builtin.h"
+/* amax, amin, argmax, argmin and topk. Elements are compared as float64 or int64, which hold every
+ * real dtype exactly. */
+#include "autograd/builtin/sum.h"
 #include "autograd/sharding/rule.h"
+#include "kernels/math/search.h"
 #include "ops/statistics.h"
 
-/* One line of a folded tensor. */
-typedef struct line {
-    const void *first;
-    int64_t stride;
-    bool is_floating;
-    bool largest_first;
-} line;
-
-static double float_at(const line *l, int64_t i) {
-    return ((const double *)l->first)[i * l->stride];
-}
-
-/* Whether element i is less than element j. A NaN is greater than all else. */
-static bool is_less(const line *l, int64_t i, int64_t j) {
-    if (!l->is_floating)
-        return ((const int64_t *)l->first)[i * l->stride] <
-               ((const int64_t *)l->first)[j * l->stride];
-    return float_at(l, i) < float_at(l, j) || (isnan(float_at(l, j)) && !isnan(float_at(l, i)));
-}
-
-static bool precedes(const line *l, int64_t i, int64_t j) {
-    return l->largest_first ? is_less(l, j, i) : is_less(l, i, j);
-}
-
-static int64_t find_extreme(const line *l, int64_t length) {
-    int64_t best = 0;
-    for (int64_t i = 0; i < length; i++) {
-        if (l->is_floating && isnan(float_at(l, i)))
-            return i;
-        if (precedes(l, i, best))
-            best = i;
-    }
-    return best;
-}
-
-static bool fold_for_comparing(hp_ctx *c, tensor *x, dimension_set over, reduction_view *out) {
-    return reduction_view_create(c, x, over,
-                                 dtype_is_differentiable(x->dtype) ? HP_FLOAT64 : HP_INT64, out);
-}
-
-/* The line that gives result `index` of [outer, inner]. */
-static line line_at(hp_ctx *c, const reduction_view *x, int64_t index, bool largest_first) {
-    int64_t offset = index / x->inner * x->length * x->inner + index % x->inner;
-    return (line){.first = (const int64_t *)tensor_host_data(c, x->values) + offset,
-                  .stride = x->inner,
-                  .is_floating = x->values->dtype == HP_FLOAT64,
-                  .largest_first = largest_first};
+/* Arranges x to be ranked along `over`. It gives the tensor that *out points into, for the caller
+ * to release, or NULL after an error. */
+static tensor *arrange_for_ranking(hp_ctx *c, tensor *x, dimension_set over, bool largest_first,
+                                   ranking_arguments *out) {
+    hp_dtype dtype = dtype_is_differentiable(x->dtype) ? HP_FLOAT64 : HP_INT64;
+    reduction_view view;
+    if (!reduction_view_create(c, x, over, dtype, &view))
+        return NULL;
+    *out = (ranking_arguments){
+        .values = tensor_host_data(c, view.values),
+        .dtype = dtype,
+        .extents = {.outer = view.outer, .length = view.length, .inner = view.inner},
+        .largest_first = largest_first,
+    };
+    return view.values;
 }
 
 static bool check_ordered(hp_ctx *c, const tensor *x) {
@@ -82,25 +48,15 @@ static bool extreme_infer(hp_ctx *c, op_call *call) {
 
 static bool extreme_kernel(hp_ctx *c, const op_call *call) {
     const extreme_family *family = call->op->family;
-    strided_span out = {.data = tensor_host_data(c, call->outputs[0]),
-                        .stride = 1,
-                        .dtype = call->outputs[0]->dtype};
-    reduction_view x;
-    if (!fold_for_comparing(c, call->inputs[0],
-                            ((const reduction_attributes *)call->attributes)->over, &x))
+    const reduction_attributes *how = call->attributes;
+    const tensor *out = call->outputs[0];
+    ranking_arguments ranking;
+    tensor *values = arrange_for_ranking(c, call->inputs[0], how->over, family->largest, &ranking);
+    if (!values)
         return false;
-    for (int64_t i = 0; i < x.outer * x.inner; i++) {
-        line l = line_at(c, &x, i, family->largest);
-        int64_t best = find_extreme(&l, x.length);
-        strided_span found = family->gives_index
-                                 ? (strided_span){.data = &best, .stride = 1, .dtype = HP_INT64}
-                                 : strided_span_skip((strided_span){.data = (void *)l.first,
-                                                                    .stride = l.stride,
-                                                                    .dtype = x.values->dtype},
-                                                     best);
-        convert_span(strided_span_skip(out, i), found, 1);
-    }
-    object_release(c, x.values);
+    kernel_extreme(&ranking, family->gives_index,
+                   strided_span_dense(tensor_host_data(c, out), out->dtype));
+    object_release(c, values);
     return true;
 }
 
@@ -122,10 +78,10 @@ static void extreme_shard(rule *r) {
                          family->gives_index ? RULE_CANNOT_REDUCE : reduction);
 }
 
-#define EXTREME(largest, gives_index)                                                         \
-    sizeof(reduction_attributes), .infer = extreme_infer, .kernel = extreme_kernel,           \
-                                  .shard = extreme_shard, .family = &(const extreme_family) { \
-        largest, gives_index                                                                  \
+#define EXTREME(is_largest, is_index)                                                     \
+    .attributes_size = sizeof(reduction_attributes), .infer = extreme_infer,              \
+    .kernel = extreme_kernel, .shard = extreme_shard, .family = &(const extreme_family) { \
+        .largest = (is_largest), .gives_index = (is_index)                                \
     }
 
 OP_DEFINE(amax, EXTREME(true, false), .backward = extreme_backward,
@@ -185,39 +141,21 @@ static bool topk_infer(hp_ctx *c, op_call *call) {
     return check_ordered(c, call->inputs[0]) && op_add_output(c, call, HP_INT64, &result);
 }
 
-static int compare_places(const void *a, const void *b, void *l) {
-    int64_t i = *(const int64_t *)a;
-    int64_t j = *(const int64_t *)b;
-    int order = precedes(l, j, i) - precedes(l, i, j);
-    return order != 0 ? order : (i > j) - (i < j);
-}
-
 static bool topk_kernel(hp_ctx *c, const op_call *call) {
     const topk_attributes *a = call->attributes;
-    reduction_view x;
-    if (!fold_for_comparing(c, call->inputs[0], 1U << a->dimension, &x))
-        return false;
-    int64_t *places = memory_array(c, (size_t)x.length, sizeof *places);
-    for (int64_t i = 0; places && i < x.outer * x.inner; i++) {
-        line l = line_at(c, &x, i, a->largest);
-        for (int64_t place = 0; place < x.length; place++)
-            places[place] = place;
-        qsort_r(places, (size_t)x.length, sizeof *places, compare_places, &l);
-        int64_t *out = (int64_t *)tensor_host_data(c, call->outputs[0]) +
-                       i / x.inner * a->k * x.inner + i % x.inner;
-        for (int64_t rank = 0; rank < a->k; rank++)
-            out[rank * x.inner] = places[rank];
-    }
-    memory_free(c, places);
-    object_release(c, x.values);
-    return ctx_ok(c);
+    ranking_arguments ranking;
+    tensor *values =
+        arrange_for_ranking(c, call->inputs[0], 1U << a->dimension, a->largest, &ranking);
+    bool is_done = values && kernel_topk(c, &ranking, a->k, tensor_host_data(c, call->outputs[0]));
+    object_release(c, values);
+    return is_done;
 }
 
 static void topk_shard(rule *r) {
     rule_label_all_but(r, 1U << ((const topk_attributes *)r->call->attributes)->dimension, 0);
 }
 
-/* It gives the indices; the values are gathered. */
+/* The op gives only the indices, with which hp_topk gathers the values. */
 OP_DEFINE(topk, sizeof(topk_attributes), .shard = topk_shard, .infer = topk_infer,
           .kernel = topk_kernel,
           OP_SAMPLES({"2x7x2", "a.topk(3, 1).indices",
@@ -230,10 +168,10 @@ OP_DEFINE(topk, sizeof(topk_attributes), .shard = topk_shard, .infer = topk_infe
 hp_tensor hp_topk(hp_ctx *c, hp_tensor x, int64_t k, int64_t dimension, bool largest,
                   hp_tensor *indices) {
     topk_attributes a = {.k = k, .largest = largest};
-    hp_tensor places = reduction_read_dimension(c, "topk", x, dimension, &a.dimension)
-                           ? op_apply(c, &topk_op, &a, &x, 1)
-                           : op_abandon(c);
+    hp_tensor found = reduction_read_dimension(c, "topk", x, dimension, &a.dimension)
+                          ? op_apply(c, &topk_op, &a, &x, 1)
+                          : op_abandon(c);
     if (indices)
-        *indices = places;
-    return hp_gather(c, x, dimension, places);
+        *indices = found;
+    return hp_gather(c, x, dimension, found);
 }

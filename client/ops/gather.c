@@ -1,56 +1,33 @@
-/* Picks elements by index, and adds them back: each is the other's backward. In the two ops the
- * indices have the values' sizes in all other dimensions; the public functions cut and pad to fit.
- */
-#include <string.h>
+/* gather and scatter_add, each the other's backward. In the two ops the indices have the values'
+ * sizes in all other dimensions; the public functions cut and pad to fit. */
 
 #include "autograd/builtin/reduction.h"
 #include "autograd/sharding/rule.h"
+#include "kernels/math/indexing.h"
 #include "ops/indices.h"
 
 enum { VALUES, INDICES };
 
 typedef struct gather_attributes {
     int dimension;
-    int64_t size; /* for scatter_sum, of the result along that dimension */
+    int64_t size; /* for scatter_sum: the result's size along that dimension */
 } gather_attributes;
 
-/* Runs `statement` for each element `pick` of the indices, and its `place` in the whole. */
-#define FOR_EACH_PICK(type, statement)                                             \
-    do {                                                                           \
-        typedef type element;                                                      \
-        element *whole = tensor_host_data(c, of);                                  \
-        element *picked = tensor_host_data(c, picks);                              \
-        for (int64_t pick = 0, block = 0; pick < count; block += size * inner)     \
-            for (int64_t end = pick + length * inner, i = 0; pick < end; pick++) { \
-                int64_t place = block + places[pick] * inner + i;                  \
-                statement;                                                         \
-                i = i + 1 < inner ? i + 1 : 0;                                     \
-            }                                                                      \
-    } while (0)
-
-#define MOVE_PICKS(type) \
-    FOR_EACH_PICK(type, adds ? (whole[place] += picked[pick]) : (picked[pick] = whole[place]))
-
-/* In order and on one thread, since an index may repeat. */
-static bool move_picks(hp_ctx *c, const op_call *call, const tensor *of, const tensor *picks,
-                       bool adds) {
+/* Describes the operands to the kernels, and checks the range of the indices. */
+static bool describe(hp_ctx *c, const op_call *call, const tensor *whole, const tensor *picked,
+                     gather_arguments *out) {
     int along = ((const gather_attributes *)call->attributes)->dimension;
-    const int64_t *places = tensor_host_data(c, call->inputs[INDICES]);
-    int64_t count = tensor_count(picks);
-    int64_t size = of->shape.sizes[along];
-    int64_t length = picks->shape.sizes[along];
-    int64_t inner = shape_count_between(&of->shape, along + 1, of->shape.rank);
-    if (!indices_check_range(c, call->inputs[INDICES], size, NULL, "index"))
-        return false;
-    if (of->dtype == HP_FLOAT32)
-        MOVE_PICKS(float);
-    else if (of->dtype == HP_FLOAT64)
-        MOVE_PICKS(double);
-    else if (of->dtype == HP_COMPLEX64)
-        MOVE_PICKS(complex64);
-    else
-        MOVE_PICKS(uint64_t);
-    return true;
+    *out = (gather_arguments){
+        .dtype = whole->dtype,
+        .whole = tensor_host_data(c, whole),
+        .picked = tensor_host_data(c, picked),
+        .indices = tensor_host_data(c, call->inputs[INDICES]),
+        .outer = shape_count_between(&whole->shape, 0, along),
+        .size = whole->shape.sizes[along],
+        .count = picked->shape.sizes[along],
+        .inner = shape_count_between(&whole->shape, along + 1, whole->shape.rank),
+    };
+    return indices_check_range(c, call->inputs[INDICES], out->size, NULL, "index");
 }
 
 static bool gather_infer(hp_ctx *c, op_call *call) {
@@ -59,7 +36,11 @@ static bool gather_infer(hp_ctx *c, op_call *call) {
 }
 
 static bool gather_kernel(hp_ctx *c, const op_call *call) {
-    return move_picks(c, call, call->inputs[VALUES], call->outputs[0], false);
+    gather_arguments arguments;
+    if (!describe(c, call, call->inputs[VALUES], call->outputs[0], &arguments))
+        return false;
+    kernel_gather(&arguments);
+    return true;
 }
 
 static bool scatter_infer(hp_ctx *c, op_call *call) {
@@ -71,8 +52,11 @@ static bool scatter_infer(hp_ctx *c, op_call *call) {
 }
 
 static bool scatter_kernel(hp_ctx *c, const op_call *call) {
-    memset(tensor_host_data(c, call->outputs[0]), 0, tensor_bytes(call->outputs[0]));
-    return move_picks(c, call, call->outputs[0], call->inputs[VALUES], true);
+    gather_arguments arguments;
+    if (!describe(c, call, call->outputs[0], call->inputs[VALUES], &arguments))
+        return false;
+    kernel_scatter_add(&arguments);
+    return true;
 }
 
 extern const op gather_op, scatter_sum_op;
@@ -111,6 +95,7 @@ OP_DEFINE(gather, sizeof(gather_attributes), .shard = gather_shard, .linear = {O
                      {"int9:4x2 int4:3x2", "a.gather(0, b)", &(gather_attributes){0}},
                      {"complex:3 int3:5", "a.gather(0, b)", &(gather_attributes){0}}));
 
+/* scatter_sum is a scatter_add into zeros. */
 OP_DEFINE(scatter_sum, sizeof(gather_attributes), .shard = scatter_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = scatter_infer, .kernel = scatter_kernel,
           .dense = OP_ALL, .backward = scatter_backward, .saves = {OP_INPUT(INDICES)},
@@ -147,7 +132,7 @@ hp_tensor hp_gather(hp_ctx *c, hp_tensor x, int64_t dimension, hp_tensor indices
                  HP_TENSORS(cut_to_indices(c, x, indices, a.dimension), indices)));
 }
 
-/* Its inputs are x, the indices and the source, and its attribute is the dimension. */
+/* scatter_add's inputs are x, the indices and the source, and its attribute is the dimension. */
 static hp_tensor scatter_add_formula(hp_ctx *c, const void *dimension, const hp_tensor *inputs) {
     int along = *(const int *)dimension;
     hp_dtype dtype = hp_tensor_dtype(c, inputs[0]);
@@ -155,7 +140,7 @@ static hp_tensor scatter_add_formula(hp_ctx *c, const void *dimension, const hp_
     if (dtype != source_dtype)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "dtypes differ, %s and %s", dtype_name(dtype),
                       dtype_name(source_dtype));
-    cut_to_indices(c, inputs[0], inputs[1], along); /* as a check */
+    cut_to_indices(c, inputs[0], inputs[1], along); /* only to check that they fit */
     gather_attributes a = {.dimension = along, .size = hp_tensor_size(c, inputs[0], along)};
     hp_tensor sums = op_apply(c, &scatter_sum_op, &a,
                               HP_TENSORS(cut_to_indices(c, inputs[2], inputs[1], -1), inputs[1]));

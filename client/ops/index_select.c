@@ -1,34 +1,19 @@
-/* Picks slices by index, and adds them back: each is the other's backward. */
-#include <string.h>
-
-#include "autograd/builtin/builtin.h"
+/* index_select and the embedding lookup, and their backward index_sum, which is an index_add into
+ * zeros. */
 #include "autograd/builtin/reduction.h"
+#include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
-#include "common/reduce/reduce.h"
+#include "kernels/math/indexing.h"
 #include "ops/indices.h"
-#include "ops/sparse_rows.h"
 
 enum { VALUES, INDICES };
 
 typedef struct index_attributes {
     int dimension;
-    /* For index_sum, of the result: */
-    int64_t size;            /* along that dimension */
-    const hp_layout *layout; /* that it is wanted in, or NULL */
+    /* For index_sum: */
+    int64_t size;            /* of the result along that dimension */
+    const hp_layout *layout; /* that the result is wanted in, or NULL */
 } index_attributes;
-
-/* Moves between whole [outer, size, inner] and picked [outer, count, inner]. Of a sharded whole
- * it has `size` slices from `first` on, and the others count as zeros. */
-typedef struct slices {
-    char *whole;
-    char *picked;
-    const int64_t *indices;
-    int64_t first;
-    int64_t size;
-    int64_t count;
-    int64_t inner;
-    hp_dtype dtype;
-} slices;
 
 static int dimension_of(const op_call *call) {
     return ((const index_attributes *)call->attributes)->dimension;
@@ -41,58 +26,36 @@ static bool infer_with_size(hp_ctx *c, op_call *call, int64_t size) {
            op_add_output(c, call, call->inputs[VALUES]->dtype, &result);
 }
 
-static bool describe_slices(hp_ctx *c, const op_call *call, const tensor *whole, stripe held,
-                            const tensor *picked, slices *out) {
+/* Describes the operands to the kernels, and checks the range of the indices. `held` is what this
+ * worker has of the indexed dimension of `whole`. */
+static bool describe(hp_ctx *c, const op_call *call, const tensor *whole, stripe held,
+                     const tensor *picked, index_select_arguments *out) {
     const tensor *indices = call->inputs[INDICES];
-    *out = (slices){
+    int along = dimension_of(call);
+    *out = (index_select_arguments){
+        .dtype = whole->dtype,
         .whole = tensor_host_data(c, whole),
         .picked = tensor_host_data(c, picked),
         .indices = tensor_host_data(c, indices),
         .first = held.start,
+        .outer = shape_count_between(&whole->shape, 0, along),
         .size = held.count,
         .count = tensor_count(indices),
-        .inner = shape_count_between(&whole->shape, dimension_of(call) + 1, whole->shape.rank),
-        .dtype = whole->dtype,
+        .inner = shape_count_between(&whole->shape, along + 1, whole->shape.rank),
     };
     return indices_check_range(c, indices, held.block_length, NULL, "index");
-}
-
-static size_t slice_bytes(const slices *s) {
-    return (size_t)s->inner * dtype_size(s->dtype);
-}
-
-/* NULL if another worker has it. */
-static char *slice_in_whole(const slices *s, int64_t pick) {
-    int64_t own = s->indices[pick % s->count] - s->first;
-    if (own < 0 || own >= s->size)
-        return NULL;
-    return s->whole + (size_t)(pick / s->count * s->size + own) * slice_bytes(s);
 }
 
 static bool select_infer(hp_ctx *c, op_call *call) {
     return infer_with_size(c, call, tensor_count(call->inputs[INDICES]));
 }
 
-static void select_slices(const void *arguments, piece part) {
-    const slices *s = arguments;
-    for (int64_t pick = part.begin; pick < part.end; pick++) {
-        char *picked = s->picked + (size_t)pick * slice_bytes(s);
-        const char *source = slice_in_whole(s, pick);
-        if (source)
-            memcpy(picked, source, slice_bytes(s));
-        else
-            memset(picked, 0, slice_bytes(s));
-    }
-}
-
 static bool select_kernel(hp_ctx *c, const op_call *call) {
-    slices s;
     stripe held = op_stripe_of_input(call, VALUES, dimension_of(call));
-    if (!describe_slices(c, call, call->inputs[VALUES], held, call->outputs[0], &s))
+    index_select_arguments arguments;
+    if (!describe(c, call, call->inputs[VALUES], held, call->outputs[0], &arguments))
         return false;
-    if (s.inner > 0)
-        pool_for(c, select_slices, &s, tensor_count(call->outputs[0]) / s.inner,
-                 pool_grain_for(s.inner));
+    kernel_index_select(c, &arguments);
     return true;
 }
 
@@ -100,24 +63,45 @@ static bool sum_infer(hp_ctx *c, op_call *call) {
     return infer_with_size(c, call, ((const index_attributes *)call->attributes)->size);
 }
 
-/* In order and on one thread, since an index may repeat. Only gradients come here. */
+/* Only gradients are summed, so the dtype is floating or complex. */
 static bool sum_kernel(hp_ctx *c, const op_call *call) {
-    slices s;
     int64_t size = call->outputs[0]->shape.sizes[dimension_of(call)];
-    stripe held = call->place
-                      ? call->place->stripes[dimension_of(call)]
-                      : (stripe){.blocks = 1, .block_length = size, .start = 0, .count = size};
-    if (!describe_slices(c, call, call->outputs[0], held, call->inputs[VALUES], &s))
+    stripe held = call->place ? call->place->stripes[dimension_of(call)]
+                              : (stripe){.blocks = 1, .block_length = size, .count = size};
+    index_select_arguments arguments;
+    if (!describe(c, call, call->outputs[0], held, call->inputs[VALUES], &arguments))
         return false;
-    memset(s.whole, 0, tensor_bytes(call->outputs[0]));
-    hp_dtype part = s.dtype == HP_COMPLEX64 ? HP_FLOAT32 : s.dtype;
-    int64_t picks = s.inner > 0 ? tensor_count(call->inputs[VALUES]) / s.inner : 0;
-    for (int64_t pick = 0; pick < picks; pick++) {
-        char *sum = slice_in_whole(&s, pick);
-        if (sum)
-            reduce_add(part, sum, s.picked + (size_t)pick * slice_bytes(&s),
-                       slice_bytes(&s) / dtype_size(part));
+    kernel_index_add(&arguments);
+    return true;
+}
+
+/* Adds an embedding's sparse gradient to one that its table has already, as when it is tied to the
+ * model's head, without making a second table of mostly zeros. It is false, and does nothing,
+ * unless the operands are plain float32 on one device. */
+static bool add_to_table_grad(hp_ctx *c, tensor *table, hp_tensor rows, hp_tensor indices) {
+    tensor *given = tensor_of(c, rows);
+    tensor *picks = tensor_of(c, indices);
+    if (!given || !picks || given->layout || picks->layout || table->dtype != HP_FLOAT32 ||
+        given->dtype != HP_FLOAT32 || tensor_device(given) != tensor_device(table))
+        return false;
+    if (tensor_device(table) == &meta_device || tensor_count(table) == 0)
+        return true;
+    given = tensor_dense(c, given, HP_FLOAT32);
+    picks = tensor_dense(c, picks, HP_INT64);
+    if (given && picks && indices_check_range(c, picks, table->shape.sizes[0], NULL, "index")) {
+        embedding_grad_arguments arguments = {
+            .table = tensor_host_data(c, table),
+            .rows = tensor_host_data(c, given),
+            .indices = tensor_host_data(c, picks),
+            .table_rows = table->shape.sizes[0],
+            .count = tensor_count(picks),
+            .width = shape_count_between(&table->shape, 1, table->shape.rank),
+        };
+        kernel_embedding_grad_add(c, &arguments);
     }
+    storage_note_change(table->storage);
+    object_release(c, given);
+    object_release(c, picks);
     return true;
 }
 
@@ -126,7 +110,7 @@ extern const op index_select_op, index_sum_op;
 static void select_backward(hp_ctx *c, op_gradients *g) {
     int along = ((const index_attributes *)g->attributes)->dimension;
     if (along == 0 && g->accumulated[VALUES] &&
-        sparse_rows_add(c, g->accumulated[VALUES], g->grads[0], g->inputs[INDICES]))
+        add_to_table_grad(c, g->accumulated[VALUES], g->grads[0], g->inputs[INDICES]))
         return;
     const spec *whole = &g->input_specs[VALUES];
     index_attributes back = {.dimension = along,
@@ -147,7 +131,7 @@ static void label_slices(rule *r, int whole, int picked) {
     rule_label_all_but(r, 1U << along, OP_INPUT(INDICES));
     rule_label_reshaped(r,
                         (dimension_range){.operand = INDICES,
-                                          .first = 0,
+
                                           .end = r->call->inputs[INDICES]->shape.rank},
                         (dimension_range){.operand = picked, .first = along, .end = along + 1});
     if (r->label_count == RULE_MAX_LABELS)

@@ -1,8 +1,9 @@
-/* Checks on tensors of indices. */
+/* Checks on tensors of indices, which a kernel then trusts. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
 
+/* Whether the indices are integers. `what` names one of them in the error. */
 bool indices_check_dtype(hp_ctx *c, const tensor *indices, const char *what);
 
 /* Whether each element of the dense int64 `indices` is from 0 to limit - 1, or is *exempt. */

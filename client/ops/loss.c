@@ -1,10 +1,9 @@
-/* The losses that compare two tensors element by element. */
+/* Mean squared error and binary cross-entropy, and the reduction that all losses share. */
 #include "ops/loss.h"
 
-#include <tgmath.h>
-
-#include "autograd/builtin/builtin.h"
 #include "autograd/builtin/elementwise.h"
+#include "autograd/builtin/sum.h"
+#include "kernels/math/search.h"
 #include "runtime/sized.h"
 
 bool loss_read_options(hp_ctx *c, const hp_loss_options *given, hp_loss_options *out) {
@@ -32,18 +31,13 @@ static hp_tensor squared_error_formula(hp_ctx *c, const void *attributes, const 
 OP_DEFINE(mse_loss, .compose = squared_error_formula, .widens = true,
           OP_SAMPLES({"2x3 2x3", "F.mse_loss(a, b, reduction='none')"}));
 
-/* As in PyTorch, a logarithm is at least -100 and a divisor at least 1e-12. */
-static const double LEAST_LOG = -100;
+/* As in PyTorch, the divisor in binary cross-entropy's gradient is clamped. */
 static const double LEAST_DIVISOR = 1e-12;
-
-DEFINE_FLOAT_LOOPS(binary_cross_entropy, 2,
-                   isnan(x) ? x
-                            : -y *fmax(log(x), LEAST_LOG) - (1 - y) * fmax(log1p(-x), LEAST_LOG))
 
 static void binary_cross_entropy_backward(hp_ctx *c, op_gradients *g) {
     hp_tensor p = g->inputs[0];
     hp_tensor q = hp_sub(c, hp_integer(c, 1), p);
-    hp_tensor least_log = hp_number(c, LEAST_LOG);
+    hp_tensor least_log = hp_number(c, BINARY_CROSS_ENTROPY_LEAST_LOG);
     if (g->needed[0]) {
         hp_tensor divisor = hp_clamp(c, hp_mul(c, p, q), hp_number(c, LEAST_DIVISOR), NULL);
         g->results[0] = hp_mul(c, g->grads[0], hp_div(c, hp_sub(c, p, g->inputs[1]), divisor));
@@ -55,23 +49,28 @@ static void binary_cross_entropy_backward(hp_ctx *c, op_gradients *g) {
     }
 }
 
+static bool check_probabilities(hp_ctx *c, tensor *given) {
+    tensor *dense = tensor_dense(c, given, HP_FLOAT64);
+    if (!dense)
+        return false;
+    const double *values = tensor_host_data(c, dense);
+    int64_t at = kernel_find_non_probability(values, tensor_count(dense));
+    if (at >= 0)
+        ctx_set_error(
+            c, HP_ERROR_ARGUMENT,
+            "%g is not a probability; for logits there is hp_binary_cross_entropy_with_logits",
+            values[at]);
+    object_release(c, dense);
+    return ctx_ok(c);
+}
+
 static bool binary_cross_entropy_kernel(hp_ctx *c, const op_call *call) {
-    tensor *probabilities = tensor_dense(c, call->inputs[0], HP_FLOAT64);
-    for (int64_t i = 0; probabilities && i < tensor_count(probabilities) && ctx_ok(c); i++) {
-        double p = ((const double *)tensor_host_data(c, probabilities))[i];
-        if (p < 0 || p > 1)
-            ctx_set_error(
-                c, HP_ERROR_ARGUMENT,
-                "%g is not a probability; for logits there is hp_binary_cross_entropy_with_logits",
-                p);
-    }
-    object_release(c, probabilities);
-    return ctx_ok(c) && elementwise_kernel(c, call);
+    return check_probabilities(c, call->inputs[0]) && elementwise_kernel(c, call);
 }
 
 OP_DEFINE(binary_cross_entropy, .infer = elementwise_infer, .shard = rule_elementwise,
           .kernel = binary_cross_entropy_kernel,
-          .family = &(const elementwise){FLOAT_LOOPS(binary_cross_entropy)},
+          .family = &(const elementwise){.loops = &binary_cross_entropy_loops},
           .backward = binary_cross_entropy_backward,
           .saves = {OP_INPUT(0) | OP_INPUT(1), OP_INPUT(0)},
           OP_SAMPLES({"unit:2x3 unit:2x3", "F.binary_cross_entropy(a, b, reduction='none')"}));

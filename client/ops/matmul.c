@@ -1,8 +1,8 @@
-/* Matrix products. Transposition is part of the op, so that a gradient comes out in the layout of
- * its input and needs no copy. */
+/* Matrix multiplication: matmul and linear. Transposition is part of the op, so that a gradient
+ * comes out in the layout of its input and needs no copy. */
 #include "ops/matmul.h"
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
 #include "kernels/math/gemm.h"
 
@@ -36,7 +36,7 @@ static bool infer(hp_ctx *c, op_call *call) {
     result.sizes[result.rank++] = columns_of(b, how->transpose_b);
     if (bias &&
         !shape_equal(&bias->shape, &(shape){.rank = 1, .sizes = {shape_from_end(&result, 0)}}))
-        return REJECT(c, "the bias is %s, but the product is %s", shape_describe(&bias->shape).text,
+        return REJECT(c, "the bias is %s, but the result is %s", shape_describe(&bias->shape).text,
                       shape_describe(&result).text);
     return op_add_output(c, call, dtype, &result);
 }
@@ -49,17 +49,17 @@ static tensor *readable_by_blas(hp_ctx *c, tensor *t, hp_dtype dtype) {
     return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
-static matrix to_matrix(hp_ctx *c, const tensor *t, bool transposed, int batch_rank,
-                        int64_t *batch_strides) {
+static gemm_operand to_operand(hp_ctx *c, const tensor *t, bool transposed, int batch_rank,
+                               int64_t *batch_strides) {
     int last = t->shape.rank - 1;
     for (int dimension = 0; dimension < batch_rank; dimension++) {
         int own = dimension + t->shape.rank - 2 - batch_rank;
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
-    return (matrix){.data = tensor_host_data(c, t),
-                    .row_stride = t->strides[transposed ? last : last - 1],
-                    .column_stride = t->strides[transposed ? last - 1 : last],
-                    .batch_strides = batch_strides};
+    return (gemm_operand){.data = tensor_host_data(c, t),
+                          .row_stride = t->strides[transposed ? last : last - 1],
+                          .column_stride = t->strides[transposed ? last - 1 : last],
+                          .batch_strides = batch_strides};
 }
 
 static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
@@ -67,18 +67,18 @@ static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tens
     const tensor *out = call->outputs[0];
     int batch_rank = out->shape.rank - 2;
     int64_t batch_strides[2][HP_MAX_RANK];
-    return gemm_run(c, &(product){
-                           .dtype = out->dtype,
-                           .a = to_matrix(c, a, how->transpose_a, batch_rank, batch_strides[A]),
-                           .b = to_matrix(c, b, how->transpose_b, batch_rank, batch_strides[B]),
-                           .bias = tensor_host_data_or_null(c, call->inputs[BIAS]),
-                           .out = tensor_host_data(c, out),
-                           .rows = rows_of(out, false),
-                           .columns = columns_of(out, false),
-                           .depth = columns_of(a, how->transpose_a),
-                           .batch_rank = batch_rank,
-                           .batch_sizes = out->shape.sizes,
-                       });
+    return kernel_gemm(c, &(gemm_arguments){
+                              .dtype = out->dtype,
+                              .a = to_operand(c, a, how->transpose_a, batch_rank, batch_strides[A]),
+                              .b = to_operand(c, b, how->transpose_b, batch_rank, batch_strides[B]),
+                              .bias = tensor_host_data_or_null(c, call->inputs[BIAS]),
+                              .out = tensor_host_data(c, out),
+                              .rows = rows_of(out, false),
+                              .columns = columns_of(out, false),
+                              .depth = columns_of(a, how->transpose_a),
+                              .batch_rank = batch_rank,
+                              .batch_sizes = out->shape.sizes,
+                          });
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -117,18 +117,18 @@ static void backward(hp_ctx *c, op_gradients *g) {
 static void shard(rule *r) {
     const op_call *call = r->call;
     const matmul_attributes *how = call->attributes;
-    int product_operand = RULE_OUTPUT(call, 0);
+    int result = RULE_OUTPUT(call, 0);
     int a_last = call->inputs[A]->shape.rank - 1;
     int b_last = call->inputs[B]->shape.rank - 1;
     int last = call->outputs[0]->shape.rank - 1;
     rule_label_broadcast(r, 2, OP_INPUT(BIAS));
     int rows = rule_add_label(r);
     rule_bind(r, rows, A, a_last - !how->transpose_a);
-    rule_bind(r, rows, product_operand, last - 1);
+    rule_bind(r, rows, result, last - 1);
     int columns = rule_add_label(r);
     rule_bind(r, columns, B, b_last - how->transpose_b);
     rule_bind(r, columns, BIAS, 0);
-    rule_bind(r, columns, product_operand, last);
+    rule_bind(r, columns, result, last);
     int depth = rule_add_label(r);
     rule_bind(r, depth, A, a_last - how->transpose_a);
     rule_bind(r, depth, B, b_last - !how->transpose_b);
@@ -146,8 +146,7 @@ OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT
           .is_costly = true, .work = work, .backward = backward,
           .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
-                     {"3x4 5x4 -", "a @ b.T",
-                      &(matmul_attributes){.transpose_a = false, .transpose_b = true}},
+                     {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){.transpose_b = true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},
                      {"2x4x3 5x4 -", "a.mT @ b.T",
                       &(matmul_attributes){.transpose_a = true, .transpose_b = true}},
@@ -220,7 +219,7 @@ hp_tensor hp_matmul(hp_ctx *c, hp_tensor a, hp_tensor b) {
         return op_abandon(c);
     if (left->shape.rank == 1 || right->shape.rank == 1)
         return multiply_with_vectors(c, a, b, &left->shape, &right->shape);
-    /* A batch times one matrix is one large product. */
+    /* A batch times one matrix is one large GEMM. */
     if (left->shape.rank > 2 && right->shape.rank == 2 &&
         columns_of(left, false) == rows_of(right, false))
         return matmul_linear(c, a, b, NULL, true);

@@ -1,4 +1,4 @@
-/* The matrix product that the other products are built on. */
+/* The matmul op, on which linear layers and convolution are built. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"

@@ -1,20 +1,16 @@
 /* Layer norm over the last dimension, and RMS norm, which is the same without centering. */
+#include "kernels/nn/norm.h"
 #include "autograd/dispatch/dispatch.h"
 #include "autograd/sharding/rule.h"
-#include "kernels/family.h"
 
 enum { X, WEIGHT, BIAS };
-enum { MOMENTS = 1 };                   /* the second output */
+enum { MOMENTS = 1 };                   /* the second output: each row's mean and 1 / deviation */
 enum { GIVEN_MOMENTS = 2, GIVEN_GRAD }; /* the fused backward's inputs after X and WEIGHT */
 
 typedef struct norm_attributes {
     double epsilon;
     bool centered;
 } norm_attributes;
-
-static int64_t count_rows(const tensor *x) {
-    return shape_count_between(&x->shape, 0, x->shape.rank - 1);
-}
 
 static bool infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
@@ -40,27 +36,27 @@ static bool infer(hp_ctx *c, op_call *call) {
 
 static norm_arguments common_arguments(hp_ctx *c, const op_call *call) {
     const norm_attributes *a = call->attributes;
+    const shape *x = &call->inputs[X]->shape;
     return (norm_arguments){
         .x = tensor_host_data(c, call->inputs[X]),
         .weight = tensor_host_data_or_null(c, call->inputs[WEIGHT]),
         .out = tensor_host_data(c, call->outputs[0]),
-        .width = shape_from_end(&call->inputs[X]->shape, 0),
+        .rows = shape_count_between(x, 0, x->rank - 1),
+        .width = shape_from_end(x, 0),
         .epsilon = a->epsilon,
         .centered = a->centered,
     };
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    const tensor *x = call->inputs[X];
     norm_arguments arguments = common_arguments(c, call);
     arguments.bias = tensor_host_data_or_null(c, call->inputs[BIAS]);
     arguments.moments = tensor_host_data(c, call->outputs[MOMENTS]);
-    pool_for(c, kernels_for(c, x->dtype)->norm, &arguments, count_rows(x),
-             pool_grain_for(arguments.width));
+    kernel_norm(c, call->inputs[X]->dtype, &arguments);
     return true;
 }
 
-static bool fused_infer(hp_ctx *c, op_call *call) {
+static bool backward_infer(hp_ctx *c, op_call *call) {
     const tensor *x = call->inputs[X];
     shape row = {.rank = 1, .sizes = {shape_from_end(&x->shape, 0)}};
     return op_add_output(c, call, x->dtype, &x->shape) &&
@@ -68,48 +64,30 @@ static bool fused_infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(x->dtype), &row);
 }
 
-/* Each piece of rows gives its share of the weight's and the bias's gradients, and those are
- * summed. */
-static bool fused_kernel(hp_ctx *c, const op_call *call) {
-    const tensor *x = call->inputs[X];
+static bool backward_kernel(hp_ctx *c, const op_call *call) {
     norm_arguments arguments = common_arguments(c, call);
-    int64_t pieces = divide_up(count_rows(x), NORM_ROWS_PER_PIECE);
-    size_t bytes = (size_t)pieces * tensor_bytes(call->outputs[WEIGHT]);
-    char *shares = memory_allocate(c, 2 * bytes);
-    if (!shares)
-        return false;
     arguments.moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]);
     arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
-    arguments.weight_grads = shares;
-    arguments.bias_grads = shares + bytes;
-    pool_for(c, kernels_for(c, x->dtype)->norm_backward, &arguments, count_rows(x),
-             NORM_ROWS_PER_PIECE);
-    for (int i = WEIGHT; i <= BIAS; i++)
-        pool_for(c, kernels_for(c, x->dtype)->sum,
-                 &(sum_arguments){.x = i == WEIGHT ? shares : shares + bytes,
-                                  .out = tensor_host_data(c, call->outputs[i]),
-                                  .length = pieces,
-                                  .inner = arguments.width},
-                 arguments.width, POOL_GRAIN);
-    memory_free(c, shares);
-    return true;
+    return kernel_norm_backward(c, call->inputs[X]->dtype, &arguments,
+                                tensor_host_data(c, call->outputs[WEIGHT]),
+                                tensor_host_data(c, call->outputs[BIAS]));
 }
 
-/* The weight, the bias and their gradients have no rows. */
+/* Both directions shard by rows, which the weight, the bias and their gradients do not have. */
 static void shard(rule *r) {
-    bool is_fused = r->call->input_count > BIAS + 1;
+    bool is_backward = r->call->input_count > BIAS + 1;
     for (int dimension = 0; dimension + 1 < r->call->inputs[X]->shape.rank; dimension++) {
         int label = rule_add_label(r);
         rule_bind(r, label, X, dimension);
         rule_bind(r, label, RULE_OUTPUT(r->call, 0), dimension);
-        rule_bind(r, label, is_fused ? GIVEN_MOMENTS : RULE_OUTPUT(r->call, MOMENTS), dimension);
-        if (is_fused)
+        rule_bind(r, label, is_backward ? GIVEN_MOMENTS : RULE_OUTPUT(r->call, MOMENTS), dimension);
+        if (is_backward)
             rule_bind(r, label, GIVEN_GRAD, dimension);
     }
 }
 
 OP_DEFINE_UNLISTED(norm_backward, sizeof(norm_attributes), .shard = shard,
-                   .optional = OP_INPUT(WEIGHT), .infer = fused_infer, .kernel = fused_kernel,
+                   .optional = OP_INPUT(WEIGHT), .infer = backward_infer, .kernel = backward_kernel,
                    .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {

@@ -1,9 +1,9 @@
-/* Reorders dimensions. */
+/* permute and transpose: views that reorder dimensions. */
 #include "autograd/dispatch/dispatch.h"
 #include "autograd/sharding/rule.h"
 
 typedef struct permutation {
-    int sources[HP_MAX_RANK]; /* for each dimension of the result */
+    int sources[HP_MAX_RANK]; /* for each dimension of the result, the input's */
 } permutation;
 
 static bool infer(hp_ctx *c, op_call *call) {

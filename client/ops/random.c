@@ -6,33 +6,7 @@
 #include "autograd/dispatch/dispatch.h"
 #include "autograd/recompute/region.h"
 #include "autograd/sharding/rule.h"
-
 #include "hp/dtensor.h"
-#include "kernels/family.h"
-
-/* Work on the elements of a local part, which go by their positions in the whole. */
-typedef struct positioned {
-    const tile *place; /* NULL if they are the whole */
-    pool_task *task;
-    bool is_dropout;
-    union {
-        random_arguments random;
-        dropout_arguments dropout;
-    };
-} positioned;
-
-static void run_positioned(const void *arguments, piece part) {
-    positioned work = *(const positioned *)arguments;
-    for (int64_t end = part.end; part.begin < end; part.begin = part.end) {
-        tile_run run = work.place
-                           ? tile_run_from(work.place, part.begin)
-                           : (tile_run){.whole_first = part.begin, .count = end - part.begin};
-        part.end = min_i64(end, part.begin + run.count);
-        *(work.is_dropout ? &work.dropout.shift : &work.random.shift) =
-            run.whole_first - part.begin;
-        work.task(&work.random, part);
-    }
-}
 
 static bool random_infer(hp_ctx *c, op_call *call) {
     const spec *result = &((const random_attributes *)call->attributes)->result;
@@ -51,11 +25,7 @@ static bool random_kernel(hp_ctx *c, const op_call *call) {
                                   .normal = a->normal,
                                   .center = a->center,
                                   .spread = a->spread};
-    pool_for(c, run_positioned,
-             &(positioned){.place = call->place,
-                           .task = kernels_for(c, out->dtype)->random_fill,
-                           .random = arguments},
-             tensor_count(out), POOL_GRAIN);
+    kernel_random_fill(c, out->dtype, &arguments, tensor_count(out), call->place);
     return true;
 }
 
@@ -72,7 +42,7 @@ OP_DEFINE(random, sizeof(random_attributes), .infer = random_infer, .kernel = ra
                       &(random_attributes){
                           .result = {.dtype = HP_FLOAT32, .shape = {.rank = 1, .sizes = {37}}},
                           .key = 2,
-                          .normal = false,
+
                           .center = -1,
                           .spread = 2}}));
 
@@ -90,7 +60,7 @@ static hp_tensor draw(hp_ctx *c, random_attributes attributes, const int64_t *si
         return POISON;
     attributes.key = region_random_key(c);
     ctx_mode outer = c->mode;
-    if (outer.is_dry_run) /* which has no keys to give */
+    if (outer.is_dry_run) /* a dry run has no keys to give */
         c->mode.default_device = &meta_device;
     hp_tensor drawn = random_tensor(c, &attributes);
     c->mode = outer;
@@ -142,12 +112,7 @@ static bool dropout_kernel(hp_ctx *c, const op_call *call) {
     dropout_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
                                    .out = tensor_host_data(c, out),
                                    .mask = *(const dropout_mask *)call->attributes};
-    pool_for(c, run_positioned,
-             &(positioned){.place = call->place,
-                           .task = kernels_for(c, out->dtype)->dropout,
-                           .is_dropout = true,
-                           .dropout = arguments},
-             tensor_count(out), POOL_GRAIN);
+    kernel_dropout(c, out->dtype, &arguments, tensor_count(out), call->place);
     return true;
 }
 

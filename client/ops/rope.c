@@ -1,10 +1,10 @@
-/* Rotary position embedding. */
+/* The rotary position embedding (RoPE): its angles, and the rotation by them. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/dispatch/dispatch.h"
 #include "hp/autograd.h"
-#include "ops/turn.h"
+#include "kernels/nn/rope.h"
 
 typedef struct angle_attributes {
     int64_t width;
@@ -33,6 +33,62 @@ hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double
                     &positions, 1);
 }
 
+/* ---- The fused rotation, for plain tensors and angles that need no gradient ---- */
+
+enum { X, COSINES, SINES };
+
+static rope_operand operand_of(hp_ctx *c, const tensor *t) {
+    return (rope_operand){.data = tensor_host_data(c, t), .strides = t->strides};
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    shape half = call->inputs[X]->shape;
+    half.sizes[half.rank - 1] /= 2;
+    tensor cosines = *call->inputs[COSINES];
+    tensor sines = *call->inputs[SINES];
+    tensor_broadcast(&cosines, &half);
+    tensor_broadcast(&sines, &half);
+    rope_arguments arguments = {
+        .x = operand_of(c, call->inputs[X]),
+        .cosines = operand_of(c, &cosines),
+        .sines = operand_of(c, &sines),
+        .out = operand_of(c, call->outputs[0]),
+        .sizes = half.sizes,
+        .rank = half.rank - 1,
+        .pairs = shape_from_end(&half, 0),
+        .direction = *(const float *)call->attributes,
+    };
+    kernel_rope(c, &arguments);
+    return true;
+}
+
+/* Heads are stored as attention stores them, so that joining their gradients again is a view. */
+static bool infer(hp_ctx *c, op_call *call) {
+    enum { HEAD = 1, ROW, COLUMN, DIMENSIONS };
+    const tensor *x = call->inputs[X];
+    tensor *out = op_add_output(c, call, x->dtype, &x->shape);
+    if (out && x->shape.rank == DIMENSIONS && x->strides[HEAD] < x->strides[ROW]) {
+        out->strides[HEAD] = x->shape.sizes[COLUMN];
+        out->strides[ROW] = x->shape.sizes[HEAD] * x->shape.sizes[COLUMN];
+    }
+    return out != NULL;
+}
+
+static void backward(hp_ctx *c, op_gradients *g);
+
+/* x is [..., 2 * pairs], computed in float32. The cosines and sines are float32 [..., pairs], and
+ * broadcast. The attribute is the direction, 1 or -1. */
+OP_DEFINE_UNLISTED(fused_rope, sizeof(float), .infer = infer, .kernel = kernel, .rows = OP_ALL,
+                   .backward = backward, .saves = {OP_INPUT(COSINES) | OP_INPUT(SINES)});
+
+static void backward(hp_ctx *c, op_gradients *g) {
+    float back = -*(const float *)g->attributes;
+    g->results[X] = op_apply(c, &fused_rope_op, &back,
+                             HP_TENSORS(g->grads[0], g->inputs[COSINES], g->inputs[SINES]));
+}
+
+/* ---- The public op ---- */
+
 static bool can_fuse(hp_ctx *c, hp_tensor x, hp_tensor cosines) {
     return op_is_plain_tensor(c, x) && op_is_plain_tensor(c, cosines) &&
            !hp_tensor_requires_grad(c, cosines) &&
@@ -54,7 +110,7 @@ static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tens
     hp_tensor cosines = hp_cos(c, inputs[1]);
     hp_tensor sines = hp_sin(c, inputs[1]);
     if (can_fuse(c, inputs[0], cosines))
-        return turn_pairs(c, inputs[0], cosines, sines);
+        return op_apply(c, &fused_rope_op, &(float){1}, HP_TENSORS(inputs[0], cosines, sines));
     hp_tensor first = hp_mul(c, halves[0], cosines);
     first = hp_sub(c, first, hp_mul(c, halves[1], sines));
     hp_tensor second = hp_mul(c, halves[1], cosines);
@@ -62,9 +118,9 @@ static hp_tensor rotary_formula(hp_ctx *c, const void *attributes, const hp_tens
     return hp_cast(c, hp_cat(c, HP_TENSORS(first, second), -1), half.dtype);
 }
 
-/* The oracle turns each pair as a complex number. */
-#define TURNED "torch.view_as_real(torch.complex(*a.chunk(2, -1)) * (1j * b).exp()).mT.flatten(-2)"
+/* The samples' expression in PyTorch rotates each pair as a complex number. */
+#define ROTATED "torch.view_as_real(torch.complex(*a.chunk(2, -1)) * (1j * b).exp()).mT.flatten(-2)"
 
 OP_DEFINE(rotary, .compose = rotary_formula,
-          OP_SAMPLES({"2x3x4 3x2", TURNED}, {"2x2x3x10 fixed:2x1x3x5", TURNED}));
+          OP_SAMPLES({"2x3x4 3x2", ROTATED}, {"2x2x3x10 fixed:2x1x3x5", ROTATED}));
 OP_EXPORT_BINARY(rotary)

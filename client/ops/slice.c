@@ -1,4 +1,5 @@
-/* Slicing, and padding around a slice: each is the other's backward. */
+/* slice, and pad, whose op `surround` puts a constant around a slice: each is the other's
+ * backward. */
 #include <inttypes.h>
 
 #include "autograd/builtin/reduction.h"
@@ -9,7 +10,7 @@ typedef struct slice_attributes {
     int64_t start;
     int64_t step;
     int64_t size; /* of the result along the dimension */
-    double fill;  /* of what surrounds the slice */
+    double fill;  /* the value of the padding */
 } slice_attributes;
 
 static void narrow(tensor *view, const slice_attributes *a, int64_t size) {

@@ -1,17 +1,18 @@
-/* Softmax and its logarithm. The ops work on the last dimension. */
+/* softmax and log_softmax. The ops work on the last dimension, and the public functions transpose
+ * to it. */
+#include "kernels/nn/softmax.h"
 #include "autograd/dispatch/dispatch.h"
 #include "autograd/sharding/rule.h"
-#include "kernels/family.h"
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     int64_t width = out->shape.rank > 0 ? shape_from_end(&out->shape, 0) : 1;
     softmax_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
                                    .out = tensor_host_data(c, out),
+                                   .rows = tensor_count(out) / max_i64(width, 1),
                                    .width = width,
                                    .takes_log = *(const bool *)call->op->family};
-    pool_for(c, kernels_for(c, out->dtype)->softmax, &arguments,
-             tensor_count(out) / max_i64(width, 1), pool_grain_for(width));
+    kernel_softmax(c, out->dtype, &arguments);
     return true;
 }
 

@@ -1,8 +1,8 @@
-/* Splitting and concatenating, each the other's backward. More parts than one op can have are
+/* split and cat, each the other's backward. More parts than one op can have are
  * handled in groups. */
 #include <inttypes.h>
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/full.h"
 #include "autograd/builtin/reduction.h"
 #include "autograd/sharding/rule.h"
 

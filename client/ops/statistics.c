@@ -1,9 +1,11 @@
-/* Reductions that are made of sums and products. 16-bit floats are widened first. */
+/* mean, var, logsumexp and prod: reductions written with other ops. 16-bit floats are widened
+ * first. */
 #include "ops/statistics.h"
 
 #include <math.h>
 
-#include "autograd/builtin/builtin.h"
+#include "autograd/builtin/reshape.h"
+#include "autograd/builtin/sum.h"
 #include "hp/autograd.h"
 
 static int64_t count_reduced(const shape *of, dimension_set over) {

@@ -3,5 +3,6 @@
 
 #include "autograd/builtin/reduction.h"
 
+/* hp_mean and hp_amax, over dimensions that have been checked. */
 hp_tensor statistics_mean(hp_ctx *c, hp_tensor x, reduction_attributes how);
 hp_tensor statistics_amax(hp_ctx *c, hp_tensor x, reduction_attributes how);

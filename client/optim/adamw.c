@@ -1,10 +1,10 @@
-/* AdamW. */
+/* AdamW: works out a step's bias corrections, and launches the update. */
 #include <math.h>
 
-#include "kernels/family.h"
+#include "kernels/nn/optimizers.h"
 #include "optim/optimizer.h"
 
-enum { MEAN, SQUARE_MEAN, STATE_COUNT };
+enum { EXP_AVG, EXP_AVG_SQ, STATE_COUNT };
 
 static void update(hp_ctx *c, const optimizer_update *u) {
     const hp_optimizer *settings = u->optimizer;
@@ -12,18 +12,18 @@ static void update(hp_ctx *c, const optimizer_update *u) {
     double step = (double)u->slot->steps;
     adamw_arguments arguments = {
         .weight = tensor_host_data(c, weight),
-        .mean = tensor_host_data(c, u->slot->state[MEAN]),
-        .square_mean = tensor_host_data(c, u->slot->state[SQUARE_MEAN]),
+        .exp_avg = tensor_host_data(c, u->slot->state[EXP_AVG]),
+        .exp_avg_sq = tensor_host_data(c, u->slot->state[EXP_AVG_SQ]),
         .grad = tensor_host_data(c, u->grad),
         .grad_scale = u->grad_scale,
-        .decay = 1 - u->rate * u->slot->weight_decay,
+        .decay = 1 - u->learning_rate * u->slot->weight_decay,
         .beta1 = settings->betas[0],
         .beta2 = settings->betas[1],
-        .step_size = u->rate / (1 - pow(settings->betas[0], step)),
+        .step_size = u->learning_rate / (1 - pow(settings->betas[0], step)),
         .root_correction = 1 / sqrt(1 - pow(settings->betas[1], step)),
         .epsilon = settings->epsilon,
     };
-    pool_for(c, kernels_for(c, weight->dtype)->adamw, &arguments, tensor_count(weight), POOL_GRAIN);
+    kernel_adamw(c, weight->dtype, &arguments, tensor_count(weight));
 }
 
 static int count_state(const hp_optimizer *settings) {

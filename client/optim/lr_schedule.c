@@ -1,4 +1,4 @@
-/* Warm-up and cosine decay. */
+/* The learning-rate schedule: linear warm-up, and then a constant or cosine decay. */
 #include "optim/lr_schedule.h"
 
 #include <inttypes.h>

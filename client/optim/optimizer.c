@@ -1,4 +1,5 @@
-/* Holds an optimizer's state, clips the gradients and walks the parameters. */
+/* What all optimizers share: their options and state, the gradient norm and clipping, and the step
+ * over the parameters. */
 #include "optim/optimizer.h"
 
 #include <inttypes.h>
@@ -113,6 +114,7 @@ void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer) {
     object_disown(c, optimizer);
 }
 
+/* Fails for a parameter that requires a gradient but has no slot. */
 static bool check_coverage(hp_ctx *c, const hp_optimizer *self) {
     const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
     int64_t slot = 0;
@@ -180,7 +182,8 @@ phrase optimizer_describe(const hp_optimizer *self) {
         self->nesterov ? " Nesterov" : "");
 }
 
-/* Every worker of a DTensor's mesh gets the same, with each element counted once. */
+/* Adds a gradient's squares. Every worker of a DTensor's mesh gets the same sum, with each element
+ * in it once. */
 static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
     exact_sum own = {0};
     squares_add(c, &own, tensor_host_data(c, grad), grad->dtype, tensor_local_count(grad));
@@ -191,10 +194,7 @@ static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
         hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
                            &options);
     }
-    for (int i = 0; i < EXACT_DIGITS; i++)
-        sum->digits[i] += own.digits[i];
-    sum->not_finite += own.not_finite;
-    exact_sum_carry(sum);
+    exact_sum_merge(sum, &own);
 }
 
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
@@ -212,7 +212,8 @@ static bool reject_gradient(hp_ctx *c, const hp_optimizer *self, int64_t slot) {
                     self->steps_done + 1, self->slots[slot].parameter.path->text);
 }
 
-static bool measure(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double *norm) {
+/* Computes the gradient norm. If that is not finite, it fails and names a parameter. */
+static bool measure_norm(hp_ctx *c, const hp_optimizer *self, tensor *const *grads, double *norm) {
     *norm = sqrt(sum_squares(c, grads, self->slot_count));
     for (int64_t i = 0; !isfinite(*norm) && i < self->slot_count; i++)
         if (!isfinite(sum_squares(c, &grads[i], 1)))
@@ -235,7 +236,7 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
                                                   .weight = &weight,
                                                   .grad = grads[i],
                                                   .grad_scale = scale * clipping,
-                                                  .rate = slot->learning_rate * factor});
+                                                  .learning_rate = slot->learning_rate * factor});
         storage_note_change(slot->parameter.value->storage);
     }
     self->steps_done++;
@@ -256,7 +257,7 @@ hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
             grads[i] = tensor_dense(c, value->grad, value->dtype);
     }
     double measured = NAN;
-    if (optimizer_prepare(c, optimizer) && measure(c, optimizer, grads, &measured))
+    if (optimizer_prepare(c, optimizer) && measure_norm(c, optimizer, grads, &measured))
         optimizer_apply(c, optimizer, grads, 1, measured);
     if (norm)
         *norm = measured;

@@ -1,5 +1,5 @@
 /* What all optimizers share. A step has two halves, so that a trainer can vote between them:
- * measuring the gradients may fail, and applying them cannot. */
+ * optimizer_prepare and measuring the gradient norm may fail, and optimizer_apply cannot. */
 #pragma once
 
 #include "hp/optimizer.h"
@@ -7,30 +7,34 @@
 
 enum { OPTIMIZER_MAX_STATE = 2 };
 
+/* One parameter's state and settings: PyTorch's `state[p]`, with the options of its group. */
 typedef struct optimizer_slot {
     parameter parameter; /* the model holds it */
     tensor *state[OPTIMIZER_MAX_STATE];
     const hp_layout *layout; /* of the parameter, whose local part the state is like */
-    int64_t steps;           /* in which it had a gradient */
+    int64_t steps;           /* how many steps have updated it */
     double learning_rate;
     double weight_decay;
 } optimizer_slot;
 
+/* What the update of one parameter takes. */
 typedef struct optimizer_update {
     const hp_optimizer *optimizer;
     const optimizer_slot *slot;
     const tensor *weight; /* this worker's part */
     const tensor *grad;   /* row-major */
-    double grad_scale;
-    double rate;
+    double grad_scale;    /* a factor on the gradient, with clipping's in it */
+    double learning_rate; /* with the schedule's factor in it */
 } optimizer_update;
 
+/* An update rule, such as AdamW. */
 typedef struct optimizer_rule {
     const char *name;
-    int (*count_state)(const hp_optimizer *settings); /* tensors like the parameter, all zeros */
+    /* How many state tensors a parameter has. Each has its shape, and starts as zeros. */
+    int (*count_state)(const hp_optimizer *settings);
     void (*update)(hp_ctx *c, const optimizer_update *update);
     const char *state_names[OPTIMIZER_MAX_STATE]; /* as in PyTorch */
-    bool has_betas;                               /* and an epsilon, in place of a momentum */
+    bool has_betas; /* it takes betas and an epsilon, and no momentum */
 } optimizer_rule;
 
 struct hp_optimizer {
@@ -51,27 +55,30 @@ struct hp_optimizer {
     bool nesterov;
 };
 
+/* Makes an optimizer with a slot for each parameter of `model` that requires a gradient. */
 hp_status optimizer_create(hp_ctx *c, const optimizer_rule *rule, hp_module *model,
                            double learning_rate, const hp_optimizer_options *options,
                            hp_optimizer **out);
 
-/* Takes this worker's row-major part of the gradient, or NULL, for each slot; a factor on them all;
- * and their norm with that factor. */
+/* Clips the gradients and updates the parameters. It needs no memory and no communication. `grads`
+ * has, for each slot, this worker's row-major part of the gradient, or NULL. `scale` is a factor on
+ * them all, and `norm` is their norm with that factor. */
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm);
 
-/* Before a step. Allocates the state of parameters that were on meta. Fails if one has no values
- * yet, or has come to require a gradient since the optimizer was made. */
+/* Readies a step, and allocates the state of parameters that were on meta. Fails if a parameter has
+ * no values yet, or has come to require a gradient since the optimizer was made. */
 bool optimizer_prepare(hp_ctx *c, hp_optimizer *self);
 
-/* Only the first of those. With `afresh` all the state is replaced with zeros, in the shapes that
- * the parameters' parts have now. */
+/* Allocates the state that is missing. With `afresh` all the state is replaced with zeros, in the
+ * shapes that the parameters' parts have now. */
 bool optimizer_allocate(hp_ctx *c, hp_optimizer *self, bool afresh);
 
+/* Fails unless the setting `name` is finite and not negative. */
 bool optimizer_check_amount(hp_ctx *c, const char *name, double value);
 
-/* Of the next step, outside any group. */
+/* The learning rate of the next step, for a parameter that is in no group. */
 double optimizer_rate(const hp_optimizer *self);
 
-/* Every setting, for comparing between workers. */
+/* Every setting in words, for comparing between workers. */
 phrase optimizer_describe(const hp_optimizer *self);

@@ -1,43 +1,19 @@
 /* Stochastic gradient descent, with PyTorch's momentum. */
+#include "kernels/nn/optimizers.h"
 #include "optim/optimizer.h"
 
-typedef struct sgd_arguments {
-    const optimizer_update *update;
-    const void *grad;
-    void *weight;
-    void *velocity; /* NULL without momentum */
-} sgd_arguments;
-
-#define DEFINE_SGD(name, type)                                                                    \
-    static void name(const void *arguments, piece part) {                                         \
-        typedef type real;                                                                        \
-        const sgd_arguments *a = arguments;                                                       \
-        const optimizer_update *u = a->update;                                                    \
-        const real *grads = a->grad;                                                              \
-        real *weight = a->weight;                                                                 \
-        real *velocity = a->velocity;                                                             \
-        real momentum = (real)u->optimizer->momentum;                                             \
-        for (int64_t i = part.begin; i < part.end; i++) {                                         \
-            real step = grads[i] * (real)u->grad_scale + (real)u->slot->weight_decay * weight[i]; \
-            if (velocity) {                                                                       \
-                velocity[i] = momentum * velocity[i] + step;                                      \
-                step = u->optimizer->nesterov ? step + momentum * velocity[i] : velocity[i];      \
-            }                                                                                     \
-            weight[i] -= (real)u->rate * step;                                                    \
-        }                                                                                         \
-    }
-
-DEFINE_SGD(update_floats, float)
-DEFINE_SGD(update_doubles, double)
-
 static void update(hp_ctx *c, const optimizer_update *u) {
-    const tensor *weight = u->weight;
-    sgd_arguments arguments = {.update = u,
-                               .grad = tensor_host_data(c, u->grad),
-                               .weight = tensor_host_data(c, weight),
-                               .velocity = tensor_host_data_or_null(c, u->slot->state[0])};
-    pool_for(c, weight->dtype == HP_FLOAT32 ? update_floats : update_doubles, &arguments,
-             tensor_count(weight), POOL_GRAIN);
+    sgd_arguments arguments = {
+        .weight = tensor_host_data(c, u->weight),
+        .momentum_buffer = tensor_host_data_or_null(c, u->slot->state[0]),
+        .grad = tensor_host_data(c, u->grad),
+        .grad_scale = u->grad_scale,
+        .learning_rate = u->learning_rate,
+        .weight_decay = u->slot->weight_decay,
+        .momentum = u->optimizer->momentum,
+        .nesterov = u->optimizer->nesterov,
+    };
+    kernel_sgd(c, u->weight->dtype, &arguments, tensor_count(u->weight));
 }
 
 static int count_state(const hp_optimizer *settings) {

@@ -21,8 +21,8 @@ const hp_layout *layout_find(hp_ctx *c, hp_mesh *mesh, const placement *placemen
 /* The same layout with those axes replicated. */
 const hp_layout *layout_replicating(hp_ctx *c, const hp_layout *self, axis_set axes);
 
-/* That of a gradient: what is partial in a tensor is replicated in its gradient. NULL stays NULL.
- */
+/* That of a gradient: what is partial in a tensor is replicated in its gradient. NULL stays
+ * NULL. */
 static inline const hp_layout *layout_of_gradient(hp_ctx *c, const hp_layout *self) {
     return self && self->partials ? layout_replicating(c, self, self->partials) : self;
 }
@@ -48,12 +48,3 @@ shape tile_shape(const tile *self);
 
 /* The same for this worker, in one step. */
 shape layout_local_shape(const hp_layout *self, const shape *whole);
-
-/* Elements that follow each other both in the row-major local tensor and in the whole. */
-typedef struct tile_run {
-    int64_t whole_first;
-    int64_t count;
-} tile_run;
-
-/* The longest run from the local element `first` on. */
-tile_run tile_run_from(const tile *self, int64_t first);

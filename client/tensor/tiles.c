@@ -41,24 +41,3 @@ shape layout_local_shape(const hp_layout *self, const shape *whole) {
     }
     return local;
 }
-
-tile_run tile_run_from(const tile *self, int64_t first) {
-    tile_run run = {.whole_first = 0, .count = 1};
-    int64_t stride = 1;
-    bool is_unbroken = true;
-    for (int dimension = self->rank; dimension-- > 0;) {
-        const stripe *held = &self->stripes[dimension];
-        int64_t index = first % (held->blocks * held->count);
-        first /= held->blocks * held->count;
-        bool is_whole = held->count == held->block_length;
-        if (is_unbroken)
-            run.count += stride * ((is_whole ? held->blocks * held->count - index
-                                             : held->count - index % held->count) -
-                                   1);
-        is_unbroken = is_unbroken && is_whole;
-        run.whole_first +=
-            stride * (index / held->count * held->block_length + held->start + index % held->count);
-        stride *= held->blocks * held->block_length;
-    }
-    return run;
-}

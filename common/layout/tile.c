@@ -68,3 +68,24 @@ bool tile_visit_overlap(const tile *a, const tile *b, tile_visitor *visit, void 
         self.unit *= local_size(&a->stripes[self.last_cut--]);
     return self.last_cut < 0 ? visit(user, 0, 0, self.unit) : visit_from(&self, 0, 0, 0);
 }
+
+tile_run tile_run_from(const tile *self, int64_t first) {
+    tile_run run = {.whole_first = 0, .count = 1};
+    int64_t stride = 1;
+    bool is_unbroken = true;
+    for (int dimension = self->rank; dimension-- > 0;) {
+        const stripe *held = &self->stripes[dimension];
+        int64_t index = first % (held->blocks * held->count);
+        first /= held->blocks * held->count;
+        bool is_whole = held->count == held->block_length;
+        if (is_unbroken)
+            run.count += stride * ((is_whole ? held->blocks * held->count - index
+                                             : held->count - index % held->count) -
+                                   1);
+        is_unbroken = is_unbroken && is_whole;
+        run.whole_first +=
+            stride * (index / held->count * held->block_length + held->start + index % held->count);
+        stride *= held->blocks * held->block_length;
+    }
+    return run;
+}

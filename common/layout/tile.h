@@ -18,3 +18,12 @@ typedef bool tile_visitor(void *user, int64_t first_in_a, int64_t first_in_b, in
 
 /* For two tiles of one tensor. It stops, and returns false, when the visitor does. */
 bool tile_visit_overlap(const tile *a, const tile *b, tile_visitor *visit, void *user);
+
+/* Elements that follow each other both in the row-major local tensor and in the whole. */
+typedef struct tile_run {
+    int64_t whole_first;
+    int64_t count;
+} tile_run;
+
+/* The longest run from the local element `first` on. */
+tile_run tile_run_from(const tile *self, int64_t first);

@@ -10,11 +10,11 @@ from training import WARMUP_STEPS, run, run_hptrain
 
 # The first pattern that is found in a function's name and library claims it.
 KINDS = {
-    "Products: arithmetic": r"multiply_patch|store_edge|gemm_kernel|gemm_small",
-    "Products: packing": r"pack_|_multiply |gemm_|multiply_tile",
+    "GEMM: arithmetic": r"micro_kernel|store_edge|gemm_kernel|gemm_small",
+    "GEMM: packing": r"pack_|_gemm |gemm_",
     "Attention": r"attention|attend|compute_scores|_keys|_queries|transpose|for_each_block",
     "AdamW and the gradient norm": r"adamw|squares|add_band",
-    "Activations, norms and the loss": r"gated|norm|cross_entropy|turn_rows|mul_float",
+    "Activations, norms and the loss": r"activation|norm|cross_entropy|rotate_rows|mul_float",
     "Sums and copies, with the all-reduce": r"add_|sum|mem(move|set|cpy)",
     "The system": r"kallsyms",
     "Other": r"",

@@ -1,4 +1,4 @@
-/* Holds one family of vector kernels against the plain one, at sizes that cross every block and
+/* Checks one family of vector kernels against the plain one, at sizes that cross every block and
  * tile. It needs no library, so that tests/cross-neon can build it for another CPU.
  * CANDIDATE names the family; without it, every one that this CPU runs is checked. */
 #include <math.h>
@@ -7,6 +7,16 @@
 #include <string.h>
 
 #include "kernels/family.h"
+#include "kernels/math/elementwise.h"
+#include "kernels/math/gemm.h"
+#include "kernels/math/random.h"
+#include "kernels/math/reduction.h"
+#include "kernels/math/squares.h"
+#include "kernels/nn/attention.h"
+#include "kernels/nn/conv.h"
+#include "kernels/nn/norm.h"
+#include "kernels/nn/optimizers.h"
+#include "kernels/nn/softmax.h"
 
 enum { ROOM = 1 << 16, INPUTS = 5, OUTPUTS = 5, SCRATCH = 1 << 18, ROWS = 5 };
 
@@ -16,21 +26,29 @@ static float in[INPUTS][ROOM];
 static float out[OUTPUTS][ROOM];
 static float scratch[SCRATCH];
 
-/* Each fills some of `out` with one family's results at size n. */
+static piece items(int64_t begin, int64_t end) {
+    return (piece){.begin = begin, .end = end};
+}
+
+/* A piece whose scratch is full of NaN, and ends where the array does. */
+static piece items_with_scratch(int64_t count, int64_t scratch_elements) {
+    memset(scratch, 0xFF, sizeof scratch);
+    return (piece){.end = count, .scratch = scratch + SCRATCH - scratch_elements};
+}
+
+/* An exercise fills some of `out` with one family's results at size n. */
 typedef void exercise(const kernel_family *family, int64_t n);
 
 static void activations(const kernel_family *family, int64_t n) {
-    family->gated(
-        &(gated_arguments){
-            .x = in[0], .grad = NULL, .out = out[0], .form = {.linear = 1.5, .cubic = 0.07}},
-        (piece){.begin = 0, .end = n});
-    family->gated_backward(
-        &(gated_arguments){
-            .x = in[0], .grad = in[1], .out = out[1], .form = {.linear = 1.5, .cubic = 0.07}},
-        (piece){.begin = 0, .end = n});
+    activation_arguments a = {.x = in[0], .out = out[0], .form = {.linear = 1.5, .cubic = 0.07}};
+    family->activation(&a, items(0, n));
+    a.grad = in[1];
+    a.out = out[1];
+    family->activation_backward(&a, items(0, n));
 }
 
-/* Of floats over all exponents, and of runs that fill the sums of one band to the brim. */
+/* Sums the squares of floats over all exponents, and of runs that fill the sums of one band to the
+ * brim. */
 static void squares(const kernel_family *family, int64_t n) {
     static float x[ROOM];
     for (int way = 0; way < 3; way++) {
@@ -39,8 +57,7 @@ static void squares(const kernel_family *family, int64_t n) {
             x[i] = ldexpf(way == 1 ? 2 - fabsf(in[0][i]) / 64 : in[0][i], spread[way]);
         }
         exact_sum sum = {0};
-        family->squares(&(squares_arguments){.x = x, .sum = &sum},
-                        (piece){.begin = 1, .end = 50 * n});
+        family->squares(&(squares_arguments){.x = x, .sum = &sum}, items(1, 50 * n));
         exact_sum_carry(&sum);
         for (int i = 0; i < EXACT_DIGITS; i++) {
             out[way][2 * i] = (float)(sum.digits[i] >> EXACT_DIGIT_BITS / 2);
@@ -52,22 +69,21 @@ static void squares(const kernel_family *family, int64_t n) {
 static void randomness(const kernel_family *family, int64_t n) {
     family->random_fill(
         &(random_arguments){.out = out[0], .key = 11, .normal = true, .center = 1, .spread = 2},
-        (piece){.begin = 3, .end = 3 + 50 * n});
-    family->random_fill(
-        &(random_arguments){.out = out[1], .key = 12, .normal = false, .center = 1, .spread = 2},
-        (piece){.begin = 0, .end = n});
+        items(3, 3 + 50 * n));
+    family->random_fill(&(random_arguments){.out = out[1], .key = 12, .center = 1, .spread = 2},
+                        items(0, n));
     family->dropout(&(dropout_arguments){.x = in[0],
                                          .out = out[2],
                                          .mask = {.key = 13, .threshold = 1U << 30, .scale = 1.25}},
-                    (piece){.begin = 1, .end = n});
+                    items(1, n));
 }
 
 static void adamw(const kernel_family *family, int64_t n) {
     memcpy(out[0], in[0], (size_t)n * sizeof(float));
     for (int step = 1; step <= 3; step++)
         family->adamw(&(adamw_arguments){.weight = out[0],
-                                         .mean = out[1],
-                                         .square_mean = out[2],
+                                         .exp_avg = out[1],
+                                         .exp_avg_sq = out[2],
                                          .grad = in[step],
                                          .grad_scale = 0.5,
                                          .decay = 0.99,
@@ -76,14 +92,14 @@ static void adamw(const kernel_family *family, int64_t n) {
                                          .step_size = 0.1,
                                          .root_correction = 2,
                                          .epsilon = 1e-8},
-                      (piece){.begin = 0, .end = n});
+                      items(0, n));
 }
 
 static void sums(const kernel_family *family, int64_t n) {
     family->sum(&(sum_arguments){.x = in[0], .out = out[0], .length = 30 * n, .inner = 1},
-                (piece){.begin = 0, .end = ROWS});
+                items(0, ROWS));
     family->sum(&(sum_arguments){.x = in[0], .out = out[1], .length = 70, .inner = 3 * n},
-                (piece){.begin = 1, .end = 6 * n});
+                items(1, 6 * n));
 }
 
 static void norms(const kernel_family *family, int64_t n) {
@@ -93,132 +109,120 @@ static void norms(const kernel_family *family, int64_t n) {
                         .out = out[0],
                         .moments = out[1],
                         .grad = in[3],
-                        .weight_grads = out[2],
-                        .bias_grads = out[3],
+                        .weight_partials = out[2],
+                        .bias_partials = out[3],
                         .width = n,
                         .epsilon = 0.01,
                         .centered = n % 2};
-    family->norm(&a, (piece){.begin = 0, .end = ROWS});
+    family->norm(&a, items(0, ROWS));
     a.out = out[4];
-    family->norm_backward(&a, (piece){.begin = 0, .end = ROWS});
+    family->norm_backward(&a, items(0, ROWS));
 }
 
-static void channel_norms(const kernel_family *family, int64_t n) {
-    channel_norm_arguments a = {.x = in[0],
-                                .weight = n % 2 ? in[1] : NULL,
-                                .bias = in[2],
-                                .out = out[0],
-                                .means = out[1],
-                                .variances = out[1] + ROWS,
-                                .grad = in[3],
-                                .weight_grad = out[2],
-                                .bias_grad = out[3],
-                                .batch = 3,
-                                .channels = ROWS,
-                                .places = n,
-                                .epsilon = 0.01};
-    family->channel_norm(&a, (piece){.begin = 0, .end = ROWS});
+static void batch_norms(const kernel_family *family, int64_t n) {
+    batch_norm_arguments a = {.x = in[0],
+                              .weight = n % 2 ? in[1] : NULL,
+                              .bias = in[2],
+                              .out = out[0],
+                              .means = out[1],
+                              .variances = out[1] + ROWS,
+                              .grad = in[3],
+                              .weight_grad = out[2],
+                              .bias_grad = out[3],
+                              .batch = 3,
+                              .channels = ROWS,
+                              .spatial_size = n,
+                              .epsilon = 0.01};
+    family->batch_norm(&a, items(0, ROWS));
     a.out = out[4];
-    family->channel_norm_backward(&a, (piece){.begin = 0, .end = ROWS});
+    family->batch_norm_backward(&a, items(0, ROWS));
 }
 
 static void convolutions(const kernel_family *family, int64_t n) {
     enum { IMAGES = 3 };
-    conv_arguments a = {
-        .x = in[0], .weight = in[1], .out = out[0], .inputs = n % 5 + 1, .outputs = n % 11 + 1};
+    conv_arguments a = {.x = in[0],
+                        .weight = in[1],
+                        .out = out[0],
+                        .in_channels = n % 5 + 1,
+                        .out_channels = n % 11 + 1};
     for (int axis = 0; axis < 2; axis++) {
         conv_axis *along = &a.axes[axis];
         *along = (conv_axis){.size = (n >> axis) % 3 + 1, .dilation = (n >> 2) % 2 + 1};
-        along->before = n % 2 * (along->size - 1);
-        along->places = axis == 0 ? n % 4 + 1 : n % 19 + 1;
-        along->image = along->places + (along->size - 1) * along->dilation - along->before;
+        along->padding = n % 2 * (along->size - 1);
+        along->out_size = axis == 0 ? n % 4 + 1 : n % 19 + 1;
+        along->in_size = along->out_size + (along->size - 1) * along->dilation - along->padding;
     }
     int64_t taps = conv_taps(&a);
-    a.output_stride = taps;
-    a.input_stride = a.outputs * taps;
+    a.out_channel_stride = taps;
+    a.in_channel_stride = a.out_channels * taps;
     a.tap_stride = -1;
     a.weight = in[1] + taps - 1;
-    memset(scratch, 0xFF, sizeof scratch);
-    family->conv(&a, (piece){.begin = 0,
-                             .end = IMAGES,
-                             .scratch = scratch + SCRATCH - conv_scratch_elements(&a, 1)});
+    family->conv(&a, items_with_scratch(IMAGES, conv_scratch_elements(&a, 1)));
     a.grad = in[2];
     a.out = out[1];
-    memset(scratch, 0xFF, sizeof scratch);
-    family->conv_weight_grad(
-        &a, (piece){.begin = 0,
-                    .end = IMAGES,
-                    .scratch = scratch + SCRATCH - conv_scratch_elements(&a, IMAGES)});
+    family->conv_weight_grad(&a, items_with_scratch(IMAGES, conv_scratch_elements(&a, IMAGES)));
 }
 
 static void cross_entropy(const kernel_family *family, int64_t n) {
     cross_entropy_arguments a = {.logits = in[0],
                                  .targets = (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0},
                                  .out = out[0],
-                                 .moments = out[1],
+                                 .stats = out[1],
                                  .grad = in[1],
                                  .classes = n,
-                                 .ignored = -1};
-    family->cross_entropy(&a, (piece){.begin = 0, .end = ROWS});
+                                 .ignore_index = -1};
+    family->cross_entropy(&a, items(0, ROWS));
     a.out = out[2];
-    family->cross_entropy_backward(&a, (piece){.begin = 0, .end = ROWS});
+    family->cross_entropy_backward(&a, items(0, ROWS));
 }
 
 static void softmax(const kernel_family *family, int64_t n) {
-    family->softmax(&(softmax_arguments){.x = in[0], .out = out[0], .width = n, .takes_log = false},
-                    (piece){.begin = 0, .end = ROWS});
+    family->softmax(&(softmax_arguments){.x = in[0], .out = out[0], .width = n}, items(0, ROWS));
     family->softmax(&(softmax_arguments){.x = in[0], .out = out[1], .width = n, .takes_log = true},
-                    (piece){.begin = 0, .end = ROWS});
+                    items(0, ROWS));
 }
 
-static heads heads_in(float *data, int64_t rows, int64_t width) {
-    return (heads){
-        .data = data, .batch_stride = 0, .head_stride = rows * width, .row_stride = width};
+static head_array heads_in(float *data, int64_t rows, int64_t width) {
+    return (head_array){.data = data, .head_stride = rows * width, .row_stride = width};
 }
 
 static void attention(const kernel_family *family, int64_t n) {
     int64_t keys = n % 3 == 0 ? n : n / 2 + 7;
-    int64_t width = n % 37 + 1;
-    int64_t value_width = n % 41 + 1;
+    int64_t head_dim = n % 37 + 1;
+    int64_t value_dim = n % 41 + 1;
     attention_arguments a = {
-        .queries = heads_in(in[0], n, width),
-        .keys = heads_in(in[1], keys, width),
-        .values = heads_in(in[2], keys, value_width),
-        .out = heads_in(out[0], n, value_width),
-        .mask = {.data = n % 5 == 0 ? in[3] : NULL,
-                 .batch_stride = 0,
-                 .head_stride = 0,
-                 .row_stride = keys},
-        .moments = out[1],
-        .grad = heads_in(in[4], n, value_width),
-        .query_grad = heads_in(out[2], n, width),
-        .key_grad = heads_in(out[3], keys, width),
-        .value_grad = heads_in(out[4], keys, value_width),
+        .queries = heads_in(in[0], n, head_dim),
+        .keys = heads_in(in[1], keys, head_dim),
+        .values = heads_in(in[2], keys, value_dim),
+        .out = heads_in(out[0], n, value_dim),
+        .mask = {.data = n % 5 == 0 ? in[3] : NULL, .row_stride = keys},
+        .stats = out[1],
+        .grad = heads_in(in[4], n, value_dim),
+        .query_grad = heads_in(out[2], n, head_dim),
+        .key_grad = heads_in(out[3], keys, head_dim),
+        .value_grad = heads_in(out[4], keys, value_dim),
         .head_count = 4,
-        .key_head_count = 2,
+        .kv_head_count = 2,
         .query_count = n,
         .key_count = keys,
-        .width = width,
-        .value_width = value_width,
+        .head_dim = head_dim,
+        .value_dim = value_dim,
         .scale = 0.1,
         .causal = n % 2,
         .dropout = {.key = 5, .threshold = n % 4 < 2 ? 0 : 1U << 30, .scale = 1.25},
     };
     int64_t needed = attention_scratch_elements(&a);
-    memset(scratch, 0xFF, sizeof scratch);
-    family->attention(&a, (piece){.begin = 0, .end = 2, .scratch = scratch + SCRATCH - needed});
-    memset(scratch, 0xFF, sizeof scratch);
-    family->attention_backward(
-        &a, (piece){.begin = 0, .end = 2, .scratch = scratch + SCRATCH - needed});
+    family->attention(&a, items_with_scratch(2, needed));
+    family->attention_backward(&a, items_with_scratch(2, needed));
 }
 
 static float element_of(strided_matrix m, int64_t row, int64_t column) {
     return m.data[row * m.row_stride + column * m.column_stride];
 }
 
-static void multiply_plainly(const void *arguments, piece part) {
+static void reference_gemm(const void *arguments, piece part) {
     (void)part;
-    const multiply_arguments *a = arguments;
+    const gemm_tile_arguments *a = arguments;
     for (int64_t row = 0; row < a->rows; row++) {
         for (int64_t column = 0; column < a->columns; column++) {
             double sum = a->bias ? a->bias[column] : 0;
@@ -230,35 +234,32 @@ static void multiply_plainly(const void *arguments, piece part) {
 }
 
 /* Each side in turn is the long one, with the matrices stored in all four ways. */
-static void products(const kernel_family *family, int64_t n) {
+static void gemms(const kernel_family *family, int64_t n) {
     int64_t sides[] = {n % 29 + 1, n % 67 + 1, n % 43 + 1};
     sides[n % 3] = 4 * n + 1;
     int64_t rows = sides[0];
     int64_t columns = sides[1];
     int64_t depth = sides[2];
     for (int way = 0; way < 4; way++) {
-        multiply_arguments a = {.left = {.data = in[0],
-                                         .row_stride = way & 1 ? 1 : depth + 1,
-                                         .column_stride = way & 1 ? rows + 2 : 1},
-                                .right = {.data = in[1],
-                                          .row_stride = way & 2 ? 1 : columns + 3,
-                                          .column_stride = way & 2 ? depth + 4 : 1},
-                                .bias = way == n % 4 ? NULL : in[2],
-                                .out = out[way],
-                                .out_stride = columns + 5,
-                                .rows = rows,
-                                .columns = columns,
-                                .depth = depth};
-        memset(scratch, 0xFF, sizeof scratch);
-        (family->multiply ? family->multiply : multiply_plainly)(
-            &a, (piece){.begin = 0,
-                        .end = 1,
-                        .scratch = scratch + SCRATCH - multiply_scratch_elements(rows, columns)});
+        gemm_tile_arguments a = {.left = {.data = in[0],
+                                          .row_stride = way & 1 ? 1 : depth + 1,
+                                          .column_stride = way & 1 ? rows + 2 : 1},
+                                 .right = {.data = in[1],
+                                           .row_stride = way & 2 ? 1 : columns + 3,
+                                           .column_stride = way & 2 ? depth + 4 : 1},
+                                 .bias = way == n % 4 ? NULL : in[2],
+                                 .out = out[way],
+                                 .out_stride = columns + 5,
+                                 .rows = rows,
+                                 .columns = columns,
+                                 .depth = depth};
+        (family->gemm ? family->gemm : reference_gemm)(
+            &a, items_with_scratch(1, gemm_scratch_elements(rows, columns)));
     }
 }
 
 static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
-    /* Replicas on mixed CPUs must stay equal. */
+    /* AdamW and the norm must agree exactly, as replicas on mixed CPUs must stay equal. */
     float tolerance = run == adamw || run == squares ? 0 : 1e-5F;
     static float expected[OUTPUTS][ROOM];
     memset(out, 0, sizeof out);
@@ -308,11 +309,11 @@ static int count_failures(const kernel_family *family) {
                      {"sums", sums},
                      {"norms", norms},
                      {"convolutions", convolutions},
-                     {"channel norms", channel_norms},
+                     {"batch norms", batch_norms},
                      {"cross-entropy", cross_entropy},
                      {"softmax", softmax},
                      {"attention", attention},
-                     {"products", products}};
+                     {"GEMMs", gemms}};
     static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 97, 98, 99, 150};
     int failures = !tails_match_bodies(family);
     if (failures)

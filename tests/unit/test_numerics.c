@@ -1,4 +1,4 @@
-/* The generator, the exact norm, conversions and tiled products. */
+/* Numerics of the kernels: the random generator, the exact norm, casts and tiled GEMM. */
 #include <fenv.h>
 #include <stdlib.h>
 
@@ -80,16 +80,16 @@ TEST(sixteen_bit_floats_round_to_even) {
     }
 }
 
-TEST(a_product_of_many_tiles_has_every_element_right) {
+TEST(a_matmul_of_many_tiles_has_every_element_right) {
     enum { ROWS = 1030, COLUMNS = 2050 };
     hp_tensor rows = hp_cast(c, hp_reshape(c, hp_arange(c, 0, ROWS), HP_INTS(ROWS, 1)), HP_FLOAT32);
     hp_tensor columns =
         hp_cast(c, hp_reshape(c, hp_arange(c, 0, COLUMNS), HP_INTS(COLUMNS, 1)), HP_FLOAT32);
     hp_tensor bias = hp_reshape(c, columns, HP_INTS(COLUMNS));
-    hp_tensor product = hp_linear(c, hp_cat(c, (hp_tensor[]){rows, rows}, 2, 1),
-                                  hp_cat(c, (hp_tensor[]){columns, columns}, 2, 1), bias);
+    hp_tensor result = hp_linear(c, hp_cat(c, (hp_tensor[]){rows, rows}, 2, 1),
+                                 hp_cat(c, (hp_tensor[]){columns, columns}, 2, 1), bias);
     hp_tensor expected = hp_add(c, hp_mul(c, hp_add(c, rows, rows), bias), bias);
-    ck_assert_double_eq(relative_error(product, expected, 0), 0);
+    ck_assert_double_eq(relative_error(result, expected, 0), 0);
 }
 
 static int each_way_to_store(void) {
@@ -103,7 +103,7 @@ static hp_tensor whole_numbers(int64_t rows, int64_t columns, bool is_transposed
     return is_transposed ? hp_transpose(c, drawn, 1, 2) : drawn;
 }
 
-TEST_EACH(a_deep_batched_product_of_whole_numbers_is_that_of_float64, each_way_to_store) {
+TEST_EACH(a_deep_batched_matmul_of_whole_numbers_is_that_of_float64, each_way_to_store) {
     hp_tensor left = whole_numbers(_i & 1 ? 1100 : 70, 401, _i & 2);
     hp_tensor right = whole_numbers(401, _i & 1 ? 70 : 1100, _i == 1 || _i == 2);
     hp_tensor exact = hp_matmul(c, hp_cast(c, left, HP_FLOAT64), hp_cast(c, right, HP_FLOAT64));

@@ -90,7 +90,7 @@ static double seeded_total(const hp_tensor *results, const bool *counted) {
     return total;
 }
 
-/* Of the outputs' total, or for the second order, of the gradients'. */
+/* Finite differences of the outputs' total, or for the second order, of the gradients' total. */
 static hp_tensor central_differences(const trial *t, int input, int order, const bool *counted) {
     const double step = 1e-6;
     const tensor *varied = tensor_of(c, t->inputs[input]);
@@ -127,7 +127,7 @@ static void expect_slopes(const trial *t, int order, const hp_tensor *grads, con
 TEST_EACH(first_derivatives_match_finite_differences, samples_count) {
     trial t = load_trial(_i);
     if (!convert_inputs(&t, HP_FLOAT64) || t.has_kinks)
-        return; /* there is no complex128; PyTorch checks those */
+        return; /* there is no complex128, so only PyTorch checks complex samples */
     outcome exact = run(&t);
     bool counted[MOST];
     for (int i = 0; i < MOST; i++)

@@ -36,11 +36,10 @@ TEST(every_item_runs_once_in_the_same_piece_whatever_the_threads) {
 }
 
 TEST(workers_divide_the_quota_and_the_cpus_that_they_share) {
-    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .set_hash = 0, .quota = 4}, 2, 2), 2);
-    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .set_hash = 0, .quota = 0.5}, 2, 2), 1);
-    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 3, .set_hash = 0, .quota = INFINITY}, 1, 1),
-                     3);
-    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 8, .set_hash = 0, .quota = INFINITY}, 4, 1),
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .quota = 4}, 2, 2), 2);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .quota = 0.5}, 2, 2), 1);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 3, .quota = INFINITY}, 1, 1), 3);
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 8, .quota = INFINITY}, 4, 1),
                      8); /* each is pinned apart */
 }
 
@@ -127,26 +126,26 @@ static hp_tensor image_work(void) {
     return hp_tensor_grad(c, w);
 }
 
-static hp_tensor wide_product(void) {
+static hp_tensor wide_matmul(void) {
     hp_ctx_set_seed(c, 5);
     hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(280, 400));
     return hp_matmul(c, x, hp_random_normal(c, HP_FLOAT32, HP_INTS(400, 1100)));
 }
 
-TEST(images_and_products_give_the_same_bits_on_any_number_of_threads) {
+TEST(images_and_matmuls_give_the_same_bits_on_any_number_of_threads) {
     pool_resize(c, 1);
-    hp_tensor alone[] = {image_work(), wide_product()};
+    hp_tensor alone[] = {image_work(), wide_matmul()};
     for (int threads = 2; threads <= 6; threads += 2) {
         pool_resize(c, threads);
         ck_assert_double_eq(relative_error(image_work(), alone[0], 0), 0);
-        ck_assert_double_eq(relative_error(wide_product(), alone[1], 0), 0);
+        ck_assert_double_eq(relative_error(wide_matmul(), alone[1], 0), 0);
     }
 }
 
 TEST(the_callers_floating_point_mode_is_neither_changed_nor_used) {
     hp_tensor tiny = hp_full(c, 1e-30, HP_FLOAT32, HP_INTS(3 * POOL_GRAIN));
     float_mode before = float_mode_get();
-    hp_tensor product = hp_mul(c, tiny, hp_number(c, 1e-10));
+    hp_tensor underflowed = hp_mul(c, tiny, hp_number(c, 1e-10));
     ck_assert_uint_eq(float_mode_get(), before);
-    EXPECT_VALUES(hp_sum(c, hp_mul(c, product, hp_number(c, 1e30)), NULL, 0, false), 0);
+    EXPECT_VALUES(hp_sum(c, hp_mul(c, underflowed, hp_number(c, 1e30)), NULL, 0, false), 0);
 }

@@ -3,15 +3,13 @@
 
 #include "autograd/builtin/elementwise.h"
 
-DEFINE_RING_LOOPS(add, 2, x + y)
-
 static void backward(hp_ctx *c, op_gradients *g) {
     (void)c;
     g->results[0] = g->grads[0];
     g->results[1] = g->grads[0];
 }
 
-OP_DEFINE(add, ELEMENTWISE(RING_LOOPS(add)), .backward = backward,
+OP_DEFINE(add, ELEMENTWISE(.loops = &add_loops), .backward = backward,
           .linear = {OP_INPUT(0) | OP_INPUT(1)},
           OP_SAMPLES({"2x3 2x3", "a + b"}, {"2x1x3 4x1", "a + b"}, {"() 5", "a + b"},
                      {"0x3 3", "a + b"}, {"int9:4 int9:2x4", "a + b"}, {"3 int9:3", "a + b"},
@@ -20,8 +18,7 @@ OP_DEFINE(add, ELEMENTWISE(RING_LOOPS(add)), .backward = backward,
 OP_EXPORT_BINARY(add)
 
 void builtin_add_in_place(hp_ctx *c, tensor *sum, tensor *term) {
-    const elementwise *family = add_op.family;
     hp_dtype dtype = dtype_widened(sum->dtype);
-    tensor_map(c, family->loops[dtype], dtype, sum, (tensor *[]){sum, term}, 2);
+    tensor_map(c, add_loops.by_dtype[dtype], dtype, sum, (tensor *[]){sum, term}, 2);
     storage_note_change(sum->storage);
 }

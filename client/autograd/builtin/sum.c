@@ -5,9 +5,7 @@
 #include "autograd/builtin/reduction.h"
 #include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
-#include "kernels/family.h"
-
-enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
+#include "kernels/math/reduction.h"
 
 typedef struct sum_attributes {
     dimension_set over;
@@ -23,34 +21,14 @@ static bool infer(hp_ctx *c, op_call *call) {
     return op_add_output(c, call, a->dtype ? a->dtype : usual, &result);
 }
 
-static void sum_integers(const void *arguments, piece part) {
-    const sum_arguments *a = arguments;
-    for (int64_t i = part.begin; i < part.end; i++) {
-        const uint64_t *first =
-            (const uint64_t *)a->x + i / a->inner * a->length * a->inner + i % a->inner;
-        uint64_t total = 0;
-        for (int64_t k = 0; k < a->length; k++)
-            total += first[k * a->inner];
-        ((uint64_t *)a->out)[i] = total;
-    }
-}
-
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     reduction_view x;
     if (!reduction_view_create(c, call->inputs[0], ((const sum_attributes *)call->attributes)->over,
                                out->dtype, &x))
         return false;
-    if (out->dtype == HP_COMPLEX64)
-        x.inner *= 2; /* two floats that are summed apart */
-    pool_task *task = out->dtype == HP_INT64 ? sum_integers : kernels_for(c, out->dtype)->sum;
-    int64_t grain = max_i64(pool_grain_for(x.length), x.inner > 1 ? FEWEST_COLUMNS : 1);
-    pool_for(c, task,
-             &(sum_arguments){.x = tensor_host_data(c, x.values),
-                              .out = tensor_host_data(c, out),
-                              .length = x.length,
-                              .inner = x.inner},
-             x.outer * x.inner, grain);
+    kernel_sum(c, out->dtype, tensor_host_data(c, x.values), tensor_host_data(c, out),
+               (dim_extents){.outer = x.outer, .length = x.length, .inner = x.inner});
     object_release(c, x.values);
     return true;
 }

@@ -1,8 +1,7 @@
 /* Anomaly detection: looks for the first NaN in an op's results. */
 #include "autograd/op/anomaly.h"
 
-#include <math.h>
-
+#include "kernels/math/search.h"
 #include "tensor/copy.h"
 
 static bool has_nan(hp_ctx *c, tensor *t) {
@@ -11,11 +10,8 @@ static bool has_nan(hp_ctx *c, tensor *t) {
     tensor local = tensor_local(t);
     tensor *dense = t->layout ? tensor_clone(c, &local, dtype_widened(t->dtype))
                               : tensor_dense(c, t, dtype_widened(t->dtype));
-    int64_t count = dense ? tensor_count(dense) * (t->dtype == HP_COMPLEX64 ? 2 : 1) : 0;
-    bool found = false;
-    for (int64_t i = 0; i < count && !found; i++)
-        found = t->dtype == HP_FLOAT64 ? isnan(((double *)tensor_host_data(c, dense))[i])
-                                       : isnan(((float *)tensor_host_data(c, dense))[i]);
+    bool found =
+        dense && kernel_has_nan(dense->dtype, tensor_host_data(c, dense), tensor_count(dense));
     object_release(c, dense);
     return found;
 }

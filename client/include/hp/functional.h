@@ -8,15 +8,15 @@ HP_API hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table);
 
 /* ---- Norms. The weight and bias may be NULL. ---- */
 
-/* Over the last dimension. */
+/* Layer norm and RMS norm, over the last dimension. */
 HP_API hp_tensor hp_layer_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
                                double epsilon);
 HP_API hp_tensor hp_rms_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, double epsilon);
 
 typedef struct hp_batch_norm_options {
     uint64_t size;
-    /* Both or neither. Without them, or with `training`, the batch's own statistics are used; and
-     * with both, these are then updated as by hp_buffer_update. */
+    /* The running statistics: both or neither. Without them, or with `training`, the batch's own
+     * statistics are used; and with both, these are then updated as by hp_buffer_update. */
     hp_tensor running_mean;
     hp_tensor running_var;
     int64_t training;
@@ -24,7 +24,7 @@ typedef struct hp_batch_norm_options {
     double epsilon;  /* by default 1e-5 */
 } hp_batch_norm_options;
 
-/* Of x [batch, channels, ...], for each channel. */
+/* Normalizes each channel of x [batch, channels, ...]. */
 HP_API hp_tensor hp_batch_norm(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
                                const hp_batch_norm_options *options);
 
@@ -45,11 +45,12 @@ typedef struct hp_window_options {
     int64_t groups;       /* of a convolution; by default 1 */
 } hp_window_options;
 
-/* weight is [out channels, channels / groups, height, width], and bias [out channels] or NULL. */
+/* A 2-D convolution. weight is [out channels, channels / groups, height, width], and bias [out
+ * channels] or NULL. */
 HP_API hp_tensor hp_conv2d(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor bias,
                            const hp_window_options *options);
 
-/* Padding never wins a maximum, and counts as zeros in an average. */
+/* Max and average pooling. Padding never wins a maximum, and counts as zeros in an average. */
 HP_API hp_tensor hp_max_pool2d(hp_ctx *c, hp_tensor x, int64_t height, int64_t width,
                                const hp_window_options *options);
 HP_API hp_tensor hp_avg_pool2d(hp_ctx *c, hp_tensor x, int64_t height, int64_t width,
@@ -57,26 +58,27 @@ HP_API hp_tensor hp_avg_pool2d(hp_ctx *c, hp_tensor x, int64_t height, int64_t w
 
 /* ---- Attention ---- */
 
-/* float32 [..., width / 2]: each of `positions` [...] times theta^(-2i / width). */
+/* The angles of the rotary position embedding (RoPE), as float32 [..., width / 2]: each of
+ * `positions` [...] times theta^(-2i / width). */
 HP_API hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width, double theta);
 
-/* Turns each pair of elements i and i + width / 2 of x [..., width] by `angles`, which broadcast to
- * [..., width / 2]. That is the pairing of Llama in `transformers`. */
+/* Applies RoPE: rotates each pair of elements i and i + width / 2 of x [..., width] by `angles`,
+ * which broadcast to [..., width / 2]. That is the pairing of Llama in `transformers`. */
 HP_API hp_tensor hp_rotary(hp_ctx *c, hp_tensor x, hp_tensor angles);
 
 typedef struct hp_attention_options {
     uint64_t size;
     int64_t causal; /* not 0: query i sees keys 0 to i */
     double dropout; /* on the attention weights */
-    double scale;   /* by default 1 / sqrt(width) */
+    double scale;   /* by default 1 / sqrt(head_dim) */
     /* Broadcast to [batch, heads, queries, keys]. Either bool, true where a key is seen, or added
      * to the scores. A query that sees no key gives zeros. */
     hp_tensor mask;
 } hp_attention_options;
 
-/* Scaled dot-product attention over [batch, heads, length, width]. Keys and values may have fewer
- * heads, each shared by a group of adjacent query heads. Its memory is linear in the length, except
- * under create_graph or with a mask that requires a gradient. */
+/* Scaled dot-product attention over [batch, heads, length, head_dim]. Keys and values may have
+ * fewer heads, each shared by a group of adjacent query heads. Its memory is linear in the length,
+ * except under create_graph or with a mask that requires a gradient. */
 HP_API hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor values,
                               const hp_attention_options *options);
 
@@ -97,12 +99,12 @@ typedef struct hp_loss_options {
     const int64_t *ignore_index; /* in cross-entropy, the target that counts for nothing (-100) */
 } hp_loss_options;
 
-/* Of logits [..., classes] against integer targets [...]. The classes come last, where PyTorch
- * has them second. */
+/* The cross-entropy of logits [..., classes] against integer targets [...]. The classes come last,
+ * where PyTorch has them second. */
 HP_API hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
                                   const hp_loss_options *options);
 
-/* The two tensors of each of these have one shape. */
+/* Mean squared error and binary cross-entropy. The input and the targets have one shape. */
 HP_API hp_tensor hp_mse_loss(hp_ctx *c, hp_tensor x, hp_tensor targets,
                              const hp_loss_options *options);
 HP_API hp_tensor hp_binary_cross_entropy(hp_ctx *c, hp_tensor probabilities, hp_tensor targets,

@@ -36,7 +36,7 @@ HP_API hp_status hp_adamw_create(hp_ctx *c, hp_module *model, double learning_ra
 HP_API hp_status hp_sgd_create(hp_ctx *c, hp_module *model, double learning_rate,
                                const hp_optimizer_options *options, hp_optimizer **out);
 
-/* What is NULL stays as it is. */
+/* A parameter group's settings. One that is NULL stays as it is. */
 typedef struct hp_optimizer_group_options {
     uint64_t size;
     const double *learning_rate; /* before the schedule's factor */
@@ -49,7 +49,7 @@ typedef struct hp_optimizer_group_options {
 HP_API hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char *pattern,
                                         const hp_optimizer_group_options *options);
 
-/* NULL is ignored. */
+/* Frees the optimizer and its state. NULL is ignored. */
 HP_API void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer);
 
 /* Updates each parameter that has a gradient, and then clears the gradients. `norm`, unless NULL,

@@ -21,14 +21,15 @@ static const size_t BUFFER_BYTES = 128 * MIB;
 static const size_t MARGIN_BYTES = 1 * MIB;
 
 enum {
-    FEWEST_TABLE_ENTRIES = 50, /* in any build */
+    FEWEST_TABLE_ENTRIES = 50, /* the size of OpenBLAS's table of buffers in the smallest build */
     CPU_SETS = 8,              /* of 1,024 CPUs each */
     /* Under a limit on memory, more buffers may take only one part in this many of the room. */
     ROOM_PER_BUFFER = 4
 };
 
-/* The functions come from its own handle. Every BLAS has the same names, so the linker might bind
- * them to another that the program has loaded, such as PyTorch's MKL, which has other bits. */
+/* OpenBLAS's functions, which are looked up in its own handle. Every BLAS has the same names, so
+ * the linker might bind them to another that the program has loaded, such as PyTorch's MKL, which
+ * has other bits. */
 typedef struct openblas {
     void *handle;
     __typeof__(cblas_sgemm) *sgemm;
@@ -73,7 +74,7 @@ static void *find(hp_ctx *c, void *handle, const char *name) {
     return found;
 }
 
-/* On success the caller owns the handle. */
+/* Opens the library and finds its functions. On success the caller owns the handle. */
 static bool load(hp_ctx *c, openblas *out) {
     void *handle = open_without_threads();
     if (!handle)
@@ -97,8 +98,8 @@ static bool load(hp_ctx *c, openblas *out) {
     return ctx_ok(c);
 }
 
-/* The table has two entries for each thread that the build allows. If the program loaded OpenBLAS
- * before us, the threads that it started then hold one each. */
+/* OpenBLAS's table of buffers has two entries for each thread that the build allows. If the program
+ * loaded OpenBLAS before us, the threads that it started then hold one each. */
 static int count_table_entries(const openblas *library) {
     static const char FIELD[] = "MAX_THREADS=";
     const char *field = strstr(library->get_config(), FIELD);
@@ -127,7 +128,7 @@ static bool has_room_for_buffer(int mapped) {
     return resource_can_map((1 + ROOM_PER_BUFFER * (size_t)mapped) * BUFFER_BYTES + MARGIN_BYTES);
 }
 
-/* Holding `wanted` buffers at once makes OpenBLAS map that many, and it keeps them. No product may
+/* Holding `wanted` buffers at once makes OpenBLAS map that many, and it keeps them. No GEMM may
  * be running. */
 static bool map_buffers(hp_ctx *c, int wanted) {
     void *held[POOL_MAX_THREADS];
@@ -157,7 +158,7 @@ static bool await_buffers(hp_ctx *c, int wanted) {
     return true;
 }
 
-/* The user's callback may run, so the lock must not be held. */
+/* A warning may run the user's callback, so the lock must not be held. */
 static void warn_once_of_slowness(hp_ctx *c) {
     if (c->kernels->has_used_blas)
         return;
@@ -190,8 +191,8 @@ void blas_release(const blas_permit *permit) {
     pthread_mutex_unlock(&shared.lock);
 }
 
-/* Every worker asks this as it joins. The library is closed again, so that a program which makes no
- * product of ours can still load it with threads. */
+/* Every worker asks for this name as it joins. The library is closed again, so that a program which
+ * runs no GEMM of ours can still load it with threads. */
 const char *hp_ctx_kernels(hp_ctx *c) {
     openblas library;
     if (!ctx_ok(c) || !load(c, &library))

@@ -1,20 +1,22 @@
-/* OpenBLAS, which is loaded at the first product and shared by the contexts of a process. */
+/* OpenBLAS, which is loaded at the first GEMM and shared by the contexts of a process. */
 #pragma once
 
 #include <cblas.h>
 
 #include "hp/base.h"
 
-/* Leave for some threads to be inside OpenBLAS at once. Each call takes a buffer from a table of
- * fixed size, and one call too many corrupts memory. */
+/* Permission for some threads to be inside OpenBLAS at once. Each call takes a buffer from a table
+ * of fixed size, and one call too many corrupts memory. */
 typedef struct blas_permit {
     int threads;
     __typeof__(cblas_sgemm) *sgemm;
     __typeof__(cblas_dgemm) *dgemm;
 } blas_permit;
 
-/* Gives leave for 1 to `wanted` threads, and waits if other contexts have it all. It also holds
- * OpenBLAS to one thread a call. That count is process-wide, so call this before each product and
- * no earlier: a program that uses only our collectives keeps its own. */
+/* Gives a permit for 1 to `wanted` threads, and waits if other contexts hold all the buffers. It
+ * also holds OpenBLAS to one thread a call. That count is process-wide, so call this before each
+ * GEMM and no earlier: a program that uses only our collectives keeps its own. */
 bool blas_acquire(hp_ctx *c, int wanted, blas_permit *out);
+
+/* Returns a permit, once its threads have left OpenBLAS. */
 void blas_release(const blas_permit *permit);

@@ -1,18 +1,19 @@
-/* Each piece of the values gets a sum of its own, and those are added digit by digit. */
+/* Launches the sum of squares. Each piece gets a sum of its own, and those are added digit by
+ * digit. */
 #include "kernels/math/squares.h"
 
 #include <math.h>
 
 #include "kernels/family.h"
 
-typedef struct summing {
+typedef struct squares_launch {
     pool_task *kernel;
     const void *values;
     exact_sum *total;
-} summing;
+} squares_launch;
 
 static void add_piece(const void *arguments, piece part) {
-    const summing *s = arguments;
+    const squares_launch *s = arguments;
     exact_sum own = {0};
     s->kernel(&(squares_arguments){.x = s->values, .sum = &own}, part);
     exact_sum_carry(&own);
@@ -23,9 +24,10 @@ static void add_piece(const void *arguments, piece part) {
 }
 
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count) {
-    pool_for(c, add_piece,
-             &(summing){.kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum},
-             count, POOL_GRAIN);
+    pool_for(
+        c, add_piece,
+        &(squares_launch){.kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum},
+        count, POOL_GRAIN);
     exact_sum_carry(sum);
 }
 

@@ -3,10 +3,17 @@
 #pragma once
 
 #include "hp/tensor.h"
-#include "kernels/exact_sum.h"
+#include "kernels/math/exact_sum.h"
 
-/* `dtype` is float32 or float64; the latter is rounded to float32 first. Subnormals count as 0. */
+/* Adds the squares of `count` values to *sum. `dtype` is float32 or float64; the latter is rounded
+ * to float32 first. Subnormals count as 0. */
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count);
 
-/* NaN if any element was not finite. */
+/* The sum as a double, or NaN if any element was not finite. */
 double squares_total(const exact_sum *sum);
+
+/* What a family's `squares` takes. */
+typedef struct squares_arguments {
+    const void *x;
+    exact_sum *sum;
+} squares_arguments;

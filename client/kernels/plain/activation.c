@@ -1,26 +1,27 @@
-/* Activations of the form x * sigmoid(x * (linear + cubic * x^2)). */
+/* The reference SiLU and GELU: x * sigmoid(x * (linear + cubic * x^2)). */
+#include "kernels/math/elementwise.h"
 #include "kernels/plain/real.h"
 
-static double gate_of(double x, gate_form form) {
+static double sigmoid_of(double x, activation_form form) {
     double slope = form.cubic == 0 ? form.linear : form.linear + form.cubic * x * x;
     return 1 / (1 + exp(-x * slope));
 }
 
-void KERNEL(gated)(const void *arguments, piece part) {
-    const gated_arguments *a = arguments;
+void KERNEL(activation)(const void *arguments, piece part) {
+    const activation_arguments *a = arguments;
     const real *x = a->x;
     real *out = a->out;
     for (int64_t i = part.begin; i < part.end; i++)
-        out[i] = (real)(x[i] * gate_of(x[i], a->form));
+        out[i] = (real)(x[i] * sigmoid_of(x[i], a->form));
 }
 
-void KERNEL(gated_backward)(const void *arguments, piece part) {
-    const gated_arguments *a = arguments;
+void KERNEL(activation_backward)(const void *arguments, piece part) {
+    const activation_arguments *a = arguments;
     const real *grad = a->grad;
     real *out = a->out;
     for (int64_t i = part.begin; i < part.end; i++) {
         double x = ((const real *)a->x)[i];
-        double s = gate_of(x, a->form);
+        double s = sigmoid_of(x, a->form);
         double inner_slope = a->form.linear + 3 * a->form.cubic * x * x;
         out[i] = (real)(grad[i] * (s + x * s * (1 - s) * inner_slope));
     }

@@ -1,22 +1,24 @@
-/* Attention, one query and one key at a time. */
+/* The reference attention, one query and one key at a time. */
+#include "kernels/nn/attention.h"
 #include "kernels/plain/real.h"
 
-typedef struct query {
+/* The query that is being worked on. */
+typedef struct query_row {
     const attention_arguments *a;
     int64_t batch;
     int64_t head;
-    int64_t key_head;
+    int64_t kv_head;
     int64_t row;
-    int64_t index;   /* among all queries */
-    int64_t visible; /* keys */
-} query;
+    int64_t index;   /* in the flattened [batch, heads, queries] */
+    int64_t visible; /* how many keys it sees */
+} query_row;
 
-static real *own_row(const query *q, const heads *of) {
-    return (real *)of->data + heads_offset(of, q->batch, q->head, q->row);
+static real *own_row(const query_row *q, const head_array *of) {
+    return (real *)of->data + head_array_offset(of, q->batch, q->head, q->row);
 }
 
-static real *key_row(const query *q, const heads *of, int64_t key) {
-    return (real *)of->data + heads_offset(of, q->batch, q->key_head, key);
+static real *key_row(const query_row *q, const head_array *of, int64_t key) {
+    return (real *)of->data + head_array_offset(of, q->batch, q->kv_head, key);
 }
 
 static double dot(const real *x, const real *y, int64_t count) {
@@ -36,22 +38,22 @@ static void add_scaled(real *sum, double factor, const real *x, int64_t count) {
         sum[i] += (real)(factor * x[i]);
 }
 
-static double score(const query *q, int64_t key) {
+static double score(const query_row *q, int64_t key) {
     const attention_arguments *a = q->a;
-    double product = dot(own_row(q, &a->queries), key_row(q, &a->keys, key), a->width);
-    return a->scale * product + (a->mask.data ? own_row(q, &a->mask)[key] : 0);
+    double raw_score = dot(own_row(q, &a->queries), key_row(q, &a->keys, key), a->head_dim);
+    return a->scale * raw_score + (a->mask.data ? own_row(q, &a->mask)[key] : 0);
 }
 
-static double probability(const query *q, int64_t key) {
-    const real *moments = (const real *)q->a->moments + 2 * q->index;
-    return exp(score(q, key) - moments[0] - moments[1]);
+static double probability(const query_row *q, int64_t key) {
+    const real *stats = (const real *)q->a->stats + 2 * q->index;
+    return exp(score(q, key) - stats[0] - stats[1]);
 }
 
-static double kept(const query *q, int64_t key) {
+static double dropout_of(const query_row *q, int64_t key) {
     return dropout_factor(&q->a->dropout, attention_position(q->a, q->index) + key);
 }
 
-static void attend(const query *q) {
+static void attend(const query_row *q) {
     const attention_arguments *a = q->a;
     double largest = -INFINITY;
     for (int64_t key = 0; key < q->visible; key++)
@@ -60,41 +62,44 @@ static void attend(const query *q) {
     double total = 0;
     for (int64_t key = 0; key < q->visible; key++)
         total += exp(score(q, key) - largest);
-    real *moments = (real *)a->moments + 2 * q->index;
-    moments[0] = (real)largest;
-    moments[1] = total == 0 ? 0 : (real)log(total);
+    real *stats = (real *)a->stats + 2 * q->index;
+    stats[0] = (real)largest;
+    stats[1] = total == 0 ? 0 : (real)log(total);
     real *out = own_row(q, &a->out);
-    clear(out, a->value_width);
+    clear(out, a->value_dim);
     for (int64_t key = 0; key < q->visible; key++)
-        add_scaled(out, probability(q, key) * kept(q, key), key_row(q, &a->values, key),
-                   a->value_width);
+        add_scaled(out, probability(q, key) * dropout_of(q, key), key_row(q, &a->values, key),
+                   a->value_dim);
 }
 
-static void attend_backward(const query *q) {
+static void attend_backward(const query_row *q) {
     const attention_arguments *a = q->a;
     const real *grad = own_row(q, &a->grad);
-    double expected = dot(grad, own_row(q, &a->out), a->value_width);
+    double expected = dot(grad, own_row(q, &a->out), a->value_dim);
     real *query_grad = own_row(q, &a->query_grad);
-    clear(query_grad, a->width);
+    clear(query_grad, a->head_dim);
     for (int64_t key = 0; key < q->visible; key++) {
         double weight = probability(q, key);
-        double weight_grad = kept(q, key) * dot(grad, key_row(q, &a->values, key), a->value_width);
-        double product_grad = a->scale * weight * (weight_grad - expected);
-        add_scaled(key_row(q, &a->value_grad, key), weight * kept(q, key), grad, a->value_width);
-        add_scaled(query_grad, product_grad, key_row(q, &a->keys, key), a->width);
-        add_scaled(key_row(q, &a->key_grad, key), product_grad, own_row(q, &a->queries), a->width);
+        double weight_grad =
+            dropout_of(q, key) * dot(grad, key_row(q, &a->values, key), a->value_dim);
+        double score_grad = a->scale * weight * (weight_grad - expected);
+        add_scaled(key_row(q, &a->value_grad, key), weight * dropout_of(q, key), grad,
+                   a->value_dim);
+        add_scaled(query_grad, score_grad, key_row(q, &a->keys, key), a->head_dim);
+        add_scaled(key_row(q, &a->key_grad, key), score_grad, own_row(q, &a->queries), a->head_dim);
     }
 }
 
-static query first_query(const attention_arguments *a, int64_t item) {
-    return (query){.a = a, .batch = item / a->key_head_count, .key_head = item % a->key_head_count};
+static query_row first_query(const attention_arguments *a, int64_t item) {
+    return (query_row){
+        .a = a, .batch = item / a->kv_head_count, .kv_head = item % a->kv_head_count};
 }
 
-/* Visits the queries of every head that shares the key head. */
-static void for_each_query(query q, void (*visit)(const query *)) {
+/* Visits the queries of every head that shares the KV head. */
+static void for_each_query(query_row q, void (*visit)(const query_row *)) {
     const attention_arguments *a = q.a;
-    int64_t group = a->head_count / a->key_head_count;
-    for (q.head = q.key_head * group; q.head < (q.key_head + 1) * group; q.head++) {
+    int64_t group = a->head_count / a->kv_head_count;
+    for (q.head = q.kv_head * group; q.head < (q.kv_head + 1) * group; q.head++) {
         for (q.row = 0; q.row < a->query_count; q.row++) {
             q.index = (q.batch * a->head_count + q.head) * a->query_count + q.row;
             q.visible = a->causal ? min_i64(q.row + 1, a->key_count) : a->key_count;
@@ -111,10 +116,10 @@ void KERNEL(attention)(const void *arguments, piece part) {
 void KERNEL(attention_backward)(const void *arguments, piece part) {
     const attention_arguments *a = arguments;
     for (int64_t item = part.begin; item < part.end; item++) {
-        query q = first_query(a, item);
+        query_row q = first_query(a, item);
         for (int64_t key = 0; key < a->key_count; key++) {
-            clear(key_row(&q, &a->key_grad, key), a->width);
-            clear(key_row(&q, &a->value_grad, key), a->value_width);
+            clear(key_row(&q, &a->key_grad, key), a->head_dim);
+            clear(key_row(&q, &a->value_grad, key), a->value_dim);
         }
         for_each_query(q, attend_backward);
     }

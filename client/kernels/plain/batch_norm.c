@@ -1,19 +1,20 @@
-/* Batch norm. With n = (x - mean) * scale and means over a channel, the gradient of x is
- * weight * scale * (grad - mean(grad) - n * mean(grad * n)). */
+/* The reference batch norm. With n = (x - mean) * scale and means over a channel, the gradient of x
+ * is weight * scale * (grad - mean(grad) - n * mean(grad * n)). */
+#include "kernels/nn/norm.h"
 #include "kernels/plain/real.h"
 
-static int64_t index_of(const channel_norm_arguments *a, int64_t channel, int64_t number) {
-    return channel_norm_offset(a, number / a->places, channel) + number % a->places;
+static int64_t index_of(const batch_norm_arguments *a, int64_t channel, int64_t number) {
+    return batch_norm_offset(a, number / a->spatial_size, channel) + number % a->spatial_size;
 }
 
-static double weight_of(const channel_norm_arguments *a, int64_t channel) {
+static double weight_of(const batch_norm_arguments *a, int64_t channel) {
     return a->weight ? ((const real *)a->weight)[channel] : 1;
 }
 
-void KERNEL(channel_norm)(const void *arguments, piece part) {
-    const channel_norm_arguments *a = arguments;
+void KERNEL(batch_norm)(const void *arguments, piece part) {
+    const batch_norm_arguments *a = arguments;
     const real *x = a->x;
-    int64_t count = a->batch * a->places;
+    int64_t count = a->batch * a->spatial_size;
     for (int64_t channel = part.begin; channel < part.end; channel++) {
         double mean = 0;
         double variance = 0;
@@ -32,11 +33,11 @@ void KERNEL(channel_norm)(const void *arguments, piece part) {
     }
 }
 
-void KERNEL(channel_norm_backward)(const void *arguments, piece part) {
-    const channel_norm_arguments *a = arguments;
+void KERNEL(batch_norm_backward)(const void *arguments, piece part) {
+    const batch_norm_arguments *a = arguments;
     const real *x = a->x;
     const real *grad = a->grad;
-    int64_t count = a->batch * a->places;
+    int64_t count = a->batch * a->spatial_size;
     for (int64_t channel = part.begin; channel < part.end; channel++) {
         double mean = ((const real *)a->means)[channel];
         double scale = 1 / sqrt(((const real *)a->variances)[channel] + a->epsilon);

@@ -1,4 +1,5 @@
-/* Layer norm and RMS norm. */
+/* The reference layer norm and RMS norm. */
+#include "kernels/nn/norm.h"
 #include "kernels/plain/real.h"
 
 static double element_or(const void *optional, int64_t index, double otherwise) {
@@ -52,9 +53,9 @@ static void backward_row(const norm_arguments *a, int64_t row, real *weight_grad
 
 void KERNEL(norm_backward)(const void *arguments, piece part) {
     const norm_arguments *a = arguments;
-    int64_t share = part.begin / NORM_ROWS_PER_PIECE * a->width;
-    real *weight_grad = (real *)a->weight_grads + share;
-    real *bias_grad = (real *)a->bias_grads + share;
+    int64_t offset = part.begin / NORM_ROWS_PER_PIECE * a->width;
+    real *weight_grad = (real *)a->weight_partials + offset;
+    real *bias_grad = (real *)a->bias_partials + offset;
     for (int64_t i = 0; i < a->width; i++) {
         weight_grad[i] = 0;
         bias_grad[i] = 0;

@@ -1,7 +1,8 @@
-/* Random fills and dropout. */
+/* The reference random fills and dropout. */
+#include "kernels/math/random.h"
 #include "kernels/plain/real.h"
 
-/* Strictly between -1 and 1, from the top bits of a word. */
+/* A uniform number strictly between -1 and 1, from the top bits of a word. */
 static double symmetric(uint32_t word) {
     double steps = 1 << RANDOM_BITS;
     return (2.0 * (word >> (32 - RANDOM_BITS)) + 1 - steps) / steps;
@@ -13,7 +14,7 @@ void KERNEL(random_fill)(const void *arguments, piece part) {
     for (int64_t i = part.begin; i < part.end; i++) {
         uint64_t bits = random_bits(a->key, (uint64_t)(i + a->shift));
         double z = symmetric((uint32_t)bits);
-        if (a->normal) { /* Box and Muller's transform, over half a turn */
+        if (a->normal) { /* the Box-Muller transform, over half a circle */
             double radius = sqrt(-2 * log(fabs(symmetric((uint32_t)(bits >> 32)))));
             z = radius * sin(M_PI_2 * z);
         }

@@ -1,9 +1,11 @@
-/* What the plain kernels share. They compute in double, and store `real`. */
+/* What the plain kernels share. They are the reference: they compute in double, and store `real`,
+ * which is float or double. */
 #pragma once
 
 #include <math.h>
 
 #include "kernels/family.h"
+#include "kernels/math/random.h"
 #include "runtime/threefry.h"
 
 typedef REAL real;
@@ -15,18 +17,18 @@ static inline double dropout_factor(const dropout_mask *mask, int64_t position) 
     return (uint32_t)random_bits(mask->key, (uint64_t)position) < mask->threshold ? 0 : mask->scale;
 }
 
-/* What a softmax divides by, in a form that cannot overflow. */
-typedef struct row_moments {
+/* A softmax's denominator, in a form that cannot overflow. */
+typedef struct softmax_stats {
     double largest;
-    double log_total; /* of e^(x - largest) */
-} row_moments;
+    double log_total; /* log(sum(e^(x - largest))) */
+} softmax_stats;
 
-static inline row_moments moments_of(const real *x, int64_t count) {
+static inline softmax_stats softmax_stats_of(const real *x, int64_t count) {
     double largest = -INFINITY;
     for (int64_t i = 0; i < count; i++)
         largest = fmax(largest, x[i]);
     double total = 0;
     for (int64_t i = 0; i < count; i++)
         total += exp(x[i] - largest);
-    return (row_moments){.largest = largest, .log_total = log(total)};
+    return (softmax_stats){.largest = largest, .log_total = log(total)};
 }

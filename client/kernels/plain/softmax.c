@@ -1,4 +1,5 @@
-/* Softmax and its logarithm. */
+/* The reference softmax and log_softmax. */
+#include "kernels/nn/softmax.h"
 #include "kernels/plain/real.h"
 
 void KERNEL(softmax)(const void *arguments, piece part) {
@@ -6,10 +7,10 @@ void KERNEL(softmax)(const void *arguments, piece part) {
     for (int64_t row = part.begin; row < part.end; row++) {
         const real *x = (const real *)a->x + row * a->width;
         real *out = (real *)a->out + row * a->width;
-        row_moments moments = moments_of(x, a->width);
+        softmax_stats stats = softmax_stats_of(x, a->width);
         for (int64_t i = 0; i < a->width; i++) {
-            double log_share = x[i] - moments.largest - moments.log_total;
-            out[i] = (real)(a->takes_log ? log_share : exp(log_share));
+            double log_probability = x[i] - stats.largest - stats.log_total;
+            out[i] = (real)(a->takes_log ? log_probability : exp(log_probability));
         }
     }
 }

@@ -1,4 +1,5 @@
-/* Adds squares one at a time. A double holds a float's square exactly. */
+/* The reference exact sum of squares, one at a time. A double holds a float's square exactly. */
+#include "kernels/math/squares.h"
 #include "kernels/plain/real.h"
 
 void KERNEL(squares)(const void *arguments, piece part) {

@@ -1,4 +1,5 @@
-/* Sums along a dimension. */
+/* The reference sum along a dimension. */
+#include "kernels/math/reduction.h"
 #include "kernels/plain/real.h"
 
 void KERNEL(sum)(const void *arguments, piece part) {

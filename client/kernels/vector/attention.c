@@ -1,20 +1,23 @@
-/* Fused attention. Scores exist for one block of queries at a time, and under a causal mask only
- * up to that block's last key. Backward computes them again from each query's moments.
+/* The vector fused attention. Scores exist for one block of queries at a time, and under a causal
+ * mask only up to that block's last key. Backward computes them again from each query's softmax
+ * statistics.
  *
  * A lane is a query, so the softmax runs down the keys and never across a vector. What lies in the
  * padding of a panel reaches only the padding of others. */
+#include "kernels/nn/attention.h"
 #include "kernels/vector/functions.h"
 #include "kernels/vector/panel.h"
 #include "kernels/vector/threefry.h"
 
 enum { BLOCK = TILE_COLUMNS, BLOCK_VECTORS = BLOCK / LANES };
-_Static_assert(ATTENTION_BLOCK % BLOCK == 0, "the scratch is large enough");
+_Static_assert(ATTENTION_QUERY_BLOCK % BLOCK == 0, "the scratch is large enough");
 
-/* Panels named "turned" have a column for each query of the block. */
+/* A thread's scratch, and its place in the work. Panels whose names end in _t are transposed: they
+ * have a column for each query of the block. */
 typedef struct workspace {
     const attention_arguments *a;
     int64_t batch;
-    int64_t key_head;
+    int64_t kv_head;
     panel keys, key_grads;
     panel values, value_grads;
 
@@ -22,97 +25,101 @@ typedef struct workspace {
     int64_t head;
     int64_t first;
     int64_t count;
-    int64_t visible;      /* keys that its last query sees */
-    panel queries;        /* scaled */
-    panel turned_queries; /* likewise */
+    int64_t visible; /* how many keys its last query sees */
+    panel queries;   /* times the scale */
+    panel queries_t; /* times the scale */
     panel grads;
-    panel turned_outputs; /* or in backward their gradients */
-    panel turned_query_grads;
-    panel scores;      /* a row for each key, or in backward for those of a run */
-    panel score_grads; /* for those of a run; before that, the mask */
+    panel outputs_t; /* in backward, the outputs' gradients */
+    panel query_grads_t;
+    panel scores;      /* a row for each key, or in backward for each of a key block */
+    panel score_grads; /* a row for each key of a block; before that, the mask */
 } workspace;
 
-/* Keys whose scores stay in the first cache. */
-typedef struct run {
+/* Keys whose scores stay in the L1 cache together. */
+typedef struct key_block {
     int64_t first;
     int64_t count;
-} run;
+} key_block;
 
 static workspace lay_out(const attention_arguments *a, float *memory) {
     workspace w = {.a = a};
-    w.queries = panel_take(&memory, BLOCK, a->width);
-    w.turned_queries = panel_take(&memory, a->width, BLOCK);
-    w.turned_query_grads = panel_take(&memory, a->width, BLOCK);
-    w.grads = panel_take(&memory, BLOCK, a->value_width);
-    w.turned_outputs = panel_take(&memory, a->value_width, BLOCK);
-    w.score_grads = panel_take(&memory, ATTENTION_RUN, BLOCK);
+    w.queries = panel_take(&memory, BLOCK, a->head_dim);
+    w.queries_t = panel_take(&memory, a->head_dim, BLOCK);
+    w.query_grads_t = panel_take(&memory, a->head_dim, BLOCK);
+    w.grads = panel_take(&memory, BLOCK, a->value_dim);
+    w.outputs_t = panel_take(&memory, a->value_dim, BLOCK);
+    w.score_grads = panel_take(&memory, ATTENTION_KEY_BLOCK, BLOCK);
     w.scores = panel_take(&memory, a->key_count, BLOCK);
-    w.keys = panel_take(&memory, a->key_count, a->width);
-    w.values = panel_take(&memory, a->key_count, a->value_width);
-    w.key_grads = panel_take(&memory, a->key_count, a->width);
-    w.value_grads = panel_take(&memory, a->key_count, a->value_width);
+    w.keys = panel_take(&memory, a->key_count, a->head_dim);
+    w.values = panel_take(&memory, a->key_count, a->value_dim);
+    w.key_grads = panel_take(&memory, a->key_count, a->head_dim);
+    w.value_grads = panel_take(&memory, a->key_count, a->value_dim);
     return w;
 }
 
-static panel of_key_head(const workspace *w, const heads *of) {
-    return (panel){.data = (float *)of->data + heads_offset(of, w->batch, w->key_head, 0),
+static panel of_kv_head(const workspace *w, const head_array *of) {
+    return (panel){.data = (float *)of->data + head_array_offset(of, w->batch, w->kv_head, 0),
                    .stride = of->row_stride};
 }
 
-static panel of_block(const workspace *w, const heads *of) {
-    return (panel){.data = (float *)of->data + heads_offset(of, w->batch, w->head, w->first),
+static panel of_block(const workspace *w, const head_array *of) {
+    return (panel){.data = (float *)of->data + head_array_offset(of, w->batch, w->head, w->first),
                    .stride = of->row_stride};
 }
 
-/* The place of the block's query `row` among all queries. */
+/* The index of the block's query `row` in the flattened [batch, heads, queries]. */
 static int64_t query_index(const workspace *w, int64_t row) {
     return (w->batch * w->a->head_count + w->head) * w->a->query_count + w->first + row;
 }
 
-static float *moments_of(const workspace *w, int64_t row) {
-    return (float *)w->a->moments + 2 * query_index(w, row);
+static float *stats_of(const workspace *w, int64_t row) {
+    return (float *)w->a->stats + 2 * query_index(w, row);
 }
 
-static run run_from(const workspace *w, int64_t key) {
-    return (run){.first = key, .count = min_i64(ATTENTION_RUN, w->visible - key)};
+static key_block key_block_from(const workspace *w, int64_t key) {
+    return (key_block){.first = key, .count = min_i64(ATTENTION_KEY_BLOCK, w->visible - key)};
 }
 
 /* out = each key's row times each query's column. */
-static void multiply_by_keys(panel out, panel rows, run keys, panel turned, int64_t depth) {
-    panel_multiply((panel_product){.a = panel_from_row(rows, keys.first),
-                                   .b = turned,
-                                   .out = out,
-                                   .rows = keys.count,
-                                   .depth = depth});
+static void multiply_by_keys(panel out, panel rows, key_block keys, panel transposed,
+                             int64_t depth) {
+    panel_gemm((panel_gemm_arguments){.a = panel_from_row(rows, keys.first),
+                                      .b = transposed,
+                                      .out = out,
+                                      .rows = keys.count,
+                                      .depth = depth});
 }
 
-/* Each query's column gains a mix of the keys' rows. */
-static void add_over_keys(panel turned, int64_t width, panel weights, panel rows, run keys) {
-    panel_multiply((panel_product){.a = panel_from_row(rows, keys.first),
-                                   .b = weights,
-                                   .out = turned,
-                                   .rows = width,
-                                   .depth = keys.count,
-                                   .transpose_a = true,
-                                   .accumulate = true});
+/* Each query's column of `transposed` gains a weighted sum of the keys' rows. */
+static void add_over_keys(panel transposed, int64_t dim, panel weights, panel rows,
+                          key_block keys) {
+    panel_gemm((panel_gemm_arguments){.a = panel_from_row(rows, keys.first),
+                                      .b = weights,
+                                      .out = transposed,
+                                      .rows = dim,
+                                      .depth = keys.count,
+                                      .transpose_a = true,
+                                      .accumulate = true});
 }
 
-/* The other way: each key's row gains a mix of the queries' rows. */
-static void add_over_queries(const workspace *w, panel sums, run keys, panel weights, panel rows) {
-    panel_multiply((panel_product){.a = weights,
-                                   .b = rows,
-                                   .out = panel_from_row(sums, keys.first),
-                                   .rows = keys.count,
-                                   .depth = w->count,
-                                   .accumulate = true});
+/* Each key's row of `sums` gains a weighted sum of the queries' rows. */
+static void add_over_queries(const workspace *w, panel sums, key_block keys, panel weights,
+                             panel rows) {
+    panel_gemm((panel_gemm_arguments){.a = weights,
+                                      .b = rows,
+                                      .out = panel_from_row(sums, keys.first),
+                                      .rows = keys.count,
+                                      .depth = w->count,
+                                      .accumulate = true});
 }
 
 static void load_queries(const workspace *w) {
-    panel_copy(w->queries, of_block(w, &w->a->queries), w->count, w->a->width, (float)w->a->scale);
-    panel_transpose(w->turned_queries, w->queries, w->count, w->a->width);
+    panel_copy(w->queries, of_block(w, &w->a->queries), w->count, w->a->head_dim,
+               (float)w->a->scale);
+    panel_transpose(w->queries_t, w->queries, w->count, w->a->head_dim);
 }
 
-static void add_mask(const workspace *w, panel scores, run keys) {
+static void add_mask(const workspace *w, panel scores, key_block keys) {
     panel mask = of_block(w, &w->a->mask);
     mask.data += keys.first;
     panel_transpose(w->score_grads, mask, w->count, keys.count);
@@ -123,7 +130,7 @@ static void add_mask(const workspace *w, panel scores, run keys) {
 }
 
 /* Puts `fill` where a query comes before a key. */
-static void hide_future(const workspace *w, panel scores, run keys, float fill) {
+static void apply_causal_mask(const workspace *w, panel scores, key_block keys, float fill) {
     for (int64_t key = max_i64(keys.first, w->first + 1); key < keys.first + keys.count; key++) {
         float *row = panel_row(scores, key - keys.first);
         for (int i = 0; i < BLOCK; i += LANES)
@@ -134,16 +141,16 @@ static void hide_future(const workspace *w, panel scores, run keys, float fill) 
     }
 }
 
-static void compute_scores(const workspace *w, panel scores, run keys) {
-    multiply_by_keys(scores, w->keys, keys, w->turned_queries, w->a->width);
+static void compute_scores(const workspace *w, panel scores, key_block keys) {
+    multiply_by_keys(scores, w->keys, keys, w->queries_t, w->a->head_dim);
     if (w->a->mask.data)
         add_mask(w, scores, keys);
     if (w->a->causal)
-        hide_future(w, scores, keys, -INFINITY);
+        apply_causal_mask(w, scores, keys, -INFINITY);
 }
 
-/* Dropout's position for a run's first key and the block's query `row`. */
-static int64_t position_of(const workspace *w, run keys, int64_t row) {
+/* Dropout's position for a key block's first key and the block's query `row`. */
+static int64_t position_of(const workspace *w, key_block keys, int64_t row) {
     return w->a->dropout.threshold == 0
                ? 0
                : attention_position(w->a, query_index(w, 0)) + row * w->a->key_count + keys.first;
@@ -151,7 +158,7 @@ static int64_t position_of(const workspace *w, run keys, int64_t row) {
 
 /* Turns the scores of a vector of queries into weights that are not yet divided by their totals,
  * which it returns. */
-static vec exponentiate(const workspace *w, run keys, int64_t row, vec largest) {
+static vec exponentiate(const workspace *w, key_block keys, int64_t row, vec largest) {
     const dropout_mask dropout = w->a->dropout;
     int64_t position = position_of(w, keys, row);
     float *scores = panel_row(w->scores, keys.first) + row;
@@ -166,7 +173,7 @@ static vec exponentiate(const workspace *w, run keys, int64_t row, vec largest) 
     return totals;
 }
 
-/* 0 for a query that sees nothing. */
+/* Finds each query's largest score, or 0 for a query that sees no key. */
 static void find_largest(const workspace *w, vec largest[BLOCK_VECTORS]) {
     for (int v = 0; v < BLOCK_VECTORS; v++)
         largest[v] = vec_of(-INFINITY);
@@ -178,65 +185,67 @@ static void find_largest(const workspace *w, vec largest[BLOCK_VECTORS]) {
         largest[v] = vec_select(largest[v] == -INFINITY, vec_of(0), largest[v]);
 }
 
+/* Divides the outputs of a vector of queries by their totals, and stores their statistics. */
 static void normalize(const workspace *w, int64_t row, vec largest, vec totals) {
     totals = vec_select(totals == 0, vec_of(1), totals);
     vec scale = 1 / totals;
-    for (int64_t i = 0; i < w->a->value_width; i++) {
-        float *outputs = panel_row(w->turned_outputs, i) + row;
+    for (int64_t i = 0; i < w->a->value_dim; i++) {
+        float *outputs = panel_row(w->outputs_t, i) + row;
         vec_store(outputs, vec_load(outputs, LANES) * scale, LANES);
     }
     vec logs = vec_select(totals < INFINITY, vec_log(totals), totals);
-    float *moments = moments_of(w, row);
+    float *stats = stats_of(w, row);
     for (int64_t lane = 0; lane < min_i64(LANES, w->count - row); lane++) {
-        moments[2 * lane] = largest[lane];
-        moments[2 * lane + 1] = logs[lane];
+        stats[2 * lane] = largest[lane];
+        stats[2 * lane + 1] = logs[lane];
     }
 }
 
 static void attend(const workspace *w) {
-    int64_t width = w->a->value_width;
+    int64_t dim = w->a->value_dim;
     vec largest[BLOCK_VECTORS];
     vec totals[BLOCK_VECTORS] = {0};
     load_queries(w);
-    for (int64_t key = 0; key < w->visible; key += ATTENTION_RUN)
-        compute_scores(w, panel_from_row(w->scores, key), run_from(w, key));
+    for (int64_t key = 0; key < w->visible; key += ATTENTION_KEY_BLOCK)
+        compute_scores(w, panel_from_row(w->scores, key), key_block_from(w, key));
     find_largest(w, largest);
-    panel_clear(w->turned_outputs, width);
-    for (int64_t key = 0; key < w->visible; key += ATTENTION_RUN) {
-        run keys = run_from(w, key);
+    panel_clear(w->outputs_t, dim);
+    for (int64_t key = 0; key < w->visible; key += ATTENTION_KEY_BLOCK) {
+        key_block keys = key_block_from(w, key);
         for (int64_t row = 0; row < w->count; row += LANES)
             totals[row / LANES] += exponentiate(w, keys, row, largest[row / LANES]);
-        add_over_keys(w->turned_outputs, width, panel_from_row(w->scores, key), w->values, keys);
+        add_over_keys(w->outputs_t, dim, panel_from_row(w->scores, key), w->values, keys);
     }
     for (int64_t row = 0; row < w->count; row += LANES)
         normalize(w, row, largest[row / LANES], totals[row / LANES]);
-    panel_transpose(of_block(w, &w->a->out), w->turned_outputs, width, w->count);
+    panel_transpose(of_block(w, &w->a->out), w->outputs_t, dim, w->count);
 }
 
 /* What backward needs of each query of a block. */
-typedef struct summary {
+typedef struct query_stats {
     float largest[BLOCK];
     float log_total[BLOCK];
-    float expected[BLOCK]; /* the mean of its weights' gradients */
-} summary;
+    float expected[BLOCK]; /* the weighted mean of its weights' gradients; FlashAttention's D */
+} query_stats;
 
-static void summarize(const workspace *w, summary *out) {
-    int64_t width = w->a->value_width;
+static void load_stats(const workspace *w, query_stats *out) {
+    int64_t dim = w->a->value_dim;
     for (int64_t row = 0; row < w->count; row++) {
         const float *grad = panel_row(w->grads, row);
         const float *output = panel_row(of_block(w, &w->a->out), row);
         vec total = {0};
-        for (int64_t i = 0; i < width; i += LANES)
-            total = vec_fma(vec_load(grad + i, width - i), vec_load(output + i, width - i), total);
-        out->largest[row] = moments_of(w, row)[0];
-        out->log_total[row] = moments_of(w, row)[1];
+        for (int64_t i = 0; i < dim; i += LANES)
+            total = vec_fma(vec_load(grad + i, dim - i), vec_load(output + i, dim - i), total);
+        out->largest[row] = stats_of(w, row)[0];
+        out->log_total[row] = stats_of(w, row)[1];
         out->expected[row] = vec_total(total);
     }
 }
 
 /* For a vector of queries: turns the scores into the weights that forward used, and those weights'
  * gradients into the scores'. */
-static void differentiate(const workspace *w, run keys, int64_t row, const summary *known) {
+static void differentiate(const workspace *w, key_block keys, int64_t row,
+                          const query_stats *known) {
     const dropout_mask dropout = w->a->dropout;
     int64_t position = position_of(w, keys, row);
     vec largest = vec_load(known->largest + row, LANES);
@@ -256,37 +265,37 @@ static void differentiate(const workspace *w, run keys, int64_t row, const summa
 
 static void attend_backward(const workspace *w) {
     const attention_arguments *a = w->a;
-    summary known = {0};
+    query_stats known = {0};
     load_queries(w);
-    panel_copy(w->grads, of_block(w, &a->grad), w->count, a->value_width, 1);
-    panel_transpose(w->turned_outputs, w->grads, w->count, a->value_width);
-    summarize(w, &known);
-    panel_clear(w->turned_query_grads, a->width);
-    for (int64_t key = 0; key < w->visible; key += ATTENTION_RUN) {
-        run keys = run_from(w, key);
+    panel_copy(w->grads, of_block(w, &a->grad), w->count, a->value_dim, 1);
+    panel_transpose(w->outputs_t, w->grads, w->count, a->value_dim);
+    load_stats(w, &known);
+    panel_clear(w->query_grads_t, a->head_dim);
+    for (int64_t key = 0; key < w->visible; key += ATTENTION_KEY_BLOCK) {
+        key_block keys = key_block_from(w, key);
         compute_scores(w, w->scores, keys);
-        multiply_by_keys(w->score_grads, w->values, keys, w->turned_outputs, a->value_width);
+        multiply_by_keys(w->score_grads, w->values, keys, w->outputs_t, a->value_dim);
         for (int64_t row = 0; row < w->count; row += LANES)
             differentiate(w, keys, row, &known);
         if (a->causal)
-            hide_future(w, w->score_grads, keys, 0);
+            apply_causal_mask(w, w->score_grads, keys, 0);
         add_over_queries(w, w->value_grads, keys, w->scores, w->grads);
         add_over_queries(w, w->key_grads, keys, w->score_grads, w->queries);
-        add_over_keys(w->turned_query_grads, a->width, w->score_grads, w->keys, keys);
+        add_over_keys(w->query_grads_t, a->head_dim, w->score_grads, w->keys, keys);
     }
-    panel_transpose(w->queries, w->turned_query_grads, a->width, w->count);
-    panel_copy(of_block(w, &a->query_grad), w->queries, w->count, a->width, (float)a->scale);
+    panel_transpose(w->queries, w->query_grads_t, a->head_dim, w->count);
+    panel_copy(of_block(w, &a->query_grad), w->queries, w->count, a->head_dim, (float)a->scale);
 }
 
-/* Visits the queries of every head that shares the key head. */
+/* Visits the queries of every head that shares the KV head. */
 static void for_each_block(workspace *w, int64_t item, void (*visit)(const workspace *)) {
     const attention_arguments *a = w->a;
-    w->batch = item / a->key_head_count;
-    w->key_head = item % a->key_head_count;
-    panel_copy(w->keys, of_key_head(w, &a->keys), a->key_count, a->width, 1);
-    panel_copy(w->values, of_key_head(w, &a->values), a->key_count, a->value_width, 1);
-    int64_t group = a->head_count / a->key_head_count;
-    for (w->head = w->key_head * group; w->head < (w->key_head + 1) * group; w->head++) {
+    w->batch = item / a->kv_head_count;
+    w->kv_head = item % a->kv_head_count;
+    panel_copy(w->keys, of_kv_head(w, &a->keys), a->key_count, a->head_dim, 1);
+    panel_copy(w->values, of_kv_head(w, &a->values), a->key_count, a->value_dim, 1);
+    int64_t group = a->head_count / a->kv_head_count;
+    for (w->head = w->kv_head * group; w->head < (w->kv_head + 1) * group; w->head++) {
         for (w->first = 0; w->first < a->query_count; w->first += BLOCK) {
             w->count = min_i64(BLOCK, a->query_count - w->first);
             w->visible = a->causal ? min_i64(w->first + w->count, a->key_count) : a->key_count;
@@ -308,7 +317,7 @@ void KERNEL(attention_backward)(const void *arguments, piece part) {
         panel_clear(w.key_grads, a->key_count);
         panel_clear(w.value_grads, a->key_count);
         for_each_block(&w, item, attend_backward);
-        panel_copy(of_key_head(&w, &a->key_grad), w.key_grads, a->key_count, a->width, 1);
-        panel_copy(of_key_head(&w, &a->value_grad), w.value_grads, a->key_count, a->value_width, 1);
+        panel_copy(of_kv_head(&w, &a->key_grad), w.key_grads, a->key_count, a->head_dim, 1);
+        panel_copy(of_kv_head(&w, &a->value_grad), w.value_grads, a->key_count, a->value_dim, 1);
     }
 }

@@ -1,51 +1,58 @@
-/* A convolution straight from a padded copy of the image.
+/* The vector direct convolution, straight from a padded copy of the image.
  *
  * The result is given rows as long as the copy's. A tap then sees the copy at a fixed distance from
- * each place, so vectors run over whole planes, and what they compute between rows is dropped. */
+ * each position, so vectors run over whole planes, and what they compute between rows is
+ * dropped. */
+#include "kernels/nn/conv.h"
 #include "kernels/vector/panel.h"
 
 /* The weight's gradient has this many sums in registers. */
 enum { GRAD_OUTPUTS = 4, GRAD_TAPS = 3 };
 
-typedef struct planes {
+/* A thread's scratch: padded copies of some images, and their results or gradients. */
+typedef struct padded_planes {
     panel inputs; /* a row for each channel */
     panel outputs;
     int64_t width;
-    int64_t span; /* from the first place to the last */
-} planes;
+    int64_t span; /* from the first output position to the last */
+} padded_planes;
 
-static planes lay_out(const conv_arguments *a, float *scratch, int64_t images) {
+static padded_planes lay_out(const conv_arguments *a, float *scratch, int64_t images) {
     int64_t stride = conv_channel_stride(a, images);
     int64_t width = conv_padded_length(a->axes[1]);
-    return (planes){.inputs = {.data = scratch, .stride = stride},
-                    .outputs = {.data = scratch + a->inputs * stride, .stride = stride},
-                    .width = width,
-                    .span = (images - 1) * conv_padded_area(a) + (a->axes[0].places - 1) * width +
-                            a->axes[1].places};
+    return (padded_planes){.inputs = {.data = scratch, .stride = stride},
+                           .outputs = {.data = scratch + a->in_channels * stride, .stride = stride},
+                           .width = width,
+                           .span = (images - 1) * conv_padded_area(a) +
+                                   (a->axes[0].out_size - 1) * width + a->axes[1].out_size};
 }
 
-/* `slot` counts the images in the copy. */
-static void copy_image(const conv_arguments *a, const planes *p, int64_t image, int64_t slot) {
-    int64_t rows = a->axes[0].image;
-    int64_t columns = a->axes[1].image;
-    int64_t first = slot * conv_padded_area(a) + a->axes[0].before * p->width + a->axes[1].before;
-    for (int64_t input = 0; input < a->inputs; input++)
-        panel_copy((panel){.data = panel_row(p->inputs, input) + first, .stride = p->width},
-                   (panel){.data = (float *)a->x + (image * a->inputs + input) * rows * columns,
-                           .stride = columns},
-                   rows, columns, 1);
+/* Copies an image into the scratch, as number `slot` of those there. */
+static void copy_image(const conv_arguments *a, const padded_planes *p, int64_t image,
+                       int64_t slot) {
+    int64_t rows = a->axes[0].in_size;
+    int64_t columns = a->axes[1].in_size;
+    int64_t first = slot * conv_padded_area(a) + a->axes[0].padding * p->width + a->axes[1].padding;
+    for (int64_t input = 0; input < a->in_channels; input++)
+        panel_copy(
+            (panel){.data = panel_row(p->inputs, input) + first, .stride = p->width},
+            (panel){.data = (float *)a->x + (image * a->in_channels + input) * rows * columns,
+                    .stride = columns},
+            rows, columns, 1);
 }
 
 /* A plane of a tensor that is shaped as the result. */
 static panel result_plane(const conv_arguments *a, const void *of, int64_t image, int64_t output) {
-    int64_t columns = a->axes[1].places;
-    return (panel){.data =
-                       (float *)of + (image * a->outputs + output) * a->axes[0].places * columns,
+    int64_t columns = a->axes[1].out_size;
+    return (panel){.data = (float *)of +
+                           (image * a->out_channels + output) * a->axes[0].out_size * columns,
                    .stride = columns};
 }
 
-/* Outputs past the last are computed as copies of it. */
-static void convolve_tile(const conv_arguments *a, const planes *p, int64_t first, int64_t place) {
+/* Computes a micro-tile of channels by positions. Channels past the last are computed as copies of
+ * it. */
+static void convolve_tile(const conv_arguments *a, const padded_planes *p, int64_t first,
+                          int64_t position) {
     const conv_axis down = a->axes[0];
     const conv_axis across = a->axes[1];
     const float *filters[TILE_ROWS];
@@ -53,16 +60,17 @@ static void convolve_tile(const conv_arguments *a, const planes *p, int64_t firs
     vec right[TILE_ROWS];
 #pragma GCC unroll TILE_ROWS
     for (int i = 0; i < TILE_ROWS; i++) {
-        filters[i] =
-            (const float *)a->weight + min_i64(first + i, a->outputs - 1) * a->output_stride;
+        filters[i] = (const float *)a->weight +
+                     min_i64(first + i, a->out_channels - 1) * a->out_channel_stride;
         left[i] = vec_of(0);
         right[i] = vec_of(0);
     }
     for (int64_t row = 0, tap = 0; row < down.size; row++) {
         for (int64_t column = 0; column < across.size; column++, tap += a->tap_stride) {
-            const float *x =
-                p->inputs.data + place + row * down.dilation * p->width + column * across.dilation;
-            for (int64_t input = 0, at = tap; input < a->inputs; input++, at += a->input_stride) {
+            const float *x = p->inputs.data + position + row * down.dilation * p->width +
+                             column * across.dilation;
+            for (int64_t input = 0, at = tap; input < a->in_channels;
+                 input++, at += a->in_channel_stride) {
                 vec x_left = vec_load(x + input * p->inputs.stride, LANES);
                 vec x_right = vec_load(x + input * p->inputs.stride + LANES, LANES);
 #pragma GCC unroll TILE_ROWS
@@ -75,7 +83,7 @@ static void convolve_tile(const conv_arguments *a, const planes *p, int64_t firs
     }
 #pragma GCC unroll TILE_ROWS
     for (int i = 0; i < TILE_ROWS; i++) {
-        float *out = panel_row(p->outputs, min_i64(first + i, a->outputs - 1)) + place;
+        float *out = panel_row(p->outputs, min_i64(first + i, a->out_channels - 1)) + position;
         vec_store(out, left[i], LANES);
         vec_store(out + LANES, right[i], LANES);
     }
@@ -83,72 +91,74 @@ static void convolve_tile(const conv_arguments *a, const planes *p, int64_t firs
 
 void KERNEL(conv)(const void *arguments, piece part) {
     const conv_arguments *a = arguments;
-    planes p = lay_out(a, part.scratch, 1);
-    panel_clear(p.inputs, a->inputs);
+    padded_planes p = lay_out(a, part.scratch, 1);
+    panel_clear(p.inputs, a->in_channels);
     for (int64_t image = part.begin; image < part.end; image++) {
         copy_image(a, &p, image, 0);
-        for (int64_t output = 0; output < a->outputs; output += TILE_ROWS)
-            for (int64_t place = 0; place < p.span; place += TILE_COLUMNS)
-                convolve_tile(a, &p, output, place);
-        for (int64_t output = 0; output < a->outputs; output++)
+        for (int64_t output = 0; output < a->out_channels; output += TILE_ROWS)
+            for (int64_t position = 0; position < p.span; position += TILE_COLUMNS)
+                convolve_tile(a, &p, output, position);
+        for (int64_t output = 0; output < a->out_channels; output++)
             panel_copy(result_plane(a, a->out, image, output),
                        (panel){.data = panel_row(p.outputs, output), .stride = p.width},
-                       a->axes[0].places, a->axes[1].places, 1);
+                       a->axes[0].out_size, a->axes[1].out_size, 1);
     }
 }
 
-/* A filter's elements are counted through its inputs and then its taps. */
-static const float *seen_by(const conv_arguments *a, const planes *p, int64_t element) {
+/* Where an element of a filter begins to read the padded copy. `element` is an index into the
+ * flattened [in channels, taps]. */
+static const float *seen_by(const conv_arguments *a, const padded_planes *p, int64_t element) {
     int64_t tap = element % conv_taps(a);
     return panel_row(p->inputs, element / conv_taps(a)) +
            tap / a->axes[1].size * a->axes[0].dilation * p->width +
            tap % a->axes[1].size * a->axes[1].dilation;
 }
 
-/* Between the rows the gradients are zeros. So an infinite pixel can give NaN to taps that do not
- * see it. */
-static void correlate_tile(const conv_arguments *a, const planes *p, float *share,
+/* Computes a micro-tile of the weight's gradient. Between the rows the gradients are zeros. So an
+ * infinite pixel can give NaN to taps that do not see it. */
+static void correlate_tile(const conv_arguments *a, const padded_planes *p, float *partial,
                            int64_t first_output, int64_t first_element) {
-    int64_t elements = a->inputs * conv_taps(a);
+    int64_t elements = a->in_channels * conv_taps(a);
     const float *grads[GRAD_OUTPUTS];
     const float *xs[GRAD_TAPS];
     vec sums[GRAD_OUTPUTS][GRAD_TAPS] = {0};
     for (int i = 0; i < GRAD_OUTPUTS; i++)
-        grads[i] = panel_row(p->outputs, min_i64(first_output + i, a->outputs - 1));
+        grads[i] = panel_row(p->outputs, min_i64(first_output + i, a->out_channels - 1));
     for (int j = 0; j < GRAD_TAPS; j++)
         xs[j] = seen_by(a, p, min_i64(first_element + j, elements - 1));
-    for (int64_t place = 0; place < p->span; place += LANES) {
+    for (int64_t position = 0; position < p->span; position += LANES) {
 #pragma GCC unroll GRAD_OUTPUTS
         for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
             for (int j = 0; j < GRAD_TAPS; j++)
-                sums[i][j] = vec_fma(vec_load(grads[i] + place, LANES),
-                                     vec_load(xs[j] + place, LANES), sums[i][j]);
+                sums[i][j] = vec_fma(vec_load(grads[i] + position, LANES),
+                                     vec_load(xs[j] + position, LANES), sums[i][j]);
     }
 #pragma GCC unroll GRAD_OUTPUTS
     for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
         for (int j = 0; j < GRAD_TAPS; j++)
-            if (first_output + i < a->outputs && first_element + j < elements)
-                share[(first_output + i) * elements + first_element + j] = vec_total(sums[i][j]);
+            if (first_output + i < a->out_channels && first_element + j < elements)
+                partial[(first_output + i) * elements + first_element + j] = vec_total(sums[i][j]);
 }
 
 void KERNEL(conv_weight_grad)(const void *arguments, piece part) {
     const conv_arguments *a = arguments;
-    planes p = lay_out(a, part.scratch, part.end - part.begin);
-    panel_clear(p.inputs, a->inputs + a->outputs);
+    padded_planes p = lay_out(a, part.scratch, part.end - part.begin);
+    panel_clear(p.inputs, a->in_channels + a->out_channels);
     for (int64_t image = part.begin; image < part.end; image++) {
         int64_t slot = image - part.begin;
         copy_image(a, &p, image, slot);
-        for (int64_t output = 0; output < a->outputs; output++)
+        for (int64_t output = 0; output < a->out_channels; output++)
             panel_copy((panel){.data = panel_row(p.outputs, output) + slot * conv_padded_area(a),
                                .stride = p.width},
-                       result_plane(a, a->grad, image, output), a->axes[0].places,
-                       a->axes[1].places, 1);
+                       result_plane(a, a->grad, image, output), a->axes[0].out_size,
+                       a->axes[1].out_size, 1);
     }
-    int64_t elements = a->inputs * conv_taps(a);
-    float *share = (float *)a->out + part.begin / conv_images_per_piece(a) * a->outputs * elements;
-    for (int64_t output = 0; output < a->outputs; output += GRAD_OUTPUTS)
+    int64_t elements = a->in_channels * conv_taps(a);
+    float *partial =
+        (float *)a->out + part.begin / conv_images_per_piece(a) * a->out_channels * elements;
+    for (int64_t output = 0; output < a->out_channels; output += GRAD_OUTPUTS)
         for (int64_t element = 0; element < elements; element += GRAD_TAPS)
-            correlate_tile(a, &p, share, output, element);
+            correlate_tile(a, &p, partial, output, element);
 }

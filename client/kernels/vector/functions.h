@@ -5,7 +5,7 @@
 
 enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
 
-/* The coefficients run from the highest power down. */
+/* Horner's rule. The coefficients run from the highest power down. */
 VEC_INLINE vec vec_polynomial(vec x, const float *coefficients, size_t count) {
     vec result = vec_of(coefficients[0]);
 #pragma GCC unroll 8
@@ -29,7 +29,8 @@ VEC_INLINE vec vec_exp(vec x) {
     return vec_select(x < -87.0F, vec_of(0), vec_select(x > 88.0F, vec_of(INFINITY), result));
 }
 
-/* For positive normal x = 2^n * m, with m near 1: n ln(2) + 2 atanh((m - 1) / (m + 1)). */
+/* The logarithm of a positive normal x = 2^n * m, with m near 1.
+ * It is n ln(2) + 2 atanh((m - 1) / (m + 1)). */
 VEC_INLINE vec vec_log(vec x) {
     static const float ATANH[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2};
     ivec n = ((ivec)x - (ivec)vec_of((float)M_SQRT1_2)) >> MANTISSA_BITS;
@@ -39,7 +40,7 @@ VEC_INLINE vec vec_log(vec x) {
                    s * vec_polynomial(s * s, ATANH, COUNT_OF(ATANH)));
 }
 
-/* For |x| <= pi / 2. */
+/* The sine, for |x| <= pi / 2. */
 VEC_INLINE vec vec_sin(vec x) {
     static const float TAYLOR[] = {-1.0F / 39916800.0F, 1.0F / 362880, -1.0F / 5040,
                                    1.0F / 120,          -1.0F / 6,     1};

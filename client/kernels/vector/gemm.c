@@ -1,39 +1,41 @@
-/* A matrix product whose sums stay in registers, a patch of the result at a time.
+/* Our own float32 GEMM, whose sums stay in registers, a micro-tile of the result at a time.
  *
- * A block of the left matrix is packed to stay in the second cache. The right one is packed a panel
- * at a time, just before its use, while the next panel is fetched behind the arithmetic. So a
- * product of few rows, as with a small micro-batch, does not wait for its weights to come from
- * memory.
+ * A block of the left matrix is packed to stay in the L2 cache. The right one is packed a panel at
+ * a time, just before its use, while the next panel is prefetched behind the arithmetic. So a GEMM
+ * of few rows, as with a small micro-batch, does not wait for its weights to come from memory.
  *
  * The order of an element's sum depends on the depth alone, so any cut of the result among threads
  * gives the same bits. */
+#include "kernels/math/gemm.h"
 #include "kernels/vector/transpose.h"
 
-#if LANES == MULTIPLY_LANES
+#if LANES == GEMM_LANES
 
 enum {
-    ROWS = 12,   /* of a patch */
-    VECTORS = 2, /* across one */
+    ROWS = 12,   /* of a micro-tile */
+    VECTORS = 2, /* across a micro-tile */
     COLUMNS = VECTORS * LANES,
-    DEPTH = MULTIPLY_BLOCK_DEPTH,
-    BLOCK_ROWS = MULTIPLY_BLOCK_ROWS,
+    DEPTH = GEMM_BLOCK_DEPTH,
+    BLOCK_ROWS = GEMM_BLOCK_ROWS,
     LINE = 64 / sizeof(float),
-    LEFT_AHEAD = 2 * ROWS * LANES, /* floats of what is packed that are fetched before their use */
+    /* How far ahead the packed matrices are prefetched, in floats. */
+    LEFT_AHEAD = 2 * ROWS * LANES,
     RIGHT_AHEAD = 8 * COLUMNS,
-    ROWS_AHEAD = 2,      /* likewise, of the matrix that is being packed */
-    LINES_PER_SQUARE = 3 /* enough to have a panel by the end of a block */
+    ROWS_AHEAD = 2, /* how far ahead a matrix that is being packed is prefetched */
+    /* Cache lines to prefetch: enough to have the next panel by the end of a block. */
+    LINES_PER_SQUARE = 3
 };
 
-/* Memory to fetch, a cache line at a time: `runs` stretches that lie `stride` apart. */
-typedef struct fetching {
+/* Memory to prefetch, a cache line at a time: `runs` stretches that lie `stride` apart. */
+typedef struct prefetch_cursor {
     const float *run;
     int64_t at;
     int64_t length;
     int64_t stride;
     int64_t runs;
-} fetching;
+} prefetch_cursor;
 
-VEC_INLINE void fetch_line(fetching *next) {
+VEC_INLINE void prefetch_line(prefetch_cursor *next) {
     if (next->runs == 0)
         return;
     __builtin_prefetch(next->run + next->at, 0, 2);
@@ -45,20 +47,20 @@ VEC_INLINE void fetch_line(fetching *next) {
     next->runs--;
 }
 
-typedef struct patch {
+typedef struct micro_tile {
     const float *left;  /* packed */
-    const float *right; /* likewise */
+    const float *right; /* packed */
     int64_t depth;
-    const float *start; /* what the sums begin as, or NULL */
+    const float *start; /* what is added to the sums: the bias, the earlier sums, or NULL */
     int64_t start_stride;
     float *out;
     int64_t out_stride;
     int64_t rows;
     int64_t columns;
-} patch;
+} micro_tile;
 
-/* A packed patch of the left matrix is a series of squares of ROWS by LANES steps, each in the
- * order that the matrix has. */
+/* Adds one step of the depth to the sums. A packed micro-panel of the left matrix is a series of
+ * squares of ROWS by LANES steps, each row-major or column-major as the matrix is. */
 VEC_INLINE void add_step(vec sums[ROWS][VECTORS], int rows, bool is_by_rows, const float *square,
                          int64_t step, const float *right) {
     vec across[VECTORS];
@@ -74,8 +76,9 @@ VEC_INLINE void add_step(vec sums[ROWS][VECTORS], int rows, bool is_by_rows, con
     }
 }
 
-/* Apart, so that the sums need not be saved around the calls for the edges. */
-static __attribute__((noinline)) void store_edge(const patch *p, vec sums[ROWS][VECTORS]) {
+/* Stores a micro-tile that the edge of the result cuts short. It is not inlined, so that the sums
+ * need not be saved around its calls. */
+static __attribute__((noinline)) void store_edge(const micro_tile *p, vec sums[ROWS][VECTORS]) {
     for (int64_t row = 0; row < p->rows; row++) {
         for (int64_t column = 0; column < p->columns; column += LANES) {
             vec sum = sums[row][column / LANES];
@@ -86,10 +89,10 @@ static __attribute__((noinline)) void store_edge(const patch *p, vec sums[ROWS][
     }
 }
 
-VEC_INLINE void store_patch(const patch *p, vec sums[ROWS][VECTORS], int rows) {
+VEC_INLINE void store_micro_tile(const micro_tile *p, vec sums[ROWS][VECTORS], int rows) {
     vec edge[ROWS][VECTORS];
     bool is_whole = p->rows == rows && p->columns == COLUMNS;
-    const patch own = *p;
+    const micro_tile own = *p;
 #pragma GCC unroll ROWS
     for (int row = 0; row < rows; row++) {
 #pragma GCC unroll VECTORS
@@ -107,20 +110,21 @@ VEC_INLINE void store_patch(const patch *p, vec sums[ROWS][VECTORS], int rows) {
         store_edge(p, edge);
 }
 
-VEC_INLINE void multiply_rows(const patch *p, int rows, bool is_by_rows, fetching *coming) {
+VEC_INLINE void multiply_rows(const micro_tile *p, int rows, bool is_by_rows,
+                              prefetch_cursor *coming) {
     vec sums[ROWS][VECTORS];
 #pragma GCC unroll ROWS
     for (int row = 0; row < rows; row++)
 #pragma GCC unroll VECTORS
         for (int v = 0; v < VECTORS; v++)
             sums[row][v] = (vec){0};
-    fetching next = *coming;
+    prefetch_cursor next = *coming;
     const float *square = p->left;
     const float *right = p->right;
     int64_t row = 0;
     for (int64_t left = p->depth; left > 0; left -= LANES, row++) {
         for (int line = 0; line < LINES_PER_SQUARE; line++)
-            fetch_line(&next);
+            prefetch_line(&next);
         for (int at = 0; row < p->rows && at <= COLUMNS; at += LINE)
             __builtin_prefetch(p->out + row * p->out_stride + min_i64(at, COLUMNS - 1), 1, 2);
 #pragma GCC unroll 4
@@ -134,11 +138,11 @@ VEC_INLINE void multiply_rows(const patch *p, int rows, bool is_by_rows, fetchin
         right += LANES * COLUMNS;
     }
     *coming = next;
-    store_patch(p, sums, rows);
+    store_micro_tile(p, sums, rows);
 }
 
-static __attribute__((noinline)) void multiply_patch(const patch *p, bool is_by_rows,
-                                                     fetching *next) {
+static __attribute__((noinline)) void micro_kernel(const micro_tile *p, bool is_by_rows,
+                                                   prefetch_cursor *next) {
     if (p->rows <= ROWS / 3 && is_by_rows)
         multiply_rows(p, ROWS / 3, true, next);
     else if (is_by_rows)
@@ -147,7 +151,7 @@ static __attribute__((noinline)) void multiply_patch(const patch *p, bool is_by_
         multiply_rows(p, ROWS, false, next);
 }
 
-/* All packing fills what lies past the matrix with zeros. */
+/* This and the other packing functions fill what lies past the matrix with zeros. */
 static void pack_left_by_rows(float *packed, strided_matrix m, int64_t rows, int64_t depth) {
     for (int64_t row = 0; row < round_up(rows, ROWS); row++) {
         float *to = packed + row / ROWS * ROWS * round_up(depth, LANES) + row % ROWS * LANES;
@@ -212,14 +216,14 @@ static void pack_right(float *packed, strided_matrix m, int64_t depth, int64_t c
     }
 }
 
-static fetching describe_panel(strided_matrix m, int64_t depth, int64_t columns) {
-    return m.column_stride == 1 ? (fetching){m.data, 0, columns, m.row_stride, depth}
-                                : (fetching){m.data, 0, depth, m.column_stride, columns};
+static prefetch_cursor describe_panel(strided_matrix m, int64_t depth, int64_t columns) {
+    return m.column_stride == 1 ? (prefetch_cursor){m.data, 0, columns, m.row_stride, depth}
+                                : (prefetch_cursor){m.data, 0, depth, m.column_stride, columns};
 }
 
-/* The rows from `first_row` on, over the steps from `first_step` on. */
-static void multiply_block(const multiply_arguments *a, float *scratch, int64_t first_row,
-                           int64_t first_step) {
+/* Multiplies one block: the rows from `first_row` on, over the depth from `first_step` on. */
+static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t first_row,
+                       int64_t first_step) {
     int64_t rows = min_i64(BLOCK_ROWS, a->rows - first_row);
     int64_t depth = min_i64(DEPTH, a->depth - first_step);
     int64_t padded = round_up(depth, LANES);
@@ -231,35 +235,36 @@ static void multiply_block(const multiply_arguments *a, float *scratch, int64_t 
     for (int64_t column = 0; column < a->columns; column += COLUMNS) {
         int64_t columns = min_i64(COLUMNS, a->columns - column);
         int64_t next_columns = min_i64(COLUMNS, a->columns - column - COLUMNS);
-        fetching next = {0};
+        prefetch_cursor next = {0};
         if (first_row == 0)
             pack_right(panel, from_element(right, 0, column), depth, columns);
         if (next_columns > 0)
-            next = first_row == 0 ? describe_panel(from_element(right, 0, column + COLUMNS), depth,
-                                                   next_columns)
-                                  : (fetching){panel + padded * COLUMNS, 0, padded * COLUMNS, 0, 1};
+            next =
+                first_row == 0
+                    ? describe_panel(from_element(right, 0, column + COLUMNS), depth, next_columns)
+                    : (prefetch_cursor){panel + padded * COLUMNS, 0, padded * COLUMNS, 0, 1};
         for (int64_t row = 0; row < rows; row += ROWS) {
-            patch p = {scratch + row * padded,
-                       panel,
-                       depth,
-                       .out = a->out + (first_row + row) * a->out_stride + column,
-                       a->out_stride,
-                       min_i64(ROWS, rows - row),
-                       columns};
+            micro_tile p = {scratch + row * padded,
+                            panel,
+                            depth,
+                            .out = a->out + (first_row + row) * a->out_stride + column,
+                            a->out_stride,
+                            min_i64(ROWS, rows - row),
+                            columns};
             p.start = first_step > 0 ? p.out : a->bias ? a->bias + column : NULL;
             p.start_stride = first_step > 0 ? a->out_stride : 0;
-            multiply_patch(&p, is_by_rows, &next);
+            micro_kernel(&p, is_by_rows, &next);
         }
         if (a->rows > BLOCK_ROWS) /* then the later blocks use it too */
             panel += padded * COLUMNS;
     }
 }
 
-void KERNEL(multiply)(const void *arguments, piece part) {
-    const multiply_arguments *a = arguments;
+void KERNEL(gemm)(const void *arguments, piece part) {
+    const gemm_tile_arguments *a = arguments;
     for (int64_t step = 0; step < a->depth; step += DEPTH)
         for (int64_t row = 0; row < a->rows; row += BLOCK_ROWS)
-            multiply_block(a, part.scratch, row, step);
+            gemm_block(a, part.scratch, row, step);
 }
 
 #endif

@@ -1,4 +1,6 @@
-/* Layer norm and RMS norm. A row stays in cache, so its several passes cost one trip to memory. */
+/* The vector layer norm and RMS norm. A row stays in cache, so its several passes cost one trip to
+ * memory. */
+#include "kernels/nn/norm.h"
 #include "kernels/vector/vec.h"
 
 VEC_INLINE vec load_or(const float *optional, int64_t index, int64_t count, float otherwise) {
@@ -40,7 +42,7 @@ void KERNEL(norm)(const void *arguments, piece part) {
     }
 }
 
-/* The formula is beside the plain kernel. */
+/* The formula of backward is in plain/norm.c. */
 VEC_INLINE void backward_row(const norm_arguments *a, int64_t row, float *weight_grad,
                              float *bias_grad) {
     const float *x = (const float *)a->x + row * a->width;
@@ -72,10 +74,11 @@ VEC_INLINE void backward_row(const norm_arguments *a, int64_t row, float *weight
 
 void KERNEL(norm_backward)(const void *arguments, piece part) {
     const norm_arguments a = *(const norm_arguments *)arguments;
-    int64_t share = part.begin / NORM_ROWS_PER_PIECE * a.width;
+    int64_t offset = part.begin / NORM_ROWS_PER_PIECE * a.width;
     float *weight_grad =
-        memset((float *)a.weight_grads + share, 0, (size_t)a.width * sizeof(float));
-    float *bias_grad = memset((float *)a.bias_grads + share, 0, (size_t)a.width * sizeof(float));
+        memset((float *)a.weight_partials + offset, 0, (size_t)a.width * sizeof(float));
+    float *bias_grad =
+        memset((float *)a.bias_partials + offset, 0, (size_t)a.width * sizeof(float));
     for (int64_t row = part.begin; row < part.end; row++)
         backward_row(&a, row, weight_grad, bias_grad);
 }

@@ -1,19 +1,21 @@
-/* Small matrix products on copies that stay in cache, where a BLAS call would spend more on packing
+/* Small GEMMs on panels: copies that stay in cache, where a BLAS call would spend more on packing
  * than on multiplying. */
 #pragma once
 
 #include "kernels/vector/transpose.h"
 
-/* The tile of the result that is held in registers, of which AVX2 has fewest. */
+/* The micro-tile of the result, which is held in registers. AVX2 has the fewest of those. */
 enum { TILE_ROWS = LANES == 8 ? 6 : 8, TILE_COLUMNS = 2 * LANES };
 
+/* A row-major matrix. */
 typedef struct panel {
     float *data;
     int64_t stride; /* between rows */
 } panel;
 
-/* It fills whole rows of `out`, whose stride is a multiple of TILE_COLUMNS and also that of `b`. */
-typedef struct panel_product {
+/* out = a * b, or with `accumulate` out += a * b. It fills whole rows of `out`, whose stride is a
+ * multiple of TILE_COLUMNS and is also that of `b`. */
+typedef struct panel_gemm_arguments {
     panel a;
     panel b;
     panel out;
@@ -21,7 +23,7 @@ typedef struct panel_product {
     int64_t depth;
     bool transpose_a;
     bool accumulate;
-} panel_product;
+} panel_gemm_arguments;
 
 VEC_INLINE float *panel_row(panel of, int64_t row) {
     return of.data + row * of.stride;
@@ -49,13 +51,13 @@ VEC_INLINE void panel_copy(panel to, panel from, int64_t rows, int64_t columns, 
                       vec_load(panel_row(from, row) + i, columns - i) * scale, columns - i);
 }
 
-/* `from` has `rows` and `columns`. */
+/* Transposes `from`, which has `rows` and `columns`. */
 static inline void panel_transpose(panel to, panel from, int64_t rows, int64_t columns) {
     transpose(to.data, to.stride, from.data, from.stride, rows, columns);
 }
 
-/* Rows past the last are computed as copies of it. */
-VEC_INLINE void multiply_tile(const panel_product *p, int64_t first_row, int64_t column) {
+/* Computes one micro-tile. Rows past the last are computed as copies of it. */
+VEC_INLINE void panel_micro_tile(const panel_gemm_arguments *p, int64_t first_row, int64_t column) {
     int64_t row_step = p->transpose_a ? 1 : p->a.stride;
     int64_t depth_step = p->transpose_a ? p->a.stride : 1;
     const float *a[TILE_ROWS];
@@ -88,8 +90,8 @@ VEC_INLINE void multiply_tile(const panel_product *p, int64_t first_row, int64_t
     }
 }
 
-VEC_INLINE void panel_multiply(panel_product p) {
+VEC_INLINE void panel_gemm(panel_gemm_arguments p) {
     for (int64_t row = 0; row < p.rows; row += TILE_ROWS)
         for (int64_t column = 0; column < p.out.stride; column += TILE_COLUMNS)
-            multiply_tile(&p, row, column);
+            panel_micro_tile(&p, row, column);
 }

@@ -1,8 +1,9 @@
-/* Random fills and dropout. */
+/* The vector random fills and dropout. */
+#include "kernels/math/random.h"
 #include "kernels/vector/functions.h"
 #include "kernels/vector/threefry.h"
 
-/* Strictly between -1 and 1, from the top bits of each word. */
+/* Uniform numbers strictly between -1 and 1, from the top bits of each word. */
 VEC_INLINE vec symmetric(uvec word) {
     const int32_t steps = 1 << RANDOM_BITS;
     ivec odd = 2 * (ivec)(word >> (32 - RANDOM_BITS)) + 1 - steps;

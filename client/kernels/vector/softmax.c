@@ -1,4 +1,5 @@
-/* Softmax and its logarithm. */
+/* The vector softmax and log_softmax. */
+#include "kernels/nn/softmax.h"
 #include "kernels/vector/functions.h"
 
 void KERNEL(softmax)(const void *arguments, piece part) {

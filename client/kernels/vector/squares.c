@@ -1,8 +1,9 @@
-/* Adds squares exactly, in doubles.
+/* The vector exact sum of squares, in doubles.
  *
  * A sum that starts at a large power of two takes the high bits of each square, and what it rounds
  * away goes to a second sum. Neither loses a bit while a run's elements lie within a band of
  * exponents. The rare smaller ones wait for another pass. */
+#include "kernels/math/squares.h"
 #include "kernels/vector/functions.h"
 
 /* The high sum has 52 bits, less RUN_BITS of room to grow, and the low one 53 - RUN_BITS + 1 more.
@@ -22,7 +23,7 @@ VEC_INLINE wide_vec widen(half_vec x) {
 #endif
 }
 
-/* As integers, which order them alike and put NaN above infinity. */
+/* The absolute values as integers, which have the same order and put NaN above infinity. */
 VEC_INLINE ivec load_magnitudes(const float *x, int64_t count) {
     return (ivec)vec_load(x, count) & INT32_MAX;
 }

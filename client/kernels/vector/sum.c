@@ -1,8 +1,9 @@
-/* Sums along a dimension. Short runs are added in float and the runs in double, which keeps a long
- * sum accurate at the speed of float. */
+/* The vector sum along a dimension. Short runs are added in float and their totals in double, which
+ * keeps a long sum accurate at the speed of float. */
+#include "kernels/math/reduction.h"
 #include "kernels/vector/vec.h"
 
-enum { RUN = 64, STRIP = 512, ROWS_AHEAD = 4 };
+enum { RUN = 64, COLUMNS = 512, ROWS_AHEAD = 4 };
 
 static float sum_row(const float *x, int64_t length) {
     double total = 0;
@@ -16,10 +17,10 @@ static float sum_row(const float *x, int64_t length) {
     return (float)total;
 }
 
-/* Sums up to STRIP neighbouring columns. */
-static void sum_strip(const sum_arguments *a, const float *x, float *out, int64_t columns) {
-    double totals[STRIP];
-    float run[STRIP];
+/* Sums up to COLUMNS neighbouring columns. */
+static void sum_columns(const sum_arguments *a, const float *x, float *out, int64_t columns) {
+    double totals[COLUMNS];
+    float run[COLUMNS];
     memset(totals, 0, (size_t)columns * sizeof *totals);
     for (int64_t start = 0; start < a->length; start += RUN) {
         memset(run, 0, (size_t)round_up(columns, LANES) * sizeof *run);
@@ -44,12 +45,12 @@ void KERNEL(sum)(const void *arguments, piece part) {
     float *out = a->out;
     for (int64_t i = part.begin; i < part.end;) {
         int64_t column = i % a->inner;
-        int64_t columns = min_i64(STRIP, min_i64(a->inner - column, part.end - i));
+        int64_t columns = min_i64(COLUMNS, min_i64(a->inner - column, part.end - i));
         const float *first = (const float *)a->x + (i - column) * a->length + column;
         if (a->inner == 1)
             out[i] = sum_row(first, a->length);
         else
-            sum_strip(a, first, out + i, columns);
+            sum_columns(a, first, out + i, columns);
         i += columns;
     }
 }

@@ -1,6 +1,8 @@
-/* The generator of runtime/threefry.c, for counters that lie `stride` apart. */
+/* The vector form of the Threefry generator of runtime/threefry.c, for counters that lie `stride`
+ * apart. */
 #pragma once
 
+#include "kernels/math/random.h"
 #include "kernels/vector/vec.h"
 #include "runtime/threefry.h"
 

@@ -3,7 +3,7 @@
 
 #include "kernels/vector/vec.h"
 
-/* The lanes of two vectors in turn, from number `first` of each on. */
+/* The lanes of two vectors interleaved, from number `first` of each on. */
 #define ZIP_1(first) (first), (first) + LANES
 #define ZIP_2(first) ZIP_1(first), ZIP_1((first) + 1)
 #define ZIP_4(first) ZIP_2(first), ZIP_2((first) + 2)
@@ -43,7 +43,7 @@ VEC_INLINE void transpose_square(float *to, int64_t to_stride, const float *from
         vec_store(to + i * to_stride, square[i], LANES);
 }
 
-/* `from` has `rows` and `columns`. Nothing beyond them is read or written. */
+/* Transposes `from`, which has `rows` and `columns`. Nothing beyond them is read or written. */
 static inline void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                              int64_t rows, int64_t columns) {
     int64_t whole_rows = rows - rows % LANES;

@@ -1,5 +1,5 @@
-/* Vectors of LANES floats, in the compiler's own notation. Only the few operations that it lacks
- * differ between instruction sets.
+/* SIMD vectors of LANES floats, in the compiler's own notation. Only the few operations that it
+ * lacks differ between instruction sets.
  *
  * A loop passes the number of elements that are left to vec_load and vec_store, so its tail runs
  * the very code of its body and gives the same bits. */
@@ -8,6 +8,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/macros.h"
 #include "kernels/family.h"
 
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
@@ -59,11 +60,12 @@ VEC_INLINE vec vec_sqrt(vec x) {
 #endif
 }
 
+/* `value` in every lane. */
 VEC_INLINE vec vec_of(float value) {
     return value - (vec){0};
 }
 
-/* 0, 1, 2 and so on. */
+/* The numbers of the lanes: 0, 1, 2 and so on. */
 VEC_INLINE ivec vec_lanes(void) {
     static const int32_t NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     ivec lanes;
@@ -71,7 +73,7 @@ VEC_INLINE ivec vec_lanes(void) {
     return lanes;
 }
 
-/* `chosen` comes from a comparison. */
+/* Takes `yes` in the lanes that a comparison has `chosen`, and `no` in the others. */
 VEC_INLINE vec vec_select(ivec chosen, vec yes, vec no) {
     return (vec)((chosen & (ivec)yes) | (~chosen & (ivec)no));
 }
@@ -99,6 +101,7 @@ VEC_INLINE vec vec_load(const float *from, int64_t count) {
 #endif
 }
 
+/* Writes no more than `count` floats. */
 VEC_INLINE void vec_store(float *to, vec x, int64_t count) {
     if (__builtin_expect(count >= LANES, true)) {
         memcpy(to, &x, sizeof x);
@@ -112,11 +115,12 @@ VEC_INLINE void vec_store(float *to, vec x, int64_t count) {
 #endif
 }
 
-/* Ignores a NaN in `x`. */
+/* The larger in each lane. It ignores a NaN in `x`. */
 VEC_INLINE vec vec_max(vec best, vec x) {
     return vec_select(x > best, x, best);
 }
 
+/* The sum of the lanes. */
 VEC_INLINE float vec_total(vec x) {
     typedef float four __attribute__((vector_size(4 * sizeof(float))));
     four parts[LANES / 4];

@@ -10,14 +10,14 @@ enum {
     EXACT_DIGITS = 21
 };
 
-/* All zeros is 0. Digits carry only in exact_sum_carry, so that many sums can be added digit by
- * digit, up to 2^31 between two such calls. */
+/* A zeroed struct is 0. Digits carry only in exact_sum_carry, so sums can be added digit by digit,
+ * as by an all-reduce: up to 2^31 of them between two such calls. */
 typedef struct exact_sum {
     int64_t digits[EXACT_DIGITS]; /* the lowest first */
-    int64_t not_finite;           /* how often that was met */
+    int64_t not_finite;           /* how often a NaN or an infinity was met */
 } exact_sum;
 
-/* The term is a finite multiple of 2^EXACT_LOWEST_EXPONENT, and below 2^300. */
+/* Adds a term that is a finite multiple of 2^EXACT_LOWEST_EXPONENT, and below 2^300. */
 static inline void exact_sum_add(exact_sum *sum, double term) {
     enum { FRACTION_BITS = 52, EXPONENT_MASK = 0x7FF, BIAS = 1023 };
     if (term == 0)
@@ -36,10 +36,18 @@ static inline void exact_sum_add(exact_sum *sum, double term) {
         sum->digits[i] += (term < 0 ? -1 : 1) * (int64_t)(uint32_t)rest;
 }
 
-/* After it, equal sums have equal digits. */
+/* Propagates the carries, after which equal sums have equal digits. */
 static inline void exact_sum_carry(exact_sum *sum) {
     for (int i = 0; i + 1 < EXACT_DIGITS; i++) {
         sum->digits[i + 1] += sum->digits[i] >> EXACT_DIGIT_BITS;
         sum->digits[i] = (uint32_t)sum->digits[i];
     }
+}
+
+/* sum += other, with the carries propagated. */
+static inline void exact_sum_merge(exact_sum *sum, const exact_sum *other) {
+    for (int i = 0; i < EXACT_DIGITS; i++)
+        sum->digits[i] += other->digits[i];
+    sum->not_finite += other->not_finite;
+    exact_sum_carry(sum);
 }

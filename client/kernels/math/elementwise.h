@@ -1,0 +1,63 @@
+/* The loops of the elementwise ops. map_run applies one to strided or broadcast operands. */
+#pragma once
+
+#include "kernels/map.h"
+
+/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. An entry
+ * is NULL where the op is not defined. */
+typedef struct elementwise_loops {
+    map_loop *by_dtype[HP_BOOL + 1];
+} elementwise_loops;
+
+/* Arithmetic. Integers wrap on overflow, as in PyTorch. */
+extern const elementwise_loops add_loops, sub_loops, mul_loops, div_loops, neg_loops, pow_loops;
+
+/* The absolute value and the parts of a complex number. The result has the input's dtype. */
+extern const elementwise_loops abs_loops, conj_loops, imag_loops;
+
+/* Comparisons and logic. They give 0 or 1 in the inputs' dtype. */
+extern const elementwise_loops eq_loops, ne_loops, lt_loops, le_loops, gt_loops, ge_loops;
+extern const elementwise_loops logical_and_loops, logical_or_loops, logical_not_loops;
+
+/* Loops that pick one of their inputs. A NaN wins a maximum or a minimum. */
+extern const elementwise_loops where_loops, maximum_loops, minimum_loops;
+
+/* The elementary functions, from libm. */
+extern const elementwise_loops exp_loops, expm1_loops, log_loops, log1p_loops, sqrt_loops;
+extern const elementwise_loops rsqrt_loops, sin_loops, cos_loops, tanh_loops, erf_loops;
+extern const elementwise_loops sigmoid_loops;
+
+/* The sign, and rounding to integers. */
+extern const elementwise_loops sign_loops, floor_loops, ceil_loops, round_loops;
+
+/* ReLU; and its backward, which gives the first input where the second is positive, or else 0. */
+extern const elementwise_loops relu_loops, threshold_backward_loops;
+
+/* Binary cross-entropy of a probability and a target. As in PyTorch, it clamps the logarithms. */
+extern const elementwise_loops binary_cross_entropy_loops;
+#define BINARY_CROSS_ENTROPY_LEAST_LOG (-100.0)
+
+/* Turns a boolean attention mask into an additive one, in float32: 0, or minus infinity. */
+map_loop additive_mask_float32;
+
+/* The moving average x * y + z of a running statistic x, in float64. If y is 0 it gives z, even
+ * for an x that is not finite. */
+map_loop moving_average_float64;
+
+/* ---- SiLU and GELU, which each family vectorizes ---- */
+
+/* The activation x * sigmoid(x * (linear + cubic * x^2)). */
+typedef struct activation_form {
+    double linear;
+    double cubic;
+} activation_form;
+
+typedef struct activation_arguments {
+    const void *x;
+    const void *grad; /* of the result, in backward; NULL in forward */
+    void *out;        /* the result, or in backward the gradient of x */
+    activation_form form;
+} activation_arguments;
+
+/* Runs forward, or backward if there is a `grad`, on `count` elements of float32 or float64. */
+void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count);

@@ -1,0 +1,68 @@
+/* Cuts sums into pieces for the thread pool, and has the loops of those that no family has. */
+#include "kernels/math/reduction.h"
+
+#include "common/dtype.h"
+#include "common/macros.h"
+#include "common/reduce/reduce.h"
+#include "kernels/family.h"
+
+enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
+
+/* The elements are unsigned here, so that overflow wraps. */
+static void sum_integers(const void *arguments, piece part) {
+    const sum_arguments *a = arguments;
+    for (int64_t i = part.begin; i < part.end; i++) {
+        const uint64_t *first =
+            (const uint64_t *)a->x + i / a->inner * a->length * a->inner + i % a->inner;
+        uint64_t total = 0;
+        for (int64_t k = 0; k < a->length; k++)
+            total += first[k * a->inner];
+        ((uint64_t *)a->out)[i] = total;
+    }
+}
+
+void kernel_sum(hp_ctx *c, hp_dtype dtype, const void *x, void *out, dim_extents extents) {
+    /* A complex number is two floats that are summed apart. */
+    int64_t inner = dtype == HP_COMPLEX64 ? 2 * extents.inner : extents.inner;
+    sum_arguments a = {.x = x, .out = out, .length = extents.length, .inner = inner};
+    pool_task *task = dtype == HP_INT64 ? sum_integers : kernels_for(c, dtype)->sum;
+    int64_t grain = max_i64(pool_grain_for(extents.length), inner > 1 ? FEWEST_COLUMNS : 1);
+    pool_for(c, task, &a, extents.outer * inner, grain);
+}
+
+void kernel_sum_partials(hp_ctx *c, hp_dtype dtype, const void *partials, void *out, int64_t pieces,
+                         int64_t count) {
+    sum_arguments a = {.x = partials, .out = out, .length = pieces, .inner = count};
+    pool_for(c, kernels_for(c, dtype)->sum, &a, count, POOL_GRAIN);
+}
+
+typedef struct accumulate_arguments {
+    hp_dtype dtype;
+    char *sum;
+    const char *term;
+} accumulate_arguments;
+
+static void add_term(const void *arguments, piece part) {
+    const accumulate_arguments *a = arguments;
+    size_t skipped = (size_t)part.begin * dtype_size(a->dtype);
+    reduce_add(a->dtype, a->sum + skipped, a->term + skipped, (size_t)(part.end - part.begin));
+}
+
+void kernel_accumulate(hp_ctx *c, hp_dtype dtype, void *sum, const void *term, int64_t count) {
+    accumulate_arguments a = {.dtype = dtype, .sum = sum, .term = term};
+    pool_for(c, add_term, &a, count, POOL_GRAIN);
+}
+
+void kernel_cumsum(hp_dtype dtype, void *values, dim_extents extents, bool reversed) {
+    int64_t count = extents.outer * extents.length * extents.inner;
+    for (int64_t step = 0; step < count; step++) {
+        if (step / extents.inner % extents.length == 0)
+            continue;
+        int64_t at = reversed ? count - 1 - step : step;
+        int64_t before = reversed ? at + extents.inner : at - extents.inner;
+        if (dtype == HP_INT64)
+            ((uint64_t *)values)[at] += ((uint64_t *)values)[before];
+        else
+            ((double *)values)[at] += ((double *)values)[before];
+    }
+}
