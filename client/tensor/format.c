@@ -8,8 +8,8 @@
 enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
 
 static void write_element(hp_ctx *c, FILE *out, const tensor *t, int64_t offset) {
-    strided_span element = strided_span_skip(
-        (strided_span){.data = tensor_host_data(c, t), .stride = 1, .dtype = t->dtype}, offset);
+    strided_span element =
+        strided_span_skip(strided_span_dense(tensor_host_data(c, t), t->dtype), offset);
     int64_t integer;
     double real;
     switch (dtype_kind_of(t->dtype)) {
@@ -17,11 +17,11 @@ static void write_element(hp_ctx *c, FILE *out, const tensor *t, int64_t offset)
         fputs(*(uint8_t *)element.data ? "true" : "false", out);
         break;
     case KIND_INTEGER:
-        convert_span((strided_span){.data = &integer, .stride = 1, .dtype = HP_INT64}, element, 1);
+        convert_span(strided_span_dense(&integer, HP_INT64), element, 1);
         fprintf(out, "%" PRId64, integer);
         break;
     case KIND_FLOATING:
-        convert_span((strided_span){.data = &real, .stride = 1, .dtype = HP_FLOAT64}, element, 1);
+        convert_span(strided_span_dense(&real, HP_FLOAT64), element, 1);
         fprintf(out, "%.6g", real);
         break;
     case KIND_COMPLEX:
