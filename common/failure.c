@@ -1,4 +1,4 @@
-/* Formats failures. */
+/* Formats the message of a failure. */
 #include "common/failure.h"
 
 #include <stdarg.h>

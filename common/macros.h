@@ -19,7 +19,7 @@ static inline int64_t max_i64(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-/* For a count that is not negative and a positive divisor. */
+/* Divides and rounds up, for a count that is not negative and a positive divisor. */
 static inline int64_t divide_up(int64_t count, int64_t divisor) {
     return count / divisor + (count % divisor != 0);
 }

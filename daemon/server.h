@@ -1,4 +1,4 @@
-/* The running daemon. */
+/* Runs hpd: the event loop that joins its sockets, core, database, broker and HTTP server. */
 #pragma once
 
 #include "daemon/auth/policy.h"

@@ -10,7 +10,7 @@ typedef struct record_part {
     size_t length;
 } record_part;
 
-/* Both parts belong to what the record was read from. */
+/* A text, or a prompt with its completion. Both parts belong to what the record was read from. */
 typedef struct record {
     record_part prompt; /* its bytes are NULL if there is none */
     record_part text;   /* what trains: the completion, or the whole text */

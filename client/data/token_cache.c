@@ -62,8 +62,8 @@ static bool take_lock(int lock, const char *growing) {
     return true;
 }
 
-/* False, without an error, if the cache cannot be used. It needs no syncing, since a file is
- * checked before each use. */
+/* Reuses or writes the cached file, under its lock. False, without an error, if the cache cannot be
+ * used. It needs no fsync, since a file is checked before each use. */
 static bool use_cache(hp_ctx *c, token_file *out, const char *path, const corpus *source,
                       hp_tokenizer *tokenizer) {
     file_path growing = path_format("%s.part", path);

@@ -9,7 +9,7 @@
 enum { LONGEST_DECOMPOSITION = 4, FIRST_MARK = 0x300, STRAY_VOWEL = 0x11A7 };
 static const utf8proc_option_t FORM = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
 
-/* Gives the number of code points, and stores them unless `points` is NULL. */
+/* Decomposes a text. Gives the number of code points, and stores them unless `points` is NULL. */
 static size_t decompose(const char *text, size_t length, int32_t *points) {
     size_t count = 0;
     for (size_t at = 0; at < length;) {

@@ -139,7 +139,7 @@ static int32_t add_special(const special_token_files *self, const config *file, 
     return add_text(self, text, has_role);
 }
 
-/* Gives the id of the token that has the role, or NO_TOKEN. A class's default that is not in
+/* Adds the token that has a role, and gives its id or NO_TOKEN. A class's default that is not in
  * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
 static int32_t add_role(const special_token_files *self, const char *role) {
     const config *file = json_object_get(self->map.root, role) ? &self->map : &self->settings;

@@ -40,7 +40,7 @@ typedef struct stored_tensor {
 bool safetensors_open(safetensors *self, const char *path, failure *why);
 void safetensors_close(safetensors *self);
 
-/* False if the file has no tensor of that name. */
+/* Finds a tensor by its name. False if the file has none. */
 bool safetensors_find(const safetensors *self, const char *name, stored_tensor *out);
 
 /* ---- Writing ---- */

@@ -113,7 +113,7 @@ static void reject_abbreviation(const flag *entry, char **argv) {
 }
 
 /* `values` has what each of the line's flags has been given so far. */
-static void act_on(const command_line *line, int code, char **argv, const char **values) {
+static void handle_option(const command_line *line, int code, char **argv, const char **values) {
     const flag *entry = find_flag(line, code);
     if (entry) {
         if (code >= CODE_FIRST_FLAG)
@@ -154,6 +154,6 @@ int flags_parse(const command_line *line, int argc, char **argv) {
     const char *values[MAX_FLAGS] = {0};
     optind = 0; /* starts afresh, for a subcommand */
     for (int code; (code = getopt_long(argc, argv, letters.text, options, NULL)) != -1;)
-        act_on(line, code, argv, values);
+        handle_option(line, code, argv, values);
     return optind;
 }

@@ -15,7 +15,8 @@ phrase report_job_state(const Hpd__Job *job);
 /* The job's last loss, or "-". */
 phrase report_job_loss(const Hpd__Job *job);
 
-/* A job's route, what it waits for, and a worker's role. Each is empty where it does not apply. */
+/* A job's route, what it waits for, and a worker's role ("crew" is what users see for an active
+ * worker). Each is empty where it does not apply. */
 const char *report_job_route(const Hpd__Job *job);
 const char *report_job_shortage(const Hpd__Job *job);
 const char *report_worker_role(const Hpd__Report *report, const Hpd__Worker *worker);

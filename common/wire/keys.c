@@ -54,7 +54,7 @@ phrase key_secret_word(const key_pair *pair) {
     return spell(SECRET, &pair->secret_key);
 }
 
-/* NULL if the word does not begin as a key of that kind. */
+/* The digits of a key's word; NULL if the word does not begin as a key of that kind. */
 static const char *find_digits(const char *word, key_kind kind) {
     phrase start = phrase_format(PREFIX "%s-", KIND_NAMES[kind]);
     return strncmp(word, start.text, strlen(start.text)) == 0 ? word + strlen(start.text) : NULL;

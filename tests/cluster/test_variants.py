@@ -90,10 +90,10 @@ def test_of_a_key_that_comes_twice_the_last_counts(cluster):
     assert evaluate(cluster, model) == evaluate(cluster, FOLDERS / "gpt2")
 
 
-def test_a_null_count_of_key_heads_is_the_count_of_heads(cluster):
-    def measure(key_heads):
+def test_a_null_count_of_kv_heads_is_the_count_of_heads(cluster):
+    def measure(kv_heads):
         settings = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-        heads = {"num_attention_heads": 2, "num_key_value_heads": key_heads}
+        heads = {"num_attention_heads": 2, "num_key_value_heads": kv_heads}
         return evaluate(cluster, cluster.model(model_type="qwen2", **settings, **heads))
 
     assert measure(None) == measure(2)

@@ -1,6 +1,8 @@
-/* The summation tree, texts, and the unpacking budget. */
+/* The summation tree, growing arrays, texts, JSON updates, and the unpacking budget. */
 #include <stdlib.h>
 
+#include "common/array.h"
+#include "common/files/python_json.h"
 #include "common/reduce/reduce.h"
 #include "common/reduce/tree.h"
 #include "common/wire/wire.h"
@@ -114,4 +116,37 @@ TEST(sizes_are_read_as_people_write_them) {
                       SIZES[i].text);
     for (size_t i = 0; i < COUNT_OF(WRONG); i++)
         ck_assert_msg(!text_to_bytes(WRONG[i], &bytes), "%s", WRONG[i]);
+}
+
+TEST(an_array_keeps_its_items_and_zeroes_new_room_and_survives_a_refusal) {
+    size_t capacity = 0;
+    int *items = array_reserve(NULL, &capacity, 1, sizeof *items);
+    items[0] = 7;
+    items = array_reserve(items, &capacity, 1000, sizeof *items);
+    ck_assert_uint_eq(capacity, 1000);
+    ck_assert(items[0] == 7 && items[999] == 0);
+    items = array_reserve(items, &capacity, 1001, sizeof *items);
+    ck_assert_uint_eq(capacity, 2000);
+    ck_assert_ptr_null(array_reserve(items, &capacity, SIZE_MAX / 2, sizeof *items));
+    ck_assert(capacity == 2000 && items[0] == 7);
+    free(items);
+}
+
+static void expect_update(const char *text, const char *dtype, const char *expected) {
+    json_t *changes = json_pack("{ss}", "dtype", dtype);
+    char *updated = python_json_update(text, changes);
+    ck_assert_pstr_eq(updated, expected);
+    free(updated);
+    json_decref(changes);
+}
+
+TEST(a_json_update_keeps_the_spelling_of_numbers_and_changes_only_the_outer_key) {
+    static const char TEXT[] = "{\"eps\":1e-05, \"dtype\":\"a\", \"in\":{\"dtype\":\"7\"},"
+                               "\"odd\":[-Infinity,NaN,100000000000000000000001]}";
+    expect_update(TEXT, "a", TEXT);
+    expect_update(
+        TEXT, "b",
+        "{\n  \"eps\": 1e-05,\n  \"dtype\": \"b\",\n  \"in\": {\n    \"dtype\": \"7\"\n  },\n"
+        "  \"odd\": [\n    -Infinity,\n    NaN,\n    100000000000000000000001\n  ]\n}\n");
+    expect_update("{}", "b", "{\n  \"dtype\": \"b\"\n}\n");
 }

@@ -1,4 +1,4 @@
-/* The command `hpctl checkpoint`. */
+/* The command `hpctl checkpoint`, which inspects, verifies and merges checkpoints. */
 #pragma once
 
 /* Takes the arguments from the command's name on, and gives the exit status. */

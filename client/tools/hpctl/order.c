@@ -54,7 +54,7 @@ static bool give(connection *daemon, Hpd__Order *order, failure *why) {
     }
 }
 
-/* Gives the named daemon's address, or NULL. */
+/* Reads the command line. Gives the address of the daemon that it names, or NULL. */
 static const char *parse_arguments(int argc, char **argv, Hpd__Order *order) {
     const order_form *form = find_form(argv[0]);
     const char *daemon = getenv("HP_DAEMON");

@@ -1,4 +1,4 @@
-/* The command `hpctl doctor`. */
+/* The command `hpctl doctor`, which checks that this host can train. */
 #pragma once
 
 /* Takes the arguments from the command's name on, and gives the exit status. */

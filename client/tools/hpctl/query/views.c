@@ -106,7 +106,7 @@ static const view VIEWS[] = {
      .about = "Draws a job's meshes, with the rank and host at each place.",
      .kind = HPD__QUERY__KIND__MESHES,
      .headings = "",
-     .add_rows = NULL,
+
      .add_objects = report_add_meshes,
      .draw = draw_meshes},
     {.command = "layouts",

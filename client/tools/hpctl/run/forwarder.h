@@ -17,8 +17,8 @@ typedef struct forwarder {
     char line[FORWARDER_LONGEST_LINE];
 } forwarder;
 
-/* Gives the descriptor for the child to write to, or -1. It is a terminal if `target` is one, so
- * that the child buffers and draws as it would there. */
+/* Opens a pipe to the console. Gives the descriptor for the child to write to, or -1. It is a
+ * terminal if `target` is one, so that the child buffers and draws as it would there. */
 int forwarder_open(forwarder *self, console *output, int target, const char *prefix, failure *why);
 
 /* Passes on what can be read now. False if that was nothing. */

@@ -45,9 +45,9 @@ typedef struct restart_policy {
     int64_t left;         /* for all ranks together */
     int64_t most_each;    /* for one rank */
     bool takes_any_error; /* any failure is restarted, even before the worker has joined */
-    bool may_start_over;  /* these two as in a LauncherReport */
+    bool may_start_over;  /* this and the next are as in a LauncherReport */
     bool may_shrink;
-    bool is_hptrain; /* so the results are on disk when its training is over */
+    bool is_hptrain; /* its results are on disk when its training is over */
 } restart_policy;
 
 typedef struct restarts {

@@ -63,7 +63,7 @@ static void read_environment(launch *self) {
         self->timeout = seconds;
 }
 
-/* Gives the named daemon's address, or NULL. */
+/* Reads the command line. Gives the address of the daemon that it names, or NULL. */
 static const char *parse_arguments(int argc, char **argv, launch *self) {
     const char *daemon = getenv("HP_DAEMON");
     int64_t max_restarts = NOT_GIVEN;
