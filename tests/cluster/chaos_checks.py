@@ -21,7 +21,7 @@ class CheckpointWatch(threading.Thread):
         self.best = 0
         self.removals = []
         self.settled = []  # when it first saw a step on as many disks as a save writes
-        self.acknowledged = []  # likewise, when the job stopped with it
+        self.acknowledged = []  # when it saw the job stop with a saved step
         self.is_over = threading.Event()
 
     def count_copies(self):

@@ -2,10 +2,10 @@
  * to which things happen at exact moments. Each worker prints the hash of the weights at the end.
  *
  *   MESH, ZERO   its plan, if any
- *   UNUSED_MESH  one that it makes for no plan
+ *   UNUSED_MESH  a mesh that it makes for no plan
  *   FOLDER       for checkpoints, every 4 steps and at the end
- *   METRICS      for those
- *   RECORDED     the name that they give the validation loss
+ *   METRICS      the file for its metrics
+ *   RECORDED     the name that the metrics give the validation loss
  *   MISHAPS      as in "1 kill step 5; 0 stop evaluation 6": a rank, what happens to its first
  *                process, where, and after how many steps
  *   GATE         a file for which a worker that dawdles waits
@@ -14,7 +14,7 @@
  *   COUNTS       if set, it counts in a buffer before each step
  *   REDUCES      if set, it makes an all-reduce of its own after each step
  *   AVERAGES     if set, it keeps a moving average of some weights in a buffer after each step
- *   SLOW_STEP    one in which it asks to stop, and computes until there is a GATE
+ *   SLOW_STEP    a step in which it asks to stop, and computes until there is a GATE
  *   LAYOUT       of a DTensor that it makes at the start, and reads after every step */
 #include <hp/hp.h>
 #include <inttypes.h>
@@ -132,7 +132,7 @@ static void build_model(hp_ctx *c) {
                              .zero = strtol(setting("ZERO", "0"), NULL, 10),
                              .blocks = "b?",
                              .example = summed_loss,
-                             .payload = (char *)"rehearsal"};
+                             .payload = (char *)"tracing"};
     hp_parallel_apply(c, model, &plan);
 }
 

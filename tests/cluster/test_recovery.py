@@ -117,7 +117,7 @@ def test_a_worker_that_wakes_takes_its_place_again(cluster, undisturbed):
 @pytest.mark.parametrize(
     ("mesh", "zero"), [("dp=2,shard=2", 1), ("dp=2,shard=2", 3), ("dp=2,pp=2", 0)]
 )
-def test_a_lost_part_is_healed_from_another_replica(cluster, undisturbed, mesh, zero, flags):
+def test_a_lost_part_is_transferred_from_another_replica(cluster, undisturbed, mesh, zero, flags):
     run = launch(cluster, 4, flags, MISHAPS="0 kill step 6", MESH=mesh, ZERO=zero)
     undisturbed(run, f"going on after step 6 on {4 if flags is REPLACE else 2} of 4 workers\n")
 
@@ -159,13 +159,13 @@ def test_a_programs_own_changes_between_steps_count_once_after_a_rollback(
     undisturbed(run, repeats=repeats, **habits)
 
 
-def test_they_count_once_on_a_newcomer_too(cluster, undisturbed):
+def test_a_programs_own_changes_count_once_on_a_newcomer_too(cluster, undisturbed):
     habits = {"MEDDLES": 1, "COUNTS": 1}
     undisturbed(launch(cluster, 2, REPLACE, MISHAPS="1 kill step 7", **habits), **habits)
 
 
 @pytest.mark.parametrize("habit", ["MEDDLES", "COUNTS"])
-def test_steps_that_are_taken_again_without_those_changes_fail_the_job(cluster, habit):
+def test_steps_that_are_taken_again_without_the_programs_changes_fail_the_job(cluster, habit):
     cluster.start_daemon()
     sharded = {"MESH": "dp=2", "ZERO": 1, "FOLDER": cluster.folder / "saved", habit: 1}
     run = launch(cluster, 2, SHRINK, MISHAPS="0 kill saving 12", **sharded)
@@ -173,7 +173,9 @@ def test_steps_that_are_taken_again_without_those_changes_fail_the_job(cluster, 
 
 
 @pytest.mark.parametrize("flags", [SHRINK, REPLACE], ids=["shrink", "replace"])
-def test_an_evaluation_gives_way_so_that_the_program_takes_them_again(cluster, undisturbed, flags):
+def test_an_evaluation_gives_way_so_that_the_program_takes_lost_steps_again(
+    cluster, undisturbed, flags
+):
     habits = {"MEDDLES": 1, "COUNTS": 1}
     sharded = {"MESH": "dp=2", "ZERO": 1, "FOLDER": cluster.folder / "saved"}
     run = launch(cluster, 2, flags, MISHAPS="0 kill evaluation 6", **sharded, **habits)
@@ -189,7 +191,7 @@ def test_a_job_may_start_without_some_of_its_workers(cluster, undisturbed):
     undisturbed(launch(cluster, 2, ["--world-size", 3, *SHRINK]), "step 0 on 2 of 3 workers")
 
 
-def test_an_odd_replica_is_named_and_healed_by_the_majority(cluster, undisturbed):
+def test_an_odd_replica_is_named_and_gets_the_state_of_the_majority(cluster, undisturbed):
     undisturbed(launch(cluster, 3, MISHAPS="0 flip between 4"), "where most of its replicas have")
     assert [event["rank"] for event in events(cluster, "diverged")] == [0]
 
@@ -211,7 +213,7 @@ def test_a_batch_that_is_not_finite_is_skipped_everywhere(cluster, undisturbed, 
     assert skipped == [event["steps_done"] for event in events(cluster, "skipped")] == [4, 5, 6]
 
 
-def test_a_fourth_such_batch_in_a_row_ends_the_job(cluster):
+def test_a_fourth_skipped_batch_in_a_row_ends_the_job(cluster):
     cluster.start_daemon()
     launch(cluster, 2, REPLACE, BAD_STEPS="4 7").expect(1, "in step 7 the loss is not finite")
 

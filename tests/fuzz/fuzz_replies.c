@@ -1,11 +1,11 @@
-/* Replies into a worker's session, which asks what a program would. */
+/* Fuzzes hpd's replies to a worker's session, which asks what a program would. */
 #include "comm/control/session.h"
 #include "fuzz.h"
 #include "tape.h"
 
 enum { TIMEOUT = 5, MOST_AT_ONCE = 100 };
 
-static void speak(session *self, double now) {
+static void send_all(session *self, double now) {
     for (int count = 0;; count++) {
         packed sent = session_next_message(self, now);
         if (!sent.data)
@@ -24,7 +24,7 @@ static void receive(session *self, tape *input, double now) {
     session_receive(self, reply, now);
 }
 
-static void give_seat(session *self, double now) {
+static void give_rank_slot(session *self, double now) {
     Hpd__RankSlot rank_slot = HPD__RANK_SLOT__INIT;
     rank_slot.token = 1;
     Hpd__Joined joined = HPD__JOINED__INIT;
@@ -37,7 +37,7 @@ static void give_seat(session *self, double now) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     enum {
-        SEAT,
+        JOINED_REPLY,
         ASK,
         ENTER,
         TIME,
@@ -61,8 +61,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     session_ask(&self, WIRE_REQUEST(JOIN, join, &join), now);
     while (input.left > 0) {
         uint32_t move = tape_below(&input, MOVES);
-        if (move == SEAT)
-            give_seat(&self, now);
+        if (move == JOINED_REPLY)
+            give_rank_slot(&self, now);
         else if (move == ASK && !self.request && self.rank_slot.token != 0)
             session_ask(&self, requests[tape_below(&input, COUNT_OF(requests))], now);
         else if (move == ENTER && self.generation)
@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             session_give_up(&self, "given up");
         else
             receive(&self, &input, now);
-        speak(&self, now);
+        send_all(&self, now);
     }
     session_destroy(&self);
     return 0;

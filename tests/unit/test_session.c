@@ -27,19 +27,32 @@ static void ask(void) {
     free(session_next_message(&worker, now).data);
 }
 
-static void get_seated(void) {
+static void join_job(void) {
     session_init(&worker, "ipc://d", TIMEOUT, now);
-    Hpd__Join join = {PROTOBUF_C_MESSAGE_INIT(&hpd__join__descriptor), "j", .world_size = 1};
+    Hpd__Join join = HPD__JOIN__INIT;
+    join.job = (char *)"j";
+    join.world_size = 1;
     Hpd__Request *request = WIRE_REQUEST(JOIN, join, &join);
     session_ask(&worker, request, now);
-    Hpd__RankSlot rank_slot = {PROTOBUF_C_MESSAGE_INIT(&hpd__rank_slot__descriptor), 1, 0, 5};
-    hear(1, WIRE_REPLY(JOINED, joined,
-                       (&(Hpd__Joined){PROTOBUF_C_MESSAGE_INIT(&hpd__joined__descriptor),
-                                       &rank_slot, LEASE})));
+
+    Hpd__RankSlot rank_slot = HPD__RANK_SLOT__INIT;
+    rank_slot.job = 1;
+    rank_slot.token = 5;
+    Hpd__Joined joined = HPD__JOINED__INIT;
+    joined.rank_slot = &rank_slot;
+    joined.lease = LEASE;
+    hear(1, WIRE_REPLY(JOINED, joined, &joined));
+
     Hpd__Worker self = HPD__WORKER__INIT;
-    Hpd__GenerationId id = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation_id__descriptor), 1, 1};
-    Hpd__Generation first = {PROTOBUF_C_MESSAGE_INIT(&hpd__generation__descriptor), &id, 1,
-                             (Hpd__Worker *[]){&self}, .timeout = TIMEOUT};
+    Hpd__Worker *members[] = {&self};
+    Hpd__GenerationId id = HPD__GENERATION_ID__INIT;
+    id.epoch = 1;
+    id.counter = 1;
+    Hpd__Generation first = HPD__GENERATION__INIT;
+    first.id = &id;
+    first.n_members = 1;
+    first.members = members;
+    first.timeout = TIMEOUT;
     hear(0, WIRE_REPLY(GENERATION, generation, &first));
 }
 
@@ -68,13 +81,13 @@ TEST(a_daemon_that_never_answers_is_given_five_seconds) {
 }
 
 TEST(a_computing_worker_sends_ten_heartbeats_a_lease_for_as_long_as_it_takes) {
-    get_seated();
+    join_job();
     ck_assert_int_eq(let_time_pass(100 * LEASE, true), 1000);
     ck_assert(!worker.failed);
 }
 
 TEST(a_daemon_that_falls_silent_is_called_anew_after_the_lease_and_given_up_at_the_timeout) {
-    get_seated();
+    join_job();
     let_time_pass(LEASE + 0.25, false);
     ck_assert(worker.wants_new_connection);
     let_time_pass(TIMEOUT - LEASE - 1, false);
@@ -87,21 +100,21 @@ TEST(a_daemon_that_falls_silent_is_called_anew_after_the_lease_and_given_up_at_t
 }
 
 TEST(a_worker_that_was_stopped_does_not_blame_the_daemon) {
-    get_seated();
+    join_job();
     now += 5 * LEASE;
     let_time_pass(1, true);
     ck_assert(!worker.failed);
 }
 
 TEST(a_request_has_a_deadline_even_if_the_daemon_keeps_none) {
-    get_seated();
+    join_job();
     ask();
     let_time_pass(TIMEOUT + LEASE + 1, true);
     ck_assert_ptr_nonnull(strstr(worker.why.text, "left a request open"));
 }
 
 TEST(a_late_copy_of_an_old_answer_answers_nothing) {
-    get_seated();
+    join_job();
     ask();
     hear_done(1);
     ck_assert(worker.request);
@@ -110,7 +123,7 @@ TEST(a_late_copy_of_an_old_answer_answers_nothing) {
 }
 
 TEST(a_fault_reaches_the_daemon_before_a_leave_without_an_error) {
-    get_seated();
+    join_job();
     session_give_up(&worker, "it went wrong");
     Hpd__Leave leave = HPD__LEAVE__INIT;
     session_ask(&worker, WIRE_REQUEST(LEAVE, leave, &leave), now);
@@ -120,10 +133,10 @@ TEST(a_fault_reaches_the_daemon_before_a_leave_without_an_error) {
 }
 
 TEST(the_first_cause_of_failure_stands) {
-    get_seated();
-    hear(0, WIRE_REPLY(REFUSAL, refusal,
-                       (&(Hpd__Refusal){PROTOBUF_C_MESSAGE_INIT(&hpd__refusal__descriptor),
-                                        "rank 1 died"})));
+    join_job();
+    Hpd__Refusal refusal = HPD__REFUSAL__INIT;
+    refusal.reason = (char *)"rank 1 died";
+    hear(0, WIRE_REPLY(REFUSAL, refusal, &refusal));
     session_abandon(&worker, "closed the connection");
     ck_assert_str_eq(worker.why.text, "rank 1 died");
 }
