@@ -1,6 +1,7 @@
 /* The replay log: what a worker that is behind its job gets in place of running an operation. */
-#include "support/support.h"
 #include "train/recovery/replay_log.h"
+
+#include "support/support.h"
 
 enum { BLANK = -1 };
 
