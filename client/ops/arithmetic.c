@@ -58,7 +58,8 @@ OP_DEFINE(div, ELEMENTWISE(.loops = &div_loops, .result = RESULT_FLOATING),
                      {"complex:2x3 complex:3", "a / b"}));
 OP_EXPORT_BINARY(div)
 
-/* x^0 is flat in x, and 0^y in y. Moving those points away keeps NaN out of every order. */
+/* x^0 is constant in x, and 0^y in y. Replacing the base with 1 at those points keeps NaN out of
+ * derivatives of every order. */
 static void pow_backward(hp_ctx *c, op_gradients *g) {
     hp_tensor base = g->inputs[0];
     bool is_unsigned = g->input_specs[1].dtype == HP_UINT8 || g->input_specs[1].dtype == HP_BOOL;

@@ -125,7 +125,8 @@ static void sum_backward(hp_ctx *c, op_gradients *g) {
         op_apply(c, &index_select_op, g->attributes, HP_TENSORS(g->grads[0], g->inputs[INDICES]));
 }
 
-/* The operand `picked` has a slice for each index, and `whole` has those that they name. */
+/* The sharding rule of both ops. The operand `picked` has a slice for each index, and `whole` has
+ * the slices that the indices name. */
 static void label_slices(rule *r, int whole, int picked) {
     int along = dimension_of(r->call);
     rule_label_all_but(r, 1U << along, OP_INPUT(INDICES));

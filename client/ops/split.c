@@ -1,5 +1,5 @@
-/* split and cat, each the other's backward. More parts than one op can have are
- * handled in groups. */
+/* split and cat, each the other's backward. More parts than one op can have are handled in
+ * groups. */
 #include <inttypes.h>
 
 #include "autograd/builtin/full.h"
@@ -39,7 +39,8 @@ static void split_backward(hp_ctx *c, op_gradients *g) {
         hp_cat(c, g->grads, g->output_count, ((const split_attributes *)g->attributes)->dimension);
 }
 
-/* Equal parts can each be sharded along the dimension too, if the whole is a strided shard. */
+/* The sharding rule of split and cat. Equal parts can also be sharded along the dimension that is
+ * split, if the whole is a strided shard. */
 static void label_parts(rule *r, int along, int whole) {
     int count = rule_operand_count(r) - 1;
     rule_label_all_but(r, 1U << along, 0);
@@ -130,7 +131,8 @@ static bool check_sizes(hp_ctx *c, int64_t whole, const int64_t *sizes, int64_t 
                                phrase_shape(sizes, (size_t)count).text, whole);
 }
 
-/* Each round takes as many parts as it can, and leaves the rest as one. */
+/* Splits with as many ops as it takes. Each gives as many parts as an op can have, of which the
+ * last is the rest. */
 static void split_in_rounds(hp_ctx *c, hp_tensor x, int along, const int64_t *sizes,
                             hp_tensor *parts, int64_t count) {
     int64_t left = hp_tensor_size(c, x, along);

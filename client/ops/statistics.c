@@ -86,8 +86,8 @@ OP_DEFINE(logsumexp, .compose = logsumexp_formula,
                      {"2x3x2", "a.logsumexp((0, 2), True)",
                       &(reduction_attributes){.over = 0x5, .keep = true}}));
 
-/* Multiplies halves until one is left. Unlike a division by each element, that is exact at zeros in
- * every order of derivative. */
+/* prod along one dimension: it multiplies halves until one element is left. Unlike a gradient that
+ * divides by each element, that is exact at zeros in every order of derivative. */
 static hp_tensor multiply_along(hp_ctx *c, hp_tensor x, int dimension) {
     if (hp_tensor_size(c, x, dimension) == 0)
         return hp_add(c, builtin_sum(c, x, 1U << dimension, true, HP_NO_DTYPE), hp_integer(c, 1));

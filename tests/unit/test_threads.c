@@ -39,8 +39,8 @@ TEST(workers_divide_the_quota_and_the_cpus_that_they_share) {
     ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .quota = 4}, 2, 2), 2);
     ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 64, .quota = 0.5}, 2, 2), 1);
     ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 3, .quota = INFINITY}, 1, 1), 3);
-    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 8, .quota = INFINITY}, 4, 1),
-                     8); /* each is pinned apart */
+    /* Workers that are pinned to different CPUs share none. */
+    ck_assert_int_eq(cpus_share((cpu_limits){.allowed = 8, .quota = INFINITY}, 4, 1), 8);
 }
 
 static void put(const char *path, const char *contents) {
