@@ -1,4 +1,5 @@
-/* Layout arithmetic. */
+/* Checks, compares and describes the protocol's layouts, and finds what each worker holds under
+ * one. */
 #include "common/layout/layout.h"
 
 #include <string.h>

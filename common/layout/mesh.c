@@ -1,4 +1,4 @@
-/* Parses, checks and describes meshes. */
+/* Parses, checks and describes the protocol's device meshes. */
 #include "common/layout/mesh.h"
 
 #include <stdlib.h>

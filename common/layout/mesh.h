@@ -1,4 +1,4 @@
-/* The protocol's meshes. */
+/* Device meshes as the protocol has them, for both hpd and the workers. */
 #pragma once
 
 #include "common/layout/placement.h"
@@ -7,7 +7,7 @@
 
 enum { AXIS_NAME_SIZE = 32 };
 
-/* A mesh with room for its axes. It must not be copied. */
+/* A mesh with storage for its axes. It points into itself, so it must not be copied. */
 typedef struct mesh_description {
     Hpd__Mesh mesh;
     Hpd__Axis axes[MESH_MAX_AXES];
@@ -15,24 +15,25 @@ typedef struct mesh_description {
     char names[MESH_MAX_AXES][AXIS_NAME_SIZE];
 } mesh_description;
 
-/* Reads axes as in "dp=2,tp=4", or with NULL none. It borrows the name. */
+/* Parses axes as in "dp=2,tp=4"; NULL gives a mesh without axes. It borrows `name`. */
 bool mesh_parse(mesh_description *out, const char *name, const char *axes, failure *why);
 
-/* There must be room, for the axis and for its name. */
+/* Appends an axis, named by the first `length` bytes of `name`. The axis and its name must fit. */
 void mesh_description_add(mesh_description *self, const char *name, size_t length, uint32_t size);
 
-/* Of the axis's name that a text begins with: letters, digits and underscores. */
+/* The length of the axis name that a text begins with: its letters, digits and underscores. */
 size_t mesh_name_length(const char *text);
 
-/* As a double, which cannot overflow. */
+/* The sizes of all the axes multiplied, as a double, which cannot overflow. */
 double mesh_count_places(const Hpd__Mesh *mesh);
 
 /* Whether the axes are well named and have exactly `workers` places. */
 bool mesh_check(const Hpd__Mesh *mesh, uint32_t workers, failure *why);
 
+/* Whether two meshes' axes have the same names and sizes, in the same order. */
 bool mesh_same_axes(const Hpd__Mesh *a, const Hpd__Mesh *b);
 
-/* As in "dp=2,tp=2". */
+/* The mesh's axes, as in "dp=2,tp=2". */
 phrase mesh_describe(const Hpd__Mesh *mesh);
 
 /* The coordinate along `axis` of the row-major `position`. */

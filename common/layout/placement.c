@@ -1,4 +1,4 @@
-/* Checks and describes placements, and cuts dimensions by them. */
+/* Checks and describes placements, and shards dimensions by them. */
 #include "common/layout/placement.h"
 
 #include <inttypes.h>

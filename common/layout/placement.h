@@ -1,5 +1,5 @@
-/* How a tensor lies along the axes of a mesh, and which of its elements a place on the mesh holds.
- */
+/* Placements (Replicate, Shard and Partial, as in PyTorch's DTensor): how a tensor lies along one
+ * axis of a mesh, and which of its elements each worker then holds. */
 #pragma once
 
 #include "common/failure.h"
@@ -44,25 +44,26 @@ static inline bool placement_equal(placement a, placement b) {
     return a.kind == b.kind && a.op == b.op && a.dimension == b.dimension && a.blocks == b.blocks;
 }
 
-/* Values past the fields' ranges come out as invalid ones. */
+/* Makes a placement of unchecked numbers. One that is out of its field's range gives a placement
+ * that placements_check refuses. */
 placement placement_from_numbers(int64_t kind, int64_t dimension, int64_t op, int64_t blocks);
 placement placement_from_wire(const Hpd__Placement *p);
 Hpd__Placement placement_to_wire(placement p);
 
-/* As in "Shard(0)", "Shard(1, blocks=3)" and "Partial(sum)". */
+/* The placement as in "Shard(0)", "Shard(1, blocks=3)" and "Partial(sum)". */
 phrase placement_describe(placement p);
 
-/* Whether they make sense together. `why` may be NULL. */
+/* Whether the placements of all a mesh's axes are valid, and can go together. `why` may be NULL. */
 bool placements_check(const placement *all, int axes, failure *why);
 
-/* Whether a tensor of this shape can have them. */
+/* Whether a tensor of this shape can have the placements. */
 bool placements_fit(const placement *all, int axes, const int64_t *sizes, int rank, failure *why);
 
-/* By the axes' names, as in `("dp", None, "tp")`. */
+/* The placements by the axes' names, as in `("dp", None, "tp")`. */
 phrase placements_describe(const placement *all, const char *const *names, int axes, int rank);
 
-/* What a place holds of one dimension: from each of its equal blocks, `count` elements from `start`
- * on. */
+/* The indices that a worker holds of one dimension: from each of its equal blocks, `count` from
+ * `start` on. Only a strided shard has several blocks. */
 typedef struct stripe {
     int64_t blocks;
     int64_t block_length;
@@ -70,10 +71,10 @@ typedef struct stripe {
     int64_t count;
 } stripe;
 
-/* Each axis that shards the dimension cuts what the axes before it have left, into chunks of ceil(n
- * / size). */
+/* The stripe of the worker at `coordinates`. Each axis that shards the dimension divides what the
+ * axes before it have left, into chunks of ceil(length / axis size). */
 stripe stripe_at(const placement *all, const int32_t *axis_sizes, const int32_t *coordinates,
                  int axes, int dimension, int64_t size);
 
-/* Whether it has any element from `start` up to `stop`. */
+/* Whether the stripe has any index from `start` up to `stop`. */
 bool stripe_meets(stripe held, int64_t start, int64_t stop);

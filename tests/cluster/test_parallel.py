@@ -55,7 +55,7 @@ def test_on_a_mesh(cluster, name, axes):
     run_on_mesh(cluster, name, axes)
 
 
-def test_a_value_that_goes_round_a_cut_fails_every_stage(cluster):
+def test_a_value_that_goes_round_a_stage_boundary_fails_every_stage(cluster):
     run = cluster.launch(2, BUILD / "tests/unit/mesh_parallel_model", "doomed=2").expect(1)
     assert run.out.count("Checks: 1, Failures: 0, Errors: 0") == 2
 

@@ -19,19 +19,19 @@ HP_API hp_tensor hp_dtensor_from_local(hp_ctx *c, hp_tensor local, const hp_layo
  * a partial sum where replicas go on to compute different things. */
 HP_API hp_tensor hp_dtensor_to_local(hp_ctx *c, hp_tensor t, const hp_layout *gradient_layout);
 
-/* The values are those of the mesh's first worker. The others give a plain tensor of the same shape
- * and dtype. */
+/* Distributes the values of the mesh's first worker. The others give a plain tensor of the same
+ * shape and dtype. */
 HP_API hp_tensor hp_dtensor_distribute(hp_ctx *c, hp_tensor whole, const hp_layout *layout);
 
 /* For what a model makes for itself, such as positions or a mask: `t`, which all workers have
  * alike, replicated on the mesh of `like`; or as it is, if `like` is plain. */
 HP_API hp_tensor hp_dtensor_replicate_like(hp_ctx *c, hp_tensor t, hp_tensor like);
 
-/* All of it as a plain tensor, on every worker. */
+/* All of a DTensor as a plain tensor, on every worker. */
 HP_API hp_tensor hp_dtensor_to_full(hp_ctx *c, hp_tensor t);
 
-/* The same values in another layout on the same mesh. It shares no memory with `t`, unless that has
- * the layout already. */
+/* A DTensor's values in another layout on the same mesh. It shares no memory with `t`, unless that
+ * has the layout already. */
 HP_API hp_tensor hp_dtensor_redistribute(hp_ctx *c, hp_tensor t, const hp_layout *layout);
 
 /* As hp_full, hp_random_uniform and hp_random_normal, and with the same bits, but each worker makes

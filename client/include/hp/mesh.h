@@ -1,4 +1,4 @@
-/* Meshes: the job's workers as a grid with named axes. A mesh lasts as long as the context.
+/* Device meshes: the job's workers as a grid with named axes. A mesh lasts as long as the context.
  * Functions that give one give NULL after an error, and those that give a number give 0. */
 #pragma once
 
@@ -18,7 +18,8 @@ typedef struct hp_mesh hp_mesh;
  * coordinates and groups may be others after any step. */
 HP_API hp_mesh *hp_job_mesh(hp_ctx *c, const char *name, const char *axes);
 
-/* The same with the given rank at each place, in row-major order. Every rank has one place. */
+/* As hp_job_mesh, with the given rank at each place, in row-major order. Every rank has one place.
+ */
 HP_API hp_mesh *hp_job_mesh_of_ranks(hp_ctx *c, const char *name, const char *axes,
                                      const int64_t *ranks, int64_t count);
 
@@ -30,13 +31,14 @@ HP_API hp_mesh *hp_mesh_imagine(hp_ctx *c, const char *axes, int64_t rank);
  * "data=dp*shard" flattens several into one, of which the first is the outermost. */
 HP_API hp_mesh *hp_mesh_select(hp_ctx *c, hp_mesh *mesh, const char *axes);
 
-/* Its number of axes. */
+/* The number of the mesh's axes. */
 HP_API int64_t hp_mesh_axis_count(hp_ctx *c, const hp_mesh *mesh);
 
-/* Counted from the outermost. The text lasts as long as the mesh. */
+/* The name of an axis, counted from the outermost. The text lasts as long as the mesh. */
 HP_API const char *hp_mesh_axis_name(hp_ctx *c, const hp_mesh *mesh, int64_t index);
 
-/* The places along an axis, and this worker's. NULL stands for all the axes, in row-major order. */
+/* The size of an axis, and this worker's coordinate along it. NULL stands for all the axes, in
+ * row-major order. */
 HP_API int64_t hp_mesh_size(hp_ctx *c, const hp_mesh *mesh, const char *axis);
 HP_API int64_t hp_mesh_coordinate(hp_ctx *c, const hp_mesh *mesh, const char *axis);
 

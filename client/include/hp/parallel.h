@@ -1,5 +1,5 @@
-/* Spreads a model over a mesh from outside, without changing its code. docs/parallel.md tells which
- * plan to pick.
+/* Spreads a model over a mesh from outside, without changing its code: data parallelism (DDP), ZeRO
+ * (FSDP), and tensor and pipeline parallelism. docs/parallel.md tells which plan to pick.
  *
  *     build on meta -> hp_parallel_split -> hp_parallel_apply -> hp_module_to_empty -> optimizer
  *
@@ -13,18 +13,19 @@
 
 /* How tensor parallelism divides a module. */
 typedef enum hp_parallel_split_kind {
-    HP_SPLIT_COLUMNS = 0,    /* a linear layer, by its outputs, which stay sharded */
-    HP_SPLIT_ROWS = 1,       /* a linear layer, by its inputs */
+    HP_SPLIT_COLUMNS = 0,    /* column-wise: a linear layer, by its outputs, which stay sharded */
+    HP_SPLIT_ROWS = 1,       /* row-wise: a linear layer, by its inputs */
     HP_SPLIT_VOCABULARY = 2, /* an embedding, by its entries */
-    /* Any module that treats positions alone, such as a norm, by the positions of its input [...,
-     * length, width]. If a model has one, what the two before this give is divided so too. */
+    /* Sequence parallelism: any module that treats each position alone, such as a norm, by the
+     * positions of its input [..., length, features]. If a model has one, the outputs of its
+     * row-wise layers and embeddings are divided by positions too. */
     HP_SPLIT_SEQUENCE = 3
 } hp_parallel_split_kind;
 
 typedef struct hp_parallel_split_options {
     uint64_t size;
-    int64_t blocks; /* equal parts that are each divided, as 3 for a fused QKV */
-    int64_t heads;  /* that a part consists of; a mesh that would cut one is refused */
+    int64_t blocks; /* equal parts that are each divided, such as 3 for a fused QKV */
+    int64_t heads;  /* the heads in each part; a mesh that would divide a head is refused */
 } hp_parallel_split_options;
 
 /* Marks the modules that match `pattern`, as in hp/wrappers.h, in place of earlier marks. Marks do
@@ -38,9 +39,9 @@ HP_API hp_status hp_parallel_split(hp_ctx *c, hp_module *m, const char *pattern,
  * same tensor, but keeps only this worker's part, and loses its gradient. It is an error if nothing
  * matches.
  *
- * One that has no layout yet must be the same on all the workers, as it is after they have built it
- * from one seed. On meta nothing is allocated, and hp_module_to_empty and hp_module_init_parameters
- * then make only the local part. Do it before making an optimizer. */
+ * A tensor that has no layout yet must be the same on all the workers, as it is after they have
+ * built it from one seed. On meta nothing is allocated, and hp_module_to_empty and
+ * hp_module_init_parameters then make only the local part. Do it before making an optimizer. */
 HP_API hp_status hp_module_distribute(hp_ctx *c, hp_module *m, const char *pattern,
                                       const hp_layout *layout);
 
@@ -52,18 +53,19 @@ typedef enum hp_pipeline_schedule {
 
 typedef struct hp_parallel_plan {
     uint64_t size;
-    /* Of all the job's workers, or imagined. Its axes are any of pp, dp, shard and tp. */
+    /* A mesh of all the job's workers, or an imagined one. Its axes are any of pp, dp, shard and
+     * tp. */
     hp_mesh *mesh;
-    /* What is sharded over `shard`, or over `dp` if there is no such axis. 0: nothing. 1: the
-     * optimizer's state. 2: the gradients too. 3: the weights too. */
+    /* ZeRO's level: what is sharded over `shard`, or over `dp` if there is no such axis. 0:
+     * nothing. 1: the optimizer's state. 2: the gradients too. 3: the weights too. */
     int64_t zero;
-    /* A pattern for the repeated blocks. Their weights are gathered a block at a time, and a
-     * pipeline, which needs it, is cut between them. */
+    /* A pattern for the repeated blocks. ZeRO all-gathers their weights a block at a time. A
+     * pipeline needs the pattern, and has its stage boundaries between blocks. */
     const char *blocks;
 
     int64_t schedule;          /* an hp_pipeline_schedule */
-    int64_t stages_per_worker; /* if it is interleaved; by default 2 */
-    /* A pipeline needs it: a loss function, which is rehearsed once as in hp/planning.h to find
+    int64_t stages_per_worker; /* in an interleaved pipeline; by default 2 */
+    /* A loss function, which a pipeline needs. It gets one dry run, as in hp/planning.h, to find
      * what each block costs and where each parameter is used. */
     hp_summed_loss example;
     void *payload;

@@ -8,41 +8,42 @@
 typedef struct hp_training_plan {
     uint64_t size;
     hp_optimizer *optimizer; /* of a model that may be on meta */
-    /* It is rehearsed: whatever depends on a weight or a random draw is a meta tensor, which it
-     * cannot read and should not keep. */
+    /* The loss function gets a dry run: whatever depends on a weight or a random draw is a meta
+     * tensor, which it cannot read and should not keep. */
     hp_summed_loss loss;
     void *payload;
     int64_t micro_batches; /* by default 1 */
-    /* Those of checkpoints that will be written from a snapshot, or NULL. */
+    /* The options of checkpoints that will be written from a snapshot, or NULL. */
     const hp_checkpoints_options *checkpoints;
 } hp_training_plan;
 
 /* Bytes at a worker's peak. */
 typedef struct hp_memory_estimate {
     uint64_t size;
-    int64_t weights;   /* with the buffers */
-    int64_t gradients; /* all the buffers for their sums */
+    int64_t weights;   /* the parameters and the buffers */
+    int64_t gradients; /* all the buffers in which gradients are summed */
     int64_t optimizer;
     int64_t activations; /* all else that forward and backward hold, gathered weights too */
     int64_t program;     /* code, threads and connections */
     int64_t total;
-    int64_t micro_batches;    /* that this worker computes in a step */
-    int64_t gradient_buffers; /* each the size of its part of the weights that train */
-    int64_t traffic;          /* that it receives in a step, at most */
-    int64_t snapshot;         /* while a checkpoint is written; a part of the total */
+    int64_t micro_batches;    /* how many this worker computes in a step */
+    int64_t gradient_buffers; /* how many; each is as large as its trained weights */
+    int64_t traffic;          /* the most that it receives in a step */
+    int64_t snapshot;         /* held while a checkpoint is written; a part of the total */
 } hp_memory_estimate;
 
 /* Whether the code is being run only for its shapes: to measure it, or in a pipeline because
  * another stage computes it. */
 HP_API bool hp_ctx_is_rehearsing(const hp_ctx *c);
 
-/* Rehearses a micro-batch, with the model's plan, wrappers and precision as they are. It changes no
- * parameter or buffer and draws no random number, but hooks do run. It needs no job. */
+/* Estimates from a dry run of a micro-batch, with the model's plan, wrappers and precision as they
+ * are. It changes no parameter or buffer and draws no random number, but hooks do run. It needs no
+ * job. */
 HP_API hp_status hp_training_estimate_memory(hp_ctx *c, const hp_training_plan *plan,
                                              hp_memory_estimate *estimate);
 
-/* Of the modules that match, in order: the first `full` are recomputed whole, and the next
- * `selective` with hp_policy_save_costly. */
+/* Which modules are recomputed. Of those that match, in order, the first `full` are recomputed
+ * whole, and the next `selective` with hp_policy_save_costly. */
 typedef struct hp_recompute_choice {
     uint64_t size;
     int64_t modules;

@@ -18,7 +18,7 @@ typedef struct hp_registry_entry {
     const hp_layout *layout;
 } hp_registry_entry;
 
-/* Any worker may look up what any has published. It needs a daemon. */
+/* Looks up a name that any worker has published. It needs a daemon. */
 HP_API hp_status hp_registry_find(hp_ctx *c, const char *name, hp_registry_entry *entry);
 
 /* Lists, in rising order, the ranks that hold any element of a slice: in each dimension from

@@ -1,37 +1,39 @@
-/* Packs the parts of local tensors for collectives, unless they lie that way already. */
+/* Runs a DTensor's all-gathers, all-to-alls, reduce-scatters and all-reduces. Local tensors are
+ * packed in a staging buffer, unless they lie as the collective needs them. */
 #include "tensor/dtensor/collectives.h"
 
 #include <inttypes.h>
 
 #include "hp/dtensor.h"
 
-/* One side of a collective: a local tensor, cut by the members' tiles under another layout. */
-typedef struct side {
+/* The sending or the receiving side of a collective: a local tensor, divided by the members' tiles
+ * under the other side's layout. */
+typedef struct collective_side {
     tensor local;
     tile own;
-    const tensor *paired; /* a DTensor with that other layout */
+    const tensor *paired; /* the other side's DTensor */
     axis_set over;
-    int32_t members; /* whose parts are listed: all, or one for a part that goes to all */
-    int64_t *counts;
+    int32_t members; /* how many parts there are: one each, or one that goes to all */
+    int64_t *counts; /* the elements of each part */
     int64_t total;
     char *buffer; /* the local tensor's own memory, unless `is_staged` */
     bool is_staged;
-} side;
+} collective_side;
 
-static tile tile_of_member(const side *self, int32_t member) {
+static tile tile_of_member(const collective_side *self, int32_t member) {
     int32_t coordinates[MESH_MAX_AXES];
     mesh_place_of(self->paired->layout->mesh, self->over, member, coordinates);
     return tile_at(self->paired->layout, &self->paired->shape, coordinates);
 }
 
-static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set over,
-                      int32_t members) {
-    side self = {.local = tensor_local(t),
-                 .own = tile_own(t->layout, &t->shape),
-                 .paired = paired,
-                 .over = over,
-                 .members = members,
-                 .counts = memory_array(c, (size_t)members, sizeof(int64_t))};
+static collective_side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set over,
+                                 int32_t members) {
+    collective_side self = {.local = tensor_local(t),
+                            .own = tile_own(t->layout, &t->shape),
+                            .paired = paired,
+                            .over = over,
+                            .members = members,
+                            .counts = memory_array(c, (size_t)members, sizeof(int64_t))};
     for (int32_t member = 0; self.counts && member < members; member++) {
         tile theirs = tile_of_member(&self, member);
         self.is_staged =
@@ -46,7 +48,7 @@ static side open_side(hp_ctx *c, const tensor *t, const tensor *paired, axis_set
     return self;
 }
 
-static void move_staged(hp_ctx *c, const side *self, bool packs) {
+static void move_staged(hp_ctx *c, const collective_side *self, bool packs) {
     char *next = self->buffer;
     for (int32_t member = 0; self->is_staged && ctx_ok(c) && member < self->members; member++) {
         tile theirs = tile_of_member(self, member);
@@ -58,7 +60,7 @@ static void move_staged(hp_ctx *c, const side *self, bool packs) {
     }
 }
 
-static void close_side(hp_ctx *c, const side *self) {
+static void close_side(hp_ctx *c, const collective_side *self) {
     if (self->is_staged)
         memory_free(c, self->buffer);
     memory_free(c, self->counts);
@@ -75,15 +77,16 @@ static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set 
     fprintf(c->tensor->traffic_log, "%s\n", line.text);
 }
 
-typedef struct transfer {
+typedef struct dtensor_call {
     hp_comm_options options;
-    phrase label; /* so that ranks whose ops or layouts have drifted apart fail by name */
-} transfer;
+    /* It has the op and the layouts, so that ranks that disagree on those fail by name. */
+    phrase label;
+} dtensor_call;
 
-/* Logs a call in which this worker receives `elements`, and fills in its options. False on meta,
- * where nothing is sent, and after an error. */
-static bool announce(hp_ctx *c, transfer *out, const char *name, const tensor *to,
-                     const hp_layout *from, axis_set over, int64_t elements) {
+/* Logs a call in which this worker receives `elements`, and fills in its options. Returns false on
+ * meta, where nothing is sent, and after an error. */
+static bool prepare_call(hp_ctx *c, dtensor_call *out, const char *name, const tensor *to,
+                         const hp_layout *from, axis_set over, int64_t elements) {
     hp_mesh *mesh = to->layout->mesh;
     phrase subject = phrase_format("%s from %s to %s", shape_describe(&to->shape).text,
                                    from ? layout_describe(from, to->shape.rank).text : "one worker",
@@ -100,13 +103,13 @@ void dtensor_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set 
                       bool is_same_for_all) {
     const hp_mesh *mesh = from->layout->mesh;
     int32_t members = mesh_count(mesh, over);
-    side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
-    side in = open_side(c, to, from, over, members);
+    collective_side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
+    collective_side in = open_side(c, to, from, over, members);
     int64_t kept = ctx_ok(c) ? in.counts[mesh_own_member(mesh, over)] : 0;
     move_staged(c, &out, true);
-    transfer call;
-    if (announce(c, &call, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout, over,
-                 in.total - kept)) {
+    dtensor_call call;
+    if (prepare_call(c, &call, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout,
+                     over, in.total - kept)) {
         call.options.counts = is_same_for_all ? in.counts : out.counts;
         call.options.receive_counts = is_same_for_all ? NULL : in.counts;
         (is_same_for_all ? hp_comm_all_gather : hp_comm_all_to_all)(c, out.buffer, in.buffer, 0,
@@ -122,13 +125,13 @@ void dtensor_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
     int32_t members = from->layout->mesh->sizes[axis];
     bool scatters = to->layout->shards & over;
     hp_comm_op op = (hp_comm_op)from->layout->placements[axis].op;
-    side out = open_side(c, from, to, over, scatters ? members : 1);
-    side in = open_side(c, to, from, over, 1);
+    collective_side out = open_side(c, from, to, over, scatters ? members : 1);
+    collective_side in = open_side(c, to, from, over, 1);
     int64_t received = in.total * (members - 1);
     move_staged(c, &out, true);
-    transfer call;
-    if (announce(c, &call, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
-                 scatters ? received : 2 * received / members)) {
+    dtensor_call call;
+    if (prepare_call(c, &call, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
+                     scatters ? received : 2 * received / members)) {
         call.options.counts = scatters ? out.counts : NULL;
         (scatters ? hp_comm_reduce_scatter : hp_comm_all_reduce)(
             c, out.buffer, in.buffer, out.total, to->dtype, op, &call.options);
@@ -142,9 +145,9 @@ void dtensor_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
     axis_set over = mesh_all_axes(bound_for->mesh);
     tensor described = *whole;
     described.layout = bound_for;
-    transfer call;
-    if (announce(c, &call, "broadcast", &described, NULL, over,
-                 mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
+    dtensor_call call;
+    if (prepare_call(c, &call, "broadcast", &described, NULL, over,
+                     mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
         hp_comm_broadcast(c, tensor_host_data(c, whole), tensor_count(whole), whole->dtype, 0,
                           &call.options);
 }

@@ -1,4 +1,4 @@
-/* Reads a layout that is written by axis names. */
+/* Parses a layout that is written by axis names, as in `("dp", None, "tp")`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,15 +6,16 @@
 #include "common/wire/signature.h"
 #include "tensor/layout.h"
 
-typedef struct parser {
+typedef struct layout_parser {
     hp_ctx *c;
     hp_mesh *mesh;
     const char *text;
     const char *next;
     placement placements[MESH_MAX_AXES];
-} parser;
+} layout_parser;
 
-static bool take(parser *p, const char *token) {
+/* Skips spaces, and then `token` if it comes next. Returns whether it did. */
+static bool take(layout_parser *p, const char *token) {
     p->next += strspn(p->next, " ");
     bool is_word = mesh_name_length(token) > 0;
     bool is_there = strncmp(p->next, token, strlen(token)) == 0 &&
@@ -23,14 +24,15 @@ static bool take(parser *p, const char *token) {
     return is_there;
 }
 
-static bool reject(const parser *p, const char *expected) {
+static bool reject(const layout_parser *p, const char *expected) {
     return REJECT(p->c,
                   "the layout %s needs %s at \"%s\"; one is written as in (\"dp\", None, \"tp\")",
                   p->text, expected, p->next);
 }
 
-/* Gives an axis its placement, and returns its number or -1. */
-static int take_axis(parser *p, placement given) {
+/* Parses an axis's name and gives that axis its placement. Returns its number, or -1 after an
+ * error. */
+static int take_axis(layout_parser *p, placement given) {
     const char *quote = take(p, "\"") ? "\"" : (take(p, "'") ? "'" : "");
     size_t length = mesh_name_length(p->next);
     int axis =
@@ -45,7 +47,7 @@ static int take_axis(parser *p, placement given) {
     return ctx_ok(p->c) ? axis : -1;
 }
 
-static bool take_axis_list(parser *p, int dimension) {
+static bool take_axis_list(layout_parser *p, int dimension) {
     for (int last = -1; !take(p, ")"); take(p, ",")) {
         int axis = take_axis(p, placement_shard(dimension, 1));
         if (axis < 0)
@@ -60,7 +62,7 @@ static bool take_axis_list(parser *p, int dimension) {
     return true;
 }
 
-static bool take_dimension(parser *p, int dimension) {
+static bool take_dimension(layout_parser *p, int dimension) {
     if (take(p, "None"))
         return true;
     if (!(take(p, "(") ? take_axis_list(p, dimension)
@@ -79,7 +81,7 @@ static bool take_dimension(parser *p, int dimension) {
     return true;
 }
 
-static bool take_partial(parser *p) {
+static bool take_partial(layout_parser *p) {
     for (int op = HP_COMM_SUM; op <= HP_COMM_MAX; op++)
         if (op != HP_COMM_PRODUCT && take(p, signature_op_name((uint32_t)op)))
             return (take(p, "(") || reject(p, "(")) && take_axis(p, placement_partial(op)) >= 0 &&
@@ -87,7 +89,7 @@ static bool take_partial(parser *p) {
     return reject(p, "sum, mean, min, max or its end");
 }
 
-static bool take_layout(parser *p) {
+static bool take_layout(layout_parser *p) {
     if (!take(p, "("))
         return reject(p, "(");
     for (int dimension = 0; !take(p, ")"); dimension++) {
@@ -106,7 +108,7 @@ static bool take_layout(parser *p) {
 }
 
 const hp_layout *hp_layout_parse(hp_ctx *c, hp_mesh *mesh, const char *text) {
-    parser p = {.c = c, .mesh = mesh, .text = text, .next = text};
+    layout_parser p = {.c = c, .mesh = mesh, .text = text, .next = text};
     return ctx_require(c, mesh, "the mesh") && ctx_require(c, text, "the layout's text") &&
                    take_layout(&p)
                ? layout_find(c, mesh, p.placements)

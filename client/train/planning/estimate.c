@@ -229,6 +229,7 @@ hp_status hp_training_estimate_memory(hp_ctx *c, const hp_training_plan *given,
     return c->status;
 }
 
+/* The public name of a dry run, which covers the code off a pipeline's stage too. */
 bool hp_ctx_is_rehearsing(const hp_ctx *c) {
     return c && (c->mode.is_dry_run || c->tensor->is_off_stage);
 }

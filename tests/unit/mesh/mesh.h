@@ -3,7 +3,7 @@
 
 #include "support/blocks.h"
 
-/* The program's argument gives its axes, which are x, or x and y. */
+/* The mesh under test. The program's argument gives its axes, which are x, or x and y. */
 extern hp_mesh *mesh;
 extern const char *mesh_axes;
 
@@ -24,7 +24,7 @@ static inline hp_mesh *mesh_of(const char *axes) {
     return hp_job_mesh(c, axes, axes);
 }
 
-/* 0, 1, 2... as float32. */
+/* A float32 tensor of 0, 1, 2... */
 hp_tensor counting(const int64_t *sizes, int64_t rank);
 
 /* A new leaf with these values in a layout, in which no place's partial is the value itself. */
@@ -37,13 +37,13 @@ typedef struct layout_list {
     const hp_layout *items[MOST_LAYOUTS];
 } layout_list;
 
-/* All in which `spread` keeps the values exactly. */
+/* All the layouts in which `spread` keeps the tensor's values exactly. */
 layout_list layouts_for(hp_tensor whole);
 
 /* With THINNING=n in the environment, true for all but one case in n. */
 bool is_thinned_out(void);
 
-/* For TEST_EACH: once on a mesh of that form, and never on others. */
+/* Counts for TEST_EACH: a test runs once on a mesh of that form, and never on others. */
 int on_two(void);
 int on_three(void);
 int on_four(void);

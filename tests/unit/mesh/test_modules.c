@@ -98,7 +98,7 @@ TEST_EACH(it_never_holds_a_whole_weight, on_four) {
     hp_module_destroy(c, model);
 }
 
-/* Gives the last norm of the gradients. */
+/* Trains for some steps, and returns the last norm of the gradients. */
 static double train(hp_module *model, hp_tensor x) {
     hp_optimizer *optimizer;
     hp_optimizer_options options = {sizeof options, .clip = 0.5, .weight_decay = 0.1};

@@ -20,7 +20,7 @@ static const hp_layout *draw_layout(const layout_list *from, const hp_layout *fa
 
 static const hp_layout *seed_layout;
 
-/* In `seed_layout`, if it can have that. */
+/* A gradient for an output, in `seed_layout` if it can have that. */
 static hp_tensor spread_seed(hp_tensor seed) {
     layout_list all = layouts_for(seed);
     for (int i = 0; i < all.count; i++)

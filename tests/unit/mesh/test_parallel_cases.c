@@ -106,7 +106,7 @@ TEST_EACH(ranks_that_use_different_parameters_do_not_hang_and_an_unused_one_is_l
     EXPECT_VALUES(gathered("c.w"), 1);
 }
 
-/* Of the samples 1 to 5, two at a time, four in a step. */
+/* The loss of the samples 1 to 5, two at a time, four in a step. */
 LOSS(pairs_of_five) {
     int64_t first = 1 + 4 * step + 2 * index;
     hp_tensor samples = hp_arange(c, min_i64(first, 6), min_i64(first + 2, 6));
@@ -132,7 +132,8 @@ LOSS(four_then_three_ones_then_masked) {
     return total(hp_mul(c, weight("w"), vector_of(TOKENS[index], 3)));
 }
 
-TEST_EACH(the_mean_is_over_tokens_however_the_micro_batches_are_dealt, each_level_on_two_or_three) {
+TEST_EACH(the_mean_is_over_tokens_however_the_micro_batches_are_assigned,
+          each_level_on_two_or_three) {
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
     add_weight(model, "w", NUMBERS(1));
     apply(all_on_dp().text, _i, NULL);
@@ -301,8 +302,9 @@ static int each_plan_for_two_blocks(void) {
     return 5 * on_two() + 4 * on_four();
 }
 
-TEST_EACH(an_old_handle_a_weight_as_an_input_and_a_hook_at_a_cut_give_the_plain_gradients,
-          each_plan_for_two_blocks) {
+TEST_EACH(
+    an_old_handle_a_weight_as_an_input_and_a_hook_at_a_stage_boundary_give_the_plain_gradients,
+    each_plan_for_two_blocks) {
     build_two_blocks(on_four() ? "pp=2,dp=2" : _i < 4 ? "dp=2" : "pp=2", _i % 4);
     take_step(make_trainer(two_blocks_of_one, 4, 0));
     double by_last = 7 - 0.1 * 150;

@@ -100,7 +100,7 @@ static hp_optimizer *make_optimizer(void) {
     return optimizer;
 }
 
-/* Every parameter and buffer, and the output for one input. */
+/* A model's outcome: every parameter and buffer, and the output for one input. */
 static hp_tensor summarize(bool is_planned) {
     hp_tensor parts[100];
     int count = 0;
@@ -283,12 +283,12 @@ static hp_tensor loss_with_a_shortcut(hp_ctx *context, void *payload, int64_t st
     return hp_add(c, early, summed_loss(context, payload, step, index, targets));
 }
 
-/* It fails the job, so it needs one of its own. */
+/* For a test that fails its job, and so needs one of its own. */
 static int in_a_job_to_fail(void) {
     return strcmp(mesh_axes, "doomed=2") == 0;
 }
 
-TEST_EACH(a_value_that_goes_round_a_cut_is_an_error, in_a_job_to_fail) {
+TEST_EACH(a_value_that_goes_round_a_stage_boundary_is_an_error, in_a_job_to_fail) {
     build("cpu");
     apply((way){.axes = "pp=2"});
     hp_trainer_step(c, make_trainer(loss_with_a_shortcut), NULL);
