@@ -121,7 +121,7 @@ phrase placements_describe(const placement *all, const char *const *names, int a
 
 stripe stripe_at(const placement *all, const int32_t *axis_sizes, const int32_t *coordinates,
                  int axes, int dimension, int64_t size) {
-    stripe held = {.blocks = 1, .block_length = size, .start = 0, .count = size};
+    stripe held = {.blocks = 1, .block_length = size, .count = size};
     bool is_cut = false;
     for (int axis = 0; axis < axes; axis++) {
         if (!placement_shards(all[axis], dimension))
@@ -129,7 +129,6 @@ stripe stripe_at(const placement *all, const int32_t *axis_sizes, const int32_t 
         if (!is_cut)
             held = (stripe){.blocks = all[axis].blocks,
                             .block_length = size / all[axis].blocks,
-                            .start = 0,
                             .count = size / all[axis].blocks};
         is_cut = true;
         int64_t chunk = divide_up(held.count, axis_sizes[axis]);

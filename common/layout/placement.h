@@ -19,7 +19,6 @@ typedef struct placement {
 
 static inline placement placement_shard(int dimension, int64_t blocks) {
     return (placement){.kind = HPD__PLACEMENT__KIND__SHARD,
-                       .op = 0,
                        .dimension = (int16_t)dimension,
                        .blocks = (int32_t)blocks};
 }

@@ -25,14 +25,12 @@ static hp_training_plan plan_on_meta(void) {
                                            .heads = 2,
                                            .tie_word_embeddings = true,
                                            .scale_attn_weights = true,
-                                           .scale_attn_by_inverse_layer_idx = false,
                                            .layer_norm_epsilon = 1e-5,
                                            .init_std = 0.02,
                                            .embd_pdrop = 0.1,
                                            .attn_pdrop = 0.1,
                                            .resid_pdrop = 0.1};
-    hp_training_plan plan = {sizeof plan, .optimizer = NULL, .loss = summed_loss,
-                             .micro_batches = 3};
+    hp_training_plan plan = {sizeof plan, .loss = summed_loss, .micro_batches = 3};
     hp_init_on_device_begin(c, "meta", true);
     gpt2_create(c, &SETTINGS, &model);
     hp_init_on_device_end(c);

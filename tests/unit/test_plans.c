@@ -15,9 +15,17 @@ static phrase spell(const pipeline_schedule *schedule, int worker) {
     return text;
 }
 
+static pipeline_schedule_spec training_spec(hp_pipeline_schedule kind, int workers, int stages,
+                                            int64_t rounds) {
+    return (pipeline_schedule_spec){.schedule = kind,
+                                    .workers = workers,
+                                    .stages = stages,
+                                    .rounds = rounds,
+                                    .has_backward = true};
+}
+
 static void expect_list(pipeline_schedule_spec wanted, int worker, const char *expected) {
     pipeline_schedule schedule;
-    wanted.has_backward = true;
     pipeline_schedule_make(c, &schedule, &wanted);
     phrase found = spell(&schedule, worker);
     ck_assert_str_eq(found.text, expected);
@@ -26,22 +34,11 @@ static void expect_list(pipeline_schedule_spec wanted, int worker, const char *e
 
 /* A letter is a stage, and a small one its backward. */
 TEST(the_schedules_are_those_of_their_papers) {
-    expect_list(
-        (pipeline_schedule_spec){
-            .schedule = HP_PIPELINE_GPIPE, .workers = 2, .stages = 2, .rounds = 3},
-        1, "B0 B1 B2 b0 b1 b2");
-    expect_list(
-        (pipeline_schedule_spec){
-            .schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4},
-        0, "A0 A1 A2 a0 A3 a1 a2 a3");
-    expect_list(
-        (pipeline_schedule_spec){
-            .schedule = HP_PIPELINE_1F1B, .workers = 3, .stages = 3, .rounds = 4},
-        2, "C0 c0 C1 c1 C2 c2 C3 c3");
-    expect_list(
-        (pipeline_schedule_spec){
-            .schedule = HP_PIPELINE_INTERLEAVED, .workers = 2, .stages = 4, .rounds = 4},
-        1, "B0 B1 D0 d0 D1 d1 B2 b0 B3 b1 D2 d2 D3 d3 b2 b3");
+    expect_list(training_spec(HP_PIPELINE_GPIPE, 2, 2, 3), 1, "B0 B1 B2 b0 b1 b2");
+    expect_list(training_spec(HP_PIPELINE_1F1B, 3, 3, 4), 0, "A0 A1 A2 a0 A3 a1 a2 a3");
+    expect_list(training_spec(HP_PIPELINE_1F1B, 3, 3, 4), 2, "C0 c0 C1 c1 C2 c2 C3 c3");
+    expect_list(training_spec(HP_PIPELINE_INTERLEAVED, 2, 4, 4), 1,
+                "B0 B1 D0 d0 D1 d1 B2 b0 B3 b1 D2 d2 D3 d3 b2 b3");
 }
 
 TEST(no_schedule_deadlocks_for_any_count_of_micro_batches) {
@@ -139,7 +136,6 @@ static hp_parallel_plan build(const char *axes, int64_t rank, int64_t vocabulary
                               .heads = 4,
                               .tie_word_embeddings = true,
                               .scale_attn_weights = true,
-                              .scale_attn_by_inverse_layer_idx = false,
                               .layer_norm_epsilon = 1e-5,
                               .init_std = 0.02};
     hp_init_on_device_begin(c, "meta", true);
@@ -151,8 +147,8 @@ static hp_parallel_plan build(const char *axes, int64_t rank, int64_t vocabulary
 }
 
 static hp_memory_estimate estimate_of(hp_parallel_plan plan, int64_t micro_batches) {
-    hp_training_plan training = {sizeof training, .optimizer = NULL, .loss = summed_loss,
-                                 .payload = NULL, .micro_batches = micro_batches};
+    hp_training_plan training = {sizeof training, .loss = summed_loss,
+                                 .micro_batches = micro_batches};
     hp_memory_estimate estimate = {sizeof estimate};
     hp_parallel_apply(c, model, &plan);
     hp_adamw_create(c, model, 0.1, NULL, &training.optimizer);
@@ -251,7 +247,6 @@ static void plan_and_estimate(void) {
                               .heads = 2,
                               .tie_word_embeddings = true,
                               .scale_attn_weights = true,
-                              .scale_attn_by_inverse_layer_idx = false,
                               .layer_norm_epsilon = 1e-5,
                               .init_std = 0.02};
     hp_init_on_device_begin(c, "meta", true);

@@ -122,8 +122,7 @@ static void check_box(box_walk *self) {
 }
 
 bool overlap_is_packed(const tensor *local, const tile *own, const tile *other, int64_t skipped) {
-    box_walk self = {.c = NULL,
-                     .tiles = {own, other},
+    box_walk self = {.tiles = {own, other},
                      .boxes = {*local},
                      .visit = check_box,
                      .expected = local->offset + skipped};

@@ -44,16 +44,16 @@ static double dry_run_action(hp_ctx *c, executor *work, pipeline_action next, do
 }
 
 static stage_costs dry_run_stage(hp_ctx *c, executor *work, int stage) {
+    pipeline_action forward = {.stage = (int16_t)stage};
+    pipeline_action backward = {.stage = (int16_t)stage, .is_backward = true};
     stage_costs found;
     double base = bytes_in_use(c);
     double received = c->tensor->bytes_received;
-    found.peaks[false] =
-        dry_run_action(c, work, (pipeline_action){.round = 0, .stage = (int16_t)stage}, base);
+    found.peaks[false] = dry_run_action(c, work, forward, base);
     found.kept = bytes_in_use(c) - base;
     if (work->plan->zero)
         found.kept -= (double)zero_shards_transient_bytes(&work->plan->zero->shards);
-    found.peaks[true] = dry_run_action(
-        c, work, (pipeline_action){.round = 0, .stage = (int16_t)stage, .is_backward = true}, base);
+    found.peaks[true] = dry_run_action(c, work, backward, base);
     found.traffic = c->tensor->bytes_received - received;
     executor_clear(c, work);
     pass_finish_all(c, work->plan);

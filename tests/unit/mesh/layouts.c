@@ -8,7 +8,8 @@ hp_tensor counting(const int64_t *sizes, int64_t rank) {
     return hp_reshape(c, hp_cast(c, hp_arange(c, 0, count), HP_FLOAT32), sizes, rank);
 }
 
-/* The factors add up exactly. The last place has an extreme. */
+/* One place's partial of a value. For a sum or mean the places' factors add up exactly, and for a
+ * minimum or maximum the last place has the value. */
 static hp_tensor one_partial(hp_tensor value, int op, int64_t place, int64_t places) {
     if (op == HP_COMM_SUM && places == 1)
         return value;

@@ -123,8 +123,7 @@ TEST(a_local_function_sees_parts_and_a_replicated_input_gets_its_whole_gradient)
     const hp_layout *inputs[] = {layout("(x)"), layout("()"), NULL};
     const hp_layout *outputs[] = {layout("(x)"), NULL};
     hp_local_map_options options = {sizeof options, .input_layouts = inputs,
-                                    .gradient_layouts = NULL, .output_layouts = outputs,
-                                    .output_layout_count = 2};
+                                    .output_layouts = outputs, .output_layout_count = 2};
     hp_tensor y[2];
     hp_dtensor_local_map(c, CALLBACK(scale_and_pass_on), HP_TENSORS(x, w, plain), y, 2, &options);
     hp_backward(c, total(y[0]));

@@ -87,7 +87,7 @@ TEST_EACH(every_layout_gives_the_unsharded_values_and_gradients, samples_count) 
     }
 }
 
-/* Then backward works on parts of what the forward saved whole. */
+/* With a sharded gradient, backward works on parts of what the forward saved whole. */
 TEST_EACH(a_gradient_may_come_in_any_layout_to_a_replicated_op, samples_count) {
     trial plain = load_trial(_i);
     outcome expected = run(&plain);
