@@ -88,13 +88,13 @@ static void quitter(void) {
 /* Each rank starts its calls on two groups in another order, and sends round a ring. */
 static void interleaved(void) {
     int64_t size = hp_job_size(c);
-    hp_group *groups[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
+    hp_group *both[] = {NULL, hp_job_group(c, (int64_t[]){0, 1, 2}, size, NULL)};
     float values[] = {1, 10, (float)rank, -1};
     hp_work *works[4];
     for (int64_t i = 0; i < 2; i++) {
         int64_t which = (i + rank) % 2;
         hp_comm_all_reduce(c, &values[which], &values[which], 1, HP_FLOAT32, HP_COMM_SUM,
-                           OPTIONS(groups[which], .work = &works[i]));
+                           OPTIONS(both[which], .work = &works[i]));
     }
     hp_comm_send(c, &values[2], 1, HP_FLOAT32, (rank + 1) % size, OPTIONS(.work = &works[2]));
     hp_comm_receive(c, &values[3], 1, HP_FLOAT32, (rank + size - 1) % size,
@@ -225,6 +225,22 @@ static void huge(void) {
     free(output);
 }
 
+/* Rank 0 probes before the odd rank sends, until it has begun, and after the receive. */
+static void probing(void) {
+    float value = 7;
+    bool before = !is_odd && hp_comm_probe(c, 1, NULL);
+    hp_comm_barrier(c, NULL);
+    if (is_odd) {
+        hp_comm_send(c, &value, 1, HP_FLOAT32, 0, NULL);
+    } else {
+        while (!hp_comm_probe(c, 1, NULL) && hp_check(c) == HP_OK)
+            usleep(1000);
+        hp_comm_receive(c, data, 1, HP_FLOAT32, 1, NULL);
+        printf("%d %g %d\n", before, data[0], hp_comm_probe(c, 1, NULL));
+    }
+    hp_comm_barrier(c, NULL);
+}
+
 #define SCENARIO(name) \
     { #name, name }
 
@@ -237,7 +253,7 @@ static const struct {
     SCENARIO(groups),      SCENARIO(orders),  SCENARIO(all_send),    SCENARIO(quitter),
     SCENARIO(interleaved), SCENARIO(late),    SCENARIO(endless),     SCENARIO(abandon),
     SCENARIO(masked),      SCENARIO(layouts), SCENARIO(long_labels), SCENARIO(read_only),
-    SCENARIO(patient),     SCENARIO(huge)};
+    SCENARIO(patient),     SCENARIO(huge),    SCENARIO(probing)};
 
 int main(int argc, char **argv) {
     hp_ctx_create(NULL, &c);

@@ -47,6 +47,12 @@ def test_groups_and_pairs_do_not_wait_for_each_other(cluster, route):
     assert sorted(run.out.splitlines()) == ["[0] 3 30 2", "[1] 3 30 0", "[2] 3 30 1"]
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_probe_sees_a_send_only_from_its_beginning_to_its_receive(cluster, route):
+    run = cluster.launch(2, COLLECTIVES, "probing", flags=["--route", route]).expect(0)
+    assert run.out == "[0] 0 7 0\n"
+
+
 @pytest.mark.parametrize(("hosts", "route"), [*(("aaa", r) for r in ROUTES), ("aabb", "auto")])
 def test_a_broadcast_does_not_write_to_its_source(cluster, hosts, route):
     cluster.start_daemon("--route", route)
