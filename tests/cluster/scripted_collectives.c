@@ -141,8 +141,7 @@ static void abandon(void) {
     hp_comm_barrier(c, NULL);
 }
 
-/* The odd rank has an error of its own while a call of its is open, and then waits for that call.
- */
+/* The odd rank has an error while a call of its is open, and then waits for that call. */
 static void masked(void) {
     hp_work *work;
     hp_comm_receive(c, data, 1, HP_FLOAT32, (rank + 2) % 3, OPTIONS(.work = &work));

@@ -49,8 +49,7 @@ bool all_reduce_plan_for_call(all_reduce_plan *self, const member_list *members,
 
 void all_reduce_plan_destroy(all_reduce_plan *self);
 
-/* The member that stands for `host` toward the owner of a slice. A host's members share that work.
- */
+/* The member that stands for `host` toward the owner of a slice. Its members share that work. */
 static inline int32_t all_reduce_plan_proxy(const all_reduce_plan *self, int32_t host,
                                             int32_t owner) {
     return self->host_of[owner] == host

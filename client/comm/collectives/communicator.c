@@ -215,8 +215,7 @@ static bool sleep_until_a_call_ends(communicator *self, double deadline) {
     return wakes_at < deadline;
 }
 
-/* Waits for a call, or with NULL for all, and runs those that are deferred. The set's lock is held.
- */
+/* Waits for a call, or with NULL for all, and runs the deferred ones. The set's lock is held. */
 static void wait_for(communicator *self, const collective *call, double deadline,
                      bool has_company) {
     communicator_set *set = self->set;

@@ -86,8 +86,7 @@ bool communicator_run_exclusive(communicator *self, collective *call, failure *w
 /* Starts a call in the background. It and its buffers are the communicator's until it is done. */
 void communicator_start(communicator *self, collective *call);
 
-/* Waits for a call, or with NULL for all in the queue. False leaves the cause in the set's `why`.
- */
+/* Waits for a call, or with NULL for all. False leaves the cause in the set's `why`. */
 bool communicator_wait(communicator *self, const collective *call);
 
 /* For any thread: waits until the call is done or the clock shows `deadline`, and gives whether it

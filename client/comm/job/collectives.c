@@ -124,8 +124,7 @@ static bool are_equal(const int64_t *counts, int32_t members) {
     return true;
 }
 
-/* Works out where the parts begin. Gives the block that holds those lists, if the call needs any.
- */
+/* Works out where the parts begin. Gives the block that holds those lists, if any. */
 static int64_t *lay_out_parts(hp_ctx *c, collective *call, const hp_comm_options *options,
                               int32_t members) {
     signature *described = &call->signature;
@@ -158,8 +157,7 @@ static bool copy_addresses(hp_ctx *c, const collective *call, const int64_t *sta
     return true;
 }
 
-/* Copies the addresses of parts that lie apart. Gives the block that holds them, if there are any.
- */
+/* Copies the addresses of parts that lie apart. Gives the block that holds them, if any. */
 static void **take_addresses(hp_ctx *c, collective *call, const hp_comm_options *options,
                              int32_t members) {
     bool has_any = (options->input_parts || options->output_parts) && ctx_ok(c);

@@ -151,8 +151,7 @@ bool socket_set_send(socket_set *self, void *const *socket, packed header,
     return is_sent || FAIL(why, "cannot send: %s", zmq_strerror(error));
 }
 
-/* ZeroMQ's own thread releases the frames, and needs no peer for that once their socket is closed.
- */
+/* ZeroMQ's own thread releases the frames, and needs no peer for that once the socket is shut. */
 bool socket_set_flush(socket_set *self, atomic_uint *in_flight, bool has_failed,
                       watchdog *waiting) {
     for (unsigned left = *in_flight; left > 0; left = *in_flight) {

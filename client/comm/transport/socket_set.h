@@ -1,7 +1,6 @@
 /* What the TCP and broker transports have in common below their messages: ZeroMQ sockets that any
  * thread may send on, and a thread that moves what arrives into the receive queue.
- * tcp/tcp_sockets.c and broker/broker_socket.c each begin a struct of their own with a socket_set.
- */
+ * tcp/tcp_sockets.c and broker/broker_socket.c each extend the struct. */
 #pragma once
 
 #include "comm/transport/receive_queue.h"

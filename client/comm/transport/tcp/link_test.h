@@ -1,6 +1,5 @@
 /* The link test of the TCP transport. Each member sends a large message to every member of another
- * shared-memory domain: once while they link, and again and again after a fallback to the broker.
- */
+ * shared-memory domain: once while they link, and repeatedly after a fallback to the broker. */
 #pragma once
 
 #include "comm/transport/socket_set.h"
