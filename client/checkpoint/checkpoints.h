@@ -60,9 +60,3 @@ static inline bool checkpoints_save_was_cut_off(const hp_checkpoints *self) {
 
 /* Gives every active worker the `bytes` at each one's `own`, in the order of their places. */
 bool checkpoints_all_gather(hp_ctx *c, const void *own, void *all, size_t bytes, const char *label);
-
-/* Until client/train includes these itself. */
-#include "checkpoint/reconfigure.h"
-#include "checkpoint/save_task.h"
-#include "checkpoint/search.h"
-#include "checkpoint/settings.h"

@@ -147,9 +147,7 @@ static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
                           found->folder.text, path);
         slot->steps = steps;
     }
-    const char *horizon = hp_checkpoints_setting(self, HP_HORIZON_SETTING);
-    if (horizon && !self->options.keeps_schedule)
-        text_to_integer(horizon, &optimizer->schedule.steps);
+    checkpoints_load_schedule(self, optimizer);
 }
 
 static void load_optimizer(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
@@ -172,19 +170,6 @@ static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
         load_groups(c, self, optimizer);
 }
 
-/* The program has stated its settings against what it saw at its start, which may be another. */
-static bool check_settings(hp_ctx *c, hp_checkpoints *self) {
-    json_t *stated = json_deep_copy(self->settings);
-    if (self->options.keeps_schedule)
-        json_object_del(stated, WARMUP_SETTING);
-    const char *name;
-    json_t *value;
-    json_object_foreach (stated, name, value)
-        hp_checkpoints_require(c, self, name, json_string_value(value));
-    json_decref(stated);
-    return ctx_ok(c);
-}
-
 static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
     if (!checkpoints_reconfigure(c, self) || !checkpoints_finish_save(c, self) ||
         (self->found_is_stale && !checkpoints_search_sound(c, self)))
@@ -196,10 +181,11 @@ static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
 hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer) {
     state_list state = {0};
-    bool is_listed = checkpoints_check_call(c, self, model, optimizer) &&
-                     (job_is_outside(c) || (find_newest(c, self) && check_settings(c, self))) &&
-                     checkpoints_require_optimizer(c, self, optimizer) &&
-                     state_list_add_model(c, &state, model, self->options.skips_frozen);
+    bool is_listed =
+        checkpoints_check_call(c, self, model, optimizer) &&
+        (job_is_outside(c) || (find_newest(c, self) && checkpoints_recheck_settings(c, self))) &&
+        checkpoints_require_optimizer(c, self, optimizer) &&
+        state_list_add_model(c, &state, model, self->options.skips_frozen);
     if (is_listed && job_is_outside(c)) {
         await_state(c, self, optimizer, &state);
     } else if (is_listed && check_nothing_is_left(c, &self->found, &state)) {

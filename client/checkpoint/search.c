@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "checkpoint/holders.h"
+#include "common/files/checkpoint_settings.h"
 #include "common/files/parts.h"
 #include "common/files/shard.h"
 
@@ -37,16 +38,6 @@ typedef struct checkpoint_search {
     copy_report *reports;
 } checkpoint_search;
 
-static uint64_t hash_settings(json_t *settings) {
-    uint64_t sum = 0;
-    const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value)
-        sum += XXH3_64bits_withSeed(json_string_value(value), json_string_length(value),
-                                    XXH3_64bits(name, strlen(name)));
-    return sum;
-}
-
 static checkpoint_candidate find_candidate(hp_ctx *c, const checkpoint_search *self) {
     const hp_checkpoints *checkpoints = self->checkpoints;
     const char *folder = checkpoints->folder.text;
@@ -56,7 +47,7 @@ static checkpoint_candidate find_candidate(hp_ctx *c, const checkpoint_search *s
     if (file_check(c, checkpoint_find_best(folder, checkpoints->damaged, &own.id, &why), &why) &&
         own.id.serial > 0 && manifest_read(&found, checkpoint_path(folder, own.id).text, &why)) {
         own.run = found.run;
-        own.settings_hash = hash_settings(found.settings);
+        own.settings_hash = checkpoint_settings_hash(found.settings);
     }
     manifest_close(&found);
     checkpoint_id last = checkpoint_find_last(folder);

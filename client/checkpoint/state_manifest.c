@@ -1,11 +1,10 @@
 /* Builds the keys of a manifest from the tensors, the optimizer's groups and the settings. */
 #include "checkpoint/state_manifest.h"
 
-#include <inttypes.h>
-
+#include "checkpoint/settings.h"
 #include "common/clock.h"
 
-static bool describe_optimizer(json_t *keys, const hp_optimizer *optimizer, const int64_t *steps) {
+static bool describe_groups(json_t *keys, const hp_optimizer *optimizer, const int64_t *steps) {
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         const optimizer_slot *slot = &optimizer->slots[i];
         json_t *group =
@@ -15,8 +14,7 @@ static bool describe_optimizer(json_t *keys, const hp_optimizer *optimizer, cons
                                 group) != 0)
             return false;
     }
-    return json_object_set_new(json_object_get(keys, "settings"), HP_HORIZON_SETTING,
-                               json_sprintf("%" PRId64, optimizer->schedule.steps)) == 0;
+    return true;
 }
 
 json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const state_list *state,
@@ -24,7 +22,7 @@ json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const 
                                    const int64_t *slot_steps) {
     json_t *keys = json_pack("{sI sI sf so s{} s{}}", "run", (json_int_t)self->run, "step",
                              (json_int_t)step, "time", clock_unix(), "settings",
-                             json_deep_copy(self->settings), "tensors", "groups");
+                             checkpoints_settings_to_save(self, optimizer), "tensors", "groups");
     bool is_whole = keys != NULL;
     for (const state_item *entry = state->items; is_whole && entry < state->items + state->count;
          entry++) {
@@ -34,7 +32,7 @@ json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const 
             json_object_set_new(json_object_get(keys, "tensors"), entry->name, described) == 0 &&
             json_object_set_new(described, "role", json_string(entry->role)) == 0;
     }
-    if (!is_whole || (optimizer && !describe_optimizer(keys, optimizer, slot_steps)))
+    if (!is_whole || (optimizer && !describe_groups(keys, optimizer, slot_steps)))
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a checkpoint's manifest");
     return keys;
 }

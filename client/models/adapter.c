@@ -10,10 +10,10 @@
 #include "nn/lora.h"
 #include "tokenizer/regex.h"
 
-enum { USUAL_RANK = 8, USUAL_ALPHA = 8, ADDED_AT_ONCE = 256 };
+enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, ADDED_AT_ONCE = 256 };
 static const double LARGEST = 1e30;
 
-/* The others change the model's own weights as the adapter is loaded. */
+/* Any other init_lora_weights changes the model's own weights as the adapter is loaded. */
 static bool check_initialization(const config *settings) {
     static const char *const HARMLESS[] = {"gaussian", "eva", "orthogonal"};
     const char *how = json_string_value(json_object_get(settings->root, "init_lora_weights"));
@@ -83,7 +83,8 @@ static bool matches(const config *settings, const char *expression, bool takes_e
     return is_found;
 }
 
-/* Under `key` is one expression for whole paths, or a list of their endings. */
+/* Whether the path is listed under `key`, which has one regular expression for whole paths, or a
+ * list of their endings. */
 static bool is_listed(const config *settings, const char *key, const char *path) {
     const json_t *listed = json_object_get(settings->root, key);
     const char *expression = json_string_value(listed);
@@ -125,12 +126,12 @@ static bool find_factor(adapter *self, const char *path, const char *factor, sto
 }
 
 static bool is_matrix(const stored_tensor *stored, int64_t rows, int64_t columns) {
-    const tensor_info *form = &stored->info;
-    return form->dtype != 0 && dtype_kind_of((hp_dtype)form->dtype) == KIND_FLOATING &&
-           form->rank == 2 && form->sizes[0] == rows && form->sizes[1] == columns;
+    const tensor_info *info = &stored->info;
+    return info->dtype != 0 && dtype_kind_of((hp_dtype)info->dtype) == KIND_FLOATING &&
+           info->rank == 2 && info->sizes[0] == rows && info->sizes[1] == columns;
 }
 
-/* As float32, for memory_free; NULL after an error. */
+/* Reads a matrix as float32, for memory_free; NULL after an error. */
 static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *stored,
                           bool transposes) {
     int64_t rows = stored->info.sizes[0];
@@ -142,7 +143,7 @@ static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *s
         file_check(
             c, input_read(&self->weights.file, stored->offset, bytes, (size_t)stored->bytes, &why),
             &why);
-    strided_span from = {.data = bytes, .stride = 1, .dtype = (hp_dtype)stored->info.dtype};
+    strided_span from = strided_span_dense(bytes, (hp_dtype)stored->info.dtype);
     for (int64_t row = 0; row < rows && ctx_ok(c); row++) {
         strided_span to = {.data = values + row * (transposes ? 1 : columns),
                            .stride = transposes ? rows : 1,
@@ -154,7 +155,7 @@ static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *s
 }
 
 static float scale_for(const config *settings, const char *path, int64_t rank) {
-    double usual = config_number(settings, "lora_alpha", USUAL_ALPHA, -LARGEST, LARGEST);
+    double usual = config_number(settings, "lora_alpha", DEFAULT_ALPHA, -LARGEST, LARGEST);
     double alpha = number_for(settings, "alpha_pattern", path, usual);
     bool is_stabilized = config_switch(settings, "use_rslora", false);
     return (float)(alpha / (is_stabilized ? sqrt((double)rank) : (double)rank));
@@ -173,7 +174,7 @@ bool adapter_find(hp_ctx *c, adapter *self, const hp_module *linear, bool reads,
     find_factor(self, path, LORA_UP, &up);
     bool is_transposed = layer_of(linear)->transposed;
     const int64_t *sizes = module_find_own(linear, ROLE_PARAMETER, "weight")->value->shape.sizes;
-    double usual_rank = (double)config_integer(settings, "r", USUAL_RANK, 1, INT32_MAX);
+    double usual_rank = (double)config_integer(settings, "r", DEFAULT_RANK, 1, INT32_MAX);
     int64_t rank =
         (int64_t)fmin(fmax(number_for(settings, "rank_pattern", path, usual_rank), 1), INT32_MAX);
     if (!is_matrix(&down, rank, sizes[!is_transposed]) ||

@@ -10,7 +10,7 @@
 #define ADAPTER_WEIGHTS_NAME "adapter_model.safetensors"
 #define ADAPTER_PREFIX "base_model.model."
 
-/* All zeros is a folder without one. */
+/* All zeros is a folder without an adapter. */
 typedef struct adapter {
     file_path path; /* of its settings */
     config settings;
@@ -18,7 +18,8 @@ typedef struct adapter {
     json_t *used; /* the names of the tensors that adapter_find has given, as keys */
 } adapter;
 
-/* It takes plain LoRA and refuses all else by name. Close it in any case. */
+/* Opens a folder's adapter, if it has one. It takes plain LoRA and refuses all else by name. Close
+ * it in any case. */
 bool adapter_open(hp_ctx *c, adapter *self, const char *folder);
 void adapter_close(adapter *self);
 
@@ -36,8 +37,8 @@ typedef struct low_rank_change {
     float *right; /* [rank, columns] */
 } low_rank_change;
 
-/* The change to the weight of `linear`, a linear layer. Unless it `reads`, it only checks, and
- * gives no change. Free it in any case. */
+/* Finds the change to the weight of `linear`, a linear layer. Unless it `reads`, it only checks,
+ * and gives no change. Free the change in any case. */
 bool adapter_find(hp_ctx *c, adapter *self, const hp_module *linear, bool reads,
                   low_rank_change *out);
 void low_rank_change_free(hp_ctx *c, low_rank_change *self);
@@ -46,5 +47,5 @@ void low_rank_change_free(hp_ctx *c, low_rank_change *self);
  * same bits however the weight is divided. */
 void low_rank_change_add(const low_rank_change *self, float *values, int64_t first, int64_t count);
 
-/* After every linear layer has been looked for: fails if a tensor is left over. */
+/* Call it after adapter_find for every linear layer. It fails if a tensor is left over. */
 bool adapter_check_all_used(hp_ctx *c, const adapter *self);

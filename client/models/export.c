@@ -1,5 +1,5 @@
-/* Writes a model as `transformers` loads it, and its adapters as PEFT does. The workers gather one
- * parameter at a time, and the leader writes. */
+/* hp_model_save: writes a model as `transformers` loads it, and its adapters as PEFT does. The
+ * workers gather one parameter at a time, and the leader writes. */
 #include <string.h>
 
 #include "comm/job/retryable.h"
@@ -12,18 +12,18 @@
 #include "runtime/sized.h"
 #include "tensor/copy.h"
 
-typedef struct saving {
+typedef struct model_export {
     hp_module *model;
     hp_dtype dtype;
-    bool takes_adapters; /* and nothing else; otherwise they are merged in */
+    bool takes_adapters; /* only the adapters are written; otherwise they are merged in */
     const char *source;
     const char *folder;
     const hp_tokenizer *tokenizer;
-} saving;
+} model_export;
 
 /* A root's name begins every path, but is no part of a path below it. */
-static const char *path_below(const hp_module *model, const module_path *place) {
-    return place->text + module_prefix_length(model);
+static const char *path_below(const hp_module *model, const module_path *path) {
+    return path->text + module_prefix_length(model);
 }
 
 static hp_module *owner_of(hp_module *model, const char *path) {
@@ -50,17 +50,18 @@ static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *ent
     return hp_add(c, whole, layer_of(owner)->transposed ? hp_transpose(c, change, 0, 1) : change);
 }
 
-static bool is_saved(const saving *self, const parameter *entry) {
+static bool is_saved(const model_export *self, const parameter *entry) {
     return lora_owns(entry->path->text) == self->takes_adapters;
 }
 
-/* A buffer such as a counter keeps its own. */
-static hp_dtype stored_dtype(const saving *self, const tensor *value) {
+/* An integer buffer, such as a counter, keeps its own dtype. */
+static hp_dtype stored_dtype(const model_export *self, const tensor *value) {
     return dtype_kind_of(value->dtype) == KIND_FLOATING ? self->dtype : value->dtype;
 }
 
-/* Every worker has all of each buffer. */
-static void write_tensor(hp_ctx *c, const saving *self, role kind, const parameter *entry,
+/* Gathers a parameter, or takes a buffer, which every worker has whole. `file` is NULL but on the
+ * leader. */
+static void write_tensor(hp_ctx *c, const model_export *self, role kind, const parameter *entry,
                          output_file *file) {
     scope opened = scope_open(c);
     tensor *whole =
@@ -74,14 +75,14 @@ static void write_tensor(hp_ctx *c, const saving *self, role kind, const paramet
     scope_close(c, opened);
 }
 
-/* So that nobody waits for the disk for longer than one tensor takes. */
+/* A barrier after each tensor, so that nobody waits for the disk for longer than one takes. */
 static void wait_for_leader(hp_ctx *c) {
     if (hp_job_size(c) > 1)
-        hp_comm_barrier(c, &(hp_comm_options){sizeof(hp_comm_options), .group = NULL,
-                                              .label = "saving the model"});
+        hp_comm_barrier(c,
+                        &(hp_comm_options){sizeof(hp_comm_options), .label = "saving the model"});
 }
 
-static void write_header(hp_ctx *c, const saving *self, output_file *file) {
+static void write_header(hp_ctx *c, const model_export *self, output_file *file) {
     safetensors_header header = {0};
     for (role kind = 0; kind < ROLE_COUNT; kind++) {
         const parameter_list *all = module_list(c, self->model, kind);
@@ -98,7 +99,7 @@ static void write_header(hp_ctx *c, const saving *self, output_file *file) {
 }
 
 /* `file` is NULL but on the leader. */
-static void write_tensors(hp_ctx *c, const saving *self, output_file *file) {
+static void write_tensors(hp_ctx *c, const model_export *self, output_file *file) {
     for (role kind = 0; kind < ROLE_COUNT; kind++) {
         const parameter_list *all = module_list(c, self->model, kind);
         for (size_t i = 0; all && i < all->count && ctx_ok(c); i++) {
@@ -110,7 +111,7 @@ static void write_tensors(hp_ctx *c, const saving *self, output_file *file) {
     }
 }
 
-static bool write_weights(hp_ctx *c, const saving *self, const char *name) {
+static bool write_weights(hp_ctx *c, const model_export *self, const char *name) {
     bool writes = hp_job_leads(c);
     failure why;
     if (writes && !file_check(c, folder_make(self->folder, &why), &why))
@@ -135,14 +136,14 @@ static bool check_arguments(hp_ctx *c, const hp_module *model, const char *sourc
 }
 
 static bool write_model(hp_ctx *c, void *user) {
-    const saving *self = user;
+    const model_export *self = user;
     if (hp_job_leads(c) && path_exists(path_in(self->folder, ADAPTER_SETTINGS_NAME).text))
         return CTX_FAIL(c, HP_ERROR_FILE,
                         "%s has " ADAPTER_SETTINGS_NAME ", which loading would apply on top of the "
                         "saved weights; save to another folder",
                         self->folder);
     if (write_weights(c, self, WEIGHTS_NAME) && hp_job_leads(c))
-        side_files_copy(c, self->source, self->folder, self->dtype, self->tokenizer);
+        export_files_copy(c, self->source, self->folder, self->dtype, self->tokenizer);
     wait_for_leader(c);
     return ctx_ok(c);
 }
@@ -162,13 +163,13 @@ static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
 }
 
 static bool write_adapters(hp_ctx *c, void *user) {
-    const saving *self = user;
+    const model_export *self = user;
     json_t *paths = json_array();
     const hp_module *adapted = list_adapted(self->model, paths);
     if (!adapted)
         ctx_set_error(c, HP_ERROR_STATE, "the model has no adapters; see hp_lora_apply");
     else if (write_weights(c, self, ADAPTER_WEIGHTS_NAME) && hp_job_leads(c))
-        side_files_describe_adapter(c, self->source, self->folder, layer_of(adapted), paths);
+        export_files_describe_adapter(c, self->source, self->folder, layer_of(adapted), paths);
     json_decref(paths);
     wait_for_leader(c);
     return ctx_ok(c);
@@ -180,12 +181,12 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
     if (!SIZED_READ(c, &options, given, "hp_model_save_options") ||
         !check_arguments(c, model, source, folder))
         return hp_check(c);
-    saving self = {.model = model,
-                   .dtype = options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32,
-                   .takes_adapters = options.only_adapters != 0,
-                   .source = source,
-                   .folder = folder,
-                   .tokenizer = options.tokenizer};
+    model_export self = {.model = model,
+                         .dtype = options.dtype ? (hp_dtype)options.dtype : HP_FLOAT32,
+                         .takes_adapters = options.only_adapters != 0,
+                         .source = source,
+                         .folder = folder,
+                         .tokenizer = options.tokenizer};
     if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",

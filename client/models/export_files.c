@@ -1,5 +1,5 @@
-/* Copies a model's other files. Those that `transformers` reads as text become the UTF-8 that
- * Python takes. */
+/* Copies the files beside a model's weights into its export. Those that `transformers` reads as
+ * text become the UTF-8 that Python takes. */
 #include "models/export_files.h"
 
 #include <errno.h>
@@ -23,14 +23,14 @@
 
 enum { COPIED_AT_ONCE = 1 << 16 };
 
-typedef struct copying {
+typedef struct file_export {
     const char *source;
     const char *folder;
     hp_dtype dtype;
     const hp_tokenizer *tokenizer; /* or NULL */
-} copying;
+} file_export;
 
-static bool takes_bytes(const copying *self) {
+static bool takes_bytes(const file_export *self) {
     return self->tokenizer && self->tokenizer->info.takes_bytes;
 }
 
@@ -42,15 +42,9 @@ static bool write_text(hp_ctx *c, const char *path, const char *text, size_t len
     return file_check(c, output_commit(&file, &why), &why);
 }
 
-/* Replaces `*text`, which is for free(), and NULL for lack of memory. */
-static void set_key(char **text, const char *key, const char *value) {
-    char *edited = *text && value ? json_text_set(*text, key, value) : NULL;
-    free(*text);
-    *text = edited;
-}
-
-/* As the Trainer of `transformers` does, it puts the end token first unless it is there already. */
-static void list_end_token(char **text, const config *original, int32_t end) {
+/* Adds the end token to eos_token_id. As the Trainer of `transformers` does, it puts the token
+ * first unless it is there already. False for lack of memory. */
+static bool list_end_token(json_t *changes, const config *original, int32_t end) {
     token_list old = {0};
     special_tokens_read_end_ids(original, &old);
     json_t *ids = json_pack("[i]", end);
@@ -59,43 +53,47 @@ static void list_end_token(char **text, const config *original, int32_t end) {
         is_listed = is_listed || old.items[i] == end;
         json_array_append_new(ids, json_integer(old.items[i]));
     }
-    char *list = json_plain_dumps(ids, 0);
-    if (!is_listed)
-        set_key(text, "eos_token_id", list);
-    free(list);
+    bool is_whole = json_array_size(ids) == old.count + 1 &&
+                    (is_listed || json_object_set(changes, "eos_token_id", ids) == 0);
     json_decref(ids);
     memory_free(original->c, old.items);
+    return is_whole;
 }
 
-static void update_model_settings(const copying *self, char **text, const config *original) {
-    phrase dtype = phrase_format("\"%s\"", dtype_name(self->dtype));
-    if (config_has(original, "dtype"))
-        set_key(text, "dtype", dtype.text);
-    if (config_has(original, "torch_dtype"))
-        set_key(text, "torch_dtype", dtype.text);
-    if (config_has(original, WEIGHTS_FILE_KEY))
-        set_key(text, WEIGHTS_FILE_KEY, "null");
+/* The keys of config.json that an export changes, or NULL for lack of memory. */
+static json_t *list_config_changes(const file_export *self, const config *original) {
+    const char *dtype = dtype_name(self->dtype);
     int64_t vocabulary = config_integer(original, "vocab_size", INT32_MAX, 0, INT32_MAX);
-    if (takes_bytes(self) && vocabulary > HP_MODEL_LARGEST_BYTE_VOCABULARY)
-        set_key(text, BYTE_TOKENS_KEY, "true");
+    bool notes_bytes = takes_bytes(self) && vocabulary > HP_MODEL_LARGEST_BYTE_VOCABULARY;
+    /* With a star, json_pack leaves out a key whose value is NULL. */
+    /* clang-format off */
+    return json_pack("{ss* ss* so* so*}",
+                     "dtype", config_has(original, "dtype") ? dtype : NULL,
+                     "torch_dtype", config_has(original, "torch_dtype") ? dtype : NULL,
+                     WEIGHTS_FILE_KEY, config_has(original, WEIGHTS_FILE_KEY) ? json_null() : NULL,
+                     BYTE_TOKENS_KEY, notes_bytes ? json_true() : NULL);
+    /* clang-format on */
 }
 
 /* Whether the file of this name is to list the end token. */
-static bool lists_end_token(const copying *self, const char *name) {
+static bool lists_end_token(const file_export *self, const char *name) {
     return self->tokenizer && !takes_bytes(self) && self->tokenizer->info.end_token >= 0 &&
            strcmp(name, special_tokens_generation_file(self->source)) == 0;
 }
 
-/* For config.json or generation_config.json, whose text is `written`. */
-static void copy_edited(hp_ctx *c, const copying *self, const char *name, const char *written) {
+/* Copies config.json or generation_config.json, whose text is `written`, with the keys that the
+ * export changes. */
+static void copy_edited(hp_ctx *c, const file_export *self, const char *name, const char *written) {
     file_path path = path_in(self->source, name);
     config original;
     if (config_open(c, &original, path.text, CONFIG_SETTINGS_LIMIT)) {
-        char *text = strdup(written);
-        if (strcmp(name, "config.json") == 0)
-            update_model_settings(self, &text, &original);
-        if (lists_end_token(self, name))
-            list_end_token(&text, &original, (int32_t)self->tokenizer->info.end_token);
+        json_t *changes =
+            strcmp(name, "config.json") == 0 ? list_config_changes(self, &original) : json_object();
+        bool is_whole = changes && (!lists_end_token(self, name) ||
+                                    list_end_token(changes, &original,
+                                                   (int32_t)self->tokenizer->info.end_token));
+        char *text = is_whole ? python_json_update(written, changes) : NULL;
+        json_decref(changes);
         if (!text)
             ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to copy %s", path.text);
         else if (ctx_ok(c))
@@ -109,7 +107,7 @@ static bool is_named(const char *name, const char *names) {
     return fnmatch(names, name, FNM_EXTMATCH | FNM_PATHNAME) == 0;
 }
 
-static bool copy_text(hp_ctx *c, const copying *self, const char *name) {
+static bool copy_text(hp_ctx *c, const file_export *self, const char *name) {
     text_reader original;
     if (text_reader_open(c, &original, path_in(self->source, name).text) &&
         text_reader_fill_all(c, &original)) {
@@ -122,9 +120,9 @@ static bool copy_text(hp_ctx *c, const copying *self, const char *name) {
     return ctx_ok(c);
 }
 
-/* Gives an errno of reading, or 0. The copy gets the original's permissions, and can be replaced.
- */
-static int pour(int descriptor, output_file *to) {
+/* Copies a file's bytes and permissions, but leaves the copy writable. Returns an errno of reading,
+ * or 0. */
+static int copy_contents(int descriptor, output_file *to) {
     struct stat status;
     if (descriptor < 0 || fstat(descriptor, &status) != 0)
         return errno;
@@ -136,7 +134,7 @@ static int pour(int descriptor, output_file *to) {
     return count < 0 ? errno : 0;
 }
 
-/* Unlike an input_file, it takes a Git LFS pointer as it is. */
+/* Copies a file as it is, even a Git LFS pointer, which an input_file would refuse. */
 static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
     failure why;
     if (!file_check(c, folder_make(dirname(path_format("%s", to).text), &why), &why))
@@ -144,7 +142,7 @@ static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
     output_file file;
     output_open_attempt(&file, to, job_attempt(c));
     int descriptor = open(from, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    int error = pour(descriptor, &file);
+    int error = copy_contents(descriptor, &file);
     if (descriptor >= 0)
         close(descriptor);
     if (error == 0)
@@ -156,7 +154,7 @@ static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
 /* A file that is no part of the model never replaces one that is there, which may be this run's own
  * metrics or the user's notes. */
 static bool copy_file(hp_ctx *c, void *user, const char *name) {
-    const copying *self = user;
+    const file_export *self = user;
     static const char TEXTS[] = "@(@(tokenizer?(_config)|special_tokens_map|added_tokens|vocab|"
                                 "generation_config).json|merges.txt|chat_template.jinja)";
     bool is_template = is_named(name, "chat_template.@(jinja|json)") ||
@@ -172,15 +170,15 @@ static bool copy_file(hp_ctx *c, void *user, const char *name) {
            copy_bytes(c, path_in(self->source, name).text, to.text);
 }
 
-bool side_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
-                     const hp_tokenizer *tokenizer) {
-    copying self = {.source = source, .folder = folder, .dtype = dtype, .tokenizer = tokenizer};
+bool export_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
+                       const hp_tokenizer *tokenizer) {
+    file_export self = {.source = source, .folder = folder, .dtype = dtype, .tokenizer = tokenizer};
     return source_files_visit(c, source, folder, copy_file, &self) &&
            copy_text(c, &self, "config.json");
 }
 
-bool side_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,
-                                 const layer *adapted, json_t *paths) {
+bool export_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,
+                                   const layer *adapted, json_t *paths) {
     file_path real = {""};
     /* Of a folder with an adapter, PEFT would take the weights without that one merged in. */
     json_t *base = path_exists(path_in(source, ADAPTER_SETTINGS_NAME).text)

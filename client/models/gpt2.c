@@ -6,16 +6,16 @@
 
 #include "hp/hp.h"
 
-typedef struct attention_settings {
+typedef struct gpt2_attention_settings {
     int64_t heads;
     int64_t head_dim;
     double scale;
     double dropout;
-} attention_settings;
+} gpt2_attention_settings;
 
-/* x is [batch, length, width] here and in the rest of a block. */
+/* x is [batch, length, hidden_size] here and in the rest of a block. */
 static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
-    const attention_settings *s = hp_module_settings(m);
+    const gpt2_attention_settings *s = hp_module_settings(m);
     int64_t batch = hp_tensor_size(c, x, 0);
     int64_t length = hp_tensor_size(c, x, 1);
     hp_tensor qkv[3];
@@ -43,20 +43,21 @@ static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
 static hp_tensor transformer(hp_ctx *c, hp_module *m, hp_tensor tokens) {
     if (hp_tensor_rank(c, tokens) != 2)
         hp_fail(c, HP_ERROR_ARGUMENT, "the tokens must be [batch, length]");
-    hp_tensor words = hp_call(c, m, "wte", tokens);
+    hp_tensor token_embeddings = hp_call(c, m, "wte", tokens);
     hp_tensor positions = hp_kv_cache_positions(c, hp_tensor_size(c, tokens, 1));
-    hp_tensor places = hp_call(c, m, "wpe", hp_dtensor_replicate_like(c, positions, tokens));
-    hp_tensor x = hp_call(c, m, "drop", hp_add(c, words, places));
+    hp_tensor position_embeddings =
+        hp_call(c, m, "wpe", hp_dtensor_replicate_like(c, positions, tokens));
+    hp_tensor x = hp_call(c, m, "drop", hp_add(c, token_embeddings, position_embeddings));
     return hp_call(c, m, "ln_f", hp_call(c, m, "h", x));
 }
 
-static hp_init normal(double spread) {
-    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = spread};
+static hp_init normal(double std) {
+    return (hp_init){sizeof(hp_init), .kind = HP_INIT_NORMAL, .spread = std};
 }
 
 static void add_projection(hp_ctx *c, hp_module *parent, const char *name, int64_t inputs,
-                           int64_t outputs, double spread) {
-    hp_init weight = normal(spread);
+                           int64_t outputs, double std) {
+    hp_init weight = normal(std);
     hp_layer_options options = {sizeof options, .weight = &weight,
                                 .bias = &(hp_init){sizeof(hp_init)}, .transposed = true};
     hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
@@ -68,16 +69,16 @@ static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const gpt2_
         &(hp_layer_options){sizeof(hp_layer_options), .epsilon = s->layer_norm_epsilon}, NULL);
 }
 
-/* What writes to the residual stream starts smaller, as there are two such in every layer. */
-static double residual_spread(const gpt2_settings *s) {
+/* The projections that write to the residual stream start smaller, as every layer has two. */
+static double residual_std(const gpt2_settings *s) {
     return s->init_std / sqrt(2 * (double)s->layers);
 }
 
 static void add_attention(hp_ctx *c, hp_module *parent, const gpt2_settings *s, int64_t depth) {
-    attention_settings own = {.heads = s->heads,
-                              .head_dim = s->hidden_size / s->heads,
-                              .scale = 1,
-                              .dropout = s->attn_pdrop};
+    gpt2_attention_settings own = {.heads = s->heads,
+                                   .head_dim = s->hidden_size / s->heads,
+                                   .scale = 1,
+                                   .dropout = s->attn_pdrop};
     if (s->scale_attn_weights)
         own.scale /= sqrt((double)own.head_dim);
     if (s->scale_attn_by_inverse_layer_idx)
@@ -88,7 +89,7 @@ static void add_attention(hp_ctx *c, hp_module *parent, const gpt2_settings *s, 
                                           .settings_size = sizeof own},
                      &m);
     add_projection(c, m, "c_attn", s->hidden_size, 3 * s->hidden_size, s->init_std);
-    add_projection(c, m, "c_proj", s->hidden_size, s->hidden_size, residual_spread(s));
+    add_projection(c, m, "c_proj", s->hidden_size, s->hidden_size, residual_std(s));
     hp_dropout_create(c, m, "resid_dropout", s->resid_pdrop, NULL);
 }
 
@@ -96,7 +97,7 @@ static void add_mlp(hp_ctx *c, hp_module *parent, const gpt2_settings *s) {
     hp_module *m;
     hp_module_create(c, parent, "mlp", mlp, NULL, &m);
     add_projection(c, m, "c_fc", s->hidden_size, s->intermediate_size, s->init_std);
-    add_projection(c, m, "c_proj", s->intermediate_size, s->hidden_size, residual_spread(s));
+    add_projection(c, m, "c_proj", s->intermediate_size, s->hidden_size, residual_std(s));
     hp_dropout_create(c, m, "dropout", s->resid_pdrop, NULL);
 }
 

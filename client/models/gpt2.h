@@ -1,9 +1,9 @@
-/* GPT-2. */
+/* GPT-2: its settings, its modules and its marks for tensor parallelism. */
 #pragma once
 
 #include "models/builder.h"
 
-/* It has no padding and only grows; see builder_hash_settings. */
+/* What config.json says, under the names of `transformers`. */
 typedef struct gpt2_settings {
     int64_t vocab_size;
     int64_t max_position_embeddings;
@@ -11,9 +11,9 @@ typedef struct gpt2_settings {
     int64_t intermediate_size;
     int64_t layers;
     int64_t heads;
-    int64_t tie_word_embeddings;
-    int64_t scale_attn_weights;
-    int64_t scale_attn_by_inverse_layer_idx;
+    bool tie_word_embeddings;
+    bool scale_attn_weights;
+    bool scale_attn_by_inverse_layer_idx;
     double layer_norm_epsilon;
     double init_std;
     double embd_pdrop;
@@ -23,6 +23,6 @@ typedef struct gpt2_settings {
 
 model_builder gpt2_build;
 
-/* Its two halves: the model, and the marks for tensor parallelism. */
+/* The two steps of gpt2_build: making the modules, and marking them for tensor parallelism. */
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out);
 hp_status gpt2_split(hp_ctx *c, const gpt2_settings *settings, hp_module *model);

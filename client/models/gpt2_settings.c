@@ -1,4 +1,4 @@
-/* Reads GPT-2's config.json. */
+/* Reads GPT-2's config.json, and lists its settings for a checkpoint. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -46,12 +46,33 @@ static bool read_settings(const config *file, gpt2_settings *out) {
     return check_supported(file, out);
 }
 
-void gpt2_build(const config *file, hp_model_info *facts, hp_module **out) {
-    gpt2_settings settings = {0};
-    if (read_settings(file, &settings) && gpt2_create(file->c, &settings, out) == HP_OK)
-        gpt2_split(file->c, &settings, *out);
-    *facts = (hp_model_info){.vocabulary = settings.vocab_size,
-                             .max_length = settings.max_position_embeddings,
-                             .settings_hash = builder_hash_settings(&settings, sizeof settings),
-                             .blocks = "transformer.h.*"};
+static json_t *describe(const gpt2_settings *s) {
+    /* clang-format off */
+    return json_pack("{ss sI sI sI sI sI sI sb sb sb sf sf sf sf sf}",
+                     "model_type", "gpt2",
+                     "vocab_size", (json_int_t)s->vocab_size,
+                     "n_positions", (json_int_t)s->max_position_embeddings,
+                     "n_embd", (json_int_t)s->hidden_size,
+                     "n_inner", (json_int_t)s->intermediate_size,
+                     "n_layer", (json_int_t)s->layers,
+                     "n_head", (json_int_t)s->heads,
+                     "tie_word_embeddings", s->tie_word_embeddings,
+                     "scale_attn_weights", s->scale_attn_weights,
+                     "scale_attn_by_inverse_layer_idx", s->scale_attn_by_inverse_layer_idx,
+                     "layer_norm_epsilon", s->layer_norm_epsilon,
+                     "initializer_range", s->init_std,
+                     "embd_pdrop", s->embd_pdrop,
+                     "attn_pdrop", s->attn_pdrop,
+                     "resid_pdrop", s->resid_pdrop);
+    /* clang-format on */
+}
+
+json_t *gpt2_build(const config *file, hp_model_info *info, hp_module **out) {
+    gpt2_settings s = {0};
+    if (read_settings(file, &s) && gpt2_create(file->c, &s, out) == HP_OK)
+        gpt2_split(file->c, &s, *out);
+    *info = (hp_model_info){.vocabulary = s.vocab_size,
+                            .max_length = s.max_position_embeddings,
+                            .blocks = "transformer.h.*"};
+    return describe(&s);
 }

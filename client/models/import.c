@@ -1,5 +1,5 @@
-/* Matches a model's parameters and buffers with stored tensors, and converts the slices that it
- * needs. */
+/* Matches a model's parameters and buffers with the tensors of a Hugging Face folder, and reads and
+ * converts this worker's tile of each. */
 #include "models/import.h"
 
 #include <fnmatch.h>
@@ -12,46 +12,46 @@
 
 enum { CONVERTED_AT_ONCE = 1 << 15 };
 
-typedef struct importing {
+/* One pass over a model. */
+typedef struct weight_import {
     hp_ctx *c;
     import_source *source;
-    role kind; /* of the tensors at hand */
+    role kind; /* of the tensors in `all` */
     const parameter_list *all;
-    const char **sources; /* for each of those, the name that it was found under; or NULL */
-    json_t *used;         /* the stored names, as keys */
-    double *buffers;      /* two of CONVERTED_AT_ONCE; NULL if it only checks */
-} importing;
+    const char **sources; /* for each of `all`, the name that it was found under; or NULL */
+    json_t *used;         /* the stored names that have been taken, as keys */
+    double *buffers;      /* two of CONVERTED_AT_ONCE elements; NULL if the import only checks */
+} weight_import;
 
-typedef struct slice {
-    const importing *home;
+/* A stored tensor on its way into a parameter or buffer. */
+typedef struct imported_tensor {
+    const weight_import *import;
     const safetensors *file;
     stored_tensor stored;
     low_rank_change change;
     const tensor *target;
-    bool compares; /* it has its values already, under a tied name */
+    bool compares; /* the target has its values already, under a tied name */
     bool differs;
-} slice;
+} imported_tensor;
 
 static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_t count) {
-    slice *self = user;
-    strided_span stored = {
-        .data = self->home->buffers, .stride = 1, .dtype = (hp_dtype)self->stored.info.dtype};
-    strided_span converted = {
-        .data = self->home->buffers + CONVERTED_AT_ONCE, .stride = 1, .dtype = self->target->dtype};
-    strided_span merged = {.data = converted.data, .stride = 1, .dtype = HP_FLOAT32};
+    imported_tensor *self = user;
+    const weight_import *import = self->import;
+    strided_span stored = strided_span_dense(import->buffers, (hp_dtype)self->stored.info.dtype);
+    strided_span converted =
+        strided_span_dense(import->buffers + CONVERTED_AT_ONCE, self->target->dtype);
+    strided_span merged = strided_span_dense(converted.data, HP_FLOAT32);
+    strided_span target =
+        strided_span_dense(tensor_host_data(import->c, self->target), converted.dtype);
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
-        strided_span own =
-            strided_span_skip((strided_span){.data = tensor_host_data(self->home->c, self->target),
-                                             .stride = 1,
-                                             .dtype = converted.dtype},
-                              own_first + done);
+        strided_span own = strided_span_skip(target, own_first + done);
         failure why;
         if (!input_read(&self->file->file,
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,
                         (size_t)(length * stored_size), &why))
-            return file_check(self->home->c, false, &why);
+            return file_check(import->c, false, &why);
         if (self->change.rank > 0) {
             convert_span(merged, stored, length);
             low_rank_change_add(&self->change, merged.data, stored_first + done, length);
@@ -65,23 +65,23 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
     return true;
 }
 
-static bool check_form(const slice *self, const char *name) {
-    const tensor_info *form = &self->stored.info;
-    hp_ctx *c = self->home->c;
+static bool check_dtype_and_shape(const imported_tensor *self, const char *name) {
+    const tensor_info *info = &self->stored.info;
+    hp_ctx *c = self->import->c;
     hp_dtype wanted = self->target->dtype;
-    if (form->dtype == 0 || dtype_kind_of((hp_dtype)form->dtype) != dtype_kind_of(wanted))
+    if (info->dtype == 0 || dtype_kind_of((hp_dtype)info->dtype) != dtype_kind_of(wanted))
         return CTX_FAIL(c, HP_ERROR_FILE, "%s: %s is %s, which cannot be read as %s",
-                        self->file->file.path, name, form->dtype_name, dtype_name(wanted));
-    return shape_is(&self->target->shape, form->sizes, form->rank) ||
+                        self->file->file.path, name, info->dtype_name, dtype_name(wanted));
+    return shape_is(&self->target->shape, info->sizes, info->rank) ||
            CTX_FAIL(c, HP_ERROR_FILE, "%s: %s is %s, but config.json makes it %s",
-                    self->file->file.path, name, phrase_shape(form->sizes, (size_t)form->rank).text,
+                    self->file->file.path, name, phrase_shape(info->sizes, (size_t)info->rank).text,
                     shape_describe(&self->target->shape).text);
 }
 
-static void read_slice(slice *self, const char *name, const char *earlier_name) {
-    hp_ctx *c = self->home->c;
+static void read_own_tile(imported_tensor *self, const char *name, const char *earlier_name) {
+    hp_ctx *c = self->import->c;
     const tensor *target = self->target;
-    if (!self->home->buffers || target->is_on_other_stage || !tensor_check_has_data(c, target))
+    if (!self->import->buffers || target->is_on_other_stage || !tensor_check_has_data(c, target))
         return;
     tile whole = tile_whole(target->shape.sizes, target->shape.rank);
     tile own = tensor_tile(target);
@@ -92,7 +92,7 @@ static void read_slice(slice *self, const char *name, const char *earlier_name) 
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s: %s and %s differ, but config.json ties them; set tie_word_embeddings to "
                       "false there",
-                      self->home->source->folder, earlier_name, name);
+                      self->import->source->folder, earlier_name, name);
 }
 
 /* An adapter cannot be merged into a tied weight, as that would change its other use too. */
@@ -102,16 +102,16 @@ static bool can_be_adapted(const hp_module *owner, const parameter *entry) {
 }
 
 /* A model that was saved without its head lacks the first part of each name. */
-static void take_tensor(const importing *self, const hp_module *owner, const parameter *entry) {
+static void take_tensor(const weight_import *self, const hp_module *owner, const parameter *entry) {
     const weight_files *files = &self->source->weights;
     const char *name = entry->path->text;
-    slice found = {.home = self, .target = entry->value};
+    imported_tensor found = {.import = self, .target = entry->value};
     found.file = weight_files_find(files, name, &found.stored);
     if (!found.file && strchr(name, '.')) {
         name = strchr(name, '.') + 1;
         found.file = weight_files_find(files, name, &found.stored);
     }
-    if (!found.file || !check_form(&found, name))
+    if (!found.file || !check_dtype_and_shape(&found, name))
         return;
     size_t number = 0;
     while (self->all->items[number].value != entry->value)
@@ -119,13 +119,13 @@ static void take_tensor(const importing *self, const hp_module *owner, const par
     bool reads = self->buffers && !entry->value->is_on_other_stage;
     if (!can_be_adapted(owner, entry) ||
         adapter_find(self->c, &self->source->beside, owner, reads, &found.change))
-        read_slice(&found, name, self->sources[number]);
+        read_own_tile(&found, name, self->sources[number]);
     low_rank_change_free(self->c, &found.change);
     self->sources[number] = name;
     json_object_set_new(self->used, name, json_null());
 }
 
-static void walk(const importing *self, hp_module *m) {
+static void walk(const weight_import *self, hp_module *m) {
     const parameter_list *own = &m->own[self->kind];
     for (size_t i = 0; i < own->count && ctx_ok(self->c); i++) {
         const parameter *entry = &own->items[i];
@@ -138,12 +138,12 @@ static void walk(const importing *self, hp_module *m) {
         walk(self, m->children[i]);
 }
 
-static bool warns(const importing *self) {
+static bool warns(const weight_import *self) {
     return self->source->warns && self->c->rank <= 0 && ctx_ok(self->c);
 }
 
 /* Weight files often lack buffers that can be computed. */
-static void report_missing(const importing *self) {
+static void report_missing(const weight_import *self) {
     const char *folder = self->source->folder;
     bool has_index = json_object_size(self->source->weights.places) > 0;
     for (size_t i = 0; i < self->all->count; i++) {
@@ -159,7 +159,7 @@ static void report_missing(const importing *self) {
     }
 }
 
-static void take_all(importing *self, hp_module *model, role kind) {
+static void take_all(weight_import *self, hp_module *model, role kind) {
     self->kind = kind;
     self->all = module_list(self->c, model, kind);
     self->sources =
@@ -180,7 +180,7 @@ static bool is_known_buffer(const char *name) {
     return false;
 }
 
-static void check_is_no_head(const importing *self, const char *name) {
+static void check_is_no_head(const weight_import *self, const char *name) {
     static const char HEADS[] = "@(score|classifier|qa_outputs|multiple_choice_head).*";
     if (self->source->refuses_heads && fnmatch(HEADS, name, FNM_EXTMATCH) == 0)
         ctx_set_error(self->c, HP_ERROR_FILE,
@@ -189,7 +189,7 @@ static void check_is_no_head(const importing *self, const char *name) {
                       self->source->folder, name);
 }
 
-static void report_unused(const importing *self) {
+static void report_unused(const weight_import *self) {
     const weight_files *weights = &self->source->weights;
     const char *example = NULL;
     size_t count = 0;
@@ -209,8 +209,8 @@ static void report_unused(const importing *self) {
                  self->source->folder, example);
 }
 
-static bool run(hp_ctx *c, import_source *source, hp_module *model, bool reads) {
-    importing self = {.c = c, .source = source, .used = json_object()};
+static bool import_all(hp_ctx *c, import_source *source, hp_module *model, bool reads) {
+    weight_import self = {.c = c, .source = source, .used = json_object()};
     self.buffers = reads ? memory_array(c, CONVERTED_AT_ONCE, 2 * sizeof *self.buffers) : NULL;
     for (role kind = 0; kind < ROLE_COUNT; kind++)
         take_all(&self, model, kind);
@@ -222,9 +222,9 @@ static bool run(hp_ctx *c, import_source *source, hp_module *model, bool reads) 
 }
 
 bool import_check(hp_ctx *c, import_source *source, hp_module *model) {
-    return run(c, source, model, false);
+    return import_all(c, source, model, false);
 }
 
 bool import_load(hp_ctx *c, import_source *source, hp_module *model) {
-    return run(c, source, model, true);
+    return import_all(c, source, model, true);
 }

@@ -9,12 +9,12 @@
 typedef struct import_source {
     const char *folder;
     weight_files weights;
-    adapter beside;
-    bool refuses_heads; /* such as a classifier's, which the model has no use for */
-    bool warns;         /* of other tensors that it has no use for, and of buffers that they lack */
+    adapter beside;     /* a PEFT adapter that is merged into the weights */
+    bool refuses_heads; /* a classifier's or other head among the weights is an error */
+    bool warns;         /* of other unused tensors, and of buffers that the weights lack */
 } import_source;
 
-/* Reads only the headers. */
+/* Checks names, dtypes and shapes against the model, and reads only the headers. */
 bool import_check(hp_ctx *c, import_source *source, hp_module *model);
 
 /* Reads this worker's part of each parameter and buffer. The model's own adapters get their

@@ -5,7 +5,7 @@
 
 #include "hp/hp.h"
 
-/* From [batch, length, width] to [batch, heads, length, head width]. */
+/* Projects [batch, length, hidden_size] to [batch, heads, length, head_dim]. */
 static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x, int64_t heads) {
     const llama_settings *s = hp_module_settings(m);
     int64_t batch = hp_tensor_size(c, x, 0);
@@ -14,10 +14,10 @@ static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x,
     return hp_transpose(c, x, 1, 2);
 }
 
-/* [length, head width / 2] */
+/* RoPE's angles, as [length, head_dim / 2]. */
 static hp_tensor rotary_angles(hp_ctx *c, const llama_settings *s, int64_t length) {
     hp_tensor positions = hp_cast(c, hp_kv_cache_positions(c, length), HP_FLOAT32);
-    float values[LLAMA_WIDEST_HEAD / 2];
+    float values[LLAMA_LARGEST_HEAD_DIM / 2];
     rope_compute_frequencies(&s->rope, s->head_dim / 2, values);
     hp_tensor frequencies = hp_tensor_from(c, values, HP_FLOAT32, HP_INTS(s->head_dim / 2));
     return hp_mul(c, hp_unsqueeze(c, positions, -1), frequencies);
@@ -48,7 +48,7 @@ static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {
     return hp_add(c, x, hp_call(c, m, "mlp", hp_call(c, m, "post_attention_layernorm", x)));
 }
 
-/* What the padding_idx of torch.nn.Embedding does. */
+/* Gives the pad token's embedding no gradient, as the padding_idx of torch.nn.Embedding does. */
 static hp_tensor freeze_padding(hp_ctx *c, const llama_settings *s, hp_tensor tokens, hp_tensor x) {
     hp_tensor padding = hp_full(c, (double)s->pad_token_id, HP_INT64, NULL, 0);
     hp_tensor is_padding = hp_eq(c, tokens, hp_dtensor_replicate_like(c, padding, tokens));
@@ -84,17 +84,17 @@ static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const llama
 }
 
 static void add_attention(hp_ctx *c, hp_module *parent, const llama_settings *s) {
-    int64_t query_width = s->heads * s->head_dim;
-    int64_t key_width = s->kv_heads * s->head_dim;
+    int64_t query_size = s->heads * s->head_dim;
+    int64_t kv_size = s->kv_heads * s->head_dim;
     hp_module *m;
     hp_module_create(
         c, parent, "self_attn", attention,
         &(hp_module_options){sizeof(hp_module_options), .settings = s, .settings_size = sizeof *s},
         &m);
-    add_projection(c, m, "q_proj", s, s->hidden_size, query_width, s->has_qkv_bias);
-    add_projection(c, m, "k_proj", s, s->hidden_size, key_width, s->has_qkv_bias);
-    add_projection(c, m, "v_proj", s, s->hidden_size, key_width, s->has_qkv_bias);
-    add_projection(c, m, "o_proj", s, query_width, s->hidden_size, s->has_output_bias);
+    add_projection(c, m, "q_proj", s, s->hidden_size, query_size, s->has_qkv_bias);
+    add_projection(c, m, "k_proj", s, s->hidden_size, kv_size, s->has_qkv_bias);
+    add_projection(c, m, "v_proj", s, s->hidden_size, kv_size, s->has_qkv_bias);
+    add_projection(c, m, "o_proj", s, query_size, s->hidden_size, s->has_output_bias);
 }
 
 static void add_mlp(hp_ctx *c, hp_module *parent, const llama_settings *s) {

@@ -4,13 +4,13 @@
 #include <fnmatch.h>
 #include <jansson.h>
 
-bool settings_file_open(hp_ctx *c, settings_file *self, const char *folder, bool is_optional) {
+bool model_config_open(hp_ctx *c, model_config *self, const char *folder, bool is_optional) {
     self->path = path_in(folder, "config.json");
     return (is_optional ? config_open_if_there : config_open)(c, &self->keys, self->path.text,
                                                               CONFIG_SETTINGS_LIMIT);
 }
 
-void settings_file_migrate_0_1(settings_file *self) {
+void model_config_migrate_0_1(model_config *self) {
     static const char *const UNREAD[] = {
         "architectures", "configuration_files", "layer_types",   "original_max_position_embeddings",
         "pad_token_id",  "per_layer_config",    WEIGHTS_FILE_KEY};
@@ -47,7 +47,7 @@ static bool check_architectures(const config *keys) {
     return true;
 }
 
-bool settings_file_check_supported(const settings_file *self) {
+bool model_config_check_supported(const model_config *self) {
     static const char *const REFUSED[] = {"configuration_files", "per_layer_config"};
     const config *keys = &self->keys;
     if (!config_switch(keys, "is_causal", true))

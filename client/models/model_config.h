@@ -11,17 +11,17 @@
 /* Names a file to take the weights from, in place of model.safetensors. */
 #define WEIGHTS_FILE_KEY "transformers_weights"
 
-typedef struct settings_file {
+typedef struct model_config {
     file_path path;
     config keys;
-} settings_file;
+} model_config;
 
-/* If the folder has no such file and that `is_optional`, every key is missing. Close `keys` whether
- * or not that succeeds. */
-bool settings_file_open(hp_ctx *c, settings_file *self, const char *folder, bool is_optional);
+/* Opens a folder's config.json. If there is none and that `is_optional`, every key is missing.
+ * Close `keys` whether or not that succeeds. */
+bool model_config_open(hp_ctx *c, model_config *self, const char *folder, bool is_optional);
 
 /* Migration: edits the keys so that they mean today what they meant to release 0.1.0. */
-void settings_file_migrate_0_1(settings_file *self);
+void model_config_migrate_0_1(model_config *self);
 
 /* Refuses by name what makes the model other than a causal language model. */
-bool settings_file_check_supported(const settings_file *self);
+bool model_config_check_supported(const model_config *self);

@@ -1,14 +1,19 @@
-/* Builds the model that a Hugging Face folder describes. */
+/* hp_model_create, hp_model_load and the hash of the weights: builds and fills the model that a
+ * Hugging Face folder describes. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "common/files/checkpoint_v1.h"
+#include "common/files/json_plain.h"
 #include "hp/meta.h"
 #include "models/gpt2.h"
 #include "models/import.h"
 #include "models/llama.h"
 #include "models/model_config.h"
+#include "runtime/scoped_text.h"
 #include "runtime/sized.h"
 
 static bool check_folder(hp_ctx *c, const char *folder) {
@@ -35,25 +40,34 @@ static const struct {
 
 #define SUPPORTED "gpt2, llama and qwen2 are supported"
 
-static void build(const config *file, hp_model_info *facts, hp_module **out) {
+/* The builder for the model_type of config.json, or NULL after an error. */
+static model_builder *find_builder(const config *file) {
     const char *type = config_text(file, "model_type", NULL);
-    for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++) {
-        if (strcmp(type, ARCHITECTURES[i].type) == 0) {
-            ARCHITECTURES[i].build(file, facts, out);
-            return;
-        }
-    }
+    for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++)
+        if (strcmp(type, ARCHITECTURES[i].type) == 0)
+            return ARCHITECTURES[i].build;
     if (type)
         ctx_set_error(file->c, HP_ERROR_FILE, "%s: model_type is \"%s\"; " SUPPORTED, file->path,
                       type);
     else
         ctx_set_error(file->c, HP_ERROR_FILE, "%s has no model_type; " SUPPORTED, file->path);
+    return NULL;
+}
+
+/* Programs store `settings_hash` in their checkpoints, so it stays the hash of format version 1. */
+static void report_settings(hp_ctx *c, const json_t *settings, hp_model_info *info) {
+    char *text = json_plain_dumps(settings, 0);
+    if (!text)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the model's settings");
+    info->settings_hash = checkpoint_v1_hash_model(settings);
+    info->settings_json = text ? scoped_text_copy(c, text) : "";
+    free(text);
 }
 
 /* A folder, opened as the options say. */
 typedef struct opened_folder {
     hp_model_options options;
-    settings_file settings;
+    model_config settings;
     import_source source;
 } opened_folder;
 
@@ -61,10 +75,10 @@ static bool open_settings(hp_ctx *c, opened_folder *self, const char *folder,
                           const hp_model_options *given, bool is_optional) {
     *self = (opened_folder){.source = {.folder = folder}};
     if (!SIZED_READ(c, &self->options, given, "hp_model_options") || !check_folder(c, folder) ||
-        !settings_file_open(c, &self->settings, folder, is_optional))
+        !model_config_open(c, &self->settings, folder, is_optional))
         return false;
     if (self->options.as_in_0_1)
-        settings_file_migrate_0_1(&self->settings);
+        model_config_migrate_0_1(&self->settings);
     return true;
 }
 
@@ -94,17 +108,23 @@ static bool fill(hp_ctx *c, hp_module *model, import_source *source) {
                                      : hp_module_init_parameters(c, model) == HP_OK;
 }
 
-/* On meta first, so that no weight is drawn only to be overwritten. */
-static void create(hp_ctx *c, opened_folder *self, hp_model_info *facts, hp_module **out) {
+/* Builds the model on meta first, so that no weight is drawn only to be overwritten. */
+static void create(hp_ctx *c, opened_folder *self, hp_model_info *info, hp_module **out) {
     import_source *source = &self->source;
+    model_builder *build = find_builder(&self->settings.keys);
+    if (!build)
+        return;
     hp_init_on_device_begin(c, "meta", true);
-    build(&self->settings.keys, facts, out);
+    json_t *settings = build(&self->settings.keys, info, out);
     hp_init_on_device_end(c);
-    facts->takes_bytes = config_switch(&self->settings.keys, BYTE_TOKENS_KEY, false);
+    if (self->options.info && ctx_ok(c))
+        report_settings(c, settings, info);
+    json_decref(settings);
+    info->takes_bytes = config_switch(&self->settings.keys, BYTE_TOKENS_KEY, false);
     source->refuses_heads = !self->options.as_in_0_1;
     if (ctx_ok(c) && open_weights(c, self) && source->weights.count > 0)
-        facts->has_weights = import_check(c, source, *out);
-    source->warns = false; /* the check has */
+        info->has_weights = import_check(c, source, *out);
+    source->warns = false; /* import_check has warned */
     bool stays_on_meta = c->mode.init.parameters_on_meta & 1;
     if (!stays_on_meta && hp_module_to_empty(c, *out, NULL, true) == HP_OK)
         fill(c, *out, source);
@@ -114,15 +134,15 @@ hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options 
                           hp_module **out) {
     if (out)
         *out = NULL;
-    if (!ctx_require(c, out, "the place for the model"))
+    if (!ctx_require(c, out, "hp_model_create: out"))
         return hp_check(c);
     opened_folder opened;
-    hp_model_info facts = {0};
+    hp_model_info info = {0};
     if (open_settings(c, &opened, folder, options, false) &&
-        settings_file_check_supported(&opened.settings))
-        create(c, &opened, &facts, out);
+        model_config_check_supported(&opened.settings))
+        create(c, &opened, &info, out);
     close_folder(c, &opened);
-    if (!ctx_ok(c) || !SIZED_WRITE(c, opened.options.info, &facts, "hp_model_info")) {
+    if (!ctx_ok(c) || !SIZED_WRITE(c, opened.options.info, &info, "hp_model_info")) {
         hp_module_destroy(c, *out);
         *out = NULL;
     }
@@ -144,7 +164,7 @@ hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder) {
     return hp_model_load_with(c, model, folder, NULL);
 }
 
-/* Checkpoints store it, so what a folder lacks adds nothing. */
+/* Checkpoints store this hash, so an index or adapter that a folder lacks adds nothing to it. */
 static uint64_t hash_source(hp_ctx *c, const import_source *source) {
     const weight_files *weights = &source->weights;
     uint64_t hash = weight_files_hash(c, weights->files, weights->count) + weights->index_hash;

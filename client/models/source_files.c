@@ -9,7 +9,8 @@
 
 #include "models/adapter.h"
 
-/* For fnmatch, with the extensions of ksh. Too much else ends in .bin for that alone to tell. */
+/* The names of weight files, for fnmatch with the extensions of ksh. Too much else ends in .bin for
+ * that alone to tell. */
 static const char *const WEIGHTS[] = {
     "*.@(safetensors|pt|pth|ckpt|gguf|ggml|h5|keras|msgpack|npz|ot|tflite|mlmodel|mlpackage|pte)",
     "*@(model|weight|ggml|consolidated|optimizer)*.bin",
@@ -41,7 +42,7 @@ static bool lies_above(const char *folder, const char *source) {
     return strncmp(inner.text, start.text, strlen(start.text)) == 0;
 }
 
-/* The export itself, another run, or a link that leads up and out. */
+/* Whether a subfolder is the export itself, another run, or a link that leads up and out. */
 static bool is_foreign(const FTSENT *folder, const char *source, const char *destination) {
     return path_is_same(folder->fts_path, destination) ||
            path_is_folder(path_in(folder->fts_path, "checkpoints").text) ||

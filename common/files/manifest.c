@@ -7,6 +7,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/files/checkpoint_settings.h"
+#include "common/files/checkpoint_v1.h"
 #include "common/files/json_plain.h"
 
 enum { HEXADECIMAL = 16 };
@@ -37,11 +39,6 @@ shard_record manifest_shard(const manifest *self, size_t index) {
     return found;
 }
 
-const char *manifest_setting(const manifest *self, const char *name) {
-    const char *value = json_string_value(json_object_get(self->settings, name));
-    return value ? value : "";
-}
-
 const char *manifest_find(const manifest *self, const char *name, tensor_info *out) {
     const json_t *entry = json_object_get(self->tensors, name);
     return tensor_info_from_json(entry, out) && out->dtype != 0
@@ -60,13 +57,25 @@ static bool read_keys(manifest *self) {
     self->step = step;
     const char *name;
     json_t *value;
-    json_object_foreach (self->settings, name, value)
-        is_sound = is_sound && json_is_string(value);
+
     json_object_foreach (self->tensors, name, value)
         is_sound = is_sound && manifest_find(self, name, &(tensor_info){0});
     for (size_t i = 0; i < json_array_size(self->shards); i++)
         is_sound = is_sound && parse_shard(json_array_get(self->shards, i), &(shard_record){0});
-    return is_sound && step >= 0;
+    return is_sound && step >= 0 && checkpoint_settings_are_valid(self->settings);
+}
+
+static bool migrate_version_1(json_t *root) {
+    json_t *settings = checkpoint_v1_migrate_settings(json_object_get(root, "settings"));
+    return json_object_set_new(root, "settings", settings) == 0 &&
+           json_object_set_new(root, "version", json_integer(CHECKPOINT_VERSION)) == 0;
+}
+
+/* A program's own setting hides one of the library's that has its name. */
+static bool list_setting_texts(manifest *self) {
+    json_t *own = json_object_get(self->settings, SECTION_PROGRAM);
+    self->setting_texts = checkpoint_v1_spell_training(self->settings);
+    return self->setting_texts && (!own || json_object_update(self->setting_texts, own) == 0);
 }
 
 static bool parse(manifest *self, failure *why) {
@@ -79,8 +88,10 @@ static bool parse(manifest *self, failure *why) {
     if (self->is_too_new)
         return FAIL(why, "%s has format version %lld, and this release reads up to %d", path.text,
                     version, CHECKPOINT_VERSION);
-    return (version > 0 && read_keys(self)) ||
-           FAIL(why, "%s is not the manifest of a checkpoint", path.text);
+    bool is_current = version == 1 ? migrate_version_1(self->root) : version == CHECKPOINT_VERSION;
+    if (!is_current || !read_keys(self))
+        return FAIL(why, "%s is not the manifest of a checkpoint", path.text);
+    return list_setting_texts(self) || FAIL(why, "out of memory for %s", path.text);
 }
 
 static bool make_room(manifest *self, size_t length, failure *why) {
@@ -115,6 +126,7 @@ bool manifest_parse(manifest *self, const char *folder, const char *text, size_t
 void manifest_close(manifest *self) {
     free(self->text);
     json_decref(self->root);
+    json_decref(self->setting_texts);
     *self = (manifest){0};
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/files/safetensors.h"
 
-enum { CHECKPOINT_VERSION = 1 };
+enum { CHECKPOINT_VERSION = 2 };
 
 #define MANIFEST_NAME "manifest.json"
 
@@ -18,28 +18,26 @@ typedef struct manifest {
     phrase name; /* of its file in `folder` */
     char *text;  /* the file's bytes */
     size_t length;
-    json_t *root;
+    json_t *root;    /* as of CHECKPOINT_VERSION, whichever version `text` has */
     bool is_too_new; /* it is sound, but of a later version */
 
     int64_t run; /* the same in all the checkpoints of one run, through every resume */
     int64_t step;
     double time;
-    json_t *settings;
+    json_t *settings;      /* see checkpoint_settings.h */
+    json_t *setting_texts; /* what hp_checkpoints_setting answers, by name */
     json_t *tensors;
     json_t *groups;
     json_t *shards;
 } manifest;
 
-/* Each of these three reads a manifest, and checks its checksum and its form. Close the manifest
- * whether or not that succeeds. */
+/* Each of these three reads a manifest, checks its checksum and its form, and migrates an earlier
+ * version. Close the manifest whether or not that succeeds. */
 bool manifest_read(manifest *self, const char *folder, failure *why);
 bool manifest_read_named(manifest *self, const char *folder, const char *name, failure *why);
 bool manifest_parse(manifest *self, const char *folder, const char *text, size_t length,
                     failure *why);
 void manifest_close(manifest *self);
-
-/* "" if it has none of that name. */
-const char *manifest_setting(const manifest *self, const char *name);
 
 /* What a manifest says of a shard. */
 typedef struct shard_record {

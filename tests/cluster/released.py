@@ -1,6 +1,7 @@
 """What tests/released keeps of each release, as record_release.py makes it and test_released.py
 checks it."""
 
+import json
 import re
 import subprocess
 
@@ -26,6 +27,27 @@ def training(folder, name, steps):
         *["hptrain", "--model", folder / name / "model", "--data", data, "--steps", steps],
         *["--seq-len", 8, "--micro-batch", 1, "--global-batch", 2, "--lr", 0.02],
         *keep_last_flags("--warmup", 2, *MODELS[name]),
+    ]
+
+
+def read_settings(cluster, folder):
+    """The settings of a folder's best checkpoint, as they are after migration."""
+    shown = cluster.start("hpctl", "checkpoint", "inspect", folder, "--json").expect(0)
+    return json.loads(shown.out)["settings"]
+
+
+def list_changed_settings(cluster, earlier, later):
+    """Those of one folder's checkpoint that another's lacks or has otherwise. Of a model, version 1
+    has only a hash, which the resume itself has checked."""
+    then, now = read_settings(cluster, earlier), read_settings(cluster, later)
+    assert "program" not in then | now, "a setting of hptrain or the library is not typed"
+    assert "vocab_size" in now["model"]
+    then["model"].pop("v1_hash", None)
+    return [
+        f"{section}.{key}"
+        for section, values in then.items()
+        for key, value in values.items()
+        if (type(value), value) != (type(kept := now.get(section, {}).get(key)), kept)
     ]
 
 

@@ -137,8 +137,11 @@ def test_a_setting_that_would_change_the_run_is_refused_by_name(cluster):
     changes = {
         "--lr has changed from 0.05 to 0.01": ["--lr", 0.01],
         "--data has changed": ["--data", MIXED],
-        "config.json has changed": ["--model", cluster.model("other", resid_pdrop=0)],
-        "--no-shuffle has changed": ["--no-shuffle"],
+        "resid_pdrop in config.json has changed from 0.1 to 0;": [
+            "--model",
+            cluster.model("other", resid_pdrop=0),
+        ],
+        "the checkpoint was made without --no-shuffle": ["--no-shuffle"],
         "--lora has changed": ["--lora", 2, "--from-scratch"],
         "is past --steps 1": ["--steps", 1],
     }
@@ -329,7 +332,11 @@ def test_hpctl_inspects_and_merges_without_a_daemon(cluster):
     manifest = json.loads(
         cluster.start("hpctl", "checkpoint", "inspect", out, "--json").expect(0).out
     )
-    assert (manifest["version"], manifest["step"], len(manifest["shards"])) == (1, 3, 2)
+    assert (manifest["version"], manifest["step"], len(manifest["shards"])) == (2, 3, 2)
+    settings = manifest["settings"]
+    assert settings["flags"]["no_shuffle"] is False
+    assert (settings["flags"]["lr"], settings["flags"]["betas"]) == (0.05, [0.9, 0.95])
+    assert (settings["model"]["n_embd"], settings["training"]["micro_batches"]) == (24, 4)
     merging = ["hpctl", "checkpoint", "merge", out, "--out", cluster.folder / "one"]
     cluster.start(*merging).expect(0)
     assert read_tensors(cluster.folder / "one") == read_tensors(out / "model.safetensors")

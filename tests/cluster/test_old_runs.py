@@ -7,10 +7,7 @@ import pytest
 from data_files import measure
 from harness import ENDLESS, read_metrics, wait_until
 from old_runs import OLD_RUNS, RUNS, command, copy_checkpoint, resume, select
-
-
-def read_settings(folder):
-    return json.loads(max(folder.rglob("manifest.json")).read_text())["settings"]
+from released import list_changed_settings
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -19,7 +16,7 @@ def test_a_run_goes_on_as_it_did_in_its_release(cluster, name):
     lines = resume(cluster, name)
     expected = json.loads((kept / "expected.json").read_text())
     assert select(lines) == [pytest.approx(line, rel=1e-4) for line in expected]
-    assert read_settings(kept).items() <= read_settings(cluster.folder / name).items()
+    assert list_changed_settings(cluster, kept, cluster.folder / name) == []
 
     # The checkpoint that this release has written is of the same run.
     *_, again = resume(cluster, name)

@@ -20,6 +20,7 @@ from released import (
     SAVED_STEPS,
     describe_abi,
     describe_metrics,
+    list_changed_settings,
     list_families,
     query_all,
     training,
@@ -145,6 +146,7 @@ def list_new_demands(old, new, place=""):
 
 def test_flags_constants_fields_and_python_names_are_all_still_there(release):
     then, now = read_json(release / "interfaces.json"), interfaces.list_all()
+    assert interfaces.list_protocol_breaks(then.pop("protocol"), now["protocol"]) == []
     assert list_losses(then, now) == []
     assert list(list_new_demands(then["python"], now["python"])) == []
 
@@ -168,8 +170,13 @@ def test_a_checkpoint_has_its_weights_and_trains_on_as_it_did(cluster, release, 
         assert {key: step[key] for key in then} == pytest.approx(then, rel=1e-5)
     assert list_losses(expected["metrics"], describe_metrics(cluster.metrics)) == []
     # A setting that had another name now would no longer be compared.
-    manifests = [max(top.rglob("manifest.json")) for top in [release / name, out]]
-    assert list_losses(*(read_json(path)["settings"] for path in manifests)) == []
+    assert list_changed_settings(cluster, release / name, out) == []
+
+    # The checkpoint that this release has written resumes in its turn.
+    last = read_metrics(cluster.metrics)[-1]
+    run = cluster.start(*training(release, name, SAVED_STEPS + LATER_STEPS), *flags)
+    run.expect(0, f"resuming after step {SAVED_STEPS + LATER_STEPS} ")
+    assert read_metrics(cluster.metrics)[-1]["weights_hash"] == last["weights_hash"]
 
 
 def test_a_program_cannot_record_a_name_that_the_first_releases_metrics_have(cluster, release):

@@ -54,7 +54,6 @@ def make_checkpoints() -> list[bytes]:
         "run": 1,
         "step": 2,
         "time": 1.5,
-        "settings": {"the schedule's horizon": "9"},
         "tensors": {
             name: {"dtype": "F32", "shape": [2, 2], "role": role} for name, role in roles.items()
         },
@@ -67,7 +66,15 @@ def make_checkpoints() -> list[bytes]:
         )
         for row in (0, 1)
     ]
-    return [DIVIDER.join([compact(manifest), *shards])]
+    released = ROOT / "tests/released/0.1.0/qwen2/checkpoints/step-00000003-1/manifest.json"
+    phrases = json.loads(released.read_text())["settings"]
+    typed = {"training": {"schedule_steps": 9}, "program": {"a": "b"}, "flags": {"betas": [0, 0.5]}}
+    versions = [
+        {"settings": typed},
+        {"version": 1, "settings": {"the schedule's horizon": "9"}},
+        {"version": 1, "settings": phrases},
+    ]
+    return [DIVIDER.join([compact(manifest | version), *shards]) for version in versions]
 
 
 def make_tokenizers() -> list[bytes]:

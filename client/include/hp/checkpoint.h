@@ -10,7 +10,7 @@ typedef struct hp_checkpoints hp_checkpoints;
 
 typedef struct hp_checkpoints_options {
     uint64_t size;
-    int64_t keep; /* how many of the newest; by default 2 */
+    int64_t keep; /* how many of the newest checkpoints stay; by default 2 */
     /* Not 0: parameters that require no gradient are neither saved nor loaded. They need their
      * values before hp_checkpoints_load. */
     int64_t skips_frozen;
@@ -21,7 +21,7 @@ typedef struct hp_checkpoints_options {
     int64_t only_loads;
 } hp_checkpoints_options;
 
-/* After hp_job_join. It makes the folder, locks it against other jobs, and finds the newest
+/* Call it after hp_job_join. It makes the folder, locks it against other jobs, and finds the newest
  * checkpoint: the sound one with the most steps on any host. A damaged one is named in a warning;
  * if all are, that is an error. */
 HP_API hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,
@@ -30,7 +30,8 @@ HP_API hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,
 /* Waits for a save that is under way. NULL is ignored. */
 HP_API void hp_checkpoints_destroy(hp_ctx *c, hp_checkpoints *checkpoints);
 
-/* The steps done in the newest one, which may still be being written; -1 if there is none. */
+/* The steps done in the newest checkpoint, which may still be being written; -1 if there is none.
+ */
 HP_API int64_t hp_checkpoints_step(const hp_checkpoints *checkpoints);
 
 /* States something that decides a run, such as a batch size or a hash of the data. Later saves
@@ -39,15 +40,26 @@ HP_API int64_t hp_checkpoints_step(const hp_checkpoints *checkpoints);
 HP_API hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *checkpoints, const char *name,
                                         const char *value);
 
-/* What the checkpoint that was found has for a name, or NULL. It lasts until the next load. */
+/* As hp_checkpoints_require, for typed settings. `json` is an object of sections, each an object of
+ * booleans, numbers, strings, nulls or lists: {"flags": {"batch_size": 32, "augment": true}}.
+ * An error names a key of the section "flags" as a flag: "the checkpoint was made without
+ * --augment". docs/checkpoints.md lists the sections; "training" and "program" are the library's.
+ */
+HP_API hp_status hp_checkpoints_require_json(hp_ctx *c, hp_checkpoints *checkpoints,
+                                             const char *json);
+
+/* The value that the checkpoint that was found has for a name of hp_checkpoints_require, or NULL.
+ * It lasts until the next load. */
 HP_API const char *hp_checkpoints_setting(const hp_checkpoints *checkpoints, const char *name);
 
-/* The setting that holds the `steps` of the optimizer's schedule. It is loaded, not compared. */
+/* A name for hp_checkpoints_setting: the `steps` of the optimizer's schedule, which a load takes
+ * from the checkpoint and does not compare. */
 #define HP_HORIZON_SETTING "the schedule's horizon"
 
-/* Loads the newest, before the trainer is made and after hp_module_to_empty. The optimizer, which
- * may be NULL, gets its state, its groups' settings, its count of steps and its schedule's horizon.
- * That count is also the position in the data, which is a function of the step. */
+/* Loads the newest checkpoint. Call it before the trainer is made and after hp_module_to_empty. The
+ * optimizer, which may be NULL, gets its state, its groups' settings, its count of steps and its
+ * schedule's horizon. That count is also the position in the data, which is a function of the step.
+ */
 HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                      hp_optimizer *optimizer);
 
@@ -70,6 +82,6 @@ HP_API hp_status hp_checkpoints_save(hp_ctx *c, hp_checkpoints *checkpoints, hp_
 /* Returns once the last save is on the disk. */
 HP_API hp_status hp_checkpoints_wait(hp_ctx *c, hp_checkpoints *checkpoints);
 
-/* The newest one's folder; and where hosts share none, which of them have it. The innermost scope
- * owns the text. Any worker can ask alone. */
+/* The newest checkpoint's folder; and where hosts share none, which of them have it. The innermost
+ * scope owns the text. Any worker can ask alone. */
 HP_API const char *hp_checkpoints_describe(hp_ctx *c, const hp_checkpoints *checkpoints);

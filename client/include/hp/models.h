@@ -15,6 +15,9 @@ typedef struct hp_model_info {
     const char *blocks;     /* a pattern for its repeated blocks, to wrap them by; a constant */
     int64_t has_weights;    /* 0: the folder has none, so they start random */
     int64_t takes_bytes;    /* not 0: hp_model_save has noted that it was trained on bytes */
+    /* The settings behind that hash, with the defaults filled in, as a JSON object under the names
+     * of config.json: a section for hp_checkpoints_require_json. The innermost scope owns it. */
+    const char *settings_json;
 } hp_model_info;
 
 typedef struct hp_model_options {
@@ -42,7 +45,8 @@ HP_API hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder);
  * that see the same files share the reading. 0 without weights, and after an error. */
 HP_API uint64_t hp_model_hash_weights(hp_ctx *c, const char *folder);
 
-/* The same two with the options of hp_model_create, whose `info` they leave alone. */
+/* As hp_model_load and hp_model_hash_weights, with the options of hp_model_create, whose `info`
+ * they leave alone. */
 HP_API hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
                                     const hp_model_options *options);
 HP_API uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
@@ -51,10 +55,10 @@ HP_API uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
 typedef struct hp_model_save_options {
     uint64_t size;
     int64_t dtype;         /* HP_FLOAT32, the default, HP_BFLOAT16 or HP_FLOAT16 */
-    int64_t only_adapters; /* not 0: those of hp/lora.h alone, as PEFT loads them */
-    /* That the model was trained with, or NULL. Its end token is added to those at which generate()
-     * stops. If it takes bytes, the source's tokenizer is left out, and config.json says so where
-     * the vocabulary would suggest otherwise. */
+    int64_t only_adapters; /* not 0: only the adapters of hp/lora.h, as PEFT loads them */
+    /* The tokenizer that the model was trained with, or NULL. Its end token is added to those at
+     * which generate() stops. If it takes bytes, the source's tokenizer is left out, and
+     * config.json says so where the vocabulary would suggest otherwise. */
     const hp_tokenizer *tokenizer;
 } hp_model_save_options;
 

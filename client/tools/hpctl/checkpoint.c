@@ -9,6 +9,7 @@
 
 #include "common/dtype.h"
 #include "common/files/checkpoint_folder.h"
+#include "common/files/checkpoint_settings.h"
 #include "common/files/shard.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
@@ -47,25 +48,31 @@ static void print_summary(const manifest *self) {
     table_finish(&summary);
 }
 
-static void inspect(const manifest *self) {
+static void print_settings(const manifest *self) {
+    table rows = table_start("SETTING VALUE");
+    const char *section;
+    json_t *values;
+    json_object_foreach (self->settings, section, values) {
+        const char *key;
+        json_t *value;
+        json_object_foreach (values, key, value) {
+            table_add(&rows, "%s", checkpoint_setting_name(section, key).text);
+            table_add(&rows, "%s", checkpoint_setting_text(value).text);
+        }
+    }
+    table_finish(&rows);
+}
+
+static void print_tensors(const manifest *self) {
     const char *name;
     json_t *value;
-    print_summary(self);
-    putchar('\n');
-    table settings = table_start("SETTING VALUE");
-    json_object_foreach (self->settings, name, value) {
-        table_add(&settings, "%s", name);
-        table_add(&settings, "%s", json_string_value(value));
-    }
-    table_finish(&settings);
-    putchar('\n');
     table tensors = table_start("TENSOR ROLE DTYPE SHAPE");
     json_object_foreach (self->tensors, name, value) {
-        tensor_info form;
+        tensor_info info;
         table_add(&tensors, "%s", name);
-        table_add(&tensors, "%s", manifest_find(self, name, &form));
-        table_add(&tensors, "%s", dtype_name(form.dtype));
-        table_add(&tensors, "%s", phrase_shape(form.sizes, (size_t)form.rank).text);
+        table_add(&tensors, "%s", manifest_find(self, name, &info));
+        table_add(&tensors, "%s", dtype_name(info.dtype));
+        table_add(&tensors, "%s", phrase_shape(info.sizes, (size_t)info.rank).text);
     }
     table_finish(&tensors);
 }
@@ -97,10 +104,10 @@ static bool merge(const manifest *self, const char *path, bool with_optimizer, f
     const char *name;
     json_t *value;
     json_object_foreach (self->tensors, name, value) {
-        tensor_info form;
-        if (strcmp(manifest_find(self, name, &form), ROLE_OF_STATE) == 0 && !with_optimizer)
+        tensor_info info;
+        if (strcmp(manifest_find(self, name, &info), ROLE_OF_STATE) == 0 && !with_optimizer)
             continue;
-        safetensors_header_add(&header, name, form.dtype, form.sizes, form.rank);
+        safetensors_header_add(&header, name, info.dtype, info.sizes, info.rank);
         names[count++] = name;
     }
     output_file file;
@@ -113,14 +120,15 @@ static bool merge(const manifest *self, const char *path, bool with_optimizer, f
     return is_merged;
 }
 
-typedef struct order {
+/* The command line's action and flags. */
+typedef struct checkpoint_request {
     const char *action;
     const char *out;
     bool as_json;
     bool with_optimizer;
-} order;
+} checkpoint_request;
 
-static bool carry_out(const order *asked, const manifest *found, failure *why) {
+static bool run_action(const checkpoint_request *asked, const manifest *found, failure *why) {
     if (strcmp(asked->action, "inspect") != 0) {
         if (!verify(found, why) ||
             (asked->out && !merge(found, asked->out, asked->with_optimizer, why)))
@@ -130,12 +138,16 @@ static bool carry_out(const order *asked, const manifest *found, failure *why) {
         json_dumpf(found->root, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
         putchar('\n');
     } else {
-        inspect(found);
+        print_summary(found);
+        putchar('\n');
+        print_settings(found);
+        putchar('\n');
+        print_tensors(found);
     }
     return fflush(stdout) == 0 || FAIL(why, "cannot write to standard output");
 }
 
-static void check_order(const order *asked) {
+static void check_request(const checkpoint_request *asked) {
     bool merges = strcmp(asked->action, "merge") == 0;
     bool inspects = strcmp(asked->action, "inspect") == 0;
     if (!merges && !inspects && strcmp(asked->action, "verify") != 0)
@@ -149,7 +161,7 @@ static void check_order(const order *asked) {
 }
 
 int checkpoint_command(int argc, char **argv) {
-    order asked = {0};
+    checkpoint_request asked = {0};
     const flag flags[] = {
         FLAG("json", NULL, "inspect: print the manifest", .on = &asked.as_json),
         FLAG("out", "FILE", "merge: the safetensors file to write", .text = &asked.out),
@@ -167,12 +179,12 @@ int checkpoint_command(int argc, char **argv) {
     if (operand + 2 != argc)
         flags_reject("checkpoint needs inspect, verify or merge, and then a folder");
     asked.action = argv[operand];
-    check_order(&asked);
+    check_request(&asked);
     file_path folder;
     manifest found = {0};
     failure why;
     bool is_done = locate(argv[operand + 1], &folder, &why) &&
-                   manifest_read(&found, folder.text, &why) && carry_out(&asked, &found, &why);
+                   manifest_read(&found, folder.text, &why) && run_action(&asked, &found, &why);
     manifest_close(&found);
     if (!is_done)
         log_line(LOG_LEVEL_ERROR, "%s", why.text);

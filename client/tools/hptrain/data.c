@@ -10,27 +10,28 @@ enum { SAMPLES_PER_VALIDATION_SAMPLE = 20, VALIDATION_BATCHES = 4 };
 /* The tokens up to which the default micro-batch goes: on average, and with the longest record. */
 enum { USUAL_TOKENS = 1024, MOST_TOKENS = 4096 };
 
-static int64_t default_text_length(const run *self) {
+static int64_t default_text_length(const hptrain_run *self) {
     return min_i64(self->info.max_length, HP_DATASET_TEXT_LENGTH);
 }
 
 /* Migration: whether the data is read as release 0.1.0 did it. `hptrain eval` does so only to find
  * the samples that such a run validates on. */
-static bool is_as_in_0_1(const run *self) {
-    const settings *s = &self->settings;
+static bool is_as_in_0_1(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     return self->rules == RULES_0_1 && (s->command == COMMAND_TRAIN || s->validation_samples > 0);
 }
 
-int64_t run_planned_length(const run *self) {
-    const settings *s = &self->settings;
+int64_t data_planned_length(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     if (self->data && !is_as_in_0_1(self))
         return max_i64(self->corpus.longest, self->validation_corpus.longest);
     return s->given_length > 0 ? s->given_length : default_text_length(self);
 }
 
 /* The options for `paths`, whose first is passed beside them. */
-static hp_dataset_options options_for(const run *self, const list *paths, hp_dataset_info *info) {
-    const settings *s = &self->settings;
+static hp_dataset_options options_for(const hptrain_run *self, const list *paths,
+                                      hp_dataset_info *info) {
+    const hptrain_settings *s = &self->settings;
     *info = (hp_dataset_info){.size = sizeof *info};
     return (hp_dataset_options){.size = sizeof(hp_dataset_options),
                                 .in_order = s->in_order,
@@ -43,8 +44,9 @@ static hp_dataset_options options_for(const run *self, const list *paths, hp_dat
                                 .is_ragged = true};
 }
 
-/* Of a folder with splits it takes those that are held out, if `takes_held_out`. */
-static hp_status load(hp_ctx *c, const run *self, const list *paths, bool takes_held_out,
+/* Opens the data set at `paths`. Of a folder with splits it takes those that are held out, if
+ * `takes_held_out`. */
+static hp_status load(hp_ctx *c, const hptrain_run *self, const list *paths, bool takes_held_out,
                       hp_dataset_info *info, hp_dataset **out) {
     hp_dataset_options options = options_for(self, paths, info);
     const list *apart = &self->settings.validation_paths;
@@ -65,8 +67,8 @@ static void report_unused(hp_ctx *c, const char *names) {
         log_line(LOG_LEVEL_WARNING, "not used: %s", names);
 }
 
-/* `what` is the subject of a sentence, and `names` are its files. */
-static void report(hp_ctx *c, const run *self, const char *what, const char *names,
+/* Logs what a data set has. `what` is the subject of a sentence, and `names` are its files. */
+static void report(hp_ctx *c, const hptrain_run *self, const char *what, const char *names,
                    const hp_dataset_info *found, const hp_dataset *data) {
     if (!run_reports_setup(c))
         return;
@@ -74,7 +76,7 @@ static void report(hp_ctx *c, const run *self, const char *what, const char *nam
              "%s has %" PRId64 " tokens%s, in %" PRId64 " samples of up to %" PRId64 ", from %s",
              what, found->tokens, found->was_cached ? " (cached)" : "", hp_dataset_size(data),
              found->longest, names);
-    const settings *s = &self->settings;
+    const hptrain_settings *s = &self->settings;
     phrase limit = s->given_length > 0 || is_as_in_0_1(self)
                        ? phrase_format("--seq-len %" PRId64, s->length)
                        : phrase_format("the model's %" PRId64 " positions", self->info.max_length);
@@ -90,8 +92,8 @@ static void report(hp_ctx *c, const run *self, const char *what, const char *nam
 }
 
 /* Long records get a smaller default micro-batch, which takes less memory and less padding. */
-static void fit_to_records(run *self) {
-    settings *s = &self->settings;
+static void fit_to_records(hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     const hp_dataset_info *found = &self->corpus;
     s->length =
         s->given_length > 0 ? s->given_length : max_i64(found->longest, default_text_length(self));
@@ -104,12 +106,12 @@ static void fit_to_records(run *self) {
         s->micro_batch--;
 }
 
-static bool validates_on_end(const run *self) {
+static bool validates_on_end(const hptrain_run *self) {
     return self->settings.in_order || is_as_in_0_1(self);
 }
 
 /* Moves --val-samples of `source` to the validation. */
-static void take_validation(hp_ctx *c, run *self, hp_dataset *source) {
+static void take_validation(hp_ctx *c, hptrain_run *self, hp_dataset *source) {
     int64_t count = self->settings.validation_samples;
     if (validates_on_end(self))
         hp_dataset_create_from_end(c, source, count, &self->validation);
@@ -118,8 +120,8 @@ static void take_validation(hp_ctx *c, run *self, hp_dataset *source) {
 }
 
 /* Makes the validation of samples that then do not train. */
-static hp_status hold_out(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
+static hp_status hold_out(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     int64_t samples = hp_dataset_size(self->data);
     if (s->validation_samples < 0)
         s->validation_samples =
@@ -142,7 +144,7 @@ static hp_status hold_out(hp_ctx *c, run *self) {
 }
 
 /* Makes the validation all of `source`, or the --val-samples of it that hold_out would take. */
-static hp_status validate_on(hp_ctx *c, run *self, hp_dataset *source) {
+static hp_status validate_on(hp_ctx *c, hptrain_run *self, hp_dataset *source) {
     int64_t wanted = self->settings.validation_samples;
     int64_t samples = hp_dataset_size(source);
     self->validation = source;
@@ -155,7 +157,7 @@ static hp_status validate_on(hp_ctx *c, run *self, hp_dataset *source) {
     return hp_check(c);
 }
 
-static hp_status load_validation(hp_ctx *c, run *self, const list *paths) {
+static hp_status load_validation(hp_ctx *c, hptrain_run *self, const list *paths) {
     hp_dataset_info *found = &self->validation_corpus;
     hp_dataset *source;
     if (load(c, self, paths, true, found, &source) != HP_OK)
@@ -174,8 +176,8 @@ static hp_status load_validation(hp_ctx *c, run *self, const list *paths) {
 
 /* Migration. Release 0.1.0 read only the last --data, in its own way, and padded or cut every
  * sample to one length. */
-static hp_status load_as_0_1(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
+static hp_status load_as_0_1(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     if (s->validation_paths.count > 0)
         return run_reject_flags(
             c, self, "release 0.1.0 began this run, so it keeps its split and takes no --val-data");
@@ -185,15 +187,15 @@ static hp_status load_as_0_1(hp_ctx *c, run *self) {
     hp_dataset_options options = options_for(self, &last, &self->corpus);
     options.is_ragged = false;
     options.as_in_0_1 = true;
-    s->length = run_planned_length(self);
+    s->length = data_planned_length(self);
     if (hp_dataset_create(c, last.items[0], s->length, &options, &self->data) != HP_OK)
         return hp_check(c);
     report(c, self, "the data", self->corpus.training_files, &self->corpus, self->data);
     return s->command == COMMAND_TRAIN ? hold_out(c, self) : validate_on(c, self, self->data);
 }
 
-hp_status data_load_for_training(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status data_load_for_training(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     const hp_dataset_info *found = &self->corpus;
     if (is_as_in_0_1(self))
         return load_as_0_1(c, self);
@@ -209,7 +211,7 @@ hp_status data_load_for_training(hp_ctx *c, run *self) {
                                          : hold_out(c, self);
 }
 
-hp_status data_load_for_eval(hp_ctx *c, run *self) {
+hp_status data_load_for_eval(hp_ctx *c, hptrain_run *self) {
     const hp_dataset_info *found = &self->corpus;
     if (is_as_in_0_1(self))
         return load_as_0_1(c, self);
@@ -222,7 +224,7 @@ hp_status data_load_for_eval(hp_ctx *c, run *self) {
     return validate_on(c, self, self->data);
 }
 
-hp_status data_visit(hp_ctx *c, run *self, hp_dataset_visitor visit, void *payload) {
+hp_status data_visit(hp_ctx *c, hptrain_run *self, hp_dataset_visitor visit, void *payload) {
     const list *paths = &self->settings.data_paths;
     hp_dataset_options options = options_for(self, paths, &self->corpus);
     hp_dataset_visit(c, paths->items[0], &options, visit, payload);

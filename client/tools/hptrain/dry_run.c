@@ -1,4 +1,5 @@
-/* Builds the model once for each rank, on a mesh without workers. */
+/* Plans a run without running it: builds the model once for each rank, on a mesh without workers.
+ */
 #include "hptrain/dry_run.h"
 
 #include <errno.h>
@@ -11,8 +12,10 @@
 #include "common/program/log.h"
 #include "common/text/text.h"
 #include "hptrain/memory.h"
+#include "hptrain/model.h"
+#include "hptrain/plan.h"
 
-static void print_heading(hp_ctx *c, const run *self) {
+static void print_heading(hp_ctx *c, const hptrain_run *self) {
     if (self->settings.is_model_divided)
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
     printf(
@@ -21,7 +24,7 @@ static void print_heading(hp_ctx *c, const run *self) {
         self->plan.checkpoints ? "    SNAPSHOT" : "");
 }
 
-static void print_row(const run *self, int64_t rank, const hp_memory_estimate *estimate) {
+static void print_row(const hptrain_run *self, int64_t rank, const hp_memory_estimate *estimate) {
     const int64_t sizes[] = {estimate->weights,   estimate->gradients,
                              estimate->optimizer, estimate->activations,
                              estimate->program,   self->plan.checkpoints ? estimate->snapshot : -1,
@@ -34,7 +37,7 @@ static void print_row(const run *self, int64_t rank, const hp_memory_estimate *e
     putchar('\n');
 }
 
-/* It makes no file. */
+/* Checks that the metrics file could be written, without making it. */
 static hp_status check_metrics(hp_ctx *c, const char *path) {
     file_path copy = path_format("%s", path);
     if (path_is_folder(path))
@@ -44,7 +47,7 @@ static hp_status check_metrics(hp_ctx *c, const char *path) {
     return run_fail(c, HP_ERROR_FILE, "cannot open the metrics file %s: %s", path, strerror(errno));
 }
 
-hp_status dry_run_print(hp_ctx *c, run *self) {
+hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
     if (self->settings.metrics && check_metrics(c, self->settings.metrics) != HP_OK)
         return hp_check(c);
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
@@ -52,9 +55,9 @@ hp_status dry_run_print(hp_ctx *c, run *self) {
         if (rank > 0) {
             hp_optimizer_destroy(c, self->plan.optimizer);
             hp_module_destroy(c, self->model);
-            run_load_model(c, self);
+            model_build(c, self);
         }
-        run_make_plan(c, self, hp_mesh_imagine(c, self->axes.text, rank));
+        plan_training(c, self, hp_mesh_imagine(c, self->axes.text, rank));
         memory_wrap_blocks(c, self, rank == 0);
         if (hp_training_estimate_memory(c, &self->plan, &estimate) != HP_OK)
             break;

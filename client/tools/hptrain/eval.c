@@ -1,36 +1,42 @@
-/* `hptrain eval`, and the validation during training. */
+/* Measures a model's mean loss over a data set, in micro-batches that the workers share. */
+#include "hptrain/eval.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "hptrain/commands.h"
+#include "common/files/json_plain.h"
+#include "common/program/must.h"
 #include "hptrain/data.h"
+#include "hptrain/model.h"
+#include "hptrain/plan.h"
 #include "hptrain/run_settings.h"
 
 enum { MICRO_BATCHES_AT_ONCE = 1024 };
 
-typedef struct stretch {
-    const run *home;
+typedef struct eval_range {
+    const hptrain_run *run;
     hp_dataset *data;
     int64_t first;
-} stretch;
+} eval_range;
 
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
     (void)step;
-    const stretch *self = payload;
-    int64_t micro_batch = self->home->settings.micro_batch;
+    const eval_range *self = payload;
+    int64_t micro_batch = self->run->settings.micro_batch;
     int64_t first = self->first + index * micro_batch;
-    return run_loss_of(c, self->home, self->data, first,
-                       min_i64(micro_batch, hp_dataset_size(self->data) - first), targets);
+    return plan_summed_loss(c, self->run, self->data, first,
+                            min_i64(micro_batch, hp_dataset_size(self->data) - first), targets);
 }
 
-hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
+hp_evaluation eval_measure(hp_ctx *c, const hptrain_run *self, hp_dataset *data) {
     int64_t micro_batch = self->settings.micro_batch;
     hp_evaluation all = {sizeof all};
     bool is_whole = true;
     hp_module_set_training(self->model, false);
-    for (stretch next = {.home = self, .data = data};
+    for (eval_range next = {.run = self, .data = data};
          next.first < hp_dataset_size(data) && hp_check(c) == HP_OK;
          next.first += MICRO_BATCHES_AT_ONCE * micro_batch) {
         int64_t left = divide_up(hp_dataset_size(data) - next.first, micro_batch);
@@ -48,25 +54,33 @@ hp_evaluation eval_measure(hp_ctx *c, const run *self, hp_dataset *data) {
     return all;
 }
 
-static void print_result(const settings *s, hp_evaluation found) {
+static void print_json(hp_evaluation found, double perplexity) {
+    json_t *result = json_pack("{sf so sI}", "loss", found.loss, "perplexity",
+                               isfinite(perplexity) ? json_real(perplexity) : json_null(), "tokens",
+                               (json_int_t)found.targets);
+    char *line = must(json_plain_dumps(result, JSON_REAL_PRECISION(9)));
+    puts(line);
+    free(line);
+    json_decref(result);
+}
+
+static void print_result(const hptrain_settings *s, hp_evaluation found) {
     double perplexity = exp(found.loss);
     if (s->as_json)
-        printf("{\"loss\": %.9g, \"perplexity\": %s, \"tokens\": %" PRId64 "}\n", found.loss,
-               isfinite(perplexity) ? phrase_format("%.9g", perplexity).text : "null",
-               found.targets);
+        print_json(found, perplexity);
     else
         printf("loss %.6f\nperplexity %.4f\ntokens %" PRId64 "\n", found.loss, perplexity,
                found.targets);
 }
 
-hp_status eval_command(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    if (run_load_model(c, self) != HP_OK || run_load_tokenizer(c, self) != HP_OK ||
+hp_status eval_command(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    if (model_build(c, self) != HP_OK || model_load_tokenizer(c, self) != HP_OK ||
         data_load_for_eval(c, self) != HP_OK)
         return hp_check(c);
-    facts_agree(c, self);
-    facts_agree_on_config(c, self);
-    run_make_ready(c, self);
+    run_settings_agree(c, self);
+    run_settings_agree_on_config(c, self);
+    plan_inference(c, self);
     hp_evaluation found = eval_measure(c, self, self->validation);
     if (!isfinite(found.loss))
         hp_fail(c, HP_ERROR_NUMERIC, "the loss is not finite; the weights may hold a NaN");

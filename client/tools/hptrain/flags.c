@@ -1,4 +1,4 @@
-/* The tables of flags, with their help. */
+/* The tables of hptrain's flags, with their help and the commands that take each. */
 #include "hptrain/flags.h"
 
 #include "common/layout/layout.h"
@@ -7,13 +7,13 @@
 enum { MOST_SEQUENCES = 1 << 24, MOST_STEPS = 1000000000, MOST_SAMPLED = 1000000, MOST_FLAGS = 64 };
 static const double LARGEST_SEED = 0x1p53;
 
-typedef enum takers {
+typedef enum command_mask {
     TRAIN = 1 << COMMAND_TRAIN,
     EVAL = 1 << COMMAND_EVAL,
     SAMPLE = 1 << COMMAND_SAMPLE,
     TOKENIZE = 1 << COMMAND_TOKENIZE,
     WITH_MODEL = TRAIN | EVAL | SAMPLE
-} takers;
+} command_mask;
 
 typedef struct offered_flag {
     unsigned commands;
@@ -21,18 +21,18 @@ typedef struct offered_flag {
 } offered_flag;
 
 typedef struct flag_table {
-    command taker;
+    hptrain_command command;
     flag flags[MOST_FLAGS];
     size_t count;
 } flag_table;
 
 static void add_all(flag_table *table, const offered_flag *offered, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (offered[i].commands >> table->taker & 1)
+        if (offered[i].commands >> table->command & 1)
             table->flags[table->count++] = offered[i].entry;
 }
 
-static void add_inputs(flag_table *table, settings *s) {
+static void add_inputs(flag_table *table, hptrain_settings *s) {
     const offered_flag offered[] = {
         {WITH_MODEL | TOKENIZE,
          FLAG("model", "DIR",
@@ -67,7 +67,7 @@ static void add_inputs(flag_table *table, settings *s) {
     add_all(table, offered, COUNT_OF(offered));
 }
 
-static void add_validation(flag_table *table, settings *s) {
+static void add_validation(flag_table *table, hptrain_settings *s) {
     const offered_flag offered[] = {
         {TRAIN, FLAG("val-data", "PATH", "validate on this, not on a part of --data; may repeat",
                      .texts = &s->validation_paths)},
@@ -85,7 +85,7 @@ static void add_validation(flag_table *table, settings *s) {
     add_all(table, offered, COUNT_OF(offered));
 }
 
-static void add_learning(flag_table *table, settings *s, words *given) {
+static void add_learning(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
         {TRAIN, FLAG("lr", "X", "AdamW's highest rate (1e-3; with weights 5e-5; with --lora 3e-4)",
                      .number = &s->learning_rate, .maximum = 1e6)},
@@ -106,7 +106,7 @@ static void add_learning(flag_table *table, settings *s, words *given) {
     add_all(table, offered, COUNT_OF(offered));
 }
 
-static void add_spreading(flag_table *table, settings *s, words *given) {
+static void add_parallelism_and_memory(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
         {WITH_MODEL,
          FLAG("precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
@@ -139,7 +139,7 @@ static void add_spreading(flag_table *table, settings *s, words *given) {
     add_all(table, offered, COUNT_OF(offered));
 }
 
-static void add_outputs(flag_table *table, settings *s, words *given) {
+static void add_outputs(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
         {TRAIN,
          FLAG("out", "DIR", "for the finished model and the checkpoints (a folder under runs/)",
@@ -194,12 +194,12 @@ static const command_line LINES[] = {
                           .about = "Prints the tokens that training would see, one on each line."},
 };
 
-void flags_read(settings *s, words *given, int argc, char **argv) {
-    flag_table table = {.taker = s->command};
+void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
+    flag_table table = {.command = s->command};
     add_inputs(&table, s);
     add_validation(&table, s);
     add_learning(&table, s, given);
-    add_spreading(&table, s, given);
+    add_parallelism_and_memory(&table, s, given);
     add_outputs(&table, s, given);
     command_line line = LINES[s->command];
     line.flags = table.flags;

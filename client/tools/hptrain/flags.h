@@ -3,8 +3,8 @@
 
 #include "hptrain/settings.h"
 
-/* The flags whose values are words. */
-typedef struct words {
+/* The flags that settings_parse has yet to interpret, most of them words. */
+typedef struct flag_words {
     bool saves_nothing;
     const char *schedule;
     const char *betas;
@@ -12,7 +12,8 @@ typedef struct words {
     const char *recompute;
     const char *pipeline;
     const char *out_dtype;
-} words;
+} flag_words;
 
-/* Of the command in `s`; argv begins with the word before them. Exits on wrong usage. */
-void flags_read(settings *s, words *given, int argc, char **argv);
+/* Reads the flags of the command in `s`. argv begins with the word before them. Exits on wrong
+ * usage. */
+void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv);

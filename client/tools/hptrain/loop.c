@@ -5,37 +5,39 @@
 #include <math.h>
 
 #include "common/program/log.h"
-#include "hptrain/commands.h"
+#include "hptrain/eval.h"
 #include "hptrain/memory.h"
 #include "hptrain/model.h"
 #include "hptrain/out.h"
+#include "hptrain/plan.h"
 #include "hptrain/progress.h"
 #include "hptrain/run_settings.h"
+#include "hptrain/sample.h"
 #include "hptrain/stop.h"
 #include "hptrain/unfinished.h"
 
 static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
-    const run *self = payload;
-    const settings *s = &self->settings;
-    return run_loss_of(c, self, self->data, step * s->global_batch + index * s->micro_batch,
-                       s->micro_batch, targets);
+    const hptrain_run *self = payload;
+    const hptrain_settings *s = &self->settings;
+    return plan_summed_loss(c, self, self->data, step * s->global_batch + index * s->micro_batch,
+                            s->micro_batch, targets);
 }
 
 static void restore(hp_ctx *c, void *payload, hp_module *model) {
-    const run *self = payload;
-    run_load_weights(c, self, model);
+    const hptrain_run *self = payload;
+    model_load_weights(c, self, model);
 }
 
-static hp_status make_trainer(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    run_make_plan(c, self, hp_job_mesh(c, NULL, self->axes.text));
+static hp_status make_trainer(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    plan_training(c, self, hp_job_mesh(c, NULL, self->axes.text));
     memory_wrap_blocks(c, self, hp_job_leads(c));
     memory_check_fits(c, self);
     hp_module_to_empty(c, self->model, NULL, true);
     bool resumes = hp_checkpoints_step(self->checkpoints) >= 0;
-    if (!resumes || self->keeping.skips_frozen)
-        run_load_weights(c, self, self->model);
+    if (!resumes || self->checkpoint_options.skips_frozen)
+        model_load_weights(c, self, self->model);
     if (resumes)
         out_resume(c, self);
     hp_trainer_options options = {sizeof options,
@@ -43,16 +45,16 @@ static hp_status make_trainer(hp_ctx *c, run *self) {
                                   .metrics = s->metrics,
                                   .checkpoints = self->checkpoints,
                                   .checkpoint_every = s->saves ? s->checkpoint_every : 0,
-                                  .saving = &self->saving,
+                                  .saving = &self->save_options,
                                   .restore = restore,
                                   .audit_every = s->audit_every > 0 ? s->audit_every : -1,
                                   .abandons_steps = true,
                                   .steps = s->steps};
     hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
-    return facts_agree_on_config(c, self);
+    return run_settings_agree_on_config(c, self);
 }
 
-static void announce(hp_ctx *c, const run *self) {
+static void report_start(hp_ctx *c, const hptrain_run *self) {
     double weights = 0;
     double trained = 0;
     hp_scope_begin(c);
@@ -62,7 +64,7 @@ static void announce(hp_ctx *c, const run *self) {
         trained += hp_tensor_requires_grad(c, weight) ? (double)hp_tensor_count(c, weight) : 0;
     }
     hp_scope_end(c);
-    const settings *s = &self->settings;
+    const hptrain_settings *s = &self->settings;
     double epochs =
         (double)s->steps * (double)s->global_batch / (double)hp_dataset_size(self->data);
     log_line(LOG_LEVEL_INFO,
@@ -76,7 +78,7 @@ static void announce(hp_ctx *c, const run *self) {
 }
 
 /* Returns false if there is no result: in a worker that has just joined, and after a stop. */
-static bool validate(hp_ctx *c, const run *self, progress *shown) {
+static bool validate(hp_ctx *c, const hptrain_run *self, progress *shown) {
     if (!self->validation)
         return true;
     hp_evaluation found = eval_measure(c, self, self->validation);
@@ -90,9 +92,9 @@ static bool validate(hp_ctx *c, const run *self, progress *shown) {
     return true;
 }
 
-/* Returns whether it was asked to stop before the end. */
-static bool take_steps(hp_ctx *c, const run *self) {
-    const settings *s = &self->settings;
+/* Returns whether the run was asked to stop before its end. */
+static bool run_steps(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     progress shown = progress_start(s->steps);
     hp_step_report report = {sizeof report};
     bool is_marked = false;
@@ -112,7 +114,7 @@ static bool take_steps(hp_ctx *c, const run *self) {
     return report.should_stop;
 }
 
-static void finish(hp_ctx *c, const run *self) {
+static void finish(hp_ctx *c, const hptrain_run *self) {
     if (self->settings.saves)
         out_save_model(c, self);
     hp_run_report result = {sizeof result};
@@ -122,8 +124,8 @@ static void finish(hp_ctx *c, const run *self) {
 }
 
 /* A worker that has lost hpd or its peers has saved by itself, and is no less stopped for that. */
-static void tell_of_stop(hp_ctx *c, run *self, bool is_told) {
-    const settings *s = &self->settings;
+static void report_stop(hp_ctx *c, hptrain_run *self, bool is_told) {
+    const hptrain_settings *s = &self->settings;
     int64_t done = hp_trainer_steps_done(self->trainer);
     bool has_saved_alone = hp_check(c) == HP_ERROR_JOB && stop_was_signalled() &&
                            hp_checkpoints_step(self->checkpoints) >= done;
@@ -133,24 +135,24 @@ static void tell_of_stop(hp_ctx *c, run *self, bool is_told) {
                  s->saves ? "; the same command resumes" : "");
 }
 
-static hp_status carry_out(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+static hp_status train(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     stop_on_signals(self->trainer);
     if (hp_job_leads(c))
-        announce(c, self);
-    bool stops = take_steps(c, self);
+        report_start(c, self);
+    bool stops = run_steps(c, self);
     if (s->saves)
         out_save_checkpoint(c, self);
     stops = stops || !validate(c, self, &(progress){0});
     if (!stops)
         finish(c, self);
     stop_restore_signals();
-    tell_of_stop(c, self, stops);
+    report_stop(c, self, stops);
     if (stops || s->sample_length == 0 || stop_was_signalled())
         return hp_check(c);
     return sample_print(c, self, s->length);
 }
 
-hp_status loop_run(hp_ctx *c, run *self) {
-    return make_trainer(c, self) == HP_OK ? carry_out(c, self) : hp_check(c);
+hp_status loop_run(hp_ctx *c, hptrain_run *self) {
+    return make_trainer(c, self) == HP_OK ? train(c, self) : hp_check(c);
 }

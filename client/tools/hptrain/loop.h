@@ -1,7 +1,7 @@
-/* The training loop. */
+/* hptrain's training loop. */
 #pragma once
 
 #include "hptrain/run.h"
 
 /* Trains a run whose settings are complete, from its checkpoint if it has one, and saves it. */
-hp_status loop_run(hp_ctx *c, run *self);
+hp_status loop_run(hp_ctx *c, hptrain_run *self);

@@ -4,18 +4,22 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "common/layout/axis_role.h"
 #include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text/text.h"
-#include "hptrain/commands.h"
+#include "hptrain/eval.h"
+#include "hptrain/sample.h"
 #include "hptrain/stop.h"
+#include "hptrain/tokenize.h"
+#include "hptrain/train.h"
 #include "hptrain/unfinished.h"
 
 enum { EXIT_STOPPED = 3 };
 
-static void join(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
+static void join(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     if (hp_job_join(c, NULL) != HP_OK)
         return;
     if (hp_job_is_newcomer(c) && (s->command != COMMAND_TRAIN || s->is_dry_run))
@@ -26,7 +30,8 @@ static void join(hp_ctx *c, run *self) {
     if (s->workers != hp_job_size(c) && !s->is_dry_run)
         run_reject_flags(c, self, "--mesh has %" PRId64 " workers, but the job has %" PRId64,
                          s->workers, hp_job_size(c));
-    self->axes = s->mesh ? phrase_format("%s", s->mesh) : phrase_format("dp=%" PRId64, s->workers);
+    self->axes = s->mesh ? phrase_format("%s", s->mesh)
+                         : phrase_format("%s=%" PRId64, axis_role_name(AXIS_DATA), s->workers);
 }
 
 static void print_warning(void *payload, const char *message) {
@@ -37,13 +42,14 @@ static void print_warning(void *payload, const char *message) {
 int main(int argc, char **argv) {
     descriptors_open_standard();
     signal(SIGXFSZ, SIG_IGN); /* so that a write past `ulimit -f` fails, and is reported */
-    static hp_status (*const COMMANDS[])(hp_ctx *, run *) = {[COMMAND_TRAIN] = train_command,
-                                                             [COMMAND_EVAL] = eval_command,
-                                                             [COMMAND_SAMPLE] = sample_command,
-                                                             [COMMAND_TOKENIZE] = tokenize_command};
-    run self = {.settings = settings_parse(argc, argv),
-                .info = {sizeof self.info},
-                .tokens = {sizeof self.tokens}};
+    static hp_status (*const COMMANDS[])(hp_ctx *,
+                                         hptrain_run *) = {[COMMAND_TRAIN] = train_command,
+                                                           [COMMAND_EVAL] = eval_command,
+                                                           [COMMAND_SAMPLE] = sample_command,
+                                                           [COMMAND_TOKENIZE] = tokenize_command};
+    hptrain_run self = {.settings = settings_parse(argc, argv),
+                        .info = {sizeof self.info},
+                        .tokens = {sizeof self.tokens}};
     if (self.settings.command == COMMAND_TRAIN)
         signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
     hp_ctx *c;

@@ -1,4 +1,5 @@
-/* Wraps the blocks, and checks that the run fits. */
+/* Wraps the model's blocks for activation offload and recomputation, and checks that the run fits
+ * in memory. */
 #include "hptrain/memory.h"
 
 #include <errno.h>
@@ -8,9 +9,10 @@
 
 #include "common/program/log.h"
 #include "common/text/text.h"
+#include "hptrain/data.h"
 
-static void fit_budget(hp_ctx *c, const run *self, bool reports_choice) {
-    const settings *s = &self->settings;
+static void fit_budget(hp_ctx *c, const hptrain_run *self, bool reports_choice) {
+    const hptrain_settings *s = &self->settings;
     hp_recompute_choice choice = {sizeof choice};
     hp_training_fit_activations(c, &self->plan, self->info.blocks, s->activation_budget, &choice);
     if (hp_check(c) == HP_OK && reports_choice)
@@ -21,8 +23,8 @@ static void fit_budget(hp_ctx *c, const run *self, bool reports_choice) {
                  choice.selective);
 }
 
-hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
-    const settings *s = &self->settings;
+hp_status memory_wrap_blocks(hp_ctx *c, const hptrain_run *self, bool reports_choice) {
+    const hptrain_settings *s = &self->settings;
     hp_recompute_options recompute = {
         sizeof recompute,
         .policy = s->recompute == RECOMPUTE_SELECTIVE ? hp_policy_save_costly : NULL};
@@ -41,8 +43,8 @@ hp_status memory_wrap_blocks(hp_ctx *c, const run *self, bool reports_choice) {
 }
 
 /* Adds to the error that the run does not fit, if a record's length may be the cause. */
-static void name_longest_record(hp_ctx *c, const run *self) {
-    int64_t longest = run_planned_length(self);
+static void name_longest_record(hp_ctx *c, const hptrain_run *self) {
+    int64_t longest = data_planned_length(self);
     if (self->settings.given_length > 0 || longest <= HP_DATASET_TEXT_LENGTH)
         return;
     failure before;
@@ -53,17 +55,17 @@ static void name_longest_record(hp_ctx *c, const run *self) {
              before.text, longest + 1);
 }
 
-hp_status memory_check_fits(hp_ctx *c, run *self) {
+hp_status memory_check_fits(hp_ctx *c, hptrain_run *self) {
     hp_training_plan bare = self->plan;
     bare.checkpoints = NULL;
-    self->saving = (hp_checkpoints_save_options){sizeof self->saving};
+    self->save_options = (hp_checkpoints_save_options){sizeof self->save_options};
     if (hp_training_check_memory(c, &bare, self->settings.memory_limit) == HP_ERROR_MEMORY)
         name_longest_record(c, self);
     if (hp_check(c) != HP_OK || !self->plan.checkpoints ||
         hp_training_check_memory(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
         return hp_check(c);
     hp_error_clear(c);
-    self->saving.waits = true;
+    self->save_options.waits = true;
     log_line(LOG_LEVEL_WARNING,
              "there is no memory for a snapshot, so training waits while a checkpoint is written");
     return HP_OK;

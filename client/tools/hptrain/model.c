@@ -5,12 +5,12 @@
 
 #include "common/program/log.h"
 
-/* Migration: such a run reads the folder as release 0.1.0 did, which refused less. */
-static bool is_as_in_0_1(const run *self) {
+/* Migration: a run of release 0.1.0 reads the folder as that release did, which refused less. */
+static bool is_as_in_0_1(const hptrain_run *self) {
     return self->rules == RULES_0_1;
 }
 
-static hp_model_options reading_options(const run *self) {
+static hp_model_options reading_options(const hptrain_run *self) {
     return (hp_model_options){.size = sizeof(hp_model_options),
                               .from_scratch = self->settings.from_scratch,
                               .as_in_0_1 = is_as_in_0_1(self)};
@@ -18,8 +18,8 @@ static hp_model_options reading_options(const run *self) {
 
 /* A lone config.json describes a new model. With a tokenizer or --lora, the weights have more
  * likely been left behind. A dry run needs none, and only warns. */
-static hp_status check_has_weights(hp_ctx *c, const run *self) {
-    const settings *s = &self->settings;
+static hp_status check_has_weights(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     const char *tokenizer = hp_tokenizer_find_file(s->model);
     if (self->info.has_weights || s->from_scratch || is_as_in_0_1(self) ||
         (!tokenizer && s->lora_rank == 0))
@@ -37,8 +37,8 @@ static hp_status check_has_weights(hp_ctx *c, const run *self) {
     return hp_check(c);
 }
 
-hp_status run_load_model(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status model_build(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     hp_model_options options = reading_options(self);
     options.info = &self->info;
     hp_init_on_device_begin(c, "meta", true);
@@ -56,8 +56,8 @@ hp_status run_load_model(hp_ctx *c, run *self) {
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
-hp_status run_create_tokenizer(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status model_create_tokenizer(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     hp_tokenizer_options options = {.size = sizeof options,
                                     .info = &self->tokens,
                                     .model_vocabulary = self->info.vocabulary,
@@ -65,10 +65,10 @@ hp_status run_create_tokenizer(hp_ctx *c, run *self) {
     return hp_tokenizer_create(c, s->takes_bytes ? NULL : s->model, &options, &self->tokenizer);
 }
 
-hp_status run_load_tokenizer(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     const hp_model_info *model = &self->info;
-    if (run_create_tokenizer(c, self) != HP_OK || !self->tokens.takes_bytes)
+    if (model_create_tokenizer(c, self) != HP_OK || !self->tokens.takes_bytes)
         return hp_check(c);
     if (model->vocabulary < self->tokens.vocabulary)
         return run_fail(c, HP_ERROR_FILE,
@@ -83,18 +83,18 @@ hp_status run_load_tokenizer(hp_ctx *c, run *self) {
     return HP_OK;
 }
 
-hp_status run_load_weights(hp_ctx *c, const run *self, hp_module *model) {
+hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model) {
     hp_model_options options = reading_options(self);
-    options.is_quiet = true; /* run_load_model has warned */
+    options.is_quiet = true; /* model_build has warned */
     return hp_model_load_with(c, model, self->settings.model, &options);
 }
 
-uint64_t run_hash_weights(hp_ctx *c, const run *self) {
+uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self) {
     hp_model_options options = reading_options(self);
     return hp_model_hash_weights_with(c, self->settings.model, &options);
 }
 
-hp_status run_export_model(hp_ctx *c, const run *self, const char *folder) {
+hp_status model_export(hp_ctx *c, const hptrain_run *self, const char *folder) {
     hp_model_save_options options = {
         .size = sizeof options, .dtype = self->settings.out_dtype, .tokenizer = self->tokenizer};
     return hp_model_save(c, self->model, self->settings.model, folder, &options);

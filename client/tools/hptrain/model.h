@@ -1,17 +1,24 @@
-/* The tokenizer and weights of --model's folder, and the folder that a run exports. */
+/* The model, tokenizer and weights in the folder of --model, and the folder that a run exports. */
 #pragma once
 
 #include "hptrain/run.h"
 
-/* Makes `tokenizer` and `tokens`. Unlike run_load_tokenizer, it needs no model. */
-hp_status run_create_tokenizer(hp_ctx *c, run *self);
+/* Makes `model` and `info`. The model is on meta, and gets memory once the run is known to fit. */
+hp_status model_build(hp_ctx *c, hptrain_run *self);
+
+/* After model_build: makes the tokenizer, and checks that it suits the model. */
+hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self);
+
+/* Makes `tokenizer` and `tokens`. Unlike model_load_tokenizer, it needs no model. */
+hp_status model_create_tokenizer(hp_ctx *c, hptrain_run *self);
 
 /* After hp_module_to_empty: gives `model` the weights that the run starts from. */
-hp_status run_load_weights(hp_ctx *c, const run *self, hp_module *model);
+hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model);
 
-/* A hash of the files that those come from, or 0 if they are random. Every worker calls it. */
-uint64_t run_hash_weights(hp_ctx *c, const run *self);
+/* A hash of the files that the starting weights come from, or 0 if they are random. Every worker
+ * calls it. */
+uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self);
 
 /* Writes the model to `folder`, with any adapter merged in. Every worker calls it. config.json gets
  * its name last, so a folder that has one is whole. */
-hp_status run_export_model(hp_ctx *c, const run *self, const char *folder);
+hp_status model_export(hp_ctx *c, const hptrain_run *self, const char *folder);

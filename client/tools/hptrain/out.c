@@ -1,4 +1,4 @@
-/* Resumes from --out, and saves to it. */
+/* Checks and names the folder of --out, resumes from its checkpoints, and saves to it. */
 #include "hptrain/out.h"
 
 #include <inttypes.h>
@@ -9,11 +9,10 @@
 #include "common/files/file.h"
 #include "common/program/log.h"
 #include "hptrain/model.h"
-#include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
 #include "hptrain/unfinished.h"
 
-/* The path need not exist. */
+/* Whether `path`, which need not exist, is `folder` or below it. */
 static bool lies_in(const char *path, const char *folder) {
     file_path given = path_format("%s", path);
     file_path real;
@@ -27,7 +26,7 @@ static bool lies_in(const char *path, const char *folder) {
     return false;
 }
 
-static bool lies_in_data(const settings *s, const char *path) {
+static bool lies_in_data(const hptrain_settings *s, const char *path) {
     const list *const lists[] = {&s->data_paths, &s->validation_paths};
     for (size_t i = 0; path && i < COUNT_OF(lists); i++)
         for (size_t k = 0; k < lists[i]->count; k++)
@@ -36,7 +35,7 @@ static bool lies_in_data(const settings *s, const char *path) {
     return false;
 }
 
-static void check_holds_no_model(hp_ctx *c, run *self) {
+static void check_holds_no_model(hp_ctx *c, hptrain_run *self) {
     static const char *const NAMES[] = {"model.safetensors", "config.json", "tokenizer.json",
                                         "adapter"};
     const char *out = self->settings.out;
@@ -47,8 +46,8 @@ static void check_holds_no_model(hp_ctx *c, run *self) {
                      out, NAMES[i]);
 }
 
-hp_status out_check_places(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status out_check_places(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     if (s->out && path_is_same(s->out, s->model))
         run_reject_flags(c, self, "--out is the folder of --model, which it would overwrite");
     if (lies_in_data(s, s->out) || lies_in_data(s, s->metrics))
@@ -59,19 +58,15 @@ hp_status out_check_places(hp_ctx *c, run *self) {
                          lies_in_data(s, s->out) ? "out" : "metrics");
     if (s->out && path_exists(s->out) && !path_is_folder(s->out))
         run_fail(c, HP_ERROR_FILE, "--out %s is a file; name a new folder", s->out);
-    if (s->out && !path_exists(out_checkpoints_path(s->out).text))
+    if (s->out && !path_exists(run_checkpoints_path(s->out).text))
         check_holds_no_model(c, self);
     return hp_check(c);
 }
 
-file_path out_checkpoints_path(const char *out) {
-    return path_in(out, "checkpoints");
-}
-
 /* The name depends on the settings alone, so that it is the same on every host and in every run of
  * the same command. */
-static void name_run(hp_ctx *c, run *self) {
-    self->default_out = path_format("runs/%016" PRIx64, facts_hash(c, self));
+static void name_run(hp_ctx *c, hptrain_run *self) {
+    self->default_out = path_format("runs/%016" PRIx64, run_settings_hash(self));
     self->settings.out = self->default_out.text;
     failure why;
     if (out_check_places(c, self) == HP_OK && !folder_make(self->default_out.text, &why))
@@ -80,26 +75,29 @@ static void name_run(hp_ctx *c, run *self) {
         log_line(LOG_LEVEL_INFO, "the run is saved in %s", self->default_out.text);
 }
 
-hp_status out_open(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
+hp_status out_open(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     if (!s->out)
         name_run(c, self);
-    file_path below = out_checkpoints_path(s->out);
-    if (hp_checkpoints_create(c, below.text, &self->keeping, &self->checkpoints) != HP_OK)
+    file_path below = run_checkpoints_path(s->out);
+    if (hp_checkpoints_create(c, below.text, &self->checkpoint_options, &self->checkpoints) !=
+        HP_OK)
         return hp_check(c);
     int64_t done = hp_checkpoints_step(self->checkpoints);
-    if (done < 0 && !hp_checkpoints_setting(self->checkpoints, "--seed")) /* nor a sound manifest */
+    /* A newcomer may have read only a part's manifest, which tells no step but has settings. */
+    bool has_manifest = done >= 0 || hp_checkpoints_setting(self->checkpoints, HP_HORIZON_SETTING);
+    if (!has_manifest)
         check_holds_no_model(c, self);
-    rules_require(c, self);
-    facts_require(c, self);
+
+    run_settings_require(c, self);
     if (done > s->steps)
         run_fail(c, HP_ERROR_STATE, "cannot resume from %s, since it is past --steps %" PRId64,
                  hp_checkpoints_describe(c, self->checkpoints), s->steps);
     return hp_check(c);
 }
 
-hp_status out_resume(hp_ctx *c, const run *self) {
-    const settings *s = &self->settings;
+hp_status out_resume(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     int64_t done = hp_checkpoints_step(self->checkpoints);
     if (hp_checkpoints_load(c, self->checkpoints, self->model, self->plan.optimizer) != HP_OK ||
         !hp_job_leads(c))
@@ -115,7 +113,7 @@ hp_status out_resume(hp_ctx *c, const run *self) {
     return HP_OK;
 }
 
-hp_status out_save_checkpoint(hp_ctx *c, const run *self) {
+hp_status out_save_checkpoint(hp_ctx *c, const hptrain_run *self) {
     hp_checkpoints_save_options options = {
         .size = sizeof options, .waits = true, .skips_saved_step = true};
     hp_checkpoints_save(c, self->checkpoints, self->model, self->plan.optimizer, &options);
@@ -125,14 +123,14 @@ hp_status out_save_checkpoint(hp_ctx *c, const run *self) {
     return hp_check(c);
 }
 
-hp_status out_save_model(hp_ctx *c, const run *self) {
-    const settings *s = &self->settings;
+hp_status out_save_model(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     file_path adapter = path_in(s->out, "adapter");
     if (s->lora_rank > 0)
         hp_model_save(
             c, self->model, s->model, adapter.text,
             &(hp_model_save_options){sizeof(hp_model_save_options), .only_adapters = true});
-    if (run_export_model(c, self, s->out) == HP_OK)
+    if (model_export(c, self, s->out) == HP_OK)
         unfinished_unmark(self);
     if (hp_check(c) != HP_OK || !hp_job_leads(c))
         return hp_check(c);

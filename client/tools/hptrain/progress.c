@@ -1,4 +1,4 @@
-/* Draws the progress bar. */
+/* Draws the progress bar, with the loss and speed since it was last drawn. */
 #include "hptrain/progress.h"
 
 #include <inttypes.h>

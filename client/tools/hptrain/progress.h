@@ -6,7 +6,7 @@
 
 typedef struct progress {
     int64_t steps;
-    int64_t all_steps; /* that it has been told of */
+    int64_t all_steps; /* that progress_update has been given */
     bool is_terminal;
     bool line_is_open;
     double shown_at;

@@ -3,33 +3,38 @@
 
 #include <string.h>
 
-#include "hptrain/out.h"
+#include "common/files/checkpoint_folder.h"
+#include "common/files/checkpoint_settings.h"
 
-/* Checkpoints of 0.1.0 lack this setting. */
-#define RULES_SETTING "hptrain's rules"
+const char *rules_release(run_rules rules) {
+    return rules == RULES_0_1 ? "0.1.0" : "0.2.0";
+}
 
-static const char *const RELEASES[] = {[RULES_CURRENT] = "0.2.0", [RULES_0_1] = "0.1.0"};
+run_rules rules_of(const json_t *settings) {
+    const char *release =
+        json_string_value(checkpoint_setting_get(settings, SECTION_HPTRAIN, RULES_KEY));
+    return release && strcmp(release, rules_release(RULES_0_1)) == 0 ? RULES_0_1 : RULES_CURRENT;
+}
 
-run_rules rules_of(const manifest *found) {
-    const char *release = manifest_setting(found, RULES_SETTING);
-    return !*release || strcmp(release, RELEASES[RULES_0_1]) == 0 ? RULES_0_1 : RULES_CURRENT;
+static phrase stored_text(const manifest *found, const char *section, const char *key) {
+    return checkpoint_setting_text(checkpoint_setting_get(found->settings, section, key));
 }
 
 /* As in "5/100": the warm-up and the horizon of a run of 0.1.0. It is empty for any other run. */
 static phrase read_old_schedule(const char *out) {
     manifest found;
     phrase schedule = {""};
-    if (checkpoint_read_best(out_checkpoints_path(out).text, &found) &&
-        rules_of(&found) == RULES_0_1)
-        schedule = phrase_format("%s/%s", manifest_setting(&found, "--warmup"),
-                                 manifest_setting(&found, HP_HORIZON_SETTING));
+    if (checkpoint_read_best(run_checkpoints_path(out).text, &found) &&
+        rules_of(found.settings) == RULES_0_1)
+        schedule = phrase_format("%s/%s", stored_text(&found, SECTION_FLAGS, "warmup").text,
+                                 stored_text(&found, SECTION_TRAINING, "schedule_steps").text);
     manifest_close(&found);
     return schedule;
 }
 
 /* In a job that starts with all its workers, any that has a checkpoint tells the others. In one
  * that starts with fewer the first worker decides, and one whose checkpoint differs is refused. */
-static phrase share(hp_ctx *c, phrase schedule) {
+static phrase agree_on_schedule(hp_ctx *c, phrase schedule) {
     static const char FACT[] = "the warm-up and horizon from a checkpoint of release 0.1.0";
     static const char NONE[] = "none (copy the checkpoint to every host)";
     if (*schedule.text)
@@ -42,9 +47,9 @@ static phrase share(hp_ctx *c, phrase schedule) {
     return schedule;
 }
 
-hp_status rules_read(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
-    phrase schedule = share(c, s->out ? read_old_schedule(s->out) : (phrase){""});
+hp_status rules_read(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
+    phrase schedule = agree_on_schedule(c, s->out ? read_old_schedule(s->out) : (phrase){""});
     char *horizon = strchr(schedule.text, '/');
     if (!horizon)
         return hp_check(c);
@@ -54,8 +59,4 @@ hp_status rules_read(hp_ctx *c, run *self) {
     if (s->warmup < 0)
         text_to_integer(schedule.text, &s->warmup);
     return hp_check(c);
-}
-
-hp_status rules_require(hp_ctx *c, const run *self) {
-    return hp_checkpoints_require(c, self->checkpoints, RULES_SETTING, RELEASES[self->rules]);
 }

@@ -3,14 +3,20 @@
  * run. */
 #pragma once
 
-#include "common/files/checkpoint_folder.h"
+#include <jansson.h>
+
 #include "hptrain/run.h"
 
-run_rules rules_of(const manifest *found);
+/* The key that holds a run's rules, in a checkpoint's section "hptrain". */
+#define RULES_KEY "rules"
 
-/* Before the model is read. Sets `rules`, and under those of 0.1.0 the schedule that the run began
- * with. Every worker calls it, and one whose disk has no checkpoint learns them from the job. */
-hp_status rules_read(hp_ctx *c, run *self);
+/* The value of that key: the release that brought the rules in. */
+const char *rules_release(run_rules rules);
 
-/* Has the run's checkpoints store them. */
-hp_status rules_require(hp_ctx *c, const run *self);
+/* The rules that a checkpoint's settings name. */
+run_rules rules_of(const json_t *settings);
+
+/* Call it before the model is read. It sets `rules`, and under those of 0.1.0 the schedule that the
+ * run began with. Every worker calls it, and one whose disk has no checkpoint learns them from the
+ * job. */
+hp_status rules_read(hp_ctx *c, hptrain_run *self);

@@ -1,134 +1,197 @@
-/* Puts a run's settings into words. Checkpoints store these, so a name keeps its way of writing. */
+/* Describes a run as the typed settings that a checkpoint stores, in sections that
+ * docs/checkpoints.md lists. Their keys are the format, so none can be renamed. */
 #include "hptrain/run_settings.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/files/checkpoint_settings.h"
+#include "common/files/checkpoint_v1.h"
+#include "common/files/json_plain.h"
+#include "common/program/must.h"
 #include "hptrain/model.h"
+#include "hptrain/rules.h"
 
-/* Where the settings go: to a hash, to a folder of checkpoints, or with neither to the job. */
-typedef struct recipient {
-    uint64_t *hash;
-    hp_checkpoints *checkpoints;
-} recipient;
+/* ---- The sections. Each is a new object. ---- */
 
-static const recipient JOB = {0};
-
-static void state(hp_ctx *c, recipient to, const char *name, const char *value) {
-    if (to.hash)
-        *to.hash = XXH3_64bits_withSeed(value, strlen(value), *to.hash);
-    else if (to.checkpoints)
-        hp_checkpoints_require(c, to.checkpoints, name, value);
-    else
-        hp_job_agree(c, name, value);
+static phrase hash_text(uint64_t hash) {
+    return phrase_format("%016" PRIx64, hash);
 }
 
-static void state_count(hp_ctx *c, recipient to, const char *name, int64_t value) {
-    state(c, to, name, phrase_format("%" PRId64, value).text);
+static json_t *describe_files(uint64_t hash) {
+    return must(json_pack("{ss ss}", "source", "files", "hash", hash_text(hash).text));
 }
 
-static void state_hash(hp_ctx *c, recipient to, const char *name, const char *what, uint64_t hash) {
-    state(c, to, name, phrase_format("%s with hash %016" PRIx64, what, hash).text);
+static json_t *describe_weights(const hptrain_run *self) {
+    return self->info.has_weights ? describe_files(self->weights_hash)
+                                  : must(json_pack("{ss}", "source", "random"));
 }
 
-static void state_tokenizer(hp_ctx *c, recipient to, const run *self) {
-    if (self->tokens.takes_bytes)
-        state(c, to, "the tokenizer", "bytes");
-    else
-        state_hash(c, to, "the tokenizer", "files", self->tokens.hash);
+static json_t *describe_tokenizer(const hptrain_run *self) {
+    return self->tokens.takes_bytes ? must(json_pack("{ss}", "source", "bytes"))
+                                    : describe_files(self->tokens.hash);
 }
 
-static void state_inputs(hp_ctx *c, recipient to, const run *self) {
-    const settings *s = &self->settings;
-    state_tokenizer(c, to, self);
-    if (self->data)
-        state_hash(c, to, "--data", phrase_format("%" PRId64 " tokens", self->corpus.tokens).text,
-                   self->corpus.hash);
-    state_count(c, to, "--seq-len", s->length);
-    state_count(c, to, "--micro-batch", s->micro_batch);
-    state_count(c, to, "--global-batch", s->global_batch);
+static json_t *describe_data(const hptrain_run *self) {
+    return must(json_pack("{sI ss}", "token_count", (json_int_t)self->corpus.tokens, "hash",
+                          hash_text(self->corpus.hash).text));
+}
+
+/* The flags that decide the batches and the forward pass. */
+static json_t *describe_input_flags(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     /* Validation on files of its own takes no sample from training. */
-    state_count(c, to, "--val-samples",
-                self->validation_corpus.tokens > 0 ? 0 : s->validation_samples);
-    state(c, to, "--no-shuffle", s->in_order ? "it on" : "it off");
-    state(c, to, "--precision", s->is_bfloat16 ? "bf16" : "f32");
-    state_count(c, to, "--lora", s->lora_rank);
-    state(c, to, "--lora-alpha", phrase_number(s->lora_alpha).text);
+    int64_t held_out = self->validation_corpus.tokens > 0 ? 0 : s->validation_samples;
+    /* clang-format off */
+    return must(json_pack("{sI sI sI sI sb ss sI sf}",
+                          "seq_len", (json_int_t)s->length,
+                          "micro_batch", (json_int_t)s->micro_batch,
+                          "global_batch", (json_int_t)s->global_batch,
+                          "val_samples", (json_int_t)held_out,
+                          "no_shuffle", s->in_order,
+                          "precision", s->is_bfloat16 ? "bf16" : "f32",
+                          "lora", (json_int_t)s->lora_rank,
+                          "lora_alpha", s->lora_alpha));
+    /* clang-format on */
 }
 
-static void state_weights(hp_ctx *c, recipient to, const run *self) {
-    if (self->info.has_weights)
-        state_hash(c, to, "--model's weights", "files", self->weights_hash);
-    else
-        state(c, to, "--model's weights", "random ones");
+/* The flags that decide the updates. A default warm-up follows the number of steps. */
+static json_t *describe_training_flags(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    json_t *warmup = self->warmup_follows_steps ? json_string("default") : json_integer(s->warmup);
+    /* clang-format off */
+    return must(json_pack("{sI sf ss so s[ff] sf sf}",
+                          "seed", (json_int_t)s->seed,
+                          "lr", s->learning_rate,
+                          "schedule", s->is_cosine ? "cosine" : "constant",
+                          "warmup", warmup,
+                          "betas", s->betas[0], s->betas[1],
+                          "weight_decay", s->weight_decay,
+                          "clip", s->clip));
+    /* clang-format on */
 }
 
-hp_status facts_agree(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    hp_job_agree(c, "the command", settings_command_name(s->command));
-    state_inputs(c, JOB, self);
-    state_hash(c, JOB, "the validation data",
-               phrase_format("%" PRId64 " samples", hp_dataset_size(self->validation)).text,
-               self->validation_corpus.hash);
-    if (s->command == COMMAND_EVAL && s->validation_samples > 0)
-        state_count(c, JOB, "--seed", s->seed);
-    state_count(c, JOB, "--steps", s->steps);
-    state_count(c, JOB, "--eval-every", s->eval_every);
-    hp_job_agree(c, "saving", s->saves ? "it on" : "--no-save");
-    if (s->is_model_divided) {
-        const char *prompt = s->prompt ? s->prompt : "";
-        phrase sampling = phrase_format("%" PRId64 " tokens at %g, top-k %" PRId64 ", seed %" PRId64
-                                        ", after a prompt",
-                                        s->sample_length, s->temperature, s->top_k, s->seed);
-        state_hash(c, JOB, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
-    }
-    self->weights_hash = run_hash_weights(c, self);
-    state_weights(c, JOB, self);
-    return hp_check(c);
+/* Moves the keys of `more` to `object`, and returns that. */
+static json_t *add_keys(json_t *object, json_t *more) {
+    return must(json_object_update_new(object, more) == 0 ? object : NULL);
 }
 
-hp_status facts_agree_on_config(hp_ctx *c, const run *self) {
-    state_hash(c, JOB, "config.json", "settings", self->info.settings_hash);
-    return hp_check(c);
+/* The sections that come from the folder of --model. */
+static json_t *describe_model_folder(const hptrain_run *self) {
+    const char *model = self->info.settings_json;
+    return must(json_pack("{so so so}", SECTION_MODEL,
+                          json_plain_loadb(model, strlen(model), 0, NULL), SECTION_WEIGHTS,
+                          describe_weights(self), SECTION_TOKENIZER, describe_tokenizer(self)));
 }
 
 /* All that decides the weights, but for the number of steps. */
-static void state_run(hp_ctx *c, recipient to, const run *self) {
-    const settings *s = &self->settings;
-    state_hash(c, to, "config.json", "settings", self->info.settings_hash);
-    state_weights(c, to, self);
-    state_inputs(c, to, self);
-    state_count(c, to, "--seed", s->seed);
-    state(c, to, "--lr", phrase_number(s->learning_rate).text);
-    state(c, to, "--schedule", s->is_cosine ? "cosine" : "constant");
-    if (self->warmup_follows_steps)
-        state(c, to, "--warmup", "its default");
-    else
-        state_count(c, to, "--warmup", s->warmup);
-    state(c, to, "--betas",
-          phrase_format("%s,%s", phrase_number(s->betas[0]).text, phrase_number(s->betas[1]).text)
-              .text);
-    state(c, to, "--weight-decay", phrase_number(s->weight_decay).text);
-    state(c, to, "--clip", phrase_number(s->clip).text);
+static json_t *describe_run(const hptrain_run *self) {
+    json_t *flags = add_keys(describe_input_flags(self), describe_training_flags(self));
+    return add_keys(describe_model_folder(self),
+                    json_pack("{so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags));
 }
 
-hp_status facts_require(hp_ctx *c, const run *self) {
-    state_run(c, (recipient){.checkpoints = self->checkpoints}, self);
+/* ---- With the job's other workers ---- */
+
+/* States each of `flags` as a fact of the job, and frees them. */
+static void agree_on_flags(hp_ctx *c, json_t *flags) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (flags, key, value)
+        hp_job_agree(c, checkpoint_setting_name(SECTION_FLAGS, key).text,
+                     checkpoint_setting_text(value).text);
+    json_decref(flags);
+}
+
+/* States a whole section as one fact, as in "token_count 592, hash H", and frees it. */
+static void agree_on_section(hp_ctx *c, const char *name, json_t *section) {
+    phrase all = {""};
+    const char *key;
+    json_t *value;
+    json_object_foreach (section, key, value)
+        text_append(all.text, sizeof all.text, "%s%s %s", *all.text ? ", " : "", key,
+                    checkpoint_setting_text(value).text);
+    hp_job_agree(c, name, all.text);
+    json_decref(section);
+}
+
+static void agree_on_hash(hp_ctx *c, const char *name, const char *what, uint64_t hash) {
+    hp_job_agree(c, name, phrase_format("%s, hash %s", what, hash_text(hash).text).text);
+}
+
+/* The workers of a divided model generate the sample together. */
+static void agree_on_sample(hp_ctx *c, const hptrain_settings *s) {
+    const char *prompt = s->prompt ? s->prompt : "";
+    phrase sampling = phrase_format("%" PRId64 " tokens at %g, top-k %" PRId64 ", seed %" PRId64
+                                    ", after a prompt",
+                                    s->sample_length, s->temperature, s->top_k, s->seed);
+    agree_on_hash(c, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
+}
+
+hp_status run_settings_agree(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    hp_job_agree(c, "the command", settings_command_name(s->command));
+    agree_on_section(c, "the tokenizer", describe_tokenizer(self));
+    if (self->data)
+        agree_on_section(c, "--data", describe_data(self));
+    agree_on_flags(c, describe_input_flags(self));
+    agree_on_hash(c, "the validation data",
+                  phrase_format("%" PRId64 " samples", hp_dataset_size(self->validation)).text,
+                  self->validation_corpus.hash);
+    if (s->command == COMMAND_EVAL && s->validation_samples > 0)
+        agree_on_flags(c, must(json_pack("{sI}", "seed", (json_int_t)s->seed)));
+    agree_on_flags(c, must(json_pack("{sI sI sb}", "steps", (json_int_t)s->steps, "eval_every",
+                                     (json_int_t)s->eval_every, "no_save", !s->saves)));
+    if (s->is_model_divided)
+        agree_on_sample(c, s);
+    self->weights_hash = model_hash_weights(c, self);
+    agree_on_section(c, "--model's weights", describe_weights(self));
     return hp_check(c);
 }
 
-hp_status facts_require_model(hp_ctx *c, const run *self) {
-    recipient to = {.checkpoints = self->checkpoints};
-    state_hash(c, to, "config.json", "settings", self->info.settings_hash);
-    state_weights(c, to, self);
-    state_tokenizer(c, to, self);
+hp_status run_settings_agree_on_config(hp_ctx *c, const hptrain_run *self) {
+    agree_on_hash(c, "config.json", "settings", self->info.settings_hash);
     return hp_check(c);
 }
 
-uint64_t facts_hash(hp_ctx *c, const run *self) {
-    uint64_t hash = 0;
-    state_run(c, (recipient){.hash = &hash}, self);
-    state_count(c, (recipient){.hash = &hash}, "--steps", self->settings.steps);
+/* ---- With a checkpoint ---- */
+
+/* Frees `sections`. */
+static hp_status require(hp_ctx *c, const hptrain_run *self, json_t *sections) {
+    char *text = must(json_plain_dumps(sections, 0));
+    hp_checkpoints_require_json(c, self->checkpoints, text);
+    free(text);
+    json_decref(sections);
+    return hp_check(c);
+}
+
+hp_status run_settings_require(hp_ctx *c, const hptrain_run *self) {
+    json_t *rules = json_pack("{s{ss}}", SECTION_HPTRAIN, RULES_KEY, rules_release(self->rules));
+    return require(c, self, add_keys(rules, describe_run(self)));
+}
+
+hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {
+    return require(c, self, describe_model_folder(self));
+}
+
+/* The same command must find the folder that an earlier release named, so this is its hash. */
+uint64_t run_settings_hash(const hptrain_run *self) {
+    json_t *sections = describe_run(self);
+    uint64_t hash = checkpoint_v1_hash_run(sections, self->settings.steps);
+    json_decref(sections);
     return hash;
+}
+
+static bool has_source(const json_t *stored, const char *section, const char *source) {
+    const char *found = json_string_value(checkpoint_setting_get(stored, section, "source"));
+    return found && strcmp(found, source) == 0;
+}
+
+void run_settings_take_model_flags(hptrain_settings *s, const json_t *stored) {
+    s->lora_rank = json_integer_value(checkpoint_setting_get(stored, SECTION_FLAGS, "lora"));
+    s->lora_alpha = json_number_value(checkpoint_setting_get(stored, SECTION_FLAGS, "lora_alpha"));
+    s->from_scratch = has_source(stored, SECTION_WEIGHTS, "random");
+    s->takes_bytes = has_source(stored, SECTION_TOKENIZER, "bytes");
 }

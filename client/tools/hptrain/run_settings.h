@@ -1,19 +1,26 @@
-/* What has to be the same on every worker, and in a run that is resumed. */
+/* The settings that have to be the same on every worker of a job, and in a run that is resumed. */
 #pragma once
+
+#include <jansson.h>
 
 #include "hptrain/run.h"
 
-/* Compares this worker's files and flags with the others', and hashes the weights for that. */
-hp_status facts_agree(hp_ctx *c, run *self);
+/* Compares this worker's files and flags with the other workers', and hashes the weights for that.
+ * The next four functions need that hash. */
+hp_status run_settings_agree(hp_ctx *c, hptrain_run *self);
 
-/* The same for config.json. In training it comes last, as a shape says more than a hash. */
-hp_status facts_agree_on_config(hp_ctx *c, const run *self);
+/* Compares config.json with the other workers'. In training it comes last, as a shape that differs
+ * says more than a hash. */
+hp_status run_settings_agree_on_config(hp_ctx *c, const hptrain_run *self);
 
-/* Compares all that decides the weights with the checkpoint, and has the next ones store it. */
-hp_status facts_require(hp_ctx *c, const run *self);
+/* Compares all that decides the weights with the checkpoint, and has later ones store it. */
+hp_status run_settings_require(hp_ctx *c, const hptrain_run *self);
 
-/* After facts_agree: compares only config.json, the weights and the tokenizer with it. */
-hp_status facts_require_model(hp_ctx *c, const run *self);
+/* Compares only config.json, the starting weights and the tokenizer with the checkpoint. */
+hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self);
 
-/* After facts_agree: a hash of all that decides the weights, the number of steps included. */
-uint64_t facts_hash(hp_ctx *c, const run *self);
+/* A hash of all that decides the weights, the number of steps included. */
+uint64_t run_settings_hash(const hptrain_run *self);
+
+/* Sets the flags that decide which model a checkpoint is of, from its stored settings. */
+void run_settings_take_model_flags(hptrain_settings *s, const json_t *stored);

@@ -1,25 +1,28 @@
-/* `hptrain sample`, and --sample after training. */
+/* Generates text token by token with a key-value cache, drawing by temperature and top-k. */
+#include "hptrain/sample.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/program/must.h"
-#include "hptrain/commands.h"
+#include "hptrain/model.h"
+#include "hptrain/plan.h"
 #include "hptrain/run_settings.h"
 
-/* A long prompt goes in in parts, as every position gets logits. */
+/* A long prompt is fed in parts, as every position gets logits. */
 enum { TOKENS_AT_ONCE = 256 };
 enum { LONGEST_CHARACTER = 4 };
 
 typedef struct sampler {
-    const run *home;
+    const hptrain_run *run;
     int64_t window;
     int64_t *tokens;
     int64_t count;
     hp_kv_cache *cache;
     int64_t fed; /* the tokens before this one have been through the model */
-    double *weights;
+    double *probabilities;
     char unfinished[LONGEST_CHARACTER]; /* the start of a character that is yet to be printed */
     size_t unfinished_length;
 } sampler;
@@ -37,36 +40,36 @@ static hp_tensor compute_logits(hp_ctx *c, sampler *self) {
         int64_t length = min_i64(self->count - self->fed, TOKENS_AT_ONCE);
         hp_drop(c, all);
         all = hp_kv_cache_call(
-            c, self->cache, self->home->model,
+            c, self->cache, self->run->model,
             hp_tensor_from(c, self->tokens + self->fed, HP_INT64, HP_INTS(1, length)));
         self->fed += length;
     }
     hp_tensor last = hp_dtensor_to_full(c, hp_reshape(c, hp_select(c, all, 1, -1), HP_INTS(-1)));
     return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0,
-                    min_i64(self->home->tokens.vocabulary, self->home->info.vocabulary), 1);
+                    min_i64(self->run->tokens.vocabulary, self->run->info.vocabulary), 1);
 }
 
 static int64_t draw_token(hp_ctx *c, const sampler *self, hp_tensor logits) {
-    const settings *s = &self->home->settings;
+    const hptrain_settings *s = &self->run->settings;
     int64_t count = hp_tensor_count(c, logits);
-    hp_tensor places = NULL;
+    hp_tensor indices = NULL;
     if (s->temperature == 0 || (s->top_k > 0 && s->top_k < count)) {
         count = s->temperature == 0 ? 1 : s->top_k;
-        logits = hp_topk(c, logits, count, 0, true, &places);
+        logits = hp_topk(c, logits, count, 0, true, &indices);
     }
     hp_tensor scaled = hp_div(c, logits, hp_number(c, s->temperature > 0 ? s->temperature : 1));
-    hp_tensor_read(c, hp_softmax(c, scaled, 0), self->weights, HP_FLOAT64, count);
-    if (isnan(self->weights[0]))
+    hp_tensor_read(c, hp_softmax(c, scaled, 0), self->probabilities, HP_FLOAT64, count);
+    if (isnan(self->probabilities[0]))
         hp_fail(c, HP_ERROR_NUMERIC, "the model's logits are not finite");
     double left = hp_tensor_item(c, hp_random_uniform(c, HP_FLOAT32, NULL, 0));
     int64_t chosen = 0;
-    while (chosen + 1 < count && (left -= self->weights[chosen]) >= 0)
+    while (chosen + 1 < count && (left -= self->probabilities[chosen]) >= 0)
         chosen++;
-    double token = places ? hp_tensor_item(c, hp_select(c, places, 0, chosen)) : (double)chosen;
+    double token = indices ? hp_tensor_item(c, hp_select(c, indices, 0, chosen)) : (double)chosen;
     return hp_check(c) == HP_OK ? (int64_t)token : 0;
 }
 
-/* Of the end of a text: the bytes of a character that has more. */
+/* How many bytes at the end of a text begin a UTF-8 character without completing it. */
 static size_t count_unfinished(const char *text, size_t length) {
     for (size_t back = 1; back < LONGEST_CHARACTER && back <= length; back++) {
         size_t leading_ones =
@@ -95,7 +98,7 @@ static void print_bytes(hp_ctx *c, sampler *self, const char *bytes, size_t coun
 
 /* As in training, a prompt that has the begin token itself gets no second one. */
 static void drop_second_begin_token(hp_ctx *c, sampler *self) {
-    hp_tensor around = hp_tokenizer_encode(c, self->home->tokenizer, "", 0, NULL);
+    hp_tensor around = hp_tokenizer_encode(c, self->run->tokenizer, "", 0, NULL);
     int64_t added = hp_tensor_count(c, around);
     if (added == 0 || self->count <= added)
         return;
@@ -106,49 +109,49 @@ static void drop_second_begin_token(hp_ctx *c, sampler *self) {
 
 /* Without a prompt the text begins as after the end of another. */
 static void take_prompt(hp_ctx *c, sampler *self) {
-    const run *home = self->home;
-    const char *prompt = home->settings.prompt ? home->settings.prompt : "";
+    const hptrain_run *run = self->run;
+    const char *prompt = run->settings.prompt ? run->settings.prompt : "";
     hp_tensor tokens =
-        hp_tokenizer_encode(c, home->tokenizer, prompt, (int64_t)strlen(prompt), NULL);
+        hp_tokenizer_encode(c, run->tokenizer, prompt, (int64_t)strlen(prompt), NULL);
     self->count = hp_tensor_count(c, tokens);
-    self->tokens = must_allocate((size_t)(self->count + 1 + home->settings.sample_length),
+    self->tokens = must_allocate((size_t)(self->count + 1 + run->settings.sample_length),
                                  sizeof *self->tokens);
     hp_tensor_read(c, tokens, self->tokens, HP_INT64, self->count);
     drop_second_begin_token(c, self);
     if (self->count == 0)
-        self->tokens[self->count++] = max_i64(home->tokens.end_token, 0);
+        self->tokens[self->count++] = max_i64(run->tokens.end_token, 0);
     print_bytes(c, self, prompt, strlen(prompt), false);
 }
 
-hp_status sample_print(hp_ctx *c, const run *home, int64_t window) {
-    if (hp_check(c) != HP_OK || !(hp_job_leads(c) || home->settings.is_model_divided))
+hp_status sample_print(hp_ctx *c, const hptrain_run *run, int64_t window) {
+    if (hp_check(c) != HP_OK || !(hp_job_leads(c) || run->settings.is_model_divided))
         return hp_check(c);
-    sampler self = {.home = home, .window = window};
-    self.weights = must_allocate((size_t)home->tokens.vocabulary, sizeof *self.weights);
-    hp_module_set_training(home->model, false);
+    sampler self = {.run = run, .window = window};
+    self.probabilities = must_allocate((size_t)run->tokens.vocabulary, sizeof *self.probabilities);
+    hp_module_set_training(run->model, false);
     take_prompt(c, &self);
-    for (int64_t i = 0; i < home->settings.sample_length && hp_check(c) == HP_OK; i++) {
+    for (int64_t i = 0; i < run->settings.sample_length && hp_check(c) == HP_OK; i++) {
         hp_scope_begin(c);
         int64_t token = draw_token(c, &self, compute_logits(c, &self));
         hp_scope_end(c);
-        if (hp_tokenizer_stops_at(home->tokenizer, token))
+        if (hp_tokenizer_stops_at(run->tokenizer, token))
             break;
         self.tokens[self.count++] = token;
         int64_t length;
-        const char *bytes = hp_tokenizer_spell(home->tokenizer, token, &length);
+        const char *bytes = hp_tokenizer_spell(run->tokenizer, token, &length);
         print_bytes(c, &self, bytes, (size_t)length, false);
     }
     print_bytes(c, &self, "\n", 1, true);
     free(self.tokens);
-    free(self.weights);
+    free(self.probabilities);
     return hp_check(c);
 }
 
-hp_status sample_command(hp_ctx *c, run *self) {
-    if (run_load_model(c, self) != HP_OK || run_load_tokenizer(c, self) != HP_OK)
+hp_status sample_command(hp_ctx *c, hptrain_run *self) {
+    if (model_build(c, self) != HP_OK || model_load_tokenizer(c, self) != HP_OK)
         return hp_check(c);
-    facts_agree(c, self);
-    facts_agree_on_config(c, self);
-    run_make_ready(c, self);
+    run_settings_agree(c, self);
+    run_settings_agree_on_config(c, self);
+    plan_inference(c, self);
     return sample_print(c, self, self->info.max_length);
 }

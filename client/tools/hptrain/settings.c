@@ -1,4 +1,4 @@
-/* Parses and checks hptrain's flags. */
+/* Parses hptrain's flags, checks them together, and fills in the defaults that need no file. */
 #include "hptrain/settings.h"
 
 #include <hp/parallel.h>
@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/files/file.h"
+#include "common/layout/axis_role.h"
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
 #include "common/text/text.h"
@@ -23,7 +24,7 @@ static const double DEFAULT_TEMPERATURE = 0.8;
 
 static const char *const COMMAND_NAMES[] = {"train", "eval", "sample", "tokenize"};
 
-const char *settings_command_name(command which) {
+const char *settings_command_name(hptrain_command which) {
     return COMMAND_NAMES[which];
 }
 
@@ -39,7 +40,7 @@ static void parse_betas(const char *text, double betas[2]) {
                      text);
 }
 
-static void complete_batches(settings *s) {
+static void complete_batches(hptrain_settings *s) {
     s->is_micro_batch_given = s->micro_batch > 0;
     if (!s->is_micro_batch_given) {
         s->micro_batch = DEFAULT_MICRO_BATCH;
@@ -67,16 +68,13 @@ static int find_of_three(const char *flag_name, const char *text, const char *co
     flags_reject("--%s is %s, %s or %s, not \"%s\"", flag_name, names[0], names[1], names[2], text);
 }
 
-/* 0 if there is no such axis. */
-static int64_t size_of_axis(const Hpd__Mesh *mesh, const char *name) {
-    for (size_t axis = 0; axis < mesh->n_axes; axis++)
-        if (strcmp(mesh->axes[axis]->name, name) == 0)
-            return mesh->axes[axis]->size;
-    return 0;
+/* The size of the mesh's axis with this role, or 0 if it has none. */
+static int64_t size_of_axis(const Hpd__Mesh *mesh, axis_role wanted) {
+    const Hpd__Axis *axis = mesh_axis_with_role(mesh, wanted);
+    return axis ? axis->size : 0;
 }
 
-static void parse_mesh(settings *s, const char *pipeline) {
-    static const char *const AXES[] = {"pp", "dp", "shard", "tp"};
+static void parse_mesh(hptrain_settings *s, const char *pipeline) {
     static const char *const SCHEDULES[] = {"1f1b", "gpipe", "interleaved"};
     mesh_description parsed;
     failure why;
@@ -84,25 +82,25 @@ static void parse_mesh(settings *s, const char *pipeline) {
         flags_reject("--mesh: %s", why.text);
     const Hpd__Mesh *mesh = &parsed.mesh;
     size_t known = 0;
-    for (size_t i = 0; i < COUNT_OF(AXES); i++)
-        known += size_of_axis(mesh, AXES[i]) > 0;
+    for (int each = 0; each < AXIS_ROLES; each++)
+        known += size_of_axis(mesh, (axis_role)each) > 0;
     if (known != mesh->n_axes || mesh_count_places(mesh) > MOST_WORKERS)
-        flags_reject("--mesh takes the axes pp, dp, shard and tp, each once, with up to %d workers "
+        flags_reject("--mesh takes the axes " AXIS_ROLE_NAMES ", each once, with up to %d workers "
                      "in all, not \"%s\"",
                      MOST_WORKERS, s->mesh);
     s->workers = s->mesh ? (int64_t)mesh_count_places(mesh) : 0;
     if (s->zero < 0)
-        s->zero = size_of_axis(mesh, "shard") > 0 ? HIGHEST_ZERO : 0;
+        s->zero = size_of_axis(mesh, AXIS_SHARD) > 0 ? HIGHEST_ZERO : 0;
     s->is_model_divided =
-        s->zero > 0 || size_of_axis(mesh, "pp") > 1 || size_of_axis(mesh, "tp") > 1;
+        s->zero > 0 || size_of_axis(mesh, AXIS_PIPELINE) > 1 || size_of_axis(mesh, AXIS_TENSOR) > 1;
     s->pipeline = pipeline ? find_of_three("pipeline", pipeline, SCHEDULES) : HP_PIPELINE_1F1B;
-    if (pipeline && size_of_axis(mesh, "pp") == 0)
+    if (pipeline && size_of_axis(mesh, AXIS_PIPELINE) == 0)
         flags_reject("--pipeline needs a --mesh with the axis pp");
     if (s->stages_per_worker > 0 && s->pipeline != HP_PIPELINE_INTERLEAVED)
         flags_reject("--stages-per-worker needs --pipeline interleaved");
 }
 
-static void parse_words(settings *s, const words *given) {
+static void parse_words(hptrain_settings *s, const flag_words *given) {
     static const char *const LEVELS[] = {"none", "selective", "full"};
     static const char *const DTYPE_NAMES[] = {"f32", "bf16", "f16"};
     static const hp_dtype DTYPES[] = {HP_FLOAT32, HP_BFLOAT16, HP_FLOAT16};
@@ -119,7 +117,7 @@ static void parse_words(settings *s, const words *given) {
         flags_reject("give --recompute or --activation-budget, not both");
 }
 
-static void check_saving(settings *s) {
+static void check_saving(hptrain_settings *s) {
     if (!s->saves && (s->out || s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
         flags_reject("--no-save takes no --out, --checkpoint-every, --keep or --out-dtype");
     if (s->out && !*s->out)
@@ -138,7 +136,7 @@ static void drop_repeats(list *paths) {
             }
 }
 
-static void check_inputs(settings *s) {
+static void check_inputs(hptrain_settings *s) {
     bool has_data = s->data_paths.count > 0;
     bool needs_data = s->is_dry_run ? s->validation_paths.count > 0 : s->command != COMMAND_SAMPLE;
     if (!s->model || (needs_data && !has_data))
@@ -149,7 +147,7 @@ static void check_inputs(settings *s) {
     drop_repeats(&s->validation_paths);
 }
 
-static void check_together(settings *s) {
+static void check_together(hptrain_settings *s) {
     check_inputs(s);
     if (s->steps > 0 && s->epochs > 0)
         flags_reject("give --steps or --epochs, not both");
@@ -167,25 +165,25 @@ static void check_together(settings *s) {
     complete_batches(s);
 }
 
-settings settings_parse(int argc, char **argv) {
-    static settings s = {.validation_samples = -1,
-                         .eval_every = DEFAULT_INTERVAL,
-                         .checkpoint_every = -1,
-                         .audit_every = DEFAULT_INTERVAL,
-                         .learning_rate = -1,
-                         .zero = -1,
-                         .warmup = -1,
-                         .weight_decay = 0.01,
-                         .clip = 1,
-                         .temperature = -1};
+hptrain_settings settings_parse(int argc, char **argv) {
+    static hptrain_settings s = {.validation_samples = -1,
+                                 .eval_every = DEFAULT_INTERVAL,
+                                 .checkpoint_every = -1,
+                                 .audit_every = DEFAULT_INTERVAL,
+                                 .learning_rate = -1,
+                                 .zero = -1,
+                                 .warmup = -1,
+                                 .weight_decay = 0.01,
+                                 .clip = 1,
+                                 .temperature = -1};
     bool is_named = false;
     for (size_t i = 0; argc > 1 && !is_named && i < COUNT_OF(COMMAND_NAMES); i++) {
         is_named = strcmp(argv[1], COMMAND_NAMES[i]) == 0;
-        s.command = is_named ? (command)i : COMMAND_TRAIN;
+        s.command = is_named ? (hptrain_command)i : COMMAND_TRAIN;
     }
     if (s.command == COMMAND_SAMPLE)
         s.sample_length = DEFAULT_SAMPLE_LENGTH;
-    words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
+    flag_words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
     check_together(&s);

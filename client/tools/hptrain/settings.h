@@ -1,4 +1,4 @@
-/* hptrain's command line. */
+/* hptrain's command line, parsed and checked. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +8,12 @@
 
 enum { HIGHEST_ZERO = 3 };
 
-typedef enum command { COMMAND_TRAIN, COMMAND_EVAL, COMMAND_SAMPLE, COMMAND_TOKENIZE } command;
+typedef enum hptrain_command {
+    COMMAND_TRAIN,
+    COMMAND_EVAL,
+    COMMAND_SAMPLE,
+    COMMAND_TOKENIZE
+} hptrain_command;
 
 typedef enum recompute_level {
     RECOMPUTE_NONE,
@@ -16,9 +21,9 @@ typedef enum recompute_level {
     RECOMPUTE_FULL
 } recompute_level;
 
-typedef struct settings {
-    command command;
-    bool in_order;
+typedef struct hptrain_settings {
+    hptrain_command command;
+    bool in_order; /* --no-shuffle */
     bool is_bfloat16;
     bool as_json;
     bool from_scratch;
@@ -29,9 +34,8 @@ typedef struct settings {
     list validation_paths; /* of strings */
     const char *metrics;   /* or NULL */
     int64_t given_length;  /* by --seq-len, or 0 */
-    int64_t
-        length; /* that, or once the data is known, one that cuts no record that the model takes */
-    int64_t micro_batch; /* long records may lower it, unless it was given */
+    int64_t length;        /* --seq-len; or once the data is known, a length that cuts no record */
+    int64_t micro_batch;   /* long records may lower it, unless it was given */
     int64_t global_batch;
     int64_t steps; /* 0 until the data is known, unless it was given */
     double epochs; /* or 0 */
@@ -39,19 +43,19 @@ typedef struct settings {
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
     int64_t eval_every;
 
-    bool saves;
+    bool saves;        /* it trains, without --no-save */
     const char *out;   /* NULL until the run is named, unless it was given */
     int64_t out_dtype; /* an hp_dtype */
     int64_t checkpoint_every;
     int64_t audit_every;
-    int64_t kept; /* 0 for the library's default */
+    int64_t kept; /* --keep; 0 for the library's default */
 
     const char *mesh; /* or NULL */
-    int64_t workers;  /* that it has */
+    int64_t workers;  /* that the mesh has */
     int64_t zero;
     int64_t pipeline; /* an hp_pipeline_schedule */
     int64_t stages_per_worker;
-    bool is_model_divided; /* so that no worker can run it alone */
+    bool is_model_divided; /* by ZeRO, tp or pp, so that no worker can run it alone */
 
     recompute_level recompute;
     int64_t activation_budget; /* or 0 */
@@ -72,9 +76,11 @@ typedef struct settings {
     const char *prompt;
     double temperature;
     int64_t top_k; /* or 0 */
-} settings;
+} hptrain_settings;
 
-/* Call it once. Its lists last as long as the program, as argv does. Exits on wrong usage. */
-settings settings_parse(int argc, char **argv);
+/* Parses the command line, and exits on wrong usage. Call it once. The result's lists last as long
+ * as the program, as argv does. */
+hptrain_settings settings_parse(int argc, char **argv);
 
-const char *settings_command_name(command which);
+/* As in "eval". */
+const char *settings_command_name(hptrain_command which);

@@ -1,5 +1,5 @@
-/* A launcher may pass on a signal that its workers have had already, so one that follows at once
- * does not count as a second. */
+/* Handles the signals that stop a run. A launcher may pass on a signal that its workers have had
+ * already, so one that follows at once does not count as a second. */
 #include "hptrain/stop.h"
 
 #include <signal.h>

@@ -3,7 +3,8 @@
 
 #include <hp/trainer.h>
 
-/* A second signal, a second or more after the first, ends the process at once. */
+/* Has those signals ask the trainer to stop. A second signal, a second or more after the first,
+ * ends the process at once. */
 void stop_on_signals(hp_trainer *trainer);
 bool stop_was_signalled(void);
 

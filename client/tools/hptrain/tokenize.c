@@ -1,8 +1,9 @@
-/* `hptrain tokenize`. */
+/* Prints a data set's tokens as they are read, one on each line or as JSON Lines. */
+#include "hptrain/tokenize.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "hptrain/commands.h"
 #include "hptrain/data.h"
 #include "hptrain/model.h"
 
@@ -17,7 +18,8 @@ static hp_status print_tokens(hp_ctx *c, void *payload, const hp_dataset_piece *
     return check_output(c);
 }
 
-/* A line of --json whose ids are being printed. A text file's come in many pieces. */
+/* A line of --json whose ids are being printed. A text file is one line however large it is, so the
+ * line is streamed, and not built with jansson. */
 typedef struct json_line {
     int64_t count; /* 0 if no line is open */
     int64_t untrained;
@@ -43,9 +45,9 @@ static hp_status print_json(hp_ctx *c, void *payload, const hp_dataset_piece *pi
     return check_output(c);
 }
 
-hp_status tokenize_command(hp_ctx *c, run *self) {
+hp_status tokenize_command(hp_ctx *c, hptrain_run *self) {
     json_line line = {0};
-    run_create_tokenizer(c, self);
+    model_create_tokenizer(c, self);
     if (hp_job_leads(c))
         data_visit(c, self, self->settings.as_json ? print_json : print_tokens, &line);
     end_line(&line);

@@ -1,10 +1,12 @@
 /* `hptrain` without a command: settles what the flags leave open, and starts the loop. */
+#include "hptrain/train.h"
+
 #include <math.h>
 
-#include "hptrain/commands.h"
 #include "hptrain/data.h"
 #include "hptrain/dry_run.h"
 #include "hptrain/loop.h"
+#include "hptrain/model.h"
 #include "hptrain/out.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
@@ -16,8 +18,8 @@ static const double RATE_WITH_WEIGHTS = 5e-5;
 static const double RATE_WITH_LORA = 3e-4;
 
 /* Migration: a run of release 0.1.0 has the default of one without weights. */
-static void settle_steps(run *self) {
-    settings *s = &self->settings;
+static void settle_steps(hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     if (s->steps > 0)
         return;
     if (s->epochs == 0 && self->info.has_weights && self->rules != RULES_0_1)
@@ -26,8 +28,8 @@ static void settle_steps(run *self) {
     s->steps = samples > 0 ? (int64_t)ceil(samples / (double)s->global_batch) : STEPS_FROM_SCRATCH;
 }
 
-static void settle_rate_and_warmup(run *self) {
-    settings *s = &self->settings;
+static void settle_rate_and_warmup(hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     if (s->learning_rate < 0 && s->lora_rank > 0)
         s->learning_rate = RATE_WITH_LORA;
     if (s->learning_rate < 0)
@@ -37,13 +39,13 @@ static void settle_rate_and_warmup(run *self) {
         s->warmup = s->is_cosine ? s->steps / STEPS_PER_WARMUP_STEP : 0;
 }
 
-hp_status train_command(hp_ctx *c, run *self) {
-    const settings *s = &self->settings;
-    if (rules_read(c, self) != HP_OK || run_load_model(c, self) != HP_OK ||
-        run_load_tokenizer(c, self) != HP_OK)
+hp_status train_command(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    if (rules_read(c, self) != HP_OK || model_build(c, self) != HP_OK ||
+        model_load_tokenizer(c, self) != HP_OK)
         return hp_check(c);
-    self->keeping =
-        (hp_checkpoints_options){.size = sizeof self->keeping,
+    self->checkpoint_options =
+        (hp_checkpoints_options){.size = sizeof self->checkpoint_options,
                                  .keep = s->kept,
                                  .skips_frozen = s->lora_rank > 0 && self->info.has_weights,
                                  .keeps_schedule = true};
@@ -54,7 +56,7 @@ hp_status train_command(hp_ctx *c, run *self) {
     settle_rate_and_warmup(self);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
-    if (facts_agree(c, self) != HP_OK || (s->saves && out_open(c, self) != HP_OK))
+    if (run_settings_agree(c, self) != HP_OK || (s->saves && out_open(c, self) != HP_OK))
         return hp_check(c);
     return loop_run(c, self);
 }

@@ -8,26 +8,26 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/files/checkpoint_folder.h"
 #include "common/program/log.h"
 #include "hptrain/model.h"
-#include "hptrain/out.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
 
 static file_path note_path(const char *out) {
-    return path_in(out_checkpoints_path(out).text, "unfinished");
+    return path_in(run_checkpoints_path(out).text, "unfinished");
 }
 
 /* Every worker writes it, as each may have a folder of its own. */
-hp_status unfinished_mark(hp_ctx *c, const run *self) {
-    const settings *s = &self->settings;
+hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
     file_path source;
     failure why;
     if (!realpath(s->model, source.text))
         return run_fail(c, HP_ERROR_FILE, "cannot find %s: %s", s->model, strerror(errno));
     file_path note = note_path(s->out);
     file_path own = path_format("%s.%" PRId64, note.text, hp_job_rank(c));
-    if (!folder_make(out_checkpoints_path(s->out).text, &why) ||
+    if (!folder_make(run_checkpoints_path(s->out).text, &why) ||
         !file_write(own.text, source.text, strlen(source.text), &why))
         return hp_fail(c, HP_ERROR_FILE, why.text);
     if (rename(own.text, note.text) != 0)
@@ -35,7 +35,7 @@ hp_status unfinished_mark(hp_ctx *c, const run *self) {
     return hp_check(c);
 }
 
-void unfinished_unmark(const run *self) {
+void unfinished_unmark(const hptrain_run *self) {
     unlink(note_path(self->settings.out).text);
 }
 
@@ -53,27 +53,23 @@ static bool read_note(const char *out, file_path *source, failure *why) {
 }
 
 /* Sets the flags that decide what model a checkpoint is of. False if there is no checkpoint. */
-static bool take_flags(run *self, const char *out) {
-    settings *s = &self->settings;
+static bool take_flags(hptrain_run *self, const char *out) {
     manifest found;
-    bool is_found = checkpoint_read_best(out_checkpoints_path(out).text, &found);
-    text_to_integer(manifest_setting(&found, "--lora"), &s->lora_rank);
-    text_to_number(manifest_setting(&found, "--lora-alpha"), &s->lora_alpha);
-    s->from_scratch = strcmp(manifest_setting(&found, "--model's weights"), "random ones") == 0;
-    s->takes_bytes = strcmp(manifest_setting(&found, "the tokenizer"), "bytes") == 0;
-    self->rules = rules_of(&found);
+    bool is_found = checkpoint_read_best(run_checkpoints_path(out).text, &found);
+    run_settings_take_model_flags(&self->settings, found.settings);
+    self->rules = rules_of(found.settings);
     manifest_close(&found);
     return is_found;
 }
 
-hp_status unfinished_open(hp_ctx *c, run *self) {
-    settings *s = &self->settings;
+hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
     const char *out = s->model;
     static file_path source; /* which the settings point to */
     failure why;
     bool has_note = path_exists(note_path(out).text);
     if (!has_note && (path_exists(path_in(out, "config.json").text) ||
-                      !path_is_folder(out_checkpoints_path(out).text)))
+                      !path_is_folder(run_checkpoints_path(out).text)))
         return hp_check(c);
     if (s->command == COMMAND_TRAIN || !has_note)
         return run_fail(c, HP_ERROR_FILE,
@@ -84,10 +80,12 @@ hp_status unfinished_open(hp_ctx *c, run *self) {
         return hp_fail(c, HP_ERROR_FILE, why.text);
     if (!take_flags(self, out))
         return run_fail(c, HP_ERROR_FILE, "%s is an unfinished run with no checkpoint here", out);
-    self->keeping = (hp_checkpoints_options){.size = sizeof self->keeping,
-                                             .skips_frozen = s->lora_rank > 0 && !s->from_scratch,
-                                             .only_loads = true};
-    hp_checkpoints_create(c, out_checkpoints_path(out).text, &self->keeping, &self->checkpoints);
+    self->checkpoint_options =
+        (hp_checkpoints_options){.size = sizeof self->checkpoint_options,
+                                 .skips_frozen = s->lora_rank > 0 && !s->from_scratch,
+                                 .only_loads = true};
+    hp_checkpoints_create(c, run_checkpoints_path(out).text, &self->checkpoint_options,
+                          &self->checkpoints);
     s->model = source.text;
     if (hp_check(c) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "the run is unfinished, so the weights are those of %s",
@@ -95,8 +93,8 @@ hp_status unfinished_open(hp_ctx *c, run *self) {
     return hp_check(c);
 }
 
-hp_status unfinished_load(hp_ctx *c, const run *self) {
-    if (facts_require_model(c, self) == HP_OK && self->keeping.skips_frozen)
-        run_load_weights(c, self, self->model);
+hp_status unfinished_load(hp_ctx *c, const hptrain_run *self) {
+    if (run_settings_require_model(c, self) == HP_OK && self->checkpoint_options.skips_frozen)
+        model_load_weights(c, self, self->model);
     return hp_checkpoints_load(c, self->checkpoints, self->model, NULL);
 }

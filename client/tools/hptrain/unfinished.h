@@ -4,14 +4,14 @@
 
 #include "hptrain/run.h"
 
-/* Leave that note in --out, and take it away once the model is written. */
-hp_status unfinished_mark(hp_ctx *c, const run *self);
-void unfinished_unmark(const run *self);
+/* The first writes that note in --out, and the second removes it once the model is written. */
+hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self);
+void unfinished_unmark(const hptrain_run *self);
 
-/* Before the model is read. If --model is such a folder, it sets the flags that the run had, so
- * that the model is the one that it started from, and `checkpoints`. Training from it is refused.
- */
-hp_status unfinished_open(hp_ctx *c, run *self);
+/* Call it before the model is read. If --model is such a folder, it sets `checkpoints` and the
+ * flags that the run had, so that the model is the one that the run started from. Training from
+ * such a folder is refused. */
+hp_status unfinished_open(hp_ctx *c, hptrain_run *self);
 
-/* Gives that model the weights of the run's last step. */
-hp_status unfinished_load(hp_ctx *c, const run *self);
+/* After unfinished_open: gives the model the weights of the run's last checkpoint. */
+hp_status unfinished_load(hp_ctx *c, const hptrain_run *self);

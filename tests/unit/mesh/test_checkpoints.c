@@ -90,5 +90,5 @@ TEST(an_optimizer_with_other_settings_is_refused) {
     hp_checkpoints_save(c, folder, model, optimizer, NULL);
     hp_adamw_create(c, model, 0.2, NULL, &optimizer);
     hp_checkpoints_load(c, folder, model, optimizer);
-    EXPECT_ERROR(HP_ERROR_STATE, "the learning rate has changed from 0.1 to 0.2");
+    EXPECT_ERROR(HP_ERROR_STATE, "learning_rate has changed from 0.1 to 0.2");
 }

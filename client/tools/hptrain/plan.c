@@ -1,0 +1,80 @@
+/* Applies the parallel plan to the model, makes the optimizer, and defines the loss. */
+#include "hptrain/plan.h"
+
+#include "common/program/log.h"
+#include "hptrain/data.h"
+#include "hptrain/model.h"
+#include "hptrain/unfinished.h"
+
+static hp_tensor loss_of(hp_ctx *c, const hptrain_run *self, hp_tensor tokens,
+                         hp_tensor following) {
+    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
+    return hp_cross_entropy(c, logits, following,
+                            &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
+}
+
+hp_tensor plan_summed_loss(hp_ctx *c, const hptrain_run *self, hp_dataset *data, int64_t first,
+                           int64_t count, int64_t *targets) {
+    hp_tensor tokens;
+    hp_tensor following;
+    hp_dataset_read(c, data, first, count, &tokens, &following, targets);
+    return loss_of(c, self, tokens, following);
+}
+
+/* The loss of a micro-batch without data, for the dry runs that plan memory and stages. */
+static hp_tensor example_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
+                              int64_t *targets) {
+    (void)step;
+    (void)index;
+    const hptrain_run *self = payload;
+    const hptrain_settings *s = &self->settings;
+    hp_tensor tokens =
+        hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, data_planned_length(self)));
+    *targets = hp_tensor_count(c, tokens);
+    return loss_of(c, self, tokens, hp_clone(c, tokens));
+}
+
+static hp_status parallelize(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
+    const hptrain_settings *s = &self->settings;
+    hp_parallel_plan plan = {sizeof plan,
+                             .mesh = mesh,
+                             .zero = s->zero,
+                             .blocks = self->info.blocks,
+                             .schedule = s->pipeline,
+                             .stages_per_worker = s->stages_per_worker,
+                             .example = example_loss,
+                             .payload = self};
+    if (hp_check(c) == HP_OK)
+        self->is_misused = hp_parallel_apply(c, self->model, &plan) == HP_ERROR_ARGUMENT;
+    return hp_check(c);
+}
+
+hp_status plan_training(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
+    const hptrain_settings *s = &self->settings;
+    parallelize(c, self, mesh);
+    hp_schedule schedule = {
+        sizeof schedule, .kind = s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT,
+        .warmup = s->warmup, .steps = self->horizon > 0 ? self->horizon : s->steps};
+    hp_optimizer_options adamw = {sizeof adamw, .schedule = s->is_dry_run ? NULL : &schedule,
+                                  .clip = s->clip, .weight_decay = s->weight_decay,
+                                  .betas = s->betas};
+    hp_optimizer *optimizer;
+    hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
+    self->plan = (hp_training_plan){
+        sizeof self->plan,
+        .optimizer = optimizer,
+        .loss = example_loss,
+        .payload = self,
+        .micro_batches = s->global_batch / s->micro_batch,
+        .checkpoints = s->saves && s->checkpoint_every > 0 ? &self->checkpoint_options : NULL};
+    return hp_check(c);
+}
+
+hp_status plan_inference(hp_ctx *c, hptrain_run *self) {
+    if (!self->info.has_weights && !self->settings.from_scratch && hp_job_leads(c) &&
+        hp_check(c) == HP_OK)
+        log_line(LOG_LEVEL_WARNING, "%s has no weights, so they are random", self->settings.model);
+    parallelize(c, self, hp_job_mesh(c, NULL, self->axes.text));
+    hp_module_to_empty(c, self->model, NULL, true);
+    return self->checkpoints ? unfinished_load(c, self) : model_load_weights(c, self, self->model);
+}
