@@ -185,7 +185,7 @@ def test_the_journal_gets_priorities_and_one_line_for_each_message(cluster):
         cluster.start("hpd", "--listen", cluster.address, options={"stderr": stream}, **journal)
     wait_until(log.read_text)
     assert log.read_text() == f"<6>listening on {cluster.address}\n"
-    cluster.start("hpd", "--config", "a\n<0>b", **journal).expect(1, "hpd: cannot read a?<0>b")
+    cluster.start("hpd", "--config", "a\n<0>b", **journal).expect(1, "hpd: cannot open a?<0>b")
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="it needs systemd-analyze")
