@@ -73,3 +73,8 @@ int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
     return found ? (int64_t)tensor_bytes(found) : 0;
 }
+
+const hp_layout *hp_tensor_layout(hp_ctx *c, hp_tensor t) {
+    const tensor *found = tensor_of(c, t);
+    return found ? found->layout : NULL;
+}

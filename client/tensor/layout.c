@@ -1,12 +1,12 @@
-/* Keeps each mesh's layouts. */
+/* Interns each mesh's layouts, and works out which tile of a tensor a worker holds under one. */
 #include "tensor/layout.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/dtype.h"
 #include "common/reduce/reduce.h"
 #include "runtime/scoped_text.h"
-#include "tensor/tensor.h"
 
 static void finalize(hp_ctx *c, void *self) {
     object_release(c, ((hp_layout *)self)->next);
@@ -61,6 +61,47 @@ phrase layout_describe(const hp_layout *self, int rank) {
     return placements_describe(self->placements, self->mesh->names, self->mesh->axis_count, rank);
 }
 
+static tile tile_among(const hp_layout *self, const shape *whole, const int32_t *sizes,
+                       const int32_t *coordinates) {
+    tile held;
+    held.rank = whole->rank;
+    for (int dimension = 0; dimension < whole->rank; dimension++)
+        held.stripes[dimension] =
+            stripe_at(self->placements, sizes, coordinates, self->mesh->axis_count, dimension,
+                      whole->sizes[dimension]);
+    return held;
+}
+
+tile tile_at(const hp_layout *self, const shape *whole, const int32_t *coordinates) {
+    return tile_among(self, whole, self->mesh->sizes, coordinates);
+}
+
+tile tile_at_location(const hp_layout *self, const shape *whole, const mesh_location *on_whole) {
+    mesh_location seen = mesh_project(self->mesh, on_whole);
+    return tile_among(self, whole, seen.sizes, seen.coordinates);
+}
+
+shape tile_shape(const tile *self) {
+    shape local = {.rank = self->rank};
+    for (int dimension = 0; dimension < self->rank; dimension++)
+        local.sizes[dimension] = self->stripes[dimension].blocks * self->stripes[dimension].count;
+    return local;
+}
+
+shape layout_local_shape(const hp_layout *self, const shape *whole) {
+    const hp_mesh *mesh = self->mesh;
+    shape local = *whole;
+    for (int axis = 0; axis < mesh->axis_count; axis++) {
+        if (!(self->shards >> axis & 1))
+            continue;
+        int dimension = self->placements[axis].dimension;
+        stripe held = stripe_at(self->placements, mesh->sizes, mesh->coordinates, mesh->axis_count,
+                                dimension, whole->sizes[dimension]);
+        local.sizes[dimension] = held.blocks * held.count;
+    }
+    return local;
+}
+
 const hp_layout *hp_layout_of(hp_ctx *c, hp_mesh *mesh, const hp_placement *given, int64_t count) {
     if (!ctx_require(c, mesh, "the mesh") || !ctx_require(c, given, "the list of placements"))
         return NULL;
@@ -98,9 +139,4 @@ hp_status hp_layout_placement(hp_ctx *c, const hp_layout *layout, int64_t axis, 
                               .blocks = p.blocks > 1 ? p.blocks : 0};
     }
     return hp_check(c);
-}
-
-const hp_layout *hp_tensor_layout(hp_ctx *c, hp_tensor t) {
-    const tensor *found = tensor_of(c, t);
-    return found ? found->layout : NULL;
 }

@@ -1,4 +1,4 @@
-/* Intersects tiles, a dimension at a time. */
+/* Intersects tiles a dimension at a time, and maps a tile's elements to the whole tensor's. */
 #include "common/layout/tile.h"
 
 tile tile_whole(const int64_t *sizes, int rank) {
@@ -20,17 +20,17 @@ int64_t tile_count(const tile *self) {
     return count;
 }
 
-typedef struct overlap {
+typedef struct overlap_visit {
     const tile *a;
     const tile *b;
-    int last_cut; /* both are whole in the dimensions after it */
-    int64_t unit; /* the elements in those */
+    int last_cut; /* both tiles are whole in the dimensions after this one */
+    int64_t unit; /* the elements that those dimensions span */
     tile_visitor *visit;
     void *user;
-} overlap;
+} overlap_visit;
 
 /* `outer_a` and `outer_b` number the place that the earlier dimensions have chosen in each. */
-static bool visit_from(const overlap *self, int dimension, int64_t outer_a, int64_t outer_b) {
+static bool visit_from(const overlap_visit *self, int dimension, int64_t outer_a, int64_t outer_b) {
     const stripe *a = &self->a->stripes[dimension];
     const stripe *b = &self->b->stripes[dimension];
     bool goes_on = true;
@@ -61,7 +61,7 @@ static bool is_whole(const stripe *held) {
 bool tile_visit_overlap(const tile *a, const tile *b, tile_visitor *visit, void *user) {
     if (tile_count(a) == 0 || tile_count(b) == 0)
         return true;
-    overlap self = {
+    overlap_visit self = {
         .a = a, .b = b, .last_cut = a->rank - 1, .unit = 1, .visit = visit, .user = user};
     while (self.last_cut >= 0 && is_whole(&a->stripes[self.last_cut]) &&
            is_whole(&b->stripes[self.last_cut]))
@@ -70,7 +70,7 @@ bool tile_visit_overlap(const tile *a, const tile *b, tile_visitor *visit, void 
 }
 
 tile_run tile_run_from(const tile *self, int64_t first) {
-    tile_run run = {.whole_first = 0, .count = 1};
+    tile_run run = {.count = 1};
     int64_t stride = 1;
     bool is_unbroken = true;
     for (int dimension = self->rank; dimension-- > 0;) {

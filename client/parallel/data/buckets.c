@@ -3,7 +3,7 @@
 #include "parallel/data/buckets.h"
 
 #include "comm/job/group.h"
-#include "common/reduce/reduce.h"
+#include "kernels/math/reduction.h"
 #include "parallel/data/shared_tensor.h"
 
 /* Large enough to hide an all-reduce's round trips, small enough that the last bucket is soon
@@ -159,28 +159,14 @@ void buckets_begin_step(buckets *self) {
     self->buckets_started = 0;
 }
 
-typedef struct addition {
-    hp_dtype dtype;
-    char *sum;
-    const char *term;
-} addition;
-
-static void add_piece(const void *arguments, piece part) {
-    const addition *a = arguments;
-    size_t skipped = (size_t)part.begin * dtype_size(a->dtype);
-    reduce_add(a->dtype, a->sum + skipped, a->term + skipped, (size_t)(part.end - part.begin));
-}
-
 static char *address_at(const bucket_slot *entry, int level) {
     return (char *)entry->home->sums[level] +
            (size_t)entry->offset * dtype_size(entry->total->dtype);
 }
 
 static void add_to_level(hp_ctx *c, const bucket_slot *entry, int level, const void *term) {
-    pool_for(
-        c, add_piece,
-        &(addition){.dtype = entry->total->dtype, .sum = address_at(entry, level), .term = term},
-        tensor_count(entry->total), POOL_GRAIN);
+    kernel_accumulate(c, entry->total->dtype, address_at(entry, level), term,
+                      tensor_count(entry->total));
 }
 
 /* An absent term is negative zero, which leaves every number that it is added to as it was. */
