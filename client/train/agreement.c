@@ -1,5 +1,4 @@
-/* Registers the model and the trainer's settings with hpd, which compares them among the workers.
- */
+/* Registers the model and the trainer's settings with hpd, which compares all workers'. */
 #include "train/agreement.h"
 
 #include <inttypes.h>

@@ -127,8 +127,7 @@ static json_t *to_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-/* A field that a later release adds must not join these, as a program may have recorded its name.
- */
+/* A later release's field must not join these, as a program may have recorded its name. */
 static bool is_reserved(const char *name) {
     static const char *const NAMES[] = {"step",         "time",         "loss",         "grad_norm",
                                         "lr",           "step_ms",      "wait_ms",      "vote_ms",

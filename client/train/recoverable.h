@@ -6,8 +6,7 @@
 /* Sets up the trainer's recovery object, once the trainer has its job and plan. */
 void recoverable_init(hp_trainer *self, bool abandons_steps);
 
-/* Tells hpd of the trainer. The job's first trainer is recovered from then on; a second ends that.
- */
+/* Tells hpd of the trainer. Only a job with exactly one trainer recovers from losses. */
 bool recoverable_enlist(hp_ctx *c, hp_trainer *self);
 
 /* Frees what the callbacks have kept. */

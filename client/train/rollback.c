@@ -1,5 +1,4 @@
-/* Rolls the job back to its best checkpoint, for whose holders it may wait, or else to its start.
- */
+/* Rolls the job back to its best checkpoint, whose hosts it may wait for, or to its start. */
 #include "train/rollback.h"
 
 #include <inttypes.h>

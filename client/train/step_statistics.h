@@ -22,6 +22,5 @@ step_statistics *step_statistics_create(hp_ctx *c, int64_t micro_batches, int64_
 void step_statistics_clear(step_statistics *self);
 bool step_statistics_all_reduce(hp_ctx *c, step_statistics *self);
 
-/* The mean loss over the targets. The losses are summed in the fixed tree of common/reduce/tree.h.
- */
+/* The mean loss over the targets. The losses are summed in the fixed summation tree. */
 double step_statistics_mean_loss(const step_statistics *self);

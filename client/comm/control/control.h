@@ -54,8 +54,7 @@ void control_fail(control *self, const char *reason);
 /* Ends the generation for this worker, and asks hpd for another. */
 void control_break_link(control *self, const char *reason);
 
-/* The control thread's callbacks to the communicators. Neither may call a function of this header.
- */
+/* The control thread's callbacks to the communicators. Neither may call control_*. */
 typedef struct control_observer {
     Hpd__Progress *(*report)(void *user); /* the calls made, for wire_free; or NULL */
     void (*wake)(void *user);             /* when the state is no longer CONTROL_SOUND */

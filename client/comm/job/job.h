@@ -83,8 +83,7 @@ bool job_is_interrupted(const hp_ctx *c);
  * the job has ended since the interruption, the reason for that takes the place of the error. */
 bool job_may_recover(hp_ctx *c);
 
-/* Returns once hpd has heard from the worker again, and gives whether its generation still lasts.
- */
+/* Returns once hpd has heard from the worker again, and gives whether its generation lasts. */
 bool job_confirm(const job *self);
 
 /* The host of the active worker at a place. */
@@ -96,8 +95,7 @@ bool job_shares_host(const job *self, int64_t place);
 /* Whether the active worker at a place runs under this worker's cgroup memory limit. */
 bool job_shares_cgroup(const job *self, int64_t place);
 
-/* Whether the job and the generation go on, without waiting. If not, it sets the context's error.
- */
+/* Whether the job and the generation go on, without waiting. If not, that is an error. */
 bool job_check(hp_ctx *c);
 
 /* Fails the job with the context's error, if it has one, unless the generation is over. */

@@ -70,8 +70,7 @@ static void send_leave(hp_ctx *c, const job *self) {
                            &(failure){""}));
 }
 
-/* Peers may still need what this worker sent last, so unless the job has failed it gets time to go.
- */
+/* Peers may still need what this worker sent last, so in a sound job that gets time to go. */
 static void disconnect(hp_ctx *c, job *self) {
     if (self->has_rank_slot)
         job_spread_error(c, self);

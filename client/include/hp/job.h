@@ -64,6 +64,6 @@ HP_API bool hp_job_leads(const hp_ctx *c);
 HP_API hp_status hp_job_agree(hp_ctx *c, const char *name, const char *value);
 
 /* The value that some worker has stated for `name` so far, or "". A newcomer can learn from it what
- * its own disk does not tell. A job without a daemon keeps none. The innermost scope owns the text.
- */
+ * its own disk does not tell. A job without a daemon keeps none. The innermost scope owns
+ * the text. */
 HP_API const char *hp_job_agreed(hp_ctx *c, const char *name);

@@ -1,6 +1,5 @@
 /* The recovery handler: attempts an operation and has it committed, or reconfigures and tries
- * again. A worker that is behind the job gets the operation's result from the replay log instead.
- */
+ * again. A worker that is behind the job gets the operation's result from the replay log. */
 #include "train/recovery/retry.h"
 
 #include <stddef.h>
