@@ -32,8 +32,8 @@ struct hp_mesh {
      * coordinate; or 0. */
     uint32_t moved_in[MESH_MAX_AXES];
     hp_group *groups[1 << MESH_MAX_AXES]; /* by axis_set, once they have been asked for */
-    struct hp_layout
-        *layouts;       /* the tensor layer's list of layouts on this mesh; holds a reference */
+    /* The tensor layer's list of the layouts on this mesh. It holds a reference. */
+    struct hp_layout *layouts;
     bool is_registered; /* hpd knows of it */
 
     /* Only in a whole mesh: */
@@ -63,6 +63,7 @@ void mesh_place_of(const hp_mesh *self, axis_set over, int32_t member, int32_t *
 /* This worker's number in its group along some axes. */
 int32_t mesh_own_member(const hp_mesh *self, axis_set over);
 
+/* The job's rank of the worker at these coordinates. */
 uint32_t mesh_rank_at(const hp_mesh *self, const int32_t *coordinates);
 
 /* The process group of this worker along some axes. NULL after an error. */

@@ -16,8 +16,8 @@ typedef enum hp_placement_kind {
 /* How a tensor lies along one axis. Fields that the kind does not use are 0. */
 typedef struct hp_placement {
     int64_t kind;      /* an hp_placement_kind */
-    int64_t dimension; /* that a shard divides; not negative */
-    int64_t op;        /* of a partial: HP_COMM_SUM, HP_COMM_MEAN, HP_COMM_MIN or HP_COMM_MAX */
+    int64_t dimension; /* the one that a shard divides; not negative */
+    int64_t op;        /* a partial's: HP_COMM_SUM, HP_COMM_MEAN, HP_COMM_MIN or HP_COMM_MAX */
     /* Above 1, a strided shard: the dimension is that many equal blocks, each is cut, and a place
      * holds its chunk of each. A fused QKV has 3. */
     int64_t blocks;

@@ -7,7 +7,7 @@
  * parallel plan on a mesh from hp_mesh_imagine. */
 typedef struct hp_training_plan {
     uint64_t size;
-    hp_optimizer *optimizer; /* of a model that may be on meta */
+    hp_optimizer *optimizer; /* its model may be on meta */
     /* The loss function gets a dry run: whatever depends on a weight or a random draw is a meta
      * tensor, which it cannot read and should not keep. */
     hp_summed_loss loss;

@@ -18,7 +18,7 @@ typedef struct pipeline_action {
 typedef struct pipeline_schedule {
     int workers;
     int stages;
-    int64_t count; /* of each worker's actions */
+    int64_t count; /* how many actions each worker has */
     pipeline_action *actions;
 } pipeline_schedule;
 

@@ -121,16 +121,19 @@ static bool publish_all(hp_ctx *c, const registry_item *entries, size_t count) {
 
 hp_status hp_registry_publish(hp_ctx *c, const char *name, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
-    if (found && (!found->layout || !text_is_name(name)))
+    if (!found)
+        return hp_check(c);
+    if (!found->layout || !text_is_name(name)) {
         ctx_set_error(
             c, HP_ERROR_ARGUMENT,
             "the registry takes a DTensor, and a name of 1 to %d bytes of printable UTF-8",
             NAME_SIZE - 1);
-    if (!found || !ctx_ok(c) || found->layout->mesh->whole->is_imagined)
-        return hp_check(c);
+        return c->status;
+    }
     registry_item entry = {
         .name = phrase_format("%s", name), .value = found, .layout = found->layout};
-    publish_all(c, &entry, 1);
+    if (!found->layout->mesh->whole->is_imagined)
+        publish_all(c, &entry, 1);
     return hp_check(c);
 }
 

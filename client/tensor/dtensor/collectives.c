@@ -79,7 +79,7 @@ static void log_line(hp_ctx *c, const char *name, const hp_mesh *mesh, axis_set 
 
 typedef struct dtensor_call {
     hp_comm_options options;
-    /* It has the op and the layouts, so that ranks that disagree on those fail by name. */
+    /* The label has the op and the layouts, so that ranks that disagree on those fail by name. */
     phrase label;
 } dtensor_call;
 
