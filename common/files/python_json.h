@@ -21,8 +21,3 @@ size_t python_json_nullify(char *out, const char *text, size_t length);
 /* As json_object_update, on the valid text of an object. Returns the new text, for free(), or NULL
  * for lack of memory. Numbers keep their spelling, and if no value changes so does all the text. */
 char *python_json_update(const char *text, json_t *changes);
-
-/* Given the valid text of an object, makes a copy for free() in which `key` has the JSON text
- * `value`, or returns NULL for lack of memory. All else stays as it is written, since parsing and
- * printing would change numbers. */
-char *json_text_set(const char *text, const char *key, const char *value);
