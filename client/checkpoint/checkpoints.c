@@ -1,5 +1,4 @@
-/* What an open folder of checkpoints tells of itself, and what its saves, loads and searches share.
- */
+/* Describes an open folder of checkpoints, and has the helpers that its other modules share. */
 #include "checkpoint/checkpoints.h"
 
 #include "runtime/scoped_text.h"

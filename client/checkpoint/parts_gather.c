@@ -1,5 +1,4 @@
-/* Finds the best whole set of parts on the workers' hosts, and sends its files to the first worker.
- */
+/* Finds the best whole set of parts on the workers' hosts, and sends it to the first worker. */
 #include "checkpoint/parts_gather.h"
 
 #include <inttypes.h>

@@ -16,7 +16,7 @@ bool checkpoint_v1_knows_model(const json_t *model);
 /* Whether `stored` came from version 1 with the hash of another model than `stated` describes. */
 bool checkpoint_v1_has_other_model(const json_t *stored, const json_t *stated);
 
-/* The other three give, from typed settings, what users still see as version 1 made it. */
+/* The three functions below compute from typed settings what users still see of version 1. */
 
 /* The library's settings as the names and strings that hp_checkpoints_setting answers to, such as
  * HP_HORIZON_SETTING. For json_decref; NULL for lack of memory. */

@@ -4,8 +4,9 @@ checks it."""
 import json
 import re
 import subprocess
+from pathlib import Path
 
-from harness import BUILD, ROOT, fetch, keep_last_flags, read_metrics
+from harness import BUILD, ROOT, Cluster, fetch, keep_last_flags, read_metrics
 
 RELEASES = ROOT / "tests/released"
 LIBRARY = BUILD / "lib/libhpclient.so"
@@ -30,13 +31,13 @@ def training(folder, name, steps):
     ]
 
 
-def read_settings(cluster, folder):
+def read_settings(cluster: Cluster, folder: Path) -> dict[str, dict[str, object]]:
     """The settings of a folder's best checkpoint, as they are after migration."""
     shown = cluster.start("hpctl", "checkpoint", "inspect", folder, "--json").expect(0)
     return json.loads(shown.out)["settings"]
 
 
-def list_changed_settings(cluster, earlier, later):
+def list_changed_settings(cluster: Cluster, earlier: Path, later: Path) -> list[str]:
     """Those of one folder's checkpoint that another's lacks or has otherwise. Of a model, version 1
     has only a hash, which the resume itself has checked."""
     then, now = read_settings(cluster, earlier), read_settings(cluster, later)

@@ -30,8 +30,7 @@ HP_API hp_status hp_checkpoints_create(hp_ctx *c, const char *folder,
 /* Waits for a save that is under way. NULL is ignored. */
 HP_API void hp_checkpoints_destroy(hp_ctx *c, hp_checkpoints *checkpoints);
 
-/* The steps done in the newest checkpoint, which may still be being written; -1 if there is none.
- */
+/* The steps done in the newest checkpoint, which may still be being written; or -1. */
 HP_API int64_t hp_checkpoints_step(const hp_checkpoints *checkpoints);
 
 /* States something that decides a run, such as a batch size or a hash of the data. Later saves
@@ -41,10 +40,10 @@ HP_API hp_status hp_checkpoints_require(hp_ctx *c, hp_checkpoints *checkpoints, 
                                         const char *value);
 
 /* As hp_checkpoints_require, for typed settings. `json` is an object of sections, each an object of
- * booleans, numbers, strings, nulls or lists: {"flags": {"batch_size": 32, "augment": true}}.
- * An error names a key of the section "flags" as a flag: "the checkpoint was made without
- * --augment". docs/checkpoints.md lists the sections; "training" and "program" are the library's.
- */
+ * booleans, numbers, strings, nulls or lists: {"flags": {"batch_size": 32, "augment": true}}. An
+ * error names a key of the section "flags" as a flag: "the checkpoint was made without --augment".
+ * docs/checkpoints.md lists the sections. Those named "training" and "program" belong to the
+ * library, and are refused. */
 HP_API hp_status hp_checkpoints_require_json(hp_ctx *c, hp_checkpoints *checkpoints,
                                              const char *json);
 
@@ -58,8 +57,7 @@ HP_API const char *hp_checkpoints_setting(const hp_checkpoints *checkpoints, con
 
 /* Loads the newest checkpoint. Call it before the trainer is made and after hp_module_to_empty. The
  * optimizer, which may be NULL, gets its state, its groups' settings, its count of steps and its
- * schedule's horizon. That count is also the position in the data, which is a function of the step.
- */
+ * schedule's horizon. Data is a function of the step, so that count is also the position in it. */
 HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                      hp_optimizer *optimizer);
 

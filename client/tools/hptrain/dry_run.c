@@ -1,5 +1,4 @@
-/* Plans a run without running it: builds the model once for each rank, on a mesh without workers.
- */
+/* Plans a run by building the model once for each rank, on a mesh without workers. */
 #include "hptrain/dry_run.h"
 
 #include <errno.h>

@@ -88,7 +88,6 @@ hp_status out_open(hp_ctx *c, hptrain_run *self) {
     bool has_manifest = done >= 0 || hp_checkpoints_setting(self->checkpoints, HP_HORIZON_SETTING);
     if (!has_manifest)
         check_holds_no_model(c, self);
-
     run_settings_require(c, self);
     if (done > s->steps)
         run_fail(c, HP_ERROR_STATE, "cannot resume from %s, since it is past --steps %" PRId64,
