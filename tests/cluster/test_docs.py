@@ -73,6 +73,15 @@ def test_every_link_leads_somewhere():
             assert not anchor or anchor in list_anchors(target), f"{page.name}: {path}#{anchor}"
 
 
+def test_every_source_file_that_is_named_exists():
+    named = {
+        path for page in PAGES for path in re.findall(r"`(\w+/[\w/]+\.[ch])`", read_prose(page))
+    }
+    assert "train/step.c" in named
+    starts = [ROOT / start for start in ["", "client", "client/include", "client/tools"]]
+    assert {path for path in named if not any((start / path).exists() for start in starts)} == set()
+
+
 def test_every_function_and_variable_that_is_named_exists():
     name = re.compile(r"\b(?:hp|HP)_\w*[^\W_]\b")
     folders = [ROOT / top for top in ["client", "common", "daemon", "deploy"]]

@@ -23,8 +23,8 @@ typedef struct session {
     bool wants_new_connection; /* as the one that there is may be dead without showing it */
     bool must_rejoin;          /* hpd has said that it does not know this worker */
     uint64_t rejoin_daemon;    /* the id of that hpd */
-    size_t
-        restored; /* entries of the registration that hpd has been sent; SIZE_MAX if none is due */
+    /* Entries of the registration that hpd has been sent; SIZE_MAX if none is due. */
+    size_t restored;
     registration registration;
 
     Hpd__Request *request; /* the caller's, whose answer is awaited; or NULL */

@@ -173,5 +173,5 @@ hp_group *active_set_with_donors(hp_ctx *c, job *owner) {
     for (int64_t rank = 0; rank < owner->world_size; rank++)
         if (workers_of(owner)[rank]->role != HPD__WORKER__ROLE__STANDBY)
             ranks[count++] = rank;
-    return count == owner->size ? owner->world : hp_job_group(c, ranks, count, "handover");
+    return count == owner->size ? owner->world : hp_job_group(c, ranks, count, "state transfer");
 }

@@ -20,16 +20,16 @@ typedef struct retryable {
 
     bool is_step;  /* it advances the state, and votes for itself */
     bool ends_run; /* no worker may leave it out, and it votes for itself */
-    bool
-        only_measures; /* a stop may interrupt it, as it may a step, and the job may leave it out */
-    bool saves_state;  /* the replicas are compared first */
+    /* A stop may interrupt it, as it may a step, and the job may leave it out. */
+    bool only_measures;
+    bool saves_state; /* the replicas are compared first */
 } retryable;
 
 /* The job's way up to whatever recovers it: see train/recovery/retry.h. */
 typedef struct recovery_handler {
     bool (*run)(hp_ctx *c, struct recovery_handler *self, const retryable *operation);
-    void (*before_leaving)(hp_ctx *c,
-                           struct recovery_handler *self); /* the worker leaves its job */
+    /* Called as the worker leaves its job. */
+    void (*before_leaving)(hp_ctx *c, struct recovery_handler *self);
     bool is_busy; /* in `run`; an operation inside another is a part of that one */
 } recovery_handler;
 

@@ -47,8 +47,8 @@ typedef struct outgoing_round {
     const round_item *items;
     size_t item_count;
     bool is_zero_copy; /* the items stay unchanged until they have left, so need no copy */
-    bool
-        is_read_in_place; /* those in shared memory stay unchanged until the peers have read them */
+    /* The items in shared memory stay unchanged until the peers have read them. */
+    bool is_read_in_place;
 } outgoing_round;
 
 typedef struct round_limits {
