@@ -120,3 +120,19 @@ sample_span sample_store_at(const sample_store *self, int64_t sample) {
                          .inputs = (uint32_t)min_i64(self->info.tokens - 1 - first, self->length),
                          .first_target = 1};
 }
+
+int64_t sample_store_length(hp_ctx *c, const sample_store *self, int64_t sample) {
+    return ctx_ok(c) ? sample_store_at(self, sample).inputs : 0;
+}
+
+int64_t sample_store_read(hp_ctx *c, const sample_store *self, int64_t sample, int64_t *inputs,
+                          int64_t *targets) {
+    sample_span span = sample_store_at(self, sample);
+    if (!token_file_read(c, &self->tokens, span.offset, span.inputs, inputs) ||
+        !token_file_read(c, &self->tokens, span.offset + self->tokens.trailer.width, span.inputs,
+                         targets))
+        return 0;
+    for (int64_t i = 0; i + 1 < span.first_target; i++)
+        targets[i] = HP_IGNORED_TARGET;
+    return span.inputs + 1 - span.first_target;
+}

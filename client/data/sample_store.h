@@ -26,3 +26,12 @@ sample_store *sample_store_create(hp_ctx *c, const char *path, int64_t length,
                                   const hp_dataset_options *options);
 
 sample_span sample_store_at(const sample_store *self, int64_t sample);
+
+/* How many inputs a sample has, which is at least 1; or 0 after recording an error. It reads none
+ * of the tokens. */
+int64_t sample_store_length(hp_ctx *c, const sample_store *self, int64_t sample);
+
+/* Reads a sample into two arrays of its length. A target is the token after its input, or
+ * HP_IGNORED_TARGET where that does not train. Returns how many targets train. */
+int64_t sample_store_read(hp_ctx *c, const sample_store *self, int64_t sample, int64_t *inputs,
+                          int64_t *targets);
