@@ -9,8 +9,8 @@ target_include_directories(hpclient_inside SYSTEM INTERFACE ${openblas_INCLUDE_D
 
 add_subdirectory(kernels)
 
-set(layers runtime device kernels comm tensor autograd ops nn optim io tokenizer data checkpoint
-    parallel train models)
+set(layers runtime device kernels comm tensor autograd ops nn optim io template tokenizer data
+    checkpoint parallel train models)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|plain/|vector/)") # built for each family

@@ -23,6 +23,7 @@
 #pragma once
 
 #include "hp/autograd.h"
+#include "hp/chat.h"
 #include "hp/checkpoint.h"
 #include "hp/collectives.h"
 #include "hp/context.h"
