@@ -77,7 +77,7 @@ static void step(server *self, const core_event *event) {
         return;
     follow_wall_clock(self);
     update result = {0};
-    core_step(self->core, event, clock_monotonic(), &result);
+    core_handle_event(self->core, event, clock_monotonic(), &result);
     self->failed = !store_apply(self->store, &result.writes, self->why);
     if (self->failed)
         uv_stop(&self->loop);

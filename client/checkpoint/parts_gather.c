@@ -1,4 +1,5 @@
-/* Finds the best whole set of parts on the workers' hosts, and sends it to the first worker. */
+/* Collects the parts of an emergency save from hosts that share no folder: finds the best whole
+ * set, and sends it to the first worker. */
 #include "checkpoint/parts_gather.h"
 
 #include <inttypes.h>

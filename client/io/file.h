@@ -1,4 +1,4 @@
-/* Brings the failures of common/files into a context. */
+/* Turns a failed operation of common/files into the context's HP_ERROR_FILE. */
 #pragma once
 
 #include "common/files/file.h"

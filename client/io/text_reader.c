@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/array.h"
+
 static const int64_t READ_AT_ONCE = 256 * KIB;
 
 static bool reject_encoding(hp_ctx *c, const text_reader *self, const failure *why) {
@@ -42,7 +44,7 @@ static int64_t line_at(const text_reader *self, size_t position) {
 static bool reserve(hp_ctx *c, text_reader *self, size_t more) {
     if (self->text && self->length + more < self->capacity)
         return true;
-    size_t capacity = 2 * self->length + more + 1;
+    size_t capacity = array_grown_capacity(self->capacity, self->length + more + 1);
     char *moved = memory_allocate(c, capacity);
     if (!moved)
         return false;

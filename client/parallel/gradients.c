@@ -256,7 +256,7 @@ double gradients_norm(hp_ctx *c, const gradients *self) {
     for (int64_t slot = 0; slot < self->slot_count; slot++)
         if (self->totals[slot] && counts_toward_norm(plan, parameter_of_slot(self, slot)))
             add_squares(c, &sum, self->totals[slot]);
-    hp_group *replica = mesh_peers(c, plan->mesh, parallel_replica_axes(plan), "norm");
+    hp_group *replica = mesh_peers(c, plan->mesh, parallel_model_parallel_axes(plan), "norm");
     if (replica)
         hp_comm_all_reduce(c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
                            &(hp_comm_options){sizeof(hp_comm_options), .group = replica,

@@ -94,8 +94,8 @@ phrase parallel_describe(const parallel_plan *self) {
     for (int axis = 0; axis < self->mesh->axis_count; axis++)
         text_append(text.text, sizeof text.text, "%s%s=%d", axis > 0 ? "," : "",
                     self->mesh->names[axis], self->mesh->sizes[axis]);
-    if (self->zero_level > 0)
-        text_append(text.text, sizeof text.text, ", ZeRO %d over %s", self->zero_level,
+    if (self->zero_stage > 0)
+        text_append(text.text, sizeof text.text, ", ZeRO %d over %s", self->zero_stage,
                     mesh_describe_axes(self->mesh, self->sharding_axes).text);
     if (self->pipeline)
         text_append(text.text, sizeof text.text, ", %s", pipeline_describe(self->pipeline).text);

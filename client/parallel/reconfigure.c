@@ -8,7 +8,7 @@
 
 replica_part replica_part_at(const parallel_plan *plan, const mesh_location *on_whole) {
     mesh_location seen = mesh_project(plan->mesh, on_whole);
-    axis_set over = parallel_replica_axes(plan);
+    axis_set over = parallel_model_parallel_axes(plan);
     return (replica_part){.number = mesh_location_member(&seen, over),
                           .count = mesh_location_count(&seen, over)};
 }

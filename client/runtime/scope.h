@@ -1,5 +1,5 @@
-/* Handles, and the scopes that own them. A handle is a slot's index and its generation, so one
- * that has outlived its object is recognised. */
+/* Handles, and the scopes that own them. A handle is a slot's index and a count of that slot's
+ * uses, so one that has outlived its object is recognised. */
 #pragma once
 
 #include "hp/base.h"

@@ -22,7 +22,7 @@ static tensor *create_without_storage(hp_ctx *c, hp_dtype dtype, const shape *of
         return NULL;
     t->dtype = dtype;
     t->shape = *of;
-    t->refits_when_sharded = c->comm->mesh_reconfigurations;
+    t->mesh_version = c->comm->mesh_reconfigurations;
     return t;
 }
 
@@ -30,7 +30,7 @@ bool tensor_check_part(hp_ctx *c, const tensor *t) {
     const hp_mesh *mesh = t->layout->mesh;
     for (int axis = 0; axis < mesh->axis_count; axis++)
         if ((t->layout->shards | t->layout->partials) >> axis & 1 &&
-            mesh->moved_in[axis] > t->refits_when_sharded)
+            mesh->moved_in[axis] > t->mesh_version)
             return CTX_FAIL(c, HP_ERROR_STATE,
                             "a DTensor was cut along %s before the job's workers changed, and only "
                             "the trainer's parameters move with them; make it anew in each step",

@@ -23,7 +23,7 @@ typedef struct tensor {
      * this worker's part's. */
     const hp_layout *layout;
     /* The context's count of mesh reconfigurations when the tensor got that part. */
-    uint64_t refits_when_sharded;
+    uint64_t mesh_version;
     shape shape;
     int64_t strides[HP_MAX_RANK];
 
@@ -80,7 +80,7 @@ bool tensor_check_part(hp_ctx *c, const tensor *t);
  * a parameter's handle means what hp_parameter would give, however old it is. */
 static inline tensor *tensor_of(hp_ctx *c, hp_tensor handle) {
     tensor *t = scope_resolve(c, handle);
-    if (t && t->layout && t->refits_when_sharded != c->comm->mesh_reconfigurations &&
+    if (t && t->layout && t->mesh_version != c->comm->mesh_reconfigurations &&
         !tensor_check_part(c, t))
         return NULL;
     return t && t->unshard_hook ? tensor_unshard(c, t) : t;

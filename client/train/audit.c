@@ -1,4 +1,5 @@
-/* Finds a replica that has gone wrong in silence, as by a flipped bit. */
+/* Detects silent data corruption: hashes this worker's state, for hpd to compare across replicas.
+ */
 #include "train/audit.h"
 
 #include <xxhash.h>

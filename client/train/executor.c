@@ -88,15 +88,15 @@ static tensor *find_grad_buffer(hp_ctx *c, void *user, int64_t target) {
 
 /* The gradients with which a stage's backward begins: from the next stage, or 1 for the loss. */
 static void get_output_gradients(hp_ctx *c, const executor *self, const in_flight *kept, int stage,
-                                 boundary_tensors *seeds) {
+                                 boundary_tensors *grad_outputs) {
     if (!is_last_stage(self, stage)) {
-        pipeline_receive_gradients(c, self->plan->pipeline, seeds);
+        pipeline_receive_gradients(c, self->plan->pipeline, grad_outputs);
     } else if (kept->sent.count > 0) {
         const tensor *loss = kept->sent.tensors[0];
-        *seeds = (boundary_tensors){.count = 1,
-                                    .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
-        if (seeds->tensors[0])
-            tensor_fill(c, seeds->tensors[0], 1);
+        *grad_outputs = (boundary_tensors){
+            .count = 1, .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
+        if (grad_outputs->tensors[0])
+            tensor_fill(c, grad_outputs->tensors[0], 1);
     }
 }
 
@@ -104,14 +104,14 @@ static void get_output_gradients(hp_ctx *c, const executor *self, const in_fligh
 static void differentiate(hp_ctx *c, backward_request request, const boundary_tensors *results,
                           const boundary_tensors *grads) {
     tensor *roots[HOOK_MAX_OPERANDS];
-    tensor *seeds[HOOK_MAX_OPERANDS];
+    tensor *grad_outputs[HOOK_MAX_OPERANDS];
     for (int i = 0; i < grads->count; i++) {
         roots[request.root_count] = results->tensors[i];
-        seeds[request.root_count] = grads->tensors[i];
+        grad_outputs[request.root_count] = grads->tensors[i];
         request.root_count += grads->tensors[i] != NULL;
     }
     request.roots = roots;
-    request.seeds = seeds;
+    request.grad_outputs = grad_outputs;
     if (ctx_ok(c) && request.root_count > 0)
         engine_run(c, &request);
 }
@@ -138,14 +138,14 @@ static void run_backward(hp_ctx *c, const executor *self, const in_flight *kept,
         sink.input_indices[request.target_count - entries.count] = i;
         targets[request.target_count++] = kept->received.tensors[i];
     }
-    boundary_tensors seeds = {0};
-    get_output_gradients(c, self, kept, stage, &seeds);
+    boundary_tensors grad_outputs = {0};
+    get_output_gradients(c, self, kept, stage, &grad_outputs);
     c->mode.buffer_update_hook =
         self->buffers ? buffer_sync_open(self->buffers, BUFFER_SYNC_SEALED) : NULL;
-    differentiate(c, request, &kept->sent, &seeds);
+    differentiate(c, request, &kept->sent, &grad_outputs);
     if (stage > 0)
         pipeline_send_gradients(c, self->plan->pipeline, &sink.input_grads);
-    boundary_tensors_release(c, &seeds);
+    boundary_tensors_release(c, &grad_outputs);
     boundary_tensors_release(c, &sink.input_grads);
     memory_free(c, targets);
 }

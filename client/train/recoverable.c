@@ -7,7 +7,7 @@
 #include "checkpoint/reconfigure.h"
 #include "checkpoint/state_list.h"
 #include "train/audit.h"
-#include "train/last_save.h"
+#include "train/emergency_save.h"
 #include "train/recovery/retry.h"
 #include "train/rollback.h"
 #include "train/step.h"
@@ -36,7 +36,7 @@ static void discard(hp_ctx *c, void *user) {
 }
 
 static void save_alone(hp_ctx *c, void *user, save_occasion occasion) {
-    last_save(c, user, occasion);
+    emergency_save(c, user, occasion);
 }
 
 /* ---- Around an operation ---- */
@@ -132,7 +132,7 @@ static bool find_state(hp_ctx *c, hp_trainer *self, reconfiguration *attempt) {
     if (attempt->has_every_part)
         state_transfer_run(c, &attempt->members, self->work.plan, self->optimizer, &self->kept);
     else if (may_anybody_return(self->job)) /* with the part that this worker's would fit */
-        last_save(c, self, SAVE_AS_PRECAUTION);
+        emergency_save(c, self, SAVE_AS_PRECAUTION);
     if (job_is_outside(c) || !parallel_reconfigure_groups(c, self->work.plan) ||
         (self->checkpoints && !checkpoints_reconfigure(c, self->checkpoints)) ||
         (attempt->has_every_part && !rollback_finds_later_checkpoint(c, self)))

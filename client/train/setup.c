@@ -5,7 +5,7 @@
 #include "common/layout/axis_role.h"
 #include "runtime/sized.h"
 #include "train/agreement.h"
-#include "train/last_save.h"
+#include "train/emergency_save.h"
 #include "train/recoverable.h"
 #include "train/recovery/retry.h"
 #include "train/trainer.h"
@@ -15,7 +15,7 @@ enum { USUAL_AUDIT_INTERVAL = 100 };
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_trainer *self = object_pointer;
     if (recovery_is_installed(&self->recovery))
-        last_save(c, self, SAVE_BEFORE_LEAVING);
+        emergency_save(c, self, SAVE_BEFORE_LEAVING);
     retry_uninstall(&self->recovery);
     if (self->destroy)
         self->destroy(self->work.payload);

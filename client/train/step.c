@@ -29,7 +29,7 @@ typedef struct training_step {
     hp_step_report report;
     failure skip_reason; /* empty unless its batch is skipped */
     double started_at;
-    double earlier_delays; /* the communicators' sum, as the step started */
+    double earlier_delays; /* seconds that the worker had waited for peers as the step began */
     double voted_at;
 } training_step;
 
@@ -60,7 +60,7 @@ static bool begin(hp_ctx *c, training_step *self) {
            (!trainer->job->needs_boundary || audit_at_boundary(c, trainer));
 }
 
-/* The active workers have had one decision that they are to stop, so all of them come here. */
+/* All active workers have had the same decision to stop, so all abandon this step. */
 static bool abandon(training_step *self) {
     hp_trainer *trainer = self->trainer;
     self->report = (hp_step_report){.step = trainer->optimizer->steps_done,

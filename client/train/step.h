@@ -1,4 +1,5 @@
-/* What recovery needs of the training step, beside hp_trainer_step. */
+/* For recovery: takes again the steps that a rollback has cost, and applies a step whose commit
+ * decision never came. */
 #pragma once
 
 #include "train/trainer.h"

@@ -1,5 +1,5 @@
-/* A trainer's parts, and its small public functions. setup.c makes a trainer, and step.c is its
- * step. */
+/* Builds a trainer's assignment of micro-batches, its schedule and its gradient buckets, and has
+ * the small hp_trainer_* calls. setup.c makes a trainer, and step.c is its step. */
 #include "train/trainer.h"
 
 #include <inttypes.h>

@@ -35,9 +35,10 @@ struct hp_trainer {
     kept_state kept;
     model_snapshot as_recovered; /* until the worker has come to the pending operation */
     settings_snapshot *rollback_settings[ROLLBACK_TARGETS];
-    double waits_for_holders_since; /* of a checkpoint, in a rollback; or 0 */
-    int64_t steps_saved_alone;      /* by the last save as a precaution, or 0 */
-    bool has_saved_last;            /* after the error that has ended its part in the job */
+    /* When a rollback began to wait for the hosts that hold its checkpoint, or 0. */
+    double waits_for_holders_since;
+    int64_t steps_saved_alone; /* of the latest emergency save, or 0 */
+    bool has_saved_last;       /* after the error that has ended its part in the job */
 };
 
 /* Checks a caller's count of micro-batches, and turns 0 into the default. */

@@ -88,7 +88,12 @@ static bool is_same(const json_t *first, const json_t *second) {
     if (json_is_number(first) && json_is_number(second) &&
         json_typeof(first) != json_typeof(second))
         return json_number_value(first) == json_number_value(second);
-    return json_equal(first, second);
+    if (!json_is_array(first) || !json_is_array(second))
+        return json_equal(first, second);
+    for (size_t i = 0; i < json_array_size(first); i++)
+        if (!is_same(json_array_get(first, i), json_array_get(second, i)))
+            return false;
+    return json_array_size(first) == json_array_size(second);
 }
 
 static bool check_value(const char *section, const char *key, const json_t *stored,
@@ -99,8 +104,11 @@ static bool check_value(const char *section, const char *key, const json_t *stor
     if (json_is_boolean(stored) && json_is_boolean(stated))
         return FAIL(why, "the checkpoint was made %s %s", json_is_true(stored) ? "with" : "without",
                     name.text);
-    return FAIL(why, "%s has changed from %s to %s", name.text,
-                checkpoint_setting_text(stored).text, checkpoint_setting_text(stated).text);
+    phrase then = checkpoint_setting_text(stored);
+    phrase now = checkpoint_setting_text(stated);
+    if (strcmp(then.text, now.text) == 0)
+        return FAIL(why, "%s has changed its type, though it still reads %s", name.text, now.text);
+    return FAIL(why, "%s has changed from %s to %s", name.text, then.text, now.text);
 }
 
 bool checkpoint_settings_check(const json_t *stored, json_t *stated, failure *why) {

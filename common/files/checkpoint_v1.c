@@ -192,8 +192,6 @@ static const v1_setting OF_HPTRAIN[] = {
 /* Release 0.1.0 did not write this one. */
 static const v1_setting RULES = SETTING("hptrain's rules", "hptrain", "rules", AS_TEXT);
 
-#define WITH_HASH " with hash "
-
 /* What JSON has no number for, such as "inf" or a seed above INT64_MAX, stays a string. */
 static json_t *read_integer(const char *text) {
     int64_t value;
@@ -259,37 +257,9 @@ static phrase spell_scalar(const json_t *value) {
                : phrase_number(json_number_value(value));
 }
 
-static phrase spell_source(const json_t *section, const char *without_files) {
-    if (strcmp(string_at(section, "source"), "files") != 0)
-        return phrase_format("%s", without_files);
-    return phrase_format("files" WITH_HASH "%s", string_at(section, "hash"));
-}
-
-/* The reverse of read_value. */
+/* The reverse of read_value, for the library's own settings. */
 static phrase spell_value(v1_spelling spelling, const json_t *value) {
-    switch (spelling) {
-    case AS_BIT:
-        return phrase_format("%d", json_is_true(value));
-    case AS_SWITCH:
-        return phrase_format("it %s", json_is_true(value) ? "on" : "off");
-    case AS_WARMUP:
-        return json_is_string(value) ? phrase_format("its default") : spell_scalar(value);
-    case AS_PAIR:
-        return phrase_format("%s,%s", spell_scalar(json_array_get(value, 0)).text,
-                             spell_scalar(json_array_get(value, 1)).text);
-    case AS_MODEL:
-        return phrase_format("settings" WITH_HASH "%016" PRIx64, checkpoint_v1_hash_model(value));
-    case AS_WEIGHTS:
-        return spell_source(value, "random ones");
-    case AS_TOKENIZER:
-        return spell_source(value, "bytes");
-    case AS_DATA:
-        return phrase_format("%s tokens" WITH_HASH "%s",
-                             spell_scalar(json_object_get(value, "token_count")).text,
-                             string_at(value, "hash"));
-    default:
-        return spell_scalar(value);
-    }
+    return spelling == AS_BIT ? phrase_format("%d", json_is_true(value)) : spell_scalar(value);
 }
 
 /* NULL if `settings` lacks it. */
@@ -375,15 +345,4 @@ json_t *checkpoint_v1_spell_training(const json_t *settings) {
         }
     }
     return phrases;
-}
-
-static uint64_t chain_hash(uint64_t hash, phrase value) {
-    return XXH3_64bits_withSeed(value.text, strlen(value.text), hash);
-}
-
-uint64_t checkpoint_v1_hash_run(const json_t *settings, int64_t steps) {
-    uint64_t hash = 0;
-    for (const v1_setting *each = OF_HPTRAIN; each->name; each++)
-        hash = chain_hash(hash, spell_value(each->spelling, find_typed(settings, each)));
-    return chain_hash(hash, phrase_format("%" PRId64, steps));
 }

@@ -16,7 +16,7 @@ bool checkpoint_v1_knows_model(const json_t *model);
 /* Whether `stored` came from version 1 with the hash of another model than `stated` describes. */
 bool checkpoint_v1_has_other_model(const json_t *stored, const json_t *stated);
 
-/* The three functions below compute from typed settings what users still see of version 1. */
+/* The two functions below compute from typed settings what users still see of version 1. */
 
 /* The library's settings as the names and strings that hp_checkpoints_setting answers to, such as
  * HP_HORIZON_SETTING. For json_decref; NULL for lack of memory. */
@@ -24,6 +24,3 @@ json_t *checkpoint_v1_spell_training(const json_t *settings);
 
 /* The `settings_hash` of hp_model_info, from the section "model". */
 uint64_t checkpoint_v1_hash_model(const json_t *model);
-
-/* The hash that names the default folder of a run of hptrain with so many steps. */
-uint64_t checkpoint_v1_hash_run(const json_t *settings, int64_t steps);

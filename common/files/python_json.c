@@ -122,19 +122,24 @@ size_t python_json_nullify(char *out, const char *text, size_t length) {
 /* Writes a token, or what is to stand in its place. */
 typedef void token_rewriter(FILE *out, const char *token, int length);
 
+/* A string that itself begins as VERBATIM does is hidden too, behind an `s`. */
 static void hide_number(FILE *out, const char *token, int length) {
     if (is_one_of(*token, "-0123456789") || is_not_finite(token, token + length))
         fprintf(out, VERBATIM "%.*s\"", length, token);
+    else if (strncmp(token, VERBATIM, strlen(VERBATIM)) == 0)
+        fprintf(out, VERBATIM "s%.*s", length - 1, token + 1);
     else
         fprintf(out, "%.*s", length, token);
 }
 
 static void restore_number(FILE *out, const char *token, int length) {
     int start = (int)strlen(VERBATIM);
-    if (strncmp(token, VERBATIM, (size_t)start) == 0)
-        fprintf(out, "%.*s", length - start - 1, token + start);
-    else
+    if (strncmp(token, VERBATIM, (size_t)start) != 0)
         fprintf(out, "%.*s", length, token);
+    else if (token[start] == 's')
+        fprintf(out, "\"%.*s", length - start - 1, token + start + 1);
+    else
+        fprintf(out, "%.*s", length - start - 1, token + start);
 }
 
 /* The result ends in a line feed and is for free(); NULL for lack of memory. */

@@ -42,8 +42,10 @@ const text_encoding *text_find_encoding(const char *start, size_t length, failur
     if (found->mark_length > 0 ||
         !has_alternating_zeros(start, (size_t)min_i64((int64_t)length, TEXT_ENCODING_START)))
         return found;
-    failure_format(why, "has a zero in every other byte, as UTF-16 without a byte-order mark does; "
-                        "convert it, as with iconv -f UTF-16LE -t UTF-8");
+    failure_format(why,
+                   "has a zero in every other byte, as UTF-16 without a byte-order mark does; "
+                   "convert it, as with iconv -f UTF-16%s -t UTF-8",
+                   ((const char *)memchr(start, '\0', length) - start) % 2 ? "LE" : "BE");
     return NULL;
 }
 
@@ -75,8 +77,12 @@ bool text_decode_file(const char *bytes, size_t count, char *out, failure *why) 
     if (!text_decode(encoding, bytes + encoding->mark_length, rest, out, &decoded, why))
         return false;
     out[decoded.length] = '\0';
-    return (decoded.taken == rest && strlen(out) == decoded.length) ||
-           FAIL(why, "is not text in %s", encoding->name);
+    if (decoded.taken == rest && strlen(out) == decoded.length)
+        return true;
+    size_t line = 1;
+    for (const char *at = strchr(out, '\n'); at; at = strchr(at + 1, '\n'))
+        line++;
+    return FAIL(why, "is not text in %s, at line %zu", encoding->name, line);
 }
 
 size_t utf8_mark_length(const char *text, size_t length) {

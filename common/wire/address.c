@@ -1,4 +1,5 @@
-/* Asks the kernel for routes and interfaces. */
+/* Resolves hpd's address, and chooses the one that a worker offers its peers from the host's
+ * interfaces and routing table. */
 #include "common/wire/address.h"
 
 #include <errno.h>

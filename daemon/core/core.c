@@ -220,7 +220,7 @@ static void take_request(core *self, const core_event *event) {
         reconcile_job(self, rpc.job);
 }
 
-void core_step(core *self, const core_event *event, double now, update *out) {
+void core_handle_event(core *self, const core_event *event, double now, update *out) {
     self->now = now;
     self->out = out;
     switch (event->kind) {

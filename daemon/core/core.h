@@ -41,7 +41,7 @@ core_load core_measure_load(const core *self, const principal *caller);
 bool core_restore(core *self, uint64_t job_id, const Hpd__Record *record, failure *why);
 
 /* Handles one event, and appends to `out` what must follow from it. */
-void core_step(core *self, const core_event *event, double now, update *out);
+void core_handle_event(core *self, const core_event *event, double now, update *out);
 
 /* The answer to a Query, for wire_free. */
 Hpd__Report *core_report(core *self, const principal *caller, const Hpd__Query *query, double now);

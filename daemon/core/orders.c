@@ -1,4 +1,5 @@
-/* Carries out orders. The workers obey between two steps, at a BOUNDARY vote. */
+/* Carries out `hpctl pause`, `resume`, `stop` and `drain`. The workers obey between two steps, at a
+ * BOUNDARY vote. */
 #include "daemon/core/orders.h"
 
 #include "common/program/must.h"

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/text/text.h"
-#include "daemon/store/commit_count.h"
+#include "daemon/store/transaction_count.h"
 
 enum { APPLICATION_ID = 0x68706421 /* "hpd!" */, FORMAT_VERSION = 1 };
 
@@ -114,7 +114,7 @@ static bool create_file(database *self, failure *why) {
         return database_fail_as_damaged(self, "it is missing, but its log is there", why);
     if (!make_in_memory(self, why))
         return false;
-    commit_count_remove(self->path.text);
+    transaction_count_remove(self->path.text);
     sqlite3_int64 size = 0;
     unsigned char *image = sqlite3_serialize(self->handle, "main", &size, 0);
     mode_t usual_mask = umask(S_IRWXG | S_IRWXO);
@@ -158,7 +158,7 @@ static bool check(database *self, failure *why) {
 }
 
 static bool check_commits(database *self, failure *why) {
-    int64_t acknowledged = commit_count_read(self->path.text);
+    int64_t acknowledged = transaction_count_read(self->path.text);
     if (!database_read_integer(self, "SELECT commits FROM daemon", &self->commits, why))
         return false;
     phrase how = phrase_format("it lacks the last %" PRId64 " of %" PRId64
@@ -190,7 +190,7 @@ bool database_open(database *self, const char *directory, failure *why) {
 bool database_begin_writing(database *self, failure *why) {
     sqlite3_db_config(self->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false, NULL);
     if (self->lock >= 0)
-        self->count_file = commit_count_open(self->path.text);
+        self->count_file = transaction_count_open(self->path.text);
     return database_execute(self, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", why);
 }
 
@@ -199,7 +199,7 @@ bool database_commit(database *self, failure *why) {
         return false;
     self->commits++;
     if (self->count_file >= 0)
-        commit_count_write(self->count_file, self->commits);
+        transaction_count_write(self->count_file, self->commits);
     return true;
 }
 

@@ -9,7 +9,7 @@ typedef struct database {
     file_path path;
     sqlite3 *handle;
     int lock;       /* on its folder, or -1 */
-    int count_file; /* from commit_count_open, or -1 */
+    int count_file; /* from transaction_count_open, or -1 */
     int64_t commits;
 } database;
 

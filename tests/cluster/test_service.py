@@ -64,8 +64,15 @@ def test_the_shipped_settings_are_valid_and_show_every_flag_with_its_default(clu
         ("max-message = 5M", "from 64.0 KiB to 4.0 MiB"),
         ("config = other", "no setting"),
         (f"state-dir = /{'x' * 4096}", "line 1: it is longer than"),
-        ("lease = 5".encode("utf-16-le"), "UTF-16 without a byte-order mark"),
-        ("lease = 5\0", "not text in UTF-8"),
+        (
+            "lease = 5".encode("utf-16-le"),
+            "byte-order mark does; convert it, as with iconv -f UTF-16LE",
+        ),
+        (
+            "lease = 5".encode("utf-16-be"),
+            "byte-order mark does; convert it, as with iconv -f UTF-16BE",
+        ),
+        ("max-jobs = 1\nlease = 5\0", "not text in UTF-8, at line 2"),
         (
             "max-jobs = 1\r\n\rlease = soon ; later",
             'line 3: lease takes a number from 0.5 to 3600, not "soon"',

@@ -46,9 +46,10 @@ def test_hpctl_shows_the_phrases_as_typed_settings(cluster: Cluster) -> None:
     assert ["--no-shuffle", "true"] in [line.split() for line in shown.splitlines()]
 
 
-def test_the_same_command_finds_its_default_folder(cluster: Cluster) -> None:
-    shutil.copytree(RECORDED / "runs", cluster.folder / "runs")
-    cluster.start(*in_default_folder(cluster)).expect(0, f"resuming after step {STEPS} ")
+def test_a_finished_run_is_taken_up_with_its_hash(cluster: Cluster) -> None:
+    [out] = shutil.copytree(RECORDED / "runs", cluster.folder / "runs").iterdir()
+    run = cluster.start(*in_default_folder(cluster), "--out", out)
+    run.expect(0, f"resuming after step {STEPS} ")
     assert last_hash(cluster) == EXPECTED["default_folder"]["weights_hash"]
 
 

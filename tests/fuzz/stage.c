@@ -53,7 +53,7 @@ void router_refuse(router *self, peer_id peer, uint64_t request_id, const char *
 
 void stage_step(stage *self, const core_event *event) {
     update out = {0};
-    core_step(self->core, event, self->now, &out);
+    core_handle_event(self->core, event, self->now, &out);
     for (size_t i = 0; i < out.messages.count; i++) {
         const update_message *message = out.messages.items[i];
         router_send((router *)self, message->peer, message->reply, NULL);

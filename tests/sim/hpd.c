@@ -65,7 +65,7 @@ static void start(world *w) {
 
 void hpd_step(world *w, const core_event *event) {
     update out = {0};
-    core_step(w->daemon.core, event, w->now, &out);
+    core_handle_event(w->daemon.core, event, w->now, &out);
     for (size_t i = 0; i < out.notes.count; i++)
         world_trace(w, "hpd: %s", (const char *)out.notes.items[i]);
     for (size_t i = 0; i < out.writes.count; i++)

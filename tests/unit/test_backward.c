@@ -74,7 +74,7 @@ TEST(a_gradient_is_delivered_once_and_as_soon_as_it_is_complete) {
     tensor *targets[] = {tensor_of(c, tied), tensor_of(c, middle), tensor_of(c, unused)};
     phrase order = {""};
     engine_run(c, &(backward_request){.roots = &root,
-                                      .seeds = &seed,
+                                      .grad_outputs = &seed,
                                       .root_count = 1,
                                       .targets = targets,
                                       .target_count = 3,
@@ -120,7 +120,7 @@ TEST(a_tied_tables_gradient_is_made_in_its_grad_buffer_with_the_bits_of_a_sum_of
     int64_t before = bytes_in_use();
     hp_ctx_reset_peak(c);
     engine_run(c, &(backward_request){.roots = &root,
-                                      .seeds = &seed,
+                                      .grad_outputs = &seed,
                                       .root_count = 1,
                                       .targets = &target,
                                       .target_count = 1,
@@ -144,7 +144,7 @@ TEST(two_uses_of_a_leaf_in_one_op_do_not_share_a_grad_buffer) {
     tensor *seed = tensor_of(c, hp_full(c, 1, HP_FLOAT32, NULL, 0));
     tensor *target = tensor_of(c, w);
     engine_run(c, &(backward_request){.roots = &root,
-                                      .seeds = &seed,
+                                      .grad_outputs = &seed,
                                       .root_count = 1,
                                       .targets = &target,
                                       .target_count = 1,

@@ -148,5 +148,7 @@ TEST(a_json_update_keeps_the_spelling_of_numbers_and_changes_only_the_outer_key)
         TEXT, "b",
         "{\n  \"eps\": 1e-05,\n  \"dtype\": \"b\",\n  \"in\": {\n    \"dtype\": \"7\"\n  },\n"
         "  \"odd\": [\n    -Infinity,\n    NaN,\n    100000000000000000000001\n  ]\n}\n");
+    expect_update("{\"z\":\"\\u0000number 1\"}", "b",
+                  "{\n  \"z\": \"\\u0000number 1\",\n  \"dtype\": \"b\"\n}\n");
     expect_update("{}", "b", "{\n  \"dtype\": \"b\"\n}\n");
 }

@@ -32,7 +32,7 @@ static const char *step(core_event event) {
     if (!daemon_core)
         daemon_core = core_create(&(core_config){.epoch = EPOCH, .pid = 1, .lease = LEASE}, now);
     update out = {0};
-    core_step(daemon_core, &event, now, &out);
+    core_handle_event(daemon_core, &event, now, &out);
     *trace = '\0';
     if (out.writes.count > 0)
         text_append(trace, sizeof trace, "store");

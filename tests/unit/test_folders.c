@@ -298,7 +298,9 @@ static const struct {
 } TYPED_SETTINGS[] = {
     {"{\"flags\": {\"batch_size\": 32.0, \"added_later\": 1}, \"other\": {\"a\": [1]}}", HP_OK},
     {"{\"flags\": {\"batch_size\": 8}}", HP_ERROR_STATE, "--batch-size has changed from 32 to 8"},
-    {"{\"flags\": {\"batch_size\": \"32\"}}", HP_ERROR_STATE, "--batch-size has changed"},
+    {"{\"flags\": {\"batch_size\": \"32\"}}", HP_ERROR_STATE, "--batch-size has changed its type"},
+    {"{\"own\": {\"range\": [0.1, 2.0]}}", HP_OK},
+    {"{\"own\": {\"range\": [0.1, 2, 3]}}", HP_ERROR_STATE, "from 0.1,2 to 0.1,2,3"},
     {"{\"flags\": {\"augment\": true}}", HP_ERROR_STATE, "was made without --augment"},
     {"{\"own\": {\"is_large\": false}}", HP_ERROR_STATE, "was made with own.is_large"},
     {"{\"own\": {\"range\": [0.1, 3]}}", HP_ERROR_STATE,

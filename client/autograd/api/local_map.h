@@ -1,4 +1,5 @@
-/* The step of hp_dtensor_local_map that a custom op with a sharding rule shares. */
+/* Redistributes DTensor inputs and gives their local tensors, for hp_dtensor_local_map and for
+ * custom ops with a sharding rule. */
 #pragma once
 
 #include "hp/layout.h"

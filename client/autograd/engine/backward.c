@@ -13,7 +13,7 @@
 typedef struct backward_call {
     backward_request request;
     tensor **roots;
-    tensor **seeds;
+    tensor **grad_outputs;
     tensor **targets;
     tensor **found; /* a reference to each target's gradient */
 } backward_call;
@@ -78,15 +78,15 @@ static bool prepare(hp_ctx *c, backward_call *self, const hp_tensor *outputs, in
         memory_array(c, (size_t)count + (size_t)options->input_count, 2 * sizeof(tensor *));
     if (!self->roots)
         return false;
-    self->seeds = self->roots + count;
-    self->targets = self->seeds + count;
+    self->grad_outputs = self->roots + count;
+    self->targets = self->grad_outputs + count;
     self->found = self->targets + options->input_count;
     for (int64_t i = 0; i < count; i++) {
         c->op_name = "backward";
         const tensor *root = self->roots[i] = hold_differentiable(c, outputs[i], "output", i);
         hp_tensor given = options->gradients ? options->gradients[i] : NULL;
         if (root)
-            self->seeds[i] =
+            self->grad_outputs[i] =
                 tensor_of(c, given ? checked_seed(c, root, given, i) : implicit_seed(c, root, i));
     }
     c->op_name = "backward";
@@ -96,7 +96,7 @@ static bool prepare(hp_ctx *c, backward_call *self, const hp_tensor *outputs, in
     bool create_graph = options->create_graph != 0;
     self->request = (backward_request){
         .roots = self->roots,
-        .seeds = self->seeds,
+        .grad_outputs = self->grad_outputs,
         .root_count = count,
         .targets = options->inputs ? self->targets : NULL,
         .target_count = options->input_count,

@@ -332,7 +332,7 @@ bool engine_run(hp_ctx *c, const backward_request *request) {
     report_unreached(c, request, &graph);
     for (int64_t i = 0; is_built && i < request->root_count; i++)
         send_gradient(c, request, &graph, node_edge_to(c, request->roots[i]),
-                      take_seed(c, request->roots[i], request->seeds[i]));
+                      take_seed(c, request->roots[i], request->grad_outputs[i]));
     for (node_task *current = graph.first; current && ctx_ok(c); current = current->next)
         run_task(c, request, current);
     c->mode = outer;

@@ -13,8 +13,8 @@ typedef void gradient_receiver(hp_ctx *c, void *user, int64_t target, tensor *gr
 typedef tensor *grad_buffer_finder(hp_ctx *c, void *user, int64_t target);
 
 typedef struct backward_request {
-    tensor *const *roots; /* each requires a gradient */
-    tensor *const *seeds; /* the roots' gradients: PyTorch's grad_outputs */
+    tensor *const *roots;        /* each requires a gradient */
+    tensor *const *grad_outputs; /* the roots' gradients: PyTorch's grad_outputs */
     int64_t root_count;
     /* Without targets, gradients accumulate in every leaf that is reached. With them, only what
      * they need is computed, and goes to the receiver; one that is not reached gets nothing. */

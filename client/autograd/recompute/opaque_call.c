@@ -3,13 +3,13 @@
 
 #include "autograd/recompute/recomputation.h"
 
-static bool is_skipped_next(const region *recomputed, const trace_step *call) {
-    const trace_step *next =
+static bool is_skipped_next(const region *recomputed, const trace_entry *call) {
+    const trace_entry *next =
         recomputed->cursor < recomputed->step_count ? &recomputed->steps[recomputed->cursor] : NULL;
     return next && next->name_hash == call->name_hash && next->is_skipped;
 }
 
-static bool give_results(hp_ctx *c, trace_step *logged, hp_tensor *results, int64_t count) {
+static bool give_results(hp_ctx *c, trace_entry *logged, hp_tensor *results, int64_t count) {
     if (!logged || logged->result_count != count)
         return false;
     for (int i = 0; i < count; i++)
@@ -35,7 +35,7 @@ bool opaque_call_enter_once(hp_ctx *c, opaque_call *self, const char *name, hp_t
     }
     for (int64_t i = 0; i < count; i++)
         results[i] = NULL;
-    trace_step call = trace_call(c, name);
+    trace_entry call = trace_call(c, name);
     if (is_skipped_next(c->mode.region, &call))
         give_results(c, recomputation_match_step(c, c->mode.region, &call), results, count);
     return false;
@@ -49,7 +49,7 @@ bool opaque_call_enter_op(hp_ctx *c, opaque_call *self, const char *name, hp_ten
               within ? region_ask_policy(c, within, name, 0, false) : HP_RETENTION_RECOMPUTE);
         return true;
     }
-    trace_step call = trace_call(c, name);
+    trace_entry call = trace_call(c, name);
     bool is_spared = within->cursor >= within->steps_to_compute || is_skipped_next(within, &call);
     if (is_spared && give_results(c, recomputation_match_step(c, within, &call), results, count))
         return false;
@@ -62,7 +62,7 @@ void opaque_call_leave(hp_ctx *c, const opaque_call *self, const hp_tensor *resu
     c->mode = self->outer;
     c->tensor->data_reads = self->reads; /* a call that runs again has all its inputs */
     if (hp_ctx_is_replaying(c)) {
-        trace_step call = trace_call(c, self->name);
+        trace_entry call = trace_call(c, self->name);
         recomputation_match_step(c, c->mode.region, &call);
     } else {
         region_log_call(c, self->name, self->retention, results, count);

@@ -24,7 +24,7 @@ static bool is_complete(const region *self) {
     return self->slots_seen >= self->slots_wanted;
 }
 
-static phrase describe(const trace_step *taken) {
+static phrase describe(const trace_entry *taken) {
     if (taken->result.dtype == HP_NO_DTYPE)
         return phrase_format("%s", taken->name);
     return phrase_format("%s (giving %s %s)", taken->name, dtype_name(taken->result.dtype),
@@ -36,7 +36,7 @@ static phrase describe_next(const region *self) {
                                            : phrase_format("nothing more");
 }
 
-trace_step *recomputation_match_step(hp_ctx *c, region *self, const trace_step *taken) {
+trace_entry *recomputation_match_step(hp_ctx *c, region *self, const trace_entry *taken) {
     size_t end = is_complete(self) ? self->step_count : self->cursor + 1;
     for (size_t i = self->cursor; i < end && i < self->step_count; i++) {
         if (self->steps[i].name_hash != taken->name_hash)
@@ -50,7 +50,7 @@ trace_step *recomputation_match_step(hp_ctx *c, region *self, const trace_step *
     return NULL;
 }
 
-static bool check_operands(hp_ctx *c, const trace_step *taken, const trace_step *logged) {
+static bool check_operands(hp_ctx *c, const trace_entry *taken, const trace_entry *logged) {
     if (taken->shapes_hash != logged->shapes_hash)
         return CTX_FAIL(
             c, HP_ERROR_STATE,
@@ -63,7 +63,7 @@ static bool check_operands(hp_ctx *c, const trace_step *taken, const trace_step 
                     "or was changed in place");
 }
 
-static bool take_saved_results(hp_ctx *c, const op_call *call, trace_step *logged) {
+static bool take_saved_results(hp_ctx *c, const op_call *call, trace_entry *logged) {
     for (int i = 0; i < call->output_count; i++) {
         tensor *saved = saved_tensor_unpack(c, &logged->results[i].saved, "its output", i);
         if (!saved)
@@ -76,15 +76,15 @@ static bool take_saved_results(hp_ctx *c, const op_call *call, trace_step *logge
     return true;
 }
 
-trace_step *recomputation_check_step(hp_ctx *c, region *self, const trace_step *taken) {
-    trace_step *logged = recomputation_match_step(c, self, taken);
+trace_entry *recomputation_check_step(hp_ctx *c, region *self, const trace_entry *taken) {
+    trace_entry *logged = recomputation_match_step(c, self, taken);
     return !logged || is_complete(self) || check_operands(c, taken, logged) ? logged : NULL;
 }
 
 bool recomputation_compute_op(hp_ctx *c, region *self, const op_call *call) {
-    trace_step taken = trace_op(c, self, call);
+    trace_entry taken = trace_op(c, self, call);
     bool is_needed = self->cursor < self->steps_to_compute;
-    trace_step *logged = recomputation_check_step(c, self, &taken);
+    trace_entry *logged = recomputation_check_step(c, self, &taken);
     if (!ctx_ok(c) || call->outputs[0]->storage)
         return ctx_ok(c); /* the outputs are views */
     if (is_needed && logged && logged->is_skipped && logged->shapes_hash == taken.shapes_hash &&
@@ -157,7 +157,7 @@ static void for_each_kept(hp_ctx *c, region *self, saved_tensor_action *action) 
     for (int i = 0; i < self->input_count; i++)
         if (self->inputs[i].saved.offloaded)
             action(c, &self->inputs[i].saved);
-    for (const trace_step *logged = self->steps; logged < self->steps + self->step_count; logged++)
+    for (const trace_entry *logged = self->steps; logged < self->steps + self->step_count; logged++)
         for (int i = 0; logged->results && i < logged->result_count; i++)
             if (logged->results[i].saved.offloaded)
                 action(c, &logged->results[i].saved);

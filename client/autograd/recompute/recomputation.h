@@ -15,7 +15,7 @@ bool recomputation_run(hp_ctx *c, region *self);
 void recomputation_refill(hp_ctx *c, region *self, const tensor *t);
 
 /* As recomputation_match_step, and also checks that the step's operands are the forward's. */
-trace_step *recomputation_check_step(hp_ctx *c, region *self, const trace_step *taken);
+trace_entry *recomputation_check_step(hp_ctx *c, region *self, const trace_entry *taken);
 
 /* Takes the place of op_compute. It reuses results that the policy saved, and runs on meta once
  * backward has what it needs. */
@@ -23,7 +23,7 @@ bool recomputation_compute_op(hp_ctx *c, region *self, const op_call *call);
 
 /* Moves past the step of the trace that is like `taken`, and gives it. NULL if there is none, which
  * is an error while saved tensors are still to be refilled. */
-trace_step *recomputation_match_step(hp_ctx *c, region *self, const trace_step *taken);
+trace_entry *recomputation_match_step(hp_ctx *c, region *self, const trace_entry *taken);
 
 /* A handle to a kept tensor, which is on meta if its data was not needed. `role` and `number` name
  * it in an error. */

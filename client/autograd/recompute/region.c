@@ -61,9 +61,9 @@ static void note_reads(const hp_ctx *c, region *self) {
 }
 
 /* Appends a step to the trace. NULL after an error. */
-static trace_step *log_step(hp_ctx *c, region *self, trace_step taken) {
+static trace_entry *log_step(hp_ctx *c, region *self, trace_entry taken) {
     note_reads(c, self);
-    trace_step *steps =
+    trace_entry *steps =
         memory_make_room(c, self->steps, self->step_count, &self->step_capacity, sizeof *steps);
     if (!steps)
         return NULL;
@@ -72,7 +72,7 @@ static trace_step *log_step(hp_ctx *c, region *self, trace_step taken) {
     return &steps[self->step_count++];
 }
 
-static bool make_results(hp_ctx *c, trace_step *logged, int64_t count, hp_retention retention) {
+static bool make_results(hp_ctx *c, trace_entry *logged, int64_t count, hp_retention retention) {
     logged->results = memory_array(c, (size_t)count, sizeof *logged->results);
     logged->result_count = (int)count;
     logged->is_skipped = retention != HP_RETENTION_RECOMPUTE;
@@ -112,7 +112,7 @@ void region_log_op(hp_ctx *c, const op_call *call) {
     bool is_view = call->input_count > 0 && call->inputs[0] &&
                    (call->outputs[0]->storage == call->inputs[0]->storage || !call->op->kernel);
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
-        trace_step *logged = log_step(c, self, trace_op(c, self, call));
+        trace_entry *logged = log_step(c, self, trace_op(c, self, call));
         if (!logged || is_view)
             continue;
         hp_retention retention =
@@ -128,7 +128,7 @@ void region_log_op(hp_ctx *c, const op_call *call) {
 void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const hp_tensor *results,
                      int64_t count) {
     for (region *self = c->mode.region; self && ctx_ok(c); self = self->mode.region) {
-        trace_step *logged = log_step(c, self, trace_call(c, name));
+        trace_entry *logged = log_step(c, self, trace_call(c, name));
         if (!logged || !make_results(c, logged, count, retention))
             return;
         for (int64_t i = 0; i < count; i++)
@@ -139,7 +139,7 @@ void region_log_call(hp_ctx *c, const char *name, hp_retention retention, const 
 
 bool region_note_use(hp_ctx *c, const char *name, tensor *const *inputs, int input_count) {
     if (ctx_is_recomputing(c)) {
-        trace_step taken = trace_use(c, c->mode.region, name, inputs, input_count);
+        trace_entry taken = trace_use(c, c->mode.region, name, inputs, input_count);
         recomputation_check_step(c, c->mode.region, &taken);
         return ctx_ok(c);
     }
@@ -150,7 +150,7 @@ bool region_note_use(hp_ctx *c, const char *name, tensor *const *inputs, int inp
 
 /* A saved result would no longer be what its op gave, so that op is recomputed after all. */
 static void drop_saved_results(hp_ctx *c, const region *self, const storage *changed) {
-    for (const trace_step *logged = self->steps; logged < self->steps + self->step_count;
+    for (const trace_entry *logged = self->steps; logged < self->steps + self->step_count;
          logged++) {
         uint64_t output = changed->origin - logged->origin;
         for (int i = 0; logged->origin != 0 && output < (uint64_t)logged->result_count &&
@@ -183,9 +183,9 @@ uint64_t region_random_key(hp_ctx *c) {
     region *self = c->mode.region;
     if (!self || (self->is_recomputing && self->options.fresh_random))
         return draw_key(c);
-    trace_step draw = trace_named(c, "a random draw");
+    trace_entry draw = trace_named(c, "a random draw");
     if (self->is_recomputing) {
-        const trace_step *logged = recomputation_match_step(c, self, &draw);
+        const trace_entry *logged = recomputation_match_step(c, self, &draw);
         return logged ? logged->sources_hash : 0;
     }
     draw.sources_hash = draw_key(c);
@@ -218,7 +218,7 @@ static void end(hp_ctx *c, region *self) {
         if (self->slots[i].place)
             saved_tensor_evict(c, self->slots[i].place);
     for (size_t i = recomputation_count_steps(self); i < self->step_count; i++) {
-        const trace_step *unneeded = &self->steps[i];
+        const trace_entry *unneeded = &self->steps[i];
         for (int k = 0; unneeded->results && k < unneeded->result_count; k++)
             if (unneeded->results[k].saved.value)
                 saved_tensor_drop_data(c, &unneeded->results[k].saved);

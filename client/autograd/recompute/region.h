@@ -30,7 +30,7 @@ struct region {
     int input_count;
     int output_count;
 
-    trace_step *steps; /* the trace */
+    trace_entry *steps; /* the trace */
     size_t step_count;
     size_t step_capacity;
     region_slot *slots;

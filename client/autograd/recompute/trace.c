@@ -10,9 +10,9 @@ static uint64_t mix(uint64_t hash, const void *data, size_t bytes) {
     return XXH3_64bits_withSeed(data, bytes, hash);
 }
 
-trace_step trace_named(hp_ctx *c, const char *name) {
+trace_entry trace_named(hp_ctx *c, const char *name) {
     const char *path = c->mode.path->text;
-    trace_step described = {.name_hash = mix(mix(0, name, strlen(name)), path, strlen(path))};
+    trace_entry described = {.name_hash = mix(mix(0, name, strlen(name)), path, strlen(path))};
     text_copy(described.name, sizeof described.name, name);
     return described;
 }
@@ -46,9 +46,9 @@ uint64_t trace_fingerprint(hp_ctx *c, const region *within, const tensor *t) {
     return mix_source(c, within, mix_shape(0, t, false), t);
 }
 
-trace_step trace_use(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
-                     int input_count) {
-    trace_step described = trace_named(c, name);
+trace_entry trace_use(hp_ctx *c, const region *within, const char *name, tensor *const *inputs,
+                      int input_count) {
+    trace_entry described = trace_named(c, name);
     for (int i = 0; i < input_count; i++) {
         if (!inputs[i])
             continue;
@@ -59,8 +59,8 @@ trace_step trace_use(hp_ctx *c, const region *within, const char *name, tensor *
     return described;
 }
 
-trace_step trace_op(hp_ctx *c, const region *within, const op_call *call) {
-    trace_step described = trace_use(c, within, call->op->name, call->inputs, call->input_count);
+trace_entry trace_op(hp_ctx *c, const region *within, const op_call *call) {
+    trace_entry described = trace_use(c, within, call->op->name, call->inputs, call->input_count);
     const tensor *first = call->outputs[0];
     described.result = (spec){.dtype = first->dtype, .shape = first->shape};
     described.origin = first->storage ? first->storage->origin : 0;
@@ -69,8 +69,8 @@ trace_step trace_op(hp_ctx *c, const region *within, const op_call *call) {
     return described;
 }
 
-trace_step trace_call(hp_ctx *c, const char *name) {
-    trace_step described = trace_named(c, name);
+trace_entry trace_call(hp_ctx *c, const char *name) {
+    trace_entry described = trace_named(c, name);
     described.name_hash = mix(described.name_hash, &c->mode.path, sizeof(module_path *));
     return described;
 }

@@ -112,8 +112,8 @@ static void find_branches(all_reduce_plan *self, const span *spans) {
 
 bool all_reduce_plan_for_call(all_reduce_plan *self, const member_list *members,
                               const signature *call) {
-    int32_t first_holder = call->kind == HPD__CALL__KIND__REDUCE ? 0 : call->root;
-    if (call->terms == 0 || (self->terms == call->terms && self->first_holder == first_holder))
+    int32_t first_member = call->kind == HPD__CALL__KIND__REDUCE ? 0 : call->root;
+    if (call->terms == 0 || (self->terms == call->terms && self->first_member == first_member))
         return true;
     free_tree(self);
     size_t most = (size_t)tree_most_subtrees(call->terms, members->count);
@@ -123,7 +123,7 @@ bool all_reduce_plan_for_call(all_reduce_plan *self, const member_list *members,
     self->operands = calloc(most, sizeof *self->operands);
     bool has_memory = spans && self->leaves && self->branches && self->operands;
     self->terms = has_memory ? call->terms : 0;
-    self->first_holder = first_holder;
+    self->first_member = first_member;
     if (has_memory) {
         find_leaves(self, members, call, spans);
         find_branches(self, spans);

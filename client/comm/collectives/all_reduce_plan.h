@@ -27,9 +27,9 @@ typedef struct all_reduce_plan {
     int32_t *host_start; /* by host: where its members begin in `by_host` */
     int32_t *host_size;
 
-    /* The rest is for the calls that have this many terms, the first of them on `first_holder`. */
+    /* The rest is for the calls that have this many terms, the first of them on `first_member`. */
     int32_t terms;
-    int32_t first_holder;
+    int32_t first_member;
     tree_leaf *leaves;
     int64_t leaf_count;
     tree_branch *branches;

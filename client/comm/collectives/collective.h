@@ -10,8 +10,8 @@ typedef struct collective {
     signature signature; /* the communicator fills in its sequence */
     const void *input;
     void *output;
-    /* In place of `input`, where a reduction has other than one term a member: the results of this
-     * member's subtrees. They and the output may lie in the worker's shared memory. */
+    /* Replaces `input` where a member contributes several partial sums, or none: a buffer for each
+     * of its subtrees. They and the output may lie in the worker's shared memory. */
     void *const *subtrees;
     /* Where each member's part begins, and the last one ends, in elements; NULL if the parts are
      * equal. An all-to-all always has both, for its input and its output. */

@@ -146,7 +146,7 @@ void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *
         communicator_start(self->communicator, call);
 }
 
-bool group_await(hp_ctx *c, const hp_group *self, const collective *call) {
+bool group_wait(hp_ctx *c, const hp_group *self, const collective *call) {
     if (self && ctx_ok(c) && !communicator_wait(self->communicator, call))
         job_report(c, self->job->communicators->why.text);
     return ctx_ok(c);

@@ -41,7 +41,7 @@ void group_start(hp_ctx *c, const hp_group *self, collective *call, const char *
 
 /* Waits for a call, or with NULL for all of the group's, and returns ctx_ok. After an error it does
  * not wait; see job_drain_collectives. */
-bool group_await(hp_ctx *c, const hp_group *self, const collective *call);
+bool group_wait(hp_ctx *c, const hp_group *self, const collective *call);
 
 /* The signature of an all-reduce that sums `terms` arrays of `count` elements. */
 static inline signature group_sum_of(int dtype, int64_t count, int64_t terms) {

@@ -36,7 +36,8 @@ typedef struct job {
      * made the collective calls in between without it. So its own do nothing. */
     bool skips_collectives;
 
-    /* Of its generation. A worker outside the active set is alone in a set of its own. */
+    /* The fields below belong to the current generation. A worker outside the active set is alone
+     * in a set of its own. */
     int64_t reconfigurations; /* since it joined */
     Hpd__Worker__Role role;
     uint32_t *active_ranks; /* by place, rising */

@@ -214,7 +214,7 @@ tensor *buckets_view_for(const buckets *self, int64_t entry, span subtree) {
 
 bool buckets_end_step(hp_ctx *c, buckets *self) {
     all_reduce_full_buckets(c, self);
-    return group_await(c, self->group, NULL);
+    return group_wait(c, self->group, NULL);
 }
 
 tensor *buckets_total(const buckets *self, int64_t entry) {

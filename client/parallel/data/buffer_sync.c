@@ -131,7 +131,7 @@ bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
         entry->call.output = entry->table_data;
         group_start(c, world, &entry->call, entry->buffer.path->text);
     }
-    bool is_sound = group_await(c, world, NULL);
+    bool is_sound = group_wait(c, world, NULL);
     for (int64_t i = 0; is_sound && i < self->count; i++)
         is_sound = check_rows(c, self, &self->entries[i]);
     return is_sound;

@@ -47,7 +47,7 @@ static axis_set without_single_axes(const hp_mesh *mesh, axis_set axes) {
 }
 
 /* ZeRO shards over the shard axis if there is one, even of size 1, and otherwise over dp. */
-static bool read_axes(hp_ctx *c, parallel_plan *self, int64_t zero_level) {
+static bool read_axes(hp_ctx *c, parallel_plan *self, int64_t zero_stage) {
     const hp_mesh *mesh = self->mesh;
     axis_set with_role[AXIS_ROLES] = {0};
     for (int axis = 0; axis < mesh->axis_count; axis++) {
@@ -61,18 +61,18 @@ static bool read_axes(hp_ctx *c, parallel_plan *self, int64_t zero_level) {
     self->tensor_axes = without_single_axes(mesh, with_role[AXIS_TENSOR]);
     self->data_axes = without_single_axes(mesh, with_role[AXIS_DATA] | with_role[AXIS_SHARD]);
     axis_set sharding = with_role[AXIS_SHARD] ? with_role[AXIS_SHARD] : with_role[AXIS_DATA];
-    self->sharding_axes = zero_level > 0 ? without_single_axes(mesh, sharding) : 0;
-    self->zero_level = self->sharding_axes ? (int)zero_level : 0;
+    self->sharding_axes = zero_stage > 0 ? without_single_axes(mesh, sharding) : 0;
+    self->zero_stage = self->sharding_axes ? (int)zero_stage : 0;
     return true;
 }
 
-parallel_plan *parallel_create(hp_ctx *c, hp_module *model, hp_mesh *mesh, int64_t zero_level) {
+parallel_plan *parallel_create(hp_ctx *c, hp_module *model, hp_mesh *mesh, int64_t zero_stage) {
     parallel_plan *self = mesh && ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return NULL;
     self->mesh = mesh;
     self->mesh_version = mesh->whole->version;
-    if (read_axes(c, self, zero_level))
+    if (read_axes(c, self, zero_stage))
         add_parameters(c, self, model);
     if (ctx_ok(c))
         return self;
@@ -105,7 +105,7 @@ bool parallel_check_current(hp_ctx *c, const parallel_plan *self, hp_module *mod
 }
 
 bool parallel_check_real(hp_ctx *c, const parallel_plan *self) {
-    if (parallel_replica_axes(self) && self->mesh_version != self->mesh->whole->version)
+    if (parallel_model_parallel_axes(self) && self->mesh_version != self->mesh->whole->version)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "the job's workers have changed, and only the trainer's model has moved "
                         "with them; another must not be sharded or in stages");

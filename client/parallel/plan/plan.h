@@ -37,7 +37,7 @@ typedef struct parallel_plan {
     axis_set tensor_axes;
     axis_set data_axes;     /* the micro-batches are divided along these */
     axis_set sharding_axes; /* the data axes over which ZeRO shards */
-    int zero_level;         /* ZeRO's stage, 1 to 3; 0 without sharding axes */
+    int zero_stage;         /* ZeRO's stage, 1 to 3; 0 without sharding axes */
 
     plan_parameter **parameters; /* in the model's order */
     int64_t parameter_count;
@@ -51,7 +51,7 @@ typedef struct parallel_plan {
 
 /* Creates a plan that lists the model's parameters, but has not changed the model. Returns a new
  * reference, or NULL after an error. */
-parallel_plan *parallel_create(hp_ctx *c, hp_module *model, hp_mesh *mesh, int64_t zero_level);
+parallel_plan *parallel_create(hp_ctx *c, hp_module *model, hp_mesh *mesh, int64_t zero_stage);
 
 /* Returns a new reference to the model's plan, or NULL after an error. */
 parallel_plan *parallel_of(hp_ctx *c, hp_module *model);
@@ -74,7 +74,7 @@ hp_mesh *parallel_select_mesh(hp_ctx *c, const parallel_plan *self, axis_set fir
                               axis_set second);
 
 /* The axes along which workers hold different parts of one replica of the state. */
-static inline axis_set parallel_replica_axes(const parallel_plan *self) {
+static inline axis_set parallel_model_parallel_axes(const parallel_plan *self) {
     return self->pipeline_axes | self->tensor_axes | self->sharding_axes;
 }
 
@@ -85,13 +85,13 @@ static inline int parallel_pipeline_rank(const parallel_plan *self) {
 
 /* From ZeRO 2 on, gradients are reduce-scattered to the owners of the shards. */
 static inline bool parallel_shards_gradients(const parallel_plan *self) {
-    return self->zero_level >= 2;
+    return self->zero_stage >= 2;
 }
 
 /* Below ZeRO 3 a parameter stays unsharded after its use, as with FSDP's
  * reshard_after_forward=False. */
 static inline bool parallel_keeps_unsharded(const parallel_plan *self) {
-    return self->zero_level < 3;
+    return self->zero_stage < 3;
 }
 
 static inline const char *plan_parameter_path(const plan_parameter *self) {

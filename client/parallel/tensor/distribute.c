@@ -17,7 +17,7 @@ void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
     value->storage->is_uninitialized = before->is_uninitialized;
     object_release(c, before);
     value->layout = part->layout;
-    value->refits_when_sharded = c->comm->mesh_reconfigurations;
+    value->mesh_version = c->comm->mesh_reconfigurations;
     value->offset = part->offset;
     memcpy(value->strides, part->strides, sizeof value->strides);
     object_release(c, value->grad);

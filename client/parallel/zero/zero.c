@@ -112,7 +112,7 @@ storage *zero_unshard(hp_ctx *c, zero_state *self, int64_t index) {
     if (weight->unit != self->current_unit || !sharded_parameter_has_current_copy(weight))
         enter_unit(c, self, weight->unit);
     if (weight->all_gather)
-        group_await(c, self->shards.group, weight->all_gather);
+        group_wait(c, self->shards.group, weight->all_gather);
     return ctx_ok(c) ? weight->copy : NULL;
 }
 
@@ -123,7 +123,7 @@ void zero_end_pass(hp_ctx *c, zero_state *self) {
 }
 
 void zero_finish_passes(hp_ctx *c, zero_state *self) {
-    if (self->transfers.first && !c->mode.is_dry_run && !group_await(c, self->shards.group, NULL))
+    if (self->transfers.first && !c->mode.is_dry_run && !group_wait(c, self->shards.group, NULL))
         job_drain_collectives(c);
     zero_transfers_retire(c, &self->transfers);
     for (int64_t i = 0; i < self->shards.count; i++) {

@@ -1,4 +1,5 @@
-/* One call of each collective. Reductions are sums, and the root is rank 0. */
+/* The collectives that hpbench times, a function for each. Reductions are sums, and the root is
+ * rank 0. */
 #include "hpbench/trials.h"
 
 #include <string.h>

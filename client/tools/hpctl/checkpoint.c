@@ -53,10 +53,15 @@ static void print_settings(const manifest *self) {
     const char *section;
     json_t *values;
     json_object_foreach (self->settings, section, values) {
+        bool has_users_names =
+            strcmp(section, SECTION_FLAGS) == 0 || strcmp(section, SECTION_PROGRAM) == 0;
         const char *key;
         json_t *value;
         json_object_foreach (values, key, value) {
-            table_add(&rows, "%s", checkpoint_setting_name(section, key).text);
+            if (has_users_names)
+                table_add(&rows, "%s", checkpoint_setting_name(section, key).text);
+            else
+                table_add(&rows, "%s.%s", section, key);
             table_add(&rows, "%s", checkpoint_setting_text(value).text);
         }
     }

@@ -8,7 +8,6 @@
 #include <xxhash.h>
 
 #include "common/files/checkpoint_settings.h"
-#include "common/files/checkpoint_v1.h"
 #include "common/files/json_plain.h"
 #include "common/program/must.h"
 #include "hptrain/model.h"
@@ -152,7 +151,8 @@ hp_status run_settings_agree(hp_ctx *c, hptrain_run *self) {
 }
 
 hp_status run_settings_agree_on_config(hp_ctx *c, const hptrain_run *self) {
-    agree_on_hash(c, "config.json", "settings", self->info.settings_hash);
+    const char *model = self->info.settings_json;
+    agree_on_hash(c, "config.json", "settings", XXH3_64bits(model, strlen(model)));
     return hp_check(c);
 }
 
@@ -176,10 +176,11 @@ hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {
     return require(c, self, describe_model_folder(self));
 }
 
-/* The same command must find the folder that an earlier release named, so this is its hash. */
 uint64_t run_settings_hash(const hptrain_run *self) {
     json_t *sections = describe_run(self);
-    uint64_t hash = checkpoint_v1_hash_run(sections, self->settings.steps);
+    char *text = must(json_plain_dumps(sections, JSON_SORT_KEYS));
+    uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), (uint64_t)self->settings.steps);
+    free(text);
     json_decref(sections);
     return hash;
 }

@@ -1,4 +1,4 @@
-/* The memory estimate, for the other parts of planning. */
+/* Checks an hp_training_plan, and estimates the memory of its activations by a dry run. */
 #pragma once
 
 #include "hp/planning.h"

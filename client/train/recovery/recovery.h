@@ -137,8 +137,8 @@ void recovery_note_changes(hp_ctx *c, recovery *self);
 /* Asks for a stop. A signal handler or another thread may call it. */
 void recovery_request_stop(recovery *self);
 
-/* What the job has to come back to, should it now go back. Its `steps_done` is 0 if this worker
- * cannot tell. */
+/* The fingerprint that the steps repeated after a rollback must reproduce. Its `steps_done` is 0 if
+ * this worker cannot tell. */
 state_fingerprint recovery_take_fingerprint(hp_ctx *c, const recovery *self);
 
 /* Before an operation: if the job is back where a rollback began, fails it unless it has the same

@@ -59,11 +59,13 @@ typedef struct replay_log {
     uint64_t stream;        /* that they were drawn from then */
     starting_state start;
     state_fingerprint before_rollback;
-    int64_t skipped_in_a_row;    /* steps that have counted, but changed nothing */
-    bool has_mixed_kernels;      /* ever, so that a step need not give the same bits twice */
-    bool is_stopped;             /* the program has been told that there is no further step */
-    bool has_changed_state;      /* the program has, since the last step */
-    bool has_ever_changed_state; /* the program has, between any two steps */
+    int64_t skipped_in_a_row; /* steps that have counted, but changed nothing */
+    bool has_mixed_kernels;   /* ever, so that a step need not give the same bits twice */
+    bool is_stopped;          /* the program has been told that there is no further step */
+    /* Whether the program has changed buffers or the optimizer's settings: since the last step, and
+     * between any two steps. */
+    bool has_changed_state;
+    bool has_ever_changed_state;
     /* An operation has been left out, so that the program takes a rollback's lost steps again. */
     bool awaits_lost_steps;
 

@@ -69,7 +69,8 @@ typedef struct vote_round {
 
 /* A wait that has outlasted the job's timeout. The job links anew, to see who does not come. */
 typedef struct overdue_wait {
-    failure message;   /* for the job's failure if it needs the stuck; empty without such a wait */
+    /* The job's error if it cannot go on without the stuck workers; empty if no wait is overdue. */
+    failure message;
     bool stands_still; /* the whole job waits, so no sound member is in the middle of its work */
 } overdue_wait;
 
@@ -131,7 +132,7 @@ typedef struct core_job {
     double awaits_holders_until; /* lost holders of its state have until then to return */
     double disconnected_at;      /* when a worker last lost its connection */
     bool may_be_running;         /* under an earlier hpd, whose state is lost */
-    bool has_shrunk;             /* hpd has set `info.min_workers`, and no user */
+    bool has_shrunk;             /* hpd, not a user, has set `info.min_workers` */
     double resync_ends_at;       /* 0 unless a resync is open */
 
     catalog meshes;
@@ -150,7 +151,7 @@ struct core {
     uint64_t steps;
     uint64_t event_counts[EVENT_KINDS];
 
-    /* The arguments of the core_step that is running: */
+    /* The arguments of the core_handle_event that is running: */
     double now;
     update *out;
 };
@@ -165,7 +166,7 @@ typedef struct core_rpc {
     core_job *job;       /* the sender's, or else set by a handler that changes a job */
     core_worker *worker; /* the sender, if the request needs a rank slot */
     failure why;
-    bool is_dismissal; /* the refusal means no failure */
+    bool is_dismissal; /* the worker is to exit normally */
     bool is_stopped;   /* the dismissal is from a job that was stopped */
 } core_rpc;
 

@@ -47,11 +47,11 @@ static void keep_gradient(hp_ctx *context, void *grads, int64_t target, tensor *
 
 void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph, hp_tensor *grads) {
     tensor *roots[MOST];
-    tensor *seeds[MOST];
+    tensor *grad_outputs[MOST];
     tensor *targets[MOST];
     tensor *found[MOST] = {0};
     backward_request request = {.roots = roots,
-                                .seeds = seeds,
+                                .grad_outputs = grad_outputs,
                                 .targets = targets,
                                 .receive = keep_gradient,
                                 .user = found,
@@ -65,7 +65,8 @@ void differentiate(const trial *t, const hp_tensor *outputs, bool create_graph, 
             continue;
         roots[request.root_count] = output;
         hp_tensor seed = seed_for(output, i);
-        seeds[request.root_count++] = tensor_of(c, t->place_seed ? t->place_seed(seed) : seed);
+        grad_outputs[request.root_count++] =
+            tensor_of(c, t->place_seed ? t->place_seed(seed) : seed);
     }
     if (request.root_count > 0)
         engine_run(c, &request);

@@ -1,6 +1,7 @@
-/* The table of the broker transport. A call begins with an Offer, which hpd answers with a Grant of
- * credit once all members have offered the same call. Within that credit the worker then streams
- * chunks for hpd to sum, or posts rounds for it to relay. daemon/broker/ is the other side. */
+/* Implements transport.h through hpd's broker. A call begins with an Offer, which hpd answers with
+ * a Grant of credit once all members have offered the same call. Within that credit the worker then
+ * streams chunks for hpd to sum, or posts rounds for it to relay. daemon/broker/ is the other side.
+ */
 #include "comm/transport/broker/broker_transport.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
-/* The table of the shm transport: lays rounds out in a ring of slots in shared memory, and waits
- * for the neighbours' by spinning, then yielding, then sleeping on a futex. */
+/* Implements transport.h over shared memory: lays rounds out in a ring of slots in shared memory,
+ * and waits for the neighbours' by spinning, then yielding, then sleeping on a futex. */
 #include "comm/transport/shm/shm_transport.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* The table of the TCP transport. The rounds of an all-reduce, or of any other collective, become
+/* Implements transport.h over TCP. The rounds of an all-reduce, or of any other collective, become
  * messages in transport/message_channel.c, and those travel over the sockets of tcp_sockets.c. */
 #include "comm/transport/tcp/tcp_transport.h"
 

@@ -1,6 +1,6 @@
 /* Keeps the count of commits as one line of decimal digits, of fixed width so that it is rewritten
  * in place. */
-#include "daemon/store/commit_count.h"
+#include "daemon/store/transaction_count.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -16,7 +16,7 @@ static file_path path_beside(const char *database_path) {
     return path_format("%s-count", database_path);
 }
 
-int64_t commit_count_read(const char *database_path) {
+int64_t transaction_count_read(const char *database_path) {
     char digits[DIGITS + 1] = "";
     input_file file = {0};
     failure ignored;
@@ -28,15 +28,15 @@ int64_t commit_count_read(const char *database_path) {
     return is_read ? commits : 0;
 }
 
-int commit_count_open(const char *database_path) {
+int transaction_count_open(const char *database_path) {
     return open(path_beside(database_path).text, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
 }
 
-void commit_count_write(int count_file, int64_t commits) {
+void transaction_count_write(int count_file, int64_t commits) {
     phrase line = phrase_format("%0*" PRId64 "\n", DIGITS, commits);
     (void)!pwrite(count_file, line.text, DIGITS + 1, 0);
 }
 
-void commit_count_remove(const char *database_path) {
+void transaction_count_remove(const char *database_path) {
     unlink(path_beside(database_path).text);
 }

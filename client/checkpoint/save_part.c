@@ -1,7 +1,7 @@
-/* Writes one part of a checkpoint, and joins a whole set. Workers that share a folder keep out of
- * each other's way by locks on the bytes of one file: one byte for each part, and one for joining
- * them. */
-#include "checkpoint/local_save.h"
+/* Writes one part of an emergency save, and joins a whole set into a checkpoint. Workers that share
+ * a folder keep out of each other's way by locks on the bytes of one file: one byte for each part,
+ * and one for joining them. */
+#include "checkpoint/save_part.h"
 
 #include <errno.h>
 #include <fcntl.h>

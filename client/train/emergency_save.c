@@ -1,13 +1,13 @@
 /* Saves the last committed step from a worker that may be about to end. It needs neither hpd nor a
  * link: each worker writes its own part, and whoever finds the parts complete joins them. */
-#include "train/last_save.h"
+#include "train/emergency_save.h"
 
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "checkpoint/local_save.h"
+#include "checkpoint/save_part.h"
 #include "checkpoint/save_task.h"
 #include "checkpoint/search.h"
 #include "common/clock.h"
@@ -221,7 +221,7 @@ static void save_before_leaving(hp_ctx *c, hp_trainer *self) {
     save_in_spite_of_error(c, self);
 }
 
-void last_save(hp_ctx *c, hp_trainer *self, save_occasion occasion) {
+void emergency_save(hp_ctx *c, hp_trainer *self, save_occasion occasion) {
     switch (occasion) {
     case SAVE_AS_PRECAUTION:
         save_as_precaution(c, self);

@@ -7,13 +7,13 @@
 #include <stdint.h>
 
 /* The count; 0 if there is no such file, or it cannot be read. */
-int64_t commit_count_read(const char *database_path);
+int64_t transaction_count_read(const char *database_path);
 
 /* A descriptor of the file, which is made if need be; or -1. */
-int commit_count_open(const char *database_path);
+int transaction_count_open(const char *database_path);
 
 /* Writes the count. That is not synced, and may fail: a count that lags only misses the loss of the
  * last commits. */
-void commit_count_write(int count_file, int64_t commits);
+void transaction_count_write(int count_file, int64_t commits);
 
-void commit_count_remove(const char *database_path);
+void transaction_count_remove(const char *database_path);
