@@ -46,6 +46,11 @@ foreach(package
         libzmq oniguruma openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
+# The readers of data files load these libraries when a file needs them; see client/io/shared_library.h.
+foreach(header archive csv snappy-c zstd)
+    find_path(${header}_folder ${header}.h REQUIRED)
+    list(APPEND reader_include_folders ${${header}_folder})
+endforeach()
 
 add_subdirectory(proto)
 add_subdirectory(common)

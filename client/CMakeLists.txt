@@ -3,9 +3,11 @@ add_library(hpclient_inside INTERFACE)
 target_include_directories(hpclient_inside INTERFACE . include)
 target_compile_options(hpclient_inside INTERFACE -fopenmp-simd)
 target_link_libraries(hpclient_inside INTERFACE
-    hp_files PkgConfig::libpcre2-8 PkgConfig::oniguruma Threads::Threads ${CMAKE_DL_LIBS})
+    hp_files PkgConfig::libpcre2-8 PkgConfig::oniguruma PkgConfig::zlib Threads::Threads
+    ${CMAKE_DL_LIBS})
 # OpenBLAS is loaded at run time; see kernels/math/blas.c.
 target_include_directories(hpclient_inside SYSTEM INTERFACE ${openblas_INCLUDE_DIRS})
+target_include_directories(hpclient_inside SYSTEM INTERFACE ${reader_include_folders})
 
 add_subdirectory(kernels)
 

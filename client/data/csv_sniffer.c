@@ -3,11 +3,12 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 #include "data/record.h"
 
 enum { FEWEST_BARE_ROWS = 3 };
-enum { MOST_TITLE_ROWS = 4, SAMPLED_ROWS = 32, LONGEST_NAME = 40, LONGEST_QUOTED = 100 };
+enum { MOST_TITLE_ROWS = 4, SAMPLED_ROWS = 32, LONGEST_NAME = 40 };
 
 static const char LETTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
 
@@ -119,7 +120,7 @@ static bool is_header(const char *line, char separator, bool is_first, bool goes
            below.rows + header.known >= 2;
 }
 
-phrase csv_find_header(const char *text, bool goes_on) {
+bool csv_has_header(const char *text, bool goes_on) {
     const char *line = text;
     for (int titles = 0; *line && titles <= MOST_TITLE_ROWS; titles++, line = next_line(line)) {
         size_t length = strcspn(line, "\r\n");
@@ -127,15 +128,16 @@ phrase csv_find_header(const char *text, bool goes_on) {
         if (strncmp(line, "```", strlen("```")) == 0)
             break;
         for (const char *separator = ",;\t|"; *separator && !is_markdown; separator++)
-            if (is_header(line, *separator, titles == 0, goes_on)) {
-                phrase header =
-                    phrase_format("%.*s", (int)min_i64((int64_t)length, LONGEST_QUOTED), line);
-                for (char *tab; (tab = strchr(header.text, '\t'));)
-                    *tab = ' ';
-                return header;
-            }
+            if (is_header(line, *separator, titles == 0, goes_on))
+                return true;
     }
-    return (phrase){""};
+    return false;
+}
+
+bool csv_has_only_text_column(const char *text) {
+    size_t quotes = *text == '"';
+    return strcspn(text, "\r\n") == strlen("text") + 2 * quotes &&
+           strncasecmp(text + quotes, "text", strlen("text")) == 0 && *next_line(text);
 }
 
 /* A tab also follows a speaker's name, a verse's number or the time in a log. */

@@ -2,9 +2,9 @@
  * not plainly something else is text. */
 #include "data/format.h"
 
+#include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
-#include <strings.h>
 
 #include "common/files/json_plain.h"
 #include "common/files/python_json.h"
@@ -13,19 +13,23 @@
 #include "io/text_reader.h"
 
 #define WRITE_JSON_LINES "write its records as JSON Lines"
+#define COMPRESSED_TWICE "compressed twice; unpack it once"
 
-enum { MAGIC_BYTES = 512, SAMPLED_LINES = 32, LONGEST_JSON_WORD = 16, UTF8_LONGEST = 4 };
+enum { SAMPLED_LINES = 32, LONGEST_JSON_WORD = 16, UTF8_LONGEST = 4 };
+
+/* Patterns for fnmatch, with the extensions of ksh. The first that matches a name counts. */
+#define COMPRESSION ".@(gz|gzip|zst|zstd|xz|bz2)"
 
 static const struct {
-    const char *suffix;
+    const char *pattern;
     data_format format;
-} SUFFIXES[] = {
-    {"txt", FORMAT_TEXT},        {"text", FORMAT_TEXT},        {"raw", FORMAT_TEXT},
-    {"tokens", FORMAT_TEXT},     {"jsonl", FORMAT_JSON_LINES}, {"ndjson", FORMAT_JSON_LINES},
-    {"json", FORMAT_JSON_LINES}, {"csv", FORMAT_TABLE},        {"tsv", FORMAT_TABLE},
-    {"parquet", FORMAT_BINARY},  {"arrow", FORMAT_BINARY},     {"gz", FORMAT_BINARY},
-    {"zst", FORMAT_BINARY},      {"xz", FORMAT_BINARY},        {"bz2", FORMAT_BINARY},
-    {"lz4", FORMAT_BINARY},      {"br", FORMAT_BINARY},        {"zip", FORMAT_BINARY},
+} NAMES[] = {
+    {"*.@(jsonl|ndjson|json)?(" COMPRESSION ")", FORMAT_JSON_LINES},
+    {"*.@(csv|tsv)?(" COMPRESSION ")", FORMAT_TABLE},
+    {"*.parquet?(" COMPRESSION ")", FORMAT_PARQUET},
+    {"*.@(arrow|lz4|br|zip)", FORMAT_BINARY},
+    {"*@(.txt|.text|.raw|.tokens|" COMPRESSION ")", FORMAT_TEXT},
+    {"*.*", FORMAT_UNKNOWN},
 };
 
 #define MAGIC(at, literal) .offset = (at), .bytes = (literal), .length = sizeof(literal) - 1
@@ -36,13 +40,12 @@ static const struct {
     size_t length;
     const char *what;
 } MAGIC_NUMBERS[] = {
-    {MAGIC(0, "\x1F\x8B\x08"), "compressed; unpack it with gunzip"},
+    {MAGIC(0, "\x1F\x8B\x08"), COMPRESSED_TWICE},
+    {MAGIC(0, "\x28\xB5\x2F\xFD"), COMPRESSED_TWICE},
+    {MAGIC(0, "\xFD\x37zXZ\0"), COMPRESSED_TWICE},
+    {MAGIC(4, "1AY&SY"), COMPRESSED_TWICE},
     {MAGIC(0, "\x1F\x9D"), "compressed; unpack it with uncompress"},
-    {MAGIC(0, "\x28\xB5\x2F\xFD"), "compressed; unpack it with unzstd"},
-    {MAGIC(0, "\x50\x2A\x4D\x18"), "compressed; unpack it with unzstd"},
-    {MAGIC(0, "\xFD\x37zXZ\0"), "compressed; unpack it with unxz"},
     {MAGIC(0, "\x5D\0\0"), "compressed; unpack it with unlzma"},
-    {MAGIC(4, "1AY&SY"), "compressed; unpack it with bunzip2"},
     {MAGIC(0, "\x04\x22\x4D\x18"), "compressed; unpack it with unlz4"},
     {MAGIC(0, "LZIP\x01"), "compressed; unpack it with lzip -d"},
     {MAGIC(0, "7z\xBC\xAF\x27\x1C"), "a 7-Zip archive; unpack it"},
@@ -50,8 +53,8 @@ static const struct {
     {MAGIC(257, "ustar\0"), "a tar archive; unpack it"},
     {MAGIC(257, "ustar  \0"), "a tar archive; unpack it"},
     {MAGIC(0, "PK\x03\x04"),
-     "a ZIP archive or an office document; unpack it, or save it as plain text"},
-    {MAGIC(0, "\xD0\xCF\x11\xE0"), "an office document; save it as plain text"},
+     "a ZIP archive or an office document; unpack it, or save it as CSV or plain text"},
+    {MAGIC(0, "\xD0\xCF\x11\xE0"), "an office document; save it as CSV or plain text"},
     {MAGIC(0, "{\\rtf1"), "in Rich Text Format; save it as plain text"},
     {MAGIC(0, "%PDF-"), "a PDF; extract its text, as with pdftotext"},
     {MAGIC(0, "\x89PNG"), "an image, not text"},
@@ -66,27 +69,31 @@ static const struct {
     {MAGIC(0, "\xFF\xFF\xFF\xFF"), "an Arrow stream; " WRITE_JSON_LINES},
 };
 
-data_format data_format_of_name(const char *path) {
-    const char *dot = strrchr(path, '.');
-    if (!dot || strchr(dot, '/'))
-        return FORMAT_TEXT;
-    for (size_t i = 0; i < COUNT_OF(SUFFIXES); i++)
-        if (strcasecmp(dot + 1, SUFFIXES[i].suffix) == 0)
-            return SUFFIXES[i].format;
-    return FORMAT_UNKNOWN;
+static bool has_name(const char *path, const char *pattern) {
+    const char *slash = strrchr(path, '/');
+    return fnmatch(pattern, slash ? slash + 1 : path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-static bool check_magic_number(hp_ctx *c, const input_file *file) {
-    char start[MAGIC_BYTES];
-    size_t length = (size_t)min_i64(file->size, sizeof start);
-    failure why;
-    if (!file_check(c, input_read(file, 0, start, length, &why), &why))
-        return false;
+data_format data_format_of_name(const char *path) {
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (has_name(path, NAMES[i].pattern))
+            return NAMES[i].format;
+    return FORMAT_TEXT;
+}
+
+data_format data_format_as_in_0_1(const char *path) {
+    return has_name(path, "*.@(jsonl|ndjson|json)") ? FORMAT_JSON_LINES : FORMAT_TEXT;
+}
+
+static bool has_bytes(const text_reader *file, size_t offset, const char *bytes, size_t length) {
+    return offset + length <= file->length && memcmp(file->text + offset, bytes, length) == 0;
+}
+
+static bool check_magic_number(hp_ctx *c, const text_reader *file) {
     for (size_t i = 0; i < COUNT_OF(MAGIC_NUMBERS); i++)
-        if (MAGIC_NUMBERS[i].offset + MAGIC_NUMBERS[i].length <= length &&
-            memcmp(start + MAGIC_NUMBERS[i].offset, MAGIC_NUMBERS[i].bytes,
-                   MAGIC_NUMBERS[i].length) == 0)
-            return CTX_FAIL(c, HP_ERROR_FILE, "%s is %s", file->path, MAGIC_NUMBERS[i].what);
+        if (has_bytes(file, MAGIC_NUMBERS[i].offset, MAGIC_NUMBERS[i].bytes,
+                      MAGIC_NUMBERS[i].length))
+            return CTX_FAIL(c, HP_ERROR_FILE, "%s is %s", file->file.path, MAGIC_NUMBERS[i].what);
     return true;
 }
 
@@ -155,44 +162,48 @@ static bool mentions_record_key(const char *text) {
  * that is not blank. */
 static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on) {
     data_format named = data_format_of_name(path);
-    if (*text == '[' && named != FORMAT_JSON_LINES && strchr("[{\"", *skip_blanks(text + 1)) &&
-        is_json(c, text, goes_on))
-        ctx_set_error(c, HP_ERROR_FILE,
-                      "%s is a JSON array, but JSON Lines has one object on each line; jq -c '.[]' "
-                      "converts it",
-                      path);
-    if (has_object_lines(text) ||
-        (*text == '{' && mentions_record_key(text) && is_json(c, text, goes_on)))
+    bool may_be_records = *text == '[' ? strchr("[{\"", *skip_blanks(text + 1)) != NULL
+                                       : *text == '{' && mentions_record_key(text);
+    if (has_object_lines(text) || (may_be_records && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
-    phrase header = csv_find_header(text, goes_on);
-    if (*header.text || named == FORMAT_TABLE ||
-        (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on)))
+    if (named == FORMAT_TABLE || csv_has_header(text, goes_on) ||
+        (!has_name(path, "*.*") && csv_has_only_text_column(text)))
+        return FORMAT_TABLE;
+    if (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on))
         ctx_set_error(c, HP_ERROR_FILE,
-                      "%s is a table (CSV or TSV)%s%s, which is not supported; write its rows as "
-                      "JSON Lines, with \"text\", or \"prompt\" and \"completion\"; if it is meant "
-                      "as raw text, "
-                      "jq -Rsc '{text: .}' makes it one record",
-                      path, *header.text ? " with the columns " : "", header.text);
+                      "%s is a table (CSV or TSV) without a header that is known; give it a first "
+                      "row such as prompt,completion, or a name that ends in .csv; if it is meant "
+                      "as raw text, jq -Rsc '{text: .}' makes it one record",
+                      path);
     return named == FORMAT_JSON_LINES ? FORMAT_JSON_LINES : FORMAT_TEXT;
 }
 
 /* Some formats, such as Brotli, have no magic number, and show only in their name. */
 static bool check_is_not_binary(hp_ctx *c, const text_reader *file) {
-    return data_format_of_name(file->file.path) != FORMAT_BINARY ||
+    const char *path = file->file.path;
+    data_format named = data_format_of_name(path);
+    bool is_suspect = named == FORMAT_BINARY || named == FORMAT_PARQUET ||
+                      (!file->decompressor && has_name(path, "*" COMPRESSION));
+    return !is_suspect ||
            utf8_valid_length(file->text, file->length) + UTF8_LONGEST > file->length ||
            CTX_FAIL(c, HP_ERROR_FILE, "%s is compressed or binary; unpack it, or " WRITE_JSON_LINES,
-                    file->file.path);
+                    path);
+}
+
+/* `file` has read its first chunk. */
+static data_format detect(hp_ctx *c, text_reader *file) {
+    if (!check_magic_number(c, file) || !check_is_not_binary(c, file))
+        return FORMAT_UNKNOWN;
+    file->text[file->length] = '\0';
+    return classify(c, file->file.path, skip_blanks(file->text), text_reader_has_more(file));
 }
 
 data_format data_format_detect(hp_ctx *c, const char *path) {
     text_reader file;
     data_format found = FORMAT_JSON_LINES; /* for an empty file, which is no records */
-    if (text_reader_open(c, &file, path) && check_magic_number(c, &file.file) &&
-        text_reader_has_more(&file) && text_reader_fill(c, &file) &&
-        check_is_not_binary(c, &file)) {
-        file.text[file.length] = '\0';
-        found = classify(c, path, skip_blanks(file.text), text_reader_has_more(&file));
-    }
+    if (text_reader_open_decompressed(c, &file, path) && text_reader_has_more(&file) &&
+        text_reader_fill(c, &file))
+        found = detect(c, &file);
     text_reader_close(c, &file);
     return found;
 }

@@ -105,12 +105,25 @@ json_t *python_json_parse(const char *text, size_t length, size_t flags, const c
     return root;
 }
 
+static bool is_huge_integer(const char *start, const char *end) {
+    const char *limit = *start == '-' ? "9223372036854775808" : "9223372036854775807";
+    const char *digits = start + (*start == '-');
+    size_t count = (size_t)(end - digits);
+    for (const char *at = digits; at < end; at++)
+        if (*at < '0' || *at > '9')
+            return false;
+    return count > strlen(limit) || (count == strlen(limit) && memcmp(digits, limit, count) > 0);
+}
+
 size_t python_json_nullify(char *out, const char *text, size_t length) {
     const char *end = text + length;
     char *to = out;
     for (const char *at = text, *next; at < end; at = next) {
         next = skip_token(at, end);
+        bool is_quoted = is_huge_integer(at, next);
+        to = mempcpy(to, "\"", is_quoted);
         to = is_not_finite(at, next) ? stpcpy(to, "null") : mempcpy(to, at, (size_t)(next - at));
+        to = mempcpy(to, "\"", is_quoted);
     }
     *to = '\0';
     return (size_t)(to - out);

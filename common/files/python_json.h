@@ -14,8 +14,9 @@ enum { JSON_MOST_VALUES = 1 << 22, JSON_MOST_OBJECTS = 1 << 18 };
 json_t *python_json_parse(const char *text, size_t length, size_t flags, const char *name,
                           failure *why);
 
-/* Copies a text with null for each NaN and Infinity, as Python writes a table's missing values.
- * `out` has room for twice the length and a terminator. Returns the copy's length. */
+/* Copies a text with null for each NaN and Infinity, as Python writes a table's missing values,
+ * and with quotes around each integer that 64 bits cannot hold. `out` has room for twice the length
+ * and a terminator. Returns the copy's length. */
 size_t python_json_nullify(char *out, const char *text, size_t length);
 
 /* As json_object_update, on the valid text of an object. Returns the new text, for free(), or NULL
