@@ -3,6 +3,7 @@
  * quadratic in a long word. */
 #include "tokenizer/bpe.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -62,6 +63,10 @@ void bpe_add_word(bpe *self, int32_t token) {
         self->of_byte[(uint8_t)word.bytes[0]] = token;
 }
 
+bool bpe_is_word(const bpe *self, int32_t token) {
+    return *find_word(self, self->spellings[token].bytes, self->spellings[token].length) == token;
+}
+
 static uint64_t pair_of(int32_t left, int32_t right) {
     return (uint64_t)(left + 1) << HALF_BITS | (uint32_t)right;
 }
@@ -78,6 +83,25 @@ static bpe_merge *find_merge(const bpe *self, uint64_t pair) {
 void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank) {
     *find_merge(self, pair_of(left, right)) =
         (bpe_merge){.pair = pair_of(left, right), .rank = rank, .merged = merged};
+}
+
+static int compare_ranks(const void *first, const void *second) {
+    return ((const bpe_pair *)first)->rank - ((const bpe_pair *)second)->rank;
+}
+
+/* At most half of the table's slots are taken. */
+bpe_pair *bpe_list_merges(hp_ctx *c, const bpe *self, size_t *count) {
+    bpe_pair *pairs = memory_array(c, self->mask / 2 + 1, sizeof *pairs);
+    *count = 0;
+    if (!pairs)
+        return NULL;
+    for (const bpe_merge *merge = self->merges; merge <= self->merges + self->mask; merge++)
+        if (merge->pair != 0)
+            pairs[(*count)++] = (bpe_pair){.left = (int32_t)(merge->pair >> HALF_BITS) - 1,
+                                           .right = (int32_t)(uint32_t)merge->pair,
+                                           .rank = merge->rank};
+    qsort(pairs, *count, sizeof *pairs, compare_ranks);
+    return pairs;
 }
 
 /* A binary heap of ranks, each with the position of the left symbol in its lower half. */

@@ -37,8 +37,20 @@ void bpe_destroy(hp_ctx *c, bpe *self);
 /* Enters a token, which has its spelling by now, in the table of words. */
 void bpe_add_word(bpe *self, int32_t token);
 
+/* Whether the token, which has a spelling, is in the table of words. */
+bool bpe_is_word(const bpe *self, int32_t token);
+
 /* Enters a merge of two tokens into a third. A lower rank merges first. */
 void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank);
+
+typedef struct bpe_pair {
+    int32_t left;
+    int32_t right;
+    int32_t rank;
+} bpe_pair;
+
+/* The pairs that merge, in the order of their ranks, for memory_free. None after an error. */
+bpe_pair *bpe_list_merges(hp_ctx *c, const bpe *self, size_t *count);
 
 /* Appends the tokens of one word to `out`. */
 bool bpe_encode(hp_ctx *c, bpe *self, const char *word, size_t length, token_list *out);

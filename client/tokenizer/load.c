@@ -201,7 +201,7 @@ static bool read_folder(hp_ctx *c, hp_tokenizer *self, const char *folder,
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_tokenizer *self = object_pointer;
     bpe_destroy(c, &self->model);
-    pre_tokenizer_destroy(&self->pre_tokenizer);
+    pre_tokenizer_destroy(c, &self->pre_tokenizer);
     memory_free(c, self->token_bytes);
     for (added_pass pass = 0; pass < ADDED_PASSES; pass++)
         memory_free(c, self->matchers[pass].sorted);
@@ -220,6 +220,8 @@ hp_status hp_tokenizer_create(hp_ctx *c, const char *folder, const hp_tokenizer_
         !SIZED_READ(c, &options, given, "hp_tokenizer_options"))
         return hp_check(c);
     hp_tokenizer *self = object_create(c, sizeof *self, finalize);
+    if (self)
+        self->begin_token = NO_TOKEN;
     if (self && (folder ? read_folder(c, self, folder, &options) : use_bytes_as_tokens(c, self)))
         SIZED_WRITE(c, options.info, &self->info, "hp_tokenizer_info");
     *out = object_own(c, self);

@@ -3,14 +3,6 @@
 
 #include <string.h>
 
-/* The pattern that the ByteLevel pre-tokenizer implies. */
-#define GPT2_PATTERN \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-
-#define CL100K_PATTERN(digits)                                           \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" digits \
-    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 /* The patterns of GPT-2, Llama 3 and Qwen2 mean the same to the faster engine, as do those of
  * Digits. */
 static regex_syntax choose_engine(const pre_tokenizer *self, const char *text) {
@@ -31,6 +23,7 @@ static bool add_pattern(pre_tokenizer *self, const config *step, const char *tex
         return CTX_FAIL(step->c, HP_ERROR_FILE,
                         "%s: the pre_tokenizer is past the limit of %d patterns", step->path,
                         PRE_TOKENIZER_MAX_PATTERNS);
+    self->texts[self->count] = syntax == REGEX_LITERAL ? NULL : memory_copy_text(step->c, text);
     return regex_compile(step->c, &self->patterns[self->count++], text, syntax, step->path);
 }
 
@@ -77,9 +70,11 @@ bool pre_tokenizer_read(pre_tokenizer *self, const config *section) {
     return ctx_ok(section->c);
 }
 
-void pre_tokenizer_destroy(pre_tokenizer *self) {
-    for (int i = 0; i < self->count; i++)
+void pre_tokenizer_destroy(hp_ctx *c, pre_tokenizer *self) {
+    for (int i = 0; i < self->count; i++) {
         regex_destroy(&self->patterns[i]);
+        memory_free(c, self->texts[i]);
+    }
 }
 
 typedef struct split_call {

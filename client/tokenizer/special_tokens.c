@@ -266,6 +266,7 @@ bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const cha
     if (ctx_ok(c) && check_supported(&self)) {
         int32_t end = add_all(&self);
         tokenizer->info.end_token = end == NO_TOKEN ? first_end_id(&self) : end;
+        tokenizer->begin_token = add_role(&self, "bos_token");
         tokenizer->splits_special = config_switch(&self.settings, "split_special_tokens", false);
     }
     config_close(&self.model);

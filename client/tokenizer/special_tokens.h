@@ -4,8 +4,9 @@
 
 #include "tokenizer/tokenizer.h"
 
-/* Adds the tokens that the other files name, and sets `splits_special`, `stop_tokens` and the end
- * token. The tokenizer has the added tokens of tokenizer.json by now, whose model has `vocab`. */
+/* Adds the tokens that the other files name, and sets `splits_special`, `stop_tokens` and the begin
+ * and end tokens. The tokenizer has the added tokens of tokenizer.json by now, whose model has
+ * `vocab`. */
 bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder);
 
 /* The file that generate() takes its settings from: generation_config.json, or else config.json. */

@@ -20,6 +20,7 @@ struct hp_tokenizer {
     bool splits_special;    /* special tokens in a text are taken as any other text */
     size_t longest_added;   /* in bytes */
     int32_t usable_count;   /* the model has no embedding for the tokens from this one on */
+    int32_t begin_token;    /* the bos_token, even if no text gets it; or NO_TOKEN */
     token_list stop_tokens; /* at which generate() stops */
     token_list prefix;      /* what the post-processor puts before a text, such as BOS */
     token_list suffix;      /* what it puts after a text */

@@ -19,14 +19,29 @@ typedef struct vocabulary_reader {
 } vocabulary_reader;
 
 /* A byte that is printable in Latin-1 is itself, and the others follow from 256 on. */
+static int character_of(int byte) {
+    enum { DELETE = 0x7F, NO_BREAK_SPACE = 0xA0, SOFT_HYPHEN = 0xAD };
+    enum { FIRST_FOR_DELETE = BYTE_VALUES + ' ' + 1 };
+    if (byte <= ' ')
+        return BYTE_VALUES + byte;
+    if (byte >= DELETE && byte <= NO_BREAK_SPACE)
+        return FIRST_FOR_DELETE + byte - DELETE;
+    return byte == SOFT_HYPHEN ? FIRST_FOR_DELETE + NO_BREAK_SPACE - DELETE + 1 : byte;
+}
+
+size_t vocabulary_write_word(spelling word, char *out) {
+    size_t length = 0;
+    for (size_t i = 0; i < word.length; i++)
+        length += (size_t)utf8proc_encode_char(character_of((uint8_t)word.bytes[i]),
+                                               (uint8_t *)out + length);
+    return length;
+}
+
 static void list_byte_alphabet(int bytes[ALPHABET_SIZE]) {
-    int next = BYTE_VALUES;
     for (int point = 0; point < ALPHABET_SIZE; point++)
         bytes[point] = NO_BYTE;
-    for (int byte = 0; byte < BYTE_VALUES; byte++) {
-        bool is_printable = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-        bytes[is_printable ? byte : next++] = byte;
-    }
+    for (int byte = 0; byte < BYTE_VALUES; byte++)
+        bytes[character_of(byte)] = byte;
 }
 
 static void spell_as_written(vocabulary_reader *self, int32_t token, const char *text) {
