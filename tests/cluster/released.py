@@ -71,9 +71,9 @@ def describe_metrics(path):
     return [{name: type(value).__name__ for name, value in line.items()} for line in last_lines]
 
 
-def describe_abi(path):
+def describe_abi(path, with_private_types=False):
     brevity = ["--no-corpus-path", "--no-comp-dir-path", "--no-show-locs", "--short-locs"]
     brevity += ["--type-id-style", "hash"]
     scope = ["--exported-interfaces-only", "--drop-undefined-syms", "--no-elf-needed"]
-    scope += ["--suppressions", RELEASES / "private.abignore"]
+    scope += [] if with_private_types else ["--suppressions", RELEASES / "private.abignore"]
     subprocess.run(["abidw", *brevity, *scope, "--out-file", path, LIBRARY.resolve()], check=True)

@@ -52,6 +52,7 @@ def abi(tmp_path_factory):
         pytest.skip("the baseline is of x86-64, and only the release build describes its types")
     path = tmp_path_factory.mktemp("abi") / "now.abi"
     describe_abi(path)
+    describe_abi(path.with_suffix(".whole"), with_private_types=True)
     return path
 
 
@@ -90,12 +91,37 @@ def undo_growth(then, now):
             struct.set("size-in-bits", old.get("size-in-bits"))
 
 
+def list_members(struct):
+    """Each under its offset, name and type. A type's id is a hash of its name."""
+    return {
+        (
+            member.get("layout-offset-in-bits"),
+            member[0].get("name"),
+            member[0].get("type-id"),
+        ): member
+        for member in struct.findall("data-member")
+    }
+
+
+def pass_over_hidden_members(then, now, whole):
+    """With the private types abidw also drops a member that points to one, if the source file that
+    it reads the struct from has that type's definition. Such a member is checked in `whole`."""
+    shown = {struct.get("name"): list_members(struct) for struct in find_structs(now)}
+    actual = {struct.get("name"): list_members(struct) for struct in find_structs(whole)}
+    for struct in find_structs(then):
+        name = struct.get("name")
+        for key, member in list_members(struct).items():
+            if key in actual.get(name, {}) and key not in shown.get(name, {}):
+                struct.remove(member)
+
+
 def list_breaks(old, new):
     then, now = ElementTree.parse(old), ElementTree.parse(new)
+    pass_over_hidden_members(then, now, ElementTree.parse(new.with_suffix(".whole")))
     undo_growth(then, now)
-    trimmed = new.with_suffix(".trimmed")
-    now.write(trimmed)
-    command = ["abidiff", "--no-added-syms", old, trimmed]
+    then.write(new.with_suffix(".then"))
+    now.write(new.with_suffix(".now"))
+    command = ["abidiff", "--no-added-syms", new.with_suffix(".then"), new.with_suffix(".now")]
     done = subprocess.run(command, capture_output=True, text=True)
     return [
         *([done.stdout + done.stderr] if done.returncode != 0 else []),
@@ -120,6 +146,7 @@ def test_the_abi_has_only_grown(release, abi):
         (r"(<function-type .*\n) *<parameter .*\n(?= *<return)", r"\1", True),  # hp_destructor's
         (r".*<elf-symbol name='hp_relu'.*\n", "", True),  # as if it had joined the version later
         (r"name='HP_ERROR_FILE' value='4'", "name='HP_ERROR_FILE' value='44'", True),
+        (r"<var-decl name='checkpoints'", "<var-decl name='other'", True),  # of a private type
         (r"<var-decl name='warmup'", "<var-decl name='other'", True),
         (
             r"(name='hp_lora_options' size-in-bits=)'128'((?:.*\n){4})(?:.*\n){3}",
