@@ -1,16 +1,19 @@
-/* Reads a LoRA adapter as PEFT does, and computes what it adds to each weight. */
+/* Reads a LoRA adapter as PEFT does, and matches its tensors with a model's layers. */
 #include "models/adapter.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-#include "kernels/convert.h"
+#include "models/stored_matrix.h"
 #include "nn/layer.h"
-#include "nn/lora.h"
+#include "nn/token_rows.h"
+#include "runtime/scoped_text.h"
 #include "tokenizer/regex.h"
 
-enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8, ADDED_AT_ONCE = 256 };
+#define TOKENS_KEY "trainable_token_indices"
+
+enum { DEFAULT_RANK = 8, DEFAULT_ALPHA = 8 };
 static const double LARGEST = 1e30;
 
 /* Any other init_lora_weights changes the model's own weights as the adapter is loaded. */
@@ -29,10 +32,10 @@ static bool check_supported(const config *settings) {
                                           "kasa_config",
                                           "layer_replication",
                                           "lora_bias",
+                                          "megatron_config",
                                           "modules_to_save",
                                           "monteclora_config",
                                           "target_parameters",
-                                          "trainable_token_indices",
                                           "use_bdlora",
                                           "use_dora",
                                           "use_qalora",
@@ -47,6 +50,12 @@ static bool check_supported(const config *settings) {
                             "%s: %s is not supported; merge the adapter with PEFT's "
                             "merge_and_unload",
                             settings->path, REFUSED[i]);
+    const char *bias = config_text(settings, "bias", "none");
+    if (strcmp(bias, "none") != 0)
+        return config_refuse(settings, "an adapter with bias", bias);
+    const char *task = config_text(settings, "task_type", "CAUSAL_LM");
+    if (strcmp(task, "CAUSAL_LM") != 0)
+        return config_refuse(settings, "an adapter with task_type", task);
     return check_initialization(settings);
 }
 
@@ -71,6 +80,29 @@ void adapter_close(adapter *self) {
     json_decref(self->used);
 }
 
+/* The settings of a layer for which the adapter makes no exception. */
+static lora_settings usual_settings(const config *settings) {
+    return (lora_settings){
+        .rank = config_integer(settings, "r", DEFAULT_RANK, 1, INT32_MAX),
+        .alpha = config_number(settings, "lora_alpha", DEFAULT_ALPHA, -LARGEST, LARGEST),
+        .dropout = config_number(settings, "lora_dropout", 0, 0, 1),
+        .is_stabilized = config_switch(settings, "use_rslora", false)};
+}
+
+hp_adapter_info adapter_describe(const adapter *self) {
+    const config *settings = &self->settings;
+    lora_settings usual = usual_settings(settings);
+    return (hp_adapter_info){
+        .size = sizeof(hp_adapter_info),
+        .rank = usual.rank,
+        .alpha = usual.alpha,
+        .dropout = usual.dropout,
+        .base = scoped_text_copy(settings->c, config_text(settings, "base_model_name_or_path", "")),
+        .revision = scoped_text_copy(settings->c, config_text(settings, "revision", ""))};
+}
+
+/* ---- A layer's factors ---- */
+
 /* Whether `expression` matches all of `path`, or with `takes_ending` the part after any dot. */
 static bool matches(const config *settings, const char *expression, bool takes_ending,
                     const char *path) {
@@ -92,9 +124,7 @@ static bool is_listed(const config *settings, const char *key, const char *path)
         return strcmp(expression, "all-linear") == 0 || matches(settings, expression, false, path);
     for (size_t i = 0; i < json_array_size(listed); i++) {
         const char *ending = json_string_value(json_array_get(listed, i));
-        const char *at =
-            ending && strlen(ending) <= strlen(path) ? path + strlen(path) - strlen(ending) : NULL;
-        if (at && strcmp(at, ending) == 0 && (at == path || at[-1] == '.'))
+        if (ending && lora_name_matches(ending, path))
             return true;
     }
     return false;
@@ -116,8 +146,9 @@ static double number_for(const config *settings, const char *key, const char *pa
     return usual;
 }
 
-static bool find_factor(adapter *self, const char *path, const char *factor, stored_tensor *out) {
-    file_path prefixed = path_format(ADAPTER_PREFIX "%s.%s.weight", path, factor);
+/* Finds the tensor `below` the layer at `path`, and notes that it is used. */
+static bool find_tensor(adapter *self, const char *path, const char *below, stored_tensor *out) {
+    file_path prefixed = path_format(ADAPTER_PREFIX "%s.%s", path, below);
     const char *name = prefixed.text;
     if (!json_object_get(self->weights.entries, name))
         name += strlen(ADAPTER_PREFIX);
@@ -125,95 +156,89 @@ static bool find_factor(adapter *self, const char *path, const char *factor, sto
            json_object_set_new(self->used, name, json_null()) == 0;
 }
 
-static bool is_matrix(const stored_tensor *stored, int64_t rows, int64_t columns) {
-    const tensor_info *info = &stored->info;
-    return info->dtype != 0 && dtype_kind_of((hp_dtype)info->dtype) == KIND_FLOATING &&
-           info->rank == 2 && info->sizes[0] == rows && info->sizes[1] == columns;
+static const parameter *weight_of(const hp_module *m) {
+    return module_find_own(m, ROLE_PARAMETER, "weight");
 }
 
-/* Reads a matrix as float32, for memory_free; NULL after an error. */
-static float *read_matrix(hp_ctx *c, const adapter *self, const stored_tensor *stored,
-                          bool transposes) {
-    int64_t rows = stored->info.sizes[0];
-    int64_t columns = stored->info.sizes[1];
-    void *bytes = memory_allocate(c, (size_t)stored->bytes);
-    float *values = memory_array(c, (size_t)stored->info.count, sizeof *values);
-    failure why;
-    if (ctx_ok(c))
-        file_check(
-            c, input_read(&self->weights.file, stored->offset, bytes, (size_t)stored->bytes, &why),
-            &why);
-    strided_span from = strided_span_dense(bytes, (hp_dtype)stored->info.dtype);
-    for (int64_t row = 0; row < rows && ctx_ok(c); row++) {
-        strided_span to = {.data = values + row * (transposes ? 1 : columns),
-                           .stride = transposes ? rows : 1,
-                           .dtype = HP_FLOAT32};
-        convert_span(to, strided_span_skip(from, row * columns), columns);
-    }
-    memory_free(c, bytes);
-    return values;
-}
-
-static float scale_for(const config *settings, const char *path, int64_t rank) {
-    double usual = config_number(settings, "lora_alpha", DEFAULT_ALPHA, -LARGEST, LARGEST);
-    double alpha = number_for(settings, "alpha_pattern", path, usual);
-    bool is_stabilized = config_switch(settings, "use_rslora", false);
-    return (float)(alpha / (is_stabilized ? sqrt((double)rank) : (double)rank));
-}
-
-bool adapter_find(hp_ctx *c, adapter *self, const hp_module *linear, bool reads,
-                  low_rank_change *out) {
-    *out = (low_rank_change){0};
+bool adapter_find_factors(hp_ctx *c, adapter *self, const hp_module *m, adapter_factors *out) {
+    *out = (adapter_factors){0};
     const config *settings = &self->settings;
-    const char *path = linear->path->text;
-    stored_tensor down = {0};
-    stored_tensor up = {0};
-    if (!adapter_is_there(self) || !is_target(settings, path) ||
-        !find_factor(self, path, LORA_DOWN, &down))
+    const char *path = m->path->text;
+    if (!adapter_is_there(self) || !layer_is_linear(m) ||
+        weight_of(m)->path != weight_of(m)->value->parameter_path || !is_target(settings, path) ||
+        !find_tensor(self, path, LORA_DOWN ".weight", &out->down))
         return ctx_ok(c);
-    find_factor(self, path, LORA_UP, &up);
-    bool is_transposed = layer_of(linear)->transposed;
-    const int64_t *sizes = module_find_own(linear, ROLE_PARAMETER, "weight")->value->shape.sizes;
-    double usual_rank = (double)config_integer(settings, "r", DEFAULT_RANK, 1, INT32_MAX);
-    int64_t rank =
-        (int64_t)fmin(fmax(number_for(settings, "rank_pattern", path, usual_rank), 1), INT32_MAX);
-    if (!is_matrix(&down, rank, sizes[!is_transposed]) ||
-        !is_matrix(&up, sizes[is_transposed], rank))
-        return CTX_FAIL(
-            c, HP_ERROR_FILE,
-            "%s: %s needs a floating " LORA_DOWN " [%" PRId64 ", %" PRId64 "] and " LORA_UP
-            " [%" PRId64 ", %" PRId64 "]; is it another model's adapter?",
-            self->weights.file.path, path, rank, sizes[!is_transposed], sizes[is_transposed], rank);
-    float scale = scale_for(settings, path, rank);
-    if (!reads)
-        return ctx_ok(c);
-    *out = (low_rank_change){.rank = rank, .columns = sizes[1], .scale = scale};
-    out->left = read_matrix(c, self, is_transposed ? &down : &up, is_transposed);
-    out->right = read_matrix(c, self, is_transposed ? &up : &down, is_transposed);
+    find_tensor(self, path, LORA_UP ".weight", &out->up);
+    lora_settings own = usual_settings(settings);
+    double rank = number_for(settings, "rank_pattern", path, (double)own.rank);
+    own.rank = (int64_t)fmin(fmax(rank, 1), INT32_MAX);
+    own.alpha = number_for(settings, "alpha_pattern", path, own.alpha);
+    int64_t inputs = weight_of(m)->value->shape.sizes[!layer_of(m)->transposed];
+    int64_t outputs = weight_of(m)->value->shape.sizes[layer_of(m)->transposed];
+    if (!stored_matrix_is(&out->down, own.rank, inputs) ||
+        !stored_matrix_is(&out->up, outputs, own.rank))
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s: %s needs a floating " LORA_DOWN " [%" PRId64 ", %" PRId64
+                        "] and " LORA_UP " [%" PRId64 ", %" PRId64
+                        "]; is it another model's adapter?",
+                        self->weights.file.path, path, own.rank, inputs, outputs, own.rank);
+    out->settings = own;
     return ctx_ok(c);
 }
 
-void low_rank_change_free(hp_ctx *c, low_rank_change *self) {
-    memory_free(c, self->left);
-    memory_free(c, self->right);
+/* ---- A layer's token rows ---- */
+
+/* The setting is one list, for the input embedding, or has lists under the endings of paths. */
+static const json_t *listed_tokens(const config *settings, const char *path) {
+    json_t *listed = json_object_get(settings->root, TOKENS_KEY);
+    const char *ending;
+    json_t *tokens;
+    json_object_foreach (listed, ending, tokens)
+        if (lora_name_matches(ending, path))
+            return tokens;
+    return json_is_array(listed) ? listed : NULL;
 }
 
-void low_rank_change_add(const low_rank_change *self, float *values, int64_t first, int64_t count) {
-    for (int64_t done = 0, length; done < count; done += length) {
-        int64_t row = (first + done) / self->columns;
-        int64_t column = (first + done) % self->columns;
-        length = min_i64(min_i64(count - done, self->columns - column), ADDED_AT_ONCE);
-        float sums[ADDED_AT_ONCE] = {0};
-        for (int64_t k = 0; k < self->rank; k++) {
-            float left = self->left[row * self->rank + k];
-            const float *right = self->right + k * self->columns + column;
-            for (int64_t i = 0; i < length; i++)
-                sums[i] += left * right[i];
-        }
-        for (int64_t i = 0; i < length; i++)
-            values[done + i] += self->scale * sums[i];
+static bool read_tokens(const config *settings, const json_t *listed, int64_t vocabulary,
+                        token_list *out) {
+    hp_ctx *c = settings->c;
+    bool *is_listed = memory_array(c, (size_t)vocabulary, sizeof *is_listed);
+    for (size_t i = 0; i < json_array_size(listed) && ctx_ok(c); i++) {
+        const json_t *item = json_array_get(listed, i);
+        double id = json_is_number(item) ? json_number_value(item) : -1;
+        if (id >= 0 && id < (double)vocabulary && id == floor(id) && !is_listed[(size_t)id])
+            is_listed[(size_t)id] = token_list_add(c, out, &(int32_t){(int32_t)id}, 1);
+        else
+            ctx_set_error(c, HP_ERROR_FILE,
+                          "%s: " TOKENS_KEY " must list each id once, from 0 to %" PRId64
+                          "; if the embedding was resized, give the resized model as the base",
+                          settings->path, vocabulary - 1);
     }
+    memory_free(c, is_listed);
+    return ctx_ok(c);
 }
+
+bool adapter_find_rows(hp_ctx *c, adapter *self, const hp_module *m, adapter_rows *out) {
+    *out = (adapter_rows){0};
+    if (!adapter_is_there(self) || (!layer_is_linear(m) && !layer_is_embedding(m)) ||
+        layer_of(m)->transposed)
+        return ctx_ok(c);
+    const tensor *weight = weight_of(m)->value;
+    const char *first_name = weight->parameter_path->text;
+    file_path path = path_format("%.*s", (int)(strlen(first_name) - strlen(".weight")), first_name);
+    const json_t *listed = listed_tokens(&self->settings, path.text);
+    if (!listed || !find_tensor(self, path.text, TOKEN_ROWS_PATH, &out->values) ||
+        !read_tokens(&self->settings, listed, weight->shape.sizes[0], &out->ids))
+        return ctx_ok(c);
+    self->found_rows = true;
+    return stored_matrix_is(&out->values, (int64_t)out->ids.count, weight->shape.sizes[1]) ||
+           CTX_FAIL(c, HP_ERROR_FILE,
+                    "%s: %s needs a floating " TOKEN_ROWS_PARAMETER " [%zu, %" PRId64
+                    "]; is it another model's adapter?",
+                    self->weights.file.path, path.text, out->ids.count, weight->shape.sizes[1]);
+}
+
+/* ---- The whole model ---- */
 
 bool adapter_check_all_used(hp_ctx *c, const adapter *self) {
     const char *name;
@@ -224,5 +249,30 @@ bool adapter_check_all_used(hp_ctx *c, const adapter *self) {
                             "%s has %s, which is no LoRA factor of a targeted linear layer with a "
                             "weight of its own; merge the adapter with PEFT's merge_and_unload",
                             self->weights.file.path, name);
+    if (adapter_is_there(self) && config_is_set(&self->settings, TOKENS_KEY) && !self->found_rows)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s has " TOKENS_KEY ", but %s has no " TOKEN_ROWS_PARAMETER,
+                        self->path.text, self->weights.file.path);
+    return ctx_ok(c);
+}
+
+static void attach_below(hp_ctx *c, adapter *self, hp_module *model, hp_module *m,
+                         const double *dropout) {
+    for (size_t i = 0; i < m->child_count && ctx_ok(c); i++)
+        attach_below(c, self, model, m->children[i], dropout);
+    adapter_factors factors;
+    if (adapter_find_factors(c, self, m, &factors) && factors.settings.rank > 0) {
+        factors.settings.dropout = dropout ? *dropout : factors.settings.dropout;
+        lora_attach(c, m, &factors.settings);
+    }
+    adapter_rows rows;
+    if (adapter_find_rows(c, self, m, &rows) && rows.ids.count > 0)
+        token_rows_add(c, model, m, rows.ids.items, (int64_t)rows.ids.count);
+    memory_free(c, rows.ids.items);
+}
+
+bool adapter_attach(hp_ctx *c, adapter *self, hp_module *model, const double *dropout) {
+    attach_below(c, self, model, model, dropout);
+    lora_freeze_base(c, model);
     return ctx_ok(c);
 }

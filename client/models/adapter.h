@@ -1,10 +1,12 @@
-/* A PEFT adapter that lies beside a folder's weights, and that loading merges into them. */
+/* A LoRA adapter as PEFT stores it: its settings, and which of its tensors belong to a layer. */
 #pragma once
 
 #include "common/files/safetensors.h"
+#include "hp/models.h"
 #include "io/config.h"
 #include "io/file.h"
-#include "nn/module.h"
+#include "nn/lora.h"
+#include "tokenizer/token_list.h"
 
 #define ADAPTER_SETTINGS_NAME "adapter_config.json"
 #define ADAPTER_WEIGHTS_NAME "adapter_model.safetensors"
@@ -15,11 +17,12 @@ typedef struct adapter {
     file_path path; /* of its settings */
     config settings;
     safetensors weights;
-    json_t *used; /* the names of the tensors that adapter_find has given, as keys */
+    json_t *used;    /* the names of the tensors that have been found, as keys */
+    bool found_rows; /* some of those are token rows */
 } adapter;
 
-/* Opens a folder's adapter, if it has one. It takes plain LoRA and refuses all else by name. Close
- * it in any case. */
+/* Opens a folder's adapter, if it has one. It refuses by name what is not implemented. Close it in
+ * any case. */
 bool adapter_open(hp_ctx *c, adapter *self, const char *folder);
 void adapter_close(adapter *self);
 
@@ -27,25 +30,32 @@ static inline bool adapter_is_there(const adapter *self) {
     return self->settings.root != NULL;
 }
 
-/* What an adapter adds to one weight [rows, columns]: `scale` times `left` times `right`. All zeros
- * adds nothing. */
-typedef struct low_rank_change {
-    int64_t rank;
-    int64_t columns;
-    float scale;
-    float *left;  /* [rows, rank] */
-    float *right; /* [rank, columns] */
-} low_rank_change;
+/* What the settings say of the whole adapter. The innermost scope owns the texts. */
+hp_adapter_info adapter_describe(const adapter *self);
 
-/* Finds the change to the weight of `linear`, a linear layer. Unless it `reads`, it only checks,
- * and gives no change. Free the change in any case. */
-bool adapter_find(hp_ctx *c, adapter *self, const hp_module *linear, bool reads,
-                  low_rank_change *out);
-void low_rank_change_free(hp_ctx *c, low_rank_change *self);
+/* A linear layer's part of an adapter. Its rank is 0 if it has none. */
+typedef struct adapter_factors {
+    lora_settings settings;
+    stored_tensor down; /* [rank, inputs] */
+    stored_tensor up;   /* [outputs, rank] */
+} adapter_factors;
 
-/* Adds the change to `count` values of the weight, from its element `first` on. An element gets the
- * same bits however the weight is divided. */
-void low_rank_change_add(const low_rank_change *self, float *values, int64_t first, int64_t count);
+/* Finds and checks the factors of any module. Only a linear layer with a weight of its own has
+ * some, as merging into a tied weight would change its other use too. */
+bool adapter_find_factors(hp_ctx *c, adapter *self, const hp_module *m, adapter_factors *out);
 
-/* Call it after adapter_find for every linear layer. It fails if a tensor is left over. */
+/* The rows that an adapter puts in place of some of an embedding's or a head's. */
+typedef struct adapter_rows {
+    token_list ids; /* empty if there are none; free the items in any case */
+    stored_tensor values;
+} adapter_rows;
+
+/* Finds and checks the rows of any module. A tied head has those of its embedding. */
+bool adapter_find_rows(hp_ctx *c, adapter *self, const hp_module *m, adapter_rows *out);
+
+/* Call it after both of those for every layer. It fails if a tensor is left over or missing. */
 bool adapter_check_all_used(hp_ctx *c, const adapter *self);
+
+/* Gives the model adapters and token rows with these settings and shapes, and freezes the rest.
+ * `dropout`, unless NULL, replaces the adapter's own. */
+bool adapter_attach(hp_ctx *c, adapter *self, hp_module *model, const double *dropout);

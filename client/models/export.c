@@ -1,14 +1,17 @@
 /* hp_model_save: writes a model as `transformers` loads it, and its adapters as PEFT does. The
  * workers gather one parameter at a time, and the leader writes. */
+#include "models/export.h"
+
 #include <string.h>
 
 #include "comm/job/retryable.h"
 #include "hp/hp.h"
 #include "io/weight_files.h"
 #include "models/adapter.h"
+#include "models/adapter_settings.h"
 #include "models/export_files.h"
 #include "nn/layer.h"
-#include "nn/lora.h"
+#include "nn/token_rows.h"
 #include "runtime/sized.h"
 #include "tensor/copy.h"
 
@@ -18,7 +21,7 @@ typedef struct model_export {
     bool takes_adapters; /* only the adapters are written; otherwise they are merged in */
     const char *source;
     const char *folder;
-    const hp_tokenizer *tokenizer;
+    const hp_model_save_options *options;
 } model_export;
 
 /* A root's name begins every path, but is no part of a path below it. */
@@ -31,23 +34,39 @@ static hp_module *owner_of(hp_module *model, const char *path) {
     return module_find(model, path, dot ? (size_t)(dot - path) : 0);
 }
 
-static hp_tensor gather_adapter(hp_ctx *c, hp_module *model, const hp_module *adapted,
-                                const char *name) {
+/* Gathers the parameter `name` of a layer's adapter. */
+static hp_tensor gather_below(hp_ctx *c, hp_module *model, const hp_module *adapted,
+                              const char *name) {
     file_path path =
-        path_format("%s%s%s.weight", adapted->path->text, *adapted->path->text ? "." : "", name);
+        path_format("%s%s%s", adapted->path->text, *adapted->path->text ? "." : "", name);
     return hp_parallel_gather(c, model, path.text + module_prefix_length(model));
 }
 
-static hp_tensor gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
+static hp_tensor merge_factors(hp_ctx *c, hp_module *model, const hp_module *linear,
+                               hp_tensor weight) {
+    const layer *settings = layer_of(linear);
+    hp_tensor down = gather_below(c, model, linear, LORA_DOWN ".weight");
+    hp_tensor up = gather_below(c, model, linear, LORA_UP ".weight");
+    hp_tensor change =
+        hp_mul(c, hp_matmul(c, up, down), hp_number(c, lora_scale(&settings->adapter)));
+    return hp_add(c, weight, settings->transposed ? hp_transpose(c, change, 0, 1) : change);
+}
+
+static hp_tensor merge_rows(hp_ctx *c, hp_module *model, const hp_module *table, hp_tensor weight) {
+    hp_tensor rows = gather_below(c, model, table, TOKEN_ROWS_PATH);
+    return token_rows_replace(c, table, rows, hp_arange(c, 0, hp_tensor_size(c, weight, 0)),
+                              weight);
+}
+
+hp_tensor export_gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
     hp_tensor whole = hp_parallel_gather(c, model, path_below(model, entry->path));
     const hp_module *owner = owner_of(model, path_below(model, entry->path));
-    if (!lora_adapts(owner) ||
-        module_find_own(owner, ROLE_PARAMETER, "weight")->path != entry->path)
+    const parameter *weight = module_find_own(owner, ROLE_PARAMETER, "weight");
+    if (!weight || weight->path != entry->path)
         return whole;
-    hp_tensor down = gather_adapter(c, model, owner, LORA_DOWN);
-    hp_tensor up = gather_adapter(c, model, owner, LORA_UP);
-    hp_tensor change = hp_mul(c, hp_matmul(c, up, down), hp_number(c, lora_scale(owner)));
-    return hp_add(c, whole, layer_of(owner)->transposed ? hp_transpose(c, change, 0, 1) : change);
+    if (token_rows_of(owner))
+        whole = merge_rows(c, model, owner, whole);
+    return lora_adapts(owner) ? merge_factors(c, model, owner, whole) : whole;
 }
 
 static bool is_saved(const model_export *self, const parameter *entry) {
@@ -64,8 +83,8 @@ static hp_dtype stored_dtype(const model_export *self, const tensor *value) {
 static void write_tensor(hp_ctx *c, const model_export *self, role kind, const parameter *entry,
                          output_file *file) {
     scope opened = scope_open(c);
-    tensor *whole =
-        kind == ROLE_BUFFER ? entry->value : tensor_of(c, gather_merged(c, self->model, entry));
+    tensor *whole = kind == ROLE_BUFFER ? entry->value
+                                        : tensor_of(c, export_gather_merged(c, self->model, entry));
     tensor *stored = whole && file && tensor_check_has_data(c, whole)
                          ? tensor_dense(c, whole, stored_dtype(self, whole))
                          : NULL;
@@ -143,34 +162,19 @@ static bool write_model(hp_ctx *c, void *user) {
                         "saved weights; save to another folder",
                         self->folder);
     if (write_weights(c, self, WEIGHTS_NAME) && hp_job_leads(c))
-        export_files_copy(c, self->source, self->folder, self->dtype, self->tokenizer);
+        export_files_copy(c, self->source, self->folder, self->dtype, self->options);
     wait_for_leader(c);
     return ctx_ok(c);
 }
 
-/* Lists the adapted layers' paths, and gives the last; or NULL. */
-static const hp_module *list_adapted(const hp_module *m, json_t *paths) {
-    if (lora_adapts(m)) {
-        json_array_append_new(paths, json_string(m->path->text));
-        return m;
-    }
-    const hp_module *last = NULL;
-    for (size_t i = 0; i < m->child_count; i++) {
-        const hp_module *below = list_adapted(m->children[i], paths);
-        last = below ? below : last;
-    }
-    return last;
-}
-
 static bool write_adapters(hp_ctx *c, void *user) {
     const model_export *self = user;
-    json_t *paths = json_array();
-    const hp_module *adapted = list_adapted(self->model, paths);
-    if (!adapted)
-        ctx_set_error(c, HP_ERROR_STATE, "the model has no adapters; see hp_lora_apply");
-    else if (write_weights(c, self, ADAPTER_WEIGHTS_NAME) && hp_job_leads(c))
-        export_files_describe_adapter(c, self->source, self->folder, layer_of(adapted), paths);
-    json_decref(paths);
+    json_t *settings = adapter_settings_describe(c, self->model, self->source, self->options);
+    if (settings && write_weights(c, self, ADAPTER_WEIGHTS_NAME) && hp_job_leads(c) &&
+        (!self->options->tokenizer ||
+         export_files_copy_tokenizer(c, self->source, self->folder, self->options)))
+        adapter_settings_write(c, settings, self->folder);
+    json_decref(settings);
     wait_for_leader(c);
     return ctx_ok(c);
 }
@@ -186,7 +190,7 @@ hp_status hp_model_save(hp_ctx *c, hp_module *model, const char *source, const c
                          .takes_adapters = options.only_adapters != 0,
                          .source = source,
                          .folder = folder,
-                         .tokenizer = options.tokenizer};
+                         .options = &options};
     if (self.dtype != HP_FLOAT32 && self.dtype != HP_BFLOAT16 && self.dtype != HP_FLOAT16)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a model is saved as float32, bfloat16 or float16, not %s",

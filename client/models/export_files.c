@@ -12,11 +12,9 @@
 #include <unistd.h>
 
 #include "comm/job/job.h"
-#include "common/files/json_plain.h"
 #include "common/files/python_json.h"
 #include "hp/models.h"
 #include "io/text_reader.h"
-#include "models/adapter.h"
 #include "models/model_config.h"
 #include "models/source_files.h"
 #include "tokenizer/special_tokens.h"
@@ -28,6 +26,7 @@ typedef struct file_export {
     const char *folder;
     hp_dtype dtype;
     const hp_tokenizer *tokenizer; /* or NULL */
+    bool skips_tokenizer;          /* as its files and the chat template come from another folder */
 } file_export;
 
 static bool takes_bytes(const file_export *self) {
@@ -151,16 +150,20 @@ static bool copy_bytes(hp_ctx *c, const char *from, const char *to) {
     return CTX_FAIL(c, HP_ERROR_FILE, "cannot copy %s: %s", from, strerror(error));
 }
 
+static bool belongs_to_tokenizer(const char *name) {
+    return is_named(name, "chat_template.@(jinja|json)") ||
+           is_named(name, "additional_chat_templates/*.jinja") || tokenizer_owns_file(name);
+}
+
 /* A file that is no part of the model never replaces one that is there, which may be this run's own
  * metrics or the user's notes. */
 static bool copy_file(hp_ctx *c, void *user, const char *name) {
     const file_export *self = user;
     static const char TEXTS[] = "@(@(tokenizer?(_config)|special_tokens_map|added_tokens|vocab|"
                                 "generation_config).json|merges.txt|chat_template.jinja)";
-    bool is_template = is_named(name, "chat_template.@(jinja|json)") ||
-                       is_named(name, "additional_chat_templates/*.jinja");
-    bool is_tokenizers = is_template || tokenizer_owns_file(name);
-    if (strcmp(name, "config.json") == 0 || (is_tokenizers && takes_bytes(self)))
+    bool is_tokenizers = belongs_to_tokenizer(name);
+    if (strcmp(name, "config.json") == 0 ||
+        (is_tokenizers && (takes_bytes(self) || self->skips_tokenizer)))
         return true;
     if (is_named(name, TEXTS))
         return copy_text(c, self, name);
@@ -170,31 +173,28 @@ static bool copy_file(hp_ctx *c, void *user, const char *name) {
            copy_bytes(c, path_in(self->source, name).text, to.text);
 }
 
-bool export_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
-                       const hp_tokenizer *tokenizer) {
-    file_export self = {.source = source, .folder = folder, .dtype = dtype, .tokenizer = tokenizer};
-    return source_files_visit(c, source, folder, copy_file, &self) &&
-           copy_text(c, &self, "config.json");
+static bool copy_tokenizer_file(hp_ctx *c, void *user, const char *name) {
+    bool is_wanted = belongs_to_tokenizer(name) || strcmp(name, "generation_config.json") == 0;
+    return !is_wanted || copy_file(c, user, name);
 }
 
-bool export_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,
-                                   const layer *adapted, json_t *paths) {
-    file_path real = {""};
-    /* Of a folder with an adapter, PEFT would take the weights without that one merged in. */
-    json_t *base = path_exists(path_in(source, ADAPTER_SETTINGS_NAME).text)
-                       ? NULL
-                       : json_string(realpath(source, real.text) ? real.text : source);
-    json_t *settings =
-        json_pack("{ss ss so? sI sf sf ss sb sO}", "peft_type", "LORA", "task_type", "CAUSAL_LM",
-                  "base_model_name_or_path", base, "r", (json_int_t)adapted->adapter_rank,
-                  "lora_alpha", adapted->adapter_alpha, "lora_dropout", 0.0, "bias", "none",
-                  "fan_in_fan_out", adapted->transposed, "target_modules", paths);
-    char *text = json_plain_dumps(settings, JSON_INDENT(2));
-    if (text)
-        write_text(c, path_in(folder, ADAPTER_SETTINGS_NAME).text, text, strlen(text));
-    else
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the adapter's settings");
-    free(text);
-    json_decref(settings);
-    return ctx_ok(c);
+bool export_files_copy_tokenizer(hp_ctx *c, const char *source, const char *folder,
+                                 const hp_model_save_options *options) {
+    file_export self = {.source = options->tokenizer_source ? options->tokenizer_source : source,
+                        .folder = folder,
+                        .tokenizer = options->tokenizer};
+    return source_files_visit(c, self.source, folder, copy_tokenizer_file, &self);
+}
+
+bool export_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
+                       const hp_model_save_options *options) {
+    const char *other = options->tokenizer_source;
+    file_export self = {.source = source,
+                        .folder = folder,
+                        .dtype = dtype,
+                        .tokenizer = options->tokenizer,
+                        .skips_tokenizer = other && !path_is_same(other, source)};
+    return source_files_visit(c, source, folder, copy_file, &self) &&
+           (!self.skips_tokenizer || export_files_copy_tokenizer(c, source, folder, options)) &&
+           copy_text(c, &self, "config.json");
 }

@@ -1,16 +1,14 @@
 /* The files beside an exported model's weights: its config, tokenizer and so on. */
 #pragma once
 
-#include <jansson.h>
+#include "hp/models.h"
+#include "runtime/context.h"
 
-#include "hp/tokenizer.h"
-#include "nn/layer.h"
-
-/* Copies every file of `source` but its weights, and last config.json, which gets `dtype`. Unless
- * `tokenizer` is NULL, the copies say what it was trained with; see hp_model_save_options. */
+/* Copies every file of `source` but its weights, and last config.json, which gets `dtype`. The
+ * copies say what the options' tokenizer was trained with. */
 bool export_files_copy(hp_ctx *c, const char *source, const char *folder, hp_dtype dtype,
-                       const hp_tokenizer *tokenizer);
+                       const hp_model_save_options *options);
 
-/* Writes adapter_config.json, for layers at these paths with the settings of `adapted`. */
-bool export_files_describe_adapter(hp_ctx *c, const char *source, const char *folder,
-                                   const layer *adapted, json_t *paths);
+/* Copies only the tokenizer, the chat template and generation_config.json, as beside an adapter. */
+bool export_files_copy_tokenizer(hp_ctx *c, const char *source, const char *folder,
+                                 const hp_model_save_options *options);

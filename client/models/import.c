@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "kernels/convert.h"
-#include "nn/init.h"
-#include "nn/layer.h"
-#include "nn/lora.h"
+#include "models/adapter_start.h"
+#include "models/stored_matrix.h"
+#include "models/weight_change.h"
 
 enum { CONVERTED_AT_ONCE = 1 << 15 };
 
@@ -28,7 +28,7 @@ typedef struct imported_tensor {
     const weight_import *import;
     const safetensors *file;
     stored_tensor stored;
-    low_rank_change change;
+    weight_change change;
     const tensor *target;
     bool compares; /* the target has its values already, under a tied name */
     bool differs;
@@ -52,12 +52,12 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
                         self->stored.offset + (stored_first + done) * stored_size, stored.data,
                         (size_t)(length * stored_size), &why))
             return file_check(import->c, false, &why);
-        if (self->change.rank > 0) {
+        bool is_changed = !weight_change_is_empty(&self->change);
+        if (is_changed) {
             convert_span(merged, stored, length);
-            low_rank_change_add(&self->change, merged.data, stored_first + done, length);
+            weight_change_apply(&self->change, merged.data, stored_first + done, length);
         }
-        convert_span(self->compares ? converted : own, self->change.rank > 0 ? merged : stored,
-                     length);
+        convert_span(self->compares ? converted : own, is_changed ? merged : stored, length);
         if (self->compares &&
             memcmp(converted.data, own.data, (size_t)length * dtype_size(own.dtype)) != 0)
             self->differs = true;
@@ -95,44 +95,32 @@ static void read_own_tile(imported_tensor *self, const char *name, const char *e
                       self->import->source->folder, earlier_name, name);
 }
 
-/* An adapter cannot be merged into a tied weight, as that would change its other use too. */
-static bool can_be_adapted(const hp_module *owner, const parameter *entry) {
-    return layer_is_linear(owner) && entry == module_find_own(owner, ROLE_PARAMETER, "weight") &&
-           entry->path == entry->value->parameter_path;
-}
-
-/* A model that was saved without its head lacks the first part of each name. */
 static void take_tensor(const weight_import *self, const hp_module *owner, const parameter *entry) {
-    const weight_files *files = &self->source->weights;
+    import_source *source = self->source;
     const char *name = entry->path->text;
     imported_tensor found = {.import = self, .target = entry->value};
-    found.file = weight_files_find(files, name, &found.stored);
-    if (!found.file && strchr(name, '.')) {
-        name = strchr(name, '.') + 1;
-        found.file = weight_files_find(files, name, &found.stored);
-    }
+    found.file = stored_matrix_find(&source->weights, &name, &found.stored);
     if (!found.file || !check_dtype_and_shape(&found, name))
         return;
     size_t number = 0;
     while (self->all->items[number].value != entry->value)
         number++;
-    bool reads = self->buffers && !entry->value->is_on_other_stage;
-    if (!can_be_adapted(owner, entry) ||
-        adapter_find(self->c, &self->source->beside, owner, reads, &found.change))
+    bool merges = self->buffers && !entry->value->is_on_other_stage && !source->keeps_adapter;
+    if (entry != module_find_own(owner, ROLE_PARAMETER, "weight") ||
+        weight_change_find(self->c, &source->beside, owner, merges, &found.change))
         read_own_tile(&found, name, self->sources[number]);
-    low_rank_change_free(self->c, &found.change);
+    weight_change_free(self->c, &found.change);
     self->sources[number] = name;
     json_object_set_new(self->used, name, json_null());
 }
 
 static void walk(const weight_import *self, hp_module *m) {
     const parameter_list *own = &m->own[self->kind];
+    const tensor *only = self->source->only;
     for (size_t i = 0; i < own->count && ctx_ok(self->c); i++) {
         const parameter *entry = &own->items[i];
-        if (!lora_owns(entry->path->text))
+        if (!lora_owns(entry->path->text) && (!only || entry->value == only))
             take_tensor(self, m, entry);
-        else if (self->buffers && !entry->value->is_on_other_stage)
-            init_again(self->c, m, entry);
     }
     for (size_t i = 0; i < m->child_count; i++)
         walk(self, m->children[i]);
@@ -166,7 +154,8 @@ static void take_all(weight_import *self, hp_module *model, role kind) {
         self->all ? memory_array(self->c, self->all->count, sizeof *self->sources) : NULL;
     if (self->sources && ctx_ok(self->c)) {
         walk(self, model);
-        report_missing(self);
+        if (!self->source->only)
+            report_missing(self);
     }
     memory_free(self->c, self->sources);
 }
@@ -214,7 +203,7 @@ static bool import_all(hp_ctx *c, import_source *source, hp_module *model, bool 
     self.buffers = reads ? memory_array(c, CONVERTED_AT_ONCE, 2 * sizeof *self.buffers) : NULL;
     for (role kind = 0; kind < ROLE_COUNT; kind++)
         take_all(&self, model, kind);
-    if (adapter_check_all_used(c, &source->beside))
+    if (!source->only && adapter_check_all_used(c, &source->beside))
         report_unused(&self);
     json_decref(self.used);
     memory_free(c, self.buffers);
@@ -226,5 +215,7 @@ bool import_check(hp_ctx *c, import_source *source, hp_module *model) {
 }
 
 bool import_load(hp_ctx *c, import_source *source, hp_module *model) {
-    return import_all(c, source, model, true);
+    return import_all(c, source, model, true) &&
+           (source->only ||
+            adapter_start_all(c, &source->weights, &source->beside, source->keeps_adapter, model));
 }

@@ -10,6 +10,8 @@ typedef struct import_source {
     const char *folder;
     weight_files weights;
     adapter beside;     /* a PEFT adapter that is merged into the weights */
+    bool keeps_adapter; /* that is read into the model's own adapters instead */
+    const tensor *only; /* unless it is NULL, import_load reads this parameter alone */
     bool refuses_heads; /* a classifier's or other head among the weights is an error */
     bool warns;         /* of other unused tensors, and of buffers that the weights lack */
 } import_source;

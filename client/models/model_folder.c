@@ -13,6 +13,7 @@
 #include "models/import.h"
 #include "models/llama.h"
 #include "models/model_config.h"
+#include "models/unlearnt.h"
 #include "runtime/scoped_text.h"
 #include "runtime/sized.h"
 
@@ -28,7 +29,9 @@ static bool check_folder(hp_ctx *c, const char *folder) {
                         "%s is a file; the model is the folder that holds config.json", folder);
     if (path_exists(path_in(folder, ADAPTER_SETTINGS_NAME).text) &&
         !path_exists(path_in(folder, "config.json").text))
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s holds only an adapter; give the merged model",
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s holds only an adapter; give its base model's folder, and this one as "
+                        "the adapter",
                         folder);
     return true;
 }
@@ -82,6 +85,23 @@ static bool open_settings(hp_ctx *c, opened_folder *self, const char *folder,
     return true;
 }
 
+static bool open_adapter(hp_ctx *c, opened_folder *self) {
+    import_source *source = &self->source;
+    const char *apart = self->options.adapter;
+    if (apart && path_exists(path_in(source->folder, ADAPTER_SETTINGS_NAME).text))
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s has an adapter of its own; merge that in before %s goes on top",
+                        source->folder, apart);
+    if (apart && source->weights.count == 0)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s has no weights for the adapter %s to go on",
+                        source->folder, apart);
+    source->keeps_adapter = self->options.keeps_adapter != 0;
+    const char *folder = apart ? apart : source->folder;
+    return adapter_open(c, &source->beside, folder) &&
+           (adapter_is_there(&source->beside) || (!apart && !source->keeps_adapter) ||
+            CTX_FAIL(c, HP_ERROR_FILE, "%s has no " ADAPTER_SETTINGS_NAME, folder));
+}
+
 static bool open_weights(hp_ctx *c, opened_folder *self) {
     import_source *source = &self->source;
     if (self->options.from_scratch)
@@ -93,7 +113,7 @@ static bool open_weights(hp_ctx *c, opened_folder *self) {
     if (self->options.as_in_0_1)
         weight_files_migrate_0_1(&source->weights);
     else
-        adapter_open(c, &source->beside, source->folder);
+        open_adapter(c, self);
     return ctx_ok(c);
 }
 
@@ -124,6 +144,8 @@ static void create(hp_ctx *c, opened_folder *self, hp_model_info *info, hp_modul
     source->refuses_heads = !self->options.as_in_0_1;
     if (ctx_ok(c) && open_weights(c, self) && source->weights.count > 0)
         info->has_weights = import_check(c, source, *out);
+    if (ctx_ok(c) && source->keeps_adapter)
+        adapter_attach(c, &source->beside, *out, self->options.adapter_dropout);
     source->warns = false; /* import_check has warned */
     bool stays_on_meta = c->mode.init.parameters_on_meta & 1;
     if (!stays_on_meta && hp_module_to_empty(c, *out, NULL, true) == HP_OK)
@@ -162,6 +184,44 @@ hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
 
 hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder) {
     return hp_model_load_with(c, model, folder, NULL);
+}
+
+static bool has_weights(hp_ctx *c, const char *folder) {
+    model_config settings;
+    bool names_file = model_config_open(c, &settings, folder, true) &&
+                      config_has(&settings.keys, WEIGHTS_FILE_KEY);
+    config_close(&settings.keys);
+    return names_file || path_exists(path_in(folder, WEIGHTS_NAME).text) ||
+           path_exists(path_in(folder, WEIGHTS_NAME ".index.json").text);
+}
+
+bool hp_model_is_adapter(hp_ctx *c, const char *folder, hp_adapter_info *info) {
+    if (!ctx_require(c, folder, "the model's folder") ||
+        !path_exists(path_in(folder, ADAPTER_SETTINGS_NAME).text) || has_weights(c, folder))
+        return false;
+    adapter stored;
+    if (adapter_open(c, &stored, folder)) {
+        hp_adapter_info found = adapter_describe(&stored);
+        SIZED_WRITE(c, info, &found, "hp_adapter_info");
+    }
+    adapter_close(&stored);
+    return ctx_ok(c);
+}
+
+hp_status hp_model_find_unlearnt(hp_ctx *c, hp_module *model, const char *folder,
+                                 const hp_model_options *options, const hp_tokenizer *tokenizer,
+                                 const int32_t *tokens, int64_t count, bool *is_unlearnt) {
+    if (!ctx_require(c, model, "the model") || !ctx_require(c, tokenizer, "the tokenizer") ||
+        count <= 0 || !ctx_require(c, tokens, "the list of tokens") ||
+        !ctx_require(c, is_unlearnt, "hp_model_find_unlearnt: is_unlearnt"))
+        return hp_check(c);
+    memset(is_unlearnt, 0, (size_t)count * sizeof *is_unlearnt);
+    opened_folder opened;
+    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened))
+        unlearnt_mark(c, &opened.source.weights, model, tokenizer, tokens, (size_t)count,
+                      is_unlearnt);
+    close_folder(c, &opened);
+    return hp_check(c);
 }
 
 /* Checkpoints store this hash, so an index or adapter that a folder lacks adds nothing to it. */

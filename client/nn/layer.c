@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "hp/ops.h"
-#include "nn/lora.h"
+#include "nn/token_rows.h"
 #include "ops/matmul.h"
 #include "runtime/sized.h"
 
@@ -72,11 +72,15 @@ hp_tensor layer_bias(hp_ctx *c, hp_module *m) {
 }
 
 static hp_tensor linear_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
-    hp_tensor y = matmul_linear(c, x, hp_parameter(c, m, "weight"), layer_bias(c, m),
-                                layer_of(m)->transposed);
+    hp_tensor weight = hp_parameter(c, m, "weight");
+    hp_tensor y = matmul_linear(c, x, weight, layer_bias(c, m), layer_of(m)->transposed);
+    y = token_rows_correct_logits(c, m, weight, x, y);
     if (!lora_adapts(m))
         return y;
-    hp_tensor low = hp_mul(c, hp_call(c, m, LORA_DOWN, x), hp_number(c, lora_scale(m)));
+    const lora_settings *adapter = &layer_of(m)->adapter;
+    if (m->is_training && adapter->dropout > 0)
+        x = hp_dropout(c, x, adapter->dropout);
+    hp_tensor low = hp_mul(c, hp_call(c, m, LORA_DOWN, x), hp_number(c, lora_scale(adapter)));
     return hp_add(c, y, hp_call(c, m, LORA_UP, low));
 }
 
@@ -102,7 +106,9 @@ hp_status hp_linear_create(hp_ctx *c, hp_module *parent, const char *name, int64
 }
 
 static hp_tensor embedding_forward(hp_ctx *c, hp_module *m, hp_tensor ids) {
-    return hp_embedding(c, ids, hp_parameter(c, m, "weight"));
+    hp_tensor y = hp_embedding(c, ids, hp_parameter(c, m, "weight"));
+    return token_rows_of(m) ? token_rows_replace(c, m, hp_parameter(c, m, TOKEN_ROWS_PATH), ids, y)
+                            : y;
 }
 
 bool layer_is_embedding(const hp_module *m) {

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "hp/layers.h"
+#include "nn/lora.h"
 #include "nn/module.h"
 
 /* The settings of every layer. Each uses the fields that apply to it. */
 typedef struct layer {
     bool has_bias;
     bool transposed;
-    int64_t adapter_rank; /* 0 without an adapter */
-    double adapter_alpha;
+    lora_settings adapter;
     double epsilon;
     double momentum;
     double probability;

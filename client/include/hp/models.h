@@ -27,6 +27,12 @@ typedef struct hp_model_options {
     int64_t is_quiet;     /* not 0: no warnings, for a folder that has been read before */
     /* Migration. Not 0: the settings, weights and hashes are those that release 0.1.0 took. */
     int64_t as_in_0_1;
+    /* A folder with a PEFT adapter, which goes on top of the weights as one beside them would. */
+    const char *adapter;
+    /* Not 0: the adapter is not merged in, but goes on training. The model gets its layers, token
+     * rows and values, and the rest is frozen. */
+    int64_t keeps_adapter;
+    const double *adapter_dropout; /* replaces the dropout of an adapter that is kept */
 } hp_model_options;
 
 /* Builds the GPT-2, Llama or Qwen2 that `folder`/config.json describes, in float32, under the names
@@ -52,14 +58,44 @@ HP_API hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *fol
 HP_API uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
                                            const hp_model_options *options);
 
+/* What adapter_config.json says. Single layers may have another rank or alpha. */
+typedef struct hp_adapter_info {
+    uint64_t size;
+    int64_t rank;
+    double alpha;
+    double dropout;
+    /* The base model's folder or name on the hub, and its revision. Either may be "". The innermost
+     * scope owns them. */
+    const char *base;
+    const char *revision;
+} hp_adapter_info;
+
+/* Whether `folder` has a PEFT adapter and no weights for it. If so it fills `info`, unless that is
+ * NULL, and refuses by name what is not implemented. False after an error. */
+HP_API bool hp_model_is_adapter(hp_ctx *c, const char *folder, hp_adapter_info *info);
+
+/* Sets is_unlearnt[i] to whether the weights in `folder` show that tokens[i] was never trained: its
+ * row of the embedding or the head is nearly zero, or nearly that of another added token or of a
+ * spare row. `model` was made from that folder with these options, and may be on meta. Every worker
+ * finds the same, without communicating. */
+HP_API hp_status hp_model_find_unlearnt(hp_ctx *c, hp_module *model, const char *folder,
+                                        const hp_model_options *options,
+                                        const hp_tokenizer *tokenizer, const int32_t *tokens,
+                                        int64_t count, bool *is_unlearnt);
+
 typedef struct hp_model_save_options {
     uint64_t size;
     int64_t dtype;         /* HP_FLOAT32, the default, HP_BFLOAT16 or HP_FLOAT16 */
-    int64_t only_adapters; /* not 0: only the adapters of hp/lora.h, as PEFT loads them */
+    int64_t only_adapters; /* not 0: only the adapters, as PEFT loads them, and any tokenizer */
     /* The tokenizer that the model was trained with, or NULL. Its end token is added to those at
      * which generate() stops. If it takes bytes, the source's tokenizer is left out, and
      * config.json says so where the vocabulary would suggest otherwise. */
     const hp_tokenizer *tokenizer;
+    /* How adapter_config.json names the base model, if not by the path of `source`. */
+    const char *base_name;
+    const char *base_revision;
+    /* Where the tokenizer's and the chat template's files come from, if not from `source`. */
+    const char *tokenizer_source;
 } hp_model_save_options;
 
 /* Writes the parameters, with any adapters merged in, and the buffers. It copies all other files of
