@@ -15,7 +15,7 @@ target_link_libraries(hp_files PUBLIC hp_common PkgConfig::jansson PkgConfig::li
 # For programs only.
 file(GLOB sources CONFIGURE_DEPENDS program/*.c)
 add_library(hp_program STATIC ${sources})
-target_link_libraries(hp_program PUBLIC hp_common)
+target_link_libraries(hp_program PUBLIC hp_files)
 
 # What hpctl and hpd's page both make of a Report.
 file(GLOB sources CONFIGURE_DEPENDS report/*.c)

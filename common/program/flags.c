@@ -12,7 +12,7 @@
 #include "common/program/log.h"
 #include "common/text/text.h"
 
-enum { MAX_FLAGS = 64, HELP_COLUMN = 23 };
+enum { HELP_COLUMN = 23 };
 
 /* What getopt_long returns for a long option; a table's flag is CODE_FIRST_FLAG plus its index. */
 enum { CODE_HELP = 'h', CODE_VERSION = 256, CODE_FIRST_FLAG };
@@ -61,6 +61,8 @@ static bool store_bytes(const flag *entry, const char *spelling, const char *val
 }
 
 bool flags_store(const flag *entry, const char *spelling, char *value, failure *why) {
+    if (entry->given)
+        list_append(entry->given, value);
     if (entry->on)
         *entry->on = true;
     else if (entry->text)
@@ -137,11 +139,11 @@ static void handle_option(const command_line *line, int code, char **argv, const
 }
 
 int flags_parse(const command_line *line, int argc, char **argv) {
-    struct option options[MAX_FLAGS + 3] = {
+    struct option options[FLAGS_MOST + 3] = {
         {.name = "help", .has_arg = no_argument, .val = CODE_HELP},
         {.name = "version", .has_arg = no_argument, .val = CODE_VERSION}};
     phrase letters = phrase_format("%s:h", line->takes_command ? "+" : "");
-    for (size_t i = 0; i < line->flag_count && i < MAX_FLAGS; i++) {
+    for (size_t i = 0; i < line->flag_count && i < FLAGS_MOST; i++) {
         const flag *entry = &line->flags[i];
         options[i + 2] = (struct option){.name = entry->name,
                                          .has_arg = entry->on ? no_argument : required_argument,
@@ -151,7 +153,7 @@ int flags_parse(const command_line *line, int argc, char **argv) {
             text_append(letters.text, sizeof letters.text, "%c%s", entry->letter,
                         entry->on ? "" : ":");
     }
-    const char *values[MAX_FLAGS] = {0};
+    const char *values[FLAGS_MOST] = {0};
     optind = 0; /* starts afresh, for a subcommand */
     for (int code; (code = getopt_long(argc, argv, letters.text, options, NULL)) != -1;)
         handle_option(line, code, argv, values);

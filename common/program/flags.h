@@ -6,7 +6,7 @@
 #include "common/failure.h"
 #include "common/program/list.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, FLAGS_MOST = 96 };
 
 /* A flag of the command line. Exactly one of the destinations is set. What it holds beforehand is
  * the default. */
@@ -25,6 +25,8 @@ typedef struct flag {
 
     double minimum; /* of an integer or number; and of a size, unless the maximum is 0 */
     double maximum;
+
+    list *given; /* NULL, or gets each value as it was written; for a switch, NULL */
 } flag;
 
 /* A row of a table of flags. The last arguments name its destination, and any limits. */

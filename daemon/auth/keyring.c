@@ -6,8 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/program/lines.h"
 #include "common/program/must.h"
-#include "daemon/config/lines.h"
 
 #define BLANKS " \t"
 

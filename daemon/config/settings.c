@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "common/files/file.h"
+#include "common/program/config_file.h"
 #include "common/program/flags.h"
 #include "common/wire/wire.h"
-#include "daemon/config/config_file.h"
 #include "daemon/config/endpoint.h"
 
 enum { COMMAND_LINE_ONLY = 3 }; /* so many flags, at the table's start, are no keys of the file */
@@ -20,9 +20,11 @@ typedef enum settings_source { FLAGS, FILE_OF_SETTINGS } settings_source;
 
 static bool apply_flags(settings_source from, daemon_settings *self, const flag *flags,
                         size_t count, int argc, char **argv, failure *why) {
+    const config_form form = {.program = "hpd",
+                              .flags = flags + COMMAND_LINE_ONLY,
+                              .flag_count = count - COMMAND_LINE_ONLY};
     if (from == FILE_OF_SETTINGS)
-        return config_file_read(self->config, flags + COMMAND_LINE_ONLY, count - COMMAND_LINE_ONLY,
-                                &self->texts, why);
+        return config_file_read(self->config, &form, &self->texts, why);
     const command_line line = {
         .usage = "[OPTIONS]",
         .about =

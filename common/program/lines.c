@@ -1,5 +1,5 @@
-/* Splits an operator's file into lines, which may end in LF, CRLF or CR, and strips comments. */
-#include "daemon/config/lines.h"
+/* Splits a file into lines, which may end in LF, CRLF or CR, and strips comments. */
+#include "common/program/lines.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -55,10 +55,23 @@ static char *take_line(line_reader *self) {
     return line;
 }
 
+/* The end of a line's value if that is in double quotes, or else the line's start. */
+static char *skip_quoted_value(char *line) {
+    char *at = line + strcspn(line, "=:#;");
+    if (*at != '=' && *at != ':')
+        return line;
+    at += 1 + strspn(at + 1, " \t");
+    if (*at != '"')
+        return line;
+    for (at++; *at && *at != '"'; at++)
+        at += at[0] == '\\' && at[1];
+    return at;
+}
+
 static char *trim(const line_reader *self, char *line) {
     line += utf8_mark_length(line, strlen(line));
     line += strspn(line, " \t");
-    char *end = line;
+    char *end = self->takes_any_text ? skip_quoted_value(line) : line;
     while (*end && !(strchr(self->comment_signs, *end) && (end == line || isblank(end[-1]))))
         end++;
     while (end > line && isblank(end[-1]))
@@ -70,7 +83,7 @@ static char *trim(const line_reader *self, char *line) {
 char *lines_next(line_reader *self) {
     while (!self->has_failed && self->rest) {
         char *line = take_line(self);
-        if (strlen(line) > LONGEST_LINE)
+        if (strlen(line) > LONGEST_LINE && !self->takes_any_text)
             lines_fail(self, "it is longer than %d bytes", LONGEST_LINE);
         else if (*(line = trim(self, line)))
             return line;

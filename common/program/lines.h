@@ -1,4 +1,4 @@
-/* Reads a file that an operator has written, a line at a time, without its comments. */
+/* Reads a file that a person has written, a line at a time, without its comments. */
 #pragma once
 
 #include "common/failure.h"
@@ -6,6 +6,9 @@
 typedef struct line_reader {
     const char *path;
     const char *comment_signs;
+    /* The caller may set it after lines_open. A line then has any length, and no comment begins in
+     * double quotes that follow = or :. */
+    bool takes_any_text;
     char *text; /* the whole file, decoded */
     char *rest; /* of `text`, after the current line; NULL at its end */
     int number; /* of the current line */
