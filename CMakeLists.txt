@@ -42,8 +42,8 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package
-        jansson libmicrohttpd libpcre2-8 libprotobuf-c libsystemd libutf8proc libuv libxxhash
-        libzmq oniguruma openblas sqlite3 zlib)
+        jansson libcrypto libcurl libmicrohttpd libpcre2-8 libprotobuf-c libsystemd libutf8proc
+        libuv libxxhash libzmq oniguruma openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()
 # The readers of data files load these libraries when a file needs them; see client/io/shared_library.h.

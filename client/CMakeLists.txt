@@ -38,6 +38,9 @@ foreach(tool hptrain hpbench)
     target_include_directories(${tool} PRIVATE tools)
     target_link_libraries(${tool} PRIVATE hpclient hp_program hp_files)
 endforeach()
+# libcurl and libcrypto are loaded at run time; see tools/hptrain/hub/libraries.h.
+target_include_directories(hptrain SYSTEM PRIVATE ${libcurl_INCLUDE_DIRS} ${libcrypto_INCLUDE_DIRS})
+target_link_libraries(hptrain PRIVATE ${CMAKE_DL_LIBS})
 
 if(NOT PROJECT_IS_TOP_LEVEL)
     return()

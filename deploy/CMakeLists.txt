@@ -85,8 +85,9 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "libopenblas0-pthread, procps, systemd | systemd-standalone-sysusers | systemd-sysusers")
-# The libraries that are loaded for data files do not show in the programs' dependencies.
+# The libraries that are loaded for data files and the hub do not show in the programs' dependencies.
 string(PREPEND CPACK_DEBIAN_PACKAGE_DEPENDS "libarchive13, libcsv3, libsnappy1v5, libzstd1, ")
+string(PREPEND CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, libcurl4, libssl3, ")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm triggers)
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/debian/)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

@@ -155,13 +155,17 @@ class Cluster:
         self.address = f"ipc://{folder}/hpd.sock"
         self.metrics = folder / "metrics.jsonl"
         self.environment = {
-            name: value for name, value in os.environ.items() if not name.startswith("HP_")
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("HP_", "HF_", "HUGGING", "TRANSFORMERS_"))
         }
         self.environment |= {
             "PATH": f"{BUILD}/bin:/usr/bin:/bin",
             "XDG_RUNTIME_DIR": str(folder),
             "XDG_CONFIG_HOME": str(folder / "config"),
             "HP_CACHE_DIR": str(folder / "cache"),
+            "HF_HOME": str(folder / "huggingface"),
+            "HF_HUB_OFFLINE": "1",  # as a folder that is missing may pass for a name on the hub
             "OPENBLAS_NUM_THREADS": "1",
             "HP_LIBRARY": str(BUILD / "lib/libhpclient.so"),
             "PYTHONPATH": str(ROOT / "client/python"),

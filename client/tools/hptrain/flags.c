@@ -3,8 +3,10 @@
 
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
+#include "common/text/text.h"
+#include "hptrain/flag_file.h"
 
-enum { MOST_SEQUENCES = 1 << 24, MOST_STEPS = 1000000000, MOST_SAMPLED = 1000000, MOST_FLAGS = 64 };
+enum { MOST_SEQUENCES = 1 << 24, MOST_STEPS = 1000000000, MOST_SAMPLED = 1000000 };
 static const double LARGEST_SEED = 0x1p53;
 
 typedef enum command_mask {
@@ -22,7 +24,7 @@ typedef struct offered_flag {
 
 typedef struct flag_table {
     hptrain_command command;
-    flag flags[MOST_FLAGS];
+    flag flags[FLAGS_MOST - 1];
     size_t count;
 } flag_table;
 
@@ -35,9 +37,11 @@ static void add_all(flag_table *table, const offered_flag *offered, size_t count
 static void add_inputs(flag_table *table, hptrain_settings *s) {
     const offered_flag offered[] = {
         {WITH_MODEL | TOKENIZE,
-         FLAG("model", "DIR",
-              "a Hugging Face folder; with only config.json, the weights start random",
+         FLAG("model", "DIR|NAME", "a Hugging Face folder, or else OWNER/NAME on the hub",
               .text = &s->model)},
+        {WITH_MODEL | TOKENIZE,
+         FLAG("revision", "REVISION", "of a model on the hub: a branch, tag or commit (main)",
+              .text = &s->revision)},
         {WITH_MODEL,
          FLAG("from-scratch", NULL, "start from random weights, whatever the folder has",
               .on = &s->from_scratch)},
@@ -204,7 +208,9 @@ void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
     command_line line = LINES[s->command];
     line.flags = table.flags;
     line.flag_count = table.count;
-    int operand = flags_parse(&line, argc, argv);
+    phrase command = phrase_format("hptrain %s", argv[0]);
+    int operand =
+        flag_file_parse(&line, s->command == COMMAND_TRAIN ? "hptrain" : command.text, argc, argv);
     if (operand < argc)
         flags_reject("unexpected argument \"%s\"", argv[operand]);
 }

@@ -1,8 +1,11 @@
 /* What all of hptrain's modules share: reporting errors, and the place of a run's checkpoints. */
 #include "hptrain/run.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "common/failure.h"
 
@@ -37,6 +40,16 @@ bool run_reports_setup(hp_ctx *c) {
 hp_status run_flush_output(hp_ctx *c) {
     if (fflush(stdout) != 0 || ferror(stdout))
         hp_fail(c, HP_ERROR_FILE, "cannot write to standard output");
+    return hp_check(c);
+}
+
+hp_status run_write_text(hp_ctx *c, const char *path, const char *text) {
+    file_path own = path_format("%s.%" PRId64, path, hp_job_rank(c));
+    failure why;
+    if (!file_write(own.text, text, strlen(text), &why))
+        return hp_fail(c, HP_ERROR_FILE, why.text);
+    if (rename(own.text, path) != 0)
+        run_fail(c, HP_ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
     return hp_check(c);
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/files/file.h"
 #include "common/text/text.h"
+#include "hptrain/hub/hub.h"
 #include "hptrain/settings.h"
 
 /* The release whose defaults and ways of reading its inputs a run keeps, through every resume. */
@@ -18,6 +19,9 @@ typedef struct hptrain_run {
     int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
     file_path default_out;     /* which `settings.out` points to, if --out was not given */
     phrase axes;               /* of the mesh */
+    hub_model origin;          /* of --model */
+    hub_model base_origin;     /* of the base that an adapter in --model names */
+    phrase command_hash;       /* of the flags as they were given; "" if they name an --out */
     hp_model_info info;
     hp_module *model;
     uint64_t weights_hash;             /* of the files that the starting weights come from */
@@ -48,6 +52,9 @@ bool run_reports_setup(hp_ctx *c);
 
 /* Fails if anything that was printed has been lost. */
 hp_status run_flush_output(hp_ctx *c);
+
+/* Writes a small file that other workers may be writing too. */
+hp_status run_write_text(hp_ctx *c, const char *path, const char *text);
 
 /* The folder of checkpoints in a run's --out. */
 file_path run_checkpoints_path(const char *out);

@@ -29,7 +29,8 @@ typedef struct hptrain_settings {
     bool from_scratch;
     bool takes_bytes;
     bool is_micro_batch_given;
-    const char *model;
+    const char *model;     /* a folder, once origin_open has found it */
+    const char *revision;  /* or NULL */
     list data_paths;       /* of strings; empty in a sample, and perhaps in a dry run */
     list validation_paths; /* of strings */
     const char *metrics;   /* or NULL */

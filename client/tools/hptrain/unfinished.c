@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "common/files/checkpoint_folder.h"
 #include "common/program/log.h"
 #include "hptrain/model.h"
+#include "hptrain/origin.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
 
@@ -25,14 +25,10 @@ hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self) {
     failure why;
     if (!realpath(s->model, source.text))
         return run_fail(c, HP_ERROR_FILE, "cannot find %s: %s", s->model, strerror(errno));
-    file_path note = note_path(s->out);
-    file_path own = path_format("%s.%" PRId64, note.text, hp_job_rank(c));
-    if (!folder_make(run_checkpoints_path(s->out).text, &why) ||
-        !file_write(own.text, source.text, strlen(source.text), &why))
+    if (!folder_make(run_checkpoints_path(s->out).text, &why))
         return hp_fail(c, HP_ERROR_FILE, why.text);
-    if (rename(own.text, note.text) != 0)
-        run_fail(c, HP_ERROR_FILE, "cannot write %s: %s", note.text, strerror(errno));
-    return hp_check(c);
+    run_write_text(c, note_path(s->out).text, source.text);
+    return origin_record(c, self);
 }
 
 void unfinished_unmark(const hptrain_run *self) {

@@ -4,7 +4,8 @@
 
 #include "hptrain/run.h"
 
-/* The first writes that note in --out, and the second removes it once the model is written. */
+/* The first writes that note in --out, with what origin_record writes, and the second removes it
+ * once the model is written. */
 hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self);
 void unfinished_unmark(const hptrain_run *self);
 

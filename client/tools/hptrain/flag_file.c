@@ -1,0 +1,124 @@
+/* Reads the file of --config under the command line, and remembers every flag as it was given, to
+ * write it again. It knows the flags only from their table. */
+#include "hptrain/flag_file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/files/file.h"
+#include "common/program/config_file.h"
+#include "common/program/must.h"
+
+/* On the command line, each first flag also sets aside the file's line for the second. */
+static const char *const REPLACES[][2] = {
+    {"steps", "epochs"},
+    {"epochs", "steps"},
+    {"recompute", "activation-budget"},
+    {"activation-budget", "recompute"},
+    {"model", "revision"},
+    {"out", "no-save"},
+    {"no-save", "out"},
+    {"no-save", "out-dtype"},
+    {"no-save", "checkpoint-every"},
+    {"no-save", "keep"},
+    {"dry-run", "memory-limit"},
+};
+
+/* These last as long as the program, as argv does. */
+static flag flags[FLAGS_MOST];
+static list given[FLAGS_MOST];
+static size_t flag_count; /* without --config, which comes last */
+static list file_texts;
+
+/* The index of a flag, or flag_count if the command has none of this name. */
+static size_t find_flag(const char *name) {
+    size_t i = 0;
+    while (i < flag_count && strcmp(flags[i].name, name) != 0)
+        i++;
+    return i;
+}
+
+static void read_file(const char *path, const char *command) {
+    bool is_overridden[FLAGS_MOST];
+    for (size_t i = 0; i < flag_count; i++)
+        is_overridden[i] = given[i].count > 0;
+    for (size_t i = 0; i < COUNT_OF(REPLACES); i++)
+        if (given[find_flag(REPLACES[i][0])].count > 0)
+            is_overridden[find_flag(REPLACES[i][1])] = true;
+    const config_form form = {.program = command,
+                              .flags = flags,
+                              .flag_count = flag_count,
+                              .is_overridden = is_overridden,
+                              .takes_any_text = true};
+    failure why;
+    if (!config_file_read(path, &form, &file_texts, &why))
+        flags_reject("%s", why.text);
+}
+
+int flag_file_parse(const command_line *line, const char *command, int argc, char **argv) {
+    static const char *path;
+    flag_count = line->flag_count;
+    for (size_t i = 0; i < flag_count; i++) {
+        flags[i] = line->flags[i];
+        flags[i].given = &given[i];
+    }
+    flags[flag_count] = (flag)FLAG(
+        "config", "FILE", "lines of NAME = VALUE, named as these flags, which override them",
+        .text = &path);
+    command_line extended = *line;
+    extended.flags = flags;
+    extended.flag_count = flag_count + 1;
+    int operand = flags_parse(&extended, argc, argv);
+    if (path)
+        read_file(path, command);
+    return operand;
+}
+
+void flag_file_set(const char *name, const char *value) {
+    list *values = &given[find_flag(name)];
+    values->count = 0;
+    list_append(values, (void *)value);
+}
+
+/* A flag that takes a path or something else, as DIR|NAME does, has a path if that exists. */
+static bool is_path(const flag *entry, const char *value) {
+    static const char *const KINDS[] = {"DIR", "FILE", "PATH"};
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        if (strstr(entry->value_name, KINDS[i]))
+            return path_exists(value) ||
+                   (strcmp(entry->value_name, KINDS[i]) == 0 && strcmp(value, "-") != 0);
+    return false;
+}
+
+/* Links stay as they are, since a file's name can decide how it is read. */
+static char *make_absolute(const char *path) {
+    file_path here;
+    if (*path == '/' || !getcwd(here.text, sizeof here.text))
+        return must_format("%s", path);
+    return must_format("%s/%s", here.text, strncmp(path, "./", 2) == 0 ? path + 2 : path);
+}
+
+static void write_flag(FILE *file, const flag *entry, const char *value) {
+    if (entry->on) {
+        config_file_write_entry(file, entry->name, "true");
+        return;
+    }
+    char *path = is_path(entry, value) ? make_absolute(value) : NULL;
+    config_file_write_entry(file, entry->name, path ? path : value);
+    free(path);
+}
+
+char *flag_file_format(void) {
+    char *text;
+    size_t length;
+    FILE *file = must(open_memstream(&text, &length));
+    fputs("# This run's flags. `hptrain --config THIS_FILE` resumes it, and with another --out "
+          "repeats it.\n",
+          file);
+    for (size_t i = 0; i < flag_count; i++)
+        for (size_t k = 0; k < given[i].count && (k == 0 || flags[i].texts); k++)
+            write_flag(file, &flags[i], given[i].items[k]);
+    return must(fclose(file) == 0 ? text : NULL);
+}

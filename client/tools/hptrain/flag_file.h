@@ -1,0 +1,18 @@
+/* hptrain's flags in a file: the one that --config names, and the one that a run writes. */
+#pragma once
+
+#include "common/program/flags.h"
+
+/* In a run's --out. */
+#define FLAG_FILE_NAME "hptrain.conf"
+
+/* As flags_parse, with one more flag, --config, whose file gives what the command line leaves out.
+ * `command` is the program with its command, as in "hptrain eval". Call it once. */
+int flag_file_parse(const command_line *line, const char *command, int argc, char **argv);
+
+/* Has the run's file give a flag this value, which must last, in place of any that it was given. */
+void flag_file_set(const char *name, const char *value);
+
+/* The flags that were given, in either way, as the text of a file that means the same in every
+ * folder. The result is for free(). */
+char *flag_file_format(void);

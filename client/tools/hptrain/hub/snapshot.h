@@ -1,0 +1,26 @@
+/* The files of one commit of a model that hptrain reads, from the cache or else from the hub. */
+#pragma once
+
+#include "hptrain/hub/cache.h"
+#include "hptrain/hub/http.h"
+
+typedef struct hub_snapshot {
+    hub_client client;
+    hub_cache cache;
+    const char *revision;
+    phrase commit;        /* "" until it is known */
+    bool needs_tokenizer; /* if the commit has one */
+    bool needs_weights;
+} hub_snapshot;
+
+/* Each of these takes one step. After a failure `why` completes "cannot get OWNER/NAME: ". */
+
+/* Sets `commit` to the revision's, as the hub tells it, or else as the cache remembers it. */
+bool hub_snapshot_resolve(hub_snapshot *self, failure *why);
+
+/* Fetches the small files: the settings of the model or adapter, the tokenizer and the template. */
+bool hub_snapshot_fetch_settings(hub_snapshot *self, failure *why);
+
+/* After hub_snapshot_fetch_settings: fetches the weights of the model or adapter, if they are
+ * needed. They come last, so a snapshot that has them lacks nothing else. */
+bool hub_snapshot_fetch_weights(hub_snapshot *self, failure *why);
