@@ -82,6 +82,13 @@ void flag_file_set(const char *name, const char *value) {
     list_append(values, (void *)value);
 }
 
+void flag_file_replace(const char *name, const char *old, const char *value) {
+    const list *values = &given[find_flag(name)];
+    for (size_t i = 0; i < values->count; i++)
+        if (strcmp(values->items[i], old) == 0)
+            values->items[i] = (void *)value;
+}
+
 /* A flag that takes a path or something else, as DIR|NAME does, has a path if that exists. */
 static bool is_path(const flag *entry, const char *value) {
     static const char *const KINDS[] = {"DIR", "FILE", "PATH"};

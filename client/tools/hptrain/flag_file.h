@@ -13,6 +13,9 @@ int flag_file_parse(const command_line *line, const char *command, int argc, cha
 /* Has the run's file give a flag this value, which must last, in place of any that it was given. */
 void flag_file_set(const char *name, const char *value);
 
+/* Likewise, but in place of only the value `old`. */
+void flag_file_replace(const char *name, const char *old, const char *value);
+
 /* The flags that were given, in either way, as the text of a file that means the same in every
  * folder. The result is for free(). */
 char *flag_file_format(void);

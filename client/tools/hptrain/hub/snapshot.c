@@ -47,7 +47,8 @@ static hub_answer describe(hub_client *client, const char *revision, const char 
     return answer;
 }
 
-static void warn_of_fallback(const hub_snapshot *self, const failure *cause) {
+static void fall_back(hub_snapshot *self, const failure *cause) {
+    self->is_hub_away = true;
     log_line(LOG_LEVEL_WARNING, "taking %s as the cache has it, since %s", self->client.model,
              cause->text);
 }
@@ -79,7 +80,7 @@ bool hub_snapshot_resolve(hub_snapshot *self, failure *why) {
     if (answer.outcome == HUB_NO_REVISION)
         return FAIL(why, "%s has no revision %s of it", host, self->revision);
     if (*cached.text)
-        warn_of_fallback(self, why);
+        fall_back(self, why);
     self->commit = cached;
     return *cached.text;
 }
@@ -250,7 +251,7 @@ static bool run_passes(hub_snapshot *self, void (*choose)(fetch_pass *), failure
     fetch_pass offline = {.snapshot = self, .is_offline = true, .lock = -1, .why = why};
     choose_settings(&offline);
     choose_weights(&offline);
-    if (self->client.environment->is_offline)
+    if (self->client.environment->is_offline || (self->is_hub_away && !offline.has_failed))
         return !offline.has_failed;
     fetch_pass online = {
         .snapshot = self, .has_fallback = !offline.has_failed, .lock = -1, .why = why};
@@ -260,7 +261,7 @@ static bool run_passes(hub_snapshot *self, void (*choose)(fetch_pass *), failure
     bool falls_back = online.has_failed && online.has_fallback && !online.lacks_a_file &&
                       !*self->client.is_cancelled;
     if (falls_back)
-        warn_of_fallback(self, why);
+        fall_back(self, why);
     return !online.has_failed || falls_back;
 }
 

@@ -11,6 +11,7 @@ typedef struct hub_snapshot {
     phrase commit;        /* "" until it is known */
     bool needs_tokenizer; /* if the commit has one */
     bool needs_weights;
+    bool is_hub_away; /* a step has made do with the cache, so later ones that can will too */
 } hub_snapshot;
 
 /* Each of these takes one step. After a failure `why` completes "cannot get OWNER/NAME: ". */
