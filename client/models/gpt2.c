@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "hp/hp.h"
+#include "models/causal_lm.h"
 
 typedef struct gpt2_attention_settings {
     int64_t heads;
@@ -123,7 +124,7 @@ static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s
 }
 
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out) {
-    hp_module_create(c, NULL, NULL, NULL, NULL, out);
+    causal_lm_create(c, out);
     add_transformer(c, *out, settings);
     hp_init head = normal(settings->init_std);
     head.tied =

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "hp/hp.h"
+#include "models/causal_lm.h"
 
 /* Projects [batch, length, hidden_size] to [batch, heads, length, head_dim]. */
 static hp_tensor project(hp_ctx *c, hp_module *m, const char *name, hp_tensor x, int64_t heads) {
@@ -127,7 +128,7 @@ static void add_decoder(hp_ctx *c, hp_module *parent, const llama_settings *s) {
 }
 
 hp_status llama_create(hp_ctx *c, const llama_settings *settings, hp_module **out) {
-    hp_module_create(c, NULL, NULL, NULL, NULL, out);
+    causal_lm_create(c, out);
     add_decoder(c, *out, settings);
     hp_init head = starting_weights(settings);
     head.tied =

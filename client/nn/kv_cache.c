@@ -1,16 +1,22 @@
-/* The key-value (KV) cache for generation. It keeps each attention's keys and values, and appends
- * the new ones with ordinary ops, so that it works under every parallel plan. */
+/* The key-value (KV) cache for generation. It keeps each attention's keys and values with room to
+ * spare, and writes the new ones in place with ordinary ops, so that it works under every parallel
+ * plan. */
 #include "hp/kv_cache.h"
 
+#include <inttypes.h>
+
+#include "autograd/op/op.h"
 #include "hp/ops.h"
 #include "nn/module.h"
 #include "runtime/sized.h"
 
 enum { POSITIONS = 2 }; /* the dimension of positions in [batch, heads, length, head size] */
 
+enum { LEAST_ROOM = 16 };
+
 struct hp_kv_cache {
     object base;
-    tensor **seen; /* owned: each attention's keys, and then its values */
+    tensor **seen; /* owned: each attention's keys, then its values; `length` are in use */
     size_t count;
     size_t capacity;
     size_t next; /* the next of `seen` to extend, during a call */
@@ -44,11 +50,25 @@ int64_t hp_kv_cache_length(const hp_kv_cache *cache) {
     return cache ? cache->length : 0;
 }
 
+hp_status hp_kv_cache_crop(hp_ctx *c, hp_kv_cache *cache, int64_t length) {
+    if (!ctx_require(c, cache, "the cache"))
+        return hp_check(c);
+    if (length < 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "a cache cannot be cropped to %" PRId64 " tokens",
+                      length);
+    else if (length == 0)
+        clear(c, cache);
+    else
+        cache->length = min_i64(cache->length, length);
+    return hp_check(c);
+}
+
 hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
     if (!ctx_require(c, self, "the cache"))
         return POISON;
     ctx_mode outer = c->mode;
     c->mode.kv_cache = self;
+    c->mode.positions = NULL;
     c->mode.grad_enabled = false;
     self->next = 0;
     hp_tensor result = hp_call(c, model, NULL, tokens);
@@ -63,28 +83,55 @@ hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_te
 }
 
 hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length) {
+    if (c && c->mode.positions)
+        return tensor_new_handle(c, c->mode.positions);
     int64_t first = c ? hp_kv_cache_length(c->mode.kv_cache) : 0;
     return hp_arange(c, first, first + length);
 }
 
-static hp_tensor extend(hp_ctx *c, hp_kv_cache *self, hp_tensor added) {
-    size_t place = self->next++;
-    if (self->length > 0 && place >= self->count)
-        return added; /* one attention too many, which is an error at the call's end */
-    if (self->length > 0)
-        added = hp_cat(c, HP_TENSORS(tensor_new_handle(c, self->seen[place]), added), POSITIONS);
-    tensor *all = tensor_of(c, added);
+/* Keeps `all` at `place`, with room for half as many again. So a token is moved to a larger tensor
+ * about twice, however long the text becomes. */
+static void store(hp_ctx *c, hp_kv_cache *self, size_t place, hp_tensor all) {
+    int64_t room = max_i64(hp_tensor_size(c, all, POSITIONS) / 2, LEAST_ROOM);
+    tensor *larger = tensor_of(c, hp_pad(c, all, HP_INTS(0, 0, 0, room), 0));
     tensor **seen =
-        all ? memory_make_room(c, self->seen, self->count, &self->capacity, sizeof(tensor *))
-            : NULL;
+        larger ? memory_make_room(c, self->seen, self->count, &self->capacity, sizeof(tensor *))
+               : NULL;
     if (!seen)
-        return POISON;
+        return;
     self->seen = seen;
     if (place < self->count)
         object_release(c, seen[place]);
     else
         self->count++;
-    seen[place] = object_retain(all);
+    seen[place] = object_retain(larger);
+}
+
+/* Whether `added` can be written after what a tensor of the cache holds. */
+static bool fits(hp_ctx *c, const hp_kv_cache *self, const tensor *seen, hp_tensor added) {
+    spec wanted = op_spec_of(c, added);
+    int64_t end = self->length + wanted.shape.sizes[POSITIONS];
+    wanted.shape.sizes[POSITIONS] = seen->shape.sizes[POSITIONS];
+    return wanted.dtype == seen->dtype && shape_equal(&wanted.shape, &seen->shape) &&
+           end <= seen->shape.sizes[POSITIONS];
+}
+
+/* Appends keys or values, and gives all that there are. */
+static hp_tensor extend(hp_ctx *c, hp_kv_cache *self, hp_tensor added) {
+    size_t place = self->next++;
+    if (self->length > 0 && place >= self->count)
+        return added; /* one attention too many, which is an error at the call's end */
+    if (self->length > 0) {
+        hp_tensor seen = tensor_new_handle(c, self->seen[place]);
+        int64_t end = self->length + hp_tensor_size(c, added, POSITIONS);
+        if (fits(c, self, self->seen[place], added)) {
+            hp_tensor_copy(c, hp_slice(c, seen, POSITIONS, self->length, end, 1), added);
+            return hp_slice(c, seen, POSITIONS, 0, end, 1);
+        }
+        hp_tensor earlier = hp_slice(c, seen, POSITIONS, 0, self->length, 1);
+        added = hp_cat(c, HP_TENSORS(earlier, added), POSITIONS);
+    }
+    store(c, self, place, added);
     return added;
 }
 
@@ -97,15 +144,14 @@ hp_tensor hp_kv_cache_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp
     if (options.mask)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "attention with a cache takes no mask");
     hp_kv_cache *self = c->mode.kv_cache;
-    options.causal = hp_kv_cache_length(self) == 0;
+    options.causal = true;
+    options.query_offset = hp_kv_cache_length(self);
+    if (c->mode.positions)
+        options.positions = tensor_new_handle(c, c->mode.positions);
     if (!self)
         return hp_attention(c, queries, keys, values, &options);
     scope opened = scope_open(c);
     keys = extend(c, self, keys);
     values = extend(c, self, values);
-    int64_t length = hp_tensor_size(c, queries, POSITIONS);
-    if (!options.causal && length > 1)
-        options.mask = hp_le(c, hp_arange(c, 0, self->length + length),
-                             hp_unsqueeze(c, hp_kv_cache_positions(c, length), -1));
     return scope_close_returning(c, opened, hp_attention(c, queries, keys, values, &options));
 }

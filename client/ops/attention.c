@@ -1,4 +1,5 @@
 /* Scaled dot-product attention: the fused op, and its definition in other ops. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "autograd/dispatch/dispatch.h"
@@ -6,16 +7,25 @@
 #include "hp/autograd.h"
 #include "kernels/math/elementwise.h"
 #include "kernels/nn/attention.h"
+#include "ops/indices.h"
 #include "ops/random.h"
 #include "runtime/sized.h"
 
-enum { QUERIES, KEYS, VALUES, MASK };
-enum { GIVEN_OUT = MASK + 1, GIVEN_STATS, GIVEN_GRAD }; /* the fused backward's further inputs */
+enum { QUERIES, KEYS, VALUES, MASK, POSITIONS };
+enum {
+    GIVEN_OUT = POSITIONS + 1,
+    GIVEN_STATS,
+    GIVEN_GRAD
+};                  /* the fused backward's further inputs */
 enum { STATS = 1 }; /* the second output: each query's softmax statistics */
 enum { BATCH, HEAD, ROW, COLUMN, DIMENSIONS };
 
+/* The optional inputs, which say what a query sees. */
+#define MASKS (OP_INPUT(MASK) | OP_INPUT(POSITIONS))
+
 typedef struct attention_attributes {
     bool causal;
+    int64_t query_offset;
     double scale; /* 0 means 1 / sqrt(head_dim) */
     dropout_mask dropout;
 } attention_attributes;
@@ -58,8 +68,13 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
     if (inputs[MASK])
         scores = hp_tensor_dtype(c, inputs[MASK]) == HP_BOOL ? mask_scores(c, scores, inputs[MASK])
                                                              : hp_add(c, scores, inputs[MASK]);
+    if (inputs[POSITIONS]) {
+        hp_tensor documents = hp_cumsum(c, hp_eq(c, inputs[POSITIONS], hp_integer(c, 0)), 0);
+        scores = mask_scores(c, scores, hp_eq(c, hp_unsqueeze(c, documents, 1), documents));
+    }
     if (a->causal) {
-        hp_tensor rows = hp_unsqueeze(c, hp_arange(c, 0, queries.sizes[ROW]), 1);
+        hp_tensor rows =
+            hp_unsqueeze(c, hp_arange(c, a->query_offset, a->query_offset + queries.sizes[ROW]), 1);
         scores =
             mask_scores(c, scores, hp_le(c, hp_arange(c, 0, hp_tensor_size(c, keys, ROW)), rows));
     }
@@ -95,6 +110,22 @@ static bool check_mask(hp_ctx *c, const op_call *call) {
            REJECT(c, "the mask must be bool or floating, not %s", dtype_name(mask->dtype));
 }
 
+static bool check_positions(hp_ctx *c, const op_call *call) {
+    const attention_attributes *a = call->attributes;
+    const tensor *positions = call->inputs[POSITIONS];
+    if (!positions)
+        return true;
+    int64_t queries = call->inputs[QUERIES]->shape.sizes[ROW];
+    int64_t keys = call->inputs[KEYS]->shape.sizes[ROW];
+    if (!shape_equal(&positions->shape, &(shape){.rank = 1, .sizes = {queries}}) || keys != queries)
+        return REJECT(c,
+                      "the positions %s do not fit %" PRId64 " queries and %" PRId64
+                      " keys; there is one of each for every token",
+                      shape_describe(&positions->shape).text, queries, keys);
+    return indices_check_dtype(c, positions, "position") &&
+           (a->query_offset == 0 || REJECT(c, "packed documents cannot have a query offset"));
+}
+
 /* Adds an output that is stored as [batch, length, heads, head_dim], so that joining the heads
  * again is a view. */
 static bool add_heads_output(hp_ctx *c, op_call *call, hp_dtype dtype, const shape *of) {
@@ -109,9 +140,9 @@ static bool add_heads_output(hp_ctx *c, op_call *call, hp_dtype dtype, const sha
 static bool infer(hp_ctx *c, op_call *call) {
     shape result = call->inputs[QUERIES]->shape;
     hp_dtype dtype;
-    if (!op_lowered_dtype(c, call, ~OP_INPUT(MASK), &dtype) ||
+    if (!op_lowered_dtype(c, call, ~MASKS, &dtype) ||
         !check_shapes(c, &result, &call->inputs[KEYS]->shape, &call->inputs[VALUES]->shape) ||
-        !check_mask(c, call))
+        !check_mask(c, call) || !check_positions(c, call))
         return false;
     shape stats = result;
     result.sizes[COLUMN] = call->inputs[VALUES]->shape.sizes[COLUMN];
@@ -170,8 +201,12 @@ static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, t
         .value_dim = values->sizes[COLUMN],
         .scale = attention_scale(a, &queries->shape),
         .causal = a->causal,
+        .query_offset = a->query_offset,
+        .positions = tensor_host_data_or_null(c, call->inputs[POSITIONS]),
         .dropout = a->dropout,
         .all_head_count = all_head_count,
+        .all_query_count = queries->shape.sizes[ROW],
+        .all_key_count = values->sizes[ROW],
         .first_head = place ? place[BATCH].start * all_head_count + place[HEAD].start : 0,
     };
     return ctx_ok(c);
@@ -182,7 +217,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     tensor *mask;
     bool is_described = describe(c, call, &arguments, &mask);
     arguments.out = head_array_of(c, call->outputs[0]);
-    arguments.stats = tensor_host_data(c, call->outputs[STATS]);
+    arguments.stats = head_array_of(c, call->outputs[STATS]);
     bool is_done = is_described && kernel_attention(c, call->outputs[0]->dtype, &arguments);
     object_release(c, mask);
     return is_done;
@@ -200,7 +235,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
     tensor *mask;
     bool is_described = describe(c, call, &arguments, &mask);
     arguments.out = head_array_of(c, call->inputs[GIVEN_OUT]);
-    arguments.stats = tensor_host_data(c, call->inputs[GIVEN_STATS]);
+    arguments.stats = head_array_of(c, call->inputs[GIVEN_STATS]);
     arguments.grad = head_array_of(c, call->inputs[GIVEN_GRAD]);
     arguments.query_grad = head_array_of(c, call->outputs[QUERIES]);
     arguments.key_grad = head_array_of(c, call->outputs[KEYS]);
@@ -216,7 +251,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 static void shard(rule *r) {
     const tensor *mask = r->call->inputs[MASK];
     for (int dimension = BATCH; dimension <= HEAD; dimension++) {
-        int label = rule_label_all(r, dimension, OP_INPUT(MASK));
+        int label = rule_label_all(r, dimension, MASKS);
         int own = mask ? dimension + mask->shape.rank - DIMENSIONS : -1;
         if (own >= 0 && mask->shape.sizes[own] == r->call->inputs[QUERIES]->shape.sizes[dimension])
             rule_bind(r, label, MASK, own);
@@ -226,15 +261,14 @@ static void shard(rule *r) {
 }
 
 OP_DEFINE_UNLISTED(attention_backward, sizeof(attention_attributes), .shard = shard,
-                   .optional = OP_INPUT(MASK), .infer = backward_infer, .kernel = backward_kernel,
-                   .rows = ~(OP_INPUT(MASK) | OP_INPUT(GIVEN_STATS)),
-                   .dense = OP_INPUT(GIVEN_STATS));
+                   .optional = MASKS, .infer = backward_infer, .kernel = backward_kernel,
+                   .rows = ~OP_INPUT(MASK));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
     op_run(c, &attention_backward_op, g->attributes,
-           HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], g->outputs[0], g->outputs[STATS],
-                      g->grads[0]),
+           HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], in[POSITIONS], g->outputs[0],
+                      g->outputs[STATS], g->grads[0]),
            g->results, VALUES + 1);
 }
 
@@ -244,45 +278,62 @@ static int64_t work(const op_call *call) {
     return (a->causal ? 2 : 4) * call->inputs[KEYS]->shape.sizes[ROW];
 }
 
-#define SAVED                                                                                \
-    (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | OP_INPUT(MASK) | OP_OUTPUT(0) | \
+#define SAVED                                                                       \
+    (OP_INPUT(QUERIES) | OP_INPUT(KEYS) | OP_INPUT(VALUES) | MASKS | OP_OUTPUT(0) | \
      OP_OUTPUT(STATS))
 
-OP_DEFINE(attention, sizeof(attention_attributes), .shard = shard, .optional = OP_INPUT(MASK),
-          .infer = infer, .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true,
-          .work = work, .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
-          .constant = OP_OUTPUT(STATS),
-          OP_SAMPLES({"1x2x29x5 1x2x29x5 1x2x29x5 -", "sdpa(a, b, c, is_causal=True)",
-                      &(attention_attributes){.causal = true}},
-                     {"2x4x3x4 2x2x7x4 2x2x7x3 -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
-                      &(attention_attributes){.scale = 0.3}},
-                     {"1x1x7x2 1x1x4x2 1x1x4x2 -", "sdpa(a, b, c, is_causal=True)",
-                      &(attention_attributes){.causal = true}},
-                     {"2x2x5x4 2x2x3x4 2x2x3x4 bool:2x1x5x3", "sdpa(a, b, c, d)",
-                      &(attention_attributes){0}},
-                     {"1x2x3x4 1x2x6x4 1x2x6x4 fixed:1x6", "sdpa(a, b, c, d)",
-                      &(attention_attributes){0}},
-                     {"0x1x3x2 0x1x3x2 0x1x3x2 -", "sdpa(a, b, c)", &(attention_attributes){0}},
-                     {"1x2x27x3 1x1x27x3 1x1x27x3 -", NULL,
-                      &(attention_attributes){
-                          .causal = true,
-                          .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}}));
+/* The samples' mask in PyTorch for the documents of the positions `e`. */
+#define SAME_DOCUMENT "((e == 0).cumsum(0)[:, None] == (e == 0).cumsum(0))"
+
+OP_DEFINE(
+    attention, sizeof(attention_attributes), .shard = shard, .optional = MASKS, .infer = infer,
+    .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true, .work = work,
+    .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
+    .constant = OP_OUTPUT(STATS),
+    OP_SAMPLES(
+        {"1x2x29x5 1x2x29x5 1x2x29x5 - -", "sdpa(a, b, c, is_causal=True)",
+         &(attention_attributes){.causal = true}},
+        {"2x4x3x4 2x2x7x4 2x2x7x3 - -", "sdpa(a, b, c, scale=0.3, enable_gqa=True)",
+         &(attention_attributes){.scale = 0.3}},
+        {"1x1x7x2 1x1x4x2 1x1x4x2 - -", "sdpa(a, b, c, is_causal=True)",
+         &(attention_attributes){.causal = true}},
+        {"2x2x5x4 2x2x3x4 2x2x3x4 bool:2x1x5x3 -", "sdpa(a, b, c, d)", &(attention_attributes){0}},
+        {"1x2x3x4 1x2x6x4 1x2x6x4 fixed:1x6 -", "sdpa(a, b, c, d)", &(attention_attributes){0}},
+        {"1x2x5x3 1x1x45x3 1x1x45x3 - -",
+         "sdpa(a, b, c, torch.ones(5, 45).tril(40) > 0, enable_gqa=True)",
+         &(attention_attributes){.causal = true, .query_offset = 40}},
+        {"2x6x1x3 2x2x9x3 2x2x9x2 - -", "sdpa(a, b, c, enable_gqa=True)",
+         &(attention_attributes){.causal = true, .query_offset = 8}},
+        {"1x2x75x2 1x1x75x2 1x1x75x2 - int25:75",
+         "sdpa(a, b, c, " SAME_DOCUMENT ".tril(), enable_gqa=True)",
+         &(attention_attributes){.causal = true}},
+        {"2x2x9x2 2x2x9x2 2x2x9x2 fixed:9x9 int3:9",
+         "sdpa(a, b, c, d.where(" SAME_DOCUMENT ", -torch.inf))", &(attention_attributes){0}},
+        {"1x2x12x2 1x2x12x2 1x2x12x2 - int4:12", NULL,
+         &(attention_attributes){.causal = true,
+                                 .dropout = {.key = 5, .threshold = 1U << 30, .scale = 4.0 / 3}}},
+        {"0x1x3x2 0x1x3x2 0x1x3x2 - -", "sdpa(a, b, c)", &(attention_attributes){0}},
+        {"1x2x27x3 1x1x27x3 1x1x27x3 - -", NULL,
+         &(attention_attributes){.causal = true,
+                                 .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}}));
 
 /* For a mask that needs a gradient, which the fused kernel cannot give. The fused op is still run,
  * to check the inputs. */
 static hp_tensor learned_mask_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     bool was_recording = hp_ctx_set_grad_enabled(c, false);
-    hp_dtype dtype = hp_tensor_dtype(c, op_apply(c, &attention_op, attributes, inputs, MASK + 1));
+    hp_dtype dtype =
+        hp_tensor_dtype(c, op_apply(c, &attention_op, attributes, inputs, POSITIONS + 1));
     hp_ctx_set_grad_enabled(c, was_recording);
-    hp_tensor widened[MASK + 1];
+    hp_tensor widened[] = {[POSITIONS] = inputs[POSITIONS]};
     for (int i = 0; i <= MASK; i++)
         widened[i] = hp_cast(c, inputs[i], dtype_widened(dtype));
     c->mode.autocast_enabled = false; /* the scores stay wide, as in the fused kernel */
     return hp_cast(c, unfused(c, attributes, widened), dtype);
 }
 
-OP_DEFINE(attention_with_learned_mask, .compose = learned_mask_formula,
-          OP_SAMPLES({"2x2x3x4 2x1x5x4 2x1x5x2 2x3x5", "sdpa(a, b, c, d, enable_gqa=True)",
+OP_DEFINE(attention_with_learned_mask, .optional = OP_INPUT(POSITIONS),
+          .compose = learned_mask_formula,
+          OP_SAMPLES({"2x2x3x4 2x1x5x4 2x1x5x2 2x3x5 -", "sdpa(a, b, c, d, enable_gqa=True)",
                       &(attention_attributes){0}}));
 
 hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor values,
@@ -293,10 +344,16 @@ hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor v
         !SIZED_READ(c, &options, given, "hp_attention_options") ||
         !random_draw_mask(c, options.dropout, &attributes.dropout))
         return op_abandon(c);
+    if (options.query_offset < 0 || options.query_offset > INT32_MAX) {
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the query offset cannot be %" PRId64,
+                      options.query_offset);
+        return op_abandon(c);
+    }
     attributes.causal = options.causal != 0;
+    attributes.query_offset = options.query_offset;
     attributes.scale = options.scale;
     bool mask_learns =
         options.mask && c->mode.grad_enabled && hp_tensor_requires_grad(c, options.mask);
     return op_apply(c, mask_learns ? &attention_with_learned_mask_op : &attention_op, &attributes,
-                    HP_TENSORS(queries, keys, values, options.mask));
+                    HP_TENSORS(queries, keys, values, options.mask, options.positions));
 }

@@ -1,9 +1,11 @@
 /* Softmax cross-entropy against class indices. The classes may be sharded, as with a
  * vocabulary-parallel head. */
-#include "autograd/dispatch/dispatch.h"
+#include "ops/cross_entropy.h"
+
+#include <string.h>
+
 #include "autograd/sharding/rule.h"
 #include "kernels/math/search.h"
-#include "kernels/nn/softmax.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
 #include "tensor/dtensor/collectives.h"
@@ -45,21 +47,22 @@ static cross_entropy_arguments common_arguments(hp_ctx *c, const op_call *call) 
     };
 }
 
-/* After the kernel has run on this worker's classes, turns the losses and the statistics into those
- * of all classes. Three numbers travel for each row, and every member gets the same bits. */
-static bool combine_shards(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *own,
-                           hp_mesh *mesh, axis_set over) {
-    int32_t members = mesh_count(mesh, over);
-    cross_entropy_partial *partials =
-        memory_array(c, (size_t)(members * own->rows), sizeof *partials);
-    if (!partials)
+bool cross_entropy_combine(hp_ctx *c, const cross_entropy_arguments *own, hp_dtype dtype,
+                           const cross_entropy_partial *partials, const op_call *call,
+                           axis_set over) {
+    hp_mesh *mesh = over ? call->whole->needed_layouts[0]->mesh : NULL;
+    int32_t members = over ? mesh_count(mesh, over) : 1;
+    cross_entropy_partial *all = memory_array(c, (size_t)(members * own->rows), sizeof *all);
+    if (!all)
         return false;
-    kernel_cross_entropy_partials(dtype, own, partials + mesh_own_member(mesh, over) * own->rows);
-    dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)partials,
-                               own->rows * (int64_t)(sizeof *partials / sizeof(double)));
+    memcpy(all + (over ? mesh_own_member(mesh, over) * own->rows : 0), partials,
+           (size_t)own->rows * sizeof *all);
+    if (over)
+        dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)all,
+                                   own->rows * (int64_t)(sizeof *all / sizeof(double)));
     if (ctx_ok(c))
-        kernel_cross_entropy_combine(dtype, own, partials, members);
-    memory_free(c, partials);
+        kernel_cross_entropy_combine(dtype, own, all, members);
+    memory_free(c, all);
     return ctx_ok(c);
 }
 
@@ -73,8 +76,15 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     hp_dtype dtype = call->outputs[0]->dtype;
     kernel_cross_entropy(c, dtype, &arguments);
     axis_set over = op_axes_cutting_input(call, LOGITS, class_dimension(call));
-    return !over ||
-           combine_shards(c, dtype, &arguments, call->whole->needed_layouts[LOGITS]->mesh, over);
+    if (!over)
+        return true;
+    cross_entropy_partial *partials = memory_array(c, (size_t)arguments.rows, sizeof *partials);
+    if (!partials)
+        return false;
+    kernel_cross_entropy_partials(dtype, &arguments, partials);
+    bool is_done = cross_entropy_combine(c, &arguments, dtype, partials, call, over);
+    memory_free(c, partials);
+    return is_done;
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
@@ -143,14 +153,25 @@ static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignore_index)
     return count;
 }
 
+int64_t cross_entropy_ignore_index(const hp_loss_options *options) {
+    return options->ignore_index ? *options->ignore_index : HP_IGNORED_TARGET;
+}
+
+hp_tensor cross_entropy_reduce(hp_ctx *c, hp_tensor losses, hp_tensor targets,
+                               const hp_loss_options *options) {
+    int64_t count = options->reduction == HP_LOSS_MEAN
+                        ? count_targets(c, targets, cross_entropy_ignore_index(options))
+                        : 0;
+    return loss_reduce(c, losses, options->reduction, count);
+}
+
 hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
                            const hp_loss_options *given) {
     hp_loss_options options;
     if (!loss_read_options(c, given, &options))
         return POISON;
-    int64_t ignore_index = options.ignore_index ? *options.ignore_index : HP_IGNORED_TARGET;
+    int64_t ignore_index = cross_entropy_ignore_index(&options);
     scope opened = scope_open(c);
     hp_tensor losses = op_apply(c, &cross_entropy_op, &ignore_index, HP_TENSORS(logits, targets));
-    int64_t count = options.reduction == HP_LOSS_MEAN ? count_targets(c, targets, ignore_index) : 0;
-    return scope_close_returning(c, opened, loss_reduce(c, losses, options.reduction, count));
+    return scope_close_returning(c, opened, cross_entropy_reduce(c, losses, targets, &options));
 }

@@ -77,6 +77,7 @@ static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *option
     self->micro_batches = options->micro_batches;
     self->steps = options->steps;
     self->restore = options->restore;
+    self->count_tokens = options->count_tokens;
     self->audit_every =
         options->audit_every == 0 ? USUAL_AUDIT_INTERVAL : max_i64(options->audit_every, 0);
     if (!trainer_read_micro_batches(c, &self->micro_batches) || !self->job ||

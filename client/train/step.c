@@ -146,6 +146,9 @@ static bool prepare_commit(hp_ctx *c, training_step *self) {
                       "the loss of step %" PRId64 " depends on none of the optimizer's parameters",
                       report->step);
     report->targets = (int64_t)*statistics->targets;
+    hp_token_counter count_tokens = self->trainer->count_tokens;
+    report->tokens =
+        count_tokens ? count_tokens(c, work->payload, report->step - 1) : report->targets;
     report->loss = step_statistics_mean_loss(statistics);
     report->grad_norm = gradients_norm(c, work->gradients) * (1 / *statistics->targets);
     report->is_skipped = !isfinite(report->loss) || !isfinite(report->grad_norm);

@@ -18,7 +18,8 @@ struct hp_trainer {
     hp_optimizer *optimizer; /* it holds a reference */
     hp_destructor destroy;
     hp_restorer restore;
-    executor work; /* the trainer holds a reference to each of its parts */
+    hp_token_counter count_tokens; /* or NULL */
+    executor work;                 /* the trainer holds a reference to each of its parts */
     pipeline_schedule schedule;
     int64_t micro_batches;
     int64_t steps; /* of the whole run, or 0 */

@@ -50,6 +50,7 @@ hp_add_unit_test(dataset)
 hp_add_unit_test(trainer)
 hp_add_unit_test(replay_log faults)
 hp_add_unit_test(models autograd)
+hp_add_unit_test(packing autograd threads)
 hp_add_unit_test(plans parallel)
 hp_add_unit_test(folders checkpoints)
 

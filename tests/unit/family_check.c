@@ -196,7 +196,7 @@ static void attention(const kernel_family *family, int64_t n) {
         .values = heads_in(in[2], keys, value_dim),
         .out = heads_in(out[0], n, value_dim),
         .mask = {.data = n % 5 == 0 ? in[3] : NULL, .row_stride = keys},
-        .stats = out[1],
+        .stats = heads_in(out[1], n, 2),
         .grad = heads_in(in[4], n, value_dim),
         .query_grad = heads_in(out[2], n, head_dim),
         .key_grad = heads_in(out[3], keys, head_dim),
@@ -209,6 +209,10 @@ static void attention(const kernel_family *family, int64_t n) {
         .value_dim = value_dim,
         .scale = 0.1,
         .causal = n % 2,
+        .query_offset = n % 7 < 3 ? 0 : n % 23,
+        .all_head_count = 4,
+        .all_query_count = n,
+        .all_key_count = keys,
         .dropout = {.key = 5, .threshold = n % 4 < 2 ? 0 : 1U << 30, .scale = 1.25},
     };
     int64_t needed = attention_scratch_elements(&a);

@@ -1,6 +1,7 @@
 /* Samples of byte tokens. */
 #include <unistd.h>
 
+#include "data/balance.h"
 #include "data/shuffle.h"
 #include "support/support.h"
 
@@ -53,6 +54,61 @@ TEST(without_a_length_each_record_is_a_sample_and_a_long_text_goes_on_in_the_nex
     EXPECT_VALUES(inputs_at(data, 0, 1), 'a', 'b');
     EXPECT_VALUES(inputs_at(data, 1, 1), 'c', 'd', 'e');
     EXPECT_VALUES(inputs_at(data, 2, 1), 'f', 'g');
+}
+
+static hp_batch packed_part(hp_dataset *data, int64_t count, int64_t part, int64_t parts) {
+    hp_batch batch = {.size = sizeof batch};
+    hp_dataset_read_packed(c, data, 0, count, part, parts, &batch);
+    return batch;
+}
+
+TEST(packed_parts_have_no_padding_and_nearly_equal_lengths) {
+    hp_dataset *data = open_text("{\"text\": \"ab\"}\n{\"text\": \"cdefg\"}\n"
+                                 "{\"text\": \"h\"}\n{\"text\": \"ijk\"}",
+                                 0, (hp_dataset_options){.in_order = true});
+    hp_batch first = packed_part(data, 4, 0, 2);
+    EXPECT_VALUES(first.inputs, 'c', 'd', 'e', 'f', 'g', 'h');
+    EXPECT_VALUES(first.positions, 0, 1, 2, 3, 4, 0);
+    ck_assert_int_eq(first.target_count, 6);
+    hp_batch second = packed_part(data, 4, 1, 2);
+    EXPECT_VALUES(second.inputs, 'a', 'b', 'i', 'j', 'k');
+    EXPECT_VALUES(second.positions, 0, 1, 0, 1, 2);
+    ck_assert_int_eq(hp_dataset_count_inputs(c, data, 0, 4), 11);
+    EXPECT_VALUES(packed_part(data, 2, 1, 2).inputs, 'a', 'b');
+    packed_part(data, 4, 0, 5);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "each needs a sample");
+}
+
+TEST(balanced_parts_differ_by_no_more_than_a_sample_and_none_is_empty) {
+    enum { MOST = 60, LONGEST = 300 };
+    for (int trial = 0; trial < 200; trial++) {
+        balanced_sample samples[MOST];
+        int64_t count = 1 + draw_below(MOST);
+        int64_t parts = 1 + draw_below(count);
+        int64_t longest = 0;
+        for (int64_t i = 0; i < count; i++) {
+            samples[i] =
+                (balanced_sample){.position = i, .length = 1 + draw_below(1 + draw_below(LONGEST))};
+            longest = max_i64(longest, samples[i].length);
+        }
+        ck_assert(balance_samples(c, samples, count, parts));
+        uint64_t seen = 0;
+        int64_t least = INT64_MAX;
+        int64_t most = 0;
+        for (int64_t part = 0; part < parts; part++) {
+            int64_t length = 0;
+            int64_t end = balance_find_part(samples, count, part + 1);
+            for (int64_t i = balance_find_part(samples, count, part); i < end; i++) {
+                length += samples[i].length;
+                seen ^= (uint64_t)1 << samples[i].position;
+            }
+            least = min_i64(least, length);
+            most = max_i64(most, length);
+        }
+        ck_assert_uint_eq(seen, ((uint64_t)1 << count) - 1);
+        ck_assert(least > 0 && most - least <= longest &&
+                  most <= divide_up(count, parts) * longest);
+    }
 }
 
 TEST(every_sample_is_in_one_part_after_any_draws) {

@@ -166,6 +166,30 @@ TEST_EACH(tokens_fed_in_parts_through_a_cache_get_the_logits_of_the_whole, each_
     ck_assert_int_eq(hp_kv_cache_length(cache), 0);
 }
 
+TEST_EACH(a_cache_that_outgrows_its_room_or_is_cropped_gives_the_logits_of_the_whole, each_family) {
+    enum { LENGTH = 30, KEPT = 7 };
+    hp_module *model;
+    hp_kv_cache *cache;
+    hp_model_create(c, _i ? GOLDENS "/folders/llama3" : GOLDENS "/folders/gpt2", NULL, &model);
+    hp_module_set_training(model, false);
+    hp_kv_cache_create(c, &cache);
+    hp_tensor tokens = hp_unsqueeze(c, hp_arange(c, 100, 100 + LENGTH), 0);
+    hp_tensor parts[LENGTH];
+    for (int i = 0; i < LENGTH; i++)
+        parts[i] = hp_kv_cache_call(c, cache, model, hp_slice(c, tokens, 1, i, i + 1, 1));
+    ck_assert_double_lt(
+        relative_error(hp_cat(c, parts, LENGTH, 1), hp_call(c, model, NULL, tokens), 0), 1e-5);
+
+    hp_kv_cache_crop(c, cache, LENGTH + 1);
+    ck_assert_int_eq(hp_kv_cache_length(cache), LENGTH);
+    hp_kv_cache_crop(c, cache, KEPT);
+    hp_tensor other = hp_unsqueeze(c, hp_arange(c, 50, 55), 0);
+    hp_tensor joined = hp_cat(c, HP_TENSORS(hp_slice(c, tokens, 1, 0, KEPT, 1), other), 1);
+    hp_tensor expected = hp_slice(c, hp_call(c, model, NULL, joined), 1, KEPT, LENGTH, 1);
+    ck_assert_double_lt(relative_error(hp_kv_cache_call(c, cache, model, other), expected, 0),
+                        1e-5);
+}
+
 TEST(adapters_are_refused_where_they_could_not_work) {
     hp_module *model;
     hp_model_create(c, GOLDENS "/folders/gpt2", NULL, &model);

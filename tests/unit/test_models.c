@@ -88,6 +88,67 @@ TEST_EACH(the_loss_and_every_gradient_match, count_variants) {
     expect_every_parameter("grad", true, false);
 }
 
+/* ---- Records end to end, against the same with padding: tests/parity/make_packed_goldens.py ----
+ */
+
+typedef enum packed_way { PLAIN, RECOMPUTED, HEAD_IS_CALLED, PACKED_WAYS } packed_way;
+
+static int count_packed(void) {
+    return 2 * PACKED_WAYS;
+}
+
+static hp_status count_call(hp_ctx *context, void *calls, const hp_tensor *inputs,
+                            int64_t input_count, hp_tensor *outputs, int64_t output_count) {
+    (void)inputs;
+    (void)input_count;
+    (void)outputs;
+    (void)output_count;
+    ++*(int *)calls;
+    return hp_check(context);
+}
+
+TEST_EACH(packed_records_have_the_loss_and_gradients_of_padded_ones, count_packed) {
+    const char *variant = _i % 2 ? "llama" : "gpt2";
+    packed_way way = _i / 2;
+    static int head_calls;
+    head_calls = 0;
+    load(variant);
+    golden_close(&goldens);
+    goldens = golden_open(phrase_format(GOLDENS "/%s-packed.safetensors", variant).text);
+    if (way == RECOMPUTED)
+        hp_recompute_wrap(c, model, _i % 2 ? "model.layers.*" : "transformer.h.*", NULL);
+    hp_callback counter = {.size = sizeof counter, .function = count_call, .payload = &head_calls};
+    if (way == HEAD_IS_CALLED)
+        hp_module_add_hook(c, hp_module_child(c, model, "lm_head"), HP_BEFORE_FORWARD, &counter,
+                           NULL);
+    hp_batch batch = {.size = sizeof batch,
+                      .inputs = golden_tensor(&goldens, "inputs"),
+                      .targets = golden_tensor(&goldens, "targets"),
+                      .positions = golden_tensor(&goldens, "positions")};
+    hp_tensor loss = hp_model_loss(c, model, &batch);
+    ck_assert_int_eq(head_calls, way == HEAD_IS_CALLED);
+    hp_drop(c, batch.positions); /* which a recomputation still needs */
+    hp_backward(c, loss);
+    ck_assert_double_lt(relative_error(loss, golden_tensor(&goldens, "loss"), 0), 1e-6);
+    expect_every_parameter("grad", true, false);
+}
+
+TEST(a_loss_is_refused_for_a_batch_or_a_module_that_does_not_fit) {
+    load("llama");
+    hp_tensor tokens = hp_full(c, 1, HP_INT64, HP_INTS(1, 4));
+    hp_batch batch = {.size = sizeof batch, .inputs = tokens, .targets = hp_arange(c, 0, 4)};
+    hp_model_loss(c, model, &batch);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "both must be [batch, length]");
+    batch.targets = tokens;
+    hp_model_loss(c, hp_module_child(c, model, "model"), &batch);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "a whole model");
+    batch.positions = hp_arange(c, 0, 3);
+    hp_model_loss(c, model, &batch);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "must be int64 [4]");
+}
+
+/* ---- Training ---- */
+
 static hp_tensor summed_loss(hp_ctx *context, void *payload, int64_t step, int64_t index,
                              int64_t *targets) {
     (void)context;

@@ -78,7 +78,7 @@ static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
     c->mode = outer;
 }
 
-static void run(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
+void op_run_out(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
                 const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count) {
     op_call call; /* not zeroed, which would slow small ops */
     call.op = which;
@@ -112,7 +112,7 @@ static void run(hp_ctx *c, const tensor *out, const op *which, const void *attri
 
 void op_run(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
             int input_count, hp_tensor *outputs, int output_count) {
-    run(c, NULL, which, attributes, inputs, input_count, outputs, output_count);
+    op_run_out(c, NULL, which, attributes, inputs, input_count, outputs, output_count);
 }
 
 hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_tensor *inputs,
@@ -123,6 +123,6 @@ hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_
 hp_tensor op_apply_out(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
                        const hp_tensor *inputs, int input_count) {
     hp_tensor output = POISON;
-    run(c, out, which, attributes, inputs, input_count, &output, 1);
+    op_run_out(c, out, which, attributes, inputs, input_count, &output, 1);
     return output;
 }

@@ -19,6 +19,10 @@ hp_tensor op_apply(hp_ctx *c, const op *which, const void *attributes, const hp_
 hp_tensor op_apply_out(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
                        const hp_tensor *inputs, int input_count);
 
+/* As op_run, with `out` for the first output as in op_apply_out. */
+void op_run_out(hp_ctx *c, const tensor *out, const op *which, const void *attributes,
+                const hp_tensor *inputs, int input_count, hp_tensor *outputs, int output_count);
+
 /* Define the public function hp_<name> of an op that has one input or two, and no attributes. */
 #define OP_EXPORT_UNARY(name)                        \
     hp_tensor hp_##name(hp_ctx *c, hp_tensor x) {    \

@@ -89,6 +89,28 @@ HP_API int64_t hp_dataset_size(const hp_dataset *data);
 HP_API hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
                                  hp_tensor *inputs, hp_tensor *targets, int64_t *target_count);
 
+/* Tokens and their targets, as hp_model_loss takes them. */
+typedef struct hp_batch {
+    uint64_t size;
+    hp_tensor inputs;  /* int64 [batch, length] */
+    hp_tensor targets; /* int64 [batch, length], with HP_IGNORED_TARGET where nothing trains */
+    /* int64 [length], if a row is several documents end to end: each token's position in its own.
+     * NULL if a row is one document. */
+    hp_tensor positions;
+    int64_t target_count; /* of those that train; hp_model_loss does not read it */
+} hp_batch;
+
+/* Divides `count` samples from position `first` into `parts` of nearly equal length, such as a
+ * step's micro-batches, and reads the one numbered `part`. Its samples lie end to end in one row,
+ * with no padding. Each is a document, as is each packed text within one, and no target crosses
+ * from one to the next. The division depends on those samples alone. No part is empty, or longer
+ * than count / parts, rounded up, times the longest sample. */
+HP_API hp_status hp_dataset_read_packed(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
+                                        int64_t part, int64_t parts, hp_batch *out);
+
+/* The inputs of `count` samples from position `first`, without padding. 0 after an error. */
+HP_API int64_t hp_dataset_count_inputs(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count);
+
 /* A callback that is given some tokens, and returns HP_OK to get more. */
 typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *tokens,
                                       int64_t count);

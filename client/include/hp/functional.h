@@ -74,6 +74,10 @@ typedef struct hp_attention_options {
     /* Broadcast to [batch, heads, queries, keys]. Either bool, true where a key is seen, or added
      * to the scores. A query that sees no key gives zeros. */
     hp_tensor mask;
+    int64_t query_offset; /* with `causal`, query i sees keys 0 to i + query_offset */
+    /* Integers [length], for sequences that are several documents end to end. One starts at each 0,
+     * and its queries see only its keys. Scores between documents are not computed. */
+    hp_tensor positions;
 } hp_attention_options;
 
 /* Scaled dot-product attention over [batch, heads, length, head_dim]. Keys and values may have
@@ -103,6 +107,21 @@ typedef struct hp_loss_options {
  * where PyTorch has them second. */
 HP_API hp_tensor hp_cross_entropy(hp_ctx *c, hp_tensor logits, hp_tensor targets,
                                   const hp_loss_options *options);
+
+typedef struct hp_linear_loss_options {
+    uint64_t size;
+    const hp_loss_options *loss;
+    /* Both or neither: rows [count, width] that stand in for those of the weight that the distinct
+     * integers row_ids [count] name. So a few rows of a frozen weight can train. */
+    hp_tensor rows;
+    hp_tensor row_ids;
+} hp_linear_loss_options;
+
+/* hp_cross_entropy of hp_linear(x, weight), for x [..., width] and weight [classes, width], as in a
+ * language model's head. It computes logits only for targets that count, a chunk of the classes at
+ * a time, and keeps at most 64 MiB of them for backward. Under autocast they are not rounded. */
+HP_API hp_tensor hp_linear_cross_entropy(hp_ctx *c, hp_tensor x, hp_tensor weight,
+                                         hp_tensor targets, const hp_linear_loss_options *options);
 
 /* Mean squared error and binary cross-entropy. The input and the targets have one shape. */
 HP_API hp_tensor hp_mse_loss(hp_ctx *c, hp_tensor x, hp_tensor targets,

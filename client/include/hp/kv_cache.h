@@ -15,12 +15,16 @@ HP_API void hp_kv_cache_destroy(hp_ctx *c, hp_kv_cache *cache);
 /* How many tokens of each sequence the cache has seen. */
 HP_API int64_t hp_kv_cache_length(const hp_kv_cache *cache);
 
+/* Forgets all but the first `length` tokens. A length past the end changes nothing. */
+HP_API hp_status hp_kv_cache_crop(hp_ctx *c, hp_kv_cache *cache, int64_t length);
+
 /* As hp_call without gradients, on tokens [batch, length] that follow those that the cache has
  * seen. An error empties the cache. */
 HP_API hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *cache, hp_module *model,
                                   hp_tensor tokens);
 
-/* ---- For a model's code. Outside such a call they act as if the cache were empty. ---- */
+/* ---- For a model's code. Outside such a call they act as if the cache were empty, and in
+ * hp_model_loss they keep packed documents apart. ---- */
 
 /* The int64 positions [length] of the tokens at hand. */
 HP_API hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length);

@@ -1,6 +1,7 @@
 /* Language models from and to Hugging Face folders. */
 #pragma once
 
+#include "hp/data.h"
 #include "hp/module.h"
 #include "hp/tokenizer.h"
 
@@ -41,6 +42,11 @@ typedef struct hp_model_options {
  * beside them merged in, unless it is built on meta; then those are only checked. */
 HP_API hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options *options,
                                  hp_module **out);
+
+/* The summed cross-entropy of a batch's targets, for a model from hp_model_create. If the batch has
+ * positions, each document in it has the loss that it would have alone. The head works as in
+ * hp_linear_cross_entropy, so the logits are never all in memory. */
+HP_API hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *batch);
 
 /* After hp_module_to_empty, for any module: reads this worker's part of each parameter and buffer,
  * or draws it if the folder has no weights. Adapters get their starting values. A missing parameter

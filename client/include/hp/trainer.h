@@ -20,6 +20,10 @@ typedef hp_tensor (*hp_summed_loss)(hp_ctx *c, void *payload, int64_t step, int6
  * began, as by loading them. Every worker calls it, with the loss function's payload. */
 typedef void (*hp_restorer)(hp_ctx *c, void *payload, hp_module *model);
 
+/* Gives the tokens that the whole job reads in `step`, counted from 0, whether they are targets or
+ * not. Every worker calls it, with the loss function's payload. */
+typedef int64_t (*hp_token_counter)(hp_ctx *c, void *payload, int64_t step);
+
 typedef struct hp_trainer_options {
     uint64_t size;
     int64_t micro_batches; /* in one step of the whole job; by default 1 */
@@ -44,6 +48,7 @@ typedef struct hp_trainer_options {
     /* Of the whole run, if that is known. A job that has been asked to stop shows as stopped,
      * unless it has taken so many and comes to hp_trainer_finish. */
     int64_t steps;
+    hp_token_counter count_tokens; /* for the reports; by default the targets are counted */
 } hp_trainer_options;
 
 typedef struct hp_step_report {
@@ -61,6 +66,7 @@ typedef struct hp_step_report {
     int64_t should_stop;
     int64_t is_skipped;  /* not 0: the loss or the gradient was not finite, and no weight changed */
     double vote_seconds; /* of the wait, from this worker's vote to the commit decision */
+    int64_t tokens;      /* as `count_tokens` gives them, or else the targets */
 } hp_step_report;
 
 typedef struct hp_run_report {

@@ -76,7 +76,7 @@ static void blas_gemm_tile(const gemm_tiling *t, int64_t batch, int64_t row, int
     const gemm_arguments *p = t->p;
     int64_t size = (int64_t)dtype_size(p->dtype);
     char *out = (char *)p->out + ((batch * p->rows + row) * p->columns + column) * size;
-    for (int64_t i = 0; i < rows && (p->bias || p->depth == 0); i++) {
+    for (int64_t i = 0; i < rows && (p->bias || p->depth == 0) && !p->accumulates; i++) {
         if (p->bias)
             memcpy(out + i * p->columns * size, (const char *)p->bias + column * size,
                    (size_t)(columns * size));
@@ -89,7 +89,7 @@ static void blas_gemm_tile(const gemm_tiling *t, int64_t batch, int64_t row, int
                             (batch_offset(p, &p->a, batch) + row * p->a.row_stride) * size);
     blas_matrix b = to_blas(&p->b, p->depth, p->columns,
                             (batch_offset(p, &p->b, batch) + column * p->b.column_stride) * size);
-    float beta = p->bias ? 1 : 0;
+    float beta = p->bias || p->accumulates ? 1 : 0;
     if (p->dtype == HP_FLOAT32)
         t->blas.sgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
                       a.leading, b.data, b.leading, beta, (float *)out, (int)p->columns);
@@ -121,6 +121,7 @@ static void gemm_tiles(const void *arguments, piece part) {
         gemm_tile_arguments own = {.left = to_own(p, &p->a, batch, row * p->a.row_stride),
                                    .right = to_own(p, &p->b, batch, column * p->b.column_stride),
                                    .bias = p->bias ? (const float *)p->bias + column : NULL,
+                                   .accumulates = p->accumulates,
                                    .out = (float *)p->out + (batch * p->rows + row) * p->columns +
                                           column,
                                    .out_stride = p->columns,

@@ -23,6 +23,7 @@ typedef struct gemm_arguments {
     gemm_operand b;
     const void *bias; /* may be NULL */
     void *out;        /* row-major */
+    bool accumulates; /* the product is added to `out`, and there is no bias */
     int64_t rows;
     int64_t columns;
     int64_t depth;
@@ -50,6 +51,7 @@ typedef struct gemm_tile_arguments {
     strided_matrix left;
     strided_matrix right;
     const float *bias; /* [columns], or NULL */
+    bool accumulates;
     float *out;
     int64_t out_stride;
     int64_t rows;

@@ -1,6 +1,6 @@
 /* Fused scaled dot-product attention, in the manner of FlashAttention: the scores are never stored,
- * and backward computes them again. It has causal and additive masks, dropout and grouped
- * queries. */
+ * and backward computes them again. It has causal and additive masks, packed documents, dropout and
+ * grouped queries. */
 #pragma once
 
 #include "common/macros.h"
@@ -26,8 +26,8 @@ typedef struct attention_arguments {
     head_array mask;    /* [batch, heads, queries, keys], added to the scores; data may be NULL */
 
     /* Forward writes these two, and backward reads them. */
-    head_array out; /* [batch, heads, queries, value_dim] */
-    void *stats;    /* [batch, heads, queries, 2]: the largest score m, and log(sum(e^(s - m))) */
+    head_array out;   /* [batch, heads, queries, value_dim] */
+    head_array stats; /* [batch, heads, queries, 2]: the largest score m; log(sum(e^(s - m))) */
 
     /* Backward reads the gradient of `out`, and writes those of the inputs. */
     head_array grad;
@@ -44,12 +44,18 @@ typedef struct attention_arguments {
     int64_t value_dim;
     double scale;
     bool causal;
+    int64_t query_offset; /* under `causal`, query i sees the keys up to i + query_offset */
+    /* NULL, or [queries] for as many keys: a document starts at each 0, and sees no other. */
+    const int64_t *positions;
 
     /* Dropout goes by position in the whole [batch, heads, queries, keys], of which these heads may
-     * be a shard. */
+     * be a shard, and these queries and keys a document. */
     dropout_mask dropout;
     int64_t all_head_count; /* of the whole */
-    int64_t first_head;     /* the first of these in the whole's flattened [batch, heads] */
+    int64_t all_query_count;
+    int64_t all_key_count;
+    int64_t first_head; /* the first of these in the whole's flattened [batch, heads] */
+    int64_t first_row;  /* the first of these queries, and of these keys, in the whole */
 } attention_arguments;
 
 /* Forward and backward, in float32 or float64. They fail only for lack of scratch memory. */
@@ -58,13 +64,17 @@ bool kernel_attention_backward(hp_ctx *c, hp_dtype dtype, const attention_argume
 
 /* ---- For the families' kernels ---- */
 
-/* Dropout's position for the first key of a query. `query` is an index into the flattened [batch,
- * heads, queries] of these arguments. */
-static inline int64_t attention_position(const attention_arguments *a, int64_t query) {
-    int64_t head = query / a->query_count;
-    int64_t whole_head =
-        a->first_head + head / a->head_count * a->all_head_count + head % a->head_count;
-    return (whole_head * a->query_count + query % a->query_count) * a->key_count;
+/* Dropout's position for the first key of a query. */
+static inline int64_t attention_position(const attention_arguments *a, int64_t batch, int64_t head,
+                                         int64_t query) {
+    int64_t whole_head = a->first_head + batch * a->all_head_count + head;
+    return (whole_head * a->all_query_count + a->first_row + query) * a->all_key_count +
+           a->first_row;
+}
+
+/* How many keys a query sees. */
+static inline int64_t attention_visible_keys(const attention_arguments *a, int64_t query) {
+    return a->causal ? min_i64(query + a->query_offset + 1, a->key_count) : a->key_count;
 }
 
 /* The most queries and keys that a vector kernel takes at a time. It pads rows to a multiple of at

@@ -59,6 +59,11 @@ static cross_entropy_partial combine_row(const cross_entropy_partial *partials, 
     return all;
 }
 
+void kernel_cross_entropy_merge(cross_entropy_partial *partials, int64_t rows, int32_t shards) {
+    for (int64_t row = 0; row < rows; row++)
+        partials[row] = combine_row(partials + row, rows, shards);
+}
+
 void kernel_cross_entropy_combine(hp_dtype dtype, const cross_entropy_arguments *a,
                                   const cross_entropy_partial *partials, int32_t shards) {
     for (int64_t row = 0; row < a->rows; row++) {

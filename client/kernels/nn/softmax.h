@@ -16,7 +16,7 @@ void kernel_softmax(hp_ctx *c, hp_dtype dtype, const softmax_arguments *a);
 typedef struct cross_entropy_arguments {
     const void *logits;     /* [rows, classes] */
     const int64_t *targets; /* [rows], each a class or ignore_index */
-    void *out;              /* the losses [rows], or in backward the gradient of the logits */
+    void *out; /* the losses [rows]; in backward the logits' gradient, maybe in place */
     /* [rows, 2]: the largest logit m, and log(sum(e^(logit - m))). Forward writes them, and
      * backward reads them. */
     void *stats;
@@ -51,6 +51,9 @@ typedef struct cross_entropy_partial {
 /* After kernel_cross_entropy on a shard: fills `out` [rows] with what the other shards need. */
 void kernel_cross_entropy_partials(hp_dtype dtype, const cross_entropy_arguments *a,
                                    cross_entropy_partial *out);
+
+/* Joins partials [shards, rows] in those of the first shard. */
+void kernel_cross_entropy_merge(cross_entropy_partial *partials, int64_t rows, int32_t shards);
 
 /* Replaces a shard's losses and stats with those of all classes, given partials [shards, rows]. */
 void kernel_cross_entropy_combine(hp_dtype dtype, const cross_entropy_arguments *a,

@@ -9,7 +9,6 @@ typedef struct query_row {
     int64_t head;
     int64_t kv_head;
     int64_t row;
-    int64_t index;   /* in the flattened [batch, heads, queries] */
     int64_t visible; /* how many keys it sees */
 } query_row;
 
@@ -45,12 +44,13 @@ static double score(const query_row *q, int64_t key) {
 }
 
 static double probability(const query_row *q, int64_t key) {
-    const real *stats = (const real *)q->a->stats + 2 * q->index;
+    const real *stats = own_row(q, &q->a->stats);
     return exp(score(q, key) - stats[0] - stats[1]);
 }
 
 static double dropout_of(const query_row *q, int64_t key) {
-    return dropout_factor(&q->a->dropout, attention_position(q->a, q->index) + key);
+    return dropout_factor(&q->a->dropout,
+                          attention_position(q->a, q->batch, q->head, q->row) + key);
 }
 
 static void attend(const query_row *q) {
@@ -62,7 +62,7 @@ static void attend(const query_row *q) {
     double total = 0;
     for (int64_t key = 0; key < q->visible; key++)
         total += exp(score(q, key) - largest);
-    real *stats = (real *)a->stats + 2 * q->index;
+    real *stats = own_row(q, &a->stats);
     stats[0] = (real)largest;
     stats[1] = total == 0 ? 0 : (real)log(total);
     real *out = own_row(q, &a->out);
@@ -101,8 +101,7 @@ static void for_each_query(query_row q, void (*visit)(const query_row *)) {
     int64_t group = a->head_count / a->kv_head_count;
     for (q.head = q.kv_head * group; q.head < (q.kv_head + 1) * group; q.head++) {
         for (q.row = 0; q.row < a->query_count; q.row++) {
-            q.index = (q.batch * a->head_count + q.head) * a->query_count + q.row;
-            q.visible = a->causal ? min_i64(q.row + 1, a->key_count) : a->key_count;
+            q.visible = attention_visible_keys(a, q.row);
             visit(&q);
         }
     }

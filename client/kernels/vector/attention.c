@@ -67,13 +67,8 @@ static panel of_block(const workspace *w, const head_array *of) {
                    .stride = of->row_stride};
 }
 
-/* The index of the block's query `row` in the flattened [batch, heads, queries]. */
-static int64_t query_index(const workspace *w, int64_t row) {
-    return (w->batch * w->a->head_count + w->head) * w->a->query_count + w->first + row;
-}
-
 static float *stats_of(const workspace *w, int64_t row) {
-    return (float *)w->a->stats + 2 * query_index(w, row);
+    return panel_row(of_block(w, &w->a->stats), row);
 }
 
 static key_block key_block_from(const workspace *w, int64_t key) {
@@ -131,11 +126,12 @@ static void add_mask(const workspace *w, panel scores, key_block keys) {
 
 /* Puts `fill` where a query comes before a key. */
 static void apply_causal_mask(const workspace *w, panel scores, key_block keys, float fill) {
-    for (int64_t key = max_i64(keys.first, w->first + 1); key < keys.first + keys.count; key++) {
+    int64_t first_query = w->first + w->a->query_offset;
+    for (int64_t key = max_i64(keys.first, first_query + 1); key < keys.first + keys.count; key++) {
         float *row = panel_row(scores, key - keys.first);
         for (int i = 0; i < BLOCK; i += LANES)
             vec_store(row + i,
-                      vec_select(vec_lanes() + i < (int32_t)(key - w->first), vec_of(fill),
+                      vec_select(vec_lanes() + i < (int32_t)(key - first_query), vec_of(fill),
                                  vec_load(row + i, LANES)),
                       LANES);
     }
@@ -151,9 +147,7 @@ static void compute_scores(const workspace *w, panel scores, key_block keys) {
 
 /* Dropout's position for a key block's first key and the block's query `row`. */
 static int64_t position_of(const workspace *w, key_block keys, int64_t row) {
-    return w->a->dropout.threshold == 0
-               ? 0
-               : attention_position(w->a, query_index(w, 0)) + row * w->a->key_count + keys.first;
+    return attention_position(w->a, w->batch, w->head, w->first + row) + keys.first;
 }
 
 /* Turns the scores of a vector of queries into weights that are not yet divided by their totals,
@@ -167,7 +161,7 @@ static vec exponentiate(const workspace *w, key_block keys, int64_t row, vec lar
         vec weight = vec_exp(vec_load(scores, LANES) - largest);
         totals += weight;
         if (dropout.threshold > 0)
-            weight *= vec_dropout_factor(&dropout, position + key, w->a->key_count);
+            weight *= vec_dropout_factor(&dropout, position + key, w->a->all_key_count);
         vec_store(scores, weight, LANES);
     }
     return totals;
@@ -194,10 +188,9 @@ static void normalize(const workspace *w, int64_t row, vec largest, vec totals) 
         vec_store(outputs, vec_load(outputs, LANES) * scale, LANES);
     }
     vec logs = vec_select(totals < INFINITY, vec_log(totals), totals);
-    float *stats = stats_of(w, row);
     for (int64_t lane = 0; lane < min_i64(LANES, w->count - row); lane++) {
-        stats[2 * lane] = largest[lane];
-        stats[2 * lane + 1] = logs[lane];
+        stats_of(w, row + lane)[0] = largest[lane];
+        stats_of(w, row + lane)[1] = logs[lane];
     }
 }
 
@@ -256,7 +249,7 @@ static void differentiate(const workspace *w, key_block keys, int64_t row,
     for (int64_t key = 0; key < keys.count; key++, scores += BLOCK, grads += BLOCK) {
         vec weight = vec_exp(vec_load(scores, LANES) - largest - log_total);
         vec kept = dropout.threshold > 0
-                       ? vec_dropout_factor(&dropout, position + key, w->a->key_count)
+                       ? vec_dropout_factor(&dropout, position + key, w->a->all_key_count)
                        : vec_of(1);
         vec_store(scores, weight * kept, LANES);
         vec_store(grads, weight * vec_fma(vec_load(grads, LANES), kept, -expected), LANES);
@@ -287,18 +280,31 @@ static void attend_backward(const workspace *w) {
     panel_copy(of_block(w, &a->query_grad), w->queries, w->count, a->head_dim, (float)a->scale);
 }
 
-/* Visits the queries of every head that shares the KV head. */
-static void for_each_block(workspace *w, int64_t item, void (*visit)(const workspace *)) {
+/* Copies a KV head's rows together, which pays if several blocks of queries read them. Otherwise,
+ * as for a token that follows a long cache, they are read where they are. */
+static void load_kv_head(workspace *w, int64_t item) {
     const attention_arguments *a = w->a;
     w->batch = item / a->kv_head_count;
     w->kv_head = item % a->kv_head_count;
+    bool are_panels = a->keys.row_stride > 0 && a->values.row_stride > 0; /* not broadcast */
+    if (a->query_count <= BLOCK && are_panels) {
+        w->keys = of_kv_head(w, &a->keys);
+        w->values = of_kv_head(w, &a->values);
+        return;
+    }
     panel_copy(w->keys, of_kv_head(w, &a->keys), a->key_count, a->head_dim, 1);
     panel_copy(w->values, of_kv_head(w, &a->values), a->key_count, a->value_dim, 1);
+}
+
+/* Visits the queries of every head that shares the KV head. */
+static void for_each_block(workspace *w, int64_t item, void (*visit)(const workspace *)) {
+    const attention_arguments *a = w->a;
+    load_kv_head(w, item);
     int64_t group = a->head_count / a->kv_head_count;
     for (w->head = w->kv_head * group; w->head < (w->kv_head + 1) * group; w->head++) {
         for (w->first = 0; w->first < a->query_count; w->first += BLOCK) {
             w->count = min_i64(BLOCK, a->query_count - w->first);
-            w->visible = a->causal ? min_i64(w->first + w->count, a->key_count) : a->key_count;
+            w->visible = attention_visible_keys(a, w->first + w->count - 1);
             visit(w);
         }
     }

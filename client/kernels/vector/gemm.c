@@ -230,6 +230,7 @@ static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t fir
     strided_matrix right = from_element(a->right, first_step, 0);
     float *panel = scratch + BLOCK_ROWS * DEPTH;
     bool is_by_rows = a->left.column_stride == 1;
+    bool adds_to_out = first_step > 0 || a->accumulates;
     (is_by_rows ? pack_left_by_rows : pack_left_by_columns)(
         scratch, from_element(a->left, first_row, first_step), rows, depth);
     for (int64_t column = 0; column < a->columns; column += COLUMNS) {
@@ -251,8 +252,8 @@ static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t fir
                             a->out_stride,
                             min_i64(ROWS, rows - row),
                             columns};
-            p.start = first_step > 0 ? p.out : a->bias ? a->bias + column : NULL;
-            p.start_stride = first_step > 0 ? a->out_stride : 0;
+            p.start = adds_to_out ? p.out : a->bias ? a->bias + column : NULL;
+            p.start_stride = adds_to_out ? a->out_stride : 0;
             micro_kernel(&p, is_by_rows, &next);
         }
         if (a->rows > BLOCK_ROWS) /* then the later blocks use it too */

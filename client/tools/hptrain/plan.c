@@ -6,32 +6,62 @@
 #include "hptrain/model.h"
 #include "hptrain/unfinished.h"
 
-static hp_tensor loss_of(hp_ctx *c, const hptrain_run *self, hp_tensor tokens,
-                         hp_tensor following) {
-    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, tokens), HP_FLOAT32);
-    return hp_cross_entropy(c, logits, following,
+/* Migration: the loss of a run that began with padded micro-batches, from all their logits. */
+static hp_tensor padded_loss(hp_ctx *c, const hptrain_run *self, const hp_batch *batch) {
+    hp_tensor logits = hp_cast(c, hp_call(c, self->model, NULL, batch->inputs), HP_FLOAT32);
+    return hp_cross_entropy(c, logits, batch->targets,
                             &(hp_loss_options){sizeof(hp_loss_options), .reduction = HP_LOSS_SUM});
+}
+
+/* The loss of one of the `parts` of `count` samples. */
+static hp_tensor loss_of_part(hp_ctx *c, const hptrain_run *self, hp_dataset *data, int64_t first,
+                              int64_t count, int64_t part, int64_t parts, int64_t *targets) {
+    hp_batch batch = {.size = sizeof batch};
+    if (self->is_padded) {
+        int64_t rows = count / parts;
+        hp_dataset_read(c, data, first + part * rows, rows, &batch.inputs, &batch.targets, targets);
+        return padded_loss(c, self, &batch);
+    }
+    hp_dataset_read_packed(c, data, first, count, part, parts, &batch);
+    *targets = batch.target_count;
+    return hp_model_loss(c, self->model, &batch);
 }
 
 hp_tensor plan_summed_loss(hp_ctx *c, const hptrain_run *self, hp_dataset *data, int64_t first,
                            int64_t count, int64_t *targets) {
-    hp_tensor tokens;
-    hp_tensor following;
-    hp_dataset_read(c, data, first, count, &tokens, &following, targets);
-    return loss_of(c, self, tokens, following);
+    return loss_of_part(c, self, data, first, count, 0, 1, targets);
 }
 
-/* The loss of a micro-batch without data, for the dry runs that plan memory and stages. */
+hp_tensor plan_step_loss(hp_ctx *c, void *run, int64_t step, int64_t index, int64_t *targets) {
+    const hptrain_run *self = run;
+    int64_t samples = self->settings.global_batch;
+    return loss_of_part(c, self, self->data, step * samples, samples, index,
+                        self->plan.micro_batches, targets);
+}
+
+int64_t plan_step_tokens(hp_ctx *c, void *run, int64_t step) {
+    const hptrain_run *self = run;
+    int64_t samples = self->settings.global_batch;
+    return hp_dataset_count_inputs(c, self->data, step * samples, samples);
+}
+
+/* The loss of the largest micro-batch that there can be, without data, for the dry runs that plan
+ * memory and stages. */
 static hp_tensor example_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
                               int64_t *targets) {
     (void)step;
     (void)index;
     const hptrain_run *self = payload;
-    const hptrain_settings *s = &self->settings;
-    hp_tensor tokens =
-        hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(s->micro_batch, data_planned_length(self)));
-    *targets = hp_tensor_count(c, tokens);
-    return loss_of(c, self, tokens, hp_clone(c, tokens));
+    int64_t tokens = self->settings.micro_batch * data_planned_length(self);
+    int64_t rows = self->is_padded ? self->settings.micro_batch : 1;
+    hp_batch batch = {.size = sizeof batch,
+                      .inputs = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(rows, tokens / rows))};
+    batch.targets = hp_clone(c, batch.inputs);
+    *targets = tokens;
+    if (self->is_padded)
+        return padded_loss(c, self, &batch);
+    batch.positions = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(tokens));
+    return hp_model_loss(c, self->model, &batch);
 }
 
 static hp_status parallelize(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {

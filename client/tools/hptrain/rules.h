@@ -16,7 +16,11 @@ const char *rules_release(run_rules rules);
 /* The rules that a checkpoint's settings name. */
 run_rules rules_of(const json_t *settings);
 
-/* Call it before the model is read. It sets `rules`, and under those of 0.1.0 the schedule that the
- * run began with. Every worker calls it, and one whose disk has no checkpoint learns them from the
- * job. */
+/* The section "hptrain" of a run's settings, as a new object: its rules, and what it has of each
+ * default that has changed since. */
+json_t *rules_describe(const hptrain_run *self);
+
+/* Call it before the model is read. It sets `rules` and the changed defaults, and under those of
+ * 0.1.0 the schedule that the run began with. Every worker calls it, and one whose disk has no
+ * checkpoint learns them from the job. */
 hp_status rules_read(hp_ctx *c, hptrain_run *self);

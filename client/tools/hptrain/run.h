@@ -15,6 +15,7 @@ typedef enum run_rules { RULES_CURRENT, RULES_0_1 } run_rules;
 typedef struct hptrain_run {
     hptrain_settings settings;
     run_rules rules;
+    bool is_padded; /* the run began when a micro-batch had a padded row for each sample */
     bool warmup_follows_steps; /* the warm-up is a share of the steps, as --warmup was not given */
     int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
     file_path default_out;     /* which `settings.out` points to, if --out was not given */

@@ -89,7 +89,8 @@ static json_t *describe_model_folder(const hptrain_run *self) {
 static json_t *describe_run(const hptrain_run *self) {
     json_t *flags = add_keys(describe_input_flags(self), describe_training_flags(self));
     return add_keys(describe_model_folder(self),
-                    json_pack("{so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags));
+                    json_pack("{so so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags,
+                              SECTION_HPTRAIN, rules_describe(self)));
 }
 
 /* ---- With the job's other workers ---- */
@@ -168,8 +169,7 @@ static hp_status require(hp_ctx *c, const hptrain_run *self, json_t *sections) {
 }
 
 hp_status run_settings_require(hp_ctx *c, const hptrain_run *self) {
-    json_t *rules = json_pack("{s{ss}}", SECTION_HPTRAIN, RULES_KEY, rules_release(self->rules));
-    return require(c, self, add_keys(rules, describe_run(self)));
+    return require(c, self, describe_run(self));
 }
 
 hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {

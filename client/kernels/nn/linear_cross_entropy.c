@@ -1,0 +1,252 @@
+/* Runs a head and its loss a chunk of the classes at a time, on GEMM and the cross-entropy kernels.
+ * Chunks of classes, rather than of tokens, read the weight once, and give each row of its gradient
+ * in one piece. To the cross-entropy a chunk is like a shard of the vocabulary. */
+#include "kernels/nn/linear_cross_entropy.h"
+
+#include <string.h>
+
+#include "common/dtype.h"
+#include "kernels/math/gemm.h"
+#include "runtime/context.h"
+
+enum {
+    CHUNK_LOGITS = 1 << 19, /* few enough to stay in the cache between their uses */
+    CLASS_STEP = GEMM_BLOCK_DEPTH,
+    MOST_CLASSES = 8 * CLASS_STEP
+};
+
+/* The tokens that count, gathered, and the chunk of classes at hand. */
+typedef struct head_pass {
+    const linear_loss_arguments *a;
+    int64_t size;  /* of an element */
+    int64_t count; /* of the tokens that count; the arrays below have that many rows */
+    int64_t *picked;
+    int64_t *targets;
+    char *x;
+    char *stats;
+    char *losses; /* in backward, their gradients */
+    char *logits;
+    char *patched; /* a chunk of the weight, with the rows that stand in */
+
+    int64_t chunk_size;
+    int64_t first;   /* the chunk's first class, in this shard */
+    int64_t classes; /* in the chunk */
+    const char *weight;
+} head_pass;
+
+static void *allocate(hp_ctx *c, const head_pass *self, int64_t rows, int64_t columns) {
+    return memory_allocate(c, (size_t)(max_i64(rows * columns, 1) * self->size));
+}
+
+static void gather(const head_pass *self, void *to, const void *from, int64_t row_bytes) {
+    for (int64_t i = 0; i < self->count; i++)
+        memcpy((char *)to + i * row_bytes, (const char *)from + self->picked[i] * row_bytes,
+               (size_t)row_bytes);
+}
+
+/* Call `end` even if it fails. */
+static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
+    *self = (head_pass){.a = a,
+                        .size = (int64_t)dtype_size(a->dtype),
+                        .picked = memory_array(c, (size_t)a->tokens + 1, sizeof(int64_t))};
+    for (int64_t token = 0; self->picked && token < a->tokens; token++)
+        if (a->targets[token] != a->ignore_index)
+            self->picked[self->count++] = token;
+    int64_t fitting = round_up(divide_up(CHUNK_LOGITS, max_i64(self->count, 1)), CLASS_STEP);
+    self->chunk_size = min_i64(min_i64(fitting, MOST_CLASSES), a->classes);
+    self->targets = memory_array(c, (size_t)self->count + 1, sizeof(int64_t));
+    self->x = allocate(c, self, self->count, a->width);
+    self->stats = allocate(c, self, self->count, 2);
+    self->losses = allocate(c, self, self->count, 1);
+    self->logits = allocate(c, self, self->count, self->chunk_size);
+    self->patched = allocate(c, self, a->row_count > 0 ? self->chunk_size : 0, a->width);
+    if (!ctx_ok(c))
+        return false;
+    gather(self, self->targets, a->targets, sizeof(int64_t));
+    gather(self, self->x, a->x, a->width * self->size);
+    return true;
+}
+
+static bool end(hp_ctx *c, head_pass *self) {
+    void *arrays[] = {self->picked, self->targets, self->x,      self->stats,
+                      self->losses, self->logits,  self->patched};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        memory_free(c, arrays[i]);
+    return ctx_ok(c);
+}
+
+/* The place in the chunk of the row that `row` stands in for, or -1. */
+static int64_t column_of_row(const head_pass *self, int64_t row) {
+    int64_t column = self->a->row_ids[row] - self->a->first_class - self->first;
+    return column >= 0 && column < self->classes ? column : -1;
+}
+
+/* Moves on to the next chunk. False after the last. */
+static bool next_chunk(head_pass *self) {
+    const linear_loss_arguments *a = self->a;
+    int64_t row_bytes = a->width * self->size;
+    self->first += self->classes;
+    self->classes = min_i64(self->chunk_size, a->classes - self->first);
+    self->weight = (const char *)a->weight + self->first * row_bytes;
+    for (int64_t row = 0; row < a->row_count; row++) {
+        int64_t column = column_of_row(self, row);
+        if (column < 0)
+            continue;
+        if (self->weight != self->patched)
+            self->weight = memcpy(self->patched, self->weight, (size_t)(self->classes * row_bytes));
+        memcpy(self->patched + column * row_bytes, (const char *)a->rows + row * row_bytes,
+               (size_t)row_bytes);
+    }
+    return self->classes > 0;
+}
+
+static gemm_operand matrix(const void *data, int64_t columns) {
+    return (gemm_operand){.data = data, .row_stride = columns, .column_stride = 1};
+}
+
+static gemm_operand transposed(const void *data, int64_t columns) {
+    return (gemm_operand){.data = data, .row_stride = 1, .column_stride = columns};
+}
+
+/* Computes the chunk's logits, but for those of the first `skipped` tokens. */
+static bool compute_logits(hp_ctx *c, const head_pass *self, int64_t skipped) {
+    int64_t width = self->a->width;
+    return kernel_gemm(c,
+                       &(gemm_arguments){.dtype = self->a->dtype,
+                                         .a = matrix(self->x + skipped * width * self->size, width),
+                                         .b = transposed(self->weight, width),
+                                         .out = self->logits + skipped * self->classes * self->size,
+                                         .rows = self->count - skipped,
+                                         .columns = self->classes,
+                                         .depth = width});
+}
+
+/* Copies the chunk's logits to those that are kept, or back. Returns for how many tokens. */
+static int64_t copy_kept(const head_pass *self, bool restores) {
+    const linear_loss_arguments *a = self->a;
+    int64_t count = min_i64(a->kept_count, self->count);
+    int64_t bytes = self->classes * self->size;
+    for (int64_t i = 0; i < count; i++) {
+        char *kept = (char *)a->kept + (i * a->classes + self->first) * self->size;
+        char *logits = self->logits + i * bytes;
+        memcpy(restores ? logits : kept, restores ? kept : logits, (size_t)bytes);
+    }
+    return count;
+}
+
+static cross_entropy_arguments describe_chunk(const head_pass *self) {
+    return (cross_entropy_arguments){.logits = self->logits,
+                                     .targets = self->targets,
+                                     .stats = self->stats,
+                                     .rows = self->count,
+                                     .classes = self->classes,
+                                     .ignore_index = self->a->ignore_index,
+                                     .first_class = self->a->first_class + self->first};
+}
+
+/* `partials` is [2, count]: those of the chunks so far, and room for the next one's. */
+static void forward_chunk(hp_ctx *c, const head_pass *self, cross_entropy_partial *partials) {
+    if (!compute_logits(c, self, 0))
+        return;
+    copy_kept(self, false);
+    cross_entropy_arguments chunk = describe_chunk(self);
+    chunk.out = self->losses;
+    kernel_cross_entropy(c, self->a->dtype, &chunk);
+    kernel_cross_entropy_partials(self->a->dtype, &chunk,
+                                  partials + (self->first > 0 ? self->count : 0));
+    if (self->first > 0)
+        kernel_cross_entropy_merge(partials, self->count, 2);
+}
+
+bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out) {
+    head_pass self;
+    cross_entropy_partial *partials =
+        begin(c, &self, a) ? memory_array(c, 2 * (size_t)self.count + 1, sizeof *partials) : NULL;
+    while (partials && ctx_ok(c) && next_chunk(&self))
+        forward_chunk(c, &self, partials);
+    for (int64_t token = 0; token < a->tokens; token++)
+        out[token] = (cross_entropy_partial){0};
+    for (int64_t i = 0; partials && i < self.count; i++)
+        out[self.picked[i]] = partials[i];
+    memory_free(c, partials);
+    return end(c, &self);
+}
+
+/* ---- Backward ---- */
+
+/* The gradient of `count` rows of the chunk's weight, from `column` on. The logits have been
+ * replaced by their gradients. */
+static void multiply_by_tokens(hp_ctx *c, const head_pass *self, int64_t column, int64_t count,
+                               void *out) {
+    kernel_gemm(
+        c, &(gemm_arguments){.dtype = self->a->dtype,
+                             .a = transposed(self->logits + column * self->size, self->classes),
+                             .b = matrix(self->x, self->a->width),
+                             .out = out,
+                             .rows = count,
+                             .columns = self->a->width,
+                             .depth = self->count});
+}
+
+/* A row that another stands in for has no gradient. */
+static void differentiate_weight(hp_ctx *c, const head_pass *self) {
+    const linear_loss_arguments *a = self->a;
+    int64_t row_bytes = a->width * self->size;
+    char *chunk = a->weight_grad ? (char *)a->weight_grad + self->first * row_bytes : NULL;
+    if (chunk)
+        multiply_by_tokens(c, self, 0, self->classes, chunk);
+    for (int64_t row = 0; row < a->row_count; row++) {
+        int64_t column = column_of_row(self, row);
+        if (column >= 0 && chunk)
+            memset(chunk + column * row_bytes, 0, (size_t)row_bytes);
+        if (column >= 0 && a->rows_grad)
+            multiply_by_tokens(c, self, column, 1, (char *)a->rows_grad + row * row_bytes);
+    }
+}
+
+/* Adds the chunk's part to `x_grads` [count, width], unless that is NULL. */
+static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
+    const linear_loss_arguments *a = self->a;
+    if (!compute_logits(c, self, copy_kept(self, true)))
+        return;
+    cross_entropy_arguments chunk = describe_chunk(self);
+    chunk.grad = self->losses;
+    chunk.out = self->logits;
+    kernel_cross_entropy_backward(c, a->dtype, &chunk);
+    if (x_grads)
+        kernel_gemm(c, &(gemm_arguments){.dtype = a->dtype,
+                                         .a = matrix(self->logits, self->classes),
+                                         .b = matrix(self->weight, a->width),
+                                         .out = x_grads,
+                                         .accumulates = self->first > 0,
+                                         .rows = self->count,
+                                         .columns = a->width,
+                                         .depth = self->classes});
+    differentiate_weight(c, self);
+}
+
+static void backward_chunks(hp_ctx *c, head_pass *self, char *x_grads) {
+    const linear_loss_arguments *a = self->a;
+    int64_t row_bytes = a->width * self->size;
+    gather(self, self->stats, a->stats, 2 * self->size);
+    gather(self, self->losses, a->grad, self->size);
+    if (a->rows_grad) /* those of other shards stay so */
+        memset(a->rows_grad, 0, (size_t)(a->row_count * row_bytes));
+    while (ctx_ok(c) && next_chunk(self))
+        backward_chunk(c, self, a->x_grad ? x_grads : NULL);
+    if (!a->x_grad)
+        return;
+    memset(a->x_grad, 0, (size_t)(a->tokens * row_bytes));
+    for (int64_t i = 0; i < self->count; i++)
+        memcpy((char *)a->x_grad + self->picked[i] * row_bytes, x_grads + i * row_bytes,
+               (size_t)row_bytes);
+}
+
+bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a) {
+    head_pass self;
+    char *x_grads = begin(c, &self, a) ? allocate(c, &self, self.count, a->width) : NULL;
+    if (x_grads)
+        backward_chunks(c, &self, x_grads);
+    memory_free(c, x_grads);
+    return end(c, &self);
+}

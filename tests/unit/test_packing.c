@@ -1,0 +1,125 @@
+/* The fused head and attention over documents, at sizes that the ops' samples do not reach. */
+#include "support/support.h"
+
+enum { TOKENS = 90, WIDTH = 40, CLASSES = 7001, STAND_INS = 2 };
+enum { X, WEIGHT, ROWS, LEAVES };
+
+/* The classes of the rows that stand in. They lie in the first chunk and in the last. */
+static const int64_t ROW_IDS[STAND_INS] = {3, CLASSES - 1};
+
+static hp_tensor random_leaf(const int64_t *sizes, int64_t rank) {
+    hp_tensor leaf = hp_random_normal(c, HP_FLOAT32, sizes, rank);
+    hp_tensor_set_requires_grad(c, leaf, true);
+    return leaf;
+}
+
+/* A third of them are ignored, and some are the classes of ROW_IDS. */
+static hp_tensor make_targets(void) {
+    int64_t values[TOKENS];
+    for (int64_t i = 0; i < TOKENS; i++)
+        values[i] = i % 3 == 0 ? HP_IGNORED_TARGET : i < 6 ? ROW_IDS[i % 2] : i * 7919 % CLASSES;
+    return hp_tensor_from(c, values, HP_INT64, HP_INTS(TOKENS));
+}
+
+static void differentiate(hp_tensor loss, const hp_tensor *leaves, int count, hp_tensor *grads) {
+    hp_backward(c, loss);
+    for (int i = 0; i < count; i++) {
+        grads[i] = hp_clone(c, hp_tensor_grad(c, leaves[i]));
+        hp_tensor_set_grad(c, leaves[i], NULL);
+    }
+}
+
+static hp_tensor fused_loss(const hp_tensor leaves[LEAVES]) {
+    hp_linear_loss_options options = {.size = sizeof options,
+                                      .rows = leaves[ROWS],
+                                      .row_ids =
+                                          hp_tensor_from(c, ROW_IDS, HP_INT64, HP_INTS(STAND_INS))};
+    return hp_linear_cross_entropy(c, leaves[X], leaves[WEIGHT], make_targets(), &options);
+}
+
+static void make_leaves(hp_tensor leaves[LEAVES]) {
+    leaves[X] = random_leaf(HP_INTS(TOKENS, WIDTH));
+    leaves[WEIGHT] = random_leaf(HP_INTS(CLASSES, WIDTH));
+    leaves[ROWS] = random_leaf(HP_INTS(STAND_INS, WIDTH));
+}
+
+TEST(a_head_in_chunks_has_the_loss_and_gradients_of_the_whole) {
+    hp_tensor leaves[LEAVES];
+    hp_tensor fused[LEAVES];
+    hp_tensor whole[LEAVES];
+    make_leaves(leaves);
+    hp_tensor loss = fused_loss(leaves);
+    differentiate(loss, leaves, LEAVES, fused);
+    hp_tensor weight =
+        hp_cat(c,
+               HP_TENSORS(hp_slice(c, leaves[WEIGHT], 0, 0, ROW_IDS[0], 1),
+                          hp_slice(c, leaves[ROWS], 0, 0, 1, 1),
+                          hp_slice(c, leaves[WEIGHT], 0, ROW_IDS[0] + 1, ROW_IDS[1], 1),
+                          hp_slice(c, leaves[ROWS], 0, 1, 2, 1)),
+               0);
+    hp_tensor expected =
+        hp_cross_entropy(c, hp_linear(c, leaves[X], weight, NULL), make_targets(), NULL);
+    differentiate(expected, leaves, LEAVES, whole);
+    ck_assert_double_lt(relative_error(loss, expected, 0), 1e-6);
+    for (int i = 0; i < LEAVES; i++)
+        ck_assert_double_lt(relative_error(fused[i], whole[i], 0), 1e-5);
+}
+
+TEST(a_head_in_chunks_has_the_same_bits_on_any_threads) {
+    static float grads[2][TOKENS * WIDTH];
+    hp_ctx *own = c;
+    for (int run = 0; run < 2; run++) {
+        hp_tensor leaves[LEAVES];
+        hp_ctx_create(&(hp_ctx_options){.size = sizeof(hp_ctx_options), .threads = 1 + 2 * run},
+                      &c);
+        make_leaves(leaves);
+        hp_backward(c, fused_loss(leaves));
+        hp_tensor_read(c, hp_tensor_grad(c, leaves[X]), grads[run], HP_FLOAT32,
+                       COUNT_OF(grads[run]));
+        EXPECT_OK();
+        hp_ctx_destroy(c);
+    }
+    c = own;
+    ck_assert_mem_eq(grads[0], grads[1], sizeof grads[0]);
+}
+
+TEST(a_large_vocabulary_takes_memory_for_only_some_logits) {
+    enum { LARGE = 262144, LENGTH = 1024 }; /* whose logits would be 1 GiB */
+    hp_tensor x = hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(LENGTH, 4));
+    hp_tensor weight = hp_tensor_empty(c, "meta", HP_FLOAT32, HP_INTS(LARGE, 4));
+    hp_tensor targets = hp_tensor_empty(c, "meta", HP_INT64, HP_INTS(LENGTH));
+    hp_tensor_set_requires_grad(c, x, true);
+    hp_backward(c, hp_linear_cross_entropy(c, x, weight, targets, NULL));
+    hp_memory_usage usage = {.size = sizeof usage};
+    hp_ctx_memory(c, &usage);
+    ck_assert_int_lt(usage.meta_peak_bytes, 70 << 20);
+}
+
+static void run_small_head_and_attention(void) {
+    hp_tensor x = random_leaf(HP_INTS(1, 1, 6, 2));
+    hp_attention_options options = {
+        .size = sizeof options,
+        .causal = true,
+        .positions = hp_tensor_from(c, (int64_t[]){0, 1, 0, 1, 2, 0}, HP_INT64, HP_INTS(6))};
+    x = hp_reshape(c, hp_attention(c, x, x, x, &options), HP_INTS(6, 2));
+    hp_backward(c, hp_linear_cross_entropy(c, x, random_leaf(HP_INTS(5, 2)),
+                                           hp_full(c, 1, HP_INT64, HP_INTS(6)), NULL));
+}
+
+TEST(any_allocation_may_fail) {
+    ck_assert_int_gt(check_every_allocation(run_small_head_and_attention), 20);
+}
+
+TEST(a_document_has_the_bits_that_it_has_alone) {
+    enum { BEFORE = 45, LENGTH = 110 };
+    hp_tensor x = hp_random_normal(c, HP_FLOAT32, HP_INTS(1, 2, BEFORE + LENGTH, 8));
+    hp_tensor alone = hp_slice(c, x, 2, BEFORE, BEFORE + LENGTH, 1);
+    hp_attention_options options = {.size = sizeof options, .causal = true};
+    hp_tensor expected = hp_attention(c, alone, alone, alone, &options);
+    options.positions = hp_cat(c, HP_TENSORS(hp_arange(c, 0, BEFORE), hp_arange(c, 0, LENGTH)), 0);
+    hp_tensor packed = hp_attention(c, x, x, x, &options);
+    ck_assert_double_eq(
+        relative_error(hp_slice(c, packed, 2, BEFORE, BEFORE + LENGTH, 1), expected, 0), 0);
+    hp_attention(c, alone, alone, alone, &options);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "do not fit 110 queries");
+}
