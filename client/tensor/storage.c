@@ -16,13 +16,20 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
     storage *made = where->allocate(c, sizeof *made, bytes, &data);
     if (!made)
         return NULL;
-    *made = (storage){
-        .base = {.references = 1, .finalize = finalize},
-        .device = where,
-        .data = data,
-        .bytes = bytes,
-        .serial = ++c->tensor->storages_made,
-    };
+    /* Field by field: for an initializer gcc clears the struct with `rep stos`, which costs a small
+     * op 4% of its time. */
+    made->base = (object){.references = 1, .finalize = finalize};
+    made->device = where;
+    made->data = data;
+    made->bytes = bytes;
+    made->serial = ++c->tensor->storages_made;
+    made->origin = 0;
+    made->weak_reference = NULL;
+    made->unshard_hook = NULL;
+    made->version = 0;
+    made->is_foreign = false;
+    made->is_parameter = false;
+    made->is_uninitialized = false;
     return made;
 }
 

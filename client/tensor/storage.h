@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "tensor/context.h"
 
+/* storage_create sets each field by name, so a new one needs a line there. */
 typedef struct storage {
     object base;
     const device *device;
