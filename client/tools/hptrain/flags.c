@@ -175,6 +175,9 @@ static void add_outputs(flag_table *table, hptrain_settings *s, flag_words *give
         {TRAIN | SAMPLE,
          FLAG("top-k", "K", "draw only from the K likeliest tokens, or 0 for all (0)",
               .integer = &s->top_k, .maximum = MOST_STEPS)},
+        {TRAIN | SAMPLE,
+         FLAG("top-p", "P", "and only from the fewest whose probabilities add up to P (1)",
+              .number = &s->top_p, .minimum = 1e-9, .maximum = 1)},
     };
     add_all(table, offered, COUNT_OF(offered));
 }

@@ -124,9 +124,9 @@ static void agree_on_hash(hp_ctx *c, const char *name, const char *what, uint64_
 /* The workers of a divided model generate the sample together. */
 static void agree_on_sample(hp_ctx *c, const hptrain_settings *s) {
     const char *prompt = s->prompt ? s->prompt : "";
-    phrase sampling = phrase_format("%" PRId64 " tokens at %g, top-k %" PRId64 ", seed %" PRId64
-                                    ", after a prompt",
-                                    s->sample_length, s->temperature, s->top_k, s->seed);
+    phrase sampling = phrase_format("%" PRId64 " tokens at %g, top-k %" PRId64
+                                    ", top-p %g, seed %" PRId64 ", after a prompt",
+                                    s->sample_length, s->temperature, s->top_k, s->top_p, s->seed);
     agree_on_hash(c, "the sample", sampling.text, XXH3_64bits(prompt, strlen(prompt)));
 }
 

@@ -153,10 +153,12 @@ static void check_together(hptrain_settings *s) {
         flags_reject("give --steps or --epochs, not both");
     if (s->is_dry_run && s->memory_limit > 0)
         flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
-    if ((s->prompt || s->temperature >= 0 || s->top_k > 0) && s->sample_length == 0)
-        flags_reject("--prompt, --temperature and --top-k need --sample");
+    if ((s->prompt || s->temperature >= 0 || s->top_k > 0 || s->top_p > 0) && s->sample_length == 0)
+        flags_reject("--prompt, --temperature, --top-k and --top-p need --sample");
     if (s->temperature < 0)
         s->temperature = DEFAULT_TEMPERATURE;
+    if (s->top_p == 0)
+        s->top_p = 1;
     if (s->lora_alpha > 0 && s->lora_rank == 0)
         flags_reject("--lora-alpha needs --lora");
     if (s->lora_alpha == 0)

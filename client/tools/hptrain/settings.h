@@ -77,6 +77,7 @@ typedef struct hptrain_settings {
     const char *prompt;
     double temperature;
     int64_t top_k; /* or 0 */
+    double top_p;
 } hptrain_settings;
 
 /* Parses the command line, and exits on wrong usage. Call it once. The result's lists last as long
