@@ -1,42 +1,74 @@
-/* Tokenizes text files and JSON Lines, with little of either in memory. */
+/* Tokenizes text files and files of records, with little of either in memory. */
 #include "data/corpus_reader.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "comm/job/job.h"
 #include "common/files/json_plain.h"
-#include "common/files/python_json.h"
-#include "data/format.h"
+#include "data/message.h"
+#include "data/readers/reader.h"
+#include "data/record_keys.h"
+#include "data/record_shape.h"
 #include "data/record_tokens.h"
 #include "io/text_reader.h"
 
+enum { RECORDS_BETWEEN_CHECKS = 256 };
+
 typedef struct corpus_reader {
     const corpus *source;
+    const corpus_encoding *encoding;
     hp_tokenizer *tokenizer;
+    record_columns columns;
     token_sink *sink;
     void *user;
+    corpus_totals *totals;
     piece_kind kind_of_texts;
     piece_kind kind;      /* of the record or text file at hand */
     file_path first_path; /* of the first file that had any; empty until then */
     token_list tokens;    /* not yet given to the sink */
     bool has_begun;       /* the sink has had a piece of the record or text file at hand */
     bool lacks_end;       /* the last text needs an end token, if another follows */
-    bool has_warned;
-    text_reader file;
-    int64_t line; /* of the record at hand */
+    bool has_warned_of_key;
+    bool has_warned_of_template;
+    const char *path;     /* of the file at hand, which one of the next two reads */
+    text_reader file;     /* a text file */
+    data_reader *records; /* or NULL */
 } corpus_reader;
 
-static bool reject_line(hp_ctx *c, const corpus_reader *self, const char *complaint) {
-    return CTX_FAIL(c, HP_ERROR_FILE, "%s, line %" PRId64 ", %s", self->file.file.path, self->line,
-                    complaint);
+corpus_encoding corpus_encoding_of(const hp_dataset_options *options) {
+    return (corpus_encoding){.tokenizer = options->tokenizer,
+                             .chat_template = options->chat_template,
+                             .no_template_reason = options->no_template_reason,
+                             .columns = options->columns,
+                             .may_lack_columns = options->takes_held_out};
+}
+
+/* As in "chats.csv, line 7". */
+static failure place(const corpus_reader *self) {
+    if (self->records)
+        return data_reader_place(self->records);
+    failure line;
+    failure_format(&line, "%s, line %" PRId64, self->path, self->file.line);
+    return line;
+}
+
+static bool reject(hp_ctx *c, const corpus_reader *self, const char *complaint) {
+    return CTX_FAIL(c, HP_ERROR_FILE, "%s, %s", place(self).text, complaint);
+}
+
+/* A worker should not go on for an hour with data for a job that has failed. */
+static bool check_job(hp_ctx *c) {
+    return !c->comm->job || c->comm->job->has_left || job_check(c);
 }
 
 static bool check_has_end_token(hp_ctx *c, const corpus_reader *self) {
     return self->tokenizer->info.end_token != NO_TOKEN ||
-           reject_line(c, self,
-                       "needs an end token, but the model's folder names none; set eos_token in "
-                       "tokenizer_config.json");
+           reject(c, self,
+                  "needs an end token, but the model's folder names none; set eos_token in "
+                  "tokenizer_config.json");
 }
 
 static bool add_end_token(hp_ctx *c, corpus_reader *self) {
@@ -44,29 +76,32 @@ static bool add_end_token(hp_ctx *c, corpus_reader *self) {
     return check_has_end_token(c, self) && token_list_add(c, &self->tokens, &end, 1);
 }
 
-static bool flush(hp_ctx *c, corpus_reader *self, size_t prompt_length) {
-    corpus_piece next = {.kind = self->kind,
-                         .tokens = &self->tokens,
-                         .prompt_length = prompt_length,
-                         .begins = !self->has_begun};
+/* Gives the sink the tokens at hand. Of `next`, the caller says only which of them train. */
+static bool flush(hp_ctx *c, corpus_reader *self, corpus_piece next) {
+    next.kind = self->kind;
+    next.tokens = &self->tokens;
+    next.begins = !self->has_begun;
     bool is_taken = self->sink(c, self->user, &next);
     self->tokens.count = 0;
     self->has_begun = true;
     return is_taken;
 }
 
+static bool is_text(piece_kind kind) {
+    return kind == PIECE_OF_STREAM || kind == PIECE_TEXT;
+}
+
 /* Begins a record or a text file. */
-static bool begin_document(hp_ctx *c, corpus_reader *self, bool has_prompt) {
-    piece_kind kind = has_prompt ? PIECE_PROMPT : self->kind_of_texts;
+static bool begin_document(hp_ctx *c, corpus_reader *self, piece_kind kind) {
+    static const char *const ONE[] = {"is text", "is text", "has a prompt", "is a conversation"};
+    static const char *const MANY[] = {"text", "text", "prompts", "conversations"};
     if (!*self->first_path.text)
-        self->first_path = path_format("%s", self->file.file.path);
-    else if (kind != self->kind)
+        self->first_path = path_format("%s", self->path);
+    else if (is_text(kind) != is_text(self->kind))
         return CTX_FAIL(c, HP_ERROR_FILE,
-                        "%s, line %" PRId64
-                        ", %s, but the data began with %s, in %s; it cannot have both",
-                        self->file.file.path, self->line, has_prompt ? "has a prompt" : "is text",
-                        has_prompt ? "text" : "prompts", self->first_path.text);
-    if (self->lacks_end && !(add_end_token(c, self) && flush(c, self, 0)))
+                        "%s, %s, but the data began with %s, in %s; it cannot have both",
+                        place(self).text, ONE[kind], MANY[self->kind], self->first_path.text);
+    if (self->lacks_end && !(add_end_token(c, self) && flush(c, self, (corpus_piece){0})))
         return false;
     self->kind = kind;
     self->has_begun = false;
@@ -74,17 +109,15 @@ static bool begin_document(hp_ctx *c, corpus_reader *self, bool has_prompt) {
     return true;
 }
 
-/* Reads the next chunk. It also checks the job: a worker should not go on for an hour with data for
- * a job that has failed. */
-static bool read_more(hp_ctx *c, corpus_reader *self, const char *lacking) {
-    self->line = self->file.line;
+/* ---- Text files ---- */
+
+static bool read_more(hp_ctx *c, corpus_reader *self) {
     if (self->file.length > TEXT_READER_LIMIT)
-        return reject_line(c, self,
-                           phrase_format("goes on for %s without %s",
-                                         phrase_bytes(TEXT_READER_LIMIT).text, lacking)
-                               .text);
-    return (!c->comm->job || c->comm->job->has_left || job_check(c)) &&
-           text_reader_fill(c, &self->file);
+        return reject(c, self,
+                      phrase_format("goes on for %s without the end of a word",
+                                    phrase_bytes(TEXT_READER_LIMIT).text)
+                          .text);
+    return check_job(c) && text_reader_fill(c, &self->file);
 }
 
 /* Adds the suffix to a text file's last tokens, and notes whether they lack an end token. A line
@@ -106,11 +139,12 @@ static bool read_text(hp_ctx *c, corpus_reader *self) {
     hp_tokenizer *tokenizer = self->tokenizer;
     if (!text_reader_has_more(file))
         return true;
-    if (!begin_document(c, self, false) || !token_list_extend(c, &self->tokens, &tokenizer->prefix))
+    if (!begin_document(c, self, self->kind_of_texts) ||
+        !token_list_extend(c, &self->tokens, &tokenizer->prefix))
         return false;
     while (ctx_ok(c) && text_reader_has_more(file)) {
         size_t searched = file->length;
-        if (!read_more(c, self, "the end of a word"))
+        if (!read_more(c, self))
             return false;
         bool is_last = !text_reader_has_more(file);
         size_t cut = is_last ? file->length
@@ -123,34 +157,49 @@ static bool read_text(hp_ctx *c, corpus_reader *self) {
         if (!self->has_begun && !self->source->as_in_0_1)
             record_drop_doubled_prefix(tokenizer, &self->tokens);
         if (!is_last || end_text(c, self))
-            flush(c, self, 0);
+            flush(c, self, (corpus_piece){0});
         text_reader_consume(file, cut);
     }
     return ctx_ok(c);
 }
 
+static void read_text_file(hp_ctx *c, corpus_reader *self) {
+    if (self->source->as_in_0_1 ? text_reader_open(c, &self->file, self->path)
+                                : text_reader_open_decompressed(c, &self->file, self->path))
+        read_text(c, self);
+    text_reader_close(c, &self->file);
+}
+
+/* ---- Files of records ---- */
+
 static bool read_record(hp_ctx *c, corpus_reader *self, json_t *value) {
+    const hp_chat_template *chat = self->encoding->chat_template;
     record found;
     failure complaint;
-    if (!record_read(value, &found, &complaint))
-        return reject_line(c, self, complaint.text);
-    const char *unused = self->has_warned ? NULL : record_find_unused_prose(value);
+    if (!record_read(value, &self->columns, chat != NULL, &found, &complaint))
+        return reject(c, self, complaint.text);
+    const char *unused = self->has_warned_of_key ? NULL : record_find_unused_prose(&found);
     if (unused)
-        ctx_warn(c, "%s, line %" PRId64 ", has \"%s\", which is not used", self->file.file.path,
-                 self->line, unused);
-    self->has_warned |= unused != NULL;
-    if (!found.prompt.bytes && found.text.length == 0)
+        ctx_warn(c, "%s, has \"%s\", which is not used", place(self).text, unused);
+    self->has_warned_of_key |= unused != NULL;
+    if (record_is_conversation(&found))
+        return reject(c, self, "is a conversation, and chat templates are not supported");
+    if (found.shape == SHAPE_TEXT && record_value_is_blank(found.fields.values[FIELD_TEXT])) {
+        self->totals->empty_texts++;
         return true;
-    size_t prompt_length;
-    return begin_document(c, self, found.prompt.bytes != NULL) && check_has_end_token(c, self) &&
-           record_encode(c, self->tokenizer, &found, &self->tokens, &prompt_length) &&
-           flush(c, self, prompt_length);
+    }
+    corpus_piece next = {0};
+    return begin_document(c, self,
+                          found.shape == SHAPE_PAIR ? PIECE_PROMPT : self->kind_of_texts) &&
+           check_has_end_token(c, self) &&
+           record_encode(c, self->tokenizer, &found, &self->tokens, &next.prompt_length) &&
+           flush(c, self, next);
 }
 
 static bool encode_field(hp_ctx *c, corpus_reader *self, const json_t *string) {
     return json_is_string(string) ? tokenizer_encode(c, self->tokenizer, json_string_value(string),
                                                      json_string_length(string), &self->tokens)
-                                  : reject_line(c, self, "is not a record that release 0.1.0 read");
+                                  : reject(c, self, "is not a record that release 0.1.0 read");
 }
 
 /* Migration. Release 0.1.0 tokenized a prompt and its completion apart, added the begin and end
@@ -162,101 +211,95 @@ static bool read_record_as_0_1(hp_ctx *c, corpus_reader *self, json_t *value) {
     bool has_prompt = prompt && completion;
     if (!has_prompt && json_is_string(text) && json_string_length(text) == 0)
         return true;
-    if (!begin_document(c, self, has_prompt) ||
+    if (!begin_document(c, self, has_prompt ? PIECE_PROMPT : self->kind_of_texts) ||
         !token_list_extend(c, &self->tokens, &self->tokenizer->prefix) ||
         !encode_field(c, self, has_prompt ? prompt : text))
         return false;
     if (!has_prompt)
-        return end_text(c, self) && flush(c, self, 0);
+        return end_text(c, self) && flush(c, self, (corpus_piece){0});
     size_t prompt_length = self->tokens.count;
     return encode_field(c, self, completion) && add_end_token(c, self) &&
-           flush(c, self, prompt_length);
+           flush(c, self, (corpus_piece){.prompt_length = prompt_length});
 }
 
-static bool reject_json(hp_ctx *c, const corpus_reader *self, const json_error_t *problem) {
-    bool is_layout = strstr(problem->text, "end of file") != NULL;
-    failure complaint;
-    failure_format(&complaint, "is not one valid JSON record: %s%s", problem->text,
-                   is_layout ? "; each needs one line of its own, as jq -c . writes them" : "");
-    return reject_line(c, self, complaint.text);
+/* A column of Parquet has one type, so each of its structs has every key that any of them has. */
+static void drop_inner_nulls(json_t *row) {
+    const char *key;
+    json_t *cell;
+    json_object_foreach (row, key, cell)
+        message_drop_nulls(cell);
 }
 
-static bool read_line(hp_ctx *c, corpus_reader *self, const char *text, size_t length) {
-    size_t skipped = utf8_mark_length(text, length);
-    while (skipped < length && text[skipped] && strchr(" \t\r", text[skipped]))
-        skipped++;
-    if (skipped == length)
-        return true;
-    if (text[skipped] == '[')
-        return reject_line(c, self,
-                           "begins an array, but JSON Lines has one object on each line; jq -c "
-                           "'.[]' converts it");
-    char *strict = memory_allocate(c, 2 * length + 1);
-    if (!strict)
-        return false;
-    json_error_t problem;
-    json_t *value = json_plain_loadb(
-        strict, python_json_nullify(strict, text + skipped, length - skipped),
-        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL | JSON_REJECT_DUPLICATES,
-        &problem);
-    memory_free(c, strict);
-    if (value)
+static void read_record_file(hp_ctx *c, corpus_reader *self, data_format format) {
+    self->records = data_reader_open(c, self->path, format,
+                                     self->encoding->columns ? self->columns.listed : NULL);
+    for (int64_t count = 0; ctx_ok(c) && (count % RECORDS_BETWEEN_CHECKS != 0 || check_job(c));
+         count++) {
+        json_t *value = data_reader_next(c, self->records);
+        if (!value)
+            break;
+        if (format == FORMAT_PARQUET)
+            drop_inner_nulls(value);
         (self->source->as_in_0_1 ? read_record_as_0_1 : read_record)(c, self, value);
-    else
-        reject_json(c, self, &problem);
-    json_decref(value);
-    return ctx_ok(c);
+        json_decref(value);
+    }
+    data_reader_close(c, self->records);
+    self->records = NULL;
 }
 
-static bool read_records(hp_ctx *c, corpus_reader *self) {
-    text_reader *file = &self->file;
-    while (ctx_ok(c) && text_reader_has_more(file)) {
-        size_t searched = file->length;
-        if (!read_more(c, self, "a line end"))
-            return false;
-        size_t start = 0;
-        for (; start < file->length && ctx_ok(c); self->line++) {
-            const char *feed = memchr(file->text + searched, '\n', file->length - searched);
-            if (!feed && text_reader_has_more(file))
-                break;
-            size_t end = feed ? (size_t)(feed - file->text) : file->length;
-            read_line(c, self, file->text + start, end - start);
-            start = end + (feed != NULL);
-            searched = start;
-        }
-        text_reader_consume(file, start);
-    }
-    return ctx_ok(c);
-}
+/* ---- The corpus ---- */
 
 /* Gives each file's format, so that one that cannot be read is refused before any is tokenized. */
 static data_format *find_formats(hp_ctx *c, const corpus *source) {
     data_format *formats = memory_array(c, source->count, sizeof *formats);
     for (size_t i = 0; i < source->count && ctx_ok(c); i++) {
         const char *path = source->files[i].path;
-        formats[i] = source->as_in_0_1 ? data_format_of_name(path) : data_format_detect(c, path);
+        formats[i] = source->as_in_0_1 ? data_format_as_in_0_1(path) : data_format_detect(c, path);
     }
     return formats;
 }
 
-bool corpus_tokenize(hp_ctx *c, const corpus *source, hp_tokenizer *tokenizer, token_sink *sink,
-                     void *user) {
-    corpus_reader self = {.source = source,
-                          .tokenizer = tokenizer,
-                          .sink = sink,
-                          .user = user,
-                          .kind_of_texts = source->packs_texts ? PIECE_OF_STREAM : PIECE_TEXT};
+/* A record may lack a part such as its system prompt, so only the end shows a misspelt name. */
+static void check_columns(hp_ctx *c, const corpus_reader *self) {
+    const char *missing = record_columns_find_missing(&self->columns);
+    if (missing && self->encoding->may_lack_columns)
+        ctx_warn(c, "no record up to the end of %s has \"%s\"", self->path, missing);
+    else if (missing)
+        ctx_set_error(c, HP_ERROR_FILE,
+                      "--columns names \"%s\", but no record up to the end of %s has it", missing,
+                      self->path);
+}
+
+static void read_files(hp_ctx *c, corpus_reader *self) {
+    const corpus *source = self->source;
     data_format *formats = find_formats(c, source);
     for (size_t i = 0; i < source->count && ctx_ok(c); i++)
-        if (formats[i] != FORMAT_JSON_LINES)
-            self.kind_of_texts = PIECE_OF_STREAM;
+        if (formats[i] == FORMAT_TEXT)
+            self->kind_of_texts = PIECE_OF_STREAM;
     for (size_t i = 0; i < source->count && ctx_ok(c); i++) {
-        self.line = 1;
-        if (text_reader_open(c, &self.file, source->files[i].path))
-            (formats[i] == FORMAT_JSON_LINES ? read_records : read_text)(c, &self);
-        text_reader_close(c, &self.file);
+        self->path = source->files[i].path;
+        if (formats[i] == FORMAT_TEXT)
+            read_text_file(c, self);
+        else
+            read_record_file(c, self, formats[i]);
     }
     memory_free(c, formats);
+}
+
+bool corpus_tokenize(hp_ctx *c, const corpus *source, const corpus_encoding *encoding,
+                     token_sink *sink, void *user, corpus_totals *totals) {
+    corpus_reader self = {.source = source,
+                          .encoding = encoding,
+                          .tokenizer = encoding->tokenizer,
+                          .sink = sink,
+                          .user = user,
+                          .totals = totals,
+                          .kind_of_texts = source->packs_texts ? PIECE_OF_STREAM : PIECE_TEXT};
+    if (record_columns_parse(c, &self.columns, encoding->columns))
+        read_files(c, &self);
+    if (ctx_ok(c))
+        check_columns(c, &self);
+    record_columns_destroy(c, &self.columns);
     memory_free(c, self.tokens.items);
     return ctx_ok(c);
 }

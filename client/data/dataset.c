@@ -249,8 +249,7 @@ static hp_batch pack(hp_ctx *c, const hp_dataset *self, const balanced_sample *s
          at += samples[i++].length) {
         int64_t sample = sample_at(self, samples[i].position);
         sample_store_read(c, self->store, sample, inputs + at, targets + at);
-        for (int64_t position = 0; position < samples[i].length; position++)
-            positions[at + position] = position;
+        sample_store_read_positions(c, self->store, sample, positions + at);
         if (!ctx_ok(c))
             break;
         made.target_count += separate_documents(targets + at, positions + at, samples[i].length);

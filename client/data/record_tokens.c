@@ -45,18 +45,22 @@ static size_t count_prompt_tokens(hp_ctx *c, hp_tokenizer *tokenizer, record_par
 
 bool record_encode(hp_ctx *c, hp_tokenizer *tokenizer, const record *self, token_list *out,
                    size_t *prompt_length) {
-    size_t length = self->prompt.length + self->text.length;
+    json_t *const *values = self->fields.values;
+    bool is_pair = self->shape == SHAPE_PAIR;
+    record_part prompt = record_part_of(is_pair ? values[FIELD_PROMPT] : NULL);
+    record_part text = record_part_of(values[is_pair ? FIELD_COMPLETION : FIELD_TEXT]);
+    size_t length = prompt.length + text.length;
     char *joined = memory_allocate(c, length + 1);
     if (!joined)
         return false;
-    if (self->prompt.bytes)
-        memcpy(joined, self->prompt.bytes, self->prompt.length);
-    memcpy(joined + self->prompt.length, self->text.bytes, self->text.length);
+    if (prompt.bytes)
+        memcpy(joined, prompt.bytes, prompt.length);
+    memcpy(joined + prompt.length, text.bytes, text.length);
     bool has_own_prefix =
         encode_with_prefix(c, tokenizer, (record_part){.bytes = joined, .length = length}, out);
     memory_free(c, joined);
 
-    *prompt_length = self->prompt.bytes ? count_prompt_tokens(c, tokenizer, self->prompt, out) : 0;
+    *prompt_length = prompt.bytes ? count_prompt_tokens(c, tokenizer, prompt, out) : 0;
     int32_t end = (int32_t)tokenizer->info.end_token;
     if (out->count == *prompt_length || out->items[out->count - 1] != end)
         token_list_add(c, out, &end, 1);

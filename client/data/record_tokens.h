@@ -1,4 +1,4 @@
-/* The tokens of a record, as TRL's SFTTrainer makes them. */
+/* The tokens of a text record or of a prompt and its completion, as TRL's SFTTrainer makes them. */
 #pragma once
 
 #include "data/record.h"

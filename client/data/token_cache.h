@@ -5,4 +5,5 @@
 
 /* Gives the tokens of a corpus: from this user's cache, or newly made and then perhaps put there.
  * Close `out` whether or not this succeeds. */
-bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files, hp_tokenizer *tokenizer);
+bool token_cache_fetch(hp_ctx *c, token_file *out, const corpus *files,
+                       const corpus_encoding *encoding);

@@ -13,12 +13,19 @@ static bool pass_piece(hp_ctx *c, void *user, const corpus_piece *next) {
     piece_visit *self = user;
     int64_t count = (int64_t)next->tokens->count;
     bool begins_sample = next->kind != PIECE_OF_STREAM || !self->has_tokens;
-    hp_dataset_piece given = {
-        .size = sizeof given,
-        .tokens = next->tokens->items,
-        .count = count,
-        .untrained = min_i64(max_i64((int64_t)next->prompt_length, begins_sample), count),
-        .begins = next->begins};
+    hp_dataset_span rest = {.start = max_i64((int64_t)next->prompt_length, begins_sample),
+                            .end = count};
+    hp_dataset_piece given = {.size = sizeof given,
+                              .tokens = next->tokens->items,
+                              .count = count,
+                              .begins = next->begins,
+                              .spans = &rest,
+                              .span_count = rest.start < rest.end};
+    if (next->kind == PIECE_CONVERSATION) {
+        given.spans = next->spans;
+        given.span_count = (int64_t)next->span_count;
+    }
+    given.untrained = given.span_count > 0 ? given.spans[0].start : count;
     self->has_tokens |= count > 0;
     return ctx_note_callback(c, self->visit(c, self->payload, &given), "the visitor");
 }
@@ -33,9 +40,11 @@ hp_status hp_dataset_visit(hp_ctx *c, const char *path, const hp_dataset_options
     if (SIZED_READ(c, &options, given, "hp_dataset_options") &&
         ctx_require(c, options.tokenizer, "the tokenizer") &&
         corpus_list(c, &files, path, &options, false, &info) &&
-        SIZED_WRITE(c, options.info, &info, "hp_dataset_info"))
-        corpus_tokenize(c, &files, options.tokenizer, pass_piece,
-                        &(piece_visit){.visit = visit, .payload = payload});
+        SIZED_WRITE(c, options.info, &info, "hp_dataset_info")) {
+        corpus_encoding encoding = corpus_encoding_of(&options);
+        corpus_tokenize(c, &files, &encoding, pass_piece,
+                        &(piece_visit){.visit = visit, .payload = payload}, &(corpus_totals){0});
+    }
     corpus_destroy(c, &files);
     return hp_check(c);
 }

@@ -111,12 +111,12 @@ def test_records_and_a_folders_files_are_packed_with_an_end_token_between(cluste
     ("line", "message"),
     [
         (b'{"text": "cut', "is not one valid JSON record"),
-        (b'{"text": "caf\xe9"}', "is not one valid JSON record"),
+        (b'{"text": "caf\xe9"}', "is not UTF-8 text"),
         (b'{"text": null}', 'has a "text" that is not a string'),
-        (b'{"messages": []}', "is a conversation, and chat templates are not supported; write"),
+        (b'{"messages": []}', "is a conversation"),
         (b'{"question": "a", "answer": "b"}', 'has "question", "answer"; a record needs'),
         (b'{"prompt": "a", "completion": "b"}', "has a prompt, but the data began with text"),
-        (b'[{"text": "a"}]', "begins an array"),
+        (b'[{"role": "user", "content": "a"}]', "is one message"),
         (b'"text"', "is not a JSON object"),
     ],
 )

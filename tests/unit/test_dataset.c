@@ -79,6 +79,14 @@ TEST(packed_parts_have_no_padding_and_nearly_equal_lengths) {
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "each needs a sample");
 }
 
+TEST(positions_begin_anew_with_each_record_of_packed_text) {
+    hp_dataset *data = open_text("{\"text\": \"a\\nb\"}\n{\"text\": \"c\"}\n{\"text\": \"defg\"}",
+                                 5, (hp_dataset_options){.in_order = true});
+    hp_batch both = packed_part(data, 2, 0, 1);
+    EXPECT_VALUES(both.inputs, 'a', '\n', 'b', '\n', 'c', '\n', 'd', 'e', 'f', 'g');
+    EXPECT_VALUES(both.positions, 0, 1, 2, 3, 0, 0, 0, 1, 2, 3);
+}
+
 TEST(balanced_parts_differ_by_no_more_than_a_sample_and_none_is_empty) {
     enum { MOST = 60, LONGEST = 300 };
     for (int trial = 0; trial < 200; trial++) {

@@ -1,7 +1,8 @@
 /* Training text, cut into samples that any worker can read by number. docs/data.md describes the
- * files: text, JSON Lines, or a folder of them. They may be larger than memory. */
+ * files: text, records, or a folder of them. They may be larger than memory. */
 #pragma once
 
+#include "hp/chat.h"
 #include "hp/functional.h"
 #include "hp/tokenizer.h"
 
@@ -19,8 +20,8 @@ typedef struct hp_dataset_info {
     uint64_t hash; /* of the tokens, for hp_job_agree */
     int64_t tokens;
     int64_t prompts;    /* records that have one */
-    int64_t truncated;  /* of those, the ones whose completion is cut short */
-    int64_t left_out;   /* and the ones of whose completion nothing fits */
+    int64_t truncated;  /* of those and the conversations, the ones that are cut short */
+    int64_t left_out;   /* and the ones of which no token would train */
     int64_t was_cached; /* not 0: this call did not tokenize it */
     int64_t texts;      /* "text" records, unless they are packed */
     int64_t divided; /* of those, the ones that are too long for one sample, and so have several */
@@ -35,6 +36,17 @@ typedef struct hp_dataset_info {
      * ascending order. They last as long as the data set. */
     const int32_t *added_tokens;
     int64_t added_token_count;
+    int64_t without_targets; /* of those left out, the ones with nothing to train at any length */
+    int64_t empty_texts;     /* "text" records that are skipped, and counted nowhere else */
+    int64_t documents;       /* the records and text files that are packed */
+    /* The tokens of the records that are not packed, before any is cut. Above 16,384 the two in the
+     * middle are rounded up, by less than 1,024. */
+    int64_t shortest_record;
+    int64_t median_record;
+    int64_t record_at_95_percent;
+    int64_t longest_record;
+    /* If the chat template prints the date, a hash of the records that is the same every day. */
+    uint64_t undated_hash;
 } hp_dataset_info;
 
 typedef struct hp_dataset_options {
@@ -57,13 +69,19 @@ typedef struct hp_dataset_options {
      */
     const char *const *excluded_paths;
     int64_t excluded_path_count;
+    /* Renders conversations. Without it they are an error, unless they come with a rendered text.
+     */
+    hp_chat_template *chat_template;
+    const char *no_template_reason; /* for that error, after "is a conversation, but" */
+    /* The keys or columns that hold a record's parts, as in "user=Question,assistant=Answer". */
+    const char *columns;
 } hp_dataset_options;
 
 /* With a `length` of 0, each record is one sample, whole; a text file has samples of
  * HP_DATASET_TEXT_LENGTH; and all of the data is used. With another, texts are packed, and sample i
- * is tokens i * length to (i + 1) * length inclusive; a prompt with its completion is one sample,
- * padded or cut to that length. The tokens of large data are kept in a cache, so that a host
- * tokenizes it once. */
+ * is tokens i * length to (i + 1) * length inclusive; a conversation or a prompt with its
+ * completion is one sample, padded or cut to that length. The tokens of large data are kept in a
+ * cache, so that a host tokenizes it once. */
 HP_API hp_status hp_dataset_create(hp_ctx *c, const char *path, int64_t length,
                                    const hp_dataset_options *options, hp_dataset **out);
 
@@ -119,6 +137,12 @@ typedef hp_status (*hp_token_visitor)(hp_ctx *c, void *payload, const int32_t *t
 HP_API hp_status hp_dataset_tokenize(hp_ctx *c, const char *path, hp_tokenizer *tokenizer,
                                      hp_token_visitor visit, void *payload);
 
+/* The tokens from `start` to before `end`. */
+typedef struct hp_dataset_span {
+    int64_t start;
+    int64_t end;
+} hp_dataset_span;
+
 /* A record, or a chunk of a text file. */
 typedef struct hp_dataset_piece {
     uint64_t size;
@@ -126,6 +150,10 @@ typedef struct hp_dataset_piece {
     int64_t count;
     int64_t untrained; /* at its start, and no targets: a prompt, or a sample's first token */
     int64_t begins;    /* 0: it goes on with the text file of the last piece */
+    /* The tokens that are targets, in order. A conversation has a span for each turn that trains.
+     */
+    const hp_dataset_span *spans;
+    int64_t span_count;
 } hp_dataset_piece;
 
 /* A callback that is given a piece, which lasts for the call, and returns HP_OK to get more. */

@@ -1,0 +1,46 @@
+/* Finds the folder of the token cache, and opens scratch files in it. */
+#include "data/cache_folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "runtime/environment.h"
+
+#define FALLBACK_FOLDER "/var/tmp"
+
+file_path cache_folder(void) {
+    const char *given = environment_text("HP_CACHE_DIR");
+    const char *caches = environment_text("XDG_CACHE_HOME");
+    const char *home = environment_text("HOME");
+    if (given)
+        return path_format("%s", given);
+    if (caches)
+        return path_in(caches, "hpd");
+    return home ? path_in(home, ".cache/hpd") : path_format("%s", "");
+}
+
+static int open_nameless(const char *folder) {
+    file_path name = path_in(folder, "hp-tokens-XXXXXX");
+    int made = *folder ? mkostemp(name.text, O_CLOEXEC) : -1;
+    if (made >= 0)
+        unlink(name.text);
+    return made;
+}
+
+int cache_open_scratch(hp_ctx *c, bool is_large) {
+    int made = is_large ? open_nameless(cache_folder().text) : memfd_create("tokens", MFD_CLOEXEC);
+    if (made < 0 && is_large)
+        made = open_nameless(FALLBACK_FOLDER);
+    cache_check_written(c, is_large ? FALLBACK_FOLDER : "memory", made >= 0);
+    return made;
+}
+
+bool cache_check_written(hp_ctx *c, const char *place, bool is_written) {
+    return is_written ||
+           CTX_FAIL(c, HP_ERROR_FILE, "cannot write the tokens to %s: %s; HP_CACHE_DIR moves them",
+                    place, strerror(errno));
+}

@@ -1,0 +1,16 @@
+/* Where this host keeps what is made of large data. */
+#pragma once
+
+#include <stdio.h>
+
+#include "io/file.h"
+
+/* The folder of the token cache, which may not exist. It is empty if the user has no home. */
+file_path cache_folder(void);
+
+/* Opens a file without a name, for writing and reading. A large one is on the disk, and any other
+ * in memory. -1 after recording an error. */
+int cache_open_scratch(hp_ctx *c, bool is_large);
+
+/* Records the error of errno, in writing to `place`, unless `is_written`. Returns `is_written`. */
+bool cache_check_written(hp_ctx *c, const char *place, bool is_written);
