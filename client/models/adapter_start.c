@@ -4,12 +4,12 @@
 
 #include <inttypes.h>
 
+#include "kernels/convert.h"
 #include "models/stored_matrix.h"
 #include "models/weight_change.h"
 #include "nn/init.h"
 #include "nn/layer.h"
 #include "nn/token_rows.h"
-#include "tensor/copy.h"
 
 typedef struct adapter_start {
     hp_ctx *c;
@@ -18,17 +18,28 @@ typedef struct adapter_start {
     bool keeps;
 } adapter_start;
 
-/* Gives `target` its part of `values`, which are all of it, and frees those. */
+typedef struct tile_copy {
+    strided_span from;
+    strided_span to;
+} tile_copy;
+
+static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
+    const tile_copy *self = user;
+    convert_span(strided_span_skip(self->to, own_first), strided_span_skip(self->from, whole_first),
+                 count);
+    return true;
+}
+
+/* Gives `target` this worker's tile of `values`, which are all of it, and frees those. */
 static void fill(hp_ctx *c, const tensor *target, float *values) {
-    scope opened = scope_open(c);
-    const shape *of = &target->shape;
-    const tensor *whole =
-        values ? tensor_of(c, hp_tensor_from(c, values, HP_FLOAT32, of->sizes, of->rank)) : NULL;
-    if (whole && ctx_ok(c) && tensor_check_has_data(c, target)) {
-        tensor_copy(c, target, whole);
+    if (ctx_ok(c) && tensor_check_has_data(c, target)) {
+        tile whole = tile_whole(target->shape.sizes, target->shape.rank);
+        tile own = tensor_tile(target);
+        tile_copy copy = {.from = strided_span_dense(values, HP_FLOAT32),
+                          .to = strided_span_dense(tensor_host_data(c, target), target->dtype)};
+        tile_visit_overlap(&whole, &own, copy_run, &copy);
         storage_note_change(target->storage);
     }
-    scope_close(c, opened);
     memory_free(c, values);
 }
 

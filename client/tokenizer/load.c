@@ -195,7 +195,8 @@ static bool read_folder(hp_ctx *c, hp_tokenizer *self, const char *folder,
                    (options->as_in_0_1 ? read_as_in_0_1(self, &file, folder)
                                        : read_all(self, &file, folder, options->model_vocabulary));
     config_close(&file);
-    return is_read;
+    return is_read && (!options->base_folder || special_tokens_read_stop_tokens(
+                                                    c, &self->stop_tokens, options->base_folder));
 }
 
 static void finalize(hp_ctx *c, void *object_pointer) {

@@ -239,7 +239,7 @@ static bool check_supported(const special_token_files *self) {
     return !self->class || config_refuse_switch(&self->settings, "add_prefix_space");
 }
 
-static bool read_stop_tokens(hp_ctx *c, token_list *out, const char *folder) {
+bool special_tokens_read_stop_tokens(hp_ctx *c, token_list *out, const char *folder) {
     config file;
     file_path path = path_in(folder, special_tokens_generation_file(folder));
     if (config_open_if_there(c, &file, path.text, CONFIG_SETTINGS_LIMIT))
@@ -273,5 +273,5 @@ bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const cha
     config_close(&self.settings);
     config_close(&self.map);
     config_close(&self.listed);
-    return ctx_ok(c) && read_stop_tokens(c, &tokenizer->stop_tokens, folder);
+    return ctx_ok(c) && special_tokens_read_stop_tokens(c, &tokenizer->stop_tokens, folder);
 }

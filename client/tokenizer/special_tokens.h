@@ -14,3 +14,6 @@ const char *special_tokens_generation_file(const char *folder);
 
 /* Adds the file's eos_token_id, which is one id or a list. What cannot be an id is left out. */
 bool special_tokens_read_end_ids(const config *file, token_list *out);
+
+/* Adds the eos_token_id of a folder's special_tokens_generation_file. */
+bool special_tokens_read_stop_tokens(hp_ctx *c, token_list *out, const char *folder);

@@ -21,6 +21,8 @@ typedef struct hp_tokenizer_options {
     int64_t model_vocabulary;
     /* Migration. Not 0: the ids, end token and hash are those that release 0.1.0 gave. */
     int64_t as_in_0_1;
+    /* For the tokenizer beside an adapter: the base model's folder, whose stop tokens count too. */
+    const char *base_folder;
 } hp_tokenizer_options;
 
 /* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, with the tokens that

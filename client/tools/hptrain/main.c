@@ -9,6 +9,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text/text.h"
+#include "hptrain/adapters.h"
 #include "hptrain/eval.h"
 #include "hptrain/origin.h"
 #include "hptrain/sample.h"
@@ -60,7 +61,7 @@ int main(int argc, char **argv) {
                   &c);
     join(c, &self);
     if (hp_check(c) == HP_OK && origin_open(c, &self) == HP_OK &&
-        unfinished_open(c, &self) == HP_OK)
+        unfinished_open(c, &self) == HP_OK && adapters_open(c, &self) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
     if (hp_check(c) == HP_DISMISSED && (hp_job_is_stopped(c) || stop_was_signalled()))
         self.is_stopped = true;
@@ -69,6 +70,7 @@ int main(int argc, char **argv) {
     if (hp_check(c) != HP_OK)
         log_line(failed ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s", hp_error(c));
     hp_ctx_destroy(c);
+    free(self.trained_tokens);
     if (self.is_misused)
         return EXIT_USAGE;
     if (self.is_stopped)

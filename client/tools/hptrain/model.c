@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/program/log.h"
+#include "hptrain/adapters.h"
 
 /* Migration: a run of release 0.1.0 reads the folder as that release did, which refused less. */
 static bool is_as_in_0_1(const hptrain_run *self) {
@@ -13,7 +14,11 @@ static bool is_as_in_0_1(const hptrain_run *self) {
 static hp_model_options reading_options(const hptrain_run *self) {
     return (hp_model_options){.size = sizeof(hp_model_options),
                               .from_scratch = self->settings.from_scratch,
-                              .as_in_0_1 = is_as_in_0_1(self)};
+                              .as_in_0_1 = is_as_in_0_1(self),
+                              .adapter = self->settings.adapter,
+                              .keeps_adapter =
+                                  self->settings.adapter && self->settings.lora_rank > 0,
+                              .adapter_dropout = &self->settings.lora_dropout};
 }
 
 /* A lone config.json describes a new model. With a tokenizer or --lora, the weights have more
@@ -50,9 +55,7 @@ hp_status model_build(hp_ctx *c, hptrain_run *self) {
         run_reject_flags(c, self,
                          "--seq-len is %" PRId64 ", but the model has only %" PRId64 " positions",
                          s->given_length, self->info.max_length);
-    if (s->lora_rank > 0)
-        hp_lora_apply(c, self->model, self->info.blocks, s->lora_rank,
-                      &(hp_lora_options){sizeof(hp_lora_options), .alpha = s->lora_alpha});
+    adapters_add(c, self);
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 
@@ -61,8 +64,10 @@ hp_status model_create_tokenizer(hp_ctx *c, hptrain_run *self) {
     hp_tokenizer_options options = {.size = sizeof options,
                                     .info = &self->tokens,
                                     .model_vocabulary = self->info.vocabulary,
+                                    .base_folder = s->adapter ? s->model : NULL,
                                     .as_in_0_1 = is_as_in_0_1(self)};
-    return hp_tokenizer_create(c, s->takes_bytes ? NULL : s->model, &options, &self->tokenizer);
+    return hp_tokenizer_create(c, s->takes_bytes ? NULL : s->tokenizer_folder, &options,
+                               &self->tokenizer);
 }
 
 hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self) {
@@ -83,6 +88,11 @@ hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self) {
     return HP_OK;
 }
 
+hp_status model_choose_trained_tokens(hp_ctx *c, hptrain_run *self) {
+    hp_model_options options = reading_options(self);
+    return adapters_choose_tokens(c, self, &options);
+}
+
 hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model) {
     hp_model_options options = reading_options(self);
     options.is_quiet = true; /* model_build has warned */
@@ -94,8 +104,23 @@ uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self) {
     return hp_model_hash_weights_with(c, self->settings.model, &options);
 }
 
+static hp_model_save_options saving_options(const hptrain_run *self) {
+    return (hp_model_save_options){.size = sizeof(hp_model_save_options),
+                                   .tokenizer = self->tokenizer,
+                                   .tokenizer_source = self->settings.tokenizer_folder};
+}
+
 hp_status model_export(hp_ctx *c, const hptrain_run *self, const char *folder) {
-    hp_model_save_options options = {
-        .size = sizeof options, .dtype = self->settings.out_dtype, .tokenizer = self->tokenizer};
+    hp_model_save_options options = saving_options(self);
+    options.dtype = self->settings.out_dtype;
+    return hp_model_save(c, self->model, self->settings.model, folder, &options);
+}
+
+hp_status model_export_adapter(hp_ctx *c, const hptrain_run *self, const char *folder) {
+    const hub_model *base = self->settings.adapter ? &self->base_origin : &self->origin;
+    hp_model_save_options options = saving_options(self);
+    options.only_adapters = true;
+    options.base_name = *base->name ? base->name : NULL;
+    options.base_revision = *base->name ? base->commit : NULL;
     return hp_model_save(c, self->model, self->settings.model, folder, &options);
 }

@@ -12,6 +12,9 @@ hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self);
 /* Makes `tokenizer` and `tokens`. Unlike model_load_tokenizer, it needs no model. */
 hp_status model_create_tokenizer(hp_ctx *c, hptrain_run *self);
 
+/* Once the data is known: under LoRA, makes the rows of the tokens of --lora-tokens train too. */
+hp_status model_choose_trained_tokens(hp_ctx *c, hptrain_run *self);
+
 /* After hp_module_to_empty: gives `model` the weights that the run starts from. */
 hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model);
 
@@ -22,3 +25,6 @@ uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self);
 /* Writes the model to `folder`, with any adapter merged in. Every worker calls it. config.json gets
  * its name last, so a folder that has one is whole. */
 hp_status model_export(hp_ctx *c, const hptrain_run *self, const char *folder);
+
+/* Writes only the adapter, as PEFT loads it, with the tokenizer and the chat template. */
+hp_status model_export_adapter(hp_ctx *c, const hptrain_run *self, const char *folder);

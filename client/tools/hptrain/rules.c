@@ -22,6 +22,10 @@ static const changed_default CHANGED[] = {
      .old_value = "padded",
      .new_value = "packed",
      .is_old = offsetof(hptrain_run, is_padded)},
+    {.key = "decayed",
+     .old_value = "all",
+     .new_value = "matrices",
+     .is_old = offsetof(hptrain_run, decays_everything)},
 };
 
 const char *rules_release(run_rules rules) {

@@ -15,7 +15,8 @@ typedef enum run_rules { RULES_CURRENT, RULES_0_1 } run_rules;
 typedef struct hptrain_run {
     hptrain_settings settings;
     run_rules rules;
-    bool is_padded; /* the run began when a micro-batch had a padded row for each sample */
+    bool is_padded;         /* the run began when a micro-batch had a padded row for each sample */
+    bool decays_everything; /* norms and biases too, as runs of earlier releases do */
     bool warmup_follows_steps; /* the warm-up is a share of the steps, as --warmup was not given */
     int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
     file_path default_out;     /* which `settings.out` points to, if --out was not given */
@@ -25,6 +26,9 @@ typedef struct hptrain_run {
     phrase command_hash;       /* of the flags as they were given; "" if they name an --out */
     hp_model_info info;
     hp_module *model;
+    file_path lora_targets;  /* sorted, with commas between them */
+    int32_t *trained_tokens; /* whose rows train with the adapters; for free */
+    int64_t trained_token_count;
     uint64_t weights_hash;             /* of the files that the starting weights come from */
     hp_tokenizer_info tokens;          /* of `tokenizer` */
     hp_dataset_info corpus;            /* of `data` */

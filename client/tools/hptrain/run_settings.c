@@ -10,6 +10,7 @@
 #include "common/files/checkpoint_settings.h"
 #include "common/files/json_plain.h"
 #include "common/program/must.h"
+#include "hptrain/adapters.h"
 #include "hptrain/model.h"
 #include "hptrain/rules.h"
 
@@ -38,22 +39,28 @@ static json_t *describe_data(const hptrain_run *self) {
                           hash_text(self->corpus.hash).text));
 }
 
+/* Moves the keys of `more` to `object`, and returns that. */
+static json_t *add_keys(json_t *object, json_t *more) {
+    return must(json_object_update_new(object, more) == 0 ? object : NULL);
+}
+
 /* The flags that decide the batches and the forward pass. */
 static json_t *describe_input_flags(const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     /* Validation on files of its own takes no sample from training. */
     int64_t held_out = self->validation_corpus.tokens > 0 ? 0 : s->validation_samples;
     /* clang-format off */
-    return must(json_pack("{sI sI sI sI sb ss sI sf}",
-                          "seq_len", (json_int_t)s->length,
-                          "micro_batch", (json_int_t)s->micro_batch,
-                          "global_batch", (json_int_t)s->global_batch,
-                          "val_samples", (json_int_t)held_out,
-                          "no_shuffle", s->in_order,
-                          "precision", s->is_bfloat16 ? "bf16" : "f32",
-                          "lora", (json_int_t)s->lora_rank,
-                          "lora_alpha", s->lora_alpha));
+    json_t *flags = must(json_pack("{sI sI sI sI sb ss sI sf}",
+                                   "seq_len", (json_int_t)s->length,
+                                   "micro_batch", (json_int_t)s->micro_batch,
+                                   "global_batch", (json_int_t)s->global_batch,
+                                   "val_samples", (json_int_t)held_out,
+                                   "no_shuffle", s->in_order,
+                                   "precision", s->is_bfloat16 ? "bf16" : "f32",
+                                   "lora", (json_int_t)s->lora_rank,
+                                   "lora_alpha", s->lora_alpha));
     /* clang-format on */
+    return add_keys(flags, adapters_describe(self));
 }
 
 /* The flags that decide the updates. A default warm-up follows the number of steps. */
@@ -70,11 +77,6 @@ static json_t *describe_training_flags(const hptrain_run *self) {
                           "weight_decay", s->weight_decay,
                           "clip", s->clip));
     /* clang-format on */
-}
-
-/* Moves the keys of `more` to `object`, and returns that. */
-static json_t *add_keys(json_t *object, json_t *more) {
-    return must(json_object_update_new(object, more) == 0 ? object : NULL);
 }
 
 /* The sections that come from the folder of --model. */

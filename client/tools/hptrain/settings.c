@@ -159,10 +159,6 @@ static void check_together(hptrain_settings *s) {
         s->temperature = DEFAULT_TEMPERATURE;
     if (s->top_p == 0)
         s->top_p = 1;
-    if (s->lora_alpha > 0 && s->lora_rank == 0)
-        flags_reject("--lora-alpha needs --lora");
-    if (s->lora_alpha == 0)
-        s->lora_alpha = 2 * (double)s->lora_rank;
     check_saving(s);
     complete_batches(s);
 }
@@ -177,6 +173,7 @@ hptrain_settings settings_parse(int argc, char **argv) {
                                  .warmup = -1,
                                  .weight_decay = 0.01,
                                  .clip = 1,
+                                 .lora_dropout = -1,
                                  .temperature = -1};
     bool is_named = false;
     for (size_t i = 0; argc > 1 && !is_named && i < COUNT_OF(COMMAND_NAMES); i++) {

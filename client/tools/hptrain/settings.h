@@ -72,6 +72,13 @@ typedef struct hptrain_settings {
     double clip;
     int64_t lora_rank; /* or 0 */
     double lora_alpha;
+    double lora_dropout;      /* -1 until --model is known, unless it was given */
+    const char *lora_targets; /* or NULL */
+    const char *lora_tokens;  /* or NULL */
+    const char *base_model;   /* or NULL */
+    const char *adapter; /* the folder of --model if that has only an adapter, or NULL. `model` is
+                            then its base */
+    const char *tokenizer_folder; /* `model` or `adapter`: has the tokenizer and the template */
 
     int64_t sample_length;
     const char *prompt;

@@ -52,6 +52,8 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
     if (out_check_places(c, self) != HP_OK ||
         (s->data_paths.count > 0 && data_load_for_training(c, self) != HP_OK))
         return hp_check(c);
+    if (model_choose_trained_tokens(c, self) != HP_OK)
+        return hp_check(c);
     settle_steps(self);
     settle_rate_and_warmup(self);
     if (s->is_dry_run)

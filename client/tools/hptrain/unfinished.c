@@ -9,36 +9,50 @@
 
 #include "common/files/checkpoint_folder.h"
 #include "common/program/log.h"
+#include "hptrain/adapters.h"
 #include "hptrain/model.h"
 #include "hptrain/origin.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
 
-static file_path note_path(const char *out) {
-    return path_in(run_checkpoints_path(out).text, "unfinished");
+/* Notes among the checkpoints, with the paths of the run's model and of any adapter that it went on
+ * from. */
+#define MODEL_NOTE "unfinished"
+#define ADAPTER_NOTE "unfinished-adapter"
+
+static file_path note_path(const char *out, const char *name) {
+    return path_in(run_checkpoints_path(out).text, name);
 }
 
-/* Every worker writes it, as each may have a folder of its own. */
+static void write_note(hp_ctx *c, const char *out, const char *name, const char *folder) {
+    file_path real;
+    if (realpath(folder, real.text))
+        run_write_text(c, note_path(out, name).text, real.text);
+    else
+        run_fail(c, HP_ERROR_FILE, "cannot find %s: %s", folder, strerror(errno));
+}
+
+/* Every worker writes them, as each may have a folder of its own. */
 hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
-    file_path source;
     failure why;
-    if (!realpath(s->model, source.text))
-        return run_fail(c, HP_ERROR_FILE, "cannot find %s: %s", s->model, strerror(errno));
     if (!folder_make(run_checkpoints_path(s->out).text, &why))
         return hp_fail(c, HP_ERROR_FILE, why.text);
-    run_write_text(c, note_path(s->out).text, source.text);
-    return origin_record(c, self);
+    if (s->adapter)
+        write_note(c, s->out, ADAPTER_NOTE, s->adapter);
+    write_note(c, s->out, MODEL_NOTE, s->model);
+    return hp_check(c) == HP_OK ? origin_record(c, self) : hp_check(c);
 }
 
 void unfinished_unmark(const hptrain_run *self) {
-    unlink(note_path(self->settings.out).text);
+    unlink(note_path(self->settings.out, MODEL_NOTE).text);
+    unlink(note_path(self->settings.out, ADAPTER_NOTE).text);
 }
 
-static bool read_note(const char *out, file_path *source, failure *why) {
+static bool read_note(const char *out, const char *name, file_path *source, failure *why) {
     input_file note;
     *source = (file_path){""};
-    bool is_read = input_open(&note, note_path(out).text, why) &&
+    bool is_read = input_open(&note, note_path(out, name).text, why) &&
                    input_read(&note, 0, source->text, (size_t)min_i64(note.size, PATH_MAX), why);
     input_close(&note);
     return is_read && (path_is_folder(source->text) ||
@@ -53,6 +67,7 @@ static bool take_flags(hptrain_run *self, const char *out) {
     manifest found;
     bool is_found = checkpoint_read_best(run_checkpoints_path(out).text, &found);
     run_settings_take_model_flags(&self->settings, found.settings);
+    adapters_take_settings(self, found.settings);
     self->rules = rules_of(found.settings);
     manifest_close(&found);
     return is_found;
@@ -61,9 +76,10 @@ static bool take_flags(hptrain_run *self, const char *out) {
 hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     const char *out = s->model;
-    static file_path source; /* which the settings point to */
+    static file_path source; /* the settings point to these two */
+    static file_path adapter;
     failure why;
-    bool has_note = path_exists(note_path(out).text);
+    bool has_note = path_exists(note_path(out, MODEL_NOTE).text);
     if (!has_note && (path_exists(path_in(out, "config.json").text) ||
                       !path_is_folder(run_checkpoints_path(out).text)))
         return hp_check(c);
@@ -72,7 +88,9 @@ hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
                         "--model %s is an unfinished run; its own command resumes it, and writes "
                         "the model",
                         out);
-    if (!read_note(out, &source, &why))
+    bool has_adapter = path_exists(note_path(out, ADAPTER_NOTE).text);
+    if (!read_note(out, MODEL_NOTE, &source, &why) ||
+        (has_adapter && !read_note(out, ADAPTER_NOTE, &adapter, &why)))
         return hp_fail(c, HP_ERROR_FILE, why.text);
     if (!take_flags(self, out))
         return run_fail(c, HP_ERROR_FILE, "%s is an unfinished run with no checkpoint here", out);
@@ -82,7 +100,9 @@ hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
                                  .only_loads = true};
     hp_checkpoints_create(c, run_checkpoints_path(out).text, &self->checkpoint_options,
                           &self->checkpoints);
-    s->model = source.text;
+    s->model = has_adapter ? adapter.text : source.text;
+    if (has_adapter && !s->base_model)
+        s->base_model = source.text;
     if (hp_check(c) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "the run is unfinished, so the weights are those of %s",
                  hp_checkpoints_describe(c, self->checkpoints));
