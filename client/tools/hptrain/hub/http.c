@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/program/log.h"
 #include "hptrain/hub/names.h"
 
-enum { MOST_REDIRECTS = 10, MOST_TRIES = 5, POLL_MICROSECONDS = 50000 };
+enum { MOST_REDIRECTS = 10, MOST_TRIES = 5, TRIES_BEFORE_TELLING = 3, POLL_MICROSECONDS = 50000 };
 static const double FIRST_PAUSE_SECONDS = 0.25;
 static const double LONGEST_PAUSE_SECONDS = 60;
 
-typedef enum http_status {
+typedef enum hub_status {
     HTTP_FIRST_REDIRECT = 300,
     HTTP_FIRST_ERROR = 400,
     HTTP_UNAUTHORIZED = 401,
@@ -26,7 +27,7 @@ typedef enum http_status {
     HTTP_BAD_RANGE = 416,
     HTTP_TOO_MANY_REQUESTS = 429,
     HTTP_FIRST_SERVER_ERROR = 500
-} http_status;
+} hub_status;
 
 typedef struct hub_request {
     hub_client *client;
@@ -251,6 +252,8 @@ hub_answer hub_client_get(hub_client *self, const char *commit, const char *file
 bool hub_client_await_retry(const hub_client *self, const hub_answer *answer, int failures) {
     if (answer->outcome != HUB_INTERRUPTED || failures >= MOST_TRIES)
         return false;
+    if (failures == TRIES_BEFORE_TELLING)
+        log_line(LOG_LEVEL_INFO, "asking the hub for %s again: %s", self->model, answer->why.text);
     double pause = fmax(ldexp(FIRST_PAUSE_SECONDS, failures - 1), answer->retry_after);
     double until = clock_monotonic() + fmin(pause, LONGEST_PAUSE_SECONDS);
     while (clock_monotonic() < until && !*self->is_cancelled)

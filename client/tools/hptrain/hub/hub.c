@@ -4,7 +4,6 @@
 
 #include <hp/hp.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -177,6 +176,6 @@ hp_status hub_fetch(hp_ctx *c, hub_model *model, hub_needs needs) {
     share_commit(c, &self);
     if (holds_anywhere(c, *model->name))
         fetch_files(c, &self);
-    hub_client_close(&self.snapshot.client);
+    hub_snapshot_close(&self.snapshot);
     return hp_check(c);
 }

@@ -98,7 +98,20 @@ typedef struct fetch_pass {
 } fetch_pass;
 
 static file_presence look_up(const fetch_pass *self, const char *file) {
-    return hub_cache_find(&self->snapshot->cache, self->snapshot->commit.text, file);
+    const hub_snapshot *snapshot = self->snapshot;
+    for (size_t i = 0; i < snapshot->not_found.count; i++)
+        if (strcmp(snapshot->not_found.items[i], file) == 0)
+            return FILE_ABSENT;
+    return hub_cache_find(&snapshot->cache, snapshot->commit.text, file);
+}
+
+/* The cache remembers for good, and a mirror may deny a file only because it lacks it for now. */
+static bool note_absent(hub_snapshot *self, const char *file, const hub_answer *answer,
+                        failure *why) {
+    if (*answer->commit.text)
+        return hub_cache_note_absent(&self->cache, self->commit.text, file, why);
+    list_append(&self->not_found, must_format("%s", file));
+    return true;
 }
 
 static bool ask_hub(fetch_pass *self, const char *file, failure *why) {
@@ -106,7 +119,7 @@ static bool ask_hub(fetch_pass *self, const char *file, failure *why) {
     const char *commit = snapshot->commit.text;
     hub_answer answer = describe(&snapshot->client, commit, file, self->has_fallback);
     if (answer.outcome == HUB_NO_FILE)
-        return hub_cache_note_absent(&snapshot->cache, commit, file, why);
+        return note_absent(snapshot, file, &answer, why);
     if (answer.outcome != HUB_OK)
         return FAIL(why, "%s", answer.why.text);
     self->lacks_a_file =
@@ -198,7 +211,8 @@ static void require_shards(fetch_pass *self, const char *index_name) {
     json_decref(index);
 }
 
-static void require_model_weights(fetch_pass *self) {
+/* With `are_optional`, as beside an adapter, the commit may have none. */
+static void choose_model_weights(fetch_pass *self, bool are_optional) {
     json_t *settings = read_json(self, MODEL_SETTINGS);
     const char *chosen = json_string_value(json_object_get(settings, "transformers_weights"));
     if (chosen && check_name(self, MODEL_SETTINGS, chosen)) {
@@ -208,7 +222,7 @@ static void require_model_weights(fetch_pass *self) {
     } else if (!fetch(self, MODEL_WEIGHTS)) {
         if (fetch(self, MODEL_WEIGHTS INDEX_ENDING))
             require_shards(self, MODEL_WEIGHTS INDEX_ENDING);
-        else
+        else if (!are_optional)
             report_missing(self, MODEL_WEIGHTS,
                            ", nor an index of its shards; weights in other formats are not read, "
                            "and --from-scratch starts from random ones");
@@ -219,10 +233,11 @@ static void require_model_weights(fetch_pass *self) {
 static void choose_weights(fetch_pass *self) {
     if (!self->snapshot->needs_weights)
         return;
-    if (fetch(self, ADAPTER_SETTINGS))
-        require(self, ADAPTER_WEIGHTS);
+    bool is_adapter = fetch(self, ADAPTER_SETTINGS);
     if (fetch(self, MODEL_SETTINGS))
-        require_model_weights(self);
+        choose_model_weights(self, is_adapter);
+    if (is_adapter)
+        require(self, ADAPTER_WEIGHTS);
 }
 
 static void choose_tokenizer(fetch_pass *self) {
@@ -271,4 +286,9 @@ bool hub_snapshot_fetch_settings(hub_snapshot *self, failure *why) {
 
 bool hub_snapshot_fetch_weights(hub_snapshot *self, failure *why) {
     return run_passes(self, choose_weights, why);
+}
+
+void hub_snapshot_close(hub_snapshot *self) {
+    hub_client_close(&self->client);
+    list_clear(&self->not_found, free);
 }

@@ -1,6 +1,7 @@
 /* The files of one commit of a model that hptrain reads, from the cache or else from the hub. */
 #pragma once
 
+#include "common/program/list.h"
 #include "hptrain/hub/cache.h"
 #include "hptrain/hub/http.h"
 
@@ -12,7 +13,10 @@ typedef struct hub_snapshot {
     bool needs_tokenizer; /* if the commit has one */
     bool needs_weights;
     bool is_hub_away; /* a step has made do with the cache, so later ones that can will too */
+    list not_found;   /* of names: the files that a server has denied, without naming the commit */
 } hub_snapshot;
+
+void hub_snapshot_close(hub_snapshot *self);
 
 /* Each of these takes one step. After a failure `why` completes "cannot get OWNER/NAME: ". */
 
