@@ -13,6 +13,7 @@
 #include "io/text_reader.h"
 
 #define WRITE_JSON_LINES "write its records as JSON Lines"
+#define PARQUET_MAGIC "PAR1\x15" /* with the first byte of a page's header */
 #define COMPRESSED_TWICE "compressed twice; unpack it once"
 
 enum { SAMPLED_LINES = 32, LONGEST_JSON_WORD = 16, UTF8_LONGEST = 4 };
@@ -59,7 +60,7 @@ static const struct {
     {MAGIC(0, "%PDF-"), "a PDF; extract its text, as with pdftotext"},
     {MAGIC(0, "\x89PNG"), "an image, not text"},
     {MAGIC(0, "\xFF\xD8\xFF"), "an image, not text"},
-    {MAGIC(0, "PAR1\x15"), "Parquet; " WRITE_JSON_LINES},
+    {MAGIC(0, PARQUET_MAGIC), "Parquet inside a compressed file; unpack it"},
     {MAGIC(0, "ARROW1\0"), "an Arrow file; " WRITE_JSON_LINES},
     {MAGIC(0, "Obj\x01"), "an Avro file; " WRITE_JSON_LINES},
     {MAGIC(0, "SQLite format 3\0"), "an SQLite database; " WRITE_JSON_LINES},
@@ -192,6 +193,8 @@ static bool check_is_not_binary(hp_ctx *c, const text_reader *file) {
 
 /* `file` has read its first chunk. */
 static data_format detect(hp_ctx *c, text_reader *file) {
+    if (!file->decompressor && has_bytes(file, 0, PARQUET_MAGIC, strlen(PARQUET_MAGIC)))
+        return FORMAT_PARQUET;
     if (!check_magic_number(c, file) || !check_is_not_binary(c, file))
         return FORMAT_UNKNOWN;
     file->text[file->length] = '\0';

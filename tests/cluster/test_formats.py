@@ -12,7 +12,6 @@ from data_files import as_lines, pairs, start_tokenize, text_of, written
 from harness import ROOT, SLOWED, read_metrics
 
 TABLE = "is a table (CSV or TSV)"
-ALPACA = [{"instruction": "Add", "input": "1 2", "output": "3"}] * 3
 ROWS = 'What is 1+1?,2\n"Say ""a, b""","a, b\nand more"\nWhy?,Because\n'
 
 
@@ -26,32 +25,25 @@ def as_tar(text):
 
 
 REFUSED = {
-    "csv": ("prompt,completion\n" + ROWS, f"{TABLE} with the columns prompt,completion"),
-    "csv of one row": ("prompt,completion\nWell, why?,So\n", TABLE),
-    "csv of pandas": (",text,label\n0,Good,1\n1,Bad,0\n", TABLE),
-    "csv with other names": ("english,french\nYes,Oui\nNo,Non\n", TABLE),
-    "csv with spaces": ('"Question", "Answer"\n"a, b", "c"\n', TABLE),
-    "csv with titles": (
-        "\ufeffsep=;\r\nMy export;\r\n\r\nPrompt;Completion\r\na;b\r\n;\r\n",
-        TABLE,
-    ),
-    "tsv of Excel": ("prompt\tcompletion\r\na b\tc\r\n".encode("utf-16"), TABLE),
-    "alpaca": (as_lines(ALPACA), "is in Alpaca's format"),
-    "array": (json.dumps(ALPACA), "jq -c '.[]'"),
-    "array with NaN": (json.dumps([{"input": float("nan"), "output": "3"}]), "jq -c '.[]'"),
-    "long array": (json.dumps(ALPACA * 9000, indent=2), "jq -c '.[]'"),
-    "spread record": (json.dumps({"prompt": "a", "completion": "b"}, indent=2), "jq -c ."),
-    "long record": (as_lines([{"instruction": "a" * 300_000, "output": "b"}]), "Alpaca"),
-    "messages": (as_lines([{"messages": [{"role": "user", "content": "a"}]}]), "is a conversation"),
-    "sharegpt": (as_lines([{"conversations": [{"from": "human", "value": "a"}]}]), "conversation"),
     "python's repr": ("{'prompt': 'a', 'completion': 'b'}\n", "line 1, is not one valid JSON"),
-    "gzip": (gzip.compress(b"text"), "unpack it with gunzip"),
-    "xz": (lzma.compress(b"text"), "unpack it with unxz"),
+    "csv with other names": ("english,french\nYes,Oui\nNo,Non\n", '"english", "french"'),
+    "gzip twice": (gzip.compress(gzip.compress(b"text")), "is compressed twice"),
     "lzma": (lzma.compress(b"text", lzma.FORMAT_ALONE), "unpack it with unlzma"),
-    "bzip2": (bz2.compress(b"text"), "unpack it with bunzip2"),
     "tar": (as_tar(b"text"), "is a tar archive"),
-    "parquet": (b"PAR1\x15\x04\x15", "is Parquet"),
+    "compressed tar": (bz2.compress(as_tar(b"text")), "is a tar archive"),
+    "start of parquet": (b"PAR1\x15\x04\x15", "is cut off"),
     "pdf": (b"%PDF-1.7\n", "is a PDF"),
+}
+
+PAIR = {"prompt": "Well, why?", "completion": "So"}
+READ = {
+    "csv": 'prompt,completion\n"Well, why?",So\n',
+    "csv with spaces": '"Prompt", "Completion"\n"Well, why?", "So"\n',
+    "csv with titles": "\ufeffsep=;\r\nExport;\r\n\r\nPrompt;Completion\r\nWell, why?;So\r\n;\r\n",
+    "tsv of Excel": "prompt\tcompletion\r\nWell, why?\tSo\r\n".encode("utf-16"),
+    "array with NaN": json.dumps([PAIR | {"input": float("nan")}]),
+    "spread record": json.dumps(PAIR, indent=2),
+    "xz": lzma.compress(as_lines([PAIR]).encode()),
 }
 
 TEXTS = {
@@ -86,11 +78,22 @@ def test_a_format_that_is_not_supported_is_refused_by_its_contents(cluster, kind
     start_tokenize(cluster, written(cluster, name, contents)).expect(1, name, message)
 
 
+@pytest.mark.parametrize("name", ["d.txt", "d.JSONL"])
+@pytest.mark.parametrize("kind", READ)
+def test_a_format_is_known_by_its_contents(cluster, kind, name):
+    assert text_of(start_tokenize(cluster, written(cluster, name, READ[kind]))) == "Well, why?So\n"
+
+
+def test_compressed_text_is_text(cluster):
+    packed = written(cluster, "d.txt.gz", gzip.compress(TEXTS["prose"].encode("utf-16")))
+    assert text_of(start_tokenize(cluster, packed)) == TEXTS["prose"]
+
+
 @pytest.mark.parametrize(
     ("name", "contents", "message"),
     [
         ("d.CSV", ROWS, TABLE),
-        ("d.tsv", "a b\n", TABLE),
+        ("d.tsv", "a b.\n", TABLE),
         ("d.br", b"\x8b\x01\x80text\x03", "compressed"),
     ],
 )

@@ -151,3 +151,4 @@ def test_the_debian_package_has_its_files_and_names_its_libraries(tmp_path):
     assert settings == set(run("dpkg-deb", "--info", package, "conffiles").split())
     depends = run("dpkg-deb", "--field", package, "Depends")
     assert all(name in depends for name in ["libzmq5", "libmicrohttpd12", "libopenblas0-pthread"])
+    assert all(name in depends for name in ["libarchive13", "libcsv3", "libsnappy1v5", "libzstd1"])

@@ -1,6 +1,9 @@
 """The inputs with which each fuzzer starts. Those that read a tape need none."""
 
+import bz2
+import gzip
 import json
+import lzma
 import struct
 from collections.abc import Callable
 from math import prod
@@ -97,6 +100,16 @@ def make_data() -> list[bytes]:
     return [TEXT, b"\xef\xbb\xbf" + text * 2, prompt * 2, TEXT.decode().encode("utf-16")]
 
 
+def make_data_files() -> list[bytes]:
+    array = json.dumps([{"text": TEXT.decode(), "a": [1, 2**64, float("nan"), {}]}] * 2, indent=1)
+    table = 'Title;\r\n\r\n;Prompt;"completion"\r\n0;"a\r\n""b""";5" c\r\n;;\r\n'
+    texts = [array, table, "sep=\t\ntext\ta\nb\tc\n", "prompt, a\nb, c", '{"a":1},\n{"a":2}\n']
+    packed = [module.compress(array.encode()) for module in (gzip, lzma, bz2)]
+    goldens = sorted((FOLDERS.parent / "formats").glob("*.[pz]*"))
+    files = [path.read_bytes() for path in goldens]
+    return [*(text.encode() for text in texts), table.encode("utf-16"), *packed, *files]
+
+
 def make_settings() -> list[bytes]:
     lines = (ROOT / "deploy/hpd.conf").read_bytes().splitlines(True)
     settings = [line.lstrip(b"#") for line in lines if b" = " in line]
@@ -123,6 +136,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "tokenizer": make_tokenizers,
     "config": make_configs,
     "data": make_data,
+    "readers": make_data_files,
     "settings": make_settings,
     "texts": make_texts,
 }

@@ -77,6 +77,11 @@ add_executable(family_native family_check.c)
 target_link_libraries(family_native PRIVATE hpclient_objects)
 add_test(NAME family_native COMMAND family_native)
 
+# For the tests of formats in tests/cluster and tests/parity.
+add_executable(print_records print_records.c)
+target_link_libraries(print_records PRIVATE hpclient_objects)
+set_target_properties(print_records PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+
 # For tests/parity/make_op_goldens.py.
 add_executable(list_samples list_samples.c)
 target_link_libraries(list_samples PRIVATE hpclient_objects test_support)

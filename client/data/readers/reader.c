@@ -5,6 +5,7 @@
 
 #include "data/readers/csv_reader.h"
 #include "data/readers/json_reader.h"
+#include "data/readers/parquet_reader.h"
 #include "io/file.h"
 
 struct data_reader {
@@ -17,6 +18,7 @@ struct data_reader {
 static const format_reader *const READERS[] = {
     [FORMAT_JSON_LINES] = &JSON_READER,
     [FORMAT_TABLE] = &CSV_READER,
+    [FORMAT_PARQUET] = &PARQUET_READER,
 };
 
 data_reader *data_reader_open(hp_ctx *c, const char *path, data_format format,
