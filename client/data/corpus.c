@@ -3,6 +3,8 @@
 #include "data/corpus.h"
 
 #include <errno.h>
+#include <fnmatch.h>
+#include <glob.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +12,7 @@
 #include <xxhash.h>
 
 #include "data/format.h"
+#include "data/hub_folder.h"
 #include "io/file.h"
 
 enum { MOST_NAMED = 8, ROOM_FOR_THE_REST = 32 };
@@ -47,9 +50,19 @@ static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct sta
 
 static bool is_excluded(const hp_dataset_options *options, const char *path) {
     for (int64_t i = 0; options->excluded_paths && i < options->excluded_path_count; i++)
-        if (path_is_same(path, options->excluded_paths[i]))
+        if (path_is_same(path, options->excluded_paths[i]) ||
+            (!path_exists(options->excluded_paths[i]) &&
+             fnmatch(options->excluded_paths[i], path, FNM_PATHNAME) == 0))
             return true;
     return false;
+}
+
+/* The files from `first` on are those of `path`. */
+static void exclude_if_asked(corpus *self, size_t first, const char *path,
+                             const hp_dataset_options *options) {
+    if (is_excluded(options, path))
+        for (size_t i = first; i < self->count; i++)
+            self->files[i].is_excluded = true;
 }
 
 static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
@@ -69,18 +82,28 @@ static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset
         file_path inner = path_in(path, folder_listing_at(&names, i));
         size_t first = self->count;
         add_path(c, self, inner.text, options, &(folder_chain){.parent = above, .status = &status});
-        if (is_excluded(options, inner.text))
-            for (size_t k = first; k < self->count; k++)
-                self->files[k].is_excluded = true;
+        exclude_if_asked(self, first, inner.text, options);
     }
     folder_listing_free(&names);
     return ctx_ok(c);
 }
 
-/* Adds a path that the caller gave. */
+/* Gives roles to the files from `first` on, which are those of a folder that the caller gave. */
+static bool sort_folder(hp_ctx *c, corpus *self, size_t first, const char *path,
+                        const hp_dataset_options *options) {
+    corpus_file *files = self->files + first;
+    size_t count = self->count - first;
+    for (corpus_file *file = files; file < files + count; file++)
+        file->name += strlen(path) + strspn(file->name + strlen(path), "/");
+    if (!hub_folder_choose_configuration(c, path, files, count))
+        return false;
+    splits_assign_roles(files, count);
+    return hub_folder_check_shards(c, path, files, count, !options->takes_held_out);
+}
+
 static bool add_root(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options) {
     size_t first = self->count;
-    if (!ctx_require(c, path, "the data's path") || !add_path(c, self, path, options, NULL))
+    if (!add_path(c, self, path, options, NULL))
         return false;
     self->roots++;
     if (self->count == first)
@@ -88,12 +111,32 @@ static bool add_root(hp_ctx *c, corpus *self, const char *path, const hp_dataset
     file_path real;
     const char *name = realpath(path, real.text) ? real.text : path;
     self->name_hash = XXH3_64bits_withSeed(name, strlen(name), self->name_hash);
-    if (self->as_in_0_1 || !path_is_folder(path))
-        return true;
-    for (corpus_file *file = self->files + first; file < self->files + self->count; file++)
-        file->name += strlen(path) + strspn(file->name + strlen(path), "/");
-    splits_assign_roles(self->files + first, self->count - first);
-    return true;
+    return self->as_in_0_1 || !path_is_folder(path) || sort_folder(c, self, first, path, options);
+}
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Adds a path that the caller gave. If there is none such, it may be a pattern as in a shell. */
+static bool add_given(hp_ctx *c, corpus *self, const char *path,
+                      const hp_dataset_options *options) {
+    if (!ctx_require(c, path, "the data's path"))
+        return false;
+    if (self->as_in_0_1)
+        return add_root(c, self, path, options);
+    glob_t found = {0};
+    if (path_exists(path) || glob(path, GLOB_NOSORT, NULL, &found) != 0)
+        add_root(c, self, hub_folder_resolve(path).text, options);
+    else /* glob's own order would follow the locale */
+        qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_paths);
+    for (size_t i = 0; i < found.gl_pathc && ctx_ok(c); i++) {
+        size_t first = self->count;
+        add_root(c, self, hub_folder_resolve(found.gl_pathv[i]).text, options);
+        exclude_if_asked(self, first, found.gl_pathv[i], options);
+    }
+    globfree(&found);
+    return ctx_ok(c);
 }
 
 /* Of the given paths that lead to one file, the first under which it trains counts. */
@@ -154,10 +197,10 @@ bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_opt
                  bool packs_texts, hp_dataset_info *info) {
     *self =
         (corpus){.packs_texts = packs_texts || options->as_in_0_1, .as_in_0_1 = options->as_in_0_1};
-    add_root(c, self, path, options);
+    add_given(c, self, path, options);
     for (int64_t i = 0; i < options->more_path_count; i++)
         if (!ctx_require(c, options->more_paths, "more_paths") ||
-            !add_root(c, self, options->more_paths[i], options))
+            !add_given(c, self, options->more_paths[i], options))
             break;
     if (!ctx_ok(c))
         return false;

@@ -31,16 +31,20 @@ static const struct {
 };
 
 /* Files that describe a data set, or that other programs leave in its folder. This pattern and the
- * next two are for fnmatch, with the extensions of ksh. */
+ * next three are for fnmatch, with the extensions of ksh. */
 static const char SIDE_FILES[] =
     "@(@(README|LICEN[CS]E|COPYING)?(.md|.txt|.rst)|README[._-]*.md|CITATION.cff|requirements.txt|"
-    "@(config|state|dataset_info|dataset_infos|dataset_dict).json|Thumbs.db|desktop.ini)";
+    "@(config|state|dataset_info|dataset_infos|dataset_dict).json|Thumbs.db|desktop.ini|"
+    "_metadata|_common_metadata)";
 
 /* Backups and the like, which editors and browsers leave beside a file. */
 static const char LEFTOVERS[] = "@(*~|#*#|*.bak|*.orig|*:Zone.Identifier)";
 
 /* Scripts that build a data set. */
 static const char SCRIPTS[] = "*.@(py|ipynb|sh)";
+
+/* Files that can only hold records. */
+static const char RECORD_FILES[] = "*.@(jsonl|ndjson|csv|tsv|parquet)?(.gz|.zst|.xz|.bz2)";
 
 /* How many of a folder's files are of each kind. */
 typedef struct file_counts {
@@ -49,7 +53,7 @@ typedef struct file_counts {
     size_t others;           /* such as source code */
     bool has_sure_split;
     int64_t bytes;
-    int64_t record_bytes; /* of JSON Lines */
+    int64_t record_bytes; /* of RECORD_FILES */
 } file_counts;
 
 static const char *last_part(const char *name) {
@@ -115,7 +119,8 @@ static bool is_surely_split(const char *name) {
 }
 
 static bool counts(const corpus_file *file) {
-    return file->bytes > 0 && !is_among(file->name, SIDE_FILES) && !is_among(file->name, LEFTOVERS);
+    return file->role != FILE_UNUSED && file->bytes > 0 && !is_among(file->name, SIDE_FILES) &&
+           !is_among(file->name, LEFTOVERS);
 }
 
 /* The length of the words with which the names of all data files begin, if a keyword is among them.
@@ -147,7 +152,7 @@ static file_counts count_files(const corpus_file *files, size_t count, size_t sh
         if (!counts(&files[i]))
             continue;
         found.bytes += files[i].bytes;
-        found.record_bytes += is_among(name, "*.@(jsonl|ndjson)") ? files[i].bytes : 0;
+        found.record_bytes += is_among(name, RECORD_FILES) ? files[i].bytes : 0;
         if (is_data(name)) {
             found.of_split[split_of(name + shared)]++;
             found.has_sure_split |= is_surely_split(name + shared);
@@ -200,5 +205,7 @@ void splits_assign_roles(corpus_file *files, size_t count) {
     if (count_held_out(&all) == 0 || !has_splits(&all))
         all = count_files(files, count, 0);
     for (size_t i = 0; i < count; i++)
-        files[i].role = (has_splits(&all) ? role_in_splits : role_without_splits)(&all, &files[i]);
+        if (files[i].role != FILE_UNUSED)
+            files[i].role =
+                (has_splits(&all) ? role_in_splits : role_without_splits)(&all, &files[i]);
 }

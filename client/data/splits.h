@@ -22,5 +22,6 @@ typedef struct corpus_file {
     uint64_t state_hash; /* changes when the file does, as far as the file system tells */
 } corpus_file;
 
-/* Gives a role to each file of one folder, by its name. At least one trains. */
+/* Gives a role to each file of one folder, by its name, unless that is FILE_UNUSED already. Of
+ * the others at least one trains. */
 void splits_assign_roles(corpus_file *files, size_t count);
