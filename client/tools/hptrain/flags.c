@@ -52,7 +52,7 @@ static void add_inputs(flag_table *table, hptrain_settings *s) {
         {WITH_MODEL | TOKENIZE, FLAG("bytes", NULL, "take bytes as tokens, whatever the folder has",
                                      .on = &s->takes_bytes)},
         {TRAIN | EVAL | TOKENIZE,
-         FLAG("data", "PATH", "a text file, JSON Lines, or a folder of them; may repeat",
+         FLAG("data", "PATH", "text, JSON, CSV, Parquet, a folder, or -; may repeat",
               .texts = &s->data_paths)},
         {TRAIN | EVAL,
          FLAG("seq-len", "T", "most tokens in a sequence (records: whole; text files: 256)",

@@ -12,6 +12,7 @@
 #include "hptrain/adapters.h"
 #include "hptrain/eval.h"
 #include "hptrain/origin.h"
+#include "hptrain/piped_data.h"
 #include "hptrain/sample.h"
 #include "hptrain/stop.h"
 #include "hptrain/tokenize.h"
@@ -60,8 +61,9 @@ int main(int argc, char **argv) {
                                     .swap_folder = self.settings.swap_folder},
                   &c);
     join(c, &self);
-    if (hp_check(c) == HP_OK && origin_open(c, &self) == HP_OK &&
-        unfinished_open(c, &self) == HP_OK && adapters_open(c, &self) == HP_OK)
+    if (hp_check(c) == HP_OK && piped_data_open(c, &self) == HP_OK &&
+        origin_open(c, &self) == HP_OK && unfinished_open(c, &self) == HP_OK &&
+        adapters_open(c, &self) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
     if (hp_check(c) == HP_DISMISSED && (hp_job_is_stopped(c) || stop_was_signalled()))
         self.is_stopped = true;

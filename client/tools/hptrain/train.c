@@ -8,6 +8,7 @@
 #include "hptrain/loop.h"
 #include "hptrain/model.h"
 #include "hptrain/out.h"
+#include "hptrain/piped_data.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
 
@@ -58,7 +59,8 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
     settle_rate_and_warmup(self);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
-    if (run_settings_agree(c, self) != HP_OK || (s->saves && out_open(c, self) != HP_OK))
+    if (run_settings_agree(c, self) != HP_OK ||
+        (s->saves && (out_open(c, self) != HP_OK || piped_data_keep(c, self) != HP_OK)))
         return hp_check(c);
     return loop_run(c, self);
 }

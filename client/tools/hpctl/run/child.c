@@ -42,7 +42,7 @@ _Noreturn static void exec_child(const child_config *config, const list *environ
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     signal(SIGPIPE, SIG_DFL);
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(open(config->input ? config->input : "/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(outputs[0], STDOUT_FILENO);
     dup2(outputs[1], STDERR_FILENO);
     execvpe(config->argv[0], config->argv, (char **)environment->items);

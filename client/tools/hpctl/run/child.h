@@ -15,7 +15,8 @@ typedef struct child {
 
 typedef struct child_config {
     char *const *argv;
-    list variables; /* NAME=VALUE, over the launcher's own environment */
+    list variables;    /* NAME=VALUE, over the launcher's own environment */
+    const char *input; /* the file that is its standard input; by default /dev/null */
     const char *prefix;
     const reaper *reaper;
     console *console;

@@ -77,6 +77,7 @@ bool launch_start_worker(launch *self, local_worker *worker, failure *why) {
     phrase prefix = phrase_format("[%u] ", worker->rank);
     restarts_note_start(worker);
     child_config config = {.argv = self->command,
+                           .input = self->input,
                            .prefix = prefix.text,
                            .reaper = &self->reaper,
                            .console = &self->console};

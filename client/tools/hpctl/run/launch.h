@@ -15,6 +15,7 @@ typedef struct launch {
     double grace;
     double timeout; /* for an hpd that is away, or has no ranks to give just now */
     char *const *command;
+    const char *input; /* the file that is each worker's standard input, or NULL */
     char *address;
     char *folder; /* of a private daemon, or NULL */
 

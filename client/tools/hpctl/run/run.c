@@ -12,6 +12,7 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "common/program/standard_input.h"
 #include "common/system/resource_limits.h"
 #include "common/wire/generation.h"
 #include "common/wire/route.h"
@@ -31,6 +32,20 @@ static bool runs_hptrain(char *const *command) {
         if (strcmp(basename(*command), "hptrain") == 0)
             return true;
     return false;
+}
+
+/* Whether the command is hptrain with its data on standard input, as in --data - and --data=-. */
+static bool wants_input(char *const *command) {
+    bool is_named = false;
+    for (char *const *word = command; *word; word++) {
+        const char *equals = strchr(*word, '=');
+        const char *value = equals ? equals + 1 : word[1];
+        size_t length = strcspn(*word, "=");
+        bool is_data = length >= strlen("--data") && (strncmp(*word, "--data", length) == 0 ||
+                                                      strncmp(*word, "--val-data", length) == 0);
+        is_named |= is_data && value && standard_input_is_named(value);
+    }
+    return is_named && runs_hptrain(command);
 }
 
 /* A program is run again from its start only if it is known to train, or the user has asked. */
@@ -162,8 +177,9 @@ int run_command(int argc, char **argv) {
         self.job = default_name.text;
     extend_path();
     failure why;
+    self.input = wants_input(self.command) ? STANDARD_INPUT_PATH : NULL;
     if (!resource_check_for_zmq(OTHER_FILES + FILES_PER_WORKER * self.count, &why) ||
-        !take_signals(&self, &why) ||
+        (self.input && !standard_input_spool(&why)) || !take_signals(&self, &why) ||
         (!named && !(self.folder = private_daemon_make_folder(&why)))) {
         log_line(LOG_LEVEL_ERROR, "%s", why.text);
         return EXIT_FAILURE;
