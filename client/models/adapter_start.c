@@ -18,13 +18,13 @@ typedef struct adapter_start {
     bool keeps;
 } adapter_start;
 
-typedef struct tile_copy {
+typedef struct tile_fill {
     strided_span from;
     strided_span to;
-} tile_copy;
+} tile_fill;
 
 static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
-    const tile_copy *self = user;
+    const tile_fill *self = user;
     convert_span(strided_span_skip(self->to, own_first), strided_span_skip(self->from, whole_first),
                  count);
     return true;
@@ -35,7 +35,7 @@ static void fill(hp_ctx *c, const tensor *target, float *values) {
     if (ctx_ok(c) && tensor_check_has_data(c, target)) {
         tile whole = tile_whole(target->shape.sizes, target->shape.rank);
         tile own = tensor_tile(target);
-        tile_copy copy = {.from = strided_span_dense(values, HP_FLOAT32),
+        tile_fill copy = {.from = strided_span_dense(values, HP_FLOAT32),
                           .to = strided_span_dense(tensor_host_data(c, target), target->dtype)};
         tile_visit_overlap(&whole, &own, copy_run, &copy);
         storage_note_change(target->storage);

@@ -141,7 +141,9 @@ void token_rows_add(hp_ctx *c, hp_module *model, hp_module *table, const int32_t
 }
 
 hp_module *token_rows_find_embedding(hp_module *model) {
-    hp_module *found = layer_is_embedding(model) ? model : NULL;
+    if (layer_is_embedding(model))
+        return model;
+    hp_module *found = NULL;
     for (size_t i = 0; !found && i < model->child_count; i++)
         found = token_rows_find_embedding(model->children[i]);
     return found;

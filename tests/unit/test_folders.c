@@ -202,6 +202,35 @@ TEST(adapters_are_refused_where_they_could_not_work) {
     EXPECT_ERROR(HP_ERROR_STATE, "adapters are added once");
 }
 
+TEST_EACH(trained_token_rows_start_as_copies_and_act_as_the_weights_own, each_family) {
+    const char *source = _i ? GOLDENS "/folders/llama3" : GOLDENS "/folders/gpt2";
+    const char *embedding = _i ? "model.embed_tokens" : "transformer.wte";
+    hp_module *adapted;
+    hp_module *plain;
+    hp_model_create(c, source, NULL, &adapted);
+    hp_model_create(c, source, NULL, &plain);
+    hp_lora_train_tokens(c, adapted, (int32_t[]){3}, 1);
+    EXPECT_ERROR(HP_ERROR_STATE, "after hp_lora_apply");
+    hp_lora_apply(c, adapted, "*.mlp", 2, NULL);
+    hp_lora_train_tokens(c, adapted, (int32_t[]){400}, 1);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "has 400 rows");
+    hp_lora_train_tokens(c, adapted, (int32_t[]){3}, 1);
+    hp_lora_train_tokens(c, adapted, (int32_t[]){5, 3}, 2);
+    hp_module_set_training(adapted, false);
+    hp_module_set_training(plain, false);
+    hp_tensor tokens = hp_reshape(c, hp_arange(c, 0, 8), HP_INTS(2, 4));
+    EXPECT_SAME(hp_call(c, adapted, NULL, tokens), hp_call(c, plain, NULL, tokens));
+    hp_tensor ids = hp_tensor_from(c, (int64_t[]){3, 5}, HP_INT64, HP_INTS(2, 1));
+    hp_tensor rows = hp_parameter(c, hp_module_child(c, adapted, embedding),
+                                  "token_adapter.trainable_tokens_delta");
+    hp_tensor table = hp_parameter(c, hp_module_child(c, plain, embedding), "weight");
+    hp_tensor_copy(c, table, hp_scatter_add(c, table, 0, hp_expand(c, ids, HP_INTS(2, 8)), rows));
+    hp_tensor_copy(c, rows, hp_add(c, rows, rows));
+    ck_assert_double_lt(
+        relative_error(hp_call(c, adapted, NULL, tokens), hp_call(c, plain, NULL, tokens), 0),
+        1e-5);
+}
+
 static tile draw_tile(const int64_t *sizes, int rank) {
     tile drawn = {.rank = rank};
     for (int dimension = 0; dimension < rank; dimension++) {
