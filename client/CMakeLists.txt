@@ -11,7 +11,7 @@ target_include_directories(hpclient_inside SYSTEM INTERFACE ${reader_include_fol
 
 add_subdirectory(kernels)
 
-set(layers runtime device kernels comm tensor autograd ops nn optim io template tokenizer data
+set(layers runtime device kernels comm tensor autograd ops nn optim io tokenizer template data
     checkpoint parallel train models)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})

@@ -32,6 +32,9 @@ static const tokenizer_class QWEN2_CLASS = {
 typedef struct special_token_files {
     added_tokens *added;
     const config *vocab;
+    struct {
+        file_path model, settings, map, listed;
+    } paths;
     config model;    /* config.json */
     config settings; /* tokenizer_config.json */
     /* The next two files count only where the settings have no added_tokens_decoder: */
@@ -248,30 +251,70 @@ bool special_tokens_read_stop_tokens(hp_ctx *c, token_list *out, const char *fol
     return ctx_ok(c);
 }
 
+static void open_files(hp_ctx *c, special_token_files *self, const char *folder) {
+    self->paths.model = path_in(folder, "config.json");
+    self->paths.settings = path_in(folder, "tokenizer_config.json");
+    self->paths.map = path_in(folder, "special_tokens_map.json");
+    self->paths.listed = path_in(folder, "added_tokens.json");
+    self->map = self->listed = (config){.c = c};
+    config_open_if_there(c, &self->model, self->paths.model.text, CONFIG_SETTINGS_LIMIT);
+    config_open_if_there(c, &self->settings, self->paths.settings.text, CONFIG_TABLE_LIMIT);
+    if (!config_has(&self->settings, "added_tokens_decoder")) {
+        config_open_if_there(c, &self->map, self->paths.map.text, CONFIG_TABLE_LIMIT);
+        config_open_if_there(c, &self->listed, self->paths.listed.text, CONFIG_TABLE_LIMIT);
+    }
+    self->class = find_class(self);
+}
+
+static void close_files(special_token_files *self) {
+    config_close(&self->model);
+    config_close(&self->settings);
+    config_close(&self->map);
+    config_close(&self->listed);
+}
+
 bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder) {
     hp_ctx *c = vocab->c;
-    file_path model = path_in(folder, "config.json");
-    file_path settings = path_in(folder, "tokenizer_config.json");
-    file_path map = path_in(folder, "special_tokens_map.json");
-    file_path listed = path_in(folder, "added_tokens.json");
-    special_token_files self = {
-        .added = &tokenizer->added, .vocab = vocab, .map = {.c = c}, .listed = {.c = c}};
-    config_open_if_there(c, &self.model, model.text, CONFIG_SETTINGS_LIMIT);
-    config_open_if_there(c, &self.settings, settings.text, CONFIG_TABLE_LIMIT);
-    if (!config_has(&self.settings, "added_tokens_decoder")) {
-        config_open_if_there(c, &self.map, map.text, CONFIG_TABLE_LIMIT);
-        config_open_if_there(c, &self.listed, listed.text, CONFIG_TABLE_LIMIT);
-    }
-    self.class = find_class(&self);
+    special_token_files self = {.added = &tokenizer->added, .vocab = vocab};
+    open_files(c, &self, folder);
     if (ctx_ok(c) && check_supported(&self)) {
         int32_t end = add_all(&self);
         tokenizer->info.end_token = end == NO_TOKEN ? first_end_id(&self) : end;
         tokenizer->begin_token = add_role(&self, "bos_token");
         tokenizer->splits_special = config_switch(&self.settings, "split_special_tokens", false);
     }
-    config_close(&self.model);
-    config_close(&self.settings);
-    config_close(&self.map);
-    config_close(&self.listed);
+    close_files(&self);
     return ctx_ok(c) && special_tokens_read_stop_tokens(c, &tokenizer->stop_tokens, folder);
+}
+
+/* Sets the roles that are keys of `file`. A null takes a role away. */
+static void read_roles(hp_ctx *c, json_t *roles, json_t *file) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (file, key, value) {
+        json_t *text = json_is_object(value) ? json_object_get(value, "content") : value;
+        if (json_is_null(value))
+            json_object_del(roles, key);
+        else if (fnmatch("*_token", key, 0) == 0 && json_is_string(text) &&
+                 json_object_set(roles, key, text) != 0)
+            ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the special tokens");
+    }
+}
+
+json_t *special_tokens_read_roles(hp_ctx *c, const char *folder) {
+    special_token_files self = {0};
+    if (folder)
+        open_files(c, &self, folder);
+    json_t *roles = json_object();
+    bool has_memory = roles != NULL;
+    for (size_t i = 0; self.class && i < COUNT_OF(ROLES); i++)
+        if (strstr(self.class->default_roles, ROLES[i]))
+            has_memory &= json_object_set_new(roles, ROLES[i], json_string(END_OF_TEXT)) == 0;
+    if (!has_memory)
+        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the special tokens");
+    read_roles(c, roles, self.settings.root);
+    read_roles(c, roles, json_object_get(self.settings.root, EXTRA));
+    read_roles(c, roles, self.map.root);
+    close_files(&self);
+    return roles;
 }

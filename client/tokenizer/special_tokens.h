@@ -9,6 +9,10 @@
  * `vocab`. */
 bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder);
 
+/* An object with the text of each token that has a role, such as "eos_token", for json_decref. It
+ * is empty if `folder` is NULL. */
+struct json_t *special_tokens_read_roles(hp_ctx *c, const char *folder);
+
 /* The file that generate() takes its settings from: generation_config.json, or else config.json. */
 const char *special_tokens_generation_file(const char *folder);
 

@@ -6,8 +6,10 @@
 
 typedef struct hp_chat_template hp_chat_template;
 
-/* The `source` that names the built-in ChatML. */
+/* The sources that name the built-in ChatML. In the second the turns end with the folder's
+ * eos_token, for a tokenizer that has no <|im_end|>. */
 #define HP_CHAT_TEMPLATE_CHATML "chatml"
+#define HP_CHAT_TEMPLATE_CHATML_EOS "chatml-eos"
 
 typedef struct hp_chat_template_info {
     uint64_t size;
@@ -26,7 +28,7 @@ typedef struct hp_chat_template_info {
 typedef struct hp_chat_template_options {
     uint64_t size;
     hp_chat_template_info *info; /* is filled, unless it is NULL */
-    /* In place of the folder's template: HP_CHAT_TEMPLATE_CHATML, a file of Jinja, a .json file
+    /* In place of the folder's template: a built-in one, a file of Jinja, a .json file
      * with a chat_template, or another model's folder. */
     const char *source;
     /* What strftime_now prints: seconds since 1970, shown as UTC. The clock is never read. */

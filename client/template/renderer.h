@@ -1,0 +1,25 @@
+/* One parsed chat template, with the memory of its latest rendering. */
+#pragma once
+
+#include "template/turn_format.h"
+
+/* All zeros is closed. */
+typedef struct chat_renderer {
+    const json_t *special_tokens;
+    const jinja_statement *program;
+    sandbox program_memory;
+    sandbox work;
+    turn_format format;        /* without variables */
+    json_t *variables;         /* a copy of the latest that spans were found with, or NULL */
+    turn_format varied_format; /* with those */
+} chat_renderer;
+
+/* Parses valid UTF-8. `origin` and `special_tokens` must outlast the renderer. Close it whether or
+ * not this succeeds. */
+bool chat_renderer_open(chat_renderer *self, py_str text, const char *origin,
+                        const json_t *special_tokens, int64_t date, failure *why);
+void chat_renderer_close(chat_renderer *self);
+
+/* As chat_template_render. */
+bool chat_renderer_render(chat_renderer *self, const chat_request *request, chat_rendering *out,
+                          failure *why);
