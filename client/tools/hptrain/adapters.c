@@ -187,7 +187,7 @@ static bool was_tuned_on_template(hp_ctx *c, const hptrain_run *self) {
     const hp_dataset_info *found = &self->corpus;
     for (int64_t i = 0; i < found->added_token_count; i++)
         if (hp_tokenizer_stops_at(self->tokenizer, found->added_tokens[i]))
-            return hp_check(c) == HP_OK;
+            return hp_chat_template_exists(c, self->settings.tokenizer_folder);
     return false;
 }
 
