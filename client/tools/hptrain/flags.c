@@ -43,7 +43,7 @@ static void add_inputs(flag_table *table, hptrain_settings *s) {
          FLAG("revision", "REVISION", "of a model on the hub: a branch, tag or commit (main)",
               .text = &s->revision)},
         {WITH_MODEL | TOKENIZE,
-         FLAG("base-model", "DIR",
+         FLAG("base-model", "DIR|NAME",
               "the base of a --model that is an adapter (the one that it names)",
               .text = &s->base_model)},
         {WITH_MODEL,

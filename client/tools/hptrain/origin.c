@@ -77,22 +77,33 @@ static hp_status open_model(hp_ctx *c, const hptrain_run *self, hub_model *model
         text_copy(model->revision, sizeof model->revision, revision ? revision : "main");
         recall_commit(self, model);
     }
-    return hub_fetch(c, model,
-                     (hub_needs){.tokenizer = !s->takes_bytes,
-                                 .weights = s->command != COMMAND_TOKENIZE && !s->from_scratch});
+    hub_fetch_options options = {
+        .needs_tokenizer = !s->takes_bytes,
+        .needs_weights = s->command != COMMAND_TOKENIZE && !s->from_scratch,
+        .advice =
+            model == &self->base_origin ? "; it is the adapter's base, see --base-model" : ""};
+    return hub_fetch(c, model, &options);
+}
+
+/* As in tuned/adapter, where nobody means an owner on the hub. */
+static bool is_below_a_model(const char *path) {
+    file_path first = path_format("%.*s", (int)strcspn(path, "/"), path);
+    return path_exists(path_in(first.text, "config.json").text) ||
+           path_exists(run_checkpoints_path(first.text).text);
 }
 
 hp_status origin_open(hp_ctx *c, hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     bool is_missing = !path_exists(s->model) && errno == ENOENT;
-    bool is_on_hub = is_missing && strchr(s->model, '/') && hub_is_model_name(s->model);
+    bool may_be_name = is_missing && !strchr("/.", *s->model) && !is_below_a_model(s->model);
+    bool is_on_hub = may_be_name && strchr(s->model, '/') && hub_is_model_name(s->model);
     if (s->revision && !is_on_hub)
         return run_reject_flags(c, self, "--revision is for a model of the hub, and %s is %s",
                                 s->model, is_missing ? "no OWNER/NAME" : "a folder here");
     if (s->revision && !hub_is_path(s->revision))
         return run_reject_flags(c, self, "--revision takes a branch, tag or commit, not \"%s\"",
                                 s->revision);
-    if (is_missing && !is_on_hub && !strchr("/.", *s->model))
+    if (may_be_name && !is_on_hub)
         return run_fail(c, HP_ERROR_FILE,
                         "cannot open the model folder %s: %s; a model of the hub is named as in "
                         "OWNER/NAME",

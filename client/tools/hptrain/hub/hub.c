@@ -18,6 +18,7 @@ typedef bool fetch_step(hub_snapshot *snapshot, failure *why);
 
 typedef struct model_fetch {
     hub_model *model;
+    const char *advice;
     hub_environment environment;
     hub_snapshot snapshot;
     atomic_bool is_cancelled;
@@ -29,12 +30,13 @@ typedef struct model_fetch {
 /* The name may as well be a mistyped path, so the message tells of both meanings. */
 static hp_status report_failure(hp_ctx *c, const model_fetch *self) {
     failure message;
+    const char *name = self->model->name;
     if (*self->snapshot.commit.text)
-        failure_format(&message, "cannot get %s from the hub: %s", self->model->name,
-                       self->why.text);
+        failure_format(&message, "cannot get %s from the hub: %s%s", name, self->why.text,
+                       self->advice);
     else
-        failure_format(&message, "there is no folder %s, and the hub does not give it: %s",
-                       self->model->name, self->why.text);
+        failure_format(&message, "there is no folder %s, and the hub does not give it: %s%s", name,
+                       self->why.text, self->advice);
     return hp_fail(c, HP_ERROR_FILE, message.text);
 }
 
@@ -159,8 +161,8 @@ static void fetch_files(hp_ctx *c, model_fetch *self) {
         remember_revision(self, is_latest);
 }
 
-hp_status hub_fetch(hp_ctx *c, hub_model *model, hub_needs needs) {
-    model_fetch self = {.model = model};
+hp_status hub_fetch(hp_ctx *c, hub_model *model, const hub_fetch_options *options) {
+    model_fetch self = {.model = model, .advice = options->advice};
     if (*model->name && !hub_environment_read(&self.environment, &self.why))
         return report_failure(c, &self);
     const char *commit = hub_is_commit(model->revision) ? model->revision : model->commit;
@@ -171,8 +173,8 @@ hp_status hub_fetch(hp_ctx *c, hub_model *model, hub_needs needs) {
                        .cache = hub_cache_locate(self.environment.cache.text, model->name),
                        .revision = model->revision,
                        .commit = phrase_format("%s", commit),
-                       .needs_tokenizer = needs.tokenizer,
-                       .needs_weights = needs.weights};
+                       .needs_tokenizer = options->needs_tokenizer,
+                       .needs_weights = options->needs_weights};
     share_commit(c, &self);
     if (holds_anywhere(c, *model->name))
         fetch_files(c, &self);

@@ -13,10 +13,11 @@ typedef struct hub_model {
     file_path folder;
 } hub_model;
 
-typedef struct hub_needs {
-    bool tokenizer;
-    bool weights;
-} hub_needs;
+typedef struct hub_fetch_options {
+    bool needs_tokenizer;
+    bool needs_weights;
+    const char *advice; /* ends the message of a failure */
+} hub_fetch_options;
 
 /* Brings a model into this host's cache, and sets its `folder` and `commit`. The name and revision
  * have passed the checks of names.h. A commit that is set beforehand is what a run began with, and
@@ -24,4 +25,4 @@ typedef struct hub_needs {
  *
  * Every worker calls it, also one whose model has no name, and all wait for the slowest download,
  * however long it takes. A newcomer takes the job's commit, and waits for nobody. */
-hp_status hub_fetch(hp_ctx *c, hub_model *model, hub_needs needs);
+hp_status hub_fetch(hp_ctx *c, hub_model *model, const hub_fetch_options *options);

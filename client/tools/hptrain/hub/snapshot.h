@@ -18,7 +18,7 @@ typedef struct hub_snapshot {
 
 void hub_snapshot_close(hub_snapshot *self);
 
-/* Each of these takes one step. After a failure `why` completes "cannot get OWNER/NAME: ". */
+/* Each of these takes one step. A failure does not name the model. */
 
 /* Sets `commit` to the revision's, as the hub tells it, or else as the cache remembers it. */
 bool hub_snapshot_resolve(hub_snapshot *self, failure *why);
