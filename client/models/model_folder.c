@@ -1,5 +1,7 @@
 /* hp_model_create, hp_model_load and the hash of the weights: builds and fills the model that a
  * Hugging Face folder describes. */
+#include "models/model_folder.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -180,6 +182,21 @@ hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
         fill(c, model, &opened.source);
     close_folder(c, &opened);
     return hp_check(c);
+}
+
+bool model_folder_load_one(hp_ctx *c, hp_module *model, const char *folder,
+                           const hp_model_options *options, const tensor *value) {
+    opened_folder opened;
+    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened)) {
+        opened.source.only = value;
+        if (opened.source.weights.count == 0)
+            ctx_set_error(c, HP_ERROR_FILE, "%s has no values, and %s has no weights",
+                          value->parameter_path->text, folder);
+        else
+            import_load(c, &opened.source, model);
+    }
+    close_folder(c, &opened);
+    return ctx_ok(c);
 }
 
 hp_status hp_model_load(hp_ctx *c, hp_module *model, const char *folder) {

@@ -60,6 +60,7 @@ PUBLIC_LAYERS = {
     "trainer": "train",
     "planning": "train",
     "models": "models",
+    "gguf": "models",
     "hp": "models",
 }
 

@@ -30,6 +30,7 @@
 #include "hp/data.h"
 #include "hp/dtensor.h"
 #include "hp/functional.h"
+#include "hp/gguf.h"
 #include "hp/job.h"
 #include "hp/kv_cache.h"
 #include "hp/layers.h"
