@@ -8,12 +8,13 @@
 
 #include "comm/job/job.h"
 #include "common/files/json_plain.h"
-#include "data/message.h"
+#include "data/conversation_tokens.h"
 #include "data/readers/reader.h"
 #include "data/record_keys.h"
 #include "data/record_shape.h"
 #include "data/record_tokens.h"
 #include "io/text_reader.h"
+#include "template/chat.h"
 
 enum { RECORDS_BETWEEN_CHECKS = 256 };
 
@@ -22,6 +23,7 @@ typedef struct corpus_reader {
     const corpus_encoding *encoding;
     hp_tokenizer *tokenizer;
     record_columns columns;
+    conversation_encoder conversations;
     token_sink *sink;
     void *user;
     corpus_totals *totals;
@@ -172,6 +174,34 @@ static void read_text_file(hp_ctx *c, corpus_reader *self) {
 
 /* ---- Files of records ---- */
 
+static bool add_to_undated_hash(hp_ctx *c, corpus_reader *self, const json_t *value) {
+    char *text = json_plain_dumps(value, JSON_COMPACT);
+    if (!text)
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for %s", place(self).text);
+    uint64_t *hash = &self->totals->undated_hash;
+    *hash = XXH3_64bits_withSeed(text, strlen(text), *hash);
+    free(text);
+    return true;
+}
+
+static bool read_conversation(hp_ctx *c, corpus_reader *self, const record *found) {
+    conversation_encoder *encoder = &self->conversations;
+    const char *reason = self->encoding->no_template_reason;
+    failure complaint;
+    if (!encoder->chat_template)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s, is a conversation, but %s", place(self).text,
+                        reason ? reason : "the options have no chat_template");
+    if (!begin_document(c, self, PIECE_CONVERSATION))
+        return false;
+    if (!conversation_encode(c, encoder, found, &self->tokens, &complaint))
+        return ctx_ok(c) && reject(c, self, complaint.text);
+    if (*encoder->doubt.text && !self->has_warned_of_template)
+        ctx_warn(c, "%s, %s", place(self).text, encoder->doubt.text);
+    self->has_warned_of_template |= *encoder->doubt.text != '\0';
+    return flush(c, self,
+                 (corpus_piece){.spans = encoder->spans.items, .span_count = encoder->spans.count});
+}
+
 static bool read_record(hp_ctx *c, corpus_reader *self, json_t *value) {
     const hp_chat_template *chat = self->encoding->chat_template;
     record found;
@@ -182,8 +212,10 @@ static bool read_record(hp_ctx *c, corpus_reader *self, json_t *value) {
     if (unused)
         ctx_warn(c, "%s, has \"%s\", which is not used", place(self).text, unused);
     self->has_warned_of_key |= unused != NULL;
+    if (chat && chat_template_info(chat)->prints_date && !add_to_undated_hash(c, self, value))
+        return false;
     if (record_is_conversation(&found))
-        return reject(c, self, "is a conversation, and chat templates are not supported");
+        return read_conversation(c, self, &found);
     if (found.shape == SHAPE_TEXT && record_value_is_blank(found.fields.values[FIELD_TEXT])) {
         self->totals->empty_texts++;
         return true;
@@ -291,6 +323,8 @@ bool corpus_tokenize(hp_ctx *c, const corpus *source, const corpus_encoding *enc
     corpus_reader self = {.source = source,
                           .encoding = encoding,
                           .tokenizer = encoding->tokenizer,
+                          .conversations = {.tokenizer = encoding->tokenizer,
+                                            .chat_template = encoding->chat_template},
                           .sink = sink,
                           .user = user,
                           .totals = totals,
@@ -300,6 +334,7 @@ bool corpus_tokenize(hp_ctx *c, const corpus *source, const corpus_encoding *enc
     if (ctx_ok(c))
         check_columns(c, &self);
     record_columns_destroy(c, &self.columns);
+    memory_free(c, self.conversations.spans.items);
     memory_free(c, self.tokens.items);
     return ctx_ok(c);
 }

@@ -116,7 +116,7 @@ static bool set(json_t *root, const char *key, json_t *new_value, failure *compl
 static bool read_content(json_t *self, failure *complaint) {
     const json_t *content = json_object_get(self, "content");
     bool is_result = message_has_role(self, "tool") || message_has_role(self, "ipython");
-    if (!content || json_is_null(content) || json_is_string(content) ||
+    if (!content || json_is_string(content) ||
         (is_result && !is_text(json_object_get(json_array_get(content, 0), "type"), "text")))
         return true;
     if (json_is_number(content)) {
@@ -193,17 +193,13 @@ static const char *usual_key(const char *key) {
     return strcasecmp(key, "content") == 0 || strcasecmp(key, "value") == 0 ? "content" : key;
 }
 
-/* Copies the keys that have a value. A null content stays, as OpenAI's calls of tools have one. */
+/* Copies the keys that have a value. */
 static bool copy_keys(json_t *self, json_t *given, failure *complaint) {
     const char *key;
     json_t *value;
-    json_object_foreach (given, key, value) {
-        const char *usual = usual_key(key);
-        bool is_kept = !json_is_null(value) ||
-                       (strcmp(usual, "content") == 0 && !json_object_get(self, "content"));
-        if (is_kept && !set(self, usual, json_deep_copy(value), complaint))
+    json_object_foreach (given, key, value)
+        if (!json_is_null(value) && !set(self, usual_key(key), json_deep_copy(value), complaint))
             return false;
-    }
     return true;
 }
 
@@ -220,8 +216,7 @@ static bool read_role(json_t *self, failure *complaint) {
 
 /* Only the assistant can do without a content: it may call tools, or only think. */
 static bool check_has_content(json_t *self, message_style style, failure *complaint) {
-    const json_t *content = json_object_get(self, "content");
-    if (content && !json_is_null(content))
+    if (json_object_get(self, "content"))
         return true;
     bool says_more = json_object_get(self, "tool_calls") || json_object_get(self, "thinking") ||
                      json_object_get(self, "reasoning_content");

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "data/cache_folder.h"
+#include "template/chat.h"
 
 enum { FORMAT_VERSION = 3, CONVERTED_AT_ONCE = 4096 };
 
@@ -17,7 +18,7 @@ bool token_file_is_large(const corpus *source) {
 }
 
 static uint64_t hash_template(const corpus_encoding *encoding) {
-    return encoding->chat_template != NULL;
+    return encoding->chat_template ? chat_template_info(encoding->chat_template)->hash : 0;
 }
 
 /* Gives what the trailer's hash should be, where `bytes` come before the trailer. */

@@ -188,6 +188,29 @@ const char *hp_tokenizer_spell(const hp_tokenizer *self, int64_t token, int64_t 
     return found.bytes ? found.bytes : "";
 }
 
+static bool ends_with_token(const hp_tokenizer *self, const char *text, int64_t token) {
+    int64_t length;
+    const char *bytes = hp_tokenizer_spell(self, token, &length);
+    int64_t before = (int64_t)strlen(text) - length;
+    return length > 0 && before >= 0 && token < self->usable_count &&
+           memcmp(text + before, bytes, (size_t)length) == 0;
+}
+
+int64_t hp_tokenizer_find_ending(const hp_tokenizer *self, const char *text) {
+    if (!self || !text || self->info.takes_bytes)
+        return NO_TOKEN;
+    const added_token *longest = NULL;
+    for (size_t i = 0; i < self->added.count; i++) {
+        const added_token *each = &self->added.items[i];
+        if (ends_with_token(self, text, each->id) &&
+            (!longest || each->text.length > longest->text.length))
+            longest = each;
+    }
+    if (longest)
+        return longest->id;
+    return ends_with_token(self, text, self->info.end_token) ? self->info.end_token : NO_TOKEN;
+}
+
 bool hp_tokenizer_stops_at(const hp_tokenizer *self, int64_t token) {
     if (!self || self->info.takes_bytes)
         return false;

@@ -97,7 +97,23 @@ def make_configs() -> list[bytes]:
 def make_data() -> list[bytes]:
     text = compact({"text": TEXT.decode()}) + b"\n"
     prompt = compact({"prompt": "Two and two", "completion": " are four"}) + b"\r\n"
-    return [TEXT, b"\xef\xbb\xbf" + text * 2, prompt * 2, TEXT.decode().encode("utf-16")]
+    said = [{"role": "user", "content": [{"type": "text", "text": "Cafe\u0301?"}]}]
+    call = {"function": {"name": "f", "arguments": '{"x": 1}'}}
+    answer = [{"role": "assistant", "content": None, "tool_calls": [call], "weight": 1}]
+    shared = [{"from": "human", "value": "Q"}, {"from": "function_call", "value": '{"name": "f"}'}]
+    conversations = [
+        {"messages": [*said, *answer, {"role": "tool", "content": {}}], "tools": '[{"name": "f"}]'},
+        {
+            "conversations": compact(shared).decode(),
+            "system": "S",
+            "chat_template_kwargs": {"a": 1},
+        },
+        {"instruction": "Q", "input": "I", "output": 4, "history": [["q", "a"]], "text": "Q4"},
+        {"prompt": said, "completion": answer},
+        {"q": "Q", "a": "A"},
+    ]
+    plain = [TEXT, b"\xef\xbb\xbf" + text * 2, prompt * 2, TEXT.decode().encode("utf-16")]
+    return [*plain, *map(compact, conversations)]
 
 
 def make_data_files() -> list[bytes]:

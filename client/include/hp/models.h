@@ -1,6 +1,7 @@
 /* Language models from and to Hugging Face folders. */
 #pragma once
 
+#include "hp/chat.h"
 #include "hp/data.h"
 #include "hp/module.h"
 #include "hp/tokenizer.h"
@@ -102,6 +103,10 @@ typedef struct hp_model_save_options {
     const char *base_revision;
     /* Where the tokenizer's and the chat template's files come from, if not from `source`. */
     const char *tokenizer_source;
+    /* The chat template that the model was trained with, or NULL. With a tokenizer, the token that
+     * ends its turns is added to those at which generate() stops. */
+    const hp_chat_template *chat_template;
+    int64_t replaces_chat_template; /* not 0: it is written in place of the source's */
 } hp_model_save_options;
 
 /* Writes the parameters, with any adapters merged in, and the buffers. It copies all other files of

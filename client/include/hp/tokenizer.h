@@ -51,6 +51,10 @@ HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const c
 HP_API const char *hp_tokenizer_spell(const hp_tokenizer *tokenizer, int64_t token,
                                       int64_t *length);
 
+/* The added token or the end token with which a text ends, such as the end of a chat template's
+ * turn; or -1 if there is none that the model has. */
+HP_API int64_t hp_tokenizer_find_ending(const hp_tokenizer *tokenizer, const char *text);
+
 /* Whether generating ends at this token: it is the end token, or an eos_token_id of
  * generation_config.json or, without that file, of config.json. Bytes have none. */
 HP_API bool hp_tokenizer_stops_at(const hp_tokenizer *tokenizer, int64_t token);

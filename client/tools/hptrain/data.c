@@ -4,6 +4,8 @@
 #include <inttypes.h>
 
 #include "common/program/log.h"
+#include "hptrain/chat_date.h"
+#include "hptrain/chat_template.h"
 
 enum { SAMPLES_PER_VALIDATION_SAMPLE = 20, VALIDATION_BATCHES = 4 };
 
@@ -41,7 +43,21 @@ static hp_dataset_options options_for(const hptrain_run *self, const list *paths
                                 .more_paths = (const char *const *)paths->items + 1,
                                 .more_path_count = (int64_t)paths->count - 1,
                                 .max_length = self->info.max_length,
-                                .is_ragged = true};
+                                .is_ragged = true,
+                                .chat_template = self->chat_template,
+                                .no_template_reason = self->no_template.text,
+                                .columns = s->columns};
+}
+
+/* Migration. A run that began before there were conversations goes on with the text of a record
+ * that has both. */
+static hp_status load_template(hp_ctx *c, hptrain_run *self) {
+    if (!self->is_padded)
+        return chat_template_load(c, self);
+    failure_format(&self->no_template, "the run in --out began without any; name a new folder");
+    return self->settings.chat_template
+               ? run_reject_flags(c, self, "the run in --out began without --chat-template")
+               : hp_check(c);
 }
 
 /* Opens the data set at `paths`. Of a folder with splits it takes those that are held out, if
@@ -56,6 +72,24 @@ static hp_status load(hp_ctx *c, const hptrain_run *self, const list *paths, boo
         options.excluded_path_count = (int64_t)apart->count;
     }
     return hp_dataset_create(c, paths->items[0], self->settings.given_length, &options, out);
+}
+
+/* Opens --data, with the run's chat template and date. */
+static hp_status load_data(hp_ctx *c, hptrain_run *self, bool takes_held_out) {
+    const list *paths = &self->settings.data_paths;
+    if (load_template(c, self) != HP_OK || chat_date_settle_before_data(c, self) != HP_OK ||
+        load(c, self, paths, takes_held_out, &self->corpus, &self->data) != HP_OK)
+        return hp_check(c);
+    if (chat_date_settle_after_data(c, self)) {
+        hp_dataset_destroy(c, self->data);
+        load(c, self, paths, takes_held_out, &self->corpus, &self->data);
+    }
+    chat_template_report(c, self);
+    return hp_check(c);
+}
+
+static int64_t count_records(const hp_dataset_info *found) {
+    return found->prompts + found->texts + found->conversations;
 }
 
 static const char *held_out_or_all(const hp_dataset_info *info) {
@@ -84,7 +118,14 @@ static void report(hp_ctx *c, const hptrain_run *self, const char *what, const c
         log_line(LOG_LEVEL_WARNING,
                  "of %" PRId64 " records, %" PRId64 " are truncated to %s, and %" PRId64
                  " are left out as no token of theirs would train",
-                 found->prompts + found->texts, found->truncated, limit.text, found->left_out);
+                 count_records(found), found->truncated, limit.text, found->left_out);
+    if (found->conversations > 0 && found->without_targets > 0)
+        log_line(LOG_LEVEL_WARNING,
+                 "of those left out, %" PRId64 " have no turn of the assistant's",
+                 found->without_targets);
+    if (found->empty_texts > 0)
+        log_line(LOG_LEVEL_WARNING, "%" PRId64 " records are left out as their text is empty",
+                 found->empty_texts);
     if (found->divided > 0)
         log_line(LOG_LEVEL_WARNING,
                  "of %" PRId64 " records, %" PRId64 " are cut at %s, and go on in further samples",
@@ -97,9 +138,9 @@ static void fit_to_records(hptrain_run *self) {
     const hp_dataset_info *found = &self->corpus;
     s->length =
         s->given_length > 0 ? s->given_length : max_i64(found->longest, default_text_length(self));
-    if (s->is_micro_batch_given || found->prompts + found->texts == 0)
+    if (s->is_micro_batch_given || count_records(found) == 0)
         return;
-    int64_t mean = min_i64(found->tokens / (found->prompts + found->texts), found->longest);
+    int64_t mean = min_i64(found->tokens / count_records(found), found->longest);
     while (s->micro_batch > 1 &&
            (s->micro_batch * mean > USUAL_TOKENS || s->micro_batch * found->longest > MOST_TOKENS ||
             s->global_batch % s->micro_batch != 0))
@@ -199,7 +240,7 @@ hp_status data_load_for_training(hp_ctx *c, hptrain_run *self) {
     const hp_dataset_info *found = &self->corpus;
     if (is_as_in_0_1(self))
         return load_as_0_1(c, self);
-    if (load(c, self, &s->data_paths, false, &self->corpus, &self->data) != HP_OK)
+    if (load_data(c, self, false) != HP_OK)
         return hp_check(c);
     fit_to_records(self);
     report(c, self, "the data", found->training_files, found, self->data);
@@ -215,7 +256,7 @@ hp_status data_load_for_eval(hp_ctx *c, hptrain_run *self) {
     const hp_dataset_info *found = &self->corpus;
     if (is_as_in_0_1(self))
         return load_as_0_1(c, self);
-    if (load(c, self, &self->settings.data_paths, true, &self->corpus, &self->data) != HP_OK)
+    if (load_data(c, self, true) != HP_OK)
         return hp_check(c);
     fit_to_records(self);
     report(c, self, "the data", held_out_or_all(found), found, self->data);
@@ -226,6 +267,8 @@ hp_status data_load_for_eval(hp_ctx *c, hptrain_run *self) {
 
 hp_status data_visit(hp_ctx *c, hptrain_run *self, hp_dataset_visitor visit, void *payload) {
     const list *paths = &self->settings.data_paths;
+    if (load_template(c, self) != HP_OK)
+        return hp_check(c);
     hp_dataset_options options = options_for(self, paths, &self->corpus);
     hp_dataset_visit(c, paths->items[0], &options, visit, payload);
     report_unused(c, self->corpus.held_out_files);

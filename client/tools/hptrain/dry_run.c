@@ -10,6 +10,7 @@
 
 #include "common/program/log.h"
 #include "common/text/text.h"
+#include "hptrain/data_preview.h"
 #include "hptrain/memory.h"
 #include "hptrain/model.h"
 #include "hptrain/plan.h"
@@ -48,6 +49,8 @@ static hp_status check_metrics(hp_ctx *c, const char *path) {
 
 hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
     if (self->settings.metrics && check_metrics(c, self->settings.metrics) != HP_OK)
+        return hp_check(c);
+    if (self->data && data_preview_print(c, self) != HP_OK)
         return hp_check(c);
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};

@@ -75,6 +75,21 @@ static void add_inputs(flag_table *table, hptrain_settings *s) {
     add_all(table, offered, COUNT_OF(offered));
 }
 
+static void add_records(flag_table *table, hptrain_settings *s) {
+    const offered_flag offered[] = {
+        {TRAIN | EVAL | TOKENIZE,
+         FLAG("columns", "LIST", "the keys that train, as in user=Question,assistant=Answer",
+              .text = &s->columns)},
+        {TRAIN | EVAL | TOKENIZE,
+         FLAG("chat-template", "FILE|chatml", "what renders conversations (the model's own)",
+              .text = &s->chat_template)},
+        {TRAIN | EVAL | TOKENIZE,
+         FLAG("chat-date", "DAY", "for a template that prints it, as 2025-01-31 (the run's first)",
+              .text = &s->chat_date)},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
 static void add_validation(flag_table *table, hptrain_settings *s) {
     const offered_flag offered[] = {
         {TRAIN, FLAG("val-data", "PATH", "validate on this, not on a part of --data; may repeat",
@@ -217,6 +232,7 @@ static const command_line LINES[] = {
 void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
     flag_table table = {.command = s->command};
     add_inputs(&table, s);
+    add_records(&table, s);
     add_validation(&table, s);
     add_learning(&table, s, given);
     add_parallelism_and_memory(&table, s, given);

@@ -5,6 +5,7 @@
 
 #include "common/program/log.h"
 #include "hptrain/adapters.h"
+#include "hptrain/chat_template.h"
 
 /* Migration: a run of release 0.1.0 reads the folder as that release did, which refused less. */
 static bool is_as_in_0_1(const hptrain_run *self) {
@@ -105,9 +106,11 @@ uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self) {
 }
 
 static hp_model_save_options saving_options(const hptrain_run *self) {
-    return (hp_model_save_options){.size = sizeof(hp_model_save_options),
-                                   .tokenizer = self->tokenizer,
-                                   .tokenizer_source = self->settings.tokenizer_folder};
+    hp_model_save_options options = {.size = sizeof options,
+                                     .tokenizer = self->tokenizer,
+                                     .tokenizer_source = self->settings.tokenizer_folder};
+    chat_template_fill_save_options(self, &options);
+    return options;
 }
 
 hp_status model_export(hp_ctx *c, const hptrain_run *self, const char *folder) {

@@ -53,6 +53,10 @@ hp_status run_write_text(hp_ctx *c, const char *path, const char *text) {
     return hp_check(c);
 }
 
+file_path run_default_folder(uint64_t hash) {
+    return path_format("runs/%016" PRIx64, hash);
+}
+
 file_path run_checkpoints_path(const char *out) {
     return path_in(out, "checkpoints");
 }

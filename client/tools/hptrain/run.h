@@ -34,6 +34,11 @@ typedef struct hptrain_run {
     hp_dataset_info corpus;            /* of `data` */
     hp_dataset_info validation_corpus; /* all zeros, unless the validation has files of its own */
     hp_tokenizer *tokenizer;
+    hp_chat_template *chat_template; /* or NULL, for the reason in `no_template` */
+    hp_chat_template_info chat;
+    failure no_template;
+    phrase chat_date;
+    uint64_t undated_hash; /* names the run if its tokens depend on `chat_date`; otherwise 0 */
     hp_dataset *data;
     hp_dataset *validation; /* or NULL */
 
@@ -60,6 +65,9 @@ hp_status run_flush_output(hp_ctx *c);
 
 /* Writes a small file that other workers may be writing too. */
 hp_status run_write_text(hp_ctx *c, const char *path, const char *text);
+
+/* The folder of a run without --out, whose settings have this hash. */
+file_path run_default_folder(uint64_t hash);
 
 /* The folder of checkpoints in a run's --out. */
 file_path run_checkpoints_path(const char *out);

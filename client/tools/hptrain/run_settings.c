@@ -11,6 +11,7 @@
 #include "common/files/json_plain.h"
 #include "common/program/must.h"
 #include "hptrain/adapters.h"
+#include "hptrain/chat_template.h"
 #include "hptrain/model.h"
 #include "hptrain/rules.h"
 
@@ -63,6 +64,15 @@ static json_t *describe_input_flags(const hptrain_run *self) {
     return add_keys(flags, adapters_describe(self));
 }
 
+/* The flags that decide what conversations become. A run without any has none of them. */
+static json_t *describe_chat_flags(const hptrain_run *self) {
+    if (self->corpus.conversations == 0)
+        return must(json_object());
+    phrase hash = phrase_format("hash %s", hash_text(chat_template_hash_text(self)).text);
+    return must(json_pack("{ss ss*}", "chat_template", hash.text, CHAT_DATE_KEY,
+                          self->chat.prints_date ? self->chat_date.text : NULL));
+}
+
 /* The flags that decide the updates. A default warm-up follows the number of steps. */
 static json_t *describe_training_flags(const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
@@ -90,6 +100,9 @@ static json_t *describe_model_folder(const hptrain_run *self) {
 /* All that decides the weights, but for the number of steps. */
 static json_t *describe_run(const hptrain_run *self) {
     json_t *flags = add_keys(describe_input_flags(self), describe_training_flags(self));
+    add_keys(flags, describe_chat_flags(self));
+    if (self->settings.columns)
+        add_keys(flags, json_pack("{ss}", "columns", self->settings.columns));
     return add_keys(describe_model_folder(self),
                     json_pack("{so so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags,
                               SECTION_HPTRAIN, rules_describe(self)));
@@ -136,6 +149,7 @@ hp_status run_settings_agree(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     hp_job_agree(c, "the command", settings_command_name(s->command));
     agree_on_section(c, "the tokenizer", describe_tokenizer(self));
+    agree_on_flags(c, describe_chat_flags(self));
     if (self->data)
         agree_on_section(c, "--data", describe_data(self));
     agree_on_flags(c, describe_input_flags(self));
@@ -179,12 +193,27 @@ hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {
 }
 
 uint64_t run_settings_hash(const hptrain_run *self) {
+    if (self->undated_hash != 0)
+        return self->undated_hash;
     json_t *sections = describe_run(self);
     char *text = must(json_plain_dumps(sections, JSON_SORT_KEYS));
     uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), (uint64_t)self->settings.steps);
     free(text);
     json_decref(sections);
     return hash;
+}
+
+uint64_t run_settings_hash_undated(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    hptrain_run undated = *self;
+    undated.weights_hash = model_hash_weights(c, self);
+    undated.corpus.tokens = 0;
+    undated.corpus.hash = self->corpus.undated_hash;
+    undated.chat.prints_date = false;
+    bool validates_apart = s->validation_paths.count > 0 || *self->corpus.held_out_files;
+    phrase given = phrase_format("%" PRId64 " %a %d %d", s->given_length, s->epochs,
+                                 s->is_micro_batch_given, validates_apart);
+    return XXH3_64bits_withSeed(given.text, strlen(given.text), run_settings_hash(&undated));
 }
 
 static bool has_source(const json_t *stored, const char *section, const char *source) {

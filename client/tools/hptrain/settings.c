@@ -4,6 +4,7 @@
 #include <hp/parallel.h>
 #include <inttypes.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/files/file.h"
 #include "common/layout/axis_role.h"
@@ -136,7 +137,18 @@ static void drop_repeats(list *paths) {
             }
 }
 
+static void check_date(const char *given) {
+    struct tm day = {0};
+    phrase again = {""};
+    if (strptime(given, DATE_FORMAT, &day) && timegm(&day) >= 0)
+        strftime(again.text, sizeof again.text, DATE_FORMAT, &day);
+    if (!*given || strcmp(given, again.text) != 0)
+        flags_reject("--chat-date takes a day such as 2025-01-31, not \"%s\"", given);
+}
+
 static void check_inputs(hptrain_settings *s) {
+    if (s->chat_date)
+        check_date(s->chat_date);
     bool has_data = s->data_paths.count > 0;
     bool needs_data = s->is_dry_run ? s->validation_paths.count > 0 : s->command != COMMAND_SAMPLE;
     if (!s->model || (needs_data && !has_data))

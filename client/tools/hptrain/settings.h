@@ -6,6 +6,8 @@
 
 #include "common/program/list.h"
 
+#define DATE_FORMAT "%Y-%m-%d"
+
 enum { HIGHEST_ZERO = 3 };
 
 typedef enum hptrain_command {
@@ -29,14 +31,17 @@ typedef struct hptrain_settings {
     bool from_scratch;
     bool takes_bytes;
     bool is_micro_batch_given;
-    const char *model;     /* a folder, once origin_open has found it */
-    const char *revision;  /* or NULL */
-    list data_paths;       /* of strings; empty in a sample, and perhaps in a dry run */
-    list validation_paths; /* of strings */
-    const char *metrics;   /* or NULL */
-    int64_t given_length;  /* by --seq-len, or 0 */
-    int64_t length;        /* --seq-len; or once the data is known, a length that cuts no record */
-    int64_t micro_batch;   /* long records may lower it, unless it was given */
+    const char *model;         /* a folder, once origin_open has found it */
+    const char *revision;      /* or NULL */
+    list data_paths;           /* of strings; empty in a sample, and perhaps in a dry run */
+    list validation_paths;     /* of strings */
+    const char *columns;       /* or NULL */
+    const char *chat_template; /* or NULL */
+    const char *chat_date;     /* in DATE_FORMAT, or NULL */
+    const char *metrics;       /* or NULL */
+    int64_t given_length;      /* by --seq-len, or 0 */
+    int64_t length;      /* --seq-len; or once the data is known, a length that cuts no record */
+    int64_t micro_batch; /* long records may lower it, unless it was given */
     int64_t global_batch;
     int64_t steps; /* 0 until the data is known, unless it was given */
     double epochs; /* or 0 */

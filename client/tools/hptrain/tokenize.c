@@ -3,7 +3,10 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "common/array.h"
+#include "common/program/must.h"
 #include "hptrain/data.h"
 #include "hptrain/model.h"
 
@@ -21,27 +24,47 @@ static hp_status print_tokens(hp_ctx *c, void *payload, const hp_dataset_piece *
 /* A line of --json whose ids are being printed. A text file is one line however large it is, so the
  * line is streamed, and not built with jansson. */
 typedef struct json_line {
-    int64_t count; /* 0 if no line is open */
-    int64_t untrained;
+    bool is_open;
+    int64_t count;
+    hp_dataset_span *spans; /* of all its pieces */
+    size_t span_count;
+    size_t capacity;
 } json_line;
 
 static void end_line(json_line *line) {
-    if (line->count == 0)
+    if (!line->is_open)
         return;
     fputs("], \"trained\": [", stdout);
-    for (int64_t i = 0; i < line->count; i++)
-        printf("%s%d", i > 0 ? ", " : "", i >= line->untrained);
+    size_t next = 0;
+    for (int64_t i = 0; i < line->count; i++) {
+        while (next < line->span_count && line->spans[next].end <= i)
+            next++;
+        printf("%s%d", i > 0 ? ", " : "", next < line->span_count && line->spans[next].start <= i);
+    }
     puts("]}");
+    free(line->spans);
     *line = (json_line){0};
+}
+
+static void add_spans(json_line *line, const hp_dataset_piece *piece) {
+    for (int64_t i = 0; i < piece->span_count; i++) {
+        line->spans = must(
+            array_reserve(line->spans, &line->capacity, line->span_count + 1, sizeof *line->spans));
+        line->spans[line->span_count++] = (hp_dataset_span){
+            .start = line->count + piece->spans[i].start, .end = line->count + piece->spans[i].end};
+    }
 }
 
 static hp_status print_json(hp_ctx *c, void *payload, const hp_dataset_piece *piece) {
     json_line *line = payload;
-    if (piece->begins)
+    if (piece->begins) {
         end_line(line);
-    line->untrained += piece->untrained;
+        fputs("{\"ids\": [", stdout);
+        line->is_open = true;
+    }
+    add_spans(line, piece);
     for (int64_t i = 0; i < piece->count; i++)
-        printf("%s%" PRId32, line->count++ > 0 ? ", " : "{\"ids\": [", piece->tokens[i]);
+        printf("%s%" PRId32, line->count++ > 0 ? ", " : "", piece->tokens[i]);
     return check_output(c);
 }
 

@@ -20,6 +20,9 @@
 #define MODEL_NOTE "unfinished"
 #define ADAPTER_NOTE "unfinished-adapter"
 
+/* Beside them, the text of --chat-template. */
+#define TEMPLATE_NOTE "unfinished-template.jinja"
+
 static file_path note_path(const char *out, const char *name) {
     return path_in(run_checkpoints_path(out).text, name);
 }
@@ -40,6 +43,8 @@ hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self) {
         return hp_fail(c, HP_ERROR_FILE, why.text);
     if (s->adapter)
         write_note(c, s->out, ADAPTER_NOTE, s->adapter);
+    if (s->chat_template)
+        run_write_text(c, note_path(s->out, TEMPLATE_NOTE).text, self->chat.text);
     write_note(c, s->out, MODEL_NOTE, s->model);
     return hp_check(c) == HP_OK ? origin_record(c, self) : hp_check(c);
 }
@@ -47,6 +52,7 @@ hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self) {
 void unfinished_unmark(const hptrain_run *self) {
     unlink(note_path(self->settings.out, MODEL_NOTE).text);
     unlink(note_path(self->settings.out, ADAPTER_NOTE).text);
+    unlink(note_path(self->settings.out, TEMPLATE_NOTE).text);
 }
 
 static bool read_note(const char *out, const char *name, file_path *source, failure *why) {
@@ -69,6 +75,10 @@ static bool take_flags(hptrain_run *self, const char *out) {
     run_settings_take_model_flags(&self->settings, found.settings);
     adapters_take_settings(self, found.settings);
     self->rules = rules_of(found.settings);
+    static file_path chosen; /* which the settings point to */
+    chosen = note_path(out, TEMPLATE_NOTE);
+    if (!self->settings.chat_template && path_exists(chosen.text))
+        self->settings.chat_template = chosen.text;
     manifest_close(&found);
     return is_found;
 }
