@@ -8,6 +8,7 @@
 #include "checkpoint/settings.h"
 #include "checkpoint/state_list.h"
 #include "common/files/shard.h"
+#include "optim/history.h"
 
 static bool check_item(hp_ctx *c, const manifest *found, const state_item *entry) {
     const tensor *like = entry->like;
@@ -150,9 +151,23 @@ static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
     checkpoints_load_schedule(self, optimizer);
 }
 
+static void load_history(hp_ctx *c, const manifest *found, hp_optimizer *optimizer) {
+    json_t *stored = json_object_get(found->root, "history");
+    if (!history_from_json(optimizer->history, stored))
+        ctx_set_error(c, HP_ERROR_FILE, "the checkpoint %s has a history of an unknown form",
+                      found->folder.text);
+    if (optimizer->keeps_best && !stored)
+        ctx_set_error(c, HP_ERROR_STATE,
+                      "cannot resume from %s, since its run has not kept the best weights; go on "
+                      "without that, or start a new run in another folder",
+                      found->folder.text);
+}
+
 static void load_optimizer(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
                            state_list *state) {
     load_groups(c, self, optimizer);
+    if (optimizer->history)
+        load_history(c, &self->found, optimizer);
     optimizer->steps_done = self->found.step;
     if (self->found.step > 0)
         random_enter_stream(c, self->found.step - 1, RANDOM_BETWEEN_STEPS);

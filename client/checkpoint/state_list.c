@@ -39,18 +39,22 @@ bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool sk
     return ctx_ok(c);
 }
 
+static void add_state(hp_ctx *c, state_list *self, const optimizer_slot *slot, const char *name,
+                      tensor *own) {
+    state_item *added = add(c, self, ROLE_OF_STATE, slot->parameter.value, own);
+    if (added)
+        text_append(added->name, sizeof added->name, "%s/%s", slot->parameter.path->text, name);
+}
+
 static bool add_slots(hp_ctx *c, state_list *self, const hp_optimizer *optimizer) {
     for (const optimizer_slot *slot = optimizer->slots;
-         slot < optimizer->slots + optimizer->slot_count; slot++) {
-        for (int k = 0; k < optimizer->rule->count_state(optimizer); k++) {
-            state_item *added = add(c, self, ROLE_OF_STATE, slot->parameter.value, slot->state[k]);
-            if (!added)
-                return false;
-            text_append(added->name, sizeof added->name, "%s/%s", slot->parameter.path->text,
-                        optimizer->rule->state_names[k]);
-        }
+         slot < optimizer->slots + optimizer->slot_count && ctx_ok(c); slot++) {
+        for (int k = 0; k < optimizer->rule->count_state(optimizer); k++)
+            add_state(c, self, slot, optimizer->rule->state_names[k], slot->state[k]);
+        if (optimizer->keeps_best)
+            add_state(c, self, slot, "best", slot->best);
     }
-    return true;
+    return ctx_ok(c);
 }
 
 bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer) {

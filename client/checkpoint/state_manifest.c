@@ -3,6 +3,7 @@
 
 #include "checkpoint/settings.h"
 #include "common/clock.h"
+#include "optim/history.h"
 
 static bool describe_groups(json_t *keys, const hp_optimizer *optimizer, const int64_t *steps) {
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
@@ -32,6 +33,8 @@ json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const 
             json_object_set_new(json_object_get(keys, "tensors"), entry->name, described) == 0 &&
             json_object_set_new(described, "role", json_string(entry->role)) == 0;
     }
+    if (is_whole && optimizer && optimizer->history)
+        is_whole = json_object_set_new(keys, "history", history_to_json(optimizer->history)) == 0;
     if (!is_whole || (optimizer && !describe_groups(keys, optimizer, slot_steps)))
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a checkpoint's manifest");
     return keys;

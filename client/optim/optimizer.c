@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "kernels/math/squares.h"
+#include "optim/history.h"
 #include "optim/lr_schedule.h"
 #include "runtime/sized.h"
 #include "tensor/copy.h"
@@ -14,11 +15,20 @@ static const double USUAL_BETAS[2] = {0.9, 0.999};
 static const double USUAL_EPSILON = 1e-8;
 static const double CLIP_EPSILON = 1e-6; /* as in PyTorch's clip_grad_norm_ */
 
+static void free_state(hp_ctx *c, optimizer_slot *slot) {
+    for (int k = 0; k < OPTIMIZER_MAX_STATE; k++) {
+        object_release(c, slot->state[k]);
+        slot->state[k] = NULL;
+    }
+    object_release(c, slot->best);
+    slot->best = NULL;
+}
+
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_optimizer *self = object_pointer;
     for (int64_t i = 0; i < self->slot_count; i++)
-        for (int k = 0; k < OPTIMIZER_MAX_STATE; k++)
-            object_release(c, self->slots[i].state[k]);
+        free_state(c, &self->slots[i]);
+    memory_free(c, self->history);
     memory_free(c, self->slots);
     object_release(c, self->model);
 }
@@ -28,10 +38,21 @@ bool optimizer_check_amount(hp_ctx *c, const char *name, double value) {
            REJECT(c, "%s must be 0 or more, not %g", name, value);
 }
 
+static bool begin_history(hp_ctx *c, hp_optimizer *self, const hp_optimizer_options *options) {
+    if (!options->keeps_history)
+        return !options->keeps_best || REJECT(c, "keeps_best needs keeps_history");
+    self->keeps_best = options->keeps_best != 0;
+    self->history = memory_array(c, 1, sizeof *self->history);
+    if (self->history)
+        history_clear(self->history);
+    return ctx_ok(c);
+}
+
 static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_options *given) {
     hp_optimizer_options options;
     if (!SIZED_READ(c, &options, given, "hp_optimizer_options") ||
-        !lr_schedule_read(c, options.schedule, &self->schedule))
+        !lr_schedule_read(c, options.schedule, &self->schedule) ||
+        !begin_history(c, self, &options))
         return false;
     if (self->rule->has_betas ? options.momentum != 0 : options.betas || options.epsilon != 0)
         return REJECT(c, "%s takes no %s", self->rule->name,
@@ -57,7 +78,7 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
 
 static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *slot) {
     tensor local = tensor_local(slot->parameter.value);
-    if (slot->state[0] && slot->layout != slot->parameter.value->layout)
+    if ((slot->state[0] || slot->best) && slot->layout != slot->parameter.value->layout)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "%s was given another layout after its optimizer was made",
                         slot->parameter.path->text);
@@ -65,6 +86,8 @@ static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *
     for (int k = 0; k < self->rule->count_state(self); k++)
         if (!slot->state[k])
             slot->state[k] = tensor_create_zeros(c, local.dtype, &local.shape);
+    if (self->keeps_best && !slot->best)
+        slot->best = tensor_create_zeros(c, local.dtype, &local.shape);
     return ctx_ok(c);
 }
 
@@ -149,10 +172,8 @@ static bool check_has_values(hp_ctx *c, hp_module *model, role kind) {
 bool optimizer_allocate(hp_ctx *c, hp_optimizer *self, bool afresh) {
     for (optimizer_slot *slot = self->slots; slot < self->slots + self->slot_count && ctx_ok(c);
          slot++) {
-        for (int k = 0; afresh && k < OPTIMIZER_MAX_STATE; k++) {
-            object_release(c, slot->state[k]);
-            slot->state[k] = NULL;
-        }
+        if (afresh)
+            free_state(c, slot);
         if (!slot->parameter.value->is_on_other_stage)
             allocate_state(c, self, slot);
     }

@@ -11,6 +11,7 @@ enum { OPTIMIZER_MAX_STATE = 2 };
 typedef struct optimizer_slot {
     parameter parameter; /* the model holds it */
     tensor *state[OPTIMIZER_MAX_STATE];
+    tensor *best;            /* like the state, if the optimizer keeps the best weights */
     const hp_layout *layout; /* of the parameter, whose local part the state is like */
     int64_t steps;           /* how many steps have updated it */
     double learning_rate;
@@ -44,6 +45,8 @@ struct hp_optimizer {
     optimizer_slot *slots;
     int64_t slot_count;
     int64_t steps_done;
+    struct training_history *history; /* or NULL */
+    bool keeps_best;
 
     double learning_rate;
     hp_schedule schedule;

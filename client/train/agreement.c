@@ -57,6 +57,14 @@ static void share_horizon(hp_ctx *c, const hp_trainer *self) {
         agree(c, HP_HORIZON_SETTING, phrase_format("%" PRId64, schedule->steps));
 }
 
+static void agree_on_validation(hp_ctx *c, const hp_trainer *self) {
+    if (self->validate)
+        agree(c, "the validations",
+              phrase_format("every %" PRId64 " steps%s%s", self->validate_every,
+                            self->validates_at_start ? ", and at the start" : "",
+                            self->optimizer->keeps_best ? ", keeping the best weights" : ""));
+}
+
 /* The facts go from the particular to the general, so that the first difference found is the
  * telling one. */
 bool agreement_reach(hp_ctx *c, hp_trainer *self) {
@@ -79,6 +87,7 @@ bool agreement_reach(hp_ctx *c, hp_trainer *self) {
     agree(c, "the parameters that train", describe_trained(optimizer, false));
     agree(c, "the steps between checkpoints", phrase_format("%" PRId64, self->checkpoint_every));
     agree(c, "the steps between audits", phrase_format("%" PRId64, self->audit_every));
+    agree_on_validation(c, self);
     agree(c, "a stop",
           phrase_format("%s the step", self->recovery.abandons_steps ? "to abandon" : "to finish"));
     if (!job_is_outside(c))

@@ -118,7 +118,8 @@ static bool should_save(const hp_trainer *self) {
                       steps_held(self) <= log->reached.steps_done;
     bool may_be_halfway = log->has_ever_changed_state || log->before_rollback.steps_done > 0;
     return self->checkpoints && self->recovery.status == STATE_COMMITTED &&
-           (is_in_step || !may_be_halfway) && steps_held(self) > self->checkpoints->best_known.step;
+           !self->has_best_swapped_in && (is_in_step || !may_be_halfway) &&
+           steps_held(self) > self->checkpoints->best_known.step;
 }
 
 static void warn_of_error(hp_ctx *c, int64_t step) {

@@ -1,11 +1,12 @@
 /* hp_trainer_finish, which ends a run: it checks the weights, and writes the metrics' last line. */
 #include "comm/job/vote.h"
+#include "optim/best_weights.h"
 #include "parallel/full_state.h"
 #include "runtime/process.h"
 #include "runtime/sized.h"
 #include "train/audit.h"
 #include "train/recovery/retry.h"
-#include "train/trainer.h"
+#include "train/validation.h"
 
 static const char CHECK_OF_WEIGHTS[] = "the check of the weights";
 
@@ -18,9 +19,11 @@ static bool check_weights(hp_ctx *c, void *user) {
     finish_call *self = user;
     hp_trainer *trainer = self->trainer;
     if (!metrics_check(c, &trainer->metrics) || !trainer_prepare(c, trainer) ||
-        !audit_replicas(c, trainer))
+        !validation_catch_up(c, trainer) || !audit_replicas(c, trainer))
         return false;
+    validation_swap_best(c, trainer);
     self->result.weights_hash = full_state_hash(c, trainer->work.plan, trainer->optimizer->model);
+    validation_swap_best(c, trainer);
     phrase checksum = recovery_describe_hash(self->result.weights_hash);
     Hpd__Vote vote = recovery_make_vote(&trainer->recovery, HPD__VOTE__KIND__CALL);
     vote.subject = (char *)CHECK_OF_WEIGHTS;
@@ -62,6 +65,7 @@ hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *repor
         .name = "the end of the run", .attempt = close_run, .user = &self, .ends_run = true};
     if (retryable_run(c, &check) && retryable_run(c, &end)) {
         retry_uninstall(&trainer->recovery);
+        best_weights_restore(c, trainer->optimizer);
         SIZED_WRITE(c, report, &self.result, "hp_run_report");
     }
     return c->status;

@@ -8,6 +8,7 @@
 #include "checkpoint/search.h"
 #include "common/clock.h"
 #include "hp/meta.h"
+#include "optim/history.h"
 #include "parallel/full_state.h"
 
 #define LOST_PART "part of the state is lost with its only worker"
@@ -66,6 +67,8 @@ static bool start_afresh(hp_ctx *c, hp_trainer *self, const starting_state *star
     for (int64_t i = 0; i < optimizer->slot_count; i++)
         optimizer->slots[i].steps = 0;
     optimizer->steps_done = 0;
+    if (optimizer->history)
+        history_clear(optimizer->history);
     return optimizer_allocate(c, optimizer, true) && make_starting_weights(c, self);
 }
 

@@ -8,7 +8,7 @@
 #include "train/emergency_save.h"
 #include "train/recoverable.h"
 #include "train/recovery/retry.h"
-#include "train/trainer.h"
+#include "train/validation.h"
 
 enum { USUAL_AUDIT_INTERVAL = 100 };
 
@@ -81,7 +81,7 @@ static void set_up(hp_ctx *c, hp_trainer *self, const hp_trainer_options *option
     self->audit_every =
         options->audit_every == 0 ? USUAL_AUDIT_INTERVAL : max_i64(options->audit_every, 0);
     if (!trainer_read_micro_batches(c, &self->micro_batches) || !self->job ||
-        !take_checkpoints(c, self, options))
+        !take_checkpoints(c, self, options) || !validation_set_up(c, self, options))
         return;
     bool is_newcomer = job_is_outside(c);
     parallel_plan *plan = parallel_of(c, self->optimizer->model);

@@ -6,6 +6,7 @@
 
 #include "checkpoint/state_list.h"
 #include "comm/job/job.h"
+#include "optim/history.h"
 #include "parallel/reconfigure.h"
 #include "tensor/dtensor/overlap.h"
 #include "train/snapshot.h"
@@ -223,10 +224,29 @@ static void transfer_slot_numbers(hp_ctx *c, const state_claims *members, hp_opt
     memory_free(c, all);
 }
 
+/* The sources' histories may differ by a validation that was cut short, so they too take one. */
+static void transfer_history(hp_ctx *c, const state_claims *members, training_history *history) {
+    int64_t source = 0;
+    while (source < members->count - 1 && !state_claims_is_source(members, source))
+        source++;
+    hp_comm_options options = {
+        .size = sizeof options, .group = members->group, .label = "the history"};
+    /* A broadcast that is cut short must leave a source its own. */
+    training_history *received = memory_allocate(c, sizeof *received);
+    if (received)
+        *received = *history;
+    if (received &&
+        hp_comm_broadcast(c, received, sizeof *received, HP_UINT8, source, &options) == HP_OK)
+        *history = *received;
+    memory_free(c, received);
+}
+
 bool state_transfer_run(hp_ctx *c, const state_claims *members, const parallel_plan *plan,
                         hp_optimizer *optimizer, const kept_state *kept) {
     transfer_tensors(c, members, plan, optimizer, kept);
     if (ctx_ok(c))
         transfer_slot_numbers(c, members, optimizer);
+    if (ctx_ok(c) && optimizer->history)
+        transfer_history(c, members, optimizer->history);
     return ctx_ok(c);
 }

@@ -1,6 +1,6 @@
 /* The training step, as a transaction in a two-phase commit. The sections follow its order:
  *
- *   1. begin     checks, the boundary vote, and an audit or a checkpoint that is due
+ *   1. begin     checks, the boundary vote, and a validation, audit or checkpoint that is due
  *   2. compute   forward and backward of this worker's micro-batches
  *   3. reduce    the all-reduce of what backward has left: gradients, losses and buffers
  *   4. commit    the checks that could still fail, the vote, and hpd's commit decision
@@ -17,9 +17,12 @@
 #include "checkpoint/save_task.h"
 #include "comm/job/vote.h"
 #include "common/clock.h"
+#include "optim/best_weights.h"
+#include "optim/history.h"
 #include "runtime/sized.h"
 #include "train/audit.h"
 #include "train/recovery/retry.h"
+#include "train/validation.h"
 
 enum { MOST_SKIPS_IN_A_ROW = 3 };
 
@@ -211,6 +214,7 @@ static bool commit(hp_ctx *c, training_step *self, double delays) {
 
 static void apply(hp_ctx *c, const training_step *self) {
     hp_trainer *trainer = self->trainer;
+    best_weights_keep(c, trainer->optimizer);
     if (self->report.is_skipped) {
         trainer->optimizer->steps_done++;
         trainer->recovery.log.skipped_in_a_row++;
@@ -223,6 +227,8 @@ static void apply(hp_ctx *c, const training_step *self) {
     optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
                     1 / (double)self->report.targets, self->report.grad_norm);
     buffer_sync_apply(c, trainer->work.buffers);
+    if (trainer->optimizer->history)
+        history_add_step(trainer->optimizer->history, &self->report);
 }
 
 /* A leader that was frozen after its vote may have a successor, which has written the line. */
@@ -248,6 +254,7 @@ static bool take_step(hp_ctx *c, training_step *self) {
     bool has_begun = begin(c, self);
     if (has_begun && !self->is_repeat && recovery_is_abandoning(&trainer->recovery))
         return abandon(self);
+    has_begun = has_begun && validation_catch_up(c, trainer);
     self->started_at = clock_monotonic();
     self->earlier_delays = communicator_set_sum_delays(trainer->job->communicators);
     if (has_begun && audit_and_save(c, trainer, self->is_repeat))

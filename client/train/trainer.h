@@ -27,7 +27,11 @@ struct hp_trainer {
     hp_checkpoints *checkpoints; /* it holds a reference; or NULL */
     int64_t checkpoint_every;
     hp_checkpoints_save_options saving;
-    int64_t audit_every;             /* 0 for never */
+    int64_t audit_every;   /* 0 for never */
+    hp_validator validate; /* or NULL */
+    int64_t validate_every;
+    bool validates_at_start;
+    bool has_best_swapped_in;        /* so the model does not have the state of the last commit */
     struct training_step *undecided; /* that this worker has voted for, with no decision yet */
     double update_seconds;           /* of the last step */
 

@@ -31,6 +31,7 @@
 #include "hp/dtensor.h"
 #include "hp/functional.h"
 #include "hp/gguf.h"
+#include "hp/history.h"
 #include "hp/job.h"
 #include "hp/kv_cache.h"
 #include "hp/layers.h"

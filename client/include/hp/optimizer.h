@@ -26,6 +26,11 @@ typedef struct hp_optimizer_options {
     double epsilon;      /* AdamW's; by default 1e-8 */
     double momentum;     /* SGD's; 0: none */
     int64_t nesterov;    /* not 0: SGD's momentum is Nesterov's */
+    /* Not 0: the state includes a trainer's losses so far; see hp/history.h. */
+    int64_t keeps_history;
+    /* Not 0: it also includes the weights with the lowest validation loss, a copy of each parameter
+     * that trains. It needs `keeps_history`, and a model without buffers. */
+    int64_t keeps_best;
 } hp_optimizer_options;
 
 /* PyTorch's AdamW over the parameters of `model` that require a gradient. */

@@ -24,6 +24,11 @@ typedef void (*hp_restorer)(hp_ctx *c, void *payload, hp_module *model);
  * not. Every worker calls it, with the loss function's payload. */
 typedef int64_t (*hp_token_counter)(hp_ctx *c, void *payload, int64_t step);
 
+/* Gives the model's validation loss, as from hp_module_evaluate. It must depend on the weights
+ * alone, and leave the model's training mode as it finds it. Every worker calls it, with the loss
+ * function's payload. */
+typedef double (*hp_validator)(hp_ctx *c, void *payload);
+
 typedef struct hp_trainer_options {
     uint64_t size;
     int64_t micro_batches; /* in one step of the whole job; by default 1 */
@@ -49,6 +54,11 @@ typedef struct hp_trainer_options {
      * unless it has taken so many and comes to hp_trainer_finish. */
     int64_t steps;
     hp_token_counter count_tokens; /* for the reports; by default the targets are counted */
+    /* A validation is due after `steps`; after each multiple of `validate_every`, unless that is 0;
+     * and before the first step, unless `validates_at_start` is 0. See hp_trainer_validate. */
+    hp_validator validate;
+    int64_t validate_every;
+    int64_t validates_at_start;
 } hp_trainer_options;
 
 typedef struct hp_step_report {
@@ -117,7 +127,8 @@ HP_API void hp_trainer_request_stop(hp_trainer *trainer);
 HP_API hp_status hp_trainer_record(hp_ctx *c, hp_trainer *trainer, const char *name, double value);
 
 /* Waits for a checkpoint under way, checks that all workers hold the same weights, and writes the
- * metrics' last line. Every worker calls it. `report` may be NULL. */
+ * metrics' last line. Every worker calls it. `report` may be NULL. Under an optimizer with
+ * `keeps_best`, it hashes the best weights and leaves those in the model. */
 HP_API hp_status hp_trainer_finish(hp_ctx *c, hp_trainer *trainer, hp_run_report *report);
 
 typedef struct hp_evaluation {

@@ -132,6 +132,11 @@ static double traffic_outside_passes(const parallel_plan *plan, const plan_param
     return 2 * own * (holders - 1) / holders + (parallel_keeps_unsharded(plan) ? whole - own : 0);
 }
 
+/* How many tensors like a trained parameter the optimizer has for it. */
+static int count_state(const hp_optimizer *optimizer) {
+    return optimizer->rule->count_state(optimizer) + optimizer->keeps_best;
+}
+
 /* The bytes of this worker's snapshot for a checkpoint. The replicas of a tensor share the saving
  * of it. */
 static double count_snapshot(hp_ctx *c, const parallel_plan *plan, const hp_training_plan *asked) {
@@ -139,7 +144,7 @@ static double count_snapshot(hp_ctx *c, const parallel_plan *plan, const hp_trai
     if (!asked->checkpoints ||
         !SIZED_READ(c, &options, asked->checkpoints, "hp_checkpoints_options"))
         return 0;
-    int states = asked->optimizer->rule->count_state(asked->optimizer);
+    int states = count_state(asked->optimizer);
     double bytes = 0;
     for (int64_t i = 0; i < plan->parameter_count; i++) {
         const tensor *value = plan->parameters[i]->value;
@@ -179,7 +184,7 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
     };
     result.weights = to_bytes(c, count_weights(c, plan, optimizer->model));
     result.gradients = to_bytes(c, summed * (double)result.gradient_buffers);
-    result.optimizer = to_bytes(c, trained * optimizer->rule->count_state(optimizer));
+    result.optimizer = to_bytes(c, trained * count_state(optimizer));
     result.activations = to_bytes(c, activations);
     result.traffic = to_bytes(c, traffic + summed * all_reduce_traffic(plan, &work->assigned));
     result.total = to_bytes(c, (double)result.weights + (double)result.gradients +

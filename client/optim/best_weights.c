@@ -1,0 +1,64 @@
+/* Moves this worker's part of each trained parameter to and from its slot's copy. */
+#include "optim/best_weights.h"
+
+#include <string.h>
+
+#include "optim/history.h"
+
+enum { SWAPPED_AT_ONCE = 4096 };
+
+typedef enum copy_direction { TO_SLOT, TO_MODEL, BOTH_WAYS } copy_direction;
+
+static void swap_bytes(char *first, char *second, size_t count) {
+    char spare[SWAPPED_AT_ONCE];
+    for (size_t at = 0; at < count; at += sizeof spare) {
+        size_t length = count - at < sizeof spare ? count - at : sizeof spare;
+        memcpy(spare, first + at, length);
+        memcpy(first + at, second + at, length);
+        memcpy(second + at, spare, length);
+    }
+}
+
+static void copy_slot(hp_ctx *c, const optimizer_slot *slot, copy_direction direction) {
+    if (!slot->best || tensor_bytes(slot->best) == 0)
+        return;
+    size_t bytes = tensor_bytes(slot->best);
+    char *best = tensor_host_data(c, slot->best);
+    char *weight = tensor_host_data(c, slot->parameter.value);
+    if (direction == TO_SLOT)
+        memcpy(best, weight, bytes);
+    else if (direction == TO_MODEL)
+        memcpy(weight, best, bytes);
+    else
+        swap_bytes(weight, best, bytes);
+}
+
+static void copy_all(hp_ctx *c, const hp_optimizer *optimizer, copy_direction direction) {
+    for (int64_t i = 0; i < optimizer->slot_count; i++) {
+        const optimizer_slot *slot = &optimizer->slots[i];
+        copy_slot(c, slot, direction);
+        if (slot->best && direction != TO_SLOT)
+            storage_note_change(slot->parameter.value->storage);
+    }
+}
+
+/* Whether the slots have the best weights, and the model has later ones. */
+static bool are_in_slots(const hp_optimizer *optimizer) {
+    return optimizer->keeps_best && optimizer->history->best.step >= 0 &&
+           optimizer->history->best.step < optimizer->steps_done;
+}
+
+void best_weights_keep(hp_ctx *c, const hp_optimizer *optimizer) {
+    if (optimizer->keeps_best && optimizer->history->best.step == optimizer->steps_done)
+        copy_all(c, optimizer, TO_SLOT);
+}
+
+void best_weights_swap(hp_ctx *c, const hp_optimizer *optimizer) {
+    if (are_in_slots(optimizer))
+        copy_all(c, optimizer, BOTH_WAYS);
+}
+
+void best_weights_restore(hp_ctx *c, const hp_optimizer *optimizer) {
+    if (are_in_slots(optimizer))
+        copy_all(c, optimizer, TO_MODEL);
+}
