@@ -29,7 +29,8 @@ static bool is_weights(const char *name) {
 static bool is_left_behind(const FTSENT *entry) {
     static const char OF_A_RUN[] = "@(checkpoints|adapter|" ADAPTER_SETTINGS_NAME ")";
     const char *name = entry->fts_name;
-    return is_weights(name) || fnmatch("@(.git|.cache|__pycache__)", name, FNM_EXTMATCH) == 0 ||
+    static const char ANYWHERE[] = "@(.git|.cache|__pycache__|events.out.tfevents.*)";
+    return is_weights(name) || fnmatch(ANYWHERE, name, FNM_EXTMATCH) == 0 ||
            (entry->fts_level == 1 && fnmatch(OF_A_RUN, name, FNM_EXTMATCH) == 0);
 }
 

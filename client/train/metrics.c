@@ -226,7 +226,7 @@ void metrics_compose_step(metrics *self, const hp_step_report *report, bool adds
                                to_thousandths(report->seconds * MILLISECONDS), "wait_ms",
                                to_thousandths(report->wait_seconds * MILLISECONDS), "vote_ms",
                                to_thousandths(report->vote_seconds * MILLISECONDS), "tokens_per_s",
-                               to_thousandths((double)report->targets / report->seconds), "workers",
+                               to_thousandths((double)report->tokens / report->seconds), "workers",
                                (json_int_t)report->workers);
     if (report->is_skipped)
         json_object_set_new(fields, "skipped", json_true());

@@ -27,6 +27,10 @@ static const section_wording WORDINGS[] = {
      .suffix = " of the tokenizer",
      .underscore = ' '},
     {.section = SECTION_DATA, .prefix = "the ", .suffix = " of --data", .underscore = ' '},
+    {.section = SECTION_VALIDATION,
+     .prefix = "the ",
+     .suffix = " of the validation data",
+     .underscore = ' '},
     {.section = SECTION_FLAGS, .prefix = "--", .suffix = "", .underscore = '-'}};
 
 json_t *checkpoint_setting_get(const json_t *settings, const char *section, const char *key) {

@@ -19,6 +19,7 @@
 #define SECTION_WEIGHTS "weights"
 #define SECTION_TOKENIZER "tokenizer"
 #define SECTION_DATA "data"
+#define SECTION_VALIDATION "validation"
 #define SECTION_FLAGS "flags"
 
 /* NULL if there is no such setting. */

@@ -17,7 +17,9 @@ KEPT = {
     "original/params.json": b"{}",
     "training_args.bin": b"\x80",
 }
+OF_THE_RUN = {"README.md", "loss.svg", "events.out.tfevents.0.hptrain", "hptrain.conf"}
 LEFT_BEHIND = [
+    "runs/earlier/events.out.tfevents.1.host",
     *["pytorch_model-00001-of-00002.bin", "pytorch_model.bin.index.json", "tf_model.h5"],
     *["model.fp16.safetensors", "model.safetensors.index.fp16.json", "model.safetensors.3.part"],
     *["original/consolidated.00.pth", "onnx/model.onnx", "onnx/model.onnx_data", "Q4.GGUF"],
@@ -45,7 +47,7 @@ def list_files(folder):
 
 def model_files(family):
     names = {name for name in list_files(FOLDERS / family) if not name.startswith("model")}
-    return names | {"model.safetensors"}
+    return names | {"model.safetensors"} | OF_THE_RUN
 
 
 @pytest.mark.parametrize("place", ["out", "copy/tuned"])
@@ -76,10 +78,10 @@ def test_links_are_followed_so_that_the_export_outlives_the_hubs_cache(cluster):
 
 def test_a_file_that_is_no_part_of_the_model_replaces_none_in_out(cluster):
     model, out = copy_of(cluster, "gpt2"), cluster.folder / "out"
-    add_files(model, {"notes.md": b"theirs", "README.md": b"card"})
+    add_files(model, {"notes.md": b"theirs", "LICENSE": b"free"})
     add_files(out, {"notes.md": b"mine"})
     export(cluster, model, out)
-    assert [(out / name).read_bytes() for name in ("notes.md", "README.md")] == [b"mine", b"card"]
+    assert [(out / name).read_bytes() for name in ("notes.md", "LICENSE")] == [b"mine", b"free"]
 
 
 def test_an_export_that_ends_early_has_no_config_and_the_next_run_completes_it(cluster):

@@ -104,6 +104,11 @@ static void add_validation(flag_table *table, hptrain_settings *s) {
                     .on = &s->in_order)},
         {TRAIN, FLAG("eval-every", "N", "steps between validations, or 0 for only at the end (100)",
                      .integer = &s->eval_every, .maximum = MOST_STEPS)},
+        {TRAIN, FLAG("keep-best", NULL, "export the weights with the lowest validation loss",
+                     .on = &s->keeps_best)},
+        {TRAIN,
+         FLAG("patience", "N", "finish early after N validations in a row without improvement",
+              .integer = &s->patience, .minimum = 1, .maximum = MOST_STEPS)},
     };
     add_all(table, offered, COUNT_OF(offered));
 }

@@ -2,27 +2,25 @@
 #include "hptrain/loop.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "common/program/log.h"
-#include "hptrain/eval.h"
 #include "hptrain/memory.h"
 #include "hptrain/model.h"
 #include "hptrain/out.h"
 #include "hptrain/plan.h"
 #include "hptrain/progress.h"
+#include "hptrain/results.h"
 #include "hptrain/run_settings.h"
 #include "hptrain/sample.h"
 #include "hptrain/stop.h"
 #include "hptrain/unfinished.h"
+#include "hptrain/validate.h"
 
-static hp_tensor summed_loss(hp_ctx *c, void *payload, int64_t step, int64_t index,
-                             int64_t *targets) {
-    const hptrain_run *self = payload;
-    const hptrain_settings *s = &self->settings;
-    return plan_summed_loss(c, self, self->data, step * s->global_batch + index * s->micro_batch,
-                            s->micro_batch, targets);
-}
+typedef enum run_ending {
+    ENDS_AT_LAST_STEP,
+    ENDS_EARLY,  /* by --patience, which finishes it */
+    ENDS_STOPPED /* as it was asked to, and can be resumed */
+} run_ending;
 
 static void restore(hp_ctx *c, void *payload, hp_module *model) {
     const hptrain_run *self = payload;
@@ -49,8 +47,13 @@ static hp_status make_trainer(hp_ctx *c, hptrain_run *self) {
                                   .restore = restore,
                                   .audit_every = s->audit_every > 0 ? s->audit_every : -1,
                                   .abandons_steps = true,
-                                  .steps = s->steps};
-    hp_trainer_create(c, self->plan.optimizer, summed_loss, self, &options, &self->trainer);
+                                  .steps = s->steps,
+                                  .count_tokens = plan_step_tokens,
+                                  .validate = self->validation ? validate_loss : NULL,
+                                  .validate_every = self->validation ? s->eval_every : 0,
+                                  .validates_at_start =
+                                      self->info.has_weights && s->eval_every > 0};
+    hp_trainer_create(c, self->plan.optimizer, plan_step_loss, self, &options, &self->trainer);
     return run_settings_agree_on_config(c, self);
 }
 
@@ -77,46 +80,38 @@ static void report_start(hp_ctx *c, const hptrain_run *self) {
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
 }
 
-/* Returns false if there is no result: in a worker that has just joined, and after a stop. */
-static bool validate(hp_ctx *c, const hptrain_run *self, progress *shown) {
-    if (!self->validation)
-        return true;
-    hp_evaluation found = eval_measure(c, self, self->validation);
-    if (found.targets == 0 || hp_trainer_record(c, self->trainer, "val_loss", found.loss) != HP_OK)
-        return false;
-    if (!hp_job_leads(c))
-        return true;
-    progress_end(shown);
-    log_line(LOG_LEVEL_INFO, "after step %" PRId64 ": validation loss %.4f, perplexity %.2f",
-             hp_trainer_steps_done(self->trainer), found.loss, exp(found.loss));
-    return true;
-}
-
-/* Returns whether the run was asked to stop before its end. */
-static bool run_steps(hp_ctx *c, const hptrain_run *self) {
+/* Takes the steps, with the validations before them. */
+static run_ending run_steps(hp_ctx *c, const hptrain_run *self, live_results *live) {
     const hptrain_settings *s = &self->settings;
     progress shown = progress_start(s->steps);
     hp_step_report report = {sizeof report};
     bool is_marked = false;
-    for (int64_t done;
-         (done = hp_trainer_steps_done(self->trainer)) < s->steps && !report.should_stop;) {
-        bool is_due = s->eval_every > 0 && done % s->eval_every == 0;
-        if (is_due && (done > 0 || self->info.has_weights))
-            validate(c, self, &shown);
+    while (hp_trainer_steps_done(self->trainer) < s->steps && !report.should_stop) {
+        hp_validation found = validate_if_due(c, self, &shown, live);
+        if (validate_ends_run(c, self, &found))
+            return ENDS_EARLY;
         if (hp_trainer_step(c, self->trainer, &report) != HP_OK)
             break;
         if (!is_marked && s->saves) /* not sooner, as a newcomer may find the run finished */
             is_marked = unfinished_mark(c, self) == HP_OK;
+        results_add_step(c, self, live, &report);
         if (hp_job_leads(c) && report.targets > 0 && !report.is_skipped)
             progress_update(&shown, &report);
     }
     progress_end(&shown);
-    return report.should_stop;
+    return report.should_stop ? ENDS_STOPPED : ENDS_AT_LAST_STEP;
+}
+
+static void export_results(hp_ctx *c, void *payload, uint64_t weights_hash) {
+    const hptrain_run *self = payload;
+    if (results_write_finished(c, self, weights_hash) == HP_OK)
+        out_save_model(c, self);
 }
 
 static void finish(hp_ctx *c, const hptrain_run *self) {
-    if (self->settings.saves)
-        out_save_model(c, self);
+    if (self->settings.saves && hp_trainer_export(c, self->trainer, export_results) == HP_OK)
+        out_announce_model(c, self);
+    validate_report_best(c, self);
     hp_run_report result = {sizeof result};
     if (hp_trainer_finish(c, self->trainer, &result) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "done: weights_hash %016" PRIx64 ", peak memory %s",
@@ -140,11 +135,18 @@ static hp_status train(hp_ctx *c, hptrain_run *self) {
     stop_on_signals(self->trainer);
     if (hp_job_leads(c))
         report_start(c, self);
-    bool stops = run_steps(c, self);
+    live_results live = {0};
+    run_ending ending = run_steps(c, self, &live);
     if (s->saves)
         out_save_checkpoint(c, self);
-    stops = stops || !validate(c, self, &(progress){0});
-    if (!stops)
+    if (ending == ENDS_AT_LAST_STEP && self->validation &&
+        validate_if_due(c, self, &(progress){0}, &live).step < 0)
+        ending = ENDS_STOPPED; /* the stop has abandoned the last validation */
+    results_close(&live);
+    bool stops = ending == ENDS_STOPPED;
+    if (stops)
+        results_write_stopped(c, self);
+    else
         finish(c, self);
     stop_restore_signals();
     report_stop(c, self, stops);

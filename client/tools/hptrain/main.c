@@ -51,6 +51,7 @@ int main(int argc, char **argv) {
                                                            [COMMAND_SAMPLE] = sample_command,
                                                            [COMMAND_TOKENIZE] = tokenize_command};
     hptrain_run self = {.settings = settings_parse(argc, argv),
+                        .arguments = argv + 1,
                         .info = {sizeof self.info},
                         .tokens = {sizeof self.tokens}};
     if (self.settings.command == COMMAND_TRAIN)

@@ -124,17 +124,18 @@ hp_status out_save_checkpoint(hp_ctx *c, const hptrain_run *self) {
 
 hp_status out_save_model(hp_ctx *c, const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
-    file_path adapter = path_in(s->out, "adapter");
     if (s->lora_rank > 0)
-        hp_model_save(
-            c, self->model, s->model, adapter.text,
-            &(hp_model_save_options){sizeof(hp_model_save_options), .only_adapters = true});
-    if (model_export(c, self, s->out) == HP_OK)
-        unfinished_unmark(self);
-    if (hp_check(c) != HP_OK || !hp_job_leads(c))
-        return hp_check(c);
+        model_export_adapter(c, self, path_in(s->out, "adapter").text);
+    return model_export(c, self, s->out);
+}
+
+void out_announce_model(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    unfinished_unmark(self);
+    if (!hp_job_leads(c))
+        return;
     log_line(LOG_LEVEL_INFO, "the model is in %s on host %s", s->out, hp_job_host(c));
     if (s->lora_rank > 0)
-        log_line(LOG_LEVEL_INFO, "it has the adapter merged in, which is also in %s", adapter.text);
-    return HP_OK;
+        log_line(LOG_LEVEL_INFO, "it has the adapter merged in, which is also in %s",
+                 path_in(s->out, "adapter").text);
 }

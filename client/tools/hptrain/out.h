@@ -18,3 +18,6 @@ hp_status out_save_checkpoint(hp_ctx *c, const hptrain_run *self);
 
 /* Exports the finished model, and with --lora also its adapter. */
 hp_status out_save_model(hp_ctx *c, const hptrain_run *self);
+
+/* Once the export has counted: marks the run as finished, and says where its model is. */
+void out_announce_model(hp_ctx *c, const hptrain_run *self);

@@ -98,9 +98,13 @@ hp_status plan_training(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
     hp_schedule schedule = {
         sizeof schedule, .kind = s->is_cosine ? HP_SCHEDULE_COSINE : HP_SCHEDULE_CONSTANT,
         .warmup = s->warmup, .steps = self->horizon > 0 ? self->horizon : s->steps};
-    hp_optimizer_options adamw = {sizeof adamw, .schedule = s->is_dry_run ? NULL : &schedule,
-                                  .clip = s->clip, .weight_decay = s->weight_decay,
-                                  .betas = s->betas};
+    hp_optimizer_options adamw = {sizeof adamw,
+                                  .schedule = s->is_dry_run ? NULL : &schedule,
+                                  .clip = s->clip,
+                                  .weight_decay = s->weight_decay,
+                                  .betas = s->betas,
+                                  .keeps_history = true,
+                                  .keeps_best = s->keeps_best};
     hp_optimizer *optimizer;
     hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
     if (!self->decays_everything)

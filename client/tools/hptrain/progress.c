@@ -26,7 +26,7 @@ static void show(progress *self, int64_t step) {
                 : self->all_seconds / (double)self->all_steps * (double)(self->steps - step);
     phrase line = phrase_format(
         "[%s] %" PRId64 "/%" PRId64 "  loss %.3f  %.0f tokens/s  %s %s", bar, step, self->steps,
-        self->loss_total / (double)self->steps_taken, self->targets / self->seconds,
+        self->loss_total / (double)self->steps_taken, self->tokens / self->seconds,
         phrase_duration(seconds).text, is_last ? "in all" : "left");
     if (self->is_terminal)
         fprintf(stderr, "%s\033[K\r", line.text);
@@ -37,7 +37,7 @@ static void show(progress *self, int64_t step) {
 
 void progress_update(progress *self, const hp_step_report *report) {
     self->loss_total += report->loss;
-    self->targets += (double)report->targets;
+    self->tokens += (double)report->tokens;
     self->seconds += report->seconds;
     self->all_seconds += report->seconds;
     self->steps_taken++;
@@ -49,7 +49,7 @@ void progress_update(progress *self, const hp_step_report *report) {
     show(self, report->step);
     self->shown_at = now;
     self->loss_total = 0;
-    self->targets = 0;
+    self->tokens = 0;
     self->seconds = 0;
     self->steps_taken = 0;
 }

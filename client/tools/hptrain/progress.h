@@ -12,7 +12,7 @@ typedef struct progress {
     double shown_at;
     /* Since the last showing: */
     double loss_total;
-    double targets;
+    double tokens;
     double seconds;
     int64_t steps_taken;
     /* Since the start: */

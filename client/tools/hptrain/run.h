@@ -14,6 +14,7 @@ typedef enum run_rules { RULES_CURRENT, RULES_0_1 } run_rules;
 
 typedef struct hptrain_run {
     hptrain_settings settings;
+    char *const *arguments; /* the command line after the program's name, up to a NULL */
     run_rules rules;
     bool is_padded;         /* the run began when a micro-batch had a padded row for each sample */
     bool decays_everything; /* norms and biases too, as runs of earlier releases do */

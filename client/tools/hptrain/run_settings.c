@@ -89,6 +89,22 @@ static json_t *describe_training_flags(const hptrain_run *self) {
     /* clang-format on */
 }
 
+/* The flags that choose among the weights by their validation loss. With either of them, the
+ * validations decide the result too. */
+static json_t *describe_choosing_flags(const hptrain_settings *s) {
+    json_t *every = settings_decide_on_validation(s) ? json_integer(s->eval_every) : NULL;
+    return must(json_pack("{sb sI so*}", "keep_best", s->keeps_best, "patience",
+                          (json_int_t)s->patience, "eval_every", every));
+}
+
+static json_t *describe_validation(const hptrain_run *self) {
+    if (!settings_decide_on_validation(&self->settings))
+        return must(json_object());
+    return must(json_pack("{s{sI ss}}", SECTION_VALIDATION, "sample_count",
+                          (json_int_t)hp_dataset_size(self->validation), "hash",
+                          hash_text(self->validation_corpus.hash).text));
+}
+
 /* The sections that come from the folder of --model. */
 static json_t *describe_model_folder(const hptrain_run *self) {
     const char *model = self->info.settings_json;
@@ -103,7 +119,8 @@ static json_t *describe_run(const hptrain_run *self) {
     add_keys(flags, describe_chat_flags(self));
     if (self->settings.columns)
         add_keys(flags, json_pack("{ss}", "columns", self->settings.columns));
-    return add_keys(describe_model_folder(self),
+    add_keys(flags, describe_choosing_flags(&self->settings));
+    return add_keys(add_keys(describe_model_folder(self), describe_validation(self)),
                     json_pack("{so so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags,
                               SECTION_HPTRAIN, rules_describe(self)));
 }
@@ -160,6 +177,7 @@ hp_status run_settings_agree(hp_ctx *c, hptrain_run *self) {
         agree_on_flags(c, must(json_pack("{sI}", "seed", (json_int_t)s->seed)));
     agree_on_flags(c, must(json_pack("{sI sI sb}", "steps", (json_int_t)s->steps, "eval_every",
                                      (json_int_t)s->eval_every, "no_save", !s->saves)));
+    agree_on_flags(c, describe_choosing_flags(s));
     if (s->is_model_divided)
         agree_on_sample(c, s);
     self->weights_hash = model_hash_weights(c, self);

@@ -30,6 +30,7 @@ typedef struct hptrain_settings {
     bool as_json;
     bool from_scratch;
     bool takes_bytes;
+    bool keeps_best;
     bool is_micro_batch_given;
     const char *model;         /* a folder, once origin_open has found it */
     const char *revision;      /* or NULL */
@@ -48,6 +49,7 @@ typedef struct hptrain_settings {
     int64_t seed;
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
     int64_t eval_every;
+    int64_t patience; /* or 0 */
 
     bool saves;        /* it trains, without --no-save */
     const char *out;   /* NULL until the run is named, unless it was given */
@@ -98,3 +100,8 @@ hptrain_settings settings_parse(int argc, char **argv);
 
 /* As in "eval". */
 const char *settings_command_name(hptrain_command which);
+
+/* Whether the validations decide which weights the run ends with. */
+static inline bool settings_decide_on_validation(const hptrain_settings *s) {
+    return s->keeps_best || s->patience > 0;
+}

@@ -11,6 +11,7 @@
 #include "hptrain/piped_data.h"
 #include "hptrain/rules.h"
 #include "hptrain/run_settings.h"
+#include "hptrain/validate.h"
 
 enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };
 static const double MOST_SAMPLES = 0x1p62;
@@ -57,6 +58,8 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
         return hp_check(c);
     settle_steps(self);
     settle_rate_and_warmup(self);
+    if (validate_check_flags(c, self) != HP_OK)
+        return hp_check(c);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
     if (run_settings_agree(c, self) != HP_OK ||
