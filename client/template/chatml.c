@@ -28,6 +28,9 @@
     "  {%- if message.role == 'assistant' %}\n"                                                   \
     "    {{- '<|im_start|>assistant\\n' }}\n"                                                     \
     "    {%- generation %}\n"                                                                     \
+    "      {%- if message.reasoning_content %}\n"                                                 \
+    "        {{- '<think>\\n' + message.reasoning_content + '\\n</think>\\n\\n' }}\n"             \
+    "      {%- endif %}\n"                                                                        \
     "      {{- text }}\n"                                                                         \
     "      {%- for each in message.tool_calls or [] %}\n"                                         \
     "        {%- set used = each.function or each %}\n"                                           \

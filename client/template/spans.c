@@ -96,14 +96,22 @@ static void find_marked(span_finder *self) {
     }
 }
 
-/* The bytes of a turn that match a header. Of a line that matches only up to its end, such as
- * "<think>" of "<think>\n", the model would have had to write all. */
-static size_t match_header(py_str turn, py_str header) {
+/* The bytes of a turn that belong to a header. The two differ where the generation prompt opens a
+ * block for reasoning, or has an empty one. */
+static size_t match_header(sandbox *box, py_str turn, py_str header) {
     size_t shared = turn_shared_length(header, turn);
-    const char *line_end = memrchr(header.bytes, '\n', shared);
-    if (line_end && shared < header.length && header.bytes[shared] == '\n')
-        return (size_t)(line_end + 1 - header.bytes);
-    return shared;
+    py_str rest = str_from(header, shared);
+    if (rest.length == 0 || shared == 0)
+        return shared;
+    /* Reasoning that only fills an empty line of the prompt is never the model's to write. */
+    if (str_starts_with(str_from(header, shared - 1), str_of("\n\n<"))) {
+        size_t at = str_find(box, str_from(turn, shared), rest);
+        if (at != STR_NOT_FOUND)
+            return shared + at + rest.length;
+    }
+    /* A block that goes on otherwise than the prompt's is the model's from its first token. */
+    size_t block = str_find(box, str_slice(header, 0, shared), str_of("\n<"));
+    return block == STR_NOT_FOUND ? shared : block + 1;
 }
 
 /* Where the assistant's own words begin in the pass that writes its message. */
@@ -112,7 +120,8 @@ static size_t skip_header(const span_finder *self, output_mark pass) {
     turn = str_strip(self->chat->box, turn, STR_LEFT, NULL);
     size_t length = 0;
     for (turn_cause cause = 0; cause < TURN_CAUSES; cause++) {
-        size_t matched = match_header(turn, str_of(self->format->headers[cause].text));
+        size_t matched =
+            match_header(self->chat->box, turn, str_of(self->format->headers[cause].text));
         length = matched > length ? matched : length;
     }
     if (length == 0)
@@ -144,6 +153,8 @@ static size_t find_turn_end(const span_finder *self, size_t start, size_t end, b
     }
     if (self->format->ends_with_eos && str_ends_with(stripped, end_of_sequence(self)))
         return start + stripped.length;
+    if (str_ends_with(said, str_of("> "))) /* that space begins the next word's token */
+        return start + said.length - 1;
     if (str_equals(after, end_of_sequence(self)))
         return start + said.length + after.length;
     bool is_prompt_next = has_prompt && str_starts_with(after, header);
@@ -199,8 +210,7 @@ static chat_span compare_renderings(span_finder *self, size_t index) {
                       .end = turn_shared_length(answered, self->text),
                       .message = index};
     py_str closer = str_of(self->format->end_of_turn.text);
-    bool is_lost = span.start < turn_shared_length(prompt, answered) &&
-                   str_find(box, str_from(prompt, span.start), closer) != STR_NOT_FOUND;
+    bool is_lost = span.start < turn_shared_length(render_start(self, index, false), prompt);
     py_str rest = str_from(self->text, span.start);
     size_t closer_at = closer.length > 0 ? str_find(box, rest, closer) : STR_NOT_FOUND;
     if (closer_at != STR_NOT_FOUND && span.end < span.start + closer_at + closer.length)

@@ -93,6 +93,8 @@ static probed_turn render_turn(chat_conversation *chat) {
 }
 
 static phrase find_header(chat_conversation *chat, const probed_turn *turn) {
+    if (turn->start == turn->answer) /* the pass before has written all of it */
+        return (phrase){""};
     size_t before = chat->count - 2;
     py_str prompt = render_after(chat, before, true, QUESTION);
     py_str between = str_slice(turn->text, turn->question_end, turn->start);

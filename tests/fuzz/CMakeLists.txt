@@ -25,6 +25,6 @@ hp_add_fuzzer(settings ${daemon}/config/endpoint.c ${daemon}/auth/keyring.c ${da
 target_link_libraries(fuzz_settings PRIVATE hpd_core)
 hp_add_fuzzer(peers no_waiting.c)
 hp_add_fuzzer(slots no_waiting.c)
-foreach(name replies weights checkpoint tokenizer config data readers texts)
+foreach(name replies weights checkpoint tokenizer template config data readers texts)
     hp_add_fuzzer(${name})
 endforeach()

@@ -89,6 +89,23 @@ def make_tokenizers() -> list[bytes]:
     ]
 
 
+def make_templates() -> list[bytes]:
+    goldens = json.loads((FOLDERS.parent / "templates.json").read_text())
+    roles = ["system", "user", "assistant", "tool", "assistant"]
+    messages = [{"role": role, "content": f"<é> {i}\n"} for i, role in enumerate(roles)]
+    record = compact({"messages": messages, "tools": [{}], "variables": goldens["variables"]})
+    turns = [
+        "<{{ m.role }}>\n<think>\n\n</think>{{ m.content }}{{ eos_token }}",
+        "{{ m.role }}:{% generation %}{{ m.content }}{% endgeneration %}",
+        "<{{ m.role }}>{{ m.content }}{% for t in messages[3:4] %}<r>{{ t.content }}{% endfor %}",
+        "{% set n.all = n.all + m.content + '[end]' %}",
+    ]
+    start = "{% set n = namespace(all='') %}{% for m in messages %}"
+    end = "{% endfor %}{{ n.all }}{{ '<assistant>\n<think>\n' if add_generation_prompt }}"
+    templates = [case[0] for case in goldens["cases"]] + [start + turn + end for turn in turns]
+    return [template.encode() + DIVIDER + record for template in templates]
+
+
 def make_configs() -> list[bytes]:
     paths = sorted(FOLDERS.parent.rglob("config.json"))
     return [compact(json.loads(path.read_text())) for path in paths]
@@ -150,6 +167,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "weights": make_weights,
     "checkpoint": make_checkpoints,
     "tokenizer": make_tokenizers,
+    "template": make_templates,
     "config": make_configs,
     "data": make_data,
     "readers": make_data_files,
