@@ -182,13 +182,12 @@ static void add_named_tokens(hp_ctx *c, hptrain_run *self) {
     free(copy);
 }
 
-/* A model that was tuned on conversations has a template, and stops at one of its tokens. */
+/* A model that was tuned on conversations has a template, and stops at the end of a turn. A turn
+ * that ends in ordinary text tells nothing. */
 static bool was_tuned_on_template(hp_ctx *c, const hptrain_run *self) {
-    const hp_dataset_info *found = &self->corpus;
-    for (int64_t i = 0; i < found->added_token_count; i++)
-        if (hp_tokenizer_stops_at(self->tokenizer, found->added_tokens[i]))
-            return hp_chat_template_exists(c, self->settings.tokenizer_folder);
-    return false;
+    int64_t end = hp_tokenizer_find_ending(self->tokenizer, self->chat.end_of_turn);
+    return (end < 0 || hp_tokenizer_stops_at(self->tokenizer, end)) &&
+           hp_chat_template_exists(c, self->settings.tokenizer_folder);
 }
 
 static void add_unlearnt_tokens(hp_ctx *c, hptrain_run *self, const hp_model_options *reading) {
