@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import struct
 import subprocess
 from xml.etree import ElementTree
 
@@ -49,7 +48,8 @@ def validations_of(lines):
 
 
 def to_float32(value):
-    return struct.unpack("f", struct.pack("f", value))[0]
+    """Either neighbour will do, as the metrics' 15 digits cannot tell how a tie was rounded."""
+    return pytest.approx(value, rel=2**-23, abs=0)
 
 
 def shown(out):
