@@ -10,6 +10,7 @@ import interfaces
 import pytest
 from folders import FOLDERS
 from harness import BUILD, ROOT, TEXT
+from serving import make_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -138,6 +139,7 @@ def lay_out_checkout(cluster):
     for name in ["notes.jsonl", "other.jsonl"]:
         (folder / name).write_text('{"prompt": "Two and two", "completion": " four"}\n' * 99)
     (folder / "tests/bench/workloads/small").symlink_to(ROOT / "tests/bench/workloads/small")
+    (folder / "helper").symlink_to(make_model(cluster))
     (folder / "build/mine").symlink_to(BUILD)
     return folder
 

@@ -14,7 +14,10 @@ typedef enum command_mask {
     EVAL = 1 << COMMAND_EVAL,
     SAMPLE = 1 << COMMAND_SAMPLE,
     TOKENIZE = 1 << COMMAND_TOKENIZE,
-    WITH_MODEL = TRAIN | EVAL | SAMPLE
+    CHAT = 1 << COMMAND_CHAT,
+    EXPORT = 1 << COMMAND_EXPORT,
+    WITH_MODEL = TRAIN | EVAL | SAMPLE,
+    EVERY = WITH_MODEL | TOKENIZE | CHAT | EXPORT
 } command_mask;
 
 typedef struct offered_flag {
@@ -36,21 +39,19 @@ static void add_all(flag_table *table, const offered_flag *offered, size_t count
 
 static void add_inputs(flag_table *table, hptrain_settings *s) {
     const offered_flag offered[] = {
-        {WITH_MODEL | TOKENIZE,
-         FLAG("model", "DIR|NAME", "a Hugging Face folder, or else OWNER/NAME on the hub",
-              .text = &s->model)},
-        {WITH_MODEL | TOKENIZE,
+        {EVERY, FLAG("model", "DIR|NAME", "a Hugging Face folder, or else OWNER/NAME on the hub",
+                     .text = &s->model)},
+        {EVERY,
          FLAG("revision", "REVISION", "of a model on the hub: a branch, tag or commit (main)",
               .text = &s->revision)},
-        {WITH_MODEL | TOKENIZE,
-         FLAG("base-model", "DIR|NAME",
-              "the base of a --model that is an adapter (the one that it names)",
-              .text = &s->base_model)},
+        {EVERY, FLAG("base-model", "DIR|NAME",
+                     "the base of a --model that is an adapter (the one that it names)",
+                     .text = &s->base_model)},
         {WITH_MODEL,
          FLAG("from-scratch", NULL, "start from random weights, whatever the folder has",
               .on = &s->from_scratch)},
-        {WITH_MODEL | TOKENIZE, FLAG("bytes", NULL, "take bytes as tokens, whatever the folder has",
-                                     .on = &s->takes_bytes)},
+        {EVERY, FLAG("bytes", NULL, "take bytes as tokens, whatever the folder has",
+                     .on = &s->takes_bytes)},
         {TRAIN | EVAL | TOKENIZE,
          FLAG("data", "PATH", "text, JSON, CSV, Parquet, a folder, or -; may repeat",
               .texts = &s->data_paths)},
@@ -67,8 +68,8 @@ static void add_inputs(flag_table *table, hptrain_settings *s) {
                      .integer = &s->steps, .minimum = 1, .maximum = MOST_STEPS)},
         {TRAIN, FLAG("epochs", "X", "instead of --steps, passes over the data",
                      .number = &s->epochs, .minimum = 1e-6, .maximum = 1e6)},
-        {WITH_MODEL, FLAG("seed", "N", "for all that is random (0)", .integer = &s->seed,
-                          .maximum = LARGEST_SEED)},
+        {WITH_MODEL | CHAT, FLAG("seed", "N", "for all that is random (0)", .integer = &s->seed,
+                                 .maximum = LARGEST_SEED)},
         {TRAIN, FLAG("no-shuffle", NULL, "take the samples in order, and validation from the end",
                      .on = &s->in_order)},
     };
@@ -80,10 +81,10 @@ static void add_records(flag_table *table, hptrain_settings *s) {
         {TRAIN | EVAL | TOKENIZE,
          FLAG("columns", "LIST", "the keys that train, as in user=Question,assistant=Answer",
               .text = &s->columns)},
-        {TRAIN | EVAL | TOKENIZE,
+        {TRAIN | EVAL | TOKENIZE | CHAT | EXPORT,
          FLAG("chat-template", "FILE|chatml", "what renders conversations (the model's own)",
               .text = &s->chat_template)},
-        {TRAIN | EVAL | TOKENIZE,
+        {TRAIN | EVAL | TOKENIZE | CHAT | EXPORT,
          FLAG("chat-date", "DAY", "for a template that prints it, as 2025-01-31 (the run's first)",
               .text = &s->chat_date)},
     };
@@ -145,7 +146,7 @@ static void add_learning(flag_table *table, hptrain_settings *s, flag_words *giv
 
 static void add_parallelism_and_memory(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
-        {WITH_MODEL,
+        {WITH_MODEL | CHAT,
          FLAG("precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
               .text = &given->precision)},
         {WITH_MODEL,
@@ -197,20 +198,52 @@ static void add_outputs(flag_table *table, hptrain_settings *s, flag_words *give
         {TOKENIZE,
          FLAG("json", NULL, "print a line for each record, with its ids and which of them train",
               .on = &s->as_json)},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_generating(flag_table *table, hptrain_settings *s) {
+    const offered_flag offered[] = {
+        {CHAT, FLAG("system", "TEXT", "the system message (the template's own, if it has one)",
+                    .text = &s->system)},
         {TRAIN, FLAG("sample", "N", "after training, print up to N generated tokens",
                      .integer = &s->sample_length, .maximum = MOST_SAMPLED)},
         {SAMPLE, FLAG("max-tokens", "N", "to generate, unless the text ends before (200)",
                       .integer = &s->sample_length, .minimum = 1, .maximum = MOST_SAMPLED)},
         {TRAIN | SAMPLE, FLAG("prompt", "TEXT", "what the sample begins with", .text = &s->prompt)},
-        {TRAIN | SAMPLE,
-         FLAG("temperature", "X", "of the sample; 0 always takes the likeliest (0.8)",
+        {TRAIN | SAMPLE | CHAT,
+         FLAG("temperature", "X", "of drawing tokens; 0 always takes the likeliest (0.8)",
               .number = &s->temperature, .maximum = 100)},
-        {TRAIN | SAMPLE,
+        {TRAIN | SAMPLE | CHAT,
          FLAG("top-k", "K", "draw only from the K likeliest tokens, or 0 for all (0)",
               .integer = &s->top_k, .maximum = MOST_STEPS)},
         {TRAIN | SAMPLE,
          FLAG("top-p", "P", "and only from the fewest whose probabilities add up to P (1)",
               .number = &s->top_p, .minimum = 1e-9, .maximum = 1)},
+        {CHAT, FLAG("top-p", "P", "and only from the fewest whose probabilities add up to P (0.9)",
+                    .number = &s->top_p, .minimum = 1e-9, .maximum = 1)},
+        {CHAT, FLAG("max-tokens", "N", "the most in an answer (1024)", .integer = &s->sample_length,
+                    .minimum = 1, .maximum = MOST_SAMPLED)},
+        {CHAT,
+         FLAG("seq-len", "T", "most tokens in the history and its answer (the model's positions)",
+              .integer = &s->given_length, .minimum = 2, .maximum = MOST_SEQUENCES)},
+        {CHAT, FLAG("json", NULL, "print a line for each answer, with its text and ids",
+                    .on = &s->as_json)},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
+static void add_exporting(flag_table *table, hptrain_settings *s, flag_words *given) {
+    const offered_flag offered[] = {
+        {EXPORT,
+         FLAG("gguf", "FILE", "to write, with an Ollama Modelfile beside it", .text = &s->gguf)},
+        {EXPORT, FLAG("quantize", "KIND", "of its matrices: f16, q8_0 or q4_0 (f16)",
+                      .text = &given->quantize)},
+        {EXPORT,
+         FLAG("out", "DIR", "instead, a new Hugging Face folder, with any adapter merged in",
+              .text = &s->out)},
+        {EXPORT, FLAG("out-dtype", "KIND", "of that model: f32, bf16 or f16 (f32)",
+                      .text = &given->out_dtype)},
     };
     add_all(table, offered, COUNT_OF(offered));
 }
@@ -221,7 +254,9 @@ static const command_line LINES[] = {
          .about = "Trains or fine-tunes a language model, alone or as one worker of a job:\n\n"
                   "  hpctl run -n 2 -- hptrain --model DIR --data FILE --out NEW_DIR\n\n"
                   "Commands:\n"
+                  "  chat      a conversation with a model\n"
                   "  eval      a model's loss and perplexity on some data\n"
+                  "  export    a model as GGUF, or with its adapter merged in\n"
                   "  sample    text from a model\n"
                   "  tokenize  the tokens of some data\n\n"
                   "Each takes --help. Without one it trains."},
@@ -232,6 +267,13 @@ static const command_line LINES[] = {
                         .about = "Prints the prompt, and what the model writes after it."},
     [COMMAND_TOKENIZE] = {.usage = "tokenize --model DIR --data PATH [OPTIONS]",
                           .about = "Prints the tokens that training would see, one on each line."},
+    [COMMAND_CHAT] =
+        {.usage = "chat --model DIR [OPTIONS]",
+         .about =
+             "Takes each line of standard input as a user's turn, and prints the model's answer."},
+    [COMMAND_EXPORT] = {.usage = "export --model DIR (--gguf FILE | --out DIR) [OPTIONS]",
+                        .about = "Writes a model with its tokenizer and chat template for "
+                                 "llama.cpp and Ollama, or as a folder."},
 };
 
 void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
@@ -242,6 +284,8 @@ void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
     add_learning(&table, s, given);
     add_parallelism_and_memory(&table, s, given);
     add_outputs(&table, s, given);
+    add_generating(&table, s);
+    add_exporting(&table, s, given);
     command_line line = LINES[s->command];
     line.flags = table.flags;
     line.flag_count = table.count;

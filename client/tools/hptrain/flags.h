@@ -12,6 +12,7 @@ typedef struct flag_words {
     const char *recompute;
     const char *pipeline;
     const char *out_dtype;
+    const char *quantize;
 } flag_words;
 
 /* Reads the flags of the command in `s`. argv begins with the word before them. Exits on wrong

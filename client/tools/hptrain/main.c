@@ -1,4 +1,4 @@
-/* hptrain: trains, measures and samples a language model through the public API alone. */
+/* hptrain: trains, measures, runs and exports a language model through the public API alone. */
 #include <hp/hp.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -10,7 +10,9 @@
 #include "common/program/log.h"
 #include "common/text/text.h"
 #include "hptrain/adapters.h"
+#include "hptrain/chat.h"
 #include "hptrain/eval.h"
+#include "hptrain/export.h"
 #include "hptrain/origin.h"
 #include "hptrain/piped_data.h"
 #include "hptrain/sample.h"
@@ -28,6 +30,9 @@ static void join(hp_ctx *c, hptrain_run *self) {
     if (hp_job_is_newcomer(c) && (s->command != COMMAND_TRAIN || s->is_dry_run))
         run_fail(c, HP_ERROR_STATE,
                  "only training can go on without some of a job's workers, or take one late");
+    if (hp_job_size(c) > 1 && (s->command == COMMAND_CHAT || s->command == COMMAND_EXPORT))
+        run_reject_flags(c, self, "hptrain %s runs as one process; start it without a launcher",
+                         settings_command_name(s->command));
     if (s->workers == 0)
         s->workers = hp_job_size(c);
     if (s->workers != hp_job_size(c) && !s->is_dry_run)
@@ -45,11 +50,10 @@ static void print_warning(void *payload, const char *message) {
 int main(int argc, char **argv) {
     descriptors_open_standard();
     signal(SIGXFSZ, SIG_IGN); /* so that a write past `ulimit -f` fails, and is reported */
-    static hp_status (*const COMMANDS[])(hp_ctx *,
-                                         hptrain_run *) = {[COMMAND_TRAIN] = train_command,
-                                                           [COMMAND_EVAL] = eval_command,
-                                                           [COMMAND_SAMPLE] = sample_command,
-                                                           [COMMAND_TOKENIZE] = tokenize_command};
+    static hp_status (*const COMMANDS[])(hp_ctx *, hptrain_run *) = {
+        [COMMAND_TRAIN] = train_command,   [COMMAND_EVAL] = eval_command,
+        [COMMAND_SAMPLE] = sample_command, [COMMAND_TOKENIZE] = tokenize_command,
+        [COMMAND_CHAT] = chat_command,     [COMMAND_EXPORT] = export_command};
     hptrain_run self = {.settings = settings_parse(argc, argv),
                         .arguments = argv + 1,
                         .info = {sizeof self.info},

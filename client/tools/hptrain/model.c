@@ -12,7 +12,7 @@ static bool is_as_in_0_1(const hptrain_run *self) {
     return self->rules == RULES_0_1;
 }
 
-static hp_model_options reading_options(const hptrain_run *self) {
+hp_model_options model_reading_options(const hptrain_run *self) {
     return (hp_model_options){.size = sizeof(hp_model_options),
                               .from_scratch = self->settings.from_scratch,
                               .as_in_0_1 = is_as_in_0_1(self),
@@ -45,7 +45,7 @@ static hp_status check_has_weights(hp_ctx *c, const hptrain_run *self) {
 
 hp_status model_build(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
-    hp_model_options options = reading_options(self);
+    hp_model_options options = model_reading_options(self);
     options.info = &self->info;
     hp_init_on_device_begin(c, "meta", true);
     hp_model_create(c, s->model, &options, &self->model);
@@ -90,18 +90,18 @@ hp_status model_load_tokenizer(hp_ctx *c, hptrain_run *self) {
 }
 
 hp_status model_choose_trained_tokens(hp_ctx *c, hptrain_run *self) {
-    hp_model_options options = reading_options(self);
+    hp_model_options options = model_reading_options(self);
     return adapters_choose_tokens(c, self, &options);
 }
 
 hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model) {
-    hp_model_options options = reading_options(self);
+    hp_model_options options = model_reading_options(self);
     options.is_quiet = true; /* model_build has warned */
     return hp_model_load_with(c, model, self->settings.model, &options);
 }
 
 uint64_t model_hash_weights(hp_ctx *c, const hptrain_run *self) {
-    hp_model_options options = reading_options(self);
+    hp_model_options options = model_reading_options(self);
     return hp_model_hash_weights_with(c, self->settings.model, &options);
 }
 

@@ -15,6 +15,9 @@ hp_status model_create_tokenizer(hp_ctx *c, hptrain_run *self);
 /* Once the data is known: under LoRA, makes the rows of the tokens of --lora-tokens train too. */
 hp_status model_choose_trained_tokens(hp_ctx *c, hptrain_run *self);
 
+/* How the run reads the folder. */
+hp_model_options model_reading_options(const hptrain_run *self);
+
 /* After hp_module_to_empty: gives `model` the weights that the run starts from. */
 hp_status model_load_weights(hp_ctx *c, const hptrain_run *self, hp_module *model);
 

@@ -1,6 +1,7 @@
 /* Parses hptrain's flags, checks them together, and fills in the defaults that need no file. */
 #include "hptrain/settings.h"
 
+#include <hp/gguf.h>
 #include <hp/parallel.h>
 #include <inttypes.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include "common/layout/axis_role.h"
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
+#include "common/text/encoding.h"
 #include "common/text/text.h"
 #include "hptrain/flags.h"
 
@@ -18,12 +20,15 @@ enum {
     DEFAULT_MICRO_BATCH = 4,
     DEFAULT_MICRO_BATCHES = 8,
     DEFAULT_INTERVAL = 100,
-    DEFAULT_SAMPLE_LENGTH = 200
+    DEFAULT_SAMPLE_LENGTH = 200,
+    DEFAULT_ANSWER_LENGTH = 1024
 };
 
 static const double DEFAULT_TEMPERATURE = 0.8;
+static const double DEFAULT_CHAT_TOP_P = 0.9;
 
-static const char *const COMMAND_NAMES[] = {"train", "eval", "sample", "tokenize"};
+static const char *const COMMAND_NAMES[] = {"train",    "eval", "sample",
+                                            "tokenize", "chat", "export"};
 
 const char *settings_command_name(hptrain_command which) {
     return COMMAND_NAMES[which];
@@ -64,7 +69,7 @@ static bool is_second_choice(const char *name, const char *value, const char *fi
 
 static int find_of_three(const char *flag_name, const char *text, const char *const names[3]) {
     for (int i = 0; i < 3; i++)
-        if (strcmp(text, names[i]) == 0)
+        if (strcasecmp(text, names[i]) == 0)
             return i;
     flags_reject("--%s is %s, %s or %s, not \"%s\"", flag_name, names[0], names[1], names[2], text);
 }
@@ -119,12 +124,26 @@ static void parse_words(hptrain_settings *s, const flag_words *given) {
 }
 
 static void check_saving(hptrain_settings *s) {
-    if (!s->saves && (s->out || s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
+    bool keeps_nothing = s->command == COMMAND_TRAIN && !s->saves;
+    if (keeps_nothing && (s->out || s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
         flags_reject("--no-save takes no --out, --checkpoint-every, --keep or --out-dtype");
     if (s->out && !*s->out)
         flags_reject("--out is empty");
     if (s->checkpoint_every < 0)
         s->checkpoint_every = DEFAULT_INTERVAL;
+}
+
+/* The file's name goes into a Modelfile, which has no escapes. */
+static void parse_export(hptrain_settings *s, const char *quantize) {
+    static const char *const TYPES[] = {
+        [HP_GGUF_F16] = "f16", [HP_GGUF_Q8_0] = "q8_0", [HP_GGUF_Q4_0] = "q4_0"};
+    if (!s->gguf == !s->out)
+        flags_reject("give either --gguf or --out");
+    if (s->gguf ? s->out_dtype != 0 : quantize != NULL)
+        flags_reject("--quantize goes with --gguf, and --out-dtype with --out");
+    if (s->gguf && !text_is_name(basename(s->gguf)))
+        flags_reject("--gguf needs a file's name of UTF-8 without control characters");
+    s->gguf_type = quantize ? find_of_three("quantize", quantize, TYPES) : HP_GGUF_F16;
 }
 
 /* A path that is given again counts once, in its last place. */
@@ -150,7 +169,9 @@ static void check_inputs(hptrain_settings *s) {
     if (s->chat_date)
         check_date(s->chat_date);
     bool has_data = s->data_paths.count > 0;
-    bool needs_data = s->is_dry_run ? s->validation_paths.count > 0 : s->command != COMMAND_SAMPLE;
+    bool reads_data =
+        s->command == COMMAND_TRAIN || s->command == COMMAND_EVAL || s->command == COMMAND_TOKENIZE;
+    bool needs_data = s->is_dry_run ? s->validation_paths.count > 0 : reads_data;
     if (!s->model || (needs_data && !has_data))
         flags_reject("%s is required", s->model ? "--data" : "--model");
     if (s->validation_paths.count > 0 && s->validation_samples == 0)
@@ -170,7 +191,9 @@ static void check_together(hptrain_settings *s) {
     if (s->temperature < 0)
         s->temperature = DEFAULT_TEMPERATURE;
     if (s->top_p == 0)
-        s->top_p = 1;
+        s->top_p = s->command == COMMAND_CHAT ? DEFAULT_CHAT_TOP_P : 1;
+    if (s->system && utf8_valid_length(s->system, strlen(s->system)) < strlen(s->system))
+        flags_reject("--system is not UTF-8");
     check_saving(s);
     complete_batches(s);
 }
@@ -194,9 +217,13 @@ hptrain_settings settings_parse(int argc, char **argv) {
     }
     if (s.command == COMMAND_SAMPLE)
         s.sample_length = DEFAULT_SAMPLE_LENGTH;
+    if (s.command == COMMAND_CHAT)
+        s.sample_length = DEFAULT_ANSWER_LENGTH;
     flag_words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
     check_together(&s);
+    if (s.command == COMMAND_EXPORT)
+        parse_export(&s, given.quantize);
     return s;
 }

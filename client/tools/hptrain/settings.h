@@ -14,7 +14,9 @@ typedef enum hptrain_command {
     COMMAND_TRAIN,
     COMMAND_EVAL,
     COMMAND_SAMPLE,
-    COMMAND_TOKENIZE
+    COMMAND_TOKENIZE,
+    COMMAND_CHAT,
+    COMMAND_EXPORT
 } hptrain_command;
 
 typedef enum recompute_level {
@@ -92,6 +94,10 @@ typedef struct hptrain_settings {
     double temperature;
     int64_t top_k; /* or 0 */
     double top_p;
+    const char *system; /* a chat's system message, or NULL */
+
+    const char *gguf;
+    int64_t gguf_type; /* an hp_gguf_type */
 } hptrain_settings;
 
 /* Parses the command line, and exits on wrong usage. Call it once. The result's lists last as long
