@@ -69,7 +69,7 @@ def make_checkpoints() -> list[bytes]:
     released = ROOT / "tests/released/0.1.0/qwen2/checkpoints/step-00000003-1/manifest.json"
     phrases = json.loads(released.read_text())["settings"]
     typed = {"training": {"schedule_steps": 9}, "program": {"a": "b"}, "flags": {"betas": [0, 0.5]}}
-    versions = [
+    versions: list[dict[str, object]] = [
         {"settings": typed},
         {"version": 1, "settings": {"the schedule's horizon": "9"}},
         {"version": 1, "settings": phrases},
