@@ -21,7 +21,7 @@ BEGIN, END = 3, 2  # in the golden tokenizers
 DAY = 24 * 3600
 ANY_PRELOAD = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 AS_TRL = ["--no-shuffle", "--val-samples", 0, "--micro-batch", 2, "--global-batch", 6]
-AS_TRL += ["--lr", 0.01, "--schedule", "constant", "--weight-decay", 0]
+AS_TRL += ["--lr", 0.01, "--schedule", "constant", "--weight-decay", 0.1]
 
 
 def turns(*texts):

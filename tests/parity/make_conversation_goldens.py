@@ -130,7 +130,7 @@ def train(records: list[Record]) -> list[float]:
         learning_rate=0.01,
         lr_scheduler_type="constant",
         adam_beta2=0.95,
-        weight_decay=0,
+        weight_decay=0.1,
         logging_steps=1,
     )
     trainer.train()
