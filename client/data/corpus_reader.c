@@ -9,7 +9,7 @@
 #include "comm/job/job.h"
 #include "common/files/json_plain.h"
 #include "data/conversation_tokens.h"
-#include "data/readers/reader.h"
+#include "data/reader.h"
 #include "data/record_keys.h"
 #include "data/record_shape.h"
 #include "data/record_tokens.h"

@@ -2,9 +2,10 @@
 #include "data/csv_sniffer.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <string.h>
-#include <strings.h>
 
+#include "common/text/text.h"
 #include "data/record.h"
 
 enum { FEWEST_BARE_ROWS = 3 };
@@ -120,7 +121,22 @@ static bool is_header(const char *line, char separator, bool is_first, bool goes
            below.rows + header.known >= 2;
 }
 
-bool csv_has_header(const char *text, bool goes_on) {
+static bool is_header_with_known_name(const char *line, char separator, bool is_first,
+                                      bool goes_on) {
+    csv_row header = read_row(line, separator);
+    if (header.fields == 1)
+        return is_first && *next_line(line) &&
+               fnmatch("?(\")@(text|messages|conversations)?(\")",
+                       phrase_format("%.*s", (int)strcspn(line, "\r\n"), line).text,
+                       FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+    row_counts below = count_rows(next_line(header.end), separator, header.fields, goes_on);
+    return header.known > 0 && !header.has_long_field && !header.has_punctuation &&
+           below.rows > 0 && 2 * below.alike > below.rows;
+}
+
+typedef bool header_test(const char *line, char separator, bool is_first, bool goes_on);
+
+static bool has_header(const char *text, bool goes_on, header_test *test) {
     const char *line = text;
     for (int titles = 0; *line && titles <= MOST_TITLE_ROWS; titles++, line = next_line(line)) {
         size_t length = strcspn(line, "\r\n");
@@ -128,16 +144,18 @@ bool csv_has_header(const char *text, bool goes_on) {
         if (strncmp(line, "```", strlen("```")) == 0)
             break;
         for (const char *separator = ",;\t|"; *separator && !is_markdown; separator++)
-            if (is_header(line, *separator, titles == 0, goes_on))
+            if (test(line, *separator, titles == 0, goes_on))
                 return true;
     }
     return false;
 }
 
-bool csv_has_only_text_column(const char *text) {
-    size_t quotes = *text == '"';
-    return strcspn(text, "\r\n") == strlen("text") + 2 * quotes &&
-           strncasecmp(text + quotes, "text", strlen("text")) == 0 && *next_line(text);
+bool csv_has_header(const char *text, bool goes_on) {
+    return has_header(text, goes_on, is_header);
+}
+
+bool csv_has_one_known_column(const char *text, bool goes_on) {
+    return has_header(text, goes_on, is_header_with_known_name);
 }
 
 /* A tab also follows a speaker's name, a verse's number or the time in a log. */

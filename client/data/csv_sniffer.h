@@ -6,8 +6,9 @@
 /* Whether a text is a table with a header row. One that `goes_on` may break off inside a row. */
 bool csv_has_header(const char *text, bool goes_on);
 
-/* Whether a text's first line is the header of a table whose one column is "text". */
-bool csv_has_only_text_column(const char *text);
+/* Whether a text is a table of which only one column has a usual name. That is too little evidence
+ * against a file's suffix, but standard input has none. */
+bool csv_has_one_known_column(const char *text, bool goes_on);
 
 /* Whether a text is a table that has no header, or none that csv_has_header knows. */
 bool csv_has_only_rows(const char *text, bool goes_on);

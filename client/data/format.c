@@ -168,7 +168,7 @@ static data_format classify(hp_ctx *c, const char *path, const char *text, bool 
     if (has_object_lines(text) || (may_be_records && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
     if (named == FORMAT_TABLE || csv_has_header(text, goes_on) ||
-        (!has_name(path, "*.*") && csv_has_only_text_column(text)))
+        (!has_name(path, "*.*") && csv_has_one_known_column(text, goes_on)))
         return FORMAT_TABLE;
     if (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on))
         ctx_set_error(c, HP_ERROR_FILE,

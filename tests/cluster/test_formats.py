@@ -116,9 +116,10 @@ def test_a_table_without_a_known_header_is_refused_by_its_rows(cluster, contents
     start_tokenize(cluster, written(cluster, "d.txt", contents)).expect(1, TABLE, "jq -Rsc")
 
 
+@pytest.mark.parametrize("name", ["d.txt", "d"])
 @pytest.mark.parametrize("kind", TEXTS)
-def test_text_that_only_resembles_a_format_is_text(cluster, kind):
-    assert text_of(start_tokenize(cluster, written(cluster, "d.txt", TEXTS[kind]))) == TEXTS[kind]
+def test_text_that_only_resembles_a_format_is_text(cluster, kind, name):
+    assert text_of(start_tokenize(cluster, written(cluster, name, TEXTS[kind]))) == TEXTS[kind]
 
 
 def test_source_code_and_markdown_are_text(cluster):

@@ -141,6 +141,12 @@ def test_a_table_loses_no_cell(cluster):
     }
 
 
+def test_one_known_column_makes_a_table_of_a_file_without_a_suffix(cluster):
+    files = {"alone": 'Text\n"a, b"\n```\n', "titled": 'Notes\n\nText,Who said it\n"a, b",Ann\n'}
+    for found in read_all(cluster, "", files).values():
+        assert [record["Text"] for record in found["records"]] == ["a, b"]
+
+
 def test_an_ambiguous_table_is_refused_with_the_cause(cluster):
     header = "prompt,completion,\n"
     cases = {

@@ -1,6 +1,6 @@
 /* The readers of data files. An input goes to the detection of its format, and to each reader. */
 #include "common/text/encoding.h"
-#include "data/readers/reader.h"
+#include "data/reader.h"
 #include "fuzz.h"
 
 /* A few compressed bytes can be any number of records. */
@@ -30,7 +30,9 @@ static void read_as(hp_ctx *c, const char *path, data_format format) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const data_format FORMATS[] = {FORMAT_JSON_LINES, FORMAT_TABLE, FORMAT_PARQUET};
-    hp_ctx *c = library_open();
+    static hp_ctx *c; /* which lasts, as a new one would map its memory anew */
+    if (!c)
+        c = library_open();
     size_t bytes_before = c->memory.bytes;
     file_path path = scratch_write("data", data, size);
     data_format_detect(c, path.text);
@@ -38,6 +40,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         read_as(c, path.text, FORMATS[i]);
     REQUIRE(c->memory.bytes == bytes_before, "a reader has left memory behind");
-    library_close(c);
     return 0;
 }

@@ -16,7 +16,7 @@ typedef struct header_candidate {
     csv_header header;
     size_t cells;
     size_t filled;
-    size_t wanted;       /* names, as data_source_wants tells */
+    size_t wanted;       /* names, as data_source.wants tells */
     bool has_only_names; /* no cell is a number or a sentence */
     bool follows_gap;    /* an empty row is above it */
     int titles;          /* rows above it that are not empty */
@@ -49,7 +49,7 @@ static void judge(const data_source *source, const json_t *cells, header_candida
     row->has_only_names = true;
     for (size_t i = 0; i < row->cells; i++) {
         csv_span cell = csv_trim(json_array_get(cells, i));
-        row->wanted += cell.length > 0 && data_source_wants(source, cell.bytes, cell.length);
+        row->wanted += cell.length > 0 && source->wants(source, cell.bytes, cell.length);
         row->has_only_names &= is_name(cell);
     }
 }
@@ -144,8 +144,9 @@ static header_candidate find_with_any(hp_ctx *c, row_walk walk) {
 /* Passes Excel's first line, as in sep=; and gives that separator. 0 if there is no such line. */
 static char read_declaration(row_walk *walk) {
     size_t length = csv_line_length(walk->text, walk->length);
-    size_t at = strlen("sep=") + (length > 0 && *walk->text == '"');
-    if (length <= at + 1 || strncasecmp(walk->text + at - strlen("sep="), "sep=", strlen("sep=")))
+    size_t quotes = length > 0 && *walk->text == '"';
+    size_t at = quotes + strlen("sep=");
+    if (length <= at + 1 || strncasecmp(walk->text + quotes, "sep=", strlen("sep=")) != 0)
         return '\0';
     walk->next.offset = length;
     walk->next.line++;

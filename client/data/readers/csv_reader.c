@@ -109,6 +109,12 @@ static bool repeats_header(const csv_table *self, const json_t *cells) {
     return true;
 }
 
+/* Whether a row is the end of a block of Markdown, in which a table was copied from a chat. */
+static bool is_fence(const json_t *cells) {
+    return json_array_size(cells) == 1 &&
+           strcmp(json_string_value(json_array_get(cells, 0)), "```") == 0;
+}
+
 static bool check_width(hp_ctx *c, const csv_table *self, const json_t *cells) {
     size_t columns = json_array_size(self->names);
     size_t count = json_array_size(cells);
@@ -146,7 +152,7 @@ static json_t *next_row(hp_ctx *c, void *state) {
     do {
         if (!read_row(c, self))
             return NULL;
-    } while (csv_count_filled(cells) == 0 || repeats_header(self, cells));
+    } while (csv_count_filled(cells) == 0 || repeats_header(self, cells) || is_fence(cells));
     if (!check_width(c, self, cells))
         return NULL;
     json_t *record = json_object();

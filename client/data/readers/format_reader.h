@@ -1,4 +1,4 @@
-/* What the reader of each format provides, behind data/readers/reader.h. */
+/* What the reader of each format provides, behind data/reader.h. */
 #pragma once
 
 #include <jansson.h>
@@ -9,7 +9,9 @@
 typedef struct data_source {
     const char *path;
     const char *const *columns; /* as data_reader_open takes them */
-    int64_t position;           /* the line or row of the record at hand, from 1 */
+    /* Whether the user has asked for a column, or records use its name for a part of an example. */
+    bool (*wants)(const struct data_source *self, const char *name, size_t length);
+    int64_t position; /* the line or row of the record at hand, from 1 */
 } data_source;
 
 /* `state` is `state_size` bytes, which begin as zeros. `close` is called even if `open` fails. */
@@ -21,8 +23,7 @@ typedef struct format_reader {
     void (*close)(hp_ctx *c, void *state);
 } format_reader;
 
-/* Whether the user has asked for a column, or data sets use its name for a part of an example. */
-bool data_source_wants(const data_source *self, const char *name, size_t length);
-
 /* Records that memory has run out. False. */
-bool data_source_lacks_memory(hp_ctx *c, const data_source *self);
+static inline bool data_source_lacks_memory(hp_ctx *c, const data_source *self) {
+    return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory to read %s", self->path);
+}

@@ -80,7 +80,7 @@ static const char *find_unread_type(const parquet_element *leaf, bool is_wanted)
 /* Skips or refuses a top-level field that has a leaf of a type that is not read. */
 static void check_types(hp_ctx *c, const data_source *source, parquet_field *top) {
     byte_cursor name = top->element.name;
-    bool is_wanted = data_source_wants(source, (const char *)name.at, name.left);
+    bool is_wanted = source->wants(source, (const char *)name.at, name.left);
     const char *type = NULL;
     for (const parquet_field *field = top; field < top->next && !type; field++)
         if (field->element.child_count == 0)

@@ -1,11 +1,14 @@
 /* Passes the calls of a data_reader to the reader of its format. */
-#include "data/readers/reader.h"
+#include "data/reader.h"
 
 #include <inttypes.h>
+#include <string.h>
+#include <strings.h>
 
 #include "data/readers/csv_reader.h"
 #include "data/readers/json_reader.h"
-#include "data/readers/parquet_reader.h"
+#include "data/readers/parquet/parquet_reader.h"
+#include "data/record.h"
 #include "io/file.h"
 
 struct data_reader {
@@ -21,6 +24,13 @@ static const format_reader *const READERS[] = {
     [FORMAT_PARQUET] = &PARQUET_READER,
 };
 
+static bool wants(const data_source *source, const char *name, size_t length) {
+    for (const char *const *column = source->columns; column && *column; column++)
+        if (strlen(*column) == length && strncasecmp(*column, name, length) == 0)
+            return true;
+    return record_is_known_key(name, length);
+}
+
 data_reader *data_reader_open(hp_ctx *c, const char *path, data_format format,
                               const char *const *columns) {
     data_reader *self = ctx_ok(c) ? memory_allocate(c, sizeof *self) : NULL;
@@ -29,7 +39,7 @@ data_reader *data_reader_open(hp_ctx *c, const char *path, data_format format,
     *self = (data_reader){.format = READERS[format],
                           .state = memory_array(c, 1, READERS[format]->state_size),
                           .path = path_format("%s", path),
-                          .source = {.path = self->path.text, .columns = columns}};
+                          .source = {.path = self->path.text, .columns = columns, .wants = wants}};
     if (self->state && self->format->open(c, self->state, &self->source))
         return self;
     data_reader_close(c, self);
@@ -37,10 +47,10 @@ data_reader *data_reader_open(hp_ctx *c, const char *path, data_format format,
 }
 
 json_t *data_reader_next(hp_ctx *c, data_reader *self) {
-    json_t *record = ctx_ok(c) ? self->format->next(c, self->state) : NULL;
+    json_t *value = ctx_ok(c) ? self->format->next(c, self->state) : NULL;
     if (ctx_ok(c))
-        return record;
-    json_decref(record);
+        return value;
+    json_decref(value);
     return NULL;
 }
 

@@ -1,5 +1,5 @@
 /* Reads a Parquet file's footer, and then goes through its row groups. */
-#include "data/readers/parquet_reader.h"
+#include "data/readers/parquet/parquet_reader.h"
 
 #include <string.h>
 
