@@ -52,10 +52,12 @@ static hp_tensor merge_factors(hp_ctx *c, hp_module *model, const hp_module *lin
     return hp_add(c, weight, settings->transposed ? hp_transpose(c, change, 0, 1) : change);
 }
 
-static hp_tensor merge_rows(hp_ctx *c, hp_module *model, const hp_module *table, hp_tensor weight) {
+/* Writes into `weight`, a copy, as a table is too large to have twice. */
+static void merge_rows(hp_ctx *c, hp_module *model, const hp_module *table, hp_tensor weight) {
+    const token_rows *trained = token_rows_of(table);
     hp_tensor rows = gather_below(c, model, table, TOKEN_ROWS_PATH);
-    return token_rows_replace(c, table, rows, hp_arange(c, 0, hp_tensor_size(c, weight, 0)),
-                              weight);
+    for (int64_t i = 0; i < trained->count; i++)
+        hp_tensor_copy(c, hp_select(c, weight, 0, trained->ids[i]), hp_select(c, rows, 0, i));
 }
 
 hp_tensor export_gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
@@ -65,7 +67,7 @@ hp_tensor export_gather_merged(hp_ctx *c, hp_module *model, const parameter *ent
     if (!weight || weight->path != entry->path)
         return whole;
     if (token_rows_of(owner))
-        whole = merge_rows(c, model, owner, whole);
+        merge_rows(c, model, owner, whole);
     return lora_adapts(owner) ? merge_factors(c, model, owner, whole) : whole;
 }
 
