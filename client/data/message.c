@@ -26,9 +26,16 @@ static const role_name ROLES[] = {{"system", "system"},       {"developer", "dev
                                   {"function", "tool"},       {"function_response", "tool"},
                                   {"ipython", "ipython"}};
 
+/* Whether a text is a word, in any letter case and between any spaces. */
+static bool is_word(const char *text, const char *word) {
+    size_t length = strlen(word);
+    text += strspn(text, " ");
+    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, " ")];
+}
+
 static const char *find_role(const char *given) {
     for (size_t i = 0; i < COUNT_OF(ROLES); i++)
-        if (strcasecmp(given, ROLES[i].given) == 0)
+        if (is_word(given, ROLES[i].given))
             return ROLES[i].role;
     return NULL;
 }
@@ -188,9 +195,9 @@ static bool read_calls(json_t *self, message_style style, failure *complaint) {
 /* ---- Its keys ---- */
 
 static const char *usual_key(const char *key) {
-    if (strcasecmp(key, "role") == 0 || strcasecmp(key, "from") == 0)
+    if (is_word(key, "role") || is_word(key, "from"))
         return "role";
-    return strcasecmp(key, "content") == 0 || strcasecmp(key, "value") == 0 ? "content" : key;
+    return is_word(key, "content") || is_word(key, "value") ? "content" : key;
 }
 
 /* Copies the keys that have a value. */
@@ -208,7 +215,7 @@ static bool read_role(json_t *self, failure *complaint) {
     if (!given)
         return FAIL(complaint, "has no \"role\" or \"from\"");
     const char *role = find_role(given);
-    if (strcasecmp(given, CALLING_ROLE) == 0 && json_object_get(self, "content") &&
+    if (is_word(given, CALLING_ROLE) && json_object_get(self, "content") &&
         !wrap_calls(self, "content", complaint))
         return false;
     return !role || set(self, "role", json_string(role), complaint);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MOST_SYNONYMS = 3 };
+enum { MOST_SYNONYMS = 5 };
 
 typedef struct field_names {
     const char *part;                /* by which the user names its column */
@@ -21,7 +21,9 @@ static const field_names NAMES[FIELD_COUNT] = {
     [FIELD_INPUT] = {"input", {"input", "context"}},
     [FIELD_ASSISTANT] = {"assistant", {"output", "response", "assistant"}},
     [FIELD_HISTORY] = {"history", {"history"}},
-    [FIELD_SYSTEM] = {"system", {"system", "system_prompt"}},
+    [FIELD_SYSTEM] = {"system",
+                      {"system", "system_prompt", "systemPrompt", "System Prompt",
+                       "system_message"}},
     [FIELD_TOOLS] = {"tools", {"tools", "functions"}}};
 
 const char *record_field_name(record_field field) {

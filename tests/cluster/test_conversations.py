@@ -92,12 +92,12 @@ QUOTED_CALL = {"type": "function", "function": {"name": "f", "arguments": '{"x":
 ASKED = "user:Q$ assistant:⟦A$⟧"
 CALLED = 'user:Q$ assistant:⟦f({"x": 1})$⟧ tool:R$'
 SHAPES = [
-    ({"conversations": [{"from": "human", "value": "Q"}, {"from": "GPT", "value": "A"}]}, ASKED),
+    ({"conversations": [{"from": "human", "value": "Q"}, {"from": "GPT ", "value": "A"}]}, ASKED),
     ({"Messages": json.dumps(turns("Q", "A")), "tools": "[]", "id": 7}, ASKED),
     ({"messages": turns("Q", "A"), "prompt": "Q", "text": "Q A", "tools": None}, ASKED),
     ({"messages": turns([{"type": "text", "text": "Q"}], ["", {"text": "A"}])}, ASKED),
     ({"messages": [m | {"tool_calls": None, "name": None} for m in turns("Q", "A")]}, ASKED),
-    ({"messages": turns("Q", "A"), "system": "S"}, f"system:S$ {ASKED}"),
+    ({"messages": turns("Q", "A"), "System Prompt": "S"}, f"system:S$ {ASKED}"),
     ({"instruction": "Q", "input": "", "output": "A", "text": "Q: A", "messages": None}, ASKED),
     ({"instruction": "Q", "input": "I", "output": 4}, "user:Q  I$ assistant:⟦4$⟧"),
     ({"instruction": "Q", "context": "I", "response": "A"}, "user:Q  I$ assistant:⟦A$⟧"),
@@ -242,7 +242,7 @@ def test_a_chosen_template_is_exported_with_its_end_among_the_stop_tokens(cluste
     command = cluster.hptrain("--model", model, "--data", data, "--out", out, "--lora", 2)
     chosen = ["--chat-template", written(cluster, "t.jinja", text)]
     cluster.start(*command, "--steps", 1, *chosen).expect(0)
-    for folder in [out]:
+    for folder in [out, out / "adapter"]:
         assert (folder / "chat_template.jinja").read_text() == text
         assert json.loads((folder / "tokenizer_config.json").read_text())["chat_template"] == text
         stops = json.loads((folder / "generation_config.json").read_text())["eos_token_id"]
@@ -278,6 +278,19 @@ def test_a_dry_run_shows_the_records_the_split_and_what_trains(cluster):
         "<|im_start|>user\nQ?<|im_end|>\n<|im_start|>assistant\n⟦A<|im_end|>\n⟧",
     )
     assert run.out.startswith("RANK")
+
+
+def test_cached_tokens_serve_only_their_own_template_and_columns(cluster):
+    def is_cached(*flags):
+        return "(cached)" in cluster.start(*command, *flags).expect(0).err
+
+    record = {"messages": turns("Q", "A"), "other": turns("q", "a"), "blob": "x" * (4 << 20)}
+    data = written(cluster, "d.jsonl", as_lines([record]))
+    command = ["hptrain", "--model", chat_model(cluster), "--data", data, "--dry-run"]
+    chatml = ["--chat-template", "chatml"]
+    renamed = [*chatml, "--columns", "messages=other"]
+    assert [is_cached(), is_cached(), is_cached(*chatml)] == [False, True, False]
+    assert [is_cached(*renamed), is_cached(*renamed)] == [False, True]
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer has memory of its own")
