@@ -1,6 +1,7 @@
 /* A model's chat template: the public functions, and the choice between its two sources. */
 #include "template/chat.h"
 
+#include <strings.h>
 #include <xxhash.h>
 
 #include "common/files/python_json.h"
@@ -60,9 +61,13 @@ static bool read_sources(hp_ctx *c, hp_chat_template *self, const char *folder,
 static bool open_renderers(hp_ctx *c, hp_chat_template *self, int64_t date) {
     for (template_use use = 0; use < TEMPLATE_USES && self->sources.of[use].text; use++) {
         const template_source *source = &self->sources.of[use];
+        chat_renderer_settings settings = {.origin = source->origin,
+                                           .special_tokens = self->special_tokens,
+                                           .date = date,
+                                           .most_steps = CHAT_MOST_STEPS};
         failure why;
-        bool is_open = chat_renderer_open(&self->renderers[use], str_of(source->text),
-                                          source->origin, self->special_tokens, date, &why);
+        bool is_open =
+            chat_renderer_open(&self->renderers[use], str_of(source->text), &settings, &why);
         if (!file_check(c, is_open, &why))
             return false;
         if (!strstr(source->text, "messages"))

@@ -14,16 +14,17 @@ static void parse(sandbox *box, void *argument) {
     task->program = jinja_parse(box, task->text);
 }
 
-bool chat_renderer_open(chat_renderer *self, py_str text, const char *origin,
-                        const json_t *special_tokens, int64_t date, failure *why) {
-    *self = (chat_renderer){.special_tokens = special_tokens,
-                            .program_memory = {.origin = origin},
-                            .work = {.origin = origin, .date = date}};
+bool chat_renderer_open(chat_renderer *self, py_str text, const chat_renderer_settings *settings,
+                        failure *why) {
+    sandbox empty = {
+        .origin = settings->origin, .date = settings->date, .most_steps = settings->most_steps};
+    *self = (chat_renderer){
+        .special_tokens = settings->special_tokens, .program_memory = empty, .work = empty};
     parse_task task = {.text = text};
     if (!sandbox_run(&self->program_memory, parse, &task, why))
         return false;
     self->program = task.program;
-    self->format = turn_format_find(&self->work, self->program, special_tokens, NULL);
+    self->format = turn_format_find(&self->work, self->program, self->special_tokens, NULL);
     return true;
 }
 

@@ -3,6 +3,16 @@
 
 #include "template/turn_format.h"
 
+enum { CHAT_MOST_STEPS = 100 * 1000 * 1000 };
+
+/* What the pointers lead to must outlast the renderer. */
+typedef struct chat_renderer_settings {
+    const char *origin;           /* for messages */
+    const json_t *special_tokens; /* an object of texts, or NULL */
+    int64_t date;
+    int most_steps; /* in one rendering */
+} chat_renderer_settings;
+
 /* All zeros is closed. */
 typedef struct chat_renderer {
     const json_t *special_tokens;
@@ -14,10 +24,9 @@ typedef struct chat_renderer {
     turn_format varied_format; /* with those */
 } chat_renderer;
 
-/* Parses valid UTF-8. `origin` and `special_tokens` must outlast the renderer. Close it whether or
- * not this succeeds. */
-bool chat_renderer_open(chat_renderer *self, py_str text, const char *origin,
-                        const json_t *special_tokens, int64_t date, failure *why);
+/* Parses valid UTF-8. Close the renderer whether or not this succeeds. */
+bool chat_renderer_open(chat_renderer *self, py_str text, const chat_renderer_settings *settings,
+                        failure *why);
 void chat_renderer_close(chat_renderer *self);
 
 /* As chat_template_render. */

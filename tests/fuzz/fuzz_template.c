@@ -4,6 +4,9 @@
 #include "fuzz.h"
 #include "template/renderer.h"
 
+/* With few steps, an input that is slow has found work that no step counts. */
+static const chat_renderer_settings SETTINGS = {.origin = "template", .most_steps = 200000};
+
 static bool is_utf8(const char *text, size_t length) {
     return utf8_valid_length(text, length) == length;
 }
@@ -35,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     chat_renderer renderer;
     chat_rendering out;
     failure why = {""};
-    if (chat_renderer_open(&renderer, text, "template", NULL, 0, &why) &&
+    if (chat_renderer_open(&renderer, text, &SETTINGS, &why) &&
         chat_renderer_render(&renderer, &request, &out, &why))
         check_rendering(&out, json_array_size(request.messages));
     else

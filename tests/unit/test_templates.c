@@ -9,9 +9,10 @@ static failure why;
 
 /* The text of a template, which lasts until chat_renderer_close; or NULL, with `why`. */
 static const char *render(const char *template, const json_t *variables, int64_t date) {
+    chat_renderer_settings settings = {.origin = "T", .date = date, .most_steps = CHAT_MOST_STEPS};
     chat_rendering out;
     bool has_rendered =
-        chat_renderer_open(&renderer, str_of(template), "T", NULL, date, &why) &&
+        chat_renderer_open(&renderer, str_of(template), &settings, &why) &&
         chat_renderer_render(&renderer, &(chat_request){.variables = variables}, &out, &why);
     return has_rendered ? out.text : NULL;
 }

@@ -117,6 +117,7 @@ py_str py_format_percent(sandbox *box, py_str format, py_value values) {
     size_t count = values.type == PY_TUPLE ? values.count : 1;
     const py_dict *names = values.type == PY_DICT ? values.dict : NULL;
     size_t used = 0;
+    sandbox_step(box, format.length);
     str_builder out = {.box = box};
     while (copy_plain(&out, &format, "%")) {
         format = str_from(format, 1);
@@ -146,6 +147,7 @@ static py_value field_value(sandbox *box, py_str field, const py_arguments *give
 
 py_str py_format_braces(sandbox *box, py_str format, const py_arguments *arguments) {
     size_t next = 0;
+    sandbox_step(box, format.length);
     str_builder out = {.box = box};
     while (copy_plain(&out, &format, "{}")) {
         char brace = *format.bytes;

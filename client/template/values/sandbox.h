@@ -7,7 +7,6 @@
 #include "common/failure.h"
 
 enum {
-    SANDBOX_MOST_STEPS = 100 * 1000 * 1000,
     SANDBOX_BYTES_IN_STEP = 16, /* that are copied, searched or compared */
     SANDBOX_MOST_DEPTH = 400,
     SANDBOX_MOST_MEMORY = 512 << 20,
@@ -21,11 +20,12 @@ typedef struct sandbox_tail {
     size_t room;
 } sandbox_tail;
 
-/* All zeros, with an `origin`, is an empty sandbox. */
+/* All zeros, with the first three fields, is an empty sandbox. */
 typedef struct sandbox {
     const char *origin; /* the template's name, with which failures begin */
-    int line;           /* of the template, or 0 */
     int64_t date;       /* for strftime_now */
+    int most_steps;
+    int line; /* of the template, or 0 */
     int64_t steps;
     int depth;
     size_t memory;
@@ -61,8 +61,8 @@ _Noreturn void sandbox_exceed(sandbox *self, const char *what, int limit, const 
 
 static inline void sandbox_step(sandbox *self, size_t steps) {
     self->steps += (int64_t)steps;
-    if (self->steps > SANDBOX_MOST_STEPS)
-        sandbox_exceed(self, "the work", SANDBOX_MOST_STEPS, "steps");
+    if (self->steps > self->most_steps)
+        sandbox_exceed(self, "the work", self->most_steps, "steps");
 }
 
 static inline void sandbox_step_over(sandbox *self, size_t bytes) {
