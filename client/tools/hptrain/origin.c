@@ -149,6 +149,8 @@ hp_status origin_record(hp_ctx *c, const hptrain_run *self) {
     flag_file_set("out", self->settings.out);
     if (*self->origin.name)
         flag_file_set("revision", self->origin.commit);
+    if (self->chat.prints_date && self->corpus.conversations > 0)
+        flag_file_set("chat-date", self->chat_date.text);
     char *flags = flag_file_format();
     run_write_text(c, path_in(self->settings.out, FLAG_FILE_NAME).text, flags);
     free(flags);

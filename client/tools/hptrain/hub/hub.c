@@ -151,7 +151,7 @@ static void fetch_files(hp_ctx *c, model_fetch *self) {
         text_copy(model->commit, sizeof model->commit, snapshot->commit.text);
         model->folder = hub_cache_snapshot(&snapshot->cache, model->commit);
         if (hp_job_leads(c))
-            log_line(LOG_LEVEL_INFO, "%s is the hub's, at commit %s", model->name, model->commit);
+            log_line(LOG_LEVEL_INFO, "taking %s at commit %s", model->name, model->commit);
     }
     take_step_together(c, self, is_named ? hub_snapshot_fetch_settings : NULL);
     if (is_named && snapshot->needs_weights && hp_check(c) == HP_OK)
