@@ -98,12 +98,13 @@ static uint64_t hash_source(const hp_chat_template *self, const char *text, uint
 static void fill_info(hp_chat_template *self, int64_t date) {
     const template_source *sources = self->sources.of;
     hp_chat_template_info *info = &self->info;
-    *info = (hp_chat_template_info){.size = sizeof *info,
-                                    .text = sources[TEMPLATE_DEFAULT].text,
-                                    .tool_use_text = sources[TEMPLATE_TOOL_USE].text,
-                                    .origin = sources[TEMPLATE_DEFAULT].origin,
-                                    .end_of_turn =
-                                        self->renderers[TEMPLATE_DEFAULT].format.end_of_turn.text};
+    *info = (hp_chat_template_info){
+        .size = sizeof *info,
+        .text = sources[TEMPLATE_DEFAULT].text,
+        .tool_use_text = sources[TEMPLATE_TOOL_USE].text,
+        .origin = sources[TEMPLATE_DEFAULT].origin,
+        .end_of_turn = self->renderers[TEMPLATE_DEFAULT].format.end_of_turn.text,
+        .needs_parts = self->renderers[TEMPLATE_DEFAULT].format.needs_parts};
     for (template_use use = 0; use < TEMPLATE_USES && sources[use].text; use++) {
         info->hash = hash_source(self, sources[use].text, info->hash);
         info->prints_date |= strstr(sources[use].text, "strftime_now") != NULL;

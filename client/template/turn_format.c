@@ -202,9 +202,14 @@ turn_format turn_format_find(sandbox *box, const jinja_statement *program,
                         .special_tokens = special_tokens,
                         .request = {.variables = variables},
                         .format = &format};
-    for (probe.cause = 0; probe.cause < TURN_CAUSES; probe.cause++)
-        if (!try_probe(box, probe, false, false) && !try_probe(box, probe, true, false))
+    for (probe.cause = 0; probe.cause < TURN_CAUSES; probe.cause++) {
+        if (try_probe(box, probe, false, false))
+            continue;
+        if (!try_probe(box, probe, true, false))
             try_probe(box, probe, false, true);
+        else if (probe.cause == TURN_AFTER_USER)
+            format.needs_parts = true;
+    }
     sandbox_clear(box);
     return format;
 }

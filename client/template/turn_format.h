@@ -15,6 +15,7 @@ typedef struct turn_format {
     phrase end_of_turn;
     bool ends_in_next_turn; /* as in GLM, where the next role's token ends the turn */
     bool ends_with_eos;     /* the template prints the variable eos_token there */
+    bool needs_parts;       /* a content that is a string is left out or refused */
 } turn_format;
 
 /* Probes a template in an empty sandbox, and leaves that empty. `variables` may be NULL. What the

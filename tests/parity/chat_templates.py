@@ -24,11 +24,15 @@ from unittest import mock
 
 from chat_library import ChatLibrary, RefusedError, Span
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.utils import chat_template_utils
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DATE = datetime.now().replace(microsecond=0)
+# AutoTokenizer drops the Digits step of SmolLM2's tokenizer.json, which hptrain keeps. So these are
+# counted, but a difference is no failure.
+CLASS_IDS = "ids of AutoTokenizer"
 Message = dict[str, Any]
 
 PROPERTIES = {
@@ -160,6 +164,7 @@ class Comparison:
         self.build, self.is_verbose = build, is_verbose
         self.folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt"])
         self.tokenizer = AutoTokenizer.from_pretrained(self.folder)
+        self.tokenizer_file = Tokenizer.from_file(f"{self.folder}/tokenizer.json")
         self.library = ChatLibrary(build)
         self.tried: dict[str, Counter[str]] = {}
         self.failed: dict[str, Counter[str]] = {}
@@ -201,13 +206,16 @@ class Comparison:
                 self.note(kind, path.stem, name, show(text, spans), show(*expected))
 
     def check_ids(self, path: Path, cases: dict[str, Case]) -> None:
-        expected = {}
+        """hptrain joins a content's parts, so only a template that needs them is given them."""
+        names = ["system", "turns", "call, then turns"]
+        plain = expect(self.tokenizer, path.read_text(), cases["turns"])
+        if not plain or "25 °C" not in plain[0]:
+            names = ["parts"]
+        rendered = {name: expect(self.tokenizer, path.read_text(), cases[name]) for name in names}
+        texts = {name: found[0] for name, found in rendered.items() if found}
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as data:
-            for name, case in cases.items():
-                rendered = expect(self.tokenizer, path.read_text(), case)
-                if rendered and name in ("system", "turns", "parts", "call, then turns"):
-                    expected[name] = self.tokenizer(rendered[0], add_special_tokens=False).input_ids
-                    print(json.dumps({"messages": case.messages, "tools": case.tools}), file=data)
+            for case in map(cases.__getitem__, texts):
+                print(json.dumps({"messages": case.messages, "tools": case.tools}), file=data)
             data.flush()
             command = [
                 str(self.build / "bin" / "hptrain"),
@@ -219,8 +227,12 @@ class Comparison:
             command += ["--model", self.folder, "--chat-template", str(path)]
             done = subprocess.run(command, capture_output=True, text=True)
         lines = [str(json.loads(line)["ids"]) for line in done.stdout.splitlines()]
-        for i, (name, ids) in enumerate(expected.items()):
-            self.note("ids", path.stem, name, lines[i] if i < len(lines) else done.stderr, str(ids))
+        for i, (name, text) in enumerate(texts.items()):
+            ours = lines[i] if i < len(lines) else done.stderr
+            of_file = self.tokenizer_file.encode(text, add_special_tokens=False).ids
+            of_class = self.tokenizer(text, add_special_tokens=False).input_ids
+            self.note("ids of tokenizer.json", path.stem, name, ours, str(of_file))
+            self.note(CLASS_IDS, path.stem, name, ours, str(of_class))
 
     def report(self) -> None:
         for kind, tried in self.tried.items():
@@ -250,7 +262,7 @@ def main() -> None:
                 if arguments.ids:
                     comparison.check_ids(path, cases)
     comparison.report()
-    raise SystemExit(any(comparison.failed.values()))
+    raise SystemExit(any(names for kind, names in comparison.failed.items() if kind != CLASS_IDS))
 
 
 if __name__ == "__main__":

@@ -252,6 +252,16 @@ TEST(a_response_that_is_written_inside_the_turn_is_left_out) {
                  "<user>a<end><assistant>«call<result>»r</result>«<end>»<assistant>«d<end>»");
 }
 
+TEST(a_template_that_only_prints_parts_is_known_and_tracked) {
+    expect_spans(EACH "<{{ m.role }}>{% for part in m.content %}{{ part.text }}{% endfor %}<end>{% "
+                      "endfor %}" PROMPT("<assistant>"),
+                 "[{\"role\": \"assistant\", \"content\": [{\"text\": \"a\"}, {\"text\": \"b\"}]}]",
+                 "<assistant>«ab<end>»");
+    ck_assert(info.needs_parts);
+    load(HP_CHAT_TEMPLATE_CHATML);
+    ck_assert(!info.needs_parts);
+}
+
 #define GATHERS(turn) \
     "{% set n = namespace(all='') %}" EACH "{% set n.all = n.all + " turn " %}{% endfor %}"
 

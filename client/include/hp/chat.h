@@ -15,7 +15,7 @@ typedef struct hp_chat_template_info {
     uint64_t size;
     uint64_t hash;       /* of all that decides the text, the date included if it is printed */
     int64_t prints_date; /* not 0: the template names strftime_now */
-    /* The rest last as long as the template. */
+    /* The texts last as long as the template. */
     const char *text; /* the Jinja source */
     const char
         *tool_use_text; /* the source for conversations with tools, or NULL if it is `text` */
@@ -23,6 +23,9 @@ typedef struct hp_chat_template_info {
     /* What ends an assistant's turn before a user's, without white space around it, such as
      * "<|im_end|>"; or "" if nothing does. */
     const char *end_of_turn;
+    /* Not 0: as in models for images, a content has to be a list such as [{"type": "text", "text":
+     * "Hi"}]. One that is a string is left out or refused. */
+    int64_t needs_parts;
 } hp_chat_template_info;
 
 typedef struct hp_chat_template_options {
