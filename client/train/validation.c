@@ -142,7 +142,7 @@ static bool attempt_export(hp_ctx *c, void *user) {
 
 hp_status hp_trainer_export(hp_ctx *c, hp_trainer *trainer, hp_exporter exporter) {
     if (!exporter)
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "hp_trainer_export: exporter is NULL");
+        return hp_fail(c, HP_ERROR_ARGUMENT, "hp_trainer_export: exporter is NULL");
     export_call self = {.trainer = trainer, .exporter = exporter};
     /* With the name of hp_model_save's operation, it takes no further kind in the replay log. */
     if (ctx_require(c, trainer, "the trainer") && job_of(c))

@@ -264,6 +264,11 @@ def test_both_flags_are_refused_without_validations_and_cannot_change(cluster, f
         assert re.search(f"cannot resume.*{name}", train(cluster, "out", *changed, status=1).err)
 
 
+def test_a_dry_run_counts_the_best_weights_with_the_optimizer(cluster):
+    [plain], [keeping] = cluster.dry_run(), cluster.dry_run("--keep-best")
+    assert keeping["optimizer"] - plain["optimizer"] == pytest.approx(plain["weights"], rel=0.02)
+
+
 # ---- Through faults ----
 
 

@@ -8,7 +8,7 @@
 #include "common/text/text.h"
 
 /* In pixels. */
-enum { WIDTH = 800, HEIGHT = 420, LEFT = 72, RIGHT = 770, TOP = 48, BOTTOM = 368, LEGEND_Y = 24 };
+enum { WIDTH = 800, HEIGHT = 420, LEFT = 72, RIGHT = 750, TOP = 48, BOTTOM = 368, LEGEND_Y = 24 };
 enum { TICKS = 6, MOST_DOTS = 50, MOST_UNSMOOTHED = 120, SMOOTHING_WINDOWS = 60 };
 
 static const double LOGARITHMIC_RATIO = 10; /* of the highest loss to the lowest */
@@ -112,7 +112,7 @@ static void draw_linear_ticks(FILE *out, const chart_axes *axes) {
 
 static void draw_logarithmic_ticks(FILE *out, const chart_axes *axes) {
     static const double FACTORS[] = {1, 2, 5};
-    size_t factors = axes->high - axes->low > 3 ? 1 : COUNT_OF(FACTORS);
+    size_t factors = axes->high - axes->low > 4 ? 1 : COUNT_OF(FACTORS);
     for (int power = (int)floor(axes->low); power <= axes->high; power++) {
         for (size_t i = 0; i < factors; i++) {
             double loss = FACTORS[i] * pow(10, power);
