@@ -113,6 +113,19 @@ def test_a_base_that_has_moved_is_named_and_can_be_given(cluster):
     assert loss_of(cluster, "gpt2", adapter, "--base-model", moved) == pytest.approx(expected)
 
 
+def test_a_base_on_the_hub_is_taken_at_the_adapters_revision_and_named_by_commit(cluster):
+    commit, cache = "c" * 40, cluster.folder / "cache"
+    adapter = adapter_of(cluster, "gpt2", base_model_name_or_path="owner/tiny", revision="v1")
+    shutil.copytree(cluster.folder / "base", cache / "models--owner--tiny/snapshots" / commit)
+    (cache / "models--owner--tiny/refs").mkdir()
+    (cache / "models--owner--tiny/refs/v1").write_text(commit)
+    offline = {"HF_HUB_CACHE": cache, "HF_HUB_OFFLINE": 1}
+    cluster.start(*training(cluster, "gpt2", adapter), **offline).expect(0)
+    assert found(cluster, "loss")[0] == pytest.approx(EXPECTED["adapters"]["gpt2"]["losses"][0])
+    written = written_settings(cluster)
+    assert (written["base_model_name_or_path"], written["revision"]) == ("owner/tiny", commit)
+
+
 def test_the_tokenizer_beside_an_adapter_counts_and_is_exported(cluster):
     adapter = adapter_of(cluster, "gpt2")
     shutil.copy(FOLDERS / "gpt2/tokenizer.json", adapter)
