@@ -28,6 +28,7 @@ typedef struct row_walk {
     const char *text;
     size_t length;
     csv_header next; /* where the next row begins */
+    csv_splitter splitter;
 } row_walk;
 
 static size_t line_length(const char *line, size_t left) {
@@ -58,20 +59,23 @@ static void judge(const data_source *source, const json_t *cells, header_candida
 static header_candidate read_row(hp_ctx *c, row_walk *walk) {
     header_candidate row = {.header = walk->next, .cells = 1, .filled = 1};
     csv_dialect padded = {.separator = row.header.dialect.separator, .is_padded = true};
-    csv_splitter splitter;
-    csv_outcome outcome = csv_splitter_open(c, &splitter, padded) ? CSV_ROW_GOES_ON : CSV_NO_MEMORY;
+    csv_splitter *splitter = &walk->splitter;
+    if (!splitter->cells && !csv_splitter_open(c, splitter, padded))
+        return row;
+    csv_outcome outcome = CSV_ROW_GOES_ON;
     while (outcome == CSV_ROW_GOES_ON && walk->next.offset < walk->length) {
         const char *line = walk->text + walk->next.offset;
         size_t length = line_length(line, walk->length - walk->next.offset);
-        outcome = csv_splitter_feed(&splitter, line, length);
+        outcome = csv_splitter_feed(splitter, line, length);
         walk->next.offset += length;
         walk->next.line++;
     }
     if (outcome == CSV_ROW_ENDED)
-        judge(walk->source, splitter.cells, &row);
+        judge(walk->source, splitter->cells, &row);
     else if (outcome == CSV_TOO_WIDE)
         row.cells = row.filled = row.wanted = CSV_MOST_COLUMNS; /* for the reader to refuse */
-    csv_splitter_close(&splitter);
+    if (outcome != CSV_ROW_ENDED)
+        csv_splitter_close(splitter);
     return row;
 }
 
@@ -99,6 +103,7 @@ static header_candidate find_with(hp_ctx *c, row_walk walk, char separator) {
         if (row.filled > 0 && (rows++ == 0 || is_title_of(&best, &row)))
             best = row;
     }
+    csv_splitter_close(&walk.splitter);
     return best;
 }
 
