@@ -27,9 +27,11 @@
     X(norm)          /* norm_arguments: a row */                                \
     X(norm_backward) /* norm_arguments: a row, NORM_ROWS_PER_PIECE at a time */ \
     X(random_fill)   /* random_arguments: an element */                         \
+    X(row_dots)      /* row_dots_arguments: a row */                            \
     X(softmax)       /* softmax_arguments: a row */                             \
     X(squares)       /* squares_arguments: an element */                        \
-    X(sum)           /* sum_arguments: an element of the result */
+    X(sum)           /* sum_arguments: an element of the result */              \
+    X(thin_gemm)     /* thin_gemm_arguments: a tile */
 
 /* The vector width of the families that have a GEMM of their own. */
 #define GEMM_LANES 16

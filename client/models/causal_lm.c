@@ -3,8 +3,8 @@
 #include "models/causal_lm.h"
 
 #include "hp/hp.h"
-#include "nn/layer.h"
 #include "nn/lora.h"
+#include "nn/packing.h"
 #include "nn/token_rows.h"
 #include "runtime/sized.h"
 
@@ -71,16 +71,8 @@ static hp_tensor call_in_chunks(hp_ctx *c, hp_module *head, hp_tensor hidden, hp
 
 /* ---- The model ---- */
 
-/* Whether a call of the head does more than multiply by its weight. */
-static bool needs_call(const hp_module *head) {
-    bool has_hooks = false;
-    for (size_t i = 0; i < COUNT_OF(head->hooks); i++)
-        has_hooks = has_hooks || head->hooks[i];
-    return has_hooks || lora_adapts(head);
-}
-
 static hp_tensor head_loss(hp_ctx *c, hp_module *head, hp_tensor hidden, hp_tensor targets) {
-    if (needs_call(head))
+    if (module_has_hooks(head) || lora_adapts(head))
         return call_in_chunks(c, head, hidden, targets);
     hp_linear_loss_options options = {.size = sizeof options, .loss = &SUMMED};
     token_rows_get(c, head, &options.rows, &options.row_ids);
@@ -92,11 +84,11 @@ static hp_tensor head_loss(hp_ctx *c, hp_module *head, hp_tensor hidden, hp_tens
 static hp_status forward(hp_ctx *c, void *payload, const hp_tensor *inputs, int64_t input_count,
                          hp_tensor *outputs, int64_t output_count) {
     hp_module *m = payload;
-    if (input_count < 1 || input_count > LOSS_INPUTS || output_count != 1)
+    if (input_count != (c->mode.packing ? LOSS_INPUTS : 1) || output_count != 1)
         return hp_fail(c, HP_ERROR_ARGUMENT, "a language model takes tokens, and gives one output");
     hp_tensor x = hp_call(c, m->children[0], NULL, inputs[0]);
     if (input_count == LOSS_INPUTS)
-        x = head_loss(c, m->children[1], x, inputs[TARGETS]);
+        x = head_loss(c, m->children[1], packing_to_all(c, c->mode.packing, x, 1), inputs[TARGETS]);
     for (size_t i = 1; input_count == 1 && i < m->child_count; i++)
         x = hp_call(c, m->children[i], NULL, x);
     outputs[0] = x;
@@ -138,9 +130,15 @@ hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *given) {
         return POISON;
     }
     ctx_mode outer = c->mode;
-    hp_tensor loss;
-    c->mode.positions = batch.positions ? tensor_of(c, batch.positions) : NULL;
-    hp_call_many(c, model, NULL, HP_TENSORS(batch.inputs, batch.targets), &loss, 1);
+    scope opened = scope_open(c);
+    hp_tensor loss = POISON;
+    packing *packed = packing_create(c, batch.inputs, batch.positions);
+    c->mode.packing = packed;
+    if (packed)
+        hp_call_many(c, model, NULL,
+                     HP_TENSORS(packing_to_distinct(c, packed, batch.inputs, 1), batch.targets),
+                     &loss, 1);
     c->mode = outer;
-    return loss;
+    object_release(c, packed);
+    return scope_close_returning(c, opened, loss);
 }

@@ -40,8 +40,8 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
 }
 
 static hp_tensor mlp(hp_ctx *c, hp_module *m, hp_tensor x) {
-    hp_tensor gate = hp_silu(c, hp_call(c, m, "gate_proj", x));
-    return hp_call(c, m, "down_proj", hp_mul(c, gate, hp_call(c, m, "up_proj", x)));
+    hp_tensor gate = hp_call(c, m, "gate_proj", x);
+    return hp_call(c, m, "down_proj", hp_swiglu(c, gate, hp_call(c, m, "up_proj", x)));
 }
 
 static hp_tensor block(hp_ctx *c, hp_module *m, hp_tensor x) {

@@ -8,6 +8,7 @@
 #include "autograd/op/op.h"
 #include "hp/ops.h"
 #include "nn/module.h"
+#include "nn/packing.h"
 #include "runtime/sized.h"
 
 enum { POSITIONS = 2 }; /* the dimension of positions in [batch, heads, length, head size] */
@@ -68,7 +69,7 @@ hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_te
         return POISON;
     ctx_mode outer = c->mode;
     c->mode.kv_cache = self;
-    c->mode.positions = NULL;
+    c->mode.packing = NULL;
     c->mode.grad_enabled = false;
     self->next = 0;
     hp_tensor result = hp_call(c, model, NULL, tokens);
@@ -83,8 +84,9 @@ hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_te
 }
 
 hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length) {
-    if (c && c->mode.positions)
-        return tensor_new_handle(c, c->mode.positions);
+    const packing *packed = c ? c->mode.packing : NULL;
+    if (packed && packed->positions)
+        return packing_to_distinct(c, packed, tensor_new_handle(c, packed->positions), 0);
     int64_t first = c ? hp_kv_cache_length(c->mode.kv_cache) : 0;
     return hp_arange(c, first, first + length);
 }
@@ -146,8 +148,8 @@ hp_tensor hp_kv_cache_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp
     hp_kv_cache *self = c->mode.kv_cache;
     options.causal = true;
     options.query_offset = hp_kv_cache_length(self);
-    if (c->mode.positions)
-        options.positions = tensor_new_handle(c, c->mode.positions);
+    if (c->mode.packing)
+        return packing_attend(c, c->mode.packing, queries, keys, values, options);
     if (!self)
         return hp_attention(c, queries, keys, values, &options);
     scope opened = scope_open(c);

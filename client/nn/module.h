@@ -114,6 +114,14 @@ typedef struct module_matches {
 /* The outermost modules that match, as hp/wrappers.h describes; none after an error. */
 module_matches module_match(hp_ctx *c, hp_module *m, const char *pattern);
 
+/* Whether the user has put any hook on the module itself. */
+static inline bool module_has_hooks(const hp_module *m) {
+    for (size_t kind = 0; kind < COUNT_OF(m->hooks); kind++)
+        if (m->hooks[kind])
+            return true;
+    return false;
+}
+
 /* How many bytes of a path below `m` to skip, to have it relative to `m` as patterns see it. */
 static inline size_t module_prefix_length(const hp_module *m) {
     return *m->path->text ? strlen(m->path->text) + strlen(".") : 0;

@@ -51,7 +51,7 @@ typedef struct ctx_mode {
     uint64_t first_recomputed_serial;
     struct custom_saves *custom_saves; /* set in a custom op's forward */
     struct hp_kv_cache *kv_cache;      /* set in hp_kv_cache_call */
-    struct tensor *positions; /* of the tokens of packed documents, in hp_model_loss; or NULL */
+    struct packing *packing;           /* set in hp_model_loss */
     /* Set in a trainer's loss function, where it takes the updates to buffers. */
     struct buffer_update_hook *buffer_update_hook;
 } ctx_mode;

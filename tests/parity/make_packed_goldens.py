@@ -13,6 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 VARIANTS = ("gpt2", "llama")  # with a tied head, and with one of its own
 LENGTHS = (7, 32, 1, 19, 12)  # together they have more positions than the models
+# Each record begins with so many tokens of the first, so that prefixes are shared in several ways.
+SHARED = (7, 4, 1, 7, 0)
 IGNORED = -100
 
 
@@ -26,6 +28,8 @@ def run(variant: str) -> dict[str, torch.Tensor]:
     positions = torch.arange(max(LENGTHS)).expand(len(LENGTHS), -1)
     is_real = positions < torch.tensor(LENGTHS)[:, None]
     inputs, targets = torch.randint(model.config.vocab_size, (2, *is_real.shape))
+    for row, count in enumerate(SHARED):
+        inputs[row, :count] = inputs[0, :count].clone()
     targets[~is_real | (positions % 9 > 4)] = IGNORED  # several spans train
     logits = model(inputs, attention_mask=is_real).logits
     loss = F.cross_entropy(logits.mT, targets, reduction="sum")

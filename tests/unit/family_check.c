@@ -12,6 +12,7 @@
 #include "kernels/math/random.h"
 #include "kernels/math/reduction.h"
 #include "kernels/math/squares.h"
+#include "kernels/math/thin_gemm.h"
 #include "kernels/nn/attention.h"
 #include "kernels/nn/conv.h"
 #include "kernels/nn/norm.h"
@@ -44,6 +45,12 @@ static void activations(const kernel_family *family, int64_t n) {
     family->activation(&a, items(0, n));
     a.grad = in[1];
     a.out = out[1];
+    family->activation_backward(&a, items(0, n));
+    a.factor = in[2];
+    a.out = out[2];
+    family->activation(&a, items(0, n));
+    a.out = out[3];
+    a.factor_grad = out[4];
     family->activation_backward(&a, items(0, n));
 }
 
@@ -262,6 +269,34 @@ static void gemms(const kernel_family *family, int64_t n) {
     }
 }
 
+/* A short depth, few rows and few columns, with a side that crosses the tiles. */
+static void thin_gemms(const kernel_family *family, int64_t n) {
+    int64_t rank = n % 19 + 1;
+    int64_t width = 2 * n + 1;
+    thin_gemm_arguments a = {.a = in[0],
+                             .a_row_stride = rank,
+                             .a_depth_stride = 1,
+                             .b = in[1],
+                             .bias = n % 2 ? in[2] : NULL,
+                             .out = out[0],
+                             .rows = n,
+                             .columns = width,
+                             .depth = rank};
+    family->thin_gemm(&a, items(0, thin_tile_count(&a)));
+    a = (thin_gemm_arguments){.a = in[0],
+                              .a_row_stride = 1,
+                              .a_depth_stride = rank,
+                              .b = in[1],
+                              .out = out[1],
+                              .rows = rank,
+                              .columns = width,
+                              .depth = n};
+    family->thin_gemm(&a, items(0, thin_tile_count(&a)));
+    row_dots_arguments dots = {
+        .a = in[0], .b = in[1], .out = out[2], .columns = rank, .depth = width, .scale = 0.5};
+    family->row_dots(&dots, items(0, n));
+}
+
 static bool agrees(const kernel_family *family, exercise *run, int64_t n) {
     /* AdamW and the norm must agree exactly, as replicas on mixed CPUs must stay equal. */
     float tolerance = run == adamw || run == squares ? 0 : 1e-5F;
@@ -317,7 +352,8 @@ static int count_failures(const kernel_family *family) {
                      {"cross-entropy", cross_entropy},
                      {"softmax", softmax},
                      {"attention", attention},
-                     {"GEMMs", gemms}};
+                     {"GEMMs", gemms},
+                     {"thin GEMMs", thin_gemms}};
     static const int64_t SIZES[] = {1, 2, 7, 8, 15, 16, 17, 24, 25, 35, 50, 96, 97, 98, 99, 150};
     int failures = !tails_match_bodies(family);
     if (failures)

@@ -133,6 +133,53 @@ TEST_EACH(packed_records_have_the_loss_and_gradients_of_padded_ones, count_packe
     expect_every_parameter("grad", true, false);
 }
 
+static int count_families(void) {
+    return 2;
+}
+
+/* The plain call runs an adapter as separate ops, and each record alone. */
+TEST_EACH(adapters_get_the_gradients_of_each_record_alone, count_families) {
+    const char *variant = _i ? "llama" : "gpt2";
+    load(variant);
+    golden_close(&goldens);
+    goldens = golden_open(phrase_format(GOLDENS "/%s-packed.safetensors", variant).text);
+    hp_lora_apply(c, model, _i ? NULL : "transformer.h.*", 3, NULL); /* Llama's head too */
+    enum { MOST = 64 };
+    hp_tensor trained[MOST];
+    int64_t count = 0;
+    for (int64_t i = 0; i < hp_module_parameter_count(c, model); i++) {
+        trained[count] = hp_module_parameter_at(c, model, i, NULL);
+        if (!hp_tensor_requires_grad(c, trained[count]))
+            continue;
+        hp_tensor values = hp_random_normal(
+            c, HP_FLOAT32,
+            HP_INTS(hp_tensor_size(c, trained[count], 0), hp_tensor_size(c, trained[count], 1)));
+        hp_tensor_copy(c, trained[count++], hp_mul(c, values, hp_number(c, 0.2)));
+    }
+    hp_batch batch = {.size = sizeof batch,
+                      .inputs = golden_tensor(&goldens, "inputs"),
+                      .targets = golden_tensor(&goldens, "targets"),
+                      .positions = golden_tensor(&goldens, "positions")};
+    static const int64_t LENGTHS[] = {7, 32, 1, 19, 12};
+    hp_tensor logits[COUNT_OF(LENGTHS)];
+    hp_split(c, batch.inputs, 1, LENGTHS, logits, COUNT_OF(LENGTHS));
+    for (size_t i = 0; i < COUNT_OF(LENGTHS); i++)
+        logits[i] = hp_call(c, model, NULL, logits[i]);
+    hp_loss_options summed = {.size = sizeof summed, .reduction = HP_LOSS_SUM};
+    hp_tensor alone =
+        hp_cross_entropy(c, hp_cat(c, logits, COUNT_OF(LENGTHS), 1), batch.targets, &summed);
+    hp_tensor packed = hp_model_loss(c, model, &batch);
+    hp_backward_options wanted = {.size = sizeof wanted, .inputs = trained, .input_count = count};
+    hp_tensor expected[MOST];
+    hp_tensor found[MOST];
+    hp_gradients(c, &alone, 1, &wanted, expected);
+    hp_gradients(c, &packed, 1, &wanted, found);
+    ck_assert_double_lt(relative_error(packed, alone, 0), 1e-6);
+    ck_assert_int_gt(count, 0);
+    for (int64_t i = 0; i < count; i++)
+        ck_assert_double_lt(relative_error(found[i], expected[i], 0), TOLERANCE);
+}
+
 TEST(a_loss_is_refused_for_a_batch_or_a_module_that_does_not_fit) {
     load("llama");
     hp_tensor tokens = hp_full(c, 1, HP_INT64, HP_INTS(1, 4));

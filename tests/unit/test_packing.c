@@ -1,4 +1,6 @@
-/* The fused head and attention over documents, at sizes that the ops' samples do not reach. */
+/* The fused head, attention over documents and their shared prefixes, at sizes that the ops'
+ * samples do not reach. */
+#include "nn/packing.h"
 #include "support/support.h"
 
 enum { TOKENS = 90, WIDTH = 40, CLASSES = 7001, STAND_INS = 2 };
@@ -122,4 +124,30 @@ TEST(a_document_has_the_bits_that_it_has_alone) {
         relative_error(hp_slice(c, packed, 2, BEFORE, BEFORE + LENGTH, 1), expected, 0), 0);
     hp_attention(c, alone, alone, alone, &options);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "do not fit 110 queries");
+}
+
+TEST(documents_share_the_tokens_of_a_common_prefix_and_no_others) {
+    static const int64_t IDS[] = {5, 6, 9, 1, /**/ 4, 6, 9, /**/ 5, 6, 7, 1, /**/ 5, 6, 9};
+    static const int64_t POSITIONS[] = {0, 1, 2, 3, /**/ 0, 1, 2, /**/ 0, 1, 2, 3, /**/ 0, 1, 2};
+    hp_tensor tokens = hp_tensor_from(c, IDS, HP_INT64, HP_INTS(1, COUNT_OF(IDS)));
+    hp_tensor positions = hp_tensor_from(c, POSITIONS, HP_INT64, HP_INTS(COUNT_OF(IDS)));
+    packing *packed = packing_create(c, tokens, positions);
+    hp_tensor distinct = packing_to_distinct(c, packed, tokens, 1);
+    EXPECT_VALUES(distinct, 4, 6, 9, 5, 6, 7, 1, 9, 1);
+    EXPECT_VALUES(packing_to_distinct(c, packed, positions, 0), 0, 1, 2, 0, 1, 2, 3, 2, 3);
+    ck_assert_double_eq(relative_error(packing_to_all(c, packed, distinct, 1), tokens, 0), 0);
+    object_release(c, packed);
+}
+
+TEST(swiglu_has_the_bits_of_its_two_ops) {
+    hp_tensor leaves[] = {random_leaf(HP_INTS(999)), random_leaf(HP_INTS(999))};
+    hp_tensor weights = hp_random_normal(c, HP_FLOAT32, HP_INTS(999));
+    hp_tensor results[] = {hp_swiglu(c, leaves[0], leaves[1]),
+                           hp_mul(c, hp_silu(c, leaves[0]), leaves[1])};
+    hp_tensor grads[2][2];
+    for (int way = 0; way < 2; way++)
+        differentiate(hp_matmul(c, results[way], weights), leaves, 2, grads[way]);
+    ck_assert_double_eq(relative_error(results[0], results[1], 0), 0);
+    for (int i = 0; i < 2; i++)
+        ck_assert_double_eq(relative_error(grads[0][i], grads[1][i], 0), 0);
 }

@@ -186,7 +186,7 @@ static void begin(hp_ctx *c, region *self) {
         .default_device = self->mode.default_device,
         .is_dry_run = self->mode.is_dry_run,
         .is_tensor_parallel = self->mode.is_tensor_parallel,
-        .positions = self->mode.positions,
+        .packing = self->mode.packing,
         .region = self,
         .save_to = SAVE_TO_HOOKS,
         .saved_tensor_hooks = &self->hooks,

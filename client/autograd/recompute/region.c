@@ -20,7 +20,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->steps);
     memory_free(c, self->slots);
     object_release(c, self->mode.path);
-    object_release(c, self->mode.positions);
+    object_release(c, self->mode.packing);
     object_release(c, self->block);
 }
 
@@ -240,7 +240,7 @@ void region_run(hp_ctx *c, closure *block, const hp_recompute_options *options,
     self->options = *options;
     self->mode = c->mode;
     object_retain(self->mode.path);
-    object_retain(self->mode.positions);
+    object_retain(self->mode.packing);
     self->inputs = save_inputs(c, inputs, input_count);
     self->input_count = input_count;
     self->output_count = output_count;

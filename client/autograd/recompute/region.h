@@ -24,7 +24,7 @@ struct region {
     saved_tensor_hooks hooks; /* first, so that the hooks lead back to the region */
     closure *block;
     hp_recompute_options options; /* the policy's payload is valid only during the forward */
-    /* The mode around the forward. Its `path` and `positions` are retained, and its `region` is the
+    /* The mode around the forward. Its `path` and `packing` are retained, and its `region` is the
      * next one out. */
     ctx_mode mode;
     kept_tensor *inputs;

@@ -6,6 +6,9 @@
 /* The rows of table [count, width] that the integer `ids` name. */
 HP_API hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table);
 
+/* hp_silu(gate) * up, to the bit, with less memory kept for backward. */
+HP_API hp_tensor hp_swiglu(hp_ctx *c, hp_tensor gate, hp_tensor up);
+
 /* ---- Norms. The weight and bias may be NULL. ---- */
 
 /* Layer norm and RMS norm, over the last dimension. */

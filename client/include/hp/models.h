@@ -46,7 +46,8 @@ HP_API hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_o
 
 /* The summed cross-entropy of a batch's targets, for a model from hp_model_create. If the batch has
  * positions, each document in it has the loss that it would have alone. The head works as in
- * hp_linear_cross_entropy, so the logits are never all in memory. */
+ * hp_linear_cross_entropy, so the logits are never all in memory. A prefix that documents share may
+ * be computed once, with one draw of dropout, so hooks may see fewer tokens than the batch has. */
 HP_API hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *batch);
 
 /* After hp_module_to_empty, for any module: reads this worker's part of each parameter and buffer,

@@ -56,6 +56,9 @@ typedef struct activation_arguments {
     const void *x;
     const void *grad; /* of the result, in backward; NULL in forward */
     void *out;        /* the result, or in backward the gradient of x */
+    /* Or NULL: a factor on the result, as in SwiGLU. The bits are those of a separate product. */
+    const void *factor;
+    void *factor_grad; /* in backward, with a factor */
     activation_form form;
 } activation_arguments;
 
