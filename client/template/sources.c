@@ -30,11 +30,17 @@ static bool keep(hp_ctx *c, template_source *self, const char *text, const char 
     return ctx_ok(c) && check_size(c, (int64_t)strlen(text), origin);
 }
 
+static bool check_no_nul(hp_ctx *c, const text_reader *file, const char *path) {
+    return strlen(file->text) == file->length ||
+           CTX_FAIL(c, HP_ERROR_FILE, "%s has a NUL character, so it is no text file", path);
+}
+
 static bool read_jinja(hp_ctx *c, template_source *self, const char *path) {
     text_reader file;
     bool is_read = text_reader_open(c, &file, path) && check_size(c, file.file.size, path) &&
                    text_reader_fill_all(c, &file) &&
-                   text_reader_check_utf8(c, &file, file.length) && keep(c, self, file.text, path);
+                   text_reader_check_utf8(c, &file, file.length) && check_no_nul(c, &file, path) &&
+                   keep(c, self, file.text, path);
     text_reader_close(c, &file);
     return is_read;
 }

@@ -184,18 +184,6 @@ static void add_tracked_turn(span_finder *self, size_t index, bool has_prompt) {
     add_span(self, span);
 }
 
-static void find_tracked(span_finder *self, bool has_prompt) {
-    size_t end = 0;
-    for (size_t i = 0; i < self->marks.count; i++) {
-        output_mark pass = self->marks.items[i];
-        if (pass.start < end)
-            continue;
-        end = pass.end;
-        if (conversation_is_assistant(self->chat, pass.message))
-            add_tracked_turn(self, i, has_prompt);
-    }
-}
-
 static py_str render_start(span_finder *self, size_t count, bool adds_prompt) {
     marked_output out = conversation_render(self->chat, count, adds_prompt);
     return str_built(&out.text);
@@ -224,8 +212,9 @@ static chat_span compare_renderings(span_finder *self, size_t index) {
     return span;
 }
 
-static void find_by_comparing(span_finder *self) {
-    for (size_t i = 0; i < self->chat->count; i++) {
+/* Adds the spans of the messages from `first` on. */
+static void find_by_comparing(span_finder *self, size_t first) {
+    for (size_t i = first; i < self->chat->count; i++) {
         if (!is_assistant_at(self, i))
             continue;
         sandbox_point point = sandbox_here(self->chat->box);
@@ -233,6 +222,26 @@ static void find_by_comparing(span_finder *self) {
         sandbox_rewind(self->chat->box, point);
         add_span(self, span);
     }
+}
+
+static void find_tracked(span_finder *self, bool has_prompt) {
+    const chat_conversation *chat = self->chat;
+    size_t end = 0;
+    for (size_t i = 0; i < self->marks.count; i++) {
+        output_mark pass = self->marks.items[i];
+        if (pass.start < end)
+            continue;
+        end = pass.end;
+        if (conversation_is_assistant(chat, pass.message))
+            add_tracked_turn(self, i, has_prompt);
+    }
+    if (self->next_message >= chat->count || end == self->text.length)
+        return;
+    /* A template may write the last message after its loop. */
+    py_str last = conversation_text(chat, &chat->messages[chat->count - 1], "content");
+    last = str_strip(chat->box, last, STR_BOTH, NULL);
+    if (str_find(chat->box, str_from(self->text, end), last) != STR_NOT_FOUND)
+        find_by_comparing(self, chat->count - 1);
 }
 
 void spans_find(chat_conversation *chat, const turn_format *format, const marked_output *whole,
@@ -249,7 +258,7 @@ void spans_find(chat_conversation *chat, const turn_format *format, const marked
     else if (format->is_tracked)
         find_tracked(&self, has_prompt);
     if (!is_marked && self.count == 0)
-        find_by_comparing(&self);
+        find_by_comparing(&self, 0);
     out->spans = self.spans;
     out->span_count = self.count;
 }

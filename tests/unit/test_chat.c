@@ -133,6 +133,9 @@ TEST(a_file_that_is_no_chat_template_is_refused) {
     EXPECT_ERROR(HP_ERROR_FILE, "Modelfile, line 1: expected an expression, but found '.'");
     load(put("latin.jinja", "\n{{ messages }}\xE9").text);
     EXPECT_ERROR(HP_ERROR_FILE, "line 2");
+    static const char CUT[] = "{{ messages }}\0 and more";
+    load(temporary_file(CUT, sizeof CUT - 1).text);
+    EXPECT_ERROR(HP_ERROR_FILE, "has a NUL character");
     load("llama3");
     EXPECT_ERROR(HP_ERROR_FILE, "there is no chat template llama3; name a file");
 }
@@ -260,6 +263,12 @@ TEST(a_template_that_only_prints_parts_is_known_and_tracked) {
     ck_assert(info.needs_parts);
     load(HP_CHAT_TEMPLATE_CHATML);
     ck_assert(!info.needs_parts);
+}
+
+TEST(a_last_answer_that_is_written_after_the_loop_has_its_span) {
+    expect_spans("{% for m in messages[:-1] %}<{{ m.role }}>{{ m.content }}<end>{% endfor %}"
+                 "<{{ messages[-1].role }}>{{ messages[-1].content }}<end>" PROMPT("<assistant>"),
+                 TWO_TURNS, "<user>a<end><assistant>«<é<end>»<user>c<end><assistant>«d<end>»");
 }
 
 #define GATHERS(turn) \

@@ -84,7 +84,7 @@ static py_value strftime_now(const builtin_call *call) {
     str_builder out = {.box = call->box};
     for (size_t at = 0, length; at < format.length; at += length) {
         py_str rest = str_from(format, at);
-        length = rest.length >= LONGEST_DIRECTIVE && memchr("-_^", rest.bytes[1], 3) ? 3 : 2;
+        length = rest.length >= LONGEST_DIRECTIVE && str_byte_is_in(rest.bytes[1], "-_^") ? 3 : 2;
         if (*rest.bytes == '%' && length <= rest.length &&
             (isalpha((uint8_t)rest.bytes[length - 1]) || rest.bytes[length - 1] == '%')) {
             add_directive(&out, str_slice(rest, 0, length), &date);

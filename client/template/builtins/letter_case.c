@@ -28,7 +28,7 @@ static bool is_raised(letter_case wanted, int32_t previous) {
     if (wanted == CASE_TITLE)
         return !has_case(previous);
     return str_is_space(previous) ||
-           (previous <= INT8_MAX && memchr(SEPARATORS, previous, strlen(SEPARATORS)));
+           (previous <= INT8_MAX && str_byte_is_in((char)previous, SEPARATORS));
 }
 
 py_str letter_case_change(sandbox *box, py_str text, letter_case wanted) {

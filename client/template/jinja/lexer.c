@@ -138,7 +138,7 @@ static size_t measure_operator(const jinja_lexer *self) {
     static const char SINGLE[] = "+-*/%~[](){}<>=.:|,;";
     if (peek(self, 1) && str_index_in(str_slice(self->rest, 0, 2), "// ** == != <= >=") >= 0)
         return 2;
-    if (!memchr(SINGLE, peek(self, 0), strlen(SINGLE)))
+    if (!str_byte_is_in(peek(self, 0), SINGLE))
         sandbox_fail(self->box, "unexpected character '%c'", peek(self, 0));
     return 1;
 }
@@ -183,7 +183,7 @@ static void take_tag(jinja_lexer *self, bool is_block) {
 
 static size_t measure_text(py_str text) {
     for (size_t at = 0; at + 1 < text.length; at++)
-        if (text.bytes[at] == '{' && memchr("{%#", text.bytes[at + 1], 3))
+        if (text.bytes[at] == '{' && str_byte_is_in(text.bytes[at + 1], "{%#"))
             return at;
     return text.length;
 }

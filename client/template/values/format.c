@@ -46,7 +46,7 @@ static py_str take_until(sandbox *box, py_str *rest, const char *end) {
 /* Copies the text before the first of the `special` characters. Returns whether there is one. */
 static bool copy_plain(str_builder *out, py_str *rest, const char *special) {
     size_t length = 0;
-    while (length < rest->length && !memchr(special, rest->bytes[length], strlen(special)))
+    while (length < rest->length && !str_byte_is_in(rest->bytes[length], special))
         length++;
     str_add(out, str_slice(*rest, 0, length));
     *rest = str_from(*rest, length);
@@ -72,7 +72,7 @@ static percent_conversion take_conversion(sandbox *box, py_str *rest) {
     result.width = take_number(rest);
     result.precision = skip(rest, ".") ? take_number(rest) : -1;
     const char *letters = result.precision < 0 ? "srdif" : "srf";
-    if (rest->length == 0 || !memchr(letters, *rest->bytes, strlen(letters)))
+    if (rest->length == 0 || !str_byte_is_in(*rest->bytes, letters))
         sandbox_fail(box, "the conversion '%%%.*s' is not supported", rest->length > 0,
                      rest->bytes);
     result.letter = *rest->bytes;

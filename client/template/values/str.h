@@ -45,6 +45,10 @@ static inline bool str_is(py_str text, const char *word) {
     return str_equals(text, str_of(word));
 }
 
+static inline bool str_byte_is_in(char byte, const char *set) {
+    return byte != '\0' && strchr(set, byte);
+}
+
 /* The index of `word` among words that spaces separate, or -1. */
 int str_index_in(py_str word, const char *words);
 
