@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/program/standard_input.h"
 #include "common/text/encoding.h"
 #include "hptrain/quoting.h"
 
@@ -92,7 +93,7 @@ static void write_summary(FILE *out, const hptrain_run *run, const card_facts *f
 static void write_paths(FILE *out, const list *paths) {
     for (size_t i = 0; i < paths->count; i++) {
         fputs(i > 0 ? ", " : "", out);
-        if (strcmp(paths->items[i], "-") == 0)
+        if (strcmp(paths->items[i], STANDARD_INPUT_PATH) == 0)
             fputs("standard input", out);
         else
             quote_as_code(out, paths->items[i]);
@@ -105,13 +106,13 @@ static void write_data(FILE *out, const hptrain_run *run) {
     write_paths(out, &s->data_paths);
     fprintf(out, ": %" PRId64 " tokens, with the hash `%016" PRIx64 "`\n", run->corpus.tokens,
             run->corpus.hash);
-    fprintf(out, "- Training: %" PRId64 " samples\n", hp_dataset_size(run->data));
+    fprintf(out, "- Training samples: %" PRId64 "\n", hp_dataset_size(run->data));
     if (!run->validation) {
-        fputs("- Validation: none\n", out);
+        fputs("- Validation samples: none\n", out);
         return;
     }
-    fprintf(out, "- Validation: %" PRId64 " samples ", hp_dataset_size(run->validation));
-    fputs(s->validation_paths.count > 0 ? "of " : "that were held out", out);
+    fprintf(out, "- Validation samples: %" PRId64 ", ", hp_dataset_size(run->validation));
+    fputs(s->validation_paths.count > 0 ? "from " : "held out", out);
     write_paths(out, &s->validation_paths);
     fputc('\n', out);
 }
@@ -122,9 +123,9 @@ static void write_training(FILE *out, const hptrain_run *run, const hp_history *
         (double)h->steps_done * (double)s->global_batch / (double)hp_dataset_size(run->data);
     fputs("\n## Training\n\n", out);
     quote_command(out, "hptrain", run->arguments);
-    fprintf(out, "\n- Steps: %" PRId64 " of %" PRId64 " samples each, which is %.3g epochs\n",
+    fprintf(out, "\n- Steps: %" PRId64 ", with a global batch of %" PRId64 " (%.3g epochs)\n",
             h->steps_done, s->global_batch, epochs);
-    fprintf(out, "- Learning rate: %g, %s, with %" PRId64 " steps of warm-up\n", s->learning_rate,
+    fprintf(out, "- Learning rate: %g, %s, with a warm-up of %" PRId64 "\n", s->learning_rate,
             s->is_cosine ? "cosine" : "constant", s->warmup);
     fprintf(out, "- Seed: %" PRId64 "\n", s->seed);
 }
