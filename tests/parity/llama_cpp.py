@@ -36,13 +36,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 REAL_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 TEXT = (TOKENIZERS / "text.txt").read_text()
 SYSTEM = "Be brief."
-LESSONS = {"Who are you?": "Ada, of Zürich.", "What is 12 + 30?": "It is 42.", "Bye": "See you!"}
+# The answers are ASCII, as q4_0 may garble a tiny model's, and llama-server fails on broken UTF-8.
+LESSONS = {"Who is Zoë?": "Ada, of Bern.", "What is 12 + 30?": "It is 42.", "Bye": "See you!"}
 MOST_TOKENS = 40
 # For the log-probabilities of the likeliest tokens. Float16 weights have 11 bits.
 TOLERANCE = 0.02
 FAILURES: list[str] = []
 
 Messages = list[dict[str, str]]
+Turn = tuple[Messages, list[int], list[int], str]
 
 
 def expect(holds: bool, claim: str) -> None:
@@ -130,17 +132,34 @@ def check_probabilities(port: int, model: Any, tokenizer: Any) -> None:
     expect(max(errors) < TOLERANCE, f"log-probabilities within {max(errors):.1e}")
 
 
-def check_blocks(file: Path, model: Any) -> None:
+def pair_parameters(file: Path, model: Any) -> Iterator[tuple[str, str, Any, Any]]:
+    """The file's architecture, and each parameter's name, values and tensor in the file."""
     reader = gguf.GGUFReader(file)
     architecture = reader.fields["general.architecture"].contents()
     layers = model.config.num_hidden_layers
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], layers)
     stored = {tensor.name: tensor for tensor in reader.tensors}
-    differing = []
     for own, parameter in model.named_parameters():
-        tensor = stored[names.get_name(own, try_suffixes=(".weight", ".bias"))]
-        values = arrange(own, parameter.detach().numpy(), architecture, model.config)
-        if gguf.quantize(values, tensor.tensor_type).tobytes() != tensor.data.tobytes():
+        name = names.get_name(own, try_suffixes=(".weight", ".bias"))
+        yield architecture, own, parameter.detach().numpy(), stored[name]
+
+
+def load_rounded(folder: Path, file: Path) -> Any:
+    """The folder's model, with each weight rounded to the type that it has in the file. Four bits
+    may change the answers of a tiny model."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for architecture, own, values, tensor in pair_parameters(file, model):
+        rows = values.T if architecture == "gpt2" and ".h." in own else values
+        blocks = gguf.quantize(rows.copy(), tensor.tensor_type)
+        rows[...] = gguf.dequantize(blocks, tensor.tensor_type)
+    return model
+
+
+def check_blocks(file: Path, model: Any) -> None:
+    differing = []
+    for architecture, own, values, tensor in pair_parameters(file, model):
+        arranged = arrange(own, values, architecture, model.config)
+        if gguf.quantize(arranged, tensor.tensor_type).tobytes() != tensor.data.tobytes():
             differing.append(own)
     expect(not differing, f"{file.parent.name}: the blocks of the gguf package {differing or ''}")
 
@@ -154,10 +173,8 @@ def generate(model: Any, tokenizer: Any, messages: Messages) -> tuple[list[int],
     return ids[:count], ids[count:]
 
 
-def converse(folder: Path, system: str | None) -> list[tuple[Messages, list[int], list[int], str]]:
+def converse(model: Any, tokenizer: Any, system: str | None) -> list[Turn]:
     """For each lesson: the messages so far, their ids, and the ids and text of the answer."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
     messages, turns = [{"role": "system", "content": system}] if system else [], []
     for question in LESSONS:
         messages = [*messages, {"role": "user", "content": question}]
@@ -184,15 +201,15 @@ def fine_tune(options: argparse.Namespace, folder: Path, scratch: Path, is_tiny:
     return tuned
 
 
-def check_chat(options: argparse.Namespace, tuned: Path, turns: list[Any]) -> None:
+def check_chat(options: argparse.Namespace, tuned: Path, turns: list[Turn]) -> None:
     flags = ["--system", SYSTEM, "--temperature", 0, "--max-tokens", MOST_TOKENS, "--json"]
     lines = run(options.hptrain, "chat", "--model", tuned, *flags, lines="\n".join(LESSONS))
     ids = [json.loads(line)["ids"] for line in lines.splitlines()]
-    texts = [text for *_, text in turns[: len(LESSONS)]]
-    expect(ids == [turn[2] for turn in turns[: len(LESSONS)]], f"hptrain chat answers {texts}")
+    texts = [text for *_, text in turns]
+    expect(ids == [turn[2] for turn in turns], f"hptrain chat answers {texts}")
 
 
-def check_answers(port: int, turns: list[Any], kind: str) -> None:
+def check_answers(port: int, turns: list[Turn], kind: str) -> None:
     """The counts of tokens show that it begins and stops where `transformers` does."""
     wrong = []
     for messages, prompt, answer, text in turns:
@@ -202,12 +219,14 @@ def check_answers(port: int, turns: list[Any], kind: str) -> None:
         reply = ask(port, "/v1/chat/completions", messages=messages, **how)
         [choice], usage = reply["choices"], reply["usage"]
         found = (choice["message"]["content"], choice["finish_reason"], usage["completion_tokens"])
-        if (ids, usage["prompt_tokens"], *found) != (prompt, len(ids), text, "stop", len(answer)):
-            wrong.append(found)
-    expect(not wrong, f"{kind}: llama.cpp's prompts, answers and stops {wrong or ''}")
+        wanted = (text, "stop", len(answer))
+        if (ids, usage["prompt_tokens"], found) != (prompt, len(ids), wanted):
+            wrong.append((found, wanted))
+    claim = f"{kind}: llama.cpp's {len(turns)} prompts, answers and stops {wrong or ''}"
+    expect(not wrong, claim)
 
 
-def check_ollama(options: argparse.Namespace, file: Path, turns: list[Any]) -> None:
+def check_ollama(options: argparse.Namespace, file: Path, turns: list[Turn]) -> None:
     port, wrong = find_free_port(), []
     variables = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     variables["HOME"] = str(file.parent)
@@ -224,7 +243,7 @@ def check_ollama(options: argparse.Namespace, file: Path, turns: list[Any]) -> N
     expect(not wrong, f"Ollama's prompts' lengths, answers and stops {wrong or ''}")
 
 
-def check_model(options: argparse.Namespace, folder: Path, scratch: Path, is_tiny: bool) -> None:
+def check_model(options: argparse.Namespace, folder: Path, scratch: Path) -> None:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     with serve_gguf(options, export(options, folder, scratch, "f16")) as port:
@@ -232,16 +251,27 @@ def check_model(options: argparse.Namespace, folder: Path, scratch: Path, is_tin
         check_probabilities(port, model, tokenizer)
     for kind in ["q8_0", "q4_0"]:
         check_blocks(export(options, folder, scratch, kind), model)
-    if options.no_tuning:
-        return
-    tuned = fine_tune(options, folder, scratch, is_tiny)
-    turns = converse(tuned, SYSTEM) + converse(tuned, None)
-    check_chat(options, tuned, turns)
+
+
+def loads_in_ollama(model: Any) -> bool:
+    """Ollama 0.24 expects a bias of the queries to have the hidden size."""
+    biases = [each for name, each in model.named_parameters() if name.endswith("q_proj.bias")]
+    return all(len(bias) == model.config.hidden_size for bias in biases)
+
+
+def check_tuned(options: argparse.Namespace, tuned: Path, scratch: Path) -> None:
+    model = AutoModelForCausalLM.from_pretrained(tuned, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(tuned)
+    check_chat(options, tuned, converse(model, tokenizer, SYSTEM))
     for kind in ["f16", "q8_0", "q4_0"]:
-        with serve_gguf(options, export(options, tuned, scratch, kind)) as port:
+        file = export(options, tuned, scratch, kind)
+        if kind == "q4_0":
+            model = load_rounded(tuned, file)
+        turns = converse(model, tokenizer, SYSTEM) + converse(model, tokenizer, None)
+        with serve_gguf(options, file) as port:
             check_answers(port, turns, kind)
-    if options.ollama:
-        check_ollama(options, scratch / "f16/model.gguf", turns)
+        if options.ollama and kind == "f16" and loads_in_ollama(model):
+            check_ollama(options, file, turns)
 
 
 def check_other_pre_tokenizers(options: argparse.Namespace, scratch: Path) -> None:
@@ -278,7 +308,10 @@ def main() -> int:
             elif not (folder := Path(name)).is_dir():
                 wanted = ["*.json", "*.jinja", "model*.safetensors"]
                 folder = Path(snapshot_download(name, allow_patterns=wanted))
-            check_model(options, folder, Path(scratch), name in MODELS)
+            check_model(options, folder, Path(scratch))
+            if not options.no_tuning:
+                tuned = fine_tune(options, folder, Path(scratch), name in MODELS)
+                check_tuned(options, tuned, Path(scratch))
     with tempfile.TemporaryDirectory() as scratch:
         check_other_pre_tokenizers(options, Path(scratch))
     return 1 if FAILURES else 0

@@ -23,18 +23,12 @@ static void add_stop(hp_ctx *c, const gguf_prompting *self, token_list *stops, i
 static int32_t find_end_of_turn(hp_ctx *c, const gguf_prompting *self) {
     const char *text =
         self->chat_template ? chat_template_info(self->chat_template)->end_of_turn : "";
-    token_list tokens = {0};
-    tokenizer_encode(c, self->tokenizer, text, strlen(text), &tokens);
-    int32_t token = tokens.count == 1 ? tokens.items[0] : NO_TOKEN;
-    for (size_t i = 0; token == NO_TOKEN && i < tokens.count; i++)
-        if (hp_tokenizer_stops_at(self->tokenizer, tokens.items[i]))
-            token = tokens.items[i];
-    if (token == NO_TOKEN && tokens.count > 0 && ctx_ok(c))
+    int32_t token = (int32_t)hp_tokenizer_find_ending(self->tokenizer, text);
+    if (token == NO_TOKEN && *text)
         ctx_warn(c,
-                 "the chat template ends a turn with %s, which is not one token, so give llama.cpp "
-                 "that text as a stop",
+                 "the chat template ends a turn with %s, which is no special token, so give "
+                 "llama.cpp that text as a stop",
                  text);
-    memory_free(c, tokens.items);
     return token;
 }
 
