@@ -148,7 +148,7 @@ static hp_status train(hp_ctx *c, hptrain_run *self) {
         results_write_stopped(c, self);
     else
         finish(c, self);
-    stop_restore_signals();
+    stop_restore_signals(stops);
     report_stop(c, self, stops);
     if (stops || s->sample_length == 0 || stop_was_signalled())
         return hp_check(c);

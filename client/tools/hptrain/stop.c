@@ -39,8 +39,8 @@ bool stop_was_signalled(void) {
     return first_at != 0;
 }
 
-void stop_restore_signals(void) {
-    for (size_t i = 0; asked && first_at == 0 && i < COUNT_OF(SIGNALS); i++)
+void stop_restore_signals(bool has_stopped) {
+    for (size_t i = 0; asked && !has_stopped && first_at == 0 && i < COUNT_OF(SIGNALS); i++)
         sigaction(SIGNALS[i], &earlier[i], NULL);
     asked = NULL;
 }
