@@ -21,6 +21,8 @@ hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char 
         if (fnmatch(pattern, slot->parameter.path->text + skipped, 0) != 0)
             continue;
         has_matched = true;
+        if (options.only_vectors && slot->parameter.value->shape.rank != 1)
+            continue;
         if (options.learning_rate)
             slot->learning_rate = *options.learning_rate;
         if (options.weight_decay)

@@ -46,6 +46,7 @@ typedef struct hp_optimizer_group_options {
     uint64_t size;
     const double *learning_rate; /* before the schedule's factor */
     const double *weight_decay;
+    int64_t only_vectors; /* not 0: of those that match, only such as norms' weights and biases */
 } hp_optimizer_group_options;
 
 /* Gives settings of their own to the parameters whose paths from the model match a shell pattern,

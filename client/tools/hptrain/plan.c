@@ -79,19 +79,6 @@ static hp_status parallelize(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
     return hp_check(c);
 }
 
-/* As in the Trainer of `transformers`, norms and biases do not decay. They are the vectors. */
-static void spare_vectors(hp_ctx *c, hp_module *model, hp_optimizer *optimizer) {
-    hp_optimizer_group_options spared = {.size = sizeof spared, .weight_decay = &(double){0}};
-    hp_scope_begin(c);
-    for (int64_t i = 0; i < hp_module_parameter_count(c, model); i++) {
-        const char *path;
-        hp_tensor weight = hp_module_parameter_at(c, model, i, &path);
-        if (hp_tensor_requires_grad(c, weight) && hp_tensor_rank(c, weight) == 1)
-            hp_optimizer_set_group(c, optimizer, path, &spared);
-    }
-    hp_scope_end(c);
-}
-
 hp_status plan_training(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
     const hptrain_settings *s = &self->settings;
     parallelize(c, self, mesh);
@@ -107,8 +94,11 @@ hp_status plan_training(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
                                   .keeps_best = s->keeps_best};
     hp_optimizer *optimizer;
     hp_adamw_create(c, self->model, s->learning_rate, &adamw, &optimizer);
+    /* As in the Trainer of `transformers`, norms and biases do not decay. */
+    hp_optimizer_group_options spared = {
+        .size = sizeof spared, .weight_decay = &(double){0}, .only_vectors = true};
     if (!self->decays_everything)
-        spare_vectors(c, self->model, optimizer);
+        hp_optimizer_set_group(c, optimizer, "*", &spared);
     self->plan = (hp_training_plan){
         sizeof self->plan,
         .optimizer = optimizer,
