@@ -32,10 +32,26 @@ const char *rules_release(run_rules rules) {
     return rules == RULES_0_1 ? "0.1.0" : "0.2.0";
 }
 
-run_rules rules_of(const json_t *settings) {
+static run_rules rules_of(const json_t *settings) {
     const char *release =
         json_string_value(checkpoint_setting_get(settings, SECTION_HPTRAIN, RULES_KEY));
     return release && strcmp(release, rules_release(RULES_0_1)) == 0 ? RULES_0_1 : RULES_CURRENT;
+}
+
+static bool has_old_value(const json_t *settings, const changed_default *which) {
+    const char *value =
+        json_string_value(checkpoint_setting_get(settings, SECTION_HPTRAIN, which->key));
+    return !value || strcmp(value, which->new_value) != 0;
+}
+
+static void keep_old_value(hptrain_run *self, const changed_default *which, bool keeps) {
+    *(bool *)((char *)self + which->is_old) = keeps;
+}
+
+void rules_take(hptrain_run *self, const json_t *settings) {
+    self->rules = rules_of(settings);
+    for (const changed_default *each = CHANGED; each < CHANGED + COUNT_OF(CHANGED); each++)
+        keep_old_value(self, each, has_old_value(settings, each));
 }
 
 json_t *rules_describe(const hptrain_run *self) {
@@ -70,8 +86,7 @@ static void read_facts(const char *out, kept_fact facts[FACTS]) {
         const changed_default *each = &CHANGED[i];
         facts[i].name =
             phrase_format("hptrain.%s from a checkpoint of an earlier release", each->key);
-        if (has_run &&
-            strcmp(stored_text(&found, SECTION_HPTRAIN, each->key).text, each->new_value) != 0)
+        if (has_run && has_old_value(found.settings, each))
             facts[i].value = phrase_format("%s", each->old_value);
     }
     facts[SCHEDULE].name =
@@ -105,8 +120,7 @@ hp_status rules_read(hp_ctx *c, hptrain_run *self) {
     read_facts(s->out, facts);
     agree_on_facts(c, facts);
     for (size_t i = 0; i < COUNT_OF(CHANGED); i++)
-        *(bool *)((char *)self + CHANGED[i].is_old) =
-            strcmp(facts[i].value.text, CHANGED[i].old_value) == 0;
+        keep_old_value(self, &CHANGED[i], strcmp(facts[i].value.text, CHANGED[i].old_value) == 0);
     char *warmup = facts[SCHEDULE].value.text;
     char *horizon = strchr(warmup, '/');
     if (!horizon)

@@ -13,8 +13,8 @@
 /* The value of that key: the release that brought the rules in. */
 const char *rules_release(run_rules rules);
 
-/* The rules that a checkpoint's settings name. */
-run_rules rules_of(const json_t *settings);
+/* Sets `rules` and the changed defaults to those of a checkpoint's settings. */
+void rules_take(hptrain_run *self, const json_t *settings);
 
 /* The section "hptrain" of a run's settings, as a new object: its rules, and what it has of each
  * default that has changed since. */

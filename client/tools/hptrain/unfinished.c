@@ -74,7 +74,7 @@ static bool take_flags(hptrain_run *self, const char *out) {
     bool is_found = checkpoint_read_best(run_checkpoints_path(out).text, &found);
     run_settings_take_model_flags(&self->settings, found.settings);
     adapters_take_settings(self, found.settings);
-    self->rules = rules_of(found.settings);
+    rules_take(self, found.settings);
     static file_path chosen; /* which the settings point to */
     chosen = note_path(out, TEMPLATE_NOTE);
     if (!self->settings.chat_template && path_exists(chosen.text))
