@@ -1,6 +1,6 @@
 /* A linear layer with a LoRA adapter. As separate ops the adapter's share of the time is several
  * times its share of the arithmetic, since it writes results as large as the layer's and adds them.
- * Here thin GEMMs write the adapter's part, and the layer's own GEMM adds to that. */
+ * Here thin GEMMs pass over the operands once, and the layer's own GEMM adds the adapter's part. */
 #include "ops/lora_linear.h"
 
 #include "hp/autograd.h"
@@ -66,16 +66,10 @@ static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
                                           .scale = a->scale});
     if (!p->out)
         return true;
-    kernel_thin_gemm(c, dtype,
-                     &(thin_gemm_arguments){.a = tensor_host_data(c, p->low),
-                                            .a_row_stride = n.rank,
-                                            .a_depth_stride = 1,
-                                            .b = tensor_host_data(c, p->expand),
-                                            .bias = tensor_host_data_or_null(c, p->bias),
-                                            .out = tensor_host_data(c, p->out),
-                                            .rows = n.tokens,
-                                            .columns = columns,
-                                            .depth = n.rank});
+    low_rank_term term = {.left = tensor_host_data(c, p->low),
+                          .right = tensor_host_data(c, p->expand),
+                          .right_stride = columns,
+                          .rank = n.rank};
     gemm_operand weight = {.data = tensor_host_data(c, call->inputs[WEIGHT]),
                            .row_stride = p->transposes_weight ? 1 : columns,
                            .column_stride = p->transposes_weight ? depth : 1};
@@ -85,7 +79,8 @@ static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
                .a = {.data = tensor_host_data(c, p->in), .row_stride = depth, .column_stride = 1},
                .b = weight,
                .out = tensor_host_data(c, p->out),
-               .accumulates = true,
+               .bias = tensor_host_data_or_null(c, p->bias),
+               .term = term,
                .rows = n.tokens,
                .columns = columns,
                .depth = depth});

@@ -237,6 +237,9 @@ static void reference_gemm(const void *arguments, piece part) {
     for (int64_t row = 0; row < a->rows; row++) {
         for (int64_t column = 0; column < a->columns; column++) {
             double sum = a->bias ? a->bias[column] : 0;
+            for (int64_t step = 0; step < a->term.rank; step++)
+                sum += (double)((const float *)a->term.left)[row * a->term.rank + step] *
+                       ((const float *)a->term.right)[step * a->term.right_stride + column];
             for (int64_t step = 0; step < a->depth; step++)
                 sum += (double)element_of(a->left, row, step) * element_of(a->right, step, column);
             a->out[row * a->out_stride + column] = (float)sum;
@@ -259,6 +262,10 @@ static void gemms(const kernel_family *family, int64_t n) {
                                            .row_stride = way & 2 ? 1 : columns + 3,
                                            .column_stride = way & 2 ? depth + 4 : 1},
                                  .bias = way == n % 4 ? NULL : in[2],
+                                 .term = {.left = in[3],
+                                          .right = in[4],
+                                          .right_stride = columns + 6,
+                                          .rank = (n + way) % 2 * (n % 9)},
                                  .out = out[way],
                                  .out_stride = columns + 5,
                                  .rows = rows,

@@ -1,6 +1,7 @@
-/* The fused head, attention over documents and their shared prefixes, at sizes that the ops'
- * samples do not reach. */
+/* The fused head and adapters, attention over documents and their shared prefixes, at sizes that
+ * the ops' samples do not reach. */
 #include "nn/packing.h"
+#include "ops/lora_linear.h"
 #include "support/support.h"
 
 enum { TOKENS = 90, WIDTH = 40, CLASSES = 7001, STAND_INS = 2 };
@@ -150,4 +151,31 @@ TEST(swiglu_has_the_bits_of_its_two_ops) {
     ck_assert_double_eq(relative_error(results[0], results[1], 0), 0);
     for (int i = 0; i < 2; i++)
         ck_assert_double_eq(relative_error(grads[0][i], grads[1][i], 0), 0);
+}
+
+static int count_layouts(void) {
+    return 2;
+}
+
+/* It is large enough for the family's own GEMM, and has edges in every direction. */
+TEST_EACH(a_fused_adapter_has_the_results_of_its_separate_ops, count_layouts) {
+    enum { LENGTH = 301, INPUTS = 395, OUTPUTS = 203, RANK = 7 };
+    hp_tensor leaves[] = {random_leaf(HP_INTS(LENGTH, INPUTS)), random_leaf(HP_INTS(RANK, INPUTS)),
+                          random_leaf(HP_INTS(OUTPUTS, RANK))};
+    hp_tensor weight = hp_random_normal(c, HP_FLOAT32, HP_INTS(OUTPUTS, INPUTS));
+    hp_tensor bias = hp_random_normal(c, HP_FLOAT32, HP_INTS(OUTPUTS));
+    hp_tensor seed = hp_random_normal(c, HP_FLOAT32, HP_INTS(LENGTH * OUTPUTS));
+    hp_tensor stored = _i ? hp_clone(c, hp_transpose(c, weight, 0, 1)) : weight;
+    hp_tensor low = hp_mul(c, hp_linear(c, leaves[0], leaves[1], NULL), hp_number(c, 0.5));
+    hp_tensor results[] = {
+        lora_linear(c, leaves[0], stored, bias, leaves[1], leaves[2],
+                    (lora_linear_attributes){.scale = 0.5, .is_transposed = _i}),
+        hp_add(c, hp_linear(c, leaves[0], weight, bias), hp_linear(c, low, leaves[2], NULL))};
+    hp_tensor grads[2][COUNT_OF(leaves)];
+    for (int way = 0; way < 2; way++)
+        differentiate(hp_matmul(c, hp_flatten(c, results[way], 0, 1), seed), leaves,
+                      COUNT_OF(leaves), grads[way]);
+    ck_assert_double_lt(relative_error(results[0], results[1], 0), 1e-5);
+    for (size_t i = 0; i < COUNT_OF(leaves); i++)
+        ck_assert_double_lt(relative_error(grads[0][i], grads[1][i], 0), 1e-5);
 }

@@ -9,6 +9,7 @@
 #include "common/dtype.h"
 #include "kernels/family.h"
 #include "kernels/math/blas.h"
+#include "kernels/math/thin_gemm.h"
 #include "runtime/context.h"
 
 enum {
@@ -105,6 +106,14 @@ static strided_matrix to_own(const gemm_arguments *p, const gemm_operand *m, int
                             .column_stride = m->column_stride};
 }
 
+static low_rank_term term_from(low_rank_term term, int64_t row, int64_t column) {
+    if (term.rank > 0) {
+        term.left = (const float *)term.left + row * term.rank;
+        term.right = (const float *)term.right + column;
+    }
+    return term;
+}
+
 static void gemm_tiles(const void *arguments, piece part) {
     const gemm_tiling *t = arguments;
     const gemm_arguments *p = t->p;
@@ -122,6 +131,7 @@ static void gemm_tiles(const void *arguments, piece part) {
                                    .right = to_own(p, &p->b, batch, column * p->b.column_stride),
                                    .bias = p->bias ? (const float *)p->bias + column : NULL,
                                    .accumulates = p->accumulates,
+                                   .term = term_from(p->term, row, column),
                                    .out = (float *)p->out + (batch * p->rows + row) * p->columns +
                                           column,
                                    .out_stride = p->columns,
@@ -199,6 +209,24 @@ static bool run_blas(hp_ctx *c, const gemm_arguments *p, int64_t batches) {
     return is_done;
 }
 
+/* OpenBLAS has no low-rank term, so that is written first, and OpenBLAS adds to it. */
+static bool run_blas_after_term(hp_ctx *c, const gemm_arguments *p) {
+    kernel_thin_gemm(c, p->dtype,
+                     &(thin_gemm_arguments){.a = p->term.left,
+                                            .a_row_stride = p->term.rank,
+                                            .a_depth_stride = 1,
+                                            .b = p->term.right,
+                                            .bias = p->bias,
+                                            .out = p->out,
+                                            .rows = p->rows,
+                                            .columns = p->columns,
+                                            .depth = p->term.rank});
+    gemm_arguments rest = *p;
+    rest.bias = NULL;
+    rest.accumulates = true;
+    return run_blas(c, &rest, 1);
+}
+
 bool kernel_gemm(hp_ctx *c, const gemm_arguments *p) {
     int64_t batches = 1;
     for (int dimension = 0; dimension < p->batch_rank; dimension++)
@@ -210,5 +238,7 @@ bool kernel_gemm(hp_ctx *c, const gemm_arguments *p) {
     bool is_large = min_i64(min_i64(p->rows, p->columns), p->depth) >= SHORTEST_OWN_SIDE &&
                     count_multiplies(p) >= FEWEST_OWN_MULTIPLIES;
     pool_task *own_kernel = is_large ? kernels_for(c, p->dtype)->gemm : NULL;
-    return own_kernel ? run_own_kernel(c, p, batches, own_kernel) : run_blas(c, p, batches);
+    if (own_kernel)
+        return run_own_kernel(c, p, batches, own_kernel);
+    return p->term.rank > 0 ? run_blas_after_term(c, p) : run_blas(c, p, batches);
 }

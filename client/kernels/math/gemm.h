@@ -15,15 +15,25 @@ typedef struct gemm_operand {
     const int64_t *batch_strides; /* 0 along a dimension that is broadcast */
 } gemm_operand;
 
+/* A product of little depth that is added to a GEMM's, as an adapter's is: left [rows, rank] *
+ * right [rank, columns]. Both are row-major. All zeros is none. */
+typedef struct low_rank_term {
+    const void *left;
+    const void *right;
+    int64_t right_stride; /* the columns of the whole result */
+    int64_t rank;
+} low_rank_term;
+
 /* out [batch..., rows, columns] = a [rows, depth] * b [depth, columns] + bias [columns]. BLAS calls
  * the rows M, the columns N and the depth K. */
 typedef struct gemm_arguments {
     hp_dtype dtype; /* float32 or float64 */
     gemm_operand a;
     gemm_operand b;
-    const void *bias; /* may be NULL */
-    void *out;        /* row-major */
-    bool accumulates; /* the product is added to `out`, and there is no bias */
+    const void *bias;   /* may be NULL */
+    void *out;          /* row-major */
+    bool accumulates;   /* the product is added to `out`, and there is no bias */
+    low_rank_term term; /* only without batches, and unless it accumulates */
     int64_t rows;
     int64_t columns;
     int64_t depth;
@@ -52,6 +62,7 @@ typedef struct gemm_tile_arguments {
     strided_matrix right;
     const float *bias; /* [columns], or NULL */
     bool accumulates;
+    low_rank_term term;
     float *out;
     int64_t out_stride;
     int64_t rows;

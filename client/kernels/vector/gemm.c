@@ -221,6 +221,31 @@ static prefetch_cursor describe_panel(strided_matrix m, int64_t depth, int64_t c
                                 : (prefetch_cursor){m.data, 0, depth, m.column_stride, columns};
 }
 
+/* Computes what the micro-tile at `row` and `column` starts from: the bias and the low-rank term.
+ * That spares the term a pass of its own over the result. */
+static __attribute__((noinline)) void compute_term(const gemm_tile_arguments *a, int64_t row,
+                                                   int64_t column, float out[ROWS][COLUMNS]) {
+    const float *left = (const float *)a->term.left + row * a->term.rank;
+    int64_t last = min_i64(ROWS, a->rows - row) - 1;
+    for (int64_t at = column; at < min_i64(column + COLUMNS, a->columns); at += LANES) {
+        vec sums[ROWS];
+#pragma GCC unroll ROWS
+        for (int i = 0; i < ROWS; i++)
+            sums[i] = a->bias ? vec_load(a->bias + at, a->columns - at) : (vec){0};
+        for (int64_t step = 0; step < a->term.rank; step++) {
+            vec right = vec_load((const float *)a->term.right + step * a->term.right_stride + at,
+                                 a->columns - at);
+#pragma GCC unroll ROWS
+            for (int i = 0; i < ROWS; i++)
+                sums[i] =
+                    vec_fma(vec_of(left[min_i64(i, last) * a->term.rank + step]), right, sums[i]);
+        }
+#pragma GCC unroll ROWS
+        for (int i = 0; i < ROWS; i++)
+            vec_store(out[i] + at - column, sums[i], LANES);
+    }
+}
+
 /* Multiplies one block: the rows from `first_row` on, over the depth from `first_step` on. */
 static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t first_row,
                        int64_t first_step) {
@@ -230,6 +255,7 @@ static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t fir
     strided_matrix right = from_element(a->right, first_step, 0);
     float *panel = scratch + BLOCK_ROWS * DEPTH;
     bool is_by_rows = a->left.column_stride == 1;
+    _Alignas(vec) float term[ROWS][COLUMNS];
     bool adds_to_out = first_step > 0 || a->accumulates;
     (is_by_rows ? pack_left_by_rows : pack_left_by_columns)(
         scratch, from_element(a->left, first_row, first_step), rows, depth);
@@ -254,6 +280,11 @@ static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t fir
                             columns};
             p.start = adds_to_out ? p.out : a->bias ? a->bias + column : NULL;
             p.start_stride = adds_to_out ? a->out_stride : 0;
+            if (first_step == 0 && a->term.rank > 0) {
+                compute_term(a, first_row + row, column, term);
+                p.start = term[0];
+                p.start_stride = COLUMNS;
+            }
             micro_kernel(&p, is_by_rows, &next);
         }
         if (a->rows > BLOCK_ROWS) /* then the later blocks use it too */

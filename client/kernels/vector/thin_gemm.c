@@ -9,7 +9,7 @@ enum {
     VECTORS = 3,
     DOT_ROWS = LANES == 8 ? 2 : 4,
     DOT_COLUMNS = 4,
-    /* The rows of `b` that a tile takes at a time: few enough for the CPU to prefetch them all. */
+    /* The rows of `b` that a tile takes at a time: it prefetches the next as many. */
     DEPTH = 16
 };
 
@@ -39,6 +39,11 @@ VEC_INLINE void add_block(const thin_gemm_arguments *a, thin_block at, int vecto
     }
     for (int64_t step = at.first_step; step < at.end_step; step++) {
         vec right[VECTORS];
+        const float *coming =
+            (const float *)a->b + min_i64(step + DEPTH, a->depth - 1) * a->columns + at.column;
+#pragma GCC unroll VECTORS
+        for (int v = 0; v < vectors; v++)
+            __builtin_prefetch(coming + v * LANES, 0, 2);
 #pragma GCC unroll VECTORS
         for (int v = 0; v < vectors; v++)
             right[v] =
