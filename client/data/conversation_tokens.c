@@ -9,7 +9,8 @@
 /* Renders the first style of messages that the template takes. A failure is the usual style's. */
 static bool render(conversation_encoder *self, const record *source, conversation *talk,
                    chat_rendering *out, failure *complaint) {
-    for (message_style style = STYLE_USUAL; style < MESSAGE_STYLES; style++) {
+    message_style style = {.keeps_parts = chat_template_info(self->chat_template)->needs_parts};
+    for (style.calls = STYLE_USUAL; style.calls < CALL_STYLES; style.calls++) {
         conversation_destroy(talk);
         if (!conversation_read(talk, source, style, complaint))
             return false;
@@ -22,7 +23,7 @@ static bool render(conversation_encoder *self, const record *source, conversatio
         if (json_array_size(talk->messages) == 0 ||
             chat_template_render(self->chat_template, &request, out, &why))
             return true;
-        if (style == STYLE_USUAL)
+        if (style.calls == STYLE_USUAL)
             failure_format(complaint, "cannot be rendered: %s", why.text);
     }
     return false;
@@ -40,7 +41,10 @@ static const char *find_unprinted_name(const json_t *list, const chat_rendering 
                : NULL;
 }
 
-static void find_doubt(const conversation *talk, const chat_rendering *rendered, failure *doubt) {
+static void find_doubt(conversation_encoder *self, const conversation *talk,
+                       const chat_rendering *rendered) {
+    failure *doubt = &self->doubt;
+    bool needs_parts = chat_template_info(self->chat_template)->needs_parts;
     const char *tool = find_unprinted_name(talk->tools, rendered);
     bool has_checked_calls = false;
     *doubt->text = '\0';
@@ -50,6 +54,10 @@ static void find_doubt(const conversation *talk, const chat_rendering *rendered,
         if (!tool && !has_checked_calls)
             tool = find_unprinted_name(calls, rendered);
         has_checked_calls |= calls != NULL;
+        if (needs_parts && json_string_length(json_object_get(message, "content")) > 0)
+            failure_format(doubt,
+                           "has a string as a content, which the chat template leaves out; it "
+                           "takes lists of parts such as {\"type\": \"text\", \"text\": ...}");
         if (!message_has_known_role(message))
             failure_format(doubt,
                            "has the role \"%.50s\", which does not train, and which a chat "
@@ -172,7 +180,7 @@ bool conversation_encode(hp_ctx *c, conversation_encoder *self, const record *so
                       tokenizer_encode(c, self->tokenizer, rendered.text, rendered.length, out) &&
                       find_spans(c, self, &talk, &rendered, out);
     if (is_encoded)
-        find_doubt(&talk, &rendered, &self->doubt);
+        find_doubt(self, &talk, &rendered);
     conversation_destroy(&talk);
     return is_encoded;
 }

@@ -120,7 +120,7 @@ static bool set(json_t *root, const char *key, json_t *new_value, failure *compl
 }
 
 /* Makes the content one string. What a tool answers may be any value, which a template prints. */
-static bool read_content(json_t *self, failure *complaint) {
+static bool read_content(json_t *self, message_style style, failure *complaint) {
     const json_t *content = json_object_get(self, "content");
     bool is_result = message_has_role(self, "tool") || message_has_role(self, "ipython");
     if (!content || json_is_string(content) ||
@@ -143,7 +143,10 @@ static bool read_content(json_t *self, failure *complaint) {
                         type ? type : "?");
         length += text_of_part(part).length;
     }
-    return set(self, "content", join_parts(content, length), complaint);
+    json_t *text = join_parts(content, length);
+    if (style.keeps_parts)
+        text = json_pack("[{ss so}]", "type", "text", "text", text);
+    return set(self, "content", text, complaint);
 }
 
 /* ---- Its calls of tools ---- */
@@ -187,7 +190,7 @@ static bool read_calls(json_t *self, message_style style, failure *complaint) {
         return false;
     if (!json_is_array(calls))
         return FAIL(complaint, "has \"tool_calls\" that are not a list");
-    for (size_t i = 0; style != STYLE_TEXT_ARGUMENTS && i < json_array_size(calls); i++)
+    for (size_t i = 0; style.calls != STYLE_TEXT_ARGUMENTS && i < json_array_size(calls); i++)
         unquote_arguments(json_array_get(calls, i));
     return true;
 }
@@ -229,7 +232,7 @@ static bool check_has_content(json_t *self, message_style style, failure *compla
                      json_object_get(self, "reasoning_content");
     if (!says_more || !message_has_role(self, "assistant"))
         return FAIL(complaint, "has no \"content\" or \"value\"");
-    return style == STYLE_USUAL || set(self, "content", json_string(""), complaint);
+    return style.calls == STYLE_USUAL || set(self, "content", json_string(""), complaint);
 }
 
 json_t *message_read(json_t *given, message_style style, failure *complaint) {
@@ -239,7 +242,7 @@ json_t *message_read(json_t *given, message_style style, failure *complaint) {
     }
     json_t *self = json_object();
     if (copy_keys(self, given, complaint) && read_role(self, complaint) &&
-        read_content(self, complaint) && read_calls(self, style, complaint) &&
+        read_content(self, style, complaint) && read_calls(self, style, complaint) &&
         check_has_content(self, style, complaint))
         return self;
     json_decref(self);

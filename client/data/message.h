@@ -6,11 +6,16 @@
 #include "common/failure.h"
 
 /* Templates disagree on two things about a call of a tool, so a message can be written for each. */
-typedef enum message_style {
+typedef enum call_style {
     STYLE_USUAL,          /* the arguments are an object, and the content may be missing */
     STYLE_WITH_CONTENT,   /* a missing content is an empty string */
     STYLE_TEXT_ARGUMENTS, /* as the last, and arguments that came as JSON in a string stay so */
-    MESSAGE_STYLES
+    CALL_STYLES
+} call_style;
+
+typedef struct message_style {
+    call_style calls;
+    bool keeps_parts; /* a content that is a list of parts stays one, with a single part */
 } message_style;
 
 /* A new object with a role and a content, made of a message of OpenAI's or ShareGPT's kind. NULL

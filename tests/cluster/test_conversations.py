@@ -148,6 +148,16 @@ def test_a_call_is_written_as_the_template_needs_it(cluster):
     assert re.sub("[⟦⟧]", "", text) == '>Q.>f{"x": 1}.'
 
 
+def test_a_template_that_prints_only_parts_gets_them(cluster):
+    template = "{% for m in messages %}{{ m.role }}:{% for part in m.content %}"
+    template += "{{ part.text }}{% endfor %}.{% endfor %}"
+    parts = ([{"type": "text", "text": text}] for text in "QA")
+    data = written(cluster, "d.jsonl", as_lines({"messages": turns(*c)} for c in [parts, "QA"]))
+    run = start_with_bytes(cluster, data, template=template)
+    assert re.sub("[⟦⟧]", "", marked(run)[0]) == "user:Q.assistant:A."
+    run.expect(0, "line 2, has a string as a content, which the chat template leaves out")
+
+
 def as_table(*rows):
     table = io.StringIO()
     csv.writer(table).writerows(rows)
