@@ -52,6 +52,14 @@ static bool store_switch(config_parser *self, const flag *entry, const char *val
            lines_fail(&self->lines, "%s is true or false, not \"%s\"", entry->name, value);
 }
 
+/* A copy of a value. No shell has seen it, so a path's ~/ would name a folder called ~. */
+static char *keep_value(const config_parser *self, const flag *entry, const char *value) {
+    const char *home = getenv("HOME");
+    bool is_in_home = self->form->takes_path && self->form->takes_path(entry) && home &&
+                      strncmp(value, "~/", 2) == 0;
+    return is_in_home ? must_format("%s%s", home, value + 1) : must_format("%s", value);
+}
+
 static bool store(config_parser *self, size_t index, char *value) {
     const flag *entry = &self->form->flags[index];
     int *earlier = &self->set_on_line[index];
@@ -64,7 +72,7 @@ static bool store(config_parser *self, size_t index, char *value) {
         return true;
     if (entry->on)
         return store_switch(self, entry, value);
-    char *kept = must_format("%s", value);
+    char *kept = keep_value(self, entry, value);
     list_append(self->texts, kept);
     failure cause;
     return flags_store(entry, entry->name, kept, &cause) ||

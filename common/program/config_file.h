@@ -14,6 +14,7 @@ typedef struct config_form {
     /* A value may be in double quotes, with the escapes \", \\, \n, \r and \t, and of any length.
      */
     bool takes_any_text;
+    bool (*takes_path)(const flag *entry); /* NULL, or whether ~/ begins at HOME in its value */
 } config_form;
 
 /* Fills the flags' destinations. The texts that those point to are appended to `texts`, for free.

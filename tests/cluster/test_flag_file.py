@@ -53,6 +53,14 @@ def test_the_command_line_overrides_the_file(cluster):
     assert not (cluster.folder / "out").exists()
 
 
+def test_a_path_may_begin_at_home(cluster):
+    text = USUAL.replace("my text", "~/my text") + "steps = 1\nout = ~/out\n"
+    (cluster.folder / "run.conf").write_text(text + "sample = 1\nprompt = ~/x\n")
+    run = cluster.start("hptrain", "--config", "run.conf", HOME=cluster.folder).expect(0)
+    assert (cluster.folder / "out/hptrain.conf").exists()
+    assert run.out.startswith("~/x")
+
+
 def test_a_mistake_is_named_with_its_line(cluster):
     for line, message in [
         ("rate = 1", 'there is no setting "rate"; hptrain --help'),

@@ -40,6 +40,19 @@ static size_t find_flag(const char *name) {
     return i;
 }
 
+/* The word for a path in the name of a flag's value, or NULL. */
+static const char *find_path_kind(const flag *entry) {
+    static const char *const KINDS[] = {"DIR", "FILE", "PATH"};
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
+        if (strstr(entry->value_name, KINDS[i]))
+            return KINDS[i];
+    return NULL;
+}
+
+static bool takes_path(const flag *entry) {
+    return find_path_kind(entry) != NULL;
+}
+
 static void read_file(const char *path, const char *command) {
     bool is_overridden[FLAGS_MOST];
     for (size_t i = 0; i < flag_count; i++)
@@ -51,7 +64,8 @@ static void read_file(const char *path, const char *command) {
                               .flags = flags,
                               .flag_count = flag_count,
                               .is_overridden = is_overridden,
-                              .takes_any_text = true};
+                              .takes_any_text = true,
+                              .takes_path = takes_path};
     failure why;
     if (!config_file_read(path, &form, &file_texts, &why))
         flags_reject("%s", why.text);
@@ -91,12 +105,9 @@ void flag_file_replace(const char *name, const char *old, const char *value) {
 
 /* A flag that takes a path or something else, as DIR|NAME does, has a path if that exists. */
 static bool is_path(const flag *entry, const char *value) {
-    static const char *const KINDS[] = {"DIR", "FILE", "PATH"};
-    for (size_t i = 0; i < COUNT_OF(KINDS); i++)
-        if (strstr(entry->value_name, KINDS[i]))
-            return path_exists(value) ||
-                   (strcmp(entry->value_name, KINDS[i]) == 0 && strcmp(value, "-") != 0);
-    return false;
+    const char *kind = find_path_kind(entry);
+    return kind && (path_exists(value) ||
+                    (strcmp(entry->value_name, kind) == 0 && strcmp(value, "-") != 0));
 }
 
 /* Links stay as they are, since a file's name can decide how it is read. */
