@@ -140,6 +140,10 @@ def lay_out_checkout(cluster):
         (folder / name).write_text('{"prompt": "Two and two", "completion": " four"}\n' * 99)
     (folder / "tests/bench/workloads/small").symlink_to(ROOT / "tests/bench/workloads/small")
     (folder / "helper").symlink_to(make_model(cluster))
+    (folder / "HuggingFaceTB").mkdir()
+    (folder / "HuggingFaceTB/SmolLM2-135M-Instruct").symlink_to(folder / "helper")
+    turns = '[{"role": "user", "content": "Two and two"}, {"role": "assistant", "content": "Four"}]'
+    (folder / "chats.jsonl").write_text(f'{{"messages": {turns}}}\n' * 99)
     (folder / "build/mine").symlink_to(BUILD)
     return folder
 
