@@ -10,7 +10,9 @@ from training import WARMUP_STEPS, run, run_hptrain
 
 # The first pattern that is found in a function's name and library claims it.
 KINDS = {
-    "GEMM: arithmetic": r"micro_kernel|store_edge|gemm_(kernel|small)|_term|dot_block|multiply_tile",
+    "GEMM: arithmetic": (
+        r"micro_kernel|store_edge|gemm_kernel|gemm_small|compute_term|dot_block|multiply_tile"
+    ),
     "GEMM: packing": r"pack_|_gemm |gemm_",
     "Attention": r"attention|attend|compute_scores|_keys|_queries|transpose|for_each_block",
     "AdamW and the gradient norm": r"adamw|squares|add_band",
