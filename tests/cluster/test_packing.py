@@ -2,9 +2,10 @@
 
 import json
 import random
+import re
 
 import pytest
-from harness import SLOWED, Cluster, count_places, read_metrics
+from harness import COLUMNS, SLOWED, UNITS, Cluster, count_places, read_metrics
 
 GPT2 = {"n_layer": 2, "n_head": 2, "n_positions": 64, "vocab_size": 257}
 NO_DROPOUT = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
@@ -28,18 +29,19 @@ def write_records(cluster: Cluster, records: list[dict[str, str]]) -> list[objec
 
 
 def make_prompts() -> list[dict[str, str]]:
-    """Of uneven lengths, and with a prefix in common."""
+    """With a prefix in common, and so uneven that a long micro-batch is recomputed unasked."""
     rng = random.Random(0)
 
     def letters() -> str:
-        return "".join(rng.choices("abc", k=rng.randint(1, 25)))
+        return "".join(rng.choices("abc", k=rng.randint(1, 6)))
 
-    return [{"prompt": "Be brief. " + letters(), "completion": letters()} for _ in range(RECORDS)]
+    short = [{"prompt": "Hi. " + letters(), "completion": letters()} for _ in range(RECORDS - 2)]
+    return short + [{"prompt": "Hi. " + letter * 20, "completion": "ab" * 18} for letter in "ab"]
 
 
 def train(cluster: Cluster, mesh: str, *flags: object, **variables: object) -> list[dict]:
     cluster.metrics.unlink(missing_ok=True)
-    batches = ["--micro-batch", 4, "--global-batch", RECORDS, "--val-samples", 0]
+    batches = ["--micro-batch", 3, "--global-batch", RECORDS, "--val-samples", 0]
     command = cluster.hptrain("--mesh", mesh, "--steps", 3, "--lr", 0.01, *batches, *flags)
     cluster.launch(count_places(mesh), *command, **variables).expect(0)
     return read_metrics(cluster.metrics)
@@ -100,3 +102,18 @@ def test_the_speed_counts_the_tokens_of_prompts_too(cluster: Cluster) -> None:
     tokens = sum(len(record["prompt"] + record["completion"]) for record in records)
     for step in train(cluster, "dp=2", *write_records(cluster, records))[:-1]:
         assert step["tokens_per_s"] * step["step_ms"] / 1000 == pytest.approx(tokens, rel=0.01)
+
+
+def test_a_few_long_records_take_the_memory_of_selective_recompute(cluster: Cluster) -> None:
+    cluster.model(**LLAMA | {"num_hidden_layers": 12})
+
+    def activations(lengths: list[int], *flags: object) -> float:
+        data = write_records(cluster, [{"text": "a" * length} for length in lengths])
+        run = cluster.start(*cluster.hptrain(*data, "--dry-run", *flags)).expect(0)
+        [row] = [line for line in run.out.splitlines() if line.startswith("0  ")]
+        number, unit = re.findall(r"([\d.]+) (\w*B)", row)[COLUMNS.index("activations")]
+        return float(number) * UNITS[unit]
+
+    even, uneven = [60] * 10, [60] + [5] * 9
+    assert activations(uneven) == activations(even, "--recompute", "selective")
+    assert activations(uneven) < activations(even)
