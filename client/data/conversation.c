@@ -2,10 +2,12 @@
  * from Alpaca's keys. */
 #include "data/conversation.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "common/files/python_json.h"
 #include "common/text/text.h"
+#include "data/python_literal.h"
 
 #define VARIABLES_KEY "chat_template_kwargs"
 
@@ -23,7 +25,11 @@ bool conversation_is_spelled_in(const json_t *value) {
     const char *text = json_string_value(value);
     if (!text || text[strspn(text, " \t\r\n")] != '[')
         return false;
-    json_t *list = python_json_parse(text, json_string_length(value), 0, "", &(failure){""});
+    size_t length = json_string_length(value);
+    json_t *list = python_json_parse(text, length, 0, "", &(failure){""});
+    list = list ? list : python_literal_parse(text, length);
+    if (!list) /* one that cannot be read has to be refused, and not train as a text */
+        return fnmatch("\\[{'@(role|content|from)': *", text, FNM_EXTMATCH) == 0;
     const json_t *first = json_array_get(list, 0);
     bool has_message = json_object_get(first, "role") ||
                        (json_object_get(first, "from") && json_object_get(first, "value"));
@@ -74,7 +80,12 @@ static bool add_text(const conversation_reader *self, const char *role, json_t *
     const char *key = self->fields->keys[field];
     if (!text || json_is_null(text))
         return FAIL(self->complaint, "has no value in \"%s\"", key);
+    if (field == FIELD_ASSISTANT && json_is_string(json_array_get(text, 1)))
+        return FAIL(self->complaint, "has a list of answers in \"%s\"; choose one, or join them",
+                    key);
     json_t *message = message_create(role, text);
+    if (field == FIELD_ASSISTANT && record_value_is_blank(text)) /* a cell that nobody has filled */
+        json_object_set_new(message, "train", json_false());
     bool is_read = insert(self, field == FIELD_SYSTEM ? 0 : count_messages(self), message,
                           phrase_format("a \"%s\"", key).text);
     json_decref(message);

@@ -282,11 +282,12 @@ static void read_record_file(hp_ctx *c, corpus_reader *self, data_format format)
 /* ---- The corpus ---- */
 
 /* Gives each file's format, so that one that cannot be read is refused before any is tokenized. */
-static data_format *find_formats(hp_ctx *c, const corpus *source) {
+static data_format *find_formats(hp_ctx *c, const corpus *source, const char *const *columns) {
     data_format *formats = memory_array(c, source->count, sizeof *formats);
     for (size_t i = 0; i < source->count && ctx_ok(c); i++) {
         const char *path = source->files[i].path;
-        formats[i] = source->as_in_0_1 ? data_format_as_in_0_1(path) : data_format_detect(c, path);
+        formats[i] =
+            source->as_in_0_1 ? data_format_as_in_0_1(path) : data_format_detect(c, path, columns);
     }
     return formats;
 }
@@ -304,7 +305,7 @@ static void check_columns(hp_ctx *c, const corpus_reader *self) {
 
 static void read_files(hp_ctx *c, corpus_reader *self) {
     const corpus *source = self->source;
-    data_format *formats = find_formats(c, source);
+    data_format *formats = find_formats(c, source, self->columns.listed);
     for (size_t i = 0; i < source->count && ctx_ok(c); i++)
         if (formats[i] == FORMAT_TEXT)
             self->kind_of_texts = PIECE_OF_STREAM;

@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/files/json_plain.h"
 #include "common/files/python_json.h"
@@ -159,15 +160,43 @@ static bool mentions_record_key(const char *text) {
     return false;
 }
 
+/* Whether a text's first line has a cell of this name, in any letter case. */
+static bool first_row_has(const char *text, const char *name) {
+    const char *end = text + strcspn(text, "\r\n");
+    for (const char *cell = text; cell < end; cell += strcspn(cell, ",;\t|\r\n") + 1) {
+        cell += strspn(cell, " \"");
+        if (strncasecmp(cell, name, strlen(name)) != 0)
+            continue;
+        const char *after = cell + strlen(name);
+        if (strchr(",;\t|\r\n", after[strspn(after, " \"")]))
+            return true;
+    }
+    return false;
+}
+
+/* Whether a text begins with a header of the user's columns, or is one column of conversations. */
+static bool has_telling_header(const char *text, const char *const *columns) {
+    const char *below = skip_blanks(text + strcspn(text, "\r\n"));
+    if ((first_row_has(text, "messages") || first_row_has(text, "conversations")) &&
+        strncmp(below + (*below == '"'), "[{", 2) == 0)
+        return true;
+    for (size_t i = 0; columns && columns[i]; i++)
+        if (first_row_has(text, columns[i]))
+            return true;
+    return false;
+}
+
 /* Finds the format from the contents. `text` is the start of the file, from its first character
  * that is not blank. */
-static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on) {
+static data_format classify(hp_ctx *c, const char *path, const char *text, bool goes_on,
+                            const char *const *columns) {
     data_format named = data_format_of_name(path);
     bool may_be_records = *text == '[' ? strchr("[{\"", *skip_blanks(text + 1)) != NULL
                                        : *text == '{' && mentions_record_key(text);
     if (has_object_lines(text) || (may_be_records && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
-    if (named == FORMAT_TABLE || csv_has_header(text, goes_on) ||
+    if (named == FORMAT_TABLE || has_telling_header(text, columns) ||
+        csv_has_header(text, goes_on) ||
         (!has_name(path, "*.*") && csv_has_one_known_column(text, goes_on)))
         return FORMAT_TABLE;
     if (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on))
@@ -192,21 +221,22 @@ static bool check_is_not_binary(hp_ctx *c, const text_reader *file) {
 }
 
 /* `file` has read its first chunk. */
-static data_format detect(hp_ctx *c, text_reader *file) {
+static data_format detect(hp_ctx *c, text_reader *file, const char *const *columns) {
     if (!file->decompressor && has_bytes(file, 0, PARQUET_MAGIC, strlen(PARQUET_MAGIC)))
         return FORMAT_PARQUET;
     if (!check_magic_number(c, file) || !check_is_not_binary(c, file))
         return FORMAT_UNKNOWN;
     file->text[file->length] = '\0';
-    return classify(c, file->file.path, skip_blanks(file->text), text_reader_has_more(file));
+    return classify(c, file->file.path, skip_blanks(file->text), text_reader_has_more(file),
+                    columns);
 }
 
-data_format data_format_detect(hp_ctx *c, const char *path) {
+data_format data_format_detect(hp_ctx *c, const char *path, const char *const *columns) {
     text_reader file;
     data_format found = FORMAT_JSON_LINES; /* for an empty file, which is no records */
     if (text_reader_open_decompressed(c, &file, path) && text_reader_has_more(&file) &&
         text_reader_fill(c, &file))
-        found = detect(c, &file);
+        found = detect(c, &file, columns);
     text_reader_close(c, &file);
     return found;
 }

@@ -20,5 +20,6 @@ data_format data_format_of_name(const char *path);
 data_format data_format_as_in_0_1(const char *path);
 
 /* Reads a file's start, and gives FORMAT_TEXT or a format that data_reader_open takes. For a file
- * in any other it records an error that names the format, and says how to convert it. */
-data_format data_format_detect(hp_ctx *c, const char *path);
+ * in any other it records an error that names the format, and says how to convert it. `columns`
+ * is NULL, or the names that the user has given and then NULL. */
+data_format data_format_detect(hp_ctx *c, const char *path, const char *const *columns);

@@ -7,6 +7,7 @@
 
 #include "common/files/python_json.h"
 #include "common/text/text.h"
+#include "data/python_literal.h"
 #include "data/record.h"
 
 /* The role of ShareGPT's messages whose value is a call of a tool. */
@@ -17,13 +18,23 @@ typedef struct role_name {
     const char *role;
 } role_name;
 
-static const role_name ROLES[] = {{"system", "system"},       {"developer", "developer"},
-                                  {"user", "user"},           {"human", "user"},
-                                  {"assistant", "assistant"}, {"gpt", "assistant"},
-                                  {"chatgpt", "assistant"},   {"model", "assistant"},
-                                  {"bot", "assistant"},       {CALLING_ROLE, "assistant"},
-                                  {"tool", "tool"},           {"observation", "tool"},
-                                  {"function", "tool"},       {"function_response", "tool"},
+static const role_name ROLES[] = {{"system", "system"},
+                                  {"developer", "developer"},
+                                  {"user", "user"},
+                                  {"human", "user"},
+                                  {"assistant", "assistant"},
+                                  {"gpt", "assistant"},
+                                  {"chatgpt", "assistant"},
+                                  {"model", "assistant"},
+                                  {"bot", "assistant"},
+                                  {"ai", "assistant"},
+                                  {"bing", "assistant"},
+                                  {"bard", "assistant"},
+                                  {CALLING_ROLE, "assistant"},
+                                  {"tool", "tool"},
+                                  {"observation", "tool"},
+                                  {"function", "tool"},
+                                  {"function_response", "tool"},
                                   {"ipython", "ipython"}};
 
 /* Whether a text is a word, in any letter case and between any spaces. */
@@ -57,11 +68,15 @@ bool message_has_known_role(const json_t *self) {
 }
 
 static bool is_off(const json_t *value) {
+    const char *text = json_string_value(value);
+    if (text)
+        return is_word(text, "false") || is_word(text, "0") || is_word(text, "0.0");
     return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);
 }
 
 bool message_may_train(const json_t *self) {
-    return !is_off(json_object_get(self, "weight")) && !is_off(json_object_get(self, "train"));
+    return !is_off(json_object_get(self, "weight")) && !is_off(json_object_get(self, "train")) &&
+           !is_off(json_object_get(self, "loss"));
 }
 
 json_t *message_unquote(json_t *value, const char *name, failure *complaint) {
@@ -70,8 +85,12 @@ json_t *message_unquote(json_t *value, const char *name, failure *complaint) {
     const char *text = json_string_value(value);
     failure why;
     json_t *parsed = python_json_parse(text, json_string_length(value), 0, "it", &why);
+    if (!parsed && *text == '[')
+        parsed = python_literal_parse(text, json_string_length(value));
     if (!parsed && strncmp(text, "[{'", strlen("[{'")) == 0)
-        failure_format(complaint, "has \"%s\" as Python prints a list; write it with json.dumps",
+        failure_format(complaint,
+                       "has \"%s\" as Python prints a list, but cut off or with more than plain "
+                       "values; write it with json.dumps",
                        name);
     else if (!parsed)
         failure_format(complaint, "has a text as its \"%s\", where a list is needed, and %s", name,

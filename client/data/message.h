@@ -30,11 +30,11 @@ bool message_has_role(const json_t *self, const char *role);
 /* Whether chat templates commonly print messages of this one's role. */
 bool message_has_known_role(const json_t *self);
 
-/* False for a message with a "weight" of 0, or a "train" of false. */
+/* False for a message with a "weight" of 0, or a "train" or "loss" of false. */
 bool message_may_train(const json_t *self);
 
-/* A new reference to a value or, if that is a string, to what it spells in JSON, as a table's cell
- * holds a list. NULL after a failure, which names it as `name`. */
+/* A new reference to a value or, if that is a string, to what it spells in JSON or as a list
+ * of Python's, as in a table's cell. NULL after a failure, which names it as `name`. */
 json_t *message_unquote(json_t *value, const char *name, failure *complaint);
 
 /* Removes every key whose value is null, at any depth. */

@@ -1,6 +1,7 @@
 /* Finds a record's shape from its keys, and refuses one whose meaning training would change. */
 #include "data/record_shape.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 #include "common/text/text.h"
@@ -142,10 +143,43 @@ static bool check_other_keys(const record *self, failure *complaint) {
                 lost, used.text, used.text);
 }
 
+/* Whether a record is a whole table, as {"prompt": {"0": ..., "1": ...}, ...} is. */
+static bool has_only_columns(json_t *root) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (root, key, value) {
+        const char *row = json_object_iter_key(json_object_iter(value));
+        if (!row || !isdigit((unsigned char)*row))
+            return false;
+    }
+    return json_object_size(root) > 0;
+}
+
+/* Refuses a record of no known shape that has a list of messages, or of records, under some key. */
+static bool check_is_no_wrapper(json_t *root, failure *complaint) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (root, key, value) {
+        json_t *first = json_array_get(value, 0);
+        if (get(first, "role") || get(first, "from"))
+            return FAIL(
+                complaint,
+                "has messages in \"%.50s\"; to train on those, give --columns messages=%.50s", key,
+                key);
+        if (get(first, "messages") || get(first, "conversations") || get(first, "instruction") ||
+            get(first, "prompt"))
+            return FAIL(complaint, "has its records inside \"%.50s\"; write that list alone", key);
+    }
+    return true;
+}
+
 bool record_read(json_t *value, record_columns *columns, bool has_template, record *out,
                  failure *complaint) {
     if (!json_is_object(value))
         return FAIL(complaint, "is not a JSON object; " SHAPES);
+    if (has_only_columns(value))
+        return FAIL(complaint, "is a whole table by columns; in pandas, write it with "
+                               "to_json(path, orient=\"records\")");
     *out = (record){.root = value, .fields = record_columns_find(columns, value)};
     if (take_named_shape(out, has_template))
         return check_fields(out, columns, complaint);
@@ -156,7 +190,8 @@ bool record_read(json_t *value, record_columns *columns, bool has_template, reco
     const char *missing = record_columns_find_missing(columns);
     if (missing)
         return FAIL(complaint, "has no \"%s\", but only %.150s", missing, list_keys(value).text);
-    return FAIL(complaint,
+    return check_is_no_wrapper(value, complaint) &&
+           FAIL(complaint,
                 "has %.150s; " SHAPES ", or name its keys as in --columns "
                 "user=question,assistant=answer",
                 list_keys(value).text);

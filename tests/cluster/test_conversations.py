@@ -128,6 +128,13 @@ SHAPES = [
         {"messages": turns("Q", "A"), "tools": [json.dumps({"name": "f"})]},
         f'tools:[{{"name": "f"}}]$ {ASKED}',
     ),
+    ({"messages": [{"role": "human", "content": "Q"}, {"role": "AI", "content": "A"}]}, ASKED),
+    ({"prompt": str(turns("Q")), "completion": str(turns("", "A")[1:])}, ASKED),
+    ({"instruction": "Q", "output": ""}, "user:Q$ assistant:$"),
+    *(
+        ({"messages": [m | off for m in turns("Q", "A")]}, "user:Q$ assistant:A$")
+        for off in [{"weight": "0"}, {"train": "False"}, {"loss": False}]
+    ),
     ({"messages": turns("Q")}, "user:Q$"),
     ({"messages": []}, ""),
     ({"prompt": "Q: ", "completion": "A"}, "Q: ⟦A ⟧"),
@@ -162,6 +169,29 @@ def as_table(*rows):
     table = io.StringIO()
     csv.writer(table).writerows(rows)
     return table.getvalue()
+
+
+def test_a_list_that_python_printed_into_a_cell_is_read_as_its_json(cluster):
+    texts = ["it's", 'a "b" it\'s \\x41\n\t\0', "None } {'", "é\xa0\u200b😀\U000e0041"]
+    messages = [m | {"name": None, "train": True} for m in turns(*texts)]
+    by_numpy = "[" + "\n ".join(map(str, messages)) + "]"
+    cells = [json.dumps(messages), str(messages), by_numpy]
+    data = written(cluster, "d.txt", as_table(["messages"], *([cell] for cell in cells)))
+    first, *others = marked(start_with_bytes(cluster, data))
+    assert first.startswith("user:it's$")
+    assert others == [first, first]
+
+
+def test_named_columns_show_that_a_text_file_is_a_table(cluster):
+    data = written(cluster, "d.txt", "The question\tOur answer\r\nQ\tA\r\n".encode("utf-16"))
+    columns = "user=the question,assistant=Our answer"
+    assert marked(start_with_bytes(cluster, data, "--columns", columns)) == [ASKED]
+
+
+def test_strings_that_train_without_the_models_template_are_named(cluster):
+    data = written(cluster, "d.csv", as_table(["prompt", "completion"], "QA"))
+    run = cluster.start("hptrain", "--model", chat_model(cluster), "--data", data, "--dry-run")
+    run.expect(0, "without the chat template; --columns user=prompt,assistant=completion")
 
 
 @pytest.mark.parametrize(
@@ -204,7 +234,12 @@ def test_columns_that_do_not_fit_are_refused(cluster, columns, message):
         ),
         ({"messages": turns("Q", None)}, 'number 2 of "messages", that has no "content"'),
         ({"messages": turns([{"type": "image"}], "A")}, 'has a part of the type "image"'),
-        ({"messages": str(turns("Q", "A"))}, "as Python prints a list"),
+        ({"messages": str(turns("Q", "A"))[:-9]}, "as Python prints a list"),
+        ({"prompt": str(turns(b"Q")), "completion": "A"}, "as Python prints a list"),
+        ({"instruction": "Q", "output": ["A", "B"]}, 'has a list of answers in "output"'),
+        ({"instruction": {"0": "Q"}, "output": {"0": "A"}}, 'orient="records"'),
+        ({"data": [{"messages": turns("Q", "A")}]}, 'has its records inside "data"'),
+        ({"dialogue": turns("Q", "A")}, "give --columns messages=dialogue"),
         ({"messages": turns("Q", "A"), "tools": [3]}, "has a tool, number 1, that is no JSON"),
         ({"messages": turns("boom", "A")}, "cannot be rendered: .*no booms"),
         ({"instruction": "Q", "output": None}, 'has no value in "output"'),

@@ -1,5 +1,6 @@
 /* The readers of data files. An input goes to the detection of its format, and to each reader. */
 #include "common/text/encoding.h"
+#include "data/python_literal.h"
 #include "data/reader.h"
 #include "fuzz.h"
 
@@ -35,10 +36,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         c = library_open();
     size_t bytes_before = c->memory.bytes;
     file_path path = scratch_write("data", data, size);
-    data_format_detect(c, path.text);
+    data_format_detect(c, path.text, (const char *const[]){"a", NULL});
     hp_error_clear(c);
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
         read_as(c, path.text, FORMATS[i]);
+    json_t *literal = python_literal_parse((const char *)data, size);
+    check_texts(literal);
+    json_decref(literal);
     REQUIRE(c->memory.bytes == bytes_before, "a reader has left memory behind");
     return 0;
 }

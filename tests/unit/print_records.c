@@ -17,7 +17,7 @@ static void print_file(const char *path) {
     hp_ctx_options options = {
         .size = sizeof options, .threads = 1, .warn = note_warning, .warn_payload = warnings};
     hp_ctx_create(&options, &c);
-    data_format format = data_format_detect(c, path);
+    data_format format = data_format_detect(c, path, NULL);
     data_reader *reader = format == FORMAT_TEXT ? NULL : data_reader_open(c, path, format, NULL);
     for (json_t *record; reader && (record = data_reader_next(c, reader));) {
         json_array_append_new(records, record);

@@ -81,10 +81,10 @@ void chat_template_report(hp_ctx *c, const hptrain_run *self) {
     const hp_dataset_info *data = &self->corpus;
     if (!run_reports_setup(c))
         return;
-    if (self->settings.chat_template && data->prompts > 0)
+    if (self->chat_template && data->prompts > 0)
         log_line(LOG_LEVEL_WARNING,
                  "a prompt and a completion that are strings train as they are, without "
-                 "--chat-template; --columns user=prompt,assistant=completion makes them turns");
+                 "the chat template; --columns user=prompt,assistant=completion makes them turns");
     if (data->conversations == 0)
         return;
     log_line(LOG_LEVEL_INFO, "the chat template is %s%s%s", chat->origin,
