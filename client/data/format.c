@@ -193,10 +193,14 @@ static data_format classify(hp_ctx *c, const char *path, const char *text, bool 
     data_format named = data_format_of_name(path);
     bool may_be_records = *text == '[' ? strchr("[{\"", *skip_blanks(text + 1)) != NULL
                                        : *text == '{' && mentions_record_key(text);
+    /* A cell that NumPy has printed has a line for each object in its list. */
+    bool is_table = has_telling_header(text, columns) ||
+                    (named == FORMAT_TABLE && csv_has_header(text, goes_on));
+    if (is_table && !strchr("[{", *text))
+        return FORMAT_TABLE;
     if (has_object_lines(text) || (may_be_records && is_json(c, text, goes_on)))
         return FORMAT_JSON_LINES;
-    if (named == FORMAT_TABLE || has_telling_header(text, columns) ||
-        csv_has_header(text, goes_on) ||
+    if (named == FORMAT_TABLE || csv_has_header(text, goes_on) ||
         (!has_name(path, "*.*") && csv_has_one_known_column(text, goes_on)))
         return FORMAT_TABLE;
     if (named == FORMAT_TEXT && csv_has_only_rows(text, goes_on))

@@ -214,6 +214,20 @@ def test_parquet_of_other_types_names_the_columns_that_it_passes_over(cluster):
     assert '"digest" of Parquet\'s type BYTE_ARRAY' in digest
 
 
+def test_parquet_of_the_type_json_gives_the_values_that_it_spells(cluster):
+    whole = (GOLDENS / "json-type.parquet").read_bytes()
+    records = [{"contents": ["a\nb", [{"text": "c"}], None, 1]}]
+    assert_all_give(cluster, records, ".parquet", {"whole": whole})
+    cases = {'row 1, has "element" of the type JSON, but': whole.replace(b'"c"}', b'"c",')}
+    assert_all_fail(cluster, ".parquet", cases)
+
+
+def test_a_table_whose_cells_have_lines_of_objects_is_no_json(cluster):
+    cell = "[{'a': 1}\n {'a': 2}\n {'a': 3}\n {'a': 4}]"
+    records = [{"id": "7", "messages": cell}]
+    assert_all_give(cluster, records, ".csv", {"numpy": f'id,messages\n7,"{cell}"\n'})
+
+
 def test_parquet_that_cannot_be_read_is_refused_by_name(cluster):
     plain = (GOLDENS / "plain-none-v1.parquet").read_bytes()
     cases = {

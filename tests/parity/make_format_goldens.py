@@ -122,6 +122,9 @@ def main() -> None:
     others = {"price": price, "digest": [b"\xff"], "day": [datetime.date(1970, 1, 3)]}
     write("other-types", pa.table({"text": [b"bytes"], **others}))
     write("decimal-text", pa.table({"text": price}))
+    texts = pa.array(['"a\\nb"', '[{"text": "c"}]', None, "1"], pa.json_())
+    cells = pa.ListArray.from_arrays([0, 4], texts)
+    write("json-type", pa.table({"contents": cells}), compression="none")
     lines = "".join(json.dumps(pair) + "\n" for pair in pairs).encode()
     (FOLDER / "pairs.jsonl.zst").write_bytes(pa.compress(lines, "zstd", asbytes=True))
 

@@ -47,6 +47,29 @@ static bool expect_entry(hp_ctx *c, parquet_column *column, uint32_t repetition_
            parquet_column_reject(c, column, MISMATCH);
 }
 
+static void count_parts(row_builder *self, json_t *value) {
+    self->values += json_array_size(value) + json_object_size(value);
+    self->objects += json_is_object(value);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        count_parts(self, json_array_get(value, i));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        count_parts(self, json_object_iter_value(at));
+}
+
+/* `datasets` gives the type JSON to any field whose values differ in their type or their keys. */
+static json_t *convert_json(hp_ctx *c, row_builder *self, const parquet_field *leaf,
+                            parquet_value value) {
+    failure why;
+    json_t *parsed = python_json_parse((const char *)value.bytes, value.number, JSON_DECODE_ANY,
+                                       "its value", &why);
+    if (!parsed)
+        ctx_set_error(c, HP_ERROR_FILE, "%s, row %" PRId64 ", has \"%s\" of the type JSON, but %s",
+                      self->source->path, self->source->position, parquet_field_name(leaf).text,
+                      why.text);
+    count_parts(self, parsed);
+    return parsed;
+}
+
 static json_t *convert_text(hp_ctx *c, row_builder *self, const parquet_field *leaf,
                             parquet_value value) {
     const char *text = (const char *)value.bytes;
@@ -54,7 +77,9 @@ static json_t *convert_text(hp_ctx *c, row_builder *self, const parquet_field *l
     if (!check_size(c, self))
         return NULL;
     if (utf8_valid_length(text, value.number) == value.number)
-        return json_stringn_nocheck(text, value.number);
+        return leaf->element.annotation == ANNOTATION_JSON
+                   ? convert_json(c, self, leaf, value)
+                   : json_stringn_nocheck(text, value.number);
     ctx_set_error(c, HP_ERROR_FILE,
                   "%s, row %" PRId64 ", has bytes in \"%s\" that are not UTF-8 text",
                   self->source->path, self->source->position, parquet_field_name(leaf).text);

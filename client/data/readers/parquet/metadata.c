@@ -33,7 +33,7 @@ static parquet_annotation annotation_of_converted_type(int32_t type) {
     static const parquet_annotation ANNOTATIONS[] = {
         [UTF8] = ANNOTATION_TEXT, [MAP] = ANNOTATION_MAP,   [MAP_KEY_VALUE] = ANNOTATION_MAP,
         [LIST] = ANNOTATION_LIST, [ENUM] = ANNOTATION_TEXT, [DECIMAL] = ANNOTATION_DECIMAL,
-        [JSON] = ANNOTATION_TEXT};
+        [JSON] = ANNOTATION_JSON};
     if (type >= UINT_8 && type <= UINT_64)
         return ANNOTATION_UNSIGNED;
     return type <= JSON ? ANNOTATIONS[type] : ANNOTATION_NONE;
@@ -54,7 +54,7 @@ static parquet_annotation read_logical_type(byte_cursor *in, thrift_field outer)
     enum { STRING = 1, MAP, LIST, ENUM, DECIMAL, INTEGER = 10, JSON = 12 };
     static const parquet_annotation ANNOTATIONS[] = {
         [STRING] = ANNOTATION_TEXT, [MAP] = ANNOTATION_MAP,         [LIST] = ANNOTATION_LIST,
-        [ENUM] = ANNOTATION_TEXT,   [DECIMAL] = ANNOTATION_DECIMAL, [JSON] = ANNOTATION_TEXT};
+        [ENUM] = ANNOTATION_TEXT,   [DECIMAL] = ANNOTATION_DECIMAL, [JSON] = ANNOTATION_JSON};
     parquet_annotation found = ANNOTATION_NONE;
     for (thrift_field field = thrift_struct(in, outer); thrift_next_field(in, &field);) {
         if (field.id == INTEGER) {

@@ -25,6 +25,7 @@ typedef enum parquet_repetition {
 typedef enum parquet_annotation {
     ANNOTATION_NONE,
     ANNOTATION_TEXT,
+    ANNOTATION_JSON,
     ANNOTATION_UNSIGNED,
     ANNOTATION_DECIMAL,
     ANNOTATION_LIST,

@@ -35,6 +35,7 @@ static void find_wrappers(parquet_field *field) {
     const parquet_field *key = repeated + 1;
     field->is_map = kind == ANNOTATION_MAP && repeated->element.child_count == 2 &&
                     key->element.child_count == 0 && key->element.type == PARQUET_BYTE_ARRAY &&
+                    key->element.annotation != ANNOTATION_JSON &&
                     key->element.repetition == PARQUET_REQUIRED;
 }
 
@@ -73,7 +74,8 @@ static const char *find_unread_type(const parquet_element *leaf, bool is_wanted)
         return "INT96";
     if (leaf->type == PARQUET_FIXED_LEN_BYTE_ARRAY)
         return "FIXED_LEN_BYTE_ARRAY";
-    bool is_binary = leaf->type == PARQUET_BYTE_ARRAY && leaf->annotation != ANNOTATION_TEXT;
+    bool is_binary = leaf->type == PARQUET_BYTE_ARRAY && leaf->annotation != ANNOTATION_TEXT &&
+                     leaf->annotation != ANNOTATION_JSON;
     return is_binary && !is_wanted ? "BYTE_ARRAY" : NULL;
 }
 
