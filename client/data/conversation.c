@@ -25,11 +25,13 @@ bool conversation_is_spelled_in(const json_t *value) {
     const char *text = json_string_value(value);
     if (!text || text[strspn(text, " \t\r\n")] != '[')
         return false;
+    /* Python's list counts even if it cannot be read, so that it is refused and trains as no text.
+     */
+    if (fnmatch("\\[@({'|'{\")@(role|content|from)['\"]:*", text, FNM_EXTMATCH) == 0)
+        return true;
     size_t length = json_string_length(value);
     json_t *list = python_json_parse(text, length, 0, "", &(failure){""});
     list = list ? list : python_literal_parse(text, length);
-    if (!list) /* one that cannot be read has to be refused, and not train as a text */
-        return fnmatch("\\[{'@(role|content|from)': *", text, FNM_EXTMATCH) == 0;
     const json_t *first = json_array_get(list, 0);
     bool has_message = json_object_get(first, "role") ||
                        (json_object_get(first, "from") && json_object_get(first, "value"));

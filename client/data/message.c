@@ -87,7 +87,8 @@ json_t *message_unquote(json_t *value, const char *name, failure *complaint) {
     json_t *parsed = python_json_parse(text, json_string_length(value), 0, "it", &why);
     if (!parsed && *text == '[')
         parsed = python_literal_parse(text, json_string_length(value));
-    if (!parsed && strncmp(text, "[{'", strlen("[{'")) == 0)
+    if (!parsed &&
+        (strncmp(text, "[{'", strlen("[{'")) == 0 || strncmp(text, "['{", strlen("['{")) == 0))
         failure_format(complaint,
                        "has \"%s\" as Python prints a list, but cut off or with more than plain "
                        "values; write it with json.dumps",

@@ -236,6 +236,7 @@ def test_columns_that_do_not_fit_are_refused(cluster, columns, message):
         ({"messages": turns([{"type": "image"}], "A")}, 'has a part of the type "image"'),
         ({"messages": str(turns("Q", "A"))[:-9]}, "as Python prints a list"),
         ({"prompt": str(turns(b"Q")), "completion": "A"}, "as Python prints a list"),
+        ({"prompt": "['{\"role\":1}' '{}']", "completion": "A"}, "as Python prints a list"),
         ({"instruction": "Q", "output": ["A", "B"]}, 'has a list of answers in "output"'),
         ({"instruction": {"0": "Q"}, "output": {"0": "A"}}, 'orient="records"'),
         ({"data": [{"messages": turns("Q", "A")}]}, 'has its records inside "data"'),
