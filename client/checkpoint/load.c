@@ -151,16 +151,34 @@ static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
     checkpoints_load_schedule(self, optimizer);
 }
 
+static bool read_history(hp_ctx *c, const manifest *found, training_history *history) {
+    return history_from_json(history, json_object_get(found->root, "history")) ||
+           CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has a history of an unknown form",
+                    found->folder.text);
+}
+
 static void load_history(hp_ctx *c, const manifest *found, hp_optimizer *optimizer) {
-    json_t *stored = json_object_get(found->root, "history");
-    if (!history_from_json(optimizer->history, stored))
-        ctx_set_error(c, HP_ERROR_FILE, "the checkpoint %s has a history of an unknown form",
-                      found->folder.text);
-    if (optimizer->keeps_best && !stored)
+    read_history(c, found, optimizer->history);
+    if (optimizer->keeps_best && !json_object_get(found->root, "history"))
         ctx_set_error(c, HP_ERROR_STATE,
                       "cannot resume from %s, since its run has not kept the best weights; go on "
                       "without that, or start a new run in another folder",
                       found->folder.text);
+}
+
+/* Points the items at the optimizer's copies of the best weights. Those are made only by the step
+ * after the best, so until then the parameters are the best themselves. */
+static void choose_best_weights(hp_ctx *c, const manifest *found, state_list *state) {
+    training_history *history = memory_allocate(c, sizeof *history);
+    bool has_copies = history && read_history(c, found, history) && history->best.step >= 0 &&
+                      history->best.step < found->step;
+    memory_free(c, history);
+    for (size_t i = 0; has_copies && i < state->count; i++) {
+        state_item copy = state->items[i];
+        text_append(copy.name, sizeof copy.name, "/" BEST_STATE_NAME);
+        if (manifest_find(found, copy.name, &(tensor_info){0}))
+            state->items[i] = copy;
+    }
 }
 
 static void load_optimizer(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *optimizer,
@@ -204,6 +222,8 @@ hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
     if (is_listed && job_is_outside(c)) {
         await_state(c, self, optimizer, &state);
     } else if (is_listed && check_nothing_is_left(c, &self->found, &state)) {
+        if (self->options.loads_best && !optimizer)
+            choose_best_weights(c, &self->found, &state);
         load_state(c, self, &state);
         if (optimizer && ctx_ok(c))
             load_optimizer(c, self, optimizer, &state);

@@ -52,7 +52,7 @@ static bool add_slots(hp_ctx *c, state_list *self, const hp_optimizer *optimizer
         for (int k = 0; k < optimizer->rule->count_state(optimizer); k++)
             add_state(c, self, slot, optimizer->rule->state_names[k], slot->state[k]);
         if (optimizer->keeps_best)
-            add_state(c, self, slot, "best", slot->best);
+            add_state(c, self, slot, BEST_STATE_NAME, slot->best);
     }
     return ctx_ok(c);
 }

@@ -6,6 +6,9 @@
 #include "common/layout/tile.h"
 #include "optim/optimizer.h"
 
+/* The name, after a parameter's path and a slash, of its value at the best validation. */
+#define BEST_STATE_NAME "best"
+
 /* A tensor of the state. */
 typedef struct state_item {
     char name[2 * NAME_SIZE];

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <fts.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,11 +27,21 @@ static bool is_weights(const char *name) {
     return false;
 }
 
+/* A run's flags, card and chart describe its own model, and would be wrong for another. */
+static bool is_result_of_run(const FTSENT *entry) {
+    static const char RESULTS[] = "@(hptrain.conf|?(hptrain-)@(README.md|loss.svg))";
+    file_path path = path_format("%s", entry->fts_path);
+    return fnmatch(RESULTS, entry->fts_name, FNM_EXTMATCH) == 0 &&
+           path_exists(path_in(dirname(path.text), "hptrain.conf").text);
+}
+
 static bool is_left_behind(const FTSENT *entry) {
-    static const char OF_A_RUN[] = "@(checkpoints|adapter|" ADAPTER_SETTINGS_NAME ")";
+    static const char OF_A_RUN[] =
+        "@(checkpoints|adapter|" ADAPTER_SETTINGS_NAME "|?(*.)Modelfile)";
     const char *name = entry->fts_name;
     static const char ANYWHERE[] = "@(.git|.cache|__pycache__|events.out.tfevents.*)";
-    return is_weights(name) || fnmatch(ANYWHERE, name, FNM_EXTMATCH) == 0 ||
+    return is_weights(name) || is_result_of_run(entry) ||
+           fnmatch(ANYWHERE, name, FNM_EXTMATCH) == 0 ||
            (entry->fts_level == 1 && fnmatch(OF_A_RUN, name, FNM_EXTMATCH) == 0);
 }
 

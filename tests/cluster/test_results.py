@@ -197,6 +197,16 @@ def test_the_card_replaces_the_bases_and_its_own_but_not_a_users(cluster):
     assert "those after step 3." in (out / "hptrain-README.md").read_text()
 
 
+def test_a_merged_model_does_not_get_the_results_of_the_run_that_made_its_base(cluster):
+    base, merged = cluster.folder / "base", cluster.folder / "merged"
+    train(cluster, "base", "--steps", 1)
+    cluster.start("hptrain", "export", "--model", base, "--gguf", base / "base.gguf").expect(0)
+    train(cluster, "out", "--model", base, "--lora", 2, "--steps", 1)
+    adapter = cluster.folder / "out/adapter"
+    cluster.start("hptrain", "export", "--model", adapter, "--out", merged).expect(0)
+    assert sorted(path.name for path in merged.iterdir()) == ["config.json", "model.safetensors"]
+
+
 # ---- The best weights, and stopping early ----
 
 
@@ -233,6 +243,36 @@ def test_patience_ends_the_run_and_the_best_weights_are_those_of_a_run_up_to_the
     train(cluster, "best", *CHOOSING)
     assert shown(cluster.folder / "best") == before
     assert [line["steps"] for line in metrics_of(cluster, "best")[lines:]] == [end]
+
+
+@pytest.mark.parametrize("lora", [[], ["--lora", 2]], ids=["full", "lora"])
+def test_the_other_commands_take_an_unfinished_runs_best_weights(cluster, lora):
+    train(cluster, "base", "--steps", 3)
+    flags = ["--model", cluster.folder / "base", "--keep-best", "--lr", 0.03, *lora]
+    train(cluster, "whole", *flags)
+    best = int(metrics_of(cluster, "whole")[-1]["best_step"])
+    assert 0 < best < 50
+    command = overfit(cluster, "cut", *flags)
+    cluster.start(*command, **killed_at(1, "model.safetensors")).expect(-signal.SIGKILL)
+    for run in ("whole", "cut"):
+        export = ["hptrain", "export", "--model", cluster.folder / run]
+        cluster.start(*export, "--out", cluster.folder / f"{run}-copy").expect(0)
+        said = cluster.start(*export, "--gguf", cluster.folder / f"{run}.gguf").expect(0).err
+    assert f"those after step {best}\n" in said
+    for name in ("{}-copy/model.safetensors", "{}.gguf"):
+        whole, cut = (cluster.folder / name.format(run) for run in ("whole", "cut"))
+        assert whole.read_bytes() == cut.read_bytes()
+
+
+def test_a_short_fine_tune_that_chooses_validates_after_each_epoch(cluster):
+    train(cluster, "base", "--steps", 1)
+    data, out = cluster.folder / "records.jsonl", cluster.folder / "out"
+    data.write_text("".join(json.dumps({"text": f"Number {i}"}) + "\n" for i in range(100)))
+    command = ["hptrain", "--model", cluster.folder / "base", "--data", data, "--out", out]
+    assert "too few" not in cluster.start(*command, "--keep-best").expect(0).err
+    assert [step for step, _ in read_scalars(out)["eval/loss"]] == [0, 3, 6, 9]
+    cluster.start(*command, "--keep-best", "--steps", 13).expect(0)
+    assert [step for step, _ in read_scalars(out)["eval/loss"]] == [0, 3, 6, 9, 12, 13]
 
 
 def test_the_starting_weights_may_be_the_best_but_take_no_part_in_patience(cluster):

@@ -19,6 +19,9 @@ typedef struct hp_checkpoints_options {
     int64_t keeps_schedule;
     /* Not 0: the folder is neither made, locked nor changed, so it may be a running job's. */
     int64_t only_loads;
+    /* Not 0: a load without an optimizer gives the model the best weights, if the checkpoint is of
+     * an optimizer with `keeps_best` and has had a validation. */
+    int64_t loads_best;
 } hp_checkpoints_options;
 
 /* Call it after hp_job_join. It makes the folder, locks it against other jobs, and finds the newest

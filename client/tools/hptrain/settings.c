@@ -200,7 +200,7 @@ static void check_together(hptrain_settings *s) {
 
 hptrain_settings settings_parse(int argc, char **argv) {
     static hptrain_settings s = {.validation_samples = -1,
-                                 .eval_every = DEFAULT_INTERVAL,
+                                 .eval_every = -1,
                                  .checkpoint_every = -1,
                                  .audit_every = DEFAULT_INTERVAL,
                                  .learning_rate = -1,

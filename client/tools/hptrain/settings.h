@@ -50,8 +50,8 @@ typedef struct hptrain_settings {
     double epochs; /* or 0 */
     int64_t seed;
     int64_t validation_samples; /* -1 until the data is known, unless it was given */
-    int64_t eval_every;
-    int64_t patience; /* or 0 */
+    int64_t eval_every;         /* -1 until the data is known, unless it was given */
+    int64_t patience;           /* or 0 */
 
     bool saves;        /* it trains, without --no-save */
     const char *out;   /* NULL until the run is named, unless it was given */

@@ -1,4 +1,4 @@
-/* Lets `sample` and `eval` take a run that was stopped or killed, as of its last checkpoint. */
+/* Lets the other commands take a run that was stopped or killed, as of its last checkpoint. */
 #include "hptrain/unfinished.h"
 
 #include <errno.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/files/checkpoint_folder.h"
+#include "common/files/checkpoint_settings.h"
 #include "common/program/log.h"
 #include "hptrain/adapters.h"
 #include "hptrain/model.h"
@@ -68,8 +69,33 @@ static bool read_note(const char *out, const char *name, file_path *source, fail
                             out, source->text));
 }
 
+/* The step whose weights --keep-best has kept so far, or -1. */
+static int64_t find_kept_step(const manifest *found) {
+    json_int_t step = -1;
+    if (json_is_true(checkpoint_setting_get(found->settings, SECTION_FLAGS, "keep_best")))
+        json_unpack(found->root, "{s{s[I]}}", "history", "best", &step);
+    return step;
+}
+
+static void report_weights(hp_ctx *c, const hptrain_run *self, int64_t kept_step) {
+    const char *checkpoint = hp_checkpoints_describe(c, self->checkpoints);
+    if (kept_step < 0)
+        log_line(LOG_LEVEL_INFO, "the run is unfinished, so the weights are those of %s",
+                 checkpoint);
+    else if (kept_step > 0)
+        log_line(LOG_LEVEL_INFO,
+                 "the run is unfinished, so the weights are the best in %s: those after step "
+                 "%" PRId64,
+                 checkpoint, kept_step);
+    else
+        log_line(LOG_LEVEL_WARNING,
+                 "the run is unfinished, and --keep-best still keeps the starting weights, as no "
+                 "validation up to %s has improved on them",
+                 checkpoint);
+}
+
 /* Sets the flags that decide what model a checkpoint is of. False if there is no checkpoint. */
-static bool take_flags(hptrain_run *self, const char *out) {
+static bool take_flags(hptrain_run *self, const char *out, int64_t *kept_step) {
     manifest found;
     bool is_found = checkpoint_read_best(run_checkpoints_path(out).text, &found);
     run_settings_take_model_flags(&self->settings, found.settings);
@@ -79,6 +105,7 @@ static bool take_flags(hptrain_run *self, const char *out) {
     chosen = note_path(out, TEMPLATE_NOTE);
     if (!self->settings.chat_template && path_exists(chosen.text))
         self->settings.chat_template = chosen.text;
+    *kept_step = find_kept_step(&found);
     manifest_close(&found);
     return is_found;
 }
@@ -102,20 +129,21 @@ hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
     if (!read_note(out, MODEL_NOTE, &source, &why) ||
         (has_adapter && !read_note(out, ADAPTER_NOTE, &adapter, &why)))
         return hp_fail(c, HP_ERROR_FILE, why.text);
-    if (!take_flags(self, out))
+    int64_t kept_step;
+    if (!take_flags(self, out, &kept_step))
         return run_fail(c, HP_ERROR_FILE, "%s is an unfinished run with no checkpoint here", out);
     self->checkpoint_options =
         (hp_checkpoints_options){.size = sizeof self->checkpoint_options,
                                  .skips_frozen = s->lora_rank > 0 && !s->from_scratch,
-                                 .only_loads = true};
+                                 .only_loads = true,
+                                 .loads_best = true};
     hp_checkpoints_create(c, run_checkpoints_path(out).text, &self->checkpoint_options,
                           &self->checkpoints);
     s->model = has_adapter ? adapter.text : source.text;
     if (has_adapter && !s->base_model)
         s->base_model = source.text;
     if (hp_check(c) == HP_OK && hp_job_leads(c))
-        log_line(LOG_LEVEL_INFO, "the run is unfinished, so the weights are those of %s",
-                 hp_checkpoints_describe(c, self->checkpoints));
+        report_weights(c, self, kept_step);
     return hp_check(c);
 }
 

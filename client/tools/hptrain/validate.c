@@ -8,6 +8,17 @@
 #include "common/program/log.h"
 #include "hptrain/eval.h"
 
+enum { DEFAULT_STEPS_BETWEEN = 100 };
+
+/* A whole fine-tune may be shorter than the usual interval, which would leave nothing to choose
+ * from. The number of steps plays no part, so that a run can be made longer. */
+static int64_t default_interval(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    if (!settings_decide_on_validation(s) || !self->info.has_weights || !self->data)
+        return DEFAULT_STEPS_BETWEEN;
+    return min_i64(divide_up(hp_dataset_size(self->data), s->global_batch), DEFAULT_STEPS_BETWEEN);
+}
+
 /* The first validation after a step only sets the loss to beat, and the last ends the run anyway.
  */
 static void warn_of_few_validations(hp_ctx *c, const hptrain_settings *s) {
@@ -22,7 +33,9 @@ static void warn_of_few_validations(hp_ctx *c, const hptrain_settings *s) {
 }
 
 hp_status validate_check_flags(hp_ctx *c, hptrain_run *self) {
-    const hptrain_settings *s = &self->settings;
+    hptrain_settings *s = &self->settings;
+    if (s->eval_every < 0)
+        s->eval_every = default_interval(self);
     if (!settings_decide_on_validation(s))
         return hp_check(c);
     const char *name = s->keeps_best ? "--keep-best" : "--patience";

@@ -4,8 +4,8 @@
 #include "hptrain/progress.h"
 #include "hptrain/results.h"
 
-/* Call it once the data and the steps are known. It refuses those flags where they would have no
- * validations to compare. */
+/* Call it once the data and the steps are known. It settles --eval-every, and refuses those flags
+ * where they would have no validations to compare. */
 hp_status validate_check_flags(hp_ctx *c, hptrain_run *self);
 
 /* The trainer's hp_validator, whose payload is the run. */
