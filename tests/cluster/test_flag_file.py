@@ -101,3 +101,13 @@ def test_a_runs_own_file_resumes_and_repeats_it_from_any_folder(cluster, out):
     longer = by_flags(cluster, "--steps", 4, "--schedule", "constant", "--no-shuffle")
     assert result(cluster, rerun("--steps", 4).expect(0, "resuming after step 2")) == longer
     assert written.read_text() == before.replace("steps = 2", "steps = 4")
+
+
+def test_the_file_of_a_moved_run_does_not_start_over_in_the_old_place(cluster):
+    configured(cluster, USUAL, "--steps", 2, "--out", "old").expect(0)
+    (cluster.folder / "old").rename(cluster.folder / "new")
+    command = ["hptrain", "--config", "new/hptrain.conf", "--steps", 3]
+    cluster.start(*command).expect(2, "give --out new to resume this run")
+    assert not (cluster.folder / "old").exists()
+    cluster.start(*command, "--out", "new").expect(0, "resuming after step 2")
+    cluster.start(*command).expect(0)

@@ -2,6 +2,7 @@
  * write it again. It knows the flags only from their table. */
 #include "hptrain/flag_file.h"
 
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,6 +54,19 @@ static bool takes_path(const flag *entry) {
     return find_path_kind(entry) != NULL;
 }
 
+/* A run's own file names another folder once the run is moved or copied, and would then start over
+ * there or train the original. But the line may also have been edited, so the user has to choose.
+ */
+static void check_run_is_in_place(const char *path, const char *out) {
+    file_path copy = path_format("%s", path);
+    const char *folder = dirname(copy.text);
+    if (path_is_same(path, path_in(folder, FLAG_FILE_NAME).text) &&
+        path_is_folder(path_in(folder, "checkpoints").text) && !path_is_same(folder, out))
+        flags_reject("%s is in a run's folder, but its out is %s; give --out %s to resume this "
+                     "run, or another --out to repeat it",
+                     path, out, folder);
+}
+
 static void read_file(const char *path, const char *command) {
     bool is_overridden[FLAGS_MOST];
     for (size_t i = 0; i < flag_count; i++)
@@ -69,6 +83,9 @@ static void read_file(const char *path, const char *command) {
     failure why;
     if (!config_file_read(path, &form, &file_texts, &why))
         flags_reject("%s", why.text);
+    size_t out = find_flag("out");
+    if (strcmp(command, "hptrain") == 0 && !is_overridden[out] && given[out].count > 0)
+        check_run_is_in_place(path, given[out].items[0]);
 }
 
 int flag_file_parse(const command_line *line, const char *command, int argc, char **argv) {
