@@ -146,12 +146,18 @@ static bool add_turns(const conversation_reader *self, record_shape shape) {
     return add_half(self, FIELD_COMPLETION, "assistant");
 }
 
-/* A system prompt under a key of its own comes first, unless the messages begin with one. */
+/* A system prompt under a key of its own comes first, unless the messages begin with it. */
 static bool add_system_prompt(const conversation_reader *self) {
     json_t *text = self->fields->values[FIELD_SYSTEM];
-    if (record_value_is_blank(text) ||
-        message_has_role(json_array_get(self->made->messages, 0), "system"))
+    json_t *first = json_array_get(self->made->messages, 0);
+    if (record_value_is_blank(text))
         return true;
+    if (message_has_role(first, "system"))
+        return json_equal(json_object_get(first, "content"), text) ||
+               FAIL(self->complaint,
+                    "has a \"%s\" and another system prompt among its messages; keep one, or name "
+                    "only the messages with --columns",
+                    self->fields->keys[FIELD_SYSTEM]);
     self->made->first_trained++;
     return add_text(self, "system", text, FIELD_SYSTEM);
 }

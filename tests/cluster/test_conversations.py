@@ -91,6 +91,7 @@ CALL = {"name": "f", "arguments": {"x": 1}}
 QUOTED_CALL = {"type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
 ASKED = "user:Q$ assistant:⟦A$⟧"
 CALLED = 'user:Q$ assistant:⟦f({"x": 1})$⟧ tool:R$'
+SYSTEM = {"role": "system", "content": "S"}
 SHAPES = [
     ({"conversations": [{"from": "human", "value": "Q"}, {"from": "GPT ", "value": "A"}]}, ASKED),
     ({"Messages": json.dumps(turns("Q", "A")), "tools": "[]", "id": 7}, ASKED),
@@ -98,6 +99,7 @@ SHAPES = [
     ({"messages": turns([{"type": "text", "text": "Q"}], ["", {"text": "A"}])}, ASKED),
     ({"messages": [m | {"tool_calls": None, "name": None} for m in turns("Q", "A")]}, ASKED),
     ({"messages": turns("Q", "A"), "System Prompt": "S"}, f"system:S$ {ASKED}"),
+    ({"messages": [SYSTEM, *turns("Q", "A")], "system": "S"}, f"system:S$ {ASKED}"),
     ({"instruction": "Q", "input": "", "output": "A", "text": "Q: A", "messages": None}, ASKED),
     ({"instruction": "Q", "input": "I", "output": 4}, "user:Q  I$ assistant:⟦4$⟧"),
     ({"instruction": "Q", "context": "I", "response": "A"}, "user:Q  I$ assistant:⟦A$⟧"),
@@ -228,6 +230,7 @@ def test_columns_that_do_not_fit_are_refused(cluster, columns, message):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
+        ({"messages": [SYSTEM, *turns("Q", "A")], "system": "T"}, "another system prompt"),
         (
             {"messages": [*turns("Q"), {"content": "A"}]},
             'number 2 of "messages", that has no "role"',
