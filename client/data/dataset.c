@@ -16,9 +16,9 @@ static const uint64_t DRAW_COUNTER = UINT64_MAX;
  * data set keeps its last division. */
 typedef struct division {
     int64_t first;
-    int64_t count; /* 0 if there is none */
+    int64_t count;
     int64_t parts;
-    balanced_sample *samples;
+    balanced_sample *samples; /* NULL if there is no division */
 } division;
 
 /* A data set is a range of indices. An index is a sample's number, unless some samples have been
@@ -208,14 +208,15 @@ hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t co
 /* ---- Samples end to end ---- */
 
 static bool divide(hp_ctx *c, hp_dataset *self, int64_t first, int64_t count, int64_t parts) {
-    if (self->last.first == first && self->last.count == count && self->last.parts == parts)
+    const division *last = &self->last;
+    if (last->samples && last->first == first && last->count == count && last->parts == parts)
         return true;
     forget_division(c, self);
     balanced_sample *samples = memory_array(c, (size_t)count, sizeof *samples);
     for (int64_t i = 0; samples && i < count && ctx_ok(c); i++)
         samples[i] =
             (balanced_sample){.position = first + i, .length = length_at(c, self, first + i)};
-    if (!ctx_ok(c) || !balance_samples(c, samples, count, parts)) {
+    if (!samples || !ctx_ok(c) || !balance_samples(c, samples, count, parts)) {
         memory_free(c, samples);
         return false;
     }

@@ -3,6 +3,7 @@
  * in one piece. To the cross-entropy a chunk is like a shard of the vocabulary. */
 #include "kernels/nn/linear_cross_entropy.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/dtype.h"
@@ -164,8 +165,13 @@ bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy
         begin(c, &self, a) ? memory_array(c, 2 * (size_t)self.count + 1, sizeof *partials) : NULL;
     while (partials && ctx_ok(c) && next_chunk(&self))
         forward_chunk(c, &self, partials);
+    /* What is not used is still defined, and the same however the classes are sharded. */
     for (int64_t token = 0; token < a->tokens; token++)
-        out[token] = (cross_entropy_partial){0};
+        out[token] = (cross_entropy_partial){.largest = a->first_class == 0 ? 0 : -INFINITY};
+    int64_t row_bytes = a->classes * self.size;
+    if (self.count < a->kept_count)
+        memset((char *)a->kept + self.count * row_bytes, 0,
+               (size_t)((a->kept_count - self.count) * row_bytes));
     for (int64_t i = 0; partials && i < self.count; i++)
         out[self.picked[i]] = partials[i];
     memory_free(c, partials);
