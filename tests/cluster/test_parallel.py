@@ -1,7 +1,9 @@
 """ZeRO, tensor and pipeline parallelism on real workers."""
 
 import json
+import random
 import signal
+import string
 
 import pytest
 from harness import (
@@ -197,6 +199,9 @@ def test_a_dry_run_tells_the_bytes_that_cross_the_network(cluster, flags):
     cluster.model(n_embd=128, n_layer=4)
     flags = ["--micro-batch", 16, "--global-batch", 64, "--mesh", *flags.split()]
     expected = cluster.dry_run(*flags)[1]["traffic"]
+    data = cluster.folder / "text"  # no sample repeats in a step, where it would be computed once
+    data.write_text("".join(random.Random(0).choices(string.ascii_letters, k=1 << 14)))
+    flags += ["--data", data]
     network = Network(2)
     try:
         cluster.start_daemon()
