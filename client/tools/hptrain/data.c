@@ -132,7 +132,7 @@ static void report(hp_ctx *c, const hptrain_run *self, const char *what, const c
                  found->texts, found->divided, limit.text);
 }
 
-/* Long records get a smaller default micro-batch, which takes less memory and less padding. */
+/* Long records get a smaller default micro-batch, which takes less memory. */
 static void fit_to_records(hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     const hp_dataset_info *found = &self->corpus;
