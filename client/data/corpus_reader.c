@@ -8,11 +8,11 @@
 
 #include "comm/job/job.h"
 #include "common/files/json_plain.h"
-#include "data/conversation_tokens.h"
-#include "data/reader.h"
-#include "data/record_keys.h"
-#include "data/record_shape.h"
-#include "data/record_tokens.h"
+#include "data/files/reader.h"
+#include "data/records/conversation_tokens.h"
+#include "data/records/record_keys.h"
+#include "data/records/record_shape.h"
+#include "data/records/record_tokens.h"
 #include "io/text_reader.h"
 #include "template/chat.h"
 

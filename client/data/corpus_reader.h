@@ -1,7 +1,7 @@
 /* Reads and tokenizes a corpus, a piece at a time. */
 #pragma once
 
-#include "data/corpus.h"
+#include "data/files/corpus.h"
 #include "tokenizer/tokenizer.h"
 
 /* What turns a corpus into tokens. hp_dataset_options explains the fields. */

@@ -1,7 +1,7 @@
 /* The readers of data files. An input goes to the detection of its format, and to each reader. */
 #include "common/text/encoding.h"
-#include "data/python_literal.h"
-#include "data/reader.h"
+#include "data/files/reader.h"
+#include "data/records/python_literal.h"
 #include "fuzz.h"
 
 /* A few compressed bytes can be any number of records. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/files/json_plain.h"
-#include "data/reader.h"
+#include "data/files/reader.h"
 
 static void note_warning(void *payload, const char *message) {
     json_array_append_new(payload, json_string(message));

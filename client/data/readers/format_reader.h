@@ -1,4 +1,4 @@
-/* What the reader of each format provides, behind data/reader.h. */
+/* What the reader of each format provides, behind data/files/reader.h. */
 #pragma once
 
 #include <jansson.h>

@@ -9,13 +9,13 @@
 
 #include "common/program/log.h"
 #include "common/program/must.h"
-#include "hptrain/chat_template.h"
-#include "hptrain/generator.h"
-#include "hptrain/history.h"
-#include "hptrain/model.h"
-#include "hptrain/plan.h"
-#include "hptrain/streamer.h"
-#include "hptrain/turn_reader.h"
+#include "hptrain/generation/generator.h"
+#include "hptrain/generation/history.h"
+#include "hptrain/generation/streamer.h"
+#include "hptrain/generation/turn_reader.h"
+#include "hptrain/setup/chat_template.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/plan.h"
 
 typedef struct chat_session {
     const hptrain_run *run;

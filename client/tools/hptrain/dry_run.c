@@ -10,10 +10,10 @@
 
 #include "common/program/log.h"
 #include "common/text/text.h"
-#include "hptrain/data_preview.h"
-#include "hptrain/memory.h"
-#include "hptrain/model.h"
-#include "hptrain/plan.h"
+#include "hptrain/setup/data_preview.h"
+#include "hptrain/setup/memory.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/plan.h"
 
 static void print_heading(hp_ctx *c, const hptrain_run *self) {
     if (self->settings.is_model_divided)

@@ -8,10 +8,10 @@
 
 #include "common/files/json_plain.h"
 #include "common/program/must.h"
-#include "hptrain/data.h"
-#include "hptrain/model.h"
-#include "hptrain/plan.h"
-#include "hptrain/run_settings.h"
+#include "hptrain/setup/data.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/plan.h"
+#include "hptrain/setup/run_settings.h"
 
 enum { MICRO_BATCHES_AT_ONCE = 1024 };
 

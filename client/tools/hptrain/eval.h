@@ -1,7 +1,7 @@
 /* `hptrain eval`, and the validation during training. */
 #pragma once
 
-#include "hptrain/run.h"
+#include "hptrain/invocation/run.h"
 
 /* Runs the command in a worker that has joined its job. */
 hp_status eval_command(hp_ctx *c, hptrain_run *self);

@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "common/program/log.h"
-#include "hptrain/chat_template.h"
-#include "hptrain/model.h"
-#include "hptrain/modelfile.h"
-#include "hptrain/plan.h"
-#include "hptrain/run_settings.h"
+#include "hptrain/ollama/modelfile.h"
+#include "hptrain/setup/chat_template.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/plan.h"
+#include "hptrain/setup/run_settings.h"
 
 /* Only a GGUF file or an empty one is replaced, so that a slip costs no other file. */
 static hp_status prepare_destination(hp_ctx *c, const char *path) {

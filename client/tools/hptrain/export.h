@@ -1,7 +1,7 @@
 /* `hptrain export`. */
 #pragma once
 
-#include "hptrain/run.h"
+#include "hptrain/invocation/run.h"
 
 /* Writes the model to --gguf, with a Modelfile beside that, or to the folder --out. */
 hp_status export_command(hp_ctx *c, hptrain_run *self);

@@ -4,16 +4,16 @@
 #include <inttypes.h>
 
 #include "common/program/log.h"
-#include "hptrain/memory.h"
-#include "hptrain/model.h"
-#include "hptrain/out.h"
-#include "hptrain/plan.h"
-#include "hptrain/progress.h"
-#include "hptrain/results.h"
-#include "hptrain/run_settings.h"
+#include "hptrain/results/progress.h"
+#include "hptrain/results/results.h"
 #include "hptrain/sample.h"
+#include "hptrain/setup/memory.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/out.h"
+#include "hptrain/setup/plan.h"
+#include "hptrain/setup/run_settings.h"
+#include "hptrain/setup/unfinished.h"
 #include "hptrain/stop.h"
-#include "hptrain/unfinished.h"
 #include "hptrain/validate.h"
 
 typedef enum run_ending {

@@ -9,17 +9,17 @@
 #include "common/program/flags.h"
 #include "common/program/log.h"
 #include "common/text/text.h"
-#include "hptrain/adapters.h"
 #include "hptrain/chat.h"
 #include "hptrain/eval.h"
 #include "hptrain/export.h"
-#include "hptrain/origin.h"
-#include "hptrain/piped_data.h"
 #include "hptrain/sample.h"
+#include "hptrain/setup/adapters.h"
+#include "hptrain/setup/origin.h"
+#include "hptrain/setup/piped_data.h"
+#include "hptrain/setup/unfinished.h"
 #include "hptrain/stop.h"
 #include "hptrain/tokenize.h"
 #include "hptrain/train.h"
-#include "hptrain/unfinished.h"
 
 enum { EXIT_STOPPED = 3 };
 

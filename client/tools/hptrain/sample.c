@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "common/program/must.h"
-#include "hptrain/generator.h"
-#include "hptrain/model.h"
-#include "hptrain/plan.h"
-#include "hptrain/run_settings.h"
-#include "hptrain/streamer.h"
+#include "hptrain/generation/generator.h"
+#include "hptrain/generation/streamer.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/plan.h"
+#include "hptrain/setup/run_settings.h"
 
 typedef struct sampler {
     const hptrain_run *run;

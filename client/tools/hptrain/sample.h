@@ -1,7 +1,7 @@
 /* `hptrain sample`, and --sample after training. */
 #pragma once
 
-#include "hptrain/run.h"
+#include "hptrain/invocation/run.h"
 
 /* Runs the command in a worker that has joined its job. */
 hp_status sample_command(hp_ctx *c, hptrain_run *self);

@@ -7,8 +7,8 @@
 
 #include "common/array.h"
 #include "common/program/must.h"
-#include "hptrain/data.h"
-#include "hptrain/model.h"
+#include "hptrain/setup/data.h"
+#include "hptrain/setup/model.h"
 
 static hp_status check_output(hp_ctx *c) {
     return ferror(stdout) ? run_flush_output(c) : HP_OK;

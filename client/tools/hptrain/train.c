@@ -3,14 +3,14 @@
 
 #include <math.h>
 
-#include "hptrain/data.h"
 #include "hptrain/dry_run.h"
 #include "hptrain/loop.h"
-#include "hptrain/model.h"
-#include "hptrain/out.h"
-#include "hptrain/piped_data.h"
-#include "hptrain/rules.h"
-#include "hptrain/run_settings.h"
+#include "hptrain/setup/data.h"
+#include "hptrain/setup/model.h"
+#include "hptrain/setup/out.h"
+#include "hptrain/setup/piped_data.h"
+#include "hptrain/setup/rules.h"
+#include "hptrain/setup/run_settings.h"
 #include "hptrain/validate.h"
 
 enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };

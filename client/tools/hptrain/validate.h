@@ -1,8 +1,8 @@
 /* Validation during training, and the flags that decide on it: --keep-best and --patience. */
 #pragma once
 
-#include "hptrain/progress.h"
-#include "hptrain/results.h"
+#include "hptrain/results/progress.h"
+#include "hptrain/results/results.h"
 
 /* Call it once the data and the steps are known. It settles --eval-every, and refuses those flags
  * where they would have no validations to compare. */

@@ -1,0 +1,186 @@
+/* Renders a conversation whole, tokenizes it as one text, and finds the tokens that overlap what
+ * the assistant says. */
+#include "data/records/conversation_tokens.h"
+
+#include <string.h>
+
+#include "template/chat.h"
+
+/* Renders the first style of messages that the template takes. A failure is the usual style's. */
+static bool render(conversation_encoder *self, const record *source, conversation *talk,
+                   chat_rendering *out, failure *complaint) {
+    message_style style = {.keeps_parts = chat_template_info(self->chat_template)->needs_parts};
+    for (style.calls = STYLE_USUAL; style.calls < CALL_STYLES; style.calls++) {
+        conversation_destroy(talk);
+        if (!conversation_read(talk, source, style, complaint))
+            return false;
+        chat_request request = {.messages = talk->messages,
+                                .tools = talk->tools,
+                                .variables = talk->variables,
+                                .finds_spans = true};
+        failure why;
+        *out = (chat_rendering){.text = ""};
+        if (json_array_size(talk->messages) == 0 ||
+            chat_template_render(self->chat_template, &request, out, &why))
+            return true;
+        if (style.calls == STYLE_USUAL)
+            failure_format(complaint, "cannot be rendered: %s", why.text);
+    }
+    return false;
+}
+
+/* ---- What a template passes over in silence ---- */
+
+/* The name of a tool or of a call, if the text lacks it; or NULL. */
+static const char *find_unprinted_name(const json_t *list, const chat_rendering *rendered) {
+    const json_t *first = json_array_get(list, 0);
+    const json_t *function = json_object_get(first, "function");
+    record_part name = record_part_of(json_object_get(function ? function : first, "name"));
+    return name.bytes && !memmem(rendered->text, rendered->length, name.bytes, name.length)
+               ? name.bytes
+               : NULL;
+}
+
+static void find_doubt(conversation_encoder *self, const conversation *talk,
+                       const chat_rendering *rendered) {
+    failure *doubt = &self->doubt;
+    bool needs_parts = chat_template_info(self->chat_template)->needs_parts;
+    const char *tool = find_unprinted_name(talk->tools, rendered);
+    bool has_checked_calls = false;
+    *doubt->text = '\0';
+    for (size_t i = 0; i < json_array_size(talk->messages); i++) {
+        const json_t *message = json_array_get(talk->messages, i);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        if (!tool && !has_checked_calls)
+            tool = find_unprinted_name(calls, rendered);
+        has_checked_calls |= calls != NULL;
+        if (needs_parts && json_string_length(json_object_get(message, "content")) > 0)
+            failure_format(doubt,
+                           "has a string as a content, which the chat template leaves out; it "
+                           "takes lists of parts such as {\"type\": \"text\", \"text\": ...}");
+        if (!message_has_known_role(message))
+            failure_format(doubt,
+                           "has the role \"%.50s\", which does not train, and which a chat "
+                           "template may leave out; the usual ones are system, user, assistant "
+                           "and tool",
+                           json_string_value(json_object_get(message, "role")));
+    }
+    if (tool)
+        failure_format(doubt,
+                       "has the tool \"%.50s\", which the chat template leaves out; choose one "
+                       "that prints tools with --chat-template",
+                       tool);
+}
+
+/* ---- From bytes to tokens ---- */
+
+/* Walks along a text and its tokens. */
+typedef struct token_cursor {
+    hp_tokenizer *tokenizer;
+    const token_list *tokens;
+    const char *text;
+    bool is_verbatim; /* the tokens spell the text */
+    size_t byte;      /* of the text */
+    size_t spelled;   /* the same place in what the tokens spell */
+    size_t token;     /* the first that ends after that place */
+    size_t token_start;
+} token_cursor;
+
+static spelling spell(const hp_tokenizer *tokenizer, int32_t token) {
+    int64_t length;
+    const char *bytes = hp_tokenizer_spell(tokenizer, token, &length);
+    return (spelling){.bytes = bytes, .length = (size_t)length};
+}
+
+/* False where the tokenizer has normalized the text, or has no token for one of its bytes. */
+static bool spells_text(const hp_tokenizer *tokenizer, const token_list *tokens,
+                        const chat_rendering *rendered) {
+    size_t at = 0;
+    for (size_t i = 0; i < tokens->count; i++) {
+        spelling next = spell(tokenizer, tokens->items[i]);
+        if (next.length > rendered->length - at ||
+            memcmp(rendered->text + at, next.bytes, next.length) != 0)
+            return false;
+        at += next.length;
+    }
+    return at == rendered->length;
+}
+
+/* How many bytes the tokens of a text spell. */
+static size_t measure_spelling(hp_ctx *c, hp_tokenizer *tokenizer, const char *text,
+                               size_t length) {
+    token_list tokens = {0};
+    tokenizer_encode(c, tokenizer, text, length, &tokens);
+    size_t spelled = 0;
+    for (size_t i = 0; i < tokens.count; i++)
+        spelled += spell(tokenizer, tokens.items[i]).length;
+    memory_free(c, tokens.items);
+    return spelled;
+}
+
+static void advance(hp_ctx *c, token_cursor *self, size_t byte) {
+    size_t length = byte - self->byte;
+    self->spelled += self->is_verbatim
+                         ? length
+                         : measure_spelling(c, self->tokenizer, self->text + self->byte, length);
+    self->byte = byte;
+    for (; self->token < self->tokens->count; self->token++) {
+        size_t end =
+            self->token_start + spell(self->tokenizer, self->tokens->items[self->token]).length;
+        if (end > self->spelled)
+            break;
+        self->token_start = end;
+    }
+}
+
+/* Adds a span, joined to the last if they touch. A first token is nobody's target. */
+static bool add_span(hp_ctx *c, span_list *spans, hp_dataset_span span) {
+    span.start = max_i64(span.start, 1);
+    if (span.start >= span.end)
+        return true;
+    if (spans->count > 0 && spans->items[spans->count - 1].end >= span.start) {
+        spans->items[spans->count - 1].end = span.end;
+        return true;
+    }
+    hp_dataset_span *items =
+        memory_make_room(c, spans->items, spans->count, &spans->capacity, sizeof *items);
+    if (!items)
+        return false;
+    spans->items = items;
+    items[spans->count++] = span;
+    return true;
+}
+
+/* A token that lies across an end of what the assistant says trains. */
+static bool find_spans(hp_ctx *c, conversation_encoder *self, const conversation *talk,
+                       const chat_rendering *rendered, const token_list *tokens) {
+    token_cursor at = {.tokenizer = self->tokenizer,
+                       .tokens = tokens,
+                       .text = rendered->text,
+                       .is_verbatim = spells_text(self->tokenizer, tokens, rendered)};
+    self->spans.count = 0;
+    for (size_t i = 0; i < rendered->span_count && ctx_ok(c); i++) {
+        chat_span said = rendered->spans[i];
+        if (!conversation_trains(talk, said.message))
+            continue;
+        advance(c, &at, said.start);
+        size_t start = at.token;
+        advance(c, &at, said.end);
+        size_t end = at.token + (at.token < tokens->count && at.token_start < at.spelled);
+        add_span(c, &self->spans, (hp_dataset_span){.start = (int64_t)start, .end = (int64_t)end});
+    }
+    return ctx_ok(c);
+}
+
+bool conversation_encode(hp_ctx *c, conversation_encoder *self, const record *source,
+                         token_list *out, failure *complaint) {
+    conversation talk = {0};
+    chat_rendering rendered;
+    bool is_encoded = render(self, source, &talk, &rendered, complaint) &&
+                      tokenizer_encode(c, self->tokenizer, rendered.text, rendered.length, out) &&
+                      find_spans(c, self, &talk, &rendered, out);
+    if (is_encoded)
+        find_doubt(self, &talk, &rendered);
+    conversation_destroy(&talk);
+    return is_encoded;
+}
