@@ -217,8 +217,16 @@ static void pack_right(float *packed, strided_matrix m, int64_t depth, int64_t c
 }
 
 static prefetch_cursor describe_panel(strided_matrix m, int64_t depth, int64_t columns) {
-    return m.column_stride == 1 ? (prefetch_cursor){m.data, 0, columns, m.row_stride, depth}
-                                : (prefetch_cursor){m.data, 0, depth, m.column_stride, columns};
+    return m.column_stride == 1 ? (prefetch_cursor){.run = m.data,
+                                                    .at = 0,
+                                                    .length = columns,
+                                                    .stride = m.row_stride,
+                                                    .runs = depth}
+                                : (prefetch_cursor){.run = m.data,
+                                                    .at = 0,
+                                                    .length = depth,
+                                                    .stride = m.column_stride,
+                                                    .runs = columns};
 }
 
 /* Computes what the micro-tile at `row` and `column` starts from: the bias and the low-rank term.
@@ -266,18 +274,21 @@ static void gemm_block(const gemm_tile_arguments *a, float *scratch, int64_t fir
         if (first_row == 0)
             pack_right(panel, from_element(right, 0, column), depth, columns);
         if (next_columns > 0)
-            next =
-                first_row == 0
-                    ? describe_panel(from_element(right, 0, column + COLUMNS), depth, next_columns)
-                    : (prefetch_cursor){panel + padded * COLUMNS, 0, padded * COLUMNS, 0, 1};
+            next = first_row == 0 ? describe_panel(from_element(right, 0, column + COLUMNS), depth,
+                                                   next_columns)
+                                  : (prefetch_cursor){.run = panel + padded * COLUMNS,
+                                                      .at = 0,
+                                                      .length = padded * COLUMNS,
+                                                      .stride = 0,
+                                                      .runs = 1};
         for (int64_t row = 0; row < rows; row += ROWS) {
-            micro_tile p = {scratch + row * padded,
-                            panel,
-                            depth,
+            micro_tile p = {.left = scratch + row * padded,
+                            .right = panel,
+                            .depth = depth,
                             .out = a->out + (first_row + row) * a->out_stride + column,
-                            a->out_stride,
-                            min_i64(ROWS, rows - row),
-                            columns};
+                            .out_stride = a->out_stride,
+                            .rows = min_i64(ROWS, rows - row),
+                            .columns = columns};
             p.start = adds_to_out ? p.out : a->bias ? a->bias + column : NULL;
             p.start_stride = adds_to_out ? a->out_stride : 0;
             if (first_step == 0 && a->term.rank > 0) {
