@@ -3,6 +3,7 @@
 #include "io/decompressor.h"
 
 #include <archive.h>
+#include <inttypes.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -39,6 +40,7 @@ struct decompressor {
     struct archive *archive;
     __typeof__(archive_read_data) *read_data;
     __typeof__(archive_error_string) *error_string;
+    __typeof__(archive_filter_bytes) *filter_bytes;
     __typeof__(archive_read_free) *free_archive;
 
     z_stream gzip;
@@ -53,6 +55,14 @@ static bool reject(hp_ctx *c, const decompressor *self, const char *detail) {
                     self->file.path, self->compression->name, detail ? detail : "no valid data");
 }
 
+/* libarchive takes whatever follows a stream of bzip2 and is no whole header for the file's end. */
+static bool check_end(hp_ctx *c, const decompressor *self) {
+    la_int64_t consumed = self->filter_bytes(self->archive, -1);
+    return consumed == self->file.size ||
+           reject(c, self,
+                  phrase_format("no stream begins at byte %" PRId64, (int64_t)consumed).text);
+}
+
 static bool open_archive(hp_ctx *c, decompressor *self) {
     __auto_type create = SHARED_FUNCTION(c, &LIBARCHIVE, archive_read_new);
     __auto_type support_raw = SHARED_FUNCTION(c, &LIBARCHIVE, archive_read_support_format_raw);
@@ -64,6 +74,7 @@ static bool open_archive(hp_ctx *c, decompressor *self) {
         shared_library_find(c, &LIBARCHIVE, self->compression->filter);
     self->read_data = SHARED_FUNCTION(c, &LIBARCHIVE, archive_read_data);
     self->error_string = SHARED_FUNCTION(c, &LIBARCHIVE, archive_error_string);
+    self->filter_bytes = SHARED_FUNCTION(c, &LIBARCHIVE, archive_filter_bytes);
     self->free_archive = SHARED_FUNCTION(c, &LIBARCHIVE, archive_read_free);
     if (!ctx_ok(c))
         return false;
@@ -79,6 +90,8 @@ static bool open_archive(hp_ctx *c, decompressor *self) {
     if (status == ARCHIVE_OK)
         status = next_header(self->archive, &(struct archive_entry *){NULL});
     self->has_ended = status == ARCHIVE_EOF;
+    if (self->has_ended && !check_end(c, self))
+        return false;
     bool is_filtered = count_filters(self->archive) > 1; /* reading the file counts as one */
     return (status >= ARCHIVE_OK && is_filtered) ||
            reject(c, self, self->error_string(self->archive));
@@ -88,6 +101,8 @@ static size_t read_archive(hp_ctx *c, decompressor *self, char *out, size_t coun
     la_ssize_t got = self->read_data(self->archive, out, count);
     if (got < 0)
         reject(c, self, self->error_string(self->archive));
+    else if (got == 0)
+        check_end(c, self);
     self->has_ended = got <= 0;
     return got > 0 ? (size_t)got : 0;
 }

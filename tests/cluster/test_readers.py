@@ -184,7 +184,10 @@ def test_a_compressed_file_that_is_cut_off_or_damaged_is_refused(cluster):
     whole["zstd"] = (GOLDENS / "pairs.jsonl.zst").read_bytes()
     files = {f"{name}-{cut}": whole[name][:-cut] for name in whole for cut in (1, 8, 30)}
     files["checksum"] = gzip.compress(as_lines(PAIRS).encode(), 0).replace(b"1+1", b"1+2")
-    files["appended"] = whole["gzip"] + as_lines(PAIRS).encode()
+    for name, stream in whole.items():
+        files[f"{name}-appended"] = stream + as_lines(PAIRS).encode()
+        files[f"{name}-second-cut"] = stream + stream[:12]
+        files[f"{name}-second-damaged"] = stream + b"C" + stream[1:] + stream
     for name, found in read_all(cluster, "", files).items():
         assert f"{name} is cut off or damaged" in found["error"]
 
