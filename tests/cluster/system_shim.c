@@ -1,13 +1,16 @@
 /* Preloaded, it changes or watches what the system does, as these variables ask:
  *
  *   CLOCK_STEP     a file with the seconds by which the wall clock is moved
+ *   NO_FLOCK       flock fails, as on a network file system without locks
  *   SYNC_LOG       a file that gets the path of whatever is synced
  *   SLOW_BUFFERS   threads other than the first take long to map one of OpenBLAS's buffers, so that
  *                  all are inside it at once, as on a host with a CPU for each */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -29,6 +32,13 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
     if (status == 0 && clock_id == CLOCK_REALTIME)
         tp->tv_sec += read_step();
     return status;
+}
+
+__attribute__((visibility("default"))) int flock(int fd, int operation) {
+    if (!getenv("NO_FLOCK"))
+        return (int)syscall(SYS_flock, fd, operation);
+    errno = ENOLCK;
+    return -1;
 }
 
 __attribute__((visibility("default"))) int fsync(int fd) {

@@ -8,8 +8,8 @@ import signal
 import threading
 
 import pytest
-from harness import ENDLESS, PATIENCE, ROOT, TEXT, read_metrics, wait_until
-from mock_hub import MockHub, checksum, read_files
+from harness import BUILD, ENDLESS, PATIENCE, ROOT, SANITIZED, TEXT, read_metrics, wait_until
+from mock_hub import MockHub, checksum, read_files, url_of
 
 FOLDERS = ROOT / "tests/parity/goldens/folders"
 FILES = read_files(FOLDERS / "smollm")
@@ -252,6 +252,36 @@ def test_a_file_that_is_cut_off_is_named_and_the_next_run_resumes_it(cluster, hu
     sample(cluster).expect(0)
     assert hub.downloads() == [WEIGHTS]
     assert offsets_of_weights(hub) == [HALF]
+
+
+def test_a_file_that_only_the_host_behind_a_redirect_denies_is_not_taken_for_absent(cluster, hub):
+    hub.push(NAME, FILES | {"chat_template.jinja": b"{{ messages[0].content }}"})
+
+    def resolve_without_checksum(handler, request):
+        if request.file != "chat_template.jinja":
+            return False
+        if request.is_for_storage:
+            handler.answer(404)
+        else:
+            place = url_of(hub.storage) + handler.path
+            handler.answer(307, Location=place, X_Repo_Commit=hub.models[NAME]["main"])
+        return True
+
+    hub.interfere = resolve_without_checksum
+    sample(cluster).expect(1, "chat_template.jinja", "HTTP 404")
+    hub.interfere = lambda *_: False
+    sample(cluster).expect(0)
+    assert "chat_template.jinja" in hub.downloads()
+
+
+@pytest.mark.skipif(SANITIZED, reason="it preloads a library")
+def test_without_locks_a_download_leaves_that_of_another_process_alone(cluster, hub):
+    others = hub.cache / f"blobs/{BLOB}.incomplete"
+    others.parent.mkdir(parents=True)
+    others.write_bytes(FILES[WEIGHTS][:HALF])
+    sample(cluster, LD_PRELOAD=BUILD / "tests/cluster/libsystem_shim.so", NO_FLOCK=1).expect(0)
+    assert others.read_bytes() == FILES[WEIGHTS][:HALF]
+    assert (hub.cache / "blobs" / BLOB).read_bytes() == FILES[WEIGHTS]
 
 
 @pytest.mark.parametrize("fault", ["wrong start", "too long", "no ranges"])

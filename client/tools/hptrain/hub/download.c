@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -170,9 +171,22 @@ static bool transfer_and_check(blob_download *self, failure *why) {
     }
 }
 
-static bool make_blob(blob_download *self, const char *blob, failure *why) {
+/* On a file system without locks others may be writing the usual file, so it takes one of its own,
+ * from which no later process goes on. Returns whether the file is such a one. */
+static bool open_incomplete(blob_download *self, const char *blob) {
+    const int mode = O_WRONLY | O_CREAT | O_CLOEXEC;
     self->path = path_format("%s.incomplete", blob);
-    self->descriptor = open(self->path.text, O_WRONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE);
+    self->descriptor = open(self->path.text, mode, DEFFILEMODE);
+    if (self->descriptor < 0 || flock(self->descriptor, LOCK_SH | LOCK_NB) == 0)
+        return false;
+    close(self->descriptor);
+    self->path = path_format("%s.%08" PRIx32 ".incomplete", blob, arc4random());
+    self->descriptor = open(self->path.text, mode | O_EXCL, DEFFILEMODE);
+    return true;
+}
+
+static bool make_blob(blob_download *self, const char *blob, failure *why) {
+    bool is_private = open_incomplete(self, blob);
     if (self->descriptor < 0)
         return fail_to_write(self, why);
     self->done = lseek(self->descriptor, 0, SEEK_END);
@@ -182,7 +196,7 @@ static bool make_blob(blob_download *self, const char *blob, failure *why) {
                    ((fsync(self->descriptor) == 0 && rename(self->path.text, blob) == 0) ||
                     fail_to_write(self, why));
     end_progress(self);
-    if (!is_made && self->done == 0)
+    if (!is_made && (is_private || self->done == 0))
         unlink(self->path.text);
     close(self->descriptor);
     return is_made;

@@ -36,6 +36,7 @@ typedef struct hub_request {
     hub_answer answer;
     phrase etag;
     phrase error_code;
+    bool was_redirected;
     bool is_described;  /* by a redirect, which is then not followed */
     bool was_abandoned; /* by the receiver, which has said why */
     char curl_error[CURL_ERROR_SIZE];
@@ -72,6 +73,7 @@ static void keep_first(phrase *kept, phrase value, bool (*is_valid)(const char *
 static void end_headers(hub_request *self) {
     long status = read_status(self->client);
     bool is_redirect = status >= HTTP_FIRST_REDIRECT && status < HTTP_FIRST_ERROR;
+    self->was_redirected = self->was_redirected || is_redirect;
     keep_first(&self->answer.checksum, self->etag, hub_is_checksum);
     self->is_described =
         !self->receive && is_redirect && *self->answer.checksum.text && self->answer.size >= 0;
@@ -136,7 +138,9 @@ static hub_outcome explain_refusal(const hub_request *self, long status, failure
                        advice);
     } else {
         failure_format(why, "%s answers HTTP %ld", host, status);
-        if (status == HTTP_NOT_FOUND)
+        /* A host that the hub redirects to cannot tell that the model lacks a file. */
+        if (status == HTTP_NOT_FOUND &&
+            (!self->was_redirected || strcmp(code, "EntryNotFound") == 0))
             return HUB_NO_FILE;
         if (status == HTTP_BAD_RANGE)
             return HUB_NO_RANGE;
