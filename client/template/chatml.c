@@ -1,5 +1,5 @@
 /* ChatML, with tools in the form that Hermes and Qwen have made usual. A tuned model's folder gets
- * this text, so it uses only what every Jinja engine has. */
+ * this text, so it uses only what `transformers` and llama.cpp both have. */
 #include "template/chatml.h"
 
 #define CHATML(end_of_turn)                                                                       \

@@ -416,3 +416,17 @@ class TestDate:
         wait_until(lambda: "the job waits" in first.err)
         start(1, 90)
         assert cluster.await_more_steps()["workers"] == 2
+
+
+@pytest.mark.parametrize("count", [5, 12])
+def test_by_default_few_records_train_for_just_the_epochs_asked_for(cluster, count):
+    records = [{"messages": turns(f"Q{n}", f"A{n}")} for n in range(count)]
+    flags = [
+        "--model",
+        chat_model(cluster),
+        "--data",
+        written(cluster, "d.jsonl", as_lines(records)),
+    ]
+    run = cluster.start("hptrain", *flags, "--epochs", 2, "--no-save", "--metrics", cluster.metrics)
+    run.expect(0, ", 2 epochs")
+    assert read_metrics(cluster.metrics)[-1]["steps"] == 2

@@ -48,6 +48,7 @@ static void parse_betas(const char *text, double betas[2]) {
 
 static void complete_batches(hptrain_settings *s) {
     s->is_micro_batch_given = s->micro_batch > 0;
+    s->is_global_batch_given = s->global_batch > 0;
     if (!s->is_micro_batch_given) {
         s->micro_batch = DEFAULT_MICRO_BATCH;
         while (s->global_batch % s->micro_batch != 0)

@@ -33,6 +33,7 @@ typedef struct hptrain_settings {
     bool from_scratch;
     bool takes_bytes;
     bool keeps_best;
+    bool is_global_batch_given;
     bool is_micro_batch_given;
     const char *model;         /* a folder, once origin_open has found it */
     const char *revision;      /* or NULL */

@@ -235,11 +235,22 @@ static hp_status load_as_0_1(hp_ctx *c, hptrain_run *self) {
     return s->command == COMMAND_TRAIN ? hold_out(c, self) : validate_on(c, self, self->data);
 }
 
-hp_status data_load_for_training(hp_ctx *c, hptrain_run *self) {
+/* A default step of more samples than there are would repeat them, and train for more epochs than
+ * were asked for. A run that began with padded batches keeps the step that it had. */
+static void fit_to_few_samples(hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
+    int64_t samples = hp_dataset_size(self->data);
+    if (s->is_global_batch_given || s->is_micro_batch_given || self->is_padded || samples == 0 ||
+        samples >= s->global_batch)
+        return;
+    s->global_batch = samples;
+    while (s->global_batch % s->micro_batch != 0)
+        s->micro_batch--;
+}
+
+static hp_status load_and_split(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     const hp_dataset_info *found = &self->corpus;
-    if (is_as_in_0_1(self))
-        return load_as_0_1(c, self);
     if (load_data(c, self, false) != HP_OK)
         return hp_check(c);
     fit_to_records(self);
@@ -250,6 +261,14 @@ hp_status data_load_for_training(hp_ctx *c, hptrain_run *self) {
     report_unused(c, found->held_out_files);
     return s->validation_paths.count > 0 ? load_validation(c, self, &s->validation_paths)
                                          : hold_out(c, self);
+}
+
+hp_status data_load_for_training(hp_ctx *c, hptrain_run *self) {
+    if (is_as_in_0_1(self))
+        return load_as_0_1(c, self);
+    if (load_and_split(c, self) == HP_OK)
+        fit_to_few_samples(self);
+    return hp_check(c);
 }
 
 hp_status data_load_for_eval(hp_ctx *c, hptrain_run *self) {
