@@ -58,7 +58,7 @@ static void make_plausible(const stage *hpd, stage_client *sender, Hpd__Request 
     if (request->progress)
         request->progress->generation += sender->generation.counter;
     Hpd__Request__BodyCase body = request->body_case;
-    if (body == HPD__REQUEST__BODY_VOTE) {
+    if (body == HPD__REQUEST__BODY_VOTE && request->vote) {
         request->vote->number += sender->commits + 1;
         request->vote->steps_done += sender->steps_done;
     }

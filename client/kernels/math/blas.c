@@ -67,10 +67,11 @@ static void *open_without_threads(void) {
     return handle;
 }
 
-static void *find(hp_ctx *c, void *handle, const char *name) {
+/* Puts the name in `missing` if the library lacks it. */
+static void *find(void *handle, const char *name, const char **missing) {
     void *found = dlsym(handle, name);
     if (!found)
-        ctx_set_error(c, HP_ERROR_STATE, SONAME " lacks %s; install libopenblas0-pthread", name);
+        *missing = name;
     return found;
 }
 
@@ -80,22 +81,26 @@ static bool load(hp_ctx *c, openblas *out) {
     if (!handle)
         return CTX_FAIL(c, HP_ERROR_STATE, "cannot load OpenBLAS (libopenblas0-pthread): %s%s",
                         dlerror(), resource_describe_memory_limits().text);
+    const char *missing = NULL;
     openblas found = {.handle = handle,
-                      .sgemm = find(c, handle, "cblas_sgemm"),
-                      .dgemm = find(c, handle, "cblas_dgemm"),
-                      .get_config = find(c, handle, "openblas_get_config"),
-                      .get_corename = find(c, handle, "openblas_get_corename"),
-                      .get_parallel = find(c, handle, "openblas_get_parallel"),
-                      .get_num_procs = find(c, handle, "openblas_get_num_procs"),
-                      .get_num_threads = find(c, handle, "openblas_get_num_threads"),
-                      .set_num_threads = find(c, handle, "openblas_set_num_threads"),
-                      .take_buffer = find(c, handle, "blas_memory_alloc"),
-                      .return_buffer = find(c, handle, "blas_memory_free")};
-    if (ctx_ok(c))
-        *out = found;
-    else
+                      .sgemm = find(handle, "cblas_sgemm", &missing),
+                      .dgemm = find(handle, "cblas_dgemm", &missing),
+                      .get_config = find(handle, "openblas_get_config", &missing),
+                      .get_corename = find(handle, "openblas_get_corename", &missing),
+                      .get_parallel = find(handle, "openblas_get_parallel", &missing),
+                      .get_num_procs = find(handle, "openblas_get_num_procs", &missing),
+                      .get_num_threads = find(handle, "openblas_get_num_threads", &missing),
+                      .set_num_threads = find(handle, "openblas_set_num_threads", &missing),
+                      .take_buffer = find(handle, "blas_memory_alloc", &missing),
+                      .return_buffer = find(handle, "blas_memory_free", &missing)};
+    if (missing)
+        ctx_set_error(c, HP_ERROR_STATE, SONAME " lacks %s; install libopenblas0-pthread", missing);
+    if (missing || !ctx_ok(c)) {
         dlclose(handle);
-    return ctx_ok(c);
+        return false;
+    }
+    *out = found;
+    return true;
 }
 
 /* OpenBLAS's table of buffers has two entries for each thread that the build allows. If the program

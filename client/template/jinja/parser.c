@@ -146,10 +146,11 @@ static void parse_with(jinja_parser *self, jinja_statement *node) {
     node->value = expression_create(tokens, EXPRESSION_TUPLE, NULL);
     jinja_expression **target = &node->target->items;
     jinja_expression **value = &node->value->items;
-    for (; tokens->next->kind != JINJA_BLOCK_END; target = &(*target)->next) {
-        if (node->target->items)
+    for (bool is_first = true; tokens->next->kind != JINJA_BLOCK_END; is_first = false) {
+        if (!is_first)
             token_stream_expect(tokens, ",");
         *target = parse_target(tokens);
+        target = &(*target)->next;
         token_stream_expect(tokens, "=");
         *value = expression_parse(tokens);
         value = &(*value)->next;
