@@ -2,6 +2,7 @@
  * out, which the library must not. */
 #include "common/array.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ void *array_reserve(void *items, size_t *capacity, size_t needed, size_t size) {
     if (items && needed <= *capacity)
         return items;
     size_t grown = array_grown_capacity(*capacity, needed);
-    char *moved = reallocarray(items, grown, size);
+    char *moved = grown <= PTRDIFF_MAX / size ? reallocarray(items, grown, size) : NULL;
     if (!moved)
         return NULL;
     memset(moved + *capacity * size, 0, (grown - *capacity) * size);

@@ -71,6 +71,7 @@ def killed_at(count, path):
     """The variables with which a worker dies as it writes to that file for the count-th time."""
     return {
         "LD_PRELOAD": FAULTS,
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
         "FAULT": "kill",
         "FAULT_ON": path,
         "FAULT_AT": count,
