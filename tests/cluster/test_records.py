@@ -149,7 +149,7 @@ def test_memory_is_planned_for_the_records_and_not_for_the_models_positions(clus
     )
 
 
-@pytest.mark.parametrize(("lengths", "micro_batches"), [([9] * 99 + [900], 8), ([600] * 9, 32)])
+@pytest.mark.parametrize(("lengths", "micro_batches"), [([9] * 99 + [900], 8), ([600] * 40, 32)])
 def test_the_default_micro_batch_is_smaller_if_most_records_are_long(
     cluster, lengths, micro_batches
 ):
