@@ -55,7 +55,8 @@ hp_add_unit_test(replay_log faults)
 hp_add_unit_test(models autograd)
 hp_add_unit_test(packing autograd threads)
 hp_add_unit_test(plans parallel)
-hp_add_unit_test(folders checkpoints)
+hp_add_unit_test(folders)
+hp_add_unit_test(checkpoints checkpoints)
 
 # These run on every worker of a mesh, which tests in tests/cluster start.
 foreach(name ops layouts cases autograd modules parallel_cases parallel_model checkpoints)
