@@ -195,6 +195,8 @@ static bool read_conversation(hp_ctx *c, corpus_reader *self, const record *foun
         return false;
     if (!conversation_encode(c, encoder, found, &self->tokens, &complaint))
         return ctx_ok(c) && reject(c, self, complaint.text);
+    if (encoder->loses_call && !self->encoding->is_only_shown)
+        return reject(c, self, encoder->doubt.text);
     if (*encoder->doubt.text && !self->has_warned_of_template)
         ctx_warn(c, "%s, %s", place(self).text, encoder->doubt.text);
     self->has_warned_of_template |= *encoder->doubt.text != '\0';

@@ -11,6 +11,7 @@ typedef struct corpus_encoding {
     const char *no_template_reason;
     const char *columns;
     bool may_lack_columns; /* the files validate, and need not be like those that train */
+    bool is_only_shown;    /* no model learns from the tokens, or is measured on them */
 } corpus_encoding;
 
 corpus_encoding corpus_encoding_of(const hp_dataset_options *options);

@@ -42,6 +42,7 @@ hp_status hp_dataset_visit(hp_ctx *c, const char *path, const hp_dataset_options
         corpus_list(c, &files, path, &options, false, &info) &&
         SIZED_WRITE(c, options.info, &info, "hp_dataset_info")) {
         corpus_encoding encoding = corpus_encoding_of(&options);
+        encoding.is_only_shown = true;
         corpus_tokenize(c, &files, &encoding, pass_piece,
                         &(piece_visit){.visit = visit, .payload = payload}, &(corpus_totals){0});
     }

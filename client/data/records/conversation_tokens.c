@@ -32,28 +32,40 @@ static bool render(conversation_encoder *self, const record *source, conversatio
 /* ---- What a template passes over in silence ---- */
 
 /* The name of a tool or of a call, if the text lacks it; or NULL. */
-static const char *find_unprinted_name(const json_t *list, const chat_rendering *rendered) {
+static const char *find_unprinted_name(const json_t *list, const char *text, size_t length) {
     const json_t *first = json_array_get(list, 0);
     const json_t *function = json_object_get(first, "function");
     record_part name = record_part_of(json_object_get(function ? function : first, "name"));
-    return name.bytes && !memmem(rendered->text, rendered->length, name.bytes, name.length)
-               ? name.bytes
-               : NULL;
+    return name.bytes && !memmem(text, length, name.bytes, name.length) ? name.bytes : NULL;
+}
+
+/* The name of a call that a turn which trains makes, if the text lacks it from the start of that
+ * turn to the assistant's next; or NULL. */
+static const char *find_lost_call(const conversation *talk, const chat_rendering *rendered) {
+    for (size_t i = 0, next; i < rendered->span_count; i = next) {
+        chat_span said = rendered->spans[i];
+        for (next = i + 1;
+             next < rendered->span_count && rendered->spans[next].message == said.message;)
+            next++;
+        size_t end = next < rendered->span_count ? rendered->spans[next].start : rendered->length;
+        const json_t *message = json_array_get(talk->messages, said.message);
+        const char *lost = find_unprinted_name(json_object_get(message, "tool_calls"),
+                                               rendered->text + said.start, end - said.start);
+        if (lost && conversation_trains(talk, said.message))
+            return lost;
+    }
+    return NULL;
 }
 
 static void find_doubt(conversation_encoder *self, const conversation *talk,
                        const chat_rendering *rendered) {
     failure *doubt = &self->doubt;
     bool needs_parts = chat_template_info(self->chat_template)->needs_parts;
-    const char *tool = find_unprinted_name(talk->tools, rendered);
-    bool has_checked_calls = false;
+    const char *tool = find_unprinted_name(talk->tools, rendered->text, rendered->length);
+    const char *call = find_lost_call(talk, rendered);
     *doubt->text = '\0';
     for (size_t i = 0; i < json_array_size(talk->messages); i++) {
         const json_t *message = json_array_get(talk->messages, i);
-        const json_t *calls = json_object_get(message, "tool_calls");
-        if (!tool && !has_checked_calls)
-            tool = find_unprinted_name(calls, rendered);
-        has_checked_calls |= calls != NULL;
         if (needs_parts && json_string_length(json_object_get(message, "content")) > 0)
             failure_format(doubt,
                            "has a string as a content, which the chat template leaves out; it "
@@ -70,6 +82,13 @@ static void find_doubt(conversation_encoder *self, const conversation *talk,
                        "has the tool \"%.50s\", which the chat template leaves out; choose one "
                        "that prints tools with --chat-template",
                        tool);
+    if (call)
+        failure_format(doubt,
+                       "calls the tool \"%.50s\", but the chat template leaves the call out, so "
+                       "the model would learn to answer without it; give --chat-template chatml, "
+                       "or a file with a template that prints calls",
+                       call);
+    self->loses_call = call != NULL;
 }
 
 /* ---- From bytes to tokens ---- */

@@ -17,7 +17,8 @@ typedef struct conversation_encoder {
     hp_chat_template *chat_template;
     /* Of the last conversation: */
     span_list spans;
-    failure doubt; /* what of it the template may have left out; empty if nothing */
+    failure doubt;   /* what of it the template may have left out; empty if nothing */
+    bool loses_call; /* that is a tool call in a turn which trains */
 } conversation_encoder;
 
 /* Renders a record, and puts the ids that apply_chat_template gives it into an empty list. False
