@@ -460,3 +460,16 @@ def test_an_adapter_and_its_base_come_from_the_hub(cluster, hub):
     flags = ["--model", "acme/adapter", "--base-model", "acme/moved", "--out", "more"]
     cluster.start(*training(cluster, *flags)).expect(0)
     assert "base-model = acme/moved\n" in (cluster.folder / "more/hptrain.conf").read_text()
+
+
+def test_a_tuned_model_gets_the_licence_of_its_base(cluster, hub):
+    hub.push(NAME, FILES | {"README.md": b"---\nlicense: mit\n---\n", "LICENSE": b"free"})
+    command = [word for word in training(cluster) if word != "--no-save"]
+    cluster.start(*command, "--out", "out").expect(0)
+    assert (cluster.folder / "out/LICENSE").read_text() == "free"
+    assert 'license: "mit"' in (cluster.folder / "out/README.md").read_text()
+
+
+def test_a_mistyped_data_file_shows_before_any_download(cluster, hub):
+    cluster.start(*training(cluster, "--data", "typo")).expect(1, "cannot open typo")
+    assert not hub.requests

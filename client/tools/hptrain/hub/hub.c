@@ -174,7 +174,8 @@ hp_status hub_fetch(hp_ctx *c, hub_model *model, const hub_fetch_options *option
                        .revision = model->revision,
                        .commit = phrase_format("%s", commit),
                        .needs_tokenizer = options->needs_tokenizer,
-                       .needs_weights = options->needs_weights};
+                       .needs_weights = options->needs_weights,
+                       .needs_terms = options->needs_terms};
     share_commit(c, &self);
     if (holds_anywhere(c, *model->name))
         fetch_files(c, &self);

@@ -16,6 +16,7 @@ typedef struct hub_model {
 typedef struct hub_fetch_options {
     bool needs_tokenizer;
     bool needs_weights;
+    bool needs_terms;   /* its card and licence */
     const char *advice; /* ends the message of a failure */
 } hub_fetch_options;
 

@@ -34,6 +34,10 @@ static const char *const BESIDE_TOKENIZER[] = {"generation_config.json",
 static const char *const OTHER_TOKENIZERS[] = {"tokenizer.model", "vocab.json", "vocab.txt",
                                                "tekken.json"};
 
+/* The card names the licence, and a model that is made from this one passes both on. */
+static const char *const TERMS[] = {"README.md", "LICENSE",   "LICENSE.txt",  "LICENSE.md",
+                                    "NOTICE",    "NOTICE.md", "USE_POLICY.md"};
+
 /* ---- Asking the hub ---- */
 
 /* With `has_fallback` the first failure counts, so that a host without a network starts quickly. */
@@ -280,8 +284,25 @@ static bool run_passes(hub_snapshot *self, void (*choose)(fetch_pass *), failure
     return !online.has_failed || falls_back;
 }
 
+/* A mirror may have only what `transformers` reads, and training does not depend on these files. */
+static void fetch_terms(hub_snapshot *self) {
+    failure why;
+    fetch_pass pass = {.snapshot = self, .has_fallback = true, .lock = -1, .why = &why};
+    for (size_t i = 0; i < COUNT_OF(TERMS); i++)
+        fetch(&pass, TERMS[i]);
+    if (pass.lock >= 0)
+        close(pass.lock);
+    if (pass.has_failed)
+        log_line(LOG_LEVEL_WARNING, "the tuned model may lack the licence of %s: %s",
+                 self->client.model, why.text);
+}
+
 bool hub_snapshot_fetch_settings(hub_snapshot *self, failure *why) {
-    return run_passes(self, choose_settings, why);
+    if (!run_passes(self, choose_settings, why))
+        return false;
+    if (self->needs_terms && !self->client.environment->is_offline && !self->is_hub_away)
+        fetch_terms(self);
+    return true;
 }
 
 bool hub_snapshot_fetch_weights(hub_snapshot *self, failure *why) {

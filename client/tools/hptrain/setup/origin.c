@@ -4,6 +4,7 @@
 #include "hptrain/setup/origin.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +68,17 @@ static void recall_commit(const hptrain_run *self, hub_model *model) {
     json_decref(note);
 }
 
+/* A mistyped path would otherwise show only after the download. */
+static void check_paths_exist(hp_ctx *c, const list *paths) {
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->items[i];
+        glob_t found = {0};
+        if (!path_exists(path) && errno == ENOENT && glob(path, GLOB_NOSORT, NULL, &found) != 0)
+            run_fail(c, HP_ERROR_FILE, "cannot open %s: %s", path, strerror(ENOENT));
+        globfree(&found);
+    }
+}
+
 /* `model` has no name afterwards, unless `is_on_hub`. */
 static hp_status open_model(hp_ctx *c, const hptrain_run *self, hub_model *model, const char *name,
                             const char *revision, bool is_on_hub) {
@@ -76,10 +88,14 @@ static hp_status open_model(hp_ctx *c, const hptrain_run *self, hub_model *model
         text_copy(model->name, sizeof model->name, name);
         text_copy(model->revision, sizeof model->revision, revision ? revision : "main");
         recall_commit(self, model);
+        check_paths_exist(c, &s->data_paths);
+        check_paths_exist(c, &s->validation_paths);
     }
     hub_fetch_options options = {
         .needs_tokenizer = !s->takes_bytes,
         .needs_weights = s->command != COMMAND_TOKENIZE && !s->from_scratch,
+        .needs_terms =
+            s->command == COMMAND_TRAIN && s->saves && !s->from_scratch && !s->is_dry_run,
         .advice =
             model == &self->base_origin ? "; it is the adapter's base, see --base-model" : ""};
     return hub_fetch(c, model, &options);
