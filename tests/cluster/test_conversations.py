@@ -68,6 +68,25 @@ def test_tokens_and_targets_are_those_of_trl(cluster, family):
     assert tokenize(cluster, model, data) == GOLDEN["tokens"][family]
 
 
+def test_an_epoch_ends_with_a_short_batch_as_in_trl_whatever_the_plan_and_the_resume(cluster):
+    # The last batch has fewer records than a step has micro-batches.
+    data = written(cluster, "d.jsonl", as_lines(TRAINING["records"][:8]))
+    command = ["hptrain", "--model", chat_model(cluster), "--data", data, *AS_TRL]
+    command += ["--metrics", cluster.metrics]
+    cluster.start(*command, "--no-save", "--epochs", 2).expect(0, ", 2 epochs")
+    losses = [line["loss"] for line in read_metrics(cluster.metrics) if "step" in line]
+    assert losses == pytest.approx(TRAINING["losses of two epochs on eight"], abs=1e-4)
+    cluster.launch(3, *command, "--no-save", "--epochs", 2, "--zero", 3).expect(0)
+    cluster.start(*command, "--out", "out", "--epochs", 1).expect(0)
+    cluster.start(*command, "--out", "out", "--steps", 4).expect(0, "resuming")
+    whole, sharded, _, resumed = hashes(cluster)
+    assert whole == sharded == resumed
+    for mesh in ["pp=2", "tp=2"]:
+        cluster.launch(2, *command, "--no-save", "--epochs", 2, "--mesh", mesh).expect(0)
+        last = [line["loss"] for line in read_metrics(cluster.metrics) if "step" in line][-4:]
+        assert last == pytest.approx(losses, abs=1e-4)
+
+
 def test_ten_steps_follow_trl_with_one_hash_on_any_workers_and_through_a_kill(cluster):
     data = written(cluster, "d.jsonl", as_lines(TRAINING["records"]))
     command = cluster.hptrain("--model", chat_model(cluster), "--data", data, *AS_TRL)
@@ -270,6 +289,17 @@ def test_what_a_template_may_leave_out_is_named_once(cluster, record, message):
     plain = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}.{% endfor %}"
     data = written(cluster, "d.jsonl", as_lines([record] * 2))
     assert start_with_bytes(cluster, data, template=plain).expect(0).err.count(message) == 1
+
+
+def test_a_call_that_the_template_leaves_out_does_not_train_an_empty_answer(cluster):
+    plain = "{% for m in messages %}{{ m.role }}: {{ m.content or '' }}<|im_end|>{% endfor %}"
+    messages = [*turns("Call f"), {"role": "assistant", "tool_calls": [CALL]}]
+    data = written(cluster, "d.jsonl", as_lines([{"messages": messages}]))
+    flags = ["--model", chat_model(cluster, plain), "--data", data]
+    complaint = 'd.jsonl, line 1, calls the tool "f"'
+    cluster.start("hptrain", "tokenize", *flags).expect(0, complaint)
+    cluster.start("hptrain", *flags, "--no-save").expect(1, complaint, "--chat-template chatml")
+    cluster.start("hptrain", *flags, "--no-save", "--chat-template", "chatml").expect(0)
 
 
 def test_only_conversations_need_a_template_that_works(cluster):

@@ -65,7 +65,7 @@ def test_an_untrained_sample_cannot_command_the_terminal(cluster):
 def test_epochs_replace_steps(cluster):
     cluster.start(*cluster.hptrain("--epochs", 2.5)).expect(0)
     samples = math.ceil((TEXT.stat().st_size - 1) / 32)
-    assert read_metrics(cluster.metrics)[-1]["steps"] == math.ceil(2.5 * samples / 8)
+    assert read_metrics(cluster.metrics)[-1]["steps"] == math.ceil(2.5 * math.ceil(samples / 8))
 
 
 @pytest.mark.parametrize(

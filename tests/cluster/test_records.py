@@ -163,8 +163,7 @@ def test_pretrained_weights_train_for_as_many_epochs_as_in_trl(cluster):
     data = written(cluster, "d.jsonl", pairs(400))
     flags = ["--data", data, "--no-save", "--metrics", cluster.metrics]
     cluster.start("hptrain", "--model", LLAMA, *flags).expect(0)
-    samples = RECORDS["epochs"] * 380
-    assert samples <= 32 * read_metrics(cluster.metrics)[-1]["steps"] < samples + 32
+    assert read_metrics(cluster.metrics)[-1]["steps"] == RECORDS["epochs"] * -(-380 // 32)
 
 
 def test_a_cosine_run_that_is_made_longer_has_the_rates_of_transformers(cluster):

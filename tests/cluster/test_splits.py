@@ -135,6 +135,8 @@ def test_validation_data_inside_the_folder_of_the_data_does_not_train(cluster, a
     written(cluster, "set/mine/own.jsonl", pairs(7, "own"))
     expected = train(cluster, "--val-data", apart, data=[training])[1:]
     assert train(cluster, "--val-data", apart, data=["set"])[1:] == expected
+    assert train(cluster, "--val-data", apart, data=[training, apart])[1:] == expected
+    assert "cannot show overfitting" in train(cluster, "--val-data", apart, data=[apart])[0]
     training.unlink()
     command = cluster.hptrain("--data", "set", "--val-data", apart)
     cluster.start(*command).expect(1, "set has no data to train on")

@@ -119,11 +119,10 @@ def make_up_conversations(count: int) -> list[Record]:
     ]
 
 
-def train(records: list[Record]) -> list[float]:
+def train(records: list[Record], **length: int) -> list[float]:
     trainer = create_trainer(
         "llama3",
         records,
-        max_steps=10,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=3,
         train_sampling_strategy="sequential",
@@ -132,6 +131,7 @@ def train(records: list[Record]) -> list[float]:
         adam_beta2=0.95,
         weight_decay=0.1,
         logging_steps=1,
+        **length,
     )
     trainer.train()
     return [line["loss"] for line in trainer.state.log_history if "loss" in line]
@@ -146,7 +146,11 @@ def main() -> None:
             family: [prepare(family, record) for record in RECORDS.values()]
             for family in ["llama3", "qwen2", "smollm"]
         },
-        "training": {"records": conversations, "losses": train(conversations)},
+        "training": {
+            "records": conversations,
+            "losses": train(conversations, max_steps=10),
+            "losses of two epochs on eight": train(conversations[:8], num_train_epochs=2),
+        },
     }
     (GOLDENS / "conversations.json").write_text(json.dumps(goldens, separators=(",", ":")) + "\n")
 

@@ -126,10 +126,14 @@ static bool add_given(hp_ctx *c, corpus *self, const char *path,
     if (self->as_in_0_1)
         return add_root(c, self, path, options);
     glob_t found = {0};
-    if (path_exists(path) || glob(path, GLOB_NOSORT, NULL, &found) != 0)
+    if (path_exists(path) || glob(path, GLOB_NOSORT, NULL, &found) != 0) {
+        size_t first = self->count;
         add_root(c, self, hub_folder_resolve(path).text, options);
-    else /* glob's own order would follow the locale */
+        if (options->more_path_count > 0) /* as when a shell has expanded the pattern */
+            exclude_if_asked(self, first, path, options);
+    } else { /* glob's own order would follow the locale */
         qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_paths);
+    }
     for (size_t i = 0; i < found.gl_pathc && ctx_ok(c); i++) {
         size_t first = self->count;
         add_root(c, self, hub_folder_resolve(found.gl_pathv[i]).text, options);

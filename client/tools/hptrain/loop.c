@@ -7,6 +7,7 @@
 #include "hptrain/results/progress.h"
 #include "hptrain/results/results.h"
 #include "hptrain/sample.h"
+#include "hptrain/setup/batches.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/out.h"
@@ -68,8 +69,7 @@ static void report_start(hp_ctx *c, const hptrain_run *self) {
     }
     hp_scope_end(c);
     const hptrain_settings *s = &self->settings;
-    double epochs =
-        (double)s->steps * (double)s->global_batch / (double)hp_dataset_size(self->data);
+    double epochs = batches_count_epochs(self, s->steps);
     log_line(LOG_LEVEL_INFO,
              "%.2fM %s weights%s, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
              weights / 1e6, self->info.has_weights ? "pretrained" : "random",

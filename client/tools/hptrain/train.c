@@ -1,10 +1,9 @@
 /* `hptrain` without a command: settles what the flags leave open, and starts the loop. */
 #include "hptrain/train.h"
 
-#include <math.h>
-
 #include "hptrain/dry_run.h"
 #include "hptrain/loop.h"
+#include "hptrain/setup/batches.h"
 #include "hptrain/setup/data.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/out.h"
@@ -14,7 +13,6 @@
 #include "hptrain/validate.h"
 
 enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };
-static const double MOST_SAMPLES = 0x1p62;
 static const double RATE_FROM_SCRATCH = 1e-3;
 static const double RATE_WITH_WEIGHTS = 5e-5;
 static const double RATE_WITH_LORA = 3e-4;
@@ -26,8 +24,8 @@ static void settle_steps(hptrain_run *self) {
         return;
     if (s->epochs == 0 && self->info.has_weights && self->rules != RULES_0_1)
         s->epochs = EPOCHS_WITH_WEIGHTS;
-    double samples = fmin(s->epochs * (double)hp_dataset_size(self->data), MOST_SAMPLES);
-    s->steps = samples > 0 ? (int64_t)ceil(samples / (double)s->global_batch) : STEPS_FROM_SCRATCH;
+    s->steps =
+        s->epochs > 0 && self->data ? batches_count_steps(self, s->epochs) : STEPS_FROM_SCRATCH;
 }
 
 static void settle_rate_and_warmup(hptrain_run *self) {

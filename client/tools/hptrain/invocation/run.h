@@ -18,6 +18,7 @@ typedef struct hptrain_run {
     run_rules rules;
     bool is_padded;         /* the run began when a micro-batch had a padded row for each sample */
     bool decays_everything; /* norms and biases too, as runs of earlier releases do */
+    bool has_short_batches; /* at the end of each epoch; see setup/batches.h */
     bool warmup_follows_steps; /* the warm-up is a share of the steps, as --warmup was not given */
     int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
     file_path default_out;     /* which `settings.out` points to, if --out was not given */

@@ -8,6 +8,7 @@
 #include "common/program/standard_input.h"
 #include "common/text/encoding.h"
 #include "hptrain/results/quoting.h"
+#include "hptrain/setup/batches.h"
 
 enum { MOST_ROWS = 20 };
 
@@ -119,8 +120,7 @@ static void write_data(FILE *out, const hptrain_run *run) {
 
 static void write_training(FILE *out, const hptrain_run *run, const hp_history *h) {
     const hptrain_settings *s = &run->settings;
-    double epochs =
-        (double)h->steps_done * (double)s->global_batch / (double)hp_dataset_size(run->data);
+    double epochs = batches_count_epochs(run, h->steps_done);
     fputs("\n## Training\n\n", out);
     quote_command(out, "hptrain", run->arguments);
     fprintf(out, "\n- Steps: %" PRId64 ", with a global batch of %" PRId64 " (%.3g epochs)\n",

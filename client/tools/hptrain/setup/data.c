@@ -208,6 +208,9 @@ static hp_status load_validation(hp_ctx *c, hptrain_run *self, const list *paths
         report_unused(c, *found->held_out_files ? found->training_files : "");
         report_unused(c, found->unused_files);
     }
+    if (found->hash == self->corpus.hash && run_reports_setup(c))
+        log_line(LOG_LEVEL_WARNING,
+                 "the validation data is the training data, so its loss cannot show overfitting");
     validate_on(c, self, source);
     if (run_reports_setup(c))
         log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples, and %" PRId64 " train",

@@ -1,4 +1,4 @@
-/* Shows the lengths of the records, and one sample as the model will see it. */
+/* Shows the lengths of the records and of the run, and one sample as the model will see it. */
 #include "hptrain/setup/data_preview.h"
 
 #include <inttypes.h>
@@ -7,6 +7,7 @@
 
 #include "common/program/log.h"
 #include "common/program/must.h"
+#include "hptrain/setup/batches.h"
 
 #define OPENING_MARK "⟦"
 #define CLOSING_MARK "⟧"
@@ -35,6 +36,15 @@ static void print_lengths(const hp_dataset_info *found) {
         log_line(LOG_LEVEL_INFO,
                  "%" PRId64 " records or files are packed, with a mean of %.1f tokens",
                  found->documents, (double)found->tokens / (double)found->documents);
+}
+
+static void print_length_of_run(const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    log_line(LOG_LEVEL_INFO,
+             "the run has --steps %" PRId64 " (%.3g epochs), --global-batch %" PRId64
+             ", --micro-batch %" PRId64 " and --lr %g",
+             s->steps, batches_count_epochs(self, s->steps), s->global_batch, s->micro_batch,
+             s->learning_rate);
 }
 
 static bool trains(const previewed_sample *self, int64_t token) {
@@ -86,6 +96,7 @@ hp_status data_preview_print(hp_ctx *c, const hptrain_run *self) {
     hp_tensor targets;
     int64_t trained;
     print_lengths(&self->corpus);
+    print_length_of_run(self);
     if (hp_dataset_read(c, self->data, 0, 1, &inputs, &targets, &trained) != HP_OK)
         return hp_check(c);
     int64_t count = hp_tensor_count(c, inputs);

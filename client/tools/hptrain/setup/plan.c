@@ -2,6 +2,7 @@
 #include "hptrain/setup/plan.h"
 
 #include "common/program/log.h"
+#include "hptrain/setup/batches.h"
 #include "hptrain/setup/data.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/unfinished.h"
@@ -32,17 +33,30 @@ hp_tensor plan_summed_loss(hp_ctx *c, const hptrain_run *self, hp_dataset *data,
     return loss_of_part(c, self, data, first, count, 0, 1, targets);
 }
 
+/* The loss of a micro-batch for which a short batch has no sample left: one token, and no target.
+ * The model still runs, as the stages of a pipeline wait for each other. */
+static hp_tensor empty_loss(hp_ctx *c, const hptrain_run *self, int64_t *targets) {
+    hp_batch batch = {.size = sizeof batch};
+    batch.inputs = hp_full(c, 0, HP_INT64, HP_INTS(1, 1));
+    batch.targets = hp_full(c, HP_IGNORED_TARGET, HP_INT64, HP_INTS(1, 1));
+    batch.positions = hp_full(c, 0, HP_INT64, HP_INTS(1));
+    *targets = 0;
+    return hp_model_loss(c, self->model, &batch);
+}
+
 hp_tensor plan_step_loss(hp_ctx *c, void *run, int64_t step, int64_t index, int64_t *targets) {
     const hptrain_run *self = run;
-    int64_t samples = self->settings.global_batch;
-    return loss_of_part(c, self, self->data, step * samples, samples, index,
-                        self->plan.micro_batches, targets);
+    sample_range batch = batches_at(self, step);
+    int64_t parts = min_i64(self->plan.micro_batches, batch.count);
+    if (index >= parts)
+        return empty_loss(c, self, targets);
+    return loss_of_part(c, self, self->data, batch.first, batch.count, index, parts, targets);
 }
 
 int64_t plan_step_tokens(hp_ctx *c, void *run, int64_t step) {
     const hptrain_run *self = run;
-    int64_t samples = self->settings.global_batch;
-    return hp_dataset_count_inputs(c, self->data, step * samples, samples);
+    sample_range batch = batches_at(self, step);
+    return hp_dataset_count_inputs(c, self->data, batch.first, batch.count);
 }
 
 /* The loss of the largest micro-batch that there can be, without data, for the dry runs that plan

@@ -28,6 +28,12 @@ static const changed_default CHANGED[] = {
      .is_old = offsetof(hptrain_run, decays_everything)},
 };
 
+/* The flags that began a run decide how its epochs end. A checkpoint without the key has filled
+ * batches. */
+#define LAST_BATCH_KEY "last_batch"
+#define SHORT_BATCH "short"
+#define FILLED_BATCH "filled"
+
 const char *rules_release(run_rules rules) {
     return rules == RULES_0_1 ? "0.1.0" : "0.2.0";
 }
@@ -44,18 +50,24 @@ static bool has_old_value(const json_t *settings, const changed_default *which) 
     return !value || strcmp(value, which->new_value) != 0;
 }
 
+static bool has_short_batches(const json_t *settings) {
+    return checkpoint_setting_get(settings, SECTION_HPTRAIN, LAST_BATCH_KEY) != NULL;
+}
+
 static void keep_old_value(hptrain_run *self, const changed_default *which, bool keeps) {
     *(bool *)((char *)self + which->is_old) = keeps;
 }
 
 void rules_take(hptrain_run *self, const json_t *settings) {
     self->rules = rules_of(settings);
+    self->has_short_batches = has_short_batches(settings);
     for (const changed_default *each = CHANGED; each < CHANGED + COUNT_OF(CHANGED); each++)
         keep_old_value(self, each, has_old_value(settings, each));
 }
 
 json_t *rules_describe(const hptrain_run *self) {
-    json_t *section = must(json_pack("{ss}", RULES_KEY, rules_release(self->rules)));
+    json_t *section = must(json_pack("{ss ss*}", RULES_KEY, rules_release(self->rules),
+                                     LAST_BATCH_KEY, self->has_short_batches ? SHORT_BATCH : NULL));
     for (const changed_default *each = CHANGED; each < CHANGED + COUNT_OF(CHANGED); each++) {
         bool is_old = *(const bool *)((const char *)self + each->is_old);
         json_t *value = json_string(is_old ? each->old_value : each->new_value);
@@ -64,7 +76,7 @@ json_t *rules_describe(const hptrain_run *self) {
     return section;
 }
 
-/* Something that a run keeps from an earlier release, as the job's workers agree on it. */
+/* Something that a run keeps from its start, as the job's workers agree on it. */
 typedef struct kept_fact {
     phrase name;
     phrase value; /* empty if the run has nothing to keep */
@@ -72,13 +84,18 @@ typedef struct kept_fact {
 
 /* The facts of CHANGED come first. The schedule is as in "5/100": the warm-up and the horizon of a
  * run of 0.1.0. */
-enum { SCHEDULE = COUNT_OF(CHANGED), FACTS };
+enum { LAST_BATCH = COUNT_OF(CHANGED), SCHEDULE, FACTS };
 
 static phrase stored_text(const manifest *found, const char *section, const char *key) {
     return checkpoint_setting_text(checkpoint_setting_get(found->settings, section, key));
 }
 
-static void read_facts(const char *out, kept_fact facts[FACTS]) {
+static bool asks_for_short_batches(const hptrain_settings *s) {
+    return s->steps == 0;
+}
+
+static void read_facts(const hptrain_settings *s, kept_fact facts[FACTS]) {
+    const char *out = s->out;
     manifest found = {0};
     bool has_run = out && checkpoint_read_best(run_checkpoints_path(out).text, &found) &&
                    json_object_get(found.settings, SECTION_HPTRAIN);
@@ -89,6 +106,11 @@ static void read_facts(const char *out, kept_fact facts[FACTS]) {
         if (has_run && has_old_value(found.settings, each))
             facts[i].value = phrase_format("%s", each->old_value);
     }
+    /* A newcomer may find a checkpoint that the job began without, so the usual case is no fact. */
+    facts[LAST_BATCH].name = phrase_format("hptrain." LAST_BATCH_KEY " from a checkpoint");
+    if (has_run && has_short_batches(found.settings) != asks_for_short_batches(s))
+        facts[LAST_BATCH].value =
+            phrase_format("%s", asks_for_short_batches(s) ? FILLED_BATCH : SHORT_BATCH);
     facts[SCHEDULE].name =
         phrase_format("the warm-up and horizon from a checkpoint of release 0.1.0");
     if (has_run && rules_of(found.settings) == RULES_0_1)
@@ -117,10 +139,15 @@ static void agree_on_facts(hp_ctx *c, kept_fact facts[FACTS]) {
 hp_status rules_read(hp_ctx *c, hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     kept_fact facts[FACTS] = {0};
-    read_facts(s->out, facts);
+    read_facts(s, facts);
     agree_on_facts(c, facts);
     for (size_t i = 0; i < COUNT_OF(CHANGED); i++)
         keep_old_value(self, &CHANGED[i], strcmp(facts[i].value.text, CHANGED[i].old_value) == 0);
+    const char *last_batch = facts[LAST_BATCH].value.text;
+    self->has_short_batches = strcmp(last_batch, SHORT_BATCH) == 0 ||
+                              (asks_for_short_batches(s) && strcmp(last_batch, FILLED_BATCH) != 0);
+    hp_job_agree(c, "the last batch of an epoch, which --steps fills",
+                 self->has_short_batches ? SHORT_BATCH : FILLED_BATCH);
     char *warmup = facts[SCHEDULE].value.text;
     char *horizon = strchr(warmup, '/');
     if (!horizon)
