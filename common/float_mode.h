@@ -1,5 +1,6 @@
 /* Sets the thread's floating-point mode for a stretch of work, so that no result depends on the
- * mode of the program that called us. Both modes round to nearest and trap nothing. */
+ * mode of the program that called us. FLOAT_MODE_IEEE rounds to nearest, keeps subnormals and
+ * traps nothing. */
 #pragma once
 
 #include <stdint.h>
@@ -9,8 +10,8 @@ typedef uint64_t float_mode;
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
-/* MXCSR: every exception masked; then also flush-to-zero and denormals-are-zero. */
-enum { FLOAT_MODE_IEEE = 0x1F80, FLOAT_MODE_FLUSH = 0x9FC0 };
+/* MXCSR: every exception masked. */
+enum { FLOAT_MODE_IEEE = 0x1F80, FLOAT_MODE_FLUSH = FLOAT_MODE_IEEE };
 
 static inline float_mode float_mode_get(void) {
     return _mm_getcsr();
@@ -20,8 +21,8 @@ static inline void float_mode_set(float_mode mode) {
     _mm_setcsr((unsigned)mode);
 }
 #elif defined(__aarch64__)
-/* FPCR: the default; then with its flush-to-zero bit. */
-enum { FLOAT_MODE_IEEE = 0, FLOAT_MODE_FLUSH = 1 << 24 };
+/* FPCR: the default. */
+enum { FLOAT_MODE_IEEE = 0, FLOAT_MODE_FLUSH = FLOAT_MODE_IEEE };
 
 static inline float_mode float_mode_get(void) {
     float_mode mode;

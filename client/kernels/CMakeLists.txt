@@ -1,4 +1,4 @@
-# Builds the sources in plain/ or vector/ as the family `name`, with the flags that follow.
+# Builds the sources in vector/ or float64/ as the family `name`, with the flags that follow.
 function(hp_add_kernel_family name folder)
     set(kernels ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
     file(GLOB sources CONFIGURE_DEPENDS ${kernels}/${folder}/*.c)
@@ -8,9 +8,9 @@ function(hp_add_kernel_family name folder)
 endfunction()
 
 add_library(hp_kernel_families INTERFACE)
-hp_add_kernel_family(plain plain -DREAL=float)
-hp_add_kernel_family(plain64 plain -DREAL=double)
-target_link_libraries(hp_kernel_families INTERFACE hp_kernels_plain hp_kernels_plain64)
+hp_add_kernel_family(plain vector -DLANES=4 -DPORTABLE)
+hp_add_kernel_family(float64 float64 -DREAL=double)
+target_link_libraries(hp_kernel_families INTERFACE hp_kernels_plain hp_kernels_float64)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     hp_add_kernel_family(avx2 vector -DLANES=8 -mavx2 -mfma)

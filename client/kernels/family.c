@@ -7,7 +7,7 @@
 #include "runtime/context.h"
 #include "runtime/environment.h"
 
-extern const kernel_family avx512_family, avx2_family, neon_family, plain_family, plain64_family;
+extern const kernel_family avx512_family, avx2_family, neon_family, plain_family, float64_family;
 
 const kernel_family *kernels_available(size_t index) {
     const kernel_family *families[3];
@@ -41,7 +41,7 @@ static const kernel_family *choose_family(hp_ctx *c) {
 
 const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype) {
     if (dtype == HP_FLOAT64)
-        return &plain64_family;
+        return &float64_family;
     if (!c->kernels->family)
         c->kernels->family = choose_family(c);
     return c->kernels->family ? c->kernels->family : &plain_family;

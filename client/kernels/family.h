@@ -1,9 +1,10 @@
 /* Kernel families: the kernels that matter for speed, built once for each instruction set.
  *
- * Each is written twice. plain/ is the reference, built for float and for double, and vector/ is
- * the SIMD form, built for AVX2, AVX-512 or NEON. All are thread-pool tasks over plain buffers,
- * whose elements have the family's type unless they are declared otherwise. The functions of math/
- * and nn/ cut the work into pieces and launch them. */
+ * The float32 families are all built from vector/: for AVX-512, AVX2, NEON, and as portable C under
+ * the name "plain". They give the same bits, which docs/arithmetic.md defines. float64/ serves
+ * float64 tensors. All kernels are thread-pool tasks over plain buffers, whose elements have the
+ * family's type unless they are declared otherwise. The functions of math/ and nn/ cut the work
+ * into pieces and launch them. */
 #pragma once
 
 #include "hp/tensor.h"

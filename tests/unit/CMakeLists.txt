@@ -1,6 +1,7 @@
-# The vector source at other CPUs' widths, in a form that runs anywhere.
-hp_add_kernel_family(lanes4 vector -DLANES=4)
-hp_add_kernel_family(lanes16 vector -DLANES=16 -Wno-psabi)
+# The vector source at the widest width, in a form that runs anywhere, and the float64 source over
+# float32 buffers.
+hp_add_kernel_family(lanes16 vector -DLANES=16 -DPORTABLE -Wno-psabi)
+hp_add_kernel_family(oracle float64 -DREAL=float)
 
 add_library(test_support STATIC
     support/golden.c support/runner.c support/samples.c support/support.c support/trial.c)
@@ -70,16 +71,12 @@ if(HP_SANITIZE)
     set_property(TEST ops APPEND PROPERTY ENVIRONMENT CK_FORK=no)
 endif()
 
-foreach(lanes 4 16)
-    add_executable(family_lanes${lanes} family_check.c)
-    target_compile_definitions(family_lanes${lanes} PRIVATE CANDIDATE=lanes${lanes}_family)
-    target_link_libraries(family_lanes${lanes} PRIVATE hpclient_objects hp_kernels_lanes${lanes})
-    set_target_properties(family_lanes${lanes} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
-    add_test(NAME family_lanes${lanes} COMMAND family_lanes${lanes})
-endforeach()
-add_executable(family_native family_check.c)
-target_link_libraries(family_native PRIVATE hpclient_objects)
-add_test(NAME family_native COMMAND family_native)
+file(GLOB exercises CONFIGURE_DEPENDS exercises/*.c)
+add_executable(family_check family_check.c ${exercises})
+target_include_directories(family_check PRIVATE .)
+target_link_libraries(family_check PRIVATE hpclient_objects hp_kernels_oracle hp_kernels_lanes16)
+target_compile_definitions(family_check PRIVATE CANDIDATE=lanes16_family)
+add_test(NAME family_check COMMAND family_check)
 
 # For the tests of formats in tests/cluster and tests/parity.
 add_executable(print_records print_records.c)
@@ -89,4 +86,4 @@ set_target_properties(print_records PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 # For tests/parity/make_op_goldens.py.
 add_executable(list_samples list_samples.c)
 target_link_libraries(list_samples PRIVATE hpclient_objects test_support)
-set_target_properties(family_native list_samples PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+set_target_properties(family_check list_samples PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)

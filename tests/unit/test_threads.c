@@ -143,9 +143,18 @@ TEST(images_and_matmuls_give_the_same_bits_on_any_number_of_threads) {
 }
 
 TEST(the_callers_floating_point_mode_is_neither_changed_nor_used) {
-    hp_tensor tiny = hp_full(c, 1e-30, HP_FLOAT32, HP_INTS(3 * POOL_GRAIN));
-    float_mode before = float_mode_get();
-    hp_tensor underflowed = hp_mul(c, tiny, hp_number(c, 1e-10));
-    ck_assert_uint_eq(float_mode_get(), before);
-    EXPECT_VALUES(hp_sum(c, hp_mul(c, underflowed, hp_number(c, 1e30)), NULL, 0, false), 0);
+#ifdef __x86_64__
+    const float_mode FLUSHING_TOWARD_ZERO = 0xFFC0;
+    const float_mode STICKY_FLAGS = 0x3F;
+#else
+    const float_mode FLUSHING_TOWARD_ZERO = 7 << 22;
+    const float_mode STICKY_FLAGS = 0;
+#endif
+    hp_tensor tiny = hp_full(c, 0x1p-100, HP_FLOAT32, HP_INTS(3 * POOL_GRAIN));
+    float_mode before = float_mode_enter(FLUSHING_TOWARD_ZERO);
+    hp_tensor subnormal = hp_mul(c, tiny, hp_number(c, 0x1p-40));
+    hp_tensor restored = hp_mul(c, subnormal, hp_number(c, 0x1p40));
+    float_mode after = float_mode_enter(before);
+    ck_assert_uint_eq(after & ~STICKY_FLAGS, FLUSHING_TOWARD_ZERO);
+    ck_assert_double_eq(relative_error(restored, tiny, 0), 0);
 }

@@ -32,7 +32,7 @@ static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, const devic
 }
 
 static bool run_kernel(hp_ctx *c, const op_call *call) {
-    float_mode callers = float_mode_enter(FLOAT_MODE_FLUSH);
+    float_mode callers = float_mode_enter(FLOAT_MODE_IEEE);
     bool is_done = call->op->kernel(c, call);
     float_mode_set(callers);
     return is_done;

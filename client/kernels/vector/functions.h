@@ -1,7 +1,7 @@
 /* Elementary functions of vectors, each within a few units in the last place. */
 #pragma once
 
-#include "kernels/vector/vec.h"
+#include "kernels/vector/lane_sum.h"
 
 enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
 
@@ -49,8 +49,13 @@ VEC_INLINE vec vec_sin(vec x) {
 
 /* The sum of e^(x - shift) over `count` floats. */
 VEC_INLINE float vec_total_exp_of(const float *x, int64_t count, float shift) {
-    vec total = {0};
-    for (int64_t i = 0; i < count; i += LANES)
-        total += vec_first(vec_exp(vec_load(x + i, count - i) - shift), count - i, 0);
-    return vec_total(total);
+    pairwise_sum total;
+    pairwise_start(&total);
+    for (int64_t first = 0; first < count; first += SUM_RUN) {
+        lane_sum run = {0};
+        FOR_EACH_VECTOR_OF_RUN (i, part, first, count)
+            run.parts[part] += vec_first(vec_exp(vec_load(x + i, count - i) - shift), count - i, 0);
+        pairwise_add(&total, lane_sum_total(run));
+    }
+    return pairwise_total(&total);
 }

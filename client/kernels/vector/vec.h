@@ -17,7 +17,9 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 
 #define VEC_INLINE static inline __attribute__((always_inline))
 
-#if LANES == 16 && defined(__AVX512F__)
+#if defined(PORTABLE)
+#include "kernels/vector/portable_fma.h"
+#elif LANES == 16
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm512_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm512_sqrt_ps
@@ -25,27 +27,33 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 #define FIRST_LANES(count) (__mmask16)((1U << (count)) - 1)
 #define NATIVE_LOAD_PART(from, count) _mm512_maskz_loadu_ps(FIRST_LANES(count), from)
 #define NATIVE_STORE_PART(to, x, count) _mm512_mask_storeu_ps(to, FIRST_LANES(count), x)
-#elif LANES == 8 && defined(__AVX2__)
+#elif LANES == 8
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm256_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm256_sqrt_ps
 #define NATIVE_WIDEN _mm256_cvtps_pd
 #define FIRST_LANES(count) (__m256i)(vec_lanes() < (int32_t)(count))
 #define NATIVE_LOAD_PART(from, count) _mm256_maskload_ps(from, FIRST_LANES(count))
-#elif LANES == 4 && defined(__aarch64__)
+#else
 #include <arm_neon.h>
 #define NATIVE_FMA(a, b, c) vfmaq_f32(c, a, b)
 #define NATIVE_SQRT vsqrtq_f32
 #endif
 
-/* a * b + c, rounded once. Without a native form, as when tests try another CPU's width, it goes
- * lane by lane. */
+/* a * b + c, rounded once. */
 VEC_INLINE vec vec_fma(vec a, vec b, vec c) {
 #ifdef NATIVE_FMA
     return NATIVE_FMA(a, b, c);
 #else
-    for (int lane = 0; lane < LANES; lane++)
-        c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    quad left[LANES / 4];
+    quad right[LANES / 4];
+    quad sums[LANES / 4];
+    memcpy(left, &a, sizeof a);
+    memcpy(right, &b, sizeof b);
+    memcpy(sums, &c, sizeof c);
+    for (int i = 0; i < LANES / 4; i++)
+        sums[i] = portable_fma(left[i], right[i], sums[i]);
+    memcpy(&c, sums, sizeof c);
     return c;
 #endif
 }
@@ -120,7 +128,8 @@ VEC_INLINE vec vec_max(vec best, vec x) {
     return vec_select(x > best, x, best);
 }
 
-/* The sum of the lanes. */
+/* The sum of the lanes, as a halving tree. It depends on LANES, so results are summed with
+ * lane_sum.h. */
 VEC_INLINE float vec_total(vec x) {
     typedef float four __attribute__((vector_size(4 * sizeof(float))));
     four parts[LANES / 4];
@@ -132,7 +141,8 @@ VEC_INLINE float vec_total(vec x) {
     return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
-/* The largest of `count` floats; minus infinity if there are none. */
+/* The largest of `count` floats, NaNs aside; minus infinity if there are none. It is never minus
+ * zero, since which of two zeros is met first depends on LANES. */
 VEC_INLINE float vec_largest_of(const float *x, int64_t count) {
     vec best = vec_of(-INFINITY);
     for (int64_t i = 0; i < count; i += LANES)
@@ -140,5 +150,5 @@ VEC_INLINE float vec_largest_of(const float *x, int64_t count) {
     float largest = best[0];
     for (int lane = 1; lane < LANES; lane++)
         largest = best[lane] > largest ? best[lane] : largest;
-    return largest;
+    return largest + 0;
 }

@@ -1,6 +1,6 @@
 /* The reference random fills and dropout. */
 #include "kernels/math/random.h"
-#include "kernels/plain/real.h"
+#include "kernels/float64/real.h"
 
 /* A uniform number strictly between -1 and 1, from the top bits of a word. */
 static double symmetric(uint32_t word) {

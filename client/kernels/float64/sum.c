@@ -1,6 +1,6 @@
 /* The reference sum along a dimension. */
+#include "kernels/float64/real.h"
 #include "kernels/math/reduction.h"
-#include "kernels/plain/real.h"
 
 void KERNEL(sum)(const void *arguments, piece part) {
     const sum_arguments *a = arguments;

@@ -1,5 +1,6 @@
-/* What the plain kernels share. They are the reference: they compute in double, and store `real`,
- * which is float or double. */
+/* What the float64 kernels share. They are written for clarity, compute in double with libm, and
+ * store `real`. That is double, except where the tests build them as the oracle of the float32
+ * families. */
 #pragma once
 
 #include <math.h>
