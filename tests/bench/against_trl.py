@@ -16,7 +16,6 @@ from pathlib import Path
 
 from training import HERE, Figures, argument_parser, run
 
-GLOBAL_BATCH = 16  # as in trl_train.py
 # A micro-batch and a sampler. TRL's loss is always the chunked one. Larger micro-batches have more
 # padding, and are slower.
 TRL_WAYS = [(1, "random"), (2, "group_by_length"), (4, "group_by_length")]
@@ -76,10 +75,10 @@ def write_chats(folder: Path, count: int) -> Path:
 
 
 def measure_hptrain(build: Path, model: str, data: Path, length: str) -> Figures:
-    """The peak memory includes saving the checkpoint and the merged model."""
+    """With the default batches. The peak memory includes saving the checkpoint and the merged model."""
     with tempfile.TemporaryDirectory() as folder:
         metrics = Path(folder, "metrics")
-        flags = [f"--model={model}", f"--data={data}", "--lora=8", f"--global-batch={GLOBAL_BATCH}"]
+        flags = [f"--model={model}", f"--data={data}", "--lora=8"]
         places = [f"--out={folder}/out", f"--metrics={metrics}"]
         run([str(build / "bin/hptrain"), *flags, length, "--val-samples=0", *places], {})
         *steps, last = map(json.loads, metrics.read_text().splitlines())
@@ -105,8 +104,8 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.set_defaults(rounds=1)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--records", type=int, default=48, help=f"a multiple of {GLOBAL_BATCH}")
-    parser.add_argument("--steps", type=int, default=10, help="to take on ten times the records")
+    parser.add_argument("--records", type=int, default=48)
+    parser.add_argument("--steps", type=int, default=5, help="to take on ten times the records")
     args = parser.parse_args()
     ours: list[Figures] = []
     theirs: list[Figures] = []

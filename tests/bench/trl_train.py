@@ -19,7 +19,7 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 from trl import SFTConfig, SFTTrainer
 
-GLOBAL_BATCH = 16
+GLOBAL_BATCH = 32  # as hptrain has it by default
 
 
 def main() -> None:

@@ -33,24 +33,30 @@ hp_tensor plan_summed_loss(hp_ctx *c, const hptrain_run *self, hp_dataset *data,
     return loss_of_part(c, self, data, first, count, 0, 1, targets);
 }
 
-/* The loss of a micro-batch for which a short batch has no sample left: one token, and no target.
- * The model still runs, as the stages of a pipeline wait for each other. */
+/* The loss of a micro-batch for which a short batch has no sample left. A divided model still runs,
+ * on one token without a target, as the stages of a pipeline wait for each other. */
 static hp_tensor empty_loss(hp_ctx *c, const hptrain_run *self, int64_t *targets) {
+    *targets = 0;
+    if (!self->settings.is_model_divided)
+        return hp_full(c, 0, HP_FLOAT32, NULL, 0);
     hp_batch batch = {.size = sizeof batch};
     batch.inputs = hp_full(c, 0, HP_INT64, HP_INTS(1, 1));
     batch.targets = hp_full(c, HP_IGNORED_TARGET, HP_INT64, HP_INTS(1, 1));
     batch.positions = hp_full(c, 0, HP_INT64, HP_INTS(1));
-    *targets = 0;
     return hp_model_loss(c, self->model, &batch);
 }
 
 hp_tensor plan_step_loss(hp_ctx *c, void *run, int64_t step, int64_t index, int64_t *targets) {
     const hptrain_run *self = run;
     sample_range batch = batches_at(self, step);
-    int64_t parts = min_i64(self->plan.micro_batches, batch.count);
-    if (index >= parts)
+    /* A short batch has fewer parts than the step has micro-batches. They are spread evenly over
+     * those, and so over the workers. */
+    int64_t parts = divide_up(batch.count, self->settings.micro_batch);
+    int64_t places = self->plan.micro_batches;
+    if (index * parts % places >= parts)
         return empty_loss(c, self, targets);
-    return loss_of_part(c, self, self->data, batch.first, batch.count, index, parts, targets);
+    return loss_of_part(c, self, self->data, batch.first, batch.count, index * parts / places,
+                        parts, targets);
 }
 
 int64_t plan_step_tokens(hp_ctx *c, void *run, int64_t step) {
