@@ -75,7 +75,7 @@ def write_chats(folder: Path, count: int) -> Path:
 
 
 def measure_hptrain(build: Path, model: str, data: Path, length: str) -> Figures:
-    """With the default batches. The peak memory includes saving the checkpoint and the merged model."""
+    """With default batches. The peak memory includes saving the checkpoint and the model."""
     with tempfile.TemporaryDirectory() as folder:
         metrics = Path(folder, "metrics")
         flags = [f"--model={model}", f"--data={data}", "--lora=8"]
