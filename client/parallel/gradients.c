@@ -6,10 +6,9 @@
 #include <string.h>
 
 #include "autograd/graph/node.h"
-#include "common/reduce/reduce.h"
 #include "kernels/math/squares.h"
 #include "parallel/parallel.h"
-#include "parallel/pipeline/pipeline.h"
+#include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
 #include "tensor/copy.h"
 
@@ -27,6 +26,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->is_used);
     memory_free(c, self->entries);
     object_release(c, self->buckets);
+    object_release(c, self->tied);
     object_release(c, self->plan);
 }
 
@@ -45,7 +45,10 @@ static void add_entries(hp_ctx *c, gradients *self, int stage, size_t *capacity)
         if (!entries)
             return;
         self->entries = entries;
-        entries[self->count++] = (gradient_entry){.param = param, .slot = slot};
+        entries[self->count++] = (gradient_entry){
+            .param = param,
+            .slot = slot,
+            .bucket_entry = tied_ends_on(param, stage) ? self->bucket_entry_count++ : PASSED_ON};
         self->of_stage[stage].count++;
     }
 }
@@ -61,6 +64,7 @@ gradients *gradients_create(hp_ctx *c, parallel_plan *plan, const hp_optimizer *
     self->assigned = *assigned;
     self->is_used = memory_array(c, (size_t)self->slot_count, sizeof *self->is_used);
     self->totals = memory_array(c, (size_t)self->slot_count, sizeof(tensor *));
+    self->tied = plan->pipeline ? tied_create(c, plan->pipeline) : NULL;
     pipeline_schedule_spec schedule = parallel_schedule_spec(plan);
     size_t capacity = 0;
     for (int stage = parallel_pipeline_rank(plan); stage < schedule.stages;
@@ -82,17 +86,22 @@ static spec summed_spec(const gradients *self, const plan_parameter *param) {
 }
 
 int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
+    if (self->entries[entry].bucket_entry == PASSED_ON)
+        return 0;
     spec summed = summed_spec(self, self->entries[entry].param);
     return shape_count(&summed.shape) * (int64_t)dtype_size(summed.dtype);
 }
 
 bool gradients_allocate(hp_ctx *c, gradients *self) {
-    bucket_entry *list = memory_array(c, (size_t)self->count, sizeof *list);
-    for (int64_t i = 0; list && i < self->count; i++)
-        list[i] = (bucket_entry){.name = plan_parameter_path(self->entries[i].param),
-                                 .spec = summed_spec(self, self->entries[i].param)};
+    bucket_entry *list = memory_array(c, (size_t)self->bucket_entry_count, sizeof *list);
+    for (int64_t i = 0; list && i < self->count; i++) {
+        const gradient_entry *each = &self->entries[i];
+        if (each->bucket_entry != PASSED_ON)
+            list[each->bucket_entry] = (bucket_entry){.name = plan_parameter_path(each->param),
+                                                      .spec = summed_spec(self, each->param)};
+    }
     hp_group *group = mesh_peers(c, self->plan->mesh, self->assigned.all_reduce_axes, "gradients");
-    self->buckets = buckets_create(c, list, self->count, &self->assigned, group);
+    self->buckets = buckets_create(c, list, self->bucket_entry_count, &self->assigned, group);
     memory_free(c, list);
     return ctx_ok(c);
 }
@@ -112,9 +121,16 @@ void gradients_begin_step(hp_ctx *c, gradients *self) {
     release_totals(c, self);
     memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
     buckets_begin_step(self->buckets);
+    if (self->tied)
+        tied_clear(c, self->tied);
 }
 
-void gradients_begin_round(gradients *self, int stage, int64_t round) {
+/* Whether the round has partial sums to pass between stages. All of them are idle together. */
+static bool passes_sums(const gradients *self) {
+    return self->tied && assignment_own_micro_batch(&self->assigned, self->round) >= 0;
+}
+
+void gradients_begin_round(hp_ctx *c, gradients *self, int stage, int64_t round) {
     self->stage = stage;
     self->round = round;
     zero_state *zero = parallel_shards_gradients(self->plan) ? self->plan->zero : NULL;
@@ -122,11 +138,18 @@ void gradients_begin_round(gradients *self, int stage, int64_t round) {
         zero_transfers_begin_round(&zero->transfers, &self->assigned, round, self->buckets);
     span own = self->of_stage[stage];
     for (int64_t entry = own.first; entry < own.first + own.count; entry++) {
-        self->entries[entry].has_term = false;
-        if (zero)
-            zero_negotiation_expect_gradient(&zero->negotiation, self->entries[entry].param->index,
-                                             entry);
+        gradient_entry *each = &self->entries[entry];
+        each->has_term = false;
+        if (zero && each->bucket_entry != PASSED_ON)
+            zero_negotiation_expect_gradient(&zero->negotiation, each->param->index,
+                                             each->bucket_entry);
     }
+    if (passes_sums(self))
+        tied_begin_backward(c, self->tied, stage, round);
+}
+
+static gradient_entry *entry_of_round(const gradients *self, int64_t index) {
+    return &self->entries[self->of_stage[self->stage].first + index];
 }
 
 /* In a dry run, this stands for a view of the buckets. It has no bytes, as planning counts the
@@ -142,30 +165,38 @@ static tensor *create_dry_run_buffer(hp_ctx *c, spec summed) {
 }
 
 tensor *gradients_find_buffer(hp_ctx *c, const gradients *self, int64_t index) {
-    int64_t entry = self->of_stage[self->stage].first + index;
+    const gradient_entry *wanted = entry_of_round(self, index);
     span term = assignment_round(&self->assigned, self->round);
-    if (parallel_shards_gradients(self->plan) || term.count == 0)
+    if (parallel_shards_gradients(self->plan) || term.count == 0 ||
+        wanted->bucket_entry == PASSED_ON)
         return NULL;
     if (self->buckets)
-        return object_retain(buckets_view_for(self->buckets, entry, term));
+        return object_retain(buckets_view_for(self->buckets, wanted->bucket_entry, term));
     /* Only a step's first round gets a buffer, and a dry run's one round stands for all. */
-    return self->assigned.rounds == 1
-               ? create_dry_run_buffer(c, summed_spec(self, self->entries[entry].param))
-               : NULL;
+    return self->assigned.rounds == 1 ? create_dry_run_buffer(c, summed_spec(self, wanted->param))
+                                      : NULL;
 }
 
+tensor *gradients_take_partial_sum(hp_ctx *c, const gradients *self, int64_t index) {
+    return self->tied ? tied_take_partial_sum(c, self->tied, entry_of_round(self, index)->param)
+                      : NULL;
+}
+
+/* Where this stage has added nothing, the gradient is the later stages' partial sum. */
 void gradients_take(hp_ctx *c, gradients *self, int64_t index, tensor *grad) {
-    int64_t entry = self->of_stage[self->stage].first + index;
-    gradient_entry *taken = &self->entries[entry];
-    tensor *dense = grad ? tensor_dense(c, grad, taken->param->value->dtype) : NULL;
+    gradient_entry *taken = entry_of_round(self, index);
+    tensor *dense = grad ? tensor_dense(c, grad, taken->param->value->dtype)
+                         : gradients_take_partial_sum(c, self, index);
     span term = assignment_round(&self->assigned, self->round);
     taken->has_term = true;
-    self->is_used[taken->slot] = self->is_used[taken->slot] || grad;
-    if (parallel_shards_gradients(self->plan))
+    self->is_used[taken->slot] = self->is_used[taken->slot] || dense;
+    if (taken->bucket_entry == PASSED_ON)
+        tied_pass_on(self->tied, taken->param, dense);
+    else if (parallel_shards_gradients(self->plan))
         zero_negotiation_submit_gradient(c, &self->plan->zero->negotiation, taken->param->index,
                                          dense);
     else if (self->buckets && term.count > 0 && ctx_ok(c))
-        buckets_add(c, self->buckets, entry, term, dense);
+        buckets_add(c, self->buckets, taken->bucket_entry, term, dense);
     object_release(c, dense);
 }
 
@@ -174,13 +205,15 @@ void gradients_end_round(hp_ctx *c, gradients *self) {
     for (int64_t index = own.count; index-- > 0 && ctx_ok(c);)
         if (!self->entries[own.first + index].has_term)
             gradients_take(c, self, index, NULL);
+    if (passes_sums(self))
+        tied_end_backward(c, self->tied);
 }
 
 /* A new reference to this worker's part of an entry's sum. Under ZeRO 1 the sum is of the unsharded
  * parameter, and the worker needs only its shard. */
-static tensor *own_part(hp_ctx *c, const gradients *self, int64_t entry) {
-    tensor *sum = buckets_total(self->buckets, entry);
-    const tensor *value = self->entries[entry].param->value;
+static tensor *own_part(hp_ctx *c, const gradients *self, const gradient_entry *entry) {
+    tensor *sum = buckets_total(self->buckets, entry->bucket_entry);
+    const tensor *value = entry->param->value;
     if (!self->plan->zero || parallel_shards_gradients(self->plan))
         return object_retain(sum);
     tensor *part = zero_local_shard(c, value->layout, &value->shape, sum);
@@ -189,37 +222,14 @@ static tensor *own_part(hp_ctx *c, const gradients *self, int64_t entry) {
     return dense;
 }
 
-static void add_to_total(hp_ctx *c, const gradients *self, int64_t entry) {
-    tensor **total = &self->totals[self->entries[entry].slot];
-    tensor *part = own_part(c, self, entry);
-    if (part && *total)
-        reduce_add(part->dtype, tensor_host_data(c, *total), tensor_host_data(c, part),
-                   (size_t)tensor_local_count(part));
-    else
-        *total = object_retain(part);
-    object_release(c, part);
-}
-
-/* All-reduces the gradient of a parameter that is tied across pipeline ranks. */
-static void sum_over_stages(hp_ctx *c, const pipeline *stages, const plan_parameter *param,
-                            const tensor *total) {
-    uint64_t holders = plan_parameter_holders(param);
-    if (__builtin_popcountll(holders) < 2)
-        return;
-    hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, holders, "tied"),
-                               .label = plan_parameter_path(param)};
-    hp_comm_all_reduce(c, tensor_host_data(c, total), tensor_host_data(c, total),
-                       tensor_local_count(total), total->dtype, HP_COMM_SUM, &options);
-}
-
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere) {
-    for (int64_t entry = 0; entry < self->count && ctx_ok(c); entry++)
-        if (is_used_anywhere[self->entries[entry].slot] > 0)
-            add_to_total(c, self, entry);
-    for (int64_t slot = 0; self->plan->pipeline && slot < self->slot_count && ctx_ok(c); slot++)
-        if (self->totals[slot])
-            sum_over_stages(c, self->plan->pipeline, parameter_of_slot(self, slot),
-                            self->totals[slot]);
+    for (const gradient_entry *each = self->entries; each < self->entries + self->count; each++)
+        if (each->bucket_entry != PASSED_ON && is_used_anywhere[each->slot] > 0 && ctx_ok(c))
+            self->totals[each->slot] = own_part(c, self, each);
+    for (int64_t slot = 0; self->tied && slot < self->slot_count && ctx_ok(c); slot++)
+        if (is_used_anywhere[slot] > 0)
+            tied_broadcast_total(c, self->plan->pipeline, parameter_of_slot(self, slot),
+                                 &self->totals[slot]);
     return ctx_ok(c);
 }
 

@@ -88,8 +88,10 @@ void pass_end(hp_ctx *c, parallel_plan *self) {
 }
 
 bool pass_finish_all(hp_ctx *c, parallel_plan *self) {
-    if (self->pipeline)
+    if (self->pipeline) {
         p2p_wait(c, &self->pipeline->sends, INT64_MAX);
+        p2p_wait(c, &self->pipeline->tied_sends, INT64_MAX);
+    }
     if (self->zero)
         zero_finish_passes(c, self->zero);
     return ctx_ok(c);

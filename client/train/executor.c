@@ -86,6 +86,12 @@ static tensor *find_grad_buffer(hp_ctx *c, void *user, int64_t target) {
     return target < self->entry_count ? gradients_find_buffer(c, self->gradients, target) : NULL;
 }
 
+static tensor *find_partial_sum(hp_ctx *c, void *user, int64_t target) {
+    const gradient_sink *self = user;
+    return target < self->entry_count ? gradients_take_partial_sum(c, self->gradients, target)
+                                      : NULL;
+}
+
 /* The gradients with which a stage's backward begins: from the next stage, or 1 for the loss. */
 static void get_output_gradients(hp_ctx *c, const executor *self, const in_flight *kept, int stage,
                                  boundary_tensors *grad_outputs) {
@@ -127,6 +133,7 @@ static void run_backward(hp_ctx *c, const executor *self, const in_flight *kept,
     backward_request request = {.targets = targets,
                                 .receive = receive_gradient,
                                 .find_grad_buffer = find_grad_buffer,
+                                .find_partial_sum = find_partial_sum,
                                 .user = &sink,
                                 .reports_absent = true,
                                 .fills_retained = true};
@@ -187,7 +194,7 @@ void executor_run_action(hp_ctx *c, executor *self, pipeline_action next) {
     ctx_mode outer = c->mode;
     int64_t index = assignment_own_micro_batch(&self->assigned, next.round);
     if (next.is_backward)
-        gradients_begin_round(self->gradients, next.stage, next.round);
+        gradients_begin_round(c, self->gradients, next.stage, next.round);
     pass_begin(c, self->plan, next.stage, next.is_backward);
     if (index >= 0 && ctx_ok(c))
         compute(c, self, next, index);

@@ -65,6 +65,7 @@ def test_one_hash_on_any_workers_and_threads_and_with_less_memory(
         train(cluster, "dp=1", *flags, HP_THREADS=2),
         train(cluster, "dp=2", *flags, "--recompute", "selective", "--swap", cluster.folder),
         train(cluster, "dp=3", *flags, "--zero", 3, "--recompute", "full"),
+        train(cluster, "pp=2", *flags),
     ]
     assert len({run[-1]["weights_hash"] for run in runs}) == 1
 
@@ -81,7 +82,7 @@ def test_records_have_the_loss_that_they_have_alone(
     flags = [*write_records(cluster, make_prompts()), *more]
     alone = losses(train(cluster, "dp=1", *flags, "--micro-batch", 1))
     assert alone[-1] < alone[0]
-    for mesh in ["pp=2,tp=2"] if SLOWED else ["dp=1", "pp=2", "pp=2,tp=2"]:
+    for mesh in ["pp=2,tp=2"] if SLOWED else ["dp=1", "pp=2,tp=2"]:
         packed = losses(train(cluster, mesh, *flags, "--recompute", "full"))
         assert packed == pytest.approx(alone, abs=1e-4), mesh
 

@@ -91,7 +91,7 @@ def test_hybrid_sharding_keeps_a_shard_group_inside_a_host_and_the_bits(cluster)
 
 
 @pytest.mark.parametrize("model", [GPT2, LLAMA], ids=["gpt2", "llama"])
-def test_tensor_and_pipeline_parallelism_follow_the_loss_of_one_process(cluster, model):
+def test_pipelines_give_the_hash_of_one_process_and_tensor_parallelism_its_loss(cluster, model):
     cluster.model(**model)
     flags = ["--lr", 0.01, "--val-samples", 0, "--sample", 8, "--temperature", 0.5]
     alone = train(cluster, "dp=1", *flags, steps=STEPS)
@@ -104,8 +104,26 @@ def test_tensor_and_pipeline_parallelism_follow_the_loss_of_one_process(cluster,
         ["pp=2,dp=2,tp=2"],
     ][-1 if SLOWED else 0 :]:
         spread = train(cluster, mesh, *flags, *more, steps=STEPS)
+        assert spread["hash"] == alone["hash"] or "tp" in mesh, mesh
         assert spread["losses"] == pytest.approx(alone["losses"], abs=1e-4), mesh
         assert spread["out"].removeprefix("[0] ") == alone["out"].removeprefix("[0] ")
+
+
+@pytest.mark.parametrize(
+    ("flags", "plan"),
+    [
+        ("--precision bf16 --clip 0.1", "pp=2,dp=2 --zero 2 --pipeline gpipe"),
+        ("--precision bf16", "pp=2,shard=2 --pipeline interleaved --stages-per-worker 3"),
+        (
+            "--from-scratch --lora 2 --lora-dropout 0.1 --lora-tokens a,e",
+            "pp=3 --recompute full",
+        ),
+    ],
+)
+def test_a_pipeline_keeps_the_bits_of_tied_weights_beside_other_flags(cluster, flags, plan):
+    cluster.model(**GPT2)
+    alone = train(cluster, "dp=1", *flags.split())
+    assert train(cluster, *plan.split(), *flags.split()) == alone
 
 
 @pytest.mark.skipif(SLOWED, reason="it takes a hundred steps")

@@ -128,7 +128,7 @@ def test_micro_batches_of_different_lengths_train_alike_on_any_plan(cluster, mes
     cluster.launch(count_places(mesh), *spread).expect(0)
     alone, together = (line for line in read_metrics(cluster.metrics) if "done" in line)
     assert together["val_loss"] == pytest.approx(alone["val_loss"], abs=1e-5)
-    assert together["weights_hash"] == alone["weights_hash"] or mesh in ["pp=2", "tp=2"]
+    assert together["weights_hash"] == alone["weights_hash"] or mesh == "tp=2"
 
 
 def test_memory_is_planned_for_the_records_and_not_for_the_models_positions(cluster):

@@ -189,7 +189,7 @@ TEST(gpipe_holds_every_micro_batch_and_1f1b_only_as_many_as_there_are_stages) {
     plan.schedule = HP_PIPELINE_GPIPE;
     hp_memory_estimate all = estimate_of(plan, 16);
     ck_assert_int_gt(all.activations, 7 * with_two);
-    EXPECT_RATIO(all.traffic, sizeof(float) * (16 * BATCH * LENGTH + 8) * WIDTH, 1);
+    EXPECT_RATIO(all.traffic, sizeof(float) * 16 * (BATCH * LENGTH + 8) * WIDTH, 1);
 }
 
 TEST(tensor_parallelism_never_holds_all_the_logits) {

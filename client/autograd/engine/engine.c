@@ -143,11 +143,21 @@ static void release_grads(hp_ctx *c, node_task *done) {
     }
 }
 
+/* Lets a leaf's sum begin where an earlier pass has left it. This comes as late as it can, since
+ * the partial sum may still be on its way. */
+static void resume_sum(hp_ctx *c, const backward_request *request, node_task *receiver) {
+    if (request->find_partial_sum && !receiver->node->op && receiver->targets &&
+        !receiver->grads[0])
+        receiver->grads[0] = request->find_partial_sum(c, request->user, receiver->targets->index);
+}
+
 /* Adds `grad`, which it takes over and which may be NULL, at the far end of an edge. A leaf is
  * delivered as soon as it is complete, so that its all-reduce can overlap the rest of backward. */
 static void send_gradient(hp_ctx *c, const backward_request *request, const graph_task *graph,
                           edge along, tensor *grad) {
     node_task *receiver = graph_task_receiver(graph, along);
+    if (receiver)
+        resume_sum(c, request, receiver);
     if (receiver && grad && ctx_ok(c))
         engine_accumulate(c, &receiver->grads[along.output], grad);
     object_release(c, grad);
@@ -189,6 +199,8 @@ static void offer_destinations(hp_ctx *c, const backward_request *request, const
     for (int i = 0; i < current->node->input_count && i < OP_MAX_SAVING; i++) {
         node_task *receiver = graph_task_receiver(current->graph, current->node->edges[i]);
         bool is_leaf = receiver && !receiver->node->op && !request->create_graph && !c->mode.region;
+        if (is_leaf)
+            resume_sum(c, request, receiver);
         g->grad_buffers[i] = is_leaf ? offer_grad_buffer(c, request, receiver) : NULL;
         g->accumulated[i] = is_leaf ? offer_accumulated(receiver) : NULL;
     }

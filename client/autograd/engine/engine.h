@@ -12,6 +12,10 @@ typedef void gradient_receiver(hp_ctx *c, void *user, int64_t target, tensor *gr
  * target's gradient may be computed; or NULL. */
 typedef tensor *grad_buffer_finder(hp_ctx *c, void *user, int64_t target);
 
+/* Hands over a reference to the sum of a leaf target's gradients from an earlier pass, to which
+ * this pass then adds its own, one by one; or NULL. It is asked until the target has a gradient. */
+typedef tensor *partial_sum_finder(hp_ctx *c, void *user, int64_t target);
+
 typedef struct backward_request {
     tensor *const *roots;        /* each requires a gradient */
     tensor *const *grad_outputs; /* the roots' gradients: PyTorch's grad_outputs */
@@ -27,6 +31,7 @@ typedef struct backward_request {
     bool reports_absent; /* a target that gets nothing is given NULL, as soon as that is known */
     bool fills_retained; /* with targets too, results that retain their gradient get it */
     grad_buffer_finder *find_grad_buffer; /* may be NULL */
+    partial_sum_finder *find_partial_sum; /* may be NULL */
 } backward_request;
 
 /* Runs one backward pass. Returns ctx_ok. */

@@ -38,8 +38,9 @@ void p2p_send(hp_ctx *c, p2p_sends *sends, const p2p_channel *to, tensor *t) {
                                     .label = label.text, .work = &added->work});
 }
 
-tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
-                    const hp_layout *layout) {
+/* Blocks unless there is a `work` to fill. Returns a new reference, or NULL after an error. */
+static tensor *receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                       const hp_layout *layout, hp_work **work) {
     const device *where = c->mode.is_dry_run ? &meta_device : &cpu_device;
     tensor *t = ctx_ok(c) ? tensor_create_laid_out(c, dtype, of, layout, where) : NULL;
     if (!t)
@@ -49,9 +50,30 @@ tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const sh
     if (where == &meta_device ||
         hp_comm_receive(c, tensor_host_data(c, t), tensor_local_count(t), dtype, from->peer,
                         &(hp_comm_options){sizeof(hp_comm_options), .group = from->group,
-                                           .label = label.text}) == HP_OK)
+                                           .label = label.text, .work = work}) == HP_OK)
         return t;
     object_release(c, t);
+    return NULL;
+}
+
+tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                    const hp_layout *layout) {
+    return receive(c, from, dtype, of, layout, NULL);
+}
+
+p2p_receipt p2p_start_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                              const hp_layout *layout) {
+    p2p_receipt started = {0};
+    started.contents = receive(c, from, dtype, of, layout, &started.work);
+    return started;
+}
+
+tensor *p2p_finish_receive(hp_ctx *c, p2p_receipt *self) {
+    p2p_receipt finished = *self;
+    *self = (p2p_receipt){0};
+    if (hp_work_wait(c, finished.work) == HP_OK)
+        return finished.contents;
+    object_release(c, finished.contents);
     return NULL;
 }
 

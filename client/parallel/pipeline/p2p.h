@@ -26,5 +26,19 @@ void p2p_send(hp_ctx *c, p2p_sends *sends, const p2p_channel *to, tensor *t);
 tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
                     const hp_layout *layout);
 
+/* A tensor that may still be on its way. All zeros stands for none. */
+typedef struct p2p_receipt {
+    hp_work *work;
+    tensor *contents;
+} p2p_receipt;
+
+/* Receives in the background, like PyTorch's irecv. p2p_finish_receive has to follow. */
+p2p_receipt p2p_start_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
+                              const hp_layout *layout);
+
+/* Waits for the tensor, empties the receipt, and hands over its reference. NULL if the receipt is
+ * empty, and after an error. */
+tensor *p2p_finish_receive(hp_ctx *c, p2p_receipt *self);
+
 /* Frees the sends that have ended, and waits for those of rounds before `round`. */
 void p2p_wait(hp_ctx *c, p2p_sends *sends, int64_t round);

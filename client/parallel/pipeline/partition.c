@@ -38,9 +38,21 @@ static void charge_flops(const hp_ctx *c, forward_trace *self) {
     self->flops_before = c->autograd->dry_run_flops;
 }
 
+static tensor *note_use(hp_ctx *c, unshard_hook *source) {
+    const use_observer *observer = (use_observer *)source;
+    forward_trace *self = observer->trace;
+    parameter_use *uses =
+        memory_make_room(c, self->uses, self->use_count, &self->use_capacity, sizeof *uses);
+    if (!uses)
+        return NULL;
+    self->uses = uses;
+    uses[self->use_count++] =
+        (parameter_use){.param = observer->param, .segment = current_segment(self)};
+    return object_retain(observer->param->value);
+}
+
+/* A block uses the parameters among its inputs, if only to pass them on. */
 static void enter_block(hp_ctx *c, void *trace, hp_tensor *inputs, int64_t count) {
-    (void)inputs;
-    (void)count;
     forward_trace *self = trace;
     hp_module **blocks = self->blocks->modules;
     size_t found = 0;
@@ -56,19 +68,11 @@ static void enter_block(hp_ctx *c, void *trace, hp_tensor *inputs, int64_t count
     hp_module *entered = blocks[found];
     blocks[found] = blocks[self->called];
     blocks[self->called++] = entered;
-}
-
-static tensor *note_use(hp_ctx *c, unshard_hook *source) {
-    const use_observer *observer = (use_observer *)source;
-    forward_trace *self = observer->trace;
-    parameter_use *uses =
-        memory_make_room(c, self->uses, self->use_count, &self->use_capacity, sizeof *uses);
-    if (!uses)
-        return NULL;
-    self->uses = uses;
-    uses[self->use_count++] =
-        (parameter_use){.param = observer->param, .segment = current_segment(self)};
-    return object_retain(observer->param->value);
+    for (int64_t i = 0; i < count; i++) {
+        const tensor *input = inputs[i] ? scope_resolve(c, inputs[i]) : NULL;
+        if (input && input->unshard_hook && input->unshard_hook->unshard == note_use)
+            object_release(c, note_use(c, input->unshard_hook));
+    }
 }
 
 static void run_example(hp_ctx *c, forward_trace *self, const hp_parallel_plan *asked) {

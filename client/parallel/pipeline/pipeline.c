@@ -34,6 +34,7 @@ void pipeline_end_pass(hp_ctx *c, pipeline *self) {
     c->tensor->is_off_stage = false;
     self->micro_batch = NULL;
     p2p_wait(c, &self->sends, 0);
+    p2p_wait(c, &self->tied_sends, 0);
 }
 
 bool pipeline_check_use(hp_ctx *c, const pipeline *self, const plan_parameter *param) {
@@ -65,10 +66,10 @@ static bool check_has_data(hp_ctx *c, const pipeline *self, const tensor *result
 }
 
 /* The tensor of an input that crosses the boundary. NULL for an input that is absent, or that each
- * stage has for itself: a buffer, or a parameter's handle from outside the pass. */
+ * stage has for itself: a buffer or a parameter. */
 static tensor *boundary_input(hp_ctx *c, hp_tensor input) {
     tensor *t = input ? scope_resolve(c, input) : NULL;
-    return t && (!t->parameter_path || t->is_stand_in) ? t : NULL;
+    return t && !t->parameter_path ? t : NULL;
 }
 
 static void keep_for_backward(boundary_tensors *kept, int index, tensor *t) {
@@ -111,11 +112,30 @@ static bool is_repeated(hp_ctx *c, const hp_tensor *inputs, int index) {
     return false;
 }
 
+/* Gives this stage's copy of a parameter to a stand-in that an earlier stage's code has made. It
+ * keeps its history, so that all the parameter's gradients meet in one sum. */
+static void fill_stand_in(hp_ctx *c, const pipeline *self, tensor *on_meta) {
+    for (int64_t i = 0; i < self->plan->parameter_count; i++) {
+        plan_parameter *param = self->plan->parameters[i];
+        if (param->value->parameter_path != on_meta->parameter_path)
+            continue;
+        tensor *own = param->base.unshard(c, &param->base);
+        if (!own)
+            return;
+        object_release(c, on_meta->storage);
+        on_meta->storage = object_retain(own->storage);
+        object_release(c, own);
+    }
+}
+
 /* An input that depends on no weight is not on meta: this stage has computed it too, and keeps its
  * own. */
 static void receive_inputs(hp_ctx *c, const pipeline *self, const hp_tensor *inputs, int count) {
     p2p_channel channel = channel_to(self, self->current - 1, false);
     for (int i = 0; i < count && ctx_ok(c); i++) {
+        tensor *given = inputs[i] ? scope_resolve(c, inputs[i]) : NULL;
+        if (given && given->is_stand_in && tensor_is_meta(given))
+            fill_stand_in(c, self, given);
         tensor *t = boundary_input(c, inputs[i]);
         tensor *contents = t ? p2p_receive(c, &channel, t->dtype, &t->shape, t->layout) : NULL;
         bool is_filled = contents && tensor_is_meta(t) && !is_repeated(c, inputs, i);

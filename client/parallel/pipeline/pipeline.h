@@ -4,7 +4,8 @@
  * Every stage runs all of the user's code, which therefore need not know of stages. Outside its own
  * stage the parameters are on meta, so only shapes are computed. At the stage's first block the
  * inputs, which are on meta by then, are filled with the activations that the stage before has
- * sent. Whatever crosses a boundary in another way stays on meta, and is reported. */
+ * sent, or with its own copy of a parameter. Whatever crosses a boundary in another way stays on
+ * meta, and is reported. */
 #pragma once
 
 #include "parallel/pipeline/p2p.h"
@@ -43,6 +44,7 @@ typedef struct pipeline {
     pipeline_stage stages[LAYOUT_MAX_STAGES];
     hp_group *groups[2]; /* for forward and backward, whose sends must not wait for each other */
     p2p_sends sends;
+    p2p_sends tied_sends; /* of partial sums, which are received later; see tied.h */
 
     /* During a pass: */
     int wanted;             /* the stage to compute, or ALL_STAGES */

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "comm/job/job.h"
+#include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
 #include "runtime/sized.h"
 #include "train/executor.h"
@@ -122,14 +123,28 @@ static double all_reduce_traffic(const parallel_plan *plan, const assignment *as
     return (double)(of_others + groups - 1) / groups;
 }
 
-/* The bytes received for a parameter once a step: to sum its gradient over the stages that share
- * it, and to all-gather it again under ZeRO 1 and 2. */
+static double unsharded_bytes(const plan_parameter *param) {
+    shape unsharded = plan_parameter_unsharded_shape(param);
+    return (double)shape_count(&unsharded) * (double)dtype_size(param->value->dtype);
+}
+
+/* The bytes received for a parameter once a step: its total gradient from the first of the stages
+ * that share it, and to all-gather it again under ZeRO 1 and 2. */
 static double traffic_outside_passes(const parallel_plan *plan, const plan_parameter *param) {
     double own = (double)tensor_local_bytes(param->value);
-    double holders = __builtin_popcountll(plan_parameter_holders(param));
-    shape unsharded = plan_parameter_unsharded_shape(param);
-    double whole = (double)shape_count(&unsharded) * (double)dtype_size(param->value->dtype);
-    return 2 * own * (holders - 1) / holders + (parallel_keeps_unsharded(plan) ? whole - own : 0);
+    bool has_total = plan_parameter_first_holder(param) == parallel_pipeline_rank(plan);
+    return (has_total ? 0 : own) +
+           (parallel_keeps_unsharded(plan) ? unsharded_bytes(param) - own : 0);
+}
+
+/* The bytes of tied parameters' partial sums that wait for an earlier stage. */
+static double count_passed_on(const gradients *summed) {
+    double bytes = 0;
+    for (int64_t entry = 0; entry < summed->count; entry++)
+        if (summed->entries[entry].bucket_entry == PASSED_ON)
+            bytes += unsharded_bytes(summed->entries[entry].param) *
+                     (double)tied_most_waiting(summed->plan->pipeline, summed->assigned.rounds);
+    return bytes;
 }
 
 /* How many tensors like a trained parameter the optimizer has for it. */
@@ -167,6 +182,7 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
     double summed = 0;
     double trained = 0;
     add_actions(c, work, &activations, &traffic);
+    activations += count_passed_on(work->gradients);
     for (int64_t entry = 0; entry < work->gradients->count; entry++)
         summed += (double)gradients_entry_bytes(work->gradients, entry);
     for (int64_t slot = 0; slot < optimizer->slot_count; slot++) {

@@ -1,7 +1,7 @@
 /* One awkward model under every plan, against the same model trained by hp_backward in one process.
- * It has weights that are tied, shared by all blocks, frozen, unused, scalar and float64; a branch
- * that only some micro-batches take; blocks of several inputs; a residual outside them; and a
- * buffer. */
+ * It has weights that are tied, shared by all blocks, passed to them, frozen, unused, scalar and
+ * float64; a branch that only some micro-batches take; blocks of several inputs; a residual outside
+ * them; and a buffer. */
 #include <stdlib.h>
 
 #include "mesh/mesh.h"
@@ -17,7 +17,7 @@ BLOCK(run_block) {
     hp_tensor parts[2];
     hp_split(c, hp_call(c, m, "up", hp_call(c, m, "norm", in[0])), -1, NULL, parts, 2);
     hp_tensor y = hp_call(c, m, "down", hp_mul(c, hp_tanh(c, parts[0]), parts[1]));
-    y = hp_mul(c, hp_add(c, y, in[1]), hp_parameter(c, model, "gain"));
+    y = hp_mul(c, hp_add(c, y, hp_mul(c, in[1], in[3])), hp_parameter(c, model, "gain"));
     out[0] = hp_mul(c, hp_dropout(c, y, 0.25), in[2]);
     hp_buffer_update(c, hp_buffer(c, m, "seen"), 0.5, hp_mean(c, out[0], NULL, 0, false));
     DONE;
@@ -26,15 +26,19 @@ BLOCK(run_block) {
 static hp_tensor run_model(hp_ctx *context, hp_module *m, hp_tensor tokens) {
     (void)context;
     hp_tensor x = hp_call(c, m, "table", tokens);
+    if (hp_tensor_size(c, tokens, 1) % 2 == 1)
+        x = hp_mul(c, x, hp_cast(c, hp_parameter(c, m, "rare.w"), HP_FLOAT32));
     hp_tensor early = hp_sin(c, x);
+    hp_tensor gain = hp_parameter(c, m, "gain");
     hp_tensor mask =
         hp_cast(c, hp_unsqueeze(c, hp_gt(c, tokens, hp_integer(c, 0)), -1), HP_FLOAT32);
     for (int i = 0; i < BLOCKS; i++) {
         hp_tensor y;
-        hp_call_many(c, m, phrase_format("blocks.%d", i).text, HP_TENSORS(x, early, mask), &y, 1);
+        hp_call_many(c, m, phrase_format("blocks.%d", i).text, HP_TENSORS(x, early, mask, gain), &y,
+                     1);
         x = hp_dropout(c, hp_add(c, x, y), 0.1);
     }
-    if (hp_tensor_size(c, tokens, 1) % 2 == 1)
+    if (hp_tensor_size(c, tokens, 1) < 5)
         x = hp_mul(c, x, hp_cast(c, hp_parameter(c, m, "rare.w"), HP_FLOAT32));
     return hp_call(c, m, "head", x);
 }
@@ -220,15 +224,15 @@ static int on_a_line(void) {
     return on_two() || on_three() || on_four();
 }
 
-TEST_EACH(every_plan_trains_as_one_process_does_and_data_parallelism_to_the_bit, on_a_line) {
+TEST_EACH(every_plan_trains_as_one_process_does_and_without_tp_to_the_bit, on_a_line) {
     hp_tensor alone = train_alone();
     double plain_loss;
     hp_tensor plain =
         train((way){.axes = phrase_format("dp=%d", (int)hp_job_size(c)).text}, 0, &plain_loss);
     ck_assert_double_lt(relative_error(plain, alone, 1), 1e-5);
     for (const way *how = WAYS; how < WAYS + COUNT_OF(WAYS); how++) {
-        bool rounds_otherwise = strstr(how->axes, "tp") || strstr(how->axes, "pp");
-        int variations = strstr(how->axes, "tp") ? VARIATIONS : BY_SEQUENCE;
+        bool rounds_otherwise = strstr(how->axes, "tp") != NULL;
+        int variations = rounds_otherwise ? VARIATIONS : BY_SEQUENCE;
         bool takes_one = getenv("THINNING");
         for (int variation = takes_one ? variations - 1 : 0;
              fits_job(*how) && variation < variations; variation++) {
