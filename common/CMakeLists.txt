@@ -1,5 +1,5 @@
 # Safe inside a library: nothing here prints, exits or keeps global state.
-file(GLOB sources CONFIGURE_DEPENDS *.c layout/*.c reduce/*.c system/*.c text/*.c wire/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c layout/*.c math/*.c reduce/*.c system/*.c text/*.c wire/*.c)
 add_library(hp_common STATIC ${sources})
 target_include_directories(hp_common PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_options(hp_common PRIVATE -fopenmp-simd)

@@ -2,6 +2,7 @@
 #include "kernels/math/random.h"
 #include "kernels/vector/functions.h"
 #include "kernels/vector/threefry.h"
+#include "kernels/vector/trigonometry.h"
 
 /* Uniform numbers strictly between -1 and 1, from the top bits of each word. */
 VEC_INLINE vec symmetric(uvec word) {
@@ -15,10 +16,9 @@ void KERNEL(random_fill)(const void *arguments, piece part) {
     for (int64_t i = part.begin; i < part.end; i += LANES) {
         random_words bits = vec_random_bits(a.key, (uint64_t)(i + a.shift), 1);
         vec z = symmetric(bits.low);
-        if (a.normal) {
-            vec magnitude = (vec)((ivec)symmetric(bits.high) & INT32_MAX);
-            z = vec_sqrt(-2 * vec_log(magnitude)) * vec_sin((float)M_PI_2 * z);
-        }
+        if (a.normal) /* the Box-Muller transform, over half a circle */
+            z = vec_sqrt(-2 * vec_log(vec_abs(symmetric(bits.high)))) *
+                vec_sin_near_zero((float)M_PI_2 * z);
         vec_store((float *)a.out + i, vec_fma(z, vec_of((float)a.spread), vec_of((float)a.center)),
                   part.end - i);
     }

@@ -23,6 +23,8 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm512_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm512_sqrt_ps
+#define NATIVE_MAX _mm512_max_ps
+#define NATIVE_MIN _mm512_min_ps
 #define NATIVE_WIDEN _mm512_cvtps_pd
 #define FIRST_LANES(count) (__mmask16)((1U << (count)) - 1)
 #define NATIVE_LOAD_PART(from, count) _mm512_maskz_loadu_ps(FIRST_LANES(count), from)
@@ -31,6 +33,8 @@ typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 #include <immintrin.h>
 #define NATIVE_FMA(a, b, c) _mm256_fmadd_ps(a, b, c)
 #define NATIVE_SQRT _mm256_sqrt_ps
+#define NATIVE_MAX _mm256_max_ps
+#define NATIVE_MIN _mm256_min_ps
 #define NATIVE_WIDEN _mm256_cvtps_pd
 #define FIRST_LANES(count) (__m256i)(vec_lanes() < (int32_t)(count))
 #define NATIVE_LOAD_PART(from, count) _mm256_maskload_ps(from, FIRST_LANES(count))
@@ -123,9 +127,22 @@ VEC_INLINE void vec_store(float *to, vec x, int64_t count) {
 #endif
 }
 
-/* The larger in each lane. It ignores a NaN in `x`. */
+/* x where it is greater than `best`, and otherwise `best`. So it ignores a NaN in `x`. */
 VEC_INLINE vec vec_max(vec best, vec x) {
+#ifdef NATIVE_MAX
+    return NATIVE_MAX(x, best);
+#else
     return vec_select(x > best, x, best);
+#endif
+}
+
+/* x where it is less than `best`, and otherwise `best`. */
+VEC_INLINE vec vec_min(vec best, vec x) {
+#ifdef NATIVE_MIN
+    return NATIVE_MIN(x, best);
+#else
+    return vec_select(x < best, x, best);
+#endif
 }
 
 /* The sum of the lanes, as a halving tree. It depends on LANES, so results are summed with
