@@ -69,10 +69,8 @@ static bool sum_kernel(hp_ctx *c, const op_call *call) {
     stripe held = call->place ? call->place->stripes[dimension_of(call)]
                               : (stripe){.blocks = 1, .block_length = size, .count = size};
     index_select_arguments arguments;
-    if (!describe(c, call, call->outputs[0], held, call->inputs[VALUES], &arguments))
-        return false;
-    kernel_index_add(&arguments);
-    return true;
+    return describe(c, call, call->outputs[0], held, call->inputs[VALUES], &arguments) &&
+           kernel_index_add(c, &arguments);
 }
 
 /* Adds an embedding's sparse gradient to one that its table has already, as when it is tied to the

@@ -5,8 +5,8 @@
 
 #include "common/reduce/reduce.h"
 #include "kernels/convert.h"
+#include "runtime/grain.h"
 #include "runtime/memory.h"
-#include "runtime/pool.h"
 
 void kernel_arange(int64_t *out, int64_t start, int64_t stop) {
     for (int64_t value = start; value < stop; value++)
@@ -94,33 +94,62 @@ static void select_slices(const void *arguments, piece part) {
 }
 
 void kernel_index_select(hp_ctx *c, const index_select_arguments *a) {
-    pool_for(c, select_slices, a, count_picks(a), pool_grain_for(a->inner));
+    pool_for(c, select_slices, a, count_picks(a), grain_spread(count_picks(a), a->inner));
 }
 
-void kernel_index_add(const index_select_arguments *a) {
-    memset(a->whole, 0, (size_t)(a->outer * a->size) * slice_bytes(a));
+/* ---- Adding by index ---- */
+
+/* For each of the slices that the indices name, a linked list of the picks that do, in order. So
+ * threads can take different slices. Picks count from 1, and 0 ends a list. */
+typedef struct pick_lists {
+    const void *operands;
+    int64_t *first; /* for each slice; NULL after an error, and else for memory_free */
+    int64_t *next;  /* for each pick */
+} pick_lists;
+
+/* Lists the picks of the `size` slices from `first` on. */
+static pick_lists list_picks(hp_ctx *c, const void *operands, const int64_t *indices, int64_t count,
+                             int64_t first, int64_t size) {
+    int64_t *links = memory_array(c, (size_t)(size + count + 1), sizeof *links);
+    pick_lists lists = {.operands = operands, .first = links, .next = links ? links + size : NULL};
+    for (int64_t pick = count; links && pick > 0; pick--) {
+        int64_t own = indices[pick - 1] - first;
+        if (own < 0 || own >= size)
+            continue;
+        lists.next[pick] = lists.first[own];
+        lists.first[own] = pick;
+    }
+    return lists;
+}
+
+static void sum_slices(const void *arguments, piece part) {
+    const pick_lists *lists = arguments;
+    const index_select_arguments *a = lists->operands;
     hp_dtype real_dtype = a->dtype == HP_COMPLEX64 ? HP_FLOAT32 : a->dtype;
-    for (int64_t pick = 0; pick < count_picks(a); pick++) {
-        char *sum = slice_in_whole(a, pick);
-        if (sum)
-            reduce_add(real_dtype, sum, slice_in_picked(a, pick),
+    for (int64_t slice = part.begin; slice < part.end; slice++) {
+        char *sum = (char *)a->whole + (size_t)slice * slice_bytes(a);
+        memset(sum, 0, slice_bytes(a));
+        for (int64_t pick = lists->first[slice % a->size]; pick > 0; pick = lists->next[pick])
+            reduce_add(real_dtype, sum, slice_in_picked(a, slice / a->size * a->count + pick - 1),
                        slice_bytes(a) / dtype_size(real_dtype));
     }
 }
 
-/* ---- An embedding's gradient ---- */
-
-/* For each row of the table, a linked list of the picks that name it, in order. Picks count from
- * 1, and 0 ends a list. */
-typedef struct pick_lists {
-    embedding_grad_arguments operands;
-    int64_t *first; /* for each row of the table */
-    int64_t *next;  /* for each pick */
-} pick_lists;
+bool kernel_index_add(hp_ctx *c, const index_select_arguments *a) {
+    int64_t slices = a->inner > 0 ? a->outer * a->size : 0;
+    if (slices == 0)
+        return true;
+    pick_lists lists = list_picks(c, a, a->indices, a->count, a->first, a->size);
+    if (!lists.first)
+        return false;
+    pool_for(c, sum_slices, &lists, slices, grain_spread(slices, a->inner));
+    memory_free(c, lists.first);
+    return true;
+}
 
 static void add_listed_rows(const void *arguments, piece part) {
     const pick_lists *lists = arguments;
-    const embedding_grad_arguments *a = &lists->operands;
+    const embedding_grad_arguments *a = lists->operands;
     float *sum = part.scratch;
     for (int64_t row = part.begin; row < part.end; row++) {
         if (lists->first[row] == 0)
@@ -134,20 +163,13 @@ static void add_listed_rows(const void *arguments, piece part) {
 }
 
 bool kernel_embedding_grad_add(hp_ctx *c, const embedding_grad_arguments *a) {
-    int64_t *links = memory_array(c, (size_t)(a->table_rows + a->count + 1), sizeof *links);
-    if (!links)
-        return false;
-    pick_lists lists = {.operands = *a, .first = links, .next = links + a->table_rows};
-    for (int64_t pick = a->count; pick > 0; pick--) {
-        int64_t row = a->indices[pick - 1];
-        lists.next[pick] = lists.first[row];
-        lists.first[row] = pick;
-    }
-    bool is_done = pool_run(c, &(pool_work){.task = add_listed_rows,
-                                            .arguments = &lists,
-                                            .count = a->table_rows,
-                                            .grain = POOL_GRAIN,
-                                            .scratch_bytes = (size_t)a->width * sizeof(float)});
-    memory_free(c, links);
+    pick_lists lists = list_picks(c, a, a->indices, a->count, 0, a->table_rows);
+    bool is_done =
+        lists.first && pool_run(c, &(pool_work){.task = add_listed_rows,
+                                                .arguments = &lists,
+                                                .count = a->table_rows,
+                                                .grain = grain_spread(a->table_rows, a->width),
+                                                .scratch_bytes = (size_t)a->width * sizeof(float)});
+    memory_free(c, lists.first);
     return is_done;
 }

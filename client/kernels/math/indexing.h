@@ -44,7 +44,7 @@ void kernel_index_select(hp_ctx *c, const index_select_arguments *a);
 
 /* Zeroes `whole`; then whole[o, indices[i] - first, :] += picked[o, i, :]. The dtype is float32,
  * float64 or complex64. */
-void kernel_index_add(const index_select_arguments *a);
+bool kernel_index_add(hp_ctx *c, const index_select_arguments *a);
 
 typedef struct embedding_grad_arguments {
     float *table;           /* [table_rows, width]: the table's gradient so far */
