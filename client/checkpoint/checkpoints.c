@@ -17,7 +17,9 @@ bool checkpoints_check_call(hp_ctx *c, const hp_checkpoints *self, const hp_modu
 
 static void write_description(hp_ctx *c, FILE *out, const void *subject) {
     const hp_checkpoints *self = subject;
-    fputs(checkpoint_path(self->folder.text, self->newest).text, out);
+    fputs(self->is_single ? self->folder.text
+                          : checkpoint_path(self->folder.text, self->newest).text,
+          out);
     if (self->map.holder_count > 1 && self->reconfigurations == self->job->reconfigurations)
         fprintf(out, " on %s", folder_map_describe(c, &self->map, self->has_newest).text);
 }

@@ -19,6 +19,7 @@ struct hp_checkpoints {
     int64_t number;           /* of this folder among those that the job has opened */
     int64_t reconfigurations; /* the job's count of them when `map` and `group` were made */
     file_path folder;
+    bool is_single; /* `folder` is itself a checkpoint, which `found` is of; there is no `map` */
     hp_checkpoints_options options;
     folder_map map;
     hp_group *group;  /* for the collectives of the thread that writes a save */

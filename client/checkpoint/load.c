@@ -1,12 +1,13 @@
 /* hp_checkpoints_load. Each worker reads its own tiles from whichever shards overlap them. If some
  * workers' folders lack the checkpoint, one worker reads each tensor whole and broadcasts it. */
+#include "checkpoint/load.h"
+
 #include <string.h>
 
 #include "checkpoint/reconfigure.h"
 #include "checkpoint/save_task.h"
 #include "checkpoint/search.h"
 #include "checkpoint/settings.h"
-#include "checkpoint/state_list.h"
 #include "common/files/shard.h"
 #include "optim/history.h"
 
@@ -24,7 +25,7 @@ static bool check_item(hp_ctx *c, const manifest *found, const state_item *entry
                     shape_describe(&like->shape).text);
 }
 
-static bool check_nothing_is_left(hp_ctx *c, const manifest *found, const state_list *state) {
+bool checkpoints_check_nothing_is_left(hp_ctx *c, const manifest *found, const state_list *state) {
     const char *name;
     json_t *entry;
     json_object_foreach (found->tensors, name, entry) {
@@ -38,6 +39,12 @@ static bool check_nothing_is_left(hp_ctx *c, const manifest *found, const state_
                             found->folder.text, name);
     }
     return true;
+}
+
+bool checkpoints_check_items(hp_ctx *c, const manifest *found, const state_list *state) {
+    for (size_t i = 0; i < state->count && ctx_ok(c); i++)
+        check_item(c, found, &state->items[i]);
+    return ctx_ok(c);
 }
 
 static void read_own_tiles(hp_ctx *c, const manifest *found, const state_list *state) {
@@ -123,8 +130,7 @@ static void load_state(hp_ctx *c, const hp_checkpoints *self, state_list *state)
         all_have_it = all_have_it && self->has_newest[place];
         source = self->has_newest[place] ? place : source;
     }
-    for (size_t i = 0; i < state->count && ctx_ok(c); i++)
-        check_item(c, &self->found, &state->items[i]);
+    checkpoints_check_items(c, &self->found, state);
     if (ctx_ok(c) && all_have_it)
         read_own_tiles(c, &self->found, state);
     else if (ctx_ok(c))
@@ -152,7 +158,7 @@ static void load_groups(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
 }
 
 static bool read_history(hp_ctx *c, const manifest *found, training_history *history) {
-    return history_from_json(history, json_object_get(found->root, "history")) ||
+    return history_from_manifest(history, found->root) ||
            CTX_FAIL(c, HP_ERROR_FILE, "the checkpoint %s has a history of an unknown form",
                     found->folder.text);
 }
@@ -203,7 +209,7 @@ static void await_state(hp_ctx *c, const hp_checkpoints *self, hp_optimizer *opt
         load_groups(c, self, optimizer);
 }
 
-static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
+bool checkpoints_find_newest(hp_ctx *c, hp_checkpoints *self) {
     if (!checkpoints_reconfigure(c, self) || !checkpoints_finish_save(c, self) ||
         (self->found_is_stale && !checkpoints_search_sound(c, self)))
         return false;
@@ -214,14 +220,14 @@ static bool find_newest(hp_ctx *c, hp_checkpoints *self) {
 hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *self, hp_module *model,
                               hp_optimizer *optimizer) {
     state_list state = {0};
-    bool is_listed =
-        checkpoints_check_call(c, self, model, optimizer) &&
-        (job_is_outside(c) || (find_newest(c, self) && checkpoints_recheck_settings(c, self))) &&
-        checkpoints_require_optimizer(c, self, optimizer) &&
-        state_list_add_model(c, &state, model, self->options.skips_frozen);
+    bool is_listed = checkpoints_check_call(c, self, model, optimizer) &&
+                     (job_is_outside(c) || (checkpoints_find_newest(c, self) &&
+                                            checkpoints_recheck_settings(c, self))) &&
+                     checkpoints_require_optimizer(c, self, optimizer) &&
+                     state_list_add_model(c, &state, model, self->options.skips_frozen);
     if (is_listed && job_is_outside(c)) {
         await_state(c, self, optimizer, &state);
-    } else if (is_listed && check_nothing_is_left(c, &self->found, &state)) {
+    } else if (is_listed && checkpoints_check_nothing_is_left(c, &self->found, &state)) {
         if (self->options.loads_best && !optimizer)
             choose_best_weights(c, &self->found, &state);
         load_state(c, self, &state);

@@ -6,6 +6,7 @@
 #include "checkpoint/reconfigure.h"
 #include "checkpoint/save_task.h"
 #include "checkpoint/search.h"
+#include "common/files/shard.h"
 #include "runtime/sized.h"
 
 enum { DEFAULT_KEEP = 2 };
@@ -24,6 +25,20 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     object_release(c, self->job);
 }
 
+/* Takes the folder itself as the only checkpoint. Every worker has a copy, and verifies it. */
+static void open_single(hp_ctx *c, hp_checkpoints *self) {
+    failure why;
+    bool is_sound = manifest_read(&self->found, self->folder.text, &why);
+    for (size_t i = 0; is_sound && i < json_array_size(self->found.shards); i++)
+        is_sound = shard_verify(&self->found, i, &why);
+    if (!file_check(c, is_sound, &why))
+        return;
+    self->is_single = true;
+    self->newest = (checkpoint_id){.serial = 1, .step = self->found.step};
+    for (int64_t place = 0; place < self->job->world_size; place++)
+        self->has_newest[place] = true;
+}
+
 static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
     if (self->options.keep < 0)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "cannot keep %" PRId64 " checkpoints",
@@ -36,6 +51,10 @@ static void set_up(hp_ctx *c, hp_checkpoints *self, const char *folder) {
     self->number = ++self->job->checkpoint_folders;
     self->reconfigurations = self->job->reconfigurations;
     self->has_newest = memory_array(c, (size_t)self->job->world_size, sizeof *self->has_newest);
+    if (ctx_ok(c) && self->options.only_loads && path_exists(path_in(folder, MANIFEST_NAME).text)) {
+        open_single(c, self);
+        return;
+    }
     if (job_is_outside(c)) {
         checkpoints_search_alone(c, self);
         return;

@@ -68,7 +68,7 @@ hp_group *checkpoints_make_group(hp_ctx *c, const hp_checkpoints *self) {
 }
 
 bool checkpoints_reconfigure(hp_ctx *c, hp_checkpoints *self) {
-    if (!ctx_ok(c) || self->reconfigurations == self->job->reconfigurations)
+    if (!ctx_ok(c) || self->is_single || self->reconfigurations == self->job->reconfigurations)
         return ctx_ok(c);
     if (!checkpoints_finish_save(c, self) && c->status == HP_ERROR_JOB)
         hp_error_clear(c);

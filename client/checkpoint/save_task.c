@@ -162,6 +162,12 @@ static bool write_all_shards(save_task *self) {
     return self->status == HP_OK && gather_outcomes(self, "the checkpoint's copies");
 }
 
+static void write_manifest(save_task *self) {
+    checkpoint_note_previous(self->checkpoints->folder.text, self->id.step, self->keys);
+    manifest_write(path_in(self->folder.text, MANIFEST_NAME).text, self->keys, self->shards,
+                   job_of_task(self)->size, &self->own.why);
+}
+
 /* Removes a failed save, or what a sound one makes needless. A folder's leader calls it. */
 static void tidy_folder(const save_task *self, bool is_holder) {
     const hp_checkpoints *checkpoints = self->checkpoints;
@@ -186,8 +192,7 @@ static void *run_task(void *task) {
     bool is_holder = is_leader && folder_map_sees_holder(map, place);
     if (write_all_shards(self)) {
         if (is_holder)
-            manifest_write(path_in(self->folder.text, MANIFEST_NAME).text, self->keys, self->shards,
-                           job_of_task(self)->size, &self->own.why);
+            write_manifest(self);
         gather_outcomes(self, "the checkpoint's manifest");
     }
     if (is_leader)

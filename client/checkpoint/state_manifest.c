@@ -34,7 +34,7 @@ json_t *checkpoints_describe_state(hp_ctx *c, const hp_checkpoints *self, const 
             json_object_set_new(described, "role", json_string(entry->role)) == 0;
     }
     if (is_whole && optimizer && optimizer->history)
-        is_whole = json_object_set_new(keys, "history", history_to_json(optimizer->history)) == 0;
+        is_whole = history_add_to_manifest(optimizer->history, keys);
     if (!is_whole || (optimizer && !describe_groups(keys, optimizer, slot_steps)))
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for a checkpoint's manifest");
     return keys;

@@ -12,6 +12,7 @@ void history_clear(training_history *self) {
     self->best = NONE;
     self->best_trained = NONE;
     self->without_improvement = 0;
+    step_log_clear(&self->log);
 }
 
 static hp_history_point merge(hp_history_point earlier, hp_history_point later) {
@@ -40,7 +41,13 @@ static void add_point(history_curve *self, hp_history_point next) {
     points[self->count++] = next;
 }
 
-void history_add_step(training_history *self, const hp_step_report *report) {
+void history_add_step(training_history *self, const hp_step_report *report,
+                      step_conditions conditions) {
+    step_log_add(
+        &self->log, conditions,
+        step_fingerprint(report->loss, report->grad_norm, report->learning_rate, report->targets));
+    if (report->is_skipped)
+        return;
     add_point(&self->steps, (hp_history_point){.step = report->step,
                                                .count = 1,
                                                .loss = report->loss,
@@ -120,7 +127,7 @@ static bool loss_from_json(validated_loss *self, json_t *pair) {
     return true;
 }
 
-json_t *history_to_json(const training_history *self) {
+static json_t *losses_to_json(const training_history *self) {
     /* clang-format off */
     return json_pack("{so so so so so sI}",
                      "steps", curve_to_json(&self->steps),
@@ -132,8 +139,7 @@ json_t *history_to_json(const training_history *self) {
     /* clang-format on */
 }
 
-bool history_from_json(training_history *self, json_t *stored) {
-    history_clear(self);
+static bool losses_from_json(training_history *self, json_t *stored) {
     self->without_improvement = json_integer_value(json_object_get(stored, "without_improvement"));
     return !stored ||
            (curve_from_json(&self->steps, json_object_get(stored, "steps")) &&
@@ -141,4 +147,15 @@ bool history_from_json(training_history *self, json_t *stored) {
             loss_from_json(&self->last, json_object_get(stored, "last")) &&
             loss_from_json(&self->best, json_object_get(stored, "best")) &&
             loss_from_json(&self->best_trained, json_object_get(stored, "best_trained")));
+}
+
+bool history_add_to_manifest(const training_history *self, json_t *keys) {
+    return json_object_set_new(keys, "history", losses_to_json(self)) == 0 &&
+           json_object_set_new(keys, STEP_LOG_KEY, step_log_to_json(&self->log)) == 0;
+}
+
+bool history_from_manifest(training_history *self, const json_t *keys) {
+    history_clear(self);
+    return losses_from_json(self, json_object_get(keys, "history")) &&
+           step_log_from_json(&self->log, json_object_get(keys, STEP_LOG_KEY));
 }

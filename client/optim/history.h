@@ -1,8 +1,10 @@
-/* A run's losses so far, in bounded memory, and what its validations have found. */
+/* A run's losses and fingerprints so far, in bounded memory, and what its validations have found.
+ */
 #pragma once
 
 #include <jansson.h>
 
+#include "common/files/step_log.h"
 #include "hp/history.h"
 
 /* Every point but the last is the mean of as many as the first. */
@@ -25,14 +27,19 @@ typedef struct training_history {
     validated_loss best;
     validated_loss best_trained; /* of those after the first step */
     int64_t without_improvement; /* as in hp_validation */
+    step_log log;
 } training_history;
 
 void history_clear(training_history *self);
-void history_add_step(training_history *self, const hp_step_report *report);
+
+/* `conditions.first_step` is the report's step. One that was skipped gets only a fingerprint. */
+void history_add_step(training_history *self, const hp_step_report *report,
+                      step_conditions conditions);
+
 void history_add_validation(training_history *self, validated_loss found);
 
-/* The history as a checkpoint's manifest holds it. NULL for lack of memory. */
-json_t *history_to_json(const training_history *self);
+/* Adds the history to the keys of a checkpoint's manifest. False for lack of memory. */
+bool history_add_to_manifest(const training_history *self, json_t *keys);
 
-/* Replaces the history; with an empty one if `stored` is NULL. False if it has another form. */
-bool history_from_json(training_history *self, json_t *stored);
+/* Replaces the history with a manifest's, which may have none. False if it has another form. */
+bool history_from_manifest(training_history *self, const json_t *keys);

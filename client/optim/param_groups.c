@@ -1,6 +1,8 @@
-/* Parameter groups: settings for the parameters whose paths match a pattern. */
+/* The settings of an optimizer that can change between steps: its schedule, and those of the
+ * parameters whose paths match a pattern. */
 #include <fnmatch.h>
 
+#include "optim/lr_schedule.h"
 #include "optim/optimizer.h"
 #include "runtime/sized.h"
 
@@ -33,4 +35,11 @@ hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char 
                       "\"%s\" matches none of the optimizer's parameters, such as %s", pattern,
                       optimizer->slots[0].parameter.path->text + skipped);
     return c->status;
+}
+
+hp_status hp_optimizer_set_schedule(hp_ctx *c, hp_optimizer *optimizer, const hp_schedule *given) {
+    hp_schedule schedule;
+    if (ctx_require(c, optimizer, "the optimizer") && lr_schedule_read(c, given, &schedule))
+        optimizer->schedule = schedule;
+    return hp_check(c);
 }

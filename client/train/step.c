@@ -16,6 +16,7 @@
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/save_task.h"
 #include "comm/job/vote.h"
+#include "common/arithmetic.h"
 #include "common/clock.h"
 #include "optim/best_weights.h"
 #include "optim/history.h"
@@ -212,8 +213,22 @@ static bool commit(hp_ctx *c, training_step *self, double delays) {
 
 /* ---- 5. Apply ---- */
 
+static void add_to_history(const training_step *self) {
+    const hp_optimizer *optimizer = self->trainer->optimizer;
+    const parallel_plan *plan = self->trainer->work.plan;
+    if (optimizer->history)
+        history_add_step(
+            optimizer->history, &self->report,
+            (step_conditions){.first_step = self->report.step,
+                              .arithmetic = ARITHMETIC_VERSION,
+                              .tensor_parallel = mesh_count(plan->mesh, plan->tensor_axes),
+                              .warmup_steps = optimizer->schedule.warmup,
+                              .schedule_steps = optimizer->schedule.steps});
+}
+
 static void apply(hp_ctx *c, const training_step *self) {
     hp_trainer *trainer = self->trainer;
+    add_to_history(self);
     best_weights_keep(c, trainer->optimizer);
     if (self->report.is_skipped) {
         trainer->optimizer->steps_done++;
@@ -227,8 +242,6 @@ static void apply(hp_ctx *c, const training_step *self) {
     optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
                     1 / (double)self->report.targets, self->report.grad_norm);
     buffer_sync_apply(c, trainer->work.buffers);
-    if (trainer->optimizer->history)
-        history_add_step(trainer->optimizer->history, &self->report);
 }
 
 /* A leader that was frozen after its vote may have a successor, which has written the line. */

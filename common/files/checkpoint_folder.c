@@ -7,8 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <xxhash.h>
+
+#include "common/files/json_plain.h"
 
 #define NAME_START "step-"
+#define PREVIOUS_KEY "previous"
 
 enum { DECIMAL = 10 };
 
@@ -69,6 +73,11 @@ bool checkpoint_find_best(const char *parent, checkpoint_range damaged, checkpoi
     return is_listed;
 }
 
+bool checkpoint_find_before(const char *parent, int64_t step, checkpoint_id *out, failure *why) {
+    checkpoint_range later = {.worst = {.step = step}, .last_serial = INT64_MAX};
+    return checkpoint_find_best(parent, later, out, why);
+}
+
 checkpoint_id checkpoint_find_last(const char *parent) {
     folder_listing names;
     folder_list(parent, &names, &(failure){""});
@@ -92,6 +101,39 @@ bool checkpoint_read_best(const char *parent, manifest *out) {
         tried = (checkpoint_range){.worst = id, .last_serial = INT64_MAX};
     }
     return false;
+}
+
+/* Of the shards' checksums and the groups, which all copies of a checkpoint share. Empty for lack
+ * of memory. */
+static phrase hash_state(const manifest *self) {
+    json_t *state = json_pack("[OO]", self->shards, self->groups);
+    char *text = state ? json_plain_dumps(state, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    phrase hash =
+        text ? phrase_format("%016" PRIx64, XXH3_64bits(text, strlen(text))) : (phrase){""};
+    free(text);
+    json_decref(state);
+    return hash;
+}
+
+void checkpoint_note_previous(const char *parent, int64_t step, json_t *keys) {
+    checkpoint_id id;
+    manifest previous = {0};
+    failure why;
+    if (checkpoint_find_before(parent, step, &id, &why) && id.serial > 0 &&
+        manifest_read(&previous, checkpoint_path(parent, id).text, &why))
+        json_object_set_new(
+            keys, PREVIOUS_KEY,
+            json_pack("{ss ss}", "name", format_name(id).text, "hash", hash_state(&previous).text));
+    manifest_close(&previous);
+}
+
+bool checkpoint_has_changed(const manifest *self, checkpoint_id id, const manifest *later) {
+    const char *name;
+    const char *hash;
+    return json_unpack(later->root, "{s{ss ss}}", PREVIOUS_KEY, "name", &name, "hash", &hash) ==
+               0 &&
+           strcmp(name, format_name(id).text) == 0 && *hash &&
+           strcmp(hash, hash_state(self).text) != 0;
 }
 
 static bool is_written_by_saves(const char *name) {

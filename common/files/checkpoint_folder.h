@@ -28,12 +28,22 @@ file_path checkpoint_path(const char *parent, checkpoint_id id);
 bool checkpoint_find_best(const char *parent, checkpoint_range damaged, checkpoint_id *out,
                           failure *why);
 
+/* Likewise finds the best of those with fewer steps than `step`. */
+bool checkpoint_find_before(const char *parent, int64_t step, checkpoint_id *out, failure *why);
+
 /* The checkpoint with the highest serial number, finished or not. */
 checkpoint_id checkpoint_find_last(const char *parent);
 
 /* Reads the best manifest in a folder of checkpoints that can be read, and verifies no shard. False
  * if there is none. Close the manifest in any case. */
 bool checkpoint_read_best(const char *parent, manifest *out);
+
+/* Call it before the manifest of `step` is written. It adds to its keys a hash of the folder's
+ * checkpoint before, if there is one, by which a later change to that shows. */
+void checkpoint_note_previous(const char *parent, int64_t step, json_t *keys);
+
+/* Whether `later` has such a note of the checkpoint `id`, and its manifest no longer fits it. */
+bool checkpoint_has_changed(const manifest *self, checkpoint_id id, const manifest *later);
 
 /* Call it once `saved` has counted. Of the checkpoints that are no better than that, it removes the
  * damaged and the unfinished, and all but the best `keep` of the others. */

@@ -88,7 +88,10 @@ static void merge_groups(json_t *merged, json_t *groups) {
     }
 }
 
-static bool write_joined_manifest(const char *folder, int64_t count, failure *why) {
+static bool write_joined_manifest(const char *parent, parts_id id, failure *why) {
+    file_path path = parts_path(parent, id);
+    const char *folder = path.text;
+    int64_t count = id.count;
     shard_record *shards = calloc((size_t)count, sizeof *shards);
     json_t *keys = NULL;
     bool is_read = shards || FAIL(why, "out of memory for the manifest of %s", folder);
@@ -102,6 +105,7 @@ static bool write_joined_manifest(const char *folder, int64_t count, failure *wh
     }
     json_object_del(keys, "checksum");
     json_object_del(keys, "shards");
+    checkpoint_note_previous(parent, id.step, keys);
     bool is_written =
         is_read && manifest_write(path_in(folder, MANIFEST_NAME).text, keys, shards, count, why);
     json_decref(keys);
@@ -112,7 +116,7 @@ static bool write_joined_manifest(const char *folder, int64_t count, failure *wh
 bool parts_join(const char *parent, parts_id id, int64_t serial, failure *why) {
     file_path folder = parts_path(parent, id);
     file_path joined = checkpoint_path(parent, (checkpoint_id){.serial = serial, .step = id.step});
-    if (!write_joined_manifest(folder.text, id.count, why))
+    if (!write_joined_manifest(parent, id, why))
         return false;
     int error = rename(folder.text, joined.text) == 0 ? path_sync_parent(joined) : errno;
     for (int64_t part = 0; error == 0 && part < id.count; part++)

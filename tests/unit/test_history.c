@@ -125,9 +125,11 @@ TEST(a_million_steps_become_means_that_come_back_from_json) {
     static training_history read;
     history_clear(&made);
     for (int64_t step = 1; step <= STEPS; step++)
-        history_add_step(&made, &(hp_step_report){.step = step, .loss = (double)step});
-    json_t *stored = history_to_json(&made);
-    ck_assert(history_from_json(&read, stored));
+        history_add_step(&made, &(hp_step_report){.step = step, .loss = (double)step},
+                         (step_conditions){.first_step = step, .tensor_parallel = 1});
+    json_t *stored = json_object();
+    ck_assert(history_add_to_manifest(&made, stored));
+    ck_assert(history_from_manifest(&read, stored));
     ck_assert_int_eq(read.steps.count, divide_up(STEPS, WIDTH));
     for (int64_t i = 0; i < read.steps.count; i++) {
         int64_t first = i * WIDTH + 1;
@@ -135,7 +137,74 @@ TEST(a_million_steps_become_means_that_come_back_from_json) {
         ck_assert_int_eq(read.steps.points[i].step, last);
         ck_assert_double_eq_tol(read.steps.points[i].loss, (double)(first + last) / 2, 1e-6);
     }
-    json_array_append_new(json_object_get(stored, "steps"), json_pack("[iifff]", 5, 0, 1., 1., 1.));
-    ck_assert(!history_from_json(&read, stored));
+    json_array_append_new(json_object_get(json_object_get(stored, "history"), "steps"),
+                          json_pack("[iifff]", 5, 0, 1., 1., 1.));
+    ck_assert(!history_from_manifest(&read, stored));
     json_decref(stored);
+}
+
+/* Adds steps whose fingerprints are a multiple of their numbers, with a new schedule every
+ * `interval`. */
+static void log_steps(step_log *log, int64_t first, int64_t last, int64_t interval) {
+    for (int64_t step = first; step <= last; step++)
+        step_log_add(log,
+                     (step_conditions){.first_step = step,
+                                       .tensor_parallel = 1,
+                                       .schedule_steps = (step - 1) / interval},
+                     (uint32_t)step * 40503U);
+}
+
+TEST(a_full_log_keeps_the_latest_fingerprints_and_conditions_through_json) {
+    enum { STEPS = 100000, INTERVAL = 100 };
+    static step_log made;
+    static step_log read;
+    log_steps(&made, 1, STEPS, INTERVAL);
+    json_t *stored = step_log_to_json(&made);
+    ck_assert(step_log_from_json(&read, stored));
+    json_decref(stored);
+    int64_t wrong = 0;
+    for (int64_t step = 0; step <= STEPS + 1; step++) {
+        const uint32_t *fingerprint = step_log_fingerprint(&read, step);
+        const step_conditions *then = step_log_conditions(&read, step);
+        if (step > STEPS - STEP_LOG_FINGERPRINTS && step <= STEPS)
+            wrong += !fingerprint || *fingerprint != (uint32_t)step * 40503U;
+        else
+            wrong += fingerprint != NULL;
+        if (step > STEPS - STEP_LOG_CONDITIONS * INTERVAL && step <= STEPS)
+            wrong += !then || then->schedule_steps != (step - 1) / INTERVAL;
+        else
+            wrong += then != NULL;
+    }
+    ck_assert_int_eq(wrong, 0);
+}
+
+TEST(a_log_has_nothing_from_before_steps_that_it_was_not_told_of) {
+    static step_log log;
+    log_steps(&log, 1, 3, 100);
+    log_steps(&log, 6, 7, 100);
+    ck_assert_ptr_null(step_log_fingerprint(&log, 3));
+    ck_assert_ptr_null(step_log_conditions(&log, 5));
+    ck_assert_int_eq(step_log_conditions(&log, 7)->first_step, 6);
+}
+
+TEST(a_log_of_another_form_is_refused) {
+    static const char *const TEXTS[] = {
+        "[]", "{\"last_step\": 1, \"conditions\": [], \"fingerprints\": \"0123456\"}",
+        "{\"last_step\": 1, \"conditions\": [], \"fingerprints\": \"0123456x\"}",
+        "{\"last_step\": 0, \"conditions\": [], \"fingerprints\": \"01234567\"}",
+        "{\"last_step\": 1, \"conditions\": [{\"first_step\": 1}], \"fingerprints\": \"\"}"};
+    static step_log log;
+    for (size_t i = 0; i < COUNT_OF(TEXTS); i++) {
+        json_t *stored = json_loads(TEXTS[i], 0, NULL);
+        ck_assert_msg(stored && !step_log_from_json(&log, stored), "%s", TEXTS[i]);
+        json_decref(stored);
+    }
+}
+
+TEST(a_fingerprint_shows_the_last_bit_but_not_the_sign_of_a_nan) {
+    uint32_t usual = step_fingerprint(2.5, 1.5, 0.1, 8);
+    ck_assert_uint_ne(step_fingerprint(nextafter(2.5, 3), 1.5, 0.1, 8), usual);
+    ck_assert_uint_ne(step_fingerprint(2.5, nextafter(1.5, 3), 0.1, 8), usual);
+    ck_assert_uint_ne(step_fingerprint(2.5, 1.5, nextafter(0.1, 3), 8), usual);
+    ck_assert_uint_eq(step_fingerprint(NAN, -NAN, 0.1, 8), step_fingerprint(-NAN, NAN, 0.1, 8));
 }

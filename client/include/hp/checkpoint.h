@@ -17,7 +17,8 @@ typedef struct hp_checkpoints_options {
     /* Not 0: a load leaves the optimizer's schedule its own `steps` and `warmup`, whatever the
      * checkpoint has. That is how a run is made longer. */
     int64_t keeps_schedule;
-    /* Not 0: the folder is neither made, locked nor changed, so it may be a running job's. */
+    /* Not 0: the folder is neither made, locked nor changed, so it may be a running job's.
+     * It may also be that of one checkpoint, which then counts as the newest. */
     int64_t only_loads;
     /* Not 0: a load without an optimizer gives the model the best weights, if the checkpoint is of
      * an optimizer with `keeps_best` and has had a validation. */
@@ -63,6 +64,13 @@ HP_API const char *hp_checkpoints_setting(const hp_checkpoints *checkpoints, con
  * schedule's horizon. Data is a function of the step, so that count is also the position in it. */
 HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                      hp_optimizer *optimizer);
+
+/* Compares the model, and the optimizer unless that is NULL, with the newest checkpoint, bit for
+ * bit. Gives "" if all is the same, and after an error; and otherwise what differs, as in
+ * "head.weight/exp_avg and 2 more". The innermost scope owns the text. Every worker needs the
+ * checkpoint in its own folder. */
+HP_API const char *hp_checkpoints_compare(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
+                                          hp_optimizer *optimizer);
 
 typedef struct hp_checkpoints_save_options {
     uint64_t size;

@@ -55,6 +55,11 @@ typedef struct hp_optimizer_group_options {
 HP_API hp_status hp_optimizer_set_group(hp_ctx *c, hp_optimizer *optimizer, const char *pattern,
                                         const hp_optimizer_group_options *options);
 
+/* Replaces the schedule, from the next step on; with none if it is NULL. Call it between steps, on
+ * every worker alike. A recovery does not take it back. */
+HP_API hp_status hp_optimizer_set_schedule(hp_ctx *c, hp_optimizer *optimizer,
+                                           const hp_schedule *schedule);
+
 /* Frees the optimizer and its state. NULL is ignored. */
 HP_API void hp_optimizer_destroy(hp_ctx *c, hp_optimizer *optimizer);
 

@@ -20,6 +20,8 @@
 #include "hptrain/stop.h"
 #include "hptrain/tokenize.h"
 #include "hptrain/train.h"
+#include "hptrain/verify/moved_inputs.h"
+#include "hptrain/verify/verify.h"
 
 enum { EXIT_STOPPED = 3 };
 
@@ -27,7 +29,7 @@ static void join(hp_ctx *c, hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     if (hp_job_join(c, NULL) != HP_OK)
         return;
-    if (hp_job_is_newcomer(c) && (s->command != COMMAND_TRAIN || s->is_dry_run))
+    if (hp_job_is_newcomer(c) && (s->command != COMMAND_TRAIN || s->is_dry_run || s->verifies))
         run_fail(c, HP_ERROR_STATE,
                  "only training can go on without some of a job's workers, or take one late");
     if (hp_job_size(c) > 1 && (s->command == COMMAND_CHAT || s->command == COMMAND_EXPORT))
@@ -45,6 +47,22 @@ static void join(hp_ctx *c, hptrain_run *self) {
 static void print_warning(void *payload, const char *message) {
     (void)payload;
     log_line(LOG_LEVEL_WARNING, "%s", message);
+}
+
+static hp_status open_inputs(hp_ctx *c, hptrain_run *self) {
+    if (hp_check(c) == HP_OK && piped_data_open(c, self) == HP_OK &&
+        origin_open(c, self) == HP_OK && unfinished_open(c, self) == HP_OK)
+        adapters_open(c, self);
+    return hp_check(c);
+}
+
+/* The checkpoints come first, as they may show that no input is needed. */
+static void verify_run(hp_ctx *c, hptrain_run *self) {
+    checkpoint_span span;
+    if (span_open(c, self, &span) == HP_OK && moved_inputs_find(c, self) == HP_OK &&
+        open_inputs(c, self) == HP_OK && train_prepare(c, self) == HP_OK)
+        verify_steps(c, self, &span);
+    span_close(&span);
 }
 
 int main(int argc, char **argv) {
@@ -66,9 +84,9 @@ int main(int argc, char **argv) {
                                     .swap_folder = self.settings.swap_folder},
                   &c);
     join(c, &self);
-    if (hp_check(c) == HP_OK && piped_data_open(c, &self) == HP_OK &&
-        origin_open(c, &self) == HP_OK && unfinished_open(c, &self) == HP_OK &&
-        adapters_open(c, &self) == HP_OK)
+    if (self.settings.verifies)
+        verify_run(c, &self);
+    else if (open_inputs(c, &self) == HP_OK)
         COMMANDS[self.settings.command](c, &self);
     if (hp_check(c) == HP_DISMISSED && (hp_job_is_stopped(c) || stop_was_signalled()))
         self.is_stopped = true;

@@ -39,7 +39,7 @@ static void settle_rate_and_warmup(hptrain_run *self) {
         s->warmup = s->is_cosine ? s->steps / STEPS_PER_WARMUP_STEP : 0;
 }
 
-hp_status train_command(hp_ctx *c, hptrain_run *self) {
+hp_status train_prepare(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     if (rules_read(c, self) != HP_OK || model_build(c, self) != HP_OK ||
         model_load_tokenizer(c, self) != HP_OK)
@@ -56,7 +56,12 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
         return hp_check(c);
     settle_steps(self);
     settle_rate_and_warmup(self);
-    if (validate_check_flags(c, self) != HP_OK)
+    return validate_check_flags(c, self);
+}
+
+hp_status train_command(hp_ctx *c, hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    if (train_prepare(c, self) != HP_OK)
         return hp_check(c);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;

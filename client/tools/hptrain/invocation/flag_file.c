@@ -27,6 +27,10 @@ static const char *const REPLACES[][2] = {
     {"dry-run", "memory-limit"},
 };
 
+/* A run's flags that change no bit of its state, and need not suit whoever verifies it. */
+static const char *const INCIDENTAL[] = {"mesh", "zero",         "pipeline", "stages-per-worker",
+                                         "swap", "memory-limit", "metrics"};
+
 /* These last as long as the program, as argv does. */
 static flag flags[FLAGS_MOST];
 static list given[FLAGS_MOST];
@@ -67,13 +71,22 @@ static void check_run_is_in_place(const char *path, const char *out) {
                      path, out, folder);
 }
 
+bool flag_file_has(const char *name) {
+    return given[find_flag(name)].count > 0;
+}
+
+/* Whether the command line has this flag, or one that replaces it. */
+static bool is_replaced(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(REPLACES); i++)
+        if (strcmp(REPLACES[i][1], name) == 0 && flag_file_has(REPLACES[i][0]))
+            return true;
+    return flag_file_has(name);
+}
+
 static void read_file(const char *path, const char *command) {
     bool is_overridden[FLAGS_MOST];
     for (size_t i = 0; i < flag_count; i++)
-        is_overridden[i] = given[i].count > 0;
-    for (size_t i = 0; i < COUNT_OF(REPLACES); i++)
-        if (given[find_flag(REPLACES[i][0])].count > 0)
-            is_overridden[find_flag(REPLACES[i][1])] = true;
+        is_overridden[i] = is_replaced(flags[i].name);
     const config_form form = {.program = command,
                               .flags = flags,
                               .flag_count = flag_count,
@@ -105,6 +118,25 @@ int flag_file_parse(const command_line *line, const char *command, int argc, cha
     if (path)
         read_file(path, command);
     return operand;
+}
+
+void flag_file_read_run(const command_line *training, const char *folder) {
+    bool is_overridden[FLAGS_MOST];
+    for (size_t i = 0; i < training->flag_count; i++) {
+        is_overridden[i] = is_replaced(training->flags[i].name);
+        for (size_t k = 0; k < COUNT_OF(INCIDENTAL); k++)
+            is_overridden[i] |= strcmp(INCIDENTAL[k], training->flags[i].name) == 0;
+    }
+    const config_form form = {.program = "hptrain",
+                              .flags = training->flags,
+                              .flag_count = training->flag_count,
+                              .is_overridden = is_overridden,
+                              .takes_any_text = true,
+                              .takes_path = takes_path};
+    file_path path = path_in(folder, FLAG_FILE_NAME);
+    failure why;
+    if (path_exists(path.text) && !config_file_read(path.text, &form, &file_texts, &why))
+        flags_reject("%s", why.text);
 }
 
 void flag_file_set(const char *name, const char *value) {

@@ -10,6 +10,14 @@
  * `command` is the program with its command, as in "hptrain eval". Call it once. */
 int flag_file_parse(const command_line *line, const char *command, int argc, char **argv);
 
+/* After flag_file_parse: fills the flags of `training` from the file of the run in `folder`, if it
+ * has one. It leaves out those that were given, and those about the run's machine and its output.
+ */
+void flag_file_read_run(const command_line *training, const char *folder);
+
+/* Whether the command was given this flag, in either way. */
+bool flag_file_has(const char *name);
+
 /* Has the run's file give a flag this value, which must last, in place of any that it was given. */
 void flag_file_set(const char *name, const char *value);
 

@@ -16,6 +16,7 @@ typedef enum command_mask {
     TOKENIZE = 1 << COMMAND_TOKENIZE,
     CHAT = 1 << COMMAND_CHAT,
     EXPORT = 1 << COMMAND_EXPORT,
+    VERIFY = 1 << COMMAND_VERIFY,
     WITH_MODEL = TRAIN | EVAL | SAMPLE,
     EVERY = WITH_MODEL | TOKENIZE | CHAT | EXPORT
 } command_mask;
@@ -150,26 +151,27 @@ static void add_parallelism_and_memory(flag_table *table, hptrain_settings *s, f
         {WITH_MODEL | CHAT,
          FLAG("precision", "KIND", "f32, or bf16 for activations of half the size (f32)",
               .text = &given->precision)},
-        {WITH_MODEL,
+        {WITH_MODEL | VERIFY,
          FLAG("mesh", "AXES", "as in pp=2,dp=2,shard=2,tp=2, outermost first (all on dp)",
               .text = &s->mesh)},
-        {WITH_MODEL,
+        {WITH_MODEL | VERIFY,
          FLAG("zero", "LEVEL",
               "shard 1: optimizer state, 2: gradients too, 3: weights too (0; with a shard axis 3)",
               .integer = &s->zero, .maximum = HIGHEST_ZERO)},
-        {TRAIN,
+        {TRAIN | VERIFY,
          FLAG("pipeline", "KIND", "1f1b, gpipe or interleaved (1f1b)", .text = &given->pipeline)},
-        {TRAIN, FLAG("stages-per-worker", "N", "of an interleaved pipeline (2)",
-                     .integer = &s->stages_per_worker, .minimum = 2, .maximum = LAYOUT_MAX_STAGES)},
-        {TRAIN,
+        {TRAIN | VERIFY,
+         FLAG("stages-per-worker", "N", "of an interleaved pipeline (2)",
+              .integer = &s->stages_per_worker, .minimum = 2, .maximum = LAYOUT_MAX_STAGES)},
+        {TRAIN | VERIFY,
          FLAG("recompute", "HOW", "none, selective or full: less memory for more time (none)",
               .text = &given->recompute)},
-        {TRAIN, FLAG("activation-budget", "SIZE",
-                     "instead, recompute as little as fits in SIZE, such as 500M",
-                     .bytes = &s->activation_budget)},
-        {TRAIN, FLAG("swap", "DIR", "keep activations in a file in DIR until backward",
-                     .text = &s->swap_folder)},
-        {TRAIN,
+        {TRAIN | VERIFY, FLAG("activation-budget", "SIZE",
+                              "instead, recompute as little as fits in SIZE, such as 500M",
+                              .bytes = &s->activation_budget)},
+        {TRAIN | VERIFY, FLAG("swap", "DIR", "keep activations in a file in DIR until backward",
+                              .text = &s->swap_folder)},
+        {TRAIN | VERIFY,
          FLAG("memory-limit", "SIZE", "for this host's workers (the machine's and the cgroup's)",
               .bytes = &s->memory_limit)},
         {TRAIN, FLAG("dry-run", NULL, "print the memory and traffic of each rank, and stop",
@@ -249,6 +251,30 @@ static void add_exporting(flag_table *table, hptrain_settings *s, flag_words *gi
     add_all(table, offered, COUNT_OF(offered));
 }
 
+static void add_verifying(flag_table *table, hptrain_settings *s) {
+    const offered_flag offered[] = {
+        {VERIFY, FLAG("from", "STEP",
+                      "the checkpoint to begin at, or 0 for the start (the one before --to)",
+                      .integer = &s->verify_from, .maximum = MOST_STEPS)},
+        {VERIFY, FLAG("to", "STEP", "the checkpoint to end at (the last)", .integer = &s->verify_to,
+                      .minimum = 1, .maximum = MOST_STEPS)},
+        {VERIFY, FLAG("model", "DIR|NAME", "where the model that the run began with is now",
+                      .text = &s->model)},
+        {VERIFY, FLAG("revision", "REVISION", "of a --model on the hub: a branch, tag or commit",
+                      .text = &s->revision)},
+        {VERIFY,
+         FLAG("base-model", "DIR|NAME", "where its base is now, if that model is an adapter",
+              .text = &s->base_model)},
+        {VERIFY, FLAG("data", "PATH", "where the run's data is now, or -; may repeat",
+                      .texts = &s->data_paths)},
+        {VERIFY, FLAG("val-data", "PATH", "where its --val-data is now; may repeat",
+                      .texts = &s->validation_paths)},
+        {VERIFY, FLAG("chat-template", "FILE", "where its --chat-template is now",
+                      .text = &s->chat_template)},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
 static const command_line LINES[] = {
     [COMMAND_TRAIN] =
         {.usage = "--model DIR --data PATH [OPTIONS]",
@@ -259,7 +285,8 @@ static const command_line LINES[] = {
                   "  eval      a model's loss and perplexity on some data\n"
                   "  export    a model as GGUF, or with its adapter merged in\n"
                   "  sample    text from a model\n"
-                  "  tokenize  the tokens of some data\n\n"
+                  "  tokenize  the tokens of some data\n"
+                  "  verify    a run, by taking some of its steps again\n\n"
                   "Each takes --help. Without one it trains."},
     [COMMAND_EVAL] = {.usage = "eval --model DIR --data PATH [OPTIONS]",
                       .about =
@@ -275,24 +302,55 @@ static const command_line LINES[] = {
     [COMMAND_EXPORT] = {.usage = "export --model DIR (--gguf FILE | --out DIR) [OPTIONS]",
                         .about = "Writes a model with its tokenizer and chat template for "
                                  "llama.cpp and Ollama, or as a folder."},
+    [COMMAND_VERIFY] = {.usage = "verify DIR [OPTIONS]",
+                        .about = "Takes the steps between the last two checkpoints of the run in "
+                                 "DIR again, and changes\n"
+                                 "nothing there. It exits with 0 if it comes to the same bits, and "
+                                 "otherwise names the\n"
+                                 "first step that differs."},
 };
 
-void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
-    flag_table table = {.command = s->command};
-    add_inputs(&table, s);
-    add_records(&table, s);
-    add_validation(&table, s);
-    add_learning(&table, s, given);
-    add_parallelism_and_memory(&table, s, given);
-    add_outputs(&table, s, given);
-    add_generating(&table, s);
-    add_exporting(&table, s, given);
+static command_line make_line(flag_table *table, hptrain_settings *s, flag_words *given) {
+    table->command = s->command;
+    table->count = 0;
+    add_verifying(table, s);
+    add_inputs(table, s);
+    add_records(table, s);
+    add_validation(table, s);
+    add_learning(table, s, given);
+    add_parallelism_and_memory(table, s, given);
+    add_outputs(table, s, given);
+    add_generating(table, s);
+    add_exporting(table, s, given);
     command_line line = LINES[s->command];
-    line.flags = table.flags;
-    line.flag_count = table.count;
+    line.flags = table->flags;
+    line.flag_count = table->count;
+    return line;
+}
+
+/* A verification is the run in `folder` once more, so it goes on as training with that run's flags.
+ */
+static void read_flags_of_run(hptrain_settings *s, flag_words *given, const char *folder) {
+    if (!folder)
+        flags_reject("give the folder of the run to verify");
+    s->command = COMMAND_TRAIN;
+    s->verifies = true;
+    flag_table table;
+    command_line training = make_line(&table, s, given);
+    flag_file_read_run(&training, folder);
+    s->recorded_out = s->out;
+    s->out = folder;
+}
+
+void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
+    flag_table table;
+    command_line line = make_line(&table, s, given);
     phrase command = phrase_format("hptrain %s", argv[0]);
     int operand =
         flag_file_parse(&line, s->command == COMMAND_TRAIN ? "hptrain" : command.text, argc, argv);
-    if (operand < argc)
-        flags_reject("unexpected argument \"%s\"", argv[operand]);
+    bool takes_folder = s->command == COMMAND_VERIFY;
+    if (operand + takes_folder < argc)
+        flags_reject("unexpected argument \"%s\"", argv[operand + takes_folder]);
+    if (takes_folder)
+        read_flags_of_run(s, given, argv[operand]);
 }

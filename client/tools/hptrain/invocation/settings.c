@@ -27,8 +27,8 @@ enum {
 static const double DEFAULT_TEMPERATURE = 0.8;
 static const double DEFAULT_CHAT_TOP_P = 0.9;
 
-static const char *const COMMAND_NAMES[] = {"train",    "eval", "sample",
-                                            "tokenize", "chat", "export"};
+static const char *const COMMAND_NAMES[] = {"train", "eval",   "sample", "tokenize",
+                                            "chat",  "export", "verify"};
 
 const char *settings_command_name(hptrain_command which) {
     return COMMAND_NAMES[which];
@@ -113,7 +113,7 @@ static void parse_words(hptrain_settings *s, const flag_words *given) {
     static const hp_dtype DTYPES[] = {HP_FLOAT32, HP_BFLOAT16, HP_FLOAT16};
     if (given->out_dtype)
         s->out_dtype = DTYPES[find_of_three("out-dtype", given->out_dtype, DTYPE_NAMES)];
-    s->saves = s->command == COMMAND_TRAIN && !given->saves_nothing;
+    s->saves = s->command == COMMAND_TRAIN && !given->saves_nothing && !s->verifies;
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
@@ -125,7 +125,7 @@ static void parse_words(hptrain_settings *s, const flag_words *given) {
 }
 
 static void check_saving(hptrain_settings *s) {
-    bool keeps_nothing = s->command == COMMAND_TRAIN && !s->saves;
+    bool keeps_nothing = s->command == COMMAND_TRAIN && !s->saves && !s->verifies;
     if (keeps_nothing && (s->out || s->checkpoint_every >= 0 || s->kept > 0 || s->out_dtype))
         flags_reject("--no-save takes no --out, --checkpoint-every, --keep or --out-dtype");
     if (s->out && !*s->out)
@@ -204,6 +204,8 @@ hptrain_settings settings_parse(int argc, char **argv) {
                                  .eval_every = -1,
                                  .checkpoint_every = -1,
                                  .audit_every = DEFAULT_INTERVAL,
+                                 .verify_from = -1,
+                                 .verify_to = -1,
                                  .learning_rate = -1,
                                  .zero = -1,
                                  .warmup = -1,
@@ -223,7 +225,8 @@ hptrain_settings settings_parse(int argc, char **argv) {
     flag_words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
-    check_together(&s);
+    if (!s.verifies || s.recorded_out)
+        check_together(&s);
     if (s.command == COMMAND_EXPORT)
         parse_export(&s, given.quantize);
     return s;

@@ -16,7 +16,8 @@ typedef enum hptrain_command {
     COMMAND_SAMPLE,
     COMMAND_TOKENIZE,
     COMMAND_CHAT,
-    COMMAND_EXPORT
+    COMMAND_EXPORT,
+    COMMAND_VERIFY /* only while the flags are read: it then trains, with `verifies` */
 } hptrain_command;
 
 typedef enum recompute_level {
@@ -60,6 +61,11 @@ typedef struct hptrain_settings {
     int64_t checkpoint_every;
     int64_t audit_every;
     int64_t kept; /* --keep; 0 for the library's default */
+
+    bool verifies;            /* it takes steps of the run in `out` again, and saves nothing */
+    const char *recorded_out; /* where that run's flags say that it is; NULL if it has none */
+    int64_t verify_from;      /* the steps done in the checkpoints to begin and end at, or -1 */
+    int64_t verify_to;
 
     const char *mesh; /* or NULL */
     int64_t workers;  /* that the mesh has */

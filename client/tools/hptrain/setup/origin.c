@@ -59,7 +59,7 @@ static json_t *find_note_of_command(const char *command) {
 
 static void recall_commit(const hptrain_run *self, hub_model *model) {
     const hptrain_settings *s = &self->settings;
-    if (!s->saves)
+    if (!s->saves && !s->verifies)
         return;
     json_t *note = s->out ? read_note(s->out) : find_note_of_command(self->command_hash.text);
     const char *commit = json_string_value(json_object_get(note, key_of(model).text));

@@ -22,7 +22,7 @@
 static const int64_t COPIED_AT_ONCE = 4 * MIB;
 
 /* It is not in --out itself, since that is the folder that people share as their model. */
-static file_path kept_path(const char *out) {
+file_path piped_data_kept_path(const char *out) {
     return path_in(run_checkpoints_path(out).text, "stdin");
 }
 
@@ -86,7 +86,7 @@ static void share(hp_ctx *c) {
 static void take_kept(hp_ctx *c, const hptrain_run *self) {
     hp_scope_begin(c);
     const char *out = self->settings.out ? self->settings.out : hp_job_agreed(c, FOLDER_FACT);
-    file_path kept = kept_path(out);
+    file_path kept = piped_data_kept_path(out);
     int found = *out ? open(kept.text, O_RDONLY | O_CLOEXEC) : -1;
     hp_scope_end(c);
     if (found < 0 || dup2(found, STDIN_FILENO) < 0)
@@ -154,7 +154,7 @@ hp_status piped_data_keep(hp_ctx *c, const hptrain_run *self) {
     int lock = open(folder.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool is_taken = flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     static file_path kept; /* which the run's file of flags points to */
-    kept = kept_path(s->out);
+    kept = piped_data_kept_path(s->out);
     flag_file_replace("data", "-", kept.text);
     flag_file_replace("val-data", "-", kept.text);
     input_file source = {0};

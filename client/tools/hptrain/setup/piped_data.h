@@ -11,3 +11,6 @@ hp_status piped_data_open(hp_ctx *c, hptrain_run *self);
 /* Call it after out_open. It keeps a copy beside the run's checkpoints, and has the run's
  * file of flags name that. */
 hp_status piped_data_keep(hp_ctx *c, const hptrain_run *self);
+
+/* Where the run in `out` keeps that copy. */
+file_path piped_data_kept_path(const char *out);

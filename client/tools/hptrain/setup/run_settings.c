@@ -164,7 +164,8 @@ static void agree_on_sample(hp_ctx *c, const hptrain_settings *s) {
 
 hp_status run_settings_agree(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
-    hp_job_agree(c, "the command", settings_command_name(s->command));
+    hp_job_agree(c, "the command",
+                 settings_command_name(s->verifies ? COMMAND_VERIFY : s->command));
     agree_on_section(c, "the tokenizer", describe_tokenizer(self));
     agree_on_flags(c, describe_chat_flags(self));
     if (self->data)
@@ -204,6 +205,13 @@ static hp_status require(hp_ctx *c, const hptrain_run *self, json_t *sections) {
 
 hp_status run_settings_require(hp_ctx *c, const hptrain_run *self) {
     return require(c, self, describe_run(self));
+}
+
+bool run_settings_match(const hptrain_run *self, const json_t *stored, failure *why) {
+    json_t *sections = describe_run(self);
+    bool are_same = checkpoint_settings_check(stored, sections, why);
+    json_decref(sections);
+    return are_same;
 }
 
 hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {

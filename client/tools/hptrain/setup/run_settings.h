@@ -9,7 +9,7 @@
 #define CHAT_DATE_KEY "chat_date"
 
 /* Compares this worker's files and flags with the other workers', and hashes the weights for that.
- * The next four functions need that hash. */
+ * The next five functions need that hash. */
 hp_status run_settings_agree(hp_ctx *c, hptrain_run *self);
 
 /* Compares config.json with the other workers'. In training it comes last, as a shape that differs
@@ -18,6 +18,10 @@ hp_status run_settings_agree_on_config(hp_ctx *c, const hptrain_run *self);
 
 /* Compares all that decides the weights with the checkpoint, and has later ones store it. */
 hp_status run_settings_require(hp_ctx *c, const hptrain_run *self);
+
+/* Whether all that decides the weights is as in a checkpoint's `stored` settings. If not, `why` is
+ * worded to follow "since". */
+bool run_settings_match(const hptrain_run *self, const json_t *stored, failure *why);
 
 /* Compares only config.json, the starting weights and the tokenizer with the checkpoint. */
 hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self);

@@ -1,0 +1,82 @@
+/* Looks for an input that is gone at the place that it had relative to the run's folder. A wrong
+ * guess does no harm, as the checkpoint has a hash of each. */
+#include "hptrain/verify/moved_inputs.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/program/log.h"
+#include "common/program/must.h"
+#include "common/program/standard_input.h"
+#include "hptrain/invocation/flag_file.h"
+#include "hptrain/setup/piped_data.h"
+
+/* The paths that the settings have come to point to, which last as long as the program. */
+static list found_paths;
+
+/* Data may be named by a pattern. */
+static bool leads_to_file(const char *path) {
+    glob_t matches = {0};
+    bool is_found = path_exists(path) || glob(path, GLOB_NOSORT, NULL, &matches) == 0;
+    globfree(&matches);
+    return is_found;
+}
+
+/* What lies from the folder `now` where `path` lay from the folder `then`. `path` and `then` are
+ * absolute. */
+static file_path move_along(const char *path, const char *then, const char *now) {
+    file_path folder = path_format("%s/", then);
+    size_t shared = 0;
+    for (size_t i = 0; path[i] && path[i] == folder.text[i]; i++)
+        shared = path[i] == '/' ? i + 1 : shared;
+    file_path moved = path_format("%s/", now);
+    char *rest;
+    for (char *name = strtok_r(folder.text + shared, "/", &rest); name;
+         name = strtok_r(NULL, "/", &rest))
+        if (strcmp(name, ".") != 0)
+            text_append(moved.text, sizeof moved.text, "../");
+    return path_format("%s%s", moved.text, path + shared);
+}
+
+/* A run's flags have absolute paths, so anything else is a name. The copy of
+ * standard input belongs to the folder, even if the folder that it was copied from still exists. */
+static const char *find(hp_ctx *c, hptrain_run *self, const char *flag_name, const char *path) {
+    const hptrain_settings *s = &self->settings;
+    if (!path || *path != '/' || flag_file_has(flag_name))
+        return path;
+    bool is_piped = standard_input_is_named(path) ||
+                    strcmp(path, piped_data_kept_path(s->recorded_out).text) == 0;
+    if (!is_piped && leads_to_file(path))
+        return path;
+    file_path moved =
+        is_piped ? piped_data_kept_path(s->out) : move_along(path, s->recorded_out, s->out);
+    if (!leads_to_file(moved.text))
+        run_reject_flags(c, self, "the run's --%s was %s, which is gone; give --%s its new place",
+                         flag_name, is_piped ? moved.text : path, flag_name);
+    if (!is_piped && run_reports_setup(c))
+        log_line(LOG_LEVEL_INFO, "%s is gone, so --%s is %s", path, flag_name, moved.text);
+    char *kept = must_format("%s", moved.text);
+    list_append(&found_paths, kept);
+    return kept;
+}
+
+static void find_all(hp_ctx *c, hptrain_run *self, const char *flag_name, list *paths) {
+    for (size_t i = 0; i < paths->count; i++)
+        paths->items[i] = (void *)find(c, self, flag_name, paths->items[i]);
+}
+
+hp_status moved_inputs_find(hp_ctx *c, hptrain_run *self) {
+    hptrain_settings *s = &self->settings;
+    if (!s->recorded_out)
+        return run_reject_flags(c, self,
+                                "%s has no " FLAG_FILE_NAME " with the run's flags; copy it there "
+                                "from the folder that the run wrote",
+                                s->out);
+    s->model = find(c, self, "model", s->model);
+    s->base_model = find(c, self, "base-model", s->base_model);
+    s->chat_template = find(c, self, "chat-template", s->chat_template);
+    find_all(c, self, "data", &s->data_paths);
+    find_all(c, self, "val-data", &s->validation_paths);
+    return hp_check(c);
+}
