@@ -13,7 +13,7 @@ hp_add_kernel_family(float64 float64 -DREAL=double)
 target_link_libraries(hp_kernel_families INTERFACE hp_kernels_plain hp_kernels_float64)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    hp_add_kernel_family(avx2 vector -DLANES=8 -mavx2 -mfma)
+    hp_add_kernel_family(avx2 vector -DLANES=8 -mavx2 -mfma -mf16c)
     hp_add_kernel_family(avx512 vector -DLANES=16 -mavx512f -mavx512dq -mfma)
     target_link_libraries(hp_kernel_families INTERFACE hp_kernels_avx2 hp_kernels_avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -13,6 +13,7 @@ const kernel_family *kernels_available(size_t index) {
     const kernel_family *families[3];
     size_t count = 0;
 #if defined(__x86_64__)
+    /* Every CPU with these two also has F16C, which clang 14 cannot ask for. */
     bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
         families[count++] = &avx512_family;
@@ -45,4 +46,9 @@ const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype) {
     if (!c->kernels->family)
         c->kernels->family = choose_family(c);
     return c->kernels->family ? c->kernels->family : &plain_family;
+}
+
+const char *hp_ctx_kernels(hp_ctx *c) {
+    const char *name = ctx_ok(c) ? kernels_for(c, HP_FLOAT32)->name : "";
+    return ctx_ok(c) ? name : "";
 }

@@ -28,22 +28,16 @@
     X(norm)          /* norm_arguments: a row */                                \
     X(norm_backward) /* norm_arguments: a row, NORM_ROWS_PER_PIECE at a time */ \
     X(random_fill)   /* random_arguments: an element */                         \
-    X(row_dots)      /* row_dots_arguments: a row */                            \
     X(softmax)       /* softmax_arguments: a row */                             \
     X(squares)       /* squares_arguments: an element */                        \
-    X(sum)           /* sum_arguments: an element of the result */              \
-    X(thin_gemm)     /* thin_gemm_arguments: a tile */
-
-/* The vector width of the families that have a GEMM of their own. */
-#define GEMM_LANES 16
+    X(sum)           /* sum_arguments: an element of the result */
 
 typedef struct kernel_family {
     const char *name; /* as HP_KERNELS gives it */
-    bool is_vector;
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)
 #undef DECLARE_MEMBER
-    /* gemm_tile_arguments: the whole tile is one item. NULL if the family leaves it to OpenBLAS. */
+    /* gemm_tile_arguments: the whole tile is one item. NULL for float64, which OpenBLAS has. */
     pool_task *gemm;
 } kernel_family;
 

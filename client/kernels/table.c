@@ -7,9 +7,6 @@
 
 const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY),
 #ifdef LANES
-                                      .is_vector = true,
-#endif
-#if defined(LANES) && LANES == GEMM_LANES
                                       FILL_MEMBER(gemm)
 #endif
                                           FOR_EACH_KERNEL(FILL_MEMBER)};

@@ -135,7 +135,7 @@ static bool direct_conv_suits(hp_ctx *c, hp_tensor x, hp_tensor weight, const sl
     spec image = op_spec_of(c, x);
     spec filters = op_spec_of(c, weight);
     return op_is_plain_tensor(c, x) && op_is_plain_tensor(c, weight) && !c->mode.autocast_enabled &&
-           image.dtype == HP_FLOAT32 && filters.dtype == HP_FLOAT32 && kernel_conv_is_fast(c) &&
+           image.dtype == HP_FLOAT32 && filters.dtype == HP_FLOAT32 &&
            suits_shapes(&image.shape, &filters.shape, w);
 }
 

@@ -1,11 +1,11 @@
 /* A linear layer with a LoRA adapter. As separate ops the adapter's share of the time is several
  * times its share of the arithmetic, since it writes results as large as the layer's and adds them.
- * Here thin GEMMs pass over the operands once, and the layer's own GEMM adds the adapter's part. */
+ * Here the layer's own GEMM adds the adapter's part. */
 #include "ops/lora_linear.h"
 
 #include "hp/autograd.h"
+#include "kernels/math/elementwise.h"
 #include "kernels/math/gemm.h"
-#include "kernels/math/thin_gemm.h"
 #include "ops/matmul.h"
 
 /* The fused ops take UP transposed, as [rank, out]. */
@@ -13,9 +13,6 @@ enum { X, WEIGHT, BIAS, DOWN, UP, INPUTS };
 enum { GIVEN_LOW = INPUTS, GIVEN_GRAD }; /* the backward's further inputs */
 enum { LOW = 1 };                        /* the second output: scale * x * transpose(down) */
 enum { DOWN_GRAD, UP_GRAD, LOW_GRAD, X_GRAD, GRADS }; /* the backward's outputs */
-
-/* Beyond this the general GEMM is the faster. */
-enum { LARGEST_FUSED_RANK = 32 };
 
 typedef struct lora_backward_attributes {
     lora_linear_attributes layer;
@@ -50,40 +47,54 @@ typedef struct adapted_product {
     bool transposes_weight; /* it is stored as [columns, depth] */
 } adapted_product;
 
+static gemm_operand matrix(hp_ctx *c, const tensor *t, bool transposed) {
+    int64_t columns = shape_from_end(&t->shape, 0);
+    return (gemm_operand){.data = tensor_host_data(c, t),
+                          .row_stride = transposed ? 1 : columns,
+                          .column_stride = transposed ? columns : 1};
+}
+
+static void scale_in_place(hp_ctx *c, const tensor *t, double scale) {
+    map_array elements = {.data = tensor_host_data(c, t), .dtype = t->dtype, .strides = {1}};
+    map_run(c, &(map){.loop = mul_loops.by_dtype[t->dtype],
+                      .loop_dtype = t->dtype,
+                      .input_count = 2,
+                      .rank = 1,
+                      .sizes = {tensor_count(t)},
+                      .arrays = {elements, elements, {.data = &scale, .dtype = HP_FLOAT64}}});
+}
+
 static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
     const lora_linear_attributes *a = call->attributes;
     lora_sizes n = sizes_of(call);
     hp_dtype dtype = p->in->dtype;
     int64_t depth = p->project->shape.sizes[1];
     int64_t columns = p->expand->shape.sizes[1];
-    kernel_row_dots(c, dtype,
-                    &(row_dots_arguments){.a = tensor_host_data(c, p->in),
-                                          .b = tensor_host_data(c, p->project),
+    if (!kernel_gemm(c, &(gemm_arguments){.dtype = dtype,
+                                          .a = matrix(c, p->in, false),
+                                          .b = matrix(c, p->project, true),
                                           .out = tensor_host_data(c, p->low),
                                           .rows = n.tokens,
                                           .columns = n.rank,
-                                          .depth = depth,
-                                          .scale = a->scale});
+                                          .depth = depth}))
+        return false;
+    scale_in_place(c, p->low, a->scale);
     if (!p->out)
         return true;
     low_rank_term term = {.left = tensor_host_data(c, p->low),
                           .right = tensor_host_data(c, p->expand),
                           .right_stride = columns,
                           .rank = n.rank};
-    gemm_operand weight = {.data = tensor_host_data(c, call->inputs[WEIGHT]),
-                           .row_stride = p->transposes_weight ? 1 : columns,
-                           .column_stride = p->transposes_weight ? depth : 1};
-    return kernel_gemm(
-        c, &(gemm_arguments){
-               .dtype = dtype,
-               .a = {.data = tensor_host_data(c, p->in), .row_stride = depth, .column_stride = 1},
-               .b = weight,
-               .out = tensor_host_data(c, p->out),
-               .bias = tensor_host_data_or_null(c, p->bias),
-               .term = term,
-               .rows = n.tokens,
-               .columns = columns,
-               .depth = depth});
+    return kernel_gemm(c,
+                       &(gemm_arguments){.dtype = dtype,
+                                         .a = matrix(c, p->in, false),
+                                         .b = matrix(c, call->inputs[WEIGHT], p->transposes_weight),
+                                         .out = tensor_host_data(c, p->out),
+                                         .bias = tensor_host_data_or_null(c, p->bias),
+                                         .term = term,
+                                         .rows = n.tokens,
+                                         .columns = columns,
+                                         .depth = depth});
 }
 
 static bool infer(hp_ctx *c, op_call *call) {
@@ -118,12 +129,10 @@ static bool backward_infer(hp_ctx *c, op_call *call) {
 }
 
 /* out [rank, columns] = transpose(low [tokens, rank]) * wide [tokens, columns]. */
-static void sum_over_tokens(hp_ctx *c, const tensor *low, const tensor *wide, const tensor *out) {
-    kernel_thin_gemm(c, out->dtype,
-                     &(thin_gemm_arguments){.a = tensor_host_data(c, low),
-                                            .a_row_stride = 1,
-                                            .a_depth_stride = low->shape.sizes[1],
-                                            .b = tensor_host_data(c, wide),
+static bool sum_over_tokens(hp_ctx *c, const tensor *low, const tensor *wide, const tensor *out) {
+    return kernel_gemm(c, &(gemm_arguments){.dtype = out->dtype,
+                                            .a = matrix(c, low, true),
+                                            .b = matrix(c, wide, false),
                                             .out = tensor_host_data(c, out),
                                             .rows = out->shape.sizes[0],
                                             .columns = out->shape.sizes[1],
@@ -132,16 +141,15 @@ static void sum_over_tokens(hp_ctx *c, const tensor *low, const tensor *wide, co
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
     const lora_backward_attributes *a = call->attributes;
-    sum_over_tokens(c, call->inputs[GIVEN_LOW], call->inputs[GIVEN_GRAD], call->outputs[UP_GRAD]);
-    bool is_done = multiply(c, call,
-                            &(adapted_product){.in = call->inputs[GIVEN_GRAD],
-                                               .project = call->inputs[UP],
-                                               .expand = call->inputs[DOWN],
-                                               .low = call->outputs[LOW_GRAD],
-                                               .out = a->needs_x ? call->outputs[X_GRAD] : NULL,
-                                               .transposes_weight = a->layer.is_transposed});
-    sum_over_tokens(c, call->outputs[LOW_GRAD], call->inputs[X], call->outputs[DOWN_GRAD]);
-    return is_done;
+    adapted_product back = {.in = call->inputs[GIVEN_GRAD],
+                            .project = call->inputs[UP],
+                            .expand = call->inputs[DOWN],
+                            .low = call->outputs[LOW_GRAD],
+                            .out = a->needs_x ? call->outputs[X_GRAD] : NULL,
+                            .transposes_weight = a->layer.is_transposed};
+    return sum_over_tokens(c, call->inputs[GIVEN_LOW], back.in, call->outputs[UP_GRAD]) &&
+           multiply(c, call, &back) &&
+           sum_over_tokens(c, back.low, call->inputs[X], call->outputs[DOWN_GRAD]);
 }
 
 OP_DEFINE_UNLISTED(fused_lora_linear_backward, sizeof(lora_backward_attributes),
@@ -199,7 +207,7 @@ static bool can_fuse(hp_ctx *c, const hp_tensor *inputs) {
 static bool has_fused_shapes(hp_ctx *c, const lora_linear_attributes *a, const hp_tensor *inputs) {
     shape x = op_spec_of(c, inputs[X]).shape;
     shape up = op_spec_of(c, inputs[UP]).shape;
-    if (x.rank < 1 || up.rank != 2 || up.sizes[0] > LARGEST_FUSED_RANK)
+    if (x.rank < 1 || up.rank != 2 || up.sizes[0] > GEMM_LARGEST_RANK)
         return false;
     int64_t in = shape_from_end(&x, 0);
     int64_t out = up.sizes[1];

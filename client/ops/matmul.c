@@ -41,11 +41,16 @@ static bool infer(hp_ctx *c, op_call *call) {
     return op_add_output(c, call, dtype, &result);
 }
 
-static tensor *readable_by_blas(hp_ctx *c, tensor *t, hp_dtype dtype) {
+static gemm_format format_of(hp_dtype dtype) {
+    return dtype == HP_BFLOAT16 ? GEMM_BFLOAT16 : dtype == HP_FLOAT16 ? GEMM_FLOAT16 : GEMM_NATIVE;
+}
+
+/* The tensor, or a copy of it if a GEMM in `dtype` cannot read it as it is. */
+static tensor *readable_by_gemm(hp_ctx *c, tensor *t, hp_dtype dtype) {
     int last = t->shape.rank - 1;
-    bool is_readable =
-        t->dtype == dtype && gemm_can_read(t->shape.sizes[last - 1], t->shape.sizes[last],
-                                           t->strides[last - 1], t->strides[last]);
+    bool is_readable = dtype_widened(t->dtype) == dtype &&
+                       gemm_can_read(t->shape.sizes[last - 1], t->shape.sizes[last],
+                                     t->strides[last - 1], t->strides[last]);
     return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
@@ -57,6 +62,7 @@ static gemm_operand to_operand(hp_ctx *c, const tensor *t, bool transposed, int 
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
     return (gemm_operand){.data = tensor_host_data(c, t),
+                          .format = format_of(t->dtype),
                           .row_stride = t->strides[transposed ? last : last - 1],
                           .column_stride = t->strides[transposed ? last - 1 : last],
                           .batch_strides = batch_strides};
@@ -82,8 +88,8 @@ static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tens
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    tensor *a = readable_by_blas(c, call->inputs[A], call->outputs[0]->dtype);
-    tensor *b = readable_by_blas(c, call->inputs[B], call->outputs[0]->dtype);
+    tensor *a = readable_by_gemm(c, call->inputs[A], call->outputs[0]->dtype);
+    tensor *b = readable_by_gemm(c, call->inputs[B], call->outputs[0]->dtype);
     bool done = a && b && multiply(c, call, a, b);
     object_release(c, a);
     object_release(c, b);
@@ -142,9 +148,8 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
           .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
-          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .strided = OP_INPUT(A) | OP_INPUT(B),
-          .is_costly = true, .work = work, .backward = backward,
-          .saves = {OP_INPUT(B), OP_INPUT(A)},
+          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .is_costly = true, .work = work,
+          .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){.transpose_b = true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},

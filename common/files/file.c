@@ -14,6 +14,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "common/system/resource_limits.h"
+
 file_path path_format(const char *format, ...) {
     file_path path;
     va_list arguments;
@@ -106,7 +108,8 @@ bool input_hash(const input_file *self, int64_t offset, int64_t count, uint64_t 
                 failure *why) {
     XXH3_state_t *state = XXH3_createState();
     char *buffer = malloc((size_t)HASHED_AT_ONCE);
-    bool is_read = (state && buffer) || FAIL(why, "out of memory to read %s", self->path);
+    bool is_read = (state && buffer) || FAIL(why, "out of memory to read %s%s", self->path,
+                                             resource_describe_memory_limits().text);
     if (is_read)
         XXH3_64bits_reset(state);
     for (int64_t done = 0; is_read && done < count; done += HASHED_AT_ONCE) {

@@ -13,6 +13,7 @@ from harness import BUILD, ENDLESS, read_metrics, wait_until
 from protocol import Connection
 
 SHIM = BUILD / "tests/cluster/libsystem_shim.so"
+FLOAT64 = BUILD / "tests/cluster/float64_worker"
 
 
 def in_shell(prelude, redirections, *command):
@@ -34,16 +35,15 @@ def final_hash(cluster):
 def test_more_threads_than_openblas_has_buffers_give_the_same_bits(cluster):
     if "avx2" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("it needs AVX2")
-    cluster.model(vocab_size=300_000, n_layer=1)
     cluster.environment |= {"LD_PRELOAD": str(SHIM), "SLOW_BUFFERS": "1"}
-    flags = ["--micro-batch", 4, "--global-batch", 4, "--steps", 1]
-    hashes = []
-    for threads in [2, 256]:
-        command = train(cluster, f"out{threads}", *flags)
-        run = cluster.start(*command, HP_KERNELS="avx2", HP_THREADS=threads).expect(0)
-        assert "OpenBLAS" not in run.out + run.err
-        hashes.append(final_hash(cluster))
-    assert hashes[0] == hashes[1]
+    few, many = (cluster.start(FLOAT64, HP_THREADS=threads).expect(0) for threads in [2, 256])
+    assert "OpenBLAS" not in many.out + many.err
+    assert few.out == many.out
+
+
+def test_float32_training_never_loads_openblas(cluster):
+    run = cluster.start(*train(cluster, "out"), LD_DEBUG="files").expect(0)
+    assert "libhpclient" in run.err and "openblas" not in run.err
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -58,11 +58,8 @@ def test_under_a_limit_on_memory_a_job_runs_or_names_it(cluster, limit, workers)
 
 def test_threads_share_the_one_buffer_that_a_limit_leaves_room_for(cluster):
     del cluster.environment["OPENBLAS_NUM_THREADS"]
-    cluster.model(vocab_size=8000, n_embd=64)
-    cluster.start(*train(cluster, "free")).expect(0)
-    expected = final_hash(cluster)
-    cluster.start(*limited("-v 400000", *train(cluster, "limited")), HP_THREADS=4).expect(0)
-    assert final_hash(cluster) == expected
+    free = cluster.start(FLOAT64).expect(0)
+    assert cluster.start(*limited("-v 400000", FLOAT64), HP_THREADS=4).expect(0).out == free.out
 
 
 def test_a_save_past_the_limit_on_a_files_size_names_it(cluster):

@@ -1,5 +1,5 @@
-/* Tests that matmul keeps to OpenBLAS in a program that has a BLAS of its own, as one that has
- * loaded MKL does. */
+/* Tests that a float64 matmul keeps to OpenBLAS in a program that has a BLAS of its own, as one
+ * that has loaded MKL does. */
 #include "support/support.h"
 
 static int foreign_calls;

@@ -39,9 +39,8 @@ HP_API void hp_ctx_destroy(hp_ctx *c);
 /* How many threads run the kernels. It can change when the context joins a job. */
 HP_API int64_t hp_ctx_threads(hp_ctx *c);
 
-/* Names the kernels, as in "avx2/Zen/0.3.21/2.36": our own family, OpenBLAS's, its version, and
- * glibc's. Workers with equal names compute equal bits. The text lasts as long as the context; ""
- * after an error. */
+/* Names the kernel family: "avx512", "avx2", "neon" or "plain". All compute the same bits. The text
+ * lasts as long as the context; "" after an error. */
 HP_API const char *hp_ctx_kernels(hp_ctx *c);
 
 /* Fills *usage with the memory that the context uses now, and at its peak. */

@@ -5,7 +5,6 @@
 #include "kernels/math/blas.h"
 
 #include <dlfcn.h>
-#include <gnu/libc-version.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +31,6 @@ enum {
  * has other bits. */
 typedef struct openblas {
     void *handle;
-    __typeof__(cblas_sgemm) *sgemm;
     __typeof__(cblas_dgemm) *dgemm;
     __typeof__(openblas_get_config) *get_config;
     __typeof__(openblas_get_corename) *get_corename;
@@ -83,7 +81,6 @@ static bool load(hp_ctx *c, openblas *out) {
                         dlerror(), resource_describe_memory_limits().text);
     const char *missing = NULL;
     openblas found = {.handle = handle,
-                      .sgemm = find(handle, "cblas_sgemm", &missing),
                       .dgemm = find(handle, "cblas_dgemm", &missing),
                       .get_config = find(handle, "openblas_get_config", &missing),
                       .get_corename = find(handle, "openblas_get_corename", &missing),
@@ -179,7 +176,6 @@ bool blas_acquire(hp_ctx *c, int wanted, blas_permit *out) {
     if (is_permitted) {
         *out = (blas_permit){
             .threads = (int)min_i64(wanted, shared.mapped_buffers - shared.permitted_threads),
-            .sgemm = shared.library.sgemm,
             .dgemm = shared.library.dgemm};
         shared.permitted_threads += out->threads;
     }
@@ -194,18 +190,4 @@ void blas_release(const blas_permit *permit) {
     shared.permitted_threads -= permit->threads;
     pthread_cond_broadcast(&shared.released);
     pthread_mutex_unlock(&shared.lock);
-}
-
-/* Every worker asks for this name as it joins. The library is closed again, so that a program which
- * runs no GEMM of ours can still load it with threads. */
-const char *hp_ctx_kernels(hp_ctx *c) {
-    openblas library;
-    if (!ctx_ok(c) || !load(c, &library))
-        return "";
-    const char *version = library.get_config() + strlen("OpenBLAS ");
-    c->kernels->description =
-        phrase_format("%s/%s/%.*s/%s", kernels_for(c, HP_FLOAT32)->name, library.get_corename(),
-                      (int)strcspn(version, " "), version, gnu_get_libc_version());
-    dlclose(library.handle);
-    return c->kernels->description.text;
 }

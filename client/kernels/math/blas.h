@@ -1,4 +1,4 @@
-/* OpenBLAS, which is loaded at the first GEMM and shared by the contexts of a process. */
+/* OpenBLAS, which is loaded at the first float64 GEMM and shared by the contexts of a process. */
 #pragma once
 
 #include <cblas.h>
@@ -9,7 +9,6 @@
  * of fixed size, and one call too many corrupts memory. */
 typedef struct blas_permit {
     int threads;
-    __typeof__(cblas_sgemm) *sgemm;
     __typeof__(cblas_dgemm) *dgemm;
 } blas_permit;
 

@@ -1,28 +1,52 @@
 /* GEMM, the batched matrix multiplication behind matmul and linear layers.
  *
- * In general it goes to OpenBLAS, whose results change with its thread count and its tiling. So
- * OpenBLAS runs single-threaded, on tiles that depend on the shape alone. */
+ * In float32 an element of the result starts as the bias, as the earlier result or as +0. The depth
+ * is cut into chains of GEMM_CHAIN steps. Each is summed from +0 by fused multiply-adds in
+ * ascending order, and then added to the element. A low-rank term's chains come last. So an
+ * element's bits depend on nothing but its own row and column. Float64 goes to OpenBLAS. */
 #pragma once
 
+#include <limits.h>
+
 #include "common/macros.h"
-#include "kernels/family.h"
+#include "hp/tensor.h"
+
+enum { GEMM_CHAIN = 256, GEMM_BLOCK_DEPTH = GEMM_CHAIN + GEMM_CHAIN / 2 };
+
+/* How an operand's elements are stored. Each widens to float32 exactly. */
+typedef enum gemm_format {
+    GEMM_NATIVE, /* the product's dtype, and the only format for float64 */
+    GEMM_BFLOAT16,
+    GEMM_FLOAT16,
+    /* The blocks of quantize.h, only for `b`. They lie along the dimension whose stride is 1, and
+     * the other strides are multiples of QUANTIZED_BLOCK. */
+    GEMM_Q8_0,
+    GEMM_Q4_0
+} gemm_format;
+
+static inline bool gemm_is_in_blocks(gemm_format format) {
+    return format == GEMM_Q8_0 || format == GEMM_Q4_0;
+}
 
 /* A batch of matrices. Strides count elements. */
 typedef struct gemm_operand {
     const void *data;
+    gemm_format format;
     int64_t row_stride;
     int64_t column_stride;
     const int64_t *batch_strides; /* 0 along a dimension that is broadcast */
 } gemm_operand;
 
 /* A product of little depth that is added to a GEMM's, as an adapter's is: left [rows, rank] *
- * right [rank, columns]. Both are row-major. All zeros is none. */
+ * right [rank, columns]. Both are row-major, in the product's dtype. All zeros is none. */
 typedef struct low_rank_term {
     const void *left;
     const void *right;
     int64_t right_stride; /* the columns of the whole result */
-    int64_t rank;
+    int64_t rank;         /* at most GEMM_LARGEST_RANK */
 } low_rank_term;
+
+enum { GEMM_LARGEST_RANK = 64 };
 
 /* out [batch..., rows, columns] = a [rows, depth] * b [depth, columns] + bias [columns]. BLAS calls
  * the rows M, the columns N and the depth K. */
@@ -33,7 +57,7 @@ typedef struct gemm_arguments {
     const void *bias;   /* may be NULL */
     void *out;          /* row-major */
     bool accumulates;   /* the product is added to `out`, and there is no bias */
-    low_rank_term term; /* only without batches, and unless it accumulates */
+    low_rank_term term; /* only without batches */
     int64_t rows;
     int64_t columns;
     int64_t depth;
@@ -41,41 +65,39 @@ typedef struct gemm_arguments {
     const int64_t *batch_sizes;
 } gemm_arguments;
 
-/* Whether BLAS can read a matrix with these strides. */
-bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride);
+static inline bool gemm_is_row_major(int64_t rows, int64_t columns, int64_t row_stride,
+                                     int64_t column_stride) {
+    return (column_stride == 1 || columns <= 1) &&
+           (rows <= 1 || (row_stride >= columns && row_stride <= INT_MAX));
+}
+
+/* Whether a matrix with these strides is row-major or column-major, as an operand must be. */
+static inline bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stride,
+                                 int64_t column_stride) {
+    return gemm_is_row_major(rows, columns, row_stride, column_stride) ||
+           gemm_is_row_major(columns, rows, column_stride, row_stride);
+}
 
 /* Multiplies on the thread pool. Both operands must pass gemm_can_read. */
 bool kernel_gemm(hp_ctx *c, const gemm_arguments *p);
 
-/* ---- What a family's own GEMM takes ---- */
+/* The pieces into which a float32 GEMM is cut for a pool of `threads`. */
+int64_t gemm_count_pieces(const gemm_arguments *p, int threads);
 
-/* A float32 matrix, one of whose strides is 1. */
-typedef struct strided_matrix {
-    const float *data;
-    int64_t row_stride;
-    int64_t column_stride;
-} strided_matrix;
+static inline int64_t gemm_batch_count(const gemm_arguments *p) {
+    int64_t batches = 1;
+    for (int dimension = 0; dimension < p->batch_rank; dimension++)
+        batches *= p->batch_sizes[dimension];
+    return batches;
+}
 
-/* One thread's tile: out [rows, columns] = left [rows, depth] * right [depth, columns] + bias. */
-typedef struct gemm_tile_arguments {
-    strided_matrix left;
-    strided_matrix right;
-    const float *bias; /* [columns], or NULL */
-    bool accumulates;
-    low_rank_term term;
-    float *out;
-    int64_t out_stride;
-    int64_t rows;
-    int64_t columns;
-    int64_t depth; /* at least 1 */
-} gemm_tile_arguments;
-
-/* The block of the left matrix that is packed at a time: MC and KC in the terms of BLIS. */
-enum { GEMM_BLOCK_ROWS = 264, GEMM_BLOCK_DEPTH = 384 };
-
-/* A tile's scratch holds a packed block of the left matrix, and one packed panel of the right
- * matrix, or all its panels if several blocks use them. */
-static inline int64_t gemm_scratch_elements(int64_t rows, int64_t columns) {
-    int64_t packed = round_up(rows > GEMM_BLOCK_ROWS ? columns : 1, 2 * GEMM_LANES);
-    return (GEMM_BLOCK_ROWS + packed) * GEMM_BLOCK_DEPTH;
+/* The index of the first element of an operand's matrix number `batch`. */
+static inline int64_t gemm_batch_offset(const gemm_arguments *p, const gemm_operand *m,
+                                        int64_t batch) {
+    int64_t offset = 0;
+    for (int dimension = p->batch_rank; dimension-- > 0;) {
+        offset += batch % p->batch_sizes[dimension] * m->batch_strides[dimension];
+        batch /= p->batch_sizes[dimension];
+    }
+    return offset;
 }

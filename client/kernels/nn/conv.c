@@ -5,10 +5,6 @@
 #include "kernels/math/reduction.h"
 #include "runtime/memory.h"
 
-bool kernel_conv_is_fast(hp_ctx *c) {
-    return kernels_for(c, HP_FLOAT32)->is_vector;
-}
-
 static conv_arguments describe(const conv_shape *sizes, const float *x) {
     const sliding_window *w = sizes->window;
     conv_arguments a = {

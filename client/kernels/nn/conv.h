@@ -11,9 +11,6 @@ typedef struct conv_shape {
     int64_t out_channels; /* of the result */
 } conv_shape;
 
-/* Whether the family for float32 has vector kernels. Its plain ones are slower than im2col. */
-bool kernel_conv_is_fast(hp_ctx *c);
-
 /* out [batch, out channels, out height, out width] = x [batch, in channels, in height, in width]
  * convolved with weight [out channels, in channels, taps].
  *

@@ -4,10 +4,15 @@
  * each position, so vectors run over whole planes, and what they compute between rows is
  * dropped. */
 #include "kernels/nn/conv.h"
+#include "kernels/vector/lane_sum.h"
 #include "kernels/vector/panel.h"
 
-/* The weight's gradient has this many sums in registers. */
-enum { GRAD_OUTPUTS = 4, GRAD_TAPS = 3 };
+enum {
+    /* The weight's gradient has this many vectors of sums in registers. */
+    GRAD_OUTPUTS = 4,
+    GRAD_TAPS = 3,
+    GRAD_POSITIONS = SUM_RUN / 4 /* that stay in the L1 cache while each part of the lanes passes */
+};
 
 /* A thread's scratch: padded copies of some images, and their results or gradients. */
 typedef struct padded_planes {
@@ -114,32 +119,64 @@ static const float *seen_by(const conv_arguments *a, const padded_planes *p, int
            tap % a->axes[1].size * a->axes[1].dilation;
 }
 
-/* Computes a micro-tile of the weight's gradient. Between the rows the gradients are zeros. So an
- * infinite pixel can give NaN to taps that do not see it. */
-static void correlate_tile(const conv_arguments *a, const padded_planes *p, float *partial,
-                           int64_t first_output, int64_t first_element) {
-    int64_t elements = a->in_channels * conv_taps(a);
+/* A micro-tile of the weight's gradient: dot products of some gradients with some padded copies. */
+typedef struct correlation {
     const float *grads[GRAD_OUTPUTS];
     const float *xs[GRAD_TAPS];
-    vec sums[GRAD_OUTPUTS][GRAD_TAPS] = {0};
+    lane_sum runs[GRAD_OUTPUTS][GRAD_TAPS];
+} correlation;
+
+/* Adds the positions from `first` up to `end` that fall in one part of the lanes. */
+VEC_INLINE void correlate_part(correlation *tile, int part, int64_t first, int64_t end) {
+    vec sums[GRAD_OUTPUTS][GRAD_TAPS];
+#pragma GCC unroll GRAD_OUTPUTS
     for (int i = 0; i < GRAD_OUTPUTS; i++)
-        grads[i] = panel_row(p->outputs, min_i64(first_output + i, a->out_channels - 1));
-    for (int j = 0; j < GRAD_TAPS; j++)
-        xs[j] = seen_by(a, p, min_i64(first_element + j, elements - 1));
-    for (int64_t position = 0; position < p->span; position += LANES) {
+#pragma GCC unroll GRAD_TAPS
+        for (int j = 0; j < GRAD_TAPS; j++)
+            sums[i][j] = first % SUM_RUN == 0 ? (vec){0} : tile->runs[i][j].parts[part];
+    for (int64_t position = first + part * LANES; position < end; position += SUM_LANES) {
 #pragma GCC unroll GRAD_OUTPUTS
         for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
             for (int j = 0; j < GRAD_TAPS; j++)
-                sums[i][j] = vec_fma(vec_load(grads[i] + position, LANES),
-                                     vec_load(xs[j] + position, LANES), sums[i][j]);
+                sums[i][j] = vec_fma(vec_load(tile->grads[i] + position, LANES),
+                                     vec_load(tile->xs[j] + position, LANES), sums[i][j]);
     }
 #pragma GCC unroll GRAD_OUTPUTS
     for (int i = 0; i < GRAD_OUTPUTS; i++)
 #pragma GCC unroll GRAD_TAPS
         for (int j = 0; j < GRAD_TAPS; j++)
-            if (first_output + i < a->out_channels && first_element + j < elements)
-                partial[(first_output + i) * elements + first_element + j] = vec_total(sums[i][j]);
+            tile->runs[i][j].parts[part] = sums[i][j];
+}
+
+/* Computes a micro-tile of the weight's gradient. Between the rows, and up to a multiple of
+ * SUM_LANES, the gradients are zeros. So an infinite pixel can give NaN to taps that do not see it.
+ */
+static void correlate_tile(const conv_arguments *a, const padded_planes *p, float *partial,
+                           int64_t first_output, int64_t first_element) {
+    int64_t elements = a->in_channels * conv_taps(a);
+    int64_t span = round_up(p->span, SUM_LANES);
+    correlation tile;
+    pairwise_sum totals[GRAD_OUTPUTS][GRAD_TAPS];
+    for (int i = 0; i < GRAD_OUTPUTS; i++) {
+        tile.grads[i] = panel_row(p->outputs, min_i64(first_output + i, a->out_channels - 1));
+        for (int j = 0; j < GRAD_TAPS; j++)
+            pairwise_start(&totals[i][j]);
+    }
+    for (int j = 0; j < GRAD_TAPS; j++)
+        tile.xs[j] = seen_by(a, p, min_i64(first_element + j, elements - 1));
+    for (int64_t first = 0; first < span; first += GRAD_POSITIONS) {
+        int64_t end = min_i64(first + GRAD_POSITIONS, span);
+        for (int part = 0; part < SUM_PARTS; part++)
+            correlate_part(&tile, part, first, end);
+        for (int i = 0; i < GRAD_OUTPUTS && (end % SUM_RUN == 0 || end == span); i++)
+            for (int j = 0; j < GRAD_TAPS; j++)
+                pairwise_add(&totals[i][j], lane_sum_total(tile.runs[i][j]));
+    }
+    for (int i = 0; i < GRAD_OUTPUTS && first_output + i < a->out_channels; i++)
+        for (int j = 0; j < GRAD_TAPS && first_element + j < elements; j++)
+            partial[(first_output + i) * elements + first_element + j] =
+                pairwise_total(&totals[i][j]);
 }
 
 void KERNEL(conv_weight_grad)(const void *arguments, piece part) {

@@ -20,8 +20,8 @@ static void keep_warning(void *kept, const char *message) {
 
 static double measure_gflops(hp_ctx *c) {
     hp_tensor square = hp_full(c, 1, HP_FLOAT32, HP_INTS(SIDE, SIDE));
-    /* On every CPU a small GEMM goes to OpenBLAS, whose troubles then show. */
-    hp_tensor small = hp_full(c, 1, HP_FLOAT32, HP_INTS(2, 2));
+    /* A float64 GEMM goes to OpenBLAS, whose troubles then show. */
+    hp_tensor small = hp_full(c, 1, HP_FLOAT64, HP_INTS(2, 2));
     hp_matmul(c, small, small);
     double fastest = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {

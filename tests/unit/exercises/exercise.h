@@ -4,7 +4,7 @@
 
 #include "kernels/family.h"
 
-enum { ROOM = 1 << 16, INPUTS = 5, OUTPUTS = 5, SCRATCH = 1 << 18, ROWS = 5 };
+enum { ROOM = 1 << 16, INPUTS = 5, OUTPUTS = 5, SCRATCH = 1 << 19, ROWS = 5 };
 
 /* The inputs are uniform in (-3, 3) at first. Later they hold ties, subnormals, infinities and
  * NaNs. The outputs start as zeros. */
