@@ -84,17 +84,26 @@ static phrase describe_release(const char *release) {
                     : phrase_format("the first release, 0.1.0, which does not name itself");
 }
 
-/* Refuses a worker of another release than the job's. Releases may differ in their arithmetic, and
- * in what their workers send each other. */
+static phrase describe_arithmetic(uint32_t version) {
+    return version > 0 ? phrase_format("version %u of the arithmetic", version)
+                       : phrase_format("no version of the arithmetic");
+}
+
+/* Refuses a worker of another release than the job's, which may send its peers other messages; and
+ * one of another arithmetic, which would compute other bits. */
 static bool check_release(core_rpc *rpc, core_job *job, core_worker *slot, const Hpd__Join *join) {
-    bool is_first = job->info.timeout == 0;
-    if (is_first || strcmp(join->release, job->info.release) == 0)
+    const Hpd__Job *others = &job->info;
+    bool is_first = others->timeout == 0;
+    if (is_first ||
+        (strcmp(join->release, others->release) == 0 && join->arithmetic == others->arithmetic))
         return true;
     failure_format(&rpc->why,
-                   "rank %u on %s has %s, but the other workers of job %s have %s; install one "
-                   "release on all its hosts",
+                   "rank %u on %s has %s, with %s, but the other workers of job %s have %s, with "
+                   "%s; install one release on all its hosts",
                    slot->info.rank, join->host, describe_release(join->release).text,
-                   job->info.name, describe_release(job->info.release).text);
+                   describe_arithmetic(join->arithmetic).text, others->name,
+                   describe_release(others->release).text,
+                   describe_arithmetic(others->arithmetic).text);
     departure_turn_away(rpc->core, job, slot, rpc->why.text);
     return false;
 }
@@ -240,6 +249,9 @@ bool membership_handle_rejoin(core_rpc *rpc) {
         return FAIL(&rpc->why, "rank %d is stale: job %s has started over", join->rank, join->job);
     if (slot->has_exited || rpc->request->rank_slot->connection < slot->connection)
         return true; /* the request has come late */
+    /* An hpd without its state may have let a newcomer of any release begin the job. */
+    if (job->info.state == HPD__JOB__STATE__FORMING && !check_release(rpc, job, slot, join))
+        return false;
     if ((report->mesh && !meshes_adopt_trainer_mesh(rpc, report->mesh)) ||
         !routes_admit(rpc, job, join))
         return false;

@@ -120,12 +120,6 @@ def test_workers_with_different_settings_are_refused(cluster, flags, subject):
     assert not cluster.metrics.exists() or cluster.metrics.read_text() == ""
 
 
-def test_mixed_kernel_families_get_a_warning(cluster):
-    cluster.start_daemon()
-    cluster.start_worker(1, 2, SCRIPTED, "unused", HP_KERNELS="plain")
-    cluster.start_worker(0, 2, SCRIPTED, "unused").expect(0, "warning", "rank 1 has plain/")
-
-
 @pytest.mark.parametrize(
     ("variables", "message"),
     [

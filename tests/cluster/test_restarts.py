@@ -458,13 +458,15 @@ def test_a_worker_that_replaces_a_dead_one_does_not_end_the_job_of_a_silent_one(
 # ---- Releases ----
 
 
-def join_as(cluster, rank, release):
+def join_as(cluster, rank, release, arithmetic=0):
     """A worker of that release, which for 0.1.0 is none; and hpd's answer to it."""
     worker = Connection(cluster.address)
     facts = {"host": "old", "kernels": "plain", "timeout": 60} | (
         {"release": release} if release else {}
     )
-    join = pb.Join(job="job", world_size=2, rank=rank, token=rank + 7, **facts)
+    join = pb.Join(
+        job="job", world_size=2, rank=rank, token=rank + 7, arithmetic=arithmetic, **facts
+    )
     return worker, worker.ask(join=join)
 
 
@@ -484,6 +486,35 @@ def test_a_newcomer_of_another_release_is_refused_and_the_job_goes_on(cluster):
     assert "rank 1 on old has the first release, 0.1.0" in answer.refusal.reason
     assert "refused" in kinds_of_events(cluster)
     cluster.await_more_steps()
+
+
+def own_release(cluster):
+    return cluster.start("hpd", "--version").expect(0).out.split()[1]
+
+
+def test_workers_of_two_versions_of_the_arithmetic_cannot_start_a_job(cluster):
+    cluster.start_daemon()
+    other, _ = join_as(cluster, 0, own_release(cluster), arithmetic=99)
+    worker = cluster.start_worker(1, 2, SCRIPTED, "unused", HP_TIMEOUT=5)
+    worker.expect(1, "with version 99 of the arithmetic", "one release")
+    assert re.search(r"failed: rank 1 on .* with version \d+ of the arithmetic", other.refusal())
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_a_restarted_hpd_still_takes_only_newcomers_of_the_jobs_arithmetic(cluster, has_state):
+    flags = ["--lease", 2, *(["--state-dir", cluster.folder / "state"] if has_state else [])]
+    daemon = cluster.start_daemon(*flags)
+    cluster.start_worker(0, 2, *cluster.hptrain(*ENDLESS), HP_MIN_WORKERS=1)
+    cluster.await_step()
+    daemon.signal(signal.SIGKILL)
+    daemon.wait()
+    cluster.start_daemon(*flags)
+    cluster.await_more_steps()
+    for version, named in [(99, "version 99"), (0, "no version")]:
+        _, answer = join_as(cluster, 1, own_release(cluster), version)
+        assert f"with {named} of the arithmetic, but the other" in answer.refusal.reason
+    cluster.start_worker(1, 2, *cluster.hptrain(*ENDLESS), HP_MIN_WORKERS=1)
+    wait_until(lambda: read_metrics(cluster.metrics, -1)[0]["workers"] == 2)
 
 
 def test_workers_of_the_first_release_alone_make_a_job(cluster):

@@ -2,8 +2,6 @@
  * hpd's announcement, links anew, and finds its place in the active set. */
 #include "comm/job/active_set.h"
 
-#include <string.h>
-
 #include "comm/job/group.h"
 #include "runtime/cpus.h"
 
@@ -23,24 +21,6 @@ static void share_cpus(hp_ctx *c, const job *owner) {
     }
     if (c->options.threads == 0)
         pool_resize(c, cpus_share(cpus, on_host, on_same_cpus));
-}
-
-static void compare_kernels(hp_ctx *c, job *owner) {
-    owner->has_mixed_kernels = false;
-    const Hpd__Worker *first = workers_of(owner)[owner->active_ranks[0]];
-    for (int64_t place = 1; place < owner->size; place++) {
-        const Hpd__Worker *other = workers_of(owner)[owner->active_ranks[place]];
-        if (strcmp(other->kernels, first->kernels) == 0)
-            continue;
-        owner->has_mixed_kernels = true;
-        if (hp_job_leads(c))
-            ctx_warn(
-                c,
-                "rank %u has the kernels %s and rank %u has %s, so the weights will depend on who "
-                "computes what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
-                first->rank, first->kernels, other->rank, other->kernels);
-        return;
-    }
 }
 
 static void make_set_of_one(job *owner) {
@@ -121,7 +101,6 @@ static bool link_to_members(hp_ctx *c, job *owner) {
         take_place(owner);
         share_cpus(c, owner);
     }
-    compare_kernels(c, owner);
     return open_communicators(c, owner);
 }
 

@@ -41,9 +41,8 @@ typedef struct job {
     int64_t reconfigurations; /* since it joined */
     Hpd__Worker__Role role;
     uint32_t *active_ranks; /* by place, rising */
-    bool has_mixed_kernels;
-    int64_t size;  /* of the active set */
-    int64_t place; /* this worker's index in `active_ranks` */
+    int64_t size;           /* of the active set */
+    int64_t place;          /* this worker's index in `active_ranks` */
     links links;
     communicator_set *communicators;
     struct hp_group *world;

@@ -10,6 +10,7 @@
 #include "comm/job/active_set.h"
 #include "comm/job/group.h"
 #include "comm/job/retryable.h"
+#include "common/arithmetic.h"
 #include "common/system/resource_limits.h"
 #include "runtime/cgroup.h"
 #include "runtime/cpus.h"
@@ -38,6 +39,7 @@ static bool send_join(hp_ctx *c, job *self) {
     join.min_workers = (uint32_t)self->settings.min_workers;
     join.ticket = (uint64_t)self->settings.ticket;
     join.release = (char *)HP_VERSION;
+    join.arithmetic = ARITHMETIC_VERSION;
     join.timeout = self->settings.timeout;
     if (links_prepare(c, &self->links, &self->settings, &join))
         wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));

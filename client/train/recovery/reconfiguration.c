@@ -183,7 +183,6 @@ static bool commit(hp_ctx *c, reconfiguration *self) {
     owner->status = job_is_outside(c) ? STATE_NONE : STATE_COMMITTED;
     owner->last_loss = NAN;
     owner->log = self->log;
-    owner->log.has_mixed_kernels |= owner->job->has_mixed_kernels;
     owner->is_cut_short = false;
     int64_t steps_done = recovery_steps_done(owner);
     bool jumps = steps_done > owner->log.reached.steps_done;

@@ -93,8 +93,7 @@ bool recovery_check_fingerprint(hp_ctx *c, recovery *self, const retryable *next
     self->log.before_rollback = (state_fingerprint){0};
     bool has_other_loss =
         isfinite(before.loss) && isfinite(self->last_loss) && before.loss != self->last_loss;
-    if (self->log.has_mixed_kernels ||
-        (!has_other_loss && before.mutable_hash == self->callbacks->mutable_hash(c, self->user)))
+    if (!has_other_loss && before.mutable_hash == self->callbacks->mutable_hash(c, self->user))
         return true;
     return fail_for_difference(c, has_other_loss ? "loss" : "buffers and optimizer's settings",
                                before.steps_done);

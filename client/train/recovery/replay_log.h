@@ -60,7 +60,6 @@ typedef struct replay_log {
     starting_state start;
     state_fingerprint before_rollback;
     int64_t skipped_in_a_row; /* steps that have counted, but changed nothing */
-    bool has_mixed_kernels;   /* ever, so that a step need not give the same bits twice */
     bool is_stopped;          /* the program has been told that there is no further step */
     /* Whether the program has changed buffers or the optimizer's settings: since the last step, and
      * between any two steps. */

@@ -181,7 +181,6 @@ bool retry_enlist(hp_ctx *c, recovery *self, bool is_first) {
 }
 
 bool retry_install(hp_ctx *c, recovery *self, state_status newcomer_status) {
-    self->log.has_mixed_kernels = self->job->has_mixed_kernels;
     replay_log_jump(&self->log, recovery_steps_done(self));
     self->own = self->log.reached;
     self->is_ready = !job_is_outside(c);

@@ -76,6 +76,7 @@ void rank_slot_assign(core_rpc *rpc, core_worker *slot, const Hpd__Join *join) {
     if (info->timeout == 0) {
         rpc->job->first_joined_at = rpc->core->now;
         job_set_text(&info->release, join->release);
+        info->arithmetic = join->arithmetic;
     }
     if (info->timeout == 0 || join->timeout < info->timeout)
         info->timeout = join->timeout;

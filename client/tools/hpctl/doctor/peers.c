@@ -81,24 +81,6 @@ static void check_links(checkup *self, const Hpd__Report *report) {
         checkup_note(self, "peers", HEALTH_GOOD, "this host reaches all %d that listen", reached);
 }
 
-static void compare_kernels(checkup *self, const Hpd__Report *report) {
-    const Hpd__Worker *first = NULL;
-    for (size_t rank = 0; rank < report->n_workers; rank++) {
-        const Hpd__Worker *peer = report->workers[rank];
-        if (peer->state != HPD__WORKER__STATE__JOINED)
-            continue;
-        first = first ? first : peer;
-        if (strcmp(first->kernels, peer->kernels) == 0)
-            continue;
-        checkup_note(
-            self, "peers", HEALTH_POOR,
-            "rank %u has the kernels %s and rank %u has %s, so the bits depend on who computes "
-            "what; HP_KERNELS and OPENBLAS_CORETYPE can make them equal",
-            first->rank, first->kernels, peer->rank, peer->kernels);
-        return;
-    }
-}
-
 void doctor_check_peers(checkup *self, const Hpd__Report *report) {
     const Hpd__Job *job = report->jobs[0];
     if (job->state != HPD__JOB__STATE__RUNNING)
@@ -114,5 +96,4 @@ void doctor_check_peers(checkup *self, const Hpd__Report *report) {
             "HP_PORTS to ports that the firewall lets through, or HP_INTERFACE to another network");
     else
         checkup_note(self, "peers", HEALTH_GOOD, "the job needs no links between hosts");
-    compare_kernels(self, report);
 }
