@@ -1,6 +1,7 @@
 /* AdamW: works out a step's bias corrections, and launches the update. */
 #include <math.h>
 
+#include "common/math/elementary.h"
 #include "kernels/nn/optimizers.h"
 #include "optim/optimizer.h"
 
@@ -19,11 +20,11 @@ static void update(hp_ctx *c, const optimizer_update *u) {
         .decay = 1 - u->learning_rate * u->slot->weight_decay,
         .beta1 = settings->betas[0],
         .beta2 = settings->betas[1],
-        .step_size = u->learning_rate / (1 - pow(settings->betas[0], step)),
-        .root_correction = 1 / sqrt(1 - pow(settings->betas[1], step)),
+        .step_size = u->learning_rate / (1 - math_pow(settings->betas[0], step)),
+        .root_correction = 1 / sqrt(1 - math_pow(settings->betas[1], step)),
         .epsilon = settings->epsilon,
     };
-    kernel_adamw(c, weight->dtype, &arguments, tensor_count(weight));
+    kernel_adamw(c, u->tasks, weight->dtype, &arguments, tensor_count(weight));
 }
 
 static int count_state(const hp_optimizer *settings) {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/math/elementary.h"
 #include "runtime/context.h"
 #include "runtime/sized.h"
 
@@ -28,5 +29,5 @@ double lr_schedule_factor(const hp_schedule *self, int64_t step) {
     if (step >= self->steps)
         return self->floor;
     double progress = (double)(step - self->warmup) / (double)(self->steps - self->warmup);
-    return self->floor + (1 - self->floor) * (1 + cos(M_PI * progress)) / 2;
+    return self->floor + (1 - self->floor) * (1 + math_cos(M_PI * progress)) / 2;
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/float_mode.h"
 #include "kernels/math/squares.h"
 #include "optim/history.h"
 #include "optim/lr_schedule.h"
@@ -244,15 +245,19 @@ static bool measure_norm(hp_ctx *c, const hp_optimizer *self, tensor *const *gra
 
 void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double scale,
                      double norm) {
-    double clipping = self->clip > 0 ? fmin(1, self->clip / (norm + CLIP_EPSILON)) : 1;
+    float_mode callers = float_mode_enter(FLOAT_MODE_IEEE);
+    bool clips = self->clip > 0 && self->clip < norm + CLIP_EPSILON;
+    double clipping = clips ? self->clip / (norm + CLIP_EPSILON) : 1;
     double factor = lr_schedule_factor(&self->schedule, self->steps_done);
+    task_list tasks = {0};
     for (int64_t i = 0; i < self->slot_count; i++) {
         optimizer_slot *slot = &self->slots[i];
         if (!grads[i])
             continue;
         slot->steps++;
         tensor weight = tensor_local(slot->parameter.value);
-        self->rule->update(c, &(optimizer_update){.optimizer = self,
+        self->rule->update(c, &(optimizer_update){.tasks = &tasks,
+                                                  .optimizer = self,
                                                   .slot = slot,
                                                   .weight = &weight,
                                                   .grad = grads[i],
@@ -260,6 +265,8 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
                                                   .learning_rate = slot->learning_rate * factor});
         storage_note_change(slot->parameter.value->storage);
     }
+    task_list_run(c, &tasks);
+    float_mode_set(callers);
     self->steps_done++;
 }
 

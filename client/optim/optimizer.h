@@ -4,6 +4,7 @@
 
 #include "hp/optimizer.h"
 #include "nn/module.h"
+#include "runtime/task_list.h"
 
 enum { OPTIMIZER_MAX_STATE = 2 };
 
@@ -20,6 +21,7 @@ typedef struct optimizer_slot {
 
 /* What the update of one parameter takes. */
 typedef struct optimizer_update {
+    task_list *tasks; /* to which the rule adds its kernel */
     const hp_optimizer *optimizer;
     const optimizer_slot *slot;
     const tensor *weight; /* this worker's part */

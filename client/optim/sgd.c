@@ -13,7 +13,7 @@ static void update(hp_ctx *c, const optimizer_update *u) {
         .momentum = u->optimizer->momentum,
         .nesterov = u->optimizer->nesterov,
     };
-    kernel_sgd(c, u->weight->dtype, &arguments, tensor_count(u->weight));
+    kernel_sgd(c, u->tasks, u->weight->dtype, &arguments, tensor_count(u->weight));
 }
 
 static int count_state(const hp_optimizer *settings) {

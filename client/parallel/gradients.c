@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "autograd/graph/node.h"
+#include "hp/job.h"
 #include "kernels/math/squares.h"
 #include "parallel/parallel.h"
 #include "parallel/pipeline/tied.h"
@@ -102,6 +103,9 @@ bool gradients_allocate(hp_ctx *c, gradients *self) {
     }
     hp_group *group = mesh_peers(c, self->plan->mesh, self->assigned.all_reduce_axes, "gradients");
     self->buckets = buckets_create(c, list, self->bucket_entry_count, &self->assigned, group);
+    if (self->buckets && group &&
+        mesh_count(self->plan->mesh, self->assigned.all_reduce_axes) == hp_job_size(c))
+        buckets_keep_summary(c, self->buckets);
     memory_free(c, list);
     return ctx_ok(c);
 }
@@ -260,12 +264,36 @@ const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
                                     : "the whole model";
 }
 
-double gradients_norm(hp_ctx *c, const gradients *self) {
-    const parallel_plan *plan = self->plan;
+void gradients_share_squares(const gradients *self, double *share) {
+    if (buckets_summary(self->buckets))
+        exact_sum_to_doubles(buckets_summary(self->buckets)->owned_squares, share);
+}
+
+uint32_t gradients_checksum(const gradients *self) {
+    return buckets_summary(self->buckets) ? buckets_summary(self->buckets)->checksum : 0;
+}
+
+static exact_sum sum_own_squares(hp_ctx *c, const gradients *self) {
     exact_sum sum = {0};
-    for (int64_t slot = 0; slot < self->slot_count; slot++)
-        if (self->totals[slot] && counts_toward_norm(plan, parameter_of_slot(self, slot)))
-            add_squares(c, &sum, self->totals[slot]);
+    task_list tasks = {0};
+    for (int64_t slot = 0; slot < self->slot_count; slot++) {
+        const tensor *total = self->totals[slot];
+        if (total && counts_toward_norm(self->plan, parameter_of_slot(self, slot)))
+            squares_add_to_list(c, &tasks, &sum, tensor_host_data(c, total), total->dtype,
+                                tensor_local_count(total));
+    }
+    task_list_run(c, &tasks);
+    exact_sum_carry(&sum);
+    return sum;
+}
+
+double gradients_norm(hp_ctx *c, const gradients *self, const double *shared_squares) {
+    if (buckets_summary(self->buckets)) {
+        exact_sum whole = exact_sum_from_doubles(shared_squares);
+        return sqrt(squares_total(&whole));
+    }
+    const parallel_plan *plan = self->plan;
+    exact_sum sum = sum_own_squares(c, self);
     hp_group *replica = mesh_peers(c, plan->mesh, parallel_model_parallel_axes(plan), "norm");
     if (replica)
         hp_comm_all_reduce(c, &sum, &sum, sizeof sum / sizeof(int64_t), HP_INT64, HP_COMM_SUM,

@@ -66,9 +66,18 @@ tensor *gradients_take_partial_sum(hp_ctx *c, const gradients *self, int64_t ind
  * it. */
 bool gradients_total(hp_ctx *c, gradients *self, const double *is_used_anywhere);
 
+/* Where all workers all-reduce whole gradients, each takes the squares of its slices on the way.
+ * Afterwards this writes its share as EXACT_WORDS numbers, which are to be summed over the job.
+ * Under other plans it writes nothing. */
+void gradients_share_squares(const gradients *self, double *share);
+
 /* The L2 norm of the whole model's gradient, with the same bits however the model is divided. Every
- * worker calls it. */
-double gradients_norm(hp_ctx *c, const gradients *self);
+ * worker calls it, with the sum of the shares. */
+double gradients_norm(hp_ctx *c, const gradients *self, const double *shared_squares);
+
+/* Workers that share the norm so cannot tell by it whether their gradients are equal, and compare
+ * this checksum. It is 0 under other plans. */
+uint32_t gradients_checksum(const gradients *self);
 
 /* The path of the first parameter whose total is not finite on some worker. Every worker calls
  * it. */

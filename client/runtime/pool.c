@@ -82,7 +82,7 @@ static void change(pool *self, pool_signal *watched, int by) {
 static void *run_helper(void *argument) {
     const thread_share *own = argument;
     pool *self = own->parent;
-    float_mode_set(FLOAT_MODE_FLUSH);
+    float_mode_set(FLOAT_MODE_IEEE);
     for (unsigned seen = self->jobs_posted.value; !self->stopping; seen = self->jobs_posted.value) {
         change(self, &self->busy, 1);
         const pool_job *job = self->current_job;
@@ -172,7 +172,7 @@ static bool run_pieces(hp_ctx *c, const pool_work *work) {
 bool pool_run(hp_ctx *c, const pool_work *work) {
     if (work->count == 0)
         return true;
-    float_mode before = float_mode_enter(FLOAT_MODE_FLUSH);
+    float_mode before = float_mode_enter(FLOAT_MODE_IEEE);
     bool done = true;
     if (work->count <= work->grain && work->scratch_bytes == 0)
         work->task(work->arguments, (piece){.begin = 0, .end = work->count});

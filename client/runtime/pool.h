@@ -60,7 +60,7 @@ void pool_init(pool *self);
 void pool_resize(hp_ctx *c, int64_t threads);
 void pool_destroy(pool *self);
 
-/* Runs every piece with subnormal numbers flushed to zero, and returns when all are done. It can
+/* Runs every piece in the default floating-point mode, and returns when all are done. It can
  * fail only for lack of scratch memory. */
 bool pool_run(hp_ctx *c, const pool_work *work);
 

@@ -125,6 +125,7 @@ static bool reduce(hp_ctx *c, training_step *self) {
         return false;
     for (int64_t slot = 0; slot < work->gradients->slot_count; slot++)
         statistics->slots_used[slot] = work->gradients->is_used[slot];
+    gradients_share_squares(work->gradients, statistics->squares);
     if (!step_statistics_all_reduce(c, statistics) ||
         !buffer_sync_share(c, work->buffers, statistics->buffers_updated) ||
         !gradients_total(c, work->gradients, statistics->slots_used))
@@ -154,7 +155,8 @@ static bool prepare_commit(hp_ctx *c, training_step *self) {
     report->tokens =
         count_tokens ? count_tokens(c, work->payload, report->step - 1) : report->targets;
     report->loss = step_statistics_mean_loss(statistics);
-    report->grad_norm = gradients_norm(c, work->gradients) * (1 / *statistics->targets);
+    report->grad_norm =
+        gradients_norm(c, work->gradients, statistics->squares) * (1 / *statistics->targets);
     report->is_skipped = !isfinite(report->loss) || !isfinite(report->grad_norm);
     if (!isfinite(report->loss))
         failure_format(&self->skip_reason, "the loss is not finite");
@@ -170,12 +172,14 @@ static bool prepare_commit(hp_ctx *c, training_step *self) {
     return ctx_ok(c);
 }
 
-/* hpd compares this text among the voters, so it has the number's bits, which no locale changes. */
-static phrase describe_norm(double norm) {
+/* hpd compares this text among the voters, so it has the number's bits, which no locale changes.
+ * A NaN's own bits may differ between CPUs, and with them the checksum. */
+static phrase describe_gradient(double norm, uint32_t checksum) {
     uint64_t bits;
     norm = isnan(norm) ? NAN : norm;
     memcpy(&bits, &norm, sizeof bits);
-    return phrase_format("a gradient norm with the bits %016" PRIx64, bits);
+    return phrase_format("a gradient norm with the bits %016" PRIx64 " and the checksum %08" PRIx32,
+                         bits, isnan(norm) ? 0 : checksum);
 }
 
 /* Votes yes, and returns true once hpd has committed the step. `delays` are the seconds that the
@@ -184,7 +188,8 @@ static bool commit(hp_ctx *c, training_step *self, double delays) {
     hp_trainer *trainer = self->trainer;
     hp_step_report *report = &self->report;
     self->voted_at = clock_monotonic();
-    phrase checksum = describe_norm(report->grad_norm);
+    phrase checksum =
+        describe_gradient(report->grad_norm, gradients_checksum(trainer->work.gradients));
     Hpd__Vote vote = recovery_make_vote(&trainer->recovery, HPD__VOTE__KIND__STEP);
     vote.checksum = checksum.text;
     vote.loss = report->loss;

@@ -6,10 +6,11 @@
 #include "common/reduce/tree.h"
 #include "hp/collectives.h"
 #include "hp/job.h"
+#include "kernels/math/exact_sum.h"
 
 step_statistics *step_statistics_create(hp_ctx *c, int64_t micro_batches, int64_t buffers,
                                         int64_t slots) {
-    int64_t count = micro_batches + 1 + buffers + slots;
+    int64_t count = micro_batches + 1 + buffers + slots + (slots > 0 ? EXACT_WORDS : 0);
     step_statistics *self =
         ctx_ok(c) ? object_create(c, sizeof *self + (size_t)count * sizeof(double), NULL) : NULL;
     if (!self)
@@ -20,6 +21,7 @@ step_statistics *step_statistics_create(hp_ctx *c, int64_t micro_batches, int64_
     self->targets = self->losses + micro_batches;
     self->buffers_updated = self->targets + 1;
     self->slots_used = self->buffers_updated + buffers;
+    self->squares = self->slots_used + slots;
     return self;
 }
 

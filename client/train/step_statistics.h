@@ -12,6 +12,7 @@ typedef struct step_statistics {
     double *targets; /* one number, for all micro-batches */
     double *buffers_updated; /* by buffer: above 0 if a micro-batch has updated it */
     double *slots_used;      /* by optimizer slot: above 0 if it has a gradient */
+    double *squares;         /* with slots: the gradient's, as gradients_share_squares gives them */
     double numbers[];
 } step_statistics;
 

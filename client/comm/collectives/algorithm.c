@@ -21,9 +21,11 @@ static bool is_better_in_slices(const member_list *members, const all_reduce_pla
 
 bool algorithm_run(exchange *x, all_reduce_plan *plan, const collective *call) {
     exchange_begin(x, &call->signature);
-    if (x->has_failed || exchange_delegate(x, collective_subtrees(call), call->output))
+    if (x->has_failed)
         return exchange_end(x);
-    if (call->signature.kind == HPD__CALL__KIND__BARRIER)
+    if (exchange_delegate(x, collective_subtrees(call), call->output))
+        all_reduce_observe_whole(x, call);
+    else if (call->signature.kind == HPD__CALL__KIND__BARRIER)
         exchange_round(x);
     else if (is_better_in_slices(&x->members, plan, &call->signature))
         all_reduce_run(x, plan, call);

@@ -11,8 +11,12 @@
 #include <string.h>
 
 #include "comm/transport/shm/segment.h"
+#include "kernels/streaming.h"
 
 enum { SLICE_ALIGNMENT = 16, MOST_STAGES = 5 };
+
+/* An observer gets a result in blocks that the first-level cache holds. */
+enum { OBSERVED_ELEMENTS = 4096 };
 
 /* Buffers in shared memory are read in place and use no slot, so their rounds can be larger. */
 static const size_t IN_PLACE_ROUND_BYTES = 4 * MIB;
@@ -141,6 +145,25 @@ static void *place_for_result(const all_reduce_call *a, span elements) {
     return output_at(a, a->self, elements);
 }
 
+static void reduce_branches(const all_reduce_call *a, void *result, span elements) {
+    if (a->plan->operands[0].is_wide && !a->x->has_failed)
+        reduce_terms(a->how, a->plan->operands, a->plan->branch_count, true, result,
+                     (size_t)elements.count);
+    else
+        reduce_operands(a, a->plan->branch_count, true, result, elements);
+}
+
+static void reduce_and_observe(const all_reduce_call *a, span elements) {
+    for (int64_t index = 0; index * OBSERVED_ELEMENTS < elements.count; index++) {
+        span block = span_piece(elements, OBSERVED_ELEMENTS, index);
+        reduce_branches(a, output_at(a, a->self, block), block);
+        a->call->observe(a->call->observer_user, output_at(a, a->self, block), block.count, true);
+        for (int64_t i = 0; i < a->plan->branch_count; i++)
+            a->plan->operands[i].data = (const char *)a->plan->operands[i].data +
+                                        branch_bytes(a, &a->plan->branches[i], block);
+    }
+}
+
 /* Stage: reduces this member's slice, which ends the reduce-scatter and begins the all-gather. */
 static void reduce_own_slice(void *work, int64_t index) {
     const all_reduce_call *a = work;
@@ -156,11 +179,10 @@ static void reduce_own_slice(void *work, int64_t index) {
                           .is_wide = part->leaf_count > 1};
     }
     void *result = place_for_result(a, elements);
-    if (a->plan->operands[0].is_wide && !a->x->has_failed)
-        reduce_terms(a->how, a->plan->operands, a->plan->branch_count, true, result,
-                     (size_t)elements.count);
+    if (a->call->observe && !a->x->has_failed)
+        reduce_and_observe(a, elements);
     else
-        reduce_operands(a, a->plan->branch_count, true, result, elements);
+        reduce_branches(a, result, elements);
     if (a->kind != HPD__CALL__KIND__REDUCE_SCATTER)
         send_result(a, result, elements);
 }
@@ -177,9 +199,22 @@ static void send_own_part(void *work, int64_t index) {
     send_result(a, output_at(a, a->self, elements), elements);
 }
 
+/* What the observer has seen is not needed again soon, so the copy goes past the cache. */
+static void copy_and_observe(const all_reduce_call *a, const char *result, int32_t owner,
+                             span elements) {
+    for (int64_t index = 0; index * OBSERVED_ELEMENTS < elements.count; index++) {
+        span block = span_piece(elements, OBSERVED_ELEMENTS, index);
+        streaming_copy(output_at(a, owner, block), result, bytes_of(a, block));
+        a->call->observe(a->call->observer_user, result, block.count, false);
+        result += bytes_of(a, block);
+    }
+}
+
 static void take_result(const all_reduce_call *a, int32_t from, int32_t owner, span elements) {
     const void *result = exchange_take(a->x, from, bytes_of(a, elements));
-    if (result)
+    if (result && a->call->observe)
+        copy_and_observe(a, result, owner, elements);
+    else if (result)
         memcpy(output_at(a, owner, elements), result, bytes_of(a, elements));
 }
 
@@ -264,10 +299,13 @@ static bool all_lie_in_segments(const all_reduce_call *a) {
     return all;
 }
 
+static int64_t slice_length_of(const exchange *x, const collective *call) {
+    return round_up(divide_up(call->signature.count, x->members.count), SLICE_ALIGNMENT);
+}
+
 static void run_in_slices(all_reduce_call *a) {
     exchange *x = a->x;
-    a->slice_length =
-        round_up(divide_up(a->call->signature.count, x->members.count), SLICE_ALIGNMENT);
+    a->slice_length = slice_length_of(x, a->call);
     bool may_read_in_place = a->call->subtrees && x->members.count > 1;
     bool is_all_in_place =
         may_read_in_place && x->members.route == HPD__ROUTE__SHM && all_lie_in_segments(a);
@@ -280,6 +318,18 @@ static void run_in_slices(all_reduce_call *a) {
     exchange_pipeline(x, stages, list_stages(a, stages), divide_up(longest, a->piece_length), a);
     if (may_read_in_place)
         exchange_round(x); /* so that no neighbour still reads this member's buffers */
+}
+
+void all_reduce_observe_whole(const exchange *x, const collective *call) {
+    if (!call->observe || x->has_failed)
+        return;
+    for (int32_t owner = 0; owner < x->members.count; owner++) {
+        span slice =
+            span_piece((span){.count = call->signature.count}, slice_length_of(x, call), owner);
+        if (slice.count > 0)
+            call->observe(call->observer_user, collective_output_at(call, owner, slice.first),
+                          slice.count, owner == x->members.self);
+    }
 }
 
 /* The result may overwrite the terms before the others have them, so the items are copied. */
@@ -301,6 +351,7 @@ static void run_in_one_round(const all_reduce_call *a) {
                           .additions = part->additions};
     }
     reduce_operands(a, a->plan->leaf_count, true, a->call->output, all);
+    all_reduce_observe_whole(a->x, a->call);
 }
 
 void all_reduce_run(exchange *x, all_reduce_plan *plan, const collective *call) {

@@ -7,3 +7,6 @@
 
 /* Runs a call that exchange_begin has opened. A failure is left in the exchange. */
 void all_reduce_run(exchange *x, all_reduce_plan *plan, const collective *call);
+
+/* Shows a result that has come whole, and not in slices, to the call's observer, if it has one. */
+void all_reduce_observe_whole(const exchange *x, const collective *call);

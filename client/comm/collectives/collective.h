@@ -6,6 +6,10 @@
 #include "common/dtype.h"
 #include "common/wire/signature.h"
 
+/* Sees every element of an all-reduce's result once, on the thread that runs the call, and if
+ * possible while it is in the cache. Each element `is_owned` on exactly one member. */
+typedef void result_observer(void *user, const void *values, int64_t count, bool is_owned);
+
 typedef struct collective {
     signature signature; /* the communicator fills in its sequence */
     const void *input;
@@ -20,6 +24,8 @@ typedef struct collective {
     /* Unless they are NULL, in place of `input` and `output`: where each member's part is. */
     void *const *input_parts;
     void *const *output_parts;
+    result_observer *observe; /* or NULL */
+    void *observer_user;
     double timeout;   /* in seconds, or 0 for the job's */
     bool is_deferred; /* it runs only once it is waited for, and on that thread */
 

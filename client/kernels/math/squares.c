@@ -23,11 +23,17 @@ static void add_piece(const void *arguments, piece part) {
     __atomic_fetch_add(&s->total->not_finite, own.not_finite, __ATOMIC_RELAXED);
 }
 
+void squares_add_to_list(hp_ctx *c, task_list *list, exact_sum *sum, const void *values,
+                         hp_dtype dtype, int64_t count) {
+    squares_launch launch = {
+        .kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum};
+    task_list_add(c, list, add_piece, &launch, sizeof launch, count);
+}
+
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count) {
-    pool_for(
-        c, add_piece,
-        &(squares_launch){.kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum},
-        count, POOL_GRAIN);
+    squares_launch launch = {
+        .kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum};
+    pool_for(c, add_piece, &launch, count, POOL_GRAIN);
     exact_sum_carry(sum);
 }
 

@@ -4,10 +4,15 @@
 
 #include "hp/tensor.h"
 #include "kernels/math/exact_sum.h"
+#include "runtime/task_list.h"
 
 /* Adds the squares of `count` values to *sum. `dtype` is float32 or float64; the latter is rounded
  * to float32 first. Subnormals count as 0. */
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count);
+
+/* As squares_add, but done by the end of task_list_run. The sum's digits have not carried then. */
+void squares_add_to_list(hp_ctx *c, task_list *list, exact_sum *sum, const void *values,
+                         hp_dtype dtype, int64_t count);
 
 /* The sum as a double, or NaN if any element was not finite. */
 double squares_total(const exact_sum *sum);

@@ -1,8 +1,17 @@
 /* The optimizers' updates of one parameter, each in one pass over `count` elements of float32 or
- * float64. They allocate nothing, and cannot fail. */
+ * float64. They are added to a list, which runs those of many parameters at once. They allocate
+ * nothing, and cannot fail. */
 #pragma once
 
 #include "hp/tensor.h"
+#include "runtime/task_list.h"
+
+/* In float32, smaller magnitudes become zero. A state that only decays would end among the
+ * subnormals, which some CPUs take a hundred times as long for, as would the square of a tiny
+ * gradient. The bounds leave room for the factors that these values meet. */
+#define ADAMW_LEAST_GRADIENT 0x1p-55 /* after scaling */
+#define ADAMW_LEAST_MOMENT 0x1p-120F
+#define SGD_LEAST_MOMENTUM 0x1p-100F
 
 /* One step of AdamW, with the bias corrections already worked out. */
 typedef struct adamw_arguments {
@@ -19,7 +28,8 @@ typedef struct adamw_arguments {
     double epsilon;
 } adamw_arguments;
 
-void kernel_adamw(hp_ctx *c, hp_dtype dtype, const adamw_arguments *a, int64_t count);
+void kernel_adamw(hp_ctx *c, task_list *list, hp_dtype dtype, const adamw_arguments *a,
+                  int64_t count);
 
 /* One step of SGD, with PyTorch's momentum and weight decay. */
 typedef struct sgd_arguments {
@@ -33,4 +43,4 @@ typedef struct sgd_arguments {
     bool nesterov;
 } sgd_arguments;
 
-void kernel_sgd(hp_ctx *c, hp_dtype dtype, const sgd_arguments *a, int64_t count);
+void kernel_sgd(hp_ctx *c, task_list *list, hp_dtype dtype, const sgd_arguments *a, int64_t count);

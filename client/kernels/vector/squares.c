@@ -1,89 +1,104 @@
-/* The vector exact sum of squares, in doubles.
+/* The exact sum of squares, in integers.
  *
- * A sum that starts at a large power of two takes the high bits of each square, and what it rounds
- * away goes to a second sum. Neither loses a bit while a run's elements lie within a band of
- * exponents. The rare smaller ones wait for another pass. */
+ * Within a band of exponents, a square is its mantissa's square shifted left, and a run's sum has
+ * up to 111 bits. Two sums of 64 bits determine it: one that wraps around, and one of the squares'
+ * high bits, which falls short by less than 2^64. The rare elements below the band wait for another
+ * pass. */
 #include "kernels/math/squares.h"
-#include "kernels/vector/functions.h"
 
-/* The high sum has 52 bits, less RUN_BITS of room to grow, and the low one 53 - RUN_BITS + 1 more.
- * Those 84 hold the square of a float that begins BAND_BITS below the top. */
-enum { RUN_BITS = 11, RUN = 1 << RUN_BITS, BAND_BITS = 18 };
+#include "common/half.h"
+#include "kernels/vector/vec.h"
 
-enum { SMALLEST_NORMAL = 1 << MANTISSA_BITS, INFINITE = 0xFF << MANTISSA_BITS };
+enum {
+    RUN = 2048,
+    LOW_BITS = 52, /* that the sum of high bits drops from each square */
+    BAND_EXPONENTS = LOW_BITS / 2,
+    FRACTION_BITS = 23,
+    LEADING_ONE = 1 << FRACTION_BITS, /* also the bits of the smallest normal number */
+    INFINITE = 0xFF << FRACTION_BITS,
+    HALF_BITS = 32,
+    EVEN_SHIFTS = 62 /* as a mask, it leaves an even shift that is valid for 64 bits */
+};
 
-typedef float half_vec __attribute__((vector_size(sizeof(vec) / 2)));
-typedef double wide_vec __attribute__((vector_size(sizeof(vec))));
+/* Half as many lanes, each made of two. */
+typedef uint64_t wide_vec __attribute__((vector_size(sizeof(vec))));
 
-VEC_INLINE wide_vec widen(half_vec x) {
-#ifdef NATIVE_WIDEN
-    return NATIVE_WIDEN(x);
+/* The square of each lane's low half. */
+VEC_INLINE wide_vec square_low_halves(wide_vec x) {
+#if defined(PORTABLE)
+    return (x & UINT32_MAX) * (x & UINT32_MAX);
+#elif LANES == 16
+    return (wide_vec)_mm512_mul_epu32((__m512i)x, (__m512i)x);
+#elif LANES == 8
+    return (wide_vec)_mm256_mul_epu32((__m256i)x, (__m256i)x);
 #else
-    return __builtin_convertvector(x, wide_vec);
+    return (wide_vec)vmull_u32(vmovn_u64((uint64x2_t)x), vmovn_u64((uint64x2_t)x));
 #endif
 }
 
-/* The absolute values as integers, which have the same order and put NaN above infinity. */
-VEC_INLINE ivec load_magnitudes(const float *x, int64_t count) {
-    return (ivec)vec_load(x, count) & INT32_MAX;
+/* The magnitudes of a run as integers, which have the floats' order, with NaN above infinity. */
+typedef struct magnitude_range {
+    int32_t top;
+    int32_t least; /* zeros aside */
+} magnitude_range;
+
+static magnitude_range find_range(const float *x, int64_t count) {
+    uint32_t top = 0;
+    uint32_t below_least = INFINITE;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t magnitude = float_to_bits(x[i]) & INT32_MAX;
+        top = magnitude > top ? magnitude : top;
+        below_least = magnitude - 1 < below_least ? magnitude - 1 : below_least;
+    }
+    return (magnitude_range){.top = (int32_t)top, .least = (int32_t)below_least + 1};
 }
 
-VEC_INLINE ivec larger_of(ivec a, ivec b) {
-    return (ivec)vec_select(a > b, (vec)a, (vec)b);
-}
-
-VEC_INLINE int32_t largest_lane(ivec x) {
-    int32_t largest = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        largest = x[lane] > largest ? x[lane] : largest;
-    return largest;
-}
-
-/* Adds the band that has `top` as its largest magnitude, and returns the largest below the band. */
-static int32_t add_band(exact_sum *sum, const float *x, int64_t count, int32_t top) {
-    int exponent = top >> MANTISSA_BITS;
-    int32_t bottom = (int32_t)max_i64(exponent - BAND_BITS, 1) << MANTISSA_BITS;
-    double start = ldexp(1, 2 * (exponent - EXPONENT_BIAS + 1) + RUN_BITS);
-    wide_vec high[2] = {start - (wide_vec){0}, start - (wide_vec){0}};
-    wide_vec low[2] = {0};
-    ivec below = {0};
+/* Adds the squares of the magnitudes from `bottom`, a power of two, to the end of its band. None
+ * may lie above that. */
+static void add_band(exact_sum *sum, const float *x, int64_t count, int32_t bottom) {
+    wide_vec wrapped = {0};
+    wide_vec high = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         __builtin_prefetch(x + i + 2 * RUN, 0, 2);
-        ivec magnitudes = load_magnitudes(x + i, count - i);
-        ivec is_below = magnitudes < bottom;
-        below = larger_of(below, magnitudes & is_below);
-        magnitudes &= ~is_below & (magnitudes <= top);
-        half_vec halves[2];
-        memcpy(halves, &magnitudes, sizeof halves);
+        ivec above = ((ivec)vec_load(x + i, count - i) & INT32_MAX) - bottom;
+        ivec mantissas = ((above & (LEADING_ONE - 1)) | LEADING_ONE) & (above >= 0);
 #pragma GCC unroll 2
-        for (int h = 0; h < 2; h++) {
-            wide_vec wide = widen(halves[h]);
-            wide_vec grown = high[h] + wide * wide;
-            low[h] += wide * wide - (grown - high[h]);
-            high[h] = grown;
+        for (int half = 0; half <= HALF_BITS; half += HALF_BITS) {
+            wide_vec squares = square_low_halves((wide_vec)mantissas >> half);
+            wide_vec shifts = (wide_vec)above >> (half + FRACTION_BITS - 1) & EVEN_SHIFTS;
+            wrapped += squares << shifts;
+            high += squares >> ((LOW_BITS - shifts) & EVEN_SHIFTS);
         }
     }
-    double totals[2] = {0};
+    uint64_t low = 0;
+    __uint128_t total = 0;
     for (int lane = 0; lane < LANES / 2; lane++) {
-        totals[0] += (high[0][lane] - start) + (high[1][lane] - start);
-        totals[1] += low[0][lane] + low[1][lane];
+        low += wrapped[lane];
+        total += (__uint128_t)high[lane] << LOW_BITS;
     }
-    exact_sum_add(sum, totals[0]);
-    exact_sum_add(sum, totals[1]);
-    return largest_lane(below);
+    total += low - (uint64_t)total;
+    exact_sum_add(sum, total, 2 * ((bottom >> FRACTION_BITS) - 1));
+}
+
+static void add_run(exact_sum *sum, const float *x, int64_t count) {
+    float rest[RUN];
+    magnitude_range range = find_range(x, count);
+    sum->not_finite += range.top >= INFINITE;
+    while (range.top >= LEADING_ONE && range.top < INFINITE) {
+        int32_t bottom = (int32_t)max_i64((range.top >> FRACTION_BITS) - BAND_EXPONENTS, 1)
+                         << FRACTION_BITS;
+        add_band(sum, x, count, bottom);
+        if (range.least >= bottom)
+            return;
+        for (int64_t i = 0; i < count; i++)
+            rest[i] = (int32_t)(float_to_bits(x[i]) & INT32_MAX) < bottom ? x[i] : 0;
+        x = rest;
+        range = find_range(x, count);
+    }
 }
 
 void KERNEL(squares)(const void *arguments, piece part) {
     const squares_arguments *a = arguments;
-    for (int64_t first = part.begin; first < part.end; first += RUN) {
-        const float *x = (const float *)a->x + first;
-        int64_t count = min_i64(RUN, part.end - first);
-        ivec largest = {0};
-        for (int64_t i = 0; i < count; i += LANES)
-            largest = larger_of(largest, load_magnitudes(x + i, count - i));
-        int32_t top = largest_lane(largest);
-        a->sum->not_finite += top >= INFINITE;
-        while (top >= SMALLEST_NORMAL && top < INFINITE)
-            top = add_band(a->sum, x, count, top);
-    }
+    for (int64_t first = part.begin; first < part.end; first += RUN)
+        add_run(a->sum, (const float *)a->x + first, min_i64(RUN, part.end - first));
 }

@@ -3,7 +3,11 @@
 #include "parallel/data/buckets.h"
 
 #include "comm/job/group.h"
+#include "common/float_mode.h"
+#include "kernels/family.h"
 #include "kernels/math/reduction.h"
+#include "kernels/math/squares.h"
+#include "kernels/streaming.h"
 #include "parallel/data/shared_tensor.h"
 
 /* Large enough to hide an all-reduce's round trips, small enough that the last bucket is soon
@@ -18,7 +22,9 @@ typedef struct bucket {
     tensor *levels[TREE_MAX_SUBTREES]; /* the stack of partial sums; the total lands in level 0 */
     void *sums[TREE_MAX_SUBTREES];     /* the levels' data */
     int64_t entry_count;
-    int64_t missing; /* entries whose last term is still to come */
+    int64_t missing;         /* entries whose last term is still to come */
+    bucket_summary *summary; /* of all buckets, which the all-reduce adds to */
+    pool_task *squares;      /* the kernel for that */
 } bucket;
 
 /* Where one entry lies in its bucket, and which subtrees its levels hold. */
@@ -38,6 +44,8 @@ struct buckets {
     bucket *buckets;
     int64_t bucket_count;
     int64_t buckets_started;
+    bool keeps_summary;
+    bucket_summary summary;
 };
 
 static void finalize(hp_ctx *c, void *object_pointer) {
@@ -148,7 +156,35 @@ buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
     return NULL;
 }
 
+/* A group runs one call at a time, so the buckets need no lock for their summary. */
+static void add_to_summary(void *user, const void *values, int64_t count, bool is_owned) {
+    const bucket *home = user;
+    if (is_owned) {
+        float_mode before = float_mode_enter(FLOAT_MODE_IEEE);
+        home->squares(&(squares_arguments){.x = values, .sum = &home->summary->owned_squares},
+                      (piece){.end = count});
+        float_mode_set(before);
+    }
+    home->summary->checksum +=
+        streaming_checksum(values, (size_t)count * dtype_size(home->spec.dtype));
+}
+
+void buckets_keep_summary(hp_ctx *c, buckets *self) {
+    self->keeps_summary = true;
+    for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++) {
+        each->summary = &self->summary;
+        each->squares = kernels_for(c, each->spec.dtype)->squares;
+        each->call.observe = add_to_summary;
+        each->call.observer_user = each;
+    }
+}
+
+const bucket_summary *buckets_summary(const buckets *self) {
+    return self->keeps_summary ? &self->summary : NULL;
+}
+
 void buckets_begin_step(buckets *self) {
+    self->summary = (bucket_summary){0};
     for (int64_t i = 0; i < self->slot_count; i++) {
         self->slots[i].stack.terms = self->assigned.micro_batches;
         self->slots[i].stack.depth = 0;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
+#include "kernels/math/exact_sum.h"
 #include "parallel/data/assignment.h"
 
 typedef struct buckets buckets;
@@ -16,10 +17,22 @@ typedef struct bucket_entry {
     spec spec; /* float32 or float64 */
 } bucket_entry;
 
+/* What a step's all-reduces have found out about the totals, while those were in the cache. */
+typedef struct bucket_summary {
+    exact_sum owned_squares; /* of this worker's slices; the group's add up to the whole's */
+    uint32_t checksum;       /* of all the totals, as they have reached this worker */
+} bucket_summary;
+
 /* Returns a new reference, or NULL after an error. `group` all-reduces the buckets: it has one
  * member of each gradient group, and is NULL if there is only one. */
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
                         const assignment *assigned, hp_group *group);
+
+/* Has the all-reduces of buckets that have a group keep a summary. */
+void buckets_keep_summary(hp_ctx *c, buckets *self);
+
+/* The summary, which is complete after buckets_end_step; NULL if none is kept. */
+const bucket_summary *buckets_summary(const buckets *self);
 
 /* How many partial sums of each entry a worker with this assignment holds at once. */
 int buckets_count_levels(const assignment *assigned);

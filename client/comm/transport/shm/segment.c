@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/mman.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -14,6 +15,8 @@
 
 static const size_t SMALLEST_BYTES = 32 * MIB;
 enum { SEGMENTS_IN_ADDRESS_SPACE = 16 };
+
+static const size_t HUGE_PAGE = 2 * MIB;
 
 static size_t whole_pages(size_t bytes) {
     return (size_t)round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
@@ -39,10 +42,26 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->neighbours);
 }
 
+/* Address space for `bytes` that begins where a huge page can, or NULL. */
+static char *reserve_aligned(size_t bytes) {
+    char *start = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t skipped = HUGE_PAGE - (uintptr_t)start % HUGE_PAGE;
+    munmap(start, skipped);
+    munmap(start + skipped + whole_pages(bytes), HUGE_PAGE - skipped);
+    return start + skipped;
+}
+
 static bool map_file(shm_mapping *out, int descriptor, size_t bytes, int protection) {
-    void *memory = mmap(NULL, bytes, protection, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
-    if (memory == MAP_FAILED)
+    void *memory = reserve_aligned(bytes);
+    if (!memory)
         return false;
+    if (mmap(memory, bytes, protection, MAP_SHARED | MAP_NORESERVE | MAP_FIXED, descriptor, 0) ==
+        MAP_FAILED) {
+        munmap(memory, bytes);
+        return false;
+    }
     madvise(memory, bytes, MADV_DONTDUMP);
     madvise(memory, bytes, MADV_DONTFORK);
     *out = (shm_mapping){.head = memory, .bytes = bytes};
@@ -102,11 +121,29 @@ bool shm_segment_attach(shm_segment *self, uint32_t rank, int descriptor, failur
            FAIL(why, "cannot map the shared memory of rank %u: %s", rank, strerror(errno));
 }
 
+static bool allocate_pages(const shm_segment *self, size_t offset, size_t bytes) {
+    return TEMP_FAILURE_RETRY(fallocate(self->descriptor, 0, (off_t)offset, (off_t)bytes)) == 0;
+}
+
+/* Asks for the huge pages that the next `bytes` complete. A neighbour maps and unmaps each of them
+ * at the cost of one small page. Few systems give them to shared memory at a fault, but Linux
+ * makes one on request from a range that has any page. */
+static void ask_for_huge_pages(const shm_segment *self, size_t bytes) {
+    for (size_t end = self->used - self->used % HUGE_PAGE + HUGE_PAGE; end <= self->used + bytes;
+         end += HUGE_PAGE)
+        if (!allocate_pages(self, end - whole_pages(1), whole_pages(1)) ||
+            madvise((char *)self->own.head + end - HUGE_PAGE, HUGE_PAGE, MADV_COLLAPSE) != 0)
+            return;
+}
+
 void *shm_segment_allocate(shm_segment *self, size_t bytes, bool essential) {
     size_t rounded = whole_pages(bytes);
     errno = ENOMEM;
-    if (self->used + rounded > (essential ? self->own.bytes : self->own.bytes / 2) ||
-        TEMP_FAILURE_RETRY(fallocate(self->descriptor, 0, (off_t)self->used, (off_t)rounded)) != 0)
+    if (self->used + rounded > (essential ? self->own.bytes : self->own.bytes / 2))
+        return NULL;
+    if (!essential)
+        ask_for_huge_pages(self, rounded);
+    if (!allocate_pages(self, self->used, rounded))
         return NULL;
     void *memory = (char *)self->own.head + self->used;
     self->used += rounded;
