@@ -43,7 +43,8 @@ def test_more_threads_than_openblas_has_buffers_give_the_same_bits(cluster):
 
 def test_float32_training_never_loads_openblas(cluster):
     run = cluster.start(*train(cluster, "out"), LD_DEBUG="files").expect(0)
-    assert "libhpclient" in run.err and "openblas" not in run.err
+    assert "libhpclient" in run.err
+    assert "openblas" not in run.err
 
 
 @pytest.mark.parametrize("workers", [1, 2])
