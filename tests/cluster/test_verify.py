@@ -181,7 +181,7 @@ def test_lora_on_piped_data_verifies_after_a_move_and_fails_on_another_base(clus
     shutil.copytree(PRETRAINED, before / "base")
     flags = ["--model", before / "base", "--lora", 2, "--lora-dropout", 0.1, "--data", "-"]
     with TEXT.open() as text:
-        train(cluster, *flags, "--out", before / "runs/first", options={"stdin": text})
+        train(cluster, *flags, "--out", f"{before}/base/.././runs/first/", options={"stdin": text})
     before.rename(after)
     out = after / "runs/first"
     expect_verified(verify(cluster, out), "steps 5 to 7")
@@ -192,6 +192,15 @@ def test_lora_on_piped_data_verifies_after_a_move_and_fails_on_another_base(clus
     weights = base / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
     verify(cluster, out, "--model", base).expect(1, "hash of --model's weights has changed")
+
+
+def test_a_changed_config_or_flag_is_named(cluster):
+    out = train(cluster)
+    with (out / "hptrain.conf").open("a") as flags:
+        flags.write("lr = 0.002\n")
+    verify(cluster, out, "--from", 0).expect(1, "step 1 is the first", "--lr has changed")
+    cluster.model(n_embd=12)
+    verify(cluster, out).expect(1, "n_embd in config.json has changed from 24 to 12, and the steps")
 
 
 def test_a_model_of_the_hub_is_that_of_the_runs_commit(cluster):

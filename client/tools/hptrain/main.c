@@ -14,14 +14,14 @@
 #include "hptrain/export.h"
 #include "hptrain/sample.h"
 #include "hptrain/setup/adapters.h"
+#include "hptrain/setup/moved_inputs.h"
 #include "hptrain/setup/origin.h"
 #include "hptrain/setup/piped_data.h"
 #include "hptrain/setup/unfinished.h"
 #include "hptrain/stop.h"
 #include "hptrain/tokenize.h"
 #include "hptrain/train.h"
-#include "hptrain/verify/moved_inputs.h"
-#include "hptrain/verify/verify.h"
+#include "hptrain/verify.h"
 
 enum { EXIT_STOPPED = 3 };
 

@@ -56,14 +56,14 @@ typedef struct hptrain_settings {
     int64_t patience;           /* or 0 */
 
     bool saves;        /* it trains, without --no-save */
+    bool verifies;     /* it takes steps of the run in `out` again, and saves nothing */
     const char *out;   /* NULL until the run is named, unless it was given */
     int64_t out_dtype; /* an hp_dtype */
     int64_t checkpoint_every;
     int64_t audit_every;
     int64_t kept; /* --keep; 0 for the library's default */
 
-    bool verifies;            /* it takes steps of the run in `out` again, and saves nothing */
-    const char *recorded_out; /* where that run's flags say that it is; NULL if it has none */
+    const char *recorded_out; /* the --out in the flags of a run that is verified, or NULL */
     int64_t verify_from;      /* the steps done in the checkpoints to begin and end at, or -1 */
     int64_t verify_to;
 

@@ -1,5 +1,5 @@
 /* Chooses two checkpoints of a run, and checks that the steps between them can be repeated. */
-#include "hptrain/verify/span.h"
+#include "hptrain/setup/span.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

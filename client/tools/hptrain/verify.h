@@ -1,7 +1,7 @@
 /* `hptrain verify`: takes a run's steps again, and compares each with what the run recorded. */
 #pragma once
 
-#include "hptrain/verify/span.h"
+#include "hptrain/setup/span.h"
 
 /* Call it after train_prepare. It fails unless the inputs and the first checkpoint are unchanged,
  * every step has its fingerprint, and the last leaves the bits of the last checkpoint. */

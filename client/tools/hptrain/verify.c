@@ -1,6 +1,6 @@
 /* Repeats the steps of a span, and gives the verdict. An input that is known to have changed does
  * not end it, as the first step that differs tells where the change lies. */
-#include "hptrain/verify/verify.h"
+#include "hptrain/verify.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Looks for an input that is gone at the place that it had relative to the run's folder. A wrong
  * guess does no harm, as the checkpoint has a hash of each. */
-#include "hptrain/verify/moved_inputs.h"
+#include "hptrain/setup/moved_inputs.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -23,20 +23,32 @@ static bool leads_to_file(const char *path) {
     return is_found;
 }
 
-/* What lies from the folder `now` where `path` lay from the folder `then`. `path` and `then` are
- * absolute. */
-static file_path move_along(const char *path, const char *then, const char *now) {
-    file_path folder = path_format("%s/", then);
-    size_t shared = 0;
-    for (size_t i = 0; path[i] && path[i] == folder.text[i]; i++)
-        shared = path[i] == '/' ? i + 1 : shared;
-    file_path moved = path_format("%s/", now);
+/* An absolute path without its empty names, "." and "..". It need not exist any more. */
+static file_path normalize(const char *path) {
+    file_path names = path_format("%s", path);
+    file_path plain = {""};
     char *rest;
-    for (char *name = strtok_r(folder.text + shared, "/", &rest); name;
-         name = strtok_r(NULL, "/", &rest))
-        if (strcmp(name, ".") != 0)
-            text_append(moved.text, sizeof moved.text, "../");
-    return path_format("%s%s", moved.text, path + shared);
+    for (char *name = strtok_r(names.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
+        char *last = strrchr(plain.text, '/');
+        if (strcmp(name, "..") == 0 && last)
+            *last = '\0';
+        else if (strcmp(name, ".") != 0)
+            text_append(plain.text, sizeof plain.text, "/%s", name);
+    }
+    return plain;
+}
+
+/* What lies from the folder `now` where `path` lay from the folder `then`. */
+static file_path move_along(const char *path, const char *then, const char *now) {
+    file_path old = normalize(path);
+    file_path folder = path_format("%s/", normalize(then).text);
+    size_t shared = 0;
+    for (size_t i = 0; old.text[i] && old.text[i] == folder.text[i]; i++)
+        shared = old.text[i] == '/' ? i + 1 : shared;
+    file_path moved = path_format("%s/", now);
+    for (const char *at = strchr(folder.text + shared, '/'); at; at = strchr(at + 1, '/'))
+        text_append(moved.text, sizeof moved.text, "../");
+    return path_format("%s%s", moved.text, old.text + shared);
 }
 
 /* A run's flags have absolute paths, so anything else is a name. The copy of
