@@ -4,6 +4,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__ASSOCIATIVE_MATH__) || \
+    defined(__RECIPROCAL_MATH__)
+#error "hpd's results are defined to the bit; build it without -ffast-math, -Ofast and their parts"
+#endif
+
 /* Raised by any change to the bits of a float32 or 16-bit result. Workers must agree on it. */
 enum { ARITHMETIC_VERSION = 1 };
 

@@ -3,8 +3,11 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "common/arithmetic.h"
 
 enum {
     BFLOAT16_QUIET_NAN = 0x7FC0,
@@ -40,26 +43,30 @@ static inline uint16_t bfloat16_from_float(float x) {
     return isnan(x) ? BFLOAT16_QUIET_NAN : (uint16_t)shift_rounding_to_even(float_to_bits(x), 16);
 }
 
+/* `yes` or `no`, in a form that a compiler does not turn into a branch. */
+static inline uint32_t select_bits(bool condition, uint32_t yes, uint32_t no) {
+    uint32_t mask = -(uint32_t)condition;
+    return (yes & mask) | (no & ~mask);
+}
+
 static inline float float16_to_float(uint16_t x) {
-    uint32_t bits = x & (FLOAT16_SIGN - 1);
-    float magnitude = float_from_bits((bits + FLOAT16_REBIAS) << FLOAT16_DROPPED_BITS);
-    if (bits < FLOAT16_SMALLEST_NORMAL)
-        magnitude = (float)bits * 0x1p-24F;
-    if (bits >= FLOAT16_INFINITY)
-        magnitude = bits == FLOAT16_INFINITY ? INFINITY : NAN;
-    return x & FLOAT16_SIGN ? -magnitude : magnitude;
+    int32_t magnitude = x & (FLOAT16_SIGN - 1);
+    uint32_t normal = (uint32_t)(magnitude + FLOAT16_REBIAS) << FLOAT16_DROPPED_BITS;
+    uint32_t subnormal = float_to_bits((float)magnitude * 0x1p-24F);
+    uint32_t bits = select_bits(magnitude < FLOAT16_SMALLEST_NORMAL, subnormal, normal);
+    bits = select_bits(magnitude == FLOAT16_INFINITY, FLOAT32_INFINITY_BITS, bits);
+    bits = select_bits(magnitude > FLOAT16_INFINITY, FLOAT32_NAN_BITS, bits);
+    return float_from_bits(bits | (uint32_t)(x & FLOAT16_SIGN) << 16);
 }
 
 static inline uint16_t float16_from_float(float x) {
-    uint32_t sign = signbit(x) ? FLOAT16_SIGN : 0;
     float magnitude = fabsf(x);
-    if (isnan(x))
-        return FLOAT16_QUIET_NAN;
-    if (magnitude >= 0x1p16F)
-        return (uint16_t)(sign | FLOAT16_INFINITY);
-    if (magnitude < 0x1p-14F)
-        return (uint16_t)(sign | (uint32_t)lrintf(magnitude * 0x1p24F));
-    return (uint16_t)(sign |
-                      (shift_rounding_to_even(float_to_bits(magnitude), FLOAT16_DROPPED_BITS) -
-                       FLOAT16_REBIAS));
+    uint32_t normal =
+        shift_rounding_to_even(float_to_bits(magnitude), FLOAT16_DROPPED_BITS) - FLOAT16_REBIAS;
+    /* The last place of 1/2 is the smallest subnormal, so the addition does the rounding. */
+    uint32_t subnormal = float_to_bits(magnitude + 0.5F) - float_to_bits(0.5F);
+    uint32_t bits = select_bits(magnitude < 0x1p-14F, subnormal, normal);
+    bits = select_bits(magnitude >= 0x1p16F, FLOAT16_INFINITY, bits);
+    bits |= float_to_bits(x) >> 16 & FLOAT16_SIGN;
+    return (uint16_t)select_bits(isnan(x), FLOAT16_QUIET_NAN, bits);
 }

@@ -143,6 +143,11 @@ static void double_to_any(strided_span to, strided_span from, int64_t count) {
     }
 }
 
+/* Through a double, an int64 would be rounded twice. */
+static void int64_to_float32(strided_span to, strided_span from, int64_t count) {
+    CONVERT_EACH(float, int64_t, (float)x);
+}
+
 static void convert_in_two_steps(strided_span to, strided_span from, int64_t count) {
     bool exact = is_integral(to.dtype) && is_integral(from.dtype);
     for (int64_t done = 0; done < count; done += BLOCK) {
@@ -171,6 +176,8 @@ void convert_span(strided_span to, strided_span from, int64_t count) {
         CONVERT_EACH(float, uint16_t, bfloat16_to_float(x));
     else if (to.dtype == HP_BFLOAT16 && from.dtype == HP_FLOAT32)
         CONVERT_EACH(uint16_t, float, bfloat16_from_float(x));
+    else if (to.dtype == HP_FLOAT32 && from.dtype == HP_INT64)
+        int64_to_float32(to, from, count);
     else if (to.dtype == HP_BOOL && from.dtype == HP_COMPLEX64)
         CONVERT_EACH(uint8_t, complex64, x != 0);
     else

@@ -25,5 +25,6 @@ static inline strided_span strided_span_skip(strided_span start, int64_t count) 
 }
 
 /* Copies `count` elements. Floats round to nearest, ties to even, and are truncated when they
- * become integers. Integers wrap. A complex number loses its imaginary part, except to bool. */
+ * become integers, with INT64_MIN for a NaN or a float beyond int64. Integers wrap. A complex
+ * number loses its imaginary part, except to bool. */
 void convert_span(strided_span to, strided_span from, int64_t count);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "hp/tensor.h"
+#include "kernels/loops.h"
 #include "runtime/pool.h"
 
 /* Every family's kernels, each with the type of its arguments and what one item of its work is. A
@@ -34,6 +35,7 @@
 
 typedef struct kernel_family {
     const char *name; /* as HP_KERNELS gives it */
+    map_loop *const *loops; /* by family_loop */
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)
 #undef DECLARE_MEMBER
@@ -53,6 +55,7 @@ const kernel_family *kernels_available(size_t index);
 #define JOIN_NAMES(family, kernel) family##_##kernel
 #define NAME_IN_FAMILY(family, kernel) JOIN_NAMES(family, kernel)
 #define KERNEL(kernel) NAME_IN_FAMILY(FAMILY, kernel)
+extern map_loop *const KERNEL(loops)[FAMILY_LOOP_COUNT];
 #define DECLARE_KERNEL(kernel) pool_task KERNEL(kernel);
 FOR_EACH_KERNEL(DECLARE_KERNEL)
 DECLARE_KERNEL(gemm)

@@ -3,7 +3,7 @@
 
 #include "common/dtype.h"
 #include "common/macros.h"
-#include "runtime/pool.h"
+#include "kernels/family.h"
 
 enum { BUFFERED = 512 }; /* elements that are converted at a time */
 
@@ -38,6 +38,23 @@ static void coalesce(map *m) {
     m->rank = rank;
 }
 
+static family_loop cast_between(hp_dtype to, hp_dtype from) {
+    if (to == HP_FLOAT32 && (from == HP_BFLOAT16 || from == HP_FLOAT16))
+        return from == HP_BFLOAT16 ? LOOP_FROM_BFLOAT16 : LOOP_FROM_FLOAT16;
+    if (from == HP_FLOAT32 && (to == HP_BFLOAT16 || to == HP_FLOAT16))
+        return to == HP_BFLOAT16 ? LOOP_TO_BFLOAT16 : LOOP_TO_FLOAT16;
+    return NO_FAMILY_LOOP;
+}
+
+/* convert_span, through the family's vector loop where it has one. */
+static void convert(const map *m, strided_span to, strided_span from, int64_t count) {
+    family_loop cast = cast_between(to.dtype, from.dtype);
+    if (cast && to.stride == 1 && from.stride == 1)
+        m->casts[cast](count, to.data, (const void *[]){from.data});
+    else
+        convert_span(to, from, count);
+}
+
 static bool is_usable_in_place(const map *m, strided_span s) {
     return s.stride == 1 && s.dtype == m->loop_dtype;
 }
@@ -53,17 +70,17 @@ static void run_buffered(const map *m, const strided_span *spans, int64_t count)
             bool buffer_is_current = in.stride == 0 && done > 0;
             inputs[i - 1] = is_usable_in_place(m, in) ? in.data : buffers[i];
             if (!is_usable_in_place(m, in) && !buffer_is_current)
-                convert_span(strided_span_dense(buffers[i], m->loop_dtype), in, some);
+                convert(m, strided_span_dense(buffers[i], m->loop_dtype), in, some);
         }
         m->loop(some, is_usable_in_place(m, out) ? out.data : buffers[0], inputs);
         if (!is_usable_in_place(m, out))
-            convert_span(out, strided_span_dense(buffers[0], m->loop_dtype), some);
+            convert(m, out, strided_span_dense(buffers[0], m->loop_dtype), some);
     }
 }
 
 static void run_row(const map *m, const strided_span *spans, int64_t count) {
     if (!m->loop) {
-        convert_span(spans[0], spans[1], count);
+        convert(m, spans[0], spans[1], count);
         return;
     }
     bool all_in_place = is_usable_in_place(m, spans[0]);
@@ -108,6 +125,7 @@ static void run_piece(const void *arguments, piece part) {
 }
 
 void map_run(hp_ctx *c, map *m) {
+    m->casts = kernels_for(c, HP_FLOAT32)->loops;
     coalesce(m);
     int64_t count = 1;
     for (int dimension = 0; dimension < m->rank; dimension++)

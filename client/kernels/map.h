@@ -4,11 +4,9 @@
 #pragma once
 
 #include "kernels/convert.h"
+#include "kernels/loops.h"
 
 enum { MAP_MAX_INPUTS = 3 };
-
-/* Computes `count` elements of `out` from dense inputs. `out` may be one of them. */
-typedef void map_loop(int64_t count, void *out, const void *const *inputs);
 
 typedef struct map_array {
     void *data;
@@ -23,6 +21,7 @@ typedef struct map {
     int rank;
     int64_t sizes[HP_MAX_RANK];
     map_array arrays[1 + MAP_MAX_INPUTS]; /* the output, then the inputs */
+    map_loop *const *casts;               /* a family's loops; map_run sets it */
 } map;
 
 /* Fills the output, on the thread pool. It coalesces the dimensions of *m on the way. */

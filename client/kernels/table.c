@@ -6,6 +6,7 @@
 #define FILL_MEMBER(kernel) .kernel = KERNEL(kernel),
 
 const kernel_family KERNEL(family) = {.name = QUOTE_VALUE(FAMILY),
+                                      .loops = KERNEL(loops),
 #ifdef LANES
                                       FILL_MEMBER(gemm)
 #endif

@@ -1,4 +1,4 @@
-/* cumsum: cumulative sums, in float64 or int64. The backward is the same sum from the other end. */
+/* cumsum: cumulative sums. The backward is the same sum from the other end. */
 #include "autograd/builtin/reduction.h"
 #include "autograd/sharding/rule.h"
 #include "kernels/math/reduction.h"
@@ -19,7 +19,7 @@ static bool infer(hp_ctx *c, op_call *call) {
 static bool kernel(hp_ctx *c, const op_call *call) {
     const cumsum_attributes *a = call->attributes;
     const tensor *out = call->outputs[0];
-    tensor *sums = tensor_clone(c, call->inputs[0], out->dtype == HP_INT64 ? HP_INT64 : HP_FLOAT64);
+    tensor *sums = tensor_clone(c, call->inputs[0], dtype_widened(out->dtype));
     if (!sums)
         return false;
     const shape *all = &sums->shape;

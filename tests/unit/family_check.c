@@ -77,9 +77,11 @@ static int first_distant(int k, float tolerance) {
         return -1;
     float largest = 1;
     for (int i = 0; i < ROOM; i++)
-        largest = fabsf(expected[k][i]) > largest ? fabsf(expected[k][i]) : largest;
+        if (isfinite(expected[k][i]) && fabsf(expected[k][i]) > largest)
+            largest = fabsf(expected[k][i]);
     for (int i = 0; i < ROOM; i++)
-        if (!(fabsf(out[k][i] - expected[k][i]) <= tolerance * largest))
+        if (canonical_float_bits(out[k][i]) != canonical_float_bits(expected[k][i]) &&
+            !(fabsf(out[k][i] - expected[k][i]) <= tolerance * largest))
             return i;
     return -1;
 }

@@ -20,7 +20,7 @@ static hp_dtype common_dtype(const op_call *call) {
 
 static bool check_dtypes(hp_ctx *c, const op_call *call, hp_dtype dtype) {
     const elementwise *family = call->op->family;
-    if (!family->loops->by_dtype[dtype_widened(dtype)] ||
+    if (!elementwise_has_loop(family->loops, dtype_widened(dtype)) ||
         (dtype == HP_BOOL && family->refuses_bool))
         return REJECT(c, "is not defined for %s", dtype_name(dtype));
     for (int i = 0; i < call->input_count; i++) {
@@ -59,7 +59,9 @@ bool elementwise_kernel(hp_ctx *c, const op_call *call) {
     const elementwise *family = call->op->family;
     hp_dtype dtype =
         dtype_widened(family->result >= RESULT_REAL ? common_dtype(call) : call->outputs[0]->dtype);
-    tensor_map(c, family->loops->by_dtype[dtype], dtype, call->outputs[0], call->inputs,
-               call->input_count);
+    bool is_on_numbers = dtype == HP_FLOAT64 && family->loops->on_numbers && is_all_numbers(call);
+    map_loop *loop =
+        is_on_numbers ? family->loops->on_numbers : elementwise_loop(c, family->loops, dtype);
+    tensor_map(c, loop, dtype, call->outputs[0], call->inputs, call->input_count);
     return true;
 }

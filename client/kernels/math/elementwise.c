@@ -1,40 +1,32 @@
-/* Defines each elementwise op's loop from one expression, for every dtype that the op has. */
+/* Defines each elementwise op's loop from one expression, for every dtype that the op has. Where
+ * speed or an elementary function calls for it, the loops on floats are the kernel family's. */
 #include "kernels/math/elementwise.h"
 
 #include <complex.h>
 #include <tgmath.h>
 
+#include "common/math/elementary.h"
 #include "kernels/family.h"
-
-/* Defines a map_loop that computes `expression` from x, y and z, the elements of its inputs. */
-#define DEFINE_LOOP(linkage, name, type, input_count, expression)            \
-    linkage void name(int64_t count, void *out, const void *const *inputs) { \
-        const type *xs = inputs[0];                                          \
-        const type *ys = inputs[(input_count) > 1 ? 1 : 0];                  \
-        const type *zs = inputs[(input_count) > 2 ? 2 : 0];                  \
-        _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {            \
-            __attribute__((unused)) type x = xs[i];                          \
-            __attribute__((unused)) type y = ys[i];                          \
-            __attribute__((unused)) type z = zs[i];                          \
-            ((type *)out)[i] = (type)(expression);                           \
-        }                                                                    \
-    }
 
 /* Each LOOP_ macro defines static loops for some dtypes, and the ENTRY_ macro of the same name
  * enters them in a TABLE. */
-#define LOOP_FLOATS(name, input_count, expression)                      \
-    DEFINE_LOOP(static, name##_float32, float, input_count, expression) \
-    DEFINE_LOOP(static, name##_float64, double, input_count, expression)
+#define LOOP_FLOATS(name, input_count, expression)                          \
+    DEFINE_MAP_LOOP(static, name##_float32, float, input_count, expression) \
+    DEFINE_MAP_LOOP(static, name##_float64, double, input_count, expression)
 #define LOOP_COMPLEX(name, input_count, expression) \
-    DEFINE_LOOP(static, name##_complex64, complex64, input_count, expression)
+    DEFINE_MAP_LOOP(static, name##_complex64, complex64, input_count, expression)
 #define LOOP_INTEGER(name, type, input_count, expression) \
-    DEFINE_LOOP(static, name##_int64, type, input_count, expression)
+    DEFINE_MAP_LOOP(static, name##_int64, type, input_count, expression)
+#define LOOP_NUMBERS(name, input_count, expression) \
+    DEFINE_MAP_LOOP(static, name##_numbers, double, input_count, expression)
 
-#define ENTRY_FLOATS(name) [HP_FLOAT32] = name##_float32, [HP_FLOAT64] = name##_float64
-#define ENTRY_COMPLEX(name) [HP_COMPLEX64] = name##_complex64
-#define ENTRY_INTEGER(name) [HP_INT64] = name##_int64
+#define ENTRY_FLOATS(name) \
+    .by_dtype[HP_FLOAT32] = name##_float32, .by_dtype[HP_FLOAT64] = name##_float64
+#define ENTRY_COMPLEX(name) .by_dtype[HP_COMPLEX64] = name##_complex64
+#define ENTRY_INTEGER(name) .by_dtype[HP_INT64] = name##_int64
+#define ENTRY_NUMBERS(name) .on_numbers = name##_numbers
 
-#define TABLE(name, ...) const elementwise_loops name##_loops = {.by_dtype = {__VA_ARGS__}}
+#define TABLE(name, ...) const elementwise_loops name##_loops = {__VA_ARGS__}
 
 /* The loops and the table of an op on floats. */
 #define FOR_FLOATS(name, input_count, expression) \
@@ -54,16 +46,67 @@
     LOOP_INTEGER(name, uint64_t, input_count, expression) \
     TABLE(name, ENTRY_FLOATS(name), ENTRY_COMPLEX(name), ENTRY_INTEGER(name))
 
+/* ---- Complex numbers, written out because C's operators and cabsf differ between libraries ----
+ */
+
+static complex64 complex_of(float real, float imaginary) {
+    union {
+        float parts[2];
+        complex64 whole;
+    } number = {.parts = {real, imaginary}};
+    return number.whole;
+}
+
+static complex64 complex_product(complex64 x, complex64 y) {
+    return complex_of(crealf(x) * crealf(y) - cimagf(x) * cimagf(y),
+                      crealf(x) * cimagf(y) + cimagf(x) * crealf(y));
+}
+
+/* Smith's method, which divides through by the divisor's larger part so as not to overflow. */
+static complex64 complex_quotient(complex64 x, complex64 y) {
+    if (fabsf(crealf(y)) < fabsf(cimagf(y))) { /* multiplies both by -i */
+        x = complex_of(cimagf(x), -crealf(x));
+        y = complex_of(cimagf(y), -crealf(y));
+    }
+    if (cimagf(y) == 0)
+        return complex_of(crealf(x) / crealf(y), cimagf(x) / crealf(y));
+    float ratio = cimagf(y) / crealf(y);
+    float divisor = crealf(y) + cimagf(y) * ratio;
+    return complex_of((crealf(x) + cimagf(x) * ratio) / divisor,
+                      (cimagf(x) - crealf(x) * ratio) / divisor);
+}
+
+/* The parts are scaled where their squares would overflow or underflow. */
+static float complex_magnitude(complex64 x) {
+    float real = fabsf(crealf(x));
+    float imaginary = fabsf(cimagf(x));
+    if (real == INFINITY || imaginary == INFINITY)
+        return INFINITY;
+    float size = real + imaginary;
+    float scale = size > 0x1p50F ? 0x1p-90F : size < 0x1p-50F ? 0x1p90F : 1;
+    real *= scale;
+    imaginary *= scale;
+    return sqrtf(real * real + imaginary * imaginary) / scale;
+}
+
 /* ---- Arithmetic ---- */
 
-FOR_ALL(add, 2, x + y);
-FOR_ALL(sub, 2, x - y);
-FOR_ALL(mul, 2, (x) * (y));
-FOR_ALL(neg, 1, -x);
+LOOP_COMPLEX(add, 2, x + y)
+LOOP_INTEGER(add, uint64_t, 2, x + y)
+TABLE(add, .of_family = LOOP_ADD, ENTRY_COMPLEX(add), ENTRY_INTEGER(add));
 
-LOOP_FLOATS(div, 2, x / y)
-LOOP_COMPLEX(div, 2, x / y)
-TABLE(div, ENTRY_FLOATS(div), ENTRY_COMPLEX(div));
+LOOP_COMPLEX(sub, 2, x - y)
+LOOP_INTEGER(sub, uint64_t, 2, x - y)
+TABLE(sub, .of_family = LOOP_SUB, ENTRY_COMPLEX(sub), ENTRY_INTEGER(sub));
+
+LOOP_COMPLEX(mul, 2, complex_product(x, y))
+LOOP_INTEGER(mul, uint64_t, 2, (x) * (y))
+TABLE(mul, .of_family = LOOP_MUL, ENTRY_COMPLEX(mul), ENTRY_INTEGER(mul));
+
+LOOP_COMPLEX(div, 2, complex_quotient(x, y))
+TABLE(div, .of_family = LOOP_DIV, ENTRY_COMPLEX(div));
+
+FOR_ALL(neg, 1, -x);
 
 /* As in PyTorch, a negative power of an integer is 0 unless the base is 1 or -1. */
 static int64_t integer_power(int64_t base, int64_t exponent) {
@@ -77,12 +120,12 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
     return (int64_t)result;
 }
 
-LOOP_FLOATS(pow, 2, pow(x, y))
+LOOP_NUMBERS(pow, 2, math_pow(x, y))
 LOOP_INTEGER(pow, int64_t, 2, integer_power(x, y))
-TABLE(pow, ENTRY_FLOATS(pow), ENTRY_INTEGER(pow));
+TABLE(pow, .of_family = LOOP_POW, ENTRY_NUMBERS(pow), ENTRY_INTEGER(pow));
 
 LOOP_FLOATS(abs, 1, fabs(x))
-LOOP_COMPLEX(abs, 1, cabsf(x))
+LOOP_COMPLEX(abs, 1, complex_magnitude(x))
 LOOP_INTEGER(abs, uint64_t, 1, x > INT64_MAX ? -x : x)
 TABLE(abs, ENTRY_FLOATS(abs), ENTRY_COMPLEX(abs), ENTRY_INTEGER(abs));
 
@@ -111,17 +154,22 @@ FOR_REALS(minimum, 2, x > y || isnan((double)y) ? y : x);
 
 /* ---- Functions of one number ---- */
 
-FOR_FLOATS(exp, 1, exp(x));
-FOR_FLOATS(expm1, 1, expm1(x));
-FOR_FLOATS(log, 1, log(x));
-FOR_FLOATS(log1p, 1, log1p(x));
-FOR_FLOATS(sqrt, 1, sqrt(x));
-FOR_FLOATS(rsqrt, 1, 1 / sqrt(x));
-FOR_FLOATS(sin, 1, sin(x));
-FOR_FLOATS(cos, 1, cos(x));
-FOR_FLOATS(tanh, 1, tanh(x));
-FOR_FLOATS(erf, 1, erf(x));
-FOR_FLOATS(sigmoid, 1, 1 / (1 + exp(-x)));
+/* The table of an elementary function, and its loop on numbers. */
+#define FOR_FUNCTION(name, loop, expression) \
+    LOOP_NUMBERS(name, 1, expression)        \
+    TABLE(name, .of_family = (loop), ENTRY_NUMBERS(name))
+
+FOR_FUNCTION(exp, LOOP_EXP, math_exp(x));
+FOR_FUNCTION(expm1, LOOP_EXPM1, math_expm1(x));
+FOR_FUNCTION(log, LOOP_LOG, math_log(x));
+FOR_FUNCTION(log1p, LOOP_LOG1P, math_log1p(x));
+FOR_FUNCTION(sin, LOOP_SIN, math_sin(x));
+FOR_FUNCTION(cos, LOOP_COS, math_cos(x));
+FOR_FUNCTION(tanh, LOOP_TANH, math_tanh(x));
+FOR_FUNCTION(erf, LOOP_ERF, math_erf(x));
+FOR_FUNCTION(sigmoid, LOOP_SIGMOID, 1 / (1 + math_exp(-x)));
+TABLE(sqrt, .of_family = LOOP_SQRT);
+TABLE(rsqrt, .of_family = LOOP_RSQRT);
 
 FOR_REALS(sign, 1, (x > 0) - (x < 0));
 
@@ -140,12 +188,23 @@ FOR_ROUNDING(round, nearbyint(x));
 FOR_REALS(relu, 1, x < 0 ? 0 : x);
 FOR_FLOATS(threshold_backward, 2, y <= 0 ? 0 : x);
 
-#define CLAMP_LOG(logarithm) fmax(logarithm, BINARY_CROSS_ENTROPY_LEAST_LOG)
-FOR_FLOATS(binary_cross_entropy, 2,
-           isnan(x) ? x : (-y) * CLAMP_LOG(log(x)) - (1 - y) * CLAMP_LOG(log1p(-x)));
+TABLE(binary_cross_entropy, .of_family = LOOP_BINARY_CROSS_ENTROPY);
 
-DEFINE_LOOP(extern, additive_mask_float32, float, 1, x != 0 ? 0 : -INFINITY)
-DEFINE_LOOP(extern, moving_average_float64, double, 3, y == 0 ? z : x * y + z)
+DEFINE_MAP_LOOP(extern, additive_mask_float32, float, 1, x != 0 ? 0 : -INFINITY)
+DEFINE_MAP_LOOP(extern, moving_average_float64, double, 3, y == 0 ? z : x * y + z)
+
+static bool is_familys(const elementwise_loops *loops, hp_dtype dtype) {
+    return loops->of_family && (dtype == HP_FLOAT32 || dtype == HP_FLOAT64);
+}
+
+bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype) {
+    return is_familys(loops, dtype) || loops->by_dtype[dtype];
+}
+
+map_loop *elementwise_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype) {
+    return is_familys(loops, dtype) ? kernels_for(c, dtype)->loops[loops->of_family]
+                                    : loops->by_dtype[dtype];
+}
 
 void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count) {
     const kernel_family *family = kernels_for(c, dtype);

@@ -3,11 +3,19 @@
 
 #include "kernels/map.h"
 
-/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. An entry
- * is NULL where the op is not defined. */
+/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. */
 typedef struct elementwise_loops {
-    map_loop *by_dtype[HP_BOOL + 1];
+    family_loop of_family;           /* if set, it serves float32 and float64 */
+    map_loop *by_dtype[HP_BOOL + 1]; /* the others; NULL where the op is not defined */
+    /* Or NULL: takes the place of the float64 loop when the inputs are all numbers, as from
+     * hp_number. Those go on into float32 results, so they must not come from libm. */
+    map_loop *on_numbers;
 } elementwise_loops;
+
+bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype);
+
+/* The loop for a dtype that has one. */
+map_loop *elementwise_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype);
 
 /* Arithmetic. Integers wrap on overflow, as in PyTorch. */
 extern const elementwise_loops add_loops, sub_loops, mul_loops, div_loops, neg_loops, pow_loops;
@@ -19,10 +27,11 @@ extern const elementwise_loops abs_loops, conj_loops, imag_loops;
 extern const elementwise_loops eq_loops, ne_loops, lt_loops, le_loops, gt_loops, ge_loops;
 extern const elementwise_loops logical_and_loops, logical_or_loops, logical_not_loops;
 
-/* Loops that pick one of their inputs. A NaN wins a maximum or a minimum. */
+/* Loops that pick one of their inputs. A NaN wins a maximum or a minimum, and of two equal inputs,
+ * such as 0 and -0, the first does. */
 extern const elementwise_loops where_loops, maximum_loops, minimum_loops;
 
-/* The elementary functions, from libm. */
+/* The elementary functions. */
 extern const elementwise_loops exp_loops, expm1_loops, log_loops, log1p_loops, sqrt_loops;
 extern const elementwise_loops rsqrt_loops, sin_loops, cos_loops, tanh_loops, erf_loops;
 extern const elementwise_loops sigmoid_loops;

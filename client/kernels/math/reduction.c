@@ -53,7 +53,18 @@ void kernel_accumulate(hp_ctx *c, hp_dtype dtype, void *sum, const void *term, i
     pool_for(c, add_term, &a, count, POOL_GRAIN);
 }
 
-void kernel_cumsum(hp_dtype dtype, void *values, dim_extents extents, bool reversed) {
+/* Sklansky's scan, which makes each result the pairwise sum of its terms: at each level, the later
+ * half of a block takes the total of the earlier half. Terms lie `step` apart. */
+static void scan_floats(float *first, int64_t length, int64_t step, int64_t inner) {
+    for (int64_t half = 1; half < length; half *= 2)
+        for (int64_t middle = half; middle < length; middle += 2 * half)
+            for (int64_t k = middle; k < min_i64(middle + half, length); k++)
+                for (int64_t i = 0; i < inner; i++)
+                    first[k * step + i] += first[(middle - 1) * step + i];
+}
+
+/* Integers wrap, and doubles are accurate enough in order. */
+static void scan_in_order(hp_dtype dtype, void *values, dim_extents extents, bool reversed) {
     int64_t count = extents.outer * extents.length * extents.inner;
     for (int64_t step = 0; step < count; step++) {
         if (step / extents.inner % extents.length == 0)
@@ -65,4 +76,15 @@ void kernel_cumsum(hp_dtype dtype, void *values, dim_extents extents, bool rever
         else
             ((double *)values)[at] += ((double *)values)[before];
     }
+}
+
+void kernel_cumsum(hp_dtype dtype, void *values, dim_extents extents, bool reversed) {
+    if (dtype != HP_FLOAT32) {
+        scan_in_order(dtype, values, extents, reversed);
+        return;
+    }
+    int64_t block = extents.length * extents.inner;
+    for (int64_t start = 0; start < extents.outer * block; start += block)
+        scan_floats((float *)values + start + (reversed ? block - extents.inner : 0),
+                    extents.length, reversed ? -extents.inner : extents.inner, extents.inner);
 }

@@ -22,8 +22,8 @@ void kernel_sum_partials(hp_ctx *c, hp_dtype dtype, const void *partials, void *
 /* sum[i] += term[i], in float32 or float64, with the arithmetic of an all-reduce. */
 void kernel_accumulate(hp_ctx *c, hp_dtype dtype, void *sum, const void *term, int64_t count);
 
-/* Replaces float64 or int64 values with their cumulative sums along the middle dimension, which
- * start from its end if `reversed`. */
+/* Replaces float32, float64 or int64 values with their cumulative sums along the middle dimension,
+ * which start from its end if `reversed`. */
 void kernel_cumsum(hp_dtype dtype, void *values, dim_extents extents, bool reversed);
 
 /* What a family's `sum` takes: x [outer, length, inner] and out [outer, inner]. */

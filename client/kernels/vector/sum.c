@@ -1,43 +1,43 @@
-/* The vector sum along a dimension. Short runs are added in float and their totals in double, which
- * keeps a long sum accurate at the speed of float. */
+/* The vector sum along a dimension: a sum along memory if it is the last, and otherwise a sum
+ * across rows, whose runs of RUN_ROWS are added in order and whose totals are added pairwise. */
 #include "kernels/math/reduction.h"
-#include "kernels/vector/vec.h"
+#include "kernels/vector/lane_sum.h"
 
-enum { RUN = 64, COLUMNS = 512, ROWS_AHEAD = 4 };
+enum { RUN_ROWS = 64, COLUMNS = 512, ROWS_AHEAD = 4, LEVELS = 40 /* of pairs: for 2^46 rows */ };
 
-static float sum_row(const float *x, int64_t length) {
-    double total = 0;
-    for (int64_t start = 0; start < length; start += (int64_t)RUN * LANES) {
-        int64_t end = min_i64(start + (int64_t)RUN * LANES, length);
-        vec run = {0};
-        for (int64_t i = start; i < end; i += LANES)
-            run += vec_load(x + i, end - i);
-        total += vec_total(run);
-    }
-    return (float)total;
+/* Adds `columns` floats to a sum that has room for whole vectors. */
+VEC_INLINE void add_row(float *sum, const float *row, int64_t columns) {
+    for (int64_t i = 0; i < columns; i += LANES)
+        vec_store(sum + i, vec_load(sum + i, LANES) + vec_load(row + i, columns - i), LANES);
 }
 
-/* Sums up to COLUMNS neighbouring columns. */
-static void sum_columns(const sum_arguments *a, const float *x, float *out, int64_t columns) {
-    double totals[COLUMNS];
-    float run[COLUMNS];
-    memset(totals, 0, (size_t)columns * sizeof *totals);
-    for (int64_t start = 0; start < a->length; start += RUN) {
-        memset(run, 0, (size_t)round_up(columns, LANES) * sizeof *run);
-        for (int64_t row = start; row < min_i64(start + RUN, a->length); row++) {
-            const float *ahead = x + min_i64(row + ROWS_AHEAD, a->length - 1) * a->inner;
-            for (int64_t i = 0; i < columns; i += LANES) {
-                __builtin_prefetch(ahead + i);
-                vec_store(run + i,
-                          vec_load(run + i, LANES) + vec_load(x + row * a->inner + i, columns - i),
-                          LANES);
-            }
+/* The sum of the run that starts at row `first`. */
+static void sum_run(const sum_arguments *a, const float *x, int64_t first, int64_t columns,
+                    float *sum) {
+    memset(sum, 0, (size_t)round_up(columns, LANES) * sizeof *sum);
+    for (int64_t row = first; row < min_i64(first + RUN_ROWS, a->length); row++) {
+        const float *ahead = x + min_i64(row + ROWS_AHEAD, a->length - 1) * a->inner;
+        const float *own = x + row * a->inner;
+        for (int64_t i = 0; i < columns; i += LANES) {
+            __builtin_prefetch(ahead + i);
+            vec_store(sum + i, vec_load(sum + i, LANES) + vec_load(own + i, columns - i), LANES);
         }
-        for (int64_t i = 0; i < columns; i++)
-            totals[i] += run[i];
     }
-    for (int64_t i = 0; i < columns; i++)
-        out[i] = (float)totals[i];
+}
+
+/* Sums up to COLUMNS neighbouring columns. The stack holds sums of ever fewer runs, and two of as
+ * many runs are joined at once. */
+static void sum_columns(const sum_arguments *a, const float *x, float *out, int64_t columns) {
+    _Alignas(vec) float stack[LEVELS + 1][COLUMNS];
+    int depth = 0;
+    for (int64_t runs = 1; runs <= max_i64(divide_up(a->length, RUN_ROWS), 1); runs++) {
+        sum_run(a, x, (runs - 1) * RUN_ROWS, columns, stack[depth++]);
+        for (int64_t rest = runs; rest % 2 == 0; rest /= 2, depth--)
+            add_row(stack[depth - 2], stack[depth - 1], columns);
+    }
+    for (; depth > 1; depth--)
+        add_row(stack[depth - 2], stack[depth - 1], columns);
+    memcpy(out, stack[0], (size_t)columns * sizeof *out);
 }
 
 void KERNEL(sum)(const void *arguments, piece part) {
@@ -48,7 +48,7 @@ void KERNEL(sum)(const void *arguments, piece part) {
         int64_t columns = min_i64(COLUMNS, min_i64(a->inner - column, part.end - i));
         const float *first = (const float *)a->x + (i - column) * a->length + column;
         if (a->inner == 1)
-            out[i] = sum_row(first, a->length);
+            out[i] = vec_sum_of(first, a->length);
         else
             sum_columns(a, first, out + i, columns);
         i += columns;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/math/elementary.h"
 #include "common/text/text.h"
 #include "template/builtins/letter_case.h"
 #include "template/builtins/str_methods.h"
@@ -175,7 +176,7 @@ static py_value round_number(const builtin_call *call) {
         sandbox_fail(box, "'round' takes 0 to %d decimals, and the method common, ceil or floor",
                      MOST_DECIMALS);
     sandbox_step(box, MOST_DECIMALS);
-    double scale = pow(10, (double)decimals);
+    double scale = math_pow(10, (double)decimals);
     if (!str_is(method, "common"))
         return py_float((str_is(method, "ceil") ? ceil : floor)(real * scale) / scale + 0.0);
     if (py_is_integer(call->self) || !(fabs(real) < INTEGER_BOUND))

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "common/math/elementary.h"
 #include "template/values/format.h"
 #include "template/values/output.h"
 #include "template/values/print.h"
@@ -45,7 +46,7 @@ static double apply_to_floats(py_operator operation, double a, double b) {
     case PY_DIVIDE:
         return a / b;
     case PY_POWER:
-        return pow(a, b);
+        return math_pow(a, b);
     default: {
         double rest = fmod(a, b);
         if (rest != 0 && (rest < 0) != (b < 0))
