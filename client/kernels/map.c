@@ -4,6 +4,7 @@
 #include "common/dtype.h"
 #include "common/macros.h"
 #include "kernels/family.h"
+#include "runtime/grain.h"
 
 enum { BUFFERED = 512 }; /* elements that are converted at a time */
 
@@ -130,5 +131,5 @@ void map_run(hp_ctx *c, map *m) {
     int64_t count = 1;
     for (int dimension = 0; dimension < m->rank; dimension++)
         count *= m->sizes[dimension];
-    pool_for(c, run_piece, m, count, POOL_GRAIN);
+    pool_for(c, run_piece, m, count, grain_spread(count, 1));
 }

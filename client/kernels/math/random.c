@@ -5,6 +5,7 @@
 #include "common/layout/tile.h"
 #include "common/macros.h"
 #include "kernels/family.h"
+#include "runtime/grain.h"
 
 /* A family's kernel with its arguments, and where its elements lie in the whole. */
 typedef struct random_launch {
@@ -33,7 +34,7 @@ void kernel_random_fill(hp_ctx *c, hp_dtype dtype, const random_arguments *a, in
                         const tile *place) {
     random_launch launch = {
         .place = place, .kernel = kernels_for(c, dtype)->random_fill, .arguments.random = *a};
-    pool_for(c, run_by_position, &launch, count, POOL_GRAIN);
+    pool_for(c, run_by_position, &launch, count, grain_spread(count, 1));
 }
 
 void kernel_dropout(hp_ctx *c, hp_dtype dtype, const dropout_arguments *a, int64_t count,
@@ -42,5 +43,5 @@ void kernel_dropout(hp_ctx *c, hp_dtype dtype, const dropout_arguments *a, int64
                             .kernel = kernels_for(c, dtype)->dropout,
                             .is_dropout = true,
                             .arguments.dropout = *a};
-    pool_for(c, run_by_position, &launch, count, POOL_GRAIN);
+    pool_for(c, run_by_position, &launch, count, grain_spread(count, 1));
 }

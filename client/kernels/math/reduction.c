@@ -5,6 +5,7 @@
 #include "common/macros.h"
 #include "common/reduce/reduce.h"
 #include "kernels/family.h"
+#include "runtime/grain.h"
 
 enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
 
@@ -26,14 +27,15 @@ void kernel_sum(hp_ctx *c, hp_dtype dtype, const void *x, void *out, dim_extents
     int64_t inner = dtype == HP_COMPLEX64 ? 2 * extents.inner : extents.inner;
     sum_arguments a = {.x = x, .out = out, .length = extents.length, .inner = inner};
     pool_task *task = dtype == HP_INT64 ? sum_integers : kernels_for(c, dtype)->sum;
-    int64_t grain = max_i64(pool_grain_for(extents.length), inner > 1 ? FEWEST_COLUMNS : 1);
-    pool_for(c, task, &a, extents.outer * inner, grain);
+    int64_t count = extents.outer * inner;
+    int64_t grain = max_i64(grain_spread(count, extents.length), inner > 1 ? FEWEST_COLUMNS : 1);
+    pool_for(c, task, &a, count, grain);
 }
 
 void kernel_sum_partials(hp_ctx *c, hp_dtype dtype, const void *partials, void *out, int64_t pieces,
                          int64_t count) {
-    sum_arguments a = {.x = partials, .out = out, .length = pieces, .inner = count};
-    pool_for(c, kernels_for(c, dtype)->sum, &a, count, POOL_GRAIN);
+    kernel_sum(c, dtype, partials, out,
+               (dim_extents){.outer = 1, .length = pieces, .inner = count});
 }
 
 typedef struct accumulate_arguments {
@@ -50,7 +52,7 @@ static void add_term(const void *arguments, piece part) {
 
 void kernel_accumulate(hp_ctx *c, hp_dtype dtype, void *sum, const void *term, int64_t count) {
     accumulate_arguments a = {.dtype = dtype, .sum = sum, .term = term};
-    pool_for(c, add_term, &a, count, POOL_GRAIN);
+    pool_for(c, add_term, &a, count, grain_spread(count, 1));
 }
 
 /* Sklansky's scan, which makes each result the pairwise sum of its terms: at each level, the later
