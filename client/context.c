@@ -48,6 +48,7 @@ void hp_ctx_destroy(hp_ctx *c) {
     object_disown_all(c);
     scope_destroy_all(c);
     object_release(c, c->comm->meshes);
+    rope_cache_destroy(&c->kernels->rope);
     ctx_destroy(c);
     free(c);
 }

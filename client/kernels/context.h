@@ -3,7 +3,10 @@
 
 #include <stdbool.h>
 
+#include "kernels/nn/rope.h"
+
 typedef struct kernels_context {
     const struct kernel_family *family; /* NULL until the first kernel runs */
     bool has_used_blas;
+    rope_cache rope;
 } kernels_context;

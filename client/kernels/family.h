@@ -13,28 +13,32 @@
 
 /* Every family's kernels, each with the type of its arguments and what one item of its work is. A
  * backward kernel has the arguments and the items of its forward kernel. */
-#define FOR_EACH_KERNEL(X)                                                      \
-    X(activation) /* activation_arguments: an element */                        \
-    X(activation_backward)                                                      \
-    X(adamw)     /* adamw_arguments: an element */                              \
-    X(attention) /* attention_arguments: one KV head of one sequence */         \
-    X(attention_backward)                                                       \
-    X(batch_norm) /* batch_norm_arguments: a channel */                         \
-    X(batch_norm_backward)                                                      \
-    X(conv)             /* conv_arguments: an image */                          \
-    X(conv_weight_grad) /* conv_arguments: an image, several to a piece */      \
-    X(cross_entropy)    /* cross_entropy_arguments: a row */                    \
-    X(cross_entropy_backward)                                                   \
-    X(dropout)       /* dropout_arguments: an element */                        \
-    X(norm)          /* norm_arguments: a row */                                \
-    X(norm_backward) /* norm_arguments: a row, NORM_ROWS_PER_PIECE at a time */ \
-    X(random_fill)   /* random_arguments: an element */                         \
-    X(softmax)       /* softmax_arguments: a row */                             \
-    X(squares)       /* squares_arguments: an element */                        \
-    X(sum)           /* sum_arguments: an element of the result */
+#define FOR_EACH_KERNEL(X)                                                       \
+    X(activation) /* activation_arguments: an element */                         \
+    X(activation_backward)                                                       \
+    X(adamw)     /* adamw_arguments: an element */                               \
+    X(attention) /* attention_part: the whole part is one item */                \
+    X(attention_backward)                                                        \
+    X(batch_norm) /* batch_norm_arguments: a channel */                          \
+    X(batch_norm_backward)                                                       \
+    X(conv)                   /* conv_arguments: an image */                     \
+    X(conv_weight_grad)       /* conv_arguments: an image, several to a piece */ \
+    X(cross_entropy_partials) /* cross_entropy_arguments: a row */               \
+    X(cross_entropy_losses)                                                      \
+    X(cross_entropy_backward)                                                    \
+    X(dropout) /* dropout_arguments: an element */                               \
+    X(norm)    /* norm_arguments: a row */                                       \
+    X(norm_backward)                                                             \
+    X(norm_weight_grads) /* norm_arguments: a tile */                            \
+    X(random_fill)       /* random_arguments: an element */                      \
+    X(rope)              /* rope_arguments: a row */                             \
+    X(rope_table)        /* rope_table: a row */                                 \
+    X(softmax)           /* softmax_arguments: a row */                          \
+    X(squares)           /* squares_arguments: an element */                     \
+    X(sum)               /* sum_arguments: an element of the result */
 
 typedef struct kernel_family {
-    const char *name; /* as HP_KERNELS gives it */
+    const char *name;       /* as HP_KERNELS gives it */
     map_loop *const *loops; /* by family_loop */
 #define DECLARE_MEMBER(kernel) pool_task *kernel;
     FOR_EACH_KERNEL(DECLARE_MEMBER)

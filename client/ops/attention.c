@@ -9,6 +9,7 @@
 #include "kernels/nn/attention.h"
 #include "ops/indices.h"
 #include "ops/random.h"
+#include "ops/softcap.h"
 #include "runtime/sized.h"
 
 enum { QUERIES, KEYS, VALUES, MASK, POSITIONS };
@@ -26,7 +27,9 @@ enum { BATCH, HEAD, ROW, COLUMN, DIMENSIONS };
 typedef struct attention_attributes {
     bool causal;
     int64_t query_offset;
-    double scale; /* 0 means 1 / sqrt(head_dim) */
+    int64_t window; /* 0 means all keys */
+    double softcap; /* 0 means none */
+    double scale;   /* 0 means 1 / sqrt(head_dim) */
     dropout_mask dropout;
 } attention_attributes;
 
@@ -65,6 +68,7 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
     hp_tensor values = repeat_heads(c, inputs[VALUES], queries.sizes[HEAD]);
     hp_tensor scores = hp_matmul(c, inputs[QUERIES], hp_transpose(c, keys, ROW, COLUMN));
     scores = hp_mul(c, scores, hp_number(c, attention_scale(a, &queries)));
+    scores = softcap_apply(c, scores, a->softcap);
     if (inputs[MASK])
         scores = hp_tensor_dtype(c, inputs[MASK]) == HP_BOOL ? mask_scores(c, scores, inputs[MASK])
                                                              : hp_add(c, scores, inputs[MASK]);
@@ -75,8 +79,10 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
     if (a->causal) {
         hp_tensor rows =
             hp_unsqueeze(c, hp_arange(c, a->query_offset, a->query_offset + queries.sizes[ROW]), 1);
-        scores =
-            mask_scores(c, scores, hp_le(c, hp_arange(c, 0, hp_tensor_size(c, keys, ROW)), rows));
+        hp_tensor distances = hp_sub(c, rows, hp_arange(c, 0, hp_tensor_size(c, keys, ROW)));
+        scores = mask_scores(c, scores, hp_ge(c, distances, hp_integer(c, 0)));
+        if (a->window > 0)
+            scores = mask_scores(c, scores, hp_lt(c, distances, hp_integer(c, a->window)));
     }
     hp_tensor weights = random_apply_mask(c, safe_softmax(c, scores), &a->dropout);
     return hp_matmul(c, weights, values);
@@ -200,8 +206,10 @@ static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, t
         .head_dim = queries->shape.sizes[COLUMN],
         .value_dim = values->sizes[COLUMN],
         .scale = attention_scale(a, &queries->shape),
+        .softcap = a->softcap,
         .causal = a->causal,
         .query_offset = a->query_offset,
+        .window = min_i64(a->window, a->query_offset + queries->shape.sizes[ROW]),
         .positions = tensor_host_data_or_null(c, call->inputs[POSITIONS]),
         .dropout = a->dropout,
         .all_head_count = all_head_count,
@@ -272,10 +280,14 @@ static void backward(hp_ctx *c, op_gradients *g) {
            g->results, VALUES + 1);
 }
 
-/* The FLOPs for an element of the result: two matmuls, of which a causal mask spares half. */
+/* The FLOPs for an element of the result: two matmuls, of which a causal mask spares half, and a
+ * window all that lies outside it. */
 static int64_t work(const op_call *call) {
     const attention_attributes *a = call->attributes;
-    return (a->causal ? 2 : 4) * call->inputs[KEYS]->shape.sizes[ROW];
+    int64_t keys = call->inputs[KEYS]->shape.sizes[ROW];
+    if (a->window > 0 && a->window < keys / 2)
+        return 4 * a->window;
+    return (a->causal ? 2 : 4) * keys;
 }
 
 #define SAVED                                                                       \
@@ -315,7 +327,19 @@ OP_DEFINE(
         {"0x1x3x2 0x1x3x2 0x1x3x2 - -", "sdpa(a, b, c)", &(attention_attributes){0}},
         {"1x2x27x3 1x1x27x3 1x1x27x3 - -", NULL,
          &(attention_attributes){.causal = true,
-                                 .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}}));
+                                 .dropout = {.key = 9, .threshold = 1U << 30, .scale = 4.0 / 3}}},
+        {"1x2x70x2 1x1x70x2 1x1x70x2 - -",
+         "sdpa(a, b, c, torch.ones(70, 70).tril().triu(-4) > 0, enable_gqa=True)",
+         &(attention_attributes){.causal = true, .window = 5}},
+        {"1x4x1x3 1x2x70x3 1x2x70x3 - -", "sdpa(a, b[:, :, 59:], c[:, :, 59:], enable_gqa=True)",
+         &(attention_attributes){.causal = true, .query_offset = 69, .window = 11}},
+        {"1x2x5x3 1x2x7x3 1x2x7x2 fixed:5x7 -",
+         "(1.5 * (a @ b.mT * 0.7 / 1.5).tanh() + d).softmax(-1) @ c",
+         &(attention_attributes){.scale = 0.7, .softcap = 1.5}},
+        {"1x2x19x4 1x1x19x4 1x1x19x4 - int8:19",
+         "(2 * (a @ b.mT / 4).tanh()).where(" SAME_DOCUMENT
+         ".tril().triu(-2), -torch.inf).softmax(-1) @ c",
+         &(attention_attributes){.causal = true, .window = 3, .softcap = 2}}));
 
 /* For a mask that needs a gradient, which the fused kernel cannot give. The fused op is still run,
  * to check the inputs. */
@@ -336,21 +360,31 @@ OP_DEFINE(attention_with_learned_mask, .optional = OP_INPUT(POSITIONS),
           OP_SAMPLES({"2x2x3x4 2x1x5x4 2x1x5x2 2x3x5 -", "sdpa(a, b, c, d, enable_gqa=True)",
                       &(attention_attributes){0}}));
 
+static bool check_options(hp_ctx *c, const hp_attention_options *options) {
+    if (options->query_offset < 0 || options->query_offset > INT32_MAX)
+        return REJECT(c, "the query offset cannot be %" PRId64, options->query_offset);
+    if (options->window < 0)
+        return REJECT(c, "the window is %" PRId64 "; give a number of keys, or 0 for all",
+                      options->window);
+    if (options->window > 0 && !options->causal)
+        return REJECT(c,
+                      "a window of %" PRId64 " keys needs `causal`; for another band, give a mask",
+                      options->window);
+    return softcap_check(c, options->softcap);
+}
+
 hp_tensor hp_attention(hp_ctx *c, hp_tensor queries, hp_tensor keys, hp_tensor values,
                        const hp_attention_options *given) {
     hp_attention_options options;
     attention_attributes attributes = {0};
     if (!op_begin(c, "attention", queries) ||
-        !SIZED_READ(c, &options, given, "hp_attention_options") ||
+        !SIZED_READ(c, &options, given, "hp_attention_options") || !check_options(c, &options) ||
         !random_draw_mask(c, options.dropout, &attributes.dropout))
         return op_abandon(c);
-    if (options.query_offset < 0 || options.query_offset > INT32_MAX) {
-        ctx_set_error(c, HP_ERROR_ARGUMENT, "the query offset cannot be %" PRId64,
-                      options.query_offset);
-        return op_abandon(c);
-    }
     attributes.causal = options.causal != 0;
     attributes.query_offset = options.query_offset;
+    attributes.window = options.window;
+    attributes.softcap = options.softcap;
     attributes.scale = options.scale;
     bool mask_learns =
         options.mask && c->mode.grad_enabled && hp_tensor_requires_grad(c, options.mask);

@@ -47,21 +47,21 @@ static cross_entropy_arguments common_arguments(hp_ctx *c, const op_call *call) 
     };
 }
 
-bool cross_entropy_combine(hp_ctx *c, const cross_entropy_arguments *own, hp_dtype dtype,
-                           const cross_entropy_partial *partials, const op_call *call,
-                           axis_set over) {
+bool cross_entropy_combine(hp_ctx *c, cross_entropy_arguments own, hp_dtype dtype,
+                           const op_call *call, axis_set over) {
     hp_mesh *mesh = over ? call->whole->needed_layouts[0]->mesh : NULL;
-    int32_t members = over ? mesh_count(mesh, over) : 1;
-    cross_entropy_partial *all = memory_array(c, (size_t)(members * own->rows), sizeof *all);
+    own.shards = over ? mesh_count(mesh, over) : 1;
+    cross_entropy_partial *all = memory_array(c, (size_t)(own.shards * own.rows), sizeof *all);
     if (!all)
         return false;
-    memcpy(all + (over ? mesh_own_member(mesh, over) * own->rows : 0), partials,
-           (size_t)own->rows * sizeof *all);
+    memcpy(all + (over ? mesh_own_member(mesh, over) * own.rows : 0), own.partials,
+           (size_t)own.rows * sizeof *all);
     if (over)
         dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)all,
-                                   own->rows * (int64_t)(sizeof *all / sizeof(double)));
+                                   own.rows * (int64_t)(sizeof *all / sizeof(double)));
+    own.partials = all;
     if (ctx_ok(c))
-        kernel_cross_entropy_combine(dtype, own, all, members);
+        kernel_cross_entropy_losses(c, dtype, &own);
     memory_free(c, all);
     return ctx_ok(c);
 }
@@ -74,16 +74,13 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     if (!indices_check_range(c, targets, classes, &arguments.ignore_index, "target"))
         return false;
     hp_dtype dtype = call->outputs[0]->dtype;
-    kernel_cross_entropy(c, dtype, &arguments);
-    axis_set over = op_axes_cutting_input(call, LOGITS, class_dimension(call));
-    if (!over)
-        return true;
-    cross_entropy_partial *partials = memory_array(c, (size_t)arguments.rows, sizeof *partials);
-    if (!partials)
+    arguments.partials = memory_array(c, (size_t)arguments.rows, sizeof *arguments.partials);
+    if (!arguments.partials)
         return false;
-    kernel_cross_entropy_partials(dtype, &arguments, partials);
-    bool is_done = cross_entropy_combine(c, &arguments, dtype, partials, call, over);
-    memory_free(c, partials);
+    kernel_cross_entropy_partials(c, dtype, &arguments);
+    axis_set over = op_axes_cutting_input(call, LOGITS, class_dimension(call));
+    bool is_done = cross_entropy_combine(c, arguments, dtype, call, over);
+    memory_free(c, arguments.partials);
     return is_done;
 }
 

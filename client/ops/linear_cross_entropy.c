@@ -6,6 +6,7 @@
 #include "ops/cross_entropy.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
+#include "ops/softcap.h"
 #include "runtime/sized.h"
 
 enum { X, WEIGHT, TARGETS, ROWS, ROW_IDS };
@@ -24,6 +25,7 @@ static const int64_t MOST_KEPT = 16 << 20;
 
 typedef struct linear_loss_attributes {
     int64_t ignore_index;
+    double softcap;
     int64_t kept_count;    /* the tokens whose logits are kept */
     bool is_needed[GRADS]; /* in the backward; a gradient that is not has no columns */
 } linear_loss_attributes;
@@ -81,6 +83,7 @@ static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tens
         .row_count = call->inputs[ROW_IDS] ? tensor_count(call->inputs[ROW_IDS]) : 0,
         .ignore_index = a->ignore_index,
         .first_class = op_stripe_of_input(call, WEIGHT, 0).start,
+        .softcap = a->softcap,
         .kept = tensor_host_data(c, kept),
         .kept_count = a->kept_count,
     };
@@ -98,9 +101,10 @@ static bool kernel(hp_ctx *c, const op_call *call) {
                                     .rows = head.tokens,
                                     .ignore_index = head.ignore_index};
     cross_entropy_partial *partials = memory_array(c, (size_t)head.tokens, sizeof *partials);
-    bool is_done = partials && kernel_linear_loss(c, &head, partials) &&
-                   cross_entropy_combine(c, &loss, head.dtype, partials, call,
-                                         op_axes_cutting_input(call, WEIGHT, 0));
+    loss.partials = partials;
+    bool is_done =
+        partials && kernel_linear_loss(c, &head, partials) &&
+        cross_entropy_combine(c, loss, head.dtype, call, op_axes_cutting_input(call, WEIGHT, 0));
     memory_free(c, partials);
     return is_done;
 }
@@ -181,7 +185,8 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
     hp_tensor weight = inputs[ROWS] ? patch_weight(c, inputs) : inputs[WEIGHT];
     hp_loss_options each = {
         .size = sizeof each, .reduction = HP_LOSS_NONE, .ignore_index = &a->ignore_index};
-    return hp_cross_entropy(c, hp_linear(c, inputs[X], weight, NULL), inputs[TARGETS], &each);
+    hp_tensor logits = softcap_apply(c, hp_linear(c, inputs[X], weight, NULL), a->softcap);
+    return hp_cross_entropy(c, logits, inputs[TARGETS], &each);
 }
 
 /* The FLOPs for a token's loss, if it counts. */
@@ -197,17 +202,21 @@ OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
           .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
           .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
           .constant = OP_OUTPUT(STATS) | OP_OUTPUT(KEPT),
-          OP_SAMPLES({"5x3 19x3 int19:5 - -", "F.cross_entropy(a @ b.T, c, reduction='none')",
-                      &(linear_loss_attributes){.ignore_index = -100, .kept_count = 2}},
-                     {"2x4x3 fixed:4x3 int3:2x4 - -",
-                      "F.cross_entropy((a @ b.T).mT, c, ignore_index=1, reduction='none')",
-                      &(linear_loss_attributes){.ignore_index = 1, .kept_count = 8}},
-                     {"6x2 5x2 int5:6 1x2 int5:1",
-                      "F.cross_entropy(a @ b.index_copy(0, e, d).T, c, reduction='none')",
-                      &(linear_loss_attributes){.ignore_index = -100}},
-                     {"3x2 4x2 int1:3 - -",
-                      "F.cross_entropy(a @ b.T, c, ignore_index=0, reduction='none')",
-                      &(linear_loss_attributes){.ignore_index = 0}}));
+          OP_SAMPLES(
+              {"5x3 19x3 int19:5 - -", "F.cross_entropy(a @ b.T, c, reduction='none')",
+               &(linear_loss_attributes){.ignore_index = -100, .kept_count = 2}},
+              {"2x4x3 fixed:4x3 int3:2x4 - -",
+               "F.cross_entropy((a @ b.T).mT, c, ignore_index=1, reduction='none')",
+               &(linear_loss_attributes){.ignore_index = 1, .kept_count = 8}},
+              {"6x2 5x2 int5:6 1x2 int5:1",
+               "F.cross_entropy(a @ b.index_copy(0, e, d).T, c, reduction='none')",
+               &(linear_loss_attributes){.ignore_index = -100}},
+              {"3x2 4x2 int1:3 - -",
+               "F.cross_entropy(a @ b.T, c, ignore_index=0, reduction='none')",
+               &(linear_loss_attributes){.ignore_index = 0}},
+              {"5x3 19x3 int19:5 1x3 int19:1",
+               "F.cross_entropy(2 * (a @ b.index_copy(0, e, d).T / 2).tanh(), c, reduction='none')",
+               &(linear_loss_attributes){.ignore_index = -100, .softcap = 2, .kept_count = 2}}));
 
 static int64_t count_kept_tokens(hp_ctx *c, const hp_tensor *inputs) {
     bool has_backward = false;
@@ -225,11 +234,12 @@ hp_tensor hp_linear_cross_entropy(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_t
     hp_linear_loss_options options;
     hp_loss_options loss;
     if (!SIZED_READ(c, &options, given, "hp_linear_loss_options") ||
-        !loss_read_options(c, options.loss, &loss))
+        !loss_read_options(c, options.loss, &loss) || !softcap_check(c, options.softcap))
         return POISON;
     scope opened = scope_open(c);
     hp_tensor inputs[] = {x, weight, targets, options.rows, options.row_ids};
     linear_loss_attributes a = {.ignore_index = cross_entropy_ignore_index(&loss),
+                                .softcap = options.softcap,
                                 .kept_count = count_kept_tokens(c, inputs)};
     hp_tensor losses = op_apply(c, &linear_cross_entropy_op, &a, inputs, COUNT_OF(inputs));
     return scope_close_returning(c, opened, cross_entropy_reduce(c, losses, targets, &loss));

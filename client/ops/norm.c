@@ -10,6 +10,8 @@ enum { GIVEN_MOMENTS = 2, GIVEN_GRAD }; /* the fused backward's inputs after X a
 typedef struct norm_attributes {
     double epsilon;
     bool centered;
+    bool is_needed[BIAS +
+                   1]; /* in backward; a gradient of the weight or the bias that is not is empty */
 } norm_attributes;
 
 static bool infer(hp_ctx *c, op_call *call) {
@@ -57,11 +59,21 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 }
 
 static bool backward_infer(hp_ctx *c, op_call *call) {
+    const norm_attributes *a = call->attributes;
     const tensor *x = call->inputs[X];
-    shape row = {.rank = 1, .sizes = {shape_from_end(&x->shape, 0)}};
-    return op_add_output(c, call, x->dtype, &x->shape) &&
-           op_add_output(c, call, dtype_widened(x->dtype), &row) &&
-           op_add_output(c, call, dtype_widened(x->dtype), &row);
+    if (!op_add_output(c, call, x->dtype, &x->shape))
+        return false;
+    for (int i = WEIGHT; i <= BIAS; i++) {
+        shape row = {.rank = 1, .sizes = {a->is_needed[i] ? shape_from_end(&x->shape, 0) : 0}};
+        if (!op_add_output(c, call, dtype_widened(x->dtype), &row))
+            return false;
+    }
+    return true;
+}
+
+static void *gradient_data(hp_ctx *c, const op_call *call, int output) {
+    const norm_attributes *a = call->attributes;
+    return a->is_needed[output] ? tensor_host_data(c, call->outputs[output]) : NULL;
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
@@ -69,8 +81,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
     arguments.moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]);
     arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
     return kernel_norm_backward(c, call->inputs[X]->dtype, &arguments,
-                                tensor_host_data(c, call->outputs[WEIGHT]),
-                                tensor_host_data(c, call->outputs[BIAS]));
+                                gradient_data(c, call, WEIGHT), gradient_data(c, call, BIAS));
 }
 
 /* Both directions shard by rows, which the weight, the bias and their gradients do not have. */
@@ -91,9 +102,14 @@ OP_DEFINE_UNLISTED(norm_backward, sizeof(norm_attributes), .shard = shard,
                    .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
-    op_run(c, &norm_backward_op, g->attributes,
+    norm_attributes a = *(const norm_attributes *)g->attributes;
+    for (int i = WEIGHT; i <= BIAS; i++)
+        a.is_needed[i] = g->needed[i];
+    op_run(c, &norm_backward_op, &a,
            HP_TENSORS(g->inputs[X], g->inputs[WEIGHT], g->outputs[MOMENTS], g->grads[0]),
            g->results, g->input_count);
+    for (int i = WEIGHT; i <= BIAS; i++)
+        g->results[i] = g->needed[i] ? g->results[i] : NULL;
 }
 
 static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {

@@ -69,6 +69,16 @@ HP_API hp_tensor hp_rotary_angles(hp_ctx *c, hp_tensor positions, int64_t width,
  * which broadcast to [..., width / 2]. That is the pairing of Llama in `transformers`. */
 HP_API hp_tensor hp_rotary(hp_ctx *c, hp_tensor x, hp_tensor angles);
 
+/* Applies RoPE to x [..., length, width], by integer `positions` [length] times `frequencies`
+ * [pairs], in float32. It rotates elements i and i + pairs, and multiplies them by `factor`, which
+ * is 1 except under YaRN and LongRoPE. The elements from 2 * pairs on stay as they are.
+ *
+ * The context keeps the cosines and sines of the last two sets of angles, so a model's layers
+ * compute them only once. The positions and the frequencies may be plain when x is a DTensor. The
+ * frequencies cannot require a gradient. */
+HP_API hp_tensor hp_rope(hp_ctx *c, hp_tensor x, hp_tensor positions, hp_tensor frequencies,
+                         double factor);
+
 typedef struct hp_attention_options {
     uint64_t size;
     int64_t causal; /* not 0: query i sees keys 0 to i */
@@ -81,6 +91,11 @@ typedef struct hp_attention_options {
     /* Integers [length], for sequences that are several documents end to end. One starts at each 0,
      * and its queries see only its keys. Scores between documents are not computed. */
     hp_tensor positions;
+    /* Not 0, with `causal`: a sliding window. A query sees only so many keys, of which its own is
+     * the last. */
+    int64_t window;
+    double
+        softcap; /* not 0: a scaled score s becomes softcap * tanh(s / softcap), before the mask */
 } hp_attention_options;
 
 /* Scaled dot-product attention over [batch, heads, length, head_dim]. Keys and values may have
@@ -118,6 +133,7 @@ typedef struct hp_linear_loss_options {
      * integers row_ids [count] name. So a few rows of a frozen weight can train. */
     hp_tensor rows;
     hp_tensor row_ids;
+    double softcap; /* not 0: a logit x becomes softcap * tanh(x / softcap) */
 } hp_linear_loss_options;
 
 /* hp_cross_entropy of hp_linear(x, weight), for x [..., width] and weight [classes, width], as in a

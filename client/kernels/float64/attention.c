@@ -1,15 +1,16 @@
 /* The reference attention, one query and one key at a time. */
 #include "kernels/nn/attention.h"
-#include "kernels/float64/real.h"
+#include "kernels/float64/scores.h"
 
 /* The query that is being worked on. */
 typedef struct query_row {
     const attention_arguments *a;
+    attention_job job;
     int64_t batch;
     int64_t head;
     int64_t kv_head;
     int64_t row;
-    int64_t visible; /* how many keys it sees */
+    interval keys; /* of the part, that it sees */
 } query_row;
 
 static real *own_row(const query_row *q, const head_array *of) {
@@ -37,15 +38,20 @@ static void add_scaled(real *sum, double factor, const real *x, int64_t count) {
         sum[i] += (real)(factor * x[i]);
 }
 
-static double score(const query_row *q, int64_t key) {
+/* The score before the mask is added. */
+static double capped_score(const query_row *q, int64_t key) {
     const attention_arguments *a = q->a;
-    double raw_score = dot(own_row(q, &a->queries), key_row(q, &a->keys, key), a->head_dim);
-    return a->scale * raw_score + (a->mask.data ? own_row(q, &a->mask)[key] : 0);
+    double scaled = a->scale * dot(own_row(q, &a->queries), key_row(q, &a->keys, key), a->head_dim);
+    return softcap_of(scaled, a->softcap);
+}
+
+static double score(const query_row *q, int64_t key) {
+    return capped_score(q, key) + (q->a->mask.data ? own_row(q, &q->a->mask)[key] : 0);
 }
 
 static double probability(const query_row *q, int64_t key) {
     const real *stats = own_row(q, &q->a->stats);
-    return exp(score(q, key) - stats[0] - stats[1]);
+    return exp(score(q, key) - stats[0]) * stats[1];
 }
 
 static double dropout_of(const query_row *q, int64_t key) {
@@ -55,19 +61,18 @@ static double dropout_of(const query_row *q, int64_t key) {
 
 static void attend(const query_row *q) {
     const attention_arguments *a = q->a;
-    double largest = -INFINITY;
-    for (int64_t key = 0; key < q->visible; key++)
-        largest = fmax(largest, score(q, key));
-    largest = largest == -INFINITY ? 0 : (real)largest;
+    double largest = LOWEST_REAL;
+    for (int64_t key = q->keys.begin; key < q->keys.end; key++)
+        largest = (real)fmax(largest, score(q, key));
     double total = 0;
-    for (int64_t key = 0; key < q->visible; key++)
+    for (int64_t key = q->keys.begin; key < q->keys.end; key++)
         total += exp(score(q, key) - largest);
     real *stats = own_row(q, &a->stats);
     stats[0] = (real)largest;
-    stats[1] = total == 0 ? 0 : (real)log(total);
+    stats[1] = total == 0 ? 0 : (real)(1 / total);
     real *out = own_row(q, &a->out);
     clear(out, a->value_dim);
-    for (int64_t key = 0; key < q->visible; key++)
+    for (int64_t key = q->keys.begin; key < q->keys.end; key++)
         add_scaled(out, probability(q, key) * dropout_of(q, key), key_row(q, &a->values, key),
                    a->value_dim);
 }
@@ -77,49 +82,53 @@ static void attend_backward(const query_row *q) {
     const real *grad = own_row(q, &a->grad);
     double expected = dot(grad, own_row(q, &a->out), a->value_dim);
     real *query_grad = own_row(q, &a->query_grad);
-    clear(query_grad, a->head_dim);
-    for (int64_t key = 0; key < q->visible; key++) {
+    if (q->job != ATTENTION_KEY_GRADS)
+        clear(query_grad, a->head_dim);
+    for (int64_t key = q->keys.begin; key < q->keys.end; key++) {
         double weight = probability(q, key);
         double weight_grad =
             dropout_of(q, key) * dot(grad, key_row(q, &a->values, key), a->value_dim);
-        double score_grad = a->scale * weight * (weight_grad - expected);
+        double score_grad = a->scale * weight * (weight_grad - expected) *
+                            softcap_slope(capped_score(q, key), a->softcap);
+        if (q->job != ATTENTION_KEY_GRADS)
+            add_scaled(query_grad, score_grad, key_row(q, &a->keys, key), a->head_dim);
+        if (q->job == ATTENTION_QUERY_GRADS)
+            continue;
         add_scaled(key_row(q, &a->value_grad, key), weight * dropout_of(q, key), grad,
                    a->value_dim);
-        add_scaled(query_grad, score_grad, key_row(q, &a->keys, key), a->head_dim);
         add_scaled(key_row(q, &a->key_grad, key), score_grad, own_row(q, &a->queries), a->head_dim);
     }
 }
 
-static query_row first_query(const attention_arguments *a, int64_t item) {
+static query_row first_query(const attention_part *part) {
     return (query_row){
-        .a = a, .batch = item / a->kv_head_count, .kv_head = item % a->kv_head_count};
+        .a = part->of, .job = part->job, .batch = part->batch, .kv_head = part->kv_head};
 }
 
-/* Visits the queries of every head that shares the KV head. */
-static void for_each_query(query_row q, void (*visit)(const query_row *)) {
-    const attention_arguments *a = q.a;
-    int64_t group = a->head_count / a->kv_head_count;
-    for (q.head = q.kv_head * group; q.head < (q.kv_head + 1) * group; q.head++) {
-        for (q.row = 0; q.row < a->query_count; q.row++) {
-            q.visible = attention_visible_keys(a, q.row);
+static void for_each_query(const attention_part *part, void (*visit)(const query_row *)) {
+    query_row q = first_query(part);
+    for (q.head = part->heads.begin; q.head < part->heads.end; q.head++) {
+        for (q.row = part->queries.begin; q.row < part->queries.end; q.row++) {
+            q.keys = band_columns_of_any(attention_band(q.a),
+                                         (interval){.begin = q.row, .end = q.row + 1}, part->keys);
             visit(&q);
         }
     }
 }
 
-void KERNEL(attention)(const void *arguments, piece part) {
-    for (int64_t item = part.begin; item < part.end; item++)
-        for_each_query(first_query(arguments, item), attend);
+void KERNEL(attention)(const void *arguments, piece whole) {
+    (void)whole;
+    for_each_query(arguments, attend);
 }
 
-void KERNEL(attention_backward)(const void *arguments, piece part) {
-    const attention_arguments *a = arguments;
-    for (int64_t item = part.begin; item < part.end; item++) {
-        query_row q = first_query(a, item);
-        for (int64_t key = 0; key < a->key_count; key++) {
-            clear(key_row(&q, &a->key_grad, key), a->head_dim);
-            clear(key_row(&q, &a->value_grad, key), a->value_dim);
-        }
-        for_each_query(q, attend_backward);
+void KERNEL(attention_backward)(const void *arguments, piece whole) {
+    (void)whole;
+    const attention_part *part = arguments;
+    query_row q = first_query(part);
+    interval written = part->job == ATTENTION_QUERY_GRADS ? interval_up_to(0) : part->keys;
+    for (int64_t key = written.begin; key < written.end; key++) {
+        clear(key_row(&q, &q.a->key_grad, key), q.a->head_dim);
+        clear(key_row(&q, &q.a->value_grad, key), q.a->value_dim);
     }
+    for_each_query(part, attend_backward);
 }

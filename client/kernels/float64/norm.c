@@ -29,7 +29,7 @@ void KERNEL(norm)(const void *arguments, piece part) {
 }
 
 /* With n the normalized row and g = grad * weight: dx = scale * (g - mean(g) - n * mean(g * n)). */
-static void backward_row(const norm_arguments *a, int64_t row, real *weight_grad, real *bias_grad) {
+static void backward_row(const norm_arguments *a, int64_t row) {
     const real *x = (const real *)a->x + row * a->width;
     const real *grad = (const real *)a->grad + row * a->width;
     double mean = ((const real *)a->moments)[2 * row];
@@ -41,8 +41,6 @@ static void backward_row(const norm_arguments *a, int64_t row, real *weight_grad
         double g = grad[i] * element_or(a->weight, i, 1);
         mean_g += a->centered ? g / (double)a->width : 0;
         mean_gn += g * n / (double)a->width;
-        weight_grad[i] += (real)(grad[i] * n);
-        bias_grad[i] += grad[i];
     }
     real *out = (real *)a->out + row * a->width;
     for (int64_t i = 0; i < a->width; i++) {
@@ -52,14 +50,31 @@ static void backward_row(const norm_arguments *a, int64_t row, real *weight_grad
 }
 
 void KERNEL(norm_backward)(const void *arguments, piece part) {
-    const norm_arguments *a = arguments;
-    int64_t offset = part.begin / NORM_ROWS_PER_PIECE * a->width;
-    real *weight_grad = (real *)a->weight_partials + offset;
-    real *bias_grad = (real *)a->bias_partials + offset;
-    for (int64_t i = 0; i < a->width; i++) {
-        weight_grad[i] = 0;
-        bias_grad[i] = 0;
-    }
     for (int64_t row = part.begin; row < part.end; row++)
-        backward_row(a, row, weight_grad, bias_grad);
+        backward_row(arguments, row);
+}
+
+static void sum_column(const norm_arguments *a, interval rows, int64_t column) {
+    double weight_grad = 0;
+    double bias_grad = 0;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        const real *moments = (const real *)a->moments + 2 * row;
+        double x = ((const real *)a->x)[row * a->width + column];
+        double grad = ((const real *)a->grad)[row * a->width + column];
+        weight_grad += grad * (x - moments[0]) * moments[1];
+        bias_grad += grad;
+    }
+    int64_t at = rows.begin / NORM_TILE_ROWS * a->width + column;
+    if (a->weight_partials)
+        ((real *)a->weight_partials)[at] = (real)weight_grad;
+    if (a->bias_partials)
+        ((real *)a->bias_partials)[at] = (real)bias_grad;
+}
+
+void KERNEL(norm_weight_grads)(const void *arguments, piece part) {
+    for (int64_t number = part.begin; number < part.end; number++) {
+        interval columns = norm_tile_columns(arguments, number);
+        for (int64_t column = columns.begin; column < columns.end; column++)
+            sum_column(arguments, norm_tile_rows(arguments, number), column);
+    }
 }

@@ -1,9 +1,9 @@
 /* Fused scaled dot-product attention, in the manner of FlashAttention: the scores are never stored,
- * and backward computes them again. It has causal and additive masks, packed documents, dropout and
- * grouped queries. */
+ * and backward computes them again. It has causal and additive masks, a sliding window, packed
+ * documents, a soft cap, dropout and grouped queries. */
 #pragma once
 
-#include "common/macros.h"
+#include "kernels/math/band.h"
 #include "kernels/math/random.h"
 
 /* An array [batch, heads, rows, columns] whose rows are dense. Strides count elements. */
@@ -27,7 +27,7 @@ typedef struct attention_arguments {
 
     /* Forward writes these two, and backward reads them. */
     head_array out;   /* [batch, heads, queries, value_dim] */
-    head_array stats; /* [batch, heads, queries, 2]: the largest score m; log(sum(e^(s - m))) */
+    head_array stats; /* [batch, heads, queries, 2]: the largest score m; 1 / sum(e^(s - m)) */
 
     /* Backward reads the gradient of `out`, and writes those of the inputs. */
     head_array grad;
@@ -43,8 +43,10 @@ typedef struct attention_arguments {
     int64_t head_dim;
     int64_t value_dim;
     double scale;
+    double softcap; /* unless it is 0, a scaled score s becomes softcap * tanh(s / softcap) */
     bool causal;
     int64_t query_offset; /* under `causal`, query i sees the keys up to i + query_offset */
+    int64_t window;       /* and of those only the last so many, unless it is 0 */
     /* NULL, or [queries] for as many keys: a document starts at each 0, and sees no other. */
     const int64_t *positions;
 
@@ -64,6 +66,32 @@ bool kernel_attention_backward(hp_ctx *c, hp_dtype dtype, const attention_argume
 
 /* ---- For the families' kernels ---- */
 
+/* The most queries and keys that a float32 kernel takes at a time, and what it pads rows to. For
+ * the keys in forward, the first is part of the arithmetic. */
+enum { ATTENTION_BLOCK = 64, ATTENTION_PADDING = 16 };
+
+typedef enum attention_job {
+    ATTENTION_OUTPUTS,
+    ATTENTION_PARTIALS, /* in float32: only what each block of the keys gives, into `partials` */
+    ATTENTION_MERGE,    /* and the outputs from those */
+    ATTENTION_ALL_GRADS,
+    ATTENTION_QUERY_GRADS,
+    ATTENTION_KEY_GRADS, /* of the keys and the values */
+} attention_job;
+
+/* What one call of a family's kernel does: a job on some heads, queries and keys of one sequence.
+ * It includes all that adds to the results that it writes. */
+typedef struct attention_part {
+    const attention_arguments *of; /* without positions */
+    attention_job job;
+    int64_t batch;
+    int64_t kv_head;
+    interval heads;   /* some of those that share it; in forward one */
+    interval queries; /* in forward at most ATTENTION_BLOCK */
+    interval keys;
+    float *partials; /* attention_partial_elements for each of attention_key_blocks; or NULL */
+} attention_part;
+
 /* Dropout's position for the first key of a query. */
 static inline int64_t attention_position(const attention_arguments *a, int64_t batch, int64_t head,
                                          int64_t query) {
@@ -72,20 +100,33 @@ static inline int64_t attention_position(const attention_arguments *a, int64_t b
            a->first_row;
 }
 
-/* How many keys a query sees. */
-static inline int64_t attention_visible_keys(const attention_arguments *a, int64_t query) {
-    return a->causal ? min_i64(query + a->query_offset + 1, a->key_count) : a->key_count;
+/* Which keys each query sees. */
+static inline band attention_band(const attention_arguments *a) {
+    band seen = band_of_all();
+    if (a->causal)
+        seen.high = a->query_offset + 1;
+    if (a->causal && a->window > 0)
+        seen.low = seen.high - a->window;
+    return seen;
 }
 
-/* The most queries and keys that a vector kernel takes at a time. It pads rows to a multiple of at
- * most the first. */
-enum { ATTENTION_QUERY_BLOCK = 32, ATTENTION_KEY_BLOCK = 96 };
+/* The numbers of the blocks that hold these keys. No keys are taken as one block. */
+static inline interval attention_key_blocks(interval keys) {
+    int64_t first = keys.begin / ATTENTION_BLOCK;
+    return (interval){.begin = first,
+                      .end = max_i64(divide_up(keys.end, ATTENTION_BLOCK), first + 1)};
+}
 
-/* A thread's scratch, enough for either direction in any family: two copies of the keys and of the
- * values, and a few rows for each query of a block. */
+/* The size of what one block of keys gives so many queries. */
+static inline int64_t attention_partial_elements(const attention_arguments *a, int64_t queries) {
+    return 2 * round_up(queries, ATTENTION_PADDING) +
+           queries * round_up(a->value_dim, ATTENTION_PADDING);
+}
+
+/* A thread's scratch, enough for either direction: three blocks each of scores, of rows of head_dim
+ * and of rows of value_dim, and the queries' statistics. */
 static inline int64_t attention_scratch_elements(const attention_arguments *a) {
-    int64_t dims = round_up(a->head_dim, ATTENTION_QUERY_BLOCK) +
-                   round_up(a->value_dim, ATTENTION_QUERY_BLOCK);
-    return 2 * a->key_count * dims +
-           (a->key_count + ATTENTION_KEY_BLOCK + 3 * dims) * ATTENTION_QUERY_BLOCK;
+    int64_t dims =
+        round_up(a->head_dim, ATTENTION_PADDING) + round_up(a->value_dim, ATTENTION_PADDING);
+    return (3 * (ATTENTION_BLOCK + dims) + 4) * ATTENTION_BLOCK;
 }

@@ -3,29 +3,30 @@
  * in one piece. To the cross-entropy a chunk is like a shard of the vocabulary. */
 #include "kernels/nn/linear_cross_entropy.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "common/dtype.h"
 #include "kernels/math/gemm.h"
 #include "runtime/context.h"
+#include "runtime/grain.h"
 
 enum {
-    CHUNK_LOGITS = 1 << 19, /* few enough to stay in the cache between their uses */
-    CLASS_STEP = GEMM_BLOCK_DEPTH,
-    MOST_CLASSES = 8 * CLASS_STEP
+    CHUNK_LOGITS = 1 << 19,           /* few enough to stay in the cache between their uses */
+    CLASS_STEP = CROSS_ENTROPY_BLOCK, /* so the size of the chunks decides no bit */
+    MOST_CLASSES = 4 * CLASS_STEP
 };
 
 /* The tokens that count, gathered, and the chunk of classes at hand. */
 typedef struct head_pass {
     const linear_loss_arguments *a;
-    int64_t size;  /* of an element */
-    int64_t count; /* of the tokens that count; the arrays below have that many rows */
-    int64_t *picked;
+    int64_t size;    /* of an element */
+    int64_t *places; /* [tokens]: each one's place among those that count, or -1 */
+    int64_t count;   /* of the tokens that count; the arrays below have that many rows */
+    int64_t *picked; /* each one's token */
     int64_t *targets;
     char *x;
     char *stats;
-    char *losses; /* in backward, their gradients */
+    char *grads; /* of the losses */
     char *logits;
     char *patched; /* a chunk of the weight, with the rows that stand in */
 
@@ -39,10 +40,38 @@ static void *allocate(hp_ctx *c, const head_pass *self, int64_t rows, int64_t co
     return memory_allocate(c, (size_t)(max_i64(rows * columns, 1) * self->size));
 }
 
-static void gather(const head_pass *self, void *to, const void *from, int64_t row_bytes) {
-    for (int64_t i = 0; i < self->count; i++)
-        memcpy((char *)to + i * row_bytes, (const char *)from + self->picked[i] * row_bytes,
-               (size_t)row_bytes);
+/* A copy between the rows of all tokens and the rows of those that count. */
+typedef struct token_copy {
+    const head_pass *pass;
+    char *to;
+    const char *from;
+    int64_t row_bytes;
+} token_copy;
+
+static void gather_rows(const void *arguments, piece rows) {
+    const token_copy *copy = arguments;
+    for (int64_t i = rows.begin; i < rows.end; i++)
+        memcpy(copy->to + i * copy->row_bytes, copy->from + copy->pass->picked[i] * copy->row_bytes,
+               (size_t)copy->row_bytes);
+}
+
+static void gather(hp_ctx *c, const head_pass *self, void *to, const void *from,
+                   int64_t row_bytes) {
+    token_copy copy = {.pass = self, .to = to, .from = from, .row_bytes = row_bytes};
+    pool_for(c, gather_rows, &copy, self->count, grain_spread(self->count, row_bytes / self->size));
+}
+
+/* The reverse of gather_rows, with zeros for the tokens that do not count. */
+static void scatter_rows(const void *arguments, piece tokens) {
+    const token_copy *copy = arguments;
+    for (int64_t token = tokens.begin; token < tokens.end; token++) {
+        int64_t place = copy->pass->places[token];
+        char *row = copy->to + token * copy->row_bytes;
+        if (place < 0)
+            memset(row, 0, (size_t)copy->row_bytes);
+        else
+            memcpy(row, copy->from + place * copy->row_bytes, (size_t)copy->row_bytes);
+    }
 }
 
 /* Call `end` even if it fails. */
@@ -50,27 +79,31 @@ static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
     *self = (head_pass){.a = a,
                         .size = (int64_t)dtype_size(a->dtype),
                         .picked = memory_array(c, (size_t)a->tokens + 1, sizeof(int64_t))};
-    for (int64_t token = 0; self->picked && token < a->tokens; token++)
-        if (a->targets[token] != a->ignore_index)
+    self->places = memory_array(c, (size_t)a->tokens + 1, sizeof(int64_t));
+    for (int64_t token = 0; self->picked && self->places && token < a->tokens; token++) {
+        bool counts = a->targets[token] != a->ignore_index;
+        self->places[token] = counts ? self->count : -1;
+        if (counts)
             self->picked[self->count++] = token;
+    }
     int64_t fitting = round_up(divide_up(CHUNK_LOGITS, max_i64(self->count, 1)), CLASS_STEP);
     self->chunk_size = min_i64(min_i64(fitting, MOST_CLASSES), a->classes);
     self->targets = memory_array(c, (size_t)self->count + 1, sizeof(int64_t));
     self->x = allocate(c, self, self->count, a->width);
     self->stats = allocate(c, self, self->count, 2);
-    self->losses = allocate(c, self, self->count, 1);
+    self->grads = allocate(c, self, self->count, 1);
     self->logits = allocate(c, self, self->count, self->chunk_size);
     self->patched = allocate(c, self, a->row_count > 0 ? self->chunk_size : 0, a->width);
     if (!ctx_ok(c))
         return false;
-    gather(self, self->targets, a->targets, sizeof(int64_t));
-    gather(self, self->x, a->x, a->width * self->size);
+    gather(c, self, self->targets, a->targets, sizeof(int64_t));
+    gather(c, self, self->x, a->x, a->width * self->size);
     return true;
 }
 
 static bool end(hp_ctx *c, head_pass *self) {
-    void *arrays[] = {self->picked, self->targets, self->x,      self->stats,
-                      self->losses, self->logits,  self->patched};
+    void *arrays[] = {self->places, self->picked, self->targets, self->x,
+                      self->stats,  self->grads,  self->logits,  self->patched};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         memory_free(c, arrays[i]);
     return ctx_ok(c);
@@ -122,16 +155,28 @@ static bool compute_logits(hp_ctx *c, const head_pass *self, int64_t skipped) {
                                          .depth = width});
 }
 
-/* Copies the chunk's logits to those that are kept, or back. Returns for how many tokens. */
-static int64_t copy_kept(const head_pass *self, bool restores) {
-    const linear_loss_arguments *a = self->a;
-    int64_t count = min_i64(a->kept_count, self->count);
+static char *kept_row(const head_pass *self, int64_t row) {
+    return (char *)self->a->kept + (row * self->a->classes + self->first) * self->size;
+}
+
+static void keep_rows(const void *arguments, piece rows) {
+    const head_pass *self = arguments;
     int64_t bytes = self->classes * self->size;
-    for (int64_t i = 0; i < count; i++) {
-        char *kept = (char *)a->kept + (i * a->classes + self->first) * self->size;
-        char *logits = self->logits + i * bytes;
-        memcpy(restores ? logits : kept, restores ? kept : logits, (size_t)bytes);
-    }
+    for (int64_t row = rows.begin; row < rows.end; row++)
+        memcpy(kept_row(self, row), self->logits + row * bytes, (size_t)bytes);
+}
+
+static void restore_rows(const void *arguments, piece rows) {
+    const head_pass *self = arguments;
+    int64_t bytes = self->classes * self->size;
+    for (int64_t row = rows.begin; row < rows.end; row++)
+        memcpy(self->logits + row * bytes, kept_row(self, row), (size_t)bytes);
+}
+
+/* Copies the chunk's logits to those that are kept, or back. Returns for how many tokens. */
+static int64_t copy_kept(hp_ctx *c, const head_pass *self, pool_task *copy) {
+    int64_t count = min_i64(self->a->kept_count, self->count);
+    pool_for(c, copy, self, count, grain_spread(count, self->classes));
     return count;
 }
 
@@ -142,36 +187,39 @@ static cross_entropy_arguments describe_chunk(const head_pass *self) {
                                      .rows = self->count,
                                      .classes = self->classes,
                                      .ignore_index = self->a->ignore_index,
-                                     .first_class = self->a->first_class + self->first};
+                                     .first_class = self->a->first_class + self->first,
+                                     .softcap = self->a->softcap,
+                                     .continues = self->first > 0};
 }
 
-/* `partials` is [2, count]: those of the chunks so far, and room for the next one's. */
 static void forward_chunk(hp_ctx *c, const head_pass *self, cross_entropy_partial *partials) {
     if (!compute_logits(c, self, 0))
         return;
-    copy_kept(self, false);
+    copy_kept(c, self, keep_rows);
     cross_entropy_arguments chunk = describe_chunk(self);
-    chunk.out = self->losses;
-    kernel_cross_entropy(c, self->a->dtype, &chunk);
-    kernel_cross_entropy_partials(self->a->dtype, &chunk,
-                                  partials + (self->first > 0 ? self->count : 0));
-    if (self->first > 0)
-        kernel_cross_entropy_merge(partials, self->count, 2);
+    chunk.partials = partials;
+    kernel_cross_entropy_partials(c, self->a->dtype, &chunk);
+}
+
+/* Clears the room for kept logits that lies beyond the tokens that count. */
+static void clear_unused_rows(const void *arguments, piece rows) {
+    const head_pass *self = arguments;
+    int64_t row_bytes = self->a->classes * self->size;
+    memset((char *)self->a->kept + (self->count + rows.begin) * row_bytes, 0,
+           (size_t)((rows.end - rows.begin) * row_bytes));
 }
 
 bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out) {
     head_pass self;
     cross_entropy_partial *partials =
-        begin(c, &self, a) ? memory_array(c, 2 * (size_t)self.count + 1, sizeof *partials) : NULL;
+        begin(c, &self, a) ? memory_array(c, (size_t)self.count + 1, sizeof *partials) : NULL;
     while (partials && ctx_ok(c) && next_chunk(&self))
         forward_chunk(c, &self, partials);
     /* What is not used is still defined, and the same however the classes are sharded. */
     for (int64_t token = 0; token < a->tokens; token++)
-        out[token] = (cross_entropy_partial){.largest = a->first_class == 0 ? 0 : -INFINITY};
-    int64_t row_bytes = a->classes * self.size;
-    if (self.count < a->kept_count)
-        memset((char *)a->kept + self.count * row_bytes, 0,
-               (size_t)((a->kept_count - self.count) * row_bytes));
+        out[token] = (cross_entropy_partial){.total = a->first_class == 0};
+    int64_t unused = max_i64(a->kept_count - self.count, 0);
+    pool_for(c, clear_unused_rows, &self, unused, grain_spread(unused, a->classes));
     for (int64_t i = 0; partials && i < self.count; i++)
         out[self.picked[i]] = partials[i];
     memory_free(c, partials);
@@ -213,10 +261,10 @@ static void differentiate_weight(hp_ctx *c, const head_pass *self) {
 /* Adds the chunk's part to `x_grads` [count, width], unless that is NULL. */
 static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
     const linear_loss_arguments *a = self->a;
-    if (!compute_logits(c, self, copy_kept(self, true)))
+    if (!compute_logits(c, self, copy_kept(c, self, restore_rows)))
         return;
     cross_entropy_arguments chunk = describe_chunk(self);
-    chunk.grad = self->losses;
+    chunk.grad = self->grads;
     chunk.out = self->logits;
     kernel_cross_entropy_backward(c, a->dtype, &chunk);
     if (x_grads)
@@ -234,18 +282,15 @@ static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
 static void backward_chunks(hp_ctx *c, head_pass *self, char *x_grads) {
     const linear_loss_arguments *a = self->a;
     int64_t row_bytes = a->width * self->size;
-    gather(self, self->stats, a->stats, 2 * self->size);
-    gather(self, self->losses, a->grad, self->size);
+    gather(c, self, self->stats, a->stats, 2 * self->size);
+    gather(c, self, self->grads, a->grad, self->size);
     if (a->rows_grad) /* those of other shards stay so */
         memset(a->rows_grad, 0, (size_t)(a->row_count * row_bytes));
     while (ctx_ok(c) && next_chunk(self))
         backward_chunk(c, self, a->x_grad ? x_grads : NULL);
-    if (!a->x_grad)
-        return;
-    memset(a->x_grad, 0, (size_t)(a->tokens * row_bytes));
-    for (int64_t i = 0; i < self->count; i++)
-        memcpy((char *)a->x_grad + self->picked[i] * row_bytes, x_grads + i * row_bytes,
-               (size_t)row_bytes);
+    token_copy copy = {.pass = self, .to = a->x_grad, .from = x_grads, .row_bytes = row_bytes};
+    if (a->x_grad)
+        pool_for(c, scatter_rows, &copy, a->tokens, grain_spread(a->tokens, a->width));
 }
 
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a) {

@@ -18,6 +18,7 @@ typedef struct linear_loss_arguments {
     int64_t row_count;
     int64_t ignore_index;
     int64_t first_class; /* the weight may be a shard that begins at this class */
+    double softcap;      /* of the logits, or 0 */
 
     /* [kept_count, classes]: the logits of the first tokens that count. Forward writes them, and
      * backward computes only the others again. */
@@ -25,7 +26,7 @@ typedef struct linear_loss_arguments {
     int64_t kept_count;
 
     /* What backward reads: */
-    const void *stats; /* [tokens, 2], as kernel_cross_entropy_combine gives them */
+    const void *stats; /* [tokens, 2], as kernel_cross_entropy_losses gives them */
     const void *grad;  /* [tokens]: of the losses */
     /* and the gradients that it writes, of which any may be NULL: */
     void *x_grad;
@@ -33,6 +34,6 @@ typedef struct linear_loss_arguments {
     void *rows_grad;
 } linear_loss_arguments;
 
-/* Fills `out` [tokens], for kernel_cross_entropy_combine. Both fail only for lack of memory. */
+/* Fills `out` [tokens], for kernel_cross_entropy_losses. Both fail only for lack of memory. */
 bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out);
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a);

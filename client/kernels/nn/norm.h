@@ -3,9 +3,11 @@
 #pragma once
 
 #include "hp/tensor.h"
+#include "kernels/math/band.h"
 
-/* The rows that make one partial sum of the weight's and the bias's gradients. */
-enum { NORM_ROWS_PER_PIECE = 64 };
+/* The gradients of the weight and the bias are summed over a tile of so many rows and columns at a
+ * time. The first is part of the arithmetic. */
+enum { NORM_TILE_ROWS = 32, NORM_TILE_COLUMNS = 64 };
 
 /* Layer norm, or RMS norm if it is not centered. */
 typedef struct norm_arguments {
@@ -15,7 +17,8 @@ typedef struct norm_arguments {
     void *out;          /* the result, or in backward the gradient of x */
     void *moments;      /* [rows, 2]: mean and 1 / deviation; forward writes, and backward reads */
     const void *grad;   /* of the result, in backward */
-    /* [pieces, width]: the partial sums of the two gradients. kernel_norm_backward sets them. */
+    /* The two gradients' partial sums, with a row for each row of tiles; NULL if one is not wanted.
+     * kernel_norm_backward sets them. */
     void *weight_partials;
     void *bias_partials;
     int64_t rows;
@@ -26,9 +29,26 @@ typedef struct norm_arguments {
 
 void kernel_norm(hp_ctx *c, hp_dtype dtype, const norm_arguments *a);
 
-/* Also fills weight_grad and bias_grad, each [width]. It fails only for lack of memory. */
+/* Also fills weight_grad and bias_grad, each [width], unless they are NULL. It fails only for lack
+ * of memory. */
 bool kernel_norm_backward(hp_ctx *c, hp_dtype dtype, const norm_arguments *a, void *weight_grad,
                           void *bias_grad);
+
+/* The tiles in one row of tiles. */
+static inline int64_t norm_tiles_across(const norm_arguments *a) {
+    return divide_up(a->width, NORM_TILE_COLUMNS);
+}
+
+/* The rows and the columns of a tile. */
+static inline interval norm_tile_rows(const norm_arguments *a, int64_t number) {
+    return interval_part(interval_up_to(a->rows), number / norm_tiles_across(a) * NORM_TILE_ROWS,
+                         NORM_TILE_ROWS);
+}
+
+static inline interval norm_tile_columns(const norm_arguments *a, int64_t number) {
+    return interval_part(interval_up_to(a->width),
+                         number % norm_tiles_across(a) * NORM_TILE_COLUMNS, NORM_TILE_COLUMNS);
+}
 
 /* Batch norm with the batch's own statistics, as in training. */
 typedef struct batch_norm_arguments {

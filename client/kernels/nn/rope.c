@@ -1,36 +1,63 @@
-/* The loop of RoPE, a row at a time. */
+/* Launches RoPE, and keeps its tables. */
 #include "kernels/nn/rope.h"
 
-#include "runtime/pool.h"
+#include <stdlib.h>
+#include <string.h>
 
-static void rotate_rows(const void *arguments, piece part) {
-    const rope_arguments a = *(const rope_arguments *)arguments;
-    for (int64_t row = part.begin; row < part.end; row++) {
-        const float *x = a.x.data;
-        const float *cosines = a.cosines.data;
-        const float *sines = a.sines.data;
-        float *out = a.out.data;
-        for (int64_t dimension = a.rank - 1, rest = row; rest > 0; rest /= a.sizes[dimension--]) {
-            int64_t index = rest % a.sizes[dimension];
-            x += index * a.x.strides[dimension];
-            cosines += index * a.cosines.strides[dimension];
-            sines += index * a.sines.strides[dimension];
-            out += index * a.out.strides[dimension];
-        }
-#pragma omp simd
-        for (int64_t i = 0; i < a.pairs; i++) {
-            float first = x[i];
-            float second = x[a.pairs + i];
-            float sine = a.direction * sines[i];
-            out[i] = first * cosines[i] - second * sine;
-            out[a.pairs + i] = second * cosines[i] + first * sine;
-        }
-    }
+#include "common/arithmetic.h"
+#include "kernels/context.h"
+#include "kernels/family.h"
+#include "runtime/context.h"
+#include "runtime/grain.h"
+
+enum { ELEMENTS_PER_ANGLE = 16 }; /* its work, as so many elements of a simple loop */
+
+/* Floats are compared by their bits, since the sign of a zero reaches the sines. */
+static bool is_table_of(const rope_table *table, const rope_angles *angles) {
+    const rope_angles *own = &table->of;
+    return table->rows && own->length == angles->length && own->pairs == angles->pairs &&
+           canonical_float_bits(own->factor) == canonical_float_bits(angles->factor) &&
+           memcmp(own->positions, angles->positions, (size_t)own->length * sizeof(int64_t)) == 0 &&
+           memcmp((const char *)own->frequencies, (const char *)angles->frequencies,
+                  (size_t)own->pairs * sizeof(float)) == 0;
 }
 
-void kernel_rope(hp_ctx *c, const rope_arguments *a) {
+static bool compute_table(hp_ctx *c, rope_table *table, const rope_angles *angles) {
+    size_t row_bytes = (size_t)(angles->length * 2 * angles->pairs) * sizeof(float);
+    size_t position_bytes = (size_t)angles->length * sizeof(int64_t);
+    size_t frequency_bytes = (size_t)angles->pairs * sizeof(float);
+    free(table->rows);
+    char *block = malloc(row_bytes + position_bytes + frequency_bytes + 1);
+    *table = (rope_table){.of = *angles, .rows = (float *)block};
+    if (!block)
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for the cosines and sines of RoPE");
+    table->of.positions = memcpy(block + row_bytes, angles->positions, position_bytes);
+    table->of.frequencies =
+        memcpy(block + row_bytes + position_bytes, angles->frequencies, frequency_bytes);
+    pool_for(c, kernels_for(c, HP_FLOAT32)->rope_table, table, angles->length,
+             grain_spread(angles->length, ELEMENTS_PER_ANGLE * angles->pairs));
+    return true;
+}
+
+const float *kernel_rope_table(hp_ctx *c, const rope_angles *angles) {
+    rope_table *tables = c->kernels->rope.tables;
+    if (is_table_of(&tables[0], angles))
+        return tables[0].rows;
+    rope_table older = tables[1];
+    tables[1] = tables[0];
+    tables[0] = older;
+    bool is_ready = is_table_of(&tables[0], angles) || compute_table(c, &tables[0], angles);
+    return is_ready ? tables[0].rows : NULL;
+}
+
+void rope_cache_destroy(rope_cache *self) {
+    for (size_t i = 0; i < COUNT_OF(self->tables); i++)
+        free(self->tables[i].rows);
+}
+
+void kernel_rope(hp_ctx *c, hp_dtype dtype, const rope_arguments *a) {
     int64_t rows = 1;
     for (int dimension = 0; dimension < a->rank; dimension++)
-        rows *= a->sizes[dimension];
-    pool_for(c, rotate_rows, a, rows, pool_grain_for(2 * a->pairs));
+        rows *= a->dimensions[dimension].size;
+    pool_for(c, kernels_for(c, dtype)->rope, a, rows, grain_spread(rows, a->width));
 }

@@ -1,24 +1,72 @@
-/* The rotary position embedding (RoPE) in one pass, in float32. */
+/* The rotary position embedding (RoPE): the cosines and sines of its angles, and the rotation. */
 #pragma once
 
-#include "hp/base.h"
+#include "hp/tensor.h"
 
-/* An array whose last dimension is dense. */
-typedef struct rope_operand {
-    float *data;
-    const int64_t *strides; /* in elements; 0 along a dimension that is broadcast */
-} rope_operand;
+/* ---- Tables ---- */
 
+/* What a table is computed from. Angle i of a row is its position times frequency i. */
+typedef struct rope_angles {
+    const int64_t *positions; /* [length] */
+    const float *frequencies; /* [pairs] */
+    int64_t length;
+    int64_t pairs;
+    float factor; /* on each cosine and sine */
+} rope_angles;
+
+typedef struct rope_table {
+    rope_angles of;
+    float *rows; /* [length, 2, pairs]: a row's cosines, then its sines */
+} rope_table;
+
+/* The tables that were used last, most recent first. Each is one block from malloc, which begins
+ * with its rows and has a copy of its positions and frequencies. Two serve a model whose local and
+ * global layers differ. */
+typedef struct rope_cache {
+    rope_table tables[2];
+} rope_cache;
+
+/* The rows of a table, valid until the next call; NULL for lack of memory. The context keeps them,
+ * so the layers of a model compute them only once. */
+const float *kernel_rope_table(hp_ctx *c, const rope_angles *angles);
+
+void rope_cache_destroy(rope_cache *self);
+
+/* ---- Rotation, in float32 or float64 ---- */
+
+enum { ROPE_X, ROPE_COSINES, ROPE_SINES, ROPE_OUT, ROPE_OPERANDS };
+
+/* A dimension before the last. Strides count elements, and are 0 where an operand is broadcast. */
+typedef struct rope_dimension {
+    int64_t size;
+    int64_t strides[ROPE_OPERANDS];
+} rope_dimension;
+
+/* The last dimension of each array is dense. */
 typedef struct rope_arguments {
-    rope_operand x;       /* [sizes..., 2 * pairs] */
-    rope_operand cosines; /* [sizes..., pairs] */
-    rope_operand sines;   /* [sizes..., pairs] */
-    rope_operand out;     /* [sizes..., 2 * pairs] */
-    const int64_t *sizes; /* of the dimensions before the last */
-    int rank;             /* how many of those there are */
+    const void *x;        /* [..., width] */
+    const float *cosines; /* [..., pairs] */
+    const float *sines;
+    void *out;
+    rope_dimension dimensions[HP_MAX_RANK];
+    int rank; /* how many of those there are; at least 1 */
+    int64_t width;
     int64_t pairs;
     float direction; /* 1; or -1 to rotate the other way, which is the backward */
 } rope_arguments;
 
-/* Rotates elements i and i + pairs of each row together, by the row's angle i. */
-void kernel_rope(hp_ctx *c, const rope_arguments *a);
+/* Rotates elements i and i + pairs of each row together, by the row's angle i. The elements from
+ * 2 * pairs on are copied. */
+void kernel_rope(hp_ctx *c, hp_dtype dtype, const rope_arguments *a);
+
+/* Where a row begins in each operand. */
+static inline void rope_find_row(const rope_arguments *a, int64_t row,
+                                 int64_t offsets[ROPE_OPERANDS]) {
+    for (int i = 0; i < ROPE_OPERANDS; i++)
+        offsets[i] = 0;
+    for (const rope_dimension *along = a->dimensions + a->rank; row > 0; row /= along->size) {
+        along--;
+        for (int i = 0; i < ROPE_OPERANDS; i++)
+            offsets[i] += row % along->size * along->strides[i];
+    }
+}

@@ -1,27 +1,29 @@
-/* Exercises of attention, the norms and the softmaxes. */
-#include <math.h>
-#include <string.h>
-
-#include "exercises/exercise.h"
+/* Exercises of attention, RoPE, the norms and the softmaxes. */
 #include "kernels/nn/attention.h"
+#include "exercises/exercise.h"
 #include "kernels/nn/norm.h"
+#include "kernels/nn/rope.h"
 #include "kernels/nn/softmax.h"
 
+/* Every fifth size has rows of several runs of a sum. */
 static void norms(const kernel_family *family, int64_t n) {
     norm_arguments a = {.x = in[0],
-                        .weight = in[1],
-                        .bias = in[2],
+                        .weight = n % 3 ? in[1] : NULL,
+                        .bias = n % 4 ? in[2] : NULL,
                         .out = out[0],
                         .moments = out[1],
                         .grad = in[3],
                         .weight_partials = out[2],
-                        .bias_partials = out[3],
-                        .width = n,
+                        .bias_partials = n % 4 ? out[3] : NULL,
+                        .rows = n % 5 ? NORM_TILE_ROWS + ROWS : 2,
+                        .width = n % 5 ? n : 61 * n,
                         .epsilon = 0.01,
                         .centered = n % 2};
-    family->norm(&a, items(0, ROWS));
+    family->norm(&a, items(0, a.rows));
     a.out = out[4];
-    family->norm_backward(&a, items(0, ROWS));
+    family->norm_backward(&a, items(0, a.rows));
+    family->norm_weight_grads(&a,
+                              items(0, divide_up(a.rows, NORM_TILE_ROWS) * norm_tiles_across(&a)));
 }
 
 static void batch_norms(const kernel_family *family, int64_t n) {
@@ -43,17 +45,57 @@ static void batch_norms(const kernel_family *family, int64_t n) {
     family->batch_norm_backward(&a, items(0, ROWS));
 }
 
+/* Two shards, of which the first comes in two chunks. Every fifth size has several blocks. */
 static void cross_entropy(const kernel_family *family, int64_t n) {
-    cross_entropy_arguments a = {.logits = in[0],
-                                 .targets = (const int64_t[ROWS]){0, n - 1, -1, n / 2, 0},
-                                 .out = out[0],
-                                 .stats = out[1],
-                                 .grad = in[1],
-                                 .classes = n,
-                                 .ignore_index = -1};
-    family->cross_entropy(&a, items(0, ROWS));
-    a.out = out[2];
-    family->cross_entropy_backward(&a, items(0, ROWS));
+    int64_t classes = n % 5 ? n : 23 * n;
+    cross_entropy_partial partials[2 * ROWS];
+    cross_entropy_arguments a = {
+        .targets = (const int64_t[ROWS]){0, 3 * classes - 1, -1, classes, classes / 2},
+        .stats = out[0],
+        .grad = in[3],
+        .rows = ROWS,
+        .classes = classes,
+        .shards = 2,
+        .ignore_index = -1,
+        .softcap = n % 2 ? 2.5 : 0};
+    for (int chunk = 0; chunk < 3; chunk++) {
+        a.logits = in[chunk];
+        a.first_class = chunk * classes;
+        a.partials = partials + chunk / 2 * ROWS;
+        a.continues = chunk == 1;
+        family->cross_entropy_partials(&a, items(0, ROWS));
+    }
+    a.partials = partials;
+    a.out = out[1];
+    family->cross_entropy_losses(&a, items(0, ROWS));
+    for (int chunk = 0; chunk < 3; chunk++) {
+        a.logits = in[chunk];
+        a.first_class = chunk * classes;
+        a.out = out[2 + chunk];
+        family->cross_entropy_backward(&a, items(0, ROWS));
+    }
+}
+
+static void rope(const kernel_family *family, int64_t n) {
+    rope_table table = {.of = {.positions = (const int64_t[ROWS]){0, 1, -7, 4095, 1 << 20},
+                               .frequencies = in[1],
+                               .length = ROWS,
+                               .pairs = n,
+                               .factor = 1.25F},
+                        .rows = out[0]};
+    family->rope_table(&table, items(0, ROWS));
+    int64_t width = 2 * n + n % 19;
+    rope_arguments a = {.x = in[0],
+                        .cosines = out[0],
+                        .sines = out[0] + n,
+                        .out = out[1],
+                        .dimensions = {{.size = ROWS, .strides = {width, 2 * n, 2 * n, 3 * width}},
+                                       {.size = 3, .strides = {ROWS * width, 0, 0, width}}},
+                        .rank = 2,
+                        .width = width,
+                        .pairs = n,
+                        .direction = n % 2 ? 1 : -1};
+    family->rope(&a, items(1, 3 * ROWS));
 }
 
 static void softmax(const kernel_family *family, int64_t n) {
@@ -64,6 +106,26 @@ static void softmax(const kernel_family *family, int64_t n) {
 
 static head_array heads_in(float *data, int64_t rows, int64_t width) {
     return (head_array){.data = data, .head_stride = rows * width, .row_stride = width};
+}
+
+/* Backward takes the first KV head whole, and the second one's queries and keys apart. */
+static void run_attention(const kernel_family *family, const attention_arguments *a) {
+    int64_t needed = attention_scratch_elements(a);
+    attention_part part = {.of = a, .job = ATTENTION_OUTPUTS, .keys = interval_up_to(a->key_count)};
+    for (int64_t head = 0; head < a->head_count; head++) {
+        part.kv_head = head / 2;
+        part.heads = (interval){.begin = head, .end = head + 1};
+        for (int64_t first = 0; first < a->query_count; first += ATTENTION_BLOCK) {
+            part.queries = interval_part(interval_up_to(a->query_count), first, ATTENTION_BLOCK);
+            family->attention(&part, items_with_scratch(1, needed));
+        }
+    }
+    part.queries = interval_up_to(a->query_count);
+    for (part.job = ATTENTION_ALL_GRADS; part.job <= ATTENTION_KEY_GRADS; part.job++) {
+        part.kv_head = part.job != ATTENTION_ALL_GRADS;
+        part.heads = (interval){.begin = 2 * part.kv_head, .end = 2 * part.kv_head + 2};
+        family->attention_backward(&part, items_with_scratch(1, needed));
+    }
 }
 
 static void attention(const kernel_family *family, int64_t n) {
@@ -88,23 +150,24 @@ static void attention(const kernel_family *family, int64_t n) {
         .head_dim = head_dim,
         .value_dim = value_dim,
         .scale = 0.1,
-        .causal = n % 2,
+        .softcap = n % 3 == 2 ? 1.5 : 0,
+        .causal = n % 2 || n > 97,
+        .window = n % 8 == 1 || n % 8 == 6 ? n / 4 : 0,
         .query_offset = n % 7 < 3 ? 0 : n % 23,
         .all_head_count = 4,
         .all_query_count = n,
         .all_key_count = keys,
         .dropout = {.key = 5, .threshold = n % 4 < 2 ? 0 : 1U << 30, .scale = 1.25},
     };
-    int64_t needed = attention_scratch_elements(&a);
-    family->attention(&a, items_with_scratch(2, needed));
-    family->attention_backward(&a, items_with_scratch(2, needed));
+    run_attention(family, &a);
 }
 
 const exercise ATTENTION_EXERCISES[] = {
-    {.name = "norms", .run = norms, .tolerance = 1e-5F, .may_differ = true},
-    {.name = "batch norms", .run = batch_norms, .tolerance = 1e-5F, .may_differ = true},
-    {.name = "cross-entropy", .run = cross_entropy, .tolerance = 1e-5F, .may_differ = true},
-    {.name = "softmax", .run = softmax, .tolerance = 1e-5F, .may_differ = true},
-    {.name = "attention", .run = attention, .tolerance = 1e-5F, .may_differ = true},
+    {.name = "norms", .run = norms, .tolerance = 1e-5F},
+    {.name = "batch norms", .run = batch_norms, .tolerance = 1e-5F},
+    {.name = "cross-entropy", .run = cross_entropy, .tolerance = 1e-5F},
+    {.name = "softmax", .run = softmax, .tolerance = 1e-5F},
+    {.name = "attention", .run = attention, .tolerance = 1e-5F},
+    {.name = "RoPE", .run = rope, .tolerance = 1e-6F},
     {0},
 };
