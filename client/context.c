@@ -7,6 +7,7 @@
 #include "comm/context.h"
 #include "device/device.h"
 #include "kernels/context.h"
+#include "models/context.h"
 #include "nn/context.h"
 #include "parallel/context.h"
 #include "runtime/context.h"
@@ -20,6 +21,7 @@ typedef struct whole_context {
     autograd_context autograd;
     nn_context nn;
     parallel_context parallel;
+    models_context models;
 } whole_context;
 
 hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
@@ -36,6 +38,7 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     c->autograd = &whole->autograd;
     c->nn = &whole->nn;
     c->parallel = &whole->parallel;
+    c->models = &whole->models;
     ctx_init(c, options);
     c->mode.default_device = &cpu_device;
     return c->status;

@@ -3,9 +3,11 @@
 #include "models/causal_lm.h"
 
 #include "hp/hp.h"
+#include "nn/layer.h"
 #include "nn/lora.h"
 #include "nn/packing.h"
 #include "nn/token_rows.h"
+#include "ops/softcap.h"
 #include "runtime/sized.h"
 
 enum { HIDDEN, TARGETS, LOSS_INPUTS };
@@ -16,6 +18,11 @@ static const int64_t CHUNK_LOGITS = 8 << 20;
 static const hp_loss_options SUMMED = {.size = sizeof SUMMED, .reduction = HP_LOSS_SUM};
 
 /* ---- A head that is called as a module ---- */
+
+static hp_tensor compute_logits(hp_ctx *c, hp_module *model, hp_tensor hidden) {
+    const causal_lm_settings *s = hp_module_settings(model);
+    return softcap_apply(c, hp_call(c, model->children[1], NULL, hidden), s->softcap);
+}
 
 /* The indices of the `targets` [tokens] that count; on meta, of all. If none does it is the first,
  * so that the loss has a gradient. */
@@ -39,23 +46,23 @@ static hp_tensor find_counted(hp_ctx *c, hp_tensor targets) {
     return indices;
 }
 
-static hp_status chunk_loss(hp_ctx *c, void *head, const hp_tensor *inputs, int64_t input_count,
+static hp_status chunk_loss(hp_ctx *c, void *model, const hp_tensor *inputs, int64_t input_count,
                             hp_tensor *outputs, int64_t output_count) {
     (void)input_count;
     (void)output_count;
-    hp_tensor logits = hp_cast(c, hp_call(c, head, NULL, inputs[HIDDEN]), HP_FLOAT32);
+    hp_tensor logits = hp_cast(c, compute_logits(c, model, inputs[HIDDEN]), HP_FLOAT32);
     outputs[0] = hp_cross_entropy(c, logits, inputs[TARGETS], &SUMMED);
     return hp_check(c);
 }
 
 /* Calls the head on chunks of the tokens that count. Backward computes their logits again. */
-static hp_tensor call_in_chunks(hp_ctx *c, hp_module *head, hp_tensor hidden, hp_tensor targets) {
-    int64_t vocabulary = hp_tensor_size(c, hp_parameter(c, head, "weight"), 0);
-    int64_t chunk = max_i64(CHUNK_LOGITS / max_i64(vocabulary, 1), 1);
+static hp_tensor call_in_chunks(hp_ctx *c, hp_module *model, hp_tensor hidden, hp_tensor targets) {
+    const causal_lm_settings *s = hp_module_settings(model);
+    int64_t chunk = max_i64(CHUNK_LOGITS / max_i64(s->vocabulary, 1), 1);
     hidden = hp_flatten(c, hidden, 0, -2);
     targets = hp_flatten(c, targets, 0, -1);
     hp_tensor counted = find_counted(c, targets);
-    hp_callback block = {.size = sizeof block, .function = chunk_loss, .payload = head};
+    hp_callback block = {.size = sizeof block, .function = chunk_loss, .payload = model};
     hp_tensor total = NULL;
     for (int64_t first = 0; first == 0 || first < hp_tensor_count(c, counted); first += chunk) {
         hp_tensor picked = hp_slice(c, counted, 0, first, first + chunk, 1);
@@ -71,10 +78,19 @@ static hp_tensor call_in_chunks(hp_ctx *c, hp_module *head, hp_tensor hidden, hp
 
 /* ---- The model ---- */
 
-static hp_tensor head_loss(hp_ctx *c, hp_module *head, hp_tensor hidden, hp_tensor targets) {
-    if (module_has_hooks(head) || lora_adapts(head))
-        return call_in_chunks(c, head, hidden, targets);
-    hp_linear_loss_options options = {.size = sizeof options, .loss = &SUMMED};
+/* Whether a head does nothing but multiply by its weight [vocabulary, width]. */
+static bool is_bare(const hp_module *head) {
+    return layer_is_linear(head) && !layer_of(head)->has_bias && !layer_of(head)->transposed &&
+           !module_has_hooks(head) && !lora_adapts(head);
+}
+
+static hp_tensor head_loss(hp_ctx *c, hp_module *model, hp_tensor hidden, hp_tensor targets) {
+    const causal_lm_settings *s = hp_module_settings(model);
+    hp_module *head = model->children[1];
+    if (!is_bare(head))
+        return call_in_chunks(c, model, hidden, targets);
+    hp_linear_loss_options options = {
+        .size = sizeof options, .loss = &SUMMED, .softcap = s->softcap};
     token_rows_get(c, head, &options.rows, &options.row_ids);
     return hp_linear_cross_entropy(c, hidden, hp_parameter(c, head, "weight"), targets, &options);
 }
@@ -84,19 +100,26 @@ static hp_tensor head_loss(hp_ctx *c, hp_module *head, hp_tensor hidden, hp_tens
 static hp_status forward(hp_ctx *c, void *payload, const hp_tensor *inputs, int64_t input_count,
                          hp_tensor *outputs, int64_t output_count) {
     hp_module *m = payload;
+    if (m->child_count < 2)
+        return hp_fail(c, HP_ERROR_STATE, "a language model needs a decoder and a head");
     if (input_count != (c->mode.packing ? LOSS_INPUTS : 1) || output_count != 1)
         return hp_fail(c, HP_ERROR_ARGUMENT, "a language model takes tokens, and gives one output");
     hp_tensor x = hp_call(c, m->children[0], NULL, inputs[0]);
     if (input_count == LOSS_INPUTS)
-        x = head_loss(c, m->children[1], packing_to_all(c, c->mode.packing, x, 1), inputs[TARGETS]);
-    for (size_t i = 1; input_count == 1 && i < m->child_count; i++)
+        x = head_loss(c, m, packing_to_all(c, c->mode.packing, x, 1), inputs[TARGETS]);
+    else
+        x = compute_logits(c, m, x);
+    for (size_t i = 2; input_count == 1 && i < m->child_count; i++)
         x = hp_call(c, m->children[i], NULL, x);
     outputs[0] = x;
     return hp_check(c);
 }
 
-hp_status causal_lm_create(hp_ctx *c, hp_module **out) {
-    hp_module_options options = {.size = sizeof options, .forward_many = forward};
+hp_status causal_lm_create(hp_ctx *c, const causal_lm_settings *settings, hp_module **out) {
+    hp_module_options options = {.size = sizeof options,
+                                 .forward_many = forward,
+                                 .settings = settings,
+                                 .settings_size = sizeof *settings};
     return hp_module_create(c, NULL, NULL, NULL, &options, out);
 }
 
@@ -117,6 +140,12 @@ static bool check_batch(hp_ctx *c, const hp_batch *batch) {
                   tensor_summary(positions).text, shape_describe(&row).text);
 }
 
+/* A prefix has other activations in a long document than in a short one. */
+static bool may_share_prefixes(hp_ctx *c, const hp_module *model, const hp_batch *batch) {
+    const causal_lm_settings *s = hp_module_settings(model);
+    return s->short_length == 0 || hp_tensor_size(c, batch->inputs, 1) <= s->short_length;
+}
+
 hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *given) {
     hp_batch batch;
     if (!ctx_require(c, model, "hp_model_loss: the model") ||
@@ -132,7 +161,8 @@ hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *given) {
     ctx_mode outer = c->mode;
     scope opened = scope_open(c);
     hp_tensor loss = POISON;
-    packing *packed = packing_create(c, batch.inputs, batch.positions);
+    packing *packed =
+        packing_create(c, batch.inputs, batch.positions, may_share_prefixes(c, model, &batch));
     c->mode.packing = packed;
     if (packed)
         hp_call_many(c, model, NULL,

@@ -10,6 +10,8 @@
 #include "models/adapter.h"
 #include "models/adapter_settings.h"
 #include "models/export_files.h"
+#include "models/model_config.h"
+#include "models/multimodal.h"
 #include "nn/layer.h"
 #include "nn/token_rows.h"
 #include "runtime/sized.h"
@@ -23,6 +25,12 @@ typedef struct model_export {
     const char *folder;
     const hp_model_save_options *options;
 } model_export;
+
+/* What an export keeps of a multimodal source. All zeros is any other source. */
+typedef struct multimodal_source {
+    bool is_multimodal;
+    weight_files weights; /* of which the parts that see images are copied */
+} multimodal_source;
 
 /* A root's name begins every path, but is no part of a path below it. */
 static const char *path_below(const hp_module *model, const module_path *path) {
@@ -103,7 +111,18 @@ static void wait_for_leader(hp_ctx *c) {
                         &(hp_comm_options){sizeof(hp_comm_options), .label = "saving the model"});
 }
 
-static void write_header(hp_ctx *c, const model_export *self, output_file *file) {
+static void open_source(hp_ctx *c, const model_export *self, multimodal_source *out) {
+    model_config settings;
+    out->is_multimodal =
+        model_config_open(c, &settings, self->source, true) && multimodal_is(&settings.keys);
+    if (out->is_multimodal)
+        weight_files_open(c, &out->weights, self->source,
+                          config_text(&settings.keys, WEIGHTS_FILE_KEY, NULL));
+    config_close(&settings.keys);
+}
+
+static void write_header(hp_ctx *c, const model_export *self, const multimodal_source *source,
+                         output_file *file) {
     safetensors_header header = {0};
     for (role kind = 0; kind < ROLE_COUNT; kind++) {
         const parameter_list *all = module_list(c, self->model, kind);
@@ -111,11 +130,14 @@ static void write_header(hp_ctx *c, const model_export *self, output_file *file)
             const tensor *value = all->items[i].value;
             file_path name = path_format("%s%s", self->takes_adapters ? ADAPTER_PREFIX : "",
                                          all->items[i].path->text);
+            if (source->is_multimodal)
+                name = multimodal_stored_name(name.text);
             if (is_saved(self, &all->items[i]))
                 safetensors_header_add(&header, name.text, stored_dtype(self, value),
                                        value->shape.sizes, value->shape.rank);
         }
     }
+    multimodal_describe_vision(c, &source->weights, &header);
     safetensors_header_write(&header, file);
 }
 
@@ -137,16 +159,20 @@ static bool write_weights(hp_ctx *c, const model_export *self, const char *name)
     failure why;
     if (writes && !file_check(c, folder_make(self->folder, &why), &why))
         return false;
+    multimodal_source source = {0};
+    if (writes && !self->takes_adapters)
+        open_source(c, self, &source);
     output_file file;
     if (writes) {
         output_open_attempt(&file, path_in(self->folder, name).text, job_attempt(c));
-        write_header(c, self, &file);
+        write_header(c, self, &source, &file);
     }
     write_tensors(c, self, writes ? &file : NULL);
-    if (writes && ctx_ok(c))
+    if (writes && multimodal_copy_vision(c, &source.weights, &file))
         file_check(c, output_commit(&file, &why), &why);
     else if (writes)
         output_abandon(&file);
+    weight_files_close(c, &source.weights);
     return ctx_ok(c);
 }
 

@@ -124,7 +124,7 @@ static void add_transformer(hp_ctx *c, hp_module *parent, const gpt2_settings *s
 }
 
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out) {
-    causal_lm_create(c, out);
+    causal_lm_create(c, &(causal_lm_settings){.vocabulary = settings->vocab_size}, out);
     add_transformer(c, *out, settings);
     hp_init head = normal(settings->init_std);
     head.tied =

@@ -1,7 +1,10 @@
 /* GPT-2: its settings, its modules and its marks for tensor parallelism. */
 #pragma once
 
-#include "models/builder.h"
+#include "hp/module.h"
+#include "io/config_reader.h"
+
+#define GPT2_BLOCKS "transformer.h.*"
 
 /* What config.json says, under the names of `transformers`. */
 typedef struct gpt2_settings {
@@ -21,8 +24,8 @@ typedef struct gpt2_settings {
     double resid_pdrop;
 } gpt2_settings;
 
-model_builder gpt2_build;
-
-/* The two steps of gpt2_build: making the modules, and marking them for tensor parallelism. */
+/* The steps of building it: reading config.json, in which a missing key has the default of
+ * `transformers`, making the modules, and marking them for tensor parallelism. */
+bool gpt2_read(config_reader *reader, gpt2_settings *out);
 hp_status gpt2_create(hp_ctx *c, const gpt2_settings *settings, hp_module **out);
 hp_status gpt2_split(hp_ctx *c, const gpt2_settings *settings, hp_module *model);

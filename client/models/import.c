@@ -7,6 +7,7 @@
 
 #include "kernels/convert.h"
 #include "models/adapter_start.h"
+#include "models/multimodal.h"
 #include "models/stored_matrix.h"
 #include "models/weight_change.h"
 
@@ -186,7 +187,8 @@ static void report_unused(const weight_import *self) {
         const char *name;
         json_t *entry;
         json_object_foreach (weights->files[i].entries, name, entry) {
-            if (json_object_get(self->used, name) || is_known_buffer(name))
+            if (json_object_get(self->used, name) || is_known_buffer(name) ||
+                multimodal_is_vision(name))
                 continue;
             check_is_no_head(self, name);
             if (count++ == 0)

@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <jansson.h>
 
+#include "models/multimodal.h"
+
 bool model_config_open(hp_ctx *c, model_config *self, const char *folder, bool is_optional) {
     self->path = path_in(folder, "config.json");
     return (is_optional ? config_open_if_there : config_open)(c, &self->keys, self->path.text,
@@ -25,20 +27,19 @@ void model_config_migrate_0_1(model_config *self) {
 }
 
 /* A class without any head is fine where the output is tied to the embedding. */
-static bool is_language_model(const char *class) {
-    static const char *const PATTERNS[] = {"*ForCausalLM", "*LMHeadModel", "GPT2Model",
-                                           "LlamaModel", "Qwen2Model"};
-    for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
-        if (fnmatch(PATTERNS[i], class, 0) == 0)
-            return true;
-    return false;
+static bool is_language_model(const config *keys, const char *class) {
+    static const char HEADLESS[] =
+        "@(GPT2|Gemma[23]?(Text)|Granite|Llama|Mi?(ni)stral|Olmo2|Phi3|Qwen[23]|SmolLM3)Model";
+    return fnmatch("*@(ForCausalLM|LMHeadModel)", class, FNM_EXTMATCH) == 0 ||
+           fnmatch(HEADLESS, class, FNM_EXTMATCH) == 0 ||
+           (multimodal_is(keys) && fnmatch("*ForConditionalGeneration", class, 0) == 0);
 }
 
 static bool check_architectures(const config *keys) {
     const json_t *classes = json_object_get(keys->root, "architectures");
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const char *class = json_string_value(json_array_get(classes, i));
-        if (class && !is_language_model(class))
+        if (class && !is_language_model(keys, class))
             return CTX_FAIL(keys->c, HP_ERROR_FILE,
                             "%s: architectures has %s, whose head would be lost; only causal "
                             "language models are supported",
@@ -47,9 +48,8 @@ static bool check_architectures(const config *keys) {
     return true;
 }
 
-bool model_config_check_supported(const model_config *self) {
+static bool check_settings(const config *keys) {
     static const char *const REFUSED[] = {"configuration_files", "per_layer_config"};
-    const config *keys = &self->keys;
     if (!config_switch(keys, "is_causal", true))
         return config_refuse(keys, "a model without", "is_causal");
     if (config_has(keys, "quantization_config"))
@@ -57,5 +57,14 @@ bool model_config_check_supported(const model_config *self) {
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++)
         if (config_is_set(keys, REFUSED[i]))
             return config_refuse(keys, "the setting", REFUSED[i]);
-    return check_architectures(keys) && ctx_ok(keys->c);
+    return ctx_ok(keys->c);
+}
+
+bool model_config_check_supported(const model_config *self) {
+    const config *keys = &self->keys;
+    if (multimodal_is(keys)) {
+        config text = config_section(keys, "text_config");
+        check_settings(&text);
+    }
+    return check_settings(keys) && check_architectures(keys);
 }

@@ -11,10 +11,10 @@
 #include "common/files/checkpoint_v1.h"
 #include "common/files/json_plain.h"
 #include "hp/meta.h"
-#include "models/gpt2.h"
+#include "models/architectures.h"
 #include "models/import.h"
-#include "models/llama.h"
 #include "models/model_config.h"
+#include "models/multimodal.h"
 #include "models/unlearnt.h"
 #include "runtime/scoped_text.h"
 #include "runtime/sized.h"
@@ -38,34 +38,16 @@ static bool check_folder(hp_ctx *c, const char *folder) {
     return true;
 }
 
-static const struct {
-    const char *type;
-    model_builder *build;
-} ARCHITECTURES[] = {{"gpt2", gpt2_build}, {"llama", llama_build}, {"qwen2", qwen2_build}};
-
-#define SUPPORTED "gpt2, llama and qwen2 are supported"
-
-/* The builder for the model_type of config.json, or NULL after an error. */
-static model_builder *find_builder(const config *file) {
-    const char *type = config_text(file, "model_type", NULL);
-    for (size_t i = 0; type && i < COUNT_OF(ARCHITECTURES); i++)
-        if (strcmp(type, ARCHITECTURES[i].type) == 0)
-            return ARCHITECTURES[i].build;
-    if (type)
-        ctx_set_error(file->c, HP_ERROR_FILE, "%s: model_type is \"%s\"; " SUPPORTED, file->path,
-                      type);
-    else
-        ctx_set_error(file->c, HP_ERROR_FILE, "%s has no model_type; " SUPPORTED, file->path);
-    return NULL;
-}
-
-/* Programs store `settings_hash` in their checkpoints, so it stays the hash of format version 1. */
+/* Programs store `settings_hash` in their checkpoints, so for the models that format version 1
+ * knows it stays that version's hash. */
 static void report_settings(hp_ctx *c, const json_t *settings, hp_model_info *info) {
     char *text = json_plain_dumps(settings, 0);
     if (!text)
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the model's settings");
-    info->settings_hash = checkpoint_v1_hash_model(settings);
     info->settings_json = text ? scoped_text_copy(c, text) : "";
+    info->settings_hash = checkpoint_v1_knows_model(settings)
+                              ? checkpoint_v1_hash_model(settings)
+                              : XXH3_64bits(info->settings_json, strlen(info->settings_json));
     free(text);
 }
 
@@ -112,6 +94,8 @@ static bool open_weights(hp_ctx *c, opened_folder *self) {
     source->warns = !self->options.is_quiet;
     if (!weight_files_open(c, &source->weights, source->folder, chosen))
         return false;
+    if (multimodal_is(&self->settings.keys))
+        multimodal_rename(c, &source->weights);
     if (self->options.as_in_0_1)
         weight_files_migrate_0_1(&source->weights);
     else
@@ -133,11 +117,8 @@ static bool fill(hp_ctx *c, hp_module *model, import_source *source) {
 /* Builds the model on meta first, so that no weight is drawn only to be overwritten. */
 static void create(hp_ctx *c, opened_folder *self, hp_model_info *info, hp_module **out) {
     import_source *source = &self->source;
-    model_builder *build = find_builder(&self->settings.keys);
-    if (!build)
-        return;
     hp_init_on_device_begin(c, "meta", true);
-    json_t *settings = build(&self->settings.keys, info, out);
+    json_t *settings = architectures_build(&self->settings.keys, info, out);
     hp_init_on_device_end(c);
     if (self->options.info && ctx_ok(c))
         report_settings(c, settings, info);

@@ -1,7 +1,7 @@
 /* The key-value (KV) cache for generation. It keeps each attention's keys and values with room to
  * spare, and writes the new ones in place with ordinary ops, so that it works under every parallel
  * plan. */
-#include "hp/kv_cache.h"
+#include "nn/kv_cache.h"
 
 #include <inttypes.h>
 
@@ -13,7 +13,7 @@
 
 enum { POSITIONS = 2 }; /* the dimension of positions in [batch, heads, length, head size] */
 
-enum { LEAST_ROOM = 16 };
+enum { LEAST_ROOM = 16, REPLAYED_AT_ONCE = 256 };
 
 struct hp_kv_cache {
     object base;
@@ -22,11 +22,18 @@ struct hp_kv_cache {
     size_t capacity;
     size_t next; /* the next of `seen` to extend, during a call */
     int64_t length;
+
+    /* For a model that calls kv_cache_mark_long: */
+    int64_t limit;       /* 0 for any other model */
+    int64_t full_length; /* of the sequences for which `seen` was computed, or is being computed */
+    tensor *tokens;      /* owned: [batch, at least `length`] */
 };
 
 static void clear(hp_ctx *c, hp_kv_cache *self) {
     while (self->count > 0)
         object_release(c, self->seen[--self->count]);
+    object_release(c, self->tokens);
+    self->tokens = NULL;
     self->length = 0;
 }
 
@@ -64,9 +71,7 @@ hp_status hp_kv_cache_crop(hp_ctx *c, hp_kv_cache *cache, int64_t length) {
     return hp_check(c);
 }
 
-hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
-    if (!ctx_require(c, self, "the cache"))
-        return POISON;
+static hp_tensor feed(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
     ctx_mode outer = c->mode;
     c->mode.kv_cache = self;
     c->mode.packing = NULL;
@@ -78,6 +83,44 @@ hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_te
         ctx_set_error(c, HP_ERROR_STATE,
                       "a model with a cache has to call hp_kv_cache_attention, as often each time");
     self->length += hp_tensor_size(c, tokens, 1);
+    return result;
+}
+
+/* Computes the keys and values of the tokens so far again, a part at a time for the logits' sake.
+ */
+static void replay(hp_ctx *c, hp_kv_cache *self, hp_module *model) {
+    int64_t end = self->length;
+    for (self->length = 0; self->length < end && ctx_ok(c);) {
+        scope opened = scope_open(c);
+        int64_t stop = min_i64(self->length + REPLAYED_AT_ONCE, end);
+        feed(c, self, model,
+             hp_slice(c, tensor_new_handle(c, self->tokens), 1, self->length, stop, 1));
+        scope_close(c, opened);
+    }
+}
+
+/* Keeps a copy of `tokens`, after the first `earlier` of those that the cache has. */
+static void keep_tokens(hp_ctx *c, hp_kv_cache *self, int64_t earlier, hp_tensor tokens) {
+    scope opened = scope_open(c);
+    hp_tensor before = self->tokens ? tensor_new_handle(c, self->tokens) : tokens;
+    hp_tensor all = hp_cat(c, HP_TENSORS(hp_slice(c, before, 1, 0, earlier, 1), tokens), 1);
+    object_release(c, self->tokens);
+    self->tokens = object_retain(tensor_of(c, all));
+    scope_close(c, opened);
+}
+
+hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
+    if (!ctx_require(c, self, "the cache"))
+        return POISON;
+    int64_t earlier = self->length;
+    bool was_long = self->full_length > self->limit;
+    self->full_length =
+        earlier + (hp_tensor_rank(c, tokens) == 2 ? hp_tensor_size(c, tokens, 1) : 0);
+    if (self->tokens && was_long != (self->full_length > self->limit))
+        replay(c, self, model);
+    hp_tensor result = feed(c, self, model, tokens);
+    if (self->limit > 0)
+        keep_tokens(c, self, earlier, tokens);
     if (!ctx_ok(c))
         clear(c, self);
     return ctx_ok(c) ? result : POISON;
@@ -89,6 +132,24 @@ hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length) {
         return packing_to_distinct(c, packed, tensor_new_handle(c, packed->positions), 0);
     int64_t first = c ? hp_kv_cache_length(c->mode.kv_cache) : 0;
     return hp_arange(c, first, first + length);
+}
+
+/* Without a cache, it counts each document's tokens past the limit. Ops do that, so it is the same
+ * on meta. */
+hp_tensor kv_cache_mark_long(hp_ctx *c, int64_t length, int64_t limit) {
+    hp_kv_cache *self = c->mode.packing ? NULL : c->mode.kv_cache;
+    if (self) {
+        self->limit = limit;
+        return hp_full(c, self->full_length > limit, HP_BOOL, HP_INTS(length));
+    }
+    scope opened = scope_open(c);
+    hp_tensor positions = hp_kv_cache_positions(c, length);
+    hp_tensor documents = hp_cumsum(c, hp_eq(c, positions, hp_integer(c, 0)), 0);
+    hp_tensor is_past = hp_cast(c, hp_ge(c, positions, hp_integer(c, limit)), HP_FLOAT32);
+    hp_tensor counts =
+        hp_scatter_add(c, hp_full(c, 0, HP_FLOAT32, HP_INTS(length + 1)), 0, documents, is_past);
+    return scope_close_returning(c, opened,
+                                 hp_cast(c, hp_index_select(c, counts, 0, documents), HP_BOOL));
 }
 
 /* Keeps `all` at `place`, with room for half as many again. So a token is moved to a larger tensor

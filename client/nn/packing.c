@@ -115,12 +115,12 @@ static void share_prefixes(hp_ctx *c, packing *self, hp_tensor tokens, hp_tensor
     memory_free(c, documents);
 }
 
-packing *packing_create(hp_ctx *c, hp_tensor tokens, hp_tensor positions) {
+packing *packing_create(hp_ctx *c, hp_tensor tokens, hp_tensor positions, bool may_share) {
     const tensor *ids = tensor_of(c, tokens);
     packing *self = ids ? object_create(c, sizeof *self, finalize) : NULL;
     if (self && positions)
         self->positions = object_retain(tensor_of(c, positions));
-    if (self && self->positions && ids->shape.sizes[0] == 1 && !tensor_is_meta(ids) &&
+    if (self && self->positions && may_share && ids->shape.sizes[0] == 1 && !tensor_is_meta(ids) &&
         !tensor_is_meta(self->positions))
         share_prefixes(c, self, tokens, positions);
     if (ctx_ok(c))

@@ -17,9 +17,9 @@ typedef struct packing {
     tensor *sources;  /* for each token, the index of the distinct one that stands for it */
 } packing;
 
-/* A new reference, for tokens [batch, length] and positions [length] or NULL. NULL after an error.
- */
-packing *packing_create(hp_ctx *c, hp_tensor tokens, hp_tensor positions);
+/* A new reference, for tokens [batch, length] and positions [length] or NULL. Unless it
+ * `may_share`, all tokens are distinct. NULL after an error. */
+packing *packing_create(hp_ctx *c, hp_tensor tokens, hp_tensor positions, bool may_share);
 
 /* Take `x` from all tokens to the distinct ones, and back. The tokens lie along `dimension`. */
 hp_tensor packing_to_distinct(hp_ctx *c, const packing *self, hp_tensor x, int64_t dimension);

@@ -80,6 +80,7 @@ struct hp_ctx {
     struct autograd_context *autograd;
     struct nn_context *nn;
     struct parallel_context *parallel;
+    struct models_context *models;
 };
 
 /* Sets up the runtime's part of a zeroed context. A failure is the context's error. */

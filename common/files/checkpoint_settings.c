@@ -115,6 +115,18 @@ static bool check_value(const char *section, const char *key, const json_t *stor
     return FAIL(why, "%s has changed from %s to %s", name.text, then.text, now.text);
 }
 
+/* Llama and Qwen2 list these keys only where they are in use, so a missing one is a value too. */
+static bool check_optional_keys(const json_t *stored, const json_t *stated, failure *why) {
+    static const char *const KEYS[] = {"hidden_act", "sliding_window"};
+    const json_t *then = json_object_get(stored, SECTION_MODEL);
+    const json_t *now = json_object_get(stated, SECTION_MODEL);
+    for (size_t i = 0; then && now && i < COUNT_OF(KEYS); i++)
+        if (!json_object_get(then, KEYS[i]) != !json_object_get(now, KEYS[i]))
+            return FAIL(why, "%s has changed",
+                        checkpoint_setting_name(SECTION_MODEL, KEYS[i]).text);
+    return true;
+}
+
 bool checkpoint_settings_check(const json_t *stored, json_t *stated, failure *why) {
     if (checkpoint_v1_has_other_model(stored, stated))
         return FAIL(why, "config.json has changed");
@@ -128,7 +140,7 @@ bool checkpoint_settings_check(const json_t *stored, json_t *stated, failure *wh
                              why))
                 return false;
     }
-    return true;
+    return check_optional_keys(stored, stated, why);
 }
 
 static uint64_t hash_section(const char *section, json_t *values) {

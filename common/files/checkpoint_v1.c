@@ -100,10 +100,18 @@ uint64_t checkpoint_v1_hash_model(const json_t *model) {
     return XXH3_64bits(bytes, size);
 }
 
+static bool has_later_settings(const json_t *model) {
+    const char *rope_type = string_at(model, "rope_type");
+    return json_object_get(model, "hidden_act") || json_object_get(model, "sliding_window") ||
+           (strcmp(rope_type, "default") != 0 && strcmp(rope_type, "linear") != 0 &&
+            strcmp(rope_type, "llama3") != 0);
+}
+
 bool checkpoint_v1_knows_model(const json_t *model) {
     const char *type = string_at(model, "model_type");
     return json_object_get(model, MODEL_HASH_KEY) || strcmp(type, "gpt2") == 0 ||
-           strcmp(type, "llama") == 0 || strcmp(type, "qwen2") == 0;
+           ((strcmp(type, "llama") == 0 || strcmp(type, "qwen2") == 0) &&
+            !has_later_settings(model));
 }
 
 bool checkpoint_v1_has_other_model(const json_t *stored, const json_t *stated) {

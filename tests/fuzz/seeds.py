@@ -108,7 +108,9 @@ def make_templates() -> list[bytes]:
 
 def make_configs() -> list[bytes]:
     paths = sorted(FOLDERS.parent.rglob("config.json"))
-    return [compact(json.loads(path.read_text())) for path in paths]
+    families = json.loads((FOLDERS.parent / "families.json").read_text()).values()
+    configs = [json.loads(path.read_text()) for path in paths]
+    return [compact(config) for config in configs + [each["config"] for each in families]]
 
 
 def make_data() -> list[bytes]:

@@ -59,6 +59,7 @@ PUBLIC_LAYERS = {
     "parallel": "parallel",
     "trainer": "train",
     "planning": "train",
+    "architecture": "models",
     "models": "models",
     "gguf": "models",
     "hp": "models",

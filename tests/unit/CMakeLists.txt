@@ -57,6 +57,7 @@ hp_add_unit_test(replay_log faults)
 hp_add_unit_test(models autograd)
 hp_add_unit_test(packing autograd threads)
 hp_add_unit_test(plans parallel)
+hp_add_unit_test(families)
 hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
 

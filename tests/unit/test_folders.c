@@ -1,18 +1,22 @@
 /* Models and tokenizers from Hugging Face folders: loading, saving, the key-value cache and
  * adapters. */
 #include "common/files/file.h"
-#include "models/rope.h"
+#include "models/decoder/rope.h"
 #include "support/blocks.h"
 #include "support/scratch_folder.h"
 
 static hp_tensor rotary_frequencies(const char *settings) {
-    config file;
+    config_reader reader = {.used = json_object()};
     float frequencies[2] = {0};
     phrase path = temporary_file(settings, strlen(settings));
-    rope_settings rope;
-    if (config_open(c, &file, path.text, CONFIG_SETTINGS_LIMIT) && rope_read(&file, 2048, &rope))
-        rope_compute_frequencies(&rope, 2, frequencies);
-    config_close(&file);
+    rope_model model = {.rules = &(rope_rules){.theta = 1e4}, .head_dim = 4, .max_length = 2048};
+    rope_settings full;
+    rope_settings sliding;
+    if (config_open(c, &reader.file, path.text, CONFIG_SETTINGS_LIMIT) &&
+        rope_read(&reader, &model, &full, &sliding))
+        rope_compute_frequencies(&full, false, frequencies);
+    config_close(&reader.file);
+    json_decref(reader.used);
     return vector_of(NUMBERS(frequencies[0], frequencies[1]));
 }
 
@@ -25,8 +29,8 @@ TEST(the_rotary_settings_are_at_the_top_or_inside_and_an_unknown_type_is_refused
         "\"low_freq_factor\": 1, \"high_freq_factor\": 4, \"original_max_position_embeddings\": "
         "8192}}");
     ck_assert_double_eq_tol(hp_tensor_item(c, hp_select(c, scaled, 0, 1)), 0.00052485, 1e-8);
-    rotary_frequencies("{\"rope_scaling\": {\"type\": \"yarn\"}}");
-    EXPECT_ERROR(HP_ERROR_FILE, "yarn");
+    rotary_frequencies("{\"rope_scaling\": {\"type\": \"dynamic\"}}");
+    EXPECT_ERROR(HP_ERROR_FILE, "dynamic");
 }
 
 TEST(adjacent_query_heads_share_a_key_head_and_rotation_pairs_the_halves) {

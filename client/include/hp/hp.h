@@ -22,6 +22,7 @@
  *   or its header says that every worker makes it. */
 #pragma once
 
+#include "hp/architecture.h"
 #include "hp/autograd.h"
 #include "hp/chat.h"
 #include "hp/checkpoint.h"

@@ -37,10 +37,11 @@ typedef struct hp_model_options {
     const double *adapter_dropout; /* replaces the dropout of an adapter that is kept */
 } hp_model_options;
 
-/* Builds the GPT-2, Llama or Qwen2 that `folder`/config.json describes, in float32, under the names
- * that `transformers` uses and marked for tensor parallelism. It maps int64 tokens [batch, length]
- * to logits [batch, length, vocabulary]. It gets the folder's weights, with any LoRA adapter
- * beside them merged in, unless it is built on meta; then those are only checked. */
+/* Builds the model that `folder`/config.json describes: one of docs/families.md, or one from
+ * hp_architecture_register. It is in float32, under the names that `transformers` uses, and marked
+ * for tensor parallelism. It maps int64 tokens [batch, length] to logits [batch, length,
+ * vocabulary]. It gets the folder's weights, with any LoRA adapter beside them merged in, unless it
+ * is built on meta; then those are only checked. */
 HP_API hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options *options,
                                  hp_module **out);
 

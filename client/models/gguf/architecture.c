@@ -1,186 +1,188 @@
-/* Translates GPT-2, Llama and Qwen2 from the names of `transformers` to those of llama.cpp. */
+/* Translates a model's settings from the names of `transformers` to those of llama.cpp. */
 #include "models/gguf/architecture.h"
 
-#include <math.h>
-#include <stdlib.h>
+#include <inttypes.h>
 #include <string.h>
 
-static const char *const FAMILY_NAMES[] = {
-    [GGUF_LLAMA] = "llama", [GGUF_QWEN2] = "qwen2", [GGUF_GPT2] = "gpt2"};
+#include "models/architectures.h"
+#include "models/families/families.h"
 
-typedef struct gguf_renaming {
-    const char *ours;
-    const char *theirs;
-} gguf_renaming;
+/* Stands for no cap where llama.cpp always has one. It changes a score of 100 by 3e-9 of itself. */
+static const double DISTANT_CAP = 1 << 20;
 
-/* No two architectures share a name but lm_head, so each table serves them all. */
-static const gguf_renaming SETTINGS[] = {
-    {"vocab_size", "vocab_size"},
-    {"max_position_embeddings", "context_length"},
-    {"hidden_size", "embedding_length"},
-    {"intermediate_size", "feed_forward_length"},
-    {"num_hidden_layers", "block_count"},
-    {"num_attention_heads", "attention.head_count"},
-    {"num_key_value_heads", "attention.head_count_kv"},
-    {"head_dim", "attention.key_length"},
-    {"head_dim", "attention.value_length"},
-    {"head_dim", "rope.dimension_count"},
-    {"rope_theta", "rope.freq_base"},
-    {"rms_norm_eps", "attention.layer_norm_rms_epsilon"},
-    {"n_positions", "context_length"},
-    {"n_embd", "embedding_length"},
-    {"n_inner", "feed_forward_length"},
-    {"n_layer", "block_count"},
-    {"n_head", "attention.head_count"},
-    {"layer_norm_epsilon", "attention.layer_norm_epsilon"},
-};
+/* ---- Choosing ---- */
 
-static const gguf_renaming OUTER_MODULES[] = {
-    {"model.embed_tokens", "token_embd"}, {"model.norm", "output_norm"},
-    {"transformer.wte", "token_embd"},    {"transformer.wpe", "position_embd"},
-    {"transformer.ln_f", "output_norm"},  {"lm_head", "output"},
-};
-
-static const gguf_renaming BLOCK_MODULES[] = {
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.o_proj", "attn_output"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-    {"ln_1", "attn_norm"},
-    {"attn.c_attn", "attn_qkv"},
-    {"attn.c_proj", "attn_output"},
-    {"ln_2", "ffn_norm"},
-    {"mlp.c_fc", "ffn_up"},
-    {"mlp.c_proj", "ffn_down"},
-};
-
-static int64_t size_of(const gguf_architecture *self, const char *key) {
-    return json_integer_value(json_object_get(self->settings, key));
+/* Without its window, a model is the same for as long as the window holds every token. */
+static int64_t context_length(const gguf_architecture *self) {
+    const decoder_settings *s = &self->decoder.settings;
+    bool lacks_window = s->sliding_window > 0 && self->target->window_period == 0;
+    return lacks_window ? s->sliding_window : s->max_position_embeddings;
 }
 
-static bool is_on(const gguf_architecture *self, const char *key) {
-    return json_is_true(json_object_get(self->settings, key));
+static void warn_of_limits(hp_ctx *c, const gguf_architecture *self) {
+    int64_t length = context_length(self);
+    if (length < self->decoder.settings.max_position_embeddings)
+        ctx_warn(
+            c,
+            "llama.cpp's %s has no sliding_window, so the file's context is the window's %" PRId64
+            " tokens; past them its answers would differ",
+            self->name, length);
+    int64_t short_length = rope_short_length(&self->decoder.rope);
+    if (short_length > 0 && short_length < length)
+        ctx_warn(c,
+                 "llama.cpp chooses LongRoPE's factors by the size of its context, so give it -c "
+                 "%" PRId64 " or less for texts of up to that many tokens",
+                 short_length);
 }
 
-/* llama.cpp's qwen2 has neither llama3's scaling nor a head_dim of its own. Its llama has both, and
- * takes Qwen2's biases too. */
-static bool fits_qwen2(const gguf_architecture *self) {
-    return self->rope.factor == 0 &&
-           self->head_dim * size_of(self, "num_attention_heads") == size_of(self, "hidden_size");
+static void read_decoder(config_reader *reader, const decoder_family *family,
+                         gguf_architecture *self) {
+    if (decoder_config_read(reader, family, &self->decoder))
+        self->target = gguf_target_choose(&reader->file, &self->decoder);
+    if (!self->target)
+        return;
+    self->name = self->target->name;
+    self->vocab_size = self->decoder.settings.vocab_size;
+    warn_of_limits(reader->file.c, self);
 }
 
-bool gguf_architecture_read(hp_ctx *c, gguf_architecture *self, json_t *settings) {
-    *self = (gguf_architecture){.settings = settings, .family = GGUF_GPT2};
-    config file = {
-        .c = c, .path = "config.json", .root = json_pack("{sO}", "rope_parameters", settings)};
-    if (!file.root)
-        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for the model's settings");
-    const char *type = json_string_value(json_object_get(settings, "model_type"));
-    rope_read(&file, size_of(self, "max_position_embeddings"), &self->rope);
-    config_close(&file);
-    if (strcmp(type, "gpt2") == 0) {
-        self->head_dim = size_of(self, "n_embd") / max_i64(size_of(self, "n_head"), 1);
-    } else {
-        self->head_dim = size_of(self, "head_dim");
-        self->family = strcmp(type, "qwen2") == 0 && fits_qwen2(self) ? GGUF_QWEN2 : GGUF_LLAMA;
+bool gguf_architecture_read(const config *file, gguf_architecture *self) {
+    *self = (gguf_architecture){.name = "gpt2"};
+    config_reader reader = {.file = *file, .used = json_object()};
+    const char *type = config_text(file, "model_type", "null");
+    const decoder_family *family = families_find(type);
+    if (architectures_is_registered(file->c, type) || (!family && strcmp(type, "gpt2") != 0))
+        config_refuse(file, "in GGUF, the program's own model_type", type);
+    else if (family)
+        read_decoder(&reader, family, self);
+    else if (gpt2_read(&reader, &self->gpt2))
+        self->vocab_size = self->gpt2.vocab_size;
+    json_decref(reader.used);
+    return ctx_ok(file->c);
+}
+
+/* ---- The keys ---- */
+
+/* The keys under an architecture's name. */
+typedef struct gguf_keys {
+    gguf_header *header;
+    const char *prefix;
+} gguf_keys;
+
+static void add_size(const gguf_keys *keys, const char *key, int64_t value) {
+    gguf_add_uint32(keys->header, phrase_format("%s.%s", keys->prefix, key).text, value);
+}
+
+static void add_number(const gguf_keys *keys, const char *key, double value) {
+    gguf_add_float(keys->header, phrase_format("%s.%s", keys->prefix, key).text, value);
+}
+
+static void add_scaling_type(const gguf_keys *keys, const char *type) {
+    gguf_add_text(keys->header, phrase_format("%s.rope.scaling.type", keys->prefix).text, type);
+}
+
+static void describe_gpt2(const gguf_keys *keys, const gpt2_settings *s) {
+    add_size(keys, "context_length", s->max_position_embeddings);
+    add_size(keys, "embedding_length", s->hidden_size);
+    add_size(keys, "feed_forward_length", s->intermediate_size);
+    add_size(keys, "block_count", s->layers);
+    add_size(keys, "attention.head_count", s->heads);
+    add_number(keys, "attention.layer_norm_epsilon", s->layer_norm_epsilon);
+}
+
+/* Under yarn llama.cpp has an attention factor of its own, which attn_factor multiplies. */
+static void describe_rope(const gguf_keys *keys, const rope_settings *rope) {
+    add_size(keys, "rope.dimension_count", 2 * rope->pairs);
+    add_number(keys, "rope.freq_base", rope->theta);
+    bool is_yarn = rope->type == ROPE_YARN && !gguf_needs_rope_freqs(rope);
+    if (is_yarn || rope->type == ROPE_LINEAR) {
+        add_scaling_type(keys, is_yarn ? "yarn" : "linear");
+        add_number(keys, "rope.scaling.factor", rope->factor);
     }
-    return ctx_ok(c);
+    if (rope->type == ROPE_LONGROPE)
+        add_scaling_type(keys, "longrope");
+    if (is_yarn || rope->type == ROPE_LONGROPE)
+        add_size(keys, "rope.scaling.original_context_length",
+                 (int64_t)rope->original_max_position_embeddings);
+    double factor =
+        rope->attention_factor / (is_yarn ? rope_yarn_attention_factor(rope->factor) : 1);
+    if (factor != 1)
+        add_number(keys, "rope.scaling.attn_factor", factor);
+}
+
+/* Sliding layers keep their own RoPE even if their window hides nothing. */
+static void describe_window(const gguf_keys *keys, const gguf_architecture *self) {
+    const decoder_settings *s = &self->decoder.settings;
+    int64_t period = gguf_target_window_period(self->target, &self->decoder);
+    add_size(keys, "attention.sliding_window",
+             s->sliding_window > 0 ? s->sliding_window : s->max_position_embeddings);
+    if (period != self->target->window_period)
+        add_size(keys, "attention.sliding_window_pattern", period);
+    add_number(keys, "rope.freq_base_swa", self->decoder.sliding_rope.theta);
+}
+
+static void describe_cap(const gguf_keys *keys, const gguf_target *target, const char *key,
+                         double cap) {
+    if (cap > 0 || target->always_caps)
+        add_number(keys, key, cap > 0 ? cap : DISTANT_CAP);
+}
+
+static void describe_decoder(const gguf_keys *keys, const gguf_architecture *self) {
+    const decoder_settings *s = &self->decoder.settings;
+    add_size(keys, "context_length", context_length(self));
+    add_size(keys, "embedding_length", s->hidden_size);
+    add_size(keys, "feed_forward_length", s->intermediate_size);
+    add_size(keys, "block_count", s->layers);
+    add_size(keys, "attention.head_count", s->heads);
+    add_size(keys, "attention.head_count_kv", s->kv_heads);
+    add_size(keys, "attention.key_length", s->head_dim);
+    add_size(keys, "attention.value_length", s->head_dim);
+    add_number(keys, "attention.layer_norm_rms_epsilon", s->rms_norm_eps);
+    describe_rope(keys, &self->decoder.rope);
+    if (self->target->window_period > 0)
+        describe_window(keys, self);
+    describe_cap(keys, self->target, "attn_logit_softcapping", s->attention_softcap);
+    describe_cap(keys, self->target, "final_logit_softcapping", s->logit_softcap);
+    if (self->target->has_multipliers) {
+        add_number(keys, "embedding_scale", s->embedding_multiplier);
+        add_number(keys, "attention.scale", s->attention_multiplier);
+        add_number(keys, "residual_scale", s->residual_multiplier);
+        add_number(keys, "logit_scale", s->logits_scaling);
+    }
 }
 
 void gguf_architecture_describe(const gguf_architecture *self, gguf_header *header) {
-    const char *family = FAMILY_NAMES[self->family];
-    gguf_add_text(header, "general.architecture", family);
-    for (size_t i = 0; i < COUNT_OF(SETTINGS); i++) {
-        const json_t *value = json_object_get(self->settings, SETTINGS[i].ours);
-        phrase key = phrase_format("%s.%s", family, SETTINGS[i].theirs);
-        if (json_is_integer(value))
-            gguf_add_uint32(header, key.text, json_integer_value(value));
-        else if (value)
-            gguf_add_float(header, key.text, json_real_value(value));
+    gguf_keys keys = {.header = header, .prefix = self->name};
+    gguf_add_text(header, "general.architecture", self->name);
+    add_size(&keys, "vocab_size", self->vocab_size);
+    if (self->target)
+        describe_decoder(&keys, self);
+    else
+        describe_gpt2(&keys, &self->gpt2);
+}
+
+/* ---- RoPE's tensors ---- */
+
+static void compute_factors(const rope_settings *rope, bool is_long, const char *name,
+                            gguf_rope_factors *out) {
+    *out = (gguf_rope_factors){.name = name, .count = rope->pairs};
+    rope_settings plain = {.pairs = rope->pairs, .theta = rope->theta, .factor = 1};
+    float scaled[ROPE_MOST_PAIRS];
+    rope_compute_frequencies(rope, is_long, scaled);
+    rope_compute_frequencies(&plain, false, out->values);
+    for (int64_t i = 0; i < rope->pairs; i++)
+        out->values[i] /= scaled[i];
+}
+
+int gguf_architecture_rope_factors(const gguf_architecture *self,
+                                   gguf_rope_factors out[GGUF_MOST_ROPE_TENSORS]) {
+    const rope_settings *rope = &self->decoder.rope;
+    int count = 0;
+    if (rope->type == ROPE_LONGROPE) {
+        compute_factors(rope, true, "rope_factors_long.weight", &out[count++]);
+        compute_factors(rope, false, "rope_factors_short.weight", &out[count++]);
+    } else if (gguf_needs_rope_freqs(rope)) {
+        compute_factors(rope, false, "rope_freqs.weight", &out[count++]);
     }
-    if (self->rope.linear_factor != 1) {
-        gguf_add_text(header, phrase_format("%s.rope.scaling.type", family).text, "linear");
-        gguf_add_float(header, phrase_format("%s.rope.scaling.factor", family).text,
-                       self->rope.linear_factor);
-    }
-}
-
-/* llama.cpp's name for the module of the first `length` bytes of `path`, or NULL. */
-static const char *rename_module(const gguf_renaming *table, size_t count, const char *path,
-                                 size_t length) {
-    for (size_t i = 0; i < count; i++)
-        if (strlen(table[i].ours) == length && strncmp(table[i].ours, path, length) == 0)
-            return table[i].theirs;
-    return NULL;
-}
-
-static bool map_outer(const gguf_architecture *self, const char *path, const char *leaf,
-                      gguf_tensor_map *out) {
-    const char *name =
-        rename_module(OUTER_MODULES, COUNT_OF(OUTER_MODULES), path, (size_t)(leaf - path));
-    if (!name)
-        return false;
-    out->name = phrase_format("%s%s", name, leaf);
-    out->is_head = strcmp(name, is_on(self, "tie_word_embeddings") ? "token_embd" : "output") == 0;
-    out->stays_float32 = strcmp(name, "position_embd") == 0;
-    return true;
-}
-
-/* llama.cpp always scales GPT-2's attention by 1 / sqrt(head_dim), so the queries make up for any
- * other scale. */
-static float query_scale(const gguf_architecture *self, long depth) {
-    double scale = is_on(self, "scale_attn_weights") ? 1 : sqrt((double)self->head_dim);
-    return (float)(is_on(self, "scale_attn_by_inverse_layer_idx") ? scale / (double)(depth + 1)
-                                                                  : scale);
-}
-
-/* `path` begins with the block's number. RoPE pairs a head's two halves in `transformers` and in
- * llama.cpp's qwen2, but neighbours in its llama. */
-static bool map_in_block(const gguf_architecture *self, const char *path, const char *leaf,
-                         gguf_tensor_map *out) {
-    char *dot;
-    long depth = strtol(path, &dot, 10);
-    const char *name = dot < leaf ? rename_module(BLOCK_MODULES, COUNT_OF(BLOCK_MODULES), dot + 1,
-                                                  (size_t)(leaf - dot - 1))
-                                  : NULL;
-    if (!name)
-        return false;
-    out->name = phrase_format("blk.%ld.%s%s", depth, name, leaf);
-    out->is_transposed = self->family == GGUF_GPT2;
-    if (self->family == GGUF_LLAMA && (strcmp(name, "attn_q") == 0 || strcmp(name, "attn_k") == 0))
-        out->rotary_head_dim = self->head_dim;
-    if (strcmp(name, "attn_qkv") == 0) {
-        out->scaled_outputs = size_of(self, "n_embd");
-        out->scale = query_scale(self, depth);
-    }
-    return true;
-}
-
-bool gguf_architecture_map(hp_ctx *c, const gguf_architecture *self, const char *path,
-                           gguf_tensor_map *out) {
-    *out = (gguf_tensor_map){0};
-    const char *blocks = self->family == GGUF_GPT2 ? "transformer.h." : "model.layers.";
-    const char *leaf = strrchr(path, '.');
-    bool is_mapped = leaf && (strncmp(path, blocks, strlen(blocks)) == 0
-                                  ? map_in_block(self, path + strlen(blocks), leaf, out)
-                                  : map_outer(self, path, leaf, out));
-    return is_mapped || REJECT(c, "llama.cpp's %s has no place for the parameter %s",
-                               FAMILY_NAMES[self->family], path);
-}
-
-int64_t gguf_architecture_rope_factors(const gguf_architecture *self,
-                                       float factors[LLAMA_LARGEST_HEAD_DIM / 2]) {
-    int64_t pairs = self->rope.factor > 0 ? self->head_dim / 2 : 0;
-    float scaled[LLAMA_LARGEST_HEAD_DIM / 2];
-    rope_compute_frequencies(&self->rope, pairs, scaled);
-    rope_compute_frequencies(&(rope_settings){.theta = self->rope.theta, .linear_factor = 1}, pairs,
-                             factors);
-    for (int64_t i = 0; i < pairs; i++)
-        factors[i] /= scaled[i];
-    return pairs;
+    return count;
 }

@@ -1,44 +1,34 @@
-/* A model's settings and parameters as llama.cpp names them and lays them out. */
+/* A model's settings as llama.cpp names them. */
 #pragma once
 
-#include <jansson.h>
-
 #include "io/gguf.h"
-#include "models/llama.h"
-#include "nn/module.h"
-
-typedef enum gguf_family { GGUF_LLAMA, GGUF_QWEN2, GGUF_GPT2 } gguf_family;
+#include "models/gguf/target.h"
+#include "models/gpt2.h"
 
 typedef struct gguf_architecture {
-    const json_t *settings; /* as hp_model_info has them */
-    gguf_family family;
-    int64_t head_dim;
-    rope_settings rope;
+    const char *name;
+    int64_t vocab_size;
+    const gguf_target *target; /* NULL for GPT-2 */
+    gpt2_settings gpt2;
+    decoder_config decoder;
 } gguf_architecture;
 
-/* How a parameter becomes a tensor of the file. */
-typedef struct gguf_tensor_map {
-    phrase name;
-    bool is_head;       /* it gives the logits */
-    bool stays_float32; /* llama.cpp takes no other type for it */
-    bool is_transposed; /* the parameter is [in, out], and the tensor [out, in] */
-    /* Not 0: the outputs are heads of this size, whose two halves are interleaved in the file. */
-    int64_t rotary_head_dim;
-    int64_t scaled_outputs; /* this many of the first outputs are multiplied by `scale` */
-    float scale;
-} gguf_tensor_map;
-
-/* Chooses llama.cpp's architecture for a model's settings, which must outlast it. */
-bool gguf_architecture_read(hp_ctx *c, gguf_architecture *self, json_t *settings);
+/* Chooses llama.cpp's architecture for a config.json. It refuses by name what that would compute
+ * otherwise, and warns if it is the same only for shorter contexts. */
+bool gguf_architecture_read(const config *file, gguf_architecture *self);
 
 /* Adds general.architecture and the keys under its name. */
 void gguf_architecture_describe(const gguf_architecture *self, gguf_header *header);
 
-/* Maps the parameter at `path`. It is an error if llama.cpp has no place for it. */
-bool gguf_architecture_map(hp_ctx *c, const gguf_architecture *self, const char *path,
-                           gguf_tensor_map *out);
+/* A tensor of the file that is no parameter: what each of RoPE's frequencies is divided by. */
+typedef struct gguf_rope_factors {
+    const char *name;
+    int64_t count;
+    float values[ROPE_MOST_PAIRS];
+} gguf_rope_factors;
 
-/* Computes what llama3's scaling divides each of RoPE's frequencies by, which llama.cpp reads from
- * the tensor rope_freqs. Returns their count, or 0 for a model without that scaling. */
-int64_t gguf_architecture_rope_factors(const gguf_architecture *self,
-                                       float factors[LLAMA_LARGEST_HEAD_DIM / 2]);
+enum { GGUF_MOST_ROPE_TENSORS = 2 };
+
+/* Computes those that the model needs, and returns how many they are. */
+int gguf_architecture_rope_factors(const gguf_architecture *self,
+                                   gguf_rope_factors out[GGUF_MOST_ROPE_TENSORS]);

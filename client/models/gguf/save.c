@@ -1,14 +1,11 @@
 /* hp_gguf_save: builds the whole header, so that any refusal comes before the first byte, and then
  * streams the weights. */
-#include <string.h>
-
-#include "common/files/json_plain.h"
 #include "hp/gguf.h"
 #include "hp/job.h"
-#include "hp/meta.h"
 #include "models/gguf/prompting.h"
 #include "models/gguf/vocabulary.h"
 #include "models/gguf/weights.h"
+#include "models/model_config.h"
 #include "runtime/sized.h"
 
 enum { QUANTIZATION_VERSION = 2 };
@@ -28,24 +25,16 @@ typedef struct gguf_export {
     hp_gguf_info info;
 } gguf_export;
 
-/* The settings of the folder's model, for json_decref; NULL after an error. */
-static json_t *read_settings(hp_ctx *c, const char *source, bool as_in_0_1) {
-    hp_model_info info = {sizeof info};
-    hp_model_options options = {sizeof options, .info = &info, .from_scratch = true,
-                                .as_in_0_1 = as_in_0_1};
-    hp_module *described;
-    scope opened = scope_open(c);
-    hp_init_on_device_begin(c, "meta", true);
-    hp_model_create(c, source, &options, &described);
-    hp_init_on_device_end(c);
-    hp_module_destroy(c, described);
-    json_t *settings =
-        ctx_ok(c) ? json_plain_loadb(info.settings_json, strlen(info.settings_json), 0, NULL)
-                  : NULL;
-    scope_close(c, opened);
-    if (!settings)
-        ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the model's settings");
-    return settings;
+static bool read_architecture(hp_ctx *c, const char *source, bool as_in_0_1,
+                              gguf_architecture *out) {
+    model_config settings;
+    if (model_config_open(c, &settings, source, false)) {
+        if (as_in_0_1)
+            model_config_migrate_0_1(&settings);
+        gguf_architecture_read(&settings.keys, out);
+    }
+    config_close(&settings.keys);
+    return ctx_ok(c);
 }
 
 /* The file has no general.name, as llama.cpp changes its tokenizer for some names. */
@@ -90,27 +79,26 @@ hp_status hp_gguf_save(hp_ctx *c, hp_module *model, hp_tokenizer *tokenizer, con
     gguf_export self = {0};
     if (!SIZED_READ(c, &self.options, given, "hp_gguf_options") ||
         !ctx_require(c, model, "the model") || !ctx_require(c, tokenizer, "the tokenizer") ||
+        !ctx_require(c, source, "the model's folder") ||
         !ctx_require(c, path, "the file to write") || !check_call(c, &self.options))
         return hp_check(c);
     hp_model_options reading;
     SIZED_READ(c, &reading, self.options.reading, "hp_model_options");
     reading.size = sizeof reading;
     reading.is_quiet = true;
-    json_t *settings = read_settings(c, source, reading.as_in_0_1 != 0);
-    gguf_architecture architecture;
+    gguf_architecture architecture = {0};
+    if (!read_architecture(c, source, reading.as_in_0_1 != 0, &architecture))
+        return hp_check(c);
     self.weights = (gguf_weights){.model = model,
                                   .architecture = &architecture,
                                   .type = TYPES[self.options.type].type,
                                   .source = source,
                                   .reading = &reading};
-    self.prompting = (gguf_prompting){
-        .tokenizer = tokenizer,
-        .chat_template = self.options.chat_template,
-        .vocab_size = (int32_t)json_integer_value(json_object_get(settings, "vocab_size")),
-        .folder = source};
-    if (settings && gguf_architecture_read(c, &architecture, settings))
-        write_file(c, &self, path);
-    json_decref(settings);
+    self.prompting = (gguf_prompting){.tokenizer = tokenizer,
+                                      .chat_template = self.options.chat_template,
+                                      .vocab_size = (int32_t)architecture.vocab_size,
+                                      .folder = source};
+    write_file(c, &self, path);
     if (ctx_ok(c))
         SIZED_WRITE(c, self.options.info, &self.info, "hp_gguf_info");
     return hp_check(c);

@@ -4,6 +4,7 @@
 #include "hp/hp.h"
 #include "kernels/math/quantize.h"
 #include "models/export.h"
+#include "models/gguf/tensor_map.h"
 #include "models/model_folder.h"
 #include "nn/lora.h"
 #include "tensor/copy.h"
@@ -25,8 +26,7 @@ static bool plan_tensor(hp_ctx *c, const gguf_weights *self, const parameter *en
                         gguf_tensor *out) {
     const shape *of = &entry->value->shape;
     *out = (gguf_tensor){.columns = shape_count(of), .type = GGML_F32};
-    if (!gguf_architecture_map(c, self->architecture, entry->path->text, &out->map) ||
-        of->rank != 2)
+    if (!gguf_tensor_map_find(c, self->architecture, entry->path->text, &out->map) || of->rank != 2)
         return ctx_ok(c);
     out->rows = of->sizes[out->map.is_transposed];
     out->columns = of->sizes[!out->map.is_transposed];
@@ -40,20 +40,34 @@ static bool plan_tensor(hp_ctx *c, const gguf_weights *self, const parameter *en
     return true;
 }
 
+/* A tied head, if the file has to have it a second time; or NULL. */
+static const parameter *find_repeated_head(const gguf_weights *self) {
+    const gguf_target *target = self->architecture->target;
+    const hp_module *head = module_find(self->model, "lm_head", strlen("lm_head"));
+    const parameter *weight = head ? module_find_own(head, ROLE_PARAMETER, "weight") : NULL;
+    bool is_tied = weight && weight->path != weight->value->parameter_path;
+    return is_tied && target && target->needs_stored_head ? weight : NULL;
+}
+
+static void describe_parameter(hp_ctx *c, const gguf_weights *self, const parameter *entry,
+                               gguf_header *header, int64_t *unquantized) {
+    gguf_tensor planned;
+    if (!entry || lora_owns(entry->path->text) || !plan_tensor(c, self, entry, &planned))
+        return;
+    gguf_add_tensor(header, planned.map.name.text, planned.type, planned.rows, planned.columns);
+    *unquantized += planned.is_unquantized;
+}
+
 bool gguf_weights_describe(hp_ctx *c, const gguf_weights *self, gguf_header *header,
                            int64_t *unquantized) {
-    float factors[LLAMA_LARGEST_HEAD_DIM / 2];
-    int64_t factor_count = gguf_architecture_rope_factors(self->architecture, factors);
-    if (factor_count > 0)
-        gguf_add_tensor(header, "rope_freqs.weight", GGML_F32, 0, factor_count);
+    gguf_rope_factors factors[GGUF_MOST_ROPE_TENSORS];
+    int count = gguf_architecture_rope_factors(self->architecture, factors);
+    for (int i = 0; i < count; i++)
+        gguf_add_tensor(header, factors[i].name, GGML_F32, 0, factors[i].count);
     const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
-    for (size_t i = 0; all && i < all->count && ctx_ok(c); i++) {
-        gguf_tensor planned;
-        if (lora_owns(all->items[i].path->text) || !plan_tensor(c, self, &all->items[i], &planned))
-            continue;
-        gguf_add_tensor(header, planned.map.name.text, planned.type, planned.rows, planned.columns);
-        *unquantized += planned.is_unquantized;
-    }
+    for (size_t i = 0; all && i < all->count && ctx_ok(c); i++)
+        describe_parameter(c, self, &all->items[i], header, unquantized);
+    describe_parameter(c, self, find_repeated_head(self), header, unquantized);
     return ctx_ok(c);
 }
 
@@ -63,7 +77,9 @@ static hp_tensor rearrange(hp_ctx *c, const gguf_tensor *planned, hp_tensor x) {
     if (how->is_transposed && planned->rows > 0)
         x = hp_transpose(c, x, 0, 1);
     int64_t outputs = hp_tensor_size(c, x, 0);
-    if (how->scaled_outputs > 0) {
+    if (how->adds_one)
+        x = hp_add(c, x, hp_number(c, 1));
+    if (how->scaled_outputs > 0 && how->scale != 1) {
         hp_tensor scaled = hp_slice(c, x, 0, 0, how->scaled_outputs, 1);
         hp_tensor parts[] = {hp_mul(c, scaled, hp_number(c, how->scale)),
                              hp_slice(c, x, 0, how->scaled_outputs, outputs, 1)};
@@ -121,6 +137,8 @@ static void write_parameter(hp_ctx *c, const gguf_weights *self, const parameter
 /* A parameter without values has memory only while it is written. */
 static void load_and_write(hp_ctx *c, const gguf_weights *self, const parameter *entry,
                            output_file *file) {
+    if (!entry || lora_owns(entry->path->text) || !ctx_ok(c) || file->error != 0)
+        return;
     tensor *value = entry->value;
     bool was_on_meta = tensor_is_meta(value);
     module_move_value(c, value, &cpu_device);
@@ -132,15 +150,16 @@ static void load_and_write(hp_ctx *c, const gguf_weights *self, const parameter 
 }
 
 bool gguf_weights_write(hp_ctx *c, const gguf_weights *self, output_file *file) {
-    float factors[LLAMA_LARGEST_HEAD_DIM / 2];
-    int64_t factor_count = gguf_architecture_rope_factors(self->architecture, factors);
-    write_values(c, "RoPE's scaling", GGML_F32, factors, factor_count, file);
+    gguf_rope_factors factors[GGUF_MOST_ROPE_TENSORS];
+    int count = gguf_architecture_rope_factors(self->architecture, factors);
+    for (int i = 0; i < count; i++)
+        write_values(c, "RoPE's scaling", GGML_F32, factors[i].values, factors[i].count, file);
     const parameter_list *all = module_list(c, self->model, ROLE_PARAMETER);
     bool was_enabled = c->mode.grad_enabled;
     c->mode.grad_enabled = false;
-    for (size_t i = 0; all && i < all->count && ctx_ok(c) && file->error == 0; i++)
-        if (!lora_owns(all->items[i].path->text))
-            load_and_write(c, self, &all->items[i], file);
+    for (size_t i = 0; all && i < all->count; i++)
+        load_and_write(c, self, &all->items[i], file);
+    load_and_write(c, self, find_repeated_head(self), file);
     c->mode.grad_enabled = was_enabled;
     return ctx_ok(c);
 }
