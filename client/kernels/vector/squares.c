@@ -11,6 +11,7 @@
 
 enum {
     RUN = 2048,
+    LINE = 16, /* floats in a cache line */
     LOW_BITS = 52, /* that the sum of high bits drops from each square */
     BAND_EXPONENTS = LOW_BITS / 2,
     FRACTION_BITS = 23,
@@ -53,28 +54,40 @@ static magnitude_range find_range(const float *x, int64_t count) {
     return (magnitude_range){.top = (int32_t)top, .least = (int32_t)below_least + 1};
 }
 
+typedef struct band_sums {
+    wide_vec wrapped;
+    wide_vec high;
+} band_sums;
+
+VEC_INLINE void add_vector(band_sums *sums, vec x, int32_t bottom) {
+    ivec above = ((ivec)x & INT32_MAX) - bottom;
+    ivec mantissas = ((above & (LEADING_ONE - 1)) | LEADING_ONE) & (above >= 0);
+#pragma GCC unroll 2
+    for (int half = 0; half <= HALF_BITS; half += HALF_BITS) {
+        wide_vec squares = square_low_halves((wide_vec)mantissas >> half);
+        wide_vec shifts = (wide_vec)above >> (half + FRACTION_BITS - 1) & EVEN_SHIFTS;
+        sums->wrapped += squares << shifts;
+        sums->high += squares >> ((LOW_BITS - shifts) & EVEN_SHIFTS);
+    }
+}
+
 /* Adds the squares of the magnitudes from `bottom`, a power of two, to the end of its band. None
  * may lie above that. */
 static void add_band(exact_sum *sum, const float *x, int64_t count, int32_t bottom) {
-    wide_vec wrapped = {0};
-    wide_vec high = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
+    band_sums sums = {0};
+    int64_t i = 0;
+    for (; i + LINE <= count; i += LINE) {
         __builtin_prefetch(x + i + 2 * RUN, 0, 2);
-        ivec above = ((ivec)vec_load(x + i, count - i) & INT32_MAX) - bottom;
-        ivec mantissas = ((above & (LEADING_ONE - 1)) | LEADING_ONE) & (above >= 0);
-#pragma GCC unroll 2
-        for (int half = 0; half <= HALF_BITS; half += HALF_BITS) {
-            wide_vec squares = square_low_halves((wide_vec)mantissas >> half);
-            wide_vec shifts = (wide_vec)above >> (half + FRACTION_BITS - 1) & EVEN_SHIFTS;
-            wrapped += squares << shifts;
-            high += squares >> ((LOW_BITS - shifts) & EVEN_SHIFTS);
-        }
+        for (int lane = 0; lane < LINE; lane += LANES)
+            add_vector(&sums, vec_load(x + i + lane, LANES), bottom);
     }
+    for (; i < count; i += LANES)
+        add_vector(&sums, vec_load(x + i, count - i), bottom);
     uint64_t low = 0;
     __uint128_t total = 0;
     for (int lane = 0; lane < LANES / 2; lane++) {
-        low += wrapped[lane];
-        total += (__uint128_t)high[lane] << LOW_BITS;
+        low += sums.wrapped[lane];
+        total += (__uint128_t)sums.high[lane] << LOW_BITS;
     }
     total += low - (uint64_t)total;
     exact_sum_add(sum, total, 2 * ((bottom >> FRACTION_BITS) - 1));

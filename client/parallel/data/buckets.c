@@ -225,6 +225,8 @@ static void all_reduce_full_buckets(hp_ctx *c, buckets *self) {
     while (self->buckets_started < self->bucket_count &&
            self->buckets[self->buckets_started].missing == 0) {
         bucket *full = &self->buckets[self->buckets_started++];
+        /* Nothing is left to overlap the last one with, and the waiting thread runs it sooner. */
+        full->call.is_deferred = self->buckets_started == self->bucket_count;
         group_start(c, self->group, &full->call, full->label.text);
     }
 }
