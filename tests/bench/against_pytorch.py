@@ -3,8 +3,10 @@
 
     tests/bench/against_pytorch.py --python PYTHON [--avx2] [--chart FILE] [PART...]
 
-The parts are speed, cnn, attention, profile and scaling. The Python needs PyTorch, `transformers`
-and PEFT, and the profile needs perf. Run it with nothing else running: only the ratios count.
+The parts are share, speed, cnn, attention, profile and scaling. `share` is the short one: three
+workloads' shares of the peak in each kernel family, which without --python takes only our side.
+The Python needs PyTorch, `transformers` and PEFT, and the profile needs perf. Run it with nothing
+else running: only the ratios count.
 On an AMD CPU, PyTorch's MKL multiplies without AVX-512; --avx2 holds both sides to that.
 """
 
@@ -16,7 +18,9 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from unittest import mock
 
 import chart
 import scaling
@@ -25,6 +29,7 @@ from training import (
     HERE,
     SHAPES,
     TUNED_MALLOC,
+    WORKLOADS,
     Figures,
     argument_parser,
     measure_ddp,
@@ -56,8 +61,8 @@ ONLY_AVX2 = {
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    for cells in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(cells) + " |")
+    for cells in chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(cells) + " |", flush=True)
     print(flush=True)
 
 
@@ -82,13 +87,55 @@ def measure_one_process(python: str, name: str, *flags: str) -> Figures:
     return last_line([python, script, *workload_flags(name, 0), *whole_batch, *flags])
 
 
+def list_families() -> list[str]:
+    """The one that HP_KERNELS names, or else this CPU's vector families, the best first."""
+    if "HP_KERNELS" in os.environ:
+        return [os.environ["HP_KERNELS"]]
+    cpu_flags = Path("/proc/cpuinfo").read_text().split()
+    needs = {"avx512": "avx512dq", "avx2": "avx2", "neon": "asimd"}
+    return [family for family, flag in needs.items() if flag in cpu_flags]
+
+
 def measure_peak(build: Path) -> Figures:
     """Of both cores at once."""
-    cpu_flags = Path("/proc/cpuinfo").read_text().split()
-    usual = "avx512" if "avx512dq" in cpu_flags else "avx2" if "avx2" in cpu_flags else "neon"
-    program = build / f"tests/bench/fma_peak_{os.environ.get('HP_KERNELS', usual)}"
+    program = build / f"tests/bench/fma_peak_{list_families()[0]}"
     cores = [subprocess.Popen([program], stdout=subprocess.PIPE) for _ in range(2)]
     return {"gflops": sum(float(core.communicate()[0]) for core in cores)}
+
+
+def measure_share(args: argparse.Namespace, name: str) -> list[str]:
+    """A row of cells. PyTorch's ways are slow to start, so each runs once, between our rounds."""
+    their_ways: list[Callable[[], Figures]] = [
+        partial(measure_one_process, args.python, name),
+        partial(measure_ddp, args.python, name, TUNED_MALLOC),
+    ]
+    waiting = their_ways if args.python else []
+    ours: list[Figures] = []
+    theirs: list[float] = []
+    while len(ours) < args.rounds or waiting:
+        ours.append(measure_peak(args.build) | measure_hptrain(args.build, name))
+        if waiting:
+            theirs.append(waiting.pop()()["step_ms"])
+    peak, step = median_of(ours, "gflops"), median_of(ours, "step_ms")
+    at_peak = scaling.Workload.named(name).count_flops(False) / peak / 1e6
+    cells = [f"{peak:.0f}", f"{step:,.1f}", f"{at_peak / step:.1%}"]
+    if not theirs:
+        return cells
+    best = min(theirs)
+    return [*cells, f"{best:,.1f}", f"{at_peak / best:.1%}", f"{best / step:.2f}×"]
+
+
+def compare_shares(args: argparse.Namespace) -> None:
+    def rows() -> Iterable[list[str]]:
+        for family in list_families():
+            with mock.patch.dict(os.environ, ONLY_AVX2 if family == "avx2" else {}):
+                for name in WORKLOADS:
+                    if name in args.workloads.split(","):
+                        yield [family, f"`{name}`", *measure_share(args, name)]
+
+    theirs = ["PyTorch's best in ms", "Its share", "Speed"] if args.python else []
+    ours = ["Peak GFLOP/s", "Two workers in ms", "Our share"]
+    print_table(["Family", "Workload", *ours, *theirs], rows())
 
 
 def compare_speed(args: argparse.Namespace) -> None:
@@ -157,9 +204,10 @@ def measure_attention(args: argparse.Namespace) -> None:
 
 
 def show_profile(args: argparse.Namespace) -> None:
-    shares = [time_shares.measure(args.build, name, *flags) for _, name, flags in CASES]
+    cases = [case for case in CASES if case[1] in args.workloads.split(",")]
+    shares = [time_shares.measure(args.build, name, *flags) for _, name, flags in cases]
     rows = ([kind, *(f"{each[kind]:.1%}" for each in shares)] for kind in time_shares.KINDS)
-    print_table(["Share of the time", *(title for title, _, _ in CASES)], rows)
+    print_table(["Share of the time", *(title for title, _, _ in cases)], rows)
 
 
 def model_scaling(args: argparse.Namespace) -> None:
@@ -179,6 +227,7 @@ def model_scaling(args: argparse.Namespace) -> None:
 
 
 PARTS = {
+    "share": compare_shares,
     "speed": compare_speed,
     "cnn": compare_cnn,
     "attention": measure_attention,
@@ -188,14 +237,16 @@ PARTS = {
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = argument_parser(__doc__, needs_python=False)
     parser.add_argument("--avx2", action="store_true", help="as on a CPU without AVX-512")
     parser.add_argument("--chart", type=Path, help="an SVG file for the shares of peak")
-    parser.add_argument("--workloads", default=",".join(SHAPES), help="of the part speed")
+    parser.add_argument("--workloads", default=",".join(SHAPES), help="of share, speed and profile")
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}; the parts are {', '.join(PARTS)}")
+    if not args.python and (comparing := {"speed", "cnn"} & set(args.parts)):
+        parser.error(f"the part {min(comparing)} needs --python")
     os.environ.update(ONLY_AVX2 if args.avx2 else {})
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

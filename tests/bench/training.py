@@ -111,11 +111,11 @@ def median_of(rounds: list[Figures], key: str) -> float:
     return statistics.median(figures[key] for figures in rounds)
 
 
-def argument_parser(description: str) -> argparse.ArgumentParser:
+def argument_parser(description: str, needs_python: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--python", required=True, help="an interpreter that has PyTorch")
+    parser.add_argument("--python", required=needs_python, help="an interpreter that has PyTorch")
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build/release")
     parser.add_argument("--rounds", type=int, default=3)
     return parser

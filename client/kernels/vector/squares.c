@@ -11,7 +11,7 @@
 
 enum {
     RUN = 2048,
-    LINE = 16, /* floats in a cache line */
+    LINE = 16,     /* floats in a cache line */
     LOW_BITS = 52, /* that the sum of high bits drops from each square */
     BAND_EXPONENTS = LOW_BITS / 2,
     FRACTION_BITS = 23,
