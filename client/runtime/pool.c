@@ -4,6 +4,7 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "common/clock.h"
 #include "common/float_mode.h"
@@ -17,7 +18,7 @@
 static const double SPIN_SECONDS = 5e-6;
 static const double YIELD_SECONDS = 200e-6;
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 
 /* A thread, the caller's being the first, and what is left of its share of the pieces. */
 typedef struct thread_share {
@@ -133,14 +134,19 @@ static void run_on_threads(pool *self, const pool_job *job, int64_t pieces) {
         await_change(self, &self->busy, busy);
 }
 
+/* On small pages, which lie anywhere in memory, a packed block would collide with itself in the L2
+ * cache. */
 static void *packing_buffer(hp_ctx *c, size_t bytes) {
     pool *self = &c->pool;
     if (bytes <= self->packing_bytes)
         return self->packing;
     free(self->packing);
-    self->packing = aligned_alloc(CACHE_LINE, bytes);
+    bytes = (size_t)round_up((int64_t)bytes, HUGE_PAGE);
+    self->packing = aligned_alloc(HUGE_PAGE, bytes);
     self->packing_bytes = self->packing ? bytes : 0;
-    if (!self->packing)
+    if (self->packing)
+        madvise(self->packing, bytes, MADV_HUGEPAGE);
+    else
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory to pack matrices in");
     return self->packing;
 }

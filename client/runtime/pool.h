@@ -28,7 +28,7 @@ typedef struct pool_work {
     int64_t count; /* the items in all */
     int64_t grain; /* items in a piece */
     size_t scratch_bytes;
-    /* The scratch is for packed matrices. Like OpenBLAS's it is kept, and counts as the threads'
+    /* The scratch is for packed matrices. It is kept, and counts as the threads'
      * own memory, so that a plan's activations do not depend on the kernel family. */
     bool is_packing;
     int most_threads; /* the most threads that may work on it at once, or 0 for all */

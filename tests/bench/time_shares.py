@@ -10,7 +10,7 @@ from training import WARMUP_STEPS, run, run_hptrain
 
 # The first pattern that is found in a function's name, source files and library claims it.
 KINDS = {
-    "GEMM: arithmetic": r"^micro_kernel |vector/gemv",
+    "GEMM: arithmetic": r"^(micro_kernel|store_edge)\b|vector/gemv",
     "GEMM: packing and blocking": r"(vector|math)/gemm",
     "Attention": r"(vector|nn)/(attention|band_gemm)",
     "AdamW and the gradient norm": r"(vector|math)/(adamw|squares)",
