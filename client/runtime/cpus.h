@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 typedef struct cpu_limits {
-    int64_t allowed;   /* CPUs in the affinity mask */
+    int64_t allowed;   /* CPUs in the affinity mask, or HP_CORES if that is fewer */
     uint64_t set_hash; /* of the affinity mask */
     double quota;      /* what the cgroups allow, in CPUs; infinite without a limit */
 } cpu_limits;

@@ -1,9 +1,10 @@
 """hptrain's ways to need less memory, and to know beforehand."""
 
 import re
+import signal
 
 import pytest
-from harness import COLUMNS, SCRIPTED, read_metrics
+from harness import COLUMNS, ENDLESS, SCRIPTED, read_metrics, wait_until
 
 DROPOUT = {"n_embd": 64, "n_layer": 3, "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1}
 SEVEN_BILLION = {"n_embd": 4096, "n_head": 32, "n_layer": 34, "vocab_size": 50257}
@@ -68,10 +69,80 @@ def test_the_minimum_that_a_refused_budget_names_is_accepted(cluster):
 
 
 def test_a_run_that_cannot_fit_says_so_before_it_allocates(cluster):
-    cluster.model(**SEVEN_BILLION | {"n_layer": 4000})
+    cluster.model(**SEVEN_BILLION | {"n_embd": 16384, "n_layer": 400})
     cluster.launch(2, *cluster.hptrain()).expect(
-        1, "the run does not fit in memory: the 2 workers here need", "TiB of weights"
+        1, "the run does not fit in memory: the 2 workers here need", "TiB of weights", "No flag"
     )
+
+
+# Its activations are most of what it needs.
+DEEP = DROPOUT | {"n_embd": 32, "n_layer": 12}
+LARGE_BATCH = ["--micro-batch", 16, "--global-batch", 32, "--steps", 1]
+
+
+def needs(cluster, *flags):
+    return sum(rank["total"] for rank in cluster.dry_run(*LARGE_BATCH, *flags))
+
+
+def between_recomputed_and_not(cluster, *flags):
+    return int((needs(cluster, *flags) + needs(cluster, *flags, "--recompute", "full")) / 2)
+
+
+def test_a_run_that_would_not_fit_recomputes_by_itself_with_the_same_bits(cluster):
+    cluster.model(**DEEP)
+    limit = ["--memory-limit", between_recomputed_and_not(cluster)]
+    roomy = cluster.start(*cluster.hptrain(*LARGE_BATCH)).expect(0)
+    cluster.start(*cluster.hptrain(*LARGE_BATCH, *limit)).expect(0, "So the blocks are recomputed")
+    first, second = (line for line in read_metrics(cluster.metrics) if "done" in line)
+    assert first["weights_hash"] == second["weights_hash"]
+    assert "recomputed" not in roomy.err
+    refused = cluster.start(*cluster.hptrain(*LARGE_BATCH, *limit, "--recompute", "none"))
+    refused.expect(1, "It would fit with --recompute full, or ")
+
+
+def test_tensor_parallel_workers_recompute_alike_if_one_host_is_short_and_so_does_a_newcomer(
+    cluster, monkeypatch
+):
+    cluster.model(**DEEP)
+    monkeypatch.setitem(cluster.environment, "HP_THREADS", "1")
+    mesh = ["--mesh", "dp=2,tp=2"]
+    limit = ["--memory-limit", between_recomputed_and_not(cluster, *mesh) // 4]
+    cluster.start_daemon()
+
+    def start(rank, *flags):
+        command = cluster.hptrain(*LARGE_BATCH, *mesh, *ENDLESS, *flags)
+        return cluster.start_worker(rank, 4, *command, HP_HOST=f"host{rank}")
+
+    leader, _, _, short = start(0), start(1), start(2), start(3, *limit)
+    cluster.await_step()
+    assert "the job is short of memory. So the blocks are recomputed" in leader.err
+    short.signal(signal.SIGKILL)
+    short.wait()
+    newcomer = start(3)
+    wait_until(lambda: "So the blocks are recomputed" in newcomer.err or newcomer.popen.poll())
+    assert newcomer.popen.poll() is None, newcomer.err
+    cluster.await_more_steps(2)
+
+
+def test_the_flags_that_a_run_is_told_would_fit_do(cluster):
+    cluster.model(**DEEP | {"n_embd": 256})
+    least = needs(cluster, "--mesh", "dp=2", "--recompute", "full")
+    sharded = needs(cluster, "--mesh", "dp=2", "--recompute", "full", "--zero", 3)
+    command = [*LARGE_BATCH, "--micro-batch", 1, "--global-batch", 2]
+    command += ["--memory-limit", int((least + sharded) / 2)]
+    cluster.launch(2, *cluster.hptrain(*command)).expect(
+        1, "with every block recomputed. It would fit with --zero 3, or one worker\n"
+    )
+    cluster.launch(2, *cluster.hptrain(*command, "--zero", 3)).expect(0)
+
+
+def test_flags_that_fit_only_together_are_named_together(cluster):
+    cluster.model(**DEEP)
+    both = ["--mesh", "dp=1", "--micro-batch", 64, "--global-batch", 128]
+    limit = sum(rank["total"] for rank in cluster.dry_run(*both, "--recompute", "full"))
+    command = cluster.hptrain(*both[2:], "--recompute", "none", "--memory-limit", int(0.8 * limit))
+    refused = cluster.launch(2, *command).expect(1)
+    assert re.search(r"It would fit with [^,]*one worker and [^,]*\n", refused.err)
 
 
 def test_only_the_workers_of_one_host_count_against_its_limit(cluster):

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/float_mode.h"
-#include "runtime/cgroup.h"
+#include "common/system/cgroup.h"
 #include "runtime/context.h"
 #include "runtime/cpus.h"
 #include "support/support.h"

@@ -59,6 +59,21 @@ HP_API hp_status hp_training_fit_activations(hp_ctx *c, const hp_training_plan *
                                              const char *pattern, int64_t budget,
                                              hp_recompute_choice *choice);
 
+/* Memory that some of a job's workers share, and what they need of it. */
+typedef struct hp_memory_room {
+    uint64_t size;
+    int64_t limit; /* in bytes */
+    int64_t needed;
+    int64_t workers;  /* this one among them */
+    const char *name; /* of the limit, as in "the machine's memory"; it lasts for ever */
+} hp_memory_room;
+
+/* Given the `bytes` that each worker needs, finds which of this worker's limits is the fullest: its
+ * host's memory, or its cgroup's. `limit`, unless it is 0, stands in for both. Every worker calls
+ * it. */
+HP_API hp_status hp_training_find_room(hp_ctx *c, int64_t bytes, int64_t limit,
+                                       hp_memory_room *room);
+
 /* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has, or
  * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. Every
  * worker calls it. */

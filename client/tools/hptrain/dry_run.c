@@ -11,6 +11,7 @@
 #include "common/program/log.h"
 #include "common/text/text.h"
 #include "hptrain/setup/data_preview.h"
+#include "hptrain/setup/fit.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/plan.h"
@@ -66,6 +67,7 @@ hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
         if (rank == 0)
             print_heading(c, self);
         print_row(self, rank, &estimate);
+        fit_foretell(c, self, &estimate);
     }
     return run_flush_output(c);
 }

@@ -8,6 +8,7 @@
 #include "hptrain/results/results.h"
 #include "hptrain/sample.h"
 #include "hptrain/setup/batches.h"
+#include "hptrain/setup/fit.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/out.h"
@@ -32,7 +33,7 @@ static hp_status make_trainer(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     plan_training(c, self, hp_job_mesh(c, NULL, self->axes.text));
     memory_wrap_blocks(c, self, hp_job_leads(c));
-    memory_check_fits(c, self);
+    fit_in_memory(c, self);
     hp_module_to_empty(c, self->model, NULL, true);
     bool resumes = hp_checkpoints_step(self->checkpoints) >= 0;
     if (!resumes || self->checkpoint_options.skips_frozen)

@@ -7,6 +7,7 @@
 
 #include "common/program/log.h"
 #include "hptrain/results/progress.h"
+#include "hptrain/setup/fit.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/plan.h"
@@ -35,7 +36,7 @@ static hp_status make_trainer(hp_ctx *c, hptrain_run *run, hp_checkpoints *first
     const hptrain_settings *s = &run->settings;
     plan_training(c, run, hp_job_mesh(c, NULL, run->axes.text));
     memory_wrap_blocks(c, run, hp_job_leads(c));
-    memory_check_fits(c, run);
+    fit_in_memory(c, run);
     hp_module_to_empty(c, run->model, NULL, true);
     if (!first || run->checkpoint_options.skips_frozen)
         model_load_weights(c, run, run->model);

@@ -49,6 +49,7 @@ typedef struct hptrain_run {
     hp_checkpoints *checkpoints; /* NULL with --no-save */
     hp_checkpoints_save_options save_options;
     hp_trainer *trainer;
+    bool is_trial;   /* a copy that is only estimated, and repeats no warning */
     bool is_misused; /* the error is in the flags */
     bool is_stopped; /* the run has stopped before its end, as it was asked to */
 } hptrain_run;

@@ -98,8 +98,9 @@ static void parse_mesh(hptrain_settings *s, const char *pipeline) {
     s->workers = s->mesh ? (int64_t)mesh_count_places(mesh) : 0;
     if (s->zero < 0)
         s->zero = size_of_axis(mesh, AXIS_SHARD) > 0 ? HIGHEST_ZERO : 0;
+    s->is_tensor_parallel = size_of_axis(mesh, AXIS_TENSOR) > 1;
     s->is_model_divided =
-        s->zero > 0 || size_of_axis(mesh, AXIS_PIPELINE) > 1 || size_of_axis(mesh, AXIS_TENSOR) > 1;
+        s->zero > 0 || size_of_axis(mesh, AXIS_PIPELINE) > 1 || s->is_tensor_parallel;
     s->pipeline = pipeline ? find_of_three("pipeline", pipeline, SCHEDULES) : HP_PIPELINE_1F1B;
     if (pipeline && size_of_axis(mesh, AXIS_PIPELINE) == 0)
         flags_reject("--pipeline needs a --mesh with the axis pp");
@@ -117,6 +118,7 @@ static void parse_words(hptrain_settings *s, const flag_words *given) {
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
+    s->is_recompute_given = given->recompute != NULL;
     if (given->recompute)
         s->recompute = (recompute_level)find_of_three("recompute", given->recompute, LEVELS);
     parse_mesh(s, given->pipeline);

@@ -73,6 +73,8 @@ typedef struct hptrain_settings {
     int64_t pipeline; /* an hp_pipeline_schedule */
     int64_t stages_per_worker;
     bool is_model_divided; /* by ZeRO, tp or pp, so that no worker can run it alone */
+    bool is_tensor_parallel;
+    bool is_recompute_given;
 
     recompute_level recompute;
     int64_t activation_budget; /* or 0 */

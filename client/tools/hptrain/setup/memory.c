@@ -1,5 +1,4 @@
-/* Wraps the model's blocks for activation offload and recomputation, and checks that the run fits
- * in memory. */
+/* Wraps the model's blocks for activation offload and recomputation. */
 #include "hptrain/setup/memory.h"
 
 #include <errno.h>
@@ -72,33 +71,4 @@ hp_status memory_wrap_blocks(hp_ctx *c, const hptrain_run *self, bool reports_ch
     else if (s->recompute == RECOMPUTE_NONE && !self->is_padded)
         level_long_micro_batches(c, self);
     return hp_check(c);
-}
-
-/* Adds to the error that the run does not fit, if a record's length may be the cause. */
-static void name_longest_record(hp_ctx *c, const hptrain_run *self) {
-    int64_t longest = data_planned_length(self);
-    if (self->settings.given_length > 0 || longest <= HP_DATASET_TEXT_LENGTH)
-        return;
-    failure before;
-    failure_format(&before, "%s", hp_error(c));
-    hp_error_clear(c);
-    run_fail(c, HP_ERROR_MEMORY,
-             "%s. The longest record has %" PRId64 " tokens; --seq-len cuts it shorter",
-             before.text, longest + 1);
-}
-
-hp_status memory_check_fits(hp_ctx *c, hptrain_run *self) {
-    hp_training_plan bare = self->plan;
-    bare.checkpoints = NULL;
-    self->save_options = (hp_checkpoints_save_options){sizeof self->save_options};
-    if (hp_training_check_memory(c, &bare, self->settings.memory_limit) == HP_ERROR_MEMORY)
-        name_longest_record(c, self);
-    if (hp_check(c) != HP_OK || !self->plan.checkpoints ||
-        hp_training_check_memory(c, &self->plan, self->settings.memory_limit) != HP_ERROR_MEMORY)
-        return hp_check(c);
-    hp_error_clear(c);
-    self->save_options.waits = true;
-    log_line(LOG_LEVEL_WARNING,
-             "there is no memory for a snapshot, so training waits while a checkpoint is written");
-    return HP_OK;
 }

@@ -47,6 +47,7 @@ hp_status model_build(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     hp_model_options options = model_reading_options(self);
     options.info = &self->info;
+    options.is_quiet = self->is_trial;
     hp_init_on_device_begin(c, "meta", true);
     hp_model_create(c, s->model, &options, &self->model);
     hp_init_on_device_end(c);

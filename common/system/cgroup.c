@@ -1,5 +1,5 @@
 /* Walks from each of the process's cgroups up to its root, reading one limit. */
-#include "runtime/cgroup.h"
+#include "common/system/cgroup.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,0 +1,137 @@
+/* Compares a run's estimate with the memory that its workers have, and chooses what to give up. */
+#include "hptrain/setup/fit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/program/log.h"
+#include "hptrain/setup/data.h"
+#include "hptrain/setup/memory.h"
+#include "hptrain/setup/remedies.h"
+
+/* The fact of the job from which a newcomer learns what the others have chosen. */
+#define RECOMPUTE_FACT "what is recomputed to fit in memory"
+#define ALL_BLOCKS "all blocks"
+
+/* What this worker needs, and what it finds. */
+typedef struct memory_balance {
+    hp_memory_estimate own;
+    hp_memory_room room; /* without a checkpoint's snapshot, which a run can do without */
+} memory_balance;
+
+static hp_memory_room find_room(hp_ctx *c, const hptrain_run *self, int64_t bytes) {
+    hp_memory_room room = {sizeof room};
+    hp_training_find_room(c, bytes, self->settings.memory_limit, &room);
+    return room;
+}
+
+static bool is_short(const hp_memory_room *room) {
+    return room->needed > room->limit;
+}
+
+static memory_balance measure(hp_ctx *c, const hptrain_run *self) {
+    memory_balance found = {.own = {sizeof found.own}};
+    hp_training_estimate_memory(c, &self->plan, &found.own);
+    found.room = find_room(c, self, found.own.total - found.own.snapshot);
+    return found;
+}
+
+static bool may_choose(const hptrain_settings *s) {
+    return !s->is_recompute_given && s->activation_budget == 0;
+}
+
+static phrase describe_need(const hp_memory_room *room) {
+    return phrase_format(
+        "%s %s, but %s is %s",
+        room->workers == 1 ? "it needs"
+                           : phrase_format("the %" PRId64 " workers here need", room->workers).text,
+        phrase_bytes((double)room->needed).text, room->name,
+        phrase_bytes((double)room->limit).text);
+}
+
+/* A newcomer cannot ask the others, and so sees no neighbour's need. It does as they have chosen.
+ * It may also recompute alone, except under tensor parallelism, where a block has collective
+ * calls. */
+static bool choose_as_newcomer(hp_ctx *c, bool is_short_alone) {
+    hp_scope_begin(c);
+    const char *chosen = hp_job_agreed(c, RECOMPUTE_FACT);
+    bool recomputes = *chosen ? strcmp(chosen, ALL_BLOCKS) == 0 : is_short_alone;
+    hp_scope_end(c);
+    return recomputes;
+}
+
+/* The workers choose alike. A step goes at the pace of the slowest anyway. */
+static bool choose_recompute(hp_ctx *c, const hptrain_run *self, const hp_memory_room *room) {
+    int64_t recomputes = may_choose(&self->settings) && is_short(room);
+    hp_comm_options options = {sizeof options, .label = "who is short of memory"};
+    if (hp_job_is_newcomer(c))
+        recomputes = choose_as_newcomer(c, recomputes);
+    else
+        hp_comm_all_reduce(c, &recomputes, &recomputes, 1, HP_INT64, HP_COMM_MAX, &options);
+    if (recomputes || self->settings.is_tensor_parallel)
+        hp_job_agree(c, RECOMPUTE_FACT, recomputes ? ALL_BLOCKS : "nothing");
+    return recomputes;
+}
+
+static void report_recompute(const hp_memory_room *before, const hp_memory_room *after) {
+    log_line(LOG_LEVEL_INFO,
+             "%s. So the blocks are recomputed, as with --recompute full: that takes %s and a "
+             "little more time, and gives the same weights",
+             is_short(before) ? describe_need(before).text : "the job is short of memory",
+             phrase_bytes((double)after->needed).text);
+}
+
+static hp_status refuse(hp_ctx *c, const hptrain_run *self, const memory_balance *found) {
+    const hp_memory_estimate *own = &found->own;
+    int64_t longest = data_planned_length(self);
+    bool may_be_record = self->settings.given_length == 0 && longest > HP_DATASET_TEXT_LENGTH;
+    phrase record = phrase_format(
+        ". The longest record has %" PRId64 " tokens; --seq-len cuts it shorter", longest + 1);
+    failure advice = remedies_describe(c, self, own->total - own->snapshot, &found->room);
+    return run_fail(
+        c, HP_ERROR_MEMORY,
+        "the run does not fit in memory: %s. This worker's share is %s of weights, %s of "
+        "gradients, "
+        "%s of optimizer state and %s of activations%s%s. %s",
+        describe_need(&found->room).text, phrase_bytes((double)own->weights).text,
+        phrase_bytes((double)own->gradients).text, phrase_bytes((double)own->optimizer).text,
+        phrase_bytes((double)own->activations).text,
+        self->settings.recompute == RECOMPUTE_FULL ? ", with every block recomputed" : "",
+        may_be_record ? record.text : "", advice.text);
+}
+
+hp_status fit_in_memory(hp_ctx *c, hptrain_run *self) {
+    self->save_options = (hp_checkpoints_save_options){sizeof self->save_options};
+    memory_balance first = measure(c, self);
+    memory_balance found = first;
+    if (choose_recompute(c, self, &first.room)) {
+        bool recomputes = may_choose(&self->settings);
+        if (recomputes) {
+            self->settings.recompute = RECOMPUTE_FULL;
+            memory_wrap_blocks(c, self, false);
+        }
+        found = measure(c, self);
+        bool is_reporter = hp_check(c) == HP_OK && (hp_job_leads(c) || hp_job_is_newcomer(c));
+        if (recomputes && is_reporter && !is_short(&found.room))
+            report_recompute(&first.room, &found.room);
+    }
+    hp_memory_room with_snapshot = find_room(c, self, found.own.total);
+    if (hp_check(c) != HP_OK)
+        return hp_check(c);
+    if (is_short(&found.room))
+        return refuse(c, self, &found);
+    self->save_options.waits = is_short(&with_snapshot);
+    if (self->save_options.waits)
+        log_line(LOG_LEVEL_WARNING, "there is no memory for a snapshot, so training waits while a "
+                                    "checkpoint is written");
+    return HP_OK;
+}
+
+void fit_foretell(hp_ctx *c, const hptrain_run *self, const hp_memory_estimate *estimate) {
+    if (hp_job_size(c) > 1 || self->settings.workers > 1 || !may_choose(&self->settings))
+        return;
+    hp_memory_room room = find_room(c, self, estimate->total - estimate->snapshot);
+    if (is_short(&room))
+        log_line(LOG_LEVEL_INFO, "%s. So here the run would try --recompute full",
+                 describe_need(&room).text);
+}

@@ -1,0 +1,11 @@
+/* The memory that a run would need with other settings. */
+#pragma once
+
+#include "hptrain/invocation/run.h"
+
+/* Estimates one rank of `trial`, which is a copy of a prepared run in which settings or `axes` have
+ * been changed. It gets a model of its own, on meta, which is gone again afterwards. */
+hp_status trial_estimate(hp_ctx *c, hptrain_run trial, int64_t rank, hp_memory_estimate *estimate);
+
+/* The `axes` of a run without --mesh. */
+phrase trial_data_parallel_axes(int64_t workers);
