@@ -42,7 +42,7 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package
-        jansson libcrypto libcurl libmicrohttpd libpcre2-8 libprotobuf-c libsystemd libutf8proc
+        hwloc jansson libcrypto libcurl libmicrohttpd libpcre2-8 libprotobuf-c libsystemd libutf8proc
         libuv libxxhash libzmq oniguruma openblas sqlite3 zlib)
     pkg_check_modules(${package} REQUIRED IMPORTED_TARGET ${package})
 endforeach()

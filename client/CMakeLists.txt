@@ -30,7 +30,7 @@ set_target_properties(hpclient PROPERTIES
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/hpctl/*.c)
 add_executable(hpctl ${sources})
 target_include_directories(hpctl PRIVATE tools)
-target_link_libraries(hpctl PRIVATE hp_program hp_files hp_report)
+target_link_libraries(hpctl PRIVATE hp_program hp_files hp_report PkgConfig::hwloc)
 
 foreach(tool hptrain hpbench)
     file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/${tool}/*.c)

@@ -61,6 +61,20 @@ hp_add_unit_test(families)
 hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
 
+hp_add_unit_test(placement)
+set(launcher ${PROJECT_SOURCE_DIR}/client/tools/hpctl/run)
+target_sources(test_placement PRIVATE ${launcher}/machine.c ${launcher}/places.c)
+target_include_directories(test_placement PRIVATE ${PROJECT_SOURCE_DIR}/client/tools)
+target_link_libraries(test_placement PRIVATE PkgConfig::hwloc)
+
+# It takes the pool's and the allocator's calls, and handles faults, which sanitizers want to.
+if(NOT HP_SANITIZE)
+    hp_add_unit_test(pieces)
+    target_compile_definitions(test_pieces PRIVATE SMOL="${CMAKE_CURRENT_SOURCE_DIR}/smol")
+    target_link_options(test_pieces PRIVATE
+        LINKER:--wrap=pool_run,--wrap=pool_for,--wrap=memory_allocate,--wrap=memory_free)
+endif()
+
 # These run on every worker of a mesh, which tests in tests/cluster start.
 foreach(name ops layouts cases autograd modules parallel_cases parallel_model checkpoints)
     add_executable(mesh_${name} mesh/test_${name}.c)

@@ -11,8 +11,8 @@
 #include "comm/job/group.h"
 #include "comm/job/retryable.h"
 #include "common/arithmetic.h"
+#include "common/system/cgroup.h"
 #include "common/system/resource_limits.h"
-#include "runtime/cgroup.h"
 #include "runtime/cpus.h"
 
 static const double LONGEST_LINGER_SECONDS = 10;

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/layout/axis_role.h"
 #include "common/program/descriptors.h"
 #include "common/program/flags.h"
 #include "common/program/log.h"
@@ -17,11 +16,13 @@
 #include "hptrain/setup/moved_inputs.h"
 #include "hptrain/setup/origin.h"
 #include "hptrain/setup/piped_data.h"
+#include "hptrain/setup/trial.h"
 #include "hptrain/setup/unfinished.h"
 #include "hptrain/stop.h"
 #include "hptrain/tokenize.h"
 #include "hptrain/train.h"
 #include "hptrain/verify.h"
+#include "hptrain/worker_choice.h"
 
 enum { EXIT_STOPPED = 3 };
 
@@ -40,8 +41,7 @@ static void join(hp_ctx *c, hptrain_run *self) {
     if (s->workers != hp_job_size(c) && !s->is_dry_run)
         run_reject_flags(c, self, "--mesh has %" PRId64 " workers, but the job has %" PRId64,
                          s->workers, hp_job_size(c));
-    self->axes = s->mesh ? phrase_format("%s", s->mesh)
-                         : phrase_format("%s=%" PRId64, axis_role_name(AXIS_DATA), s->workers);
+    self->axes = s->mesh ? phrase_format("%s", s->mesh) : trial_data_parallel_axes(s->workers);
 }
 
 static void print_warning(void *payload, const char *message) {
@@ -76,6 +76,9 @@ int main(int argc, char **argv) {
                         .arguments = argv + 1,
                         .info = {sizeof self.info},
                         .tokens = {sizeof self.tokens}};
+    if (worker_choice_is_asked() && worker_choice_answer_from_flags(&self.settings))
+        return EXIT_SUCCESS;
+    self.settings.is_dry_run |= worker_choice_is_asked();
     if (self.settings.command == COMMAND_TRAIN)
         signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
     hp_ctx *c;

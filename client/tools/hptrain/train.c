@@ -11,6 +11,7 @@
 #include "hptrain/setup/rules.h"
 #include "hptrain/setup/run_settings.h"
 #include "hptrain/validate.h"
+#include "hptrain/worker_choice.h"
 
 enum { STEPS_PER_WARMUP_STEP = 20, STEPS_FROM_SCRATCH = 1000, EPOCHS_WITH_WEIGHTS = 3 };
 static const double RATE_FROM_SCRATCH = 1e-3;
@@ -63,6 +64,8 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     if (train_prepare(c, self) != HP_OK)
         return hp_check(c);
+    if (worker_choice_is_asked())
+        return worker_choice_answer(c, self);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
     if (run_settings_agree(c, self) != HP_OK ||

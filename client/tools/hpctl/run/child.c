@@ -38,6 +38,9 @@ _Noreturn static void exec_child(const child_config *config, const list *environ
     setpgid(0, 0);
     reaper_watch(config->reaper, getpid());
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* in case the reaper is killed too */
+    /* This fails only if the launcher has lost those CPUs since, and then any others will do. */
+    if (config->cpus.mask)
+        sched_setaffinity(0, config->cpus.bytes, config->cpus.mask);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -1,6 +1,8 @@
 /* A process that the launcher has started, with all that it starts in its process group. */
 #pragma once
 
+#include <sched.h>
+
 #include "common/program/list.h"
 #include "hpctl/run/forwarder.h"
 #include "hpctl/run/reaper.h"
@@ -13,11 +15,18 @@ typedef struct child {
     forwarder output[2];
 } child;
 
+/* The CPUs on which a process may run. All zeros leaves it those of the launcher. */
+typedef struct cpu_binding {
+    cpu_set_t *mask;
+    size_t bytes;
+} cpu_binding;
+
 typedef struct child_config {
     char *const *argv;
     list variables;    /* NAME=VALUE, over the launcher's own environment */
     const char *input; /* the file that is its standard input; by default /dev/null */
     const char *prefix;
+    cpu_binding cpus;
     const reaper *reaper;
     console *console;
 } child_config;

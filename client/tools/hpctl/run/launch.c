@@ -14,6 +14,7 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/wire/generation.h"
+#include "hpctl/run/binding.h"
 #include "hpctl/support/sibling.h"
 
 enum { ASKING_INTERVAL_MS = 100 };
@@ -73,6 +74,17 @@ static bool reserve_ranks(launch *self, failure *why) {
     return is_whole || FAIL(why, "hpd reserved the wrong number of ranks");
 }
 
+/* A worker has the same place each time that it starts. */
+static void place_worker(const launch *self, const local_worker *worker, child_config *config) {
+    if (self->places.count == 0)
+        return;
+    const worker_place *place = &self->places.items[worker - self->restarts.workers];
+    if (!self->is_unbound)
+        config->cpus = binding_of(&self->host, place);
+    int cores = self->is_unbound ? self->host.core_count : place->cores;
+    list_append(&config->variables, must_format("HP_CORES=%d", cores));
+}
+
 bool launch_start_worker(launch *self, local_worker *worker, failure *why) {
     phrase prefix = phrase_format("[%u] ", worker->rank);
     restarts_note_start(worker);
@@ -96,6 +108,7 @@ bool launch_start_worker(launch *self, local_worker *worker, failure *why) {
     /* Otherwise OpenBLAS starts a thread for every CPU in every worker, and we use none of them. */
     if (!getenv("OPENBLAS_NUM_THREADS"))
         list_append(variables, must_format("OPENBLAS_NUM_THREADS=1"));
+    place_worker(self, worker, &config);
     bool started = child_start(launch_process_of(self, worker), &config, why);
     if (!started) {
         restarts_note_end(&self->restarts, worker, W_EXITCODE(EXIT_FAILURE, 0),
@@ -103,6 +116,7 @@ bool launch_start_worker(launch *self, local_worker *worker, failure *why) {
         worker->is_restartable = false;
     }
     list_clear(variables, free);
+    free(config.cpus.mask);
     return started;
 }
 

@@ -3,11 +3,15 @@
 
 #include "common/text/text.h"
 #include "hpctl/run/child.h"
+#include "hpctl/run/places.h"
 #include "hpctl/run/restarts.h"
 #include "hpctl/support/connection.h"
 
 typedef struct launch {
-    int64_t count; /* of workers on this host */
+    int64_t count;      /* of workers on this host; 0 until -n auto has chosen */
+    phrase auto_reason; /* why that has chosen so, or empty */
+    int64_t threads;    /* HP_THREADS, or 0 */
+    bool is_unbound;
     int64_t world_size;
     int64_t min_workers; /* or 0 */
     const char *job;
@@ -19,7 +23,9 @@ typedef struct launch {
     char *address;
     char *folder; /* of a private daemon, or NULL */
 
-    int signals; /* a signalfd */
+    machine host;
+    worker_places places; /* for each of `restarts.workers`; none with a number and --no-bind */
+    int signals;          /* a signalfd */
     console console;
     reaper reaper;
     child daemon; /* if it is private */
