@@ -15,6 +15,7 @@
 #include "data/records/record_tokens.h"
 #include "io/text_reader.h"
 #include "template/chat.h"
+#include "tokenizer/cuts.h"
 
 enum { RECORDS_BETWEEN_CHECKS = 256 };
 
@@ -153,8 +154,11 @@ static bool read_text(hp_ctx *c, corpus_reader *self) {
                              : tokenizer_find_cut(c, tokenizer, file->text, searched, file->length);
         if (cut == 0 && !is_last)
             continue;
+        text_piece chunk = {.bytes = file->text,
+                            .length = cut,
+                            .origin = self->has_begun ? ORIGIN_CONTINUED : ORIGIN_TEXT};
         if (!(tokenizer->info.takes_bytes || text_reader_check_utf8(c, file, cut)) ||
-            !tokenizer_encode(c, tokenizer, file->text, cut, &self->tokens))
+            !tokenizer_encode_piece(c, tokenizer, chunk, &self->tokens))
             return false;
         if (!self->has_begun && !self->source->as_in_0_1)
             record_drop_doubled_prefix(tokenizer, &self->tokens);

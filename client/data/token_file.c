@@ -94,7 +94,8 @@ static bool append_added_tokens(hp_ctx *c, const token_writer *self,
     if (!is_added)
         return false;
     for (size_t i = 0; i < tokenizer->added.count; i++)
-        is_added[tokenizer->added.items[i].id] = true;
+        is_added[tokenizer->added.items[i].id] =
+            !tokenizer_is_blank(tokenizer, tokenizer->added.items[i].id);
     for (int32_t token = 0; token < tokenizer->info.vocabulary; token++)
         if (is_added[token] && self->is_used[token])
             self->made->trailer.added_tokens +=

@@ -115,6 +115,11 @@ void gguf_add_int32_array(gguf_header *self, const char *key, const int32_t *val
     put(&self->keys, values, count * sizeof *values);
 }
 
+void gguf_add_float_array(gguf_header *self, const char *key, const float *values, size_t count) {
+    begin_array(self, key, GGUF_FLOAT32, count);
+    put(&self->keys, values, count * sizeof *values);
+}
+
 void gguf_begin_text_array(gguf_header *self, const char *key, size_t count) {
     begin_array(self, key, GGUF_STRING, count);
 }

@@ -37,6 +37,7 @@ void gguf_add_uint32(gguf_header *self, const char *key, int64_t value);
 void gguf_add_float(gguf_header *self, const char *key, double value);
 void gguf_add_text(gguf_header *self, const char *key, const char *text);
 void gguf_add_int32_array(gguf_header *self, const char *key, const int32_t *values, size_t count);
+void gguf_add_float_array(gguf_header *self, const char *key, const float *values, size_t count);
 
 /* Begins an array, whose `count` texts follow by gguf_append_text. */
 void gguf_begin_text_array(gguf_header *self, const char *key, size_t count);

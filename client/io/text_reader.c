@@ -147,7 +147,9 @@ bool text_reader_fill_all(hp_ctx *c, text_reader *self) {
         return CTX_FAIL(c, HP_ERROR_FILE, "%s has %s; the limit is %s", self->file.path,
                         phrase_bytes((double)self->file.size).text,
                         phrase_bytes(TEXT_READER_LIMIT).text);
-    while (text_reader_fill(c, self) && text_reader_has_more(self))
+    reserve(c, self,
+            (size_t)(self->size + TEXT_DECODED_GROWTH * min_i64(self->size, READ_AT_ONCE)));
+    while (ctx_ok(c) && text_reader_fill(c, self) && text_reader_has_more(self))
         continue;
     if (ctx_ok(c))
         self->text[self->length] = '\0';

@@ -1,8 +1,7 @@
-/* Numbers added tokens, and matches them by binary search, as there may be tens of thousands. */
+/* Reads added tokens, and numbers them. */
 #include "tokenizer/added_tokens.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 #include <string.h>
 
 void added_tokens_destroy(hp_ctx *c, added_tokens *self) {
@@ -15,17 +14,20 @@ added_token *added_tokens_find(const added_tokens *self, const char *text) {
     return index ? &self->items[json_integer_value(index)] : NULL;
 }
 
-int32_t added_tokens_id_of(const added_tokens *self, const config *vocab, const char *text) {
+int32_t added_tokens_id_of(const added_tokens *self, const char *text) {
     const added_token *found = added_tokens_find(self, text);
-    return found ? found->id : (int32_t)config_integer(vocab, text, NO_TOKEN, 0, MOST_TOKENS - 1);
+    return found ? found->id : vocabulary_find(self->vocab, text, strlen(text));
 }
 
-added_token *added_tokens_add(added_tokens *self, const config *vocab, const char *text) {
-    hp_ctx *c = vocab->c;
+int32_t added_tokens_next_id(const added_tokens *self) {
+    return (int32_t)max_i64(self->next_id, (int64_t)self->vocab->count);
+}
+
+added_token *added_tokens_add(hp_ctx *c, added_tokens *self, const char *text) {
     added_token *found = added_tokens_find(self, text);
     if (found || !*text)
         return found;
-    int32_t id = added_tokens_id_of(self, vocab, text);
+    int32_t id = added_tokens_id_of(self, text);
     added_token *items =
         memory_make_room(c, self->items, self->count, &self->capacity, sizeof *items);
     if (!items)
@@ -38,69 +40,37 @@ added_token *added_tokens_add(added_tokens *self, const config *vocab, const cha
         return NULL;
     }
     if (id == NO_TOKEN)
-        id = (int32_t)max_i64(self->next_id, (int64_t)json_object_size(vocab->root));
+        id = added_tokens_next_id(self);
     self->next_id = (int32_t)max_i64(self->next_id, id + 1);
     const char *kept = json_object_iter_key(json_object_iter_at(self->indices, text));
     items[self->count] = (added_token){.text = {.bytes = kept, .length = strlen(kept)}, .id = id};
     return &items[self->count++];
 }
 
-added_token *added_tokens_read(added_tokens *self, const config *vocab, const config *entry) {
-    if (!config_refuse_switch(entry, "lstrip") || !config_refuse_switch(entry, "rstrip") ||
-        !config_refuse_switch(entry, "single_word"))
+added_token *added_tokens_read(added_tokens *self, const config *entry) {
+    if (!config_refuse_switch(entry, "single_word"))
         return NULL;
-    added_token *token = added_tokens_add(self, vocab, config_text(entry, "content", ""));
+    added_token *token = added_tokens_add(entry->c, self, config_text(entry, "content", ""));
     if (token) {
         token->is_special = config_switch(entry, "special", false);
         token->is_normalized = config_switch(entry, "normalized", false);
+        token->strips_left = config_switch(entry, "lstrip", false);
+        token->strips_right = config_switch(entry, "rstrip", false);
     }
     return token;
 }
 
-static int compare_texts(const void *first, const void *second) {
-    const added_token *a = first;
-    const added_token *b = second;
-    return strcmp(a->text.bytes, b->text.bytes);
-}
-
-bool added_matcher_init(hp_ctx *c, added_matcher *self, const added_tokens *tokens,
-                        bool is_normalized) {
-    *self = (added_matcher){.sorted = memory_array(c, tokens->count, sizeof *self->sorted)};
-    if (!self->sorted)
-        return false;
-    for (size_t i = 0; i < tokens->count; i++) {
-        if (tokens->items[i].is_normalized != is_normalized)
-            continue;
-        self->sorted[self->count++] = tokens->items[i];
-        self->is_first_byte[(uint8_t)tokens->items[i].text.bytes[0]] = true;
+bool added_tokens_read_file(added_tokens *self, const config *file) {
+    int64_t limit = self->vocab->id_limit;
+    for (size_t i = 0; i < config_count(file, "added_tokens") && ctx_ok(file->c); i++) {
+        config entry = config_item(file, "added_tokens", i);
+        if (!config_has(&entry, "id"))
+            return CTX_FAIL(file->c, HP_ERROR_FILE, "%s: a token has no id", file->path);
+        int64_t written = config_integer(&entry, "id", 0, 0, MOST_TOKENS - 1);
+        if (written > limit) /* Hugging Face would number it anew */
+            config_refuse(&entry, "a gap in the ids before", config_text(&entry, "content", ""));
+        limit = max_i64(limit, written + 1);
+        added_tokens_read(self, &entry);
     }
-    qsort(self->sorted, self->count, sizeof *self->sorted, compare_texts);
-    return true;
-}
-
-/* Among sorted tokens that share their first `depth` bytes, finds the first whose next byte is at
- * least `byte`. */
-static const added_token *lower_bound(const added_token *first, const added_token *end,
-                                      size_t depth, int byte) {
-    while (first < end) {
-        const added_token *middle = first + (end - first) / 2;
-        if ((uint8_t)middle->text.bytes[depth] < byte)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    return first;
-}
-
-const added_token *added_matcher_match(const added_matcher *self, const char *text, size_t length) {
-    const added_token *first = self->sorted;
-    const added_token *end = first + self->count;
-    const added_token *longest = NULL;
-    for (size_t depth = 0; depth < length && text[depth] && first < end; depth++) {
-        first = lower_bound(first, end, depth, (uint8_t)text[depth]);
-        end = lower_bound(first, end, depth, (uint8_t)text[depth] + 1);
-        if (first < end && first->text.length == depth + 1)
-            longest = first;
-    }
-    return longest;
+    return ctx_ok(file->c);
 }

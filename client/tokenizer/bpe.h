@@ -1,56 +1,38 @@
-/* Byte-pair encoding (BPE): the vocabulary, the merges, and the encoding of one word. */
+/* Byte-pair encoding (BPE), the model of a tokenizer.json: it turns a word into tokens. */
 #pragma once
 
-#include "tokenizer/token_list.h"
+#include "tokenizer/merges.h"
 
-enum { BYTE_VALUES = 256 };
-
-/* The bytes that a token stands for. */
-typedef struct spelling {
-    const char *bytes;
-    size_t length;
-} spelling;
-
-/* A BPE model. `words` and `merges` are hash tables with `mask` + 1 slots. */
+/* A word begins as its units: its bytes if the model is byte-level, and otherwise its characters.
+ */
 typedef struct bpe {
-    spelling *spellings; /* of each token; their bytes are the caller's */
-    int32_t token_count;
-    int32_t *words;
-    struct bpe_merge *merges;
-    size_t mask;
-
-    int32_t of_byte[BYTE_VALUES];
-    int32_t unknown; /* stands for a byte without a token, which is dropped if this is NO_TOKEN */
-    bool fuses_unknown;
+    bpe_vocabulary vocab;
+    bpe_merges merges;
+    bool is_byte_level;
     bool ignores_merges; /* a word that is a token needs no merges */
 
+    int32_t of_byte[BYTE_VALUES];  /* the token of a unit of one byte, or NO_TOKEN */
+    int32_t fallback[BYTE_VALUES]; /* for the bytes of a unit without a token; or NO_TOKEN */
+    int32_t unknown; /* for a unit without either, which is dropped if this is NO_TOKEN */
+    bool fuses_unknown;
+
+    struct cached_word *cache;
+    size_t cache_mask;
+
     /* Scratch space for the word that is being encoded: */
+    text_buffer written;
     struct bpe_symbol *symbols;
     uint64_t *queue;
     size_t capacity;
 } bpe;
 
-/* Allocates empty tables. Destroy the model whether or not this succeeds. */
-bool bpe_init(hp_ctx *c, bpe *self, int32_t token_count, size_t merge_count);
+/* Refuses a file whose model is of another type. */
+bool bpe_check_type(const tokenizer_file *file);
+
+/* Reads the file's model into `self`, which is all zeros. Destroy it whether or not this succeeds.
+ */
+bool bpe_read(bpe *self, const tokenizer_file *file, bool is_byte_level);
 void bpe_destroy(hp_ctx *c, bpe *self);
 
-/* Enters a token, which has its spelling by now, in the table of words. */
-void bpe_add_word(bpe *self, int32_t token);
-
-/* Whether the token, which has a spelling, is in the table of words. */
-bool bpe_is_word(const bpe *self, int32_t token);
-
-/* Enters a merge of two tokens into a third. A lower rank merges first. */
-void bpe_add_merge(bpe *self, int32_t left, int32_t right, int32_t merged, int32_t rank);
-
-typedef struct bpe_pair {
-    int32_t left;
-    int32_t right;
-    int32_t rank;
-} bpe_pair;
-
-/* The pairs that merge, in the order of their ranks, for memory_free. None after an error. */
-bpe_pair *bpe_list_merges(hp_ctx *c, const bpe *self, size_t *count);
-
-/* Appends the tokens of one word to `out`. */
+/* Appends the tokens of one word, which is valid UTF-8. */
 bool bpe_encode(hp_ctx *c, bpe *self, const char *word, size_t length, token_list *out);

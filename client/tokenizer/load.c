@@ -7,108 +7,36 @@
 #include "io/file.h"
 #include "runtime/sized.h"
 #include "tokenizer/migration.h"
-#include "tokenizer/nfc.h"
+#include "tokenizer/post_processor.h"
 #include "tokenizer/special_tokens.h"
-#include "tokenizer/vocabulary.h"
 
 static bool use_bytes_as_tokens(hp_ctx *c, hp_tokenizer *self) {
     self->info =
         (hp_tokenizer_info){.vocabulary = BYTE_VALUES, .end_token = '\n', .takes_bytes = true};
-    self->token_bytes = memory_allocate(c, BYTE_VALUES);
-    if (!self->token_bytes || !bpe_init(c, &self->model, BYTE_VALUES, 0))
-        return false;
-    for (int byte = 0; byte < BYTE_VALUES; byte++) {
-        self->token_bytes[byte] = (char)byte;
-        self->model.spellings[byte] = (spelling){.bytes = self->token_bytes + byte, .length = 1};
-    }
-    return true;
-}
-
-static bool read_normalizer(hp_tokenizer *self, const config *step) {
-    size_t count = config_count(step, "normalizers");
-    for (size_t i = 0; i < count; i++) {
-        config inner = config_item(step, "normalizers", i);
-        read_normalizer(self, &inner);
-    }
-    const char *type = config_text(step, "type", "Sequence");
-    if (strcmp(type, "NFC") == 0)
-        self->normalizes = true;
-    else if (strcmp(type, "Sequence") != 0)
-        config_refuse(step, "the normalizer", type);
-    return ctx_ok(step->c);
-}
-
-static bool is_token(const hp_tokenizer *self, const json_t *id) {
-    return json_is_number(id) && json_number_value(id) >= 0 &&
-           json_number_value(id) < self->model.token_count;
-}
-
-static void read_template(hp_tokenizer *self, const config *step) {
-    config all = config_section(step, "special_tokens");
-    token_list *side = &self->prefix;
-    for (size_t i = 0; i < config_count(step, "single"); i++) {
-        config item = config_item(step, "single", i);
-        config special = config_section(&item, "SpecialToken");
-        if (!special.root) {
-            side = &self->suffix;
-            continue;
-        }
-        const char *name = config_text(&special, "id", "");
-        const json_t *ids = json_object_get(config_section(&all, name).root, "ids");
-        for (size_t k = 0; k == 0 || k < json_array_size(ids); k++) {
-            const json_t *id = json_array_get(ids, k);
-            if (is_token(self, id))
-                token_list_add(step->c, side, &(int32_t){(int32_t)json_number_value(id)}, 1);
-            else
-                ctx_set_error(step->c, HP_ERROR_FILE, "%s: the post_processor's %s is no token",
-                              step->path, name);
-        }
-    }
-}
-
-static bool read_post_processor(hp_tokenizer *self, const config *step) {
-    size_t count = config_count(step, "processors");
-    for (size_t i = 0; i < count; i++) {
-        config inner = config_item(step, "processors", i);
-        read_post_processor(self, &inner);
-    }
-    const char *type = config_text(step, "type", "Sequence");
-    if (strcmp(type, "TemplateProcessing") == 0)
-        read_template(self, step);
-    else if (strcmp(type, "Sequence") != 0 && strcmp(type, "ByteLevel") != 0)
-        config_refuse(step, "the post_processor", type);
-    return ctx_ok(step->c);
-}
-
-/* Refuses a normalized added token that is not in NFC: `tokenizers` would look for its normal form.
- */
-static bool check_added_are_normal(const hp_tokenizer *self, const config *file) {
-    const added_matcher *late = &self->matchers[AFTER_NORMALIZING];
-    for (size_t i = 0; self->normalizes && i < late->count && ctx_ok(file->c); i++) {
-        spelling text = late->sorted[i].text;
-        char *normal = nfc_normalize(file->c, text.bytes, text.length, &(size_t){0});
-        if (normal && strcmp(normal, text.bytes) != 0)
-            config_refuse(file, "a normalized token that is not in NFC, such as", text.bytes);
-        memory_free(file->c, normal);
-    }
-    return ctx_ok(file->c);
+    return decoder_spell_bytes(c, &self->decoder);
 }
 
 /* Only added tokens may lie past the model's vocabulary, and none that goes into every text. */
 static bool check_fits_model(hp_ctx *c, const hp_tokenizer *self) {
-    const bpe *model = &self->model;
-    for (int32_t token = model->token_count - 1; token >= self->usable_count; token--) {
-        spelling text = model->spellings[token];
-        if (text.bytes && !json_object_getn(self->added.indices, text.bytes, text.length))
-            return CTX_FAIL(c, HP_ERROR_FILE,
-                            "the model's vocab_size is %" PRId32
-                            ", but the tokens of tokenizer.json need %" PRId32,
-                            self->usable_count, token + 1);
+    const bpe_vocabulary *vocab = &self->model.vocab;
+    int64_t needed = 0;
+    for (size_t i = 0; i < vocab->count; i++) {
+        spelling text = vocabulary_text(vocab, i);
+        if (vocab->entries[i].id >= self->usable_count &&
+            !json_object_getn(self->added.indices, text.bytes, text.length))
+            needed = max_i64(needed, vocab->entries[i].id + 1);
     }
+    if (needed > 0)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "the model's vocab_size is %" PRId32
+                        ", but the tokens of tokenizer.json need %" PRId64,
+                        self->usable_count, needed);
     return tokenizer_check_usable(c, self, &(int32_t){(int32_t)self->info.end_token}, 1) &&
            tokenizer_check_usable(c, self, self->prefix.items, self->prefix.count) &&
            tokenizer_check_usable(c, self, self->suffix.items, self->suffix.count);
 }
+
+/* ---- The hash ---- */
 
 static bool is_as_written(const added_token *token, const config *file, size_t index) {
     if (index >= config_count(file, "added_tokens"))
@@ -116,7 +44,15 @@ static bool is_as_written(const added_token *token, const config *file, size_t i
     config entry = config_item(file, "added_tokens", index);
     return token->id == config_integer(&entry, "id", 0, 0, MOST_TOKENS - 1) &&
            token->is_special == config_switch(&entry, "special", false) &&
-           token->is_normalized == config_switch(&entry, "normalized", false);
+           token->is_normalized == config_switch(&entry, "normalized", false) &&
+           token->strips_left == config_switch(&entry, "lstrip", false) &&
+           token->strips_right == config_switch(&entry, "rstrip", false);
+}
+
+/* Whether a pattern is one that release 0.1.0 may have run otherwise. Tekken's has been counted
+ * among those, and stays so. */
+static bool is_unusual(const regex *pattern) {
+    return pattern->syntax != REGEX_PCRE2 || regex_equals(pattern, TEKKEN_PATTERN, false);
 }
 
 static uint64_t mix_if(uint64_t hash, bool counts, const void *bytes, size_t size) {
@@ -129,59 +65,81 @@ static uint64_t hash_tokenizer(const hp_tokenizer *self, const config *file) {
     int32_t end = (int32_t)self->info.end_token;
     uint64_t hash = XXH3_64bits_withSeed(&end, sizeof end, file->hash);
     hash = mix_if(hash, self->splits_special, "split", strlen("split"));
-    hash = mix_if(hash, self->usable_count < self->model.token_count, &self->usable_count,
+    hash = mix_if(hash, self->usable_count < self->info.vocabulary, &self->usable_count,
                   sizeof self->usable_count);
+    int32_t scheme = (int32_t)tokenizer_prepend_scheme(self);
+    hash = mix_if(hash, self->has_class_steps, &scheme, sizeof scheme);
     for (int i = 0; i < self->pre_tokenizer.count; i++)
-        hash = mix_if(hash, self->pre_tokenizer.patterns[i].oniguruma != NULL, &i, sizeof i);
+        hash = mix_if(hash, is_unusual(&self->pre_tokenizer.steps[i].pattern), &i, sizeof i);
     for (size_t i = 0; i < self->added.count; i++) {
         const added_token *token = &self->added.items[i];
         const int32_t attributes[] = {token->id, token->is_special, token->is_normalized};
+        const int32_t strips[] = {token->strips_left, token->strips_right};
         bool is_changed = !is_as_written(token, file, i);
         hash = mix_if(hash, is_changed, attributes, sizeof attributes);
         hash = mix_if(hash, is_changed, token->text.bytes, token->text.length);
+        hash = mix_if(hash, is_changed && (strips[0] || strips[1]), strips, sizeof strips);
     }
     return hash;
 }
 
-static bool read_pipeline(hp_tokenizer *self, const config *file) {
-    config normalizer = config_section(file, "normalizer");
-    config pre_tokenizer_section = config_section(file, "pre_tokenizer");
-    config post_processor = config_section(file, "post_processor");
-    if (!vocabulary_read(self, file))
-        return false;
-    self->info.vocabulary = self->model.token_count;
-    self->usable_count = self->model.token_count;
-    return read_normalizer(self, &normalizer) &&
-           pre_tokenizer_read(&self->pre_tokenizer, &pre_tokenizer_section) &&
-           read_post_processor(self, &post_processor);
+/* ---- Reading ---- */
+
+/* Reads the steps and tokens that the other files may change. */
+static bool read_first_steps(hp_tokenizer *self, const tokenizer_file *file) {
+    config normalizing = config_section(&file->settings, "normalizer");
+    config splitting = config_section(&file->settings, "pre_tokenizer");
+    self->added.vocab = &self->model.vocab;
+    return bpe_check_type(file) && normalizer_read(&self->normalizer, &normalizing) &&
+           pre_tokenizer_read(&self->pre_tokenizer, &splitting) &&
+           bpe_read(&self->model, file, self->pre_tokenizer.is_byte_level) &&
+           added_tokens_read_file(&self->added, &file->settings);
 }
 
-static bool read_all(hp_tokenizer *self, const config *file, const char *folder,
-                     int64_t model_vocabulary) {
-    config model = config_section(file, "model");
-    config vocab = config_section(&model, "vocab");
-    if (!special_tokens_read(self, &vocab, folder) || !read_pipeline(self, file))
+/* Reads the steps that need all tokens. None can be added afterwards. */
+static bool read_last_steps(hp_tokenizer *self, const config *file) {
+    config decoding = config_section(file, "decoder");
+    config post_processing = config_section(file, "post_processor");
+    int64_t count = self->model.vocab.id_limit;
+    for (size_t i = 0; i < self->added.count; i++)
+        count = max_i64(count, self->added.items[i].id + 1);
+    self->info.vocabulary = count;
+    self->usable_count = (int32_t)count;
+    for (added_pass pass = 0; pass < ADDED_PASSES; pass++) {
+        self->matchers[pass].skips_special = self->splits_special;
+        added_matcher_init(file->c, &self->matchers[pass], &self->added,
+                           pass == AFTER_NORMALIZING ? &self->normalizer : NULL);
+    }
+    return decoder_read(&self->decoder, &decoding, &self->model, &self->added, (int32_t)count) &&
+           post_processor_read(self, &post_processing);
+}
+
+static bool finish(hp_tokenizer *self, const config *file, const char *folder,
+                   int64_t model_vocabulary) {
+    if (!special_tokens_read(file->c, self, folder) || !read_last_steps(self, file))
         return false;
+    if (self->has_class_steps)
+        self->decoder.stripped = tokenizer_prepend_scheme(self) == PREPEND_NEVER ? 0 : 1;
     if (model_vocabulary > 0)
         self->usable_count = (int32_t)min_i64(self->usable_count, model_vocabulary);
     self->info.hash = hash_tokenizer(self, file);
-    return check_added_are_normal(self, file) && check_fits_model(file->c, self);
+    return check_fits_model(file->c, self);
 }
 
-static bool read_as_in_0_1(hp_tokenizer *self, const config *file, const char *folder) {
-    self->pre_tokenizer.is_all_pcre2 = true;
+static bool finish_as_in_0_1(hp_tokenizer *self, const config *file, const char *folder) {
     tokenizer_0_1_keep_written_ids(self, file);
-    return read_pipeline(self, file) && tokenizer_0_1_finish(self, file, folder);
+    return read_last_steps(self, file) && tokenizer_0_1_finish(self, file, folder);
 }
 
 static bool check_has_no_other(hp_ctx *c, const char *folder, bool as_in_0_1) {
     if (!path_is_folder(folder))
         return CTX_FAIL(c, HP_ERROR_FILE, "the tokenizer's folder %s does not exist", folder);
     const char *other = as_in_0_1 ? NULL : hp_tokenizer_find_file(folder);
-    return !other || CTX_FAIL(c, HP_ERROR_FILE,
-                              "%s has %s but no tokenizer.json; fetch that too, or write it with "
-                              "AutoTokenizer's save_pretrained",
-                              folder, other);
+    return !other ||
+           CTX_FAIL(c, HP_ERROR_FILE,
+                    "%s has %s but no tokenizer.json; fetch that too, or write it with "
+                    "transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+                    folder, other);
 }
 
 static bool read_folder(hp_ctx *c, hp_tokenizer *self, const char *folder,
@@ -189,12 +147,13 @@ static bool read_folder(hp_ctx *c, hp_tokenizer *self, const char *folder,
     file_path path = path_in(folder, "tokenizer.json");
     if (!path_exists(path.text))
         return check_has_no_other(c, folder, options->as_in_0_1) && use_bytes_as_tokens(c, self);
-    config file;
-    bool is_read = config_open(c, &file, path.text, CONFIG_TABLE_LIMIT) &&
-                   vocabulary_read_added(self, &file) &&
-                   (options->as_in_0_1 ? read_as_in_0_1(self, &file, folder)
-                                       : read_all(self, &file, folder, options->model_vocabulary));
-    config_close(&file);
+    tokenizer_file file;
+    self->pre_tokenizer.is_all_pcre2 = options->as_in_0_1;
+    bool is_read =
+        tokenizer_file_open(c, &file, path.text) && read_first_steps(self, &file) &&
+        (options->as_in_0_1 ? finish_as_in_0_1(self, &file.settings, folder)
+                            : finish(self, &file.settings, folder, options->model_vocabulary));
+    tokenizer_file_close(&file);
     return is_read && (!options->base_folder || special_tokens_read_stop_tokens(
                                                     c, &self->stop_tokens, options->base_folder));
 }
@@ -202,10 +161,11 @@ static bool read_folder(hp_ctx *c, hp_tokenizer *self, const char *folder,
 static void finalize(hp_ctx *c, void *object_pointer) {
     hp_tokenizer *self = object_pointer;
     bpe_destroy(c, &self->model);
-    pre_tokenizer_destroy(c, &self->pre_tokenizer);
-    memory_free(c, self->token_bytes);
+    normalizer_clear(c, &self->normalizer);
+    pre_tokenizer_clear(&self->pre_tokenizer);
+    decoder_destroy(c, &self->decoder);
     for (added_pass pass = 0; pass < ADDED_PASSES; pass++)
-        memory_free(c, self->matchers[pass].sorted);
+        added_matcher_destroy(c, &self->matchers[pass]);
     added_tokens_destroy(c, &self->added);
     memory_free(c, self->stop_tokens.items);
     memory_free(c, self->prefix.items);

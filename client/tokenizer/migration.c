@@ -17,7 +17,7 @@ void tokenizer_0_1_keep_written_ids(hp_tokenizer *self, const config *file) {
 
 /* The end token that a file names: by its text, alone or as the `content` of an object; or by its
  * id, or the first of several. */
-static int32_t read_end_token(const hp_tokenizer *self, const config *vocab, const config *file) {
+static int32_t read_end_token(const hp_tokenizer *self, const config *file) {
     const json_t *named = json_object_get(file->root, "eos_token");
     const char *text =
         json_string_value(json_is_object(named) ? json_object_get(named, "content") : named);
@@ -25,22 +25,20 @@ static int32_t read_end_token(const hp_tokenizer *self, const config *vocab, con
     if (json_is_array(id))
         id = json_array_get(id, 0);
     if (text)
-        return added_tokens_id_of(&self->added, vocab, text);
+        return added_tokens_id_of(&self->added, text);
     double number = json_is_number(id) ? json_number_value(id) : NO_TOKEN;
-    return number >= 0 && number < self->model.token_count ? (int32_t)number : NO_TOKEN;
+    return number >= 0 && number < (double)self->info.vocabulary ? (int32_t)number : NO_TOKEN;
 }
 
 bool tokenizer_0_1_finish(hp_tokenizer *self, const config *file, const char *folder) {
     static const char *const NAMES[] = {"tokenizer_config.json", "special_tokens_map.json",
                                         "config.json"};
-    config model = config_section(file, "model");
-    config vocab = config_section(&model, "vocab");
     int32_t end = NO_TOKEN;
     for (size_t i = 0; end == NO_TOKEN && i < COUNT_OF(NAMES); i++) {
         file_path path = path_in(folder, NAMES[i]);
         config other;
         if (config_open_if_there(file->c, &other, path.text, CONFIG_TABLE_LIMIT))
-            end = read_end_token(self, &vocab, &other);
+            end = read_end_token(self, &other);
         config_close(&other);
     }
     self->info.end_token = end;

@@ -6,6 +6,9 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "tokenizer/text_piece.h"
+
+enum { FIRST_NON_ASCII = 0x80, LEAD_OF_FIRST_MARK = 0xCC };
 enum { LONGEST_DECOMPOSITION = 4, FIRST_MARK = 0x300, STRAY_VOWEL = 0x11A7 };
 static const utf8proc_option_t FORM = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
 
@@ -75,17 +78,33 @@ static size_t compose(int32_t *points, size_t count) {
         for (utf8proc_ssize_t i = 0; i < left; i++)
             length += (size_t)utf8proc_encode_char(points[start + (size_t)i], text + length);
     }
-    text[length] = '\0';
     return length;
 }
 
-char *nfc_normalize(hp_ctx *c, const char *text, size_t length, size_t *normal_length) {
+static bool add_normal_form(hp_ctx *c, const char *text, size_t length, text_buffer *out) {
     size_t count = decompose(text, length, NULL);
     int32_t *points = memory_array(c, count + LONGEST_DECOMPOSITION, sizeof *points);
-    if (!points || !sort_each_run(c, points, decompose(text, length, points))) {
-        memory_free(c, points);
-        return NULL;
+    if (points && sort_each_run(c, points, decompose(text, length, points)))
+        text_buffer_add(c, out, (const char *)points, compose(points, count));
+    memory_free(c, points);
+    return ctx_ok(c);
+}
+
+/* A character below FIRST_MARK is normal, and joins with none before it. So only a run of the
+ * others can change, with the character before it. */
+bool nfc_normalize(hp_ctx *c, const char *text, size_t length, text_buffer *out) {
+    size_t done = 0;
+    text_buffer_reserve(c, out, length);
+    for (size_t at = 0; at < length; at++) {
+        if ((uint8_t)text[at] < LEAD_OF_FIRST_MARK)
+            continue;
+        size_t start = at > done ? start_of_character(text, at - 1) : at;
+        while (at < length && (uint8_t)text[at] >= FIRST_NON_ASCII)
+            at++;
+        if (!text_buffer_add(c, out, text + done, start - done) ||
+            !add_normal_form(c, text + start, at - start, out))
+            return false;
+        done = at;
     }
-    *normal_length = compose(points, count);
-    return (char *)points;
+    return text_buffer_add(c, out, text + done, length - done);
 }

@@ -1,8 +1,7 @@
 /* Unicode's Normalization Form C. */
 #pragma once
 
-#include "runtime/context.h"
+#include "tokenizer/text_buffer.h"
 
-/* The normal form of valid UTF-8, for memory_free, with its length in `*normal_length` and a
- * terminator; or NULL after an error. */
-char *nfc_normalize(hp_ctx *c, const char *text, size_t length, size_t *normal_length);
+/* Appends the normal form of valid UTF-8. */
+bool nfc_normalize(hp_ctx *c, const char *text, size_t length, text_buffer *out);

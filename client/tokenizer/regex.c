@@ -5,6 +5,7 @@
 #include <oniguruma.h>
 #include <pcre2.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define UNUSABLE "%s: cannot use the pattern %.200s: %s"
@@ -13,14 +14,13 @@ static void initialize_oniguruma(void) {
     onig_initialize((OnigEncoding[]){ONIG_ENCODING_UTF8}, 1);
 }
 
-static bool compile_oniguruma(hp_ctx *c, regex *self, const char *text, OnigSyntaxType *syntax,
-                              const char *path) {
+static bool compile_oniguruma(hp_ctx *c, regex *self, const char *text, const char *path) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialize_oniguruma);
     const OnigUChar *start = (const OnigUChar *)text;
     OnigErrorInfo place;
     int status = onig_new(&self->oniguruma, start, start + strlen(text), ONIG_OPTION_NONE,
-                          ONIG_ENCODING_UTF8, syntax, &place);
+                          ONIG_ENCODING_UTF8, ONIG_SYNTAX_ONIGURUMA, &place);
     if (status != ONIG_NORMAL) {
         OnigUChar reason[ONIG_MAX_ERROR_MESSAGE_LEN];
         onig_error_code_to_str(reason, status, &place);
@@ -64,17 +64,34 @@ static bool compile_pcre2(hp_ctx *c, regex *self, const char *text, const char *
 
 bool regex_compile(hp_ctx *c, regex *self, const char *text, regex_syntax syntax,
                    const char *path) {
-    *self = (regex){0};
+    *self = (regex){.syntax = syntax};
     if (strlen(text) >= REGEX_LONGEST)
         return CTX_FAIL(c, HP_ERROR_FILE, "%s has a pattern of %zu bytes; the limit is %d", path,
                         strlen(text), REGEX_LONGEST - 1);
+    self->text = strdup(text);
+    if (!self->text)
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory for a pattern");
     if (syntax == REGEX_PCRE2)
         return compile_pcre2(c, self, text, path);
-    return compile_oniguruma(
-        c, self, text, syntax == REGEX_LITERAL ? ONIG_SYNTAX_ASIS : ONIG_SYNTAX_ONIGURUMA, path);
+    return syntax == REGEX_LITERAL || compile_oniguruma(c, self, text, path);
+}
+
+bool regex_equals(const regex *self, const char *text, bool is_literal) {
+    return self->text && (self->syntax == REGEX_LITERAL) == is_literal &&
+           strcmp(self->text, text) == 0;
+}
+
+const char *regex_read_pattern(const config *step, bool *is_literal) {
+    config given = config_section(step, "pattern");
+    *is_literal = config_has(&given, "String");
+    if (!*is_literal && !config_has(&given, "Regex"))
+        ctx_set_error(step->c, HP_ERROR_FILE, "%s: a pattern must have a String or a Regex",
+                      step->path);
+    return config_text(&given, *is_literal ? "String" : "Regex", "");
 }
 
 void regex_destroy(regex *self) {
+    free(self->text);
     onig_free(self->oniguruma);
     if (self->region)
         onig_region_free(self->region, true);
@@ -98,17 +115,52 @@ static bool find_with_pcre2(hp_ctx *c, const regex *self, const char *text, size
     return true;
 }
 
-bool regex_find(hp_ctx *c, const regex *self, const char *text, size_t length, size_t from,
-                text_span *out) {
-    if (self->pcre2)
-        return find_with_pcre2(c, self, text, length, from, out);
-    const OnigUChar *start = (const OnigUChar *)text;
-    int result = onig_search(self->oniguruma, start, start + length, start + from, start + length,
-                             self->region, ONIG_OPTION_NONE);
+static bool find_with_oniguruma(hp_ctx *c, const regex *self, text_piece text, size_t from,
+                                text_span *out) {
+    const OnigUChar *start = (const OnigUChar *)text.bytes;
+    const OnigUChar *end = start + text.length;
+    OnigOptionType options = text.origin == ORIGIN_CONTINUED
+                                 ? ONIG_OPTION_NOTBOL | ONIG_OPTION_NOT_BEGIN_STRING
+                                 : ONIG_OPTION_NONE;
+    int result = onig_search(self->oniguruma, start, end, start + from, end, self->region, options);
     if (result < 0)
         return result != ONIG_MISMATCH && give_up(c, "Oniguruma", result);
     *out = (text_span){.start = (size_t)self->region->beg[0], .end = (size_t)self->region->end[0]};
     return true;
+}
+
+static bool find_literal(const regex *self, text_piece text, size_t from, text_span *out) {
+    size_t length = strlen(self->text);
+    const char *found = memmem(text.bytes + from, text.length - from, self->text, length);
+    if (!found)
+        return false;
+    size_t start = (size_t)(found - text.bytes);
+    *out = (text_span){.start = start, .end = start + length};
+    return true;
+}
+
+static bool find(hp_ctx *c, const regex *self, text_piece text, size_t from, text_span *out) {
+    if (self->syntax == REGEX_PCRE2)
+        return from < text.length && find_with_pcre2(c, self, text.bytes, text.length, from, out);
+    return self->syntax == REGEX_LITERAL ? find_literal(self, text, from, out)
+                                         : find_with_oniguruma(c, self, text, from, out);
+}
+
+bool regex_find(hp_ctx *c, const regex *self, const char *text, size_t length, size_t from,
+                text_span *out) {
+    return find(c, self, (text_piece){.bytes = text, .length = length}, from, out);
+}
+
+bool regex_search_next(hp_ctx *c, regex_search *self, text_span *out) {
+    while (self->from <= self->text.length && find(c, self->pattern, self->text, self->from, out)) {
+        self->follows_match = !self->follows_match || out->end > self->from;
+        if (self->follows_match) {
+            self->from = out->end;
+            return true;
+        }
+        self->from = end_of_character(self->text.bytes, self->text.length, self->from);
+    }
+    return false;
 }
 
 phrase regex_versions(void) {

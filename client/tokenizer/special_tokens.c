@@ -9,29 +9,18 @@
 #include <string.h>
 
 #include "io/file.h"
+#include "tokenizer/tokenizer_class.h"
 
-#define END_OF_TEXT "<|endoftext|>"
 #define EXTRA "extra_special_tokens"
 
-static const char *const ROLES[] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                    "pad_token", "cls_token", "mask_token"};
-
-/* A tokenizer class of `transformers` that builds its tokenizer anew. It makes special every token
- * that has a role. */
-typedef struct tokenizer_class {
-    const char *name;
-    const char *default_roles; /* which END_OF_TEXT has unless the files say otherwise */
-    bool resets_all; /* also the extra tokens become special, and none of them stays normalized */
-} tokenizer_class;
-
-static const tokenizer_class GPT2_CLASS = {.name = "GPT2Tokenizer",
-                                           .default_roles = "bos_token eos_token unk_token"};
-static const tokenizer_class QWEN2_CLASS = {
-    .name = "Qwen2Tokenizer", .default_roles = "eos_token unk_token pad_token", .resets_all = true};
+static const char *const ROLES[] = {
+    [ROLE_BOS] = "bos_token",  [ROLE_EOS] = "eos_token", [ROLE_UNK] = "unk_token",
+    [ROLE_SEP] = "sep_token",  [ROLE_PAD] = "pad_token", [ROLE_CLS] = "cls_token",
+    [ROLE_MASK] = "mask_token"};
 
 typedef struct special_token_files {
+    hp_ctx *c;
     added_tokens *added;
-    const config *vocab;
     struct {
         file_path model, settings, map, listed;
     } paths;
@@ -44,16 +33,6 @@ typedef struct special_token_files {
     size_t file_count;            /* of the added tokens that tokenizer.json has */
     int32_t first_new_id;         /* after those of tokenizer.json and added_tokens_decoder */
 } special_token_files;
-
-static const tokenizer_class *find_class(const special_token_files *self) {
-    const char *type = config_text(&self->model, "model_type", "");
-    const char *usual = strcmp(type, "gpt2") == 0 ? GPT2_CLASS.name : "";
-    const char *name = config_text(&self->settings, "tokenizer_class",
-                                   config_text(&self->model, "tokenizer_class", usual));
-    if (strcmp(type, "qwen2") == 0 || strstr(name, QWEN2_CLASS.name) == name)
-        return &QWEN2_CLASS;
-    return strstr(name, GPT2_CLASS.name) == name ? &GPT2_CLASS : NULL;
-}
 
 /* A key of added_tokens_decoder or added_tokens.json, with the id that it has there. */
 typedef struct numbered_key {
@@ -91,7 +70,7 @@ static void add_decoder(const special_token_files *self) {
     numbered_key *keys = sort_by_id(&all);
     for (size_t i = 0; keys && i < json_object_size(all.root); i++) {
         config entry = config_section(&all, keys[i].key);
-        added_token *token = added_tokens_read(self->added, self->vocab, &entry);
+        added_token *token = added_tokens_read(self->added, &entry);
         if (token && !config_has(&entry, "normalized"))
             token->is_normalized = !token->is_special;
     }
@@ -102,7 +81,7 @@ static void add_listed(const special_token_files *self) {
     numbered_key *keys = sort_by_id(&self->listed);
     for (size_t i = 0; keys && i < json_object_size(self->listed.root); i++) {
         bool is_new = !added_tokens_find(self->added, keys[i].key);
-        added_token *token = added_tokens_add(self->added, self->vocab, keys[i].key);
+        added_token *token = added_tokens_add(self->c, self->added, keys[i].key);
         if (token && is_new)
             token->is_normalized = true;
     }
@@ -113,14 +92,13 @@ static void add_listed(const special_token_files *self) {
  * tokenizer.json or added_tokens_decoder has may keep its flags. Gives its id, or NO_TOKEN. */
 static int32_t add_text(const special_token_files *self, const char *text, bool has_role) {
     bool is_new = !added_tokens_find(self->added, text);
-    added_token *token = added_tokens_add(self->added, self->vocab, text);
+    added_token *token = added_tokens_add(self->c, self->added, text);
     if (!token)
         return NO_TOKEN;
     bool is_only_listed = !token->is_special && token->id >= self->first_new_id;
     bool is_in_file = token < self->added->items + self->file_count;
     if (is_new || is_only_listed || (self->class && self->class->resets_all)) {
-        token->is_special = true;
-        token->is_normalized = false;
+        *token = (added_token){.text = token->text, .id = token->id, .is_special = true};
     } else if (has_role && (self->class || !is_in_file)) {
         token->is_special = true;
     }
@@ -136,7 +114,7 @@ static int32_t add_special(const special_token_files *self, const config *file, 
         return add_text(self, json_string_value(value), has_role);
     const char *text = config_text(&entry, "content", "");
     bool is_new = *text && !added_tokens_find(self->added, text);
-    added_token *token = is_new ? added_tokens_read(self->added, self->vocab, &entry) : NULL;
+    added_token *token = is_new ? added_tokens_read(self->added, &entry) : NULL;
     if (token)
         token->is_special = true;
     return add_text(self, text, has_role);
@@ -144,12 +122,13 @@ static int32_t add_special(const special_token_files *self, const config *file, 
 
 /* Adds the token that has a role, and gives its id or NO_TOKEN. A class's default that is not in
  * tokenizer.json takes an id, but the model has never seen it, so it does not get the role. */
-static int32_t add_role(const special_token_files *self, const char *role) {
-    const config *file = json_object_get(self->map.root, role) ? &self->map : &self->settings;
-    json_t *value = json_object_get(file->root, role);
-    if (value || !self->class || !strstr(self->class->default_roles, role))
+static int32_t add_role(const special_token_files *self, token_role role) {
+    const config *file =
+        json_object_get(self->map.root, ROLES[role]) ? &self->map : &self->settings;
+    json_t *value = json_object_get(file->root, ROLES[role]);
+    if (value || !self->class || !self->class->defaults[role])
         return add_special(self, file, value, true);
-    int32_t id = add_text(self, END_OF_TEXT, true);
+    int32_t id = add_text(self, self->class->defaults[role], true);
     return id < self->first_new_id ? id : NO_TOKEN;
 }
 
@@ -201,15 +180,14 @@ static void add_extras(const special_token_files *self) {
 static int32_t add_all(special_token_files *self) {
     self->file_count = self->added->count;
     add_decoder(self);
-    self->first_new_id =
-        (int32_t)max_i64(self->added->next_id, (int64_t)json_object_size(self->vocab->root));
+    self->first_new_id = added_tokens_next_id(self->added);
     add_listed(self);
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
-        add_role(self, ROLES[i]);
+    for (token_role role = 0; role < ROLE_COUNT; role++)
+        add_role(self, role);
     add_other_roles(self, &self->settings);
     add_other_roles(self, &self->map);
     add_extras(self);
-    return add_role(self, "eos_token");
+    return add_role(self, ROLE_EOS);
 }
 
 const char *special_tokens_generation_file(const char *folder) {
@@ -237,9 +215,8 @@ static int32_t first_end_id(const special_token_files *self) {
 }
 
 static bool check_supported(const special_token_files *self) {
-    if (config_has(&self->settings, "fast_tokenizer_files"))
-        return config_refuse(&self->settings, "the setting", "fast_tokenizer_files");
-    return !self->class || config_refuse_switch(&self->settings, "add_prefix_space");
+    return !config_has(&self->settings, "fast_tokenizer_files") ||
+           config_refuse(&self->settings, "the setting", "fast_tokenizer_files");
 }
 
 bool special_tokens_read_stop_tokens(hp_ctx *c, token_list *out, const char *folder) {
@@ -263,7 +240,7 @@ static void open_files(hp_ctx *c, special_token_files *self, const char *folder)
         config_open_if_there(c, &self->map, self->paths.map.text, CONFIG_TABLE_LIMIT);
         config_open_if_there(c, &self->listed, self->paths.listed.text, CONFIG_TABLE_LIMIT);
     }
-    self->class = find_class(self);
+    self->class = tokenizer_class_find(&self->model, &self->settings);
 }
 
 static void close_files(special_token_files *self) {
@@ -273,14 +250,16 @@ static void close_files(special_token_files *self) {
     config_close(&self->listed);
 }
 
-bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder) {
-    hp_ctx *c = vocab->c;
-    special_token_files self = {.added = &tokenizer->added, .vocab = vocab};
+bool special_tokens_read(hp_ctx *c, hp_tokenizer *tokenizer, const char *folder) {
+    special_token_files self = {.c = c, .added = &tokenizer->added};
     open_files(c, &self, folder);
-    if (ctx_ok(c) && check_supported(&self)) {
+    if (self.class && self.class->sets_prefix_space && tokenizer->model.is_byte_level)
+        self.class = NULL;
+    if (ctx_ok(c) && check_supported(&self) &&
+        tokenizer_class_apply(self.class, &self.settings, tokenizer)) {
         int32_t end = add_all(&self);
         tokenizer->info.end_token = end == NO_TOKEN ? first_end_id(&self) : end;
-        tokenizer->begin_token = add_role(&self, "bos_token");
+        tokenizer->begin_token = add_role(&self, ROLE_BOS);
         tokenizer->splits_special = config_switch(&self.settings, "split_special_tokens", false);
     }
     close_files(&self);
@@ -301,15 +280,43 @@ static void read_roles(hp_ctx *c, json_t *roles, json_t *file) {
     }
 }
 
+static bool has_byte_level_file(hp_ctx *c, const char *folder) {
+    file_path path = path_in(folder, "tokenizer.json");
+    if (!path_exists(path.text))
+        return false;
+    tokenizer_file file;
+    pre_tokenizer steps = {0};
+    if (tokenizer_file_open(c, &file, path.text)) {
+        config section = config_section(&file.settings, "pre_tokenizer");
+        pre_tokenizer_read(&steps, &section);
+    }
+    bool is_byte_level = steps.is_byte_level;
+    pre_tokenizer_clear(&steps);
+    tokenizer_file_close(&file);
+    return is_byte_level;
+}
+
+/* Whether the files leave a role to the class's default. */
+static bool needs_default(const special_token_files *self) {
+    for (token_role role = 0; self->class && role < ROLE_COUNT; role++)
+        if (self->class->defaults[role] && !json_object_get(self->settings.root, ROLES[role]) &&
+            !json_object_get(self->map.root, ROLES[role]))
+            return true;
+    return false;
+}
+
 json_t *special_tokens_read_roles(hp_ctx *c, const char *folder) {
     special_token_files self = {0};
     if (folder)
         open_files(c, &self, folder);
+    if (needs_default(&self) && self.class->sets_prefix_space && has_byte_level_file(c, folder))
+        self.class = NULL;
     json_t *roles = json_object();
     bool has_memory = roles != NULL;
     for (size_t i = 0; self.class && i < COUNT_OF(ROLES); i++)
-        if (strstr(self.class->default_roles, ROLES[i]))
-            has_memory &= json_object_set_new(roles, ROLES[i], json_string(END_OF_TEXT)) == 0;
+        if (self.class->defaults[i])
+            has_memory &=
+                json_object_set_new(roles, ROLES[i], json_string(self.class->defaults[i])) == 0;
     if (!has_memory)
         ctx_set_error(c, HP_ERROR_MEMORY, "out of memory for the special tokens");
     read_roles(c, roles, self.settings.root);

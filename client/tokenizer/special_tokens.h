@@ -4,10 +4,10 @@
 
 #include "tokenizer/tokenizer.h"
 
-/* Adds the tokens that the other files name, and sets `splits_special`, `stop_tokens` and the begin
- * and end tokens. The tokenizer has the added tokens of tokenizer.json by now, whose model has
- * `vocab`. */
-bool special_tokens_read(hp_tokenizer *tokenizer, const config *vocab, const char *folder);
+/* Adds the tokens that the other files name, applies the tokenizer's class, and sets
+ * `splits_special`, `stop_tokens` and the begin and end tokens. The tokenizer has the added tokens,
+ * normalizer, pre-tokenizer and model of tokenizer.json by now. */
+bool special_tokens_read(hp_ctx *c, hp_tokenizer *tokenizer, const char *folder);
 
 /* An object with the text of each token that has a role, such as "eos_token", for json_decref. It
  * is empty if `folder` is NULL. */

@@ -1,63 +1,50 @@
-/* Encodes text: cuts out the added tokens, normalizes the rest, splits it into words and applies
- * BPE to each. */
+/* Sends text through a tokenizer's steps: cuts out the added tokens, normalizes the rest, splits it
+ * into words and applies BPE to each. It also answers questions about single tokens. */
 #include "tokenizer/tokenizer.h"
 
 #include <inttypes.h>
 #include <string.h>
-#include <utf8proc.h>
 
-#include "io/text_reader.h"
 #include "runtime/sized.h"
 #include "tensor/tensor.h"
-#include "tokenizer/nfc.h"
 
-/* A cut is tried by encoding TRIED_BYTES, and as many as the longest added token has, on each side.
- */
-enum { TRIED_BYTES = 64, MOST_TRIES = 64 };
+/* ---- Encoding ---- */
 
 typedef struct encode_call {
     hp_tokenizer *tokenizer;
     token_list *out;
 } encode_call;
 
-static bool encode_word(hp_ctx *c, void *user, const char *word, size_t length) {
+static bool encode_word(hp_ctx *c, void *user, text_piece word) {
     const encode_call *self = user;
-    return bpe_encode(c, &self->tokenizer->model, word, length, self->out);
+    return bpe_encode(c, &self->tokenizer->model, word.bytes, word.length, self->out);
 }
 
-static bool encode_words(hp_ctx *c, void *user, const char *text, size_t length) {
+static bool encode_words(hp_ctx *c, void *user, text_piece text) {
     const encode_call *self = user;
-    return pre_tokenizer_split(c, &self->tokenizer->pre_tokenizer, text, length, encode_word, user);
+    return pre_tokenizer_split(c, &self->tokenizer->pre_tokenizer, text, encode_word, user);
 }
 
-static bool cut_out_added(hp_ctx *c, encode_call *self, added_pass pass, const char *text,
-                          size_t length, word_visitor *encode_rest) {
-    const added_matcher *matcher = &self->tokenizer->matchers[pass];
-    size_t start = 0;
-    for (size_t at = 0; at < length;) {
-        const added_token *token = matcher->is_first_byte[(uint8_t)text[at]]
-                                       ? added_matcher_match(matcher, text + at, length - at)
-                                       : NULL;
-        if (token && !(token->is_special && self->tokenizer->splits_special)) {
-            if (!encode_rest(c, self, text + start, at - start) ||
-                !token_list_add(c, self->out, &token->id, 1))
-                return false;
-            start = at + token->text.length;
-        }
-        at += token ? token->text.length : 1;
+static bool cut_out_added(hp_ctx *c, encode_call *self, added_pass pass, text_piece text,
+                          word_visitor *encode_rest) {
+    added_search search = {.matcher = &self->tokenizer->matchers[pass], .text = text};
+    for (;;) {
+        added_match found = added_search_next(&search);
+        if (!encode_rest(c, self, found.before))
+            return false;
+        if (!found.token)
+            return true;
+        if (!token_list_add(c, self->out, &found.token->id, 1))
+            return false;
     }
-    return encode_rest(c, self, text + start, length - start);
 }
 
-static bool normalize_and_encode(hp_ctx *c, void *user, const char *text, size_t length) {
+static bool normalize_and_encode(hp_ctx *c, void *user, text_piece text) {
     encode_call *self = user;
-    if (!self->tokenizer->normalizes || length == 0)
-        return cut_out_added(c, self, AFTER_NORMALIZING, text, length, encode_words);
-    size_t normal_length;
-    char *normal = nfc_normalize(c, text, length, &normal_length);
-    if (normal)
-        cut_out_added(c, self, AFTER_NORMALIZING, normal, normal_length, encode_words);
-    memory_free(c, normal);
+    char *memory;
+    if (normalizer_apply(c, &self->tokenizer->normalizer, &text, &memory))
+        cut_out_added(c, self, AFTER_NORMALIZING, text, encode_words);
+    memory_free(c, memory);
     return ctx_ok(c);
 }
 
@@ -66,7 +53,7 @@ bool tokenizer_check_usable(hp_ctx *c, const hp_tokenizer *self, const int32_t *
     for (size_t i = 0; i < count; i++) {
         if (tokens[i] < self->usable_count)
             continue;
-        spelling text = self->model.spellings[tokens[i]];
+        spelling text = self->decoder.spellings[tokens[i]];
         return CTX_FAIL(c, HP_ERROR_FILE,
                         "the token %.*s is needed and has the id %" PRId32
                         ", but the model's vocab_size is %" PRId32
@@ -76,79 +63,37 @@ bool tokenizer_check_usable(hp_ctx *c, const hp_tokenizer *self, const int32_t *
     return true;
 }
 
-static bool encode_with_bpe(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
-                            token_list *out) {
+static bool encode_with_bpe(hp_ctx *c, hp_tokenizer *self, text_piece text, token_list *out) {
     size_t before = out->count;
     encode_call how = {.tokenizer = self, .out = out};
-    return cut_out_added(c, &how, BEFORE_NORMALIZING, text, length, normalize_and_encode) &&
+    return cut_out_added(c, &how, BEFORE_NORMALIZING, text, normalize_and_encode) &&
            (out->count == before ||
             tokenizer_check_usable(c, self, out->items + before, out->count - before));
 }
 
-bool tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
-                      token_list *out) {
+bool tokenizer_encode_piece(hp_ctx *c, hp_tokenizer *self, text_piece text, token_list *out) {
     if (!self->info.takes_bytes)
-        return encode_with_bpe(c, self, text, length, out);
-    if (!token_list_reserve(c, out, length))
+        return encode_with_bpe(c, self, text, out);
+    if (!token_list_reserve(c, out, text.length))
         return false;
-    for (size_t i = 0; i < length; i++)
-        out->items[out->count++] = (uint8_t)text[i];
+    for (size_t i = 0; i < text.length; i++)
+        out->items[out->count++] = (uint8_t)text.bytes[i];
     return true;
 }
 
-static size_t start_of_character(const char *text, size_t at) {
-    while (at > 0 && ((uint8_t)text[at] & 0xC0) == 0x80)
-        at--;
-    return at;
+bool tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, size_t length,
+                      token_list *out) {
+    text_piece whole = {.bytes = text, .length = length, .origin = ORIGIN_TEXT};
+    return tokenizer_encode_piece(c, self, whole, out);
 }
 
-/* The first letter of the Unicode category of the character at `at`. */
-static char kind_at(const char *text, size_t at, size_t length) {
-    int32_t point = 0;
-    utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &point);
-    return utf8proc_category_string(point)[0];
-}
-
-/* Every pattern in use ends a word where letters or digits end. */
-static bool may_end_word(const char *text, size_t at, size_t length) {
-    return at == start_of_character(text, at) && text[at] != '\'' &&
-           strchr("LN", kind_at(text, start_of_character(text, at - 1), length)) &&
-           strchr("CPSZ", kind_at(text, at, length));
-}
-
-static bool keeps_tokens(hp_ctx *c, hp_tokenizer *self, const char *text, size_t at, size_t reach) {
-    size_t start = start_of_character(text, at > reach ? at - reach : 0);
-    size_t end = start_of_character(text, at + reach);
-    token_list joined = {0};
-    token_list apart = {0};
-    bool is_same =
-        utf8_valid_length(text + start, end - start) <
-            end - start || /* the caller reports that later */
-        (tokenizer_encode(c, self, text + start, end - start, &joined) &&
-         tokenizer_encode(c, self, text + start, at - start, &apart) &&
-         tokenizer_encode(c, self, text + at, end - at, &apart) && joined.count == apart.count &&
-         (joined.count == 0 ||
-          memcmp(joined.items, apart.items, joined.count * sizeof *joined.items) == 0));
-    memory_free(c, joined.items);
-    memory_free(c, apart.items);
-    return is_same;
-}
-
-size_t tokenizer_find_cut(hp_ctx *c, hp_tokenizer *self, const char *text, size_t earliest,
-                          size_t length) {
-    if (self->info.takes_bytes)
-        return length;
-    size_t reach = TRIED_BYTES + self->longest_added;
-    int tries = 0;
-    for (size_t at = length > reach ? length - reach - 1 : 0; at > earliest && tries < MOST_TRIES;
-         at--) {
-        if (!may_end_word(text, at, length))
-            continue;
-        if (keeps_tokens(c, self, text, at, reach))
-            return at;
-        tries++;
-    }
-    return 0;
+prepend_scheme tokenizer_prepend_scheme(const hp_tokenizer *self) {
+    if (normalizer_prepends(&self->normalizer))
+        return PREPEND_ALWAYS;
+    for (int i = 0; i < self->pre_tokenizer.count; i++)
+        if (self->pre_tokenizer.steps[i].is_metaspace)
+            return self->pre_tokenizer.steps[i].scheme;
+    return PREPEND_NEVER;
 }
 
 static bool check_text(hp_ctx *c, const hp_tokenizer *self, const char *text, int64_t length) {
@@ -180,20 +125,47 @@ hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *self, const char *text, i
     return scope_adopt(c, tokens);
 }
 
-const char *hp_tokenizer_spell(const hp_tokenizer *self, int64_t token, int64_t *length) {
-    bool is_known = self && token >= 0 && token < self->model.token_count;
-    spelling found = is_known ? self->model.spellings[token] : (spelling){0};
-    if (length)
-        *length = (int64_t)found.length;
-    return found.bytes ? found.bytes : "";
+/* ---- Single tokens ---- */
+
+static spelling spell(const hp_tokenizer *self, int64_t token) {
+    bool is_known =
+        self && token >= 0 && token < self->info.vocabulary && self->decoder.spellings[token].bytes;
+    return is_known ? self->decoder.spellings[token] : (spelling){.bytes = ""};
 }
 
-static bool ends_with_token(const hp_tokenizer *self, const char *text, int64_t token) {
-    int64_t length;
-    const char *bytes = hp_tokenizer_spell(self, token, &length);
-    int64_t before = (int64_t)strlen(text) - length;
-    return length > 0 && before >= 0 && token < self->usable_count &&
-           memcmp(text + before, bytes, (size_t)length) == 0;
+/* How many of a token's first `most` bytes are a leading run of characters of `set`. */
+static size_t count_leading(spelling text, const char *set, size_t most) {
+    size_t count = 0;
+    while (count < most && count < text.length && text.bytes[count] &&
+           strchr(set, text.bytes[count]))
+        count++;
+    return count;
+}
+
+const char *hp_tokenizer_spell(const hp_tokenizer *self, int64_t token, int64_t *length) {
+    spelling found = spell(self, token);
+    if (length)
+        *length = (int64_t)found.length;
+    return found.bytes;
+}
+
+const char *hp_tokenizer_spell_first(const hp_tokenizer *self, int64_t token, int64_t *length) {
+    spelling found = spell(self, token);
+    size_t stripped = self ? count_leading(found, " ", self->decoder.stripped) : 0;
+    if (length)
+        *length = (int64_t)(found.length - stripped);
+    return found.bytes + stripped;
+}
+
+bool tokenizer_is_blank(const hp_tokenizer *self, int32_t token) {
+    spelling found = spell(self, token);
+    return count_leading(found, " \t\r\n", found.length) == found.length;
+}
+
+static bool ends_with(const char *text, spelling ending) {
+    size_t length = strlen(text);
+    return ending.length > 0 && length >= ending.length &&
+           memcmp(text + length - ending.length, ending.bytes, ending.length) == 0;
 }
 
 int64_t hp_tokenizer_find_ending(const hp_tokenizer *self, const char *text) {
@@ -202,13 +174,13 @@ int64_t hp_tokenizer_find_ending(const hp_tokenizer *self, const char *text) {
     const added_token *longest = NULL;
     for (size_t i = 0; i < self->added.count; i++) {
         const added_token *each = &self->added.items[i];
-        if (ends_with_token(self, text, each->id) &&
+        if (each->id < self->usable_count && ends_with(text, each->text) &&
             (!longest || each->text.length > longest->text.length))
             longest = each;
     }
     if (longest)
         return longest->id;
-    return ends_with_token(self, text, self->info.end_token) ? self->info.end_token : NO_TOKEN;
+    return ends_with(text, spell(self, self->info.end_token)) ? self->info.end_token : NO_TOKEN;
 }
 
 bool hp_tokenizer_stops_at(const hp_tokenizer *self, int64_t token) {
@@ -219,6 +191,8 @@ bool hp_tokenizer_stops_at(const hp_tokenizer *self, int64_t token) {
             return true;
     return token >= 0 && token == self->info.end_token;
 }
+
+/* ---- Files ---- */
 
 static const char *const FILES[] = {"tokenizer.json",
                                     "vocab.json",

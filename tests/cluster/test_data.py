@@ -49,14 +49,14 @@ def test_merges_in_both_notations_and_ignore_merges(cluster, merge, ignores, exp
     ("part", "key", "value", "message"),
     [
         ("model", "type", "Unigram", "the model Unigram is not supported"),
-        ("model", "byte_fallback", True, "byte_fallback is not supported"),
+        ("model", "byte_fallback", True, "after ByteLevel, byte_fallback is not supported"),
         ("model", "merges", ["a zzz"], "merge 1 does not join"),
         ("model", "vocab", {"a": -1}, "a must be a whole number"),
-        ("pre_tokenizer", "type", "Metaspace", "ends with Metaspace"),
+        ("pre_tokenizer", "type", "Punctuation", "the pre_tokenizer Punctuation is not"),
         ("pre_tokenizer", "add_prefix_space", True, "add_prefix_space is not supported"),
         (None, "normalizer", {"type": "Lowercase"}, "the normalizer Lowercase is not"),
         (None, "post_processor", {"type": "BertProcessing"}, "post_processor BertProcessing"),
-        (None, "added_tokens", [{"id": 0, "content": "x", "lstrip": True}], "lstrip is not"),
+        (None, "added_tokens", [{"id": 0, "content": "x", "single_word": True}], "single_word"),
         (None, "added_tokens", [{"id": 450, "content": "x"}], "a gap in the ids before x"),
     ],
 )

@@ -189,7 +189,11 @@ def test_transformers_weights_names_the_file_and_an_export_drops_that(cluster):
         ),
         ("config.json", {"rms_norm_eps": float("nan")}, "rms_norm_eps must be a number from"),
         ("tokenizer_config.json", {"fast_tokenizer_files": ["a.json"]}, "fast_tokenizer_files is"),
-        ("tokenizer_config.json", {"mask_token": {"content": "<m>", "lstrip": True}}, "lstrip is"),
+        (
+            "tokenizer_config.json",
+            {"mask_token": {"content": "<m>", "single_word": True}},
+            "single_word is",
+        ),
     ],
 )
 def test_a_key_that_we_cannot_honour_is_refused_by_name(cluster, name, keys, message):

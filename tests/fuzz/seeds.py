@@ -85,7 +85,7 @@ def make_tokenizers() -> list[bytes]:
         DIVIDER.join(
             [path.read_bytes(), path.with_name("tokenizer_config.json").read_bytes(), TEXT]
         )
-        for path in sorted(FOLDERS.glob("*/tokenizer.json"))
+        for path in sorted(FOLDERS.parent.glob("*/*/tokenizer.json"))
     ]
 
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "template/chat.h"
+#include "tokenizer/marks.h"
 
 /* Renders the first style of messages that the template takes. A failure is the usual style's. */
 static bool render(conversation_encoder *self, const record *source, conversation *talk,
@@ -93,65 +94,6 @@ static void find_doubt(conversation_encoder *self, const conversation *talk,
 
 /* ---- From bytes to tokens ---- */
 
-/* Walks along a text and its tokens. */
-typedef struct token_cursor {
-    hp_tokenizer *tokenizer;
-    const token_list *tokens;
-    const char *text;
-    bool is_verbatim; /* the tokens spell the text */
-    size_t byte;      /* of the text */
-    size_t spelled;   /* the same place in what the tokens spell */
-    size_t token;     /* the first that ends after that place */
-    size_t token_start;
-} token_cursor;
-
-static spelling spell(const hp_tokenizer *tokenizer, int32_t token) {
-    int64_t length;
-    const char *bytes = hp_tokenizer_spell(tokenizer, token, &length);
-    return (spelling){.bytes = bytes, .length = (size_t)length};
-}
-
-/* False where the tokenizer has normalized the text, or has no token for one of its bytes. */
-static bool spells_text(const hp_tokenizer *tokenizer, const token_list *tokens,
-                        const chat_rendering *rendered) {
-    size_t at = 0;
-    for (size_t i = 0; i < tokens->count; i++) {
-        spelling next = spell(tokenizer, tokens->items[i]);
-        if (next.length > rendered->length - at ||
-            memcmp(rendered->text + at, next.bytes, next.length) != 0)
-            return false;
-        at += next.length;
-    }
-    return at == rendered->length;
-}
-
-/* How many bytes the tokens of a text spell. */
-static size_t measure_spelling(hp_ctx *c, hp_tokenizer *tokenizer, const char *text,
-                               size_t length) {
-    token_list tokens = {0};
-    tokenizer_encode(c, tokenizer, text, length, &tokens);
-    size_t spelled = 0;
-    for (size_t i = 0; i < tokens.count; i++)
-        spelled += spell(tokenizer, tokens.items[i]).length;
-    memory_free(c, tokens.items);
-    return spelled;
-}
-
-static void advance(hp_ctx *c, token_cursor *self, size_t byte) {
-    size_t length = byte - self->byte;
-    self->spelled += self->is_verbatim
-                         ? length
-                         : measure_spelling(c, self->tokenizer, self->text + self->byte, length);
-    self->byte = byte;
-    for (; self->token < self->tokens->count; self->token++) {
-        size_t end =
-            self->token_start + spell(self->tokenizer, self->tokens->items[self->token]).length;
-        if (end > self->spelled)
-            break;
-        self->token_start = end;
-    }
-}
-
 /* Adds a span, joined to the last if they touch. A first token is nobody's target. */
 static bool add_span(hp_ctx *c, span_list *spans, hp_dataset_span span) {
     span.start = max_i64(span.start, 1);
@@ -171,23 +113,26 @@ static bool add_span(hp_ctx *c, span_list *spans, hp_dataset_span span) {
 }
 
 /* A token that lies across an end of what the assistant says trains. */
-static bool find_spans(hp_ctx *c, conversation_encoder *self, const conversation *talk,
-                       const chat_rendering *rendered, const token_list *tokens) {
-    token_cursor at = {.tokenizer = self->tokenizer,
-                       .tokens = tokens,
-                       .text = rendered->text,
-                       .is_verbatim = spells_text(self->tokenizer, tokens, rendered)};
-    self->spans.count = 0;
-    for (size_t i = 0; i < rendered->span_count && ctx_ok(c); i++) {
-        chat_span said = rendered->spans[i];
-        if (!conversation_trains(talk, said.message))
+static bool encode_with_spans(hp_ctx *c, conversation_encoder *self, const conversation *talk,
+                              const chat_rendering *rendered, token_list *out) {
+    text_mark *marks = memory_array(c, 2 * rendered->span_count, sizeof *marks);
+    if (!marks)
+        return false;
+    size_t count = 0;
+    for (size_t i = 0; i < rendered->span_count; i++) {
+        if (!conversation_trains(talk, rendered->spans[i].message))
             continue;
-        advance(c, &at, said.start);
-        size_t start = at.token;
-        advance(c, &at, said.end);
-        size_t end = at.token + (at.token < tokens->count && at.token_start < at.spelled);
-        add_span(c, &self->spans, (hp_dataset_span){.start = (int64_t)start, .end = (int64_t)end});
+        marks[count++].byte = rendered->spans[i].start;
+        marks[count++].byte = rendered->spans[i].end;
     }
+    tokenizer_encode_marked(c, self->tokenizer, rendered->text, rendered->length, marks, count,
+                            out);
+    self->spans.count = 0;
+    for (const text_mark *said = marks; said < marks + count && ctx_ok(c); said += 2)
+        add_span(c, &self->spans,
+                 (hp_dataset_span){.start = (int64_t)said[0].token,
+                                   .end = (int64_t)said[1].token + said[1].is_inside});
+    memory_free(c, marks);
     return ctx_ok(c);
 }
 
@@ -196,8 +141,7 @@ bool conversation_encode(hp_ctx *c, conversation_encoder *self, const record *so
     conversation talk = {0};
     chat_rendering rendered;
     bool is_encoded = render(self, source, &talk, &rendered, complaint) &&
-                      tokenizer_encode(c, self->tokenizer, rendered.text, rendered.length, out) &&
-                      find_spans(c, self, &talk, &rendered, out);
+                      encode_with_spans(c, self, &talk, &rendered, out);
     if (is_encoded)
         find_doubt(self, &talk, &rendered);
     conversation_destroy(&talk);

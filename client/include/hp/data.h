@@ -32,8 +32,8 @@ typedef struct hp_dataset_info {
     char held_out_files[HP_DATASET_NAMES_SIZE];
     char unused_files[HP_DATASET_NAMES_SIZE];
     int64_t conversations; /* records that a chat template has rendered */
-    /* The tokenizer's added tokens that the conversations have, such as the end of a turn, in
-     * ascending order. They last as long as the data set. */
+    /* The tokenizer's added tokens that the conversations have, such as the end of a turn, but not
+     * those of white space; in ascending order. They last as long as the data set. */
     const int32_t *added_tokens;
     int64_t added_token_count;
     int64_t without_targets; /* of those left out, the ones with nothing to train at any length */

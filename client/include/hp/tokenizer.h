@@ -25,7 +25,7 @@ typedef struct hp_tokenizer_options {
     const char *base_folder;
 } hp_tokenizer_options;
 
-/* Loads the byte-level BPE in a Hugging Face folder's tokenizer.json, with the tokens that
+/* Loads the BPE in a Hugging Face folder's tokenizer.json, with the tokens that
  * AutoTokenizer adds from the files beside it, and refuses by name any part that it does not have.
  * If the folder has no tokenizer, or is NULL, the tokens are bytes. */
 HP_API hp_status hp_tokenizer_create(hp_ctx *c, const char *folder,
@@ -50,6 +50,11 @@ HP_API hp_tensor hp_tokenizer_encode(hp_ctx *c, hp_tokenizer *tokenizer, const c
  * as long as the tokenizer. An unknown token has none. */
 HP_API const char *hp_tokenizer_spell(const hp_tokenizer *tokenizer, int64_t token,
                                       int64_t *length);
+
+/* As hp_tokenizer_spell, for the first token of a text: without the leading space that
+ * SentencePiece's tokenizers put before a text, and take off again as they decode. */
+HP_API const char *hp_tokenizer_spell_first(const hp_tokenizer *tokenizer, int64_t token,
+                                            int64_t *length);
 
 /* The added token or the end token with which a text ends, such as the end of a chat template's
  * turn; or -1 if there is none that the model has. */

@@ -59,7 +59,8 @@ static void add_stops(hp_ctx *c, const token_list *stops, gguf_header *header) {
                  stops->count, COUNT_OF(STOP_KEYS));
 }
 
-static bool template_begins_with(hp_ctx *c, const gguf_prompting *self, int32_t token) {
+/* The added token that a conversation begins with, or NO_TOKEN. */
+static int32_t find_opening_token(hp_ctx *c, const gguf_prompting *self) {
     json_t *messages = json_pack("[{ss ss}]", "role", "user", "content", "Hello");
     chat_request request = {.messages = messages, .adds_generation_prompt = true};
     chat_rendering prompt = {0};
@@ -67,9 +68,17 @@ static bool template_begins_with(hp_ctx *c, const gguf_prompting *self, int32_t 
     bool is_rendered =
         messages && chat_template_render(self->chat_template, &request, &prompt, &why);
     json_decref(messages);
-    spelling begin = self->tokenizer->model.spellings[token];
-    return file_check(c, is_rendered, &why) && prompt.length >= begin.length &&
-           memcmp(prompt.text, begin.bytes, begin.length) == 0;
+    if (!file_check(c, is_rendered, &why))
+        return NO_TOKEN;
+    const added_token *longest = NULL;
+    for (size_t i = 0; i < self->tokenizer->added.count; i++) {
+        const added_token *each = &self->tokenizer->added.items[i];
+        if (prompt.length >= each->text.length &&
+            memcmp(prompt.text, each->text.bytes, each->text.length) == 0 &&
+            (!longest || each->text.length > longest->text.length))
+            longest = each;
+    }
+    return longest ? longest->id : NO_TOKEN;
 }
 
 /* A conversation trains with only the tokens that its template prints. llama.cpp would add the
@@ -77,7 +86,23 @@ static bool template_begins_with(hp_ctx *c, const gguf_prompting *self, int32_t 
 static bool adds_begin_token(hp_ctx *c, const gguf_prompting *self) {
     const token_list *prefix = &self->tokenizer->prefix;
     return prefix->count > 0 &&
-           (!self->chat_template || template_begins_with(c, self, prefix->items[0]));
+           (!self->chat_template || find_opening_token(c, self) == prefix->items[0]);
+}
+
+/* llama.cpp puts a space before a text and after each added token, or before neither. A tokenizer
+ * that does only the first needs none for a conversation that begins with an added token. */
+static bool adds_space_prefix(hp_ctx *c, const gguf_prompting *self) {
+    prepend_scheme scheme = tokenizer_prepend_scheme(self->tokenizer);
+    if (scheme != PREPEND_FIRST || !self->chat_template)
+        return scheme != PREPEND_NEVER;
+    bool adds = find_opening_token(c, self) == NO_TOKEN;
+    ctx_warn(c,
+             "llama.cpp cannot put a space before a text but not after a special token, as this "
+             "tokenizer does; so %s",
+             adds ? "a conversation gets a space after each of those"
+                  : "the file asks for none, which is right for conversations; begin a plain "
+                    "prompt with a space");
+    return adds;
 }
 
 static bool check_post_processor(hp_ctx *c, const gguf_prompting *self, int32_t end) {
@@ -115,6 +140,8 @@ bool gguf_prompting_describe(hp_ctx *c, const gguf_prompting *self, gguf_header 
         gguf_add_bool(header, "tokenizer.ggml.add_bos_token", *added_begin_token != NO_TOKEN);
         gguf_add_bool(header, "tokenizer.ggml.add_eos_token",
                       self->tokenizer->suffix.count > 0 && !self->chat_template);
+        if (!tokenizer_is_over_bytes(self->tokenizer))
+            gguf_add_bool(header, "tokenizer.ggml.add_space_prefix", adds_space_prefix(c, self));
         add_stops(c, &stops, header);
     }
     memory_free(c, stops.items);

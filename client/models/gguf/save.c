@@ -37,7 +37,7 @@ static bool read_architecture(hp_ctx *c, const char *source, bool as_in_0_1,
     return ctx_ok(c);
 }
 
-/* The file has no general.name, as llama.cpp changes its tokenizer for some names. */
+/* general.name is left to the vocabulary, as llama.cpp changes its tokenizer for some names. */
 static bool build_header(hp_ctx *c, gguf_export *self, gguf_header *header) {
     const gguf_prompting *prompting = &self->prompting;
     gguf_architecture_describe(self->weights.architecture, header);

@@ -1,150 +1,201 @@
-/* Describes a byte-level BPE to llama.cpp, which knows pre-tokenizers only by name. A wrong name
- * gives other tokens without any error, so one is chosen only if its patterns are the same. */
+/* Lists a tokenizer's tokens for llama.cpp, as one of its two kinds: "gpt2" for a byte-level BPE,
+ * and "llama" for one over characters. */
 #include "models/gguf/vocabulary.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "tokenizer/vocabulary.h"
+#include "models/gguf/byte_level_name.h"
+#include "models/gguf/sentencepiece.h"
+#include "tokenizer/byte_level.h"
 
 typedef enum gguf_token_type {
     GGUF_TOKEN_NORMAL = 1,
     GGUF_TOKEN_CONTROL = 3,
     GGUF_TOKEN_USER_DEFINED = 4,
-    GGUF_TOKEN_UNUSED = 5
+    GGUF_TOKEN_UNUSED = 5,
+    GGUF_TOKEN_BYTE = 6
 } gguf_token_type;
 
-/* A value of tokenizer.ggml.pre, and what it stands for. */
-typedef struct named_pre_tokenizer {
-    const char *name;
-    bool ignores_merges;
-    const char *patterns[PRE_TOKENIZER_MAX_PATTERNS + 1];
-} named_pre_tokenizer;
+/* The text and type of each of the model's embeddings. */
+typedef struct gguf_tokens {
+    const hp_tokenizer *tokenizer;
+    int32_t count;
+    spelling *texts;
+    int32_t *types;
+    text_buffer alphabet; /* the texts of a tokenizer whose tokens are bytes */
+} gguf_tokens;
 
-static const named_pre_tokenizer PRE_TOKENIZERS[] = {
-    {"gpt-2", false, {GPT2_PATTERN}},
-    {"smollm", false, {"\\p{N}", GPT2_PATTERN}},
-    {"llama-bpe", true, {CL100K_PATTERN("\\p{N}{1,3}")}},
-    {"dbrx", false, {CL100K_PATTERN("\\p{N}{1,3}")}},
-    {"qwen2", false, {CL100K_PATTERN("\\p{N}")}},
-    {"deepseek-coder",
-     false,
-     {"[\r\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+",
-      "\\p{N}"}},
-};
-
-static bool has_patterns(const pre_tokenizer *own, const char *const *patterns) {
-    for (int i = 0; i < own->count; i++)
-        if (!patterns[i] || !own->texts[i] || strcmp(patterns[i], own->texts[i]) != 0)
-            return false;
-    return !patterns[own->count];
-}
-
-/* Without merges, as with bytes, it does not matter where words end. NULL if there is no name. */
-static const char *name_pre_tokenizer(const hp_tokenizer *tokenizer) {
-    for (size_t i = 0; i < COUNT_OF(PRE_TOKENIZERS); i++)
-        if (tokenizer->info.takes_bytes ||
-            (PRE_TOKENIZERS[i].ignores_merges == tokenizer->model.ignores_merges &&
-             has_patterns(&tokenizer->pre_tokenizer, PRE_TOKENIZERS[i].patterns)))
-            return PRE_TOKENIZERS[i].name;
-    return NULL;
-}
-
-static bool refuse_pre_tokenizer(hp_ctx *c, const hp_tokenizer *tokenizer, const char *folder) {
-    const pre_tokenizer *own = &tokenizer->pre_tokenizer;
-    char patterns[FAILURE_SIZE / 2] = "";
-    for (int i = 0; i < own->count; i++)
-        text_append(patterns, sizeof patterns, "%s%s", i > 0 ? ", then by " : "",
-                    own->texts[i] ? own->texts[i] : "a String");
-    phrase known = {""};
-    for (size_t i = 0; i < COUNT_OF(PRE_TOKENIZERS); i++)
-        text_append(known.text, sizeof known.text, "%s%s", i > 0 ? ", " : "",
-                    PRE_TOKENIZERS[i].name);
-    return CTX_FAIL(c, HP_ERROR_FILE,
-                    "%s: llama.cpp would give other tokens, as none of its pre-tokenizers %s "
-                    "equals that of tokenizer.json, which %s ignore_merges and splits by %s",
-                    folder, known.text, tokenizer->model.ignores_merges ? "sets" : "does not set",
-                    own->count > 0 ? patterns : "nothing");
-}
-
-/* Appends `first`, and unless it is NULL a space and `second`, in the byte-level alphabet. */
-static void append_written(hp_ctx *c, gguf_header *header, const spelling *first,
-                           const spelling *second) {
-    size_t bytes = first->length + (second ? second->length : 0);
-    char *text = memory_allocate(c, bytes * VOCABULARY_WRITTEN_GROWTH + 1);
-    if (!text)
+/* Added tokens past the model's vocab_size are left out, as it has no embedding for them. */
+static void set_token(gguf_tokens *self, int32_t id, spelling text, gguf_token_type type) {
+    if (id >= self->count || text.length == 0)
         return;
-    size_t length = vocabulary_write_word(*first, text);
-    if (second) {
-        text[length++] = ' ';
-        length += vocabulary_write_word(*second, text + length);
-    }
-    gguf_append_text(header, text, length);
-    memory_free(c, text);
+    const bpe *model = &self->tokenizer->model;
+    int byte = vocabulary_parse_byte(text);
+    self->texts[id] = text;
+    self->types[id] = (int32_t)(byte >= 0 && model->fallback[byte] == id ? GGUF_TOKEN_BYTE : type);
 }
 
-/* Appends a token's text, and gives its type. llama.cpp wants a distinct text for each embedding,
- * also for those that have no token. */
-static gguf_token_type append_token(hp_ctx *c, const hp_tokenizer *tokenizer, int32_t id,
-                                    const added_token *added, gguf_header *header) {
-    const bpe *model = &tokenizer->model;
-    if (added) {
-        gguf_append_text(header, added->text.bytes, added->text.length);
-        return added->is_special ? GGUF_TOKEN_CONTROL : GGUF_TOKEN_USER_DEFINED;
+static void list_bytes(hp_ctx *c, gguf_tokens *self) {
+    text_buffer *all = &self->alphabet;
+    text_buffer_reserve(c, all, (size_t)BYTE_LEVEL_GROWTH * BYTE_VALUES);
+    for (int byte = 0; byte < BYTE_VALUES && ctx_ok(c); byte++) {
+        size_t start = all->length;
+        byte_level_encode(c, &(char){(char)byte}, 1, all);
+        set_token(self, byte,
+                  (spelling){.bytes = all->bytes + start, .length = all->length - start},
+                  GGUF_TOKEN_NORMAL);
     }
-    if (id >= model->token_count || model->spellings[id].length == 0) {
+}
+
+/* llama.cpp prints a user-defined token as it is written. So those that merges make of spaces, as
+ * in Gemma, have to stay normal. */
+static bool is_made_of_spaces(const hp_tokenizer *tokenizer, const added_token *token) {
+    return !tokenizer->model.is_byte_level && tokenizer_is_blank(tokenizer, token->id) &&
+           strstr(token->text.bytes, METASPACE) &&
+           vocabulary_find(&tokenizer->model.vocab, token->text.bytes, token->text.length) !=
+               NO_TOKEN;
+}
+
+static void list_tokens(gguf_tokens *self) {
+    const bpe_vocabulary *vocab = &self->tokenizer->model.vocab;
+    const added_tokens *added = &self->tokenizer->added;
+    for (size_t i = 0; i < vocab->count; i++)
+        set_token(self, vocab->entries[i].id, vocabulary_text(vocab, i), GGUF_TOKEN_NORMAL);
+    for (size_t i = 0; i < added->count; i++) {
+        const added_token *token = &added->items[i];
+        if (!is_made_of_spaces(self->tokenizer, token))
+            set_token(self, token->id, token->text,
+                      token->is_special ? GGUF_TOKEN_CONTROL : GGUF_TOKEN_USER_DEFINED);
+    }
+}
+
+/* llama.cpp wants a distinct text for each embedding, also for those that have no token. */
+static void add_tokens(gguf_tokens *self, gguf_header *header) {
+    gguf_begin_text_array(header, "tokenizer.ggml.tokens", (size_t)self->count);
+    for (int32_t id = 0; id < self->count; id++) {
+        if (self->texts[id].bytes) {
+            gguf_append_text(header, self->texts[id].bytes, self->texts[id].length);
+            continue;
+        }
         phrase padding = phrase_format("[PAD%" PRId32 "]", id);
         gguf_append_text(header, padding.text, strlen(padding.text));
-        return GGUF_TOKEN_UNUSED;
+        self->types[id] = GGUF_TOKEN_UNUSED;
     }
-    if (tokenizer->info.takes_bytes || bpe_is_word(model, id))
-        append_written(c, header, &model->spellings[id], NULL);
-    else
-        gguf_append_text(header, model->spellings[id].bytes, model->spellings[id].length);
-    return GGUF_TOKEN_NORMAL;
+    gguf_add_int32_array(header, "tokenizer.ggml.token_type", self->types, (size_t)self->count);
 }
 
-/* Added tokens past `vocab_size` are left out, as the model has no embedding for them. */
-static void add_tokens(hp_ctx *c, const hp_tokenizer *tokenizer, int32_t vocab_size,
-                       gguf_header *header) {
-    int32_t *types = memory_array(c, (size_t)vocab_size, sizeof *types);
-    const added_token **added = memory_array(c, (size_t)vocab_size, sizeof(const added_token *));
-    if (types && added) {
-        for (size_t i = 0; i < tokenizer->added.count; i++)
-            if (tokenizer->added.items[i].id < vocab_size)
-                added[tokenizer->added.items[i].id] = &tokenizer->added.items[i];
-        gguf_begin_text_array(header, "tokenizer.ggml.tokens", (size_t)vocab_size);
-        for (int32_t id = 0; id < vocab_size && ctx_ok(c); id++)
-            types[id] = (int32_t)append_token(c, tokenizer, id, added[id], header);
-        gguf_add_int32_array(header, "tokenizer.ggml.token_type", types, (size_t)vocab_size);
-    }
-    memory_free(c, added);
-    memory_free(c, types);
+static void add_text_of(hp_ctx *c, const gguf_tokens *self, int32_t id, text_buffer *out) {
+    if (id < self->count && self->texts[id].bytes)
+        text_buffer_add(c, out, self->texts[id].bytes, self->texts[id].length);
 }
 
-static void add_merges(hp_ctx *c, const bpe *model, gguf_header *header) {
+static void add_merges(hp_ctx *c, const gguf_tokens *self, gguf_header *header) {
     size_t count;
-    bpe_pair *pairs = bpe_list_merges(c, model, &count);
+    bpe_merge *merges = merges_list(c, &self->tokenizer->model.merges, &count);
+    text_buffer pair = {0};
     gguf_begin_text_array(header, "tokenizer.ggml.merges", count);
-    for (size_t i = 0; i < count && ctx_ok(c); i++)
-        append_written(c, header, &model->spellings[pairs[i].left],
-                       &model->spellings[pairs[i].right]);
-    memory_free(c, pairs);
+    for (size_t i = 0; i < count && ctx_ok(c); i++) {
+        pair.length = 0;
+        add_text_of(c, self, merges[i].left, &pair);
+        text_buffer_add(c, &pair, " ", 1);
+        add_text_of(c, self, merges[i].right, &pair);
+        if (ctx_ok(c))
+            gguf_append_text(header, pair.bytes, pair.length);
+    }
+    memory_free(c, pair.bytes);
+    memory_free(c, merges);
+}
+
+/* ---- White space around added tokens ---- */
+
+/* GGUF has no key for rstrip. But in a model named Phi-3 llama.cpp sets it for PHI3_END and every
+ * added token but these, and fails if one of the four is missing. */
+static const char *const PHI3_UNSTRIPPED[] = {"<unk>", "<s>", "<|endoftext|>"};
+static const char PHI3_END[] = "</s>";
+
+static bool has_token(const gguf_tokens *self, const char *text) {
+    int32_t id = added_tokens_id_of(&self->tokenizer->added, text);
+    return id != NO_TOKEN && id < self->count;
+}
+
+static bool is_like_phi3(const gguf_tokens *self) {
+    bool is_like = false;
+    for (size_t i = 0; i < self->tokenizer->added.count; i++)
+        is_like |= self->tokenizer->added.items[i].strips_right;
+    for (size_t i = 0; i < COUNT_OF(PHI3_UNSTRIPPED); i++)
+        is_like = is_like && has_token(self, PHI3_UNSTRIPPED[i]);
+    return is_like && has_token(self, PHI3_END);
+}
+
+static bool strips_in_phi3(const added_token *token) {
+    for (size_t i = 0; i < COUNT_OF(PHI3_UNSTRIPPED); i++)
+        if (strcmp(token->text.bytes, PHI3_UNSTRIPPED[i]) == 0)
+            return false;
+    return true;
+}
+
+/* A normalizer that prepends a space does so to a normalized token too. */
+static void describe_stripping(hp_ctx *c, const gguf_tokens *self, gguf_header *header) {
+    const hp_tokenizer *tokenizer = self->tokenizer;
+    bool is_phi3 = is_like_phi3(self);
+    if (is_phi3)
+        gguf_add_text(header, "general.name", "Phi-3");
+    for (size_t i = 0; i < tokenizer->added.count; i++) {
+        const added_token *token = &tokenizer->added.items[i];
+        bool takes_space = token->strips_left ||
+                           (token->is_normalized && normalizer_prepends(&tokenizer->normalizer));
+        if (takes_space || token->strips_right != (is_phi3 && strips_in_phi3(token))) {
+            ctx_warn(c,
+                     "llama.cpp gives other tokens where there is white space next to %s, as GGUF "
+                     "has no lstrip, rstrip or normalized",
+                     token->text.bytes);
+            return;
+        }
+    }
+}
+
+/* ---- The whole ---- */
+
+static bool describe_kind(hp_ctx *c, const hp_tokenizer *tokenizer, const char *folder,
+                          gguf_header *header) {
+    if (!tokenizer_is_over_bytes(tokenizer)) {
+        gguf_add_text(header, "tokenizer.ggml.model", "llama");
+        return gguf_sentencepiece_check(c, tokenizer, folder);
+    }
+    const char *name = gguf_byte_level_name(c, tokenizer, folder);
+    if (!name)
+        return false;
+    gguf_add_text(header, "tokenizer.ggml.model", "gpt2");
+    gguf_add_text(header, "tokenizer.ggml.pre", name);
+    return true;
 }
 
 bool gguf_vocabulary_describe(hp_ctx *c, const hp_tokenizer *tokenizer, int32_t vocab_size,
                               const char *folder, gguf_header *header) {
-    const char *name = name_pre_tokenizer(tokenizer);
-    if (!name)
-        return refuse_pre_tokenizer(c, tokenizer, folder);
+    if (!describe_kind(c, tokenizer, folder, header))
+        return false;
     if (tokenizer->splits_special)
         return CTX_FAIL(c, HP_ERROR_FILE,
                         "%s: llama.cpp would give other tokens, as it has no split_special_tokens; "
                         "turn that off in tokenizer_config.json",
                         folder);
-    gguf_add_text(header, "tokenizer.ggml.model", "gpt2");
-    gguf_add_text(header, "tokenizer.ggml.pre", name);
-    add_tokens(c, tokenizer, vocab_size, header);
-    add_merges(c, &tokenizer->model, header);
+    gguf_tokens self = {.tokenizer = tokenizer, .count = vocab_size};
+    self.texts = memory_array(c, (size_t)vocab_size, sizeof *self.texts);
+    self.types = memory_array(c, (size_t)vocab_size, sizeof *self.types);
+    if (self.texts && self.types) {
+        if (tokenizer->info.takes_bytes)
+            list_bytes(c, &self);
+        list_tokens(&self);
+        add_tokens(&self, header);
+        if (tokenizer_is_over_bytes(tokenizer))
+            add_merges(c, &self, header);
+        else
+            gguf_sentencepiece_describe(c, tokenizer, vocab_size, header);
+        describe_stripping(c, &self, header);
+    }
+    memory_free(c, self.alphabet.bytes);
+    memory_free(c, self.types);
+    memory_free(c, self.texts);
     return ctx_ok(c);
 }

@@ -60,9 +60,11 @@ static finish_reason add_token(hp_ctx *c, chat_session *self, chat_answer *answe
         answer->cached_count = self->source.reused;
     if (token < 0)
         return FINISH_INTERRUPT;
+    bool is_first = answer->count == answer->prompt_count;
     answer->tokens[answer->count++] = token;
     int64_t length;
-    const char *bytes = hp_tokenizer_spell(run->tokenizer, token, &length);
+    const char *bytes =
+        (is_first ? hp_tokenizer_spell_first : hp_tokenizer_spell)(run->tokenizer, token, &length);
     bool goes_on = !hp_tokenizer_stops_at(run->tokenizer, token) &&
                    streamer_add(c, &answer->output, bytes, (size_t)length);
     return goes_on ? FINISH_NONE : FINISH_STOP;

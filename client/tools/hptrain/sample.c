@@ -58,7 +58,9 @@ static void generate(hp_ctx *c, sampler *self, int64_t window) {
             break;
         self->tokens[self->count++] = token;
         int64_t length;
-        const char *bytes = hp_tokenizer_spell(run->tokenizer, token, &length);
+        bool is_first = i == 0 && self->output.length == 0;
+        const char *bytes = (is_first ? hp_tokenizer_spell_first
+                                      : hp_tokenizer_spell)(run->tokenizer, token, &length);
         streamer_add(c, &self->output, bytes, (size_t)length);
     }
     generator_destroy(c, &source);
