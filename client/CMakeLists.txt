@@ -15,7 +15,7 @@ set(layers runtime device kernels comm tensor autograd ops nn optim io tokenizer
     checkpoint parallel train models)
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|plain/|vector/)") # built for each family
+list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built for each family
 add_library(hpclient_objects OBJECT context.c ${sources})
 target_link_libraries(hpclient_objects PUBLIC hpclient_inside hp_kernel_families)
 

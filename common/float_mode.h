@@ -11,7 +11,7 @@ typedef uint64_t float_mode;
 #include <xmmintrin.h>
 
 /* MXCSR: every exception masked. */
-enum { FLOAT_MODE_IEEE = 0x1F80, FLOAT_MODE_FLUSH = FLOAT_MODE_IEEE };
+enum { FLOAT_MODE_IEEE = 0x1F80 };
 
 static inline float_mode float_mode_get(void) {
     return _mm_getcsr();
@@ -22,7 +22,7 @@ static inline void float_mode_set(float_mode mode) {
 }
 #elif defined(__aarch64__)
 /* FPCR: the default. */
-enum { FLOAT_MODE_IEEE = 0, FLOAT_MODE_FLUSH = FLOAT_MODE_IEEE };
+enum { FLOAT_MODE_IEEE = 0 };
 
 static inline float_mode float_mode_get(void) {
     float_mode mode;

@@ -183,3 +183,9 @@ void convert_span(strided_span to, strided_span from, int64_t count) {
     else
         convert_in_two_steps(to, from, count);
 }
+
+void convert_to_canonical_bits(uint32_t *bits, const float *values, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        bits[i] = canonical_float_bits(values[i]);
+}

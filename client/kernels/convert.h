@@ -28,3 +28,6 @@ static inline strided_span strided_span_skip(strided_span start, int64_t count) 
  * become integers, with INT64_MIN for a NaN or a float beyond int64. Integers wrap. A complex
  * number loses its imaginary part, except to bool. */
 void convert_span(strided_span to, strided_span from, int64_t count);
+
+/* Gives the bits of `count` floats, with the canonical pattern for every NaN. */
+void convert_to_canonical_bits(uint32_t *bits, const float *values, int64_t count);

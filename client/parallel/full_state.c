@@ -8,6 +8,7 @@
 #include "parallel/pipeline/pipeline.h"
 #include "tensor/copy.h"
 #include "tensor/dtensor/redistribute.h"
+#include "tensor/hash.h"
 
 /* A larger parameter is hashed in pieces of about this size, so that it need not fit on one
  * worker. */
@@ -100,7 +101,7 @@ static void hash_by_rows(hp_ctx *c, const parallel_plan *plan, const plan_parame
         if (plan->pipeline && ctx_ok(c))
             part = broadcast_along_pipeline(c, plan, param, &sizes, part);
         if (part && ctx_ok(c))
-            XXH3_64bits_update(state, tensor_host_data(c, part), tensor_bytes(part));
+            tensor_hash_update(c, state, part);
         object_release(c, part);
     }
 }
@@ -115,7 +116,7 @@ static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_para
     }
     tensor *whole = gather(c, plan, param);
     if (whole)
-        XXH3_64bits_update(state, tensor_host_data(c, whole), tensor_bytes(whole));
+        tensor_hash_update(c, state, whole);
     object_release(c, whole);
 }
 
@@ -130,8 +131,7 @@ uint64_t full_state_hash(hp_ctx *c, const parallel_plan *plan, hp_module *model)
         hash_parameter(c, plan, plan->parameters[i], state);
     const parameter_list *buffers = module_list(c, model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++)
-        XXH3_64bits_update(state, tensor_host_data(c, buffers->items[i].value),
-                           tensor_bytes(buffers->items[i].value));
+        tensor_hash_update(c, state, buffers->items[i].value);
     uint64_t hash = XXH3_64bits_digest(state);
     XXH3_freeState(state);
     return ctx_ok(c) ? hash : 0;

@@ -2,10 +2,9 @@
  */
 #include "train/audit.h"
 
-#include <xxhash.h>
-
 #include "checkpoint/state_list.h"
 #include "comm/job/vote.h"
+#include "tensor/hash.h"
 
 static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
     uint64_t hash = 0;
@@ -14,7 +13,7 @@ static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
     for (size_t i = 0; i < state.count && ctx_ok(c); i++) {
         const tensor *own = state.items[i].own;
         if (own)
-            hash = XXH3_64bits_withSeed(tensor_host_data(c, own), tensor_local_bytes(own), hash);
+            hash = tensor_hash(c, own, hash);
     }
     memory_free(c, state.items);
     return hash;

@@ -31,9 +31,12 @@ hp_add_unit_test(context)
 hp_add_unit_test(memory)
 hp_add_unit_test(threads threads)
 hp_add_unit_test(numerics)
+hp_add_unit_test(arithmetic)
+hp_add_unit_test(elementary)
 hp_add_unit_test(blas)
 hp_add_unit_test(gemm threads)
 hp_add_unit_test(ops autograd)
+hp_add_unit_test(op_bits autograd)
 hp_add_unit_test(tensor)
 hp_add_unit_test(backward autograd)
 hp_add_unit_test(variables autograd)
@@ -93,6 +96,11 @@ target_include_directories(family_check PRIVATE .)
 target_link_libraries(family_check PRIVATE hpclient_objects hp_kernels_oracle hp_kernels_lanes16)
 target_compile_definitions(family_check PRIVATE CANDIDATE=lanes16_family)
 add_test(NAME family_check COMMAND family_check)
+
+# Every family is built from the same source as the plain one. Only the float64 kernels may use libm.
+add_test(NAME exact_imports COMMAND_EXPAND_LISTS
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exact-imports ${CMAKE_NM} $<TARGET_OBJECTS:hpclient_objects>
+        $<TARGET_FILE:hp_kernels_plain> $<TARGET_FILE:hp_common>)
 
 # For the tests of formats in tests/cluster and tests/parity.
 add_executable(print_records print_records.c)

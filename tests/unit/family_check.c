@@ -90,8 +90,8 @@ static int first_distant(int k, float tolerance) {
 static bool agrees(const exercise *chosen, const kernel_family *family, int n, input_kind kind) {
     run(chosen, family, n);
     for (int k = 0; k < OUTPUTS; k++) {
-        int i = family == &oracle_family || chosen->may_differ ? first_distant(k, chosen->tolerance)
-                                                               : first_unequal(k, ROOM);
+        int i =
+            family == &oracle_family ? first_distant(k, chosen->tolerance) : first_unequal(k, ROOM);
         if (i < 0)
             continue;
         printf("%s, size %d, %s inputs: out[%d][%d] is %a on %s and %a on plain\n", chosen->name, n,
@@ -132,7 +132,7 @@ static bool tails_match_bodies(const exercise *chosen) {
 static int count_failures(const exercise *chosen, input_kind kind) {
     /* Subnormals are slow, so the unusual inputs get only the first few sizes. */
     static const int SIZES[] = {7, 17, 24, 35, 50, 1, 2, 8, 15, 16, 25, 96, 97, 98, 99, 150};
-    size_t size_count = kind == ORDINARY ? COUNT_OF(SIZES) : chosen->may_differ ? 0 : 5;
+    size_t size_count = kind == ORDINARY ? COUNT_OF(SIZES) : 5;
     int failures = kind == ORDINARY && chosen->is_elementwise && !tails_match_bodies(chosen);
     for (size_t s = 0; s < size_count; s++)
         failures += count_disagreements(chosen, SIZES[s], kind);

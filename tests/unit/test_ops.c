@@ -1,6 +1,4 @@
 /* The harness that walks every op. Each test here runs once for each sample of each op. */
-#include "kernels/context.h"
-#include "kernels/family.h"
 #include "support/trial.h"
 
 TEST_EACH(every_op_has_a_sample_that_pytorch_checks_or_is_random, samples_count_ops) {
@@ -23,20 +21,6 @@ TEST_EACH(values_dtypes_and_gradients_are_pytorchs, samples_count) {
                           "%s: output %d has the wrong dtype", t.listed.key.text, i);
         expect_close(&t, "gradient", i, ours.grads[i],
                      golden_tensor(&goldens, "%s.grad%d", t.listed.key.text, i), 1e-5);
-    }
-}
-
-TEST_EACH(vector_kernels_agree_with_the_plain_ones, samples_count) {
-    trial t = load_trial(_i);
-    size_t plain = 0;
-    while (kernels_available(plain + 1))
-        plain++;
-    c->kernels->family = kernels_available(plain);
-    outcome reference = run(&t);
-    for (size_t family = 0; family < plain; family++) {
-        c->kernels->family = kernels_available(family);
-        outcome fast = run(&t);
-        expect_same(&t, &fast, &reference, 1e-5);
     }
 }
 

@@ -1,6 +1,8 @@
 /* Operations on tensors. They follow PyTorch's functions of the same names, take any strides and
  * empty tensors, and have derivatives of every order unless their results are integers or bool.
- * Arithmetic flushes subnormal numbers to zero. */
+ *
+ * Float32 and 16-bit results have the same bits on every CPU, but for the sign and payload of a
+ * NaN. Subnormal numbers are kept. docs/arithmetic.md defines the bits and states the errors. */
 #pragma once
 
 #include "hp/tensor.h"
@@ -21,7 +23,9 @@ HP_API hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *shap
 
 /* ---- Elementwise, with broadcasting and PyTorch's promotion of dtypes ---- */
 
-/* Converts to `dtype`. It gives `x` itself if that has the dtype already. */
+/* Converts to `dtype`. It gives `x` itself if that has the dtype already. A float becomes an
+ * integer by truncation to int64, where a NaN or one out of range gives INT64_MIN; integers wrap.
+ */
 HP_API hp_tensor hp_cast(hp_ctx *c, hp_tensor x, hp_dtype dtype);
 
 /* Arithmetic that also takes complex numbers. Division of integers gives float32. */

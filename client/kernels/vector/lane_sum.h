@@ -32,7 +32,15 @@ VEC_INLINE float lane_sum_total(lane_sum sum) {
         for (int part = 0; part < half; part++)
             sum.parts[part] += sum.parts[part + half];
     }
-    return vec_total(sum.parts[0]);
+    vec lanes = sum.parts[0];
+    typedef float four __attribute__((vector_size(4 * sizeof(float))));
+    four quads[LANES / 4];
+    memcpy(quads, &lanes, sizeof lanes);
+#pragma GCC unroll 2
+    for (int half = LANES / 8; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            quads[i] += quads[i + half];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
 /* The sum of `count` floats. */

@@ -1,5 +1,5 @@
 /* SIMD vectors of LANES floats, in the compiler's own notation. Only the few operations that it
- * lacks differ between instruction sets.
+ * lacks differ between instruction sets, and a PORTABLE build has them in C.
  *
  * A loop passes the number of elements that are left to vec_load and vec_store, so its tail runs
  * the very code of its body and gives the same bits. */
@@ -143,19 +143,6 @@ VEC_INLINE vec vec_min(vec best, vec x) {
 #else
     return vec_select(x < best, x, best);
 #endif
-}
-
-/* The sum of the lanes, as a halving tree. It depends on LANES, so results are summed with
- * lane_sum.h. */
-VEC_INLINE float vec_total(vec x) {
-    typedef float four __attribute__((vector_size(4 * sizeof(float))));
-    four parts[LANES / 4];
-    memcpy(parts, &x, sizeof x);
-#pragma GCC unroll 2
-    for (int half = LANES / 8; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            parts[i] += parts[i + half];
-    return (parts[0][0] + parts[0][2]) + (parts[0][1] + parts[0][3]);
 }
 
 /* The largest of `count` floats, NaNs aside; minus infinity if there are none. It is never minus

@@ -17,7 +17,6 @@ typedef struct exercise {
     void (*run)(const kernel_family *family, int64_t n);
     float tolerance;     /* against the oracle, as a share of an output's largest magnitude */
     bool is_elementwise; /* the first n results are the same at any larger n */
-    bool may_differ;     /* families are compared within the tolerance, not bit for bit */
 } exercise;
 
 extern const exercise ATTENTION_EXERCISES[];
