@@ -136,17 +136,17 @@ hp_tensor hp_silu(hp_ctx *c, hp_tensor x) {
     return op_apply(c, &silu_op, &SILU, &x, 1);
 }
 
-/* ---- SwiGLU: silu(gate) * up, which keeps only its inputs for backward ---- */
+/* ---- SwiGLU and GeGLU: an activation of `gate` times `up`. Backward keeps only those two. ---- */
 
 enum { GATE, UP, GIVEN_GRAD }; /* the last only in the fused backward */
 
-static bool swiglu_infer(hp_ctx *c, op_call *call) {
+static bool glu_infer(hp_ctx *c, op_call *call) {
     bool is_backward = call->input_count > GIVEN_GRAD;
     return op_infer_like_floating_input(c, call) &&
            (!is_backward || op_infer_like_floating_input(c, call));
 }
 
-static bool swiglu_kernel(hp_ctx *c, const op_call *call) {
+static bool glu_kernel(hp_ctx *c, const op_call *call) {
     bool is_backward = call->input_count > GIVEN_GRAD;
     activation_arguments arguments = {
         .x = tensor_host_data(c, call->inputs[GATE]),
@@ -154,41 +154,50 @@ static bool swiglu_kernel(hp_ctx *c, const op_call *call) {
         .out = tensor_host_data(c, call->outputs[0]),
         .factor = tensor_host_data(c, call->inputs[UP]),
         .factor_grad = is_backward ? tensor_host_data(c, call->outputs[UP]) : NULL,
-        .form = SILU,
+        .form = *(const activation_form *)call->attributes,
     };
     kernel_activation(c, call->outputs[0]->dtype, &arguments, tensor_count(call->outputs[0]));
     return true;
 }
 
-OP_DEFINE_UNLISTED(fused_swiglu_backward, .infer = swiglu_infer, .kernel = swiglu_kernel,
-                   .dense = OP_ALL);
+#define FUSED_GLU sizeof(activation_form), .infer = glu_infer, .kernel = glu_kernel, .dense = OP_ALL
 
-static void swiglu_backward(hp_ctx *c, op_gradients *g) {
-    op_run(c, &fused_swiglu_backward_op, NULL,
+OP_DEFINE_UNLISTED(fused_glu_backward, FUSED_GLU);
+
+static void glu_backward(hp_ctx *c, op_gradients *g) {
+    op_run(c, &fused_glu_backward_op, g->attributes,
            HP_TENSORS(g->inputs[GATE], g->inputs[UP], g->grads[0]), g->results, UP + 1);
 }
 
-static hp_tensor swiglu_unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
-    (void)attributes;
-    return hp_mul(c, hp_silu(c, inputs[GATE]), inputs[UP]);
+static hp_tensor glu_unfused(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+    const activation_form *form = attributes;
+    return hp_mul(c, (form->cubic == 0 ? hp_silu : hp_gelu_tanh)(c, inputs[GATE]), inputs[UP]);
 }
 
 #define BOTH (OP_INPUT(GATE) | OP_INPUT(UP))
 
-OP_DEFINE_UNLISTED(fused_swiglu, .infer = swiglu_infer, .kernel = swiglu_kernel, .dense = OP_ALL,
-                   .backward = swiglu_backward, .unfused = swiglu_unfused, .saves = {BOTH, BOTH});
+OP_DEFINE_UNLISTED(fused_glu, FUSED_GLU, .backward = glu_backward, .unfused = glu_unfused,
+                   .saves = {BOTH, BOTH});
 
 /* The fused op is for plain tensors of one shape, whose dtype needs no rounding in between. */
-static hp_tensor swiglu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
+static hp_tensor glu_formula(hp_ctx *c, const void *attributes, const hp_tensor *inputs) {
     spec gate = op_spec_of(c, inputs[GATE]);
     spec up = op_spec_of(c, inputs[UP]);
     bool fuses = op_is_plain_tensor(c, inputs[GATE]) && op_is_plain_tensor(c, inputs[UP]) &&
                  (gate.dtype == HP_FLOAT32 || gate.dtype == HP_FLOAT64) && gate.dtype == up.dtype &&
                  shape_equal(&gate.shape, &up.shape);
-    return fuses ? op_apply(c, &fused_swiglu_op, NULL, inputs, UP + 1)
-                 : swiglu_unfused(c, attributes, inputs);
+    return fuses ? op_apply(c, &fused_glu_op, attributes, inputs, UP + 1)
+                 : glu_unfused(c, attributes, inputs);
 }
 
-OP_DEFINE(swiglu, .compose = swiglu_formula,
-          OP_SAMPLES({"3x7 3x7", "F.silu(a) * b"}, {"wide:2x3 3", "F.silu(a) * b"}));
-OP_EXPORT_BINARY(swiglu)
+OP_DEFINE(swiglu, .compose = glu_formula,
+          OP_SAMPLES({"3x7 3x7", "F.silu(a) * b", &SILU}, {"wide:2x3 3", "F.silu(a) * b", &SILU}));
+OP_DEFINE_UNLISTED(geglu, .compose = glu_formula);
+
+hp_tensor hp_swiglu(hp_ctx *c, hp_tensor gate, hp_tensor up) {
+    return op_apply(c, &swiglu_op, &SILU, HP_TENSORS(gate, up));
+}
+
+hp_tensor hp_geglu(hp_ctx *c, hp_tensor gate, hp_tensor up) {
+    return op_apply(c, &geglu_op, &GELU, HP_TENSORS(gate, up));
+}

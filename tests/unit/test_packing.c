@@ -132,7 +132,7 @@ TEST(documents_share_the_tokens_of_a_common_prefix_and_no_others) {
     static const int64_t POSITIONS[] = {0, 1, 2, 3, /**/ 0, 1, 2, /**/ 0, 1, 2, 3, /**/ 0, 1, 2};
     hp_tensor tokens = hp_tensor_from(c, IDS, HP_INT64, HP_INTS(1, COUNT_OF(IDS)));
     hp_tensor positions = hp_tensor_from(c, POSITIONS, HP_INT64, HP_INTS(COUNT_OF(IDS)));
-    packing *packed = packing_create(c, tokens, positions);
+    packing *packed = packing_create(c, tokens, positions, true);
     hp_tensor distinct = packing_to_distinct(c, packed, tokens, 1);
     EXPECT_VALUES(distinct, 4, 6, 9, 5, 6, 7, 1, 9, 1);
     EXPECT_VALUES(packing_to_distinct(c, packed, positions, 0), 0, 1, 2, 0, 1, 2, 3, 2, 3);
@@ -140,11 +140,15 @@ TEST(documents_share_the_tokens_of_a_common_prefix_and_no_others) {
     object_release(c, packed);
 }
 
-TEST(swiglu_has_the_bits_of_its_two_ops) {
+static int count_gates(void) {
+    return 2;
+}
+
+TEST_EACH(swiglu_and_geglu_have_the_bits_of_their_two_ops, count_gates) {
     hp_tensor leaves[] = {random_leaf(HP_INTS(999)), random_leaf(HP_INTS(999))};
     hp_tensor weights = hp_random_normal(c, HP_FLOAT32, HP_INTS(999));
-    hp_tensor results[] = {hp_swiglu(c, leaves[0], leaves[1]),
-                           hp_mul(c, hp_silu(c, leaves[0]), leaves[1])};
+    hp_tensor results[] = {(_i ? hp_geglu : hp_swiglu)(c, leaves[0], leaves[1]),
+                           hp_mul(c, (_i ? hp_gelu_tanh : hp_silu)(c, leaves[0]), leaves[1])};
     hp_tensor grads[2][2];
     for (int way = 0; way < 2; way++)
         differentiate(hp_matmul(c, results[way], weights), leaves, 2, grads[way]);

@@ -6,8 +6,10 @@
 /* The rows of table [count, width] that the integer `ids` name. */
 HP_API hp_tensor hp_embedding(hp_ctx *c, hp_tensor ids, hp_tensor table);
 
-/* hp_silu(gate) * up, to the bit, with less memory kept for backward. */
+/* hp_silu(gate) * up and hp_gelu_tanh(gate) * up, to the bit, with less memory kept for backward.
+ */
 HP_API hp_tensor hp_swiglu(hp_ctx *c, hp_tensor gate, hp_tensor up);
+HP_API hp_tensor hp_geglu(hp_ctx *c, hp_tensor gate, hp_tensor up);
 
 /* ---- Norms. The weight and bias may be NULL. ---- */
 

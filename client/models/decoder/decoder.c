@@ -100,10 +100,16 @@ static hp_tensor attention(hp_ctx *c, hp_module *m, hp_tensor x) {
 /* ---- The rest of the forward pass ---- */
 
 static hp_tensor apply_gate(hp_ctx *c, gate_activation activation, hp_tensor gate, hp_tensor up) {
-    static hp_tensor (*const FUNCTIONS[])(hp_ctx *, hp_tensor) = {
-        [GATE_GELU_TANH] = hp_gelu_tanh, [GATE_GELU] = hp_gelu, [GATE_RELU] = hp_relu};
-    return activation == GATE_SILU ? hp_swiglu(c, gate, up)
-                                   : hp_mul(c, FUNCTIONS[activation](c, gate), up);
+    switch (activation) {
+    case GATE_SILU:
+        return hp_swiglu(c, gate, up);
+    case GATE_GELU_TANH:
+        return hp_geglu(c, gate, up);
+    case GATE_GELU:
+        return hp_mul(c, hp_gelu(c, gate), up);
+    default:
+        return hp_mul(c, hp_relu(c, gate), up);
+    }
 }
 
 static hp_tensor mlp(hp_ctx *c, hp_module *m, hp_tensor x) {
