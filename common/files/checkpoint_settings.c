@@ -110,6 +110,8 @@ static bool check_value(const char *section, const char *key, const json_t *stor
                     name.text);
     phrase then = checkpoint_setting_text(stored);
     phrase now = checkpoint_setting_text(stated);
+    if (json_is_array(stated) && strlen(now.text) == sizeof now.text - 1)
+        return FAIL(why, "%s has changed", name.text); /* as the list is too long to show */
     if (strcmp(then.text, now.text) == 0)
         return FAIL(why, "%s has changed its type, though it still reads %s", name.text, now.text);
     return FAIL(why, "%s has changed from %s to %s", name.text, then.text, now.text);
