@@ -76,6 +76,13 @@ def test_greedy_answers_from_the_cache_are_those_of_transformers(cluster, name):
     assert answers == GOLDENS[name]["answers"]
 
 
+def test_a_divided_cache_follows_longrope_past_its_original_length(cluster):
+    flags = ["--model", make_model(cluster, "phi3"), "--temperature", 0, "--max-tokens", 32]
+    alone = cluster.start("hptrain", "sample", *flags).expect(0).out
+    divided = cluster.launch(4, "hptrain", "sample", *flags, "--mesh", "pp=2,tp=2").expect(0).out
+    assert divided.replace("[0] ", "") == alone
+
+
 def test_a_multimodal_model_has_pefts_names_and_keeps_its_other_parts(cluster):
     model = make_model(cluster, "gemma3-multimodal")
     flags = ["--lora", 2, "--lora-targets", "5.self_attn.q_proj", "--out", "out", "--steps", 2]

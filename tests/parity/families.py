@@ -115,7 +115,6 @@ def expect_close(found: torch.Tensor, wanted: torch.Tensor, what: str) -> None:
     expect(error < TOLERANCE, f"{what} within {error:.1e}")
 
 
-@torch.no_grad()
 def check_logits(build: Path, folder: Path, model: Any) -> None:
     for length in (20, 100):
         wanted = model(TOKENS[None, :length]).logits[0]
@@ -159,7 +158,7 @@ def check_adapter(build: Path, folder: Path) -> None:
 
 
 def export(build: Path, folder: Path, file: Path) -> subprocess.CompletedProcess[str]:
-    command = [build / "bin/hptrain", "export", "--model", folder, "--gguf", file]
+    command = [str(build / "bin/hptrain"), "export", "--model", str(folder), "--gguf", str(file)]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -174,11 +173,11 @@ def complete(server: str, file: Path, prompts: list[list[int]], banned: list[int
     return [reply["completion_probabilities"] for reply in replies]
 
 
-@torch.no_grad()
 def check_completion(model: Any, prompt: list[int], drawn: Any, banned: list[int]) -> None:
     """Float16 weights may choose the other of two tokens that are all but tied."""
     ids = [each["id"] for each in drawn]
-    logits = model(torch.tensor([prompt + ids[:-1]])).logits[0, len(prompt) - 1 :]
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + ids[:-1]])).logits[0, len(prompt) - 1 :]
     wanted = logits.log_softmax(1)
     error = max(
         abs(top["logprob"] - row[top["id"]].item())

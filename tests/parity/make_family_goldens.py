@@ -80,12 +80,11 @@ def train(model: Any) -> list[float]:
     return losses
 
 
-@torch.no_grad()
 def continue_greedily(model: Any, prompt: list[int], stops: tuple[int, ...]) -> list[int]:
     """Without a cache, so that each token is what the model makes of the whole text."""
     ids: list[int] = []
     while len(ids) < MOST_TOKENS and not (ids and ids[-1] in stops):
-        logits = model(torch.tensor([prompt + ids]), use_cache=False).logits
+        logits = model(torch.tensor([prompt + ids]), use_cache=False).logits.detach()
         ids.append(int(logits[0, -1, :TOKENS_WITH_TEXT].argmax()))
     return ids
 
