@@ -11,7 +11,7 @@
 #include "common/macros.h"
 #include "hp/tensor.h"
 
-enum { GEMM_CHAIN = 256, GEMM_BLOCK_DEPTH = GEMM_CHAIN + GEMM_CHAIN / 2 };
+enum { GEMM_CHAIN = 256 };
 
 /* How an operand's elements are stored. Each widens to float32 exactly. */
 typedef enum gemm_format {

@@ -47,6 +47,7 @@ enum {
     /* The most that is packed at a time: MC, NC and KC in the terms of BLIS. */
     GEMM_BLOCK_ROWS = 528,
     GEMM_BLOCK_COLUMNS = 192,
+    GEMM_BLOCK_DEPTH = GEMM_CHAIN + GEMM_CHAIN / 2,
     /* The floats of the scratch's two parts. A cache line after each row or panel keeps the next
      * one out of the same cache sets. */
     GEMM_LINE = 16,
@@ -54,11 +55,11 @@ enum {
     GEMM_PACKED_LEFT = GEMM_BLOCK_ROWS * (GEMM_BLOCK_DEPTH + GEMM_LINE)
 };
 
-/* Whether a left matrix has to be packed. One of row-major float32 is read where it lies. */
-static inline bool gemm_packs_left(strided_matrix left) {
-    return left.format != GEMM_NATIVE || left.column_stride != 1;
+/* A left matrix of this kind is read where it lies, and any other is packed. */
+static inline bool is_float32_by_rows(strided_matrix m) {
+    return m.format == GEMM_NATIVE && m.column_stride == 1;
 }
 
 static inline int64_t gemm_scratch_elements(strided_matrix left) {
-    return GEMM_PACKED_RIGHT + (gemm_packs_left(left) ? GEMM_PACKED_LEFT : 0);
+    return GEMM_PACKED_RIGHT + (is_float32_by_rows(left) ? 0 : GEMM_PACKED_LEFT);
 }

@@ -5,14 +5,37 @@
  * dropped. */
 #include "kernels/nn/conv.h"
 #include "kernels/vector/lane_sum.h"
-#include "kernels/vector/panel.h"
 
 enum {
+    /* The micro-tile of the result, which is held in registers. AVX2 has the fewest of those. */
+    TILE_ROWS = LANES == 8 ? 6 : 8,
+    TILE_COLUMNS = 2 * LANES,
     /* The weight's gradient has this many vectors of sums in registers. */
     GRAD_OUTPUTS = 4,
     GRAD_TAPS = 3,
     GRAD_POSITIONS = SUM_RUN / 4 /* that stay in the L1 cache while each part of the lanes passes */
 };
+
+/* A row-major matrix. */
+typedef struct panel {
+    float *data;
+    int64_t stride; /* between rows */
+} panel;
+
+VEC_INLINE float *panel_row(panel of, int64_t row) {
+    return of.data + row * of.stride;
+}
+
+VEC_INLINE void panel_clear(panel of, int64_t rows) {
+    memset(of.data, 0, (size_t)(rows * of.stride) * sizeof(float));
+}
+
+VEC_INLINE void panel_copy(panel to, panel from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < columns; i += LANES)
+            vec_store(panel_row(to, row) + i, vec_load(panel_row(from, row) + i, columns - i),
+                      columns - i);
+}
 
 /* A thread's scratch: padded copies of some images, and their results or gradients. */
 typedef struct padded_planes {
@@ -43,7 +66,7 @@ static void copy_image(const conv_arguments *a, const padded_planes *p, int64_t 
             (panel){.data = panel_row(p->inputs, input) + first, .stride = p->width},
             (panel){.data = (float *)a->x + (image * a->in_channels + input) * rows * columns,
                     .stride = columns},
-            rows, columns, 1);
+            rows, columns);
 }
 
 /* A plane of a tensor that is shaped as the result. */
@@ -106,7 +129,7 @@ void KERNEL(conv)(const void *arguments, piece part) {
         for (int64_t output = 0; output < a->out_channels; output++)
             panel_copy(result_plane(a, a->out, image, output),
                        (panel){.data = panel_row(p.outputs, output), .stride = p.width},
-                       a->axes[0].out_size, a->axes[1].out_size, 1);
+                       a->axes[0].out_size, a->axes[1].out_size);
     }
 }
 
@@ -190,7 +213,7 @@ void KERNEL(conv_weight_grad)(const void *arguments, piece part) {
             panel_copy((panel){.data = panel_row(p.outputs, output) + slot * conv_padded_area(a),
                                .stride = p.width},
                        result_plane(a, a->grad, image, output), a->axes[0].out_size,
-                       a->axes[1].out_size, 1);
+                       a->axes[1].out_size);
     }
     int64_t elements = a->in_channels * conv_taps(a);
     float *partial =

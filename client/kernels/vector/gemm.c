@@ -35,9 +35,10 @@ static prefetch_cursor prefetch_matrix(strided_matrix m, int64_t rows, int64_t c
                              .length = format_bytes(m.format, lines.length)};
 }
 
-/* Gives a micro-tile its runs from number `taken` on, and returns how many it then has. */
-VEC_INLINE int take_runs(micro_tile *p, int taken, prefetch_cursor *next) {
-    for (; taken < RUNS && next->lines > 0; taken++) {
+/* Gives a micro-tile its runs from number `taken` up to `most`, and returns how many it then has.
+ */
+VEC_INLINE int take_runs(micro_tile *p, int taken, int most, prefetch_cursor *next) {
+    for (; taken < most && next->lines > 0; taken++) {
         p->runs[taken] = next->line + next->at;
         next->at += p->depth * (int64_t)sizeof(float);
         if (next->at < next->length)
@@ -54,7 +55,7 @@ VEC_INLINE int take_runs(micro_tile *p, int taken, prefetch_cursor *next) {
 static gemm_block block_at(const gemm_tile_arguments *a, int64_t row, int64_t step,
                            int64_t column) {
     int64_t rows = a->rows - row;
-    if (gemm_packs_left(a->left) && rows > GEMM_BLOCK_ROWS)
+    if (!is_float32_by_rows(a->left) && rows > GEMM_BLOCK_ROWS)
         rows = round_up(divide_up(rows, divide_up(rows, GEMM_BLOCK_ROWS)), ROWS);
     return (gemm_block){.row = row,
                         .step = step,
@@ -75,15 +76,16 @@ static gemm_block block_after(const gemm_tile_arguments *a, gemm_block b) {
 /* A block, with its operands ready for the micro-kernel. */
 typedef struct packed_block {
     gemm_block at;
-    strided_matrix left; /* row-major float32 */
-    packed_panels right; /* the low-rank term's rows follow the block's own */
-    int64_t rank;        /* of the term, if it is added in this block */
+    strided_matrix left;   /* row-major float32 */
+    packed_panels right;   /* the low-rank term's rows follow the block's own */
+    int64_t rank;          /* of the term, if it is added in this block */
+    const float *unpacked; /* the right matrix, if the first rows are to pack it; or NULL */
     prefetch_cursor next_right;
 } packed_block;
 
 static strided_matrix prepare_left(const gemm_tile_arguments *a, gemm_block b, float *scratch) {
     strided_matrix left = matrix_from(a->left, b.row, b.step);
-    if (!gemm_packs_left(left))
+    if (is_float32_by_rows(left))
         return left;
     packed_panels copy = {.data = scratch, .width = round_up(b.depth, 2 * GEMM_LINE) + GEMM_LINE};
     if (b.column == 0)
@@ -93,32 +95,50 @@ static strided_matrix prepare_left(const gemm_tile_arguments *a, gemm_block b, f
 
 static packed_block prepare_block(const gemm_tile_arguments *a, gemm_block b, float *scratch) {
     int64_t rank = b.step + b.depth == a->depth ? a->term.rank : 0;
-    packed_panels right = {.data = scratch,
-                           .width = COLUMNS,
-                           .stride = round_up(b.depth + rank, GEMM_LINE) * COLUMNS + GEMM_LINE};
-    strided_matrix left = prepare_left(a, b, scratch + GEMM_PACKED_RIGHT);
-    pack_block(right, matrix_from(a->right, b.step, b.column), b.depth, b.columns);
+    packed_block found = {
+        .at = b,
+        .left = prepare_left(a, b, scratch + GEMM_PACKED_RIGHT),
+        .right = {.data = scratch,
+                  .width = COLUMNS,
+                  .stride = round_up(b.depth + rank, GEMM_LINE) * COLUMNS + GEMM_LINE},
+        .rank = rank};
+    strided_matrix right = matrix_from(a->right, b.step, b.column);
+    if (is_float32_by_rows(right) && b.columns % COLUMNS == 0)
+        found.unpacked = (const float *)right.data + right.first;
+    else
+        pack_block(found.right, right, b.depth, b.columns);
+    packed_panels term = found.right;
+    term.data += b.depth * COLUMNS;
     if (rank > 0)
-        pack_block((packed_panels){.data = right.data + b.depth * COLUMNS,
-                                   .width = COLUMNS,
-                                   .stride = right.stride},
-                   matrix_from(term_right(&a->term), 0, b.column), rank, b.columns);
-    return (packed_block){.at = b, .left = left, .right = right, .rank = rank};
+        pack_block(term, matrix_from(term_right(&a->term), 0, b.column), rank, b.columns);
+    return found;
 }
 
 /* Adds a chain to the micro-tiles of `p`'s rows, across the block. */
 VEC_INLINE void multiply_across(micro_tile p, packed_block *b, prefetch_cursor *next_left) {
-    for (int64_t left = b->at.columns; left > 0; left -= COLUMNS) {
-        p.columns = min_i64(left, COLUMNS);
-        int taken = take_runs(&p, take_runs(&p, 0, next_left), &b->next_right);
-        for (; taken < RUNS; taken++)
+    for (int64_t remaining = b->at.columns;; remaining -= COLUMNS) {
+        p.columns = min_i64(remaining, COLUMNS);
+        int taken = take_runs(&p, 0, RUNS / 2, next_left);
+        for (taken = take_runs(&p, taken, RUNS, &b->next_right); taken < RUNS; taken++)
             p.runs[taken] = (const char *)p.left;
         micro_kernel(&p);
-        if (left <= COLUMNS)
-            break;
+        if (remaining <= COLUMNS)
+            return;
         p.right += b->right.stride;
         p.start += COLUMNS;
         p.out += COLUMNS;
+    }
+}
+
+/* As multiply_across, for the first rows of a block that is yet to be packed. */
+static void pack_across(micro_tile p, const packed_block *b, const float *from, int64_t stride) {
+    p.columns = COLUMNS;
+    for (int64_t panel = 0; panel < b->at.columns / COLUMNS; panel++) {
+        micro_tile own = p;
+        own.right += panel * b->right.stride;
+        own.start += panel * COLUMNS;
+        own.out += panel * COLUMNS;
+        packing_micro_kernel(&own, from + panel * COLUMNS, stride);
     }
 }
 
@@ -126,10 +146,9 @@ VEC_INLINE void multiply_across(micro_tile p, packed_block *b, prefetch_cursor *
 static void multiply_rows(const gemm_tile_arguments *a, packed_block *b, int64_t row) {
     static const float ZEROS[GEMM_BLOCK_COLUMNS];
     gemm_block at = b->at;
-    int64_t coming = min_i64(ROWS, at.rows - row - ROWS);
-    prefetch_cursor next_left =
-        coming > 0 ? prefetch_matrix(matrix_from(b->left, row + ROWS, 0), coming, at.depth)
-                   : prefetch_matrix(b->left, min_i64(ROWS, at.rows), at.depth);
+    int64_t next_row = row + ROWS < at.rows ? row + ROWS : 0;
+    prefetch_cursor next_left = prefetch_matrix(matrix_from(b->left, next_row, 0),
+                                                min_i64(ROWS, at.rows - next_row), at.depth);
     float *out = a->out + (at.row + row) * a->out_stride + at.column;
     micro_tile p = {.left_stride = b->left.row_stride,
                     .start = out,
@@ -145,7 +164,10 @@ static void multiply_rows(const gemm_tile_arguments *a, packed_block *b, int64_t
         p.left = (const float *)b->left.data + matrix_from(b->left, row, step).first;
         p.right = b->right.data + step * COLUMNS;
         p.depth = min_i64(at.depth - step, GEMM_CHAIN);
-        multiply_across(p, b, &next_left);
+        if (row == 0 && b->unpacked)
+            pack_across(p, b, b->unpacked + step * a->right.row_stride, a->right.row_stride);
+        else
+            multiply_across(p, b, &next_left);
         p.start = out;
         p.start_stride = a->out_stride;
     }
@@ -155,7 +177,7 @@ static void multiply_rows(const gemm_tile_arguments *a, packed_block *b, int64_t
     p.left_stride = b->rank;
     p.right = b->right.data + at.depth * COLUMNS;
     p.depth = b->rank;
-    multiply_across(p, b, &next_left);
+    multiply_across(p, b, &(prefetch_cursor){0});
 }
 
 void KERNEL(gemm)(const void *arguments, piece part) {

@@ -1,4 +1,8 @@
-/* The GEMM's micro-kernel, which sums a chain for each element of a micro-tile in registers. */
+/* The GEMM's micro-kernels, which sum a chain for each element of a micro-tile in registers.
+ *
+ * Loops over the registers have constant bounds and skip what a smaller micro-tile lacks, or clang
+ * would not keep the sums in registers. The loops over the depth are not unrolled, or gcc would
+ * not. */
 #pragma once
 
 #include "kernels/vector/widen.h"
@@ -12,21 +16,20 @@ enum {
     /* A round is as many steps as a cache line has floats. In each, the micro-kernel prefetches one
      * line of each of RUNS stretches of memory, as a burst of prefetches would stall it. */
     ROUND = GEMM_LINE,
-    RUNS = LANES == 16 ? 6 : 3
+    RUNS = LANES == 16 ? 4 : 2,
+    STEPS_AHEAD = 8 /* how far ahead the right matrix is prefetched */
 };
 
-#ifdef PORTABLE
-enum { UNROLLED_STEPS = 1 }; /* as its multiply-adds are calls */
-#else
-enum { UNROLLED_STEPS = ROUND };
-#endif
+/* Runs the next statement for each `i` below `count`, which is at most the constant `most`. */
+#define FOR_EACH_REGISTER(i, count, most) \
+    _Pragma("GCC unroll 8") for (int i = 0; i < (most); i++) if (i < (count))
 
 /* out = start + left [rows, depth] * right [depth, columns]. */
 typedef struct micro_tile {
     const float *left;
     int64_t left_stride;
-    const float *right; /* a packed panel */
-    int64_t depth;      /* at most GEMM_CHAIN */
+    float *right;  /* a packed panel */
+    int64_t depth; /* at most GEMM_CHAIN */
     const float *start;
     int64_t start_stride;
     float *out;
@@ -36,95 +39,89 @@ typedef struct micro_tile {
     const char *runs[RUNS];
 } micro_tile;
 
-VEC_INLINE void add_step(vec sums[ROWS][VECTORS], const float *const left[ROWS], const float *right,
-                         int64_t step, int rows, int vectors) {
-    vec across[VECTORS];
-#pragma GCC unroll VECTORS
-    for (int v = 0; v < vectors; v++)
-        across[v] = vec_load(right + v * LANES, LANES);
-#pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++) {
-        vec factor = vec_of(left[row][step]);
-#pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++)
-            sums[row][v] = vec_fma(factor, across[v], sums[row][v]);
+/* Rows past the last are computed as copies of it. */
+VEC_INLINE void start_chain(const micro_tile *p, vec sums[ROWS][VECTORS], const float *left[ROWS]) {
+    FOR_EACH_REGISTER (row, ROWS, ROWS) {
+        left[row] = p->left + min_i64(row, p->rows - 1) * p->left_stride;
+        FOR_EACH_REGISTER (v, VECTORS, VECTORS)
+            sums[row][v] = (vec){0};
     }
 }
 
-VEC_INLINE void prefetch_for_round(const micro_tile *p, int64_t step, int vectors) {
-#pragma GCC unroll RUNS
-    for (int run = 0; run < RUNS; run++)
-        __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
-    if (step >= p->rows * ROUND)
-        return;
-    const float *out = p->out + (uint64_t)step / ROUND * p->out_stride;
-#pragma GCC unroll VECTORS
-    for (int column = 0; column < vectors * LANES; column += GEMM_LINE)
-        __builtin_prefetch(out + column, 1, 2);
-    __builtin_prefetch(out + vectors * LANES - 1, 1, 2);
+VEC_INLINE void add_step(vec sums[ROWS][VECTORS], const float *const left[ROWS], int64_t step,
+                         const float *right, int rows, int vectors) {
+    vec across[VECTORS];
+    FOR_EACH_REGISTER (v, vectors, VECTORS)
+        across[v] = vec_load(right + v * LANES, LANES);
+    FOR_EACH_REGISTER (row, rows, ROWS) {
+        vec factor = vec_of(left[row][step]);
+        FOR_EACH_REGISTER (v, vectors, VECTORS)
+            sums[row][v] = vec_fma(factor, across[v], sums[row][v]);
+    }
 }
 
 /* Stores a micro-tile that the edge of the result cuts short. It is not inlined, so that the sums
  * need not be saved around its calls. */
 static __attribute__((noinline)) void store_edge(const micro_tile *p, vec sums[ROWS][VECTORS]) {
-    for (int64_t row = 0; row < p->rows; row++) {
-        for (int64_t column = 0; column < p->columns; column += LANES) {
-            vec start = vec_load(p->start + row * p->start_stride + column, p->columns - column);
-            vec_store(p->out + row * p->out_stride + column, start + sums[row][column / LANES],
+    for (int64_t row = 0; row < p->rows; row++)
+        for (int64_t column = 0; column < p->columns; column += LANES)
+            sums[row][column / LANES] +=
+                vec_load(p->start + row * p->start_stride + column, p->columns - column);
+    for (int64_t row = 0; row < p->rows; row++)
+        for (int64_t column = 0; column < p->columns; column += LANES)
+            vec_store(p->out + row * p->out_stride + column, sums[row][column / LANES],
                       p->columns - column);
-        }
-    }
 }
 
 VEC_INLINE void store_sums(const micro_tile *p, vec sums[ROWS][VECTORS], int rows, int vectors) {
     if (p->rows < rows || p->columns < vectors * LANES) {
         vec edge[ROWS][VECTORS];
-#pragma GCC unroll ROWS
-        for (int row = 0; row < rows; row++)
-#pragma GCC unroll VECTORS
-            for (int v = 0; v < vectors; v++)
+        FOR_EACH_REGISTER (row, rows, ROWS)
+            FOR_EACH_REGISTER (v, vectors, VECTORS)
                 edge[row][v] = sums[row][v];
         store_edge(p, edge);
         return;
     }
     const micro_tile own = *p;
-#pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++)
-#pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++)
+    FOR_EACH_REGISTER (row, rows, ROWS)
+        FOR_EACH_REGISTER (v, vectors, VECTORS)
             sums[row][v] += vec_load(own.start + row * own.start_stride + v * LANES, LANES);
-#pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++)
-#pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++)
+    FOR_EACH_REGISTER (row, rows, ROWS)
+        FOR_EACH_REGISTER (v, vectors, VECTORS)
             vec_store(own.out + row * own.out_stride + v * LANES, sums[row][v], LANES);
 }
 
-/* Rows past the last are computed as copies of it. */
+/* Prefetches the cache lines of a row of `vectors` vectors, into the L1 cache. */
+VEC_INLINE void prefetch_vectors(const float *row, int vectors) {
+    FOR_EACH_REGISTER (line, divide_up(vectors * LANES, GEMM_LINE), VECTORS)
+        __builtin_prefetch(row + line * GEMM_LINE);
+}
+
+/* Besides the runs, each of the first rounds prefetches a row of the result. */
+VEC_INLINE void prefetch_for_round(const micro_tile *p, int64_t step, int vectors) {
+    FOR_EACH_REGISTER (run, RUNS, RUNS)
+        __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
+    if (step >= p->rows * ROUND)
+        return;
+    const float *out = p->out + (uint64_t)step / ROUND * p->out_stride;
+    prefetch_vectors(out, vectors);
+    __builtin_prefetch(out + vectors * LANES - 1);
+}
+
 VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
     vec sums[ROWS][VECTORS];
     const float *left[ROWS];
-#pragma GCC unroll ROWS
-    for (int row = 0; row < rows; row++) {
-        left[row] = p->left + min_i64(row, p->rows - 1) * p->left_stride;
-#pragma GCC unroll VECTORS
-        for (int v = 0; v < vectors; v++)
-            sums[row][v] = (vec){0};
-    }
+    start_chain(p, sums, left);
     const float *right = p->right;
-    int64_t step = 0;
-    for (; step + ROUND <= p->depth; step += ROUND, right += ROUND * COLUMNS) {
+    for (int64_t step = 0; step < p->depth;) {
         prefetch_for_round(p, step, vectors);
-#pragma GCC unroll UNROLLED_STEPS
-        for (int i = 0; i < ROUND; i++) {
-#pragma GCC unroll VECTORS
-            for (int line = 0; line < vectors * LANES; line += GEMM_LINE)
-                __builtin_prefetch(right + (i + 8) * COLUMNS + line);
-            add_step(sums, left, right + i * COLUMNS, step + i, rows, vectors);
+        int64_t end = min_i64(step + ROUND, p->depth);
+#pragma GCC unroll 1
+        for (; step < end; step++, right += COLUMNS) {
+            prefetch_vectors(right + STEPS_AHEAD * COLUMNS, vectors);
+            add_step(sums, left, step, right, rows, vectors);
         }
     }
-    for (; step < p->depth; step++, right += COLUMNS)
-        add_step(sums, left, right, step, rows, vectors);
     store_sums(p, sums, rows, vectors);
 }
 
@@ -142,4 +139,29 @@ static __attribute__((noinline)) void micro_kernel(const micro_tile *p) {
         add_chain_to_rows(p, ROWS);
     else
         add_chain_to_rows(p, SHORT_ROWS);
+}
+
+/* The micro-kernel for the first use of a whole panel, which it packs from row-major float32 behind
+ * the arithmetic. It also prefetches the next panel. */
+static __attribute__((noinline)) void packing_micro_kernel(const micro_tile *p, const float *from,
+                                                           int64_t stride) {
+    vec sums[ROWS][VECTORS];
+    const float *left[ROWS];
+    start_chain(p, sums, left);
+    float *panel = p->right;
+#pragma GCC unroll 1
+    for (int64_t step = 0, depth = p->depth; step < depth; step++, panel += COLUMNS) {
+        const float *row = from + step * stride;
+        prefetch_vectors(row + STEPS_AHEAD * stride, VECTORS);
+        prefetch_vectors(panel + STEPS_AHEAD * COLUMNS, VECTORS);
+        FOR_EACH_REGISTER (line, divide_up(COLUMNS, GEMM_LINE), VECTORS)
+            __builtin_prefetch(row + COLUMNS + line * GEMM_LINE, 0, 2);
+        vec across[VECTORS];
+        FOR_EACH_REGISTER (v, VECTORS, VECTORS) {
+            across[v] = vec_load(row + v * LANES, LANES);
+            vec_store(panel + v * LANES, across[v], LANES);
+        }
+        add_step(sums, left, step, (const float *)across, ROWS, VECTORS);
+    }
+    store_sums(p, sums, ROWS, VECTORS);
 }
