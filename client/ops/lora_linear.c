@@ -56,7 +56,7 @@ static gemm_operand matrix(hp_ctx *c, const tensor *t, bool transposed) {
 
 static void scale_in_place(hp_ctx *c, const tensor *t, double scale) {
     map_array elements = {.data = tensor_host_data(c, t), .dtype = t->dtype, .strides = {1}};
-    map_run(c, &(map){.loop = mul_loops.by_dtype[t->dtype],
+    map_run(c, &(map){.loop = elementwise_loop(c, &mul_loops, t->dtype),
                       .loop_dtype = t->dtype,
                       .input_count = 2,
                       .rank = 1,
