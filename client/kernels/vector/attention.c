@@ -79,7 +79,7 @@ static void drop_weights(const score_block *s, int64_t column, interval keys) {
 /* `values` is scratch for the block's values. */
 static void attend_to_block(const score_block *s, float_rows values, partial_softmax result) {
     const attention_arguments *a = s->a;
-    KERNEL(compute_scores)(s, rows_of_keys(s, &a->keys));
+    KERNEL(compute_scores)(s);
     for (int64_t column = 0; column < interval_length(s->queries); column += LANES) {
         interval keys = keys_of_vector(s, column);
         hide_unseen(s, column, keys);
@@ -90,17 +90,9 @@ static void attend_to_block(const score_block *s, float_rows values, partial_sof
         if (a->dropout.threshold > 0)
             drop_weights(s, column, keys);
     }
-    load_rows(values, rows_of_keys(s, &a->values), interval_length(s->keys), a->value_dim);
-    band_gemm_arguments product = {.a = s->scores,
-                                   .is_a_transposed = true,
-                                   .b = values,
-                                   .out = result.out,
-                                   .rows = interval_length(s->queries),
-                                   .columns = round_up(a->value_dim, LANES),
-                                   .depth = interval_length(s->keys),
-                                   .terms = band_of_block(s),
-                                   .wanted = band_of_all()};
-    KERNEL(band_gemm)(&product);
+    values =
+        padded_rows(values, rows_of_keys(s, &a->values), interval_length(s->keys), a->value_dim);
+    KERNEL(sum_over_keys)(s, result.out, s->scores, values, round_up(a->value_dim, LANES), false);
 }
 
 /* ---- All blocks ---- */
@@ -153,22 +145,45 @@ static void finish(const score_block *s, partial_softmax all) {
     }
 }
 
+static void expect_following(const score_block *s) {
+    const attention_arguments *a = s->a;
+    score_block next = KERNEL(following_block)(s);
+    expect_queries(&next, &a->out, a->value_dim);
+    expect_keys(&next, &a->values, a->value_dim);
+    expect_keys(&next, &a->keys, a->head_dim);
+    expect_queries(&next, &a->queries, a->head_dim);
+}
+
+/* Once nothing else is left to fetch, queues the next block of keys. */
+static void expect_next_keys(const score_block *s, interval among) {
+    if (s->upcoming->count > 0)
+        return;
+    score_block next = *s;
+    next.keys = interval_part(among, s->keys.end, ATTENTION_BLOCK);
+    expect_keys(&next, &s->a->values, s->a->value_dim);
+    expect_keys(&next, &s->a->keys, s->a->head_dim);
+}
+
 void KERNEL(attention)(const void *arguments, piece whole) {
     const attention_part *part = arguments;
     float *memory = whole.scratch;
-    score_block s = take_score_block(&memory, part);
+    bool are_few = interval_length(part->queries) <= ATTENTION_PADDING;
+    prefetch_queue upcoming = {.pace = are_few ? FEW_QUERIES_PACE : USUAL_PACE};
+    score_block s = take_score_block(&memory, part, &upcoming);
     s.queries = part->queries;
     float_rows values = take_rows(&memory, ATTENTION_BLOCK, s.a->value_dim);
     partial_softmax all = take_partial(&memory, &s);
     partial_softmax next = take_partial(&memory, &s);
     float *partials = part->partials;
     if (part->job != ATTENTION_MERGE)
-        KERNEL(load_queries)(&s, rows_of_queries(&s, &s.a->queries));
+        KERNEL(load_queries)(&s);
 
+    expect_following(&s);
     interval keys = band_columns_of_any(attention_band(s.a), s.queries, part->keys);
     interval blocks = attention_key_blocks(keys);
     for (int64_t block = blocks.begin; block < blocks.end; block++) {
         s.keys = interval_part(keys, block * ATTENTION_BLOCK, ATTENTION_BLOCK);
+        expect_next_keys(&s, keys);
         bool is_first = block == blocks.begin;
         partial_softmax own = partials ? take_partial(&partials, &s) : is_first ? all : next;
         if (part->job != ATTENTION_MERGE)

@@ -30,8 +30,25 @@ void KERNEL(load_transposed)(float_rows to, float_rows from, int64_t rows, int64
     }
 }
 
-void KERNEL(load_queries)(const score_block *s, float_rows queries) {
+score_block KERNEL(following_block)(const score_block *s) {
     const attention_arguments *a = s->a;
+    interval all_keys = interval_up_to(a->key_count);
+    int64_t first_key = band_columns_of_any(attention_band(a), s->queries, all_keys).end;
+    score_block next = *s;
+    next.queries = interval_part(interval_up_to(a->query_count), s->queries.end, ATTENTION_BLOCK);
+    if (s->queries.end == a->query_count && s->head + 1 < a->head_count) {
+        next.head++;
+        next.kv_head = next.head * a->kv_head_count / a->head_count;
+        next.queries = interval_up_to(min_i64(a->query_count, ATTENTION_BLOCK));
+        first_key = next.kv_head == s->kv_head ? a->key_count : 0;
+    }
+    next.keys = interval_part(all_keys, first_key, ATTENTION_BLOCK);
+    return next;
+}
+
+void KERNEL(load_queries)(const score_block *s) {
+    const attention_arguments *a = s->a;
+    float_rows queries = rows_of_queries(s, &a->queries);
     float factor = (float)(a->softcap != 0 ? a->scale / a->softcap : a->scale);
     KERNEL(load_transposed)
     (s->queries_t, queries, interval_length(s->queries), a->head_dim, factor);
@@ -46,7 +63,24 @@ void KERNEL(multiply_pairs)(const score_block *s, float_rows out, float_rows row
                                    .columns = round_up(interval_length(s->queries), LANES),
                                    .depth = depth,
                                    .terms = band_of_all(),
+                                   .upcoming = s->upcoming,
                                    .wanted = band_transposed(band_of_block(s))};
+    KERNEL(band_gemm)(&product);
+}
+
+void KERNEL(sum_over_keys)(const score_block *s, float_rows out, float_rows weights,
+                           float_rows rows, int64_t columns, bool accumulates) {
+    band_gemm_arguments product = {.a = weights,
+                                   .is_a_transposed = true,
+                                   .b = rows,
+                                   .out = out,
+                                   .rows = interval_length(s->queries),
+                                   .columns = columns,
+                                   .depth = interval_length(s->keys),
+                                   .terms = band_of_block(s),
+                                   .wanted = band_of_all(),
+                                   .accumulates = accumulates,
+                                   .upcoming = s->upcoming};
     KERNEL(band_gemm)(&product);
 }
 
@@ -76,8 +110,9 @@ static void add_mask(const score_block *s) {
     }
 }
 
-void KERNEL(compute_scores)(const score_block *s, float_rows keys) {
-    KERNEL(multiply_pairs)(s, s->scores, keys, s->queries_t, s->a->head_dim);
+void KERNEL(compute_scores)(const score_block *s) {
+    KERNEL(multiply_pairs)
+    (s, s->scores, rows_of_keys(s, &s->a->keys), s->queries_t, s->a->head_dim);
     if (s->a->softcap != 0)
         for (int64_t column = 0; column < interval_length(s->queries); column += LANES)
             cap_scores(s, column);

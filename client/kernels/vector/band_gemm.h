@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/math/band.h"
+#include "kernels/vector/prefetch_queue.h"
 #include "kernels/vector/vec.h"
 
 /* A row-major matrix. */
@@ -28,6 +29,7 @@ typedef struct band_gemm_arguments {
     band wanted; /* of out. The vectors that lie wholly outside it need not be written */
     bool is_a_transposed;
     bool accumulates;
+    prefetch_queue *upcoming; /* some of it is fetched meanwhile */
 } band_gemm_arguments;
 
 void KERNEL(band_gemm)(const band_gemm_arguments *p);
