@@ -24,7 +24,8 @@ typedef struct head_pass {
     int64_t count;   /* of the tokens that count; the arrays below have that many rows */
     int64_t *picked; /* each one's token */
     int64_t *targets;
-    char *x;
+    const char *x;
+    char *gathered_x; /* NULL if all tokens count, and `x` is the caller's */
     char *stats;
     char *grads; /* of the losses */
     char *logits;
@@ -89,7 +90,9 @@ static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
     int64_t fitting = round_up(divide_up(CHUNK_LOGITS, max_i64(self->count, 1)), CLASS_STEP);
     self->chunk_size = min_i64(min_i64(fitting, MOST_CLASSES), a->classes);
     self->targets = memory_array(c, (size_t)self->count + 1, sizeof(int64_t));
-    self->x = allocate(c, self, self->count, a->width);
+    if (self->count < a->tokens)
+        self->gathered_x = allocate(c, self, self->count, a->width);
+    self->x = self->gathered_x ? self->gathered_x : a->x;
     self->stats = allocate(c, self, self->count, 2);
     self->grads = allocate(c, self, self->count, 1);
     self->logits = allocate(c, self, self->count, self->chunk_size);
@@ -97,12 +100,13 @@ static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
     if (!ctx_ok(c))
         return false;
     gather(c, self, self->targets, a->targets, sizeof(int64_t));
-    gather(c, self, self->x, a->x, a->width * self->size);
+    if (self->gathered_x)
+        gather(c, self, self->gathered_x, a->x, a->width * self->size);
     return true;
 }
 
 static bool end(hp_ctx *c, head_pass *self) {
-    void *arrays[] = {self->places, self->picked, self->targets, self->x,
+    void *arrays[] = {self->places, self->picked, self->targets, self->gathered_x,
                       self->stats,  self->grads,  self->logits,  self->patched};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         memory_free(c, arrays[i]);
@@ -279,25 +283,35 @@ static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
     differentiate_weight(c, self);
 }
 
-static void backward_chunks(hp_ctx *c, head_pass *self, char *x_grads) {
+static void backward_chunks(hp_ctx *c, head_pass *self, void *x_grads) {
     const linear_loss_arguments *a = self->a;
-    int64_t row_bytes = a->width * self->size;
     gather(c, self, self->stats, a->stats, 2 * self->size);
     gather(c, self, self->grads, a->grad, self->size);
     if (a->rows_grad) /* those of other shards stay so */
-        memset(a->rows_grad, 0, (size_t)(a->row_count * row_bytes));
+        memset(a->rows_grad, 0, (size_t)(a->row_count * a->width * self->size));
     while (ctx_ok(c) && next_chunk(self))
-        backward_chunk(c, self, a->x_grad ? x_grads : NULL);
-    token_copy copy = {.pass = self, .to = a->x_grad, .from = x_grads, .row_bytes = row_bytes};
-    if (a->x_grad)
-        pool_for(c, scatter_rows, &copy, a->tokens, grain_spread(a->tokens, a->width));
+        backward_chunk(c, self, x_grads);
+}
+
+static void backward_and_scatter(hp_ctx *c, head_pass *self) {
+    const linear_loss_arguments *a = self->a;
+    char *x_grads = allocate(c, self, self->count, a->width);
+    if (!x_grads)
+        return;
+    backward_chunks(c, self, x_grads);
+    token_copy copy = {
+        .pass = self, .to = a->x_grad, .from = x_grads, .row_bytes = a->width * self->size};
+    pool_for(c, scatter_rows, &copy, a->tokens, grain_spread(a->tokens, a->width));
+    memory_free(c, x_grads);
 }
 
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a) {
     head_pass self;
-    char *x_grads = begin(c, &self, a) ? allocate(c, &self, self.count, a->width) : NULL;
-    if (x_grads)
-        backward_chunks(c, &self, x_grads);
-    memory_free(c, x_grads);
+    if (!begin(c, &self, a))
+        return end(c, &self);
+    if (a->x_grad && self.gathered_x)
+        backward_and_scatter(c, &self);
+    else
+        backward_chunks(c, &self, a->x_grad);
     return end(c, &self);
 }
