@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "autograd/builtin/elementwise.h"
-#include "kernels/math/elementwise.h"
+#include "kernels/nn/activation.h"
 
 extern const op relu_gate_op;
 
@@ -86,22 +86,28 @@ OP_EXPORT_UNARY(gelu)
 static const activation_form GELU = {.linear = GELU_LINEAR, .cubic = GELU_LINEAR * 0.044715};
 static const activation_form SILU = {.linear = 1, .cubic = 0};
 
-/* The kernel of both directions. Backward has the result's gradient as a second input. */
+/* The kernel of both directions. Backward has the result's gradient as a second input. The op
+ * does not ask for dense operands, as that would widen whole tensors of 16-bit floats. */
 static bool fused_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
-    activation_arguments arguments = {
-        .x = tensor_host_data(c, call->inputs[0]),
-        .grad = call->input_count > 1 ? tensor_host_data(c, call->inputs[1]) : NULL,
-        .out = tensor_host_data(c, out),
-        .form = *(const activation_form *)call->attributes,
-    };
-    kernel_activation(c, out->dtype, &arguments, tensor_count(out));
-    return true;
+    tensor *x = tensor_dense(c, call->inputs[0], out->dtype);
+    tensor *grad = x && call->input_count > 1 ? tensor_dense(c, call->inputs[1], out->dtype) : NULL;
+    bool has_operands = x && (grad || call->input_count == 1);
+    if (has_operands) {
+        activation_arguments arguments = {.x = tensor_host_data(c, x),
+                                          .grad = tensor_host_data_or_null(c, grad),
+                                          .out = tensor_host_data(c, out),
+                                          .form = *(const activation_form *)call->attributes};
+        kernel_activation(c, out->dtype, &arguments, tensor_count(out));
+    }
+    object_release(c, grad);
+    object_release(c, x);
+    return has_operands;
 }
 
 #define FUSED_ACTIVATION                                                   \
     .attributes_size = sizeof(activation_form), .shard = rule_elementwise, \
-    .infer = op_infer_like_floating_input, .kernel = fused_kernel, .dense = OP_ALL
+    .infer = op_infer_like_floating_input, .kernel = fused_kernel
 
 OP_DEFINE_UNLISTED(activation_backward, FUSED_ACTIVATION);
 

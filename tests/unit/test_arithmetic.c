@@ -181,6 +181,22 @@ TEST_EACH(a_16_bit_float_is_the_nearest_and_a_tie_goes_to_the_even_one, each_nar
     expect_floats(hp_cast(c, limits, HP_FLOAT32), NUMBERS(NAN, -INFINITY, INFINITY));
 }
 
+TEST_EACH(an_activation_of_16_bit_floats_is_that_of_float32_rounded_once, each_narrow_float) {
+    hp_dtype dtype = _i ? HP_FLOAT16 : HP_BFLOAT16;
+    hp_tensor narrow = hp_random_normal(c, dtype, HP_INTS(100003));
+    hp_tensor weights = hp_random_normal(c, dtype, HP_INTS(100003));
+    hp_tensor inputs[] = {narrow, hp_cast(c, narrow, HP_FLOAT32)};
+    hp_tensor results[2];
+    for (int i = 0; i < 2; i++) {
+        hp_tensor_set_requires_grad(c, inputs[i], true);
+        results[i] = hp_gelu_tanh(c, inputs[i]);
+        hp_backward(c, hp_sum(c, hp_mul(c, results[i], weights), NULL, 0, false));
+    }
+    hp_tensor wide_grad = hp_cast(c, hp_tensor_grad(c, inputs[1]), dtype);
+    ck_assert_double_eq(relative_error(results[0], hp_cast(c, results[1], dtype), 0), 0);
+    ck_assert_double_eq(relative_error(hp_tensor_grad(c, narrow), wide_grad, 0), 0);
+}
+
 /* ---- Complex numbers ---- */
 
 static hp_tensor complex_number(double real, double imaginary) {

@@ -8,7 +8,7 @@
 #include "common/half.h"
 #include "common/math/elementary.h"
 #include "kernels/family.h"
-#include "kernels/math/elementwise.h"
+#include "kernels/nn/activation.h"
 #include "kernels/vector/portable_fma.h"
 #include "runtime/threefry.h"
 #include "support/support.h"

@@ -1,6 +1,6 @@
 /* The reference SiLU and GELU: x * sigmoid(x * (linear + cubic * x^2)). */
+#include "kernels/nn/activation.h"
 #include "kernels/float64/real.h"
-#include "kernels/math/elementwise.h"
 
 static double sigmoid_of(double x, activation_form form) {
     double slope = form.cubic == 0 ? form.linear : form.linear + form.cubic * x * x;

@@ -7,7 +7,6 @@
 
 #include "common/math/elementary.h"
 #include "kernels/family.h"
-#include "runtime/grain.h"
 
 /* Each LOOP_ macro defines static loops for some dtypes, and the ENTRY_ macro of the same name
  * enters them in a TABLE. */
@@ -205,10 +204,4 @@ bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype) {
 map_loop *elementwise_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype) {
     return is_familys(loops, dtype) ? kernels_for(c, dtype)->loops[loops->of_family]
                                     : loops->by_dtype[dtype];
-}
-
-void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count) {
-    const kernel_family *family = kernels_for(c, dtype);
-    pool_for(c, a->grad ? family->activation_backward : family->activation, a, count,
-             grain_spread(count, 1));
 }

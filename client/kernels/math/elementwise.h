@@ -52,24 +52,3 @@ map_loop additive_mask_float32;
 /* The moving average x * y + z of a running statistic x, in float64. If y is 0 it gives z, even
  * for an x that is not finite. */
 map_loop moving_average_float64;
-
-/* ---- SiLU and GELU, which each family vectorizes ---- */
-
-/* The activation x * sigmoid(x * (linear + cubic * x^2)). */
-typedef struct activation_form {
-    double linear;
-    double cubic;
-} activation_form;
-
-typedef struct activation_arguments {
-    const void *x;
-    const void *grad; /* of the result, in backward; NULL in forward */
-    void *out;        /* the result, or in backward the gradient of x */
-    /* Or NULL: a factor on the result, as in SwiGLU. The bits are those of a separate product. */
-    const void *factor;
-    void *factor_grad; /* in backward, with a factor */
-    activation_form form;
-} activation_arguments;
-
-/* Runs forward, or backward if there is a `grad`, on `count` elements of float32 or float64. */
-void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count);

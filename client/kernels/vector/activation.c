@@ -1,5 +1,5 @@
 /* The vector SiLU and GELU: x * sigmoid(u), with u = x * (linear + cubic * x^2). */
-#include "kernels/math/elementwise.h"
+#include "kernels/nn/activation.h"
 #include "kernels/vector/functions.h"
 
 /* A sigmoid below 2^-FLUSHED_BITS is zero, so that its products with gradients stay normal. */

@@ -3,26 +3,31 @@
 #include "kernels/math/reduction.h"
 #include "kernels/vector/lane_sum.h"
 
-enum { RUN_ROWS = 64, COLUMNS = 512, ROWS_AHEAD = 4, LEVELS = 40 /* of pairs: for 2^46 rows */ };
+enum { RUN_ROWS = 64, COLUMNS = 512, ROWS_AT_ONCE = 8, LEVELS = 40 /* of pairs: for 2^46 rows */ };
 
-/* Adds `columns` floats to a sum that has room for whole vectors. */
-VEC_INLINE void add_row(float *sum, const float *row, int64_t columns) {
-    for (int64_t i = 0; i < columns; i += LANES)
-        vec_store(sum + i, vec_load(sum + i, LANES) + vec_load(row + i, columns - i), LANES);
+/* Adds `count` rows, one after another, to a sum that has room for whole vectors. */
+VEC_INLINE void add_rows(float *sum, const float *rows, int64_t stride, int count,
+                         int64_t columns) {
+    for (int64_t i = 0; i < columns; i += LANES) {
+        vec total = vec_load(sum + i, LANES);
+#pragma GCC unroll 8
+        for (int row = 0; row < count; row++)
+            total += vec_load(rows + row * stride + i, columns - i);
+        vec_store(sum + i, total, LANES);
+    }
 }
 
 /* The sum of the run that starts at row `first`. */
 static void sum_run(const sum_arguments *a, const float *x, int64_t first, int64_t columns,
                     float *sum) {
+    const int64_t stride = a->inner;
+    const int64_t end = min_i64(first + RUN_ROWS, a->length);
     memset(sum, 0, (size_t)round_up(columns, LANES) * sizeof *sum);
-    for (int64_t row = first; row < min_i64(first + RUN_ROWS, a->length); row++) {
-        const float *ahead = x + min_i64(row + ROWS_AHEAD, a->length - 1) * a->inner;
-        const float *own = x + row * a->inner;
-        for (int64_t i = 0; i < columns; i += LANES) {
-            __builtin_prefetch(ahead + i);
-            vec_store(sum + i, vec_load(sum + i, LANES) + vec_load(own + i, columns - i), LANES);
-        }
-    }
+    int64_t row = first;
+    for (; row + ROWS_AT_ONCE <= end; row += ROWS_AT_ONCE)
+        add_rows(sum, x + row * stride, stride, ROWS_AT_ONCE, columns);
+    for (; row < end; row++)
+        add_rows(sum, x + row * stride, stride, 1, columns);
 }
 
 /* Sums up to COLUMNS neighbouring columns. The stack holds sums of ever fewer runs, and two of as
@@ -33,10 +38,10 @@ static void sum_columns(const sum_arguments *a, const float *x, float *out, int6
     for (int64_t runs = 1; runs <= max_i64(divide_up(a->length, RUN_ROWS), 1); runs++) {
         sum_run(a, x, (runs - 1) * RUN_ROWS, columns, stack[depth++]);
         for (int64_t rest = runs; rest % 2 == 0; rest /= 2, depth--)
-            add_row(stack[depth - 2], stack[depth - 1], columns);
+            add_rows(stack[depth - 2], stack[depth - 1], 0, 1, columns);
     }
     for (; depth > 1; depth--)
-        add_row(stack[depth - 2], stack[depth - 1], columns);
+        add_rows(stack[depth - 2], stack[depth - 1], 0, 1, columns);
     memcpy(out, stack[0], (size_t)columns * sizeof *out);
 }
 

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "exercises/exercise.h"
-#include "kernels/math/elementwise.h"
 #include "kernels/math/random.h"
 #include "kernels/math/reduction.h"
+#include "kernels/nn/activation.h"
 
 static void activations(const kernel_family *family, int64_t n) {
     activation_arguments a = {.x = in[0], .out = out[0], .form = {.linear = 1.5, .cubic = 0.07}};
