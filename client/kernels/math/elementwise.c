@@ -99,9 +99,10 @@ LOOP_COMPLEX(sub, 2, x - y)
 LOOP_INTEGER(sub, uint64_t, 2, x - y)
 TABLE(sub, .of_family = LOOP_SUB, ENTRY_COMPLEX(sub), ENTRY_INTEGER(sub));
 
+LOOP_FLOATS(mul, 2, (x) * (y))
 LOOP_COMPLEX(mul, 2, complex_product(x, y))
 LOOP_INTEGER(mul, uint64_t, 2, (x) * (y))
-TABLE(mul, .of_family = LOOP_MUL, ENTRY_COMPLEX(mul), ENTRY_INTEGER(mul));
+TABLE(mul, .of_family = LOOP_MUL, ENTRY_FLOATS(mul), ENTRY_COMPLEX(mul), ENTRY_INTEGER(mul));
 
 LOOP_COMPLEX(div, 2, complex_quotient(x, y))
 TABLE(div, .of_family = LOOP_DIV, ENTRY_COMPLEX(div));
