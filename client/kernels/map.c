@@ -8,10 +8,29 @@
 
 enum { BUFFERED = 512 }; /* elements that are converted at a time */
 
+static void swap(int64_t *a, int64_t *b) {
+    int64_t was = *a;
+    *a = *b;
+    *b = was;
+}
+
 static void move_dimension(map *m, int to, int from) {
     m->sizes[to] = m->sizes[from];
     for (int i = 0; i <= m->input_count; i++)
         m->arrays[i].strides[to] = m->arrays[i].strides[from];
+}
+
+/* Orders the dimensions by the output's strides, so that a transposed output, and inputs that are
+ * laid out like it, are walked as they lie in memory. */
+static void sort_dimensions(map *m) {
+    const int64_t *strides = m->arrays[0].strides;
+    for (int next = 1; next < m->rank; next++) {
+        for (int at = next; at > 0 && strides[at - 1] < strides[at]; at--) {
+            swap(&m->sizes[at - 1], &m->sizes[at]);
+            for (int i = 0; i <= m->input_count; i++)
+                swap(&m->arrays[i].strides[at - 1], &m->arrays[i].strides[at]);
+        }
+    }
 }
 
 static bool continues(const map *m, int outer, int inner) {
@@ -127,6 +146,7 @@ static void run_piece(const void *arguments, piece part) {
 
 void map_run(hp_ctx *c, map *m) {
     m->casts = kernels_for(c, HP_FLOAT32)->loops;
+    sort_dimensions(m);
     coalesce(m);
     int64_t count = 1;
     for (int dimension = 0; dimension < m->rank; dimension++)

@@ -272,9 +272,51 @@ OP_DEFINE_UNLISTED(attention_backward, sizeof(attention_attributes), .shard = sh
                    .optional = MASKS, .infer = backward_infer, .kernel = backward_kernel,
                    .rows = ~OP_INPUT(MASK));
 
+/* The elements that a token has in the queries, keys or values. */
+static int64_t token_width(const tensor *t) {
+    return t->shape.sizes[HEAD] * t->shape.sizes[COLUMN];
+}
+
+/* Stores each token's three gradients side by side. */
+static bool joined_backward_infer(hp_ctx *c, op_call *call) {
+    if (!backward_infer(c, call))
+        return false;
+    int64_t width = 0;
+    for (int i = QUERIES; i <= VALUES; i++) {
+        call->outputs[i]->offset = width;
+        width += token_width(call->outputs[i]);
+    }
+    for (int i = QUERIES; i <= VALUES; i++) {
+        call->outputs[i]->strides[ROW] = width;
+        call->outputs[i]->strides[BATCH] = width * call->outputs[i]->shape.sizes[ROW];
+    }
+    return true;
+}
+
+OP_DEFINE_UNLISTED(joined_attention_backward, sizeof(attention_attributes), .optional = MASKS,
+                   .infer = joined_backward_infer, .kernel = backward_kernel,
+                   .rows = ~OP_INPUT(MASK), .joins_outputs = true);
+
+/* Whether the queries, keys and values look like the split of one projection, as in GPT-2. If their
+ * gradients lie as they do, the split's backward needs no copy. */
+static bool are_one_projection(hp_ctx *c, const op_gradients *g) {
+    const tensor *queries = tensor_of(c, g->inputs[QUERIES]);
+    int64_t width = 0;
+    for (int i = QUERIES; i <= VALUES; i++) {
+        const tensor *part = tensor_of(c, g->inputs[i]);
+        if (!queries || !part || part->layout || part->dtype != queries->dtype ||
+            part->shape.sizes[ROW] != queries->shape.sizes[ROW] ||
+            part->offset != queries->offset + width)
+            return false;
+        width += token_width(part);
+    }
+    return tensor_count(queries) > 0 && queries->strides[ROW] == width;
+}
+
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
-    op_run(c, &attention_backward_op, g->attributes,
+    op_run(c, are_one_projection(c, g) ? &joined_attention_backward_op : &attention_backward_op,
+           g->attributes,
            HP_TENSORS(in[QUERIES], in[KEYS], in[VALUES], in[MASK], in[POSITIONS], g->outputs[0],
                       g->outputs[STATS], g->grads[0]),
            g->results, VALUES + 1);

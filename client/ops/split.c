@@ -1,6 +1,7 @@
 /* split and cat, each the other's backward. More parts than one op can have are handled in
  * groups. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "autograd/builtin/full.h"
 #include "autograd/builtin/reduction.h"
@@ -27,7 +28,33 @@ static bool split_infer(hp_ctx *c, op_call *call) {
     return true;
 }
 
+/* Whether `next` lies where a view like `whole` would go on along a dimension. */
+static bool continues(const tensor *whole, const tensor *next, int along) {
+    return next->storage == whole->storage && next->dtype == whole->dtype && !next->layout &&
+           next->offset == whole->offset + whole->shape.sizes[along] * whole->strides[along] &&
+           memcmp(next->strides, whole->strides,
+                  (size_t)whole->shape.rank * sizeof *whole->strides) == 0;
+}
+
+/* The parts' gradients as one view, if they lie side by side, as attention leaves those of one
+ * projection; or else NULL. The view has no history, and a recomputed block's trace would miss it.
+ */
+static hp_tensor join_in_place(hp_ctx *c, const op_gradients *g, int along) {
+    const tensor *first = tensor_of(c, g->grads[0]);
+    if (!first || first->layout || c->mode.grad_enabled || c->mode.region)
+        return NULL;
+    tensor whole = *first;
+    for (int i = 1; i < g->output_count; i++) {
+        const tensor *next = tensor_of(c, g->grads[i]);
+        if (!next || !continues(&whole, next, along))
+            return NULL;
+        whole.shape.sizes[along] += next->shape.sizes[along];
+    }
+    return scope_adopt(c, tensor_alias(c, &whole));
+}
+
 static void split_backward(hp_ctx *c, op_gradients *g) {
+    int along = ((const split_attributes *)g->attributes)->dimension;
     for (int i = 0; i < g->output_count; i++)
         if (!g->grads[i])
             g->grads[i] =
@@ -35,8 +62,9 @@ static void split_backward(hp_ctx *c, op_gradients *g) {
                              &(spec){.dtype = g->output_specs[i].dtype,
                                      .shape = g->output_specs[i].shape,
                                      .layout = layout_of_gradient(c, g->output_specs[i].layout)});
-    g->results[0] =
-        hp_cat(c, g->grads, g->output_count, ((const split_attributes *)g->attributes)->dimension);
+    g->results[0] = join_in_place(c, g, along);
+    if (!g->results[0])
+        g->results[0] = hp_cat(c, g->grads, g->output_count, along);
 }
 
 /* The sharding rule of split and cat. Equal parts can also be sharded along the dimension that is

@@ -162,3 +162,40 @@ TEST(an_index_that_changed_behind_the_librarys_back_is_refused_for_a_tied_table_
     hp_backward(c, loss);
     EXPECT_ERROR(HP_ERROR_ARGUMENT, "index 2000, at position 0, is outside 0 to 1999");
 }
+
+/* The gradient of a projection that is split for grouped attention, and where each part's lies. */
+static hp_tensor differentiate_split_attention(hp_tensor projection, bool clones,
+                                               const storage **storages) {
+    hp_tensor varied[4];
+    hp_tensor heads[3];
+    hp_split(c, projection, -1, (int64_t[]){12, 6, 6}, varied, 3);
+    varied[3] = projection;
+    for (int i = 0; i < 3; i++) {
+        hp_tensor part = clones ? hp_clone(c, varied[i]) : varied[i];
+        heads[i] = hp_transpose(c, hp_reshape(c, part, HP_INTS(2, 5, -1, 3)), 1, 2);
+    }
+    hp_tensor out = hp_attention(c, heads[0], heads[1], heads[2], NULL);
+    hp_tensor loss = total(hp_mul(c, out, out));
+    hp_tensor grads[4];
+    hp_gradients(
+        c, &loss, 1,
+        &(hp_backward_options){sizeof(hp_backward_options), .inputs = varied, .input_count = 4},
+        grads);
+    EXPECT_OK();
+    for (int i = 0; i < 4; i++)
+        storages[i] = tensor_of(c, grads[i])->storage;
+    return grads[3];
+}
+
+TEST(a_projection_that_is_split_for_attention_gets_its_gradient_without_a_copy) {
+    const hp_dtype dtypes[] = {HP_FLOAT32, HP_BFLOAT16};
+    for (int i = 0; i < 2; i++) {
+        hp_tensor projection = hp_random_normal(c, dtypes[i], HP_INTS(2, 5, 24));
+        hp_tensor_set_requires_grad(c, projection, true);
+        const storage *storages[4];
+        hp_tensor expected = differentiate_split_attention(projection, true, storages);
+        hp_tensor found = differentiate_split_attention(projection, false, storages);
+        ck_assert_double_eq(relative_error(found, expected, 0), 0);
+        ck_assert_ptr_eq(storages[0], storages[3]);
+    }
+}

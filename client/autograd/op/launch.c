@@ -27,8 +27,27 @@ static bool suits_kernel(const op *which, const tensor *t, operand_set operand) 
     return (which->strided & operand) || tensor_is_row_major(t);
 }
 
-static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, const device *where) {
-    return tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
+/* Lays a row-major tensor's rows out in the order that those of `model` have in memory. */
+static void order_rows_like(tensor *t, const tensor *model) {
+    int last = t->shape.rank - 1;
+    for (int dimension = 0; dimension < last; dimension++) {
+        t->strides[dimension] = t->shape.sizes[last];
+        for (int other = 0; other < last; other++) {
+            int64_t difference = model->strides[dimension] - model->strides[other];
+            if (difference > 0 || (difference == 0 && other > dimension))
+                t->strides[dimension] *= t->shape.sizes[other];
+        }
+    }
+}
+
+/* Where the kernel allows it, the copy keeps the order of its operand's rows, so that copying goes
+ * straight through both. */
+static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, bool in_any_order,
+                                   const device *where) {
+    tensor *copy = tensor_create_on(c, dtype_widened(operand->dtype), &operand->shape, where);
+    if (copy && in_any_order)
+        order_rows_like(copy, operand);
+    return copy;
 }
 
 static bool run_kernel(hp_ctx *c, const op_call *call) {
@@ -44,10 +63,12 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
     op_call staged = *call;
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_OUTPUT(i))
-            staged.outputs[i] = create_staging_copy(c, call->outputs[i], where);
+            staged.outputs[i] =
+                create_staging_copy(c, call->outputs[i], call->op->rows & OP_OUTPUT(i), where);
         if (!(unsuited & OP_INPUT(i)))
             continue;
-        staged.inputs[i] = create_staging_copy(c, call->inputs[i], where);
+        staged.inputs[i] =
+            create_staging_copy(c, call->inputs[i], call->op->rows & OP_INPUT(i), where);
         if (staged.inputs[i])
             tensor_copy(c, staged.inputs[i], call->inputs[i]);
     }
@@ -74,15 +95,35 @@ static bool use_out_buffer(tensor *output, const tensor *out, const device *wher
     return true;
 }
 
-bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
-    const op *which = call->op;
-    if (call->output_count == 0 || call->outputs[0]->storage)
-        return true; /* the outputs are views */
+static bool allocate_outputs(hp_ctx *c, const op_call *call, const device *where) {
     for (int i = use_out_buffer(call->outputs[0], call->out, where); i < call->output_count; i++) {
         if (!tensor_allocate(c, call->outputs[i], where))
             return false;
         call->outputs[i]->storage->origin = call->outputs[i]->storage->serial;
     }
+    return true;
+}
+
+static bool allocate_joined_outputs(hp_ctx *c, const op_call *call, const device *where) {
+    size_t bytes = 0;
+    for (int i = 0; i < call->output_count; i++)
+        bytes += tensor_bytes(call->outputs[i]);
+    storage *joined = storage_create(c, bytes, where);
+    if (!joined)
+        return false;
+    joined->origin = joined->serial;
+    for (int i = 0; i < call->output_count; i++)
+        call->outputs[i]->storage = object_retain(joined);
+    object_release(c, joined);
+    return true;
+}
+
+bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
+    const op *which = call->op;
+    if (call->output_count == 0 || call->outputs[0]->storage)
+        return true; /* the outputs are views */
+    if (!(which->joins_outputs ? allocate_joined_outputs : allocate_outputs)(c, call, where))
+        return false;
     if (c->mode.is_dry_run)
         c->autograd->dry_run_flops +=
             (double)tensor_count(call->outputs[0]) * (double)(which->work ? which->work(call) : 1);

@@ -97,7 +97,9 @@ struct op {
     operand_set dense;   /* contiguous: row-major, without gaps */
     operand_set rows;    /* contiguous in the last dimension */
     operand_set strided; /* with any strides */
-    bool is_costly;      /* slow for the size of its outputs, so better saved than recomputed */
+    /* The outputs are plain tensors that fill one storage, where `infer` has placed them. */
+    bool joins_outputs;
+    bool is_costly; /* slow for the size of its outputs, so better saved than recomputed */
     /* A costly op's floating-point operations for each element of the first output. An op without
      * this function counts as 1. */
     int64_t (*work)(const op_call *call);
