@@ -188,7 +188,18 @@ bool pool_run(hp_ctx *c, const pool_work *work) {
     return done;
 }
 
+/* Between pieces a thread waits for its stores to reach the cache, which short pieces feel. Longer
+ * ones leave others idle at the end. */
+static int64_t join_pieces(const pool *self, int64_t count, int64_t grain) {
+    enum { PIECES_PER_THREAD = 8, MOST_JOINED = 8 };
+    if (self->threads == 1 || count <= grain)
+        return count;
+    int64_t joined = count / grain / PIECES_PER_THREAD / self->threads;
+    return grain * max_i64(min_i64(joined, MOST_JOINED), 1);
+}
+
 void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain) {
+    grain = join_pieces(&c->pool, count, grain);
     pool_run(c, &(pool_work){.task = task, .arguments = arguments, .count = count, .grain = grain});
 }
 

@@ -64,7 +64,8 @@ void pool_destroy(pool *self);
  * fail only for lack of scratch memory. */
 bool pool_run(hp_ctx *c, const pool_work *work);
 
-/* A parallel for: as pool_run, for work that needs no scratch memory. */
+/* A parallel for: as pool_run, for work that needs no scratch memory, and whose result does not
+ * depend on the pieces. With few threads, it joins neighbouring ones. */
 void pool_for(hp_ctx *c, pool_task *task, const void *arguments, int64_t count, int64_t grain);
 
 /* The grain for items of `elements` each. */

@@ -93,9 +93,13 @@ static void move_planes(const void *arguments, piece part) {
     }
 }
 
+/* Each tap passes over a piece's planes, so the pieces must stay as small as the cache. */
 static void launch_by_planes(hp_ctx *c, const im2col_arguments *a, bool adds) {
-    pool_for(c, move_planes, &(im2col_launch){.operands = *a, .adds = adds}, a->planes,
-             pool_grain_for(area_of(a->window->size) * area_of(a->window->out_size)));
+    pool_run(c, &(pool_work){.task = move_planes,
+                             .arguments = &(im2col_launch){.operands = *a, .adds = adds},
+                             .count = a->planes,
+                             .grain = pool_grain_for(area_of(a->window->size) *
+                                                     area_of(a->window->out_size))});
 }
 
 void kernel_im2col(hp_ctx *c, const im2col_arguments *a) {
