@@ -4,7 +4,7 @@ import re
 import signal
 
 import pytest
-from harness import COLUMNS, ENDLESS, SCRIPTED, read_metrics, wait_until
+from harness import COLUMNS, ENDLESS, SCRIPTED, keep_last_flags, read_metrics, wait_until
 
 DROPOUT = {"n_embd": 64, "n_layer": 3, "attn_pdrop": 0.1, "embd_pdrop": 0.1, "resid_pdrop": 0.1}
 SEVEN_BILLION = {"n_embd": 4096, "n_head": 32, "n_layer": 34, "vocab_size": 50257}
@@ -81,7 +81,9 @@ LARGE_BATCH = ["--micro-batch", 16, "--global-batch", 32, "--steps", 1]
 
 
 def needs(cluster, *flags):
-    return sum(rank["total"] for rank in cluster.dry_run(*LARGE_BATCH, *flags))
+    """From here on the workers have one thread, as each thread adds to what they need."""
+    cluster.environment["HP_THREADS"] = "1"
+    return sum(rank["total"] for rank in cluster.dry_run(*keep_last_flags(*LARGE_BATCH, *flags)))
 
 
 def between_recomputed_and_not(cluster, *flags):
@@ -101,10 +103,9 @@ def test_a_run_that_would_not_fit_recomputes_by_itself_with_the_same_bits(cluste
 
 
 def test_tensor_parallel_workers_recompute_alike_if_one_host_is_short_and_so_does_a_newcomer(
-    cluster, monkeypatch
+    cluster,
 ):
     cluster.model(**DEEP)
-    monkeypatch.setitem(cluster.environment, "HP_THREADS", "1")
     mesh = ["--mesh", "dp=2,tp=2"]
     limit = ["--memory-limit", between_recomputed_and_not(cluster, *mesh) // 4]
     cluster.start_daemon()
@@ -138,9 +139,9 @@ def test_the_flags_that_a_run_is_told_would_fit_do(cluster):
 
 def test_flags_that_fit_only_together_are_named_together(cluster):
     cluster.model(**DEEP)
-    both = ["--mesh", "dp=1", "--micro-batch", 64, "--global-batch", 128]
-    limit = sum(rank["total"] for rank in cluster.dry_run(*both, "--recompute", "full"))
-    command = cluster.hptrain(*both[2:], "--recompute", "none", "--memory-limit", int(0.8 * limit))
+    batch = ["--micro-batch", 64, "--global-batch", 128]
+    limit = int(0.8 * needs(cluster, *batch, "--recompute", "full"))
+    command = cluster.hptrain(*batch, "--recompute", "none", "--memory-limit", limit)
     refused = cluster.launch(2, *command).expect(1)
     assert re.search(r"It would fit with [^,]*one worker and [^,]*\n", refused.err)
 
