@@ -20,13 +20,20 @@ VEC_INLINE float *moments_of(const norm_arguments *a, int64_t row) {
     return (float *)a->moments + MOMENTS * row;
 }
 
+/* From a row to the one that takes its place in the next few, in elements; or 0 if there is none. A
+ * row's last pass fetches that one, since its first pass would only wait for it. */
+VEC_INLINE int64_t distance_ahead(const norm_arguments *a, int64_t row) {
+    return row + ROWS_TOGETHER < a->rows ? ROWS_TOGETHER * a->width : 0;
+}
+
 VEC_INLINE float variance_of(const float *x, int64_t width, float mean) {
     pairwise_sum total;
     pairwise_start(&total);
     for (int64_t first = 0; first < width; first += SUM_RUN) {
         lane_sum run = {0};
         FOR_EACH_VECTOR_OF_RUN (i, part, first, width) {
-            vec deviation = vec_first(vec_load(x + i, width - i) - mean, width - i, 0);
+            int64_t left = width - i;
+            vec deviation = vec_first(vec_load(x + i, left) - mean, left, 0);
             run.parts[part] = vec_fma(deviation, deviation, run.parts[part]);
         }
         pairwise_add(&total, lane_sum_total(run));
@@ -39,8 +46,11 @@ VEC_INLINE void normalize_row(const norm_arguments *a, int64_t row) {
     float *out = (float *)a->out + row * a->width;
     float mean = moments_of(a, row)[MEAN];
     float scale = moments_of(a, row)[SCALE];
+    int64_t ahead = distance_ahead(a, row);
     for (int64_t i = 0; i < a->width; i += LANES) {
         int64_t left = a->width - i;
+        __builtin_prefetch(x + ahead + i);
+        __builtin_prefetch(out + ahead + i);
         vec n = (vec_load(x + i, left) - mean) * scale;
         vec_store(out + i, vec_fma(n, load_or(a->weight, i, left, 1), load_or(a->bias, i, left, 0)),
                   left);
@@ -102,8 +112,12 @@ VEC_INLINE void differentiate_row(const norm_arguments *a, int64_t row, row_mean
     float *out = (float *)a->out + row * a->width;
     float mean = moments_of(a, row)[MEAN];
     float scale = moments_of(a, row)[SCALE];
+    int64_t ahead = distance_ahead(a, row);
     for (int64_t i = 0; i < a->width; i += LANES) {
         int64_t left = a->width - i;
+        __builtin_prefetch(x + ahead + i);
+        __builtin_prefetch(grads + ahead + i);
+        __builtin_prefetch(out + ahead + i);
         vec n = (vec_load(x + i, left) - mean) * scale;
         vec g = vec_load(grads + i, left) * load_or(a->weight, i, left, 1);
         vec_store(out + i, vec_fma(n, vec_of(-means.of_gn), g - means.of_g) * scale, left);
