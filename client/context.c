@@ -7,6 +7,7 @@
 #include "comm/context.h"
 #include "device/device.h"
 #include "kernels/context.h"
+#include "kernels/nn/rope.h"
 #include "models/context.h"
 #include "nn/context.h"
 #include "parallel/context.h"

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "kernels/nn/rope.h"
+#include "kernels/rope_cache.h"
 
 typedef struct kernels_context {
     const struct kernel_family *family; /* NULL until the first kernel runs */
