@@ -95,7 +95,7 @@ def test_every_function_and_variable_that_is_named_exists():
 
 @for_each([block for block in find_blocks("c") if block.page != "contributing.md"])
 def test_c_compiles(block):
-    definition = re.compile(r"^static [^\n]*(?:;|\{\n.*?^\})$", re.MULTILINE | re.DOTALL)
+    definition = re.compile(r"^static (?:.*,\n)*.*(?:;|\{\n(?:.*\n)*?\})$", re.MULTILINE)
     functions = "\n".join(definition.findall(block.text))
     source = f"{SURROUNDINGS}{functions}\nvoid example(void) {{ {definition.sub('', block.text)} }}"
     flags = ["-std=c11", "-Wall", "-Wno-unused", "-Werror", "-fsyntax-only"]
