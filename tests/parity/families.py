@@ -22,6 +22,7 @@ import torch
 from family_models import (
     BIASED,
     GEMMA,
+    LENGTH,
     LONGROPE,
     MODELS,
     MOST_TOKENS,
@@ -37,6 +38,7 @@ from llama_cpp import FAILURES, ask, expect, find_free_port, run, serve
 from make_family_goldens import SAMPLES, TOKENS, load, train, write_model
 from peft import PeftModel
 from tokenizers import Tokenizer
+from transformers import AutoConfig
 
 TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 0.1
 VOCABULARY = SIZES["vocab_size"]
@@ -90,13 +92,18 @@ REFUSED = {
 }
 
 
-def compute_logits(build: Path, folder: Path, ids: list[int], vocabulary: int) -> torch.Tensor:
-    """Through the C API."""
-    library = ctypes.CDLL(str(build / "lib/libhpclient.so"))
+def open_library(build: Path) -> tuple[ctypes.CDLL, ctypes.c_void_p]:
+    """The C API, and a new context."""
+    library, c = ctypes.CDLL(str(build / "lib/libhpclient.so")), ctypes.c_void_p()
     library.hp_tensor_from.restype = library.hp_call.restype = ctypes.c_void_p
     library.hp_error.restype = ctypes.c_char_p
-    c, model, size = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int64
     library.hp_ctx_create(None, ctypes.byref(c))
+    return library, c
+
+
+def compute_logits(build: Path, folder: Path, ids: list[int], vocabulary: int) -> torch.Tensor:
+    library, c = open_library(build)
+    model, size = ctypes.c_void_p(), ctypes.c_int64
     library.hp_ctx_set_grad_enabled(c, False)
     library.hp_model_create(c, bytes(folder), None, ctypes.byref(model))
     values, shape = (size * len(ids))(*ids), (size * 2)(1, len(ids))
@@ -120,6 +127,38 @@ def check_logits(build: Path, folder: Path, model: Any) -> None:
         wanted = model(TOKENS[None, :length]).logits[0]
         found = compute_logits(build, folder, TOKENS[:length].tolist(), wanted.shape[1])
         expect_close(found, wanted, f"the logits of {length} tokens")
+
+
+def check_shards(build: Path, folder: Path) -> None:
+    """The folder as `transformers` saves it in several files."""
+    model, saved = load(folder), folder.with_name("shards")
+    model.save_pretrained(saved, max_shard_size="40KB")
+    with torch.no_grad():
+        wanted = model(TOKENS[None, :LENGTH]).logits[0]
+    found = compute_logits(build, saved, TOKENS[:LENGTH].tolist(), VOCABULARY)
+    expect_close(found, wanted, "the logits from shards")
+
+
+def read_settings(build: Path, folder: Path) -> Config:
+    """Those of a checkpoint, from the fields of hp_model_info and hp_model_options."""
+    library, c = open_library(build)
+    info = (ctypes.c_int64 * 8)(64)
+    options = (ctypes.c_int64 * 2)(16, ctypes.addressof(info))
+    library.hp_init_on_device_begin(c, b"meta", True)
+    if library.hp_model_create(c, bytes(folder), options, ctypes.byref(ctypes.c_void_p())) != 0:
+        raise SystemExit(library.hp_error(c).decode())
+    settings: Config = json.loads(ctypes.string_at(info[7]))
+    library.hp_ctx_destroy(c)
+    return settings
+
+
+def check_defaults(build: Path, model_type: str, folder: Path) -> None:
+    """Of a config.json that has only the model_type, and of that with the defaults written out."""
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    sparse = read_settings(build, folder)
+    AutoConfig.from_pretrained(folder).to_json_file(folder / "config.json", use_diff=False)
+    expect(sparse == read_settings(build, folder), f"the {len(sparse)} defaults of {model_type}")
 
 
 def run_training(build: Path, folder: Path, out: Path, flags: str) -> torch.Tensor:
@@ -214,6 +253,8 @@ def check_tiny(options: argparse.Namespace, name: str, scratch: Path) -> None:
     folder = scratch / "model"
     write_model(folder, (MODELS | MORE)[name])
     check_logits(options.build, folder, load(folder))
+    check_shards(options.build, folder)
+    check_defaults(options.build, (MODELS | MORE)[name]["model_type"], scratch / "defaults")
     check_training(options.build, folder)
     check_adapter(options.build, folder)
     check_gguf(options, folder, REFUSED.get(name))
