@@ -3,6 +3,7 @@
 #include "models/causal_lm.h"
 
 #include "hp/hp.h"
+#include "nn/kv_cache.h"
 #include "nn/layer.h"
 #include "nn/lora.h"
 #include "nn/packing.h"
@@ -108,7 +109,7 @@ static hp_status forward(hp_ctx *c, void *payload, const hp_tensor *inputs, int6
     if (input_count == LOSS_INPUTS)
         x = head_loss(c, m, packing_to_all(c, c->mode.packing, x, 1), inputs[TARGETS]);
     else
-        x = compute_logits(c, m, x);
+        x = compute_logits(c, m, m->child_count == 2 ? kv_cache_keep_wanted(c, x) : x);
     for (size_t i = 2; input_count == 1 && i < m->child_count; i++)
         x = hp_call(c, m->children[i], NULL, x);
     outputs[0] = x;

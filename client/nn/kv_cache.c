@@ -20,7 +20,8 @@ struct hp_kv_cache {
     tensor **seen; /* owned: each attention's keys, then its values; `length` are in use */
     size_t count;
     size_t capacity;
-    size_t next; /* the next of `seen` to extend, during a call */
+    size_t next;     /* the next of `seen` to extend, during a call */
+    bool wants_last; /* the call gives the outputs of its last token alone */
     int64_t length;
 
     /* For a model that calls kv_cache_mark_long: */
@@ -71,12 +72,14 @@ hp_status hp_kv_cache_crop(hp_ctx *c, hp_kv_cache *cache, int64_t length) {
     return hp_check(c);
 }
 
-static hp_tensor feed(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
+static hp_tensor feed(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens,
+                      bool wants_last) {
     ctx_mode outer = c->mode;
     c->mode.kv_cache = self;
     c->mode.packing = NULL;
     c->mode.grad_enabled = false;
     self->next = 0;
+    self->wants_last = wants_last;
     hp_tensor result = hp_call(c, model, NULL, tokens);
     c->mode = outer;
     if (self->next == 0 || self->next != self->count)
@@ -86,15 +89,14 @@ static hp_tensor feed(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor 
     return result;
 }
 
-/* Computes the keys and values of the tokens so far again, a part at a time for the logits' sake.
- */
+/* Computes the keys and values of the tokens so far again, in parts that bound the activations. */
 static void replay(hp_ctx *c, hp_kv_cache *self, hp_module *model) {
     int64_t end = self->length;
     for (self->length = 0; self->length < end && ctx_ok(c);) {
         scope opened = scope_open(c);
         int64_t stop = min_i64(self->length + REPLAYED_AT_ONCE, end);
-        feed(c, self, model,
-             hp_slice(c, tensor_new_handle(c, self->tokens), 1, self->length, stop, 1));
+        hp_tensor part = hp_slice(c, tensor_new_handle(c, self->tokens), 1, self->length, stop, 1);
+        feed(c, self, model, part, true);
         scope_close(c, opened);
     }
 }
@@ -109,7 +111,8 @@ static void keep_tokens(hp_ctx *c, hp_kv_cache *self, int64_t earlier, hp_tensor
     scope_close(c, opened);
 }
 
-hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens) {
+static hp_tensor call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_tensor tokens,
+                      bool wants_last) {
     if (!ctx_require(c, self, "the cache"))
         return POISON;
     int64_t earlier = self->length;
@@ -118,12 +121,28 @@ hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *self, hp_module *model, hp_te
         earlier + (hp_tensor_rank(c, tokens) == 2 ? hp_tensor_size(c, tokens, 1) : 0);
     if (self->tokens && was_long != (self->full_length > self->limit))
         replay(c, self, model);
-    hp_tensor result = feed(c, self, model, tokens);
+    hp_tensor result = feed(c, self, model, tokens, wants_last);
     if (self->limit > 0)
         keep_tokens(c, self, earlier, tokens);
     if (!ctx_ok(c))
         clear(c, self);
     return ctx_ok(c) ? result : POISON;
+}
+
+hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *cache, hp_module *model, hp_tensor tokens) {
+    return call(c, cache, model, tokens, false);
+}
+
+static hp_tensor last_token(hp_ctx *c, hp_tensor x) {
+    return hp_slice(c, x, 1, -1, INT64_MAX, 1);
+}
+
+hp_tensor hp_kv_cache_call_last(hp_ctx *c, hp_kv_cache *cache, hp_module *model, hp_tensor tokens) {
+    return last_token(c, call(c, cache, model, tokens, true));
+}
+
+hp_tensor kv_cache_keep_wanted(hp_ctx *c, hp_tensor x) {
+    return c->mode.kv_cache && c->mode.kv_cache->wants_last ? last_token(c, x) : x;
 }
 
 hp_tensor hp_kv_cache_positions(hp_ctx *c, int64_t length) {
@@ -148,8 +167,8 @@ hp_tensor kv_cache_mark_long(hp_ctx *c, int64_t length, int64_t limit) {
     hp_tensor is_past = hp_cast(c, hp_ge(c, positions, hp_integer(c, limit)), HP_FLOAT32);
     hp_tensor counts =
         hp_scatter_add(c, hp_full(c, 0, HP_FLOAT32, HP_INTS(length + 1)), 0, documents, is_past);
-    return scope_close_returning(c, opened,
-                                 hp_cast(c, hp_index_select(c, counts, 0, documents), HP_BOOL));
+    hp_tensor is_long = hp_cast(c, hp_index_select(c, counts, 0, documents), HP_BOOL);
+    return scope_close_returning(c, opened, is_long);
 }
 
 /* Keeps `all` at `place`, with room for half as many again. So a token is moved to a larger tensor

@@ -81,7 +81,7 @@ TEST(the_hash_of_the_settings_follows_their_meaning_and_not_their_spelling) {
     ck_assert(plain != hash_of("llama", "'rope_scaling': {'type': 'yarn', 'factor': 2}"));
 }
 
-/* ---- LongRoPE ---- */
+/* ---- The cache and packed documents ---- */
 
 static hp_module *create_with_longrope(void) {
     return create("phi3",
@@ -113,6 +113,21 @@ TEST(a_cache_follows_a_sequence_that_becomes_long_and_short_again) {
     hp_tensor as_short = hp_call(c, model, NULL, tokens_from(0, SHORT_LENGTH));
     ck_assert_double_gt(relative_error(hp_slice(c, as_long, 1, 0, SHORT_LENGTH, 1), as_short, 0),
                         0.01);
+}
+
+TEST(a_cache_gives_the_last_tokens_logits_without_those_of_the_others) {
+    enum { LENGTH = 10 };
+    hp_module *model = create("gemma2", "'vocab_size': 10000");
+    hp_kv_cache *cache;
+    hp_kv_cache_create(c, &cache);
+    hp_memory_usage usage = {.size = sizeof usage};
+    int64_t before = bytes_in_use();
+    hp_ctx_reset_peak(c);
+    hp_tensor last = hp_kv_cache_call_last(c, cache, model, tokens_from(0, LENGTH));
+    hp_ctx_memory(c, &usage);
+    hp_tensor all = hp_call(c, model, NULL, tokens_from(0, LENGTH));
+    ck_assert_double_lt(relative_error(last, hp_slice(c, all, 1, -1, LENGTH, 1), 0), 1e-6);
+    ck_assert_int_lt(usage.peak_bytes - before, hp_tensor_count(c, all) * (int64_t)sizeof(float));
 }
 
 static hp_tensor plain_loss(hp_module *model, hp_tensor tokens) {

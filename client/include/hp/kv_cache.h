@@ -23,6 +23,11 @@ HP_API hp_status hp_kv_cache_crop(hp_ctx *c, hp_kv_cache *cache, int64_t length)
 HP_API hp_tensor hp_kv_cache_call(hp_ctx *c, hp_kv_cache *cache, hp_module *model,
                                   hp_tensor tokens);
 
+/* As hp_kv_cache_call, but gives the outputs [batch, 1, ...] of the last token alone. A model from
+ * hp_model_create then runs its head on no other, which saves much with a large vocabulary. */
+HP_API hp_tensor hp_kv_cache_call_last(hp_ctx *c, hp_kv_cache *cache, hp_module *model,
+                                       hp_tensor tokens);
+
 /* ---- For a model's code. Outside such a call they act as if the cache were empty, and in
  * hp_model_loss they keep packed documents apart. ---- */
 

@@ -16,7 +16,8 @@ static const struct {
     gate_activation activation;
 } ACTIVATIONS[] = {
     {"silu", GATE_SILU},          {"swish", GATE_SILU}, {"gelu_pytorch_tanh", GATE_GELU_TANH},
-    {"gelu_new", GATE_GELU_TANH}, {"gelu", GATE_GELU},  {"relu", GATE_RELU}};
+    {"gelu_new", GATE_GELU_TANH}, {"gelu", GATE_GELU},  {"relu", GATE_RELU},
+};
 
 /* ---- The keys that all have ---- */
 

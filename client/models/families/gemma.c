@@ -68,9 +68,9 @@ static void read_gemma2(config_reader *reader, decoder_config *self) {
 
 /* In `transformers` Gemma 3 never caps its scores, and a multimodal one not its logits either. */
 static void read_gemma3(config_reader *reader, decoder_config *self) {
-    read_shared(
-        reader, self,
-        config_integer(&reader->file, "sliding_window_pattern", GEMMA3_PERIOD, 1, INT32_MAX));
+    int64_t period =
+        config_integer(&reader->file, "sliding_window_pattern", GEMMA3_PERIOD, 1, INT32_MAX);
+    read_shared(reader, self, period);
     if (!self->family->is_multimodal)
         self->settings.logit_softcap = decoder_read_cap(reader, "final_logit_softcapping", 0);
 }

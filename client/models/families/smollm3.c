@@ -21,10 +21,11 @@ static const decoder_settings DEFAULTS = {
 
 /* Against its name, no_rope_layers has a 1 for each layer that has RoPE. */
 static bool has_rope(const config *file, int64_t depth) {
-    if (!config_has(file, "no_rope_layers"))
-        return (depth + 1) %
-                   config_integer(file, "no_rope_layer_interval", DEFAULT_INTERVAL, 1, INT32_MAX) !=
-               0;
+    if (!config_has(file, "no_rope_layers")) {
+        int64_t interval =
+            config_integer(file, "no_rope_layer_interval", DEFAULT_INTERVAL, 1, INT32_MAX);
+        return (depth + 1) % interval != 0;
+    }
     const json_t *item =
         json_array_get(json_object_get(file->root, "no_rope_layers"), (size_t)depth);
     if (!json_is_number(item))

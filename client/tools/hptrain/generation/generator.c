@@ -9,7 +9,7 @@
 #include "common/array.h"
 #include "common/program/must.h"
 
-/* A long prompt is fed in parts, as every position gets logits. */
+/* A long prompt is fed in parts, which bound the activations and can be interrupted. */
 enum { TOKENS_AT_ONCE = 256 };
 
 /* Crops the cache to what it shares with `tokens`, but for the last, whose logits are needed. */
@@ -36,8 +36,8 @@ static hp_tensor compute_logits(hp_ctx *c, generator *self, const int64_t *token
             return NULL;
         int64_t length = min_i64(count - fed, TOKENS_AT_ONCE);
         hp_drop(c, all);
-        all = hp_kv_cache_call(c, self->cache, run->model,
-                               hp_tensor_from(c, tokens + fed, HP_INT64, HP_INTS(1, length)));
+        all = hp_kv_cache_call_last(c, self->cache, run->model,
+                                    hp_tensor_from(c, tokens + fed, HP_INT64, HP_INTS(1, length)));
     }
     hp_tensor last = hp_dtensor_to_full(c, hp_reshape(c, hp_select(c, all, 1, -1), HP_INTS(-1)));
     return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0,
