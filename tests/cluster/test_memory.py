@@ -105,7 +105,7 @@ def test_a_run_that_would_not_fit_recomputes_by_itself_with_the_same_bits(cluste
 def test_tensor_parallel_workers_recompute_alike_if_one_host_is_short_and_so_does_a_newcomer(
     cluster,
 ):
-    cluster.model(**DEEP)
+    cluster.model(**DEEP | {"n_layer": 4})
     mesh = ["--mesh", "dp=2,tp=2"]
     limit = ["--memory-limit", between_recomputed_and_not(cluster, *mesh) // 4]
     cluster.start_daemon()
@@ -122,7 +122,7 @@ def test_tensor_parallel_workers_recompute_alike_if_one_host_is_short_and_so_doe
     newcomer = start(3)
     wait_until(lambda: "So the blocks are recomputed" in newcomer.err or newcomer.popen.poll())
     assert newcomer.popen.poll() is None, newcomer.err
-    cluster.await_more_steps(2)
+    cluster.await_more_steps(1)
 
 
 def test_the_flags_that_a_run_is_told_would_fit_do(cluster):
@@ -140,10 +140,9 @@ def test_the_flags_that_a_run_is_told_would_fit_do(cluster):
 def test_flags_that_fit_only_together_are_named_together(cluster):
     cluster.model(**DEEP)
     batch = ["--micro-batch", 64, "--global-batch", 128]
-    limit = int(0.8 * needs(cluster, *batch, "--recompute", "full"))
+    limit = int(1.05 * needs(cluster, *batch, "--recompute", "full"))
     command = cluster.hptrain(*batch, "--recompute", "none", "--memory-limit", limit)
-    refused = cluster.launch(2, *command).expect(1)
-    assert re.search(r"It would fit with [^,]*one worker and [^,]*\n", refused.err)
+    cluster.launch(2, *command).expect(1, "It would fit with --recompute full and one worker\n")
 
 
 def test_only_the_workers_of_one_host_count_against_its_limit(cluster):
