@@ -6,12 +6,21 @@
 #include "kernels/family.h"
 #include "runtime/grain.h"
 
-enum { BUFFERED = 512 }; /* elements that are converted at a time */
+enum {
+    BUFFERED = 512, /* elements that are converted at a time */
+    SHORT_ROW = 16  /* elements that take less time than it does to begin their row */
+};
 
-static void swap(int64_t *a, int64_t *b) {
+static void swap_numbers(int64_t *a, int64_t *b) {
     int64_t was = *a;
     *a = *b;
     *b = was;
+}
+
+static void swap_with_previous(map *m, int dimension) {
+    swap_numbers(&m->sizes[dimension - 1], &m->sizes[dimension]);
+    for (int i = 0; i <= m->input_count; i++)
+        swap_numbers(&m->arrays[i].strides[dimension - 1], &m->arrays[i].strides[dimension]);
 }
 
 static void move_dimension(map *m, int to, int from) {
@@ -24,13 +33,9 @@ static void move_dimension(map *m, int to, int from) {
  * laid out like it, are walked as they lie in memory. */
 static void sort_dimensions(map *m) {
     const int64_t *strides = m->arrays[0].strides;
-    for (int next = 1; next < m->rank; next++) {
-        for (int at = next; at > 0 && strides[at - 1] < strides[at]; at--) {
-            swap(&m->sizes[at - 1], &m->sizes[at]);
-            for (int i = 0; i <= m->input_count; i++)
-                swap(&m->arrays[i].strides[at - 1], &m->arrays[i].strides[at]);
-        }
-    }
+    for (int next = 1; next < m->rank; next++)
+        for (int at = next; at > 0 && strides[at - 1] < strides[at]; at--)
+            swap_with_previous(m, at);
 }
 
 static bool continues(const map *m, int outer, int inner) {
@@ -151,5 +156,11 @@ void map_run(hp_ctx *c, map *m) {
     int64_t count = 1;
     for (int dimension = 0; dimension < m->rank; dimension++)
         count *= m->sizes[dimension];
+    /* Arrays that fit the cache, such as an adapter's factors, go by columns if those are longer.
+     */
+    int last = m->rank - 1;
+    if (count <= POOL_GRAIN && last > 0 && m->sizes[last] <= SHORT_ROW &&
+        m->sizes[last - 1] > SHORT_ROW)
+        swap_with_previous(m, last);
     pool_for(c, run_piece, m, count, grain_spread(count, 1));
 }

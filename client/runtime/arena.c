@@ -13,7 +13,6 @@
 #endif
 
 enum { CACHE_LINE = 64, SMALLEST_REMAINDER = 2048 };
-static const size_t HUGE_PAGE = 2 * MIB;
 static const size_t SEGMENT_BYTES = 1024 * MIB; /* address space; only touched pages cost memory */
 
 typedef struct arena_segment {
@@ -73,6 +72,9 @@ static void split(arena *self, arena_block *whole, size_t bytes) {
     whole->above = rest;
     whole->bytes = bytes;
     add_free(self, rest);
+    size_t offset = (uintptr_t)rest - (uintptr_t)self->segments;
+    if (offset < self->segments->mapped_bytes && offset > self->reached)
+        self->reached = offset;
 }
 
 void *arena_allocate(arena *self, size_t bytes) {
@@ -106,7 +108,7 @@ static arena_segment *map_segment(size_t bytes) {
 
 bool arena_grow(arena *self, size_t bytes) {
     size_t overhead = sizeof(arena_segment) + sizeof(arena_block);
-    size_t needed = (size_t)round_up((int64_t)(bytes + overhead), (int64_t)HUGE_PAGE);
+    size_t needed = (size_t)round_up((int64_t)(bytes + overhead), HUGE_PAGE);
     arena_segment *added = needed < SEGMENT_BYTES ? map_segment(SEGMENT_BYTES) : NULL;
     if (!added)
         added = map_segment(needed);
@@ -114,11 +116,27 @@ bool arena_grow(arena *self, size_t bytes) {
         return false;
     added->next = self->segments;
     self->segments = added;
+    self->reached = 0;
+    self->ahead = 0;
     arena_block *whole = (arena_block *)(added + 1);
     *whole = (arena_block){.bytes = added->mapped_bytes - overhead};
     ASAN_POISON_MEMORY_REGION(whole + 1, whole->bytes);
     add_free(self, whole);
     return true;
+}
+
+char *arena_pages_ahead(arena *self, int count) {
+    enum { ENOUGH_AHEAD = 2 * HUGE_PAGE };
+    if (!self->segments || self->ahead >= self->reached + ENOUGH_AHEAD)
+        return NULL;
+    size_t untouched =
+        self->reached + HUGE_PAGE - ((uintptr_t)self->segments + self->reached) % HUGE_PAGE;
+    size_t first = self->ahead > untouched ? self->ahead : untouched;
+    size_t end = first + (size_t)count * HUGE_PAGE;
+    if (end > self->segments->mapped_bytes)
+        return NULL;
+    self->ahead = end;
+    return (char *)self->segments + first;
 }
 
 static void absorb_above(arena_block *lower) {

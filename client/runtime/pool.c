@@ -18,7 +18,7 @@
 static const double SPIN_SECONDS = 5e-6;
 static const double YIELD_SECONDS = 200e-6;
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { CACHE_LINE = 64 };
 
 /* A thread, the caller's being the first, and what is left of its share of the pieces. */
 typedef struct thread_share {
@@ -32,7 +32,9 @@ typedef struct pool_job {
     const pool_work *work;
     char *scratch;
     size_t scratch_stride;
-    int thread_count; /* the threads that take part */
+    int thread_count;  /* the threads that take part */
+    char *fresh_pages; /* the arena's next huge pages, one for each of the first threads */
+    int fresh_count;
 } pool_job;
 
 static void run_piece(const pool_job *job, int64_t own, int64_t number) {
@@ -47,6 +49,8 @@ static void run_piece(const pool_job *job, int64_t own, int64_t number) {
 /* Work stealing: a thread runs its own share first, which its cache is likely to hold from the op
  * before, and then helps with the others. */
 static void run_shares(const pool *self, const pool_job *job, int64_t own) {
+    if (own < job->fresh_count)
+        madvise(job->fresh_pages + own * HUGE_PAGE, HUGE_PAGE, MADV_POPULATE_WRITE);
     for (int64_t i = 0; i < job->thread_count; i++) {
         thread_share *owner = &self->shares[(own + i) % job->thread_count];
         for (int64_t number; (number = owner->next++) < owner->end;)
@@ -151,6 +155,17 @@ static void *packing_buffer(hp_ctx *c, size_t bytes) {
     return self->packing;
 }
 
+/* As memory grows in a first step, the caller would wait for the system to clear each new page,
+ * with all other threads idle. So a job's threads each ask for one in advance. Their number keeps
+ * what is never used to a hundredth or two of the memory. */
+static void plan_fresh_pages(allocator *memory, pool_job *job) {
+    enum { PAGES_IN_USE_FOR_ONE_AHEAD = 64 };
+    int count = (int)min_i64(job->thread_count,
+                             (int64_t)(memory->bytes / HUGE_PAGE / PAGES_IN_USE_FOR_ONE_AHEAD));
+    job->fresh_pages = count > 1 ? arena_pages_ahead(&memory->large, count) : NULL;
+    job->fresh_count = job->fresh_pages ? count : 0;
+}
+
 static bool run_pieces(hp_ctx *c, const pool_work *work) {
     pool *self = &c->pool;
     int64_t pieces = divide_up(work->count, work->grain);
@@ -166,6 +181,7 @@ static bool run_pieces(hp_ctx *c, const pool_work *work) {
         if (!job.scratch)
             return false;
     }
+    plan_fresh_pages(&c->memory, &job);
     if (job.thread_count > 1)
         run_on_threads(self, &job, pieces);
     for (int64_t number = 0; job.thread_count == 1 && number < pieces; number++)

@@ -158,3 +158,18 @@ TEST(the_callers_floating_point_mode_is_neither_changed_nor_used) {
     ck_assert_uint_eq(after & ~STICKY_FLAGS, FLUSHING_TOWARD_ZERO);
     ck_assert_double_eq(relative_error(restored, tiny, 0), 0);
 }
+
+TEST(a_growing_arena_offers_a_few_pages_ahead_of_its_blocks_and_each_once) {
+    enum { BLOCKS = 9 };
+    arena grown = {0};
+    ck_assert_ptr_null(arena_pages_ahead(&grown, 2));
+    ck_assert(arena_grow(&grown, 1));
+    char *last_end = NULL;
+    for (int i = 0; i < BLOCKS; i++) {
+        char *top = (char *)arena_allocate(&grown, 3 * MIB) + 3 * MIB;
+        for (char *pages; (pages = arena_pages_ahead(&grown, 2)); last_end = pages + 2 * HUGE_PAGE)
+            ck_assert((uintptr_t)pages % HUGE_PAGE == 0 && pages > top && pages >= last_end);
+        ck_assert(last_end > top + HUGE_PAGE && last_end <= top + 5 * HUGE_PAGE);
+    }
+    arena_destroy(&grown);
+}

@@ -16,8 +16,6 @@
 static const size_t SMALLEST_BYTES = 32 * MIB;
 enum { SEGMENTS_IN_ADDRESS_SPACE = 16 };
 
-static const size_t HUGE_PAGE = 2 * MIB;
-
 static size_t whole_pages(size_t bytes) {
     return (size_t)round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
 }
