@@ -85,6 +85,15 @@ static uint64_t hash_tokenizer(const hp_tokenizer *self, const config *file) {
 
 /* ---- Reading ---- */
 
+/* To `tokenizers`, what is prepended and the first character are both at the start of the text,
+ * even once a step has split them. */
+static bool check_has_one_start(const hp_tokenizer *self, const config *file) {
+    for (int i = 1; i < self->pre_tokenizer.count && normalizer_prepends(&self->normalizer); i++)
+        if (self->pre_tokenizer.steps[i].scheme == PREPEND_FIRST)
+            return config_refuse(file, "after Prepend and a split, the prepend_scheme", "first");
+    return true;
+}
+
 /* Reads the steps and tokens that the other files may change. */
 static bool read_first_steps(hp_tokenizer *self, const tokenizer_file *file) {
     config normalizing = config_section(&file->settings, "normalizer");
@@ -92,6 +101,7 @@ static bool read_first_steps(hp_tokenizer *self, const tokenizer_file *file) {
     self->added.vocab = &self->model.vocab;
     return bpe_check_type(file) && normalizer_read(&self->normalizer, &normalizing) &&
            pre_tokenizer_read(&self->pre_tokenizer, &splitting) &&
+           check_has_one_start(self, &file->settings) &&
            bpe_read(&self->model, file, self->pre_tokenizer.is_byte_level) &&
            added_tokens_read_file(&self->added, &file->settings);
 }

@@ -59,32 +59,36 @@ bool normalizer_prepends(const normalizer *self) {
     return false;
 }
 
-/* It stops early once the result is longer than `most`. */
-static void replace(hp_ctx *c, const normalizer_step *step, text_piece text, size_t most,
+/* Stops early once the result is longer than `most`. To `tokenizers` a replacement lies where the
+ * last character of its match did, so the result may no longer begin at the start of the text. */
+static void replace(hp_ctx *c, const normalizer_step *step, text_piece *text, size_t most,
                     text_buffer *out) {
-    regex_search search = {.pattern = &step->pattern, .text = text};
+    regex_search search = {.pattern = &step->pattern, .text = *text};
     size_t content_length = strlen(step->content);
+    size_t kept_start = content_length > 0 ? end_of_character(text->bytes, text->length, 0) : 0;
     size_t done = 0;
-    text_buffer_reserve(c, out, 2 * text.length);
+    text_buffer_reserve(c, out, 2 * text->length);
     for (text_span found; ctx_ok(c) && out->length <= most && regex_search_next(c, &search, &found);
          done = found.end) {
-        text_buffer_add(c, out, text.bytes + done, found.start - done);
+        text_buffer_add(c, out, text->bytes + done, found.start - done);
         text_buffer_add(c, out, step->content, content_length);
+        if (found.start == 0 && found.end > kept_start && text->origin == ORIGIN_TEXT)
+            text->origin = ORIGIN_SPLIT;
     }
-    text_buffer_add(c, out, text.bytes + done, text.length - done);
+    text_buffer_add(c, out, text->bytes + done, text->length - done);
 }
 
 /* Gives a buffer without bytes if the text stays as it is. */
-static text_buffer apply_step(hp_ctx *c, const normalizer_step *step, text_piece text,
+static text_buffer apply_step(hp_ctx *c, const normalizer_step *step, text_piece *text,
                               size_t most) {
     text_buffer out = {0};
     if (step->type == NORMALIZER_NFC) {
-        nfc_normalize(c, text.bytes, text.length, &out);
+        nfc_normalize(c, text->bytes, text->length, &out);
     } else if (step->type == NORMALIZER_REPLACE) {
         replace(c, step, text, most, &out);
-    } else if (text.origin != ORIGIN_CONTINUED) {
+    } else if (text->origin != ORIGIN_CONTINUED) {
         text_buffer_add(c, &out, step->content, strlen(step->content));
-        text_buffer_add(c, &out, text.bytes, text.length);
+        text_buffer_add(c, &out, text->bytes, text->length);
     }
     return out;
 }
@@ -93,7 +97,7 @@ bool normalizer_apply(hp_ctx *c, const normalizer *self, text_piece *text, char 
     size_t most = MOST_GROWTH * text->length + SPARE_BYTES;
     *memory = NULL;
     for (int i = 0; i < self->count && text->length > 0 && ctx_ok(c); i++) {
-        text_buffer next = apply_step(c, &self->steps[i], *text, most);
+        text_buffer next = apply_step(c, &self->steps[i], text, most);
         if (!next.bytes)
             continue;
         memory_free(c, *memory);

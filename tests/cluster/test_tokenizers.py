@@ -128,6 +128,16 @@ def replacing(old, new):
         ("pre_tokenizer", {"type": "Whitespace"}, "the pre_tokenizer Whitespace is not"),
         ("pre_tokenizer", {"type": "Metaspace", "replacement": ""}, "must be one character"),
         ("pre_tokenizer", {"type": "Metaspace", "prepend_scheme": "last"}, "prepend_scheme last"),
+        (
+            "pre_tokenizer",
+            {
+                "pretokenizers": [
+                    {"type": "Digits"},
+                    {"type": "Metaspace", "prepend_scheme": "first"},
+                ]
+            },
+            "after Prepend and a split, the prepend_scheme first",
+        ),
         ("decoder", {"type": "WordPiece"}, "the decoder WordPiece is not supported"),
         (
             "decoder",

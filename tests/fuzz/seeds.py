@@ -80,8 +80,36 @@ def make_checkpoints() -> list[bytes]:
     return [DIVIDER.join([compact(manifest | version), *shards]) for version in versions]
 
 
+def make_tiny_tokenizer() -> bytes:
+    """It has every kind of step and few tokens, so most mutations change a step."""
+    space = "\u2581"
+    texts = ["<unk>", "<0x0A>", "<0xC3>", "<0xA9>", space, "c", "a", space + "c", space + "ca"]
+    flags = {"lstrip": True, "rstrip": True, "normalized": False, "special": True}
+    replacing = {"type": "Replace", "pattern": {"Regex": "s+"}, "content": " "}
+    splitting = {"type": "Split", "pattern": {"String": "2"}, "behavior": "MergedWithPrevious"}
+    metaspace = {"type": "Metaspace", "replacement": space, "prepend_scheme": "first"}
+    stripping = {"type": "Strip", "content": " ", "start": 1}
+    file = {
+        "added_tokens": [
+            {"id": len(texts), "content": "<|endoftext|>"} | flags,
+            {"id": len(texts) + 1, "content": " e", "normalized": True},
+        ],
+        "normalizer": {"normalizers": [{"type": "Prepend", "prepend": "a"}, replacing]},
+        "pre_tokenizer": {"pretokenizers": [splitting | {"invert": False}, metaspace]},
+        "decoder": {"decoders": [metaspace, {"type": "ByteFallback"}, {"type": "Fuse"}, stripping]},
+        "model": {
+            "unk_token": "<unk>",
+            "byte_fallback": True,
+            "vocab": {text: id_ for id_, text in enumerate(texts)},
+            "merges": [[space, "c"], space + "c a"],
+        },
+    }
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": None, "legacy": True}
+    return DIVIDER.join([compact(file), compact(settings), TEXT * 4])
+
+
 def make_tokenizers() -> list[bytes]:
-    return [
+    return [make_tiny_tokenizer()] + [
         DIVIDER.join(
             [path.read_bytes(), path.with_name("tokenizer_config.json").read_bytes(), TEXT]
         )

@@ -73,6 +73,7 @@ def list_changed_steps() -> dict[str, tuple[str, Changes]]:
         {"type": "Replace", "pattern": {"String": " "}, "content": SPACE},
         {"type": "Replace", "pattern": {"Regex": rf"\A{SPACE}"}, "content": SPACE * 2},
     ]
+    stripping = {"type": "Replace", "pattern": {"Regex": r"\A +"}, "content": ""}
     both = {"type": "Sequence", "pretokenizers": [digits, metaspace(prepend_scheme="always")]}
     return {
         "an old Metaspace": (
@@ -84,6 +85,7 @@ def list_changed_steps() -> dict[str, tuple[str, Changes]]:
             "mistral",
             {FILE: {"normalizer": {"type": "Sequence", "normalizers": replacing}}},
         ),
+        "a start that is removed": ("mistral", {FILE: {"normalizer": stripping}}),
         "MergedWithPrevious": ("llama2", split("MergedWithPrevious")),
         "MergedWithNext": ("llama2", split("MergedWithNext")),
         "MergedWithNext, inverted": ("llama2", split("MergedWithNext", invert=True)),

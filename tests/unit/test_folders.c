@@ -229,6 +229,22 @@ TEST(a_lack_of_memory_anywhere_in_tokenizing_is_an_error_and_no_leak) {
     ck_assert_int_gt(check_every_allocation(tokenize_and_read), 20);
 }
 
+static void tokenize_over_characters(void) {
+    static const char *const FOLDERS[] = {GOLDENS "/tokenizers/phi3",
+                                          GOLDENS "/tokenizers/mistral"};
+    static const char TEXT[] = "the ferry</s> \u00e9 left";
+    for (size_t i = 0; i < COUNT_OF(FOLDERS); i++) {
+        hp_tokenizer *tokenizer;
+        hp_tokenizer_create(c, FOLDERS[i], NULL, &tokenizer);
+        hp_tokenizer_encode(c, tokenizer, TEXT, sizeof TEXT - 1, NULL);
+        hp_tokenizer_destroy(c, tokenizer);
+    }
+}
+
+TEST(a_lack_of_memory_in_the_steps_of_sentencepiece_is_an_error_and_no_leak) {
+    ck_assert_int_gt(check_every_allocation(tokenize_over_characters), 20);
+}
+
 TEST(a_bare_encoding_lacks_the_token_that_begins_a_text) {
     hp_tokenizer *tokenizer;
     hp_tokenizer_create(c, GOLDENS "/folders/llama3", NULL, &tokenizer);
