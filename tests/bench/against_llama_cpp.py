@@ -50,7 +50,17 @@ def measure_hptrain(hptrain: Path, model: str, tokens: int, threads: int) -> flo
 
 def measure_llama_cpp(programs: Path, gguf: Path, tokens: int, threads: int) -> float:
     lengths = ["-p", "0", "-d", str(PROMPT_TOKENS), "-n", str(tokens)]
-    command = [f"{programs}/llama-bench", "-m", str(gguf), "-t", str(threads), "-ngl", "0", "-r", "1"]
+    command = [
+        f"{programs}/llama-bench",
+        "-m",
+        str(gguf),
+        "-t",
+        str(threads),
+        "-ngl",
+        "0",
+        "-r",
+        "1",
+    ]
     [result] = json.loads(run([*command, *lengths, "-o", "json"], {}))
     if "F32" not in result["model_type"]:
         raise SystemExit(f"{gguf} is not float32, but {result['model_type']}")

@@ -80,7 +80,7 @@ typedef struct packed_block {
     packed_panels right;   /* the low-rank term's rows follow the block's own */
     int64_t rank;          /* of the term, if it is added in this block */
     const float *unpacked; /* the right matrix, if the first rows are to pack it; or NULL */
-    prefetch_cursor next_right;
+    prefetch_cursor *next_right;
 } packed_block;
 
 static strided_matrix prepare_left(const gemm_tile_arguments *a, gemm_block b, float *scratch) {
@@ -103,10 +103,14 @@ static packed_block prepare_block(const gemm_tile_arguments *a, gemm_block b, fl
                   .stride = round_up(b.depth + rank, GEMM_LINE) * COLUMNS + GEMM_LINE},
         .rank = rank};
     strided_matrix right = matrix_from(a->right, b.step, b.column);
-    if (is_float32_by_rows(right) && b.columns % COLUMNS == 0)
+    int64_t panels = is_float32_by_rows(right) ? b.columns / COLUMNS : 0;
+    if (panels > 0)
         found.unpacked = (const float *)right.data + right.first;
-    else
-        pack_block(found.right, right, b.depth, b.columns);
+    packed_panels rest = found.right;
+    rest.data += panels * rest.stride;
+    if (panels * COLUMNS < b.columns)
+        pack_block(rest, matrix_from(right, 0, panels * COLUMNS), b.depth,
+                   b.columns - panels * COLUMNS);
     packed_panels term = found.right;
     term.data += b.depth * COLUMNS;
     if (rank > 0)
@@ -115,11 +119,11 @@ static packed_block prepare_block(const gemm_tile_arguments *a, gemm_block b, fl
 }
 
 /* Adds a chain to the micro-tiles of `p`'s rows, across the block. */
-VEC_INLINE void multiply_across(micro_tile p, packed_block *b, prefetch_cursor *next_left) {
+VEC_INLINE void multiply_across(micro_tile p, const packed_block *b, prefetch_cursor *next_left) {
     for (int64_t remaining = b->at.columns;; remaining -= COLUMNS) {
         p.columns = min_i64(remaining, COLUMNS);
         int taken = take_runs(&p, 0, RUNS / 2, next_left);
-        for (taken = take_runs(&p, taken, RUNS, &b->next_right); taken < RUNS; taken++)
+        for (taken = take_runs(&p, taken, RUNS, b->next_right); taken < RUNS; taken++)
             p.runs[taken] = (const char *)p.left;
         micro_kernel(&p);
         if (remaining <= COLUMNS)
@@ -130,20 +134,25 @@ VEC_INLINE void multiply_across(micro_tile p, packed_block *b, prefetch_cursor *
     }
 }
 
-/* As multiply_across, for the first rows of a block that is yet to be packed. */
+/* As multiply_across, for the first rows of a block whose whole panels are yet to be packed. */
 static void pack_across(micro_tile p, const packed_block *b, const float *from, int64_t stride) {
-    p.columns = COLUMNS;
-    for (int64_t panel = 0; panel < b->at.columns / COLUMNS; panel++) {
+    for (int run = 0; run < RUNS; run++)
+        p.runs[run] = (const char *)p.left;
+    for (int64_t column = 0; column < b->at.columns; column += COLUMNS) {
         micro_tile own = p;
-        own.right += panel * b->right.stride;
-        own.start += panel * COLUMNS;
-        own.out += panel * COLUMNS;
-        packing_micro_kernel(&own, from + panel * COLUMNS, stride);
+        own.right += column / COLUMNS * b->right.stride;
+        own.start += column;
+        own.out += column;
+        own.columns = min_i64(b->at.columns - column, COLUMNS);
+        if (own.columns == COLUMNS)
+            packing_micro_kernel(&own, from + column, stride);
+        else
+            micro_kernel(&own);
     }
 }
 
 /* Multiplies ROWS rows of a block, from its row number `row` on. */
-static void multiply_rows(const gemm_tile_arguments *a, packed_block *b, int64_t row) {
+static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, int64_t row) {
     static const float ZEROS[GEMM_BLOCK_COLUMNS];
     gemm_block at = b->at;
     int64_t next_row = row + ROWS < at.rows ? row + ROWS : 0;
@@ -180,6 +189,13 @@ static void multiply_rows(const gemm_tile_arguments *a, packed_block *b, int64_t
     multiply_across(p, b, &(prefetch_cursor){0});
 }
 
+/* The rows of a block whose micro-tiles can prefetch all that is `coming`. The last ones do, so
+ * that it is not evicted again before its use. */
+static int64_t count_rows_to_prefetch(gemm_block b, prefetch_cursor coming) {
+    int64_t runs = coming.lines * divide_up(coming.length, GEMM_CHAIN * sizeof(float));
+    return (divide_up(runs, divide_up(b.columns, COLUMNS) * (RUNS / 2)) + 1) * ROWS;
+}
+
 void KERNEL(gemm)(const void *arguments, piece part) {
     const gemm_tile_arguments *a = arguments;
     if (a->rows == 1 || a->depth == 0) {
@@ -190,10 +206,15 @@ void KERNEL(gemm)(const void *arguments, piece part) {
     for (gemm_block b = block_at(a, 0, 0, 0), next; b.rows > 0; b = next) {
         packed_block packed = prepare_block(a, b, part.scratch);
         next = block_after(a, b);
+        prefetch_cursor nothing = {0};
+        prefetch_cursor coming = nothing;
         if (next.rows > 0)
-            packed.next_right = prefetch_matrix(matrix_from(a->right, next.step, next.column),
-                                                next.depth, next.columns);
-        for (int64_t row = 0; row < b.rows; row += ROWS)
+            coming = prefetch_matrix(matrix_from(a->right, next.step, next.column), next.depth,
+                                     next.columns);
+        int64_t first_prefetching = b.rows - count_rows_to_prefetch(b, coming);
+        for (int64_t row = 0; row < b.rows; row += ROWS) {
+            packed.next_right = row >= first_prefetching ? &coming : &nothing;
             multiply_rows(a, &packed, row);
+        }
     }
 }
