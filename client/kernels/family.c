@@ -48,6 +48,13 @@ const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype) {
     return c->kernels->family ? c->kernels->family : &plain_family;
 }
 
+const kernel_family *kernels_for_width(hp_ctx *c, int64_t width) {
+    enum { AVX2_LANES = 8 };
+    const kernel_family *chosen = kernels_for(c, HP_FLOAT32);
+    bool is_too_wide = width <= AVX2_LANES && strcmp(chosen->name, "avx512") == 0;
+    return is_too_wide ? kernels_available(1) : chosen;
+}
+
 const char *hp_ctx_kernels(hp_ctx *c) {
     const char *name = ctx_ok(c) ? kernels_for(c, HP_FLOAT32)->name : "";
     return ctx_ok(c) ? name : "";

@@ -51,6 +51,10 @@ typedef struct kernel_family {
  * or the one that HP_KERNELS names; if that fails, it records the error and gives the plain one. */
 const kernel_family *kernels_for(hp_ctx *c, hp_dtype dtype);
 
+/* The float32 kernels for work that is only `width` floats wide. Loads for AVX-512 are slower than
+ * those for AVX2, so they do not pay where half of each vector would be empty. */
+const kernel_family *kernels_for_width(hp_ctx *c, int64_t width);
+
 /* The float32 families that this CPU can run, best first and "plain" last; then NULL. */
 const kernel_family *kernels_available(size_t index);
 

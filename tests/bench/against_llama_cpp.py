@@ -3,8 +3,8 @@
 
     tests/bench/against_llama_cpp.py --llama-cpp FOLDER_OF_ITS_PROGRAMS [--model MODEL]
 
-Neither side counts loading or the prompt. Only ours draws and prints its tokens. Run it with nothing
-else running. It exits with 1 if hptrain misses its target.
+Neither side counts loading or the prompt. Only ours draws and prints its tokens. Run it with
+nothing else running. It exits with 1 if hptrain misses its target.
 """
 
 import json

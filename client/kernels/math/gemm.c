@@ -163,6 +163,6 @@ bool kernel_gemm(hp_ctx *c, const gemm_arguments *p) {
     }
     gemm_grid grid;
     pool_work work = plan_work(&grid, &own, c->pool.threads);
-    grid.kernel = kernels_for(c, HP_FLOAT32)->gemm;
+    grid.kernel = kernels_for_width(c, own.columns)->gemm;
     return pool_run(c, &work);
 }

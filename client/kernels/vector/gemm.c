@@ -125,7 +125,7 @@ VEC_INLINE void multiply_across(micro_tile p, const packed_block *b, prefetch_cu
         int taken = take_runs(&p, 0, RUNS / 2, next_left);
         for (taken = take_runs(&p, taken, RUNS, b->next_right); taken < RUNS; taken++)
             p.runs[taken] = (const char *)p.left;
-        micro_kernel(&p);
+        (p.rows > ROWS ? tall_micro_kernel : micro_kernel)(&p);
         if (remaining <= COLUMNS)
             return;
         p.right += b->right.stride;
@@ -151,11 +151,12 @@ static void pack_across(micro_tile p, const packed_block *b, const float *from, 
     }
 }
 
-/* Multiplies ROWS rows of a block, from its row number `row` on. */
-static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, int64_t row) {
+/* Multiplies as many rows of a block as a micro-tile has, from its row number `row` on. */
+static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, int64_t row,
+                          int64_t rows) {
     static const float ZEROS[GEMM_BLOCK_COLUMNS];
     gemm_block at = b->at;
-    int64_t next_row = row + ROWS < at.rows ? row + ROWS : 0;
+    int64_t next_row = row + rows < at.rows ? row + rows : 0;
     prefetch_cursor next_left = prefetch_matrix(matrix_from(b->left, next_row, 0),
                                                 min_i64(ROWS, at.rows - next_row), at.depth);
     float *out = a->out + (at.row + row) * a->out_stride + at.column;
@@ -164,7 +165,7 @@ static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, i
                     .start_stride = a->out_stride,
                     .out = out,
                     .out_stride = a->out_stride,
-                    .rows = min_i64(ROWS, at.rows - row)};
+                    .rows = rows};
     if (at.step == 0 && !a->accumulates) {
         p.start = a->bias ? a->bias + at.column : ZEROS;
         p.start_stride = 0;
@@ -212,9 +213,11 @@ void KERNEL(gemm)(const void *arguments, piece part) {
             coming = prefetch_matrix(matrix_from(a->right, next.step, next.column), next.depth,
                                      next.columns);
         int64_t first_prefetching = b.rows - count_rows_to_prefetch(b, coming);
-        for (int64_t row = 0; row < b.rows; row += ROWS) {
+        for (int64_t row = 0, rows; row < b.rows; row += rows) {
+            bool is_tall = b.columns <= LANES && b.rows - row >= TALL_ROWS;
+            rows = is_tall ? TALL_ROWS : min_i64(ROWS, b.rows - row);
             packed.next_right = row >= first_prefetching ? &coming : &nothing;
-            multiply_rows(a, &packed, row);
+            multiply_rows(a, &packed, row, rows);
         }
     }
 }

@@ -12,7 +12,8 @@ enum {
     ROWS = LANES == 8 ? 6 : 8,
     VECTORS = LANES == 8 ? 2 : 3,
     COLUMNS = VECTORS * LANES,
-    SHORT_ROWS = 4, /* of a second micro-tile, for the last rows */
+    SHORT_ROWS = 4,       /* of a second micro-tile, for the last rows */
+    TALL_ROWS = 2 * ROWS, /* of a third, for a result that is only one vector wide */
     /* A round is as many steps as a cache line has floats. In each, the micro-kernel prefetches one
      * line of each of RUNS stretches of memory, as a burst of prefetches would stall it. */
     ROUND = GEMM_LINE,
@@ -139,6 +140,32 @@ static __attribute__((noinline)) void micro_kernel(const micro_tile *p) {
         add_chain_to_rows(p, ROWS);
     else
         add_chain_to_rows(p, SHORT_ROWS);
+}
+
+/* The micro-kernel for TALL_ROWS rows of one vector. With half as many sums, each multiply-add
+ * would wait for the one before. */
+static __attribute__((noinline)) void tall_micro_kernel(const micro_tile *p) {
+    vec upper[ROWS][VECTORS];
+    vec lower[ROWS][VECTORS];
+    const float *left[ROWS];
+    start_chain(p, upper, left);
+    start_chain(p, lower, left);
+    const float *right = p->right;
+    int64_t down = ROWS * p->left_stride;
+#pragma GCC unroll 1
+    for (int64_t step = 0, depth = p->depth; step < depth; step++, right += COLUMNS) {
+        add_step(upper, left, step, right, ROWS, 1);
+        add_step(lower, left, step + down, right, ROWS, 1);
+    }
+    micro_tile half = *p;
+    half.rows = ROWS;
+    vec waiting[ROWS][VECTORS];
+    FOR_EACH_REGISTER (row, ROWS, ROWS)
+        waiting[row][0] = lower[row][0];
+    store_sums(&half, upper, ROWS, 1);
+    half.start += ROWS * half.start_stride;
+    half.out += ROWS * half.out_stride;
+    store_sums(&half, waiting, ROWS, 1);
 }
 
 /* The micro-kernel for the first use of a whole panel, which it packs from row-major float32 behind

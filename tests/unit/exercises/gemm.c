@@ -150,6 +150,11 @@ static void gemms(const kernel_family *family, int64_t n) {
     gemms_of(family, n, sizes_at(n));
 }
 
+static void narrow_gemms(const kernel_family *family, int64_t n) {
+    gemms_of(family, n,
+             (gemm_tile_arguments){.rows = n % 23 + 16, .columns = n % 16 + 1, .depth = 3 * n});
+}
+
 static void widening_gemms(const kernel_family *family, int64_t n) {
     gemm_tile_arguments a = sizes_at(n);
     a.left.format = (gemm_format)(n / 2 % 3);
@@ -174,6 +179,7 @@ static void one_row_gemms(const kernel_family *family, int64_t n) {
 const exercise GEMM_EXERCISES[] = {
     {.name = "convolutions", .run = convolutions, .tolerance = 1e-5F},
     {.name = "GEMMs", .run = gemms},
+    {.name = "narrow GEMMs", .run = narrow_gemms},
     {.name = "widening GEMMs", .run = widening_gemms},
     {.name = "one-row GEMMs", .run = one_row_gemms},
     {0},
