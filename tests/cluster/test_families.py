@@ -120,7 +120,7 @@ GGUF_KEYS = {
     "olmo2": {"attention.layer_norm_rms_epsilon": pytest.approx(1e-5)},
     "granite": {"embedding_scale": 3, "attention.scale": 0.125, "logit_scale": 2},
 }
-WARNINGS = {"mistral": ["has no sliding_window"], "phi3": ["give it -c 26 or less"]}
+WARNINGS = {"mistral": ["context is the window's 30 tokens"], "phi3": ["give it -c 26 or less"]}
 
 
 @pytest.mark.parametrize("name", GGUF_KEYS)
@@ -136,6 +136,13 @@ def test_a_gguf_file_has_the_tensors_of_the_gguf_package_and_the_settings(cluste
     assert file.keys["general.architecture"] == golden["architecture"]
     keys = file.under(golden["architecture"] + ".")
     assert {key: keys[key] for key in GGUF_KEYS[name]} == GGUF_KEYS[name]
+
+
+def test_a_gemma_with_only_sliding_layers_has_their_rope_and_their_window_as_its_context(cluster):
+    start_export(cluster, make_model(cluster, "gemma3", sliding_window_pattern=6)).expect(0)
+    keys = Gguf(cluster.folder / "m.gguf").under("gemma3.")
+    assert (keys["context_length"], keys["rope.freq_base"]) == (6, 50)
+    assert not {"attention.sliding_window", "rope.scaling.type"} & keys.keys()
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,10 @@ MORE: dict[str, Config] = {
     "ministral": SIZES | ALTERNATING | {"model_type": "mistral", "head_dim": 4},
     "gemma2-uncapped": GEMMA
     | {"model_type": "gemma2", "attn_logit_softcapping": None, "final_logit_softcapping": None}
-    | {"rope_scaling": YARN, "layer_types": ["sliding_attention"] * 2},
+    | {"rope_scaling": YARN, "layer_types": ["sliding_attention"] * 2, "sliding_window": 40},
+    "gemma2-full": GEMMA | {"model_type": "gemma2", "layer_types": ["full_attention"] * 2},
+    "gemma3-full": MODELS["gemma3"] | {"sliding_window_pattern": 1},
+    "gemma3-sliding": MODELS["gemma3"] | {"sliding_window_pattern": 6, "sliding_window": 40},
     "gemma2-biased": GEMMA | BIASED | {"model_type": "gemma2", "tie_word_embeddings": False},
     "gemma3-yarn": GEMMA
     | {"model_type": "gemma3_text", "rope_scaling": YARN | {"rope_type": "yarn"}}

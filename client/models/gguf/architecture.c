@@ -12,21 +12,24 @@ static const double DISTANT_CAP = 1 << 20;
 
 /* ---- Choosing ---- */
 
+static bool keeps_window(const gguf_architecture *self) {
+    return self->target->window_period > 0 && gguf_has_mixed_layers(&self->decoder);
+}
+
 /* Without its window, a model is the same for as long as the window holds every token. */
 static int64_t context_length(const gguf_architecture *self) {
     const decoder_settings *s = &self->decoder.settings;
-    bool lacks_window = s->sliding_window > 0 && self->target->window_period == 0;
+    bool lacks_window = s->sliding_window > 0 && !keeps_window(self);
     return lacks_window ? s->sliding_window : s->max_position_embeddings;
 }
 
 static void warn_of_limits(hp_ctx *c, const gguf_architecture *self) {
     int64_t length = context_length(self);
     if (length < self->decoder.settings.max_position_embeddings)
-        ctx_warn(
-            c,
-            "llama.cpp's %s has no sliding_window, so the file's context is the window's %" PRId64
-            " tokens; past them its answers would differ",
-            self->name, length);
+        ctx_warn(c,
+                 "llama.cpp's %s cannot follow this model's sliding_window, so the file's context "
+                 "is the window's %" PRId64 " tokens; past them its answers would differ",
+                 self->name, length);
     int64_t short_length = rope_short_length(&self->decoder.rope);
     if (short_length > 0 && short_length < length)
         ctx_warn(c,
@@ -37,8 +40,12 @@ static void warn_of_limits(hp_ctx *c, const gguf_architecture *self) {
 
 static void read_decoder(config_reader *reader, const decoder_family *family,
                          gguf_architecture *self) {
-    if (decoder_config_read(reader, family, &self->decoder))
-        self->target = gguf_target_choose(&reader->file, &self->decoder);
+    decoder_config *decoder = &self->decoder;
+    if (!decoder_config_read(reader, family, decoder))
+        return;
+    if (decoder->layers[0].is_sliding && !gguf_has_mixed_layers(decoder))
+        decoder->rope = decoder->sliding_rope;
+    self->target = gguf_target_choose(&reader->file, decoder);
     if (!self->target)
         return;
     self->name = self->target->name;
@@ -113,7 +120,7 @@ static void describe_rope(const gguf_keys *keys, const rope_settings *rope) {
 /* Sliding layers keep their own RoPE even if their window hides nothing. */
 static void describe_window(const gguf_keys *keys, const gguf_architecture *self) {
     const decoder_settings *s = &self->decoder.settings;
-    int64_t period = gguf_target_window_period(self->target, &self->decoder);
+    int64_t period = gguf_window_period(&self->decoder);
     add_size(keys, "attention.sliding_window",
              s->sliding_window > 0 ? s->sliding_window : s->max_position_embeddings);
     if (period != self->target->window_period)
@@ -139,8 +146,10 @@ static void describe_decoder(const gguf_keys *keys, const gguf_architecture *sel
     add_size(keys, "attention.value_length", s->head_dim);
     add_number(keys, "attention.layer_norm_rms_epsilon", s->rms_norm_eps);
     describe_rope(keys, &self->decoder.rope);
-    if (self->target->window_period > 0)
+    if (keeps_window(self))
         describe_window(keys, self);
+    else if (self->target->needs_window)
+        add_size(keys, "attention.sliding_window", context_length(self));
     describe_cap(keys, self->target, "attn_logit_softcapping", s->attention_softcap);
     describe_cap(keys, self->target, "final_logit_softcapping", s->logit_softcap);
     if (self->target->has_multipliers) {

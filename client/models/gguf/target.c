@@ -22,6 +22,7 @@ static const gguf_target GEMMA2 = {.name = "gemma2",
                                    .activation = GATE_GELU_TANH,
                                    .takes_head_dim = true,
                                    .needs_tied_head = true,
+                                   .needs_window = true,
                                    .always_caps = true,
                                    .window_period = 2,
                                    .layers_of_other_scale = 46};
@@ -53,6 +54,13 @@ static bool ends_period(int64_t depth, int64_t period) {
     return period > 0 && (depth + 1) % period == 0;
 }
 
+bool gguf_has_mixed_layers(const decoder_config *decoder) {
+    for (int64_t i = 1; i < decoder->settings.layers; i++)
+        if (decoder->layers[i].is_sliding != decoder->layers[0].is_sliding)
+            return true;
+    return false;
+}
+
 static bool has_window_period(const decoder_config *decoder, int64_t period) {
     for (int64_t i = 0; i < decoder->settings.layers; i++)
         if (decoder->layers[i].is_sliding == ends_period(i, period))
@@ -60,9 +68,7 @@ static bool has_window_period(const decoder_config *decoder, int64_t period) {
     return true;
 }
 
-int64_t gguf_target_window_period(const gguf_target *self, const decoder_config *decoder) {
-    if (has_window_period(decoder, self->window_period))
-        return self->window_period;
+int64_t gguf_window_period(const decoder_config *decoder) {
     int64_t sliding = 0;
     while (sliding < decoder->settings.layers && decoder->layers[sliding].is_sliding)
         sliding++;
@@ -84,7 +90,7 @@ static const char *find_rope_obstacle(const gguf_target *self, const decoder_con
                                          : "yarn with its own beta_fast, beta_slow or truncate";
     if (rope->type == ROPE_LONGROPE && !self->takes_longrope)
         return "the rope_type longrope";
-    if (decoder->family->rope.sliding_theta == 0)
+    if (decoder->family->rope.sliding_theta == 0 || !gguf_has_mixed_layers(decoder))
         return NULL;
     if (decoder->sliding_rope.type != ROPE_DEFAULT)
         return "a rope_type for sliding_attention";
@@ -98,7 +104,10 @@ static const char *find_layer_obstacle(const gguf_target *self, const decoder_co
     for (int64_t i = 0; i < decoder->settings.layers; i++)
         if (decoder->layers[i].skips_rope != ends_period(i, self->no_rope_period))
             return "no_rope_layers other than every fourth";
-    if (self->window_period > 0 && gguf_target_window_period(self, decoder) == 0)
+    if (self->needs_window && decoder->settings.layers < self->window_period)
+        return "a num_hidden_layers of 1";
+    if (self->window_period > 0 && gguf_has_mixed_layers(decoder) &&
+        gguf_window_period(decoder) == 0)
         return "layer_types other than a full layer at the end of each period";
     return NULL;
 }

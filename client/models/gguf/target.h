@@ -14,6 +14,7 @@ typedef struct gguf_target {
     bool has_multipliers;   /* Granite's four */
     bool needs_tied_head;   /* it reads no tensor for the head */
     bool needs_stored_head; /* it reads one even for a tied head */
+    bool needs_window;      /* it cannot do without sliding layers */
     bool always_caps;       /* its scores and its logits */
     /* In each of these 0 is none: */
     int64_t window_period;  /* by default, the last of so many layers has no window */
@@ -27,8 +28,11 @@ typedef struct gguf_target {
  * with an error that names the setting. */
 const gguf_target *gguf_target_choose(const config *file, const decoder_config *decoder);
 
-/* The period of the decoder's sliding layers, or 0 if they have none. */
-int64_t gguf_target_window_period(const gguf_target *self, const decoder_config *decoder);
+/* Whether some layers are sliding and some are not. llama.cpp aborts on a window without that. */
+bool gguf_has_mixed_layers(const decoder_config *decoder);
+
+/* The period of mixed layers, or 0 if they have none. */
+int64_t gguf_window_period(const decoder_config *decoder);
 
 /* Whether llama.cpp has no keys for a scaling, and needs its frequencies as rope_freqs. */
 bool gguf_needs_rope_freqs(const rope_settings *rope);
