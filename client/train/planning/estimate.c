@@ -11,7 +11,7 @@
 #include "train/executor.h"
 #include "train/trainer.h"
 
-/* What the allocator does not see, as measured on x86-64: the libraries' code and data, OpenBLAS's
+/* What the allocator does not see, as measured on x86-64: the libraries' code and data, the GEMM's
  * packed tiles, and the collectives' slots or chunks in flight. */
 static const int64_t CODE_BYTES = 12 * MIB;
 static const int64_t THREAD_BYTES = 3 * MIB;

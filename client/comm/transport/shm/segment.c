@@ -125,10 +125,13 @@ static bool allocate_pages(const shm_segment *self, size_t offset, size_t bytes)
 
 /* Asks for the huge pages that the next `bytes` complete. A neighbour maps and unmaps each of them
  * at the cost of one small page. Few systems give them to shared memory at a fault, but Linux
- * makes one on request from a range that has any page. */
+ * makes one on request from a range that has any page. Rings stay out of them, as a neighbour keeps
+ * those mapped. */
 static void ask_for_huge_pages(const shm_segment *self, size_t bytes) {
-    for (size_t end = self->used - self->used % HUGE_PAGE + HUGE_PAGE; end <= self->used + bytes;
-         end += HUGE_PAGE)
+    size_t first = self->used - self->used % HUGE_PAGE;
+    if (first < self->essential_end)
+        first += HUGE_PAGE;
+    for (size_t end = first + HUGE_PAGE; end <= self->used + bytes; end += HUGE_PAGE)
         if (!allocate_pages(self, end - whole_pages(1), whole_pages(1)) ||
             madvise((char *)self->own.head + end - HUGE_PAGE, HUGE_PAGE, MADV_COLLAPSE) != 0)
             return;
@@ -145,6 +148,8 @@ void *shm_segment_allocate(shm_segment *self, size_t bytes, bool essential) {
         return NULL;
     void *memory = (char *)self->own.head + self->used;
     self->used += rounded;
+    if (essential)
+        self->essential_end = self->used;
     return memory;
 }
 

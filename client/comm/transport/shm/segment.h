@@ -31,6 +31,7 @@ typedef struct shm_segment {
     int descriptor;
     shm_mapping own;
     size_t used;
+    size_t essential_end;    /* of the last allocation that was essential */
     shm_mapping *neighbours; /* by rank */
     int64_t world_size;
 } shm_segment;

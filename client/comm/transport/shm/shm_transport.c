@@ -25,7 +25,7 @@ static const double SPIN_SECONDS = 5e-6;
 static const double YIELD_SECONDS = 200e-6;
 
 /* A neighbour's pages count toward this process's RSS while they are mapped. */
-static const uint64_t MOST_MAPPED_BYTES = 6 * MIB;
+static const uint64_t MOST_MAPPED_BYTES = 4 * MIB;
 
 /* Where one item of a round lies. */
 typedef struct shm_entry {
