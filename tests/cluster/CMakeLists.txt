@@ -32,6 +32,7 @@ function(hp_add_cluster_test name)
 endfunction()
 
 hp_add_cluster_test(same_bits collectives)
+hp_add_cluster_test(one_hash)
 hp_add_cluster_test(failures faults)
 hp_add_cluster_test(recovery faults)
 hp_add_cluster_test(operations faults)

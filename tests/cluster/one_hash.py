@@ -1,10 +1,11 @@
 """Trains very small models on every kernel family, with gcc and clang, natively and for AArch64
-under QEMU, and in a job that mixes them. Each run has to end with its hash in one_hash.json.
+under QEMU, and in a job that mixes them. Each run has to end with its hash in one_hash.json, and
+each build has to give every op's digest in tests/unit/op_digests.txt.
 
     BUILD_DIR=build/release SANITIZERS= python3 tests/cluster/one_hash.py [--short] [--record]
 
-It needs `deploy/install-deps cross`, and makes the other builds itself. test_one_hash.py takes
-the short runs on whatever machine it gets.
+It needs `deploy/install-deps tests cross`, and makes the other builds itself. test_one_hash.py
+takes the short runs on whatever machine it gets.
 """
 
 import argparse
@@ -82,6 +83,21 @@ SHORT_RUNS = {
 
 
 @dataclass
+class Build:
+    name: str
+    folder: Path
+    families: list
+    emulator: tuple = ()
+
+    def command(self, program):
+        return [*self.emulator, self.folder / program]
+
+    def list_machines(self):
+        hptrain = self.command("bin/hptrain")
+        return [Machine(f"{self.name} {each}", hptrain, each) for each in self.families]
+
+
+@dataclass
 class Machine:
     name: str
     hptrain: list  # the command
@@ -101,8 +117,8 @@ def list_families():
     return [family for family, needed in needs.items() if needed <= features]
 
 
-def list_native_machines(name="gcc", build=BUILD):
-    return [Machine(f"{name} {each}", [build / "bin/hptrain"], each) for each in list_families()]
+def find_own_build():
+    return Build("gcc", BUILD, list_families())
 
 
 def train(cluster, run, machines, *flags):
@@ -130,22 +146,25 @@ def train(cluster, run, machines, *flags):
 # ---- The script ----
 
 
+TARGETS = ["hptrain", "test_op_bits"]
+
+
 def build_with_clang():
     out = ROOT / "build/clang"
-    options = ["-DCMAKE_C_COMPILER=clang", "-DBUILD_TESTING=OFF", "-DHP_WERROR=ON"]
+    options = ["-DCMAKE_C_COMPILER=clang", "-DBUILD_TESTING=ON", "-DHP_WERROR=ON"]
     subprocess.run(["cmake", "-S", ROOT, "-B", out, "-G", "Ninja", *options], check=True)
-    subprocess.run(["cmake", "--build", out, "--target", "hptrain"], check=True)
-    return list_native_machines("clang", out)
+    subprocess.run(["cmake", "--build", out, "--target", *TARGETS], check=True)
+    return Build("clang", out, list_families())
 
 
 def build_for_aarch64(compiler):
-    subprocess.run([ROOT / "tests/aarch64/build", compiler], check=True)
-    command = [ROOT / "tests/aarch64/run", ROOT / f"build/aarch64-{compiler}/bin/hptrain"]
-    return [Machine(f"aarch64-{compiler} {each}", command, each) for each in ["neon", "plain"]]
+    subprocess.run([ROOT / "tests/aarch64/build", compiler, *TARGETS], check=True)
+    name = f"aarch64-{compiler}"
+    return Build(name, ROOT / "build" / name, ["neon", "plain"], (ROOT / "tests/aarch64/run",))
 
 
 BUILDS = {
-    "gcc": list_native_machines,
+    "gcc": find_own_build,
     "clang": build_with_clang,
     "aarch64-gcc": lambda: build_for_aarch64("gcc"),
     "aarch64-clang": lambda: build_for_aarch64("clang"),
@@ -198,6 +217,13 @@ def verify_everywhere(cluster, machines):
     return not any(statuses)
 
 
+def check_ops(cluster, build):
+    run = cluster.start(*build.command("tests/unit/test_op_bits"), CK_FORK="no")
+    status = run.wait(PATIENCE)
+    print(f"{build.name}: {run.out + run.err if status else 'every op has its digest'}")
+    return status == 0
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--builds", nargs="+", choices=BUILDS, default=list(BUILDS))
@@ -205,14 +231,16 @@ def main():
     parser.add_argument("--record", action="store_true", help="each hash on which all jobs agree")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    machines = [each for name in arguments.builds for each in BUILDS[name]()]
+    builds = [BUILDS[name]() for name in arguments.builds]
+    machines = [each for build in builds for each in build.list_machines()]
     jobs = [*([each] for each in machines), mix(machines)]
     committed = json.loads(HASHES.read_text())
     with tempfile.TemporaryDirectory(prefix="hp-") as folder:
         cluster = Cluster(Path(folder))
         try:
             cluster.start_daemon()
-            passes = verify_everywhere(cluster, machines)
+            with_digests = [check_ops(cluster, build) for build in builds]
+            passes = verify_everywhere(cluster, machines) and all(with_digests)
             for name, run in (SHORT_RUNS if arguments.short else SHORT_RUNS | LONG_RUNS).items():
                 expected = None if arguments.record else committed.get(name)
                 hashes = check_run(cluster, name, run, jobs, expected)

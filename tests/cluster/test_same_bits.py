@@ -45,11 +45,8 @@ def test_one_result_on_any_number_of_workers_and_threads(cluster, micro_batches)
 
 
 def test_a_lone_program_idle_workers_and_the_plain_kernels_keep_the_promise(cluster):
-    for kernels in ("", "plain"):
-        flags = ["--global-batch", 6]
-        assert train(cluster, 0, *flags, HP_KERNELS=kernels) == train(
-            cluster, 5, *flags, HP_KERNELS=kernels
-        )
+    flags = ["--global-batch", 6]
+    assert train(cluster, 0, *flags) == train(cluster, 5, *flags, HP_KERNELS="plain")
 
 
 def test_the_hash_does_depend_on_the_seed_and_on_dropout(cluster):

@@ -79,13 +79,13 @@ def flip_bit(folder, name, bit):
     pytest.fail(f"no shard has {name}")
 
 
-def test_a_run_with_default_settings_verifies_and_is_left_alone(cluster):
+def test_a_run_with_default_settings_verifies_on_other_kernels_and_is_left_alone(cluster):
     model = cluster.model(n_layer=1, n_embd=8, n_positions=4)
     flags = ["--model", model, "--data", TEXT, "--steps", 102, "--global-batch", 2]
     cluster.start("hptrain", *flags, "--metrics", cluster.metrics).expect(0)
     [out] = cluster.folder.glob("runs/*")
     before = describe_folder(out), cluster.metrics.read_text()
-    said = expect_verified(verify(cluster, out), "steps 101 to 102")
+    said = expect_verified(verify(cluster, out, HP_KERNELS="plain"), "steps 101 to 102")
     assert read_metrics(cluster.metrics)[-1]["weights_hash"] in said
     assert (describe_folder(out), cluster.metrics.read_text()) == before
 
