@@ -120,5 +120,15 @@ TEST(every_product_of_a_step_has_a_piece_for_each_of_64_threads_and_no_more_for_
             }
         }
     }
+}
+
+TEST(small_products_and_those_of_a_large_batch_are_not_cut) {
     ck_assert_int_eq(count_pieces(16, 16, 16, 64), 1);
+    gemm_arguments batch = {.a.batch_strides = (const int64_t[]){0},
+                            .rows = 64,
+                            .columns = 64,
+                            .depth = 64,
+                            .batch_rank = 1,
+                            .batch_sizes = (const int64_t[]){257}};
+    ck_assert_int_eq(gemm_count_pieces(&batch, 64), 257);
 }

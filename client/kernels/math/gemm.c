@@ -115,9 +115,9 @@ static pool_work plan_work(gemm_grid *grid, const gemm_arguments *p, int threads
         threads = 1;
     else if (cost < (double)threads * LEAST_PIECE_COST)
         threads = (int)(cost / LEAST_PIECE_COST);
-    /* With a few matrices, each is cut so that all threads get equally many tiles. */
+    /* With a few matrices, each is cut until the threads get equally many tiles, or several. */
     int64_t tiles = 1;
-    while (batches < 4 * threads && batches * tiles % threads != 0)
+    while (batches * tiles < 4 * threads && batches * tiles % threads != 0)
         tiles++;
     *grid = choose_grid(p, tiles);
     int64_t count = batches * grid->down * grid->across;

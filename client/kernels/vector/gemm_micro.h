@@ -22,8 +22,10 @@ enum {
 };
 
 /* Runs the next statement for each `i` below `count`, which is at most the constant `most`. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared here
 #define FOR_EACH_REGISTER(i, count, most) \
     _Pragma("GCC unroll 8") for (int i = 0; i < (most); i++) if (i < (count))
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* out = start + left [rows, depth] * right [depth, columns]. */
 typedef struct micro_tile {
