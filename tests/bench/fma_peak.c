@@ -20,7 +20,7 @@ static double time_trial(void) {
         for (int i = 0; i < SUMS; i++)
             sums[i] = vec_fma(sums[i], factor, factor);
     for (int i = 0; i < SUMS; i++)
-        given = vec_total(sums[i]) / (2 * LANES);
+        given = sums[i][0] / 2;
     return clock_monotonic() - started;
 }
 
