@@ -13,6 +13,9 @@
  * signalling and one for polling. */
 enum { ZMQ_CONTEXT_FILES = 5, ZMQ_CONTEXT_THREADS = 2 };
 
+/* Room for its buffers and for what a program allocates while it connects. */
+static const size_t ZMQ_ROOM_BYTES = 32 * MIB;
+
 static rlim_t soft_limit(int resource) {
     struct rlimit limit;
     return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
@@ -61,9 +64,12 @@ bool resource_check_for_zmq(int64_t files, failure *why) {
     if (!resource_check_files(ZMQ_CONTEXT_FILES + files, why))
         return false;
     int error = try_threads();
-    return error == 0 ||
-           FAIL(why, "cannot start a thread (%s): see ulimit -u and the cgroup's pids.max%s",
-                strerror(error), resource_describe_memory_limits().text);
+    if (error != 0)
+        return FAIL(why, "cannot start a thread (%s): see ulimit -u and the cgroup's pids.max%s",
+                    strerror(error), resource_describe_memory_limits().text);
+    return resource_can_map(ZMQ_ROOM_BYTES) ||
+           FAIL(why, "out of memory: connections need room for %s%s",
+                phrase_bytes((double)ZMQ_ROOM_BYTES).text, resource_describe_memory_limits().text);
 }
 
 bool resource_can_map(size_t bytes) {

@@ -13,7 +13,8 @@ int64_t resource_most_files(void);
 /* Whether `needed` more files can be opened now. */
 bool resource_check_files(int64_t needed, failure *why);
 
-/* Whether the process has the descriptors and threads for a ZeroMQ context, and `files` more. */
+/* Whether the process has the descriptors, threads and address space for a ZeroMQ context, and
+ * `files` more descriptors. */
 bool resource_check_for_zmq(int64_t files, failure *why);
 
 /* Whether `bytes` more of private memory can be mapped now. */
