@@ -150,7 +150,7 @@ TEST_EACH(a_function_of_floats_keeps_its_bound_at_the_edges, each_float_function
 static void check_power(float x, float y, double most_error) {
     float found;
     kernels_for(c, HP_FLOAT32)->loops[LOOP_POW](1, &found, (const void *[]){&x, &y});
-    double error = float_error(found, pow(x, y));
+    double error = float_error(found, pow((double)x, (double)y));
     if (error > most_error)
         ck_abort_msg("pow(%a, %a) is %a, which is off by %g ulp", x, y, found, error);
 }
@@ -158,7 +158,7 @@ static void check_power(float x, float y, double most_error) {
 TEST(a_power_of_floats_keeps_its_bound_and_has_the_special_cases_of_c) {
     for (int i = 0; i < 200000; i++) {
         float x = (float)(i % 2 ? 0.5 + draw() : ldexp(draw(), i / 2 % 276 - 148));
-        check_power(x, (float)((200 * draw() - 108) / log(x)), 1);
+        check_power(x, (float)((200 * draw() - 108) / log((double)x)), 1);
         check_power(-x, (float)(i % 41 - 20), 1);
     }
     for (int i = 0; i < SPECIALS * SPECIALS; i++)

@@ -56,7 +56,7 @@ static hp_tensor vary_input(hp_tensor input, const variant *how, int number, boo
     tensor *copy = as_floats(tensor_of(c, input), &count);
     float *values = tensor_host_data(c, copy);
     for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = random_bits((uint64_t)(how->draw * MOST + number), (uint64_t)i);
+        uint64_t bits = random_bits((uint64_t)how->draw * MOST + number, (uint64_t)i);
         float x = make_awkward(values[i], how->kind, (uint32_t)bits);
         values[i] = is_probability && (x < 0 || x > 1) ? 1 : x;
     }

@@ -99,10 +99,9 @@ LOOP_COMPLEX(sub, 2, x - y)
 LOOP_INTEGER(sub, uint64_t, 2, x - y)
 TABLE(sub, .of_family = LOOP_SUB, ENTRY_COMPLEX(sub), ENTRY_INTEGER(sub));
 
-LOOP_FLOATS(mul, 2, (x) * (y))
 LOOP_COMPLEX(mul, 2, complex_product(x, y))
 LOOP_INTEGER(mul, uint64_t, 2, (x) * (y))
-TABLE(mul, .of_family = LOOP_MUL, ENTRY_FLOATS(mul), ENTRY_COMPLEX(mul), ENTRY_INTEGER(mul));
+TABLE(mul, .of_family = LOOP_MUL, ENTRY_COMPLEX(mul), ENTRY_INTEGER(mul));
 
 LOOP_COMPLEX(div, 2, complex_quotient(x, y))
 TABLE(div, .of_family = LOOP_DIV, ENTRY_COMPLEX(div));
@@ -194,15 +193,15 @@ TABLE(binary_cross_entropy, .of_family = LOOP_BINARY_CROSS_ENTROPY);
 DEFINE_MAP_LOOP(extern, additive_mask_float32, float, 1, x != 0 ? 0 : -INFINITY)
 DEFINE_MAP_LOOP(extern, moving_average_float64, double, 3, y == 0 ? z : x * y + z)
 
-static bool is_familys(const elementwise_loops *loops, hp_dtype dtype) {
+static bool is_in_family(const elementwise_loops *loops, hp_dtype dtype) {
     return loops->of_family && (dtype == HP_FLOAT32 || dtype == HP_FLOAT64);
 }
 
 bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype) {
-    return is_familys(loops, dtype) || loops->by_dtype[dtype];
+    return is_in_family(loops, dtype) || loops->by_dtype[dtype];
 }
 
 map_loop *elementwise_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype) {
-    return is_familys(loops, dtype) ? kernels_for(c, dtype)->loops[loops->of_family]
-                                    : loops->by_dtype[dtype];
+    return is_in_family(loops, dtype) ? kernels_for(c, dtype)->loops[loops->of_family]
+                                      : loops->by_dtype[dtype];
 }

@@ -3,7 +3,8 @@
 
 #include "kernels/map.h"
 
-/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. */
+/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. Read
+ * them only through elementwise_loop. */
 typedef struct elementwise_loops {
     family_loop of_family;           /* if set, it serves float32 and float64 */
     map_loop *by_dtype[HP_BOOL + 1]; /* the others; NULL where the op is not defined */

@@ -18,11 +18,13 @@ typedef struct lane_sum {
 
 /* Runs the next statement for each vector of the run that starts at term `first`, of `count` terms
  * in all. `i` is the number of the vector's first term, and `part` its place in a lane_sum. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` and `part` are names that it declares
 #define FOR_EACH_VECTOR_OF_RUN(i, part, first, count)                             \
     for (int64_t i##_row = (first), i##_end = min_i64((first) + SUM_RUN, count);  \
          i##_row < i##_end; i##_row += SUM_LANES)                                 \
     _Pragma("GCC unroll 8") for (int64_t part = 0, i = i##_row; part < SUM_PARTS; \
                                  part++, i += LANES) if (i < i##_end)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Adds lane i + 16 to lane i, then lane i + 8, and so on down to lane 0. */
 VEC_INLINE float lane_sum_total(lane_sum sum) {

@@ -51,7 +51,7 @@ VEC_INLINE vec vec_reduce_angle(vec x, uvec *quadrant) {
     r = vec_fma(n, vec_of(-HALF_PI_LOW), r);
     *quadrant = (uvec)shifted;
     ivec is_large = (x >= LARGE_ANGLE) & (x < INFINITY);
-    if (__builtin_expect(memcmp(&is_large, &(ivec){0}, sizeof is_large) == 0, true))
+    if (__builtin_expect(!vec_any(is_large), true))
         return r;
     for (int lane = 0; lane < LANES; lane++) {
         if (!is_large[lane])

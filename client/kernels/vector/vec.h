@@ -90,6 +90,16 @@ VEC_INLINE vec vec_select(ivec chosen, vec yes, vec no) {
     return (vec)((chosen & (ivec)yes) | (~chosen & (ivec)no));
 }
 
+/* Whether a comparison has chosen any lane. */
+VEC_INLINE bool vec_any(ivec chosen) {
+    uint64_t words[LANES / 2];
+    memcpy(words, &chosen, sizeof words);
+    uint64_t any = 0;
+    for (int i = 0; i < LANES / 2; i++)
+        any |= words[i];
+    return any != 0;
+}
+
 /* Replaces the lanes from `count` on with `fill`. */
 VEC_INLINE vec vec_first(vec x, int64_t count, float fill) {
     if (__builtin_expect(count >= LANES, true))
