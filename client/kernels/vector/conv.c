@@ -13,7 +13,8 @@ enum {
     /* The weight's gradient has this many vectors of sums in registers. */
     GRAD_OUTPUTS = 4,
     GRAD_TAPS = 3,
-    GRAD_POSITIONS = SUM_RUN / 4 /* that stay in the L1 cache while each part of the lanes passes */
+    GRAD_PARTS = LANES == 8 ? 1 : 2, /* of the lanes of each sum */
+    GRAD_POSITIONS = SUM_RUN / 2 /* that stay in the L1 cache while each part of the lanes passes */
 };
 
 /* A row-major matrix. */
@@ -146,30 +147,36 @@ static const float *seen_by(const conv_arguments *a, const padded_planes *p, int
 typedef struct correlation {
     const float *grads[GRAD_OUTPUTS];
     const float *xs[GRAD_TAPS];
-    lane_sum runs[GRAD_OUTPUTS][GRAD_TAPS];
+    vec parts[SUM_PARTS][GRAD_OUTPUTS * GRAD_TAPS]; /* of the lanes of the run at hand */
 } correlation;
 
-/* Adds the positions from `first` up to `end` that fall in one part of the lanes. */
-VEC_INLINE void correlate_part(correlation *tile, int part, int64_t first, int64_t end) {
-    vec sums[GRAD_OUTPUTS][GRAD_TAPS];
-#pragma GCC unroll GRAD_OUTPUTS
-    for (int i = 0; i < GRAD_OUTPUTS; i++)
-#pragma GCC unroll GRAD_TAPS
-        for (int j = 0; j < GRAD_TAPS; j++)
-            sums[i][j] = first % SUM_RUN == 0 ? (vec){0} : tile->runs[i][j].parts[part];
-    for (int64_t position = first + part * LANES; position < end; position += SUM_LANES) {
-#pragma GCC unroll GRAD_OUTPUTS
-        for (int i = 0; i < GRAD_OUTPUTS; i++)
-#pragma GCC unroll GRAD_TAPS
-            for (int j = 0; j < GRAD_TAPS; j++)
-                sums[i][j] = vec_fma(vec_load(tile->grads[i] + position, LANES),
-                                     vec_load(tile->xs[j] + position, LANES), sums[i][j]);
+/* Adds the positions from `first` up to `end` that fall in GRAD_PARTS parts of the lanes. */
+VEC_INLINE void correlate_parts(correlation *tile, int first_part, int64_t first, int64_t end) {
+    enum { SUMS = GRAD_OUTPUTS * GRAD_TAPS, ALL_SUMS = GRAD_PARTS * SUMS };
+    vec sums[ALL_SUMS];
+#pragma GCC unroll ALL_SUMS
+    for (int k = 0; k < ALL_SUMS; k++)
+        sums[k] = first % SUM_RUN == 0 ? (vec){0} : tile->parts[first_part + k / SUMS][k % SUMS];
+    for (int64_t position = first + first_part * LANES; position < end; position += SUM_LANES) {
+#pragma GCC unroll ALL_SUMS
+        for (int k = 0; k < ALL_SUMS; k++) {
+            int64_t at = position + k / SUMS * LANES;
+            sums[k] = vec_fma(vec_load(tile->grads[k % SUMS / GRAD_TAPS] + at, LANES),
+                              vec_load(tile->xs[k % GRAD_TAPS] + at, LANES), sums[k]);
+        }
     }
-#pragma GCC unroll GRAD_OUTPUTS
-    for (int i = 0; i < GRAD_OUTPUTS; i++)
-#pragma GCC unroll GRAD_TAPS
-        for (int j = 0; j < GRAD_TAPS; j++)
-            tile->runs[i][j].parts[part] = sums[i][j];
+#pragma GCC unroll ALL_SUMS
+    for (int k = 0; k < ALL_SUMS; k++)
+        tile->parts[first_part + k / SUMS][k % SUMS] = sums[k];
+}
+
+/* It copies whole vectors, since loading one that was stored in halves stalls. */
+VEC_INLINE float total_of_run(const correlation *tile, int output, int tap) {
+    lane_sum run;
+#pragma GCC unroll 8
+    for (int part = 0; part < SUM_PARTS; part++)
+        run.parts[part] = tile->parts[part][output * GRAD_TAPS + tap];
+    return lane_sum_total(run);
 }
 
 /* Computes a micro-tile of the weight's gradient. Between the rows, and up to a multiple of
@@ -190,11 +197,11 @@ static void correlate_tile(const conv_arguments *a, const padded_planes *p, floa
         tile.xs[j] = seen_by(a, p, min_i64(first_element + j, elements - 1));
     for (int64_t first = 0; first < span; first += GRAD_POSITIONS) {
         int64_t end = min_i64(first + GRAD_POSITIONS, span);
-        for (int part = 0; part < SUM_PARTS; part++)
-            correlate_part(&tile, part, first, end);
+        for (int part = 0; part < SUM_PARTS; part += GRAD_PARTS)
+            correlate_parts(&tile, part, first, end);
         for (int i = 0; i < GRAD_OUTPUTS && (end % SUM_RUN == 0 || end == span); i++)
             for (int j = 0; j < GRAD_TAPS; j++)
-                pairwise_add(&totals[i][j], lane_sum_total(tile.runs[i][j]));
+                pairwise_add(&totals[i][j], total_of_run(&tile, i, j));
     }
     for (int i = 0; i < GRAD_OUTPUTS && first_output + i < a->out_channels; i++)
         for (int j = 0; j < GRAD_TAPS && first_element + j < elements; j++)
