@@ -2,6 +2,7 @@
 #include "checkpoint/state_list.h"
 
 #include "common/files/manifest.h"
+#include "tensor/compact.h"
 #include "tensor/layout.h"
 
 tile state_tile_at(const tensor *like, const mesh_location *on_whole) {
@@ -27,7 +28,8 @@ bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool sk
         const parameter_list *all = module_list(c, model, kind);
         for (size_t i = 0; all && i < all->count; i++) {
             tensor *value = all->items[i].value;
-            if (skips_frozen && kind == ROLE_PARAMETER && !value->requires_grad)
+            if (tensor_is_compact(value) ||
+                (skips_frozen && kind == ROLE_PARAMETER && !value->requires_grad))
                 continue;
             state_item *added = add(
                 c, self, kind == ROLE_PARAMETER ? ROLE_OF_PARAMETER : ROLE_OF_BUFFER, value, value);

@@ -9,13 +9,18 @@
 #include "io/weight_files.h"
 #include "models/adapter.h"
 #include "models/adapter_settings.h"
+#include "models/base_weights.h"
 #include "models/export_files.h"
 #include "models/model_config.h"
 #include "models/multimodal.h"
 #include "nn/layer.h"
 #include "nn/token_rows.h"
+#include "parallel/full_state.h"
 #include "runtime/sized.h"
+#include "tensor/compact.h"
 #include "tensor/copy.h"
+
+enum { WRITTEN_AT_ONCE = 1 << 19 }; /* elements */
 
 typedef struct model_export {
     hp_module *model;
@@ -50,33 +55,67 @@ static hp_tensor gather_below(hp_ctx *c, hp_module *model, const hp_module *adap
     return hp_parallel_gather(c, model, path.text + module_prefix_length(model));
 }
 
-static hp_tensor merge_factors(hp_ctx *c, hp_module *model, const hp_module *linear,
-                               hp_tensor weight) {
-    const layer *settings = layer_of(linear);
-    hp_tensor down = gather_below(c, model, linear, LORA_DOWN ".weight");
-    hp_tensor up = gather_below(c, model, linear, LORA_UP ".weight");
-    hp_tensor change =
-        hp_mul(c, hp_matmul(c, up, down), hp_number(c, lora_scale(&settings->adapter)));
-    return hp_add(c, weight, settings->transposed ? hp_transpose(c, change, 0, 1) : change);
+/* What has trained in a weight's place, gathered. Its tensors are NULL where there is none. */
+typedef struct trained_change {
+    const hp_module *layer;
+    hp_tensor down;
+    hp_tensor up;
+    hp_tensor token_rows;
+} trained_change;
+
+static trained_change gather_change(hp_ctx *c, hp_module *model, const parameter *entry) {
+    trained_change found = {.layer = owner_of(model, path_below(model, entry->path))};
+    const parameter *weight = module_find_own(found.layer, ROLE_PARAMETER, "weight");
+    if (!weight || weight->path != entry->path)
+        return found;
+    if (token_rows_of(found.layer))
+        found.token_rows = gather_below(c, model, found.layer, TOKEN_ROWS_PATH);
+    if (lora_adapts(found.layer)) {
+        found.down = gather_below(c, model, found.layer, LORA_DOWN ".weight");
+        found.up = gather_below(c, model, found.layer, LORA_UP ".weight");
+    }
+    return found;
 }
 
-/* Writes into `weight`, a copy, as a table is too large to have twice. */
-static void merge_rows(hp_ctx *c, hp_module *model, const hp_module *table, hp_tensor weight) {
-    const token_rows *trained = token_rows_of(table);
-    hp_tensor rows = gather_below(c, model, table, TOKEN_ROWS_PATH);
-    for (int64_t i = 0; i < trained->count; i++)
-        hp_tensor_copy(c, hp_select(c, weight, 0, trained->ids[i]), hp_select(c, rows, 0, i));
+static hp_tensor merge_factors(hp_ctx *c, const trained_change *change, hp_tensor rows,
+                               int64_t first) {
+    const layer *settings = layer_of(change->layer);
+    int64_t end = first + hp_tensor_size(c, rows, 0);
+    hp_tensor product =
+        settings->transposed
+            ? hp_transpose(c, hp_matmul(c, change->up, hp_slice(c, change->down, 1, first, end, 1)),
+                           0, 1)
+            : hp_matmul(c, hp_slice(c, change->up, 0, first, end, 1), change->down);
+    return hp_add(c, rows, hp_mul(c, product, hp_number(c, lora_scale(&settings->adapter))));
+}
+
+/* Merges the change into a weight's rows from `first` on. It may write into `rows`, a copy, as a
+ * table is too large to have twice. */
+static hp_tensor merge(hp_ctx *c, const trained_change *change, hp_tensor rows, int64_t first) {
+    const token_rows *trained = change->token_rows ? token_rows_of(change->layer) : NULL;
+    for (int64_t i = 0; trained && i < trained->count; i++) {
+        int64_t row = trained->ids[i] - first;
+        if (row >= 0 && row < hp_tensor_size(c, rows, 0))
+            hp_tensor_copy(c, hp_select(c, rows, 0, row), hp_select(c, change->token_rows, 0, i));
+    }
+    return change->down ? merge_factors(c, change, rows, first) : rows;
+}
+
+/* Some rows of a base weight, as they were before any rounding. Every worker calls it. */
+static hp_tensor original_rows(hp_ctx *c, hp_module *model, const tensor *value, int64_t first,
+                               int64_t count) {
+    return scope_adopt(c, base_weights_are_rounded(model, value)
+                              ? base_weights_read_original(c, model, value, first, count)
+                              : full_state_gather_rows(c, model, value, first, count));
 }
 
 hp_tensor export_gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
-    hp_tensor whole = hp_parallel_gather(c, model, path_below(model, entry->path));
-    const hp_module *owner = owner_of(model, path_below(model, entry->path));
-    const parameter *weight = module_find_own(owner, ROLE_PARAMETER, "weight");
-    if (!weight || weight->path != entry->path)
-        return whole;
-    if (token_rows_of(owner))
-        merge_rows(c, model, owner, whole);
-    return lora_adapts(owner) ? merge_factors(c, model, owner, whole) : whole;
+    const tensor *value = entry->value;
+    hp_tensor whole = tensor_is_compact(value)
+                          ? original_rows(c, model, value, 0, value->shape.sizes[0])
+                          : hp_parallel_gather(c, model, path_below(model, entry->path));
+    trained_change change = gather_change(c, model, entry);
+    return merge(c, &change, whole, 0);
 }
 
 static bool is_saved(const model_export *self, const parameter *entry) {
@@ -88,19 +127,44 @@ static hp_dtype stored_dtype(const model_export *self, const tensor *value) {
     return dtype_kind_of(value->dtype) == KIND_FLOATING ? self->dtype : value->dtype;
 }
 
+static void write_values(hp_ctx *c, const model_export *self, tensor *values, output_file *file) {
+    tensor *stored = values && file && tensor_check_has_data(c, values)
+                         ? tensor_dense(c, values, stored_dtype(self, values))
+                         : NULL;
+    if (stored)
+        output_write(file, tensor_host_data(c, stored), tensor_bytes(stored));
+    object_release(c, stored);
+}
+
+/* A base weight goes a few rows at a time, as it may not fit in memory as float32. */
+static void write_base_weight(hp_ctx *c, const model_export *self, const parameter *entry,
+                              output_file *file) {
+    const int64_t *sizes = entry->value->shape.sizes;
+    int64_t most = divide_up(WRITTEN_AT_ONCE, sizes[1]);
+    trained_change change = gather_change(c, self->model, entry);
+    if (!file && base_weights_are_rounded(self->model, entry->value))
+        return; /* the leader reads it from the files */
+    for (int64_t first = 0; first < sizes[0] && ctx_ok(c); first += most) {
+        scope opened = scope_open(c);
+        hp_tensor rows =
+            original_rows(c, self->model, entry->value, first, min_i64(most, sizes[0] - first));
+        if (file)
+            write_values(c, self, tensor_of(c, merge(c, &change, rows, first)), file);
+        scope_close(c, opened);
+    }
+}
+
 /* Gathers a parameter, or takes a buffer, which every worker has whole. `file` is NULL but on the
  * leader. */
 static void write_tensor(hp_ctx *c, const model_export *self, role kind, const parameter *entry,
                          output_file *file) {
     scope opened = scope_open(c);
-    tensor *whole = kind == ROLE_BUFFER ? entry->value
-                                        : tensor_of(c, export_gather_merged(c, self->model, entry));
-    tensor *stored = whole && file && tensor_check_has_data(c, whole)
-                         ? tensor_dense(c, whole, stored_dtype(self, whole))
-                         : NULL;
-    if (stored)
-        output_write(file, tensor_host_data(c, stored), tensor_bytes(stored));
-    object_release(c, stored);
+    if (kind == ROLE_BUFFER)
+        write_values(c, self, entry->value, file);
+    else if (tensor_is_compact(entry->value))
+        write_base_weight(c, self, entry, file);
+    else
+        write_values(c, self, tensor_of(c, export_gather_merged(c, self->model, entry)), file);
     scope_close(c, opened);
 }
 

@@ -10,6 +10,7 @@
 #include "models/multimodal.h"
 #include "models/stored_matrix.h"
 #include "models/weight_change.h"
+#include "tensor/compact.h"
 
 enum { CONVERTED_AT_ONCE = 1 << 15 };
 
@@ -82,7 +83,8 @@ static bool check_dtype_and_shape(const imported_tensor *self, const char *name)
 static void read_own_tile(imported_tensor *self, const char *name, const char *earlier_name) {
     hp_ctx *c = self->import->c;
     const tensor *target = self->target;
-    if (!self->import->buffers || target->is_on_other_stage || !tensor_check_has_data(c, target))
+    if (!self->import->buffers || target->is_on_other_stage || !tensor_check_has_data(c, target) ||
+        tensor_is_compact(target))
         return;
     tile whole = tile_whole(target->shape.sizes, target->shape.rank);
     tile own = tensor_tile(target);
@@ -106,7 +108,8 @@ static void take_tensor(const weight_import *self, const hp_module *owner, const
     size_t number = 0;
     while (self->all->items[number].value != entry->value)
         number++;
-    bool merges = self->buffers && !entry->value->is_on_other_stage && !source->keeps_adapter;
+    bool merges = self->buffers && !entry->value->is_on_other_stage && !source->keeps_adapter &&
+                  !tensor_is_compact(entry->value);
     if (entry != module_find_own(owner, ROLE_PARAMETER, "weight") ||
         weight_change_find(self->c, &source->beside, owner, merges, &found.change))
         read_own_tile(&found, name, self->sources[number]);

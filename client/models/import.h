@@ -19,6 +19,6 @@ typedef struct import_source {
 /* Checks names, dtypes and shapes against the model, and reads only the headers. */
 bool import_check(hp_ctx *c, import_source *source, hp_module *model);
 
-/* Reads this worker's part of each parameter and buffer. The model's own adapters get their
- * starting values. */
+/* Reads this worker's part of each parameter and buffer, but for the compact ones. The model's own
+ * adapters get their starting values. */
 bool import_load(hp_ctx *c, import_source *source, hp_module *model);

@@ -2,41 +2,19 @@
  * Hugging Face folder describes. */
 #include "models/model_folder.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "common/files/checkpoint_v1.h"
 #include "common/files/json_plain.h"
 #include "hp/meta.h"
 #include "models/architectures.h"
-#include "models/import.h"
-#include "models/model_config.h"
-#include "models/multimodal.h"
+#include "models/base_weights.h"
+#include "models/opened_folder.h"
 #include "models/unlearnt.h"
 #include "runtime/scoped_text.h"
 #include "runtime/sized.h"
-
-static bool check_folder(hp_ctx *c, const char *folder) {
-    struct stat status;
-    if (!ctx_require(c, folder, "the model's folder"))
-        return false;
-    if (stat(folder, &status) != 0)
-        return CTX_FAIL(c, HP_ERROR_FILE, "cannot open the model folder %s: %s", folder,
-                        strerror(errno));
-    if (!S_ISDIR(status.st_mode))
-        return CTX_FAIL(c, HP_ERROR_FILE,
-                        "%s is a file; the model is the folder that holds config.json", folder);
-    if (path_exists(path_in(folder, ADAPTER_SETTINGS_NAME).text) &&
-        !path_exists(path_in(folder, "config.json").text))
-        return CTX_FAIL(c, HP_ERROR_FILE,
-                        "%s holds only an adapter; give its base model's folder, and this one as "
-                        "the adapter",
-                        folder);
-    return true;
-}
 
 /* Programs store `settings_hash` in their checkpoints, so for the models that format version 1
  * knows it stays that version's hash. */
@@ -49,64 +27,6 @@ static void report_settings(hp_ctx *c, const json_t *settings, hp_model_info *in
                               ? checkpoint_v1_hash_model(settings)
                               : XXH3_64bits(info->settings_json, strlen(info->settings_json));
     free(text);
-}
-
-/* A folder, opened as the options say. */
-typedef struct opened_folder {
-    hp_model_options options;
-    model_config settings;
-    import_source source;
-} opened_folder;
-
-static bool open_settings(hp_ctx *c, opened_folder *self, const char *folder,
-                          const hp_model_options *given, bool is_optional) {
-    *self = (opened_folder){.source = {.folder = folder}};
-    if (!SIZED_READ(c, &self->options, given, "hp_model_options") || !check_folder(c, folder) ||
-        !model_config_open(c, &self->settings, folder, is_optional))
-        return false;
-    if (self->options.as_in_0_1)
-        model_config_migrate_0_1(&self->settings);
-    return true;
-}
-
-static bool open_adapter(hp_ctx *c, opened_folder *self) {
-    import_source *source = &self->source;
-    const char *apart = self->options.adapter;
-    if (apart && path_exists(path_in(source->folder, ADAPTER_SETTINGS_NAME).text))
-        return CTX_FAIL(c, HP_ERROR_FILE,
-                        "%s has an adapter of its own; merge that in before %s goes on top",
-                        source->folder, apart);
-    if (apart && source->weights.count == 0)
-        return CTX_FAIL(c, HP_ERROR_FILE, "%s has no weights for the adapter %s to go on",
-                        source->folder, apart);
-    source->keeps_adapter = self->options.keeps_adapter != 0;
-    const char *folder = apart ? apart : source->folder;
-    return adapter_open(c, &source->beside, folder) &&
-           (adapter_is_there(&source->beside) || (!apart && !source->keeps_adapter) ||
-            CTX_FAIL(c, HP_ERROR_FILE, "%s has no " ADAPTER_SETTINGS_NAME, folder));
-}
-
-static bool open_weights(hp_ctx *c, opened_folder *self) {
-    import_source *source = &self->source;
-    if (self->options.from_scratch)
-        return ctx_ok(c);
-    const char *chosen = config_text(&self->settings.keys, WEIGHTS_FILE_KEY, NULL);
-    source->warns = !self->options.is_quiet;
-    if (!weight_files_open(c, &source->weights, source->folder, chosen))
-        return false;
-    if (multimodal_is(&self->settings.keys))
-        multimodal_rename(c, &source->weights);
-    if (self->options.as_in_0_1)
-        weight_files_migrate_0_1(&source->weights);
-    else
-        open_adapter(c, self);
-    return ctx_ok(c);
-}
-
-static void close_folder(hp_ctx *c, opened_folder *self) {
-    adapter_close(&self->source.beside);
-    weight_files_close(c, &self->source.weights);
-    config_close(&self->settings.keys);
 }
 
 static bool fill(hp_ctx *c, hp_module *model, import_source *source) {
@@ -125,7 +45,7 @@ static void create(hp_ctx *c, opened_folder *self, hp_model_info *info, hp_modul
     json_decref(settings);
     info->takes_bytes = config_switch(&self->settings.keys, BYTE_TOKENS_KEY, false);
     source->refuses_heads = !self->options.as_in_0_1;
-    if (ctx_ok(c) && open_weights(c, self) && source->weights.count > 0)
+    if (ctx_ok(c) && opened_folder_find_weights(c, self) && source->weights.count > 0)
         info->has_weights = import_check(c, source, *out);
     if (ctx_ok(c) && source->keeps_adapter)
         adapter_attach(c, &source->beside, *out, self->options.adapter_dropout);
@@ -143,10 +63,10 @@ hp_status hp_model_create(hp_ctx *c, const char *folder, const hp_model_options 
         return hp_check(c);
     opened_folder opened;
     hp_model_info info = {0};
-    if (open_settings(c, &opened, folder, options, false) &&
+    if (opened_folder_read_settings(c, &opened, folder, options, false) &&
         model_config_check_supported(&opened.settings))
         create(c, &opened, &info, out);
-    close_folder(c, &opened);
+    opened_folder_close(c, &opened);
     if (!ctx_ok(c) || !SIZED_WRITE(c, opened.options.info, &info, "hp_model_info")) {
         hp_module_destroy(c, *out);
         *out = NULL;
@@ -159,16 +79,16 @@ hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *folder,
     if (!ctx_require(c, model, "the model"))
         return hp_check(c);
     opened_folder opened;
-    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened))
+    if (opened_folder_open(c, &opened, folder, options) && base_weights_load(c, model, folder))
         fill(c, model, &opened.source);
-    close_folder(c, &opened);
+    opened_folder_close(c, &opened);
     return hp_check(c);
 }
 
 bool model_folder_load_one(hp_ctx *c, hp_module *model, const char *folder,
                            const hp_model_options *options, const tensor *value) {
     opened_folder opened;
-    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened)) {
+    if (opened_folder_open(c, &opened, folder, options)) {
         opened.source.only = value;
         if (opened.source.weights.count == 0)
             ctx_set_error(c, HP_ERROR_FILE, "%s has no values, and %s has no weights",
@@ -176,7 +96,7 @@ bool model_folder_load_one(hp_ctx *c, hp_module *model, const char *folder,
         else
             import_load(c, &opened.source, model);
     }
-    close_folder(c, &opened);
+    opened_folder_close(c, &opened);
     return ctx_ok(c);
 }
 
@@ -215,10 +135,10 @@ hp_status hp_model_find_unlearnt(hp_ctx *c, hp_module *model, const char *folder
         return hp_check(c);
     memset(is_unlearnt, 0, (size_t)count * sizeof *is_unlearnt);
     opened_folder opened;
-    if (open_settings(c, &opened, folder, options, true) && open_weights(c, &opened))
+    if (opened_folder_open(c, &opened, folder, options))
         unlearnt_mark(c, &opened.source.weights, model, tokenizer, tokens, (size_t)count,
                       is_unlearnt);
-    close_folder(c, &opened);
+    opened_folder_close(c, &opened);
     return hp_check(c);
 }
 
@@ -236,10 +156,9 @@ static uint64_t hash_source(hp_ctx *c, const import_source *source) {
 uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
                                     const hp_model_options *options) {
     opened_folder opened;
-    uint64_t hash = open_settings(c, &opened, folder, options, true) && open_weights(c, &opened)
-                        ? hash_source(c, &opened.source)
-                        : 0;
-    close_folder(c, &opened);
+    uint64_t hash =
+        opened_folder_open(c, &opened, folder, options) ? hash_source(c, &opened.source) : 0;
+    opened_folder_close(c, &opened);
     return ctx_ok(c) ? hash : 0;
 }
 

@@ -3,6 +3,7 @@
 #include "hp/meta.h"
 
 #include "nn/init.h"
+#include "tensor/compact.h"
 
 enum { DEEPEST_NESTING = 32 }; /* the bits of init_scopes */
 
@@ -75,7 +76,8 @@ static void init_entry(hp_ctx *c, hp_module *owner, role kind, const parameter *
                        const device *where) {
     (void)kind;
     (void)where;
-    if (is_first_owner(entry) && !entry->value->is_on_other_stage)
+    if (is_first_owner(entry) && !entry->value->is_on_other_stage &&
+        !tensor_is_compact(entry->value))
         init_again(c, owner, entry);
 }
 

@@ -6,6 +6,7 @@
 
 #include "nn/context.h"
 #include "runtime/sized.h"
+#include "tensor/compact.h"
 
 enum { LONGEST_PATH = 240 }; /* leaves room for a prefix in the registry */
 
@@ -31,6 +32,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         object_release(c, self->blocks[kind]);
     }
     object_release(c, self->wrapper);
+    object_release(c, self->base_loader);
     object_release(c, self->parallel);
     object_release(c, self->parallel_style);
     memory_free(c, self->children);
@@ -246,6 +248,11 @@ const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
 }
 
 void module_move_value(hp_ctx *c, tensor *value, const device *where) {
+    if (tensor_is_compact(value)) {
+        if (where == &meta_device && ctx_ok(c))
+            compact_plan(c, value, value->storage->compact.rounding);
+        return;
+    }
     storage *fresh = ctx_ok(c) && tensor_device(value) != where && !value->is_on_other_stage
                          ? storage_create(c, value->storage->bytes, where)
                          : NULL;

@@ -52,6 +52,13 @@ typedef enum forward_hook_kind {
     FORWARD_HOOK_KINDS
 } forward_hook_kind;
 
+/* What gives a model's compact weights their values: those of this worker's tiles that are on meta.
+ */
+typedef struct base_loader {
+    object base;
+    bool (*load)(hp_ctx *c, struct base_loader *self);
+} base_loader;
+
 struct hp_module {
     object base;
     module_path *path;
@@ -68,6 +75,7 @@ struct hp_module {
     /* The closures that recomputations call, made when first needed. They hold no reference to the
      * module, or its own gradients could keep it alive. */
     closure *blocks[BLOCK_KINDS];
+    base_loader *base_loader; /* owned; set by hp_model_set_base_dtype */
 
     /* The parallel layer's part of the module. */
     struct parallel_plan *parallel;        /* owned; set on a model's root */
@@ -99,8 +107,13 @@ hp_module *module_find(hp_module *m, const char *path, size_t length);
 /* The parameter or buffer of `m` itself with that name, or NULL. */
 const parameter *module_find_own(const hp_module *m, role kind, const char *name);
 
-/* Gives a parameter or buffer uninitialized storage on a device, unless it is there already. */
+/* Gives a parameter or buffer uninitialized storage on a device, unless it is there already. A
+ * compact one leaves meta only by module_load_base. */
 void module_move_value(hp_ctx *c, tensor *value, const device *where);
+
+static inline bool module_load_base(hp_ctx *c, const hp_module *model) {
+    return model->base_loader ? model->base_loader->load(c, model->base_loader) : ctx_ok(c);
+}
 
 /* Replaces the module's recompute wrapper. NULL takes it off. */
 void module_set_wrapper(hp_ctx *c, hp_module *m, wrapper *replacement);

@@ -5,6 +5,7 @@
 #include "autograd/sharding/rule.h"
 #include "kernels/math/indexing.h"
 #include "ops/indices.h"
+#include "tensor/compact.h"
 
 enum { VALUES, INDICES };
 
@@ -42,6 +43,7 @@ static bool describe(hp_ctx *c, const op_call *call, const tensor *whole, stripe
         .size = held.count,
         .count = tensor_count(indices),
         .inner = shape_count_between(&whole->shape, along + 1, whole->shape.rank),
+        .format = compact_format(whole),
     };
     return indices_check_range(c, indices, held.block_length, NULL, "index");
 }
@@ -50,13 +52,17 @@ static bool select_infer(hp_ctx *c, op_call *call) {
     return infer_with_size(c, call, tensor_count(call->inputs[INDICES]));
 }
 
+/* Of a compact matrix the kernel can pick only rows. */
 static bool select_kernel(hp_ctx *c, const op_call *call) {
     stripe held = op_stripe_of_input(call, VALUES, dimension_of(call));
+    tensor *values = dimension_of(call) == 0
+                         ? object_retain(call->inputs[VALUES])
+                         : tensor_dense(c, call->inputs[VALUES], call->inputs[VALUES]->dtype);
     index_select_arguments arguments;
-    if (!describe(c, call, call->inputs[VALUES], held, call->outputs[0], &arguments))
-        return false;
-    kernel_index_select(c, &arguments);
-    return true;
+    if (values && describe(c, call, values, held, call->outputs[0], &arguments))
+        kernel_index_select(c, &arguments);
+    object_release(c, values);
+    return ctx_ok(c);
 }
 
 static bool sum_infer(hp_ctx *c, op_call *call) {
@@ -156,7 +162,8 @@ static void sum_localize(void *attributes, const shape *outputs) {
 
 OP_DEFINE(index_select, sizeof(index_attributes), .shard = select_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = select_infer, .kernel = select_kernel,
-          .dense = OP_ALL, .backward = select_backward, .saves = {OP_INPUT(INDICES)},
+          .dense = OP_ALL, .compact = OP_INPUT(VALUES), .backward = select_backward,
+          .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"4x3 int4:7", "a[b]", &(index_attributes){0}},
                      {"2x4x3 int4:5", "a[:, b]", &(index_attributes){.dimension = 1}},
                      {"2x4 int4:0", "a[:, b]", &(index_attributes){.dimension = 1}},

@@ -8,6 +8,7 @@
 #include "ops/loss.h"
 #include "ops/softcap.h"
 #include "runtime/sized.h"
+#include "tensor/compact.h"
 
 enum { X, WEIGHT, TARGETS, ROWS, ROW_IDS };
 enum { GIVEN_STATS = ROW_IDS + 1, GIVEN_KEPT, GIVEN_GRAD }; /* the backward's further inputs */
@@ -74,6 +75,7 @@ static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tens
         .dtype = weight->dtype,
         .x = tensor_host_data(c, call->inputs[X]),
         .weight = tensor_host_data(c, weight),
+        .weight_format = compact_format(weight),
         .targets = tensor_host_data(c, call->inputs[TARGETS]),
         .rows = tensor_host_data_or_null(c, call->inputs[ROWS]),
         .row_ids = tensor_host_data_or_null(c, call->inputs[ROW_IDS]),
@@ -155,7 +157,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 
 OP_DEFINE_UNLISTED(linear_cross_entropy_backward, sizeof(linear_loss_attributes), .shard = shard,
                    .optional = STAND_INS, .infer = backward_infer, .kernel = backward_kernel,
-                   .dense = OP_ALL);
+                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -199,8 +201,8 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
           .optional = STAND_INS, .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
-          .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
+          .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work, .backward = backward,
+          .unfused = unfused, .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
           .constant = OP_OUTPUT(STATS) | OP_OUTPUT(KEPT),
           OP_SAMPLES(
               {"5x3 19x3 int19:5 - -", "F.cross_entropy(a @ b.T, c, reduction='none')",

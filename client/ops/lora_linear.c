@@ -7,6 +7,7 @@
 #include "kernels/math/elementwise.h"
 #include "kernels/math/gemm.h"
 #include "ops/matmul.h"
+#include "tensor/compact.h"
 
 /* The fused ops take UP transposed, as [rank, out]. */
 enum { X, WEIGHT, BIAS, DOWN, UP, INPUTS };
@@ -48,6 +49,8 @@ typedef struct adapted_product {
 } adapted_product;
 
 static gemm_operand matrix(hp_ctx *c, const tensor *t, bool transposed) {
+    if (compact_format(t) != GEMM_NATIVE)
+        return compact_operand(t, transposed);
     int64_t columns = shape_from_end(&t->shape, 0);
     return (gemm_operand){.data = tensor_host_data(c, t),
                           .row_stride = transposed ? 1 : columns,
@@ -154,7 +157,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 
 OP_DEFINE_UNLISTED(fused_lora_linear_backward, sizeof(lora_backward_attributes),
                    .optional = OP_INPUT(BIAS), .infer = backward_infer, .kernel = backward_kernel,
-                   .dense = OP_ALL);
+                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -185,8 +188,8 @@ static int64_t work(const op_call *call) {
 #define SAVED (OP_INPUT(INPUTS) - 1 + OP_OUTPUT(LOW))
 
 OP_DEFINE_UNLISTED(fused_lora_linear, sizeof(lora_linear_attributes), .optional = OP_INPUT(BIAS),
-                   .infer = infer, .kernel = kernel, .dense = OP_ALL, .is_costly = true,
-                   .work = work, .backward = backward, .unfused = unfused,
+                   .infer = infer, .kernel = kernel, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT),
+                   .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
                    .saves = {[X] = SAVED, [DOWN] = SAVED, [UP] = SAVED},
                    .constant = OP_OUTPUT(LOW));
 

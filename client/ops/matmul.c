@@ -5,6 +5,7 @@
 #include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
 #include "kernels/math/gemm.h"
+#include "tensor/compact.h"
 
 enum { A, B, BIAS };
 
@@ -61,11 +62,14 @@ static gemm_operand to_operand(hp_ctx *c, const tensor *t, bool transposed, int 
         int own = dimension + t->shape.rank - 2 - batch_rank;
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
-    return (gemm_operand){.data = tensor_host_data(c, t),
-                          .format = format_of(t->dtype),
-                          .row_stride = t->strides[transposed ? last : last - 1],
-                          .column_stride = t->strides[transposed ? last - 1 : last],
-                          .batch_strides = batch_strides};
+    gemm_operand operand = {.data = tensor_host_data(c, t),
+                            .format = format_of(t->dtype),
+                            .row_stride = t->strides[transposed ? last : last - 1],
+                            .column_stride = t->strides[transposed ? last - 1 : last]};
+    if (compact_format(t) != GEMM_NATIVE)
+        operand = compact_operand(t, transposed);
+    operand.batch_strides = batch_strides;
+    return operand;
 }
 
 static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
@@ -148,8 +152,8 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
           .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
-          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .is_costly = true, .work = work,
-          .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
+          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .compact = OP_INPUT(B), .is_costly = true,
+          .work = work, .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){.transpose_b = true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "parallel/pipeline/pipeline.h"
+#include "tensor/compact.h"
 #include "tensor/copy.h"
 #include "tensor/dtensor/redistribute.h"
 #include "tensor/hash.h"
@@ -51,6 +52,7 @@ static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter
 }
 
 typedef struct tile_copy {
+    const storage *compact; /* or NULL */
     const char *from;
     char *to;
     int64_t element_bytes;
@@ -59,7 +61,10 @@ typedef struct tile_copy {
 static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
     const tile_copy *self = user;
     int64_t size = self->element_bytes;
-    memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
+    if (self->compact)
+        compact_read(self->compact, from_first, count, (void *)(self->to + to_first * size));
+    else
+        memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
     return true;
 }
 
@@ -73,7 +78,8 @@ static tensor *join_shards(hp_ctx *c, const plan_parameter *param, const tile *w
     if (!joined)
         return NULL;
     tile own = tensor_tile(value);
-    tile_copy copy = {.from = tensor_host_data(c, value),
+    tile_copy copy = {.compact = tensor_is_compact(value) ? value->storage : NULL,
+                      .from = tensor_host_data(c, value),
                       .to = tensor_host_data(c, joined),
                       .element_bytes = (int64_t)dtype_size(value->dtype)};
     tile_visit_overlap(&own, wanted, copy_run, &copy);
@@ -87,20 +93,39 @@ static tensor *join_shards(hp_ctx *c, const plan_parameter *param, const tile *w
     return joined;
 }
 
+/* A new tensor with some rows of a parameter, on every worker. NULL after an error. */
+static tensor *gather_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param,
+                           int64_t first, int64_t count) {
+    tile wanted = tile_whole(param->value->shape.sizes, param->value->shape.rank);
+    wanted.stripes[0].start = first;
+    wanted.stripes[0].count = count;
+    shape sizes = tile_shape(&wanted);
+    tensor *rows = param->value->is_on_other_stage ? NULL : join_shards(c, param, &wanted);
+    if (plan->pipeline && ctx_ok(c))
+        rows = broadcast_along_pipeline(c, plan, param, &sizes, rows);
+    if (ctx_ok(c))
+        return rows;
+    object_release(c, rows);
+    return NULL;
+}
+
+tensor *full_state_gather_rows(hp_ctx *c, hp_module *model, const tensor *value, int64_t first,
+                               int64_t count) {
+    parallel_plan *plan = parallel_of(c, model);
+    tensor *rows =
+        plan ? gather_rows(c, plan, parallel_find_parameter(plan, value, 0), first, count) : NULL;
+    object_release(c, plan);
+    return rows;
+}
+
 static void hash_by_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param,
                          XXH3_state_t *state) {
     const shape *whole = &param->value->shape;
     int64_t pieces = divide_up((int64_t)tensor_bytes(param->value), HASHED_AT_ONCE);
     int64_t rows = divide_up(whole->sizes[0], pieces);
-    tile wanted = tile_whole(whole->sizes, whole->rank);
     for (int64_t first = 0; first < whole->sizes[0] && ctx_ok(c); first += rows) {
-        wanted.stripes[0].start = first;
-        wanted.stripes[0].count = min_i64(rows, whole->sizes[0] - first);
-        shape sizes = tile_shape(&wanted);
-        tensor *part = param->value->is_on_other_stage ? NULL : join_shards(c, param, &wanted);
-        if (plan->pipeline && ctx_ok(c))
-            part = broadcast_along_pipeline(c, plan, param, &sizes, part);
-        if (part && ctx_ok(c))
+        tensor *part = gather_rows(c, plan, param, first, min_i64(rows, whole->sizes[0] - first));
+        if (part)
             tensor_hash_update(c, state, part);
         object_release(c, part);
     }
@@ -110,7 +135,8 @@ static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_para
                            XXH3_state_t *state) {
     const tensor *value = param->value;
     bool is_spread = plan->pipeline || (value->layout && value->layout->shards);
-    if (is_spread && tensor_bytes(value) > HASHED_AT_ONCE) {
+    if ((is_spread || compact_format(value) != GEMM_NATIVE) &&
+        tensor_bytes(value) > HASHED_AT_ONCE) {
         hash_by_rows(c, plan, param, state);
         return;
     }

@@ -8,3 +8,8 @@
  * worker reads its own copy of whatever it holds, so replicas that differ get different hashes. 0
  * after an error. */
 uint64_t full_state_hash(hp_ctx *c, const parallel_plan *plan, hp_module *model);
+
+/* A new plain tensor with `count` rows, from `first` on, of the model's parameter `value`. Every
+ * worker calls it. NULL after an error. */
+tensor *full_state_gather_rows(hp_ctx *c, hp_module *model, const tensor *value, int64_t first,
+                               int64_t count);

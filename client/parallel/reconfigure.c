@@ -5,6 +5,7 @@
 #include "parallel/pipeline/pipeline.h"
 #include "parallel/tensor/distribute.h"
 #include "parallel/zero/zero.h"
+#include "tensor/compact.h"
 
 replica_part replica_part_at(const parallel_plan *plan, const mesh_location *on_whole) {
     mesh_location seen = mesh_project(plan->mesh, on_whole);
@@ -24,8 +25,9 @@ bool plan_parameter_is_held_at(const plan_parameter *param, const mesh_location 
 static void reallocate(hp_ctx *c, const plan_parameter *param, const mesh_location *own) {
     tensor *value = param->value;
     value->is_on_other_stage = !plan_parameter_is_held_at(param, own);
+    bool is_on_meta = value->is_on_other_stage || tensor_is_compact(value);
     tensor *empty = tensor_create_laid_out(c, value->dtype, &value->shape, param->unsharded_layout,
-                                           value->is_on_other_stage ? &meta_device : &cpu_device);
+                                           is_on_meta ? &meta_device : &cpu_device);
     if (!empty)
         return;
     const hp_layout *sharded_layout = value->layout;

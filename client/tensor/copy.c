@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "tensor/compact.h"
+
 static void describe_array(hp_ctx *c, map_array *array, const tensor *t, int rank) {
     array->data = tensor_host_data(c, t);
     array->dtype = t->dtype;
@@ -31,14 +33,30 @@ static void map_locally(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor 
     tensor_map(c, loop, dtype, locals, pointers, input_count);
 }
 
+/* Maps with a widened copy in place of the input number `compact`. */
+static void map_widened(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
+                        tensor *const *inputs, int input_count, int compact) {
+    tensor *replaced[MAP_MAX_INPUTS];
+    for (int i = 0; i < input_count; i++)
+        replaced[i] = inputs[i];
+    replaced[compact] = compact_widen(c, inputs[compact], &cpu_device);
+    if (replaced[compact])
+        tensor_map(c, loop, dtype, out, replaced, input_count);
+    object_release(c, replaced[compact]);
+}
+
 void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
                 int input_count) {
-    if (tensor_is_meta(out))
+    if (!compact_refuse(c, out, "be changed") || tensor_is_meta(out))
         return;
     bool has_layouts = out->layout;
     for (int i = 0; i < input_count; i++) {
         if (!tensor_check_has_data(c, inputs[i]))
             return;
+        if (compact_format(inputs[i]) != GEMM_NATIVE) {
+            map_widened(c, loop, dtype, out, inputs, input_count, i);
+            return;
+        }
         has_layouts = has_layouts || inputs[i]->layout;
     }
     if (has_layouts) {
@@ -76,8 +94,8 @@ tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype) {
 }
 
 tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype) {
-    return t->dtype == dtype && tensor_is_row_major(t) ? object_retain(t)
-                                                       : tensor_clone(c, t, dtype);
+    bool is_dense = t->dtype == dtype && tensor_is_row_major(t) && compact_format(t) == GEMM_NATIVE;
+    return is_dense ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
 tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of) {

@@ -3,13 +3,18 @@
 #include <inttypes.h>
 
 #include "runtime/scoped_text.h"
+#include "tensor/compact.h"
 #include "tensor/copy.h"
 
 enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
 
 static void write_element(hp_ctx *c, FILE *out, const tensor *t, int64_t offset) {
-    strided_span element =
-        strided_span_skip(strided_span_dense(tensor_host_data(c, t), t->dtype), offset);
+    float widened;
+    strided_span element = strided_span_dense(&widened, HP_FLOAT32);
+    if (tensor_is_compact(t))
+        compact_read(t->storage, t->offset + offset, 1, &widened);
+    else
+        element = strided_span_skip(strided_span_dense(tensor_host_data(c, t), t->dtype), offset);
     int64_t integer;
     double real;
     switch (dtype_kind_of(t->dtype)) {

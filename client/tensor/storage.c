@@ -6,6 +6,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     if (self->weak_reference)
         *self->weak_reference = NULL;
     object_release(c, self->unshard_hook);
+    object_release(c, self->owner);
     self->device->release(c, self->data, self->bytes);
 }
 
@@ -26,6 +27,8 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
     made->origin = 0;
     made->weak_reference = NULL;
     made->unshard_hook = NULL;
+    made->owner = NULL;
+    made->compact = (compact_form){0};
     made->version = 0;
     made->is_foreign = false;
     made->is_parameter = false;

@@ -2,7 +2,17 @@
 #pragma once
 
 #include "device/device.h"
+#include "kernels/math/gemm.h"
 #include "tensor/context.h"
+
+/* How a storage holds a matrix, for tensor/compact.h. All zeros is ordinary storage. */
+typedef struct compact_form {
+    bool is_set;
+    gemm_format format;   /* of its rows */
+    gemm_format rounding; /* that the values have had; `format` is either that or GEMM_NATIVE */
+    int64_t rows;
+    int64_t columns;
+} compact_form;
 
 /* storage_create sets each field by name, so a new one needs a line there. */
 typedef struct storage {
@@ -18,6 +28,8 @@ typedef struct storage {
     struct storage **weak_reference; /* where a weak pointer to it lies, to be cleared at its end */
     /* Owned. If the storage holds a gathered parameter, this can gather it again. */
     struct unshard_hook *unshard_hook;
+    object *owner; /* holds a reference to what keeps `data` alive, if the device does not */
+    compact_form compact;
     uint32_t version;      /* counts the changes made in place */
     bool is_foreign;       /* the memory is the user's, from hp_tensor_wrap */
     bool is_parameter;     /* it holds a module's parameter or buffer */

@@ -157,8 +157,9 @@ bool tensor_check_has_data(hp_ctx *c, const tensor *t) {
                         t->parameter_path->text);
     if (t->parameter_path)
         return CTX_FAIL(c, HP_ERROR_STATE,
-                        "%s is on the meta device, and has no data; call hp_module_to_empty first",
-                        t->parameter_path->text);
+                        "%s is on the meta device, and has no data; call %s first",
+                        t->parameter_path->text,
+                        t->storage->compact.is_set ? "hp_model_load" : "hp_module_to_empty");
     return CTX_FAIL(c, HP_ERROR_STATE, "%s is on the meta device, and has no data",
                     tensor_summary(t).text);
 }

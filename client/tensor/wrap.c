@@ -1,5 +1,6 @@
 /* Shares memory with the caller in both directions, as torch.from_blob and data_ptr do. */
 #include "runtime/sized.h"
+#include "tensor/compact.h"
 #include "tensor/tensor.h"
 
 typedef struct wrapped_storage {
@@ -65,7 +66,8 @@ void *hp_tensor_data(hp_ctx *c, hp_tensor t) {
     if (found && found->layout)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "%s is a DTensor; take hp_dtensor_to_local of it first",
                       tensor_summary(found).text);
-    if (!found || !ctx_ok(c) || !tensor_check_has_data(c, found))
+    if (!found || !ctx_ok(c) || !tensor_check_has_data(c, found) ||
+        !compact_refuse(c, found, "give its memory"))
         return NULL;
     c->tensor->data_reads++;
     found->storage->is_uninitialized = false;

@@ -4,10 +4,23 @@
 
 #include "checkpoint/state_list.h"
 #include "comm/job/vote.h"
+#include "tensor/compact.h"
 #include "tensor/hash.h"
 
-static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
+/* They are no part of the state, but each host has a copy that can go bad. */
+static uint64_t hash_compact_weights(hp_ctx *c, hp_module *model) {
     uint64_t hash = 0;
+    const parameter_list *all = module_list(c, model, ROLE_PARAMETER);
+    for (size_t i = 0; all && i < all->count; i++) {
+        const tensor *value = all->items[i].value;
+        if (tensor_is_compact(value) && !tensor_is_meta(value))
+            hash = XXH3_64bits_withSeed(tensor_host_data(c, value), value->storage->bytes, hash);
+    }
+    return hash;
+}
+
+static uint64_t hash_own_state(hp_ctx *c, hp_optimizer *optimizer) {
+    uint64_t hash = hash_compact_weights(c, optimizer->model);
     state_list state = {0};
     state_list_add_all(c, &state, optimizer);
     for (size_t i = 0; i < state.count && ctx_ok(c); i++) {

@@ -98,6 +98,7 @@ static bool move(hp_ctx *c, void *user, reconfiguration *attempt) {
     const Hpd__Mesh *fitted = self->job->member.generation->mesh;
     bool has_moved = false;
     return job_is_outside(c) || (parallel_reconfigure(c, self->work.plan, fitted, &has_moved) &&
+                                 module_load_base(c, self->optimizer->model) &&
                                  optimizer_allocate(c, self->optimizer, has_moved));
 }
 

@@ -4,6 +4,7 @@
 #include "autograd/engine/engine.h"
 #include "hp/autograd.h"
 #include "hp/dtensor.h"
+#include "tensor/compact.h"
 
 bool hp_tensor_requires_grad(hp_ctx *c, hp_tensor t) {
     const tensor *found = tensor_of(c, t);
@@ -23,7 +24,7 @@ hp_status hp_tensor_set_requires_grad(hp_ctx *c, hp_tensor t, bool required) {
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "only a floating or complex tensor can require a gradient, not %s",
                       tensor_summary(found).text);
-    } else {
+    } else if (compact_refuse(c, found, "train")) {
         found->requires_grad = required;
         found->is_number = false;
     }

@@ -3,6 +3,7 @@
 #include "autograd/op/launch.h"
 
 #include "common/float_mode.h"
+#include "tensor/compact.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
     return tensor_is_meta(t) ||
@@ -118,10 +119,32 @@ static bool allocate_joined_outputs(hp_ctx *c, const op_call *call, const device
     return true;
 }
 
+/* The number of an input in a compact format that the kernel cannot read, or -1. */
+static int find_unreadable(const op_call *call) {
+    for (int i = 0; i < call->input_count; i++) {
+        const tensor *t = call->inputs[i];
+        if (t && compact_format(t) != GEMM_NATIVE &&
+            !(i < OP_MAX_SAVING && (call->op->compact & OP_INPUT(i)) && compact_is_whole(t)))
+            return i;
+    }
+    return -1;
+}
+
+static bool launch_widened(hp_ctx *c, const op_call *call, int input, const device *where) {
+    op_call widened = *call;
+    widened.inputs[input] = compact_widen(c, call->inputs[input], where);
+    bool is_done = widened.inputs[input] && op_launch(c, &widened, where);
+    object_release(c, widened.inputs[input]);
+    return is_done;
+}
+
 bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* the outputs are views */
+    int unreadable = find_unreadable(call);
+    if (unreadable >= 0)
+        return launch_widened(c, call, unreadable, where);
     if (!(which->joins_outputs ? allocate_joined_outputs : allocate_outputs)(c, call, where))
         return false;
     if (c->mode.is_dry_run)

@@ -97,6 +97,8 @@ struct op {
     operand_set dense;   /* contiguous: row-major, without gaps */
     operand_set rows;    /* contiguous in the last dimension */
     operand_set strided; /* with any strides */
+    /* Inputs that it reads in their own format, if they are all of a compact storage. */
+    operand_set compact;
     /* The outputs are plain tensors that fill one storage, where `infer` has placed them. */
     bool joins_outputs;
     bool is_costly; /* slow for the size of its outputs, so better saved than recomputed */

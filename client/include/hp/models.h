@@ -67,6 +67,27 @@ HP_API hp_status hp_model_load_with(hp_ctx *c, hp_module *model, const char *fol
 HP_API uint64_t hp_model_hash_weights_with(hp_ctx *c, const char *folder,
                                            const hp_model_options *options);
 
+/* How base weights are kept. Q8_0 and Q4_0 are GGUF's blocks, of 8.5 and 4.5 bits a weight. */
+typedef enum hp_base_dtype {
+    HP_BASE_AS_STORED = 0, /* in 16 bits if the files have them so, which changes no result */
+    HP_BASE_FLOAT32 = 1,
+    HP_BASE_BFLOAT16 = 2,
+    HP_BASE_Q8_0 = 3,
+    HP_BASE_Q4_0 = 4
+} hp_base_dtype;
+
+/* Makes the frozen weights of the model's linear and embedding layers its base weights. Call it
+ * once, on meta, after hp_lora_apply and before any parallel plan. `folder` and `options` are those
+ * for hp_model_load_with, which then reads the base weights straight into `dtype`, in memory that
+ * the job's workers on a host share. `rounds`, unless NULL, tells whether that changes values.
+ *
+ * A base weight is a float32 tensor that can be neither changed nor trained. Products and lookups
+ * read it as it is kept, and other ops a widened copy. Checkpoints leave it out. The folder's files
+ * stay open, and hp_model_save and hp_gguf_save take its original values. */
+HP_API hp_status hp_model_set_base_dtype(hp_ctx *c, hp_module *model, const char *folder,
+                                         const hp_model_options *options, hp_base_dtype dtype,
+                                         bool *rounds);
+
 /* What adapter_config.json says. Single layers may have another rank or alpha. */
 typedef struct hp_adapter_info {
     uint64_t size;

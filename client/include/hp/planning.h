@@ -30,6 +30,10 @@ typedef struct hp_memory_estimate {
     int64_t gradient_buffers; /* how many; each is as large as its trained weights */
     int64_t traffic;          /* the most that it receives in a step */
     int64_t snapshot;         /* held while a checkpoint is written; a part of the total */
+    int64_t base_weights;     /* the part of `weights` that hp_model_set_base_dtype keeps */
+    /* The part of those that the job's other workers on this host account for, as they use the same
+     * copy. The workers' totals without it add up to what the host needs. */
+    int64_t shared;
 } hp_memory_estimate;
 
 /* Whether the code is being run only for its shapes: to measure it, or in a pipeline because

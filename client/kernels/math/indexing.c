@@ -5,6 +5,7 @@
 
 #include "common/reduce/reduce.h"
 #include "kernels/convert.h"
+#include "kernels/math/row_format.h"
 #include "runtime/grain.h"
 #include "runtime/memory.h"
 
@@ -79,17 +80,22 @@ static char *slice_in_whole(const index_select_arguments *a, int64_t pick) {
     int64_t own = a->indices[pick % a->count] - a->first;
     if (own < 0 || own >= a->size)
         return NULL;
-    return (char *)a->whole + (size_t)(pick / a->count * a->size + own) * slice_bytes(a);
+    size_t bytes =
+        a->format == GEMM_NATIVE ? slice_bytes(a) : (size_t)row_format_bytes(a->format, a->inner);
+    return (char *)a->whole + (size_t)(pick / a->count * a->size + own) * bytes;
 }
 
 static void select_slices(const void *arguments, piece part) {
     const index_select_arguments *a = arguments;
     for (int64_t pick = part.begin; pick < part.end; pick++) {
         const char *source = slice_in_whole(a, pick);
-        if (source)
-            memcpy(slice_in_picked(a, pick), source, slice_bytes(a));
+        void *picked = slice_in_picked(a, pick);
+        if (!source)
+            memset(picked, 0, slice_bytes(a));
+        else if (a->format == GEMM_NATIVE)
+            memcpy(picked, source, slice_bytes(a));
         else
-            memset(slice_in_picked(a, pick), 0, slice_bytes(a));
+            kernel_widen_row(a->format, source, 0, a->inner, picked);
     }
 }
 

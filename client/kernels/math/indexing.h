@@ -2,7 +2,7 @@
  * gradient. The caller has checked that the indices are in range. */
 #pragma once
 
-#include "hp/tensor.h"
+#include "kernels/math/gemm.h"
 
 /* Fills `out` with the integers from `start` up to, but without, `stop`. */
 void kernel_arange(int64_t *out, int64_t start, int64_t stop);
@@ -37,6 +37,7 @@ typedef struct index_select_arguments {
     int64_t size;
     int64_t count;
     int64_t inner;
+    gemm_format format; /* of the slices of `whole`, each a row; only for an index_select */
 } index_select_arguments;
 
 /* picked[o, i, :] = whole[o, indices[i] - first, :] */

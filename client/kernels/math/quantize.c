@@ -45,3 +45,18 @@ void kernel_quantize_q4_0(const float *values, int64_t count, q4_0_block *out) {
                                           round_to_nibble(second_half[i] * inverse) << NIBBLE_BITS);
     }
 }
+
+void kernel_dequantize_q8_0(const q8_0_block *restrict block, float *restrict values) {
+    float scale = float16_to_float(block->scale);
+    for (int i = 0; i < QUANTIZED_BLOCK; i++)
+        values[i] = (float)block->values[i] * scale;
+}
+
+void kernel_dequantize_q4_0(const q4_0_block *restrict block, float *restrict values) {
+    float scale = float16_to_float(block->scale);
+    float *second_half = values + QUANTIZED_BLOCK / 2;
+    for (int i = 0; i < QUANTIZED_BLOCK / 2; i++) {
+        values[i] = (float)((block->nibbles[i] & LARGEST_NIBBLE) - NIBBLE_ZERO) * scale;
+        second_half[i] = (float)((block->nibbles[i] >> NIBBLE_BITS) - NIBBLE_ZERO) * scale;
+    }
+}

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/dtype.h"
-#include "kernels/math/gemm.h"
+#include "kernels/math/row_format.h"
 #include "runtime/context.h"
 #include "runtime/grain.h"
 
@@ -35,6 +35,7 @@ typedef struct head_pass {
     int64_t first;   /* the chunk's first class, in this shard */
     int64_t classes; /* in the chunk */
     const char *weight;
+    gemm_format format; /* of `weight` */
 } head_pass;
 
 static void *allocate(hp_ctx *c, const head_pass *self, int64_t rows, int64_t columns) {
@@ -119,19 +120,38 @@ static int64_t column_of_row(const head_pass *self, int64_t row) {
     return column >= 0 && column < self->classes ? column : -1;
 }
 
+static int64_t weight_row_bytes(const head_pass *self) {
+    const linear_loss_arguments *a = self->a;
+    return a->weight_format == GEMM_NATIVE ? a->width * self->size
+                                           : row_format_bytes(a->weight_format, a->width);
+}
+
+/* Replaces the chunk's weight by a copy in the dtype of the rows that stand in. */
+static void copy_to_patched(head_pass *self) {
+    int64_t width = self->a->width;
+    if (self->format == GEMM_NATIVE)
+        memcpy(self->patched, self->weight, (size_t)(self->classes * width * self->size));
+    for (int64_t row = 0; self->format != GEMM_NATIVE && row < self->classes; row++)
+        kernel_widen_row(self->format, self->weight + row * weight_row_bytes(self), 0, width,
+                         (void *)(self->patched + row * width * self->size));
+    self->weight = self->patched;
+    self->format = GEMM_NATIVE;
+}
+
 /* Moves on to the next chunk. False after the last. */
 static bool next_chunk(head_pass *self) {
     const linear_loss_arguments *a = self->a;
     int64_t row_bytes = a->width * self->size;
     self->first += self->classes;
     self->classes = min_i64(self->chunk_size, a->classes - self->first);
-    self->weight = (const char *)a->weight + self->first * row_bytes;
+    self->weight = (const char *)a->weight + self->first * weight_row_bytes(self);
+    self->format = a->weight_format;
     for (int64_t row = 0; row < a->row_count; row++) {
         int64_t column = column_of_row(self, row);
         if (column < 0)
             continue;
         if (self->weight != self->patched)
-            self->weight = memcpy(self->patched, self->weight, (size_t)(self->classes * row_bytes));
+            copy_to_patched(self);
         memcpy(self->patched + column * row_bytes, (const char *)a->rows + row * row_bytes,
                (size_t)row_bytes);
     }
@@ -146,13 +166,20 @@ static gemm_operand transposed(const void *data, int64_t columns) {
     return (gemm_operand){.data = data, .row_stride = 1, .column_stride = columns};
 }
 
+/* The chunk's weight, as `matrix` or `transposed` gives it. */
+static gemm_operand weight_as(const head_pass *self, gemm_operand arrange(const void *, int64_t)) {
+    gemm_operand weight = arrange(self->weight, row_format_stride(self->format, self->a->width));
+    weight.format = self->format;
+    return weight;
+}
+
 /* Computes the chunk's logits, but for those of the first `skipped` tokens. */
 static bool compute_logits(hp_ctx *c, const head_pass *self, int64_t skipped) {
     int64_t width = self->a->width;
     return kernel_gemm(c,
                        &(gemm_arguments){.dtype = self->a->dtype,
                                          .a = matrix(self->x + skipped * width * self->size, width),
-                                         .b = transposed(self->weight, width),
+                                         .b = weight_as(self, transposed),
                                          .out = self->logits + skipped * self->classes * self->size,
                                          .rows = self->count - skipped,
                                          .columns = self->classes,
@@ -274,7 +301,7 @@ static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
     if (x_grads)
         kernel_gemm(c, &(gemm_arguments){.dtype = a->dtype,
                                          .a = matrix(self->logits, self->classes),
-                                         .b = matrix(self->weight, a->width),
+                                         .b = weight_as(self, matrix),
                                          .out = x_grads,
                                          .accumulates = self->first > 0,
                                          .rows = self->count,

@@ -2,6 +2,7 @@
  * for the tokens whose targets count, and exist for one chunk of the classes at a time. */
 #pragma once
 
+#include "kernels/math/gemm.h"
 #include "kernels/nn/softmax.h"
 
 /* All arrays are row-major. */
@@ -19,6 +20,8 @@ typedef struct linear_loss_arguments {
     int64_t ignore_index;
     int64_t first_class; /* the weight may be a shard that begins at this class */
     double softcap;      /* of the logits, or 0 */
+    /* Of a frozen weight, whose rows are then as kernels/math/row_format.h has them. */
+    gemm_format weight_format;
 
     /* [kept_count, classes]: the logits of the first tokens that count. Forward writes them, and
      * backward computes only the others again. */

@@ -7,6 +7,7 @@
 #include "models/gguf/tensor_map.h"
 #include "models/model_folder.h"
 #include "nn/lora.h"
+#include "tensor/compact.h"
 #include "tensor/copy.h"
 
 enum { ENCODED_AT_ONCE = 1 << 16 };
@@ -114,7 +115,7 @@ static bool needs_gathering(hp_ctx *c, hp_module *model) {
     for (size_t i = 0; all && i < all->count; i++)
         if (lora_owns(all->items[i].path->text))
             return true;
-    return model->parallel != NULL;
+    return model->parallel || model->base_loader;
 }
 
 static void write_parameter(hp_ctx *c, const gguf_weights *self, const parameter *entry,
@@ -140,6 +141,11 @@ static void load_and_write(hp_ctx *c, const gguf_weights *self, const parameter 
     if (!entry || lora_owns(entry->path->text) || !ctx_ok(c) || file->error != 0)
         return;
     tensor *value = entry->value;
+    if (tensor_is_compact(value)) {
+        if (module_load_base(c, self->model))
+            write_parameter(c, self, entry, file);
+        return;
+    }
     bool was_on_meta = tensor_is_meta(value);
     module_move_value(c, value, &cpu_device);
     if (!value->storage->is_uninitialized ||

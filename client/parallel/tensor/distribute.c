@@ -8,10 +8,12 @@
 #include "hp/parallel.h"
 #include "hp/registry.h"
 #include "nn/module.h"
+#include "tensor/compact.h"
 #include "tensor/dtensor/redistribute.h"
 
 void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
     storage *before = value->storage;
+    compact_form form = before->compact;
     value->storage = object_retain(part->storage);
     value->storage->is_parameter = true;
     value->storage->is_uninitialized = before->is_uninitialized;
@@ -24,9 +26,20 @@ void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part) {
     value->grad = NULL;
     if (value->node)
         value->node->output_specs[0].layout = part->layout;
+    if (form.is_set)
+        compact_plan(c, value, form.rounding);
+}
+
+bool distribute_check(hp_ctx *c, const tensor *value) {
+    return !tensor_is_compact(value) || tensor_is_meta(value) ||
+           CTX_FAIL(c, HP_ERROR_STATE,
+                    "%s is a base weight, so it must be sharded before it is loaded",
+                    value->parameter_path->text);
 }
 
 void distribute_in_place(hp_ctx *c, module_path *path, tensor *value, const hp_layout *layout) {
+    if (!distribute_check(c, value))
+        return;
     module_path *outer = c->mode.path;
     c->mode.path = path;
     tensor *moved =

@@ -9,3 +9,6 @@ void distribute_in_place(hp_ctx *c, module_path *path, tensor *value, const hp_l
 
 /* Makes a parameter or buffer share the storage and layout of `part`, and drops its gradient. */
 void distribute_adopt(hp_ctx *c, tensor *value, const tensor *part);
+
+/* Fails for a compact parameter that has its values, as those cannot move to another layout. */
+bool distribute_check(hp_ctx *c, const tensor *value);

@@ -4,7 +4,9 @@
 
 #include <string.h>
 
+#include "kernels/math/row_format.h"
 #include "parallel/tensor/distribute.h"
+#include "tensor/compact.h"
 #include "tensor/copy.h"
 #include "tensor/dtensor/redistribute.h"
 
@@ -13,9 +15,21 @@ bool sharded_parameter_has_current_copy(const sharded_parameter *self) {
     return self->copy && self->serial == owned->serial && self->version == owned->version;
 }
 
+hp_dtype sharded_parameter_dtype(const sharded_parameter *self) {
+    return tensor_is_compact(self->param->value) ? HP_UINT8 : self->param->value->dtype;
+}
+
+/* The elements of that dtype in a part of the parameter. */
+static int64_t count_sent(const sharded_parameter *self, const shape *part) {
+    const tensor *value = self->param->value;
+    return tensor_is_compact(value)
+               ? part->sizes[0] * row_format_bytes(compact_format(value), part->sizes[1])
+               : shape_count(part);
+}
+
 size_t sharded_parameter_unsharded_bytes(const sharded_parameter *self) {
     shape unsharded = plan_parameter_unsharded_shape(self->param);
-    return (size_t)shape_count(&unsharded) * dtype_size(self->param->value->dtype);
+    return (size_t)count_sent(self, &unsharded) * dtype_size(sharded_parameter_dtype(self));
 }
 
 void sharded_parameter_drop_copy(hp_ctx *c, sharded_parameter *self) {
@@ -39,9 +53,11 @@ static const hp_layout *choose_layout(hp_ctx *c, hp_mesh *mesh, sharded_paramete
     placement along[MESH_MAX_AXES] = {0};
     if (weight->param->unsharded_layout)
         along[0] = weight->param->unsharded_layout->placements[0];
-    weight->is_scalar = of->rank == 0;
+    bool is_needed_whole = parallel_keeps_unsharded(weight->param->plan) || dimension > 0;
+    weight->is_replicated =
+        of->rank == 0 || (tensor_is_compact(weight->param->value) && is_needed_whole);
     weight->pieces = placement_shards(along[0], dimension) ? along[0].blocks : 1;
-    if (!weight->is_scalar)
+    if (!weight->is_replicated)
         along[mesh->axis_count - 1] = placement_shard(dimension, weight->pieces);
     return layout_find(c, mesh, along);
 }
@@ -57,7 +73,8 @@ static void find_starts(const zero_shards *self, sharded_parameter *weight,
         mesh_place_of(layout->mesh, sharding_axis(layout), member, coordinates);
         tile part = tile_at(layout, &weight->param->value->shape, coordinates);
         shape local = tile_shape(&part);
-        weight->starts[member + 1] = weight->starts[member] + shape_count(&local) / weight->pieces;
+        weight->starts[member + 1] =
+            weight->starts[member] + count_sent(weight, &local) / weight->pieces;
     }
 }
 
@@ -76,7 +93,7 @@ void zero_shards_shard_parameter(hp_ctx *c, zero_shards *self, int64_t index,
     find_starts(self, weight, layout);
     tensor *part = zero_local_shard(c, layout, &value->shape, value);
     weight->lies_in_copy =
-        weight->is_scalar || (parallel_keeps_unsharded(self->plan) && weight->pieces == 1);
+        weight->is_replicated || (parallel_keeps_unsharded(self->plan) && weight->pieces == 1);
     tensor *kept = part && !weight->lies_in_copy ? tensor_clone(c, part, part->dtype) : NULL;
     if (part && ctx_ok(c))
         distribute_adopt(c, value, kept ? kept : part);
@@ -118,7 +135,7 @@ static void add_parameter(hp_ctx *c, zero_shards *self, hp_mesh *mesh, plan_para
     self->units[weight->unit].bytes += sharded_parameter_unsharded_bytes(weight);
     weight->starts = memory_array(c, (size_t)self->members + 1, sizeof *weight->starts);
     const hp_layout *layout = choose_layout(c, mesh, weight);
-    if (weight->starts && layout)
+    if (weight->starts && layout && distribute_check(c, param->value))
         zero_shards_shard_parameter(c, self, param->index, layout);
 }
 
@@ -143,7 +160,7 @@ void zero_shards_destroy(hp_ctx *c, zero_shards *self) {
 
 bool zero_shards_is_missing(const zero_shards *self, const sharded_parameter *weight) {
     return self->units[weight->unit].urgency != NOT_WANTED &&
-           !weight->param->value->is_on_other_stage && !weight->is_scalar &&
+           !weight->param->value->is_on_other_stage && !weight->is_replicated &&
            !sharded_parameter_has_current_copy(weight);
 }
 

@@ -22,8 +22,12 @@ typedef struct sharded_parameter {
     /* The unsharded parameter is this many equal pieces, each with a part of every member in turn.
      * There are several only where tensor parallelism has a strided shard of the same dimension. */
     int64_t pieces;
-    int64_t *starts;   /* where each member's part begins in a piece, and where the last ends */
-    bool is_scalar;    /* a scalar is not sharded: every member has it */
+    /* Where each member's part begins in a piece, and where the last ends, in elements of
+     * sharded_parameter_dtype. */
+    int64_t *starts;
+    /* Every member has all of it: a scalar, or a compact matrix that would stay unsharded anyway.
+     */
+    bool is_replicated;
     bool lies_in_copy; /* the shard is a view of the unsharded copy, which is gathered in place */
 
     storage *copy; /* the unsharded copy; holds a reference, or is NULL */
@@ -83,6 +87,9 @@ size_t zero_shards_transient_bytes(const zero_shards *self);
 
 /* Whether there is an unsharded copy, and this worker's shard has not changed since it was made. */
 bool sharded_parameter_has_current_copy(const sharded_parameter *self);
+
+/* The dtype in which the parameter is sent. A compact one goes as its bytes. */
+hp_dtype sharded_parameter_dtype(const sharded_parameter *self);
 
 size_t sharded_parameter_unsharded_bytes(const sharded_parameter *self);
 

@@ -39,11 +39,11 @@ static zero_transfer *add_transfer(hp_ctx *c, zero_transfers *self,
 /* The bytes of this member's part of one piece. */
 static size_t part_bytes(const zero_shards *shards, const sharded_parameter *weight) {
     return (size_t)(weight->starts[shards->own + 1] - weight->starts[shards->own]) *
-           dtype_size(weight->param->value->dtype);
+           dtype_size(sharded_parameter_dtype(weight));
 }
 
 static size_t piece_bytes(const zero_shards *shards, const sharded_parameter *weight) {
-    return (size_t)weight->starts[shards->members] * dtype_size(weight->param->value->dtype);
+    return (size_t)weight->starts[shards->members] * dtype_size(sharded_parameter_dtype(weight));
 }
 
 static collective describe_call(const zero_shards *shards, const sharded_parameter *weight,
@@ -52,7 +52,7 @@ static collective describe_call(const zero_shards *shards, const sharded_paramet
         .signature = {.count = weight->starts[shards->members],
                       .counts_hash = signature_hash_parts(weight->starts, shards->members),
                       .kind = (uint16_t)kind,
-                      .dtype = (uint16_t)weight->param->value->dtype},
+                      .dtype = (uint16_t)sharded_parameter_dtype(weight)},
         .starts = weight->starts};
 }
 
@@ -68,6 +68,9 @@ static storage *create_copy(hp_ctx *c, const zero_shards *shards, const sharded_
     copy->serial = owned->serial;
     copy->version = owned->version;
     copy->is_parameter = true;
+    copy->compact = owned->compact;
+    if (copy->compact.is_set)
+        copy->compact.rows = plan_parameter_unsharded_shape(weight->param).sizes[0];
     if (!parallel_keeps_unsharded(shards->plan))
         copy->unshard_hook = object_retain(weight->param);
     return copy;
@@ -109,7 +112,7 @@ void zero_transfers_all_gather(hp_ctx *c, zero_transfers *self, sharded_paramete
 /* This member's term of a reduce-scatter, as a new reference. An absent gradient is -0, which
  * changes no sum. A scalar is repeated, so that every member gets its sum. */
 static tensor *make_term(hp_ctx *c, const zero_shards *shards, const sharded_parameter *weight) {
-    if (weight->grad && !weight->is_scalar)
+    if (weight->grad && !weight->is_replicated)
         return object_retain(weight->grad);
     shape flat = {.rank = 1, .sizes = {weight->pieces * weight->starts[shards->members]}};
     tensor *term = tensor_create_on(c, weight->param->value->dtype, &flat, device_of(c, weight));

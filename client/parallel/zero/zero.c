@@ -107,7 +107,7 @@ static void enter_unit(hp_ctx *c, zero_state *self, int32_t entered) {
 
 storage *zero_unshard(hp_ctx *c, zero_state *self, int64_t index) {
     const sharded_parameter *weight = &self->shards.items[index];
-    if (weight->is_scalar)
+    if (weight->is_replicated)
         return weight->param->value->storage;
     if (weight->unit != self->current_unit || !sharded_parameter_has_current_copy(weight))
         enter_unit(c, self, weight->unit);

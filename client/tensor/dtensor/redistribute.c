@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "tensor/compact.h"
 #include "tensor/dtensor/collectives.h"
 
 typedef struct redistribution {
@@ -176,9 +177,13 @@ static void make_partial(hp_ctx *c, redistribution *self) {
 }
 
 tensor *redistribute(hp_ctx *c, const tensor *t, const hp_layout *to) {
-    redistribution self = {.current = to && ctx_ok(c) ? tensor_alias(c, t) : NULL,
+    if (!to || !ctx_ok(c))
+        return NULL;
+    bool widens = t->layout != to && compact_format(t) != GEMM_NATIVE;
+    redistribution self = {.current =
+                               widens ? compact_widen(c, t, tensor_device(t)) : tensor_alias(c, t),
                            .goal = to,
-                           .mesh = to ? to->mesh : NULL};
+                           .mesh = to->mesh};
     if (!self.current || t->layout == to)
         return self.current;
     const char *op_name = c->op_name;

@@ -45,11 +45,11 @@ hp_status train_prepare(hp_ctx *c, hptrain_run *self) {
     if (rules_read(c, self) != HP_OK || model_build(c, self) != HP_OK ||
         model_load_tokenizer(c, self) != HP_OK)
         return hp_check(c);
-    self->checkpoint_options =
-        (hp_checkpoints_options){.size = sizeof self->checkpoint_options,
-                                 .keep = s->kept,
-                                 .skips_frozen = s->lora_rank > 0 && self->info.has_weights,
-                                 .keeps_schedule = true};
+    self->checkpoint_options = (hp_checkpoints_options){
+        .size = sizeof self->checkpoint_options,
+        .keep = s->kept,
+        .skips_frozen = s->lora_rank > 0 && (self->info.has_weights || self->rounds_base),
+        .keeps_schedule = true};
     if (out_check_places(c, self) != HP_OK ||
         (s->data_paths.count > 0 && data_load_for_training(c, self) != HP_OK))
         return hp_check(c);

@@ -47,7 +47,8 @@ static bool fits(hp_ctx *c, const hptrain_run *self, int64_t workers, phrase *re
     hp_memory_room room = {sizeof room};
     trial_estimate(c, trial, 0, &estimate);
     hp_training_find_room(c, estimate.total, self->settings.memory_limit, &room);
-    double needed = (double)estimate.total * (double)workers;
+    int64_t shared = self->settings.zero < HIGHEST_ZERO ? estimate.base_weights : 0;
+    double needed = (double)(estimate.total - shared) * (double)workers + (double)shared;
     if (needed <= (double)room.limit * (self->settings.memory_limit > 0 ? 1 : MOST_MEMORY))
         return true;
     *reason =

@@ -8,6 +8,7 @@
 #include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
 #include "runtime/sized.h"
+#include "tensor/compact.h"
 #include "train/executor.h"
 #include "train/trainer.h"
 
@@ -101,7 +102,7 @@ static double count_weights(hp_ctx *c, const parallel_plan *plan, hp_module *mod
     double bytes = 0;
     for (int64_t i = 0; i < plan->parameter_count; i++) {
         const tensor *value = plan->parameters[i]->value;
-        if (!value->is_on_other_stage)
+        if (!value->is_on_other_stage && !tensor_is_compact(value))
             bytes += (double)(plan->zero ? zero_shards_resident_bytes(&plan->zero->shards, i)
                                          : tensor_local_bytes(value));
     }
@@ -109,6 +110,30 @@ static double count_weights(hp_ctx *c, const parallel_plan *plan, hp_module *mod
     for (size_t i = 0; buffers && i < buffers->count; i++)
         bytes += (double)tensor_bytes(buffers->items[i].value);
     return bytes;
+}
+
+static double count_compact_weights(const parallel_plan *plan) {
+    double bytes = 0;
+    for (int64_t i = 0; i < plan->parameter_count; i++) {
+        const tensor *value = plan->parameters[i]->value;
+        if (!value->is_on_other_stage && tensor_is_compact(value))
+            bytes += (double)value->storage->bytes;
+    }
+    return bytes;
+}
+
+/* The part of this worker's compact weights that its neighbours account for. They have one copy of
+ * each part of the model at most, as those with the same part share it. */
+static double share_of_neighbours(const hp_ctx *c, const parallel_plan *plan) {
+    const job *joined = c->comm->job;
+    int64_t here = 0;
+    for (int64_t place = 0; joined && place < joined->size; place++)
+        here += job_shares_cgroup(joined, place);
+    here = min_i64(here, mesh_count(plan->mesh, mesh_all_axes(plan->mesh)));
+    int64_t parts =
+        mesh_count(plan->mesh, plan->pipeline_axes | plan->tensor_axes |
+                                   (parallel_keeps_unsharded(plan) ? 0 : plan->sharding_axes));
+    return here > parts ? 1 - (double)parts / (double)here : 0;
 }
 
 /* The bytes received for each byte of a bucket: the other groups' subtrees of this worker's slice,
@@ -163,7 +188,8 @@ static double count_snapshot(hp_ctx *c, const parallel_plan *plan, const hp_trai
     double bytes = 0;
     for (int64_t i = 0; i < plan->parameter_count; i++) {
         const tensor *value = plan->parameters[i]->value;
-        int copies = value->requires_grad ? 1 + states : !options.skips_frozen;
+        int copies =
+            value->requires_grad ? 1 + states : !options.skips_frozen && !tensor_is_compact(value);
         bytes += value->is_on_other_stage ? 0 : copies * (double)tensor_local_bytes(value);
     }
     return bytes / mesh_count(plan->mesh, plan->data_axes & ~plan->sharding_axes);
@@ -198,7 +224,10 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
         .micro_batches = assignment_own_count(&work->assigned),
         .gradient_buffers = buckets_count_levels(&work->assigned),
     };
-    result.weights = to_bytes(c, count_weights(c, plan, optimizer->model));
+    double compact = count_compact_weights(plan);
+    result.weights = to_bytes(c, count_weights(c, plan, optimizer->model) + compact);
+    result.base_weights = to_bytes(c, compact);
+    result.shared = to_bytes(c, compact * share_of_neighbours(c, plan));
     result.gradients = to_bytes(c, summed * (double)result.gradient_buffers);
     result.optimizer = to_bytes(c, trained * count_state(optimizer));
     result.activations = to_bytes(c, activations);

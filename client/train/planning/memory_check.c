@@ -66,7 +66,8 @@ hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int6
     hp_memory_estimate own = {sizeof own};
     hp_memory_room room = {sizeof room};
     if (!job_of(c) || hp_training_estimate_memory(c, plan, &own) != HP_OK ||
-        hp_training_find_room(c, own.total, limit, &room) != HP_OK || room.needed <= room.limit)
+        hp_training_find_room(c, own.total - own.shared, limit, &room) != HP_OK ||
+        room.needed <= room.limit)
         return hp_check(c);
     bool is_within_reach =
         fullness(room) * (double)(own.total - own.activations) < (double)own.total;

@@ -9,6 +9,7 @@ typedef struct flag_words {
     const char *schedule;
     const char *betas;
     const char *precision;
+    const char *base_dtype;
     const char *recompute;
     const char *pipeline;
     const char *out_dtype;

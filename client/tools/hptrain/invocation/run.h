@@ -49,9 +49,10 @@ typedef struct hptrain_run {
     hp_checkpoints *checkpoints; /* NULL with --no-save */
     hp_checkpoints_save_options save_options;
     hp_trainer *trainer;
-    bool is_trial;   /* a copy that is only estimated, and repeats no warning */
-    bool is_misused; /* the error is in the flags */
-    bool is_stopped; /* the run has stopped before its end, as it was asked to */
+    bool rounds_base; /* --base-dtype changes the values of the frozen weights */
+    bool is_trial;    /* a copy that is only estimated, and repeats no warning */
+    bool is_misused;  /* the error is in the flags */
+    bool is_stopped;  /* the run has stopped before its end, as it was asked to */
 } hptrain_run;
 
 /* Both record an error, unless there is one already. With run_reject_flags the exit status is that

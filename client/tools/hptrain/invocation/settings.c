@@ -34,6 +34,22 @@ const char *settings_command_name(hptrain_command which) {
     return COMMAND_NAMES[which];
 }
 
+static const char *const BASE_DTYPE_NAMES[] = {[HP_BASE_FLOAT32] = "f32",
+                                               [HP_BASE_BFLOAT16] = "bf16",
+                                               [HP_BASE_Q8_0] = "q8",
+                                               [HP_BASE_Q4_0] = "q4"};
+
+const char *settings_base_dtype_name(hp_base_dtype dtype) {
+    return BASE_DTYPE_NAMES[dtype];
+}
+
+hp_base_dtype settings_find_base_dtype(const char *name) {
+    for (size_t i = HP_BASE_FLOAT32; name && i < COUNT_OF(BASE_DTYPE_NAMES); i++)
+        if (strcasecmp(name, BASE_DTYPE_NAMES[i]) == 0)
+            return (hp_base_dtype)i;
+    return HP_BASE_AS_STORED;
+}
+
 static void parse_betas(const char *text, double betas[2]) {
     phrase first = phrase_format("%s", text);
     char *second = strchr(first.text, ',');
@@ -117,6 +133,9 @@ static void parse_words(hptrain_settings *s, const flag_words *given) {
     s->saves = s->command == COMMAND_TRAIN && !given->saves_nothing && !s->verifies;
     parse_betas(given->betas, s->betas);
     s->is_bfloat16 = is_second_choice("precision", given->precision, "f32", "bf16");
+    s->base_dtype = settings_find_base_dtype(given->base_dtype);
+    if (given->base_dtype && s->base_dtype == HP_BASE_AS_STORED)
+        flags_reject("--base-dtype is f32, bf16, q8 or q4, not \"%s\"", given->base_dtype);
     s->is_cosine = is_second_choice("schedule", given->schedule, "constant", "cosine");
     s->is_recompute_given = given->recompute != NULL;
     if (given->recompute)

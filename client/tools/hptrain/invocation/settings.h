@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/program/list.h"
+#include "hp/models.h"
 
 #define DATE_FORMAT "%Y-%m-%d"
 
@@ -88,6 +89,7 @@ typedef struct hptrain_settings {
     double betas[2];
     double weight_decay;
     double clip;
+    hp_base_dtype base_dtype;
     int64_t lora_rank; /* or 0 */
     double lora_alpha;
     double lora_dropout;      /* -1 until --model is known, unless it was given */
@@ -115,6 +117,11 @@ hptrain_settings settings_parse(int argc, char **argv);
 
 /* As in "eval". */
 const char *settings_command_name(hptrain_command which);
+
+/* The word of --base-dtype for a dtype that it can name, and the reverse. A word that it does not
+ * take gives HP_BASE_AS_STORED. */
+const char *settings_base_dtype_name(hp_base_dtype dtype);
+hp_base_dtype settings_find_base_dtype(const char *name);
 
 /* Whether the validations decide which weights the run ends with. */
 static inline bool settings_decide_on_validation(const hptrain_settings *s) {

@@ -32,7 +32,7 @@ static bool is_short(const hp_memory_room *room) {
 static memory_balance measure(hp_ctx *c, const hptrain_run *self) {
     memory_balance found = {.own = {sizeof found.own}};
     hp_training_estimate_memory(c, &self->plan, &found.own);
-    found.room = find_room(c, self, found.own.total - found.own.snapshot);
+    found.room = find_room(c, self, found.own.total - found.own.snapshot - found.own.shared);
     return found;
 }
 
@@ -87,7 +87,8 @@ static hp_status refuse(hp_ctx *c, const hptrain_run *self, const memory_balance
     bool may_be_record = self->settings.given_length == 0 && longest > HP_DATASET_TEXT_LENGTH;
     phrase record = phrase_format(
         ". The longest record has %" PRId64 " tokens; --seq-len cuts it shorter", longest + 1);
-    failure advice = remedies_describe(c, self, own->total - own->snapshot, &found->room);
+    failure advice =
+        remedies_describe(c, self, own->total - own->snapshot - own->shared, &found->room);
     return run_fail(
         c, HP_ERROR_MEMORY,
         "the run does not fit in memory: %s. This worker's share is %s of weights, %s of "
@@ -115,7 +116,7 @@ hp_status fit_in_memory(hp_ctx *c, hptrain_run *self) {
         if (recomputes && is_reporter && !is_short(&found.room))
             report_recompute(&first.room, &found.room);
     }
-    hp_memory_room with_snapshot = find_room(c, self, found.own.total);
+    hp_memory_room with_snapshot = find_room(c, self, found.own.total - found.own.shared);
     if (hp_check(c) != HP_OK)
         return hp_check(c);
     if (is_short(&found.room))

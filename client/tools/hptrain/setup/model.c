@@ -5,6 +5,7 @@
 
 #include "common/program/log.h"
 #include "hptrain/setup/adapters.h"
+#include "hptrain/setup/base_dtype.h"
 #include "hptrain/setup/chat_template.h"
 
 /* Migration: a run of release 0.1.0 reads the folder as that release did, which refused less. */
@@ -58,6 +59,7 @@ hp_status model_build(hp_ctx *c, hptrain_run *self) {
                          "--seq-len is %" PRId64 ", but the model has only %" PRId64 " positions",
                          s->given_length, self->info.max_length);
     adapters_add(c, self);
+    base_dtype_apply(c, self, &options);
     return hp_module_set_precision(c, self->model, s->is_bfloat16 ? HP_BFLOAT16 : HP_FLOAT32);
 }
 

@@ -89,6 +89,18 @@ static bool train_adapters(attempt *self, phrase *flag) {
     return true;
 }
 
+/* Takes the next smaller format, which may be the one that the weights are stored in already. */
+static bool shrink_base(attempt *self, phrase *flag) {
+    hptrain_settings *s = &self->run.settings;
+    if (s->lora_rank == 0 || s->base_dtype == HP_BASE_Q4_0)
+        return false;
+    s->base_dtype = s->base_dtype < HP_BASE_BFLOAT16    ? HP_BASE_BFLOAT16
+                    : s->base_dtype == HP_BASE_BFLOAT16 ? HP_BASE_Q8_0
+                                                        : HP_BASE_Q4_0;
+    *flag = phrase_format("--base-dtype %s", settings_base_dtype_name(s->base_dtype));
+    return true;
+}
+
 /* Goes down to the next power of two. */
 static bool shorten_sequences(attempt *self, phrase *flag) {
     hptrain_run *run = &self->run;
@@ -107,14 +119,15 @@ static bool shorten_sequences(attempt *self, phrase *flag) {
 /* Those that change the run least come first. */
 static remedy *const REMEDIES[] = {recompute_in_full, shard_state,       run_alone,
                                    swap_activations,  halve_micro_batch, lower_precision,
-                                   train_adapters,    shorten_sequences};
+                                   train_adapters,    shrink_base,       shorten_sequences};
 
 /* A remedy that cannot even be estimated is none. Saving without a snapshot needs no flag. */
 static bool fits(hp_ctx *c, const attempt *self) {
     hp_memory_estimate estimate = {sizeof estimate};
     bool is_known = trial_estimate(c, self->run, self->rank, &estimate) == HP_OK;
     hp_error_clear(c);
-    return is_known && (double)(estimate.total - estimate.snapshot) <= self->bytes;
+    return is_known &&
+           (double)(estimate.total - estimate.snapshot - estimate.shared) <= self->bytes;
 }
 
 /* Takes a remedy as far as is needed, or else as it goes. Returns whether the run then fits. */

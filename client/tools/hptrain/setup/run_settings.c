@@ -11,6 +11,7 @@
 #include "common/files/json_plain.h"
 #include "common/program/must.h"
 #include "hptrain/setup/adapters.h"
+#include "hptrain/setup/base_dtype.h"
 #include "hptrain/setup/chat_template.h"
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/rules.h"
@@ -61,6 +62,8 @@ static json_t *describe_input_flags(const hptrain_run *self) {
                                    "lora", (json_int_t)s->lora_rank,
                                    "lora_alpha", s->lora_alpha));
     /* clang-format on */
+    if (s->lora_rank > 0 || s->command != COMMAND_TRAIN)
+        add_keys(flags, json_pack("{ss}", "base_dtype", base_dtype_describe(self)));
     return add_keys(flags, adapters_describe(self));
 }
 
@@ -250,6 +253,8 @@ static bool has_source(const json_t *stored, const char *section, const char *so
 void run_settings_take_model_flags(hptrain_settings *s, const json_t *stored) {
     s->lora_rank = json_integer_value(checkpoint_setting_get(stored, SECTION_FLAGS, "lora"));
     s->lora_alpha = json_number_value(checkpoint_setting_get(stored, SECTION_FLAGS, "lora_alpha"));
+    if (s->base_dtype == HP_BASE_AS_STORED)
+        s->base_dtype = base_dtype_of_checkpoint(stored);
     s->from_scratch = has_source(stored, SECTION_WEIGHTS, "random");
     s->takes_bytes = has_source(stored, SECTION_TOKENIZER, "bytes");
 }

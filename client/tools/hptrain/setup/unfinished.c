@@ -132,6 +132,11 @@ hp_status unfinished_open(hp_ctx *c, hptrain_run *self) {
     int64_t kept_step;
     if (!take_flags(self, out, &kept_step))
         return run_fail(c, HP_ERROR_FILE, "%s is an unfinished run with no checkpoint here", out);
+    if (s->from_scratch && s->base_dtype > HP_BASE_FLOAT32)
+        return run_fail(c, HP_ERROR_FILE,
+                        "%s is an unfinished run from random weights, which cannot be read with "
+                        "--base-dtype %s; its own command finishes it",
+                        out, settings_base_dtype_name(s->base_dtype));
     self->checkpoint_options =
         (hp_checkpoints_options){.size = sizeof self->checkpoint_options,
                                  .skips_frozen = s->lora_rank > 0 && !s->from_scratch,

@@ -1,0 +1,19 @@
+/* Converts rows of float32 to and from the formats in which a GEMM can read a matrix. */
+#pragma once
+
+#include "kernels/math/gemm.h"
+
+/* The bytes of a row of `length` elements. A row of blocks is filled up to a whole number of them.
+ */
+int64_t row_format_bytes(gemm_format format, int64_t length);
+
+/* The stride from one such row to the next, as a GEMM counts it. */
+int64_t row_format_stride(gemm_format format, int64_t length);
+
+/* Rounds `length` values to a row of `format`, with zeros in the rest of its last block. False if
+ * the format has blocks and a value is beyond float16, as their scales must not be. */
+bool kernel_narrow_row(gemm_format format, const float *values, int64_t length, void *row);
+
+/* Gives `count` elements of a row, from number `first` on, with the bits that a GEMM reads. */
+void kernel_widen_row(gemm_format format, const void *row, int64_t first, int64_t count,
+                      float *values);
