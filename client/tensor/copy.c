@@ -94,7 +94,7 @@ tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype) {
 }
 
 tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype) {
-    bool is_dense = t->dtype == dtype && tensor_is_row_major(t) && compact_format(t) == GEMM_NATIVE;
+    bool is_dense = t->dtype == dtype && tensor_is_row_major(t) && !tensor_is_compact(t);
     return is_dense ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 

@@ -20,7 +20,7 @@ void tensor_fill(hp_ctx *c, const tensor *t, double value);
 tensor *tensor_clone(hp_ctx *c, const tensor *t, hp_dtype dtype);
 
 /* As Tensor.contiguous: tensor_clone, or another reference to `t` if it is row-major in `dtype`
- * already. */
+ * already, and not compact. */
 tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype);
 
 /* The tensor behind `t`, if a caller's buffer fits it. NULL after an error, and if there is nothing

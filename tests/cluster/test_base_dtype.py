@@ -112,6 +112,12 @@ def test_workers_plans_and_kernel_families_give_one_hash(cluster):
         assert train(cluster, model, *flags, *plan.split(), workers=count_places(plan)) == expected
 
 
+def test_a_stage_sends_read_only_float32_weights_over_any_route(cluster):
+    model = make_model(cluster, "qwen3")
+    staged = train(cluster, model, "--mesh", "pp=2", workers=2, HP_ROUTE="broker")
+    assert staged == train(cluster, model)
+
+
 def test_rows_that_train_stand_in_for_the_quantized_ones(cluster):
     """Rounding these values again changes none, so the rows start alike."""
     model = rounded_copy(make_model(cluster, "qwen3"), "q4")

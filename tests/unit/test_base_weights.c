@@ -1,4 +1,5 @@
 /* Base weights from C: what can be done with a compact tensor, and what is refused. */
+#include "common/files/file.h"
 #include "support/blocks.h"
 #include "support/scratch_folder.h"
 
@@ -96,4 +97,43 @@ TEST(a_saved_model_has_the_original_values) {
     hp_model_save(c, load_as(HP_BASE_Q4_0, NULL), SOURCE, folder, NULL);
     hp_model_create(c, folder, NULL, &saved);
     ck_assert_double_eq(largest_difference(hp_parameter(c, saved, WEIGHT), original_weight()), 0);
+}
+
+static uint64_t hash_of_gguf(hp_module *model) {
+    hp_tokenizer *tokenizer;
+    file_path path = path_in(folder, "model.gguf");
+    hp_tokenizer_create(c, SOURCE, NULL, &tokenizer);
+    hp_gguf_save(c, model, tokenizer, SOURCE, path.text, NULL);
+    input_file file;
+    uint64_t hash = 0;
+    failure why;
+    ck_assert(input_open(&file, path.text, &why) && input_hash(&file, 0, file.size, &hash, &why));
+    input_close(&file);
+    return hash;
+}
+
+TEST(a_gguf_file_has_the_original_values) {
+    hp_module *plain;
+    make_folder();
+    hp_model_create(c, SOURCE, NULL, &plain);
+    uint64_t expected = hash_of_gguf(plain);
+    ck_assert_uint_eq(hash_of_gguf(load_as(HP_BASE_Q4_0, NULL)), expected);
+}
+
+TEST(the_original_values_outlast_their_file_but_not_a_write_to_it) {
+    make_folder();
+    file_path weights = path_in(folder, "model.safetensors");
+    file_path out = path_in(folder, "out");
+    hp_model_save(c, load_as(HP_BASE_AS_STORED, NULL), SOURCE, folder, NULL);
+    hp_module *model = adapted_on_meta();
+    hp_model_set_base_dtype(c, model, folder, NULL, HP_BASE_Q8_0, NULL);
+    hp_module_to_empty(c, model, NULL, true);
+    hp_model_load(c, model, folder);
+    FILE *file = fopen(weights.text, "ae");
+    ck_assert_int_eq(remove(weights.text), 0);
+    ck_assert_int_eq(hp_model_save(c, model, folder, out.text, NULL), HP_OK);
+    fputc(0, file);
+    fclose(file);
+    hp_model_save(c, model, folder, out.text, NULL);
+    EXPECT_ERROR(HP_ERROR_FILE, "have been written to since they were loaded");
 }

@@ -1,16 +1,39 @@
 /* Quantizes blocks of 32 values, each by a scale that its extreme value sets. */
 #include "kernels/math/quantize.h"
 
+#include <string.h>
+
 #include "common/half.h"
 
 enum { LARGEST_NIBBLE = 15, NIBBLE_BITS = 4, NIBBLE_ZERO = 8 };
 
+/* As integers, magnitudes have their own order, with NaNs last, and the loop can be vectorized. */
+static int32_t magnitude_bits(float value) {
+    int32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits & INT32_MAX;
+}
+
+float kernel_largest_magnitude(const float *values, int64_t count) {
+    int32_t largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = magnitude_bits(values[i]) > largest ? magnitude_bits(values[i]) : largest;
+    float magnitude;
+    memcpy(&magnitude, &largest, sizeof magnitude);
+    return magnitude;
+}
+
 float kernel_extreme_value(const float *values, int64_t count) {
-    float extreme = count > 0 ? values[0] : 0;
-    for (int64_t i = 1; i < count; i++)
-        if (fabsf(values[i]) > fabsf(extreme) || isnan(values[i]))
-            extreme = values[i];
-    return extreme;
+    int32_t largest = magnitude_bits(kernel_largest_magnitude(values, count));
+    for (int64_t i = 0; i < count; i++)
+        if (magnitude_bits(values[i]) == largest)
+            return values[i];
+    return 0;
+}
+
+/* As roundf, without a call. Adding a whole half would carry the float just below it up to 1. */
+static int8_t round_half_away(float value) {
+    return (int8_t)(value + copysignf(0x1.fffffep-2F, value));
 }
 
 /* A scale that is too small to invert is 0 as a float16, so its block's integers do not matter. */
@@ -18,23 +41,23 @@ static float invert(float scale) {
     return isnormal(scale) ? 1 / scale : 0;
 }
 
-void kernel_quantize_q8_0(const float *values, int64_t count, q8_0_block *out) {
+void kernel_quantize_q8_0(const float *restrict values, int64_t count, q8_0_block *out) {
     for (q8_0_block *block = out; block < out + count; block++, values += QUANTIZED_BLOCK) {
-        float scale = fabsf(kernel_extreme_value(values, QUANTIZED_BLOCK)) / INT8_MAX;
+        float scale = kernel_largest_magnitude(values, QUANTIZED_BLOCK) / INT8_MAX;
         float inverse = invert(scale);
         block->scale = float16_from_float(scale);
         for (int i = 0; i < QUANTIZED_BLOCK; i++)
-            block->values[i] = (int8_t)roundf(values[i] * inverse);
+            block->values[i] = round_half_away(values[i] * inverse);
     }
 }
 
-static unsigned round_to_nibble(float scaled) {
-    unsigned nibble = (unsigned)(scaled + (NIBBLE_ZERO + 0.5F));
+static int round_to_nibble(float scaled) {
+    int nibble = (int)(scaled + (NIBBLE_ZERO + 0.5F));
     return nibble < LARGEST_NIBBLE ? nibble : LARGEST_NIBBLE;
 }
 
 /* The extreme value becomes -8, the end of the range that has no opposite. */
-void kernel_quantize_q4_0(const float *values, int64_t count, q4_0_block *out) {
+void kernel_quantize_q4_0(const float *restrict values, int64_t count, q4_0_block *out) {
     for (q4_0_block *block = out; block < out + count; block++, values += QUANTIZED_BLOCK) {
         float scale = kernel_extreme_value(values, QUANTIZED_BLOCK) / -NIBBLE_ZERO;
         float inverse = invert(scale);

@@ -25,5 +25,8 @@ void kernel_quantize_q4_0(const float *values, int64_t count, q4_0_block *out);
 void kernel_dequantize_q8_0(const q8_0_block *block, float *values);
 void kernel_dequantize_q4_0(const q4_0_block *block, float *values);
 
+/* The largest of the magnitudes, or NaN if a value is NaN. */
+float kernel_largest_magnitude(const float *values, int64_t count);
+
 /* The first of the values with the largest magnitude, or NaN if one is NaN. */
 float kernel_extreme_value(const float *values, int64_t count);

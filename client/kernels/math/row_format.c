@@ -37,7 +37,7 @@ bool kernel_narrow_row(gemm_format format, const float *values, int64_t length, 
                      strided_span_dense((void *)values, HP_FLOAT32), length);
         return true;
     }
-    if (!(fabsf(kernel_extreme_value(values, length)) <= LARGEST_FLOAT16))
+    if (!(kernel_largest_magnitude(values, length) <= LARGEST_FLOAT16))
         return false;
     int64_t in_whole_blocks = length - length % QUANTIZED_BLOCK;
     quantize(format, values, length / QUANTIZED_BLOCK, row);
