@@ -15,6 +15,10 @@ set(ENV{PKG_CONFIG_SYSROOT_DIR} ${CMAKE_SYSROOT})
 set(ENV{PKG_CONFIG_LIBDIR}
     ${libraries}/pkgconfig:${libraries}/openblas-pthread/pkgconfig:${CMAKE_SYSROOT}/usr/share/pkgconfig)
 
-# The cross compiler has headers of glibc too, of another revision, which must not mix with these.
+# Debian's cross compiler comes with headers of glibc too, of another revision, which must not mix
+# with these. So the compiler's own headers and these go before them.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=include
+    OUTPUT_VARIABLE own_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(headers ${CMAKE_SYSROOT}/usr/include)
 set(CMAKE_C_FLAGS_INIT
-    "-isystem ${CMAKE_SYSROOT}/usr/include/aarch64-linux-gnu -isystem ${CMAKE_SYSROOT}/usr/include")
+    "-isystem ${own_headers} -isystem ${headers}/aarch64-linux-gnu -isystem ${headers}")
