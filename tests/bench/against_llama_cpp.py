@@ -26,6 +26,7 @@ PROMPT_TOKENS = 48  # about what a template makes of it
 def measure_hptrain(hptrain: Path, model: str, tokens: int, threads: int) -> float:
     """Tokens a second, from the answer's first byte to its last."""
     command = [str(hptrain), "chat", f"--model={model}", f"--max-tokens={tokens + 1}"]
+    command.append("--base-dtype=f32")  # as in the GGUF; by default it would read half the bytes
     with subprocess.Popen(
         command,
         env=os.environ | {"HP_THREADS": str(threads)},
