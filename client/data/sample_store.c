@@ -39,6 +39,8 @@ static bool cut_stream(hp_ctx *c, sample_store *self, const char *names) {
     int64_t inputs = max_i64(tokens - 1, 0);
     self->count = self->is_ragged ? divide_up(inputs, self->length) : inputs / self->length;
     self->info.longest = min_i64(inputs, self->length);
+    if (tokens == 0)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s is empty: it has 0 tokens", names);
     return self->count > 0 ||
            CTX_FAIL(c, HP_ERROR_FILE,
                     "%s has %" PRId64 " tokens, too few for one sample of %" PRId64

@@ -262,6 +262,8 @@ def test_columns_that_do_not_fit_are_refused(cluster, columns, message):
         ({"instruction": "Q", "output": ["A", "B"]}, 'has a list of answers in "output"'),
         ({"instruction": {"0": "Q"}, "output": {"0": "A"}}, 'orient="records"'),
         ({"data": [{"messages": turns("Q", "A")}]}, 'has its records inside "data"'),
+        ({"contents": [{"role": "user", "parts": [{"text": "Q"}]}]}, '"parts" but no "content"'),
+        ({"instruction": ["Q", "R"], "output": ["A", "B"]}, "is a whole table by columns"),
         ({"dialogue": turns("Q", "A")}, "give --columns messages=dialogue"),
         ({"messages": turns("Q", "A"), "tools": [3]}, "has a tool, number 1, that is no JSON"),
         ({"messages": turns("boom", "A")}, "cannot be rendered: .*no booms"),
@@ -300,6 +302,42 @@ def test_a_call_that_the_template_leaves_out_does_not_train_an_empty_answer(clus
     cluster.start("hptrain", "tokenize", *flags).expect(0, complaint)
     cluster.start("hptrain", *flags, "--no-save").expect(1, complaint, "--chat-template chatml")
     cluster.start("hptrain", *flags, "--no-save", "--chat-template", "chatml").expect(0)
+
+
+@pytest.mark.parametrize(("printed", "lost"), [(0, "first"), (1, "second"), (2, None)])
+def test_each_lost_call_is_found_though_its_name_is_in_the_text(cluster, printed, lost):
+    template = (
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}"
+        "{% for call in (m.tool_calls or [])[:N] %}{{ call.function.name | upper }}(){% endfor %}"
+        "<|im_end|>{% endfor %}"
+    ).replace("N", str(printed))
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ["first", "second"]]
+    messages = [*turns("Q", "first, second"), {"role": "tool", "content": "first, second"}]
+    messages[1]["tool_calls"] = calls
+    data = written(cluster, "d.jsonl", as_lines([{"messages": messages, "tools": calls}]))
+    run = cluster.start("hptrain", "eval", "--model", chat_model(cluster, template), "--data", data)
+    run.expect(*((1, f'calls the tool "{lost}"') if lost else (0, 'has the tool "first"')))
+
+
+@pytest.mark.parametrize(
+    ("key", "answer"),
+    [("completion", turns("", "B")[1:]), ("chosen", turns("", "B")[1]), ("response", "B")],
+)
+def test_an_answer_beside_the_messages_is_refused_with_advice_that_works(cluster, key, answer):
+    data = written(cluster, "d.jsonl", as_lines([{"messages": turns("Q", "A", "R"), key: answer}]))
+    columns = f"prompt=messages,completion={key}"
+    start_with_bytes(cluster, data).expect(1, f'line 1, has its last answer in "{key}"', columns)
+    assert marked(start_with_bytes(cluster, data, "--columns", columns))[0].endswith("⟦B$⟧")
+    whole = written(cluster, "e.jsonl", as_lines([{"messages": turns("Q", "B"), key: answer}]))
+    assert marked(start_with_bytes(cluster, whole)) == ["user:Q$ assistant:⟦B$⟧"]
+
+
+def test_a_bare_list_of_messages_is_a_conversation(cluster):
+    lists = [turns("Q" * 100_000, "A"), turns("R", "B")]
+    expected = [f"user:{q['content']}$ assistant:⟦{a['content']}$⟧" for q, a in lists]
+    spread = "".join(json.dumps(each, indent=1) for each in lists)
+    for text in [as_lines(lists), json.dumps(lists), spread]:
+        assert marked(start_with_bytes(cluster, written(cluster, "d.json", text))) == expected
 
 
 def test_only_conversations_need_a_template_that_works(cluster):
@@ -353,7 +391,7 @@ def test_a_dry_run_shows_the_records_the_split_and_what_trains(cluster):
         f"95% have at most {lengths[37]}",
         f"of 40 records, 3 are truncated to --seq-len {lengths[-5] - 1}, and 2 are left out",
         "1 have no turn of the assistant's",
-        "validation has 1 samples from the end, and 37 train",
+        "validation has 1 sample from the end, and 37 train",
         "<|im_start|>user\nQ?<|im_end|>\n<|im_start|>assistant\n⟦A<|im_end|>\n⟧",
     )
     assert run.out.startswith("RANK")

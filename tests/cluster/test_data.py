@@ -116,7 +116,8 @@ def test_records_and_a_folders_files_are_packed_with_an_end_token_between(cluste
         (b'{"messages": []}', "is a conversation"),
         (b'{"question": "a", "answer": "b"}', 'has "question", "answer"; a record needs'),
         (b'{"prompt": "a", "completion": "b"}', "has a prompt, but the data began with text"),
-        (b'[{"role": "user", "content": "a"}]', "is one message"),
+        (b'{"role": "user", "content": "a"}', "is one message"),
+        (b'[{"role": "user", "content": "a"}]', "is a conversation"),
         (b'"text"', "is not a JSON object"),
     ],
 )

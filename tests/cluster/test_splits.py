@@ -1,5 +1,7 @@
 """Which files and samples train, and which validate."""
 
+import os
+
 import pytest
 from data_files import as_lines, measure, pairs, start_tokenize, text_of, written
 from folders import FOLDERS
@@ -175,3 +177,72 @@ def test_a_dry_run_checks_what_it_is_given(cluster, flags, status, message):
     written(cluster, "bad.jsonl", pairs(2) + "{")
     command = ["hptrain", "--model", cluster.model(), "--dry-run", *flags.split()]
     cluster.start(*command).expect(status, message)
+
+
+def test_just_the_files_that_validate_do_not_train_by_whatever_name(cluster):
+    for name in ["g/train", "g/test", "h/train", "h/test", "f/a", "f/z"]:
+        written(cluster, f"{name}.jsonl", pairs(3, name))
+    (cluster.folder / "link.jsonl").hardlink_to(cluster.folder / "f/z.jsonl")
+
+    def plan(*flags):
+        return cluster.start("hptrain", "--model", MODEL, "--dry-run", *flags)
+
+    both = plan("--data", "g", "--data", "f/a.jsonl", "--val-data", "g")
+    assert "not used" not in both.expect(0, "from train.jsonl, f/a.jsonl\n", "and 6 train").err
+    plan("--data", "g", "--val-data", "h").expect(0, "not used: h/train.jsonl\n")
+    for data, apart in [(cluster.folder / "f", "f/z*"), ("./f", "f/z*"), ("f", "link.jsonl")]:
+        plan("--data", data, "--val-data", apart).expect(0, "from a.jsonl\n", "and 3 train")
+    plan("--data", "f/a.jsonl", "--val-data", "f").expect(1, "f/a.jsonl has no data to train on")
+    plan("--data", "./f", "--val-data", "f").expect(0, "cannot show overfitting")
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "kind", "other"),
+    [
+        ("--epochs 1", "--steps 5", "short", "filled"),
+        ("--steps 1", "--epochs 2", "filled", "short"),
+    ],
+)
+def test_a_runs_file_and_card_repeat_how_its_epochs_end(cluster, first, then, kind, other):
+    written(cluster, "d.jsonl", pairs(6))
+    same = ["--model", MODEL, "--data", "d.jsonl", "--global-batch", 4, "--schedule", "constant"]
+
+    def start(flags):
+        return cluster.start("hptrain", *same, "--out", "run", *flags.split())
+
+    start(first).expect(0)
+    start(f"{then} --last-batch {other}").expect(1, f"began with --last-batch {kind}")
+    start(then).expect(0)
+    start("--epochs 1").expect(1, "it is past --epochs 1 (step 2)")
+    assert f"--last-batch {kind}" in (cluster.folder / "run/README.md").read_text()
+    cluster.start("hptrain", "--config", "run/hptrain.conf", "--out", "again").expect(0)
+    weights = [
+        (cluster.folder / out / "model.safetensors").read_bytes() for out in ["run", "again"]
+    ]
+    assert weights[0] == weights[1]
+
+
+def test_a_prime_number_of_records_keeps_the_micro_batch(cluster):
+    data = written(cluster, "d.jsonl", pairs(17))
+    run = cluster.start("hptrain", "--model", MODEL, "--data", data, "--epochs", 1, "--dry-run")
+    run.expect(0, "--steps 1 (1 epoch), --global-batch 20, --micro-batch 4")
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--data one.jsonl empty.jsonl", 2, "repeat the flag, or quote a pattern"),
+        ("--data empty.jsonl", 1, "empty.jsonl is empty"),
+        ("--data one.jsonl --data empty.jsonl", 0, "empty.jsonl is empty"),
+        ("--data one.jsonl", 0, "in 1 sample of"),
+        ("--data pipe", 1, "give --data -"),
+        ("--config piped.conf", 1, "under hpctl run the - has to be on the command line"),
+        ("--data one.jsonl --last-batch long", 2, "--last-batch is short or filled"),
+    ],
+)
+def test_a_message_about_the_data_names_the_cause(cluster, flags, status, message):
+    written(cluster, "one.jsonl", pairs(1))
+    written(cluster, "empty.jsonl", "")
+    written(cluster, "piped.conf", "data = -\n")
+    os.mkfifo(cluster.folder / "pipe")
+    cluster.start("hptrain", "--model", MODEL, "--dry-run", *flags.split()).expect(status, message)

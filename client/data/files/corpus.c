@@ -3,7 +3,6 @@
 #include "data/files/corpus.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <glob.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -27,49 +26,52 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct stat *status) {
+static void add_identity(json_t *set, uint64_t identity) {
+    json_object_setn_new_nocheck(set, (const char *)&identity, sizeof identity, json_null());
+}
+
+static bool has_identity(const json_t *set, uint64_t identity) {
+    return json_object_getn(set, (const char *)&identity, sizeof identity) != NULL;
+}
+
+static bool append(hp_ctx *c, corpus *self, const char *path, corpus_file file) {
     corpus_file *files =
         memory_make_room(c, self->files, self->count, &self->capacity, sizeof *files);
     if (!files)
         return false;
     self->files = files;
+    file.name = file.path = memory_copy_text(c, path);
+    files[self->count++] = file;
+    return ctx_ok(c);
+}
+
+static bool add_file(hp_ctx *c, corpus *self, const char *path, const struct stat *status) {
+    const uint64_t place[] = {status->st_dev, status->st_ino};
+    uint64_t identity = XXH3_64bits(place, sizeof place);
     /* The format that the name suggests is hashed too, since a link can give a file another. */
     const int64_t state[] = {(int64_t)status->st_ino,  status->st_size,
                              status->st_mtim.tv_sec,   status->st_mtim.tv_nsec,
                              status->st_ctim.tv_sec,   status->st_ctim.tv_nsec,
                              data_format_of_name(path)};
-    char *copy = memory_copy_text(c, path);
-    files[self->count++] = (corpus_file){.path = copy,
-                                         .name = copy,
-                                         .role = FILE_TRAINS,
-                                         .root = self->roots,
-                                         .bytes = status->st_size,
-                                         .state_hash = XXH3_64bits(state, sizeof state)};
-    return ctx_ok(c);
+    return append(c, self, path,
+                  (corpus_file){.role = FILE_TRAINS,
+                                .root = self->roots,
+                                .is_excluded = has_identity(self->validating, identity),
+                                .is_empty = S_ISREG(status->st_mode) && status->st_size == 0,
+                                .identity = identity,
+                                .bytes = status->st_size,
+                                .state_hash = XXH3_64bits(state, sizeof state)});
 }
 
-static bool is_excluded(const hp_dataset_options *options, const char *path) {
-    for (int64_t i = 0; options->excluded_paths && i < options->excluded_path_count; i++)
-        if (path_is_same(path, options->excluded_paths[i]) ||
-            (!path_exists(options->excluded_paths[i]) &&
-             fnmatch(options->excluded_paths[i], path, FNM_PATHNAME) == 0))
-            return true;
-    return false;
-}
-
-/* The files from `first` on are those of `path`. */
-static void exclude_if_asked(corpus *self, size_t first, const char *path,
-                             const hp_dataset_options *options) {
-    if (is_excluded(options, path))
-        for (size_t i = first; i < self->count; i++)
-            self->files[i].is_excluded = true;
-}
-
-static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
-                     const folder_chain *above) {
+static bool add_path(hp_ctx *c, corpus *self, const char *path, const folder_chain *above) {
     struct stat status;
     if (stat(path, &status) != 0)
         return CTX_FAIL(c, HP_ERROR_FILE, "cannot open %s: %s", path, strerror(errno));
+    if (S_ISFIFO(status.st_mode) && !above)
+        return CTX_FAIL(c, HP_ERROR_FILE,
+                        "%s is not a regular file but a pipe, which can be read only once; send "
+                        "the data to standard input, and give --data - or --val-data -",
+                        path);
     if (!S_ISDIR(status.st_mode))
         return add_file(c, self, path, &status);
     for (const folder_chain *each = above; each; each = each->parent)
@@ -80,9 +82,7 @@ static bool add_path(hp_ctx *c, corpus *self, const char *path, const hp_dataset
     file_check(c, folder_list(path, &names, &why), &why);
     for (int i = 0; i < names.count && ctx_ok(c); i++) {
         file_path inner = path_in(path, folder_listing_at(&names, i));
-        size_t first = self->count;
-        add_path(c, self, inner.text, options, &(folder_chain){.parent = above, .status = &status});
-        exclude_if_asked(self, first, inner.text, options);
+        add_path(c, self, inner.text, &(folder_chain){.parent = above, .status = &status});
     }
     folder_listing_free(&names);
     return ctx_ok(c);
@@ -103,7 +103,7 @@ static bool sort_folder(hp_ctx *c, corpus *self, size_t first, const char *path,
 
 static bool add_root(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options) {
     size_t first = self->count;
-    if (!add_path(c, self, path, options, NULL))
+    if (!add_path(c, self, path, NULL))
         return false;
     self->roots++;
     if (self->count == first)
@@ -126,19 +126,12 @@ static bool add_given(hp_ctx *c, corpus *self, const char *path,
     if (self->as_in_0_1)
         return add_root(c, self, path, options);
     glob_t found = {0};
-    if (path_exists(path) || glob(path, GLOB_NOSORT, NULL, &found) != 0) {
-        size_t first = self->count;
+    if (path_exists(path) || glob(path, GLOB_NOSORT, NULL, &found) != 0)
         add_root(c, self, hub_folder_resolve(path).text, options);
-        if (options->more_path_count > 0) /* as when a shell has expanded the pattern */
-            exclude_if_asked(self, first, path, options);
-    } else { /* glob's own order would follow the locale */
+    else /* glob's own order would follow the locale */
         qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_paths);
-    }
-    for (size_t i = 0; i < found.gl_pathc && ctx_ok(c); i++) {
-        size_t first = self->count;
+    for (size_t i = 0; i < found.gl_pathc && ctx_ok(c); i++)
         add_root(c, self, hub_folder_resolve(found.gl_pathv[i]).text, options);
-        exclude_if_asked(self, first, found.gl_pathv[i], options);
-    }
     globfree(&found);
     return ctx_ok(c);
 }
@@ -197,21 +190,83 @@ static void keep_only(hp_ctx *c, corpus *self, file_role role) {
     self->count = kept;
 }
 
-bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
-                 bool packs_texts, hp_dataset_info *info) {
-    *self =
-        (corpus){.packs_texts = packs_texts || options->as_in_0_1, .as_in_0_1 = options->as_in_0_1};
+/* Refuses a corpus of nothing but empty files, and warns of one among others. */
+static bool check_is_not_empty(hp_ctx *c, const corpus *self) {
+    const corpus_file *first = NULL;
+    size_t count = 0;
+    for (const corpus_file *file = self->files; file < self->files + self->count; file++)
+        if (file->is_empty && count++ == 0)
+            first = file;
+    if (!first)
+        return true;
+    phrase are = count == 1 ? phrase_format("is") : phrase_format("and %zu more are", count - 1);
+    if (count == self->count)
+        return CTX_FAIL(c, HP_ERROR_FILE, "%s %s empty", first->path, are.text);
+    ctx_warn(c, "%s %s empty", first->path, are.text);
+    return true;
+}
+
+static bool add_all(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options) {
     add_given(c, self, path, options);
     for (int64_t i = 0; i < options->more_path_count; i++)
         if (!ctx_require(c, options->more_paths, "more_paths") ||
             !add_given(c, self, options->more_paths[i], options))
             break;
+    return ctx_ok(c);
+}
+
+/* Lists the excluded paths as validation reads them, and adds the files that it takes to a set. */
+static bool list_validation(hp_ctx *c, corpus *apart, const hp_dataset_options *options,
+                            json_t *validating) {
+    if (!options->excluded_paths || options->excluded_path_count <= 0)
+        return true;
+    const hp_dataset_options own = {.more_paths = options->excluded_paths + 1,
+                                    .more_path_count = options->excluded_path_count - 1,
+                                    .takes_held_out = true};
+    if (!add_all(c, apart, options->excluded_paths[0], &own))
+        return false;
+    drop_repeats(apart);
+    file_role role = FILE_TRAINS;
+    for (size_t i = 0; i < apart->count; i++)
+        if (apart->files[i].role == FILE_HELD_OUT)
+            role = FILE_HELD_OUT;
+    for (size_t i = 0; i < apart->count; i++)
+        if (apart->files[i].role == role)
+            add_identity(validating, apart->files[i].identity);
+    return true;
+}
+
+/* Sets aside the files that validate, and adds as unused those that only `apart` has and that do
+ * not. Where both have the very same paths, what validates may train too. */
+static void exclude_validation(hp_ctx *c, corpus *self, const corpus *apart) {
+    bool has_same_paths = self->name_hash == apart->name_hash;
+    json_t *known = json_copy(self->validating);
+    for (corpus_file *file = self->files; file < self->files + self->count; file++) {
+        if (file->is_excluded && !(has_same_paths && file->role == FILE_TRAINS))
+            file->role = FILE_ELSEWHERE;
+        add_identity(known, file->identity);
+    }
+    drop_repeats(self);
+    for (size_t i = 0; i < apart->count && ctx_ok(c); i++) {
+        const corpus_file *file = &apart->files[i];
+        if (!has_identity(known, file->identity))
+            append(c, self, file->path, (corpus_file){.role = FILE_UNUSED});
+        add_identity(known, file->identity);
+    }
+    json_decref(known);
+}
+
+bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_options *options,
+                 bool packs_texts, hp_dataset_info *info) {
+    *self = (corpus){.packs_texts = packs_texts || options->as_in_0_1,
+                     .as_in_0_1 = options->as_in_0_1,
+                     .validating = json_object()};
+    corpus apart = {0};
+    if (list_validation(c, &apart, options, self->validating) && add_all(c, self, path, options))
+        exclude_validation(c, self, &apart);
+    corpus_destroy(c, &apart);
     if (!ctx_ok(c))
         return false;
-    for (size_t i = 0; i < self->count; i++)
-        if (self->files[i].is_excluded)
-            self->files[i].role = FILE_ELSEWHERE;
-    drop_repeats(self);
     name_files(self, FILE_TRAINS, info->training_files);
     if (!*info->training_files)
         return CTX_FAIL(c, HP_ERROR_FILE,
@@ -222,11 +277,12 @@ bool corpus_list(hp_ctx *c, corpus *self, const char *path, const hp_dataset_opt
     const uint8_t ways[] = {self->packs_texts, self->as_in_0_1, (uint8_t)role};
     self->name_hash = XXH3_64bits_withSeed(ways, sizeof ways, self->name_hash);
     keep_only(c, self, role);
-    return true;
+    return check_is_not_empty(c, self);
 }
 
 void corpus_destroy(hp_ctx *c, corpus *self) {
     for (size_t i = 0; i < self->count; i++)
         memory_free(c, self->files[i].path);
     memory_free(c, self->files);
+    json_decref(self->validating);
 }

@@ -1,6 +1,8 @@
 /* A corpus: the files that a data set is read from. */
 #pragma once
 
+#include <jansson.h>
+
 #include "data/files/splits.h"
 #include "hp/data.h"
 #include "runtime/context.h"
@@ -10,7 +12,8 @@ typedef struct corpus {
     corpus_file *files; /* those that are read */
     size_t count;
     size_t capacity;
-    size_t roots; /* how many paths were given */
+    size_t roots;       /* how many paths were given */
+    json_t *validating; /* a set of identities, by which the listing excludes files */
     int64_t bytes;
     bool packs_texts;   /* "text" records are joined into one run of tokens, as text files are */
     bool as_in_0_1;     /* migration: the files are chosen and read as release 0.1.0 did it */

@@ -16,8 +16,10 @@ typedef struct corpus_file {
     char *path;
     const char *name; /* the end of `path`: from the folder that was given, or else all of it */
     file_role role;
-    size_t root; /* the number of the given path that leads to it */
-    bool is_excluded;
+    size_t root;      /* the number of the given path that leads to it */
+    bool is_excluded; /* it validates, so it does not train */
+    bool is_empty;
+    uint64_t identity; /* is the same by every path to the file */
     int64_t bytes;
     uint64_t state_hash; /* changes when the file does, as far as the file system tells */
 } corpus_file;

@@ -81,6 +81,52 @@ static bool read_more(hp_ctx *c, json_records *self) {
     return text_reader_refill(c, &self->file, done, "the end of its record");
 }
 
+/* Finds the end of the value that begins `offset` bytes into what is not yet read. */
+static value_scan scan_from(hp_ctx *c, json_records *self, size_t offset) {
+    value_scan scan = {0};
+    do
+        scan_value(&scan, self->file.text + self->start + offset,
+                   self->file.length - self->start - offset);
+    while (!scan.has_ended && text_reader_has_more(&self->file) && read_more(c, self));
+    return scan;
+}
+
+static bool is_within_limits(const value_scan *scan) {
+    return scan->values <= JSON_MOST_VALUES && scan->objects <= JSON_MOST_OBJECTS;
+}
+
+/* Whether a value is a message, and cannot be a record. */
+static bool is_message(const json_records *self, const json_t *value) {
+    static const char *const OF_RECORDS[] = {"text", "prompt", "messages", "instruction"};
+    for (size_t i = 0; i < COUNT_OF(OF_RECORDS); i++)
+        if (json_object_get(value, OF_RECORDS[i]))
+            return false;
+    return !self->source->columns &&
+           ((json_object_get(value, "role") && json_object_get(value, "content")) ||
+            (json_object_get(value, "from") && json_object_get(value, "value")));
+}
+
+/* Whether the array at hand begins with a message. It is then one record, not a list of them. */
+static bool opens_conversation(hp_ctx *c, json_records *self) {
+    size_t offset = 1;
+    do
+        while (self->start + offset < self->file.length &&
+               is_one_of(self->file.text[self->start + offset], " \t\r\n"))
+            offset++;
+    while (self->start + offset == self->file.length && text_reader_has_more(&self->file) &&
+           read_more(c, self));
+    if (!ctx_ok(c))
+        return false;
+    value_scan scan = scan_from(c, self, offset);
+    if (!ctx_ok(c) || !is_within_limits(&scan))
+        return false;
+    json_t *first = python_json_parse(self->file.text + self->start + offset, scan.length, 0, "",
+                                      &(failure){""});
+    bool is_so = is_message(self, first);
+    json_decref(first);
+    return is_so;
+}
+
 static bool check_array_is_closed(hp_ctx *c, const json_records *self) {
     return self->array_line == 0 ||
            CTX_FAIL(c, HP_ERROR_FILE,
@@ -103,7 +149,10 @@ static bool find_record(hp_ctx *c, json_records *self) {
         }
         const char *at = self->file.text + self->start;
         if (*at == (self->array_line > 0 ? ']' : '[')) {
-            self->array_line = *at == '[' ? self->line : 0;
+            bool opens = *at == '[';
+            if (opens && opens_conversation(c, self))
+                return true;
+            self->array_line = opens ? self->line : 0;
             self->start++;
             continue;
         }
@@ -131,7 +180,7 @@ static void reject(hp_ctx *c, const json_records *self, const value_scan *scan,
 }
 
 static json_t *parse(hp_ctx *c, const json_records *self, const value_scan *scan) {
-    if (scan->values > JSON_MOST_VALUES || scan->objects > JSON_MOST_OBJECTS) {
+    if (!is_within_limits(scan)) {
         ctx_set_error(c, HP_ERROR_FILE,
                       "%s, line %" PRId64 ", is one record of %" PRId64 " values and %" PRId64
                       " objects; the limits are %d and %d",
@@ -157,14 +206,16 @@ static json_t *next_record(hp_ctx *c, void *state) {
     if (!find_record(c, self))
         return NULL;
     self->source->position = self->line;
-    value_scan scan = {0};
-    do
-        scan_value(&scan, self->file.text + self->start, self->file.length - self->start);
-    while (!scan.has_ended && text_reader_has_more(&self->file) && read_more(c, self));
+    value_scan scan = scan_from(c, self, 0);
     json_t *value = ctx_ok(c) ? parse(c, self, &scan) : NULL;
     self->start += scan.length;
     self->line += scan.line_feeds;
-    return value;
+    if (!is_message(self, json_array_get(value, 0)))
+        return value;
+    json_t *wrapped = json_pack("{so}", "messages", value);
+    if (!wrapped)
+        data_source_lacks_memory(c, self->source);
+    return wrapped;
 }
 
 static bool open_records(hp_ctx *c, void *state, data_source *source) {

@@ -94,9 +94,12 @@ static bool add_text(const conversation_reader *self, const char *role, json_t *
     return is_read;
 }
 
-/* Adds a prompt or a completion, which is a list of messages or the text of one. */
+/* Adds a prompt or a completion, which is a list of messages, one message, or the text of one. */
 static bool add_half(const conversation_reader *self, record_field field, const char *role) {
     json_t *value = self->fields->values[field];
+    if (json_is_object(value))
+        return insert(self, count_messages(self), value,
+                      phrase_format("a \"%s\"", self->fields->keys[field]).text);
     return json_is_array(value) || conversation_is_spelled_in(value)
                ? add_list(self, field)
                : add_text(self, role, value, field);
@@ -144,6 +147,20 @@ static bool add_turns(const conversation_reader *self, record_shape shape) {
         return false;
     self->made->first_trained = count_messages(self);
     return add_half(self, FIELD_COMPLETION, "assistant");
+}
+
+/* Refuses messages that end before their answer, if that is under a key of its own. */
+static bool check_answer_is_inside(const conversation_reader *self, const record *source) {
+    const json_t *last = json_array_get(self->made->messages, count_messages(self) - 1);
+    if (source->shape != SHAPE_MESSAGES || !last || message_has_role(last, "assistant"))
+        return true;
+    const char *key = record_find_answer_key(source);
+    const char *messages = self->fields->keys[FIELD_MESSAGES];
+    return !key ||
+           FAIL(self->complaint,
+                "has its last answer in \"%.50s\", which training would leave out; append it to "
+                "\"%.50s\", or train on that answer with --columns 'prompt=%.50s,completion=%.50s'",
+                key, messages, messages, key);
 }
 
 /* A system prompt under a key of its own comes first, unless the messages begin with it. */
@@ -194,7 +211,8 @@ bool conversation_read(conversation *self, const record *source, message_style s
     *self = (conversation){.messages = json_array()};
     conversation_reader reader = {
         .made = self, .fields = &source->fields, .style = style, .complaint = complaint};
-    return add_turns(&reader, source->shape) && add_system_prompt(&reader) && read_tools(&reader) &&
+    return add_turns(&reader, source->shape) && check_answer_is_inside(&reader, source) &&
+           add_system_prompt(&reader) && read_tools(&reader) &&
            read_variables(&reader, json_object_get(source->root, VARIABLES_KEY));
 }
 

@@ -2,10 +2,16 @@
  * the assistant says. */
 #include "data/records/conversation_tokens.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
+#include "common/text/text.h"
 #include "template/chat.h"
 #include "tokenizer/marks.h"
+
+enum { DECIMAL = 10 };
 
 /* Renders the first style of messages that the template takes. A failure is the usual style's. */
 static bool render(conversation_encoder *self, const record *source, conversation *talk,
@@ -32,38 +38,78 @@ static bool render(conversation_encoder *self, const record *source, conversatio
 
 /* ---- What a template passes over in silence ---- */
 
-/* The name of a tool or of a call, if the text lacks it; or NULL. */
-static const char *find_unprinted_name(const json_t *list, const char *text, size_t length) {
-    const json_t *first = json_array_get(list, 0);
-    const json_t *function = json_object_get(first, "function");
-    record_part name = record_part_of(json_object_get(function ? function : first, "name"));
-    return name.bytes && !memmem(text, length, name.bytes, name.length) ? name.bytes : NULL;
-}
+/* A name may be in the text for other reasons, as in a tool's reply. So each is replaced by a
+ * marker that nothing else has, and the conversation is rendered once more. */
+typedef struct marked_names {
+    phrase prefix; /* of every marker, before its index; digits, which no filter of case changes */
+    json_t *names; /* by that index; null once the marker is found */
+} marked_names;
 
-/* The name of a call that a turn which trains makes, if the text lacks it from the start of that
- * turn to the assistant's next; or NULL. */
-static const char *find_lost_call(const conversation *talk, const chat_rendering *rendered) {
-    for (size_t i = 0, next; i < rendered->span_count; i = next) {
-        chat_span said = rendered->spans[i];
-        for (next = i + 1;
-             next < rendered->span_count && rendered->spans[next].message == said.message;)
-            next++;
-        size_t end = next < rendered->span_count ? rendered->spans[next].start : rendered->length;
-        const json_t *message = json_array_get(talk->messages, said.message);
-        const char *lost = find_unprinted_name(json_object_get(message, "tool_calls"),
-                                               rendered->text + said.start, end - said.start);
-        if (lost && conversation_trains(talk, said.message))
-            return lost;
+/* Replaces the names in a list of tools or of calls. */
+static void mark_names(marked_names *marked, const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *entry = json_array_get(list, i);
+        json_t *function = json_object_get(entry, "function");
+        json_t *holder = function ? function : entry;
+        json_t *name = json_object_get(holder, "name");
+        size_t index = json_array_size(marked->names);
+        if (json_is_string(name) && json_array_append(marked->names, name) == 0)
+            json_object_set_new(holder, "name", json_sprintf("%s%zu_", marked->prefix.text, index));
     }
-    return NULL;
 }
 
-static void find_doubt(conversation_encoder *self, const conversation *talk,
+/* A template that refuses the markers has looked at the names, so it leaves none out in silence. */
+static void strike_printed_names(hp_chat_template *chat, const conversation *talk,
+                                 marked_names *marked) {
+    chat_request request = {
+        .messages = talk->messages, .tools = talk->tools, .variables = talk->variables};
+    chat_rendering rendered;
+    if (!chat_template_render(chat, &request, &rendered, &(failure){""})) {
+        json_array_clear(marked->names);
+        return;
+    }
+    const char *end = rendered.text + rendered.length;
+    size_t length = strlen(marked->prefix.text);
+    for (const char *at = rendered.text;
+         (at = memmem(at, (size_t)(end - at), marked->prefix.text, length));) {
+        at += length;
+        json_array_set_new(marked->names, strtoul(at, NULL, DECIMAL), json_null());
+    }
+}
+
+/* The first name that the template leaves out, as a new reference; or NULL. The calls of the turns
+ * that train come before the tools. It leaves markers in `talk`, and ends the life of `rendered`.
+ */
+static json_t *find_unprinted_name(hp_chat_template *chat, conversation *talk,
+                                   const chat_rendering *rendered, bool *is_call) {
+    marked_names marked = {
+        .prefix = phrase_format("%020" PRIu64, XXH3_64bits(rendered->text, rendered->length)),
+        .names = json_array()};
+    for (size_t i = 0; i < json_array_size(talk->messages); i++) {
+        const json_t *message = json_array_get(talk->messages, i);
+        if (message_has_role(message, "assistant") && conversation_trains(talk, i))
+            mark_names(&marked, json_object_get(message, "tool_calls"));
+    }
+    size_t calls = json_array_size(marked.names);
+    json_t *shared = talk->tools; /* with the record */
+    talk->tools = json_deep_copy(shared);
+    json_decref(shared);
+    mark_names(&marked, talk->tools);
+    if (json_array_size(marked.names) > 0 && json_array_size(talk->messages) > 0)
+        strike_printed_names(chat, talk, &marked);
+    size_t first = 0;
+    while (json_is_null(json_array_get(marked.names, first)))
+        first++;
+    json_t *name = json_incref(json_array_get(marked.names, first));
+    *is_call = name && first < calls;
+    json_decref(marked.names);
+    return name;
+}
+
+static void find_doubt(conversation_encoder *self, conversation *talk,
                        const chat_rendering *rendered) {
     failure *doubt = &self->doubt;
     bool needs_parts = chat_template_info(self->chat_template)->needs_parts;
-    const char *tool = find_unprinted_name(talk->tools, rendered->text, rendered->length);
-    const char *call = find_lost_call(talk, rendered);
     *doubt->text = '\0';
     for (size_t i = 0; i < json_array_size(talk->messages); i++) {
         const json_t *message = json_array_get(talk->messages, i);
@@ -78,18 +124,19 @@ static void find_doubt(conversation_encoder *self, const conversation *talk,
                            "and tool",
                            json_string_value(json_object_get(message, "role")));
     }
-    if (tool)
+    json_t *name = find_unprinted_name(self->chat_template, talk, rendered, &self->loses_call);
+    if (name && !self->loses_call)
         failure_format(doubt,
                        "has the tool \"%.50s\", which the chat template leaves out; choose one "
                        "that prints tools with --chat-template",
-                       tool);
-    if (call)
+                       json_string_value(name));
+    if (self->loses_call)
         failure_format(doubt,
                        "calls the tool \"%.50s\", but the chat template leaves the call out, so "
                        "the model would learn to answer without it; give --chat-template chatml, "
                        "or a file with a template that prints calls",
-                       call);
-    self->loses_call = call != NULL;
+                       json_string_value(name));
+    json_decref(name);
 }
 
 /* ---- From bytes to tokens ---- */

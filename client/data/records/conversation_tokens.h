@@ -18,7 +18,7 @@ typedef struct conversation_encoder {
     /* Of the last conversation: */
     span_list spans;
     failure doubt;   /* what of it the template may have left out; empty if nothing */
-    bool loses_call; /* that is a tool call in a turn which trains */
+    bool loses_call; /* the template leaves out a tool call of a turn that trains */
 } conversation_encoder;
 
 /* Renders a record, and puts the ids that apply_chat_template gives it into an empty list. False

@@ -4,16 +4,19 @@
 #include <string.h>
 #include <strings.h>
 
-/* The keys that are part of an example, with spaces between them. Any other only describes it. */
-static const char EXAMPLE_KEYS[] =
-    "text prompt completion messages conversations conversation "
+/* The keys that hold an example's answer, with spaces between them. */
+static const char ANSWER_KEYS[] =
+    "completion completions output outputs response responses reply answer answers target targets "
+    "solution assistant toolcalls chosen "
+    "outputtext targettext completiontext responsetext answertext assistantresponse";
+
+/* The keys of its other parts. Any further key only describes it. */
+static const char OTHER_KEYS[] =
+    "text prompt messages conversations conversation "
     "system systemprompt systemmessage systeminstruction systeminstructions developer "
     "user userprompt usermessage userinput human inputtext sourcetext prompttext questiontext "
     "instruction instructions input inputs prompts question query problem context document passage "
-    "history prefix suffix choices tools functions image images "
-    "output outputs completions response responses reply answer answers target targets solution "
-    "summary translation assistant toolcalls chosen rejected "
-    "outputtext targettext completiontext responsetext answertext assistantresponse "
+    "history prefix suffix choices tools functions image images summary translation rejected "
     "reasoning reasoningcontent thinking explanation rationale "
     "inputids lossmask completionmask assistantmasks";
 
@@ -37,7 +40,17 @@ static bool is_among(const char *key, size_t length, const char *words) {
 }
 
 bool record_is_known_key(const char *key, size_t length) {
-    return is_among(key, length, EXAMPLE_KEYS);
+    return is_among(key, length, OTHER_KEYS) || is_among(key, length, ANSWER_KEYS);
+}
+
+const char *record_find_answer_key(const record *self) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (self->root, key, value)
+        if (value != self->fields.values[FIELD_MESSAGES] && !record_value_is_blank(value) &&
+            is_among(key, strlen(key), ANSWER_KEYS))
+            return key;
+    return NULL;
 }
 
 record_part record_part_of(const json_t *string) {

@@ -30,6 +30,9 @@ record_part record_part_of(const json_t *string);
 /* Whether a key or a column's name is one that data sets use for a part of an example. */
 bool record_is_known_key(const char *key, size_t length);
 
+/* A key beside the record's messages that holds an answer, such as "response"; or NULL. */
+const char *record_find_answer_key(const record *self);
+
 /* Whether a value is missing, null or empty, as exporters fill the columns that a record lacks. */
 bool record_value_is_blank(const json_t *value);
 

@@ -155,13 +155,30 @@ static bool has_only_columns(json_t *root) {
     return json_object_size(root) > 0;
 }
 
+/* Whether a record is a whole table, as {"prompt": ["a", "b"], "completion": ["c", "d"]} is. */
+static bool has_only_lists_of_cells(json_t *root) {
+    size_t rows = json_array_size(json_object_iter_value(json_object_iter(root)));
+    const char *key;
+    json_t *value;
+    json_object_foreach (root, key, value)
+        if (json_array_size(value) != rows || json_is_object(json_array_get(value, 0)))
+            return false;
+    return rows > 1 && json_object_size(root) > 1;
+}
+
 /* Refuses a record of no known shape that has a list of messages, or of records, under some key. */
 static bool check_is_no_wrapper(json_t *root, failure *complaint) {
     const char *key;
     json_t *value;
     json_object_foreach (root, key, value) {
         json_t *first = json_array_get(value, 0);
-        if (get(first, "role") || get(first, "from"))
+        bool is_message = get(first, "role") || get(first, "from");
+        if (is_message && !get(first, "content") && !get(first, "value"))
+            return FAIL(complaint,
+                        "has messages in \"%.50s\" with %.100s but no \"content\"; write them as "
+                        "{\"messages\": [{\"role\": ..., \"content\": ...}, ...]}",
+                        key, list_keys(first).text);
+        if (is_message)
             return FAIL(
                 complaint,
                 "has messages in \"%.50s\"; to train on those, give --columns messages=%.50s", key,
@@ -177,7 +194,7 @@ bool record_read(json_t *value, record_columns *columns, bool has_template, reco
                  failure *complaint) {
     if (!json_is_object(value))
         return FAIL(complaint, "is not a JSON object; " SHAPES);
-    if (has_only_columns(value))
+    if (has_only_columns(value) || has_only_lists_of_cells(value))
         return FAIL(complaint, "is a whole table by columns; in pandas, write it with "
                                "to_json(path, orient=\"records\")");
     *out = (record){.root = value, .fields = record_columns_find(columns, value)};

@@ -65,8 +65,8 @@ typedef struct hp_dataset_options {
     /* Not 0: the files and the tokens are those that release 0.1.0 took. Set it to resume a
      * checkpoint of that release, with the same length and hp_dataset_create_from_end as then. */
     int64_t as_in_0_1;
-    /* Files and folders that are not read where a folder of the data holds them, as for validation.
-     */
+    /* The validation's paths. The files that they give with `takes_held_out` are not read, by any
+     * name, unless these are the data's own paths. Their other files may count as unused. */
     const char *const *excluded_paths;
     int64_t excluded_path_count;
     /* Renders conversations. Without it they are an error, unless they come with a rendered text.

@@ -70,12 +70,11 @@ static void report_start(hp_ctx *c, const hptrain_run *self) {
     }
     hp_scope_end(c);
     const hptrain_settings *s = &self->settings;
-    double epochs = batches_count_epochs(self, s->steps);
-    log_line(LOG_LEVEL_INFO,
-             "%.2fM %s weights%s, %.3g epochs, %" PRId64 " worker%s of %" PRId64 " thread%s",
+    phrase epochs = batches_describe_epochs(self, s->steps);
+    log_line(LOG_LEVEL_INFO, "%.2fM %s weights%s, %s, %" PRId64 " worker%s of %" PRId64 " thread%s",
              weights / 1e6, self->info.has_weights ? "pretrained" : "random",
              trained < weights ? phrase_format(" of which %.2fM train", trained / 1e6).text : "",
-             epochs, hp_job_size(c), hp_job_size(c) == 1 ? "" : "s", hp_ctx_threads(c),
+             epochs.text, hp_job_size(c), hp_job_size(c) == 1 ? "" : "s", hp_ctx_threads(c),
              hp_ctx_threads(c) == 1 ? "" : "s");
     if (s->is_model_divided)
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));

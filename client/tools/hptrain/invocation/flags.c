@@ -1,6 +1,7 @@
 /* The tables of hptrain's flags, with their help and the commands that take each. */
 #include "hptrain/invocation/flags.h"
 
+#include "common/files/file.h"
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
 #include "common/text/text.h"
@@ -38,7 +39,7 @@ static void add_all(flag_table *table, const offered_flag *offered, size_t count
             table->flags[table->count++] = offered[i].entry;
 }
 
-static void add_inputs(flag_table *table, hptrain_settings *s) {
+static void add_inputs(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
         {EVERY, FLAG("model", "DIR|NAME", "a Hugging Face folder, or else OWNER/NAME on the hub",
                      .text = &s->model)},
@@ -69,6 +70,9 @@ static void add_inputs(flag_table *table, hptrain_settings *s) {
                      .integer = &s->steps, .minimum = 1, .maximum = MOST_STEPS)},
         {TRAIN, FLAG("epochs", "X", "instead of --steps, passes over the data",
                      .number = &s->epochs, .minimum = 1e-6, .maximum = 1e6)},
+        {TRAIN, FLAG("last-batch", "KIND",
+                     "of an epoch: short, or filled from the next (filled with --steps)",
+                     .text = &given->last_batch)},
         {WITH_MODEL | CHAT, FLAG("seed", "N", "for all that is random (0)", .integer = &s->seed,
                                  .maximum = LARGEST_SEED)},
         {TRAIN, FLAG("no-shuffle", NULL, "take the samples in order, and validation from the end",
@@ -317,7 +321,7 @@ static command_line make_line(flag_table *table, hptrain_settings *s, flag_words
     table->command = s->command;
     table->count = 0;
     add_verifying(table, s);
-    add_inputs(table, s);
+    add_inputs(table, s, given);
     add_records(table, s);
     add_validation(table, s);
     add_learning(table, s, given);
@@ -345,6 +349,15 @@ static void read_flags_of_run(hptrain_settings *s, flag_words *given, const char
     s->out = folder;
 }
 
+/* A file's name is most likely from a pattern that the shell has expanded. */
+static void reject_operand(const hptrain_settings *s, const char *word) {
+    bool may_be_data = s->data_paths.count + s->validation_paths.count > 0 && path_exists(word);
+    flags_reject("unexpected argument \"%s\"%s", word,
+                 may_be_data ? "; --data and --val-data take one path each, so repeat the flag, or "
+                               "quote a pattern, as in --data 'chats/*.jsonl'"
+                             : "");
+}
+
 void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
     flag_table table;
     command_line line = make_line(&table, s, given);
@@ -353,7 +366,7 @@ void flags_read(hptrain_settings *s, flag_words *given, int argc, char **argv) {
         flag_file_parse(&line, s->command == COMMAND_TRAIN ? "hptrain" : command.text, argc, argv);
     bool takes_folder = s->command == COMMAND_VERIFY;
     if (operand + takes_folder < argc)
-        flags_reject("unexpected argument \"%s\"", argv[operand + takes_folder]);
+        reject_operand(s, argv[operand + takes_folder]);
     if (takes_folder)
         read_flags_of_run(s, given, argv[operand]);
 }

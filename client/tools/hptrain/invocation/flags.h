@@ -6,6 +6,7 @@
 /* The flags that settings_parse has yet to interpret, most of them words. */
 typedef struct flag_words {
     bool saves_nothing;
+    const char *last_batch;
     const char *schedule;
     const char *betas;
     const char *precision;

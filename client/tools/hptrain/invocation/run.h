@@ -19,6 +19,8 @@ typedef struct hptrain_run {
     bool is_padded;         /* the run began when a micro-batch had a padded row for each sample */
     bool decays_everything; /* norms and biases too, as runs of earlier releases do */
     bool has_short_batches; /* at the end of each epoch; see setup/batches.h */
+    /* The --last-batch of the checkpoint, if the flags imply the other; or NULL. */
+    const char *inherited_last_batch;
     bool warmup_follows_steps; /* the warm-up is a share of the steps, as --warmup was not given */
     int64_t horizon;           /* where the cosine ends, if not at the last step; or 0 */
     file_path default_out;     /* which `settings.out` points to, if --out was not given */

@@ -84,6 +84,12 @@ static bool is_second_choice(const char *name, const char *value, const char *fi
     return strcmp(value, second) == 0;
 }
 
+static void parse_last_batch(hptrain_settings *s, const char *given) {
+    s->is_last_batch_given = given != NULL;
+    s->asks_for_short_batches =
+        given ? !is_second_choice("last-batch", given, "short", "filled") : s->steps == 0;
+}
+
 static int find_of_three(const char *flag_name, const char *text, const char *const names[3]) {
     for (int i = 0; i < 3; i++)
         if (strcasecmp(text, names[i]) == 0)
@@ -246,6 +252,7 @@ hptrain_settings settings_parse(int argc, char **argv) {
     flag_words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
+    parse_last_batch(&s, given.last_batch);
     if (!s.verifies || s.recorded_out)
         check_together(&s);
     if (s.command == COMMAND_EXPORT)

@@ -35,6 +35,8 @@ typedef struct hptrain_settings {
     bool from_scratch;
     bool takes_bytes;
     bool keeps_best;
+    bool asks_for_short_batches; /* by --last-batch, or else by the lack of --steps */
+    bool is_last_batch_given;
     bool is_global_batch_given;
     bool is_micro_batch_given;
     const char *model;         /* a folder, once origin_open has found it */

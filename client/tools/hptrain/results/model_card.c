@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/program/standard_input.h"
@@ -118,13 +119,27 @@ static void write_data(FILE *out, const hptrain_run *run) {
     fputc('\n', out);
 }
 
+/* The command as it was given, and what a repeat would need that only the checkpoint has told. */
+static void write_command(FILE *out, const hptrain_run *run) {
+    list words = {0};
+    for (char *const *word = run->arguments; *word; word++)
+        list_append(&words, *word);
+    if (run->inherited_last_batch) {
+        list_append(&words, "--last-batch");
+        list_append(&words, (void *)run->inherited_last_batch);
+    }
+    list_append(&words, NULL);
+    quote_command(out, "hptrain", (char *const *)words.items);
+    free((void *)words.items);
+}
+
 static void write_training(FILE *out, const hptrain_run *run, const hp_history *h) {
     const hptrain_settings *s = &run->settings;
-    double epochs = batches_count_epochs(run, h->steps_done);
+    phrase epochs = batches_describe_epochs(run, h->steps_done);
     fputs("\n## Training\n\n", out);
-    quote_command(out, "hptrain", run->arguments);
-    fprintf(out, "\n- Steps: %" PRId64 ", with a global batch of %" PRId64 " (%.3g epochs)\n",
-            h->steps_done, s->global_batch, epochs);
+    write_command(out, run);
+    fprintf(out, "\n- Steps: %" PRId64 ", with a global batch of %" PRId64 " (%s)\n", h->steps_done,
+            s->global_batch, epochs.text);
     fprintf(out, "- Learning rate: %g, %s, with a warm-up of %" PRId64 "\n", s->learning_rate,
             s->is_cosine ? "cosine" : "constant", s->warmup);
     fprintf(out, "- Seed: %" PRId64 "\n", s->seed);

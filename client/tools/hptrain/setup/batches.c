@@ -2,6 +2,7 @@
 #include "hptrain/setup/batches.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double MOST_SAMPLES = 0x1p62;
 
@@ -23,8 +24,9 @@ int64_t batches_count_steps(const hptrain_run *self, double epochs) {
     return (int64_t)ceil(fmin(epochs * (double)room, MOST_SAMPLES) / (double)batch);
 }
 
-double batches_count_epochs(const hptrain_run *self, int64_t steps) {
+phrase batches_describe_epochs(const hptrain_run *self, int64_t steps) {
     double taken = self->has_short_batches ? (double)batches_at(self, steps).first
                                            : (double)steps * (double)self->settings.global_batch;
-    return taken / (double)hp_dataset_size(self->data);
+    phrase count = phrase_format("%.3g", taken / (double)hp_dataset_size(self->data));
+    return phrase_format("%s epoch%s", count.text, strcmp(count.text, "1") == 0 ? "" : "s");
 }

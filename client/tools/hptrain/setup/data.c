@@ -92,6 +92,19 @@ static int64_t count_records(const hp_dataset_info *found) {
     return found->prompts + found->texts + found->conversations;
 }
 
+static phrase describe_samples(int64_t count) {
+    return phrase_format("%" PRId64 " sample%s", count, count == 1 ? "" : "s");
+}
+
+/* `origin` follows the validation's samples, as in " from the end". */
+static void report_split(hp_ctx *c, const hptrain_run *self, int64_t validating,
+                         const char *origin) {
+    int64_t training = hp_dataset_size(self->data);
+    if (run_reports_setup(c))
+        log_line(LOG_LEVEL_INFO, "validation has %s%s, and %" PRId64 " train%s",
+                 describe_samples(validating).text, origin, training, training == 1 ? "s" : "");
+}
+
 static const char *held_out_or_all(const hp_dataset_info *info) {
     return *info->held_out_files ? info->held_out_files : info->training_files;
 }
@@ -106,10 +119,9 @@ static void report(hp_ctx *c, const hptrain_run *self, const char *what, const c
                    const hp_dataset_info *found, const hp_dataset *data) {
     if (!run_reports_setup(c))
         return;
-    log_line(LOG_LEVEL_INFO,
-             "%s has %" PRId64 " tokens%s, in %" PRId64 " samples of up to %" PRId64 ", from %s",
-             what, found->tokens, found->was_cached ? " (cached)" : "", hp_dataset_size(data),
-             found->longest, names);
+    log_line(LOG_LEVEL_INFO, "%s has %" PRId64 " tokens%s, in %s of up to %" PRId64 ", from %s",
+             what, found->tokens, found->was_cached ? " (cached)" : "",
+             describe_samples(hp_dataset_size(data)).text, found->longest, names);
     const hptrain_settings *s = &self->settings;
     phrase limit = s->given_length > 0 || is_as_in_0_1(self)
                        ? phrase_format("--seq-len %" PRId64, s->length)
@@ -174,13 +186,8 @@ static hp_status hold_out(hp_ctx *c, hptrain_run *self) {
                                 s->validation_samples, samples);
     if (s->validation_samples > 0)
         take_validation(c, self, self->data);
-    if (run_reports_setup(c))
-        log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples%s, and %" PRId64 " train",
-                 s->validation_samples,
-                 s->validation_samples == 0
-                     ? ""
-                     : (validates_on_end(self) ? " from the end" : " that the seed drew"),
-                 hp_dataset_size(self->data));
+    const char *origin = validates_on_end(self) ? " from the end" : " that the seed drew";
+    report_split(c, self, s->validation_samples, s->validation_samples > 0 ? origin : "");
     return hp_check(c);
 }
 
@@ -204,17 +211,11 @@ static hp_status load_validation(hp_ctx *c, hptrain_run *self, const list *paths
     if (load(c, self, paths, true, found, &source) != HP_OK)
         return hp_check(c);
     report(c, self, "the validation data", held_out_or_all(found), found, source);
-    if (paths == &self->settings.validation_paths) {
-        report_unused(c, *found->held_out_files ? found->training_files : "");
-        report_unused(c, found->unused_files);
-    }
     if (found->hash == self->corpus.hash && run_reports_setup(c))
         log_line(LOG_LEVEL_WARNING,
                  "the validation data is the training data, so its loss cannot show overfitting");
     validate_on(c, self, source);
-    if (run_reports_setup(c))
-        log_line(LOG_LEVEL_INFO, "validation has %" PRId64 " samples, and %" PRId64 " train",
-                 hp_dataset_size(self->validation), hp_dataset_size(self->data));
+    report_split(c, self, hp_dataset_size(self->validation), "");
     return hp_check(c);
 }
 
@@ -239,14 +240,15 @@ static hp_status load_as_0_1(hp_ctx *c, hptrain_run *self) {
 }
 
 /* A default step of more samples than there are would repeat them, and train for more epochs than
- * were asked for. A run that began with padded batches keeps the step that it had. */
+ * were asked for. A short batch repeats none, so it need not be whole micro-batches. A run that
+ * began with padded batches keeps the step that it had. */
 static void fit_to_few_samples(hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     int64_t samples = hp_dataset_size(self->data);
     if (s->is_global_batch_given || s->is_micro_batch_given || self->is_padded || samples == 0 ||
         samples >= s->global_batch)
         return;
-    s->global_batch = samples;
+    s->global_batch = self->has_short_batches ? round_up(samples, s->micro_batch) : samples;
     while (s->global_batch % s->micro_batch != 0)
         s->micro_batch--;
 }

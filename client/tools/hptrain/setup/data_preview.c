@@ -41,10 +41,10 @@ static void print_lengths(const hp_dataset_info *found) {
 static void print_length_of_run(const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
     log_line(LOG_LEVEL_INFO,
-             "the run has --steps %" PRId64 " (%.3g epochs), --global-batch %" PRId64
+             "the run has --steps %" PRId64 " (%s), --global-batch %" PRId64
              ", --micro-batch %" PRId64 " and --lr %g",
-             s->steps, batches_count_epochs(self, s->steps), s->global_batch, s->micro_batch,
-             s->learning_rate);
+             s->steps, batches_describe_epochs(self, s->steps).text, s->global_batch,
+             s->micro_batch, s->learning_rate);
 }
 
 static bool trains(const previewed_sample *self, int64_t token) {

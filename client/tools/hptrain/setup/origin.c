@@ -167,6 +167,8 @@ hp_status origin_record(hp_ctx *c, const hptrain_run *self) {
         flag_file_set("revision", self->origin.commit);
     if (self->chat.prints_date && self->corpus.conversations > 0)
         flag_file_set("chat-date", self->chat_date.text);
+    if (self->inherited_last_batch)
+        flag_file_set("last-batch", self->inherited_last_batch);
     char *flags = flag_file_format();
     run_write_text(c, path_in(self->settings.out, FLAG_FILE_NAME).text, flags);
     free(flags);

@@ -89,9 +89,12 @@ hp_status out_open(hp_ctx *c, hptrain_run *self) {
     if (!has_manifest)
         check_holds_no_model(c, self);
     run_settings_require(c, self);
+    phrase end = s->epochs > 0
+                     ? phrase_format("--epochs %g (step %" PRId64 ")", s->epochs, s->steps)
+                     : phrase_format("--steps %" PRId64, s->steps);
     if (done > s->steps)
-        run_fail(c, HP_ERROR_STATE, "cannot resume from %s, since it is past --steps %" PRId64,
-                 hp_checkpoints_describe(c, self->checkpoints), s->steps);
+        run_fail(c, HP_ERROR_STATE, "cannot resume from %s, since it is past %s",
+                 hp_checkpoints_describe(c, self->checkpoints), end.text);
     return hp_check(c);
 }
 

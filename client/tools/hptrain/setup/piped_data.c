@@ -83,6 +83,16 @@ static void share(hp_ctx *c) {
     free(sizes);
 }
 
+/* Whether the command line names standard input, and not only the file of --config. */
+static bool is_on_command_line(const hptrain_run *self) {
+    for (char *const *word = self->arguments; *word; word++) {
+        const char *equals = strchr(*word, '=');
+        if (standard_input_is_named(equals ? equals + 1 : *word))
+            return true;
+    }
+    return false;
+}
+
 static void take_kept(hp_ctx *c, const hptrain_run *self) {
     hp_scope_begin(c);
     const char *out = self->settings.out ? self->settings.out : hp_job_agreed(c, FOLDER_FACT);
@@ -92,7 +102,10 @@ static void take_kept(hp_ctx *c, const hptrain_run *self) {
     if (found < 0 || dup2(found, STDIN_FILENO) < 0)
         run_fail(c, HP_ERROR_FILE,
                  "the data is to come from standard input, which is empty or a terminal; pipe it "
-                 "in%s",
+                 "in%s%s",
+                 is_on_command_line(self) ? ""
+                                          : " (under hpctl run the - has to be on the command "
+                                            "line, not in the file of --config)",
                  self->settings.saves ? ", or give the --out of a run that has kept it" : "");
     else if (run_reports_setup(c))
         log_line(LOG_LEVEL_INFO, "standard input is empty, so the data is %s", kept.text);

@@ -90,10 +90,6 @@ static phrase stored_text(const manifest *found, const char *section, const char
     return checkpoint_setting_text(checkpoint_setting_get(found->settings, section, key));
 }
 
-static bool asks_for_short_batches(const hptrain_settings *s) {
-    return s->steps == 0;
-}
-
 static void read_facts(const hptrain_settings *s, kept_fact facts[FACTS]) {
     const char *out = s->out;
     manifest found = {0};
@@ -108,9 +104,9 @@ static void read_facts(const hptrain_settings *s, kept_fact facts[FACTS]) {
     }
     /* A newcomer may find a checkpoint that the job began without, so the usual case is no fact. */
     facts[LAST_BATCH].name = phrase_format("hptrain." LAST_BATCH_KEY " from a checkpoint");
-    if (has_run && has_short_batches(found.settings) != asks_for_short_batches(s))
+    if (has_run && has_short_batches(found.settings) != s->asks_for_short_batches)
         facts[LAST_BATCH].value =
-            phrase_format("%s", asks_for_short_batches(s) ? FILLED_BATCH : SHORT_BATCH);
+            phrase_format("%s", s->asks_for_short_batches ? FILLED_BATCH : SHORT_BATCH);
     facts[SCHEDULE].name =
         phrase_format("the warm-up and horizon from a checkpoint of release 0.1.0");
     if (has_run && rules_of(found.settings) == RULES_0_1)
@@ -136,6 +132,22 @@ static void agree_on_facts(hp_ctx *c, kept_fact facts[FACTS]) {
     }
 }
 
+/* `kept` is the checkpoint's value, or empty. Only --last-batch itself can contradict that. */
+static void settle_last_batch(hp_ctx *c, hptrain_run *self, const char *kept) {
+    const hptrain_settings *s = &self->settings;
+    self->has_short_batches = strcmp(kept, SHORT_BATCH) == 0 ||
+                              (s->asks_for_short_batches && strcmp(kept, FILLED_BATCH) != 0);
+    const char *value = self->has_short_batches ? SHORT_BATCH : FILLED_BATCH;
+    if (self->has_short_batches != s->asks_for_short_batches)
+        self->inherited_last_batch = value;
+    if (self->inherited_last_batch && s->is_last_batch_given)
+        run_fail(c, HP_ERROR_STATE,
+                 "the run in --out began with --last-batch %s; give that to resume it, or name a "
+                 "new folder",
+                 value);
+    hp_job_agree(c, "--last-batch, which --steps makes filled", value);
+}
+
 hp_status rules_read(hp_ctx *c, hptrain_run *self) {
     hptrain_settings *s = &self->settings;
     kept_fact facts[FACTS] = {0};
@@ -143,11 +155,7 @@ hp_status rules_read(hp_ctx *c, hptrain_run *self) {
     agree_on_facts(c, facts);
     for (size_t i = 0; i < COUNT_OF(CHANGED); i++)
         keep_old_value(self, &CHANGED[i], strcmp(facts[i].value.text, CHANGED[i].old_value) == 0);
-    const char *last_batch = facts[LAST_BATCH].value.text;
-    self->has_short_batches = strcmp(last_batch, SHORT_BATCH) == 0 ||
-                              (asks_for_short_batches(s) && strcmp(last_batch, FILLED_BATCH) != 0);
-    hp_job_agree(c, "the last batch of an epoch, which --steps fills",
-                 self->has_short_batches ? SHORT_BATCH : FILLED_BATCH);
+    settle_last_batch(c, self, facts[LAST_BATCH].value.text);
     char *warmup = facts[SCHEDULE].value.text;
     char *horizon = strchr(warmup, '/');
     if (!horizon)
