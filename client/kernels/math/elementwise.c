@@ -185,7 +185,8 @@ FOR_ROUNDING(round, nearbyint(x));
 
 /* ---- Neural networks ---- */
 
-FOR_REALS(relu, 1, x < 0 ? 0 : x);
+/* ReLU gives +0 for -0. Clang 14 for AArch64 would do so even if the comparison kept the sign. */
+FOR_REALS(relu, 1, x <= 0 ? 0 : x);
 FOR_FLOATS(threshold_backward, 2, y <= 0 ? 0 : x);
 
 TABLE(binary_cross_entropy, .of_family = LOOP_BINARY_CROSS_ENTROPY);
