@@ -123,7 +123,7 @@ def test_fingerprints_outlast_the_leader_a_rollback_and_a_stop(cluster):
         continue
     other.signal(signal.SIGTERM)
     other.expect(3)
-    last = json.loads((max(out.glob("checkpoints/step-*")) / "manifest.json").read_text())
+    last = json.loads(max(out.glob("checkpoints/step-*/manifest.json")).read_text())
     assert len(last["step_log"]["fingerprints"]) == 8 * last["step"]
     expect_verified(verify(cluster, out, "--from", 0), f"steps 1 to {last['step']}")
 
