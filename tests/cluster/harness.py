@@ -234,6 +234,17 @@ class Cluster:
         [pid] = [each["pid"] for each in self.query("workers", job) if each["rank"] == rank]
         os.kill(pid, number)
 
+    def kill_and_await_loss(self, worker, job="job"):
+        """hpd learns of a death a little later, and until then refuses another on that rank."""
+        worker.signal(signal.SIGKILL)
+        worker.wait()
+        wait_until(
+            lambda: all(
+                each["pid"] != worker.pid or each["state"] == "lost"
+                for each in self.query("workers", job)
+            )
+        )
+
     def await_step(self):
         wait_until(lambda: read_metrics(self.metrics, -1))
 

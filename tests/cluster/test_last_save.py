@@ -257,8 +257,7 @@ def test_a_frozen_holder_that_wakes_brings_the_lost_steps_back(cluster, plan):
     done = last_step(cluster)
     holder.signal(signal.SIGSTOP)
     if not plan:
-        other.signal(signal.SIGKILL)
-        other.wait()
+        cluster.kill_and_await_loss(other)
         other = cluster.start_worker(1, 2, *command, HP_MIN_WORKERS=1)
     wait_until(lambda: "from the starting weights" in other.err)
     holder.signal(signal.SIGCONT)

@@ -1,7 +1,6 @@
 """hptrain's ways to need less memory, and to know beforehand."""
 
 import re
-import signal
 
 import pytest
 from harness import COLUMNS, ENDLESS, SCRIPTED, keep_last_flags, read_metrics, wait_until
@@ -117,8 +116,7 @@ def test_tensor_parallel_workers_recompute_alike_if_one_host_is_short_and_so_doe
     leader, _, _, short = start(0), start(1), start(2), start(3, *limit)
     cluster.await_step()
     assert "the job is short of memory. So the blocks are recomputed" in leader.err
-    short.signal(signal.SIGKILL)
-    short.wait()
+    cluster.kill_and_await_loss(short)
     newcomer = start(3)
     wait_until(lambda: "So the blocks are recomputed" in newcomer.err or newcomer.popen.poll())
     assert newcomer.popen.poll() is None, newcomer.err
