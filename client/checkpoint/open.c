@@ -29,6 +29,8 @@ static void finalize(hp_ctx *c, void *object_pointer) {
 static void open_single(hp_ctx *c, hp_checkpoints *self) {
     failure why;
     bool is_sound = manifest_read(&self->found, self->folder.text, &why);
+    if (is_sound)
+        shards_hold(&self->found);
     for (size_t i = 0; is_sound && i < json_array_size(self->found.shards); i++)
         is_sound = shard_verify(&self->found, i, &why);
     if (!file_check(c, is_sound, &why))

@@ -78,6 +78,17 @@ bool checkpoint_find_before(const char *parent, int64_t step, checkpoint_id *out
     return checkpoint_find_best(parent, later, out, why);
 }
 
+checkpoint_id checkpoint_find_unfinished(const char *parent, int64_t step) {
+    folder_listing names;
+    folder_list(parent, &names, &(failure){""});
+    checkpoint_id id = {.step = step};
+    do
+        id = find_below(&names, id);
+    while (id.serial > 0 && !is_unfinished(parent, id));
+    folder_listing_free(&names);
+    return id;
+}
+
 checkpoint_id checkpoint_find_last(const char *parent) {
     folder_listing names;
     folder_list(parent, &names, &(failure){""});
@@ -103,10 +114,11 @@ bool checkpoint_read_best(const char *parent, manifest *out) {
     return false;
 }
 
-/* Of the shards' checksums and the groups, which all copies of a checkpoint share. Empty for lack
- * of memory. */
+/* Of the shards' checksums, the groups and the history, which all copies of a checkpoint share.
+ * Empty for lack of memory. */
 static phrase hash_state(const manifest *self) {
-    json_t *state = json_pack("[OO]", self->shards, self->groups);
+    json_t *state =
+        json_pack("[OOO*]", self->shards, self->groups, json_object_get(self->root, "history"));
     char *text = state ? json_plain_dumps(state, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     phrase hash =
         text ? phrase_format("%016" PRIx64, XXH3_64bits(text, strlen(text))) : (phrase){""};

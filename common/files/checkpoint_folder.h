@@ -31,6 +31,9 @@ bool checkpoint_find_best(const char *parent, checkpoint_range damaged, checkpoi
 /* Likewise finds the best of those with fewer steps than `step`. */
 bool checkpoint_find_before(const char *parent, int64_t step, checkpoint_id *out, failure *why);
 
+/* The best of those with fewer steps than `step` that have no manifest. */
+checkpoint_id checkpoint_find_unfinished(const char *parent, int64_t step);
+
 /* The checkpoint with the highest serial number, finished or not. */
 checkpoint_id checkpoint_find_last(const char *parent);
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "common/files/checkpoint_settings.h"
@@ -124,6 +125,9 @@ bool manifest_parse(manifest *self, const char *folder, const char *text, size_t
 }
 
 void manifest_close(manifest *self) {
+    for (size_t i = 0; i < self->held_count; i++)
+        close(self->held_shards[i]);
+    free(self->held_shards);
     free(self->text);
     json_decref(self->root);
     json_decref(self->setting_texts);

@@ -29,6 +29,9 @@ typedef struct manifest {
     json_t *tensors;
     json_t *groups;
     json_t *shards;
+
+    int *held_shards; /* the descriptors that shards_hold has opened */
+    size_t held_count;
 } manifest;
 
 /* Each of these three reads a manifest, checks its checksum and its form, and migrates an earlier

@@ -2,6 +2,7 @@
  * each tensor, and its safetensors metadata says which. */
 #include "common/files/shard.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,29 @@ static bool parse_tile(const safetensors *shard, const char *name, const tensor_
     return is_sound;
 }
 
+void shards_hold(manifest *self) {
+    size_t count = json_array_size(self->shards);
+    self->held_shards = calloc(count + 1, sizeof *self->held_shards);
+    while (self->held_shards && self->held_count < count) {
+        file_path path = shard_path(self->folder.text, self->held_count);
+        int descriptor = open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (descriptor < 0)
+            return;
+        self->held_shards[self->held_count++] = descriptor;
+    }
+}
+
+/* An error names the shard's own path, also if that is gone and the held file is tried. */
+static bool open_shard(const manifest *self, size_t index, safetensors *out, failure *why) {
+    if (safetensors_open(out, shard_path(self->folder.text, index).text, why))
+        return true;
+    if (index >= self->held_count)
+        return false;
+    safetensors_close(out);
+    return safetensors_open(out, path_format("/proc/self/fd/%d", self->held_shards[index]).text,
+                            &(failure){""});
+}
+
 bool shard_verify(const manifest *self, size_t index, failure *why) {
     return shard_verify_file(shard_path(self->folder.text, index).text, manifest_shard(self, index),
                              why);
@@ -123,7 +147,7 @@ bool shards_read(const manifest *self, tile_request *requests, size_t count, fai
     bool is_read = true;
     for (size_t index = 0; is_read && index < json_array_size(self->shards); index++) {
         safetensors shard;
-        is_read = safetensors_open(&shard, shard_path(self->folder.text, index).text, why);
+        is_read = open_shard(self, index, &shard, why);
         for (size_t i = 0; is_read && i < count; i++)
             is_read = read_from(self, &shard, &requests[i], why);
         safetensors_close(&shard);

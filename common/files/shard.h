@@ -30,3 +30,7 @@ typedef bool whole_visitor(void *user, const char *name, const void *data, size_
  * false, and then leaves `why` alone. */
 bool shards_read_whole(const manifest *self, const char *const *names, size_t count,
                        whole_visitor *visit, void *user, failure *why);
+
+/* Opens the shards until the manifest is closed, so that they can be read after their run has
+ * removed them. It leaves out those that it cannot open, for a read to report. */
+void shards_hold(manifest *self);

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ENDLESS, TEXT, Cluster, Process, read_metrics, wait_until
+from harness import BUILD, ENDLESS, TEXT, Cluster, Process, read_metrics, wait_until
 
 EIGHT_CACHES = "pack:2 numa:1 l3:4 core:4 pu:2"
 CPUS = os.sched_getaffinity(0)
@@ -101,6 +101,38 @@ def test_auto_suits_hptrains_step(
     cluster: Cluster, flags: list[object], workers: int, reason: str
 ) -> None:
     assert count_workers(plan(cluster, "env", *cluster.hptrain(*flags)), reason) == workers
+
+
+@pytest.mark.parametrize(
+    ("micro_batches", "workers", "reason"),
+    [(3, 2, "as 3 would straddle NUMA nodes"), (7, 4, "as 7 would straddle NUMA nodes")],
+)
+def test_auto_keeps_workers_within_nodes(
+    cluster: Cluster, micro_batches: int, workers: int, reason: str
+) -> None:
+    run = plan(cluster, *cluster.hptrain("--global-batch", 2 * micro_batches))
+    assert count_workers(run, reason) == workers
+
+
+def test_auto_keeps_within_nodes_only_where_that_costs_little(cluster: Cluster) -> None:
+    six_nodes = {"HWLOC_SYNTHETIC": "pack:2 numa:3 core:20 pu:2"}
+    for micro_batches, workers in [(8, 8), (10, 6), (16, 6)]:
+        command = cluster.hptrain("--global-batch", 2 * micro_batches)
+        assert count_workers(plan(cluster, *command, **six_nodes)) == workers
+    assert count_workers(plan(cluster, "true", HP_THREADS=9, **six_nodes)) == 12
+
+
+def test_auto_chooses_for_a_verification_as_for_its_training(cluster: Cluster) -> None:
+    cluster.start(*cluster.hptrain("--steps", 1, "--out", "run")).expect(0)
+    assert count_workers(plan(cluster, "hptrain", "verify", "run"), "has 4 micro-batches") == 4
+
+
+def test_asking_for_the_number_of_workers_does_nothing_else(cluster: Cluster) -> None:
+    [program, *flags] = cluster.hptrain("--steps", 1, "--out", "run")
+    assert count_workers(plan(cluster, "env", "-i", BUILD / "bin" / program, *flags)) == 4
+    assert not (cluster.folder / "run").exists()
+    plan(cluster, "touch", "hptrain").expect(1, "--worker-choices")
+    assert not (cluster.folder / "hptrain").exists()
 
 
 def test_auto_starts_no_more_replicas_than_fit(cluster: Cluster) -> None:

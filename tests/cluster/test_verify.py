@@ -1,13 +1,17 @@
 """`hptrain verify` comes to a run's bits again, and tells what has changed if it does not."""
 
 import ctypes
+import fcntl
 import json
+import os
 import shutil
 import signal
 import struct
+from functools import reduce
+from operator import getitem, setitem
 
 import pytest
-from harness import ENDLESS, ROOT, TEXT, read_metrics
+from harness import ENDLESS, ROOT, TEXT, read_metrics, wait_until
 from mock_hub import MockHub, read_files
 from old_runs import OLD_RUNS, command, copy_checkpoint
 
@@ -176,6 +180,119 @@ def test_a_change_in_another_workers_shard_or_in_the_manifest_fails(cluster):
     verify(cluster, out).expect(1, "step 6 is the first that differs", "recorded 00000000")
 
 
+def test_a_checkpoint_inside_the_span_counts_too(cluster):
+    out = train(cluster, "--checkpoint-every", 2, "--keep", 4)
+    inner = checkpoint(out, 4)
+    flip_bit(inner, HEAD, 0)
+    verify(cluster, out, "--from", 0).expect(1, f"{inner}/shard-00000.safetensors", "checksum")
+    rewrite_manifest(inner)
+    verify(cluster, out, "--from", 2).expect(1, "step 4 is the first", f"other bits in {HEAD} than")
+    expect_verified(verify(cluster, out), "step 7")
+    (inner / "manifest.json").unlink()
+    verify(cluster, out, "--from", 0).expect(2, f"{inner} has no manifest.json")
+
+
+def test_a_newest_checkpoint_without_a_manifest_is_not_passed_over(cluster):
+    out = train(cluster)
+    (checkpoint(out, 7) / "manifest.json").unlink()
+    verify(cluster, out).expect(2, f"{checkpoint(out, 7)} has no manifest.json", "give --to")
+    expect_verified(verify(cluster, out, "--to", 4), "steps 1 to 4")
+
+
+def test_a_checkpoint_that_is_removed_before_it_is_opened_leaves_no_verdict(cluster):
+    out = train(cluster)
+    pipe = cluster.folder / "pipe"
+    os.mkfifo(pipe)
+    run = cluster.start("sh", "-c", 'exec hptrain verify "$0" --data - <"$1"', out, pipe)
+    with pipe.open("wb") as data:
+        # The write ends only once the verifier reads, by when it has chosen its checkpoints.
+        data.write(b"x" * (fcntl.fcntl(data, fcntl.F_GETPIPE_SZ) + 1))
+        data.flush()
+        shutil.rmtree(checkpoint(out, 4))
+    run.expect(2, "step-00000004-1 has been removed meanwhile")
+
+
+def test_checkpoints_that_are_removed_during_the_steps_are_still_compared(cluster):
+    cluster.model(n_layer=1, n_embd=8)
+    out = train(cluster, "--steps", 150, "--checkpoint-every", 100)
+    run = verify(cluster, out, "--from", 0)
+    wait_until(lambda: "taking steps" in run.err)
+    run.signal(signal.SIGSTOP)
+    shutil.rmtree(out / "checkpoints")
+    run.signal(signal.SIGCONT)
+    expect_verified(run, "steps 1 to 150")
+
+
+@pytest.mark.parametrize("flags", [["--keep-best"], ["--patience", 9]])
+def test_a_changed_history_fails(cluster, flags):
+    out = train(cluster, *flags, "--eval-every", 2, "--val-samples", 4)
+    expect_verified(verify(cluster, out, "--from", 0, workers=2), "steps 1 to 7")
+
+    def expect_found(step, path, value, message):
+        file = checkpoint(out, step) / "manifest.json"
+        original = file.read_bytes()
+        *parents, key = path
+        rewrite_manifest(file.parent, lambda m: setitem(reduce(getitem, parents, m), key, value))
+        verify(cluster, out).expect(1, message)
+        file.write_bytes(original)
+
+    expect_found(7, ["history", "best", 1], 0.01, "other bits in the best validation")
+    if "--patience" in flags:
+        expect_found(7, ["history", "without_improvement"], 8, "validations without improvement")
+        return
+    expect_found(7, ["history", "steps", 0, 2], 0.01, "other bits in the steps' losses")
+    expect_found(7, ["step_log", "fingerprints"], "", "it has 0 fingerprints, where 7 were")
+    expect_found(4, ["history", "last", 1], 0.01, "-00000004-1 has changed")
+
+
+def test_a_nan_of_another_cpu_is_the_same_nan(cluster):
+    def set_unused_weight(step, bits):
+        shard = checkpoint(out, step) / "shard-00000.safetensors"
+        contents = bytearray(shard.read_bytes())
+        start = 8 + struct.unpack("<Q", contents[:8])[0]
+        end = json.loads(contents[8:start])["transformer.wpe.weight"]["data_offsets"][1]
+        struct.pack_into("<I", contents, start + end - 4, bits)
+        shard.write_bytes(contents)
+        rewrite_manifest(shard.parent)
+
+    out = train(cluster, "--steps", 4)
+    set_unused_weight(4, 0x7FC00000)
+    train(cluster)
+    set_unused_weight(7, 0xFFC00001)
+    expect_verified(verify(cluster, out), "steps 5 to 7")
+    set_unused_weight(7, 0x7F800000)
+    verify(cluster, out).expect(1, "other bits in transformer.wpe.weight")
+
+
+def test_a_copied_project_is_verified_against_its_own_inputs(cluster):
+    original, copy = cluster.folder / "original", cluster.folder / "copy"
+    original.mkdir()
+    shutil.copy(TEXT, original / "data")
+    train(cluster, "--data", original / "data", "--out", original / "run")
+    shutil.copytree(original, copy)
+    (copy / "data").write_bytes(b"#" + TEXT.read_bytes()[1:])
+    verify(cluster, copy / "run").expect(1, "hash of --data has changed")
+    (copy / "data").unlink()
+    expect_verified(verify(cluster, copy / "run"), "steps 5 to 7")
+
+
+def test_a_changed_template_or_base_is_named_and_not_what_follows_from_it(cluster):
+    base = shutil.copytree(PRETRAINED, cluster.folder / "base")
+    first = cluster.folder / "first"
+    train(cluster, "--model", base, "--lora", 2, "--steps", 1, "--out", first)
+    data, template = cluster.folder / "data.jsonl", cluster.folder / "template.jinja"
+    turns = [{"role": role, "content": "a"} for role in ["user", "assistant"]]
+    data.write_text(4 * (json.dumps({"messages": turns}) + "\n"))
+    template.write_text("{% for m in messages %}{{ m.role[0] }}:{{ m.content }}.{% endfor %}")
+    flags = ["--model", first / "adapter", "--base-model", base, "--chat-template", template]
+    out = train(cluster, *flags, "--data", data, "--steps", 1, "--seq-len", 16)
+    template.write_text(template.read_text().replace(":", "="))
+    verify(cluster, out).expect(1, "--chat-template has changed")
+    weights = base / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    verify(cluster, out).expect(1, f"or in its --base-model {base}")
+
+
 def test_lora_on_piped_data_verifies_after_a_move_and_fails_on_another_base(cluster):
     before, after = cluster.folder / "before", cluster.folder / "after"
     shutil.copytree(PRETRAINED, before / "base")
@@ -196,8 +313,12 @@ def test_lora_on_piped_data_verifies_after_a_move_and_fails_on_another_base(clus
 
 def test_a_changed_config_or_flag_is_named(cluster):
     out = train(cluster)
-    with (out / "hptrain.conf").open("a") as flags:
-        flags.write("lr = 0.002\n")
+    file = out / "hptrain.conf"
+    flags = file.read_text()
+    file.write_text(flags.replace("steps = 7", "steps = 9"))
+    verify(cluster, out).expect(1, "length has changed from 7 to 9 steps by --steps")
+    file.write_text(flags + "lr = 0.002\n")
+    assert "resume" not in verify(cluster, out).expect(1, "--lr has changed", "give --from 0").err
     verify(cluster, out, "--from", 0).expect(1, "step 1 is the first", "--lr has changed")
     cluster.model(n_embd=12)
     verify(cluster, out).expect(1, "n_embd in config.json has changed from 24 to 12, and the steps")
@@ -221,7 +342,8 @@ def test_a_model_of_the_hub_is_that_of_the_runs_commit(cluster):
 def test_tensor_parallel_steps_need_the_same_tp_and_get_no_verdict_without(cluster):
     out = train(cluster, "--mesh", "tp=2", "--keep", 3, workers=2)
     verify(cluster, out).expect(2, "the run had tp=2", "hpctl run -n 2 -- hptrain verify")
-    expect_verified(verify(cluster, out, workers=2), "steps 5 to 7")
+    chosen = verify(cluster, out, workers="auto", HWLOC_SYNTHETIC="pu:1")
+    expect_verified(chosen.expect(0, "2 workers of 1 thread", "the run had tp=2"), "steps 5 to 7")
     train(cluster, "--steps", 8, "--keep", 3)
     verify(cluster, out, "--from", 4).expect(2, "tp=2 up to step 7 and then tp=1")
     expect_verified(verify(cluster, out), "step 8")

@@ -86,6 +86,12 @@ TEST(workers_that_outnumber_the_cores_share_a_node_if_they_fill_the_nodes_evenly
     expect_places(4, 2, "0-1:2 0-1:2 2-3:2 2-3:2");
 }
 
+TEST(workers_share_a_node_if_one_would_have_fewer_cpus_than_threads) {
+    make_up("pack:2 numa:1 core:5 pu:2");
+    expect_places(4, 4, "0-3:4 4-9:4 10-13:4 14-19:4");
+    expect_places(4, 5, "0-9:5 0-9:5 10-19:5 10-19:5");
+}
+
 static const char *const SHAPES[] = {"pu:1",
                                      "pu:7",
                                      "pack:2 numa:1 core:5 pu:2",

@@ -18,11 +18,14 @@ typedef struct hp_checkpoints_options {
      * checkpoint has. That is how a run is made longer. */
     int64_t keeps_schedule;
     /* Not 0: the folder is neither made, locked nor changed, so it may be a running job's.
-     * It may also be that of one checkpoint, which then counts as the newest. */
+     * It may also be that of one checkpoint, which then counts as the newest, and stays readable
+     * if its job removes it. */
     int64_t only_loads;
     /* Not 0: a load without an optimizer gives the model the best weights, if the checkpoint is of
      * an optimizer with `keeps_best` and has had a validation. */
     int64_t loads_best;
+    /* Not 0: hp_checkpoints_compare leaves out the validations in the optimizer's history. */
+    int64_t ignores_validations;
 } hp_checkpoints_options;
 
 /* Call it after hp_job_join. It makes the folder, locks it against other jobs, and finds the newest
@@ -66,9 +69,9 @@ HP_API hp_status hp_checkpoints_load(hp_ctx *c, hp_checkpoints *checkpoints, hp_
                                      hp_optimizer *optimizer);
 
 /* Compares the model, and the optimizer unless that is NULL, with the newest checkpoint, bit for
- * bit. Gives "" if all is the same, and after an error; and otherwise what differs, as in
- * "head.weight/exp_avg and 2 more". The innermost scope owns the text. Every worker needs the
- * checkpoint in its own folder. */
+ * bit, but that one NaN is as good as another. An optimizer's history counts too. Gives "" if all
+ * is the same, and after an error; and otherwise what differs, as in "head.weight/exp_avg and 2
+ * more". The innermost scope owns the text. Every worker needs the checkpoint in its own folder. */
 HP_API const char *hp_checkpoints_compare(hp_ctx *c, hp_checkpoints *checkpoints, hp_module *model,
                                           hp_optimizer *optimizer);
 

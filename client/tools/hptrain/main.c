@@ -59,9 +59,16 @@ static hp_status open_inputs(hp_ctx *c, hptrain_run *self) {
 /* The checkpoints come first, as they may show that no input is needed. */
 static void verify_run(hp_ctx *c, hptrain_run *self) {
     checkpoint_span span;
-    if (span_open(c, self, &span) == HP_OK && moved_inputs_find(c, self) == HP_OK &&
-        open_inputs(c, self) == HP_OK && train_prepare(c, self) == HP_OK)
+    bool only_chooses = worker_choice_is_asked();
+    bool is_prepared = span_open(c, self, &span) == HP_OK &&
+                       (only_chooses || span_choose_mesh(c, self, &span) == HP_OK) &&
+                       moved_inputs_find(c, self) == HP_OK && open_inputs(c, self) == HP_OK &&
+                       train_prepare(c, self) == HP_OK;
+    if (is_prepared && only_chooses)
+        worker_choice_answer(c, self, span.tensor_parallel);
+    else if (is_prepared)
         verify_steps(c, self, &span);
+    span_explain_removal(c, self, &span);
     span_close(&span);
 }
 
@@ -72,6 +79,7 @@ int main(int argc, char **argv) {
         [COMMAND_TRAIN] = train_command,   [COMMAND_EVAL] = eval_command,
         [COMMAND_SAMPLE] = sample_command, [COMMAND_TOKENIZE] = tokenize_command,
         [COMMAND_CHAT] = chat_command,     [COMMAND_EXPORT] = export_command};
+    worker_choice_take_question(&argc, argv);
     hptrain_run self = {.settings = settings_parse(argc, argv),
                         .arguments = argv + 1,
                         .info = {sizeof self.info},

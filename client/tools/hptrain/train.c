@@ -65,7 +65,7 @@ hp_status train_command(hp_ctx *c, hptrain_run *self) {
     if (train_prepare(c, self) != HP_OK)
         return hp_check(c);
     if (worker_choice_is_asked())
-        return worker_choice_answer(c, self);
+        return worker_choice_answer(c, self, 1);
     if (s->is_dry_run)
         return hp_job_leads(c) ? dry_run_print(c, self) : HP_OK;
     if (run_settings_agree(c, self) != HP_OK ||

@@ -27,21 +27,38 @@ static int64_t find_choice(const machine *host, int64_t most) {
     return most;
 }
 
-/* As in "8,4,2,1", for free. */
-static char *list_choices(const machine *host, int64_t most) {
+/* The most workers to offer. Fewer are better if they keep within NUMA nodes, down to half as many;
+ * but with a fixed number of threads they leave cores unused, and then only an eighth may go. */
+static int64_t find_first_choice(const launch *self) {
+    const machine *host = &self->host;
+    int64_t most =
+        find_choice(host, min_i64(places_most_workers(host, self->threads), WIRE_MAX_WORLD_SIZE));
+    int64_t least = most - most / (self->threads > 0 ? 8 : 2);
+    for (int64_t count = most; count >= least; count--)
+        if (places_is_even(host, count) && !places_straddle_nodes(host, count))
+            return count;
+    return most;
+}
+
+/* As in "--worker-choices=4,3s,2,1s", for free. With a fixed number of threads none is marked, as
+ * hptrain would give up cores to avoid it. */
+static char *list_choices(const launch *self) {
     char *text;
     size_t length;
     FILE *out = must(open_memstream(&text, &length));
-    for (int64_t count = most; count > 1; count = find_choice(host, count - 1))
-        fprintf(out, "%" PRId64 ",", count);
-    fputs("1", out);
+    fputs(WORKER_CHOICES_FLAG, out);
+    for (int64_t count = self->count; count > 0; count = find_choice(&self->host, count - 1)) {
+        fprintf(out, "%s%" PRId64, count < self->count ? "," : "", count);
+        if (self->threads == 0 && places_straddle_nodes(&self->host, count))
+            fputc(WORKER_CHOICES_STRADDLES, out);
+    }
     fclose(out);
     return must(text);
 }
 
 /* Runs in the forked child, as a job of one. The launcher has no threads yet. Only errors are told,
  * as the workers will say the rest again. */
-_Noreturn static void exec_hptrain(const launch *self, const char *choices, int answer) {
+_Noreturn static void exec_hptrain(const launch *self, char *choices, int answer) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigset_t none;
@@ -54,9 +71,14 @@ _Noreturn static void exec_hptrain(const launch *self, const char *choices, int 
     unsetenv("HP_RANK");
     setenv("HP_WORLD_SIZE", "1", true);
     setenv("HP_LOG", "error", true);
-    setenv(WORKER_CHOICES_VARIABLE, choices, true);
-    execvp(self->command[0], self->command);
-    log_line(LOG_LEVEL_ERROR, "cannot run %s: %s", self->command[0], strerror(errno));
+    list words = {0};
+    for (char *const *word = self->command; *word; word++)
+        list_append(&words, *word);
+    list_append(&words, choices);
+    list_append(&words, NULL);
+    char **argv = (char **)words.items;
+    execvp(argv[0], argv);
+    log_line(LOG_LEVEL_ERROR, "cannot run %s: %s", argv[0], strerror(errno));
     _exit(EXIT_FAILURE);
 }
 
@@ -102,7 +124,7 @@ static bool read_answer(launch *self, int file) {
 }
 
 static int ask_hptrain(launch *self) {
-    char *choices = list_choices(&self->host, self->count);
+    char *choices = list_choices(self);
     int answer = memfd_create("answer", MFD_CLOEXEC);
     pid_t asked = answer >= 0 ? fork() : -1;
     if (asked == 0)
@@ -125,8 +147,7 @@ static int ask_hptrain(launch *self) {
 }
 
 int auto_count_choose(launch *self, bool is_hptrain) {
-    int64_t most = places_most_workers(&self->host, self->threads);
-    self->count = find_choice(&self->host, min_i64(most, WIRE_MAX_WORLD_SIZE));
+    self->count = find_first_choice(self);
     int status = is_hptrain ? ask_hptrain(self) : EXIT_SUCCESS;
     if (self->count < self->min_workers) {
         self->count = self->min_workers;

@@ -74,6 +74,13 @@ static void divide_cores(const worker_places *self, const machine *host) {
     free(speeds);
 }
 
+static bool has_cpu_for_each_thread(const worker_places *self, int64_t threads) {
+    for (int64_t i = 0; i < self->count; i++)
+        if (hwloc_bitmap_weight(self->items[i].cpus) < threads)
+            return false;
+    return true;
+}
+
 /* ---- Workers that share cores ---- */
 
 /* Where the run of cores ends that have the same memory as `first`. */
@@ -106,8 +113,13 @@ static void share_cores(const worker_places *self, const machine *host) {
 
 /* ---- Placing ---- */
 
-static int count_cpus(const machine *host) {
-    return hwloc_bitmap_weight(hwloc_topology_get_topology_cpuset(host->topology));
+static worker_places make_empty(int64_t workers) {
+    worker_places self = {.items = must_allocate((size_t)workers, sizeof *self.items),
+                          .count = workers};
+    for (worker_place *each = self.items; each < self.items + workers; each++)
+        *each = (worker_place){.cpus = must(hwloc_bitmap_alloc()),
+                               .memory = must(hwloc_bitmap_alloc())};
+    return self;
 }
 
 /* The workers find this out by themselves, in runtime/cpus.c. */
@@ -116,16 +128,15 @@ static int64_t count_threads(const machine *host, int64_t workers, double cores)
 }
 
 worker_places places_make(const machine *host, int64_t workers, int64_t threads) {
-    worker_places self = {.items = must_allocate((size_t)workers, sizeof *self.items),
-                          .count = workers};
-    for (worker_place *each = self.items; each < self.items + workers; each++)
-        *each = (worker_place){.cpus = must(hwloc_bitmap_alloc()),
-                               .memory = must(hwloc_bitmap_alloc())};
-    bool is_crowded = workers > host->core_count || workers * threads > count_cpus(host);
-    if (is_crowded)
-        share_cores(&self, host);
-    else
+    worker_places self = make_empty(workers);
+    if (workers <= host->core_count)
         divide_cores(&self, host);
+    bool is_crowded = !has_cpu_for_each_thread(&self, max_i64(threads, 1));
+    if (is_crowded) {
+        places_destroy(&self);
+        self = make_empty(workers);
+        share_cores(&self, host);
+    }
     for (worker_place *each = self.items; each < self.items + workers; each++)
         each->threads =
             threads > 0 ? threads : count_threads(host, workers, is_crowded ? 1 : each->cores);
@@ -154,6 +165,22 @@ int64_t places_most_workers(const machine *host, int64_t threads) {
         return max_i64(usable / threads, 1);
     int64_t in_domain = divide_up(host->core_count, (int64_t)host->domain_count * MOST_CORES_EACH);
     return divide_up(host->domain_count * in_domain * usable, host->core_count);
+}
+
+static bool is_within_node(const machine *host, const worker_place *place) {
+    for (int first = 0; first < host->core_count; first = end_of_node(host, first))
+        if (hwloc_bitmap_isequal(place->memory, host->cores[first].memory))
+            return true;
+    return false;
+}
+
+bool places_straddle_nodes(const machine *host, int64_t workers) {
+    worker_places made = places_make(host, workers, 0);
+    bool straddles = false;
+    for (int64_t i = 0; i < workers; i++)
+        straddles |= !is_within_node(host, &made.items[i]);
+    places_destroy(&made);
+    return straddles;
 }
 
 bool places_is_even(const machine *host, int64_t workers) {

@@ -22,14 +22,17 @@ typedef struct worker_places {
     int64_t count;
 } worker_places;
 
-/* `threads` are those that each worker has been told to run, or 0. Workers that are too many for
- * cores of their own share those of a NUMA node, or all. */
+/* `threads` are those that each worker has been told to run, or 0. If some worker would have fewer
+ * CPUs of its own than that, or none, they share those of a NUMA node, or all. */
 worker_places places_make(const machine *host, int64_t workers, int64_t threads);
 void places_destroy(worker_places *self);
 
 /* The most workers that suit the machine: one for each domain, or more if that would have over 16
  * cores. */
 int64_t places_most_workers(const machine *host, int64_t threads);
+
+/* Whether one of so many workers would have cores of several NUMA nodes. */
+bool places_straddle_nodes(const machine *host, int64_t workers);
 
 /* Whether so many workers can have nearly equal shares. A step waits for the smallest. */
 bool places_is_even(const machine *host, int64_t workers);

@@ -1,5 +1,5 @@
-/* Looks for an input that is gone at the place that it had relative to the run's folder. A wrong
- * guess does no harm, as the checkpoint has a hash of each. */
+/* Looks for each input of a run that has been moved or copied at the place that it had relative to
+ * the run's folder. No wrong guess can pass, as the checkpoint has a hash of each. */
 #include "hptrain/setup/moved_inputs.h"
 
 #include <glob.h>
@@ -51,23 +51,27 @@ static file_path move_along(const char *path, const char *then, const char *now)
     return path_format("%s%s", moved.text, old.text + shared);
 }
 
-/* A run's flags have absolute paths, so anything else is a name. The copy of
- * standard input belongs to the folder, even if the folder that it was copied from still exists. */
+/* A run's flags have absolute paths, so anything else is a name. What has come along with the
+ * folder counts, even if the original still exists. */
 static const char *find(hp_ctx *c, hptrain_run *self, const char *flag_name, const char *path) {
     const hptrain_settings *s = &self->settings;
     if (!path || *path != '/' || flag_file_has(flag_name))
         return path;
     bool is_piped = standard_input_is_named(path) ||
                     strcmp(path, piped_data_kept_path(s->recorded_out).text) == 0;
-    if (!is_piped && leads_to_file(path))
+    if (!is_piped && path_is_same(s->recorded_out, s->out) && leads_to_file(path))
         return path;
     file_path moved =
         is_piped ? piped_data_kept_path(s->out) : move_along(path, s->recorded_out, s->out);
+    if (!is_piped && leads_to_file(path) &&
+        (!leads_to_file(moved.text) || path_is_same(path, moved.text)))
+        return path;
     if (!leads_to_file(moved.text))
         run_reject_flags(c, self, "the run's --%s was %s, which is gone; give --%s its new place",
                          flag_name, is_piped ? moved.text : path, flag_name);
     if (!is_piped && run_reports_setup(c))
-        log_line(LOG_LEVEL_INFO, "%s is gone, so --%s is %s", path, flag_name, moved.text);
+        log_line(LOG_LEVEL_INFO, "--%s is %s, which has come with the run from %s", flag_name,
+                 moved.text, path);
     char *kept = must_format("%s", moved.text);
     list_append(&found_paths, kept);
     return kept;

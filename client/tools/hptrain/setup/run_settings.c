@@ -76,6 +76,12 @@ static json_t *describe_chat_flags(const hptrain_run *self) {
                           self->chat.prints_date ? self->chat_date.text : NULL));
 }
 
+/* The flags that decide what text the data's records become. */
+static json_t *describe_record_flags(const hptrain_run *self) {
+    return add_keys(describe_chat_flags(self),
+                    json_pack("{ss*}", "columns", self->settings.columns));
+}
+
 /* The flags that decide the updates. A default warm-up follows the number of steps. */
 static json_t *describe_training_flags(const hptrain_run *self) {
     const hptrain_settings *s = &self->settings;
@@ -119,9 +125,7 @@ static json_t *describe_model_folder(const hptrain_run *self) {
 /* All that decides the weights, but for the number of steps. */
 static json_t *describe_run(const hptrain_run *self) {
     json_t *flags = add_keys(describe_input_flags(self), describe_training_flags(self));
-    add_keys(flags, describe_chat_flags(self));
-    if (self->settings.columns)
-        add_keys(flags, json_pack("{ss}", "columns", self->settings.columns));
+    add_keys(flags, describe_record_flags(self));
     add_keys(flags, describe_choosing_flags(&self->settings));
     return add_keys(add_keys(describe_model_folder(self), describe_validation(self)),
                     json_pack("{so so so}", SECTION_DATA, describe_data(self), SECTION_FLAGS, flags,
@@ -206,15 +210,34 @@ static hp_status require(hp_ctx *c, const hptrain_run *self, json_t *sections) {
     return hp_check(c);
 }
 
+/* The data's hash is of its tokens, and so changes with the tokenizer and the records' flags. Those
+ * come first, for a comparison to name the cause. */
+static json_t *describe_causes(const hptrain_run *self) {
+    return add_keys(describe_model_folder(self),
+                    json_pack("{so}", SECTION_FLAGS, describe_record_flags(self)));
+}
+
 hp_status run_settings_require(hp_ctx *c, const hptrain_run *self) {
+    require(c, self, describe_causes(self));
     return require(c, self, describe_run(self));
 }
 
-bool run_settings_match(const hptrain_run *self, const json_t *stored, failure *why) {
-    json_t *sections = describe_run(self);
+/* Frees `sections`. */
+static bool match(const json_t *stored, json_t *sections, failure *why) {
     bool are_same = checkpoint_settings_check(stored, sections, why);
     json_decref(sections);
     return are_same;
+}
+
+/* An adapter and its base have one hash between them. */
+bool run_settings_match(const hptrain_run *self, const json_t *stored, failure *why) {
+    const hptrain_settings *s = &self->settings;
+    if (match(stored, describe_model_folder(self), why))
+        return match(stored, describe_causes(self), why) && match(stored, describe_run(self), why);
+    if (s->adapter)
+        text_append(why->text, sizeof why->text, ", in the adapter %s or in its --base-model %s",
+                    s->adapter, s->model);
+    return false;
 }
 
 hp_status run_settings_require_model(hp_ctx *c, const hptrain_run *self) {

@@ -5,9 +5,12 @@
 #include <stdlib.h>
 
 #include "common/arithmetic.h"
+#include "common/files/checkpoint_settings.h"
+#include "common/files/shard.h"
 #include "common/layout/axis_role.h"
 #include "common/layout/layout.h"
 #include "common/program/must.h"
+#include "hptrain/setup/trial.h"
 
 static phrase describe_steps(int64_t first, int64_t last) {
     return first == last ? phrase_format("step %" PRId64, last)
@@ -60,26 +63,87 @@ static void read_manifest(hp_ctx *c, const char *parent, checkpoint_id id, manif
                  out->folder.text, out->step);
 }
 
-/* A change too small to reach any later bit shows only in the hash that the next checkpoint has. */
-static void find_change(hp_ctx *c, const char *parent, checkpoint_id id, const manifest *found,
-                        failure *change) {
-    checkpoint_id next = {0};
-    for (checkpoint_id each = find_before(c, parent, INT64_MAX); each.step > id.step;
-         each = find_before(c, parent, each.step))
-        next = each;
+static void add_checkpoint(checkpoint_span *self, const manifest *found) {
+    json_int_t validated = -1;
+    json_unpack(found->root, "{s{s[I]}}", "history", "last", &validated);
+    span_checkpoint *added = must_allocate(1, sizeof *added);
+    *added = (span_checkpoint){.folder = found->folder,
+                               .step = found->step,
+                               .settings = json_incref(found->settings),
+                               .is_validated = validated == found->step};
+    list_append(&self->checkpoints, added);
+}
+
+/* Reads the manifests from the newest back to the span's first; those after the span may be
+ * damaged. A change too small to reach any later bit shows only in the hash that the next
+ * checkpoint has. */
+static void list_checkpoints(hp_ctx *c, const char *parent, checkpoint_span *self) {
     manifest later = {0};
-    if (id.serial > 0 && next.serial > 0 &&
-        manifest_read(&later, checkpoint_path(parent, next).text, &(failure){""}) &&
-        checkpoint_has_changed(found, id, &later))
-        failure_format(change, "the checkpoint %s has changed since the run went on from it",
-                       found->folder.text);
+    checkpoint_id newest = find_before(c, parent, INT64_MAX);
+    for (checkpoint_id id = newest;
+         id.serial > 0 && id.step >= self->first.step && hp_check(c) == HP_OK;
+         id = find_before(c, parent, id.step)) {
+        manifest found = {0};
+        if (id.step <= self->last.step)
+            read_manifest(c, parent, id, &found);
+        else if (!manifest_read(&found, checkpoint_path(parent, id).text, &(failure){""}))
+            manifest_close(&found);
+        if (id.step == newest.step)
+            self->planned_steps = json_integer_value(
+                checkpoint_setting_get(found.settings, SECTION_TRAINING, "schedule_steps"));
+        bool counts = id.step <= self->last.step && hp_check(c) == HP_OK;
+        if (counts && later.root && checkpoint_has_changed(&found, id, &later))
+            failure_format(&self->change,
+                           "the checkpoint %s has changed since the run went on from it",
+                           found.folder.text);
+        if (counts && id.step > self->first.step)
+            add_checkpoint(self, &found);
+        manifest_close(&later);
+        later = found;
+    }
     manifest_close(&later);
+}
+
+/* A folder without a manifest may be a save that is under way or was cut off, so it is no fault.
+ * But a verdict would seem to cover it. */
+static void refuse_unfinished(hp_ctx *c, hptrain_run *self, const char *parent, checkpoint_id id,
+                              const char *flag_name) {
+    run_reject_flags(c, self,
+                     "%s has no " MANIFEST_NAME ": a save is under way or was cut off, or the file "
+                     "is lost. To leave it out give --%s; there are checkpoints of the steps %s",
+                     checkpoint_path(parent, id).text, flag_name, list_steps(c, parent).text);
+}
+
+/* A folder without shards is what a removal leaves of one that had other files too. */
+static void check_none_is_unfinished(hp_ctx *c, hptrain_run *self, const char *parent,
+                                     checkpoint_id first, checkpoint_id last) {
+    for (checkpoint_id id = checkpoint_find_unfinished(parent, last.step); id.step > first.step;
+         id = checkpoint_find_unfinished(parent, id.step))
+        if (path_exists(shard_path(checkpoint_path(parent, id).text, 0).text))
+            refuse_unfinished(c, self, parent, id, "from and --to");
+}
+
+static void read_log(hp_ctx *c, checkpoint_span *self) {
+    step_log *log = self->log;
+    const char *folder = self->last.folder.text;
+    if (!step_log_from_json(log, json_object_get(self->last.root, STEP_LOG_KEY)))
+        run_fail(c, HP_ERROR_FILE, "the checkpoint %s has fingerprints of an unknown form", folder);
+    if (log->condition_count == 0)
+        return;
+    int64_t due =
+        min_i64(self->last.step - log->conditions[0].first_step + 1, STEP_LOG_FINGERPRINTS);
+    if (log->fingerprint_count < due)
+        run_fail(c, HP_ERROR_FILE,
+                 "the checkpoint %s has been changed: it has %" PRId64 " fingerprints, where "
+                 "%" PRId64 " were written",
+                 folder, log->fingerprint_count, due);
 }
 
 static hp_status open_checkpoints(hp_ctx *c, hptrain_run *self, checkpoint_span *out) {
     const hptrain_settings *s = &self->settings;
     file_path folder = run_checkpoints_path(s->out);
     const char *parent = folder.text;
+    checkpoint_id latest_begun = checkpoint_find_last(parent);
     checkpoint_id last = find_before(c, parent, INT64_MAX);
     if (last.step == 0)
         return run_reject_flags(c, self,
@@ -88,21 +152,46 @@ static hp_status open_checkpoints(hp_ctx *c, hptrain_run *self, checkpoint_span 
                                 parent);
     if (s->verify_to >= 0)
         last = find_given(c, self, parent, "to", s->verify_to);
+    else if (latest_begun.step > last.step)
+        refuse_unfinished(c, self, parent, latest_begun, "to");
     checkpoint_id first = s->verify_from >= 0 ? find_given(c, self, parent, "from", s->verify_from)
                                               : find_before(c, parent, last.step);
     if (first.step >= last.step)
         run_reject_flags(c, self, "--from is %" PRId64 ", which leaves no step up to %" PRId64,
                          first.step, last.step);
+    check_none_is_unfinished(c, self, parent, first, last);
     read_manifest(c, parent, first, &out->first);
     read_manifest(c, parent, last, &out->last);
     if (hp_check(c) != HP_OK)
         return hp_check(c);
-    find_change(c, parent, last, &out->last, &out->change);
-    find_change(c, parent, first, &out->first, &out->change);
-    if (!step_log_from_json(out->log, json_object_get(out->last.root, STEP_LOG_KEY)))
-        run_fail(c, HP_ERROR_FILE, "the checkpoint %s has fingerprints of an unknown form",
-                 out->last.folder.text);
+    read_log(c, out);
+    list_checkpoints(c, parent, out);
+    const span_checkpoint *listed = out->checkpoints.count > 0 ? out->checkpoints.items[0] : NULL;
+    if (!listed || listed->step != last.step)
+        run_fail(c, HP_ERROR_FILE, "the checkpoint %s is gone", out->last.folder.text);
     return hp_check(c);
+}
+
+static bool is_removed(const file_path *folder) {
+    return *folder->text && !path_exists(path_in(folder->text, MANIFEST_NAME).text);
+}
+
+void span_explain_removal(hp_ctx *c, hptrain_run *self, const checkpoint_span *span) {
+    const file_path *removed = is_removed(&span->first.folder)  ? &span->first.folder
+                               : is_removed(&span->last.folder) ? &span->last.folder
+                                                                : NULL;
+    for (size_t i = 0; !removed && i < span->checkpoints.count; i++) {
+        const span_checkpoint *each = span->checkpoints.items[i];
+        removed = is_removed(&each->folder) ? &each->folder : NULL;
+    }
+    if (hp_check(c) != HP_ERROR_FILE || !removed)
+        return;
+    hp_error_clear(c);
+    run_reject_flags(
+        c, self,
+        "the checkpoint %s has been removed meanwhile, as a run that goes on keeps only "
+        "its newest; try again, verify a copy, or give the run a larger --keep",
+        removed->text);
 }
 
 /* ---- The conditions of the steps ---- */
@@ -151,14 +240,13 @@ static int64_t check_conditions(hp_ctx *c, hptrain_run *self, const checkpoint_s
 }
 
 /* Tensor parallelism adds in an order of its own, which only a mesh with the same tp repeats. */
-static void choose_mesh(hp_ctx *c, hptrain_run *self, const checkpoint_span *span,
-                        int64_t shared_by) {
+hp_status span_choose_mesh(hp_ctx *c, hptrain_run *self, const checkpoint_span *span) {
     hptrain_settings *s = &self->settings;
+    int64_t shared_by = span->tensor_parallel;
     if (!s->mesh && shared_by > 1 && s->workers % shared_by == 0) {
-        self->axes = phrase_format("%s=%" PRId64 ",%s=%" PRId64, axis_role_name(AXIS_DATA),
-                                   s->workers / shared_by, axis_role_name(AXIS_TENSOR), shared_by);
+        self->axes = trial_axes(s->workers, shared_by);
         s->is_model_divided = true;
-        return;
+        return hp_check(c);
     }
     mesh_description parsed;
     mesh_parse(&parsed, MESH_USUAL_NAME, self->axes.text, &(failure){""});
@@ -169,20 +257,28 @@ static void choose_mesh(hp_ctx *c, hptrain_run *self, const checkpoint_span *spa
                          "another size matches only within rounding; use "
                          "hpctl run -n %" PRId64 " -- hptrain verify %s",
                          span_describe(span).text, self->axes.text, shared_by, shared_by, s->out);
+    return hp_check(c);
 }
 
 hp_status span_open(hp_ctx *c, hptrain_run *self, checkpoint_span *out) {
     *out = (checkpoint_span){.log = must_allocate(1, sizeof *out->log)};
     if (hp_check(c) != HP_OK || open_checkpoints(c, self, out) != HP_OK)
         return hp_check(c);
-    hp_job_agree(c, "what is verified", span_describe(out).text);
-    int64_t shared_by = check_conditions(c, self, out);
-    if (shared_by > 0)
-        choose_mesh(c, self, out, shared_by);
+    phrase subject =
+        phrase_format("%s, with %zu checkpoints", span_describe(out).text, out->checkpoints.count);
+    hp_job_agree(c, "what is verified", subject.text);
+    out->tensor_parallel = check_conditions(c, self, out);
     return hp_check(c);
 }
 
+static void free_checkpoint(void *item) {
+    span_checkpoint *self = item;
+    json_decref(self->settings);
+    free(self);
+}
+
 void span_close(checkpoint_span *self) {
+    list_clear(&self->checkpoints, free_checkpoint);
     manifest_close(&self->first);
     manifest_close(&self->last);
     free(self->log);

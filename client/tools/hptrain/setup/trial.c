@@ -21,6 +21,14 @@ hp_status trial_estimate(hp_ctx *c, hptrain_run trial, int64_t rank, hp_memory_e
     return hp_check(c);
 }
 
+phrase trial_axes(int64_t workers, int64_t tensor_parallel) {
+    phrase axes = trial_data_parallel_axes(workers / tensor_parallel);
+    if (tensor_parallel > 1)
+        text_append(axes.text, sizeof axes.text, ",%s=%" PRId64, axis_role_name(AXIS_TENSOR),
+                    tensor_parallel);
+    return axes;
+}
+
 phrase trial_data_parallel_axes(int64_t workers) {
     return phrase_format("%s=%" PRId64, axis_role_name(AXIS_DATA), workers);
 }

@@ -9,3 +9,6 @@ hp_status trial_estimate(hp_ctx *c, hptrain_run trial, int64_t rank, hp_memory_e
 
 /* The `axes` of a run without --mesh. */
 phrase trial_data_parallel_axes(int64_t workers);
+
+/* As in "dp=4,tp=2", for a multiple of `tensor_parallel` workers. */
+phrase trial_axes(int64_t workers, int64_t tensor_parallel);

@@ -56,6 +56,10 @@ void unfinished_unmark(const hptrain_run *self) {
     unlink(note_path(self->settings.out, TEMPLATE_NOTE).text);
 }
 
+bool unfinished_is_marked(const char *out) {
+    return path_exists(note_path(out, MODEL_NOTE).text);
+}
+
 static bool read_note(const char *out, const char *name, file_path *source, failure *why) {
     input_file note;
     *source = (file_path){""};

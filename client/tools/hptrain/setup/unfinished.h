@@ -9,6 +9,9 @@
 hp_status unfinished_mark(hp_ctx *c, const hptrain_run *self);
 void unfinished_unmark(const hptrain_run *self);
 
+/* Whether the run in `out` has that note. */
+bool unfinished_is_marked(const char *out);
+
 /* Call it before the model is read. If --model is such a folder, it sets `checkpoints` and the
  * flags that the run had, so that the model is the one that the run started from. Training from
  * such a folder is refused. */
