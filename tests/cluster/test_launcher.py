@@ -253,3 +253,10 @@ def test_output_that_is_lost_is_a_failure_and_a_closed_pipe_stops_the_job(cluste
 def test_it_works_without_standard_input_and_output(cluster):
     cluster.start(*shell(f"exec hpctl run -n 2 {SCRIPTED} unused <&- >&-")).expect(0)
     expect_nothing_left(cluster)
+
+
+def test_the_end_of_an_inherited_child_does_not_stop_a_launch(cluster):
+    run = cluster.launch(1, "echo", "started")
+    while "started" not in run.out and run.popen.poll() is None:
+        run.signal(signal.SIGCHLD)
+    run.expect(0)

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,21 +37,29 @@ bool launch_start_daemon(launch *self, failure *why) {
     return started;
 }
 
-/* Gives hpd's answer once it has ranks to give, for wire_free; or NULL with `why`. A signal ends
- * the wait. */
-static Hpd__Reply *await_ranks(launch *self, Hpd__Reserve *reserve, failure *why) {
+/* A descriptor that is readable while one of the launcher's signals is pending, but for SIGCHLD: a
+ * shell that execs hpctl leaves it children whose end means nothing. */
+static int watch_for_stop(void) {
+    sigset_t taken;
+    sigprocmask(SIG_BLOCK, NULL, &taken);
+    sigdelset(&taken, SIGCHLD);
+    return signalfd(-1, &taken, SFD_CLOEXEC);
+}
+
+/* Gives hpd's answer once it has ranks to give, for wire_free; or NULL with `why`. The wait ends
+ * when `stop` is readable. */
+static Hpd__Reply *await_ranks(launch *self, Hpd__Reserve *reserve, int stop, failure *why) {
     double deadline = clock_monotonic() + self->timeout;
     for (bool is_first = true;; is_first = false) {
         connection_send(&self->hpd, WIRE_REQUEST(RESERVE, reserve, reserve));
-        Hpd__Reply *answer =
-            connection_await(&self->hpd, HPD__REPLY__BODY_RESERVED, self->signals, why);
+        Hpd__Reply *answer = connection_await(&self->hpd, HPD__REPLY__BODY_RESERVED, stop, why);
         if (!answer || !*answer->reserved->delay)
             return answer;
         if (is_first)
             log_line(LOG_LEVEL_INFO, "waiting: %s", answer->reserved->delay);
         failure_format(why, "gave up waiting: %s", answer->reserved->delay);
         wire_free(answer);
-        struct pollfd signals = {.fd = self->signals, .events = POLLIN};
+        struct pollfd signals = {.fd = stop, .events = POLLIN};
         if (poll(&signals, 1, ASKING_INTERVAL_MS) != 0 || clock_monotonic() > deadline)
             return NULL;
     }
@@ -63,7 +73,11 @@ static bool reserve_ranks(launch *self, failure *why) {
     reserve.min_workers = (uint32_t)self->min_workers;
     reserve.may_start_over = self->restarts.policy.may_start_over;
     reserve.may_wait = true;
-    Hpd__Reply *answer = await_ranks(self, &reserve, why);
+    int stop = watch_for_stop();
+    if (stop < 0)
+        return FAIL(why, "cannot watch for signals: %s", strerror(errno));
+    Hpd__Reply *answer = await_ranks(self, &reserve, stop, why);
+    close(stop);
     if (!answer)
         return false;
     bool is_whole = answer->reserved->n_ranks == reserve.count;
