@@ -72,10 +72,9 @@ hp_tensor layer_bias(hp_ctx *c, hp_module *m) {
     return layer_of(m)->has_bias ? hp_parameter(c, m, "bias") : NULL;
 }
 
-/* Whether a layer and its adapter run as one op. That rounds otherwise, so it is only for
- * hp_model_loss: a run that calls its model plainly resumes with the bits that it had. */
-static bool fuses_adapter(hp_ctx *c, hp_module *m) {
-    bool is_bare = c->mode.packing && lora_adapts(m) && !token_rows_module(m) &&
+/* Whether a layer and its adapter can run as one op. */
+static bool fuses_adapter(hp_module *m) {
+    bool is_bare = lora_adapts(m) && !token_rows_module(m) &&
                    !(m->is_training && layer_of(m)->adapter.dropout > 0);
     for (size_t i = 0; is_bare && i < m->child_count; i++)
         is_bare = !module_has_hooks(m->children[i]);
@@ -84,7 +83,7 @@ static bool fuses_adapter(hp_ctx *c, hp_module *m) {
 
 static hp_tensor linear_forward(hp_ctx *c, hp_module *m, hp_tensor x) {
     hp_tensor weight = hp_parameter(c, m, "weight");
-    if (fuses_adapter(c, m)) {
+    if (fuses_adapter(m)) {
         lora_linear_attributes how = {.scale = lora_scale(&layer_of(m)->adapter),
                                       .is_transposed = layer_of(m)->transposed};
         hp_tensor bias = layer_bias(c, m);
