@@ -26,7 +26,7 @@ file(GLOB manual CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ../README.md .
 foreach(page ${manual})
     file(READ ../${page} text)
     string(REGEX REPLACE "(]\\([./]*)(client/examples|deploy/[a-z]+)/" "\\1examples/" text "${text}")
-    string(REGEX REPLACE "\\[([^]]*)]\\(\\.\\./(client|proto|tests)/[^)]*\\)" "\\1" text "${text}")
+    string(REGEX REPLACE "\\[([^]]*)]\\(\\.\\./(client|common|proto|tests)/[^)]*\\)" "\\1" text "${text}")
     file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/manual/${page} "${text}")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../${page})
 endforeach()
