@@ -35,17 +35,26 @@ static prefetch_cursor prefetch_matrix(strided_matrix m, int64_t rows, int64_t c
                              .length = format_bytes(m.format, lines.length)};
 }
 
-/* Gives a micro-tile its runs from number `taken` up to `most`, and returns how many it then has.
- */
-VEC_INLINE int take_runs(micro_tile *p, int taken, int most, prefetch_cursor *next) {
-    for (; taken < most && next->lines > 0; taken++) {
-        p->runs[taken] = next->line + next->at;
-        next->at += p->depth * (int64_t)sizeof(float);
-        if (next->at < next->length)
-            continue;
+/* What the next block will pack. */
+typedef struct coming_operands {
+    prefetch_cursor right;
+    prefetch_cursor left;
+} coming_operands;
+
+/* The runs of consecutive micro-tiles, which lie a line of a matrix apart. */
+typedef struct prefetch_runs {
+    const char *first;
+    int64_t stride; /* in bytes */
+} prefetch_runs;
+
+/* Takes a run of `depth` floats from each of the next `lines` lines. */
+VEC_INLINE prefetch_runs take_runs(prefetch_cursor *next, int64_t lines, int64_t depth) {
+    prefetch_runs taken = {.first = next->line + next->at, .stride = next->stride};
+    next->at += depth * (int64_t)sizeof(float);
+    if (next->at >= next->length) {
         next->at = 0;
-        next->lines--;
-        next->line += next->lines > 0 ? next->stride : 0;
+        next->lines -= lines;
+        next->line += next->lines > 0 ? lines * next->stride : 0;
     }
     return taken;
 }
@@ -80,7 +89,7 @@ typedef struct packed_block {
     packed_panels right;   /* the low-rank term's rows follow the block's own */
     int64_t rank;          /* of the term, if it is added in this block */
     const float *unpacked; /* the right matrix, if the first rows are to pack it; or NULL */
-    prefetch_cursor *next_right;
+    coming_operands *coming;
 } packed_block;
 
 static strided_matrix prepare_left(const gemm_tile_arguments *a, gemm_block b, float *scratch) {
@@ -118,16 +127,30 @@ static packed_block prepare_block(const gemm_tile_arguments *a, gemm_block b, fl
     return found;
 }
 
-/* Adds a chain to the micro-tiles of `p`'s rows, across the block. */
-VEC_INLINE void multiply_across(micro_tile p, const packed_block *b, prefetch_cursor *next_left) {
+/* The lines of a matrix in which a row of micro-tiles has its runs. */
+static int64_t lines_at_once(gemm_block b) {
+    return divide_up(b.columns, COLUMNS) * (RUNS / 2);
+}
+
+/* Adds a chain to the micro-tiles of `p`'s rows, across the block. Half of their runs lie in the
+ * rows from `next_left` on, and half in what is coming. The runs only move on by a stride, as every
+ * instruction between two micro-kernels delays the arithmetic. */
+VEC_INLINE void multiply_across(micro_tile p, const packed_block *b, const float *next_left) {
+    int64_t lines = lines_at_once(b->at);
+    prefetch_cursor *coming = b->coming->right.lines > 0 ? &b->coming->right : &b->coming->left;
+    prefetch_runs halves[] = {
+        {.first = (const char *)next_left, .stride = p.left_stride * (int64_t)sizeof(float)},
+        coming->lines > 0 ? take_runs(coming, lines, p.depth)
+                          : (prefetch_runs){.first = (const char *)p.left}};
+    FOR_EACH_REGISTER (run, RUNS, RUNS)
+        p.runs[run] = halves[run % 2].first + run / 2 * halves[run % 2].stride;
     for (int64_t remaining = b->at.columns;; remaining -= COLUMNS) {
         p.columns = min_i64(remaining, COLUMNS);
-        int taken = take_runs(&p, 0, RUNS / 2, next_left);
-        for (taken = take_runs(&p, taken, RUNS, b->next_right); taken < RUNS; taken++)
-            p.runs[taken] = (const char *)p.left;
         (p.rows > ROWS ? tall_micro_kernel : micro_kernel)(&p);
         if (remaining <= COLUMNS)
             return;
+        FOR_EACH_REGISTER (run, RUNS, RUNS)
+            p.runs[run] += RUNS / 2 * halves[run % 2].stride;
         p.right += b->right.stride;
         p.start += COLUMNS;
         p.out += COLUMNS;
@@ -157,8 +180,6 @@ static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, i
     static const float ZEROS[GEMM_BLOCK_COLUMNS];
     gemm_block at = b->at;
     int64_t next_row = row + rows < at.rows ? row + rows : 0;
-    prefetch_cursor next_left = prefetch_matrix(matrix_from(b->left, next_row, 0),
-                                                min_i64(ROWS, at.rows - next_row), at.depth);
     float *out = a->out + (at.row + row) * a->out_stride + at.column;
     micro_tile p = {.left_stride = b->left.row_stride,
                     .start = out,
@@ -177,7 +198,7 @@ static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, i
         if (row == 0 && b->unpacked)
             pack_across(p, b, b->unpacked + step * a->right.row_stride, a->right.row_stride);
         else
-            multiply_across(p, b, &next_left);
+            multiply_across(p, b, p.left + (next_row - row) * p.left_stride);
         p.start = out;
         p.start_stride = a->out_stride;
     }
@@ -187,14 +208,43 @@ static void multiply_rows(const gemm_tile_arguments *a, const packed_block *b, i
     p.left_stride = b->rank;
     p.right = b->right.data + at.depth * COLUMNS;
     p.depth = b->rank;
-    multiply_across(p, b, &(prefetch_cursor){0});
+    multiply_across(p, b, p.left);
 }
 
-/* The rows of a block whose micro-tiles can prefetch all that is `coming`. The last ones do, so
- * that it is not evicted again before its use. */
+static coming_operands operands_to_pack(const gemm_tile_arguments *a, gemm_block b) {
+    coming_operands found = {0};
+    if (b.rows == 0)
+        return found;
+    found.right = prefetch_matrix(matrix_from(a->right, b.step, b.column), b.depth, b.columns);
+    if (b.column == 0 && !is_float32_by_rows(a->left))
+        found.left = prefetch_matrix(matrix_from(a->left, b.row, b.step), b.rows, b.depth);
+    return found;
+}
+
+/* The rows of a block whose micro-tiles can prefetch all that is `coming`. */
 static int64_t count_rows_to_prefetch(gemm_block b, prefetch_cursor coming) {
-    int64_t runs = coming.lines * divide_up(coming.length, GEMM_CHAIN * sizeof(float));
-    return (divide_up(runs, divide_up(b.columns, COLUMNS) * (RUNS / 2)) + 1) * ROWS;
+    int64_t run_bytes = min_i64(b.depth, GEMM_CHAIN) * (int64_t)sizeof(float);
+    return divide_up(coming.lines, lines_at_once(b)) * divide_up(coming.length, run_bytes) * ROWS;
+}
+
+/* The rows of the next micro-tile, where `remaining` are left. Two short ones waste less than a
+ * whole one and a short one. */
+static int64_t count_tile_rows(gemm_block b, int64_t remaining) {
+    if (b.columns <= LANES && remaining >= TALL_ROWS)
+        return TALL_ROWS;
+    return remaining > ROWS && remaining <= 2 * SHORT_ROWS ? SHORT_ROWS : min_i64(remaining, ROWS);
+}
+
+/* The last rows prefetch what is coming, so that it is not evicted again before its use. */
+static void multiply_block(const gemm_tile_arguments *a, packed_block b, coming_operands coming) {
+    coming_operands nothing = {0};
+    int64_t first_prefetching = b.at.rows - ROWS - count_rows_to_prefetch(b.at, coming.right) -
+                                count_rows_to_prefetch(b.at, coming.left);
+    for (int64_t row = 0, rows; row < b.at.rows; row += rows) {
+        rows = count_tile_rows(b.at, b.at.rows - row);
+        b.coming = row >= first_prefetching ? &coming : &nothing;
+        multiply_rows(a, &b, row, rows);
+    }
 }
 
 void KERNEL(gemm)(const void *arguments, piece part) {
@@ -205,19 +255,7 @@ void KERNEL(gemm)(const void *arguments, piece part) {
         return;
     }
     for (gemm_block b = block_at(a, 0, 0, 0), next; b.rows > 0; b = next) {
-        packed_block packed = prepare_block(a, b, part.scratch);
         next = block_after(a, b);
-        prefetch_cursor nothing = {0};
-        prefetch_cursor coming = nothing;
-        if (next.rows > 0)
-            coming = prefetch_matrix(matrix_from(a->right, next.step, next.column), next.depth,
-                                     next.columns);
-        int64_t first_prefetching = b.rows - count_rows_to_prefetch(b, coming);
-        for (int64_t row = 0, rows; row < b.rows; row += rows) {
-            bool is_tall = b.columns <= LANES && b.rows - row >= TALL_ROWS;
-            rows = is_tall ? TALL_ROWS : min_i64(ROWS, b.rows - row);
-            packed.next_right = row >= first_prefetching ? &coming : &nothing;
-            multiply_rows(a, &packed, row, rows);
-        }
+        multiply_block(a, prepare_block(a, b, part.scratch), operands_to_pack(a, next));
     }
 }

@@ -100,31 +100,31 @@ VEC_INLINE void prefetch_vectors(const float *row, int vectors) {
         __builtin_prefetch(row + line * GEMM_LINE);
 }
 
-/* Besides the runs, each of the first rounds prefetches a row of the result. */
-VEC_INLINE void prefetch_for_round(const micro_tile *p, int64_t step, int vectors) {
-    FOR_EACH_REGISTER (run, RUNS, RUNS)
-        __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
-    if (step >= p->rows * ROUND)
-        return;
-    const float *out = p->out + (uint64_t)step / ROUND * p->out_stride;
-    prefetch_vectors(out, vectors);
-    __builtin_prefetch(out + vectors * LANES - 1);
-}
-
 VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
     vec sums[ROWS][VECTORS];
     const float *left[ROWS];
     start_chain(p, sums, left);
     const float *right = p->right;
-    for (int64_t step = 0; step < p->depth;) {
-        prefetch_for_round(p, step, vectors);
-        int64_t end = min_i64(step + ROUND, p->depth);
+    const float *out = p->out;
+    int64_t step = 0;
+    while (step + ROUND <= p->depth) {
+        FOR_EACH_REGISTER (run, RUNS, RUNS)
+            __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
+        if (step < p->rows * ROUND) { /* each of the first rounds prefetches a row of the result */
+            prefetch_vectors(out, vectors);
+            __builtin_prefetch(out + vectors * LANES - 1);
+            out += p->out_stride;
+        }
 #pragma GCC unroll 1
-        for (; step < end; step++, right += COLUMNS) {
+        do {
             prefetch_vectors(right + STEPS_AHEAD * COLUMNS, vectors);
             add_step(sums, left, step, right, rows, vectors);
-        }
+            right += COLUMNS;
+        } while (++step % ROUND != 0);
     }
+#pragma GCC unroll 1
+    for (; step < p->depth; step++, right += COLUMNS)
+        add_step(sums, left, step, right, rows, vectors);
     store_sums(p, sums, rows, vectors);
 }
 
