@@ -35,10 +35,10 @@ void KERNEL(adamw)(const void *arguments, piece part) {
     const adamw_arguments a = *(const adamw_arguments *)arguments;
     int64_t i = part.begin;
     for (; i + LINE <= part.end; i += LINE) {
-        __builtin_prefetch((const float *)a.grad + i + AHEAD, 0, 2);
-        __builtin_prefetch((const float *)a.weight + i + AHEAD, 0, 2);
-        __builtin_prefetch((const float *)a.exp_avg + i + AHEAD, 0, 2);
-        __builtin_prefetch((const float *)a.exp_avg_sq + i + AHEAD, 0, 2);
+        __builtin_prefetch((const float *)a.grad + i + AHEAD);
+        __builtin_prefetch((const float *)a.weight + i + AHEAD);
+        __builtin_prefetch((const float *)a.exp_avg + i + AHEAD);
+        __builtin_prefetch((const float *)a.exp_avg_sq + i + AHEAD);
         for (int lane = 0; lane < LINE; lane += LANES)
             update(&a, i + lane, LANES);
     }
