@@ -156,11 +156,17 @@ static void reduce_branches(const all_reduce_call *a, void *result, span element
 static void reduce_and_observe(const all_reduce_call *a, span elements) {
     for (int64_t index = 0; index * OBSERVED_ELEMENTS < elements.count; index++) {
         span block = span_piece(elements, OBSERVED_ELEMENTS, index);
-        reduce_branches(a, output_at(a, a->self, block), block);
-        a->call->observe(a->call->observer_user, output_at(a, a->self, block), block.count, true);
-        for (int64_t i = 0; i < a->plan->branch_count; i++)
-            a->plan->operands[i].data = (const char *)a->plan->operands[i].data +
-                                        branch_bytes(a, &a->plan->branches[i], block);
+        char *result = output_at(a, a->self, block);
+        reduce_branches(a, result, block);
+        const void *upcoming = NULL; /* the terms of another member */
+        for (int64_t i = 0; i < a->plan->branch_count; i++) {
+            reduce_term *operand = &a->plan->operands[i];
+            bool is_in_place = operand->data == result;
+            operand->data =
+                (const char *)operand->data + branch_bytes(a, &a->plan->branches[i], block);
+            upcoming = is_in_place ? upcoming : operand->data;
+        }
+        a->call->observe(a->call->observer_user, result, block.count, true, upcoming);
     }
 }
 
@@ -205,7 +211,7 @@ static void copy_and_observe(const all_reduce_call *a, const char *result, int32
     for (int64_t index = 0; index * OBSERVED_ELEMENTS < elements.count; index++) {
         span block = span_piece(elements, OBSERVED_ELEMENTS, index);
         streaming_copy(output_at(a, owner, block), result, bytes_of(a, block));
-        a->call->observe(a->call->observer_user, result, block.count, false);
+        a->call->observe(a->call->observer_user, result, block.count, false, NULL);
         result += bytes_of(a, block);
     }
 }
@@ -328,7 +334,7 @@ void all_reduce_observe_whole(const exchange *x, const collective *call) {
             span_piece((span){.count = call->signature.count}, slice_length_of(x, call), owner);
         if (slice.count > 0)
             call->observe(call->observer_user, collective_output_at(call, owner, slice.first),
-                          slice.count, owner == x->members.self);
+                          slice.count, owner == x->members.self, NULL);
     }
 }
 

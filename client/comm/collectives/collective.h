@@ -7,8 +7,10 @@
 #include "common/wire/signature.h"
 
 /* Sees every element of an all-reduce's result once, on the thread that runs the call, and if
- * possible while it is in the cache. Each element `is_owned` on exactly one member. */
-typedef void result_observer(void *user, const void *values, int64_t count, bool is_owned);
+ * possible while it is in the cache. Each element `is_owned` on exactly one member.
+ * `upcoming` is NULL, or about as many elements that the call reads next, to be prefetched. */
+typedef void result_observer(void *user, const void *values, int64_t count, bool is_owned,
+                             const void *upcoming);
 
 typedef struct collective {
     signature signature; /* the communicator fills in its sequence */

@@ -21,4 +21,5 @@ double squares_total(const exact_sum *sum);
 typedef struct squares_arguments {
     const void *x;
     exact_sum *sum;
+    const void *upcoming; /* NULL, or an array like `x` to prefetch behind the arithmetic */
 } squares_arguments;

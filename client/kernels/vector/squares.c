@@ -73,11 +73,13 @@ VEC_INLINE void add_vector(band_sums *sums, vec x, int32_t bottom) {
 
 /* Adds the squares of the magnitudes from `bottom`, a power of two, to the end of its band. None
  * may lie above that. */
-static void add_band(exact_sum *sum, const float *x, int64_t count, int32_t bottom) {
+static void add_band(exact_sum *sum, const float *x, int64_t count, int32_t bottom,
+                     const float *upcoming) {
     band_sums sums = {0};
     int64_t i = 0;
     for (; i + LINE <= count; i += LINE) {
         __builtin_prefetch(x + i + 2 * RUN, 0, 2);
+        __builtin_prefetch(upcoming + i, 0, 2);
         for (int lane = 0; lane < LINE; lane += LANES)
             add_vector(&sums, vec_load(x + i + lane, LANES), bottom);
     }
@@ -93,14 +95,14 @@ static void add_band(exact_sum *sum, const float *x, int64_t count, int32_t bott
     exact_sum_add(sum, total, 2 * ((bottom >> FRACTION_BITS) - 1));
 }
 
-static void add_run(exact_sum *sum, const float *x, int64_t count) {
+static void add_run(exact_sum *sum, const float *x, int64_t count, const float *upcoming) {
     float rest[RUN];
     magnitude_range range = find_range(x, count);
     sum->not_finite += range.top >= INFINITE;
     while (range.top >= LEADING_ONE && range.top < INFINITE) {
         int32_t bottom = (int32_t)max_i64((range.top >> FRACTION_BITS) - BAND_EXPONENTS, 1)
                          << FRACTION_BITS;
-        add_band(sum, x, count, bottom);
+        add_band(sum, x, count, bottom, upcoming);
         if (range.least >= bottom)
             return;
         for (int64_t i = 0; i < count; i++)
@@ -112,6 +114,8 @@ static void add_run(exact_sum *sum, const float *x, int64_t count) {
 
 void KERNEL(squares)(const void *arguments, piece part) {
     const squares_arguments *a = arguments;
+    const float *upcoming = a->upcoming ? a->upcoming : a->x;
     for (int64_t first = part.begin; first < part.end; first += RUN)
-        add_run(a->sum, (const float *)a->x + first, min_i64(RUN, part.end - first));
+        add_run(a->sum, (const float *)a->x + first, min_i64(RUN, part.end - first),
+                upcoming + first);
 }

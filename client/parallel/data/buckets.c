@@ -157,11 +157,14 @@ buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
 }
 
 /* A group runs one call at a time, so the buckets need no lock for their summary. */
-static void add_to_summary(void *user, const void *values, int64_t count, bool is_owned) {
+static void add_to_summary(void *user, const void *values, int64_t count, bool is_owned,
+                           const void *upcoming) {
     const bucket *home = user;
     if (is_owned) {
         float_mode before = float_mode_enter(FLOAT_MODE_IEEE);
-        home->squares(&(squares_arguments){.x = values, .sum = &home->summary->owned_squares},
+        home->squares(&(squares_arguments){.x = values,
+                                           .sum = &home->summary->owned_squares,
+                                           .upcoming = upcoming},
                       (piece){.end = count});
         float_mode_set(before);
     }
