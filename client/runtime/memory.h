@@ -14,6 +14,8 @@ typedef struct allocator {
     size_t peak_bytes;
     size_t meta_bytes; /* what the storage on meta would take */
     size_t meta_peak_bytes;
+    struct arena_sketch *sketch; /* unless it is NULL, storage on meta is placed in it */
+    int64_t sketches_begun;
     int64_t system_requests;
     int64_t fail_countdown; /* for tests: the allocation that takes this to 0 fails */
 } allocator;

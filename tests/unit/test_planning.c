@@ -1,5 +1,6 @@
 /* Memory estimates against what the allocator then sees, and plans for a budget. */
 #include "models/gpt2.h"
+#include "runtime/arena_sketch.h"
 #include "support/blocks.h"
 
 enum { LAYERS = 4, BATCH = 4, LENGTH = 64 };
@@ -79,6 +80,28 @@ TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways)
         (double)(estimate.total - estimate.program) / (double)c->memory.peak_bytes, 1, 0.02);
     ck_assert_double_eq_tol((double)estimate_of(&plan).activations / (double)estimate.activations,
                             1, 0.01);
+}
+
+TEST(a_sketch_of_the_arena_reaches_as_far_as_the_arena) {
+    enum { BLOCKS_HELD = 16, TURNS = 200, UNIT = 1 << 16 };
+    arena real = {0};
+    arena_sketch sketch = {0};
+    void *blocks[BLOCKS_HELD] = {0};
+    arena_span spans[BLOCKS_HELD];
+    ck_assert(arena_grow(&real, UNIT));
+    for (size_t turn = 0; turn < TURNS; turn++) {
+        size_t slot = turn * turn % (BLOCKS_HELD - 3);
+        size_t bytes = (turn + 1) * UNIT;
+        if (blocks[slot]) {
+            arena_free(&real, blocks[slot]);
+            arena_sketch_free(&sketch, spans[slot]);
+        }
+        blocks[slot] = arena_allocate(&real, bytes);
+        spans[slot] = arena_sketch_place(&sketch, bytes);
+    }
+    ck_assert_uint_gt(arena_sketch_waste(&sketch), sketch.peak_bytes / 10);
+    ck_assert_double_eq_tol((double)sketch.reached / (double)real.reached, 1, 0.01);
+    arena_destroy(&real);
 }
 
 static hp_memory_estimate estimate_on(const char *axes, int64_t rank, int64_t micro_batches) {

@@ -24,7 +24,7 @@ typedef struct hp_memory_estimate {
     int64_t gradients; /* all the buffers in which gradients are summed */
     int64_t optimizer;
     int64_t activations; /* all else that forward and backward hold, gathered weights too */
-    int64_t program;     /* code, threads and connections */
+    int64_t program;     /* code, threads, connections, and the gaps between activations */
     int64_t total;
     int64_t micro_batches;    /* how many this worker computes in a step */
     int64_t gradient_buffers; /* how many; each is as large as its trained weights */

@@ -7,6 +7,7 @@
 #include "comm/job/job.h"
 #include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
+#include "runtime/arena_sketch.h"
 #include "runtime/sized.h"
 #include "tensor/compact.h"
 #include "train/executor.h"
@@ -22,6 +23,7 @@ static const int64_t CONNECTION_BYTES = 8 * MIB;
 typedef struct stage_costs {
     double kept;     /* the bytes that are saved from the forward until the backward */
     double peaks[2]; /* the most bytes during the forward, and during the backward */
+    double gaps;     /* the bytes that the allocator touches beyond those peaks */
     double traffic;
 } stage_costs;
 
@@ -51,11 +53,16 @@ static stage_costs dry_run_stage(hp_ctx *c, executor *work, int stage) {
     stage_costs found;
     double base = bytes_in_use(c);
     double received = c->tensor->bytes_received;
+    arena_sketch sketch = {0};
+    c->memory.sketch = &sketch;
+    c->memory.sketches_begun++;
     found.peaks[false] = dry_run_action(c, work, forward, base);
     found.kept = bytes_in_use(c) - base;
     if (work->plan->zero)
         found.kept -= (double)zero_shards_transient_bytes(&work->plan->zero->shards);
     found.peaks[true] = dry_run_action(c, work, backward, base);
+    found.gaps = (double)arena_sketch_waste(&sketch);
+    c->memory.sketch = NULL;
     found.traffic = c->tensor->bytes_received - received;
     executor_clear(c, work);
     pass_finish_all(c, work->plan);
@@ -78,9 +85,10 @@ static void dry_run_stages(hp_ctx *c, executor *work, stage_costs *costs) {
         c->memory.peak_bytes = earlier_peak;
 }
 
-/* Goes through this worker's schedule with the cost of each action, for the peak of its activations
- * and the sum of its traffic. */
-static void add_actions(hp_ctx *c, executor *work, double *activations, double *traffic) {
+/* Goes through this worker's schedule with the cost of each action, for the peak of its
+ * activations, the most gaps between them and the sum of its traffic. */
+static void add_actions(hp_ctx *c, executor *work, double *activations, double *gaps,
+                        double *traffic) {
     stage_costs costs[LAYOUT_MAX_STAGES] = {0};
     pipeline_schedule order;
     if (executor_make_schedule(c, work, &order) && order.count > 0)
@@ -93,6 +101,7 @@ static void add_actions(hp_ctx *c, executor *work, double *activations, double *
         kept -= next.is_backward ? each->kept : 0;
         *activations = fmax(*activations, kept + each->peaks[next.is_backward]);
         kept += next.is_backward ? 0 : each->kept;
+        *gaps = fmax(*gaps, each->gaps);
         *traffic += next.is_backward ? each->traffic : 0;
     }
     pipeline_schedule_destroy(c, &order);
@@ -204,10 +213,11 @@ static int64_t to_bytes(hp_ctx *c, double bytes) {
 static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_optimizer *optimizer) {
     const parallel_plan *plan = work->plan;
     double activations = 0;
+    double gaps = 0;
     double traffic = 0;
     double summed = 0;
     double trained = 0;
-    add_actions(c, work, &activations, &traffic);
+    add_actions(c, work, &activations, &gaps, &traffic);
     activations += count_passed_on(work->gradients);
     for (int64_t entry = 0; entry < work->gradients->count; entry++)
         summed += (double)gradients_entry_bytes(work->gradients, entry);
@@ -220,7 +230,8 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
     }
     bool has_peers = mesh_count(plan->mesh, mesh_all_axes(plan->mesh)) > 1;
     hp_memory_estimate result = {
-        .program = CODE_BYTES + c->pool.threads * THREAD_BYTES + (has_peers ? CONNECTION_BYTES : 0),
+        .program = CODE_BYTES + c->pool.threads * THREAD_BYTES +
+                   (has_peers ? CONNECTION_BYTES : 0) + to_bytes(c, gaps),
         .micro_batches = assignment_own_count(&work->assigned),
         .gradient_buffers = buckets_count_levels(&work->assigned),
     };
