@@ -238,7 +238,8 @@ static int64_t separate_documents(int64_t *targets, const int64_t *positions, in
 
 static hp_batch pack(hp_ctx *c, const hp_dataset *self, const balanced_sample *samples,
                      int64_t count) {
-    hp_batch made = {.size = sizeof made};
+    hp_batch made = {.size = sizeof made,
+                     .omits_last_tokens = sample_store_has_records(self->store)};
     int64_t length = 0;
     for (int64_t i = 0; i < count; i++)
         length += samples[i].length;

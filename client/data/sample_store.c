@@ -13,7 +13,7 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     memory_free(c, self->added_tokens);
 }
 
-static bool has_records(const sample_store *self) {
+bool sample_store_has_records(const sample_store *self) {
     return self->info.prompts + self->info.texts + self->info.conversations > 0;
 }
 
@@ -69,12 +69,13 @@ static bool describe(hp_ctx *c, sample_store *self) {
 static bool cut(hp_ctx *c, sample_store *self, int64_t length, const hp_dataset_options *options) {
     const hp_dataset_info *info = &self->info;
     self->is_ragged = options->is_ragged || length == 0;
-    self->length = length > 0 ? length : (has_records(self) ? INT32_MAX : HP_DATASET_TEXT_LENGTH);
+    self->length =
+        length > 0 ? length : (sample_store_has_records(self) ? INT32_MAX : HP_DATASET_TEXT_LENGTH);
     if (length == 0 && options->max_length > 0)
         self->length = min_i64(self->length, options->max_length);
     const char *names = options->takes_held_out && *info->held_out_files ? info->held_out_files
                                                                          : info->training_files;
-    return (has_records(self) ? cut_records : cut_stream)(c, self, names);
+    return (sample_store_has_records(self) ? cut_records : cut_stream)(c, self, names);
 }
 
 sample_store *sample_store_create(hp_ctx *c, const char *path, int64_t length,
@@ -98,7 +99,7 @@ sample_store *sample_store_create(hp_ctx *c, const char *path, int64_t length,
 }
 
 static bool locate(hp_ctx *c, const sample_store *self, int64_t sample, stored_record *out) {
-    if (has_records(self))
+    if (sample_store_has_records(self))
         return sample_index_read(c, &self->index, sample, out);
     int64_t first = sample * self->length;
     *out = (stored_record){.offset = first * self->tokens.trailer.width,
@@ -165,7 +166,7 @@ void sample_store_read_positions(hp_ctx *c, const sample_store *self, int64_t sa
                                  int64_t *positions) {
     const token_file *file = &self->tokens;
     int64_t count = sample_store_length(c, self, sample);
-    int64_t first = has_records(self) ? 0 : sample * self->length;
+    int64_t first = sample_store_has_records(self) ? 0 : sample * self->length;
     int64_t next = find_document_after(c, file, first);
     for (int64_t at = 0; at < count; next++) {
         int64_t end = count;

@@ -30,3 +30,6 @@ int64_t sample_store_read(hp_ctx *c, const sample_store *self, int64_t sample, i
 /* Numbers a sample's inputs from 0, and anew where a record or a file of packed text begins. */
 void sample_store_read_positions(hp_ctx *c, const sample_store *self, int64_t sample,
                                  int64_t *positions);
+
+/* Whether each sample is a record, rather than a stretch of one run of tokens. */
+bool sample_store_has_records(const sample_store *self);

@@ -165,10 +165,12 @@ hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *given) {
     packing *packed =
         packing_create(c, batch.inputs, batch.positions, may_share_prefixes(c, model, &batch));
     c->mode.packing = packed;
-    if (packed)
+    if (packed) {
+        packed->omits_last_tokens = batch.omits_last_tokens != 0;
         hp_call_many(c, model, NULL,
                      HP_TENSORS(packing_to_distinct(c, packed, batch.inputs, 1), batch.targets),
                      &loss, 1);
+    }
     c->mode = outer;
     object_release(c, packed);
     return scope_close_returning(c, opened, loss);

@@ -164,7 +164,8 @@ hp_tensor kv_cache_mark_long(hp_ctx *c, int64_t length, int64_t limit) {
     scope opened = scope_open(c);
     hp_tensor positions = hp_kv_cache_positions(c, length);
     hp_tensor documents = hp_cumsum(c, hp_eq(c, positions, hp_integer(c, 0)), 0);
-    hp_tensor is_past = hp_cast(c, hp_ge(c, positions, hp_integer(c, limit)), HP_FLOAT32);
+    int64_t most_inputs = limit - (c->mode.packing && c->mode.packing->omits_last_tokens);
+    hp_tensor is_past = hp_cast(c, hp_ge(c, positions, hp_integer(c, most_inputs)), HP_FLOAT32);
     hp_tensor counts =
         hp_scatter_add(c, hp_full(c, 0, HP_FLOAT32, HP_INTS(length + 1)), 0, documents, is_past);
     hp_tensor is_long = hp_cast(c, hp_index_select(c, counts, 0, documents), HP_BOOL);

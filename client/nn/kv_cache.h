@@ -8,5 +8,6 @@ hp_tensor kv_cache_keep_wanted(hp_ctx *c, hp_tensor x);
 
 /* For a model that computes all tokens otherwise once a sequence has more than `limit`, as LongRoPE
  * does. Gives a bool for each of the `length` tokens at hand: whether its sequence or document is
- * that long. A cache whose sequence crosses the limit computes its earlier tokens again. */
+ * that long, with any last token that its batch omits. A cache whose sequence crosses the limit
+ * computes its earlier tokens again. */
 hp_tensor kv_cache_mark_long(hp_ctx *c, int64_t length, int64_t limit);

@@ -11,7 +11,8 @@
 /* The context's mode points to one while the model runs. Its tensors are int64 vectors. */
 typedef struct packing {
     object base;
-    tensor *positions; /* of all tokens; NULL if each row is one document */
+    tensor *positions;      /* of all tokens; NULL if each row is one document */
+    bool omits_last_tokens; /* as in hp_batch */
     /* Both are NULL, unless prefixes are shared. */
     tensor *distinct; /* for each distinct token, its index among all */
     tensor *sources;  /* for each token, the index of the distinct one that stands for it */

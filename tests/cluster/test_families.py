@@ -83,6 +83,27 @@ def test_a_divided_cache_follows_longrope_past_its_original_length(cluster):
     assert divided.replace("[0] ", "") == alone
 
 
+@pytest.mark.parametrize("excess", [0, 1])
+def test_the_last_token_of_a_record_counts_for_longrope(cluster, excess):
+    """A model that has the right factors as both sets gives the expected loss."""
+    records = cluster.folder / "records.jsonl"
+    records.write_text(json.dumps({"prompt": "Hello there, and", "completion": " then again"}))
+    model = make_model(cluster, "phi3")
+    measuring = ["hptrain", "eval", "--model", model, "--data", records, "--json"]
+    tokens = int(re.search(r"(\d+) tokens", cluster.start(*measuring).expect(0).err)[1])
+
+    def measure(**factors):
+        scaling = family_models.LONGROPE | factors
+        keys = {"original_max_position_embeddings": tokens - excess, "rope_scaling": scaling}
+        set_keys(model / "config.json", keys)
+        return json.loads(cluster.start(*measuring).expect(0).out)["loss"]
+
+    as_short = measure(long_factor=family_models.LONGROPE["short_factor"])
+    as_long = measure(short_factor=family_models.LONGROPE["long_factor"])
+    assert as_short != as_long
+    assert measure() == (as_long if excess else as_short)
+
+
 def test_a_multimodal_model_has_pefts_names_and_keeps_its_other_parts(cluster):
     model = make_model(cluster, "gemma3-multimodal")
     flags = ["--lora", 2, "--lora-targets", "5.self_attn.q_proj", "--out", "out", "--steps", 2]

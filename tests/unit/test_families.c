@@ -47,6 +47,14 @@ static const struct {
     {"gemma2", "'final_logit_softcapping': -1", "final_logit_softcapping must be"},
     {"gemma3_text", "'use_bidirectional_attention': true", "use_bidirectional_attention"},
     {"gemma3", "'text_config': {'is_causal': false}", "is_causal"},
+    {"gemma3_text", "'rope_scaling': {'type': 'linear', 'factor': 8}",
+     "rename it to \"rope_type\""},
+    {"gemma3_text", "'rope_scaling': {'rope_type': 'yarn', 'factor': 2, 'truncate': false}",
+     "\"truncate\" is off"},
+    {"gemma3_text",
+     "'rope_parameters': {'sliding_attention': {'rope_type': 'yarn', 'factor': 2, 'truncate': "
+     "null}}",
+     "\"truncate\" is off"},
     {"phi3", "'partial_rotary_factor': 0.75", "leaves 3 of a head's 4"},
     {"phi3", "'rope_scaling': {'type': 'su', 'short_factor': [1]}",
      "short_factor to be a list of 2"},
@@ -79,6 +87,24 @@ TEST(the_hash_of_the_settings_follows_their_meaning_and_not_their_spelling) {
     ck_assert(plain == hash_of("llama", "'hidden_act': 'swish'"));
     ck_assert(plain != hash_of("llama", "'hidden_act': 'gelu'"));
     ck_assert(plain != hash_of("llama", "'rope_scaling': {'type': 'yarn', 'factor': 2}"));
+}
+
+static uint64_t hash_of_yarn(const char *truncate) {
+    return hash_of(
+        "qwen3",
+        phrase_format("'rope_scaling': {'type': 'yarn', 'factor': 2, 'truncate': %s}", truncate)
+            .text);
+}
+
+TEST(a_truncate_of_null_is_false) {
+    ck_assert(hash_of_yarn("null") == hash_of_yarn("false"));
+    ck_assert(hash_of_yarn("null") != hash_of_yarn("true"));
+}
+
+TEST(rope_scaling_goes_on_top_of_the_settings_for_full_layers) {
+    ck_assert(hash_of("gemma3_text", "'rope_scaling': {'rope_type': 'linear', 'factor': 4}") ==
+              hash_of("gemma3_text", "'rope_scaling': {'factor': 4}, 'rope_parameters': "
+                                     "{'full_attention': {'rope_type': 'linear', 'factor': 2}}"));
 }
 
 /* ---- The cache and packed documents ---- */

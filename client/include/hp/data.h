@@ -116,6 +116,9 @@ typedef struct hp_batch {
      * NULL if a row is one document. */
     hp_tensor positions;
     int64_t target_count; /* of those that train; hp_model_loss does not read it */
+    /* Not 0: each document is a record with one more token, which is no input. That token counts
+     * where a model depends on the length of a sequence, as with LongRoPE. */
+    int64_t omits_last_tokens;
 } hp_batch;
 
 /* Divides `count` samples from position `first` into `parts` of nearly equal length, such as a

@@ -98,7 +98,8 @@ static void read_yarn(rope_section *self, rope_settings *out) {
             : read_required(self, "factor");
     out->beta_fast = read_beta(self, "beta_fast", YARN_BETA_FAST);
     out->beta_slow = read_beta(self, "beta_slow", YARN_BETA_SLOW);
-    out->truncate = config_reader_switch(keys, "truncate", true);
+    out->truncate =
+        config_reader_switch(keys, "truncate", !config_reader_has_null(keys, "truncate"));
     double mscale = config_number(&keys->file, "mscale", 0, 0, LARGEST);
     double of_all = config_number(&keys->file, "mscale_all_dim", 0, 0, LARGEST);
     double usual = mscale > 0 && of_all > 0
@@ -203,22 +204,48 @@ static double read_theta(const config *file, const char *key, double otherwise) 
     return config_number(file, key, otherwise, SMALLEST, LARGEST);
 }
 
-/* rope_parameters has a section for each type of layer, and rope_scaling is for the full ones. */
+/* Where RoPE is by type of layer, `transformers` overlooks some settings. A model that followed
+ * them would train with another RoPE than its export has there. */
+static void refuse_overlooked(const config *scaling, const rope_settings *full,
+                              const rope_settings *sliding) {
+    if (!config_has(scaling, "rope_type") &&
+        strcmp(config_text(scaling, "type", "default"), "default") != 0)
+        ctx_set_error(scaling->c, HP_ERROR_FILE,
+                      "%s: rope_scaling has \"type\", which transformers ignores for this "
+                      "model_type; rename it to \"rope_type\", or remove it for no scaling",
+                      scaling->path);
+    if ((full->type == ROPE_YARN && !full->truncate) ||
+        (sliding->type == ROPE_YARN && !sliding->truncate))
+        ctx_set_error(scaling->c, HP_ERROR_FILE,
+                      "%s: yarn's \"truncate\" is off, which transformers ignores for this "
+                      "model_type; remove it",
+                      scaling->path);
+}
+
+/* rope_parameters has a section for each type of layer. The keys of rope_scaling go on top of the
+ * one for the full layers. */
 static void read_by_layer_type(config_reader *reader, const rope_model *model, rope_settings *full,
                                rope_settings *sliding) {
     const config *file = &reader->file;
     config both = config_section(file, "rope_parameters");
+    config scaling = config_is_set(file, "rope_scaling")
+                         ? config_section(file, "rope_scaling")
+                         : (config){.c = file->c, .path = file->path};
     rope_section section = {.model = model, .keys.file = config_section(&both, "full_attention")};
-    section.theta = read_theta(&section.keys.file, "rope_theta",
-                               read_theta(file, "rope_theta", model->rules->theta));
-    if (config_is_set(file, "rope_scaling"))
-        section.keys.file = config_section(file, "rope_scaling");
+    json_t *own = section.keys.file.root;
+    json_t *joined = own ? json_copy(own) : json_object();
+    if (!joined || (scaling.root && json_object_update(joined, scaling.root) != 0))
+        ctx_set_error(file->c, HP_ERROR_MEMORY, "out of memory for the model's settings");
+    section.keys.file.root = joined;
+    section.theta = read_theta(file, "rope_theta", model->rules->theta);
     read_section(reader, "", &section, full);
+    json_decref(joined);
     section.keys.file = config_section(&both, "sliding_attention");
     section.theta = read_theta(file, "rope_local_base_freq", model->rules->sliding_theta);
     read_section(reader, "sliding_attention.", &section, sliding);
     if (full->type == ROPE_LONGROPE || sliding->type == ROPE_LONGROPE)
         config_refuse(file, "for one type of layer, the rope_type", "longrope");
+    refuse_overlooked(&scaling, full, sliding);
 }
 
 static void read_for_all_layers(config_reader *reader, const rope_model *model,
