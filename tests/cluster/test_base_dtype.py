@@ -168,9 +168,20 @@ def test_eval_and_sample_take_the_flag(cluster):
     model = make_model(cluster, "qwen3")
     rounded = rounded_copy(model, "q4")
     assert evaluate(cluster, model, "--base-dtype", "q4") == evaluate(cluster, rounded)
+    assert evaluate(cluster, model, "--base-dtype", "q4_0") == evaluate(cluster, rounded)
     sample = ["hptrain", "sample", "--prompt", "The", "--max-tokens", 8, "--model"]
     expected = cluster.start(*sample, rounded).expect(0).out
     assert cluster.start(*sample, model, "--base-dtype", "q4").expect(0).out == expected
+
+
+def test_an_adapter_runs_unmerged_on_a_quantized_base_and_the_run_says_whose_losses_it_has(cluster):
+    model = make_model(cluster, "qwen3")
+    run = cluster.start(*training(cluster, model, "--base-dtype", "q4", "--out", "out"))
+    run.expect(0, "the losses are those of the adapter on the q4 base. The exported model")
+    assert "the base rounded to q4" in (cluster.folder / "out/README.md").read_text()
+    expected = evaluate(cluster, "out/adapter", "--base-model", rounded_copy(model, "q4"))
+    found = evaluate(cluster, "out/adapter", "--base-dtype", "q4")
+    assert found["loss"] == pytest.approx(expected["loss"], abs=1e-4)
 
 
 def test_a_stopped_run_is_measured_on_its_quantized_base(cluster):

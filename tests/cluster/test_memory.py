@@ -143,6 +143,29 @@ def test_flags_that_fit_only_together_are_named_together(cluster):
     cluster.launch(2, *command).expect(1, "It would fit with --recompute full and one worker\n")
 
 
+@pytest.mark.parametrize("mesh", ["dp=2", "tp=2", "pp=2 --pipeline gpipe", "shard=2"])
+def test_a_mesh_whose_workers_are_too_many_is_named(cluster, mesh):
+    limit = int(1.1 * needs(cluster, "--micro-batch", 1))
+    flags = ["--micro-batch", 1, "--memory-limit", limit, "--mesh", *mesh.split()]
+    cluster.launch(2, *cluster.hptrain(*flags)).expect(1, "fit with one worker without --mesh\n")
+
+
+@pytest.mark.parametrize("mesh", ["dp=1", "dp=2"])
+def test_a_dry_run_tells_what_a_limit_would_make_the_run_do(cluster, mesh):
+    cluster.model(**DEEP)
+    between = between_recomputed_and_not(cluster, "--mesh", mesh)
+
+    def foretell(limit, *flags):
+        flags = [*LARGE_BATCH, "--mesh", mesh, "--memory-limit", limit, *flags]
+        command = ["hptrain", "--model", cluster.model(), "--dry-run", "--no-save", *flags]
+        return cluster.start(*command).expect(0).err
+
+    assert "would" not in foretell(2 * between)
+    assert re.search(r"would try --recompute full, which takes \S+ MiB\n", foretell(between))
+    assert "is still too much" in foretell("1M")
+    assert "would stop" in foretell(between, "--recompute", "none")
+
+
 def test_only_the_workers_of_one_host_count_against_its_limit(cluster):
     needed = cluster.dry_run("--mesh", "dp=2", "--micro-batch", 2)[0]["total"]
     command = cluster.hptrain("--steps", 1, "--memory-limit", int(1.5 * needed))

@@ -53,6 +53,7 @@ hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
         return hp_check(c);
     if (self->data && data_preview_print(c, self) != HP_OK)
         return hp_check(c);
+    int64_t needed = 0;
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};
         if (rank > 0) {
@@ -67,7 +68,8 @@ hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
         if (rank == 0)
             print_heading(c, self);
         print_row(self, rank, &estimate);
-        fit_foretell(c, self, &estimate);
+        needed += fit_share_of_host(self, &estimate);
     }
+    fit_foretell(c, self, needed);
     return run_flush_output(c);
 }

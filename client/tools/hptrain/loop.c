@@ -7,6 +7,7 @@
 #include "hptrain/results/progress.h"
 #include "hptrain/results/results.h"
 #include "hptrain/sample.h"
+#include "hptrain/setup/base_dtype.h"
 #include "hptrain/setup/batches.h"
 #include "hptrain/setup/fit.h"
 #include "hptrain/setup/memory.h"
@@ -78,6 +79,12 @@ static void report_start(hp_ctx *c, const hptrain_run *self) {
              hp_ctx_threads(c) == 1 ? "" : "s");
     if (s->is_model_divided)
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
+    if (self->rounds_base)
+        log_line(LOG_LEVEL_INFO, "the losses are those of the adapter on the %s base%s",
+                 base_dtype_describe(self),
+                 s->saves ? ". The exported model has it merged into the original weights, and so "
+                            "has other losses, which hptrain eval measures"
+                          : "");
 }
 
 /* Takes the steps, with the validations before them. */

@@ -24,7 +24,6 @@ static const char *const REPLACES[][2] = {
     {"no-save", "out-dtype"},
     {"no-save", "checkpoint-every"},
     {"no-save", "keep"},
-    {"dry-run", "memory-limit"},
 };
 
 /* A run's flags that change no bit of its state, and need not suit whoever verifies it. */

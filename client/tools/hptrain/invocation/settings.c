@@ -39,13 +39,18 @@ static const char *const BASE_DTYPE_NAMES[] = {[HP_BASE_FLOAT32] = "f32",
                                                [HP_BASE_Q8_0] = "q8",
                                                [HP_BASE_Q4_0] = "q4"};
 
+/* --base-dtype also takes the names that GGUF and --quantize have for the blocks. */
+static const char *const BLOCK_NAMES[COUNT_OF(BASE_DTYPE_NAMES)] = {
+    [HP_BASE_Q8_0] = "q8_0", [HP_BASE_Q4_0] = "q4_0"};
+
 const char *settings_base_dtype_name(hp_base_dtype dtype) {
     return BASE_DTYPE_NAMES[dtype];
 }
 
 hp_base_dtype settings_find_base_dtype(const char *name) {
     for (size_t i = HP_BASE_FLOAT32; name && i < COUNT_OF(BASE_DTYPE_NAMES); i++)
-        if (strcasecmp(name, BASE_DTYPE_NAMES[i]) == 0)
+        if (strcasecmp(name, BASE_DTYPE_NAMES[i]) == 0 ||
+            (BLOCK_NAMES[i] && strcasecmp(name, BLOCK_NAMES[i]) == 0))
             return (hp_base_dtype)i;
     return HP_BASE_AS_STORED;
 }
@@ -212,8 +217,6 @@ static void check_together(hptrain_settings *s) {
     check_inputs(s);
     if (s->steps > 0 && s->epochs > 0)
         flags_reject("give --steps or --epochs, not both");
-    if (s->is_dry_run && s->memory_limit > 0)
-        flags_reject("--dry-run only prints what is needed, so it takes no --memory-limit");
     if ((s->prompt || s->temperature >= 0 || s->top_k > 0 || s->top_p > 0) && s->sample_length == 0)
         flags_reject("--prompt, --temperature, --top-k and --top-p need --sample");
     if (s->temperature < 0)

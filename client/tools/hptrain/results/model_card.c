@@ -9,6 +9,7 @@
 #include "common/program/standard_input.h"
 #include "common/text/encoding.h"
 #include "hptrain/results/quoting.h"
+#include "hptrain/setup/base_dtype.h"
 #include "hptrain/setup/batches.h"
 
 enum { MOST_ROWS = 20 };
@@ -184,9 +185,16 @@ static void write_validations(FILE *out, const hp_history *h) {
                 h->validations[0].count);
 }
 
-static void write_losses(FILE *out, const card_facts *facts) {
+static void write_losses(FILE *out, const hptrain_run *run, const card_facts *facts) {
     const hp_history *h = facts->history;
     fputs("\n## Losses\n\n", out);
+    if (run->rounds_base)
+        fprintf(
+            out,
+            "These are the losses of the adapter on the base rounded to %s, as it trained, "
+            "which `hptrain eval --model adapter --base-dtype %s` runs too. The model in this "
+            "folder has the adapter merged into the original weights, so its losses differ.\n\n",
+            base_dtype_describe(run), base_dtype_describe(run));
     if (facts->chart_name)
         fprintf(out, "![The loss by step](%s)\n\n", facts->chart_name);
     if (h->step_count > 0) {
@@ -208,6 +216,6 @@ void model_card_write(FILE *out, const hptrain_run *run, const card_facts *facts
     write_summary(out, run, facts);
     write_data(out, run);
     write_training(out, run, facts->history);
-    write_losses(out, facts);
+    write_losses(out, run, facts);
     fputc('\n', out);
 }

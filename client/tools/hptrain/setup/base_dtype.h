@@ -5,8 +5,7 @@
 
 #include "hptrain/invocation/run.h"
 
-/* Once the model has its adapters: makes its frozen matrices base weights, which `reading` finds.
- */
+/* Makes base weights of the frozen matrices, which `reading` finds. The adapters come first. */
 hp_status base_dtype_apply(hp_ctx *c, hptrain_run *self, const hp_model_options *reading);
 
 /* The flag as a run's settings have it: "f32" for all that keep the weights' values, as those give

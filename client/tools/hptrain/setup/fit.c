@@ -4,10 +4,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/layout/axis_role.h"
+#include "common/layout/mesh.h"
 #include "common/program/log.h"
 #include "hptrain/setup/data.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/remedies.h"
+#include "hptrain/setup/trial.h"
 
 /* The fact of the job from which a newcomer learns what the others have chosen. */
 #define RECOMPUTE_FACT "what is recomputed to fit in memory"
@@ -91,9 +94,8 @@ static hp_status refuse(hp_ctx *c, const hptrain_run *self, const memory_balance
         remedies_describe(c, self, own->total - own->snapshot - own->shared, &found->room);
     return run_fail(
         c, HP_ERROR_MEMORY,
-        "the run does not fit in memory: %s. This worker's share is %s of weights, %s of "
-        "gradients, "
-        "%s of optimizer state and %s of activations%s%s. %s",
+        "the run does not fit in memory: %s. This worker's share is %s of weights, "
+        "%s of gradients, %s of optimizer state and %s of activations%s%s. %s",
         describe_need(&found->room).text, phrase_bytes((double)own->weights).text,
         phrase_bytes((double)own->gradients).text, phrase_bytes((double)own->optimizer).text,
         phrase_bytes((double)own->activations).text,
@@ -128,11 +130,55 @@ hp_status fit_in_memory(hp_ctx *c, hptrain_run *self) {
     return HP_OK;
 }
 
-void fit_foretell(hp_ctx *c, const hptrain_run *self, const hp_memory_estimate *estimate) {
-    if (hp_job_size(c) > 1 || self->settings.workers > 1 || !may_choose(&self->settings))
+/* ---- In a dry run ---- */
+
+/* How many of the run's workers have the same part of the base weights. */
+static int64_t count_replicas(const hptrain_run *self) {
+    mesh_description parsed;
+    mesh_parse(&parsed, MESH_USUAL_NAME, self->axes.text, &(failure){""});
+    const Hpd__Axis *data = mesh_axis_with_role(&parsed.mesh, AXIS_DATA);
+    const Hpd__Axis *shard = mesh_axis_with_role(&parsed.mesh, AXIS_SHARD);
+    if (self->settings.zero == HIGHEST_ZERO)
+        return data && shard ? data->size : 1;
+    return (int64_t)(data ? data->size : 1) * (shard ? shard->size : 1);
+}
+
+int64_t fit_share_of_host(const hptrain_run *self, const hp_memory_estimate *estimate) {
+    return estimate->total - estimate->snapshot - estimate->base_weights +
+           estimate->base_weights / count_replicas(self);
+}
+
+static int64_t need_with_recompute(hp_ctx *c, hptrain_run trial) {
+    int64_t needed = 0;
+    trial.settings.recompute = RECOMPUTE_FULL;
+    for (int64_t rank = 0; rank < trial.settings.workers; rank++) {
+        hp_memory_estimate estimate = {sizeof estimate};
+        trial_estimate(c, trial, rank, &estimate);
+        needed += fit_share_of_host(&trial, &estimate);
+    }
+    return needed;
+}
+
+void fit_foretell(hp_ctx *c, const hptrain_run *self, int64_t needed) {
+    const hptrain_settings *s = &self->settings;
+    hp_memory_room room = {.size = sizeof room,
+                           .needed = needed,
+                           .limit = s->memory_limit,
+                           .workers = s->workers,
+                           .name = "the limit given"};
+    if (s->memory_limit == 0 && (hp_job_size(c) > 1 || s->workers > 1))
         return;
-    hp_memory_room room = find_room(c, self, estimate->total - estimate->snapshot);
-    if (is_short(&room))
-        log_line(LOG_LEVEL_INFO, "%s. So here the run would try --recompute full",
-                 describe_need(&room).text);
+    if (s->memory_limit == 0)
+        room = find_room(c, self, needed);
+    if (hp_check(c) != HP_OK || !is_short(&room))
+        return;
+    if (!may_choose(s)) {
+        log_line(LOG_LEVEL_INFO, "%s. So here the run would stop", describe_need(&room).text);
+        return;
+    }
+    int64_t less = need_with_recompute(c, *self);
+    if (hp_check(c) == HP_OK)
+        log_line(LOG_LEVEL_INFO, "%s. So here the run would try --recompute full, which takes %s%s",
+                 describe_need(&room).text, phrase_bytes((double)less).text,
+                 less > room.limit ? " and is still too much" : "");
 }

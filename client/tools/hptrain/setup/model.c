@@ -13,13 +13,18 @@ static bool is_as_in_0_1(const hptrain_run *self) {
     return self->rules == RULES_0_1;
 }
 
+/* A stored adapter stays apart from the weights if it trains, or if those may be rounded: it then
+ * runs on the base that it has in a run with that --base-dtype. */
+static bool keeps_adapter(const hptrain_settings *s) {
+    return s->adapter && (s->lora_rank > 0 || s->base_dtype > HP_BASE_FLOAT32);
+}
+
 hp_model_options model_reading_options(const hptrain_run *self) {
     return (hp_model_options){.size = sizeof(hp_model_options),
                               .from_scratch = self->settings.from_scratch,
                               .as_in_0_1 = is_as_in_0_1(self),
                               .adapter = self->settings.adapter,
-                              .keeps_adapter =
-                                  self->settings.adapter && self->settings.lora_rank > 0,
+                              .keeps_adapter = keeps_adapter(&self->settings),
                               .adapter_dropout = &self->settings.lora_dropout};
 }
 

@@ -44,13 +44,18 @@ static bool shard_state(attempt *self, phrase *flag) {
 
 static bool run_alone(attempt *self, phrase *flag) {
     hptrain_settings *s = &self->run.settings;
-    if (s->workers == 1 || s->mesh || !self->is_all_here)
+    if (s->workers == 1 || !self->is_all_here)
         return false;
+    *flag = phrase_format("one worker%s", s->mesh ? " without --mesh" : "");
     s->workers = 1;
+    s->mesh = NULL;
+    s->is_tensor_parallel = false;
+    s->is_model_divided = s->zero > 0;
+    s->pipeline = HP_PIPELINE_1F1B;
+    s->stages_per_worker = 0;
     self->run.axes = trial_data_parallel_axes(1);
     self->rank = 0;
     self->bytes = (double)self->limit;
-    *flag = phrase_format("one worker");
     return true;
 }
 
