@@ -46,7 +46,8 @@ static uint64_t mix_file(uint64_t hash, const safetensors *weights) {
     return mix(hash, facts, sizeof facts);
 }
 
-/* It stays the same when the open files are removed or replaced, but not when they are written. */
+/* A hash of the open files' identities, sizes and times of modification. Removing or replacing the
+ * files leaves it the same, and writing to them does not. */
 static uint64_t identify_files(const import_source *source) {
     uint64_t hash = source->beside.settings.hash;
     for (size_t i = 0; i < source->weights.count; i++)
@@ -57,8 +58,9 @@ static uint64_t identify_files(const import_source *source) {
 static bool check_files(hp_ctx *c, const base_weights *self) {
     return identify_files(&self->folder.source) == self->files_identity ||
            CTX_FAIL(c, HP_ERROR_FILE,
-                    "the weights in %s have been written to since they were loaded, and are needed "
-                    "again; restore them, and resume",
+                    "the weights in %s are needed again, but their size or time of modification "
+                    "has changed since they were loaded; run the same command again, after "
+                    "restoring their contents if those have changed",
                     self->path.text);
 }
 

@@ -51,7 +51,7 @@ static bool check_architectures(const config *keys) {
 static bool check_settings(const config *keys) {
     static const char *const REFUSED[] = {"configuration_files", "per_layer_config"};
     if (!config_switch(keys, "is_causal", true))
-        return config_refuse(keys, "a model without", "is_causal");
+        return config_refuse(keys, "a model with", "\"is_causal\": false");
     if (config_has(keys, "quantization_config"))
         return config_refuse(keys, "a model with a", "quantization_config");
     for (size_t i = 0; i < COUNT_OF(REFUSED); i++)

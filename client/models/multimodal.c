@@ -13,8 +13,8 @@ enum { COPIED_AT_ONCE = 1 << 16 };
 static const struct {
     const char *stored;
     const char *built;
-} PREFIXES[] = {{"language_model.model.", "model.language_model."},
-                {"language_model.lm_head.", "lm_head."}};
+} PREFIXES[] = {{.stored = "language_model.model.", .built = "model.language_model."},
+                {.stored = "language_model.lm_head.", .built = "lm_head."}};
 
 bool multimodal_is(const config *file) {
     const char *type = json_string_value(json_object_get(file->root, "model_type"));

@@ -156,7 +156,7 @@ def test_a_folder_that_is_incomplete_or_in_another_format_is_explained(cluster):
         cluster.start(*evaluation(model)).expect(1, f"has {name}")
         (model / name).unlink()
     change_json(model / "config.json", lambda config: config.update(is_causal=False))
-    cluster.start(*evaluation(model)).expect(1, "without is_causal is not supported")
+    cluster.start(*evaluation(model)).expect(1, '"is_causal": false is not supported')
     change_json(
         model / "config.json", lambda config: config.update(quantization_config={}, is_causal=True)
     )

@@ -135,5 +135,5 @@ TEST(the_original_values_outlast_their_file_but_not_a_write_to_it) {
     fputc(0, file);
     fclose(file);
     hp_model_save(c, model, folder, out.text, NULL);
-    EXPECT_ERROR(HP_ERROR_FILE, "have been written to since they were loaded");
+    EXPECT_ERROR(HP_ERROR_FILE, "has changed since they were loaded; run the same command again");
 }

@@ -15,8 +15,12 @@ static const struct {
     const char *name;
     gate_activation activation;
 } ACTIVATIONS[] = {
-    {"silu", GATE_SILU},          {"swish", GATE_SILU}, {"gelu_pytorch_tanh", GATE_GELU_TANH},
-    {"gelu_new", GATE_GELU_TANH}, {"gelu", GATE_GELU},  {"relu", GATE_RELU},
+    {.name = "silu", .activation = GATE_SILU},
+    {.name = "swish", .activation = GATE_SILU},
+    {.name = "gelu_pytorch_tanh", .activation = GATE_GELU_TANH},
+    {.name = "gelu_new", .activation = GATE_GELU_TANH},
+    {.name = "gelu", .activation = GATE_GELU},
+    {.name = "relu", .activation = GATE_RELU},
 };
 
 /* ---- The keys that all have ---- */
@@ -171,7 +175,7 @@ void decoder_read_layer_types(config_reader *reader, decoder_config *self) {
     }
 }
 
-/* NULL for lack of memory. */
+/* The layer_types that config.json would have, as a new array; NULL for lack of memory. */
 static json_t *list_layer_types(const decoder_config *self) {
     json_t *types = json_array();
     int failures = 0;

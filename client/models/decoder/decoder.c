@@ -144,12 +144,16 @@ typedef struct sublayer {
 enum { SUBLAYER_COUNT = 2 };
 
 static const sublayer SUBLAYERS[][SUBLAYER_COUNT] = {
-    [NORMS_BEFORE] = {{"input_layernorm", "self_attn", NULL},
-                      {"post_attention_layernorm", "mlp", NULL}},
-    [NORMS_AFTER] = {{NULL, "self_attn", "post_attention_layernorm"},
-                     {NULL, "mlp", "post_feedforward_layernorm"}},
-    [NORMS_AROUND] = {{"input_layernorm", "self_attn", "post_attention_layernorm"},
-                      {"pre_feedforward_layernorm", "mlp", "post_feedforward_layernorm"}}};
+    [NORMS_BEFORE] = {{.norm_before = "input_layernorm", .name = "self_attn"},
+                      {.norm_before = "post_attention_layernorm", .name = "mlp"}},
+    [NORMS_AFTER] = {{.name = "self_attn", .norm_after = "post_attention_layernorm"},
+                     {.name = "mlp", .norm_after = "post_feedforward_layernorm"}},
+    [NORMS_AROUND] = {{.norm_before = "input_layernorm",
+                       .name = "self_attn",
+                       .norm_after = "post_attention_layernorm"},
+                      {.norm_before = "pre_feedforward_layernorm",
+                       .name = "mlp",
+                       .norm_after = "post_feedforward_layernorm"}}};
 
 static hp_tensor add_sublayer(hp_ctx *c, hp_module *m, const sublayer *part, hp_tensor x) {
     const decoder_settings *s = hp_module_settings(m);
@@ -213,7 +217,7 @@ static void add_projection(hp_ctx *c, hp_module *parent, const char *name,
     hp_linear_create(c, parent, name, inputs, outputs, &options, NULL);
 }
 
-/* It adds none if `name` is NULL. */
+/* Adds an RMS norm of the family's kind to `parent`, unless `name` is NULL. */
 static void add_norm(hp_ctx *c, hp_module *parent, const char *name, const decoder_settings *s,
                      int64_t width) {
     hp_layer_options options = {sizeof options, .epsilon = s->rms_norm_eps};

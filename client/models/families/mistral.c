@@ -1,5 +1,4 @@
-/* Mistral, a Llama with a sliding window. To `transformers`, one with layer_types is a Ministral.
- */
+/* Mistral, a Llama with a sliding window. `transformers` calls one with layer_types Ministral. */
 #include "models/families/families.h"
 
 enum { DEFAULT_WINDOW = 4096 };

@@ -42,12 +42,18 @@ static const struct {
     const gguf_target *own;
     const gguf_target *other;
 } CHOICES[] = {
-    {&FAMILY_GEMMA2, &GEMMA2, NULL},      {&FAMILY_GEMMA3, &GEMMA3, NULL},
-    {&FAMILY_GEMMA3_TEXT, &GEMMA3, NULL}, {&FAMILY_GRANITE, &GRANITE, NULL},
-    {&FAMILY_LLAMA, &LLAMA, NULL},        {&FAMILY_MINISTRAL, &LLAMA, NULL},
-    {&FAMILY_MISTRAL, &LLAMA, NULL},      {&FAMILY_OLMO2, &OLMO2, NULL},
-    {&FAMILY_PHI3, &PHI3, NULL},          {&FAMILY_QWEN2, &QWEN2, &LLAMA},
-    {&FAMILY_QWEN3, &QWEN3, NULL},        {&FAMILY_SMOLLM3, &SMOLLM3, &LLAMA},
+    {.family = &FAMILY_GEMMA2, .own = &GEMMA2},
+    {.family = &FAMILY_GEMMA3, .own = &GEMMA3},
+    {.family = &FAMILY_GEMMA3_TEXT, .own = &GEMMA3},
+    {.family = &FAMILY_GRANITE, .own = &GRANITE},
+    {.family = &FAMILY_LLAMA, .own = &LLAMA},
+    {.family = &FAMILY_MINISTRAL, .own = &LLAMA},
+    {.family = &FAMILY_MISTRAL, .own = &LLAMA},
+    {.family = &FAMILY_OLMO2, .own = &OLMO2},
+    {.family = &FAMILY_PHI3, .own = &PHI3},
+    {.family = &FAMILY_QWEN2, .own = &QWEN2, .other = &LLAMA},
+    {.family = &FAMILY_QWEN3, .own = &QWEN3},
+    {.family = &FAMILY_SMOLLM3, .own = &SMOLLM3, .other = &LLAMA},
 };
 
 static bool ends_period(int64_t depth, int64_t period) {
@@ -81,8 +87,7 @@ bool gguf_needs_rope_freqs(const rope_settings *rope) {
     return rope->type == ROPE_LLAMA3 || (rope->type == ROPE_YARN && !is_usual_yarn);
 }
 
-/* These three name a setting that the architecture cannot follow, or give NULL. */
-
+/* Names a setting of RoPE that the architecture cannot follow, or gives NULL. */
 static const char *find_rope_obstacle(const gguf_target *self, const decoder_config *decoder) {
     const rope_settings *rope = &decoder->rope;
     if (gguf_needs_rope_freqs(rope) && !self->takes_rope_freqs)
@@ -100,6 +105,7 @@ static const char *find_rope_obstacle(const gguf_target *self, const decoder_con
     return NULL;
 }
 
+/* Names a pattern of layers that the architecture cannot follow, or gives NULL. */
 static const char *find_layer_obstacle(const gguf_target *self, const decoder_config *decoder) {
     for (int64_t i = 0; i < decoder->settings.layers; i++)
         if (decoder->layers[i].skips_rope != ends_period(i, self->no_rope_period))
@@ -112,6 +118,7 @@ static const char *find_layer_obstacle(const gguf_target *self, const decoder_co
     return NULL;
 }
 
+/* Names any setting that the architecture cannot follow, or gives NULL. */
 static const char *find_obstacle(const gguf_target *self, const decoder_config *decoder) {
     const decoder_settings *s = &decoder->settings;
     if (s->activation != self->activation)
