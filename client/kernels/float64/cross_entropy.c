@@ -13,7 +13,7 @@ static cross_entropy_partial merge(cross_entropy_partial a, cross_entropy_partia
 void KERNEL(cross_entropy_partials)(const void *arguments, piece part) {
     const cross_entropy_arguments *a = arguments;
     for (int64_t row = part.begin; row < part.end; row++) {
-        const real *logits = (const real *)a->logits + row * a->classes;
+        const real *logits = (const real *)a->logits + row * (a->classes + a->logits_gap);
         int64_t target = cross_entropy_column(a, row);
         cross_entropy_partial own = {.largest = LOWEST_REAL,
                                      .target_logit =
@@ -42,7 +42,7 @@ void KERNEL(cross_entropy_losses)(const void *arguments, piece part) {
 void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
     const cross_entropy_arguments *a = arguments;
     for (int64_t row = part.begin; row < part.end; row++) {
-        const real *logits = (const real *)a->logits + row * a->classes;
+        const real *logits = (const real *)a->logits + row * (a->classes + a->logits_gap);
         const real *stats = (const real *)a->stats + 2 * row;
         real *out = (real *)a->out + row * a->classes;
         double grad = ((const real *)a->grad)[row];

@@ -43,24 +43,24 @@ static void multiply_tile(const blas_tiling *t, int64_t batch, int64_t row, int6
     const gemm_arguments *p = t->p;
     int rows = (int)min_i64(t->tile_rows, p->rows - row);
     int columns = (int)min_i64(t->tile_columns, p->columns - column);
-    double *out = (double *)p->out + (batch * p->rows + row) * p->columns + column;
+    double *out = (double *)p->out + (batch * p->rows + row) * gemm_out_stride(p) + column;
     for (int64_t i = 0; i < rows && !p->accumulates; i++)
         for (int64_t j = 0; j < columns; j++)
-            out[i * p->columns + j] = p->bias ? ((const double *)p->bias)[column + j] : 0;
+            out[i * gemm_out_stride(p) + j] = p->bias ? ((const double *)p->bias)[column + j] : 0;
     if (p->depth > 0) {
         blas_matrix a = to_blas(&p->a, p->rows, p->depth,
                                 gemm_batch_offset(p, &p->a, batch) + row * p->a.row_stride);
         blas_matrix b = to_blas(&p->b, p->depth, p->columns,
                                 gemm_batch_offset(p, &p->b, batch) + column * p->b.column_stride);
         t->blas.dgemm(CblasRowMajor, a.order, b.order, rows, columns, (int)p->depth, 1, a.data,
-                      a.leading, b.data, b.leading, 1, out, (int)p->columns);
+                      a.leading, b.data, b.leading, 1, out, (int)gemm_out_stride(p));
     }
     int rank = (int)p->term.rank;
     if (rank > 0)
         t->blas.dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, rows, columns, rank, 1,
                       (const double *)p->term.left + row * rank, rank,
                       (const double *)p->term.right + column, (int)p->term.right_stride, 1, out,
-                      (int)p->columns);
+                      (int)gemm_out_stride(p));
 }
 
 static void multiply_tiles(const void *arguments, piece part) {
@@ -88,7 +88,7 @@ static blas_tiling cut(const gemm_arguments *p, int64_t batches) {
 }
 
 bool blas_gemm(hp_ctx *c, const gemm_arguments *p) {
-    if (p->columns > INT_MAX || p->depth > INT_MAX)
+    if (gemm_out_stride(p) > INT_MAX || p->depth > INT_MAX)
         return REJECT(c, "OpenBLAS cannot multiply along a dimension of more than %d", INT_MAX);
     int64_t batches = gemm_batch_count(p);
     blas_tiling t = cut(p, batches);

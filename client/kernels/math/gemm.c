@@ -64,8 +64,8 @@ static gemm_tile_arguments tile_at(const gemm_grid *grid, int64_t number) {
         .bias = p->bias ? (const float *)p->bias + column : NULL,
         .accumulates = p->accumulates,
         .term = p->term,
-        .out = (float *)p->out + (batch * p->rows + row) * p->columns + column,
-        .out_stride = p->columns,
+        .out = (float *)p->out + (batch * p->rows + row) * gemm_out_stride(p) + column,
+        .out_stride = gemm_out_stride(p),
         .rows = cut_at(p->rows, row_step, down + 1, grid->down) - row,
         .columns = cut_at(p->columns, GEMM_COLUMN_STEP, across + 1, grid->across) - column,
         .depth = p->depth};
@@ -138,7 +138,7 @@ int64_t gemm_count_pieces(const gemm_arguments *p, int threads) {
 
 /* A matrix times a single column is computed as its transpose, whose vectors are full. */
 static bool is_better_transposed(const gemm_arguments *p) {
-    return p->columns == 1 && p->rows > 1 && !p->bias && p->term.rank == 0 &&
+    return p->columns == 1 && p->rows > 1 && p->out_gap == 0 && !p->bias && p->term.rank == 0 &&
            !gemm_is_in_blocks(p->b.format);
 }
 

@@ -56,6 +56,7 @@ typedef struct gemm_arguments {
     gemm_operand b;
     const void *bias;   /* may be NULL */
     void *out;          /* row-major */
+    int64_t out_gap;    /* the elements between the end of a row and the next */
     bool accumulates;   /* the product is added to `out`, and there is no bias */
     low_rank_term term; /* only without batches */
     int64_t rows;
@@ -83,6 +84,10 @@ bool kernel_gemm(hp_ctx *c, const gemm_arguments *p);
 
 /* The pieces into which a float32 GEMM is cut for a pool of `threads`. */
 int64_t gemm_count_pieces(const gemm_arguments *p, int threads);
+
+static inline int64_t gemm_out_stride(const gemm_arguments *p) {
+    return p->columns + p->out_gap;
+}
 
 static inline int64_t gemm_batch_count(const gemm_arguments *p) {
     int64_t batches = 1;

@@ -173,49 +173,56 @@ static gemm_operand weight_as(const head_pass *self, gemm_operand arrange(const 
     return weight;
 }
 
-/* Computes the chunk's logits, but for those of the first `skipped` tokens. */
-static bool compute_logits(hp_ctx *c, const head_pass *self, int64_t skipped) {
-    int64_t width = self->a->width;
-    return kernel_gemm(c,
-                       &(gemm_arguments){.dtype = self->a->dtype,
-                                         .a = matrix(self->x + skipped * width * self->size, width),
-                                         .b = weight_as(self, transposed),
-                                         .out = self->logits + skipped * self->classes * self->size,
-                                         .rows = self->count - skipped,
-                                         .columns = self->classes,
-                                         .depth = width});
+/* Where the chunk's logits lie for some of the tokens. */
+typedef struct logit_rows {
+    int64_t first; /* token */
+    int64_t count;
+    char *data;
+    int64_t gap; /* the elements between the end of a row and the next */
+} logit_rows;
+
+/* Those of the first tokens, which are kept from forward to backward. */
+static logit_rows kept_logits(const head_pass *self) {
+    int64_t count = min_i64(self->a->kept_count, self->count);
+    return (logit_rows){.count = count,
+                        .data = count > 0 ? (char *)self->a->kept + self->first * self->size : NULL,
+                        .gap = self->a->classes - self->classes};
 }
 
-static char *kept_row(const head_pass *self, int64_t row) {
-    return (char *)self->a->kept + (row * self->a->classes + self->first) * self->size;
+/* Those in the pass's own array, from a token on. */
+static logit_rows own_logits(const head_pass *self, int64_t first) {
+    return (logit_rows){.first = first,
+                        .count = self->count - first,
+                        .data = self->logits + first * self->classes * self->size};
+}
+
+static bool compute_logits(hp_ctx *c, const head_pass *self, logit_rows out) {
+    int64_t width = self->a->width;
+    return kernel_gemm(
+        c, &(gemm_arguments){.dtype = self->a->dtype,
+                             .a = matrix(self->x + out.first * width * self->size, width),
+                             .b = weight_as(self, transposed),
+                             .out = out.data,
+                             .out_gap = out.gap,
+                             .rows = out.count,
+                             .columns = self->classes,
+                             .depth = width});
 }
 
 static void keep_rows(const void *arguments, piece rows) {
     const head_pass *self = arguments;
     int64_t bytes = self->classes * self->size;
     for (int64_t row = rows.begin; row < rows.end; row++)
-        memcpy(kept_row(self, row), self->logits + row * bytes, (size_t)bytes);
+        memcpy(kept_logits(self).data + row * self->a->classes * self->size,
+               self->logits + row * bytes, (size_t)bytes);
 }
 
-static void restore_rows(const void *arguments, piece rows) {
-    const head_pass *self = arguments;
-    int64_t bytes = self->classes * self->size;
-    for (int64_t row = rows.begin; row < rows.end; row++)
-        memcpy(self->logits + row * bytes, kept_row(self, row), (size_t)bytes);
-}
-
-/* Copies the chunk's logits to those that are kept, or back. Returns for how many tokens. */
-static int64_t copy_kept(hp_ctx *c, const head_pass *self, pool_task *copy) {
-    int64_t count = min_i64(self->a->kept_count, self->count);
-    pool_for(c, copy, self, count, grain_spread(count, self->classes));
-    return count;
-}
-
-static cross_entropy_arguments describe_chunk(const head_pass *self) {
-    return (cross_entropy_arguments){.logits = self->logits,
-                                     .targets = self->targets,
-                                     .stats = self->stats,
-                                     .rows = self->count,
+static cross_entropy_arguments describe_chunk(const head_pass *self, logit_rows logits) {
+    return (cross_entropy_arguments){.logits = logits.data,
+                                     .logits_gap = logits.gap,
+                                     .targets = self->targets + logits.first,
+                                     .stats = self->stats + 2 * logits.first * self->size,
+                                     .rows = logits.count,
                                      .classes = self->classes,
                                      .ignore_index = self->a->ignore_index,
                                      .first_class = self->a->first_class + self->first,
@@ -223,11 +230,15 @@ static cross_entropy_arguments describe_chunk(const head_pass *self) {
                                      .continues = self->first > 0};
 }
 
+/* Where only some logits are kept, a copy takes less than a second product would. */
 static void forward_chunk(hp_ctx *c, const head_pass *self, cross_entropy_partial *partials) {
-    if (!compute_logits(c, self, 0))
+    logit_rows kept = kept_logits(self);
+    logit_rows all = kept.count == self->count ? kept : own_logits(self, 0);
+    if (!compute_logits(c, self, all))
         return;
-    copy_kept(c, self, keep_rows);
-    cross_entropy_arguments chunk = describe_chunk(self);
+    if (kept.count < self->count)
+        pool_for(c, keep_rows, self, kept.count, grain_spread(kept.count, self->classes));
+    cross_entropy_arguments chunk = describe_chunk(self, all);
     chunk.partials = partials;
     kernel_cross_entropy_partials(c, self->a->dtype, &chunk);
 }
@@ -289,15 +300,23 @@ static void differentiate_weight(hp_ctx *c, const head_pass *self) {
     }
 }
 
+/* Writes the gradients of some logits into the pass's own array. */
+static void differentiate_logits(hp_ctx *c, const head_pass *self, logit_rows logits) {
+    cross_entropy_arguments chunk = describe_chunk(self, logits);
+    chunk.grad = self->grads + logits.first * self->size;
+    chunk.out = own_logits(self, logits.first).data;
+    kernel_cross_entropy_backward(c, self->a->dtype, &chunk);
+}
+
 /* Adds the chunk's part to `x_grads` [count, width], unless that is NULL. */
 static void backward_chunk(hp_ctx *c, const head_pass *self, void *x_grads) {
     const linear_loss_arguments *a = self->a;
-    if (!compute_logits(c, self, copy_kept(c, self, restore_rows)))
+    logit_rows kept = kept_logits(self);
+    logit_rows others = own_logits(self, kept.count);
+    if (!compute_logits(c, self, others))
         return;
-    cross_entropy_arguments chunk = describe_chunk(self);
-    chunk.grad = self->grads;
-    chunk.out = self->logits;
-    kernel_cross_entropy_backward(c, a->dtype, &chunk);
+    differentiate_logits(c, self, others);
+    differentiate_logits(c, self, kept);
     if (x_grads)
         kernel_gemm(c, &(gemm_arguments){.dtype = a->dtype,
                                          .a = matrix(self->logits, self->classes),

@@ -29,6 +29,7 @@ typedef struct cross_entropy_partial {
 
 typedef struct cross_entropy_arguments {
     const void *logits;     /* [rows, classes] */
+    int64_t logits_gap;     /* the elements between the end of a row and the next */
     const int64_t *targets; /* [rows], each a class or ignore_index */
     void *out; /* the losses [rows]; in backward the logits' gradient, maybe in place */
     cross_entropy_partial *partials; /* [shards, rows] */

@@ -53,7 +53,7 @@ static class_totals total_capped_block(const float *logits, int64_t count, int64
 void KERNEL(cross_entropy_partials)(const void *arguments, piece part) {
     const cross_entropy_arguments a = *(const cross_entropy_arguments *)arguments;
     for (int64_t row = part.begin; row < part.end; row++) {
-        const float *logits = (const float *)a.logits + row * a.classes;
+        const float *logits = (const float *)a.logits + row * (a.classes + a.logits_gap);
         int64_t target = cross_entropy_column(&a, row);
         class_totals all =
             a.continues ? totals_of(a.partials[row]) : (class_totals){.largest = -FLT_MAX};
@@ -100,7 +100,7 @@ VEC_INLINE vec differentiate(row_gradient by, vec logits, float taken) {
 void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
     const cross_entropy_arguments a = *(const cross_entropy_arguments *)arguments;
     for (int64_t row = part.begin; row < part.end; row++) {
-        const float *logits = (const float *)a.logits + row * a.classes;
+        const float *logits = (const float *)a.logits + row * (a.classes + a.logits_gap);
         const float *stats = (const float *)a.stats + 2 * row;
         float *out = (float *)a.out + row * a.classes;
         if (a.targets[row] == a.ignore_index) {
@@ -111,9 +111,12 @@ void KERNEL(cross_entropy_backward)(const void *arguments, piece part) {
         row_gradient by = {.largest = stats[0], .factor = grad / stats[1], .cap = (float)a.softcap};
         int64_t target = cross_entropy_column(&a, row);
         float target_logit = target < 0 ? 0 : logits[target]; /* `out` may overwrite it */
-        for (int64_t i = 0; i < a.classes; i += LANES)
+        int64_t ahead = row + 1 < a.rows ? a.classes + a.logits_gap : 0; /* to the next row */
+        for (int64_t i = 0; i < a.classes; i += LANES) {
+            __builtin_prefetch(logits + ahead + i);
             vec_store(out + i, differentiate(by, vec_load(logits + i, a.classes - i), 0),
                       a.classes - i);
+        }
         if (target >= 0)
             out[target] = differentiate(by, vec_of(target_logit), grad)[0];
     }
