@@ -10,8 +10,8 @@ from training import WARMUP_STEPS, run, run_hptrain
 
 # The first pattern that is found in a function's name, source files and library claims it.
 KINDS = {
-    "GEMM: arithmetic": r"^(micro_kernel|store_edge)\b|vector/gemv",
-    "GEMM: packing and blocking": r"(vector|math)/gemm",
+    "GEMM: arithmetic": r"^((tall_)?micro_kernel|store_edge|avx2_gemm)\b|vector/gemv",
+    "GEMM: packing": r"(vector|math)/gemm",
     "Attention": r"(vector|nn)/(attention|band_gemm)",
     "AdamW and the gradient norm": r"(vector|math)/(adamw|squares)",
     "Activations, norms and the loss": r"(vector|nn)/(activation|norm|rope|\w*cross_entropy)",

@@ -132,6 +132,18 @@ static int64_t lines_at_once(gemm_block b) {
     return divide_up(b.columns, COLUMNS) * (RUNS / 2);
 }
 
+/* A call would cost AVX2's small micro-tile 2% of its time, so a whole one is inlined there. */
+VEC_INLINE void multiply_micro_tile(const micro_tile *p) {
+    if (HAS_ROUNDS) {
+        (p->rows > ROWS ? tall_micro_kernel : micro_kernel)(p);
+    } else if (p->rows == ROWS && p->columns == COLUMNS) {
+        add_chain(p, ROWS, VECTORS);
+    } else {
+        micro_tile copy = *p; /* so that the original can stay in registers */
+        (p->rows > ROWS ? tall_micro_kernel : micro_kernel)(&copy);
+    }
+}
+
 /* Adds a chain to the micro-tiles of `p`'s rows, across the block. Half of their runs lie in the
  * rows from `next_left` on, and half in what is coming. The runs only move on by a stride, as every
  * instruction between two micro-kernels delays the arithmetic. */
@@ -146,7 +158,7 @@ VEC_INLINE void multiply_across(micro_tile p, const packed_block *b, const float
         p.runs[run] = halves[run % 2].first + run / 2 * halves[run % 2].stride;
     for (int64_t remaining = b->at.columns;; remaining -= COLUMNS) {
         p.columns = min_i64(remaining, COLUMNS);
-        (p.rows > ROWS ? tall_micro_kernel : micro_kernel)(&p);
+        multiply_micro_tile(&p);
         if (remaining <= COLUMNS)
             return;
         FOR_EACH_REGISTER (run, RUNS, RUNS)

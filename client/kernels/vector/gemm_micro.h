@@ -15,7 +15,9 @@ enum {
     SHORT_ROWS = 4,       /* of a second micro-tile, for the last rows */
     TALL_ROWS = 2 * ROWS, /* of a third, for a result that is only one vector wide */
     /* A round is as many steps as a cache line has floats. In each, the micro-kernel prefetches one
-     * line of each of RUNS stretches of memory, as a burst of prefetches would stall it. */
+     * line of each of RUNS stretches of memory, as a burst of prefetches would stall it. AVX2's
+     * steps are so short that leaving a loop after each round costs more than the burst. */
+    HAS_ROUNDS = LANES != 8,
     ROUND = GEMM_LINE,
     RUNS = LANES == 16 ? 4 : 2,
     STEPS_AHEAD = 8 /* how far ahead the right matrix is prefetched */
@@ -39,6 +41,8 @@ typedef struct micro_tile {
     int64_t out_stride;
     int64_t rows;
     int64_t columns;
+    /* What to prefetch: by turns, of the next rows and of the next block. `left` stands for none.
+     */
     const char *runs[RUNS];
 } micro_tile;
 
@@ -100,6 +104,16 @@ VEC_INLINE void prefetch_vectors(const float *row, int vectors) {
         __builtin_prefetch(row + line * GEMM_LINE);
 }
 
+/* Without rounds: prefetches the result and the next block. The hardware finds the next rows. */
+VEC_INLINE void prefetch_at_once(const micro_tile *p, int rows, int vectors) {
+    FOR_EACH_REGISTER (row, rows, ROWS)
+        __builtin_prefetch(p->out + min_i64(row, p->rows - 1) * p->out_stride + vectors * LANES -
+                           1);
+    if (p->runs[1] != (const char *)p->left)
+        for (int64_t step = 0; step < p->depth; step += GEMM_LINE)
+            __builtin_prefetch(p->runs[1] + step * sizeof(float), 0, 2);
+}
+
 VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
     vec sums[ROWS][VECTORS];
     const float *left[ROWS];
@@ -107,7 +121,9 @@ VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
     const float *right = p->right;
     const float *out = p->out;
     int64_t step = 0;
-    while (step + ROUND <= p->depth) {
+    if (!HAS_ROUNDS)
+        prefetch_at_once(p, rows, vectors);
+    while (HAS_ROUNDS && step + ROUND <= p->depth) {
         FOR_EACH_REGISTER (run, RUNS, RUNS)
             __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
         if (step < p->rows * ROUND) { /* each of the first rounds prefetches a row of the result */
@@ -123,8 +139,10 @@ VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
         } while (++step % ROUND != 0);
     }
 #pragma GCC unroll 1
-    for (; step < p->depth; step++, right += COLUMNS)
+    for (int64_t depth = p->depth; step < depth; step++, right += COLUMNS) {
+        prefetch_vectors(right + STEPS_AHEAD * COLUMNS, vectors);
         add_step(sums, left, step, right, rows, vectors);
+    }
     store_sums(p, sums, rows, vectors);
 }
 
