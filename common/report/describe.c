@@ -58,6 +58,10 @@ const char *report_worker_role(const Hpd__Report *report, const Hpd__Worker *wor
     return worker->role == HPD__WORKER__ROLE__ACTIVE ? "crew" : "standby";
 }
 
+const char *report_worker_device(const Hpd__Worker *worker) {
+    return *worker->device ? worker->device : "cpu";
+}
+
 bool report_is_straggler(const Hpd__Report *report, const Hpd__Worker *worker) {
     if (worker->delay_caused < LEAST_DELAY_SECONDS)
         return false;

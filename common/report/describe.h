@@ -21,6 +21,9 @@ const char *report_job_route(const Hpd__Job *job);
 const char *report_job_shortage(const Hpd__Job *job);
 const char *report_worker_role(const Hpd__Report *report, const Hpd__Worker *worker);
 
+/* What a worker that has joined computes on, as in "cpu" or "cuda:1". */
+const char *report_worker_device(const Hpd__Worker *worker);
+
 /* Whether the others have waited for this worker much more than for anyone else. */
 bool report_is_straggler(const Hpd__Report *report, const Hpd__Worker *worker);
 

@@ -95,6 +95,11 @@ void report_add_workers(json_t *array, const Hpd__Report *report) {
         put_number(object, "wait_seconds", timing.wait_seconds);
         put_number(object, "step_compute_seconds", timing.recent_compute);
         put_number(object, "step_wait_seconds", timing.recent_wait);
+        put_text(object, "device", report_worker_device(worker));
+        put_text(object, "device_model", worker->device_model);
+        json_object_set_new(object, "device_memory",
+                            *worker->device ? json_integer((json_int_t)worker->device_memory)
+                                            : json_null());
     }
 }
 

@@ -23,6 +23,8 @@ static bool check_join(core_rpc *rpc, const Hpd__Join *join) {
         return lifecycle_refuse_as_ended(rpc, job);
     if (!text_is_name(join->host) || !text_is_name(join->kernels))
         return FAIL(&rpc->why, "a worker's host and kernel family must be printable names");
+    if (*join->device && (!text_is_name(join->device) || !text_is_name(join->device_model)))
+        return FAIL(&rpc->why, "a worker's device and its model must be printable names");
     if (*join->release && !text_is_name(join->release))
         return FAIL(&rpc->why, "a worker's release must be a printable name");
     if (join->token == 0 || !isfinite(join->timeout) || join->timeout <= 0)
@@ -123,8 +125,8 @@ static core_worker *admit(core_rpc *rpc, core_job *job, const Hpd__Join *join) {
         return slot;
     records_store_worker(rpc->core, job, slot);
     events_add(rpc->core, job, event_of_worker(HPD__EVENT__KIND__JOINED, slot),
-               "rank %u (pid %u on %s) has come as a newcomer", slot->info.rank, slot->info.pid,
-               slot->info.host);
+               "rank %u (pid %u on %s) has come as a newcomer%s", slot->info.rank, slot->info.pid,
+               slot->info.host, *join->device ? phrase_format(", with %s", join->device).text : "");
     return slot;
 }
 

@@ -121,6 +121,11 @@ function remarks(worker, diagnosis) {
   return found.filter(Boolean).join("; ");
 }
 
+// As in "cuda:1 (NVIDIA H100 PCIe, 79.1 GiB)".
+function device(worker) {
+  return worker.device_model ? `${worker.device} (${worker.device_model}, ${bytes(worker.device_memory)})` : worker.device;
+}
+
 function showRanks({ job, workers, waits }) {
   const whileActive = (cell) => (worker) => (worker.role === "crew" || !LIVE.has(job.state) ? cell(worker) : "");
   const longest = Math.max(...workers.map((worker) => worker.step_compute_seconds + worker.step_wait_seconds));
@@ -128,6 +133,7 @@ function showRanks({ job, workers, waits }) {
     ["Rank", "number", (worker) => worker.rank],
     ["Host", "name", (worker) => worker.host],
     ["Process", "number", (worker) => worker.pid],
+    ["Device", "name", device],
     ["Computing", "number", whileActive((worker) => duration(worker.step_compute_seconds))],
     ["Waiting", "number", whileActive((worker) => duration(worker.step_wait_seconds))],
     ["Step", "", whileActive((worker) => timeBar(worker, longest))],

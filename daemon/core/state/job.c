@@ -78,6 +78,8 @@ void job_destroy(void *item) {
     FOR_EACH_WORKER (each, self) {
         job_set_text(&each->info.host, NULL);
         job_set_text(&each->info.kernels, NULL);
+        job_set_text(&each->info.device, NULL);
+        job_set_text(&each->info.device_model, NULL);
         job_set_text(&each->info.fate, NULL);
         job_set_text(&each->info.address, NULL);
         job_set_text(&each->info.endpoint, NULL);

@@ -64,6 +64,9 @@ void rank_slot_assign(core_rpc *rpc, core_worker *slot, const Hpd__Join *join) {
     job_set_text(&slot->info.link_key, rpc->core->config.trusts_network ? NULL : join->link_key);
     job_set_text(&slot->info.host, join->host);
     job_set_text(&slot->info.kernels, join->kernels);
+    job_set_text(&slot->info.device, join->device);
+    job_set_text(&slot->info.device_model, *join->device ? join->device_model : NULL);
+    slot->info.device_memory = *join->device ? join->device_memory : 0;
     job_set_text(&slot->info.fate, NULL);
     slot->token = join->token;
     slot->peer = rpc->peer;

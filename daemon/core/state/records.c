@@ -74,6 +74,9 @@ static bool restore_worker(const core *self, core_job *job, const Hpd__Record *r
     restored->shm_namespace = stored->shm_namespace;
     job_set_text(&restored->host, stored->host);
     job_set_text(&restored->kernels, stored->kernels);
+    job_set_text(&restored->device, stored->device);
+    job_set_text(&restored->device_model, stored->device_model);
+    restored->device_memory = stored->device_memory;
     job_set_text(&restored->fate, stored->fate);
     if (record->timing && !job_is_live(job)) { /* a live job's times are out of date */
         slot->timing = *record->timing;

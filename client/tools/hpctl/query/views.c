@@ -38,6 +38,14 @@ static void job_rows(table *out, const char *address, const Hpd__Report *report)
     }
 }
 
+/* As in "cuda:1 (NVIDIA H100 PCIe, 79.1 GiB)". */
+static phrase describe_device(const Hpd__Worker *worker) {
+    if (!*worker->device)
+        return phrase_format("%s", report_worker_device(worker));
+    return phrase_format("%s (%s, %s)", worker->device, worker->device_model,
+                         phrase_bytes((double)worker->device_memory).text);
+}
+
 static void worker_rows(table *out, const char *address, const Hpd__Report *report) {
     (void)address;
     for (size_t i = 0; i < report->n_workers; i++) {
@@ -50,7 +58,8 @@ static void worker_rows(table *out, const char *address, const Hpd__Report *repo
         table_add(out, "%s", worker->pid ? phrase_format("%u", worker->pid).text : "-");
         table_add(out, "%s", worker->pid ? worker->kernels : "-");
         table_add(out, "%s", *worker->endpoint ? worker->endpoint : "-");
-        table_add(out, "%s", worker->fate);
+        table_add(out, "%s", *worker->fate ? worker->fate : "-");
+        table_add(out, "%s", worker->pid ? describe_device(worker).text : "-");
     }
 }
 
@@ -99,7 +108,7 @@ static const view VIEWS[] = {
     {.command = "workers",
      .about = "Lists a job's workers.",
      .kind = HPD__QUERY__KIND__WORKERS,
-     .headings = "RANK STATE ROLE HOST PID KERNELS ENDPOINT FATE",
+     .headings = "RANK STATE ROLE HOST PID KERNELS ENDPOINT FATE DEVICE",
      .add_rows = worker_rows,
      .add_objects = report_add_workers},
     {.command = "mesh",
