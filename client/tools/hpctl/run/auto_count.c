@@ -71,6 +71,8 @@ _Noreturn static void exec_hptrain(const launch *self, char *choices, int answer
     unsetenv("HP_RANK");
     setenv("HP_WORLD_SIZE", "1", true);
     setenv("HP_LOG", "error", true);
+    if (self->devices.count > 0)
+        setenv("HP_DEVICE", self->devices.items[0], true);
     list words = {0};
     for (char *const *word = self->command; *word; word++)
         list_append(&words, *word);
@@ -147,8 +149,14 @@ static int ask_hptrain(launch *self) {
 }
 
 int auto_count_choose(launch *self, bool is_hptrain) {
-    self->count = find_first_choice(self);
-    int status = is_hptrain ? ask_hptrain(self) : EXIT_SUCCESS;
+    int status = EXIT_SUCCESS;
+    if (self->devices.count > 1) {
+        self->count = min_i64((int64_t)self->devices.count, WIRE_MAX_WORLD_SIZE);
+        self->auto_reason = phrase_format("as --devices names so many");
+    } else {
+        self->count = find_first_choice(self);
+        status = is_hptrain ? ask_hptrain(self) : EXIT_SUCCESS;
+    }
     if (self->count < self->min_workers) {
         self->count = self->min_workers;
         self->auto_reason = phrase_format("as --min-workers asks");

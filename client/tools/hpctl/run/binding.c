@@ -7,6 +7,7 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "hpctl/query/table.h"
+#include "hpctl/run/devices.h"
 
 /* A made-up machine's CPUs are not those that the workers would get. */
 cpu_binding binding_of(const machine *host, const worker_place *place) {
@@ -45,8 +46,9 @@ static void add_list(table *rows, hwloc_const_bitmap_t members) {
     free(text);
 }
 
-void binding_print(const machine *host, const worker_places *places) {
-    table rows = table_start("WORKER THREADS CORES NODES CPUS");
+void binding_print(const machine *host, const worker_places *places, const list *devices) {
+    table rows = table_start(devices->count > 0 ? "WORKER THREADS CORES NODES CPUS DEVICE"
+                                                : "WORKER THREADS CORES NODES CPUS");
     for (int64_t i = 0; i < places->count; i++) {
         const worker_place *each = &places->items[i];
         table_add(&rows, "%" PRId64, i);
@@ -54,6 +56,8 @@ void binding_print(const machine *host, const worker_places *places) {
         table_add(&rows, "%d", each->cores);
         add_list(&rows, each->memory);
         add_list(&rows, each->cpus);
+        if (devices->count > 0)
+            table_add(&rows, "%s", devices_assign(devices, i));
     }
     if (host->is_made_up)
         table_set_footer(&rows, "The machine is made up, so no worker would be bound.");

@@ -17,6 +17,7 @@
 #include "common/program/must.h"
 #include "common/wire/generation.h"
 #include "hpctl/run/binding.h"
+#include "hpctl/run/devices.h"
 #include "hpctl/support/sibling.h"
 
 enum { ASKING_INTERVAL_MS = 100 };
@@ -123,6 +124,8 @@ bool launch_start_worker(launch *self, local_worker *worker, failure *why) {
     if (!getenv("OPENBLAS_NUM_THREADS"))
         list_append(variables, must_format("OPENBLAS_NUM_THREADS=1"));
     place_worker(self, worker, &config);
+    devices_add_variables(&self->devices, worker - self->restarts.workers, worker->restarts > 0,
+                          variables);
     bool started = child_start(launch_process_of(self, worker), &config, why);
     if (!started) {
         restarts_note_end(&self->restarts, worker, W_EXITCODE(EXIT_FAILURE, 0),

@@ -12,6 +12,7 @@ typedef struct launch {
     phrase auto_reason; /* why that has chosen so, or empty */
     int64_t threads;    /* HP_THREADS, or 0 */
     bool is_unbound;
+    list devices; /* the names of --devices, which it owns */
     int64_t world_size;
     int64_t min_workers; /* or 0 */
     const char *job;

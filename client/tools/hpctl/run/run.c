@@ -18,6 +18,7 @@
 #include "common/wire/route.h"
 #include "hpctl/run/auto_count.h"
 #include "hpctl/run/binding.h"
+#include "hpctl/run/devices.h"
 #include "hpctl/run/supervisor.h"
 #include "hpctl/support/private_daemon.h"
 #include "hpctl/support/sibling.h"
@@ -89,7 +90,8 @@ static void read_min_workers(launch *self) {
 /* The flags that a launch does not keep. */
 typedef struct run_request {
     const char *workers;
-    const char *daemon; /* NULL for a private one */
+    const char *devices; /* or NULL */
+    const char *daemon;  /* NULL for a private one */
     int64_t max_restarts;
     bool is_dry_run;
 } run_request;
@@ -112,6 +114,8 @@ static run_request parse_arguments(int argc, char **argv, launch *self) {
         FLAG("route", "ROUTE", "how collectives travel: " ROUTE_NAMES, .text = &self->route),
         FLAG("grace", "SECONDS", "time that workers get to stop before they are killed (30)",
              .number = &self->grace, .maximum = 86400),
+        FLAG("devices", "LIST", "for the workers in turn, as in cuda or cuda:2,cpu (HP_DEVICE)",
+             .text = &asked.devices),
         FLAG("no-bind", NULL, "let every worker run on all CPUs, not on cores of its own",
              .on = &self->is_unbound),
         FLAG("dry-run", NULL, "print each worker's cores and threads, and start none",
@@ -155,6 +159,11 @@ static void check_arguments(launch *self, const run_request *asked) {
         flags_reject("run needs %s",
                      asked->workers ? "a program to run" : "-n, the number of workers");
     read_count(self, asked->workers);
+    if (asked->devices)
+        self->devices = devices_parse(asked->devices);
+    if (self->count > 0 && (int64_t)self->devices.count > self->count)
+        flags_reject("--devices names %zu, which is more than -n %" PRId64, self->devices.count,
+                     self->count);
     if (asked->is_dry_run && self->is_unbound)
         flags_reject("--dry-run prints where the workers are bound, so it takes no --no-bind");
     if (self->world_size > self->count && (!asked->daemon || !self->job))
@@ -270,10 +279,11 @@ int run_command(int argc, char **argv) {
     }
     int status = place_workers(&self);
     if (status == EXIT_SUCCESS && asked.is_dry_run)
-        binding_print(&self.host, &self.places);
+        binding_print(&self.host, &self.places, &self.devices);
     else if (status == EXIT_SUCCESS)
         status = run_workers(&self, &asked);
     places_destroy(&self.places);
     machine_destroy(&self.host);
+    list_clear(&self.devices, free);
     return status;
 }
