@@ -16,7 +16,20 @@ set(layers runtime device kernels comm tensor autograd ops nn optim io tokenizer
 list(TRANSFORM layers APPEND /*.c OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
 list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built for each family
-add_library(hpclient_objects OBJECT context.c ${sources})
+
+# The GPUs' kernels are compiled at run time, so the library holds their sources and the headers that
+# those share with the host.
+set(gpu_shared_headers
+)
+file(GLOB_RECURSE gpu_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+    device/*.cl kernels/*.cl kernels/gpu/*_types.h)
+list(APPEND gpu_sources ${gpu_shared_headers})
+add_custom_command(OUTPUT gpu_sources.c DEPENDS device/embed.cmake ${gpu_sources}
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${gpu_sources}"
+        -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/gpu_sources.c -P device/embed.cmake
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} VERBATIM)
+
+add_library(hpclient_objects OBJECT context.c gpu_sources.c ${sources})
 target_link_libraries(hpclient_objects PUBLIC hpclient_inside hp_kernel_families)
 
 add_library(hpclient SHARED)

@@ -5,7 +5,7 @@
 
 #include "autograd/context.h"
 #include "comm/context.h"
-#include "device/device.h"
+#include "device/gpu.h"
 #include "kernels/context.h"
 #include "kernels/nn/rope.h"
 #include "models/context.h"
@@ -16,6 +16,7 @@
 
 typedef struct whole_context {
     hp_ctx runtime;
+    devices_context devices;
     kernels_context kernels;
     comm_context comm;
     tensor_context tensor;
@@ -33,6 +34,7 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     if (!whole)
         return HP_ERROR_MEMORY;
     hp_ctx *c = &whole->runtime;
+    c->devices = &whole->devices;
     c->kernels = &whole->kernels;
     c->comm = &whole->comm;
     c->tensor = &whole->tensor;
@@ -46,13 +48,15 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
 }
 
 void hp_ctx_destroy(hp_ctx *c) {
-    /* A forked child has neither the worker's threads nor its shared memory to end. */
-    if (!c || (c->comm->joined_by != 0 && c->comm->joined_by != getpid()))
+    /* A forked child has neither the worker's threads nor its shared memory or GPUs to end. */
+    if (!c || (c->comm->joined_by != 0 && c->comm->joined_by != getpid()) ||
+        gpu_any_is_inherited(c))
         return;
     object_disown_all(c);
     scope_destroy_all(c);
     object_release(c, c->comm->meshes);
     rope_cache_destroy(&c->kernels->rope);
+    gpu_close_all(c);
     ctx_destroy(c);
     free(c);
 }

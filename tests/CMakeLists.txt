@@ -1,5 +1,13 @@
 pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 
+# Tests on a device share their compiled kernels, ours and PoCL's.
+set(pocl_cache ${PROJECT_BINARY_DIR}/cache/pocl)
+if(DEFINED ENV{POCL_CACHE_DIR})
+    set(pocl_cache $ENV{POCL_CACHE_DIR})
+endif()
+set(HP_GPU_TEST_ENVIRONMENT
+    HP_CACHE_DIR=set:${PROJECT_BINARY_DIR}/cache POCL_CACHE_DIR=set:${pocl_cache})
+
 add_subdirectory(unit)
 add_subdirectory(sim)
 add_subdirectory(cluster)

@@ -1,4 +1,4 @@
-/* Finds the folder of the token cache, and opens scratch files in it. */
+/* Opens scratch files in the folder of the token cache. */
 #include "data/cache_folder.h"
 
 #include <errno.h>
@@ -8,20 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "runtime/environment.h"
-
 #define FALLBACK_FOLDER "/var/tmp"
-
-file_path cache_folder(void) {
-    const char *given = environment_text("HP_CACHE_DIR");
-    const char *caches = environment_text("XDG_CACHE_HOME");
-    const char *home = environment_text("HOME");
-    if (given)
-        return path_format("%s", given);
-    if (caches)
-        return path_in(caches, "hpd");
-    return home ? path_in(home, ".cache/hpd") : path_format("%s", "");
-}
 
 static int open_nameless(const char *folder) {
     file_path name = path_in(folder, "hp-tokens-XXXXXX");

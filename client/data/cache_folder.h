@@ -4,9 +4,7 @@
 #include <stdio.h>
 
 #include "io/file.h"
-
-/* The folder of the token cache, which may not exist. It is empty if the user has no home. */
-file_path cache_folder(void);
+#include "runtime/cache_folder.h"
 
 /* Opens a file without a name, for writing and reading. A large one is on the disk, and any other
  * in memory. -1 after recording an error. */

@@ -15,7 +15,9 @@ static sketched_block sketch_block(allocator *counts, size_t bytes) {
                             .sketch_number = counts->sketches_begun};
 }
 
-static void *allocate(hp_ctx *c, size_t header_bytes, size_t bytes, void **data) {
+static void *allocate(hp_ctx *c, const device *self, size_t header_bytes, size_t bytes,
+                      void **data) {
+    (void)self;
     allocator *counts = &c->memory;
     *data = NULL;
     if (bytes > INT64_MAX - counts->meta_bytes) {
@@ -34,7 +36,8 @@ static void *allocate(hp_ctx *c, size_t header_bytes, size_t bytes, void **data)
     return header;
 }
 
-static void release(hp_ctx *c, void *data, size_t bytes) {
+static void release(hp_ctx *c, const device *self, void *data, size_t bytes) {
+    (void)self;
     allocator *counts = &c->memory;
     const sketched_block *block = data;
     if (counts->sketch && block->sketch_number == counts->sketches_begun)

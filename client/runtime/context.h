@@ -74,6 +74,7 @@ struct hp_ctx {
     int64_t hooks_added;
 
     /* Each layer above has a part of its own, in its `context.h`. */
+    struct devices_context *devices;
     struct kernels_context *kernels;
     struct comm_context *comm;
     struct tensor_context *tensor;

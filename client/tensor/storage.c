@@ -7,14 +7,14 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         *self->weak_reference = NULL;
     object_release(c, self->unshard_hook);
     object_release(c, self->owner);
-    self->device->release(c, self->data, self->bytes);
+    self->device->release(c, self->device, self->data, self->bytes);
 }
 
 storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
     if (where == &meta_device && c->tensor->is_off_stage)
         bytes = 0; /* it stands for another worker's memory */
     void *data;
-    storage *made = where->allocate(c, sizeof *made, bytes, &data);
+    storage *made = where->allocate(c, where, sizeof *made, bytes, &data);
     if (!made)
         return NULL;
     /* Field by field: for an initializer gcc clears the struct with `rep stos`, which costs a small

@@ -4,7 +4,8 @@ hp_add_kernel_family(lanes16 vector -DLANES=16 -DPORTABLE -Wno-psabi)
 hp_add_kernel_family(oracle float64 -DREAL=float)
 
 add_library(test_support STATIC
-    support/golden.c support/runner.c support/samples.c support/support.c support/trial.c)
+    support/golden.c support/gpu.c support/runner.c support/samples.c support/support.c
+    support/trial.c)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GOLDENS="${PROJECT_SOURCE_DIR}/tests/parity/goldens")
 target_link_libraries(test_support PUBLIC hpclient_inside PkgConfig::check)
@@ -20,6 +21,14 @@ function(hp_add_unit_test name)
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS "unit;${ARGN}" ENVIRONMENT OPENBLAS_NUM_THREADS=1)
+endfunction()
+
+# A sanitizer sees nothing of a kernel, and slows the driver's compiler down.
+function(hp_add_gpu_test name)
+    if(NOT HP_SANITIZE)
+        hp_add_unit_test(${name} gpu ${ARGN})
+        set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION "${HP_GPU_TEST_ENVIRONMENT}")
+    endif()
 endfunction()
 
 hp_add_unit_test(common)
@@ -66,6 +75,8 @@ hp_add_unit_test(base_weights)
 hp_add_unit_test(families)
 hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
+
+hp_add_gpu_test(gpu_runtime)
 
 hp_add_unit_test(placement)
 set(launcher ${PROJECT_SOURCE_DIR}/client/tools/hpctl/run)

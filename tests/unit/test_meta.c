@@ -178,7 +178,7 @@ TEST(scopes_nest_and_are_restored_after_an_error) {
     hp_init_on_device_end(c);
     hp_init_on_device_begin(c, "npu", false);
     hp_init_on_device_end(c);
-    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no device \"npu\"; those available are cpu and meta");
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no device \"npu\"; those available are cpu, meta");
     ck_assert_str_eq(device_of_new_parameter(), "meta");
     hp_init_on_device_end(c);
     hp_module *failing;

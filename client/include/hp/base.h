@@ -22,7 +22,8 @@ typedef enum hp_status {
     HP_ERROR_USER = 7,    /* for callbacks to report their own failures */
     /* Nothing has failed, but the job has no more work for this worker: it was drained, or the job
      * was stopped or has finished without it. It sticks as an error does. */
-    HP_DISMISSED = 8
+    HP_DISMISSED = 8,
+    HP_ERROR_DEVICE = 9 /* a GPU cannot be opened, does not compute exactly, or is lost */
 } hp_status;
 
 typedef struct hp_ctx hp_ctx;

@@ -1,0 +1,195 @@
+/* Opens and closes a context's GPUs, and turns their drivers' failures into errors. */
+#include "device/gpu.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/files/file.h"
+#include "device/self_test.h"
+#include "device/state.h"
+#include "runtime/environment.h"
+
+static const gpu_driver *const DRIVERS[] = {&opencl_driver};
+
+/* A GPU and its state are one allocation. */
+typedef struct whole_gpu {
+    gpu shown;
+    gpu_state state;
+} whole_gpu;
+
+const gpu_driver *gpu_driver_at(int index) {
+    return index >= 0 && index < (int)COUNT_OF(DRIVERS) ? DRIVERS[index] : NULL;
+}
+
+/* ---- Failures ---- */
+
+const char *gpu_loss(const gpu *g) {
+    return atomic_load(&g->state->is_lost) ? g->state->loss.text : NULL;
+}
+
+gpu *gpu_find_lost(const hp_ctx *c) {
+    gpu *g = c->devices->first_gpu;
+    while (g && !gpu_is_lost(g))
+        g = g->next;
+    return g;
+}
+
+/* The first reason is kept, as the later ones follow from it. */
+static void lose(gpu *g, const char *reason) {
+    gpu_state *state = g->state;
+    if (!atomic_exchange(&state->is_loss_claimed, true)) {
+        failure_format(&state->loss, "the device %s is lost: %s", g->device.name, reason);
+        atomic_store(&state->is_lost, true);
+    }
+    while (!atomic_load(&state->is_lost))
+        sched_yield();
+}
+
+bool gpu_note_status(gpu *g, gpu_status status, const failure *why) {
+    if (status == GPU_LOST)
+        lose(g, why->text);
+    return status == GPU_OK;
+}
+
+void gpu_poll_fault_file(gpu *g) {
+    if (g->state->fault_file && path_exists(g->state->fault_file))
+        lose(g, "the file that HP_DEVICE_FAULT_FILE names exists");
+}
+
+bool gpu_require_working(hp_ctx *c, gpu *g) {
+    return !gpu_is_lost(g) || CTX_FAIL(c, HP_ERROR_DEVICE, "%s", gpu_loss(g));
+}
+
+bool gpu_check(hp_ctx *c, gpu *g, gpu_status status, const failure *why) {
+    if (gpu_note_status(g, status, why))
+        return true;
+    if (status == GPU_LOST)
+        return gpu_require_working(c, g);
+    if (status == GPU_OUT_OF_MEMORY)
+        return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory on %s: %s", g->device.name, why->text);
+    return CTX_FAIL(c, HP_ERROR_STATE, "%s: %s", g->device.name, why->text);
+}
+
+bool gpu_fail_for_host_memory(hp_ctx *c) {
+    return CTX_FAIL(c, HP_ERROR_MEMORY, "out of memory on the host");
+}
+
+void gpu_note_host_op(hp_ctx *c, gpu *g, const char *op_name) {
+    g->counters.host_ops++;
+    const char *level = environment_text("HP_LOG");
+    if (level && strcmp(level, "debug") == 0)
+        ctx_warn(c, "%s has no kernel for this call on %s, so it runs on the host (%lld so far)",
+                 op_name, g->device.name, (long long)g->counters.host_ops);
+}
+
+/* ---- The device table ---- */
+
+static void *allocate(hp_ctx *c, const device *self, size_t header_bytes, size_t bytes,
+                      void **data) {
+    void *header = memory_allocate(c, header_bytes);
+    *data = header ? gpu_allocate(c, self->gpu, bytes) : NULL;
+    if (*data)
+        return header;
+    memory_free(c, header);
+    return NULL;
+}
+
+static void release(hp_ctx *c, const device *self, void *data, size_t bytes) {
+    (void)c;
+    (void)bytes;
+    gpu_free(self->gpu, data);
+}
+
+/* ---- Opening and closing ---- */
+
+static gpu *create(const gpu_driver *driver, int index) {
+    whole_gpu *whole = calloc(1, sizeof *whole);
+    if (!whole)
+        return NULL;
+    whole->state.name = phrase_format("%s:%d", driver->name, index);
+    whole->state.opened_by = getpid();
+    whole->shown = (gpu){.device = {.name = whole->state.name.text,
+                                    .gpu = &whole->shown,
+                                    .allocate = allocate,
+                                    .release = release},
+                         .driver = driver,
+                         .index = index,
+                         .state = &whole->state};
+    return &whole->shown;
+}
+
+static void destroy(gpu *g) {
+    if (g->stream) {
+        gpu_drain(g);
+        gpu_modules_destroy(g);
+        gpu_pinned_destroy(g);
+        gpu_allocator_destroy(g);
+        g->driver->close(g->stream);
+    }
+    free(g->state->fault_file);
+    free(g);
+}
+
+static bool open_stream(gpu *g, failure *why) {
+    const char *fault_file = environment_text("HP_DEVICE_FAULT_FILE");
+    if (fault_file && path_exists(fault_file))
+        return FAIL(why, "the file that HP_DEVICE_FAULT_FILE names exists");
+    if (fault_file)
+        g->state->fault_file = strdup(fault_file);
+    if (fault_file && !g->state->fault_file)
+        return FAIL(why, "out of memory on the host");
+    int count = 0;
+    if (!g->driver->count(&count, why))
+        return false;
+    if (g->index < 0 || g->index >= count)
+        return FAIL(why, "this host has %d %s device%s", count, g->driver->name,
+                    count == 1 ? "" : "s");
+    gpu_stream *stream = NULL;
+    if (!g->driver->describe(g->index, &g->properties, why) ||
+        !g->driver->open(g->index, &stream, why))
+        return false;
+    g->stream = stream;
+    return true;
+}
+
+static bool start(hp_ctx *c, gpu *g) {
+    failure why;
+    if (!open_stream(g, &why))
+        return CTX_FAIL(c, HP_ERROR_DEVICE, "cannot open %s: %s", g->device.name, why.text);
+    if (!gpu_allocator_init(c, g) || !gpu_self_test(c, g))
+        return false;
+    /* The counts are of the user's work. */
+    g->counters = (gpu_counters){0};
+    g->memory.peak_bytes = 0;
+    return true;
+}
+
+gpu *gpu_open(hp_ctx *c, const gpu_driver *driver, int index) {
+    gpu **link = &c->devices->first_gpu;
+    for (; *link; link = &(*link)->next)
+        if ((*link)->driver == driver && (*link)->index == index)
+            return *link;
+    gpu *made = create(driver, index);
+    if (!made)
+        gpu_fail_for_host_memory(c);
+    else if (start(c, made))
+        *link = made;
+    else
+        destroy(made);
+    return *link;
+}
+
+bool gpu_any_is_inherited(const hp_ctx *c) {
+    const gpu *first = c->devices->first_gpu;
+    return first && first->state->opened_by != getpid();
+}
+
+void gpu_close_all(hp_ctx *c) {
+    for (gpu *g = c->devices->first_gpu, *next; g; g = next) {
+        next = g->next;
+        destroy(g);
+    }
+    *c->devices = (devices_context){0};
+}

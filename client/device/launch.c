@@ -1,0 +1,148 @@
+/* Launches kernels, and loads each variant of a source when it is first needed: from the cache on
+ * disk, or else by compiling it. */
+#include "device/launch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/kernel_cache.h"
+#include "device/sources.h"
+#include "device/state.h"
+
+typedef struct loaded_kernel {
+    struct loaded_kernel *next;
+    gpu_function *function;
+    phrase name;
+} loaded_kernel;
+
+typedef struct loaded_module {
+    struct loaded_module *next;
+    gpu_module *module;
+    loaded_kernel *kernels;
+    phrase source;
+    phrase variant;
+} loaded_module;
+
+/* A binary that the driver will not take, as after an upgrade, is compiled anew. */
+static gpu_status load_text(gpu *g, const char *name, const char *text, gpu_module **out,
+                            failure *why) {
+    file_path cached = kernel_cache_path(g->driver->compiler(g->stream).text, text);
+    gpu_binary binary = {0};
+    if (kernel_cache_read(cached.text, &binary)) {
+        gpu_status loaded = g->driver->load(g->stream, binary, out, why);
+        free(binary.data);
+        g->counters.modules_from_cache += loaded == GPU_OK;
+        if (loaded != GPU_REFUSED)
+            return loaded;
+        binary = (gpu_binary){0};
+    }
+    gpu_status built = g->driver->build(g->stream, name, text, out, &binary, why);
+    g->counters.modules_built += built == GPU_OK;
+    if (built == GPU_OK && binary.bytes > 0)
+        kernel_cache_write(cached.text, binary);
+    free(binary.data);
+    return built;
+}
+
+static gpu_status load_source(gpu *g, const gpu_kernel *kernel, const char *variant,
+                              gpu_module **out, failure *why) {
+    const gpu_source given = {.path = kernel->source, .text = kernel->text};
+    const gpu_source *source = kernel->text ? &given : gpu_source_find(kernel->source);
+    if (!source) {
+        failure_format(why, "%s is not embedded in the library", kernel->source);
+        return GPU_REFUSED;
+    }
+    char *text = gpu_source_expand(source, variant, why);
+    gpu_status status = text ? load_text(g, source->path, text, out, why) : GPU_REFUSED;
+    free(text);
+    return status;
+}
+
+static loaded_module *add_module(hp_ctx *c, gpu *g, const gpu_kernel *kernel, const char *variant) {
+    loaded_module *made = calloc(1, sizeof *made);
+    failure why;
+    if (made ? gpu_check(c, g, load_source(g, kernel, variant, &made->module, &why), &why)
+             : gpu_fail_for_host_memory(c)) {
+        made->source = phrase_format("%s", kernel->source);
+        made->variant = phrase_format("%s", variant);
+        made->next = g->state->modules;
+        g->state->modules = made;
+        return made;
+    }
+    free(made);
+    return NULL;
+}
+
+static loaded_module *find_module(hp_ctx *c, gpu *g, const gpu_kernel *kernel) {
+    const char *variant = kernel->variant ? kernel->variant : "";
+    for (loaded_module *m = g->state->modules; m; m = m->next)
+        if (strcmp(m->source.text, kernel->source) == 0 && strcmp(m->variant.text, variant) == 0)
+            return m;
+    return add_module(c, g, kernel, variant);
+}
+
+static loaded_kernel *find_kernel(hp_ctx *c, gpu *g, loaded_module *in, const char *name) {
+    for (loaded_kernel *k = in->kernels; k; k = k->next)
+        if (strcmp(k->name.text, name) == 0)
+            return k;
+    loaded_kernel *made = calloc(1, sizeof *made);
+    failure why;
+    if (made ? gpu_check(c, g, g->driver->find(g->stream, in->module, name, &made->function, &why),
+                         &why)
+             : gpu_fail_for_host_memory(c)) {
+        made->name = phrase_format("%s", name);
+        made->next = in->kernels;
+        in->kernels = made;
+        return made;
+    }
+    free(made);
+    return NULL;
+}
+
+/* OpenCL keeps to CUDA's limits too, so that a test on either finds what would fail on both. */
+static bool check_launch(hp_ctx *c, const char *name, gpu_grid grid, int threads, int count) {
+    if (grid.x > INT32_MAX || grid.y > GPU_MAX_GRID_YZ || grid.z > GPU_MAX_GRID_YZ)
+        return REJECT(
+            c,
+            "the operands are too large for the kernel %s: it would take %lld x %lld x %lld blocks",
+            name, (long long)grid.x, (long long)grid.y, (long long)grid.z);
+    if (threads < 1 || threads > GPU_MAX_THREADS || count > GPU_MAX_ARGUMENTS)
+        return REJECT(c, "the kernel %s has %d threads and %d arguments, but may have %d and %d",
+                      name, threads, count, GPU_MAX_THREADS, GPU_MAX_ARGUMENTS);
+    return true;
+}
+
+bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
+                const gpu_argument *arguments, int count) {
+    if (!ctx_ok(c) || grid.x <= 0 || grid.y <= 0 || grid.z <= 0)
+        return ctx_ok(c);
+    gpu *g = gpu_current(c);
+    if (!g)
+        return CTX_FAIL(c, HP_ERROR_STATE, "no GPU is current for the kernel %s", kernel->name);
+    if (!gpu_require_working(c, g) || !check_launch(c, kernel->name, grid, threads, count))
+        return false;
+    loaded_module *in = find_module(c, g, kernel);
+    const loaded_kernel *found = in ? find_kernel(c, g, in, kernel->name) : NULL;
+    if (!found)
+        return false;
+    g->counters.launches++;
+    failure why;
+    gpu_status status =
+        g->driver->launch(g->stream, found->function, grid, threads, arguments, count, &why);
+    if (status != GPU_OK)
+        text_append(why.text, sizeof why.text, ", at the kernel %s", kernel->name);
+    return gpu_check(c, g, status, &why);
+}
+
+void gpu_modules_destroy(gpu *g) {
+    while (g->state->modules) {
+        loaded_module *m = g->state->modules;
+        g->state->modules = m->next;
+        for (loaded_kernel *k = m->kernels, *next; k; k = next) {
+            next = k->next;
+            free(k);
+        }
+        g->driver->unload(g->stream, m->module);
+        free(m);
+    }
+}
