@@ -3,10 +3,9 @@
 #pragma once
 
 #include "hp/tensor.h"
+#include "runtime/threefry.h"
 
 struct tile;
-
-enum { RANDOM_BITS = 24 }; /* in a uniform number */
 
 /* center + spread * z, where z is standard normal or else uniform between -1 and 1. */
 typedef struct random_arguments {

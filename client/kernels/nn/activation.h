@@ -1,13 +1,23 @@
 /* SiLU and GELU's tanh form, and their gated forms. */
 #pragma once
 
+#include <math.h>
+
 #include "hp/tensor.h"
+#include "kernels/nn/factors.h"
 
 /* The activation x * sigmoid(x * (linear + cubic * x^2)). */
 typedef struct activation_form {
     double linear;
     double cubic;
 } activation_form;
+
+static inline activation_factors activation_factors_of(activation_form form) {
+    return (activation_factors){.linear = (float)(-M_LOG2E * form.linear),
+                                .cubic = (float)(-M_LOG2E * form.cubic),
+                                .slope_constant = (float)form.linear,
+                                .slope_square = (float)(3 * form.cubic)};
+}
 
 typedef struct activation_arguments {
     const void *x;

@@ -4,14 +4,8 @@
 #pragma once
 
 #include "hp/tensor.h"
+#include "kernels/nn/factors.h"
 #include "runtime/task_list.h"
-
-/* In float32, smaller magnitudes become zero. A state that only decays would end among the
- * subnormals, which some CPUs take a hundred times as long for, as would the square of a tiny
- * gradient. The bounds leave room for the factors that these values meet. */
-#define ADAMW_LEAST_GRADIENT 0x1p-55 /* after scaling */
-#define ADAMW_LEAST_MOMENT 0x1p-120F
-#define SGD_LEAST_MOMENTUM 0x1p-100F
 
 /* One step of AdamW, with the bias corrections already worked out. */
 typedef struct adamw_arguments {
@@ -27,6 +21,19 @@ typedef struct adamw_arguments {
     double root_correction; /* 1 / sqrt(1 - beta2^step) */
     double epsilon;
 } adamw_arguments;
+
+static inline adamw_factors adamw_factors_of(const adamw_arguments *a) {
+    return (adamw_factors){.least_gradient = (float)(ADAMW_LEAST_GRADIENT / a->grad_scale),
+                           .grad_scale = (float)a->grad_scale,
+                           .decay = (float)a->decay,
+                           .beta1 = (float)a->beta1,
+                           .one_minus_beta1 = (float)(1 - a->beta1),
+                           .beta2 = (float)a->beta2,
+                           .one_minus_beta2 = (float)(1 - a->beta2),
+                           .step_size = (float)a->step_size,
+                           .root_correction = (float)a->root_correction,
+                           .epsilon = (float)a->epsilon};
+}
 
 void kernel_adamw(hp_ctx *c, task_list *list, hp_dtype dtype, const adamw_arguments *a,
                   int64_t count);

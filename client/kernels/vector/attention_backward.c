@@ -2,6 +2,7 @@
  * Every gradient is one chain in ascending order, kept in its place in the result. So the blocks
  * decide no bit, and neither does whether one part or two compute the queries' and the keys'. */
 #include "kernels/vector/attention_scores.h"
+#include "kernels/vector/lane_sum.h"
 #include "kernels/vector/probability.h"
 #include "kernels/vector/threefry.h"
 

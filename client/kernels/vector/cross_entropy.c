@@ -3,6 +3,7 @@
 #include <float.h>
 
 #include "kernels/nn/softmax.h"
+#include "kernels/vector/lane_sum.h"
 #include "kernels/vector/probability.h"
 
 _Static_assert((int)CROSS_ENTROPY_BLOCK <= (int)SUM_RUN, "a block is one run of a sum");

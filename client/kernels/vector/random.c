@@ -1,24 +1,12 @@
 /* The vector random fills and dropout. */
 #include "kernels/math/random.h"
-#include "kernels/vector/functions.h"
-#include "kernels/vector/threefry.h"
-#include "kernels/vector/trigonometry.h"
-
-/* Uniform numbers strictly between -1 and 1, from the top bits of each word. */
-VEC_INLINE vec symmetric(uvec word) {
-    const int32_t steps = 1 << RANDOM_BITS;
-    ivec odd = 2 * (ivec)(word >> (32 - RANDOM_BITS)) + 1 - steps;
-    return __builtin_convertvector(odd, vec) * (1 / (float)steps);
-}
+#include "kernels/vector/draw.h"
 
 void KERNEL(random_fill)(const void *arguments, piece part) {
     const random_arguments a = *(const random_arguments *)arguments;
     for (int64_t i = part.begin; i < part.end; i += LANES) {
         random_words bits = vec_random_bits(a.key, (uint64_t)(i + a.shift), 1);
-        vec z = symmetric(bits.low);
-        if (a.normal) /* the Box-Muller transform, over half a circle */
-            z = vec_sqrt(-2 * vec_log(vec_abs(symmetric(bits.high)))) *
-                vec_sin_near_zero((float)M_PI_2 * z);
+        vec z = a.normal ? vec_draw_normal(bits) : vec_draw_uniform(bits.low);
         vec_store((float *)a.out + i, vec_fma(z, vec_of((float)a.spread), vec_of((float)a.center)),
                   part.end - i);
     }

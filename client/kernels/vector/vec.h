@@ -16,6 +16,9 @@ typedef int32_t ivec __attribute__((vector_size(LANES * sizeof(float))));
 typedef uint32_t uvec __attribute__((vector_size(LANES * sizeof(float))));
 
 #define VEC_INLINE static inline __attribute__((always_inline))
+#define SCALAR_INLINE static inline
+#define VEC_TABLE static const /* declares constants inside a function */
+#define VEC_UNROLL _Pragma("GCC unroll 8")
 
 #if defined(PORTABLE)
 #include "kernels/vector/portable_fma.h"
@@ -88,6 +91,39 @@ VEC_INLINE ivec vec_lanes(void) {
 /* Takes `yes` in the lanes that a comparison has `chosen`, and `no` in the others. */
 VEC_INLINE vec vec_select(ivec chosen, vec yes, vec no) {
     return (vec)((chosen & (ivec)yes) | (~chosen & (ivec)no));
+}
+
+/* Each lane's bits as an integer, and the reverse. */
+VEC_INLINE uvec vec_bits(vec x) {
+    return (uvec)x;
+}
+
+VEC_INLINE vec vec_from_bits(uvec bits) {
+    return (vec)bits;
+}
+
+/* The float nearest to each integer. */
+VEC_INLINE vec vec_from_integers(ivec n) {
+    return __builtin_convertvector(n, vec);
+}
+
+/* The lanes that a comparison has not chosen. */
+VEC_INLINE ivec vec_not(ivec chosen) {
+    return ~chosen;
+}
+
+/* +0 in the lanes that a comparison has chosen, and x in the others. */
+VEC_INLINE vec vec_zero_where(ivec chosen, vec x) {
+    return (vec)((ivec)x & ~chosen);
+}
+
+/* `n` in the lanes that a comparison has chosen, and 0 in the others. */
+VEC_INLINE ivec vec_integer_where(ivec chosen, int32_t n) {
+    return chosen & n;
+}
+
+VEC_INLINE vec vec_abs(vec x) {
+    return (vec)((ivec)x & INT32_MAX);
 }
 
 /* Whether a comparison has chosen any lane. */
