@@ -20,6 +20,16 @@ list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built
 # The GPUs' kernels are compiled at run time, so the library holds their sources and the headers that
 # those share with the host.
 set(gpu_shared_headers
+    kernels/nn/factors.h
+    kernels/vector/activation.h
+    kernels/vector/adamw.h
+    kernels/vector/draw.h
+    kernels/vector/functions.h
+    kernels/vector/power.h
+    kernels/vector/probability.h
+    kernels/vector/threefry.h
+    kernels/vector/trigonometry.h
+    runtime/threefry.h
 )
 file(GLOB_RECURSE gpu_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
     device/*.cl kernels/*.cl kernels/gpu/*_types.h)
