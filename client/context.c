@@ -1,6 +1,7 @@
 /* Creates and destroys contexts. A context is one block of memory with a part for each layer, so
  * this file stands above them all. */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "autograd/context.h"
@@ -12,6 +13,7 @@
 #include "nn/context.h"
 #include "parallel/context.h"
 #include "runtime/context.h"
+#include "runtime/environment.h"
 #include "tensor/context.h"
 
 typedef struct whole_context {
@@ -25,6 +27,24 @@ typedef struct whole_context {
     parallel_context parallel;
     models_context models;
 } whole_context;
+
+static const char *own_device_name(const hp_ctx_options *options) {
+    bool asks_environment = options->device && strcmp(options->device, "env") == 0;
+    return asks_environment ? environment_text("HP_DEVICE") : options->device;
+}
+
+/* After an error the context's own device is the CPU. */
+static void choose_device(hp_ctx *c) {
+    if (c->options.math != HP_MATH_EXACT && c->options.math != HP_MATH_FAST)
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "math must be an hp_math, not %lld",
+                      (long long)c->options.math);
+    const device *own;
+    if (device_parse(c, own_device_name(&c->options), &own) && own == &meta_device)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "a context's own device cannot be meta; use hp_init_on_device_begin");
+    c->tensor->device = ctx_ok(c) ? own : &cpu_device;
+    c->mode.default_device = c->tensor->device;
+}
 
 hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     if (!out)
@@ -43,7 +63,7 @@ hp_status hp_ctx_create(const hp_ctx_options *options, hp_ctx **out) {
     c->parallel = &whole->parallel;
     c->models = &whole->models;
     ctx_init(c, options);
-    c->mode.default_device = &cpu_device;
+    choose_device(c);
     return c->status;
 }
 

@@ -50,7 +50,7 @@ static void create(hp_ctx *c, opened_folder *self, hp_model_info *info, hp_modul
     if (ctx_ok(c) && source->keeps_adapter)
         adapter_attach(c, &source->beside, *out, self->options.adapter_dropout);
     source->warns = false; /* import_check has warned */
-    bool stays_on_meta = c->mode.init.parameters_on_meta & 1;
+    bool stays_on_meta = c->mode.init.parameters == &meta_device;
     if (!stays_on_meta && hp_module_to_empty(c, *out, NULL, true) == HP_OK)
         fill(c, *out, source);
 }

@@ -3,6 +3,7 @@
  * and the forward function. */
 #include <inttypes.h>
 
+#include "device/context.h"
 #include "nn/hooks.h"
 #include "runtime/sized.h"
 
@@ -143,6 +144,15 @@ static void run_plan_hook(hp_ctx *c, hp_module *m, forward_hook_kind kind,
         around->leave(c, around->owner, io->outputs, io->output_count);
 }
 
+/* A forward whose input is on a GPU makes its constants, such as positions and masks, there. */
+static void follow_first_input(hp_ctx *c, const block_operands *io) {
+    if (!c->devices->first_gpu || io->input_count == 0 || !io->inputs[0])
+        return;
+    const tensor *first = scope_resolve(c, io->inputs[0]);
+    if (first && tensor_is_on_gpu(first))
+        tensor_follow(c, first);
+}
+
 static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     for (int64_t i = 0; i < io->output_count; i++)
         io->outputs[i] = ctx_ok(c) ? NULL : POISON;
@@ -152,6 +162,7 @@ static void call(hp_ctx *c, hp_module *m, const block_operands *io) {
     c->mode.path = m->path;
     if (m->precision != HP_NO_DTYPE)
         c->mode.autocast_enabled = m->precision == HP_BFLOAT16;
+    follow_first_input(c, io);
     scope opened = scope_open(c);
     run_with_plan_hooks(c, m, 0, io);
     scope_close_with(c, opened, io->outputs, io->output_count);

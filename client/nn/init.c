@@ -37,8 +37,10 @@ static tensor *make_values(hp_ctx *c, hp_module *owner, const parameter *entry, 
                            const device *where) {
     const initializer *init = &entry->init;
     ctx_mode outer = c->mode;
-    c->mode =
-        (ctx_mode){.path = entry->path, .implicit_replication = true, .default_device = where};
+    c->mode = (ctx_mode){.path = entry->path,
+                         .implicit_replication = true,
+                         .default_device = where,
+                         .init = {.depth = outer.init.depth}};
     scope opened = scope_open(c);
     random_attributes draw = {.result = *like,
                               .key = init->key,
@@ -67,10 +69,9 @@ tensor *init_create(hp_ctx *c, hp_module *owner, parameter *entry, role kind, co
                                 .spread = init->spread,
                                 .compute = init->compute,
                                 .key = random_key_for_name(c, entry->path->text)};
-    uint32_t on_meta =
-        kind == ROLE_PARAMETER ? c->mode.init.parameters_on_meta : c->mode.init.buffers_on_meta;
+    const device *where = kind == ROLE_PARAMETER ? c->mode.init.parameters : c->mode.init.buffers;
     spec like = {.dtype = init->dtype ? (hp_dtype)init->dtype : HP_FLOAT32, .shape = *of};
-    tensor *value = make_values(c, owner, entry, &like, on_meta & 1 ? &meta_device : &cpu_device);
+    tensor *value = make_values(c, owner, entry, &like, where ? where : tensor_default_device(c));
     if (!value)
         return NULL;
     value->requires_grad = kind == ROLE_PARAMETER;
@@ -84,7 +85,7 @@ void init_again(hp_ctx *c, hp_module *owner, const parameter *entry) {
     if (!ctx_ok(c) || !tensor_check_has_data(c, target))
         return;
     spec like = spec_of_tensor(target);
-    tensor *values = make_values(c, owner, entry, &like, &cpu_device);
+    tensor *values = make_values(c, owner, entry, &like, tensor_device(target));
     if (!values)
         return;
     tensor_copy(c, target, values);

@@ -7,6 +7,7 @@
 #include "nn/context.h"
 #include "runtime/sized.h"
 #include "tensor/compact.h"
+#include "tensor/transfer.h"
 
 enum { LONGEST_PATH = 240 }; /* leaves room for a prefix in the registry */
 
@@ -247,10 +248,37 @@ const parameter_list *module_list(hp_ctx *c, hp_module *m, role kind) {
     return &m->all[kind];
 }
 
+void module_carry_value(hp_ctx *c, tensor *value, const device *where) {
+    if (!ctx_ok(c) || tensor_device(value) == where || value->is_on_other_stage)
+        return;
+    storage *moved = storage_copy_to(c, value->storage, where);
+    tensor *grad = moved && value->grad ? tensor_to(c, value->grad, where) : NULL;
+    if (!ctx_ok(c)) {
+        object_release(c, moved);
+        return;
+    }
+    moved->is_parameter = true;
+    moved->is_uninitialized = value->storage->is_uninitialized;
+    object_release(c, value->storage);
+    value->storage = moved;
+    object_release(c, value->grad);
+    value->grad = grad;
+}
+
+/* A base weight gets its values from its file alone, so it keeps any that it has. */
+static void move_compact_value(hp_ctx *c, tensor *value, const device *where) {
+    if (where == &meta_device)
+        compact_plan(c, value, value->storage->compact.rounding);
+    else if (tensor_is_meta(value))
+        value->storage->compact.destination = where;
+    else
+        module_carry_value(c, value, where);
+}
+
 void module_move_value(hp_ctx *c, tensor *value, const device *where) {
     if (tensor_is_compact(value)) {
-        if (where == &meta_device && ctx_ok(c))
-            compact_plan(c, value, value->storage->compact.rounding);
+        if (ctx_ok(c))
+            move_compact_value(c, value, where);
         return;
     }
     storage *fresh = ctx_ok(c) && tensor_device(value) != where && !value->is_on_other_stage

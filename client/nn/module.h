@@ -111,6 +111,10 @@ const parameter *module_find_own(const hp_module *m, role kind, const char *name
  * compact one leaves meta only by module_load_base. */
 void module_move_value(hp_ctx *c, tensor *value, const device *where);
 
+/* Moves a parameter or buffer that has data to another device than meta, with its values and its
+ * gradient. */
+void module_carry_value(hp_ctx *c, tensor *value, const device *where);
+
 static inline bool module_load_base(hp_ctx *c, const hp_module *model) {
     return model->base_loader ? model->base_loader->load(c, model->base_loader) : ctx_ok(c);
 }

@@ -107,8 +107,10 @@ static void share_prefixes(hp_ctx *c, packing *self, hp_tensor tokens, hp_tensor
         hp_tensor_read(c, positions, search.positions, HP_INT64, length);
         int64_t count = ctx_ok(c) ? find_distinct(&search) : length;
         if (length - count > length / TOKENS_PER_SPARED) {
+            const device *outer = tensor_follow(c, self->positions);
             self->distinct = keep_indices(c, search.distinct, count);
             self->sources = keep_indices(c, search.sources, length);
+            c->mode.default_device = outer;
         }
     }
     memory_free(c, arrays);

@@ -133,9 +133,11 @@ void token_rows_add(hp_ctx *c, hp_module *model, hp_module *table, const int32_t
     hp_init_on_device_begin(c, tensor_device(weight->value)->name, false);
     attach(c, model, weight->value, trained, &init);
     hp_init_on_device_end(c);
+    const device *outer = tensor_follow(c, weight->value);
     if (ctx_ok(c) && !tensor_is_meta(weight->value))
         hp_tensor_copy(c, init.tied,
                        hp_embedding(c, ids_tensor(c, trained), hp_parameter(c, table, "weight")));
+    c->mode.default_device = outer;
     scope_close(c, opened);
     memory_free(c, trained);
 }

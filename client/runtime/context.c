@@ -63,10 +63,3 @@ hp_status hp_ctx_memory(hp_ctx *c, hp_memory_usage *usage) {
     SIZED_WRITE(c, usage, &now, "hp_memory_usage");
     return c->status;
 }
-
-void hp_ctx_reset_peak(hp_ctx *c) {
-    if (!c)
-        return;
-    c->memory.peak_bytes = c->memory.bytes;
-    c->memory.meta_peak_bytes = c->memory.meta_bytes;
-}

@@ -18,12 +18,13 @@
  * offloaded to the swap file. */
 typedef enum save_destination { SAVE_TO_MEMORY, SAVE_TO_HOOKS, SAVE_TO_FILE } save_destination;
 
-/* The open scopes of hp_init_on_device_begin. Bit 0 is the innermost. */
-typedef struct init_scopes {
-    uint32_t parameters_on_meta;
-    uint32_t buffers_on_meta;
-    int depth;
-} init_scopes;
+/* Where the innermost hp_init_on_device_begin has new parameters and buffers made. NULL is the
+ * default device. */
+typedef struct init_scope {
+    const struct device *parameters;
+    const struct device *buffers;
+    int depth; /* how many are open */
+} init_scope;
 
 /* The modes, which PyTorch keeps in thread-local state. A callback may change them for itself, but
  * not for its caller. */
@@ -35,7 +36,8 @@ typedef struct ctx_mode {
     bool grad_enabled;
     bool detects_anomalies;
     bool autocast_enabled;
-    /* Where ops compute unless an input is on meta, as under PyTorch's `with torch.device(...)`. */
+    /* Where ops without inputs compute, as under PyTorch's `with torch.device(...)`. If it is
+     * meta, all ops do. */
     const struct device *default_device;
     /* For planning: whatever depends on a weight is on meta, and the model is not changed. */
     bool is_dry_run;
@@ -45,7 +47,7 @@ typedef struct ctx_mode {
     bool is_tensor_parallel;
     save_destination save_to;
     struct saved_tensor_hooks *saved_tensor_hooks; /* in force under SAVE_TO_HOOKS */
-    init_scopes init;
+    init_scope init;
     struct region *region; /* the recomputed block that is running, or NULL */
     /* In a recomputation, the serial of the first storage that it makes; otherwise 0. */
     uint64_t first_recomputed_serial;

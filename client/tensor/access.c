@@ -3,14 +3,26 @@
 
 #include "tensor/tensor.h"
 
+/* The caller's data need not be aligned, so it is only ever copied as bytes. */
+static void fill_from(hp_ctx *c, const tensor *t, const void *data) {
+    size_t bytes = t->storage->bytes;
+    if (!storage_upload(c, t->storage, 0, data, bytes) || !tensor_is_on_gpu(t) ||
+        dtype_is_differentiable(t->dtype))
+        return;
+    storage *mirror = storage_create(c, bytes, &cpu_device);
+    if (mirror && storage_upload(c, mirror, 0, data, bytes))
+        storage_set_mirror(c, t->storage, mirror);
+    object_release(c, mirror);
+}
+
 hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *sizes,
                          int64_t rank) {
     shape of;
     if (!shape_read(c, sizes, rank, 0, &of) || !dtype_check(c, dtype))
         return POISON;
-    tensor *t = tensor_create(c, dtype, &of);
+    tensor *t = tensor_create_on(c, dtype, &of, tensor_default_device(c));
     if (t && tensor_count(t) > 0 && ctx_require(c, data, "a tensor's data"))
-        memcpy(tensor_host_data(c, t), data, tensor_bytes(t));
+        fill_from(c, t, data);
     return scope_adopt(c, t);
 }
 
@@ -19,7 +31,7 @@ hp_tensor hp_tensor_empty(hp_ctx *c, const char *device_given, hp_dtype dtype, c
     shape of;
     const device *where;
     if (!shape_read(c, sizes, rank, 0, &of) || !dtype_check(c, dtype) ||
-        !device_parse(c, device_given, &where))
+        !tensor_parse_device(c, device_given, &where))
         return POISON;
     return scope_adopt(c, tensor_create_on(c, dtype, &of, where));
 }

@@ -1,6 +1,7 @@
 /* Lays out the storage of compact tensors, and widens it. */
 #include "tensor/compact.h"
 
+#include "device/gpu.h"
 #include "kernels/math/quantize.h"
 #include "kernels/math/row_format.h"
 #include "runtime/grain.h"
@@ -39,6 +40,12 @@ static void replace_storage(hp_ctx *c, tensor *value, storage *fresh, compact_fo
     value->storage = fresh;
 }
 
+static const device *destination_of(const hp_ctx *c, const tensor *value) {
+    if (!tensor_is_meta(value))
+        return tensor_device(value);
+    return tensor_is_compact(value) ? value->storage->compact.destination : c->tensor->device;
+}
+
 /* A weight has the same values under every plan. So a tile that cuts through its blocks cannot have
  * blocks of its own, and holds their values as float32. */
 void compact_plan(hp_ctx *c, tensor *value, gemm_format rounding) {
@@ -49,7 +56,8 @@ void compact_plan(hp_ctx *c, tensor *value, gemm_format rounding) {
                          .rounding = rounding,
                          .format = cuts_blocks ? GEMM_NATIVE : rounding,
                          .rows = local.shape.sizes[0],
-                         .columns = local.shape.sizes[1]};
+                         .columns = local.shape.sizes[1],
+                         .destination = destination_of(c, value)};
     int64_t bytes = form.rows * row_format_bytes(form.format, form.columns);
     storage *fresh = storage_create(c, (size_t)bytes, &meta_device);
     if (!fresh)
@@ -62,13 +70,21 @@ void compact_plan(hp_ctx *c, tensor *value, gemm_format rounding) {
 }
 
 void compact_attach(hp_ctx *c, tensor *value, const void *data, void *owner) {
-    storage *fresh = storage_create(c, 0, &cpu_device);
+    compact_form form = value->storage->compact;
+    size_t bytes = value->storage->bytes;
+    bool uploads = form.destination->gpu != NULL;
+    storage *fresh =
+        uploads ? storage_create(c, bytes, form.destination) : storage_create(c, 0, &cpu_device);
     if (!fresh)
         return;
-    fresh->data = (void *)data;
-    fresh->bytes = value->storage->bytes;
-    fresh->owner = object_retain(owner);
-    replace_storage(c, value, fresh, value->storage->compact);
+    if (uploads) {
+        storage_upload(c, fresh, 0, data, bytes);
+    } else {
+        fresh->data = (void *)data;
+        fresh->bytes = bytes;
+        fresh->owner = object_retain(owner);
+    }
+    replace_storage(c, value, fresh, form);
 }
 
 void compact_read(const storage *contents, int64_t first, int64_t count, float *values) {
@@ -94,19 +110,30 @@ static void widen_rows(const void *arguments, piece rows) {
                  self->to + rows.begin * columns);
 }
 
+static void widen(hp_ctx *c, const storage *from, storage *to) {
+    const compact_form *form = &from->compact;
+    if (!storage_is_on_gpu(from)) {
+        pool_for(c, widen_rows, &(widening){.from = from, .to = to->data}, form->rows,
+                 grain_spread(form->rows, form->columns));
+        return;
+    }
+    gpu_note_host_op(c, from->device->gpu, "widening a base weight");
+    storage *narrow = storage_copy_to(c, from, &cpu_device);
+    storage *wide = narrow ? storage_create(c, to->bytes, &cpu_device) : NULL;
+    if (wide) {
+        widen(c, narrow, wide);
+        storage_upload(c, to, 0, wide->data, to->bytes);
+    }
+    object_release(c, wide);
+    object_release(c, narrow);
+}
+
 tensor *compact_widen(hp_ctx *c, const tensor *t, const device *where) {
     const compact_form *form = &t->storage->compact;
-    storage *wide = storage_create(c, (size_t)(form->rows * form->columns) * sizeof(float), where);
-    tensor *view = wide ? tensor_alias(c, t) : NULL;
-    if (!view) {
-        object_release(c, wide);
-        return NULL;
-    }
-    object_release(c, view->storage);
-    view->storage = wide;
-    if (where != &meta_device)
-        pool_for(c, widen_rows, &(widening){.from = t->storage, .to = wide->data}, form->rows,
-                 grain_spread(form->rows, form->columns));
+    size_t bytes = (size_t)(form->rows * form->columns) * sizeof(float);
+    tensor *view = tensor_alias_in(c, t, storage_create(c, bytes, where));
+    if (view && where != &meta_device)
+        widen(c, t->storage, view->storage);
     return view;
 }
 

@@ -17,10 +17,12 @@ static inline gemm_format compact_format(const tensor *t) {
 /* Whether a tensor is all the rows of its compact storage, in their order. */
 bool compact_is_whole(const tensor *t);
 
-/* Makes a matrix compact, and gives it storage on meta for this worker's tile. */
+/* Makes a matrix compact, and gives it storage on meta for this worker's tile. Its destination is
+ * the device that it is on or bound for, or else the context's own. */
 void compact_plan(hp_ctx *c, tensor *value, gemm_format rounding);
 
-/* Moves a compact matrix from meta to `data`, which lasts as long as `owner`. */
+/* Moves a compact matrix from meta to `data`, host memory that lasts as long as `owner`. If its
+ * destination is a GPU, it gets a copy there, and does not retain `owner`. */
 void compact_attach(hp_ctx *c, tensor *value, const void *data, void *owner);
 
 /* The bytes of each row of a compact storage. */
@@ -32,7 +34,8 @@ gemm_operand compact_operand(const tensor *t, bool transposed);
 /* Gives `count` values of a compact storage on the CPU, from number `first` on. */
 void compact_read(const storage *contents, int64_t first, int64_t count, float *values);
 
-/* The same view of a float32 copy of the storage, which is made on `where`. */
+/* The same view of a float32 copy of the storage, which is made on `where`: its own device or meta.
+ */
 tensor *compact_widen(hp_ctx *c, const tensor *t, const device *where);
 
 /* Fails if the tensor is compact, saying what it cannot do, as in "be changed". */

@@ -5,6 +5,7 @@
 #include "runtime/scoped_text.h"
 #include "tensor/compact.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 enum { MOST_SHOWN_WHOLE = 1000, SHOWN_AT_EACH_END = 3 };
 
@@ -58,6 +59,13 @@ static void write_from(hp_ctx *c, FILE *out, const tensor *t, int dimension, int
     fputc(']', out);
 }
 
+static void write_values(hp_ctx *c, FILE *out, const tensor *t) {
+    host_staging staged = host_staging_begin(c, t, HOST_READ);
+    if (staged.on_host)
+        write_from(c, out, staged.on_host, 0, 0);
+    host_staging_end(c, &staged);
+}
+
 static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
     const tensor *t = subject;
     c->tensor->data_reads++;
@@ -67,9 +75,11 @@ static void write_tensor(hp_ctx *c, FILE *out, const void *subject) {
     else if (tensor_count(&local) == 0)
         fputs("[]", out);
     else
-        write_from(c, out, &local, 0, 0);
-    fprintf(out, " (%s%s%s)", t->layout ? "this worker's part of " : "", tensor_summary(t).text,
-            t->requires_grad ? ", requires grad" : "");
+        write_values(c, out, &local);
+    fprintf(out, " (%s%s", t->layout ? "this worker's part of " : "", tensor_summary(t).text);
+    if (tensor_is_on_gpu(t))
+        fprintf(out, ", on %s", tensor_device(t)->name);
+    fputs(t->requires_grad ? ", requires grad)" : ")", out);
 }
 
 const char *hp_tensor_format(hp_ctx *c, hp_tensor t) {

@@ -2,11 +2,13 @@
 #include "tensor/hash.h"
 
 #include "kernels/convert.h"
+#include "tensor/transfer.h"
 
 enum { BLOCK_FLOATS = 4096 };
 
 /* Walks over a tensor's bytes. */
 typedef struct block_reader {
+    host_staging staged;
     const char *next;
     size_t left;
     bool has_floats;
@@ -16,7 +18,8 @@ typedef struct block_reader {
 } block_reader;
 
 static void start_reading(hp_ctx *c, block_reader *self, const tensor *t) {
-    self->next = tensor_host_data(c, t);
+    self->staged = host_staging_begin(c, t, HOST_READ);
+    self->next = self->staged.data;
     self->left = self->next ? tensor_local_bytes(t) : 0;
     self->has_floats = t->dtype == HP_FLOAT32 || t->dtype == HP_COMPLEX64;
 }
@@ -38,11 +41,13 @@ void tensor_hash_update(hp_ctx *c, XXH3_state_t *state, const tensor *t) {
     block_reader reader;
     for (start_reading(c, &reader, t); read_block(&reader);)
         XXH3_64bits_update(state, reader.block, reader.block_bytes);
+    host_staging_end(c, &reader.staged);
 }
 
 uint64_t tensor_hash(hp_ctx *c, const tensor *t, uint64_t seed) {
     block_reader reader;
     for (start_reading(c, &reader, t); read_block(&reader);)
         seed = XXH3_64bits_withSeed(reader.block, reader.block_bytes, seed);
+    host_staging_end(c, &reader.staged);
     return seed;
 }

@@ -1,9 +1,11 @@
-/* Activation offload: writes saved tensors to the swap file behind the forward, prefetches them
- * ahead of backward, and bounds the memory that is in transit. */
+/* Activation offload: writes saved tensors out behind the forward, prefetches them ahead of
+ * backward, and bounds the memory that is in transit. The CPU's go to the swap file, and a GPU's to
+ * pinned host memory. */
 #include "tensor/offload.h"
 
 #include <string.h>
 
+#include "device/gpu.h"
 #include "runtime/swap_file.h"
 
 /* How much may wait to be written, and how much is prefetched. One storage may always be. */
@@ -18,7 +20,7 @@ typedef enum offload_state { WRITING, STORED, READING, UNWRITTEN } offload_state
 /* The context's offloaded storages, in the order of offloading. */
 typedef struct offload_queue {
     object base;
-    swap_file *file; /* made for the first storage that is not on meta */
+    swap_file *file; /* made for the first storage that is on the CPU */
     offloaded_storage *newest;
     offloaded_storage *oldest_writing; /* all newer ones are being written too */
     size_t writing_bytes;
@@ -32,12 +34,18 @@ struct offloaded_storage {
     offload_state state;
     storage *resident; /* weak: the contents, for as long as anything keeps them in memory */
     storage *held;     /* a reference to `resident`, while this keeps it in memory */
+    const device *device;
     swap_extent extent;
+    void *pinned;    /* the contents of a GPU's storage, in place of the extent's */
+    storage *mirror; /* owned: the mirror that it had, or NULL */
     uint64_t serial;
     uint64_t origin;
     uint32_t version;
-    bool is_meta;
 };
+
+static bool uses_file(const offloaded_storage *self) {
+    return self->device->has_host_memory;
+}
 
 static void finalize_queue(hp_ctx *c, void *self) {
     swap_file_close(c, ((offload_queue *)self)->file);
@@ -61,8 +69,11 @@ static void stop_counting_write(offloaded_storage *self) {
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     offloaded_storage *self = object_pointer;
-    if (!self->is_meta)
+    if (uses_file(self))
         swap_file_remove(self->queue->file, &self->extent);
+    else if (self->pinned)
+        gpu_free_pinned(self->device->gpu, self->pinned);
+    c->tensor->offloaded_bytes -= self->extent.bytes;
     if (self->state == WRITING)
         stop_counting_write(self);
     if (self->older)
@@ -70,12 +81,14 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     *(self->newer ? &self->newer->older : &self->queue->newest) = self->older;
     if (self->resident && self->resident->weak_reference == &self->resident)
         self->resident->weak_reference = NULL;
+    object_release(c, self->mirror);
     object_release(c, self->held);
     object_release(c, self->queue);
 }
 
+/* A GPU's copies take their turn among its kernels, so the host need not wait for those. */
 static int wait_for(offloaded_storage *self) {
-    return self->is_meta ? 0 : swap_file_wait(self->queue->file, &self->extent);
+    return uses_file(self) ? swap_file_wait(self->queue->file, &self->extent) : 0;
 }
 
 static void release_contents(hp_ctx *c, offloaded_storage *self) {
@@ -135,8 +148,14 @@ static void start_write(hp_ctx *c, offloaded_storage *self) {
     if (!queue->oldest_writing)
         queue->oldest_writing = self;
     queue->writing_bytes += self->extent.bytes;
-    if (!self->is_meta)
+    c->tensor->offloaded_bytes += self->extent.bytes;
+    if (c->tensor->offloaded_bytes > c->tensor->offloaded_peak_bytes)
+        c->tensor->offloaded_peak_bytes = c->tensor->offloaded_bytes;
+    if (uses_file(self))
         swap_file_write(queue->file, &self->extent, self->held->data);
+    else if (self->pinned)
+        gpu_download_async(c, self->device->gpu, self->pinned, self->held->data,
+                           self->extent.bytes);
     while (queue->writing_bytes > WINDOW_BYTES && queue->oldest_writing != self)
         finish_write(c, queue->oldest_writing);
 }
@@ -149,16 +168,23 @@ offloaded_storage *offload_start(hp_ctx *c, storage *contents) {
             return object_retain(earlier);
         hold(earlier); /* for good, as it loses its weak reference to the contents */
     }
-    offload_queue *queue = open_queue(c, contents->device != &meta_device);
+    gpu *source = contents->device->gpu;
+    void *pinned = source ? gpu_allocate_pinned(c, source, contents->bytes) : NULL;
+    offload_queue *queue = open_queue(c, contents->device->has_host_memory);
     offloaded_storage *self = queue ? object_create(c, sizeof *self, finalize) : NULL;
-    if (!self)
+    if (!self) {
+        if (pinned)
+            gpu_free_pinned(source, pinned);
         return NULL;
+    }
     self->queue = object_retain(queue);
     self->extent.bytes = contents->bytes;
     self->serial = contents->serial;
     self->origin = contents->origin;
     self->version = contents->version;
-    self->is_meta = contents->device == &meta_device;
+    self->device = contents->device;
+    self->pinned = pinned;
+    self->mirror = object_retain(storage_mirror(contents));
     set_resident(self, contents);
     start_write(c, self);
     return self;
@@ -167,18 +193,20 @@ offloaded_storage *offload_start(hp_ctx *c, storage *contents) {
 void offload_prefetch(hp_ctx *c, offloaded_storage *self) {
     if (self->resident || !ctx_ok(c))
         return;
-    storage *contents =
-        storage_create(c, self->extent.bytes, self->is_meta ? &meta_device : &cpu_device);
+    storage *contents = storage_create(c, self->extent.bytes, self->device);
     if (!contents)
         return;
     contents->serial = self->serial;
     contents->origin = self->origin;
     contents->version = self->version;
+    storage_set_mirror(c, contents, self->mirror);
     set_resident(self, contents);
     object_release(c, contents);
     self->state = READING;
-    if (!self->is_meta)
-        swap_file_read(self->queue->file, &self->extent, storage_host_data(c, contents, 0));
+    if (uses_file(self))
+        swap_file_read(self->queue->file, &self->extent, contents->data);
+    else if (self->pinned)
+        gpu_upload_async(c, self->device->gpu, contents->data, self->pinned, self->extent.bytes);
 }
 
 static void finish_read(hp_ctx *c, offloaded_storage *self) {

@@ -1,6 +1,6 @@
 /* Activation offload, which the public API calls swap. An offloaded storage is a storage's contents
- * on their way to the context's swap file, in it, or on their way back. All the saved tensors that
- * view one storage share its offloaded storage.
+ * on their way out, outside, or on their way back. Outside is the context's swap file, or for a GPU
+ * pinned host memory. All the saved tensors that view one storage share its offloaded storage.
  *
  * Memory is freed and taken at points that depend only on the calls made, never on the disk's
  * speed. So a run on meta, which moves nothing, shows what a real one needs. */
@@ -13,7 +13,7 @@ typedef struct offloaded_storage offloaded_storage;
 /* Whether to offload a storage. False for one that is tiny, or would stay in memory anyway. */
 bool offload_is_worthwhile(const storage *contents, size_t bytes_viewed);
 
-/* Starts to write `contents` to the file. Gives a new reference, or NULL after an error. It may
+/* Starts to write `contents` out. Gives a new reference, or NULL after an error. It may
  * wait for earlier writes. */
 offloaded_storage *offload_start(hp_ctx *c, storage *contents);
 

@@ -12,13 +12,14 @@ typedef struct compact_form {
     gemm_format rounding; /* that the values have had; `format` is either that or GEMM_NATIVE */
     int64_t rows;
     int64_t columns;
+    const device *destination; /* on meta: where compact_attach will put it */
 } compact_form;
 
 /* storage_create sets each field by name, so a new one needs a line there. */
 typedef struct storage {
     object base;
     const device *device;
-    void *data;   /* in the device's address space; read it through storage_host_data */
+    void *data;   /* in the device's address space; the host reads it through storage_host_data */
     size_t bytes; /* 0 if `is_foreign` */
     /* Numbers the context's storages in the order of their making. A copy that stands in for one,
      * as after offload or recomputation, has the same number. */
@@ -29,6 +30,9 @@ typedef struct storage {
     /* Owned. If the storage holds a gathered parameter, this can gather it again. */
     struct unshard_hook *unshard_hook;
     object *owner; /* holds a reference to what keeps `data` alive, if the device does not */
+    /* Owned, or NULL. On a GPU, a copy of the same bytes in host memory, which holds while the two
+     * have one version. */
+    struct storage *mirror;
     compact_form compact;
     uint32_t version;      /* counts the changes made in place */
     bool is_foreign;       /* the memory is the user's, from hp_tensor_wrap */
@@ -38,6 +42,28 @@ typedef struct storage {
 
 /* A new reference to uninitialized storage, or NULL after an error. */
 storage *storage_create(hp_ctx *c, size_t bytes, const device *where);
+
+/* A new reference to a copy on `where`, with the same compact form. Neither may be on meta, and the
+ * original is not foreign. NULL after an error. */
+storage *storage_copy_to(hp_ctx *c, const storage *self, const device *where);
+
+/* Copy a range of bytes to or from host memory, which is free again on return. Reading from a GPU
+ * waits for it. False after an error. */
+bool storage_download(hp_ctx *c, const storage *self, size_t offset, void *to, size_t bytes);
+bool storage_upload(hp_ctx *c, storage *self, size_t offset, const void *from, size_t bytes);
+
+static inline bool storage_is_on_gpu(const storage *self) {
+    return self->device->gpu != NULL;
+}
+
+/* The storage's mirror, borrowed, or NULL if it has none that is up to date. */
+static inline storage *storage_mirror(const storage *self) {
+    return self->mirror && self->mirror->version == self->version ? self->mirror : NULL;
+}
+
+/* Retains `mirror`, which has the bytes that `self` has now, in place of any other. NULL leaves it
+ * without one. */
+void storage_set_mirror(hp_ctx *c, storage *self, storage *mirror);
 
 /* Records the error of storage_host_data, and gives NULL. */
 void *storage_refuse_host_data(hp_ctx *c, const storage *self);

@@ -117,6 +117,14 @@ tensor *tensor_alias(hp_ctx *c, const tensor *t) {
     return alias;
 }
 
+tensor *tensor_alias_in(hp_ctx *c, const tensor *t, storage *contents) {
+    tensor *alias = contents ? tensor_alias(c, t) : NULL;
+    object_release(c, alias ? alias->storage : contents);
+    if (alias)
+        alias->storage = contents;
+    return alias;
+}
+
 void tensor_broadcast(tensor *t, const shape *to) {
     int added = to->rank - t->shape.rank;
     for (int dimension = to->rank; dimension-- > 0;) {
@@ -146,6 +154,28 @@ phrase tensor_summary(const tensor *t) {
         return phrase_format("%s %s as %s", dtype_name(t->dtype), shape_describe(&t->shape).text,
                              layout_describe(t->layout, t->shape.rank).text);
     return phrase_format("%s %s", dtype_name(t->dtype), shape_describe(&t->shape).text);
+}
+
+bool tensor_parse_device(hp_ctx *c, const char *name, const device **out) {
+    if (name || !c)
+        return device_parse(c, name, out);
+    *out = c->tensor->device;
+    return ctx_ok(c);
+}
+
+bool tensor_refuse_devices(hp_ctx *c, const tensor *one, const tensor *other) {
+    return REJECT(c, "devices differ: %s is on %s, and %s is on %s; move one with hp_to",
+                  one->parameter_path ? one->parameter_path->text : tensor_summary(one).text,
+                  tensor_device(one)->name,
+                  other->parameter_path ? other->parameter_path->text : tensor_summary(other).text,
+                  tensor_device(other)->name);
+}
+
+const device *tensor_follow(hp_ctx *c, const tensor *t) {
+    const device *outer = c->mode.default_device;
+    if (t && !t->is_number && !tensor_is_meta(t) && outer != &meta_device)
+        c->mode.default_device = tensor_device(t);
+    return outer;
 }
 
 bool tensor_check_has_data(hp_ctx *c, const tensor *t) {

@@ -60,6 +60,36 @@ static inline bool tensor_is_meta(const tensor *t) {
     return t->storage->device == &meta_device;
 }
 
+static inline bool tensor_is_on_gpu(const tensor *t) {
+    return storage_is_on_gpu(t->storage);
+}
+
+/* Whether the tensor may be an operand on any device. As in PyTorch, that is a number or another
+ * tensor without dimensions on the CPU. */
+static inline bool tensor_is_host_scalar(const tensor *t) {
+    return t->shape.rank == 0 && t->storage->device->has_host_memory;
+}
+
+/* Whether the host can read the tensor without waiting: it is on the CPU, or has a mirror. */
+static inline bool tensor_has_host_values(const tensor *t) {
+    return t->storage->device->has_host_memory || storage_mirror(t->storage);
+}
+
+/* Where new tensors with values are made: the default device, but the CPU in place of meta. */
+static inline const device *tensor_default_device(const hp_ctx *c) {
+    return c->mode.default_device == &meta_device ? &cpu_device : c->mode.default_device;
+}
+
+/* As device_parse, but NULL stands for the context's own device. */
+bool tensor_parse_device(hp_ctx *c, const char *name, const device **out);
+
+/* Makes the tensor's device the default one, for the constants that will meet it in ops, and gives
+ * the default that the caller has to restore. Nothing changes for NULL, a number, or under meta. */
+const device *tensor_follow(hp_ctx *c, const tensor *t);
+
+/* Records that an op has operands on both of these devices, and returns false. */
+bool tensor_refuse_devices(hp_ctx *c, const tensor *one, const tensor *other);
+
 /* Whether the tensor has data. It records an error for one on meta. */
 bool tensor_check_has_data(hp_ctx *c, const tensor *t);
 
@@ -68,6 +98,10 @@ tensor *tensor_create_zeros(hp_ctx *c, hp_dtype dtype, const shape *of);
 
 /* Another tensor with the same view of the same storage, and without any history. */
 tensor *tensor_alias(hp_ctx *c, const tensor *t);
+
+/* As tensor_alias, but of other storage, whose reference it takes over. That may be NULL after an
+ * error. */
+tensor *tensor_alias_in(hp_ctx *c, const tensor *t, storage *contents);
 
 /* What a parameter's unshard hook gives in its place. The innermost scope holds it. */
 tensor *tensor_unshard(hp_ctx *c, tensor *value);
@@ -115,8 +149,18 @@ static inline size_t tensor_local_bytes(const tensor *t) {
     return (size_t)tensor_local_count(t) * dtype_size(t->dtype);
 }
 
-/* The address of its first element, through storage_host_data: NULL after an error if it is not in
- * host memory. An op's kernel need not test that, as the dispatcher runs none on meta. */
+/* The address of its first element on its device, for the functions of kernels/ while that device
+ * is current. Not for a tensor on meta, where the dispatcher runs no kernel. */
+static inline void *tensor_data(const tensor *t) {
+    return (char *)t->storage->data + t->offset * (int64_t)dtype_size(t->dtype);
+}
+
+static inline void *tensor_data_or_null(const tensor *optional) {
+    return optional ? tensor_data(optional) : NULL;
+}
+
+/* As tensor_data, for code that follows the pointer: NULL after an error if it is not in host
+ * memory. The kernel of an op that never runs on a GPU need not test that. */
 static inline void *tensor_host_data(hp_ctx *c, const tensor *t) {
     return storage_host_data(c, t->storage, t->offset * (int64_t)dtype_size(t->dtype));
 }

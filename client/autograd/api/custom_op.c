@@ -3,6 +3,7 @@
 #include "autograd/builtin/full.h"
 #include "autograd/graph/node.h"
 #include "autograd/op/anomaly.h"
+#include "autograd/op/launch.h"
 #include "autograd/recompute/opaque_call.h"
 #include "autograd/recompute/region.h"
 #include "hp/autograd.h"
@@ -113,6 +114,7 @@ static void apply(hp_ctx *c, custom_application *self, const hp_tensor *inputs, 
     c->mode.in_backward = false;
     c->mode.grad_enabled = false;
     c->mode.custom_saves = &saved;
+    tensor_follow(c, op_leading_input(&call));
     if (closure_call(c, self->op.forward, self->op.payload, "the function", inputs, input_count,
                      outputs, output_count))
         take_outputs(c, &call, &saved, outputs, output_count);

@@ -64,7 +64,8 @@ static void broadcast_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE_UNLISTED(distribute, sizeof(hp_layout *), .infer = broadcast_infer,
-                   .kernel = broadcast_kernel, .backward = broadcast_backward);
+                   .kernel = broadcast_kernel, .runs_on_gpu = op_gpu_has_dtypes,
+                   .backward = broadcast_backward);
 
 hp_tensor hp_dtensor_distribute(hp_ctx *c, hp_tensor whole, const hp_layout *layout) {
     if (!begin_with_layout(c, "distribute", whole, false, layout))

@@ -30,16 +30,19 @@ static bool check_writable(hp_ctx *c, const tensor *t) {
                     "with `compute`, or call hp_module_to_empty first");
 }
 
-/* Each worker writes its part of what `source` broadcasts to. */
+/* Each worker writes its part of what `source` broadcasts to. A mirror that the target has
+ * afterwards is of the new values. */
 static void copy(hp_ctx *c, const tensor *target, const tensor *source) {
-    if (!target->layout && !source->layout) {
-        tensor_copy(c, target, source);
-        return;
-    }
-    tensor *part = redistribute_like(c, source, target, "copy");
-    if (part)
-        tensor_copy(c, target, part);
+    bool is_plain = !target->layout && !source->layout;
+    tensor *part = is_plain ? NULL : redistribute_like(c, source, target, "copy");
+    if (is_plain || part)
+        tensor_copy_mirrored(c, target, is_plain ? source : part);
     object_release(c, part);
+    if (!ctx_ok(c))
+        return;
+    storage *mirror = storage_mirror(target->storage);
+    storage_note_change(target->storage);
+    storage_set_mirror(c, target->storage, mirror);
 }
 
 hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
@@ -61,8 +64,6 @@ hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from) {
     if (!source)
         return c->status;
     copy(c, target, source);
-    if (ctx_ok(c))
-        storage_note_change(target->storage);
     object_release(c, source);
     return c->status;
 }
@@ -75,8 +76,6 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
     holder.base.references = 1; /* so that releasing an alias of it does not free it */
     copy(c, found, &buffer);
-    if (ctx_ok(c))
-        storage_note_change(found->storage);
     return c->status;
 }
 

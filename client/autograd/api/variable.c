@@ -58,6 +58,10 @@ static void set_grad(hp_ctx *c, tensor *found, tensor *given) {
         (given->dtype != found->dtype || !shape_equal(&given->shape, &found->shape)))
         ctx_set_error(c, HP_ERROR_ARGUMENT, "the gradient of %s cannot be %s",
                       tensor_summary(found).text, tensor_summary(given).text);
+    if (found && given && tensor_device(given) != tensor_device(found) && !tensor_is_meta(given) &&
+        !tensor_is_meta(found))
+        ctx_set_error(c, HP_ERROR_ARGUMENT, "the gradient of a tensor on %s cannot be on %s",
+                      tensor_device(found)->name, tensor_device(given)->name);
     if (found && given && given->storage == found->storage)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "a tensor cannot share memory with its own gradient");
     if (found && given && !tensor_is_meta(found) && !c->mode.is_dry_run &&

@@ -66,9 +66,9 @@ static bool infer(hp_ctx *c, op_call *call) {
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *x = call->inputs[0];
-    storage holder;
-    tensor in_old_shape =
-        tensor_over(&holder, tensor_host_data(c, call->outputs[0]), x->dtype, &x->shape);
+    tensor in_old_shape = *call->outputs[0];
+    in_old_shape.shape = x->shape;
+    tensor_make_row_major(&in_old_shape);
     tensor_copy(c, &in_old_shape, x);
     return true;
 }
@@ -84,7 +84,8 @@ static void shard(rule *r) {
 }
 
 OP_DEFINE(reshape, sizeof(shape), .shard = shard, .localize = op_localize_shape,
-          .linear = {OP_INPUT(0)}, .infer = infer, .kernel = kernel, .backward = backward,
+          .linear = {OP_INPUT(0)}, .infer = infer, .kernel = kernel,
+          .runs_on_gpu = op_gpu_has_dtypes, .backward = backward,
           OP_SAMPLES({"2x3x4", "a.reshape(6, -1)", &(shape){.rank = 2, .sizes = {6, -1}}},
                      {"4x6", "a.reshape(2, 2, 1, 3, 2)",
                       &(shape){.rank = 5, .sizes = {2, 2, 1, 3, 2}}},

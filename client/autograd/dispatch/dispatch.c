@@ -65,6 +65,7 @@ static void run_composite(hp_ctx *c, op_call *call, const hp_tensor *inputs) {
         return;
     ctx_mode outer = c->mode;
     c->mode.implicit_replication = true;
+    tensor_follow(c, op_leading_input(call));
     if (!c->mode.enclosing_op)
         c->mode.enclosing_op = call->op->name;
     c->op_name = NULL;

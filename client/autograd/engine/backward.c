@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "autograd/builtin/full.h"
+#include "autograd/builtin/to.h"
 #include "autograd/engine/engine.h"
 #include "autograd/recompute/opaque_call.h"
 #include "hp/autograd.h"
@@ -25,7 +26,10 @@ static hp_tensor implicit_seed(hp_ctx *c, const tensor *root, int64_t index) {
             "output %" PRId64
             " is %s, so its gradient must be given; only that of one real element can be left out",
             index, tensor_summary(root).text);
-    return builtin_full(c, 1, &(spec){.dtype = root->dtype, .shape = root->shape});
+    const device *outer = tensor_follow(c, root);
+    hp_tensor ones = builtin_full(c, 1, &(spec){.dtype = root->dtype, .shape = root->shape});
+    c->mode.default_device = outer;
+    return ones;
 }
 
 static hp_tensor checked_seed(hp_ctx *c, const tensor *root, hp_tensor given, int64_t index) {
@@ -44,7 +48,11 @@ static hp_tensor checked_seed(hp_ctx *c, const tensor *root, hp_tensor given, in
                       "output %" PRId64
                       " is %s and its gradient is %s, but both must be real or both complex",
                       index, dtype_name(root->dtype), dtype_name(seed->dtype));
-    return hp_cast(c, given, root->dtype);
+    if (!seed || tensor_is_meta(root) || tensor_is_meta(seed))
+        return hp_cast(c, given, root->dtype);
+    if (tensor_device(seed) != tensor_device(root) && !tensor_is_host_scalar(seed))
+        tensor_refuse_devices(c, root, seed);
+    return builtin_to(c, hp_cast(c, given, root->dtype), tensor_device(root));
 }
 
 /* A handle of our own keeps the tensor alive, whatever a hook does with the caller's. */

@@ -6,9 +6,11 @@
 #include "autograd/builtin/redistribute.h"
 #include "autograd/builtin/reshape.h"
 #include "autograd/builtin/sum.h"
+#include "autograd/builtin/to.h"
 #include "autograd/engine/graph_task.h"
 #include "autograd/op/anomaly.h"
 #include "hp/autograd.h"
+#include "tensor/transfer.h"
 
 static bool can_add_in_place(const tensor *sum, const tensor *term) {
     return tensor_is_row_major(sum) && tensor_device(sum) == tensor_device(term) &&
@@ -69,6 +71,10 @@ bool engine_check_replacement(hp_ctx *c, hp_tensor original, hp_tensor replaceme
     const tensor *after = tensor_of(c, replacement);
     if (!before || !after)
         return false;
+    if (tensor_device(before) != tensor_device(after) && !tensor_is_meta(before) &&
+        !tensor_is_meta(after))
+        return REJECT(c, "a hook replaced a gradient on %s with one on %s",
+                      tensor_device(before)->name, tensor_device(after)->name);
     return (before->dtype == after->dtype && before->layout == after->layout &&
             shape_equal(&before->shape, &after->shape)) ||
            REJECT(c, "a hook replaced a gradient of %s with one of %s", tensor_summary(before).text,
@@ -227,7 +233,19 @@ static bool prepare_rule(hp_ctx *c, node_task *current, op_gradients *g) {
     return is_reached;
 }
 
-/* A backward rule's result for an input, borrowed, in that input's shape and dtype. */
+/* A host scalar may have met tensors of any device, so its gradient can come from there. */
+static tensor *match_device(hp_ctx *c, tensor *grad, const spec *wanted, int input) {
+    if (tensor_device(grad) == wanted->device || tensor_is_meta(grad) ||
+        wanted->device == &meta_device)
+        return grad;
+    if (wanted->shape.rank > 0)
+        ctx_set_error(c, HP_ERROR_ARGUMENT,
+                      "the gradient for input %d is on %s, but that input is on %s", input,
+                      tensor_device(grad)->name, wanted->device->name);
+    return tensor_of(c, builtin_to(c, tensor_new_handle(c, grad), wanted->device));
+}
+
+/* A backward rule's result for an input, borrowed, with that input's shape, dtype and device. */
 static tensor *take_result(hp_ctx *c, const node_task *current, hp_tensor given, int input) {
     const spec *wanted = &current->node->input_specs[input];
     tensor *result = tensor_of(c, given);
@@ -242,6 +260,8 @@ static tensor *take_result(hp_ctx *c, const node_task *current, hp_tensor given,
     if (result && !result->layout != !wanted->layout)
         result = tensor_of(c, builtin_redistribute(c, tensor_new_handle(c, result),
                                                    layout_of_gradient(c, wanted->layout)));
+    if (result)
+        result = match_device(c, result, wanted, input);
     if (result && c->mode.detects_anomalies)
         anomaly_check(c, result, "the gradient for input", input, current->grads,
                       current->node->output_count);
@@ -298,7 +318,7 @@ static void run_task(hp_ctx *c, const backward_request *request, node_task *curr
     node *self = current->node;
     c->mode.path = self->path;
     c->mode.enclosing_op = self->name;
-    c->mode.default_device = self->is_meta ? &meta_device : &cpu_device;
+    c->mode.default_device = self->device;
     deliver(c, request, current);
     if (!current->runs)
         return;
@@ -313,13 +333,10 @@ static void run_task(hp_ctx *c, const backward_request *request, node_task *curr
         send_gradient(c, request, current->graph, self->edges[i], results[i]);
 }
 
-/* A view of a root's gradient can become a leaf's, so it has to be on meta, or a DTensor, if the
- * root is. */
+/* A view of a root's gradient can become a leaf's, so it has to be on the root's device, and a
+ * DTensor if the root is. */
 static tensor *take_seed(hp_ctx *c, const tensor *root, tensor *seed) {
-    bool moves_to_meta = tensor_is_meta(root) && !tensor_is_meta(seed);
-    tensor *taken = moves_to_meta ? tensor_create_laid_out(c, seed->dtype, &seed->shape,
-                                                           seed->layout, &meta_device)
-                                  : object_retain(seed);
+    tensor *taken = tensor_to(c, seed, tensor_device(root));
     if (!seed->layout != !root->layout)
         match_layout(c, &taken, root->layout);
     return taken;

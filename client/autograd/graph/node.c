@@ -60,6 +60,7 @@ edge node_edge_to(hp_ctx *c, tensor *t) {
         t->node = create_node(c, NULL, 0, 1, 0);
         if (!t->node)
             return (edge){0};
+        t->node->device = t->storage ? tensor_device(t) : &cpu_device;
         t->node->output_specs[0] = spec_of_tensor(t);
         node_retain_grad(&t->node->outputs[0], t);
     }
@@ -144,7 +145,7 @@ bool node_record(hp_ctx *c, const op_call *call, const node_extras *extras) {
         return false;
     if (call->op->attributes_size > 0)
         memcpy(self->attributes, call->attributes, call->op->attributes_size);
-    self->is_meta = tensor_is_meta(call->outputs[0]);
+    self->device = tensor_device(call->outputs[0]);
     link_inputs(c, self, call);
     save_operands(c, self, call, saves);
     if (extras) {

@@ -39,7 +39,7 @@ struct node {
     int input_count;
     int output_count;
     int saved_count;
-    bool is_meta;
+    const device *device;   /* of its outputs, where its backward rule runs */
     bool has_freed_saved;   /* a backward without retain_graph has run this node */
     struct node_task *task; /* the engine's, while a backward involves it */
 

@@ -3,6 +3,7 @@
 
 #include "kernels/math/search.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 static bool has_nan(hp_ctx *c, tensor *t) {
     if (!t || tensor_is_meta(t) || !dtype_is_differentiable(t->dtype))
@@ -10,8 +11,11 @@ static bool has_nan(hp_ctx *c, tensor *t) {
     tensor local = tensor_local(t);
     tensor *dense = t->layout ? tensor_clone(c, &local, dtype_widened(t->dtype))
                               : tensor_dense(c, t, dtype_widened(t->dtype));
-    bool found =
-        dense && kernel_has_nan(dense->dtype, tensor_host_data(c, dense), tensor_count(dense));
+    if (!dense)
+        return false;
+    host_staging staged = host_staging_begin(c, dense, HOST_READ);
+    bool found = staged.data && kernel_has_nan(dense->dtype, staged.data, tensor_count(dense));
+    host_staging_end(c, &staged);
     object_release(c, dense);
     return found;
 }

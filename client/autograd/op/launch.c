@@ -1,20 +1,40 @@
-/* Kernel launch: allocates an op's outputs, and makes contiguous copies of the operands that its
- * kernel cannot take as they are. */
+/* Kernel launch: chooses an op's device, allocates its outputs, and makes copies of the operands
+ * that its kernel cannot take as they are. */
 #include "autograd/op/launch.h"
 
+#include "autograd/op/host_call.h"
 #include "common/float_mode.h"
+#include "device/gpu.h"
 #include "tensor/compact.h"
+#include "tensor/transfer.h"
 
 static bool counts_as_meta(const hp_ctx *c, const tensor *t) {
     return tensor_is_meta(t) ||
            (c->mode.is_dry_run && (t->storage->is_parameter || t->requires_grad));
 }
 
-const device *op_device(const hp_ctx *c, const op_call *call) {
-    for (int i = 0; i < call->input_count; i++)
-        if (call->inputs[i] && counts_as_meta(c, call->inputs[i]))
+const tensor *op_leading_input(const op_call *call) {
+    const tensor *leader = NULL;
+    for (int i = 0; i < call->input_count && (!leader || tensor_is_host_scalar(leader)); i++)
+        leader = call->inputs[i] ? call->inputs[i] : leader;
+    return leader;
+}
+
+const device *op_device(hp_ctx *c, const op_call *call) {
+    const tensor *leader = op_leading_input(call);
+    if (!leader || c->mode.default_device == &meta_device)
+        return c->mode.default_device;
+    const tensor *stranger = NULL;
+    for (int i = 0; i < call->input_count; i++) {
+        const tensor *input = call->inputs[i];
+        if (input && counts_as_meta(c, input))
             return &meta_device;
-    return c->mode.default_device;
+        if (input && tensor_device(input) != tensor_device(leader) && !tensor_is_host_scalar(input))
+            stranger = input;
+    }
+    if (stranger && !tensor_refuse_devices(c, leader, stranger))
+        return NULL;
+    return call->op->destination ? call->op->destination(call) : tensor_device(leader);
 }
 
 static bool suits_kernel(const op *which, const tensor *t, operand_set operand) {
@@ -51,11 +71,13 @@ static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, bool in_any
     return copy;
 }
 
-static bool run_kernel(hp_ctx *c, const op_call *call) {
+static bool run_kernel(hp_ctx *c, const op_call *call, const device *where) {
     float_mode callers = float_mode_enter(FLOAT_MODE_IEEE);
+    gpu *before = gpu_make_current(c, where->gpu);
     bool is_done = call->op->kernel(c, call);
+    gpu_make_current(c, before);
     float_mode_set(callers);
-    return is_done;
+    return is_done && ctx_ok(c);
 }
 
 /* Runs the kernel on copies of the operands that it cannot take as they are. On meta the copies are
@@ -71,9 +93,9 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
         staged.inputs[i] =
             create_staging_copy(c, call->inputs[i], call->op->rows & OP_INPUT(i), where);
         if (staged.inputs[i])
-            tensor_copy(c, staged.inputs[i], call->inputs[i]);
+            tensor_copy_mirrored(c, staged.inputs[i], call->inputs[i]);
     }
-    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, &staged));
+    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, &staged, where));
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_INPUT(i))
             object_release(c, staged.inputs[i]);
@@ -130,18 +152,59 @@ static int find_unreadable(const op_call *call) {
     return -1;
 }
 
-static bool launch_widened(hp_ctx *c, const op_call *call, int input, const device *where) {
-    op_call widened = *call;
-    widened.inputs[input] = compact_widen(c, call->inputs[input], where);
-    bool is_done = widened.inputs[input] && op_launch(c, &widened, where);
-    object_release(c, widened.inputs[input]);
+/* Launches with `replacement` for an input, and releases that. It is NULL after an error. */
+static bool launch_replacing(hp_ctx *c, const op_call *call, int input, tensor *replacement,
+                             const device *where) {
+    op_call changed = *call;
+    changed.inputs[input] = replacement;
+    bool is_done = replacement && op_launch(c, &changed, where);
+    object_release(c, replacement);
     return is_done;
+}
+
+static bool launch_widened(hp_ctx *c, const op_call *call, int input, const device *where) {
+    const tensor *narrow = call->inputs[input];
+    tensor *wide = compact_widen(c, narrow, where == &meta_device ? where : tensor_device(narrow));
+    return launch_replacing(c, call, input, wide, where);
+}
+
+/* Whether a call on a GPU is computed by the host. It counts one that lacks a kernel. */
+static bool goes_through_host(hp_ctx *c, const op_call *call, gpu *where) {
+    if (host_call_is_index_arithmetic(call))
+        return true;
+    if (call->op->runs_on_gpu && call->op->runs_on_gpu(call))
+        return false;
+    gpu_note_host_op(c, where, call->op->name);
+    return true;
+}
+
+static bool launch_on_host(hp_ctx *c, const op_call *call, const device *where) {
+    op_call twin;
+    if (host_call_begin(c, &twin, call))
+        op_launch(c, &twin, &cpu_device);
+    return host_call_end(c, &twin, call, where);
+}
+
+/* The number of a host scalar that a GPU's kernel cannot read, or -1. */
+static int find_host_scalar(const op_call *call) {
+    for (int i = 0; !call->op->takes_host_scalars && i < call->input_count; i++)
+        if (call->inputs[i] && tensor_is_host_scalar(call->inputs[i]))
+            return i;
+    return -1;
 }
 
 bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     const op *which = call->op;
     if (call->output_count == 0 || call->outputs[0]->storage)
         return true; /* the outputs are views */
+    if (where->gpu && !which->destination) {
+        if (goes_through_host(c, call, where->gpu))
+            return launch_on_host(c, call, where);
+        int scalar = find_host_scalar(call);
+        if (scalar >= 0)
+            return launch_replacing(c, call, scalar, tensor_to(c, call->inputs[scalar], where),
+                                    where);
+    }
     int unreadable = find_unreadable(call);
     if (unreadable >= 0)
         return launch_widened(c, call, unreadable, where);
@@ -159,5 +222,5 @@ bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     }
     if (unsuited)
         return run_staged(c, call, unsuited, where);
-    return where == &meta_device || run_kernel(c, call);
+    return where == &meta_device || run_kernel(c, call, where);
 }

@@ -90,6 +90,23 @@ void op_localize_spec(void *attributes, const shape *outputs) {
     *result = (spec){.dtype = result->dtype, .shape = outputs[0]};
 }
 
+static bool gpu_has_dtype(hp_dtype dtype) {
+    return dtype != HP_FLOAT64 && dtype != HP_COMPLEX64;
+}
+
+bool op_gpu_has_dtypes(const op_call *call) {
+    for (int i = 0; i < call->input_count; i++) {
+        const tensor *input = call->inputs[i];
+        if (input && !gpu_has_dtype(input->dtype) &&
+            !(call->op->takes_host_scalars && tensor_is_host_scalar(input)))
+            return false;
+    }
+    for (int i = 0; i < call->output_count; i++)
+        if (!gpu_has_dtype(call->outputs[i]->dtype))
+            return false;
+    return true;
+}
+
 stripe op_stripe_of_input(const op_call *call, int input, int dimension) {
     int64_t size = call->inputs[input]->shape.sizes[dimension];
     if (!call->whole)

@@ -38,10 +38,14 @@ typedef struct spec {
     hp_dtype dtype; /* HP_NO_DTYPE if it was absent */
     shape shape;
     const hp_layout *layout; /* NULL for a plain tensor */
+    const device *device;    /* where the tensor was; NULL in the spec of one to be made */
 } spec;
 
 static inline spec spec_of_tensor(const tensor *t) {
-    return (spec){.dtype = t->dtype, .shape = t->shape, .layout = t->layout};
+    return (spec){.dtype = t->dtype,
+                  .shape = t->shape,
+                  .layout = t->layout,
+                  .device = t->storage ? tensor_device(t) : NULL};
 }
 
 /* What a backward rule works with, in a scope of its own. */
@@ -94,6 +98,15 @@ struct op {
     /* Fills the outputs, unless they are views. Operands in `dense`, `rows` and `strided` reach it
      * in their widened dtype. */
     bool (*kernel)(hp_ctx *c, const op_call *call);
+    /* Whether the kernel can run this call with its operands on a GPU, which is then the current
+     * device. Otherwise, and always for NULL, it runs on copies in host memory. This sees the
+     * operands as `infer` left them, so the outputs have no storage. */
+    bool (*runs_on_gpu)(const op_call *call);
+    /* For an op that moves data: the device of its outputs. Its kernel gets the inputs where they
+     * are. */
+    const device *(*destination)(const op_call *call);
+    /* On a GPU too it takes host scalars as they are, as tensor_map does. */
+    bool takes_host_scalars;
     operand_set dense;   /* contiguous: row-major, without gaps */
     operand_set rows;    /* contiguous in the last dimension */
     operand_set strided; /* with any strides */
@@ -156,6 +169,10 @@ spec op_spec_of(hp_ctx *c, hp_tensor x);
 bool op_is_plain_tensor(hp_ctx *c, hp_tensor x);
 
 /* ---- For kernels ---- */
+
+/* The usual `runs_on_gpu`: whether no operand is float64 or complex, but for host scalars in an op
+ * that takes them. */
+bool op_gpu_has_dtypes(const op_call *call);
 
 /* This worker's part of a dimension of an input, and the mesh axes that shard that dimension. */
 stripe op_stripe_of_input(const op_call *call, int input, int dimension);

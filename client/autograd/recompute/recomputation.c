@@ -187,6 +187,7 @@ static void begin(hp_ctx *c, region *self) {
         .is_dry_run = self->mode.is_dry_run,
         .is_tensor_parallel = self->mode.is_tensor_parallel,
         .packing = self->mode.packing,
+        .init = {.depth = c->mode.init.depth},
         .region = self,
         .save_to = SAVE_TO_HOOKS,
         .saved_tensor_hooks = &self->hooks,

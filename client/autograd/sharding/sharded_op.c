@@ -54,22 +54,14 @@ bool sharded_op_propagate(hp_ctx *c, op_call *call) {
     return true;
 }
 
-static tensor *alias_on_meta(hp_ctx *c, const tensor *t) {
-    tensor *twin = tensor_alias(c, t);
-    if (!twin)
-        return NULL;
-    object_release(c, twin->storage);
-    twin->storage = storage_create(c, 0, &meta_device);
-    return twin;
-}
-
 /* A new reference to this worker's part of an input, in the layout that the op needs. */
 static tensor *localize_input(hp_ctx *c, tensor *input, const hp_layout *needed,
                               const device *where) {
     if (!input->layout && !needed->shards && !needed->partials)
         return object_retain(input);
-    tensor *on_meta =
-        where == &meta_device && !tensor_is_meta(input) ? alias_on_meta(c, input) : NULL;
+    tensor *on_meta = where == &meta_device && !tensor_is_meta(input)
+                          ? tensor_alias_in(c, input, storage_create(c, 0, &meta_device))
+                          : NULL;
     tensor *local = redistribute(c, on_meta ? on_meta : input, needed);
     object_release(c, on_meta);
     if (!local)

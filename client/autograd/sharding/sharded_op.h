@@ -15,8 +15,11 @@ bool sharded_op_propagate(hp_ctx *c, op_call *call);
 /* Redistributes the inputs, and launches the kernel on this worker's parts. */
 bool sharded_op_launch(hp_ctx *c, const op_call *call, const device *where);
 
-/* Computes the inferred outputs of any call, on DTensors or on plain tensors. */
+/* Computes the inferred outputs of any call, on DTensors or on plain tensors. `where` is NULL after
+ * an error. */
 static inline bool op_compute(hp_ctx *c, const op_call *call, const device *where) {
+    if (!where)
+        return false;
     bool has_parts =
         call->output_count > 0 && call->outputs[0]->layout && !call->outputs[0]->storage;
     return has_parts ? sharded_op_launch(c, call, where) : op_launch(c, call, where);

@@ -3,6 +3,10 @@
 
 #include "hp/base.h"
 
+/* How a GPU multiplies matrices. HP_MATH_EXACT gives the CPU's bits. HP_MATH_FAST gives bfloat16
+ * products on CUDA to the tensor cores, whose bits agree only among GPUs of one model. */
+typedef enum hp_math { HP_MATH_EXACT = 0, HP_MATH_FAST = 1 } hp_math;
+
 typedef struct hp_ctx_options {
     uint64_t size;
     uint64_t seed;
@@ -15,6 +19,11 @@ typedef struct hp_ctx_options {
     hp_destructor warn_destroy;
     /* Where activations are swapped to. By default HP_SWAP_DIR, or else /var/tmp. */
     const char *swap_folder;
+    /* The context's own device, as by torch.set_default_device: new tensors and parameters are made
+     * there. By default "cpu". "env" takes it from HP_DEVICE, which `hpctl run` sets for each
+     * worker, and is "cpu" without that. */
+    const char *device;
+    int64_t math; /* an hp_math */
 } hp_ctx_options;
 
 typedef struct hp_memory_usage {

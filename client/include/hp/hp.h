@@ -29,6 +29,7 @@
 #include "hp/collectives.h"
 #include "hp/context.h"
 #include "hp/data.h"
+#include "hp/device.h"
 #include "hp/dtensor.h"
 #include "hp/functional.h"
 #include "hp/gguf.h"

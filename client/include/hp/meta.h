@@ -3,7 +3,7 @@
 
 #include "hp/module.h"
 
-/* Between these two, new parameters are made on `device`, "meta" or "cpu", and with
+/* Between these two, new parameters are made on `device`, such as "meta" or "cuda", and with
  * `include_buffers` so are new buffers. They nest up to 32 deep. End every one that was begun, also
  * after an error; one that a callback leaves open ends with it. */
 HP_API hp_status hp_init_on_device_begin(hp_ctx *c, const char *device, bool include_buffers);

@@ -18,15 +18,15 @@ typedef enum hp_dtype {
     HP_BOOL = 9 /* one byte */
 } hp_dtype;
 
-/* A tensor that holds a copy of row-major `data`. */
+/* A tensor that holds a copy of row-major `data`, on the default device; see hp/device.h. */
 HP_API hp_tensor hp_tensor_from(hp_ctx *c, const void *data, hp_dtype dtype, const int64_t *shape,
                                 int64_t rank);
 
 /* A tensor whose elements are not set.
  *
- * The devices are "cpu" and "meta". A meta tensor has a shape and no memory. An op with a meta
- * input gives meta results, forward and backward, and reading their data is an error. Wherever a
- * device is named, NULL stands for the context's own, which is "cpu". */
+ * The devices are "cpu", "meta" and the GPUs of hp/device.h. A meta tensor has a shape and no
+ * memory. An op with a meta input gives meta results, forward and backward, and reading their data
+ * is an error. Wherever a device is named, NULL stands for the context's own. */
 HP_API hp_tensor hp_tensor_empty(hp_ctx *c, const char *device, hp_dtype dtype,
                                  const int64_t *shape, int64_t rank);
 
@@ -42,7 +42,7 @@ HP_API int64_t hp_tensor_size(hp_ctx *c, hp_tensor t, int64_t dimension);
 HP_API int64_t hp_tensor_count(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_bytes(hp_ctx *c, hp_tensor t);
 
-/* A tensor's dtype, and the name of its device, which is a constant. */
+/* A tensor's dtype, and the name of its device, which lasts as long as the context. */
 HP_API hp_dtype hp_tensor_dtype(hp_ctx *c, hp_tensor t);
 HP_API const char *hp_tensor_device(hp_ctx *c, hp_tensor t);
 
@@ -58,7 +58,8 @@ HP_API hp_status hp_tensor_read(hp_ctx *c, hp_tensor t, void *data, hp_dtype dty
 HP_API hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dtype,
                                  int64_t count);
 
-/* As hp_tensor_write, from a tensor that broadcasts to `to`. The two may overlap. */
+/* As hp_tensor_write, from a tensor that broadcasts to `to`. The two may overlap, or be on
+ * different devices. */
 HP_API hp_status hp_tensor_copy(hp_ctx *c, hp_tensor to, hp_tensor from);
 
 typedef struct hp_tensor_wrap_options {
@@ -68,11 +69,13 @@ typedef struct hp_tensor_wrap_options {
     hp_destructor destroy; /* called when no tensor uses the memory any more */
 } hp_tensor_wrap_options;
 
-/* A tensor over the caller's memory, which must be aligned for its dtype and outlast it. */
+/* A tensor on the CPU over the caller's memory, which must be aligned for its dtype and outlast it.
+ */
 HP_API hp_tensor hp_tensor_wrap(hp_ctx *c, void *data, hp_dtype dtype, const int64_t *shape,
                                 int64_t rank, const hp_tensor_wrap_options *options);
 
-/* The first element's address, good for as long as the handle, and the strides in elements. */
+/* The first element's address, good for as long as the handle, and the strides in elements. Only a
+ * tensor on the CPU has an address. */
 HP_API void *hp_tensor_data(hp_ctx *c, hp_tensor t);
 HP_API int64_t hp_tensor_stride(hp_ctx *c, hp_tensor t, int64_t dimension);
 

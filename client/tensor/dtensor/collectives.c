@@ -1,10 +1,11 @@
 /* Runs a DTensor's all-gathers, all-to-alls, reduce-scatters and all-reduces. Local tensors are
- * packed in a staging buffer, unless they lie as the collective needs them. */
+ * packed in a staging buffer, unless they lie in host memory as the collective needs them. */
 #include "tensor/dtensor/collectives.h"
 
 #include <inttypes.h>
 
 #include "hp/dtensor.h"
+#include "tensor/transfer.h"
 
 /* The sending or the receiving side of a collective: a local tensor, divided by the members' tiles
  * under the other side's layout. */
@@ -41,21 +42,32 @@ static collective_side open_side(hp_ctx *c, const tensor *t, const tensor *paire
         self.counts[member] = overlap_count(&self.own, &theirs);
         self.total += self.counts[member];
     }
-    self.is_staged = self.is_staged && !tensor_is_meta(t);
+    self.is_staged = (self.is_staged || tensor_is_on_gpu(t)) && !tensor_is_meta(t);
     if (!tensor_is_meta(t))
         self.buffer = self.is_staged ? memory_allocate(c, (size_t)self.total * dtype_size(t->dtype))
                                      : tensor_host_data(c, &self.local);
     return self;
 }
 
-static void move_staged(hp_ctx *c, const collective_side *self, bool packs) {
+/* A GPU's tensor comes to the host whole, so that there is one wait and not one for each box. */
+static void pack(hp_ctx *c, const collective_side *self) {
+    if (!self->is_staged || !ctx_ok(c))
+        return;
+    host_staging source = host_staging_begin(c, &self->local, HOST_READ);
     char *next = self->buffer;
+    for (int32_t member = 0; ctx_ok(c) && member < self->members; member++) {
+        tile theirs = tile_of_member(self, member);
+        overlap_pack(c, next, source.on_host, &self->own, &theirs);
+        next += (size_t)self->counts[member] * dtype_size(self->local.dtype);
+    }
+    host_staging_end(c, &source);
+}
+
+static void unpack(hp_ctx *c, const collective_side *self) {
+    const char *next = self->buffer;
     for (int32_t member = 0; self->is_staged && ctx_ok(c) && member < self->members; member++) {
         tile theirs = tile_of_member(self, member);
-        if (packs)
-            overlap_pack(c, next, &self->local, &self->own, &theirs);
-        else
-            overlap_unpack(c, next, &self->local, &self->own, &theirs);
+        overlap_unpack(c, next, &self->local, &self->own, &theirs);
         next += (size_t)self->counts[member] * dtype_size(self->local.dtype);
     }
 }
@@ -106,7 +118,7 @@ void dtensor_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set 
     collective_side out = open_side(c, from, to, over, is_same_for_all ? 1 : members);
     collective_side in = open_side(c, to, from, over, members);
     int64_t kept = ctx_ok(c) ? in.counts[mesh_own_member(mesh, over)] : 0;
-    move_staged(c, &out, true);
+    pack(c, &out);
     dtensor_call call;
     if (prepare_call(c, &call, is_same_for_all ? "all-gather" : "all-to-all", to, from->layout,
                      over, in.total - kept)) {
@@ -115,7 +127,7 @@ void dtensor_exchange(hp_ctx *c, const tensor *to, const tensor *from, axis_set 
         (is_same_for_all ? hp_comm_all_gather : hp_comm_all_to_all)(c, out.buffer, in.buffer, 0,
                                                                     to->dtype, &call.options);
     }
-    move_staged(c, &in, false);
+    unpack(c, &in);
     close_side(c, &in);
     close_side(c, &out);
 }
@@ -128,7 +140,7 @@ void dtensor_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
     collective_side out = open_side(c, from, to, over, scatters ? members : 1);
     collective_side in = open_side(c, to, from, over, 1);
     int64_t received = in.total * (members - 1);
-    move_staged(c, &out, true);
+    pack(c, &out);
     dtensor_call call;
     if (prepare_call(c, &call, scatters ? "reduce-scatter" : "all-reduce", to, from->layout, over,
                      scatters ? received : 2 * received / members)) {
@@ -136,7 +148,7 @@ void dtensor_reduce(hp_ctx *c, const tensor *to, const tensor *from, int axis) {
         (scatters ? hp_comm_reduce_scatter : hp_comm_all_reduce)(
             c, out.buffer, in.buffer, out.total, to->dtype, op, &call.options);
     }
-    move_staged(c, &in, false);
+    unpack(c, &in);
     close_side(c, &in);
     close_side(c, &out);
 }
@@ -145,11 +157,14 @@ void dtensor_broadcast(hp_ctx *c, const tensor *whole, const hp_layout *bound_fo
     axis_set over = mesh_all_axes(bound_for->mesh);
     tensor described = *whole;
     described.layout = bound_for;
+    bool is_root = mesh_own_member(bound_for->mesh, over) == 0;
     dtensor_call call;
-    if (prepare_call(c, &call, "broadcast", &described, NULL, over,
-                     mesh_own_member(bound_for->mesh, over) > 0 ? tensor_count(whole) : 0))
-        hp_comm_broadcast(c, tensor_host_data(c, whole), tensor_count(whole), whole->dtype, 0,
-                          &call.options);
+    if (!prepare_call(c, &call, "broadcast", &described, NULL, over,
+                      is_root ? 0 : tensor_count(whole)))
+        return;
+    host_staging staged = host_staging_begin(c, whole, is_root ? HOST_READ : HOST_WRITE);
+    hp_comm_broadcast(c, staged.data, tensor_count(whole), whole->dtype, 0, &call.options);
+    host_staging_end(c, &staged);
 }
 
 void dtensor_all_gather_numbers(hp_ctx *c, hp_mesh *mesh, axis_set over, const char *subject,
