@@ -101,8 +101,8 @@ VEC_INLINE vec vec_expm1(vec x) {
     ivec n;
     vec r = vec_reduce_by_ln2(vec_clamp(vec_select(is_tiny, vec_of(0), x), -18, 89), &n);
     vec power = vec_power_of_two((ivec)((uvec)n - 1));
-    vec half = vec_fma(vec_fma(r * r, vec_exp_tail(r), r), power, power - 0.5F);
-    return vec_select(is_tiny, x, half + half);
+    vec halved = vec_fma(vec_fma(r * r, vec_exp_tail(r), r), power, power - 0.5F);
+    return vec_select(is_tiny, x, halved + halved);
 }
 
 /* tanh(x) = t / (t + 2), with t = e^(2x) - 1. */
