@@ -66,6 +66,27 @@ static inline const void *gpu_argument_value(const gpu_argument *self) {
     return self->kind == GPU_STRUCT ? self->as.address : &self->as;
 }
 
+/* A batch of bfloat16 matrices on the device. Strides count elements. */
+typedef struct gpu_matrix {
+    const void *data;
+    bool is_transposed;   /* it is column-major */
+    int stride;           /* from one row to the next, or if it is transposed one column */
+    int64_t batch_stride; /* 0 if one matrix serves all */
+} gpu_matrix;
+
+/* out [batches, rows, columns] = a [rows, depth] * b [depth, columns]. No size is 0. */
+typedef struct gpu_product {
+    gpu_matrix a;
+    gpu_matrix b;
+    void *out; /* float32, with all rows `out_stride` apart */
+    int out_stride;
+    bool accumulates; /* the product is added to `out` */
+    int rows;
+    int columns;
+    int depth;
+    int batches;
+} gpu_product;
+
 typedef struct gpu_driver {
     const char *name; /* as in a device's name */
 
@@ -112,6 +133,10 @@ typedef struct gpu_driver {
     gpu_status (*launch)(gpu_stream *stream, gpu_function *function, gpu_grid grid, int threads,
                          const gpu_argument *arguments, int count, failure *why);
 
+    /* Queues a product on the tensor cores, with the bits of the vendor's library. NULL if the
+     * driver has no such library. */
+    gpu_status (*multiply)(gpu_stream *stream, const gpu_product *product, failure *why);
+
     /* Makes an event that is done when all that has been queued is, and sees that the queue runs.
      */
     gpu_status (*event_record)(gpu_stream *stream, gpu_marker **out, failure *why);
@@ -120,4 +145,5 @@ typedef struct gpu_driver {
     void (*event_free)(gpu_stream *stream, gpu_marker *event); /* done or not */
 } gpu_driver;
 
+extern const gpu_driver cuda_driver;
 extern const gpu_driver opencl_driver;

@@ -11,7 +11,7 @@
 #include "device/state.h"
 #include "runtime/environment.h"
 
-static const gpu_driver *const DRIVERS[] = {&opencl_driver};
+static const gpu_driver *const DRIVERS[] = {&cuda_driver, &opencl_driver};
 
 /* A GPU and its state are one allocation. */
 typedef struct whole_gpu {

@@ -134,6 +134,15 @@ bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
     return gpu_check(c, g, status, &why);
 }
 
+bool gpu_multiply(hp_ctx *c, const gpu_product *product) {
+    gpu *g = gpu_current(c);
+    if (!ctx_ok(c) || !gpu_require_working(c, g))
+        return false;
+    g->counters.launches++;
+    failure why;
+    return gpu_check(c, g, g->driver->multiply(g->stream, product, &why), &why);
+}
+
 void gpu_modules_destroy(gpu *g) {
     while (g->state->modules) {
         loaded_module *m = g->state->modules;

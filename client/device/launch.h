@@ -26,6 +26,9 @@ typedef struct gpu_kernel {
 bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
                 const gpu_argument *arguments, int count);
 
+/* Queues a product on the current GPU, whose driver must have `multiply`. Returns ctx_ok. */
+bool gpu_multiply(hp_ctx *c, const gpu_product *product);
+
 /* Writes the last two arguments of gpu_launch. */
 #define GPU_ARGUMENTS(...) \
     (const gpu_argument[]){__VA_ARGS__}, (int)COUNT_OF(((const gpu_argument[]){__VA_ARGS__}))
