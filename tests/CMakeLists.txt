@@ -11,6 +11,9 @@ set(HP_GPU_TEST_ENVIRONMENT
 add_subdirectory(unit)
 add_subdirectory(sim)
 add_subdirectory(cluster)
+if(NOT HP_SANITIZE)
+    add_subdirectory(gpu)
+endif()
 add_subdirectory(bench)
 add_subdirectory(fuzz)
 
