@@ -80,7 +80,8 @@ static void report_full(hp_ctx *c, const gpu *g, size_t bytes) {
         text_append(cause.text, sizeof cause.text, ", of which its driver gives only %s at a time",
                     phrase_bytes((double)g->properties.largest_allocation).text);
     else if (bytes <= (size_t)(m->limit_bytes - m->reserved_bytes))
-        text_append(cause.text, sizeof cause.text, ", but other programs hold the rest");
+        text_append(cause.text, sizeof cause.text,
+                    ", but its driver gives no more, so other programs may hold the rest");
     ctx_set_error(c, HP_ERROR_MEMORY,
                   "out of memory on %s: %s more was asked for, with %s in use and %s in gaps. %s. "
                   "Use smaller micro-batches, recompute activations or shard the model",

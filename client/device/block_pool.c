@@ -90,12 +90,6 @@ static void add_gap(block_pool *self, pool_block freed) {
     self->gaps[self->gap_count++] = freed;
 }
 
-size_t block_pool_size_of(const block_pool *self, const void *address) {
-    size_t place = find_used(self, address);
-    bool is_found = place < self->used_count && self->used[place].address == address;
-    return is_found ? self->used[place].bytes : 0;
-}
-
 size_t block_pool_put(block_pool *self, void *address) {
     size_t place = find_used(self, address);
     if (place == self->used_count || self->used[place].address != address)

@@ -33,10 +33,7 @@ void block_pool_add_segment(block_pool *self, void *segment, size_t bytes);
 /* Cuts `bytes`, which is not 0, from the smallest gap that holds it. NULL if none does. */
 void *block_pool_take(block_pool *self, size_t bytes);
 
-/* The size of the block in use at that address; 0 if the pool has none there. */
-size_t block_pool_size_of(const block_pool *self, const void *address);
-
-/* Frees the block at that address, if the pool has one, and gives its block_pool_size_of. */
+/* Frees a block and gives its size; 0 if the pool has no block at that address. */
 size_t block_pool_put(block_pool *self, void *address);
 
 /* Removes a segment that has no block in use, for the caller to free. False if there is none. */

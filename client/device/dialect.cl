@@ -1,5 +1,5 @@
 /* The dialect in which a kernel is written once, to build as OpenCL C 1.2 and as CUDA C. It comes
- * before every source. Its words are CUDA's and C's.
+ * before every source. Its words are CUDA's and C's, and HP_GPU tells a shared header where it is.
  *
  *     KERNEL(256) scale(BUFFER(out), READ_ONLY(x), float factor, int64_t count) {
  *         BIND(float, out);

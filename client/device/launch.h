@@ -13,7 +13,7 @@ enum { GPU_MAX_THREADS = 256, GPU_MAX_GRID_YZ = 65535 };
 
 /* Names a kernel. The texts need last only for the launch. */
 typedef struct gpu_kernel {
-    const char *source; /* its path in client/ */
+    const char *source; /* its path in client/; or with `text`, a name of its own */
     const char *name;
     /* The macros to compile with, as in "TILE=64 FORMAT=1": one of the variants that the source
      * declares, in its order. NULL if it declares none. */

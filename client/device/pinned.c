@@ -9,7 +9,7 @@
 enum {
     PINNED_SEGMENT_STEP = 2 * MIB,
     /* How far uploads may run ahead of the device. */
-    MOST_RETIRED_BYTES = 256 * MIB
+    MOST_STAGED_BYTES = 256 * MIB
 };
 
 static void reclaim_oldest(pinned_allocator *self, size_t count) {
@@ -18,7 +18,7 @@ static void reclaim_oldest(pinned_allocator *self, size_t count) {
     for (size_t i = 0; i < count; i++) {
         gpu_event_free(&self->retired[i].event);
         block_pool_put(&self->pool, self->retired[i].memory);
-        self->retired_bytes -= self->retired[i].bytes;
+        self->staged_bytes -= self->retired[i].staged_bytes;
     }
     self->retired_count -= count;
     memmove(self->retired, self->retired + count, self->retired_count * sizeof *self->retired);
@@ -30,18 +30,6 @@ static void reclaim_done(pinned_allocator *self) {
     while (done < self->retired_count && gpu_event_is_done(&self->retired[done].event))
         done++;
     reclaim_oldest(self, done);
-}
-
-bool gpu_pinned_throttle(hp_ctx *c, gpu *g) {
-    pinned_allocator *self = &g->state->pinned;
-    if (self->retired_bytes > MOST_RETIRED_BYTES)
-        reclaim_done(self);
-    while (self->retired_bytes > MOST_RETIRED_BYTES) {
-        if (!gpu_event_wait(c, &self->retired[0].event))
-            return false;
-        reclaim_oldest(self, 1);
-    }
-    return true;
 }
 
 /* Makes room in the books for one more block, and for every block to be retired. */
@@ -58,6 +46,8 @@ static bool add_segment(hp_ctx *c, gpu *g, size_t bytes) {
     void *segment = NULL;
     failure why;
     gpu_status status = g->driver->allocate_pinned(g->stream, segment_bytes, &segment, &why);
+    if (status == GPU_OUT_OF_MEMORY && gpu_empty_cache(c, g))
+        status = g->driver->allocate_pinned(g->stream, segment_bytes, &segment, &why);
     if (status == GPU_OUT_OF_MEMORY)
         return CTX_FAIL(
             c, HP_ERROR_MEMORY,
@@ -86,16 +76,31 @@ void *gpu_allocate_pinned(hp_ctx *c, gpu *g, size_t bytes) {
     return memory;
 }
 
-void gpu_free_pinned(gpu *g, void *memory) {
-    if (!memory)
-        return;
+void *gpu_allocate_staging(hp_ctx *c, gpu *g, size_t bytes) {
     pinned_allocator *self = &g->state->pinned;
-    retired_block retired = {.memory = memory, .bytes = block_pool_size_of(&self->pool, memory)};
+    if (self->staged_bytes > MOST_STAGED_BYTES)
+        reclaim_done(self);
+    while (self->staged_bytes > MOST_STAGED_BYTES) {
+        if (!gpu_event_wait(c, &self->retired[0].event))
+            return NULL;
+        reclaim_oldest(self, 1);
+    }
+    return gpu_allocate_pinned(c, g, bytes);
+}
+
+void gpu_free_staging(gpu *g, void *memory, size_t bytes) {
+    pinned_allocator *self = &g->state->pinned;
+    retired_block retired = {.memory = memory, .staged_bytes = bytes};
     failure why;
     if (gpu_event_mark(g, &retired.event, &why) != GPU_OK && !gpu_is_lost(g))
         gpu_drain(g);
     self->retired[self->retired_count++] = retired;
-    self->retired_bytes += retired.bytes;
+    self->staged_bytes += bytes;
+}
+
+void gpu_free_pinned(gpu *g, void *memory) {
+    if (memory)
+        gpu_free_staging(g, memory, 0);
 }
 
 void gpu_pinned_trim(gpu *g) {

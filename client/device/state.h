@@ -16,7 +16,7 @@ typedef struct device_allocator {
 /* Pinned memory that has been freed, and that copies before `event` may still use. */
 typedef struct retired_block {
     void *memory;
-    size_t bytes;
+    size_t staged_bytes; /* 0 unless gpu_upload has filled it */
     gpu_event event;
 } retired_block;
 
@@ -25,7 +25,7 @@ typedef struct pinned_allocator {
     retired_block *retired; /* the oldest first */
     size_t retired_count;
     size_t retired_capacity;
-    size_t retired_bytes;
+    size_t staged_bytes; /* of all the retired blocks */
 } pinned_allocator;
 
 typedef struct gpu_state {
@@ -67,8 +67,10 @@ void gpu_drain(gpu *g);
 /* Reads the allocator's settings from the environment. */
 bool gpu_allocator_init(hp_ctx *c, gpu *g);
 
-/* Waits while too much pinned memory is retired, which bounds what uploads can take. */
-bool gpu_pinned_throttle(hp_ctx *c, gpu *g);
+/* gpu_allocate_pinned and gpu_free_pinned for what gpu_upload copies through. The first waits while
+ * too much of that is still queued. */
+void *gpu_allocate_staging(hp_ctx *c, gpu *g, size_t bytes);
+void gpu_free_staging(gpu *g, void *memory, size_t bytes);
 
 /* Gives the idle pinned segments back to the driver. */
 void gpu_pinned_trim(gpu *g);

@@ -111,12 +111,12 @@ bool gpu_zero(hp_ctx *c, gpu *g, void *to, size_t bytes) {
 }
 
 static bool upload_piece(hp_ctx *c, gpu *g, void *to, const void *from, size_t bytes) {
-    void *staging = gpu_pinned_throttle(c, g) ? gpu_allocate_pinned(c, g, bytes) : NULL;
+    void *staging = gpu_allocate_staging(c, g, bytes);
     if (!staging)
         return false;
     memcpy(staging, from, bytes);
     bool is_queued = gpu_upload_async(c, g, to, staging, bytes);
-    gpu_free_pinned(g, staging);
+    gpu_free_staging(g, staging, bytes);
     return is_queued;
 }
 

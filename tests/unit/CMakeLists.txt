@@ -76,7 +76,10 @@ hp_add_unit_test(families)
 hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
 
+hp_add_unit_test(gpu_parts)
 hp_add_gpu_test(gpu_runtime)
+hp_add_gpu_test(gpu_memory)
+hp_add_gpu_test(gpu_faults faults)
 
 hp_add_unit_test(placement)
 set(launcher ${PROJECT_SOURCE_DIR}/client/tools/hpctl/run)

@@ -43,6 +43,7 @@ enum {
     CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
     CL_DEVICE_SINGLE_FP_CONFIG = 0x101B,
     CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
+    CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
     CL_DEVICE_NAME = 0x102B,
     CL_DRIVER_VERSION = 0x102D,
     CL_DEVICE_VERSION = 0x102F,
@@ -50,6 +51,7 @@ enum {
     CL_PROGRAM_BINARIES = 0x1166,
     CL_PROGRAM_BUILD_LOG = 0x1183,
     CL_KERNEL_NUM_ARGS = 0x1191,
+    CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2,
     CL_EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
 
     CL_DEVICE_TYPE_CPU = 1 << 1,
@@ -110,6 +112,7 @@ enum {
     X(cl_int, ReleaseProgram, cl_program)                                                          \
     X(cl_kernel, CreateKernel, cl_program, const char *, cl_int *)                                 \
     X(cl_int, GetKernelInfo, cl_kernel, CL_QUERY)                                                  \
+    X(cl_int, GetKernelWorkGroupInfo, cl_kernel, cl_device_id, CL_QUERY)                           \
     X(cl_int, ReleaseKernel, cl_kernel)                                                            \
     X(cl_int, SetKernelArg, cl_kernel, cl_uint, size_t, const void *)                              \
     X(cl_int, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, cl_uint, const size_t *,          \

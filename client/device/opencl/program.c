@@ -102,14 +102,27 @@ void opencl_unload(gpu_stream *stream, gpu_module *module) {
     free(unloaded);
 }
 
+/* A launch with too much shared memory would fail with the code that a lost device gives. */
+static bool check_shared_memory(const opencl_stream *self, cl_kernel kernel, const char *name,
+                                failure *why) {
+    cl_ulong needed = 0;
+    cl_ulong present = 0;
+    self->cl->GetKernelWorkGroupInfo(kernel, self->device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof needed,
+                                     &needed, NULL);
+    self->cl->GetDeviceInfo(self->device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof present, &present, NULL);
+    return needed <= present ||
+           FAIL(why, "the kernel %s needs %s of local memory, and the device has %s", name,
+                phrase_bytes((double)needed).text, phrase_bytes((double)present).text);
+}
+
 gpu_status opencl_find(gpu_stream *stream, gpu_module *module, const char *name, gpu_function **out,
                        failure *why) {
-    const opencl_api *cl = opencl_stream_of(stream)->cl;
+    const opencl_stream *self = opencl_stream_of(stream);
     opencl_module *in = (opencl_module *)module;
     opencl_function *made = calloc(1, sizeof *made);
     cl_int result = CL_OUT_OF_HOST_MEMORY;
     if (made)
-        made->kernel = cl->CreateKernel(in->program, name, &result);
+        made->kernel = self->cl->CreateKernel(in->program, name, &result);
     if (result != CL_SUCCESS) {
         free(made);
         return opencl_status(result, phrase_format("clCreateKernel(%s)", name).text, why);
@@ -117,8 +130,10 @@ gpu_status opencl_find(gpu_stream *stream, gpu_module *module, const char *name,
     made->next = in->functions;
     in->functions = made;
     *out = (gpu_function *)made;
-    result = cl->GetKernelInfo(made->kernel, CL_KERNEL_NUM_ARGS, sizeof made->parameter_count,
-                               &made->parameter_count, NULL);
+    if (!check_shared_memory(self, made->kernel, name, why))
+        return GPU_REFUSED;
+    result = self->cl->GetKernelInfo(made->kernel, CL_KERNEL_NUM_ARGS, sizeof made->parameter_count,
+                                     &made->parameter_count, NULL);
     return opencl_status(result, "clGetKernelInfo", why);
 }
 
