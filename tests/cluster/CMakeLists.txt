@@ -102,6 +102,9 @@ if(NOT HP_SANITIZE)
     hp_add_cluster_test(torch python)
     hp_add_cluster_test(torch_beside_gloo python)
     hp_add_cluster_test(wheel python)
+    hp_add_cluster_test(dtensor_devices dtensor gpu)
+    set_tests_properties(cluster_dtensor_devices PROPERTIES
+        ENVIRONMENT_MODIFICATION "${HP_GPU_TEST_ENVIRONMENT}")
     set_tests_properties(cluster_torch cluster_torch_beside_gloo PROPERTIES
         SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")
     set_tests_properties(cluster_expulsion PROPERTIES COST 500) # the longest of those that wait

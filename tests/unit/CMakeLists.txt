@@ -5,7 +5,7 @@ hp_add_kernel_family(oracle float64 -DREAL=float)
 
 add_library(test_support STATIC
     support/golden.c support/gpu.c support/runner.c support/samples.c support/support.c
-    support/trial.c)
+    support/trial.c support/variants.c)
 target_include_directories(test_support PUBLIC .)
 target_compile_definitions(test_support PUBLIC GOLDENS="${PROJECT_SOURCE_DIR}/tests/parity/goldens")
 target_link_libraries(test_support PUBLIC hpclient_inside PkgConfig::check)
@@ -80,6 +80,8 @@ hp_add_unit_test(gpu_parts)
 hp_add_gpu_test(gpu_runtime)
 hp_add_gpu_test(gpu_memory)
 hp_add_gpu_test(gpu_faults faults)
+hp_add_gpu_test(devices autograd recompute)
+hp_add_gpu_test(op_devices autograd)
 
 hp_add_unit_test(placement)
 set(launcher ${PROJECT_SOURCE_DIR}/client/tools/hpctl/run)
@@ -96,7 +98,7 @@ if(NOT HP_SANITIZE)
 endif()
 
 # These run on every worker of a mesh, which tests in tests/cluster start.
-foreach(name ops layouts cases autograd modules parallel_cases parallel_model checkpoints)
+foreach(name ops layouts cases autograd modules parallel_cases parallel_model checkpoints devices)
     add_executable(mesh_${name} mesh/test_${name}.c)
     target_link_libraries(mesh_${name} PRIVATE hpclient_objects mesh_main)
     set_target_properties(mesh_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)

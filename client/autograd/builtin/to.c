@@ -21,9 +21,14 @@ static void backward(hp_ctx *c, op_gradients *g) {
     g->results[0] = builtin_to(c, g->grads[0], g->input_specs[0].device);
 }
 
-OP_DEFINE_UNLISTED(to, sizeof(device *), .shard = rule_elementwise, .linear = {OP_INPUT(0)},
-                   .infer = infer, .destination = destination, .kernel = kernel,
-                   .backward = backward);
+/* Workers may have different devices, and one that is there already skips the op. So it must never
+ * communicate, not even to reduce a partial layout. */
+static void keep_layout(rule *r) {
+    r->forced = r->call->inputs[0]->layout;
+}
+
+OP_DEFINE_UNLISTED(to, sizeof(device *), .shard = keep_layout, .infer = infer,
+                   .destination = destination, .kernel = kernel, .backward = backward);
 
 hp_tensor builtin_to(hp_ctx *c, hp_tensor x, const device *where) {
     tensor *found = tensor_of(c, x);
