@@ -33,15 +33,26 @@ static const char *own_device_name(const hp_ctx_options *options) {
     return asks_environment ? environment_text("HP_DEVICE") : options->device;
 }
 
+/* A launcher allows the CPU to a worker that it starts again, whose GPU may be gone. */
+static void fall_back_to_cpu(hp_ctx *c) {
+    failure cause = c->error;
+    hp_error_clear(c);
+    ctx_warn(c, "%s; this worker takes the CPU, as HP_DEVICE_FALLBACK allows", cause.text);
+}
+
 /* After an error the context's own device is the CPU. */
 static void choose_device(hp_ctx *c) {
     if (c->options.math != HP_MATH_EXACT && c->options.math != HP_MATH_FAST)
         ctx_set_error(c, HP_ERROR_ARGUMENT, "math must be an hp_math, not %lld",
                       (long long)c->options.math);
+    int64_t may_fall_back = 0;
+    environment_integer(c, "HP_DEVICE_FALLBACK", 0, 1, &may_fall_back);
     const device *own;
     if (device_parse(c, own_device_name(&c->options), &own) && own == &meta_device)
         ctx_set_error(c, HP_ERROR_ARGUMENT,
                       "a context's own device cannot be meta; use hp_init_on_device_begin");
+    if (may_fall_back && c->status == HP_ERROR_DEVICE)
+        fall_back_to_cpu(c);
     c->tensor->device = ctx_ok(c) ? own : &cpu_device;
     c->mode.default_device = c->tensor->device;
 }

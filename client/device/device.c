@@ -6,16 +6,17 @@
 #include <string.h>
 
 #include "device/gpu.h"
+#include "device/local_rank.h"
 
 static const device *const HOST_DEVICES[] = {&cpu_device, &meta_device};
 
-/* Whether `name` is the driver's, alone or with a colon and an index. */
+/* Whether `name` is the driver's, with a colon and an index or alone, which gives -1. */
 static bool parse_gpu_name(const gpu_driver *driver, const char *name, int64_t *index) {
     size_t length = strlen(driver->name);
     if (strncmp(name, driver->name, length) != 0)
         return false;
     const char *rest = name + length;
-    *index = 0;
+    *index = -1;
     return !*rest || (rest[0] == ':' && isdigit((unsigned char)rest[1]) &&
                       text_to_integer(rest + 1, index) && *index <= INT_MAX);
 }
@@ -33,6 +34,8 @@ bool device_parse(hp_ctx *c, const char *name, const device **out) {
     for (int i = 0; gpu_driver_at(i); i++) {
         int64_t index;
         if (parse_gpu_name(gpu_driver_at(i), name, &index)) {
+            if (index < 0)
+                index = local_rank_device_index(c, gpu_driver_at(i));
             gpu *opened = ctx_ok(c) ? gpu_open(c, gpu_driver_at(i), (int)index) : NULL;
             *out = opened ? &opened->device : &cpu_device;
             return ctx_ok(c);

@@ -13,6 +13,7 @@
 #include "common/arithmetic.h"
 #include "common/system/cgroup.h"
 #include "common/system/resource_limits.h"
+#include "device/gpu.h"
 #include "runtime/cpus.h"
 
 static const double LONGEST_LINGER_SECONDS = 10;
@@ -21,6 +22,19 @@ enum {
     OTHER_SOCKETS = 16,
     FILES_TO_JOIN = 20 /* two connections to hpd with their monitors, the data and the model */
 };
+
+/* Names the context's GPU, if it has one. `model` has to last as long as the message. */
+static void describe_device(const hp_ctx *c, Hpd__Join *join, phrase *model) {
+    const gpu *own = c->mode.default_device->gpu;
+    if (!own)
+        return;
+    *model =
+        phrase_format("%s", *own->properties.model.text ? own->properties.model.text : "unnamed");
+    text_make_printable(model->text, strlen(model->text), "");
+    join->device = (char *)own->device.name;
+    join->device_model = model->text;
+    join->device_memory = (uint64_t)own->properties.memory_bytes;
+}
 
 static bool send_join(hp_ctx *c, job *self) {
     Hpd__Join join = HPD__JOIN__INIT;
@@ -41,6 +55,8 @@ static bool send_join(hp_ctx *c, job *self) {
     join.release = (char *)HP_VERSION;
     join.arithmetic = ARITHMETIC_VERSION;
     join.timeout = self->settings.timeout;
+    phrase model;
+    describe_device(c, &join, &model);
     if (links_prepare(c, &self->links, &self->settings, &join))
         wire_free(job_call(c, WIRE_REQUEST(JOIN, join, &join), HPD__REPLY__BODY_JOINED));
     return ctx_ok(c);

@@ -1,7 +1,8 @@
 /* Devices: moving tensors and modules to GPUs, and asking about those.
  *
- * A device is named "cpu", "meta", "cuda:N" or "opencl:N", where ":0" may be left out, and NULL
- * stands for the context's own. A GPU's driver is loaded when it is first named. An op runs where
+ * A device is named "cpu", "meta", "cuda:N" or "opencl:N", and NULL stands for the context's own.
+ * Without ":N" the number is the process's local rank modulo the count of devices, which is 0
+ * without a launcher. A GPU's driver is loaded when it is first named. An op runs where
  * its inputs are, which must be one device, but for numbers and other tensors without dimensions on
  * the CPU. Every device gives the same bits. Ops on a GPU are queued, and the host waits only when
  * it reads a result.
