@@ -6,7 +6,7 @@
 #include "data/shuffle.h"
 #include "hp/data.h"
 #include "runtime/sized.h"
-#include "tensor/tensor.h"
+#include "tensor/transfer.h"
 
 /* The counter that keys the draw of held-out samples. An epoch's shuffle has its number as its own.
  */
@@ -156,6 +156,17 @@ static int64_t *create_ids(hp_ctx *c, shape of, hp_tensor *out) {
     return made && ctx_ok(c) ? tensor_host_data(c, made) : NULL;
 }
 
+/* Moves finished ids to where new tensors go. On a GPU they keep their values on the host too. */
+static void deliver_ids(hp_ctx *c, hp_tensor *ids) {
+    const device *where = tensor_default_device(c);
+    tensor *filled = where->gpu ? tensor_of(c, *ids) : NULL;
+    if (!filled)
+        return;
+    hp_tensor moved = scope_adopt(c, tensor_to(c, filled, where));
+    hp_drop(c, *ids);
+    *ids = moved;
+}
+
 /* ---- A row for each sample ---- */
 
 static int64_t length_of_rows(hp_ctx *c, const hp_dataset *self, int64_t first, int64_t count) {
@@ -200,6 +211,8 @@ hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t co
     for (int64_t i = 0; given && following && i < count && ctx_ok(c); i++)
         found +=
             read_padded(c, data, first + i, length, given + i * length, following + i * length);
+    deliver_ids(c, inputs);
+    deliver_ids(c, targets);
     if (target_count)
         *target_count = found;
     return c->status;
@@ -256,6 +269,9 @@ static hp_batch pack(hp_ctx *c, const hp_dataset *self, const balanced_sample *s
             break;
         made.target_count += separate_documents(targets + at, positions + at, samples[i].length);
     }
+    deliver_ids(c, &made.inputs);
+    deliver_ids(c, &made.targets);
+    deliver_ids(c, &made.positions);
     return made;
 }
 

@@ -10,6 +10,7 @@
 #include "nn/init.h"
 #include "nn/layer.h"
 #include "nn/token_rows.h"
+#include "tensor/transfer.h"
 
 typedef struct adapter_start {
     hp_ctx *c;
@@ -35,10 +36,13 @@ static void fill(hp_ctx *c, const tensor *target, float *values) {
     if (ctx_ok(c) && tensor_check_has_data(c, target)) {
         tile whole = tile_whole(target->shape.sizes, target->shape.rank);
         tile own = tensor_tile(target);
+        host_staging staged = host_staging_begin(c, target, HOST_WRITE);
         tile_fill copy = {.from = strided_span_dense(values, HP_FLOAT32),
-                          .to = strided_span_dense(tensor_host_data(c, target), target->dtype)};
-        tile_visit_overlap(&whole, &own, copy_run, &copy);
-        storage_note_change(target->storage);
+                          .to = strided_span_dense(staged.data, target->dtype)};
+        if (ctx_ok(c))
+            tile_visit_overlap(&whole, &own, copy_run, &copy);
+        if (host_staging_end(c, &staged))
+            storage_note_change(target->storage);
     }
     memory_free(c, values);
 }

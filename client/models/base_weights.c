@@ -1,6 +1,7 @@
 /* hp_model_set_base_dtype: chooses a model's base weights, and loads them into one region that the
- * workers of a host share. They are a function of their files, which stay open. So no checkpoint
- * has them, and a worker that gets another place in the mesh reads its new tiles by itself. */
+ * workers of a host share, or onto a GPU. They are a function of their files, which stay open. So
+ * no checkpoint has them, and a worker that gets another place in the mesh reads its new tiles by
+ * itself. */
 #include "models/base_weights.h"
 
 #include <stdatomic.h>
@@ -139,11 +140,23 @@ static bool lacks_values(const base_matrix *matrix) {
     return !matrix->value->is_on_other_stage && tensor_is_meta(matrix->value);
 }
 
+/* A GPU's tiles pass through host memory one at a time, and need no region. */
+static void upload(hp_ctx *c, const base_weights *self, const base_matrix *matrix) {
+    void *tile_data = check_files(c, self) ? memory_allocate(c, room_for(matrix)) : NULL;
+    if (tile_data && base_matrix_fill(c, matrix, tile_data))
+        compact_attach(c, matrix->value, tile_data, NULL);
+    memory_free(c, tile_data);
+}
+
 static bool load(hp_ctx *c, base_loader *loader) {
     base_weights *self = (base_weights *)loader;
     bool lacks_any = false;
-    for (size_t i = 0; i < self->count; i++)
-        lacks_any = lacks_any || lacks_values(&self->matrices[i]);
+    for (size_t i = 0; i < self->count && ctx_ok(c); i++) {
+        const base_matrix *each = &self->matrices[i];
+        if (lacks_values(each) && each->value->storage->compact.destination->gpu)
+            upload(c, self, each);
+        lacks_any = lacks_any || lacks_values(each);
+    }
     if (!ctx_ok(c) || !lacks_any || !find_region(c, self))
         return ctx_ok(c);
     const char *at = self->region->data + first_tile_offset(self);

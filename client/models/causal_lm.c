@@ -160,6 +160,7 @@ hp_tensor hp_model_loss(hp_ctx *c, hp_module *model, const hp_batch *given) {
         return POISON;
     }
     ctx_mode outer = c->mode;
+    tensor_follow(c, tensor_of(c, batch.inputs)); /* for the indices of the packing */
     scope opened = scope_open(c);
     hp_tensor loss = POISON;
     packing *packed =

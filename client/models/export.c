@@ -1,5 +1,6 @@
 /* hp_model_save: writes a model as `transformers` loads it, and its adapters as PEFT does. The
- * workers gather one parameter at a time, and the leader writes. */
+ * workers gather one parameter at a time, and the leader writes. Adapters are merged on the CPU,
+ * where the original values of rounded weights are. */
 #include "models/export.h"
 
 #include <string.h>
@@ -19,6 +20,7 @@
 #include "runtime/sized.h"
 #include "tensor/compact.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 enum { WRITTEN_AT_ONCE = 1 << 19 }; /* elements */
 
@@ -47,12 +49,17 @@ static hp_module *owner_of(hp_module *model, const char *path) {
     return module_find(model, path, dot ? (size_t)(dot - path) : 0);
 }
 
+static hp_tensor on_host(hp_ctx *c, hp_tensor x) {
+    tensor *value = tensor_of(c, x);
+    return value ? scope_adopt(c, tensor_to(c, value, &cpu_device)) : POISON;
+}
+
 /* Gathers the parameter `name` of a layer's adapter. */
 static hp_tensor gather_below(hp_ctx *c, hp_module *model, const hp_module *adapted,
                               const char *name) {
     file_path path =
         path_format("%s%s%s", adapted->path->text, *adapted->path->text ? "." : "", name);
-    return hp_parallel_gather(c, model, path.text + module_prefix_length(model));
+    return on_host(c, hp_parallel_gather(c, model, path.text + module_prefix_length(model)));
 }
 
 /* What has trained in a weight's place, gathered. Its tensors are NULL where there is none. */
@@ -104,16 +111,17 @@ static hp_tensor merge(hp_ctx *c, const trained_change *change, hp_tensor rows, 
 /* Some rows of a base weight, as they were before any rounding. Every worker calls it. */
 static hp_tensor original_rows(hp_ctx *c, hp_module *model, const tensor *value, int64_t first,
                                int64_t count) {
-    return scope_adopt(c, base_weights_are_rounded(model, value)
-                              ? base_weights_read_original(c, model, value, first, count)
-                              : full_state_gather_rows(c, model, value, first, count));
+    if (base_weights_are_rounded(model, value))
+        return scope_adopt(c, base_weights_read_original(c, model, value, first, count));
+    return on_host(c, scope_adopt(c, full_state_gather_rows(c, model, value, first, count)));
 }
 
 hp_tensor export_gather_merged(hp_ctx *c, hp_module *model, const parameter *entry) {
     const tensor *value = entry->value;
-    hp_tensor whole = tensor_is_compact(value)
-                          ? original_rows(c, model, value, 0, value->shape.sizes[0])
-                          : hp_parallel_gather(c, model, path_below(model, entry->path));
+    hp_tensor whole =
+        tensor_is_compact(value)
+            ? original_rows(c, model, value, 0, value->shape.sizes[0])
+            : on_host(c, hp_parallel_gather(c, model, path_below(model, entry->path)));
     trained_change change = gather_change(c, model, entry);
     return merge(c, &change, whole, 0);
 }
@@ -128,12 +136,14 @@ static hp_dtype stored_dtype(const model_export *self, const tensor *value) {
 }
 
 static void write_values(hp_ctx *c, const model_export *self, tensor *values, output_file *file) {
-    tensor *stored = values && file && tensor_check_has_data(c, values)
-                         ? tensor_dense(c, values, stored_dtype(self, values))
-                         : NULL;
+    if (!values || !file || !tensor_check_has_data(c, values))
+        return;
+    tensor *reachable = tensor_to(c, values, &cpu_device);
+    tensor *stored = reachable ? tensor_dense(c, reachable, stored_dtype(self, values)) : NULL;
     if (stored)
         output_write(file, tensor_host_data(c, stored), tensor_bytes(stored));
     object_release(c, stored);
+    object_release(c, reachable);
 }
 
 /* A base weight goes a few rows at a time, as it may not fit in memory as float32. */

@@ -11,6 +11,7 @@
 #include "models/stored_matrix.h"
 #include "models/weight_change.h"
 #include "tensor/compact.h"
+#include "tensor/transfer.h"
 
 enum { CONVERTED_AT_ONCE = 1 << 15 };
 
@@ -32,6 +33,7 @@ typedef struct imported_tensor {
     stored_tensor stored;
     weight_change change;
     const tensor *target;
+    void *data;    /* the target's tile, in host memory */
     bool compares; /* the target has its values already, under a tied name */
     bool differs;
 } imported_tensor;
@@ -43,8 +45,7 @@ static bool read_run(void *user, int64_t stored_first, int64_t own_first, int64_
     strided_span converted =
         strided_span_dense(import->buffers + CONVERTED_AT_ONCE, self->target->dtype);
     strided_span merged = strided_span_dense(converted.data, HP_FLOAT32);
-    strided_span target =
-        strided_span_dense(tensor_host_data(import->c, self->target), converted.dtype);
+    strided_span target = strided_span_dense(self->data, converted.dtype);
     int64_t stored_size = (int64_t)dtype_size(stored.dtype);
     for (int64_t done = 0; done < count; done += CONVERTED_AT_ONCE) {
         int64_t length = min_i64(count - done, CONVERTED_AT_ONCE);
@@ -89,7 +90,11 @@ static void read_own_tile(imported_tensor *self, const char *name, const char *e
     tile whole = tile_whole(target->shape.sizes, target->shape.rank);
     tile own = tensor_tile(target);
     self->compares = earlier_name != NULL;
-    if (tile_visit_overlap(&whole, &own, read_run, self))
+    host_staging staged = host_staging_begin(c, target, self->compares ? HOST_READ : HOST_WRITE);
+    self->data = staged.data;
+    if (ctx_ok(c))
+        tile_visit_overlap(&whole, &own, read_run, self);
+    if (host_staging_end(c, &staged))
         storage_note_change(target->storage);
     if (self->differs)
         ctx_set_error(c, HP_ERROR_FILE,

@@ -103,7 +103,8 @@ HP_API int64_t hp_dataset_size(const hp_dataset *data);
 /* Reads `count` samples from position `first` of the endless series of epochs. Both results are
  * int64 [count, length], or if the data is ragged as long as the longest of these samples. A target
  * is the token after its input, or HP_IGNORED_TARGET in a prompt or in padding. `target_count`,
- * unless NULL, receives the number of the former. */
+ * unless NULL, receives the number of the former. The tensors are on the context's device, as are
+ * those of hp_dataset_read_packed. */
 HP_API hp_status hp_dataset_read(hp_ctx *c, hp_dataset *data, int64_t first, int64_t count,
                                  hp_tensor *inputs, hp_tensor *targets, int64_t *target_count);
 

@@ -9,6 +9,7 @@
 #include "nn/lora.h"
 #include "tensor/compact.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 enum { ENCODED_AT_ONCE = 1 << 16 };
 
@@ -124,8 +125,9 @@ static void write_parameter(hp_ctx *c, const gguf_weights *self, const parameter
     if (!plan_tensor(c, self, entry, &planned))
         return;
     scope opened = scope_open(c);
-    hp_tensor merged = needs_gathering(c, self->model) ? export_gather_merged(c, self->model, entry)
-                                                       : tensor_new_handle(c, entry->value);
+    hp_tensor merged = needs_gathering(c, self->model)
+                           ? export_gather_merged(c, self->model, entry)
+                           : scope_adopt(c, tensor_to(c, entry->value, &cpu_device));
     tensor *arranged = tensor_of(c, rearrange(c, &planned, merged));
     tensor *dense = arranged ? tensor_dense(c, arranged, HP_FLOAT32) : NULL;
     if (dense)
@@ -147,7 +149,8 @@ static void load_and_write(hp_ctx *c, const gguf_weights *self, const parameter 
         return;
     }
     bool was_on_meta = tensor_is_meta(value);
-    module_move_value(c, value, &cpu_device);
+    if (was_on_meta)
+        module_move_value(c, value, &cpu_device);
     if (!value->storage->is_uninitialized ||
         model_folder_load_one(c, self->model, self->source, self->reading, value))
         write_parameter(c, self, entry, file);
