@@ -193,7 +193,8 @@ def test_doctor_finds_a_sound_host_sound(cluster):
     )
     cluster.await_step()
     found = findings(site.start("alice", "hpctl", "doctor", "job", HP_THREADS=1).expect(0))
-    topics = ["keys", "daemon", "BLAS", "threads", "shared memory", "peers", "peers"]
+    devices = ["device"] * max(sum(topic == "device" for _, topic, _ in found), 1)
+    topics = ["keys", "daemon", "BLAS", "threads", *devices, "shared memory", "peers", "peers"]
     assert [(mark, topic) for mark, topic, _ in found] == [("ok", topic) for topic in topics]
     assert "knows you as alice" in found[1][2]
     assert cluster.query("workers", "job")[0]["kernels"] in found[2][2]

@@ -14,6 +14,7 @@
 #include "common/program/log.h"
 #include "common/program/must.h"
 #include "common/text/text.h"
+#include "hpbench/devices.h"
 #include "hpbench/host.h"
 #include "hpbench/trials.h"
 
@@ -21,7 +22,8 @@ enum { FEWEST_ROUNDS = 10, MOST_ROUNDS = 500, MOST_ROUNDS_ASKED = 10000000 };
 static const int64_t BYTES_FOR_A_SIZE = 256 * MIB;
 
 typedef struct bench_settings {
-    const trial_kind *kind; /* NULL to describe the host */
+    const trial_kind *kind;        /* of the collective to time, or NULL */
+    int (*describe)(bool as_json); /* what it does instead */
     hp_dtype dtype;
     int64_t rounds; /* or 0 to choose by the size */
     bool as_json;
@@ -69,11 +71,16 @@ static bench_settings parse_arguments(int argc, char **argv) {
             "Prints the median time of a collective on rank 0:\n\n  hpctl run "
             "-n 2 -- hpbench allreduce 1K 64M\n\n"
             "The collectives are " TRIAL_NAMES ".\nA size is that of the larger buffer. `hpbench "
-            "host` times a matrix product instead.",
+            "host` times a matrix product instead,\nand `hpbench devices` lists and tests the "
+            "GPUs.",
         .flags = flags,
         .flag_count = COUNT_OF(flags)};
     int operand = flags_parse(&line, argc, argv);
     if (operand + 1 == argc && strcmp(argv[operand], "host") == 0)
+        s.describe = host_describe;
+    if (operand + 1 == argc && strcmp(argv[operand], "devices") == 0)
+        s.describe = devices_describe;
+    if (s.describe)
         return s;
     s.kind = operand < argc ? trial_find(argv[operand]) : NULL;
     if (!s.kind)
@@ -145,8 +152,8 @@ static void measure(hp_ctx *c, const bench_settings *s, int64_t bytes) {
 int main(int argc, char **argv) {
     descriptors_open_standard();
     bench_settings s = parse_arguments(argc, argv);
-    if (!s.kind)
-        return host_describe(s.as_json);
+    if (s.describe)
+        return s.describe(s.as_json);
     hp_ctx *c;
     hp_ctx_create(NULL, &c);
     hp_job_join(c, NULL);

@@ -8,12 +8,16 @@
 #include <unistd.h>
 
 #include "common/failure.h"
+#include "common/text/text.h"
 #include "hpctl/support/sibling.h"
 
+enum { DEVICE_LIST_SIZE = 1 << 15 };
+
 /* The environment of the trials, which are no part of any job that the user is set up for. */
-static const char *const ALONE[] = {"HP_DAEMON",      "HP_JOB",   "HP_RANK",      "HP_WORLD_SIZE=1",
-                                    "HP_MIN_WORKERS", "HP_ROUTE", "HP_INTERFACE", "HP_LOG",
-                                    "HP_TIMEOUT=20",  NULL};
+static const char *const ALONE[] = {
+    "HP_DAEMON", "HP_JOB",       "HP_RANK", "HP_WORLD_SIZE=1", "HP_MIN_WORKERS",
+    "HP_ROUTE",  "HP_INTERFACE", "HP_LOG",  "HP_TIMEOUT=20",   "HP_DEVICE_FALLBACK",
+    NULL};
 
 static const char *first_line(char *output) {
     output[strcspn(output, "\n")] = '\0';
@@ -59,6 +63,49 @@ static void check_kernels(checkup *self, char *hpbench) {
     json_decref(facts);
 }
 
+/* Notes a line of `hpbench devices --json`. False for any other line. */
+static bool note_device(checkup *self, const char *line) {
+    json_t *facts = json_loads(line, 0, NULL);
+    const char *name;
+    const char *model = "";
+    const char *error = NULL;
+    json_int_t memory = 0;
+    bool is_device = json_unpack(facts, "{ss s?s s?I s?s}", "device", &name, "model", &model,
+                                 "memory", &memory, "error", &error) == 0;
+    if (is_device && error)
+        checkup_note(self, "device", HEALTH_POOR, "%s cannot be used: %s", name, error);
+    else if (is_device)
+        checkup_note(self, "device", HEALTH_GOOD, "%s is %s, with %s, and gives the CPU's bits",
+                     name, model, phrase_bytes((double)memory).text);
+    json_decref(facts);
+    return is_device;
+}
+
+/* A GPU that does not work is a problem only for a user who has chosen it. */
+static void check_devices(checkup *self, char *hpbench) {
+    static char output[DEVICE_LIST_SIZE];
+    int status =
+        sibling_run((char *[]){hpbench, "devices", "--json", NULL}, ALONE, output, sizeof output);
+    const char *complaint = "the trial crashed";
+    bool has_any = false;
+    char *rest = output;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (note_device(self, line))
+            has_any = true;
+        else if (*line)
+            complaint = line;
+    }
+    const char *chosen = getenv("HP_DEVICE");
+    if (status != 0 && chosen && *chosen && strcmp(chosen, "cpu") != 0)
+        checkup_note(self, "device", HEALTH_BROKEN, "HP_DEVICE is %s, but %s", chosen, complaint);
+    else if (status != 0)
+        checkup_note(self, "device", HEALTH_POOR,
+                     "the GPUs could not be listed, so train on the CPU or mend their driver: %s",
+                     complaint);
+    else if (!has_any)
+        checkup_note(self, "device", HEALTH_GOOD, "the CPU, as neither CUDA nor OpenCL has one");
+}
+
 static void check_shared_memory(checkup *self, char *hpbench) {
     char *hpctl = sibling_path("hpctl");
     char *argv[] = {hpctl,   "run",       "-n", "2",        "--route", "shm", "--",
@@ -78,6 +125,7 @@ static void check_shared_memory(checkup *self, char *hpbench) {
 void doctor_check_host(checkup *self) {
     char *hpbench = sibling_path("hpbench");
     check_kernels(self, hpbench);
+    check_devices(self, hpbench);
     check_shared_memory(self, hpbench);
     free(hpbench);
 }

@@ -3,5 +3,5 @@
 
 #include "hpctl/doctor/checkup.h"
 
-/* Checks BLAS, threads and shared memory, by trying them out with hpbench. */
+/* Checks BLAS, threads, GPUs and shared memory, by trying them out with hpbench. */
 void doctor_check_host(checkup *self);
