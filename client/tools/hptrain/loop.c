@@ -9,6 +9,7 @@
 #include "hptrain/sample.h"
 #include "hptrain/setup/base_dtype.h"
 #include "hptrain/setup/batches.h"
+#include "hptrain/setup/device.h"
 #include "hptrain/setup/fit.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/model.h"
@@ -119,6 +120,7 @@ static void finish(hp_ctx *c, const hptrain_run *self) {
     if (self->settings.saves && hp_trainer_export(c, self->trainer, export_results) == HP_OK)
         out_announce_model(c, self);
     validate_report_best(c, self);
+    device_report_usage(c);
     hp_run_report result = {sizeof result};
     if (hp_trainer_finish(c, self->trainer, &result) == HP_OK && hp_job_leads(c))
         log_line(LOG_LEVEL_INFO, "done: weights_hash %016" PRIx64 ", peak memory %s",
@@ -142,6 +144,7 @@ static hp_status train(hp_ctx *c, hptrain_run *self) {
     stop_on_signals(self->trainer);
     if (hp_job_leads(c))
         report_start(c, self);
+    device_report(c, self);
     live_results live = {0};
     run_ending ending = run_steps(c, self, &live);
     if (s->saves)

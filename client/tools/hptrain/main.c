@@ -13,6 +13,7 @@
 #include "hptrain/export.h"
 #include "hptrain/sample.h"
 #include "hptrain/setup/adapters.h"
+#include "hptrain/setup/device.h"
 #include "hptrain/setup/moved_inputs.h"
 #include "hptrain/setup/origin.h"
 #include "hptrain/setup/piped_data.h"
@@ -42,11 +43,6 @@ static void join(hp_ctx *c, hptrain_run *self) {
         run_reject_flags(c, self, "--mesh has %" PRId64 " workers, but the job has %" PRId64,
                          s->workers, hp_job_size(c));
     self->axes = s->mesh ? phrase_format("%s", s->mesh) : trial_data_parallel_axes(s->workers);
-}
-
-static void print_warning(void *payload, const char *message) {
-    (void)payload;
-    log_line(LOG_LEVEL_WARNING, "%s", message);
 }
 
 static hp_status open_inputs(hp_ctx *c, hptrain_run *self) {
@@ -89,11 +85,7 @@ int main(int argc, char **argv) {
     self.settings.is_dry_run |= worker_choice_is_asked();
     if (self.settings.command == COMMAND_TRAIN)
         signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
-    hp_ctx *c;
-    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .seed = (uint64_t)self.settings.seed,
-                                    .warn = print_warning,
-                                    .swap_folder = self.settings.swap_folder},
-                  &c);
+    hp_ctx *c = device_create_context(&self);
     join(c, &self);
     if (self.settings.verifies)
         verify_run(c, &self);
@@ -105,6 +97,7 @@ int main(int argc, char **argv) {
     bool failed = hp_check(c) != HP_OK && hp_check(c) != HP_DISMISSED;
     if (hp_check(c) != HP_OK)
         log_line(failed ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "%s", hp_error(c));
+    device_advise(c, &self);
     hp_ctx_destroy(c);
     free(self.trained_tokens);
     if (self.is_misused)

@@ -191,15 +191,21 @@ static void take_steps(hp_ctx *c, verification *self) {
 
 /* ---- The verdict ---- */
 
+/* Why the steps may differ though no input is known to have changed. */
+static const char *guess_cause(const hptrain_settings *s) {
+    return s->is_math_fast ? "the run has --math fast, whose bits only GPUs of the same model "
+                             "repeat; verify with --device on such a GPU"
+                           : "no hash shows a change, so a machine has miscomputed, or the "
+                             "fingerprints have been edited; verify on another machine";
+}
+
 static hp_status fail_with_verdict(hp_ctx *c, const verification *self) {
     const char *change = self->change.text;
     if (!*self->difference.text)
         return run_fail(c, HP_ERROR_STATE, "%s, though that does not show in %s", change,
                         span_describe(self->span).text);
     return run_fail(c, HP_ERROR_STATE, "%s. The cause: %s", self->difference.text,
-                    *change ? change
-                            : "no hash shows a change, so a machine has miscomputed, or the "
-                              "fingerprints have been edited; verify on another machine");
+                    *change ? change : guess_cause(&self->run->settings));
 }
 
 /* Under --keep-best the trainer's hash is of the best weights, which need not be the checkpoint's.

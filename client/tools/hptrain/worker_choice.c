@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "common/program/worker_choices.h"
+#include "common/text/device_name.h"
+#include "hptrain/setup/device.h"
 #include "hptrain/setup/trial.h"
 
 /* The share of a step that workers may idle because they have fewer micro-batches than others. */
@@ -114,7 +116,25 @@ static worker_offer find_offer(hp_ctx *c, const hptrain_run *self, choice_rule r
     return (worker_offer){0};
 }
 
+/* The cores do not matter to workers with GPUs: there is one for each GPU that a step keeps busy.
+ */
+static hp_status answer_for_gpus(hp_ctx *c, const hptrain_settings *s, int64_t tensor_parallel) {
+    int64_t micro_batches = s->global_batch / s->micro_batch;
+    int64_t gpus = device_name_is_gpu_kind(s->device) ? hp_device_count(c, s->device) : 1;
+    int64_t replicas = max_i64(gpus / tensor_parallel, 1);
+    while (replicas > 1 && !keeps_busy(micro_batches, replicas, MOST_IDLE))
+        replicas--;
+    phrase reason =
+        phrase_format("as it has %" PRId64 " GPU%s and a step has %" PRId64 " micro-batch%s", gpus,
+                      gpus == 1 ? "" : "s", micro_batches, micro_batches == 1 ? "" : "es");
+    if (hp_check(c) == HP_OK)
+        print_answer(replicas * tensor_parallel, reason.text);
+    return run_flush_output(c);
+}
+
 hp_status worker_choice_answer(hp_ctx *c, const hptrain_run *self, int64_t tensor_parallel) {
+    if (device_is_gpu(c))
+        return answer_for_gpus(c, &self->settings, tensor_parallel);
     phrase reason = {""};
     choice_rule rule = {.tensor_parallel = tensor_parallel,
                         .fewest = tensor_parallel + 1,

@@ -27,7 +27,7 @@ static void keep_shared_start(hp_ctx *c, generator *self, const int64_t *tokens,
            (size_t)(count - self->reused) * sizeof *tokens);
 }
 
-/* The float64 logits of the tokens that have a text; NULL if it is interrupted. */
+/* The float64 logits of the tokens that have a text, on the CPU; NULL if it is interrupted. */
 static hp_tensor compute_logits(hp_ctx *c, generator *self, const int64_t *tokens, int64_t count) {
     const hptrain_run *run = self->run;
     hp_tensor all = NULL;
@@ -40,7 +40,7 @@ static hp_tensor compute_logits(hp_ctx *c, generator *self, const int64_t *token
                                     hp_tensor_from(c, tokens + fed, HP_INT64, HP_INTS(1, length)));
     }
     hp_tensor last = hp_dtensor_to_full(c, hp_reshape(c, hp_select(c, all, 1, -1), HP_INTS(-1)));
-    return hp_slice(c, hp_cast(c, last, HP_FLOAT64), 0, 0,
+    return hp_slice(c, hp_cast(c, hp_to(c, last, "cpu"), HP_FLOAT64), 0, 0,
                     min_i64(run->tokens.vocabulary, run->info.vocabulary), 1);
 }
 

@@ -28,7 +28,7 @@ static const char *const REPLACES[][2] = {
 
 /* A run's flags that change no bit of its state, and need not suit whoever verifies it. */
 static const char *const INCIDENTAL[] = {"mesh", "zero",         "pipeline", "stages-per-worker",
-                                         "swap", "memory-limit", "metrics"};
+                                         "swap", "memory-limit", "metrics",  "device"};
 
 /* These last as long as the program, as argv does. */
 static flag flags[FLAGS_MOST];
@@ -176,15 +176,18 @@ static void write_flag(FILE *file, const flag *entry, const char *value) {
     free(path);
 }
 
-char *flag_file_format(void) {
+char *flag_file_format(const char *left_out) {
     char *text;
     size_t length;
     FILE *file = must(open_memstream(&text, &length));
     fputs("# This run's flags. `hptrain --config THIS_FILE` resumes it, and with another --out "
           "repeats it.\n",
           file);
-    for (size_t i = 0; i < flag_count; i++)
+    for (size_t i = 0; i < flag_count; i++) {
+        if (left_out && strcmp(flags[i].name, left_out) == 0)
+            continue;
         for (size_t k = 0; k < given[i].count && (k == 0 || flags[i].texts); k++)
             write_flag(file, &flags[i], given[i].items[k]);
+    }
     return must(fclose(file) == 0 ? text : NULL);
 }

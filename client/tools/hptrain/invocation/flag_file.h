@@ -25,5 +25,5 @@ void flag_file_set(const char *name, const char *value);
 void flag_file_replace(const char *name, const char *old, const char *value);
 
 /* The flags that were given, in either way, as the text of a file that means the same in every
- * folder. The result is for free(). */
-char *flag_file_format(void);
+ * folder. `left_out` is the name of one to omit, or NULL. The result is for free(). */
+char *flag_file_format(const char *left_out);

@@ -150,6 +150,18 @@ static void add_learning(flag_table *table, hptrain_settings *s, flag_words *giv
     add_all(table, offered, COUNT_OF(offered));
 }
 
+static void add_device(flag_table *table, hptrain_settings *s, flag_words *given) {
+    const offered_flag offered[] = {
+        {WITH_MODEL | CHAT | VERIFY,
+         FLAG("device", "NAME", "cpu, cuda[:N] or opencl[:N] (HP_DEVICE, or else cpu)",
+              .text = &s->device)},
+        {WITH_MODEL | CHAT,
+         FLAG("math", "KIND", "exact, or fast for bf16 products on CUDA's tensor cores (exact)",
+              .text = &given->math)},
+    };
+    add_all(table, offered, COUNT_OF(offered));
+}
+
 static void add_parallelism_and_memory(flag_table *table, hptrain_settings *s, flag_words *given) {
     const offered_flag offered[] = {
         {WITH_MODEL | CHAT,
@@ -176,8 +188,10 @@ static void add_parallelism_and_memory(flag_table *table, hptrain_settings *s, f
         {TRAIN | VERIFY, FLAG("activation-budget", "SIZE",
                               "instead, recompute as little as fits in SIZE, such as 500M",
                               .bytes = &s->activation_budget)},
-        {TRAIN | VERIFY, FLAG("swap", "DIR", "keep activations in a file in DIR until backward",
-                              .text = &s->swap_folder)},
+        {TRAIN | VERIFY,
+         FLAG("swap", "DIR",
+              "keep activations in a file in DIR until backward; from a GPU, in host memory",
+              .text = &s->swap_folder)},
         {TRAIN | VERIFY,
          FLAG("memory-limit", "SIZE", "for this host's workers (the machine's and the cgroup's)",
               .bytes = &s->memory_limit)},
@@ -325,6 +339,7 @@ static command_line make_line(flag_table *table, hptrain_settings *s, flag_words
     add_records(table, s);
     add_validation(table, s);
     add_learning(table, s, given);
+    add_device(table, s, given);
     add_parallelism_and_memory(table, s, given);
     add_outputs(table, s, given);
     add_generating(table, s);

@@ -10,6 +10,7 @@ typedef struct flag_words {
     const char *schedule;
     const char *betas;
     const char *precision;
+    const char *math;
     const char *base_dtype;
     const char *recompute;
     const char *pipeline;

@@ -51,10 +51,11 @@ typedef struct hptrain_run {
     hp_checkpoints *checkpoints; /* NULL with --no-save */
     hp_checkpoints_save_options save_options;
     hp_trainer *trainer;
-    bool rounds_base; /* --base-dtype changes the values of the frozen weights */
-    bool is_trial;    /* a copy that is only estimated, and repeats no warning */
-    bool is_misused;  /* the error is in the flags */
-    bool is_stopped;  /* the run has stopped before its end, as it was asked to */
+    bool plans_for_gpu; /* it has one, or is a dry run for one that this host lacks */
+    bool rounds_base;   /* --base-dtype changes the values of the frozen weights */
+    bool is_trial;      /* a copy that is only estimated, and repeats no warning */
+    bool is_misused;    /* the error is in the flags */
+    bool is_stopped;    /* the run has stopped before its end, as it was asked to */
 } hptrain_run;
 
 /* Both record an error, unless there is one already. With run_reject_flags the exit status is that

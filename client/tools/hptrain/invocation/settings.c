@@ -4,6 +4,7 @@
 #include <hp/gguf.h>
 #include <hp/parallel.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -11,6 +12,7 @@
 #include "common/layout/axis_role.h"
 #include "common/layout/layout.h"
 #include "common/program/flags.h"
+#include "common/text/device_name.h"
 #include "common/text/encoding.h"
 #include "common/text/text.h"
 #include "hptrain/invocation/flags.h"
@@ -135,6 +137,17 @@ static void parse_mesh(hptrain_settings *s, const char *pipeline) {
         flags_reject("--stages-per-worker needs --pipeline interleaved");
 }
 
+static void parse_device(hptrain_settings *s, const char *math) {
+    const char *source = s->device ? "--device" : "HP_DEVICE";
+    const char *inherited = getenv("HP_DEVICE");
+    bool runs_model = s->command != COMMAND_TOKENIZE && s->command != COMMAND_EXPORT;
+    if (!s->device)
+        s->device = runs_model && inherited && *inherited ? inherited : "cpu";
+    if (!device_name_is_valid(s->device))
+        flags_reject("%s is " DEVICE_NAME_FORMS ", not \"%s\"", source, s->device);
+    s->is_math_fast = is_second_choice("math", math, "exact", "fast");
+}
+
 static void parse_words(hptrain_settings *s, const flag_words *given) {
     static const char *const LEVELS[] = {"none", "selective", "full"};
     static const char *const DTYPE_NAMES[] = {"f32", "bf16", "f16"};
@@ -252,9 +265,11 @@ hptrain_settings settings_parse(int argc, char **argv) {
         s.sample_length = DEFAULT_SAMPLE_LENGTH;
     if (s.command == COMMAND_CHAT)
         s.sample_length = DEFAULT_ANSWER_LENGTH;
-    flag_words given = {.schedule = "cosine", .betas = "0.9,0.95", .precision = "f32"};
+    flag_words given = {
+        .schedule = "cosine", .betas = "0.9,0.95", .precision = "f32", .math = "exact"};
     flags_read(&s, &given, argc - is_named, argv + is_named);
     parse_words(&s, &given);
+    parse_device(&s, given.math);
     parse_last_batch(&s, given.last_batch);
     if (!s.verifies || s.recorded_out)
         check_together(&s);

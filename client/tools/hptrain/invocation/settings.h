@@ -70,6 +70,9 @@ typedef struct hptrain_settings {
     int64_t verify_from;      /* the steps done in the checkpoints to begin and end at, or -1 */
     int64_t verify_to;
 
+    const char *device; /* by --device or HP_DEVICE; "cpu" for a command that runs no model */
+    bool is_math_fast;
+
     const char *mesh; /* or NULL */
     int64_t workers;  /* that the mesh has */
     int64_t zero;

@@ -31,8 +31,9 @@ static file_path key_of(const hub_model *model) {
     return path_format("%s@%s", model->name, model->revision);
 }
 
+/* A run that goes on on another device is the same run. */
 static phrase hash_command(void) {
-    char *flags = flag_file_format();
+    char *flags = flag_file_format("device");
     phrase hash = phrase_format("%016" PRIx64, XXH3_64bits(flags, strlen(flags)));
     free(flags);
     return hash;
@@ -169,7 +170,7 @@ hp_status origin_record(hp_ctx *c, const hptrain_run *self) {
         flag_file_set("chat-date", self->chat_date.text);
     if (self->inherited_last_batch)
         flag_file_set("last-batch", self->inherited_last_batch);
-    char *flags = flag_file_format();
+    char *flags = flag_file_format(NULL);
     run_write_text(c, path_in(self->settings.out, FLAG_FILE_NAME).text, flags);
     free(flags);
     return hp_check(c);

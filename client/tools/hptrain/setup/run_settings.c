@@ -52,13 +52,14 @@ static json_t *describe_input_flags(const hptrain_run *self) {
     /* Validation on files of its own takes no sample from training. */
     int64_t held_out = self->validation_corpus.tokens > 0 ? 0 : s->validation_samples;
     /* clang-format off */
-    json_t *flags = must(json_pack("{sI sI sI sI sb ss sI sf}",
+    json_t *flags = must(json_pack("{sI sI sI sI sb ss ss sI sf}",
                                    "seq_len", (json_int_t)s->length,
                                    "micro_batch", (json_int_t)s->micro_batch,
                                    "global_batch", (json_int_t)s->global_batch,
                                    "val_samples", (json_int_t)held_out,
                                    "no_shuffle", s->in_order,
                                    "precision", s->is_bfloat16 ? "bf16" : "f32",
+                                   "math", s->is_math_fast ? "fast" : "exact",
                                    "lora", (json_int_t)s->lora_rank,
                                    "lora_alpha", s->lora_alpha));
     /* clang-format on */
@@ -248,6 +249,8 @@ uint64_t run_settings_hash(const hptrain_run *self) {
     if (self->undated_hash != 0)
         return self->undated_hash;
     json_t *sections = describe_run(self);
+    if (!self->settings.is_math_fast) /* so a run that is older than that key keeps its folder */
+        json_object_del(json_object_get(sections, SECTION_FLAGS), "math");
     char *text = must(json_plain_dumps(sections, JSON_SORT_KEYS));
     uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), (uint64_t)self->settings.steps);
     free(text);

@@ -1,0 +1,67 @@
+/* Opens the context on the device of --device, and logs what a user should know of a GPU. */
+#include "hptrain/setup/device.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/program/log.h"
+
+static void print_warning(void *payload, const char *message) {
+    (void)payload;
+    log_line(LOG_LEVEL_WARNING, "%s", message);
+}
+
+hp_ctx *device_create_context(hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    hp_ctx_options options = {.size = sizeof options,
+                              .seed = (uint64_t)s->seed,
+                              .warn = print_warning,
+                              .swap_folder = s->swap_folder,
+                              .device = s->device,
+                              .math = s->is_math_fast ? HP_MATH_FAST : HP_MATH_EXACT};
+    hp_ctx *c;
+    bool assumes_gpu = hp_ctx_create(&options, &c) == HP_ERROR_DEVICE && s->is_dry_run;
+    if (assumes_gpu) {
+        log_line(LOG_LEVEL_WARNING, "%s; planning for such a GPU all the same", hp_error(c));
+        hp_ctx_destroy(c);
+        options.device = "cpu";
+        hp_ctx_create(&options, &c);
+    }
+    self->plans_for_gpu = assumes_gpu || device_is_gpu(c);
+    return c;
+}
+
+bool device_is_gpu(hp_ctx *c) {
+    return hp_check(c) == HP_OK && strcmp(hp_ctx_device(c), "cpu") != 0;
+}
+
+void device_report(hp_ctx *c, const hptrain_run *self) {
+    hp_device_info gpu = {.size = sizeof gpu};
+    if (device_is_gpu(c) && hp_device_describe(c, NULL, &gpu) == HP_OK)
+        log_line(LOG_LEVEL_INFO, "computing on %s: %s, with %s", gpu.name, gpu.model,
+                 phrase_bytes((double)gpu.memory_bytes).text);
+    if (!self->settings.is_math_fast || hp_check(c) != HP_OK)
+        return;
+    if (strncmp(hp_ctx_device(c), "cuda", strlen("cuda")) != 0)
+        log_line(LOG_LEVEL_WARNING, "--math fast is for CUDA, so %s computes exactly",
+                 hp_ctx_device(c));
+    else if (!self->settings.is_bfloat16)
+        log_line(LOG_LEVEL_WARNING, "--math fast is for bfloat16 products; add --precision bf16");
+}
+
+void device_report_usage(hp_ctx *c) {
+    hp_device_statistics used = {.size = sizeof used};
+    if (!device_is_gpu(c) || hp_device_usage(c, NULL, &used) != HP_OK)
+        return;
+    log_line(LOG_LEVEL_INFO, "%s: peak memory %s, %" PRId64 " ops through the host%s",
+             hp_ctx_device(c), phrase_bytes((double)used.peak_bytes).text, used.host_ops,
+             used.host_ops > 0 ? ", which HP_LOG=debug names" : "");
+}
+
+/* Under a launcher the worker is started again, which takes the CPU by itself if it has to. */
+void device_advise(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    if (hp_check(c) == HP_ERROR_DEVICE && self->trainer && s->saves && s->workers == 1)
+        log_line(LOG_LEVEL_INFO,
+                 "the same command goes on from the last checkpoint, also with --device cpu");
+}
