@@ -234,7 +234,8 @@ tensor *tensor_dense(hp_ctx *c, tensor *t, hp_dtype dtype) {
 }
 
 tensor tensor_over(storage *holder, const void *data, hp_dtype dtype, const shape *of) {
-    *holder = (storage){.device = &cpu_device, .data = (void *)data};
+    /* The holder has a reference of its own, so that releasing an alias does not free it. */
+    *holder = (storage){.base = {.references = 1}, .device = &cpu_device, .data = (void *)data};
     tensor t = {.storage = holder, .dtype = dtype, .shape = *of};
     tensor_make_row_major(&t);
     return t;

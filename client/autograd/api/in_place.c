@@ -74,7 +74,6 @@ hp_status hp_tensor_write(hp_ctx *c, hp_tensor t, const void *data, hp_dtype dty
         return hp_check(c);
     storage holder;
     tensor buffer = tensor_over(&holder, data, dtype, &found->shape);
-    holder.base.references = 1; /* so that releasing an alias of it does not free it */
     copy(c, found, &buffer);
     return c->status;
 }
