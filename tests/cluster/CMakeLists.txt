@@ -98,12 +98,13 @@ if(NOT HP_SANITIZE)
     hp_add_cluster_test(other_launchers service)
     hp_add_cluster_test(page service)
     hp_add_cluster_test(package service)
+    hp_add_cluster_test(bundle service)
     hp_add_cluster_test(numpy python)
     hp_add_cluster_test(torch python)
     hp_add_cluster_test(torch_beside_gloo python)
     hp_add_cluster_test(wheel python)
     hp_add_cluster_test(dtensor_devices dtensor gpu)
-    set_tests_properties(cluster_dtensor_devices PROPERTIES
+    set_tests_properties(cluster_dtensor_devices PROPERTIES REQUIRED_FILES $<TARGET_FILE:mesh_devices>
         ENVIRONMENT_MODIFICATION "${HP_GPU_TEST_ENVIRONMENT}")
     set_tests_properties(cluster_torch cluster_torch_beside_gloo PROPERTIES
         SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in")

@@ -7,7 +7,8 @@ add_library(test_support STATIC
     support/golden.c support/gpu.c support/runner.c support/samples.c support/support.c
     support/trial.c support/variants.c)
 target_include_directories(test_support PUBLIC .)
-target_compile_definitions(test_support PUBLIC GOLDENS="${PROJECT_SOURCE_DIR}/tests/parity/goldens")
+set(HP_GOLDENS ${PROJECT_SOURCE_DIR}/tests/parity/goldens CACHE STRING "Where the tests find PyTorch's results")
+target_compile_definitions(test_support PUBLIC GOLDENS="${HP_GOLDENS}")
 target_link_libraries(test_support PUBLIC hpclient_inside PkgConfig::check)
 
 add_library(test_main OBJECT support/main.c)
