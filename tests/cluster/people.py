@@ -4,7 +4,6 @@ import pwd
 import shutil
 
 from harness import BUILD, TEXT, wait_until
-from zmq.utils import z85
 
 
 class User:
@@ -51,6 +50,8 @@ class Key:
 
 
 def as_z85(word):
+    from zmq.utils import z85  # here, as every test imports this file, and a GPU's host may lack it
+
     return z85.encode(bytes.fromhex(word.split("-")[2]))
 
 
