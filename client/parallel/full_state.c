@@ -135,8 +135,7 @@ static void hash_parameter(hp_ctx *c, const parallel_plan *plan, const plan_para
                            XXH3_state_t *state) {
     const tensor *value = param->value;
     bool is_spread = plan->pipeline || (value->layout && value->layout->shards);
-    if ((is_spread || compact_format(value) != GEMM_NATIVE) &&
-        tensor_bytes(value) > HASHED_AT_ONCE) {
+    if ((is_spread || tensor_is_compact(value)) && tensor_bytes(value) > HASHED_AT_ONCE) {
         hash_by_rows(c, plan, param, state);
         return;
     }

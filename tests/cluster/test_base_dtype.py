@@ -261,6 +261,23 @@ def test_a_run_that_does_not_fit_names_the_flag_and_one_copy_counts_for_a_host(c
     assert float(needed[1]) == pytest.approx(2 * each["total"] / 2**20 - 32, abs=1)
 
 
+def test_a_float32_base_is_never_copied_whole(cluster):
+    """The embedding takes 64 MiB as float32, and 32 as bfloat16."""
+    cluster.model(n_embd=64, vocab_size=1 << 18)
+    flags = ["--bytes", "--lora", 1, "--seq-len", 1, "--micro-batch", 1, "--global-batch", 1]
+    flags += ["--steps", 1, "--val-samples", 0]
+    cluster.start(*cluster.hptrain(*flags, "--from-scratch", "--out", "drawn")).expect(0)
+    stored = cluster.folder / "stored"
+    stored.mkdir()
+    for name in ["config.json", "model.safetensors"]:
+        (cluster.folder / "drawn" / name).rename(stored / name)
+    peaks = []
+    for kind in ["f32", "bf16"]:
+        cluster.start(*cluster.hptrain(*flags, "--model", stored, "--base-dtype", kind)).expect(0)
+        peaks.append(read_metrics(cluster.metrics)[-1]["peak_rss_mib"])
+    assert peaks[0] - peaks[1] < 32 + 16
+
+
 def test_random_weights_are_drawn_as_without_the_flag(cluster):
     still = ["--from-scratch", "--lr", 0, "--weight-decay", 0]
     train(cluster, cluster.model(), *still, "--out", "plain")
