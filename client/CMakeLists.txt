@@ -20,6 +20,7 @@ list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built
 # The GPUs' kernels are compiled at run time, so the library holds their sources and the headers that
 # those share with the host.
 set(gpu_shared_headers
+    kernels/map_op.h
     kernels/nn/factors.h
     kernels/vector/activation.h
     kernels/vector/adamw.h

@@ -3,6 +3,7 @@
 
 #include "common/dtype.h"
 #include "common/macros.h"
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "runtime/grain.h"
 
@@ -149,10 +150,28 @@ static void run_piece(const void *arguments, piece part) {
     }
 }
 
+static bool is_in_family(const elementwise_loops *loops, hp_dtype dtype) {
+    return loops->of_family && (dtype == HP_FLOAT32 || dtype == HP_FLOAT64);
+}
+
+bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype) {
+    return is_in_family(loops, dtype) || loops->by_dtype[dtype];
+}
+
+static map_loop *find_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype) {
+    return is_in_family(loops, dtype) ? kernels_for(c, dtype)->loops[loops->of_family]
+                                      : loops->by_dtype[dtype];
+}
+
 void map_run(hp_ctx *c, map *m) {
-    m->casts = kernels_for(c, HP_FLOAT32)->loops;
     sort_dimensions(m);
     coalesce(m);
+    if (gpu_current(c)) {
+        gpu_map(c, m);
+        return;
+    }
+    m->casts = kernels_for(c, HP_FLOAT32)->loops;
+    m->loop = m->loops ? find_loop(c, m->loops, m->loop_dtype) : NULL;
     int64_t count = 1;
     for (int dimension = 0; dimension < m->rank; dimension++)
         count *= m->sizes[dimension];

@@ -94,9 +94,9 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
     tensor *grad = x && call->input_count > 1 ? tensor_dense(c, call->inputs[1], out->dtype) : NULL;
     bool has_operands = x && (grad || call->input_count == 1);
     if (has_operands) {
-        activation_arguments arguments = {.x = tensor_host_data(c, x),
-                                          .grad = tensor_host_data_or_null(c, grad),
-                                          .out = tensor_host_data(c, out),
+        activation_arguments arguments = {.x = tensor_data(x),
+                                          .grad = tensor_data_or_null(grad),
+                                          .out = tensor_data(out),
                                           .form = *(const activation_form *)call->attributes};
         kernel_activation(c, out->dtype, &arguments, tensor_count(out));
     }
@@ -107,7 +107,8 @@ static bool fused_kernel(hp_ctx *c, const op_call *call) {
 
 #define FUSED_ACTIVATION                                                   \
     .attributes_size = sizeof(activation_form), .shard = rule_elementwise, \
-    .infer = op_infer_like_floating_input, .kernel = fused_kernel
+    .infer = op_infer_like_floating_input, .kernel = fused_kernel,         \
+    .runs_on_gpu = op_gpu_has_dtypes
 
 OP_DEFINE_UNLISTED(activation_backward, FUSED_ACTIVATION);
 
@@ -155,18 +156,20 @@ static bool glu_infer(hp_ctx *c, op_call *call) {
 static bool glu_kernel(hp_ctx *c, const op_call *call) {
     bool is_backward = call->input_count > GIVEN_GRAD;
     activation_arguments arguments = {
-        .x = tensor_host_data(c, call->inputs[GATE]),
-        .grad = is_backward ? tensor_host_data(c, call->inputs[GIVEN_GRAD]) : NULL,
-        .out = tensor_host_data(c, call->outputs[0]),
-        .factor = tensor_host_data(c, call->inputs[UP]),
-        .factor_grad = is_backward ? tensor_host_data(c, call->outputs[UP]) : NULL,
+        .x = tensor_data(call->inputs[GATE]),
+        .grad = is_backward ? tensor_data(call->inputs[GIVEN_GRAD]) : NULL,
+        .out = tensor_data(call->outputs[0]),
+        .factor = tensor_data(call->inputs[UP]),
+        .factor_grad = is_backward ? tensor_data(call->outputs[UP]) : NULL,
         .form = *(const activation_form *)call->attributes,
     };
     kernel_activation(c, call->outputs[0]->dtype, &arguments, tensor_count(call->outputs[0]));
     return true;
 }
 
-#define FUSED_GLU sizeof(activation_form), .infer = glu_infer, .kernel = glu_kernel, .dense = OP_ALL
+#define FUSED_GLU                                                      \
+    sizeof(activation_form), .infer = glu_infer, .kernel = glu_kernel, \
+                             .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL
 
 OP_DEFINE_UNLISTED(fused_glu_backward, FUSED_GLU);
 

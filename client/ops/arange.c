@@ -17,13 +17,13 @@ static bool infer(hp_ctx *c, op_call *call) {
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    (void)c;
     const arange_attributes *a = call->attributes;
-    kernel_arange(tensor_host_data(c, call->outputs[0]), a->start, a->stop);
+    kernel_arange(c, tensor_data(call->outputs[0]), a->start, a->stop);
     return true;
 }
 
 OP_DEFINE(arange, sizeof(arange_attributes), .infer = infer, .kernel = kernel,
+          .runs_on_gpu = op_gpu_has_dtypes,
           OP_SAMPLES({"", "torch.arange(-2, 5)", &(arange_attributes){.start = -2, .stop = 5}},
                      {"", "torch.arange(3, 3)", &(arange_attributes){.start = 3, .stop = 3}}));
 

@@ -178,7 +178,7 @@ static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t ke
         return tensor_dense(c, mask, dtype);
     tensor *numbers = tensor_create(c, dtype, &rows);
     if (numbers)
-        tensor_map(c, mask->dtype == HP_BOOL ? additive_mask_float32 : NULL, HP_FLOAT32, numbers,
+        tensor_map(c, mask->dtype == HP_BOOL ? &additive_mask_loops : NULL, HP_FLOAT32, numbers,
                    &mask, 1);
     return numbers;
 }

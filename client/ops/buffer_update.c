@@ -8,7 +8,7 @@
 void buffer_update_now(hp_ctx *c, tensor *buffer, double keep, tensor *addend) {
     storage holder;
     tensor factor = tensor_over(&holder, &keep, HP_FLOAT64, &(shape){0});
-    tensor_map(c, moving_average_float64, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend},
+    tensor_map(c, &moving_average_loops, HP_FLOAT64, buffer, (tensor *[]){buffer, &factor, addend},
                3);
     storage_note_change(buffer->storage);
 }

@@ -19,9 +19,9 @@ static bool describe(hp_ctx *c, const op_call *call, const tensor *whole, const 
     int along = ((const gather_attributes *)call->attributes)->dimension;
     *out = (gather_arguments){
         .dtype = whole->dtype,
-        .whole = tensor_host_data(c, whole),
-        .picked = tensor_host_data(c, picked),
-        .indices = tensor_host_data(c, call->inputs[INDICES]),
+        .whole = tensor_data(whole),
+        .picked = tensor_data(picked),
+        .indices = tensor_data(call->inputs[INDICES]),
         .outer = shape_count_between(&whole->shape, 0, along),
         .size = whole->shape.sizes[along],
         .count = picked->shape.sizes[along],
@@ -39,7 +39,7 @@ static bool gather_kernel(hp_ctx *c, const op_call *call) {
     gather_arguments arguments;
     if (!describe(c, call, call->inputs[VALUES], call->outputs[0], &arguments))
         return false;
-    kernel_gather(&arguments);
+    kernel_gather(c, &arguments);
     return true;
 }
 
@@ -55,7 +55,7 @@ static bool scatter_kernel(hp_ctx *c, const op_call *call) {
     gather_arguments arguments;
     if (!describe(c, call, call->outputs[0], call->inputs[VALUES], &arguments))
         return false;
-    kernel_scatter_add(&arguments);
+    kernel_scatter_add(c, &arguments);
     return true;
 }
 
@@ -89,8 +89,8 @@ static void scatter_shard(rule *r) {
 }
 
 OP_DEFINE(gather, sizeof(gather_attributes), .shard = gather_shard, .linear = {OP_INPUT(VALUES)},
-          .infer = gather_infer, .kernel = gather_kernel, .dense = OP_ALL,
-          .backward = gather_backward, .saves = {OP_INPUT(INDICES)},
+          .infer = gather_infer, .kernel = gather_kernel, .runs_on_gpu = op_gpu_has_dtypes,
+          .dense = OP_ALL, .backward = gather_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x3x2 int3:2x5x2", "a.gather(1, b)", &(gather_attributes){.dimension = 1}},
                      {"int9:4x2 int4:3x2", "a.gather(0, b)", &(gather_attributes){0}},
                      {"complex:3 int3:5", "a.gather(0, b)", &(gather_attributes){0}}));
@@ -98,7 +98,8 @@ OP_DEFINE(gather, sizeof(gather_attributes), .shard = gather_shard, .linear = {O
 /* scatter_sum is a scatter_add into zeros. */
 OP_DEFINE(scatter_sum, sizeof(gather_attributes), .shard = scatter_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = scatter_infer, .kernel = scatter_kernel,
-          .dense = OP_ALL, .backward = scatter_backward, .saves = {OP_INPUT(INDICES)},
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .backward = scatter_backward,
+          .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x5 int3:2x5", "a.new_zeros(2, 3).scatter_add(1, b, a)",
                       &(gather_attributes){.dimension = 1, .size = 3}}));
 

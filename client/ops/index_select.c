@@ -3,9 +3,11 @@
 #include "autograd/builtin/reduction.h"
 #include "autograd/builtin/reshape.h"
 #include "autograd/sharding/rule.h"
+#include "device/gpu.h"
 #include "kernels/math/indexing.h"
 #include "ops/indices.h"
 #include "tensor/compact.h"
+#include "tensor/transfer.h"
 
 enum { VALUES, INDICES };
 
@@ -35,9 +37,10 @@ static bool describe(hp_ctx *c, const op_call *call, const tensor *whole, stripe
     int along = dimension_of(call);
     *out = (index_select_arguments){
         .dtype = whole->dtype,
-        .whole = tensor_host_data(c, whole),
-        .picked = tensor_host_data(c, picked),
-        .indices = tensor_host_data(c, indices),
+        .whole = tensor_data(whole),
+        .picked = tensor_data(picked),
+        .indices = tensor_data(indices),
+        .host_indices = tensor_host_values(c, indices),
         .first = held.start,
         .outer = shape_count_between(&whole->shape, 0, along),
         .size = held.count,
@@ -94,14 +97,16 @@ static bool add_to_table_grad(hp_ctx *c, tensor *table, hp_tensor rows, hp_tenso
     picks = tensor_dense(c, picks, HP_INT64);
     if (given && picks && indices_check_range(c, picks, table->shape.sizes[0], NULL, "index")) {
         embedding_grad_arguments arguments = {
-            .table = tensor_host_data(c, table),
-            .rows = tensor_host_data(c, given),
-            .indices = tensor_host_data(c, picks),
+            .table = tensor_data(table),
+            .rows = tensor_data(given),
+            .host_indices = tensor_host_values(c, picks),
             .table_rows = table->shape.sizes[0],
             .count = tensor_count(picks),
             .width = shape_count_between(&table->shape, 1, table->shape.rank),
         };
+        gpu *before = gpu_make_current(c, tensor_device(table)->gpu);
         kernel_embedding_grad_add(c, &arguments);
+        gpu_make_current(c, before);
     }
     storage_note_change(table->storage);
     object_release(c, given);
@@ -162,16 +167,17 @@ static void sum_localize(void *attributes, const shape *outputs) {
 
 OP_DEFINE(index_select, sizeof(index_attributes), .shard = select_shard,
           .linear = {OP_INPUT(VALUES)}, .infer = select_infer, .kernel = select_kernel,
-          .dense = OP_ALL, .compact = OP_INPUT(VALUES), .backward = select_backward,
-          .saves = {OP_INPUT(INDICES)},
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(VALUES),
+          .backward = select_backward, .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"4x3 int4:7", "a[b]", &(index_attributes){0}},
                      {"2x4x3 int4:5", "a[:, b]", &(index_attributes){.dimension = 1}},
                      {"2x4 int4:0", "a[:, b]", &(index_attributes){.dimension = 1}},
                      {"int9:4 int4:6", "a[b]", &(index_attributes){0}}));
 
 OP_DEFINE(index_sum, sizeof(index_attributes), .shard = sum_shard, .localize = sum_localize,
-          .linear = {OP_INPUT(VALUES)}, .infer = sum_infer, .kernel = sum_kernel, .dense = OP_ALL,
-          .backward = sum_backward, .saves = {OP_INPUT(INDICES)},
+          .linear = {OP_INPUT(VALUES)}, .infer = sum_infer, .kernel = sum_kernel,
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .backward = sum_backward,
+          .saves = {OP_INPUT(INDICES)},
           OP_SAMPLES({"2x7x3 int4:7", "a.new_zeros(2, 4, 3).index_add(1, b, a)",
                       &(index_attributes){.dimension = 1, .size = 4}}));
 

@@ -59,12 +59,14 @@ static gemm_operand matrix(hp_ctx *c, const tensor *t, bool transposed) {
 
 static void scale_in_place(hp_ctx *c, const tensor *t, double scale) {
     map_array elements = {.data = tensor_host_data(c, t), .dtype = t->dtype, .strides = {1}};
-    map_run(c, &(map){.loop = elementwise_loop(c, &mul_loops, t->dtype),
+    map_run(c, &(map){.loops = &mul_loops,
                       .loop_dtype = t->dtype,
                       .input_count = 2,
                       .rank = 1,
                       .sizes = {tensor_count(t)},
-                      .arrays = {elements, elements, {.data = &scale, .dtype = HP_FLOAT64}}});
+                      .arrays = {elements,
+                                 elements,
+                                 {.data = &scale, .dtype = HP_FLOAT64, .is_host_scalar = true}}});
 }
 
 static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {

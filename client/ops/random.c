@@ -20,7 +20,7 @@ static bool random_infer(hp_ctx *c, op_call *call) {
 static bool random_kernel(hp_ctx *c, const op_call *call) {
     const random_attributes *a = call->attributes;
     const tensor *out = call->outputs[0];
-    random_arguments arguments = {.out = tensor_host_data(c, out),
+    random_arguments arguments = {.out = tensor_data(out),
                                   .key = a->key,
                                   .normal = a->normal,
                                   .center = a->center,
@@ -30,7 +30,7 @@ static bool random_kernel(hp_ctx *c, const op_call *call) {
 }
 
 OP_DEFINE(random, sizeof(random_attributes), .infer = random_infer, .kernel = random_kernel,
-          .localize = op_localize_spec, .dense = OP_ALL,
+          .runs_on_gpu = op_gpu_has_dtypes, .localize = op_localize_spec, .dense = OP_ALL,
           OP_SAMPLES({"", NULL,
                       &(random_attributes){
                           .result = {.dtype = HP_FLOAT32, .shape = {.rank = 2, .sizes = {7, 29}}},
@@ -109,8 +109,8 @@ hp_tensor hp_random_normal(hp_ctx *c, hp_dtype dtype, const int64_t *sizes, int6
 
 static bool dropout_kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
-    dropout_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
-                                   .out = tensor_host_data(c, out),
+    dropout_arguments arguments = {.x = tensor_data(call->inputs[0]),
+                                   .out = tensor_data(out),
                                    .mask = *(const dropout_mask *)call->attributes};
     kernel_dropout(c, out->dtype, &arguments, tensor_count(out), call->place);
     return true;
@@ -121,8 +121,8 @@ static void dropout_backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(dropout, sizeof(dropout_mask), .infer = op_infer_like_floating_input,
-          .kernel = dropout_kernel, .shard = rule_elementwise, .linear = {OP_INPUT(0)},
-          .dense = OP_ALL, .backward = dropout_backward,
+          .kernel = dropout_kernel, .runs_on_gpu = op_gpu_has_dtypes, .shard = rule_elementwise,
+          .linear = {OP_INPUT(0)}, .dense = OP_ALL, .backward = dropout_backward,
           OP_SAMPLES({"3x13", NULL, &(dropout_mask){.key = 7, .threshold = 1U << 31, .scale = 2}},
                      {"0", "a", &(dropout_mask){.key = 7, .threshold = 1U << 31, .scale = 2}}));
 

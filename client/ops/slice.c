@@ -75,13 +75,13 @@ OP_DEFINE(slice, sizeof(slice_attributes), .shard = shard, .infer = slice_infer,
                      {"3x2", "a[3:]",
                       &(slice_attributes){.dimension = 0, .start = 3, .step = 1, .size = 0}}));
 
-OP_DEFINE(surround, sizeof(slice_attributes), .shard = shard, .infer = surround_infer,
-          .kernel = surround_kernel, .backward = surround_backward,
-          OP_SAMPLES({"2x3", "F.pad(a, (1, 2), value=7)",
-                      &(slice_attributes){
-                          .dimension = 1, .start = 1, .step = 1, .size = 6, .fill = 7}},
-                     {"0x2", "F.pad(a, (0, 0, 1, 1))",
-                      &(slice_attributes){.dimension = 0, .start = 1, .step = 1, .size = 2}}));
+OP_DEFINE(
+    surround, sizeof(slice_attributes), .shard = shard, .infer = surround_infer,
+    .kernel = surround_kernel, .runs_on_gpu = op_gpu_has_dtypes, .backward = surround_backward,
+    OP_SAMPLES({"2x3", "F.pad(a, (1, 2), value=7)",
+                &(slice_attributes){.dimension = 1, .start = 1, .step = 1, .size = 6, .fill = 7}},
+               {"0x2", "F.pad(a, (0, 0, 1, 1))",
+                &(slice_attributes){.dimension = 0, .start = 1, .step = 1, .size = 2}}));
 
 static int64_t clip_index(int64_t index, int64_t size) {
     return index < 0 ? max_i64(index + size, 0) : min_i64(index, size);

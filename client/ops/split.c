@@ -143,7 +143,7 @@ static void cat_shard(rule *r) {
 }
 
 OP_DEFINE(cat, sizeof(int), .shard = cat_shard, .linear = {OP_ALL}, .infer = cat_infer,
-          .kernel = cat_kernel, .backward = cat_backward,
+          .kernel = cat_kernel, .runs_on_gpu = op_gpu_has_dtypes, .backward = cat_backward,
           OP_SAMPLES({"2x1 2x0 2x3", "torch.cat([a, b, c], 1)", &(int){1}},
                      {"1x2 int5:3x2", "torch.cat([a, b])", &(int){0}}));
 

@@ -9,6 +9,7 @@
 static void describe_array(map_array *array, const tensor *t, int rank) {
     array->data = tensor_data(t);
     array->dtype = t->dtype;
+    array->is_host_scalar = tensor_is_host_scalar(t);
     int missing = rank - t->shape.rank;
     for (int dimension = 0; dimension < rank; dimension++) {
         bool is_broadcast = dimension < missing || t->shape.sizes[dimension - missing] == 1;
@@ -84,15 +85,15 @@ static tensor *span_on_host(hp_ctx *c, const tensor *t, bool is_read) {
 }
 
 /* Runs a loop that the output's GPU has no kernel for. */
-static void map_on_host(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
-                        tensor *const *inputs, int input_count) {
-    gpu_note_host_op(c, tensor_device(out)->gpu, loop ? "an elementwise loop" : "a conversion");
+static void map_on_host(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype,
+                        const tensor *out, tensor *const *inputs, int input_count) {
+    gpu_note_host_op(c, tensor_device(out)->gpu, loops ? "an elementwise loop" : "a conversion");
     tensor *twins[MAP_MAX_INPUTS];
     for (int i = 0; i < input_count; i++)
         twins[i] = span_on_host(c, inputs[i], true);
     tensor *result = span_on_host(c, out, !tensor_is_row_major(out));
     if (ctx_ok(c)) {
-        tensor_map(c, loop, dtype, result, twins, input_count);
+        tensor_map(c, loops, dtype, result, twins, input_count);
         storage_upload(c, out->storage, byte_offset(out), tensor_data(result), span_bytes(out));
     }
     object_release(c, result);
@@ -102,8 +103,8 @@ static void map_on_host(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor 
 
 /* ---- Maps ---- */
 
-static void map_locally(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
-                        tensor *const *inputs, int input_count) {
+static void map_locally(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype,
+                        const tensor *out, tensor *const *inputs, int input_count) {
     tensor locals[1 + MAP_MAX_INPUTS] = {tensor_local(out)};
     tensor *pointers[MAP_MAX_INPUTS];
     for (int i = 0; i < input_count; i++) {
@@ -117,26 +118,26 @@ static void map_locally(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor 
         locals[1 + i] = tensor_local(inputs[i]);
         pointers[i] = &locals[1 + i];
     }
-    tensor_map(c, loop, dtype, locals, pointers, input_count);
+    tensor_map(c, loops, dtype, locals, pointers, input_count);
 }
 
 /* Maps with a widened copy in place of the input number `compact`. */
-static void map_widened(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
-                        tensor *const *inputs, int input_count, int compact) {
+static void map_widened(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype,
+                        const tensor *out, tensor *const *inputs, int input_count, int compact) {
     tensor *replaced[MAP_MAX_INPUTS];
     for (int i = 0; i < input_count; i++)
         replaced[i] = inputs[i];
     replaced[compact] = compact_widen(c, inputs[compact], tensor_device(inputs[compact]));
     if (replaced[compact])
-        tensor_map(c, loop, dtype, out, replaced, input_count);
+        tensor_map(c, loops, dtype, out, replaced, input_count);
     object_release(c, replaced[compact]);
 }
 
 /* Maps plain tensors on one device, with any host scalars. */
-static void map_on_device(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out,
-                          tensor *const *inputs, int input_count) {
+static void map_on_device(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype,
+                          const tensor *out, tensor *const *inputs, int input_count) {
     map m;
-    m.loop = loop;
+    m.loops = loops;
     m.loop_dtype = dtype;
     m.input_count = input_count;
     m.rank = out->shape.rank;
@@ -146,8 +147,8 @@ static void map_on_device(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tenso
     for (int i = 0; i < input_count; i++)
         describe_array(&m.arrays[1 + i], inputs[i], m.rank);
     gpu *where = tensor_device(out)->gpu;
-    if (where) {
-        map_on_host(c, loop, dtype, out, inputs, input_count);
+    if (where && !map_runs_on_gpu(&m)) {
+        map_on_host(c, loops, dtype, out, inputs, input_count);
         return;
     }
     if (where)
@@ -157,8 +158,8 @@ static void map_on_device(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tenso
     gpu_make_current(c, before);
 }
 
-void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
-                int input_count) {
+void tensor_map(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype, const tensor *out,
+                tensor *const *inputs, int input_count) {
     if (!compact_refuse(c, out, "be changed") || tensor_is_meta(out))
         return;
     bool has_layouts = out->layout;
@@ -167,7 +168,7 @@ void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, te
         if (!tensor_check_has_data(c, inputs[i]))
             return;
         if (compact_format(inputs[i]) != GEMM_NATIVE) {
-            map_widened(c, loop, dtype, out, inputs, input_count, i);
+            map_widened(c, loops, dtype, out, inputs, input_count, i);
             return;
         }
         has_layouts = has_layouts || inputs[i]->layout;
@@ -175,10 +176,10 @@ void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, te
             elsewhere = inputs[i];
     }
     if (has_layouts)
-        map_locally(c, loop, dtype, out, inputs, input_count);
+        map_locally(c, loops, dtype, out, inputs, input_count);
     else if (!elsewhere)
-        map_on_device(c, loop, dtype, out, inputs, input_count);
-    else if (loop)
+        map_on_device(c, loops, dtype, out, inputs, input_count);
+    else if (loops)
         tensor_refuse_devices(c, out, elsewhere);
     else
         (tensor_is_on_gpu(elsewhere) ? copy_from_gpu : copy_to_gpu)(c, out, elsewhere);

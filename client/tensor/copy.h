@@ -4,11 +4,11 @@
 #include "kernels/map.h"
 #include "tensor/tensor.h"
 
-/* Fills `out` by running `loop` in `dtype` over inputs that broadcast to it. On meta there is
- * nothing to fill, and otherwise an input on meta is an error. DTensors must all be alike, and then
- * it works on their local parts. Inputs are on the device of `out`, or are host scalars. */
-void tensor_map(hp_ctx *c, map_loop *loop, hp_dtype dtype, const tensor *out, tensor *const *inputs,
-                int input_count);
+/* Fills `out` by running an op's loop for `dtype` over inputs that broadcast to it. On meta there
+ * is nothing to fill, and otherwise an input on meta is an error. DTensors must all be alike, and
+ * then it works on their local parts. Inputs are on the device of `out`, or are host scalars. */
+void tensor_map(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype, const tensor *out,
+                tensor *const *inputs, int input_count);
 
 /* Copies `from`, which broadcasts to `to` and is converted to its dtype. The two may be on
  * different devices. */

@@ -5,7 +5,7 @@ hp_add_kernel_family(oracle float64 -DREAL=float)
 
 add_library(test_support STATIC
     support/golden.c support/gpu.c support/runner.c support/samples.c support/support.c
-    support/trial.c support/variants.c)
+    support/trial.c support/twins.c support/variants.c)
 target_include_directories(test_support PUBLIC .)
 set(HP_GOLDENS ${PROJECT_SOURCE_DIR}/tests/parity/goldens CACHE STRING "Where the tests find PyTorch's results")
 target_compile_definitions(test_support PUBLIC GOLDENS="${HP_GOLDENS}")
@@ -78,6 +78,9 @@ hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
 
 hp_add_unit_test(gpu_parts)
+hp_add_gpu_test(gpu_maps)
+hp_add_gpu_test(gpu_pointwise)
+hp_add_gpu_test(gpu_reductions)
 hp_add_gpu_test(gpu_runtime)
 hp_add_gpu_test(gpu_memory)
 hp_add_gpu_test(gpu_faults faults)

@@ -19,6 +19,6 @@ OP_EXPORT_BINARY(add)
 
 void builtin_add_in_place(hp_ctx *c, tensor *sum, tensor *term) {
     hp_dtype dtype = dtype_widened(sum->dtype);
-    tensor_map(c, elementwise_loop(c, &add_loops, dtype), dtype, sum, (tensor *[]){sum, term}, 2);
+    tensor_map(c, &add_loops, dtype, sum, (tensor *[]){sum, term}, 2);
     storage_note_change(sum->storage);
 }

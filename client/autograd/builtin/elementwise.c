@@ -60,8 +60,7 @@ bool elementwise_kernel(hp_ctx *c, const op_call *call) {
     hp_dtype dtype =
         dtype_widened(family->result >= RESULT_REAL ? common_dtype(call) : call->outputs[0]->dtype);
     bool is_on_numbers = dtype == HP_FLOAT64 && family->loops->on_numbers && is_all_numbers(call);
-    map_loop *loop =
-        is_on_numbers ? family->loops->on_numbers : elementwise_loop(c, family->loops, dtype);
-    tensor_map(c, loop, dtype, call->outputs[0], call->inputs, call->input_count);
+    tensor_map(c, is_on_numbers ? family->loops->on_numbers : family->loops, dtype,
+               call->outputs[0], call->inputs, call->input_count);
     return true;
 }

@@ -24,8 +24,8 @@ typedef struct elementwise {
 bool elementwise_infer(hp_ctx *c, op_call *call);
 bool elementwise_kernel(hp_ctx *c, const op_call *call);
 
-#define ELEMENTWISE(...)                                                                 \
-    .infer = elementwise_infer, .kernel = elementwise_kernel, .shard = rule_elementwise, \
-    .family = &(const elementwise) {                                                     \
-        __VA_ARGS__                                                                      \
+#define ELEMENTWISE(...)                                                                           \
+    .infer = elementwise_infer, .kernel = elementwise_kernel, .shard = rule_elementwise,           \
+    .runs_on_gpu = op_gpu_has_dtypes, .takes_host_scalars = true, .family = &(const elementwise) { \
+        __VA_ARGS__                                                                                \
     }

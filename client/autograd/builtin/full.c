@@ -17,7 +17,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
 }
 
 OP_DEFINE(full, sizeof(full_attributes), .infer = infer, .kernel = kernel,
-          .localize = op_localize_spec,
+          .runs_on_gpu = op_gpu_has_dtypes, .localize = op_localize_spec,
           OP_SAMPLES({"", "torch.full((2, 3), 1.5)",
                       &(full_attributes){
                           .result = {.dtype = HP_FLOAT32, .shape = {.rank = 2, .sizes = {2, 3}}},

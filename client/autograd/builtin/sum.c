@@ -27,7 +27,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     if (!reduction_view_create(c, call->inputs[0], ((const sum_attributes *)call->attributes)->over,
                                out->dtype, &x))
         return false;
-    kernel_sum(c, out->dtype, tensor_host_data(c, x.values), tensor_host_data(c, out),
+    kernel_sum(c, out->dtype, tensor_data(x.values), tensor_data(out),
                (dim_extents){.outer = x.outer, .length = x.length, .inner = x.inner});
     object_release(c, x.values);
     return true;
@@ -47,7 +47,8 @@ static void shard(rule *r) {
 }
 
 OP_DEFINE(sum, sizeof(sum_attributes), .shard = shard, .linear = {OP_INPUT(0)}, .infer = infer,
-          .kernel = kernel, .dense = OP_OUTPUT(0), .backward = backward,
+          .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_OUTPUT(0),
+          .backward = backward,
           OP_SAMPLES({"3x37", "a.sum(1)", &(sum_attributes){.over = 0x2}},
                      {"70x3", "a.sum(0, True)", &(sum_attributes){.over = 0x1, .keep = true}},
                      {"2x3x4", "a.sum((0, 2))", &(sum_attributes){.over = 0x5}},

@@ -23,7 +23,8 @@ static void backward(hp_ctx *c, op_gradients *g) {
 }
 
 OP_DEFINE(copy, sizeof(copy_attributes), .shard = rule_elementwise, .linear = {OP_INPUT(0)},
-          .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes, .backward = backward,
+          .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes,
+          .takes_host_scalars = true, .backward = backward,
           OP_SAMPLES({"2x3", "a.clone()", &(copy_attributes){0}},
                      {"0x2", "a.clone()", &(copy_attributes){0}},
                      {"2x3", "a.double()", &(copy_attributes){HP_FLOAT64}},

@@ -3,21 +3,6 @@
 
 #include "kernels/map.h"
 
-/* One op's loops, by the dtype that they compute in: float32, float64, complex64 or int64. Read
- * them only through elementwise_loop. */
-typedef struct elementwise_loops {
-    family_loop of_family;           /* if set, it serves float32 and float64 */
-    map_loop *by_dtype[HP_BOOL + 1]; /* the others; NULL where the op is not defined */
-    /* Or NULL: takes the place of the float64 loop when the inputs are all numbers, as from
-     * hp_number. Those go on into float32 results, so they must not come from libm. */
-    map_loop *on_numbers;
-} elementwise_loops;
-
-bool elementwise_has_loop(const elementwise_loops *loops, hp_dtype dtype);
-
-/* The loop for a dtype that has one. */
-map_loop *elementwise_loop(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype);
-
 /* Arithmetic. Integers wrap on overflow, as in PyTorch. */
 extern const elementwise_loops add_loops, sub_loops, mul_loops, div_loops, neg_loops, pow_loops;
 
@@ -48,8 +33,8 @@ extern const elementwise_loops binary_cross_entropy_loops;
 #define BINARY_CROSS_ENTROPY_LEAST_LOG (-100.0)
 
 /* Turns a boolean attention mask into an additive one, in float32: 0, or minus infinity. */
-map_loop additive_mask_float32;
+extern const elementwise_loops additive_mask_loops;
 
 /* The moving average x * y + z of a running statistic x, in float64. If y is 0 it gives z, even
  * for an x that is not finite. */
-map_loop moving_average_float64;
+extern const elementwise_loops moving_average_loops;

@@ -4,12 +4,17 @@
 #include <string.h>
 
 #include "common/reduce/reduce.h"
+#include "device/gpu.h"
 #include "kernels/convert.h"
 #include "kernels/math/row_format.h"
 #include "runtime/grain.h"
 #include "runtime/memory.h"
 
-void kernel_arange(int64_t *out, int64_t start, int64_t stop) {
+void kernel_arange(hp_ctx *c, int64_t *out, int64_t start, int64_t stop) {
+    if (gpu_current(c)) {
+        gpu_arange(c, out, start, stop);
+        return;
+    }
     for (int64_t value = start; value < stop; value++)
         *out++ = value;
 }
@@ -51,11 +56,18 @@ static void gather_or_scatter(const gather_arguments *a, bool adds) {
         move_int64(*a, adds);
 }
 
-void kernel_gather(const gather_arguments *a) {
-    gather_or_scatter(a, false);
+void kernel_gather(hp_ctx *c, const gather_arguments *a) {
+    if (gpu_current(c))
+        gpu_gather(c, a);
+    else
+        gather_or_scatter(a, false);
 }
 
-void kernel_scatter_add(const gather_arguments *a) {
+void kernel_scatter_add(hp_ctx *c, const gather_arguments *a) {
+    if (gpu_current(c)) {
+        gpu_scatter_add(c, a);
+        return;
+    }
     memset(a->whole, 0, (size_t)(a->outer * a->size * a->inner) * dtype_size(a->dtype));
     gather_or_scatter(a, true);
 }
@@ -100,7 +112,10 @@ static void select_slices(const void *arguments, piece part) {
 }
 
 void kernel_index_select(hp_ctx *c, const index_select_arguments *a) {
-    pool_for(c, select_slices, a, count_picks(a), grain_spread(count_picks(a), a->inner));
+    if (gpu_current(c))
+        gpu_index_select(c, a);
+    else
+        pool_for(c, select_slices, a, count_picks(a), grain_spread(count_picks(a), a->inner));
 }
 
 /* ---- Adding by index ---- */
@@ -145,7 +160,10 @@ bool kernel_index_add(hp_ctx *c, const index_select_arguments *a) {
     int64_t slices = a->inner > 0 ? a->outer * a->size : 0;
     if (slices == 0)
         return true;
-    pick_lists lists = list_picks(c, a, a->indices, a->count, a->first, a->size);
+    if (gpu_current(c))
+        return gpu_zero(c, gpu_current(c), a->whole, (size_t)slices * slice_bytes(a)) &&
+               gpu_index_accumulate(c, a);
+    pick_lists lists = list_picks(c, a, a->host_indices, a->count, a->first, a->size);
     if (!lists.first)
         return false;
     pool_for(c, sum_slices, &lists, slices, grain_spread(slices, a->inner));
@@ -169,7 +187,16 @@ static void add_listed_rows(const void *arguments, piece part) {
 }
 
 bool kernel_embedding_grad_add(hp_ctx *c, const embedding_grad_arguments *a) {
-    pick_lists lists = list_picks(c, a, a->indices, a->count, 0, a->table_rows);
+    if (gpu_current(c))
+        return gpu_index_accumulate(c, &(index_select_arguments){.dtype = HP_FLOAT32,
+                                                                 .whole = a->table,
+                                                                 .picked = (void *)a->rows,
+                                                                 .host_indices = a->host_indices,
+                                                                 .outer = 1,
+                                                                 .size = a->table_rows,
+                                                                 .count = a->count,
+                                                                 .inner = a->width});
+    pick_lists lists = list_picks(c, a, a->host_indices, a->count, 0, a->table_rows);
     bool is_done =
         lists.first && pool_run(c, &(pool_work){.task = add_listed_rows,
                                                 .arguments = &lists,

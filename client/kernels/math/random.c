@@ -4,6 +4,7 @@
 
 #include "common/layout/tile.h"
 #include "common/macros.h"
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "runtime/grain.h"
 
@@ -32,6 +33,10 @@ static void run_by_position(const void *arguments, piece part) {
 
 void kernel_random_fill(hp_ctx *c, hp_dtype dtype, const random_arguments *a, int64_t count,
                         const tile *place) {
+    if (gpu_current(c)) {
+        gpu_random_fill(c, a, count, place);
+        return;
+    }
     random_launch launch = {
         .place = place, .kernel = kernels_for(c, dtype)->random_fill, .arguments.random = *a};
     pool_for(c, run_by_position, &launch, count, grain_spread(count, 1));
@@ -39,6 +44,10 @@ void kernel_random_fill(hp_ctx *c, hp_dtype dtype, const random_arguments *a, in
 
 void kernel_dropout(hp_ctx *c, hp_dtype dtype, const dropout_arguments *a, int64_t count,
                     const tile *place) {
+    if (gpu_current(c)) {
+        gpu_dropout(c, a, count, place);
+        return;
+    }
     random_launch launch = {.place = place,
                             .kernel = kernels_for(c, dtype)->dropout,
                             .is_dropout = true,

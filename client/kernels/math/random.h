@@ -40,3 +40,7 @@ typedef struct dropout_arguments {
  * sharded tensor, or a whole tensor if that is NULL. */
 void kernel_dropout(hp_ctx *c, hp_dtype dtype, const dropout_arguments *a, int64_t count,
                     const struct tile *place);
+
+/* What the two kernels call on a GPU, which has only float32. */
+void gpu_random_fill(hp_ctx *c, const random_arguments *a, int64_t count, const struct tile *place);
+void gpu_dropout(hp_ctx *c, const dropout_arguments *a, int64_t count, const struct tile *place);

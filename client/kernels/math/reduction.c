@@ -4,7 +4,9 @@
 #include "common/dtype.h"
 #include "common/macros.h"
 #include "common/reduce/reduce.h"
+#include "device/gpu.h"
 #include "kernels/family.h"
+#include "kernels/math/elementwise.h"
 #include "runtime/grain.h"
 
 enum { FEWEST_COLUMNS = 256 }; /* in a piece, so that each row it reads is a few cache lines */
@@ -23,6 +25,10 @@ static void sum_integers(const void *arguments, piece part) {
 }
 
 void kernel_sum(hp_ctx *c, hp_dtype dtype, const void *x, void *out, dim_extents extents) {
+    if (gpu_current(c)) {
+        gpu_sum(c, dtype, x, out, extents);
+        return;
+    }
     /* A complex number is two floats that are summed apart. */
     int64_t inner = dtype == HP_COMPLEX64 ? 2 * extents.inner : extents.inner;
     sum_arguments a = {.x = x, .out = out, .length = extents.length, .inner = inner};
@@ -50,7 +56,23 @@ static void add_term(const void *arguments, piece part) {
     reduce_add(a->dtype, a->sum + skipped, a->term + skipped, (size_t)(part.end - part.begin));
 }
 
+static void accumulate_by_map(hp_ctx *c, hp_dtype dtype, void *sum, const void *term,
+                              int64_t count) {
+    map_array sums = {.data = sum, .dtype = dtype, .strides = {1}};
+    map_array terms = {.data = (void *)term, .dtype = dtype, .strides = {1}};
+    map_run(c, &(map){.loops = &add_loops,
+                      .loop_dtype = dtype,
+                      .input_count = 2,
+                      .rank = 1,
+                      .sizes = {count},
+                      .arrays = {sums, sums, terms}});
+}
+
 void kernel_accumulate(hp_ctx *c, hp_dtype dtype, void *sum, const void *term, int64_t count) {
+    if (gpu_current(c)) {
+        accumulate_by_map(c, dtype, sum, term, count);
+        return;
+    }
     accumulate_arguments a = {.dtype = dtype, .sum = sum, .term = term};
     pool_for(c, add_term, &a, count, grain_spread(count, 1));
 }

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "device/gpu.h"
 #include "kernels/family.h"
 
 typedef struct squares_launch {
@@ -31,6 +32,10 @@ void squares_add_to_list(hp_ctx *c, task_list *list, exact_sum *sum, const void 
 }
 
 void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count) {
+    if (gpu_current(c)) {
+        gpu_squares_add(c, sum, values, count);
+        return;
+    }
     squares_launch launch = {
         .kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum};
     pool_for(c, add_piece, &launch, count, POOL_GRAIN);

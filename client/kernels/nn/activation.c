@@ -1,6 +1,7 @@
 /* Launches the activations. 16-bit floats pass through buffers that stay in the cache. */
 #include "kernels/nn/activation.h"
 
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "runtime/grain.h"
 
@@ -31,6 +32,10 @@ static void run_widened(const void *arguments, piece part) {
 }
 
 void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count) {
+    if (gpu_current(c)) {
+        gpu_activation(c, dtype, a, count);
+        return;
+    }
     const kernel_family *family = kernels_for(c, dtype);
     pool_task *kernel = a->grad ? family->activation_backward : family->activation;
     if (dtype == HP_FLOAT32 || dtype == HP_FLOAT64) {

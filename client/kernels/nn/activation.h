@@ -32,3 +32,6 @@ typedef struct activation_arguments {
 /* Runs forward, or backward if there is a `grad`, on `count` elements of a floating dtype. Only
  * float32 and float64 may have a factor. */
 void kernel_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count);
+
+/* What kernel_activation calls on a GPU, which has no float64. */
+void gpu_activation(hp_ctx *c, hp_dtype dtype, const activation_arguments *a, int64_t count);

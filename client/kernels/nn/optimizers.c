@@ -4,12 +4,16 @@
 #include <float.h>
 #include <tgmath.h>
 
+#include "device/gpu.h"
 #include "kernels/family.h"
 
 void kernel_adamw(hp_ctx *c, task_list *list, hp_dtype dtype, const adamw_arguments *a,
                   int64_t count) {
     _Static_assert(sizeof *a <= TASK_LIST_ARGUMENT_BYTES, "a list can copy them");
-    task_list_add(c, list, kernels_for(c, dtype)->adamw, a, sizeof *a, count);
+    if (gpu_current(c))
+        gpu_adamw(c, a, count);
+    else
+        task_list_add(c, list, kernels_for(c, dtype)->adamw, a, sizeof *a, count);
 }
 
 #define DEFINE_SGD(name, type, least_momentum)                                                    \
@@ -36,5 +40,9 @@ DEFINE_SGD(sgd_float64, double, DBL_MIN)
 
 void kernel_sgd(hp_ctx *c, task_list *list, hp_dtype dtype, const sgd_arguments *a, int64_t count) {
     _Static_assert(sizeof *a <= TASK_LIST_ARGUMENT_BYTES, "a list can copy them");
-    task_list_add(c, list, dtype == HP_FLOAT32 ? sgd_float32 : sgd_float64, a, sizeof *a, count);
+    if (gpu_current(c))
+        gpu_sgd(c, a, count);
+    else
+        task_list_add(c, list, dtype == HP_FLOAT32 ? sgd_float32 : sgd_float64, a, sizeof *a,
+                      count);
 }

@@ -1,6 +1,6 @@
 /* The optimizers' updates of one parameter, each in one pass over `count` elements of float32 or
- * float64. They are added to a list, which runs those of many parameters at once. They allocate
- * nothing, and cannot fail. */
+ * float64. On the CPU they are added to a list, which runs those of many parameters at once. They
+ * allocate nothing there, and cannot fail. On a GPU they take float32, and are queued at once. */
 #pragma once
 
 #include "hp/tensor.h"
@@ -51,3 +51,7 @@ typedef struct sgd_arguments {
 } sgd_arguments;
 
 void kernel_sgd(hp_ctx *c, task_list *list, hp_dtype dtype, const sgd_arguments *a, int64_t count);
+
+/* What the two kernels call on a GPU. */
+void gpu_adamw(hp_ctx *c, const adamw_arguments *a, int64_t count);
+void gpu_sgd(hp_ctx *c, const sgd_arguments *a, int64_t count);

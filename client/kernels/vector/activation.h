@@ -27,9 +27,9 @@ VEC_INLINE vec vec_sigmoid_in_base_two(vec t) {
     return vec_select(t > (float)FLUSHED_BITS, vec_of(0), sigmoid);
 }
 
-/* constant + square * x^2. A `square` of 0 is left out, as it would make NaN of an infinite x. */
-VEC_INLINE vec vec_quadratic(vec x, float constant, float square) {
-    return square == 0 ? vec_of(constant) : vec_fma(x * x, vec_of(square), vec_of(constant));
+/* base + square * x^2. A `square` of 0 is left out, as it would make NaN of an infinite x. */
+VEC_INLINE vec vec_quadratic(vec x, float base, float square) {
+    return square == 0 ? vec_of(base) : vec_fma(x * x, vec_of(square), vec_of(base));
 }
 
 /* sigmoid(u). The activation is x times that. */

@@ -1,0 +1,47 @@
+/* The elementwise ops as numbers, by which a GPU kernel chooses one. Those kernels include this
+ * header, so it has no other. math/elementwise.h says what each op gives. */
+#pragma once
+
+typedef enum map_op {
+    MAP_NOT_ON_GPU,
+    MAP_COPY,
+    MAP_ADD,
+    MAP_SUB,
+    MAP_MUL,
+    MAP_DIV,
+    MAP_NEG,
+    MAP_ABS,
+    MAP_SIGN,
+    MAP_FLOOR,
+    MAP_CEIL,
+    MAP_ROUND,
+    MAP_EQ,
+    MAP_NE,
+    MAP_LT,
+    MAP_LE,
+    MAP_GT,
+    MAP_GE,
+    MAP_AND,
+    MAP_OR,
+    MAP_NOT,
+    MAP_WHERE,
+    MAP_MAXIMUM,
+    MAP_MINIMUM,
+    MAP_RELU,
+    MAP_THRESHOLD_BACKWARD,
+    MAP_ADDITIVE_MASK,
+    /* The elementary functions, which have a kernel of their own. */
+    MAP_FIRST_FUNCTION,
+    MAP_POW = MAP_FIRST_FUNCTION,
+    MAP_EXP,
+    MAP_EXPM1,
+    MAP_LOG,
+    MAP_LOG1P,
+    MAP_SQRT,
+    MAP_RSQRT,
+    MAP_SIN,
+    MAP_COS,
+    MAP_TANH,
+    MAP_ERF,
+    MAP_SIGMOID
+} map_op;
