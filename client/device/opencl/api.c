@@ -28,8 +28,11 @@ static void *find(void *handle, const char *name, const char **missing) {
     return found;
 }
 
+/* An OpenCL that the process has already comes first, as for a program that links with one. That is
+ * how a tool such as Oclgrind steps in. */
 static bool find_functions(opencl_api *out, failure *why) {
-    void *handle = dlopen(SONAME, RTLD_NOW | RTLD_LOCAL);
+    bool is_in_process = dlsym(RTLD_DEFAULT, "clGetPlatformIDs") != NULL;
+    void *handle = dlopen(is_in_process ? NULL : SONAME, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return FAIL(why, "%s; install ocl-icd-libopencl1 and the device's OpenCL driver",
                     dlerror());
