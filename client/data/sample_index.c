@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/cache_folder.h"
+#include "data/cache_scratch.h"
 
 /* The index of more records than this is on the disk. */
 enum { MOST_RECORDS_IN_MEMORY = 1 << 12 };

@@ -14,7 +14,7 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
-#include "data/cache_folder.h"
+#include "data/cache_scratch.h"
 #include "tokenizer/regex.h"
 
 static const double STALLED_SECONDS = 60;

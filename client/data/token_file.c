@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "data/cache_folder.h"
+#include "data/cache_scratch.h"
 #include "template/chat.h"
 
 enum { FORMAT_VERSION = 3, CONVERTED_AT_ONCE = 4096 };

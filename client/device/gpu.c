@@ -8,6 +8,7 @@
 
 #include "common/files/file.h"
 #include "device/self_test.h"
+#include "device/signal_guard.h"
 #include "device/state.h"
 #include "runtime/environment.h"
 
@@ -156,7 +157,11 @@ static bool open_stream(gpu *g, failure *why) {
 
 static bool start(hp_ctx *c, gpu *g) {
     failure why;
-    if (!open_stream(g, &why))
+    signal_guard guard;
+    signal_guard_begin(&guard);
+    bool is_open = open_stream(g, &why);
+    signal_guard_end(&guard);
+    if (!is_open)
         return CTX_FAIL(c, HP_ERROR_DEVICE, "cannot open %s: %s", g->device.name, why.text);
     if (!gpu_allocator_init(c, g) || !gpu_self_test(c, g))
         return false;

@@ -58,45 +58,56 @@ static gpu_status load_source(gpu *g, const gpu_kernel *kernel, const char *vari
     return status;
 }
 
-static loaded_module *add_module(hp_ctx *c, gpu *g, const gpu_kernel *kernel, const char *variant) {
-    loaded_module *made = calloc(1, sizeof *made);
-    failure why;
-    if (made ? gpu_check(c, g, load_source(g, kernel, variant, &made->module, &why), &why)
-             : gpu_fail_for_host_memory(c)) {
-        made->source = phrase_format("%s", kernel->source);
-        made->variant = phrase_format("%s", variant);
-        made->next = g->state->modules;
-        g->state->modules = made;
-        return made;
-    }
-    free(made);
-    return NULL;
+static gpu_status fail_for_host_memory(failure *why) {
+    failure_format(why, "the host has none for a kernel");
+    return GPU_OUT_OF_MEMORY;
 }
 
-static loaded_module *find_module(hp_ctx *c, gpu *g, const gpu_kernel *kernel) {
+static gpu_status find_module(gpu *g, const gpu_kernel *kernel, loaded_module **out, failure *why) {
     const char *variant = kernel->variant ? kernel->variant : "";
-    for (loaded_module *m = g->state->modules; m; m = m->next)
-        if (strcmp(m->source.text, kernel->source) == 0 && strcmp(m->variant.text, variant) == 0)
-            return m;
-    return add_module(c, g, kernel, variant);
+    for (*out = g->state->modules; *out; *out = (*out)->next)
+        if (strcmp((*out)->source.text, kernel->source) == 0 &&
+            strcmp((*out)->variant.text, variant) == 0)
+            return GPU_OK;
+    gpu_module *module = NULL;
+    gpu_status status = load_source(g, kernel, variant, &module, why);
+    if (status != GPU_OK)
+        return status;
+    *out = malloc(sizeof **out);
+    if (!*out) {
+        g->driver->unload(g->stream, module);
+        return fail_for_host_memory(why);
+    }
+    **out = (loaded_module){.next = g->state->modules,
+                            .module = module,
+                            .source = phrase_format("%s", kernel->source),
+                            .variant = phrase_format("%s", variant)};
+    g->state->modules = *out;
+    return GPU_OK;
 }
 
-static loaded_kernel *find_kernel(hp_ctx *c, gpu *g, loaded_module *in, const char *name) {
-    for (loaded_kernel *k = in->kernels; k; k = k->next)
-        if (strcmp(k->name.text, name) == 0)
-            return k;
-    loaded_kernel *made = calloc(1, sizeof *made);
-    failure why;
-    if (made ? gpu_check(c, g, g->driver->find(g->stream, in->module, name, &made->function, &why),
-                         &why)
-             : gpu_fail_for_host_memory(c)) {
-        made->name = phrase_format("%s", name);
-        made->next = in->kernels;
-        in->kernels = made;
-        return made;
+static gpu_status find_function(gpu *g, const gpu_kernel *kernel, gpu_function **out,
+                                failure *why) {
+    loaded_module *in = NULL;
+    gpu_status status = find_module(g, kernel, &in, why);
+    if (status != GPU_OK)
+        return status;
+    for (const loaded_kernel *known = in->kernels; known; known = known->next) {
+        if (strcmp(known->name.text, kernel->name) == 0) {
+            *out = known->function;
+            return GPU_OK;
+        }
     }
-    free(made);
-    return NULL;
+    status = g->driver->find(g->stream, in->module, kernel->name, out, why);
+    if (status != GPU_OK)
+        return status;
+    loaded_kernel *made = malloc(sizeof *made);
+    if (!made)
+        return fail_for_host_memory(why);
+    *made = (loaded_kernel){
+        .next = in->kernels, .function = *out, .name = phrase_format("%s", kernel->name)};
+    in->kernels = made;
+    return GPU_OK;
 }
 
 /* OpenCL keeps to CUDA's limits too, so that a test on either finds what would fail on both. */
@@ -121,14 +132,13 @@ bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
         return CTX_FAIL(c, HP_ERROR_STATE, "no GPU is current for the kernel %s", kernel->name);
     if (!gpu_require_working(c, g) || !check_launch(c, kernel->name, grid, threads, count))
         return false;
-    loaded_module *in = find_module(c, g, kernel);
-    const loaded_kernel *found = in ? find_kernel(c, g, in, kernel->name) : NULL;
-    if (!found)
+    gpu_function *function = NULL;
+    failure why;
+    if (!gpu_check(c, g, find_function(g, kernel, &function, &why), &why))
         return false;
     g->counters.launches++;
-    failure why;
     gpu_status status =
-        g->driver->launch(g->stream, found->function, grid, threads, arguments, count, &why);
+        g->driver->launch(g->stream, function, grid, threads, arguments, count, &why);
     if (status != GPU_OK)
         text_append(why.text, sizeof why.text, ", at the kernel %s", kernel->name);
     return gpu_check(c, g, status, &why);

@@ -3,6 +3,9 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
+
+#include "device/signal_guard.h"
 
 #define SONAME "libcuda.so.1"
 
@@ -10,6 +13,7 @@ libcuda_table libcuda;
 
 static struct {
     pthread_once_t once;
+    pid_t process;
     bool has_succeeded;
     failure why;
 } start = {.once = PTHREAD_ONCE_INIT};
@@ -76,12 +80,17 @@ static bool initialize(failure *why) {
 }
 
 static void start_once(void) {
+    signal_guard guard;
+    signal_guard_begin(&guard);
+    start.process = getpid();
     start.has_succeeded = load(&start.why) && initialize(&start.why);
+    signal_guard_end(&guard);
 }
 
 bool libcuda_start(failure *why) {
     pthread_once(&start.once, start_once);
     if (!start.has_succeeded)
-        *why = start.why;
-    return start.has_succeeded;
+        return FAIL(why, "%s", start.why.text);
+    return start.process == getpid() ||
+           FAIL(why, "this process was forked after its parent had started CUDA");
 }

@@ -4,7 +4,6 @@
 
 #include "device/launch.h"
 #include "device/opencl/stream.h"
-#include "device/signal_guard.h"
 
 /* Without -w some compilers write to standard error. */
 #define BUILD_OPTIONS "-cl-std=CL1.2 -w"
@@ -110,10 +109,7 @@ static bool open_stream(int index, gpu_stream **out, failure *why) {
         return FAIL(why, "out of memory on the host");
     *self = (opencl_stream){.cl = &library->api, .device = library->devices[index].id};
     choose_compiler(self, library->devices[index].platform);
-    signal_guard guard;
-    signal_guard_begin(&guard);
     bool is_open = create_queues(self, why);
-    signal_guard_end(&guard);
     if (is_open)
         *out = (gpu_stream *)self;
     else

@@ -1,5 +1,5 @@
 /* Opens scratch files in the folder of the token cache. */
-#include "data/cache_folder.h"
+#include "data/cache_scratch.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* Where this host keeps what is made of large data. */
+/* Scratch files for what is made of large data, in the folder of the cache. */
 #pragma once
 
 #include <stdio.h>
