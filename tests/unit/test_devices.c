@@ -204,6 +204,27 @@ TEST(gradients_arrive_on_the_devices_of_their_tensors) {
     EXPECT_ERROR(HP_ERROR_NUMERIC, "made the first NaN");
 }
 
+BLOCK(give_one_on_each_device) {
+    out[0] = on_cpu(in[0]);
+    out[1] = in[0];
+    DONE;
+}
+
+BLOCK(join_both_gradients) {
+    out[0] = hp_add(c, on_gpu(in[0]), in[1]);
+    DONE;
+}
+
+TEST(an_unused_output_gets_zeros_on_its_own_device) {
+    hp_tensor w = gpu_leaf(vector_of(NUMBERS(5, 7)));
+    hp_custom_op both = {sizeof both, .name = "both", .forward = give_one_on_each_device,
+                         .backward = join_both_gradients};
+    hp_tensor outputs[2];
+    hp_custom_apply(c, &both, &w, 1, outputs, 2);
+    hp_backward(c, total(outputs[0]));
+    EXPECT_VALUES(hp_tensor_grad(c, w), 1, 1);
+}
+
 enum { DEPTH = 4, ELEMENTS = 4096 };
 
 BLOCK(deep) {
@@ -326,6 +347,44 @@ TEST(a_model_is_the_same_however_it_comes_to_a_gpu) {
         EXPECT_SAME(hp_tensor_grad(c, weight), grad);
         EXPECT_SAME(hp_call(c, models[i], NULL, x), expected);
     }
+}
+
+TEST(a_backward_from_before_a_move_is_refused) {
+    hp_module *m = build_model("cpu", true);
+    hp_tensor loss = total(hp_call(c, m, NULL, hp_full(c, 1, HP_FLOAT32, HP_INTS(2, 3))));
+    hp_module_to(c, m, test_device_name());
+    hp_backward(c, loss);
+    EXPECT_ERROR(HP_ERROR_STATE, "has moved from cpu to");
+}
+
+static hp_tensor attend(hp_ctx *context, hp_module *m, hp_tensor tokens) {
+    hp_tensor positions = hp_kv_cache_positions(context, hp_tensor_size(context, tokens, 1));
+    hp_tensor x = hp_call(context, m, "table", hp_add(context, tokens, positions));
+    x = hp_unsqueeze(context, x, 1);
+    return hp_kv_cache_attention(context, x, x, x, NULL);
+}
+
+TEST(a_cache_grows_on_a_gpu_without_waiting) {
+    enum { STEPS = 20 }; /* more than the cache first has room for */
+    hp_tensor outputs[2][STEPS];
+    hp_module *m;
+    hp_module_create(c, NULL, NULL, attend, NULL, &m);
+    hp_embedding_create(c, m, "table", 2 * STEPS, 8, NULL, NULL);
+    hp_device_statistics before = usage();
+    for (int side = 0; side < 2; side++) {
+        const char *name = side ? test_device_name() : "cpu";
+        hp_kv_cache *cache;
+        hp_kv_cache_create(c, &cache);
+        hp_module_to(c, m, name);
+        for (int step = 0; step < STEPS; step++) {
+            hp_tensor token = hp_to(c, hp_full(c, step % 7, HP_INT64, HP_INTS(1, 1)), name);
+            outputs[side][step] = hp_kv_cache_call(c, cache, m, token);
+        }
+    }
+    ck_assert_int_eq(usage().waits, before.waits);
+    ck_assert_int_eq(usage().host_ops, before.host_ops);
+    for (int step = 0; step < STEPS; step++)
+        EXPECT_SAME_ON_GPU(outputs[1][step], outputs[0][step]);
 }
 
 TEST(an_inner_scope_leaves_buffers_where_the_outer_one_puts_them) {

@@ -29,14 +29,23 @@ static void finalize(hp_ctx *c, void *object_pointer) {
         self->op.destroy(self->op.payload);
 }
 
+/* The gradient of an output that got none. An op's outputs may be on several devices. */
+static hp_tensor zero_gradient(hp_ctx *c, spec output) {
+    const device *outer = c->mode.default_device;
+    if (outer != &meta_device)
+        c->mode.default_device = output.device;
+    output.layout = layout_of_gradient(c, output.layout);
+    hp_tensor zeros = builtin_full(c, 0, &output);
+    c->mode.default_device = outer;
+    return zeros;
+}
+
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_custom_op *user = &((const custom_application *)g->held)->op;
     hp_tensor inputs[2 * OP_MAX_OPERANDS];
     for (int i = 0; i < g->output_count; i++) {
         bool is_missing = !g->grads[i] && dtype_is_differentiable(g->output_specs[i].dtype);
-        spec zeros = g->output_specs[i];
-        zeros.layout = layout_of_gradient(c, zeros.layout);
-        inputs[i] = is_missing ? builtin_full(c, 0, &zeros) : g->grads[i];
+        inputs[i] = is_missing ? zero_gradient(c, g->output_specs[i]) : g->grads[i];
     }
     for (int i = 0; i < g->listed_count; i++)
         inputs[g->output_count + i] = g->listed[i];

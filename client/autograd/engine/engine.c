@@ -43,15 +43,26 @@ static bool can_steal(const tensor *grad) {
            (!grad->layout || grad->storage->bytes == tensor_local_bytes(grad));
 }
 
+/* A gradient on meta would lose the values. One on another device comes from a graph that is older
+ * than its parameter's move. */
+static bool check_grad_device(hp_ctx *c, const tensor *grad_owner, const tensor *grad) {
+    if (tensor_device(grad) == tensor_device(grad_owner) || tensor_is_meta(grad_owner))
+        return true;
+    phrase name = grad_owner->parameter_path ? phrase_format("%s", grad_owner->parameter_path->text)
+                                             : tensor_summary(grad_owner);
+    if (tensor_is_meta(grad))
+        return CTX_FAIL(c, HP_ERROR_STATE,
+                        "the gradient of %s is on the meta device, because something that the "
+                        "result was computed from is",
+                        name.text);
+    return CTX_FAIL(c, HP_ERROR_STATE,
+                    "%s has moved from %s to %s since the forward; run the forward again",
+                    name.text, tensor_device(grad)->name, tensor_device(grad_owner)->name);
+}
+
 void engine_add_to_grad(hp_ctx *c, tensor *grad_owner, tensor *grad) {
-    if (tensor_is_meta(grad) && !tensor_is_meta(grad_owner)) {
-        ctx_set_error(c, HP_ERROR_STATE,
-                      "the gradient of %s is on the meta device, because something that the result "
-                      "was computed from is",
-                      grad_owner->parameter_path ? grad_owner->parameter_path->text
-                                                 : tensor_summary(grad_owner).text);
+    if (!check_grad_device(c, grad_owner, grad))
         return;
-    }
     if (grad_owner->grad && !grad_owner->grad->requires_grad && !c->mode.grad_enabled &&
         can_add_in_place(grad_owner->grad, grad) && grad_owner->grad->storage != grad->storage) {
         builtin_add_in_place(c, grad_owner->grad, grad);
