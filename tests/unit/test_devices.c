@@ -32,11 +32,11 @@ static hp_tensor gpu_leaf(hp_tensor values) {
 
 #define EXPECT_ON_GPU(t) ck_assert_str_eq(hp_tensor_device(c, t), full_name())
 
-#define EXPECT_SAME_ON_GPU(actual, expected)  \
-    do {                                      \
-        hp_tensor found = (actual);           \
-        EXPECT_ON_GPU(found);                 \
-        EXPECT_SAME(on_cpu(found), expected); \
+#define EXPECT_SAME_ON_GPU(actual, expected) \
+    do {                                     \
+        hp_tensor found = (actual);          \
+        EXPECT_ON_GPU(found);                \
+        EXPECT_SAME(found, expected);        \
     } while (0)
 
 /* ---- The context's device ---- */

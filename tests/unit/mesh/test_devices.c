@@ -13,7 +13,7 @@ static void expect_same_part(hp_tensor actual, hp_tensor expected) {
     ck_assert_ptr_eq(hp_tensor_layout(c, actual), hp_tensor_layout(c, expected));
     ck_assert_str_eq(hp_tensor_device(c, actual),
                      own_place() == 0 ? test_gpu()->device.name : "cpu");
-    EXPECT_SAME(hp_to(c, local_of(actual), "cpu"), local_of(expected));
+    EXPECT_SAME(local_of(actual), local_of(expected));
 }
 
 TEST(every_redistribution_gives_the_same_parts) {
@@ -26,7 +26,7 @@ TEST(every_redistribution_gives_the_same_parts) {
             hp_tensor expected = hp_dtensor_redistribute(c, x, all.items[to]);
             expect_same_part(hp_dtensor_redistribute(c, on_own_device(x), all.items[to]), expected);
         }
-        EXPECT_SAME(hp_to(c, hp_dtensor_to_full(c, on_own_device(x)), "cpu"), whole);
+        EXPECT_SAME(hp_dtensor_to_full(c, on_own_device(x)), whole);
         hp_scope_end(c);
     }
 }
@@ -37,7 +37,7 @@ TEST(distributing_takes_the_values_of_the_first_worker) {
     hp_tensor expected = spread(whole, layout("(x, None)"));
     expect_same_part(hp_dtensor_distribute(c, on_own_device(own), layout("(x, None)")), expected);
     hp_tensor others = hp_to(c, own, own_place() == 0 ? "cpu" : test_device_name());
-    EXPECT_SAME(hp_to(c, local_of(hp_dtensor_distribute(c, others, layout("(x, None)"))), "cpu"),
+    EXPECT_SAME(local_of(hp_dtensor_distribute(c, others, layout("(x, None)"))),
                 local_of(expected));
 }
 

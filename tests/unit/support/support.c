@@ -30,11 +30,17 @@ void expect_values(hp_tensor t, const double *values, int64_t count, const char 
                       actual[i], values[i]);
 }
 
+static tensor *copy_on_cpu(const tensor *t, hp_dtype dtype) {
+    tensor *copy = tensor_create(c, dtype, &t->shape);
+    tensor_copy(c, copy, t);
+    return copy;
+}
+
 /* A complex tensor gives two numbers an element. */
 static tensor *as_doubles(const tensor *t) {
     if (t->dtype != HP_COMPLEX64)
-        return tensor_clone(c, t, HP_FLOAT64);
-    tensor *dense = tensor_clone(c, t, HP_COMPLEX64);
+        return copy_on_cpu(t, HP_FLOAT64);
+    tensor *dense = copy_on_cpu(t, HP_COMPLEX64);
     storage holder;
     tensor parts = tensor_over(&holder, tensor_host_data(c, dense), HP_FLOAT32,
                                &(shape){.rank = 1, .sizes = {2 * tensor_count(t)}});
