@@ -94,8 +94,7 @@ static bool can_be_computed_with(hp_dtype dtype) {
 
 static void check_cast(hp_dtype to, hp_dtype from, int64_t count, int64_t stride) {
     twin arrays[] = {twin_create(to, count, WILD), twin_create(from, count * stride, WILD)};
-    bool has_kernel = to == from || (can_be_computed_with(to) && can_be_computed_with(from) &&
-                                     !(from == HP_INT64 && dtype_size(to) == 2));
+    bool has_kernel = to == from || (can_be_computed_with(to) && can_be_computed_with(from));
     ON_EACH_SIDE () {
         map m = map_over(NULL, to, arrays, 1, count);
         m.arrays[1].strides[0] = stride;

@@ -13,6 +13,7 @@ _Static_assert((int)MAP_MAX_RANK == HP_MAX_RANK && MAP_OPERANDS == 1 + MAP_MAX_I
 static const gpu_kernel FLOATS = {.source = "kernels/gpu/map.cl", .name = "map_floats"};
 static const gpu_kernel INTEGERS = {.source = "kernels/gpu/map.cl", .name = "map_integers"};
 static const gpu_kernel QUADS = {.source = "kernels/gpu/map.cl", .name = "map_quads"};
+static const gpu_kernel NARROW_INT64 = {.source = "kernels/gpu/map.cl", .name = "narrow_int64"};
 static const gpu_kernel FUNCTIONS = {.source = "kernels/gpu/map_functions.cl",
                                      .name = "map_functions"};
 
@@ -43,9 +44,6 @@ bool map_runs_on_gpu(const map *m) {
         return true;
     if (m->loops && (m->loops->on_gpu == MAP_NOT_ON_GPU ||
                      (m->loop_dtype != HP_FLOAT32 && m->loop_dtype != HP_INT64)))
-        return false;
-    /* The CPU takes this cast by way of a double, which rounds once more than a GPU would. */
-    if (!m->loops && m->arrays[1].dtype == HP_INT64 && dtype_size(m->arrays[0].dtype) == 2)
         return false;
     for (const map_array *each = m->arrays; each <= m->arrays + m->input_count; each++)
         if (!each->is_host_scalar && !is_integral(each->dtype) &&
@@ -105,6 +103,15 @@ static bool plan_quads(const map *m, map_plan *plan) {
     return true;
 }
 
+/* Chooses the kernel of a map in floats, and adapts the plan to it. */
+static const gpu_kernel *choose_for_floats(const map *m, map_plan *plan) {
+    if (plan->op >= MAP_FIRST_FUNCTION)
+        return &FUNCTIONS;
+    if (!m->loops && m->arrays[1].dtype == HP_INT64 && m->arrays[0].dtype != HP_FLOAT32)
+        return &NARROW_INT64;
+    return plan_quads(m, plan) ? &QUADS : &FLOATS;
+}
+
 /* Has the driver do a plain copy or a fill with zero bits, which needs no kernel compiled. */
 static bool copy_by_driver(hp_ctx *c, const map *m, const map_plan *plan) {
     const map_array *to = &m->arrays[0];
@@ -147,11 +154,7 @@ void gpu_map(hp_ctx *c, const map *m) {
     }
     if (plan.items == 0 || copy_by_driver(c, m, &plan))
         return;
-    const gpu_kernel *kernel = &INTEGERS;
-    if (domain == IN_FLOATS && plan.op >= MAP_FIRST_FUNCTION)
-        kernel = &FUNCTIONS;
-    else if (domain == IN_FLOATS)
-        kernel = plan_quads(m, &plan) ? &QUADS : &FLOATS;
+    const gpu_kernel *kernel = domain == IN_FLOATS ? choose_for_floats(m, &plan) : &INTEGERS;
     gpu_launch(c, kernel, gpu_grid_for(plan.items, MAP_THREADS), MAP_THREADS,
                GPU_ARGUMENTS(gpu_buffer(data[0]), gpu_buffer(data[1]), gpu_buffer(data[2]),
                              gpu_buffer(data[3]), GPU_STRUCT_OF(plan)));

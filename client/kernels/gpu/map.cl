@@ -1,5 +1,5 @@
 /* The elementwise ops of math/elementwise.c, but for the elementary functions on floats. The op and
- * the dtypes are arguments, so that a run compiles three kernels and not hundreds. All threads take
+ * the dtypes are arguments, so that a run compiles a few kernels and not hundreds. All threads take
  * the same branches, which costs little beside the wait for memory. */
 #include "kernels/gpu/map_operands.cl"
 #include "kernels/gpu/quad.cl"
@@ -132,6 +132,27 @@ KERNEL(MAP_THREADS) map_integers(MAP_PARAMETERS) {
                                        load_integer(y, &plan.operands[Y], at[Y]),
                                        load_integer(z, &plan.operands[Z], at[Z]));
     store_integer(out, &plan.operands[OUT], at[OUT], result);
+}
+
+/* The integer that a double would hold of `x`. */
+DEVICE uint64_t round_to_53_bits(uint64_t x) {
+    int dropped = 32 - leading_zeros(x >> 53);
+    if (dropped == 0)
+        return x;
+    uint64_t below_half = ((uint64_t)1 << (dropped - 1)) - 1;
+    return (x + below_half + (x >> dropped & 1)) >> dropped << dropped;
+}
+
+/* Casts int64 to a 16-bit float, which rounds by way of a double and then of a float. */
+KERNEL(MAP_THREADS) narrow_int64(MAP_PARAMETERS) {
+    BIND(char, out);
+    BIND(const int64_t, x);
+    int64_t at[MAP_OPERANDS];
+    if (!locate(&plan, at))
+        return;
+    int64_t value = x[at[X]];
+    float magnitude = (float)round_to_53_bits(value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
+    store_float(out, &plan.operands[OUT], at[OUT], value < 0 ? -magnitude : magnitude);
 }
 
 /* An input of map_quads has floats that are adjacent along the last dimension, or constant. */

@@ -34,10 +34,14 @@ static float draw_wild_float(void) {
 }
 
 static int64_t draw_integer(twin_content content) {
+    /* The last two are ties as bfloat16 only if they are rounded to a double first. */
+    static const int64_t EDGES[] = {INT64_MIN, INT64_MAX, 0x4040004000000001, -0x4040004000000200};
     uint64_t bits = draw();
     if (content == TAME || bits % 2 == 0)
         return (int64_t)(draw() % 7) - 3;
-    return bits % 31 == 0 ? INT64_MIN : (int64_t)draw() >> (bits >> 58);
+    if (bits % 7 == 0)
+        return EDGES[draw() % COUNT_OF(EDGES)];
+    return (int64_t)draw() >> (bits >> 58);
 }
 
 static size_t bytes_of(twin t) {
