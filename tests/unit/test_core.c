@@ -238,6 +238,14 @@ TEST(leaving_fails_the_job_only_if_somebody_then_waits) {
     EXPECT_IN(cast(1, 20, yes(0)), "rank 0 waits in the vote on step 1, but rank 1 left the job");
 }
 
+TEST(a_worker_that_leaves_as_lost_is_named_with_its_reason_and_not_its_error) {
+    form_job(2);
+    Hpd__Leave lost = {PROTOBUF_C_MESSAGE_INIT(&hpd__leave__descriptor), .error = "an error",
+                       .loss = "has lost its device cuda:0"};
+    EXPECT_IN(send_as(2, ++last_id, WIRE_REQUEST(LEAVE, leave, &lost)),
+              "1<refusal(job j failed: rank 1 (pid 52 on h) has lost its device cuda:0)");
+}
+
 TEST(a_mesh_keeps_each_hosts_ranks_together_and_must_fit_the_job) {
     for (peer_id peer = 1; peer <= 4; peer++)
         join_as(peer, -1, 4, peer % 2 ? "a" : "b");

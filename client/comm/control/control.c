@@ -267,6 +267,10 @@ void control_fail(control *self, const char *reason) {
     tell_session(self, session_give_up, reason);
 }
 
+void control_withdraw(control *self, const char *reason) {
+    tell_session(self, session_withdraw, reason);
+}
+
 void control_break_link(control *self, const char *reason) {
     tell_session(self, session_break_link, reason);
 }

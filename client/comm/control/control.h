@@ -51,6 +51,9 @@ bool control_has_failed_interrupted(control *self, failure *why);
 /* Fails the job for a reason of this worker's own, unless the generation is over. */
 void control_fail(control *self, const char *reason);
 
+/* Ends this worker's part in a job that may go on without it, in any generation. */
+void control_withdraw(control *self, const char *reason);
+
 /* Ends the generation for this worker, and asks hpd for another. */
 void control_break_link(control *self, const char *reason);
 

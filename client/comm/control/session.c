@@ -246,6 +246,10 @@ void session_give_up(session *self, const char *reason) {
     fail(self, reason);
 }
 
+void session_withdraw(session *self, const char *reason) {
+    fail(self, reason);
+}
+
 void session_break_link(session *self, const char *reason) {
     if (self->failed || session_is_interrupted(self, NULL))
         return;

@@ -77,6 +77,9 @@ void session_abandon(session *self, const char *how);
  * whose end is the likely cause. */
 void session_give_up(session *self, const char *reason);
 
+/* Ends the worker's part, and not the job. hpd learns of that from the Leave. */
+void session_withdraw(session *self, const char *reason);
+
 /* Ends the generation for this worker, and asks hpd for another. */
 void session_break_link(session *self, const char *reason);
 

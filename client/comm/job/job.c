@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "comm/control/fork_guard.h"
+#include "device/gpu.h"
 #include "runtime/scoped_text.h"
 #include "runtime/thread.h"
 
@@ -23,7 +24,22 @@ bool job_is_interrupted(const hp_ctx *c) {
            control_state_of(c->comm->job->control) == CONTROL_INTERRUPTED;
 }
 
+/* A collective's thread may have noticed the loss first, and then the error is about its call. */
+static bool withdraw_for_lost_gpu(hp_ctx *c) {
+    const gpu *lost = gpu_find_lost(c);
+    if (!lost)
+        return false;
+    if (c->status != HP_ERROR_DEVICE) {
+        hp_error_clear(c);
+        ctx_set_error(c, HP_ERROR_DEVICE, "%s", gpu_loss(lost));
+    }
+    job_spread_error(c, c->comm->job);
+    return true;
+}
+
 bool job_may_recover(hp_ctx *c) {
+    if (withdraw_for_lost_gpu(c))
+        return false;
     if (job_is_interrupted(c))
         return true;
     failure why;
@@ -87,7 +103,11 @@ bool job_check(hp_ctx *c) {
 }
 
 void job_spread_error(const hp_ctx *c, const job *self) {
-    if (self->control && !ctx_ok(c) && c->status != HP_DISMISSED)
+    if (!self->control || ctx_ok(c) || c->status == HP_DISMISSED)
+        return;
+    if (gpu_find_lost(c))
+        control_withdraw(self->control, c->error.text);
+    else
         control_fail(self->control, c->error.text);
 }
 

@@ -98,7 +98,8 @@ bool job_shares_cgroup(const job *self, int64_t place);
 /* Whether the job and the generation go on, without waiting. If not, that is an error. */
 bool job_check(hp_ctx *c);
 
-/* Fails the job with the context's error, if it has one, unless the generation is over. */
+/* Fails the job with the context's error, if it has one, unless the generation is over. A worker
+ * whose GPU is lost withdraws instead, and the job goes on as after its death. */
 void job_spread_error(const hp_ctx *c, const job *self);
 
 /* Waits until none of this worker's calls uses its buffers. If the context has an error, that fails

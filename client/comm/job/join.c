@@ -84,6 +84,10 @@ static void send_leave(hp_ctx *c, const job *self) {
     Hpd__Leave leave = HPD__LEAVE__INIT;
     if (c->status != HP_DISMISSED)
         leave.error = c->error.text;
+    const gpu *lost = gpu_find_lost(c);
+    phrase fate = phrase_format("has lost its device %s", lost ? lost->device.name : "");
+    if (lost)
+        leave.loss = fate.text;
     wire_free(control_call(self->control, WIRE_REQUEST(LEAVE, leave, &leave), HPD__REPLY__BODY_DONE,
                            &(failure){""}));
 }

@@ -110,6 +110,13 @@ void departure_turn_away(core *self, core_job *job, core_worker *slot, const cha
     events_add(self, job, event_of_worker(HPD__EVENT__KIND__REFUSED, slot), "%s", reason);
 }
 
+/* Takes the Leave of a worker that the job has to do without, and that will not come back. */
+static void write_off(core *self, core_job *job, core_worker *leaver, const char *fate) {
+    if (worker_is_present(leaver))
+        departure_lose(self, job, leaver, fate);
+    leaver->has_exited = true;
+}
+
 /* Takes the Leave of a worker that has no error. */
 static void let_go(core *self, core_job *job, core_worker *leaver) {
     if (job_is_protected(job) && !leaver->holds_state) {
@@ -128,14 +135,21 @@ static void let_go(core *self, core_job *job, core_worker *leaver) {
     records_store_job(self, job);
 }
 
+static void take_error(core *self, core_job *job, core_worker *leaver, const char *error) {
+    if (job_is_live(job))
+        departure_fault(self, job, leaver, error);
+    if (worker_is_present(leaver))
+        mark_gone(self, job, leaver, HPD__WORKER__STATE__LEFT, "left with an error");
+}
+
 bool departure_handle_leave(core_rpc *rpc) {
-    const char *error = rpc->request->leave->error;
-    if (*error && job_is_live(rpc->job))
-        departure_fault(rpc->core, rpc->job, rpc->worker, error);
-    if (!*error)
+    const Hpd__Leave *leave = rpc->request->leave;
+    if (*leave->loss && job_is_live(rpc->job))
+        write_off(rpc->core, rpc->job, rpc->worker, leave->loss);
+    else if (*leave->error)
+        take_error(rpc->core, rpc->job, rpc->worker, leave->error);
+    else
         let_go(rpc->core, rpc->job, rpc->worker);
-    else if (worker_is_present(rpc->worker))
-        mark_gone(rpc->core, rpc->job, rpc->worker, HPD__WORKER__STATE__LEFT, "left with an error");
     update_send_done(rpc->core->out, rpc->peer, rpc->request->id);
     return true;
 }
