@@ -12,10 +12,10 @@ static void update(hp_ctx *c, const optimizer_update *u) {
     const tensor *weight = u->weight;
     double step = (double)u->slot->steps;
     adamw_arguments arguments = {
-        .weight = tensor_host_data(c, weight),
-        .exp_avg = tensor_host_data(c, u->slot->state[EXP_AVG]),
-        .exp_avg_sq = tensor_host_data(c, u->slot->state[EXP_AVG_SQ]),
-        .grad = tensor_host_data(c, u->grad),
+        .weight = tensor_data(weight),
+        .exp_avg = tensor_data(u->slot->state[EXP_AVG]),
+        .exp_avg_sq = tensor_data(u->slot->state[EXP_AVG_SQ]),
+        .grad = tensor_data(u->grad),
         .grad_scale = u->grad_scale,
         .decay = 1 - u->learning_rate * u->slot->weight_decay,
         .beta1 = settings->betas[0],

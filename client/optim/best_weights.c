@@ -1,21 +1,23 @@
-/* Moves this worker's part of each trained parameter to and from its slot's copy. */
+/* Moves this worker's part of each trained parameter to and from its slot's copy, which is in
+ * host memory. */
 #include "optim/best_weights.h"
 
 #include <string.h>
 
 #include "optim/history.h"
+#include "tensor/transfer.h"
 
-enum { SWAPPED_AT_ONCE = 4096 };
+enum { SWAPPED_AT_ONCE = 65536 };
 
 typedef enum copy_direction { TO_SLOT, TO_MODEL, BOTH_WAYS } copy_direction;
 
-static void swap_bytes(char *first, char *second, size_t count) {
+static void swap_bytes(hp_ctx *c, const tensor *weight, char *best, size_t count) {
     char spare[SWAPPED_AT_ONCE];
     for (size_t at = 0; at < count; at += sizeof spare) {
         size_t length = count - at < sizeof spare ? count - at : sizeof spare;
-        memcpy(spare, first + at, length);
-        memcpy(first + at, second + at, length);
-        memcpy(second + at, spare, length);
+        tensor_download(c, weight, at, spare, length);
+        tensor_upload(c, weight, at, best + at, length);
+        memcpy(best + at, spare, length);
     }
 }
 
@@ -24,15 +26,16 @@ static void copy_slot(hp_ctx *c, const optimizer_slot *slot, copy_direction dire
         return;
     size_t bytes = tensor_bytes(slot->best);
     char *best = tensor_host_data(c, slot->best);
-    char *weight = tensor_host_data(c, slot->parameter.value);
+    const tensor *weight = slot->parameter.value;
     if (direction == TO_SLOT)
-        memcpy(best, weight, bytes);
+        tensor_download(c, weight, 0, best, bytes);
     else if (direction == TO_MODEL)
-        memcpy(weight, best, bytes);
+        tensor_upload(c, weight, 0, best, bytes);
     else
-        swap_bytes(weight, best, bytes);
+        swap_bytes(c, weight, best, bytes);
 }
 
+/* Weights are swapped back after an error too, which a recovery may mend. */
 static void copy_all(hp_ctx *c, const hp_optimizer *optimizer, copy_direction direction) {
     for (int64_t i = 0; i < optimizer->slot_count; i++) {
         const optimizer_slot *slot = &optimizer->slots[i];

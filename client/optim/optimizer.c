@@ -6,11 +6,14 @@
 #include <math.h>
 
 #include "common/float_mode.h"
+#include "device/gpu.h"
 #include "kernels/math/squares.h"
 #include "optim/history.h"
 #include "optim/lr_schedule.h"
+#include "optim/square_sum.h"
 #include "runtime/sized.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 static const double USUAL_BETAS[2] = {0.9, 0.999};
 static const double USUAL_EPSILON = 1e-8;
@@ -77,16 +80,35 @@ static bool read_settings(hp_ctx *c, hp_optimizer *self, const hp_optimizer_opti
            optimizer_check_amount(c, "the momentum", self->momentum);
 }
 
+/* Makes *state zeros like a parameter's local part, or else has it follow that to its device. */
+static void place_state(hp_ctx *c, tensor **state, const tensor *local) {
+    const device *where = tensor_is_meta(local) ? &cpu_device : tensor_device(local);
+    if (!*state) {
+        *state = tensor_create_zeros_on(c, local->dtype, &local->shape, where);
+    } else if (tensor_device(*state) != where) {
+        tensor *moved = tensor_to(c, *state, where);
+        if (!ctx_ok(c)) {
+            object_release(c, moved);
+            return;
+        }
+        object_release(c, *state);
+        *state = moved;
+    }
+}
+
 static bool allocate_state(hp_ctx *c, const hp_optimizer *self, optimizer_slot *slot) {
     tensor local = tensor_local(slot->parameter.value);
     if ((slot->state[0] || slot->best) && slot->layout != slot->parameter.value->layout)
         return CTX_FAIL(c, HP_ERROR_STATE,
                         "%s was given another layout after its optimizer was made",
                         slot->parameter.path->text);
+    if (tensor_is_on_gpu(&local) && local.dtype != HP_FLOAT32)
+        return REJECT(c, "%s is %s, but on %s an optimizer takes only float32",
+                      slot->parameter.path->text, dtype_name(local.dtype),
+                      tensor_device(&local)->name);
     slot->layout = slot->parameter.value->layout;
     for (int k = 0; k < self->rule->count_state(self); k++)
-        if (!slot->state[k])
-            slot->state[k] = tensor_create_zeros(c, local.dtype, &local.shape);
+        place_state(c, &slot->state[k], &local);
     if (self->keeps_best && !slot->best)
         slot->best = tensor_create_zeros(c, local.dtype, &local.shape);
     return ctx_ok(c);
@@ -204,26 +226,29 @@ phrase optimizer_describe(const hp_optimizer *self) {
         self->nesterov ? " Nesterov" : "");
 }
 
-/* Adds a gradient's squares. Every worker of a DTensor's mesh gets the same sum, with each element
+/* Adds a sharded gradient's squares. Every worker of its mesh gets the same sum, with each element
  * in it once. */
-static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
-    exact_sum own = {0};
-    squares_add(c, &own, tensor_host_data(c, grad), grad->dtype, tensor_local_count(grad));
-    if (grad->layout && grad->layout->shards) {
-        hp_comm_options options = {sizeof options,
-                                   .group = mesh_group(c, grad->layout->mesh, grad->layout->shards),
-                                   .label = "a gradient's norm"};
-        hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
-                           &options);
-    }
+static void add_sharded_squares(hp_ctx *c, exact_sum *sum, const tensor *grad) {
+    exact_sum own = square_sum_of(c, grad);
+    hp_comm_options options = {sizeof options,
+                               .group = mesh_group(c, grad->layout->mesh, grad->layout->shards),
+                               .label = "a gradient's norm"};
+    hp_comm_all_reduce(c, &own, &own, sizeof own / sizeof(int64_t), HP_INT64, HP_COMM_SUM,
+                       &options);
     exact_sum_merge(sum, &own);
 }
 
 static double sum_squares(hp_ctx *c, tensor *const *grads, int64_t count) {
-    exact_sum sum = {0};
-    for (int64_t i = 0; i < count; i++)
-        if (grads[i])
-            add_squares(c, &sum, grads[i]);
+    exact_sum of_sharded = {0};
+    square_sum of_whole = {0};
+    for (int64_t i = 0; i < count; i++) {
+        if (grads[i] && grads[i]->layout && grads[i]->layout->shards)
+            add_sharded_squares(c, &of_sharded, grads[i]);
+        else if (grads[i])
+            square_sum_add(c, &of_whole, grads[i]);
+    }
+    exact_sum sum = square_sum_finish(c, &of_whole);
+    exact_sum_merge(&sum, &of_sharded);
     return squares_total(&sum);
 }
 
@@ -256,6 +281,7 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
             continue;
         slot->steps++;
         tensor weight = tensor_local(slot->parameter.value);
+        gpu *before = gpu_make_current(c, tensor_device(&weight)->gpu);
         self->rule->update(c, &(optimizer_update){.tasks = &tasks,
                                                   .optimizer = self,
                                                   .slot = slot,
@@ -263,11 +289,20 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
                                                   .grad = grads[i],
                                                   .grad_scale = scale * clipping,
                                                   .learning_rate = slot->learning_rate * factor});
+        gpu_make_current(c, before);
         storage_note_change(slot->parameter.value->storage);
     }
     task_list_run(c, &tasks);
     float_mode_set(callers);
     self->steps_done++;
+}
+
+/* A new reference to a parameter's gradient as the update reads it; NULL after an error. */
+static tensor *dense_gradient(hp_ctx *c, const tensor *value) {
+    tensor *dense = tensor_dense(c, value->grad, value->dtype);
+    tensor *beside = dense ? tensor_to(c, dense, tensor_device(value)) : NULL;
+    object_release(c, dense);
+    return beside;
 }
 
 hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
@@ -282,7 +317,7 @@ hp_status hp_optimizer_step(hp_ctx *c, hp_optimizer *optimizer, double *norm) {
             ctx_set_error(c, HP_ERROR_STATE,
                           "a model that is sharded or in stages trains only with hp_trainer_step");
         if (value->grad && tensor_check_has_data(c, value) && tensor_check_has_data(c, value->grad))
-            grads[i] = tensor_dense(c, value->grad, value->dtype);
+            grads[i] = dense_gradient(c, value);
     }
     double measured = NAN;
     if (optimizer_prepare(c, optimizer) && measure_norm(c, optimizer, grads, &measured))

@@ -1,5 +1,6 @@
 /* What all optimizers share. A step has two halves, so that a trainer can vote between them:
- * optimizer_prepare and measuring the gradient norm may fail, and optimizer_apply cannot. */
+ * optimizer_prepare and measuring the gradient norm may fail, and optimizer_apply cannot, unless
+ * its GPU is lost. */
 #pragma once
 
 #include "hp/optimizer.h"
@@ -10,9 +11,9 @@ enum { OPTIMIZER_MAX_STATE = 2 };
 
 /* One parameter's state and settings: PyTorch's `state[p]`, with the options of its group. */
 typedef struct optimizer_slot {
-    parameter parameter; /* the model holds it */
-    tensor *state[OPTIMIZER_MAX_STATE];
-    tensor *best;            /* like the state, if the optimizer keeps the best weights */
+    parameter parameter;                /* the model holds it */
+    tensor *state[OPTIMIZER_MAX_STATE]; /* on the parameter's device */
+    tensor *best; /* like the state but in host memory, if the optimizer keeps the best weights */
     const hp_layout *layout; /* of the parameter, whose local part the state is like */
     int64_t steps;           /* how many steps have updated it */
     double learning_rate;
@@ -21,7 +22,7 @@ typedef struct optimizer_slot {
 
 /* What the update of one parameter takes. */
 typedef struct optimizer_update {
-    task_list *tasks; /* to which the rule adds its kernel */
+    task_list *tasks; /* to which the rule adds its kernel, with the weight's device current */
     const hp_optimizer *optimizer;
     const optimizer_slot *slot;
     const tensor *weight; /* this worker's part */

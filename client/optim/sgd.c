@@ -4,9 +4,9 @@
 
 static void update(hp_ctx *c, const optimizer_update *u) {
     sgd_arguments arguments = {
-        .weight = tensor_host_data(c, u->weight),
-        .momentum_buffer = tensor_host_data_or_null(c, u->slot->state[0]),
-        .grad = tensor_host_data(c, u->grad),
+        .weight = tensor_data(u->weight),
+        .momentum_buffer = tensor_data_or_null(u->slot->state[0]),
+        .grad = tensor_data(u->grad),
         .grad_scale = u->grad_scale,
         .learning_rate = u->learning_rate,
         .weight_decay = u->slot->weight_decay,

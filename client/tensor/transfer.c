@@ -1,6 +1,7 @@
 /* Moves tensors between devices, and stages them in host memory. */
 #include "tensor/transfer.h"
 
+#include "device/gpu.h"
 #include "tensor/compact.h"
 #include "tensor/copy.h"
 
@@ -19,6 +20,15 @@ static tensor *copy_to(hp_ctx *c, const tensor *t, const device *where) {
 
 tensor *tensor_to(hp_ctx *c, tensor *t, const device *where) {
     return tensor_device(t) == where || tensor_is_meta(t) ? object_retain(t) : copy_to(c, t, where);
+}
+
+tensor *tensor_create_zeros_on(hp_ctx *c, hp_dtype dtype, const shape *of, const device *where) {
+    if (!where->gpu)
+        return tensor_create_zeros(c, dtype, of);
+    tensor *t = tensor_create_on(c, dtype, of, where);
+    if (t)
+        gpu_zero(c, where->gpu, tensor_data(t), tensor_bytes(t));
+    return t;
 }
 
 const void *tensor_host_values(hp_ctx *c, const tensor *t) {

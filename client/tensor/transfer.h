@@ -9,6 +9,9 @@
  */
 tensor *tensor_to(hp_ctx *c, tensor *t, const device *where);
 
+/* As tensor_create_zeros, on the CPU or a GPU. */
+tensor *tensor_create_zeros_on(hp_ctx *c, hp_dtype dtype, const shape *of, const device *where);
+
 /* The first element of an integer or bool tensor in host memory, with the tensor's strides. It is
  * for reading, until the tensor changes or ends. On a GPU it lies in the storage's mirror, which is
  * downloaded if there is none. NULL after an error. */
