@@ -8,8 +8,7 @@
 #include "kernels/convert.h"
 #include "optim/history.h"
 #include "runtime/scoped_text.h"
-
-static const size_t READ_AT_ONCE = 32 * MIB;
+#include "tensor/transfer.h"
 
 enum { BLOCK_FLOATS = 1024 };
 
@@ -54,12 +53,13 @@ static bool have_same_bits(hp_dtype dtype, const void *held, const void *stored,
     return are_same;
 }
 
-/* The items from `first` on that are read together. There is at least one. */
-static size_t count_batch(const state_list *state, size_t first) {
-    size_t end = first;
-    for (size_t bytes = 0; end < state->count && bytes < READ_AT_ONCE; end++)
-        bytes += state->items[end].own ? tensor_local_bytes(state->items[end].own) : 0;
-    return end - first;
+static bool differs(hp_ctx *c, const tensor *own, const void *stored) {
+    size_t bytes = tensor_local_bytes(own);
+    if (!tensor_check_has_data(c, own) || !ctx_ok(c) || bytes == 0)
+        return false;
+    host_staging held = host_staging_begin(c, own, HOST_READ);
+    bool has_other_bits = held.data && !have_same_bits(own->dtype, held.data, stored, bytes);
+    return host_staging_end(c, &held) && has_other_bits;
 }
 
 /* Sets the mark of each of the items whose tile has other bits in the checkpoint. */
@@ -80,13 +80,9 @@ static void compare_batch(hp_ctx *c, const manifest *found, const state_item *it
         file_check(c, shards_read(found, requests, asked, &why), &why);
     tile_request *next = requests;
     for (size_t i = 0; i < count; i++) {
-        const tensor *own = items[i].own;
-        if (!own)
+        if (!items[i].own)
             continue;
-        const void *held = tensor_check_has_data(c, own) ? tensor_host_data(c, own) : NULL;
-        size_t bytes = tensor_local_bytes(own);
-        marks[i] =
-            ctx_ok(c) && held && bytes > 0 && !have_same_bits(own->dtype, held, next->into, bytes);
+        marks[i] = differs(c, items[i].own, next->into);
         memory_free(c, next++->into);
     }
     memory_free(c, requests);
@@ -160,7 +156,7 @@ static bool find_differences(hp_ctx *c, const hp_checkpoints *checkpoints,
     if (!self->marks)
         return false;
     for (size_t first = 0, count; first < state->count && ctx_ok(c); first += count) {
-        count = count_batch(state, first);
+        count = state_list_count_batch(state, first);
         compare_batch(c, found, state->items + first, count, self->marks + first);
     }
     for (size_t i = 0; i < slots; i++)

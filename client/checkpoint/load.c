@@ -10,6 +10,7 @@
 #include "checkpoint/settings.h"
 #include "common/files/shard.h"
 #include "optim/history.h"
+#include "tensor/transfer.h"
 
 static bool check_item(hp_ctx *c, const manifest *found, const state_item *entry) {
     const tensor *like = entry->like;
@@ -47,19 +48,41 @@ bool checkpoints_check_items(hp_ctx *c, const manifest *found, const state_list 
     return ctx_ok(c);
 }
 
-static void read_own_tiles(hp_ctx *c, const manifest *found, const state_list *state) {
-    tile_request *requests = memory_array(c, state->count, sizeof *requests);
-    size_t count = 0;
-    for (const state_item *entry = state->items; requests && entry < state->items + state->count;
-         entry++)
-        if (entry->own)
-            requests[count++] = (tile_request){.name = entry->name,
-                                               .part = tensor_tile(entry->like),
-                                               .into = tensor_host_data(c, entry->own)};
+static void read_batch(hp_ctx *c, const manifest *found, const state_item *items, size_t count) {
+    tile_request *requests = memory_array(c, count, sizeof *requests);
+    host_staging *staged = memory_array(c, count, sizeof *staged);
+    size_t asked = 0;
+    for (const state_item *entry = items; ctx_ok(c) && entry < items + count; entry++) {
+        if (!entry->own)
+            continue;
+        staged[asked] = host_staging_begin(c, entry->own, HOST_WRITE);
+        requests[asked] = (tile_request){
+            .name = entry->name, .part = tensor_tile(entry->like), .into = staged[asked].data};
+        asked++;
+    }
     failure why;
-    if (requests)
-        file_check(c, shards_read(found, requests, count, &why), &why);
+    if (ctx_ok(c))
+        file_check(c, shards_read(found, requests, asked, &why), &why);
+    for (size_t i = 0; i < asked; i++)
+        host_staging_end(c, &staged[i]);
+    memory_free(c, staged);
     memory_free(c, requests);
+}
+
+static bool has_item_on_gpu(const state_list *state) {
+    for (size_t i = 0; i < state->count; i++)
+        if (state->items[i].own && tensor_is_on_gpu(state->items[i].own))
+            return true;
+    return false;
+}
+
+/* Each batch opens every shard, so only a state that needs copies in host memory has several. */
+static void read_own_tiles(hp_ctx *c, const manifest *found, const state_list *state) {
+    bool needs_copies = has_item_on_gpu(state);
+    for (size_t first = 0, count; first < state->count && ctx_ok(c); first += count) {
+        count = needs_copies ? state_list_count_batch(state, first) : state->count;
+        read_batch(c, found, state->items + first, count);
+    }
 }
 
 typedef struct broadcast_reader {
@@ -67,14 +90,25 @@ typedef struct broadcast_reader {
     int64_t source;
     const state_item *next;
     const char *whole; /* the data of `next` */
+    char *own;         /* where this worker's tile of it goes */
 } broadcast_reader;
 
 static bool copy_run(void *user, int64_t whole_first, int64_t own_first, int64_t count) {
     const broadcast_reader *self = user;
     int64_t size = (int64_t)dtype_size(self->next->like->dtype);
-    memcpy((char *)tensor_host_data(self->c, self->next->own) + own_first * size,
-           self->whole + whole_first * size, (size_t)(count * size));
+    memcpy(self->own + own_first * size, self->whole + whole_first * size, (size_t)(count * size));
     return true;
+}
+
+static void keep_own_tile(broadcast_reader *self) {
+    const tensor *like = self->next->like;
+    tile whole = tile_whole(like->shape.sizes, like->shape.rank);
+    tile own = tensor_tile(like);
+    host_staging staged = host_staging_begin(self->c, self->next->own, HOST_WRITE);
+    self->own = staged.data;
+    if (self->own)
+        tile_visit_overlap(&whole, &own, copy_run, self);
+    host_staging_end(self->c, &staged);
 }
 
 /* Broadcasts the next item, and keeps this worker's tile of it. The source has the data, and the
@@ -88,12 +122,10 @@ static bool broadcast_tensor(void *user, const char *name, const void *data, siz
     if (hp_comm_broadcast(self->c, (void *)data, (int64_t)bytes, HP_UINT8, self->source,
                           &options) != HP_OK)
         return false;
-    tile whole = tile_whole(like->shape.sizes, like->shape.rank);
-    tile own = tensor_tile(like);
     if (self->next->own)
-        tile_visit_overlap(&whole, &own, copy_run, self);
+        keep_own_tile(self);
     self->next++;
-    return true;
+    return ctx_ok(self->c);
 }
 
 static void read_for_all(broadcast_reader *self, const manifest *found, const state_list *state) {

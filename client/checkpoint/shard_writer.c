@@ -1,4 +1,5 @@
-/* Lays a worker's tiles out as a safetensors file, without copying them unless it is asked to. */
+/* Lays a worker's tiles out as a safetensors file, without copying them unless it is asked to or
+ * they are on a GPU. */
 #include "checkpoint/shard_writer.h"
 
 #include <stdlib.h>
@@ -7,8 +8,17 @@
 
 #include "runtime/launcher_signal.h"
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 static const size_t BYTES_BETWEEN_SIGNALS = 4 * MIB;
+
+/* A new reference to a tensor in host memory with the elements of this worker's part of `own`. */
+static tensor *hold_on_host(hp_ctx *c, tensor *own, bool copies) {
+    if (tensor_is_on_gpu(own))
+        return tensor_to(c, own, &cpu_device);
+    tensor local = tensor_local(own);
+    return copies ? tensor_clone(c, &local, local.dtype) : object_retain(own);
+}
 
 bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
                        const mesh_location *held_at, bool copies) {
@@ -23,7 +33,7 @@ bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
         if (entry->own->storage->is_uninitialized)
             ctx_set_error(c, HP_ERROR_STATE, "%s has no values to save", entry->name);
         tensor local = tensor_local(entry->own);
-        tensor *owner = copies ? tensor_clone(c, &local, local.dtype) : object_retain(entry->own);
+        tensor *owner = hold_on_host(c, entry->own, copies);
         if (!owner)
             break;
         tile own = held_at ? state_tile_at(entry->like, held_at) : tensor_tile(entry->like);

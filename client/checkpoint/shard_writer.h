@@ -19,7 +19,8 @@ typedef struct shard_writer {
 } shard_writer;
 
 /* Takes the items that have an `own`, as the tiles of the location `held_at` on the whole mesh, or
- * with NULL as this worker's. With `copies` it takes a snapshot. Destroy the writer in any case. */
+ * with NULL as this worker's. With `copies` it takes a snapshot, as it always does of a GPU's
+ * tensors. Destroy the writer in any case. */
 bool shard_writer_init(hp_ctx *c, shard_writer *self, const state_list *state,
                        const mesh_location *held_at, bool copies);
 void shard_writer_destroy(hp_ctx *c, shard_writer *self);

@@ -5,9 +5,18 @@
 #include "tensor/compact.h"
 #include "tensor/layout.h"
 
+static const size_t BATCH_BYTES = 32 * MIB;
+
 tile state_tile_at(const tensor *like, const mesh_location *on_whole) {
     return like->layout ? tile_at_location(like->layout, &like->shape, on_whole)
                         : tile_whole(like->shape.sizes, like->shape.rank);
+}
+
+size_t state_list_count_batch(const state_list *self, size_t first) {
+    size_t end = first;
+    for (size_t bytes = 0; end < self->count && bytes < BATCH_BYTES; end++)
+        bytes += self->items[end].own ? tensor_local_bytes(self->items[end].own) : 0;
+    return end - first;
 }
 
 /* Appends an item that has no name yet. NULL after an error. */

@@ -26,6 +26,10 @@ typedef struct state_list {
     size_t capacity;
 } state_list;
 
+/* How many items from `first` on to bring into host memory together, so that the whole state need
+ * not fit there. It is at least one. */
+size_t state_list_count_batch(const state_list *self, size_t first);
+
 /* Each of these two adds the same items on every worker. */
 bool state_list_add_model(hp_ctx *c, state_list *self, hp_module *model, bool skips_frozen);
 bool state_list_add_optimizer(hp_ctx *c, state_list *self, hp_optimizer *optimizer);
