@@ -10,6 +10,7 @@
 #include "tensor/copy.h"
 #include "tensor/dtensor/redistribute.h"
 #include "tensor/hash.h"
+#include "tensor/transfer.h"
 
 /* A larger parameter is hashed in pieces of about this size, so that it need not fit on one
  * worker. */
@@ -24,18 +25,18 @@ static tensor *broadcast_along_pipeline(hp_ctx *c, const parallel_plan *plan,
     tensor *shared = root == parallel_pipeline_rank(plan) ? object_retain(own)
                                                           : tensor_create(c, value->dtype, of);
     if (shared)
-        hp_comm_broadcast(c, tensor_host_data(c, shared), tensor_count(shared), shared->dtype, root,
-                          &(hp_comm_options){sizeof(hp_comm_options),
-                                             .group = plan->pipeline->groups[false],
-                                             .label = plan_parameter_path(param)});
+        p2p_broadcast(c, shared, root,
+                      &(hp_comm_options){sizeof(hp_comm_options),
+                                         .group = plan->pipeline->groups[false],
+                                         .label = plan_parameter_path(param)});
     if (!own)
         return shared;
     object_release(c, shared);
     return own;
 }
 
-/* The whole parameter, plain and row-major, and perhaps in the parameter's own memory. NULL after
- * an error. */
+/* The whole parameter, plain and row-major, and perhaps in the parameter's own memory or on the
+ * CPU. NULL after an error. */
 static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param) {
     tensor *whole = NULL;
     if (!param->value->is_on_other_stage && tensor_check_has_data(c, param->value)) {
@@ -51,21 +52,66 @@ static tensor *gather(hp_ctx *c, const parallel_plan *plan, const plan_parameter
     return NULL;
 }
 
+/* A copy from some rows of this worker's part of a parameter, which are in host memory. */
 typedef struct tile_copy {
-    const storage *compact; /* or NULL */
-    const char *from;
+    storage rows;
+    int64_t first; /* the element of the part at which they begin */
+    int64_t end;   /* and that after the last which is copied */
     char *to;
     int64_t element_bytes;
 } tile_copy;
 
+static bool include_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
+    (void)to_first;
+    tile_copy *self = user;
+    self->first = min_i64(self->first, from_first);
+    self->end = max_i64(self->end, from_first + count);
+    return true;
+}
+
 static bool copy_run(void *user, int64_t from_first, int64_t to_first, int64_t count) {
     const tile_copy *self = user;
     int64_t size = self->element_bytes;
-    if (self->compact)
-        compact_read(self->compact, from_first, count, (void *)(self->to + to_first * size));
+    int64_t first = from_first - self->first;
+    char *to = self->to + to_first * size;
+    if (self->rows.compact.is_set)
+        compact_read(&self->rows, first, count, (void *)to);
     else
-        memcpy(self->to + to_first * size, self->from + from_first * size, (size_t)(count * size));
+        memcpy(to, (const char *)self->rows.data + first * size, (size_t)(count * size));
     return true;
+}
+
+/* Downloads only the rows of a part on a GPU that overlap `wanted`, as a parameter is gathered in
+ * many such tiles. Returns the memory that the copy then reads, for memory_free. */
+static void *download_rows(hp_ctx *c, const tensor *value, const tile *wanted, tile_copy *copy) {
+    tile own = tensor_tile(value);
+    copy->first = INT64_MAX;
+    tile_visit_overlap(&own, wanted, include_run, copy);
+    if (copy->end == 0)
+        return NULL;
+    /* Only compact storage has to be read in whole rows. */
+    bool is_compact = tensor_is_compact(value);
+    int64_t columns = is_compact ? value->storage->compact.columns : 1;
+    int64_t row_bytes = is_compact ? compact_row_bytes(value->storage) : copy->element_bytes;
+    int64_t first_row = copy->first / columns;
+    size_t bytes = (size_t)((divide_up(copy->end, columns) - first_row) * row_bytes);
+    copy->first = first_row * columns;
+    copy->rows.data = memory_allocate(c, bytes);
+    if (copy->rows.data)
+        tensor_download(c, value, (size_t)(first_row * row_bytes), copy->rows.data, bytes);
+    return copy->rows.data;
+}
+
+/* Copies what this worker has of a tile of a parameter to `to`, which holds that tile. */
+static void copy_own_elements(hp_ctx *c, const tensor *value, const tile *wanted, void *to) {
+    tile own = tensor_tile(value);
+    tile_copy copy = {.rows = {.data = tensor_data(value), .compact = value->storage->compact},
+                      .to = to,
+                      .element_bytes = (int64_t)dtype_size(value->dtype)};
+    void *downloaded = tensor_is_on_gpu(value) ? download_rows(c, value, wanted, &copy) : NULL;
+    if (ctx_ok(c))
+        tile_visit_overlap(&own, wanted, copy_run, &copy);
+    memory_free(c, downloaded);
 }
 
 /* Gathers one tile of a parameter. Each shard's holder writes its elements among zeros, so a
@@ -77,12 +123,7 @@ static tensor *join_shards(hp_ctx *c, const plan_parameter *param, const tile *w
         tensor_check_has_data(c, value) ? tensor_create_zeros(c, value->dtype, &sizes) : NULL;
     if (!joined)
         return NULL;
-    tile own = tensor_tile(value);
-    tile_copy copy = {.compact = tensor_is_compact(value) ? value->storage : NULL,
-                      .from = tensor_host_data(c, value),
-                      .to = tensor_host_data(c, joined),
-                      .element_bytes = (int64_t)dtype_size(value->dtype)};
-    tile_visit_overlap(&own, wanted, copy_run, &copy);
+    copy_own_elements(c, value, wanted, tensor_host_data(c, joined));
     if (value->layout && value->layout->shards) {
         hp_comm_options options = {
             sizeof options, .group = mesh_group(c, value->layout->mesh, value->layout->shards),
@@ -93,7 +134,7 @@ static tensor *join_shards(hp_ctx *c, const plan_parameter *param, const tile *w
     return joined;
 }
 
-/* A new tensor with some rows of a parameter, on every worker. NULL after an error. */
+/* A new tensor on the CPU with some rows of a parameter, on every worker. NULL after an error. */
 static tensor *gather_rows(hp_ctx *c, const parallel_plan *plan, const plan_parameter *param,
                            int64_t first, int64_t count) {
     tile wanted = tile_whole(param->value->shape.sizes, param->value->shape.rank);
@@ -169,7 +210,10 @@ hp_tensor hp_parallel_gather(hp_ctx *c, hp_module *model, const char *path) {
     scope opened = scope_open(c);
     const tensor *value = tensor_of(c, hp_parameter(c, model, path));
     tensor *whole = plan && value ? gather(c, plan, parallel_find_parameter(plan, value, 0)) : NULL;
-    tensor *copy = whole ? tensor_clone(c, whole, whole->dtype) : NULL;
+    tensor *copy =
+        whole ? tensor_create_on(c, whole->dtype, &whole->shape, parallel_device(c, plan)) : NULL;
+    if (copy)
+        tensor_copy(c, copy, whole);
     object_release(c, whole);
     object_release(c, plan);
     return scope_close_returning(c, opened, scope_adopt(c, copy));

@@ -8,6 +8,7 @@
 #include "autograd/graph/node.h"
 #include "hp/job.h"
 #include "kernels/math/squares.h"
+#include "optim/square_sum.h"
 #include "parallel/parallel.h"
 #include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
@@ -93,7 +94,21 @@ int64_t gradients_entry_bytes(const gradients *self, int64_t entry) {
     return shape_count(&summed.shape) * (int64_t)dtype_size(summed.dtype);
 }
 
+static bool check_devices(hp_ctx *c, const gradients *self) {
+    for (const gradient_entry *each = self->entries; each < self->entries + self->count; each++)
+        if (tensor_device(each->param->value) != self->device)
+            return CTX_FAIL(c, HP_ERROR_STATE,
+                            "%s is on %s, but the trainer's gradients are on %s; move the whole "
+                            "model to one device before the trainer is made",
+                            plan_parameter_path(each->param),
+                            tensor_device(each->param->value)->name, self->device->name);
+    return ctx_ok(c);
+}
+
 bool gradients_allocate(hp_ctx *c, gradients *self) {
+    self->device = self->count > 0 ? tensor_device(self->entries[0].param->value) : &cpu_device;
+    if (!check_devices(c, self))
+        return false;
     bucket_entry *list = memory_array(c, (size_t)self->bucket_entry_count, sizeof *list);
     for (int64_t i = 0; list && i < self->count; i++) {
         const gradient_entry *each = &self->entries[i];
@@ -102,7 +117,8 @@ bool gradients_allocate(hp_ctx *c, gradients *self) {
                                                       .spec = summed_spec(self, each->param)};
     }
     hp_group *group = mesh_peers(c, self->plan->mesh, self->assigned.all_reduce_axes, "gradients");
-    self->buckets = buckets_create(c, list, self->bucket_entry_count, &self->assigned, group);
+    self->buckets =
+        buckets_create(c, list, self->bucket_entry_count, &self->assigned, group, self->device);
     if (self->buckets && group &&
         mesh_count(self->plan->mesh, self->assigned.all_reduce_axes) == hp_job_size(c))
         buckets_keep_summary(c, self->buckets);
@@ -122,6 +138,7 @@ static void check_no_hook_on_tied(hp_ctx *c, const plan_parameter *param) {
 void gradients_begin_step(hp_ctx *c, gradients *self) {
     for (int64_t entry = 0; entry < self->count; entry++)
         check_no_hook_on_tied(c, self->entries[entry].param);
+    check_devices(c, self);
     release_totals(c, self);
     memset(self->is_used, 0, (size_t)self->slot_count * sizeof *self->is_used);
     buckets_begin_step(self->buckets);
@@ -245,16 +262,11 @@ static bool counts_toward_norm(const parallel_plan *plan, const plan_parameter *
     return plan_parameter_first_holder(param) == parallel_pipeline_rank(plan);
 }
 
-static void add_squares(hp_ctx *c, exact_sum *sum, const tensor *total) {
-    squares_add(c, sum, tensor_host_data(c, total), total->dtype, tensor_local_count(total));
-}
-
 const char *gradients_find_not_finite(hp_ctx *c, const gradients *self) {
     int64_t first = 0;
     for (; first < self->slot_count; first++) {
-        exact_sum alone = {0};
-        if (self->totals[first])
-            add_squares(c, &alone, self->totals[first]);
+        exact_sum alone =
+            self->totals[first] ? square_sum_of(c, self->totals[first]) : (exact_sum){0};
         if (!isfinite(squares_total(&alone)))
             break;
     }
@@ -274,17 +286,13 @@ uint32_t gradients_checksum(const gradients *self) {
 }
 
 static exact_sum sum_own_squares(hp_ctx *c, const gradients *self) {
-    exact_sum sum = {0};
-    task_list tasks = {0};
+    square_sum sum = {0};
     for (int64_t slot = 0; slot < self->slot_count; slot++) {
         const tensor *total = self->totals[slot];
         if (total && counts_toward_norm(self->plan, parameter_of_slot(self, slot)))
-            squares_add_to_list(c, &tasks, &sum, tensor_host_data(c, total), total->dtype,
-                                tensor_local_count(total));
+            square_sum_add(c, &sum, total);
     }
-    task_list_run(c, &tasks);
-    exact_sum_carry(&sum);
-    return sum;
+    return square_sum_finish(c, &sum);
 }
 
 double gradients_norm(hp_ctx *c, const gradients *self, const double *shared_squares) {

@@ -28,6 +28,7 @@ typedef struct gradients {
     int64_t bucket_entry_count;
     struct tied_gradients *tied; /* holds a reference; NULL without a pipeline */
     buckets *buckets;            /* NULL until gradients_allocate */
+    const device *device;        /* of the buckets, and so of every trained parameter */
     bool *is_used;   /* for each slot: whether this worker has had a gradient in this step */
     tensor **totals; /* for each slot: a reference to this worker's part of the sum, or NULL */
 

@@ -22,12 +22,13 @@ bool plan_parameter_is_held_at(const plan_parameter *param, const mesh_location 
 }
 
 /* Allocates the parameter unsharded, and has ZeRO shard it as it did at first. */
-static void reallocate(hp_ctx *c, const plan_parameter *param, const mesh_location *own) {
+static void reallocate(hp_ctx *c, const plan_parameter *param, const mesh_location *own,
+                       const device *where) {
     tensor *value = param->value;
     value->is_on_other_stage = !plan_parameter_is_held_at(param, own);
     bool is_on_meta = value->is_on_other_stage || tensor_is_compact(value);
     tensor *empty = tensor_create_laid_out(c, value->dtype, &value->shape, param->unsharded_layout,
-                                           is_on_meta ? &meta_device : &cpu_device);
+                                           is_on_meta ? &meta_device : where);
     if (!empty)
         return;
     const hp_layout *sharded_layout = value->layout;
@@ -36,6 +37,8 @@ static void reallocate(hp_ctx *c, const plan_parameter *param, const mesh_locati
     value->storage->is_uninitialized = true;
     if (param->plan->zero)
         zero_shards_shard_parameter(c, &param->plan->zero->shards, param->index, sharded_layout);
+    if (tensor_is_compact(value))
+        value->storage->compact.destination = where;
 }
 
 bool parallel_reconfigure(hp_ctx *c, parallel_plan *plan, const Hpd__Mesh *fitted,
@@ -56,8 +59,9 @@ bool parallel_reconfigure(hp_ctx *c, parallel_plan *plan, const Hpd__Mesh *fitte
         plan->pipeline->rank = parallel_pipeline_rank(plan);
     if (plan->zero)
         zero_shards_follow_mesh(c, &plan->zero->shards);
+    const device *where = parallel_device(c, plan);
     for (int64_t i = 0; *has_moved && i < plan->parameter_count && ctx_ok(c); i++)
-        reallocate(c, plan->parameters[i], &own);
+        reallocate(c, plan->parameters[i], &own, where);
     return ctx_ok(c);
 }
 

@@ -6,15 +6,27 @@
 #include "comm/job/vote.h"
 #include "tensor/compact.h"
 #include "tensor/hash.h"
+#include "tensor/transfer.h"
 
-/* They are no part of the state, but each host has a copy that can go bad. */
+static uint64_t hash_storage(hp_ctx *c, const tensor *value, uint64_t seed) {
+    size_t bytes = value->storage->bytes;
+    if (!tensor_is_on_gpu(value))
+        return XXH3_64bits_withSeed(tensor_data(value), bytes, seed);
+    void *copy = memory_allocate(c, bytes);
+    if (copy && tensor_download(c, value, 0, copy, bytes))
+        seed = XXH3_64bits_withSeed(copy, bytes, seed);
+    memory_free(c, copy);
+    return seed;
+}
+
+/* They are no part of the state, but each host or GPU has a copy that can go bad. */
 static uint64_t hash_compact_weights(hp_ctx *c, hp_module *model) {
     uint64_t hash = 0;
     const parameter_list *all = module_list(c, model, ROLE_PARAMETER);
     for (size_t i = 0; all && i < all->count; i++) {
         const tensor *value = all->items[i].value;
         if (tensor_is_compact(value) && !tensor_is_meta(value))
-            hash = XXH3_64bits_withSeed(tensor_host_data(c, value), value->storage->bytes, hash);
+            hash = hash_storage(c, value, hash);
     }
     return hash;
 }

@@ -40,6 +40,20 @@ static hp_tensor call_loss(hp_ctx *c, const executor *self, int64_t index, int64
     return loss;
 }
 
+/* Reading a DTensor may be a collective call, so workers that do not report it read it too. */
+static void record_loss(hp_ctx *c, const executor *self, int64_t index, hp_tensor handle,
+                        int64_t targets) {
+    step_statistics *statistics = self->statistics;
+    bool reports = executor_is_reporter(self);
+    if (reports)
+        *statistics->targets += (double)targets;
+    if (reports && step_statistics_queue_loss(c, statistics, index, tensor_of(c, handle)))
+        return;
+    double value = hp_tensor_item(c, handle);
+    if (reports)
+        statistics->losses[index] = value;
+}
+
 static void run_forward(hp_ctx *c, const executor *self, in_flight *made, int stage,
                         int64_t index) {
     int64_t targets = -1;
@@ -54,11 +68,8 @@ static void run_forward(hp_ctx *c, const executor *self, in_flight *made, int st
         pipeline_check_end(c, self->plan->pipeline, loss);
     if (loss && is_last_stage(self, stage) && loss->requires_grad)
         made->sent = (boundary_tensors){.count = 1, .tensors = {object_retain(loss)}};
-    double value = self->statistics && is_last_stage(self, stage) ? hp_tensor_item(c, handle) : 0;
-    if (self->statistics && is_last_stage(self, stage) && executor_is_reporter(self)) {
-        self->statistics->losses[index] = value;
-        *self->statistics->targets += (double)targets;
-    }
+    if (ctx_ok(c) && self->statistics && is_last_stage(self, stage))
+        record_loss(c, self, index, handle, targets);
     scope_close(c, opened);
     c->mode.buffer_update_hook = NULL;
 }
@@ -99,8 +110,9 @@ static void get_output_gradients(hp_ctx *c, const executor *self, const in_fligh
         pipeline_receive_gradients(c, self->plan->pipeline, grad_outputs);
     } else if (kept->sent.count > 0) {
         const tensor *loss = kept->sent.tensors[0];
+        const device *where = tensor_is_meta(loss) ? &cpu_device : tensor_device(loss);
         *grad_outputs = (boundary_tensors){
-            .count = 1, .tensors = {tensor_create(c, loss->dtype, &loss->shape)}};
+            .count = 1, .tensors = {tensor_create_on(c, loss->dtype, &loss->shape, where)}};
         if (grad_outputs->tensors[0])
             tensor_fill(c, grad_outputs->tensors[0], 1);
     }
@@ -228,4 +240,5 @@ void executor_run(hp_ctx *c, executor *self, const pipeline_schedule *order) {
             p2p_wait(c, &stages->sends, list[i].round - stages->workers);
     }
     executor_clear(c, self);
+    step_statistics_collect_losses(c, self->statistics);
 }

@@ -38,7 +38,7 @@ static inline bool executor_is_reporter(const executor *self) {
  * error. */
 bool executor_make_schedule(hp_ctx *c, const executor *self, pipeline_schedule *out);
 
-/* Runs all this worker's actions. pass_finish_all has to follow. */
+/* Runs all this worker's actions, and waits for their losses. pass_finish_all has to follow. */
 void executor_run(hp_ctx *c, executor *self, const pipeline_schedule *order);
 
 /* Runs one forward or backward, as a pass. */

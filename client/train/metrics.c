@@ -228,6 +228,10 @@ void metrics_compose_step(metrics *self, const hp_step_report *report, bool adds
                                to_thousandths(report->vote_seconds * MILLISECONDS), "tokens_per_s",
                                to_thousandths((double)report->tokens / report->seconds), "workers",
                                (json_int_t)report->workers);
+    if (report->device_waits > 0 || report->host_ops > 0) {
+        json_object_set_new(fields, "device_waits", json_integer(report->device_waits));
+        json_object_set_new(fields, "host_ops", json_integer(report->host_ops));
+    }
     if (report->is_skipped)
         json_object_set_new(fields, "skipped", json_true());
     compose(self, fields, adds_recorded);

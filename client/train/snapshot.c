@@ -1,10 +1,10 @@
 /* Copies, restores and hashes the optimizer's settings and the model's buffers. */
 #include "train/snapshot.h"
 
-#include <string.h>
 #include <xxhash.h>
 
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 slot_settings slot_settings_of(const optimizer_slot *slot) {
     return (slot_settings){.learning_rate = slot->learning_rate,
@@ -62,7 +62,10 @@ uint64_t mutable_state_hash(hp_ctx *c, const hp_optimizer *optimizer) {
     const parameter_list *buffers = module_list(c, optimizer->model, ROLE_BUFFER);
     for (size_t i = 0; buffers && i < buffers->count; i++) {
         const tensor *value = buffers->items[i].value;
-        hash = XXH3_64bits_withSeed(tensor_host_data(c, value), tensor_bytes(value), hash);
+        host_staging staged = host_staging_begin(c, value, HOST_READ);
+        if (staged.data)
+            hash = XXH3_64bits_withSeed(staged.data, tensor_bytes(value), hash);
+        host_staging_end(c, &staged);
     }
     return hash;
 }
@@ -91,8 +94,7 @@ void model_snapshot_restore(hp_ctx *c, model_snapshot *self, hp_optimizer *optim
     for (size_t i = 0; i < self->count; i++) {
         const tensor *copy = self->buffers[i];
         if (buffers && copy)
-            memcpy(tensor_host_data(c, buffers->items[i].value), tensor_host_data(c, copy),
-                   tensor_bytes(copy));
+            tensor_copy(c, buffers->items[i].value, copy);
         object_release(c, self->buffers[i]);
     }
     memory_free(c, self->buffers);

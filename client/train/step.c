@@ -6,7 +6,10 @@
  *   4. commit    the checks that could still fail, the vote, and hpd's commit decision
  *   5. apply     the optimizer's update, which cannot fail, and the metrics
  *
- * No weight changes before the commit, so train/recovery/retry.c can run a failed step again. */
+ * No weight changes before the commit, so train/recovery/retry.c can run a failed step again.
+ *
+ * On a GPU the step is queued. In data parallelism this thread waits for it only at the end of
+ * section 2, for the losses, and in section 4 for the norm unless the all-reduces have given it. */
 #include "train/step.h"
 
 #include <inttypes.h>
@@ -18,6 +21,7 @@
 #include "comm/job/vote.h"
 #include "common/arithmetic.h"
 #include "common/clock.h"
+#include "device/gpu.h"
 #include "optim/best_weights.h"
 #include "optim/history.h"
 #include "runtime/sized.h"
@@ -35,6 +39,7 @@ typedef struct training_step {
     double started_at;
     double earlier_delays; /* seconds that the worker had waited for peers as the step began */
     double voted_at;
+    gpu_counters earlier_counters; /* as the computation began */
 } training_step;
 
 /* ---- 1. Begin ---- */
@@ -102,13 +107,20 @@ static bool audit_and_save(hp_ctx *c, const hp_trainer *self, bool is_repeat) {
 
 /* ---- 2. Compute ---- */
 
-static void compute(hp_ctx *c, hp_trainer *self) {
-    executor *work = &self->work;
-    work->step = self->optimizer->steps_done;
+static gpu_counters read_counters(const hp_trainer *self) {
+    const gpu *g = self->work.gradients->device->gpu;
+    return g ? g->counters : (gpu_counters){0};
+}
+
+static void compute(hp_ctx *c, training_step *self) {
+    hp_trainer *trainer = self->trainer;
+    executor *work = &trainer->work;
+    work->step = trainer->optimizer->steps_done;
+    self->earlier_counters = read_counters(trainer);
     step_statistics_clear(work->statistics);
     gradients_begin_step(c, work->gradients);
     buffer_sync_begin_step(work->buffers);
-    executor_run(c, work, &self->schedule);
+    executor_run(c, work, &trainer->schedule);
     /* What is drawn between steps must not depend on which micro-batches this worker had. */
     random_enter_stream(c, work->step, RANDOM_BETWEEN_STEPS);
 }
@@ -249,6 +261,13 @@ static void apply(hp_ctx *c, const training_step *self) {
     buffer_sync_apply(c, trainer->work.buffers);
 }
 
+static void measure(training_step *self) {
+    gpu_counters counters = read_counters(self->trainer);
+    self->report.device_waits = counters.waits - self->earlier_counters.waits;
+    self->report.host_ops = counters.host_ops - self->earlier_counters.host_ops;
+    self->report.seconds = clock_monotonic() - self->started_at;
+}
+
 /* A leader that was frozen after its vote may have a successor, which has written the line. */
 static void write_metrics(hp_ctx *c, const training_step *self) {
     hp_trainer *trainer = self->trainer;
@@ -276,7 +295,7 @@ static bool take_step(hp_ctx *c, training_step *self) {
     self->started_at = clock_monotonic();
     self->earlier_delays = communicator_set_sum_delays(trainer->job->communicators);
     if (has_begun && audit_and_save(c, trainer, self->is_repeat))
-        compute(c, trainer);
+        compute(c, self);
     double delays = communicator_set_sum_delays(trainer->job->communicators) - self->earlier_delays;
     if (!reduce(c, self) || !prepare_commit(c, self) || !commit(c, self, delays)) {
         job_drain_collectives(c); /* which fails the job, and so ends what waits for this worker */
@@ -287,7 +306,7 @@ static bool take_step(hp_ctx *c, training_step *self) {
     apply(c, self);
     trainer->update_seconds = clock_monotonic() - committed_at;
     trainer->recovery.last_loss = self->report.loss;
-    self->report.seconds = clock_monotonic() - self->started_at;
+    measure(self);
     write_metrics(c, self);
     return true;
 }

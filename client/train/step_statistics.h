@@ -1,7 +1,7 @@
 /* Step statistics: the losses and counts of a step, summed over the job in one all-reduce. */
 #pragma once
 
-#include "runtime/context.h"
+#include "tensor/tensor.h"
 
 /* Its pointers point into `numbers`. */
 typedef struct step_statistics {
@@ -13,6 +13,10 @@ typedef struct step_statistics {
     double *buffers_updated; /* by buffer: above 0 if a micro-batch has updated it */
     double *slots_used;      /* by optimizer slot: above 0 if it has a gradient */
     double *squares;         /* with slots: the gradient's, as gradients_share_squares gives them */
+    /* The losses on their way from a GPU: */
+    struct gpu *gpu;            /* NULL until there is one */
+    struct queued_loss *queued; /* in pinned memory, with room for every micro-batch */
+    int64_t queued_count;
     double numbers[];
 } step_statistics;
 
@@ -21,6 +25,14 @@ step_statistics *step_statistics_create(hp_ctx *c, int64_t micro_batches, int64_
                                         int64_t slots);
 
 void step_statistics_clear(step_statistics *self);
+
+/* Starts to fetch a micro-batch's loss from a GPU, without waiting for it. False if the loss is not
+ * of that kind, and the caller has to read it. */
+bool step_statistics_queue_loss(hp_ctx *c, step_statistics *self, int64_t index, tensor *loss);
+
+/* Waits once for all the queued losses, and enters them in `losses`. */
+void step_statistics_collect_losses(hp_ctx *c, step_statistics *self);
+
 bool step_statistics_all_reduce(hp_ctx *c, step_statistics *self);
 
 /* The mean loss over the targets. The losses are summed in the fixed summation tree. */

@@ -28,6 +28,8 @@ typedef struct collective {
     void *const *output_parts;
     result_observer *observe; /* or NULL */
     void *observer_user;
+    /* Unless it is NULL, the call begins only once a GPU has come to this event. */
+    const struct gpu_event *awaited_event;
     double timeout;   /* in seconds, or 0 for the job's */
     bool is_deferred; /* it runs only once it is waited for, and on that thread */
 

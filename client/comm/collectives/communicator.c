@@ -12,6 +12,7 @@
 #include "comm/transport/socket_set.h"
 #include "common/clock.h"
 #include "common/system/resource_limits.h"
+#include "device/gpu.h"
 #include "runtime/thread.h"
 
 enum { DELAYS_REPORTED = 4 };
@@ -151,6 +152,10 @@ static void end_first(communicator *self, bool succeeded) {
     atomic_store_explicit(&call->is_done, true, memory_order_release);
 }
 
+static bool await_input(communicator *self, const collective *call) {
+    return !call->awaited_event || gpu_event_wait_in_background(call->awaited_event, &self->why);
+}
+
 /* Runs the first call. The set's lock is held before and after. A thread that `is_foreground` is
  * the program's, which would otherwise only wait. */
 static void run_first(communicator *self, bool is_foreground) {
@@ -163,7 +168,8 @@ static void run_first(communicator *self, bool is_foreground) {
         self->exchange.watchdog.timeout =
             (call->timeout > 0 ? call->timeout : set->timeout) + set->grace;
         pthread_mutex_unlock(&set->lock);
-        succeeded = (!set->control || control_check(set->control, &self->why)) &&
+        succeeded = await_input(self, call) &&
+                    (!set->control || control_check(set->control, &self->why)) &&
                     algorithm_run(&self->exchange, &self->plan, call);
         if (!succeeded)
             report_failure(self, call);

@@ -77,6 +77,9 @@ typedef struct hp_step_report {
     int64_t is_skipped;  /* not 0: the loss or the gradient was not finite, and no weight changed */
     double vote_seconds; /* of the wait, from this worker's vote to the commit decision */
     int64_t tokens;      /* as `count_tokens` gives them, or else the targets */
+    /* On a GPU, from the step's first forward to its update, and otherwise 0: */
+    int64_t device_waits; /* times that this worker's thread has waited for the GPU */
+    int64_t host_ops;     /* ops that had no kernel for it, and ran on copies in host memory */
 } hp_step_report;
 
 typedef struct hp_run_report {

@@ -9,6 +9,8 @@
 #include "kernels/math/squares.h"
 #include "kernels/streaming.h"
 #include "parallel/data/shared_tensor.h"
+#include "parallel/data/staging_buffer.h"
+#include "tensor/transfer.h"
 
 /* Large enough to hide an all-reduce's round trips, small enough that the last bucket is soon
  * done. */
@@ -20,7 +22,8 @@ typedef struct bucket {
     phrase label;
     spec spec;
     tensor *levels[TREE_MAX_SUBTREES]; /* the stack of partial sums; the total lands in level 0 */
-    void *sums[TREE_MAX_SUBTREES];     /* the levels' data */
+    void *sums[TREE_MAX_SUBTREES];     /* the all-reduce's: the levels' data, or `staging`'s */
+    staging_buffer staging;            /* only on a GPU, and with a group */
     int64_t entry_count;
     int64_t missing;         /* entries whose last term is still to come */
     bucket_summary *summary; /* of all buckets, which the all-reduce adds to */
@@ -39,6 +42,7 @@ struct buckets {
     object base;
     assignment assigned;
     hp_group *group;
+    const device *device;
     bucket_slot *slots;
     int64_t slot_count;
     bucket *buckets;
@@ -52,9 +56,11 @@ static void finalize(hp_ctx *c, void *object_pointer) {
     buckets *self = object_pointer;
     for (int64_t i = 0; i < self->slot_count; i++)
         object_release(c, self->slots[i].total);
-    for (int64_t i = 0; i < self->bucket_count; i++)
+    for (int64_t i = 0; i < self->bucket_count; i++) {
+        staging_buffer_destroy(&self->buckets[i].staging);
         for (int level = 0; level < TREE_MAX_SUBTREES; level++)
             object_release(c, self->buckets[i].levels[level]);
+    }
     memory_free(c, self->slots);
     memory_free(c, self->buckets);
 }
@@ -74,6 +80,16 @@ int buckets_count_levels(const assignment *assigned) {
         }
     }
     return levels;
+}
+
+static int count_subtrees(const assignment *assigned) {
+    span subtrees[TREE_MAX_SUBTREES];
+    return tree_split(assigned->range, assigned->micro_batches, subtrees);
+}
+
+/* A worker without micro-batches needs room for the total all the same. */
+int buckets_count_staged(const assignment *assigned) {
+    return (int)max_i64(count_subtrees(assigned), 1);
 }
 
 /* Gives each entry its bucket and offset, and returns the count of buckets. With `self->buckets`
@@ -101,15 +117,34 @@ static int64_t pack(buckets *self, const bucket_entry *entries, int64_t count) {
     return made;
 }
 
+static tensor *create_level(hp_ctx *c, const buckets *self, const spec *of) {
+    return self->group && !self->device->gpu
+               ? shared_tensor_create(c, of->dtype, &of->shape)
+               : tensor_create_zeros_on(c, of->dtype, &of->shape, self->device);
+}
+
+static size_t level_bytes(const bucket *self) {
+    return (size_t)self->spec.shape.sizes[0] * dtype_size(self->spec.dtype);
+}
+
+static void allocate_staging(hp_ctx *c, const buckets *self, bucket *home) {
+    size_t count = (size_t)buckets_count_staged(&self->assigned);
+    if (!staging_buffer_init(c, &home->staging, self->device->gpu, count * level_bytes(home)))
+        return;
+    for (size_t level = 0; level < count; level++)
+        home->sums[level] = home->staging.data + level * level_bytes(home);
+}
+
 static void allocate_levels(hp_ctx *c, buckets *self) {
     int levels = buckets_count_levels(&self->assigned);
     for (int64_t i = 0; i < self->bucket_count && ctx_ok(c); i++) {
         bucket *home = &self->buckets[i];
         for (int level = 0; level < levels; level++) {
-            home->levels[level] = (self->group ? shared_tensor_create : tensor_create_zeros)(
-                c, home->spec.dtype, &home->spec.shape);
-            home->sums[level] = tensor_host_data_or_null(c, home->levels[level]);
+            home->levels[level] = create_level(c, self, &home->spec);
+            home->sums[level] = tensor_data_or_null(home->levels[level]);
         }
+        if (self->group && self->device->gpu)
+            allocate_staging(c, self, home);
         home->call.signature =
             group_sum_of(home->spec.dtype, home->spec.shape.sizes[0], self->assigned.micro_batches);
         home->call.subtrees = home->sums;
@@ -143,12 +178,13 @@ static void build(hp_ctx *c, buckets *self, const bucket_entry *entries, int64_t
 }
 
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
-                        const assignment *assigned, hp_group *group) {
+                        const assignment *assigned, hp_group *group, const device *where) {
     buckets *self = ctx_ok(c) ? object_create(c, sizeof *self, finalize) : NULL;
     if (!self)
         return NULL;
     self->assigned = *assigned;
     self->group = group;
+    self->device = where;
     build(c, self, entries, count);
     if (ctx_ok(c))
         return self;
@@ -198,22 +234,24 @@ void buckets_begin_step(buckets *self) {
     self->buckets_started = 0;
 }
 
-static char *address_at(const bucket_slot *entry, int level) {
-    return (char *)entry->home->sums[level] +
-           (size_t)entry->offset * dtype_size(entry->total->dtype);
+/* The entry's partial sum on a level, as a tensor on the stack that is not released. */
+static tensor view_at(const bucket_slot *entry, int level) {
+    tensor view = *entry->total;
+    view.storage = entry->home->levels[level]->storage;
+    return view;
 }
 
-static void add_to_level(hp_ctx *c, const bucket_slot *entry, int level, const void *term) {
-    kernel_accumulate(c, entry->total->dtype, address_at(entry, level), term,
-                      tensor_count(entry->total));
+static void add_to_level(hp_ctx *c, const bucket_slot *entry, int level, const tensor *term) {
+    tensor sum = view_at(entry, level);
+    gpu *before = gpu_make_current(c, tensor_device(&sum)->gpu);
+    kernel_accumulate(c, sum.dtype, tensor_data(&sum), tensor_data(term), tensor_count(&sum));
+    gpu_make_current(c, before);
 }
 
 /* An absent term is negative zero, which leaves every number that it is added to as it was. */
 static void start_level(hp_ctx *c, const bucket_slot *entry, int level, const tensor *sum) {
-    storage holder;
-    tensor place =
-        tensor_over(&holder, address_at(entry, level), entry->total->dtype, &entry->total->shape);
-    if (sum && tensor_host_data(c, sum) == address_at(entry, level))
+    tensor place = view_at(entry, level);
+    if (sum && tensor_data(sum) == tensor_data(&place))
         return;
     if (sum) {
         tensor local = tensor_local(sum);
@@ -223,13 +261,24 @@ static void start_level(hp_ctx *c, const bucket_slot *entry, int level, const te
     }
 }
 
+static void stage(hp_ctx *c, const buckets *self, bucket *full) {
+    size_t bytes = level_bytes(full);
+    int subtrees = count_subtrees(&self->assigned);
+    for (int level = 0; level < subtrees; level++)
+        staging_buffer_download(c, &full->staging, (size_t)level * bytes,
+                                tensor_data(full->levels[level]), bytes);
+    staging_buffer_hold_back(c, &full->staging, &full->call);
+}
+
 /* Every worker starts its buckets' all-reduces in the same order, whatever order they filled in. */
 static void all_reduce_full_buckets(hp_ctx *c, buckets *self) {
     while (self->buckets_started < self->bucket_count &&
            self->buckets[self->buckets_started].missing == 0) {
         bucket *full = &self->buckets[self->buckets_started++];
-        /* Nothing is left to overlap the last one with, and the waiting thread runs it sooner. */
-        full->call.is_deferred = self->buckets_started == self->bucket_count;
+        if (full->staging.gpu)
+            stage(c, self, full);
+        else /* Nothing is left to overlap the last with, and the waiting thread runs it sooner. */
+            full->call.is_deferred = self->buckets_started == self->bucket_count;
         group_start(c, self->group, &full->call, full->label.text);
     }
 }
@@ -241,9 +290,11 @@ void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const te
     if (additions == 0)
         start_level(c, added, top, sum);
     else if (sum)
-        add_to_level(c, added, top - 1, tensor_host_data(c, sum));
-    for (int level = top - 1; level > top - additions; level--)
-        add_to_level(c, added, level - 1, address_at(added, level));
+        add_to_level(c, added, top - 1, sum);
+    for (int level = top - 1; level > top - additions; level--) {
+        tensor above = view_at(added, level);
+        add_to_level(c, added, level - 1, &above);
+    }
     if (subtree.first + subtree.count == self->assigned.range.first + self->assigned.range.count)
         added->home->missing--;
     all_reduce_full_buckets(c, self);
@@ -255,6 +306,10 @@ tensor *buckets_view_for(const buckets *self, int64_t entry, span subtree) {
 
 bool buckets_end_step(hp_ctx *c, buckets *self) {
     all_reduce_full_buckets(c, self);
+    for (bucket *each = self->buckets; each < self->buckets + self->bucket_count; each++)
+        if (each->staging.gpu && group_wait(c, self->group, &each->call))
+            staging_buffer_upload(c, &each->staging, 0, tensor_data(each->levels[0]),
+                                  level_bytes(each));
     return group_wait(c, self->group, NULL);
 }
 

@@ -3,7 +3,10 @@
  * The gradients, here called entries, are packed into buckets from the last, which backward makes
  * first. Each micro-batch is a term of one fixed summation tree. A worker adds the whole subtrees
  * of its range as they appear, and starts a bucket's all-reduce in the background when the bucket
- * has its last term. */
+ * has its last term.
+ *
+ * Buckets on a GPU are all-reduced in staging buffers: the copy to the host is queued behind the
+ * last term, and the communicator's thread waits for it. */
 #pragma once
 
 #include "autograd/dispatch/dispatch.h"
@@ -24,9 +27,10 @@ typedef struct bucket_summary {
 } bucket_summary;
 
 /* Returns a new reference, or NULL after an error. `group` all-reduces the buckets: it has one
- * member of each gradient group, and is NULL if there is only one. */
+ * member of each gradient group, and is NULL if there is only one. The terms and the totals are on
+ * the device `where`. */
 buckets *buckets_create(hp_ctx *c, const bucket_entry *entries, int64_t count,
-                        const assignment *assigned, hp_group *group);
+                        const assignment *assigned, hp_group *group, const device *where);
 
 /* Has the all-reduces of buckets that have a group keep a summary. */
 void buckets_keep_summary(hp_ctx *c, buckets *self);
@@ -37,6 +41,9 @@ const bucket_summary *buckets_summary(const buckets *self);
 /* How many partial sums of each entry a worker with this assignment holds at once. */
 int buckets_count_levels(const assignment *assigned);
 
+/* How many it brings to the all-reduce, which are those that a GPU's staging buffers hold. */
+int buckets_count_staged(const assignment *assigned);
+
 void buckets_begin_step(buckets *self);
 
 /* Adds the sum of an entry's next subtree, which is row-major. NULL stands for terms that are
@@ -44,7 +51,7 @@ void buckets_begin_step(buckets *self);
 void buckets_add(hp_ctx *c, buckets *self, int64_t entry, span subtree, const tensor *sum);
 
 /* Starts the all-reduces that are left, as a worker without micro-batches must, and waits for
- * all. */
+ * all. On a GPU it then has queued the totals' upload. */
 bool buckets_end_step(hp_ctx *c, buckets *self);
 
 /* An entry's sum over the whole step, borrowed until the next step. */

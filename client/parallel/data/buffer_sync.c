@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "comm/job/group.h"
+#include "tensor/transfer.h"
 
 /* A row holds the micro-batch's updates joined into one: buffer = keep * buffer + addend. */
 enum { ROW_IS_USED, ROW_KEEP, ROW_ADDEND };
@@ -14,6 +15,9 @@ typedef struct synced_buffer {
     parameter buffer;
     tensor *table; /* float64; made when the buffer is first updated */
     void *table_data;
+    /* While an update is due, the buffer or a copy of it in host memory, where the tables are. It
+     * holds a reference. */
+    tensor *on_host;
     bool is_due; /* some worker has updated the buffer in this step */
     collective call;
 } synced_buffer;
@@ -31,8 +35,10 @@ struct buffer_sync {
 
 static void finalize(hp_ctx *c, void *object_pointer) {
     buffer_sync *self = object_pointer;
-    for (int64_t i = 0; i < self->count; i++)
+    for (int64_t i = 0; i < self->count; i++) {
         object_release(c, self->entries[i].table);
+        object_release(c, self->entries[i].on_host);
+    }
 }
 
 static bool make_table(hp_ctx *c, const buffer_sync *self, synced_buffer *entry) {
@@ -72,7 +78,10 @@ static void defer_update(hp_ctx *c, buffer_update_hook *hook, tensor *buffer, do
     row[ROW_IS_USED] = 1;
     storage holder;
     tensor joined = addend_of(entry, self->open_row, &holder);
-    buffer_update_now(c, &joined, keep, addend);
+    tensor *on_host = tensor_to(c, addend, &cpu_device);
+    if (on_host)
+        buffer_update_now(c, &joined, keep, on_host);
+    object_release(c, on_host);
 }
 
 buffer_sync *buffer_sync_create(hp_ctx *c, const parameter_list *buffers, int64_t micro_batches,
@@ -125,6 +134,8 @@ bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
         entry->is_due = updated[i] > 0;
         if (!entry->is_due || !make_table(c, self, entry))
             continue;
+        object_release(c, entry->on_host);
+        entry->on_host = tensor_to(c, entry->buffer.value, &cpu_device);
         entry->call.signature =
             group_sum_of(HP_FLOAT64, tensor_count(entry->table), hp_job_size(c));
         entry->call.input = entry->table_data;
@@ -137,17 +148,27 @@ bool buffer_sync_share(hp_ctx *c, buffer_sync *self, const double *updated) {
     return is_sound;
 }
 
+static void apply_row(hp_ctx *c, const synced_buffer *entry, int64_t row) {
+    double *numbers = row_of(entry, row);
+    /* Summing with other workers' zeros has turned -0 into 0, so a lone worker does too. */
+    for (int64_t i = ROW_KEEP; i < entry->table->strides[0]; i++)
+        numbers[i] += 0;
+    storage holder;
+    tensor addend = addend_of(entry, row, &holder);
+    if (numbers[ROW_IS_USED] != 0)
+        buffer_update_now(c, entry->on_host, numbers[ROW_KEEP], &addend);
+}
+
 void buffer_sync_apply(hp_ctx *c, const buffer_sync *self) {
     for (const synced_buffer *entry = self->entries; entry < self->entries + self->count; entry++) {
-        for (int64_t row = 0; entry->is_due && row < self->micro_batches; row++) {
-            double *numbers = row_of(entry, row);
-            /* Summing with other workers' zeros has turned -0 into 0, so a lone worker does too. */
-            for (int64_t i = ROW_KEEP; i < entry->table->strides[0]; i++)
-                numbers[i] += 0;
-            storage holder;
-            tensor addend = addend_of(entry, row, &holder);
-            if (numbers[ROW_IS_USED] != 0)
-                buffer_update_now(c, entry->buffer.value, numbers[ROW_KEEP], &addend);
+        if (!entry->is_due)
+            continue;
+        for (int64_t row = 0; row < self->micro_batches; row++)
+            apply_row(c, entry, row);
+        tensor *buffer = entry->buffer.value;
+        if (entry->on_host != buffer) {
+            tensor_upload(c, buffer, 0, tensor_data(entry->on_host), tensor_bytes(buffer));
+            storage_note_change(buffer->storage);
         }
     }
 }

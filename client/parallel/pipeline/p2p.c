@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "tensor/copy.h"
+#include "tensor/transfer.h"
 
 typedef struct pending_send {
     struct pending_send *next;
@@ -28,7 +29,9 @@ void p2p_send(hp_ctx *c, p2p_sends *sends, const p2p_channel *to, tensor *t) {
     sends->last = added;
     added->round = to->round;
     tensor *dense = tensor_dense(c, t, t->dtype);
-    added->contents = dense ? tensor_alias(c, dense) : NULL; /* an alias holds no graph */
+    tensor *on_host = dense ? tensor_to(c, dense, &cpu_device) : NULL;
+    added->contents = on_host ? tensor_alias(c, on_host) : NULL; /* an alias holds no graph */
+    object_release(c, on_host);
     object_release(c, dense);
     if (!added->contents)
         return;
@@ -56,14 +59,23 @@ static tensor *receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const
     return NULL;
 }
 
+/* As tensor_to, but it takes over the reference. NULL for either leaves the tensor as it is. */
+static tensor *move_to(hp_ctx *c, tensor *received, const device *where) {
+    if (!received || !where)
+        return received;
+    tensor *moved = tensor_to(c, received, where);
+    object_release(c, received);
+    return moved;
+}
+
 tensor *p2p_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
-                    const hp_layout *layout) {
-    return receive(c, from, dtype, of, layout, NULL);
+                    const hp_layout *layout, const device *where) {
+    return move_to(c, receive(c, from, dtype, of, layout, NULL), where);
 }
 
 p2p_receipt p2p_start_receive(hp_ctx *c, const p2p_channel *from, hp_dtype dtype, const shape *of,
-                              const hp_layout *layout) {
-    p2p_receipt started = {0};
+                              const hp_layout *layout, const device *where) {
+    p2p_receipt started = {.destination = where};
     started.contents = receive(c, from, dtype, of, layout, &started.work);
     return started;
 }
@@ -72,9 +84,16 @@ tensor *p2p_finish_receive(hp_ctx *c, p2p_receipt *self) {
     p2p_receipt finished = *self;
     *self = (p2p_receipt){0};
     if (hp_work_wait(c, finished.work) == HP_OK)
-        return finished.contents;
+        return move_to(c, finished.contents, finished.destination);
     object_release(c, finished.contents);
     return NULL;
+}
+
+void p2p_broadcast(hp_ctx *c, const tensor *t, int root, const hp_comm_options *options) {
+    bool is_root = hp_group_member(c, options->group) == root;
+    host_staging staged = host_staging_begin(c, t, is_root ? HOST_READ : HOST_WRITE);
+    hp_comm_broadcast(c, staged.data, tensor_local_count(t), t->dtype, root, options);
+    host_staging_end(c, &staged);
 }
 
 void p2p_wait(hp_ctx *c, p2p_sends *sends, int64_t round) {

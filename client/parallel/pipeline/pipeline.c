@@ -137,8 +137,11 @@ static void receive_inputs(hp_ctx *c, const pipeline *self, const hp_tensor *inp
         if (given && given->is_stand_in && tensor_is_meta(given))
             fill_stand_in(c, self, given);
         tensor *t = boundary_input(c, inputs[i]);
-        tensor *contents = t ? p2p_receive(c, &channel, t->dtype, &t->shape, t->layout) : NULL;
-        bool is_filled = contents && tensor_is_meta(t) && !is_repeated(c, inputs, i);
+        bool is_wanted = t && tensor_is_meta(t) && !is_repeated(c, inputs, i);
+        const device *where = is_wanted ? parallel_device(c, self->plan) : &cpu_device;
+        tensor *contents =
+            t ? p2p_receive(c, &channel, t->dtype, &t->shape, t->layout, where) : NULL;
+        bool is_filled = contents && is_wanted;
         if (is_filled)
             fill_in_place(c, t, contents);
         object_release(c, contents);
@@ -194,13 +197,12 @@ void pipeline_broadcast_outputs(hp_ctx *c, const pipeline *self, hp_tensor *outp
         tensor *own = outputs[i] ? tensor_of(c, outputs[i]) : NULL;
         if (!own || !pipeline_check_end(c, self, own))
             continue;
-        tensor *shared =
-            pipeline_is_on_stage(self)
-                ? tensor_dense(c, own, own->dtype)
-                : tensor_create_laid_out(c, own->dtype, &own->shape, own->layout, &cpu_device);
+        tensor *shared = pipeline_is_on_stage(self)
+                             ? tensor_dense(c, own, own->dtype)
+                             : tensor_create_laid_out(c, own->dtype, &own->shape, own->layout,
+                                                      parallel_device(c, self->plan));
         if (shared)
-            hp_comm_broadcast(c, tensor_host_data(c, shared), tensor_local_count(shared),
-                              shared->dtype, self->workers - 1, &options);
+            p2p_broadcast(c, shared, self->workers - 1, &options);
         outputs[i] = scope_adopt(c, shared);
     }
 }
@@ -223,7 +225,7 @@ void pipeline_send_gradients(hp_ctx *c, pipeline *self, const boundary_tensors *
 void pipeline_receive_gradients(hp_ctx *c, const pipeline *self, boundary_tensors *grads) {
     p2p_channel channel = channel_to(self, self->current + 1, true);
     const boundary_tensors *sent = &self->micro_batch->sent;
-    tensor *header = p2p_receive(c, &channel, HP_INT64, &(shape){0}, NULL);
+    tensor *header = p2p_receive(c, &channel, HP_INT64, &(shape){0}, NULL, &cpu_device);
     int64_t present =
         header && !c->mode.is_dry_run ? *(const int64_t *)tensor_host_data(c, header) : -1;
     object_release(c, header);
@@ -231,7 +233,8 @@ void pipeline_receive_gradients(hp_ctx *c, const pipeline *self, boundary_tensor
         const tensor *t = sent->tensors[grads->count];
         grads->tensors[grads->count] =
             t && (present >> grads->count & 1)
-                ? p2p_receive(c, &channel, t->dtype, &t->shape, layout_of_gradient(c, t->layout))
+                ? p2p_receive(c, &channel, t->dtype, &t->shape, layout_of_gradient(c, t->layout),
+                              tensor_device(t))
                 : NULL;
     }
 }

@@ -99,16 +99,17 @@ static p2p_channel channel_of(hp_ctx *c, const tied_gradients *self, stage_link 
 /* In a dry run every sum exists. */
 static void receive_over(hp_ctx *c, tied_gradients *self, stage_link link, int64_t count) {
     p2p_channel channel = channel_of(c, self, link);
-    tensor *flags = p2p_receive(c, &channel, HP_UINT8, &(shape){.rank = 1, .sizes = {count}}, NULL);
+    tensor *flags = p2p_receive(c, &channel, HP_UINT8, &(shape){.rank = 1, .sizes = {count}}, NULL,
+                                &cpu_device);
     const uint8_t *exists = flags && !c->mode.is_dry_run ? tensor_host_data(c, flags) : NULL;
     for (int64_t i = 0; i < self->count && ctx_ok(c); i++) {
         const plan_parameter *param = self->stages->plan->parameters[i];
         if (!crosses(param, link) || (exists && !*exists++))
             continue;
         channel.label = plan_parameter_path(param);
-        self->sums[i].incoming =
-            p2p_start_receive(c, &channel, param->value->dtype, &param->value->shape,
-                              layout_of_gradient(c, param->unsharded_layout));
+        self->sums[i].incoming = p2p_start_receive(
+            c, &channel, param->value->dtype, &param->value->shape,
+            layout_of_gradient(c, param->unsharded_layout), tensor_device(param->value));
     }
     object_release(c, flags);
 }
@@ -214,12 +215,11 @@ void tied_broadcast_total(hp_ctx *c, const pipeline *stages, const plan_paramete
         return;
     tensor own = tensor_local(param->value);
     if (!*total)
-        *total = tensor_create(c, own.dtype, &own.shape);
+        *total = tensor_create_on(c, own.dtype, &own.shape, tensor_device(&own));
     if (!*total)
         return;
     uint64_t before_root = (UINT64_C(1) << plan_parameter_first_holder(param)) - 1;
     hp_comm_options options = {sizeof options, .group = pipeline_group(c, stages, holders, "tied"),
                                .label = plan_parameter_path(param)};
-    hp_comm_broadcast(c, tensor_host_data(c, *total), tensor_count(&own), own.dtype,
-                      __builtin_popcountll(holders & before_root), &options);
+    p2p_broadcast(c, *total, __builtin_popcountll(holders & before_root), &options);
 }

@@ -131,6 +131,13 @@ parallel_plan *parallel_of(hp_ctx *c, hp_module *model) {
     return NULL;
 }
 
+const device *parallel_device(const hp_ctx *c, const parallel_plan *self) {
+    for (int64_t i = 0; i < self->parameter_count; i++)
+        if (!tensor_is_meta(self->parameters[i]->value))
+            return tensor_device(self->parameters[i]->value);
+    return c->tensor->device;
+}
+
 plan_parameter *parallel_find_parameter(const parallel_plan *self, const tensor *value,
                                         int64_t from) {
     while (self->parameters[from % self->parameter_count]->value != value)

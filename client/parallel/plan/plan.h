@@ -65,6 +65,9 @@ bool parallel_check_real(hp_ctx *c, const parallel_plan *self);
 /* Fails if any of the model's parameters, or buffers, is a DTensor. */
 bool parallel_check_plain(hp_ctx *c, hp_module *model, role kind);
 
+/* Where this worker's parameters are. While they are all on meta, the context's own device. */
+const device *parallel_device(const hp_ctx *c, const parallel_plan *self);
+
 /* Finds a parameter that the plan must have. The search begins at index `from`, and wraps. */
 plan_parameter *parallel_find_parameter(const parallel_plan *self, const tensor *value,
                                         int64_t from);

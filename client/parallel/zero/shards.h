@@ -34,7 +34,7 @@ typedef struct sharded_parameter {
     /* The serial and the version of the shard's storage when the copy's all-gather began. */
     uint64_t serial;
     uint32_t version;
-    const collective *all_gather; /* the last call that fills the copy, while it may be running */
+    struct zero_transfer *all_gather; /* that fills the copy, while it may be running */
 
     /* The parameter's gradient in the current round of micro-batches: */
     int64_t bucket_entry;

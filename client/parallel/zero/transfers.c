@@ -1,6 +1,8 @@
-/* Runs ZeRO's all-gathers and reduce-scatters in the background, straight between the tensors. */
+/* Runs ZeRO's all-gathers and reduce-scatters in the background, straight between the tensors
+ * or for a GPU through a staging buffer. */
 #include "parallel/zero/transfers.h"
 
+#include "parallel/data/staging_buffer.h"
 #include "tensor/copy.h"
 
 /* The calls for one parameter, one for each of its pieces, and the memory that they use. */
@@ -11,6 +13,11 @@ typedef struct zero_transfer {
     tensor *sum;   /* a reduce-scatter's result: this member's shard of the sum over `subtree` */
     span subtree;
     int64_t bucket_entry;
+    /* Only on a GPU. It has the calls' output, and after that their input. */
+    staging_buffer staging;
+    void *unfilled; /* the device address to which the output has yet to be uploaded, or NULL */
+    size_t output_bytes;
+    int64_t call_count;
     collective calls[];
 } zero_transfer;
 
@@ -56,6 +63,54 @@ static collective describe_call(const zero_shards *shards, const sharded_paramet
         .starts = weight->starts};
 }
 
+/* A transfer's input and output, which each have equal parts for its calls. */
+typedef struct transfer_buffers {
+    const char *input; /* NULL if this member brings none */
+    char *output;
+    size_t input_bytes; /* of one call */
+    size_t output_bytes;
+} transfer_buffers;
+
+/* Queues the download of the input, and replaces the device addresses with the staging buffer's. */
+static bool stage(hp_ctx *c, zero_transfer *self, gpu *g, transfer_buffers *buffers) {
+    size_t input_bytes = buffers->input ? (size_t)self->call_count * buffers->input_bytes : 0;
+    self->output_bytes = (size_t)self->call_count * buffers->output_bytes;
+    if (!staging_buffer_init(c, &self->staging, g, self->output_bytes + input_bytes))
+        return false;
+    if (buffers->input) {
+        staging_buffer_download(c, &self->staging, self->output_bytes, buffers->input, input_bytes);
+        buffers->input = self->staging.data + self->output_bytes;
+    }
+    staging_buffer_hold_back(c, &self->staging, &self->calls[0]);
+    self->unfilled = buffers->output;
+    buffers->output = self->staging.data;
+    return ctx_ok(c);
+}
+
+/* Starts a call like `model` for each of the parameter's pieces. */
+static void start_calls(hp_ctx *c, const zero_shards *shards, const sharded_parameter *weight,
+                        zero_transfer *self, const collective *model, transfer_buffers buffers) {
+    self->call_count = weight->pieces;
+    for (int64_t i = 0; i < self->call_count; i++)
+        self->calls[i] = *model;
+    gpu *g = tensor_device(weight->param->value)->gpu;
+    if (g && !stage(c, self, g, &buffers))
+        return;
+    for (size_t i = 0; i < (size_t)self->call_count; i++) {
+        collective *call = &self->calls[i];
+        call->input = buffers.input ? buffers.input + i * buffers.input_bytes : NULL;
+        call->output = buffers.output + i * buffers.output_bytes;
+        group_start(c, shards->group, call, plan_parameter_path(weight->param));
+    }
+}
+
+/* Once the calls have ended: queues the upload of their output, unless that has been done. */
+static void deliver(hp_ctx *c, zero_transfer *self) {
+    if (self->unfilled)
+        staging_buffer_upload(c, &self->staging, 0, self->unfilled, self->output_bytes);
+    self->unfilled = NULL;
+}
+
 /* Storage for an unsharded copy. Recomputation and saved tensors must take it for the parameter
  * itself, so it has the shard's serial and version. Under ZeRO 3 a node that saves the copy keeps
  * only the hook, which all-gathers it again for backward. */
@@ -93,20 +148,26 @@ void zero_transfers_all_gather(hp_ctx *c, zero_transfers *self, sharded_paramete
     size_t part = part_bytes(shards, weight);
     size_t whole = piece_bytes(shards, weight);
     c->tensor->bytes_received += (double)weight->pieces * (double)(whole - part);
-    collective *call = NULL;
-    for (size_t i = 0; added->copy->device != &meta_device && i < (size_t)weight->pieces; i++) {
-        call = &added->calls[i];
-        *call = describe_call(shards, weight, HPD__CALL__KIND__ALL_GATHER);
-        call->input = (const char *)tensor_host_data(c, value) + i * part;
-        call->output = storage_host_data(c, added->copy, (int64_t)(i * whole));
-        group_start(c, shards->group, call, plan_parameter_path(weight->param));
+    bool has_data = added->copy->device != &meta_device;
+    if (has_data) {
+        collective model = describe_call(shards, weight, HPD__CALL__KIND__ALL_GATHER);
+        start_calls(c, shards, weight, added, &model,
+                    (transfer_buffers){.input = tensor_data(value),
+                                       .output = added->copy->data,
+                                       .input_bytes = part,
+                                       .output_bytes = whole});
     }
     if (!keeps_copy)
         return;
     weight->copy = object_retain(added->copy);
     weight->serial = value->storage->serial;
     weight->version = value->storage->version;
-    weight->all_gather = call;
+    weight->all_gather = has_data ? added : NULL;
+}
+
+void zero_transfers_await(hp_ctx *c, const zero_transfers *self, zero_transfer *all_gather) {
+    if (group_wait(c, self->shards->group, &all_gather->calls[all_gather->call_count - 1]))
+        deliver(c, all_gather);
 }
 
 /* This member's term of a reduce-scatter, as a new reference. An absent gradient is -0, which
@@ -152,15 +213,15 @@ static void reduce_scatter_subtree(hp_ctx *c, zero_transfers *self, const sharde
     added->bucket_entry = weight->bucket_entry;
     c->tensor->bytes_received +=
         (double)(subtree.count - brings_term) * (double)tensor_local_bytes(weight->param->value);
-    for (size_t i = 0; ctx_ok(c) && !c->mode.is_dry_run && i < (size_t)weight->pieces; i++) {
-        collective *call = &added->calls[i];
-        *call = describe_call(shards, weight, HPD__CALL__KIND__REDUCE_SCATTER);
-        call->signature.terms = (int32_t)subtree.count;
-        call->signature.root = (int32_t)first_member;
-        call->input =
-            term ? (const char *)tensor_host_data(c, term) + i * piece_bytes(shards, weight) : NULL;
-        call->output = (char *)tensor_host_data(c, added->sum) + i * part_bytes(shards, weight);
-        group_start(c, shards->group, call, plan_parameter_path(weight->param));
+    if (ctx_ok(c) && !c->mode.is_dry_run) {
+        collective model = describe_call(shards, weight, HPD__CALL__KIND__REDUCE_SCATTER);
+        model.signature.terms = (int32_t)subtree.count;
+        model.signature.root = (int32_t)first_member;
+        start_calls(c, shards, weight, added, &model,
+                    (transfer_buffers){.input = tensor_data_or_null(term),
+                                       .output = tensor_data(added->sum),
+                                       .input_bytes = piece_bytes(shards, weight),
+                                       .output_bytes = part_bytes(shards, weight)});
     }
     object_release(c, term);
 }
@@ -185,6 +246,9 @@ void zero_transfers_retire(hp_ctx *c, zero_transfers *self) {
     while (self->first) {
         zero_transfer *done = self->first;
         self->first = done->next;
+        if (done->sum || (done->copy && done->copy->base.references > 1)) /* else nobody wants it */
+            deliver(c, done);
+        staging_buffer_destroy(&done->staging);
         if (done->sum && self->buckets && ctx_ok(c))
             buckets_add(c, self->buckets, done->bucket_entry, done->subtree, done->sum);
         object_release(c, done->source);

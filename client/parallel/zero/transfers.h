@@ -26,6 +26,9 @@ void zero_transfers_begin_round(zero_transfers *self, const assignment *assigned
 void zero_transfers_all_gather(hp_ctx *c, zero_transfers *self, sharded_parameter *weight,
                                bool keeps_copy);
 
+/* Waits for an all-gather, after which its copy may be used. */
+void zero_transfers_await(hp_ctx *c, const zero_transfers *self, struct zero_transfer *all_gather);
+
 /* Starts the reduce-scatter of a parameter's gradient. If no member has one, nothing is sent. */
 void zero_transfers_reduce_scatter(hp_ctx *c, zero_transfers *self, const sharded_parameter *weight,
                                    bool has_any_gradient);

@@ -112,7 +112,7 @@ storage *zero_unshard(hp_ctx *c, zero_state *self, int64_t index) {
     if (weight->unit != self->current_unit || !sharded_parameter_has_current_copy(weight))
         enter_unit(c, self, weight->unit);
     if (weight->all_gather)
-        group_wait(c, self->shards.group, weight->all_gather);
+        zero_transfers_await(c, &self->transfers, weight->all_gather);
     return ctx_ok(c) ? weight->copy : NULL;
 }
 
