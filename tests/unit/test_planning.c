@@ -82,6 +82,22 @@ TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways)
                             1, 0.01);
 }
 
+TEST(a_plan_for_a_gpu_leaves_the_host_only_the_program_and_what_is_swapped) {
+    hp_training_plan plan = plan_on_meta();
+    hp_memory_estimate on_cpu = estimate_of(&plan);
+    plan.assumes_gpu = true;
+    hp_memory_estimate on_gpu = estimate_of(&plan);
+    hp_swap_wrap(c, model, BLOCKS);
+    hp_memory_estimate swapping = estimate_of(&plan);
+    EXPECT_OK();
+    ck_assert_int_eq(on_cpu.device_total, 0);
+    ck_assert_int_eq(on_gpu.device_total, on_cpu.total - on_cpu.program);
+    ck_assert_int_eq(on_gpu.total, on_gpu.program);
+    ck_assert_int_lt(swapping.device_total, on_gpu.device_total);
+    ck_assert_int_ge(swapping.staging, on_gpu.device_total - swapping.device_total);
+    ck_assert_int_eq(swapping.total, swapping.program + swapping.staging);
+}
+
 TEST(a_sketch_of_the_arena_reaches_as_far_as_the_arena) {
     enum { BLOCKS_HELD = 16, TURNS = 200, UNIT = 1 << 16 };
     arena real = {0};

@@ -15,6 +15,9 @@ typedef struct hp_training_plan {
     int64_t micro_batches; /* by default 1 */
     /* The options of checkpoints that will be written from a snapshot, or NULL. */
     const hp_checkpoints_options *checkpoints;
+    /* The plan is for the model's device, or while that is meta for the context's own. With this it
+     * is for a GPU, which need not exist. */
+    int64_t assumes_gpu;
 } hp_training_plan;
 
 /* Bytes at a worker's peak. */
@@ -23,9 +26,9 @@ typedef struct hp_memory_estimate {
     int64_t weights;   /* the parameters and the buffers */
     int64_t gradients; /* all the buffers in which gradients are summed */
     int64_t optimizer;
-    int64_t activations; /* all else that forward and backward hold, gathered weights too */
-    int64_t program;     /* code, threads, connections, and the gaps between activations */
-    int64_t total;
+    int64_t activations;      /* all else that forward and backward hold, gathered weights too */
+    int64_t program;          /* code, threads, connections, and the gaps between activations */
+    int64_t total;            /* of host memory, which has the four at the top unless a GPU does */
     int64_t micro_batches;    /* how many this worker computes in a step */
     int64_t gradient_buffers; /* how many; each is as large as its trained weights */
     int64_t traffic;          /* the most that it receives in a step */
@@ -34,6 +37,10 @@ typedef struct hp_memory_estimate {
     /* The part of those that the job's other workers on this host account for, as they use the same
      * copy. The workers' totals without it add up to what the host needs. */
     int64_t shared;
+    int64_t device_total; /* of a GPU's memory: the four at the top; 0 for the CPU */
+    /* The part of the total that a GPU needs in host memory: for what it sends and receives, for
+     * swapped activations, and for the best weights. */
+    int64_t staging;
 } hp_memory_estimate;
 
 /* Whether the code is being run only for its shapes: to measure it, or in a pipeline because
@@ -78,7 +85,12 @@ typedef struct hp_memory_room {
 HP_API hp_status hp_training_find_room(hp_ctx *c, int64_t bytes, int64_t limit,
                                        hp_memory_room *room);
 
-/* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has, or
- * those in a cgroup more than its limit. `limit`, unless it is 0, stands in for both. Every
- * worker calls it. */
+/* As hp_training_find_room, for the memory of the context's GPU, which other workers may share.
+ * Every worker calls it, and one without a GPU finds no limit. */
+HP_API hp_status hp_training_find_device_room(hp_ctx *c, int64_t bytes, int64_t limit,
+                                              hp_memory_room *room);
+
+/* Fails with HP_ERROR_MEMORY if the job's workers on this host need more than the machine has,
+ * those in a cgroup more than its limit, or those on a GPU more than it has. `limit`, unless it is
+ * 0, stands in for the first two. Every worker calls it. */
 HP_API hp_status hp_training_check_memory(hp_ctx *c, const hp_training_plan *plan, int64_t limit);

@@ -24,6 +24,7 @@ typedef struct stage_costs {
     double kept;     /* the bytes that are saved from the forward until the backward */
     double peaks[2]; /* the most bytes during the forward, and during the backward */
     double gaps;     /* the bytes that the allocator touches beyond those peaks */
+    double swapped;  /* the bytes that are offloaded from the forward until the backward */
     double traffic;
 } stage_costs;
 
@@ -53,11 +54,13 @@ static stage_costs dry_run_stage(hp_ctx *c, executor *work, int stage) {
     stage_costs found;
     double base = bytes_in_use(c);
     double received = c->tensor->bytes_received;
+    double swapped = (double)c->tensor->offloaded_bytes;
     arena_sketch sketch = {0};
     c->memory.sketch = &sketch;
     c->memory.sketches_begun++;
     found.peaks[false] = dry_run_action(c, work, forward, base);
     found.kept = bytes_in_use(c) - base;
+    found.swapped = (double)c->tensor->offloaded_bytes - swapped;
     if (work->plan->zero)
         found.kept -= (double)zero_shards_transient_bytes(&work->plan->zero->shards);
     found.peaks[true] = dry_run_action(c, work, backward, base);
@@ -85,26 +88,37 @@ static void dry_run_stages(hp_ctx *c, executor *work, stage_costs *costs) {
         c->memory.peak_bytes = earlier_peak;
 }
 
-/* Goes through this worker's schedule with the cost of each action, for the peak of its
- * activations, the most gaps between them and the sum of its traffic. */
-static void add_actions(hp_ctx *c, executor *work, double *activations, double *gaps,
-                        double *traffic) {
+/* What a step's forwards and backwards cost a worker: the most bytes at once, and all traffic. */
+typedef struct schedule_costs {
+    double activations;
+    double gaps;
+    double swapped;
+    double traffic;
+} schedule_costs;
+
+/* Goes through this worker's schedule with the cost of each action. */
+static schedule_costs add_actions(hp_ctx *c, executor *work) {
+    schedule_costs found = {0};
     stage_costs costs[LAYOUT_MAX_STAGES] = {0};
     pipeline_schedule order;
     if (executor_make_schedule(c, work, &order) && order.count > 0)
         dry_run_stages(c, work, costs);
     double kept = 0;
+    double swapped = 0;
     for (int64_t i = 0; i < order.count && ctx_ok(c); i++) {
         pipeline_action next =
             pipeline_schedule_actions(&order, parallel_pipeline_rank(work->plan))[i];
         const stage_costs *each = &costs[next.stage];
         kept -= next.is_backward ? each->kept : 0;
-        *activations = fmax(*activations, kept + each->peaks[next.is_backward]);
+        found.activations = fmax(found.activations, kept + each->peaks[next.is_backward]);
         kept += next.is_backward ? 0 : each->kept;
-        *gaps = fmax(*gaps, each->gaps);
-        *traffic += next.is_backward ? each->traffic : 0;
+        swapped += next.is_backward ? -each->swapped : each->swapped;
+        found.swapped = fmax(found.swapped, swapped);
+        found.gaps = fmax(found.gaps, each->gaps);
+        found.traffic += next.is_backward ? each->traffic : 0;
     }
     pipeline_schedule_destroy(c, &order);
+    return found;
 }
 
 static double count_weights(hp_ctx *c, const parallel_plan *plan, hp_module *model) {
@@ -210,15 +224,42 @@ static int64_t to_bytes(hp_ctx *c, double bytes) {
     return ctx_ok(c) ? (int64_t)bytes : 0;
 }
 
-static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_optimizer *optimizer) {
+/* ZeRO's staging buffers at their fullest: the input and output of a unit's all-gather, of the next
+ * one's, and of a unit's reduce-scatter. */
+static double count_zero_staging(const zero_shards *shards) {
+    double largest = 0;
+    for (int32_t i = 0; i < shards->unit_count; i++)
+        largest = fmax(largest, (double)shards->units[i].bytes);
+    return (parallel_shards_gradients(shards->plan) ? 3 : 2) * largest *
+           (1 + 1.0 / shards->members);
+}
+
+/* Turns an estimate for the CPU into one for a GPU. `summed` is the bytes of a level of the
+ * buckets, and `best` those of the best weights, which stay in host memory. */
+static void move_to_gpu(hp_ctx *c, hp_memory_estimate *self, const executor *work,
+                        const schedule_costs *costs, double summed, double best) {
     const parallel_plan *plan = work->plan;
-    double activations = 0;
-    double gaps = 0;
-    double traffic = 0;
+    double staging = costs->swapped + best;
+    if (work->assigned.all_reduce_axes)
+        staging += summed * buckets_count_staged(&work->assigned);
+    if (plan->zero)
+        staging += count_zero_staging(&plan->zero->shards);
+    self->optimizer -= to_bytes(c, best);
+    self->device_total = self->weights + self->gradients + self->optimizer + self->activations;
+    self->program -= to_bytes(c, costs->gaps);
+    self->staging = to_bytes(c, staging);
+    self->total = self->program + self->staging;
+    self->shared = 0;
+}
+
+static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_training_plan *asked) {
+    const parallel_plan *plan = work->plan;
+    const hp_optimizer *optimizer = asked->optimizer;
+    schedule_costs costs = add_actions(c, work);
+    double activations = costs.activations + count_passed_on(work->gradients);
+    double traffic = costs.traffic;
     double summed = 0;
     double trained = 0;
-    add_actions(c, work, &activations, &gaps, &traffic);
-    activations += count_passed_on(work->gradients);
     for (int64_t entry = 0; entry < work->gradients->count; entry++)
         summed += (double)gradients_entry_bytes(work->gradients, entry);
     for (int64_t slot = 0; slot < optimizer->slot_count; slot++) {
@@ -231,7 +272,7 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
     bool has_peers = mesh_count(plan->mesh, mesh_all_axes(plan->mesh)) > 1;
     hp_memory_estimate result = {
         .program = CODE_BYTES + c->pool.threads * THREAD_BYTES +
-                   (has_peers ? CONNECTION_BYTES : 0) + to_bytes(c, gaps),
+                   (has_peers ? CONNECTION_BYTES : 0) + to_bytes(c, costs.gaps),
         .micro_batches = assignment_own_count(&work->assigned),
         .gradient_buffers = buckets_count_levels(&work->assigned),
     };
@@ -245,6 +286,8 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_opti
     result.traffic = to_bytes(c, traffic + summed * all_reduce_traffic(plan, &work->assigned));
     result.total = to_bytes(c, (double)result.weights + (double)result.gradients +
                                    (double)result.optimizer + activations + (double)result.program);
+    if (ctx_ok(c) && (asked->assumes_gpu || parallel_device(c, plan)->gpu))
+        move_to_gpu(c, &result, work, &costs, summed, optimizer->keeps_best ? trained : 0);
     return result;
 }
 
@@ -259,7 +302,7 @@ static hp_memory_estimate estimate(hp_ctx *c, const hp_training_plan *asked) {
     work.assigned = assignment_of(work.plan, asked->micro_batches);
     work.gradients = gradients_create(c, work.plan, asked->optimizer, &work.assigned);
     if (work.gradients)
-        result = estimate_with(c, &work, asked->optimizer);
+        result = estimate_with(c, &work, asked);
     result.snapshot = to_bytes(c, count_snapshot(c, work.plan, asked));
     result.total += result.snapshot;
     object_release(c, work.gradients);
