@@ -16,26 +16,43 @@
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/plan.h"
 
-static void print_heading(hp_ctx *c, const hptrain_run *self) {
+/* A column of sizes, with one rank's. */
+typedef struct size_column {
+    const char *heading;
+    int64_t bytes;
+    bool is_shown;
+} size_column;
+
+/* On a GPU the first four add up to DEVICE, and those after it to HOST. */
+static void print_sizes(const hptrain_run *self, const hp_memory_estimate *of, bool as_headings) {
+    bool is_on_gpu = self->plans_for_gpu;
+    const size_column columns[] = {{"WEIGHTS", of->weights, true},
+                                   {"GRADIENTS", of->gradients, true},
+                                   {"OPTIMIZER", of->optimizer, true},
+                                   {"ACTIVATIONS", of->activations, true},
+                                   {"DEVICE", of->device_total, is_on_gpu},
+                                   {"PROGRAM", of->program, true},
+                                   {"STAGING", of->staging, is_on_gpu},
+                                   {"SNAPSHOT", of->snapshot, self->plan.checkpoints != NULL},
+                                   {is_on_gpu ? "HOST" : "TOTAL", of->total, true},
+                                   {"TRAFFIC", of->traffic, true}};
+    for (const size_column *each = columns; each < columns + COUNT_OF(columns); each++)
+        if (each->is_shown)
+            printf(" %11s", as_headings ? each->heading : phrase_bytes((double)each->bytes).text);
+    putchar('\n');
+}
+
+static void print_heading(hp_ctx *c, const hptrain_run *self, const hp_memory_estimate *estimate) {
     if (self->settings.is_model_divided)
         log_line(LOG_LEVEL_INFO, "%s", hp_parallel_describe(c, self->model));
-    printf(
-        "RANK  MICRO-BATCHES GRADIENT-BUFFERS     WEIGHTS   GRADIENTS   OPTIMIZER ACTIVATIONS     "
-        "PROGRAM%s       TOTAL     TRAFFIC\n",
-        self->plan.checkpoints ? "    SNAPSHOT" : "");
+    printf("RANK  MICRO-BATCHES GRADIENT-BUFFERS");
+    print_sizes(self, estimate, true);
 }
 
 static void print_row(const hptrain_run *self, int64_t rank, const hp_memory_estimate *estimate) {
-    const int64_t sizes[] = {estimate->weights,   estimate->gradients,
-                             estimate->optimizer, estimate->activations,
-                             estimate->program,   self->plan.checkpoints ? estimate->snapshot : -1,
-                             estimate->total,     estimate->traffic};
     printf("%-5" PRId64 " %13" PRId64 " %16" PRId64, rank, estimate->micro_batches,
            estimate->gradient_buffers);
-    for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        if (sizes[i] >= 0)
-            printf(" %11s", phrase_bytes((double)sizes[i]).text);
-    putchar('\n');
+    print_sizes(self, estimate, false);
 }
 
 /* Checks that the metrics file could be written, without making it. */
@@ -53,7 +70,7 @@ hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
         return hp_check(c);
     if (self->data && data_preview_print(c, self) != HP_OK)
         return hp_check(c);
-    int64_t needed = 0;
+    run_need needed = {0};
     for (int64_t rank = 0; rank < self->settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};
         if (rank > 0) {
@@ -66,9 +83,9 @@ hp_status dry_run_print(hp_ctx *c, hptrain_run *self) {
         if (hp_training_estimate_memory(c, &self->plan, &estimate) != HP_OK)
             break;
         if (rank == 0)
-            print_heading(c, self);
+            print_heading(c, self, &estimate);
         print_row(self, rank, &estimate);
-        needed += fit_share_of_host(self, &estimate);
+        fit_add_rank(&needed, self, &estimate);
     }
     fit_foretell(c, self, needed);
     return run_flush_output(c);

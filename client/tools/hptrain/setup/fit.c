@@ -8,6 +8,7 @@
 #include "common/layout/mesh.h"
 #include "common/program/log.h"
 #include "hptrain/setup/data.h"
+#include "hptrain/setup/device.h"
 #include "hptrain/setup/memory.h"
 #include "hptrain/setup/remedies.h"
 #include "hptrain/setup/trial.h"
@@ -19,12 +20,17 @@
 /* What this worker needs, and what it finds. */
 typedef struct memory_balance {
     hp_memory_estimate own;
-    hp_memory_room room; /* without a checkpoint's snapshot, which a run can do without */
+    memory_kind kind;    /* the GPU's if that is short, and otherwise the host's */
+    hp_memory_room room; /* of that kind */
 } memory_balance;
 
-static hp_memory_room find_room(hp_ctx *c, const hptrain_run *self, int64_t bytes) {
+static hp_memory_room find_room(hp_ctx *c, const hptrain_run *self, memory_kind kind,
+                                int64_t bytes) {
     hp_memory_room room = {sizeof room};
-    hp_training_find_room(c, bytes, self->settings.memory_limit, &room);
+    if (kind == MEMORY_OF_DEVICE)
+        hp_training_find_device_room(c, bytes, 0, &room);
+    else
+        hp_training_find_room(c, bytes, self->settings.memory_limit, &room);
     return room;
 }
 
@@ -32,11 +38,14 @@ static bool is_short(const hp_memory_room *room) {
     return room->needed > room->limit;
 }
 
+/* A worker on the CPU looks for both rooms too, as others of its job may have GPUs. */
 static memory_balance measure(hp_ctx *c, const hptrain_run *self) {
-    memory_balance found = {.own = {sizeof found.own}};
-    hp_training_estimate_memory(c, &self->plan, &found.own);
-    found.room = find_room(c, self, found.own.total - found.own.snapshot - found.own.shared);
-    return found;
+    hp_memory_estimate own = {sizeof own};
+    hp_training_estimate_memory(c, &self->plan, &own);
+    hp_memory_room host = find_room(c, self, MEMORY_OF_HOST, trial_need(&own, MEMORY_OF_HOST));
+    hp_memory_room gpu = find_room(c, self, MEMORY_OF_DEVICE, trial_need(&own, MEMORY_OF_DEVICE));
+    return is_short(&gpu) ? (memory_balance){.own = own, .kind = MEMORY_OF_DEVICE, .room = gpu}
+                          : (memory_balance){.own = own, .kind = MEMORY_OF_HOST, .room = host};
 }
 
 static bool may_choose(const hptrain_settings *s) {
@@ -76,12 +85,16 @@ static bool choose_recompute(hp_ctx *c, const hptrain_run *self, const hp_memory
     return recomputes;
 }
 
-static void report_recompute(const hp_memory_room *before, const hp_memory_room *after) {
+static void report_recompute(const memory_balance *before, const memory_balance *after) {
+    int64_t needed = before->kind == MEMORY_OF_DEVICE
+                         ? after->own.device_total * before->room.workers
+                         : after->room.needed;
     log_line(LOG_LEVEL_INFO,
              "%s. So the blocks are recomputed, as with --recompute full: that takes %s and a "
              "little more time, and gives the same weights",
-             is_short(before) ? describe_need(before).text : "the job is short of memory",
-             phrase_bytes((double)after->needed).text);
+             is_short(&before->room) ? describe_need(&before->room).text
+                                     : "the job is short of memory",
+             phrase_bytes((double)needed).text);
 }
 
 static hp_status refuse(hp_ctx *c, const hptrain_run *self, const memory_balance *found) {
@@ -91,7 +104,7 @@ static hp_status refuse(hp_ctx *c, const hptrain_run *self, const memory_balance
     phrase record = phrase_format(
         ". The longest record has %" PRId64 " tokens; --seq-len cuts it shorter", longest + 1);
     failure advice =
-        remedies_describe(c, self, own->total - own->snapshot - own->shared, &found->room);
+        remedies_describe(c, self, found->kind, trial_need(own, found->kind), &found->room);
     return run_fail(
         c, HP_ERROR_MEMORY,
         "the run does not fit in memory: %s. This worker's share is %s of weights, "
@@ -116,9 +129,10 @@ hp_status fit_in_memory(hp_ctx *c, hptrain_run *self) {
         found = measure(c, self);
         bool is_reporter = hp_check(c) == HP_OK && (hp_job_leads(c) || hp_job_is_newcomer(c));
         if (recomputes && is_reporter && !is_short(&found.room))
-            report_recompute(&first.room, &found.room);
+            report_recompute(&first, &found);
     }
-    hp_memory_room with_snapshot = find_room(c, self, found.own.total - found.own.shared);
+    hp_memory_room with_snapshot =
+        find_room(c, self, MEMORY_OF_HOST, found.own.total - found.own.shared);
     if (hp_check(c) != HP_OK)
         return hp_check(c);
     if (is_short(&found.room))
@@ -143,42 +157,57 @@ static int64_t count_replicas(const hptrain_run *self) {
     return (int64_t)(data ? data->size : 1) * (shard ? shard->size : 1);
 }
 
-int64_t fit_share_of_host(const hptrain_run *self, const hp_memory_estimate *estimate) {
-    return estimate->total - estimate->snapshot - estimate->base_weights +
-           estimate->base_weights / count_replicas(self);
+/* Replicas on the CPU share their base weights. */
+void fit_add_rank(run_need *need, const hptrain_run *self, const hp_memory_estimate *estimate) {
+    int64_t shareable = self->plans_for_gpu ? 0 : estimate->base_weights;
+    need->host +=
+        estimate->total - estimate->snapshot - shareable + shareable / count_replicas(self);
+    need->device = max_i64(need->device, estimate->device_total);
 }
 
-static int64_t need_with_recompute(hp_ctx *c, hptrain_run trial) {
-    int64_t needed = 0;
+static run_need need_with_recompute(hp_ctx *c, hptrain_run trial) {
+    run_need needed = {0};
     trial.settings.recompute = RECOMPUTE_FULL;
     for (int64_t rank = 0; rank < trial.settings.workers; rank++) {
         hp_memory_estimate estimate = {sizeof estimate};
         trial_estimate(c, trial, rank, &estimate);
-        needed += fit_share_of_host(&trial, &estimate);
+        fit_add_rank(&needed, &trial, &estimate);
     }
     return needed;
 }
 
-void fit_foretell(hp_ctx *c, const hptrain_run *self, int64_t needed) {
+/* Only the leader of a dry run comes here, so in a job of several it cannot look for a room. */
+static hp_memory_room foretell_room(hp_ctx *c, const hptrain_run *self, run_need needed,
+                                    memory_kind kind) {
     const hptrain_settings *s = &self->settings;
-    hp_memory_room room = {.size = sizeof room,
-                           .needed = needed,
-                           .limit = s->memory_limit,
-                           .workers = s->workers,
-                           .name = "the limit given"};
-    if (s->memory_limit == 0 && (hp_job_size(c) > 1 || s->workers > 1))
-        return;
-    if (s->memory_limit == 0)
-        room = find_room(c, self, needed);
+    if (kind == MEMORY_OF_HOST && s->memory_limit > 0)
+        return (hp_memory_room){.size = sizeof(hp_memory_room),
+                                .needed = needed.host,
+                                .limit = s->memory_limit,
+                                .workers = s->workers,
+                                .name = "the limit given"};
+    if (hp_job_size(c) > 1 || (kind == MEMORY_OF_HOST ? s->workers > 1 : !device_is_gpu(c)))
+        return (hp_memory_room){.size = sizeof(hp_memory_room)};
+    return find_room(c, self, kind, kind == MEMORY_OF_HOST ? needed.host : needed.device);
+}
+
+static void foretell(hp_ctx *c, const hptrain_run *self, run_need needed, memory_kind kind) {
+    hp_memory_room room = foretell_room(c, self, needed, kind);
     if (hp_check(c) != HP_OK || !is_short(&room))
         return;
-    if (!may_choose(s)) {
+    if (!may_choose(&self->settings)) {
         log_line(LOG_LEVEL_INFO, "%s. So here the run would stop", describe_need(&room).text);
         return;
     }
-    int64_t less = need_with_recompute(c, *self);
+    run_need recomputing = need_with_recompute(c, *self);
+    int64_t less = kind == MEMORY_OF_HOST ? recomputing.host : recomputing.device;
     if (hp_check(c) == HP_OK)
         log_line(LOG_LEVEL_INFO, "%s. So here the run would try --recompute full, which takes %s%s",
                  describe_need(&room).text, phrase_bytes((double)less).text,
                  less > room.limit ? " and is still too much" : "");
+}
+
+void fit_foretell(hp_ctx *c, const hptrain_run *self, run_need needed) {
+    foretell(c, self, needed, MEMORY_OF_DEVICE);
+    foretell(c, self, needed, MEMORY_OF_HOST);
 }

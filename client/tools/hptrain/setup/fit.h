@@ -8,9 +8,15 @@
  * does not fit, the error names the flags with which it would. Every worker calls it. */
 hp_status fit_in_memory(hp_ctx *c, hptrain_run *self);
 
-/* What a rank with this estimate needs of a host that has all the run's workers. */
-int64_t fit_share_of_host(const hptrain_run *self, const hp_memory_estimate *estimate);
+/* The bytes that some ranks of a dry run need. All zeros is no rank. */
+typedef struct run_need {
+    int64_t host;   /* of a host that has them all */
+    int64_t device; /* the most that one needs of its GPU */
+} run_need;
 
-/* For a dry run whose ranks' shares add up to `needed`: says so if the real run would recompute or
- * stop. Several workers are judged only by --memory-limit, as they may be meant for other hosts. */
-void fit_foretell(hp_ctx *c, const hptrain_run *self, int64_t needed);
+void fit_add_rank(run_need *need, const hptrain_run *self, const hp_memory_estimate *estimate);
+
+/* For a dry run: says so if the real run would recompute or stop. The host memory of several
+ * workers is judged only by --memory-limit, as they may be meant for other hosts. Each is taken to
+ * have a GPU like this process's to itself. */
+void fit_foretell(hp_ctx *c, const hptrain_run *self, run_need needed);

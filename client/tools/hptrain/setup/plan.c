@@ -125,6 +125,7 @@ hp_status plan_training(hp_ctx *c, hptrain_run *self, hp_mesh *mesh) {
         .loss = example_loss,
         .payload = self,
         .micro_batches = s->global_batch / s->micro_batch,
+        .assumes_gpu = self->plans_for_gpu,
         .checkpoints = s->saves && s->checkpoint_every > 0 ? &self->checkpoint_options : NULL};
     return hp_check(c);
 }

@@ -15,6 +15,7 @@ enum { SHORTEST_LENGTH = 128, USUAL_LORA_RANK = 16 };
 typedef struct attempt {
     hptrain_run run;
     int64_t rank;
+    memory_kind kind;
     double bytes;     /* that this worker may need */
     int64_t limit;    /* for all the workers here */
     bool is_all_here; /* the job has no workers that do not share that limit */
@@ -131,8 +132,7 @@ static bool fits(hp_ctx *c, const attempt *self) {
     hp_memory_estimate estimate = {sizeof estimate};
     bool is_known = trial_estimate(c, self->run, self->rank, &estimate) == HP_OK;
     hp_error_clear(c);
-    return is_known &&
-           (double)(estimate.total - estimate.snapshot - estimate.shared) <= self->bytes;
+    return is_known && (double)trial_need(&estimate, self->kind) <= self->bytes;
 }
 
 /* Takes a remedy as far as is needed, or else as it goes. Returns whether the run then fits. */
@@ -188,10 +188,11 @@ static phrase list_combination(hp_ctx *c, const attempt *start) {
 }
 
 /* The other workers are taken to shrink in proportion to this one. */
-failure remedies_describe(hp_ctx *c, const hptrain_run *self, int64_t bytes,
+failure remedies_describe(hp_ctx *c, const hptrain_run *self, memory_kind kind, int64_t bytes,
                           const hp_memory_room *room) {
     attempt start = {.run = *self,
                      .rank = hp_job_rank(c),
+                     .kind = kind,
                      .bytes = (double)bytes * (double)room->limit / (double)room->needed,
                      .limit = room->limit,
                      .is_all_here = room->workers == self->settings.workers};

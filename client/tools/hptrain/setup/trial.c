@@ -8,6 +8,11 @@
 #include "hptrain/setup/model.h"
 #include "hptrain/setup/plan.h"
 
+int64_t trial_need(const hp_memory_estimate *estimate, memory_kind kind) {
+    return kind == MEMORY_OF_DEVICE ? estimate->device_total
+                                    : estimate->total - estimate->snapshot - estimate->shared;
+}
+
 hp_status trial_estimate(hp_ctx *c, hptrain_run trial, int64_t rank, hp_memory_estimate *estimate) {
     trial.model = NULL;
     trial.plan = (hp_training_plan){0};
