@@ -81,6 +81,11 @@ static bool note_device(checkup *self, const char *line) {
     return is_device;
 }
 
+static const char *without_program(const char *line) {
+    static const char PREFIX[] = "hpbench: ";
+    return strncmp(line, PREFIX, strlen(PREFIX)) == 0 ? line + strlen(PREFIX) : line;
+}
+
 /* A GPU that does not work is a problem only for a user who has chosen it. */
 static void check_devices(checkup *self, char *hpbench) {
     static char output[DEVICE_LIST_SIZE];
@@ -93,11 +98,12 @@ static void check_devices(checkup *self, char *hpbench) {
         if (note_device(self, line))
             has_any = true;
         else if (*line)
-            complaint = line;
+            complaint = without_program(line);
     }
     const char *chosen = getenv("HP_DEVICE");
     if (status != 0 && chosen && *chosen && strcmp(chosen, "cpu") != 0)
-        checkup_note(self, "device", HEALTH_BROKEN, "HP_DEVICE is %s, but %s", chosen, complaint);
+        checkup_note(self, "device", HEALTH_BROKEN,
+                     "HP_DEVICE=%s does not work, so mend or unset it: %s", chosen, complaint);
     else if (status != 0)
         checkup_note(self, "device", HEALTH_POOR,
                      "the GPUs could not be listed, so train on the CPU or mend their driver: %s",
