@@ -86,6 +86,7 @@ hp_add_gpu_test(gpu_memory)
 hp_add_gpu_test(gpu_faults faults)
 hp_add_gpu_test(devices autograd recompute)
 hp_add_gpu_test(op_devices autograd)
+hp_add_gpu_test(model_devices)
 
 hp_add_unit_test(placement)
 set(launcher ${PROJECT_SOURCE_DIR}/client/tools/hpctl/run)
