@@ -28,8 +28,10 @@ static hp_tensor summed_loss(hp_ctx *, void *, int64_t, int64_t, int64_t *);
 static hp_tensor summed_loss(hp_ctx *a, void *b, int64_t d, int64_t e, int64_t *g) { return NULL; }
 """
 
-# Their commands are for other hosts, or for launchers that test_other_launchers.py has.
-NOT_FOR_ONE_HOST = re.compile(r"tcp://|ENDPOINT|sudo|ssh|keygen|hpctl top|^\$ hpctl|sbatch", re.M)
+# Their commands are for other hosts, for a GPU, or for launchers that test_other_launchers.py has.
+NOT_FOR_ONE_HOST = re.compile(
+    r"tcp://|ENDPOINT|sudo|ssh|keygen|hpctl top|^\$ hpctl|sbatch|cuda", re.M
+)
 
 
 @dataclass
