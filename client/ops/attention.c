@@ -11,6 +11,7 @@
 #include "ops/random.h"
 #include "ops/softcap.h"
 #include "runtime/sized.h"
+#include "tensor/transfer.h"
 
 enum { QUERIES, KEYS, VALUES, MASK, POSITIONS };
 enum {
@@ -157,14 +158,22 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(dtype), &stats);
 }
 
-static head_array head_array_of(hp_ctx *c, const tensor *t) {
+static bool runs_on_gpu(const op_call *call) {
+    for (int i = QUERIES; i <= VALUES; i++)
+        for (int dimension = 0; dimension < DIMENSIONS; dimension++)
+            if (call->inputs[i]->shape.sizes[dimension] > ATTENTION_GPU_MAX_SIZE)
+                return false;
+    return op_gpu_has_dtypes(call);
+}
+
+static head_array head_array_of(const tensor *t) {
     int64_t strides[COLUMN] = {0};
     for (int dimension = 0; t && dimension < COLUMN; dimension++) {
         int own = dimension + t->shape.rank - DIMENSIONS;
         if (own >= 0 && t->shape.sizes[own] > 1)
             strides[dimension] = t->strides[own];
     }
-    return (head_array){.data = tensor_host_data_or_null(c, t),
+    return (head_array){.data = tensor_data_or_null(t),
                         .batch_stride = strides[BATCH],
                         .head_stride = strides[HEAD],
                         .row_stride = strides[ROW]};
@@ -176,7 +185,7 @@ static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t ke
     shape_broadcast(&rows, &(shape){.rank = 1, .sizes = {key_count}});
     if (shape_equal(&rows, &mask->shape) && mask->dtype != HP_BOOL)
         return tensor_dense(c, mask, dtype);
-    tensor *numbers = tensor_create(c, dtype, &rows);
+    tensor *numbers = tensor_create_on(c, dtype, &rows, tensor_device(mask));
     if (numbers)
         tensor_map(c, mask->dtype == HP_BOOL ? &additive_mask_loops : NULL, HP_FLOAT32, numbers,
                    &mask, 1);
@@ -187,6 +196,7 @@ static tensor *additive_mask(hp_ctx *c, tensor *mask, hp_dtype dtype, int64_t ke
 static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, tensor **mask) {
     const attention_attributes *a = call->attributes;
     const tensor *queries = call->inputs[QUERIES];
+    const tensor *positions = call->inputs[POSITIONS];
     const shape *values = &call->inputs[VALUES]->shape;
     const stripe *place = call->place ? call->place->stripes : NULL;
     int64_t all_head_count = place ? place[HEAD].block_length : queries->shape.sizes[HEAD];
@@ -194,10 +204,10 @@ static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, t
                 ? additive_mask(c, call->inputs[MASK], queries->dtype, values->sizes[ROW])
                 : NULL;
     *out = (attention_arguments){
-        .queries = head_array_of(c, queries),
-        .keys = head_array_of(c, call->inputs[KEYS]),
-        .values = head_array_of(c, call->inputs[VALUES]),
-        .mask = head_array_of(c, *mask),
+        .queries = head_array_of(queries),
+        .keys = head_array_of(call->inputs[KEYS]),
+        .values = head_array_of(call->inputs[VALUES]),
+        .mask = head_array_of(*mask),
         .batch = values->sizes[BATCH],
         .head_count = queries->shape.sizes[HEAD],
         .kv_head_count = values->sizes[HEAD],
@@ -210,7 +220,7 @@ static bool describe(hp_ctx *c, const op_call *call, attention_arguments *out, t
         .causal = a->causal,
         .query_offset = a->query_offset,
         .window = min_i64(a->window, a->query_offset + queries->shape.sizes[ROW]),
-        .positions = tensor_host_data_or_null(c, call->inputs[POSITIONS]),
+        .positions = positions ? tensor_host_values(c, positions) : NULL,
         .dropout = a->dropout,
         .all_head_count = all_head_count,
         .all_query_count = queries->shape.sizes[ROW],
@@ -224,8 +234,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     attention_arguments arguments;
     tensor *mask;
     bool is_described = describe(c, call, &arguments, &mask);
-    arguments.out = head_array_of(c, call->outputs[0]);
-    arguments.stats = head_array_of(c, call->outputs[STATS]);
+    arguments.out = head_array_of(call->outputs[0]);
+    arguments.stats = head_array_of(call->outputs[STATS]);
     bool is_done = is_described && kernel_attention(c, call->outputs[0]->dtype, &arguments);
     object_release(c, mask);
     return is_done;
@@ -242,12 +252,12 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
     attention_arguments arguments;
     tensor *mask;
     bool is_described = describe(c, call, &arguments, &mask);
-    arguments.out = head_array_of(c, call->inputs[GIVEN_OUT]);
-    arguments.stats = head_array_of(c, call->inputs[GIVEN_STATS]);
-    arguments.grad = head_array_of(c, call->inputs[GIVEN_GRAD]);
-    arguments.query_grad = head_array_of(c, call->outputs[QUERIES]);
-    arguments.key_grad = head_array_of(c, call->outputs[KEYS]);
-    arguments.value_grad = head_array_of(c, call->outputs[VALUES]);
+    arguments.out = head_array_of(call->inputs[GIVEN_OUT]);
+    arguments.stats = head_array_of(call->inputs[GIVEN_STATS]);
+    arguments.grad = head_array_of(call->inputs[GIVEN_GRAD]);
+    arguments.query_grad = head_array_of(call->outputs[QUERIES]);
+    arguments.key_grad = head_array_of(call->outputs[KEYS]);
+    arguments.value_grad = head_array_of(call->outputs[VALUES]);
     bool is_done =
         is_described && kernel_attention_backward(c, call->outputs[0]->dtype, &arguments);
     object_release(c, mask);
@@ -270,7 +280,7 @@ static void shard(rule *r) {
 
 OP_DEFINE_UNLISTED(attention_backward, sizeof(attention_attributes), .shard = shard,
                    .optional = MASKS, .infer = backward_infer, .kernel = backward_kernel,
-                   .rows = ~OP_INPUT(MASK));
+                   .runs_on_gpu = runs_on_gpu, .rows = ~OP_INPUT(MASK));
 
 /* The elements that a token has in the queries, keys or values. */
 static int64_t token_width(const tensor *t) {
@@ -295,7 +305,7 @@ static bool joined_backward_infer(hp_ctx *c, op_call *call) {
 
 OP_DEFINE_UNLISTED(joined_attention_backward, sizeof(attention_attributes), .optional = MASKS,
                    .infer = joined_backward_infer, .kernel = backward_kernel,
-                   .rows = ~OP_INPUT(MASK), .joins_outputs = true);
+                   .runs_on_gpu = runs_on_gpu, .rows = ~OP_INPUT(MASK), .joins_outputs = true);
 
 /* Whether the queries, keys and values look like the split of one projection, as in GPT-2. If their
  * gradients lie as they do, the split's backward needs no copy. */
@@ -341,8 +351,8 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(
     attention, sizeof(attention_attributes), .shard = shard, .optional = MASKS, .infer = infer,
-    .kernel = kernel, .rows = ~OP_INPUT(MASK), .is_costly = true, .work = work,
-    .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
+    .kernel = kernel, .runs_on_gpu = runs_on_gpu, .rows = ~OP_INPUT(MASK), .is_costly = true,
+    .work = work, .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
     .constant = OP_OUTPUT(STATS),
     OP_SAMPLES(
         {"1x2x29x5 1x2x29x5 1x2x29x5 - -", "sdpa(a, b, c, is_causal=True)",

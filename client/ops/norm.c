@@ -36,13 +36,13 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype_widened(dtype), &moments);
 }
 
-static norm_arguments common_arguments(hp_ctx *c, const op_call *call) {
+static norm_arguments common_arguments(const op_call *call) {
     const norm_attributes *a = call->attributes;
     const shape *x = &call->inputs[X]->shape;
     return (norm_arguments){
-        .x = tensor_host_data(c, call->inputs[X]),
-        .weight = tensor_host_data_or_null(c, call->inputs[WEIGHT]),
-        .out = tensor_host_data(c, call->outputs[0]),
+        .x = tensor_data(call->inputs[X]),
+        .weight = tensor_data_or_null(call->inputs[WEIGHT]),
+        .out = tensor_data(call->outputs[0]),
         .rows = shape_count_between(x, 0, x->rank - 1),
         .width = shape_from_end(x, 0),
         .epsilon = a->epsilon,
@@ -51,11 +51,11 @@ static norm_arguments common_arguments(hp_ctx *c, const op_call *call) {
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
-    norm_arguments arguments = common_arguments(c, call);
-    arguments.bias = tensor_host_data_or_null(c, call->inputs[BIAS]);
-    arguments.moments = tensor_host_data(c, call->outputs[MOMENTS]);
+    norm_arguments arguments = common_arguments(call);
+    arguments.bias = tensor_data_or_null(call->inputs[BIAS]);
+    arguments.moments = tensor_data(call->outputs[MOMENTS]);
     kernel_norm(c, call->inputs[X]->dtype, &arguments);
-    return true;
+    return ctx_ok(c);
 }
 
 static bool backward_infer(hp_ctx *c, op_call *call) {
@@ -71,17 +71,17 @@ static bool backward_infer(hp_ctx *c, op_call *call) {
     return true;
 }
 
-static void *gradient_data(hp_ctx *c, const op_call *call, int output) {
+static void *gradient_data(const op_call *call, int output) {
     const norm_attributes *a = call->attributes;
-    return a->is_needed[output] ? tensor_host_data(c, call->outputs[output]) : NULL;
+    return a->is_needed[output] ? tensor_data(call->outputs[output]) : NULL;
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
-    norm_arguments arguments = common_arguments(c, call);
-    arguments.moments = tensor_host_data(c, call->inputs[GIVEN_MOMENTS]);
-    arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
-    return kernel_norm_backward(c, call->inputs[X]->dtype, &arguments,
-                                gradient_data(c, call, WEIGHT), gradient_data(c, call, BIAS));
+    norm_arguments arguments = common_arguments(call);
+    arguments.moments = tensor_data(call->inputs[GIVEN_MOMENTS]);
+    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    return kernel_norm_backward(c, call->inputs[X]->dtype, &arguments, gradient_data(call, WEIGHT),
+                                gradient_data(call, BIAS));
 }
 
 /* Both directions shard by rows, which the weight, the bias and their gradients do not have. */
@@ -99,7 +99,7 @@ static void shard(rule *r) {
 
 OP_DEFINE_UNLISTED(norm_backward, sizeof(norm_attributes), .shard = shard,
                    .optional = OP_INPUT(WEIGHT), .infer = backward_infer, .kernel = backward_kernel,
-                   .dense = OP_ALL);
+                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     norm_attributes a = *(const norm_attributes *)g->attributes;
@@ -128,8 +128,8 @@ static hp_tensor unfused(hp_ctx *c, const void *attributes, const hp_tensor *inp
 
 OP_DEFINE(norm, sizeof(norm_attributes), .shard = shard,
           .optional = OP_INPUT(WEIGHT) | OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
-          .dense = OP_ALL, .backward = backward, .unfused = unfused, .saves = {SAVED, SAVED, SAVED},
-          .constant = OP_OUTPUT(MOMENTS),
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .backward = backward,
+          .unfused = unfused, .saves = {SAVED, SAVED, SAVED}, .constant = OP_OUTPUT(MOMENTS),
           OP_SAMPLES({"2x3x19 19 19", "F.layer_norm(a, [19], b, c)",
                       &(norm_attributes){.epsilon = 1e-5, .centered = true}},
                      {"67x3 3 -", "F.layer_norm(a, [3], b, eps=0.1)",

@@ -72,8 +72,8 @@ static bool add_rotated(hp_ctx *c, op_call *call) {
 static void rotate(hp_ctx *c, const op_call *call, rope_arguments *a) {
     const tensor *x = call->inputs[X];
     const tensor *out = call->outputs[0];
-    a->x = tensor_host_data(c, x);
-    a->out = tensor_host_data(c, out);
+    a->x = tensor_data(x);
+    a->out = tensor_data(out);
     a->width = shape_from_end(&x->shape, 0);
     a->rank = x->shape.rank > 1 ? x->shape.rank - 1 : 1;
     a->dimensions[0].size = 1;
@@ -117,22 +117,22 @@ static bool rope_infer(hp_ctx *c, op_call *call) {
            indices_check_dtype(c, call->inputs[POSITIONS], "position") && add_rotated(c, call);
 }
 
-static const float *find_table(hp_ctx *c, const op_call *call) {
+static float *find_table(hp_ctx *c, const op_call *call) {
     tensor *frequencies = tensor_dense(c, call->inputs[FREQUENCIES], HP_FLOAT32);
     if (!frequencies)
         return NULL;
-    rope_angles angles = {.positions = tensor_host_data(c, call->inputs[POSITIONS]),
-                          .frequencies = tensor_host_data(c, frequencies),
+    rope_angles angles = {.positions = tensor_data(call->inputs[POSITIONS]),
+                          .frequencies = tensor_data(frequencies),
                           .length = tensor_count(call->inputs[POSITIONS]),
                           .pairs = tensor_count(frequencies),
                           .factor = (float)((const rope_attributes *)call->attributes)->factor};
-    const float *table = kernel_rope_table(c, &angles);
+    float *table = kernel_rope_table(c, &angles);
     object_release(c, frequencies);
     return table;
 }
 
 static bool rope_kernel(hp_ctx *c, const op_call *call) {
-    const float *table = find_table(c, call);
+    float *table = find_table(c, call);
     if (!table)
         return false;
     int64_t pairs = tensor_count(call->inputs[FREQUENCIES]);
@@ -145,7 +145,8 @@ static bool rope_kernel(hp_ctx *c, const op_call *call) {
     tokens->strides[ROPE_COSINES] = 2 * pairs;
     tokens->strides[ROPE_SINES] = 2 * pairs;
     rotate(c, call, &a);
-    return true;
+    kernel_rope_table_release(c, table);
+    return ctx_ok(c);
 }
 
 static void rope_shard(rule *r) {
@@ -165,7 +166,8 @@ static void rope_backward(hp_ctx *c, op_gradients *g);
 #define TURNS "(1j * b[:, None] * c).exp()"
 
 OP_DEFINE(rope, sizeof(rope_attributes), .shard = rope_shard, .linear = {OP_INPUT(X)},
-          .infer = rope_infer, .kernel = rope_kernel, .rows = OP_ALL, .backward = rope_backward,
+          .infer = rope_infer, .kernel = rope_kernel, .runs_on_gpu = op_gpu_has_dtypes,
+          .rows = OP_ALL, .backward = rope_backward,
           .saves = {OP_INPUT(POSITIONS) | OP_INPUT(FREQUENCIES)},
           OP_SAMPLES({"2x2x3x10 int9:3 fixedpositive:5", TURNED("a", TURNS),
                       &(rope_attributes){.factor = 1}},
@@ -212,8 +214,8 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     tensor sines = *call->inputs[SINES];
     tensor_broadcast(&cosines, &half);
     tensor_broadcast(&sines, &half);
-    rope_arguments a = {.cosines = tensor_host_data(c, &cosines),
-                        .sines = tensor_host_data(c, &sines),
+    rope_arguments a = {.cosines = tensor_data(&cosines),
+                        .sines = tensor_data(&sines),
                         .pairs = shape_from_end(&half, 0),
                         .direction = *(const float *)call->attributes};
     for (int i = 0; i + 1 < half.rank; i++) {
@@ -221,7 +223,7 @@ static bool kernel(hp_ctx *c, const op_call *call) {
         a.dimensions[i].strides[ROPE_SINES] = sines.strides[i];
     }
     rotate(c, call, &a);
-    return true;
+    return ctx_ok(c);
 }
 
 static void backward(hp_ctx *c, op_gradients *g);
@@ -229,7 +231,7 @@ static void backward(hp_ctx *c, op_gradients *g);
 /* x is [..., 2 * pairs], computed in float32. The cosines and sines are float32 [..., pairs], and
  * broadcast. The attribute is the direction, 1 or -1. */
 OP_DEFINE_UNLISTED(fused_rope, sizeof(float), .infer = add_rotated, .kernel = kernel,
-                   .rows = OP_ALL, .backward = backward,
+                   .runs_on_gpu = op_gpu_has_dtypes, .rows = OP_ALL, .backward = backward,
                    .saves = {OP_INPUT(COSINES) | OP_INPUT(SINES)});
 
 static void backward(hp_ctx *c, op_gradients *g) {

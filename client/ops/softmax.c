@@ -7,13 +7,13 @@
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *out = call->outputs[0];
     int64_t width = out->shape.rank > 0 ? shape_from_end(&out->shape, 0) : 1;
-    softmax_arguments arguments = {.x = tensor_host_data(c, call->inputs[0]),
-                                   .out = tensor_host_data(c, out),
+    softmax_arguments arguments = {.x = tensor_data(call->inputs[0]),
+                                   .out = tensor_data(out),
                                    .rows = tensor_count(out) / max_i64(width, 1),
                                    .width = width,
                                    .takes_log = *(const bool *)call->op->family};
     kernel_softmax(c, out->dtype, &arguments);
-    return true;
+    return ctx_ok(c);
 }
 
 static void softmax_backward(hp_ctx *c, op_gradients *g) {
@@ -28,10 +28,10 @@ static void log_softmax_backward(hp_ctx *c, op_gradients *g) {
                hp_mul(c, hp_exp(c, g->outputs[0]), hp_sum(c, g->grads[0], HP_INTS(-1), true)));
 }
 
-#define SOFTMAX(takes_log)                                                          \
-    .infer = op_infer_like_floating_input, .kernel = kernel, .shard = rule_by_rows, \
-    .dense = OP_ALL, .saves = {OP_OUTPUT(0)}, .family = &(const bool) {             \
-        takes_log                                                                   \
+#define SOFTMAX(takes_log)                                                                     \
+    .infer = op_infer_like_floating_input, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes, \
+    .shard = rule_by_rows, .dense = OP_ALL, .saves = {OP_OUTPUT(0)}, .family = &(const bool) { \
+        takes_log                                                                              \
     }
 
 OP_DEFINE(softmax, SOFTMAX(false), .backward = softmax_backward,

@@ -4,6 +4,7 @@
 #include "kernels/nn/attention.h"
 
 #include "common/dtype.h"
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "runtime/context.h"
 
@@ -101,13 +102,6 @@ static void add_part(attention_cut *cut, const document_part *added) {
                    (part->job == ATTENTION_MERGE ? keys / ATTENTION_BLOCK : keys);
 }
 
-static int64_t document_length(const attention_arguments *a, int64_t start) {
-    int64_t end = a->positions ? start + 1 : a->query_count;
-    while (end < a->query_count && a->positions[end] != 0)
-        end++;
-    return end - start;
-}
-
 /* Adds a document in parts of so many `rows`: keys for ATTENTION_KEY_GRADS, and otherwise queries.
  * ATTENTION_ALL_GRADS cannot be cut. */
 static void add_document(attention_cut *cut, document_part each, int64_t rows) {
@@ -148,7 +142,7 @@ static void add_job(attention_cut *cut, attention_job job, int64_t rows) {
                                        .kv_head = unit % units * a->kv_head_count / units,
                                        .heads = {.begin = head, .end = head + heads}}};
         do {
-            each.length = a->query_count > 0 ? document_length(a, each.start) : 0;
+            each.length = a->query_count > 0 ? attention_document_length(a, each.start) : 0;
             add_document(cut, each, rows);
             each.start += each.length;
         } while (each.start < a->query_count);
@@ -236,12 +230,14 @@ static bool launch_by_keys(attention_cut *cut) {
 bool kernel_attention(hp_ctx *c, hp_dtype dtype, const attention_arguments *a) {
     attention_arguments whole =
         a->query_count == 1 && !a->positions && a->dropout.threshold == 0 ? fold_heads(*a) : *a;
+    interval keys = band_columns_of_any(attention_band(a), interval_up_to(a->query_count),
+                                        interval_up_to(a->key_count));
+    if (gpu_current(c))
+        return gpu_attention(c, &whole, keys);
     attention_cut cut = {.c = c,
                          .dtype = dtype,
                          .whole = &whole,
-                         .keys =
-                             band_columns_of_any(attention_band(a), interval_up_to(a->query_count),
-                                                 interval_up_to(a->key_count)),
+                         .keys = keys,
                          .kernel = kernels_for(c, dtype)->attention};
     if (pays_to_cut_keys(&cut))
         return launch_by_keys(&cut);
@@ -256,7 +252,7 @@ static bool pays_to_cut_documents(const hp_ctx *c, const attention_arguments *a)
     double largest = 0;
     double total = 0;
     for (int64_t start = 0, length; start < a->query_count; start += length) {
-        length = document_length(a, start);
+        length = attention_document_length(a, start);
         double scores = (double)length * (double)length;
         largest = scores > largest ? scores : largest;
         total += scores * (double)(a->batch * a->kv_head_count);
@@ -265,6 +261,8 @@ static bool pays_to_cut_documents(const hp_ctx *c, const attention_arguments *a)
 }
 
 bool kernel_attention_backward(hp_ctx *c, hp_dtype dtype, const attention_arguments *a) {
+    if (gpu_current(c))
+        return gpu_attention_backward(c, a);
     attention_cut cut = {.c = c,
                          .dtype = dtype,
                          .whole = a,

@@ -47,7 +47,8 @@ typedef struct attention_arguments {
     bool causal;
     int64_t query_offset; /* under `causal`, query i sees the keys up to i + query_offset */
     int64_t window;       /* and of those only the last so many, unless it is 0 */
-    /* NULL, or [queries] for as many keys: a document starts at each 0, and sees no other. */
+    /* NULL, or [queries] for as many keys: a document starts at each 0, and sees no other. They are
+     * in host memory on any device. */
     const int64_t *positions;
 
     /* Dropout goes by position in the whole [batch, heads, queries, keys], of which these heads may
@@ -60,11 +61,20 @@ typedef struct attention_arguments {
     int64_t first_row;  /* the first of these queries, and of these keys, in the whole */
 } attention_arguments;
 
-/* Forward and backward, in float32 or float64. They fail only for lack of scratch memory. */
+/* Forward and backward, in float32 or float64. On the CPU they fail only for lack of memory. */
 bool kernel_attention(hp_ctx *c, hp_dtype dtype, const attention_arguments *a);
 bool kernel_attention_backward(hp_ctx *c, hp_dtype dtype, const attention_arguments *a);
 
-/* ---- For the families' kernels ---- */
+/* ---- For a GPU, in float32 ---- */
+
+/* The most heads, queries, keys or columns that a GPU takes, as its kernels count them in ints. */
+enum { ATTENTION_GPU_MAX_SIZE = 1 << 28 };
+
+/* No query sees any but these `keys`. */
+bool gpu_attention(hp_ctx *c, const attention_arguments *a, interval keys);
+bool gpu_attention_backward(hp_ctx *c, const attention_arguments *a);
+
+/* ---- For the kernels of every device ---- */
 
 /* The most queries and keys that a float32 kernel takes at a time, and what it pads rows to. For
  * the keys in forward, the first is part of the arithmetic. */
@@ -98,6 +108,19 @@ static inline int64_t attention_position(const attention_arguments *a, int64_t b
     int64_t whole_head = a->first_head + batch * a->all_head_count + head;
     return (whole_head * a->all_query_count + a->first_row + query) * a->all_key_count +
            a->first_row;
+}
+
+/* What a query is multiplied by before it meets the keys. */
+static inline float attention_query_factor(const attention_arguments *a) {
+    return (float)(a->softcap != 0 ? a->scale / a->softcap : a->scale);
+}
+
+/* The length of the document that begins at query `start`. */
+static inline int64_t attention_document_length(const attention_arguments *a, int64_t start) {
+    int64_t end = a->positions ? start + 1 : a->query_count;
+    while (end < a->query_count && a->positions[end] != 0)
+        end++;
+    return end - start;
 }
 
 /* Which keys each query sees. */

@@ -3,13 +3,17 @@
 
 #include "common/dtype.h"
 #include "common/macros.h"
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "kernels/math/reduction.h"
 #include "runtime/context.h"
 #include "runtime/grain.h"
 
 void kernel_norm(hp_ctx *c, hp_dtype dtype, const norm_arguments *a) {
-    pool_for(c, kernels_for(c, dtype)->norm, a, a->rows, grain_spread(a->rows, a->width));
+    if (gpu_current(c))
+        gpu_norm(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->norm, a, a->rows, grain_spread(a->rows, a->width));
 }
 
 typedef struct norm_backward_work {
@@ -45,6 +49,8 @@ static void launch_backward(hp_ctx *c, const kernel_family *family, const norm_a
 
 bool kernel_norm_backward(hp_ctx *c, hp_dtype dtype, const norm_arguments *a, void *weight_grad,
                           void *bias_grad) {
+    if (gpu_current(c))
+        return gpu_norm_backward(c, a, weight_grad, bias_grad);
     int64_t down = divide_up(a->rows, NORM_TILE_ROWS);
     size_t bytes = (size_t)(down * a->width) * dtype_size(dtype);
     norm_arguments own = *a;

@@ -29,10 +29,14 @@ typedef struct norm_arguments {
 
 void kernel_norm(hp_ctx *c, hp_dtype dtype, const norm_arguments *a);
 
-/* Also fills weight_grad and bias_grad, each [width], unless they are NULL. It fails only for lack
- * of memory. */
+/* Also fills weight_grad and bias_grad, each [width], unless they are NULL. On the CPU it fails
+ * only for lack of memory. */
 bool kernel_norm_backward(hp_ctx *c, hp_dtype dtype, const norm_arguments *a, void *weight_grad,
                           void *bias_grad);
+
+/* What those two do on a GPU, in float32. */
+void gpu_norm(hp_ctx *c, const norm_arguments *a);
+bool gpu_norm_backward(hp_ctx *c, const norm_arguments *a, void *weight_grad, void *bias_grad);
 
 /* The tiles in one row of tiles. */
 static inline int64_t norm_tiles_across(const norm_arguments *a) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/arithmetic.h"
+#include "device/launch.h"
 #include "kernels/context.h"
 #include "kernels/family.h"
 #include "runtime/context.h"
@@ -39,7 +40,9 @@ static bool compute_table(hp_ctx *c, rope_table *table, const rope_angles *angle
     return true;
 }
 
-const float *kernel_rope_table(hp_ctx *c, const rope_angles *angles) {
+float *kernel_rope_table(hp_ctx *c, const rope_angles *angles) {
+    if (gpu_current(c))
+        return gpu_rope_table(c, angles);
     rope_table *tables = c->kernels->rope.tables;
     if (is_table_of(&tables[0], angles))
         return tables[0].rows;
@@ -50,14 +53,20 @@ const float *kernel_rope_table(hp_ctx *c, const rope_angles *angles) {
     return is_ready ? tables[0].rows : NULL;
 }
 
+void kernel_rope_table_release(hp_ctx *c, float *rows) {
+    if (gpu_current(c))
+        gpu_scratch_free(c, rows);
+}
+
 void rope_cache_destroy(rope_cache *self) {
     for (size_t i = 0; i < COUNT_OF(self->tables); i++)
         free(self->tables[i].rows);
 }
 
 void kernel_rope(hp_ctx *c, hp_dtype dtype, const rope_arguments *a) {
-    int64_t rows = 1;
-    for (int dimension = 0; dimension < a->rank; dimension++)
-        rows *= a->dimensions[dimension].size;
-    pool_for(c, kernels_for(c, dtype)->rope, a, rows, grain_spread(rows, a->width));
+    int64_t rows = rope_row_count(a);
+    if (gpu_current(c))
+        gpu_rope(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->rope, a, rows, grain_spread(rows, a->width));
 }

@@ -4,9 +4,11 @@
 #include "hp/tensor.h"
 #include "kernels/rope_cache.h"
 
-/* The rows of a table, valid until the next call; NULL for lack of memory. The context keeps them,
- * so the layers of a model compute them only once. */
-const float *kernel_rope_table(hp_ctx *c, const rope_angles *angles);
+/* The rows of a table, to be released before the next call; NULL for lack of memory. On the CPU the
+ * context keeps them, so the layers of a model compute them only once. A GPU computes them anew, as
+ * the host would have to wait to compare the angles. */
+float *kernel_rope_table(hp_ctx *c, const rope_angles *angles);
+void kernel_rope_table_release(hp_ctx *c, float *rows);
 
 void rope_cache_destroy(rope_cache *self);
 
@@ -36,6 +38,17 @@ typedef struct rope_arguments {
 /* Rotates elements i and i + pairs of each row together, by the row's angle i. The elements from
  * 2 * pairs on are copied. */
 void kernel_rope(hp_ctx *c, hp_dtype dtype, const rope_arguments *a);
+
+/* What kernel_rope_table and kernel_rope do on a GPU, in float32. The table is scratch memory. */
+float *gpu_rope_table(hp_ctx *c, const rope_angles *angles);
+void gpu_rope(hp_ctx *c, const rope_arguments *a);
+
+static inline int64_t rope_row_count(const rope_arguments *a) {
+    int64_t rows = 1;
+    for (int dimension = 0; dimension < a->rank; dimension++)
+        rows *= a->dimensions[dimension].size;
+    return rows;
+}
 
 /* Where a row begins in each operand. */
 static inline void rope_find_row(const rope_arguments *a, int64_t row,

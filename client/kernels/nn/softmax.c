@@ -1,6 +1,7 @@
 /* Launches softmax and cross-entropy by rows. */
 #include "kernels/nn/softmax.h"
 
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "runtime/grain.h"
 
@@ -8,8 +9,11 @@
 enum { ELEMENTS_PER_CLASS = 2, ELEMENTS_PER_LOSS = 16 };
 
 void kernel_softmax(hp_ctx *c, hp_dtype dtype, const softmax_arguments *a) {
-    pool_for(c, kernels_for(c, dtype)->softmax, a, a->rows,
-             grain_spread(a->rows, ELEMENTS_PER_CLASS * a->width));
+    if (gpu_current(c))
+        gpu_softmax(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->softmax, a, a->rows,
+                 grain_spread(a->rows, ELEMENTS_PER_CLASS * a->width));
 }
 
 void kernel_cross_entropy_partials(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *a) {

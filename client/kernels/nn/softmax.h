@@ -13,6 +13,9 @@ typedef struct softmax_arguments {
 
 void kernel_softmax(hp_ctx *c, hp_dtype dtype, const softmax_arguments *a);
 
+/* What that does on a GPU, in float32. */
+void gpu_softmax(hp_ctx *c, const softmax_arguments *a);
+
 /* ---- Cross-entropy. Forward has two steps, so that the classes may come in chunks or in shards:
  * logits become partials, and the partials of all shards become losses. ---- */
 

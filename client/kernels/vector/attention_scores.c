@@ -49,7 +49,7 @@ score_block KERNEL(following_block)(const score_block *s) {
 void KERNEL(load_queries)(const score_block *s) {
     const attention_arguments *a = s->a;
     float_rows queries = rows_of_queries(s, &a->queries);
-    float factor = (float)(a->softcap != 0 ? a->scale / a->softcap : a->scale);
+    float factor = attention_query_factor(a);
     KERNEL(load_transposed)
     (s->queries_t, queries, interval_length(s->queries), a->head_dim, factor);
 }
