@@ -16,15 +16,15 @@
     DEFINE_MAP_LOOP(static, name##_complex64, complex64, input_count, expression)
 #define LOOP_INTEGER(name, type, input_count, expression) \
     DEFINE_MAP_LOOP(static, name##_int64, type, input_count, expression)
-#define LOOP_NUMBERS(name, input_count, expression)                          \
-    DEFINE_MAP_LOOP(static, name##_numbers, double, input_count, expression) \
-    static const elementwise_loops name##_on_numbers = {.by_dtype[HP_FLOAT64] = name##_numbers};
+#define LOOP_NUMBERS(name, input_count, expression) \
+    DEFINE_MAP_LOOP(static, name##_numbers, double, input_count, expression)
 
 #define ENTRY_FLOATS(name) \
     .by_dtype[HP_FLOAT32] = name##_float32, .by_dtype[HP_FLOAT64] = name##_float64
 #define ENTRY_COMPLEX(name) .by_dtype[HP_COMPLEX64] = name##_complex64
 #define ENTRY_INTEGER(name) .by_dtype[HP_INT64] = name##_int64
-#define ENTRY_NUMBERS(name) .on_numbers = &name##_on_numbers
+#define ENTRY_NUMBERS(name) \
+    .on_numbers = (&(const elementwise_loops){.by_dtype[HP_FLOAT64] = name##_numbers})
 
 /* `op` is the map_op under which kernels/gpu has the same expression. */
 #define TABLE(name, op, ...) const elementwise_loops name##_loops = {.on_gpu = (op), __VA_ARGS__}
