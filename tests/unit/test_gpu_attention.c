@@ -165,6 +165,7 @@ static const attention_case CASES[] = {
     {"no keys", 1, 1, 1, 3, 0, 4, 4, {0}},
     {"no queries", 1, 1, 1, 0, 3, 4, 4, {0}},
     {"no heads of queries", 1, 0, 1, 3, 3, 4, 4, {0}},
+    {"no values", 1, 1, 1, 3, 200, 4, 0, {0}},
     {"no dimensions", 1, 1, 1, 3, 3, 0, 4, {0}},
 };
 

@@ -75,9 +75,9 @@ HP_API hp_tensor hp_rotary(hp_ctx *c, hp_tensor x, hp_tensor angles);
  * [pairs], in float32. It rotates elements i and i + pairs, and multiplies them by `factor`, which
  * is 1 except under YaRN and LongRoPE. The elements from 2 * pairs on stay as they are.
  *
- * The context keeps the cosines and sines of the last two sets of angles, so a model's layers
- * compute them only once. The positions and the frequencies may be plain when x is a DTensor. The
- * frequencies cannot require a gradient. */
+ * On the CPU the context keeps the cosines and sines of the last two sets of angles, so a model's
+ * layers compute them only once. The positions and the frequencies may be plain when x is a
+ * DTensor. The frequencies cannot require a gradient. */
 HP_API hp_tensor hp_rope(hp_ctx *c, hp_tensor x, hp_tensor positions, hp_tensor frequencies,
                          double factor);
 

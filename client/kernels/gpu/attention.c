@@ -2,6 +2,8 @@
  * score between two documents is computed. */
 #include "kernels/nn/attention.h"
 
+#include <stdlib.h>
+
 #include "device/launch.h"
 #include "kernels/gpu/attention_types.h"
 #include "kernels/gpu/row_sum_types.h"
@@ -107,6 +109,14 @@ static int64_t list_document_tiles(const attention_arguments *a, document_tile *
     return count;
 }
 
+/* The tiles of all documents go by their place in their own, which under a causal mask is the order
+ * of their work. So no long tile is left to run alone at the end. */
+static int compare_tiles(const void *left, const void *right) {
+    const document_tile *a = left;
+    const document_tile *b = right;
+    return a->first != b->first ? a->first - b->first : a->start - b->start;
+}
+
 /* The caller frees `documents`. */
 static sequence_tiles cut_into_tiles(hp_ctx *c, const attention_arguments *a) {
     if (!a->positions)
@@ -118,6 +128,7 @@ static sequence_tiles cut_into_tiles(hp_ctx *c, const attention_arguments *a) {
     document_tile *on_gpu = gpu_scratch(c, bytes);
     if (on_host && on_gpu) {
         list_document_tiles(a, on_host);
+        qsort(on_host, (size_t)count, sizeof *on_host, compare_tiles);
         gpu_upload(c, gpu_current(c), on_gpu, on_host, bytes);
     }
     memory_free(c, on_host);

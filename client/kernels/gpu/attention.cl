@@ -195,8 +195,8 @@ attention(READ_ONLY(queries), READ_ONLY(keys), READ_ONLY(values), READ_ONLY(mask
     }
 }
 
-/* Merges what `attention` has left for each of `tile_count` tiles of keys, which is row-major. A
- * block takes a query. */
+/* Merges the row-major arrays that `attention` has left for `tile_count` tiles of keys. A block
+ * takes a query. */
 KERNEL(ATTENTION_THREADS)
 attention_merge(READ_ONLY(partial_out), READ_ONLY(partial_stats), BUFFER(out), BUFFER(stats),
                 attention_problem p, int tile_count) {
