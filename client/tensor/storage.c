@@ -44,7 +44,8 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
 
 bool storage_download(hp_ctx *c, const storage *self, size_t offset, void *to, size_t bytes) {
     if (storage_is_on_gpu(self))
-        return gpu_download(c, self->device->gpu, to, (char *)self->data + offset, bytes);
+        return gpu_download(c, self->device->gpu, to, (char *)self->data + offset, bytes) &&
+               ctx_ok(c);
     const void *from = storage_host_data(c, self, (int64_t)offset);
     if (from && bytes > 0)
         memcpy(to, from, bytes);
@@ -54,7 +55,8 @@ bool storage_download(hp_ctx *c, const storage *self, size_t offset, void *to, s
 bool storage_upload(hp_ctx *c, storage *self, size_t offset, const void *from, size_t bytes) {
     if (storage_is_on_gpu(self)) {
         storage_set_mirror(c, self, NULL);
-        return gpu_upload(c, self->device->gpu, (char *)self->data + offset, from, bytes);
+        return gpu_upload(c, self->device->gpu, (char *)self->data + offset, from, bytes) &&
+               ctx_ok(c);
     }
     void *to = storage_host_data(c, self, (int64_t)offset);
     if (to && bytes > 0)

@@ -66,7 +66,15 @@ static bool has_gpu_dtypes(const hp_tensor *tensors, int count) {
     return true;
 }
 
+/* The CPU takes an int64 to 16 bits by way of a double, which a GPU leaves to the host. */
+static bool narrows_integers(const trial *t, const outcome *results) {
+    return strcmp(t->listed.op->name, "cat") == 0 && strstr(t->listed.sample->inputs, "int") &&
+           dtype_size(hp_tensor_dtype(c, results->outputs[0])) == 2;
+}
+
 static bool must_stay_on_gpu(const trial *t, const outcome *results) {
+    if (narrows_integers(t, results))
+        return false;
     for (size_t i = 0; i < COUNT_OF(RESIDENT_OPS); i++)
         if (strcmp(RESIDENT_OPS[i], t->listed.op->name) == 0)
             return has_gpu_dtypes(t->inputs, t->input_count) &&
@@ -120,20 +128,52 @@ static bool check_sample(int sample, gpu *g) {
     return true;
 }
 
+static bool is_chosen(int sample) {
+    const char *chosen = getenv("HP_TEST_OP");
+    return !chosen || strcmp(chosen, samples_at(sample).op->name) == 0;
+}
+
 TEST(every_sample_has_the_bits_of_the_cpu) {
     gpu *g = test_gpu();
-    const char *chosen = getenv("HP_TEST_OP");
     int checked = 0;
     int failed = 0;
     for (int sample = 0; sample < samples_count(); sample++) {
-        if (chosen && strcmp(chosen, samples_at(sample).op->name) != 0)
-            continue;
-        checked++;
-        failed += !check_sample(sample, g);
+        checked += is_chosen(sample);
+        failed += is_chosen(sample) && !check_sample(sample, g);
     }
-    ck_assert_msg(checked > 0, "there is no op %s", chosen);
+    ck_assert_msg(checked > 0, "HP_TEST_OP names no op");
     ck_assert_msg(failed == 0, "%d of %d samples fail on %s", failed, checked, g->device.name);
     ck_assert_int_eq(g->memory.bytes, 0);
+}
+
+static trial failing;
+
+static void run_failing_trial(void) {
+    hp_tensor inputs[MOST];
+    for (int i = 0; i < failing.input_count; i++) {
+        inputs[i] = failing.inputs[i] ? hp_to(c, failing.inputs[i], test_device_name()) : NULL;
+        if (failing.varies[i])
+            hp_tensor_set_requires_grad(c, inputs[i], true);
+    }
+    hp_tensor output = op_apply(c, failing.listed.op, failing.listed.sample->attributes, inputs,
+                                failing.input_count);
+    if (hp_tensor_requires_grad(c, output))
+        hp_backward(c, hp_real(c, hp_sum(c, output, NULL, 0, false)));
+}
+
+TEST(failing_any_allocation_is_an_error_and_leaks_on_neither_side) {
+    gpu *g = test_gpu();
+    for (int sample = 0; sample < samples_count(); sample++) {
+        if (!is_chosen(sample))
+            continue;
+        hp_scope_begin(c);
+        failing = load_trial(sample);
+        c->mode.default_device = &g->device;
+        ck_assert_int_gt(check_every_allocation(run_failing_trial), 2);
+        c->mode.default_device = &cpu_device;
+        hp_scope_end(c);
+        ck_assert_msg(g->memory.bytes == 0, "%s leaks on the GPU", failing.listed.key.text);
+    }
 }
 
 TEST(the_resident_ops_exist) {

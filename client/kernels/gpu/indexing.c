@@ -116,8 +116,9 @@ static pick_groups group_picks(hp_ctx *c, const index_select_arguments *a) {
 
 bool gpu_index_accumulate(hp_ctx *c, const index_select_arguments *a) {
     pick_groups grouped = group_picks(c, a);
-    void *lists = gpu_scratch(c, grouped.bytes);
-    gpu_upload(c, gpu_current(c), lists, grouped.lists, grouped.bytes);
+    void *lists = grouped.lists ? gpu_scratch(c, grouped.bytes) : NULL;
+    if (lists)
+        gpu_upload(c, gpu_current(c), lists, grouped.lists, grouped.bytes);
     int64_t items = a->outer * grouped.groups * a->inner;
     bool is_queued =
         launch(c, &INDEX_ADD, items,
