@@ -1,6 +1,6 @@
 /* What all optimizers share. A step has two halves, so that a trainer can vote between them:
  * optimizer_prepare and measuring the gradient norm may fail, and optimizer_apply cannot, unless
- * its GPU is lost. */
+ * a GPU's driver does. */
 #pragma once
 
 #include "hp/optimizer.h"

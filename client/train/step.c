@@ -259,6 +259,9 @@ static void apply(hp_ctx *c, const training_step *self) {
     optimizer_apply(c, trainer->optimizer, trainer->work.gradients->totals,
                     1 / (double)self->report.targets, self->report.grad_norm);
     buffer_sync_apply(c, trainer->work.buffers);
+    /* Only a GPU can fail here, as by refusing a kernel. Half an update must never be saved. */
+    if (!ctx_ok(c))
+        recovery_discard_state(c, &trainer->recovery);
 }
 
 static void measure(training_step *self) {

@@ -1,6 +1,6 @@
 /* The trainer in a job of one. tests/cluster/ has it in jobs of several. */
-#include "runtime/context.h"
-#include "support/support.h"
+#include "optim/optimizer.h"
+#include "support/scratch_folder.h"
 
 static hp_module *model;
 static int64_t failing_index = -1;
@@ -120,6 +120,39 @@ TEST(micro_batches_read_a_buffer_as_it_was_and_their_updates_apply_in_order_at_t
     hp_trainer_step(c, trainer, NULL);
     ck_assert_double_eq(counter_seen, 0);
     EXPECT_VALUES(hp_buffer(c, model, "counter"), 5 * 123);
+}
+
+static void refuse_update(hp_ctx *context, const optimizer_update *update) {
+    (void)update;
+    ctx_set_error(context, HP_ERROR_DEVICE, "the driver refuses a kernel");
+}
+
+static int count_two(void) {
+    return 2;
+}
+
+TEST_EACH(the_last_commit_is_saved_after_an_error_unless_that_has_cut_its_update_short, count_two) {
+    bool is_in_update = _i;
+    hp_optimizer *optimizer;
+    hp_checkpoints *checkpoints;
+    hp_trainer *trainer;
+    make_folder();
+    hp_job_join(c, NULL);
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "w", HP_INTS(3), NULL);
+    hp_adamw_create(c, model, 0.1, NULL, &optimizer);
+    hp_checkpoints_create(c, folder, NULL, &checkpoints);
+    hp_trainer_options options = {sizeof options, .checkpoints = checkpoints};
+    hp_trainer_create(c, optimizer, noisy_loss, NULL, &options, &trainer);
+    static optimizer_rule rule;
+    rule = *optimizer->rule;
+    rule.update = is_in_update ? refuse_update : rule.update;
+    optimizer->rule = &rule;
+    hp_trainer_step(c, trainer, NULL);
+    hp_fail(c, HP_ERROR_DEVICE, "the driver refuses a kernel");
+    hp_trainer_destroy(c, trainer);
+    EXPECT_ERROR(HP_ERROR_DEVICE, "refuses a kernel");
+    ck_assert_int_eq(hp_checkpoints_step(checkpoints), is_in_update ? -1 : 1);
 }
 
 static void run_whole(void) {
