@@ -66,6 +66,7 @@ static const char *join_as(peer_id peer, int32_t rank, uint32_t world_size, cons
                       .host = (char *)host,
                       .pid = 50 + (uint32_t)peer,
                       .kernels = "k",
+                      .device = "",
                       .release = "r",
                       .timeout = TIMEOUT};
     return send_as(peer, ++last_id, WIRE_REQUEST(JOIN, join, &join));

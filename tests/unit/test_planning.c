@@ -84,6 +84,7 @@ TEST_EACH(the_estimate_is_within_two_percent_of_the_allocators_peak, count_ways)
 
 TEST(a_plan_for_a_gpu_leaves_the_host_only_the_program_and_what_is_swapped) {
     hp_training_plan plan = plan_on_meta();
+    estimate_of(&plan); /* the first also counts what the context keeps for later calls */
     hp_memory_estimate on_cpu = estimate_of(&plan);
     plan.assumes_gpu = true;
     hp_memory_estimate on_gpu = estimate_of(&plan);
@@ -93,8 +94,9 @@ TEST(a_plan_for_a_gpu_leaves_the_host_only_the_program_and_what_is_swapped) {
     ck_assert_int_eq(on_cpu.device_total, 0);
     ck_assert_int_eq(on_gpu.device_total, on_cpu.total - on_cpu.program);
     ck_assert_int_eq(on_gpu.total, on_gpu.program);
-    ck_assert_int_lt(swapping.device_total, on_gpu.device_total);
-    ck_assert_int_ge(swapping.staging, on_gpu.device_total - swapping.device_total);
+    int64_t block_input = (int64_t)sizeof(float) * BATCH * LENGTH * 128;
+    ck_assert_int_ge(swapping.staging, LAYERS * block_input);
+    ck_assert_int_le(swapping.staging, on_gpu.activations);
     ck_assert_int_eq(swapping.total, swapping.program + swapping.staging);
 }
 

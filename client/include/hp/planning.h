@@ -37,7 +37,9 @@ typedef struct hp_memory_estimate {
     /* The part of those that the job's other workers on this host account for, as they use the same
      * copy. The workers' totals without it add up to what the host needs. */
     int64_t shared;
-    int64_t device_total; /* of a GPU's memory: the four at the top; 0 for the CPU */
+    /* Of a GPU's memory, and 0 for the CPU: the four at the top. It leaves out what the driver
+     * takes, and the scratch memory of the kernel that is running. */
+    int64_t device_total;
     /* The part of the total that a GPU needs in host memory: for what it sends and receives, for
      * swapped activations, and for the best weights. */
     int64_t staging;
