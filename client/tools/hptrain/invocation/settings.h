@@ -31,6 +31,7 @@ typedef struct hptrain_settings {
     hptrain_command command;
     bool in_order; /* --no-shuffle */
     bool is_bfloat16;
+    bool is_math_fast;
     bool as_json;
     bool from_scratch;
     bool takes_bytes;
@@ -71,10 +72,8 @@ typedef struct hptrain_settings {
     int64_t verify_to;
 
     const char *device; /* by --device or HP_DEVICE; "cpu" for a command that runs no model */
-    bool is_math_fast;
-
-    const char *mesh; /* or NULL */
-    int64_t workers;  /* that the mesh has */
+    const char *mesh;   /* or NULL */
+    int64_t workers;    /* that the mesh has */
     int64_t zero;
     int64_t pipeline; /* an hp_pipeline_schedule */
     int64_t stages_per_worker;
