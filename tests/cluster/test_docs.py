@@ -81,7 +81,8 @@ def test_every_source_file_that_is_named_exists():
         path for page in PAGES for path in re.findall(r"`(\w+/[\w/]+\.[ch])`", read_prose(page))
     }
     assert "train/step.c" in named
-    starts = [ROOT / start for start in ["", "client", "client/include", "client/tools"]]
+    folders = ["", "client", "client/include", "client/tools", "tests/unit"]
+    starts = [ROOT / folder for folder in folders]
     assert {path for path in named if not any((start / path).exists() for start in starts)} == set()
 
 
@@ -90,7 +91,8 @@ def test_every_function_and_variable_that_is_named_exists():
     folders = [ROOT / top for top in ["client", "common", "daemon", "deploy"]]
     kinds = {".c", ".h", ".py", ".txt", ".service", ".sbatch"}
     sources = [path for top in folders for path in top.rglob("*") if path.suffix in kinds]
-    sources.append(ROOT / "tests/cluster/harness.py")
+    for_contributors = ["unit/CMakeLists.txt", "unit/support/gpu.c", "unit/test_op_devices.c"]
+    sources += [ROOT / "tests" / path for path in ["cluster/harness.py", *for_contributors]]
     known = {found for path in sources for found in name.findall(path.read_text(errors="replace"))}
     assert {found for page in PAGES for found in name.findall(page.read_text())} <= known
 
