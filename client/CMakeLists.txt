@@ -21,6 +21,7 @@ list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built
 # those share with the host.
 set(gpu_shared_headers
     kernels/map_op.h
+    kernels/math/gemm_format.h
     kernels/nn/factors.h
     kernels/vector/activation.h
     kernels/vector/adamw.h

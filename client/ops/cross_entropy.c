@@ -2,14 +2,14 @@
  * vocabulary-parallel head. */
 #include "ops/cross_entropy.h"
 
-#include <string.h>
-
 #include "autograd/sharding/rule.h"
+#include "kernels/buffers.h"
 #include "kernels/math/search.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
 #include "tensor/dtensor/collectives.h"
 #include "tensor/dtensor/redistribute.h"
+#include "tensor/transfer.h"
 
 enum { LOGITS, TARGETS, GIVEN_STATS, GIVEN_GRAD }; /* the last two only in the fused backward */
 enum { STATS = 1 }; /* the second output: each row's softmax statistics */
@@ -35,11 +35,11 @@ static int class_dimension(const op_call *call) {
     return call->inputs[LOGITS]->shape.rank - 1;
 }
 
-static cross_entropy_arguments common_arguments(hp_ctx *c, const op_call *call) {
+static cross_entropy_arguments common_arguments(const op_call *call) {
     return (cross_entropy_arguments){
-        .logits = tensor_host_data(c, call->inputs[LOGITS]),
-        .targets = tensor_host_data(c, call->inputs[TARGETS]),
-        .out = tensor_host_data(c, call->outputs[0]),
+        .logits = tensor_data(call->inputs[LOGITS]),
+        .targets = tensor_data(call->inputs[TARGETS]),
+        .out = tensor_data(call->outputs[0]),
         .rows = tensor_count(call->inputs[TARGETS]),
         .classes = shape_from_end(&call->inputs[LOGITS]->shape, 0),
         .ignore_index = *(const int64_t *)call->attributes,
@@ -47,47 +47,57 @@ static cross_entropy_arguments common_arguments(hp_ctx *c, const op_call *call) 
     };
 }
 
+/* The partials of all `shards`, for kernel_free. They travel between the hosts' memories. */
+static cross_entropy_partial *gather_partials(hp_ctx *c, const cross_entropy_arguments *own,
+                                              hp_mesh *mesh, axis_set over) {
+    size_t bytes = (size_t)own->rows * sizeof *own->partials;
+    cross_entropy_partial *on_host = memory_array(c, (size_t)own->shards, bytes);
+    cross_entropy_partial *all = on_host ? kernel_allocate(c, (size_t)own->shards * bytes) : NULL;
+    if (all) {
+        kernel_download(c, on_host + mesh_own_member(mesh, over) * own->rows, own->partials, bytes);
+        dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)on_host,
+                                   (int64_t)(bytes / sizeof(double)));
+        kernel_upload(c, all, on_host, (size_t)own->shards * bytes);
+    }
+    memory_free(c, on_host);
+    return all;
+}
+
 bool cross_entropy_combine(hp_ctx *c, cross_entropy_arguments own, hp_dtype dtype,
                            const op_call *call, axis_set over) {
     hp_mesh *mesh = over ? call->whole->needed_layouts[0]->mesh : NULL;
     own.shards = over ? mesh_count(mesh, over) : 1;
-    cross_entropy_partial *all = memory_array(c, (size_t)(own.shards * own.rows), sizeof *all);
-    if (!all)
-        return false;
-    memcpy(all + (over ? mesh_own_member(mesh, over) * own.rows : 0), own.partials,
-           (size_t)own.rows * sizeof *all);
-    if (over)
-        dtensor_all_gather_numbers(c, mesh, over, "the softmax totals", (double *)all,
-                                   own.rows * (int64_t)(sizeof *all / sizeof(double)));
-    own.partials = all;
+    cross_entropy_partial *gathered = over ? gather_partials(c, &own, mesh, over) : NULL;
+    if (gathered)
+        own.partials = gathered;
     if (ctx_ok(c))
         kernel_cross_entropy_losses(c, dtype, &own);
-    memory_free(c, all);
+    kernel_free(c, gathered);
     return ctx_ok(c);
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
     const tensor *targets = call->inputs[TARGETS];
-    cross_entropy_arguments arguments = common_arguments(c, call);
-    arguments.stats = tensor_host_data(c, call->outputs[STATS]);
+    cross_entropy_arguments arguments = common_arguments(call);
+    arguments.stats = tensor_data(call->outputs[STATS]);
     int64_t classes = op_stripe_of_input(call, LOGITS, class_dimension(call)).block_length;
     if (!indices_check_range(c, targets, classes, &arguments.ignore_index, "target"))
         return false;
     hp_dtype dtype = call->outputs[0]->dtype;
-    arguments.partials = memory_array(c, (size_t)arguments.rows, sizeof *arguments.partials);
+    arguments.partials = kernel_allocate(c, (size_t)arguments.rows * sizeof *arguments.partials);
     if (!arguments.partials)
         return false;
     kernel_cross_entropy_partials(c, dtype, &arguments);
     axis_set over = op_axes_cutting_input(call, LOGITS, class_dimension(call));
     bool is_done = cross_entropy_combine(c, arguments, dtype, call, over);
-    memory_free(c, arguments.partials);
+    kernel_free(c, arguments.partials);
     return is_done;
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
-    cross_entropy_arguments arguments = common_arguments(c, call);
-    arguments.stats = tensor_host_data(c, call->inputs[GIVEN_STATS]);
-    arguments.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
+    cross_entropy_arguments arguments = common_arguments(call);
+    arguments.stats = tensor_data(call->inputs[GIVEN_STATS]);
+    arguments.grad = tensor_data(call->inputs[GIVEN_GRAD]);
     kernel_cross_entropy_backward(c, call->outputs[0]->dtype, &arguments);
     return true;
 }
@@ -106,7 +116,7 @@ static void shard(rule *r) {
 
 OP_DEFINE_UNLISTED(cross_entropy_backward, sizeof(int64_t), .shard = shard,
                    .infer = op_infer_like_floating_input, .kernel = backward_kernel,
-                   .dense = OP_ALL);
+                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL);
 
 static void backward(hp_ctx *c, op_gradients *g) {
     g->results[LOGITS] =
@@ -127,8 +137,8 @@ static hp_tensor unfused(hp_ctx *c, const void *ignore_index, const hp_tensor *i
 
 /* The op's attribute is ignore_index. */
 OP_DEFINE(cross_entropy, sizeof(int64_t), .shard = shard, .infer = infer, .kernel = kernel,
-          .dense = OP_ALL, .backward = backward, .unfused = unfused,
-          .saves = {OP_INPUT(LOGITS) | OP_INPUT(TARGETS) | OP_OUTPUT(STATS)},
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .backward = backward,
+          .unfused = unfused, .saves = {OP_INPUT(LOGITS) | OP_INPUT(TARGETS) | OP_OUTPUT(STATS)},
           .constant = OP_OUTPUT(STATS),
           OP_SAMPLES({"5x19 int19:5", "F.cross_entropy(a, b, reduction='none')", &(int64_t){-100}},
                      {"wide:2x4x3 int3:2x4",
@@ -143,9 +153,8 @@ static int64_t count_targets(hp_ctx *c, hp_tensor targets, int64_t ignore_index)
     tensor *whole = given ? redistribute_to_plain(c, given, "cross_entropy") : NULL;
     tensor *dense = whole ? tensor_dense(c, whole, HP_INT64) : NULL;
     object_release(c, whole);
-    int64_t count = dense ? kernel_count_other_than(tensor_host_data(c, dense), tensor_count(dense),
-                                                    ignore_index)
-                          : 0;
+    const int64_t *values = dense ? tensor_host_values(c, dense) : NULL;
+    int64_t count = values ? kernel_count_other_than(values, tensor_count(dense), ignore_index) : 0;
     object_release(c, dense);
     return count;
 }

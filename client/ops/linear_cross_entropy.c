@@ -2,13 +2,16 @@
  * be sharded by classes, as in a vocabulary-parallel head. */
 #include "kernels/nn/linear_cross_entropy.h"
 #include "autograd/sharding/rule.h"
+#include "device/gpu.h"
 #include "hp/autograd.h"
+#include "kernels/buffers.h"
 #include "ops/cross_entropy.h"
 #include "ops/indices.h"
 #include "ops/loss.h"
 #include "ops/softcap.h"
 #include "runtime/sized.h"
 #include "tensor/compact.h"
+#include "tensor/transfer.h"
 
 enum { X, WEIGHT, TARGETS, ROWS, ROW_IDS };
 enum { GIVEN_STATS = ROW_IDS + 1, GIVEN_KEPT, GIVEN_GRAD }; /* the backward's further inputs */
@@ -21,8 +24,10 @@ enum { WEIGHT_GRAD, X_GRAD, ROWS_GRAD, GRADS };             /* and those of the 
 /* The input of which each output of the backward is the gradient. */
 static const int INPUT_OF[GRADS] = {[WEIGHT_GRAD] = WEIGHT, [X_GRAD] = X, [ROWS_GRAD] = ROWS};
 
-/* How many logits are kept for backward, which computes the others again. */
+/* How many logits are kept for backward, which computes the others again. A GPU keeps as many as
+ * fit in a share of its memory. */
 static const int64_t MOST_KEPT = 16 << 20;
+static const int64_t GPU_SHARES = 32;
 
 typedef struct linear_loss_attributes {
     int64_t ignore_index;
@@ -71,22 +76,23 @@ static bool infer(hp_ctx *c, op_call *call) {
 static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tensor *kept) {
     const linear_loss_attributes *a = call->attributes;
     const tensor *weight = call->inputs[WEIGHT];
+    const tensor *ids = call->inputs[ROW_IDS];
     return (linear_loss_arguments){
         .dtype = weight->dtype,
-        .x = tensor_host_data(c, call->inputs[X]),
-        .weight = tensor_host_data(c, weight),
+        .x = tensor_data(call->inputs[X]),
+        .weight = tensor_data(weight),
         .weight_format = compact_format(weight),
-        .targets = tensor_host_data(c, call->inputs[TARGETS]),
-        .rows = tensor_host_data_or_null(c, call->inputs[ROWS]),
-        .row_ids = tensor_host_data_or_null(c, call->inputs[ROW_IDS]),
+        .targets = tensor_host_values(c, call->inputs[TARGETS]),
+        .rows = tensor_data_or_null(call->inputs[ROWS]),
+        .row_ids = ids ? tensor_host_values(c, ids) : NULL,
         .tokens = tensor_count(call->inputs[TARGETS]),
         .width = weight->shape.sizes[1],
         .classes = weight->shape.sizes[0],
-        .row_count = call->inputs[ROW_IDS] ? tensor_count(call->inputs[ROW_IDS]) : 0,
+        .row_count = ids ? tensor_count(ids) : 0,
         .ignore_index = a->ignore_index,
         .first_class = op_stripe_of_input(call, WEIGHT, 0).start,
         .softcap = a->softcap,
-        .kept = tensor_host_data(c, kept),
+        .kept = tensor_data(kept),
         .kept_count = a->kept_count,
     };
 }
@@ -97,17 +103,17 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     if (!indices_check_range(c, call->inputs[TARGETS], classes, &head.ignore_index, "target") ||
         (head.row_ids && !indices_check_range(c, call->inputs[ROW_IDS], classes, NULL, "row id")))
         return false;
-    cross_entropy_arguments loss = {.targets = head.targets,
-                                    .out = tensor_host_data(c, call->outputs[LOSSES]),
-                                    .stats = tensor_host_data(c, call->outputs[STATS]),
+    cross_entropy_arguments loss = {.targets = tensor_data(call->inputs[TARGETS]),
+                                    .out = tensor_data(call->outputs[LOSSES]),
+                                    .stats = tensor_data(call->outputs[STATS]),
                                     .rows = head.tokens,
                                     .ignore_index = head.ignore_index};
-    cross_entropy_partial *partials = memory_array(c, (size_t)head.tokens, sizeof *partials);
+    cross_entropy_partial *partials = kernel_allocate(c, (size_t)head.tokens * sizeof *partials);
     loss.partials = partials;
     bool is_done =
         partials && kernel_linear_loss(c, &head, partials) &&
         cross_entropy_combine(c, loss, head.dtype, call, op_axes_cutting_input(call, WEIGHT, 0));
-    memory_free(c, partials);
+    kernel_free(c, partials);
     return is_done;
 }
 
@@ -140,24 +146,24 @@ static bool backward_infer(hp_ctx *c, op_call *call) {
     return true;
 }
 
-static void *gradient_data(hp_ctx *c, const op_call *call, int output) {
+static void *gradient_data(const op_call *call, int output) {
     const linear_loss_attributes *a = call->attributes;
-    return a->is_needed[output] ? tensor_host_data(c, call->outputs[output]) : NULL;
+    return a->is_needed[output] ? tensor_data(call->outputs[output]) : NULL;
 }
 
 static bool backward_kernel(hp_ctx *c, const op_call *call) {
     linear_loss_arguments head = describe(c, call, call->inputs[GIVEN_KEPT]);
-    head.stats = tensor_host_data(c, call->inputs[GIVEN_STATS]);
-    head.grad = tensor_host_data(c, call->inputs[GIVEN_GRAD]);
-    head.x_grad = gradient_data(c, call, X_GRAD);
-    head.weight_grad = gradient_data(c, call, WEIGHT_GRAD);
-    head.rows_grad = gradient_data(c, call, ROWS_GRAD);
-    return kernel_linear_loss_backward(c, &head);
+    head.stats = tensor_data(call->inputs[GIVEN_STATS]);
+    head.grad = tensor_data(call->inputs[GIVEN_GRAD]);
+    head.x_grad = gradient_data(call, X_GRAD);
+    head.weight_grad = gradient_data(call, WEIGHT_GRAD);
+    head.rows_grad = gradient_data(call, ROWS_GRAD);
+    return ctx_ok(c) && kernel_linear_loss_backward(c, &head);
 }
 
 OP_DEFINE_UNLISTED(linear_cross_entropy_backward, sizeof(linear_loss_attributes), .shard = shard,
                    .optional = STAND_INS, .infer = backward_infer, .kernel = backward_kernel,
-                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
+                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -200,9 +206,10 @@ static int64_t work(const op_call *call) {
     (FLOATING | OP_INPUT(TARGETS) | OP_INPUT(ROW_IDS) | OP_OUTPUT(STATS) | OP_OUTPUT(KEPT))
 
 OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
-          .optional = STAND_INS, .infer = infer, .kernel = kernel, .dense = OP_ALL,
-          .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work, .backward = backward,
-          .unfused = unfused, .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
+          .optional = STAND_INS, .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes,
+          .dense = OP_ALL, .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work,
+          .backward = backward, .unfused = unfused,
+          .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
           .constant = OP_OUTPUT(STATS) | OP_OUTPUT(KEPT),
           OP_SAMPLES(
               {"5x3 19x3 int19:5 - -", "F.cross_entropy(a @ b.T, c, reduction='none')",
@@ -220,6 +227,14 @@ OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
                "F.cross_entropy(2 * (a @ b.index_copy(0, e, d).T / 2).tanh(), c, reduction='none')",
                &(linear_loss_attributes){.ignore_index = -100, .softcap = 2, .kept_count = 2}}));
 
+/* A dry run plans for the context's own device. */
+static int64_t most_kept_logits(hp_ctx *c, hp_tensor x) {
+    const tensor *input = tensor_of(c, x);
+    const gpu *g =
+        (input && !tensor_is_meta(input) ? tensor_device(input) : c->tensor->device)->gpu;
+    return g ? g->memory.limit_bytes / GPU_SHARES / (int64_t)sizeof(float) : MOST_KEPT;
+}
+
 static int64_t count_kept_tokens(hp_ctx *c, const hp_tensor *inputs) {
     bool has_backward = false;
     for (int i = 0; i < GRADS; i++)
@@ -228,7 +243,8 @@ static int64_t count_kept_tokens(hp_ctx *c, const hp_tensor *inputs) {
     shape weight = op_spec_of(c, inputs[WEIGHT]).shape;
     if (!has_backward || !c->mode.grad_enabled || weight.rank != 2)
         return 0;
-    return min_i64(hp_tensor_count(c, inputs[TARGETS]), MOST_KEPT / max_i64(weight.sizes[0], 1));
+    int64_t fitting = most_kept_logits(c, inputs[X]) / max_i64(weight.sizes[0], 1);
+    return min_i64(hp_tensor_count(c, inputs[TARGETS]), fitting);
 }
 
 hp_tensor hp_linear_cross_entropy(hp_ctx *c, hp_tensor x, hp_tensor weight, hp_tensor targets,

@@ -48,17 +48,17 @@ typedef struct adapted_product {
     bool transposes_weight; /* it is stored as [columns, depth] */
 } adapted_product;
 
-static gemm_operand matrix(hp_ctx *c, const tensor *t, bool transposed) {
+static gemm_operand matrix(const tensor *t, bool transposed) {
     if (compact_format(t) != GEMM_NATIVE)
         return compact_operand(t, transposed);
     int64_t columns = shape_from_end(&t->shape, 0);
-    return (gemm_operand){.data = tensor_host_data(c, t),
+    return (gemm_operand){.data = tensor_data(t),
                           .row_stride = transposed ? 1 : columns,
                           .column_stride = transposed ? columns : 1};
 }
 
 static void scale_in_place(hp_ctx *c, const tensor *t, double scale) {
-    map_array elements = {.data = tensor_host_data(c, t), .dtype = t->dtype, .strides = {1}};
+    map_array elements = {.data = tensor_data(t), .dtype = t->dtype, .strides = {1}};
     map_run(c, &(map){.loops = &mul_loops,
                       .loop_dtype = t->dtype,
                       .input_count = 2,
@@ -76,9 +76,9 @@ static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
     int64_t depth = p->project->shape.sizes[1];
     int64_t columns = p->expand->shape.sizes[1];
     if (!kernel_gemm(c, &(gemm_arguments){.dtype = dtype,
-                                          .a = matrix(c, p->in, false),
-                                          .b = matrix(c, p->project, true),
-                                          .out = tensor_host_data(c, p->low),
+                                          .a = matrix(p->in, false),
+                                          .b = matrix(p->project, true),
+                                          .out = tensor_data(p->low),
                                           .rows = n.tokens,
                                           .columns = n.rank,
                                           .depth = depth}))
@@ -86,20 +86,19 @@ static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
     scale_in_place(c, p->low, a->scale);
     if (!p->out)
         return true;
-    low_rank_term term = {.left = tensor_host_data(c, p->low),
-                          .right = tensor_host_data(c, p->expand),
+    low_rank_term term = {.left = tensor_data(p->low),
+                          .right = tensor_data(p->expand),
                           .right_stride = columns,
                           .rank = n.rank};
-    return kernel_gemm(c,
-                       &(gemm_arguments){.dtype = dtype,
-                                         .a = matrix(c, p->in, false),
-                                         .b = matrix(c, call->inputs[WEIGHT], p->transposes_weight),
-                                         .out = tensor_host_data(c, p->out),
-                                         .bias = tensor_host_data_or_null(c, p->bias),
-                                         .term = term,
-                                         .rows = n.tokens,
-                                         .columns = columns,
-                                         .depth = depth});
+    return kernel_gemm(c, &(gemm_arguments){.dtype = dtype,
+                                            .a = matrix(p->in, false),
+                                            .b = matrix(call->inputs[WEIGHT], p->transposes_weight),
+                                            .out = tensor_data(p->out),
+                                            .bias = tensor_data_or_null(p->bias),
+                                            .term = term,
+                                            .rows = n.tokens,
+                                            .columns = columns,
+                                            .depth = depth});
 }
 
 static bool infer(hp_ctx *c, op_call *call) {
@@ -136,9 +135,9 @@ static bool backward_infer(hp_ctx *c, op_call *call) {
 /* out [rank, columns] = transpose(low [tokens, rank]) * wide [tokens, columns]. */
 static bool sum_over_tokens(hp_ctx *c, const tensor *low, const tensor *wide, const tensor *out) {
     return kernel_gemm(c, &(gemm_arguments){.dtype = out->dtype,
-                                            .a = matrix(c, low, true),
-                                            .b = matrix(c, wide, false),
-                                            .out = tensor_host_data(c, out),
+                                            .a = matrix(low, true),
+                                            .b = matrix(wide, false),
+                                            .out = tensor_data(out),
                                             .rows = out->shape.sizes[0],
                                             .columns = out->shape.sizes[1],
                                             .depth = low->shape.sizes[0]});
@@ -159,7 +158,7 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 
 OP_DEFINE_UNLISTED(fused_lora_linear_backward, sizeof(lora_backward_attributes),
                    .optional = OP_INPUT(BIAS), .infer = backward_infer, .kernel = backward_kernel,
-                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
+                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -190,8 +189,9 @@ static int64_t work(const op_call *call) {
 #define SAVED (OP_INPUT(INPUTS) - 1 + OP_OUTPUT(LOW))
 
 OP_DEFINE_UNLISTED(fused_lora_linear, sizeof(lora_linear_attributes), .optional = OP_INPUT(BIAS),
-                   .infer = infer, .kernel = kernel, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT),
-                   .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
+                   .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes,
+                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work,
+                   .backward = backward, .unfused = unfused,
                    .saves = {[X] = SAVED, [DOWN] = SAVED, [UP] = SAVED},
                    .constant = OP_OUTPUT(LOW));
 

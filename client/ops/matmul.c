@@ -55,14 +55,14 @@ static tensor *readable_by_gemm(hp_ctx *c, tensor *t, hp_dtype dtype) {
     return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
-static gemm_operand to_operand(hp_ctx *c, const tensor *t, bool transposed, int batch_rank,
+static gemm_operand to_operand(const tensor *t, bool transposed, int batch_rank,
                                int64_t *batch_strides) {
     int last = t->shape.rank - 1;
     for (int dimension = 0; dimension < batch_rank; dimension++) {
         int own = dimension + t->shape.rank - 2 - batch_rank;
         batch_strides[dimension] = own >= 0 && t->shape.sizes[own] > 1 ? t->strides[own] : 0;
     }
-    gemm_operand operand = {.data = tensor_host_data(c, t),
+    gemm_operand operand = {.data = tensor_data(t),
                             .format = format_of(t->dtype),
                             .row_stride = t->strides[transposed ? last : last - 1],
                             .column_stride = t->strides[transposed ? last - 1 : last]};
@@ -79,10 +79,10 @@ static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tens
     int64_t batch_strides[2][HP_MAX_RANK];
     return kernel_gemm(c, &(gemm_arguments){
                               .dtype = out->dtype,
-                              .a = to_operand(c, a, how->transpose_a, batch_rank, batch_strides[A]),
-                              .b = to_operand(c, b, how->transpose_b, batch_rank, batch_strides[B]),
-                              .bias = tensor_host_data_or_null(c, call->inputs[BIAS]),
-                              .out = tensor_host_data(c, out),
+                              .a = to_operand(a, how->transpose_a, batch_rank, batch_strides[A]),
+                              .b = to_operand(b, how->transpose_b, batch_rank, batch_strides[B]),
+                              .bias = tensor_data_or_null(call->inputs[BIAS]),
+                              .out = tensor_data(out),
                               .rows = rows_of(out, false),
                               .columns = columns_of(out, false),
                               .depth = columns_of(a, how->transpose_a),
@@ -152,8 +152,9 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
           .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
-          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .compact = OP_INPUT(B), .is_costly = true,
-          .work = work, .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
+          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0),
+          .compact = OP_INPUT(B), .is_costly = true, .work = work, .backward = backward,
+          .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){.transpose_b = true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},

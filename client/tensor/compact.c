@@ -4,7 +4,6 @@
 #include "device/gpu.h"
 #include "kernels/math/quantize.h"
 #include "kernels/math/row_format.h"
-#include "runtime/grain.h"
 
 bool compact_is_whole(const tensor *t) {
     tensor local = tensor_local(t);
@@ -98,34 +97,11 @@ void compact_read(const storage *contents, int64_t first, int64_t count, float *
     }
 }
 
-typedef struct widening {
-    const storage *from;
-    float *to;
-} widening;
-
-static void widen_rows(const void *arguments, piece rows) {
-    const widening *self = arguments;
-    int64_t columns = self->from->compact.columns;
-    compact_read(self->from, rows.begin * columns, (rows.end - rows.begin) * columns,
-                 self->to + rows.begin * columns);
-}
-
 static void widen(hp_ctx *c, const storage *from, storage *to) {
     const compact_form *form = &from->compact;
-    if (!storage_is_on_gpu(from)) {
-        pool_for(c, widen_rows, &(widening){.from = from, .to = to->data}, form->rows,
-                 grain_spread(form->rows, form->columns));
-        return;
-    }
-    gpu_note_host_op(c, from->device->gpu, "widening a base weight");
-    storage *narrow = storage_copy_to(c, from, &cpu_device);
-    storage *wide = narrow ? storage_create(c, to->bytes, &cpu_device) : NULL;
-    if (wide) {
-        widen(c, narrow, wide);
-        storage_upload(c, to, 0, wide->data, to->bytes);
-    }
-    object_release(c, wide);
-    object_release(c, narrow);
+    gpu *before = gpu_make_current(c, from->device->gpu);
+    kernel_widen_rows(c, form->format, from->data, to->data, form->rows, form->columns);
+    gpu_make_current(c, before);
 }
 
 tensor *compact_widen(hp_ctx *c, const tensor *t, const device *where) {

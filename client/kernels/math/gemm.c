@@ -2,6 +2,7 @@
  * changes a bit. */
 #include "kernels/math/gemm.h"
 
+#include "device/gpu.h"
 #include "kernels/family.h"
 #include "kernels/math/blas_gemm.h"
 #include "kernels/math/gemm_tile.h"
@@ -142,22 +143,17 @@ static bool is_better_transposed(const gemm_arguments *p) {
            !gemm_is_in_blocks(p->b.format);
 }
 
-static gemm_operand transposed(gemm_operand m) {
-    int64_t row_stride = m.row_stride;
-    m.row_stride = m.column_stride;
-    m.column_stride = row_stride;
-    return m;
-}
-
 bool kernel_gemm(hp_ctx *c, const gemm_arguments *p) {
     if (gemm_batch_count(p) == 0 || p->rows == 0 || p->columns == 0)
         return true;
+    if (gpu_current(c))
+        return gpu_gemm(c, p);
     if (p->dtype == HP_FLOAT64)
         return blas_gemm(c, p);
     gemm_arguments own = *p;
     if (is_better_transposed(p)) {
-        own.a = transposed(p->b);
-        own.b = transposed(p->a);
+        own.a = gemm_transposed(p->b);
+        own.b = gemm_transposed(p->a);
         own.rows = p->columns;
         own.columns = p->rows;
     }

@@ -10,19 +10,7 @@
 
 #include "common/macros.h"
 #include "hp/tensor.h"
-
-enum { GEMM_CHAIN = 256 };
-
-/* How an operand's elements are stored. Each widens to float32 exactly. */
-typedef enum gemm_format {
-    GEMM_NATIVE, /* the product's dtype, and the only format for float64 */
-    GEMM_BFLOAT16,
-    GEMM_FLOAT16,
-    /* The blocks of quantize.h, only for `b`. They lie along the dimension whose stride is 1, and
-     * the other strides are multiples of QUANTIZED_BLOCK. */
-    GEMM_Q8_0,
-    GEMM_Q4_0
-} gemm_format;
+#include "kernels/math/gemm_format.h"
 
 static inline bool gemm_is_in_blocks(gemm_format format) {
     return format == GEMM_Q8_0 || format == GEMM_Q4_0;
@@ -36,6 +24,13 @@ typedef struct gemm_operand {
     int64_t column_stride;
     const int64_t *batch_strides; /* 0 along a dimension that is broadcast */
 } gemm_operand;
+
+static inline gemm_operand gemm_transposed(gemm_operand m) {
+    int64_t row_stride = m.row_stride;
+    m.row_stride = m.column_stride;
+    m.column_stride = row_stride;
+    return m;
+}
 
 /* A product of little depth that is added to a GEMM's, as an adapter's is: left [rows, rank] *
  * right [rank, columns]. Both are row-major, in the product's dtype. All zeros is none. */
@@ -79,8 +74,12 @@ static inline bool gemm_can_read(int64_t rows, int64_t columns, int64_t row_stri
            gemm_is_row_major(columns, rows, column_stride, row_stride);
 }
 
-/* Multiplies on the thread pool. Both operands must pass gemm_can_read. */
+/* Multiplies on the current GPU, or else on the thread pool. Both operands must pass
+ * gemm_can_read. */
 bool kernel_gemm(hp_ctx *c, const gemm_arguments *p);
+
+/* kernel_gemm's part for a GPU: in float32, with a result that is not empty. */
+bool gpu_gemm(hp_ctx *c, const gemm_arguments *p);
 
 /* The pieces into which a float32 GEMM is cut for a pool of `threads`. */
 int64_t gemm_count_pieces(const gemm_arguments *p, int threads);

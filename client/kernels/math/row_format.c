@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "common/half.h"
+#include "device/gpu.h"
 #include "kernels/convert.h"
 #include "kernels/math/quantize.h"
+#include "runtime/grain.h"
 
 static const float LARGEST_FLOAT16 = 65504;
 
@@ -70,4 +72,28 @@ void kernel_widen_row(gemm_format format, const void *row, int64_t first, int64_
         if (out == block)
             memcpy(values + done, block + skipped, (size_t)length * sizeof *block);
     }
+}
+
+typedef struct row_widening {
+    gemm_format format;
+    const char *from;
+    float *to;
+    int64_t length;
+} row_widening;
+
+static void widen_rows(const void *arguments, piece rows) {
+    const row_widening *a = arguments;
+    int64_t row_bytes = row_format_bytes(a->format, a->length);
+    for (int64_t row = rows.begin; row < rows.end; row++)
+        kernel_widen_row(a->format, a->from + row * row_bytes, 0, a->length,
+                         a->to + row * a->length);
+}
+
+void kernel_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
+                       int64_t length) {
+    row_widening a = {.format = format, .from = from, .to = to, .length = length};
+    if (gpu_current(c))
+        gpu_widen_rows(c, format, from, to, rows, length);
+    else
+        pool_for(c, widen_rows, &a, rows, grain_spread(rows, length));
 }

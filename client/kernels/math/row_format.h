@@ -17,3 +17,11 @@ bool kernel_narrow_row(gemm_format format, const float *values, int64_t length, 
 /* Gives `count` elements of a row, from number `first` on, with the bits that a GEMM reads. */
 void kernel_widen_row(gemm_format format, const void *row, int64_t first, int64_t count,
                       float *values);
+
+/* Widens whole rows, which follow each other, on the current GPU or else on the thread pool. */
+void kernel_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
+                       int64_t length);
+
+/* Its part for a GPU. */
+void gpu_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
+                    int64_t length);

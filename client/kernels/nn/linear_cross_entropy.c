@@ -1,26 +1,30 @@
 /* Runs a head and its loss a chunk of the classes at a time, on GEMM and the cross-entropy kernels.
  * Chunks of classes, rather than of tokens, read the weight once, and give each row of its gradient
- * in one piece. To the cross-entropy a chunk is like a shard of the vocabulary. */
+ * in one piece. To the cross-entropy a chunk is like a shard of the vocabulary. The host only
+ * reads the targets, so the same code drives a GPU, without waiting for it. */
 #include "kernels/nn/linear_cross_entropy.h"
 
-#include <string.h>
-
 #include "common/dtype.h"
+#include "device/gpu.h"
+#include "kernels/buffers.h"
+#include "kernels/map.h"
+#include "kernels/math/indexing.h"
 #include "kernels/math/row_format.h"
 #include "runtime/context.h"
-#include "runtime/grain.h"
 
 enum {
     CHUNK_LOGITS = 1 << 19,           /* few enough to stay in the cache between their uses */
     CLASS_STEP = CROSS_ENTROPY_BLOCK, /* so the size of the chunks decides no bit */
-    MOST_CLASSES = 4 * CLASS_STEP
+    MOST_CLASSES = 4 * CLASS_STEP,
+    GPU_CHUNK_LOGITS = 1 << 25, /* enough for many waves of tiles */
+    GPU_MOST_CLASSES = 32 * CLASS_STEP
 };
 
 /* The tokens that count, gathered, and the chunk of classes at hand. */
 typedef struct head_pass {
     const linear_loss_arguments *a;
     int64_t size;    /* of an element */
-    int64_t *places; /* [tokens]: each one's place among those that count, or -1 */
+    int64_t *places; /* [tokens]: each one's place among those that count, or else `count` */
     int64_t count;   /* of the tokens that count; the arrays below have that many rows */
     int64_t *picked; /* each one's token */
     int64_t *targets;
@@ -39,58 +43,67 @@ typedef struct head_pass {
 } head_pass;
 
 static void *allocate(hp_ctx *c, const head_pass *self, int64_t rows, int64_t columns) {
-    return memory_allocate(c, (size_t)(max_i64(rows * columns, 1) * self->size));
+    return kernel_allocate(c, (size_t)(rows * columns * self->size));
 }
 
-/* A copy between the rows of all tokens and the rows of those that count. */
-typedef struct token_copy {
-    const head_pass *pass;
-    char *to;
-    const char *from;
-    int64_t row_bytes;
-} token_copy;
-
-static void gather_rows(const void *arguments, piece rows) {
-    const token_copy *copy = arguments;
-    for (int64_t i = rows.begin; i < rows.end; i++)
-        memcpy(copy->to + i * copy->row_bytes, copy->from + copy->pass->picked[i] * copy->row_bytes,
-               (size_t)copy->row_bytes);
+/* Gives `to` the rows of `from` [from_count, row_bytes] that the `count` indices name, and zeros
+ * for an index outside those. */
+static void select_rows(hp_ctx *c, void *to, const int64_t *indices, int64_t count,
+                        const void *from, int64_t from_count, int64_t row_bytes) {
+    kernel_index_select(c, &(index_select_arguments){.dtype = HP_FLOAT32,
+                                                     .whole = (void *)from,
+                                                     .picked = to,
+                                                     .indices = indices,
+                                                     .outer = 1,
+                                                     .size = from_count,
+                                                     .count = count,
+                                                     .inner = row_bytes / (int64_t)sizeof(float)});
 }
 
+/* Copies the rows of the tokens that count, from those of all tokens. */
 static void gather(hp_ctx *c, const head_pass *self, void *to, const void *from,
                    int64_t row_bytes) {
-    token_copy copy = {.pass = self, .to = to, .from = from, .row_bytes = row_bytes};
-    pool_for(c, gather_rows, &copy, self->count, grain_spread(self->count, row_bytes / self->size));
+    select_rows(c, to, self->picked, self->count, from, self->a->tokens, row_bytes);
 }
 
-/* The reverse of gather_rows, with zeros for the tokens that do not count. */
-static void scatter_rows(const void *arguments, piece tokens) {
-    const token_copy *copy = arguments;
-    for (int64_t token = tokens.begin; token < tokens.end; token++) {
-        int64_t place = copy->pass->places[token];
-        char *row = copy->to + token * copy->row_bytes;
-        if (place < 0)
-            memset(row, 0, (size_t)copy->row_bytes);
-        else
-            memcpy(row, copy->from + place * copy->row_bytes, (size_t)copy->row_bytes);
+/* Finds the tokens that count, and sends the three lists about them to the device together. */
+static void pick_tokens(hp_ctx *c, head_pass *self) {
+    const linear_loss_arguments *a = self->a;
+    for (int64_t token = 0; token < a->tokens; token++)
+        self->count += a->targets[token] != a->ignore_index;
+    size_t bytes = (size_t)(a->tokens + 2 * self->count) * sizeof(int64_t);
+    int64_t *places = memory_allocate(c, bytes + 1);
+    self->places = places ? kernel_allocate(c, bytes) : NULL;
+    if (self->places) {
+        int64_t *picked = places + a->tokens;
+        int64_t *targets = picked + self->count;
+        for (int64_t token = 0, place = 0; token < a->tokens; token++) {
+            bool counts = a->targets[token] != a->ignore_index;
+            places[token] = counts ? place : self->count;
+            if (counts) {
+                picked[place] = token;
+                targets[place++] = a->targets[token];
+            }
+        }
+        kernel_upload(c, self->places, places, bytes);
+        self->picked = self->places + a->tokens;
+        self->targets = self->picked + self->count;
     }
+    memory_free(c, places);
+}
+
+static int64_t choose_chunk_size(const hp_ctx *c, const head_pass *self) {
+    int64_t logits = gpu_current(c) ? GPU_CHUNK_LOGITS : CHUNK_LOGITS;
+    int64_t most = gpu_current(c) ? GPU_MOST_CLASSES : MOST_CLASSES;
+    int64_t fitting = round_up(divide_up(logits, max_i64(self->count, 1)), CLASS_STEP);
+    return min_i64(min_i64(fitting, most), self->a->classes);
 }
 
 /* Call `end` even if it fails. */
 static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
-    *self = (head_pass){.a = a,
-                        .size = (int64_t)dtype_size(a->dtype),
-                        .picked = memory_array(c, (size_t)a->tokens + 1, sizeof(int64_t))};
-    self->places = memory_array(c, (size_t)a->tokens + 1, sizeof(int64_t));
-    for (int64_t token = 0; self->picked && self->places && token < a->tokens; token++) {
-        bool counts = a->targets[token] != a->ignore_index;
-        self->places[token] = counts ? self->count : -1;
-        if (counts)
-            self->picked[self->count++] = token;
-    }
-    int64_t fitting = round_up(divide_up(CHUNK_LOGITS, max_i64(self->count, 1)), CLASS_STEP);
-    self->chunk_size = min_i64(min_i64(fitting, MOST_CLASSES), a->classes);
-    self->targets = memory_array(c, (size_t)self->count + 1, sizeof(int64_t));
+    *self = (head_pass){.a = a, .size = (int64_t)dtype_size(a->dtype)};
+    pick_tokens(c, self);
+    self->chunk_size = choose_chunk_size(c, self);
     if (self->count < a->tokens)
         self->gathered_x = allocate(c, self, self->count, a->width);
     self->x = self->gathered_x ? self->gathered_x : a->x;
@@ -98,19 +111,16 @@ static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
     self->grads = allocate(c, self, self->count, 1);
     self->logits = allocate(c, self, self->count, self->chunk_size);
     self->patched = allocate(c, self, a->row_count > 0 ? self->chunk_size : 0, a->width);
-    if (!ctx_ok(c))
-        return false;
-    gather(c, self, self->targets, a->targets, sizeof(int64_t));
-    if (self->gathered_x)
+    if (ctx_ok(c) && self->gathered_x)
         gather(c, self, self->gathered_x, a->x, a->width * self->size);
-    return true;
+    return ctx_ok(c);
 }
 
 static bool end(hp_ctx *c, head_pass *self) {
-    void *arrays[] = {self->places, self->picked, self->targets, self->gathered_x,
-                      self->stats,  self->grads,  self->logits,  self->patched};
+    void *arrays[] = {self->places, self->gathered_x, self->stats,
+                      self->grads,  self->logits,     self->patched};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
-        memory_free(c, arrays[i]);
+        kernel_free(c, arrays[i]);
     return ctx_ok(c);
 }
 
@@ -127,19 +137,19 @@ static int64_t weight_row_bytes(const head_pass *self) {
 }
 
 /* Replaces the chunk's weight by a copy in the dtype of the rows that stand in. */
-static void copy_to_patched(head_pass *self) {
+static void copy_to_patched(hp_ctx *c, head_pass *self) {
     int64_t width = self->a->width;
     if (self->format == GEMM_NATIVE)
-        memcpy(self->patched, self->weight, (size_t)(self->classes * width * self->size));
-    for (int64_t row = 0; self->format != GEMM_NATIVE && row < self->classes; row++)
-        kernel_widen_row(self->format, self->weight + row * weight_row_bytes(self), 0, width,
-                         (void *)(self->patched + row * width * self->size));
+        kernel_copy(c, self->patched, self->weight, (size_t)(self->classes * width * self->size));
+    else
+        kernel_widen_rows(c, self->format, self->weight, (void *)self->patched, self->classes,
+                          width);
     self->weight = self->patched;
     self->format = GEMM_NATIVE;
 }
 
 /* Moves on to the next chunk. False after the last. */
-static bool next_chunk(head_pass *self) {
+static bool next_chunk(hp_ctx *c, head_pass *self) {
     const linear_loss_arguments *a = self->a;
     int64_t row_bytes = a->width * self->size;
     self->first += self->classes;
@@ -151,9 +161,9 @@ static bool next_chunk(head_pass *self) {
         if (column < 0)
             continue;
         if (self->weight != self->patched)
-            copy_to_patched(self);
-        memcpy(self->patched + column * row_bytes, (const char *)a->rows + row * row_bytes,
-               (size_t)row_bytes);
+            copy_to_patched(c, self);
+        kernel_copy(c, self->patched + column * row_bytes, (const char *)a->rows + row * row_bytes,
+                    (size_t)row_bytes);
     }
     return self->classes > 0;
 }
@@ -209,12 +219,16 @@ static bool compute_logits(hp_ctx *c, const head_pass *self, logit_rows out) {
                              .depth = width});
 }
 
-static void keep_rows(const void *arguments, piece rows) {
-    const head_pass *self = arguments;
-    int64_t bytes = self->classes * self->size;
-    for (int64_t row = rows.begin; row < rows.end; row++)
-        memcpy(kept_logits(self).data + row * self->a->classes * self->size,
-               self->logits + row * bytes, (size_t)bytes);
+/* Copies the first tokens' logits from the pass's own array to where they are kept. */
+static void keep_logits(hp_ctx *c, const head_pass *self, logit_rows kept) {
+    hp_dtype dtype = self->a->dtype;
+    map_run(c, &(map){.loop_dtype = dtype,
+                      .input_count = 1,
+                      .rank = 2,
+                      .sizes = {kept.count, self->classes},
+                      .arrays = {
+                          {.data = kept.data, .dtype = dtype, .strides = {self->a->classes, 1}},
+                          {.data = self->logits, .dtype = dtype, .strides = {self->classes, 1}}}});
 }
 
 static cross_entropy_arguments describe_chunk(const head_pass *self, logit_rows logits) {
@@ -236,35 +250,37 @@ static void forward_chunk(hp_ctx *c, const head_pass *self, cross_entropy_partia
     logit_rows all = kept.count == self->count ? kept : own_logits(self, 0);
     if (!compute_logits(c, self, all))
         return;
-    if (kept.count < self->count)
-        pool_for(c, keep_rows, self, kept.count, grain_spread(kept.count, self->classes));
+    if (kept.count > 0 && kept.count < self->count)
+        keep_logits(c, self, kept);
     cross_entropy_arguments chunk = describe_chunk(self, all);
     chunk.partials = partials;
     kernel_cross_entropy_partials(c, self->a->dtype, &chunk);
 }
 
-/* Clears the room for kept logits that lies beyond the tokens that count. */
-static void clear_unused_rows(const void *arguments, piece rows) {
-    const head_pass *self = arguments;
-    int64_t row_bytes = self->a->classes * self->size;
-    memset((char *)self->a->kept + (self->count + rows.begin) * row_bytes, 0,
-           (size_t)((rows.end - rows.begin) * row_bytes));
+/* Fills `out` from `partials`, which have room for one more. What is not used is still defined, and
+ * the same however the classes are sharded. */
+static void finish_forward(hp_ctx *c, const head_pass *self, cross_entropy_partial *partials,
+                           cross_entropy_partial *out) {
+    const linear_loss_arguments *a = self->a;
+    cross_entropy_partial ignored = {.total = a->first_class == 0};
+    if (self->count < a->tokens)
+        kernel_upload(c, partials + self->count, &ignored, sizeof ignored);
+    select_rows(c, out, self->places, a->tokens, partials, self->count + 1, sizeof *out);
+    int64_t row_bytes = a->classes * self->size;
+    if (a->kept_count > self->count)
+        kernel_zero(c, (char *)a->kept + self->count * row_bytes,
+                    (size_t)((a->kept_count - self->count) * row_bytes));
 }
 
 bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out) {
     head_pass self;
     cross_entropy_partial *partials =
-        begin(c, &self, a) ? memory_array(c, (size_t)self.count + 1, sizeof *partials) : NULL;
-    while (partials && ctx_ok(c) && next_chunk(&self))
+        begin(c, &self, a) ? kernel_allocate(c, (size_t)(self.count + 1) * sizeof *partials) : NULL;
+    while (partials && ctx_ok(c) && next_chunk(c, &self))
         forward_chunk(c, &self, partials);
-    /* What is not used is still defined, and the same however the classes are sharded. */
-    for (int64_t token = 0; token < a->tokens; token++)
-        out[token] = (cross_entropy_partial){.total = a->first_class == 0};
-    int64_t unused = max_i64(a->kept_count - self.count, 0);
-    pool_for(c, clear_unused_rows, &self, unused, grain_spread(unused, a->classes));
-    for (int64_t i = 0; partials && i < self.count; i++)
-        out[self.picked[i]] = partials[i];
-    memory_free(c, partials);
+    if (partials && ctx_ok(c))
+        finish_forward(c, &self, partials, out);
+    kernel_free(c, partials);
     return end(c, &self);
 }
 
@@ -294,7 +310,7 @@ static void differentiate_weight(hp_ctx *c, const head_pass *self) {
     for (int64_t row = 0; row < a->row_count; row++) {
         int64_t column = column_of_row(self, row);
         if (column >= 0 && chunk)
-            memset(chunk + column * row_bytes, 0, (size_t)row_bytes);
+            kernel_zero(c, chunk + column * row_bytes, (size_t)row_bytes);
         if (column >= 0 && a->rows_grad)
             multiply_by_tokens(c, self, column, 1, (char *)a->rows_grad + row * row_bytes);
     }
@@ -334,8 +350,8 @@ static void backward_chunks(hp_ctx *c, head_pass *self, void *x_grads) {
     gather(c, self, self->stats, a->stats, 2 * self->size);
     gather(c, self, self->grads, a->grad, self->size);
     if (a->rows_grad) /* those of other shards stay so */
-        memset(a->rows_grad, 0, (size_t)(a->row_count * a->width * self->size));
-    while (ctx_ok(c) && next_chunk(self))
+        kernel_zero(c, a->rows_grad, (size_t)(a->row_count * a->width * self->size));
+    while (ctx_ok(c) && next_chunk(c, self))
         backward_chunk(c, self, x_grads);
 }
 
@@ -345,10 +361,8 @@ static void backward_and_scatter(hp_ctx *c, head_pass *self) {
     if (!x_grads)
         return;
     backward_chunks(c, self, x_grads);
-    token_copy copy = {
-        .pass = self, .to = a->x_grad, .from = x_grads, .row_bytes = a->width * self->size};
-    pool_for(c, scatter_rows, &copy, a->tokens, grain_spread(a->tokens, a->width));
-    memory_free(c, x_grads);
+    select_rows(c, a->x_grad, self->places, a->tokens, x_grads, self->count, a->width * self->size);
+    kernel_free(c, x_grads);
 }
 
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a) {

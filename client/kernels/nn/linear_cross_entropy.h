@@ -5,7 +5,7 @@
 #include "kernels/math/gemm.h"
 #include "kernels/nn/softmax.h"
 
-/* All arrays are row-major. */
+/* All arrays are row-major. `targets` and `row_ids` are in host memory, on any device. */
 typedef struct linear_loss_arguments {
     hp_dtype dtype;
     const void *x;          /* [tokens, width] */
@@ -37,6 +37,7 @@ typedef struct linear_loss_arguments {
     void *rows_grad;
 } linear_loss_arguments;
 
-/* Fills `out` [tokens], for kernel_cross_entropy_losses. Both fail only for lack of memory. */
+/* Fills `out` [tokens], for kernel_cross_entropy_losses. Both fail only for lack of memory, or
+ * on a lost device. */
 bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out);
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a);

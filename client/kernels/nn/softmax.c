@@ -17,16 +17,25 @@ void kernel_softmax(hp_ctx *c, hp_dtype dtype, const softmax_arguments *a) {
 }
 
 void kernel_cross_entropy_partials(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *a) {
-    pool_for(c, kernels_for(c, dtype)->cross_entropy_partials, a, a->rows,
-             grain_spread(a->rows, ELEMENTS_PER_CLASS * a->classes));
+    if (gpu_current(c))
+        gpu_cross_entropy_partials(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->cross_entropy_partials, a, a->rows,
+                 grain_spread(a->rows, ELEMENTS_PER_CLASS * a->classes));
 }
 
 void kernel_cross_entropy_losses(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *a) {
-    pool_for(c, kernels_for(c, dtype)->cross_entropy_losses, a, a->rows,
-             grain_spread(a->rows, ELEMENTS_PER_LOSS * a->shards));
+    if (gpu_current(c))
+        gpu_cross_entropy_losses(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->cross_entropy_losses, a, a->rows,
+                 grain_spread(a->rows, ELEMENTS_PER_LOSS * a->shards));
 }
 
 void kernel_cross_entropy_backward(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *a) {
-    pool_for(c, kernels_for(c, dtype)->cross_entropy_backward, a, a->rows,
-             grain_spread(a->rows, ELEMENTS_PER_CLASS * a->classes));
+    if (gpu_current(c))
+        gpu_cross_entropy_backward(c, a);
+    else
+        pool_for(c, kernels_for(c, dtype)->cross_entropy_backward, a, a->rows,
+                 grain_spread(a->rows, ELEMENTS_PER_CLASS * a->classes));
 }

@@ -55,6 +55,11 @@ void kernel_cross_entropy_losses(hp_ctx *c, hp_dtype dtype, const cross_entropy_
 
 void kernel_cross_entropy_backward(hp_ctx *c, hp_dtype dtype, const cross_entropy_arguments *a);
 
+/* What those three do on a GPU, in float32. */
+void gpu_cross_entropy_partials(hp_ctx *c, const cross_entropy_arguments *a);
+void gpu_cross_entropy_losses(hp_ctx *c, const cross_entropy_arguments *a);
+void gpu_cross_entropy_backward(hp_ctx *c, const cross_entropy_arguments *a);
+
 /* Where a row's target is among its logits, or -1 if it is ignored or among other classes. */
 static inline int64_t cross_entropy_column(const cross_entropy_arguments *a, int64_t row) {
     if (a->targets[row] == a->ignore_index)
