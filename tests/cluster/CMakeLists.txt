@@ -89,6 +89,10 @@ hp_add_cluster_test(watching service)
 hp_add_cluster_test(clients service)
 # These mostly wait, set limits that a sanitizer cannot run under, or try other programs on ours.
 if(NOT HP_SANITIZE)
+    hp_add_cluster_test(gpu_training gpu)
+    set_tests_properties(cluster_gpu_training PROPERTIES
+        REQUIRED_FILES $<TARGET_FILE:fragile_worker>
+        ENVIRONMENT_MODIFICATION "${HP_GPU_TEST_ENVIRONMENT}")
     hp_add_cluster_test(expulsion faults)
     hp_add_cluster_test(surroundings faults)
     hp_add_cluster_test(system service)

@@ -8,6 +8,7 @@
  *   RECORDED     the name that the metrics give the validation loss
  *   MISHAPS      as in "1 kill step 5; 0 stop evaluation 6": a rank, what happens to its first
  *                process, where, and after how many steps
+ *   HP_DEVICE    where it computes. To `unplug` that takes an HP_DEVICE_FAULT_FILE
  *   GATE         a file for which a worker that dawdles waits
  *   BAD_STEPS    as in "3 5": from and up to which the data has an infinity
  *   MEDDLES      if set, it sets the learning rate before each step
@@ -16,6 +17,7 @@
  *   AVERAGES     if set, it keeps a moving average of some weights in a buffer after each step
  *   SLOW_STEP    a step in which it asks to stop, and computes until there is a GATE
  *   LAYOUT       of a DTensor that it makes at the start, and reads after every step */
+#include <fcntl.h>
 #include <hp/hp.h>
 #include <inttypes.h>
 #include <math.h>
@@ -71,6 +73,8 @@ static void risk(hp_ctx *c, const char *where) {
         raise(SIGKILL);
     if (is_due(c, "stop", where))
         raise(SIGSTOP);
+    if (is_due(c, "unplug", where))
+        close(creat(setting("HP_DEVICE_FAULT_FILE", ""), S_IRUSR));
     if (is_due(c, "dawdle", where))
         dawdle(c);
     if (is_due(c, "fail", where))
@@ -204,7 +208,7 @@ int main(void) {
     hp_ctx *c;
     hp_optimizer *optimizer;
     hp_checkpoints *checkpoints = NULL;
-    hp_ctx_create(NULL, &c);
+    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .device = "env"}, &c);
     hp_job_join(c, NULL);
     is_spared = hp_job_is_newcomer(c);
     build_model(c);

@@ -18,7 +18,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUILD, ROOT, Cluster, read_metrics
+from harness import BUILD, ROOT, Cluster, keep_last_flags, read_metrics
 
 HASHES = Path(__file__).with_suffix(".json")
 INPUTS = ROOT / "tests/migration/data"  # its files never change, nor do those of tests/released
@@ -121,8 +121,8 @@ def find_own_build():
     return Build("gcc", BUILD, list_families())
 
 
-def train(cluster, run, machines, *flags):
-    """Gives the metrics of a job that has a worker on each machine. Several need a daemon."""
+def list_flags(cluster, run, *flags):
+    """hptrain's flags for a run. A later one overrides an earlier one."""
     model = run.model
     if isinstance(model, dict):
         model = cluster.folder / "new-model"
@@ -130,7 +130,12 @@ def train(cluster, run, machines, *flags):
         (model / "config.json").write_text(json.dumps(run.model))
     batches = ["--steps", run.steps, "--global-batch", run.batch, "--micro-batch", run.batch // 3]
     outputs = ["--val-samples", 0, "--metrics", cluster.metrics, *(flags or ["--no-save"])]
-    words = ["--model", model, *run.flags, *LEARNING, *batches, *outputs]
+    return keep_last_flags("--model", model, *run.flags, *LEARNING, *batches, *outputs)
+
+
+def train(cluster, run, machines, *flags):
+    """Gives the metrics of a job that has a worker on each machine. Several need a daemon."""
+    words = list_flags(cluster, run, *flags)
     cluster.metrics.unlink(missing_ok=True)
     workers = []
     for rank, each in enumerate(machines):
