@@ -252,7 +252,9 @@ void module_carry_value(hp_ctx *c, tensor *value, const device *where) {
     if (!ctx_ok(c) || tensor_device(value) == where || value->is_on_other_stage)
         return;
     storage *moved = storage_copy_to(c, value->storage, where);
-    tensor *grad = moved && value->grad ? tensor_to(c, value->grad, where) : NULL;
+    if (!moved)
+        return;
+    tensor *grad = value->grad ? tensor_to(c, value->grad, where) : NULL;
     if (!ctx_ok(c)) {
         object_release(c, moved);
         return;

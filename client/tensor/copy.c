@@ -105,7 +105,8 @@ static void map_on_host(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtyp
 
 static void map_locally(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtype,
                         const tensor *out, tensor *const *inputs, int input_count) {
-    tensor locals[1 + MAP_MAX_INPUTS] = {tensor_local(out)};
+    tensor local_out = tensor_local(out);
+    tensor locals[MAP_MAX_INPUTS];
     tensor *pointers[MAP_MAX_INPUTS];
     for (int i = 0; i < input_count; i++) {
         bool is_scalar = !inputs[i]->layout && inputs[i]->shape.rank == 0;
@@ -115,10 +116,10 @@ static void map_locally(hp_ctx *c, const elementwise_loops *loops, hp_dtype dtyp
                           tensor_summary(inputs[i]).text, tensor_summary(out).text);
             return;
         }
-        locals[1 + i] = tensor_local(inputs[i]);
-        pointers[i] = &locals[1 + i];
+        locals[i] = tensor_local(inputs[i]);
+        pointers[i] = &locals[i];
     }
-    tensor_map(c, loops, dtype, locals, pointers, input_count);
+    tensor_map(c, loops, dtype, &local_out, pointers, input_count);
 }
 
 /* Maps with a widened copy in place of the input number `compact`. */

@@ -13,8 +13,8 @@ typedef struct offloaded_storage offloaded_storage;
 /* Whether to offload a storage. False for one that is tiny, or would stay in memory anyway. */
 bool offload_is_worthwhile(const storage *contents, size_t bytes_viewed);
 
-/* Starts to write `contents` out. Gives a new reference, or NULL after an error. It may
- * wait for earlier writes. */
+/* Starts to write `contents` out. Gives a new reference, or NULL after an error. It may wait for
+ * earlier writes. */
 offloaded_storage *offload_start(hp_ctx *c, storage *contents);
 
 /* Waits until every offloaded storage is written, and frees their memory. */

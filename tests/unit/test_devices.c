@@ -5,6 +5,7 @@
 #include "device/launch.h"
 #include "support/blocks.h"
 #include "support/gpu.h"
+#include "tensor/compact.h"
 
 static hp_tensor on_gpu(hp_tensor x) {
     return hp_to(c, x, test_device_name());
@@ -346,6 +347,29 @@ TEST(a_model_is_the_same_however_it_comes_to_a_gpu) {
         ck_assert_str_eq(hp_tensor_device(c, hp_tensor_grad(c, weight)), "cpu");
         EXPECT_SAME(hp_tensor_grad(c, weight), grad);
         EXPECT_SAME(hp_call(c, models[i], NULL, x), expected);
+    }
+}
+
+TEST(a_base_weight_stays_compact_wherever_it_goes) {
+    static const uint16_t BFLOAT16S[] = {0x3F80, 0x4000, 0xC040, 0x3F00}; /* 1, 2, -3, 0.5 */
+    hp_module *m;
+    hp_init_on_device_begin(c, "meta", true);
+    hp_embedding_create(c, NULL, NULL, 2, 2, NULL, &m);
+    hp_init_on_device_end(c);
+    hp_tensor weight = hp_parameter(c, m, "weight");
+    hp_tensor_set_requires_grad(c, weight, false);
+    compact_plan(c, tensor_of(c, weight), GEMM_BFLOAT16);
+    hp_module_to_empty(c, m, test_device_name(), true);
+    compact_attach(c, tensor_of(c, weight), BFLOAT16S, NULL);
+    const char *const stops[] = {full_name(), "cpu", full_name()};
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        ck_assert_str_eq(hp_tensor_device(c, weight), stops[i]);
+        ck_assert_uint_eq(tensor_of(c, weight)->storage->bytes, sizeof BFLOAT16S);
+        EXPECT_VALUES(weight, 1, 2, -3, 0.5);
+        EXPECT_VALUES(hp_cumsum(c, weight, 1), 1, 3, -3, -2.5);
+        EXPECT_VALUES(on_cpu(hp_transpose(c, weight, 0, 1)), 1, -3, 2, 0.5);
+        ck_assert_ptr_nonnull(strstr(hp_tensor_format(c, weight), "[-3, 0.5]"));
+        hp_module_to(c, m, stops[(i + 1) % COUNT_OF(stops)]);
     }
 }
 

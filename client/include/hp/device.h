@@ -2,10 +2,11 @@
  *
  * A device is named "cpu", "meta", "cuda:N" or "opencl:N", and NULL stands for the context's own.
  * Without ":N" the number is the process's local rank modulo the count of devices, which is 0
- * without a launcher. A GPU's driver is loaded when it is first named. An op runs where
- * its inputs are, which must be one device, but for numbers and other tensors without dimensions on
- * the CPU. Every device gives the same bits. Ops on a GPU are queued, and the host waits only when
- * it reads a result.
+ * without a launcher. A GPU's driver is loaded when it is first named.
+ *
+ * An op runs where its inputs are, which must be one device, but for numbers and other tensors
+ * without dimensions on the CPU. Every device gives the same bits. Ops on a GPU are queued, and the
+ * host waits only when it reads a result.
  *
  * Parameters, hp_tensor_from and ops without inputs go to the default device. That is the context's
  * own; but in a module's forward it is the first input's, if that is a GPU, and in a custom op that

@@ -56,8 +56,8 @@ HP_API hp_status hp_recompute(hp_ctx *c, const hp_callback *block, const hp_tens
  * see, such as counting or printing. The guarded code can read tensors, but run no op. */
 HP_API bool hp_ctx_is_replaying(const hp_ctx *c);
 
-/* Calls `block` once, and moves what it saves for backward to the context's swap file. Parameters,
- * wrapped memory, tensors under 4 KiB and small views of large ones stay. A full disk is an
- * HP_ERROR_FILE from this call. */
+/* Calls `block` once, and moves what it saves for backward to the context's swap file, or from a
+ * GPU to host memory. Parameters, wrapped memory, tensors under 4 KiB and small views of large ones
+ * stay. A full disk is an HP_ERROR_FILE from this call. */
 HP_API hp_status hp_swap(hp_ctx *c, const hp_callback *block, const hp_tensor *inputs,
                          int64_t input_count, hp_tensor *outputs, int64_t output_count);
