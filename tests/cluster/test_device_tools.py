@@ -6,6 +6,7 @@ import re
 import signal
 
 import pytest
+import test_families
 from folders import evaluate
 from harness import ENDLESS, LONG_PATIENCE, UNITS, read_metrics, wait_until
 from serving import make_model
@@ -17,6 +18,8 @@ ABSENT = FIRST.split(":")[0] + ":99"
 GPU = ["--device", KIND]
 SMALL = ["--seq-len", 12, "--micro-batch", 1, "--global-batch", 2, "--val-samples", 0]
 STEADY = [*SMALL, "--lr", 0.01, "--schedule", "constant"]
+# Phi-3 has the most constants and indices that have to find their way to the device.
+FAMILIES = test_families.NAMES if os.environ.get("HP_TEST_THOROUGH") else ["phi3"]
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +43,19 @@ def read_table(run):
     headings, row = run.expect(0).out.splitlines()[:2]
     sizes = [float(number) * UNITS[unit] for number, unit in re.findall(r"([\d.]+) (\w*B)", row)]
     return dict(zip(headings.split()[3:], sizes, strict=True))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_trains_samples_and_exports_as_on_the_cpu_with_no_op_on_the_host(cluster, name):
+    flags = [*STEADY, "--model", test_families.make_model(cluster, name), "--steps", 2]
+    flags += ["--sample", 3, "--val-samples", 2, "--keep-best"]
+    on_cpu = cluster.start(*cluster.hptrain(*flags, "--out", "cpu"))
+    expected = hash_of(on_cpu)
+    on_gpu = cluster.start(*cluster.hptrain(*flags, *GPU, "--swap", ".", "--out", "gpu"))
+    assert hash_of(on_gpu) == expected
+    assert on_gpu.expect(0, " 0 ops through the host").out == on_cpu.out
+    ours, theirs = (cluster.folder / out / "model.safetensors" for out in ["gpu", "cpu"])
+    assert ours.read_bytes() == theirs.read_bytes()
 
 
 def test_a_quantized_fine_tune_exports_the_files_of_the_cpu_and_verifies_on_either(cluster):
