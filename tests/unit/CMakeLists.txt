@@ -79,6 +79,8 @@ hp_add_unit_test(folders)
 hp_add_unit_test(checkpoints checkpoints)
 
 hp_add_unit_test(gpu_parts)
+hp_add_gpu_test(gpu_gemm)
+hp_add_gpu_test(gpu_loss)
 hp_add_gpu_test(gpu_maps)
 hp_add_gpu_test(gpu_pointwise)
 hp_add_gpu_test(gpu_reductions)

@@ -140,7 +140,7 @@ typedef struct hp_linear_loss_options {
 
 /* hp_cross_entropy of hp_linear(x, weight), for x [..., width] and weight [classes, width], as in a
  * language model's head. It computes logits only for targets that count, a chunk of the classes at
- * a time, and keeps at most 64 MiB of them for backward. Under autocast they are not rounded. */
+ * a time. Backward gets 64 MiB of them, or 1/32 of a GPU's memory. Autocast does not round them. */
 HP_API hp_tensor hp_linear_cross_entropy(hp_ctx *c, hp_tensor x, hp_tensor weight,
                                          hp_tensor targets, const hp_linear_loss_options *options);
 

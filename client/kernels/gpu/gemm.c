@@ -16,7 +16,8 @@ _Static_assert(GEMM_BATCH_RANK + 2 == HP_MAX_RANK, "a launch holds every batch d
 enum {
     /* A product is launched in parts of its depth where it would exceed one of these. */
     MOST_WORKSPACE_BYTES = 64 << 20,
-    MOST_WIDENED_BYTES = 256 << 20, /* of each operand */
+    WORKSPACES_IN_DEVICE = 64,
+    WORKSPACES_IN_WIDENED = 4, /* the size of an operand's widened copy */
     MOST_CHAINS = 1 << 20,
     NARROW_SIDE = 2 * GEMM_NARROW_ROWS /* up to this, narrow tiles waste less than a wide one */
 };
@@ -44,6 +45,8 @@ typedef struct gemm_plan {
     const void *start;
     void *out;
     int64_t tiles;
+    int64_t wave; /* the blocks that the GPU holds at once */
+    int64_t most_workspace_bytes;
     gemm_launch launch;
 } gemm_plan;
 
@@ -118,7 +121,8 @@ static bool is_plain(const gemm_lines *lines) {
 
 /* Narrow tiles serve a short side, a product whose wide ones would leave half the GPU idle, and a
  * batch that those cannot read. */
-static gemm_plan plan_product(const gemm_arguments *p, int64_t multiprocessors) {
+static gemm_plan plan_product(const gemm_arguments *p, const gpu_properties *properties) {
+    int64_t multiprocessors = max_i64(properties->multiprocessors, 1);
     int64_t batches = gemm_batch_count(p);
     gemm_plan plan = describe(p);
     if (p->columns <= NARROW_SIDE && p->columns < p->rows)
@@ -128,6 +132,9 @@ static gemm_plan plan_product(const gemm_arguments *p, int64_t multiprocessors) 
         2 * plan.tiles * divide_up(p->depth, GEMM_CHAIN) < multiprocessors ||
         (batches > 1 && !(is_plain(&plan.launch.a) && is_plain(&plan.launch.b))))
         cut_into_tiles(&plan, &NARROW, batches);
+    plan.wave = multiprocessors * plan.tiling->resident_blocks;
+    plan.most_workspace_bytes =
+        min_i64(MOST_WORKSPACE_BYTES, properties->memory_bytes / WORKSPACES_IN_DEVICE);
     return plan;
 }
 
@@ -140,7 +147,8 @@ static bool needs_widening(const gemm_plan *plan, const gemm_lines *lines) {
 /* The most chains of an operand that one launch takes. */
 static int64_t most_chains_of(const gemm_plan *plan, const gemm_lines *lines, int64_t side) {
     int64_t chain_bytes = side * GEMM_CHAIN * (int64_t)sizeof(float);
-    return needs_widening(plan, lines) ? max_i64(MOST_WIDENED_BYTES / chain_bytes, 1) : MOST_CHAINS;
+    int64_t fitting = WORKSPACES_IN_WIDENED * plan->most_workspace_bytes / chain_bytes;
+    return needs_widening(plan, lines) ? max_i64(fitting, 1) : MOST_CHAINS;
 }
 
 /* Replaces an operand by an aligned float32 copy, which it returns. Each element is widened once,
@@ -187,14 +195,13 @@ static int64_t workspace_bytes(const gemm_plan *plan, gemm_schedule s) {
 }
 
 /* Schedules as much of the `depth` as the scratch memory allows. */
-static gemm_schedule schedule(const gemm_plan *plan, int64_t depth, int64_t multiprocessors) {
+static gemm_schedule schedule(const gemm_plan *plan, int64_t depth) {
     const gemm_launch *p = &plan->launch;
-    int64_t wave = multiprocessors * plan->tiling->resident_blocks;
     int64_t most =
         min_i64(most_chains_of(plan, &p->a, p->rows), most_chains_of(plan, &p->b, p->columns));
-    gemm_schedule s = balance(plan->tiles, min_i64(divide_up(depth, GEMM_CHAIN), most), wave);
-    while (workspace_bytes(plan, s) > MOST_WORKSPACE_BYTES)
-        s = balance(plan->tiles, divide_up(s.chains, 2), wave);
+    gemm_schedule s = balance(plan->tiles, min_i64(divide_up(depth, GEMM_CHAIN), most), plan->wave);
+    while (workspace_bytes(plan, s) > plan->most_workspace_bytes)
+        s = balance(plan->tiles, divide_up(s.chains, 2), plan->wave);
     return s;
 }
 
@@ -250,14 +257,13 @@ static void move_on(gemm_plan *plan) {
 
 /* Multiplies without the low-rank term. A product of no depth is launched too, for its bias. */
 static bool multiply(hp_ctx *c, const gemm_arguments *p) {
-    int64_t multiprocessors = max_i64(gpu_current(c)->properties.multiprocessors, 1);
-    gemm_plan plan = plan_product(p, multiprocessors);
+    gemm_plan plan = plan_product(p, &gpu_current(c)->properties);
     if (plan.tiles > INT32_MAX / 2)
         return CTX_FAIL(c, HP_ERROR_ARGUMENT,
                         "a product of %lld tiles is too large for a GPU; split its batch",
                         (long long)plan.tiles);
     for (int64_t depth = p->depth;; move_on(&plan)) {
-        gemm_schedule s = schedule(&plan, depth, multiprocessors);
+        gemm_schedule s = schedule(&plan, depth);
         plan.launch.schedule = s;
         plan.launch.depth = (int32_t)min_i64(depth, (int64_t)s.chains * GEMM_CHAIN);
         widen_and_launch(c, plan);
