@@ -8,20 +8,11 @@
 
 enum { THREADS = 256 };
 
-#define INDEXING(kernel, widens) \
-    { .source = "kernels/gpu/indexing.cl", .name = (kernel), .variant = "WIDENS=" #widens }
-
-static const gpu_kernel ARANGE = INDEXING("arange", 0);
-static const gpu_kernel GATHER = INDEXING("gather", 0);
-static const gpu_kernel SCATTER_ADD = INDEXING("scatter_add", 0);
-static const gpu_kernel SELECT = INDEXING("index_select", 0);
-static const gpu_kernel SELECT_WIDENED = INDEXING("index_select", 1);
-static const gpu_kernel INDEX_ADD = INDEXING("index_add", 0);
-
 /* Gives a thread to each of `items`. */
-static bool launch(hp_ctx *c, const gpu_kernel *kernel, int64_t items,
-                   const gpu_argument *arguments, int count) {
-    return gpu_launch(c, kernel, gpu_grid_for(items, THREADS), THREADS, arguments, count);
+static bool launch(hp_ctx *c, const char *name, int64_t items, const gpu_argument *arguments,
+                   int count) {
+    return gpu_launch(c, &(gpu_kernel){.source = "kernels/gpu/indexing.cl", .name = name},
+                      gpu_grid_for(items, THREADS), THREADS, arguments, count);
 }
 
 static int32_t words_in(hp_dtype dtype) {
@@ -29,13 +20,13 @@ static int32_t words_in(hp_dtype dtype) {
 }
 
 void gpu_arange(hp_ctx *c, int64_t *out, int64_t start, int64_t stop) {
-    launch(c, &ARANGE, stop - start,
+    launch(c, "arange", stop - start,
            GPU_ARGUMENTS(gpu_buffer(out), gpu_i64(start), gpu_i64(stop - start)));
 }
 
 void gpu_gather(hp_ctx *c, const gather_arguments *a) {
     int64_t items = a->outer * a->count * a->inner * words_in(a->dtype);
-    launch(c, &GATHER, items,
+    launch(c, "gather", items,
            GPU_ARGUMENTS(gpu_buffer(a->picked), gpu_buffer(a->whole), gpu_buffer(a->indices),
                          gpu_i64(items), gpu_i64(a->size), gpu_i64(a->count), gpu_i64(a->inner),
                          gpu_i32(words_in(a->dtype))));
@@ -44,7 +35,7 @@ void gpu_gather(hp_ctx *c, const gather_arguments *a) {
 void gpu_scatter_add(hp_ctx *c, const gather_arguments *a) {
     int64_t lines = a->outer * a->inner;
     gpu_zero(c, gpu_current(c), a->whole, (size_t)(lines * a->size) * dtype_size(a->dtype));
-    launch(c, &SCATTER_ADD, lines,
+    launch(c, "scatter_add", lines,
            GPU_ARGUMENTS(gpu_buffer(a->whole), gpu_buffer(a->picked), gpu_buffer(a->indices),
                          gpu_i64(lines), gpu_i64(a->size), gpu_i64(a->count), gpu_i64(a->inner),
                          gpu_i32(a->dtype == HP_FLOAT32)));
@@ -53,7 +44,7 @@ void gpu_scatter_add(hp_ctx *c, const gather_arguments *a) {
 void gpu_index_select(hp_ctx *c, const index_select_arguments *a) {
     int64_t width = a->inner * words_in(a->dtype);
     int64_t items = a->outer * a->count * width;
-    launch(c, a->format == GEMM_NATIVE ? &SELECT : &SELECT_WIDENED, items,
+    launch(c, "index_select", items,
            GPU_ARGUMENTS(gpu_buffer(a->picked), gpu_buffer(a->whole), gpu_buffer(a->indices),
                          gpu_i64(items), gpu_i64(a->first), gpu_i64(a->size), gpu_i64(a->count),
                          gpu_i64(width), gpu_i64(row_format_stride(a->format, width)),
@@ -121,7 +112,7 @@ bool gpu_index_accumulate(hp_ctx *c, const index_select_arguments *a) {
         gpu_upload(c, gpu_current(c), lists, grouped.lists, grouped.bytes);
     int64_t items = a->outer * grouped.groups * a->inner;
     bool is_queued =
-        launch(c, &INDEX_ADD, items,
+        launch(c, "index_add", items,
                GPU_ARGUMENTS(gpu_buffer(a->whole), gpu_buffer(a->picked), gpu_buffer(lists),
                              gpu_i64(items), gpu_i64(grouped.groups), gpu_i64(a->size),
                              gpu_i64(a->count), gpu_i64(a->inner)));

@@ -1,9 +1,6 @@
 /* Reads and adds by index. Kernels that only move elements see them as words of 32 bits. Those that
  * add give each sum to one thread, which takes its terms in the order of the indices. */
-/* VARIANTS: WIDENS=0|1 */
-#if WIDENS /* for an index_select from a matrix in another format than its result's */
 #include "kernels/gpu/widen.cl"
-#endif
 
 enum { THREADS = 256 };
 
@@ -72,11 +69,8 @@ index_select(BUFFER(picked), READ_ONLY(whole), READ_ONLY(indices), int64_t items
         return;
     }
     int64_t at = (pick / count * size + own) * stride + i % width;
-#if WIDENS
-    picked[i] = float_to_bits(widen_element(whole, format, at));
-#else
-    picked[i] = ((GLOBAL const uint32_t *)whole)[at];
-#endif
+    picked[i] = format == GEMM_NATIVE ? ((GLOBAL const uint32_t *)whole)[at]
+                                      : float_to_bits(widen_element(whole, format, at));
 }
 
 /* Adds to each slice of `whole` that the indices name the sum of its slices of `picked`. `lists` is
