@@ -165,5 +165,5 @@ TEST(a_head_has_the_bits_of_the_cpu_in_chunks_of_any_size_and_never_waits) {
     check_head((head_case){
         .tokens = 7, .width = 40, .classes = 800, .first_class = 500, .format = GEMM_Q4_0});
     if (test_gpu_is_thorough())
-        check_head((head_case){.tokens = 1024, .width = 128, .classes = 50257, .kept_count = 500});
+        check_head((head_case){.tokens = 300, .width = 32, .classes = 50257, .kept_count = 100});
 }

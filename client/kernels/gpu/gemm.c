@@ -16,9 +16,10 @@ _Static_assert(GEMM_BATCH_RANK + 2 == HP_MAX_RANK, "a launch holds every batch d
 enum {
     /* A product is launched in parts of its depth where it would exceed one of these. */
     MOST_WORKSPACE_BYTES = 64 << 20,
-    WORKSPACES_IN_DEVICE = 64,
-    WORKSPACES_IN_WIDENED = 4, /* the size of an operand's widened copy */
-    MOST_CHAINS = 1 << 20,
+    WORKSPACES_IN_DEVICE = 64, /* a small GPU's workspace is this share of its memory */
+    WORKSPACES_IN_WIDENED = 4, /* an operand's widened copy may be this many times as large */
+    MOST_CHAINS = 1 << 20,     /* so that a launch counts its steps in 32 bits */
+
     NARROW_SIDE = 2 * GEMM_NARROW_ROWS /* up to this, narrow tiles waste less than a wide one */
 };
 

@@ -1,6 +1,5 @@
 /* Moves a GEMM's operands into shared memory, a slab at a time: SLAB_STEPS of the depth, for a
- * tile's whole side. However an operand is stored, its slab is float32, with a row for each step.
- */
+ * tile's whole side. Whatever the operand's form, a slab is float32, with a row for each step. */
 #pragma once
 
 #include "kernels/gpu/gemm_types.h"
@@ -30,7 +29,7 @@ typedef struct slab_quad {
     element_cursor next; /* in the matrix, for the next slab */
     int step;            /* of its first element, in the slab */
     int place;           /* of that element in shared memory */
-    int count;           /* its elements inside the matrix, if the slab is whole */
+    int count;           /* the elements from its first to the tile's edge, across a side */
     raw_quad raw;
 } slab_quad;
 
@@ -68,7 +67,7 @@ DEVICE slab_reader start_reading(GLOBAL const char *data, const gemm_lines *line
                                     first + step * step_stride(lines) + read * side_stride(lines));
         self.quads[i].step = step;
         self.quads[i].place = SLAB_ROW(step, side) + across;
-        self.quads[i].count = self.is_along_depth ? QUAD : length - read;
+        self.quads[i].count = length - read;
         self.quads[i].raw = make_uint4(0, 0, 0, 0);
     }
     return self;

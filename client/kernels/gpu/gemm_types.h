@@ -25,7 +25,7 @@ typedef struct gemm_lines {
     int64_t batch_strides[GEMM_BATCH_RANK];
     int32_t format;
     int32_t is_along_depth;
-    /* Each line begins at a multiple of a quad's size, and may be read up to such a multiple. */
+    /* Each line begins at a multiple of a quad's size, and its last quad may be read whole. */
     int32_t is_aligned;
 } gemm_lines;
 
