@@ -8,7 +8,7 @@
 
 #include "device/launch.h"
 #include "kernels/gpu/gemm_types.h"
-#include "kernels/gpu/widen_lines.h"
+#include "kernels/gpu/line_alignment.h"
 #include "kernels/math/row_format.h"
 
 _Static_assert(GEMM_BATCH_RANK + 2 == HP_MAX_RANK, "a launch holds every batch dimension");

@@ -1,7 +1,6 @@
-/* Launches the widening of a matrix. */
-#include "kernels/gpu/widen_lines.h"
-
+/* Launches the widening of a matrix in any of a GEMM's formats to float32. */
 #include "device/launch.h"
+#include "kernels/gpu/line_alignment.h"
 #include "kernels/math/row_format.h"
 
 bool gpu_widen_lines(hp_ctx *c, const line_widening *a) {
@@ -13,15 +12,4 @@ bool gpu_widen_lines(hp_ctx *c, const line_widening *a) {
         GPU_ARGUMENTS(gpu_buffer(a->to), gpu_buffer(a->from), gpu_i32((int32_t)a->format),
                       gpu_i64(a->count), gpu_i64(a->length), gpu_i64(a->to_stride),
                       gpu_i64(a->from_stride), gpu_i32(is_to_aligned), gpu_i32(is_from_aligned)));
-}
-
-void gpu_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
-                    int64_t length) {
-    gpu_widen_lines(c, &(line_widening){.format = format,
-                                        .from = from,
-                                        .to = to,
-                                        .from_stride = row_format_stride(format, length),
-                                        .to_stride = length,
-                                        .count = rows,
-                                        .length = length});
 }

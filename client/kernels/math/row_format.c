@@ -74,26 +74,25 @@ void kernel_widen_row(gemm_format format, const void *row, int64_t first, int64_
     }
 }
 
-typedef struct row_widening {
-    gemm_format format;
-    const char *from;
-    float *to;
-    int64_t length;
-} row_widening;
-
-static void widen_rows(const void *arguments, piece rows) {
-    const row_widening *a = arguments;
-    int64_t row_bytes = row_format_bytes(a->format, a->length);
-    for (int64_t row = rows.begin; row < rows.end; row++)
-        kernel_widen_row(a->format, a->from + row * row_bytes, 0, a->length,
-                         a->to + row * a->length);
+static void widen_lines(const void *arguments, piece lines) {
+    const line_widening *a = arguments;
+    int64_t line_bytes = row_format_bytes(a->format, a->from_stride);
+    for (int64_t line = lines.begin; line < lines.end; line++)
+        kernel_widen_row(a->format, (const char *)a->from + line * line_bytes, 0, a->length,
+                         a->to + line * a->to_stride);
 }
 
 void kernel_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
                        int64_t length) {
-    row_widening a = {.format = format, .from = from, .to = to, .length = length};
+    line_widening a = {.format = format,
+                       .from = from,
+                       .to = to,
+                       .from_stride = row_format_stride(format, length),
+                       .to_stride = length,
+                       .count = rows,
+                       .length = length};
     if (gpu_current(c))
-        gpu_widen_rows(c, format, from, to, rows, length);
+        gpu_widen_lines(c, &a);
     else
-        pool_for(c, widen_rows, &a, rows, grain_spread(rows, length));
+        pool_for(c, widen_lines, &a, rows, grain_spread(rows, length));
 }

@@ -22,6 +22,16 @@ void kernel_widen_row(gemm_format format, const void *row, int64_t first, int64_
 void kernel_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
                        int64_t length);
 
-/* Its part for a GPU. */
-void gpu_widen_rows(hp_ctx *c, gemm_format format, const void *from, float *to, int64_t rows,
-                    int64_t length);
+/* `count` lines of `length` adjacent elements. Strides count elements, as a GEMM's do. */
+typedef struct line_widening {
+    gemm_format format;
+    const void *from;
+    float *to;
+    int64_t from_stride;
+    int64_t to_stride; /* what lies between two lines is overwritten, up to a whole quad */
+    int64_t count;
+    int64_t length;
+} line_widening;
+
+/* Widens on the current GPU. */
+bool gpu_widen_lines(hp_ctx *c, const line_widening *a);
