@@ -25,7 +25,6 @@ typedef struct product_case {
     bool has_bias;
     bool accumulates;
     int out_gap;
-    bool is_mixed_precision;
 } product_case;
 
 #define BF16 .format = GEMM_BFLOAT16
@@ -46,7 +45,7 @@ static const product_case CASES[] = {
      .b = {BF16, .gap = 3},
      .accumulates = true,
      .out_gap = 5},
-    {.rows = 16, .columns = 300, .depth = 9, .b.format = GEMM_FLOAT16, .is_mixed_precision = true},
+    {.rows = 16, .columns = 300, .depth = 9, .b.format = GEMM_FLOAT16},
     {.rows = 17, .columns = 16, .depth = 8, .batches = {2, 3}, .a = {BF16}, .has_bias = true},
     {.rows = 16, .columns = 19, .depth = 7, .batches = {1, 3}, .a = {BF16}, .b.is_broadcast = true},
 };
@@ -54,7 +53,6 @@ static const product_case CASES[] = {
 static void use_fast_math(void) {
     hp_ctx_destroy(c);
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .math = HP_MATH_FAST}, &c);
-    gpu_make_current(c, test_gpu());
 }
 
 /* Multiples of 2^-10 below 1, which float16 holds, and bfloat16 mostly does not. */
@@ -125,7 +123,6 @@ static void check_product(const product_case *p) {
                        .out = out,
                        .out_gap = p->out_gap,
                        .accumulates = p->accumulates,
-                       .is_mixed_precision = p->is_mixed_precision,
                        .rows = p->rows,
                        .columns = p->columns,
                        .depth = p->depth,
@@ -155,43 +152,35 @@ static void check_product(const product_case *p) {
 
 TEST(products_of_every_layout_are_those_of_the_rounded_operands) {
     use_fast_math();
+    gpu_make_current(c, test_gpu());
+    c->devices->is_mixed_precision = true;
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         check_product(&CASES[i]);
 }
 
-/* One element of the product of a matrix of ones with one of 1 + 2^-10, over a depth of 16. */
-static float multiply_constants(gemm_format format_of_ones) {
-    enum { SIDE = 16, COUNT = SIDE * SIDE };
-    float ones[COUNT];
-    uint16_t short_ones[COUNT];
-    float above_one[COUNT];
-    for (int i = 0; i < COUNT; i++) {
-        ones[i] = 1;
-        short_ones[i] = bfloat16_from_float(1);
-        above_one[i] = 1 + 0x1p-10F;
-    }
-    void *a = format_of_ones == GEMM_NATIVE ? test_upload(ones, sizeof ones)
-                                            : test_upload(short_ones, sizeof short_ones);
-    void *b = test_upload(above_one, sizeof above_one);
-    void *out = test_device_memory(sizeof ones);
-    kernel_gemm(
-        c, &(gemm_arguments){
-               .dtype = HP_FLOAT32,
-               .a = {.data = a, .format = format_of_ones, .row_stride = SIDE, .column_stride = 1},
-               .b = {.data = b, .row_stride = SIDE, .column_stride = 1},
-               .out = out,
-               .rows = SIDE,
-               .columns = SIDE,
-               .depth = SIDE});
-    float first;
-    test_download(&first, out, sizeof first);
-    return first;
+enum { SIDE = 16 };
+
+/* The loss of a head on inputs of 1. Its weights are 1 too, but the target's have 2^-10 more, which
+ * bfloat16 drops. The head's kernel gets its input in float32 in any case. */
+static double loss_of_head(hp_dtype input_dtype) {
+    const int64_t sizes[] = {SIDE, SIDE};
+    float weights[SIDE * SIDE];
+    for (int i = 0; i < SIDE * SIDE; i++)
+        weights[i] = i < SIDE ? 1 + 0x1p-10F : 1;
+    const char *name = test_device_name();
+    hp_tensor x = hp_to(c, hp_full(c, 1, input_dtype, sizes, 2), name);
+    hp_tensor weight = hp_to(c, hp_tensor_from(c, weights, HP_FLOAT32, sizes, 2), name);
+    hp_tensor targets = hp_to(c, hp_full(c, 0, HP_INT64, sizes, 1), name);
+    c->mode.autocast_enabled = input_dtype == HP_BFLOAT16;
+    double loss = hp_tensor_item(c, hp_linear_cross_entropy(c, x, weight, targets, NULL));
+    EXPECT_OK();
+    return loss;
 }
 
 TEST(only_fast_math_rounds_and_only_in_mixed_precision) {
-    gpu_make_current(c, test_gpu());
-    ck_assert_float_eq(multiply_constants(GEMM_BFLOAT16), 16 + 0x1p-6F);
+    double exact = log(1 + (SIDE - 1) * exp(-SIDE * 0x1p-10));
+    ck_assert_double_eq_tol(loss_of_head(HP_BFLOAT16), exact, 1e-4);
     use_fast_math();
-    ck_assert_float_eq(multiply_constants(GEMM_NATIVE), 16 + 0x1p-6F);
-    ck_assert_float_eq(multiply_constants(GEMM_BFLOAT16), 16);
+    ck_assert_double_eq_tol(loss_of_head(HP_FLOAT32), exact, 1e-4);
+    ck_assert_double_eq_tol(loss_of_head(HP_BFLOAT16), log(SIDE), 1e-4);
 }

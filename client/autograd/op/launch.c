@@ -71,10 +71,22 @@ static tensor *create_staging_copy(hp_ctx *c, const tensor *operand, bool in_any
     return copy;
 }
 
-static bool run_kernel(hp_ctx *c, const op_call *call, const device *where) {
+static bool has_bfloat16(tensor *const *operands, int count) {
+    for (int i = 0; i < count; i++)
+        if (operands[i] && operands[i]->dtype == HP_BFLOAT16)
+            return true;
+    return false;
+}
+
+/* `staged` is `call`, or the same with copies of some operands. */
+static bool run_kernel(hp_ctx *c, const op_call *call, const op_call *staged, const device *where) {
     float_mode callers = float_mode_enter(FLOAT_MODE_IEEE);
     gpu *before = gpu_make_current(c, where->gpu);
-    bool is_done = call->op->kernel(c, call);
+    c->devices->is_mixed_precision =
+        where->gpu && (has_bfloat16(call->inputs, call->input_count) ||
+                       has_bfloat16(call->outputs, call->output_count));
+    bool is_done = call->op->kernel(c, staged);
+    c->devices->is_mixed_precision = false;
     gpu_make_current(c, before);
     float_mode_set(callers);
     return is_done && ctx_ok(c);
@@ -95,7 +107,7 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
         if (staged.inputs[i])
             tensor_copy_mirrored(c, staged.inputs[i], call->inputs[i]);
     }
-    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, &staged, where));
+    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, call, &staged, where));
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_INPUT(i))
             object_release(c, staged.inputs[i]);
@@ -222,5 +234,5 @@ bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     }
     if (unsuited)
         return run_staged(c, call, unsuited, where);
-    return where == &meta_device || run_kernel(c, call, where);
+    return where == &meta_device || run_kernel(c, call, call, where);
 }

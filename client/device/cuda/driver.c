@@ -10,6 +10,7 @@
 #include "device/cuda/cublas.h"
 #include "device/cuda/libcuda.h"
 #include "device/cuda/nvrtc.h"
+#include "device/signal_guard.h"
 
 typedef struct cuda_stream {
     CUdevice device;
@@ -108,7 +109,11 @@ static bool open_device(int index, gpu_stream **out, failure *why) {
     cuda_stream *self = calloc(1, sizeof *self);
     if (!self)
         return FAIL(why, "out of memory");
-    if (!open_compiler(self, index, why) || !open_queue(self, why)) {
+    signal_guard guard; /* a new context starts threads */
+    signal_guard_begin(&guard);
+    bool is_open = open_compiler(self, index, why) && open_queue(self, why);
+    signal_guard_end(&guard);
+    if (!is_open) {
         free(self);
         return false;
     }

@@ -7,6 +7,7 @@
 #include "kernels/math/gemm.h"
 
 #include "device/launch.h"
+#include "kernels/gpu/fast_gemm.h"
 #include "kernels/gpu/gemm_types.h"
 #include "kernels/gpu/line_alignment.h"
 #include "kernels/math/row_format.h"
@@ -291,5 +292,6 @@ static gemm_arguments term_as_product(const gemm_arguments *p) {
 
 bool gpu_gemm(hp_ctx *c, const gemm_arguments *p) {
     gemm_arguments term = term_as_product(p);
-    return multiply(c, p) && (term.depth == 0 || multiply(c, &term));
+    return (fast_gemm_applies(c, p) ? fast_gemm : multiply)(c, p) &&
+           (term.depth == 0 || multiply(c, &term));
 }
