@@ -15,20 +15,35 @@ endforeach()
 set(on_mock ${HP_GPU_TEST_ENVIRONMENT}
     HP_TEST_DEVICE=set:cuda CUDA_HOME=set:${mock_home} LD_LIBRARY_PATH=set:${mock_home}/lib)
 
-foreach(name cuda_driver nvrtc)
+foreach(name cuda_driver fast_gemm nvrtc)
     add_executable(test_${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE hpclient_objects test_main)
     set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 endforeach()
 
-# Runs a test program on the mock.
-function(hp_add_mock_test name)
-    add_dependencies(test_${name} mock_cuda)
-    add_test(NAME mock_${name} COMMAND test_${name})
-    set_tests_properties(mock_${name} PROPERTIES LABELS cuda ENVIRONMENT_MODIFICATION "${on_mock}")
-endfunction()
+add_test(NAME mock_cuda_driver COMMAND test_cuda_driver)
+add_test(NAME mock_op_devices COMMAND test_op_devices)
+set_tests_properties(mock_cuda_driver mock_op_devices PROPERTIES
+    LABELS cuda ENVIRONMENT_MODIFICATION "${on_mock}")
 
-hp_add_mock_test(cuda_driver)
+# CTest runs these on the mock, and `run` on the GPU.
+add_test(NAME fast_gemm COMMAND test_fast_gemm)
+add_test(NAME cluster_fast_math
+    COMMAND ${HP_PYTHON} -B -m pytest -q -p no:cacheprovider ${PROJECT_SOURCE_DIR}/tests/cluster/test_fast_math.py)
+set_tests_properties(fast_gemm cluster_fast_math PROPERTIES
+    LABELS "cuda;gpu" ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};SANITIZERS=" ENVIRONMENT_MODIFICATION "${on_mock}")
+
+# Optimized kernels have instructions that Oclgrind does not know. It prints what it finds, and goes on.
+find_program(HP_OCLGRIND oclgrind)
+if(HP_OCLGRIND)
+    add_test(NAME oclgrind
+        COMMAND ${HP_OCLGRIND} --data-races --check-api --local-mem-size 49152
+            --build-options "-cl-opt-disable -Dalways_inline=unused" $<TARGET_FILE:test_op_devices>)
+    set(variables HP_TEST_DEVICE=opencl HP_TEST_SAMPLES=1 HP_DEVICE_CACHING=0 CK_TIMEOUT_MULTIPLIER=5
+        HP_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/oclgrind)
+    set_tests_properties(oclgrind PROPERTIES
+        ENVIRONMENT "${variables}" FAIL_REGULAR_EXPRESSION "Kernel: ;Oclgrind - ;OCLGRIND")
+endif()
 
 find_path(HP_CUDA_INCLUDE nvrtc.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
     PATH_SUFFIXES include)

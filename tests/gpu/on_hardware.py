@@ -23,7 +23,7 @@ import suite
 from suite import ROOT
 
 SHARES = {"checks": 0.3, "sanitizer": 0.3, "benchmark": 0.4}
-SANITIZER_TOOLS = ["memcheck", "racecheck"]
+SANITIZER_TOOLS = {"memcheck": {}, "racecheck": {"HP_TEST_SAMPLES": "99"}}  # and their variables
 GRACE_SECONDS = 5
 SHOWN_LINES = 25
 
@@ -113,7 +113,12 @@ def command_of(test: suite.Test, args: argparse.Namespace) -> list[str]:
 
 def list_tests(args: argparse.Namespace) -> list[suite.Test]:
     """Those with processes take the longest, and so come first."""
-    tests = [test for test in suite.load(args.build) if re.search(args.tests, test.name)]
+    tests = [
+        test
+        for test in suite.load(args.build)
+        if re.search(args.tests, test.name)
+        and (args.device.startswith("cuda") or not test.needs_cuda)
+    ]
     return sorted(tests, key=lambda test: not test.is_pytest)
 
 
@@ -138,9 +143,9 @@ def list_sanitized(runner: Runner) -> list[Job]:
         Job(
             f"{tool} {test.name}",
             [sanitizer, "--tool", tool, *flags, *command_of(test, runner.args)],
-            variables,
+            variables | own,
         )
-        for tool in SANITIZER_TOOLS
+        for tool, own in SANITIZER_TOOLS.items()
         for test in list_tests(runner.args)
         if not test.is_pytest
     ]

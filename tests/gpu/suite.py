@@ -22,6 +22,7 @@ class Test:
     name: str
     command: list[str]
     programs: list[str]  # that it starts, besides those in bin/
+    needs_cuda: bool
 
     @property
     def is_pytest(self) -> bool:
@@ -40,7 +41,8 @@ def ask_ctest(build: Path) -> list[Test]:
         properties = {each["name"]: each["value"] for each in found["properties"]}
         command = [portable(word) for word in found["command"]]
         needed = [command[0], *map(portable, properties.get("REQUIRED_FILES", []))]
-        tests.append(Test(found["name"], command, [p for p in needed if p.startswith("@BUILD@")]))
+        programs = [path for path in needed if path.startswith("@BUILD@")]
+        tests.append(Test(found["name"], command, programs, "cuda" in properties["LABELS"]))
     return tests
 
 

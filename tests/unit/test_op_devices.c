@@ -2,7 +2,8 @@
  * they give on the CPU. test_op_bits.c ties those to op_digests.txt.
  *
  * All samples share one process, as starting a driver takes longer than they do. HP_TEST_OP picks
- * one op by its name. */
+ * one op by its name. HP_TEST_SAMPLES=N is for slow tools: it takes only each op's first N samples,
+ * in float32 and on their own row-major inputs. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -101,6 +102,10 @@ static const char *find_fault(const trial *on_cpu, const result_hashes *expected
     return used_host && must_stay_on_gpu(&moved, &results) ? "it went through the host" : NULL;
 }
 
+static bool is_brief(void) {
+    return getenv("HP_TEST_SAMPLES") != NULL;
+}
+
 /* Prints a variant's fault, so that one run shows those of all samples. */
 static bool check_variant(const variant *how, gpu *g) {
     hp_scope_begin(c);
@@ -109,7 +114,7 @@ static bool check_variant(const variant *how, gpu *g) {
     result_hashes expected = variant_hash(&results);
     const char *fault = NULL;
     for (arrangement each = 0; !fault && each < ARRANGEMENTS; each++) {
-        if (each == UPLOADED || how->kind == GIVEN || test_gpu_is_thorough())
+        if (each == UPLOADED || (how->kind == GIVEN && !is_brief()) || test_gpu_is_thorough())
             fault = find_fault(&t, &expected, g, each);
         if (fault)
             fprintf(stderr, "%s%s: %s\n", variant_describe(how).text,
@@ -124,13 +129,16 @@ static bool check_sample(int sample, gpu *g) {
     do {
         if (!check_variant(&how, g))
             return false;
-    } while (variant_next(&how));
+    } while (!is_brief() && variant_next(&how));
     return true;
 }
 
 static bool is_chosen(int sample) {
     const char *chosen = getenv("HP_TEST_OP");
-    return !chosen || strcmp(chosen, samples_at(sample).op->name) == 0;
+    const char *most = getenv("HP_TEST_SAMPLES");
+    listed_sample listed = samples_at(sample);
+    return (!chosen || strcmp(chosen, listed.op->name) == 0) &&
+           (!most || listed.sample - listed.op->samples < atoi(most));
 }
 
 TEST(every_sample_has_the_bits_of_the_cpu) {
@@ -161,7 +169,11 @@ static void run_failing_trial(void) {
         hp_backward(c, hp_real(c, hp_sum(c, output, NULL, 0, false)));
 }
 
-TEST(failing_any_allocation_is_an_error_and_leaks_on_neither_side) {
+static int unless_brief(void) {
+    return !is_brief();
+}
+
+TEST_EACH(failing_any_allocation_is_an_error_and_leaks_on_neither_side, unless_brief) {
     gpu *g = test_gpu();
     for (int sample = 0; sample < samples_count(); sample++) {
         if (!is_chosen(sample))
