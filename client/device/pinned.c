@@ -46,8 +46,10 @@ static bool add_segment(hp_ctx *c, gpu *g, size_t bytes) {
     void *segment = NULL;
     failure why;
     gpu_status status = g->driver->allocate_pinned(g->stream, segment_bytes, &segment, &why);
-    if (status == GPU_OUT_OF_MEMORY && gpu_empty_cache(c, g))
+    if (status == GPU_OUT_OF_MEMORY && gpu_synchronize(c, g)) {
+        gpu_pinned_trim(g);
         status = g->driver->allocate_pinned(g->stream, segment_bytes, &segment, &why);
+    }
     if (status == GPU_OUT_OF_MEMORY)
         return CTX_FAIL(
             c, HP_ERROR_MEMORY,

@@ -43,7 +43,7 @@ typedef struct gpu_state {
     failure loss;
 } gpu_state;
 
-/* ---- gpu.c ---- */
+/* ---- status.c ---- */
 
 /* Takes note of how a call to the driver ended, on any thread. Returns whether it is GPU_OK. */
 bool gpu_note_status(gpu *g, gpu_status status, const failure *why);
@@ -54,7 +54,7 @@ void gpu_poll_fault_file(gpu *g);
 /* Records that there is no host memory for a GPU's books. Returns false. */
 bool gpu_fail_for_host_memory(hp_ctx *c);
 
-/* ---- stream.c ---- */
+/* ---- event.c ---- */
 
 /* gpu_event_record without a context. */
 gpu_status gpu_event_mark(gpu *g, gpu_event *event, failure *why);
