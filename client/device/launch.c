@@ -123,6 +123,25 @@ static bool check_launch(hp_ctx *c, const char *name, gpu_grid grid, int threads
     return true;
 }
 
+/* Kernels' code and cuBLAS take device memory from the driver when they are first used, and by then
+ * the allocator may have cached all that there is. Returns whether to try once more. */
+static bool makes_room_after(hp_ctx *c, gpu *g, gpu_status status) {
+    return status == GPU_OUT_OF_MEMORY && gpu_empty_cache(c, g);
+}
+
+static gpu_status find_and_launch(gpu *g, const gpu_kernel *kernel, gpu_grid grid, int threads,
+                                  const gpu_argument *arguments, int count, failure *why) {
+    gpu_function *function = NULL;
+    gpu_status status = find_function(g, kernel, &function, why);
+    if (status != GPU_OK)
+        return status;
+    g->counters.launches++;
+    status = g->driver->launch(g->stream, function, grid, threads, arguments, count, why);
+    if (status != GPU_OK)
+        text_append(why->text, sizeof why->text, ", at the kernel %s", kernel->name);
+    return status;
+}
+
 bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
                 const gpu_argument *arguments, int count) {
     if (!ctx_ok(c) || grid.x <= 0 || grid.y <= 0 || grid.z <= 0)
@@ -132,15 +151,10 @@ bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
         return CTX_FAIL(c, HP_ERROR_STATE, "no GPU is current for the kernel %s", kernel->name);
     if (!gpu_require_working(c, g) || !check_launch(c, kernel->name, grid, threads, count))
         return false;
-    gpu_function *function = NULL;
     failure why;
-    if (!gpu_check(c, g, find_function(g, kernel, &function, &why), &why))
-        return false;
-    g->counters.launches++;
-    gpu_status status =
-        g->driver->launch(g->stream, function, grid, threads, arguments, count, &why);
-    if (status != GPU_OK)
-        text_append(why.text, sizeof why.text, ", at the kernel %s", kernel->name);
+    gpu_status status = find_and_launch(g, kernel, grid, threads, arguments, count, &why);
+    if (makes_room_after(c, g, status))
+        status = find_and_launch(g, kernel, grid, threads, arguments, count, &why);
     return gpu_check(c, g, status, &why);
 }
 
@@ -150,7 +164,10 @@ bool gpu_multiply(hp_ctx *c, const gpu_product *product) {
         return false;
     g->counters.launches++;
     failure why;
-    return gpu_check(c, g, g->driver->multiply(g->stream, product, &why), &why);
+    gpu_status status = g->driver->multiply(g->stream, product, &why);
+    if (makes_room_after(c, g, status))
+        status = g->driver->multiply(g->stream, product, &why);
+    return gpu_check(c, g, status, &why);
 }
 
 void gpu_modules_destroy(gpu *g) {

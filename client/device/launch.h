@@ -22,7 +22,7 @@ typedef struct gpu_kernel {
 } gpu_kernel;
 
 /* Queues a kernel, with as many `threads` in a block as its KERNEL(...) says. A grid without blocks
- * does nothing. Returns ctx_ok. */
+ * does nothing. It waits only if the device is too full for the kernel's code. Returns ctx_ok. */
 bool gpu_launch(hp_ctx *c, const gpu_kernel *kernel, gpu_grid grid, int threads,
                 const gpu_argument *arguments, int count);
 

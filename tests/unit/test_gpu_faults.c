@@ -70,6 +70,40 @@ TEST(a_device_opens_once_whatever_float_mode_the_program_has_set) {
     EXPECT_ERROR(HP_ERROR_DEVICE, ":999: this host has ");
 }
 
+static const gpu *full_gpu;
+
+static gpu_status find_unless_full(gpu_stream *stream, gpu_module *module, const char *name,
+                                   gpu_function **out, failure *why) {
+    if (full_gpu->memory.reserved_bytes < (int64_t)(8 * MIB))
+        return real_driver->find(stream, module, name, out, why);
+    failure_format(why, "there is no room for code");
+    return GPU_OUT_OF_MEMORY;
+}
+
+TEST(cached_memory_makes_way_for_a_new_kernel) {
+    static const gpu_kernel ONE = {.source = "one.cl",
+                                   .name = "one",
+                                   .text =
+                                       "KERNEL(1) one(BUFFER(x)) { BIND(float, x); x[0] = 1; }\n"};
+    static gpu_driver full;
+    gpu *g = test_gpu();
+    void *x = test_device_memory(sizeof(float));
+    void *large = gpu_allocate(c, g, 8 * MIB);
+    real_driver = g->driver;
+    full = *real_driver;
+    full.find = find_unless_full;
+    g->driver = &full;
+    full_gpu = g;
+    gpu_make_current(c, g);
+    ck_assert(!gpu_launch(c, &ONE, gpu_grid_of(1, 1, 1), 1, GPU_ARGUMENTS(gpu_buffer(x))));
+    EXPECT_ERROR(HP_ERROR_MEMORY, "no room for code");
+
+    gpu_free(g, large);
+    ck_assert(gpu_launch(c, &ONE, gpu_grid_of(1, 1, 1), 1, GPU_ARGUMENTS(gpu_buffer(x))));
+    g->driver = real_driver;
+    EXPECT_SAME_FLOATS(x, (float[]){1}, 1);
+}
+
 static void *wait_in_background(void *event) {
     static failure why;
     return gpu_event_wait_in_background(event, &why) ? NULL : why.text;
