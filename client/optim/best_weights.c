@@ -2,23 +2,30 @@
  * host memory. */
 #include "optim/best_weights.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "optim/history.h"
 #include "tensor/transfer.h"
 
-enum { SWAPPED_AT_ONCE = 65536 };
+/* Each piece of a GPU's weight costs a wait, so those are large. */
+enum { SWAPPED_AT_ONCE = 4096, SWAPPED_AT_ONCE_ON_GPU = 16 * MIB };
 
 typedef enum copy_direction { TO_SLOT, TO_MODEL, BOTH_WAYS } copy_direction;
 
+/* A lack of memory must not stop it, and only makes the pieces small. */
 static void swap_bytes(hp_ctx *c, const tensor *weight, char *best, size_t count) {
-    char spare[SWAPPED_AT_ONCE];
-    for (size_t at = 0; at < count; at += sizeof spare) {
-        size_t length = count - at < sizeof spare ? count - at : sizeof spare;
+    char small[SWAPPED_AT_ONCE];
+    char *large = tensor_is_on_gpu(weight) ? malloc(SWAPPED_AT_ONCE_ON_GPU) : NULL;
+    char *spare = large ? large : small;
+    size_t room = large ? SWAPPED_AT_ONCE_ON_GPU : sizeof small;
+    for (size_t at = 0; at < count; at += room) {
+        size_t length = count - at < room ? count - at : room;
         tensor_download(c, weight, at, spare, length);
         tensor_upload(c, weight, at, best + at, length);
         memcpy(best + at, spare, length);
     }
+    free(large);
 }
 
 static void copy_slot(hp_ctx *c, const optimizer_slot *slot, copy_direction direction) {

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "device/launch.h"
+#include "optim/best_weights.h"
+#include "optim/history.h"
 #include "support/blocks.h"
 #include "support/gpu.h"
 #include "tensor/compact.h"
@@ -386,6 +388,31 @@ static hp_tensor attend(hp_ctx *context, hp_module *m, hp_tensor tokens) {
     hp_tensor x = hp_call(context, m, "table", hp_add(context, tokens, positions));
     x = hp_unsqueeze(context, x, 1);
     return hp_kv_cache_attention(context, x, x, x, NULL);
+}
+
+TEST(the_best_weights_are_swapped_in_and_out_with_one_wait) {
+    enum { COUNT = 100000 };
+    renew_context(test_device_name(), HP_MATH_EXACT);
+    hp_module *model;
+    hp_optimizer *optimizer;
+    hp_optimizer_options options = {sizeof options, .keeps_history = true, .keeps_best = true};
+    hp_module_create(c, NULL, NULL, NULL, NULL, &model);
+    hp_module_add_parameter(c, model, "w", HP_INTS(COUNT),
+                            &(hp_init){sizeof(hp_init), .center = 1});
+    hp_sgd_create(c, model, 0.5, &options, &optimizer);
+    optimizer->history->best.step = 0;
+    best_weights_keep(c, optimizer);
+    hp_tensor w = hp_parameter(c, model, "w");
+    hp_backward(c, hp_sum(c, w, NULL, 0, false));
+    hp_optimizer_step(c, optimizer, NULL);
+
+    static const double VALUES[] = {1, 0.5}; /* before the step, and after it */
+    for (size_t i = 0; i < COUNT_OF(VALUES); i++) {
+        int64_t waits = usage().waits;
+        best_weights_swap(c, optimizer);
+        ck_assert_int_eq(usage().waits, waits + 1);
+        EXPECT_VALUES(hp_sum(c, w, NULL, 0, false), VALUES[i] * COUNT);
+    }
 }
 
 TEST(a_cache_grows_on_a_gpu_without_waiting) {
