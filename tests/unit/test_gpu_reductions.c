@@ -40,12 +40,15 @@ static exact_sum check_squares(twin x) {
     twin_upload(x);
     exact_sum expected = {0};
     exact_sum *on_device = test_upload(&expected, sizeof expected);
+    task_list tasks = {0};
     for (int time = 0; time < 2; time++) {
         twin_choose_side(ON_CPU);
-        squares_add(c, &expected, twin_at(x, 0), HP_FLOAT32, x.count);
+        squares_add_to_list(c, &tasks, &expected, twin_at(x, 0), HP_FLOAT32, x.count);
         twin_choose_side(ON_GPU);
         squares_add_on_gpu(c, on_device, twin_at(x, 0), x.count);
     }
+    task_list_run(c, &tasks);
+    exact_sum_carry(&expected);
     exact_sum found;
     test_download(&found, on_device, sizeof found);
     exact_sum_carry(&found);
@@ -67,8 +70,10 @@ TEST(squares_are_summed_exactly_at_every_exponent) {
 
     exact_sum sum = {0};
     const float *sides = test_upload((float[]){3, -4, 0x1p-149F}, 3 * sizeof(float));
-    squares_add(c, &sum, sides, HP_FLOAT32, 0);
-    squares_add(c, &sum, sides, HP_FLOAT32, 3);
+    exact_sum *on_device = test_upload(&sum, sizeof sum);
+    squares_add_on_gpu(c, on_device, sides, 0);
+    squares_add_on_gpu(c, on_device, sides, 3);
+    test_download(&sum, on_device, sizeof sum);
     ck_assert_double_eq(squares_total(&sum), 25);
 }
 END_TEST

@@ -40,8 +40,11 @@ TEST(dropout_drops_its_share_and_keeps_the_mean) {
 
 static double total_in_parts(const float *values, int64_t count, int64_t part) {
     exact_sum sum = {0};
+    task_list tasks = {0};
     for (int64_t end = count; end > 0; end -= part)
-        squares_add(c, &sum, values + max_i64(end - part, 0), HP_FLOAT32, min_i64(part, end));
+        squares_add_to_list(c, &tasks, &sum, values + max_i64(end - part, 0), HP_FLOAT32,
+                            min_i64(part, end));
+    task_list_run(c, &tasks);
     return squares_total(&sum);
 }
 

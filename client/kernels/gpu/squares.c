@@ -23,15 +23,3 @@ void squares_add_on_gpu(hp_ctx *c, exact_sum *device_sum, const void *values, in
                GPU_ARGUMENTS(gpu_buffer(device_sum), gpu_buffer(values), gpu_i64(count),
                              gpu_i32(offsetof(exact_sum, not_finite) / sizeof(int64_t))));
 }
-
-void gpu_squares_add(hp_ctx *c, exact_sum *sum, const void *values, int64_t count) {
-    exact_sum own;
-    exact_sum *on_device = gpu_scratch(c, sizeof own);
-    if (!on_device)
-        return;
-    gpu_zero(c, gpu_current(c), on_device, sizeof own);
-    squares_add_on_gpu(c, on_device, values, count);
-    if (gpu_download(c, gpu_current(c), &own, on_device, sizeof own))
-        exact_sum_merge(sum, &own);
-    gpu_scratch_free(c, on_device);
-}

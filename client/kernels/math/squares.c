@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-#include "device/gpu.h"
 #include "kernels/family.h"
 
 typedef struct squares_launch {
@@ -29,17 +28,6 @@ void squares_add_to_list(hp_ctx *c, task_list *list, exact_sum *sum, const void 
     squares_launch launch = {
         .kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum};
     task_list_add(c, list, add_piece, &launch, sizeof launch, count);
-}
-
-void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count) {
-    if (gpu_current(c)) {
-        gpu_squares_add(c, sum, values, count);
-        return;
-    }
-    squares_launch launch = {
-        .kernel = kernels_for(c, dtype)->squares, .values = values, .total = sum};
-    pool_for(c, add_piece, &launch, count, POOL_GRAIN);
-    exact_sum_carry(sum);
 }
 
 double squares_total(const exact_sum *sum) {

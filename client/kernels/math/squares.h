@@ -6,21 +6,14 @@
 #include "kernels/math/exact_sum.h"
 #include "runtime/task_list.h"
 
-/* Adds the squares of `count` values to *sum. `dtype` is float32 or float64; the latter is rounded
- * to float32 first. Subnormals count as 0. On a GPU the values are float32, and it waits. */
-void squares_add(hp_ctx *c, exact_sum *sum, const void *values, hp_dtype dtype, int64_t count);
-
-/* As squares_add for values in host memory, but done by the end of task_list_run. The sum's digits
- * have not carried then. */
+/* Adds the squares of `count` values in host memory to *sum, by the end of task_list_run. `dtype`
+ * is float32 or float64; the latter is rounded to float32 first. Subnormals count as 0. The sum's
+ * digits have not carried then. */
 void squares_add_to_list(hp_ctx *c, task_list *list, exact_sum *sum, const void *values,
                          hp_dtype dtype, int64_t count);
 
-/* As squares_add for float32 on the current GPU, but without a wait: the sum is in that GPU's
- * memory too. Its digits do not carry. */
+/* Queues the same for float32 on the current GPU, in whose memory the sum is too. */
 void squares_add_on_gpu(hp_ctx *c, exact_sum *device_sum, const void *values, int64_t count);
-
-/* What squares_add calls on a GPU. */
-void gpu_squares_add(hp_ctx *c, exact_sum *sum, const void *values, int64_t count);
 
 /* The sum as a double, or NaN if any element was not finite. */
 double squares_total(const exact_sum *sum);
