@@ -24,6 +24,7 @@ from suite import ROOT
 
 SHARES = {"checks": 0.3, "sanitizer": 0.3, "benchmark": 0.4}
 SANITIZER_TOOLS = {"memcheck": {}, "racecheck": {"HP_TEST_SAMPLES": "99"}}  # and their variables
+FIRST_STEP_SECONDS = 120
 GRACE_SECONDS = 5
 SHOWN_LINES = 25
 
@@ -122,6 +123,14 @@ def list_tests(args: argparse.Namespace) -> list[suite.Test]:
     return sorted(tests, key=lambda test: not test.is_pytest)
 
 
+def first_step(args: argparse.Namespace) -> Job:
+    """Without this nothing else can work. It also compiles most kernels, once for all tests."""
+    inputs = ["--model=tests/bench/workloads/tiny", "--data=tests/parity/goldens/text.txt"]
+    sizes = ["--steps=1", "--seq-len=16", "--micro-batch=1", "--global-batch=1", "--val-samples=0"]
+    program = str(args.build / "bin/hptrain")
+    return Job("a first step", [program, *inputs, *sizes, "--no-save", f"--device={args.device}"])
+
+
 def list_checks(runner: Runner) -> list[Job]:
     variables = {} if runner.args.quick else {"HP_TEST_THOROUGH": "1"}
     return [
@@ -157,11 +166,13 @@ def list_benchmark(runner: Runner) -> list[Job]:
     flags = [f"--build={args.build}", f"--device={args.device}"]
     if args.quick:
         flags.append("--quick")
-    finding = "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
-    if subprocess.call([args.python, "-c", finding]) == 0:
+    trial = "import torch" + ("; torch.cuda.init()" if args.device.startswith("cuda") else "")
+    tried = subprocess.run([args.python, "-c", trial], capture_output=True, text=True)
+    if tried.returncode == 0:
         flags.append(f"--python={args.python}")
     else:
-        runner.skipped.append(f"PyTorch's side of the benchmark, as {args.python} lacks it")
+        reason = tried.stderr.strip().rpartition("\n")[2]
+        runner.skipped.append(f"PyTorch's side of the benchmark ({args.python}: {reason})")
     return [Job("benchmark", [*script, *flags], shows_output=True)]
 
 
@@ -194,9 +205,7 @@ def main() -> int:
     deadline = time.monotonic()
     with tempfile.TemporaryDirectory() as cache:
         runner = Runner(args, cache)
-        model = f"--model={ROOT}/tests/bench/workloads/tiny"
-        opening = [f"{args.build}/bin/hptrain", model, "--dry-run", "--no-save"]
-        runner.run(Job("open the device", [*opening, f"--device={args.device}"]), deadline + 60)
+        runner.run(first_step(args), deadline + FIRST_STEP_SECONDS)
         for part in [] if runner.failures else parts:
             deadline += args.seconds * SHARES[part] / sum(SHARES[each] for each in parts)
             runner.run_together(PARTS[part](runner), deadline)

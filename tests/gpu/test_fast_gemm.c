@@ -57,7 +57,7 @@ static void use_fast_math(void) {
 
 /* Multiples of 2^-10 below 1, which float16 holds, and bfloat16 mostly does not. */
 static float *draw_values(int64_t count) {
-    float *values = malloc((size_t)count * sizeof *values);
+    float *values = calloc((size_t)count, sizeof *values);
     for (int64_t i = 0; i < count; i++)
         values[i] = (float)(draw_below(2047) - 1023) / 1024;
     return values;
