@@ -98,5 +98,8 @@ TEST(the_estimate_is_the_gpus_peak_and_a_smaller_gpu_is_refused) {
     EXPECT_OK();
     test_gpu()->memory.limit_bytes = estimate.device_total / 2;
     hp_training_check_memory(c, &plan, 0);
+    EXPECT_ERROR(HP_ERROR_MEMORY, "but HP_DEVICE_MEMORY is");
+    test_gpu()->properties.memory_bytes = test_gpu()->memory.limit_bytes;
+    hp_training_check_memory(c, &plan, 0);
     EXPECT_ERROR(HP_ERROR_MEMORY, "but the GPU's memory is");
 }

@@ -87,8 +87,9 @@ typedef struct hp_memory_room {
 HP_API hp_status hp_training_find_room(hp_ctx *c, int64_t bytes, int64_t limit,
                                        hp_memory_room *room);
 
-/* As hp_training_find_room, for the memory of the context's GPU, which other workers may share.
- * Every worker calls it, and one without a GPU finds no limit. */
+/* As hp_training_find_room, for the memory of the context's GPU, which other workers may share,
+ * and this worker's HP_DEVICE_MEMORY. Every worker calls it, and one without a GPU finds no limit.
+ */
 HP_API hp_status hp_training_find_device_room(hp_ctx *c, int64_t bytes, int64_t limit,
                                               hp_memory_room *room);
 

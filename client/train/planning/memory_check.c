@@ -102,16 +102,26 @@ static hp_memory_room add_device_needs(const job *joined, const int64_t *needs,
     return room;
 }
 
+/* The workers on a GPU share its memory, but each has an HP_DEVICE_MEMORY of its own. */
+static hp_memory_room find_fullest_of_gpu(const gpu *g, hp_memory_room shared, int64_t bytes) {
+    shared.limit = g->properties.memory_bytes;
+    hp_memory_room own = {
+        .limit = g->memory.limit_bytes, .needed = bytes, .workers = 1, .name = "HP_DEVICE_MEMORY"};
+    return fullness(own) > fullness(shared) ? own : shared;
+}
+
 static hp_memory_room find_room_on(hp_ctx *c, const device *where, int64_t bytes, int64_t limit) {
     const job *joined = c->comm->job;
     int64_t *needs = gather(c, joined, bytes, "the device memory needed");
     int64_t *identities = gather(c, joined, identify(where), "who shares a GPU");
     hp_memory_room room =
         needs && identities ? add_device_needs(joined, needs, identities) : (hp_memory_room){0};
-    if (where->gpu)
-        room.limit = limit != 0 ? limit : where->gpu->memory.limit_bytes;
-    if (where->gpu && limit != 0)
+    if (where->gpu && limit == 0) {
+        room = find_fullest_of_gpu(where->gpu, room, bytes);
+    } else if (where->gpu) {
+        room.limit = limit;
         room.name = "the limit given";
+    }
     memory_free(c, needs);
     memory_free(c, identities);
     return room;
