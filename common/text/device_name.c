@@ -1,6 +1,7 @@
 /* Checks the form of a device's name, without loading a driver. */
 #include "common/text/device_name.h"
 
+#include <limits.h>
 #include <string.h>
 
 #include "common/text/text.h"
@@ -14,6 +15,7 @@ bool device_name_is_valid(const char *name) {
     if (!colon)
         return strcmp(name, "cpu") == 0 || device_name_is_gpu_kind(name);
     size_t digits = strspn(colon + 1, "0123456789");
+    int64_t index;
     return device_name_is_gpu_kind(phrase_format("%.*s", (int)(colon - name), name).text) &&
-           digits > 0 && colon[1 + digits] == '\0';
+           colon[1 + digits] == '\0' && text_to_integer(colon + 1, &index) && index <= INT_MAX;
 }

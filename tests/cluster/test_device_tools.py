@@ -163,13 +163,62 @@ def test_a_dry_run_tells_the_gpus_memory_from_the_hosts_also_without_that_gpu(cl
     assert read_table(elsewhere)["DEVICE"] == on_gpu["DEVICE"]
     assert "planning for such a GPU all the same" in elsewhere.err
     small = cluster.start(*dry_run, *GPU, HP_DEVICE_MEMORY="1M")
-    small.expect(0, "the GPU's memory is 1.0 MiB", "is still too much")
+    small.expect(0, "HP_DEVICE_MEMORY is 1.0 MiB", "is still too much")
 
 
 def test_a_run_that_is_too_large_for_its_gpu_is_told_what_would_fit(cluster):
     flags = ["--model", cluster.model(n_positions=256), "--micro-batch", 256, "--global-batch", 256]
     run = cluster.start(*cluster.hptrain(*flags, *GPU), HP_DEVICE_MEMORY="16M")
-    run.expect(1, "the GPU's memory is 16.0 MiB", "It would fit with --micro-batch")
+    run.expect(1, "HP_DEVICE_MEMORY is 16.0 MiB", "It would fit with --micro-batch")
+
+
+def test_workers_on_one_gpu_each_have_their_own_memory_limit(cluster):
+    flags = [*SMALL, "--model", cluster.model("wide", n_embd=256), "--steps", 1, "--device", FIRST]
+    alone = read_table(cluster.start(*cluster.hptrain(*flags, "--dry-run")))["DEVICE"]
+    run = cluster.launch(2, *cluster.hptrain(*flags), HP_DEVICE_MEMORY=int(1.5 * alone))
+    assert "recomputed" not in finish(run).err
+
+
+def test_a_flag_that_overrides_the_launchers_devices_is_pointed_out(cluster):
+    command = cluster.hptrain("--dry-run", "--device", "cpu")
+    run = cluster.launch(1, *command, flags=["--devices", "cuda:1"])
+    run.expect(0, "--device cpu, from the command or its --config, overrides the cuda:1")
+    assert "overrides" not in cluster.launch(1, *command, flags=["--devices", "cpu"]).expect(0).err
+
+
+def test_only_a_run_that_nobody_restarts_is_told_how_to_go_on_without_its_gpu(cluster):
+    command = cluster.hptrain(*STEADY, *ENDLESS, *GPU, "--out", "out")
+    gone = cluster.folder / "gone"
+    advice = "also with --device cpu"
+    alone = cluster.start(*command, HP_DEVICE_FAULT_FILE=gone)
+    cluster.await_step()
+    gone.touch()
+    alone.expect(1, advice)
+    gone.unlink()
+    launched = cluster.launch(1, *command, HP_DEVICE_FAULT_FILE=gone)
+    cluster.await_more_steps()
+    gone.touch()
+    wait_until(lambda: "takes the CPU" in launched.err)
+    assert advice not in launched.err
+
+
+@pytest.mark.skipif(KIND != "opencl", reason="it needs PoCL")
+def test_a_driver_that_cannot_write_its_cache_is_not_called_missing(cluster):
+    if "pthread" not in cluster.start("hpbench", "devices").expect(0).out:
+        pytest.skip("the device is not PoCL's")
+    (cluster.folder / "file").touch()
+    run = cluster.start(*cluster.hptrain(*GPU), POCL_CACHE_DIR="file/cache")
+    run.expect(1, "an OpenCL driver is installed, but offers no device", "POCL_CACHE_DIR")
+
+
+def test_every_command_warns_of_fast_math_that_has_no_effect(cluster):
+    model = make_model(cluster)
+    fast = ["--model", model, "--math", "fast"]
+    warning = "--math fast is for CUDA, so cpu computes exactly"
+    cluster.start("hptrain", "sample", *fast, "--max-tokens", 1).expect(0, warning)
+    cluster.start("hptrain", *fast, "--dry-run").expect(0, warning)
+    planned = cluster.start("hptrain", *fast, "--dry-run", "--device", "cuda:99")
+    planned.expect(0, "add --precision bf16")
 
 
 def test_the_math_is_a_setting_of_a_run_which_the_cpu_computes_exactly(cluster):
@@ -193,6 +242,7 @@ def test_doctor_tests_each_gpu_and_minds_a_missing_one_only_if_it_is_chosen(clus
     [
         ("hptrain chat --model x --device gpu", {}, "--device is cpu, cuda, cuda:N, opencl or"),
         ("hptrain chat --model x --device cuda:", {}, 'not "cuda:"'),
+        ("hptrain chat --model x --device cuda:99999999999", {}, 'not "cuda:99999999999"'),
         ("hptrain chat --model x --device cpu:0", {}, 'not "cpu:0"'),
         ("hptrain chat --model x", {"HP_DEVICE": "meta"}, "HP_DEVICE is cpu, cuda"),
         ("hptrain chat --model x --math quick", {}, "--math is exact or fast"),

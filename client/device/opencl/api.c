@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "device/signal_guard.h"
@@ -62,8 +63,17 @@ static bool find_devices(opencl_library *self, failure *why) {
     for (size_t type = 0; type < COUNT_OF(TYPES) && self->device_count == 0; type++)
         for (cl_uint i = 0; i < count && i < MAX_PLATFORMS; i++)
             add_devices(self, platforms[i], TYPES[type]);
-    return self->device_count > 0 ||
-           FAIL(why, "OpenCL finds no device; install the device's OpenCL driver");
+    if (self->device_count > 0)
+        return true;
+    if (count == 0)
+        return FAIL(why, "OpenCL finds no device; install the device's OpenCL driver");
+    phrase name = {0};
+    self->api.GetPlatformInfo(platforms[0], CL_PLATFORM_VERSION, sizeof name.text - 1, name.text,
+                              NULL);
+    return FAIL(why, "an OpenCL driver is installed, but offers no device; check %s (%s)",
+                strstr(name.text, "PoCL") ? "that it can write to POCL_CACHE_DIR or ~/.cache"
+                                          : "that the GPU is there, and that this user may open it",
+                name.text);
 }
 
 static void load(void) {

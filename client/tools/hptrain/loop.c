@@ -144,7 +144,7 @@ static hp_status train(hp_ctx *c, hptrain_run *self) {
     stop_on_signals(self->trainer);
     if (hp_job_leads(c))
         report_start(c, self);
-    device_report(c, self);
+    device_report(c);
     live_results live = {0};
     run_ending ending = run_steps(c, self, &live);
     if (s->saves)

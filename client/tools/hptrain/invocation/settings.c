@@ -138,7 +138,8 @@ static void parse_mesh(hptrain_settings *s, const char *pipeline) {
 }
 
 static void parse_device(hptrain_settings *s, const char *math) {
-    const char *source = s->device ? "--device" : "HP_DEVICE";
+    s->is_device_given = s->device != NULL;
+    const char *source = s->is_device_given ? "--device" : "HP_DEVICE";
     const char *inherited = getenv("HP_DEVICE");
     bool runs_model = s->command != COMMAND_TOKENIZE && s->command != COMMAND_EXPORT;
     if (!s->device)

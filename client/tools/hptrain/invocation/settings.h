@@ -31,6 +31,7 @@ typedef struct hptrain_settings {
     hptrain_command command;
     bool in_order; /* --no-shuffle */
     bool is_bfloat16;
+    bool is_device_given;
     bool is_math_fast;
     bool as_json;
     bool from_scratch;
