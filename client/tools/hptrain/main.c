@@ -86,6 +86,8 @@ int main(int argc, char **argv) {
     if (self.settings.command == COMMAND_TRAIN)
         signal(SIGPIPE, SIG_IGN); /* a run outlives the reader of its log */
     hp_ctx *c = device_create_context(&self);
+    if (!worker_choice_is_asked())
+        device_warn_of_flags(c, &self);
     join(c, &self);
     if (self.settings.verifies)
         verify_run(c, &self);

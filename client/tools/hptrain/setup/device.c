@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "common/program/log.h"
-#include "hptrain/worker_choice.h"
 
 static void print_warning(void *payload, const char *message) {
     (void)payload;
@@ -45,7 +44,6 @@ hp_ctx *device_create_context(hptrain_run *self) {
                               .swap_folder = s->swap_folder,
                               .device = s->device,
                               .math = s->is_math_fast ? HP_MATH_FAST : HP_MATH_EXACT};
-    warn_if_assignment_is_overridden(s);
     hp_ctx *c;
     bool assumes_gpu = hp_ctx_create(&options, &c) == HP_ERROR_DEVICE && s->is_dry_run;
     if (assumes_gpu) {
@@ -55,9 +53,14 @@ hp_ctx *device_create_context(hptrain_run *self) {
         hp_ctx_create(&options, &c);
     }
     self->plans_for_gpu = assumes_gpu || device_is_gpu(c);
-    if (hp_check(c) == HP_OK && !worker_choice_is_asked())
-        warn_if_math_stays_exact(s, assumes_gpu ? s->device : hp_ctx_device(c));
     return c;
+}
+
+void device_warn_of_flags(hp_ctx *c, const hptrain_run *self) {
+    const hptrain_settings *s = &self->settings;
+    warn_if_assignment_is_overridden(s);
+    if (hp_check(c) == HP_OK)
+        warn_if_math_stays_exact(s, s->is_dry_run ? s->device : hp_ctx_device(c));
 }
 
 bool device_is_gpu(hp_ctx *c) {

@@ -4,9 +4,11 @@
 #include "hptrain/invocation/run.h"
 
 /* Makes the context, on the device of the flags. The result may hold an error. A dry run for a GPU
- * that this host lacks gets the CPU, and still plans for the GPU. It warns of flags that will not
- * do what was asked. */
+ * that this host lacks gets the CPU, and still plans for the GPU. */
 hp_ctx *device_create_context(hptrain_run *self);
+
+/* Warns if --device overrides hpctl's choice, or if --math fast will have no effect. */
+void device_warn_of_flags(hp_ctx *c, const hptrain_run *self);
 
 /* Whether the context's own device is a GPU. */
 bool device_is_gpu(hp_ctx *c);
