@@ -21,7 +21,7 @@ from test_checkpoints import (
 
 FRAGILE = BUILD / "tests/cluster/fragile_worker"
 ONLY_AT_THE_END = ["--checkpoint-every", 0]
-LONG_STEPS = ["--global-batch", 2**22, "--micro-batch", 128, "--val-samples", 0]
+LONG_STEPS = ["--global-batch", 2**19, "--micro-batch", 128, "--val-samples", 0]
 
 
 def last_step(cluster):
@@ -64,7 +64,7 @@ def test_a_run_without_out_is_saved_under_runs_and_the_same_command_resumes(clus
 
 @pytest.mark.parametrize("how", ["alone", "launcher", "one worker", "order"])
 def test_a_stop_abandons_a_long_step_and_saves_the_one_before(cluster, how):
-    """The first step would take many minutes."""
+    """The first step would take a minute or more."""
     cluster.model(n_embd=64)
     cluster.start_daemon()
     command = training(cluster, 1, *ENDLESS, *LONG_STEPS, *ONLY_AT_THE_END)
