@@ -22,6 +22,7 @@ list(FILTER sources EXCLUDE REGEX "^kernels/(table.c|float64/|vector/)") # built
 set(gpu_shared_headers
     kernels/map_op.h
     kernels/math/gemm_format.h
+    kernels/math/integer_power.h
     kernels/nn/factors.h
     kernels/vector/activation.h
     kernels/vector/adamw.h

@@ -3,6 +3,7 @@
  * the same branches, which costs little beside the wait for memory. */
 #include "kernels/gpu/map_operands.cl"
 #include "kernels/gpu/quad.cl"
+#include "kernels/math/integer_power.h"
 
 /* The cases whose expression serves floats and integers. */
 #define CASES_ON_REALS            \
@@ -71,18 +72,6 @@ DEVICE float apply_to_floats(int op, float x, float y, float z) {
     default:
         return apply_arithmetic(op, x, y);
     }
-}
-
-/* As in PyTorch, a negative power of an integer is 0 unless the base is 1 or -1. */
-DEVICE int64_t integer_power(int64_t base, int64_t exponent) {
-    if (exponent < 0 && base != 1 && base != -1)
-        return 0;
-    uint64_t result = 1;
-    uint64_t square = (uint64_t)base;
-    for (uint64_t bits = (uint64_t)exponent; bits != 0; bits >>= 1, square *= square)
-        if (bits & 1)
-            result *= square;
-    return (int64_t)result;
 }
 
 /* Arithmetic is unsigned, so that overflow wraps. */

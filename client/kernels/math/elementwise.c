@@ -6,6 +6,7 @@
 #include <tgmath.h>
 
 #include "common/math/elementary.h"
+#include "kernels/math/integer_power.h"
 
 /* Each LOOP_ macro defines static loops for some dtypes, and the ENTRY_ macro of the same name
  * enters them in a TABLE. */
@@ -108,18 +109,6 @@ LOOP_COMPLEX(div, 2, complex_quotient(x, y))
 TABLE(div, MAP_DIV, .of_family = LOOP_DIV, ENTRY_COMPLEX(div));
 
 FOR_ALL(neg, MAP_NEG, 1, -x);
-
-/* As in PyTorch, a negative power of an integer is 0 unless the base is 1 or -1. */
-static int64_t integer_power(int64_t base, int64_t exponent) {
-    if (exponent < 0 && base != 1 && base != -1)
-        return 0;
-    uint64_t result = 1;
-    uint64_t square = (uint64_t)base;
-    for (uint64_t bits = (uint64_t)exponent; bits != 0; bits >>= 1, square *= square)
-        if (bits & 1)
-            result *= square;
-    return (int64_t)result;
-}
 
 LOOP_NUMBERS(pow, 2, math_pow(x, y))
 LOOP_INTEGER(pow, int64_t, 2, integer_power(x, y))
