@@ -46,6 +46,14 @@ bool gpu_empty_cache(hp_ctx *c, gpu *g) {
     return true;
 }
 
+int64_t gpu_free_bytes(hp_ctx *c, gpu *g) {
+    int64_t bytes = 0;
+    failure why;
+    bool is_told = g->driver->count_free && gpu_require_working(c, g) &&
+                   gpu_check(c, g, g->driver->count_free(g->stream, &bytes, &why), &why);
+    return is_told ? bytes : -1;
+}
+
 static gpu_status add_segment(gpu *g, block_pool *blocks, int64_t bytes, failure *why) {
     if (bytes > g->memory.limit_bytes - g->memory.reserved_bytes ||
         bytes > g->properties.largest_allocation)

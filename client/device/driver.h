@@ -105,6 +105,9 @@ typedef struct gpu_driver {
     gpu_status (*allocate_pinned)(gpu_stream *stream, size_t bytes, void **out, failure *why);
     void (*free_pinned)(gpu_stream *stream, void *memory);
 
+    /* Tells how much device memory nobody holds. NULL if the driver cannot. */
+    gpu_status (*count_free)(gpu_stream *stream, int64_t *bytes, failure *why);
+
     /* These queue their work and return. The host's side lies in pinned memory, `bytes` is never 0,
      * and the two sides of a copy do not overlap. */
     gpu_status (*upload)(gpu_stream *stream, void *to, const void *from, size_t bytes,

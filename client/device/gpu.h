@@ -67,12 +67,21 @@ static inline gpu *gpu_make_current(hp_ctx *c, gpu *g) {
     return before;
 }
 
+/* Whether the products of mixed precision go to the vendor's library on `g`. */
+static inline bool gpu_has_fast_math(const hp_ctx *c, const gpu *g) {
+    return c->options.math == HP_MATH_FAST && g->driver->multiply;
+}
+
 /* Why the device is lost; NULL while it works. */
 const char *gpu_loss(const gpu *g);
 
 static inline bool gpu_is_lost(const gpu *g) {
     return gpu_loss(g) != NULL;
 }
+
+/* Makes the device lost, so that nothing can use or read what it holds. It is for state that a
+ * failure has left half changed. */
+void gpu_abandon(gpu *g, const char *reason);
 
 /* A GPU of the context that is lost, or NULL. */
 gpu *gpu_find_lost(const hp_ctx *c);
@@ -107,6 +116,10 @@ void *gpu_allocate_pinned(hp_ctx *c, gpu *g, size_t bytes);
 /* Frees pinned memory, which is used again only when the copies that are queued by now have ended.
  * NULL is ignored. */
 void gpu_free_pinned(gpu *g, void *memory);
+
+/* The bytes that the driver could give now, after what it takes for itself and what all programs
+ * hold. -1 if it does not tell, and after an error. */
+int64_t gpu_free_bytes(hp_ctx *c, gpu *g);
 
 /* Waits, and gives all cached memory back to the driver. */
 bool gpu_empty_cache(hp_ctx *c, gpu *g);

@@ -18,7 +18,7 @@ gpu *gpu_find_lost(const hp_ctx *c) {
 }
 
 /* The first reason is kept, as the later ones follow from it. */
-static void lose(gpu *g, const char *reason) {
+void gpu_abandon(gpu *g, const char *reason) {
     gpu_state *state = g->state;
     if (!atomic_exchange(&state->is_loss_claimed, true)) {
         failure_format(&state->loss, "the device %s is lost: %s", g->device.name, reason);
@@ -30,13 +30,13 @@ static void lose(gpu *g, const char *reason) {
 
 bool gpu_note_status(gpu *g, gpu_status status, const failure *why) {
     if (status == GPU_LOST)
-        lose(g, why->text);
+        gpu_abandon(g, why->text);
     return status == GPU_OK;
 }
 
 void gpu_poll_fault_file(gpu *g) {
     if (g->state->fault_file && path_exists(g->state->fault_file))
-        lose(g, "the file that HP_DEVICE_FAULT_FILE names exists");
+        gpu_abandon(g, "the file that HP_DEVICE_FAULT_FILE names exists");
 }
 
 bool gpu_require_working(hp_ctx *c, gpu *g) {

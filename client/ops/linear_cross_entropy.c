@@ -25,8 +25,10 @@ enum { WEIGHT_GRAD, X_GRAD, ROWS_GRAD, GRADS };             /* and those of the 
 static const int INPUT_OF[GRADS] = {[WEIGHT_GRAD] = WEIGHT, [X_GRAD] = X, [ROWS_GRAD] = ROWS};
 
 /* How many logits are kept for backward, which computes the others again. A GPU keeps as many as
- * fit in a share of its memory. */
+ * fit in a share of its memory. Under fast math the number is fixed, since it gives products their
+ * shapes, and those decide the bits of the vendor's library. */
 static const int64_t MOST_KEPT = 16 << 20;
+static const int64_t MOST_KEPT_FAST = 256 << 20;
 static const int64_t GPU_SHARES = 32;
 
 typedef struct linear_loss_attributes {
@@ -73,18 +75,14 @@ static bool infer(hp_ctx *c, op_call *call) {
                          &(shape){.rank = 2, .sizes = {a->kept_count, weight->sizes[0]}});
 }
 
-static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tensor *kept) {
+/* All that needs no data. */
+static linear_loss_arguments describe_sizes(const op_call *call) {
     const linear_loss_attributes *a = call->attributes;
     const tensor *weight = call->inputs[WEIGHT];
     const tensor *ids = call->inputs[ROW_IDS];
     return (linear_loss_arguments){
         .dtype = weight->dtype,
-        .x = tensor_data(call->inputs[X]),
-        .weight = tensor_data(weight),
         .weight_format = compact_format(weight),
-        .targets = tensor_host_values(c, call->inputs[TARGETS]),
-        .rows = tensor_data_or_null(call->inputs[ROWS]),
-        .row_ids = ids ? tensor_host_values(c, ids) : NULL,
         .tokens = tensor_count(call->inputs[TARGETS]),
         .width = weight->shape.sizes[1],
         .classes = weight->shape.sizes[0],
@@ -92,9 +90,31 @@ static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tens
         .ignore_index = a->ignore_index,
         .first_class = op_stripe_of_input(call, WEIGHT, 0).start,
         .softcap = a->softcap,
-        .kept = tensor_data(kept),
         .kept_count = a->kept_count,
     };
+}
+
+static linear_loss_arguments describe(hp_ctx *c, const op_call *call, const tensor *kept) {
+    const tensor *ids = call->inputs[ROW_IDS];
+    linear_loss_arguments head = describe_sizes(call);
+    head.x = tensor_data(call->inputs[X]);
+    head.weight = tensor_data(call->inputs[WEIGHT]);
+    head.targets = tensor_host_values(c, call->inputs[TARGETS]);
+    head.rows = tensor_data_or_null(call->inputs[ROWS]);
+    head.row_ids = ids ? tensor_host_values(c, ids) : NULL;
+    head.kept = tensor_data(kept);
+    return head;
+}
+
+/* It serves both passes. Only the backward's attributes need gradients. */
+static int64_t gpu_scratch_bytes(const hp_ctx *c, const op_call *call) {
+    const linear_loss_attributes *a = call->attributes;
+    linear_loss_arguments head = describe_sizes(call);
+    int64_t given_rows = call->input_count > GIVEN_KEPT ? a->kept_count : 0;
+    linear_loss_products products = {.logit_rows = max_i64(head.tokens - given_rows, 0),
+                                     .has_x_grad = a->is_needed[X_GRAD],
+                                     .has_weight_grad = a->is_needed[WEIGHT_GRAD]};
+    return gpu_linear_loss_scratch_bytes(c, &head, products);
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -163,7 +183,8 @@ static bool backward_kernel(hp_ctx *c, const op_call *call) {
 
 OP_DEFINE_UNLISTED(linear_cross_entropy_backward, sizeof(linear_loss_attributes), .shard = shard,
                    .optional = STAND_INS, .infer = backward_infer, .kernel = backward_kernel,
-                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
+                   .gpu_scratch_bytes = gpu_scratch_bytes, .runs_on_gpu = op_gpu_has_dtypes,
+                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
     const hp_tensor *in = g->inputs;
@@ -206,10 +227,10 @@ static int64_t work(const op_call *call) {
     (FLOATING | OP_INPUT(TARGETS) | OP_INPUT(ROW_IDS) | OP_OUTPUT(STATS) | OP_OUTPUT(KEPT))
 
 OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
-          .optional = STAND_INS, .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes,
-          .dense = OP_ALL, .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work,
-          .backward = backward, .unfused = unfused,
-          .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
+          .optional = STAND_INS, .infer = infer, .kernel = kernel,
+          .gpu_scratch_bytes = gpu_scratch_bytes, .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL,
+          .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work, .backward = backward,
+          .unfused = unfused, .saves = {[X] = SAVED, [WEIGHT] = SAVED, [ROWS] = SAVED},
           .constant = OP_OUTPUT(STATS) | OP_OUTPUT(KEPT),
           OP_SAMPLES(
               {"5x3 19x3 int19:5 - -", "F.cross_entropy(a @ b.T, c, reduction='none')",
@@ -227,11 +248,15 @@ OP_DEFINE(linear_cross_entropy, sizeof(linear_loss_attributes), .shard = shard,
                "F.cross_entropy(2 * (a @ b.index_copy(0, e, d).T / 2).tanh(), c, reduction='none')",
                &(linear_loss_attributes){.ignore_index = -100, .softcap = 2, .kept_count = 2}}));
 
-/* A dry run plans for the context's own device. */
+/* On meta it is for the planned GPU, or else the context's own device. */
 static int64_t most_kept_logits(hp_ctx *c, hp_tensor x) {
     const tensor *input = tensor_of(c, x);
     const gpu *g =
         (input && !tensor_is_meta(input) ? tensor_device(input) : c->tensor->device)->gpu;
+    if (c->devices->planned_gpu)
+        g = c->devices->planned_gpu;
+    if (g && gpu_has_fast_math(c, g))
+        return MOST_KEPT_FAST;
     return g ? g->memory.limit_bytes / GPU_SHARES / (int64_t)sizeof(float) : MOST_KEPT;
 }
 

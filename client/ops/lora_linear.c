@@ -69,36 +69,53 @@ static void scale_in_place(hp_ctx *c, const tensor *t, double scale) {
                                  {.data = &scale, .dtype = HP_FLOAT64, .is_host_scalar = true}}});
 }
 
-static bool multiply(hp_ctx *c, const op_call *call, const adapted_product *p) {
-    const lora_linear_attributes *a = call->attributes;
+/* The product that gives `low`, but for its scale. */
+static gemm_arguments low_product(const op_call *call, const adapted_product *p) {
     lora_sizes n = sizes_of(call);
-    hp_dtype dtype = p->in->dtype;
-    int64_t depth = p->project->shape.sizes[1];
+    return (gemm_arguments){.dtype = p->in->dtype,
+                            .a = matrix(p->in, false),
+                            .b = matrix(p->project, true),
+                            .out = tensor_data(p->low),
+                            .rows = n.tokens,
+                            .columns = n.rank,
+                            .depth = p->project->shape.sizes[1]};
+}
+
+/* The product that gives `out`. */
+static gemm_arguments layer_product(const op_call *call, const adapted_product *p) {
+    lora_sizes n = sizes_of(call);
     int64_t columns = p->expand->shape.sizes[1];
-    if (!kernel_gemm(c, &(gemm_arguments){.dtype = dtype,
-                                          .a = matrix(p->in, false),
-                                          .b = matrix(p->project, true),
-                                          .out = tensor_data(p->low),
-                                          .rows = n.tokens,
-                                          .columns = n.rank,
-                                          .depth = depth}))
-        return false;
-    scale_in_place(c, p->low, a->scale);
-    if (!p->out)
-        return true;
     low_rank_term term = {.left = tensor_data(p->low),
                           .right = tensor_data(p->expand),
                           .right_stride = columns,
                           .rank = n.rank};
-    return kernel_gemm(c, &(gemm_arguments){.dtype = dtype,
-                                            .a = matrix(p->in, false),
-                                            .b = matrix(call->inputs[WEIGHT], p->transposes_weight),
-                                            .out = tensor_data(p->out),
-                                            .bias = tensor_data_or_null(p->bias),
-                                            .term = term,
-                                            .rows = n.tokens,
-                                            .columns = columns,
-                                            .depth = depth});
+    return (gemm_arguments){.dtype = p->in->dtype,
+                            .a = matrix(p->in, false),
+                            .b = matrix(call->inputs[WEIGHT], p->transposes_weight),
+                            .out = tensor_data(p->out),
+                            .bias = tensor_data_or_null(p->bias),
+                            .term = term,
+                            .rows = n.tokens,
+                            .columns = columns,
+                            .depth = p->project->shape.sizes[1]};
+}
+
+static bool multiply(hp_ctx *c, const op_call *call, adapted_product p) {
+    const lora_linear_attributes *a = call->attributes;
+    gemm_arguments low = low_product(call, &p);
+    if (!kernel_gemm(c, &low))
+        return false;
+    scale_in_place(c, p.low, a->scale);
+    if (!p.out)
+        return true;
+    gemm_arguments layer = layer_product(call, &p);
+    return kernel_gemm(c, &layer);
+}
+
+/* The layer's own product takes the most, as it widens a base weight. */
+static int64_t scratch_bytes_of(const hp_ctx *c, const op_call *call, adapted_product p) {
+    gemm_arguments largest = p.out ? layer_product(call, &p) : low_product(call, &p);
+    return gpu_gemm_scratch_bytes(c, &largest);
 }
 
 static bool infer(hp_ctx *c, op_call *call) {
@@ -110,16 +127,23 @@ static bool infer(hp_ctx *c, op_call *call) {
            op_add_output(c, call, dtype, &(shape){.rank = 2, .sizes = {n.tokens, n.rank}});
 }
 
-static bool kernel(hp_ctx *c, const op_call *call) {
+static adapted_product forward_product(const op_call *call) {
     const lora_linear_attributes *a = call->attributes;
-    return multiply(c, call,
-                    &(adapted_product){.in = call->inputs[X],
-                                       .project = call->inputs[DOWN],
-                                       .expand = call->inputs[UP],
-                                       .bias = call->inputs[BIAS],
-                                       .low = call->outputs[LOW],
-                                       .out = call->outputs[0],
-                                       .transposes_weight = !a->is_transposed});
+    return (adapted_product){.in = call->inputs[X],
+                             .project = call->inputs[DOWN],
+                             .expand = call->inputs[UP],
+                             .bias = call->inputs[BIAS],
+                             .low = call->outputs[LOW],
+                             .out = call->outputs[0],
+                             .transposes_weight = !a->is_transposed};
+}
+
+static bool kernel(hp_ctx *c, const op_call *call) {
+    return multiply(c, call, forward_product(call));
+}
+
+static int64_t gpu_scratch_bytes(const hp_ctx *c, const op_call *call) {
+    return scratch_bytes_of(c, call, forward_product(call));
 }
 
 static bool backward_infer(hp_ctx *c, op_call *call) {
@@ -143,21 +167,30 @@ static bool sum_over_tokens(hp_ctx *c, const tensor *low, const tensor *wide, co
                                             .depth = low->shape.sizes[0]});
 }
 
-static bool backward_kernel(hp_ctx *c, const op_call *call) {
+static adapted_product backward_product(const op_call *call) {
     const lora_backward_attributes *a = call->attributes;
-    adapted_product back = {.in = call->inputs[GIVEN_GRAD],
-                            .project = call->inputs[UP],
-                            .expand = call->inputs[DOWN],
-                            .low = call->outputs[LOW_GRAD],
-                            .out = a->needs_x ? call->outputs[X_GRAD] : NULL,
-                            .transposes_weight = a->layer.is_transposed};
+    return (adapted_product){.in = call->inputs[GIVEN_GRAD],
+                             .project = call->inputs[UP],
+                             .expand = call->inputs[DOWN],
+                             .low = call->outputs[LOW_GRAD],
+                             .out = a->needs_x ? call->outputs[X_GRAD] : NULL,
+                             .transposes_weight = a->layer.is_transposed};
+}
+
+static bool backward_kernel(hp_ctx *c, const op_call *call) {
+    adapted_product back = backward_product(call);
     return sum_over_tokens(c, call->inputs[GIVEN_LOW], back.in, call->outputs[UP_GRAD]) &&
-           multiply(c, call, &back) &&
+           multiply(c, call, back) &&
            sum_over_tokens(c, back.low, call->inputs[X], call->outputs[DOWN_GRAD]);
+}
+
+static int64_t backward_gpu_scratch_bytes(const hp_ctx *c, const op_call *call) {
+    return scratch_bytes_of(c, call, backward_product(call));
 }
 
 OP_DEFINE_UNLISTED(fused_lora_linear_backward, sizeof(lora_backward_attributes),
                    .optional = OP_INPUT(BIAS), .infer = backward_infer, .kernel = backward_kernel,
+                   .gpu_scratch_bytes = backward_gpu_scratch_bytes,
                    .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT));
 
 static void backward(hp_ctx *c, op_gradients *g) {
@@ -189,9 +222,9 @@ static int64_t work(const op_call *call) {
 #define SAVED (OP_INPUT(INPUTS) - 1 + OP_OUTPUT(LOW))
 
 OP_DEFINE_UNLISTED(fused_lora_linear, sizeof(lora_linear_attributes), .optional = OP_INPUT(BIAS),
-                   .infer = infer, .kernel = kernel, .runs_on_gpu = op_gpu_has_dtypes,
-                   .dense = OP_ALL, .compact = OP_INPUT(WEIGHT), .is_costly = true, .work = work,
-                   .backward = backward, .unfused = unfused,
+                   .infer = infer, .kernel = kernel, .gpu_scratch_bytes = gpu_scratch_bytes,
+                   .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_ALL, .compact = OP_INPUT(WEIGHT),
+                   .is_costly = true, .work = work, .backward = backward, .unfused = unfused,
                    .saves = {[X] = SAVED, [DOWN] = SAVED, [UP] = SAVED},
                    .constant = OP_OUTPUT(LOW));
 

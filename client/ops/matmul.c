@@ -46,13 +46,16 @@ static gemm_format format_of(hp_dtype dtype) {
     return dtype == HP_BFLOAT16 ? GEMM_BFLOAT16 : dtype == HP_FLOAT16 ? GEMM_FLOAT16 : GEMM_NATIVE;
 }
 
+static bool is_readable(const tensor *t, hp_dtype dtype) {
+    int last = t->shape.rank - 1;
+    return dtype_widened(t->dtype) == dtype &&
+           gemm_can_read(t->shape.sizes[last - 1], t->shape.sizes[last], t->strides[last - 1],
+                         t->strides[last]);
+}
+
 /* The tensor, or a copy of it if a GEMM in `dtype` cannot read it as it is. */
 static tensor *readable_by_gemm(hp_ctx *c, tensor *t, hp_dtype dtype) {
-    int last = t->shape.rank - 1;
-    bool is_readable = dtype_widened(t->dtype) == dtype &&
-                       gemm_can_read(t->shape.sizes[last - 1], t->shape.sizes[last],
-                                     t->strides[last - 1], t->strides[last]);
-    return is_readable ? object_retain(t) : tensor_clone(c, t, dtype);
+    return is_readable(t, dtype) ? object_retain(t) : tensor_clone(c, t, dtype);
 }
 
 static gemm_operand to_operand(const tensor *t, bool transposed, int batch_rank,
@@ -72,23 +75,28 @@ static gemm_operand to_operand(const tensor *t, bool transposed, int batch_rank,
     return operand;
 }
 
-static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
+/* The result points into `batch_strides`. */
+static gemm_arguments describe(const op_call *call, const tensor *a, const tensor *b,
+                               int64_t batch_strides[2][HP_MAX_RANK]) {
     const matmul_attributes *how = call->attributes;
     const tensor *out = call->outputs[0];
     int batch_rank = out->shape.rank - 2;
+    return (gemm_arguments){.dtype = out->dtype,
+                            .a = to_operand(a, how->transpose_a, batch_rank, batch_strides[A]),
+                            .b = to_operand(b, how->transpose_b, batch_rank, batch_strides[B]),
+                            .bias = tensor_data_or_null(call->inputs[BIAS]),
+                            .out = tensor_data(out),
+                            .rows = rows_of(out, false),
+                            .columns = columns_of(out, false),
+                            .depth = columns_of(a, how->transpose_a),
+                            .batch_rank = batch_rank,
+                            .batch_sizes = out->shape.sizes};
+}
+
+static bool multiply(hp_ctx *c, const op_call *call, const tensor *a, const tensor *b) {
     int64_t batch_strides[2][HP_MAX_RANK];
-    return kernel_gemm(c, &(gemm_arguments){
-                              .dtype = out->dtype,
-                              .a = to_operand(a, how->transpose_a, batch_rank, batch_strides[A]),
-                              .b = to_operand(b, how->transpose_b, batch_rank, batch_strides[B]),
-                              .bias = tensor_data_or_null(call->inputs[BIAS]),
-                              .out = tensor_data(out),
-                              .rows = rows_of(out, false),
-                              .columns = columns_of(out, false),
-                              .depth = columns_of(a, how->transpose_a),
-                              .batch_rank = batch_rank,
-                              .batch_sizes = out->shape.sizes,
-                          });
+    gemm_arguments product = describe(call, a, b, batch_strides);
+    return kernel_gemm(c, &product);
 }
 
 static bool kernel(hp_ctx *c, const op_call *call) {
@@ -98,6 +106,17 @@ static bool kernel(hp_ctx *c, const op_call *call) {
     object_release(c, a);
     object_release(c, b);
     return done;
+}
+
+static int64_t gpu_scratch_bytes(const hp_ctx *c, const op_call *call) {
+    hp_dtype dtype = call->outputs[0]->dtype;
+    int64_t copies = 0;
+    for (int i = A; i <= B; i++)
+        if (!is_readable(call->inputs[i], dtype))
+            copies += tensor_count(call->inputs[i]) * (int64_t)dtype_size(dtype);
+    int64_t batch_strides[2][HP_MAX_RANK];
+    gemm_arguments product = describe(call, call->inputs[A], call->inputs[B], batch_strides);
+    return copies + gpu_gemm_scratch_bytes(c, &product);
 }
 
 extern const op matmul_op;
@@ -152,9 +171,9 @@ static int64_t work(const op_call *call) {
 
 OP_DEFINE(matmul, sizeof(matmul_attributes), .shard = shard, .linear = {OP_INPUT(A), OP_INPUT(B)},
           .optional = OP_INPUT(BIAS), .infer = infer, .kernel = kernel,
-          .runs_on_gpu = op_gpu_has_dtypes, .dense = OP_INPUT(BIAS) | OP_OUTPUT(0),
-          .compact = OP_INPUT(B), .is_costly = true, .work = work, .backward = backward,
-          .saves = {OP_INPUT(B), OP_INPUT(A)},
+          .runs_on_gpu = op_gpu_has_dtypes, .gpu_scratch_bytes = gpu_scratch_bytes,
+          .dense = OP_INPUT(BIAS) | OP_OUTPUT(0), .compact = OP_INPUT(B), .is_costly = true,
+          .work = work, .backward = backward, .saves = {OP_INPUT(B), OP_INPUT(A)},
           OP_SAMPLES({"3x4 4x5 5", "a @ b + c", &(matmul_attributes){0}},
                      {"3x4 5x4 -", "a @ b.T", &(matmul_attributes){.transpose_b = true}},
                      {"4x3 4x1 -", "a.T @ b", &(matmul_attributes){.transpose_a = true}},

@@ -151,7 +151,8 @@ def test_each_worker_gets_a_gpu_of_its_own_and_auto_starts_one_for_each(cluster)
 
 
 def test_a_dry_run_tells_the_gpus_memory_from_the_hosts_also_without_that_gpu(cluster):
-    dry_run = ["hptrain", "--model", cluster.model(n_embd=256), "--dry-run", "--no-save"]
+    model = cluster.model(n_embd=256, vocab_size=4099)
+    dry_run = ["hptrain", "--model", model, "--dry-run", "--no-save"]
     on_cpu = read_table(cluster.start(*dry_run))
     on_gpu = read_table(cluster.start(*dry_run, *GPU))
     parts = ["WEIGHTS", "GRADIENTS", "OPTIMIZER", "ACTIVATIONS"]
@@ -160,10 +161,24 @@ def test_a_dry_run_tells_the_gpus_memory_from_the_hosts_also_without_that_gpu(cl
     assert on_gpu["DEVICE"] == pytest.approx(sum(on_gpu[part] for part in parts), rel=0.02)
     assert on_gpu["HOST"] == pytest.approx(on_gpu["PROGRAM"] + on_gpu["STAGING"], rel=0.02)
     elsewhere = cluster.start(*dry_run, "--device", ABSENT)
-    assert read_table(elsewhere)["DEVICE"] == on_gpu["DEVICE"]
+    assumed = read_table(elsewhere)  # its scratch memory is that of another GPU
+    assert [assumed[part] for part in parts[:3]] == [on_gpu[part] for part in parts[:3]]
+    assert assumed["ACTIVATIONS"] > on_cpu["ACTIVATIONS"]
+    assert assumed["DEVICE"] == pytest.approx(sum(assumed[part] for part in parts), rel=0.02)
     assert "planning for such a GPU all the same" in elsewhere.err
     small = cluster.start(*dry_run, *GPU, HP_DEVICE_MEMORY="1M")
     small.expect(0, "HP_DEVICE_MEMORY is 1.0 MiB", "is still too much")
+
+
+@pytest.mark.parametrize("tuning", [[], ["--lora", 4, "--base-dtype", "q4"]], ids=["full", "q4"])
+def test_a_dry_run_foretells_the_gpus_peak(cluster, tuning):
+    model = cluster.model(n_layer=1, n_embd=256, n_positions=80, vocab_size=4099)
+    flags = [*SMALL, "--model", model, "--seq-len", 80, "--global-batch", 1, *GPU]
+    command = cluster.hptrain(*flags, "--from-scratch", "--steps", 1, *tuning)
+    foretold = read_table(cluster.start(*command, "--dry-run"))["DEVICE"]
+    run = finish(cluster.start(*command))
+    number, unit = re.search(rf"{FIRST}: peak memory ([\d.]+) (\w+)", run.err).groups()
+    assert foretold == pytest.approx(float(number) * UNITS[unit], rel=0.05)
 
 
 def test_a_run_that_is_too_large_for_its_gpu_is_told_what_would_fit(cluster):

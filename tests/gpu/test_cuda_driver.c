@@ -83,6 +83,20 @@ TEST(each_gpu_is_described_and_has_a_context_of_its_own) {
     EXPECT_ERROR(HP_ERROR_DEVICE, "this host has 2 cuda devices");
 }
 
+TEST(a_run_has_room_in_what_is_free_and_what_it_holds) {
+    const int64_t gib = 1 << 30;
+    hp_ctx_destroy(c);
+    hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .device = "cuda:0"}, &c);
+    hp_job_join(c, NULL);
+    test_device_memory(64 * MIB);
+    setenv("MOCK_CUDA_TAKEN", phrase_format("%lld", (long long)(3 * gib)).text, 1);
+    hp_memory_room room = {sizeof room};
+    hp_training_find_device_room(c, 6 * gib, 0, &room);
+    EXPECT_OK();
+    ck_assert_int_eq(room.limit, 5 * gib);
+    ck_assert_str_eq(room.name, "the GPU's free memory");
+}
+
 TEST(copies_and_fills_run_in_order) {
     gpu *g = test_gpu();
     float *x = test_upload(VALUES, sizeof VALUES);

@@ -4,6 +4,7 @@
 #include "common/half.h"
 #include "device/launch.h"
 #include "kernels/math/gemm.h"
+#include "support/blocks.h"
 #include "support/gpu.h"
 #include "support/support.h"
 
@@ -183,4 +184,27 @@ TEST(only_fast_math_rounds_and_only_in_mixed_precision) {
     use_fast_math();
     ck_assert_double_eq_tol(loss_of_head(HP_FLOAT32), exact, 1e-4);
     ck_assert_double_eq_tol(loss_of_head(HP_BFLOAT16), log(SIDE), 1e-4);
+}
+
+static hp_tensor gradient_of_head(void) {
+    const int64_t sizes[] = {SIDE, SIDE};
+    const char *name = test_device_name();
+    float values[SIDE * SIDE];
+    for (int i = 0; i < SIDE * SIDE; i++)
+        values[i] = (float)(i * i % 101 - 50) / 77;
+    hp_tensor weight = hp_to(c, hp_tensor_from(c, values, HP_FLOAT32, sizes, 2), name);
+    hp_tensor x = hp_cast(c, weight, HP_BFLOAT16);
+    hp_tensor targets = hp_to(c, hp_full(c, 0, HP_INT64, sizes, 1), name);
+    hp_tensor_set_requires_grad(c, weight, true);
+    c->mode.autocast_enabled = true;
+    hp_backward(c, hp_linear_cross_entropy(c, x, weight, targets, NULL));
+    return hp_to(c, hp_tensor_grad(c, weight), "cpu");
+}
+
+/* A 32nd of that limit holds half the logits. The others would be too few rows for fast math. */
+TEST(the_gpus_memory_limit_changes_no_bit_of_the_head) {
+    use_fast_math();
+    hp_tensor expected = gradient_of_head();
+    test_gpu()->memory.limit_bytes = 32 * sizeof(float[SIDE / 2][SIDE]);
+    EXPECT_SAME(gradient_of_head(), expected);
 }

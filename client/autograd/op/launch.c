@@ -78,13 +78,29 @@ static bool has_bfloat16(tensor *const *operands, int count) {
     return false;
 }
 
+static bool is_mixed_precision(const op_call *call) {
+    return has_bfloat16(call->inputs, call->input_count) ||
+           has_bfloat16(call->outputs, call->output_count);
+}
+
+/* What a kernel does on meta: in a plan for a GPU it takes its scratch memory, for the peak. */
+static bool count_scratch(hp_ctx *c, const op_call *call, const op_call *staged) {
+    if (!c->devices->planned_gpu || !call->op->gpu_scratch_bytes || c->tensor->is_off_stage)
+        return true;
+    c->devices->is_mixed_precision = is_mixed_precision(call);
+    int64_t bytes = call->op->gpu_scratch_bytes(c, staged);
+    c->devices->is_mixed_precision = false;
+    object_release(c, storage_create(c, (size_t)bytes, &meta_device));
+    return ctx_ok(c);
+}
+
 /* `staged` is `call`, or the same with copies of some operands. */
 static bool run_kernel(hp_ctx *c, const op_call *call, const op_call *staged, const device *where) {
+    if (where == &meta_device)
+        return count_scratch(c, call, staged);
     float_mode callers = float_mode_enter(FLOAT_MODE_IEEE);
     gpu *before = gpu_make_current(c, where->gpu);
-    c->devices->is_mixed_precision =
-        where->gpu && (has_bfloat16(call->inputs, call->input_count) ||
-                       has_bfloat16(call->outputs, call->output_count));
+    c->devices->is_mixed_precision = where->gpu && is_mixed_precision(call);
     bool is_done = call->op->kernel(c, staged);
     c->devices->is_mixed_precision = false;
     gpu_make_current(c, before);
@@ -107,7 +123,7 @@ static bool run_staged(hp_ctx *c, const op_call *call, operand_set unsuited, con
         if (staged.inputs[i])
             tensor_copy_mirrored(c, staged.inputs[i], call->inputs[i]);
     }
-    bool done = ctx_ok(c) && (where == &meta_device || run_kernel(c, call, &staged, where));
+    bool done = ctx_ok(c) && run_kernel(c, call, &staged, where);
     for (int i = 0; i < OP_MAX_SAVING; i++) {
         if (unsuited & OP_INPUT(i))
             object_release(c, staged.inputs[i]);
@@ -234,5 +250,5 @@ bool op_launch(hp_ctx *c, const op_call *call, const device *where) {
     }
     if (unsuited)
         return run_staged(c, call, unsuited, where);
-    return where == &meta_device || run_kernel(c, call, call, where);
+    return run_kernel(c, call, call, where);
 }

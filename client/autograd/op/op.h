@@ -102,6 +102,9 @@ struct op {
      * device. Otherwise, and always for NULL, it runs on copies in host memory. This sees the
      * operands as `infer` left them, so the outputs have no storage. */
     bool (*runs_on_gpu)(const op_call *call);
+    /* For a dry run: the most scratch memory that the kernel would hold on the planned GPU. It gets
+     * the kernel's operands, but must not read them. NULL if that is little beside those. */
+    int64_t (*gpu_scratch_bytes)(const hp_ctx *c, const op_call *call);
     /* For an op that moves data: the device of its outputs. Its kernel gets the inputs where they
      * are. */
     const device *(*destination)(const op_call *call);

@@ -154,6 +154,14 @@ static void free_pinned(gpu_stream *stream, void *memory) {
     IN_CONTEXT(stream, cuMemFreeHost(memory));
 }
 
+static gpu_status count_free(gpu_stream *stream, int64_t *bytes, failure *why) {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    CUresult result = IN_CONTEXT(stream, cuMemGetInfo_v2(&free_bytes, &total_bytes));
+    *bytes = (int64_t)free_bytes;
+    return libcuda_check(result, "tell how much memory is free", why);
+}
+
 static gpu_status upload(gpu_stream *stream, void *to, const void *from, size_t bytes,
                          failure *why) {
     CUresult result = IN_CONTEXT(
@@ -286,6 +294,7 @@ const gpu_driver cuda_driver = {.name = "cuda",
                                 .free = free_memory,
                                 .allocate_pinned = allocate_pinned,
                                 .free_pinned = free_pinned,
+                                .count_free = count_free,
                                 .upload = upload,
                                 .download = download,
                                 .copy = copy,

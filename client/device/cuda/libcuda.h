@@ -28,6 +28,7 @@
     X(cuMemAlloc_v2)                \
     X(cuMemFreeHost)                \
     X(cuMemFree_v2)                 \
+    X(cuMemGetInfo_v2)              \
     X(cuMemHostAlloc)               \
     X(cuMemcpyDtoDAsync_v2)         \
     X(cuMemcpyDtoHAsync_v2)         \

@@ -37,8 +37,9 @@ typedef struct hp_memory_estimate {
     /* The part of those that the job's other workers on this host account for, as they use the same
      * copy. The workers' totals without it add up to what the host needs. */
     int64_t shared;
-    /* Of a GPU's memory, and 0 for the CPU: the four at the top. It leaves out what the driver
-     * takes, and the scratch memory of the kernel that is running. */
+    /* Of a GPU's memory, and 0 for the CPU: the four at the top. There the activations
+     * include the scratch memory of products and of the head. It leaves out what the driver takes.
+     */
     int64_t device_total;
     /* The part of the total that a GPU needs in host memory: for what it sends and receives, for
      * swapped activations, and for the best weights. */
@@ -88,8 +89,8 @@ HP_API hp_status hp_training_find_room(hp_ctx *c, int64_t bytes, int64_t limit,
                                        hp_memory_room *room);
 
 /* As hp_training_find_room, for the memory of the context's GPU, which other workers may share,
- * and this worker's HP_DEVICE_MEMORY. Every worker calls it, and one without a GPU finds no limit.
- */
+ * and this worker's HP_DEVICE_MEMORY. Under CUDA only what is free counts, with what those workers
+ * hold. Every worker calls it, and one without a GPU finds no limit. */
 HP_API hp_status hp_training_find_device_room(hp_ctx *c, int64_t bytes, int64_t limit,
                                               hp_memory_room *room);
 

@@ -25,9 +25,8 @@ static int64_t flat_batch_stride(const gemm_arguments *p, const gemm_operand *m)
     return stride;
 }
 
-bool fast_gemm_applies(const hp_ctx *c, const gemm_arguments *p) {
-    if (c->options.math != HP_MATH_FAST || !c->devices->is_mixed_precision ||
-        !gpu_current(c)->driver->multiply)
+bool fast_gemm_applies(const hp_ctx *c, const gpu *g, const gemm_arguments *p) {
+    if (!gpu_has_fast_math(c, g) || !c->devices->is_mixed_precision)
         return false;
     int64_t batches = gemm_batch_count(p);
     return min_i64(p->rows, p->columns) >= SHORTEST_SIDE && p->depth > 0 &&
@@ -42,35 +41,67 @@ typedef struct rounded_operand {
     void *copy; /* scratch memory, or NULL if the operand is read where it is */
 } rounded_operand;
 
-/* A line is a row, or in a column-major operand a column. */
-static rounded_operand round_operand(hp_ctx *c, const gemm_arguments *p, const gemm_operand *m,
-                                     int64_t rows, int64_t columns) {
+/* How an operand lies in memory. A line is a row, or in a column-major operand a column. */
+typedef struct operand_lines {
+    bool is_transposed;
+    int64_t count;
+    int64_t length;
+    int64_t stride;
+    int64_t batch_stride;
+    int64_t matrices;
+} operand_lines;
+
+static operand_lines lines_of(const gemm_arguments *p, const gemm_operand *m, int64_t rows,
+                              int64_t columns) {
     bool is_transposed = gemm_is_in_blocks(m->format)
                              ? m->column_stride != 1
                              : !gemm_is_row_major(rows, columns, m->row_stride, m->column_stride);
-    int64_t lines = is_transposed ? columns : rows;
-    int64_t length = is_transposed ? rows : columns;
-    int64_t stride = is_transposed ? m->column_stride : m->row_stride;
     int64_t batch_stride = flat_batch_stride(p, m);
-    if (m->format == GEMM_BFLOAT16 && (uintptr_t)m->data % (LINE_STEP * sizeof(uint16_t)) == 0 &&
-        (stride | batch_stride) % LINE_STEP == 0 && stride >= length && stride <= LONGEST_SIDE)
-        return (rounded_operand){.matrix = {.data = m->data,
-                                            .is_transposed = is_transposed,
-                                            .stride = (int)stride,
-                                            .batch_stride = batch_stride}};
+    return (operand_lines){.is_transposed = is_transposed,
+                           .count = is_transposed ? columns : rows,
+                           .length = is_transposed ? rows : columns,
+                           .stride = is_transposed ? m->column_stride : m->row_stride,
+                           .batch_stride = batch_stride,
+                           .matrices = batch_stride > 0 ? gemm_batch_count(p) : 1};
+}
 
-    int64_t padded = round_up(length, LINE_STEP);
-    int64_t matrices = batch_stride > 0 ? gemm_batch_count(p) : 1;
-    void *copy = gpu_scratch(c, (size_t)(matrices * lines * padded) * sizeof(uint16_t));
-    gpu_launch(c, &ROUND_LINES, gpu_grid_of(lines, matrices, 1), THREADS,
+/* The bytes of an operand's rounded copy; 0 if it is read where it is. */
+static int64_t copy_bytes(const gemm_operand *m, operand_lines lines) {
+    if (m->format == GEMM_BFLOAT16 && (uintptr_t)m->data % (LINE_STEP * sizeof(uint16_t)) == 0 &&
+        (lines.stride | lines.batch_stride) % LINE_STEP == 0 && lines.stride >= lines.length &&
+        lines.stride <= LONGEST_SIDE)
+        return 0;
+    return lines.matrices * lines.count * round_up(lines.length, LINE_STEP) *
+           (int64_t)sizeof(uint16_t);
+}
+
+int64_t fast_gemm_scratch_bytes(const gemm_arguments *p) {
+    return copy_bytes(&p->a, lines_of(p, &p->a, p->rows, p->depth)) +
+           copy_bytes(&p->b, lines_of(p, &p->b, p->depth, p->columns));
+}
+
+static rounded_operand round_operand(hp_ctx *c, const gemm_arguments *p, const gemm_operand *m,
+                                     int64_t rows, int64_t columns) {
+    operand_lines lines = lines_of(p, m, rows, columns);
+    int64_t bytes = copy_bytes(m, lines);
+    if (bytes == 0)
+        return (rounded_operand){.matrix = {.data = m->data,
+                                            .is_transposed = lines.is_transposed,
+                                            .stride = (int)lines.stride,
+                                            .batch_stride = lines.batch_stride}};
+
+    int64_t padded = round_up(lines.length, LINE_STEP);
+    void *copy = gpu_scratch(c, (size_t)bytes);
+    gpu_launch(c, &ROUND_LINES, gpu_grid_of(lines.count, lines.matrices, 1), THREADS,
                GPU_ARGUMENTS(gpu_buffer(copy), gpu_buffer(m->data), gpu_i32(m->format),
-                             gpu_i32((int32_t)length), gpu_i32((int32_t)padded), gpu_i64(stride),
-                             gpu_i64(batch_stride)));
-    return (rounded_operand){.matrix = {.data = copy,
-                                        .is_transposed = is_transposed,
-                                        .stride = (int)padded,
-                                        .batch_stride = matrices > 1 ? lines * padded : 0},
-                             .copy = copy};
+                             gpu_i32((int32_t)lines.length), gpu_i32((int32_t)padded),
+                             gpu_i64(lines.stride), gpu_i64(lines.batch_stride)));
+    return (rounded_operand){
+        .matrix = {.data = copy,
+                   .is_transposed = lines.is_transposed,
+                   .stride = (int)padded,
+                   .batch_stride = lines.matrices > 1 ? lines.count * padded : 0},
+        .copy = copy};
 }
 
 bool fast_gemm(hp_ctx *c, const gemm_arguments *p) {

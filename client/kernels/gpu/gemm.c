@@ -20,6 +20,7 @@ enum {
     WORKSPACES_IN_DEVICE = 64, /* a small GPU's workspace is this share of its memory */
     WORKSPACES_IN_WIDENED = 4, /* an operand's widened copy may be this many times as large */
     MOST_CHAINS = 1 << 20,     /* so that a launch counts its steps in 32 bits */
+    MOST_TILES = INT32_MAX / 2,
 
     NARROW_SIDE = 2 * GEMM_NARROW_ROWS /* up to this, narrow tiles waste less than a wide one */
 };
@@ -153,6 +154,14 @@ static int64_t most_chains_of(const gemm_plan *plan, const gemm_lines *lines, in
     return needs_widening(plan, lines) ? max_i64(fitting, 1) : MOST_CHAINS;
 }
 
+/* The bytes of the copy that an operand gets for a launch of `depth`; 0 if it needs none. */
+static int64_t widened_bytes(const gemm_plan *plan, const gemm_lines *lines, int64_t side,
+                             int64_t depth) {
+    int64_t elements =
+        lines->is_along_depth ? side * round_up(depth, QUAD) : depth * round_up(side, QUAD);
+    return needs_widening(plan, lines) ? elements * (int64_t)sizeof(float) : 0;
+}
+
 /* Replaces an operand by an aligned float32 copy, which it returns. Each element is widened once,
  * where the tiles would each do it again. */
 static void *widen_operand(hp_ctx *c, const void **data, gemm_lines *lines, int64_t side,
@@ -260,7 +269,7 @@ static void move_on(gemm_plan *plan) {
 /* Multiplies without the low-rank term. A product of no depth is launched too, for its bias. */
 static bool multiply(hp_ctx *c, const gemm_arguments *p) {
     gemm_plan plan = plan_product(p, &gpu_current(c)->properties);
-    if (plan.tiles > INT32_MAX / 2)
+    if (plan.tiles > MOST_TILES)
         return CTX_FAIL(c, HP_ERROR_ARGUMENT,
                         "a product of %lld tiles is too large for a GPU; split its batch",
                         (long long)plan.tiles);
@@ -292,6 +301,27 @@ static gemm_arguments term_as_product(const gemm_arguments *p) {
 
 bool gpu_gemm(hp_ctx *c, const gemm_arguments *p) {
     gemm_arguments term = term_as_product(p);
-    return (fast_gemm_applies(c, p) ? fast_gemm : multiply)(c, p) &&
+    return (fast_gemm_applies(c, gpu_current(c), p) ? fast_gemm : multiply)(c, p) &&
            (term.depth == 0 || multiply(c, &term));
+}
+
+/* ---- In a dry run ---- */
+
+/* The first launch of a product takes the most of its depth. A low-rank term is a single chain of
+ * float32, which needs next to nothing. */
+int64_t gpu_gemm_scratch_bytes(const hp_ctx *c, const gemm_arguments *p) {
+    const gpu *g = c->devices->planned_gpu;
+    gemm_arguments aligned = *p;
+    aligned.a.data = NULL;
+    aligned.b.data = NULL;
+    if (fast_gemm_applies(c, g, &aligned))
+        return fast_gemm_scratch_bytes(&aligned);
+    gemm_plan plan = plan_product(&aligned, &g->properties);
+    if (plan.tiles == 0 || plan.tiles > MOST_TILES)
+        return 0;
+    gemm_schedule s = schedule(&plan, p->depth);
+    int64_t depth = min_i64(p->depth, (int64_t)s.chains * GEMM_CHAIN);
+    return workspace_bytes(&plan, s) +
+           widened_bytes(&plan, &plan.launch.a, plan.launch.rows, depth) +
+           widened_bytes(&plan, &plan.launch.b, plan.launch.columns, depth);
 }

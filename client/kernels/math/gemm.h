@@ -81,6 +81,10 @@ bool kernel_gemm(hp_ctx *c, const gemm_arguments *p);
 /* kernel_gemm's part for a GPU: in float32, with a result that is not empty. */
 bool gpu_gemm(hp_ctx *c, const gemm_arguments *p);
 
+/* The most scratch memory that gpu_gemm would hold on the planned GPU, if both operands begin at
+ * aligned addresses. It follows none of the pointers to data. */
+int64_t gpu_gemm_scratch_bytes(const hp_ctx *c, const gemm_arguments *p);
+
 /* The pieces into which a float32 GEMM is cut for a pool of `threads`. */
 int64_t gemm_count_pieces(const gemm_arguments *p, int threads);
 

@@ -92,9 +92,9 @@ static void pick_tokens(hp_ctx *c, head_pass *self) {
     memory_free(c, places);
 }
 
-static int64_t choose_chunk_size(const hp_ctx *c, const head_pass *self) {
-    int64_t logits = gpu_current(c) ? GPU_CHUNK_LOGITS : CHUNK_LOGITS;
-    int64_t most = gpu_current(c) ? GPU_MOST_CLASSES : MOST_CLASSES;
+static int64_t choose_chunk_size(const head_pass *self, bool is_on_gpu) {
+    int64_t logits = is_on_gpu ? GPU_CHUNK_LOGITS : CHUNK_LOGITS;
+    int64_t most = is_on_gpu ? GPU_MOST_CLASSES : MOST_CLASSES;
     int64_t fitting = round_up(divide_up(logits, max_i64(self->count, 1)), CLASS_STEP);
     return min_i64(min_i64(fitting, most), self->a->classes);
 }
@@ -103,7 +103,7 @@ static int64_t choose_chunk_size(const hp_ctx *c, const head_pass *self) {
 static bool begin(hp_ctx *c, head_pass *self, const linear_loss_arguments *a) {
     *self = (head_pass){.a = a, .size = (int64_t)dtype_size(a->dtype)};
     pick_tokens(c, self);
-    self->chunk_size = choose_chunk_size(c, self);
+    self->chunk_size = choose_chunk_size(self, gpu_current(c) != NULL);
     if (self->count < a->tokens)
         self->gathered_x = allocate(c, self, self->count, a->width);
     self->x = self->gathered_x ? self->gathered_x : a->x;
@@ -374,4 +374,46 @@ bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a) {
     else
         backward_chunks(c, &self, a->x_grad);
     return end(c, &self);
+}
+
+/* ---- In a dry run ---- */
+
+static int64_t product_scratch_bytes(const hp_ctx *c, gemm_operand a, gemm_operand b, int64_t rows,
+                                     int64_t columns, int64_t depth) {
+    return gpu_gemm_scratch_bytes(
+        c, &(gemm_arguments){.a = a, .b = b, .rows = rows, .columns = columns, .depth = depth});
+}
+
+/* The most that one of the chunk's products takes. */
+static int64_t chunk_scratch_bytes(const hp_ctx *c, const head_pass *self,
+                                   linear_loss_products products) {
+    int64_t width = self->a->width;
+    int64_t classes = self->classes;
+    int64_t bytes = product_scratch_bytes(c, matrix(NULL, width), weight_as(self, transposed),
+                                          products.logit_rows, classes, width);
+    if (products.has_x_grad)
+        bytes =
+            max_i64(bytes, product_scratch_bytes(c, matrix(NULL, classes), weight_as(self, matrix),
+                                                 self->count, width, classes));
+    if (products.has_weight_grad)
+        bytes =
+            max_i64(bytes, product_scratch_bytes(c, transposed(NULL, classes), matrix(NULL, width),
+                                                 classes, width, self->count));
+    return bytes;
+}
+
+/* The most is taken where one target is ignored, so that the other tokens are gathered. The last
+ * chunk is smaller, but its logits may need an aligned copy. */
+int64_t gpu_linear_loss_scratch_bytes(const hp_ctx *c, const linear_loss_arguments *a,
+                                      linear_loss_products products) {
+    head_pass self = {.a = a, .count = a->tokens, .format = a->weight_format};
+    int64_t chunk_size = choose_chunk_size(&self, true);
+    int64_t gathered = a->tokens * a->width * (1 + products.has_x_grad);
+    int64_t patched = a->row_count > 0 ? chunk_size * a->width : 0;
+    self.classes = chunk_size;
+    int64_t of_whole = chunk_scratch_bytes(c, &self, products);
+    self.classes = a->classes % max_i64(chunk_size, 1);
+    int64_t of_last = chunk_scratch_bytes(c, &self, products);
+    return (a->tokens * chunk_size + gathered + patched) * (int64_t)dtype_size(a->dtype) +
+           max_i64(of_whole, of_last);
 }

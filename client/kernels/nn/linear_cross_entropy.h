@@ -41,3 +41,15 @@ typedef struct linear_loss_arguments {
  * on a lost device. */
 bool kernel_linear_loss(hp_ctx *c, const linear_loss_arguments *a, cross_entropy_partial *out);
 bool kernel_linear_loss_backward(hp_ctx *c, const linear_loss_arguments *a);
+
+/* Which of the head's products a pass computes. */
+typedef struct linear_loss_products {
+    int64_t logit_rows; /* the tokens whose logits it computes */
+    bool has_x_grad;
+    bool has_weight_grad;
+} linear_loss_products;
+
+/* The most scratch memory that a pass would hold on the planned GPU, whichever targets count. It
+ * reads only the sizes and the format in `a`. */
+int64_t gpu_linear_loss_scratch_bytes(const hp_ctx *c, const linear_loss_arguments *a,
+                                      linear_loss_products products);

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "comm/job/job.h"
+#include "device/gpu.h"
 #include "parallel/pipeline/tied.h"
 #include "parallel/zero/zero.h"
 #include "runtime/arena_sketch.h"
@@ -18,6 +19,12 @@
 static const int64_t CODE_BYTES = 12 * MIB;
 static const int64_t THREAD_BYTES = 3 * MIB;
 static const int64_t CONNECTION_BYTES = 8 * MIB;
+
+/* What a plan assumes of a GPU that is not there: an H100. */
+static const gpu ASSUMED_GPU = {
+    .properties = {.memory_bytes = (int64_t)80 << 30, .multiprocessors = 132},
+    .memory = {.limit_bytes = (int64_t)80 << 30},
+    .driver = &cuda_driver};
 
 /* What one micro-batch costs a stage. */
 typedef struct stage_costs {
@@ -252,10 +259,20 @@ static void move_to_gpu(hp_ctx *c, hp_memory_estimate *self, const executor *wor
     self->shared = 0;
 }
 
+/* NULL if the plan is for the CPU. */
+static const gpu *find_planned_gpu(hp_ctx *c, const parallel_plan *plan,
+                                   const hp_training_plan *asked) {
+    const gpu *own = parallel_device(c, plan)->gpu;
+    return !own && asked->assumes_gpu ? &ASSUMED_GPU : own;
+}
+
 static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_training_plan *asked) {
     const parallel_plan *plan = work->plan;
     const hp_optimizer *optimizer = asked->optimizer;
+    const gpu *planned = find_planned_gpu(c, plan, asked);
+    c->devices->planned_gpu = planned;
     schedule_costs costs = add_actions(c, work);
+    c->devices->planned_gpu = NULL;
     double activations = costs.activations + count_passed_on(work->gradients);
     double traffic = costs.traffic;
     double summed = 0;
@@ -286,7 +303,7 @@ static hp_memory_estimate estimate_with(hp_ctx *c, executor *work, const hp_trai
     result.traffic = to_bytes(c, traffic + summed * all_reduce_traffic(plan, &work->assigned));
     result.total = to_bytes(c, (double)result.weights + (double)result.gradients +
                                    (double)result.optimizer + activations + (double)result.program);
-    if (ctx_ok(c) && (asked->assumes_gpu || parallel_device(c, plan)->gpu))
+    if (ctx_ok(c) && planned)
         move_to_gpu(c, &result, work, &costs, summed, optimizer->keeps_best ? trained : 0);
     return result;
 }

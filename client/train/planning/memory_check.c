@@ -88,12 +88,16 @@ static int64_t identify(const device *where) {
     return (int64_t)XXH3_64bits_withSeed(where->name, strlen(where->name), seed);
 }
 
+static bool shares_gpu(const job *joined, const int64_t *identities, int64_t place) {
+    return job_shares_host(joined, place) && identities[place] == identities[joined->place];
+}
+
 static hp_memory_room add_device_needs(const job *joined, const int64_t *needs,
                                        const int64_t *identities) {
     hp_memory_room room = {.limit = (int64_t)MOST_BYTES, .name = "the GPU's memory"};
     double needed = 0;
     for (int64_t place = 0; place < joined->size; place++) {
-        if (!job_shares_host(joined, place) || identities[place] != identities[joined->place])
+        if (!shares_gpu(joined, identities, place))
             continue;
         needed += (double)needs[place];
         room.workers++;
@@ -102,9 +106,33 @@ static hp_memory_room add_device_needs(const job *joined, const int64_t *needs,
     return room;
 }
 
+/* What the workers on a GPU can have of it: what is free, and what they hold already. -1 without a
+ * driver that tells. None of them allocates meanwhile, as they are between collective calls, and
+ * all take the least that any has seen, so they find the same. */
+static int64_t find_available(hp_ctx *c, gpu *g, const int64_t *identities) {
+    const job *joined = c->comm->job;
+    int64_t own = g ? gpu_free_bytes(c, g) : -1;
+    int64_t *unused = gather(c, joined, own, "the device memory free");
+    int64_t *held = gather(c, joined, g ? g->memory.reserved_bytes : 0, "the device memory held");
+    int64_t least = own;
+    int64_t all_held = 0;
+    for (int64_t place = 0; unused && held && place < joined->size; place++) {
+        if (!shares_gpu(joined, identities, place))
+            continue;
+        least = min_i64(least, unused[place]);
+        all_held += held[place];
+    }
+    memory_free(c, unused);
+    memory_free(c, held);
+    return least < 0 ? -1 : least + all_held;
+}
+
 /* The workers on a GPU share its memory, but each has an HP_DEVICE_MEMORY of its own. */
-static hp_memory_room find_fullest_of_gpu(const gpu *g, hp_memory_room shared, int64_t bytes) {
-    shared.limit = g->properties.memory_bytes;
+static hp_memory_room find_fullest_of_gpu(const gpu *g, hp_memory_room shared, int64_t bytes,
+                                          int64_t available) {
+    shared.limit = available < 0 ? g->properties.memory_bytes : available;
+    if (available >= 0)
+        shared.name = "the GPU's free memory";
     hp_memory_room own = {
         .limit = g->memory.limit_bytes, .needed = bytes, .workers = 1, .name = "HP_DEVICE_MEMORY"};
     return fullness(own) > fullness(shared) ? own : shared;
@@ -116,8 +144,9 @@ static hp_memory_room find_room_on(hp_ctx *c, const device *where, int64_t bytes
     int64_t *identities = gather(c, joined, identify(where), "who shares a GPU");
     hp_memory_room room =
         needs && identities ? add_device_needs(joined, needs, identities) : (hp_memory_room){0};
+    int64_t available = identities ? find_available(c, where->gpu, identities) : -1;
     if (where->gpu && limit == 0) {
-        room = find_fullest_of_gpu(where->gpu, room, bytes);
+        room = find_fullest_of_gpu(where->gpu, room, bytes, available);
     } else if (where->gpu) {
         room.limit = limit;
         room.name = "the limit given";

@@ -129,7 +129,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     context_of(device);
-    *bytes = (size_t)8 << 30;
+    *bytes = MOCK_MEMORY_BYTES;
     return CUDA_SUCCESS;
 }
 

@@ -74,6 +74,17 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+    MOCK_ENTER();
+    const char *taken = getenv("MOCK_CUDA_TAKEN");
+    size_t used = taken ? strtoull(taken, NULL, 10) : 0;
+    for (const mock_allocation *each = on_device; each; each = each->next)
+        used += each->bytes;
+    *total_bytes = MOCK_MEMORY_BYTES;
+    *free_bytes = used < *total_bytes ? *total_bytes - used : 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     MOCK_ENTER();
     REQUIRE((flags & ~CU_MEMHOSTALLOC_PORTABLE) == 0, "the flags must be known");

@@ -9,6 +9,7 @@
  *
  * MOCK_CUDA_VERSION        the driver's, as cuDriverGetVersion gives it; 13000
  * MOCK_CUDA_ARCHITECTURE   the GPUs'; 90
+ * MOCK_CUDA_TAKEN          the bytes that cuMemGetInfo says other programs hold; 0
  * MOCK_CUDA_FAULT          FUNCTION=CODE: that function fails with that code while this is set */
 #pragma once
 
@@ -25,6 +26,8 @@ _Noreturn void mock_abort(const char *function, const char *rule);
 
 /* The error that MOCK_CUDA_FAULT gives a function, or 0. */
 int mock_fault(const char *function);
+
+#define MOCK_MEMORY_BYTES ((size_t)8 << 30) /* of each GPU */
 
 int mock_architecture(void);
 
