@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/gpu.h"
 #include "optim/history.h"
 #include "tensor/transfer.h"
 
@@ -14,32 +15,36 @@ enum { SWAPPED_AT_ONCE = 4096, SWAPPED_AT_ONCE_ON_GPU = 16 * MIB };
 typedef enum copy_direction { TO_SLOT, TO_MODEL, BOTH_WAYS } copy_direction;
 
 /* A lack of memory must not stop it, and only makes the pieces small. */
-static void swap_bytes(hp_ctx *c, const tensor *weight, char *best, size_t count) {
+static bool swap_bytes(hp_ctx *c, const tensor *weight, char *best, size_t count) {
     char small[SWAPPED_AT_ONCE];
     char *large = tensor_is_on_gpu(weight) ? malloc(SWAPPED_AT_ONCE_ON_GPU) : NULL;
     char *spare = large ? large : small;
     size_t room = large ? SWAPPED_AT_ONCE_ON_GPU : sizeof small;
-    for (size_t at = 0; at < count; at += room) {
+    bool is_ok = true;
+    for (size_t at = 0; is_ok && at < count; at += room) {
         size_t length = count - at < room ? count - at : room;
-        tensor_download(c, weight, at, spare, length);
-        tensor_upload(c, weight, at, best + at, length);
-        memcpy(best + at, spare, length);
+        is_ok = tensor_download(c, weight, at, spare, length) &&
+                tensor_upload(c, weight, at, best + at, length);
+        if (is_ok)
+            memcpy(best + at, spare, length);
     }
     free(large);
+    return is_ok;
 }
 
+/* A GPU's copy can fail, as when no host memory can be pinned, and so could one that undoes it. The
+ * state is then a mix of two steps, which only the loss of the device keeps from every reader. */
 static void copy_slot(hp_ctx *c, const optimizer_slot *slot, copy_direction direction) {
     if (!slot->best || tensor_bytes(slot->best) == 0)
         return;
     size_t bytes = tensor_bytes(slot->best);
     char *best = tensor_host_data(c, slot->best);
     const tensor *weight = slot->parameter.value;
-    if (direction == TO_SLOT)
-        tensor_download(c, weight, 0, best, bytes);
-    else if (direction == TO_MODEL)
-        tensor_upload(c, weight, 0, best, bytes);
-    else
-        swap_bytes(c, weight, best, bytes);
+    bool is_copied = direction == TO_SLOT    ? tensor_download(c, weight, 0, best, bytes)
+                     : direction == TO_MODEL ? tensor_upload(c, weight, 0, best, bytes)
+                                             : swap_bytes(c, weight, best, bytes);
+    if (!is_copied && tensor_is_on_gpu(weight))
+        gpu_abandon(tensor_device(weight)->gpu, "a copy of the best weights failed halfway");
 }
 
 /* Weights are swapped back after an error too, which a recovery may mend. */

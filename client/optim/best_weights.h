@@ -7,7 +7,8 @@
 
 #include "optim/optimizer.h"
 
-/* Each of these does nothing unless the optimizer has `keeps_best`, and none can fail. */
+/* Each of these does nothing unless the optimizer has `keeps_best`. None can fail on the CPU.
+ * If one fails on a GPU, that is lost, so weights that are half copied are never used or saved. */
 
 /* Call it before a step is applied: copies the model's weights if they are the best. */
 void best_weights_keep(hp_ctx *c, const hp_optimizer *optimizer);

@@ -390,14 +390,16 @@ static hp_tensor attend(hp_ctx *context, hp_module *m, hp_tensor tokens) {
     return hp_kv_cache_attention(context, x, x, x, NULL);
 }
 
-TEST(the_best_weights_are_swapped_in_and_out_with_one_wait) {
-    enum { COUNT = 100000 };
+enum { BEST_COUNT = 100000 };
+
+/* Its model has a weight "w" of 0.5, and its best weights are 1. */
+static hp_optimizer *step_past_the_best(void) {
     renew_context(test_device_name(), HP_MATH_EXACT);
     hp_module *model;
     hp_optimizer *optimizer;
     hp_optimizer_options options = {sizeof options, .keeps_history = true, .keeps_best = true};
     hp_module_create(c, NULL, NULL, NULL, NULL, &model);
-    hp_module_add_parameter(c, model, "w", HP_INTS(COUNT),
+    hp_module_add_parameter(c, model, "w", HP_INTS(BEST_COUNT),
                             &(hp_init){sizeof(hp_init), .center = 1});
     hp_sgd_create(c, model, 0.5, &options, &optimizer);
     optimizer->history->best.step = 0;
@@ -405,14 +407,44 @@ TEST(the_best_weights_are_swapped_in_and_out_with_one_wait) {
     hp_tensor w = hp_parameter(c, model, "w");
     hp_backward(c, hp_sum(c, w, NULL, 0, false));
     hp_optimizer_step(c, optimizer, NULL);
+    return optimizer;
+}
 
+TEST(the_best_weights_are_swapped_in_and_out_with_one_wait) {
+    hp_optimizer *optimizer = step_past_the_best();
+    hp_tensor w = hp_parameter(c, optimizer->model, "w");
     static const double VALUES[] = {1, 0.5}; /* before the step, and after it */
     for (size_t i = 0; i < COUNT_OF(VALUES); i++) {
         int64_t waits = usage().waits;
         best_weights_swap(c, optimizer);
         ck_assert_int_eq(usage().waits, waits + 1);
-        EXPECT_VALUES(hp_sum(c, w, NULL, 0, false), VALUES[i] * COUNT);
+        EXPECT_VALUES(hp_sum(c, w, NULL, 0, false), VALUES[i] * BEST_COUNT);
     }
+}
+
+static gpu_status refuse_to_pin(gpu_stream *stream, size_t bytes, void **out, failure *why) {
+    (void)stream;
+    (void)out;
+    failure_format(why, "%zu bytes are too many", bytes);
+    return GPU_OUT_OF_MEMORY;
+}
+
+TEST(weights_whose_swap_has_failed_can_be_neither_read_nor_trained) {
+    hp_optimizer *optimizer = step_past_the_best();
+    hp_tensor w = hp_parameter(c, optimizer->model, "w");
+    gpu *g = test_gpu();
+    const gpu_driver *real = g->driver;
+    gpu_driver unpinning = *real;
+    unpinning.allocate_pinned = refuse_to_pin;
+    gpu_empty_cache(c, g);
+    g->driver = &unpinning;
+    best_weights_swap(c, optimizer);
+    g->driver = real;
+    EXPECT_ERROR(HP_ERROR_MEMORY, "cannot pin");
+    on_cpu(w);
+    EXPECT_ERROR(HP_ERROR_DEVICE, "a copy of the best weights failed");
+    hp_sum(c, w, NULL, 0, false);
+    EXPECT_ERROR(HP_ERROR_DEVICE, "is lost");
 }
 
 TEST(a_cache_grows_on_a_gpu_without_waiting) {
