@@ -244,7 +244,9 @@ static int64_t count_rows_to_prefetch(gemm_block b, prefetch_cursor coming) {
 static int64_t count_tile_rows(gemm_block b, int64_t remaining) {
     if (b.columns <= LANES && remaining >= TALL_ROWS)
         return TALL_ROWS;
-    return remaining > ROWS && remaining <= 2 * SHORT_ROWS ? SHORT_ROWS : min_i64(remaining, ROWS);
+    if (remaining <= ROWS)
+        return remaining;
+    return remaining <= 2 * SHORT_ROWS ? SHORT_ROWS : ROWS;
 }
 
 /* The last rows prefetch what is coming, so that it is not evicted again before its use. */

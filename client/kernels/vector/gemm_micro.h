@@ -119,11 +119,11 @@ VEC_INLINE void add_chain(const micro_tile *p, int rows, int vectors) {
     const float *left[ROWS];
     start_chain(p, sums, left);
     const float *right = p->right;
-    const float *out = p->out;
     int64_t step = 0;
     if (!HAS_ROUNDS)
         prefetch_at_once(p, rows, vectors);
-    while (HAS_ROUNDS && step + ROUND <= p->depth) {
+    const float *out = p->out;
+    while (step + ROUND <= (HAS_ROUNDS ? p->depth : 0)) {
         FOR_EACH_REGISTER (run, RUNS, RUNS)
             __builtin_prefetch(p->runs[run] + step * sizeof(float), 0, 2);
         if (step < p->rows * ROUND) { /* each of the first rounds prefetches a row of the result */
