@@ -44,9 +44,9 @@ TEST(copies_and_zeros_take_any_offset_and_run_in_order) {
     memset(expected + 7, 0, 33);
     gpu_zero(c, g, address + 512, 64);
     memset(expected + 512, 0, 64);
-    char text[] = {'a', 'b', 'c'};
-    gpu_upload(c, g, address + 997, text, sizeof text);
-    memcpy(expected + 997, text, sizeof text);
+    char text[] = "abc";
+    gpu_upload(c, g, address + 995, text, sizeof text);
+    memcpy(expected + 995, text, sizeof text);
     memset(text, 0, sizeof text);
     ck_assert(gpu_upload(c, g, NULL, NULL, 0) && gpu_download(c, g, NULL, NULL, 0));
     ck_assert(gpu_copy(c, g, NULL, NULL, 0) && gpu_zero(c, g, NULL, 0));

@@ -188,8 +188,8 @@ TEST(scopes_nest_and_are_restored_after_an_error) {
     ck_assert_str_eq(device_of_new_parameter(), "cpu");
     hp_init_on_device_end(c);
     EXPECT_ERROR(HP_ERROR_STATE, "has no hp_init_on_device_begin");
-    hp_module_to_empty(c, failing, "cuda:0", true);
-    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no device \"cuda:0\"");
+    hp_module_to_empty(c, failing, "npu:0", true);
+    EXPECT_ERROR(HP_ERROR_ARGUMENT, "there is no device \"npu:0\"");
 }
 
 TEST(a_meta_tensor_reports_its_bytes_and_allocates_none) {
