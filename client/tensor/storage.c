@@ -44,24 +44,22 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where) {
 
 bool storage_download(hp_ctx *c, const storage *self, size_t offset, void *to, size_t bytes) {
     if (storage_is_on_gpu(self))
-        return gpu_download(c, self->device->gpu, to, (char *)self->data + offset, bytes) &&
-               ctx_ok(c);
+        return gpu_download(c, self->device->gpu, to, (char *)self->data + offset, bytes);
     const void *from = storage_host_data(c, self, (int64_t)offset);
     if (from && bytes > 0)
         memcpy(to, from, bytes);
-    return ctx_ok(c);
+    return self->device->has_host_memory;
 }
 
 bool storage_upload(hp_ctx *c, storage *self, size_t offset, const void *from, size_t bytes) {
     if (storage_is_on_gpu(self)) {
         storage_set_mirror(c, self, NULL);
-        return gpu_upload(c, self->device->gpu, (char *)self->data + offset, from, bytes) &&
-               ctx_ok(c);
+        return gpu_upload(c, self->device->gpu, (char *)self->data + offset, from, bytes);
     }
     void *to = storage_host_data(c, self, (int64_t)offset);
     if (to && bytes > 0)
         memcpy(to, from, bytes);
-    return ctx_ok(c);
+    return self->device->has_host_memory;
 }
 
 /* Two GPUs exchange data through the host. */

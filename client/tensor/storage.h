@@ -48,7 +48,7 @@ storage *storage_create(hp_ctx *c, size_t bytes, const device *where);
 storage *storage_copy_to(hp_ctx *c, const storage *self, const device *where);
 
 /* Copy a range of bytes to or from host memory, which is free again on return. Reading from a GPU
- * waits for it. False after an error. */
+ * waits for it. They work after an earlier error too, and are false only if they fail. */
 bool storage_download(hp_ctx *c, const storage *self, size_t offset, void *to, size_t bytes);
 bool storage_upload(hp_ctx *c, storage *self, size_t offset, const void *from, size_t bytes);
 

@@ -18,7 +18,8 @@ tensor *tensor_create_zeros_on(hp_ctx *c, hp_dtype dtype, const shape *of, const
 const void *tensor_host_values(hp_ctx *c, const tensor *t);
 
 /* Copy a range of the bytes of a row-major tensor, or of a DTensor's local part, to or from host
- * memory, which the caller may use again at once. False after an error. */
+ * memory, which the caller may use again at once. They work after an earlier error too, so that
+ * state can be put back, and are false only if they fail. */
 bool tensor_download(hp_ctx *c, const tensor *t, size_t byte_offset, void *to, size_t bytes);
 bool tensor_upload(hp_ctx *c, const tensor *t, size_t byte_offset, const void *from, size_t bytes);
 

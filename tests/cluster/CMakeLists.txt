@@ -98,7 +98,7 @@ if(NOT HP_SANITIZE)
     hp_add_cluster_test(system service)
     hp_add_cluster_test(deploy service)
     hp_add_cluster_test(device_tools gpu)
-    set_tests_properties(cluster_device_tools cluster_watching PROPERTIES
+    set_tests_properties(cluster_device_tools cluster_results cluster_watching PROPERTIES
         ENVIRONMENT_MODIFICATION "${HP_GPU_TEST_ENVIRONMENT}")
     hp_add_cluster_test(api)
     hp_add_cluster_test(docs)

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from event_files import crc32c, read_scalars
 from folders import copy_of
-from harness import BUILD, ENDLESS, TEXT, count_places, read_metrics, wait_until
+from harness import BUILD, ENDLESS, SANITIZED, TEXT, count_places, read_metrics, wait_until
 
 FAULTS = BUILD / "tests/cluster/libdisk_faults.so"
 CHOOSING = ["--keep-best", "--patience", 3]
@@ -364,6 +364,13 @@ def test_the_loss_of_the_leader_changes_nothing(cluster, undisturbed, mesh, zero
     assert ("from the" in re.search("going on after.*", log)[0]) == (zero > 0 or "pp" in mesh)
     assert shown(cluster.folder / "out") == undisturbed[0]
     assert metrics_of(cluster, "out")[-1]["steps"] == undisturbed[1]
+
+
+@pytest.mark.skipif(SANITIZED, reason="PoCL's compiler is too slow under a sanitizer")
+def test_a_gpu_gets_its_latest_weights_back_when_an_export_is_cut_short(cluster, undisturbed):
+    cluster.environment["HP_DEVICE"] = "opencl"
+    loss = LOSSES["newcomer in the export"]
+    test_the_loss_of_the_leader_changes_nothing(cluster, undisturbed, *loss)
 
 
 def test_tensor_parallel_workers_export_the_weights_that_they_had_at_their_best(cluster):
