@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "device/gpu.h"
 #include "optim/history.h"
 #include "tensor/transfer.h"
 
@@ -43,8 +42,8 @@ static void copy_slot(hp_ctx *c, const optimizer_slot *slot, copy_direction dire
     bool is_copied = direction == TO_SLOT    ? tensor_download(c, weight, 0, best, bytes)
                      : direction == TO_MODEL ? tensor_upload(c, weight, 0, best, bytes)
                                              : swap_bytes(c, weight, best, bytes);
-    if (!is_copied && tensor_is_on_gpu(weight))
-        gpu_abandon(tensor_device(weight)->gpu, "a copy of the best weights failed halfway");
+    if (!is_copied)
+        tensor_abandon_gpu(weight, "a copy of the best weights failed halfway");
 }
 
 /* Weights are swapped back after an error too, which a recovery may mend. */

@@ -290,6 +290,8 @@ void optimizer_apply(hp_ctx *c, hp_optimizer *self, tensor *const *grads, double
                                                   .grad_scale = scale * clipping,
                                                   .learning_rate = slot->learning_rate * factor});
         gpu_make_current(c, before);
+        if (!ctx_ok(c))
+            tensor_abandon_gpu(&weight, "an update of the weights failed halfway");
         storage_note_change(slot->parameter.value->storage);
     }
     task_list_run(c, &tasks);

@@ -76,12 +76,13 @@ void compact_attach(hp_ctx *c, tensor *value, const void *data, void *owner) {
         uploads ? storage_create(c, bytes, form.destination) : storage_create(c, 0, &cpu_device);
     if (!fresh)
         return;
-    if (uploads) {
-        storage_upload(c, fresh, 0, data, bytes);
-    } else {
+    if (!uploads) {
         fresh->data = (void *)data;
         fresh->bytes = bytes;
         fresh->owner = object_retain(owner);
+    } else if (!storage_upload(c, fresh, 0, data, bytes)) {
+        object_release(c, fresh);
+        return;
     }
     replace_storage(c, value, fresh, form);
 }

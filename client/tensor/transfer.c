@@ -26,9 +26,10 @@ tensor *tensor_create_zeros_on(hp_ctx *c, hp_dtype dtype, const shape *of, const
     if (!where->gpu)
         return tensor_create_zeros(c, dtype, of);
     tensor *t = tensor_create_on(c, dtype, of, where);
-    if (t)
-        gpu_zero(c, where->gpu, tensor_data(t), tensor_bytes(t));
-    return t;
+    if (t && gpu_zero(c, where->gpu, tensor_data(t), tensor_bytes(t)))
+        return t;
+    object_release(c, t);
+    return NULL;
 }
 
 const void *tensor_host_values(hp_ctx *c, const tensor *t) {
@@ -56,6 +57,11 @@ bool tensor_download(hp_ctx *c, const tensor *t, size_t byte_offset, void *to, s
 bool tensor_upload(hp_ctx *c, const tensor *t, size_t byte_offset, const void *from, size_t bytes) {
     return tensor_check_has_data(c, t) &&
            storage_upload(c, t->storage, offset_in_storage(t, byte_offset), from, bytes);
+}
+
+void tensor_abandon_gpu(const tensor *t, const char *reason) {
+    if (tensor_is_on_gpu(t))
+        gpu_abandon(tensor_device(t)->gpu, reason);
 }
 
 host_staging host_staging_begin(hp_ctx *c, const tensor *t, int access) {

@@ -23,6 +23,10 @@ const void *tensor_host_values(hp_ctx *c, const tensor *t);
 bool tensor_download(hp_ctx *c, const tensor *t, size_t byte_offset, void *to, size_t bytes);
 bool tensor_upload(hp_ctx *c, const tensor *t, size_t byte_offset, const void *from, size_t bytes);
 
+/* Loses the tensor's GPU, if it is on one, so that nothing trains on or saves state that a failure
+ * has left half changed. On the CPU such changes cannot fail. */
+void tensor_abandon_gpu(const tensor *t, const char *reason);
+
 /* What the host will do with a staged tensor; these can be joined with `|`. */
 enum { HOST_READ = 1, HOST_WRITE = 2 };
 

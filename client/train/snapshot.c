@@ -86,6 +86,13 @@ bool model_snapshot_take(hp_ctx *c, model_snapshot *self, const hp_optimizer *op
     return ctx_ok(c);
 }
 
+static void restore_buffer(hp_ctx *c, const tensor *buffer, const tensor *copy) {
+    bool was_ok = ctx_ok(c);
+    tensor_copy(c, buffer, copy);
+    if (was_ok && !ctx_ok(c))
+        tensor_abandon_gpu(buffer, "a buffer could not be restored");
+}
+
 void model_snapshot_restore(hp_ctx *c, model_snapshot *self, hp_optimizer *optimizer) {
     const parameter_list *buffers =
         optimizer && self->settings ? module_list(c, optimizer->model, ROLE_BUFFER) : NULL;
@@ -94,7 +101,7 @@ void model_snapshot_restore(hp_ctx *c, model_snapshot *self, hp_optimizer *optim
     for (size_t i = 0; i < self->count; i++) {
         const tensor *copy = self->buffers[i];
         if (buffers && copy)
-            tensor_copy(c, buffers->items[i].value, copy);
+            restore_buffer(c, buffers->items[i].value, copy);
         object_release(c, self->buffers[i]);
     }
     memory_free(c, self->buffers);

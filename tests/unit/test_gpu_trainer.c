@@ -1,5 +1,6 @@
 /* Optimizers, the trainer and planning on a GPU, in a job of one.
  * tests/cluster/test_gpu_training.py has whole models, and jobs of several. */
+#include "optim/optimizer.h"
 #include "support/gpu.h"
 
 enum { ELEMENTS = 100000, STEPS = 3 };
@@ -60,6 +61,25 @@ TEST(an_optimizers_state_follows_its_model_and_a_step_waits_once) {
     const tensor *on_cpu = tensor_of(c, hp_parameter(c, models[0], "a"));
     const tensor *on_gpu = tensor_of(c, hp_parameter(c, models[1], "a"));
     EXPECT_SAME_FLOATS(tensor_data(on_gpu), tensor_data(on_cpu), ELEMENTS);
+}
+
+static void refuse_update(hp_ctx *context, const optimizer_update *update) {
+    (void)update;
+    hp_fail(context, HP_ERROR_MEMORY, "no room for the kernel");
+}
+
+TEST(weights_whose_update_has_failed_cannot_be_read) {
+    hp_module *model = make_model(test_device_name(), HP_FLOAT32);
+    hp_optimizer *optimizer;
+    hp_sgd_create(c, model, 0.1, NULL, &optimizer);
+    static optimizer_rule failing;
+    failing = *optimizer->rule;
+    failing.update = refuse_update;
+    optimizer->rule = &failing;
+    take_step(model, optimizer, 0);
+    EXPECT_ERROR(HP_ERROR_MEMORY, "no room for the kernel");
+    hp_to(c, hp_parameter(c, model, "a"), "cpu");
+    EXPECT_ERROR(HP_ERROR_DEVICE, "an update of the weights failed halfway");
 }
 
 TEST(what_a_gpu_cannot_train_is_refused_by_name) {

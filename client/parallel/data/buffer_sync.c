@@ -167,7 +167,8 @@ void buffer_sync_apply(hp_ctx *c, const buffer_sync *self) {
             apply_row(c, entry, row);
         tensor *buffer = entry->buffer.value;
         if (entry->on_host != buffer) {
-            tensor_upload(c, buffer, 0, tensor_data(entry->on_host), tensor_bytes(buffer));
+            if (!tensor_upload(c, buffer, 0, tensor_data(entry->on_host), tensor_bytes(buffer)))
+                tensor_abandon_gpu(buffer, "an update of the buffers failed halfway");
             storage_note_change(buffer->storage);
         }
     }
