@@ -171,6 +171,8 @@ class Cluster:
             "PYTHONPATH": str(ROOT / "client/python"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
+        if SANITIZED:  # PoCL's compiler leaks, so OpenCL must find no driver
+            self.environment["OCL_ICD_VENDORS"] = str(folder / "no-drivers")
 
     def start(self, *argv, options=None, **variables):
         environment = self.environment | {name: str(value) for name, value in variables.items()}

@@ -366,7 +366,7 @@ def test_the_loss_of_the_leader_changes_nothing(cluster, undisturbed, mesh, zero
     assert metrics_of(cluster, "out")[-1]["steps"] == undisturbed[1]
 
 
-@pytest.mark.skipif(SANITIZED, reason="PoCL's compiler is too slow under a sanitizer")
+@pytest.mark.skipif(SANITIZED, reason="PoCL's compiler leaks")
 def test_a_gpu_gets_its_latest_weights_back_when_an_export_is_cut_short(cluster, undisturbed):
     cluster.environment["HP_DEVICE"] = "opencl"
     loss = LOSSES["newcomer in the export"]
