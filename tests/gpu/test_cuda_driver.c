@@ -89,7 +89,7 @@ TEST(a_run_has_room_in_what_is_free_and_what_it_holds) {
     hp_ctx_create(&(hp_ctx_options){sizeof(hp_ctx_options), .device = "cuda:0"}, &c);
     hp_job_join(c, NULL);
     test_device_memory(64 * MIB);
-    setenv("MOCK_CUDA_TAKEN", phrase_format("%lld", (long long)(3 * gib)).text, 1);
+    setenv("MOCK_CUDA_TAKEN", phrase_format("%lld", 3LL * gib).text, 1);
     hp_memory_room room = {sizeof room};
     hp_training_find_device_room(c, 6 * gib, 0, &room);
     EXPECT_OK();
