@@ -5,10 +5,12 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import hpd_pb2 as pb
 import pytest
+import zmq
 from harness import BUILD, ENDLESS, read_metrics, wait_until
 from protocol import Connection
 
@@ -99,8 +101,9 @@ def test_an_hpd_that_runs_out_of_open_files_refuses_clients_and_says_why(cluster
     wait_until(lambda: "listening" in daemon.err)
     clients = []
     while "(ulimit -n) is 64" not in daemon.err:
-        clients.append(Connection(cluster.address))
-        clients[-1].send(id=1, query=pb.Query())
+        clients.append(Connection(cluster.address, sndtimeo=1000))
+        with suppress(zmq.Again):  # a socket that is refused before it sends has nowhere to send
+            clients[-1].send(id=1, query=pb.Query())
         wait_until(lambda: clients[-1].socket.poll(0) or "refusing" in daemon.err)
     assert len(clients) > 8
     cluster.start("hpctl", "jobs", HP_DAEMON=cluster.address).expect(1, "ulimit -n")
